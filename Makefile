@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+HAS_GPU := $(wildcard /dev/kfd /dev/nvidiactl /dev/dxg)
+
+.PHONY: demo ui install test lint
+
+demo: install
+	$(BIN)/kernel-pipeline demo
+
+ui: install
+	$(BIN)/kernel-pipeline ui
+
+install: $(VENV)/.base $(if $(HAS_GPU),$(VENV)/.gpu)
+
+# Tests take the gpu extra everywhere: they build for AMD targets, which needs no GPU.
+test: lint $(VENV)/.gpu
+	$(BIN)/pytest --numprocesses 2
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(VENV)/.base: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.gpu $(VENV)/.dev: $(VENV)/.%: $(VENV)/.base
+	$(INSTALL) --editable '.[$*]'
+	@touch $@

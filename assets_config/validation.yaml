@@ -1,0 +1,16 @@
+problems: 20
+# held_out: each pick comes from a model that never saw the problem.
+# training: picks come from the model in service, which saw them all.
+sample: held_out
+
+# Grades, by mean efficiency. Below `good`, the validation fails.
+excellent: 0.95
+good: 0.90
+
+# Each kernel is launched until it has had budget_ms, within these counts.
+timing: {budget_ms: 40, min_repeats: 15, max_repeats: 200}
+sweep_timing: {budget_ms: 3, min_repeats: 5, max_repeats: 9}
+
+# Time limits: for one build, and for checking or timing one kernel on one problem.
+build_seconds: 300
+run_seconds: 60

@@ -1,0 +1,79 @@
+"""Our best Triton GEMM beside the vendor BLAS, on the attached GPU. Needs PyTorch.
+
+Both are timed in turns, in one process, by the product's own clock and cache flush. The best
+configuration is chosen in one pass and timed again in another, so luck does not flatter it.
+"""
+
+import argparse
+import tempfile
+from functools import partial
+from statistics import geometric_mean, median
+
+import torch
+
+from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.measure.drivers import load_driver
+from kernel_pipeline.measure.messages import Prepare, Timing
+from kernel_pipeline.measure.operands import Operands
+from kernel_pipeline.measure.session import Observer, open_session
+from kernel_pipeline.measure.sweep import Subject
+from kernel_pipeline.measure.timing import time_in_turns
+from kernel_pipeline.store.workspace import Workspace
+
+# QKV, output, up and down projections of 8B and 70B Llama models, from decode to prefill.
+WEIGHTS = [(6144, 4096), (4096, 4096), (14336, 4096), (4096, 14336), (10240, 8192), (8192, 28672)]
+SHAPES = {
+    "large": [(size, size, size) for size in (2048, 4096, 6144, 8192)],
+    "LLM": [(m, n, k) for m in (1, 16, 64, 256, 1024, 4096) for n, k in WEIGHTS],
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dtype", default="fp16", choices=["fp16", "bf16"])
+    parser.add_argument("--workspace", help="reuse this workspace's build cache")
+    options = parser.parse_args()
+    workspace = Workspace.open(options.workspace or tempfile.mkdtemp())
+    subject = Subject.choose("triton", "gemm_universal", dtype=options.dtype, layout="rcr")
+    cards, kernels = subject.cards(Catalog.load(workspace.settings), None), subject.kernels()
+    works = {
+        shape: subject.work(dict(zip("mnk", shape, strict=True)))
+        for shapes in SHAPES.values()
+        for shape in shapes
+    }
+    tasks = [(work, kernels) for work in works.values()]
+    dtype = torch.float16 if options.dtype == "fp16" else torch.bfloat16
+    ratios = {}
+    with open_session(workspace, subject.family, cards, tasks, Observer(print)) as session:
+        driver = load_driver(session.card.driver)
+        driver.open(session.card.index, 512 * 2**20)
+        operands = Operands(driver)
+        print(f"{session.card.product}, {subject.family.toolchain()}, torch {torch.__version__}")
+        print(f"{'m × n × k':>22} {'ours':>7} {'vendor':>7} {'ratio':>6}  best (TFLOPS)")
+        for (m, n, k), work in works.items():
+            outcomes = session.measure(work, kernels, workspace.settings.validation.sweep_timing)
+            wrong = [
+                n for n, o in outcomes.items() if o.failure and o.failure.kind != "unsupported"
+            ]
+            assert not wrong, f"{wrong[0]}: {outcomes[wrong[0]].failure}"
+            best = min(outcomes, key=lambda name: outcomes[name].latency_ms or float("inf"))
+            plan = session.plan(best, work)
+            comparer = session.builds.step(subject.family.comparer(work.dtype, session.device))
+            operands.prepare(Prepare(work, plan.scratch_bytes, comparer))
+            a, b = (torch.randn(rows, k, dtype=dtype, device="cuda") for rows in (m, n))
+            c = torch.empty(m, n, dtype=dtype, device="cuda")
+            calls = [operands.bind(plan), partial(torch.mm, a, b.T, out=c)]
+            ours, vendor = map(median, time_in_turns(driver.time, calls, Timing(30, 25, 100)))
+            ratios[m, n, k], giga = vendor / ours, 2 * m * n * k / 1e9
+            print(
+                f"{f'{m} × {n} × {k}':>22} {giga / ours:7.1f} {giga / vendor:7.1f} "
+                f"{vendor / ours:6.2f}  {best}",
+                flush=True,
+            )
+    for name, shapes in SHAPES.items():
+        values = [ratios[shape] for shape in shapes]
+        print(f"{name}: geometric mean {geometric_mean(values):.3f}, lowest {min(values):.3f}")
+
+
+if __name__ == "__main__":
+    main()

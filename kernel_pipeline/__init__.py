@@ -1,0 +1,19 @@
+"""Turns kernel benchmarks into a kernel selector, and checks its picks on hardware."""
+
+from typing import TYPE_CHECKING, Any
+
+from kernel_pipeline.errors import PipelineError
+
+if TYPE_CHECKING:
+    from kernel_pipeline.model.selector import Pick, Selector
+
+__all__ = ["Pick", "PipelineError", "Selector"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that the measuring worker and --help load neither pandas nor XGBoost.
+    if name in ("Pick", "Selector"):
+        from kernel_pipeline.model import selector
+
+        return getattr(selector, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

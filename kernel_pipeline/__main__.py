@@ -1,0 +1,3 @@
+from kernel_pipeline.cli.main import main
+
+main()

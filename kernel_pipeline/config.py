@@ -1,0 +1,68 @@
+"""Reads assets_config: the shipped files, with a workspace's own laid over them key by key."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from kernel_pipeline.errors import PipelineError
+
+Model = TypeVar("Model", bound=BaseModel)
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class Strict(BaseModel):
+    """Settings that people write: a misspelt key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+def shipped(name: str) -> Path:
+    """A top-level file of the project: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / name if (package / name).exists() else package.parent / name
+
+
+def read_mapping(path: Path, *, keep_text: bool = False) -> dict[str, Any]:
+    """Read YAML or JSON. With `keep_text` scalars stay as typed, so version 6.10 is not 6.1."""
+    loader = yaml.BaseLoader if keep_text else getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        content = yaml.load(path.read_bytes(), loader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise PipelineError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+    except OSError as error:
+        raise PipelineError(f"{path}: {error.strerror}") from None
+    if content and not isinstance(content, dict):
+        raise PipelineError(f"{path}: expected lines of the form `key: value`")
+    return content or {}
+
+
+def checked(model: type[Model], content: object, origin: object) -> Model:
+    """Validate `content`, naming each mistake by its key path."""
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors()[:8]:
+            cause = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
+            where = ".".join(str(part) for part in fault["loc"])
+            faults.append(f"{where}: {cause.removeprefix('Value error, ')}".removeprefix(": "))
+        raise PipelineError(f"{origin}: {'; '.join(faults)}") from None
+
+
+def load(model: type[Model], name: str, overrides: Path | None) -> Model:
+    origin = shipped("assets_config") / f"{name}.yaml"
+    content = read_mapping(origin)
+    for path in [overrides / (name + suffix) for suffix in SUFFIXES] if overrides else []:
+        if path.is_file():
+            content, origin = _overlay(content, read_mapping(path)), path
+    return checked(model, content, origin)
+
+
+def _overlay(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in top.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _overlay(base[key], value) if nested else value
+    return merged

@@ -1,0 +1,1 @@
+"""Benchmark files to normalized rows: one small reader a format, then one normalization."""

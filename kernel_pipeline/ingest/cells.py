@@ -1,0 +1,111 @@
+"""Turns columns of text into numbers and flags, as people and spreadsheets write them."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernel_pipeline.errors import PipelineError
+
+MISSING = frozenset({"", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "-nan", "null", "none"})
+TRUE = frozenset({"true", "1", "1.0", "1,0", "yes", "y", "t", "wahr", "vrai"})
+FALSE = frozenset({"false", "0", "0.0", "0,0", "no", "n", "f", "falsch", "faux"})
+# 1,234 is a thousand and more in one country, and one and a bit in the next.
+_EITHER_WAY = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+_NUMBER = r"(?i)[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
+_GROUPED = r"[+-]?[1-9][0-9]{{0,2}}({0}[0-9]{{3}})+({1}[0-9]*)?"
+_EVIDENCE_ROWS = 20_000
+
+
+def is_text(column: pd.Series) -> bool:
+    return not (pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column))
+
+
+def distinct_text(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Codes into the column's distinct values as text. A missing value is the empty text."""
+    codes, values = pd.factorize(column)
+    text = pd.concat([pd.Series(values.astype("str")), pd.Series([""])], ignore_index=True)
+    return np.where(codes < 0, len(values), codes), text
+
+
+def decimal_mark(timings: list[pd.Series], lines: np.ndarray) -> str:
+    """Whether these columns use a decimal point or a decimal comma."""
+    texts = [column.iloc[:_EVIDENCE_ROWS] for column in timings if is_text(column)]
+    if not texts:
+        return "."
+    cells = pd.concat(texts)
+    unsure = cells.str.fullmatch(_EITHER_WAY)
+    commas = cells[~unsure].str.fullmatch(r"(?i)[+-]?[0-9. ]*,[0-9]+(e[+-]?[0-9]+)?").sum()
+    points = cells[~unsure].str.fullmatch(r"(?i)[+-]?[0-9, ]*\.[0-9]+(e[+-]?[0-9]+)?").sum()
+    doubtful = cells[unsure & cells.str.contains(",", regex=False)]
+    if not commas and not points and len(doubtful):
+        raise PipelineError(
+            f"line {lines[doubtful.index[0]]}: {doubtful.iloc[0]!r} may have a decimal comma or a "
+            "thousands separator; say which in a sidecar, with `decimal: ','` or `decimal: '.'`"
+        )
+    return "," if commas > points else "."
+
+
+def numbers(column: pd.Series, decimal: str = ".") -> tuple[np.ndarray, np.ndarray]:
+    """Values, NaN where there is none, and a mask of the cells that hold something else."""
+    if not is_text(column):
+        return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool)
+    if decimal == "." and isinstance(column.dtype, pd.StringDtype):
+        try:
+            values = pc.cast(pa.array(column), pa.float64()).to_numpy(zero_copy_only=False)
+            return values, np.zeros(len(column), bool)
+        except pa.ArrowInvalid:
+            pass
+    codes, text = distinct_text(column)
+    text = text.str.strip().str.removeprefix("'").str.replace("−", "-")
+    missing = text.str.lower().isin(MISSING).to_numpy()
+    thousands = "[ \u00a0\u202f'’_" + ("." if decimal == "," else ",") + "]"
+    grouped = text.str.fullmatch(_GROUPED.format(thousands, re.escape(decimal)))
+    text = text.mask(grouped, text.str.replace(thousands, "", regex=True))
+    if decimal == ",":
+        text = text.str.replace(",", ".")
+    readable = text.str.fullmatch(_NUMBER).to_numpy(bool)
+    values = np.full(len(text), np.nan)
+    values[readable] = pc.cast(pa.array(text[readable]), pa.float64()).to_numpy(False)
+    return values[codes], (~readable & ~missing)[codes]
+
+
+def flags(column: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Masks of the cells that say yes, that say no, and that say something else."""
+    codes, text = distinct_text(column)
+    words = text.str.strip().str.lower()
+    yes, no = words.isin(TRUE).to_numpy(), words.isin(FALSE).to_numpy()
+    return yes[codes], no[codes], (~yes & ~no & ~words.isin(MISSING).to_numpy())[codes]
+
+
+def whole_numbers(values: np.ndarray) -> np.ndarray | pd.api.extensions.ExtensionArray:
+    """Integers if every value is one; gaps are kept."""
+    gaps = np.isnan(values)
+    known = np.where(gaps, 0, values) if gaps.any() else values
+    if not len(known) or np.abs(known).max() >= 2**53:
+        return values
+    integers = known.astype(np.int32 if np.abs(known).max() < 2**31 else np.int64)
+    if (integers != known).any():
+        return values
+    return pd.arrays.IntegerArray(integers, gaps) if gaps.any() else integers
+
+
+def inferred(column: pd.Series, decimal: str, kernels: int) -> tuple[pd.Series, np.ndarray]:
+    """A column of unknown meaning as flags, numbers or text, and a mask of its bad cells."""
+    none = np.zeros(len(column), bool)
+    if not is_text(column):
+        return column, none
+    codes, text = distinct_text(column)
+    words = text.str.lower()
+    if words.isin(["true", "false", ""]).all():
+        return pd.Series(
+            pd.array(words.map({"true": True, "false": False}), "boolean")[codes]
+        ), none
+    values, bad = (part[codes] for part in numbers(text, decimal))
+    # A typo is in a row or two. A real word, such as "full" among window sizes, fills problems.
+    share = bad.sum() / max(1, (bad | ~np.isnan(values)).sum())
+    if share > 0.3 or (share >= 0.02 and bad.sum() >= max(kernels, 4)):
+        return pd.Series(pd.array(text.mask(text == ""), "str")[codes], dtype="category"), none
+    return pd.Series(whole_numbers(values)), bad

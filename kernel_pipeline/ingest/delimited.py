@@ -1,0 +1,238 @@
+"""Splits delimited text into cells, streaming. It knows nothing of what the columns mean.
+
+A regular chunk goes through Arrow's parser. A chunk with anything odd in it goes line by line.
+"""
+
+import csv
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from kernel_pipeline.errors import PipelineError, some_of
+from kernel_pipeline.hardware.devices import Warn
+from kernel_pipeline.ingest import limits
+from kernel_pipeline.ingest.columns import is_note, plain
+from kernel_pipeline.ingest.streams import head, line_chunks
+
+IsHeader = Callable[[list[str]], bool]
+DELIMITERS = ",\t;|"
+# Lists of raw samples: several MB a cell, and of no use here.
+_NEVER_READ = {"measurementsms"}
+_SUMMARY_WORDS = r"(?i)((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|avg|mean)\b.{0,20}"
+
+csv.field_size_limit(limits.MAX_LINE_BYTES)
+
+
+@dataclass
+class Block:
+    """The rows under one header, as text."""
+
+    cells: pd.DataFrame
+    lines: np.ndarray
+    broken: dict[int, str] = field(default_factory=dict)
+    """Why a line could not be split, by line number. Its row is there, but not to be trusted."""
+    open_ended: bool = False
+    """The last row ends the file with no newline, so its last cell may be cut off."""
+
+
+def find_header(text: str, is_header: IsHeader) -> tuple[int, str, list[str]] | None:
+    """The header's line index, its delimiter and its cells."""
+    for index, line in enumerate(text.split("\n", limits.MAX_TITLE_LINES)[:-1] or [text]):
+        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
+            cells = _header_cells(line, delimiter) if delimiter in line else []
+            if cells and is_header(cells):
+                return index, delimiter, cells
+    return None
+
+
+def read_blocks(path: Path, is_header: IsHeader, warn: Warn) -> list[Block]:
+    """One block for each distinct header. Blank, comment, title and total lines are left out."""
+    found = find_header(head(path), is_header)
+    if found is None:
+        raise PipelineError("no header line was found")
+    splitter = _Splitter(found[1], is_header)
+    for chunk in line_chunks(path):
+        splitter.feed(chunk)
+    blocks = [splitter.finish(header) for header in splitter.pieces]
+    if splitter.passed_over:
+        warn(f"passed over text that is no measurement, on line {some_of(splitter.passed_over)}")
+    return [block for block in blocks if len(block.lines)]
+
+
+def _header_cells(line: str, delimiter: str) -> list[str]:
+    return _split(line.lstrip("\ufeff# "), delimiter) or []
+
+
+def _split(line: str, delimiter: str) -> list[str] | None:
+    """None if a quoted cell is still open at the end of the line."""
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(delimiter)]
+    reader = csv.reader([line, ""], delimiter=delimiter, skipinitialspace=True)
+    cells = next(reader)
+    return None if reader.line_num > 1 else [cell.strip() for cell in cells]
+
+
+class _Splitter:
+    def __init__(self, delimiter: str, is_header: IsHeader) -> None:
+        self.delimiter, self.is_header = delimiter, is_header
+        self.header: tuple[str, ...] = ()
+        self.pieces: dict[tuple[str, ...], list[tuple[pa.Table, np.ndarray]]] = {}
+        self.broken: dict[int, str] = {}
+        self.passed_over: list[int] = []
+        self.next_line = 1
+        self.open_line = 0
+
+    def feed(self, chunk: bytes) -> None:
+        start = 0
+        while not self.header and start < len(chunk):
+            end = chunk.find(b"\n", start) + 1 or len(chunk)
+            self._takes_header(chunk[start:end].decode().rstrip("\n"))
+            start, self.next_line = end, self.next_line + 1
+        chunk = chunk[start:]
+        if not chunk:
+            return
+        count = chunk.count(b"\n")
+        if not chunk.endswith(b"\n"):
+            self.open_line, count = self.next_line + count, count + 1
+        if (table := self._regular(chunk, count)) is not None:
+            self.pieces[self.header].append((table, np.arange(count) + self.next_line))
+        else:
+            self._line_by_line(chunk.decode().removesuffix("\n").split("\n"))
+        self.next_line += count
+        if self.next_line > limits.MAX_ROWS:
+            raise PipelineError(f"more than {limits.MAX_ROWS:,} lines: split it")
+
+    def finish(self, header: tuple[str, ...]) -> Block:
+        if not self.pieces[header]:
+            return Block(pd.DataFrame(), np.empty(0, int))
+        tables, numbers = zip(*self.pieces[header], strict=True)
+        self.pieces[header] = []
+        table, lines = pa.concat_tables(tables), np.concatenate(numbers)
+        filled = sum(pc.binary_length(column).to_numpy() > 0 for column in table.columns)
+        keep = (filled > 1) & ~_total_rows(table, filled)
+        self.passed_over += lines[~keep & (filled > 0)].tolist()
+        if not keep.all():
+            table, lines = table.filter(keep), lines[keep]
+        text = {name: pd.array(table[name], dtype="str") for name in table.column_names}
+        broken = {line: self.broken[line] for line in np.intersect1d(lines, list(self.broken))}
+        open_ended = bool(len(lines)) and lines[-1] == self.open_line
+        return Block(pd.DataFrame(text, copy=False), lines, broken, open_ended)
+
+    def _wanted(self) -> list[int]:
+        return [i for i, name in enumerate(self.header) if name and plain(name) not in _NEVER_READ]
+
+    def _takes_header(self, line: str) -> bool:
+        cells = _header_cells(line, self.delimiter)
+        if not cells or not self.is_header(cells):
+            return False
+        if len(cells) > limits.MAX_COLUMNS:
+            raise PipelineError(f"more than {limits.MAX_COLUMNS:,} columns")
+        if twice := {name for name in cells if name and cells.count(name) > 1}:
+            raise PipelineError(f"the header names column {some_of(twice)} twice")
+        self.header = tuple(cells)
+        self.pieces.setdefault(self.header, [])
+        return True
+
+    def _regular(self, chunk: bytes, count: int) -> pa.Table | None:
+        has_quotes = b'"' in chunk
+        if chunk.startswith(b"#") or (b"#" in chunk and b"\n#" in chunk):
+            return None
+        if has_quotes and (chunk.count(b'"') % 2 or f'{self.delimiter} "'.encode() in chunk):
+            return None
+        positions, wanted = [str(i) for i in range(len(self.header))], self._wanted()
+        try:
+            table = arrow_csv.read_csv(
+                pa.py_buffer(chunk),
+                arrow_csv.ReadOptions(column_names=positions, block_size=len(chunk) + 1),
+                arrow_csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(positions, pa.string()),
+                    include_columns=[positions[i] for i in wanted],
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = table.columns
+        if b" " in chunk or not chunk.isascii() or (self.delimiter != "\t" and b"\t" in chunk):
+            columns = [pc.utf8_trim_whitespace(column) for column in columns]
+        words = pa.array({f(w) for w in self.header if w for f in (str, str.lower, str.upper)})
+        repeats_header = any(pc.any(pc.is_in(c, words)).as_py() for c in (columns[0], columns[-1]))
+        if table.num_rows != count or repeats_header:
+            return None
+        return pa.table(columns, names=[self.header[i] for i in wanted])
+
+    def _line_by_line(self, lines: list[str]) -> None:
+        rows: list[list[str]] = []
+        numbers: list[int] = []
+        header, wanted = self.header, self._wanted()
+
+        def flush() -> None:
+            if rows:
+                columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+                table = pa.table(columns, names=[header[i] for i in wanted])
+                self.pieces[header].append((table, np.array(numbers)))
+            rows.clear()
+            numbers.clear()
+
+        for number, cells in self._records(lines):
+            if self.header != header:
+                flush()
+                header, wanted = self.header, self._wanted()
+            width = len(header)
+            needed = any(name and not is_note(name) for name in header[len(cells) :])
+            if needed or any(cells[width:]):
+                self.broken.setdefault(number, f"has {len(cells)} cells, the header has {width}")
+            cells += [""] * (width - len(cells))
+            rows.append([cells[i] for i in wanted])
+            numbers.append(number)
+        flush()
+
+    def _records(self, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+        index = 0
+        while index < len(lines):
+            line, number = lines[index], self.next_line + index
+            index += 1
+            if line.lstrip().startswith("#"):
+                continue
+            cells = _split(line, self.delimiter)
+            if cells is None:
+                cells, extra = self._join_quoted(line, lines[index : index + limits.MAX_CELL_LINES])
+                index += extra
+                if not extra:
+                    self.broken[number] = "has a quote that is never closed"
+            # Rows of timings hold numbers and headers do not, which spares most rows the test.
+            if any(map(str.isdigit, cells)) or not self._takes_header(line):
+                yield number, cells
+
+    def _join_quoted(self, line: str, following: list[str]) -> tuple[list[str], int]:
+        """The cells of a record with a line break in a quoted cell, and the extra lines taken."""
+        for extra in range(1, len(following) + 1):
+            record = "\n".join([line, *following[:extra]])
+            cells = _split(record, self.delimiter)
+            if cells is not None:
+                swallows_rows = max(cell.count(self.delimiter) for cell in cells) >= len(cells) - 1
+                if len(cells) == len(self.header) and not swallows_rows:
+                    return cells, extra
+                break
+        return line.replace('"', "").split(self.delimiter), 0
+
+
+def _total_rows(table: pa.Table, filled: np.ndarray) -> np.ndarray:
+    """Rows that open with a word such as "Total". A kernel named so has rows like the others."""
+    found = np.zeros(table.num_rows, bool)
+    for column in table.columns[:2]:
+        words = pc.unique(column)
+        words = words.filter(pc.match_substring_regex(words, f"^{_SUMMARY_WORDS}$"))
+        if len(words):
+            found |= pc.is_in(column, words).to_numpy()
+    if not found.any():
+        return found
+    at_the_end = np.logical_and.accumulate((found | (filled <= 1))[::-1])[::-1]
+    return found & ((filled < np.median(filled)) | (at_the_end & (found.sum() <= 1)))

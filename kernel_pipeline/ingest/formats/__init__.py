@@ -1,0 +1,44 @@
+"""The readers. Each has `recognises(head, source)` and `read(request)`; the first match wins."""
+
+from kernel_pipeline.errors import PipelineError, some_of
+from kernel_pipeline.ingest import documents, streams
+from kernel_pipeline.ingest.delimited import find_header
+from kernel_pipeline.ingest.formats import ck_sweep, table
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.source import SIDECAR_SUFFIX
+
+READERS = {
+    "CK sweep JSON": ck_sweep,
+    "table": table,
+}
+
+
+def read_raw(request: Request) -> tuple[str, list[RawTable]]:
+    head = streams.head(request.path)
+    for name, reader in READERS.items():
+        if reader.recognises(head, request.source):
+            return name, reader.read(request)
+    raise PipelineError(_why_unknown(head, request))
+
+
+def _why_unknown(head: str, request: Request) -> str:
+    if not head.strip():
+        return "the file is empty"
+    if "\0" in head:
+        hint = "; save a spreadsheet as CSV, and unpack a zip" if head.startswith("PK") else ""
+        return f"binary data in no known format{hint}"
+    if head.lstrip().startswith(("{", "[")):
+        documents.decode(streams.whole(request.path))
+        return "valid JSON, but not a benchmark file in any known format"
+    header = find_header(head, lambda names: sum(map(bool, names)) > 2)
+    header = header or find_header(head, lambda names: all(names))
+    if header is None:
+        return "not a benchmark file in any known format"
+    source = request.source
+    kernel, time = source.kernel_column or "kernel", source.time_column or "latency_ms or tflops"
+    needs = some_of(source.time_columns) if source.time_columns else f"{kernel} and {time}"
+    return (
+        f"line {header[0] + 1} has the columns {some_of((c[:40] for c in header[2]), 30)}, but a "
+        f"table needs {needs}. To use other columns, set kernel_column and time_column in "
+        f"{request.name}{SIDECAR_SUFFIX}"
+    )

@@ -1,0 +1,119 @@
+"""CK's sweep JSON, and the bare list that it checkpoints as `_partial`."""
+
+import re
+from datetime import datetime
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.ingest import documents, streams
+from kernel_pipeline.ingest.faults import Faults
+from kernel_pipeline.ingest.formats.table import read_metrics
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.ingest.verdicts import mark_verdicts
+
+_FIELDS = {
+    "m": "m",
+    "n": "n",
+    "k": "k",
+    "avg_time_ms": "latency_ms",
+    "tflops": "tflops",
+    "is_valid": "is_valid",
+    "error": "error",
+}
+
+
+class _Run(msgspec.Struct, gc=False):
+    # Any, so that a bad value costs its row and not the file.
+    m: Any = None
+    n: Any = None
+    k: Any = None
+    avg_time_ms: Any = None
+    tflops: Any = None
+    is_valid: Any = None
+    error: Any = None
+
+
+class _Kernel(msgspec.Struct):
+    kernel_config: dict[str, Any]
+    benchmarks: list[_Run] | None = None
+
+
+class _Sweep(msgspec.Struct):
+    results: list[_Kernel]
+    metadata: dict[str, Any] | None = None
+
+
+def recognises(head: str, source: Source) -> bool:
+    marks = r'"(kernel_config|problem_sizes|benchmarks)"\s*:'
+    return head.lstrip().startswith(("{", "[")) and bool(re.search(marks, head))
+
+
+def read(request: Request) -> list[RawTable]:
+    document = documents.decode(streams.whole(request.path), _Sweep | list[_Kernel])
+    sweep = _Sweep(document) if isinstance(document, list) else document
+    metadata = sweep.metadata or {}
+    runs = [run for kernel in sweep.results for run in kernel.benchmarks or ()]
+    if not runs:
+        return []
+    for index, kernel in enumerate(sweep.results):
+        if not isinstance(kernel.kernel_config.get("name"), str):
+            raise PipelineError(f"results[{index}].kernel_config has no name")
+
+    rows = pd.DataFrame(
+        {ours: column_of(list(map(attrgetter(key), runs))) for key, ours in _FIELDS.items()}
+    )
+    owner = np.repeat(
+        np.arange(len(sweep.results)), [len(k.benchmarks or ()) for k in sweep.results]
+    )
+    configs = [kernel.kernel_config for kernel in sweep.results]
+    del runs, sweep, document
+    parameters = []
+    for key in dict.fromkeys(key for config in configs for key in config):
+        name = "kernel_name" if key == "name" else key
+        if name in rows:
+            continue
+        values = column_of([config.get(key) for config in configs])
+        rows[name] = pd.Categorical(values).take(owner)
+        if name not in ("kernel_name", "dtype", "layout"):
+            parameters.append(name)
+
+    defaults = {"op_type": "gemm_universal", "family": "ck", "dtype": "fp16", "layout": "rcr"}
+    table = RawTable(
+        rows,
+        ["m", "n", "k"],
+        Faults(len(rows)),
+        kernel_columns=parameters,
+        key_defaults=defaults
+        | {k: str(metadata[k]) for k in ("dtype", "layout") if metadata.get(k)},
+        latency_step_ms=0.01,
+        takes_pad_fixup=True,
+        measured_at=_timestamp(metadata.get("timestamp")),
+    )
+    read_metrics(table, request)
+    mark_verdicts(table)
+    return [table]
+
+
+def column_of(values: list[Any]) -> pd.Series:
+    """JSON values as a typed column, or as text where they are of mixed types."""
+    try:
+        array = pa.array(values)
+        if pa.types.is_nested(array.type) or pa.types.is_null(array.type):
+            raise TypeError
+        return array.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
+    except (pa.ArrowException, TypeError, OverflowError):
+        return pd.Series([None if value is None else str(value) for value in values], dtype="str")
+
+
+def _timestamp(text: object) -> datetime | None:
+    try:
+        return datetime.fromisoformat(str(text))
+    except ValueError:
+        return None

@@ -1,0 +1,180 @@
+"""Any table with a kernel column and a time: CK's driver CSVs, and what a sidecar describes."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.errors import PipelineError, some_of
+from kernel_pipeline.ingest import cells, columns
+from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
+from kernel_pipeline.ingest.faults import UNREADABLE, Faults
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.ingest.verdicts import mark_over_limit, mark_verdicts
+from kernel_pipeline.ops import op_type_of, shape_for
+from kernel_pipeline.ops.problems import group_codes
+
+_MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
+_METRICS = ("latency_ms", "tflops", "bandwidth_gb_s")
+
+
+def recognises(head: str, source: Source) -> bool:
+    return find_header(head, lambda names: is_header(names, source)) is not None
+
+
+def is_header(names: Collection[str], source: Source) -> bool:
+    if source.time_columns:
+        return any(columns.locate(name, names) for name in source.time_columns)
+    known = columns.known_names(names).values()
+    kernel, time = source.kernel_column, source.time_column
+    has_kernel = columns.locate(kernel, names) if kernel else "kernel_name" in known
+    has_time = columns.locate(time, names) if time else "latency_ms" in known or "tflops" in known
+    return bool(has_kernel and has_time)
+
+
+def read(request: Request) -> list[RawTable]:
+    blocks = read_blocks(request.path, lambda names: is_header(names, request.source), request.warn)
+    return [interpret(block, request) for block in blocks]
+
+
+def interpret(block: Block, request: Request) -> RawTable:
+    """Give each column its role. What has no other role is the problem."""
+    source = request.source
+    last_column = block.cells.columns[-1]
+    rows = block.cells.drop(columns=_find(source.ignore, block.cells, "ignore"))
+    block.cells, lines = pd.DataFrame(), block.lines  # so that text is freed as it is converted
+    time_names = list(source.time_columns or filter(None, [source.time_column]))
+    time_names = _find(time_names, rows, "time_columns" if source.time_columns else "time_column")
+    scale = _unit_scale(time_names, source)
+    if source.time_columns:
+        rows, lines = _lengthen(rows, lines, time_names, list(source.time_columns.values()))
+        renamed = {"kernel_name": "kernel_name", "latency_ms": "latency_ms"}
+    else:
+        kernel = _find(filter(None, [source.kernel_column]), rows, "kernel_column")
+        renamed = dict.fromkeys(kernel, "kernel_name") | dict.fromkeys(time_names, "latency_ms")
+
+    parameters = _find(source.kernel_parameters, rows, "kernel_parameters")
+    vouched = _find(source.problem_columns, rows, "problem_columns")
+    checked = _find(
+        [source.wrong_result.column] if source.wrong_result else [], rows, "wrong_result"
+    )
+    free = [name for name in rows if name not in {*renamed, *parameters, *vouched, *checked}]
+    known = {a: b for a, b in columns.known_names(free).items() if b not in renamed.values()}
+    renamed |= known
+    renamed |= columns.field_names(name for name in [*free, *vouched] if name not in renamed)
+    # A column that lost its name or role to another must not collide with it.
+    taken = {*columns.KNOWN, "measured_tflops", *renamed.values()}
+    displaced = {name: f"file_{name}" for name in rows if name in taken and name not in renamed}
+    rows = rows.rename(columns=renamed | displaced)
+    parameters, vouched, checked = (
+        [(renamed | displaced).get(name, name) for name in names]
+        for names in (parameters, vouched, checked)
+    )
+
+    table = RawTable(rows, [], Faults(len(rows)), lines, kernel_columns=parameters)
+    mark_broken(table, block)
+    is_cut_off = block.open_ended and renamed.get(last_column) == "latency_ms"
+    read_metrics(table, request, scale, check_last=is_cut_off)
+    if source.wrong_result:
+        mark_over_limit(table, checked[0], source.wrong_result.limit)
+    mark_verdicts(table)
+    settled = {*columns.KNOWN, *parameters, *checked, *displaced.values()} - set(vouched)
+    _choose_problem_columns(table, [name for name in rows if name not in settled], vouched)
+    return table
+
+
+def mark_broken(table: RawTable, block: Block) -> None:
+    lines = table.lines
+    if block.broken and lines is not None:
+        table.faults.mark(
+            np.isin(lines, list(block.broken)),
+            UNREADABLE,
+            lambda row: f"line {lines[row]} {block.broken[lines[row]]}",
+        )
+
+
+def read_metrics(
+    table: RawTable, request: Request, ms_per_unit: float = 1.0, *, check_last: bool = False
+) -> None:
+    rows = table.rows
+    present = [name for name in _METRICS if name in rows]
+    lines = np.arange(len(rows)) + 1 if table.lines is None else table.lines
+    table.decimal = request.source.decimal or cells.decimal_mark([rows[n] for n in present], lines)
+    if check_last and "tflops" not in rows:
+        _mark_cut_off_time(table, rows["latency_ms"])
+    for name in present:
+        values, bad = cells.numbers(rows[name], table.decimal)
+        if name != "bandwidth_gb_s":
+            table.mark_bad_cells(bad, name, rows[name], "a number")
+        rows[name] = values * ms_per_unit if name == "latency_ms" else values
+
+
+def _mark_cut_off_time(table: RawTable, times: pd.Series) -> None:
+    """With no second figure to check it by, a last time that is shorter than all is suspect."""
+    decimals = times.iloc[-1000:].str.replace(r"^[^.,]*[.,]?", "", regex=True).str.len()
+    earlier = decimals.iloc[:-1][times.iloc[-1000:-1] != ""]
+    if len(earlier) >= 3 and times.iloc[-1] and decimals.iloc[-1] < earlier.min():
+        last = np.arange(len(times)) == len(times) - 1
+        table.faults.mark(last, UNREADABLE, lambda row: f"{table.where(row)} looks cut off")
+
+
+def _choose_problem_columns(table: RawTable, open_names: list[str], vouched: list[str]) -> None:
+    rows = table.rows
+    fields = shape_for(op_type_of(open_names) or "", open_names).fields
+    for name in open_names:
+        if name in vouched or name in fields:
+            table.problem_columns.append(name)
+        elif vouched or columns.is_not_problem(name):
+            continue
+        elif columns.looks_like_kernel_parameter(name) and _follows_kernel(rows, name):
+            table.kernel_columns.append(name)
+        else:
+            table.problem_columns.append(name)
+            table.doubtful_columns.append(name)
+
+
+def _follows_kernel(rows: pd.DataFrame, name: str) -> bool:
+    return (
+        group_codes(rows, ["kernel_name", name]).max() == group_codes(rows, ["kernel_name"]).max()
+    )
+
+
+def _find(wanted: Collection[str] | filter | None, rows: pd.DataFrame, key: str) -> list[str]:
+    found = []
+    for name in wanted or ():
+        if (column := columns.locate(name, list(rows.columns))) is None:
+            raise PipelineError(
+                f"the sidecar's {key} names column {name!r}, but the file has only "
+                f"{some_of(rows.columns, 40)}"
+            )
+        found.append(column)
+    return found
+
+
+def _unit_scale(time_names: list[str], source: Source) -> float:
+    if source.time_unit:
+        return _MS_PER_UNIT[source.time_unit]
+    units = {re.sub("[µμ]", "u", columns.plain(name)).split("_")[-1] for name in time_names} or {
+        "ms"
+    }
+    if len(units) > 1 or not units <= set(_MS_PER_UNIT):
+        raise PipelineError(
+            f"the unit of {some_of(time_names)} is not clear: add time_unit (s, ms, us or ns) "
+            "to the sidecar"
+        )
+    return _MS_PER_UNIT[units.pop()]
+
+
+def _lengthen(
+    rows: pd.DataFrame, lines: np.ndarray, time_names: list[str], kernels: list[str]
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """A wide table as one row a measurement, still in the file's order."""
+    source_row = np.repeat(np.arange(len(rows)), len(kernels))
+    which = np.tile(np.arange(len(kernels)), len(rows))
+    times = pd.concat([rows[name] for name in time_names], ignore_index=True)
+    long = rows.drop(columns=time_names).take(source_row).reset_index(drop=True)
+    long["kernel_name"] = pd.array(kernels, dtype="str").take(which)
+    long["latency_ms"] = times.array.take(which * len(rows) + source_row)
+    return long, lines[source_row]

@@ -1,0 +1,158 @@
+"""Gives each row its kernel's parameters and the parts of its model key."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.errors import PipelineError, some_of
+from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.faults import UNREADABLE
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.kernels.names import MAX_NAME_LENGTH, guess_op, parse_name
+from kernel_pipeline.kernels.parsed import KEY_PARTS, ParsedName
+from kernel_pipeline.ops import op_type_of
+from kernel_pipeline.ops.conv import canonical_direction
+from kernel_pipeline.ops.dtypes import canonical_dtype
+from kernel_pipeline.ops.problems import first_rows, group_codes, value_text
+
+PAD_FLAGS = ("pad_m", "pad_n", "pad_k")
+
+
+@dataclass
+class Kernels:
+    of_row: np.ndarray
+    keys: pd.DataFrame
+    """kernel_name and the key parts, one row for each distinct combination."""
+    parameters: pd.DataFrame
+
+
+def describe_kernels(table: RawTable, request: Request) -> Kernels:
+    """Takes the kernel and key columns out of the table. Each name is parsed once."""
+    rows, source = table.rows, request.source
+    said = [name for name in KEY_PARTS if name in rows]
+    own = ["kernel_name", *said, *table.kernel_columns]
+    of_row = group_codes(rows, own)
+    distinct = rows[own].iloc[first_rows(of_row)].reset_index(drop=True)
+    names = distinct["kernel_name"].astype("str").fillna("")
+    unusable = ((names == "") | (names.str.len() > MAX_NAME_LENGTH)).to_numpy(bool)
+    table.mark_bad_cells(unusable[of_row], "kernel", rows["kernel_name"], "a kernel name")
+    for name in own:
+        del rows[name]
+
+    parsed = [
+        table.parse_name(name) if table.parse_name else parse_name(name, source.kernel_pattern)
+        for name in names
+    ]
+    sound = np.bincount(of_row, ~table.faults.of_kind(UNREADABLE)) > 0
+    keys = pd.DataFrame({"kernel_name": names})
+    for part in KEY_PARTS:
+        keys[part] = _key_part(part, parsed, distinct, table, request)
+        if sound.any():  # a cut-off name must not found a model of its own
+            keys.loc[~sound, part] = keys[part].iloc[sound.argmax()]
+    _warn_of_guesses(names[sound & np.array([p.guessed for p in parsed])], keys, table, request)
+
+    parameters = pd.DataFrame([name.parameters for name in parsed], index=names.index, dtype=object)
+    if clash := [name for name in parameters if name in table.problem_columns]:
+        if not source.kernel_pattern:
+            table.problem_columns = [name for name in table.problem_columns if name not in clash]
+        else:
+            raise PipelineError(
+                f"{some_of(clash)} is both a column of the problem and a group of the kernel "
+                "pattern: rename the group, or list the column under kernel_parameters"
+            )
+    for name in table.kernel_columns:
+        values = cells.inferred(_plain(distinct[name]), table.decimal, kernels=0)[0].astype(object)
+        parameters[name] = values.where(values.notna(), parameters.get(name))
+    if source.kernel_parameters:
+        keys["kernel_name"] = _tell_apart(names, parameters[table.kernel_columns])
+    for flag in PAD_FLAGS:
+        if flag in parameters:
+            built = parameters.get(f"built_{flag}", parameters[flag])
+            parameters[f"built_{flag}"] = built.where(built.notna(), parameters[flag])
+    return Kernels(of_row, keys, typed_parameters(parameters))
+
+
+def apply_pad_fixup(kernels: Kernels) -> int:
+    """Set the pad flags of `mem` kernels, and return how many rows that changed."""
+    parameters = kernels.parameters
+    if not {"pipeline", *PAD_FLAGS} <= set(parameters):
+        return 0
+    flags = parameters[list(PAD_FLAGS)].astype("boolean").fillna(False)
+    changed = (parameters["pipeline"] == "mem").to_numpy(bool) & ~flags.all(axis=1).to_numpy(bool)
+    for flag in PAD_FLAGS:
+        parameters[flag] = flags[flag].to_numpy(bool) | changed
+    return int(changed[kernels.of_row].sum())
+
+
+def typed_parameters(parameters: pd.DataFrame) -> pd.DataFrame:
+    """Columns of Python values as flags, numbers or text."""
+    columns = {}
+    for name, column in parameters.items():
+        known = column.dropna()
+        if len(known) and all(isinstance(value, bool | np.bool_) for value in known):
+            columns[name] = column.astype(bool if len(known) == len(column) else "boolean")
+        elif not any(isinstance(value, str) for value in known):
+            values = column.astype(object).where(column.notna(), np.nan).to_numpy(np.float64)
+            columns[name] = pd.Series(cells.whole_numbers(values), index=column.index)
+        else:
+            text = known.map(value_text).reindex(column.index)
+            columns[name] = text.astype("str").astype("category")
+    return pd.DataFrame(columns, index=parameters.index)
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    return pd.Series(column.to_numpy()) if isinstance(column.dtype, pd.CategoricalDtype) else column
+
+
+def _tell_apart(names: pd.Series, parameters: pd.DataFrame) -> pd.Series:
+    """Where one name is used with several settings, each setting is a kernel of its own."""
+    varies = [n for n in parameters if parameters[n].groupby(names).nunique(dropna=False).max() > 1]
+    for name in varies:
+        names = names + f"|{name}=" + parameters[name].map(value_text).astype("str")
+    return names
+
+
+def _key_part(
+    part: str, parsed: list[ParsedName], distinct: pd.DataFrame, table: RawTable, request: Request
+) -> pd.Series:
+    """The strongest word on it: the user, the file, the name, the format, a guess."""
+    in_file = distinct[part].astype("str").fillna("") if part in distinct else [""] * len(parsed)
+    by_columns = op_type_of(table.problem_columns)
+    values = []
+    for text, name, said in zip(distinct["kernel_name"], parsed, in_file, strict=True):
+        in_name = name.key.get(part)
+        sure, guess = (None, in_name) if name.guessed else (in_name, None)
+        value = getattr(request.source, part) or said or sure or table.key_defaults.get(part)
+        if part == "op_type" and not value:
+            if not name.guessed:
+                value = by_columns or guess_op(str(text))
+            # "grouped" for grouped_conv_x is what the guess gives, and the columns know better.
+            elif not guess or by_columns in ("grouped_conv", "fmha"):
+                value = by_columns
+        value = value or guess or {"op_type": "generic", "family": "custom"}.get(part)
+        values.append(value and value.strip().lower())
+    column = pd.Series(values, dtype="str")
+    spelling = {"dtype": canonical_dtype, "variant": canonical_direction}.get(part)
+    return column.map(spelling, na_action="ignore").astype("str") if spelling else column
+
+
+def _warn_of_guesses(
+    names: pd.Series, keys: pd.DataFrame, table: RawTable, request: Request
+) -> None:
+    if names.empty:
+        return
+    source = request.source
+    cause = (
+        "do not match the kernel pattern" if source.kernel_pattern else "follow no known grammar"
+    )
+    ops = keys["op_type"][names.index].unique()
+    message = (
+        f"{names.nunique():,} kernel names {cause} (such as {names.iloc[0]!r}): "
+        f"op ({some_of(ops)}), dtype and pipeline are guessed from them where not given. "
+        "Set --kernel-pattern to give the model their parameters"
+    )
+    if len(ops) > 1:
+        message += ". Kernels of different ops never compete: if these do, set --op-type"
+    if not (source.op_type and table.kernel_columns):
+        request.warn(message)

@@ -1,0 +1,210 @@
+"""One normalization for every format."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.hardware.devices import Catalog, Device
+from kernel_pipeline.ingest import cells, problem_fields, timings
+from kernel_pipeline.ingest.faults import UNREADABLE
+from kernel_pipeline.ingest.formats import read_raw
+from kernel_pipeline.ingest.kernel_fields import Kernels, apply_pad_fixup, describe_kernels
+from kernel_pipeline.ingest.placement import place
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.ingest.table import Normalized, stack
+from kernel_pipeline.ops import CONV, GEMM, op_for, shape_for
+from kernel_pipeline.ops.base import Op
+from kernel_pipeline.ops.dtypes import canonical_dtype, element_bytes, output_dtype
+from kernel_pipeline.ops.problems import first_rows, group_codes
+from kernel_pipeline.settings import Settings
+
+
+def normalize_file(
+    path: Path,
+    source: Source,
+    settings: Settings,
+    *,
+    name: str | None = None,
+    fallback_arch: str | None = None,
+) -> Normalized:
+    """Read a benchmark file. A refusal gives the cause; the caller adds the file's name."""
+    warnings: list[str] = []
+    request = Request(path, name or path.name, source, warnings.append)
+    catalog = Catalog.load(settings)
+    if source.device:
+        catalog.named(source.device)  # before the slow part
+    format_name, tables = read_raw(request)
+    if not tables:
+        raise PipelineError("it holds no measurements")
+    parts = [_normalize(table, request, settings, catalog, fallback_arch) for table in tables]
+    result = combine(parts)
+    if len(tables) > 1 and all(table.lines is not None for table in tables):
+        order = np.argsort(np.concatenate([table.lines for table in tables]), kind="stable")
+        result.rows = result.rows.take(order).reset_index(drop=True)
+    if all(table.faults.of_kind(UNREADABLE).all() for table in tables):
+        first = result.rows["error"].iloc[0].removeprefix(f"{UNREADABLE}: ")
+        raise PipelineError(f"no row can be read; the first: {first}")
+    result.format, result.warnings = format_name, list(dict.fromkeys(warnings))
+    result.measured_at = source.measured_at or tables[0].measured_at
+    return result
+
+
+def combine(parts: list[Normalized]) -> Normalized:
+    problem = list(dict.fromkeys(name for part in parts for name in part.problem_columns))
+    kernel = dict.fromkeys(name for part in parts for name in part.kernel_columns)
+    return Normalized(
+        stack([part.rows for part in parts]),
+        problem,
+        [name for name in kernel if name not in problem],
+        next((part.kernel_pattern for part in reversed(parts) if part.kernel_pattern), None),
+        all(part.lists_all_that_apply for part in parts),
+        pad_fixup_rows=sum(part.pad_fixup_rows for part in parts),
+    )
+
+
+def _normalize(
+    table: RawTable,
+    request: Request,
+    settings: Settings,
+    catalog: Catalog,
+    fallback_arch: str | None,
+) -> Normalized:
+    rows, source = table.rows, request.source
+    if not table.problem_columns:
+        raise PipelineError("no column describes the problem: all are kernels, results or notes")
+    shape = shape_for(source.op_type or "", table.problem_columns)
+    problem_fields.type_problem_columns(table, shape)
+    problem_fields.set_notes_aside(table, request.warn)
+    device_of_row, devices = place(table, source, catalog, fallback_arch, request.warn)
+    kernels = describe_kernels(table, request)
+    fixed = (
+        apply_pad_fixup(kernels) if table.takes_pad_fixup and settings.ingest.mem_pad_fixup else 0
+    )
+
+    problem_of_row = group_codes(rows, table.problem_columns)
+    firsts = first_rows(problem_of_row)
+    fields = {
+        name: rows[name].iloc[firsts].to_numpy(np.float64, na_value=np.nan)
+        for name in shape.fields
+        if name in table.problem_columns
+    }
+    problem_fields.mark_impossible(table, shape, fields, problem_of_row)
+    flops, traffic = _work(kernels, fields, problem_of_row)
+    latency, tflops = timings.reconcile(table, flops, problem_of_row, request.warn)
+    peak = _peaks(kernels, devices, source)[device_of_row, kernels.of_row]
+    timings.mark_above_peak(table, tflops, peak, settings.ingest.peak_margin)
+    valid = table.faults.clean
+    with np.errstate(divide="ignore", invalid="ignore"):
+        bandwidth = np.where(
+            np.isnan(traffic), rows.get("bandwidth_gb_s", np.nan), traffic / latency / 1e6
+        )
+    if shape is CONV and "ndim_spatial" in kernels.parameters:
+        _warn_of_ck_groups(rows, valid, request)
+
+    out = {name: _spread(column, kernels.of_row) for name, column in kernels.keys.items()}
+    device_table = pd.DataFrame(
+        [{"device": d.name, "arch": d.arch, **d.columns()} for d in devices]
+    )
+    hardware = {name: _spread(column, device_of_row) for name, column in device_table.items()}
+    out |= {name: hardware.pop(name) for name in ("device", "arch")}
+    problem_columns = _add_default_fields(table, shape, kernels)
+    out |= {name: rows.pop(name) for name in problem_columns}
+    # As in CK's parquet, a row that is not valid has zeros, so no tool takes it for a result.
+    out["latency_ms"] = np.where(valid, latency, 0.0)
+    out["tflops"] = out["measured_tflops"] = np.where(valid, tflops, 0.0)
+    out["bandwidth_gb_s"] = np.where(valid, bandwidth, 0.0)
+    out |= {"is_valid": valid, "error": table.faults.column()}
+    if not valid.all():
+        out |= {f"reported_{n}": rows[n].mask(valid) for n in ("latency_ms", "tflops") if n in rows}
+    if source.toolchain or "toolchain" not in rows:
+        out["toolchain"] = _spread(
+            pd.Series([source.toolchain], dtype="str"), np.zeros(len(rows), int)
+        )
+    else:
+        out["toolchain"] = (
+            rows["toolchain"].astype("str").replace(["", "Unknown"], None).astype("category")
+        )
+    kernel_columns = [n for n in kernels.parameters if n not in out and n not in hardware]
+    out |= {name: _spread(kernels.parameters[name], kernels.of_row) for name in kernel_columns}
+    out |= {name: _carried(rows[name], table) for name in rows if name not in out}
+    out.setdefault("run_id", np.zeros(len(valid), np.int8))
+    return Normalized(
+        pd.DataFrame(out | hardware, copy=False),
+        problem_columns,
+        kernel_columns,
+        source.kernel_pattern,
+        table.lists_all_that_apply,
+        pad_fixup_rows=fixed,
+    )
+
+
+def _spread(column: pd.Series, codes: np.ndarray) -> pd.api.extensions.ExtensionArray | np.ndarray:
+    """A small table's column, repeated for each row in about one byte a row."""
+    if column.isna().all() and not isinstance(column.dtype, pd.StringDtype):
+        column = column.astype("Int64")
+    elif pd.api.types.is_float_dtype(column):
+        column = pd.Series(cells.whole_numbers(column.to_numpy()))
+    if pd.api.types.is_bool_dtype(column):
+        return column.array.take(codes) if column.hasnans else column.to_numpy(bool)[codes]
+    if cells.is_text(column):
+        return pd.Categorical(column).take(codes)
+    if pd.api.types.is_integer_dtype(column) and column.notna().any():
+        column = pd.to_numeric(column, downcast="integer")
+    return column.array.take(codes) if column.hasnans else column.to_numpy()[codes]
+
+
+def _carried(column: pd.Series, table: RawTable) -> pd.Series:
+    """A column with no role keeps its content: numbers if all are, else text."""
+    if not cells.is_text(column) or column.name == "run_id":
+        return column
+    values, bad = cells.numbers(column, table.decimal)
+    return column if bad.any() else pd.Series(cells.whole_numbers(values))
+
+
+def _add_default_fields(table: RawTable, shape: Op, kernels: Kernels) -> list[str]:
+    """The problem's columns in the op's order, with those that older files lack."""
+    known = [n for n in shape.fields if n in table.problem_columns or n not in kernels.parameters]
+    if shape is GEMM and "batch_count" not in table.problem_columns:
+        known = [name for name in known if name != "batch_count"]
+    for name in known:
+        if name not in table.problem_columns:
+            table.rows[name] = np.full(len(table.rows), shape.defaults[name], np.int8)
+    return list(dict.fromkeys([*known, *table.problem_columns]))
+
+
+def _work(
+    kernels: Kernels, fields: dict[str, np.ndarray], problem_of_row: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """FLOPs and bytes for each row, NaN where the op or the dtype does not give them."""
+    flops, traffic = np.full((2, len(problem_of_row)), np.nan)
+    parts = kernels.keys[["op_type", "variant", "dtype"]].fillna("")
+    for (op_type, variant, dtype), group in parts.groupby(list(parts)):
+        op = op_for(op_type, fields)
+        elements = op.elements(fields, variant)
+        if elements is None:
+            continue
+        chosen = parts.index.isin(group.index)[kernels.of_row]
+        problems = problem_of_row[chosen]
+        flops[chosen] = op.flops(fields)[problems]
+        if size := element_bytes(dtype):
+            written = element_bytes(output_dtype(dtype)) or size
+            traffic[chosen] = (elements[0] * size + elements[1] * written)[problems]
+    return flops, traffic
+
+
+def _peaks(kernels: Kernels, devices: list[Device], source: Source) -> np.ndarray:
+    """The peak of each device for each kernel's dtype; NaN where it is unknown."""
+    computed = source.compute_dtype and canonical_dtype(source.compute_dtype)
+    dtypes = [computed or dtype for dtype in kernels.keys["dtype"]]
+    return np.array([[device.peak(dtype) or np.nan for dtype in dtypes] for device in devices])
+
+
+def _warn_of_ck_groups(rows: pd.DataFrame, valid: np.ndarray, request: Request) -> None:
+    if "G" in rows and (count := int((rows["G"][valid] > 1).sum())):
+        request.warn(
+            f"{count:,} rows have G > 1. Some CK revisions pass total channel counts where "
+            "the kernel expects one group's, and so time more work than they count"
+        )

@@ -1,0 +1,89 @@
+"""Decides which device each row was measured on."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.hardware.devices import Catalog, Device, Warn
+from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.faults import UNREADABLE
+from kernel_pipeline.ingest.raw import RawTable
+from kernel_pipeline.ingest.source import SIDECAR_SUFFIX, Source
+from kernel_pipeline.ops.problems import first_rows, group_codes
+
+_ARCH = re.compile(r"(?i)(gfx[0-9a-f]+|sm_[0-9]+)(:.*)?")
+
+
+def place(
+    table: RawTable, source: Source, catalog: Catalog, fallback_arch: str | None, warn: Warn
+) -> tuple[np.ndarray, list[Device]]:
+    """An index for each row into a list of devices. Takes the file's device columns away."""
+    rows = table.rows
+    if "device" in rows and not cells.numbers(rows["device"], table.decimal)[1].any():
+        rows["device_index"] = cells.whole_numbers(cells.numbers(rows.pop("device"))[0])
+    claims = pd.DataFrame({n: rows.pop(n) for n in ("device", "arch", "num_cus") if n in rows})
+    claims = claims.reindex(rows.index)
+    if "num_cus" in claims:
+        counts, bad = cells.numbers(claims["num_cus"], table.decimal)
+        table.mark_bad_cells(bad | np.isinf(counts), "num_cus", claims["num_cus"], "a number")
+        claims["num_cus"] = counts
+    # An unreadable row may have any text in these columns, so it goes with the first sound row.
+    sound = ~table.faults.of_kind(UNREADABLE)
+    if not sound.all():
+        claims = claims.iloc[np.where(sound, np.arange(len(rows)), sound.argmax())]
+    codes = group_codes(claims, claims.columns)
+    devices = []
+    for row in first_rows(codes):
+        claim = {name: value for name, value in claims.iloc[row].items() if pd.notna(value)}
+        name, arch = str(claim.get("device", "")).strip(), str(claim.get("arch", "")).strip()
+        if _ARCH.fullmatch(name):
+            name, arch = "", name
+        cus = int(claim.get("num_cus", 0)) or None
+        devices.append(_resolve(name, arch or None, cus, source, catalog, fallback_arch, warn))
+    return codes, devices
+
+
+def _resolve(
+    name: str,
+    arch: str | None,
+    cus: int | None,
+    source: Source,
+    catalog: Catalog,
+    fallback_arch: str | None,
+    warn: Warn,
+) -> Device:
+    in_file = catalog.by_product(name) if name else None
+    if source.device:
+        device = catalog.named(source.device)
+        if not device.fits(source.arch):
+            raise PipelineError(f"device {device.name} is {device.arch}, not {source.arch}")
+    elif in_file:
+        device = in_file
+    elif source.arch and arch and not any(d.fits(source.arch) for d in catalog.with_arch(arch)):
+        raise PipelineError(f"--arch is {source.arch}, but the file says {arch}: drop the setting")
+    elif source.arch or arch or cus:
+        device = catalog.assume(source.arch or arch, cus, warn)
+    elif name:
+        device = catalog.named(name)
+    elif fallback_arch:
+        warn(f"no device was given and the file names none: taking --arch {fallback_arch}")
+        device = catalog.assume(fallback_arch, None, warn)
+    else:
+        raise PipelineError(
+            "the device is not known. Pass --device, put the file in a folder named after it "
+            f"(such as inbox/mi300x/), or write `device: mi300x` in NAME{SIDECAR_SUFFIX} beside it"
+        )
+    if not device.fits(arch, cus) or not device.fits(source.arch) or in_file not in (None, device):
+        given = (
+            source.arch
+            if device is in_file
+            else f"{device.name} ({device.arch}, {device.num_cus} CUs)"
+        )
+        said = ", ".join(filter(None, [name, arch, cus and f"{cus} CUs"]))
+        raise PipelineError(
+            f"the device is given as {given}, but the file says {said}. Correct the flag, the "
+            "sidecar or the folder, or remove it to let the file decide"
+        )
+    return device

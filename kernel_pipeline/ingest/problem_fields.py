@@ -1,0 +1,83 @@
+"""Types a table's problem columns, and tells a note from a field."""
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.hardware.devices import Warn
+from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.faults import UNREADABLE
+from kernel_pipeline.ingest.raw import RawTable
+from kernel_pipeline.ops import OPS, op_type_of
+from kernel_pipeline.ops.base import Op
+from kernel_pipeline.ops.problems import group_codes
+
+_MAX_EXTENT = 2**40
+
+
+def type_problem_columns(table: RawTable, op: Op) -> None:
+    rows = table.rows
+    kernels = rows["kernel_name"].nunique()
+    for name in table.problem_columns:
+        text = rows[name]
+        if name in op.fields:
+            values, bad = cells.numbers(text, table.decimal)
+            if name in op.defaults:
+                values = np.where(np.isnan(values) & ~bad, op.defaults[name], values)
+            bad = ~((values == np.floor(values)) & (np.abs(values) < _MAX_EXTENT))
+            rows[name] = cells.whole_numbers(np.where(bad, np.nan, values))
+            table.mark_bad_cells(bad, name, text, "a whole number")
+        else:
+            rows[name], bad = cells.inferred(text, table.decimal, kernels)
+            table.mark_bad_cells(bad, name, text, "a number")
+
+
+def mark_impossible(table: RawTable, op: Op, fields: dict[str, np.ndarray], of: np.ndarray) -> None:
+    """`fields` has one entry a problem, and `of` gives each row's problem."""
+    for wrong, reason in op.faults(fields):
+        if np.any(wrong):
+            table.faults.mark(wrong[of], UNREADABLE, lambda row: f"{table.where(row)}: {reason}")  # noqa: B023
+
+
+def set_notes_aside(table: RawTable, warn: Warn) -> None:
+    """Take out of the problem each column that only scatters the kernels of one problem.
+
+    A real field makes problems on which the same kernels were timed again. A note does not.
+    """
+    if not table.doubtful_columns:
+        return
+    sound = table.rows[~table.faults.of_kind(UNREADABLE)]
+    # Free text goes first: while it is in, it hides what the other columns do.
+    for name in sorted(table.doubtful_columns, key=lambda name: -sound[name].nunique()):
+        column = sound[name]
+        others = [other for other in table.problem_columns if other != name]
+        if column.isna().all() or (_is_note(sound, name, others) and others):
+            table.problem_columns.remove(name)
+            if column.notna().any():
+                warn(
+                    f"column {name} is taken for a note, not for part of the problem; "
+                    "if it is one, list the problem_columns in a sidecar"
+                )
+
+
+def _is_note(rows: pd.DataFrame, name: str, others: list[str]) -> bool:
+    column = rows[name]
+    counts = pd.DataFrame(
+        {
+            "rest": group_codes(rows, others),
+            "own": column.array,
+            "kernel": rows["kernel_name"].array,
+        }
+    )
+    problems, split, pairs, split_pairs = (
+        group_codes(counts, names).max() + 1
+        for names in (["rest"], ["rest", "own"], ["rest", "kernel"], ["rest", "own", "kernel"])
+    )
+    is_prose = cells.is_text(column) and bool(
+        column.isna().any() or column.cat.categories.str.contains(r"\s").any()
+    )
+    if split == problems:
+        # It splits nothing here, but would set these problems apart from another file's.
+        return is_prose and op_type_of(others) in OPS
+    timed_again = (split_pairs - pairs) / (split - problems)
+    scatters = split_pairs / split < 2 <= pairs / problems
+    return bool(scatters or (timed_again < 1.5 and (is_prose or column.isna().any())))

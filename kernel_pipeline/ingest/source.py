@@ -1,0 +1,108 @@
+"""What the user says about a file, by flags or in a sidecar."""
+
+import re
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import field_validator
+
+from kernel_pipeline.config import Strict, checked, read_mapping
+
+SIDECAR_SUFFIX = ".source.yaml"
+FOLDER_SIDECAR = "source.yaml"
+TimeUnit = Literal["s", "ms", "us", "ns"]
+
+
+class WrongResult(Strict):
+    column: str
+    limit: str
+    """A number, or a percentage where the column holds percentages."""
+
+
+class Source(Strict):
+    device: str | None = None
+    arch: str | None = None
+    op_type: str | None = None
+    variant: str | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    family: str | None = None
+    toolchain: str | None = None
+    kernel_pattern: str | None = None
+    measured_at: datetime | None = None
+    compute_dtype: str | None = None
+
+    kernel_column: str | None = None
+    time_column: str | None = None
+    time_columns: dict[str, str] | None = None
+    """For a wide table: each time column, with the name of its kernel."""
+    time_unit: TimeUnit | None = None
+    kernel_parameters: tuple[str, ...] | None = None
+    problem_columns: tuple[str, ...] | None = None
+    wrong_result: WrongResult | None = None
+    ignore: tuple[str, ...] | None = None
+    decimal: Literal[".", ","] | None = None
+
+    @field_validator("kernel_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+    @field_validator("time_columns", mode="before")
+    @classmethod
+    def _name_kernels(cls, columns: Any) -> Any:
+        if not isinstance(columns, list):
+            return columns
+        return {str(name): re.sub(r"[_ (]+(s|ms|us|ns)\)?$", "", str(name)) for name in columns}
+
+    @field_validator("kernel_parameters", "problem_columns", "ignore", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, columns: Any) -> Any:
+        return [columns] if isinstance(columns, str) else columns
+
+    @field_validator("time_unit", mode="before")
+    @classmethod
+    def _micro_sign(cls, unit: Any) -> Any:
+        return re.sub("[µμ]", "u", unit.lower()) if isinstance(unit, str) else unit
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def over(self, weaker: "Source") -> "Source":
+        """These settings, with the gaps filled from `weaker`."""
+        fallback = weaker.given()
+        if self.device or self.arch:  # both name the hardware, so either replaces both
+            fallback.pop("device", None)
+            fallback.pop("arch", None)
+        return Source.model_validate(fallback | self.given())
+
+
+def sidecar_names(name: str) -> list[str]:
+    """For a.csv.gz: a.csv.gz.source.yaml, a.csv.source.yaml and a.source.yaml."""
+    plain = re.sub(r"\.(gz|bz2)$", "", name)
+    stem = re.sub(r"(?<=.)\.[A-Za-z]+$", "", plain)
+    return [each + SIDECAR_SUFFIX for each in dict.fromkeys([name, plain, stem])]
+
+
+def sidecars_of(path: Path, top: Path | None = None) -> list[Path]:
+    """Where a file's sidecars may lie, strongest first. Folders are searched up to `top`."""
+    folders = [f for f in path.parents if f.is_relative_to(top)] if top else [path.parent]
+    own = [path.with_name(name) for name in sidecar_names(path.name)]
+    return own + [folder / FOLDER_SIDECAR for folder in folders]
+
+
+def read_sidecars(path: Path, top: Path | None = None) -> Source:
+    source = Source()
+    for sidecar in filter(Path.is_file, sidecars_of(path, top)):
+        content = {
+            str(key).lstrip("-").replace("-", "_"): value
+            for key, value in read_mapping(sidecar, keep_text=True).items()
+            if value not in ("", "null", "~")
+        }
+        source = source.over(checked(Source, content, sidecar.name))
+    return source

@@ -1,0 +1,132 @@
+"""What a file holds, in figures that a person can check against what they expect."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.faults import UNREADABLE
+from kernel_pipeline.ingest.kernel_fields import PAD_FLAGS
+from kernel_pipeline.ingest.table import Normalized
+from kernel_pipeline.kernels.key import KEY_COLUMNS
+from kernel_pipeline.ops import shape_for
+from kernel_pipeline.ops.problems import describe, first_rows, group_codes
+
+_EXAMPLES = 5
+
+
+class BestKernel(BaseModel):
+    problem: str
+    kernel: str
+    latency_ms: float | None
+    tflops: float | None
+
+
+class Summary(BaseModel):
+    format: str
+    rows: int
+    valid_rows: int
+    unreadable_rows: int
+    problems: int
+    kernels: int
+    ranges: dict[str, tuple[float, float]]
+    pipelines: dict[str, int]
+    pad_flags: dict[str, int]
+    pad_fixup_rows: int
+    failures: dict[str, int]
+    unreadable_examples: list[str]
+    best: list[BestKernel]
+    warnings: list[str]
+
+    def lines(self) -> list[str]:
+        """The summary as plain text, less the warnings."""
+        ranges = (
+            f"{name} {low:g}" if low == high else f"{name} {low:.10g}–{high:.10g}"
+            for name, (low, high) in self.ranges.items()
+        )
+        lines = [
+            f"{self.format}: {self.rows:,} rows, {self.valid_rows:,} valid, "
+            f"{self.problems:,} problems, {self.kernels:,} kernels",
+            f"dimensions: {', '.join(ranges)}",
+        ]
+        for title, counts in (("pipelines", self.pipelines), ("pad flags m/n/k", self.pad_flags)):
+            if counts:
+                lines.append(f"{title}: " + ", ".join(f"{k} {v:,}" for k, v in counts.items()))
+        if self.pad_fixup_rows:
+            lines.append(
+                f"pad fix-up: set pad_m/n/k in {self.pad_fixup_rows:,} rows of mem kernels"
+            )
+        lines += [f"not valid: {count:,} × {cause}" for cause, count in self.failures.items()]
+        lines += [f"  {example}" for example in self.unreadable_examples]
+        for best in self.best:
+            speed = f"{best.tflops:.4g} TFLOPS" if best.tflops else f"{best.latency_ms:.4g} ms"
+            lines.append(f"best for {best.problem}: {best.kernel} ({speed})")
+        return lines
+
+
+def summarize(table: Normalized) -> Summary:
+    rows = table.rows
+    reasons = rows["error"].value_counts()
+    reasons = reasons[reasons > 0]
+    unreadable = [reason for reason in reasons.index if reason.startswith(UNREADABLE)]
+    if unreadable:
+        rows = rows[~rows["error"].isin(unreadable)]
+    problem = group_codes(rows, [*KEY_COLUMNS, *table.problem_columns])
+    problems = rows[table.problem_columns].iloc[first_rows(problem)]
+    causes = reasons.groupby([_cause(reason) for reason in reasons.index]).sum()
+    return Summary(
+        format=table.format,
+        rows=len(table.rows),
+        valid_rows=rows["is_valid"].sum(),
+        unreadable_rows=len(table.rows) - len(rows),
+        problems=len(problems),
+        kernels=rows["kernel_name"].nunique(),
+        ranges={
+            name: (float(column.min()), float(column.max()))
+            for name, column in problems.items()
+            if not cells.is_text(column) and np.isfinite(column.dropna().astype(float)).all()
+            if column.notna().any()
+        },
+        pipelines=_counts(rows, ["pipeline"]),
+        pad_flags=_counts(rows, list(PAD_FLAGS)),
+        pad_fixup_rows=table.pad_fixup_rows,
+        failures=causes.nlargest(20).to_dict(),
+        unreadable_examples=[
+            reason.removeprefix(f"{UNREADABLE}: ") for reason in unreadable[:_EXAMPLES]
+        ],
+        best=_best_kernels(rows, problem, table.problem_columns),
+        warnings=table.warnings,
+    )
+
+
+def _cause(reason: str) -> str:
+    return UNREADABLE if reason.startswith(UNREADABLE) else re.sub(r"\s+", " ", reason)[:100]
+
+
+def _counts(rows: pd.DataFrame, names: list[str]) -> dict[str, int]:
+    if not set(names) <= set(rows.columns):
+        return {}
+    codes = group_codes(rows, names)
+    values = rows[names].iloc[first_rows(codes)].assign(rows=np.bincount(codes)).dropna()
+    top = values.nlargest(20, "rows").itertuples(index=False)
+    return {"/".join(map(str, row[:-1])): int(row[-1]) for row in top}
+
+
+def _best_kernels(rows: pd.DataFrame, problem: np.ndarray, names: list[str]) -> list[BestKernel]:
+    valid = rows["is_valid"].to_numpy(bool)
+    solved = np.flatnonzero(np.bincount(problem, valid))
+    best = []
+    for code in solved[np.linspace(0, len(solved) - 1, min(3, len(solved))).astype(int)]:
+        timed = rows.iloc[np.flatnonzero((problem == code) & valid)]
+        row = timed.sort_values(["latency_ms", "tflops"], ascending=[True, False]).iloc[0]
+        best.append(
+            BestKernel(
+                problem=describe(row[names].to_dict(), shape_for(row["op_type"], names)),
+                kernel=row["kernel_name"],
+                latency_ms=None if pd.isna(row["latency_ms"]) else row["latency_ms"],
+                tflops=None if pd.isna(row["tflops"]) else row["tflops"],
+            )
+        )
+    return best

@@ -1,0 +1,108 @@
+"""Makes latency, TFLOPS and bandwidth agree, and marks the timings that cannot be true."""
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.hardware.devices import Warn
+from kernel_pipeline.ingest.faults import NO_TIMING, TOO_FAST, UNREADABLE
+from kernel_pipeline.ingest.raw import RawTable
+
+_AGREEMENT = 0.05
+
+
+def reconcile(
+    table: RawTable, flops: np.ndarray, problem: np.ndarray, warn: Warn
+) -> tuple[np.ndarray, np.ndarray]:
+    """Latency and TFLOPS for each row. `flops` is NaN where the op has no count."""
+    rows, faults = table.rows, table.faults
+    absent = np.full(len(rows), np.nan)
+    latency, tflops = (
+        rows[name].to_numpy(np.float64) if name in rows else absent
+        for name in ("latency_ms", "tflops")
+    )
+    latency_step = _rounding(latency[faults.clean], table.latency_step_ms)
+    tflops_step = _rounding(tflops[faults.clean], None)
+    work = flops / 1e9  # ms × TFLOPS
+    counted = not np.isnan(work).all()
+    if not counted:
+        work = _implied_work(latency, tflops, problem, faults.clean)
+
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        slowest, fastest = latency + latency_step / 2, latency - latency_step / 2
+        agree = (fastest * (tflops - tflops_step / 2) <= work * (1 + _AGREEMENT)) & (
+            slowest * (tflops + tflops_step / 2) >= work * (1 - _AGREEMENT)
+        )
+        trusted = agree | (counted and table.latency_step_ms is not None)
+        # Two decimals of a latency are recomputed unless the TFLOPS are coarser still.
+        finer = (tflops_step / tflops < latency_step / latency) | (latency_step >= 0.01) & (
+            tflops_step / tflops < 0.01
+        )
+        from_tflops = trusted & finer & (tflops > 0) & (latency >= 0) & np.isfinite(latency)
+        from_tflops |= "latency_ms" not in rows
+        rounded_away = (tflops == 0) & agree & (tflops_step > 0)
+        from_latency = ~from_tflops & (np.isnan(tflops) | rounded_away)
+        latency = np.where(from_tflops & np.isfinite(work), work / tflops, latency)
+        tflops = np.where(from_latency & (latency > 0), work / latency, tflops)
+
+    if "tflops" in rows:
+        _mark_no_timing(table, tflops, "TFLOPS", missing_too="latency_ms" not in rows)
+    if "latency_ms" in rows:
+        _mark_no_timing(table, latency, "latency", missing_too=True)
+    if counted and "latency_ms" in rows and "tflops" in rows:
+        _mark_disagreement(table, ~trusted & ~from_latency & faults.clean, problem, warn)
+    return latency, tflops
+
+
+def mark_above_peak(table: RawTable, tflops: np.ndarray, peak: np.ndarray, margin: float) -> None:
+    too_fast = tflops > peak * margin
+    for limit in np.unique(peak[too_fast]):
+        detail = f"faster than the device's {limit:g} TFLOPS allow"
+        table.faults.mark(too_fast & (peak == limit), TOO_FAST, detail)
+
+
+def _mark_no_timing(table: RawTable, values: np.ndarray, name: str, *, missing_too: bool) -> None:
+    states = {"zero": values == 0, "negative": values < 0, "infinite": np.isinf(values)}
+    if missing_too:
+        states["missing"] = np.isnan(values)
+    for state, rows in states.items():
+        table.faults.mark(rows, NO_TIMING, f"{name} is {state}")
+
+
+def _mark_disagreement(table: RawTable, odd: np.ndarray, problem: np.ndarray, warn: Warn) -> None:
+    """One odd row has a damaged cell. If most are odd, the file counts FLOPs its own way."""
+    if not odd.any():
+        return
+    clean = table.faults.clean
+    mostly_odd = 2 * np.bincount(problem, odd) > np.bincount(problem, clean)
+    lone = odd & (~mostly_odd[problem] | (odd.sum() == 1 and clean.sum() > 3))
+    table.faults.mark(
+        lone, UNREADABLE, lambda row: f"{table.where(row)}: latency and TFLOPS disagree"
+    )
+    if count := int((odd & ~lone).sum()):
+        warn(
+            f"in {count:,} rows, TFLOPS is not the problem's FLOP count over the latency; "
+            "both are kept as written, and kernels are ranked by latency"
+        )
+
+
+def _rounding(values: np.ndarray, declared: float | None) -> float:
+    """The step that a column was rounded to, or 0."""
+    values = values[np.isfinite(values)]
+    for step in (0.01, 0.001, 0.0001):
+        if _on_grid(values[:1000], step).all() and _on_grid(values, step).all():
+            return step
+    return declared if declared and _on_grid(values, declared).mean() > 0.9 else 0.0
+
+
+def _on_grid(values: np.ndarray, step: float) -> np.ndarray:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.abs(values / step - np.round(values / step)) < 1e-6
+
+
+def _implied_work(
+    latency: np.ndarray, tflops: np.ndarray, problem: np.ndarray, clean: np.ndarray
+) -> np.ndarray:
+    """For an op with no FLOP count: what the file's own two figures imply for each problem."""
+    both = clean & (latency > 0) & (tflops > 0) & np.isfinite(latency) & np.isfinite(tflops)
+    implied = pd.Series(latency[both] * tflops[both]).groupby(problem[both]).median()
+    return implied.reindex(np.arange(problem.max() + 1)).to_numpy()[problem]

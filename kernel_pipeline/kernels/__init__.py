@@ -1,0 +1,1 @@
+"""Kernel names, kernel sets, and what can run."""

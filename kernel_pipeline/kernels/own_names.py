@@ -1,0 +1,22 @@
+"""The names of the product's own kernels."""
+
+import re
+
+from kernel_pipeline.kernels.parsed import ParsedName, split_groups, triple_pattern
+
+_GEMM = rf"_gemm_(?P<dtype>[a-z]+[0-9]+)_(?P<layout>[rc]{{3}})_{triple_pattern('tile')}"
+_LAUNCH = r"_w(?P<num_warps>[0-9]{1,2})_s(?P<num_stages>[0-9]{1,2})"
+_FORMS = (
+    re.compile(rf"(?P<family>triton){_GEMM}{_LAUNCH}(?:_sk(?P<split_k_factor>[1-9][0-9]?))?"),
+    re.compile(rf"(?P<family>cpu){_GEMM}"),
+)
+
+
+def parse_own(name: str) -> ParsedName | None:
+    match = next(filter(None, (form.fullmatch(name) for form in _FORMS)), None)
+    if match is None:
+        return None
+    key, parameters = split_groups(match)
+    if key["family"] == "triton":
+        parameters.setdefault("split_k_factor", 1)
+    return ParsedName(name, {**key, "op_type": "gemm_universal"}, parameters)

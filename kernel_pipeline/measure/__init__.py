@@ -1,0 +1,1 @@
+"""Builds kernels and times them on the attached device."""

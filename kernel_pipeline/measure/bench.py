@@ -1,0 +1,113 @@
+"""Checks and times kernels through the worker, and carries on when one of them fails."""
+
+from dataclasses import dataclass, field
+from statistics import median
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.measure.attached import WORKER, Attached
+from kernel_pipeline.measure.child import Child
+from kernel_pipeline.measure.messages import (
+    Check,
+    Failure,
+    Open,
+    Plan,
+    Prepare,
+    Step,
+    Time,
+    Timing,
+    Work,
+)
+from kernel_pipeline.settings import TimingSettings
+
+_MIN_FLUSH_BYTES = 256 * 2**20
+_SETUP_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Outcome:
+    samples_ms: list[float] = field(default_factory=list)
+    failure: Failure | None = None
+
+    @property
+    def latency_ms(self) -> float | None:
+        return median(self.samples_ms) if self.samples_ms else None
+
+
+class NotPrepared(PipelineError):
+    """The problem's operands could not be set up. That is no kernel's fault."""
+
+
+class Bench:
+    def __init__(self, attached: Attached, run_seconds: float, comparer: Step | None) -> None:
+        device = attached.device
+        cache_bytes = 1024 * max(device.l2_cache_kb or 0, device.l3_cache_kb or 0)
+        self._open = Open(attached.card, max(_MIN_FLUSH_BYTES, 2 * cache_bytes))
+        self._seconds, self._comparer = run_seconds, comparer
+        # On the host, BLAS threads that spin after the reference would disturb the timing.
+        quiet = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"} if device.is_host else {}
+        self._worker = Child(WORKER, quiet)
+        self._prepared: Prepare | None = None
+
+    def __enter__(self) -> "Bench":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._worker.stop()
+
+    def measure(
+        self, work: Work, plans: dict[str, Plan | Failure], timing: TimingSettings
+    ) -> dict[str, Outcome]:
+        """Only kernels whose output is right are timed."""
+        outcomes = {name: Outcome(failure=p) for name, p in plans.items() if isinstance(p, Failure)}
+        sound = {name: plan for name, plan in plans.items() if isinstance(plan, Plan)}
+        scratch = max((plan.scratch_bytes for plan in sound.values()), default=0)
+        setup = Prepare(work, scratch, self._comparer)
+        for name, plan in list(sound.items()):
+            try:
+                self._ask(setup, Check(plan), self._seconds)
+            except Failure as failure:
+                outcomes[name] = Outcome(failure=failure)
+                del sound[name]
+        outcomes |= self._time(setup, sound, Timing(**timing.model_dump()))
+        return {name: outcomes[name] for name in plans}
+
+    def _time(self, setup: Prepare, plans: dict[str, Plan], timing: Timing) -> dict[str, Outcome]:
+        if not plans:
+            return {}
+        limit = self._seconds * min(len(plans), 4)
+        try:
+            samples = self._ask(setup, Time(list(plans.values()), timing), limit)
+            return {name: Outcome(each) for name, each in zip(plans, samples, strict=True)}
+        except Failure as failure:
+            if len(plans) == 1:
+                return dict.fromkeys(plans, Outcome(failure=failure))
+        # One of them failed after passing its check. Find it, then time the rest in turns.
+        alone = {
+            name: self._time(setup, {name: plan}, timing)[name] for name, plan in plans.items()
+        }
+        rest = {name: plan for name, plan in plans.items() if not alone[name].failure}
+        return alone | (self._time(setup, rest, timing) if len(rest) < len(plans) else {})
+
+    def _ask(self, setup: Prepare, request: Check | Time, seconds: float) -> list[list[float]]:
+        if not self._worker.running:
+            self._prepared = None
+            try:
+                self._worker.ask(self._open, _SETUP_SECONDS)
+            except Failure as failure:
+                self._worker.stop()
+                raise PipelineError(
+                    f"{self._open.card.product} cannot be opened: {failure}"
+                ) from None
+        if setup != self._prepared:
+            try:
+                self._worker.ask(setup, _SETUP_SECONDS)
+            except Failure as failure:
+                self._worker.stop()
+                raise NotPrepared(f"its operands could not be set up ({failure})") from None
+            self._prepared = setup
+        try:
+            return self._worker.ask(request, seconds)
+        except Failure:
+            # A GPU fault poisons the context, and a wrong kernel may have written anywhere.
+            self._worker.stop()
+            raise

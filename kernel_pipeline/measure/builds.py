@@ -1,0 +1,96 @@
+"""The build cache. A build is known by its source, target, toolchain and options together."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kernel_pipeline.files import atomic, digest, write_text
+from kernel_pipeline.measure.child import Child
+from kernel_pipeline.measure.messages import Failure, Step
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    """All that decides one binary."""
+
+    label: str
+    builder: str
+    """The module that compiles it, in a child process."""
+    suffix: str
+    fingerprint: str
+    options: dict[str, Any]
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.label}.{digest(self.fingerprint, self.options)}{self.suffix}"
+
+
+class Order(msgspec.Struct):
+    options: dict[str, Any]
+    output: str
+
+
+class Builds:
+    def __init__(self, folder: Path, seconds: float) -> None:
+        self._folder, self._seconds = folder, seconds
+        self._known: dict[str, Step | Failure] = {}
+
+    def step(self, recipe: Recipe) -> Step:
+        """The launch of a build that `ensure` was given, less its grid and leading arguments."""
+        result = self._known[recipe.file_name]
+        if isinstance(result, Failure):
+            raise result.with_traceback(None)
+        return result
+
+    def ensure(self, recipes: Iterable[Recipe], progress: Callable[[int, int], None]) -> None:
+        """Build what the cache lacks, on every core. A failure is kept only for this run."""
+        wanted = {recipe.file_name: recipe for recipe in recipes}
+        missing = [
+            r for name, r in wanted.items() if name not in self._known and not self._load(name)
+        ]
+        children: dict[tuple[int, str], Child] = {}
+
+        def build(recipe: Recipe) -> None:
+            child = children.setdefault(
+                (threading.get_ident(), recipe.builder), Child(recipe.builder)
+            )
+            self._build(recipe, child)
+
+        pool = ThreadPoolExecutor(usable_cores())
+        try:
+            for done, _ in enumerate(pool.map(build, missing), 1):
+                progress(done, len(missing))
+        finally:
+            pool.shutdown(cancel_futures=True)
+            for child in children.values():
+                child.stop()
+
+    def _load(self, name: str) -> bool:
+        binary = self._folder / name
+        try:
+            launch = msgspec.json.decode(binary.with_name(f"{name}.json").read_bytes())
+            step = msgspec.convert({**launch, "binary": str(binary)}, Step)
+            os.utime(binary)  # marks it as in use
+        except (OSError, msgspec.MsgspecError):
+            return False
+        self._known[name] = step
+        return True
+
+    def _build(self, recipe: Recipe, child: Child) -> None:
+        name = recipe.file_name
+        try:
+            with atomic(self._folder / name) as draft:
+                launch = child.ask(Order(recipe.options, str(draft)), self._seconds)
+        except Failure as failure:
+            self._known[name] = Failure("build", failure.detail)
+            return
+        write_text(self._folder / f"{name}.json", msgspec.json.encode(launch).decode())
+        self._known[name] = msgspec.convert({**launch, "binary": str(self._folder / name)}, Step)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,79 @@
+"""AMD GPUs, through hip-python."""
+
+from typing import Any
+
+import numpy as np
+from hip import hip
+
+from kernel_pipeline.measure.drivers.gpu import GpuDriver, text, unwrap
+from kernel_pipeline.measure.messages import Card, Step
+
+
+def _properties(index: int) -> Any:
+    try:
+        return unwrap(hip.hipGetDeviceProperties(index))
+    except TypeError:  # hip-python 6 and 7 fill a structure that the caller brings
+        properties = hip.hipDeviceProp_t()
+        unwrap(hip.hipGetDeviceProperties(properties, index))
+        return properties
+
+
+class HipDriver(GpuDriver):
+    def cards(self) -> list[Card]:
+        found = [_properties(index) for index in range(unwrap(hip.hipGetDeviceCount()))]
+        return [
+            Card(
+                driver="hip",
+                index=index,
+                product=text(p.name),
+                arch=text(p.gcnArchName).split(":")[0],
+                cus=p.multiProcessorCount,
+                wave_size=p.warpSize,
+                max_shared_bytes=p.sharedMemPerBlock,
+                bus_id=f"{p.pciDomainID:04x}-{p.pciBusID:02x}-{p.pciDeviceID:02x}",
+                driver_version=str(unwrap(hip.hipRuntimeGetVersion())),
+            )
+            for index, p in enumerate(found)
+        ]
+
+    def allocate(self, size: int) -> int:
+        return int(unwrap(hip.hipMalloc(size)))
+
+    def free(self, address: int) -> None:
+        unwrap(hip.hipFree(address))
+
+    def upload(self, address: int, array: np.ndarray) -> None:
+        unwrap(hip.hipMemcpyHtoD(address, array.ctypes.data, array.nbytes))
+
+    def download(self, array: np.ndarray, address: int) -> None:
+        unwrap(hip.hipMemcpyDtoH(array.ctypes.data, address, array.nbytes))
+
+    def fill(self, address: int, byte: int, size: int) -> None:
+        unwrap(hip.hipMemsetAsync(address, byte, size, None))
+
+    def _select(self, index: int) -> None:
+        unwrap(hip.hipSetDevice(index))
+        self._loaded: list[tuple[bytes, Any]] = []
+
+    def _load(self, image: bytes, entry: bytes, shared_bytes: int) -> Any:
+        module = unwrap(hip.hipModuleLoadData(image))
+        self._loaded.append((image, module))  # HIP may read the image as late as the first launch
+        return unwrap(hip.hipModuleGetFunction(module, entry))
+
+    def _launch(self, function: Any, step: Step, arguments: int) -> None:
+        shape = (*step.grid, step.threads, 1, 1)
+        unwrap(
+            hip.hipModuleLaunchKernel(function, *shape, step.shared_bytes, None, arguments, None)
+        )
+
+    def _new_event(self) -> Any:
+        return unwrap(hip.hipEventCreate())
+
+    def _record(self, event: Any) -> None:
+        unwrap(hip.hipEventRecord(event, None))
+
+    def _elapsed_ms(self, start: Any, stop: Any) -> float:
+        return unwrap(hip.hipEventElapsedTime(start, stop))
+
+    def _synchronize(self) -> None:
+        unwrap(hip.hipDeviceSynchronize())

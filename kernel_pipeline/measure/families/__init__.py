@@ -1,0 +1,7 @@
+"""The families that can be built here."""
+
+from kernel_pipeline.measure.families.base import Family
+from kernel_pipeline.measure.families.cpu import CpuFamily
+from kernel_pipeline.measure.families.triton import TritonFamily
+
+FAMILIES: dict[str, Family] = {family.name: family for family in (TritonFamily(), CpuFamily())}

@@ -1,0 +1,44 @@
+"""Element types: one spelling for each, and their sizes."""
+
+BYTES = {
+    "fp64": 8.0,
+    "fp32": 4.0,
+    "int32": 4.0,
+    "fp16": 2.0,
+    "bf16": 2.0,
+    "fp8": 1.0,
+    "bf8": 1.0,
+    "int8": 1.0,
+    "int4": 0.5,
+    "pk_fp4": 0.5,
+    "fp4": 0.5,
+}
+_SPELLINGS = {
+    "fp64": ("f64", "float64", "double"),
+    "fp32": ("f32", "float32", "float"),
+    "fp16": ("f16", "float16", "half"),
+    "bf16": ("bfloat16", "bfp16"),
+    "fp8": ("f8", "fp8_fp8", "float8_e4m3fn", "float8_e4m3fnuz"),
+    "bf8": ("bf8_bf8", "float8_e5m2", "float8_e5m2fnuz"),
+    "int32": ("i32",),
+    "int8": ("i8",),
+    "fp4": ("f4e2m1fn", "float4_e2m1fn_x2"),
+}
+_CANONICAL = {other: name for name, others in _SPELLINGS.items() for other in others}
+
+
+def canonical_dtype(name: str) -> str:
+    plain = name.strip().lower().removeprefix("torch.")
+    return _CANONICAL.get(plain, plain)
+
+
+def element_bytes(dtype: str | None) -> float | None:
+    """Bytes of one input element. A mixed pair such as fp8_bf8 goes by its first type."""
+    return BYTES.get(dtype or "") or BYTES.get((dtype or "").split("_")[0])
+
+
+def output_dtype(dtype: str) -> str:
+    """The type that CK writes for this input type."""
+    if dtype == "int8":
+        return "int32"
+    return "fp16" if (element_bytes(dtype) or 2) < 2 else dtype

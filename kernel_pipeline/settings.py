@@ -1,0 +1,76 @@
+"""The shape of each settings file. The values, and what they mean, are in assets_config."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from kernel_pipeline.config import Strict, load
+
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class IngestSettings(Strict):
+    mem_pad_fixup: bool
+    peak_margin: float = Field(ge=1)
+    settle_seconds: NonNegativeFloat
+    batch_wait_seconds: NonNegativeFloat
+
+
+class TrainingSettings(Strict):
+    folds: int = Field(ge=2)
+    min_candidates: PositiveInt
+    trees: PositiveInt
+    max_depth: PositiveInt
+    learning_rate: Share
+    row_share: Share
+    column_share: Share
+    seed: int
+
+
+class TimingSettings(Strict):
+    budget_ms: PositiveFloat
+    min_repeats: PositiveInt
+    max_repeats: PositiveInt
+
+
+class ValidationSettings(Strict):
+    problems: PositiveInt
+    sample: Literal["held_out", "training"]
+    excellent: Share
+    good: Share
+    timing: TimingSettings
+    sweep_timing: TimingSettings
+    build_seconds: PositiveFloat
+    run_seconds: PositiveFloat
+
+
+class ScheduleSettings(Strict):
+    nightly_cron: str
+    timezone: str
+    sensor_seconds: PositiveInt
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each file is read when first needed, so a mistake in one does not stop unrelated work."""
+
+    overrides: Path | None = None
+
+    @cached_property
+    def ingest(self) -> IngestSettings:
+        return load(IngestSettings, "ingest", self.overrides)
+
+    @cached_property
+    def training(self) -> TrainingSettings:
+        return load(TrainingSettings, "training", self.overrides)
+
+    @cached_property
+    def validation(self) -> ValidationSettings:
+        return load(ValidationSettings, "validation", self.overrides)
+
+    @cached_property
+    def schedule(self) -> ScheduleSettings:
+        return load(ScheduleSettings, "schedule", self.overrides)

@@ -1,0 +1,1 @@
+"""The workspace on disk. Files are the truth, and each is written atomically."""

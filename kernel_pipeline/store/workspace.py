@@ -1,0 +1,104 @@
+"""The folder that holds a user's state."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from kernel_pipeline.config import shipped
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.files import write_text
+from kernel_pipeline.settings import Settings
+
+FORMAT = 1
+ENVIRONMENT_VARIABLE = "KERNEL_PIPELINE_WORKSPACE"
+INBOX_MARKER = ".kernel-pipeline-inbox"
+Record = TypeVar("Record", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def at(cls, given: str | os.PathLike[str] | None = None) -> "Workspace":
+        """Where the workspace is, whether or not it has been made."""
+        chosen = given or os.environ.get(ENVIRONMENT_VARIABLE) or "workspace"
+        workspace = cls(Path(chosen).expanduser().resolve())
+        if workspace._stamp.is_file():
+            workspace._check_format()
+        return workspace
+
+    @classmethod
+    def open(cls, given: str | os.PathLike[str] | None = None) -> "Workspace":
+        """The workspace, made if this is its first use."""
+        workspace = cls.at(given)
+        try:
+            if not workspace._stamp.exists():
+                write_text(workspace.inbox / INBOX_MARKER, _MARKER_TEXT)
+                write_text(workspace._stamp, json.dumps({"format": FORMAT}) + "\n")
+        except OSError as error:
+            raise PipelineError(
+                f"cannot make a workspace at {workspace.root}: {error.strerror}"
+            ) from None
+        return workspace
+
+    @property
+    def inbox(self) -> Path:
+        return self.root / "inbox"
+
+    @property
+    def build_cache(self) -> Path:
+        return self.root / "cache" / "builds"
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(self.root / "assets_config")
+
+    def dagster_home(self) -> Path:
+        home = self.root / "dagster"
+        if not (home / "dagster.yaml").exists():
+            write_text(home / "dagster.yaml", shipped("dagster.yaml").read_text())
+        return home
+
+    def lock(self, name: str) -> FileLock:
+        """Re-entrant within a thread. The operating system frees it when its holder dies."""
+        (self.root / "locks").mkdir(exist_ok=True)
+        return FileLock(self.root / "locks" / f"{name}.lock", is_singleton=True)
+
+    @property
+    def _stamp(self) -> Path:
+        return self.root / "workspace.json"
+
+    def _check_format(self) -> None:
+        found = read_record(_Stamp, self._stamp).format
+        if found > FORMAT:
+            raise PipelineError(
+                f"{self.root} has workspace format {found}, and this release reads up to "
+                f"format {FORMAT}: upgrade kernel-pipeline"
+            )
+
+
+class _Stamp(BaseModel):
+    format: int
+
+
+def read_record(model: type[Record], path: Path) -> Record:
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise PipelineError(f"{path} is damaged: {error.errors()[0]['msg']}") from None
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    write_text(path, record.model_dump_json(indent=1) + "\n")
+
+
+_MARKER_TEXT = (
+    "While this file is here, removing a file from the inbox takes its timings out of the models.\n"
+    "Without it the inbox counts as unmounted, and nothing is taken out.\n"
+)

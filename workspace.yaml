@@ -1,0 +1,4 @@
+load_from:
+  - python_module:
+      module_name: kernel_pipeline.definitions
+      location_name: kernel_pipeline
