@@ -2,9 +2,17 @@ folds: 5
 # A problem is scored if this many kernels were timed on it, or all that apply to it.
 min_candidates: 5
 
-trees: 500
+# XGBoost
+trees: 250
 max_depth: 8
-learning_rate: 0.05
+learning_rate: 0.08
 row_share: 0.8
-column_share: 0.6
+column_share: 0.3
+
+# The networks that the trees are blended with. Small training sets take fewer steps.
+networks: 2
+network_steps: 4000
+
+# One fit uses this many pairs at most, as whole problems. Every problem is still scored.
+max_pairs: 1000000
 seed: 0

@@ -11,6 +11,11 @@ good: 0.90
 timing: {budget_ms: 40, min_repeats: 15, max_repeats: 200}
 sweep_timing: {budget_ms: 3, min_repeats: 5, max_repeats: 9}
 
+# A problem whose grade noise could flip is timed again, this many times at most.
+extra_passes: 3
+# A timing has drifted if it is this far from the recorded one, and three noise floors too.
+drift: 0.05
+
 # Time limits: for one build, and for checking or timing one kernel on one problem.
 build_seconds: 300
 run_seconds: 60

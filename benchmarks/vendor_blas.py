@@ -15,8 +15,8 @@ from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.measure.drivers import load_driver
 from kernel_pipeline.measure.messages import Prepare, Timing
 from kernel_pipeline.measure.operands import Operands
-from kernel_pipeline.measure.session import Observer, open_session
-from kernel_pipeline.measure.sweep import Subject
+from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.timing import time_in_turns
 from kernel_pipeline.store.workspace import Workspace
 
@@ -34,7 +34,9 @@ def main() -> None:
     parser.add_argument("--workspace", help="reuse this workspace's build cache")
     options = parser.parse_args()
     workspace = Workspace.open(options.workspace or tempfile.mkdtemp())
-    subject = Subject.choose("triton", "gemm_universal", dtype=options.dtype, layout="rcr")
+    subject = Subject.choose(
+        workspace, "triton", "gemm_universal", dtype=options.dtype, layout="rcr"
+    )
     cards, kernels = subject.cards(Catalog.load(workspace.settings), None), subject.kernels()
     works = {
         shape: subject.work(dict(zip("mnk", shape, strict=True)))
@@ -44,21 +46,23 @@ def main() -> None:
     tasks = [(work, kernels) for work in works.values()]
     dtype = torch.float16 if options.dtype == "fp16" else torch.bfloat16
     ratios = {}
-    with open_session(workspace, subject.family, cards, tasks, Observer(print)) as session:
+    family, device = subject.family, cards[0].device
+    with family.open(cards[:1], tasks, Observer(print)) as (session,):
         driver = load_driver(session.card.driver)
         driver.open(session.card.index, 512 * 2**20)
         operands = Operands(driver)
         print(f"{session.card.product}, {subject.family.toolchain()}, torch {torch.__version__}")
         print(f"{'m × n × k':>22} {'ours':>7} {'vendor':>7} {'ratio':>6}  best (TFLOPS)")
         for (m, n, k), work in works.items():
-            outcomes = session.measure(work, kernels, workspace.settings.validation.sweep_timing)
+            timed = session.measure(work, kernels, workspace.settings.validation.sweep_timing)
+            outcomes = dict(zip(kernels, timed, strict=True))
             wrong = [
                 n for n, o in outcomes.items() if o.failure and o.failure.kind != "unsupported"
             ]
             assert not wrong, f"{wrong[0]}: {outcomes[wrong[0]].failure}"
             best = min(outcomes, key=lambda name: outcomes[name].latency_ms or float("inf"))
-            plan = session.plan(best, work)
-            comparer = session.builds.step(subject.family.comparer(work.dtype, session.device))
+            plan = family.plan(best, work, device)
+            comparer = family.builds.step(family.comparer(work.dtype, device))
             operands.prepare(Prepare(work, plan.scratch_bytes, comparer))
             a, b = (torch.randn(rows, k, dtype=dtype, device="cuda") for rows in (m, n))
             c = torch.empty(m, n, dtype=dtype, device="cuda")

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.errors import NothingFits, PipelineError
 
 if TYPE_CHECKING:
     from kernel_pipeline.model.selector import Pick, Selector
 
-__all__ = ["Pick", "PipelineError", "Selector"]
+__all__ = ["NothingFits", "Pick", "PipelineError", "Selector"]
 
 
 def __getattr__(name: str) -> Any:

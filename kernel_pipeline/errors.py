@@ -11,6 +11,10 @@ class WrongCall(PipelineError):
     """The arguments themselves are wrong."""
 
 
+class NothingFits(PipelineError):
+    """No candidate can run the problem."""
+
+
 def some_of(items: Iterable[object], limit: int = 5) -> str:
     """A list that is short enough for a message."""
     texts = [str(item) for item in items]

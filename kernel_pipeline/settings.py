@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from kernel_pipeline.config import Strict, load
 
@@ -27,7 +27,18 @@ class TrainingSettings(Strict):
     learning_rate: Share
     row_share: Share
     column_share: Share
-    seed: int
+    networks: PositiveInt
+    network_steps: PositiveInt
+    max_pairs: PositiveInt
+    seed: NonNegativeInt
+
+
+class PromotionSettings(Strict):
+    least_loss: NonNegativeFloat
+    standard_errors: NonNegativeFloat
+    unexplained_loss: PositiveFloat
+    lone_jump: float = Field(gt=1)
+    require_validation: bool
 
 
 class TimingSettings(Strict):
@@ -43,6 +54,8 @@ class ValidationSettings(Strict):
     good: Share
     timing: TimingSettings
     sweep_timing: TimingSettings
+    extra_passes: NonNegativeInt
+    drift: PositiveFloat
     build_seconds: PositiveFloat
     run_seconds: PositiveFloat
 
@@ -51,6 +64,8 @@ class ScheduleSettings(Strict):
     nightly_cron: str
     timezone: str
     sensor_seconds: PositiveInt
+    attempts: PositiveInt
+    retry_wait_seconds: NonNegativeFloat
 
 
 @dataclass(frozen=True)
@@ -59,6 +74,12 @@ class Settings:
 
     overrides: Path | None = None
 
+    def check(self) -> None:
+        """Read every file now."""
+        for name, member in vars(Settings).items():
+            if isinstance(member, cached_property):
+                getattr(self, name)
+
     @cached_property
     def ingest(self) -> IngestSettings:
         return load(IngestSettings, "ingest", self.overrides)
@@ -66,6 +87,10 @@ class Settings:
     @cached_property
     def training(self) -> TrainingSettings:
         return load(TrainingSettings, "training", self.overrides)
+
+    @cached_property
+    def promotion(self) -> PromotionSettings:
+        return load(PromotionSettings, "promotion", self.overrides)
 
     @cached_property
     def validation(self) -> ValidationSettings:

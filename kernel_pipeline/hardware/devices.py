@@ -112,7 +112,9 @@ class Catalog(RootModel[dict[str, Device]]):
     def assume(self, arch: str | None, cus: int | None, warn: Warn) -> Device:
         """The part that an arch, a CU count or both point to."""
         parts = self.with_arch(arch, cus)
-        given = " with ".join(filter(None, [arch and bare_arch(arch), cus and f"{cus} CUs"]))
+        given = " with ".join(
+            filter(None, [arch and bare_arch(arch), f"{cus} CUs" if cus else None])
+        )
         if not parts:
             raise self.unknown(f"device ({given})", "my_gpu", arch, cus)
         if len({part.arch for part in parts}) > 1:

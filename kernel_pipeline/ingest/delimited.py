@@ -114,7 +114,9 @@ class _Splitter:
         tables, numbers = zip(*self.pieces[header], strict=True)
         self.pieces[header] = []
         table, lines = pa.concat_tables(tables), np.concatenate(numbers)
-        filled = sum(pc.binary_length(column).to_numpy() > 0 for column in table.columns)
+        filled = np.zeros(len(lines), np.int16)
+        for column in table.columns:
+            filled += pc.binary_length(column).to_numpy() > 0
         keep = (filled > 1) & ~_total_rows(table, filled)
         self.passed_over += lines[~keep & (filled > 0)].tolist()
         if not keep.all():

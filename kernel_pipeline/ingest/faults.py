@@ -28,7 +28,7 @@ class Faults:
         if isinstance(detail, str):
             self._codes[fresh] = self._code(f"{kind}: {detail}") if len(fresh) else -1
         else:
-            self._codes[fresh] = [self._code(f"{kind}: {detail(row)}") for row in fresh]
+            self._codes[fresh] = [self._code(f"{kind}: {detail(row)}") for row in fresh.tolist()]
 
     def adopt(self, reasons: pd.Series) -> None:
         """Take reasons that are already written out, or missing for a good row."""

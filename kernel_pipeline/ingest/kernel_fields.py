@@ -123,6 +123,8 @@ def _key_part(
     for text, name, said in zip(distinct["kernel_name"], parsed, in_file, strict=True):
         in_name = name.key.get(part)
         sure, guess = (None, in_name) if name.guessed else (in_name, None)
+        if request.source.describes_table:  # its kernels compete, whatever their names start with
+            guess = None
         value = getattr(request.source, part) or said or sure or table.key_defaults.get(part)
         if part == "op_type" and not value:
             if not name.guessed:
@@ -154,5 +156,5 @@ def _warn_of_guesses(
     )
     if len(ops) > 1:
         message += ". Kernels of different ops never compete: if these do, set --op-type"
-    if not (source.op_type and table.kernel_columns):
+    if source.kernel_pattern or not source.describes_table:
         request.warn(message)

@@ -1,6 +1,7 @@
 """Decides which device each row was measured on."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,17 @@ from kernel_pipeline.ingest.source import SIDECAR_SUFFIX, Source
 from kernel_pipeline.ops.problems import first_rows, group_codes
 
 _ARCH = re.compile(r"(?i)(gfx[0-9a-f]+|sm_[0-9]+)(:.*)?")
+
+
+def with_folders(source: Source, folders: Sequence[str], catalog: Catalog) -> Source:
+    """Where `source` names no hardware, the innermost folder that is named after some does."""
+    for folder in reversed(folders):
+        if catalog.find(folder):
+            source = source.over(Source(device=folder))
+        elif catalog.with_arch(folder):
+            source = source.over(Source(arch=folder.lower()))
+    device = source.device and catalog.find(source.device)
+    return source.model_copy(update={"device": device.name}) if device else source
 
 
 def place(
@@ -81,7 +93,7 @@ def _resolve(
             if device is in_file
             else f"{device.name} ({device.arch}, {device.num_cus} CUs)"
         )
-        said = ", ".join(filter(None, [name, arch, cus and f"{cus} CUs"]))
+        said = ", ".join(filter(None, [name, arch, f"{cus} CUs" if cus else None]))
         raise PipelineError(
             f"the device is given as {given}, but the file says {said}. Correct the flag, the "
             "sidecar or the folder, or remove it to let the file decide"

@@ -70,6 +70,10 @@ class Source(Strict):
     def _micro_sign(cls, unit: Any) -> Any:
         return re.sub("[µμ]", "u", unit.lower()) if isinstance(unit, str) else unit
 
+    @property
+    def describes_table(self) -> bool:
+        return bool(self.kernel_column or self.time_column or self.time_columns)
+
     def given(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
 
@@ -80,6 +84,10 @@ class Source(Strict):
             fallback.pop("device", None)
             fallback.pop("arch", None)
         return Source.model_validate(fallback | self.given())
+
+
+def is_sidecar(name: str) -> bool:
+    return name == FOLDER_SIDECAR or name.endswith(SIDECAR_SUFFIX)
 
 
 def sidecar_names(name: str) -> list[str]:

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import hashlib
+import io
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,10 +27,11 @@ def decompressed(path: Path, size: int = CHUNK_BYTES) -> Iterator[bytes]:
     try:
         with path.open("rb") as stored:
             magic = stored.peek(4)[:4]
-            opener = gzip.open if magic[:2] == b"\x1f\x8b" else None
-            stream = opener(stored) if opener else stored
+            stream: io.BufferedIOBase = stored
+            if magic[:2] == b"\x1f\x8b":
+                stream = gzip.GzipFile(fileobj=stored)
             if magic[:3] == b"BZh" and magic[3:].isdigit():
-                stream = bz2.open(stored)  # noqa: SIM115 - closing `stored` is enough
+                stream = bz2.BZ2File(stored)
             while chunk := stream.read(size):
                 total += len(chunk)
                 _check_size(total, stored.tell())

@@ -107,6 +107,10 @@ def stack(frames: list[pd.DataFrame]) -> pd.DataFrame:
         filled = [part for part in parts if part.notna().any()] or parts
         if any(cells.is_text(part) for part in filled):
             columns[name] = pd.api.types.union_categoricals([_as_text(part) for part in parts])
+        elif all(
+            isinstance(part.dtype, np.dtype) and part.dtype == parts[0].dtype for part in parts
+        ):
+            columns[name] = np.concatenate(parts)
         elif all(pd.api.types.is_bool_dtype(part) for part in filled):
             columns[name] = pd.concat([part.astype("boolean") for part in parts]).array
         else:

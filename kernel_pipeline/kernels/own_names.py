@@ -4,11 +4,14 @@ import re
 
 from kernel_pipeline.kernels.parsed import ParsedName, split_groups, triple_pattern
 
-_GEMM = rf"_gemm_(?P<dtype>[a-z]+[0-9]+)_(?P<layout>[rc]{{3}})_{triple_pattern('tile')}"
+_BODY = (
+    r"_(?:gemm|(?P<variant>conv_fwd))_(?P<dtype>[a-z]+[0-9]+)_"
+    rf"(?P<layout>(?(variant)nhwgc|[rc]{{3}}))_{triple_pattern('tile')}"
+)
 _LAUNCH = r"_w(?P<num_warps>[0-9]{1,2})_s(?P<num_stages>[0-9]{1,2})"
 _FORMS = (
-    re.compile(rf"(?P<family>triton){_GEMM}{_LAUNCH}(?:_sk(?P<split_k_factor>[1-9][0-9]?))?"),
-    re.compile(rf"(?P<family>cpu){_GEMM}"),
+    re.compile(rf"(?P<family>triton){_BODY}{_LAUNCH}(?:_sk(?P<split_k_factor>[1-9][0-9]?))?"),
+    re.compile(rf"(?P<family>cpu){_BODY}"),
 )
 
 
@@ -17,6 +20,8 @@ def parse_own(name: str) -> ParsedName | None:
     if match is None:
         return None
     key, parameters = split_groups(match)
+    if "variant" in key:
+        return ParsedName(name, key | {"op_type": "grouped_conv", "variant": "forward"}, parameters)
     if key["family"] == "triton":
         parameters.setdefault("split_k_factor", 1)
     return ParsedName(name, {**key, "op_type": "gemm_universal"}, parameters)

@@ -1,8 +1,10 @@
 """The devices of this machine, and the lock that allows one measurement at a time on each."""
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import msgspec
@@ -80,25 +82,25 @@ def find_matching(device: Device, catalog: Catalog) -> list[Attached]:
 
 
 @contextmanager
-def exclusive(choices: list[Attached], warn: Warn) -> Iterator[Attached]:
-    """Hold the first of these cards that is free. The kernel frees a dead process's lock."""
+def exclusive(cards: list[Attached], warn: Warn) -> Iterator[list[Attached]]:
+    """Hold those of these cards that are free, waiting if none is. A dead process holds no lock."""
     with suppress(FileExistsError):
         LOCK_FOLDER.mkdir()
         LOCK_FOLDER.chmod(0o777)
-    locks = [FileLock(LOCK_FOLDER / f"{each.card.bus_id}.lock", mode=0o666) for each in choices]
-    patience = 0.0
-    while True:
-        for choice, lock in zip(choices, locks, strict=True):
-            try:
-                held = lock.acquire(timeout=patience)
-            except Timeout:
-                continue
-            with held:
-                yield choice
-            return
-        if not patience:
-            warn(f"waiting for another measurement on {choices[0].device.name} to end")
-        patience = 0.2
+    held: list[Attached] = []
+    with ExitStack() as locks:
+        for attempt in count():
+            for each in cards:
+                lock = FileLock(LOCK_FOLDER / f"{each.card.bus_id}.lock", mode=0o666)
+                with suppress(Timeout):
+                    locks.enter_context(lock.acquire(blocking=False))
+                    held.append(each)
+            if held:
+                break
+            if not attempt:
+                warn(f"waiting for another measurement on {cards[0].device.name} to end")
+            time.sleep(0.2)
+        yield held
 
 
 def _in_plain_words(detail: str) -> str:
@@ -106,8 +108,6 @@ def _in_plain_words(detail: str) -> str:
         return "its Python bindings are not installed"
     if "NoDevice" in detail or "NO_DEVICE" in detail:
         return "no device"
-    return (
-        "its runtime library was not found"
-        if "libamdhip" in detail or "libcuda" in detail
-        else detail
-    )
+    if any(sign in detail for sign in ("libamdhip", "libcuda", "NVIDIA driver library")):
+        return "its runtime library was not found"
+    return detail

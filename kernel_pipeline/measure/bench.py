@@ -1,5 +1,6 @@
 """Checks and times kernels through the worker, and carries on when one of them fails."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -55,37 +56,43 @@ class Bench:
         self._worker.stop()
 
     def measure(
-        self, work: Work, plans: dict[str, Plan | Failure], timing: TimingSettings
-    ) -> dict[str, Outcome]:
+        self, work: Work, listed: Sequence[Plan | Failure], timing: TimingSettings
+    ) -> list[Outcome]:
         """Only kernels whose output is right are timed."""
-        outcomes = {name: Outcome(failure=p) for name, p in plans.items() if isinstance(p, Failure)}
-        sound = {name: plan for name, plan in plans.items() if isinstance(plan, Plan)}
+        plans = dict(enumerate(listed))
+        outcomes = {
+            place: Outcome(failure=p) for place, p in plans.items() if isinstance(p, Failure)
+        }
+        sound = {place: plan for place, plan in plans.items() if isinstance(plan, Plan)}
         scratch = max((plan.scratch_bytes for plan in sound.values()), default=0)
         setup = Prepare(work, scratch, self._comparer)
-        for name, plan in list(sound.items()):
-            try:
-                self._ask(setup, Check(plan), self._seconds)
-            except Failure as failure:
-                outcomes[name] = Outcome(failure=failure)
-                del sound[name]
+        for place, plan in list(sound.items()):
+            if (first := listed.index(plan)) == place:
+                try:
+                    self._ask(setup, Check(plan), self._seconds)
+                except Failure as failure:
+                    outcomes[place] = Outcome(failure=failure)
+            if first in outcomes:
+                outcomes[place] = outcomes[first]
+                del sound[place]
         outcomes |= self._time(setup, sound, Timing(**timing.model_dump()))
-        return {name: outcomes[name] for name in plans}
+        return [outcomes[place] for place in plans]
 
-    def _time(self, setup: Prepare, plans: dict[str, Plan], timing: Timing) -> dict[str, Outcome]:
+    def _time(self, setup: Prepare, plans: dict[int, Plan], timing: Timing) -> dict[int, Outcome]:
         if not plans:
             return {}
         limit = self._seconds * min(len(plans), 4)
         try:
             samples = self._ask(setup, Time(list(plans.values()), timing), limit)
-            return {name: Outcome(each) for name, each in zip(plans, samples, strict=True)}
+            return {place: Outcome(each) for place, each in zip(plans, samples, strict=True)}
         except Failure as failure:
             if len(plans) == 1:
                 return dict.fromkeys(plans, Outcome(failure=failure))
         # One of them failed after passing its check. Find it, then time the rest in turns.
         alone = {
-            name: self._time(setup, {name: plan}, timing)[name] for name, plan in plans.items()
+            place: self._time(setup, {place: plan}, timing)[place] for place, plan in plans.items()
         }
-        rest = {name: plan for name, plan in plans.items() if not alone[name].failure}
+        rest = {place: plan for place, plan in plans.items() if not alone[place].failure}
         return alone | (self._time(setup, rest, timing) if len(rest) < len(plans) else {})
 
     def _ask(self, setup: Prepare, request: Check | Time, seconds: float) -> list[list[float]]:

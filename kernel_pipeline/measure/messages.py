@@ -28,6 +28,7 @@ class Work(Struct, frozen=True):
     dtype: str
     layout: str
     fields: dict[str, int]
+    variant: str | None = None
 
 
 class Step(Struct, frozen=True):

@@ -1,21 +1,21 @@
-"""One family on one device: builds what a list of problems needs, then measures them."""
+"""One family on the cards of one device: builds what some problems need, then measures them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import TypeVar
 
-from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.devices import Device, Warn
-from kernel_pipeline.measure.attached import Attached, exclusive
-from kernel_pipeline.measure.bench import Bench, Outcome
-from kernel_pipeline.measure.builds import Builds, Recipe
-from kernel_pipeline.measure.families.base import Family
-from kernel_pipeline.measure.messages import Card, Failure, Plan, Work
+from kernel_pipeline.hardware.devices import Warn
+from kernel_pipeline.measure.bench import Outcome
+from kernel_pipeline.measure.messages import Card, Work
 from kernel_pipeline.settings import TimingSettings
-from kernel_pipeline.store.workspace import Workspace
 
 Task = tuple[Work, Sequence[str]]
 """A problem, and the kernels to run on it."""
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -26,76 +26,38 @@ class Observer:
     progress: Callable[[str, int, int], None] = lambda *_: None
 
 
-def build_all(
-    workspace: Workspace,
-    family: Family,
-    device: Device,
-    tasks: Sequence[Task],
-    observer: Observer,
-    extra: Sequence[Recipe] = (),
-) -> tuple[Builds, list[Recipe]]:
-    if cause := family.missing():
-        raise PipelineError(cause)
-    recipes = {recipe.file_name: recipe for recipe in extra}
-    for work, kernels in tasks:
-        for kernel in kernels:
-            with suppress(
-                Failure
-            ):  # it comes up again, and is recorded, when the kernel is planned
-                recipes |= {r.file_name: r for r in family.recipes(kernel, work, device)}
-    builds = Builds(
-        workspace.build_cache / device.arch, workspace.settings.validation.build_seconds
-    )
-    builds.ensure(recipes.values(), lambda done, total: observer.progress("building", done, total))
-    return builds, list(recipes.values())
+class Session(ABC):
+    """One card, held by this process alone."""
 
-
-@dataclass(frozen=True)
-class Session:
-    family: Family
-    device: Device
     card: Card
-    builds: Builds
-    bench: Bench
+    method: str
 
-    def measure(
-        self, work: Work, kernels: Sequence[str], timing: TimingSettings
-    ) -> dict[str, Outcome]:
-        return self.bench.measure(work, {name: self.plan(name, work) for name in kernels}, timing)
+    @abstractmethod
+    def measure(self, work: Work, kernels: Sequence[str], timing: TimingSettings) -> list[Outcome]:
+        """Times the kernels in turns. A kernel that is listed twice is timed twice."""
 
-    def plan(self, kernel: str, work: Work) -> Plan | Failure:
+
+def spread_over(
+    sessions: Sequence[Session], job: Callable[[Session, Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
+    """Each item goes to the next free card. Results come as they are ready."""
+    if len(sessions) == 1:
+        yield from (job(sessions[0], item) for item in items)
+        return
+    free: SimpleQueue[Session] = SimpleQueue()
+    for session in sessions:
+        free.put(session)
+
+    def on_a_free_card(item: Item) -> Result:
+        session = free.get()
         try:
-            plan = self.family.plan(kernel, work, self.device, self.builds)
-        except Failure as failure:
-            return failure
-        needed, limit = max(step.shared_bytes for step in plan.steps), self.card.max_shared_bytes
-        if needed > limit:
-            return Failure("unsupported", f"needs {needed} bytes of shared memory, has {limit}")
-        return plan
+            return job(session, item)
+        finally:
+            free.put(session)
 
-
-@contextmanager
-def open_session(
-    workspace: Workspace,
-    family: Family,
-    cards: list[Attached],
-    tasks: Sequence[Task],
-    observer: Observer,
-) -> Iterator[Session]:
-    """Builds first, and only then takes the device."""
-    device = cards[0].device
-    if cause := family.missing():
-        raise PipelineError(cause)
-    comparer = family.comparer(tasks[0][0].dtype, device)
-    builds, _ = build_all(
-        workspace, family, device, tasks, observer, [comparer] if comparer else []
-    )
+    pool = ThreadPoolExecutor(len(sessions))
     try:
-        compare = builds.step(comparer) if comparer else None
-    except Failure as failure:
-        raise PipelineError(
-            f"{family.name} cannot build for {device.arch}: {failure.detail}"
-        ) from None
-    seconds = workspace.settings.validation.run_seconds
-    with exclusive(cards, observer.warn) as attached, Bench(attached, seconds, compare) as bench:
-        yield Session(family, device, attached.card, builds, bench)
+        for done in as_completed([pool.submit(on_a_free_card, item) for item in items]):
+            yield done.result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -9,7 +9,8 @@ LAYOUTS = ("rcr", "rrr", "crr", "ccr")
 
 def contiguous_axes(layout: str | None) -> str:
     """The contiguous axis of A, B and C. Layout letters are r(ow) or c(olumn)-major."""
-    a, b, c = layout[:3] if layout and len(layout) >= 3 and set(layout) <= {"r", "c"} else "rcr"
+    known = layout and len(layout) >= 3 and set(layout) <= {"r", "c"}
+    a, b, c = list(layout[:3] if layout and known else "rcr")
     return ("k" if a == "r" else "m") + ("n" if b == "r" else "k") + ("n" if c == "r" else "m")
 
 

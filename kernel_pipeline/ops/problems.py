@@ -1,5 +1,6 @@
 """The identity of a problem: the same in every file, process and release."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -37,16 +38,31 @@ def value_text(value: object) -> str:
     return str(value)
 
 
+def problem_id(problem: Mapping[str, object], op: Op) -> int:
+    """A 63-bit hash. A field that is absent, empty or at its default is left out."""
+    return _hash("".join(_part(name, problem[name], op) for name in _in_order(problem)))
+
+
 def problem_ids(problems: pd.DataFrame, op: Op) -> np.ndarray:
-    """A 64-bit hash of each row. A field that is absent, empty or at its default is left out."""
+    """`problem_id` of each row."""
     text = pd.Series("", index=problems.index, dtype="str")
-    for name in sorted(problems.columns, key=lambda name: (name.lower(), name)):
+    for name in _in_order(problems.columns):
         codes, values = pd.factorize(problems[name])
-        default = str(op.defaults.get(name, ""))
-        spelt = [value_text(value) for value in values]
-        parts = ["" if value == default else f"{name.lower()}={value};" for value in spelt]
-        text += pd.array([*parts, ""], dtype="str").take(codes)
-    return pd.util.hash_array(text.to_numpy(object), categorize=False)
+        text += pd.array([*(_part(name, value, op) for value in values), ""], "str").take(codes)
+    return np.fromiter(map(_hash, text.tolist()), np.int64, len(text))
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: (name.lower(), name))
+
+
+def _part(name: str, value: object, op: Op) -> str:
+    text = "" if pd.isna(value) else value_text(value)
+    return "" if text in ("", str(op.defaults.get(name))) else f"{name.lower()}={text};"
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
 
 
 def describe(problem: Mapping[str, object], op: Op) -> str:

@@ -9,6 +9,7 @@ import yaml
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.files import atomic, digest, write_text
 from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.ingest.placement import with_folders
 from kernel_pipeline.ingest.source import (
     FOLDER_SIDECAR,
     SIDECAR_SUFFIX,
@@ -37,13 +38,7 @@ def is_mounted(workspace: Workspace) -> bool:
 def source_of(workspace: Workspace, name: str, catalog: Catalog) -> Source:
     """The sidecars' settings, and failing those the device that a folder is named after."""
     source = read_sidecars(workspace.inbox / name, top=workspace.inbox)
-    for folder in reversed(Path(name).parts[:-1]):
-        if catalog.find(folder):
-            source = source.over(Source(device=folder))
-        elif catalog.with_arch(folder):
-            source = source.over(Source(arch=folder.lower()))
-    device = source.device and catalog.find(source.device)
-    return source.model_copy(update={"device": device.name}) if device else source
+    return with_folders(source, Path(name).parts[:-1], catalog)
 
 
 def add(workspace: Workspace, path: Path, flags: Source, name: str | None = None) -> Path:
@@ -53,9 +48,7 @@ def add(workspace: Workspace, path: Path, flags: Source, name: str | None = None
     place = path.parent.resolve() / path.name
     if place.is_relative_to(inside):
         return _amend(workspace.inbox / place.relative_to(inside), flags)
-    source = flags.over(read_sidecars(path))
-    if not (source.device or source.arch) and (named := catalog.find(place.parent.name)):
-        source = source.over(Source(device=named.name))
+    source = with_folders(flags.over(read_sidecars(path)), [place.parent.name], catalog)
     device = source.device and catalog.find(source.device)
     folder = workspace.inbox / device.name if device else workspace.inbox
     name = (name or path.name).lstrip(".~") + (".txt" if path.name.endswith(_UNFINISHED) else "")

@@ -3,12 +3,13 @@
 from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.ingest import documents, streams
 from kernel_pipeline.ingest.delimited import find_header
-from kernel_pipeline.ingest.formats import ck_sweep, table
+from kernel_pipeline.ingest.formats import ck_sweep, miopen, table
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.source import SIDECAR_SUFFIX
 
 READERS = {
     "CK sweep JSON": ck_sweep,
+    "MIOpen find-db": miopen,
     "table": table,
 }
 

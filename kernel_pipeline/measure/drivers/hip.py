@@ -14,7 +14,7 @@ def _properties(index: int) -> Any:
         return unwrap(hip.hipGetDeviceProperties(index))
     except TypeError:  # hip-python 6 and 7 fill a structure that the caller brings
         properties = hip.hipDeviceProp_t()
-        unwrap(hip.hipGetDeviceProperties(properties, index))
+        unwrap(hip.hipGetDeviceProperties(properties, index))  # type: ignore[call-arg, unused-ignore]
         return properties
 
 

@@ -4,4 +4,5 @@ from kernel_pipeline.measure.families.base import Family
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.families.triton import TritonFamily
 
-FAMILIES: dict[str, Family] = {family.name: family for family in (TritonFamily(), CpuFamily())}
+_ALL: tuple[type[Family], ...] = (TritonFamily, CpuFamily)
+FAMILIES = {family.name: family for family in _ALL}

@@ -1,12 +1,17 @@
 """A family: kernels that one builder can make, and that compete with each other."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
 
 from kernel_pipeline.hardware.devices import Device
-from kernel_pipeline.kernels.own_names import parse_own
-from kernel_pipeline.measure.builds import Builds, Recipe
-from kernel_pipeline.measure.messages import Failure, Plan, Work
+from kernel_pipeline.measure.attached import Attached
+from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.session import Observer, Session, Task
+from kernel_pipeline.store.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -16,16 +21,21 @@ class Offer:
     variants: tuple[str, ...]
     dtypes: tuple[str, ...]
     layouts: tuple[str, ...]
+    fields: tuple[str, ...]
+    """The problem fields that may leave their defaults."""
 
 
 class Family(ABC):
-    name: str
-    on_host: bool
-    offers: dict[str, Offer]
+    name: ClassVar[str]
+    on_host: ClassVar[bool]
+    offers: ClassVar[dict[str, Offer]]
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
 
     @abstractmethod
-    def missing(self) -> str | None:
-        """What this machine lacks to build the family, and how to mend that."""
+    def missing(self) -> list[str]:
+        """What this machine lacks to build the family, each with its mend."""
 
     @abstractmethod
     def toolchain(self) -> str: ...
@@ -34,24 +44,13 @@ class Family(ABC):
     def kernels(self, op_type: str, dtype: str, layout: str) -> list[str]: ...
 
     @abstractmethod
-    def recipes(self, kernel: str, work: Work, device: Device) -> list[Recipe]:
-        """The builds that this kernel needs for this problem. Raises Failure if it has none."""
+    def build(
+        self, device: Device, tasks: Sequence[Task], observer: Observer
+    ) -> dict[str, Path | Failure]:
+        """The code object of each build, or why there is none. It needs no GPU."""
 
     @abstractmethod
-    def plan(self, kernel: str, work: Work, device: Device, builds: Builds) -> Plan: ...
-
-    def comparer(self, dtype: str, device: Device) -> Recipe | None:
-        return None
-
-    def parameters(self, kernel: str, work: Work) -> dict[str, int]:
-        """A name comes from a user's file. Only the integers in it go on to a compiler."""
-        parsed = parse_own(kernel)
-        wanted = {
-            "family": self.name,
-            "op_type": work.op_type,
-            "dtype": work.dtype,
-            "layout": work.layout,
-        }
-        if parsed is None or any(parsed.key[part] != value for part, value in wanted.items()):
-            raise Failure("build", f"not the name of a {self.name} kernel for this op and dtype")
-        return {name: int(value) for name, value in parsed.parameters.items()}
+    def open(
+        self, cards: list[Attached], tasks: Sequence[Task], observer: Observer
+    ) -> AbstractContextManager[list[Session]]:
+        """Builds first, and only then takes the cards that are free."""

@@ -7,18 +7,24 @@ import subprocess
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
 from kernel_pipeline.files import digest
 from kernel_pipeline.hardware.devices import Device
 from kernel_pipeline.hardware.host import processor_facts
-from kernel_pipeline.measure.builds import Builds, Recipe
-from kernel_pipeline.measure.families.base import Family, Offer
+from kernel_pipeline.measure.builds import Recipe
+from kernel_pipeline.measure.families.base import Offer
+from kernel_pipeline.measure.families.own import (
+    CONV_FIELDS,
+    OwnFamily,
+    conv_arguments,
+    kernel_prefix,
+)
 from kernel_pipeline.measure.messages import Failure, Plan, Work
+from kernel_pipeline.ops import GEMM
 
-_SOURCE = Path(__file__).with_name("cpu_gemm.c")
 _MAX_PANEL = 2**18  # elements; the panel lies on the stack
 
 
@@ -26,15 +32,18 @@ def compiler() -> list[str]:
     return shlex.split(os.environ.get("CC") or "cc")
 
 
-class CpuFamily(Family):
+class CpuFamily(OwnFamily):
     name = "cpu"
     on_host = True
-    offers = {"gemm_universal": Offer((), ("fp32",), ("rrr", "rcr", "crr", "ccr"))}  # noqa: RUF012
+    offers: ClassVar = {
+        "gemm_universal": Offer((), ("fp32",), ("rrr", "rcr", "crr", "ccr"), GEMM.required),
+        "grouped_conv": Offer(("forward",), ("fp32",), ("nhwgc",), CONV_FIELDS),
+    }
 
-    def missing(self) -> str | None:
+    def missing(self) -> list[str]:
         if shutil.which(compiler()[0]):
-            return None
-        return f"no C compiler ({compiler()[0]}): install gcc or clang, or set CC"
+            return []
+        return [f"no C compiler ({compiler()[0]}): install gcc or clang, or set CC"]
 
     def toolchain(self) -> str:
         answer = subprocess.run([*compiler(), "--version"], capture_output=True, text=True)
@@ -42,7 +51,8 @@ class CpuFamily(Family):
 
     def kernels(self, op_type: str, dtype: str, layout: str) -> list[str]:
         tiles = product((1, 2, 4, 6, 8), (16, 32, 64), (64, 256))
-        return [f"cpu_gemm_{dtype}_{layout}_{m}x{n}x{k}" for m, n, k in tiles]
+        prefix = kernel_prefix(self.name, op_type, dtype, layout)
+        return [f"{prefix}{m}x{n}x{k}" for m, n, k in tiles]
 
     def recipes(self, kernel: str, work: Work, device: Device) -> list[Recipe]:
         tile = self.parameters(kernel, work)
@@ -57,16 +67,18 @@ class CpuFamily(Family):
             "A_ROW_MAJOR": int(work.layout[0] == "r"),
             "B_ROW_MAJOR": int(work.layout[1] == "r"),
         }
-        options: dict[str, Any] = {"source": _SOURCE.name, "entry": "gemm", "defines": defines}
+        entry = "conv" if work.op_type == "grouped_conv" else "gemm"
+        options: dict[str, Any] = {"source": f"cpu_{entry}.c", "entry": entry, "defines": defines}
         return [Recipe(kernel, f"{__name__}_builder", ".so", self._fingerprint, options)]
 
-    def plan(self, kernel: str, work: Work, device: Device, builds: Builds) -> Plan:
-        step = builds.step(self.recipes(kernel, work, device)[0])
-        return Plan([replace(step, arguments=["a", "b", "c", *(work.fields[n] for n in "mnk")])])
+    def plan(self, kernel: str, work: Work, device: Device) -> Plan:
+        step = self.builds.step(self.recipes(kernel, work, device)[0])
+        sizes = conv_arguments(work) if work.op_type == "grouped_conv" else work.fields
+        return Plan([replace(step, arguments=["a", "b", "c", *sizes.values()])])
 
     @cached_property
     def _fingerprint(self) -> str:
         # Builds are for this very processor, and a workspace may be shared between hosts.
         features = [processor_facts().get(key) for key in ("model name", "flags", "Features")]
-        sources = [path.read_text() for path in sorted(_SOURCE.parent.glob("cpu_*.*"))]
+        sources = [path.read_text() for path in sorted(Path(__file__).parent.glob("cpu_*.*"))]
         return digest(sources, self.toolchain(), compiler(), features)

@@ -2,67 +2,45 @@
 
 from functools import cached_property
 from importlib import metadata, util
-from itertools import product
+from itertools import takewhile
 from pathlib import Path
+from typing import ClassVar
 
 from msgspec.structs import replace
 
 from kernel_pipeline.files import digest
 from kernel_pipeline.hardware.devices import Device
-from kernel_pipeline.measure.builds import Builds, Recipe
-from kernel_pipeline.measure.families.base import Family, Offer
+from kernel_pipeline.measure.builds import Recipe
+from kernel_pipeline.measure.families.base import Offer
+from kernel_pipeline.measure.families.configurations import conv_configurations, gemm_configurations
+from kernel_pipeline.measure.families.own import (
+    CONV_FIELDS,
+    OwnFamily,
+    conv_arguments,
+    kernel_prefix,
+)
 from kernel_pipeline.measure.messages import Failure, Plan, Step, Work
 from kernel_pipeline.measure.operands import COMPARE_BLOCK
+from kernel_pipeline.ops import CONV, GEMM
 from kernel_pipeline.ops.gemm import LAYOUTS, contiguous_axes
 
 _VECTOR = 8  # elements in a 16-byte load
 _ADD_BLOCK = 512
-_LARGEST_SHARED = 227 * 1024
 _MAX_ELEMENTS = 2**31 - 2**24  # 32-bit offsets, with room for a tile past the edge
 
 
-def _gemm_configurations() -> list[str]:
-    names = []
-
-    def add(m: int, n: int, k: int, stages: int, split: int = 1, warps: int = 0) -> None:
-        warps = warps or (2 if m * n <= 512 else 4 if m * n <= 128 * 64 else 8)
-        while (m + n) * k * 2 * stages > _LARGEST_SHARED:
-            stages -= 1
-        names.append(f"{m}x{n}x{k}_w{warps}_s{stages}" + (f"_sk{split}" if split > 1 else ""))
-
-    # Two stages suit AMD's 64 KiB of LDS; deeper pipelines suit Hopper.
-    for m, n, k, stages in product(
-        (16, 32, 64, 128, 256), (32, 64, 128, 256), (32, 64, 128), (2, 4)
-    ):
-        if m * n <= 128 * 256:
-            add(m, n, k, stages)
-    for m, n in ((128, 128), (128, 256), (256, 128)):
-        add(m, n, 64, stages=3)
-    for k, stages in ((32, 4), (64, 3), (64, 5)):
-        add(128, 128, k, stages, warps=4)
-    # Skinny problems stream B from memory once: they want many loads in flight.
-    for m, n in ((16, 16), (16, 32), (16, 64), (32, 32), (64, 32), (64, 64)):
-        add(m, n, 256, stages=4)
-    for m, n in ((64, 32), (64, 64), (64, 128), (128, 64)):
-        add(m, n, 64, stages=7)
-    for (m, n, k), split in product(
-        ((16, 64, 128), (32, 64, 128), (64, 64, 64), (128, 128, 64)), (2, 4, 8)
-    ):
-        add(m, n, k, 4, split)
-    for (m, n, k), split in product(((16, 64, 128), (64, 64, 64)), (4, 16)):
-        add(m, n, k, 2, split)
-    return list(dict.fromkeys(names))
-
-
-class TritonFamily(Family):
+class TritonFamily(OwnFamily):
     name = "triton"
     on_host = False
-    offers = {"gemm_universal": Offer((), ("fp16", "bf16"), LAYOUTS)}  # noqa: RUF012
+    offers: ClassVar = {
+        "gemm_universal": Offer((), ("fp16", "bf16"), LAYOUTS, GEMM.required),
+        "grouped_conv": Offer(("forward",), ("fp16", "bf16"), ("nhwgc",), CONV_FIELDS),
+    }
 
-    def missing(self) -> str | None:
+    def missing(self) -> list[str]:
         if util.find_spec("triton"):
-            return None
-        return "Triton is not installed: in the checkout, run pip install '.[gpu]'"
+            return []
+        return ["Triton is not installed: in the checkout, run pip install '.[gpu]'"]
 
     def toolchain(self) -> str:
         # ROCm's builds of PyTorch bring Triton under other package names.
@@ -70,9 +48,12 @@ class TritonFamily(Family):
         return f"triton {metadata.version(package)}"
 
     def kernels(self, op_type: str, dtype: str, layout: str) -> list[str]:
-        return [f"triton_gemm_{dtype}_{layout}_{each}" for each in _gemm_configurations()]
+        listed = conv_configurations() if op_type == "grouped_conv" else gemm_configurations()
+        return [kernel_prefix(self.name, op_type, dtype, layout) + each for each in listed]
 
     def recipes(self, kernel: str, work: Work, device: Device) -> list[Recipe]:
+        if work.op_type == "grouped_conv":
+            return [self._conv_recipe(kernel, work, device)]
         p = self.parameters(kernel, work)
         m, n, k = (work.fields[name] for name in "mnk")
         split, pointer = p["split_k_factor"], f"*{work.dtype}"
@@ -104,10 +85,14 @@ class TritonFamily(Family):
         whole = ["count"] if m * n % _VECTOR == 0 else []
         return [main, self._recipe("add_splits", device, "add_splits", types, constants, whole)]
 
-    def plan(self, kernel: str, work: Work, device: Device, builds: Builds) -> Plan:
+    def plan(self, kernel: str, work: Work, device: Device) -> Plan:
         p = self.parameters(kernel, work)
+        main, *adder = map(self.builds.step, self.recipes(kernel, work, device))
+        if work.op_type == "grouped_conv":
+            sizes = conv_arguments(work)
+            tiles = -(-sizes["pixels"] // p["tile_m"]) * -(-sizes["channels_out"] // p["tile_n"])
+            return Plan([_launch(main, tiles * sizes["groups"], 1, "a", "b", "c", *sizes.values())])
         m, n, k = (work.fields[name] for name in "mnk")
-        main, *adder = map(builds.step, self.recipes(kernel, work, device))
         split = p["split_k_factor"]
         tiles = -(-m // p["tile_m"]) * -(-n // p["tile_n"])
         if not adder:
@@ -123,6 +108,25 @@ class TritonFamily(Family):
         types |= {"relative": "fp32", "absolute": "fp32"}
         return self._recipe(
             "count_wrong", device, "count_wrong", types, {"BLOCK": COMPARE_BLOCK}, []
+        )
+
+    def _conv_recipe(self, kernel: str, work: Work, device: Device) -> Recipe:
+        p, sizes = self.parameters(kernel, work), conv_arguments(work)
+        if max(CONV.elements(work.fields, None)) > _MAX_ELEMENTS:
+            raise Failure("unsupported", "an operand is too large for 32-bit offsets")
+        aligned = list(
+            takewhile(lambda name: sizes[name] % _VECTOR == 0, ("channels_in", "channels_out"))
+        )
+        return self._recipe(
+            kernel,
+            device,
+            "conv",
+            dict.fromkeys(("image", "weights", "out"), f"*{work.dtype}")
+            | dict.fromkeys(sizes, "i32"),
+            {name.upper(): p[name] for name in ("tile_m", "tile_n", "tile_k")}
+            | {"TAP_BY_TAP": bool(aligned)},
+            aligned,
+            {"num_warps": p["num_warps"], "num_stages": p["num_stages"]},
         )
 
     def _recipe(

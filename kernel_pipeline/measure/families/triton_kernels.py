@@ -62,6 +62,74 @@ def gemm(
 
 
 @triton.jit
+def conv(
+    image: tl.tensor,
+    weights: tl.tensor,
+    out: tl.tensor,
+    pixels: tl.tensor,
+    groups: tl.tensor,
+    channels_in: tl.tensor,
+    channels_out: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    height_out: tl.tensor,
+    width_out: tl.tensor,
+    taps_y: tl.tensor,
+    taps_x: tl.tensor,
+    stride_h: tl.tensor,
+    stride_w: tl.tensor,
+    pad_h: tl.tensor,
+    pad_w: tl.tensor,
+    dilation_h: tl.tensor,
+    dilation_w: tl.tensor,
+    TILE_M: tl.constexpr,
+    TILE_N: tl.constexpr,
+    TILE_K: tl.constexpr,
+    TAP_BY_TAP: tl.constexpr,
+) -> None:
+    """Forward, as an implicit GEMM for each group: input NHWGC, filter GKYXC, output NHWGK."""
+    tiles_n = tl.cdiv(channels_out, TILE_N)
+    # Groups are neighbours in memory, so they are neighbours in the launch order too.
+    group, tile = tl.program_id(0) // tiles_n % groups, tl.program_id(0) // tiles_n // groups
+    rows = tile * TILE_M + tl.arange(0, TILE_M)
+    columns = tl.program_id(0) % tiles_n * TILE_N + tl.arange(0, TILE_N)
+    pixel = rows % pixels
+    top = pixel // width_out % height_out * stride_h - pad_h
+    left = pixel % width_out * stride_w - pad_w
+    corner = (pixel // (width_out * height_out) * height + top) * width + left
+    image += (corner * groups + group)[:, None] * channels_in
+    taps = taps_y * taps_x
+    weights += ((group * channels_out + columns % channels_out) * taps)[None, :] * channels_in
+
+    # Tap by tap, loads are wide. With few or odd channels, one run over all taps wastes less.
+    steps_a_tap = tl.cdiv(channels_in, TILE_K)
+    steps = taps * steps_a_tap if TAP_BY_TAP else tl.cdiv(taps * channels_in, TILE_K)
+    total = tl.zeros((TILE_M, TILE_N), tl.float32)
+    for step in range(steps):
+        if TAP_BY_TAP:
+            tap = step // steps_a_tap + tl.zeros((TILE_K,), tl.int32)
+            channel = step % steps_a_tap * TILE_K + tl.arange(0, TILE_K)
+            real = channel < channels_in
+        else:
+            depth = step * TILE_K + tl.arange(0, TILE_K)
+            tap, channel = depth // channels_in, depth % channels_in
+            real = tap < taps
+        down, right = tap // taps_x * dilation_h, tap % taps_x * dilation_w
+        h, w = top[:, None] + down[None, :], left[:, None] + right[None, :]
+        inside = (h >= 0) & (h < height) & (w >= 0) & (w < width) & real[None, :]
+        offset = (down * width + right) * groups * channels_in + channel
+        inputs = tl.load(image + offset[None, :], mask=inside, other=0.0)
+        filters = tl.load(
+            weights + (tap * channels_in + channel)[:, None], mask=real[:, None], other=0.0
+        )
+        total = tl.dot(inputs, filters, total)
+
+    out += (rows * groups + group)[:, None] * channels_out + columns[None, :]
+    stored = (rows[:, None] < pixels) & (columns[None, :] < channels_out)
+    tl.store(out, total.to(out.dtype.element_ty), mask=stored)
+
+
+@triton.jit
 def add_splits(
     partial: tl.tensor, c: tl.tensor, count: tl.tensor, SPLIT_K: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:

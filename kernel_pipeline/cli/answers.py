@@ -1,0 +1,55 @@
+"""select."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.terminal import deliver, tell
+from kernel_pipeline.errors import WrongCall
+
+
+def select(
+    model: o.ModelOption = None,
+    problem: Annotated[str | None, typer.Option(metavar="m=…,n=…,k=…", help="One problem.")] = None,
+    problems: Annotated[
+        Path | None, typer.Option(metavar="F.csv", help="One problem a row.")
+    ] = None,
+    candidates: o.CandidatesOption = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="K", help="Kernels for each problem.  [default: 1]")
+    ] = None,
+    shortlist: Annotated[
+        bool,
+        typer.Option(
+            "--shortlist",
+            help="As many kernels as it takes to reach 99% of the oracle on 9 problems in 10.",
+        ),
+    ] = False,
+    output: Annotated[Path | None, typer.Option(metavar="F.csv")] = None,
+    version: o.VersionOption = None,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """The kernels to run, as CSV."""
+    if (problem is None) == (problems is None):
+        raise WrongCall("give either --problem or --problems")
+    if shortlist and top:
+        raise WrongCall("give either --top or --shortlist")
+    from kernel_pipeline.cli.questions import answer_table, read_candidates, read_question
+    from kernel_pipeline.model.encoding import take
+    from kernel_pipeline.model.selector import Selector
+
+    selector = Selector.load(model, workspace, o.version_number(version))
+    asked, fields = read_question(selector, problem, problems)
+    chosen = read_candidates(selector, candidates, workspace)
+    ranked = selector.rank_fields(
+        fields, chosen, selector.shortlist_size if shortlist else top or 1
+    )
+    deliver(answer_table(asked, ranked), output)
+    unanswered = sorted(set(range(len(asked.places))) - set(ranked["problem"]))
+    for row in unanswered[:20]:
+        tell(f"error: {asked.places[row]}{selector.why_nothing_fits(take(fields, [row]), chosen)}")
+    if len(unanswered) > 20:
+        tell(f"error: and {len(unanswered) - 20:,} more problems have no kernel")
+    raise typer.Exit(1 if unanswered else 0)

@@ -1,0 +1,72 @@
+"""Brings a workspace up to date, and tells what came of it."""
+
+from pathlib import Path
+
+from kernel_pipeline.cli.terminal import show, tell, warn
+from kernel_pipeline.cli.views import show_models, show_validation
+from kernel_pipeline.defs.catch_up import open_runner
+from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.store.ledger import read_ledger, read_summary
+from kernel_pipeline.store.service import all_services
+from kernel_pipeline.store.status import read_status
+from kernel_pipeline.store.validations import latest_validation, unvalidated
+from kernel_pipeline.store.workspace import Workspace
+
+_SUMMARIES = 20
+
+
+def catch_up(
+    workspace: Workspace, added: list[Path], observer: Observer, *, validate: bool
+) -> bool:
+    """False if a drop or a version was refused, a run failed, or the hardware said no."""
+    named = [path.relative_to(workspace.inbox).as_posix() for path in added]
+    decided = {key: len(service.decisions) for key, service in all_services(workspace).items()}
+    verdicts = []
+    with open_runner(workspace, observer) as runner:
+        all_well = _show_drops(workspace, list(dict.fromkeys([*named, *runner.ingest()])))
+        runner.train()
+        if validate:
+            due = unvalidated(workspace)
+            verdicts = [
+                latest_validation(workspace, key, due[key])
+                for key in runner.validate()
+                if key in due
+            ]
+    for verdict in verdicts:
+        if verdict and verdict.status != "not_run":
+            show_validation(verdict)
+            all_well &= verdict.status == "passed"
+    show()
+    for key, service in all_services(workspace).items():
+        for decision in service.decisions[decided.get(key, 0) :]:
+            all_well &= decision.action != "refused"
+            (warn if decision.action == "refused" else tell)(f"{key}: {decision.describe()}")
+    status = read_status(workspace)
+    for drop in status.drops:
+        if drop.status == "quarantined":
+            warn(f"{drop.path} is in quarantine until `kernel-pipeline release` frees it")
+            all_well &= drop.path not in named
+    show_models(status)
+    for failure in runner.failures:
+        tell(f"error: {failure}")
+    return all_well and not runner.failures
+
+
+def _show_drops(workspace: Workspace, names: list[str]) -> bool:
+    ledger, all_well = read_ledger(workspace), True
+    for name in (name for name in names if name in ledger.files):
+        drop = ledger.files[name].drop
+        outcome, summary = ledger.drops[drop], read_summary(workspace, drop)
+        if outcome.status == "refused":
+            tell(f"error: {name} is refused: {outcome.reason}")
+            all_well = False
+        elif outcome.name != name:
+            show(f"{name}: the same drop as {outcome.name}")
+        elif summary:
+            show(
+                f"{name}: "
+                + "\n  ".join(summary.lines()[: None if len(names) <= _SUMMARIES else 1])
+            )
+            for warning in summary.warnings:
+                warn(f"{name}: {warning}")
+    return all_well

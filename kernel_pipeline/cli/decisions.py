@@ -1,0 +1,70 @@
+"""promote, rollback and release."""
+
+from typing import Annotated
+
+import typer
+
+from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.terminal import show
+
+Named = Annotated[str | None, typer.Argument(metavar="[VERSION]", help="The same as --version.")]
+Reason = Annotated[str, typer.Option("--reason", help="It is recorded with the decision.")]
+Pin = Annotated[
+    bool, typer.Option("--pin", help="Keep it in service until the next promote or rollback.")
+]
+_NO_REASON = "no reason was given"
+
+
+def promote(
+    named: Named = None,
+    model: o.ModelOption = None,
+    version: Annotated[
+        str | None, typer.Option(metavar="N", help="By default, the newest.")
+    ] = None,
+    reason: Reason = _NO_REASON,
+    pin: Pin = False,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """Put a version in service, whatever the gate said. Its drops leave quarantine."""
+    from kernel_pipeline.model import promotion
+    from kernel_pipeline.store.service import one_key
+    from kernel_pipeline.store.workspace import Workspace
+
+    place = Workspace.at(workspace)
+    key = one_key(place, model)
+    decision = promotion.promote(place, key, o.version_number(version or named), reason, pin=pin)
+    show(f"{key}: {decision.describe()}{' (pinned)' * pin}")
+
+
+def rollback(
+    named: Named = None,
+    model: o.ModelOption = None,
+    version: Annotated[
+        str | None, typer.Option(metavar="N", help="By default, the one that served before.")
+    ] = None,
+    reason: Reason = _NO_REASON,
+    pin: Pin = False,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """Put an earlier version back in service."""
+    from kernel_pipeline.model import promotion
+    from kernel_pipeline.store.service import one_key
+    from kernel_pipeline.store.workspace import Workspace
+
+    place = Workspace.at(workspace)
+    key = one_key(place, model)
+    decision = promotion.roll_back(place, key, o.version_number(version or named), reason, pin=pin)
+    show(f"{key}: {decision.describe()}{' (pinned)' * pin}")
+
+
+def release(
+    drop: Annotated[str, typer.Argument(help="Its name or id, as `status` gives it.")],
+    reason: Reason = _NO_REASON,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """Vouch for a quarantined drop, so that the next training uses it."""
+    from kernel_pipeline.model import promotion
+    from kernel_pipeline.store.workspace import Workspace
+
+    for key in promotion.release(Workspace.at(workspace), drop, reason):
+        show(f"{drop} feeds {key} again; `kernel-pipeline run`, or the sensor, retrains it")

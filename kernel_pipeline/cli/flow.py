@@ -1,0 +1,103 @@
+"""demo, run, ui and status."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.terminal import observing, show, tell
+from kernel_pipeline.errors import PipelineError, WrongCall
+
+
+def demo(workspace: o.WorkspaceOption = None) -> None:
+    """The whole flow, on the bundled measurements and on a live sweep of this machine."""
+    from kernel_pipeline.cli.catching_up import catch_up
+    from kernel_pipeline.cli.showcase import add_examples, sweep_this_machine
+    from kernel_pipeline.store.workspace import Workspace
+
+    place = Workspace.open(workspace)
+    with observing() as observer:
+        live = sweep_this_machine(place, observer)
+        all_well = catch_up(place, [*add_examples(place), live], observer, validate=True)
+    show(f"\nEverything is in {place.root}. Browse it with `kernel-pipeline ui`.")
+    raise typer.Exit(0 if all_well else 1)
+
+
+def run(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Benchmark files to add as drops."),
+    ] = None,
+    device: o.DeviceOption = None,
+    arch: o.ArchOption = None,
+    op_type: o.OpTypeOption = None,
+    variant: o.VariantOption = None,
+    dtype: o.DtypeOption = None,
+    layout: o.LayoutOption = None,
+    family: o.FamilyOption = None,
+    toolchain: o.ToolchainOption = None,
+    kernel_pattern: o.PatternOption = None,
+    no_validate: Annotated[
+        bool, typer.Option("--no-validate", help="Leave the hardware alone.")
+    ] = False,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """Add files as drops, then bring every stale asset up to date."""
+    from kernel_pipeline.cli.catching_up import catch_up
+    from kernel_pipeline.ingest.source import is_sidecar
+    from kernel_pipeline.store import inbox
+    from kernel_pipeline.store.workspace import Workspace
+
+    source = o.source_of(
+        device=device,
+        arch=arch,
+        op_type=op_type,
+        variant=variant,
+        dtype=dtype,
+        layout=layout,
+        family=family,
+        toolchain=toolchain,
+        kernel_pattern=kernel_pattern,
+    )
+    if source.given() and not files:
+        raise WrongCall(
+            "source flags apply to the files that are named; for a file in the inbox, name it or"
+            " write a sidecar"
+        )
+    place, added, all_well = Workspace.open(workspace), [], True
+    for path in files or []:
+        try:
+            if not is_sidecar(o.existing_file(path).name):
+                added.append(inbox.add(place, path, source))
+        except (PipelineError, OSError) as error:
+            tell(f"error: {error}" if str(path) in str(error) else f"error: {path}: {error}")
+            all_well = False
+    with observing() as observer:
+        all_well &= catch_up(place, added, observer, validate=not no_validate)
+    raise typer.Exit(0 if all_well else 1)
+
+
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="P")] = 3000,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """Dagster's UI and daemon on 127.0.0.1, with the sensors and the schedule on."""
+    from kernel_pipeline.defs.serving import serve
+    from kernel_pipeline.store.workspace import Workspace
+
+    serve(Workspace.open(workspace), port, tell)
+
+
+def status(as_json: o.JsonOption = False, workspace: o.WorkspaceOption = None) -> None:
+    """The models in service, their figures and verdicts, and the drops."""
+    from kernel_pipeline.cli.views import show_drops, show_models
+    from kernel_pipeline.store.status import read_status
+    from kernel_pipeline.store.workspace import Workspace
+
+    found = read_status(Workspace.open(workspace))
+    if as_json:
+        print(found.model_dump_json(indent=1))
+    else:
+        show_models(found)
+        show_drops(found)

@@ -1,0 +1,69 @@
+"""kernel-pipeline COMMAND [OPTIONS]"""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from kernel_pipeline.cli import answers, decisions, files, flow, hardware
+from kernel_pipeline.cli.options import WorkspaceOption
+from kernel_pipeline.errors import PipelineError, WrongCall
+from kernel_pipeline.text import for_terminal
+
+app = typer.Typer(
+    name="kernel-pipeline",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (
+    flow.demo,
+    flow.run,
+    flow.ui,
+    flow.status,
+    answers.select,
+    hardware.sweep,
+    hardware.validate,
+    hardware.doctor,
+    decisions.promote,
+    decisions.rollback,
+    decisions.release,
+):
+    app.command()(command)
+app.command(context_settings={"allow_extra_args": True})(files.convert)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("kernel-pipeline"))
+        raise typer.Exit
+
+
+@app.callback()
+def common(
+    workspace: WorkspaceOption = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the release.")
+    ] = False,
+) -> None:
+    """Turns kernel benchmarks into a kernel selector, and checks its picks on hardware."""
+    if workspace:
+        os.environ["KERNEL_PIPELINE_WORKSPACE"] = str(workspace)
+
+
+def main() -> None:
+    try:
+        app(prog_name="kernel-pipeline")
+    except (PipelineError, OSError) as error:
+        cause = (
+            f"{error.filename}: {error.strerror}"
+            if isinstance(error, OSError) and error.filename
+            else str(error)
+        )
+        print(for_terminal(f"error: {cause}"), file=sys.stderr)
+        sys.exit(2 if isinstance(error, WrongCall) else 1)

@@ -1,0 +1,84 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from kernel_pipeline.errors import PipelineError, WrongCall
+
+if TYPE_CHECKING:
+    from kernel_pipeline.ingest.source import Source
+
+WorkspaceOption = Annotated[
+    Path | None,
+    Option(
+        "--workspace",
+        metavar="DIR",
+        help="By default $KERNEL_PIPELINE_WORKSPACE, else ./workspace.",
+    ),
+]
+ModelOption = Annotated[
+    str | None, Option("--model", metavar="KEY", help="Any unambiguous part of a model key.")
+]
+VersionOption = Annotated[
+    str | None, Option("--version", metavar="N", help="By default, the version in service.")
+]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
+CandidatesOption = Annotated[
+    str | None, Option("--candidates", metavar="F", help="One kernel name a line, or a kernel set.")
+]
+
+DeviceOption = Annotated[str | None, Option("--device", help="The part, such as mi300x.")]
+ArchOption = Annotated[
+    str | None, Option("--arch", help="Such as gfx942. Alone, it assumes a part, and says which.")
+]
+OpTypeOption = Annotated[
+    str | None, Option("--op-type", "--op_type", help="Such as gemm_universal or grouped_conv.")
+]
+VariantOption = Annotated[
+    str | None, Option("--variant", help="Such as forward, bwd_data or bwd_weight.")
+]
+DtypeOption = Annotated[str | None, Option("--dtype", help="Such as fp16.")]
+LayoutOption = Annotated[str | None, Option("--layout", help="Such as rcr.")]
+FamilyOption = Annotated[
+    str | None, Option("--family", help="Kernels that compete with each other.")
+]
+ToolchainOption = Annotated[
+    str | None,
+    Option("--toolchain", help="Such as 'rocm 7.1'. A newer one's timings replace older ones."),
+]
+PatternOption = Annotated[
+    str | None,
+    Option(
+        "--kernel-pattern",
+        "--kernel_pattern",
+        metavar="REGEX",
+        help="Its named groups become kernel parameters.",
+    ),
+]
+
+
+def source_of(**flags: str | None) -> "Source":
+    from kernel_pipeline.config import checked
+    from kernel_pipeline.ingest.source import Source
+
+    try:
+        return checked(Source, {name: value for name, value in flags.items() if value}, "the flags")
+    except PipelineError as error:
+        raise WrongCall(str(error)) from None
+
+
+def version_number(text: str | None) -> int | None:
+    if text is None:
+        return None
+    digits = text.lower().removeprefix("v")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 10):
+        raise WrongCall(f"a version is a number such as 3, not {text!r}")
+    return int(digits)
+
+
+def existing_file(path: Path) -> Path:
+    if not path.is_file():
+        raise PipelineError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+    return path

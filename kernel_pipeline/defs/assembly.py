@@ -1,0 +1,21 @@
+import dagster as dg
+
+from kernel_pipeline.defs import automation, ingest_assets, jobs, model_assets
+from kernel_pipeline.defs.resources import WorkspaceFolder
+from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.store.workspace import Workspace
+
+
+def assemble(workspace: Workspace, observer: Observer | None = None) -> dg.Definitions:
+    """With no `observer`, warnings go to the run's log."""
+    schedule = workspace.settings.schedule
+    watching = dg.ResourceDefinition(lambda context: observer or Observer(context.log.warning))
+    return dg.Definitions(
+        assets=dg.load_assets_from_modules([ingest_assets, model_assets]),
+        jobs=[jobs.ingest_job, jobs.train_job, jobs.validate_job],
+        sensors=automation.sensors(schedule),
+        schedules=[automation.nightly(schedule)],
+        resources={"folder": WorkspaceFolder(path=str(workspace.root)), "observer": watching},
+        # A step is seconds of work, and a new process for each would cost as much again.
+        executor=dg.in_process_executor,
+    )

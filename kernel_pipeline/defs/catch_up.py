@@ -1,0 +1,84 @@
+"""Runs the jobs in this process, on the workspace's own Dagster instance, so the UI shows them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import dagster as dg
+
+from kernel_pipeline.defs import jobs
+from kernel_pipeline.defs.assembly import assemble
+from kernel_pipeline.defs.partitions import BATCH, MODEL_KEY
+from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.model.inputs import stale_keys
+from kernel_pipeline.store import intake
+from kernel_pipeline.store.validations import unvalidated
+from kernel_pipeline.store.workspace import Workspace
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+@dataclass
+class Runner:
+    workspace: Workspace
+    instance: dg.DagsterInstance
+    definitions: dg.Definitions
+    failures: list[str] = field(default_factory=list)
+
+    def ingest(self) -> list[str]:
+        """Returns the inbox paths that were taken."""
+        waiting = list(intake.wait_until_still(self.workspace))
+        if waiting:
+            batch = intake.open_batch(self.workspace, waiting)
+            self.instance.add_dynamic_partitions(BATCH, [batch])
+            self.instance.report_runless_asset_event(
+                dg.AssetMaterialization(
+                    "inbox", metadata={"new or changed": len(waiting), "batch": batch}
+                )
+            )
+            self._run(jobs.ingest_job.name, batch)
+        return waiting
+
+    def train(self) -> list[str]:
+        return self._for_keys(jobs.train_job.name, stale_keys(self.workspace))
+
+    def validate(self) -> list[str]:
+        return self._for_keys(
+            jobs.validate_job.name, list(unvalidated(self.workspace)), jobs.ONLY_IF_MISSING
+        )
+
+    def _for_keys(
+        self, job: str, keys: list[str], config: dict[str, Any] | None = None
+    ) -> list[str]:
+        self.instance.add_dynamic_partitions(MODEL_KEY, keys)
+        for key in keys:
+            self._run(job, key, config)
+        return keys
+
+    def _run(self, job: str, partition: str | None, config: dict[str, Any] | None = None) -> None:
+        result = self.definitions.resolve_job_def(job).execute_in_process(
+            _QUIET | (config or {}), self.instance, partition_key=partition, raise_on_error=False
+        )
+        if not result.success:
+            self.failures.append(
+                f"{job} failed{f' for {partition}' if partition else ''}: {_cause(result)}"
+            )
+
+
+@contextmanager
+def open_runner(workspace: Workspace, observer: Observer) -> Iterator[Runner]:
+    with workspace.lock("dagster-home"):  # two processes must not both create its tables
+        instance = dg.DagsterInstance.from_config(str(workspace.dagster_home()))
+    with instance:
+        yield Runner(workspace, instance, assemble(workspace, observer))
+
+
+def _cause(result: dg.ExecuteInProcessResult) -> str:
+    for event in result.get_step_failure_events():
+        if error := event.step_failure_data.error:
+            root = error.cause or error
+            if "Interrupt" in (root.cls_name or ""):
+                raise KeyboardInterrupt
+            return root.message.strip().removeprefix("kernel_pipeline.errors.PipelineError: ")
+    return f"see run {result.run_id} in the UI"

@@ -1,0 +1,48 @@
+"""Figures, tables and checks as the Dagster UI shows them."""
+
+from collections.abc import Iterable, Mapping
+
+import dagster as dg
+
+from kernel_pipeline.text import for_markdown
+
+MAX_ROWS = 200
+
+
+def table(rows: Iterable[Mapping[str, object]]) -> dg.MetadataValue:
+    listed = [
+        {name: "–" if cell is None else str(cell) for name, cell in row.items()} for row in rows
+    ]
+    if not listed:
+        return dg.MetadataValue.text("none")
+    if len(listed) > MAX_ROWS:
+        more = dict.fromkeys(listed[0], "") | {
+            next(iter(listed[0])): f"and {len(listed) - MAX_ROWS:,} more"
+        }
+        listed[MAX_ROWS:] = [more]
+    return dg.MetadataValue.table(
+        [dg.TableRecord(row) for row in listed],
+        schema=dg.TableSchema([dg.TableColumn(name) for name in listed[0]]),
+    )
+
+
+def bullets(lines: Iterable[str]) -> dg.MetadataValue:
+    return dg.MetadataValue.md("\n".join(f"- {for_markdown(line)}" for line in lines) or "none")
+
+
+def check(
+    name: str,
+    faults: list[str],
+    all_well: str,
+    *,
+    severe: bool = False,
+    details: Mapping[str, dg.MetadataValue] | None = None,
+) -> dg.AssetCheckResult:
+    more = f" (and {len(faults) - 3} more)" if len(faults) > 3 else ""
+    return dg.AssetCheckResult(
+        check_name=name,
+        passed=not faults,
+        severity=dg.AssetCheckSeverity.ERROR if severe else dg.AssetCheckSeverity.WARN,
+        description="; ".join(faults[:3]) + more if faults else all_well,
+        metadata={"why": bullets(faults[:MAX_ROWS] or [all_well]), **(details or {})},
+    )

@@ -1,0 +1,35 @@
+"""What the UI shows of a version and of a validation. Numbers at the top plot over time."""
+
+from typing import Any
+
+from kernel_pipeline.defs.metadata import bullets, table
+from kernel_pipeline.report.tables import method_rows, validation_rows
+from kernel_pipeline.store.validations import Validation
+from kernel_pipeline.store.versions import Version
+from kernel_pipeline.store.workspace import Workspace
+
+
+def of_version(workspace: Workspace, version: Version) -> dict[str, Any]:
+    shown: dict[str, Any] = {"version": version.number}
+    if figures := version.figures:
+        shown |= {
+            "efficiency, mean (%)": round(100 * figures.mean, 2),
+            "efficiency, P10 (%)": round(100 * figures.p10, 2),
+            "held-out problems": figures.problems,
+            "candidates a problem": figures.candidates,
+            "beside the baselines": table(method_rows(version)),
+        }
+    return shown | {"notes": bullets(version.notes)}
+
+
+def of_validation(validation: Validation) -> dict[str, Any]:
+    shown: dict[str, Any] = {"verdict": validation.summary(), "version": validation.version}
+    if validation.efficiency_mean is not None:
+        shown |= {
+            "efficiency on hardware (%)": round(100 * validation.efficiency_mean, 2),
+            "noise floor (%)": round(100 * (validation.noise_floor or 0), 2),
+            "problems": table(validation_rows(validation)),
+            "remarks": bullets(validation.remarks()),
+            "method": bullets(validation.conditions()),
+        }
+    return shown

@@ -1,0 +1,104 @@
+"""Starts Dagster's UI and daemon on a workspace, and stops them together."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from filelock import Timeout
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.store.workspace import ENVIRONMENT_VARIABLE, Workspace
+
+_HOST = "127.0.0.1"
+_GRACE_SECONDS = 15
+
+
+def serve(workspace: Workspace, port: int, tell: Callable[[str], None]) -> None:
+    """Returns on SIGINT, SIGTERM or SIGHUP."""
+    _check_before_starting(workspace, port)
+    stop = threading.Event()
+    # Set even where they were inherited as ignored: `dagster dev` copies what it finds.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: stop.set())
+    try:
+        lock = workspace.lock("ui").acquire(blocking=False)
+    except Timeout:
+        raise PipelineError(
+            f"another `kernel-pipeline ui` is running on {workspace.root}"
+        ) from None
+    with lock:
+        dagster = _start(workspace, port)
+        tell(
+            f"Dagster is starting on http://{_HOST}:{port}. Drop files in {workspace.inbox}/DEVICE/"
+        )
+        try:
+            while not stop.wait(0.2):
+                if dagster.poll() is not None:
+                    raise PipelineError(
+                        f"Dagster stopped by itself, with status {dagster.returncode}"
+                    )
+        finally:
+            _stop(dagster)
+
+
+def _check_before_starting(workspace: Workspace, port: int) -> None:
+    """A mistake is clearer here than in Dagster's log."""
+    workspace.settings.check()
+    Catalog.load(workspace.settings)
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((_HOST, port))
+        except OSError as error:
+            raise PipelineError(
+                f"port {port}: {error.strerror}; choose another with --port"
+            ) from None
+
+
+def _start(workspace: Workspace, port: int) -> subprocess.Popen[bytes]:
+    home = workspace.dagster_home()
+    environment = os.environ | {
+        "DAGSTER_HOME": str(home),
+        ENVIRONMENT_VARIABLE: str(workspace.root),
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "kernel_pipeline.defs.dev_server",
+        "--host",
+        _HOST,
+        "--port",
+        str(port),
+    ]
+    command += [
+        "--module-name",
+        "kernel_pipeline.definitions",
+        "--log-level",
+        "warning",
+        "--code-server-log-level",
+        "warning",
+    ]
+    return subprocess.Popen(
+        command,
+        env=environment,
+        cwd=home,
+        stdin=subprocess.PIPE,
+        stdout=sys.stderr,
+        start_new_session=True,
+    )
+
+
+def _stop(dagster: subprocess.Popen[bytes]) -> None:
+    """Every write is atomic, so whatever outstays its time can be killed."""
+    dagster.send_signal(signal.SIGINT)
+    with suppress(subprocess.TimeoutExpired):
+        dagster.wait(_GRACE_SECONDS)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(dagster.pid, signal.SIGKILL)
+    dagster.wait()

@@ -1,0 +1,149 @@
+"""MIOpen's find-db: one problem a line, with the time of each solver that applies to it."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernel_pipeline.ingest import cells, streams
+from kernel_pipeline.ingest.faults import UNREADABLE, Faults
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.kernels.parsed import ParsedName
+from kernel_pipeline.ops import CONV
+
+
+def _axes(*names: str, joint: str) -> str:
+    """Depth is there only in 3-D problems."""
+    depth, height, width = (rf"(?P<{name}>[0-9]+)" for name in names)
+    return f"(?:{depth}{joint})?{height}{joint}{width}"
+
+
+_KEY = "-".join(
+    [
+        r"(?P<in_c>[0-9]+)",
+        _axes("in_d", "in_h", "in_w", joint="-"),
+        _axes("Z", "Y", "X", joint="x"),
+        r"(?P<out_c>[0-9]+)",
+        _axes("out_d", "out_h", "out_w", joint="-"),
+        r"(?P<N>[0-9]+)",
+        *(_axes(*(f"{p}_{a}" for a in "dhw"), joint="x") for p in ("pad", "stride", "dilation")),
+        r"(?P<bias>[0-9]+)",
+        r"(?P<layout>[A-Za-z0-9]+(?:-[A-Za-z0-9]+-[A-Za-z0-9]+)?)",
+        r"(?P<dtype>[A-Za-z0-9]+)",
+        r"(?P<variant>[FBWfbw])(?:_g(?P<G>[0-9]+))?(?P<options>_[A-Za-z0-9_]+)?",
+    ]
+)
+# Solver:ms,workspace,algorithm, or in older files algorithm:Solver,ms,workspace,...
+_ENTRY = (
+    r"^\s*(?:miopen\w+:)?(?P<solver>[A-Za-z][^:,]*)[:,]"
+    r"\s*(?P<ms>[^,]*),\s*(?P<workspace>[0-9]+)\s*,"
+)
+_DIRECTIONS = {"f": "forward", "b": "bwd_data", "w": "bwd_weight"}
+_FILE_NAME = re.compile(
+    r"(?i)(?P<arch>gfx(?:1[0-9]{3}|[89][0-9][0-9a-f]))"
+    r"(?:_(?P<decimal>[0-9]{2,3})|(?P<hexadecimal>[0-9a-f]{2,3}))?(?![0-9a-z])"
+)
+
+
+def recognises(head: str, source: Source) -> bool:
+    return bool(re.search(rf"(?m)^\s*{_KEY}\s*=", head))
+
+
+def read(request: Request) -> list[RawTable]:
+    pieces, first = [], 1
+    for chunk in streams.line_chunks(request.path):
+        lines = pc.utf8_trim_whitespace(pa.array(chunk.decode().removesuffix("\n").split("\n")))
+        pieces.append(_entries(lines, first))
+        first += len(lines)
+    rows = pd.concat(pieces, ignore_index=True)
+    lines, bad_key, bad_entry = (rows.pop(n).to_numpy() for n in ("line", "bad_key", "bad_entry"))
+    extra = [name for name in ("bias", "options") if rows[name].notna().any()]
+    rows = rows.drop(columns=[name for name in ("bias", "options") if name not in extra])
+    table = RawTable(
+        rows.assign(**device_in_name(request.name)),
+        [*CONV.fields, *extra],
+        Faults(len(rows)),
+        lines,
+        key_defaults={"op_type": "grouped_conv", "family": "miopen"},
+        parse_name=ParsedName,
+        lists_all_that_apply=True,
+    )
+    table.faults.mark(bad_key, UNREADABLE, lambda row: f"line {lines[row]} has no find-db key")
+    table.faults.mark(
+        bad_entry, UNREADABLE, lambda row: f"line {lines[row]} has a cut-off or damaged solver"
+    )
+    times, bad = cells.numbers(rows["latency_ms"])
+    table.mark_bad_cells(bad, "time", rows["latency_ms"], "a number")
+    table.rows["latency_ms"] = times
+    return [table]
+
+
+def device_in_name(name: str) -> dict[str, str | int]:
+    """gfx942130 and gfx1030_36 hold the arch and the CU count."""
+    match = _FILE_NAME.match(name)
+    if match is None:
+        return {}
+    cus = int(match["decimal"] or 0) or int(match["hexadecimal"] or "0", 16)
+    return {"arch": match["arch"].lower(), **({"num_cus": cus} if cus else {})}
+
+
+def _entries(lines: pa.Array, first: int) -> pd.DataFrame:
+    numbers = np.flatnonzero(pc.match_substring_regex(lines, "^[^#]").to_numpy(False))
+    lines = lines.take(numbers)
+    keys = pc.extract_regex(lines, rf"^{_KEY}\s*=(?P<entries>.*?)[;\s]*$")
+    listed = pc.split_pattern(pc.struct_field(keys, "entries").fill_null(""), ";")
+    owner = pc.list_parent_indices(listed).to_numpy()
+    entries = pc.extract_regex(pc.list_flatten(listed), _ENTRY)
+    return (
+        _problems(keys)
+        .take(owner)
+        .reset_index(drop=True)
+        .assign(
+            kernel_name=_text(entries, "solver").str.strip(),
+            latency_ms=_text(entries, "ms"),
+            workspace_bytes=_number(entries, "workspace"),
+            line=numbers[owner] + first,
+            bad_key=keys.is_null().to_numpy(False)[owner],
+            bad_entry=entries.is_null().to_numpy(False),
+        )
+    )
+
+
+def _problems(keys: pa.StructArray) -> pd.DataFrame:
+    variant = _text(keys, "variant").str.lower().map(_DIRECTIONS).astype("str")
+    forward = (variant == "forward").to_numpy(bool)
+
+    def side(ours: str, theirs: str) -> np.ndarray:
+        """Backward keys call the forward pass's output "in"."""
+        return np.where(forward, _number(keys, ours), _number(keys, theirs))
+
+    fields = {"C": side("in_c", "out_c"), "K": side("out_c", "in_c")}
+    fields |= {f"{axis.upper()}i": side(f"in_{axis}", f"out_{axis}") for axis in "dhw"}
+    fields |= {name: _number(keys, name) for name in CONV.fields if name not in fields}
+    bias, options = _number(keys, "bias"), _text(keys, "options").str.removeprefix("_")
+    return pd.DataFrame(
+        {
+            **fields,
+            "bias": np.where(bias == 0, np.nan, bias),
+            "options": options.mask(options == ""),
+            "variant": variant,
+            "dtype": _text(keys, "dtype"),
+            "layout": _text(keys, "layout").map(_one_layout, na_action="ignore").astype("str"),
+        }
+    )
+
+
+def _one_layout(words: str) -> str:
+    return "-".join(words.split("-")[:1] if len(set(words.split("-"))) == 1 else [words])
+
+
+def _text(found: pa.StructArray, name: str) -> pd.Series:
+    return pd.Series(pd.array(pc.struct_field(found, name), dtype="str"))
+
+
+def _number(found: pa.StructArray, name: str) -> np.ndarray:
+    text = pc.struct_field(found, name)
+    return pc.cast(pc.if_else(pc.equal(text, ""), None, text), pa.float64()).to_numpy(False)

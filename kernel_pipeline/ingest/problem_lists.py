@@ -1,0 +1,94 @@
+"""A user's list of problems: a table, or CK's problems JSON."""
+
+import csv
+import io
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel_pipeline.errors import PipelineError, some_of
+from kernel_pipeline.ingest import documents, streams
+from kernel_pipeline.ingest.columns import locate
+from kernel_pipeline.ingest.delimited import DELIMITERS
+
+
+@dataclass(frozen=True)
+class ProblemList:
+    columns: dict[str, list[str]]
+    """As the user wrote them."""
+    places: list[str]
+    """Where each problem stands, to open an error with."""
+
+
+def read_problems(path: Path, fields: Collection[str]) -> ProblemList:
+    """The header is the first line that names one of `fields`."""
+    try:
+        text = b"".join(streams.line_chunks(path)).decode()
+        found = (
+            _from_json(text) if text.lstrip().startswith(("{", "[")) else _from_table(text, fields)
+        )
+    except (PipelineError, csv.Error) as error:
+        raise PipelineError(f"{path}: {error}") from None
+    if not found.places:
+        raise PipelineError(f"{path}: it holds no problems")
+    return found
+
+
+def parse_problem(text: str) -> ProblemList:
+    """m=1,n=2. A comma that no `name=` follows belongs to the value."""
+    columns: dict[str, list[str]] = {}
+    for part in text.strip().strip(",").split(","):
+        name, equals, value = (piece.strip() for piece in part.partition("="))
+        if equals and name and name not in columns:
+            columns[name] = [value]
+        elif not equals and columns:
+            next(reversed(columns.values()))[0] += f",{name}"
+        else:
+            raise PipelineError(
+                f"{name} is given twice"
+                if name in columns
+                else f"expected name=value, not {part!r}"
+            )
+    return ProblemList(columns, [""])
+
+
+def _from_table(text: str, fields: Collection[str]) -> ProblemList:
+    lines = io.StringIO(text)
+    skipped = 0
+    for line in lines:
+        skipped += 1
+        delimiter = max(DELIMITERS, key=line.count)
+        header = [
+            cell.strip() for cell in next(csv.reader([line.lstrip("# ")], delimiter=delimiter), [])
+        ]
+        if any(locate(field, header) for field in fields):
+            break
+    else:
+        raise PipelineError(f"no line names the problem's columns, such as {some_of(fields)}")
+    if twice := {name for name in header if name and header.count(name) > 1}:
+        raise PipelineError(f"line {skipped} names column {some_of(twice)} twice")
+    found = ProblemList({name: [] for name in header if name}, [])
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        cells, place = [cell.strip() for cell in row], f"line {skipped + reader.line_num}"
+        if not any(cells) or cells[0].startswith("#") or cells == header:
+            continue
+        if any(cells[len(header) :]) or any(header[len(cells) :]):
+            raise PipelineError(f"{place} has {len(cells)} cells, the header has {len(header)}")
+        for name, cell in zip(header, cells, strict=False):
+            if name:
+                found.columns[name].append(cell)
+        found.places.append(f"{place}: ")
+    return found
+
+
+def _from_json(text: str) -> ProblemList:
+    document = documents.decode(text.encode())
+    listed = document.get("problems") if isinstance(document, dict) else document
+    if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
+        raise PipelineError(
+            'expected {"problems": [{"M": …, "N": …, "K": …}, …]}, or the list alone'
+        )
+    names = dict.fromkeys(name for each in listed for name in each)
+    columns = {name: [str(each.get(name, "")) for each in listed] for name in names}
+    return ProblemList(columns, [f"problem {number + 1}: " for number in range(len(listed))])

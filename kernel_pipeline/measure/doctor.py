@@ -1,0 +1,80 @@
+"""What this machine can build and run, and how to mend what it cannot."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.measure.attached import Attached, find_gpus, find_host
+from kernel_pipeline.measure.families import FAMILIES
+from kernel_pipeline.measure.families.own import OwnFamily
+from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.store.workspace import Workspace
+
+_DRIVER_MENDS = {
+    "hip": ("AMD GPU (HIP)", "install ROCm and the hip-python of its version, and set ROCM_PATH"),
+    "cuda": ("NVIDIA GPU (CUDA)", "install the NVIDIA driver, and the gpu extra"),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    ok: bool
+    detail: str
+
+
+def examine(workspace: Workspace) -> Iterator[Finding]:
+    catalog = Catalog.load(workspace.settings)
+    host, gpus = find_host(catalog), find_gpus(catalog)
+    yield Finding("processor", True, host.device.name)
+    for each in gpus.usable:
+        card = each.card
+        yield Finding(
+            "GPU",
+            True,
+            f"{card.product} is {each.device.name} ({card.arch}, {card.cus} CUs), driver"
+            f" {card.driver_version}",
+        )
+    yield from (Finding("GPU profile", False, mend) for mend in gpus.unprofiled)
+    for driver, cause in gpus.silent_drivers.items():
+        subject, mend = _DRIVER_MENDS[driver]
+        yield Finding(subject, False, f"{cause}. If this machine has one, {mend}")
+    for name, kind in FAMILIES.items():
+        family, subject = kind(workspace), f"{name} family"
+        cards = [host] if family.on_host else gpus.usable[:1]
+        if missing := family.missing():
+            yield from (Finding(subject, False, cause) for cause in missing)
+        elif not cards:
+            yield Finding(
+                subject,
+                True,
+                f"{family.toolchain()} can build (sweep --build-only); there is no GPU to run on",
+            )
+        elif isinstance(family, OwnFamily):
+            failure = _try_one_kernel(name, cards)
+            yield Finding(
+                subject,
+                not failure,
+                failure or f"{family.toolchain()}: a kernel ran right on {cards[0].device.name}",
+            )
+        else:
+            yield Finding(subject, True, f"{family.toolchain()} has all that it needs")
+
+
+def _try_one_kernel(family: str, cards: list[Attached]) -> str | None:
+    with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
+        scratch = Workspace(Path(folder))
+        subject = Subject.choose(scratch, family, "gemm")
+        task = (subject.work({"m": 64, "n": 64, "k": 64}), subject.kernels()[:1])
+        try:
+            with subject.family.open(cards, [task], Observer()) as sessions:
+                failure = (
+                    sessions[0].measure(*task, scratch.settings.validation.sweep_timing)[0].failure
+                )
+        except PipelineError as error:
+            return str(error)
+    return f"a trial kernel failed ({failure})" if failure else None

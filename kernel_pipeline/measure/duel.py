@@ -1,0 +1,93 @@
+"""One problem of a validation: the pick against the oracle, and the oracle against itself."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kernel_pipeline.measure.bench import NotPrepared, Outcome
+from kernel_pipeline.measure.messages import Failure, Work
+from kernel_pipeline.measure.sampling import Trial
+from kernel_pipeline.measure.session import Session
+from kernel_pipeline.settings import ValidationSettings
+
+RESAMPLES = 400
+_FINALISTS = 4
+
+
+@dataclass
+class Duel:
+    trial: Trial
+    work: Work
+    oracle: str = ""
+    pick_ms: list[float] = field(default_factory=list)
+    oracle_ms: list[float] = field(default_factory=list)
+    twin_ms: list[float] = field(default_factory=list)
+    """The oracle again. Sample i of all three comes from one round."""
+    pick_failure: Failure | None = None
+    oracle_failure: Failure | None = None
+    not_prepared: str | None = None
+
+    @property
+    def is_contested(self) -> bool:
+        return bool(self.pick_ms and self.oracle_ms) and self.trial.pick != self.oracle
+
+    def fight(self, session: Session, settings: ValidationSettings) -> "Duel":
+        """Each call adds rounds."""
+        try:
+            self.oracle = self.oracle or self._find_oracle(session, settings)
+            self._add_rounds(session, settings)
+        except NotPrepared as error:
+            self.not_prepared = str(error)
+        return self
+
+    def efficiency(self) -> float | None:
+        """A pick that beats the recorded oracle is today's oracle, so 1 is the most."""
+        if self.pick_failure:
+            return 0.0
+        if self.not_prepared or self.oracle_failure:
+            return None
+        return min(1.0, float(np.median(self.oracle_ms) / np.median(self.pick_ms)))
+
+    def noise(self) -> float | None:
+        if not self.oracle_ms or not self.twin_ms:
+            return None
+        return abs(float(np.median(self.twin_ms) / np.median(self.oracle_ms)) - 1)
+
+    def resampled(self, random: np.random.Generator) -> np.ndarray:
+        """Efficiencies that the same rounds might have given, blurred by this problem's noise."""
+        if not self.is_contested:
+            return np.full(RESAMPLES, self.efficiency())
+        rounds = random.integers(len(self.pick_ms), size=(RESAMPLES, len(self.pick_ms)))
+        oracle, pick = (
+            np.median(np.array(ms)[rounds], axis=1) for ms in (self.oracle_ms, self.pick_ms)
+        )
+        return np.minimum(1, oracle / pick * (1 + random.normal(0, self.noise() or 0, RESAMPLES)))
+
+    def _find_oracle(self, session: Session, settings: ValidationSettings) -> str:
+        """The best of many short timings is a lucky one, so the finalists are timed again."""
+        rivals = self.trial.rivals
+        for timing, keep in ((settings.sweep_timing, _FINALISTS), (settings.timing, 1)):
+            if len(rivals) > keep:
+                outcomes = session.measure(self.work, rivals, timing)
+                times = [outcome.latency_ms or np.inf for outcome in outcomes]
+                rivals = [rivals[place] for place in np.argsort(times, kind="stable")[:keep]]
+        return rivals[0]
+
+    def _add_rounds(self, session: Session, settings: ValidationSettings) -> None:
+        pick = self.trial.pick
+        other = [pick] if pick and pick != self.oracle else []
+        oracle, twin, *rest = session.measure(
+            self.work, [self.oracle, self.oracle, *other], settings.timing
+        )
+        unpicked = Outcome(failure=Failure("unsupported", "the model proposes no kernel"))
+        picked = rest[0] if other else oracle if pick else unpicked
+        self.pick_failure, self.oracle_failure = picked.failure, oracle.failure
+        rounds = min(
+            (len(each.samples_ms) for each in (oracle, twin, picked) if each.samples_ms), default=0
+        )
+        for samples, outcome in (
+            (self.pick_ms, picked),
+            (self.oracle_ms, oracle),
+            (self.twin_ms, twin),
+        ):
+            samples[:] = [*samples, *outcome.samples_ms[:rounds]] if outcome.samples_ms else []

@@ -1,0 +1,73 @@
+"""The figures that a version is judged by, from its held-out picks."""
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.store.versions import Figures, Slice
+
+TOP_K = (1, 3, 5, 10)
+SHORTLIST_COVERAGE = 0.9
+_RESAMPLES = 1000
+
+
+def figures_of(held_out: pd.DataFrame, *, predicts_speed: bool = True) -> Figures | None:
+    if held_out.empty:
+        return None
+    efficiency = held_out["best_of_1"].to_numpy()
+    ran = held_out[efficiency > 0]
+    errors = (ran["pick_ms"] / ran["predicted_ms"] - 1).abs().quantile([0.5, 0.9]).tolist()
+    median, p90 = errors if predicts_speed and len(ran) else (None, None)
+    return Figures(
+        problems=len(held_out),
+        candidates=int(held_out["candidates"].median()),
+        mean=float(efficiency.mean()),
+        interval=interval_of_mean(efficiency),
+        p10=float(np.quantile(efficiency, 0.1)),
+        worst=float(efficiency.min()),
+        hit_rate=float((efficiency == 1).mean()),
+        failed_picks=int((efficiency == 0).sum()),
+        top_k={k: float(held_out[f"best_of_{k}"].mean()) for k in TOP_K},
+        slices=_slices(held_out),
+        shortlist=_shortlist(held_out),
+        speed_error_median=median,
+        speed_error_p90=p90,
+    )
+
+
+def interval_of_mean(values: np.ndarray) -> tuple[float, float] | None:
+    """By the bootstrap, because efficiencies pile up at 1 and have a long tail."""
+    if len(values) < 2:
+        return None
+    random = np.random.default_rng(0)
+    means = [
+        values[random.integers(len(values), size=len(values))].mean() for _ in range(_RESAMPLES)
+    ]
+    low, high = np.quantile(means, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def standard_error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else np.inf
+
+
+def _shortlist(held_out: pd.DataFrame) -> int | None:
+    """The conformal quantile, which holds for a new problem and not only for these."""
+    tries = np.sort(held_out["tries_to_near_oracle"].to_numpy())
+    place = int(np.ceil((len(tries) + 1) * SHORTLIST_COVERAGE))
+    return int(tries[place - 1]) if place <= len(tries) else None
+
+
+def _slices(held_out: pd.DataFrame) -> list[Slice]:
+    column, unit = ("gflop", "GFLOP") if held_out["gflop"].notna().all() else ("oracle_ms", "ms")
+    ordered = held_out.sort_values(column, kind="stable")
+    parts = np.array_split(np.arange(len(ordered)), max(1, min(4, len(ordered) // 5)))
+    return [
+        Slice(
+            unit=unit,
+            low=part[column].min(),
+            high=part[column].max(),
+            problems=len(part),
+            mean=part["best_of_1"].mean(),
+        )
+        for part in (ordered.iloc[rows] for rows in parts)
+    ]

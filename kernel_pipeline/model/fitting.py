@@ -1,0 +1,140 @@
+"""The one training recipe."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xgboost
+from threadpoolctl import threadpool_limits
+
+from kernel_pipeline.model.barriers import Barriers
+from kernel_pipeline.model.encoding import columns_of
+from kernel_pipeline.model.features import Features, KernelBlock, ProblemBlock
+from kernel_pipeline.model.network import Network, fit_networks
+from kernel_pipeline.model.policy import Policy, Terms
+from kernel_pipeline.model.ranker import POWER, Ranker
+from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.settings import TrainingSettings
+
+_MAX_ANCHORS = 48
+_MIN_STEPS = 400
+_SLOW_ROWS_KEPT = 0.2
+_CHUNK_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Fits on any part of one training set."""
+
+    data: TrainingSet
+    settings: TrainingSettings
+
+    @cached_property
+    def features(self) -> Features:
+        return Features.of(self.data)
+
+    @cached_property
+    def problems(self) -> ProblemBlock:
+        return self.features.problems(columns_of(self.data.problems))
+
+    @cached_property
+    def kernels(self) -> KernelBlock:
+        return self.features.kernels(self.data.kernels)
+
+    def fit(self, keep: np.ndarray | None = None) -> Policy:
+        """`keep` is a mask of the pairs to learn from."""
+        data = self.data if keep is None else self.data.with_pairs(keep)
+        barriers = Barriers.learn(
+            self.features, self.problems, self.kernels, data.problem, data.kernel, data.works
+        )
+        data = self._capped(data)
+        matrix, prior = self._matrix(data.problem, data.kernel)
+        efficiency = data.efficiency("label_ms")
+        # Where few kernels were timed, the best seen is not the oracle, and the trees' target
+        # would be too high. The networks compare only what was timed, so they take every row.
+        scorable = data.scorable(self.settings.min_candidates)[data.problem]
+        # One thread for each part: results then depend on no machine's core count.
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside:
+            trees = beside.submit(self._trees, matrix, efficiency, scorable & data.works)
+            failures = beside.submit(self._failures, data, matrix)
+            networks = self._networks(data, matrix, prior)
+        counted = scorable if scorable.any() else np.ones(len(scorable), bool)
+        tries = np.bincount(data.kernel[counted], minlength=len(data.kernels))
+        total = np.bincount(data.kernel[counted], efficiency[counted], len(data.kernels))
+        wins = np.bincount(data.kernel, efficiency**50, len(data.kernels))
+        anchors = np.argsort(-wins, kind="stable")[: min(_MAX_ANCHORS, (wins > 0).sum())]
+        terms = Terms(
+            barriers=barriers,
+            # One more try that counts 0 keeps a single lucky timing from the top.
+            mean_efficiency=(total / (tries + 1) * (1 + 1 / tries.max())).tolist(),
+            lists_all_that_apply=data.about.lists_all_that_apply,
+        )
+        return Policy(
+            Ranker(self.features, networks, trees.result(), failures.result(), anchors), terms
+        )
+
+    def _capped(self, data: TrainingSet) -> TrainingSet:
+        """Problems lie in the order of their hashes, so the first ones are a fair sample."""
+        if len(data.pairs) <= self.settings.max_pairs:
+            return data
+        last = data.problem[max(self.settings.max_pairs, int(data.works.argmax()))]
+        return data.with_pairs(data.problem <= last)
+
+    def _matrix(self, p: np.ndarray, k: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chunks = (slice(start, start + _CHUNK_ROWS) for start in range(0, len(p), _CHUNK_ROWS))
+        parts = [self.features.pairs(self.problems, self.kernels, p[c], k[c]) for c in chunks]
+        return np.vstack([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+    def _networks(self, data: TrainingSet, matrix: np.ndarray, prior: np.ndarray) -> list[Network]:
+        rows, most = data.works, self.settings.network_steps
+        log_ms = np.log(data.pairs["label_ms"].to_numpy()[rows])
+        steps = min(most, max(_MIN_STEPS, len(log_ms) // 2))
+        seeds = [self.settings.seed * 1000 + number for number in range(self.settings.networks)]
+        return fit_networks(
+            matrix[rows], data.problem[rows], log_ms, log_ms - prior[rows], steps, seeds
+        )
+
+    def _trees(
+        self, matrix: np.ndarray, efficiency: np.ndarray, rows: np.ndarray
+    ) -> xgboost.Booster | None:
+        s = self.settings
+        if rows.sum() > 20_000:  # a sample of the slow kernels shows as well as all where they lie
+            lucky = np.random.default_rng(s.seed).random(len(rows)) < _SLOW_ROWS_KEPT
+            rows = rows & ((efficiency > 0.5) | lucky)
+        options = {"max_depth": s.max_depth, "eta": s.learning_rate, "subsample": s.row_share}
+        options |= {"colsample_bytree": max(s.column_share, min(1.0, 12 / matrix.shape[1]))}
+        options |= {"min_child_weight": 5 if rows.sum() > 1000 else 1}
+        return (
+            self._boost(matrix[rows], efficiency[rows] ** POWER, s.trees, options)
+            if rows.any()
+            else None
+        )
+
+    def _failures(self, data: TrainingSet, matrix: np.ndarray) -> xgboost.Booster | None:
+        failed = ~data.works
+        if data.about.lists_all_that_apply:
+            listed = np.unique(data.problem)[: self.settings.max_pairs // len(data.kernels) + 1]
+            p, k = (axis.ravel() for axis in np.meshgrid(listed, np.arange(len(data.kernels))))
+            rows = data.find_pairs(p, k)
+            matrix, failed = self._matrix(p, k)[0], (rows < 0) | failed[rows]
+        else:
+            # A problem on which nothing ran tells of the run, not of the kernels.
+            telling = data.timed_count[data.problem] > 0
+            matrix, failed = matrix[telling], failed[telling]
+        if not failed.any():
+            return None
+        options = {
+            "objective": "binary:logistic",
+            "max_depth": 6,
+            "eta": 0.4,
+            "min_child_weight": 0.2,
+        }
+        return self._boost(matrix, failed, 30, options)
+
+    def _boost(
+        self, matrix: np.ndarray, target: np.ndarray, rounds: int, options: dict
+    ) -> xgboost.Booster:
+        shared = {"nthread": 1, "max_bin": 128}
+        rows = xgboost.QuantileDMatrix(matrix, target, nthread=1, max_bin=128)
+        return xgboost.train(options | shared | {"seed": self.settings.seed}, rows, rounds)

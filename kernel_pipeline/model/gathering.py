@@ -1,0 +1,43 @@
+"""Builds training sets from the normalized store."""
+
+import shutil
+from collections.abc import Sequence
+
+from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.ingest.table import Normalized
+from kernel_pipeline.kernels.key import ModelKey
+from kernel_pipeline.model.anomalies import note_anomalies
+from kernel_pipeline.model.inputs import Inputs
+from kernel_pipeline.model.merging import RESULT_COLUMNS, merge
+from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.store.ledger import normalized_path
+from kernel_pipeline.store.versions import FedBy
+from kernel_pipeline.store.workspace import Workspace
+
+
+def gather(
+    workspace: Workspace,
+    key: ModelKey,
+    device: Device,
+    drops: Sequence[FedBy],
+    retired: Sequence[str],
+) -> TrainingSet:
+    paths = (normalized_path(workspace, str(key), drop.id) for drop in drops)
+    return merge(key, device, (Normalized.read(p, RESULT_COLUMNS) for p in paths)).without_kernels(
+        retired
+    )
+
+
+def training_set(workspace: Workspace, inputs: Inputs) -> TrainingSet:
+    """Today's training set, built if the stored one is of other data."""
+    folder = workspace.root / "training_sets" / str(inputs.key)
+    with workspace.lock(f"train-{inputs.key}"):
+        if not (folder / inputs.data_fingerprint).exists():
+            data = gather(workspace, inputs.key, inputs.device, inputs.drops, inputs.retired)
+            if data.works.any():
+                note_anomalies(data)
+            shutil.rmtree(folder, ignore_errors=True)
+            data.save(folder / inputs.data_fingerprint)
+            del data
+        # Always as read back, so that a resumed run trains on just what an undisturbed one does.
+        return TrainingSet.load(folder / inputs.data_fingerprint)

@@ -1,0 +1,179 @@
+"""A small neural network for the logarithm of a kernel's time.
+
+Trees are good at cliffs and poor at smooth trade-offs, and cannot extrapolate; this is the
+reverse. It is written out here because its loss compares the kernels of one problem with each
+other, which scikit-learn's networks cannot do, and a deep-learning library would outweigh the rest.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+_HIDDEN = (64, 64)
+_BATCH_ROWS = 256
+_MAX_KERNELS_A_PROBLEM = 16
+_RATE, _DECAY, _WARM_UP_STEPS = 1e-2, 0.1, 50
+_MAX_STEP_LEVELS = 8
+_FOCUS = 0.5  # a kernel is drawn e times less often for each 0.5 that its log time is behind
+_NOISE = 0.05  # the loss is quadratic for errors below this, and linear above
+_LEVEL_WEIGHT = 0.05  # of a problem's absolute time, beside the differences between its kernels
+
+
+@dataclass(frozen=True)
+class Network:
+    arrays: dict[str, np.ndarray]
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """In double precision, so that a row's result does not depend on its place in the batch."""
+        a = self.arrays
+        inputs = _inputs(features, a).astype(np.float64)
+        hidden = inputs
+        for layer in range(len(_HIDDEN)):
+            hidden = hidden @ a[f"weights_{layer}"] + a[f"bias_{layer}"]
+            hidden *= _sigmoid(hidden)
+        return hidden @ a["output"] + inputs @ a["direct"] + a["offset"]
+
+
+def fit_networks(
+    features: np.ndarray,
+    problem: np.ndarray,
+    log_time: np.ndarray,
+    target: np.ndarray,
+    steps: int,
+    seeds: list[int],
+) -> list[Network]:
+    """Rows are sorted by problem. `target` is `log_time` less whatever prior the caller has."""
+    scaling, centre = _scaling(features), target.mean()
+    inputs, wanted = _inputs(features, scaling), (target - centre).astype(np.float32)
+    networks = []
+    for random in map(np.random.default_rng, seeds):
+        weights = _descend(inputs, wanted, _batches(problem, log_time, steps, random), random)
+        networks.append(Network(scaling | weights | {"offset": weights["offset"] + centre}))
+    return networks
+
+
+def _descend(
+    inputs: np.ndarray, wanted: np.ndarray, batches: np.ndarray, random: np.random.Generator
+) -> dict[str, np.ndarray]:
+    widths = (inputs.shape[1], *_HIDDEN)
+    shapes: dict[str, tuple[int, ...]] = {
+        "output": widths[-1:],
+        "direct": widths[:1],
+        "offset": (1,),
+    }
+    for layer, shape in enumerate(pairwise(widths)):
+        shapes |= {f"weights_{layer}": shape, f"bias_{layer}": shape[1:]}
+    flat = np.zeros(sum(int(np.prod(shape)) for shape in shapes.values()), np.float32)
+    slope, momentum, variance = np.zeros((3, len(flat)), np.float32)
+    weights, slopes = _views(flat, shapes), _views(slope, shapes)
+    for name, array in weights.items():
+        size = 0.1 if name == "output" else float(name.startswith("weights"))
+        array[:] = random.normal(size=array.shape) * size / np.sqrt(max(len(array), 1))
+
+    for step, rows in enumerate(batches, 1):  # AdamW
+        _gradient(weights, slopes, inputs[rows.ravel()], wanted[rows])
+        rate = _RATE * min(1, step / _WARM_UP_STEPS) * (1 - step / (len(batches) + 1))
+        momentum += 0.1 * (slope - momentum)
+        variance += 0.01 * (slope * slope - variance)
+        unbiased = (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
+        flat *= 1 - rate * _DECAY
+        flat -= rate * unbiased * momentum / (np.sqrt(variance) + 1e-8)
+    return {name: array.astype(np.float64) for name, array in weights.items()}
+
+
+def _gradient(
+    w: dict[str, np.ndarray], slopes: dict[str, np.ndarray], inputs: np.ndarray, wanted: np.ndarray
+) -> None:
+    """`wanted` has one row a problem, and `inputs` one row for each of its cells."""
+    layers, gates = [inputs], []
+    for layer in range(len(_HIDDEN)):
+        summed = layers[-1] @ w[f"weights_{layer}"]
+        summed += w[f"bias_{layer}"]
+        gates.append(_sigmoid(summed))
+        summed *= gates[-1]
+        layers.append(summed)
+    output = layers[-1] @ w["output"] + inputs @ w["direct"] + w["offset"]
+    error = output.reshape(wanted.shape) - wanted
+    level = error.mean(axis=1, keepdims=True)
+    error -= level
+    pull = error / np.sqrt(error * error + _NOISE**2)
+    pull += _LEVEL_WEIGHT * level / np.sqrt(level * level + 0.01) - pull.mean(axis=1, keepdims=True)
+    pull = pull.ravel() / pull.size
+    slopes["output"][:], slopes["direct"][:] = pull @ layers[-1], pull @ inputs
+    slopes["offset"][:] = pull.sum()
+    back, ones = np.outer(pull, w["output"]), np.ones_like(pull)
+    for layer in reversed(range(len(_HIDDEN))):
+        steepness = 1 - gates[layer]
+        steepness *= layers[layer + 1]
+        steepness += gates[layer]
+        back *= steepness
+        slopes[f"weights_{layer}"][:], slopes[f"bias_{layer}"][:] = (
+            layers[layer].T @ back,
+            ones @ back,
+        )
+        if layer:
+            back = back @ w[f"weights_{layer}"].T
+
+
+def _batches(
+    problem: np.ndarray, log_time: np.ndarray, steps: int, random: np.random.Generator
+) -> np.ndarray:
+    """Row numbers by step, problem and kernel. Fast kernels are drawn most: they decide a pick."""
+    starts = np.flatnonzero(np.diff(problem, prepend=-1))
+    counts = np.diff(starts, append=len(problem))
+    behind = log_time - np.repeat(np.minimum.reduceat(log_time, starts), counts)
+    ends = np.cumsum(np.exp(-behind / _FOCUS) + 0.03)
+    edges = np.append(0, ends)[np.append(starts, len(problem))]
+    appeal = np.minimum(counts, _MAX_KERNELS_A_PROBLEM)
+    width = max(2, round(np.average(appeal, weights=appeal)))
+    drawn = random.choice(len(starts), (steps, _BATCH_ROWS // width, 1), p=appeal / appeal.sum())
+    along = (np.arange(width) + random.random(drawn.shape)) / width
+    rows = np.searchsorted(ends, edges[drawn] + along * np.diff(edges)[drawn])
+    return np.clip(rows, starts[drawn], (starts + counts - 1)[drawn])
+
+
+def _scaling(features: np.ndarray) -> dict[str, np.ndarray]:
+    """A feature with few values also enters as steps: 64 rows a tile is more than twice 32."""
+    columns, thresholds = [], []
+    for column, values in enumerate(features.T):
+        levels = np.unique(values[np.isfinite(values)])
+        cuts = (levels[1:] + levels[:-1]) / 2 if 2 < len(levels) <= _MAX_STEP_LEVELS else []
+        columns += [column] * len(cuts)
+        thresholds += list(cuts)
+    scaling = {
+        "step_columns": np.array(columns, int),
+        "step_thresholds": np.array(thresholds, np.float32),
+    }
+    known = (values[np.isfinite(values)] for values in _with_steps(features, scaling).T)
+    facts = [(v.min(), v.max(), v.mean(), v.std()) if len(v) else (0, 0, 0, 0) for v in known]
+    low, high, mean, spread = np.array(facts, np.float32).T.copy()
+    # A rare flag has a small spread, and would otherwise swamp the other inputs.
+    scale = (high > low) / np.maximum(np.maximum(spread, (high - low) / 10), 1e-6)
+    return scaling | {"low": low, "high": high, "mean": mean, "scale": scale}
+
+
+def _with_steps(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.ndarray:
+    return np.hstack([features, features[:, scaling["step_columns"]] > scaling["step_thresholds"]])
+
+
+def _inputs(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.ndarray:
+    """Beyond what was seen, inputs hold still, and the caller's prior does the extrapolating."""
+    inputs = _with_steps(features, scaling)
+    np.clip(inputs, scaling["low"], scaling["high"], out=inputs)
+    inputs -= scaling["mean"]
+    inputs *= scaling["scale"]
+    inputs[np.isnan(inputs)] = 0
+    return inputs
+
+
+def _sigmoid(values: np.ndarray) -> np.ndarray:
+    result = np.tanh(values * 0.5)
+    result += 1
+    result *= 0.5
+    return result
+
+
+def _views(flat: np.ndarray, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+    parts = np.split(flat, np.cumsum([int(np.prod(shape)) for shape in shapes.values()])[:-1])
+    return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}

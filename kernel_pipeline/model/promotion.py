@@ -1,0 +1,127 @@
+"""Decisions that come from outside the gate: from a person, or from the hardware."""
+
+from kernel_pipeline.errors import PipelineError, some_of
+from kernel_pipeline.store.ledger import read_ledger
+from kernel_pipeline.store.service import Decision, Service, all_services, changing_service
+from kernel_pipeline.store.validations import Validation
+from kernel_pipeline.store.versions import chosen_version, read_version
+from kernel_pipeline.store.workspace import Workspace
+
+
+def promote(
+    workspace: Workspace, key: str, number: int | None, reason: str, *, pin: bool
+) -> Decision:
+    """By default the newest version. To serve a version is to vouch for its drops."""
+    with changing_service(workspace, key) as service:
+        version = chosen_version(workspace, key, service.latest if number is None else number)
+        freed = [drop.id for drop in version.drops if drop.id in service.quarantined]
+        _release(service, freed)
+        if freed:
+            service.trained_on = version.fingerprint
+        _pin(service, version.number, pin)
+        return service.promote(version.number, "person", reason)
+
+
+def roll_back(
+    workspace: Workspace, key: str, number: int | None, reason: str, *, pin: bool
+) -> Decision:
+    """By default to the version that served before this one."""
+    with changing_service(workspace, key) as service:
+        if number is None and service.fallback is None:
+            raise PipelineError(
+                f"no version of {key} served before this one: name one with --version"
+            )
+        version = chosen_version(workspace, key, service.fallback if number is None else number)
+        _pin(service, version.number, pin)
+        return service.roll_back(version.number, "person", reason)
+
+
+def release(workspace: Workspace, name: str, reason: str) -> list[str]:
+    """Take a drop out of quarantine, by its name or id. Returns the keys that it feeds again."""
+    outcomes, services = read_ledger(workspace).active(), all_services(workspace)
+    held = {
+        drop: outcomes[drop].name
+        for s in services.values()
+        for drop in s.quarantined
+        if drop in outcomes
+    }
+    drops = [d for d, path in held.items() if name in (d, path)] or [
+        d for d, path in held.items() if path.endswith(f"/{name}")
+    ]
+    if len(drops) != 1:
+        known = (
+            f"In quarantine: {some_of(sorted(held.values()), 20)}"
+            if held
+            else "No drop is in quarantine"
+        )
+        raise PipelineError(
+            f"{name!r} names {'several drops' if drops else 'no quarantined drop'}. {known}"
+        )
+    keys = [key for key, service in services.items() if drops[0] in service.quarantined]
+    for key in keys:
+        with changing_service(workspace, key) as service:
+            _release(service, drops)
+            service.record("released", None, "person", f"{held[drops[0]]}: {reason}")
+    return keys
+
+
+def heed_validation(workspace: Workspace, validation: Validation) -> Decision | None:
+    """It acts only on a version that still serves, or still waits."""
+    number, passed, summary = (
+        validation.version,
+        validation.status == "passed",
+        validation.summary(),
+    )
+    with changing_service(workspace, validation.key) as service:
+        service.validated = sorted({*service.validated, number})
+        if validation.status == "not_run":
+            return None
+        if service.awaiting_validation == number:
+            service.awaiting_validation = None
+            if passed:
+                return service.promote(number, "validation", summary)
+            return service.record("refused", number, "validation", summary)
+        if not passed and service.in_service == number and service.fallback and not service.pinned:
+            waiting = service.awaiting_validation
+            decision = service.roll_back(
+                service.fallback, "validation", f"version {number}: {summary}"
+            )
+            service.awaiting_validation = waiting
+            return decision
+    return None
+
+
+def withdraw_relabelled(workspace: Workspace) -> None:
+    """A model whose every file now feeds another key was a mislabelling, and leaves service.
+
+    One whose files were only taken out of the inbox keeps serving.
+    """
+    ledger = read_ledger(workspace)
+    fed = ledger.feeding()
+    for key, before in all_services(workspace).items():
+        if key in fed or not before.in_service or before.pinned:
+            continue
+        files = [
+            ledger.files.get(drop.name)
+            for drop in read_version(workspace, key, before.in_service).drops
+        ]
+        outcomes = [ledger.drops[file.drop] for file in files if file]
+        if len(outcomes) == len(files) and all(
+            o.valid_rows and key not in o.valid_rows for o in outcomes
+        ):
+            with changing_service(workspace, key) as service:
+                service.record(
+                    "withdrawn", service.in_service, "gate", "its files now feed another model"
+                )
+                service.served, service.trained_on, service.awaiting_validation = [], "", None
+
+
+def _release(service: Service, drops: list[str]) -> None:
+    service.quarantined = {d: why for d, why in service.quarantined.items() if d not in drops}
+    service.released = sorted({*service.released, *drops})
+
+
+def _pin(service: Service, number: int, pin: bool) -> None:
+    service.pinned = pin
+    if pin:
+        service.keep(number)

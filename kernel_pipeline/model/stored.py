@@ -1,0 +1,80 @@
+"""A trained model as it lies in its version's folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from pydantic import BaseModel
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.model.domain import Domain
+from kernel_pipeline.model.policy import Policy
+from kernel_pipeline.store.versions import Version, version_folder
+from kernel_pipeline.store.workspace import Workspace, read_record, write_record
+
+
+class Scope(BaseModel):
+    domain: Domain
+    kernel_patterns: list[str]
+    counts_flops: bool
+
+
+@dataclass(frozen=True)
+class Model:
+    policy: Policy
+    scope: Scope
+    kernels: pd.DataFrame
+    exceptions: pd.DataFrame
+    """`problem_id`, `kernel` and `works`, for pairs whose measurement overrules the policy."""
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        self.policy.save(folder)
+        write_record(folder / "scope.json", self.scope)
+        self.kernels.to_parquet(folder / "kernels.parquet")
+        self.exceptions.to_parquet(folder / "exceptions.parquet")
+
+    @classmethod
+    def load(cls, workspace: Workspace, version: Version) -> "Model":
+        folder = model_files(workspace, version)
+        try:
+            return cls(
+                Policy.load(folder),
+                read_record(Scope, folder / "scope.json"),
+                pd.read_parquet(folder / "kernels.parquet"),
+                pd.read_parquet(folder / "exceptions.parquet"),
+            )
+        except Exception as error:  # each library has its own way to say "damaged"
+            cause = str(error).strip().partition("\n")[0][:200]
+            raise PipelineError(
+                f"{folder} cannot be read ({cause}): roll back to another version"
+            ) from None
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A version's out-of-fold picks, and the problems that they were made for."""
+
+    picks: pd.DataFrame
+    problems: pd.DataFrame
+    """Every training problem's fields, judged or not, indexed by id."""
+    newest: pd.Index
+    """The ids of the problems that this version's new drops added."""
+
+    def save(self, folder: Path) -> None:
+        self.picks.to_parquet(folder / "held_out.parquet")
+        self.problems.to_parquet(folder / "problems.parquet")
+        pd.DataFrame({"problem_id": self.newest}).to_parquet(folder / "newest.parquet")
+
+    @classmethod
+    def load(cls, workspace: Workspace, version: Version) -> "Judged":
+        folder = model_files(workspace, version)
+        picks, problems, newest = (
+            pd.read_parquet(folder / f"{name}.parquet")
+            for name in ("held_out", "problems", "newest")
+        )
+        return cls(picks, problems, pd.Index(newest["problem_id"]))
+
+
+def model_files(workspace: Workspace, version: Version) -> Path:
+    return version_folder(workspace, version.key, version.number) / "model"

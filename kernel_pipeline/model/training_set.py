@@ -1,0 +1,163 @@
+"""All that was measured for one model key, with one row for each (problem, kernel)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from kernel_pipeline.errors import some_of
+from kernel_pipeline.files import atomic
+from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.kernels.key import ModelKey
+from kernel_pipeline.kernels.names import parse_name
+from kernel_pipeline.store.workspace import read_record, write_record
+
+
+class Quality(BaseModel):
+    """What merging did to the rows, and what a person should look at."""
+
+    rows: int = 0
+    replaced_by_newer_toolchain: int = 0
+    voided_by_wrong_result: int = 0
+    repeated_pairs: int = 0
+    repeat_spread_median: float | None = None
+    repeat_spread_p95: float | None = None
+    spikes: int = 0
+    spike_examples: list[str] = []
+    alike_kernels: list[list[str]] = []
+    replaced_drops: list[int] = []
+    """Positions of the drops of which a newer toolchain left no row."""
+
+    def remarks(self) -> list[str]:
+        remarks = []
+        if self.replaced_by_newer_toolchain:
+            remarks.append(
+                f"{self.replaced_by_newer_toolchain:,} rows are replaced by a newer toolchain's"
+            )
+        if self.voided_by_wrong_result:
+            remarks.append(
+                f"{self.voided_by_wrong_result:,} timings are void: a later result was wrong"
+            )
+        if self.repeated_pairs:
+            remarks.append(
+                f"{self.repeated_pairs:,} pairs were timed more than once; their spread is "
+                f"{self.repeat_spread_median:.1%} (median), {self.repeat_spread_p95:.1%} (P95)"
+            )
+        return remarks + self.oddities()
+
+    def oddities(self) -> list[str]:
+        spikes = (
+            f"{self.spikes:,} timings are lone spikes, such as {'; '.join(self.spike_examples)}"
+        )
+        return [spikes] * bool(self.spikes) + [
+            f"these kernels time exactly alike everywhere, and may be one build: {some_of(names)}"
+            for names in self.alike_kernels
+        ]
+
+
+class About(BaseModel):
+    key: ModelKey
+    device: Device
+    kernel_patterns: list[str] = []
+    lists_all_that_apply: bool = False
+    quality: Quality = Quality()
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    about: About
+    problems: pd.DataFrame
+    """The fields, indexed by problem id, in the order of the ids."""
+    kernels: pd.DataFrame
+    """The parameters, indexed by name."""
+    pairs: pd.DataFrame
+    """`problem` and `kernel` (positions), `latency_ms` (infinite for a failure), `label_ms`,
+    `gflop`, `repeats`, `spread` and `drop` (the newest one's position), sorted by problem and kernel.
+
+    `label_ms` leaves out re-timings of the fastest kernels, which only judge."""
+
+    @cached_property
+    def problem(self) -> np.ndarray:
+        return self.pairs["problem"].to_numpy()
+
+    @cached_property
+    def kernel(self) -> np.ndarray:
+        return self.pairs["kernel"].to_numpy()
+
+    @cached_property
+    def works(self) -> np.ndarray:
+        return np.isfinite(self.pairs["latency_ms"].to_numpy())
+
+    @cached_property
+    def timed_count(self) -> np.ndarray:
+        return np.bincount(self.problem, self.works, len(self.problems)).astype(int)
+
+    @cached_property
+    def gflop(self) -> np.ndarray:
+        """For each problem; NaN where the op has no FLOP count."""
+        by_problem = self.pairs["gflop"].groupby(self.problem).median()
+        return by_problem.reindex(range(len(self.problems))).to_numpy()
+
+    def best_ms(self, column: str = "latency_ms") -> np.ndarray:
+        best = np.full(len(self.problems), np.inf)
+        np.minimum.at(best, self.problem, self.pairs[column].to_numpy())
+        return best
+
+    def efficiency(self, column: str = "latency_ms") -> np.ndarray:
+        """Of each pair, against its problem's oracle. A failure is 0."""
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(self.best_ms(column)[self.problem] / self.pairs[column].to_numpy())
+
+    def scorable(self, min_candidates: int) -> np.ndarray:
+        """For each problem: enough kernels were timed, or all that apply were tried."""
+        tried = np.bincount(self.problem, minlength=len(self.problems))
+        all_tried = self.about.lists_all_that_apply | (tried >= len(np.unique(self.kernel)))
+        return (self.timed_count >= min_candidates) | (all_tried & (self.timed_count > 0))
+
+    def find_pairs(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+        """The row of each pair of positions, or -1 if it was not tried."""
+        width = np.int64(len(self.kernels))
+        own, wanted = self.problem * width + self.kernel, problem * width + kernel
+        rows = np.minimum(np.searchsorted(own, wanted), len(own) - 1)
+        return np.where((own[rows] == wanted) & (problem >= 0) & (kernel >= 0), rows, -1)
+
+    def find_kernels(self, names: Iterable[str]) -> np.ndarray:
+        """The position of each kernel, under any of its spellings, or -1."""
+        own = {parse_name(name).identity: place for place, name in enumerate(self.kernels.index)}
+        return np.array([own.get(parse_name(name).identity, -1) for name in names], np.int64)
+
+    def rows_of(self, other: "TrainingSet") -> np.ndarray:
+        """For each of the other set's pairs, its row here, or -1."""
+        problems = self.problems.index.get_indexer(other.problems.index)
+        return self.find_pairs(
+            problems[other.problem], self.find_kernels(other.kernels.index)[other.kernel]
+        )
+
+    def without_kernels(self, names: Iterable[str]) -> "TrainingSet":
+        kept = ~np.isin(np.arange(len(self.kernels)), self.find_kernels(names))
+        if kept.all():
+            return self
+        pairs = self.pairs[kept[self.kernel]].reset_index(drop=True)
+        pairs["kernel"] = (np.cumsum(kept) - 1).astype(np.int32)[pairs["kernel"]]
+        return replace(self, kernels=self.kernels[kept], pairs=pairs)
+
+    def with_pairs(self, keep: np.ndarray) -> "TrainingSet":
+        """Only these pairs. Problems and kernels keep their positions."""
+        return replace(self, pairs=self.pairs[keep].reset_index(drop=True))
+
+    def save(self, folder: Path) -> None:
+        with atomic(folder) as draft:
+            write_record(draft / "about.json", self.about)
+            for name in ("problems", "kernels", "pairs"):
+                getattr(self, name).to_parquet(draft / f"{name}.parquet")
+
+    @classmethod
+    def load(cls, folder: Path) -> "TrainingSet":
+        tables = (
+            pd.read_parquet(folder / f"{n}.parquet") for n in ("problems", "kernels", "pairs")
+        )
+        return cls(read_record(About, folder / "about.json"), *tables)

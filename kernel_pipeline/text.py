@@ -1,0 +1,45 @@
+"""Keeps users' text as text, wherever it is written."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_ONLY_NUMBERS = re.compile(r"[+-]([0-9.,; -]*([eE][+-]?[0-9]+)?|inf)")
+
+
+def for_terminal(text: str) -> str:
+    """Control characters would move the cursor or recolour the screen."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def for_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_{}\[\]<>()#+!|~&$:@])", r"\\\1", " ".join(text.split()))
+
+
+def for_spreadsheet(cell: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+    risky = cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if risky and not _ONLY_NUMBERS.fullmatch(cell) else cell
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    for part in ([header], rows):
+        writer.writerows(
+            [for_spreadsheet(c) if isinstance(c, str) else c for c in row] for row in part
+        )
+    return out.getvalue()
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.1%}"
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits, and no exponent for a speed of any usual size."""
+    if value is None or value != value:
+        return "–"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"

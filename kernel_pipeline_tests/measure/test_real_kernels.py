@@ -1,0 +1,46 @@
+"""The product's own kernels against numpy, on sizes that fit no tile."""
+
+import pytest
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.measure.subject import Subject, thinned
+from kernel_pipeline.ops.gemm import LAYOUTS
+from kernel_pipeline.store.workspace import Workspace
+
+GEMMS = [(1, 1, 1), (1, 264, 520), (129, 67, 33), (72, 136, 1032), (257, 8, 7)]
+CONVS = [
+    {"N": 1, "C": 1, "K": 1, "Hi": 1, "Wi": 1, "Y": 1, "X": 1},
+    {"N": 3, "C": 3, "K": 17, "Hi": 13, "Wi": 9, "Y": 7, "X": 3, "pad_h": 3, "stride_w": 2},
+    {"N": 2, "C": 72, "K": 120, "G": 3, "Hi": 11, "Wi": 14, "Y": 3, "X": 3, "pad_h": 1, "pad_w": 2},
+    {"N": 2, "C": 272, "K": 10, "G": 2, "Hi": 17, "Wi": 17, "Y": 3, "X": 2, "dilation_h": 3, "dilation_w": 2, "stride_h": 3},
+    {"N": 5, "C": 16, "K": 16, "G": 16, "Hi": 8, "Wi": 8, "Y": 5, "X": 5, "pad_h": 2, "pad_w": 2},
+]
+CASES = [
+    *((family, "gemm", None, layout) for family in ("cpu", "triton") for layout in LAYOUTS),
+    ("cpu", "conv", None, None),
+    ("triton", "gemm", "bf16", "rcr"),
+    ("triton", "conv", "fp16", None),
+    ("triton", "conv", "bf16", None),
+]
+
+
+@pytest.mark.parametrize(("family", "op", "dtype", "layout"), CASES)
+def test_kernels_give_numpys_result(tmp_path, family, op, dtype, layout):
+    workspace = Workspace.open(tmp_path)
+    subject = Subject.choose(workspace, family, op, dtype=dtype, layout=layout)
+    try:
+        subject.check_ready()
+        cards = subject.cards(Catalog.load(workspace.settings), None)
+    except PipelineError as error:
+        pytest.skip(str(error))
+    problems = CONVS if op == "conv" else [dict(zip("mnk", sizes, strict=True)) for sizes in GEMMS]
+    kernels = thinned(subject.kernels(), 5)
+    tasks = [(subject.work(problem), kernels) for problem in problems]
+    with subject.family.open(cards, tasks, Observer()) as sessions:
+        for work, _ in tasks:
+            outcomes = sessions[0].measure(work, kernels, workspace.settings.validation.sweep_timing)
+            faults = [o.failure for o in outcomes if o.failure and o.failure.kind != "unsupported"]
+            assert not faults, work
+            assert sum(bool(outcome.latency_ms) for outcome in outcomes) >= 3
