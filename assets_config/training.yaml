@@ -11,7 +11,7 @@ column_share: 0.3
 
 # The networks that the trees are blended with. Small training sets take fewer steps.
 networks: 2
-network_steps: 4000
+network_steps: 5000
 
 # One fit uses this many pairs at most, as whole problems. Every problem is still scored.
 max_pairs: 1000000

@@ -84,7 +84,12 @@ def convert(
         return table
 
     table = read(o.existing_file(input_file), flags)
-    rest = [read(path, Source()) for path in others]
+    rest = []
+    for path in others:
+        try:
+            rest.append(read(path, Source(device=device)))
+        except PipelineError:  # a file from another device keeps its own
+            rest.append(read(path, Source()))
     table.write(output)
     show("\n".join([*summarize(table).lines(), f"wrote {output}"]))
     if rest:

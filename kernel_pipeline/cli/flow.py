@@ -45,6 +45,7 @@ def run(
 ) -> None:
     """Add files as drops, then bring every stale asset up to date."""
     from kernel_pipeline.cli.catching_up import catch_up
+    from kernel_pipeline.ingest.companions import companion_of
     from kernel_pipeline.ingest.source import is_sidecar
     from kernel_pipeline.store import inbox
     from kernel_pipeline.store.workspace import Workspace
@@ -66,9 +67,10 @@ def run(
             " write a sidecar"
         )
     place, added, all_well = Workspace.open(workspace), [], True
+    companions = {companion_of(path) for path in files or [] if path.is_file()}
     for path in files or []:
         try:
-            if not is_sidecar(o.existing_file(path).name):
+            if not is_sidecar(o.existing_file(path).name) and path not in companions:
                 added.append(inbox.add(place, path, source))
         except (PipelineError, OSError) as error:
             tell(f"error: {error}" if str(path) in str(error) else f"error: {path}: {error}")

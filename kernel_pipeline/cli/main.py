@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kernel_pipeline.cli import answers, decisions, files, flow, hardware
+from kernel_pipeline.cli import answers, decisions, files, flow, hardware, sets
 from kernel_pipeline.cli.options import WorkspaceOption
 from kernel_pipeline.errors import PipelineError, WrongCall
 from kernel_pipeline.text import for_terminal
@@ -31,6 +31,7 @@ for command in (
     decisions.promote,
     decisions.rollback,
     decisions.release,
+    sets.kernels,
 ):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True})(files.convert)

@@ -10,9 +10,12 @@ from kernel_pipeline.cli.terminal import warn
 from kernel_pipeline.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.problem_lists import ProblemList, parse_problem, read_problems
+from kernel_pipeline.kernels.sets.listed import GEMM_VARIANTS
+from kernel_pipeline.kernels.sets.reading import Context
 from kernel_pipeline.model.candidates import Candidates
 from kernel_pipeline.model.selector import Selector
-from kernel_pipeline.store.retired import read_names
+from kernel_pipeline.store.kernel_lists import read_kernels
+from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.text import csv_text
 
 _ANSWER = ("rank", "kernel", "predicted_tflops", "in_range", "predicted_ms")
@@ -45,10 +48,16 @@ def read_question(
 def read_candidates(selector: Selector, given: str | None, workspace: Path | None) -> Candidates:
     if given is None:
         return selector.choose(None)
-    names = read_names(existing_file(Path(given)))
-    if not names:
-        raise PipelineError(f"{given}: it names no kernel")
-    chosen = selector.choose(names)
+    key = selector.features.key
+    context = Context(
+        selector.features.device.arch,
+        key.dtype,
+        key.layout,
+        GEMM_VARIANTS.get(key.op_type, "standard"),
+    )
+    chosen = selector.choose(
+        read_kernels(Workspace.at(workspace), given, context, warn, selector.proven)
+    )
     for reason, passed in chosen.passed_over.items():
         warn(f"{given}: not ranked ({reason}): {some_of(passed)}")
     return chosen

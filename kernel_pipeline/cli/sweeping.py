@@ -4,10 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_pipeline.cli.options import existing_file
-from kernel_pipeline.cli.terminal import show, tell, warn
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.cli.terminal import deliver, show, tell, warn
+from kernel_pipeline.errors import PipelineError, WrongCall
+from kernel_pipeline.export.pairs import pairs_text
 from kernel_pipeline.hardware.devices import Catalog, Device
 from kernel_pipeline.ingest.problem_lists import read_problems
+from kernel_pipeline.kernels.names import parse_name
+from kernel_pipeline.kernels.sets.listed import GEMM_VARIANTS
+from kernel_pipeline.kernels.sets.reading import Context
+from kernel_pipeline.measure.attached import find_matching
 from kernel_pipeline.measure.messages import Failure, Work
 from kernel_pipeline.measure.session import Observer, Task
 from kernel_pipeline.measure.spreads import KINDS, spread
@@ -15,27 +20,22 @@ from kernel_pipeline.measure.subject import Subject, thinned
 from kernel_pipeline.measure.sweep import sweep
 from kernel_pipeline.model.domain import Domain
 from kernel_pipeline.ops import OPS
-from kernel_pipeline.store.retired import read_names, retired_kernels
+from kernel_pipeline.store.kernel_lists import read_kernels
+from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Order:
     subject: Subject
-    catalog: Catalog
-    device_name: str | None
+    device: Device
+    """It need not be attached."""
     kernels: list[str]
     works: list[Work]
 
     @property
     def tasks(self) -> list[Task]:
         return [(work, self.kernels) for work in self.works]
-
-    def device(self) -> Device:
-        """The named one, which need not be attached."""
-        if self.device_name:
-            return self.subject.suited(self.catalog.named(self.device_name))
-        return self.subject.cards(self.catalog, None)[0].device
 
 
 def read_order(
@@ -46,25 +46,79 @@ def read_order(
     dtype: str | None,
     layout: str | None,
     config: str | None,
-    device: str | None,
+    device_name: str | None,
     problems: str | None,
     limit: int | None,
 ) -> Order:
-    subject = Subject.choose(workspace, family, op, variant, dtype, layout)
-    names = read_names(existing_file(Path(config))) if config else subject.kernels()
-    retired = set(retired_kernels(workspace))
-    kernels = thinned([name for name in names if name not in retired], limit)
+    subject, catalog = (
+        Subject.choose(workspace, family, op, variant, dtype, layout),
+        Catalog.load(workspace.settings),
+    )
+    device = (
+        subject.suited(catalog.named(device_name))
+        if device_name
+        else subject.cards(catalog, None)[0].device
+    )
+    if config is None and not subject.kernels():
+        raise WrongCall(f"the {family} family needs a kernel set: pass --config")
+    if config:
+        context = Context(
+            device.arch,
+            subject.dtype,
+            subject.layout,
+            GEMM_VARIANTS.get(subject.op_type, "standard"),
+        )
+        names = read_kernels(workspace, config, context, warn)
+        subject, names = _narrowed(
+            subject, names, config, {"variant": variant, "dtype": dtype, "layout": layout}
+        )
+    else:
+        names = subject.kernels()
+    retired = {parse_name(name).identity for name in retired_kernels(workspace)}
+    kernels = thinned([name for name in names if parse_name(name).identity not in retired], limit)
     if not kernels:
-        raise PipelineError("there is no kernel to measure")
-    return Order(
-        subject, Catalog.load(workspace.settings), device, kernels, _works(subject, problems)
+        raise PipelineError("every kernel is retired")
+    return Order(subject, device, kernels, _works(subject, problems))
+
+
+def _narrowed(
+    subject: Subject, names: list[str], config: str, flags: dict[str, str | None]
+) -> tuple[Subject, list[str]]:
+    """Where a flag is silent the set decides. A sweep is of one model key alone."""
+    keys = {name: parse_name(name).key for name in names}
+    wanted = {"family": subject.family.name, "op_type": subject.op_type}
+    wanted |= {
+        part: getattr(subject, part)
+        for part, given in flags.items()
+        if given and getattr(subject, part)
+    }
+    fitting = [
+        name
+        for name, key in keys.items()
+        if all(
+            key.get(part, None if part == "family" else value) == value
+            for part, value in wanted.items()
+        )
+    ]
+    if not fitting:
+        raise PipelineError(f"{config}: none of its kernels is for {' '.join(wanted.values())}")
+    first = keys[fitting[0]]
+    kept = [name for name in fitting if keys[name] == first]
+    if len(kept) < len(names):
+        warn(
+            f"{config}: {len(names) - len(kept):,} kernels of another op, type or layout are"
+            " left out"
+        )
+    parts = (first.get(part) for part in ("variant", "dtype", "layout"))
+    return (
+        Subject.choose(subject.family.workspace, subject.family.name, subject.op_type, *parts),
+        kept,
     )
 
 
 def build(order: Order, observer: Observer) -> None:
-    device = order.device()
     order.subject.check_ready()
-    results = order.subject.family.build(device, order.tasks, observer)
+    results = order.subject.family.build(order.device, order.tasks, observer)
     for name, result in results.items():
         warn(f"{name}: {result}") if isinstance(result, Failure) else show(str(result))
     failed = sum(isinstance(result, Failure) for result in results.values())
@@ -77,13 +131,33 @@ def build(order: Order, observer: Observer) -> None:
 
 
 def measure(order: Order, budget: int | None, observer: Observer) -> None:
-    cards = order.subject.cards(order.catalog, order.device_name)
-    swept = sweep(order.subject, cards, order.tasks, observer)
+    cards = find_matching(order.device, Catalog.load(order.subject.family.workspace.settings))
+    if budget:
+        from kernel_pipeline.measure.budget import Pool, budget_sweep
+
+        swept = budget_sweep(
+            Pool(order.subject, order.device, order.works, order.kernels), cards, budget, observer
+        )
+    else:
+        swept = sweep(order.subject, cards, order.tasks, observer)
     tell(
         f"{swept.rows:,} pairs were measured on {swept.device}, and {swept.failed_rows:,} failed."
         " `kernel-pipeline run` trains on them"
     )
     show(str(swept.drop))
+
+
+def write_pairs(order: Order, budget: int, target: Path) -> None:
+    from kernel_pipeline.measure.budget import Pool
+
+    if order.subject.op_type != "gemm_universal":
+        raise WrongCall("CK's pairs file is for gemm_universal")
+    tasks = Pool(order.subject, order.device, order.works, order.kernels).choose(budget)
+    deliver(pairs_text((work.fields, names) for work, names in tasks), target)
+    tell(
+        f"{sum(len(names) for _, names in tasks):,} pairs. Measure them, `run` the result, and ask"
+        " again"
+    )
 
 
 def _works(subject: Subject, given: str | None) -> list[Work]:

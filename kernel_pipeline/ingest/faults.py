@@ -10,7 +10,11 @@ WRONG_RESULT = "wrong result"
 NO_TIMING = "no timing"
 TOO_FAST = "above peak"
 UNREADABLE = "unreadable"
-"""The row says nothing about its kernel. The other kinds count as the kernel's failure."""
+NOT_MEASURED = "not measured"
+AMBIGUOUS = "ambiguous"
+SILENT = (UNREADABLE, NOT_MEASURED, AMBIGUOUS)
+"""Such a row says nothing about its kernel. The other kinds count as the kernel's failure."""
+KINDS = (FAILED, WRONG_RESULT, NO_TIMING, TOO_FAST, *SILENT)
 
 
 class Faults:
@@ -36,8 +40,8 @@ class Faults:
         ours = np.array([*(self._code(text) for text in texts), -1], np.int32)[codes]
         self._codes = np.where(self.clean, ours, self._codes)
 
-    def of_kind(self, kind: str) -> np.ndarray:
-        matches = [reason.startswith(f"{kind}:") for reason in self._reasons]
+    def of_kind(self, *kinds: str) -> np.ndarray:
+        matches = [reason.partition(":")[0] in kinds for reason in self._reasons]
         return np.array([*matches, False])[self._codes]
 
     def column(self) -> pd.Categorical:

@@ -44,7 +44,7 @@ def describe_kernels(table: RawTable, request: Request) -> Kernels:
         table.parse_name(name) if table.parse_name else parse_name(name, source.kernel_pattern)
         for name in names
     ]
-    sound = np.bincount(of_row, ~table.faults.of_kind(UNREADABLE)) > 0
+    sound = (np.bincount(of_row, ~table.faults.of_kind(UNREADABLE)) > 0) & ~unusable
     keys = pd.DataFrame({"kernel_name": names})
     for part in KEY_PARTS:
         keys[part] = _key_part(part, parsed, distinct, table, request)

@@ -8,6 +8,7 @@ import pandas as pd
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Catalog, Device
 from kernel_pipeline.ingest import cells, problem_fields, timings
+from kernel_pipeline.ingest.companions import companion_of
 from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.formats import read_raw
 from kernel_pipeline.ingest.kernel_fields import Kernels, apply_pad_fixup, describe_kernels
@@ -28,11 +29,14 @@ def normalize_file(
     settings: Settings,
     *,
     name: str | None = None,
+    companion: Path | None = None,
     fallback_arch: str | None = None,
 ) -> Normalized:
     """Read a benchmark file. A refusal gives the cause; the caller adds the file's name."""
     warnings: list[str] = []
-    request = Request(path, name or path.name, source, warnings.append)
+    request = Request(
+        path, name or path.name, source, warnings.append, companion or companion_of(path)
+    )
     catalog = Catalog.load(settings)
     if source.device:
         catalog.named(source.device)  # before the slow part
@@ -94,6 +98,7 @@ def _normalize(
     problem_fields.mark_impossible(table, shape, fields, problem_of_row)
     flops, traffic = _work(kernels, fields, problem_of_row)
     latency, tflops = timings.reconcile(table, flops, problem_of_row, request.warn)
+    timings.refine_by_bandwidth(table, latency, tflops, traffic)
     peak = _peaks(kernels, devices, source)[device_of_row, kernels.of_row]
     timings.mark_above_peak(table, tflops, peak, settings.ingest.peak_margin)
     valid = table.faults.clean
@@ -135,7 +140,7 @@ def _normalize(
         pd.DataFrame(out | hardware, copy=False),
         problem_columns,
         kernel_columns,
-        source.kernel_pattern,
+        source.kernel_pattern or table.kernel_pattern,
         table.lists_all_that_apply,
         pad_fixup_rows=fixed,
     )

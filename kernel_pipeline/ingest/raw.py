@@ -21,6 +21,7 @@ class Request:
     """The file's name as the user knows it. A stored drop lies under another."""
     source: Source
     warn: Warn
+    companion: Path | None = None
 
 
 @dataclass
@@ -48,9 +49,11 @@ class RawTable:
     lists_all_that_apply: bool = False
     """A kernel that is absent from a problem cannot run it, rather than was not tried."""
     measured_at: datetime | None = None
+    kernel_pattern: str | None = None
+    unit: str = "line"
 
     def where(self, row: int) -> str:
-        return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        return f"row {row + 1}" if self.lines is None else f"{self.unit} {self.lines[row]}"
 
     def mark_bad_cells(self, bad: np.ndarray, name: str, cells: pd.Series, expected: str) -> None:
         def detail(row: int) -> str:

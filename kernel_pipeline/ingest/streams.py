@@ -93,12 +93,12 @@ def line_chunks(path: Path) -> Iterator[bytes]:
         yield valid_utf8(rest)
 
 
-def whole(path: Path) -> bytearray:
+def whole(path: Path, *, as_text: bool = True) -> bytearray:
     content = bytearray()
     too_large = PipelineError(f"larger than {limits.MAX_WHOLE_BYTES // limits.GIB} GiB: split it")
     if path.stat().st_size > limits.MAX_WHOLE_BYTES:
         raise too_large
-    for chunk in utf8_chunks(path):
+    for chunk in utf8_chunks(path) if as_text else decompressed(path):
         content += chunk
         if len(content) > limits.MAX_WHOLE_BYTES:
             raise too_large

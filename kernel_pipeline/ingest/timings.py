@@ -53,6 +53,19 @@ def reconcile(
     return latency, tflops
 
 
+def refine_by_bandwidth(
+    table: RawTable, latency: np.ndarray, tflops: np.ndarray, traffic: np.ndarray
+) -> None:
+    """Two decimals of TFLOPS make kernels tie on a tiny problem. Its bandwidth has more digits."""
+    if table.latency_step_ms != 0.01 or "bandwidth_gb_s" not in table.rows:
+        return
+    with np.errstate(divide="ignore", invalid="ignore"):
+        finer_ms = traffic / table.rows["bandwidth_gb_s"].to_numpy(np.float64) / 1e6
+        finer_tflops = latency * tflops / finer_ms
+    better = (tflops > 0) & (tflops < 0.5) & (np.abs(finer_tflops - tflops) <= 0.005)
+    latency[better], tflops[better] = finer_ms[better], finer_tflops[better]
+
+
 def mark_above_peak(table: RawTable, tflops: np.ndarray, peak: np.ndarray, margin: float) -> None:
     too_fast = tflops > peak * margin
     for limit in np.unique(peak[too_fast]):

@@ -5,13 +5,13 @@ import pandas as pd
 
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.faults import FAILED, NO_TIMING, TOO_FAST, UNREADABLE, WRONG_RESULT
+from kernel_pipeline.ingest.faults import FAILED, KINDS, WRONG_RESULT
 from kernel_pipeline.ingest.raw import RawTable
 
 _NO_ERROR = cells.MISSING | {"ok", "no", "false", "success", "passed", "pass"}
 _BAD_STATUS = r"fail|error|time.?out|timed|crash|abort|skip|unsupported|invalid|discard|^n/a$|oom"
 _WRONG = r"mismatch|wrong|incorrect|verification failed"
-_OUR_KINDS = tuple(f"{kind}:" for kind in (FAILED, WRONG_RESULT, NO_TIMING, TOO_FAST, UNREADABLE))
+_OUR_KINDS = tuple(f"{kind}:" for kind in KINDS)
 
 
 def mark_verdicts(table: RawTable) -> None:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.kernels.ck_fmha_names import FEATURES
 from kernel_pipeline.kernels.key import ModelKey
-from kernel_pipeline.ops import CONV, GEMM, OPS
+from kernel_pipeline.ops import ATTENTION, CONV, GEMM, OPS
 from kernel_pipeline.ops.base import Fields
 from kernel_pipeline.ops.conv import is_3d
 from kernel_pipeline.ops.dtypes import element_bytes, output_dtype
@@ -16,6 +17,7 @@ from kernel_pipeline.ops.gemm import contiguous_axes
 Parameters = Mapping[str, Any]
 PARAMETERS = frozenset(
     {"ndim_spatial", "split_k_factor", "vec_a", "vec_b", "vec_c"}
+    | {"max_hdim_q", "max_hdim_v", *(f"for_{feature}" for feature in FEATURES)}
     | {f"{prefix}_{axis}" for prefix in ("tile", "built_pad") for axis in "mnk"}
 )
 """The kernel parameters that the rules read."""
@@ -41,7 +43,22 @@ def barred(key: ModelKey, device: Device, problem: Fields, kernel: Parameters) -
     described = all(f"{part}_{axis}" in kernel for part in ("tile", "built_pad") for axis in "mnk")
     if key.family == "ck" and op is GEMM and described and "m" in problem:
         rules |= _ck_gemm(key, problem, kernel)
+    if key.family == "ck" and op is ATTENTION:
+        rules |= _ck_attention(problem, kernel)
     return rules
+
+
+def _ck_attention(problem: Fields, kernel: Parameters) -> dict[str, Any]:
+    rules = {
+        f"it is built for another {name}": problem[name] != kernel[f"for_{name}"]
+        for name in FEATURES
+        if name in problem and f"for_{name}" in kernel
+    }
+    return rules | {
+        f"{name} is more than it is built for": problem[name] > kernel[f"max_{name}"]
+        for name in ("hdim_q", "hdim_v")
+        if f"max_{name}" in kernel
+    }
 
 
 def _ck_gemm(key: ModelKey, problem: Fields, kernel: Parameters) -> dict[str, Any]:

@@ -116,7 +116,7 @@ class Geometry:
         device, tile = self.device, self.tile
         by_shared = (device.lds_capacity or 65536) / self.shared_bytes
         by_waves = (device.max_waves_per_cu or 32) / tile.waves
-        registers = 4 * (tile.m * tile.n + 48 * tile.waves * device.wavefront_size)
+        registers = 4 * (tile.m * tile.n + 36 * tile.waves * device.wavefront_size)
         by_registers = _REGISTER_BYTES.get(device.wavefront_size, 0) / registers
         return np.maximum(np.floor(np.minimum(np.minimum(by_shared, by_waves), by_registers)), 1)
 

@@ -4,11 +4,13 @@ import re
 from functools import lru_cache
 
 from kernel_pipeline.kernels.ck_conv_names import parse_conv
+from kernel_pipeline.kernels.ck_fmha_names import parse_fmha
 from kernel_pipeline.kernels.ck_gemm_names import parse_gemm
 from kernel_pipeline.kernels.own_names import parse_own
 from kernel_pipeline.kernels.parsed import ParsedName, Value, split_groups
+from kernel_pipeline.kernels.perf_configs import parse_perf_config
 
-GRAMMARS = (parse_gemm, parse_conv, parse_own)
+GRAMMARS = (parse_gemm, parse_conv, parse_fmha, parse_own, parse_perf_config)
 MAX_NAME_LENGTH = 2000
 
 

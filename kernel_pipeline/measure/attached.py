@@ -46,12 +46,16 @@ def find_host(catalog: Catalog) -> Attached:
     return Attached(card, catalog.named(card.product))
 
 
+def probe(driver: str) -> list[Card]:
+    with Child(WORKER) as child:
+        return msgspec.convert(child.ask(Probe(driver), _PROBE_SECONDS), list[Card])
+
+
 def find_gpus(catalog: Catalog) -> Gpus:
     gpus, seen = Gpus([], [], {}), set[str]()
     for driver in GPU_DRIVERS:
         try:
-            with Child(WORKER) as child:
-                cards = msgspec.convert(child.ask(Probe(driver), _PROBE_SECONDS), list[Card])
+            cards = probe(driver)
         except Failure as failure:
             gpus.silent_drivers[driver] = _in_plain_words(failure.detail)
             continue

@@ -95,7 +95,9 @@ class Sweep:
         subject, errors = self.subject, [row["error"] for row in self.journal.rows()]
         if all(errors):
             self.journal.path.unlink()
-            raise PipelineError(f"no kernel ran{f': {errors[0]}' if errors else ''}")
+            raise PipelineError(
+                f"no kernel ran: {errors[0] if errors else 'nothing was left to measure'}"
+            )
         source = self.source()
         what = f"{subject.family.name}_{subject.op_type}_{subject.dtype}"
         title = f"sweep_{what}_{source.measured_at:%Y%m%d_%H%M%S}.csv"

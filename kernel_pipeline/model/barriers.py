@@ -56,13 +56,14 @@ class Barriers(BaseModel):
 def _rules(
     features: Features, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
 ) -> Iterator[tuple[slice, str, np.ndarray]]:
-    fields = {name: problems.fields[name] for name in features.op.fields if name in problems.fields}
     parameters = {
-        n: v for n, v in kernels.parameters.items() if n in PARAMETERS and v.dtype != object
+        name: values
+        for name, values in kernels.parameters.items()
+        if name in PARAMETERS and (values.dtype != object or name.startswith("for_"))
     }
     for start in range(0, len(p), _CHUNK_ROWS):
         rows = slice(start, start + _CHUNK_ROWS)
-        problem = {name: values[p[rows]] for name, values in fields.items()}
+        problem = {name: values[p[rows]] for name, values in problems.fields.items()}
         kernel = {name: values[k[rows]] for name, values in parameters.items()}
         for rule, mask in barred(features.key, features.device, problem, kernel).items():
             yield rows, rule, mask

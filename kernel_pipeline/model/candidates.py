@@ -8,6 +8,7 @@ import pandas as pd
 
 from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.kernels.parsed import KEY_PARTS, ParsedName
+from kernel_pipeline.kernels.perf_configs import parse_perf_config
 from kernel_pipeline.model.features import KernelBlock
 from kernel_pipeline.model.stored import Model
 from kernel_pipeline.ops.conv import canonical_direction
@@ -60,6 +61,9 @@ class Roster:
         return Candidates(block, list(chosen), positions, names is not None, passed_over)
 
     def _parse(self, name: str) -> ParsedName:
+        if self._features.key.family == "rocmlir":
+            arch, dtype = self._features.device.arch, self._features.key.dtype or ""
+            return parse_perf_config(name, arch, dtype) or parse_name(name)
         readings = (parse_name(name, pattern) for pattern in self._model.scope.kernel_patterns)
         return next((parsed for parsed in readings if not parsed.guessed), None) or parse_name(name)
 

@@ -36,6 +36,7 @@ class Encoding(BaseModel):
     """The columns that vary. A level that was never seen sets none of its column's flags."""
 
     numbers: list[str]
+    gappy: list[str]
     levels: dict[str, list[str]]
 
     @classmethod
@@ -47,11 +48,13 @@ class Encoding(BaseModel):
             elif len(counts := Counter(values.tolist())) > 1:
                 commonest = sorted(counts, key=lambda level: (-counts[level], level))
                 levels[name] = sorted(commonest[:_MAX_LEVELS])
-        return cls(numbers=numbers, levels=levels)
+        gappy = [name for name in numbers if np.isnan(columns[name]).any()]
+        return cls(numbers=numbers, gappy=gappy, levels=levels)
 
     def apply(self, columns: Columns) -> dict[str, np.ndarray]:
         """Sizes act by their ratios, so numbers go in as logarithms."""
         encoded = {name: np.arcsinh(columns[name]) for name in self.numbers}
+        encoded |= {f"no {name}": np.isnan(columns[name]) for name in self.gappy}
         for name, levels in self.levels.items():
             encoded |= {f"{name}={level}": columns[name] == level for level in levels}
         return encoded

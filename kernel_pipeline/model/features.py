@@ -126,7 +126,7 @@ class Features(BaseModel):
         op, features, least = self.op, self.problem_encoding.apply(fields), None
         view = tiled_view(self.key, op, fields)
         if view is None:
-            sizes = [np.arcsinh(fields[name]) for name in self.problem_encoding.numbers]
+            sizes = [np.nan_to_num(features[name]) for name in self.problem_encoding.numbers]
             return ProblemBlock(
                 count,
                 fields,
@@ -202,6 +202,10 @@ class Features(BaseModel):
             rounds=g.rounds,
             waves_a_cu=np.minimum(g.rounds, g.resident) * g.tile.waves,
             steps_a_stage=g.steps / g.tile.stages,
+        )
+        # The estimate of resident workgroups is rough, so the model may learn another.
+        features |= _logs(
+            **{f"fill_if_{n}_resident": g.rounds / (n * np.ceil(g.rounds / n)) for n in (2, 3, 4)}
         )
         if self.op is CONV and self.key.variant != "bwd_weight":
             # Some kernels loop over the filter's taps, and pad the channels of each.

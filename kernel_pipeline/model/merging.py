@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.hardware.devices import Device
-from kernel_pipeline.ingest.faults import UNREADABLE, WRONG_RESULT, kinds
+from kernel_pipeline.ingest.faults import SILENT, WRONG_RESULT, kinds
 from kernel_pipeline.ingest.kernel_fields import typed_parameters
 from kernel_pipeline.ingest.table import Normalized, stack
 from kernel_pipeline.kernels.key import ModelKey
@@ -35,7 +35,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     complete = True
     for order, drop in enumerate(drops):
         rows = drop.rows.assign(kind=kinds(drop.rows["error"]))
-        rows = rows[rows["kind"] != UNREADABLE]
+        rows = rows[~rows["kind"].isin(SILENT)]
         if rows.empty:
             continue
         codes = group_codes(rows, drop.problem_columns)
@@ -50,6 +50,8 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         patterns += filter(None, [drop.kernel_pattern])
         complete &= drop.lists_all_that_apply
 
+    if not problems:
+        return _empty(About(key=key, device=device))
     ids, first = np.unique(np.concatenate([ids for ids, _ in problems]), return_index=True)
     fields = (
         stack([fields for _, fields in problems])
@@ -77,6 +79,11 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         quality=quality,
     )
     return TrainingSet(about, fields, parameters, pairs)
+
+
+def _empty(about: About) -> TrainingSet:
+    pairs = pd.DataFrame(dict.fromkeys(("problem", "kernel", "latency_ms"), np.empty(0, int)))
+    return TrainingSet(about, pd.DataFrame(), pd.DataFrame(), pairs)
 
 
 def oldest_first(toolchains: Sequence[str]) -> list[str]:

@@ -13,9 +13,9 @@ import numpy as np
 _HIDDEN = (64, 64)
 _BATCH_ROWS = 256
 _MAX_KERNELS_A_PROBLEM = 16
-_RATE, _DECAY, _WARM_UP_STEPS = 1e-2, 0.1, 50
+_RATE, _DECAY, _WARM_UP_STEPS = 1.5e-2, 0.05, 50
 _MAX_STEP_LEVELS = 8
-_FOCUS = 0.5  # a kernel is drawn e times less often for each 0.5 that its log time is behind
+_FOCUS = 0.3  # a kernel is drawn e times less often for each such step of log time behind
 _NOISE = 0.05  # the loss is quadratic for errors below this, and linear above
 _LEVEL_WEIGHT = 0.05  # of a problem's absolute time, beside the differences between its kernels
 

@@ -13,7 +13,7 @@ from kernel_pipeline.model.network import Network
 POWER = 4
 """Trees learn efficiency to this power, so that their effort goes to the kernels that can win."""
 _CONTENDER = 0.1
-_TREE_SHARE = 0.5
+_TREE_SHARE = 0.35
 _CHUNK_ROWS = 8192
 
 

@@ -87,6 +87,12 @@ class Selector:
         return list(self._choose(None).names)
 
     @property
+    def proven(self) -> list[str]:
+        """The kernels that were measured to work on some problem."""
+        shares = self.model.policy.terms.mean_efficiency
+        return [name for name, share in zip(self.model.kernels.index, shares, strict=True) if share]
+
+    @property
     def shortlist_size(self) -> int:
         """Timing this many reaches 99% of the oracle on 9 problems in 10. With too little data,
         all.

@@ -76,7 +76,7 @@ class TrainingSet:
     """The parameters, indexed by name."""
     pairs: pd.DataFrame
     """`problem` and `kernel` (positions), `latency_ms` (infinite for a failure), `label_ms`,
-    `gflop`, `repeats`, `spread` and `drop` (the newest one's position), sorted by problem and kernel.
+    `gflop`, `repeats`, `spread` and `drop` (the newest one's position), sorted by the first two.
 
     `label_ms` leaves out re-timings of the fastest kernels, which only judge."""
 

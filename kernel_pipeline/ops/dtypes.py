@@ -42,3 +42,10 @@ def output_dtype(dtype: str) -> str:
     if dtype == "int8":
         return "int32"
     return "fp16" if (element_bytes(dtype) or 2) < 2 else dtype
+
+
+def usual_dtypes(dtype: str) -> dict[str, str]:
+    """The types of A, B, C and the accumulator that CK takes for this input type."""
+    a, b = dtype.split("_") if dtype in ("fp8_bf8", "bf8_fp8") else (dtype, dtype)
+    accumulator = "int32" if dtype == "int8" else "fp32"
+    return {"dtype_a": a, "dtype_b": b, "dtype_c": output_dtype(dtype), "dtype_acc": accumulator}

@@ -9,6 +9,7 @@ import yaml
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.files import atomic, digest, write_text
 from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.ingest.companions import companion_names, companion_of
 from kernel_pipeline.ingest.placement import with_folders
 from kernel_pipeline.ingest.source import (
     FOLDER_SIDECAR,
@@ -59,11 +60,17 @@ def add(workspace: Workspace, path: Path, flags: Source, name: str | None = None
         if target.exists() and stored_hash(target) != content:
             target = folder / content[:8] / name
         _write_sidecar(target, source)
-        if not target.exists():
-            with atomic(target) as draft:
-                shutil.copyfile(path, draft)
-                os.utime(draft, ns=(path.stat().st_atime_ns, path.stat().st_mtime_ns))
+        if companion := companion_of(path):
+            _copy(companion, target.with_name(companion.name))
+        _copy(path, target)
     return target
+
+
+def _copy(path: Path, target: Path) -> None:
+    if not (target.exists() and stored_hash(target) == stored_hash(path)):
+        with atomic(target) as draft:
+            shutil.copyfile(path, draft)
+            os.utime(draft, ns=(path.stat().st_atime_ns, path.stat().st_mtime_ns))
 
 
 def _amend(path: Path, flags: Source) -> Path:
@@ -107,9 +114,10 @@ def _scan_folder(
         except FileNotFoundError:
             continue
     inherited += marks.pop(FOLDER_SIDECAR, "")
+    companions = {other for name in marks for other in companion_names(name)}
     for name, mark in marks.items():
-        if not name.endswith(SIDECAR_SUFFIX):
-            beside = [marks.get(other) for other in sidecar_names(name)]
+        if not name.endswith(SIDECAR_SUFFIX) and name not in companions:
+            beside = [marks.get(other) for other in (*sidecar_names(name), *companion_names(name))]
             found[prefix + name] = digest(mark, inherited, beside)
     for entry in sorted(folders, key=lambda entry: entry.name):
         _scan_folder(entry.path, f"{prefix}{entry.name}/", inherited, found, visited)

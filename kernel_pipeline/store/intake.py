@@ -13,6 +13,8 @@ from pydantic import BaseModel
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.files import atomic, digest
 from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.ingest.companions import companion_of
+from kernel_pipeline.ingest.formats import miopen
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.ingest.streams import content_hash, stored_hash
 from kernel_pipeline.ingest.summary import summarize
@@ -34,7 +36,7 @@ from kernel_pipeline.store.workspace import Workspace, read_record, write_record
 
 # Raise this when the same file would normalize differently: every drop is then read again.
 NORMALIZATION = 1
-_CONTENT = "content"
+_CONTENT, _COMPANION = "content", "companion"
 _STILL_SECONDS = 0.5
 
 
@@ -148,9 +150,12 @@ def _is_intact(workspace: Workspace, drop: str, outcome: Outcome) -> bool:
 
 def _keep(workspace: Workspace, name: str, catalog: Catalog) -> str:
     path, source = workspace.inbox / name, inbox.source_of(workspace, name, catalog)
+    files = {_CONTENT: path} | ({_COMPANION: other} if (other := companion_of(path)) else {})
+    # A find-db's name is its only word on the device, so it is part of what the drop is.
+    settings = source.given() | {"in_name": miopen.device_in_name(path.name)}
     try:
         modified_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-        drop_id = digest(content_hash(path), source.given())
+        drop_id = digest([content_hash(file) for file in files.values()], settings)
     except OSError as error:
         raise PipelineError(f"cannot be read: {error.strerror}") from None
     if not drop_folder(workspace, drop_id).exists():
@@ -163,8 +168,8 @@ def _keep(workspace: Workspace, name: str, catalog: Catalog) -> str:
         )
         with atomic(drop_folder(workspace, drop_id)) as draft:
             draft.mkdir()
-            shutil.copyfile(path, draft / _CONTENT)
-            if digest(content_hash(draft / _CONTENT), source.given()) != drop_id:
+            copies = [shutil.copyfile(file, draft / stored) for stored, file in files.items()]
+            if digest([content_hash(copy) for copy in copies], settings) != drop_id:
                 raise PipelineError("it changed while it was read, and will be read again")
             write_record(draft / "drop.json", drop)
     return drop_id
@@ -183,8 +188,14 @@ def _ingest_one(
 ) -> Outcome:
     drop = read_drop(workspace, drop_id)
     try:
-        content = drop_folder(workspace, drop_id) / _CONTENT
-        table = normalize_file(content, drop.source, settings, name=Path(name).name)
+        content, companion = (drop_folder(workspace, drop_id) / n for n in (_CONTENT, _COMPANION))
+        table = normalize_file(
+            content,
+            drop.source,
+            settings,
+            name=Path(name).name,
+            companion=companion if companion.exists() else None,
+        )
         summary = summarize(table)
     except PipelineError as error:
         return Outcome(name=name, status="refused", reason=str(error))

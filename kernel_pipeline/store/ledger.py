@@ -22,8 +22,6 @@ class Drop(BaseModel):
     source: Source
     received_at: datetime
     modified_at: datetime
-    companions: dict[str, str] = {}
-    """Files that were read with it: the stored name of each, by its name in the inbox."""
 
 
 class Outcome(BaseModel):

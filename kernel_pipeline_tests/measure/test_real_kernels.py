@@ -14,7 +14,19 @@ CONVS = [
     {"N": 1, "C": 1, "K": 1, "Hi": 1, "Wi": 1, "Y": 1, "X": 1},
     {"N": 3, "C": 3, "K": 17, "Hi": 13, "Wi": 9, "Y": 7, "X": 3, "pad_h": 3, "stride_w": 2},
     {"N": 2, "C": 72, "K": 120, "G": 3, "Hi": 11, "Wi": 14, "Y": 3, "X": 3, "pad_h": 1, "pad_w": 2},
-    {"N": 2, "C": 272, "K": 10, "G": 2, "Hi": 17, "Wi": 17, "Y": 3, "X": 2, "dilation_h": 3, "dilation_w": 2, "stride_h": 3},
+    {
+        "N": 2,
+        "C": 272,
+        "K": 10,
+        "G": 2,
+        "Hi": 17,
+        "Wi": 17,
+        "Y": 3,
+        "X": 2,
+        "dilation_h": 3,
+        "dilation_w": 2,
+        "stride_h": 3,
+    },
     {"N": 5, "C": 16, "K": 16, "G": 16, "Hi": 8, "Wi": 8, "Y": 5, "X": 5, "pad_h": 2, "pad_w": 2},
 ]
 CASES = [
@@ -40,7 +52,9 @@ def test_kernels_give_numpys_result(tmp_path, family, op, dtype, layout):
     tasks = [(subject.work(problem), kernels) for problem in problems]
     with subject.family.open(cards, tasks, Observer()) as sessions:
         for work, _ in tasks:
-            outcomes = sessions[0].measure(work, kernels, workspace.settings.validation.sweep_timing)
+            outcomes = sessions[0].measure(
+                work, kernels, workspace.settings.validation.sweep_timing
+            )
             faults = [o.failure for o in outcomes if o.failure and o.failure.kind != "unsupported"]
             assert not faults, work
             assert sum(bool(outcome.latency_ms) for outcome in outcomes) >= 3

@@ -1,14 +1,34 @@
 """The readers. Each has `recognises(head, source)` and `read(request)`; the first match wins."""
 
+import re
+
 from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.ingest import documents, streams
 from kernel_pipeline.ingest.delimited import find_header
-from kernel_pipeline.ingest.formats import ck_sweep, miopen, table
+from kernel_pipeline.ingest.formats import (
+    ck_failures,
+    ck_fmha,
+    ck_log,
+    ck_runner_json,
+    ck_sweep,
+    ck_tile_csv,
+    miopen,
+    parquet,
+    rocmlir,
+    table,
+)
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.source import SIDECAR_SUFFIX
 
 READERS = {
+    "parquet": parquet,
     "CK sweep JSON": ck_sweep,
+    "CK runner JSON": ck_runner_json,
+    "CK tile_engine CSV": ck_tile_csv,
+    "CK benchmark output": ck_log,
+    "CK failures CSV": ck_failures,
+    "CK FMHA CSV": ck_fmha,
+    "rocMLIR tuning log": rocmlir,
     "MIOpen find-db": miopen,
     "table": table,
 }
@@ -28,6 +48,10 @@ def _why_unknown(head: str, request: Request) -> str:
     if "\0" in head:
         hint = "; save a spreadsheet as CSV, and unpack a zip" if head.startswith("PK") else ""
         return f"binary data in no known format{hint}"
+    if re.search(r"testVector\t|\t(conv\w* -F |-t \w+ -)", head):
+        return (
+            f"a rocMLIR tuning database holds only the winners: put {request.name}.debug beside it"
+        )
     if head.lstrip().startswith(("{", "[")):
         documents.decode(streams.whole(request.path))
         return "valid JSON, but not a benchmark file in any known format"

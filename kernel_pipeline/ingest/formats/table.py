@@ -42,7 +42,7 @@ def read(request: Request) -> list[RawTable]:
 def interpret(block: Block, request: Request) -> RawTable:
     """Give each column its role. What has no other role is the problem."""
     source = request.source
-    last_column = block.cells.columns[-1]
+    header = list(block.cells)
     rows = block.cells.drop(columns=_find(source.ignore, block.cells, "ignore"))
     block.cells, lines = pd.DataFrame(), block.lines  # so that text is freed as it is converted
     time_names = list(source.time_columns or filter(None, [source.time_column]))
@@ -75,12 +75,17 @@ def interpret(block: Block, request: Request) -> RawTable:
 
     table = RawTable(rows, [], Faults(len(rows)), lines, kernel_columns=parameters)
     mark_broken(table, block)
-    is_cut_off = block.open_ended and renamed.get(last_column) == "latency_ms"
+    is_cut_off = block.open_ended and renamed.get(header[-1]) == "latency_ms"
     read_metrics(table, request, scale, check_last=is_cut_off)
     if source.wrong_result:
         mark_over_limit(table, checked[0], source.wrong_result.limit)
     mark_verdicts(table)
-    settled = {*columns.KNOWN, *parameters, *checked, *displaced.values()} - set(vouched)
+    # CK's repeats file re-times each problem's fastest few kernels.
+    if {"rep", "ok", "problem_idx"} <= set(map(columns.plain, header)):
+        rows["is_retiming"] = True
+    settled = {"is_retiming", *columns.KNOWN, *parameters, *checked, *displaced.values()} - set(
+        vouched
+    )
     _choose_problem_columns(table, [name for name in rows if name not in settled], vouched)
     return table
 
@@ -103,7 +108,7 @@ def read_metrics(
     lines = np.arange(len(rows)) + 1 if table.lines is None else table.lines
     table.decimal = request.source.decimal or cells.decimal_mark([rows[n] for n in present], lines)
     if check_last and "tflops" not in rows:
-        _mark_cut_off_time(table, rows["latency_ms"])
+        mark_cut_off(table, rows["latency_ms"])
     for name in present:
         values, bad = cells.numbers(rows[name], table.decimal)
         if name != "bandwidth_gb_s":
@@ -111,7 +116,7 @@ def read_metrics(
         rows[name] = values * ms_per_unit if name == "latency_ms" else values
 
 
-def _mark_cut_off_time(table: RawTable, times: pd.Series) -> None:
+def mark_cut_off(table: RawTable, times: pd.Series) -> None:
     """With no second figure to check it by, a last time that is shorter than all is suspect."""
     decimals = times.iloc[-1000:].str.replace(r"^[^.,]*[.,]?", "", regex=True).str.len()
     earlier = decimals.iloc[:-1][times.iloc[-1000:-1] != ""]

@@ -1,0 +1,99 @@
+"""The real data that the benchmarks share, and how they run a process."""
+
+import argparse
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel_pipeline import Selector
+from kernel_pipeline.cli.showcase import EXAMPLES
+from kernel_pipeline.defs.catch_up import open_runner
+from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.ingest.normalize import normalize_file
+from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.model.merging import merge
+from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.settings import Settings
+from kernel_pipeline.store import inbox
+from kernel_pipeline.store.workspace import Workspace
+
+CLI = [sys.executable, "-m", "kernel_pipeline"]
+_REFERENCE_NAMES = (
+    r"ref_[a-z]+_(?P<dtype>[a-z0-9]+)_(?P<tile_m>\d+)x(?P<tile_n>\d+)x(?P<tile_k>\d+)"
+    r"_w(?P<num_warps>\d+)_s(?P<num_stages>\d+)"
+)
+_H200 = {"device": "h200", "kernel_pattern": _REFERENCE_NAMES}
+_BACK_ENDS = ["ck_ua_ms", "ck_pagedkv_ms", "ck_splitkv_ms", "triton_2d_ms", "triton_3d_ms"]
+FILES = {
+    "h200 GEMM": ("h200/gemm.csv.gz", Source(op_type="gemm_universal", **_H200)),
+    "h200 conv": ("h200/conv.csv.gz", Source(op_type="grouped_conv", variant="forward", **_H200)),
+    "CK conv": ("ck/training_data_forward_bf16_20.csv", Source(device="mi355x")),
+    "MIOpen": ("miopen/gfx942130.HIP.fdb.txt.bz2", Source()),
+    "aiter attention": (
+        "aiter/attention_backends.csv",
+        Source(
+            device="mi355x",
+            op_type="paged_attention",
+            time_columns=_BACK_ENDS,
+            ignore=("idx", "trace_count", "best"),
+        ),
+    ),
+    "bundled GEMM": (EXAMPLES / "h200_triton_gemm.csv.gz", Source(device="h200")),
+    "bundled conv": (EXAMPLES / "h200_triton_conv.csv.gz", Source(device="h200")),
+}
+
+
+def options(description: str, parts: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "--shared", type=Path, default=Path("../shared"), help="holds data/ and baseline/"
+    )
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    return parser.parse_args()
+
+
+def training_sets(shared: Path, name: str) -> list[TrainingSet]:
+    """One for each model key in the file."""
+    path, source = FILES[name]
+    table, catalog = (
+        normalize_file(shared / "data" / path, source, Settings()),
+        Catalog.load(Settings()),
+    )
+    return [merge(key, catalog.named(key.device), [part]) for key, part in table.by_key()]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_gb: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.peak_gb:.2f} GB"
+
+
+def cost_of(*command: object) -> Cost:
+    """Of the whole process. A small launcher starts it, because a child inherits its parent's peak."""
+    launcher = (
+        "import resource, subprocess, sys;"
+        "code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(code)"
+    )
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", launcher, *map(str, command)], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr[-2000:]}")
+    return Cost(time.perf_counter() - start, int(done.stdout) * 1024 / 1e9)
+
+
+def trained(workspace: Workspace, shared: Path, name: str) -> Selector:
+    path, source = FILES[name]
+    inbox.add(workspace, shared / "data" / path, source)
+    with open_runner(workspace, Observer()) as runner:
+        runner.ingest()
+        runner.train()
+    return Selector.load(workspace=workspace.root)

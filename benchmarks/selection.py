@@ -1,0 +1,217 @@
+"""How well and how fast the selector picks, beside CK's recipe. Needs the benchmarks extra.
+
+Each figure is the first pick's mean efficiency on problems held out whole, with P10 in brackets.
+Our picks are among all kernels tried, and a failure counts 0. The recipe's are among those that ran.
+"""
+
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import ck_recipe
+import numpy as np
+from common import FILES, options, trained, training_sets
+from sklearn.cluster import KMeans
+
+from kernel_pipeline.measure.spreads import spread
+from kernel_pipeline.model.evaluation import (
+    Ranking,
+    assess,
+    cross_validate,
+    first_pick_efficiency,
+    folds_of,
+    held_out_table,
+)
+from kernel_pipeline.model.figures import figures_of
+from kernel_pipeline.model.fitting import Trainer
+from kernel_pipeline.model.planning import next_pairs, round_ends
+from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.settings import Settings
+from kernel_pipeline.store.workspace import Workspace
+
+SETTINGS = Settings().training
+TILED = ("h200 GEMM", "h200 conv", "CK conv")
+
+
+def cell(*efficiencies: np.ndarray) -> str:
+    joined = np.concatenate(efficiencies)
+    return f"{joined.mean():.4f} ({np.quantile(joined, 0.1):.3f})"
+
+
+def compare(
+    title: str, sets: list[TrainingSet], split: Callable[[TrainingSet], np.ndarray], *, recipe: bool
+) -> None:
+    found = [cross_validate(Trainer(data, SETTINGS), split(data)) for data in sets]
+    scores = {
+        name: [first_pick_efficiency(d, f[name]) for d, f in zip(sets, found, strict=True)]
+        for name in found[0]
+    }
+    if recipe:
+        scores["CK's recipe"] = [by_recipe(data, split(data)) for data in sets]
+    figures = figures_of(held_out_table(sets[0], found[0]["model"]))
+    more = f"; shortlist {figures.shortlist}, speed error {figures.speed_error_median:.1%}" * (
+        len(sets) == 1
+    )
+    cells = "; ".join(f"{name} {cell(*each)}" for name, each in scores.items())
+    print(f"{title}, {sum(map(len, scores['model']))} problems: {cells}{more}", flush=True)
+
+
+def by_recipe(data: TrainingSet, folds: np.ndarray) -> np.ndarray:
+    ranking, fold = Ranking.empty(len(data.pairs)), folds[data.problem]
+    for held in np.unique(folds[folds >= 0]):
+        scored = np.flatnonzero(data.works & (fold == held))
+        booster = ck_recipe.fit(data, np.flatnonzero(data.works & (fold != held)), scored)
+        ranking.cost[scored] = -booster.predict(ck_recipe.features(data, scored))
+    return first_pick_efficiency(data, ranking)
+
+
+def by_training_on(data: TrainingSet, choose: Callable[[np.ndarray], np.ndarray]) -> Ranking:
+    """`choose` takes a mask of the training problems, and gives a mask of the pairs to learn from."""
+    trainer, ranking, folds = (
+        Trainer(data, SETTINGS),
+        Ranking.empty(len(data.pairs)),
+        folds_of(data, 5),
+    )
+    for fold in range(5):
+        rows = np.flatnonzero((folds == fold)[data.problem])
+        ranking.set(rows, assess(trainer, trainer.fit(choose(folds != fold)), rows))
+    return ranking
+
+
+def folds(shared: Path) -> None:
+    for name in FILES:
+        compare(
+            f"{name}, 5 folds",
+            training_sets(shared, name),
+            lambda data: folds_of(data, 5),
+            recipe=name in TILED,
+        )
+
+
+def larger(shared: Path) -> None:
+    for name in (*TILED[:2], "bundled GEMM", "bundled conv"):
+        compare(
+            f"{name}, largest quarter",
+            training_sets(shared, name),
+            lambda data: np.where(data.gflop > np.quantile(data.gflop, 0.75), 0, -1),
+            recipe=name in TILED,
+        )
+
+
+def clusters(shared: Path) -> None:
+    def split(data: TrainingSet) -> np.ndarray:
+        return (
+            KMeans(25, random_state=0, n_init=5).fit_predict(
+                np.log1p(data.problems.to_numpy(float))
+            )
+            % 5
+        )
+
+    for name in TILED:
+        compare(
+            f"{name}, 25 clusters held out in 5 folds",
+            training_sets(shared, name),
+            split,
+            recipe=False,
+        )
+
+
+def kernels(shared: Path) -> None:
+    for name in TILED:
+        (data,) = training_sets(shared, name)
+        unseen = (np.random.default_rng(0).permutation(len(data.kernels)) % 4 == 0)[data.kernel]
+        ranking = by_training_on(data, lambda known: known[data.problem] & ~unseen)
+        alone = first_pick_efficiency(
+            data.with_pairs(unseen), Ranking(ranking.cost[unseen], ranking.excluded[unseen])
+        )
+        print(
+            f"{name}, a quarter of the kernels never measured: among all"
+            f" {cell(first_pick_efficiency(data, ranking))}; among those alone {cell(alone)}",
+            flush=True,
+        )
+
+
+def budget(shared: Path) -> None:
+    """A replay of recorded tables: a strategy sees a timing only once it has chosen that pair."""
+    for name in TILED[:2]:
+        (data,) = training_sets(shared, name)
+        cells = [
+            f"{title}"
+            f" {cell(first_pick_efficiency(data, by_training_on(data, partial(strategy, data))))}"
+            for title, strategy in (
+                ("chosen", _chosen),
+                ("whole problems", _whole),
+                ("random pairs", _random),
+            )
+        ]
+        print(f"{name}, 10% of the training pairs: {'; '.join(cells)}", flush=True)
+
+
+def _chosen(data: TrainingSet, known: np.ndarray) -> np.ndarray:
+    measured, everything = np.zeros(len(data.pairs), bool), np.arange(len(data.kernels))
+    for end in round_ends(known[data.problem].sum() // 10):
+        pairs = next_pairs(
+            data.with_pairs(measured),
+            np.flatnonzero(known),
+            everything,
+            end - measured.sum(),
+            SETTINGS,
+        )
+        measured[data.find_pairs(*pairs)] = True
+    return measured
+
+
+def _whole(data: TrainingSet, known: np.ndarray) -> np.ndarray:
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(known))
+    return np.isin(data.problem, shuffled[: -(-len(shuffled) // 10)])
+
+
+def _random(data: TrainingSet, known: np.ndarray) -> np.ndarray:
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(known[data.problem]))
+    return np.isin(np.arange(len(data.pairs)), shuffled[: len(shuffled) // 10])
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    samples = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        samples.append(time.perf_counter() - start)
+    return median(samples)
+
+
+def speed(shared: Path) -> None:
+    for name in TILED[:2]:
+        (data,), boosters = training_sets(shared, name), []
+        theirs = seconds(lambda: boosters.append(ck_recipe.fit(data, np.flatnonzero(data.works))))
+        ours = seconds(lambda: Trainer(data, SETTINGS).fit(), 3)
+        print(
+            f"{name}, one fit: {ours:.1f} s against {theirs:.1f} s, {theirs / ours:.1f} times"
+            " faster"
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            selector = trained(Workspace.open(folder), shared, name)
+        problem, rows = data.problems.iloc[7].to_dict(), np.flatnonzero(data.problem == 7)
+        theirs = seconds(lambda: boosters[0].predict(ck_recipe.features(data, rows)), 50)
+        ours = seconds(partial(selector.best, problem), 500)
+        print(
+            f"{name}, best of {len(rows)}: {1e3 * ours:.2f} ms against {1e3 * theirs:.1f} ms,"
+            f" {theirs / ours:.1f} times faster"
+        )
+        many = spread(data.about.key.op_type, on_host=False, count=10_000)
+        print(
+            f"{name}, 10,000 problems in one call:"
+            f" {seconds(partial(selector.rank_many, many)):.1f} s",
+            flush=True,
+        )
+
+
+PARTS = {part.__name__: part for part in (speed, folds, larger, clusters, kernels, budget)}
+
+if __name__ == "__main__":
+    asked = options(__doc__, list(PARTS))
+    for part in asked.only:
+        PARTS[part](asked.shared)

@@ -1,0 +1,44 @@
+"""The failures CSV that CK's GEMM driver writes beside its results."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.ingest import columns
+from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
+from kernel_pipeline.ingest.faults import FAILED, NOT_MEASURED, WRONG_RESULT, Faults
+from kernel_pipeline.ingest.formats.table import mark_broken
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.source import Source
+
+# These tell of the run, or of no problem at all, and not of a kernel on a problem.
+_KINDS = dict.fromkeys(("build-failed", "missing", "worker-exit", "not-measured"), NOT_MEASURED)
+_KINDS["mismatch"] = WRONG_RESULT
+
+
+def is_header(names: Collection[str]) -> bool:
+    plain = set(map(columns.plain, names))
+    return {"kernel", "kind", "error", "m"} <= plain and not {"latency_ms", "tflops"} & plain
+
+
+def recognises(head: str, source: Source) -> bool:
+    return not source.describes_table and find_header(head, is_header) is not None
+
+
+def read(request: Request) -> list[RawTable]:
+    return [_interpret(block) for block in read_blocks(request.path, is_header, request.warn)]
+
+
+def _interpret(block: Block) -> RawTable:
+    fields = columns.field_names(block.cells)
+    rows = block.cells.rename(columns=lambda name: fields.get(name) or columns.plain(name))
+    rows = rows.rename(columns={"kernel": "kernel_name"}).assign(latency_ms=np.nan)
+    table = RawTable(
+        rows, list(fields.values()), Faults(len(rows)), block.lines, key_defaults={"family": "ck"}
+    )
+    mark_broken(table, block)
+    kind = rows.pop("kind").str.lower()
+    ours = pd.Series(kind.map(_KINDS), dtype="str").fillna(FAILED)
+    table.faults.adopt((ours + ": " + kind + ": " + rows.pop("error")).str.removesuffix(": "))
+    return table

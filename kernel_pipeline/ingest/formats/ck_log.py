@@ -1,0 +1,108 @@
+"""What tile_engine's benchmark binaries print: one JSON object, or a log with many."""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+
+from kernel_pipeline.files import digest
+from kernel_pipeline.ingest import documents, streams
+from kernel_pipeline.ingest.faults import UNREADABLE, WRONG_RESULT, Faults
+from kernel_pipeline.ingest.formats.tile_engine import finish, flat_record, frame_of
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.ingest.verdicts import mark_verdicts
+
+_HEADER = r"^[ \t]*Shape +[0-9]+ *:(?P<shape>[^\n]*)"
+_EVENT = re.compile(
+    rf'{_HEADER}|(?P<object>\{{\s*"(?:name|problem|perf_result)"\s*:)'
+    r"|Verification failed, skip kernel: *(?P<wrong>\S+)",
+    re.MULTILINE,
+)
+_NOT_A_NUMBER = re.compile(r'("[ \t]*:[ \t]*)(-?(?:nan|inf))\b')  # as C++ prints them
+_LONGEST_OBJECT = 16384
+
+
+def recognises(head: str, source: Source) -> bool:
+    return not source.describes_table and bool(
+        re.search(rf'(?m){_HEADER}M *=|"perf_result"\s*:', head)
+    )
+
+
+def read(request: Request) -> list[RawTable]:
+    text = _NOT_A_NUMBER.sub(
+        r'\1"\2"', streams.valid_utf8(bytes(streams.whole(request.path))).decode()
+    )
+    log = _Log(text)
+    for event in _EVENT.finditer(text):
+        log.take(event)
+    if not log.records:
+        return []
+    rows = frame_of(log.records).assign(run_id=digest(text[:65536], len(text))[:12])
+    table = RawTable(rows, [], Faults(len(rows)), np.array(log.lines), latency_step_ms=0.01)
+    if "error" in rows:
+        mark_verdicts(table)
+    return [finish(table, request)]
+
+
+class _Log:
+    def __init__(self, text: str) -> None:
+        self.records: list[dict[str, Any]] = []
+        self.lines: list[int] = []
+        self._text, self._shape = text, dict[str, Any]()
+        self._shape_starts = self._read_to = self._counted_to = 0
+        self._line = 1
+
+    def take(self, event: re.Match[str]) -> None:
+        if event.start() < self._read_to:  # inside the object before
+            return
+        self._line += self._text.count("\n", self._counted_to, event.start())
+        self._counted_to = event.start()
+        if event["shape"] is not None:
+            pairs = re.findall(r"(\w+) *= *([^\s,]+)", event["shape"])
+            self._shape = {
+                key.lower(): value
+                for key, value in pairs
+                if key.lower() in ("m", "n", "k", "dtype", "layout")
+            }
+            self._shape_starts = len(self.records)
+        elif event["wrong"]:
+            self._mark_wrong(event["wrong"].removeprefix("benchmark_"))
+        else:
+            self._object(event.start())
+
+    def _object(self, start: int) -> None:
+        piece = self._text[start : start + _LONGEST_OBJECT]
+        try:
+            found, length = json.JSONDecoder().raw_decode(piece)
+        except RecursionError:
+            documents.check_nesting(piece.encode())
+            raise
+        except ValueError:
+            name = re.search(r'"name"\s*:\s*"([^"\n]*)"', piece[:2100])
+            cause = (
+                f"{UNREADABLE}: line {self._line}: the object is cut off, or other output runs"
+                " through it"
+            )
+            self._add(self._shape | {"kernel_name": name and name[1], "error": cause})
+            return
+        self._read_to, record = start + length, self._shape | flat_record(found)
+        # With logging on, older binaries print each result twice.
+        if (
+            "perf_result" in found
+            and record not in self.records[max(self._shape_starts, len(self.records) - 1) :]
+        ):
+            self._add(record)
+
+    def _mark_wrong(self, name: str) -> None:
+        reason = f"{WRONG_RESULT}: verification failed"
+        for record in reversed(self.records[self._shape_starts :]):
+            if str(record["kernel_name"]).removeprefix("benchmark_") == name:
+                record["error"] = reason
+                return
+        self._add(self._shape | {"kernel_name": name, "error": reason})
+
+    def _add(self, record: dict[str, Any]) -> None:
+        self.records.append(record)
+        self.lines.append(self._line)

@@ -1,0 +1,152 @@
+"""Parquet: our own, that of CK's converters, or any table."""
+
+import json
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kernel_pipeline.errors import PipelineError, some_of
+from kernel_pipeline.ingest import cells, columns, limits, streams
+from kernel_pipeline.ingest.delimited import Block
+from kernel_pipeline.ingest.formats.table import interpret, is_header
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.ingest.table import METADATA_KEY, read_columns
+from kernel_pipeline.kernels.ck_conv_names import CK_ALIASES
+from kernel_pipeline.kernels.names import parse_name
+from kernel_pipeline.kernels.parsed import ParsedName
+from kernel_pipeline.ops import OPS, op_type_of, shape_for
+from kernel_pipeline.ops.problems import group_codes
+
+_CK_PARAMETERS = (*CK_ALIASES, "ndim_spatial", "has_dsb", "has_si")
+
+
+def recognises(head: str, source: Source) -> bool:
+    return head.startswith("PAR1")
+
+
+def read(request: Request) -> list[RawTable]:
+    rows, roles = _load(request.path)
+    if not is_header(list(rows), request.source):
+        raise PipelineError(
+            f"it has the columns {some_of(rows.columns, 30)}, but a table needs kernel_name, and"
+            " latency_ms or tflops"
+        )
+    if {"tflops", "measured_tflops"} <= set(rows):
+        rows["measured_tflops"] = rows["measured_tflops"].astype(float).fillna(rows.pop("tflops"))
+    if not roles:
+        _mend_ck_columns(rows)
+    codes = group_codes(rows, [name for name in ("op_type", "family") if name in rows])
+    return [
+        _interpret(rows, np.flatnonzero(codes == code), roles, request) for code in np.unique(codes)
+    ]
+
+
+def _load(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
+    with path.open("rb") as file:
+        stored = (
+            path if file.read(4) == b"PAR1" else pa.py_buffer(streams.whole(path, as_text=False))
+        )
+    try:
+        metadata = pq.read_metadata(stored)
+        if metadata.num_rows > limits.MAX_ROWS or metadata.num_columns > limits.MAX_COLUMNS:
+            raise PipelineError(
+                f"more than {limits.MAX_ROWS:,} rows or {limits.MAX_COLUMNS:,} columns"
+            )
+        # Profiles are joined afresh. CK's are of an assumed part, and say nothing of the real one.
+        names = [
+            field.name
+            for field in metadata.schema.to_arrow_schema()
+            if not field.name.startswith(("hw_", "__")) and not pa.types.is_nested(field.type)
+        ]
+        return read_columns(stored, names), json.loads(
+            (metadata.metadata or {}).get(METADATA_KEY, "{}")
+        )
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+        raise PipelineError(f"damaged or cut-off parquet: {str(error)[:200]}") from None
+
+
+def _mend_ck_columns(rows: pd.DataFrame) -> None:
+    """Where CK's converter missed a name, it wrote guesses, such as "grouped" for the op."""
+    if not {"op_type", "kernel_name"} <= set(rows):
+        return
+    codes, names = cells.distinct_text(rows["kernel_name"])
+    known = np.array([not parse_name(name).guessed for name in names])[codes]
+    guessed = ~rows["op_type"].isin(list(OPS)) | (rows["op_type"] == "gemm")
+    for name in (name for name in ("op_type", "variant", "dtype", "layout") if name in rows):
+        rows[name] = rows[name].mask(
+            (rows[name] == "unknown") | (known & guessed & (name == "op_type"))
+        )
+    for name in set(_CK_PARAMETERS) & set(rows) if known.all() else ():
+        del rows[name]
+
+
+def _interpret(
+    whole: pd.DataFrame, chosen: np.ndarray, roles: dict[str, Any], request: Request
+) -> RawTable:
+    rows = whole if len(chosen) == len(whole) else whole.take(chosen).reset_index(drop=True)
+    if roles and rows["measured_tflops"].gt(0).any() and not rows["latency_ms"].gt(0).any():
+        rows = rows.drop(columns="latency_ms")  # an op with no FLOP count, timed in TFLOPS alone
+    figures = columns.known_names(list(rows))
+    rows = rows[
+        [
+            name
+            for name in rows
+            if rows[name].notna().any()
+            or figures.get(name) in ("latency_ms", "tflops", "kernel_name")
+        ]
+    ]
+    said = {
+        "problem_columns": tuple(name for name in roles.get("problem_columns", ()) if name in rows),
+        "kernel_parameters": tuple(
+            name
+            for name in (roles["kernel_columns"] if roles else _parameters(rows))
+            if name in rows
+        ),
+    }
+    said = {
+        name: value for name, value in said.items() if value and not getattr(request.source, name)
+    }
+    table = interpret(
+        Block(rows, chosen + 1), replace(request, source=request.source.model_copy(update=said))
+    )
+    table.unit = "row"
+    if roles:
+        table.kernel_pattern = roles["kernel_pattern"]
+        table.parse_name = partial(_described, request.source.kernel_pattern)
+        table.lists_all_that_apply = roles["lists_all_that_apply"]
+        table.measured_at = roles["measured_at"] and datetime.fromisoformat(roles["measured_at"])
+    return table
+
+
+def _parameters(rows: pd.DataFrame) -> list[str]:
+    """In a converter's output, the columns that follow from the kernel's name."""
+    if not {"kernel_name", "op_type"} <= set(rows):
+        return []
+    fields = shape_for(op_type_of(list(rows)) or "", list(rows)).fields
+    settled, kernels = {*columns.known_names(list(rows)), *fields}, rows["kernel_name"].nunique()
+    return [
+        name
+        for name in rows
+        if name not in settled
+        and not columns.is_not_problem(name)
+        and (
+            rows[name].nunique() > 1
+            or name in _CK_PARAMETERS
+            or columns.looks_like_kernel_parameter(name)
+        )
+        and group_codes(rows, ["kernel_name", name]).max() < kernels
+    ]
+
+
+def _described(pattern: str | None, name: str) -> ParsedName:
+    """Our own parquet has the key and the parameters in columns, so nothing is guessed."""
+    parsed = parse_name(name, pattern)
+    return ParsedName(name) if parsed.guessed else parsed

@@ -1,0 +1,242 @@
+"""rocMLIR's `.tsv.debug`: one row for each (problem, PerfConfig) that the tuner tried."""
+
+import re
+from collections.abc import Callable, Collection
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.hardware.devices import bare_arch
+from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.columns import is_not_problem, locate, plain
+from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
+from kernel_pipeline.ingest.faults import AMBIGUOUS, FAILED, NOT_MEASURED, UNREADABLE, Faults
+from kernel_pipeline.ingest.formats.rocmlir_groups import recover_groups
+from kernel_pipeline.ingest.formats.table import mark_broken, mark_cut_off, read_metrics
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.kernels.parsed import ParsedName
+from kernel_pipeline.kernels.perf_configs import parse_perf_config
+from kernel_pipeline.ops.dtypes import canonical_dtype, element_bytes
+from kernel_pipeline.ops.problems import group_codes
+
+_COMMON = {
+    "PerfConfig": "kernel_name",
+    "TFlops": "tflops",
+    "DataType": "dtype",
+    "Chip": "arch",
+    "numCU": "num_cus",
+    "Direction": "variant",
+    "Status": "status",
+    "OutDataType": "out_dtype",
+}
+_GEMM = {"G": "batch_count", "M": "m", "N": "n", "K": "k"}
+_CONV = {"H": "Hi", "W": "Wi", **{name: name for name in "NCKYX"}}
+_CONV |= {
+    f"{theirs}{a}": f"{ours}_{a.lower()}"
+    for theirs, ours in (("Stride", "stride"), ("Padding", "pad"), ("Dilation", "dilation"))
+    for a in "HW"
+}
+_ATTENTION = {
+    "G": "batch",
+    "SeqLenQ": "seqlen_q",
+    "SeqLenK": "seqlen_k",
+    "NumHeadsQ": "nhead_q",
+    "NumHeadsKV": "nhead_k",
+    "HeadDimQK": "hdim_q",
+    "HeadDimV": "hdim_v",
+}
+# The column that tells the op (the first match wins), the op, its fields, and the columns that
+# older writers lack, with the values that they implied.
+_OPS: list[tuple[str, str, dict[str, str], dict[str, str]]] = [
+    (
+        "TransQ",
+        "attention",
+        _ATTENTION,
+        dict.fromkeys(("Causal", "ReturnLSE", "WithAttnBias"), "False")
+        | dict.fromkeys(("SplitKV", "nhead_q", "nhead_k"), "1"),
+    ),
+    ("Direction", "grouped_conv", _CONV, {}),
+    ("FilterLayout", "conv_gemm", _CONV, {}),
+    ("TransC", "gemm_gemm", _GEMM, {}),
+    (
+        "TransA",
+        "gemm_universal",
+        _GEMM,
+        dict.fromkeys(("ScaledGemm", "TransScaleA", "TransScaleB", "TransO"), "False")
+        | {"out_dtype": ""},
+    ),
+]
+_TRANSPOSES = tuple(f"Trans{operand}" for operand in "QKVABCO")
+_LAYOUTS = ("InputLayout", "FilterLayout", "OutputLayout")
+_USUAL_LAYOUTS = {"nchw-kchw-nkhw": "nchw", "nhwc-khwc-nhwk": "nhwc"}
+_NOT_READ = ("numChiplets", "LDSBankConflict", "Unnamed: 0")
+
+
+def is_header(names: Collection[str]) -> bool:
+    return {"perfconfig", "tflops", "datatype"} <= set(map(plain, names))
+
+
+def recognises(head: str, source: Source) -> bool:
+    return not source.describes_table and find_header(head, is_header) is not None
+
+
+def read(request: Request) -> list[RawTable]:
+    by_op: dict[str, list[Block]] = {}
+    for block in read_blocks(request.path, is_header, request.warn):
+        by_op.setdefault(_rename(block), []).append(block)
+    return [
+        table
+        for op_type, blocks in by_op.items()
+        for table in _tables(op_type, _joined(blocks), request)
+    ]
+
+
+def _rename(block: Block) -> str:
+    """Give the block's columns our names, and return its op."""
+    names = list(block.cells)
+    found = next((each for each in _OPS if locate(each[0], names)), None)
+    if found is None:
+        raise PipelineError(
+            f"the header above line {block.lines[0]} is of no known rocMLIR operation"
+        )
+    _, op_type, fields, implied = found
+    kept = {name: name for name in (*_TRANSPOSES, *_LAYOUTS, *_NOT_READ, *implied)}
+    spelling = {plain(theirs): ours for theirs, ours in (kept | fields | _COMMON).items()}
+    rows = block.cells.rename(columns=lambda name: spelling.get(plain(name), name))
+    # What follows the timing is about the run, never about the problem.
+    after = list(rows)[list(rows).index("tflops") + 1 :]
+    known = set(spelling.values())
+    rows = rows.drop(
+        columns=[
+            n
+            for n in rows
+            if n in _NOT_READ or (n not in known and (n in after or is_not_problem(n)))
+        ]
+    )
+    if lacking := [
+        theirs for theirs, ours in fields.items() if ours not in rows and ours not in implied
+    ]:
+        raise PipelineError(f"the header above line {block.lines[0]} lacks {', '.join(lacking)}")
+    block.open_ended &= not after
+    block.cells = rows.assign(
+        **{
+            name: pd.Series(value, rows.index, "str")
+            for name, value in implied.items()
+            if name not in rows
+        }
+    )
+    return op_type
+
+
+def _joined(blocks: list[Block]) -> Block:
+    lines = np.concatenate([block.lines for block in blocks])
+    if len(blocks) == 1:
+        return blocks[0]
+    order = np.argsort(lines, kind="stable")
+    rows = pd.concat([block.cells for block in blocks], ignore_index=True).astype("str").fillna("")
+    broken = {line: why for block in blocks for line, why in block.broken.items()}
+    return Block(
+        rows.take(order).reset_index(drop=True),
+        lines[order],
+        broken,
+        any(b.open_ended for b in blocks),
+    )
+
+
+def _tables(op_type: str, block: Block, request: Request) -> list[RawTable]:
+    """One for each chip and type, because those decide what a PerfConfig means."""
+    whole = RawTable(block.cells, [], Faults(len(block.lines)), block.lines)
+    rows, faults = whole.rows, whole.faults
+    mark_broken(whole, block)
+    empty = (rows["tflops"] == "").to_numpy(bool)
+    if block.open_ended:
+        mark_cut_off(whole, rows["tflops"])
+        faults.mark(
+            empty & (block.lines == block.lines[-1]),
+            UNREADABLE,
+            f"line {block.lines[-1]} may be cut off",
+        )
+    if "status" in rows:
+        discarded = (rows.pop("status").str.lower() == "discarded").to_numpy(bool)
+        faults.mark(empty & discarded, NOT_MEASURED, "discarded by the tuner's coarse pass")
+    faults.mark(empty, FAILED, "the configuration does not apply or does not compile")
+    read_metrics(whole, request)
+    rows["layout"] = _layout(whole)
+    rows["dtype"] = _each(rows["dtype"], canonical_dtype)
+    if "out_dtype" in rows:
+        rows["out_dtype"] = _each(rows["out_dtype"], canonical_dtype).where(
+            rows["out_dtype"] != "", _each(rows["dtype"], _usual_output)
+        )
+    if op_type == "grouped_conv":
+        rows["G"], unclear = recover_groups(whole, request)
+        faults.mark(unclear, AMBIGUOUS, "problems with different group counts share these columns")
+    problem = [
+        n
+        for n in rows
+        if n not in ("kernel_name", "tflops", "dtype", "layout", "variant", "arch", "num_cus")
+    ]
+
+    readable = ~faults.of_kind(UNREADABLE)
+    stands_for = np.where(readable, np.arange(len(rows)), readable.argmax())
+    kinds = group_codes(rows, [name for name in ("arch", "dtype") if name in rows])[stands_for]
+    reasons, tables = pd.Series(faults.column()), []
+    for kind in np.unique(kinds):
+        chosen = np.flatnonzero(kinds == kind)
+        sample = rows.iloc[stands_for[chosen[0]]]
+        part = rows if len(chosen) == len(rows) else rows.take(chosen).reset_index(drop=True)
+        table = RawTable(
+            part,
+            list(problem),
+            Faults(len(chosen)),
+            block.lines[chosen],
+            key_defaults={"op_type": op_type, "family": "rocmlir"},
+            parse_name=partial(
+                _parse, arch=bare_arch(sample.get("arch", "")), dtype=sample["dtype"]
+            ),
+            decimal=whole.decimal,
+        )
+        table.faults.adopt(reasons.take(chosen))
+        tables.append(table)
+    return tables
+
+
+def _parse(name: str, arch: str, dtype: str) -> ParsedName:
+    return parse_perf_config(name, arch, dtype) or ParsedName(name, guessed=True)
+
+
+def _layout(table: RawTable) -> pd.Series:
+    """Takes the layout columns away. TransA=False with TransB=True is rcr."""
+    rows = table.rows
+    axes = [_each(rows.pop(name), _axes) for name in _LAYOUTS if name in rows]
+    letters = pd.Series("", rows.index, "str")
+    for name in (name for name in _TRANSPOSES if name in rows):
+        transposed, _, bad = cells.flags(rows[name])
+        table.mark_bad_cells(bad, name, rows.pop(name), "True or False")
+        letters += pd.array(["r", "c"], "str").take(transposed.astype(int))
+    return (
+        _each(
+            letters.str.cat(axes, sep="-").str.strip("-"),
+            lambda text: _USUAL_LAYOUTS.get(text, text),
+        )
+        if axes
+        else letters
+    )
+
+
+def _axes(layout: str) -> str:
+    """nchw, nc01 and ngc01 are one layout."""
+    return re.sub("g(?=[ck])", "", layout.lower()).translate(str.maketrans("01yx", "hwhw"))
+
+
+def _usual_output(dtype: str) -> str:
+    if dtype == "int8":
+        return "int32"
+    return "fp32" if (element_bytes(dtype) or 2) < 2 else dtype
+
+
+def _each(column: pd.Series, change: Callable[[str], str]) -> pd.Series:
+    codes, values = cells.distinct_text(column)
+    return pd.Series(pd.array([change(value) for value in values], "str").take(codes))

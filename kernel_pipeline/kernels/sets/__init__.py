@@ -1,0 +1,1 @@
+"""Kernel sets: tile_engine's JSON, and CK's rules for what can be built."""

@@ -1,0 +1,77 @@
+"""Chooses which (problem, kernel) pairs to measure next, where they teach a selector most.
+
+A pick is decided among the few kernels that could win. So once there is a model, each problem gets
+its likeliest winners timed, shuffled a little so that an underrated kernel gets its chance.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kernel_pipeline.model.barriers import Barriers
+from kernel_pipeline.model.evaluation import chunks
+from kernel_pipeline.model.fitting import Trainer
+from kernel_pipeline.model.policy import LEARNED
+from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.settings import TrainingSettings
+
+_ROUND_SHARES = (0.25, 0.15, 0.15, 0.15, 0.15, 0.15)
+_SHUFFLE = 0.1  # in log time
+_LEAST_GROUP = 6  # kernels on one problem; fewer cannot be scored
+_CAN_LEARN_FROM = 3  # problems
+
+
+def round_ends(budget: int) -> Iterator[int]:
+    """The number of pairs that are measured by the end of each round."""
+    rounds = _ROUND_SHARES if budget >= 10 * _LEAST_GROUP else (1.0,)
+    return (round(budget * share) for share in np.cumsum(rounds))
+
+
+def next_pairs(
+    data: TrainingSet,
+    problems: np.ndarray,
+    kernels: np.ndarray,
+    count: int,
+    settings: TrainingSettings,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `count` untried pairs among these positions, by problem."""
+    p, k = (axis.ravel() for axis in np.meshgrid(problems, kernels, indexing="ij"))
+    untried = data.find_pairs(p, k) < 0 if len(data.pairs) else np.ones(len(p), bool)
+    p, k = p[untried], k[untried]
+    if not len(p) or count < 1:
+        return p[:0], k[:0]
+    random = np.random.default_rng([settings.seed, len(data.pairs)])
+    cost = _cost(Trainer(data, settings), p, k, random)
+    p, k, cost = (part[np.isfinite(cost)] for part in (p, k, cost))
+    order = np.lexsort((cost, p))
+    p, k = p[order], k[order]
+
+    # Each problem is filled to a scorable group before the next is begun; then all grow evenly.
+    tried = np.bincount(data.problem, minlength=len(data.problems))
+    depth = tried[p] + np.arange(len(p)) - np.searchsorted(p, p)
+    group = max(_LEAST_GROUP, settings.min_candidates)
+    lot = random.random(len(data.problems))[p] - (tried[p] > 0)
+    chosen = np.sort(np.lexsort((depth, lot, np.maximum(depth - group + 1, 0)))[:count])
+    return p[chosen], k[chosen]
+
+
+def _cost(
+    trainer: Trainer, p: np.ndarray, k: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Lower is sooner. Infinite where a rule says that the pair cannot run."""
+    data, blocks = trainer.data, (trainer.problems, trainer.kernels)
+    luck = random.gumbel(size=len(p))
+    if (data.timed_count > 1).sum() < _CAN_LEARN_FROM:
+        rules = Barriers().by_rule(trainer.features, *blocks, p, k)
+        return np.where(np.logical_or.reduce([luck > np.inf, *rules.values()]), np.inf, luck)
+    policy, cost = trainer.fit(), np.empty(len(p))
+    for rows in chunks(np.arange(len(p))):
+        found = policy.assess(*blocks, p[rows], k[rows], listed=False)
+        barred = [mask for reason, mask in found.objections.items() if reason != LEARNED]
+        cost[rows] = np.where(
+            np.logical_or.reduce([luck[rows] > np.inf, *barred]),
+            np.inf,
+            found.log_ms + found.objections[LEARNED],
+        )
+    novelty = 1 / np.sqrt(1 + np.bincount(data.kernel, minlength=len(data.kernels)))
+    return cost - _SHUFFLE * luck - novelty[k]

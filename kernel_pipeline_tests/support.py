@@ -1,0 +1,120 @@
+"""Made-up timings and short cuts for the tests. No figure here is a measurement."""
+
+import contextlib
+import io
+import os
+import sys
+from dataclasses import dataclass
+from itertools import count, product
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from kernel_pipeline.cli.main import main
+from kernel_pipeline.ingest.normalize import normalize_file
+from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.model.inputs import stale_keys
+from kernel_pipeline.model.lifecycle import update_model
+from kernel_pipeline.model.promotion import withdraw_relabelled
+from kernel_pipeline.settings import Settings
+from kernel_pipeline.store import intake
+
+KEY = "gemm_universal.fp16.rcr.mi300x.triton"
+TILES = list(product((32, 64, 128), (32, 64, 128), (32, 64)))
+KERNELS = [f"triton_gemm_fp16_rcr_{m}x{n}x{k}_w4_s2" for m, n, k in TILES]
+CK_GEMM = "gemm_universal_bf16_rcr_{pipeline}_cshuffle_intrawave_{pads}_False_{tile}_2x2x1_32x32x16"
+_minutes = count()
+
+
+def ck_gemm(tile="128x128x64", pipeline="compv3", padded=False):
+    return CK_GEMM.format(pipeline=pipeline, tile=tile, pads="_".join([str(padded)] * 3))
+
+
+def configure(workspace, **files):
+    """Small models, so that the tests are quick."""
+    files = files or {
+        "training": {
+            "trees": 40,
+            "learning_rate": 0.2,
+            "networks": 1,
+            "network_steps": 300,
+            "folds": 3,
+        }
+    }
+    (workspace.root / "assets_config").mkdir(exist_ok=True)
+    for name, content in files.items():
+        (workspace.root / "assets_config" / f"{name}.yaml").write_text(yaml.safe_dump(content))
+    return workspace
+
+
+def timings(problems=60, seed=0, *, night=0, kernels=KERNELS):
+    """A GEMM table that follows a simple law. `seed` sets the problems, and `night` the noise."""
+    sizes = np.exp(np.random.default_rng(seed).uniform(np.log(2), np.log(100), (problems, 3)))
+    rows = [
+        (name, *size, *tile)
+        for size in np.unique(sizes.astype(int) * 64, axis=0)
+        for name, tile in zip(kernels, TILES, strict=False)
+    ]
+    table = pd.DataFrame(rows, columns=["kernel", "m", "n", "k", "tm", "tn", "tk"])
+    tm, tn, tk = (table.pop(name) for name in ("tm", "tn", "tk"))
+    rounds = np.ceil(np.ceil(table.m / tm) * np.ceil(table.n / tn) / 304)
+    step = tm * tn * tk / 1.5e9 + (tm + tn) * tk / 5e7 + 2e-5
+    noise = np.random.default_rng([seed, night]).lognormal(0, 0.003, len(table))
+    return table.assign(latency_ms=(rounds * np.ceil(table.k / tk) * step + 0.003) * noise)
+
+
+def drop(workspace, name, table, **sidecar):
+    """Each drop is later than the one before."""
+    path = workspace.inbox / "mi300x" / name
+    path.parent.mkdir(exist_ok=True)
+    table.to_csv(path, index=False)
+    stamp = 1_750_000_000 + 60 * next(_minutes)
+    os.utime(path, (stamp, stamp))
+    if sidecar:
+        path.with_name(f"{name}.source.yaml").write_text(yaml.safe_dump(sidecar))
+    return path
+
+
+def ingest(workspace):
+    batch = intake.open_batch(workspace, list(intake.waiting(workspace)))
+    intake.receive(workspace, batch)
+    outcomes = intake.ingest(workspace, batch)
+    withdraw_relabelled(workspace)
+    return list(outcomes.values())
+
+
+def catch_up(workspace):
+    """What `run --no-validate` does, without Dagster. Returns the decisions."""
+    ingest(workspace)
+    return [decision for key in stale_keys(workspace) for decision in update_model(workspace, key)]
+
+
+def normalize(tmp_path, content, name="timings.csv", **source):
+    path = tmp_path / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return normalize_file(path, Source(**{"device": "mi300x", **source}), Settings())
+
+
+@dataclass
+class Called:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def table(self):
+        return pd.read_csv(io.StringIO(self.out))
+
+
+def call(*arguments):
+    """The command line, in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    argv = mock.patch.object(sys, "argv", ["kernel-pipeline", *map(str, arguments)])
+    with argv, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            main()
+        except SystemExit as stop:
+            return Called(int(stop.code or 0), out.getvalue(), err.getvalue())
+    raise AssertionError("the command did not exit")
