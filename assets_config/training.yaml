@@ -3,9 +3,9 @@ folds: 5
 min_candidates: 5
 
 # XGBoost
-trees: 250
+trees: 160
 max_depth: 8
-learning_rate: 0.08
+learning_rate: 0.12
 row_share: 0.8
 column_share: 0.3
 

@@ -75,7 +75,7 @@ class Cost:
 
 
 def cost_of(*command: object) -> Cost:
-    """Of the whole process. A small launcher starts it, because a child inherits its parent's peak."""
+    """Of the whole process. A small launcher starts it: a child inherits its parent's peak."""
     launcher = (
         "import resource, subprocess, sys;"
         "code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL);"

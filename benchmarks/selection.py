@@ -1,7 +1,7 @@
 """How well and how fast the selector picks, beside CK's recipe. Needs the benchmarks extra.
 
 Each figure is the first pick's mean efficiency on problems held out whole, with P10 in brackets.
-Our picks are among all kernels tried, and a failure counts 0. The recipe's are among those that ran.
+Our picks are among all kernels tried, and a failure counts 0. The recipe's among those that ran.
 """
 
 import tempfile
@@ -69,7 +69,7 @@ def by_recipe(data: TrainingSet, folds: np.ndarray) -> np.ndarray:
 
 
 def by_training_on(data: TrainingSet, choose: Callable[[np.ndarray], np.ndarray]) -> Ranking:
-    """`choose` takes a mask of the training problems, and gives a mask of the pairs to learn from."""
+    """`choose` takes a mask of the training problems, and gives one of the pairs to learn from."""
     trainer, ranking, folds = (
         Trainer(data, SETTINGS),
         Ranking.empty(len(data.pairs)),

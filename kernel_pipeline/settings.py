@@ -60,6 +60,14 @@ class ValidationSettings(Strict):
     run_seconds: PositiveFloat
 
 
+class CkSettings(Strict):
+    checkout: str | None
+    python: str | None
+    hipcc: str
+    build_seconds: PositiveFloat
+    tolerance: dict[str, PositiveFloat]
+
+
 class ScheduleSettings(Strict):
     nightly_cron: str
     timezone: str
@@ -95,6 +103,10 @@ class Settings:
     @cached_property
     def validation(self) -> ValidationSettings:
         return load(ValidationSettings, "validation", self.overrides)
+
+    @cached_property
+    def ck(self) -> CkSettings:
+        return load(CkSettings, "ck", self.overrides)
 
     @cached_property
     def schedule(self) -> ScheduleSettings:

@@ -1,9 +1,11 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests.stand_ins import build_hip_library
 from kernel_pipeline_tests.support import configure
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -25,3 +27,19 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real data is absent: set KERNEL_PIPELINE_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def hip_library(tmp_path_factory):
+    pytest.importorskip("hip")
+    if not find_spec("triton"):
+        pytest.skip("the HIP headers come with Triton, in the gpu extra")
+    return build_hip_library("hip_on_host", tmp_path_factory.mktemp("rocm"))
+
+
+@pytest.fixture
+def mi300x(hip_library, monkeypatch, tmp_path):
+    """A stand-in card behind the real hip-python."""
+    monkeypatch.setenv("ROCM_PATH", str(hip_library))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr("kernel_pipeline.measure.attached.LOCK_FOLDER", tmp_path / "device-locks")

@@ -110,4 +110,4 @@ def _exit_with_parent(parent: int) -> None:
     """A killed parent's device lock is free at once, so its child must leave the device too."""
     while os.getppid() == parent:
         time.sleep(0.25)
-    os._exit(1)
+    os.killpg(0, signal.SIGKILL)

@@ -8,8 +8,8 @@ from pathlib import Path
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.measure.attached import Attached, find_gpus, find_host
-from kernel_pipeline.measure.families import FAMILIES
 from kernel_pipeline.measure.families.own import OwnFamily
+from kernel_pipeline.measure.families.table import FAMILIES
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.store.workspace import Workspace

@@ -8,8 +8,8 @@ import numpy as np
 from kernel_pipeline.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.hardware.devices import Catalog, Device
 from kernel_pipeline.measure.attached import Attached, find_gpus, find_host, find_matching
-from kernel_pipeline.measure.families import FAMILIES
 from kernel_pipeline.measure.families.base import Family
+from kernel_pipeline.measure.families.table import FAMILIES
 from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.ops import OPS
 from kernel_pipeline.ops.conv import canonical_direction
@@ -95,7 +95,7 @@ class Subject:
         return device
 
     def check_ready(self) -> None:
-        if missing := self.family.missing():
+        if missing := self.family.missing(self.op_type):
             raise PipelineError("; ".join(missing))
 
 

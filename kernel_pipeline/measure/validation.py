@@ -78,7 +78,7 @@ def _measure(
     return found | {
         "method": sessions[0].method,
         "cards": [f"{s.card.product} ({s.card.arch}, {s.card.bus_id})" for s in sessions],
-        "driver_version": sessions[0].card.driver_version,
+        "driver_version": f"{sessions[0].card.driver} {sessions[0].card.driver_version}",
         "toolchain": subject.family.toolchain(),
     }
 

@@ -9,11 +9,15 @@ from kernel_pipeline.kernels.can_run import PARAMETERS, barred
 from kernel_pipeline.model.features import Features, KernelBlock, ProblemBlock
 
 _CHUNK_ROWS = 250_000
+UNTRIED_AND_LARGE = "it was never measured, and its stages do not fit in shared memory"
 
 
 class Barriers(BaseModel):
     waived: dict[str, list[int]] = {}
     """By rule: positions of kernels that ran against it, and never failed where it applied."""
+    tried: list[int] = []
+    most_shared_bytes: float | None = None
+    """Compilers differ in how many stages they keep, so a kernel that works may raise this."""
 
     @classmethod
     def learn(
@@ -30,10 +34,15 @@ class Barriers(BaseModel):
         for rows, rule, mask in _rules(features, problems, kernels, p, k):
             ran.setdefault(rule, set()).update(np.unique(k[rows][mask & works[rows]]).tolist())
             failed.setdefault(rule, set()).update(np.unique(k[rows][mask & ~works[rows]]).tolist())
+        tries = np.bincount(k, minlength=len(kernels.names))
+        working = kernels.shared_bytes[2 * np.bincount(k, works, len(tries)) > tries]
+        capacity = features.device.lds_capacity
         return cls(
+            tried=np.flatnonzero(tries).tolist(),
+            most_shared_bytes=capacity and float(np.nanmax([capacity, *working])),
             waived={
                 rule: sorted(ran[rule] - failed[rule]) for rule in ran if ran[rule] - failed[rule]
-            }
+            },
         )
 
     def by_rule(
@@ -50,6 +59,10 @@ class Barriers(BaseModel):
             if rule in self.waived:
                 mask = mask & ~np.isin(k[rows], self.waived[rule])
             masks.setdefault(rule, np.zeros(len(p), bool))[rows] = mask
+        if self.most_shared_bytes and len(kernels.names) > len(self.tried):
+            too_large = kernels.shared_bytes > self.most_shared_bytes
+            too_large[self.tried] = False
+            masks[UNTRIED_AND_LARGE] = too_large[k]
         return masks
 
 

@@ -34,6 +34,11 @@ class KernelBlock:
     def matrix(self) -> np.ndarray:
         return _matrix(self.features, len(self.names))
 
+    @cached_property
+    def shared_bytes(self) -> np.ndarray:
+        """An estimate, with every stage; NaN where it is not known."""
+        return np.exp2(self.features.get("shared_memory", np.full(len(self.names), np.nan))).round()
+
 
 @dataclass(frozen=True)
 class ProblemBlock:

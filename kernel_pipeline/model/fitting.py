@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 import xgboost
-from threadpoolctl import threadpool_limits
 
 from kernel_pipeline.model.barriers import Barriers
 from kernel_pipeline.model.encoding import columns_of
 from kernel_pipeline.model.features import Features, KernelBlock, ProblemBlock
-from kernel_pipeline.model.network import Network, fit_networks
+from kernel_pipeline.model.forest import Forest
+from kernel_pipeline.model.network import Network, Shape, fit_networks
 from kernel_pipeline.model.policy import Policy, Terms
 from kernel_pipeline.model.ranker import POWER, Ranker
 from kernel_pipeline.model.training_set import TrainingSet
@@ -19,6 +19,7 @@ from kernel_pipeline.settings import TrainingSettings
 
 _MAX_ANCHORS = 48
 _MIN_STEPS = 400
+_OFTEN = 50
 _SLOW_ROWS_KEPT = 0.2
 _CHUNK_ROWS = 100_000
 
@@ -54,8 +55,7 @@ class Trainer:
         # Where few kernels were timed, the best seen is not the oracle, and the trees' target
         # would be too high. The networks compare only what was timed, so they take every row.
         scorable = data.scorable(self.settings.min_candidates)[data.problem]
-        # One thread for each part: results then depend on no machine's core count.
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside:
+        with ThreadPoolExecutor(1) as beside:
             trees = beside.submit(self._trees, matrix, efficiency, scorable & data.works)
             failures = beside.submit(self._failures, data, matrix)
             networks = self._networks(data, matrix, prior)
@@ -71,8 +71,21 @@ class Trainer:
             lists_all_that_apply=data.about.lists_all_that_apply,
         )
         return Policy(
-            Ranker(self.features, networks, trees.result(), failures.result(), anchors), terms
+            Ranker(
+                self.features,
+                networks,
+                trees.result(),
+                failures.result(),
+                anchors,
+                self._reliable(data),
+            ),
+            terms,
         )
+
+    def _reliable(self, data: TrainingSet) -> np.ndarray:
+        tries = np.bincount(data.kernel, minlength=len(data.kernels))
+        spotless = tries == np.bincount(data.kernel, data.works, len(tries))
+        return np.flatnonzero(spotless & (tries >= _OFTEN) & (not data.about.lists_all_that_apply))
 
     def _capped(self, data: TrainingSet) -> TrainingSet:
         """Problems lie in the order of their hashes, so the first ones are a fair sample."""
@@ -92,12 +105,10 @@ class Trainer:
         steps = min(most, max(_MIN_STEPS, len(log_ms) // 2))
         seeds = [self.settings.seed * 1000 + number for number in range(self.settings.networks)]
         return fit_networks(
-            matrix[rows], data.problem[rows], log_ms, log_ms - prior[rows], steps, seeds
+            matrix[rows], data.problem[rows], log_ms, log_ms - prior[rows], steps, seeds, Shape()
         )
 
-    def _trees(
-        self, matrix: np.ndarray, efficiency: np.ndarray, rows: np.ndarray
-    ) -> xgboost.Booster | None:
+    def _trees(self, matrix: np.ndarray, efficiency: np.ndarray, rows: np.ndarray) -> Forest | None:
         s = self.settings
         if rows.sum() > 20_000:  # a sample of the slow kernels shows as well as all where they lie
             lucky = np.random.default_rng(s.seed).random(len(rows)) < _SLOW_ROWS_KEPT
@@ -111,7 +122,7 @@ class Trainer:
             else None
         )
 
-    def _failures(self, data: TrainingSet, matrix: np.ndarray) -> xgboost.Booster | None:
+    def _failures(self, data: TrainingSet, matrix: np.ndarray) -> Forest | None:
         failed = ~data.works
         if data.about.lists_all_that_apply:
             listed = np.unique(data.problem)[: self.settings.max_pairs // len(data.kernels) + 1]
@@ -129,12 +140,12 @@ class Trainer:
             "max_depth": 6,
             "eta": 0.4,
             "min_child_weight": 0.2,
+            "base_score": 0.1,
         }
         return self._boost(matrix, failed, 30, options)
 
-    def _boost(
-        self, matrix: np.ndarray, target: np.ndarray, rounds: int, options: dict
-    ) -> xgboost.Booster:
+    def _boost(self, matrix: np.ndarray, target: np.ndarray, rounds: int, options: dict) -> Forest:
         shared = {"nthread": 1, "max_bin": 128}
         rows = xgboost.QuantileDMatrix(matrix, target, nthread=1, max_bin=128)
-        return xgboost.train(options | shared | {"seed": self.settings.seed}, rows, rounds)
+        booster = xgboost.train(options | shared | {"seed": self.settings.seed}, rows, rounds)
+        return Forest.parse(bytes(booster.save_raw("json")))

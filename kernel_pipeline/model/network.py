@@ -5,12 +5,13 @@ reverse. It is written out here because its loss compares the kernels of one pro
 other, which scikit-learn's networks cannot do, and a deep-learning library would outweigh the rest.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-_HIDDEN = (64, 64)
 _BATCH_ROWS = 256
 _MAX_KERNELS_A_PROBLEM = 16
 _RATE, _DECAY, _WARM_UP_STEPS = 1.5e-2, 0.05, 50
@@ -21,18 +22,29 @@ _LEVEL_WEIGHT = 0.05  # of a problem's absolute time, beside the differences bet
 
 
 @dataclass(frozen=True)
+class Shape:
+    hidden: tuple[int, ...] = (64, 64)
+    rectified: bool = False
+    """ReLU and no step inputs, which is cheap to run. Otherwise SiLU, which picks better."""
+
+
+@dataclass(frozen=True)
 class Network:
     arrays: dict[str, np.ndarray]
 
-    def predict(self, features: np.ndarray) -> np.ndarray:
-        """In double precision, so that a row's result does not depend on its place in the batch."""
-        a = self.arrays
-        inputs = _inputs(features, a).astype(np.float64)
+
+def predict_mean(networks: list[Network], features: np.ndarray) -> np.ndarray:
+    """Of SiLU networks from one fit. In double precision, so no row depends on its place."""
+    inputs = _inputs(features, networks[0].arrays).astype(np.float64)
+    total = np.zeros(len(inputs))
+    for a in (network.arrays for network in networks):
         hidden = inputs
-        for layer in range(len(_HIDDEN)):
-            hidden = hidden @ a[f"weights_{layer}"] + a[f"bias_{layer}"]
+        for layer in range(_depth(a)):
+            hidden = hidden @ a[f"weights_{layer}"]
+            hidden += a[f"bias_{layer}"]
             hidden *= _sigmoid(hidden)
-        return hidden @ a["output"] + inputs @ a["direct"] + a["offset"]
+        total += hidden @ a["output"] + inputs @ a["direct"] + a["offset"]
+    return total / len(networks)
 
 
 def fit_networks(
@@ -42,29 +54,40 @@ def fit_networks(
     target: np.ndarray,
     steps: int,
     seeds: list[int],
+    shape: Shape,
 ) -> list[Network]:
     """Rows are sorted by problem. `target` is `log_time` less whatever prior the caller has."""
-    scaling, centre = _scaling(features), target.mean()
+    scaling, centre = _scaling(features, with_steps=not shape.rectified), target.mean()
     inputs, wanted = _inputs(features, scaling), (target - centre).astype(np.float32)
-    networks = []
-    for random in map(np.random.default_rng, seeds):
-        weights = _descend(inputs, wanted, _batches(problem, log_time, steps, random), random)
-        networks.append(Network(scaling | weights | {"offset": weights["offset"] + centre}))
-    return networks
+
+    def fit(seed: int) -> Network:
+        random = np.random.default_rng(seed)
+        weights = _descend(
+            inputs, wanted, _batches(problem, log_time, steps, random), shape, random
+        )
+        return Network(scaling | weights | {"offset": weights["offset"] + centre})
+
+    # One BLAS thread each: the result then depends on no machine's core count.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(len(seeds)) as pool:
+        return list(pool.map(fit, seeds))
 
 
 def _descend(
-    inputs: np.ndarray, wanted: np.ndarray, batches: np.ndarray, random: np.random.Generator
+    inputs: np.ndarray,
+    wanted: np.ndarray,
+    batches: np.ndarray,
+    shape: Shape,
+    random: np.random.Generator,
 ) -> dict[str, np.ndarray]:
-    widths = (inputs.shape[1], *_HIDDEN)
+    widths = (inputs.shape[1], *shape.hidden)
     shapes: dict[str, tuple[int, ...]] = {
         "output": widths[-1:],
         "direct": widths[:1],
         "offset": (1,),
     }
-    for layer, shape in enumerate(pairwise(widths)):
-        shapes |= {f"weights_{layer}": shape, f"bias_{layer}": shape[1:]}
-    flat = np.zeros(sum(int(np.prod(shape)) for shape in shapes.values()), np.float32)
+    for layer, sides in enumerate(pairwise(widths)):
+        shapes |= {f"weights_{layer}": sides, f"bias_{layer}": sides[1:]}
+    flat = np.zeros(sum(int(np.prod(sides)) for sides in shapes.values()), np.float32)
     slope, momentum, variance = np.zeros((3, len(flat)), np.float32)
     weights, slopes = _views(flat, shapes), _views(slope, shapes)
     for name, array in weights.items():
@@ -72,7 +95,7 @@ def _descend(
         array[:] = random.normal(size=array.shape) * size / np.sqrt(max(len(array), 1))
 
     for step, rows in enumerate(batches, 1):  # AdamW
-        _gradient(weights, slopes, inputs[rows.ravel()], wanted[rows])
+        _gradient(weights, slopes, inputs[rows.ravel()], wanted[rows], shape.rectified)
         rate = _RATE * min(1, step / _WARM_UP_STEPS) * (1 - step / (len(batches) + 1))
         momentum += 0.1 * (slope - momentum)
         variance += 0.01 * (slope * slope - variance)
@@ -83,14 +106,18 @@ def _descend(
 
 
 def _gradient(
-    w: dict[str, np.ndarray], slopes: dict[str, np.ndarray], inputs: np.ndarray, wanted: np.ndarray
+    w: dict[str, np.ndarray],
+    slopes: dict[str, np.ndarray],
+    inputs: np.ndarray,
+    wanted: np.ndarray,
+    rectified: bool,
 ) -> None:
     """`wanted` has one row a problem, and `inputs` one row for each of its cells."""
     layers, gates = [inputs], []
-    for layer in range(len(_HIDDEN)):
+    for layer in range(_depth(w)):
         summed = layers[-1] @ w[f"weights_{layer}"]
         summed += w[f"bias_{layer}"]
-        gates.append(_sigmoid(summed))
+        gates.append(summed > 0 if rectified else _sigmoid(summed))
         summed *= gates[-1]
         layers.append(summed)
     output = layers[-1] @ w["output"] + inputs @ w["direct"] + w["offset"]
@@ -103,11 +130,9 @@ def _gradient(
     slopes["output"][:], slopes["direct"][:] = pull @ layers[-1], pull @ inputs
     slopes["offset"][:] = pull.sum()
     back, ones = np.outer(pull, w["output"]), np.ones_like(pull)
-    for layer in reversed(range(len(_HIDDEN))):
-        steepness = 1 - gates[layer]
-        steepness *= layers[layer + 1]
-        steepness += gates[layer]
-        back *= steepness
+    for layer in reversed(range(_depth(w))):
+        gate = gates[layer]
+        back *= gate if rectified else (1 - gate) * layers[layer + 1] + gate
         slopes[f"weights_{layer}"][:], slopes[f"bias_{layer}"][:] = (
             layers[layer].T @ back,
             ones @ back,
@@ -133,10 +158,10 @@ def _batches(
     return np.clip(rows, starts[drawn], (starts + counts - 1)[drawn])
 
 
-def _scaling(features: np.ndarray) -> dict[str, np.ndarray]:
+def _scaling(features: np.ndarray, *, with_steps: bool) -> dict[str, np.ndarray]:
     """A feature with few values also enters as steps: 64 rows a tile is more than twice 32."""
     columns, thresholds = [], []
-    for column, values in enumerate(features.T):
+    for column, values in enumerate(features.T if with_steps else ()):
         levels = np.unique(values[np.isfinite(values)])
         cuts = (levels[1:] + levels[:-1]) / 2 if 2 < len(levels) <= _MAX_STEP_LEVELS else []
         columns += [column] * len(cuts)
@@ -167,6 +192,10 @@ def _inputs(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.ndarray:
     return inputs
 
 
+def _depth(arrays: dict[str, np.ndarray]) -> int:
+    return sum(name.startswith("bias_") for name in arrays)
+
+
 def _sigmoid(values: np.ndarray) -> np.ndarray:
     result = np.tanh(values * 0.5)
     result += 1
@@ -175,5 +204,5 @@ def _sigmoid(values: np.ndarray) -> np.ndarray:
 
 
 def _views(flat: np.ndarray, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
-    parts = np.split(flat, np.cumsum([int(np.prod(shape)) for shape in shapes.values()])[:-1])
+    parts = np.split(flat, np.cumsum([int(np.prod(sides)) for sides in shapes.values()])[:-1])
     return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernel_pipeline.model.barriers import Barriers
+from kernel_pipeline.model.barriers import UNTRIED_AND_LARGE, Barriers
 from kernel_pipeline.model.evaluation import chunks
 from kernel_pipeline.model.fitting import Trainer
 from kernel_pipeline.model.policy import LEARNED
@@ -67,7 +67,8 @@ def _cost(
     policy, cost = trainer.fit(), np.empty(len(p))
     for rows in chunks(np.arange(len(p))):
         found = policy.assess(*blocks, p[rows], k[rows], listed=False)
-        barred = [mask for reason, mask in found.objections.items() if reason != LEARNED]
+        doubts = (LEARNED, UNTRIED_AND_LARGE)  # only a measurement settles these
+        barred = [mask for reason, mask in found.objections.items() if reason not in doubts]
         cost[rows] = np.where(
             np.logical_or.reduce([luck[rows] > np.inf, *barred]),
             np.inf,

@@ -5,16 +5,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import xgboost
 
 from kernel_pipeline.model.features import Features, KernelBlock, ProblemBlock
-from kernel_pipeline.model.network import Network
+from kernel_pipeline.model.forest import Forest
+from kernel_pipeline.model.network import Network, predict_mean
 
 POWER = 4
 """Trees learn efficiency to this power, so that their effort goes to the kernels that can win."""
 _CONTENDER = 0.1
 _TREE_SHARE = 0.35
-_CHUNK_ROWS = 8192
+_FAR_BEHIND = 0.2  # in log time
+_FEW_KERNELS = 12
+_CHUNK_ROWS = 2048
 
 
 class Scores(NamedTuple):
@@ -25,86 +27,87 @@ class Scores(NamedTuple):
     """Of the pair's problem."""
 
 
-class Raw(NamedTuple):
-    """What each part of the model says of some pairs."""
-
-    log_ms: np.ndarray
-    merit: np.ndarray
-    failure: np.ndarray
-
-
 @dataclass(frozen=True)
 class Ranker:
     features: Features
     networks: list[Network]
-    trees: xgboost.Booster | None
-    failures: xgboost.Booster | None
+    trees: Forest | None
+    failures: Forest | None
     anchors: np.ndarray
     """Positions of the kernels that win most. The best of them stands for a problem's oracle."""
+    reliable: np.ndarray
+    """Positions of the kernels that were tried often and never failed."""
 
     def score(
         self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
     ) -> Scores:
-        """`kernels` starts with the model's own. A pair's score depends on no other pair."""
-        width, asked = len(kernels.names), np.unique(p)
+        """`p` is sorted, and `kernels` starts with the model's own. No pair's score depends on
+        another.
+        """
+        if len(p) > _CHUNK_ROWS:
+            parts = [
+                self.score(problems, kernels, p[at : at + _CHUNK_ROWS], k[at : at + _CHUNK_ROWS])
+                for at in range(0, len(p), _CHUNK_ROWS)
+            ]
+            return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+        width, (asked, which) = np.int64(len(kernels.names)), np.unique(p, return_inverse=True)
         with_anchors = (asked[:, None] * width + self.anchors).ravel()
-        pairs, place = np.unique(
-            np.concatenate([p * np.int64(width) + k, with_anchors]), return_inverse=True
+        pairs, place = np.unique(np.concatenate([p * width + k, with_anchors]), return_inverse=True)
+        matrix, prior = self.features.pairs(problems, kernels, *np.divmod(pairs, width))
+        log_ms, failure = (
+            prior + predict_mean(self.networks, matrix),
+            self._failure(matrix, pairs % width),
         )
-        raw = self._raw(problems, kernels, *np.divmod(pairs, width))
-        at_anchors = place[len(p) :].reshape(len(asked), len(self.anchors))
-        times, doubtful = raw.log_ms[at_anchors], raw.failure[at_anchors] > 0.5
-        best = np.where(doubtful & ~doubtful.all(axis=1, keepdims=True), np.inf, times).min(axis=1)
-        best = best[np.searchsorted(asked, p)]
-        log_ms, merit, failure = (part[place[: len(p)]] for part in raw)
-        if self.trees is not None:
-            by_network = np.exp(-POWER * np.clip(log_ms - best, -0.25, 10))
-            beyond = log_ms - best - np.clip(log_ms - best, -0.25, 10)
-            # Among slow kernels the trees' error exceeds their signal, so the network orders them.
-            merit = np.where(merit < _CONTENDER, np.minimum(by_network, _CONTENDER), merit)
-            blend = _TREE_SHARE * merit + (1 - _TREE_SHARE) * by_network
-            log_ms = best - np.log(blend) / POWER + beyond
-        return Scores(log_ms, failure, best)
+
+        rows, at_anchors = place[: len(p)], place[len(p) :].reshape(len(asked), len(self.anchors))
+        doubtful = failure[at_anchors] > 0.5
+        doubtful &= ~doubtful.all(axis=1, keepdims=True)
+        best = np.where(doubtful, np.inf, log_ms[at_anchors]).min(axis=1)[which]
+        return Scores(best + self._blend(log_ms[rows] - best, matrix, rows), failure[rows], best)
 
     def failure(
         self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
     ) -> np.ndarray:
         if self.failures is None:
             return np.zeros(len(p))
-        return self.failures.inplace_predict(self.features.pairs(problems, kernels, p, k)[0])
+        return self._failure(self.features.pairs(problems, kernels, p, k)[0], k)
 
-    def _raw(
-        self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
-    ) -> Raw:
-        raw = Raw(*np.zeros((3, len(p))))
-        for start in range(0, len(p), _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
-            matrix, prior = self.features.pairs(problems, kernels, p[rows], k[rows])
-            raw.log_ms[rows] = prior + sum(n.predict(matrix) for n in self.networks) / len(
-                self.networks
-            )
-            for booster, result in ((self.trees, raw.merit), (self.failures, raw.failure)):
-                if booster is not None:
-                    result[rows] = booster.inplace_predict(matrix, validate_features=False)
-        return raw
+    def _failure(self, matrix: np.ndarray, k: np.ndarray) -> np.ndarray:
+        chance = np.zeros(len(k))
+        if self.failures is not None and (asked := ~np.isin(k, self.reliable)).any():
+            chance[asked] = self.failures.predict(matrix[asked])
+        return chance
+
+    def _blend(self, behind: np.ndarray, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """How far each pair's log time is behind the best, by networks and trees together."""
+        near = np.maximum(behind, -0.25)
+        # Trees are the slow part, and could not lift a kernel that is far behind to the top.
+        asked = near < (_FAR_BEHIND if len(self.anchors) > _FEW_KERNELS else 1)
+        if self.trees is None or not asked.any():
+            return behind
+        by_networks = np.exp(-POWER * near[asked])
+        by_trees = self.trees.predict(matrix[rows[asked]])
+        # Among slow kernels the trees' error exceeds their signal, so the networks order those.
+        by_trees = np.where(by_trees < _CONTENDER, np.minimum(by_networks, _CONTENDER), by_trees)
+        blended = behind.copy()
+        blended[asked] -= np.log(1 + _TREE_SHARE * (by_trees / by_networks - 1)) / POWER
+        return blended
 
     def save(self, folder: Path) -> None:
         (folder / "features.json").write_text(self.features.model_dump_json(indent=1), "utf-8")
         np.save(folder / "anchors.npy", self.anchors)
+        np.save(folder / "reliable.npy", self.reliable)
         for number, network in enumerate(self.networks):
             np.savez(folder / f"network_{number}.npz", allow_pickle=False, **network.arrays)
-        for name, booster in (("trees", self.trees), ("failures", self.failures)):
-            if booster is not None:
-                (folder / f"{name}.ubj").write_bytes(booster.save_raw("ubj"))
+        for name, forest in (("trees", self.trees), ("failures", self.failures)):
+            if forest is not None:
+                (folder / f"{name}.json").write_bytes(forest.source)
 
     @classmethod
     def load(cls, folder: Path) -> "Ranker":
-        def booster(name: str) -> xgboost.Booster | None:
-            path = folder / f"{name}.ubj"
-            if not path.exists():
-                return None
-            # One thread: starting more costs more than ranking one problem does.
-            return xgboost.Booster({"nthread": 1}, model_file=bytearray(path.read_bytes()))
+        def forest(name: str) -> Forest | None:
+            path = folder / f"{name}.json"
+            return Forest.parse(path.read_bytes()) if path.exists() else None
 
         def network(path: Path) -> Network:
             with np.load(path, allow_pickle=False) as arrays:
@@ -113,7 +116,10 @@ class Ranker:
         return cls(
             Features.model_validate_json((folder / "features.json").read_bytes()),
             [network(path) for path in sorted(folder.glob("network_*.npz"))],
-            booster("trees"),
-            booster("failures"),
-            np.load(folder / "anchors.npy", allow_pickle=False),
+            forest("trees"),
+            forest("failures"),
+            *(
+                np.load(folder / f"{name}.npy", allow_pickle=False)
+                for name in ("anchors", "reliable")
+            ),
         )

@@ -7,6 +7,8 @@ import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
+from kernel_pipeline.measure.families.ck.checkout import MODULES, WORKERS
+
 
 def build_hip_library(name, folder):
     """Build against the HIP and CUDA headers that Triton ships. Returns the value for ROCM_PATH."""
@@ -21,3 +23,28 @@ def build_hip_library(name, folder):
         command += [line.split()[-1] for line in listed if "libcuda.so.1" in line][:1]
     subprocess.run(command, check=True)
     return Path(folder)
+
+
+def make_ck_checkout(root):
+    """Returns the content of ck.yaml. Its table differs from the stock one, as a later CK's may."""
+    own = Path(__file__).with_name("ck")
+    table = (
+        "def get_tile_full_config(m, n, k):\n"
+        "    waves = {(64, 64, 64): (1, 4, 1), (32, 64, 64): (2, 2, 1), (128, 128, 64): (4, 4, 1)}.get((m, n, k))\n"
+        "    names = [f'{part}_{axis}' for part in ('wave', 'warp') for axis in 'mnk']\n"
+        "    return waves and dict(zip(names, (*waves, 16, 16, 16)))\n"
+    )
+    files = {
+        f"dispatcher/python/{module}.py": (own / "dispatcher.py").read_text()
+        for module in MODULES.values()
+    }
+    files |= dict.fromkeys(WORKERS.values(), (own / "worker.py").read_text())
+    files |= {
+        "dispatcher/codegen/moved/tile_rules.py": table,
+        "dispatcher/build/libck_tile_dispatcher.a": "",
+    }
+    for name, text in (files | {"hipcc": "#!/bin/sh\necho 'HIP version: 7.1.0'\n"}).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    (root / "hipcc").chmod(0o755)
+    return {"checkout": str(root), "hipcc": str(root / "hipcc")}

@@ -1,8 +1,1 @@
-"""The families that can be built here."""
-
-from kernel_pipeline.measure.families.base import Family
-from kernel_pipeline.measure.families.cpu import CpuFamily
-from kernel_pipeline.measure.families.triton import TritonFamily
-
-_ALL: tuple[type[Family], ...] = (TritonFamily, CpuFamily)
-FAMILIES = {family.name: family for family in _ALL}
+"""The kernel families. Their builders run as children, so nothing is imported here."""

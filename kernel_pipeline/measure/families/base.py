@@ -34,7 +34,7 @@ class Family(ABC):
         self.workspace = workspace
 
     @abstractmethod
-    def missing(self) -> list[str]:
+    def missing(self, op_type: str | None = None) -> list[str]:
         """What this machine lacks to build the family, each with its mend."""
 
     @abstractmethod

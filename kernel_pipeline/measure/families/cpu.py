@@ -40,7 +40,7 @@ class CpuFamily(OwnFamily):
         "grouped_conv": Offer(("forward",), ("fp32",), ("nhwgc",), CONV_FIELDS),
     }
 
-    def missing(self) -> list[str]:
+    def missing(self, op_type: str | None = None) -> list[str]:
         if shutil.which(compiler()[0]):
             return []
         return [f"no C compiler ({compiler()[0]}): install gcc or clang, or set CC"]

@@ -37,7 +37,7 @@ class TritonFamily(OwnFamily):
         "grouped_conv": Offer(("forward",), ("fp16", "bf16"), ("nhwgc",), CONV_FIELDS),
     }
 
-    def missing(self) -> list[str]:
+    def missing(self, op_type: str | None = None) -> list[str]:
         if util.find_spec("triton"):
             return []
         return ["Triton is not installed: in the checkout, run pip install '.[gpu]'"]

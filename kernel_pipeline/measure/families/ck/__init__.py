@@ -1,0 +1,1 @@
+"""The `ck` family: kernels that a Composable Kernel checkout builds and runs."""

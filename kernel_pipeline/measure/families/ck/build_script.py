@@ -1,0 +1,87 @@
+"""Asks a CK checkout to build some kernels. It runs under CK's Python, and imports none of ours.
+
+A request comes on standard input. The answer goes to a file, because CK prints freely.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import inspect
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+ENTRIES = {
+    "gemm_utils": ("GemmKernelConfig", "setup_multiple_gemm_dispatchers"),
+    "batched_gemm_utils": ("BatchedGemmKernelConfig", "setup_multiple_batched_gemm_dispatchers"),
+    "grouped_conv_utils": ("GroupedConvKernelConfig", "setup_multiple_grouped_conv_dispatchers"),
+}
+
+
+def tile_table(codegen: Path) -> Any:
+    """The module with the waves and warp tile of each convolution tile. It has moved before."""
+    for path in sorted(
+        codegen.rglob("*.py"), key=lambda path: (path.stem != "grouped_config_rules", path)
+    ):
+        if "def get_tile_full_config" in path.read_text(errors="replace"):
+            return importlib.import_module(
+                ".".join(path.relative_to(codegen).with_suffix("").parts)
+            )
+    return None
+
+
+def resolve(kernel: dict[str, Any], table: Any) -> str | None:
+    """Fill in what a convolution's name leaves out. Returns why that cannot be done."""
+    fields = kernel["fields"]
+    tile = tuple(fields[f"tile_{axis}"] for axis in "mnk")
+    known = table and table.get_tile_full_config(*tile)
+    if not table:
+        return "the checkout has no table of convolution tiles"
+    if kernel["old_name"] and not known:
+        return "its tile is not in the checkout's table"
+    if kernel["old_name"] and fields["pipeline"] == "compv4":
+        return "today's compv4 needs a double buffer, and the name does not say if this had one"
+    for axis in "mnk" if known else ():
+        fields[f"wave_{axis}"], fields[f"warp_tile_{axis}"] = (
+            known[f"wave_{axis}"],
+            known[f"warp_{axis}"],
+        )
+    return None
+
+
+def build(request: dict[str, Any]) -> list[dict[str, Any]]:
+    module = importlib.import_module(request["module"])
+    make, setup = (getattr(module, name) for name in ENTRIES[request["module"]])
+    kernels, accepted = request["kernels"], {field.name for field in dataclasses.fields(make)}
+    table = (
+        tile_table(Path(request["import_path"][1]))
+        if any(k["from_table"] for k in kernels)
+        else None
+    )
+    for kernel in kernels:
+        kernel["unresolved"] = resolve(kernel, table) if kernel["from_table"] else None
+    if any(kernel["unresolved"] for kernel in kernels):
+        return kernels
+    configs = []
+    for kernel in kernels:
+        try:
+            # A field that this revision lacks shows afterwards, in the name of what it built.
+            configs.append(
+                (kernel, make(**{n: v for n, v in kernel["fields"].items() if n in accepted}))
+            )
+        except (TypeError, ValueError) as error:
+            kernel["error"] = str(error)
+    errors: dict[str, str] = {}
+    newer = {"errors": errors} if "errors" in inspect.signature(setup).parameters else {}
+    paths = setup([config for _, config in configs], verbose=True, **newer) if configs else []
+    for (kernel, config), path in zip(configs, paths):  # noqa: B905 - CK's Python may be older
+        kernel.update(library=path and str(path), error=errors.get(config.name))
+    return kernels
+
+
+if __name__ == "__main__":
+    asked = json.load(sys.stdin)
+    sys.path[:1] = asked["import_path"]
+    Path(asked["answer"]).write_text(json.dumps(build(asked)))

@@ -1,0 +1,122 @@
+"""A CK checkout: what it needs, and what its builds depend on."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock
+
+from kernel_pipeline.settings import CkSettings
+
+WORKERS = {
+    "gemm_universal": "tile_engine/ops/gemm/run_one_gemm_kernel.py",
+    "batched_gemm": "tile_engine/ops/gemm/run_one_batched_gemm_kernel.py",
+    "grouped_conv": "tile_engine/ops/grouped_conv/run_one_grouped_conv_kernel.py",
+}
+MODULES = {
+    "gemm_universal": "gemm_utils",
+    "batched_gemm": "batched_gemm_utils",
+    "grouped_conv": "grouped_conv_utils",
+}
+_LIBRARY = "dispatcher/build/libck_tile_dispatcher.a"
+_SOURCES = (
+    "dispatcher/python",
+    "dispatcher/codegen",
+    "dispatcher/bindings",
+    "dispatcher/include",
+    "include/ck_tile",
+)
+
+
+@dataclass(frozen=True)
+class Checkout:
+    settings: CkSettings
+
+    @property
+    def root(self) -> Path:
+        return Path(self.settings.checkout or "").expanduser().resolve()
+
+    @property
+    def python(self) -> str:
+        return self.settings.python or sys.executable
+
+    @property
+    def import_path(self) -> list[str]:
+        return [str(self.root / "dispatcher" / name) for name in ("python", "codegen")]
+
+    def lock(self) -> FileLock:
+        """CK clears its work folders on each call, so two builds at once would clash."""
+        return FileLock(self.root / "dispatcher" / "build" / ".kernel-pipeline.lock", mode=0o666)
+
+    def missing(self, op_type: str | None) -> list[str]:
+        """For one op, or for all."""
+        if not self.settings.checkout:
+            return [
+                "no CK checkout is named: set `checkout` in the workspace's assets_config/ck.yaml"
+            ]
+        if not (self.root / "dispatcher" / "python").is_dir():
+            return [
+                f"{self.root} has no dispatcher/python: set `checkout` to CK's root (in"
+                " rocm-libraries, projects/composablekernel)"
+            ]
+        build, missing = self.root / "dispatcher" / "build", []
+        if not self.compiler:
+            missing.append(
+                f"{self.settings.hipcc} does not run, and CK builds with no other compiler: install"
+                " ROCm there"
+            )
+        if not (self.root / _LIBRARY).is_file():
+            missing.append(
+                f"{_LIBRARY} is not built: run `cmake -S dispatcher -B dispatcher/build` and `cmake"
+                f" --build dispatcher/build --target ck_tile_dispatcher` in {self.root}"
+            )
+        elif not os.access(build, os.W_OK):
+            missing.append(f"{build} is not writable, and CK builds there: change its permissions")
+        if _output(self.python, "-c", "import numpy; print('yes')") != "yes":
+            missing.append(
+                f"{self.python} cannot import numpy: install it there, or set `python` in ck.yaml"
+            )
+        for op in [op_type] if op_type else WORKERS:
+            if absent := [
+                p
+                for p in (f"dispatcher/python/{MODULES[op]}.py", WORKERS[op])
+                if not (self.root / p).is_file()
+            ]:
+                missing.append(
+                    f"the checkout is too old for {op}, as it lacks {' and '.join(absent)}:"
+                    " update it"
+                )
+        return missing
+
+    @cached_property
+    def compiler(self) -> str:
+        return _output(self.settings.hipcc, "--version")
+
+    @cached_property
+    def revision(self) -> str:
+        return (
+            _output("git", "-C", str(self.root), "rev-parse", "--short=10", "HEAD")
+            or self.sources[:10]
+        )
+
+    @cached_property
+    def sources(self) -> str:
+        """A digest of all that goes into a build, since a commit says nothing of local edits."""
+        found = hashlib.sha256()
+        files = [path for folder in _SOURCES for path in sorted((self.root / folder).rglob("*"))]
+        for path in (*files, self.root / _LIBRARY):
+            if path.is_file() and "__pycache__" not in path.parts:
+                found.update(str(path.relative_to(self.root)).encode() + path.read_bytes())
+        return found.hexdigest()
+
+
+def _output(*command: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60, errors="replace")
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.strip() if done.returncode == 0 else ""

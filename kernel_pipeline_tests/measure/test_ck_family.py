@@ -1,0 +1,179 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from kernel_pipeline import PipelineError
+from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.validation import validate
+from kernel_pipeline_tests.ingest.samples import CK, FORMATS, conv_csv, driver_rows
+from kernel_pipeline_tests.stand_ins import make_ck_checkout
+from kernel_pipeline_tests.support import call, catch_up, ck_gemm, configure, drop
+
+GEMM = {"m": 64, "n": 128, "k": 256}
+CONV = {"N": 2, "C": 8, "K": 8, "Hi": 9, "Wi": 9, "Y": 3, "X": 3}
+
+
+@pytest.fixture
+def checkout(workspace, tmp_path):
+    configure(workspace, ck=make_ck_checkout(tmp_path / "ck"), validation={"run_seconds": 3})
+    return tmp_path / "ck"
+
+
+def calls(checkout):
+    return (checkout / "dispatcher/build/calls.log").read_text().split()
+
+
+def build(workspace, op, names, device="mi300x"):
+    subject = Subject.choose(workspace, "ck", op)
+    task = (subject.work(CONV if op == "conv" else GEMM), names)
+    return subject.family.build(Catalog.load(workspace.settings).named(device), [task], Observer())
+
+
+def test_one_call_builds_all_and_the_cache_follows_arch_sources_and_compiler(workspace, checkout):
+    names = [ck_gemm(), ck_gemm("64x64x64", "mem")]
+    config = json.loads(build(workspace, "gemm", names)[names[0]].read_text())
+    assert (config["pad_m"], config["dtype_c"], config["gfx_arch"]) == (False, "bf16", "gfx942")
+    build(workspace, "gemm", [name.replace("_universal", "") for name in names])
+    assert calls(checkout) == ["2"]
+    build(workspace, "gemm", names, "mi355x")
+    (checkout / "dispatcher/codegen/new.py").write_text("")
+    build(workspace, "gemm", names[:1])
+    (checkout / "hipcc").write_text("#!/bin/sh\necho 'HIP version: 7.2.0'\n")
+    build(workspace, "gemm", names[:1])
+    assert calls(checkout) == ["2", "2", "1", "1"]
+
+
+def test_builds_on_one_checkout_wait_for_each_other(workspace, checkout, monkeypatch):
+    monkeypatch.setenv("STAND_IN_BUILD_SECONDS", "1")
+    with ThreadPoolExecutor(2) as pool:
+        built = list(
+            pool.map(
+                lambda tile: build(workspace, "gemm", [ck_gemm(tile)]), ["64x64x64", "128x64x64"]
+            )
+        )
+    assert all(isinstance(path, Path) for each in built for path in each.values())
+
+
+def test_waves_come_from_the_checkouts_table(workspace, checkout):
+    name = "grouped_conv_forward_bf16_2d_64x64x64_mem_interwave_gm2_dsb"
+    assert (
+        "64x64x64_1x4x1_16x16x16_mem_interwave_gm2_dsb"
+        in build(workspace, "conv", [name])[name].name
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "name"),
+    [
+        ("conv", "grouped_conv_bwd_data_bf16_2d_64x64x64_compv5_intrawave"),
+        ("conv", "grouped_conv_forward_bf16_2d_64x64x64_compv3_interwave"),
+        ("conv", "grouped_conv_forward_bf16_2d_128x128x64_mem_intrawave"),
+        ("gemm", ck_gemm(padded=True) + "_vec2_2_8"),
+    ],
+)
+def test_a_substituted_kernel_is_refused(workspace, checkout, op, name):
+    assert "substituted" in build(workspace, op, [name])[name].detail
+
+
+def test_an_old_name_is_built_only_if_it_can_be_resolved(workspace, checkout):
+    old = "grouped_conv_forward_bf16_2d_64x64x64_"
+    assert isinstance(build(workspace, "conv", [old + "compv3"])[old + "compv3"], Path)
+    with pytest.raises(PipelineError, match="do not tell which kernel"):
+        build(workspace, "conv", [old + "compv4"])
+
+
+def test_each_fault_costs_only_its_own_kernel(workspace, checkout, mi300x, monkeypatch):
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "5")
+    kinds = {
+        "broken": "build",
+        "crashes": "crash",
+        "mem": None,
+        "hangs": "timeout",
+        "quits": "crash",
+        "wrong": "wrong result",
+        "zeros": "wrong result",
+        "rejects": "unsupported",
+        "compv3": None,
+    }
+    subject = Subject.choose(workspace, "ck", "gemm", dtype="bf16")
+    task = (subject.work(GEMM), [ck_gemm(pipeline=name) for name in kinds])
+    with subject.family.open(
+        subject.cards(Catalog.load(workspace.settings), None), [task], Observer()
+    ) as (session,):
+        outcomes = session.measure(*task, workspace.settings.validation.timing)
+    assert [each.failure and each.failure.kind for each in outcomes] == list(kinds.values())
+    assert "no such pipeline" in outcomes[0].failure.detail
+    assert len(outcomes[2].samples_ms) == len(outcomes[-1].samples_ms) == 5
+    assert set((checkout / "cards.log").read_text().split()) == {"5"}
+
+
+@pytest.mark.parametrize(
+    "name", ["driver CSV", "batched", "conv forward", "conv bwd_data 3-D", "conv bwd_weight"]
+)
+def test_a_drop_of_cks_is_validated_through_the_checkout(workspace, checkout, mi300x, name):
+    text, key = FORMATS[name]
+    (workspace.inbox / "mi300x").mkdir()
+    (workspace.inbox / "mi300x" / "drop.csv").write_text(text)
+    catch_up(workspace)
+    result, _ = validate(workspace, key, Observer(), problems=2)
+    assert (result.problems, result.failed_picks, len(calls(checkout))) == (2, {}, 1)
+    assert ("NOT checked" in result.method) == ("conv" in name)
+    assert "HIP 7.1.0" in result.toolchain
+
+
+def test_unresolved_names_and_a_missing_checkout_give_not_run(workspace, mi300x, tmp_path):
+    drop(workspace, "gemm.csv", pd.DataFrame(driver_rows()))
+    (workspace.inbox / "mi300x" / "old.csv").write_text(
+        conv_csv("forward").replace("mem_interwave_gm2_dsb", "compv4")
+    )
+    catch_up(workspace)
+    result, _ = validate(workspace, CK, Observer())
+    assert (result.status, "ck.yaml" in result.reason) == ("not_run", True)
+    configure(workspace, ck=make_ck_checkout(tmp_path / "ck"))
+    result, _ = validate(workspace, FORMATS["conv forward"][1], Observer())
+    assert (result.status, "do not tell" in result.reason) == ("not_run", True)
+
+
+def test_a_sweep_takes_a_kernel_set_and_spreads_over_the_cards(
+    workspace, checkout, mi300x, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("STAND_IN_CARDS", "2")
+    (tmp_path / "p.json").write_text(
+        json.dumps([{"M": 64 * i, "N": 64, "K": 64} for i in range(1, 5)])
+    )
+    done = call(
+        "sweep",
+        "--family",
+        "ck",
+        "--op",
+        "gemm_universal",
+        "--config",
+        "sample",
+        "--limit",
+        3,
+        "--problems",
+        tmp_path / "p.json",
+    )
+    rows = pd.read_csv(done.out.strip())
+    assert (len(rows), rows["is_valid"].all()) == (12, True)
+    assert set((checkout / "cards.log").read_text().split()) == {"0", "1"}
+    assert call("sweep", "--family", "ck", "--op", "gemm_universal").code == 2
+
+
+def test_doctor_names_each_missing_prerequisite(workspace, checkout):
+    for name in (
+        "hipcc",
+        "dispatcher/build/libck_tile_dispatcher.a",
+        "dispatcher/python/batched_gemm_utils.py",
+    ):
+        (checkout / name).unlink()
+    missing = [line for line in call("doctor").out.splitlines() if line.startswith("missing  ck")]
+    assert [
+        mend in line
+        for mend, line in zip(("install ROCm", "cmake", "update it"), missing, strict=True)
+    ] == [True] * 3

@@ -1,0 +1,107 @@
+"""Verdicts on made-up devices: a clock is all that stands in."""
+
+from itertools import count
+
+import numpy as np
+import pytest
+
+from kernel_pipeline.measure.bench import Outcome
+from kernel_pipeline.measure.duel import Duel
+from kernel_pipeline.measure.messages import Failure, Timing, Work
+from kernel_pipeline.measure.sampling import Trial
+from kernel_pipeline.measure.session import Observer, Session
+from kernel_pipeline.measure.timing import time_in_turns
+from kernel_pipeline.measure.validation import settle
+from kernel_pipeline.settings import Settings
+
+SETTINGS = Settings().validation
+
+
+class Device(Session):
+    def __init__(self, speeds, warming=0.0, noise=0.0):
+        self.speeds, self.warming, self.noise = speeds, warming, noise
+        self.launches, self.random = count(), np.random.default_rng(1)
+
+    def clock(self, calls):
+        return [
+            call()
+            * (1 + np.exp(-self.warming * next(self.launches)))
+            / 2
+            * self.random.lognormal(0, self.noise)
+            for call in calls
+        ]
+
+    def measure(self, work, kernels, timing):
+        sound = [name for name in kernels if not isinstance(self.speeds[name], Failure)]
+        calls = [lambda name=name: self.speeds[name] for name in sound]
+        samples = iter(
+            time_in_turns(self.clock, calls, Timing(**timing.model_dump())) if calls else []
+        )
+        return [
+            Outcome(next(samples)) if name in sound else Outcome(failure=self.speeds[name])
+            for name in kernels
+        ]
+
+
+def judge(device, *matches, recorded=None):
+    problems = [{"m": 64 * (i + 1), "n": 64, "k": 64} for i in range(len(matches))]
+    duels = [
+        Duel(Trial(p, pick, None, list(rivals), recorded or {}), Work("gemm", "fp16", "rcr", p))
+        for p, (pick, rivals) in zip(problems, matches, strict=True)
+    ]
+    return settle([device], duels, SETTINGS, Observer())
+
+
+@pytest.mark.parametrize("match", [("a", "b"), ("b", "a")])
+def test_equal_kernels_tie_on_a_device_that_speeds_up(match):
+    device = Device({"a": 1.0, "b": 1.0}, warming=0.01)
+    found = judge(device, match)
+    assert device.clock([lambda: 1.0])[0] < 0.7
+    assert found["efficiency_mean"] > 0.99
+    assert found["results"][0].pick.latency_ms == pytest.approx(
+        found["results"][0].oracle.latency_ms, rel=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("slower", "grade", "status"),
+    [(1.04, "excellent", "passed"), (1.08, "good", "passed"), (1.2, "failed", "failed")],
+)
+def test_grades(slower, grade, status):
+    found = judge(Device({"a": 1.0, "b": slower}, noise=0.002), ("b", "a"))
+    assert (found["grade"], found["status"], found["unclear"]) == (grade, status, False)
+    assert found["interval"][0] <= 1 / slower <= found["interval"][1]
+    assert 0 < found["noise_floor"] < 0.005
+
+
+def test_a_close_call_gets_more_repeats_and_says_so_if_it_stays_close():
+    clear, close = (
+        judge(Device({"a": 1.0, "b": b}, noise=0.03), ("b", "a")) for b in (1.5, 1 / 0.9)
+    )
+    assert close["results"][0].repeats > 3 * clear["results"][0].repeats
+    assert (clear["unclear"], close["unclear"]) == (False, True)
+
+
+def test_a_failed_pick_counts_0_and_a_failed_oracle_is_set_apart():
+    device = Device(
+        {"a": 1.0, "x": Failure("crash", "SIGSEGV"), "y": Failure("wrong result", "3 differ")}
+    )
+    found = judge(device, ("a", "a"), ("x", "a"), ("y", "y"), ("a", "x"), (None, "a"))
+    assert (found["problems"], found["efficiency_mean"]) == (4, 0.25)
+    assert found["failed_picks"] == {"crash": 1, "wrong result": 1, "unsupported": 1}
+    assert "its oracle failed (crash" in found["results"][3].left_out
+
+
+def test_nothing_that_builds_is_no_verdict():
+    assert judge(Device({"a": Failure("build", "no compiler")}), ("a", "a"))["status"] == "not_run"
+
+
+def test_a_fresh_problem_finds_its_oracle_among_all_kernels():
+    speeds = dict(zip("abcdefg", (3, 2.5, 1.0, 2, 1.25, 4, 5), strict=True))
+    (result,) = judge(Device(speeds), ("e", "abcdefg"))["results"]
+    assert (result.oracle.kernel, result.efficiency) == ("c", 0.8)
+
+
+@pytest.mark.parametrize(("then", "stale"), [(1.01, False), (1.3, True)])
+def test_drift_from_the_recorded_timings(then, stale):
+    assert judge(Device({"a": 1.0}), ("a", "a"), recorded={"a": then})["drift"].stale == stale

@@ -1,0 +1,39 @@
+"""A stand-in for CK's three workers. A kernel's pipeline name chooses its fault."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+IS_CONV = "conv" in Path(__file__).name
+assert Path(os.environ["GCONV_PYPATH" if IS_CONV else "GEMM_PYPATH"].split(os.pathsep)[0]).is_dir()
+request = json.load(sys.stdin)
+with (Path(__file__).parents[3] / "cards.log").open("a") as log:
+    print(os.environ["HIP_VISIBLE_DEVICES"], file=log)
+for index, item in enumerate(request["items"]):
+    config, problem = json.loads(Path(item["so_path"]).read_text()), item["problem"]
+    print('launching {"grid": 1}\nno newline follows this: ', end="", flush=True)
+    fault = config["pipeline"]
+    if fault == "crashes":
+        os.abort()
+    if fault == "hangs":
+        time.sleep(600)
+    if fault == "quits":
+        sys.exit(0)
+    size = problem["N"] * problem["K"] * (problem["C"] * problem["G"] if IS_CONV else problem["M"])
+    result = {
+        "ok": True,
+        "ms": 0.01 + size / 1e8 / config["tile_m"],
+        "non_zero": 0 if fault == "zeros" else 7,
+    }
+    if IS_CONV and (problem["direction"], 2 + (problem.get("Di", 1) > 1)) != (
+        config["variant"],
+        config["ndim_spatial"],
+    ):
+        result = {"ok": False, "error": "no kernel"}
+    if fault == "rejects":
+        result = {"ok": False, "error": "kernel returned status -3"}
+    if request["verify"] and not IS_CONV:
+        result |= {"verified": fault != "wrong", "max_rel": 0.9 if fault == "wrong" else 0.001}
+    print(json.dumps({"idx": index, **result, "kernel": item["kernel_name"]}), flush=True)
