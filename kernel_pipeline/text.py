@@ -43,3 +43,8 @@ def figure(value: float | None) -> str:
     if value is None or value != value:
         return "–"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
+
+
+def is_figure(column: Iterable[str]) -> bool:
+    """Whether a table's column is of figures, and so is set to the right."""
+    return all(re.fullmatch(r"[-+–0-9.,%e]*", cell) for cell in column)

@@ -27,6 +27,10 @@ def select(
             help="As many kernels as it takes to reach 99% of the oracle on 9 problems in 10.",
         ),
     ] = False,
+    explain: Annotated[
+        bool,
+        typer.Option("--explain", help="Add a column that says why each kernel beat the next."),
+    ] = False,
     output: Annotated[Path | None, typer.Option(metavar="F.csv")] = None,
     version: o.VersionOption = None,
     workspace: o.WorkspaceOption = None,
@@ -38,14 +42,17 @@ def select(
         raise WrongCall("give either --top or --shortlist")
     from kernel_pipeline.cli.questions import answer_table, read_candidates, read_question
     from kernel_pipeline.model.encoding import take
+    from kernel_pipeline.model.explaining import explanations
     from kernel_pipeline.model.selector import Selector
 
     selector = Selector.load(model, workspace, o.version_number(version))
     asked, fields = read_question(selector, problem, problems)
     chosen = read_candidates(selector, candidates, workspace)
-    ranked = selector.rank_fields(
-        fields, chosen, selector.shortlist_size if shortlist else top or 1
-    )
+    count = selector.shortlist_size if shortlist else top or 1
+    ranked = selector.rank_fields(fields, chosen, count + explain)
+    if explain:
+        ranked["explanation"] = explanations(selector, fields, chosen, ranked)
+        ranked = ranked[ranked["rank"] <= count]
     deliver(answer_table(asked, ranked), output)
     unanswered = sorted(set(range(len(asked.places))) - set(ranked["problem"]))
     for row in unanswered[:20]:

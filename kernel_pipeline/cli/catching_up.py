@@ -32,6 +32,7 @@ def catch_up(
                 for key in runner.validate()
                 if key in due
             ]
+        runner.publish()
     for verdict in verdicts:
         if verdict and verdict.status != "not_run":
             show_validation(verdict)

@@ -1,4 +1,4 @@
-"""demo, run, ui and status."""
+"""demo, run, ui, status and report."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import observing, show, tell
+from kernel_pipeline.cli.terminal import deliver, observing, show, tell
 from kernel_pipeline.errors import PipelineError, WrongCall
 
 
@@ -14,13 +14,14 @@ def demo(workspace: o.WorkspaceOption = None) -> None:
     """The whole flow, on the bundled measurements and on a live sweep of this machine."""
     from kernel_pipeline.cli.catching_up import catch_up
     from kernel_pipeline.cli.showcase import add_examples, sweep_this_machine
+    from kernel_pipeline.store.published import report_path
     from kernel_pipeline.store.workspace import Workspace
 
     place = Workspace.open(workspace)
     with observing() as observer:
         live = sweep_this_machine(place, observer)
         all_well = catch_up(place, [*add_examples(place), live], observer, validate=True)
-    show(f"\nEverything is in {place.root}. Browse it with `kernel-pipeline ui`.")
+    show(f"\nOpen {report_path(place)}, or browse the pipeline with `kernel-pipeline ui`.")
     raise typer.Exit(0 if all_well else 1)
 
 
@@ -103,3 +104,21 @@ def status(as_json: o.JsonOption = False, workspace: o.WorkspaceOption = None) -
     else:
         show_models(found)
         show_drops(found)
+
+
+def report(
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="F.html", help="By default, reports/report.html in the workspace."),
+    ] = None,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """One self-contained HTML page on every model. Prints its path."""
+    from kernel_pipeline.report.page import write_report
+    from kernel_pipeline.store.workspace import Workspace
+
+    path = write_report(Workspace.open(workspace))
+    if output:
+        deliver(path.read_text(encoding="utf-8"), output)
+    if str(output) != "-":
+        show(str(output or path))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kernel_pipeline.cli import answers, decisions, files, flow, hardware, sets
+from kernel_pipeline.cli import answers, decisions, exports, files, flow, hardware, sets
 from kernel_pipeline.cli.options import WorkspaceOption
 from kernel_pipeline.errors import PipelineError, WrongCall
 from kernel_pipeline.text import for_terminal
@@ -32,6 +32,9 @@ for command in (
     decisions.rollback,
     decisions.release,
     sets.kernels,
+    exports.export,
+    files.analyze,
+    flow.report,
 ):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True})(files.convert)

@@ -6,7 +6,6 @@ from pathlib import Path
 from kernel_pipeline.cli.options import existing_file
 from kernel_pipeline.cli.terminal import deliver, show, tell, warn
 from kernel_pipeline.errors import PipelineError, WrongCall
-from kernel_pipeline.export.pairs import pairs_text
 from kernel_pipeline.hardware.devices import Catalog, Device
 from kernel_pipeline.ingest.problem_lists import read_problems
 from kernel_pipeline.kernels.names import parse_name
@@ -148,6 +147,7 @@ def measure(order: Order, budget: int | None, observer: Observer) -> None:
 
 
 def write_pairs(order: Order, budget: int, target: Path) -> None:
+    from kernel_pipeline.export.pairs import pairs_text
     from kernel_pipeline.measure.budget import Pool
 
     if order.subject.op_type != "gemm_universal":

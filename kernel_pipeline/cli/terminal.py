@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.text import for_terminal
+from kernel_pipeline.text import for_terminal, is_figure
 
 if TYPE_CHECKING:
     from kernel_pipeline.measure.session import Observer
@@ -52,7 +52,7 @@ def show_table(rows: Sequence[Mapping[str, str]]) -> None:
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in rows[0] if rows else ():
-        numeric = all(not row[name] or row[name][0] in "0123456789–" for row in rows)
+        numeric = is_figure(row[name] for row in rows)
         table.add_column(
             Text(for_terminal(name)), justify="right" if numeric else "left", overflow="fold"
         )

@@ -1,6 +1,6 @@
 import dagster as dg
 
-from kernel_pipeline.defs import automation, ingest_assets, jobs, model_assets
+from kernel_pipeline.defs import automation, ingest_assets, jobs, model_assets, output_assets
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.store.workspace import Workspace
@@ -11,8 +11,8 @@ def assemble(workspace: Workspace, observer: Observer | None = None) -> dg.Defin
     schedule = workspace.settings.schedule
     watching = dg.ResourceDefinition(lambda context: observer or Observer(context.log.warning))
     return dg.Definitions(
-        assets=dg.load_assets_from_modules([ingest_assets, model_assets]),
-        jobs=[jobs.ingest_job, jobs.train_job, jobs.validate_job],
+        assets=dg.load_assets_from_modules([ingest_assets, model_assets, output_assets]),
+        jobs=jobs.JOBS,
         sensors=automation.sensors(schedule),
         schedules=[automation.nightly(schedule)],
         resources={"folder": WorkspaceFolder(path=str(workspace.root)), "observer": watching},

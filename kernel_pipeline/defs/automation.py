@@ -5,7 +5,15 @@ import time
 
 import dagster as dg
 
-from kernel_pipeline.defs.jobs import ONLY_IF_MISSING, ingest_job, train_job, validate_job
+from kernel_pipeline.defs.jobs import (
+    JOBS,
+    ONLY_IF_MISSING,
+    export_job,
+    ingest_job,
+    report_job,
+    train_job,
+    validate_job,
+)
 from kernel_pipeline.defs.partitions import MODEL_KEY, batches, model_keys
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.defs.runs import WORK_TAG, may_start, under_way
@@ -15,6 +23,7 @@ from kernel_pipeline.model.inputs import all_inputs
 from kernel_pipeline.settings import ScheduleSettings
 from kernel_pipeline.store import intake
 from kernel_pipeline.store.inbox import is_mounted
+from kernel_pipeline.store.published import stale_report, unpublished
 from kernel_pipeline.store.validations import unvalidated
 from kernel_pipeline.store.workspace import Workspace
 
@@ -71,6 +80,33 @@ def validation_sensor(
     )
 
 
+def export_sensor(context: dg.SensorEvaluationContext, folder: WorkspaceFolder) -> dg.SensorResult:
+    """Exports again after a promotion or rollback by hand, or a change to the retired kernels."""
+    workspace = folder.open()
+    busy = set(unvalidated(workspace)).union(
+        *(under_way(context.instance, job.name) for job in (train_job, validate_job, export_job))
+    )
+    due = {
+        key: f"{key}:export:{stamp}"
+        for key, stamp in unpublished(workspace).items()
+        if key not in busy
+    }
+    return _requests(context.instance, due, workspace.settings.schedule, "every export is current")
+
+
+def report_sensor(context: dg.SensorEvaluationContext, folder: WorkspaceFolder) -> dg.SensorResult:
+    """Writes the report again once something has changed and the other jobs are idle."""
+    workspace = folder.open()
+    if any(under_way(context.instance, job.name) for job in JOBS):
+        return _skip("other jobs are running")
+    stamp = stale_report(workspace)
+    if stamp is None or not may_start(context.instance, stamp, workspace.settings.schedule):
+        return _skip(
+            "writing the report failed: see the last run" if stamp else "the report is current"
+        )
+    return dg.SensorResult([dg.RunRequest(tags={WORK_TAG: stamp})])
+
+
 def nightly_training(
     context: dg.ScheduleEvaluationContext, folder: WorkspaceFolder
 ) -> list[dg.RunRequest] | dg.SkipReason:
@@ -93,6 +129,8 @@ def sensors(settings: ScheduleSettings) -> list[dg.SensorDefinition]:
             (inbox_sensor, ingest_job),
             (training_sensor, train_job),
             (validation_sensor, validate_job),
+            (export_sensor, export_job),
+            (report_sensor, report_job),
         )
     ]
 

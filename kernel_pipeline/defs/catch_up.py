@@ -13,6 +13,7 @@ from kernel_pipeline.defs.partitions import BATCH, MODEL_KEY
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.model.inputs import stale_keys
 from kernel_pipeline.store import intake
+from kernel_pipeline.store.published import stale_report, unpublished
 from kernel_pipeline.store.validations import unvalidated
 from kernel_pipeline.store.workspace import Workspace
 
@@ -47,6 +48,11 @@ class Runner:
         return self._for_keys(
             jobs.validate_job.name, list(unvalidated(self.workspace)), jobs.ONLY_IF_MISSING
         )
+
+    def publish(self) -> None:
+        self._for_keys(jobs.export_job.name, list(unpublished(self.workspace)))
+        if stale_report(self.workspace):
+            self._run(jobs.report_job.name, None)
 
     def _for_keys(
         self, job: str, keys: list[str], config: dict[str, Any] | None = None

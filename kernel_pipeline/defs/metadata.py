@@ -30,6 +30,14 @@ def bullets(lines: Iterable[str]) -> dg.MetadataValue:
     return dg.MetadataValue.md("\n".join(f"- {for_markdown(line)}" for line in lines) or "none")
 
 
+def images(title: str, pictures: Mapping[str, bytes | None]) -> dict[str, dg.MetadataValue]:
+    """Dagster has no image type, so they go inside Markdown."""
+    from kernel_pipeline.analysis.drawing import data_url
+
+    parts = [f"![{name}]({data_url(image)})" for name, image in pictures.items() if image]
+    return {title: dg.MetadataValue.md("\n\n".join(parts))} if parts else {}
+
+
 def check(
     name: str,
     faults: list[str],

@@ -8,11 +8,10 @@ from kernel_pipeline.defs.metadata import bullets, check, table
 from kernel_pipeline.defs.partitions import every_partition, model_keys
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.measure.session import Observer
-from kernel_pipeline.model.inputs import Inputs, all_inputs
+from kernel_pipeline.model.inputs import all_inputs
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.validations import latest_validation, unvalidated
 from kernel_pipeline.store.versions import read_version
-from kernel_pipeline.store.workspace import Workspace
 
 
 class ValidationConfig(dg.Config):
@@ -46,7 +45,8 @@ def training_set(
     from kernel_pipeline.model import gathering
 
     workspace = folder.open()
-    inputs = _inputs(workspace, context.partition_key)
+    if (inputs := all_inputs(workspace).get(context.partition_key)) is None:
+        raise dg.Failure(f"no file in the inbox feeds {context.partition_key}", allow_retries=False)
     data = gathering.training_set(workspace, inputs)
     quality = data.about.quality
     return dg.MaterializeResult(
@@ -171,9 +171,3 @@ def hardware_validation(
             check("hardware_verdict", faults, result.summary(), severe=result.status == "failed")
         ],
     )
-
-
-def _inputs(workspace: Workspace, key: str) -> Inputs:
-    if inputs := all_inputs(workspace).get(key):
-        return inputs
-    raise dg.Failure(f"no file in the inbox feeds {key}", allow_retries=False)

@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from kernel_pipeline.defs.metadata import bullets, table
-from kernel_pipeline.report.tables import method_rows, validation_rows
+from kernel_pipeline.defs.metadata import bullets, images, table
+from kernel_pipeline.report.tables import method_rows, slice_rows, validation_rows
 from kernel_pipeline.store.validations import Validation
 from kernel_pipeline.store.versions import Version
 from kernel_pipeline.store.workspace import Workspace
 
 
 def of_version(workspace: Workspace, version: Version) -> dict[str, Any]:
+    from kernel_pipeline.report.charts import Charts
+
     shown: dict[str, Any] = {"version": version.number}
     if figures := version.figures:
         shown |= {
@@ -18,7 +20,12 @@ def of_version(workspace: Workspace, version: Version) -> dict[str, Any]:
             "held-out problems": figures.problems,
             "candidates a problem": figures.candidates,
             "beside the baselines": table(method_rows(version)),
+            "by size": table(slice_rows(version)),
         }
+        charts = Charts(workspace, version)
+        shown |= images(
+            "plots", {name: charts.image(name) for name in ("distribution", "weakness")}
+        )
     return shown | {"notes": bullets(version.notes)}
 
 

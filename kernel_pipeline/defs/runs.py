@@ -29,6 +29,8 @@ def may_start(instance: dg.DagsterInstance, work: str, settings: ScheduleSetting
     )
     ages = [time.time() - (r.end_time or r.update_timestamp.timestamp()) for r in records]
     ages = [age for age in ages if age < 24 * 3600]
+    if records and records[0].dagster_run.is_success:  # the same state has come round again
+        return ages[0] >= settings.retry_wait_seconds if ages else True
     return not ages or (
         len(ages) < settings.attempts
         and ages[0] >= settings.retry_wait_seconds * 2 ** (len(ages) - 1)

@@ -1,10 +1,14 @@
 """The `--pairs` file of CK's GEMM driver: which kernels to build and time on which problem."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from kernel_pipeline.kernels.ck_gemm_names import parse_gemm
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.kernels.ck_gemm_names import dispatcher_name
+from kernel_pipeline.model.candidates import Candidates
+from kernel_pipeline.model.encoding import Columns
+from kernel_pipeline.model.selector import Selector
+from kernel_pipeline.ops import GEMM
 
 
 def pairs_text(picks: Iterable[tuple[Mapping[str, float], Sequence[str]]]) -> str:
@@ -15,13 +19,14 @@ def pairs_text(picks: Iterable[tuple[Mapping[str, float], Sequence[str]]]) -> st
     return json.dumps(pairs, indent=1) + "\n"
 
 
-def dispatcher_name(name: str) -> str:
-    """The driver knows tile_engine's gemm_universal_X as gemm_X."""
-    if parse_gemm(name) is None:
-        return name
-    return re.sub(
-        r"^(benchmark_)?(gemm_universal_|gemm_(?=[a-z]+[0-9]|pk_)|(?=[a-z]+[0-9]+_|pk_))",
-        "gemm_",
-        name,
-        count=1,
-    )
+def pairs_of(
+    selector: Selector, fields: Columns, candidates: Candidates, top: int
+) -> tuple[str, list[int]]:
+    """The file, and the positions of the problems that no kernel can run."""
+    if selector.features.op is not GEMM or (fields["batch_count"] != 1).any():
+        raise PipelineError(
+            "CK's pairs file names a problem as MxNxK, so it is for plain GEMM only"
+        )
+    ranked = selector.rank_fields(fields, candidates, top).groupby("problem")["kernel"].agg(list)
+    picks = (({axis: fields[axis][row] for axis in "mnk"}, names) for row, names in ranked.items())
+    return pairs_text(picks), sorted(set(range(len(fields["m"]))) - set(ranked.index))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, RootModel, model_validator
 
@@ -84,7 +84,7 @@ class Catalog(RootModel[dict[str, Device]]):
         }
 
     @classmethod
-    def load(cls, settings: Settings) -> "Catalog":
+    def load(cls, settings: Settings) -> Self:
         return load(cls, "devices", settings.overrides)
 
     def find(self, name: str) -> Device | None:

@@ -31,13 +31,14 @@ def normalize_file(
     name: str | None = None,
     companion: Path | None = None,
     fallback_arch: str | None = None,
+    catalog: Catalog | None = None,
 ) -> Normalized:
     """Read a benchmark file. A refusal gives the cause; the caller adds the file's name."""
     warnings: list[str] = []
     request = Request(
         path, name or path.name, source, warnings.append, companion or companion_of(path)
     )
-    catalog = Catalog.load(settings)
+    catalog = catalog or Catalog.load(settings)
     if source.device:
         catalog.named(source.device)  # before the slow part
     format_name, tables = read_raw(request)

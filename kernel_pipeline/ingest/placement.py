@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,15 @@ from kernel_pipeline.hardware.devices import Catalog, Device, Warn
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.raw import RawTable
-from kernel_pipeline.ingest.source import SIDECAR_SUFFIX, Source
+from kernel_pipeline.ingest.source import SIDECAR_SUFFIX, Source, read_sidecars
 from kernel_pipeline.ops.problems import first_rows, group_codes
 
 _ARCH = re.compile(r"(?i)(gfx[0-9a-f]+|sm_[0-9]+)(:.*)?")
+
+
+def source_beside(path: Path, flags: Source, catalog: Catalog) -> Source:
+    """For a file outside the inbox: the flags, then its sidecars, then its folder's name."""
+    return with_folders(flags.over(read_sidecars(path)), [path.absolute().parent.name], catalog)
 
 
 def with_folders(source: Source, folders: Sequence[str], catalog: Catalog) -> Source:

@@ -67,3 +67,27 @@ def parse_gemm(name: str) -> ParsedName | None:
     key |= {"op_type": op_type, "family": "ck"}
     identity = ",".join(f"{k}={v}" for k, v in sorted({**key, **parameters}.items()))
     return ParsedName(identity, key, parameters)
+
+
+def dispatcher_name(name: str) -> str:
+    """CK's driver knows tile_engine's gemm_universal_X as gemm_X."""
+    match = _NAME.fullmatch(name)
+    if match is None or _OP_BY_PREFIX[match["prefix"] or "gemm"] != "gemm_universal":
+        return name
+    return f"gemm_{name[match.start('dtype') :]}"
+
+
+def registry_key(name: str) -> str | None:
+    """How CK's C++ registry knows the kernel: no prefix, four flags, and few suffixes."""
+    match = _NAME.fullmatch(name)
+    if match is None:
+        return None
+    start, tiles = (
+        name[match.start("dtype") : match.end("pad_k")],
+        name[match.start("tile_m") : match.end("warp_tile_k")],
+    )
+    suffix = re.sub(
+        r"_multid|_batched|_grouped|_permuteN|_streamk(_linear|_tree)?", "", match["suffix"] or ""
+    )
+    suffix += "_preshuffle" * (match["prefix"] == "gemm_preshuffle" and "_preshuffle" not in suffix)
+    return f"{start}_{match['persistent'] or False}_{tiles}{suffix}"

@@ -11,6 +11,7 @@ from kernel_pipeline.hardware.devices import Device
 from kernel_pipeline.kernels.key import ModelKey
 from kernel_pipeline.ops import CONV
 from kernel_pipeline.ops.base import Fields, GemmView, Op
+from kernel_pipeline.ops.conv import output_sizes
 
 _REGISTER_BYTES = {32: 256 * 1024, 64: 512 * 1024}  # a CU's register file, by wave size
 _SPELLINGS = ("tile_{}", "block_{}", "block_size_{}", "tile_{}0", "b{}", "{}_per_block")
@@ -62,10 +63,34 @@ def tiles_of(
 def tiled_view(key: ModelKey, op: Op, problem: Fields) -> GemmView | None:
     """The problem as a GEMM, with the axes as this family's tiles see them."""
     view = op.as_gemm(problem, key.variant)
+    if view is None or op is not CONV or key.family != "rocmlir" or key.variant == "bwd_weight":
+        return view
     # rocMLIR puts a convolution's channels on M. The others put its pixels there.
-    if view and op is CONV and key.family == "rocmlir" and key.variant != "bwd_weight":
+    if key.variant != "bwd_data":
         return view._replace(m=view.n, n=view.m)
-    return view
+    p, (_, *out) = op.filled(problem), output_sizes(problem)
+    (rows, taps_y), (columns, taps_x) = (
+        _first_phase(
+            p[size], p[taps], edge, *(p[f"{name}_{axis}"] for name in ("stride", "dilation", "pad"))
+        )
+        for size, taps, axis, edge in zip(("Hi", "Wi"), "YX", "hw", out, strict=True)
+    )
+    return GemmView(view.batch, view.n, p["N"] * rows * columns, p["K"] / p["G"] * taps_y * taps_x)
+
+
+def _first_phase(
+    size: Any, taps: Any, out: Any, stride: Any, dilation: Any, pad: Any
+) -> tuple[Any, Any]:
+    """rocMLIR splits a strided backward pass into phases, and tunes for the first, the longest.
+
+    Returns its positions and taps on one axis.
+    """
+    phases = stride / np.gcd(stride, dilation, dtype=np.int64, casting="unsafe")
+    first = np.floor(np.maximum(0, pad - dilation * (phases - 1)) / stride)
+    end = np.minimum(
+        out + np.ceil(dilation * (taps - 1) / stride), np.ceil((pad + size - 1) / stride) + 1
+    )
+    return end - first, np.ceil(taps / phases)
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Domain(BaseModel):
         for name in names:
             # Letter case is free, unless two fields differ by it alone.
             theirs = locate(name, [other for other in given if other == name or other not in names])
-            usual = self._usual(name, op)
+            usual = self.usual(name, op)
             if theirs is None and usual is None:
                 missing.append(name)
             elif name in self.levels:
@@ -78,7 +78,7 @@ class Domain(BaseModel):
             else:
                 fields[name] = _numbers(name, given[theirs], usual, name in op.fields, places)
         if missing:
-            needed = [name for name in names if self._usual(name, op) is None]
+            needed = [name for name in names if self.usual(name, op) is None]
             raise PipelineError(
                 f"the problem lacks {some_of(missing, 20)}; this model needs {some_of(needed, 30)}"
             )
@@ -87,7 +87,7 @@ class Domain(BaseModel):
                 raise PipelineError(places[int(wrong.argmax())] + reason)
         return fields
 
-    def _usual(self, name: str, op: Op) -> float | str | None:
+    def usual(self, name: str, op: Op) -> float | str | None:
         """What a field is when the caller leaves it out; None if it must be given."""
         if name in op.fields:
             return op.defaults.get(name)

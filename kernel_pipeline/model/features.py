@@ -115,7 +115,7 @@ class Features(BaseModel):
         features, tiles = encoding.apply(columns), _tiles(known) if self.own_tiles else None
         if tiles:
             threads = tiles.waves * self.device.wavefront_size
-            step = (tiles.m + tiles.n) * tiles.k * self._element_bytes
+            step = (tiles.m + tiles.n) * tiles.k * self.element_bytes
             features |= _logs(
                 tile_area=tiles.m * tiles.n,
                 tile_aspect=tiles.m / tiles.n,
@@ -156,7 +156,7 @@ class Features(BaseModel):
             features |= _logs(group_channels=extents[0], pixels=filled["Hi"] * filled["Wi"])
         if self.own_tiles:
             least = self._least_costs(view)
-        moving = moved * self._element_bytes / self._bytes_a_microsecond
+        moving = moved * self.element_bytes / self._bytes_a_microsecond
         roofline = flops / (self._flops_a_cu * self.device.num_cus) + moving + 3
         return ProblemBlock(count, fields, view, features, least, np.log(roofline))
 
@@ -166,7 +166,7 @@ class Features(BaseModel):
         if problems.view is None or kernels.tiles is None:
             return None
         view = GemmView(*(extent[p] for extent in problems.view))
-        return Geometry(view, kernels.tiles.take(k), self.device, self._element_bytes)
+        return Geometry(view, kernels.tiles.take(k), self.device, self.element_bytes)
 
     def pairs(
         self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
@@ -217,12 +217,12 @@ class Features(BaseModel):
             channels = np.exp2(problems.features["group_channels"])[p].round()
             turns = np.ceil(channels / g.tile.k)
             features |= _logs(useful_channels=channels / (turns * g.tile.k), channel_steps=turns)
-        for (name, cost), least in zip(self._costs(g).items(), problems.least_costs, strict=True):
+        for (name, cost), least in zip(self.costs(g).items(), problems.least_costs, strict=True):
             features[f"{name}_cost"] = np.log2(cost)
             features[f"{name}_cost_over_least"] = np.log2(cost / least[p])
         return features
 
-    def _costs(self, g: Geometry) -> dict[str, Any]:
+    def costs(self, g: Geometry) -> dict[str, Any]:
         """Crude times in microseconds, one for each thing that may bound a kernel."""
         tile, turns = g.tile, g.rounds * g.steps
         compute = turns * (tile.m * tile.n * tile.k * 2 / self._flops_a_cu)
@@ -242,7 +242,7 @@ class Features(BaseModel):
         least, step = [], max(1, _GRID_CELLS // len(self.own_tiles))
         for start in range(0, len(view.m), step):
             part = GemmView(*(extent[start : start + step, None] for extent in view))
-            costs = self._costs(Geometry(part, self._own_tiles, self.device, self._element_bytes))
+            costs = self.costs(Geometry(part, self._own_tiles, self.device, self.element_bytes))
             least.append(np.min(list(costs.values()), axis=2))
         return np.hstack(least)
 
@@ -262,7 +262,7 @@ class Features(BaseModel):
         return Tiles(*np.array(self.own_tiles).T.copy())
 
     @cached_property
-    def _element_bytes(self) -> float:
+    def element_bytes(self) -> float:
         return element_bytes(self.key.dtype) or 2.0
 
 

@@ -23,7 +23,7 @@ from kernel_pipeline.store.workspace import Workspace
 
 Problem = Mapping[str, Any]
 _CHUNK_CELLS = 250_000
-_FAILED_BEFORE = "it failed on this very problem"
+FAILED_BEFORE = "it failed on this very problem"
 
 
 @dataclass(frozen=True)
@@ -124,12 +124,14 @@ class Selector:
         row.
         """
         table = pd.DataFrame(problems)
-        given = {str(name): column.to_numpy() for name, column in table.items()}
-        places = [f"problem {position}: " for position in range(len(table))]
         if table.empty:
             return pd.DataFrame(columns=["problem", *Pick.__dataclass_fields__])
-        fields = self.model.scope.domain.read(given, self.features.op, places)
-        return self.rank_fields(fields, self._candidates(candidates), top)
+        return self.rank_fields(self.read_problems(table), self._candidates(candidates), top)
+
+    def read_problems(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
+        given = {str(name): column.to_numpy() for name, column in table.items()}
+        places = [f"problem {position}: " for position in range(len(table))]
+        return self.model.scope.domain.read(given, self.features.op, places)
 
     def choose(self, candidates: Iterable[str] | None) -> Candidates:
         if isinstance(candidates, str):
@@ -184,7 +186,7 @@ class Selector:
                 failed[row] = np.isin(candidates.positions, kernels[~works])
                 for mask in objections.values():
                     mask[row] &= ~np.isin(candidates.positions, kernels[works])
-        objections[_FAILED_BEFORE] = failed
+        objections[FAILED_BEFORE] = failed
 
     def _ranked(
         self, fields: Columns, candidates: Candidates, top: int | None

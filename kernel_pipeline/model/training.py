@@ -22,9 +22,8 @@ from kernel_pipeline.model.stored import Model, Scope
 from kernel_pipeline.model.training_set import TrainingSet
 from kernel_pipeline.ops import GENERIC, op_for
 from kernel_pipeline.settings import TrainingSettings
-from kernel_pipeline.store.versions import Figures
+from kernel_pipeline.store.versions import FEW_PROBLEMS, Figures
 
-_FEW_PROBLEMS = 30
 _AS_GOOD = 0.0005
 
 
@@ -66,7 +65,7 @@ def train(
     return Trained(
         Model(policy, scope, data.kernels, _exceptions(trainer, policy)),
         rankings[served],
-        tables[served],
+        tables[served].assign(**{f"efficiency_{n}": t["best_of_1"] for n, t in tables.items()}),
         figures[served],
         {name: each for name, each in figures.items() if each and name != served},
         _notes(trainer, figures[served], policy),
@@ -94,10 +93,10 @@ def _notes(trainer: Trainer, figures: Figures | None, policy: Policy) -> list[st
         notes.append(
             "too little data: no problem could be held out and scored, so this model is unproven"
         )
-    elif figures.problems < _FEW_PROBLEMS:
+    elif figures.problems < FEW_PROBLEMS:
         notes.append(
             f"too little data: {figures.problems} problems give only a rough figure; measure at"
-            f" least {_FEW_PROBLEMS}"
+            f" least {FEW_PROBLEMS}"
         )
     if len(data.kernels) == 1:
         notes.append("there is only one kernel, so there is nothing to choose")

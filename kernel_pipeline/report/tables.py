@@ -1,8 +1,17 @@
 """Rows of text, shared by the terminal, the Dagster UI and the HTML page."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from kernel_pipeline.ops import shape_for
+from kernel_pipeline.ops.problems import describe
+from kernel_pipeline.store.published import CurvePoint
 from kernel_pipeline.store.validations import Timed, Validation
 from kernel_pipeline.store.versions import Version
 from kernel_pipeline.text import figure, percent
+
+if TYPE_CHECKING:
+    from kernel_pipeline.analysis.metrics import Analysis
 
 Row = dict[str, str]
 METHODS = {"model": "model", "fixed": "one fixed ranking", "nearest": "nearest problem"}
@@ -12,9 +21,19 @@ def span(interval: tuple[float, float] | None) -> str:
     return f"{100 * interval[0]:.1f}–{interval[1]:.1%}" if interval else "–"
 
 
+def slice_rows(version: Version) -> list[Row]:
+    return [
+        {
+            f"size ({each.unit})": f"{figure(each.low)} to {figure(each.high)}",
+            "problems": f"{each.problems:,}",
+            "mean efficiency": percent(each.mean),
+        }
+        for each in (version.figures.slices if version.figures else [])
+    ]
+
+
 def method_rows(version: Version) -> list[Row]:
     served = "fixed" if version.serves_fixed_ranking else "model"
-    every = {served: version.figures, **version.baselines}
     return [
         {
             "method": METHODS[name] + (" (served)" if name == served else ""),
@@ -25,8 +44,7 @@ def method_rows(version: Version) -> list[Row]:
             "hit rate": percent(each.hit_rate),
             **{f"best of {k}": percent(value) for k, value in each.top_k.items() if k > 1},
         }
-        for name, each in every.items()
-        if each
+        for name, each in version.by_method().items()
     ]
 
 
@@ -48,4 +66,41 @@ def validation_rows(validation: Validation, shared_prefix: str = "") -> list[Row
             "grade": (result.grade or "left out") + (" (unclear)" if result.unclear else ""),
         }
         for result in validation.results
+    ]
+
+
+def best_rows(analysis: "Analysis", most: int) -> list[Row]:
+    op = shape_for(analysis.key.op_type, analysis.problem_columns)
+    return [
+        {
+            "problem": describe({name: row[name] for name in analysis.problem_columns}, op),
+            "kernel": row["kernel_name"],
+            "TFLOPS": figure(row["tflops"]),
+            "intensity": figure(row["arithmetic_intensity"]),
+            "occupancy": figure(row["occupancy"]),
+            "imbalance": figure(row["work_imbalance"]),
+        }
+        for row in analysis.rows.head(most).to_dict("records")
+    ]
+
+
+def correlation_rows(analysis: "Analysis") -> list[Row]:
+    return [
+        {
+            "parameter": name,
+            **{metric: "–" if value != value else f"{value:+.2f}" for metric, value in row.items()},
+        }
+        for name, row in analysis.correlations().iterrows()
+    ]
+
+
+def curve_rows(points: Sequence[CurvePoint]) -> list[Row]:
+    return [
+        {
+            "kernels": str(p.kernels),
+            "held-out efficiency of the best of them": percent(p.mean),
+            "P10": percent(p.p10),
+            "worst": percent(p.worst),
+        }
+        for p in points
     ]

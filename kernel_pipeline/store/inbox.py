@@ -10,7 +10,7 @@ from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.files import atomic, digest, write_text
 from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.ingest.companions import companion_names, companion_of
-from kernel_pipeline.ingest.placement import with_folders
+from kernel_pipeline.ingest.placement import source_beside, with_folders
 from kernel_pipeline.ingest.source import (
     FOLDER_SIDECAR,
     SIDECAR_SUFFIX,
@@ -49,7 +49,7 @@ def add(workspace: Workspace, path: Path, flags: Source, name: str | None = None
     place = path.parent.resolve() / path.name
     if place.is_relative_to(inside):
         return _amend(workspace.inbox / place.relative_to(inside), flags)
-    source = with_folders(flags.over(read_sidecars(path)), [place.parent.name], catalog)
+    source = source_beside(path, flags, catalog)
     device = source.device and catalog.find(source.device)
     folder = workspace.inbox / device.name if device else workspace.inbox
     name = (name or path.name).lstrip(".~") + (".txt" if path.name.endswith(_UNFINISHED) else "")

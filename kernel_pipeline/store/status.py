@@ -1,5 +1,6 @@
 """The state of a workspace, as `status --json` gives it."""
 
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
@@ -20,6 +21,7 @@ class ValidationStatus(BaseModel):
     grade: str | None = None
     sample: str | None = None
     interval: tuple[float, float] | None = None
+    time: datetime | None = None
 
 
 class ModelStatus(BaseModel):

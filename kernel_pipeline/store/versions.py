@@ -10,6 +10,9 @@ from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.store.service import model_folder, read_service
 from kernel_pipeline.store.workspace import Workspace, read_record
 
+FEW_PROBLEMS = 30
+"""With fewer scored problems than this, a figure is only rough."""
+
 
 class Slice(BaseModel):
     """A quarter of the problems, by FLOPs or, with no FLOP count, by the oracle's time."""
@@ -65,6 +68,11 @@ class Version(BaseModel):
     """Of what is served, from out-of-fold picks. None where nothing could be held out."""
     baselines: dict[str, Figures]
     notes: list[str]
+
+    def by_method(self) -> dict[str, Figures]:
+        """What is served comes first."""
+        served = "fixed" if self.serves_fixed_ranking else "model"
+        return ({served: self.figures} if self.figures else {}) | self.baselines
 
 
 def version_folder(workspace: Workspace, key: str, number: int) -> Path:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from kernel_pipeline.measure.families.ck.checkout import MODULES, WORKERS
 
+CK_HEADER = Path(__file__).with_name("ck") / "dispatcher.hpp"
+
 
 def build_hip_library(name, folder):
     """Build against the HIP and CUDA headers that Triton ships. Returns the value for ROCM_PATH."""

@@ -1,0 +1,1 @@
+"""Arithmetic intensity, occupancy and work imbalance of measured kernels."""

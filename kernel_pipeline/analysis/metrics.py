@@ -1,0 +1,121 @@
+"""The metrics of each row, and the choice of each problem's best rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.ingest.cells import is_text
+from kernel_pipeline.ingest.table import Normalized
+from kernel_pipeline.kernels.ck_conv_names import CK_ALIASES
+from kernel_pipeline.kernels.geometry import Geometry, tiled_view, tiles_of
+from kernel_pipeline.kernels.key import ModelKey
+from kernel_pipeline.ops import shape_for
+from kernel_pipeline.ops.dtypes import element_bytes, output_dtype
+from kernel_pipeline.ops.problems import group_codes
+
+METRICS = ("arithmetic_intensity", "occupancy", "work_imbalance")
+
+
+@dataclass(frozen=True)
+class Analysis:
+    key: ModelKey
+    device: Device
+    rows: pd.DataFrame
+    """The chosen rows, with the metrics."""
+    problem_columns: list[str]
+    parameters: list[str]
+    """The numeric kernel parameters that vary among all rows."""
+    valid_rows: int
+    problems: int
+
+    def correlations(self) -> pd.DataFrame:
+        """Pearson's, over the chosen rows: one row a parameter. NaN where a side is constant."""
+        table = self.rows[[*self.parameters, *METRICS]].astype(float)
+        return table.corr().loc[self.parameters, list(METRICS)]
+
+
+def analyse(
+    key: ModelKey,
+    device: Device,
+    table: Normalized,
+    threshold: str = "m",
+    percent: float = 5,
+    cus: int | None = None,
+) -> Analysis:
+    """`cus` replaces the device's count."""
+    valid = table.rows[table.rows["is_valid"].to_numpy(bool)]
+    problem = group_codes(valid, table.problem_columns)
+    speed = valid["tflops"] if valid["tflops"].notna().all() else 1 / valid["latency_ms"]
+    by_problem = speed.groupby(problem)
+    if threshold == "qn":
+        least = by_problem.quantile(1 - percent / 100).to_numpy()[problem]
+    else:
+        least = by_problem.transform("max").to_numpy() * (1 - percent / 100 * (threshold == "mn"))
+    chosen = np.flatnonzero(speed.to_numpy() >= least)
+    chosen = chosen[np.lexsort((-speed.to_numpy()[chosen], problem[chosen]))]
+    rows = valid.iloc[chosen][
+        ["kernel_name", *table.problem_columns, *table.kernel_columns, "latency_ms", "tflops"]
+    ].reset_index(drop=True)
+    if cus and cus not in (device.num_cus, device.num_wgps):
+        device = device.model_copy(update={"num_cus": cus})
+    aliases = CK_ALIASES if "ndim_spatial" in rows else ()
+    varying = [
+        n
+        for n in table.kernel_columns
+        if not is_text(valid[n])
+        and valid[n].nunique() > 1
+        and n not in aliases
+        and f"built_{n}" not in valid
+    ]
+    return Analysis(
+        key,
+        device,
+        rows.assign(**_metrics(key, device, rows, table)),
+        table.problem_columns,
+        varying,
+        len(valid),
+        len(np.unique(problem)),
+    )
+
+
+def _metrics(
+    key: ModelKey, device: Device, rows: pd.DataFrame, table: Normalized
+) -> dict[str, np.ndarray | float]:
+    def numbers(names: list[str]) -> dict[str, np.ndarray]:
+        return {
+            n: rows[n].to_numpy(np.float64, na_value=np.nan) for n in names if not is_text(rows[n])
+        }
+
+    fields, size = numbers(table.problem_columns), element_bytes(key.dtype) or np.nan
+    op = shape_for(key.op_type, fields)
+    found: dict[str, np.ndarray | float] = dict.fromkeys(METRICS, np.nan)
+    view, elements = tiled_view(key, op, fields), op.elements(fields, key.variant)
+    if view is None or elements is None:
+        return found
+    written = element_bytes(output_dtype(key.dtype or "")) or size
+    if "out_dtype" in rows:
+        written = (
+            rows["out_dtype"]
+            .astype("str")
+            .map(element_bytes)
+            .astype(float)
+            .fillna(written)
+            .to_numpy()
+        )
+    _, m, n, k = view
+    found["arithmetic_intensity"] = op.flops(fields) / (elements[0] * size + elements[1] * written)
+    found |= {
+        "intensity_per_element": m * n * k / (m * n + m * k + n * k),
+        "gemm_m": m,
+        "gemm_n": n,
+        "gemm_k": k,
+    }
+    if tiles := tiles_of(numbers(table.kernel_columns)):
+        tiles = tiles._replace(split=np.fmax(tiles.split, fields.get("split_k", 1)))
+        workgroups = Geometry(view, tiles, device, size).workgroups
+        waves, simds = workgroups * tiles.waves, device.num_cus * device.simds_per_cu
+        found |= {"occupancy": waves / simds, "work_imbalance": -waves % simds / simds}
+        found |= {"workgroups": workgroups, "waves_per_workgroup": tiles.waves}
+    return found

@@ -1,0 +1,43 @@
+"""The analysis of one model key's training set, kept in the workspace."""
+
+from pathlib import Path
+
+from kernel_pipeline.analysis.metrics import Analysis, analyse
+from kernel_pipeline.analysis.output import write_metrics, write_plots
+from kernel_pipeline.files import write_text
+from kernel_pipeline.ingest.table import Normalized
+from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.store.workspace import Workspace
+
+
+def analyse_model(
+    workspace: Workspace, data: TrainingSet, fingerprint: str
+) -> tuple[Analysis, Path]:
+    """Of each problem's best kernel. Returns the folder with the plots and metrics.csv too."""
+    best = data.with_pairs(data.efficiency() == 1)
+    parts = (
+        data.problems.iloc[best.problem].reset_index(drop=True),
+        data.kernels.iloc[best.kernel].reset_index(),
+    )
+    rows = (
+        parts[0]
+        .join(parts[1], rsuffix="_of_kernel")
+        .assign(
+            latency_ms=best.pairs["latency_ms"],
+            tflops=best.pairs["gflop"] / best.pairs["latency_ms"],
+            is_valid=True,
+        )
+    )
+    found = analyse(
+        data.about.key, data.about.device, Normalized(rows, list(data.problems), list(data.kernels))
+    )
+    folder = workspace.root / "analysis" / str(data.about.key)
+    stamp = folder / ".fingerprint"
+    with workspace.lock(f"analysis-{data.about.key}"):
+        if not stamp.exists() or stamp.read_text() != fingerprint:
+            written = write_plots(found, ["ai", "oc", "wi", "nmk"], folder)
+            for outdated in set(folder.glob("*.png")) - set(written):
+                outdated.unlink()
+            write_metrics({("training set", str(found.key)): found}, folder / "metrics.csv")
+            write_text(stamp, fingerprint)
+    return found, folder

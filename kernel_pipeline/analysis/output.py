@@ -1,0 +1,43 @@
+"""Writes analyses to a folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from kernel_pipeline.analysis.drawing import png
+from kernel_pipeline.analysis.metrics import Analysis
+from kernel_pipeline.analysis.plots import plots
+from kernel_pipeline.files import atomic
+from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.table import stack
+from kernel_pipeline.text import for_spreadsheet
+
+
+def write_plots(analysis: Analysis, wanted: list[str], folder: Path) -> list[Path]:
+    written = []
+    for name, page in plots(analysis, wanted):
+        with atomic(folder / name) as draft:
+            draft.write_bytes(png(page))
+        written.append(folder / name)
+    return written
+
+
+def write_metrics(analyses: Mapping[tuple[str, str], Analysis], target: Path) -> None:
+    """`analyses` go by file and model key."""
+    table = stack(
+        [
+            a.rows.assign(
+                file=file,
+                model=key,
+                num_cus=a.device.num_cus,
+                **a.key.model_dump(exclude_none=True),
+            )
+            for (file, key), a in analyses.items()
+        ]
+    )
+    for name in (name for name in table if cells.is_text(table[name])):
+        codes, texts = cells.distinct_text(table[name])
+        table[name] = pd.array([for_spreadsheet(text) for text in texts], "str").take(codes)
+    with atomic(target) as draft:
+        table.rename(columns=for_spreadsheet).to_csv(draft, index=False)

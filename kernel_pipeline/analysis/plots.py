@@ -1,0 +1,101 @@
+"""The analysis plots. The first four have the file names of rocMLIR's script."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from kernel_pipeline.analysis.drawing import BLUE, GREY, figure, log_axis
+from kernel_pipeline.analysis.metrics import Analysis
+
+PLOTS = {
+    "ai": ("ArithmeticIntensity", "arithmetic_intensity", "arithmetic intensity (FLOPs a byte)"),
+    "oc": ("Occupancy", "occupancy", "occupancy (waves a SIMD)"),
+    "wi": ("WorkImbalance", "work_imbalance", "idle share of the last round"),
+}
+_MAX_POINTS, _MAX_PARAMETERS = 3000, 8
+
+
+def plots(analysis: Analysis, wanted: list[str]) -> Iterator[tuple[str, Figure]]:
+    """By file name. One that the data cannot fill is left out."""
+    rows = analysis.rows.sample(min(len(analysis.rows), _MAX_POINTS), random_state=0)
+    parameters = analysis.parameters[:_MAX_PARAMETERS] or [
+        n for n in ("tile_m", "tile_n") if n in rows
+    ]
+    for name in wanted if parameters and "gemm_m" in rows else ():
+        if name == "nmk":
+            yield "NMK_vs_perfconfig_params.png", _sizes(rows, parameters, str(analysis.key))
+        elif rows[PLOTS[name][1]].notna().any():
+            stem, metric, label = PLOTS[name]
+            yield (
+                f"{stem}_vs_perfconfig_params.png",
+                _metric(rows, parameters, metric, label, str(analysis.key)),
+            )
+    if rows["arithmetic_intensity"].notna().any() and rows["tflops"].notna().any():
+        yield "roofline.png", _roofline(analysis, rows)
+
+
+def _metric(
+    rows: pd.DataFrame, parameters: list[str], metric: str, label: str, title: str
+) -> Figure:
+    across = min(4, len(parameters))
+    down = -(-len(parameters) // across)
+    page = figure(max(6, 2.7 * across + 0.6), 2.5 * down + 0.5, title)
+    for place, name in enumerate(parameters, 1):
+        axes = page.add_subplot(down, across, place)
+        _strip(axes, rows[name], rows[metric], logarithmic=metric != "work_imbalance")
+        axes.set(xlabel=name, ylabel=label if place % across == 1 or across == 1 else "")
+    return page
+
+
+def _sizes(rows: pd.DataFrame, parameters: list[str], title: str) -> Figure:
+    page = figure(max(6, 2.1 * len(parameters) + 0.6), 6.6, title)
+    grid = page.subplots(3, len(parameters), sharey="row", sharex="col", squeeze=False)
+    for line, axis in zip(grid, "nmk", strict=True):
+        for axes, name in zip(line, parameters, strict=True):
+            _strip(axes, rows[name], rows[f"gemm_{axis}"], logarithmic=True)
+            axes.set(
+                xlabel=name if axis == "k" else "", ylabel=axis if name == parameters[0] else ""
+            )
+    return page
+
+
+def _strip(axes: Axes, parameter: pd.Series, values: pd.Series, *, logarithmic: bool) -> None:
+    """A parameter has few values, so each gets a column, with its points spread across it."""
+    codes, levels = pd.factorize(parameter, sort=True)
+    jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(codes))
+    axes.scatter(
+        (codes + jitter)[codes >= 0], values[codes >= 0], s=9, alpha=0.5, color=BLUE, linewidths=0
+    )
+    shown = range(0, len(levels), -(-len(levels) // 6) or 1)
+    axes.set_xticks(shown, [f"{float(levels[place]):g}" for place in shown])
+    if logarithmic:
+        log_axis(axes, "y")
+
+
+def _roofline(analysis: Analysis, rows: pd.DataFrame) -> Figure:
+    page, device = figure(7, 4.2, str(analysis.key)), analysis.device
+    axes, intensity = page.add_subplot(), rows["arithmetic_intensity"]
+    axes.scatter(
+        intensity, rows["tflops"], s=12, alpha=0.6, color=BLUE, linewidths=0, label="best kernels"
+    )
+    peak, span = (
+        device.peak(analysis.key.dtype),
+        np.geomspace(intensity.min() / 1.5, intensity.max() * 1.5, 200),
+    )
+    if device.memory_gb_s or peak:
+        roof = np.minimum(span * (device.memory_gb_s or np.inf) / 1e3, peak or np.inf)
+        limits = [f"{device.memory_gb_s:,} GB/s"] if device.memory_gb_s else []
+        axes.plot(
+            span,
+            roof,
+            color=GREY,
+            label=f"{device.name}: "
+            + ", ".join([*limits, *([f"{peak:,.0f} TFLOPS"] if peak else [])]),
+        )
+    axes.set(xlabel=PLOTS["ai"][2], ylabel="TFLOPS")
+    log_axis(axes, "x", "y")
+    axes.legend(loc="lower right")
+    return page

@@ -1,0 +1,64 @@
+"""Reads a file for analysis, which needs a CU count but no device profile."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from pydantic import PrivateAttr
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.hardware.devices import Catalog, Device, Warn, bare_arch
+from kernel_pipeline.ingest.normalize import normalize_file
+from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.ingest.table import Normalized
+from kernel_pipeline.measure.attached import probe
+from kernel_pipeline.measure.messages import Card, Failure
+from kernel_pipeline.settings import Settings
+
+_UNKNOWN = "unknown"
+
+
+class LenientCatalog(Catalog):
+    """Makes up a bare profile for a part that has none."""
+
+    _cus: int | None = PrivateAttr(None)
+
+    def assume(self, arch: str | None, cus: int | None, warn: Warn) -> Device:
+        arch = None if arch == _UNKNOWN else arch and bare_arch(arch)
+        if not (cus := cus or self._cus) and (card := _attached()) and arch in (None, card.arch):
+            warn(f"the file gives no CU count, so that of the attached {card.product} is taken")
+            arch, cus = card.arch, card.cus
+        if not (arch or cus):
+            raise PipelineError(
+                "it does not name its device, and no AMD GPU is attached: pass --device, or --c"
+            )
+        if not cus or (arch and self.with_arch(arch, cus)):
+            return super().assume(arch, cus, warn)
+        kin = self.with_arch(arch) if arch else []
+        simds = kin[0].simds_per_cu if kin else 2 if (arch or "").startswith("gfx1") else 4
+        device = Device(
+            name=f"{arch or _UNKNOWN}-{cus}cu",
+            arch=arch or _UNKNOWN,
+            num_cus=cus,
+            simds_per_cu=simds,
+        )
+        return self.root.setdefault(device.name, device)
+
+
+def read_for_analysis(
+    path: Path, source: Source, settings: Settings, cus: int | None
+) -> tuple[Normalized, Callable[[str], Device]]:
+    """The rows, and the way from a key's device to its profile."""
+    catalog = LenientCatalog.load(settings)
+    catalog._cus = cus
+    return normalize_file(
+        path, source, settings, fallback_arch=_UNKNOWN, catalog=catalog
+    ), catalog.named
+
+
+@cache
+def _attached() -> Card | None:
+    with suppress(Failure):
+        return next(iter(probe("hip")), None)
+    return None

@@ -1,0 +1,117 @@
+"""export."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.terminal import deliver, show_table, tell, warn
+from kernel_pipeline.errors import PipelineError, WrongCall
+
+
+class Format(StrEnum):
+    CPP = "cpp"
+    KERNEL_SET = "kernel-set"
+    DECL = "decl"
+    PAIRS = "pairs"
+
+
+def export(
+    form: Annotated[Format, typer.Option("--format")],
+    output: Annotated[Path, typer.Option(metavar="F")],
+    model: o.ModelOption = None,
+    version: o.VersionOption = None,
+    candidates: o.CandidatesOption = None,
+    namespace: Annotated[str, typer.Option(help="For cpp.")] = "kernel_selector",
+    top: Annotated[
+        int | None,
+        typer.Option(
+            "--top",
+            "--count",
+            min=1,
+            metavar="N",
+            help=(
+                "For kernel-set and decl: the best N. For pairs: N a problem; by default, the"
+                " shortlist."
+            ),
+        ),
+    ] = None,
+    within: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE",
+            help=(
+                "For kernel-set and decl: the fewest that keep every problem within this share of"
+                " its oracle.  [default: 0.95]"
+            ),
+        ),
+    ] = None,
+    problems: Annotated[Path | None, typer.Option(metavar="F.csv", help="For pairs.")] = None,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """A model in a form that a dispatcher takes. The version is then never pruned."""
+    if (form == Format.PAIRS) != (problems is not None):
+        raise WrongCall("--problems and --format pairs go only together")
+    if within is not None and (
+        top or form not in (Format.KERNEL_SET, Format.DECL) or not 0 < within <= 1
+    ):
+        raise WrongCall(
+            "--within takes a share such as 0.95, for kernel-set or decl, without --top"
+        )
+    if top and form == Format.CPP:
+        raise WrongCall(
+            "to confine a header to N kernels, export those and pass them as --candidates"
+        )
+    from kernel_pipeline.cli.questions import read_candidates, read_question
+    from kernel_pipeline.export.exporter import USUAL_SHARE, Exporter
+    from kernel_pipeline.export.header import check_namespace
+    from kernel_pipeline.export.pairs import pairs_of
+    from kernel_pipeline.model.selector import Selector
+    from kernel_pipeline.report.tables import curve_rows
+    from kernel_pipeline.store.service import changing_service
+    from kernel_pipeline.store.workspace import Workspace
+
+    check_namespace(namespace)
+    place, selector = (
+        Workspace.at(workspace),
+        Selector.load(model, workspace, o.version_number(version)),
+    )
+    exporter = Exporter(place, selector, read_candidates(selector, candidates, workspace))
+    curve, warnings = [], list[str]()
+    if form == Format.CPP:
+        text, student = exporter.header(namespace), exporter.student
+        summary = (
+            f"it scores {student.shortlist} kernels, and has"
+            f" {len(student.names) - student.shortlist} in reserve"
+        )
+    elif form == Format.PAIRS:
+        asked, fields = read_question(selector, None, problems)
+        text, unanswered = pairs_of(
+            selector, fields, exporter.candidates, top or selector.shortlist_size
+        )
+        if len(unanswered) == len(asked.places):
+            raise PipelineError(f"{problems}: no kernel can run any of these problems")
+        warnings = [
+            f"{problems}: {asked.places[row]}no kernel can run it, so it is left out"
+            for row in unanswered
+        ]
+        summary = f"{len(asked.places) - len(unanswered):,} problems"
+    else:
+        choice = exporter.choose(top, within or USUAL_SHARE)
+        text, losses = (
+            exporter.declarations(choice)
+            if form == Format.DECL
+            else (exporter.kernel_set(choice), [])
+        )
+        curve, warnings = choice.curve, choice.warnings + losses
+        summary = f"{len(choice.names)} kernels, by {choice.problems:,} problems"
+    with changing_service(place, selector.key) as service:
+        service.keep(selector.version)
+    deliver(text, output)
+    for warning in warnings:
+        warn(warning)
+    tell(f"wrote {output} from {selector.key}, version {selector.version}: {summary}")
+    if curve and str(output) != "-":
+        show_table(curve_rows(curve))

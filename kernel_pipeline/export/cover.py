@@ -1,0 +1,100 @@
+"""The few kernels worth compiling into a library, by their measured timings."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, sparse
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.model.evaluation import folds_of
+from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.settings import TrainingSettings
+from kernel_pipeline.store.published import CurvePoint
+
+_SIZES_SHOWN = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64)
+_SEARCH_NODES, _EXACT_UP_TO = 500, 200_000
+
+
+@dataclass(frozen=True)
+class Table:
+    efficiency: sparse.csr_array
+    """One row a scored problem, and one column a kernel. Untried counts 0."""
+    names: list[str]
+    folds: np.ndarray
+
+    @classmethod
+    def of(cls, data: TrainingSet, allowed: list[str], settings: TrainingSettings) -> "Table":
+        scored, columns = (
+            data.scorable(settings.min_candidates),
+            np.unique(data.find_kernels(allowed)),
+        )
+        scored, columns = scored if scored.any() else data.timed_count > 0, columns[columns >= 0]
+        if not len(columns):
+            raise PipelineError("none of these kernels was measured")
+        whole = sparse.csr_array(
+            (data.efficiency(), (data.problem, data.kernel)),
+            (len(data.problems), len(data.kernels)),
+        )
+        return cls(
+            whole[scored][:, columns],
+            list(data.kernels.index[columns]),
+            folds_of(data, settings.folds)[scored],
+        )
+
+    def best(self, count: int) -> list[str]:
+        return [self.names[k] for k in _greedy(self.efficiency, count)]
+
+    def fewest(self, share: float) -> tuple[list[str], int]:
+        """Those that keep every problem within `share` of its oracle, and the problems that none
+        can.
+        """
+        covers = (self.efficiency >= share - 1e-12).astype(float)
+        covered = covers[covers.sum(axis=1) > 0]
+        if not covered.shape[0]:
+            raise PipelineError(f"none of these kernels comes within {share:.0%} of any oracle")
+        chosen = _greedy(covered, len(self.names), until_no_gain=True)
+        if covered.nnz <= _EXACT_UP_TO:
+            ones = np.ones(len(self.names))
+            # A limit on nodes, not on time, gives the same set on every machine.
+            exact = optimize.milp(
+                ones,
+                integrality=ones,
+                bounds=optimize.Bounds(0, 1),
+                constraints=optimize.LinearConstraint(covered, 1),
+                options={"node_limit": _SEARCH_NODES},
+            )
+            if exact.x is not None and round(exact.fun) < len(chosen):
+                chosen = np.flatnonzero(exact.x > 0.5).tolist()
+        ordered = _greedy(self.efficiency[:, chosen], len(chosen))
+        return [self.names[chosen[k]] for k in ordered], covers.shape[0] - covered.shape[0]
+
+    def curve(self, also: int) -> list[CurvePoint]:
+        sizes = sorted({size for size in (*_SIZES_SHOWN, also) if size <= len(self.names)})
+        found: dict[int, list[np.ndarray]] = {size: [] for size in sizes}
+        for fold in np.unique(self.folds) if len(set(self.folds)) > 1 else ():
+            order, held = (
+                _greedy(self.efficiency[self.folds != fold], sizes[-1]),
+                self.efficiency[self.folds == fold],
+            )
+            for size in sizes:
+                found[size].append(held[:, order[:size]].max(axis=1).toarray().ravel())
+        joined = {size: np.concatenate(parts) for size, parts in found.items() if parts}
+        return [
+            CurvePoint(kernels=size, mean=v.mean(), p10=np.quantile(v, 0.1), worst=v.min())
+            for size, v in joined.items()
+        ]
+
+
+def _greedy(worth: sparse.csr_array, count: int, *, until_no_gain: bool = False) -> list[int]:
+    """Each next kernel is the one that adds most. Ties go to the better kernel on its own."""
+    cells, chosen = worth.tocoo(), list[int]()
+    best, alone = np.zeros(worth.shape[0]), np.bincount(cells.col, cells.data, worth.shape[1])
+    while len(chosen) < min(count, worth.shape[1]):
+        gains = np.bincount(cells.col, np.maximum(cells.data - best[cells.row], 0), worth.shape[1])
+        gains[chosen] = -1
+        if until_no_gain and gains.max() <= 0:
+            break
+        chosen.append(int(np.lexsort((-alone, -gains))[0]))
+        own = cells.col == chosen[-1]
+        best[cells.row[own]] = np.maximum(best[cells.row[own]], cells.data[own])
+    return chosen

@@ -1,0 +1,182 @@
+"""Teaches a small model to pick as the full one does, on real problems and variations of them."""
+
+from dataclasses import replace
+
+import numpy as np
+from sklearn.tree import DecisionTreeClassifier
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.export.student import Branch, Student, pair_inputs
+from kernel_pipeline.export.viewpoint import Viewpoint
+from kernel_pipeline.model.barriers import UNTRIED_AND_LARGE
+from kernel_pipeline.model.candidates import Candidates
+from kernel_pipeline.model.encoding import Columns, take
+from kernel_pipeline.model.network import Shape, fit_networks
+from kernel_pipeline.model.policy import LEARNED
+from kernel_pipeline.model.selector import FAILED_BEFORE, Selector
+from kernel_pipeline.ops import CONV, GEMM
+from kernel_pipeline.ops.base import Op
+
+_SHAPE = Shape(hidden=(48, 16), rectified=True)
+_MAX_SHORTLIST, _MAX_RESERVE = 40, 1000
+_WORTH_A_PLACE = 0.0001  # the gain in mean efficiency for which the shortlist takes a kernel
+_MAX_PROBLEMS, _MAX_CELLS, _MAX_STEPS = 4000, 400_000, 8000
+_SIZES = {GEMM: ("m", "n", "k"), CONV: ("N", "C", "K", "Hi", "Wi")}
+
+
+def distil(selector: Selector, measured: Columns, candidates: Candidates) -> Student:
+    """`measured` holds the fields of the problems that the model was trained on."""
+    if not candidates.names:
+        raise PipelineError("there is no kernel to export")
+    viewpoint, real = (
+        Viewpoint(selector.features, selector.model.scope.domain),
+        len(next(iter(measured.values()))),
+    )
+    count = min(_MAX_PROBLEMS, 8 * real, max(200, _MAX_CELLS // len(candidates.names)))
+    fields = _lessons(viewpoint.features.op, measured, count)
+    log_ms, fails = _opinions(selector, fields, candidates)
+    with np.errstate(invalid="ignore"):
+        efficiency = np.nan_to_num(np.exp(log_ms.min(axis=1, keepdims=True) - log_ms))
+    shortlist = _shortlist(efficiency)
+    usable = ~fails.any(axis=0) | selector.model.policy.terms.lists_all_that_apply & ~fails.all(
+        axis=0
+    )
+    reserve = [
+        k
+        for k in np.argsort(-efficiency.mean(axis=0), kind="stable")
+        if usable[k] and k not in shortlist
+    ]
+    order = np.array([*shortlist, *reserve[:_MAX_RESERVE]])
+    positions = candidates.positions[order]
+    kernels = take(viewpoint.describe(candidates.block), positions)
+    problem = {name: values[:, None] for name, values in viewpoint.encode(fields).items()}
+    needy = max(
+        len(shortlist), int(np.flatnonzero(fails[:, order].any(axis=0)).max(initial=-1)) + 1
+    )
+    inputs, prior = pair_inputs(viewpoint, problem, take(kernels, slice(needy)), needy)
+    waived = selector.model.policy.terms.barriers.waived
+    return Student(
+        viewpoint,
+        [candidates.names[k] for k in order],
+        len(shortlist),
+        kernels,
+        {
+            rule: np.isin(positions, waived.get(rule, []))
+            for rule in viewpoint.rules(take(problem, slice(1)), kernels)
+        },
+        {
+            place: _tree(inputs[:, place], fails[:, k])
+            for place, k in enumerate(order)
+            if fails[:, k].any()
+        },
+        **_weights(inputs[:, : len(shortlist)], prior[:, : len(shortlist)], log_ms[:, shortlist]),
+    )
+
+
+def _lessons(op: Op, measured: Columns, count: int) -> dict[str, np.ndarray]:
+    """Real problems, and then the same with their sizes changed: mostly as aligned as they were."""
+    random, real = np.random.default_rng(0), len(next(iter(measured.values())))
+    kept = take(measured, random.permutation(real)[: max(count // 2, 1)])
+    varied = take(measured, random.integers(real, size=count - len(next(iter(kept.values())))))
+    free = [
+        n
+        for n, v in measured.items()
+        if v.dtype != object
+        and len(np.unique(v)) > 8
+        and np.isfinite(v).all()
+        and (v % 1 == 0).all()
+        and v.min() > 0
+    ]
+    for name in _SIZES.get(op, free):
+        values = varied[name]
+        unit = np.gcd(
+            values.astype(np.int64), random.choice([1, 8, 64, 256, 256, 256, 256, 256], len(values))
+        ).astype(float)
+        unit = (
+            np.lcm(unit.astype(np.int64), varied["G"].astype(np.int64))
+            if op is CONV and name in ("C", "K")
+            else unit
+        )
+        varied[name] = unit * np.maximum(
+            1, np.round(values / unit * random.lognormal(0, 0.5, len(values)))
+        )
+    joined = {name: np.concatenate([kept[name], varied[name]]) for name in measured}
+    possible = ~np.logical_or.reduce(
+        [np.zeros(count, bool), *(wrong for wrong, _ in op.faults(joined))]
+    )
+    return take(joined, possible)
+
+
+def _opinions(
+    selector: Selector, fields: Columns, candidates: Candidates
+) -> tuple[np.ndarray, np.ndarray]:
+    """The full model's log times, and where it expects a failure that no rule explains."""
+    grid = selector.grid(fields, replace(candidates, listed=False))
+    guessed = [
+        mask
+        for reason, mask in grid.objections.items()
+        if reason in (LEARNED, UNTRIED_AND_LARGE, FAILED_BEFORE)
+    ]
+    by_rule = [
+        mask
+        for reason, mask in grid.objections.items()
+        if reason not in (LEARNED, UNTRIED_AND_LARGE, FAILED_BEFORE)
+    ]
+    return grid.log_ms, np.logical_or.reduce(guessed) & ~np.logical_or.reduce(
+        [np.zeros(grid.log_ms.shape, bool), *by_rule]
+    )
+
+
+def _shortlist(efficiency: np.ndarray) -> list[int]:
+    chosen, best = list[int](), np.zeros(len(efficiency))
+    while len(chosen) < _MAX_SHORTLIST:
+        gains = np.maximum(efficiency, best[:, None]).mean(axis=0) - best.mean()
+        if gains.max() < _WORTH_A_PLACE:
+            break
+        chosen.append(int(gains.argmax()))
+        best = np.maximum(best, efficiency[:, chosen[-1]])
+    if not chosen:
+        raise PipelineError("none of these kernels can run any of the model's problems")
+    return chosen
+
+
+def _weights(inputs: np.ndarray, prior: np.ndarray, log_ms: np.ndarray) -> dict[str, np.ndarray]:
+    (problem, kernel), width = np.nonzero(np.isfinite(log_ms)), inputs.shape[2]
+    rows = np.hstack([inputs[problem, kernel], np.eye(log_ms.shape[1])[kernel]]).astype(np.float32)
+    times = log_ms[problem, kernel]
+    steps = 1 if log_ms.shape[1] == 1 else min(_MAX_STEPS, 400 + len(rows) // 8)
+    a = fit_networks(rows, problem, times, times - prior[problem, kernel], steps, [0], _SHAPE)[
+        0
+    ].arrays
+    first = np.column_stack([a["weights_0"], a["direct"]]) * a["scale"][:, None]
+    bias = np.append(a["bias_0"], 0) - a["mean"] @ first
+    weights = {
+        "low": a["low"][:width],
+        "high": a["high"][:width],
+        "of_input": first[:width],
+        "of_kernel": first[width:] + bias,
+        "second": a["weights_1"],
+        "second_bias": a["bias_1"],
+        "output": a["output"],
+    }
+    # Rounded here, so that Python and the header hold the very same numbers.
+    return {name: np.char.mod("%.6g", array).astype(np.float64) for name, array in weights.items()}
+
+
+def _tree(inputs: np.ndarray, fails: np.ndarray) -> Branch:
+    """To propose a kernel that fails is worse than to pass over one that works."""
+    weights = np.where(fails, 4.0, 1.0)
+    fitted = DecisionTreeClassifier(max_leaf_nodes=48, random_state=0).fit(inputs, fails, weights)
+    tree = fitted.tree_
+
+    def branch(node: int) -> Branch:
+        if tree.children_left[node] < 0:
+            return bool(fitted.classes_[tree.value[node].argmax()])
+        return (
+            int(tree.feature[node]),
+            float(tree.threshold[node]),
+            branch(tree.children_left[node]),
+            branch(tree.children_right[node]),
+        )
+
+    return branch(0)

@@ -1,0 +1,168 @@
+"""Writes a student as one C++ header."""
+
+import re
+from collections.abc import Iterator
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from kernel_pipeline.errors import WrongCall
+from kernel_pipeline.export.expressions import Block, Value, literal
+from kernel_pipeline.export.student import RESERVE, Branch, Student
+from kernel_pipeline.export.viewpoint import Viewpoint
+from kernel_pipeline.files import digest
+from kernel_pipeline.kernels.ck_gemm_names import registry_key
+from kernel_pipeline.kernels.sets.declarations import identifier
+from kernel_pipeline.ops import GEMM
+from kernel_pipeline.store.versions import Version
+
+_RESERVED = frozenset(
+    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
+    char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr
+    constinit continue decltype default delete do double dynamic_cast else enum explicit export
+    extern false float for friend goto if inline int long mutable namespace new noexcept not not_eq
+    nullptr operator or or_eq private protected public register reinterpret_cast requires return
+    short signed sizeof static static_assert static_cast struct switch template this thread_local
+    throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t
+    while xor xor_eq errno linux unix i386 stdin stdout stderr std
+    unknown math_errhandling""".split()  # noqa: SIM905
+)
+
+
+def header_text(student: Student, version: Version, namespace: str) -> str:
+    check_namespace(namespace)
+    viewpoint, key = student.viewpoint, student.viewpoint.features.key
+    problem = {name: Value(f"p[{place}]") for place, name in enumerate(viewpoint.fields)}
+    traits = [*student.kernels.values(), *student.waived.values(), np.zeros(len(student.names))]
+    keys = [registry_key(name) for name in student.names] if key.family == "ck" else [None]
+    identity = digest(namespace, version.key, version.number, student.names)
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters |= {"string_literal": string_literal, "table": _table}
+    return templates.get_template("header.hpp.j2").render(
+        s=student,
+        key=version.key,
+        version=version.number,
+        namespace=namespace,
+        guard=(
+            f"KERNEL_PIPELINE_{digest(namespace, version.key, version.number, student.names).upper()}_HPP"
+        ),
+        members=list(_members(viewpoint)),
+        has_text=bool(viewpoint.domain.levels),
+        is_gemm=viewpoint.features.op is GEMM,
+        problem_inputs=len(viewpoint.of_problem(problem)),
+        traits=np.column_stack(traits),
+        functions=list(_functions(student, problem)),
+        registry_keys=keys if all(keys) and viewpoint.features.op is GEMM else None,
+        reserve=literal(RESERVE),
+    )
+
+
+def check_namespace(namespace: str) -> None:
+    if not all(
+        re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", part) and part not in _RESERVED
+        for part in namespace.split("::")
+    ):
+        raise WrongCall(f"--namespace: {namespace!r} cannot name a C++ namespace")
+
+
+def string_literal(text: str) -> str:
+    """Octal escapes have a fixed length, so no neighbour can extend one."""
+    plain = re.compile(rb"[A-Za-z0-9_ .,:=+|-]")
+    return (
+        '"'
+        + "".join(chr(b) if plain.match(bytes([b])) else f"\\{b:03o}" for b in text.encode())
+        + '"'
+    )
+
+
+def _members(viewpoint: Viewpoint) -> Iterator[dict[str, str]]:
+    op, domain, taken = viewpoint.features.op, viewpoint.domain, set(viewpoint.features.op.fields)
+    for field in viewpoint.fields:
+        # Lower case keeps a column from being taken for a macro.
+        name = field if field in op.fields else identifier(field).lower()
+        while field not in op.fields and (name in taken or name in _RESERVED):
+            name += "_field"
+        taken.add(name)
+        usual = domain.usual(field, op)
+        if field in domain.levels:
+            levels = ", ".join(map(string_literal, domain.levels[field]))
+            kind, default, encoded = (
+                "const char*",
+                string_literal(str(usual or "")),
+                f"level(problem.{name}, {{{levels}}})",
+            )
+        elif field in op.fields:
+            kind, default, encoded = (
+                "long long",
+                str(usual or 0),
+                f"static_cast<double>(problem.{name})",
+            )
+        else:
+            kind, default, encoded = "double", literal(usual or 0), f"problem.{name}"
+        yield {"name": name, "type": kind, "default": default, "encoded": encoded}
+
+
+def _functions(student: Student, problem: dict[str, Value]) -> Iterator[tuple[str, list[str]]]:
+    viewpoint = student.viewpoint
+    kernel = {name: Value(f"k[{place}]") for place, name in enumerate(student.kernels)}
+    binds = {
+        rule: Value(f"k[{place}]") == 0 for place, rule in enumerate(student.waived, len(kernel))
+    }
+    barred = reduce(
+        np.logical_or,
+        (mask & binds[rule] for rule, mask in viewpoint.rules(problem, kernel).items()),
+        False,
+    )
+    p, k, x = (
+        f"[[maybe_unused]] {each}" for each in ("const double* p", "const double* k", "double* x")
+    )
+    for signature, flag in (
+        (f"is_impossible({p})", viewpoint.is_impossible(problem)),
+        (f"is_outside({p})", viewpoint.is_outside(problem)),
+        (f"is_barred({p}, {k})", barred),
+    ):
+        block = Block()
+        result = block.name(flag)
+        yield f"bool {signature}", [*block.lines, f"return {result} != 0;"]
+
+    shared, (own, prior) = viewpoint.of_problem(problem), viewpoint.of_pair(problem, kernel)
+    yield f"void describe_problem({p}, {x})", _stores(shared, 0).lines
+    block = _stores(own, len(shared))
+    result = block.name(prior)
+    yield f"double describe_pair({p}, {k}, {x})", [*block.lines, f"return {result};"]
+    tests = [
+        f"if (kernel == {place}) return {_condition(branch)};"
+        for place, branch in student.failures.items()
+    ]
+    yield (
+        "bool would_fail([[maybe_unused]] int kernel, [[maybe_unused]] const double* x)",
+        [*tests, "return false;"],
+    )
+
+
+def _stores(values: list[Any], first: int) -> Block:
+    block = Block()
+    for place, value in enumerate(values, first):
+        block.assign(f"x[{place}]", value)
+    return block
+
+
+def _condition(branch: Branch) -> str:
+    if isinstance(branch, bool):
+        return str(branch).lower()
+    column, threshold, at_most, above = branch
+    return f"(x[{column}] <= {literal(threshold)} ? {_condition(at_most)} : {_condition(above)})"
+
+
+def _table(array: np.ndarray) -> str:
+    if array.ndim == 1:
+        return "{" + ", ".join(map(literal, array)) + "}"
+    return "{\n" + "".join(f"    {_table(row)},\n" for row in array) + "}"

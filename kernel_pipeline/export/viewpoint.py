@@ -1,0 +1,132 @@
+"""What a header's model sees. It all runs on numpy arrays, and equally on generated C++ values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from kernel_pipeline.kernels.can_run import PARAMETERS, barred
+from kernel_pipeline.kernels.geometry import Geometry, Tiles, tiled_view
+from kernel_pipeline.model.domain import Domain
+from kernel_pipeline.model.encoding import Columns
+from kernel_pipeline.model.features import Features, KernelBlock
+from kernel_pipeline.ops import CONV
+
+Numbers = Mapping[str, Any]
+_ALIGNMENTS = (2, 4, 8, 16, 32, 64)
+_TILE = tuple(f"geometry_{name}" for name in Tiles._fields)
+
+
+@dataclass(frozen=True)
+class Viewpoint:
+    features: Features
+    domain: Domain
+
+    @cached_property
+    def fields(self) -> list[str]:
+        return self.domain.names(self.features.op)
+
+    def encode(self, fields: Columns) -> dict[str, np.ndarray]:
+        """Text becomes its level's position, and -1 where it is none of them."""
+        return {name: self._codes(name, fields[name]) for name in self.fields}
+
+    def describe(self, kernels: KernelBlock) -> dict[str, np.ndarray]:
+        """All that is needed of each kernel, as numbers."""
+        columns = (
+            dict(zip(_TILE, map(np.nan_to_num, kernels.tiles), strict=True))
+            if kernels.tiles
+            else {}
+        )
+        columns = {name: np.maximum(values, 1) for name, values in columns.items()}
+        for name, values in kernels.parameters.items():
+            if name in PARAMETERS and (
+                values.dtype != object or name.removeprefix("for_") in self.domain.levels
+            ):
+                columns[name] = self._codes(name.removeprefix("for_"), values)
+        return columns
+
+    def of_problem(self, problem: Numbers) -> list[Any]:
+        op, key, encoding = self.features.op, self.features.key, self.features.problem_encoding
+        found = [
+            np.where(np.isnan(problem[name]), 0.0, np.arcsinh(problem[name]))
+            for name in encoding.numbers
+        ]
+        found += [np.isnan(problem[name]) for name in encoding.gappy]
+        for name, levels in encoding.levels.items():
+            found += [
+                problem[name] == self.domain.levels[name].index(each)
+                for each in levels
+                if each in self.domain.levels[name]
+            ]
+        if view := tiled_view(key, op, problem):
+            flops, moved = op.flops(problem), sum(op.elements(problem, key.variant) or ())
+            found += map(
+                np.log2,
+                (flops, flops / moved, view.batch * view.m * view.n, view.m, view.n, view.k),
+            )
+            for extent in {
+                id(each): each for each in op.contiguous(problem, key.variant, key.layout)
+            }.values():
+                found += [extent % alignment == 0 for alignment in _ALIGNMENTS]
+        return found or [problem[self.fields[0]] == 0]
+
+    def of_pair(self, problem: Numbers, kernel: Numbers) -> tuple[list[Any], Any]:
+        """The pair's own inputs, and the analytic guess at its log time that the model corrects."""
+        features = self.features
+        view = tiled_view(features.key, features.op, problem)
+        if view is None or _TILE[0] not in kernel:
+            return [], 0.0
+        g = Geometry(
+            view, Tiles(*(kernel[name] for name in _TILE)), features.device, features.element_bytes
+        )
+        fills = [
+            g.per_cu / g.rounds,
+            g.per_cu / (g.resident * g.resident_rounds),
+            g.rounds / (2 * np.ceil(g.rounds / 2)),
+            g.rounds / (3 * np.ceil(g.rounds / 3)),
+        ]
+        prior = np.log2(features.costs(g)["total"])
+        found = [
+            *g.useful,
+            *fills,
+            np.log2(g.rounds),
+            np.log2(g.per_cu),
+            np.log2(g.steps),
+            np.log2(g.useful[0] * g.useful[1] * g.useful[2]),
+            prior,
+        ]
+        if features.op is CONV and features.key.variant != "bwd_weight":
+            channels = features.op.contiguous(problem, features.key.variant, None)[0]
+            found.append(channels / (np.ceil(channels / g.tile.k) * g.tile.k))
+        return found, prior * float(np.log(2))
+
+    def rules(self, problem: Numbers, kernel: Numbers) -> dict[str, Any]:
+        return barred(self.features.key, self.features.device, problem, kernel)
+
+    def is_impossible(self, problem: Numbers) -> Any:
+        return reduce(
+            np.logical_or, (wrong for wrong, _ in self.features.op.faults(problem)), False
+        )
+
+    def is_outside(self, problem: Numbers) -> Any:
+        op, domain, outside = self.features.op, self.domain, []
+        for name in self.fields:
+            low, high = (
+                (0, np.inf)
+                if name in domain.levels
+                else domain.bounds.get(name) or (op.defaults[name],) * 2
+            )
+            outside += [problem[name] < low, problem[name] > high]
+        if domain.flops:
+            outside += [op.flops(problem) < domain.flops[0], op.flops(problem) > domain.flops[1]]
+        return reduce(np.logical_or, outside)
+
+    def _codes(self, name: str, values: np.ndarray) -> np.ndarray:
+        if values.dtype != object:
+            return values
+        places = {"": np.nan} | {
+            level: place for place, level in enumerate(self.domain.levels[name])
+        }
+        return np.array([places.get(value, -1) for value in values], np.float64)

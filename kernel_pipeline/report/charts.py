@@ -1,0 +1,220 @@
+"""The plots of one model version, from its held-out picks."""
+
+import os
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from kernel_pipeline.analysis.drawing import BLUE, GREY, ORANGE, PALETTE, figure, log_axis, png
+from kernel_pipeline.files import atomic
+from kernel_pipeline.model.encoding import columns_of
+from kernel_pipeline.model.stored import Judged, Model
+from kernel_pipeline.report.tables import METHODS
+from kernel_pipeline.store.versions import Version
+from kernel_pipeline.store.workspace import Workspace
+
+_COLOURS = {"model": BLUE, "fixed": GREY, "nearest": ORANGE}
+_MAX_POINTS, _SIZE = 4000, (5.2, 3.3)
+
+
+class Charts:
+    def __init__(self, workspace: Workspace, version: Version) -> None:
+        self._version, self._folder = (
+            version,
+            workspace.root
+            / "cache"
+            / "plots"
+            / version.key
+            / f"v{version.number}-{version.fingerprint}",
+        )
+        self.model, self.judged = Model.load(workspace, version), Judged.load(workspace, version)
+
+    def image(self, name: str) -> bytes | None:
+        """None where the version has nothing to show. A version never changes, so each is drawn
+        once.
+        """
+        path = self._folder / f"{name}.png"
+        if not path.exists():
+            draw: Callable[[], Figure | None] = getattr(self, f"_{name}")
+            page = draw() if name == "importance" or self._version.figures else None
+            with atomic(path) as draft:
+                draft.write_bytes(png(page) if page else b"")
+        return path.read_bytes() or None
+
+    def _distribution(self) -> Figure:
+        page, axes = _canvas()
+        for name, colour in _COLOURS.items():
+            shares = np.linspace(0, 1, 400)
+            axes.plot(
+                shares,
+                np.quantile(self.judged.picks[f"efficiency_{name}"], shares, method="lower"),
+                color=colour,
+                label=METHODS[name],
+            )
+        axes.set(
+            xlabel="held-out problems, worst first",
+            ylabel="efficiency of the first pick",
+            xlim=(0, 1),
+        )
+        _percent(axes, "x", "y")
+        axes.legend(loc="lower right")
+        return page
+
+    def _top_k(self) -> Figure:
+        page, axes = _canvas()
+        for name, figures in self._version.by_method().items():
+            axes.plot(
+                list(figures.top_k),
+                list(figures.top_k.values()),
+                "o-",
+                color=_COLOURS[name],
+                label=METHODS[name],
+            )
+        axes.set(
+            xlabel="kernels timed, in the order ranked",
+            ylabel="mean efficiency of the best of them",
+            xticks=[1, 3, 5, 10],
+        )
+        _percent(axes, "y")
+        axes.legend(loc="lower right")
+        return page
+
+    def _weakness(self) -> Figure:
+        page, axes = _canvas()
+        picks = self._sample().sort_values("best_of_1", ascending=False)
+        loss = 1 - picks["best_of_1"]
+        dots = axes.scatter(
+            *self._place(axes, picks),
+            c=picks["best_of_1"],
+            s=12 + 250 * np.minimum(loss, 0.2),
+            cmap="YlOrRd_r",
+            vmin=0.8,
+            vmax=1,
+            edgecolors="#999999",
+            linewidths=0.3,
+        )
+        page.colorbar(
+            dots,
+            format=PercentFormatter(1, 0),
+            label="efficiency",
+            extend="min",
+            ticks=np.linspace(0.8, 1, 5),
+        )
+        return page
+
+    def _winners(self) -> Figure:
+        page, axes = _canvas(4.3)
+        picks, names = self._sample(), self.model.kernels.index
+        x, y = self._place(axes, picks)
+        counts = picks["oracle"].value_counts().head(len(PALETTE))
+        shared = "".join(os.path.commonprefix(list(names)).rpartition("_")[:2])
+        if (rest := ~picks["oracle"].isin(counts.index).to_numpy()).any():
+            axes.scatter(
+                x[rest],
+                y[rest],
+                s=8,
+                color="#cccccc",
+                linewidths=0,
+                label=f"others ({rest.mean():.0%})",
+            )
+        labels = [
+            _shortened(names[kernel].removeprefix(shared)) + f" ({count / len(picks):.0%})"
+            for kernel, count in counts.items()
+        ]
+        for kernel, label, colour in zip(counts.index, labels, PALETTE, strict=False):
+            own = (picks["oracle"] == kernel).to_numpy()
+            axes.scatter(x[own], y[own], s=14, color=colour, linewidths=0, label=label.lstrip("_"))
+        page.legend(
+            loc="outside lower center", ncols=1 if max(map(len, labels)) > 36 else 2, fontsize=8
+        )
+        return page
+
+    def _importance(self) -> Figure | None:
+        ranker = self.model.policy.ranker
+        if (
+            ranker.trees is None
+            or not ranker.trees.gain.any()
+            or self._version.serves_fixed_ranking
+        ):
+            return None
+        features = ranker.features
+        problems = features.problems(
+            columns_of(self.judged.problems.head(1), features.text_columns)
+        )
+        gains = pd.Series(
+            ranker.trees.gain / ranker.trees.gain.sum(),
+            features.names(problems, features.kernels(self.model.kernels)),
+        )
+        top, (page, axes) = gains[gains > 0].nlargest(14)[::-1], _canvas(4.3)
+        axes.barh(
+            range(len(top)),
+            top,
+            color=BLUE,
+            tick_label=[_shortened(name.replace("_", " "), 32) for name in top.index],
+        )
+        axes.set(xlabel="share of the trees' gain")
+        axes.grid(axis="y", visible=False)
+        _percent(axes, "x")
+        return page
+
+    def _sample(self) -> pd.DataFrame:
+        return self.judged.picks.head(_MAX_POINTS)  # in the order of their hashes
+
+    def _place(self, axes: Axes, picks: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Where each problem lies: as a GEMM if it is one, else by its two most varied fields."""
+        features = self.model.policy.ranker.features
+        fields = columns_of(self.judged.problems.loc[picks.index], features.text_columns)
+        if view := features.problems(fields).view:
+            spans = {
+                "outputs (m × n × batch)": view.batch * view.m * view.n,
+                "reduction length (k)": view.k,
+            }
+        else:
+            sizes = {n: v for n, v in fields.items() if v.dtype != object and (v > 0).all()}
+            spans = dict(sorted(sizes.items(), key=lambda item: -len(np.unique(item[1])))[:2])
+            spans |= {
+                "the oracle's time (ms)": picks["oracle_ms"].to_numpy(),
+                "problem": np.arange(len(picks)) + 1.0,
+            }
+        (x_label, x), (y_label, y) = list(spans.items())[:2]
+        axes.set(
+            xlabel=_shortened(x_label),
+            ylabel=_shortened(y_label),
+            xlim=(x.min() / 1.5, x.max() * 1.5),
+            ylim=(y.min() / 1.5, y.max() * 1.5),
+        )
+        log_axis(axes, "x", "y")
+        return x, y
+
+
+def history_image(versions: list[Version]) -> bytes | None:
+    judged = {version.number: version.figures for version in versions if version.figures}
+    if len(judged) < 2:
+        return None
+    page, axes = _canvas()
+    axes.plot(list(judged), [each.mean for each in judged.values()], "o-", color=BLUE, label="mean")
+    axes.plot(list(judged), [each.p10 for each in judged.values()], "o-", color=ORANGE, label="P10")
+    axes.set(xlabel="version", ylabel="held-out efficiency")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _percent(axes, "y")
+    axes.legend()
+    return png(page)
+
+
+def _canvas(height: float = _SIZE[1]) -> tuple[Figure, Axes]:
+    page = figure(_SIZE[0], height)
+    return page, page.add_subplot()
+
+
+def _percent(axes: Axes, *which: str) -> None:
+    for name in which:
+        getattr(axes, f"{name}axis").set_major_formatter(PercentFormatter(1))
+
+
+def _shortened(text: str, most: int = 70) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"

@@ -1,0 +1,202 @@
+"""The HTML report: one file that needs no network and runs no script."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+
+from kernel_pipeline.analysis.drawing import data_url
+from kernel_pipeline.files import write_text
+from kernel_pipeline.model.training_set import Quality
+from kernel_pipeline.ops.problems import describe
+from kernel_pipeline.report import tables
+from kernel_pipeline.report.charts import Charts, history_image
+from kernel_pipeline.report.tables import Row
+from kernel_pipeline.store.ledger import read_summary
+from kernel_pipeline.store.published import report_path, report_stamp
+from kernel_pipeline.store.service import read_service
+from kernel_pipeline.store.status import ModelStatus, read_status
+from kernel_pipeline.store.validations import Validation, latest_validation
+from kernel_pipeline.store.versions import FEW_PROBLEMS, Version, read_version, version_folder
+from kernel_pipeline.store.workspace import Workspace, read_record
+from kernel_pipeline.text import figure, is_figure, percent
+
+_CHARTS = ("distribution", "top_k", "weakness", "winners", "importance")
+_LISTED = 50
+
+
+@dataclass
+class Section:
+    status: ModelStatus
+    answer: str
+    tone: str
+    why: str
+    version: Version | None = None
+    validation: Validation | None = None
+    images: dict[str, str] = field(default_factory=dict)
+    rows: dict[str, list[Row]] = field(default_factory=dict)
+    quality: list[str] = field(default_factory=list)
+
+
+def write_report(workspace: Workspace) -> Path:
+    with workspace.lock("report"):
+        stamp, status = report_stamp(workspace), read_status(workspace)
+        templates = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).parent),
+            autoescape=True,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            undefined=jinja2.StrictUndefined,
+        )
+        templates.filters |= {"percent": percent, "span": tables.span, "is_figure": is_figure}
+        page = templates.get_template("page.html.j2").render(
+            stamp=stamp,
+            written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+            sections=[_section(workspace, model) for model in status.models],
+            troubled=[
+                {"file": d.path, "status": d.status, "why": d.reason}
+                for d in status.drops
+                if d.status != "ingested"
+            ],
+        )
+        write_text(report_path(workspace), page)
+    return report_path(workspace)
+
+
+def ship_answer(
+    model: ModelStatus, validation: Validation | None, good: float
+) -> tuple[str, str, str]:
+    """The answer, its tone, and the reason."""
+    if model.version is None:
+        return "No", "bad", "No version is in service."
+    if validation and validation.status == "failed":
+        return "No", "bad", f"It failed on the hardware: {validation.reason}."
+    if model.efficiency_mean is not None and model.efficiency_mean < good:
+        return "No", "bad", f"Its held-out efficiency is below {good:.0%}."
+    if model.problems < FEW_PROBLEMS:
+        return (
+            "Not yet",
+            "open",
+            (
+                f"Too little data: {model.problems} problems were scored, and {FEW_PROBLEMS} are"
+                " needed."
+            ),
+        )
+    if validation is None or validation.status == "not_run":
+        return (
+            "Not yet",
+            "open",
+            f"Good on recorded timings, but not checked on hardware: {model.validation.reason}.",
+        )
+    if validation.interval and validation.interval[0] < good:
+        return "Not yet", "open", "It passed on the hardware, but by less than the noise."
+    stale = (
+        " Its recorded timings have drifted, so sweep again soon."
+        if validation.drift and validation.drift.stale
+        else ""
+    )
+    return (
+        "Yes",
+        "good",
+        (
+            f"Its picks were built and timed on {validation.device}, and are"
+            f" {validation.grade}.{stale}"
+        ),
+    )
+
+
+def _section(workspace: Workspace, model: ModelStatus) -> Section:
+    service = read_service(workspace, model.key)
+    validation = latest_validation(workspace, model.key, model.version) if model.version else None
+    section = Section(
+        model,
+        *ship_answer(model, validation, workspace.settings.validation.good),
+        validation=validation,
+    )
+    versions = [
+        read_version(workspace, model.key, n)
+        for n in range(max(1, service.latest - _LISTED + 1), service.latest + 1)
+    ]
+    last_word = {decision.version: decision for decision in service.decisions}
+    section.rows["history"] = [
+        _history_row(
+            workspace, v, model, f"{last_word[v.number].action}: {last_word[v.number].reason}"
+        )
+        for v in reversed(versions)
+    ]
+    images = {"history": history_image(versions)}
+    if model.version:
+        version = section.version = read_version(workspace, model.key, model.version)
+        charts = Charts(workspace, version)
+        images |= {name: charts.image(name) for name in _CHARTS}
+        quality = read_record(
+            Quality, version_folder(workspace, model.key, model.version) / "quality.json"
+        )
+        section.quality = quality.remarks()
+        section.rows |= {
+            "methods": tables.method_rows(version),
+            "slices": tables.slice_rows(version),
+            "worst": _worst_rows(charts),
+            "validation": tables.validation_rows(validation) if validation else [],
+            "drops": _drop_rows(workspace, version),
+        }
+    section.images = {name: data_url(image) for name, image in images.items() if image}
+    return section
+
+
+def _history_row(workspace: Workspace, version: Version, model: ModelStatus, decision: str) -> Row:
+    figures, validation = version.figures, latest_validation(workspace, version.key, version.number)
+    return {
+        "version": f"{version.number}" + " (in service)" * (version.number == model.version),
+        "trained": f"{version.created_at:%Y-%m-%d %H:%M}",
+        "problems": f"{version.problems:,}",
+        "mean": percent(figures.mean if figures else None),
+        "P10": percent(figures.p10 if figures else None),
+        "on hardware": percent(validation.efficiency_mean if validation else None),
+        "decision": decision,
+    }
+
+
+def _worst_rows(charts: Charts) -> list[Row]:
+    picks, names, op = (
+        charts.judged.picks,
+        charts.model.kernels.index,
+        charts.model.policy.ranker.features.op,
+    )
+    return [
+        {
+            "problem": describe(charts.judged.problems.loc[row.Index].to_dict(), op),
+            "efficiency": percent(row.best_of_1),
+            "pick": names[row.pick_1] if row.pick_1 >= 0 else "none",
+            "oracle": names[row.oracle],
+            "pick (µs)": figure(1e3 * row.pick_ms) if row.best_of_1 else "failed",
+            "oracle (µs)": figure(1e3 * row.oracle_ms),
+        }
+        for row in (
+            picks[picks["best_of_1"] < 1].nsmallest(10, "best_of_1").itertuples()
+            if len(picks)
+            else ()
+        )
+    ]
+
+
+def _drop_rows(workspace: Workspace, version: Version) -> list[Row]:
+    rows = []
+    for drop in version.drops[: -_LISTED - 1 : -1]:
+        summary = read_summary(workspace, drop.id)
+        faults = (
+            [f"{count:,} × {cause}" for cause, count in summary.failures.items()][:3]
+            if summary
+            else []
+        )
+        rows.append(
+            {
+                "file": drop.name,
+                "measured": f"{drop.time:%Y-%m-%d %H:%M}",
+                "toolchain": drop.toolchain or "–",
+                "valid rows": f"{drop.valid_rows:,}",
+                "not valid": "; ".join(faults) or "none",
+            }
+        )
+    return rows

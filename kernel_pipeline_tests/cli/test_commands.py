@@ -1,0 +1,162 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from kernel_pipeline_tests.ingest.samples import FORMATS
+from kernel_pipeline_tests.support import call, configure, timings
+
+needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+
+
+def test_convert_has_the_defaults_and_output_names_of_cks_scripts(tmp_path):
+    for name in ("sweep JSON", "conv forward"):
+        (tmp_path / name).write_text(FORMATS[name][0])
+    done = call(
+        "convert", "--input", tmp_path / "conv forward", "--output", tmp_path / "conv.parquet"
+    )
+    assert (done.code, "gfx950" in done.err, "84 valid" in done.out) == (0, True, True)
+    merged = [tmp_path / "conv.parquet"] * 2
+    assert (
+        call(
+            "convert",
+            "--input",
+            tmp_path / "sweep JSON",
+            "--output",
+            tmp_path / "new" / "g.parquet",
+            "--arch",
+            "gfx942",
+            "--merge_with",
+            *merged,
+        ).code
+        == 0
+    )
+    rows = pd.read_parquet(tmp_path / "new" / "g_merged.parquet")
+    assert rows["device"].tolist() == ["mi300a"] * 84 + ["mi355x"] * 168
+    assert (rows["hw_num_xcd"][0], rows["hw_lds_capacity"][84], rows["block_size"][84]) == (
+        6,
+        163840,
+        32,
+    )
+    assert not (tmp_path / "workspace").exists()
+
+
+def test_convert_imports_no_dagster_and_spares_its_input(tmp_path):
+    (tmp_path / "a.csv").write_text(FORMATS["driver CSV"][0])
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "kernel_pipeline",
+        "convert",
+        "--input",
+        "a.csv",
+        "--output",
+        "a.parquet",
+    ]
+    imports = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, check=True
+    ).stderr
+    assert "pyarrow" in imports and "dagster" not in imports
+    assert call("convert", "--input", tmp_path / "a.csv", "--output", tmp_path / "a.csv").code == 1
+
+
+def test_run_refuses_a_broken_file_and_goes_on(workspace, tmp_path):
+    timings(12).to_csv(tmp_path / "good.csv", index=False)
+    (tmp_path / "broken.csv").write_text("kernel,latency_ms\n")
+    done = call(
+        "run",
+        tmp_path / "broken.csv",
+        tmp_path / "good.csv",
+        tmp_path / "absent.csv",
+        "--device",
+        "mi100",
+    )
+    assert (
+        done.code,
+        "broken.csv is refused" in done.err,
+        "absent.csv: no such file" in done.err,
+    ) == (1, True, True)
+    status = json.loads(call("status", "--json").out)
+    assert [(each["name"], each["status"]) for each in status["drops"]] == [
+        ("broken.csv", "refused"),
+        ("good.csv", "ingested"),
+    ]
+    (model,) = status["models"]
+    assert (model["version"], model["problems"], model["validation"]["status"]) == (
+        1,
+        12,
+        "not_run",
+    )
+    assert "mi100 is not attached" in model["validation"]["reason"]
+    assert call("run").code == 0
+    assert json.loads(call("status", "--json").out) == status
+
+
+def test_a_newer_workspace_and_a_mistaken_setting_are_refused_by_name(workspace):
+    configure(workspace, validation={"problem": 3})
+    assert "validation.yaml: problem: unknown key" in call("ui").err
+    (workspace.root / "workspace.json").write_text('{"format": 99}')
+    done = call("status")
+    assert (done.code, "format 99" in done.err) == (1, True)
+
+
+@needs_cc
+def test_a_budget_sweep_of_convolutions_is_validated_three_ways(workspace):
+    configure(workspace, validation={"timing": {"budget_ms": 2}, "good": 0.01})
+    swept = pd.read_csv(
+        call(
+            "sweep", "--family", "cpu", "--op", "grouped_conv", "--limit", 8, "--budget", 150
+        ).out.strip()
+    )
+    assert (len(swept.drop_duplicates(list(swept)[:-4])), swept["is_valid"].all()) == (150, True)
+    call("run", "--no-validate")
+    samples = {}
+    for flags in (["--problems", 3], ["--problems", 3, "--training"], ["--fresh", 3]):
+        (found,) = json.loads(call("validate", "--json", *flags).out)
+        assert (found["status"], found["problems"]) == ("passed", 3)
+        assert all(
+            r["pick"]["tflops"] > 0 < r["predicted_tflops"] and r["interval"]
+            for r in found["results"]
+        )
+        samples[found["sample"]] = {result["problem"] for result in found["results"]}
+    assert samples["held_out"] == samples["training"]
+    assert not samples["fresh"] & samples["training"]
+
+
+@needs_cc
+def test_a_killed_sweep_frees_its_device_and_resumes_without_repeating(workspace):
+    command = [
+        sys.executable,
+        "-m",
+        "kernel_pipeline",
+        "sweep",
+        "--family",
+        "cpu",
+        "--op",
+        "gemm",
+        "--limit",
+        "4",
+    ]
+    with subprocess.Popen(command) as first:
+        while not any(
+            path.read_text().count("\n") > 8 for path in workspace.root.glob("sweeps/*.csv")
+        ):
+            assert first.poll() is None
+            time.sleep(0.01)
+        first.kill()
+    (journal,) = workspace.root.glob("sweeps/*.csv")
+    kept = journal.read_text().rpartition("\n")[0]
+    done = call(*command[3:])
+    text = Path(done.out.strip()).read_text()
+    assert ("resuming" in done.err, text.startswith(kept), text.count("\n")) == (
+        True,
+        True,
+        1 + 160 * 4,
+    )

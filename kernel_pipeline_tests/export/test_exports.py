@@ -1,0 +1,209 @@
+import json
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from kernel_pipeline import Selector
+from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.export.header import string_literal
+from kernel_pipeline.model.stored import Judged
+from kernel_pipeline.store.service import read_service
+from kernel_pipeline_tests.ingest.samples import FORMATS
+from kernel_pipeline_tests.stand_ins import CK_HEADER
+from kernel_pipeline_tests.support import KEY, TILES, call, catch_up, ck_gemm, drop, timings
+
+CK_NAMES = [ck_gemm(f"{m}x{n}x{k}", padded=k == 32) for m, n, k in TILES]
+
+
+def compiled(folder, body, given=""):
+    """Two translation units include the header, as in a real library."""
+    (folder / "main.cpp").write_text(
+        f'#include "{CK_HEADER}"\n#include "s.hpp"\n#include "s.hpp"\nint main() {{ {body} }}'
+    )
+    (folder / "other.cpp").write_text('#include "s.hpp"\n')
+    flags = ["-std=c++17", "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+    subprocess.run(["c++", *flags, "main.cpp", "other.cpp", "-o", "main"], cwd=folder, check=True)
+    return subprocess.run(
+        [folder / "main"], input=given.encode(), capture_output=True, check=True
+    ).stdout.decode()
+
+
+def with_failures():
+    table = timings()
+    return table.assign(
+        is_valid=~(table["kernel"].str.contains("_128x") & (table["k"] < 700))
+    ).to_csv(index=False)
+
+
+CASES = {
+    "learned failures": with_failures(),
+    "CK's rules": timings(kernels=CK_NAMES).query("n % 128 == 0").to_csv(index=False),
+    "strided backward conv": FORMATS["rocMLIR conv"][0].replace("fwd", "bwd"),
+    **{name: FORMATS[name][0] for name in ("conv bwd_data 3-D", "FMHA", "find-db")},
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, case):
+    (workspace.inbox / "mi300x").mkdir()
+    (workspace.inbox / "mi300x" / "a").write_text(CASES[case])
+    catch_up(workspace)
+    selector, random = Selector.load(), np.random.default_rng(0)
+    exporter = Exporter(workspace, selector, selector.choose(None))
+    (tmp_path / "s.hpp").write_text(exporter.header("my::ns"))
+    known = Judged.load(workspace, selector.record).problems
+    problems = known.sample(10_000, replace=True, random_state=0).reset_index(drop=True)
+    free = [
+        name for name in known if name in selector.features.op.fields and known[name].nunique() > 1
+    ]
+    for name in free:
+        unit = random.choice([1, 8, 64, 128, 128], len(problems))
+        problems[name] = unit * np.maximum(
+            1, (problems[name] * random.lognormal(0, 1, len(problems)) / unit).round()
+        ).astype(int)
+    problems["stride_h"] = random.integers(1, 4, len(problems))
+    numbers = [name for name in problems if name in selector.features.op.fields]
+    mask = "std::string mask; std::cin >> mask; p.mask = mask.c_str();" * ("mask" in known)
+    body = f"my::ns::Problem p; while (std::cin >> {' >> '.join(f'p.{n}' for n in numbers)}) {{ {mask} auto pick = my::ns::select(p); auto all = my::ns::ranked(p);"
+    body += 'if (pick != (all.empty() ? nullptr : all[0])) return 1; std::cout << (pick ? pick : "null") << " " << my::ns::in_range(p) << "\\n"; }'
+    lines = compiled(
+        tmp_path,
+        body,
+        problems[numbers + ["mask"] * bool(mask)].to_csv(sep=" ", header=False, index=False),
+    )
+    picks, inside = zip(*map(str.split, lines.splitlines()), strict=True)
+    fields = selector.read_problems(problems)
+    assert list(picks) == [name or "null" for name in exporter.student.picks(fields)]
+    assert [flag == "1" for flag in inside] == selector.model.scope.domain.contains(
+        fields, selector.features.op
+    ).tolist()
+    assert len(set(picks)) > 1
+
+    full = selector.rank_many(problems.head(1000), top=None)
+    ours = full.merge(pd.DataFrame({"problem": range(1000), "kernel": picks[:1000]})).set_index(
+        "problem"
+    )["predicted_ms"]
+    best = full.groupby("problem")["predicted_ms"].min()
+    assert (best / ours).fillna(0).mean() > 0.95
+    if case == "CK's rules":
+        assert (
+            {index for index, name in enumerate(picks[:1000]) if name != "null"}
+            == set(ours.index)
+            == set(best.index)
+        )
+
+
+def test_from_a_model_to_a_confined_header_with_cks_adapter(workspace, tmp_path):
+    table = timings(kernels=CK_NAMES)
+    drop(workspace, "a.csv", table)
+    catch_up(workspace)
+    assert (
+        "held-out"
+        in call(
+            "export", "--format", "kernel-set", "--top", 3, "--output", tmp_path / "set.json"
+        ).out
+    )
+    call("export", "--format", "decl", "--top", 3, "--output", tmp_path / "set.inc")
+    names = json.loads(call("kernels", "--config", tmp_path / "set.json", "--json").out)["kernels"]
+    assert (len(set(names) & set(CK_NAMES)), (tmp_path / "set.inc").read_text().count(".add(")) == (
+        3,
+        3,
+    )
+    call(
+        "export",
+        "--format",
+        "cpp",
+        "--namespace",
+        "ns",
+        "--candidates",
+        tmp_path / "set.inc",
+        "--output",
+        tmp_path / "s.hpp",
+    )
+    body = "ck_tile::dispatcher::Dispatcher d; d.set_heuristic(ns::heuristic); for (auto& key : d.heuristic({512, 512, 512, 1})) std::cout << key << ' ';"
+    body += "std::cout << ns::model_version << !ns::select(0, 8, 8) << !ns::select(8, 1, 8) << ns::in_range(512, 512, 512);"
+    *keys, flags = compiled(tmp_path, body).split()
+    assert ({f"gemm_universal_{key}" for key in keys} <= set(names), len(keys) > 1, flags) == (
+        True,
+        True,
+        "1111",
+    )
+    assert read_service(workspace, Selector.load().key).kept == [1]
+
+    (tmp_path / "p.csv").write_text("M,N,K\n512,512,512\n8,1,8\n")
+    done = call(
+        "export",
+        "--format",
+        "pairs",
+        "--problems",
+        tmp_path / "p.csv",
+        "--top",
+        2,
+        "--output",
+        tmp_path / "pairs.json",
+    )
+    expected = [
+        pick.kernel.replace("_universal", "")
+        for pick in Selector.load().rank(dict.fromkeys("mnk", 512))[:2]
+    ]
+    assert (json.loads((tmp_path / "pairs.json").read_text()), "line 3" in done.err) == (
+        {"512x512x512": expected},
+        True,
+    )
+
+
+def test_the_fewest_kernels_keep_every_problem_within_the_share(workspace, tmp_path):
+    table = timings()
+    drop(workspace, "a.csv", table)
+    catch_up(workspace)
+    table["efficiency"] = (
+        table.groupby(list("mnk"))["latency_ms"].transform("min") / table["latency_ms"]
+    )
+    call(
+        "export",
+        "--model",
+        KEY,
+        "--format",
+        "kernel-set",
+        "--within",
+        0.9,
+        "--output",
+        tmp_path / "set.json",
+    )
+    names = json.loads((tmp_path / "set.json").read_text())["kernels"]
+
+    def worst(kept):
+        return table[table["kernel"].isin(kept)].groupby(list("mnk"))["efficiency"].max().min()
+
+    assert worst(names) >= 0.9 > max(worst(set(names) - {name}) for name in names)
+    (workspace.root / "retired_kernels.txt").write_text(names[0])
+    call("export", "--format", "cpp", "--output", tmp_path / "s.hpp")
+    assert names[0] not in (tmp_path / "s.hpp").read_text()
+    assert call("export", "--format", "decl", "--output", tmp_path / "set.inc").code == 1
+    assert (
+        call("export", "--format", "cpp", "--namespace", "a{}", "--output", tmp_path / "s.hpp").code
+        == 2
+    )
+
+
+def test_hostile_names_stay_text(workspace, tmp_path):
+    names = ['a"); */ #error x \\', "=1+1 ??/ é\t7"]
+    rows = [
+        (name, size, "*/\\", 1 + (size > 20) * place + (size <= 20) * (1 - place))
+        for size in range(1, 41)
+        for place, name in enumerate(names)
+    ]
+    drop(
+        workspace,
+        "a.csv",
+        pd.DataFrame(rows, columns=["kernel", "class", "EOF;", "latency_ms"]),
+        op_type='op"*/\n',
+    )
+    catch_up(workspace)
+    call("export", "--format", "cpp", "--namespace", "ns", "--output", tmp_path / "s.hpp")
+    body = 'ns::Problem p; for (int size : {3, 38}) { p.class_field = size; std::cout << ns::select(p) << "\\n"; }'
+    assert compiled(tmp_path, body).splitlines() == names[::-1]
+    assert call("select", "--problem", "class=3").table["kernel"][0] == "'" + names[1]
+    assert string_literal("\x001") == '"\\0001"'

@@ -1,0 +1,264 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kernel_pipeline import NothingFits, PipelineError, Selector
+from kernel_pipeline.model.forest import Forest
+from kernel_pipeline.store.status import read_status
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests.support import (
+    KERNELS,
+    KEY,
+    TILES,
+    call,
+    catch_up,
+    ck_gemm,
+    configure,
+    drop,
+    timings,
+)
+
+PROBLEM = {"m": 1000, "n": 2048, "k": 512}
+sizes = st.integers(1, 20000)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    workspace = configure(Workspace.open(tmp_path_factory.mktemp("trained")))
+    drop(workspace, "a.csv", timings(80))
+    catch_up(workspace)
+    return workspace
+
+
+@pytest.fixture(scope="module")
+def selector(trained):
+    return Selector.load(workspace=trained.root)
+
+
+def test_it_beats_both_baselines_and_predicts_speed(selector):
+    figures, baselines = selector.record.figures, selector.record.baselines
+    assert figures.mean > max(0.97, *(each.mean for each in baselines.values()))
+    assert figures.interval[0] < figures.mean < figures.interval[1]
+    assert sorted(figures.top_k.values()) == list(figures.top_k.values())
+    assert (figures.problems, figures.candidates, sum(s.problems for s in figures.slices)) == (
+        80,
+        18,
+        80,
+    )
+    unseen = timings(40, seed=5)
+    ranked = selector.rank_many(unseen.drop_duplicates(list("mnk")), top=None)
+    truth = unseen.assign(problem=unseen.index // 18).merge(ranked, on=["problem", "kernel"])
+    assert np.median(abs(truth["predicted_ms"] / truth["latency_ms"] - 1)) < 0.15
+    near = truth["latency_ms"] <= truth.groupby("problem")["latency_ms"].transform("min") / 0.99
+    assert (
+        near[truth["rank"] <= selector.shortlist_size].groupby(truth["problem"]).any().mean() >= 0.8
+    )
+
+
+def test_noise_scores_as_noise_so_nothing_held_out_leaks(workspace):
+    table = timings(60)
+    drop(
+        workspace,
+        "a.csv",
+        table.assign(latency_ms=np.random.default_rng(0).uniform(1, 4, len(table))),
+    )
+    catch_up(workspace)
+    assert read_status(workspace).models[0].efficiency_mean < 0.65
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(sizes, sizes, sizes, st.permutations(KERNELS), st.integers(1, 18))
+def test_a_kernels_score_depends_on_no_company(selector, m, n, k, shuffled, count):
+    problem, some = {"m": m, "n": n, "k": k}, shuffled[:count]
+    whole = [(p.kernel, p.predicted_tflops) for p in selector.rank(problem)]
+    assert [(p.kernel, p.predicted_tflops) for p in selector.rank(problem, some)] == [
+        each for each in whole if each[0] in some
+    ]
+    assert [speed for _, speed in whole] == sorted((speed for _, speed in whole), reverse=True)
+    batch = selector.rank_many([PROBLEM, problem], top=None)
+    assert batch[batch["problem"] == 1]["kernel"].tolist() == [name for name, _ in whole]
+
+
+def test_the_same_data_in_any_order_gives_the_same_model_in_another_process(selector, workspace):
+    drop(workspace, "shuffled.csv", timings(80).sample(frac=1, random_state=1))
+    catch_up(workspace)
+    code = f"import sys, kernel_pipeline as k; print(k.Selector.load().rank({PROBLEM}), 'dagster' in sys.modules)"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+        == f"{selector.rank(PROBLEM)} False"
+    )
+
+
+def test_range_and_mistakes(selector):
+    assert selector.best({"M": "1024", "N": 1024.0, "K": 1024}).in_range
+    assert not selector.best(PROBLEM | {"m": 10**6}).in_range
+    assert not selector.best(PROBLEM | {"split_k": 2}).in_range
+    for change, cause in (
+        ({"k": 0}, "at least 1"),
+        ({"k": "x"}, "whole number"),
+        ({"k": 1.5}, "whole number"),
+        ({"k": None}, "empty"),
+    ):
+        with pytest.raises(PipelineError, match=cause):
+            selector.best(PROBLEM | change)
+
+
+def test_unmeasured_kernels_are_scored_unless_they_cannot_run(selector):
+    fresh = "triton_gemm_fp16_rcr_96x96x32_w4_s2"
+    assert selector.best(PROBLEM, [fresh]).kernel == fresh
+    with pytest.raises(NothingFits, match="shared memory"):
+        selector.best(PROBLEM, ["triton_gemm_fp16_rcr_256x256x64_w4_s4"])
+    with (
+        pytest.warns(UserWarning),
+        pytest.raises(NothingFits, match=r"another dtype.*no parameters"),
+    ):
+        selector.best(PROBLEM, [fresh.replace("fp16", "bf16"), "typo"])
+
+
+def test_failures_are_learned(workspace):
+    table = timings(80)
+    fails = table["kernel"].str.contains("_128x") & (table["k"] < 700)
+    drop(workspace, "a.csv", table.assign(is_valid=~fails))
+    catch_up(workspace)
+    selector = Selector.load()
+    offered = [
+        {p.kernel for p in selector.rank({"m": 4000, "n": 4000, "k": k}) if "_128x" in p.kernel}
+        for k in (200, 3000)
+    ]
+    assert [len(each) for each in offered] == [0, 6]
+    failed = table[fails].groupby(list("mnk"))["kernel"].agg(set)
+    assert not any(
+        names & {p.kernel for p in selector.rank(dict(zip("mnk", size, strict=True)))}
+        for size, names in failed.items()
+    )
+
+
+def test_cks_rules_bar_a_kernel_until_it_is_measured_to_work(workspace):
+    names = [ck_gemm(f"{m}x{n}x{k}", padded=k == 32) for m, n, k in TILES]
+    table = timings(40, kernels=names)
+    table = table[
+        ~table["kernel"].str.contains("False_False_False_False_.*x128x") | (table["n"] % 128 == 0)
+    ]
+    odd = pd.DataFrame([{"kernel": names[1], "m": 64, "n": 72, "k": 64, "latency_ms": 0.01}])
+    drop(workspace, "a.csv", pd.concat([table, odd]))
+    catch_up(workspace)
+    selector = Selector.load()
+    assert len(selector.rank({"m": 1, "n": 256, "k": 256})) == 18
+    assert {p.kernel for p in selector.rank({"m": 256, "n": 200, "k": 256})} == {
+        *names[::2],
+        names[1],
+    }
+    assert selector.best(PROBLEM, [ck_gemm(pipeline="never_seen")]).predicted_tflops > 0
+    with pytest.raises(NothingFits, match="vector width"):
+        selector.best({"m": 256, "n": 1, "k": 256})
+
+
+def test_retired_kernels_leave_picks_at_once_and_oracles_at_the_next_training(workspace):
+    drop(workspace, "a.csv", timings())
+    catch_up(workspace)
+    best = Selector.load().best(PROBLEM).kernel
+    (workspace.root / "retired_kernels.txt").write_text("# none of this model's\nother\n")
+    assert catch_up(workspace) == []
+    (workspace.root / "retired_kernels.txt").write_text(best)
+    assert Selector.load().best(PROBLEM).kernel != best
+    assert [decision.action for decision in catch_up(workspace)] == ["promoted"]
+    assert Selector.load().record.figures.candidates == 17
+
+
+def test_a_fixed_ranking_is_served_where_it_is_as_good(workspace):
+    table = timings(40)
+    drop(workspace, "a.csv", table.assign(latency_ms=table["m"] * (1 + table.index % 18)))
+    catch_up(workspace)
+    assert any("fixed ranking is served" in note for note in read_status(workspace).models[0].notes)
+    assert [pick.kernel for pick in Selector.load().rank(PROBLEM)] == KERNELS
+
+
+@pytest.mark.parametrize(
+    "table",
+    [timings(1), timings(4), timings(20).iloc[::19], timings(9).iloc[::18]],
+    ids=["one problem", "four", "one timing each", "one kernel"],
+)
+def test_too_little_data_still_answers_and_says_so(workspace, table):
+    drop(workspace, "a.csv", table)
+    assert call("run").code == 0
+    assert any("too little data" in note for note in read_status(workspace).models[0].notes)
+    assert Selector.load(KEY).best(PROBLEM).kernel in KERNELS
+
+
+@pytest.mark.parametrize("objective", ["reg:squarederror", "binary:logistic"])
+def test_our_forest_gives_xgboosts_predictions(objective):
+    random = np.random.default_rng(0)
+    rows = np.where(
+        random.random((500, 6)) < 0.2, np.nan, random.integers(5, size=(500, 6))
+    ).astype(np.float32)
+    booster = xgboost.train(
+        {"objective": objective, "nthread": 1},
+        xgboost.DMatrix(rows, np.nansum(rows, axis=1) > 11),
+        20,
+    )
+    assert np.allclose(
+        Forest.parse(bytes(booster.save_raw("json"))).predict(rows),
+        booster.inplace_predict(rows),
+        atol=1e-5,
+    )
+
+
+def test_select_prints_the_columns_as_given_and_explains(trained, tmp_path):
+    (tmp_path / "p.csv").write_text(
+        "\ufefflayer;M;N;K\r\n=cmd();512;512;512\r\n\r\nbig;9e5;64;64\r\n"
+    )
+    table = call(
+        "select",
+        "--workspace",
+        trained.root,
+        "--model",
+        "mi300x",
+        "--problems",
+        tmp_path / "p.csv",
+        "--top",
+        2,
+        "--explain",
+    ).table
+    assert list(table)[:8] == [
+        "layer",
+        "M",
+        "N",
+        "K",
+        "rank",
+        "kernel",
+        "predicted_tflops",
+        "in_range",
+    ]
+    assert table[["layer", "rank", "in_range"]].to_numpy().tolist() == [
+        ["'=cmd()", 1, True],
+        ["'=cmd()", 2, True],
+        ["big", 1, False],
+        ["big", 2, False],
+    ]
+    assert all(
+        words in table["explanation"][0]
+        for words in (table["kernel"][1], "tile waste", "last round's fill", "shared memory")
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "cause"),
+    [
+        ([], 2, "either"),
+        (["--problem", "m=1,n=2"], 2, "lacks k"),
+        (["--problem", "m=1,n=2,k=3,splitk=2"], 2, "no field splitk"),
+        (["--problem", "m=1,n=2,k=3", "--model", "conv"], 1, "no model matches"),
+        (["--problem", "m=1,n=2,k=3", "--version", "7"], 1, "no version 7"),
+        (["--problem", "m=1,n=2,k=3", "--candidates", "sample"], 1, "no kernel can run"),
+        (["--problems", "absent.csv"], 1, "absent.csv: no such file"),
+    ],
+)
+def test_select_names_each_mistake(trained, arguments, code, cause):
+    done = call("select", "--workspace", trained.root, *arguments)
+    assert (done.code, cause in done.err) == (code, True)
