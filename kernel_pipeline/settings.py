@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, HttpUrl, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from kernel_pipeline.config import Strict, load
 
@@ -68,6 +68,16 @@ class CkSettings(Strict):
     tolerance: dict[str, PositiveFloat]
 
 
+Event = Literal["run_failed", "drop_refused", "promotion_refused", "validation_failed"]
+
+
+class UpkeepSettings(Strict):
+    webhook_url: HttpUrl | None
+    webhook_events: list[Event]
+    keep_versions: PositiveInt
+    keep_builds_days: PositiveFloat
+
+
 class ScheduleSettings(Strict):
     nightly_cron: str
     timezone: str
@@ -107,6 +117,10 @@ class Settings:
     @cached_property
     def ck(self) -> CkSettings:
         return load(CkSettings, "ck", self.overrides)
+
+    @cached_property
+    def upkeep(self) -> UpkeepSettings:
+        return load(UpkeepSettings, "upkeep", self.overrides)
 
     @cached_property
     def schedule(self) -> ScheduleSettings:

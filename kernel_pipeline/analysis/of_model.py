@@ -15,21 +15,14 @@ def analyse_model(
 ) -> tuple[Analysis, Path]:
     """Of each problem's best kernel. Returns the folder with the plots and metrics.csv too."""
     best = data.with_pairs(data.efficiency() == 1)
-    parts = (
-        data.problems.iloc[best.problem].reset_index(drop=True),
-        data.kernels.iloc[best.kernel].reset_index(),
-    )
-    rows = (
-        parts[0]
-        .join(parts[1], rsuffix="_of_kernel")
-        .assign(
-            latency_ms=best.pairs["latency_ms"],
-            tflops=best.pairs["gflop"] / best.pairs["latency_ms"],
-            is_valid=True,
-        )
-    )
+    fields = data.problems.iloc[best.problem].reset_index(drop=True)
+    kernels = data.kernels.iloc[best.kernel].reset_index()
+    latency = best.pairs["latency_ms"]
+    rows = fields.assign(**{name: kernels[name] for name in kernels if name not in fields})
+    rows = rows.assign(latency_ms=latency, tflops=best.pairs["gflop"] / latency, is_valid=True)
+    parameters = [name for name in data.kernels if name not in fields]
     found = analyse(
-        data.about.key, data.about.device, Normalized(rows, list(data.problems), list(data.kernels))
+        data.about.key, data.about.device, Normalized(rows, list(data.problems), parameters)
     )
     folder = workspace.root / "analysis" / str(data.about.key)
     stamp = folder / ".fingerprint"

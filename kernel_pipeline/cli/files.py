@@ -56,6 +56,7 @@ def convert(
     """One benchmark file to normalized parquet. It needs no workspace."""
     from kernel_pipeline.hardware.devices import Catalog
     from kernel_pipeline.ingest.normalize import combine, normalize_file
+    from kernel_pipeline.ingest.placement import source_beside
     from kernel_pipeline.ingest.source import Source
     from kernel_pipeline.ingest.summary import summarize
     from kernel_pipeline.ingest.table import Normalized

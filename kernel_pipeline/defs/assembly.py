@@ -1,6 +1,13 @@
 import dagster as dg
 
-from kernel_pipeline.defs import automation, ingest_assets, jobs, model_assets, output_assets
+from kernel_pipeline.defs import (
+    automation,
+    ingest_assets,
+    jobs,
+    model_assets,
+    output_assets,
+    upkeep,
+)
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.store.workspace import Workspace
@@ -13,7 +20,7 @@ def assemble(workspace: Workspace, observer: Observer | None = None) -> dg.Defin
     return dg.Definitions(
         assets=dg.load_assets_from_modules([ingest_assets, model_assets, output_assets]),
         jobs=jobs.JOBS,
-        sensors=automation.sensors(schedule),
+        sensors=[*automation.sensors(schedule), upkeep.upkeep_sensor, upkeep.failure_sensor],
         schedules=[automation.nightly(schedule)],
         resources={"folder": WorkspaceFolder(path=str(workspace.root)), "observer": watching},
         # A step is seconds of work, and a new process for each would cost as much again.

@@ -9,10 +9,13 @@ import dagster as dg
 
 from kernel_pipeline.defs import jobs
 from kernel_pipeline.defs.assembly import assemble
+from kernel_pipeline.defs.liveness import end_dead_runs
 from kernel_pipeline.defs.partitions import BATCH, MODEL_KEY
+from kernel_pipeline.defs.upkeep import tell_of_failure
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.model.inputs import stale_keys
 from kernel_pipeline.store import intake
+from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.published import stale_report, unpublished
 from kernel_pipeline.store.validations import unvalidated
 from kernel_pipeline.store.workspace import Workspace
@@ -67,9 +70,10 @@ class Runner:
             _QUIET | (config or {}), self.instance, partition_key=partition, raise_on_error=False
         )
         if not result.success:
-            self.failures.append(
-                f"{job} failed{f' for {partition}' if partition else ''}: {_cause(result)}"
-            )
+            errors = (event.step_failure_data.error for event in result.get_step_failure_events())
+            if any(error and "Interrupt" in (error.cls_name or "") for error in errors):
+                raise KeyboardInterrupt
+            self.failures.append(tell_of_failure(self.workspace, self.instance, result.dagster_run))
 
 
 @contextmanager
@@ -77,14 +81,6 @@ def open_runner(workspace: Workspace, observer: Observer) -> Iterator[Runner]:
     with workspace.lock("dagster-home"):  # two processes must not both create its tables
         instance = dg.DagsterInstance.from_config(str(workspace.dagster_home()))
     with instance:
+        end_dead_runs(workspace, instance)
         yield Runner(workspace, instance, assemble(workspace, observer))
-
-
-def _cause(result: dg.ExecuteInProcessResult) -> str:
-    for event in result.get_step_failure_events():
-        if error := event.step_failure_data.error:
-            root = error.cause or error
-            if "Interrupt" in (root.cls_name or ""):
-                raise KeyboardInterrupt
-            return root.message.strip().removeprefix("kernel_pipeline.errors.PipelineError: ")
-    return f"see run {result.run_id} in the UI"
+    prune(workspace)

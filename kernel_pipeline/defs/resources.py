@@ -1,5 +1,10 @@
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Self
+
 import dagster as dg
 
+from kernel_pipeline.defs.liveness import sign_of_life
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -10,3 +15,8 @@ class WorkspaceFolder(dg.ConfigurableResource):
 
     def open(self) -> Workspace:
         return Workspace.open(self.path)
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
+        with sign_of_life(self.open(), context.run.run_id) if context.run else nullcontext():
+            yield self

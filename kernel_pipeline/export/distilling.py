@@ -38,9 +38,8 @@ def distil(selector: Selector, measured: Columns, candidates: Candidates) -> Stu
     with np.errstate(invalid="ignore"):
         efficiency = np.nan_to_num(np.exp(log_ms.min(axis=1, keepdims=True) - log_ms))
     shortlist = _shortlist(efficiency)
-    usable = ~fails.any(axis=0) | selector.model.policy.terms.lists_all_that_apply & ~fails.all(
-        axis=0
-    )
+    # In the reserve, a kernel that sometimes fails is worth its own test only where all do.
+    usable = fails.mean(axis=0) < (1 if selector.model.policy.terms.lists_all_that_apply else 1e-9)
     reserve = [
         k
         for k in np.argsort(-efficiency.mean(axis=0), kind="stable")

@@ -51,9 +51,7 @@ def header_text(student: Student, version: Version, namespace: str) -> str:
         key=version.key,
         version=version.number,
         namespace=namespace,
-        guard=(
-            f"KERNEL_PIPELINE_{digest(namespace, version.key, version.number, student.names).upper()}_HPP"
-        ),
+        guard=f"KERNEL_PIPELINE_{identity.upper()}_HPP",
         members=list(_members(viewpoint)),
         has_text=bool(viewpoint.domain.levels),
         is_gemm=viewpoint.features.op is GEMM,

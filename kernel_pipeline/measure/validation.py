@@ -16,6 +16,7 @@ from kernel_pipeline.model.promotion import heed_validation
 from kernel_pipeline.model.selector import Selector
 from kernel_pipeline.model.stored import Judged
 from kernel_pipeline.settings import ValidationSettings
+from kernel_pipeline.store.notices import notify
 from kernel_pipeline.store.service import Decision, read_service
 from kernel_pipeline.store.validations import Sample, Validation, write_validation
 from kernel_pipeline.store.workspace import Workspace
@@ -49,7 +50,12 @@ def validate(
         **found,
     )
     write_validation(workspace, validation)
-    return validation, heed_validation(workspace, validation)
+    decision = heed_validation(workspace, validation)
+    if validation.status == "failed":
+        outcome = f"; {decision.describe()}" if decision else ""
+        text = f"{key}, version {validation.version}, {validation.summary()}{outcome}"
+        notify(workspace, "validation_failed", text, occasion=validation.time)
+    return validation, decision
 
 
 def _measure(

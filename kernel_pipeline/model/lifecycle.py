@@ -11,6 +11,7 @@ from kernel_pipeline.model.inputs import Inputs, all_inputs
 from kernel_pipeline.model.stored import Judged
 from kernel_pipeline.model.training import Trained, train
 from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.store.notices import notify
 from kernel_pipeline.store.service import Decision, Service, changing_service
 from kernel_pipeline.store.versions import Version, read_version, version_folder
 from kernel_pipeline.store.workspace import Workspace, write_record
@@ -23,7 +24,9 @@ def update_model(
     decisions = []
     with workspace.lock(f"train-{key}"):
         while (inputs := all_inputs(workspace).get(key)) and inputs.stale:
-            decisions.append(_attempt(workspace, inputs, progress))
+            decisions.append(decision := _attempt(workspace, inputs, progress))
+            if decision.action == "refused":
+                notify(workspace, "promotion_refused", f"{key}: {decision.describe()}")
     return decisions
 
 

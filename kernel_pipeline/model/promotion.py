@@ -4,7 +4,7 @@ from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.store.ledger import read_ledger
 from kernel_pipeline.store.service import Decision, Service, all_services, changing_service
 from kernel_pipeline.store.validations import Validation
-from kernel_pipeline.store.versions import chosen_version, read_version
+from kernel_pipeline.store.versions import chosen_version, read_version, version_numbers
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -81,7 +81,13 @@ def heed_validation(workspace: Workspace, validation: Validation) -> Decision | 
             if passed:
                 return service.promote(number, "validation", summary)
             return service.record("refused", number, "validation", summary)
-        if not passed and service.in_service == number and service.fallback and not service.pinned:
+        if (
+            not passed
+            and service.in_service == number
+            and service.fallback
+            and service.fallback in version_numbers(workspace, service.key)
+            and not service.pinned
+        ):
             waiting = service.awaiting_validation
             decision = service.roll_back(
                 service.fallback, "validation", f"version {number}: {summary}"

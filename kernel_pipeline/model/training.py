@@ -56,20 +56,24 @@ def train(
     policy = policy.as_fixed() if served == "fixed" else policy
     progress(settings.folds + 1, settings.folds + 1)
 
-    op = trainer.features.op
-    scope = Scope(
-        domain=Domain.of(take(trainer.problems.fields, data.timed_count > 0), op),
-        kernel_patterns=data.about.kernel_patterns,
-        counts_flops=op_for(data.about.key.op_type, op.required) is not GENERIC,
-    )
     return Trained(
-        Model(policy, scope, data.kernels, _exceptions(trainer, policy)),
+        as_model(trainer, policy),
         rankings[served],
         tables[served].assign(**{f"efficiency_{n}": t["best_of_1"] for n, t in tables.items()}),
         figures[served],
         {name: each for name, each in figures.items() if each and name != served},
         _notes(trainer, figures[served], policy),
     )
+
+
+def as_model(trainer: Trainer, policy: Policy) -> Model:
+    data, op = trainer.data, trainer.features.op
+    scope = Scope(
+        domain=Domain.of(take(trainer.problems.fields, data.timed_count > 0), op),
+        kernel_patterns=data.about.kernel_patterns,
+        counts_flops=op_for(data.about.key.op_type, op.required) is not GENERIC,
+    )
+    return Model(policy, scope, data.kernels, _exceptions(trainer, policy))
 
 
 def _exceptions(trainer: Trainer, policy: Policy) -> pd.DataFrame:

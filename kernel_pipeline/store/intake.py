@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.files import atomic, digest
 from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.ingest.companions import companion_of
@@ -32,6 +32,7 @@ from kernel_pipeline.store.ledger import (
     read_ledger,
     summary_path,
 )
+from kernel_pipeline.store.notices import notify
 from kernel_pipeline.store.workspace import Workspace, read_record, write_record
 
 # Raise this when the same file would normalize differently: every drop is then read again.
@@ -141,7 +142,12 @@ def ingest(workspace: Workspace, batch: str) -> dict[str, Outcome]:
             if drop_folder(workspace, drop).exists() and (before.recipe != recipe or not intact):
                 ledger.drops[drop] = _ingest_one(workspace, drop, before.name, settings, ledger)
                 ledger.drops[drop].recipe = recipe
-        return {drop: ledger.drops[drop] for drop in drops}
+    outcomes = {drop: ledger.drops[drop] for drop in drops}
+    if refused := [
+        f"{o.name} is refused: {o.reason}" for o in outcomes.values() if o.status == "refused"
+    ]:
+        notify(workspace, "drop_refused", some_of(refused, 20), occasion=drops)
+    return outcomes
 
 
 def _is_intact(workspace: Workspace, drop: str, outcome: Outcome) -> bool:

@@ -25,7 +25,7 @@ def test_files_are_taken_together_once_all_have_stopped_growing():
 
 def test_the_night_skips_what_has_not_changed(workspace):
     def night():
-        with dg.DagsterInstance.ephemeral() as instance:
+        with dg.instance_for_test() as instance:
             found = automation.nightly_training(
                 dg.build_schedule_context(instance), WorkspaceFolder(path=str(workspace.root))
             )

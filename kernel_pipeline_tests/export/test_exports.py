@@ -51,6 +51,7 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
     (workspace.inbox / "mi300x" / "a").write_text(CASES[case])
     catch_up(workspace)
     selector, random = Selector.load(), np.random.default_rng(0)
+    selector.model.policy.terms.fixed = False  # so little data may serve one, which tests nothing
     exporter = Exporter(workspace, selector, selector.choose(None))
     (tmp_path / "s.hpp").write_text(exporter.header("my::ns"))
     known = Judged.load(workspace, selector.record).problems

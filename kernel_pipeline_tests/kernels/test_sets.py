@@ -126,7 +126,7 @@ def test_a_mistake_is_named_by_its_path(kernels, content, path):
 
 
 def test_a_vast_set_is_counted_but_not_filtered(kernels):
-    vast = {"tile_config": dict.fromkeys(NINE, {"min": 1, "max": 10**9})}
+    vast = {"tile_config": {name: {"min": 1, "max": 10**9} for name in NINE}}
     assert json.loads(kernels(vast, "--json").out)["total"] == 10**81
     assert "limit for filtering" in kernels(vast, "--validate").err
 

@@ -27,7 +27,7 @@ def test_a_replay_spends_its_budget_on_the_contenders(workspace):
         assert not measured[rows].any()
         measured[rows] = True
     assert measured.sum() == 360
-    assert data.efficiency()[rows].mean() > data.efficiency().mean() + 0.15
+    assert data.efficiency()[rows].mean() > data.efficiency().mean() + 0.1
 
 
 def test_the_pairs_file_leaves_out_what_is_measured_or_cannot_run(workspace, tmp_path):

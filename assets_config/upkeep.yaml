@@ -1,0 +1,9 @@
+# Each event is sent here as a JSON POST: {"event", "text", "workspace"}.
+webhook_url: null
+webhook_events: [run_failed, drop_refused, promotion_refused, validation_failed]
+
+# The newest versions of each model are kept. So, always, are the one in service, its fallback,
+# one that waits for validation, and any that was pinned or exported.
+keep_versions: 10
+# A build that nothing has used for this long is removed.
+keep_builds_days: 30

@@ -1,0 +1,96 @@
+"""The exported C++ header: its size, speed, and efficiency beside the full model's.
+
+Each fold's header is distilled from a model that never saw the fold, compiled, and run on it.
+"""
+
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from common import options, training_sets
+
+from kernel_pipeline import Selector
+from kernel_pipeline.export.distilling import distil
+from kernel_pipeline.export.header import header_text
+from kernel_pipeline.model.encoding import take
+from kernel_pipeline.model.evaluation import folds_of
+from kernel_pipeline.model.fitting import Trainer
+from kernel_pipeline.model.training import as_model
+from kernel_pipeline.settings import Settings
+from kernel_pipeline.store.versions import Version
+
+MAIN = """
+#include <chrono>
+#include <iostream>
+#include "selector.hpp"
+int main() {
+    std::vector<ns::Problem> problems;
+    for (ns::Problem p; std::cin >> FIELDS;) problems.push_back(p);
+    const char* volatile sink;
+    auto start = std::chrono::steady_clock::now();
+    for (int round = 0; round < 100; ++round)
+        for (auto& p : problems) sink = ns::select(p);
+    std::chrono::duration<double, std::micro> taken = std::chrono::steady_clock::now() - start;
+    std::cout << taken.count() / 100 / problems.size() << "\\n";
+    for (auto& p : problems) std::cout << ((sink = ns::select(p)) ? ns::select(p) : "none") << "\\n";
+}
+"""
+
+
+def judge(shared: Path, name: str, folder: Path) -> None:
+    (data,), settings = training_sets(shared, name), Settings().training
+    trainer, folds = Trainer(data, settings), folds_of(data, settings.folds)
+    record, efficiency = (
+        Version.model_construct(key=name, number=1),
+        np.append(data.efficiency(), 0),
+    )
+    (folder / "main.cpp").write_text(
+        MAIN.replace("FIELDS", " >> ".join(f"p.{field}" for field in data.problems))
+    )
+    scores, costs = {"header": [], "full model": []}, []
+    for fold in range(settings.folds):
+        known, held = folds != fold, np.flatnonzero(folds == fold)
+        seen = Trainer(data.with_pairs(known[data.problem]), settings)
+        selector = Selector(as_model(seen, seen.fit()), record)
+        student = distil(selector, take(trainer.problems.fields, known), selector.choose(None))
+        (folder / "selector.hpp").write_text(header_text(student, record, "ns"))
+        start = time.perf_counter()
+        subprocess.run(
+            ["c++", "-std=c++17", "-O2", "-Wall", "-Werror", "main.cpp", "-o", "main"],
+            cwd=folder,
+            check=True,
+        )
+        compiling, problems = time.perf_counter() - start, data.problems.iloc[held]
+        micros, *picks = subprocess.check_output(
+            [folder / "main"], input=problems.to_csv(sep=" ", header=False, index=False), text=True
+        ).split()
+        costs.append(
+            (
+                float(micros),
+                (folder / "selector.hpp").stat().st_size / 1e3,
+                compiling,
+                student.shortlist,
+            )
+        )
+        for title, names in zip(
+            scores, (picks, selector.rank_many(problems)["kernel"]), strict=True
+        ):
+            scores[title] += efficiency[data.find_pairs(held, data.find_kernels(names))].tolist()
+    print(
+        f"{name}, {len(folds)} problems: "
+        + ", ".join(f"{title} {np.mean(each):.4f}" for title, each in scores.items()),
+        "at most {:.1f} µs a pick, {:.0f} kB, {:.1f} s to compile, {:.0f} kernels scored".format(
+            *np.max(costs, axis=0)
+        ),
+        sep="; ",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    asked = options(__doc__, ["h200 GEMM", "h200 conv", "CK conv"])
+    for name in asked.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            judge(asked.shared, name, Path(scratch))

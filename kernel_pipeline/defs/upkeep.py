@@ -1,0 +1,49 @@
+"""Sensors that look after the pipeline itself."""
+
+import time
+
+import dagster as dg
+
+from kernel_pipeline.defs.liveness import end_dead_runs
+from kernel_pipeline.defs.resources import WorkspaceFolder
+from kernel_pipeline.store.notices import notify
+from kernel_pipeline.store.pruning import prune
+from kernel_pipeline.store.workspace import Workspace
+
+_PRUNE_SECONDS = 3600
+
+
+@dg.sensor(minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
+def upkeep_sensor(context: dg.SensorEvaluationContext, folder: WorkspaceFolder) -> dg.SkipReason:
+    """Ends runs whose process was killed, and prunes old versions and builds."""
+    workspace = folder.open()
+    ended = end_dead_runs(workspace, context.instance)
+    if time.time() - float(context.cursor or 0) > _PRUNE_SECONDS:
+        prune(workspace)
+        context.update_cursor(str(time.time()))
+    return dg.SkipReason(
+        f"ended {len(ended)} runs whose process was killed" if ended else "every run is alive"
+    )
+
+
+@dg.run_failure_sensor(
+    description="Sends failed runs to the webhook, if one is set.",
+    default_status=dg.DefaultSensorStatus.RUNNING,
+)
+def failure_sensor(context: dg.RunFailureSensorContext, folder: WorkspaceFolder) -> None:
+    tell_of_failure(folder.open(), context.instance, context.dagster_run)
+
+
+def tell_of_failure(workspace: Workspace, instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
+    cause = f"see run {run.run_id} in the UI"
+    for entry in instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE)[:1]:
+        if error := entry.get_dagster_event().step_failure_data.error:
+            cause = (
+                (error.cause or error)
+                .message.strip()
+                .removeprefix("kernel_pipeline.errors.PipelineError: ")
+            )
+    partition = run.tags.get("dagster/partition")
+    text = f"{run.job_name} failed{f' for {partition}' if partition else ''}: {cause}"
+    notify(workspace, "run_failed", text, occasion=run.run_id)
+    return text
