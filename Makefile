@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 HAS_GPU := $(wildcard /dev/kfd /dev/nvidiactl /dev/dxg)
 
 .PHONY: demo ui install test lint
+.NOTPARALLEL:
 
 demo: install
 	$(BIN)/kernel-pipeline demo
@@ -18,7 +19,7 @@ install: $(VENV)/.base $(if $(HAS_GPU),$(VENV)/.gpu)
 test: lint $(VENV)/.gpu
 	$(BIN)/pytest --numprocesses 2
 
-lint: $(VENV)/.dev
+lint: $(VENV)/.dev $(VENV)/.cluster
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,8 +28,9 @@ $(VENV)/.base: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable .
+	$(BIN)/python -m compileall -q kernel_pipeline
 	@touch $@
 
-$(VENV)/.gpu $(VENV)/.dev: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.gpu $(VENV)/.dev $(VENV)/.cluster: $(VENV)/.%: $(VENV)/.base
 	$(INSTALL) --editable '.[$*]'
 	@touch $@

@@ -2,10 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, HttpUrl, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    HttpUrl,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 
 from kernel_pipeline.config import Strict, load
 
@@ -78,6 +87,21 @@ class UpkeepSettings(Strict):
     keep_builds_days: PositiveFloat
 
 
+class ClusterSettings(Strict):
+    enabled: bool
+    broker_url: str = Field(pattern="^rediss?://")
+    database_url: str = Field(pattern="^postgresql")
+    max_runs: PositiveInt
+    worker_wait_seconds: PositiveFloat
+
+    @field_validator("enabled")
+    @classmethod
+    def _is_installed(cls, enabled: bool) -> bool:
+        if enabled and not all(map(find_spec, ("dagster_celery", "dagster_postgres", "redis"))):
+            raise ValueError("it needs the cluster extra: pip install '.[cluster]'")
+        return enabled
+
+
 class ScheduleSettings(Strict):
     nightly_cron: str
     timezone: str
@@ -121,6 +145,10 @@ class Settings:
     @cached_property
     def upkeep(self) -> UpkeepSettings:
         return load(UpkeepSettings, "upkeep", self.overrides)
+
+    @cached_property
+    def cluster(self) -> ClusterSettings:
+        return load(ClusterSettings, "cluster", self.overrides)
 
     @cached_property
     def schedule(self) -> ScheduleSettings:

@@ -3,7 +3,9 @@
 import contextlib
 import io
 import os
+import socket
 import sys
+import time
 from dataclasses import dataclass
 from itertools import count, product
 from unittest import mock
@@ -118,3 +120,16 @@ def call(*arguments):
         except SystemExit as stop:
             return Called(int(stop.code or 0), out.getvalue(), err.getvalue())
     raise AssertionError("the command did not exit")
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.3)
+
+
+def free_port():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return free.getsockname()[1]

@@ -1,4 +1,4 @@
-"""sweep, validate and doctor."""
+"""sweep, validate, doctor and worker."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import observing, show, tell
-from kernel_pipeline.errors import WrongCall
+from kernel_pipeline.errors import PipelineError, WrongCall
 
 
 def sweep(
@@ -102,8 +102,8 @@ def validate(
         raise WrongCall("--fresh goes with neither --training nor --problems")
     import json
 
+    from kernel_pipeline.cli.validating import validate_where_it_can
     from kernel_pipeline.cli.views import show_validation
-    from kernel_pipeline.measure import validation
     from kernel_pipeline.store.service import matching_keys, one_key
     from kernel_pipeline.store.validations import Sample
     from kernel_pipeline.store.workspace import Workspace
@@ -112,7 +112,7 @@ def validate(
     sample: Sample | None = "fresh" if fresh else "training" if training else None
     for key in [one_key(place, model)] if model or version else matching_keys(place, None):
         with observing() as observer:
-            result, decision = validation.validate(
+            result, decision = validate_where_it_can(
                 place,
                 key,
                 observer,
@@ -137,3 +137,23 @@ def doctor(workspace: o.WorkspaceOption = None) -> None:
 
     for finding in examine(Workspace.at(workspace)):
         show(f"{'ok     ' if finding.ok else 'missing'}  {finding.subject}: {finding.detail}")
+
+
+def worker(
+    cpu_only: Annotated[bool, typer.Option("--cpu-only", help="Take no measurements.")] = False,
+    devices_only: Annotated[
+        bool, typer.Option("--devices-only", help="Take only validations and sweeps.")
+    ] = False,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """Serve a cluster's CPU steps, and the queues of this host's devices."""
+    if cpu_only and devices_only:
+        raise WrongCall("give either --cpu-only or --devices-only")
+    from kernel_pipeline.store.workspace import Workspace
+
+    place = Workspace.open(workspace)
+    if not place.settings.cluster.enabled:
+        raise PipelineError(f"set `enabled: true` in {place.root}/assets_config/cluster.yaml first")
+    from kernel_pipeline.defs.cluster.worker import serve
+
+    serve(place, tell, cpu_steps=not devices_only, measuring=not cpu_only)

@@ -28,6 +28,7 @@ for command in (
     hardware.sweep,
     hardware.validate,
     hardware.doctor,
+    hardware.worker,
     decisions.promote,
     decisions.rollback,
     decisions.release,

@@ -1,40 +1,26 @@
 """What a sweep is asked to do, and its three ways of doing it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_pipeline.cli.options import existing_file
 from kernel_pipeline.cli.terminal import deliver, show, tell, warn
 from kernel_pipeline.errors import PipelineError, WrongCall
-from kernel_pipeline.hardware.devices import Catalog, Device
+from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.ingest.problem_lists import read_problems
 from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.kernels.sets.listed import GEMM_VARIANTS
 from kernel_pipeline.kernels.sets.reading import Context
-from kernel_pipeline.measure.attached import find_matching
+from kernel_pipeline.measure.attached import NotAttached
 from kernel_pipeline.measure.messages import Failure, Work
-from kernel_pipeline.measure.session import Observer, Task
+from kernel_pipeline.measure.orders import Order
+from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.spreads import KINDS, spread
 from kernel_pipeline.measure.subject import Subject, thinned
-from kernel_pipeline.measure.sweep import sweep
 from kernel_pipeline.model.domain import Domain
 from kernel_pipeline.ops import OPS
 from kernel_pipeline.store.kernel_lists import read_kernels
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
-
-
-@dataclass(frozen=True)
-class Order:
-    subject: Subject
-    device: Device
-    """It need not be attached."""
-    kernels: list[str]
-    works: list[Work]
-
-    @property
-    def tasks(self) -> list[Task]:
-        return [(work, self.kernels) for work in self.works]
 
 
 def read_order(
@@ -130,15 +116,15 @@ def build(order: Order, observer: Observer) -> None:
 
 
 def measure(order: Order, budget: int | None, observer: Observer) -> None:
-    cards = find_matching(order.device, Catalog.load(order.subject.family.workspace.settings))
-    if budget:
-        from kernel_pipeline.measure.budget import Pool, budget_sweep
+    workspace = order.subject.family.workspace
+    try:
+        swept = order.carry_out(budget, observer)
+    except NotAttached:
+        if not workspace.settings.cluster.enabled:
+            raise
+        from kernel_pipeline.defs.cluster.worker import sweep_elsewhere
 
-        swept = budget_sweep(
-            Pool(order.subject, order.device, order.works, order.kernels), cards, budget, observer
-        )
-    else:
-        swept = sweep(order.subject, cards, order.tasks, observer)
+        swept = sweep_elsewhere(workspace, order, budget)
     tell(
         f"{swept.rows:,} pairs were measured on {swept.device}, and {swept.failed_rows:,} failed."
         " `kernel-pipeline run` trains on them"

@@ -23,6 +23,19 @@ def assemble(workspace: Workspace, observer: Observer | None = None) -> dg.Defin
         sensors=[*automation.sensors(schedule), upkeep.upkeep_sensor, upkeep.failure_sensor],
         schedules=[automation.nightly(schedule)],
         resources={"folder": WorkspaceFolder(path=str(workspace.root)), "observer": watching},
-        # A step is seconds of work, and a new process for each would cost as much again.
-        executor=dg.in_process_executor,
+        executor=_executor(workspace),
     )
+
+
+def job_named(root: str, name: str) -> dg.JobDefinition:
+    """How a worker finds a job that `run` started."""
+    return assemble(Workspace.at(root)).resolve_job_def(name)
+
+
+def _executor(workspace: Workspace) -> dg.ExecutorDefinition:
+    if not workspace.settings.cluster.enabled:
+        # A step is seconds of work, and a new process for each would cost as much again.
+        return dg.in_process_executor
+    from kernel_pipeline.defs.cluster.executor import cluster_executor
+
+    return cluster_executor(workspace)

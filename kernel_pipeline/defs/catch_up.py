@@ -1,4 +1,4 @@
-"""Runs the jobs in this process, on the workspace's own Dagster instance, so the UI shows them."""
+"""Runs the jobs and waits, on the workspace's own Dagster instance, so the UI shows them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,10 +8,11 @@ from typing import Any
 import dagster as dg
 
 from kernel_pipeline.defs import jobs
-from kernel_pipeline.defs.assembly import assemble
+from kernel_pipeline.defs.assembly import assemble, job_named
 from kernel_pipeline.defs.liveness import end_dead_runs
 from kernel_pipeline.defs.partitions import BATCH, MODEL_KEY
 from kernel_pipeline.defs.upkeep import tell_of_failure
+from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.model.inputs import stale_keys
 from kernel_pipeline.store import intake
@@ -52,6 +53,12 @@ class Runner:
             jobs.validate_job.name, list(unvalidated(self.workspace)), jobs.ONLY_IF_MISSING
         )
 
+    def validate_one(self, key: str, **config: object) -> None:
+        given = {name: value for name, value in config.items() if value}
+        self._for_keys(
+            jobs.validate_job.name, [key], {"ops": {"hardware_validation": {"config": given}}}
+        )
+
     def publish(self) -> None:
         self._for_keys(jobs.export_job.name, list(unpublished(self.workspace)))
         if stale_report(self.workspace):
@@ -66,9 +73,21 @@ class Runner:
         return keys
 
     def _run(self, job: str, partition: str | None, config: dict[str, Any] | None = None) -> None:
-        result = self.definitions.resolve_job_def(job).execute_in_process(
-            _QUIET | (config or {}), self.instance, partition_key=partition, raise_on_error=False
-        )
+        config = _QUIET | (config or {})
+        result: dg.ExecuteInProcessResult | dg.JobExecutionResult
+        if self.workspace.settings.cluster.enabled:
+            remote = dg.build_reconstructable_job(
+                job_named.__module__,
+                job_named.__name__,
+                (str(self.workspace.root), job),
+                reconstructor_working_directory=str(self.workspace.dagster_home()),
+            )
+            tags = {"dagster/partition": partition} if partition else {}
+            result = dg.execute_job(remote, self.instance, config, tags)
+        else:
+            result = self.definitions.resolve_job_def(job).execute_in_process(
+                config, self.instance, partition_key=partition, raise_on_error=False
+            )
         if not result.success:
             errors = (event.step_failure_data.error for event in result.get_step_failure_events())
             if any(error and "Interrupt" in (error.cls_name or "") for error in errors):
@@ -79,7 +98,12 @@ class Runner:
 @contextmanager
 def open_runner(workspace: Workspace, observer: Observer) -> Iterator[Runner]:
     with workspace.lock("dagster-home"):  # two processes must not both create its tables
-        instance = dg.DagsterInstance.from_config(str(workspace.dagster_home()))
+        try:
+            instance = dg.DagsterInstance.from_config(str(workspace.dagster_home()))
+        except Exception as error:  # each storage has errors of its own
+            raise PipelineError(
+                f"Dagster's storage cannot be opened: {error.__cause__ or error}"
+            ) from None
     with instance:
         end_dead_runs(workspace, instance)
         yield Runner(workspace, instance, assemble(workspace, observer))

@@ -4,7 +4,7 @@ from typing import Self
 
 import dagster as dg
 
-from kernel_pipeline.defs.liveness import sign_of_life
+from kernel_pipeline.store.presence import present
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -18,5 +18,5 @@ class WorkspaceFolder(dg.ConfigurableResource):
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
-        with sign_of_life(self.open(), context.run.run_id) if context.run else nullcontext():
+        with present(self.open(), context.run.run_id) if context.run else nullcontext():
             yield self

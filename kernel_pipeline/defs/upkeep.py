@@ -36,8 +36,10 @@ def failure_sensor(context: dg.RunFailureSensorContext, folder: WorkspaceFolder)
 
 def tell_of_failure(workspace: Workspace, instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
     cause = f"see run {run.run_id} in the UI"
-    for entry in instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE)[:1]:
-        if error := entry.get_dagster_event().step_failure_data.error:
+    kinds = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}
+    for entry in instance.all_logs(run.run_id, of_type=kinds)[:1]:
+        cause = entry.message
+        if error := getattr(entry.get_dagster_event().event_specific_data, "error", None):
             cause = (
                 (error.cause or error)
                 .message.strip()

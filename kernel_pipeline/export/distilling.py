@@ -1,6 +1,7 @@
 """Teaches a small model to pick as the full one does, on real problems and variations of them."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
@@ -100,10 +101,8 @@ def _lessons(op: Op, measured: Columns, count: int) -> dict[str, np.ndarray]:
             1, np.round(values / unit * random.lognormal(0, 0.5, len(values)))
         )
     joined = {name: np.concatenate([kept[name], varied[name]]) for name in measured}
-    possible = ~np.logical_or.reduce(
-        [np.zeros(count, bool), *(wrong for wrong, _ in op.faults(joined))]
-    )
-    return take(joined, possible)
+    impossible = reduce(np.logical_or, (bad for bad, _ in op.faults(joined)), np.zeros(count, bool))
+    return take(joined, ~impossible)
 
 
 def _opinions(

@@ -114,15 +114,17 @@ class _Splitter:
         tables, numbers = zip(*self.pieces[header], strict=True)
         self.pieces[header] = []
         table, lines = pa.concat_tables(tables), np.concatenate(numbers)
-        filled = np.zeros(len(lines), np.int16)
-        for column in table.columns:
-            filled += pc.binary_length(column).to_numpy() > 0
-        keep = (filled > 1) & ~_total_rows(table, filled)
-        self.passed_over += lines[~keep & (filled > 0)].tolist()
-        if not keep.all():
-            table, lines = table.filter(keep), lines[keep]
+        totals = _opens_with_total(table)
+        if totals.any() or not all(pc.min(pc.binary_length(c)).as_py() for c in table.columns[:2]):
+            filled = np.zeros(len(lines), np.int16)
+            for column in table.columns:
+                filled += pc.binary_length(column).to_numpy() > 0
+            keep = (filled > 1) & ~_total_rows(totals, filled)
+            self.passed_over += lines[~keep & (filled > 0)].tolist()
+            if not keep.all():
+                table, lines = table.filter(keep), lines[keep]
         text = {name: pd.array(table[name], dtype="str") for name in table.column_names}
-        broken = {line: self.broken[line] for line in np.intersect1d(lines, list(self.broken))}
+        broken = {line: self.broken[line] for line in lines[np.isin(lines, list(self.broken))]}
         open_ended = bool(len(lines)) and lines[-1] == self.open_line
         return Block(pd.DataFrame(text, copy=False), lines, broken, open_ended)
 
@@ -151,10 +153,12 @@ class _Splitter:
         try:
             table = arrow_csv.read_csv(
                 pa.py_buffer(chunk),
-                arrow_csv.ReadOptions(column_names=positions, block_size=len(chunk) + 1),
+                arrow_csv.ReadOptions(
+                    column_names=positions, block_size=len(chunk) // 4 + limits.MIB
+                ),
                 arrow_csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
                 arrow_csv.ConvertOptions(
-                    column_types=dict.fromkeys(positions, pa.string()),
+                    column_types=dict.fromkeys(positions, pa.large_string()),
                     include_columns=[positions[i] for i in wanted],
                     check_utf8=False,
                 ),
@@ -177,7 +181,9 @@ class _Splitter:
 
         def flush() -> None:
             if rows:
-                columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+                columns = [
+                    pa.array(column, pa.large_string()) for column in zip(*rows, strict=True)
+                ]
                 table = pa.table(columns, names=[header[i] for i in wanted])
                 self.pieces[header].append((table, np.array(numbers)))
             rows.clear()
@@ -226,14 +232,18 @@ class _Splitter:
         return line.replace('"', "").split(self.delimiter), 0
 
 
-def _total_rows(table: pa.Table, filled: np.ndarray) -> np.ndarray:
-    """Rows that open with a word such as "Total". A kernel named so has rows like the others."""
+def _opens_with_total(table: pa.Table) -> np.ndarray:
     found = np.zeros(table.num_rows, bool)
     for column in table.columns[:2]:
         words = pc.unique(column)
         words = words.filter(pc.match_substring_regex(words, f"^{_SUMMARY_WORDS}$"))
         if len(words):
             found |= pc.is_in(column, words).to_numpy()
+    return found
+
+
+def _total_rows(found: np.ndarray, filled: np.ndarray) -> np.ndarray:
+    """Of the rows that open with a word such as "Total": a kernel named so has rows like others."""
     if not found.any():
         return found
     at_the_end = np.logical_and.accumulate((found | (filled <= 1))[::-1])[::-1]

@@ -22,6 +22,10 @@ LOCK_FOLDER = Path("/tmp/kernel-pipeline-locks")
 _PROBE_SECONDS = 60
 
 
+class NotAttached(PipelineError):
+    """This machine lacks the device."""
+
+
 @dataclass(frozen=True)
 class Attached:
     card: Card
@@ -80,7 +84,7 @@ def find_matching(device: Device, catalog: Catalog) -> list[Attached]:
     if matching := [each for each in present if each.device.name == device.name]:
         return matching
     others = ", ".join(dict.fromkeys(each.device.name for each in present))
-    raise PipelineError(
+    raise NotAttached(
         f"{device.name} is not attached: {f'this machine has {others}' if others else absent}"
     )
 

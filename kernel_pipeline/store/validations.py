@@ -108,12 +108,14 @@ def write_validation(workspace: Workspace, validation: Validation) -> Path:
     return path
 
 
-def latest_validation(workspace: Workspace, key: str, version: int) -> Validation | None:
+def latest_validation(
+    workspace: Workspace, key: str, version: int, *, even_if_not_run: bool = False
+) -> Validation | None:
     """A host that lacks the device does not hide the verdict of one that has it."""
     newest = None
     for path in sorted(_folder(workspace, key, version).glob("*.json"), reverse=True):
         validation = read_record(Validation, path)
-        if validation.status != "not_run":
+        if even_if_not_run or validation.status != "not_run":
             return validation
         newest = newest or validation
     return newest

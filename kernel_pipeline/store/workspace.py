@@ -9,7 +9,7 @@ from typing import TypeVar
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
-from kernel_pipeline.config import shipped
+from kernel_pipeline.config import read_mapping, shipped
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.files import write_text
 from kernel_pipeline.settings import Settings
@@ -63,7 +63,19 @@ class Workspace:
         home = self.root / "dagster"
         if not (home / "dagster.yaml").exists():
             write_text(home / "dagster.yaml", shipped("dagster.yaml").read_text())
-        return home
+        if not (cluster := self.settings.cluster).enabled:
+            return home
+        # A home of its own, so that switching back finds the embedded one as it was.
+        url = cluster.database_url.replace("postgresql://", "postgresql+psycopg2://")
+        shared = {
+            "storage": {"postgres": {"postgres_url": url}},
+            "concurrency": {"runs": {"max_concurrent_runs": cluster.max_runs}},
+        }
+        path = self.root / "dagster-cluster" / "dagster.yaml"
+        text = json.dumps(read_mapping(home / "dagster.yaml") | shared, indent=1)
+        if not path.exists() or path.read_text() != text:
+            write_text(path, text)
+        return path.parent
 
     def lock(self, name: str) -> FileLock:
         """Re-entrant within a thread. The operating system frees it when its holder dies."""

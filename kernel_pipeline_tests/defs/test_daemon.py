@@ -4,7 +4,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 import urllib.request
 from pathlib import Path
 
@@ -13,14 +12,7 @@ import pytest
 
 from kernel_pipeline.store.published import report_path, stale_report
 from kernel_pipeline.store.status import read_status
-from kernel_pipeline_tests.support import call, configure
-
-
-def wait_for(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "the daemon did not get there"
-        time.sleep(0.5)
+from kernel_pipeline_tests.support import call, configure, free_port, wait_for
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -42,9 +34,7 @@ def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(wo
         "--workspace",
         tmp_path / "elsewhere",
     ).out.strip()
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = free_port()
     header, *rows = Path(swept).read_text().splitlines(keepends=True)
     (workspace.inbox / "cpu").mkdir()
     for name, part in (

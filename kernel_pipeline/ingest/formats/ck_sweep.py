@@ -104,12 +104,21 @@ def read(request: Request) -> list[RawTable]:
 def column_of(values: list[Any]) -> pd.Series:
     """JSON values as a typed column, or as text where they are of mixed types."""
     try:
-        array = pa.array(values)
+        array = _array(values)
         if pa.types.is_nested(array.type) or pa.types.is_null(array.type):
             raise TypeError
         return array.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
     except (pa.ArrowException, TypeError, OverflowError):
         return pd.Series([None if value is None else str(value) for value in values], dtype="str")
+
+
+def _array(values: list[Any]) -> pa.Array:
+    """Telling Arrow the type spares it a pass over the values."""
+    kinds = set(map(type, values)) - {type(None)}
+    known = {int: pa.int64(), float: pa.float64(), bool: pa.bool_(), str: pa.large_string()}
+    if kinds == {int, float}:
+        return pa.array(values, pa.float64())
+    return pa.array(values, known.get(next(iter(kinds), str)) if len(kinds) < 2 else None)
 
 
 def _timestamp(text: object) -> datetime | None:

@@ -1,0 +1,39 @@
+"""`validate` here, or in a cluster on a host that has the model's device."""
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.measure.validation import validate
+from kernel_pipeline.store.ledger import read_ledger
+from kernel_pipeline.store.service import Decision, read_service
+from kernel_pipeline.store.validations import Sample, Validation, latest_validation
+from kernel_pipeline.store.versions import chosen_version
+from kernel_pipeline.store.workspace import Workspace
+
+
+def validate_where_it_can(
+    workspace: Workspace,
+    key: str,
+    observer: Observer,
+    *,
+    version: int | None,
+    sample: Sample | None,
+    problems: int | None,
+) -> tuple[Validation, Decision | None]:
+    if not (workspace.settings.cluster.enabled and _has_worker(workspace, key)):
+        return validate(workspace, key, observer, version=version, sample=sample, problems=problems)
+    from kernel_pipeline.defs.catch_up import open_runner
+
+    before = read_service(workspace, key)
+    number = chosen_version(workspace, key, version or before.awaiting_validation).number
+    with open_runner(workspace, observer) as runner:
+        runner.validate_one(key, version=number, sample=sample, problems=problems)
+    result = latest_validation(workspace, key, number, even_if_not_run=True)
+    if runner.failures or result is None:
+        raise PipelineError("; ".join(runner.failures))
+    return result, next(iter(read_service(workspace, key).decisions[len(before.decisions) :]), None)
+
+
+def _has_worker(workspace: Workspace, key: str) -> bool:
+    from kernel_pipeline.defs.cluster.queues import is_served
+
+    return is_served(workspace, read_ledger(workspace).keys[key].device)

@@ -1,0 +1,1 @@
+"""Steps on other hosts, through Celery. Imported only where cluster.yaml enables it."""

@@ -1,0 +1,46 @@
+"""Dagster's Celery executor, with each validation sent to a host that has its device."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+from dagster._core.execution.retries import RetryMode
+from dagster_celery.core_execution_loop import core_celery_execution_loop
+from dagster_celery.executor import CeleryExecutor, _submit_task
+
+from kernel_pipeline.defs.cluster.queues import Watched, celery_settings
+from kernel_pipeline.store.ledger import read_ledger
+from kernel_pipeline.store.presence import present
+from kernel_pipeline.store.workspace import Workspace
+
+
+class RoutingExecutor(CeleryExecutor):
+    """Dagster's own takes a step's queue from its tags, which cannot depend on the partition."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        url = workspace.settings.cluster.broker_url
+        super().__init__(RetryMode.DISABLED, url, url, config_source=celery_settings(workspace))
+        self._workspace = workspace
+
+    def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
+        with present(self._workspace, plan_context.run_id):
+            yield from core_celery_execution_loop(plan_context, execution_plan, self._submit)
+
+    def _submit(
+        self, app: Any, context: Any, step: Any, _: str, priority: int, known: Any
+    ) -> Watched:
+        key = read_ledger(self._workspace).keys.get(
+            context.dagster_run.tags.get("dagster/partition", "")
+        )
+        device = key.device if key and step.key.startswith("hardware_validation") else None
+        return Watched(
+            self._workspace,
+            lambda queue: _submit_task(app, context, step, queue, priority, known),
+            device,
+        )
+
+
+def cluster_executor(workspace: Workspace) -> dg.ExecutorDefinition:
+    return dg.executor("celery", requirements=dg.multiple_process_executor_requirements())(
+        lambda _: RoutingExecutor(workspace)
+    )

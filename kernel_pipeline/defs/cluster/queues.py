@@ -1,0 +1,86 @@
+"""The queues, and tasks that outlive the worker that took them."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from celery.result import AsyncResult
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.files import digest
+from kernel_pipeline.kernels.key import safe_name
+from kernel_pipeline.store.presence import count_marks, forget
+from kernel_pipeline.store.workspace import Workspace
+
+_NEVER = 10 * 365 * 24 * 3600
+
+
+def celery_settings(workspace: Workspace) -> dict[str, Any]:
+    url = workspace.settings.cluster.broker_url
+    return {
+        "broker_url": url,
+        "result_backend": url,
+        # A worker takes no task before it is free, and a lost one is sent again by Watched alone.
+        "worker_prefetch_multiplier": 1,
+        "task_acks_late": True,
+        "broker_transport_options": {"visibility_timeout": _NEVER},
+        "broker_connection_retry_on_startup": True,
+    }
+
+
+def queue_for(workspace: Workspace, device: str | None) -> str:
+    """None is for CPU steps. The name holds the workspace's, so teams can share one Redis."""
+    return f"{digest(str(workspace.root))[:8]}-{f'device-{safe_name(device)}' if device else 'cpu'}"
+
+
+def is_served(workspace: Workspace, device: str | None) -> bool:
+    return count_marks(workspace, queue_for(workspace, device))[0] > 0
+
+
+class Watched:
+    """A Celery result. Celery itself would wait for ever on a dead worker or an unserved queue."""
+
+    def __init__(
+        self, workspace: Workspace, submit: Callable[[str], AsyncResult], device: str | None
+    ) -> None:
+        """Where no host has `device`, a CPU worker takes the task, and reports that it lacks it."""
+        self._workspace, self._submit, self._wanted = workspace, submit, device
+        self._attempts, self._error = 0, ""
+        self._send()
+
+    def ready(self) -> bool:
+        alive, dead = count_marks(self._workspace, self._result.id)
+        if self._error or self._result.ready():
+            return True
+        if dead:
+            forget(self._workspace, self._result.id)
+            self._send()
+        elif alive or is_served(self._workspace, self._device):
+            self._served_at = time.monotonic()
+        elif self._device:
+            self._result.revoke()
+            self._send()
+        elif (
+            time.monotonic() - self._served_at
+            > self._workspace.settings.cluster.worker_wait_seconds
+        ):
+            self._result.revoke()
+            self._error = "no worker takes CPU steps: start `kernel-pipeline worker` on some host"
+        return False
+
+    def get(self) -> Any:
+        if self._error:
+            raise PipelineError(self._error)
+        return self._result.get()
+
+    def revoke(self) -> None:
+        self._result.revoke()
+        self._error = "the run was stopped"
+
+    def _send(self) -> None:
+        self._attempts, self._served_at = self._attempts + 1, time.monotonic()
+        if self._attempts > self._workspace.settings.schedule.attempts:
+            self._error = f"its worker was lost {self._attempts - 1} times"
+            return
+        self._device = self._wanted if is_served(self._workspace, self._wanted) else None
+        self._result = self._submit(queue_for(self._workspace, self._device))

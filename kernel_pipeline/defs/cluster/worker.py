@@ -1,0 +1,105 @@
+"""A worker, and the sweeps that are sent to one."""
+
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from celery import Celery, signals
+from dagster_celery.tasks import create_task
+
+from kernel_pipeline.defs.cluster.queues import Watched, celery_settings, is_served, queue_for
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.measure.attached import find_gpus, find_host
+from kernel_pipeline.measure.messages import Work
+from kernel_pipeline.measure.orders import Order
+from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.sweep import Swept
+from kernel_pipeline.store.presence import present
+from kernel_pipeline.store.workspace import ENVIRONMENT_VARIABLE, Workspace
+
+_SWEEP_TASK = "kernel_pipeline.sweep"
+
+
+def serve(
+    workspace: Workspace, tell: Callable[[str], None], *, cpu_steps: bool, measuring: bool
+) -> None:
+    """One task at a time, in this very process, so that a measurement never shares it."""
+    os.environ |= {
+        ENVIRONMENT_VARIABLE: str(workspace.root),
+        "DAGSTER_HOME": str(workspace.dagster_home()),
+    }
+    catalog, devices = Catalog.load(workspace.settings), list[str | None]()
+    if measuring:
+        devices += dict.fromkeys(
+            each.device.name for each in (find_host(catalog), *find_gpus(catalog).usable)
+        )
+    devices += [None] * cpu_steps
+    app, queues = _app(workspace), [queue_for(workspace, device) for device in devices]
+    create_task(app)
+    app.task(name=_SWEEP_TASK)(_sweep)
+    with ExitStack() as serving, ExitStack() as task:
+        signals.task_prerun.connect(
+            lambda task_id, **_: task.enter_context(present(workspace, task_id)), weak=False
+        )
+        signals.task_postrun.connect(lambda **_: task.close(), weak=False)
+        for queue in queues:
+            serving.enter_context(present(workspace, queue))
+        name = f"worker-{os.getpid()}@{socket.gethostname()}"
+        tell(f"{name} serves {', '.join(device or 'CPU steps' for device in devices)}")
+        app.Worker(
+            hostname=name,
+            queues=queues,
+            pool_cls="solo",
+            concurrency=1,
+            without_gossip=True,
+            without_mingle=True,
+            quiet=True,
+        ).start()
+
+
+def sweep_elsewhere(workspace: Workspace, order: Order, budget: int | None) -> Swept:
+    subject, device = order.subject, order.device.name
+    if not is_served(workspace, device):
+        raise PipelineError(f"{device} is not attached, and no worker has one")
+    parts = [subject.family.name, subject.op_type, subject.variant, subject.dtype, subject.layout]
+    arguments, app = (
+        [parts, device, order.kernels, msgspec.to_builtins(order.works), budget],
+        _app(workspace),
+    )
+    result = Watched(
+        workspace, lambda queue: app.send_task(_SWEEP_TASK, arguments, queue=queue), device
+    )
+    while not result.ready():
+        time.sleep(0.5)
+    found = result.get()
+    if "error" in found:
+        raise PipelineError(found["error"])
+    return Swept(**found | {"drop": Path(found["drop"])})
+
+
+def _sweep(
+    parts: list[str], device: str, kernels: list[str], works: list[Any], budget: int | None
+) -> dict[str, Any]:
+    workspace = Workspace.open()
+    try:
+        order = Order(
+            Subject.choose(workspace, *parts),
+            Catalog.load(workspace.settings).named(device),
+            kernels,
+            msgspec.convert(works, list[Work]),
+        )
+        swept = order.carry_out(budget, Observer(print))
+    except PipelineError as error:
+        return {"error": str(error)}
+    return vars(swept) | {"drop": str(swept.drop)}
+
+
+def _app(workspace: Workspace) -> Celery:
+    return Celery("dagster", config_source=celery_settings(workspace))

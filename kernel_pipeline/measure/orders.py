@@ -1,0 +1,34 @@
+"""A sweep as it was asked for."""
+
+from dataclasses import dataclass
+
+from kernel_pipeline.hardware.devices import Catalog, Device
+from kernel_pipeline.measure.attached import find_matching
+from kernel_pipeline.measure.messages import Work
+from kernel_pipeline.measure.session import Observer, Task
+from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.sweep import Swept, sweep
+
+
+@dataclass(frozen=True)
+class Order:
+    subject: Subject
+    device: Device
+    """It need not be attached."""
+    kernels: list[str]
+    works: list[Work]
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [(work, self.kernels) for work in self.works]
+
+    def carry_out(self, budget: int | None, observer: Observer) -> Swept:
+        """Raises NotAttached if this machine lacks the device."""
+        cards = find_matching(self.device, Catalog.load(self.subject.family.workspace.settings))
+        if not budget:
+            return sweep(self.subject, cards, self.tasks, observer)
+        from kernel_pipeline.measure.budget import Pool, budget_sweep
+
+        return budget_sweep(
+            Pool(self.subject, self.device, self.works, self.kernels), cards, budget, observer
+        )

@@ -1,0 +1,150 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+from kernel_pipeline.store.status import read_status
+from kernel_pipeline_tests.support import call, configure, drop, free_port, timings, wait_for
+
+CLI = [sys.executable, "-m", "kernel_pipeline"]
+
+
+def answers(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def start():
+    with ExitStack() as started:
+
+        def run(*command, stop=subprocess.Popen.kill, **options):
+            process = started.enter_context(subprocess.Popen(list(map(str, command)), **options))
+            started.callback(stop, process)
+            return process
+
+        yield run
+
+
+@pytest.fixture
+def scratch():
+    """PostgreSQL will not run as root, and must be able to reach its folder."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        Path(folder).chmod(0o777)
+        yield Path(folder)
+
+
+@pytest.fixture
+def cluster(workspace, scratch, start):
+    pytest.importorskip("dagster_celery")
+    initdb = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
+    )
+    if not (initdb and shutil.which("redis-server")):
+        pytest.skip("needs redis-server and PostgreSQL")
+    redis, postgres = free_port(), free_port()
+    quiet = {"cwd": scratch, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    owner = quiet | {"user": "nobody" if os.geteuid() == 0 else None}
+    subprocess.run(
+        [initdb, "-A", "trust", "-U", "test", "-E", "UTF8", "--no-sync", "data"],
+        check=True,
+        **owner,
+    )
+    server = [
+        Path(initdb).with_name("postgres"),
+        "-D",
+        "data",
+        "-p",
+        postgres,
+        "-h",
+        "127.0.0.1",
+        "-k",
+        scratch,
+        "-F",
+    ]
+    start(*server, stop=lambda process: process.send_signal(3), **owner)
+    start("redis-server", "--bind", "127.0.0.1", "--port", redis, "--save", "", **quiet)
+    wait_for(lambda: answers(redis) and answers(postgres))
+    urls = {
+        "broker_url": f"redis://127.0.0.1:{redis}/0",
+        "database_url": f"postgresql://test@127.0.0.1:{postgres}/postgres",
+    }
+    return configure(
+        workspace, cluster={"enabled": True, **urls}, validation={"problems": 3, "good": 0.01}
+    )
+
+
+def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
+    cluster, start, tmp_path, mi300x, monkeypatch
+):
+    from kernel_pipeline.defs.cluster.queues import is_served
+
+    measurer = start(*CLI, "worker", "--devices-only")
+    monkeypatch.setenv("STAND_IN_CARDS", "0")
+    doomed = start(*CLI, "worker", "--cpu-only")
+    wait_for(lambda: is_served(cluster, "mi300x") and is_served(cluster, None))
+
+    (tmp_path / "p.csv").write_text("m,n,k\n" + "".join(f"{m},24,40\n" for m in range(1, 9)))
+    swept = call(
+        "sweep",
+        "--family",
+        "triton",
+        "--op",
+        "gemm",
+        "--device",
+        "mi300x",
+        "--limit",
+        1,
+        "--problems",
+        tmp_path / "p.csv",
+    )
+    assert (swept.code, Path(swept.out.strip()).parent.name) == (0, "mi300x")
+    drop(cluster, "elsewhere.csv", timings(10), device="mi100")
+
+    with cluster.lock("intake"):  # holds the first step up, so the kill lands in the middle of it
+        run = start(*CLI, "run")
+        wait_for(
+            lambda: (
+                len(
+                    list(
+                        (cluster.root / "running").glob(
+                            "????????-????-????-????-????????????.????????"
+                        )
+                    )
+                )
+                >= 3
+            )
+        )
+        doomed.kill()
+        trainer = start(*CLI, "worker", "--cpu-only")
+    assert run.wait(300) == 0
+
+    assert [model.validation.status for model in read_status(cluster).models] == [
+        "not_run",
+        "passed",
+    ]
+    places = {}
+    with dg.DagsterInstance.from_config(str(cluster.dagster_home())) as instance:
+        for each in instance.get_runs():
+            for entry in instance.all_logs(each.run_id, dg.DagsterEventType.ENGINE_EVENT):
+                if worker := entry.dagster_event.engine_event_data.metadata.get("Celery worker"):
+                    on_card = ".mi300x." in each.tags.get("dagster/partition", "")
+                    places.setdefault(int(worker.value.split("@")[0].split("-")[1]), set()).add(
+                        (entry.step_key, on_card)
+                    )
+    assert places[doomed.pid] == {("raw", False)}
+    assert places[measurer.pid] == {("hardware_validation", True)}
+    assert {
+        ("raw", False),
+        ("model", True),
+        ("exports", True),
+        ("hardware_validation", False),
+    } <= places[trainer.pid]
+    assert not list((cluster.root / "dagster").rglob("*.db"))

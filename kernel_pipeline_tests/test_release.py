@@ -1,0 +1,127 @@
+"""What every later release must keep."""
+
+import inspect
+import os
+import re
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+import typer
+
+import kernel_pipeline
+from kernel_pipeline.cli.main import app
+from kernel_pipeline.store.status import read_status
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests.ingest.samples import FORMATS
+from kernel_pipeline_tests.support import call, catch_up, drop, timings
+
+ROOT = Path(__file__).parents[1]
+SOURCE = "device arch op-type variant dtype layout family toolchain kernel-pattern"
+DECISION = "model version reason pin"
+FLAGS = {
+    "demo": "",
+    "run": f"{SOURCE} no-validate",
+    "ui": "port",
+    "status": "json",
+    "convert": f"{SOURCE} input output merge_with",
+    "select": "model problem problems candidates top shortlist explain output version",
+    "sweep": "family op variant dtype layout config device problems limit budget pairs build-only",
+    "validate": "model fresh training problems version json",
+    "promote": DECISION,
+    "rollback": DECISION,
+    "release": "reason",
+    "doctor": "",
+    "kernels": "config validate arch dtype layout export-cpp all json",
+    "export": "model version candidates format output namespace top within problems",
+    "analyze": f"{SOURCE} n m t o c",
+    "report": "output",
+    "worker": "cpu-only devices-only",
+}
+METHODS = {
+    "load": "model workspace version",
+    "rank": "self problem candidates",
+    "best": "self problem candidates",
+    "shortlist": "self problem candidates",
+    "rank_many": "self problems candidates top",
+}
+
+
+def test_the_public_commands_flags_and_names():
+    commands = typer.main.get_command(app).commands
+    for name, flags in FLAGS.items():
+        offered = {flag for parameter in commands[name].params for flag in parameter.opts}
+        assert {f"--{flag}" for flag in [*flags.split(), "workspace"]} <= offered
+    for name, arguments in METHODS.items():
+        assert " ".join(
+            inspect.signature(getattr(kernel_pipeline.Selector, name)).parameters
+        ).startswith(arguments)
+    assert {"kernel", "rank", "predicted_tflops", "predicted_ms", "in_range"} <= set(
+        kernel_pipeline.Pick.__dataclass_fields__
+    )
+    assert issubclass(kernel_pipeline.NothingFits, kernel_pipeline.PipelineError)
+
+
+def test_a_format_1_workspace_opens_whole_and_goes_on(tmp_path):
+    """It was made by the first release, from made-up timings. Never make it again."""
+    with tarfile.open(Path(__file__).with_name("workspace_format_1.tar.xz")) as stored:
+        stored.extractall(tmp_path, filter="data")
+    workspace = Workspace.open(tmp_path / "workspace")
+    status = read_status(workspace)
+    assert [
+        (m.version, m.latest_version, m.problems, m.validation.status) for m in status.models
+    ] == [(1, 2, 30, "not_run")]
+    assert [each.status for each in status.drops] == ["ingested", "quarantined", "refused"]
+    assert (
+        call("select", "--problems", workspace.root / "problems.csv", "--top", 3).out
+        == (workspace.root / "picks.csv").read_text()
+    )
+    assert (
+        call(
+            "export", "--format", "kernel-set", "--version", 2, "--output", tmp_path / "set.json"
+        ).code
+        == call("report").code
+        == 0
+    )
+    drop(workspace, "more.csv", timings(10, seed=2))
+    assert [(decision.action, decision.version) for decision in catch_up(workspace)] == [
+        ("promoted", 3)
+    ]
+
+
+def test_the_walk_through(tmp_path):
+    (tmp_path / "timings.csv").write_text(FORMATS["driver CSV"][0])
+    script = "".join(
+        re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "walk-through.md").read_text(), re.DOTALL)
+    )
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    out = subprocess.check_output(
+        ["bash", "-ec", script], cwd=tmp_path, env=os.environ | path, text=True
+    )
+    assert f"// kernel: {out.splitlines()[-1]}\n" in (tmp_path / "kernels.inc").read_text()
+
+
+def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path, workspace):
+    wheel = pytest.importorskip("hatchling.builders.wheel")
+    (built,) = wheel.WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    zipfile.ZipFile(built).extractall(tmp_path / "site")
+    code = "import kernel_pipeline.definitions as d; assert '/site/' in d.__file__; from kernel_pipeline.cli.main import main; main()"
+    out = subprocess.check_output(
+        [sys.executable, "-c", code, "demo"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        text=True,
+    )
+    models = {
+        model.key.rpartition(".")[2] + model.key[:4]: model
+        for model in read_status(workspace).models
+    }
+    assert (models["tritongemm"].problems >= 500, models["tritongemm"].efficiency_mean > 0.9) == (
+        True,
+        True,
+    )
+    assert max(model.validation.problems for model in models.values()) == 20
+    assert "report.html" in out
