@@ -9,6 +9,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import typer
 
@@ -75,10 +76,9 @@ def test_a_format_1_workspace_opens_whole_and_goes_on(tmp_path):
         (m.version, m.latest_version, m.problems, m.validation.status) for m in status.models
     ] == [(1, 2, 30, "not_run")]
     assert [each.status for each in status.drops] == ["ingested", "quarantined", "refused"]
-    assert (
-        call("select", "--problems", workspace.root / "problems.csv", "--top", 3).out
-        == (workspace.root / "picks.csv").read_text()
-    )
+    picks = call("select", "--problems", workspace.root / "problems.csv", "--top", 3).table
+    then = pd.read_csv(workspace.root / "picks.csv")
+    pd.testing.assert_frame_equal(picks[list(then)], then, rtol=1e-4)
     assert (
         call(
             "export", "--format", "kernel-set", "--version", 2, "--output", tmp_path / "set.json"

@@ -1,5 +1,7 @@
 """kernel-pipeline COMMAND [OPTIONS]"""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -62,6 +64,11 @@ def common(
 
 
 def main() -> None:
+    # Arrow's own allocator hands pages back so eagerly that a large file spends longer in faults.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # The collector would otherwise walk every module that pandas loads, again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="kernel-pipeline")
     except (PipelineError, OSError) as error:

@@ -79,7 +79,7 @@ class Runner:
             remote = dg.build_reconstructable_job(
                 job_named.__module__,
                 job_named.__name__,
-                (str(self.workspace.root), job),
+                reconstructable_kwargs={"root": str(self.workspace.root), "name": job},
                 reconstructor_working_directory=str(self.workspace.dagster_home()),
             )
             tags = {"dagster/partition": partition} if partition else {}

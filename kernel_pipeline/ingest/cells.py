@@ -72,8 +72,20 @@ def numbers(column: pd.Series, decimal: str = ".") -> tuple[np.ndarray, np.ndarr
     return values[codes], (~readable & ~missing)[codes]
 
 
+def plain_integers(column: pd.Series) -> np.ndarray | None:
+    """The quick way, for text in which every cell is a small integer."""
+    if not isinstance(column.dtype, pd.StringDtype) or column.hasnans:
+        return None
+    try:
+        return pc.cast(pa.array(column), pa.int32()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+
+
 def flags(column: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Masks of the cells that say yes, that say no, and that say something else."""
+    if column.dtype == bool:
+        return column.to_numpy(), ~column.to_numpy(), np.zeros(len(column), bool)
     codes, text = distinct_text(column)
     words = text.str.strip().str.lower()
     yes, no = words.isin(TRUE).to_numpy(), words.isin(FALSE).to_numpy()

@@ -19,7 +19,9 @@ def type_problem_columns(table: RawTable, op: Op) -> None:
     kernels = rows["kernel_name"].nunique()
     for name in table.problem_columns:
         text = rows[name]
-        if name in op.fields:
+        if name in op.fields and (plain := cells.plain_integers(text)) is not None:
+            rows[name] = plain
+        elif name in op.fields:
             values, bad = cells.numbers(text, table.decimal)
             if name in op.defaults:
                 values = np.where(np.isnan(values) & ~bad, op.defaults[name], values)

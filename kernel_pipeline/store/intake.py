@@ -143,10 +143,11 @@ def ingest(workspace: Workspace, batch: str) -> dict[str, Outcome]:
                 ledger.drops[drop] = _ingest_one(workspace, drop, before.name, settings, ledger)
                 ledger.drops[drop].recipe = recipe
     outcomes = {drop: ledger.drops[drop] for drop in drops}
+    ids = [drop for drop, outcome in outcomes.items() if outcome.status == "refused"]
     if refused := [
         f"{o.name} is refused: {o.reason}" for o in outcomes.values() if o.status == "refused"
     ]:
-        notify(workspace, "drop_refused", some_of(refused, 20), occasion=drops)
+        notify(workspace, "drop_refused", some_of(refused, 20), occasion=ids)
     return outcomes
 
 

@@ -157,7 +157,7 @@ def test_each_kind_of_trouble_reaches_the_webhook_once(workspace, webhook, monke
         workspace,
         "cpu.csv",
         timings(12, kernels=[CPU_KERNELS[0], "cpu_gemm_fp32_rrr_99x16x64"]).assign(
-            latency_ms=lambda t: 2 - t.index % 2 * (t.m > 200)
+            latency_ms=lambda t: 1 + (t.index % 2 == (t.index < 4))
         ),
     )
     (workspace.inbox / "broken.csv").touch()

@@ -40,6 +40,9 @@ def is_served(workspace: Workspace, device: str | None) -> bool:
 class Watched:
     """A Celery result. Celery itself would wait for ever on a dead worker or an unserved queue."""
 
+    _result: AsyncResult
+    _device: str | None
+
     def __init__(
         self, workspace: Workspace, submit: Callable[[str], AsyncResult], device: str | None
     ) -> None:

@@ -1,6 +1,8 @@
 """CK's sweep JSON, and the bare list that it checkpoints as `_partial`."""
 
 import re
+from array import array
+from contextlib import suppress
 from datetime import datetime
 from operator import attrgetter
 from typing import Any
@@ -66,9 +68,7 @@ def read(request: Request) -> list[RawTable]:
         if not isinstance(kernel.kernel_config.get("name"), str):
             raise PipelineError(f"results[{index}].kernel_config has no name")
 
-    rows = pd.DataFrame(
-        {ours: column_of(list(map(attrgetter(key), runs))) for key, ours in _FIELDS.items()}
-    )
+    rows = pd.DataFrame({ours: _field(runs, key) for key, ours in _FIELDS.items()}, copy=False)
     owner = np.repeat(
         np.arange(len(sweep.results)), [len(k.benchmarks or ()) for k in sweep.results]
     )
@@ -101,24 +101,29 @@ def read(request: Request) -> list[RawTable]:
     return [table]
 
 
+def _field(runs: list[_Run], key: str) -> pd.Series:
+    """A sound file takes the quick way. Text or a gap among numbers takes the careful one."""
+    values = list(map(attrgetter(key), runs))
+    with suppress(TypeError, ValueError, OverflowError):
+        if key == "is_valid" and values.count(True) + values.count(False) == len(values):
+            return pd.Series(np.frombuffer(bytes(values), bool))
+        if key == "error":
+            codes, texts = pd.factorize(np.fromiter(values, object, len(values)))
+            return pd.Series(pd.Categorical(texts.astype(str)).take(codes, allow_fill=True))
+        if key != "is_valid":
+            return pd.Series(np.frombuffer(array("d", values)))
+    return column_of(values)
+
+
 def column_of(values: list[Any]) -> pd.Series:
     """JSON values as a typed column, or as text where they are of mixed types."""
     try:
-        array = _array(values)
-        if pa.types.is_nested(array.type) or pa.types.is_null(array.type):
+        typed = pa.array(values)
+        if pa.types.is_nested(typed.type) or pa.types.is_null(typed.type):
             raise TypeError
-        return array.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
+        return typed.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
     except (pa.ArrowException, TypeError, OverflowError):
         return pd.Series([None if value is None else str(value) for value in values], dtype="str")
-
-
-def _array(values: list[Any]) -> pa.Array:
-    """Telling Arrow the type spares it a pass over the values."""
-    kinds = set(map(type, values)) - {type(None)}
-    known = {int: pa.int64(), float: pa.float64(), bool: pa.bool_(), str: pa.large_string()}
-    if kinds == {int, float}:
-        return pa.array(values, pa.float64())
-    return pa.array(values, known.get(next(iter(kinds), str)) if len(kinds) < 2 else None)
 
 
 def _timestamp(text: object) -> datetime | None:

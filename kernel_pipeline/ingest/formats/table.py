@@ -75,6 +75,8 @@ def interpret(block: Block, request: Request) -> RawTable:
 
     table = RawTable(rows, [], Faults(len(rows)), lines, kernel_columns=parameters)
     mark_broken(table, block)
+    # Each later step groups by the kernel, which is quick once its names are numbered.
+    rows["kernel_name"] = rows["kernel_name"].astype("category")
     is_cut_off = block.open_ended and renamed.get(header[-1]) == "latency_ms"
     read_metrics(table, request, scale, check_last=is_cut_off)
     if source.wrong_result:

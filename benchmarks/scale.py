@@ -1,0 +1,126 @@
+"""Whole runs on many drops, many files and many rows. Only the MIOpen file holds measurements."""
+
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import CLI, cost_of, options
+
+from kernel_pipeline.measure.spreads import spread
+from kernel_pipeline.ops.gemm import LAYOUTS
+from kernel_pipeline.store import intake
+from kernel_pipeline.store.published import stale_report, unpublished
+from kernel_pipeline.store.status import read_status
+from kernel_pipeline.store.validations import unvalidated
+from kernel_pipeline.store.workspace import Workspace
+
+
+def table(
+    problems: list[dict[str, int]], tiles: list[tuple[int, ...]], layout: str = "rcr"
+) -> pd.DataFrame:
+    """Times by a simple law of tiles and rounds."""
+    kernels = pd.DataFrame(tiles, columns=["tm", "tn", "tk"])
+    kernels["kernel"] = pd.Categorical(
+        f"triton_gemm_fp16_{layout}_{m}x{n}x{k}_w4_s2" for m, n, k in tiles
+    )
+    t = pd.DataFrame(problems).merge(kernels, how="cross")
+    rounds = np.ceil(np.ceil(t.m / t.tm) * np.ceil(t.n / t.tn) / 100)
+    step = t.tm * t.tn * t.tk / 4e8 + (t.tm + t.tn) * t.tk / 5e7 + 2e-5
+    return t[["kernel", "m", "n", "k"]].assign(
+        latency_ms=rounds * np.ceil(t.k / t.tk) * step + 0.003
+    )
+
+
+def drops(shared: Path, workspace: Workspace) -> None:
+    problems, tiles = (
+        spread("gemm_universal", on_host=False, count=100),
+        list(product((32, 64, 128), (32, 64, 128), (32, 64))),
+    )
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    with subprocess.Popen(
+        [*CLI, "ui", "--port", str(port), "--workspace", workspace.root], stderr=subprocess.DEVNULL
+    ) as ui:
+        for device, layout, part in product(
+            ("mi210", "mi250x", "mi300a", "mi300x", "mi355x"), LAYOUTS, range(25)
+        ):
+            (workspace.inbox / device).mkdir(exist_ok=True)
+            table(problems[part::25], tiles, layout).to_csv(
+                workspace.inbox / device / f"{layout}{part}.csv", index=False
+            )
+        start = time.perf_counter()
+        try:
+            while (
+                len(read_status(workspace).models) < 20
+                or unvalidated(workspace)
+                or unpublished(workspace)
+                or stale_report(workspace)
+            ):
+                time.sleep(10)
+        finally:
+            ui.send_signal(signal.SIGTERM)
+        seconds = time.perf_counter() - start
+    trained = {model.latest_version for model in read_status(workspace).models}
+    print(
+        f"500 drops for 20 keys, by the daemon, to exports and report: {seconds:.0f} s; trainings a key: {trained}",
+        flush=True,
+    )
+
+
+def tick(shared: Path, workspace: Workspace) -> None:
+    """Files are linked copies of ten drops, since an unchanged file is never opened."""
+    tiles = list(product((32, 64), (32, 64), (32, 64)))
+    for night, problem in enumerate(spread("gemm_universal", on_host=False, count=10)):
+        first = workspace.inbox / "mi300x" / f"night{night}" / "0.csv"
+        first.parent.mkdir(parents=True)
+        table([problem], tiles).to_csv(first, index=False)
+        for number in range(1, 1000):
+            os.link(first, first.with_name(f"{number}.csv"))
+    batch = intake.open_batch(workspace, list(intake.waiting(workspace)))
+    intake.receive(workspace, batch)
+    intake.ingest(workspace, batch)
+    start = time.perf_counter()
+    waiting = intake.waiting(workspace)
+    print(
+        f"the inbox sensor's look at 10,000 unchanged files: {time.perf_counter() - start:.2f} s, {len(waiting)} waiting",
+        flush=True,
+    )
+
+
+def rows(shared: Path, workspace: Workspace) -> None:
+    tiles = list(product(range(16, 176, 16), range(16, 176, 16), (16, 32, 48, 64, 96)))
+    path = workspace.inbox / "mi300x" / "all.parquet"
+    path.parent.mkdir()
+    table(spread("gemm_universal", on_host=False, count=20_000), tiles).to_parquet(path)
+    print(
+        f"ten million rows under one key: {cost_of(*CLI, 'run', '--workspace', workspace.root)}",
+        flush=True,
+    )
+
+
+def miopen(shared: Path, workspace: Workspace) -> None:
+    cost = cost_of(
+        *CLI, "run", shared / "data/miopen/gfx90a68.HIP.fdb.txt.bz2", "--workspace", workspace.root
+    )
+    models = [model for model in read_status(workspace).models if model.problems]
+    mean = np.average(
+        [model.efficiency_mean for model in models], weights=[model.problems for model in models]
+    )
+    print(f"MIOpen gfx90a68 to {len(models)} models of efficiency {mean:.3f}: {cost}", flush=True)
+
+
+PARTS = {part.__name__: part for part in (tick, drops, rows, miopen)}
+
+if __name__ == "__main__":
+    asked = options(__doc__, list(PARTS))
+    for part in asked.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            PARTS[part](asked.shared, Workspace.open(scratch))
