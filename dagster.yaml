@@ -1,5 +1,7 @@
 telemetry:
   enabled: false
+nux:
+  enabled: false
 
 # Training uses every core, so more runs at once would only cost memory.
 concurrency:

@@ -14,7 +14,6 @@ from common import options, training_sets
 from kernel_pipeline import Selector
 from kernel_pipeline.export.distilling import distil
 from kernel_pipeline.export.header import header_text
-from kernel_pipeline.model.encoding import take
 from kernel_pipeline.model.evaluation import folds_of
 from kernel_pipeline.model.fitting import Trainer
 from kernel_pipeline.model.training import as_model
@@ -41,7 +40,7 @@ int main() {
 
 def judge(shared: Path, name: str, folder: Path) -> None:
     (data,), settings = training_sets(shared, name), Settings().training
-    trainer, folds = Trainer(data, settings), folds_of(data, settings.folds)
+    folds = folds_of(data, settings.folds)
     record, efficiency = (
         Version.model_construct(key=name, number=1),
         np.append(data.efficiency(), 0),
@@ -54,7 +53,9 @@ def judge(shared: Path, name: str, folder: Path) -> None:
         known, held = folds != fold, np.flatnonzero(folds == fold)
         seen = Trainer(data.with_pairs(known[data.problem]), settings)
         selector = Selector(as_model(seen, seen.fit()), record)
-        student = distil(selector, take(trainer.problems.fields, known), selector.choose(None))
+        student = distil(
+            selector, selector.read_problems(data.problems[known]), selector.choose(None)
+        )
         (folder / "selector.hpp").write_text(header_text(student, record, "ns"))
         start = time.perf_counter()
         subprocess.run(

@@ -14,10 +14,6 @@ def for_terminal(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def for_markdown(text: str) -> str:
-    return re.sub(r"([\\`*_{}\[\]<>()#+!|~&$:@])", r"\\\1", " ".join(text.split()))
-
-
 def for_spreadsheet(cell: str) -> str:
     """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
     risky = cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import deliver, tell
+from kernel_pipeline.cli.terminal import deliver, tell, warn
 from kernel_pipeline.errors import WrongCall
 
 
@@ -40,14 +40,16 @@ def select(
         raise WrongCall("give either --problem or --problems")
     if shortlist and top:
         raise WrongCall("give either --top or --shortlist")
-    from kernel_pipeline.cli.questions import answer_table, read_candidates, read_question
+    from kernel_pipeline.cli.questions import answer_table, read_question
     from kernel_pipeline.model.encoding import take
     from kernel_pipeline.model.explaining import explanations
+    from kernel_pipeline.model.listed_candidates import read_candidates
     from kernel_pipeline.model.selector import Selector
+    from kernel_pipeline.store.workspace import Workspace
 
     selector = Selector.load(model, workspace, o.version_number(version))
     asked, fields = read_question(selector, problem, problems)
-    chosen = read_candidates(selector, candidates, workspace)
+    chosen = read_candidates(selector, candidates, Workspace.at(workspace), warn)
     count = selector.shortlist_size if shortlist else top or 1
     ranked = selector.rank_fields(fields, chosen, count + explain)
     if explain:

@@ -64,10 +64,11 @@ def export(
         raise WrongCall(
             "to confine a header to N kernels, export those and pass them as --candidates"
         )
-    from kernel_pipeline.cli.questions import read_candidates, read_question
+    from kernel_pipeline.cli.questions import read_question
     from kernel_pipeline.export.exporter import USUAL_SHARE, Exporter
     from kernel_pipeline.export.header import check_namespace
     from kernel_pipeline.export.pairs import pairs_of
+    from kernel_pipeline.model.listed_candidates import read_candidates
     from kernel_pipeline.model.selector import Selector
     from kernel_pipeline.report.tables import curve_rows
     from kernel_pipeline.store.service import changing_service
@@ -78,7 +79,7 @@ def export(
         Workspace.at(workspace),
         Selector.load(model, workspace, o.version_number(version)),
     )
-    exporter = Exporter(place, selector, read_candidates(selector, candidates, workspace))
+    exporter = Exporter(place, selector, read_candidates(selector, candidates, place, warn))
     curve, warnings = [], list[str]()
     if form == Format.CPP:
         text, student = exporter.header(namespace), exporter.student

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from typing import Annotated
@@ -69,6 +70,8 @@ def main() -> None:
     # The collector would otherwise walk every module that pandas loads, again and again.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale has no × or –
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         app(prog_name="kernel-pipeline")
     except (PipelineError, OSError) as error:

@@ -6,16 +6,10 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.cli.options import existing_file
-from kernel_pipeline.cli.terminal import warn
 from kernel_pipeline.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.problem_lists import ProblemList, parse_problem, read_problems
-from kernel_pipeline.kernels.sets.listed import GEMM_VARIANTS
-from kernel_pipeline.kernels.sets.reading import Context
-from kernel_pipeline.model.candidates import Candidates
 from kernel_pipeline.model.selector import Selector
-from kernel_pipeline.store.kernel_lists import read_kernels
-from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.text import csv_text
 
 _ANSWER = ("rank", "kernel", "predicted_tflops", "in_range", "predicted_ms")
@@ -43,24 +37,6 @@ def read_question(
             f"--problem: this model has no field {some_of(unknown)}; it has {some_of(names, 40)}"
         )
     return asked, fields
-
-
-def read_candidates(selector: Selector, given: str | None, workspace: Path | None) -> Candidates:
-    if given is None:
-        return selector.choose(None)
-    key = selector.features.key
-    context = Context(
-        selector.features.device.arch,
-        key.dtype,
-        key.layout,
-        GEMM_VARIANTS.get(key.op_type, "standard"),
-    )
-    chosen = selector.choose(
-        read_kernels(Workspace.at(workspace), given, context, warn, selector.proven)
-    )
-    for reason, passed in chosen.passed_over.items():
-        warn(f"{given}: not ranked ({reason}): {some_of(passed)}")
-    return chosen
 
 
 def answer_table(asked: ProblemList, ranked: pd.DataFrame) -> str:

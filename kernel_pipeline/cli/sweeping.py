@@ -8,8 +8,6 @@ from kernel_pipeline.errors import PipelineError, WrongCall
 from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.ingest.problem_lists import read_problems
 from kernel_pipeline.kernels.names import parse_name
-from kernel_pipeline.kernels.sets.listed import GEMM_VARIANTS
-from kernel_pipeline.kernels.sets.reading import Context
 from kernel_pipeline.measure.attached import NotAttached
 from kernel_pipeline.measure.messages import Failure, Work
 from kernel_pipeline.measure.orders import Order
@@ -18,7 +16,7 @@ from kernel_pipeline.measure.spreads import KINDS, spread
 from kernel_pipeline.measure.subject import Subject, thinned
 from kernel_pipeline.model.domain import Domain
 from kernel_pipeline.ops import OPS
-from kernel_pipeline.store.kernel_lists import read_kernels
+from kernel_pipeline.store.kernel_lists import context_of, read_kernels
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
 
@@ -47,12 +45,7 @@ def read_order(
     if config is None and not subject.kernels():
         raise WrongCall(f"the {family} family needs a kernel set: pass --config")
     if config:
-        context = Context(
-            device.arch,
-            subject.dtype,
-            subject.layout,
-            GEMM_VARIANTS.get(subject.op_type, "standard"),
-        )
+        context = context_of(subject.op_type, subject.dtype, subject.layout, device.arch)
         names = read_kernels(workspace, config, context, warn)
         subject, names = _narrowed(
             subject, names, config, {"variant": variant, "dtype": dtype, "layout": layout}

@@ -73,7 +73,7 @@ class Runner:
         return keys
 
     def _run(self, job: str, partition: str | None, config: dict[str, Any] | None = None) -> None:
-        config = _QUIET | (config or {})
+        config = (config or {}) | _QUIET
         result: dg.ExecuteInProcessResult | dg.JobExecutionResult
         if self.workspace.settings.cluster.enabled:
             remote = dg.build_reconstructable_job(

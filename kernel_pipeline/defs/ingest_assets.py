@@ -40,11 +40,13 @@ def raw(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.Materi
     partitions_def=batches,
     deps=[raw],
     check_specs=[
-        dg.AssetCheckSpec("drops_accepted", asset="normalized", description="No file was refused."),
+        dg.AssetCheckSpec(
+            "drops_accepted", asset="normalized", description="Passes if no file was refused."
+        ),
         dg.AssetCheckSpec(
             "rows_readable",
             asset="normalized",
-            description="Every row could be read, and each file has a valid one.",
+            description="Passes if every row could be read, and each file has a valid one.",
         ),
     ],
 )

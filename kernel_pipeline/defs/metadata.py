@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping
 
 import dagster as dg
 
-from kernel_pipeline.text import for_markdown
-
 MAX_ROWS = 200
 
 
@@ -27,7 +25,13 @@ def table(rows: Iterable[Mapping[str, object]]) -> dg.MetadataValue:
 
 
 def bullets(lines: Iterable[str]) -> dg.MetadataValue:
-    return dg.MetadataValue.md("\n".join(f"- {for_markdown(line)}" for line in lines) or "none")
+    """Not as Markdown, which the UI hides behind a link."""
+    listed = list(lines)
+    return (
+        dg.MetadataValue.text(listed[0])
+        if len(listed) == 1
+        else table({"each": line} for line in listed)
+    )
 
 
 def images(title: str, pictures: Mapping[str, bytes | None]) -> dict[str, dg.MetadataValue]:

@@ -14,6 +14,12 @@ from kernel_pipeline.store.validations import latest_validation, unvalidated
 from kernel_pipeline.store.versions import read_version
 
 
+class TrainingConfig(dg.Config):
+    even_if_unchanged: bool = Field(
+        False, description="Train a new version although data and settings are the same."
+    )
+
+
 class ValidationConfig(dg.Config):
     problems: int | None = Field(
         None, gt=0, description="How many. By default, as in validation.yaml."
@@ -34,7 +40,7 @@ class ValidationConfig(dg.Config):
         dg.AssetCheckSpec(
             "timings_plausible",
             asset="training_set",
-            description="No lone spike, and no two kernels that time exactly alike.",
+            description="Passes if there is no lone spike, and no two kernels time exactly alike.",
         )
     ],
 )
@@ -80,24 +86,32 @@ def training_set(
         dg.AssetCheckSpec(
             "promotion",
             asset="model",
-            description="The new version is no worse than the one in service.",
+            description="Passes if the new version is no worse than the one in service.",
         ),
         dg.AssetCheckSpec(
             "enough_data",
             asset="model",
-            description="Enough problems were held out for the figures to mean something.",
+            description=(
+                "Passes if enough problems were held out for the figures to mean something."
+            ),
         ),
     ],
 )
 def model(
-    context: dg.AssetExecutionContext, folder: WorkspaceFolder, observer: dg.ResourceParam[Observer]
+    context: dg.AssetExecutionContext,
+    config: TrainingConfig,
+    folder: WorkspaceFolder,
+    observer: dg.ResourceParam[Observer],
 ) -> dg.MaterializeResult:
     """The selector, judged on problems that it never saw. Unchanged data trains nothing."""
     from kernel_pipeline.model.lifecycle import update_model
 
     workspace, key = folder.open(), context.partition_key
     decisions = update_model(
-        workspace, key, lambda *counts: observer.progress(f"training {key}", *counts)
+        workspace,
+        key,
+        lambda *counts: observer.progress(f"training {key}", *counts),
+        again=config.even_if_unchanged,
     )
     service = read_service(workspace, key)
     lines = [decision.describe() for decision in decisions]
@@ -134,7 +148,7 @@ def model(
         dg.AssetCheckSpec(
             "hardware_verdict",
             asset="hardware_validation",
-            description="On the device, the picks come close to the oracle.",
+            description="Passes if the picks come close to the oracle on the device.",
         )
     ],
 )

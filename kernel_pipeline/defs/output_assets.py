@@ -1,4 +1,5 @@
 import dagster as dg
+from pydantic import Field
 
 from kernel_pipeline.defs.metadata import bullets, check, images, table
 from kernel_pipeline.defs.partitions import every_partition, model_keys
@@ -8,6 +9,19 @@ from kernel_pipeline.model.inputs import all_inputs
 from kernel_pipeline.report import tables
 from kernel_pipeline.store.published import exports_folder
 from kernel_pipeline.store.status import read_status
+
+
+class ExportConfig(dg.Config):
+    namespace: str = Field("kernel_selector", description="The header's C++ namespace.")
+    within: float = Field(
+        0.95,
+        gt=0,
+        le=1,
+        description="The kernel set keeps every problem within this share of its oracle.",
+    )
+    candidates: str | None = Field(
+        None, description="A kernel set's name, or a file. By default, every measured kernel."
+    )
 
 
 @dg.asset(
@@ -48,12 +62,14 @@ def analysis(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.M
     partitions_def=model_keys,
     deps=["model", "hardware_validation", "kernel_sets"],
 )
-def exports(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.MaterializeResult:
+def exports(
+    context: dg.AssetExecutionContext, config: ExportConfig, folder: WorkspaceFolder
+) -> dg.MaterializeResult:
     """The version in service as a C++ header, and the few kernels worth compiling."""
     from kernel_pipeline.export.publishing import publish
 
     workspace = folder.open()
-    found = publish(workspace, context.partition_key)
+    found = publish(workspace, context.partition_key, context.log.warning, **config.model_dump())
     if found is None or found.problem:
         return dg.MaterializeResult(
             metadata={"nothing to export": found.problem if found else "no version is in service"}
@@ -64,20 +80,20 @@ def exports(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.Ma
             "path": dg.MetadataValue.path(exports_folder(workspace, context.partition_key)),
             "files": ", ".join(found.files),
             "kernels that the header scores": found.shortlist,
-            "kernels that keep every problem within 95%": len(found.kernels),
+            f"kernels that keep every problem within {config.within:.0%}": len(found.kernels),
             "efficiency against kernels": table(tables.curve_rows(found.curve)),
         }
     )
 
 
 @dg.asset(
-    group_name="ingest",
+    group_name="ship",
     kinds={"json"},
     check_specs=[
         dg.AssetCheckSpec(
             "sets_valid",
             asset="kernel_sets",
-            description="Each set loads, and has a kernel that can be built.",
+            description="Passes if each set loads, and has a kernel that can be built.",
         )
     ],
 )

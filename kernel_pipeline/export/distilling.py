@@ -18,8 +18,8 @@ from kernel_pipeline.model.selector import FAILED_BEFORE, Selector
 from kernel_pipeline.ops import CONV, GEMM
 from kernel_pipeline.ops.base import Op
 
-_SHAPE = Shape(hidden=(48, 16), rectified=True)
-_MAX_SHORTLIST, _MAX_RESERVE = 40, 1000
+_SHAPE = Shape(hidden=(32, 16), rectified=True)
+_MAX_SHORTLIST, _MAX_RESERVE = 24, 1000
 _WORTH_A_PLACE = 0.0001  # the gain in mean efficiency for which the shortlist takes a kernel
 _MAX_PROBLEMS, _MAX_CELLS, _MAX_STEPS = 4000, 400_000, 8000
 _SIZES = {GEMM: ("m", "n", "k"), CONV: ("N", "C", "K", "Hi", "Wi")}

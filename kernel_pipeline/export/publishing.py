@@ -4,15 +4,25 @@ import shutil
 from contextlib import suppress
 
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.export.exporter import USUAL_NAMESPACE, USUAL_SHARE, Exporter
 from kernel_pipeline.files import write_text
+from kernel_pipeline.hardware.devices import Warn
+from kernel_pipeline.model.listed_candidates import read_candidates
 from kernel_pipeline.model.selector import Selector
 from kernel_pipeline.store.published import Published, exports_folder, read_published, wanted_stamp
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.workspace import Workspace, write_record
 
 
-def publish(workspace: Workspace, key: str) -> Published | None:
+def publish(
+    workspace: Workspace,
+    key: str,
+    warn: Warn,
+    *,
+    namespace: str = USUAL_NAMESPACE,
+    within: float = USUAL_SHARE,
+    candidates: str | None = None,
+) -> Published | None:
     """Does nothing if the folder is current. The record goes last, so a killed run repeats."""
     with workspace.lock(f"exports-{key}"):
         folder, service = exports_folder(workspace, key), read_service(workspace, key)
@@ -20,12 +30,19 @@ def publish(workspace: Workspace, key: str) -> Published | None:
             shutil.rmtree(folder, ignore_errors=True)
             return None
         record = Published(version=service.in_service, stamp=wanted_stamp(workspace, service))
-        if (before := read_published(workspace, key)) and before.stamp == record.stamp:
+        record.options = {"namespace": namespace, "within": within, "candidates": candidates}
+        before = read_published(workspace, key)
+        if before and (before.stamp, before.options) == (record.stamp, record.options):
             return before
         selector, texts = Selector.load(key, workspace.root, service.in_service), {}
-        exporter = Exporter(workspace, selector, selector.choose(None))
+        exporter = Exporter(
+            workspace, selector, read_candidates(selector, candidates, workspace, warn)
+        )
         try:
-            texts["selector.hpp"], choice = exporter.header(), exporter.choose()
+            texts["selector.hpp"], choice = (
+                exporter.header(namespace),
+                exporter.choose(share=within),
+            )
             texts["kernel_set.json"] = exporter.kernel_set(choice)
             record.shortlist, record.kernels = exporter.student.shortlist, choice.names
             record.curve = choice.curve

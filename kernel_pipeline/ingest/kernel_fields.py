@@ -34,7 +34,7 @@ def describe_kernels(table: RawTable, request: Request) -> Kernels:
     own = ["kernel_name", *said, *table.kernel_columns]
     of_row = group_codes(rows, own)
     distinct = rows[own].iloc[first_rows(of_row)].reset_index(drop=True)
-    names = distinct["kernel_name"].astype("str").fillna("")
+    names = distinct["kernel_name"].astype("str").fillna("").str.strip()
     unusable = ((names == "") | (names.str.len() > MAX_NAME_LENGTH)).to_numpy(bool)
     table.mark_bad_cells(unusable[of_row], "kernel", rows["kernel_name"], "a kernel name")
     for name in own:

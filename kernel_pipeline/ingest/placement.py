@@ -15,7 +15,7 @@ from kernel_pipeline.ingest.raw import RawTable
 from kernel_pipeline.ingest.source import SIDECAR_SUFFIX, Source, read_sidecars
 from kernel_pipeline.ops.problems import first_rows, group_codes
 
-_ARCH = re.compile(r"(?i)(gfx[0-9a-f]+|sm_[0-9]+)(:.*)?")
+_ARCH = re.compile(r"(?i)(gfx[0-9a-f]+|sm_[0-9]+|cpu)(:.*)?")
 
 
 def source_beside(path: Path, flags: Source, catalog: Catalog) -> Source:
@@ -34,11 +34,21 @@ def with_folders(source: Source, folders: Sequence[str], catalog: Catalog) -> So
     return source.model_copy(update={"device": device.name}) if device else source
 
 
+def mark_odd_archs(table: RawTable) -> None:
+    """A damaged cell among sound ones costs its row, and not the file."""
+    if "arch" in table.rows:
+        codes, texts = cells.distinct_text(table.rows["arch"])
+        odd = np.array([bool(text) and not _ARCH.fullmatch(text) for text in texts])[codes]
+        if odd.mean() < 0.5:
+            table.mark_bad_cells(odd, "arch", table.rows["arch"], "an arch")
+
+
 def place(
     table: RawTable, source: Source, catalog: Catalog, fallback_arch: str | None, warn: Warn
 ) -> tuple[np.ndarray, list[Device]]:
     """An index for each row into a list of devices. Takes the file's device columns away."""
     rows = table.rows
+    mark_odd_archs(table)
     if "device" in rows and not cells.numbers(rows["device"], table.decimal)[1].any():
         rows["device_index"] = cells.whole_numbers(cells.numbers(rows.pop("device"))[0])
     claims = pd.DataFrame({n: rows.pop(n) for n in ("device", "arch", "num_cus") if n in rows})
@@ -56,7 +66,7 @@ def place(
     for row in first_rows(codes):
         claim = {name: value for name, value in claims.iloc[row].items() if pd.notna(value)}
         name, arch = str(claim.get("device", "")).strip(), str(claim.get("arch", "")).strip()
-        if _ARCH.fullmatch(name):
+        if _ARCH.fullmatch(name) and name != "cpu":
             name, arch = "", name
         cus = int(claim.get("num_cus", 0)) or None
         devices.append(_resolve(name, arch or None, cus, source, catalog, fallback_arch, warn))

@@ -80,7 +80,10 @@ def find_matching(device: Device, catalog: Catalog) -> list[Attached]:
         present, absent = [find_host(catalog)], ""
     else:
         gpus = find_gpus(catalog)
-        present, absent = gpus.usable, gpus.why_none()
+        present, absent = (
+            gpus.usable,
+            " ".join(gpus.unprofiled) or "no GPU was found (see `doctor`)",
+        )
     if matching := [each for each in present if each.device.name == device.name]:
         return matching
     others = ", ".join(dict.fromkeys(each.device.name for each in present))

@@ -18,6 +18,7 @@ from kernel_pipeline.store.workspace import Workspace
 
 _LEAST_PROBLEMS = 8
 _LEAST_COMPANY = 5
+_ENOUGH_TO_TRUST = 20
 _MEND = "If the compiler or library changed, give the drop its --toolchain"
 
 
@@ -120,7 +121,10 @@ class Gate:
 
     def _unexplained(self, own: TrainingSet, expected: Ranking) -> str | None:
         """Timings that are merely new can be learned. Those that no model can follow are noise."""
-        if self._current.figures is None:
+        usual = self._usual_efficiency()
+        known = own.find_kernels(self._model.kernels.index) >= 0
+        # More kernels make the choice harder, so the usual figure would not apply.
+        if usual is None or known.sum() < 0.8 * len(own.kernels):
             return None
         rows = self._data.rows_of(own)
         scorable = own.scorable(max(2, self._inputs.settings.min_candidates))[own.problem]
@@ -135,7 +139,7 @@ class Gate:
         scores = [first_pick_efficiency(own, ranking) for ranking in rankings]
         if len(scores[0]) < _LEAST_PROBLEMS:
             return None
-        best, usual = max(scores, key=np.mean), self._current.figures.mean
+        best = max(scores, key=np.mean)
         allowed = max(self._limits.unexplained_loss, 2 * (1 - usual))
         if best.mean() + self._limits.standard_errors * standard_error(best) >= usual - allowed:
             return None
@@ -203,8 +207,14 @@ class Gate:
                     problems, kernels, own.problem[rows], theirs[own.kernel[rows]], listed=True
                 ),
             )
-        trusted = not policy.terms.fixed and self._current.figures is not None
+        trusted = not policy.terms.fixed and self._usual_efficiency() is not None
         return ranking, domain.contains(fields, features.op)[own.problem] & trusted
+
+    def _usual_efficiency(self) -> float | None:
+        """The least that the current version's figures promise, if they rest on enough problems."""
+        figures = self._current.figures
+        enough = figures and figures.problems >= _ENOUGH_TO_TRUST
+        return figures.interval[0] if figures and enough and figures.interval else None
 
     def _gather(self, drops: list[FedBy]) -> TrainingSet:
         inputs = self._inputs

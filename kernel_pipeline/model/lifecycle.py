@@ -18,12 +18,17 @@ from kernel_pipeline.store.workspace import Workspace, write_record
 
 
 def update_model(
-    workspace: Workspace, key: str, progress: Callable[[int, int], None] = lambda *_: None
+    workspace: Workspace,
+    key: str,
+    progress: Callable[[int, int], None] = lambda *_: None,
+    *,
+    again: bool = False,
 ) -> list[Decision]:
     """Nothing happens if the model is up to date. After a quarantine, the other drops try again."""
     decisions = []
     with workspace.lock(f"train-{key}"):
-        while (inputs := all_inputs(workspace).get(key)) and inputs.stale:
+        while (inputs := all_inputs(workspace).get(key)) and (inputs.stale or again):
+            again = False
             decisions.append(decision := _attempt(workspace, inputs, progress))
             if decision.action == "refused":
                 notify(workspace, "promotion_refused", f"{key}: {decision.describe()}")

@@ -19,6 +19,7 @@ from kernel_pipeline.ingest.source import (
     sidecar_names,
 )
 from kernel_pipeline.ingest.streams import stored_hash
+from kernel_pipeline.store.ledger import read_ledger
 from kernel_pipeline.store.workspace import INBOX_MARKER, Workspace
 
 # What editors, browsers and copy tools leave while they work.
@@ -63,7 +64,19 @@ def add(workspace: Workspace, path: Path, flags: Source, name: str | None = None
         if companion := companion_of(path):
             _copy(companion, target.with_name(companion.name))
         _copy(path, target)
+        _drop_refused_copies(workspace, target, content)
     return target
+
+
+def _drop_refused_copies(workspace: Workspace, mended: Path, content: str) -> None:
+    """The same file was added before, with flags that got it refused. This copy replaces that."""
+    ledger = read_ledger(workspace)
+    for name, file in ledger.files.items():
+        path = workspace.inbox / name
+        twin = path != mended and path.name == mended.name and path.is_file()
+        if twin and ledger.drops[file.drop].status == "refused" and stored_hash(path) == content:
+            path.unlink()
+            path.with_name(path.name + SIDECAR_SUFFIX).unlink(missing_ok=True)
 
 
 def _copy(path: Path, target: Path) -> None:

@@ -9,6 +9,7 @@ from kernel_pipeline.ingest import streams
 from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.kernels.sets.declarations import NAME_MARK
 from kernel_pipeline.kernels.sets.kernel_set import kernel_names
+from kernel_pipeline.kernels.sets.listed import GEMM_VARIANTS
 from kernel_pipeline.kernels.sets.reading import Context, read_set
 from kernel_pipeline.kernels.sets.rules import check_size, is_valid
 from kernel_pipeline.kernels.sets.tables import Tables
@@ -16,6 +17,10 @@ from kernel_pipeline.store.retired import read_names
 from kernel_pipeline.store.workspace import Workspace
 
 MAX_LISTED = 200_000
+
+
+def context_of(op_type: str, dtype: str | None, layout: str | None, arch: str) -> Context:
+    return Context(arch, dtype, layout, GEMM_VARIANTS.get(op_type, "standard"))
 
 
 def named_sets(workspace: Workspace) -> dict[str, Path]:

@@ -23,6 +23,7 @@ class CurvePoint(BaseModel):
 class Published(BaseModel):
     version: int
     stamp: str
+    options: dict[str, str | float | None] = {}
     files: list[str] = []
     shortlist: int = 0
     kernels: list[str] = []

@@ -99,6 +99,15 @@ def test_run_refuses_a_broken_file_and_goes_on(workspace, tmp_path):
     assert json.loads(call("status", "--json").out) == status
 
 
+def test_a_refused_file_is_mended_by_running_it_with_its_device(workspace, tmp_path):
+    timings(3).to_csv(tmp_path / "a.csv", index=False)
+    assert "Pass --device" in call("run", tmp_path / "a.csv").err
+    assert call("run", tmp_path / "a.csv", "--device", "mi100", "--no-validate").code == 0
+    assert [each["status"] for each in json.loads(call("status", "--json").out)["drops"]] == [
+        "ingested"
+    ]
+
+
 def test_a_newer_workspace_and_a_mistaken_setting_are_refused_by_name(workspace):
     configure(workspace, validation={"problem": 3})
     assert "validation.yaml: problem: unknown key" in call("ui").err

@@ -91,7 +91,7 @@ def device_in_name(name: str) -> dict[str, str | int]:
 
 
 def _entries(lines: pa.Array, first: int) -> pd.DataFrame:
-    numbers = np.flatnonzero(pc.match_substring_regex(lines, "^[^#]").to_numpy(False))
+    numbers = np.flatnonzero(pc.match_substring_regex(lines, "^[0-9]|^[^#].*-.*=").to_numpy(False))
     lines = lines.take(numbers)
     keys = pc.extract_regex(lines, rf"^{_KEY}\s*=(?P<entries>.*?)[;\s]*$")
     listed = pc.split_pattern(pc.struct_field(keys, "entries").fill_null(""), ";")

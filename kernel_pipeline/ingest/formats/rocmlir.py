@@ -10,11 +10,12 @@ import pandas as pd
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import bare_arch
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.columns import is_not_problem, locate, plain
+from kernel_pipeline.ingest.columns import is_not_problem, plain
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.faults import AMBIGUOUS, FAILED, NOT_MEASURED, UNREADABLE, Faults
 from kernel_pipeline.ingest.formats.rocmlir_groups import recover_groups
 from kernel_pipeline.ingest.formats.table import mark_broken, mark_cut_off, read_metrics
+from kernel_pipeline.ingest.placement import mark_odd_archs
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.kernels.parsed import ParsedName
@@ -76,7 +77,7 @@ _NOT_READ = ("numChiplets", "LDSBankConflict", "Unnamed: 0")
 
 
 def is_header(names: Collection[str]) -> bool:
-    return {"perfconfig", "tflops", "datatype"} <= set(map(plain, names))
+    return {"perfconfig", "tflops", "datatype"} <= set(map(_letters, names))
 
 
 def recognises(head: str, source: Source) -> bool:
@@ -94,18 +95,22 @@ def read(request: Request) -> list[RawTable]:
     ]
 
 
+def _letters(name: str) -> str:
+    return plain(name).replace("_", "")
+
+
 def _rename(block: Block) -> str:
     """Give the block's columns our names, and return its op."""
     names = list(block.cells)
-    found = next((each for each in _OPS if locate(each[0], names)), None)
+    found = next((each for each in _OPS if _letters(each[0]) in map(_letters, names)), None)
     if found is None:
         raise PipelineError(
             f"the header above line {block.lines[0]} is of no known rocMLIR operation"
         )
     _, op_type, fields, implied = found
     kept = {name: name for name in (*_TRANSPOSES, *_LAYOUTS, *_NOT_READ, *implied)}
-    spelling = {plain(theirs): ours for theirs, ours in (kept | fields | _COMMON).items()}
-    rows = block.cells.rename(columns=lambda name: spelling.get(plain(name), name))
+    spelling = {_letters(theirs): ours for theirs, ours in (kept | fields | _COMMON).items()}
+    rows = block.cells.rename(columns=lambda name: spelling.get(_letters(name), name))
     # What follows the timing is about the run, never about the problem.
     after = list(rows)[list(rows).index("tflops") + 1 :]
     known = set(spelling.values())
@@ -151,6 +156,7 @@ def _tables(op_type: str, block: Block, request: Request) -> list[RawTable]:
     whole = RawTable(block.cells, [], Faults(len(block.lines)), block.lines)
     rows, faults = whole.rows, whole.faults
     mark_broken(whole, block)
+    mark_odd_archs(whole)
     empty = (rows["tflops"] == "").to_numpy(bool)
     if block.open_ended:
         mark_cut_off(whole, rows["tflops"])

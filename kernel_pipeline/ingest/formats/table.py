@@ -17,6 +17,7 @@ from kernel_pipeline.ops import op_type_of, shape_for
 from kernel_pipeline.ops.problems import group_codes
 
 _MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
+_ENOUGH_DECIMALS = 7  # a cut after so many changes nothing
 _METRICS = ("latency_ms", "tflops", "bandwidth_gb_s")
 
 
@@ -122,7 +123,11 @@ def mark_cut_off(table: RawTable, times: pd.Series) -> None:
     """With no second figure to check it by, a last time that is shorter than all is suspect."""
     decimals = times.iloc[-1000:].str.replace(r"^[^.,]*[.,]?", "", regex=True).str.len()
     earlier = decimals.iloc[:-1][times.iloc[-1000:-1] != ""]
-    if len(earlier) >= 3 and times.iloc[-1] and decimals.iloc[-1] < earlier.min():
+    if (
+        len(earlier) >= 3
+        and times.iloc[-1]
+        and decimals.iloc[-1] < min(earlier.min(), _ENOUGH_DECIMALS)
+    ):
         last = np.arange(len(times)) == len(times) - 1
         table.faults.mark(last, UNREADABLE, lambda row: f"{table.where(row)} looks cut off")
 
