@@ -15,6 +15,9 @@ sweep_timing: {budget_ms: 3, min_repeats: 5, max_repeats: 9}
 extra_passes: 3
 # A timing has drifted if it is this far from the recorded one, and three noise floors too.
 drift: 0.05
+# ...and this far as well. On an H200 a kernel takes about 1 µs longer among a sweep's many kernels
+# than among a validation's three, whatever its size.
+drift_least_ms: 0.002
 
 # Time limits: for one build, and for checking or timing one kernel on one problem.
 build_seconds: 300

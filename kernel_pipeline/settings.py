@@ -65,6 +65,7 @@ class ValidationSettings(Strict):
     sweep_timing: TimingSettings
     extra_passes: NonNegativeInt
     drift: PositiveFloat
+    drift_least_ms: NonNegativeFloat
     build_seconds: PositiveFloat
     run_seconds: PositiveFloat
 

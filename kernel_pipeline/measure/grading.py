@@ -53,7 +53,9 @@ def verdict(duels: Sequence[Duel], settings: ValidationSettings) -> dict[str, An
         "grade": grade(mean, settings),
         "unclear": _could_flip(interval, settings),
         "failed_picks": Counter(r.pick.failure_kind for r in results if r.pick.failure_kind),
-        "drift": _drift(results, max(settings.drift, 3 * (noise_floor or 0))),
+        "drift": _drift(
+            results, max(settings.drift, 3 * (noise_floor or 0)), settings.drift_least_ms
+        ),
         "results": results,
     }
 
@@ -101,16 +103,16 @@ def _could_flip(interval: tuple[float, float], settings: ValidationSettings) -> 
     return grade(interval[0], settings) != grade(interval[1], settings)
 
 
-def _drift(results: list[ProblemResult], allowed: float) -> Drift | None:
+def _drift(results: list[ProblemResult], allowed: float, least_ms: float) -> Drift | None:
     sides = [
         side for r in results for side in ([r.oracle] if r.same_kernel else [r.oracle, r.pick])
     ]
-    ratios = np.array(
-        [s.latency_ms / s.recorded_ms for s in sides if s.latency_ms and s.recorded_ms]
-    )
-    if not len(ratios):
+    both = [(s.latency_ms, s.recorded_ms) for s in sides if s.latency_ms and s.recorded_ms]
+    if not both:
         return None
-    drifted = int((np.abs(np.log(ratios)) > np.log1p(allowed)).sum())
+    today, recorded = np.array(both).T
+    ratios, far = today / recorded, np.abs(today - recorded) > least_ms
+    drifted = int((far & (np.abs(np.log(ratios)) > np.log1p(allowed))).sum())
     return Drift(
         timings=len(ratios),
         drifted=drifted,

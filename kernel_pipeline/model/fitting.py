@@ -78,6 +78,7 @@ class Trainer:
                 failures.result(),
                 anchors,
                 self._reliable(data),
+                np.unique(data.kernel[data.works]),
             ),
             terms,
         )

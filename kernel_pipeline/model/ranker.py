@@ -17,6 +17,7 @@ _TREE_SHARE = 0.35
 _FAR_BEHIND = 0.2  # in log time
 _FEW_KERNELS = 12
 _CHUNK_ROWS = 2048
+_POSITIONS = ("anchors", "reliable", "timed")
 
 
 class Scores(NamedTuple):
@@ -37,6 +38,8 @@ class Ranker:
     """Positions of the kernels that win most. The best of them stands for a problem's oracle."""
     reliable: np.ndarray
     """Positions of the kernels that were tried often and never failed."""
+    timed: np.ndarray
+    """Positions of the kernels that the networks learned from."""
 
     def score(
         self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
@@ -63,7 +66,7 @@ class Ranker:
         doubtful = failure[at_anchors] > 0.5
         doubtful &= ~doubtful.all(axis=1, keepdims=True)
         best = np.where(doubtful, np.inf, log_ms[at_anchors]).min(axis=1)[which]
-        return Scores(best + self._blend(log_ms[rows] - best, matrix, rows), failure[rows], best)
+        return Scores(best + self._blend(log_ms[rows] - best, matrix[rows], k), failure[rows], best)
 
     def failure(
         self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
@@ -78,15 +81,17 @@ class Ranker:
             chance[asked] = self.failures.predict(matrix[asked])
         return chance
 
-    def _blend(self, behind: np.ndarray, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def _blend(self, behind: np.ndarray, matrix: np.ndarray, k: np.ndarray) -> np.ndarray:
         """How far each pair's log time is behind the best, by networks and trees together."""
         near = np.maximum(behind, -0.25)
         # Trees are the slow part, and could not lift a kernel that is far behind to the top.
-        asked = near < (_FAR_BEHIND if len(self.anchors) > _FEW_KERNELS else 1)
+        # For a kernel that was never timed, though, the networks alone are not to be trusted.
+        sure = np.isin(k, self.timed) & (len(self.anchors) > _FEW_KERNELS)
+        asked = near < np.where(sure, _FAR_BEHIND, 1)
         if self.trees is None or not asked.any():
             return behind
         by_networks = np.exp(-POWER * near[asked])
-        by_trees = self.trees.predict(matrix[rows[asked]])
+        by_trees = self.trees.predict(matrix[asked])
         # Among slow kernels the trees' error exceeds their signal, so the networks order those.
         by_trees = np.where(by_trees < _CONTENDER, np.minimum(by_networks, _CONTENDER), by_trees)
         blended = behind.copy()
@@ -95,8 +100,8 @@ class Ranker:
 
     def save(self, folder: Path) -> None:
         (folder / "features.json").write_text(self.features.model_dump_json(indent=1), "utf-8")
-        np.save(folder / "anchors.npy", self.anchors)
-        np.save(folder / "reliable.npy", self.reliable)
+        for name in _POSITIONS:
+            np.save(folder / f"{name}.npy", getattr(self, name))
         for number, network in enumerate(self.networks):
             np.savez(folder / f"network_{number}.npz", allow_pickle=False, **network.arrays)
         for name, forest in (("trees", self.trees), ("failures", self.failures)):
@@ -118,8 +123,5 @@ class Ranker:
             [network(path) for path in sorted(folder.glob("network_*.npz"))],
             forest("trees"),
             forest("failures"),
-            *(
-                np.load(folder / f"{name}.npy", allow_pickle=False)
-                for name in ("anchors", "reliable")
-            ),
+            *(np.load(folder / f"{name}.npy", allow_pickle=False) for name in _POSITIONS),
         )

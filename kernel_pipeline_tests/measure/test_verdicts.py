@@ -102,6 +102,8 @@ def test_a_fresh_problem_finds_its_oracle_among_all_kernels():
     assert (result.oracle.kernel, result.efficiency) == ("c", 0.8)
 
 
-@pytest.mark.parametrize(("then", "stale"), [(1.01, False), (1.3, True)])
-def test_drift_from_the_recorded_timings(then, stale):
-    assert judge(Device({"a": 1.0}), ("a", "a"), recorded={"a": then})["drift"].stale == stale
+@pytest.mark.parametrize(
+    ("now", "then", "stale"), [(1, 1.01, False), (1, 1.3, True), (0.005, 0.006, False)]
+)
+def test_drift_from_the_recorded_timings(now, then, stale):
+    assert judge(Device({"a": now}), ("a", "a"), recorded={"a": then})["drift"].stale == stale
