@@ -9,7 +9,8 @@ learning_rate: 0.12
 row_share: 0.8
 column_share: 0.3
 
-# The networks that the trees are blended with. Small training sets take fewer steps.
+# The networks that the trees are blended with. Small training sets take fewer steps, and those
+# with thousands of problems and few kernels take one network and half the steps.
 networks: 2
 network_steps: 5000
 

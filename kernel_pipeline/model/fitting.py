@@ -20,6 +20,7 @@ from kernel_pipeline.settings import TrainingSettings
 _MAX_ANCHORS = 48
 _MIN_STEPS = 400
 _OFTEN = 50
+_MANY_PROBLEMS, _FEW_KERNELS = 2500, 24
 _SLOW_ROWS_KEPT = 0.2
 _CHUNK_ROWS = 100_000
 
@@ -105,6 +106,12 @@ class Trainer:
         log_ms = np.log(data.pairs["label_ms"].to_numpy()[rows])
         steps = min(most, max(_MIN_STEPS, len(log_ms) // 2))
         seeds = [self.settings.seed * 1000 + number for number in range(self.settings.networks)]
+        # Among a few kernels, and with this many problems, a lighter network leaves little to lose.
+        if (
+            np.count_nonzero(data.timed_count) >= _MANY_PROBLEMS
+            and len(data.kernels) <= _FEW_KERNELS
+        ):
+            steps, seeds = steps // 2 + 1, seeds[:1]
         return fit_networks(
             matrix[rows], data.problem[rows], log_ms, log_ms - prior[rows], steps, seeds, Shape()
         )
