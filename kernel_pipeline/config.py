@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.errors import PipelineError, Unreadable
 
 Model = TypeVar("Model", bound=BaseModel)
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -32,7 +32,7 @@ def read_mapping(path: Path, *, keep_text: bool = False) -> dict[str, Any]:
     except (yaml.YAMLError, RecursionError) as error:
         raise PipelineError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
     except OSError as error:
-        raise PipelineError(f"{path}: {error.strerror}") from None
+        raise Unreadable(f"{path}: {error.strerror}") from None
     if content and not isinstance(content, dict):
         raise PipelineError(f"{path}: expected lines of the form `key: value`")
     return content or {}

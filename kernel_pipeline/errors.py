@@ -1,6 +1,9 @@
 """Errors that a user can mend. The command line prints them without a traceback."""
 
+import errno
 from collections.abc import Iterable
+
+FREE_SPACE = "Free some space and run the command again; nothing is lost"
 
 
 class PipelineError(Exception):
@@ -13,6 +16,25 @@ class WrongCall(PipelineError):
 
 class NothingFits(PipelineError):
     """No candidate can run the problem."""
+
+
+class Unreadable(PipelineError):
+    """The system could not read a file. That may pass, so it is no verdict on the content."""
+
+
+def is_full_disk(error: BaseException) -> bool:
+    """Tell whether a write met a full disk, a quota or a limit on the size of files."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def cause_of(error: Exception) -> str:
+    """Word an error for a message: its file, its cause, and for a full disk the way out."""
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    if is_full_disk(error):
+        written = error.filename2 or error.filename or "a file"
+        return f"{written} cannot be written: {error.strerror}. {FREE_SPACE}"
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error)
 
 
 def some_of(items: Iterable[object], limit: int = 5) -> str:

@@ -11,7 +11,7 @@ import typer
 
 from kernel_pipeline.cli import answers, decisions, exports, files, flow, hardware, sets
 from kernel_pipeline.cli.options import WorkspaceOption
-from kernel_pipeline.errors import PipelineError, WrongCall
+from kernel_pipeline.errors import PipelineError, WrongCall, cause_of
 from kernel_pipeline.text import for_terminal
 
 app = typer.Typer(
@@ -75,10 +75,5 @@ def main() -> None:
     try:
         app(prog_name="kernel-pipeline")
     except (PipelineError, OSError) as error:
-        cause = (
-            f"{error.filename}: {error.strerror}"
-            if isinstance(error, OSError) and error.filename
-            else str(error)
-        )
-        print(for_terminal(f"error: {cause}"), file=sys.stderr)
+        print(for_terminal(f"error: {cause_of(error)}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, WrongCall) else 1)

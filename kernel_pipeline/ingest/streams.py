@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.errors import PipelineError, Unreadable
 from kernel_pipeline.ingest import limits
 
 CHUNK_BYTES = 8 * limits.MIB
@@ -39,8 +39,9 @@ def decompressed(path: Path, size: int = CHUNK_BYTES) -> Iterator[bytes]:
     except EOFError:
         raise PipelineError("the compressed data ends early: the file is cut off") from None
     except (OSError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or f"damaged compressed data ({error})"
-        raise PipelineError(f"cannot be read: {cause}") from None
+        if isinstance(error, OSError) and error.errno:  # gzip and bz2 give theirs no number
+            raise Unreadable(f"cannot be read: {error.strerror}") from None
+        raise PipelineError(f"cannot be read: damaged compressed data ({error})") from None
 
 
 def content_hash(path: Path) -> str:
@@ -49,6 +50,8 @@ def content_hash(path: Path) -> str:
     try:
         for chunk in decompressed(path):
             content.update(chunk)
+    except Unreadable:
+        raise
     except PipelineError:  # reading it will give the cause
         return stored_hash(path)
     return content.hexdigest()

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kernel_pipeline.errors import PipelineError, some_of
+from kernel_pipeline.errors import PipelineError, Unreadable, some_of
 from kernel_pipeline.ingest import cells, columns, limits, streams
 from kernel_pipeline.ingest.delimited import Block
 from kernel_pipeline.ingest.formats.table import interpret, is_header
@@ -70,6 +70,8 @@ def _load(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
             (metadata.metadata or {}).get(METADATA_KEY, "{}")
         )
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+        if isinstance(error, OSError) and error.errno:  # Arrow gives bad content no number
+            raise Unreadable(f"cannot be read: {error.strerror}") from None
         raise PipelineError(f"damaged or cut-off parquet: {str(error)[:200]}") from None
 
 

@@ -137,7 +137,7 @@ def _read_database(path: Path) -> dict[Signature, list[Tuned]]:
     try:
         text = b"".join(streams.line_chunks(path)).decode()
     except PipelineError as error:
-        raise PipelineError(f"the tuning database beside it {error}") from None
+        raise type(error)(f"the tuning database beside it {error}") from None
     tuned: dict[Signature, list[Tuned]] = {}
     for line in text.split("\n"):
         if line.startswith("#") or not (entry := _ENTRY.search(line)):
