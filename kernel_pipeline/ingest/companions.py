@@ -1,5 +1,6 @@
 """rocMLIR's tuning database, NAME.tsv, is read with NAME.tsv.debug and is no drop of its own."""
 
+import os
 import re
 from pathlib import Path
 
@@ -10,4 +11,4 @@ def companion_names(name: str) -> list[str]:
 
 
 def companion_of(path: Path) -> Path | None:
-    return next(filter(Path.is_file, map(path.with_name, companion_names(path.name))), None)
+    return next(filter(os.path.isfile, map(path.with_name, companion_names(path.name))), None)

@@ -1,5 +1,6 @@
 """What the user says about a file, by flags or in a sidecar."""
 
+import os
 import re
 from datetime import datetime
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Literal
 from pydantic import field_validator
 
 from kernel_pipeline.config import Strict, checked, read_mapping
+from kernel_pipeline.errors import PipelineError
 
 SIDECAR_SUFFIX = ".source.yaml"
 FOLDER_SIDECAR = "source.yaml"
@@ -106,7 +108,10 @@ def sidecars_of(path: Path, top: Path | None = None) -> list[Path]:
 
 def read_sidecars(path: Path, top: Path | None = None) -> Source:
     source = Source()
-    for sidecar in filter(Path.is_file, sidecars_of(path, top)):
+    # lexists, unlike Path's tests, allows for a name that is too long to exist.
+    for sidecar in filter(os.path.lexists, sidecars_of(path, top)):
+        if not (os.access(sidecar, os.R_OK) and sidecar.is_file()):
+            raise PipelineError(f"its sidecar {sidecar} is not a file that can be read")
         content = {
             str(key).lstrip("-").replace("-", "_"): value
             for key, value in read_mapping(sidecar, keep_text=True).items()
