@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Iterable, Sequence
 
@@ -12,6 +13,14 @@ _ONLY_NUMBERS = re.compile(r"[+-]([0-9.,; -]*([eE][+-]?[0-9]+)?|inf)")
 def for_terminal(text: str) -> str:
     """Control characters would move the cursor or recolour the screen."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def as_one_line(name: str) -> str:
+    """Escape the line breaks in a file's name, and the bytes that are not UTF-8."""
+    if name.isascii() and name.isprintable():
+        return name
+    text = os.fsencode(name).decode("utf-8", "backslashreplace")
+    return text.replace("\n", "\\n").replace("\r", "\\r")
 
 
 def for_spreadsheet(cell: str) -> str:

@@ -6,6 +6,7 @@ from kernel_pipeline.cli.terminal import show, tell, warn
 from kernel_pipeline.cli.views import show_models, show_validation
 from kernel_pipeline.defs.catch_up import open_runner
 from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.store.inbox import name_of
 from kernel_pipeline.store.ledger import read_ledger, read_summary
 from kernel_pipeline.store.service import all_services
 from kernel_pipeline.store.status import read_status
@@ -19,7 +20,7 @@ def catch_up(
     workspace: Workspace, added: list[Path], observer: Observer, *, validate: bool
 ) -> bool:
     """False if a drop or a version was refused, a run failed, or the hardware said no."""
-    named = [path.relative_to(workspace.inbox).as_posix() for path in added]
+    named = [name_of(workspace, path) for path in added]
     decided = {key: len(service.decisions) for key, service in all_services(workspace).items()}
     verdicts = []
     with open_runner(workspace, observer) as runner:
@@ -55,7 +56,13 @@ def catch_up(
 
 def _show_drops(workspace: Workspace, names: list[str]) -> bool:
     ledger, all_well = read_ledger(workspace), True
-    for name in (name for name in names if name in ledger.files):
+    for name in names:
+        unread = ledger.unread.get(name)
+        if unread and not unread.try_again:  # any other is told with the run that it failed
+            tell(f"error: {name} is refused: {unread.reason}")
+            all_well = False
+        if unread or name not in ledger.files:
+            continue
         drop = ledger.files[name].drop
         outcome, summary = ledger.drops[drop], read_summary(workspace, drop)
         if outcome.status == "refused":

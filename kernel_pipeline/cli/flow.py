@@ -1,5 +1,6 @@
 """demo, run, ui, status and report."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,8 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import deliver, observing, show, tell
-from kernel_pipeline.errors import PipelineError, WrongCall
+from kernel_pipeline.errors import PipelineError, WrongCall, cause_of
+from kernel_pipeline.text import as_one_line
 
 
 def demo(workspace: o.WorkspaceOption = None) -> None:
@@ -28,7 +30,10 @@ def demo(workspace: o.WorkspaceOption = None) -> None:
 def run(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="Benchmark files to add as drops."),
+        # A file that cannot be read is no wrong call: it costs only itself.
+        typer.Argument(
+            metavar="[FILE]...", readable=False, help="Benchmark files to add as drops."
+        ),
     ] = None,
     device: o.DeviceOption = None,
     arch: o.ArchOption = None,
@@ -68,13 +73,15 @@ def run(
             " write a sidecar"
         )
     place, added, all_well = Workspace.open(workspace), [], True
-    companions = {companion_of(path) for path in files or [] if path.is_file()}
+    companions = {companion_of(path) for path in filter(os.path.isfile, files or [])}
     for path in files or []:
         try:
             if not is_sidecar(o.existing_file(path).name) and path not in companions:
                 added.append(inbox.add(place, path, source))
         except (PipelineError, OSError) as error:
-            tell(f"error: {error}" if str(path) in str(error) else f"error: {path}: {error}")
+            cause = cause_of(error)
+            named = cause if str(path) in cause else f"{path}: {cause}"
+            tell(f"error: {as_one_line(named)}")
             all_well = False
     with observing() as observer:
         all_well &= catch_up(place, added, observer, validate=not no_validate)

@@ -1,8 +1,11 @@
+from collections.abc import Iterator
+
 import dagster as dg
 
 from kernel_pipeline.defs.metadata import bullets, check, table
 from kernel_pipeline.defs.partitions import BATCH, MODEL_KEY, batches
 from kernel_pipeline.defs.resources import WorkspaceFolder
+from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.model.promotion import withdraw_relabelled
 from kernel_pipeline.store import intake
 from kernel_pipeline.store.inbox import scan
@@ -50,13 +53,17 @@ def raw(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.Materi
         ),
     ],
 )
-def normalized(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.MaterializeResult:
+def normalized(
+    context: dg.AssetExecutionContext, folder: WorkspaceFolder
+) -> Iterator[dg.MaterializeResult]:
     """One row a measurement, with kernel parameters and the device's profile, as parquet."""
     workspace = folder.open()
     outcomes = intake.ingest(workspace, context.partition_key)
     withdraw_relabelled(workspace)
     context.instance.add_dynamic_partitions(MODEL_KEY, list(read_ledger(workspace).feeding()))
     refused = [f"{o.name}: {o.reason}" for o in outcomes.values() if o.status == "refused"]
+    unread = intake.unread_in(workspace, context.partition_key)
+    refused += [f"{name}: {each.reason}" for name, each in unread.items() if not each.try_again]
     for line in refused:
         context.log.error(f"refused {line}")
     ingested = {
@@ -81,7 +88,7 @@ def normalized(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg
         for name, s in summaries.items()
     )
     details = {name: bullets(s.lines()) for name, s in list(summaries.items())[:20]}
-    return dg.MaterializeResult(
+    yield dg.MaterializeResult(
         metadata={
             "dagster/row_count": sum(s.rows for s in summaries.values()),
             "valid rows": sum(s.valid_rows for s in summaries.values()),
@@ -99,3 +106,6 @@ def normalized(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg
             ),
         ],
     )
+    # The other files are in by now. A run that fails is tried again, with a growing wait.
+    if failed := [f"{name}: {each.reason}" for name, each in unread.items() if each.try_again]:
+        raise PipelineError(some_of(failed, 20))

@@ -1,8 +1,11 @@
 """The inbox: which files are in it, what is said about each, and how to add one."""
 
+import errno
 import os
 import shutil
+import stat
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -15,32 +18,52 @@ from kernel_pipeline.ingest.source import (
     FOLDER_SIDECAR,
     SIDECAR_SUFFIX,
     Source,
+    is_sidecar,
     read_sidecars,
     sidecar_names,
 )
 from kernel_pipeline.ingest.streams import stored_hash
-from kernel_pipeline.store.ledger import read_ledger
+from kernel_pipeline.store.ledger import mended_ledger
 from kernel_pipeline.store.workspace import INBOX_MARKER, Workspace
+from kernel_pipeline.text import as_one_line
 
 # What editors, browsers and copy tools leave while they work.
 _UNFINISHED = (".tmp", ".part", ".filepart", ".crdownload", ".swp", "~")
+# File systems allow 255 bytes, and the sidecar's name must fit too.
+_LONGEST_NAME = 255 - len(SIDECAR_SUFFIX)
 
 
-def scan(workspace: Workspace) -> dict[str, str]:
-    """Each file's path in the inbox, with a mark that changes when it or a sidecar does."""
-    found: dict[str, str] = {}
-    _scan_folder(workspace.inbox, "", "", found, set())
+class Entry(NamedTuple):
+    path: str
+    mark: str
+    """It changes when the file or a sidecar does."""
+    fault: str | None = None
+    """Why it cannot be read. Only then may the entry be a folder."""
+
+
+def scan(workspace: Workspace) -> dict[str, Entry]:
+    """List the inbox's files, by the names that `name_of` gives."""
+    found: dict[str, Entry] = {}
+    try:
+        _scan_folder(workspace.inbox, "", "", found, set())
+    except OSError as error:  # to go on would take every file for removed
+        raise PipelineError(f"{workspace.inbox} cannot be listed: {error.strerror}") from None
     return found
+
+
+def name_of(workspace: Workspace, path: Path) -> str:
+    """Give a file's path in the inbox, as text that can be stored and printed."""
+    return as_one_line(path.relative_to(workspace.inbox).as_posix())
 
 
 def is_mounted(workspace: Workspace) -> bool:
     return (workspace.inbox / INBOX_MARKER).exists()
 
 
-def source_of(workspace: Workspace, name: str, catalog: Catalog) -> Source:
+def source_of(workspace: Workspace, path: Path, catalog: Catalog) -> Source:
     """The sidecars' settings, and failing those the device that a folder is named after."""
-    source = read_sidecars(workspace.inbox / name, top=workspace.inbox)
-    return with_folders(source, Path(name).parts[:-1], catalog)
+    source = read_sidecars(path, top=workspace.inbox)
+    return with_folders(source, path.relative_to(workspace.inbox).parts[:-1], catalog)
 
 
 def add(workspace: Workspace, path: Path, flags: Source, name: str | None = None) -> Path:
@@ -49,45 +72,73 @@ def add(workspace: Workspace, path: Path, flags: Source, name: str | None = None
     inside = workspace.inbox.resolve()
     place = path.parent.resolve() / path.name
     if place.is_relative_to(inside):
-        return _amend(workspace.inbox / place.relative_to(inside), flags)
+        return _amend(workspace, place.relative_to(inside), flags)
     source = source_beside(path, flags, catalog)
     device = source.device and catalog.find(source.device)
     folder = workspace.inbox / device.name if device else workspace.inbox
-    name = (name or path.name).lstrip(".~") + (".txt" if path.name.endswith(_UNFINISHED) else "")
+    name = _usable_name(name or path.name)
     content = stored_hash(path)
     with workspace.lock("inbox"):
         target = folder / name
         # Another night's file of the same name is more data, not a correction.
-        if target.exists() and stored_hash(target) != content:
-            target = folder / content[:8] / name
+        while os.path.lexists(target) and not _has_content(target, content):
+            target = target.parent / content[:8] / name
         _write_sidecar(target, source)
-        if companion := companion_of(path):
-            _copy(companion, target.with_name(companion.name))
+        for theirs, ours in zip(companion_names(path.name), companion_names(name), strict=False):
+            if path.with_name(theirs) == companion_of(path):
+                _copy(path.with_name(theirs), target.with_name(ours))
         _copy(path, target)
         _drop_refused_copies(workspace, target, content)
     return target
 
 
+def _usable_name(name: str) -> str:
+    """Change a name that the inbox would pass over, or that leaves no room for a sidecar."""
+    name = name.lstrip(".~") or "unnamed"
+    if _is_passed_over(name):
+        name += ".txt"
+    if len(os.fsencode(name)) <= _LONGEST_NAME:
+        return name
+    # A character takes up to four bytes. Formats go by both ends of the name.
+    return f"{name[:36]}-{digest(name)}-{name[-20:]}"
+
+
+def _is_passed_over(name: str) -> bool:
+    is_autosave = name.startswith("#") and name.endswith("#")
+    return is_autosave or name.startswith((".", "~$")) or name.endswith(_UNFINISHED)
+
+
+def _has_content(path: Path, content: str) -> bool:
+    return os.access(path, os.R_OK) and path.is_file() and stored_hash(path) == content
+
+
 def _drop_refused_copies(workspace: Workspace, mended: Path, content: str) -> None:
     """The same file was added before, with flags that got it refused. This copy replaces that."""
-    ledger = read_ledger(workspace)
+    ledger = mended_ledger(workspace)
+    ending = f"/{as_one_line(mended.name)}"
     for name, file in ledger.files.items():
-        path = workspace.inbox / name
-        twin = path != mended and path.name == mended.name and path.is_file()
-        if twin and ledger.drops[file.drop].status == "refused" and stored_hash(path) == content:
-            path.unlink()
-            path.with_name(path.name + SIDECAR_SUFFIX).unlink(missing_ok=True)
+        if f"/{name}".endswith(ending) and ledger.drops[file.drop].status == "refused":
+            path = (workspace.inbox / name).with_name(mended.name)
+            if path != mended and _has_content(path, content):
+                path.unlink()
+                path.with_name(path.name + SIDECAR_SUFFIX).unlink(missing_ok=True)
 
 
 def _copy(path: Path, target: Path) -> None:
-    if not (target.exists() and stored_hash(target) == stored_hash(path)):
+    if not (target.exists() and _has_content(target, stored_hash(path))):
         with atomic(target) as draft:
             shutil.copyfile(path, draft)
             os.utime(draft, ns=(path.stat().st_atime_ns, path.stat().st_mtime_ns))
 
 
-def _amend(path: Path, flags: Source) -> Path:
+def _amend(workspace: Workspace, relative: Path, flags: Source) -> Path:
+    """Write the flags beside a file that is in the inbox already."""
+    path = workspace.inbox / relative
+    if hidden := next(filter(_is_passed_over, relative.parts), None):
+        raise PipelineError(f"the inbox passes over a name such as {hidden}: rename it")
     if flags.given():
+        if len(os.fsencode(path.name)) > _LONGEST_NAME:
+            raise PipelineError("its name leaves no room for that of a sidecar: shorten it")
         _write_sidecar(path, flags.over(read_sidecars(path)))
     return path
 
@@ -103,34 +154,61 @@ def _scan_folder(
     folder: Path | str,
     prefix: str,
     inherited: str,
-    found: dict[str, str],
+    found: dict[str, Entry],
     visited: set[tuple[int, int]],
 ) -> None:
-    marks, folders = {}, []
     try:
         status = os.stat(folder)  # noqa: PTH116
         entries = [] if (status.st_dev, status.st_ino) in visited else list(os.scandir(folder))
         visited.add((status.st_dev, status.st_ino))
     except (FileNotFoundError, NotADirectoryError):
         return
-    except OSError as error:  # to go on would take its files for removed
-        raise PipelineError(f"{folder} cannot be listed: {error.strerror}") from None
+    files, folders = _sort_out(entries)
+    marks = {name: file.mark for name, file in files.items()}
+    inherited += marks.get(FOLDER_SIDECAR, "")
+    companions = {other for name in files for other in companion_names(name)}
+    for name, file in files.items():
+        if file.fault:
+            found[prefix + as_one_line(name)] = file
+        elif not is_sidecar(name) and name not in companions:
+            beside = [marks.get(other) for other in (*sidecar_names(name), *companion_names(name))]
+            mark = digest(file.mark, inherited, beside)
+            found[prefix + as_one_line(name)] = Entry(file.path, mark)
+    for entry in sorted(folders, key=lambda entry: entry.name):
+        name = prefix + as_one_line(entry.name)
+        try:
+            _scan_folder(entry.path, f"{name}/", inherited, found, visited)
+        except OSError as error:
+            found[name] = _faulty(entry, f"the folder cannot be listed: {error.strerror}")
+
+
+def _sort_out(entries: list[os.DirEntry[str]]) -> tuple[dict[str, Entry], list[os.DirEntry[str]]]:
+    """Part a folder's entries into its folders and the rest, each with a mark of its own."""
+    files = {}
+    folders = []
     for entry in entries:
-        if entry.name.startswith((".", "~$")) or entry.name.endswith(_UNFINISHED):
+        if _is_passed_over(entry.name):
             continue
         try:
-            if entry.is_dir():
-                folders.append(entry)
-            elif entry.is_file():
-                status = entry.stat()
-                marks[entry.name] = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+            status = entry.stat()
         except FileNotFoundError:
+            if entry.is_symlink():
+                files[entry.name] = _faulty(entry, "it is a link to nothing")
             continue
-    inherited += marks.pop(FOLDER_SIDECAR, "")
-    companions = {other for name in marks for other in companion_names(name)}
-    for name, mark in marks.items():
-        if not name.endswith(SIDECAR_SUFFIX) and name not in companions:
-            beside = [marks.get(other) for other in (*sidecar_names(name), *companion_names(name))]
-            found[prefix + name] = digest(mark, inherited, beside)
-    for entry in sorted(folders, key=lambda entry: entry.name):
-        _scan_folder(entry.path, f"{prefix}{entry.name}/", inherited, found, visited)
+        except OSError as error:
+            files[entry.name] = _faulty(entry, f"it cannot be read: {error.strerror}")
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            folders.append(entry)
+        elif not stat.S_ISREG(status.st_mode):
+            files[entry.name] = _faulty(entry, "it is a pipe, a socket or a device, not a file")
+        elif not os.access(entry.path, os.R_OK):
+            files[entry.name] = _faulty(entry, f"it cannot be read: {os.strerror(errno.EACCES)}")
+        else:
+            mark = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+            files[entry.name] = Entry(entry.path, mark)
+    return files, folders
+
+
+def _faulty(entry: os.DirEntry[str], fault: str) -> Entry:
+    return Entry(entry.path, mark=fault, fault=fault)

@@ -1,8 +1,7 @@
 """Takes files from the inbox, in batches: first as raw drops, then as normalized parquet."""
 
-import logging
-import shutil
 import time
+import traceback
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,34 +9,27 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from kernel_pipeline.errors import PipelineError, some_of
-from kernel_pipeline.files import atomic, digest
+from kernel_pipeline.errors import PipelineError, Unreadable, cause_of, is_full_disk, some_of
+from kernel_pipeline.files import digest, write_text
 from kernel_pipeline.hardware.devices import Catalog
-from kernel_pipeline.ingest.companions import companion_of
-from kernel_pipeline.ingest.formats import miopen
-from kernel_pipeline.ingest.normalize import normalize_file
-from kernel_pipeline.ingest.streams import content_hash, stored_hash
-from kernel_pipeline.ingest.summary import summarize
 from kernel_pipeline.settings import Settings
-from kernel_pipeline.store import inbox
+from kernel_pipeline.store import copies, inbox, normalized
 from kernel_pipeline.store.ledger import (
-    Drop,
     InboxFile,
     Ledger,
     Outcome,
+    Unread,
     changing_ledger,
-    drop_folder,
-    normalized_path,
-    read_drop,
+    mended_ledger,
     read_ledger,
-    summary_path,
 )
 from kernel_pipeline.store.notices import notify
-from kernel_pipeline.store.workspace import Workspace, read_record, write_record
+from kernel_pipeline.store.sealed import read_sealed, write_sealed
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.text import as_one_line
 
 # Raise this when the same file would normalize differently: every drop is then read again.
 NORMALIZATION = 1
-_CONTENT, _COMPANION = "content", "companion"
 _STILL_SECONDS = 0.5
 
 
@@ -53,18 +45,35 @@ def ingest_recipe(settings: Settings) -> str:
 
 def waiting(workspace: Workspace) -> dict[str, str]:
     """The inbox paths that need work, each with a mark that holds still once the file does."""
-    ledger, present = read_ledger(workspace), inbox.scan(workspace)
+    ledger = mended_ledger(workspace)
+    present = inbox.scan(workspace)
     recipe = ingest_recipe(workspace.settings)
+    disturbed = {
+        drop
+        for drop, outcome in ledger.active().items()
+        if outcome.status == "ingested"
+        and outcome.stored_mark != normalized.stored_mark(workspace, drop, outcome)
+    }
     found = {}
-    for name, mark in present.items():
+    for name, entry in present.items():
         known = ledger.files.get(name)
-        if known is None or known.mark != mark or ledger.drops[known.drop].recipe != recipe:
-            found[name] = mark + recipe
-        elif not _is_intact(workspace, known.drop, ledger.drops[known.drop]):
+        if unread := ledger.unread.get(name):
+            if unread.try_again or unread.mark != entry.mark:
+                found[name] = entry.mark + recipe
+        elif known is None or known.mark != entry.mark or ledger.drops[known.drop].recipe != recipe:
+            found[name] = entry.mark + recipe
+        elif known.drop in disturbed:
             found[name] = "lost"
+    return found | dict.fromkeys(_gone(workspace, ledger, present), "gone")
+
+
+def _gone(workspace: Workspace, ledger: Ledger, present: dict[str, inbox.Entry]) -> set[str]:
+    """Find the paths that were removed. One that is only out of reach is not among them."""
+    missing = ledger.unread.keys() - present.keys()
     if inbox.is_mounted(workspace):
-        found |= {name: "gone" for name in ledger.files if name not in present}
-    return found
+        missing |= ledger.files.keys() - present.keys()
+    closed = tuple(f"{name}/" for name, entry in present.items() if entry.fault)
+    return {name for name in missing if not name.startswith(closed)}
 
 
 def wait_until_still(workspace: Workspace) -> dict[str, str]:
@@ -82,16 +91,18 @@ def wait_until_still(workspace: Workspace) -> dict[str, str]:
 
 def open_batch(workspace: Workspace, files: list[str]) -> str:
     name = f"{datetime.now(UTC):%Y-%m-%d_%H.%M.%S}_{uuid.uuid4().hex[:4]}"
-    write_record(workspace.root / "batches" / f"{name}.json", Batch(files=sorted(files)))
+    write_sealed(workspace.root / "batches" / f"{name}.json", Batch(files=sorted(files)))
     return name
 
 
 def _batch_files(workspace: Workspace, batch: str) -> list[str]:
     path = workspace.root / "batches" / f"{Path(batch).name}.json"
-    # A partition that someone added by hand in the UI stands for whatever is waiting.
-    if not path.exists():
-        write_record(path, Batch(files=sorted(waiting(workspace))))
-    return read_record(Batch, path).files
+    record = read_sealed(Batch, path)
+    # One that is damaged, or that someone added by hand in the UI, stands for whatever is waiting.
+    if record is None:
+        record = Batch(files=sorted(waiting(workspace)))
+        write_sealed(path, record)
+    return record.files
 
 
 @dataclass(frozen=True)
@@ -107,79 +118,124 @@ def receive(workspace: Workspace, batch: str) -> list[Received]:
     received = []
     with workspace.lock("intake"), changing_ledger(workspace) as ledger:
         present = inbox.scan(workspace)
+        gone = _gone(workspace, ledger, present)
         for name in _batch_files(workspace, batch):
-            known = ledger.files.get(name)
-            if name not in present:
-                if known and inbox.is_mounted(workspace):
-                    received.append(Received(name, ledger.files.pop(name).drop, "removed"))
-                continue
-            try:
-                drop = _keep(workspace, name, catalog)
-                first = ledger.drops.get(drop)
-                news = "new" if first is None else f"the same drop as {first.name}"
-                ledger.drops.setdefault(drop, Outcome(name=name, status="received"))
-            except PipelineError as error:
-                drop, news = digest(name), "refused"
-                ledger.drops[drop] = Outcome(
-                    name=name, status="refused", reason=str(error), recipe=recipe
-                )
-            ledger.files[name] = InboxFile(mark=present[name], drop=drop)
-            received.append(Received(name, drop, news))
+            if name in present:
+                received.append(_take(workspace, ledger, name, present[name], catalog, recipe))
+            elif name in gone:
+                ledger.unread.pop(name, None)
+                file = ledger.files.pop(name, None)
+                received.append(Received(name, file.drop if file else "", "removed"))
         _rename_after_moves(ledger)
     return received
 
 
 def ingest(workspace: Workspace, batch: str) -> dict[str, Outcome]:
-    """Normalize the batch's drops. One that is refused holds up no other."""
-    settings = workspace.settings
-    recipe = ingest_recipe(settings)
+    """Normalize the batch's drops. One that is refused, or that fails, holds up no other."""
+    recipe = ingest_recipe(workspace.settings)
     with workspace.lock("intake"), changing_ledger(workspace) as ledger:
-        names = [name for name in _batch_files(workspace, batch) if name in ledger.files]
-        drops = list(dict.fromkeys(ledger.files[name].drop for name in names))
-        for drop in drops:
-            before = ledger.drops[drop]
-            intact = _is_intact(workspace, drop, before)
-            if drop_folder(workspace, drop).exists() and (before.recipe != recipe or not intact):
-                ledger.drops[drop] = _ingest_one(workspace, drop, before.name, settings, ledger)
-                ledger.drops[drop].recipe = recipe
-    outcomes = {drop: ledger.drops[drop] for drop in drops}
-    ids = [drop for drop, outcome in outcomes.items() if outcome.status == "refused"]
-    if refused := [
-        f"{o.name} is refused: {o.reason}" for o in outcomes.values() if o.status == "refused"
-    ]:
-        notify(workspace, "drop_refused", some_of(refused, 20), occasion=ids)
+        names = _batch_files(workspace, batch)
+        by_drop: dict[str, list[str]] = {}
+        for name in names:
+            if name in ledger.files and _was_received(ledger, name):
+                ledger.unread.pop(name, None)
+                by_drop.setdefault(ledger.files[name].drop, []).append(name)
+        for drop, its_names in by_drop.items():
+            try:
+                _bring_up_to_date(workspace, ledger, drop, recipe)
+            except Exception as error:
+                reason = _why_it_failed(workspace, drop, error)
+                for name in its_names:
+                    mark = ledger.files[name].mark
+                    ledger.unread[name] = Unread(mark=mark, reason=reason, try_again=True)
+    outcomes = {drop: ledger.drops[drop] for drop in by_drop}
+    refused = {drop: o for drop, o in outcomes.items() if o.status == "refused"}
+    lines = [f"{o.name} is refused: {o.reason}" for o in refused.values()]
+    lines += [
+        f"{name} is refused: {ledger.unread[name].reason}"
+        for name in names
+        if name in ledger.unread and not ledger.unread[name].try_again
+    ]
+    if lines:
+        notify(workspace, "drop_refused", some_of(lines, 20), occasion=list(refused))
     return outcomes
 
 
-def _is_intact(workspace: Workspace, drop: str, outcome: Outcome) -> bool:
-    return all(normalized_path(workspace, key, drop).exists() for key in outcome.valid_rows)
+def unread_in(workspace: Workspace, batch: str) -> dict[str, Unread]:
+    """Give the batch's paths that could not be read, each with the cause."""
+    unread = read_ledger(workspace).unread
+    return {name: unread[name] for name in _batch_files(workspace, batch) if name in unread}
 
 
-def _keep(workspace: Workspace, name: str, catalog: Catalog) -> str:
-    path, source = workspace.inbox / name, inbox.source_of(workspace, name, catalog)
-    files = {_CONTENT: path} | ({_COMPANION: other} if (other := companion_of(path)) else {})
-    # A find-db's name is its only word on the device, so it is part of what the drop is.
-    settings = source.given() | {"in_name": miopen.device_in_name(path.name)}
+def _take(
+    workspace: Workspace,
+    ledger: Ledger,
+    name: str,
+    entry: inbox.Entry,
+    catalog: Catalog,
+    recipe: str,
+) -> Received:
+    if entry.fault:
+        ledger.unread[name] = Unread(mark=entry.mark, reason=entry.fault, try_again=False)
+        return Received(name, "", "refused")
     try:
-        modified_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-        drop_id = digest([content_hash(file) for file in files.values()], settings)
-    except OSError as error:
-        raise PipelineError(f"cannot be read: {error.strerror}") from None
-    if not drop_folder(workspace, drop_id).exists():
-        drop = Drop(
-            id=drop_id,
-            name=name,
-            source=source,
-            received_at=datetime.now(UTC),
-            modified_at=modified_at,
+        original = copies.identify(workspace, Path(entry.path), catalog)
+        copies.keep(workspace, original)
+    except Exception as error:
+        if isinstance(error, Unreadable) or not isinstance(error, PipelineError):
+            reason = _why_it_failed(workspace, digest(name), error)
+            ledger.unread[name] = Unread(mark="", reason=reason, try_again=True)
+            return Received(name, "", "failed")
+        drop, news = digest(name), "refused"
+        ledger.drops[drop] = Outcome(
+            name=name, status="refused", reason=as_one_line(str(error)), recipe=recipe
         )
-        with atomic(drop_folder(workspace, drop_id)) as draft:
-            draft.mkdir()
-            copies = [shutil.copyfile(file, draft / stored) for stored, file in files.items()]
-            if digest([content_hash(copy) for copy in copies], settings) != drop_id:
-                raise PipelineError("it changed while it was read, and will be read again")
-            write_record(draft / "drop.json", drop)
-    return drop_id
+    else:
+        drop = original.drop.id
+        first = ledger.drops.get(drop)
+        news = "new" if first is None else f"the same drop as {first.name}"
+        outcome = ledger.drops.setdefault(drop, Outcome(name=name, status="received"))
+        outcome.file_hash = original.file_hash
+        outcome.replaced_by = None
+    ledger.unread.pop(name, None)
+    ledger.files[name] = InboxFile(mark=entry.mark, drop=drop)
+    return Received(name, drop, news)
+
+
+def _was_received(ledger: Ledger, name: str) -> bool:
+    """Tell whether the file's drop is what it holds now, and not what it held before."""
+    return name not in ledger.unread or ledger.unread[name].mark == ledger.files[name].mark
+
+
+def _bring_up_to_date(workspace: Workspace, ledger: Ledger, drop: str, recipe: str) -> None:
+    before = ledger.drops[drop]
+    is_current = before.recipe == recipe
+    if before.status == "refused" and is_current:
+        return
+    if is_current and before.stored_mark == normalized.stored_mark(workspace, drop, before):
+        return
+    record = copies.checked_drop(workspace, drop, ledger)
+    if is_current and normalized.is_intact(workspace, drop, before):
+        normalized.note_stored_files(workspace, drop, before)
+    else:
+        ledger.drops[drop] = normalized.normalize_drop(workspace, record, ledger)
+        ledger.drops[drop].recipe = recipe
+
+
+def _why_it_failed(workspace: Workspace, drop: str, error: Exception) -> str:
+    """Word a failure that is not the file's fault. A full disk is raised: all would meet it."""
+    if is_full_disk(error):
+        raise error
+    if isinstance(error, MemoryError):
+        cause = "there was too little memory to read it"
+    elif isinstance(error, PipelineError | OSError):
+        cause = cause_of(error)
+    else:
+        log = workspace.root / "logs" / f"{drop}.txt"
+        text = "".join(traceback.format_exception(error))
+        write_text(log, text.encode(errors="backslashreplace").decode())
+        cause = f"a bug in kernel-pipeline stopped it ({error!r}); please report it with {log}"
+    return as_one_line(f"{cause}. It will be tried again")
 
 
 def _rename_after_moves(ledger: Ledger) -> None:
@@ -188,42 +244,3 @@ def _rename_after_moves(ledger: Ledger) -> None:
         outcome = ledger.drops[file.drop]
         if outcome.name not in ledger.files or ledger.files[outcome.name].drop != file.drop:
             outcome.name = name
-
-
-def _ingest_one(
-    workspace: Workspace, drop_id: str, name: str, settings: Settings, ledger: Ledger
-) -> Outcome:
-    drop = read_drop(workspace, drop_id)
-    try:
-        content, companion = (drop_folder(workspace, drop_id) / n for n in (_CONTENT, _COMPANION))
-        table = normalize_file(
-            content,
-            drop.source,
-            settings,
-            name=Path(name).name,
-            companion=companion if companion.exists() else None,
-        )
-        summary = summarize(table)
-    except PipelineError as error:
-        return Outcome(name=name, status="refused", reason=str(error))
-    except (OSError, MemoryError):
-        raise  # the machine's trouble, not the file's: the next run tries again
-    except Exception as error:
-        logging.getLogger(__name__).debug("reading %s", name, exc_info=True)
-        return Outcome(name=name, status="refused", reason=f"could not be read: {error!r}")
-    valid_rows, hashes = {}, []
-    for key, part in table.by_key():
-        path = normalized_path(workspace, str(key), drop_id)
-        part.write(path)
-        ledger.keys[str(key)] = key
-        valid_rows[str(key)] = int(part.rows["is_valid"].sum())
-        hashes.append(stored_hash(path))
-    write_record(summary_path(workspace, drop_id), summary)
-    return Outcome(
-        name=name,
-        status="ingested",
-        content=digest(hashes),
-        time=(table.measured_at or drop.modified_at).astimezone(UTC),
-        toolchain=drop.source.toolchain,
-        valid_rows=valid_rows,
-    )

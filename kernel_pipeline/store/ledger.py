@@ -8,10 +8,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.ingest.summary import Summary
 from kernel_pipeline.kernels.key import ModelKey
-from kernel_pipeline.store.workspace import Workspace, read_record, write_record
+from kernel_pipeline.store.sealed import read_sealed, write_sealed
+from kernel_pipeline.store.workspace import Workspace
 
 
 class Drop(BaseModel):
@@ -36,8 +38,17 @@ class Outcome(BaseModel):
     """A digest of the normalized rows."""
     time: datetime | None = None
     toolchain: str | None = None
+    """From the drop's settings, or else that of most of its rows."""
     valid_rows: dict[str, int] = {}
     """By model key."""
+    hashes: dict[str, str] = {}
+    """Of the normalized tables, by model key."""
+    stored_mark: str = ""
+    """The mark of its copy, tables and summary when they were last found whole."""
+    file_hash: str = ""
+    """Of the file alone, so the same under any settings."""
+    replaced_by: str | None = None
+    """The drop that `run --replace` put in its place."""
 
 
 class InboxFile(BaseModel):
@@ -45,10 +56,20 @@ class InboxFile(BaseModel):
     drop: str
 
 
+class Unread(BaseModel):
+    """Why something in the inbox could not be read. What it held before still counts."""
+
+    mark: str
+    reason: str
+    try_again: bool
+    """The cause is not in the file, so it may pass although the file stays the same."""
+
+
 class Ledger(BaseModel):
     files: dict[str, InboxFile] = {}
     drops: dict[str, Outcome] = {}
     keys: dict[str, ModelKey] = {}
+    unread: dict[str, Unread] = {}
 
     def active(self) -> dict[str, Outcome]:
         """The drops that have a file in the inbox."""
@@ -67,17 +88,48 @@ class Ledger(BaseModel):
         }
 
 
+def ledger_path(workspace: Workspace) -> Path:
+    return workspace.root / "ledger.json"
+
+
 def read_ledger(workspace: Workspace) -> Ledger:
-    path = workspace.root / "ledger.json"
-    return read_record(Ledger, path) if path.exists() else Ledger()
+    if ledger := _sound_ledger(workspace):
+        return ledger
+    raise PipelineError(
+        f"{ledger_path(workspace)} is damaged or missing: `kernel-pipeline run` makes it again"
+        " from the inbox"
+    )
+
+
+def mended_ledger(workspace: Workspace) -> Ledger:
+    """Read the ledger. A damaged one is begun again, so that every file is ingested anew."""
+    if ledger := _sound_ledger(workspace):
+        return ledger
+    with workspace.lock("ledger"):
+        ledger = _sound_ledger(workspace) or Ledger()
+        write_sealed(ledger_path(workspace), ledger)
+    return ledger
 
 
 @contextmanager
 def changing_ledger(workspace: Workspace) -> Iterator[Ledger]:
     with workspace.lock("ledger"):
-        ledger = read_ledger(workspace)
+        ledger = mended_ledger(workspace)
+        if not ledger_path(workspace).exists():  # drops without a ledger would mean that it is lost
+            write_sealed(ledger_path(workspace), ledger)
         yield ledger
-        write_record(workspace.root / "ledger.json", ledger)
+        write_sealed(ledger_path(workspace), ledger)
+
+
+def _sound_ledger(workspace: Workspace) -> Ledger | None:
+    if not (workspace.root / "drops").exists() and not ledger_path(workspace).exists():
+        return Ledger()
+    ledger = read_sealed(Ledger, ledger_path(workspace))
+    if ledger is None or not ledger.model_fields_set >= {"files", "drops", "keys"}:
+        return None
+    drops = {file.drop for file in ledger.files.values()}
+    keys = {key for outcome in ledger.drops.values() for key in outcome.valid_rows}
+    return ledger if drops <= ledger.drops.keys() and keys <= ledger.keys.keys() else None
 
 
 def drop_folder(workspace: Workspace, drop: str) -> Path:
@@ -88,14 +140,10 @@ def normalized_path(workspace: Workspace, key: str, drop: str) -> Path:
     return workspace.root / "normalized" / key / f"{drop}.parquet"
 
 
-def read_drop(workspace: Workspace, drop: str) -> Drop:
-    return read_record(Drop, drop_folder(workspace, drop) / "drop.json")
-
-
 def summary_path(workspace: Workspace, drop: str) -> Path:
     return workspace.root / "summaries" / f"{drop}.json"
 
 
 def read_summary(workspace: Workspace, drop: str) -> Summary | None:
-    path = summary_path(workspace, drop)
-    return read_record(Summary, path) if path.exists() else None
+    """Read a drop's summary as it is stored, or give None if it is missing or damaged."""
+    return read_sealed(Summary, summary_path(workspace, drop))

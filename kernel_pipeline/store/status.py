@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from kernel_pipeline.files import digest
 from kernel_pipeline.store.ledger import Ledger, read_ledger
 from kernel_pipeline.store.service import Service, all_services
 from kernel_pipeline.store.validations import latest_validation
@@ -115,4 +116,15 @@ def _drops(ledger: Ledger, services: dict[str, Service]) -> list[DropStatus]:
                     models=list(outcome.valid_rows),
                 )
             )
+    for path, unread in ledger.unread.items():
+        drops.append(
+            DropStatus(
+                name=path.rpartition("/")[2],
+                status="failed" if unread.try_again else "refused",
+                reason=unread.reason,
+                id=digest(path),
+                path=path,
+                models=[],
+            )
+        )
     return sorted(drops, key=lambda drop: drop.path)

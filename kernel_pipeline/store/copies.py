@@ -1,0 +1,114 @@
+"""The copy of each drop in drops/: making it, checking it against its id, and restoring it."""
+
+import shutil
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.files import atomic, digest
+from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.ingest.companions import companion_of
+from kernel_pipeline.ingest.formats import miopen
+from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.ingest.streams import content_hash
+from kernel_pipeline.store import inbox
+from kernel_pipeline.store.ledger import Drop, Ledger, drop_folder
+from kernel_pipeline.store.sealed import read_sealed, write_sealed
+from kernel_pipeline.store.workspace import Workspace
+
+CONTENT, COMPANION, RECORD = "content", "companion", "drop.json"
+
+
+@dataclass(frozen=True)
+class Original:
+    """An inbox file, and the drop that it is."""
+
+    drop: Drop
+    files: dict[str, Path]
+    """By the name of each one's copy."""
+    file_hash: str
+
+
+def identify(workspace: Workspace, path: Path, catalog: Catalog) -> Original:
+    """Read an inbox file and its sidecars to find which drop it is."""
+    name = inbox.name_of(workspace, path)
+    source = inbox.source_of(workspace, path, catalog)
+    files = {CONTENT: path}
+    if companion := companion_of(path):
+        files[COMPANION] = companion
+    modified_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    hashes = [content_hash(file) for file in files.values()]
+    drop = Drop(
+        id=_drop_id(hashes, source, name),
+        name=name,
+        source=source,
+        received_at=datetime.now(UTC),
+        modified_at=modified_at,
+    )
+    return Original(drop, files, hashes[0])
+
+
+def keep(workspace: Workspace, original: Original) -> None:
+    """Copy the file to drops/, unless its drop is there already."""
+    folder = drop_folder(workspace, original.drop.id)
+    if folder.exists():
+        return
+    with atomic(folder) as draft:
+        draft.mkdir()
+        for stored, file in original.files.items():
+            shutil.copyfile(file, draft / stored)
+        if not _holds(draft, original.drop):
+            raise PipelineError("it changed while it was read, and will be read again")
+        write_sealed(draft / RECORD, original.drop)
+
+
+def checked_drop(workspace: Workspace, drop_id: str, ledger: Ledger) -> Drop:
+    """Give a drop's record once its copy is known to be whole, restoring it if need be."""
+    folder = drop_folder(workspace, drop_id)
+    record = read_sealed(Drop, folder / RECORD)
+    if record and record.id == drop_id and _holds(folder, record):
+        return record
+    outcome = ledger.drops.get(drop_id)
+    if original := _find_original(workspace, drop_id, ledger):
+        # The file may have been touched since, and a drop's time orders it among the others.
+        first_seen = record.modified_at if record else outcome and outcome.time
+        drop = original.drop.model_copy(
+            update={"modified_at": first_seen or original.drop.modified_at}
+        )
+        _restore(folder, original.files, drop)
+        if _holds(folder, drop):
+            return drop
+    known = outcome or record
+    raise PipelineError(
+        f"{folder / (CONTENT if record else RECORD)} is damaged or missing, and the inbox no"
+        f" longer holds {known.name if known else 'its file'}. Restore {folder} from a backup, or"
+        " add that file again with the same settings"
+    )
+
+
+def _drop_id(hashes: list[str], source: Source, name: str) -> str:
+    # A find-db's name is its only word on the device, so it is part of what the drop is.
+    return digest(hashes, source.given() | {"in_name": miopen.device_in_name(Path(name).name)})
+
+
+def _holds(folder: Path, drop: Drop) -> bool:
+    copies = [folder / name for name in (CONTENT, COMPANION) if (folder / name).is_file()]
+    return _drop_id([content_hash(copy) for copy in copies], drop.source, drop.name) == drop.id
+
+
+def _find_original(workspace: Workspace, drop_id: str, ledger: Ledger) -> Original | None:
+    catalog = Catalog.load(workspace.settings)
+    for name, entry in inbox.scan(workspace).items():
+        if name in ledger.files and ledger.files[name].drop == drop_id and not entry.fault:
+            original = identify(workspace, Path(entry.path), catalog)
+            if original.drop.id == drop_id:
+                return original
+    return None
+
+
+def _restore(folder: Path, files: dict[str, Path], drop: Drop) -> None:
+    for stored, file in files.items():
+        with atomic(folder / stored) as draft:
+            shutil.copyfile(file, draft)
+    write_sealed(folder / RECORD, drop)

@@ -1,0 +1,163 @@
+"""Each drop's normalized tables and summary: made from its copy, checked, and made again."""
+
+import os
+from collections import Counter
+from datetime import UTC
+from functools import lru_cache
+from pathlib import Path
+
+from kernel_pipeline.errors import PipelineError, Unreadable, cause_of
+from kernel_pipeline.files import digest, mark_of
+from kernel_pipeline.ingest.normalize import normalize_file
+from kernel_pipeline.ingest.streams import stored_hash
+from kernel_pipeline.ingest.summary import Summary, summarize
+from kernel_pipeline.ingest.table import Normalized, read_columns
+from kernel_pipeline.store.copies import COMPANION, CONTENT, RECORD, checked_drop
+from kernel_pipeline.store.ledger import (
+    Drop,
+    Ledger,
+    Outcome,
+    changing_ledger,
+    drop_folder,
+    ledger_path,
+    normalized_path,
+    read_ledger,
+    read_summary,
+    summary_path,
+)
+from kernel_pipeline.store.sealed import write_sealed
+from kernel_pipeline.store.workspace import Workspace
+
+
+def read_normalized(workspace: Workspace, key: str, drop: str, also: tuple[str, ...]) -> Normalized:
+    """Read a drop's table for a key, checked against its hash and made again if it is damaged.
+
+    The table has the problem and kernel columns, and those in `also`.
+    """
+    path = normalized_path(workspace, key, drop)
+    outcome = _outcomes(workspace, mark_of(ledger_path(workspace))).get(drop)
+    if not (outcome and _is_whole(workspace, key, drop, outcome)):
+        outcome = _make_again(workspace, drop, path)
+        if key not in outcome.valid_rows:
+            raise PipelineError(
+                f"{path} is damaged or missing, and under today's settings {outcome.name} no"
+                f" longer feeds {key}. Restore it from a backup, or undo the change of settings"
+            )
+    return Normalized.read(path, also)
+
+
+def summary_of(workspace: Workspace, drop: str) -> Summary | None:
+    """Read an ingested drop's summary, made again if it is damaged."""
+    if summary := read_summary(workspace, drop):
+        return summary
+    _make_again(workspace, drop, summary_path(workspace, drop))
+    return read_summary(workspace, drop)
+
+
+def normalize_drop(workspace: Workspace, drop: Drop, ledger: Ledger) -> Outcome:
+    """Write a drop's tables and summary, and give its outcome, which may be a refusal."""
+    folder = drop_folder(workspace, drop.id)
+    before = ledger.drops.get(drop.id) or Outcome(name=drop.name, status="received")
+    outcome = Outcome(
+        name=before.name,
+        status="ingested",
+        file_hash=before.file_hash,
+        replaced_by=before.replaced_by,
+        hashes=before.hashes,  # older versions may still read a key that it no longer feeds
+    )
+    try:
+        table = normalize_file(
+            folder / CONTENT,
+            drop.source,
+            workspace.settings,
+            name=Path(before.name).name,
+            companion=folder / COMPANION if (folder / COMPANION).exists() else None,
+        )
+        summary = summarize(table)
+    except Unreadable:
+        raise
+    except PipelineError as error:
+        return outcome.model_copy(update={"status": "refused", "reason": str(error)})
+    for key, part in table.by_key():
+        part.write(normalized_path(workspace, str(key), drop.id))
+        ledger.keys[str(key)] = key
+        outcome.valid_rows[str(key)] = int(part.rows["is_valid"].sum())
+    write_sealed(summary_path(workspace, drop.id), summary)
+    outcome.time = (table.measured_at or drop.modified_at).astimezone(UTC)
+    note_stored_files(workspace, drop.id, outcome)
+    return outcome
+
+
+def is_intact(workspace: Workspace, drop: str, outcome: Outcome) -> bool:
+    """Check an ingested drop's tables and summary by reading them."""
+    whole = _content(workspace, drop, outcome) == outcome.content
+    return whole and read_summary(workspace, drop) is not None
+
+
+def note_stored_files(workspace: Workspace, drop: str, outcome: Outcome) -> None:
+    """Record in `outcome` what its sound files hold, and what tells later that they changed."""
+    paths = {key: normalized_path(workspace, key, drop) for key in outcome.valid_rows}
+    outcome.hashes |= {key: stored_hash(path) for key, path in paths.items()}
+    outcome.content = digest([outcome.hashes[key] for key in paths])
+    outcome.toolchain = _main_toolchain(list(paths.values()))
+    outcome.stored_mark = stored_mark(workspace, drop, outcome)
+
+
+def stored_mark(workspace: Workspace, drop: str, outcome: Outcome) -> str:
+    """Give a mark that changes when any stored file of the drop does. It opens none of them."""
+    # Plain text, since Path objects would cost more than the look itself.
+    root = os.fspath(workspace.root)
+    paths = [f"{root}/drops/{drop}/{name}" for name in (CONTENT, COMPANION, RECORD)]
+    paths.append(f"{root}/summaries/{drop}.json")
+    paths += [f"{root}/normalized/{key}/{drop}.parquet" for key in outcome.valid_rows]
+    return digest([mark_of(path) for path in paths])
+
+
+@lru_cache(maxsize=1)
+def _outcomes(workspace: Workspace, ledger_mark: str) -> dict[str, Outcome]:
+    """Read the ledger once for all the drops of a training set. `ledger_mark` keys the cache."""
+    return read_ledger(workspace).drops
+
+
+def _is_whole(workspace: Workspace, key: str, drop: str, outcome: Outcome) -> bool:
+    if key in outcome.hashes:
+        return _hash(normalized_path(workspace, key, drop)) == outcome.hashes[key]
+    # An older ledger has one digest for all of a drop's tables.
+    return key in outcome.valid_rows and _content(workspace, drop, outcome) == outcome.content
+
+
+def _content(workspace: Workspace, drop: str, outcome: Outcome) -> str:
+    return digest([_hash(normalized_path(workspace, key, drop)) for key in outcome.valid_rows])
+
+
+def _hash(path: Path) -> str | None:
+    return stored_hash(path) if path.is_file() else None
+
+
+def _make_again(workspace: Workspace, drop: str, damaged: Path) -> Outcome:
+    try:
+        with workspace.lock("intake"), changing_ledger(workspace) as ledger:
+            outcome = normalize_drop(workspace, checked_drop(workspace, drop, ledger), ledger)
+            if outcome.status == "refused":
+                raise PipelineError(
+                    f"today's settings refuse {outcome.name} ({outcome.reason}). Restore it from a"
+                    " backup, or undo the change of settings"
+                )
+            before = ledger.drops.get(drop)
+            if before and before.content == outcome.content:
+                outcome.recipe = before.recipe
+            ledger.drops[drop] = outcome
+    except (PipelineError, OSError) as error:
+        raise PipelineError(
+            f"{damaged} is damaged or missing, and cannot be made again: {cause_of(error)}"
+        ) from None
+    return outcome
+
+
+def _main_toolchain(tables: list[Path]) -> str | None:
+    """Find the toolchain of most rows, whether a setting or the file itself gave it."""
+    rows: Counter[str] = Counter()
+    for path in tables:
+        counts = read_columns(path, ["toolchain"])["toolchain"].value_counts()
+        rows.update(counts[counts > 0].to_dict())
+    return rows.most_common(1)[0][0] if rows else None

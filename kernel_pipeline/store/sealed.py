@@ -1,0 +1,34 @@
+"""Records that carry a checksum, so that damage shows even where the JSON is still valid."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from kernel_pipeline.files import write_text
+from kernel_pipeline.store.workspace import Record
+
+_SEAL = re.compile(rb'\{\n "checksum": "([^"]*)",')
+
+
+def write_sealed(path: Path, record: BaseModel) -> None:
+    """Write the record as JSON, whose first key is the checksum of all that follows it."""
+    rest = record.model_dump_json(indent=1).removeprefix("{") + "\n"
+    write_text(path, f'{{\n "checksum": "{_checksum(rest.encode())}",{rest}')
+
+
+def read_sealed(model: type[Record], path: Path) -> Record | None:
+    """Read the record, or give None if it is missing or damaged. Older ones have no checksum."""
+    try:
+        text = path.read_bytes()
+        seal = _SEAL.match(text)
+        if seal and seal[1] != _checksum(text[seal.end() :]).encode():
+            return None
+        return model.model_validate_json(text)
+    except (FileNotFoundError, ValidationError):
+        return None
+
+
+def _checksum(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()[:16]
