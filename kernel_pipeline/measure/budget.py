@@ -23,7 +23,7 @@ from kernel_pipeline.model.merging import RESULT_COLUMNS, merge
 from kernel_pipeline.model.planning import next_pairs, round_ends
 from kernel_pipeline.ops import OPS
 from kernel_pipeline.ops.problems import problem_id
-from kernel_pipeline.store.ledger import normalized_path
+from kernel_pipeline.store.normalized import read_normalized
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,7 @@ class Pool:
         earlier = [
             drop for drop in (inputs.drops if inputs else []) if toolchain in (None, drop.toolchain)
         ]
-        drops = [
-            Normalized.read(normalized_path(workspace, str(key), d.id), RESULT_COLUMNS)
-            for d in earlier
-        ]
+        drops = [read_normalized(workspace, str(key), d.id, RESULT_COLUMNS) for d in earlier]
         if journal and journal.rows():
             drops.append(self._read(journal.path, toolchain))
         data = merge(key, self.device, [outline, *drops])

@@ -4,13 +4,12 @@ import shutil
 from collections.abc import Sequence
 
 from kernel_pipeline.hardware.devices import Device
-from kernel_pipeline.ingest.table import Normalized
 from kernel_pipeline.kernels.key import ModelKey
 from kernel_pipeline.model.anomalies import note_anomalies
 from kernel_pipeline.model.inputs import Inputs
 from kernel_pipeline.model.merging import RESULT_COLUMNS, merge
 from kernel_pipeline.model.training_set import TrainingSet
-from kernel_pipeline.store.ledger import normalized_path
+from kernel_pipeline.store.normalized import read_normalized
 from kernel_pipeline.store.versions import FedBy
 from kernel_pipeline.store.workspace import Workspace
 
@@ -22,10 +21,8 @@ def gather(
     drops: Sequence[FedBy],
     retired: Sequence[str],
 ) -> TrainingSet:
-    paths = (normalized_path(workspace, str(key), drop.id) for drop in drops)
-    return merge(key, device, (Normalized.read(p, RESULT_COLUMNS) for p in paths)).without_kernels(
-        retired
-    )
+    tables = (read_normalized(workspace, str(key), drop.id, RESULT_COLUMNS) for drop in drops)
+    return merge(key, device, tables).without_kernels(retired)
 
 
 def training_set(workspace: Workspace, inputs: Inputs) -> TrainingSet:

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
-
-import pyarrow.parquet as pq
 
 from kernel_pipeline.files import digest
 from kernel_pipeline.hardware.devices import Catalog, Device
 from kernel_pipeline.kernels.key import ModelKey
 from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.settings import TrainingSettings
-from kernel_pipeline.store.ledger import normalized_path, read_ledger
+from kernel_pipeline.store.ledger import read_ledger
+from kernel_pipeline.store.normalized import read_normalized
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.service import Service, all_services
 from kernel_pipeline.store.versions import FedBy
@@ -64,10 +62,7 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
             continue
         contents = [outcomes[drop.id].content for drop in drops]
         own = (
-            [
-                _kernels_in(normalized_path(workspace, key, d.id), c)
-                for d, c in zip(drops, contents, strict=True)
-            ]
+            [_kernels_in(workspace, key, d.id, c) for d, c in zip(drops, contents, strict=True)]
             if retired
             else []
         )
@@ -86,7 +81,7 @@ def stale_keys(workspace: Workspace) -> list[str]:
 
 
 @lru_cache(maxsize=16384)
-def _kernels_in(path: Path, content: str) -> frozenset[str]:
-    """`content` is there for the cache."""
-    names = pq.ParquetFile(path).read(["kernel_name"])["kernel_name"].unique().drop_null()
-    return frozenset(parse_name(name).identity for name in names.to_pylist())
+def _kernels_in(workspace: Workspace, key: str, drop: str, content: str) -> frozenset[str]:
+    """Give the identities of the kernels in a drop's table. `content` keys the cache."""
+    names = read_normalized(workspace, key, drop, ("kernel_name",)).rows["kernel_name"]
+    return frozenset(parse_name(name).identity for name in names.dropna().unique())
