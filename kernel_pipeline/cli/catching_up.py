@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from kernel_pipeline.cli.corrections import replace_namesakes
 from kernel_pipeline.cli.terminal import show, tell, warn
 from kernel_pipeline.cli.views import show_models, show_validation
 from kernel_pipeline.defs.catch_up import open_runner
@@ -17,14 +18,26 @@ _SUMMARIES = 20
 
 
 def catch_up(
-    workspace: Workspace, added: list[Path], observer: Observer, *, validate: bool
+    workspace: Workspace,
+    added: list[Path],
+    observer: Observer,
+    *,
+    validate: bool,
+    corrections: list[Path] | None = None,
 ) -> bool:
-    """False if a drop or a version was refused, a run failed, or the hardware said no."""
-    named = [name_of(workspace, path) for path in added]
+    """False if a drop or a version was refused, a run failed, or the hardware said no.
+
+    `corrections` are the user's files that `added` came from, if they replace their namesakes.
+    """
     decided = {key: len(service.decisions) for key, service in all_services(workspace).items()}
     verdicts = []
     with open_runner(workspace, observer) as runner:
-        all_well = _show_drops(workspace, list(dict.fromkeys([*named, *runner.ingest()])))
+        taken = runner.ingest()
+        if corrections:
+            added = replace_namesakes(workspace, added, corrections)
+            taken += runner.ingest()
+        named = [name_of(workspace, path) for path in added]
+        all_well = _show_drops(workspace, list(dict.fromkeys([*named, *taken])))
         runner.train()
         if validate:
             due = unvalidated(workspace)
@@ -49,7 +62,7 @@ def catch_up(
             warn(f"{drop.path} is in quarantine until `kernel-pipeline release` frees it")
             all_well &= drop.path not in named
     show_models(status)
-    for failure in runner.failures:
+    for failure in dict.fromkeys(runner.failures):
         tell(f"error: {failure}")
     return all_well and not runner.failures
 

@@ -107,13 +107,11 @@ def withdraw_relabelled(workspace: Workspace) -> None:
     for key, before in all_services(workspace).items():
         if key in fed or not before.in_service or before.pinned:
             continue
-        files = [
-            ledger.files.get(drop.name)
-            for drop in read_version(workspace, key, before.in_service).drops
-        ]
-        outcomes = [ledger.drops[file.drop] for file in files if file]
-        if len(outcomes) == len(files) and all(
-            o.valid_rows and key not in o.valid_rows for o in outcomes
+        drops = read_version(workspace, key, before.in_service).drops
+        successors = [ledger.successors(drop.id, drop.name) for drop in drops]
+        if all(
+            any(o.valid_rows and key not in o.valid_rows for o in outcomes)
+            for outcomes in successors
         ):
             with changing_service(workspace, key) as service:
                 service.record(

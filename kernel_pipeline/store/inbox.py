@@ -66,8 +66,19 @@ def source_of(workspace: Workspace, path: Path, catalog: Catalog) -> Source:
     return with_folders(source, path.relative_to(workspace.inbox).parts[:-1], catalog)
 
 
-def add(workspace: Workspace, path: Path, flags: Source, name: str | None = None) -> Path:
-    """Copy a file into the inbox, with a sidecar for its settings, and return where it lies."""
+def add(
+    workspace: Workspace,
+    path: Path,
+    flags: Source,
+    name: str | None = None,
+    *,
+    overwrite: bool = True,
+) -> Path:
+    """Copy a file into the inbox, with a sidecar for its settings, and return where it lies.
+
+    Where the same content is there already, `overwrite` gives it these settings. Without it, an
+    earlier file stays exactly as it is.
+    """
     catalog = Catalog.load(workspace.settings)
     inside = workspace.inbox.resolve()
     place = path.parent.resolve() / path.name
@@ -78,18 +89,26 @@ def add(workspace: Workspace, path: Path, flags: Source, name: str | None = None
     folder = workspace.inbox / device.name if device else workspace.inbox
     name = _usable_name(name or path.name)
     content = stored_hash(path)
+    companion = companion_of(path)
     with workspace.lock("inbox"):
         target = folder / name
         # Another night's file of the same name is more data, not a correction.
-        while os.path.lexists(target) and not _has_content(target, content):
-            target = target.parent / content[:8] / name
+        while os.path.lexists(target) and not (
+            _has_content(target, content) and (overwrite or _has_extras(target, source, companion))
+        ):
+            target = target.parent / folder_apart(content) / name
         _write_sidecar(target, source)
-        for theirs, ours in zip(companion_names(path.name), companion_names(name), strict=False):
-            if path.with_name(theirs) == companion_of(path):
-                _copy(path.with_name(theirs), target.with_name(ours))
-        _copy(path, target)
+        if companion:
+            which = companion_names(path.name).index(companion.name)
+            copy(companion, target.with_name(companion_names(name)[which]))
+        copy(path, target)
         _drop_refused_copies(workspace, target, content)
     return target
+
+
+def folder_apart(content: str) -> str:
+    """Name the folder that sets a file with this hash apart from another of its name."""
+    return content[:8]
 
 
 def _usable_name(name: str) -> str:
@@ -112,6 +131,19 @@ def _has_content(path: Path, content: str) -> bool:
     return os.access(path, os.R_OK) and path.is_file() and stored_hash(path) == content
 
 
+def _has_extras(path: Path, source: Source, companion: Path | None) -> bool:
+    """Tell whether a file in the inbox has just these settings and this companion."""
+    try:
+        if read_sidecars(path) != source:
+            return False
+    except PipelineError:
+        return False
+    own = companion_of(path)
+    if own and companion:
+        return _has_content(own, stored_hash(companion))
+    return own is None and companion is None
+
+
 def _drop_refused_copies(workspace: Workspace, mended: Path, content: str) -> None:
     """The same file was added before, with flags that got it refused. This copy replaces that."""
     ledger = mended_ledger(workspace)
@@ -124,7 +156,8 @@ def _drop_refused_copies(workspace: Workspace, mended: Path, content: str) -> No
                 path.with_name(path.name + SIDECAR_SUFFIX).unlink(missing_ok=True)
 
 
-def _copy(path: Path, target: Path) -> None:
+def copy(path: Path, target: Path) -> None:
+    """Copy a file atomically, with its time, which is also its drop's."""
     if not (target.exists() and _has_content(target, stored_hash(path))):
         with atomic(target) as draft:
             shutil.copyfile(path, draft)

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from kernel_pipeline.errors import PipelineError, Unreadable, cause_of, is_full_disk, some_of
 from kernel_pipeline.files import digest, write_text
 from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.ingest.streams import content_hash
 from kernel_pipeline.settings import Settings
 from kernel_pipeline.store import copies, inbox, normalized
 from kernel_pipeline.store.ledger import (
@@ -20,6 +21,7 @@ from kernel_pipeline.store.ledger import (
     Outcome,
     Unread,
     changing_ledger,
+    drop_folder,
     mended_ledger,
     read_ledger,
 )
@@ -70,8 +72,10 @@ def waiting(workspace: Workspace) -> dict[str, str]:
 def _gone(workspace: Workspace, ledger: Ledger, present: dict[str, inbox.Entry]) -> set[str]:
     """Find the paths that were removed. One that is only out of reach is not among them."""
     missing = ledger.unread.keys() - present.keys()
-    if inbox.is_mounted(workspace):
-        missing |= ledger.files.keys() - present.keys()
+    is_mounted = inbox.is_mounted(workspace)
+    for name in ledger.files.keys() - present.keys():
+        if is_mounted or ledger.drops[ledger.files[name].drop].replaced_by:
+            missing.add(name)
     closed = tuple(f"{name}/" for name, entry in present.items() if entry.fault)
     return {name for name in missing if not name.startswith(closed)}
 
@@ -123,9 +127,7 @@ def receive(workspace: Workspace, batch: str) -> list[Received]:
             if name in present:
                 received.append(_take(workspace, ledger, name, present[name], catalog, recipe))
             elif name in gone:
-                ledger.unread.pop(name, None)
-                file = ledger.files.pop(name, None)
-                received.append(Received(name, file.drop if file else "", "removed"))
+                received.append(_forget(workspace, ledger, name))
         _rename_after_moves(ledger)
     return received
 
@@ -200,6 +202,18 @@ def _take(
     ledger.unread.pop(name, None)
     ledger.files[name] = InboxFile(mark=entry.mark, drop=drop)
     return Received(name, drop, news)
+
+
+def _forget(workspace: Workspace, ledger: Ledger, name: str) -> Received:
+    ledger.unread.pop(name, None)
+    if name not in ledger.files:
+        return Received(name, "", "removed")
+    drop = ledger.files.pop(name).drop
+    copy = drop_folder(workspace, drop) / copies.CONTENT
+    # An older ledger lacks the hash by which a moved file is known again.
+    if not ledger.drops[drop].file_hash and copy.is_file():
+        ledger.drops[drop].file_hash = content_hash(copy)
+    return Received(name, drop, "removed")
 
 
 def _was_received(ledger: Ledger, name: str) -> bool:

@@ -75,6 +75,25 @@ class Ledger(BaseModel):
         """The drops that have a file in the inbox."""
         return {file.drop: self.drops[file.drop] for file in self.files.values()}
 
+    def successors(self, drop: str, name: str) -> list[Outcome]:
+        """Find what became of a drop that came as `name`: nothing, if it was merely removed.
+
+        Its file may have been changed in place, replaced, or moved to another folder.
+        """
+        active = self.active()
+        if drop in active:
+            return [active[drop]]
+        if name in self.files:
+            return [active[self.files[name].drop]]
+        seen = set()
+        while drop in self.drops and drop not in seen:
+            seen.add(drop)
+            content = self.drops[drop].file_hash
+            if moved := [each for each in active.values() if content and each.file_hash == content]:
+                return moved
+            drop = self.drops[drop].replaced_by or ""
+        return []
+
     def feeding(self) -> dict[str, dict[str, Outcome]]:
         """For each model key that has a valid row, its active drops."""
         fed: dict[str, dict[str, Outcome]] = {}

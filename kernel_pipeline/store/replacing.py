@@ -1,0 +1,127 @@
+"""Puts a corrected file in the place of the inbox's earlier files of the same name."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernel_pipeline.ingest.companions import companion_names
+from kernel_pipeline.ingest.source import sidecar_names
+from kernel_pipeline.ingest.streams import stored_hash
+from kernel_pipeline.store import inbox
+from kernel_pipeline.store.ledger import Ledger, changing_ledger, drop_folder
+from kernel_pipeline.store.service import all_services, changing_service
+from kernel_pipeline.store.workspace import Workspace
+
+
+@dataclass
+class Replacement:
+    path: Path
+    """Where the new file lies now."""
+    removed: dict[str, Path] = field(default_factory=dict)
+    """By path in the inbox, the folder that keeps a copy."""
+    kept: dict[str, str] = field(default_factory=dict)
+    """By path in the inbox, the reason."""
+
+
+def namesakes(workspace: Workspace, added: Collection[Path]) -> dict[Path, list[Path]]:
+    """For each file just added, find the inbox's earlier files of that name."""
+    new = set(added)
+    earlier: dict[str, list[Path]] = {path.name: [] for path in added}
+    for entry in inbox.scan(workspace).values() if added else ():
+        path = Path(entry.path)
+        if path.name in earlier and path not in new and not entry.fault:
+            earlier[path.name].append(path)
+    return {path: earlier[path.name] for path in added if earlier[path.name]}
+
+
+def replace(
+    workspace: Workspace, new: Path, earlier: list[Path], originals: Collection[Path]
+) -> Replacement:
+    """Remove the earlier files if `new` was ingested. `originals` are the user's, and stay."""
+    done = Replacement(new)
+    with workspace.lock("inbox"), changing_ledger(workspace) as ledger:
+        drop = _ingested_drop(workspace, ledger, new)
+        for path in filter(Path.exists, earlier):
+            name = inbox.name_of(workspace, path)
+            old = ledger.files.get(name)
+            if drop is None:
+                done.kept[name] = "its replacement was not ingested"
+            elif any(_is_same_entry(path, original) for original in originals):
+                done.kept[name] = "through a linked folder, it is the very file that you named"
+            elif old is None or name in ledger.unread:
+                done.kept[name] = "it could not be read, so there is no copy of it"
+            elif not drop_folder(workspace, old.drop).exists():
+                done.kept[name] = "its settings are refused, so there is no copy of it"
+            else:
+                _remove(workspace, path)
+                done.removed[name] = drop_folder(workspace, old.drop)
+                if old.drop != drop:
+                    ledger.drops[old.drop].replaced_by = drop
+        if done.removed:
+            done.path = _move_up(workspace, new)
+    if drop and done.removed:
+        _judge_afresh(workspace, drop)
+    return done
+
+
+def _ingested_drop(workspace: Workspace, ledger: Ledger, path: Path) -> str | None:
+    name = inbox.name_of(workspace, path)
+    file = ledger.files.get(name)
+    if file is None or name in ledger.unread or ledger.drops[file.drop].status != "ingested":
+        return None
+    return file.drop
+
+
+def _is_same_entry(path: Path, other: Path) -> bool:
+    return other.is_file() and path.parent.resolve() / path.name == other.resolve()
+
+
+def _own_extras(path: Path) -> list[Path]:
+    """List a file's sidecars and companions, less those that a neighbour reads too."""
+    own = _extra_names(path.name)
+    for neighbour in path.parent.iterdir():
+        if neighbour != path and neighbour.name not in own:
+            own -= _extra_names(neighbour.name)
+    return [extra for extra in map(path.with_name, own) if os.path.lexists(extra)]
+
+
+def _extra_names(name: str) -> set[str]:
+    return {*sidecar_names(name), *companion_names(name)}
+
+
+def _remove(workspace: Workspace, path: Path) -> None:
+    """Remove a file, its extras, and the folders that were made only to set it apart."""
+    folder = path.parent
+    made_for_it = inbox.folder_apart(stored_hash(path))
+    extras = _own_extras(path)
+    path.unlink()
+    for extra in extras:
+        extra.unlink()
+    while folder.name == made_for_it and folder != workspace.inbox and not any(folder.iterdir()):
+        folder.rmdir()
+        folder = folder.parent
+
+
+def _move_up(workspace: Workspace, path: Path) -> Path:
+    """Move a file that was set apart from its namesake to the place that is now free."""
+    folder = path.parent
+    made_for_it = inbox.folder_apart(stored_hash(path))
+    while folder.name == made_for_it and folder != workspace.inbox:
+        folder = folder.parent
+    target = folder / path.name
+    # An extra that is left there belongs to a neighbour, and would change what the file means.
+    if any(os.path.lexists(folder / name) for name in (path.name, *_extra_names(path.name))):
+        return path
+    for file in [*_own_extras(path), path]:
+        inbox.copy(file, folder / file.name)
+    _remove(workspace, path)
+    return target
+
+
+def _judge_afresh(workspace: Workspace, drop: str) -> None:
+    """Lift a quarantine that the replaced files may have caused. The gate then looks again."""
+    for key, before in all_services(workspace).items():
+        if drop in before.quarantined:
+            with changing_service(workspace, key) as service:
+                service.quarantined.pop(drop, None)
