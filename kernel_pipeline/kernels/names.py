@@ -19,7 +19,7 @@ def parse_name(name: str, pattern: str | None = None) -> ParsedName:
     """A pattern matches from the start of the name. Its groups win over a known grammar's."""
     name = name[:MAX_NAME_LENGTH]
     known = next(filter(None, (grammar(name) for grammar in GRAMMARS)), None)
-    match = re.match(pattern, name) if pattern else None
+    match = _match(pattern, name) if pattern else None
     if match is None:
         return known or _guess(name)
     key, parameters = split_groups(match)
@@ -30,6 +30,12 @@ def parse_name(name: str, pattern: str | None = None) -> ParsedName:
 def guess_op(name: str) -> str | None:
     first_word = re.match(r"([a-z_]+?)_", name)
     return first_word[1] if first_word else None
+
+
+def _match(pattern: str, name: str) -> re.Match[str] | None:
+    from kernel_pipeline.kernels.patterns import match_pattern  # most names need no `regex`
+
+    return match_pattern(pattern, name)
 
 
 def _guess(name: str) -> ParsedName:
