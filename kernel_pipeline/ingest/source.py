@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import field_validator
+from pydantic import ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from kernel_pipeline.config import Strict, checked, read_mapping
 from kernel_pipeline.errors import PipelineError
@@ -14,6 +14,7 @@ from kernel_pipeline.errors import PipelineError
 SIDECAR_SUFFIX = ".source.yaml"
 FOLDER_SIDECAR = "source.yaml"
 TimeUnit = Literal["s", "ms", "us", "ns"]
+_YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})")
 
 
 class WrongResult(Strict):
@@ -51,9 +52,22 @@ class Source(Strict):
     def _compiles(cls, pattern: str | None) -> str | None:
         try:
             re.compile(pattern or "")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"not a regular expression: {error}") from None
         return pattern
+
+    @field_validator("measured_at", mode="wrap")
+    @classmethod
+    def _is_a_time(cls, given: Any, read: ValidatorFunctionWrapHandler) -> datetime | None:
+        text = given
+        if isinstance(given, str) and (day := _YEAR_FIRST.match(given)):
+            text = f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}{given[day.end() :]}"
+        try:
+            return read(text)
+        except ValidationError:
+            raise ValueError(
+                f"{given!r} is not a date such as 2026-03-04, or 2026-03-04 18:30"
+            ) from None
 
     @field_validator("time_columns", mode="before")
     @classmethod
