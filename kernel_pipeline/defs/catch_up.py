@@ -16,6 +16,7 @@ from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.model.inputs import stale_keys
 from kernel_pipeline.store import intake
+from kernel_pipeline.store.notices import send_queued
 from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.published import stale_report, unpublished
 from kernel_pipeline.store.validations import unvalidated
@@ -104,6 +105,7 @@ def open_runner(workspace: Workspace, observer: Observer) -> Iterator[Runner]:
             raise PipelineError(
                 f"Dagster's storage cannot be opened: {error.__cause__ or error}"
             ) from None
+    send_queued(workspace, early=True)
     with instance:
         end_dead_runs(workspace, instance)
         yield Runner(workspace, instance, assemble(workspace, observer))

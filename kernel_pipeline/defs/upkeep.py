@@ -6,7 +6,7 @@ import dagster as dg
 
 from kernel_pipeline.defs.liveness import end_dead_runs
 from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.store.notices import notify
+from kernel_pipeline.store.notices import notify, send_queued
 from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.workspace import Workspace
 
@@ -15,9 +15,10 @@ _PRUNE_SECONDS = 3600
 
 @dg.sensor(minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
 def upkeep_sensor(context: dg.SensorEvaluationContext, folder: WorkspaceFolder) -> dg.SkipReason:
-    """Ends runs whose process was killed, and prunes old versions and builds."""
+    """Ends runs whose process was killed, sends missed notices, and prunes what is old."""
     workspace = folder.open()
     ended = end_dead_runs(workspace, context.instance)
+    send_queued(workspace)
     if time.time() - float(context.cursor or 0) > _PRUNE_SECONDS:
         prune(workspace)
         context.update_cursor(str(time.time()))

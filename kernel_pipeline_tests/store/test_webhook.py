@@ -1,0 +1,161 @@
+"""The webhook, against a receiver on the loopback interface."""
+
+import base64
+import errno
+import json
+import threading
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
+
+import dagster as dg
+import pytest
+
+from kernel_pipeline.defs.resources import WorkspaceFolder
+from kernel_pipeline.defs.upkeep import upkeep_sensor
+from kernel_pipeline.store import notices
+from kernel_pipeline.store.notices import notify, send_queued
+from kernel_pipeline_tests.support import call, configure, free_port
+
+
+class Receiver(BaseHTTPRequestHandler):
+    """Gives the server's `answers` in turn, and then takes everything."""
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.posts.append((body["text"], self.headers["Authorization"]))
+        status, headers = self.server.answers.pop(0) if self.server.answers else (204, {})
+        if status == 204:
+            self.server.taken.append(body["text"])
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+
+
+class Clock:
+    def __init__(self):
+        self.now = notices.time.time()
+        self.pauses = []
+
+    def sleep(self, seconds):
+        self.pauses.append(seconds)
+        self.now += seconds
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr(notices, "time", SimpleNamespace(time=lambda: clock.now, sleep=clock.sleep))
+    return clock
+
+
+@pytest.fixture
+def receiver(workspace, monkeypatch, clock):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
+        server.posts = []
+        server.taken = []
+        server.answers = []
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        point_at(workspace, server.server_port)
+        yield server
+        server.shutdown()
+
+
+def point_at(workspace, port):
+    url = f"http://ann:s%C3%A9cret%40x@127.0.0.1:{port}/secret?token=secret"
+    configure(workspace, upkeep={"webhook_url": url})
+
+
+def test_a_login_in_the_address_is_sent_as_a_header_and_never_logged(workspace, receiver, caplog):
+    receiver.answers = [(401, {})]
+    notify(workspace, "run_failed", "a")
+    assert receiver.posts == [("a", f"Basic {base64.b64encode('ann:sécret@x'.encode()).decode()}")]
+    point_at(workspace, free_port())
+    notify(workspace, "run_failed", "b")
+    assert "answered 401" in caplog.text
+    assert "cannot be reached" in caplog.text
+    assert "cret" not in caplog.text
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+def test_a_redirect_does_not_count_as_sent(workspace, receiver, caplog, status):
+    receiver.answers = [(status, {"Location": "/moved"})]
+    notify(workspace, "run_failed", "a")
+    assert not receiver.taken
+    assert "a redirect; set webhook_url" in caplog.text
+    send_queued(workspace, early=True)
+    assert receiver.taken == ["a"]
+
+
+@pytest.mark.parametrize(("asked", "pause"), [("3", 3), ("soon", 1)])
+def test_the_second_try_comes_after_a_pause(workspace, receiver, clock, asked, pause):
+    receiver.answers = [(429, {"Retry-After": asked})]
+    notify(workspace, "run_failed", "a")
+    assert clock.pauses == [pause]
+    assert receiver.taken == ["a"]
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_long_retry_after_holds_every_notice_and_no_work(workspace, receiver, clock, as_date):
+    asked = formatdate(clock.now + 600, usegmt=True) if as_date else "600"
+    receiver.answers = [(503, {"Retry-After": asked})]
+    notify(workspace, "run_failed", "a")
+    clock.now += 300
+    notify(workspace, "run_failed", "b")
+    send_queued(workspace, early=True)
+    assert len(receiver.posts) == 1
+    assert not clock.pauses
+    clock.now += 301
+    send_queued(workspace)
+    assert receiver.taken == ["a", "b"]
+
+
+def test_the_daemon_tries_a_missed_notice_with_a_growing_wait(workspace, receiver, clock):
+    receiver.answers = [(500, {})] * 3
+    notify(workspace, "run_failed", "a")
+    tries = []
+    resources = {"folder": WorkspaceFolder(path=str(workspace.root))}
+    with dg.build_sensor_context(dg.DagsterInstance.ephemeral(), resources=resources) as context:
+        for _ in range(5):
+            clock.now += 61
+            upkeep_sensor(context)
+            tries.append(len(receiver.posts))
+    assert tries == [3, 3, 4, 4, 4]
+    notify(workspace, "run_failed", "a")
+    assert receiver.taken == ["a"]
+
+
+def test_the_next_run_sends_what_was_missed(workspace, receiver):
+    point_at(workspace, free_port())
+    notify(workspace, "run_failed", "a")
+    point_at(workspace, receiver.server_port)
+    assert call("run").code == 0
+    assert receiver.taken == ["a"]
+
+
+def test_a_notice_that_is_never_taken_holds_up_no_other_and_is_given_up(
+    workspace, receiver, clock, caplog
+):
+    receiver.answers = [(400, {})] * 2
+    notify(workspace, "run_failed", "a")
+    clock.now += 61
+    notify(workspace, "run_failed", "b")
+    clock.now += 8 * 24 * 3600
+    send_queued(workspace)
+    assert receiver.taken == ["b"]
+    assert "given up" in caplog.text
+
+
+def test_a_notice_goes_out_although_the_disk_is_full(workspace, receiver, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("kernel_pipeline.files._sync", full)
+    notify(workspace, "run_failed", "a")
+    assert receiver.taken == ["a"]
