@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterable
 
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 FREE_SPACE = "Free some space and run the command again; nothing is lost"
 
 
@@ -24,7 +25,7 @@ class Unreadable(PipelineError):
 
 def is_full_disk(error: BaseException) -> bool:
     """Tell whether a write met a full disk, a quota or a limit on the size of files."""
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return isinstance(error, OSError) and error.errno in FULL_DISK
 
 
 def cause_of(error: Exception) -> str:

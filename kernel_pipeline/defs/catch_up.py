@@ -9,10 +9,10 @@ import dagster as dg
 
 from kernel_pipeline.defs import jobs
 from kernel_pipeline.defs.assembly import assemble, job_named
+from kernel_pipeline.defs.history import open_history
 from kernel_pipeline.defs.liveness import end_dead_runs
 from kernel_pipeline.defs.partitions import BATCH, MODEL_KEY
 from kernel_pipeline.defs.upkeep import tell_of_failure
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.model.inputs import stale_keys
 from kernel_pipeline.store import intake
@@ -98,15 +98,8 @@ class Runner:
 
 @contextmanager
 def open_runner(workspace: Workspace, observer: Observer) -> Iterator[Runner]:
-    with workspace.lock("dagster-home"):  # two processes must not both create its tables
-        try:
-            instance = dg.DagsterInstance.from_config(str(workspace.dagster_home()))
-        except Exception as error:  # each storage has errors of its own
-            raise PipelineError(
-                f"Dagster's storage cannot be opened: {error.__cause__ or error}"
-            ) from None
     send_queued(workspace, early=True)
-    with instance:
+    with open_history(workspace) as instance:
         end_dead_runs(workspace, instance)
         yield Runner(workspace, instance, assemble(workspace, observer))
     prune(workspace)

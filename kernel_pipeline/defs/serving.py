@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from filelock import Timeout
 
+from kernel_pipeline.defs.history import check_history
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.store.workspace import ENVIRONMENT_VARIABLE, Workspace
@@ -59,6 +60,7 @@ def _check_before_starting(workspace: Workspace, port: int) -> None:
             raise PipelineError(
                 f"port {port}: {error.strerror}; choose another with --port"
             ) from None
+    check_history(workspace)
 
 
 def _start(workspace: Workspace, port: int) -> subprocess.Popen[bytes]:

@@ -1,11 +1,14 @@
 """Sensors that look after the pipeline itself."""
 
+import re
 import time
 
 import dagster as dg
 
+from kernel_pipeline.defs.history import history_trouble
 from kernel_pipeline.defs.liveness import end_dead_runs
 from kernel_pipeline.defs.resources import WorkspaceFolder
+from kernel_pipeline.errors import FREE_SPACE, FULL_DISK
 from kernel_pipeline.store.notices import notify, send_queued
 from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.workspace import Workspace
@@ -41,12 +44,21 @@ def tell_of_failure(workspace: Workspace, instance: dg.DagsterInstance, run: dg.
     for entry in instance.all_logs(run.run_id, of_type=kinds)[:1]:
         cause = entry.message
         if error := getattr(entry.get_dagster_event().event_specific_data, "error", None):
-            cause = (
-                (error.cause or error)
-                .message.strip()
-                .removeprefix("kernel_pipeline.errors.PipelineError: ")
-            )
+            cause = _in_plain_words(workspace, (error.cause or error).message.strip())
     partition = run.tags.get("dagster/partition")
     text = f"{run.job_name} failed{f' for {partition}' if partition else ''}: {cause}"
     notify(workspace, "run_failed", text, occasion=run.run_id)
     return text
+
+
+def _in_plain_words(workspace: Workspace, message: str) -> str:
+    """Add the way out to a step's error, which Dagster keeps only as text after its class."""
+    kind, _, cause = message.partition(": ")
+    if kind.startswith("kernel_pipeline.errors."):
+        return cause
+    if kind.startswith(("sqlalchemy.", "sqlite3.")):
+        return history_trouble(workspace, cause)
+    number = re.search(r"\[errno ([0-9]+)\]", cause, re.IGNORECASE)
+    if number and int(number[1]) in FULL_DISK:
+        return f"{cause}. {FREE_SPACE}"
+    return message
