@@ -10,6 +10,8 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
+from kernel_pipeline import PipelineError
+from kernel_pipeline.store.presence import present
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline_tests.support import call, configure, drop, free_port, timings, wait_for
 
@@ -148,3 +150,55 @@ def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
         ("hardware_validation", False),
     } <= places[trainer.pid]
     assert not list((cluster.root / "dagster").rglob("*.db"))
+
+
+def test_a_late_worker_runs_no_task_that_was_given_up(workspace, start, tmp_path):
+    pytest.importorskip("dagster_celery")
+    if not shutil.which("redis-server"):
+        pytest.skip("needs redis-server")
+    from celery import Celery
+    from dagster._grpc.types import ExecuteStepArgs
+    from dagster._serdes import pack_value
+
+    from kernel_pipeline.defs.cluster.queues import Watched, celery_settings
+
+    port = free_port()
+    server = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    start(*server, cwd=tmp_path, stdout=subprocess.DEVNULL)
+    wait_for(lambda: answers(port))
+    broker = f"redis://127.0.0.1:{port}/0"
+    configure(
+        workspace, cluster={"enabled": True, "broker_url": broker, "worker_wait_seconds": 1e-6}
+    )
+    app = Celery(config_source=celery_settings(workspace), set_as_current=False)
+    job = dg.build_reconstructable_job(
+        "kernel_pipeline.defs.assembly", "job_named", (str(workspace.root), "ingest")
+    )
+    origin = job.get_python_origin()
+    sent = []
+
+    def send_step(run_id):
+        # It lacks an argument, so a worker that begins it fails in other words.
+        step = {"execute_step_args_packed": pack_value(ExecuteStepArgs(origin, run_id, ["raw"]))}
+
+        def submit(queue):
+            sent.append(app.send_task("execute_plan", [], step, queue=queue))
+            return sent[-1]
+
+        return Watched(workspace, submit, None)
+
+    with present(workspace, "living-run"):
+        timed_out = send_step("living-run")
+        wait_for(timed_out.ready)
+        with pytest.raises(PipelineError, match="no worker takes CPU steps"):
+            timed_out.get()
+        send_step("living-run").revoke()
+        send_step("killed-run")
+        send_step("living-run")
+        start(*CLI, "worker", "--cpu-only")
+        wait_for(lambda: all(result.ready() for result in sent))
+    causes = [str(result.result) for result in sent]
+    assert "was cancelled" in causes[0]
+    assert "was cancelled" in causes[1]
+    assert "run ended" in causes[2]
+    assert "executable_dict" in causes[3]

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from celery.result import AsyncResult
 
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.files import digest
+from kernel_pipeline.files import digest, write_text
 from kernel_pipeline.kernels.key import safe_name
 from kernel_pipeline.store.presence import count_marks, forget
 from kernel_pipeline.store.workspace import Workspace
@@ -37,6 +38,10 @@ def is_served(workspace: Workspace, device: str | None) -> bool:
     return count_marks(workspace, queue_for(workspace, device))[0] > 0
 
 
+def cancel_mark(workspace: Workspace, task_id: str) -> Path:
+    return workspace.root / "running" / "cancelled" / task_id
+
+
 class Watched:
     """A Celery result. Celery itself would wait for ever on a dead worker or an unserved queue."""
 
@@ -61,13 +66,13 @@ class Watched:
         elif alive or is_served(self._workspace, self._device):
             self._served_at = time.monotonic()
         elif self._device:
-            self._result.revoke()
+            self._cancel()
             self._send()
         elif (
             time.monotonic() - self._served_at
             > self._workspace.settings.cluster.worker_wait_seconds
         ):
-            self._result.revoke()
+            self._cancel()
             self._error = "no worker takes CPU steps: start `kernel-pipeline worker` on some host"
         return False
 
@@ -77,8 +82,13 @@ class Watched:
         return self._result.get()
 
     def revoke(self) -> None:
-        self._result.revoke()
+        self._cancel()
         self._error = "the run was stopped"
+
+    def _cancel(self) -> None:
+        """Celery tells only the workers that are running now, so a mark tells the later ones."""
+        write_text(cancel_mark(self._workspace, self._result.id), "")
+        self._result.revoke()
 
     def _send(self) -> None:
         self._attempts, self._served_at = self._attempts + 1, time.monotonic()

@@ -9,10 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from celery import Celery, signals
+from celery import Celery, Task, signals
+from dagster._grpc.types import ExecuteStepArgs
+from dagster._serdes import unpack_value
 from dagster_celery.tasks import create_task
 
-from kernel_pipeline.defs.cluster.queues import Watched, celery_settings, is_served, queue_for
+from kernel_pipeline.defs.cluster.queues import (
+    Watched,
+    cancel_mark,
+    celery_settings,
+    is_served,
+    queue_for,
+)
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.measure.attached import find_gpus, find_host
@@ -21,10 +29,26 @@ from kernel_pipeline.measure.orders import Order
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.sweep import Swept
-from kernel_pipeline.store.presence import present
+from kernel_pipeline.store.presence import count_marks, present
 from kernel_pipeline.store.workspace import ENVIRONMENT_VARIABLE, Workspace
 
 _SWEEP_TASK = "kernel_pipeline.sweep"
+
+
+class _IfStillWanted(Task):
+    """A task stays in Redis until a worker comes, which may be long after it was given up."""
+
+    throws = (PipelineError,)
+
+    def before_start(self, task_id: str, args: Any, kwargs: dict[str, Any]) -> None:
+        workspace = Workspace.open()
+        if (mark := cancel_mark(workspace, task_id)).exists():
+            mark.unlink()
+            raise PipelineError("the task was cancelled before a worker took it")
+        # A run that was killed could cancel nothing.
+        step = kwargs.get("execute_step_args_packed")
+        if step and not count_marks(workspace, unpack_value(step, ExecuteStepArgs).run_id)[0]:
+            raise PipelineError("the step's run ended before a worker took it")
 
 
 def serve(
@@ -42,8 +66,8 @@ def serve(
         )
     devices += [None] * cpu_steps
     app, queues = _app(workspace), [queue_for(workspace, device) for device in devices]
-    create_task(app)
-    app.task(name=_SWEEP_TASK)(_sweep)
+    create_task(app, base=_IfStillWanted)
+    app.task(name=_SWEEP_TASK, base=_IfStillWanted)(_sweep)
     with ExitStack() as serving, ExitStack() as task:
         signals.task_prerun.connect(
             lambda task_id, **_: task.enter_context(present(workspace, task_id)), weak=False
@@ -76,8 +100,12 @@ def sweep_elsewhere(workspace: Workspace, order: Order, budget: int | None) -> S
     result = Watched(
         workspace, lambda queue: app.send_task(_SWEEP_TASK, arguments, queue=queue), device
     )
-    while not result.ready():
-        time.sleep(0.5)
+    try:
+        while not result.ready():
+            time.sleep(0.5)
+    except KeyboardInterrupt:
+        result.revoke()
+        raise
     found = result.get()
     if "error" in found:
         raise PipelineError(found["error"])
