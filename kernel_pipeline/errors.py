@@ -29,12 +29,17 @@ def is_full_disk(error: BaseException) -> bool:
 
 
 def cause_of(error: Exception) -> str:
-    """Word an error for a message: its file, its cause, and for a full disk the way out."""
+    """Word an error for a message: its file, its cause, and the way out where one is known."""
     if not isinstance(error, OSError) or not error.strerror:
         return str(error)
     if is_full_disk(error):
         written = error.filename2 or error.filename or "a file"
         return f"{written} cannot be written: {error.strerror}. {FREE_SPACE}"
+    if error.errno in (errno.ENOSYS, errno.ENOLCK):
+        return (
+            f"{error}: the workspace needs a file system with locks. Move it, or mount Lustre with"
+            " the flock option"
+        )
     return f"{error.filename}: {error.strerror}" if error.filename else str(error)
 
 

@@ -1,8 +1,9 @@
 """Marks that are locked while a process works, so that any host can tell work from death."""
 
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -14,7 +15,7 @@ from kernel_pipeline.store.workspace import Workspace
 def present(workspace: Workspace, name: str) -> Iterator[None]:
     mark = workspace.root / "running" / f"{name}.{uuid.uuid4().hex[:8]}"
     mark.parent.mkdir(exist_ok=True)
-    with FileLock(_lock_of(mark)):
+    with FileLock(_lock_of(mark), fallback_to_soft=False):
         mark.touch()
         try:
             yield
@@ -25,10 +26,21 @@ def present(workspace: Workspace, name: str) -> Iterator[None]:
 
 def count_marks(workspace: Workspace, name: str) -> tuple[int, int]:
     """The processes that hold this name, and those that died holding it."""
+    folder = workspace.root / "running"
+    alive, dead = _count(folder, name)
+    if alive:
+        return alive, dead
+    # NFS may list a folder as it was a minute ago, but not after this host has written to it.
+    with suppress(OSError):
+        tempfile.NamedTemporaryFile(dir=folder, prefix=".").close()
+    return _count(folder, name)
+
+
+def _count(folder: Path, name: str) -> tuple[int, int]:
     alive = dead = 0
-    for mark in (workspace.root / "running").glob(f"{name}.{'?' * 8}"):
+    for mark in folder.glob(f"{name}.{'?' * 8}"):
         try:
-            with FileLock(_lock_of(mark), blocking=False):
+            with FileLock(_lock_of(mark), blocking=False, fallback_to_soft=False):
                 dead += mark.exists()
         except Timeout:
             alive += 1

@@ -80,7 +80,10 @@ class Workspace:
     def lock(self, name: str) -> FileLock:
         """Re-entrant within a thread. The operating system frees it when its holder dies."""
         (self.root / "locks").mkdir(exist_ok=True)
-        return FileLock(self.root / "locks" / f"{name}.lock", is_singleton=True)
+        # A soft lock, which filelock falls back to where there is no flock, outlives its holder.
+        return FileLock(
+            self.root / "locks" / f"{name}.lock", is_singleton=True, fallback_to_soft=False
+        )
 
     @property
     def _stamp(self) -> Path:
