@@ -136,9 +136,14 @@ def report(
 ) -> None:
     """One self-contained HTML page on every model. Prints its path."""
     from kernel_pipeline.report.page import write_report
+    from kernel_pipeline.store.published import report_path, stale_report
     from kernel_pipeline.store.workspace import Workspace
 
-    path = write_report(Workspace.open(workspace))
+    place = Workspace.open(workspace)
+    path = report_path(place)
+    # A workspace that cannot be written to can still hand out its report, if that is current.
+    if os.access(place.root, os.W_OK) or not path.exists() or stale_report(place):
+        write_report(place)
     if output:
         deliver(path.read_text(encoding="utf-8"), output)
     if str(output) != "-":
