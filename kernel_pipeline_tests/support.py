@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 import socket
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
+from kernel_pipeline import Selector
 from kernel_pipeline.cli.main import main
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.ingest.source import Source
@@ -43,10 +45,13 @@ def configure(workspace, **files):
             "networks": 1,
             "network_steps": 300,
             "folds": 3,
-        }
+        },
+        "validation": {},
     }
     (workspace.root / "assets_config").mkdir(exist_ok=True)
     for name, content in files.items():
+        if name == "validation":  # made-up timings always drift, and waiting would not mend that
+            content = {"drift_wait_seconds": 0, **content}
         (workspace.root / "assets_config" / f"{name}.yaml").write_text(yaml.safe_dump(content))
     return workspace
 
@@ -133,3 +138,30 @@ def free_port():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         return free.getsockname()[1]
+
+
+def best_of(table, count):
+    """Each problem's fastest few rows."""
+    return table[table.groupby(list("mnk"))["latency_ms"].rank(method="first") <= count]
+
+
+def true_efficiency(truth, selector=None):
+    """The served picks' mean efficiency on a full table."""
+    problems = truth.drop_duplicates(list("mnk"))[list("mnk")].reset_index(drop=True)
+    picks = problems.join((selector or Selector.load()).rank_many(problems)["kernel"])
+    best = truth.groupby(list("mnk"))["latency_ms"].transform("min")
+    return truth.assign(efficiency=best / truth["latency_ms"]).merge(picks)["efficiency"].mean()
+
+
+def two_stages(values=("up", "down")):
+    """Half of the kernels serve each stage, and those of the first are far faster."""
+    table = timings(80)
+    second = table.index // 18 % 2 == 1
+    own = (table.index % 2 == 1) == second
+    ms = table["latency_ms"] * np.where(second, 5, 1)
+    return table.assign(stage=np.where(second, values[1], values[0]), latency_ms=ms)[own]
+
+
+def model_status():
+    (found,) = json.loads(call("status", "--json").out)["models"]
+    return found

@@ -67,6 +67,7 @@ def combine(parts: list[Normalized]) -> Normalized:
         next((part.kernel_pattern for part in reversed(parts) if part.kernel_pattern), None),
         all(part.lists_all_that_apply for part in parts),
         pad_fixup_rows=sum(part.pad_fixup_rows for part in parts),
+        absent=parts[0].absent if len({part.absent for part in parts}) == 1 else None,
     )
 
 
@@ -142,8 +143,9 @@ def _normalize(
         problem_columns,
         kernel_columns,
         source.kernel_pattern or table.kernel_pattern,
-        table.lists_all_that_apply,
+        table.lists_all_that_apply and source.absent in (None, "unsupported"),
         pad_fixup_rows=fixed,
+        absent=source.absent or table.absent,
     )
 
 

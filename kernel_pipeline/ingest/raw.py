@@ -10,7 +10,7 @@ import pandas as pd
 
 from kernel_pipeline.hardware.devices import Warn
 from kernel_pipeline.ingest.faults import UNREADABLE, Faults
-from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.ingest.source import Absent, Source
 from kernel_pipeline.kernels.parsed import ParsedName
 
 
@@ -48,6 +48,8 @@ class RawTable:
     takes_pad_fixup: bool = False
     lists_all_that_apply: bool = False
     """A kernel that is absent from a problem cannot run it, rather than was not tried."""
+    absent: Absent | None = None
+    """What a sidecar said of missing pairs when the file was converted."""
     measured_at: datetime | None = None
     kernel_pattern: str | None = None
     unit: str = "line"

@@ -15,6 +15,7 @@ SIDECAR_SUFFIX = ".source.yaml"
 FOLDER_SIDECAR = "source.yaml"
 TimeUnit = Literal["s", "ms", "us", "ns"]
 _YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})")
+Absent = Literal["untried", "slow", "unsupported"]
 
 
 class WrongResult(Strict):
@@ -35,6 +36,8 @@ class Source(Strict):
     kernel_pattern: str | None = None
     measured_at: datetime | None = None
     compute_dtype: str | None = None
+    absent: Absent | None = None
+    """What it means that the file has no row for a kernel on a problem."""
 
     kernel_column: str | None = None
     time_column: str | None = None

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from kernel_pipeline.files import atomic
 from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.source import Absent
 from kernel_pipeline.kernels.key import KEY_COLUMNS, ModelKey
 from kernel_pipeline.ops.problems import first_rows, group_codes, value_text
 
@@ -31,6 +32,8 @@ class Normalized:
     measured_at: datetime | None = None
     pad_fixup_rows: int = 0
     warnings: list[str] = field(default_factory=list)
+    absent: Absent | None = None
+    """What the user says that a missing pair means."""
 
     def by_key(self) -> Iterator[tuple[ModelKey, "Normalized"]]:
         """One table a model key, without the columns that only other keys fill."""
@@ -50,6 +53,7 @@ class Normalized:
                     [name for name in self.kernel_columns if name not in empty],
                     self.kernel_pattern,
                     self.lists_all_that_apply,
+                    absent=self.absent,
                 ),
             )
 
@@ -61,6 +65,7 @@ class Normalized:
             "kernel_columns": self.kernel_columns,
             "kernel_pattern": self.kernel_pattern,
             "lists_all_that_apply": self.lists_all_that_apply,
+            "absent": self.absent,
             "measured_at": self.measured_at and self.measured_at.isoformat(),
         }
         measured = ("latency_ms", "tflops", "measured_tflops", "bandwidth_gb_s")
@@ -81,7 +86,14 @@ class Normalized:
         rows = read_columns(
             path, [n for n in metadata.schema.names if n in (*problem, *kernel, *also)]
         )
-        return cls(rows, problem, kernel, roles["kernel_pattern"], roles["lists_all_that_apply"])
+        return cls(
+            rows,
+            problem,
+            kernel,
+            roles["kernel_pattern"],
+            roles["lists_all_that_apply"],
+            absent=roles.get("absent"),
+        )
 
 
 def read_columns(path: Path | pa.Buffer, names: list[str]) -> pd.DataFrame:
