@@ -1,0 +1,30 @@
+"""The 95% interval of a mean efficiency."""
+
+import numpy as np
+
+RESAMPLES = 1000
+_LEAST_UNSEEN_LOSS = 0.2
+
+
+def interval_of_mean(
+    efficiency: np.ndarray, redrawn: np.ndarray | None = None, poor: float = 1.0
+) -> tuple[float, float]:
+    """Gives the range that holds the mean over all problems like these, 95 times in 100.
+
+    It is a Bayesian bootstrap over the problems. Losses are rare and large, so a small sample
+    often lacks them, and a plain bootstrap is then far too narrow. The lower end therefore allows
+    for one more problem as bad as the worst, and the upper end for one more that is perfect.
+
+    `redrawn` has RESAMPLES rows of efficiencies that timing the same problems again might give.
+    `poor` is a low efficiency that other such problems are known to have.
+    """
+    count, random = len(efficiency), np.random.default_rng(0)
+    unseen = min(efficiency.min(), poor, 1 - max(_LEAST_UNSEEN_LOSS, 1 / count))
+    lows, highs = np.empty((2, RESAMPLES))
+    for draw in range(RESAMPLES):
+        weights = random.standard_exponential(count + 1)
+        weights /= weights.sum()
+        seen = (weights[1:] * (efficiency if redrawn is None else redrawn[draw])).sum()
+        lows[draw], highs[draw] = seen + weights[0] * unseen, seen + weights[0]
+    low, high = np.quantile(lows, 0.025), np.quantile(highs, 0.975)
+    return float(min(low, efficiency.mean())), float(np.clip(high, efficiency.mean(), 1))
