@@ -15,6 +15,10 @@ class WrongCall(PipelineError):
     """The arguments themselves are wrong."""
 
 
+class Damaged(PipelineError):
+    """A file of the workspace is missing, or is not what was written."""
+
+
 class NothingFits(PipelineError):
     """No candidate can run the problem."""
 

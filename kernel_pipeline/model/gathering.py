@@ -26,10 +26,10 @@ def gather(
 
 
 def training_set(workspace: Workspace, inputs: Inputs) -> TrainingSet:
-    """Today's training set, built if the stored one is of other data."""
+    """Today's training set, built if the stored one is of other data, or damaged."""
     folder = workspace.root / "training_sets" / str(inputs.key)
     with workspace.lock(f"train-{inputs.key}"):
-        if not (folder / inputs.data_fingerprint).exists():
+        if not TrainingSet.is_stored(folder / inputs.data_fingerprint):
             data = gather(workspace, inputs.key, inputs.device, inputs.drops, inputs.retired)
             if data.works.any():
                 note_anomalies(data)

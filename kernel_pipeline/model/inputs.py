@@ -8,15 +8,17 @@ from kernel_pipeline.hardware.devices import Catalog, Device
 from kernel_pipeline.kernels.key import ModelKey
 from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.settings import TrainingSettings
-from kernel_pipeline.store.ledger import read_ledger
+from kernel_pipeline.store.damage import damage_of
+from kernel_pipeline.store.ledger import read_ledger, read_summary
 from kernel_pipeline.store.normalized import read_normalized
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.service import Service, all_services
-from kernel_pipeline.store.versions import FedBy
+from kernel_pipeline.store.versions import RULES, FedBy, read_version
 from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the same data would give another model: every model is then trained again.
 RECIPE = 1
+_MOST_FEEDBACK = 3
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Inputs:
     settings: TrainingSettings
     data_fingerprint: str
     service: Service
+    needs_replacing: bool
+    """The version in service is damaged or outdated, and none was trained in its place yet."""
 
     @property
     def fingerprint(self) -> str:
@@ -36,7 +40,13 @@ class Inputs:
 
     @property
     def stale(self) -> bool:
-        return self.fingerprint != self.service.trained_on
+        return self.fingerprint != self.service.trained_on or self.needs_replacing
+
+    def mark_done(self, service: Service) -> None:
+        """Records that these inputs need no more training."""
+        service.trained_on = self.fingerprint
+        if self.needs_replacing:
+            service.retrained_instead_of = self.service.in_service
 
 
 def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
@@ -57,6 +67,7 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
             if drop not in service.quarantined and o.time
         ]
         drops.sort(key=lambda drop: (drop.time, drop.name))
+        drops = _without_runaway_feedback(drops)
         device = catalog.find(ledger.keys[key].device)
         if device is None or not any(drop.valid_rows for drop in drops):
             continue
@@ -71,13 +82,49 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
         )
         fingerprint = digest([drop.id for drop in drops], contents, withdrawn, device.model_dump())
         found[key] = Inputs(
-            ledger.keys[key], device, drops, withdrawn, settings.training, fingerprint, service
+            ledger.keys[key],
+            device,
+            drops,
+            withdrawn,
+            settings.training,
+            fingerprint,
+            service,
+            _needs_replacing(workspace, service),
         )
     return found
 
 
 def stale_keys(workspace: Workspace) -> list[str]:
     return [key for key, inputs in all_inputs(workspace).items() if inputs.stale]
+
+
+def _needs_replacing(workspace: Workspace, service: Service) -> bool:
+    """Whether the version in service is damaged, or today's rules would give another."""
+    number = service.in_service
+    if number is None or number == service.retrained_instead_of:
+        return False
+    if damage_of(workspace, service.key, number):
+        return True
+    version, move = read_version(workspace, service.key, number), service.last_move
+    # An upgrade must not undo a rollback, or a person's choice.
+    if version.rules == RULES or (move and (move.action == "rolled back" or move.by == "person")):
+        return False
+    later = (read_summary(workspace, drop.id) for drop in version.drops[1:])
+    return (
+        version.partial
+        or len({drop.toolchain for drop in version.drops}) > 1
+        or any(summary and summary.valid_rows < summary.rows for summary in later)
+    )
+
+
+def _without_runaway_feedback(drops: list[FedBy]) -> list[FedBy]:
+    """Lets only a few failed validations in a row cause a training, and so another validation.
+
+    On a broken device that would never end. The later ones wait for the next sweep, and `select`
+    leaves their pairs out meanwhile.
+    """
+    swept = max((place + 1 for place, drop in enumerate(drops) if not drop.is_feedback), default=0)
+    return drops[: swept + _MOST_FEEDBACK]
 
 
 @lru_cache(maxsize=16384)

@@ -6,10 +6,14 @@ from pathlib import Path
 import pandas as pd
 from pydantic import BaseModel
 
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.model.domain import Domain
 from kernel_pipeline.model.policy import Policy
-from kernel_pipeline.store.versions import Version, version_folder
+from kernel_pipeline.model.probe import Probe
+from kernel_pipeline.store.damage import reading
+from kernel_pipeline.store.versions import (
+    Version,
+    damaged,
+)
 from kernel_pipeline.store.workspace import Workspace, read_record, write_record
 
 
@@ -17,6 +21,7 @@ class Scope(BaseModel):
     domain: Domain
     kernel_patterns: list[str]
     counts_flops: bool
+    probe: Probe | None = None
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,9 @@ class Model:
     scope: Scope
     kernels: pd.DataFrame
     exceptions: pd.DataFrame
-    """`problem_id`, `kernel` and `works`, for pairs whose measurement overrules the policy."""
+    """`problem_id`, `kernel` and `works`, for pairs whose measurement overrules the policy.
+
+    `absent` marks those that are known not to work only because a complete table lacks them."""
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True)
@@ -36,19 +43,17 @@ class Model:
 
     @classmethod
     def load(cls, workspace: Workspace, version: Version) -> "Model":
-        folder = model_files(workspace, version)
-        try:
-            return cls(
+        with reading(workspace, version) as folder:
+            model = cls(
                 Policy.load(folder),
                 read_record(Scope, folder / "scope.json"),
                 pd.read_parquet(folder / "kernels.parquet"),
                 pd.read_parquet(folder / "exceptions.parquet"),
             )
-        except Exception as error:  # each library has its own way to say "damaged"
-            cause = str(error).strip().partition("\n")[0][:200]
-            raise PipelineError(
-                f"{folder} cannot be read ({cause}): roll back to another version"
-            ) from None
+        probe = model.scope.probe
+        if probe and (fault := probe.mismatch(model.policy.ranker.features, model.kernels)):
+            raise damaged(version.key, version.number, fault)
+        return model
 
 
 @dataclass(frozen=True)
@@ -68,13 +73,9 @@ class Judged:
 
     @classmethod
     def load(cls, workspace: Workspace, version: Version) -> "Judged":
-        folder = model_files(workspace, version)
-        picks, problems, newest = (
-            pd.read_parquet(folder / f"{name}.parquet")
-            for name in ("held_out", "problems", "newest")
-        )
+        with reading(workspace, version) as folder:
+            picks, problems, newest = (
+                pd.read_parquet(folder / f"{name}.parquet")
+                for name in ("held_out", "problems", "newest")
+            )
         return cls(picks, problems, pd.Index(newest["problem_id"]))
-
-
-def model_files(workspace: Workspace, version: Version) -> Path:
-    return version_folder(workspace, version.key, version.number) / "model"

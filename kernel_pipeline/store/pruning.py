@@ -6,8 +6,9 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_pipeline.store.service import all_services, read_service
-from kernel_pipeline.store.versions import version_folder, version_numbers
+from kernel_pipeline.errors import Damaged
+from kernel_pipeline.store.service import all_services, mend_record, read_service
+from kernel_pipeline.store.versions import read_version, version_folder, version_numbers
 from kernel_pipeline.store.workspace import Workspace
 
 _DAY = 24 * 3600
@@ -18,6 +19,12 @@ def prune_versions(workspace: Workspace, key: str) -> list[int]:
     with workspace.lock(f"service-{key}"):
         service = read_service(workspace, key)
         safe = {service.in_service, service.fallback, service.awaiting_validation, *service.kept}
+        mend_record(workspace, service)
+        if service.is_lost:  # which versions were pinned or exported is not known
+            return []
+        for number in {service.in_service, service.awaiting_validation}:
+            with suppress(Damaged):
+                safe.add(number and read_version(workspace, key, number).behind)
         old = [
             n
             for n in version_numbers(workspace, key)[: -workspace.settings.upkeep.keep_versions]

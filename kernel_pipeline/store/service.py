@@ -1,18 +1,19 @@
 """The decisions about one model: which version serves, which drops are held back, and why."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
-from kernel_pipeline.errors import PipelineError, WrongCall, some_of
+from kernel_pipeline.errors import Damaged, PipelineError, WrongCall, some_of
 from kernel_pipeline.store.workspace import Workspace, read_record, write_record
 
 Action = Literal["promoted", "refused", "held", "rolled back", "released", "withdrawn"]
 Decider = Literal["gate", "validation", "person"]
+_RECORD, _COPY = "service.json", "service.copy.json"
 
 
 class Decision(BaseModel):
@@ -46,6 +47,12 @@ class Service(BaseModel):
     kept: list[int] = []
     """Versions that were pinned or exported. They are never pruned."""
     decisions: list[Decision] = []
+    retrained_instead_of: int | None = None
+    """The damaged or outdated version in whose place another was trained."""
+    export_options: dict[str, str | float | None] = {}
+    """What was last set for the `exports` asset."""
+    is_lost: bool = False
+    """The record was lost, and nobody has said since which version should serve."""
 
     @property
     def in_service(self) -> int | None:
@@ -55,6 +62,23 @@ class Service(BaseModel):
     def fallback(self) -> int | None:
         return self.served[-2] if len(self.served) > 1 else None
 
+    @property
+    def last_move(self) -> Decision | None:
+        """The decision that put the version in service."""
+        moves = (
+            each for each in reversed(self.decisions) if each.action in ("promoted", "rolled back")
+        )
+        return next(moves, None)
+
+    def check_is_whole(self, workspace: Workspace) -> None:
+        if self.is_lost:
+            raise Damaged(
+                f"{model_folder(workspace, self.key) / _RECORD} and its copy are missing or"
+                f" damaged, so it is not known which of the versions up to {self.latest} should"
+                " serve. Restore it, or say which:"
+                f" `kernel-pipeline promote --model {self.key} --version N`"
+            )
+
     def record(self, action: Action, version: int | None, by: Decider, reason: str) -> Decision:
         self.decisions.append(
             Decision(time=datetime.now(UTC), action=action, version=version, by=by, reason=reason)
@@ -63,7 +87,7 @@ class Service(BaseModel):
 
     def promote(self, version: int, by: Decider, reason: str) -> Decision:
         self.served = [*(other for other in self.served if other != version), version]
-        self.awaiting_validation = None
+        self.awaiting_validation, self.is_lost = None, False
         return self.record("promoted", version, by, reason)
 
     def roll_back(self, version: int, by: Decider, reason: str) -> Decision:
@@ -74,6 +98,7 @@ class Service(BaseModel):
             else self.served[:-1]
         )
         self.served, self.awaiting_validation = [*earlier, version], None
+        self.is_lost = False
         return self.record("rolled back", version, by, reason)
 
     def keep(self, version: int) -> None:
@@ -84,22 +109,58 @@ def model_folder(workspace: Workspace, key: str) -> Path:
     return workspace.root / "models" / key
 
 
+def numbers_on_disk(workspace: Workspace, key: str) -> list[int]:
+    """The versions that have a folder, whatever the record says."""
+    digits = (path.name[1:] for path in model_folder(workspace, key).glob("v*"))
+    return sorted(int(each) for each in digits if each.isascii() and each.isdigit())
+
+
 def read_service(workspace: Workspace, key: str) -> Service:
-    path = model_folder(workspace, key) / "service.json"
-    return read_record(Service, path) if path.exists() else Service(key=key)
+    """Reads the record, or else its copy. Decisions cannot be worked out again, hence the copy."""
+    folder = model_folder(workspace, key)
+    if service := _readable(folder / _RECORD) or _readable(folder / _COPY):
+        return service
+    latest = max(numbers_on_disk(workspace, key), default=0)
+    # Another process may have begun the record, and stored a version, since the first look.
+    return _readable(folder / _COPY) or Service(key=key, latest=latest, is_lost=bool(latest))
 
 
 def all_services(workspace: Workspace) -> dict[str, Service]:
-    paths = sorted((workspace.root / "models").glob("*/service.json"))
-    return {path.parent.name: read_record(Service, path) for path in paths}
+    keys = sorted(path.name for path in (workspace.root / "models").glob("[!.]*") if path.is_dir())
+    found = {key: read_service(workspace, key) for key in keys}
+    return {key: service for key, service in found.items() if service.decisions or service.is_lost}
 
 
 @contextmanager
 def changing_service(workspace: Workspace, key: str) -> Iterator[Service]:
     with workspace.lock(f"service-{key}"):
         service = read_service(workspace, key)
+        mend_record(workspace, service)  # first, so that no version ever lies there without one
         yield service
-        write_record(model_folder(workspace, key) / "service.json", service)
+        _write(workspace, service)
+
+
+def mend_record(workspace: Workspace, service: Service) -> None:
+    """Writes the record and its copy again if either is missing or damaged. Hold its lock."""
+    folder = model_folder(workspace, service.key)
+    if not (_readable(folder / _RECORD) and _readable(folder / _COPY)):
+        _write(workspace, service)
+
+
+def _write(workspace: Workspace, service: Service) -> None:
+    folder = model_folder(workspace, service.key)
+    if service.is_lost:
+        return
+    if (folder / _RECORD).exists() and not _readable(folder / _RECORD):
+        (folder / _RECORD).replace(folder / "service.damaged.json")
+    for name in (_COPY, _RECORD):
+        write_record(folder / name, service)
+
+
+def _readable(path: Path) -> Service | None:
+    with suppress(FileNotFoundError, PipelineError):
+        return read_record(Service, path)
+    return None
 
 
 def matching_keys(workspace: Workspace, part: str | None) -> list[str]:

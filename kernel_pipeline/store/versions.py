@@ -2,16 +2,28 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
-from kernel_pipeline.errors import PipelineError, some_of
+from kernel_pipeline.errors import Damaged, PipelineError, some_of
+from kernel_pipeline.store.checksums import first_fault
 from kernel_pipeline.store.service import model_folder, read_service
 from kernel_pipeline.store.workspace import Workspace, read_record
 
+RULES = 2
+"""Under rules 1, a held-out pick was chosen only among the kernels timed on its problem, a timing
+outranked a newer failure, and toolchains were ordered by all their digits."""
 FEW_PROBLEMS = 30
 """With fewer scored problems than this, a figure is only rough."""
+FEEDBACK_PREFIX = "validation_failures_"
+NEARLY_COMPLETE = 0.99
+"""With results for this share of the kernels that apply, a figure is not partial."""
+_ALWAYS_STORED = (
+    *(f"{name}.json" for name in ("features", "terms", "scope")),
+    *(f"{name}.npy" for name in ("anchors", "reliable", "timed")),
+    *(f"{name}.parquet" for name in ("kernels", "exceptions", "held_out", "problems", "newest")),
+)
 
 
 class Slice(BaseModel):
@@ -43,12 +55,17 @@ class Figures(BaseModel):
     speed_error_p90: float | None = None
 
 
-class FedBy(BaseModel):
+class FedBy(BaseModel, frozen=True):
     id: str
     name: str
     time: datetime
     toolchain: str | None
     valid_rows: int
+
+    @property
+    def is_feedback(self) -> bool:
+        """Whether a validation wrote it, to tell of pairs that failed on the device."""
+        return not self.valid_rows and self.name.rpartition("/")[2].startswith(FEEDBACK_PREFIX)
 
 
 class Version(BaseModel):
@@ -68,6 +85,65 @@ class Version(BaseModel):
     """Of what is served, from out-of-fold picks. None where nothing could be held out."""
     baselines: dict[str, Figures]
     notes: list[str]
+    rules: int = 1
+    """How its data was merged and its picks were judged. See RULES."""
+    picks_timed: float | None = None
+    """The share of the held-out picks that were measured on their problem."""
+    partial: bool = False
+    """The oracle is only the best of some of the kernels that apply."""
+    winners_only: bool = False
+    toolchains: list[str] = []
+    """Oldest first."""
+    behind: int | None = None
+    """The best earlier version, if this one did not reach it. The gate keeps that one in view."""
+    files: dict[str, str] = {}
+    """The checksum of each file in the version's folder."""
+
+    @model_validator(mode="after")
+    def _qualify_rules_1(self) -> Self:
+        """Marks the figures of rules 1 as partial, unless the data was dense."""
+        if self.rules == 1:
+            self.partial = self.pairs < NEARLY_COMPLETE * self.problems * self.kernels
+            self.winners_only = self.kernels > 1 and self.pairs < 1.1 * self.problems
+            self.picks_timed = 1.0 if self.figures and not self.partial else None
+            if self.figures and self.partial:
+                self.figures.shortlist = None
+        return self
+
+    @property
+    def newest_toolchain(self) -> str | None:
+        named = self.toolchains or [drop.toolchain for drop in self.drops if drop.toolchain]
+        return named[-1] if named else None
+
+    def expected_files(self) -> dict[str, str]:
+        """Gives each file's checksum. Rules 1 kept none, so the record must tell what exists."""
+        if self.files:
+            return self.files
+        one_network = self.problems >= 2500 and self.kernels <= 24
+        networks = range(1 if one_network else self.settings["networks"])
+        names = [*_ALWAYS_STORED, *(f"network_{number}.npz" for number in networks)]
+        if self.figures:
+            names.append("trees.json")
+        return dict.fromkeys(["quality.json", *(f"model/{name}" for name in names)], "")
+
+    def caveat(self) -> str | None:
+        """What must be said wherever this version's figures are shown, if anything."""
+        if self.winners_only:
+            return (
+                "winners only: nearly every problem has one timed kernel, so the data cannot show"
+                " how much slower another pick is"
+            )
+        if not self.partial:
+            return None
+        timed = (
+            ""
+            if self.picks_timed is None
+            else f", and {self.picks_timed:.0%} of the held-out picks had a timing"
+        )
+        return (
+            "partial figures: each oracle is only the best of the kernels timed on its"
+            f" problem{timed}. The true efficiency is likely lower"
+        )
 
     def by_method(self) -> dict[str, Figures]:
         """What is served comes first."""
@@ -86,17 +162,37 @@ def version_numbers(workspace: Workspace, key: str) -> list[int]:
 
 
 def read_version(workspace: Workspace, key: str, number: int) -> Version:
-    return read_record(Version, version_folder(workspace, key, number) / "version.json")
+    path = version_folder(workspace, key, number) / "version.json"
+    try:
+        return read_record(Version, path)
+    except (PipelineError, FileNotFoundError) as error:
+        fault = f"{path} is missing" if isinstance(error, OSError) else str(error)
+        raise damaged(key, number, fault) from None
+
+
+def check_files(workspace: Workspace, version: Version) -> None:
+    """Raises Damaged if a file of the version is missing or has changed."""
+    folder = version_folder(workspace, version.key, version.number)
+    if fault := first_fault(folder, version.expected_files()):
+        raise damaged(version.key, version.number, fault)
+
+
+def damaged(key: str, number: int, fault: str) -> Damaged:
+    return Damaged(
+        f"version {number} of {key} cannot be used: {fault}. Restore the file, or serve another"
+        " version: `kernel-pipeline run` trains a new one from the inbox"
+    )
 
 
 def chosen_version(workspace: Workspace, key: str, number: int | None) -> Version:
     """The named version, or the one in service."""
     service = read_service(workspace, key)
     if number is None and service.in_service is None:
+        service.check_is_whole(workspace)
         why = f": {service.decisions[-1].reason}" if service.decisions else ""
         raise PipelineError(f"{key} has no version in service{why}")
     number = service.served[-1] if number is None else number
-    if number not in (stored := version_numbers(workspace, key)):
+    if number not in (stored := version_numbers(workspace, key)) and number != service.in_service:
         raise PipelineError(
             f"{key} has no version {number}; it has {some_of(reversed(stored), 10)}"
         )

@@ -1,0 +1,38 @@
+"""Tells whether the files of a folder are still those that were written."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    """Gives the checksum of each file, by its path within the folder."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): _checksum(path) for path in paths}
+
+
+def first_fault(folder: Path, expected: Mapping[str, str]) -> str | None:
+    """Names a file that is missing or has changed. An empty checksum asks only that it exists."""
+    for name, checksum in expected.items():
+        path = folder / name
+        try:
+            if checksum not in (_checksum(path), ""):
+                return f"{path} is cut short or has changed"
+        except FileNotFoundError:
+            return f"{path} is missing"
+        except OSError as error:
+            return f"{path} cannot be read ({error.strerror})"
+    return None
+
+
+def _checksum(path: Path) -> str:
+    status = path.stat()
+    return _hashed(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=8192)
+def _hashed(path: Path, mark: tuple[int, ...]) -> str:
+    """Hashes a file. Sensors ask every few seconds, so the result is kept while `mark` holds."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
