@@ -19,6 +19,8 @@ from kernel_pipeline.ops import CONV, shape_for
 from kernel_pipeline.ops.base import GemmView, Op
 from kernel_pipeline.ops.dtypes import element_bytes
 
+FORMULAS = 1
+"""Raise this when a feature's formula changes, and keep the old one for the models that name it."""
 _GRID_CELLS = 200_000
 _WIDEST_LOAD = 64  # elements; alignment beyond it changes nothing
 
@@ -68,6 +70,7 @@ class Features(BaseModel):
     reads_names: bool
     """The parameters do not tell the kernels apart, so their names must."""
     own_tiles: list[list[float]]
+    formulas: int = 1
 
     @classmethod
     def of(cls, data: TrainingSet) -> "Features":
@@ -87,6 +90,7 @@ class Features(BaseModel):
             kernel_text_columns=[name for name, values in known.items() if values.dtype == object],
             kernel_encoding=Encoding.of(_independent(known) | parts),
             reads_names=reads_names,
+            formulas=FORMULAS,
             own_tiles=np.unique(rows[np.isfinite(rows).all(axis=1)], axis=0).tolist(),
         )
 

@@ -5,19 +5,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import BaseModel
 
 from kernel_pipeline.model.features import Features, KernelBlock, ProblemBlock
 from kernel_pipeline.model.forest import Forest
 from kernel_pipeline.model.network import Network, predict_mean
 
-POWER = 4
-"""Trees learn efficiency to this power, so that their effort goes to the kernels that can win."""
-_CONTENDER = 0.1
-_TREE_SHARE = 0.35
-_FAR_BEHIND = 0.2  # in log time
-_FEW_KERNELS = 12
 _CHUNK_ROWS = 2048
 _POSITIONS = ("anchors", "reliable", "timed")
+
+
+class Blend(BaseModel, frozen=True):
+    """How networks and trees are combined. The defaults are those of models that store none."""
+
+    power: int = 4
+    """Trees learn efficiency to this power, so their effort goes to the kernels that can win."""
+    contender: float = 0.1
+    tree_share: float = 0.35
+    far_behind: float = 0.2
+    """In log time."""
+    few_kernels: int = 12
 
 
 class Scores(NamedTuple):
@@ -40,6 +47,7 @@ class Ranker:
     """Positions of the kernels that were tried often and never failed."""
     timed: np.ndarray
     """Positions of the kernels that the networks learned from."""
+    blend: Blend
 
     def score(
         self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
@@ -83,23 +91,26 @@ class Ranker:
 
     def _blend(self, behind: np.ndarray, matrix: np.ndarray, k: np.ndarray) -> np.ndarray:
         """How far each pair's log time is behind the best, by networks and trees together."""
-        near = np.maximum(behind, -0.25)
+        near, blend = np.maximum(behind, -0.25), self.blend
         # Trees are the slow part, and could not lift a kernel that is far behind to the top.
         # For a kernel that was never timed, though, the networks alone are not to be trusted.
-        sure = np.isin(k, self.timed) & (len(self.anchors) > _FEW_KERNELS)
-        asked = near < np.where(sure, _FAR_BEHIND, 1)
+        sure = np.isin(k, self.timed) & (len(self.anchors) > blend.few_kernels)
+        asked = near < np.where(sure, blend.far_behind, 1)
         if self.trees is None or not asked.any():
             return behind
-        by_networks = np.exp(-POWER * near[asked])
+        by_networks = np.exp(-blend.power * near[asked])
         by_trees = self.trees.predict(matrix[asked])
         # Among slow kernels the trees' error exceeds their signal, so the networks order those.
-        by_trees = np.where(by_trees < _CONTENDER, np.minimum(by_networks, _CONTENDER), by_trees)
+        by_trees = np.where(
+            by_trees < blend.contender, np.minimum(by_networks, blend.contender), by_trees
+        )
         blended = behind.copy()
-        blended[asked] -= np.log(1 + _TREE_SHARE * (by_trees / by_networks - 1)) / POWER
+        blended[asked] -= np.log(1 + blend.tree_share * (by_trees / by_networks - 1)) / blend.power
         return blended
 
     def save(self, folder: Path) -> None:
         (folder / "features.json").write_text(self.features.model_dump_json(indent=1), "utf-8")
+        (folder / "blend.json").write_text(self.blend.model_dump_json(indent=1), "utf-8")
         for name in _POSITIONS:
             np.save(folder / f"{name}.npy", getattr(self, name))
         for number, network in enumerate(self.networks):
@@ -118,10 +129,12 @@ class Ranker:
             with np.load(path, allow_pickle=False) as arrays:
                 return Network(dict(arrays))
 
+        blend = folder / "blend.json"
         return cls(
             Features.model_validate_json((folder / "features.json").read_bytes()),
             [network(path) for path in sorted(folder.glob("network_*.npz"))],
             forest("trees"),
             forest("failures"),
-            *(np.load(folder / f"{name}.npy", allow_pickle=False) for name in _POSITIONS),
+            **{name: np.load(folder / f"{name}.npy", allow_pickle=False) for name in _POSITIONS},
+            blend=Blend.model_validate_json(blend.read_bytes()) if blend.exists() else Blend(),
         )
