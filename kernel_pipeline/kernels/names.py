@@ -12,6 +12,10 @@ from kernel_pipeline.kernels.perf_configs import parse_perf_config
 
 GRAMMARS = (parse_gemm, parse_conv, parse_fmha, parse_own, parse_perf_config)
 MAX_NAME_LENGTH = 2000
+# What follows a bar is the settings that tell apart kernels of one name.
+_BARE_INDEX = re.compile(
+    r"(?i)((kernel|solution|sol|config|instance|algo|index|idx|id)[ _:=-]?)?#?-?[0-9]+(\.0)?(\|.*)?"
+)
 
 
 @lru_cache(maxsize=65536)
@@ -25,6 +29,11 @@ def parse_name(name: str, pattern: str | None = None) -> ParsedName:
     key, parameters = split_groups(match)
     base = known or ParsedName(name)
     return ParsedName(base.identity, base.key | key, base.parameters | parameters)
+
+
+def is_bare_index(name: str) -> bool:
+    """Whether the name is only a place in one build's list of kernels."""
+    return bool(_BARE_INDEX.fullmatch(name))
 
 
 def guess_op(name: str) -> str | None:

@@ -1,7 +1,6 @@
 """Merges the drops of one model key into its training set."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -9,9 +8,11 @@ import pandas as pd
 from kernel_pipeline.hardware.devices import Device
 from kernel_pipeline.ingest.faults import SILENT, WRONG_RESULT, kinds
 from kernel_pipeline.ingest.kernel_fields import typed_parameters
+from kernel_pipeline.ingest.source import Absent
 from kernel_pipeline.ingest.table import Normalized, stack
 from kernel_pipeline.kernels.key import ModelKey
-from kernel_pipeline.kernels.names import parse_name
+from kernel_pipeline.kernels.names import is_bare_index, parse_name
+from kernel_pipeline.model.superseding import current_rows, void_broken_kernels
 from kernel_pipeline.model.training_set import About, Quality, TrainingSet
 from kernel_pipeline.ops import shape_for
 from kernel_pipeline.ops.problems import first_rows, group_codes, problem_ids
@@ -25,14 +26,17 @@ RESULT_COLUMNS = (
     "toolchain",
     "is_retiming",
 )
+_Kernels = dict[tuple[str, str], tuple[int, str, dict[str, object]]]
+"""By identity and, for a bare index, toolchain: the kernel's number, name and parameters."""
 
 
 def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> TrainingSet:
     """`drops` come oldest first, and only one of them is held in memory at a time."""
     problems, measurements, patterns = [], [], list[str]()
-    kernels: dict[str, tuple[int, str, dict[str, object]]] = {}
+    kernels: _Kernels = {}
+    meanings: dict[int, Absent] = {}
     spelling: dict[str, str] = {}
-    complete = True
+    complete, declared_kernels = True, 0
     for order, drop in enumerate(drops):
         rows = drop.rows.assign(kind=kinds(drop.rows["error"]))
         rows = rows[~rows["kind"].isin(SILENT)]
@@ -48,7 +52,12 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
             _measurements(rows, ids[codes], _kernel_numbers(rows, drop, kernels), order)
         )
         patterns += filter(None, [drop.kernel_pattern])
-        complete &= drop.lists_all_that_apply
+        if rows["is_valid"].any():  # a list of failures says nothing of what else applies
+            complete &= drop.lists_all_that_apply
+            meaning = drop.absent or ("unsupported" if drop.lists_all_that_apply else "untried")
+            if meaning != "untried":
+                meanings[order] = meaning
+                declared_kernels = len(kernels)
 
     if not problems:
         return _empty(About(key=key, device=device))
@@ -59,60 +68,68 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         .set_axis(pd.Index(ids, name="problem_id"))
     )
     fields = fields.fillna(shape_for(key.op_type, list(fields)).defaults)
-    by_name = sorted(kernels.values(), key=lambda kernel: kernel[1])
-    names = pd.Index([name for _, name, _ in by_name], name="kernel_name")
-    parameters = typed_parameters(pd.DataFrame([p for _, _, p in by_name], names, dtype=object))
 
     rows = stack(measurements)
     del measurements
     rows["problem"] = np.searchsorted(ids, rows["problem"]).astype(np.int32)
-    rows["kernel"] = np.argsort([number for number, _, _ in by_name]).astype(np.int32)[
-        rows["kernel"]
-    ]
     quality = Quality(rows=len(rows))
-    pairs = _merge_repeats(_newest_toolchain(rows, quality), len(names), quality)
+    is_index = np.array([is_bare_index(name) for _, name, _ in kernels.values()])
+    rows, toolchains = current_rows(rows, len(ids), is_index, quality)
+    if quality.of_renumbered_kernels:
+        kept, rows["problem"] = np.unique(rows["problem"], return_inverse=True)
+        fields, toolchains = fields.iloc[kept], toolchains[kept]
+
+    # An index of an older build is no candidate any more: today it names another kernel.
+    has_rows = np.bincount(rows["kernel"], minlength=len(kernels)) > 0
+    live = (kernel for kernel in kernels.values() if has_rows[kernel[0]] or not is_index[kernel[0]])
+    by_name = sorted(live, key=lambda kernel: kernel[1])
+    names = pd.Index([name for _, name, _ in by_name], name="kernel_name")
+    parameters = typed_parameters(pd.DataFrame([p for _, _, p in by_name], names, dtype=object))
+    positions = np.zeros(len(kernels), np.int32)
+    positions[[number for number, _, _ in by_name]] = np.arange(len(names))
+    rows["kernel"] = positions[rows["kernel"]]
+
+    quality.broken_kernels = list(names[void_broken_kernels(rows, fields)])
+    origins = pd.DataFrame(
+        {"toolchain": toolchains, "absent": _absent(rows, len(fields), meanings)}
+    )
+    pairs = _merge_repeats(rows, len(names), quality)
     about = About(
         key=key,
         device=device,
         kernel_patterns=list(dict.fromkeys(reversed(patterns))),
-        lists_all_that_apply=complete,
+        lists_all_that_apply=complete and bool(meanings),
+        later_kernels=[
+            name for number, name, _ in by_name if meanings and number >= declared_kernels
+        ],
         quality=quality,
     )
-    return TrainingSet(about, fields, parameters, pairs)
+    return TrainingSet(about, fields, parameters, pairs, origins)
 
 
 def _empty(about: About) -> TrainingSet:
     pairs = pd.DataFrame(dict.fromkeys(("problem", "kernel", "latency_ms"), np.empty(0, int)))
-    return TrainingSet(about, pd.DataFrame(), pd.DataFrame(), pairs)
+    origins = pd.DataFrame(columns=["toolchain", "absent"])
+    return TrainingSet(about, pd.DataFrame(), pd.DataFrame(), pairs, origins)
 
 
-def oldest_first(toolchains: Sequence[str]) -> list[str]:
-    """Given in the order of their first drops. Versions of one tool go by their numbers instead."""
-    tool = {name: re.sub(r"[^a-z]", "", re.split(r"[0-9]", name.lower())[0]) for name in toolchains}
-    ordered = list(toolchains)
-    for each in set(tool.values()):
-        # A commit hash has no order, so it needs a dotted number, or a number alone.
-        versions = {
-            name: [int(part) for part in re.findall(r"[0-9]+", name)]
-            for name in toolchains
-            if tool[name] == each and re.search(r"[0-9]\.[0-9]|^[^0-9]*[0-9]+$", name)
-        }
-        places = [place for place, name in enumerate(toolchains) if name in versions]
-        for place, name in zip(places, sorted(versions, key=versions.__getitem__), strict=True):
-            ordered[place] = name
-    return ordered
+def _absent(rows: pd.DataFrame, problems: int, meanings: dict[int, Absent]) -> np.ndarray:
+    """What a missing pair means on each problem, by the newest of its drops that says."""
+    found = np.full(problems, "untried", object)
+    for drop, meaning in meanings.items():
+        found[rows["problem"].to_numpy()[rows["drop"].to_numpy() == drop]] = meaning
+    return found
 
 
-def _kernel_numbers(
-    rows: pd.DataFrame, drop: Normalized, kernels: dict[str, tuple[int, str, dict[str, object]]]
-) -> np.ndarray:
+def _kernel_numbers(rows: pd.DataFrame, drop: Normalized, kernels: _Kernels) -> np.ndarray:
     """Number each row's kernel. A kernel goes by the spelling that was seen last."""
-    codes = group_codes(rows, ["kernel_name"])
-    distinct = rows[["kernel_name", *drop.kernel_columns]].iloc[first_rows(codes)]
+    codes = group_codes(rows, ["kernel_name", "toolchain"])
+    distinct = rows[["kernel_name", "toolchain", *drop.kernel_columns]].iloc[first_rows(codes)]
     numbers = []
     for parameters in distinct.astype(object).to_dict("records"):
-        name = parameters.pop("kernel_name")
-        identity = parse_name(name).identity
+        name, toolchain = parameters.pop("kernel_name"), parameters.pop("toolchain")
+        build = toolchain if is_bare_index(name) and pd.notna(toolchain) else ""
+        identity = (parse_name(name).identity, build)
         number, _, before = kernels.get(identity, (len(kernels), "", {}))
         known = {part: value for part, value in parameters.items() if pd.notna(value)}
         kernels[identity] = (number, name, before | known)
@@ -140,19 +157,6 @@ def _measurements(
     return pd.DataFrame({"problem": ids, "kernel": kernel, **columns})
 
 
-def _newest_toolchain(rows: pd.DataFrame, quality: Quality) -> pd.DataFrame:
-    """For each problem, the rows of its newest toolchain. An unknown toolchain is the oldest."""
-    codes, names = pd.factorize(rows.pop("toolchain"))
-    order = oldest_first(list(names))
-    age = np.array([*(order.index(name) for name in names), -1], np.int32)[codes]
-    newest = np.full(rows["problem"].max() + 1, -1, np.int32)
-    np.maximum.at(newest, rows["problem"].to_numpy(), age)
-    current = age == newest[rows["problem"]]
-    quality.replaced_by_newer_toolchain = int((~current).sum())
-    quality.replaced_drops = np.flatnonzero(np.bincount(rows["drop"], current) == 0).tolist()
-    return rows if current.all() else rows[current]
-
-
 def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> pd.DataFrame:
     """The median of a pair's valid timings; of an even number, the faster middle one.
 
@@ -172,6 +176,15 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
     )
     counts = np.isfinite(latency) & ~void
     quality.voided_by_wrong_result = int(void.sum())
+    # Within one drop a timing outranks a failed try. Between drops, the newer one does.
+    drop, failed = rows["drop"].to_numpy(), ~np.isfinite(latency)
+    last_failure = np.full(len(keys), -1, np.int32)
+    np.maximum.at(last_failure, pair[failed], drop[failed])
+    outdated = counts & (drop < last_failure[pair])
+    counts &= ~outdated
+    quality.voided_by_failure = (
+        len(np.setdiff1d(pair[outdated], pair[counts])) if outdated.any() else 0
+    )
 
     label, repeats, spread = _middles(pair, latency, counts & ~retiming, len(keys))
     retimed = _middles(pair, latency, counts & retiming, len(keys))[0]
@@ -182,7 +195,7 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
         ).tolist()
     gflop, newest_drop = np.full(len(keys), np.nan), np.zeros(len(keys), np.int32)
     gflop[pair[counts]] = rows["gflop"].to_numpy()[counts]
-    np.maximum.at(newest_drop, pair, rows["drop"].to_numpy())
+    np.maximum.at(newest_drop, pair, drop)
     return pd.DataFrame(
         {
             "problem": (keys // kernel_count).astype(np.int32),

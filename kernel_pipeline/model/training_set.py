@@ -1,5 +1,6 @@
 """All that was measured for one model key, with one row for each (problem, kernel)."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,9 +13,17 @@ from pydantic import BaseModel
 from kernel_pipeline.errors import some_of
 from kernel_pipeline.files import atomic
 from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.ingest.source import Absent
 from kernel_pipeline.kernels.key import ModelKey
 from kernel_pipeline.kernels.names import parse_name
+from kernel_pipeline.store.checksums import checksums, first_fault
 from kernel_pipeline.store.workspace import read_record, write_record
+
+CUT_SLOWDOWN = 1.15
+"""A pair that was cut for being slow is taken as this many times the slowest that was kept."""
+_CHECKSUMS = "checksums.json"
+_NEARLY_ALL = 0.9
+_TABLES = ("problems", "kernels", "pairs", "origins")
 
 
 class Quality(BaseModel):
@@ -22,7 +31,10 @@ class Quality(BaseModel):
 
     rows: int = 0
     replaced_by_newer_toolchain: int = 0
+    of_renumbered_kernels: int = 0
     voided_by_wrong_result: int = 0
+    voided_by_failure: int = 0
+    broken_kernels: list[str] = []
     repeated_pairs: int = 0
     repeat_spread_median: float | None = None
     repeat_spread_p95: float | None = None
@@ -31,12 +43,29 @@ class Quality(BaseModel):
     alike_kernels: list[list[str]] = []
     replaced_drops: list[int] = []
     """Positions of the drops of which a newer toolchain left no row."""
+    toolchains: list[str] = []
+    """Oldest first."""
 
     def remarks(self) -> list[str]:
         remarks = []
         if self.replaced_by_newer_toolchain:
             remarks.append(
                 f"{self.replaced_by_newer_toolchain:,} rows are replaced by a newer toolchain's"
+            )
+        if self.of_renumbered_kernels:
+            remarks.append(
+                f"{self.of_renumbered_kernels:,} rows of older toolchains are left out: their"
+                " kernels are named by bare indices, which mean other kernels in each build"
+            )
+        if self.voided_by_failure:
+            remarks.append(
+                f"{self.voided_by_failure:,} pairs that worked before failed in a later drop, and"
+                " are no longer proposed"
+            )
+        if self.broken_kernels:
+            remarks.append(
+                "these kernels failed throughout their newest drop, and are no longer proposed: "
+                + some_of(self.broken_kernels)
             )
         if self.voided_by_wrong_result:
             remarks.append(
@@ -64,6 +93,8 @@ class About(BaseModel):
     device: Device
     kernel_patterns: list[str] = []
     lists_all_that_apply: bool = False
+    later_kernels: list[str] = []
+    """Kernels that came after every drop that says what a missing pair means."""
     quality: Quality = Quality()
 
 
@@ -79,6 +110,8 @@ class TrainingSet:
     `gflop`, `repeats`, `spread` and `drop` (the newest one's position), sorted by the first two.
 
     `label_ms` leaves out re-timings of the fastest kernels, which only judge."""
+    origins: pd.DataFrame
+    """For each problem: the `toolchain` of its timings, or "", and what an `absent` pair means."""
 
     @cached_property
     def problem(self) -> np.ndarray:
@@ -102,6 +135,38 @@ class TrainingSet:
         by_problem = self.pairs["gflop"].groupby(self.problem).median()
         return by_problem.reindex(range(len(self.problems))).to_numpy()
 
+    @cached_property
+    def is_winners_only(self) -> bool:
+        """Whether nearly every problem has one timing, although several kernels compete."""
+        timed = self.timed_count > 0
+        alone = np.bincount(self.problem, minlength=len(timed)) == 1
+        several = len(np.unique(self.kernel[self.works])) > 1
+        return several and bool(
+            (alone & ~self.absent_means("unsupported"))[timed].mean() >= _NEARLY_ALL
+        )
+
+    def absent_means(self, meaning: Absent) -> np.ndarray:
+        """A mask of the problems on which a missing pair has this meaning."""
+        return (self.origins["absent"] == meaning).to_numpy(bool)
+
+    def implied_ms(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+        """The time that pairs count as if they are missing: NaN if untried, infinite if
+        unsupported, and CUT_SLOWDOWN times the problem's slowest if cut."""
+        by_problem, is_later = self._implied
+        return np.where(is_later[kernel], np.nan, by_problem[problem])
+
+    @cached_property
+    def _implied(self) -> tuple[np.ndarray, np.ndarray]:
+        slowest = np.full(len(self.problems), np.nan)
+        np.fmax.at(
+            slowest, self.problem[self.works], self.pairs["latency_ms"].to_numpy()[self.works]
+        )
+        meanings = [self.absent_means("slow"), self.absent_means("unsupported")]
+        return (
+            np.select(meanings, [CUT_SLOWDOWN * slowest, np.inf], np.nan),
+            self.kernels.index.isin(self.about.later_kernels),
+        )
+
     def best_ms(self, column: str = "latency_ms") -> np.ndarray:
         best = np.full(len(self.problems), np.inf)
         np.minimum.at(best, self.problem, self.pairs[column].to_numpy())
@@ -115,7 +180,9 @@ class TrainingSet:
     def scorable(self, min_candidates: int) -> np.ndarray:
         """For each problem: enough kernels were timed, or all that apply were tried."""
         tried = np.bincount(self.problem, minlength=len(self.problems))
-        all_tried = self.about.lists_all_that_apply | (tried >= len(np.unique(self.kernel)))
+        all_tried = self.absent_means("unsupported") | (tried >= len(np.unique(self.kernel)))
+        # A cut table has the true oracle. With nothing beside it, no other pick can be scored.
+        all_tried |= self.absent_means("slow") & (self.timed_count > 1)
         return (self.timed_count >= min_candidates) | (all_tried & (self.timed_count > 0))
 
     def find_pairs(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:
@@ -152,12 +219,19 @@ class TrainingSet:
     def save(self, folder: Path) -> None:
         with atomic(folder) as draft:
             write_record(draft / "about.json", self.about)
-            for name in ("problems", "kernels", "pairs"):
+            for name in _TABLES:
                 getattr(self, name).to_parquet(draft / f"{name}.parquet")
+            (draft / _CHECKSUMS).write_text(json.dumps(checksums(draft)), "utf-8")
+
+    @staticmethod
+    def is_stored(folder: Path) -> bool:
+        """Whether the folder holds a whole training set, as `save` wrote it."""
+        try:
+            return not first_fault(folder, json.loads((folder / _CHECKSUMS).read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return False
 
     @classmethod
     def load(cls, folder: Path) -> "TrainingSet":
-        tables = (
-            pd.read_parquet(folder / f"{n}.parquet") for n in ("problems", "kernels", "pairs")
-        )
+        tables = (pd.read_parquet(folder / f"{name}.parquet") for name in _TABLES)
         return cls(read_record(About, folder / "about.json"), *tables)

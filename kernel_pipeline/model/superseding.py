@@ -1,0 +1,94 @@
+"""Decides which measurements newer ones replace, beyond the very pair that was measured again."""
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.model.encoding import Columns, columns_of, take
+from kernel_pipeline.model.toolchains import oldest_first
+from kernel_pipeline.model.training_set import Quality
+
+_ENOUGH_FAILURES = 5
+_WIDEST_ALIGNMENT = 1024
+
+
+def current_rows(
+    rows: pd.DataFrame, problems: int, is_index: np.ndarray, quality: Quality
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """Keeps the rows of each problem's newest toolchain. Returns that toolchain too, or "".
+
+    `is_index` marks the kernels that are named by a bare index. An unknown toolchain is the oldest.
+    """
+    problem, drop = rows["problem"].to_numpy(), rows["drop"].to_numpy()
+    timed = np.isfinite(rows["latency_ms"].to_numpy())
+    age, quality.toolchains = _ages(rows.pop("toolchain"), drop)
+    indexed = is_index[rows["kernel"].to_numpy()]
+    renumbered = indexed & (age != age[indexed & timed].max(initial=-1))
+    timed &= ~renumbered
+
+    # Only a timing moves a problem to a newer toolchain: a list of failures is no new sweep.
+    newest = np.full(problems, -1, np.int32)
+    np.maximum.at(newest, problem[timed], age[timed])
+    current = (age >= newest[problem]) & ~renumbered
+    if (unlabelled := ~current & ~timed & ~indexed & (age < 0)).any():
+        # A later failure that names no toolchain, as a validation's does, holds for any.
+        since = np.full(problems, drop.max(), np.int32)
+        np.minimum.at(since, problem[current], drop[current])
+        current |= unlabelled & (drop > since[problem])
+
+    quality.of_renumbered_kernels = int(renumbered.sum())
+    quality.replaced_by_newer_toolchain = int((~current & ~renumbered).sum())
+    quality.replaced_drops = np.flatnonzero(
+        (np.bincount(drop, current) == 0) & (np.bincount(drop) > 0)
+    ).tolist()
+    toolchains = np.array([*quality.toolchains, ""], object)[newest]
+    return rows if current.all() else rows[current], toolchains
+
+
+def void_broken_kernels(rows: pd.DataFrame, fields: pd.DataFrame) -> list[int]:
+    """Turns every timing of a kernel into a failure if it failed throughout its newest sweep.
+
+    That must be on problems like those that it used to run, and where other kernels ran.
+    Returns the positions of those kernels.
+    """
+    problem, kernel, drop = (rows[name].to_numpy() for name in ("problem", "kernel", "drop"))
+    timed = np.isfinite(rows["latency_ms"].to_numpy())
+    if timed.all() or drop.min() == drop.max():
+        return []
+    last_timed = np.full(kernel.max() + 1, -1, np.int32)
+    np.maximum.at(last_timed, kernel[timed], drop[timed])
+    since = np.flatnonzero((drop > last_timed[kernel]) & (last_timed[kernel] >= 0))
+    visits = drop.astype(np.int64) * len(fields) + problem
+    since = since[np.isin(visits[since], visits[timed])]
+    columns, broken = columns_of(fields), []
+    for suspect in np.flatnonzero(np.bincount(kernel[since]) >= _ENOUGH_FAILURES).tolist():
+        failed = np.unique(problem[since[kernel[since] == suspect]])
+        worked = np.unique(problem[timed & (kernel == suspect)])
+        if _is_like(take(columns, failed), take(columns, worked)).sum() >= _ENOUGH_FAILURES:
+            broken.append(suspect)
+    rows["latency_ms"] = np.where(np.isin(kernel, broken), np.inf, rows["latency_ms"])
+    return broken
+
+
+def _ages(toolchains: pd.Series, drop: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Each row's place in the order of toolchains, or -1, and that order."""
+    codes, names = pd.factorize(toolchains)
+    last_drop = np.zeros(len(names) + 1, np.int32)
+    np.maximum.at(last_drop, codes, drop)
+    order = oldest_first([names[code] for code in np.argsort(last_drop[:-1], kind="stable")])
+    return np.array([*map(order.index, names), -1], np.int32)[codes], order
+
+
+def _is_like(asked: Columns, known: Columns) -> np.ndarray:
+    """Marks the problems that lie within the known ones' range, and are as well aligned."""
+    alike = []
+    for name, values in asked.items():
+        seen = known[name]
+        if values.dtype == object:
+            alike.append(np.isin(values, seen))
+        elif len(seen := seen[np.isfinite(seen)]):
+            is_whole = (seen % 1 == 0).all() and np.abs(seen).max() < 2**53
+            alike.append(~((values < seen.min()) | (values > seen.max())))
+            if is_whole:
+                unit = np.gcd.reduce(seen.astype(np.int64), initial=_WIDEST_ALIGNMENT)
+                alike.append(np.nan_to_num(values) % unit == 0)
+    return np.logical_and.reduce(alike)

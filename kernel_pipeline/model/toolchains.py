@@ -1,0 +1,42 @@
+"""Puts toolchains in order, so that the newest one's timings can replace the others."""
+
+import re
+from collections.abc import Sequence
+
+from packaging.version import Version
+
+# A build number or commit after the release, as in 6.4.43482-0f2d602, has no order of its own.
+_RELEASE = re.compile(
+    r"(?P<version>[0-9]{1,12}(\.[0-9]{1,12})+"
+    r"([-_.~ ]?(alpha|beta|preview|pre|rc|dev|a(?=[0-9])|b(?=[0-9]))"
+    r"[-_.]?[0-9]{0,14}(?![0-9a-z]))?)"
+    r"([-+][0-9a-z][0-9a-z.+-]*)?"
+)
+# More digits than this are a date or a commit hash.
+_LONE_NUMBER = re.compile(r"(?P<tool>[^0-9]*)(?P<version>[0-9]{1,3})")
+
+
+def oldest_first(toolchains: Sequence[str]) -> list[str]:
+    """Sorts toolchains that are given in the order of their newest drops.
+
+    That order stands, except between names that differ in their version numbers alone.
+    """
+    by_tool: dict[str, dict[int, list[Version]]] = {}
+    for place, name in enumerate(toolchains):
+        tool, versions = _split(name.lower())
+        by_tool.setdefault(tool, {})[place] = versions
+    ordered = list(toolchains)
+    for found in by_tool.values():
+        for place, taken in zip(found, sorted(found, key=found.__getitem__), strict=True):
+            ordered[place] = toolchains[taken]
+    return ordered
+
+
+def _split(name: str) -> tuple[str, list[Version]]:
+    """The name without its version numbers, and those numbers."""
+    if lone := _LONE_NUMBER.fullmatch(name):
+        rest, texts = lone["tool"] + "#", [lone["version"]]
+    else:
+        rest, texts = _RELEASE.sub("#", name), [m["version"] for m in _RELEASE.finditer(name)]
+    tool = re.sub(r"[^a-z0-9#]|\bv(?=#)", "", rest)
+    return tool, [Version(re.sub("[~ ]", "-", text)) for text in texts]
