@@ -1,25 +1,32 @@
 """The one training recipe."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import xgboost
 
+from kernel_pipeline.model.applicability import learn_restrictions
 from kernel_pipeline.model.barriers import Barriers
 from kernel_pipeline.model.encoding import columns_of
 from kernel_pipeline.model.features import Features, KernelBlock, ProblemBlock
 from kernel_pipeline.model.forest import Forest
 from kernel_pipeline.model.network import Network, Shape, fit_networks
 from kernel_pipeline.model.policy import Policy, Terms
-from kernel_pipeline.model.ranker import POWER, Ranker
-from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.model.ranker import Blend, Ranker
+from kernel_pipeline.model.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.settings import TrainingSettings
 
+_BLEND = Blend()
 _MAX_ANCHORS = 48
 _MIN_STEPS = 400
 _OFTEN = 50
+_ENOUGH_FAILURES = 5
+# Times the slowest kernel kept. A wide margin keeps noise in the fit from lifting a cut kernel.
+_CUT_LABEL = 1.5
+_LEAST_FILLED = 16  # kernels a problem
 _MANY_PROBLEMS, _FEW_KERNELS = 2500, 24
 _SLOW_ROWS_KEPT = 0.2
 _CHUNK_ROWS = 100_000
@@ -50,7 +57,14 @@ class Trainer:
         barriers = Barriers.learn(
             self.features, self.problems, self.kernels, data.problem, data.kernel, data.works
         )
-        data = self._capped(data)
+        restrictions = learn_restrictions(
+            self.problems.fields,
+            self.features.op,
+            data.problem[data.works],
+            data.kernel[data.works],
+        )
+        never_worked = _never_worked(data)
+        data = self._capped(self._with_cut_pairs(data))
         matrix, prior = self._matrix(data.problem, data.kernel)
         efficiency = data.efficiency("label_ms")
         # Where few kernels were timed, the best seen is not the oracle, and the trees' target
@@ -70,6 +84,8 @@ class Trainer:
             # One more try that counts 0 keeps a single lucky timing from the top.
             mean_efficiency=(total / (tries + 1) * (1 + 1 / tries.max())).tolist(),
             lists_all_that_apply=data.about.lists_all_that_apply,
+            restrictions=restrictions,
+            never_worked=never_worked,
         )
         return Policy(
             Ranker(
@@ -80,6 +96,7 @@ class Trainer:
                 anchors,
                 self._reliable(data),
                 np.unique(data.kernel[data.works]),
+                _BLEND,
             ),
             terms,
         )
@@ -87,7 +104,31 @@ class Trainer:
     def _reliable(self, data: TrainingSet) -> np.ndarray:
         tries = np.bincount(data.kernel, minlength=len(data.kernels))
         spotless = tries == np.bincount(data.kernel, data.works, len(tries))
-        return np.flatnonzero(spotless & (tries >= _OFTEN) & (not data.about.lists_all_that_apply))
+        return np.flatnonzero(
+            spotless & (tries >= _OFTEN) & ~data.absent_means("unsupported").any()
+        )
+
+    def _with_cut_pairs(self, data: TrainingSet) -> TrainingSet:
+        """Adds the pairs that were left out for being slow, so that the model avoids them."""
+        if data.is_winners_only and not data.scorable(self.settings.min_candidates).any():
+            data = replace(data, origins=data.origins.assign(absent="slow"))
+        cut = np.flatnonzero(data.absent_means("slow") & (data.timed_count > 0))
+        if not len(cut):
+            return data
+        kernels = np.unique(data.kernel[data.works])
+        width = min(len(kernels), max(_LEAST_FILLED, self.settings.max_pairs // len(cut)))
+        # Each problem takes the next stretch of one shuffled list, so all kernels get their turn.
+        k = np.resize(
+            np.random.default_rng(self.settings.seed).permutation(kernels), len(cut) * width
+        )
+        p = np.repeat(cut, width)
+        ms = data.implied_ms(p, k) * (_CUT_LABEL / CUT_SLOWDOWN)
+        added = pd.DataFrame({"problem": p, "kernel": k, "latency_ms": ms, "label_ms": ms})
+        added = added[(data.find_pairs(p, k) < 0) & np.isfinite(ms)]
+        pairs = pd.concat(
+            [data.pairs[list(added)].assign(was_cut=False), added.assign(was_cut=True)]
+        )
+        return replace(data, pairs=pairs.sort_values(["problem", "kernel"], ignore_index=True))
 
     def _capped(self, data: TrainingSet) -> TrainingSet:
         """Problems lie in the order of their hashes, so the first ones are a fair sample."""
@@ -113,7 +154,14 @@ class Trainer:
         ):
             steps, seeds = steps // 2 + 1, seeds[:1]
         return fit_networks(
-            matrix[rows], data.problem[rows], log_ms, log_ms - prior[rows], steps, seeds, Shape()
+            matrix[rows],
+            data.problem[rows],
+            log_ms,
+            log_ms - prior[rows],
+            steps,
+            seeds,
+            Shape(),
+            data.pairs["was_cut"].to_numpy()[rows] if "was_cut" in data.pairs else None,
         )
 
     def _trees(self, matrix: np.ndarray, efficiency: np.ndarray, rows: np.ndarray) -> Forest | None:
@@ -125,22 +173,25 @@ class Trainer:
         options |= {"colsample_bytree": max(s.column_share, min(1.0, 12 / matrix.shape[1]))}
         options |= {"min_child_weight": 5 if rows.sum() > 1000 else 1}
         return (
-            self._boost(matrix[rows], efficiency[rows] ** POWER, s.trees, options)
+            self._boost(matrix[rows], efficiency[rows] ** _BLEND.power, s.trees, options)
             if rows.any()
             else None
         )
 
     def _failures(self, data: TrainingSet, matrix: np.ndarray) -> Forest | None:
-        failed = ~data.works
-        if data.about.lists_all_that_apply:
-            listed = np.unique(data.problem)[: self.settings.max_pairs // len(data.kernels) + 1]
+        # A problem on which nothing ran tells of the run, not of the kernels.
+        complete = data.absent_means("unsupported")
+        telling = ((data.timed_count > 0) | complete)[data.problem]
+        matrix, failed = matrix[telling], ~data.works[telling]
+        listed = np.unique(data.problem[complete[data.problem]])
+        if len(listed := listed[: self.settings.max_pairs // len(data.kernels) + 1]):
             p, k = (axis.ravel() for axis in np.meshgrid(listed, np.arange(len(data.kernels))))
-            rows = data.find_pairs(p, k)
-            matrix, failed = self._matrix(p, k)[0], (rows < 0) | failed[rows]
-        else:
-            # A problem on which nothing ran tells of the run, not of the kernels.
-            telling = data.timed_count[data.problem] > 0
-            matrix, failed = matrix[telling], failed[telling]
+            absent = (data.find_pairs(p, k) < 0) & np.isinf(data.implied_ms(p, k))
+            if absent.any():
+                # Problems beyond the cap would show only their successes.
+                kept = ~(complete[data.problem] & (data.problem > listed[-1]))[telling]
+                matrix = np.vstack([matrix[kept], self._matrix(p[absent], k[absent])[0]])
+                failed = np.append(failed[kept], np.ones(absent.sum(), bool))
         if not failed.any():
             return None
         options = {
@@ -157,3 +208,10 @@ class Trainer:
         rows = xgboost.QuantileDMatrix(matrix, target, nthread=1, max_bin=128)
         booster = xgboost.train(options | shared | {"seed": self.settings.seed}, rows, rounds)
         return Forest.parse(bytes(booster.save_raw("json")))
+
+
+def _never_worked(data: TrainingSet) -> list[int]:
+    telling = data.timed_count[data.problem] > 0
+    tries = np.bincount(data.kernel[telling], minlength=len(data.kernels))
+    successes = np.bincount(data.kernel, data.works, len(data.kernels))
+    return np.flatnonzero((tries >= _ENOUGH_FAILURES) & (successes == 0)).tolist()

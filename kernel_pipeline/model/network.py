@@ -55,15 +55,20 @@ def fit_networks(
     steps: int,
     seeds: list[int],
     shape: Shape,
+    assumed: np.ndarray | None = None,
 ) -> list[Network]:
-    """Rows are sorted by problem. `target` is `log_time` less whatever prior the caller has."""
+    """Fits one network a seed. Rows are sorted by problem.
+
+    `target` is `log_time` less whatever prior the caller has. `assumed` marks the rows whose time
+    was not measured.
+    """
     scaling, centre = _scaling(features, with_steps=not shape.rectified), target.mean()
     inputs, wanted = _inputs(features, scaling), (target - centre).astype(np.float32)
 
     def fit(seed: int) -> Network:
         random = np.random.default_rng(seed)
         weights = _descend(
-            inputs, wanted, _batches(problem, log_time, steps, random), shape, random
+            inputs, wanted, _batches(problem, log_time, assumed, steps, random), shape, random
         )
         return Network(scaling | weights | {"offset": weights["offset"] + centre})
 
@@ -142,13 +147,23 @@ def _gradient(
 
 
 def _batches(
-    problem: np.ndarray, log_time: np.ndarray, steps: int, random: np.random.Generator
+    problem: np.ndarray,
+    log_time: np.ndarray,
+    assumed: np.ndarray | None,
+    steps: int,
+    random: np.random.Generator,
 ) -> np.ndarray:
     """Row numbers by step, problem and kernel. Fast kernels are drawn most: they decide a pick."""
     starts = np.flatnonzero(np.diff(problem, prepend=-1))
     counts = np.diff(starts, append=len(problem))
     behind = log_time - np.repeat(np.minimum.reduceat(log_time, starts), counts)
-    ends = np.cumsum(np.exp(-behind / _FOCUS) + 0.03)
+    share = np.exp(-behind / _FOCUS) + 0.03
+    if assumed is not None:  # they far outnumber the timings, and get half of the draws at most
+        theirs, measured = (
+            np.bincount(problem, share * mask)[problem] for mask in (assumed, ~assumed)
+        )
+        share[assumed] *= np.minimum(1, measured[assumed] / theirs[assumed])
+    ends = np.cumsum(share)
     edges = np.append(0, ends)[np.append(starts, len(problem))]
     appeal = np.minimum(counts, _MAX_KERNELS_A_PROBLEM)
     width = max(2, round(np.average(appeal, weights=appeal)))

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from kernel_pipeline.model.applicability import Restriction, restricted
 from kernel_pipeline.model.barriers import Barriers
 from kernel_pipeline.model.features import KernelBlock, ProblemBlock
-from kernel_pipeline.model.ranker import Ranker
+from kernel_pipeline.model.ranker import Ranker, Scores
 from kernel_pipeline.store.workspace import read_record, write_record
 
 LEARNED = "the model expects it to fail, as like pairs did"
@@ -33,6 +34,9 @@ class Terms(BaseModel):
     """Of each kernel over the training problems: the fixed ranking."""
     fixed: bool = False
     lists_all_that_apply: bool
+    restrictions: list[Restriction] = []
+    never_worked: list[int] = []
+    """Positions of the kernels that failed each time, on problems that others ran."""
 
 
 @dataclass(frozen=True)
@@ -49,33 +53,74 @@ class Policy:
         *,
         listed: bool,
     ) -> Assessment:
-        """`listed` says that the caller named the candidates."""
-        terms = self.terms
-        log_ms, failure, best = self.ranker.score(problems, kernels, p, k)
+        """Scores each pair, and says why any cannot run. `listed`: the caller named the kernels."""
+        scores = self.ranker.score(problems, kernels, p, k)
         # Such a library has its own test of what applies, and its list outranks our guess.
-        if listed and terms.lists_all_that_apply:
-            failure = np.zeros(len(p))
-        if terms.fixed:
-            own = k < len(terms.mean_efficiency)
-            shares = np.maximum(terms.mean_efficiency, 1e-6)
-            log_ms[own] = best[own] - np.log(shares[k[own]])
-        else:
-            log_ms -= np.log1p(-np.where(failure < _WORTH_A_DISCOUNT, 0, np.minimum(failure, 0.5)))
-        rules = terms.barriers.by_rule(self.ranker.features, problems, kernels, p, k)
-        # Rounding removes the last bits, which BLAS does not promise to repeat.
-        return Assessment(log_ms.round(7), rules | {LEARNED: failure > 0.5})
+        vouched = listed and self.terms.lists_all_that_apply
+        if vouched:
+            scores = scores._replace(failure=np.zeros(len(p)))
+        objections = self._objections(problems, kernels, p, k, scores.failure, vouched=vouched)
+        return Assessment(self._log_ms(scores, k), objections)
+
+    def assess_both(
+        self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
+    ) -> tuple[Assessment, Assessment]:
+        """What `assess` gives with no caller's list: for this policy, and for `as_fixed`."""
+        scores = self.ranker.score(problems, kernels, p, k)
+        objections = self._objections(problems, kernels, p, k, scores.failure)
+        return (
+            Assessment(self._log_ms(scores, k), objections),
+            Assessment(self.as_fixed()._log_ms(scores, k), objections),
+        )
 
     def excluded(
         self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
     ) -> np.ndarray:
         """What `assess` excludes with no caller's list, for a fraction of its cost."""
-        rules = self.terms.barriers.by_rule(self.ranker.features, problems, kernels, p, k)
+        failure = self.ranker.failure(problems, kernels, p, k)
         return np.logical_or.reduce(
-            [self.ranker.failure(problems, kernels, p, k) > 0.5, *rules.values()]
+            list(self._objections(problems, kernels, p, k, failure).values())
         )
+
+    def _log_ms(self, scores: Scores, k: np.ndarray) -> np.ndarray:
+        log_ms, failure, best = scores
+        if self.terms.fixed:
+            shares, own = (
+                np.maximum(self.terms.mean_efficiency, 1e-6),
+                k < len(self.terms.mean_efficiency),
+            )
+            log_ms = np.where(own, best - np.log(shares[k * own]), log_ms)
+        else:
+            log_ms = log_ms - np.log1p(
+                -np.where(failure < _WORTH_A_DISCOUNT, 0, np.minimum(failure, 0.5))
+            )
+        # Rounding removes the last bits, which BLAS does not promise to repeat.
+        return log_ms.round(7)
+
+    def _objections(
+        self,
+        problems: ProblemBlock,
+        kernels: KernelBlock,
+        p: np.ndarray,
+        k: np.ndarray,
+        failure: np.ndarray,
+        *,
+        vouched: bool = False,
+    ) -> dict[str, np.ndarray]:
+        terms = self.terms
+        found = terms.barriers.by_rule(self.ranker.features, problems, kernels, p, k)
+        if not vouched:
+            found |= restricted(terms.restrictions, problems.fields, p, k)
+        found[LEARNED] = failure > 0.5
+        if terms.never_worked:
+            found[LEARNED] |= np.isin(k, terms.never_worked)
+        return found
 
     def as_fixed(self) -> "Policy":
         return replace(self, terms=self.terms.model_copy(update={"fixed": True}))
+
+    def as_learned(self) -> "Policy":
+        return replace(self, terms=self.terms.model_copy(update={"fixed": False}))
 
     def save(self, folder: Path) -> None:
         self.ranker.save(folder)
