@@ -1,7 +1,7 @@
 """How well and how fast the selector picks, beside CK's recipe. Needs the benchmarks extra.
 
 Each figure is the first pick's mean efficiency on problems held out whole, with P10 in brackets.
-Our picks are among all kernels tried, and a failure counts 0. The recipe's among those that ran.
+Our picks are those of `select`, among all kernels, and a failure counts 0. The recipe's among those that ran.
 """
 
 import tempfile
@@ -17,14 +17,8 @@ from common import FILES, options, trained, training_sets
 from sklearn.cluster import KMeans
 
 from kernel_pipeline.measure.spreads import spread
-from kernel_pipeline.model.evaluation import (
-    Ranking,
-    assess,
-    cross_validate,
-    first_pick_efficiency,
-    folds_of,
-    held_out_table,
-)
+from kernel_pipeline.model.evaluation import cross_validate, folds_of
+from kernel_pipeline.model.expectations import first_pick_efficiency
 from kernel_pipeline.model.figures import figures_of
 from kernel_pipeline.model.fitting import Trainer
 from kernel_pipeline.model.planning import next_pairs, round_ends
@@ -38,6 +32,7 @@ TILED = ("h200 GEMM", "h200 conv", "CK conv")
 
 def cell(*efficiencies: np.ndarray) -> str:
     joined = np.concatenate(efficiencies)
+    joined = joined[~np.isnan(joined)]
     return f"{joined.mean():.4f} ({np.quantile(joined, 0.1):.3f})"
 
 
@@ -45,13 +40,10 @@ def compare(
     title: str, sets: list[TrainingSet], split: Callable[[TrainingSet], np.ndarray], *, recipe: bool
 ) -> None:
     found = [cross_validate(Trainer(data, SETTINGS), split(data)) for data in sets]
-    scores = {
-        name: [first_pick_efficiency(d, f[name]) for d, f in zip(sets, found, strict=True)]
-        for name in found[0]
-    }
+    scores = {name: [tables[name]["best_of_1"].to_numpy() for tables in found] for name in found[0]}
     if recipe:
         scores["CK's recipe"] = [by_recipe(data, split(data)) for data in sets]
-    figures = figures_of(held_out_table(sets[0], found[0]["model"]))
+    figures = figures_of(found[0]["model"])
     more = f"; shortlist {figures.shortlist}, speed error {figures.speed_error_median:.1%}" * (
         len(sets) == 1
     )
@@ -60,25 +52,27 @@ def compare(
 
 
 def by_recipe(data: TrainingSet, folds: np.ndarray) -> np.ndarray:
-    ranking, fold = Ranking.empty(len(data.pairs)), folds[data.problem]
+    cost, fold = np.full(len(data.pairs), np.nan), folds[data.problem]
     for held in np.unique(folds[folds >= 0]):
         scored = np.flatnonzero(data.works & (fold == held))
         booster = ck_recipe.fit(data, np.flatnonzero(data.works & (fold != held)), scored)
-        ranking.cost[scored] = -booster.predict(ck_recipe.features(data, scored))
-    return first_pick_efficiency(data, ranking)
+        cost[scored] = -booster.predict(ck_recipe.features(data, scored))
+    return first_pick_efficiency(data, cost)
 
 
-def by_training_on(data: TrainingSet, choose: Callable[[np.ndarray], np.ndarray]) -> Ranking:
-    """`choose` takes a mask of the training problems, and gives one of the pairs to learn from."""
-    trainer, ranking, folds = (
-        Trainer(data, SETTINGS),
-        Ranking.empty(len(data.pairs)),
-        folds_of(data, 5),
-    )
+def by_training_on(data: TrainingSet, choose: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Gives each pair's out-of-fold cost.
+
+    `choose` takes a mask of the training problems, and gives one of the pairs to learn from.
+    """
+    trainer, folds = Trainer(data, SETTINGS), folds_of(data, 5)
+    cost = np.full(len(data.pairs), np.nan)
     for fold in range(5):
         rows = np.flatnonzero((folds == fold)[data.problem])
-        ranking.set(rows, assess(trainer, trainer.fit(choose(folds != fold)), rows))
-    return ranking
+        policy, pairs = trainer.fit(choose(folds != fold)), (data.problem[rows], data.kernel[rows])
+        found = policy.assess(trainer.problems, trainer.kernels, *pairs, listed=False)
+        cost[rows] = np.where(found.excluded, np.inf, found.log_ms)
+    return cost
 
 
 def folds(shared: Path) -> None:
@@ -123,13 +117,11 @@ def kernels(shared: Path) -> None:
     for name in TILED:
         (data,) = training_sets(shared, name)
         unseen = (np.random.default_rng(0).permutation(len(data.kernels)) % 4 == 0)[data.kernel]
-        ranking = by_training_on(data, lambda known: known[data.problem] & ~unseen)
-        alone = first_pick_efficiency(
-            data.with_pairs(unseen), Ranking(ranking.cost[unseen], ranking.excluded[unseen])
-        )
+        cost = by_training_on(data, lambda known: known[data.problem] & ~unseen)
+        alone = first_pick_efficiency(data.with_pairs(unseen), cost[unseen])
         print(
             f"{name}, a quarter of the kernels never measured: among all"
-            f" {cell(first_pick_efficiency(data, ranking))}; among those alone {cell(alone)}",
+            f" {cell(first_pick_efficiency(data, cost))}; among those alone {cell(alone)}",
             flush=True,
         )
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import PredefinedSplit
 from sklearn.neighbors import NearestNeighbors
 
 from kernel_pipeline.model.fitting import Trainer
@@ -14,22 +13,32 @@ from kernel_pipeline.model.training_set import TrainingSet
 
 TOP = 10
 NEAR_ORACLE = 0.99
+METHODS = ("model", "fixed", "nearest")
 _CHUNK_ROWS = 500_000
+_MOST_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
-class Ranking:
-    """One method's out-of-fold opinion of each pair. NaN where the problem was not held out."""
+class Grid:
+    """Some problems, one a row, with every kernel of the training set, one a column."""
 
-    cost: np.ndarray
-    excluded: np.ndarray
+    data: TrainingSet
+    problems: np.ndarray
 
-    @classmethod
-    def empty(cls, pairs: int) -> "Ranking":
-        return cls(np.full(pairs, np.nan), np.zeros(pairs, bool))
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.problems), len(self.data.kernels)
 
-    def set(self, rows: np.ndarray, assessment: Assessment) -> None:
-        self.cost[rows], self.excluded[rows] = assessment.log_ms, assessment.excluded
+    @property
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        rows, columns = self.shape
+        return np.repeat(self.problems, columns), np.tile(np.arange(columns), rows)
+
+    def recorded_ms(self) -> np.ndarray:
+        """Infinite where the kernel failed, and NaN where the table has no row."""
+        rows = self.data.find_pairs(*self.pairs)
+        latency = self.data.pairs["latency_ms"].to_numpy()
+        return np.where(rows >= 0, latency[rows], np.nan).reshape(self.shape)
 
 
 def folds_of(data: TrainingSet, count: int) -> np.ndarray:
@@ -39,101 +48,107 @@ def folds_of(data: TrainingSet, count: int) -> np.ndarray:
 
 def cross_validate(
     trainer: Trainer, folds: np.ndarray, progress: Callable[[int, int], None] = lambda *_: None
-) -> dict[str, Ranking]:
-    """`folds` has an entry for each problem; -1 keeps it in training."""
+) -> dict[str, pd.DataFrame]:
+    """Gives each method's out-of-fold picks, as `picks_table` has them.
+
+    `folds` has an entry for each problem; -1 keeps it in training.
+    """
     data = trainer.data
-    rankings = {name: Ranking.empty(len(data.pairs)) for name in ("model", "fixed", "nearest")}
     scorable = data.scorable(trainer.settings.min_candidates)
-    splitter = PredefinedSplit(folds)
-    for number, (_, held) in enumerate(splitter.split(), 1):
-        held_out = np.isin(np.arange(len(folds)), held)
+    judged = scorable & (np.cumsum(scorable) <= most_problems(data))
+    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in METHODS}
+    numbers = np.unique(folds[folds >= 0])
+    for done, number in enumerate(numbers, 1):
+        held_out = folds == number
         learn = ~held_out[data.problem]
-        if (held_out & scorable).any() and (learn & data.works).any():
+        if (held_out & judged).any() and (learn & data.works).any():
             policy = trainer.fit(learn)
-            for rows in chunks(np.flatnonzero((held_out & scorable)[data.problem])):
-                rankings["model"].set(rows, assess(trainer, policy, rows))
-                rankings["fixed"].set(rows, assess(trainer, policy.as_fixed(), rows))
-            _by_nearest_problem(
-                trainer, policy, ~held_out & scorable, held_out & scorable, rankings["nearest"]
-            )
-        progress(number, splitter.get_n_splits())
-    return rankings
+            # As in `select`, the candidates are the kernels that the model measured.
+            unknown = np.bincount(data.kernel[learn], minlength=len(data.kernels)) == 0
+            for grid in grids(data, np.flatnonzero(held_out & judged)):
+                model, fixed = policy.assess_both(trainer.problems, trainer.kernels, *grid.pairs)
+                nearest = _by_nearest_problem(trainer, policy, ~held_out & scorable, grid)
+                for name, found in zip(METHODS, (model, fixed, nearest), strict=True):
+                    excluded = found.excluded.reshape(grid.shape) | unknown
+                    parts[name].append(
+                        picks_table(grid, found.log_ms.reshape(grid.shape), excluded)
+                    )
+        progress(done, len(numbers))
+    nothing = Grid(data, np.empty(0, int))
+    empty = picks_table(nothing, np.empty(nothing.shape), np.empty(nothing.shape, bool))
+    return {name: pd.concat(found or [empty]).sort_index() for name, found in parts.items()}
 
 
-def assess(trainer: Trainer, policy: Policy, rows: np.ndarray) -> Assessment:
-    p, k = trainer.data.problem[rows], trainer.data.kernel[rows]
-    return policy.assess(trainer.problems, trainer.kernels, p, k, listed=True)
+def most_problems(data: TrainingSet) -> int:
+    """How many problems can be ranked among all kernels. It binds only on a huge, sparse table.
+
+    Problems lie in the order of their hashes, so the first ones are a fair sample.
+    """
+    return max(_MOST_CELLS, 2 * len(data.pairs)) // len(data.kernels)
+
+
+def grids(data: TrainingSet, problems: np.ndarray) -> Iterator[Grid]:
+    step = max(1, _CHUNK_ROWS // len(data.kernels))
+    return (Grid(data, problems[start : start + step]) for start in range(0, len(problems), step))
 
 
 def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
     return (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))
 
 
-def best_first(data: TrainingSet, ranking: Ranking) -> tuple[np.ndarray, np.ndarray]:
-    """The judged rows, by problem and then by rank, and where each problem's rows start."""
-    rows = np.flatnonzero(~np.isnan(ranking.cost))
-    rows = rows[np.lexsort((ranking.cost[rows], ranking.excluded[rows], data.problem[rows]))]
-    return rows, np.flatnonzero(np.diff(data.problem[rows], prepend=-1))
+def picks_table(grid: Grid, log_ms: np.ndarray, excluded: np.ndarray) -> pd.DataFrame:
+    """Ranks each problem's kernels and scores the picks. One row a problem, indexed by its id.
 
-
-def first_pick_efficiency(data: TrainingSet, ranking: Ranking) -> np.ndarray:
-    """For each judged problem. A pick that failed counts 0, and so does having no pick."""
-    rows, starts = best_first(data, ranking)
-    return (data.efficiency() * ~ranking.excluded)[rows[starts]]
-
-
-def held_out_table(data: TrainingSet, ranking: Ranking) -> pd.DataFrame:
-    """One row a judged problem, indexed by its id. Kernels are given by position."""
-    rows, starts = best_first(data, ranking)
-    counts = np.diff(starts, append=len(rows))
-    efficiency, latency = data.efficiency()[rows], data.pairs["latency_ms"].to_numpy()[rows]
-    offered = ~ranking.excluded[rows]
-    rank = np.arange(len(rows)) - np.repeat(starts, counts)
-    problem, kernel = data.problem[rows[starts]], data.kernel[rows]
-
-    def first_rank(mask: np.ndarray) -> np.ndarray:
-        return np.minimum.reduceat(np.where(mask, rank, len(data.kernels)), starts)
-
-    oracle = starts + first_rank(efficiency == 1)
+    Kernels are given by position. `best_of_N` is the efficiency of the best of the first N that
+    have a result, and NaN if none has. A pick that failed counts 0, and so does having no pick.
+    `first_known` is the first-ranked kernel that has a result, for comparing two rankings.
+    """
+    data, each = grid.data, np.arange(len(grid.problems))
+    order = np.lexsort((log_ms, excluded), axis=1)
+    recorded = np.take_along_axis(grid.recorded_ms(), order, axis=1)
+    offered = ~np.take_along_axis(excluded, order, axis=1)
+    counted = np.where(np.isnan(recorded), data.implied_ms(grid.problems[:, None], order), recorded)
+    oracle_ms = np.fmin.reduce(recorded, axis=1)
+    efficiency = np.where(offered, oracle_ms[:, None] / counted, np.nan)
+    has_pick, known, near = offered[:, 0], ~np.isnan(efficiency), efficiency >= NEAR_ORACLE
+    first_known = known.argmax(axis=1)
     columns = {
-        "candidates": counts,
-        "gflop": data.gflop[problem],
-        "oracle": kernel[oracle],
-        "oracle_ms": latency[oracle],
-        "pick_ms": latency[starts],
-        "predicted_ms": np.exp(ranking.cost[rows[starts]]),
-        "tries_to_near_oracle": first_rank(offered & (efficiency >= NEAR_ORACLE)) + 1,
+        "candidates": (~np.isnan(recorded)).sum(axis=1),
+        "offered": offered.sum(axis=1),
+        "untried": (offered & ~known).sum(axis=1),
+        "gflop": data.gflop[grid.problems],
+        "oracle": order[each, (recorded == oracle_ms[:, None]).argmax(axis=1)],
+        "oracle_ms": oracle_ms,
+        "pick_ms": np.where(has_pick, recorded[:, 0], np.inf),
+        "predicted_ms": np.exp(log_ms[each, order[:, 0]]),
+        "tries_to_near_oracle": np.where(near.any(axis=1), near.argmax(axis=1) + 1, grid.shape[1]),
+        "first_known": np.where(known.any(axis=1), order[each, first_known], -1),
+        "first_known_efficiency": np.nan_to_num(efficiency[each, first_known]),
     }
-    best_so_far = np.zeros(len(starts))
+    best_so_far = np.where(has_pick, np.nan, 0)
     for place in range(TOP):
-        row = np.minimum(starts + place, len(rows) - 1)
-        there = (place < counts) & offered[row]
-        best_so_far = np.maximum(best_so_far, efficiency[row] * there)
+        column = min(place, grid.shape[1] - 1)
+        best_so_far = np.fmax(best_so_far, efficiency[:, column])
         columns |= {
-            f"pick_{place + 1}": np.where(there, kernel[row], -1),
+            f"pick_{place + 1}": np.where(
+                offered[:, column] & (place == column), order[:, column], -1
+            ),
             f"best_of_{place + 1}": best_so_far,
         }
-    return pd.DataFrame(columns, data.problems.index[problem])
+    return pd.DataFrame(columns, data.problems.index[grid.problems])
 
 
 def _by_nearest_problem(
-    trainer: Trainer, policy: Policy, known: np.ndarray, asked: np.ndarray, ranking: Ranking
-) -> None:
-    """Rank as the most similar training problem did, by the logarithms of the fields."""
-    data = trainer.data
-    rows = np.flatnonzero(asked[data.problem])
-    ranking.cost[rows] = 2 - np.array(policy.terms.mean_efficiency)[data.kernel[rows]]
+    trainer: Trainer, policy: Policy, known: np.ndarray, grid: Grid
+) -> Assessment:
+    """Ranks as the most similar training problem did, by the logarithms of the fields."""
+    cost = np.tile(2 - np.array(policy.terms.mean_efficiency), (len(grid.problems), 1))
     fields = list(trainer.features.problem_encoding.apply(trainer.problems.fields).values())
-    if not known.any() or not fields:
-        return
-    points = np.nan_to_num(np.column_stack(fields).astype(float))
-    nearest = np.full(len(points), -1)
-    found = (
-        NearestNeighbors(n_neighbors=1)
-        .fit(points[known])
-        .kneighbors(points[asked], return_distance=False)
-    )
-    nearest[asked] = np.flatnonzero(known)[found[:, 0]]
-    twins = data.find_pairs(nearest[data.problem[rows]], data.kernel[rows])
-    ran = (twins >= 0) & data.works[twins]
-    ranking.cost[rows[ran]] = -data.efficiency()[twins[ran]]
+    if known.any() and fields:
+        points = np.nan_to_num(np.column_stack(fields).astype(float))
+        index = NearestNeighbors(n_neighbors=1).fit(points[known])
+        found = index.kneighbors(points[grid.problems], return_distance=False)
+        latency = Grid(grid.data, np.flatnonzero(known)[found[:, 0]]).recorded_ms()
+        best = np.fmin.reduce(latency, axis=1, keepdims=True)
+        cost = np.where(np.isfinite(latency), -best / latency, cost)
+    return Assessment(cost.ravel(), {})

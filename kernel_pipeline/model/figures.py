@@ -3,47 +3,42 @@
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.store.versions import Figures, Slice
+from kernel_pipeline.intervals import interval_of_mean
+from kernel_pipeline.store.versions import NEARLY_COMPLETE, Figures, Slice
 
 TOP_K = (1, 3, 5, 10)
 SHORTLIST_COVERAGE = 0.9
-_RESAMPLES = 1000
 
 
 def figures_of(held_out: pd.DataFrame, *, predicts_speed: bool = True) -> Figures | None:
-    if held_out.empty:
+    """Sums up the picks that have a result. None if no pick has one."""
+    scored = held_out[held_out["best_of_1"].notna()]
+    if scored.empty:
         return None
-    efficiency = held_out["best_of_1"].to_numpy()
-    ran = held_out[efficiency > 0]
+    efficiency, partial = scored["best_of_1"].to_numpy(), is_partial(held_out)
+    ran = scored[np.isfinite(scored["pick_ms"])]
     errors = (ran["pick_ms"] / ran["predicted_ms"] - 1).abs().quantile([0.5, 0.9]).tolist()
     median, p90 = errors if predicts_speed and len(ran) else (None, None)
     return Figures(
-        problems=len(held_out),
+        problems=len(scored),
         candidates=int(held_out["candidates"].median()),
         mean=float(efficiency.mean()),
-        interval=interval_of_mean(efficiency),
+        interval=interval_of_mean(efficiency) if len(scored) > 1 else None,
         p10=float(np.quantile(efficiency, 0.1)),
         worst=float(efficiency.min()),
         hit_rate=float((efficiency == 1).mean()),
         failed_picks=int((efficiency == 0).sum()),
-        top_k={k: float(held_out[f"best_of_{k}"].mean()) for k in TOP_K},
-        slices=_slices(held_out),
-        shortlist=_shortlist(held_out),
+        top_k={k: float(scored[f"best_of_{k}"].mean()) for k in TOP_K},
+        slices=_slices(scored),
+        shortlist=None if partial else _shortlist(held_out),
         speed_error_median=median,
         speed_error_p90=p90,
     )
 
 
-def interval_of_mean(values: np.ndarray) -> tuple[float, float] | None:
-    """By the bootstrap, because efficiencies pile up at 1 and have a long tail."""
-    if len(values) < 2:
-        return None
-    random = np.random.default_rng(0)
-    means = [
-        values[random.integers(len(values), size=len(values))].mean() for _ in range(_RESAMPLES)
-    ]
-    low, high = np.quantile(means, [0.025, 0.975])
-    return float(low), float(high)
+def is_partial(held_out: pd.DataFrame) -> bool:
+    """Whether the oracles are the best of only some of the kernels that were offered."""
+    return bool(held_out["untried"].sum() > (1 - NEARLY_COMPLETE) * held_out["offered"].sum())
 
 
 def standard_error(values: np.ndarray) -> float:

@@ -8,18 +8,13 @@ import pandas as pd
 
 from kernel_pipeline.model.domain import Domain
 from kernel_pipeline.model.encoding import take
-from kernel_pipeline.model.evaluation import (
-    Ranking,
-    chunks,
-    cross_validate,
-    folds_of,
-    held_out_table,
-)
-from kernel_pipeline.model.figures import figures_of
+from kernel_pipeline.model.evaluation import chunks, cross_validate, folds_of, grids, most_problems
+from kernel_pipeline.model.figures import figures_of, is_partial
 from kernel_pipeline.model.fitting import Trainer
 from kernel_pipeline.model.policy import Policy
+from kernel_pipeline.model.probe import Probe
 from kernel_pipeline.model.stored import Model, Scope
-from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.model.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.ops import GENERIC, op_for
 from kernel_pipeline.settings import TrainingSettings
 from kernel_pipeline.store.versions import FEW_PROBLEMS, Figures
@@ -30,10 +25,11 @@ _AS_GOOD = 0.0005
 @dataclass(frozen=True)
 class Trained:
     model: Model
-    ranking: Ranking
     held_out: pd.DataFrame
     figures: Figures | None
     baselines: dict[str, Figures]
+    picks_timed: float | None
+    partial: bool
     notes: list[str]
 
 
@@ -43,26 +39,43 @@ def train(
     progress: Callable[[int, int], None] = lambda *_: None,
 ) -> Trained:
     trainer = Trainer(data, settings)
-    rankings = cross_validate(
-        trainer, folds_of(data, settings.folds), lambda done, total: progress(done, total + 1)
+    tables = cross_validate(
+        trainer,
+        folds_of(data, settings.folds),
+        lambda done, total: progress(done, settings.folds + 1),
     )
-    tables = {name: held_out_table(data, ranking) for name, ranking in rankings.items()}
     figures = {
         name: figures_of(table, predicts_speed=name != "nearest") for name, table in tables.items()
     }
-    learned, fixed = figures["model"], figures["fixed"]
-    served = "fixed" if learned and fixed and fixed.mean >= learned.mean - _AS_GOOD else "model"
+    served = method_to_serve(tables)
     policy = trainer.fit()
     policy = policy.as_fixed() if served == "fixed" else policy
     progress(settings.folds + 1, settings.folds + 1)
 
+    held_out = tables[served].assign(
+        **{f"efficiency_{n}": t["best_of_1"] for n, t in tables.items()}
+    )
     return Trained(
         as_model(trainer, policy),
-        rankings[served],
-        tables[served].assign(**{f"efficiency_{n}": t["best_of_1"] for n, t in tables.items()}),
+        held_out,
         figures[served],
         {name: each for name, each in figures.items() if each and name != served},
-        _notes(trainer, figures[served], policy),
+        float(held_out["pick_ms"].notna().mean()) if len(held_out) else None,
+        is_partial(held_out) if len(held_out) else _has_untried_pairs(data),
+        _notes(trainer, held_out, figures[served], policy),
+    )
+
+
+def method_to_serve(tables: dict[str, pd.DataFrame]) -> str:
+    """The fixed ranking where it is as good as the model on the same problems, else the model."""
+    model, fixed = (tables[name]["first_known_efficiency"].mean() for name in ("model", "fixed"))
+    return "fixed" if fixed >= model - _AS_GOOD else "model"
+
+
+def _has_untried_pairs(data: TrainingSet) -> bool:
+    tried = np.bincount(data.problem, minlength=len(data.problems))
+    return bool(
+        ((tried < len(data.kernels)) & data.absent_means("untried"))[data.timed_count > 0].any()
     )
 
 
@@ -72,6 +85,7 @@ def as_model(trainer: Trainer, policy: Policy) -> Model:
         domain=Domain.of(take(trainer.problems.fields, data.timed_count > 0), op),
         kernel_patterns=data.about.kernel_patterns,
         counts_flops=op_for(data.about.key.op_type, op.required) is not GENERIC,
+        probe=Probe.of(trainer.features, trainer.problems.fields, data.kernels),
     )
     return Model(policy, scope, data.kernels, _exceptions(trainer, policy))
 
@@ -87,11 +101,28 @@ def _exceptions(trainer: Trainer, policy: Policy) -> pd.DataFrame:
     if data.about.lists_all_that_apply:
         wrong.append(np.flatnonzero(~data.works))
     rows = np.unique(np.concatenate(wrong))
-    ids = data.problems.index.to_numpy()[data.problem[rows]]
-    return pd.DataFrame({"problem_id": ids, "kernel": data.kernel[rows], "works": data.works[rows]})
+    found = [_named(data, data.problem[rows], data.kernel[rows], data.works[rows], absent=False)]
+    complete = np.flatnonzero(data.absent_means("unsupported") & (data.timed_count > 0))
+    for grid in grids(data, complete[: most_problems(data)]):
+        p, k = grid.pairs
+        absent = np.isnan(grid.recorded_ms()).ravel() & np.isinf(data.implied_ms(p, k))
+        if absent.any():
+            p, k = p[absent], k[absent]
+            offered = ~policy.excluded(trainer.problems, trainer.kernels, p, k)
+            found.append(_named(data, p[offered], k[offered], False, absent=True))
+    return pd.concat(found, ignore_index=True)
 
 
-def _notes(trainer: Trainer, figures: Figures | None, policy: Policy) -> list[str]:
+def _named(
+    data: TrainingSet, p: np.ndarray, k: np.ndarray, works: np.ndarray | bool, *, absent: bool
+) -> pd.DataFrame:
+    ids = data.problems.index.to_numpy()[p]
+    return pd.DataFrame({"problem_id": ids, "kernel": k, "works": works, "absent": absent})
+
+
+def _notes(
+    trainer: Trainer, held_out: pd.DataFrame, figures: Figures | None, policy: Policy
+) -> list[str]:
     data, least, notes = trainer.data, trainer.settings.min_candidates, []
     if figures is None:
         notes.append(
@@ -109,6 +140,25 @@ def _notes(trainer: Trainer, figures: Figures | None, policy: Policy) -> list[st
             f"{thin:,} of {len(data.problems):,} problems are not scored: fewer than {least}"
             " kernels were timed on each"
         )
+    if figures and figures.problems < len(held_out):
+        notes.append(
+            f"{len(held_out) - figures.problems:,} of {len(held_out):,} held-out picks have no"
+            " timing, and are not in the figures. With the next timed kernel in their place, the"
+            f" mean is {held_out['first_known_efficiency'].mean():.1%}"
+        )
+    assumed = held_out.loc[held_out["pick_ms"].isna(), "best_of_1"]
+    if cut := int((assumed > 0).sum()):
+        notes.append(
+            f"{cut:,} of {len(held_out):,} held-out picks were among the kernels cut for being"
+            f" slow. Each is assumed to take {CUT_SLOWDOWN} times as long as the slowest one kept"
+        )
+    if unsupported := int((assumed == 0).sum()):
+        notes.append(
+            f"{unsupported:,} of {len(held_out):,} held-out picks count 0: the data lists every"
+            " kernel that applies, and not these"
+        )
+    if data.is_winners_only and not data.scorable(least).any():
+        notes.append("each problem's one kernel is taken as its winner, and all others as slower")
     if policy.terms.fixed:
         notes.append(
             "one fixed ranking is as good as the model here, so the fixed ranking is served"
