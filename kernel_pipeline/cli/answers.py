@@ -6,13 +6,16 @@ from typing import Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import deliver, tell, warn
+from kernel_pipeline.cli.terminal import deliver, warn
 from kernel_pipeline.errors import WrongCall
 
 
 def select(
     model: o.ModelOption = None,
-    problem: Annotated[str | None, typer.Option(metavar="m=…,n=…,k=…", help="One problem.")] = None,
+    problem: Annotated[
+        list[str] | None,
+        typer.Option(metavar="m=…,n=…,k=…", help="One problem. It may be repeated."),
+    ] = None,
     problems: Annotated[
         Path | None, typer.Option(metavar="F.csv", help="One problem a row.")
     ] = None,
@@ -36,29 +39,38 @@ def select(
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """The kernels to run, as CSV."""
-    if (problem is None) == (problems is None):
+    if bool(problem) == bool(problems):
         raise WrongCall("give either --problem or --problems")
     if shortlist and top:
         raise WrongCall("give either --top or --shortlist")
-    from kernel_pipeline.cli.questions import answer_table, read_question
+    from kernel_pipeline.cli.questions import answer_table, ask_by_file, ask_by_flag, tell_errors
     from kernel_pipeline.model.encoding import take
     from kernel_pipeline.model.explaining import explanations
     from kernel_pipeline.model.listed_candidates import read_candidates
     from kernel_pipeline.model.selector import Selector
+    from kernel_pipeline.store.status import cautions
     from kernel_pipeline.store.workspace import Workspace
 
     selector = Selector.load(model, workspace, o.version_number(version))
-    asked, fields = read_question(selector, problem, problems)
+    asked = (
+        ask_by_file(selector.reader, problems)
+        if problems
+        else ask_by_flag(selector.reader, problem or [])
+    )
+    fields, places = asked.fields, asked.given.places
+    for warning in cautions(Workspace.at(workspace), selector.record, shortlist=shortlist):
+        warn(warning)
     chosen = read_candidates(selector, candidates, Workspace.at(workspace), warn)
     count = selector.shortlist_size if shortlist else top or 1
     ranked = selector.rank_fields(fields, chosen, count + explain)
-    if explain:
+    if explain and len(ranked):
         ranked["explanation"] = explanations(selector, fields, chosen, ranked)
         ranked = ranked[ranked["rank"] <= count]
-    deliver(answer_table(asked, ranked), output)
-    unanswered = sorted(set(range(len(asked.places))) - set(ranked["problem"]))
-    for row in unanswered[:20]:
-        tell(f"error: {asked.places[row]}{selector.why_nothing_fits(take(fields, [row]), chosen)}")
-    if len(unanswered) > 20:
-        tell(f"error: and {len(unanswered) - 20:,} more problems have no kernel")
-    raise typer.Exit(1 if unanswered else 0)
+    deliver(answer_table(asked.given, ranked), output)
+    unanswered = sorted(set(range(len(places))) - set(ranked["problem"]))
+    unfit = [
+        places[row] + selector.why_nothing_fits(take(fields, [row]), chosen)
+        for row in unanswered[:20]
+    ]
+    tell_errors(asked.errors + unfit, len(asked.errors) + len(unanswered))
+    raise typer.Exit(1 if unanswered or asked.errors else 0)

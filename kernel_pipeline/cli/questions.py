@@ -1,42 +1,69 @@
 """What a user asks of a model, and the CSV that answers."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from kernel_pipeline.cli.options import existing_file
-from kernel_pipeline.errors import PipelineError, WrongCall, some_of
-from kernel_pipeline.ingest.columns import locate
-from kernel_pipeline.ingest.problem_lists import ProblemList, parse_problem, read_problems
-from kernel_pipeline.model.selector import Selector
+from kernel_pipeline.cli.terminal import tell, warn
+from kernel_pipeline.errors import PipelineError, WrongCall
+from kernel_pipeline.ingest.problem_lists import ProblemList, parse_problems, read_problems
+from kernel_pipeline.model.questions import ProblemReader
 from kernel_pipeline.text import csv_text
 
 _ANSWER = ("rank", "kernel", "predicted_tflops", "in_range", "predicted_ms")
+_ERRORS_SHOWN = 20
 
 
-def read_question(
-    selector: Selector, text: str | None, path: Path | None
-) -> tuple[ProblemList, dict[str, np.ndarray]]:
-    domain, op = selector.model.scope.domain, selector.features.op
-    names = domain.names(op)
-    if path:
-        asked = read_problems(existing_file(path), names)
-        try:
-            return asked, domain.read(asked.columns, op, asked.places)
-        except PipelineError as error:
-            raise PipelineError(f"{path}: {error}") from None
+@dataclass(frozen=True)
+class Asked:
+    """The problems that could be read, as given and as typed fields."""
+
+    given: ProblemList
+    fields: dict[str, np.ndarray]
+    errors: list[str]
+    """One for each problem that could not be read."""
+
+
+def ask_by_flag(reader: ProblemReader, texts: list[str]) -> Asked:
     try:
-        asked = parse_problem(text or "")
-        fields = domain.read(asked.columns, op, asked.places)
+        given = parse_problems(texts)
+        question = reader.read(given.columns, len(given.places))
+        fields = question.whole(given.places)
     except PipelineError as error:
         raise WrongCall(f"--problem: {error}") from None
-    # A misspelt field would silently take its default.
-    if unknown := [name for name in asked.columns if not locate(name, names)]:
-        raise WrongCall(
-            f"--problem: this model has no field {some_of(unknown)}; it has {some_of(names, 40)}"
-        )
-    return asked, fields
+    for note in question.notes:
+        warn(f"--problem: {note}")
+    return Asked(given, fields, [])
+
+
+def ask_by_file(reader: ProblemReader, path: Path) -> Asked:
+    given = read_problems(existing_file(path), reader.words)
+    try:
+        question = reader.read(given.columns, len(given.places))
+    except PipelineError as error:
+        raise PipelineError(f"{path}: {error}") from None
+    for note in (*question.notes, *(f"{line} is a total, and no problem" for line in given.totals)):
+        warn(f"{path}: {note}")
+    errors = [
+        *given.broken,
+        *(given.places[row] + why for row, why in sorted(question.faults.items())),
+    ]
+    sound = ProblemList(
+        {name: [cells[row] for row in question.rows] for name, cells in given.columns.items()},
+        [f"{path}: {given.places[row]}" for row in question.rows],
+    )
+    return Asked(sound, question.fields, [f"{path}: {error}" for error in errors])
+
+
+def tell_errors(errors: list[str], total: int | None = None) -> None:
+    """Prints the first few of `total` errors."""
+    for error in errors[:_ERRORS_SHOWN]:
+        tell(f"error: {error}")
+    if (more := (total or len(errors)) - min(len(errors), _ERRORS_SHOWN)) > 0:
+        tell(f"error: and {more:,} more problems have no answer")
 
 
 def answer_table(asked: ProblemList, ranked: pd.DataFrame) -> str:

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from kernel_pipeline.cli.options import existing_file
+from kernel_pipeline.cli.questions import ask_by_file
 from kernel_pipeline.cli.terminal import deliver, show, tell, warn
-from kernel_pipeline.errors import PipelineError, WrongCall
+from kernel_pipeline.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.hardware.devices import Catalog
-from kernel_pipeline.ingest.problem_lists import read_problems
 from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.measure.attached import NotAttached
 from kernel_pipeline.measure.messages import Failure, Work
@@ -15,6 +14,8 @@ from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.spreads import KINDS, spread
 from kernel_pipeline.measure.subject import Subject, thinned
 from kernel_pipeline.model.domain import Domain
+from kernel_pipeline.model.questions import ProblemReader
+from kernel_pipeline.model.spellings import KEY_COLUMNS
 from kernel_pipeline.ops import OPS
 from kernel_pipeline.store.kernel_lists import context_of, read_kernels
 from kernel_pipeline.store.retired import retired_kernels
@@ -145,15 +146,16 @@ def _works(subject: Subject, given: str | None) -> list[Work]:
             subject.work(p)
             for p in spread(subject.op_type, on_host=subject.family.on_host, kind=given)
         ]
-    op = OPS[subject.op_type]
-    asked = read_problems(existing_file(Path(given)), op.required)
+    key = {part: getattr(subject, part) for part in KEY_COLUMNS}
+    anything = Domain(bounds={}, levels={}, optional=[], flops=None)
+    asked = ask_by_file(ProblemReader(anything, OPS[subject.op_type], key), Path(given))
+    # A sweep takes long, so it is better mended before it starts.
+    if asked.errors:
+        raise PipelineError(some_of(asked.errors, 5))
+    rows = dict.fromkeys(
+        zip(*(values.astype(int).tolist() for values in asked.fields.values()), strict=True)
+    )
     try:
-        fields = Domain(bounds={}, levels={}, optional=[], flops=None).read(
-            asked.columns, op, asked.places
-        )
-        rows = dict.fromkeys(
-            zip(*(values.astype(int).tolist() for values in fields.values()), strict=True)
-        )
-        return [subject.work(dict(zip(fields, row, strict=True))) for row in rows]
+        return [subject.work(dict(zip(asked.fields, row, strict=True))) for row in rows]
     except PipelineError as error:
         raise PipelineError(f"{given}: {error}") from None

@@ -2,14 +2,18 @@
 
 import csv
 import io
-from collections.abc import Collection
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.ingest import documents, streams
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.delimited import DELIMITERS
+
+# Not `sum` or `mean`, as in a file of timings: here they may name a layer or a reduction.
+_TOTAL = re.compile(r"(?i)((grand|sub)[ -]?)?totals?:?")
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,10 @@ class ProblemList:
     """As the user wrote them."""
     places: list[str]
     """Where each problem stands, to open an error with."""
+    broken: list[str] = field(default_factory=list)
+    """What is wrong with each line that is no problem at all."""
+    totals: list[str] = field(default_factory=list)
+    """The lines that sum up the others."""
 
 
 def read_problems(path: Path, fields: Collection[str]) -> ProblemList:
@@ -29,27 +37,35 @@ def read_problems(path: Path, fields: Collection[str]) -> ProblemList:
         )
     except (PipelineError, csv.Error) as error:
         raise PipelineError(f"{path}: {error}") from None
-    if not found.places:
+    if not found.places and not found.broken:
         raise PipelineError(f"{path}: it holds no problems")
     return found
 
 
-def parse_problem(text: str) -> ProblemList:
+def parse_problems(texts: Sequence[str]) -> ProblemList:
+    """Reads the values of `--problem`."""
+    listed = [_parse_problem(text) for text in texts]
+    names = dict.fromkeys(name for each in listed for name in each)
+    places = [f"{text}: " for text in texts] if len(texts) > 1 else [""]
+    return ProblemList({name: [each.get(name, "") for each in listed] for name in names}, places)
+
+
+def _parse_problem(text: str) -> dict[str, str]:
     """m=1,n=2. A comma that no `name=` follows belongs to the value."""
-    columns: dict[str, list[str]] = {}
+    columns: dict[str, str] = {}
     for part in text.strip().strip(",").split(","):
         name, equals, value = (piece.strip() for piece in part.partition("="))
         if equals and name and name not in columns:
-            columns[name] = [value]
+            columns[name] = value
         elif not equals and columns:
-            next(reversed(columns.values()))[0] += f",{name}"
+            columns[next(reversed(columns))] += f",{name}"
         else:
             raise PipelineError(
                 f"{name} is given twice"
                 if name in columns
                 else f"expected name=value, not {part!r}"
             )
-    return ProblemList(columns, [""])
+    return columns
 
 
 def _from_table(text: str, fields: Collection[str]) -> ProblemList:
@@ -61,7 +77,7 @@ def _from_table(text: str, fields: Collection[str]) -> ProblemList:
         header = [
             cell.strip() for cell in next(csv.reader([line.lstrip("# ")], delimiter=delimiter), [])
         ]
-        if any(locate(field, header) for field in fields):
+        if any(locate(name, header) for name in fields):
             break
     else:
         raise PipelineError(f"no line names the problem's columns, such as {some_of(fields)}")
@@ -73,8 +89,12 @@ def _from_table(text: str, fields: Collection[str]) -> ProblemList:
         cells, place = [cell.strip() for cell in row], f"line {skipped + reader.line_num}"
         if not any(cells) or cells[0].startswith("#") or cells == header:
             continue
+        if _TOTAL.fullmatch(next(filter(None, cells))):
+            found.totals.append(place)
+            continue
         if any(cells[len(header) :]) or any(header[len(cells) :]):
-            raise PipelineError(f"{place} has {len(cells)} cells, the header has {len(header)}")
+            found.broken.append(f"{place} has {len(cells)} cells, the header has {len(header)}")
+            continue
         for name, cell in zip(header, cells, strict=False):
             if name:
                 found.columns[name].append(cell)

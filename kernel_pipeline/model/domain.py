@@ -1,21 +1,15 @@
-"""What a model was trained on, and how a caller's problems are read against that."""
+"""What a model was trained on: the range and the values of each field."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from kernel_pipeline.errors import PipelineError, some_of
-from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.model.encoding import Columns
 from kernel_pipeline.ops.base import Op
 from kernel_pipeline.ops.problems import value_text
-
-_MAX_EXTENT = 2**40
-_WORDS = {"true": 1.0, "false": 0.0}
 
 
 class Domain(BaseModel):
@@ -57,36 +51,6 @@ class Domain(BaseModel):
             inside &= (flops >= self.flops[0]) & (flops <= self.flops[1])
         return inside
 
-    def read(
-        self, given: Mapping[str, Sequence[Any]], op: Op, places: Sequence[str]
-    ) -> dict[str, np.ndarray]:
-        """Typed fields from columns of numbers or text. `places` opens each row's error."""
-        fields, missing, names = {}, [], self.names(op)
-        for name in names:
-            # Letter case is free, unless two fields differ by it alone.
-            theirs = locate(name, [other for other in given if other == name or other not in names])
-            usual = self.usual(name, op)
-            if theirs is None and usual is None:
-                missing.append(name)
-            elif name in self.levels:
-                values = [""] * len(places) if theirs is None else given[theirs]
-                fields[name] = np.array(
-                    [self._level(name, value) or usual or "" for value in values], object
-                )
-            elif theirs is None:
-                fields[name] = np.full(len(places), usual, np.float64)
-            else:
-                fields[name] = _numbers(name, given[theirs], usual, name in op.fields, places)
-        if missing:
-            needed = [name for name in names if self.usual(name, op) is None]
-            raise PipelineError(
-                f"the problem lacks {some_of(missing, 20)}; this model needs {some_of(needed, 30)}"
-            )
-        for wrong, reason in op.faults(fields):
-            if wrong.any():
-                raise PipelineError(places[int(wrong.argmax())] + reason)
-        return fields
-
     def usual(self, name: str, op: Op) -> float | str | None:
         """What a field is when the caller leaves it out; None if it must be given."""
         if name in op.fields:
@@ -96,31 +60,9 @@ class Domain(BaseModel):
         values: Sequence[float | str] = self.levels.get(name) or sorted({*self.bounds[name]})
         return values[0] if len(values) == 1 else None
 
-    def _level(self, name: str, value: Any) -> str:
+    def level(self, name: str, value: Any) -> str:
+        """Gives a text field's value as the training data spells it."""
         text = "" if pd.isna(value) else value_text(value).strip()
         if text in self.levels[name]:
             return text
         return next((level for level in self.levels[name] if level.lower() == text.lower()), text)
-
-
-def _numbers(
-    name: str, given: Sequence[Any], usual: Any, whole: bool, places: Sequence[str]
-) -> np.ndarray:
-    try:
-        values = np.array(given, np.float64)
-        bad = np.isinf(values)
-    except (TypeError, ValueError, OverflowError):
-        text = pd.Series([str(_WORDS.get(str(v).strip().lower(), v)) for v in given], dtype="str")
-        values, bad = cells.numbers(text.replace("<NA>", ""))
-    if values.ndim != 1:
-        raise PipelineError(f"{name} must be one number")
-    gaps = np.isnan(values) & ~bad
-    if gaps.any() and usual is None:
-        raise PipelineError(f"{places[int(gaps.argmax())]}{name} is empty")
-    values = np.where(gaps, usual or 0, values)
-    if whole:
-        bad = bad | (values != np.floor(values)) | (np.abs(values) >= _MAX_EXTENT)
-    if bad.any():
-        row, kind = int(bad.argmax()), "a whole number below 2^40" if whole else "a number"
-        raise PipelineError(f"{places[row]}{name} must be {kind}, not {str(given[row])[:40]!r}")
-    return values

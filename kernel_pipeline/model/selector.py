@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -14,8 +14,11 @@ from kernel_pipeline.errors import NothingFits, PipelineError, some_of
 from kernel_pipeline.model.candidates import Candidates, Roster
 from kernel_pipeline.model.encoding import Columns, take
 from kernel_pipeline.model.features import ProblemBlock
+from kernel_pipeline.model.questions import ProblemReader
+from kernel_pipeline.model.spellings import KEY_COLUMNS
 from kernel_pipeline.model.stored import Model
 from kernel_pipeline.ops.problems import problem_id
+from kernel_pipeline.store.feedback import failed_on_device
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.service import one_key
 from kernel_pipeline.store.versions import Version, chosen_version
@@ -24,6 +27,7 @@ from kernel_pipeline.store.workspace import Workspace
 Problem = Mapping[str, Any]
 _CHUNK_CELLS = 250_000
 FAILED_BEFORE = "it failed on this very problem"
+NOT_LISTED = "the data lists every kernel that applies to this very problem, and not this one"
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,31 @@ class Grid(NamedTuple):
 class Selector:
     """One version of one model. It holds no file open, and threads may share it."""
 
-    def __init__(self, model: Model, version: Version, retired: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        model: Model,
+        version: Version,
+        retired: Sequence[str] = (),
+        failed: Collection[tuple[int, str]] = (),
+    ) -> None:
+        """`failed` has the problem id and kernel of pairs that failed since it was trained."""
         self.model, self.record = model, version
         self.features = model.policy.ranker.features
+        key = {part: getattr(self.features.key, part) for part in KEY_COLUMNS}
+        self.reader = ProblemReader(model.scope.domain, self.features.op, key)
         self._choose = lru_cache(maxsize=16)(Roster(model, retired).choose)
-        self._exceptions = {
-            problem: (rows["kernel"].to_numpy(), rows["works"].to_numpy())
-            for problem, rows in model.exceptions.groupby("problem_id")
-        }
+        self._exceptions: dict[int, dict[int, str | None]] = {}
+        """By problem id and kernel: why the pair cannot run, or None if it was measured to."""
+        table = model.exceptions.reindex(
+            columns=["problem_id", "kernel", "works", "absent"], fill_value=False
+        )
+        for problem, kernel, works, absent in table.itertuples(index=False):
+            reason = None if works else NOT_LISTED if absent else FAILED_BEFORE
+            self._exceptions.setdefault(problem, {})[kernel] = reason
+        for problem, name in failed:
+            for kernel in self._choose((name,)).positions.tolist():
+                if kernel < len(model.kernels):
+                    self._exceptions.setdefault(problem, {})[kernel] = FAILED_BEFORE
 
     @classmethod
     def load(
@@ -71,7 +92,9 @@ class Selector:
         """`model` is any unambiguous part of a key. By default, the version in service."""
         place = Workspace.at(workspace)
         record = chosen_version(place, one_key(place, model), version)
-        return cls(Model.load(place, record), record, retired_kernels(place))
+        loaded = Model.load(place, record)
+        key, known = loaded.policy.ranker.features.key, [drop.name for drop in record.drops]
+        return cls(loaded, record, retired_kernels(place), failed_on_device(place, key, known))
 
     @property
     def key(self) -> str:
@@ -80,6 +103,11 @@ class Selector:
     @property
     def version(self) -> int:
         return self.record.number
+
+    @property
+    def caveat(self) -> str | None:
+        """Says so if the model learned from winners only, or its figures are partial."""
+        return self.record.caveat()
 
     @property
     def kernels(self) -> list[str]:
@@ -94,25 +122,28 @@ class Selector:
 
     @property
     def shortlist_size(self) -> int:
-        """Timing this many reaches 99% of the oracle on 9 problems in 10. With too little data,
-        all.
+        """Timing this many reaches 99% of the oracle on 9 problems in 10.
+
+        It is all of them where the data is too little or too sparse to promise that.
         """
         figures = self.record.figures
         return (figures and figures.shortlist) or self.record.kernels
 
     def rank(self, problem: Problem, candidates: Iterable[str] | None = None) -> list[Pick]:
         """The candidates that can run the problem, best first."""
-        return self._picks(problem, self._candidates(candidates), None)
+        return self._picks(self.read_problem(problem), self._candidates(candidates), None)
 
     def best(self, problem: Problem, candidates: Iterable[str] | None = None) -> Pick:
         """Raises NothingFits if no candidate can run the problem."""
-        chosen = self._candidates(candidates)
-        if picks := self._picks(problem, chosen, 1):
+        fields, chosen = self.read_problem(problem), self._candidates(candidates)
+        if picks := self._picks(fields, chosen, 1):
             return picks[0]
-        raise NothingFits(self.why_nothing_fits(self.read_problem(problem), chosen))
+        raise NothingFits(self.why_nothing_fits(fields, chosen))
 
     def shortlist(self, problem: Problem, candidates: Iterable[str] | None = None) -> list[Pick]:
-        return self._picks(problem, self._candidates(candidates), self.shortlist_size)
+        return self._picks(
+            self.read_problem(problem), self._candidates(candidates), self.shortlist_size
+        )
 
     def rank_many(
         self,
@@ -130,8 +161,7 @@ class Selector:
 
     def read_problems(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
         given = {str(name): column.to_numpy() for name, column in table.items()}
-        places = [f"problem {position}: " for position in range(len(table))]
-        return self.model.scope.domain.read(given, self.features.op, places)
+        return self._read(given, [f"problem {position}: " for position in range(len(table))])
 
     def choose(self, candidates: Iterable[str] | None) -> Candidates:
         if isinstance(candidates, str):
@@ -139,8 +169,10 @@ class Selector:
         return self._choose(None if candidates is None else tuple(map(str, candidates)))
 
     def read_problem(self, problem: Problem) -> dict[str, np.ndarray]:
-        given = {name: [value] for name, value in problem.items()}
-        return self.model.scope.domain.read(given, self.features.op, [""])
+        if not hasattr(problem, "items"):
+            example = ", ".join(f"{name!r}: …" for name in self.reader.words[:3])
+            raise PipelineError(f"a problem is a mapping such as {{{example}}}, not {problem!r}")
+        return self._read({str(name): [value] for name, value in problem.items()}, [""])
 
     def rank_fields(self, fields: Columns, candidates: Candidates, top: int | None) -> pd.DataFrame:
         count = len(next(iter(fields.values())))
@@ -148,6 +180,10 @@ class Selector:
         for start in range(0, count, step):
             part = self._ranked(take(fields, slice(start, start + step)), candidates, top)
             parts.append(pd.DataFrame(part | {"problem": part["problem"] + start}))
+        if not parts:
+            return pd.DataFrame(columns=["problem", *Pick.__dataclass_fields__]).astype(
+                {"problem": int}
+            )
         return pd.concat(parts, ignore_index=True)
 
     def grid(self, fields: Columns, candidates: Candidates) -> Grid:
@@ -176,17 +212,21 @@ class Selector:
         self, fields: Columns, candidates: Candidates, objections: dict[str, np.ndarray]
     ) -> None:
         """What was measured on this very problem outranks any rule or guess."""
-        failed = np.zeros_like(next(iter(objections.values())))
+        guesses = list(objections.values())
+        found = {reason: np.zeros_like(guesses[0]) for reason in (FAILED_BEFORE, NOT_LISTED)}
         for row, values in enumerate(
             zip(*(column.tolist() for column in fields.values()), strict=True)
         ):
             identity = problem_id(dict(zip(fields, values, strict=True)), self.features.op)
-            if known := self._exceptions.get(identity):
-                kernels, works = known
-                failed[row] = np.isin(candidates.positions, kernels[~works])
-                for mask in objections.values():
-                    mask[row] &= ~np.isin(candidates.positions, kernels[works])
-        objections[FAILED_BEFORE] = failed
+            for kernel, reason in self._exceptions.get(identity, {}).items():
+                own = candidates.positions == kernel
+                if reason:
+                    found[reason][row, own] = True
+                for mask in () if reason else guesses:
+                    mask[row, own] = False
+        if candidates.listed and self.model.policy.terms.lists_all_that_apply:
+            del found[NOT_LISTED]
+        objections |= found
 
     def _ranked(
         self, fields: Columns, candidates: Candidates, top: int | None
@@ -208,8 +248,14 @@ class Selector:
             "in_range": scope.domain.contains(fields, op)[problem],
         }
 
-    def _picks(self, problem: Problem, candidates: Candidates, top: int | None) -> list[Pick]:
-        found = self._ranked(self.read_problem(problem), candidates, top)
+    def _read(self, given: Mapping[str, Sequence[Any]], places: list[str]) -> dict[str, np.ndarray]:
+        question = self.reader.read(given, len(places))
+        for note in question.notes:
+            warnings.warn(note, stacklevel=4)
+        return question.whole(places)
+
+    def _picks(self, fields: Columns, candidates: Candidates, top: int | None) -> list[Pick]:
+        found = self._ranked(fields, candidates, top)
         rows = zip(*(found[name].tolist() for name in Pick.__dataclass_fields__), strict=True)
         counted = self.model.scope.counts_flops
         return [

@@ -2,11 +2,25 @@
 
 from typing import Any
 
-from kernel_pipeline.ops.base import Fields, GemmView, Op
+from kernel_pipeline.ops.base import Fields, GemmView, Op, spelt
 
 
 class Attention(Op):
     required = ("batch", "seqlen_q", "seqlen_k", "nhead_q", "nhead_k", "hdim_q", "hdim_v")
+    spellings = spelt(
+        {
+            "batch": "batch_size b",
+            "seqlen_q": "seq_len_q q_len",
+            "seqlen_k": "seq_len_k seqlen_kv kv_len",
+            "seqlen_q seqlen_k": "seqlen seq_len",
+            "nhead_q": "num_heads_q q_heads",
+            "nhead_k": "num_heads_k num_heads_kv num_kv_heads kv_heads",
+            "nhead_q nhead_k": "nhead heads num_heads",
+            "hdim_q": "head_dim_q head_dim_qk",
+            "hdim_v": "head_dim_v",
+            "hdim_q hdim_v": "hdim head_dim head_size",
+        }
+    )
 
     def flops(self, problem: Fields) -> Any:
         # No discount for masks: neither CK nor rocMLIR gives one.

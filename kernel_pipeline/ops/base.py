@@ -18,11 +18,20 @@ class GemmView(NamedTuple):
     k: Any
 
 
+def spelt(names: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
+    """Turns {"fields": "their other names"}, each a list of words, into `Op.spellings`."""
+    return {
+        word: tuple(fields.split()) for fields, words in names.items() for word in words.split()
+    }
+
+
 class Op:
     """The generic op, of which nothing is known but its problem columns."""
 
     required: ClassVar[tuple[str, ...]] = ()
     defaults: ClassVar[dict[str, int]] = {}
+    spellings: ClassVar[dict[str, tuple[str, ...]]] = {}
+    """The fields that other usual names stand for, in a question."""
 
     @property
     def fields(self) -> tuple[str, ...]:

@@ -5,9 +5,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from kernel_pipeline.ops.base import Fields, GemmView, Op
+from kernel_pipeline.ops.base import Fields, GemmView, Op, spelt
 
 _AXES = (("Di", "Z", "d"), ("Hi", "Y", "h"), ("Wi", "X", "w"))
+DIRECTIONS = ("forward", "bwd_data", "bwd_weight")
 _DIRECTIONS = {
     "fwd": "forward",
     "bwd": "bwd_data",
@@ -55,6 +56,33 @@ class Conv(Op):
         **{f"pad_{axis}": 0 for axis in "dhw"},
         **{f"dilation_{axis}": 1 for axis in "dhw"},
     }
+    spellings = spelt(
+        {
+            "N": "batch batch_size batchsize",
+            "C": "in_channels cin c_in channels_in",
+            "K": "out_channels cout c_out channels_out",
+            "G": "groups group group_count num_groups",
+            "Di": "d depth in_d",
+            "Hi": "h height in_h ih",
+            "Wi": "w width in_w iw",
+            "Z": "kd kernel_d filter_d fil_d",
+            "Y": "r kh kernel_h filter_h fil_h",
+            "X": "s kw kernel_w filter_w fil_w",
+            "Z Y X": "kernel_size filter_size",
+            "stride_d": "conv_stride_d stride_z",
+            "stride_h": "conv_stride_h stride_y sh u",
+            "stride_w": "conv_stride_w stride_x sw v",
+            "stride_d stride_h stride_w": "stride strides",
+            "pad_d": "padding_d pad_z",
+            "pad_h": "padding_h pad_y padding_y ph",
+            "pad_w": "padding_w pad_x padding_x pw",
+            "pad_d pad_h pad_w": "pad pads padding paddings",
+            "dilation_d": "dil_d dilation_z",
+            "dilation_h": "dil_h dilation_y dh",
+            "dilation_w": "dil_w dilation_x dw",
+            "dilation_d dilation_h dilation_w": "dilation dilations dil",
+        }
+    )
 
     def flops(self, problem: Fields) -> Any:
         return 2.0 * prod(self.as_gemm(problem, "forward"))

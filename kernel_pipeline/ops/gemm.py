@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from kernel_pipeline.ops.base import Fields, GemmView, Op
+from kernel_pipeline.ops.base import Fields, GemmView, Op, spelt
 
 LAYOUTS = ("rcr", "rrr", "crr", "ccr")
 
@@ -17,6 +17,7 @@ def contiguous_axes(layout: str | None) -> str:
 class Gemm(Op):
     required = ("m", "n", "k")
     defaults: ClassVar[dict[str, int]] = {"split_k": 1, "batch_count": 1}
+    spellings = spelt({"batch_count": "batch batches batch_size b", "split_k": "k_batch"})
 
     def flops(self, problem: Fields) -> Any:
         batch, m, n, k = self.as_gemm(problem, None)
