@@ -45,6 +45,7 @@ class TrainingSettings(Strict):
 class PromotionSettings(Strict):
     least_loss: NonNegativeFloat
     standard_errors: NonNegativeFloat
+    most_loss: PositiveFloat
     unexplained_loss: PositiveFloat
     lone_jump: float = Field(gt=1)
     require_validation: bool
@@ -58,6 +59,7 @@ class TimingSettings(Strict):
 
 class ValidationSettings(Strict):
     problems: PositiveInt
+    most_problems: PositiveInt
     sample: Literal["held_out", "training"]
     excellent: Share
     good: Share
@@ -66,8 +68,13 @@ class ValidationSettings(Strict):
     extra_passes: NonNegativeInt
     drift: PositiveFloat
     drift_least_ms: NonNegativeFloat
+    drift_wait_seconds: NonNegativeFloat
     build_seconds: PositiveFloat
     run_seconds: PositiveFloat
+
+
+class ExportSettings(Strict):
+    largest_header_gap: Share
 
 
 class CkSettings(Strict):
@@ -138,6 +145,10 @@ class Settings:
     @cached_property
     def validation(self) -> ValidationSettings:
         return load(ValidationSettings, "validation", self.overrides)
+
+    @cached_property
+    def exports(self) -> ExportSettings:
+        return load(ExportSettings, "exports", self.overrides)
 
     @cached_property
     def ck(self) -> CkSettings:

@@ -1,25 +1,29 @@
 """Decides whether a new version may replace the one in service, and which drops to blame if not."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.errors import some_of
-from kernel_pipeline.model.encoding import columns_of
-from kernel_pipeline.model.evaluation import TOP, Ranking, best_first, chunks, first_pick_efficiency
+from kernel_pipeline.errors import Damaged
+from kernel_pipeline.kernels.names import is_bare_index
+from kernel_pipeline.model.evaluation import TOP, cross_validate, folds_of
+from kernel_pipeline.model.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.model.figures import standard_error
+from kernel_pipeline.model.fitting import Trainer
 from kernel_pipeline.model.gathering import gather
 from kernel_pipeline.model.inputs import Inputs
+from kernel_pipeline.model.screening import IF_NEW_TOOLCHAIN, LEAST_PROBLEMS
 from kernel_pipeline.model.stored import Judged, Model
+from kernel_pipeline.model.training import method_to_serve
 from kernel_pipeline.model.training_set import TrainingSet
-from kernel_pipeline.store.versions import FedBy, Version
+from kernel_pipeline.settings import PromotionSettings
+from kernel_pipeline.store.service import Service
+from kernel_pipeline.store.versions import FEW_PROBLEMS, FedBy, Version, read_version
 from kernel_pipeline.store.workspace import Workspace
 
-_LEAST_PROBLEMS = 8
-_LEAST_COMPANY = 5
-_ENOUGH_TO_TRUST = 20
-_MEND = "If the compiler or library changed, give the drop its --toolchain"
+ENOUGH_TO_TRUST = 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,24 @@ class Verdict:
     reason: str
     suspects: dict[str, str] = field(default_factory=dict)
     """Drops to quarantine, with the reason for each."""
+    can_be_judged: bool = True
+    behind: int | None = None
+    """The best earlier version, if the new one does not reach it."""
+
+
+def is_worse(new: np.ndarray, old: np.ndarray, limits: PromotionSettings) -> bool:
+    """Compares two sets of picks on the same problems, by their efficiencies."""
+    gain = new - old
+    noise = max(limits.least_loss, limits.standard_errors * standard_error(gain))
+    # Large losses widen the standard error themselves, so it needs a cap, and failures a count.
+    broken, mended = ((new == 0) & (old > 0)).sum(), ((new > 0) & (old == 0)).sum()
+    fails_more = broken - mended > 2 * np.sqrt(broken + mended)
+    return bool(-gain.mean() > min(noise, most_loss(len(gain), limits)) or fails_more)
+
+
+def most_loss(problems: int, limits: PromotionSettings) -> float:
+    """The cap on a tolerated loss. Among very few problems, one poor pick must not decide."""
+    return max(limits.most_loss, 0.5 / problems)
 
 
 class Gate:
@@ -36,186 +58,228 @@ class Gate:
         workspace: Workspace,
         inputs: Inputs,
         data: TrainingSet,
-        ranking: Ranking,
+        service: Service,
         current: Version,
     ) -> None:
-        """`ranking` is the new version's out-of-fold opinion of `data`."""
         self._workspace, self._inputs, self._data = workspace, inputs, data
-        self._ranking, self._current = ranking, current
-        self._limits, self._model = workspace.settings.promotion, Model.load(workspace, current)
+        self._service, self._current = service, current
+        self._limits = workspace.settings.promotion
         known = {drop.id for drop in current.drops}
-        self._old = [drop for drop in inputs.drops if drop.id in known]
         self._new = [drop for drop in inputs.drops if drop.id not in known]
+        self._unproven = [
+            drop for drop in self._new if drop.id not in service.released and not drop.is_feedback
+        ]
 
-    def judge(self) -> Verdict:
-        vouched = self._inputs.service.released
-        unproven = [drop for drop in self._new if drop.id not in vouched]
-        if self._new and not unproven:
-            return Verdict(True, "a person released its new drops")
-        if suspects := self._suspects(unproven):
-            names = {drop.id: drop.name for drop in unproven}
+    def judge(self, picks: pd.DataFrame) -> Verdict:
+        """`picks` are the new version's out-of-fold picks."""
+        try:
+            self._served  # noqa: B018
+        except Damaged:
+            return Verdict(True, f"version {self._current.number} is damaged, and cannot serve")
+        same_settings = self._current.settings == self._inputs.settings.model_dump()
+        if not self._unproven and any(drop.id in self._service.released for drop in self._new):
+            return self._of_released_drops(picks, same_settings)
+        verdict = self._verdict(picks)
+        if verdict.suspects and not same_settings:
+            # Drops are to blame only if they also fail under the settings that used to work.
+            control = self._verdict(self._picks_under_old_settings())
+            if not control.accepted:
+                return control
+            return Verdict(False, f"{verdict.reason}. The new settings are the cause, not the data")
+        return verdict
+
+    def _of_released_drops(self, picks: pd.DataFrame, same_settings: bool) -> Verdict:
+        """A person vouches for the data. Settings that changed with it are still on trial."""
+        if not same_settings and len(picks):
+            control = self._picks_under_old_settings().reindex(picks.index)
+            new, old = _paired(*(t["first_known_efficiency"].to_numpy() for t in (picks, control)))
+            if len(new) and is_worse(new, old, self._limits):
+                return Verdict(
+                    False,
+                    f"worse than under the settings of version {self._current.number}:"
+                    f" {new.mean():.1%} against {old.mean():.1%} on the same data",
+                )
+        return Verdict(True, "a person released its new drops")
+
+    def _verdict(self, picks: pd.DataFrame) -> Verdict:
+        replaced = {
+            self._inputs.drops[place].id for place in self._data.about.quality.replaced_drops
+        }
+        used = [drop for drop in self._unproven if drop.id not in replaced]
+        found = {drop: self._unexplained(drop, picks) for drop in used if drop.valid_rows}
+        if suspects := {drop: why for drop, why in found.items() if why}:
+            reason = "; ".join(f"{drop.name}: {why}" for drop, why in suspects.items())
+            return Verdict(False, reason, {drop.id: why for drop, why in suspects.items()})
+        verdict = self._compare(picks)
+        # With no other data left, a quarantine would free nothing to train on.
+        if (
+            verdict.accepted
+            or not verdict.can_be_judged
+            or len(self._unproven) == len(self._inputs.drops)
+        ):
+            return verdict
+        return Verdict(False, verdict.reason, {drop.id: verdict.reason for drop in used})
+
+    def _compare(self, picks: pd.DataFrame) -> Verdict:
+        """Compares both versions' picks on problems that neither saw, by today's timings."""
+        number, (model, judged) = self._current.number, self._served
+        if len(picks) and (why := self._why_obsolete()):
+            return Verdict(True, f"version {number} cannot be compared, as {why}")
+        ours = picks["first_known_efficiency"].reindex(self._data.problems.index).to_numpy()
+        theirs = self._todays_efficiency(model, judged)
+        if np.isfinite(ours + theirs).sum() < FEW_PROBLEMS:
+            theirs = np.where(np.isnan(theirs), self._on_unseen_problems(model, judged), theirs)
+        new, old = _paired(ours, theirs)
+        if len(new) < LEAST_PROBLEMS:
+            if len(judged.picks) < LEAST_PROBLEMS and len(picks) >= len(judged.picks):
+                return Verdict(True, f"version {number} rests on too little data to be compared")
+            if len(new) < len(judged.picks):
+                reason = (
+                    f"it cannot be compared with version {number}: {len(new)} problems can be"
+                    f" scored for both, and {LEAST_PROBLEMS} are needed. `promote` overrules this"
+                )
+                return Verdict(False, reason, can_be_judged=False)
+        worse = is_worse(new, old, self._limits)
+        reason = _comparison("worse" if worse else "no worse", number, new, old)
+        if worse:
+            return Verdict(False, reason)
+        return self._beside_the_best(ours, reason) or Verdict(
+            True, reason, behind=number if new.mean() < old.mean() else None
+        )
+
+    def _beside_the_best(self, ours: np.ndarray, reason: str) -> Verdict | None:
+        """Keeps small losses from adding up. None if the new version reaches the best so far."""
+        number, decision = self._current.behind, self._service.last_move
+        if number is None or (decision and decision.by == "person"):
+            return None
+        try:
+            best = read_version(self._workspace, self._current.key, number)
+            theirs = self._todays_efficiency(
+                Model.load(self._workspace, best), Judged.load(self._workspace, best)
+            )
+        except Damaged:
+            return None
+        new, old = _paired(ours, theirs)
+        if len(new) < LEAST_PROBLEMS or new.mean() >= old.mean():
+            return None
+        if old.mean() - new.mean() > most_loss(len(new), self._limits):
             return Verdict(
-                False, "; ".join(f"{names[d]}: {why}" for d, why in suspects.items()), suspects
+                False, "small losses have added up: " + _comparison("worse", number, new, old)
             )
-        accepted, reason = self._compare()
-        return Verdict(accepted, reason, {} if accepted else {drop.id: reason for drop in unproven})
+        return Verdict(True, reason, behind=number)
 
-    def _compare(self) -> tuple[bool, str]:
-        """Both versions' out-of-fold picks, on the current one's problems, by today's timings."""
-        data, number = self._data, self._current.number
-        old_picks = Judged.load(self._workspace, self._current).picks
-        position = data.problems.index.get_indexer(old_picks.index)
-        old_picks, position = old_picks[position >= 0], position[position >= 0]
-        rows, starts = best_first(data, self._ranking)
-        new = np.full(len(data.problems), np.nan)
-        new[data.problem[rows[starts]]] = first_pick_efficiency(data, self._ranking)
-        new = new[position]
-        if self._new and 2 * np.isnan(new).sum() > len(new) >= _LEAST_PROBLEMS:
-            return (
-                False,
-                (
-                    f"{np.isnan(new).sum()} of the {len(new)} problems that version {number} was"
-                    " judged on no longer have enough valid timings"
-                ),
-            )
-        # A pick that is retired, or no longer measured, passes to the next one.
-        today = np.append(data.find_kernels(self._model.kernels.index), -1)
-        old, efficiency = np.full(len(new), np.nan), data.efficiency()
-        for place in range(TOP, 0, -1):
-            pairs = data.find_pairs(position, today[old_picks[f"pick_{place}"].to_numpy()])
-            old = np.where(pairs >= 0, efficiency[pairs], old)
-        both = ~np.isnan(old) & ~np.isnan(new)
-        if not both.any():
-            return True, f"none of the problems that version {number} was judged on can be compared"
-        gain = (new - old)[both]
-        noise = max(self._limits.least_loss, self._limits.standard_errors * standard_error(gain))
-        accepted = bool(gain.mean() >= -noise)
-        return (
-            accepted,
-            (
-                f"{'no worse' if accepted else 'worse'} than version {number}:"
-                f" {new[both].mean():.1%} against {old[both].mean():.1%} on its {both.sum():,}"
-                " problems, by today's timings"
-            ),
+    def _why_obsolete(self) -> str | None:
+        """Says why the version in service no longer describes the data, if it does not."""
+        if self._is_renumbered:
+            return "its kernels are indices into the build of an older toolchain"
+        if (self._data.find_kernels(self._served[0].kernels.index) < 0).all():
+            return "none of its kernels is measured any more"
+        if self._current.rules == 1 and self._current.partial and not self._new:
+            return "its picks were judged only among the kernels timed on each problem"
+        return None
+
+    @cached_property
+    def _is_renumbered(self) -> bool:
+        newest = next(reversed(self._data.about.quality.toolchains), None)
+        return newest != self._current.newest_toolchain and any(
+            map(is_bare_index, self._served[0].kernels.index)
         )
 
-    def _suspects(self, drops: list[FedBy]) -> dict[str, str]:
-        """The comparison trusts today's timings, so each new drop must first earn that trust."""
-        inputs, suspects = self._inputs, {}
-        replaced = {inputs.drops[place].id for place in self._data.about.quality.replaced_drops}
-        drops = [drop for drop in drops if drop.valid_rows and drop.id not in replaced]
-        earlier = (
-            self._gather(self._old) if drops and any(d.valid_rows for d in self._old) else None
-        )
-        for drop in drops:
-            own = self._gather([drop])
-            if not own.works.any():
-                continue
-            expected, in_range = self._expected(own)
-            reason = None
-            if earlier and drop.toolchain in {old.toolchain for old in self._old}:
-                reason = self._lone_jump(own, earlier, np.where(in_range, expected.cost, np.nan))
-            if reason := reason or self._unexplained(own, expected):
-                suspects[drop.id] = f"{reason}. {_MEND}"
-        return suspects
+    def _todays_efficiency(self, model: Model, judged: Judged) -> np.ndarray:
+        """Scores a version's out-of-fold picks by today's timings. NaN where it has none."""
+        data, found = self._data, np.full(len(self._data.problems), np.nan)
+        picks = judged.picks[judged.picks.index.isin(data.problems.index)]
+        p = data.problems.index.get_indexer(picks.index)
+        today, best = np.append(data.find_kernels(model.kernels.index), -1), data.best_ms()[p]
+        # A pick that is retired, or has no result, passes to the next one.
+        for column in ["first_known", *(f"pick_{place}" for place in range(TOP, 0, -1))]:
+            if column in picks:
+                k = today[picks[column].to_numpy()]
+                rows = data.find_pairs(p, k)
+                ms = np.where(
+                    rows >= 0, data.pairs["latency_ms"].to_numpy()[rows], data.implied_ms(p, k)
+                )
+                known = (k >= 0) & ~np.isnan(ms) & np.isfinite(best)
+                found[p[known]] = best[known] / ms[known]
+        found[p[picks["pick_1"].to_numpy() < 0]] = 0
+        return found
 
-    def _unexplained(self, own: TrainingSet, expected: Ranking) -> str | None:
+    def _on_unseen_problems(self, model: Model, judged: Judged) -> np.ndarray:
+        """Scores the served model on the problems that it was not trained on."""
+        unseen = ~self._data.problems.index.isin(judged.problems.index)
+        part = self._data.with_pairs(unseen[self._data.problem])
+        return first_pick_efficiency(part, predicted_log_ms(part, model)[0])
+
+    def _unexplained(self, drop: FedBy, picks: pd.DataFrame) -> str | None:
         """Timings that are merely new can be learned. Those that no model can follow are noise."""
-        usual = self._usual_efficiency()
-        known = own.find_kernels(self._model.kernels.index) >= 0
+        inputs, figures, model = self._inputs, self._current.figures, self._served[0]
+        if (
+            not (figures and figures.interval)
+            or figures.problems < ENOUGH_TO_TRUST
+            or self._is_renumbered
+        ):
+            return None
+        own = gather(self._workspace, inputs.key, inputs.device, [drop], inputs.retired)
         # More kernels make the choice harder, so the usual figure would not apply.
-        if usual is None or known.sum() < 0.8 * len(own.kernels):
+        known = own.find_kernels(model.kernels.index) >= 0
+        if not own.works.any() or known.sum() < 0.8 * len(own.kernels) or self._current.partial:
             return None
-        rows = self._data.rows_of(own)
-        scorable = own.scorable(max(2, self._inputs.settings.min_candidates))[own.problem]
-        learned = np.where((rows >= 0) & scorable, self._ranking.cost[rows], np.nan)
-        rankings = (
-            Ranking(learned, self._ranking.excluded[rows]),
-            Ranking(
-                np.where(np.isnan(learned), np.nan, np.nan_to_num(expected.cost, nan=np.inf)),
-                expected.excluded,
-            ),
+        own = own.with_pairs(
+            own.works & own.scorable(max(2, inputs.settings.min_candidates))[own.problem]
         )
-        scores = [first_pick_efficiency(own, ranking) for ranking in rankings]
-        if len(scores[0]) < _LEAST_PROBLEMS:
+        if not len(own.pairs):
             return None
-        best = max(scores, key=np.mean)
+        by_new = first_pick_efficiency(own, self._ranks(own, picks))
+        by_old = first_pick_efficiency(own, predicted_log_ms(own, model)[0])
+        scores = [each[np.isfinite(each)] for each in (by_new, by_old)]
+        if len(scores[0]) < LEAST_PROBLEMS:
+            return None
+        best, usual = (
+            max((s for s in scores if len(s) >= LEAST_PROBLEMS), key=np.mean),
+            figures.interval[0],
+        )
         allowed = max(self._limits.unexplained_loss, 2 * (1 - usual))
         if best.mean() + self._limits.standard_errors * standard_error(best) >= usual - allowed:
             return None
         return (
             f"no model, old or new, picks better than {best.mean():.1%} on its {len(best)}"
             f" problems, where {usual:.1%} is usual: its timings look like noise, or contradict the"
-            " others"
+            f" others. {IF_NEW_TOOLCHAIN}"
         )
 
-    def _lone_jump(
-        self, own: TrainingSet, earlier: TrainingSet, expected: np.ndarray
-    ) -> str | None:
-        """A kernel that skips its work is fast, easy to learn, and looks like a success."""
-        rows = earlier.rows_of(own)
-        recorded = np.where(rows >= 0, np.log(earlier.pairs["latency_ms"].to_numpy()[rows]), np.nan)
-        if len(self._old) == len(self._current.drops):  # else the model knows of withdrawn timings
-            recorded = np.where(np.isnan(recorded), expected, recorded)
-        usable = own.works & np.isfinite(recorded)
-        change = pd.Series(np.log(own.pairs["latency_ms"].to_numpy()[usable]) - recorded[usable])
-        by_problem = change.groupby(own.problem[usable])
-        change -= by_problem.transform("median") * (by_problem.transform("size") >= 3)
-        merged = self._data.rows_of(own)[usable]
-        wins = (own.efficiency()[usable] == 1) & (merged >= 0)
-        wins &= (
-            own.pairs["latency_ms"].to_numpy()[usable]
-            <= self._data.best_ms()[self._data.problem[merged]]
+    def _ranks(self, own: TrainingSet, picks: pd.DataFrame) -> np.ndarray:
+        """The place of each of a drop's pairs among the new version's first picks, or NaN."""
+        columns = [f"pick_{place + 1}" for place in range(TOP)]
+        first = picks[columns].reindex(own.problems.index, fill_value=-1).to_numpy()
+        kernel, ranks = (
+            self._data.find_kernels(own.kernels.index)[own.kernel],
+            np.full(len(own.pairs), np.nan),
         )
-        table = pd.DataFrame({"change": change, "wins": wins}).groupby(own.kernel[usable])
-        kernels = table.agg(
-            change=("change", "median"), wins=("wins", "mean"), count=("wins", "size")
-        )
-        kernels = kernels[kernels["count"] >= _LEAST_COMPANY]
-        moved = kernels[kernels["change"].abs() > np.log(self._limits.lone_jump)]
-        jumped = moved[(moved["change"] < 0) & (moved["wins"] >= 0.2)]
-        if jumped.empty or len(moved) > max(1, len(kernels) // 10):
-            return None
-        return (
-            f"{some_of(own.kernels.index[jumped.index], 3)} became "
-            f"{np.exp(-jumped['change'].max()):.1f} times faster while the other kernels held, "
-            "as a kernel that computes wrong results does"
+        for place in range(TOP):
+            ranks[(first[own.problem, place] == kernel) & (kernel >= 0)] = place
+        return ranks
+
+    def _picks_under_old_settings(self) -> pd.DataFrame:
+        settings = self._inputs.settings.model_copy(update=self._current.settings)
+        tables = cross_validate(Trainer(self._data, settings), folds_of(self._data, settings.folds))
+        return tables[method_to_serve(tables)]
+
+    @cached_property
+    def _served(self) -> tuple[Model, Judged]:
+        return Model.load(self._workspace, self._current), Judged.load(
+            self._workspace, self._current
         )
 
-    def _expected(self, own: TrainingSet) -> tuple[Ranking, np.ndarray]:
-        """What the version in service says of these pairs, and which are within its range."""
-        policy, domain, ranking = (
-            self._model.policy,
-            self._model.scope.domain,
-            Ranking.empty(len(own.pairs)),
-        )
-        features = policy.ranker.features
-        table = own.problems.reindex(columns=features.problem_columns).fillna(features.op.defaults)
-        fields = columns_of(table, features.text_columns)
-        if any(
-            (values.dtype == object) != (name in features.text_columns)
-            for name, values in fields.items()
-        ):
-            return ranking, np.zeros(len(own.pairs), bool)
-        theirs = np.full(len(own.kernels) + 1, -1)
-        theirs[own.find_kernels(self._model.kernels.index)] = np.arange(len(self._model.kernels))
-        problems, kernels = features.problems(fields), features.kernels(self._model.kernels)
-        for rows in chunks(np.flatnonzero(theirs[own.kernel] >= 0)):
-            ranking.set(
-                rows,
-                policy.assess(
-                    problems, kernels, own.problem[rows], theirs[own.kernel[rows]], listed=True
-                ),
-            )
-        trusted = not policy.terms.fixed and self._usual_efficiency() is not None
-        return ranking, domain.contains(fields, features.op)[own.problem] & trusted
 
-    def _usual_efficiency(self) -> float | None:
-        """The least that the current version's figures promise, if they rest on enough problems."""
-        figures = self._current.figures
-        enough = figures and figures.problems >= _ENOUGH_TO_TRUST
-        return figures.interval[0] if figures and enough and figures.interval else None
+def _paired(new: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    both = np.isfinite(new + old)
+    return new[both], old[both]
 
-    def _gather(self, drops: list[FedBy]) -> TrainingSet:
-        inputs = self._inputs
-        return gather(self._workspace, inputs.key, inputs.device, drops, inputs.retired)
+
+def _comparison(outcome: str, number: int, new: np.ndarray, old: np.ndarray) -> str:
+    failures = [int((each == 0).sum()) for each in (new, old)]
+    failed = f"; {failures[0]} picks fail against {failures[1]}" if any(failures) else ""
+    return (
+        f"{outcome} than version {number}: {new.mean():.1%} against {old.mean():.1%} on"
+        f" {len(new):,} problems, by today's timings{failed}"
+    )

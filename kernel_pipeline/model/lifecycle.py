@@ -1,19 +1,30 @@
 """Brings a model up to date: trains a version, puts it before the gate, and records the outcome."""
 
-import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 
+from kernel_pipeline.errors import Damaged
 from kernel_pipeline.files import atomic
+from kernel_pipeline.hardware.devices import Warn
+from kernel_pipeline.model.admission import suspect_drops
 from kernel_pipeline.model.gate import Gate, Verdict
 from kernel_pipeline.model.gathering import training_set
 from kernel_pipeline.model.inputs import Inputs, all_inputs
 from kernel_pipeline.model.stored import Judged
 from kernel_pipeline.model.training import Trained, train
 from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.store.checksums import checksums
+from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.notices import notify
-from kernel_pipeline.store.service import Decision, Service, changing_service
-from kernel_pipeline.store.versions import Version, read_version, version_folder
+from kernel_pipeline.store.service import (
+    Decision,
+    Service,
+    changing_service,
+    numbers_on_disk,
+    read_service,
+)
+from kernel_pipeline.store.versions import RULES, Version, read_version, version_folder
 from kernel_pipeline.store.workspace import Workspace, write_record
 
 
@@ -23,46 +34,100 @@ def update_model(
     progress: Callable[[int, int], None] = lambda *_: None,
     *,
     again: bool = False,
+    warn: Warn = lambda _: None,
 ) -> list[Decision]:
-    """Nothing happens if the model is up to date. After a quarantine, the other drops try again."""
+    """Trains the model if it is out of date. After a quarantine, the other drops try again."""
     decisions = []
     with workspace.lock(f"train-{key}"):
         while (inputs := all_inputs(workspace).get(key)) and (inputs.stale or again):
             again = False
-            decisions.append(decision := _attempt(workspace, inputs, progress))
+            inputs.service.check_is_whole(workspace)
+            data = training_set(workspace, inputs)
+            decision = _refuse_data(workspace, inputs, data) or _attempt(
+                workspace, inputs, data, progress, warn
+            )
+            decisions.append(decision)
             if decision.action == "refused":
                 notify(workspace, "promotion_refused", f"{key}: {decision.describe()}")
     return decisions
 
 
-def _attempt(
-    workspace: Workspace, inputs: Inputs, progress: Callable[[int, int], None]
-) -> Decision:
-    key, data = str(inputs.key), training_set(workspace, inputs)
-    if not data.works.any():
-        with changing_service(workspace, key) as service:
-            service.trained_on = inputs.fingerprint
+def _refuse_data(workspace: Workspace, inputs: Inputs, data: TrainingSet) -> Decision | None:
+    """Quarantines the drops that are not fit to train on. None if training may go ahead."""
+    suspects = suspect_drops(workspace, inputs, data, _in_service(workspace, inputs.service))
+    if not suspects and data.works.any():
+        return None
+    with changing_service(workspace, str(inputs.key)) as service:
+        if suspects:
+            service.quarantined |= {drop.id: why for drop, why in suspects.items()}
+            reason = "; ".join(f"{drop.name}: {why}" for drop, why in suspects.items())
+        else:
+            inputs.mark_done(service)
             reason = (
                 "no valid timing is left: all are void, replaced by failures, or of retired kernels"
             )
-            return service.record("refused", None, "gate", reason)
-    trained = train(data, inputs.settings, progress)
-    serving = inputs.service.in_service
-    current = read_version(workspace, key, serving) if serving else None
-    verdict = (
-        Gate(workspace, inputs, data, trained.ranking, current).judge()
-        if current
-        else Verdict(True, "the first version")
-    )
-    number = _store(workspace, inputs, data, trained, current)
-    with changing_service(workspace, key) as service:
-        service.latest = number
-        # After a quarantine the data is no longer this version's, and may be what it was before.
-        service.trained_on = service.trained_on if verdict.suspects else inputs.fingerprint
-        return _decide(service, number, verdict, workspace.settings.promotion.require_validation)
+        return service.record("refused", None, "gate", reason)
+
+
+def _attempt(
+    workspace: Workspace,
+    inputs: Inputs,
+    data: TrainingSet,
+    progress: Callable[[int, int], None],
+    warn: Warn,
+) -> Decision:
+    key, trained = str(inputs.key), train(data, inputs.settings, progress)
+    while True:
+        judged = read_service(workspace, key)
+        current = _in_service(workspace, judged)
+        if current:
+            verdict = Gate(workspace, inputs, data, judged, current).judge(trained.held_out)
+        else:
+            verdict = Verdict(
+                True,
+                f"version {judged.in_service} is damaged" if judged.served else "the first version",
+            )
+        unused = _unused_drops(inputs, data, current)
+        with changing_service(workspace, key) as service:
+            if service.in_service != judged.in_service:
+                continue  # a person or a validation moved it meanwhile, so the verdict is void
+            version = _describe(inputs, data, trained, verdict, unused)
+            number = service.latest = _store(workspace, service, version, data, trained, current)
+            # After a quarantine the data is no longer this version's.
+            if not verdict.suspects:
+                inputs.mark_done(service)
+            decision = _decide(
+                service, number, verdict, workspace.settings.promotion.require_validation
+            )
+        for line in unused:
+            warn(line)
+        return decision
+
+
+def _in_service(workspace: Workspace, service: Service) -> Version | None:
+    with suppress(Damaged):
+        return (
+            read_version(workspace, service.key, service.in_service) if service.in_service else None
+        )
+    return None
+
+
+def _unused_drops(inputs: Inputs, data: TrainingSet, current: Version | None) -> list[str]:
+    """Names the new drops of which an earlier drop's newer toolchain leaves nothing."""
+    known, quality = {drop.id for drop in current.drops} if current else set(), data.about.quality
+    last_used = max(set(range(len(inputs.drops))) - set(quality.replaced_drops))
+    return [
+        f"{drop.name} is not used: its toolchain ({drop.toolchain or 'not given'}) counts as older"
+        f" than {quality.toolchains[-1]}, which replaces all its rows. If it is not, correct its"
+        " --toolchain"
+        for place in quality.replaced_drops
+        if (drop := inputs.drops[place]).id not in known and (current or place > last_used)
+    ]
 
 
 def _decide(service: Service, number: int, verdict: Verdict, needs_validation: bool) -> Decision:
+    if not verdict.can_be_judged:
+        return service.record("held", number, "gate", verdict.reason)
     if not verdict.accepted:
         service.quarantined |= verdict.suspects
         return service.record("refused", number, "gate", verdict.reason)
@@ -78,16 +143,12 @@ def _decide(service: Service, number: int, verdict: Verdict, needs_validation: b
     return service.promote(number, "gate", verdict.reason)
 
 
-def _store(
-    workspace: Workspace,
-    inputs: Inputs,
-    data: TrainingSet,
-    trained: Trained,
-    current: Version | None,
-) -> int:
-    version = Version(
+def _describe(
+    inputs: Inputs, data: TrainingSet, trained: Trained, verdict: Verdict, unused: list[str]
+) -> Version:
+    return Version(
         key=str(inputs.key),
-        number=inputs.service.latest + 1,
+        number=0,
         created_at=datetime.now(UTC),
         fingerprint=inputs.fingerprint,
         settings=inputs.settings.model_dump(),
@@ -99,15 +160,44 @@ def _store(
         serves_fixed_ranking=trained.model.policy.terms.fixed,
         figures=trained.figures,
         baselines=trained.baselines,
-        notes=trained.notes,
+        notes=[*unused, *trained.notes],
+        rules=RULES,
+        picks_timed=trained.picks_timed,
+        partial=trained.partial,
+        winners_only=data.is_winners_only,
+        toolchains=data.about.quality.toolchains,
+        behind=verdict.behind,
     )
-    ids = data.problems.index
-    newest = ids.difference(Judged.load(workspace, current).problems.index) if current else ids[:0]
-    folder = version_folder(workspace, version.key, version.number)
-    shutil.rmtree(folder, ignore_errors=True)  # left by a run that was killed before its decision
-    with atomic(folder) as draft:
+
+
+def _store(
+    workspace: Workspace,
+    service: Service,
+    version: Version,
+    data: TrainingSet,
+    trained: Trained,
+    current: Version | None,
+) -> int:
+    """Writes the version under a number that no folder has, and returns that number."""
+    last = max(service.latest, *numbers_on_disk(workspace, version.key), 0)
+    if last > service.latest and _is_same(workspace, version, last):
+        return last  # a run stored it, and was killed before its decision
+    newest = data.problems.index[:0]
+    with suppress(Damaged):
+        if current:
+            newest = data.problems.index.difference(Judged.load(workspace, current).problems.index)
+    version.number = last + 1
+    with atomic(version_folder(workspace, version.key, version.number)) as draft:
         trained.model.save(draft / "model")
         Judged(trained.held_out, data.problems, newest).save(draft / "model")
         write_record(draft / "quality.json", data.about.quality)
+        version.files = checksums(draft)
         write_record(draft / "version.json", version)
     return version.number
+
+
+def _is_same(workspace: Workspace, version: Version, number: int) -> bool:
+    return (
+        not damage_of(workspace, version.key, number)
+        and read_version(workspace, version.key, number).fingerprint == version.fingerprint
+    )

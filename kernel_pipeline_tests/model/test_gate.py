@@ -6,11 +6,23 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.model.promotion import heed_validation
+from kernel_pipeline.model import gate, lifecycle
+from kernel_pipeline.model.promotion import heed_validation, roll_back
+from kernel_pipeline.settings import Settings
+from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.validations import Validation
-from kernel_pipeline_tests.support import KERNELS, KEY, call, catch_up, configure, drop, timings
+from kernel_pipeline_tests.support import (
+    KERNELS,
+    KEY,
+    call,
+    catch_up,
+    configure,
+    drop,
+    timings,
+    true_efficiency,
+)
 
 
 def actions(workspace):
@@ -19,15 +31,6 @@ def actions(workspace):
 
 def statuses(workspace):
     return {each.name: each.status for each in read_status(workspace).drops}
-
-
-def true_efficiency(truth):
-    problems = truth.drop_duplicates(list("mnk"))[list("mnk")].reset_index(drop=True)
-    picks = problems.join(Selector.load().rank_many(problems)["kernel"])
-    truth = truth.assign(
-        efficiency=truth.groupby(list("mnk"))["latency_ms"].transform("min") / truth["latency_ms"]
-    )
-    return truth.merge(picks)["efficiency"].mean()
 
 
 def scrambled(table):
@@ -139,6 +142,102 @@ def test_worse_settings_are_refused_once(serving):
     configure(serving, training={"trees": 1, "networks": 1, "network_steps": 1, "max_pairs": 18})
     assert (actions(serving), actions(serving)) == (["refused"], [])
     assert set(statuses(serving).values()) == {"ingested"}
+
+
+WORSE = {"trees": 1, "networks": 1, "network_steps": 1, "max_pairs": 18, "folds": 3}
+
+
+def test_bad_settings_get_no_good_drop_quarantined(serving):
+    configure(serving, training=WORSE)
+    drop(serving, "good.csv", timings(30, seed=2), toolchain="rocm 6.4")
+    (decision,) = catch_up(serving)
+    assert "settings are the cause" in decision.reason
+    assert statuses(serving)["good.csv"] == "ingested"
+    configure(serving)
+    assert actions(serving) == ["promoted"]
+
+
+def test_releasing_a_drop_vouches_for_no_settings(serving):
+    drop(serving, "odd.csv", falsely_fast(timings(night=1)).head(12 * 18), toolchain="rocm 6.4")
+    assert actions(serving) == ["refused"]
+    call("release", "odd.csv")
+    configure(serving, training=WORSE)
+    assert actions(serving) == ["refused"]
+    configure(serving)
+    assert actions(serving) == ["promoted"]
+
+
+@pytest.mark.parametrize(
+    ("problems", "losses", "worse"),
+    [
+        (30, [1.0] * 5, True),
+        (30, [0.6, 0.6], True),
+        (40, [0.8] * 4, True),
+        (1000, [1.0] * 5, True),
+        (30, [0.2], False),
+        (1000, [0.3, 1.0], False),
+    ],
+)
+def test_the_tolerated_loss_has_a_cap_and_failures_a_count(problems, losses, worse):
+    old = np.ones(problems)
+    new = old - np.pad(losses, (0, problems - len(losses)))
+    assert gate.is_worse(new, old, Settings().promotion) == worse
+
+
+def test_small_losses_do_not_add_up_over_nights(serving, monkeypatch):
+    """Each training loses a further third on one more problem: too little for any one night."""
+    train, nights = lifecycle.train, []
+
+    def declining(data, *rest):
+        trained = train(data, *rest)
+        nights.append(None)
+        for problem in trained.held_out.index[: len(nights)]:
+            rows = np.flatnonzero(data.problems.index[data.problem] == problem)
+            row = rows[np.abs(data.efficiency()[rows] - 0.6).argmin()]
+            trained.held_out.loc[problem, ["pick_1", "first_known"]] = data.kernel[row]
+            trained.held_out.loc[problem, "first_known_efficiency"] = data.efficiency()[row]
+        return trained
+
+    monkeypatch.setattr(lifecycle, "train", declining)
+    configure(serving, upkeep={"keep_versions": 1})
+    for _ in range(8):
+        (decision,) = lifecycle.update_model(serving, KEY, again=True)
+        prune(serving)
+        if decision.action != "promoted":
+            break
+    assert len(nights) > 2
+    assert "small losses have added up: worse than version 1" in decision.reason
+
+
+def test_a_version_that_cannot_be_compared_is_held(serving):
+    drop(serving, "first.csv", timings().head(18), toolchain="rocm 6.4")
+    (decision,) = catch_up(serving)
+    assert decision.action == "held"
+    assert "cannot be compared" in decision.reason
+    assert statuses(serving) == {"first.csv": "ingested"}
+    assert actions(serving) == []
+
+
+def test_with_no_problem_in_common_the_served_model_is_tried_on_the_new_ones(serving):
+    drop(serving, "first.csv", timings(80, seed=4), toolchain="rocm 6.4")
+    (decision,) = catch_up(serving)
+    assert "no worse than version 1" in decision.reason
+    assert "80 problems" in decision.reason
+
+
+def test_a_rollback_during_the_comparison_is_not_overruled_by_it(serving, monkeypatch):
+    drop(serving, "b.csv", timings(seed=1), toolchain="rocm 6.4")
+    catch_up(serving)
+    judge = gate.Gate.judge
+
+    def interrupted(self, picks):
+        if read_service(serving, KEY).in_service == 2:
+            roll_back(serving, KEY, None, "slow in production", pin=False)
+        return judge(self, picks)
+
+    monkeypatch.setattr(gate.Gate, "judge", interrupted)
+    drop(serving, "c.csv", timings(seed=2), toolchain="rocm 6.4")
+    assert "than version 1:" in catch_up(serving)[0].reason
 
 
 def test_promote_pin_and_rollback(serving):

@@ -1,0 +1,69 @@
+"""Puts a model's new drops through the screen, oldest first."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from kernel_pipeline.errors import Damaged
+from kernel_pipeline.kernels.names import is_bare_index
+from kernel_pipeline.model.gate import ENOUGH_TO_TRUST
+from kernel_pipeline.model.gathering import gather
+from kernel_pipeline.model.inputs import Inputs
+from kernel_pipeline.model.screening import Screen, lost_timings
+from kernel_pipeline.model.stored import Model
+from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.store.versions import FedBy, Version
+from kernel_pipeline.store.workspace import Workspace
+
+_DROPS_REMEMBERED = 8
+
+
+def suspect_drops(
+    workspace: Workspace, inputs: Inputs, data: TrainingSet, current: Version | None
+) -> dict[FedBy, str]:
+    """Gives the new drops that are not fit to train on, each with the reason.
+
+    `data` is the merge of all drops, and `current` the version in service.
+    """
+
+    def merged(drops: Sequence[FedBy]) -> TrainingSet:
+        return gather(workspace, inputs.key, inputs.device, drops, inputs.retired)
+
+    trusted = {drop.id for drop in current.drops} if current else set()
+    old = [
+        drop for drop in inputs.drops if drop.id in trusted or drop.id in inputs.service.released
+    ]
+    replaced = [inputs.drops[place] for place in data.about.quality.replaced_drops]
+    new = [
+        drop for drop in inputs.drops if not (drop in old or drop in replaced or drop.is_feedback)
+    ]
+    if not new or len(old) + len(new) == 1:
+        return {}
+    earlier = [merged(old)] if any(drop.valid_rows for drop in old) else []
+    model = _trusted_model(workspace, inputs, data, current) if earlier else None
+    screen, suspects = Screen(workspace.settings.promotion, earlier, model), {}
+    for drop in new:
+        if not len((own := merged([drop])).pairs):
+            continue
+        if reason := screen.objection(own) or (earlier and lost_timings(earlier[0], data, own)):
+            suspects[drop] = reason
+        elif own.works.any():
+            earlier.append(own)
+            del earlier[1:-_DROPS_REMEMBERED]
+    return suspects
+
+
+def _trusted_model(
+    workspace: Workspace, inputs: Inputs, data: TrainingSet, current: Version | None
+) -> Model | None:
+    """The model in service, if its predictions can stand in for earlier timings."""
+    if not current or not current.figures or current.figures.problems < ENOUGH_TO_TRUST:
+        return None
+    # It learned times that were withdrawn since, or that nobody measured.
+    withdrawn = {drop.id for drop in current.drops} - {drop.id for drop in inputs.drops}
+    if withdrawn or data.absent_means("slow").any():
+        return None
+    with suppress(Damaged):
+        model = Model.load(workspace, current)
+        same_build = current.newest_toolchain == next(reversed(data.about.quality.toolchains), None)
+        return model if same_build or not any(map(is_bare_index, model.kernels.index)) else None
+    return None

@@ -1,0 +1,62 @@
+"""What earlier timings, and the model in service, expect of a new drop's pairs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kernel_pipeline.kernels.names import is_bare_index
+from kernel_pipeline.model.encoding import columns_of
+from kernel_pipeline.model.evaluation import chunks
+from kernel_pipeline.model.policy import Policy
+from kernel_pipeline.model.stored import Model
+from kernel_pipeline.model.training_set import TrainingSet
+
+
+def recorded_log_ms(
+    own: TrainingSet, earlier: Sequence[TrainingSet]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gives each pair's newest earlier time, or NaN, and whether it is of the same toolchain."""
+    log_ms, same = np.full(len(own.pairs), np.nan), np.zeros(len(own.pairs), bool)
+    toolchain = own.origins["toolchain"].to_numpy(object)[own.problem]
+    is_index = np.array([is_bare_index(name) for name in own.kernels.index])[own.kernel]
+    for data in earlier:
+        rows = data.rows_of(own)
+        alike = data.origins["toolchain"].to_numpy(object)[data.problem[rows]] == toolchain
+        found = (rows >= 0) & data.works[rows] & (alike | ~is_index)
+        log_ms[found] = np.log(data.pairs["latency_ms"].to_numpy()[rows[found]])
+        same[found] = alike[found]
+    return log_ms, same
+
+
+def predicted_log_ms(
+    own: TrainingSet, model: Model, policy: Policy | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gives the model's time for each pair, and whether the problem is within its range.
+
+    The time is infinite where it would not propose the kernel, and NaN where it does not know the
+    kernel or the problem's fields. `policy` stands in for the model's own.
+    """
+    policy, log_ms = policy or model.policy, np.full(len(own.pairs), np.nan)
+    features = policy.ranker.features
+    table = own.problems.reindex(columns=features.problem_columns).fillna(features.op.defaults)
+    fields = columns_of(table, features.text_columns)
+    if any((v.dtype == object) != (name in features.text_columns) for name, v in fields.items()):
+        return log_ms, np.zeros(len(own.pairs), bool)
+    theirs = np.full(len(own.kernels) + 1, -1)
+    theirs[own.find_kernels(model.kernels.index)] = np.arange(len(model.kernels))
+    problems, kernels = features.problems(fields), features.kernels(model.kernels)
+    for rows in chunks(np.flatnonzero(theirs[own.kernel] >= 0)):
+        p, k = own.problem[rows], theirs[own.kernel[rows]]
+        found = policy.assess(problems, kernels, p, k, listed=False)
+        log_ms[rows] = np.where(found.excluded, np.inf, found.log_ms)
+    return log_ms, model.scope.domain.contains(fields, features.op)[own.problem]
+
+
+def first_pick_efficiency(data: TrainingSet, cost: np.ndarray) -> np.ndarray:
+    """Scores each problem's pair of least finite cost. NaN for a problem that has none."""
+    rows = np.flatnonzero(np.isfinite(cost))
+    rows = rows[np.lexsort((cost[rows], data.problem[rows]))]
+    firsts = rows[np.flatnonzero(np.diff(data.problem[rows], prepend=-1))]
+    efficiency = np.full(len(data.problems), np.nan)
+    efficiency[data.problem[firsts]] = data.efficiency()[firsts]
+    return efficiency

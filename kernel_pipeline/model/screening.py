@@ -1,0 +1,230 @@
+"""Checks each new drop against what is already known, before anything is trained on it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from kernel_pipeline.errors import some_of
+from kernel_pipeline.model.expectations import (
+    first_pick_efficiency,
+    predicted_log_ms,
+    recorded_log_ms,
+)
+from kernel_pipeline.model.stored import Model
+from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.settings import PromotionSettings
+
+LEAST_PROBLEMS = 8
+IF_NEW_TOOLCHAIN = "If the compiler or library changed, give the drop its --toolchain"
+_CHANCE = 0.001
+_LEAST_COMPANY = 3
+_MOST_PROBLEMS_PREDICTED = 2000
+# The shares of a kernel's pairs that may jump on a sound night. A prediction is wrong more often
+# than a timing, above all for a slow kernel, which a model has little reason to learn well.
+_USUAL_IF_RECORDED, _USUAL_IF_IT_WINS, _USUAL_IN_RANGE, _USUAL_OUT_OF_RANGE = 0.005, 0.03, 0.06, 0.3
+_UNRELATED = 0.5  # a correlation
+_KERNELS_TO_CORRELATE = 10
+_NOISY_SHARE = 0.1
+
+
+@dataclass
+class Screen:
+    """The earlier timings of one model key, and the model in service if it can be trusted."""
+
+    limits: PromotionSettings
+    earlier: list[TrainingSet]
+    """Oldest first. The first is what the model was trained on."""
+    model: Model | None
+
+    def objection(self, own: TrainingSet) -> str | None:
+        """Says why this drop should not be trained on, if there is a reason."""
+        if not own.works.any() or not self.earlier:
+            return None
+        recorded, same_toolchain = recorded_log_ms(own, self.earlier)
+        predicted, in_range = self._predicted(own, np.isnan(recorded))
+        known = set(self.earlier[0].origins["toolchain"])
+        of_known_toolchain = own.origins["toolchain"].isin(known).to_numpy()[own.problem]
+        reason = self._noise(own, np.where(np.isnan(recorded), predicted, recorded))
+        return reason or self._jumps(
+            own,
+            np.where(same_toolchain, recorded, np.nan),
+            np.where(of_known_toolchain, predicted, np.nan),
+            in_range,
+        )
+
+    def _predicted(self, own: TrainingSet, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        log_ms, in_range = np.full(len(own.pairs), np.nan), np.zeros(len(own.pairs), bool)
+        problems = np.unique(own.problem[wanted & own.works])[:_MOST_PROBLEMS_PREDICTED]
+        wanted = wanted & own.works & np.isin(own.problem, problems)
+        if self.model and wanted.any():
+            # A fixed ranking predicts no times, but the networks behind it still do.
+            log_ms[wanted], in_range[wanted] = predicted_log_ms(
+                own.with_pairs(wanted), self.model, self.model.policy.as_learned()
+            )
+        return np.where(np.isfinite(log_ms), log_ms, np.nan), in_range
+
+    def _noise(self, own: TrainingSet, expected: np.ndarray) -> str | None:
+        """Finds timings that follow neither the earlier ones nor their own kernels.
+
+        That may hold for the whole drop, or for a part of its problems.
+        """
+        usable = own.works & np.isfinite(expected)
+        usable &= np.bincount(own.problem, usable)[own.problem] > 1
+        if not usable.any():
+            return None
+        part, expected = own.with_pairs(usable), expected[usable]
+        # By ranks, so that a spike or two does not pass for noise throughout.
+        today, then = (_centred_ranks(values, part.problem) for values in (_log_ms(part), expected))
+        products = [
+            np.bincount(part.problem, a * b, len(part.problems))
+            for a, b in ((today, then), (today, today), (then, then))
+        ]
+        present = part.timed_count > 0
+        # Among a few kernels, one problem's correlation says nothing.
+        alone = _is_unrelated(*products) & (part.timed_count >= _KERNELS_TO_CORRELATE)
+        together = present & _is_unrelated(*np.sum(products, axis=1))
+        for noisy in (together, alone):
+            if noisy.sum() < max(LEAST_PROBLEMS, _NOISY_SHARE * present.sum()):
+                continue
+            efficiency = first_pick_efficiency(part, expected)[noisy].mean()
+            costly = efficiency < 1 - 2 * self.limits.unexplained_loss
+            if costly and not _follows_kernels(part.with_pairs(noisy[part.problem])):
+                return (
+                    f"its timings look like noise on {noisy.sum():,} of {present.sum():,} problems:"
+                    " they do not depend on the kernel, and the kernels that should be fastest"
+                    f" reach only {efficiency:.1%} of the best"
+                )
+        return None
+
+    def _jumps(
+        self, own: TrainingSet, recorded: np.ndarray, predicted: np.ndarray, in_range: np.ndarray
+    ) -> str | None:
+        """Finds kernels that became much faster, on all shapes or on some, while the rest held.
+
+        A kernel that skips its work is fast, easy to learn, and looks like a success.
+        """
+        limit = np.log(self.limits.lone_jump)
+        timed_gain, predicted_gain = self._gain_on_record(own, recorded), _gain(own, predicted)
+        gain = np.where(np.isnan(timed_gain), predicted_gain, timed_gain)
+        jumped, was_predicted = gain > limit, np.isfinite(predicted_gain)
+        suspects = _standing_out(own, np.isfinite(timed_gain), jumped, _USUAL_IF_RECORDED)
+        if was_predicted.any():
+            rest = pd.Series(np.where(jumped, np.inf, _log_ms(own))).groupby(own.problem)
+            wins = jumped & (_log_ms(own) < rest.transform("min").to_numpy())
+            habit = self._habit[self.earlier[0].find_kernels(own.kernels.index)]
+            for pairs, happened, usual in (
+                (was_predicted, wins, _USUAL_IF_IT_WINS),
+                (was_predicted & in_range, jumped, _USUAL_IN_RANGE + 2 * habit),
+                (was_predicted & ~in_range, jumped, _USUAL_OUT_OF_RANGE + 2 * habit),
+            ):
+                suspects |= _standing_out(own, pairs, happened, usual)
+        if not suspects.any():
+            return None
+        theirs = suspects[own.kernel] & np.isfinite(gain)
+        return (
+            f"{some_of(own.kernels.index[suspects], 3)} became"
+            f" {np.exp(np.median(gain[theirs & jumped])):.1f} times faster on"
+            f" {len(np.unique(own.problem[theirs & jumped])):,} of"
+            f" {len(np.unique(own.problem[theirs])):,} problems while the other kernels held, as a"
+            f" kernel that computes wrong results does. {IF_NEW_TOOLCHAIN}"
+        )
+
+    def _gain_on_record(self, own: TrainingSet, recorded: np.ndarray) -> np.ndarray:
+        """How much faster each pair is than it was, beyond what its whole problem gained."""
+        raw = np.where(own.works, recorded - _log_ms(own), np.nan)
+        by_problem = pd.Series(raw).groupby(own.problem)
+        # The median follows the kernels that jumped once they are many; the slow side does not.
+        slow_side = by_problem.quantile(0.2).reindex(own.problem).to_numpy()
+        gain = np.fmax(_gain(own, recorded), raw - np.maximum(slow_side, 0))
+        # Kernels that were not timed again keep their old times, and so have held.
+        before = np.zeros(len(own.problems))
+        for data in self.earlier:
+            places = data.problems.index.get_indexer(own.problems.index)
+            before = np.maximum(before, np.append(data.timed_count, 0)[places])
+        few = 2 * by_problem.transform("count").to_numpy() <= before[own.problem]
+        return np.where(few, raw, gain)
+
+    @cached_property
+    def _habit(self) -> np.ndarray:
+        """How often each kernel beats its prediction on the model's own data; 0 for a new one."""
+        data = self.earlier[0]
+        gain = _gain(data, self._predicted(data, data.works)[0])
+        tries = np.bincount(data.kernel, np.isfinite(gain), len(data.kernels))
+        # Half the limit: a near miss on its own problems is a miss on new ones.
+        jumps = np.bincount(data.kernel, gain > np.log(self.limits.lone_jump) / 2, len(tries))
+        return np.append(jumps / np.maximum(tries, 1), 0)
+
+
+def lost_timings(before: TrainingSet, after: TrainingSet, own: TrainingSet) -> str | None:
+    """Says so if a drop's failures wipe out most of what worked, or whole problems.
+
+    That tells of a broken night, such as a lost device, and not of the kernels.
+    """
+    rows, mine = after.rows_of(before), own.rows_of(before)
+    lost = before.works & (mine >= 0) & ~own.works[mine] & ~((rows >= 0) & after.works[rows])
+    ran = before.timed_count > 0
+    emptied = int((ran & (np.bincount(before.problem, lost, len(ran)) == before.timed_count)).sum())
+    if emptied >= max(LEAST_PROBLEMS, ran.sum() / 5) or emptied == ran.sum() > 0:
+        return (
+            f"{emptied:,} of the {ran.sum():,} earlier problems no longer have enough valid"
+            " timings: every kernel failed on them"
+        )
+    if 2 * lost.sum() > before.works.sum() >= LEAST_PROBLEMS:
+        return f"{lost.sum():,} of the {before.works.sum():,} pairs that worked before failed in it"
+    return None
+
+
+def _standing_out(
+    own: TrainingSet, pairs: np.ndarray, happened: np.ndarray, usual: float | np.ndarray
+) -> np.ndarray:
+    """Marks the kernels to which it happened more often than chance allows.
+
+    A disturbed machine hits all kernels alike, so the typical kernel's rate is allowed too.
+    """
+    tries = np.bincount(own.kernel, pairs, len(own.kernels))
+    counts = np.bincount(own.kernel, pairs & happened, len(own.kernels))
+    rates = (counts / np.maximum(tries, 1))[tries > 0]
+    typical = np.quantile(rates, 0.25, method="lower") if len(rates) > _LEAST_COMPANY else 0
+    rate = np.minimum(np.maximum(usual, min(3 * typical, 0.5)), 1)
+    return (counts >= _LEAST_COMPANY) & (
+        stats.binom.sf(counts - 1, tries, rate) * len(rates) < _CHANCE
+    )
+
+
+def _gain(own: TrainingSet, expected: np.ndarray) -> np.ndarray:
+    """How much faster than expected each pair is, in log time, beyond its problem's median."""
+    gain = np.where(own.works, expected - _log_ms(own), np.nan)
+    has_company = np.bincount(own.problem, np.isfinite(gain))[own.problem] >= _LEAST_COMPANY
+    return np.where(has_company, _less(gain, own.problem, "median"), np.nan)
+
+
+def _is_unrelated(both: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Whether a correlation is low, given its sum of products and two sums of squares."""
+    return both < _UNRELATED * np.sqrt(first * second)
+
+
+def _follows_kernels(data: TrainingSet) -> bool:
+    """Whether the kernel explains more of the timings than chance would: an F test on ranks."""
+    centred = _centred_ranks(_log_ms(data), data.problem)
+    kernels = len(np.unique(data.kernel))
+    free = len(centred) - len(np.unique(data.problem)) - kernels + 1
+    unexplained = (_less(centred, data.kernel, "mean") ** 2).sum()
+    if free < 1 or unexplained == 0:
+        return True
+    ratio = ((centred**2).sum() - unexplained) / (kernels - 1) / (unexplained / free)
+    return bool(stats.f.sf(ratio, kernels - 1, free) < _CHANCE)
+
+
+def _centred_ranks(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return _less(pd.Series(values).groupby(groups).rank(pct=True).to_numpy(), groups, "mean")
+
+
+def _less(values: np.ndarray, groups: np.ndarray, centre: str) -> np.ndarray:
+    return values - pd.Series(values).groupby(groups).transform(centre).to_numpy()
+
+
+def _log_ms(data: TrainingSet) -> np.ndarray:
+    return np.log(data.pairs["latency_ms"].to_numpy())

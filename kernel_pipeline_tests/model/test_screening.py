@@ -1,0 +1,109 @@
+"""A drop's quality is checked before anything is trained on it."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from kernel_pipeline.store.service import read_service
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests.support import KERNELS, KEY, catch_up, configure, drop, timings
+
+SAME = {"toolchain": "rocm 6.4"}
+
+
+@pytest.fixture(scope="module")
+def first_night(tmp_path_factory):
+    workspace = configure(Workspace.open(tmp_path_factory.mktemp("first")))
+    drop(workspace, "first.csv", timings(), **SAME)
+    catch_up(workspace)
+    return workspace.root
+
+
+@pytest.fixture
+def serving(first_night, tmp_path):
+    return Workspace.open(shutil.copytree(first_night, tmp_path / "workspace"))
+
+
+def faster(table, kernels, factor, where=True):
+    false = table["kernel"].isin([KERNELS[k] for k in kernels]) & where
+    return table.assign(latency_ms=table["latency_ms"] / np.where(false, factor, 1))
+
+
+def mixed(table, where):
+    random = np.random.default_rng(0)
+    shuffled = table.groupby(list("mnk"))["latency_ms"].transform(random.permutation)
+    return table.assign(latency_ms=shuffled.where(where, table["latency_ms"]))
+
+
+AGAIN, NEW = timings(night=1), timings(seed=1)
+BAD = {
+    "two kernels": (faster(AGAIN, [7, 8], 2), "times faster"),
+    "a third of the kernels, on new shapes": (faster(NEW, range(0, 18, 3), 2), "times faster"),
+    "most kernels": (faster(AGAIN, range(12), 2), "times faster"),
+    "one kernel on a few shapes": (faster(AGAIN, [8], 1.5, AGAIN["k"] > 3000), KERNELS[8]),
+    "one kernel on some new shapes": (faster(NEW, [8], 2, NEW["k"] > 900), KERNELS[8]),
+    "a slow kernel that still loses": (faster(AGAIN, [0], 1.5), KERNELS[0]),
+    "only the false kernels timed again": (
+        faster(AGAIN, range(18), 2).query("index % 18 < 3"),
+        "times faster",
+    ),
+    "shuffled on some shapes": (mixed(AGAIN, AGAIN["m"] > 2000), "noise"),
+    "shuffled on new shapes": (mixed(NEW, NEW["m"] > 0), "noise"),
+    "every row failed": (AGAIN.assign(is_valid=False), "every kernel failed"),
+    "the device was lost midway": (AGAIN.assign(is_valid=AGAIN.index < 700), "every kernel failed"),
+}
+NOISE = np.random.default_rng(0)
+GOOD = {
+    "a disturbed machine": AGAIN.assign(
+        latency_ms=AGAIN["latency_ms"] * np.where(NOISE.random(len(AGAIN)) < 0.02, 3, 1)
+    ),
+    "a faster clock": faster(AGAIN, range(18), 1.5),
+    "larger shapes": NEW.assign(k=NEW["k"] * 8, latency_ms=NEW["latency_ms"] * 8),
+    "a new kernel that is twice as fast": pd.concat(
+        [
+            AGAIN,
+            faster(AGAIN, [8], 2)
+            .query("index % 18 == 8")
+            .assign(kernel=KERNELS[8].replace("s2", "s3")),
+        ]
+    ),
+    "unsupported rows": AGAIN.assign(
+        is_valid=~(AGAIN["kernel"].str.contains("_128x") & (AGAIN["k"] < 700))
+    ),
+}
+
+
+@pytest.mark.parametrize("night", BAD)
+def test_a_bad_night_is_stopped_before_any_training(serving, night):
+    table, cause = BAD[night]
+    drop(serving, "bad.csv", table, **SAME)
+    (decision,) = catch_up(serving)
+    assert decision.action == "refused"
+    assert cause in decision.reason
+    service = read_service(serving, KEY)
+    assert service.latest == 1
+    assert len(service.quarantined) == 1
+
+
+@pytest.mark.parametrize("night", GOOD)
+def test_a_good_night_passes(serving, night):
+    drop(serving, "good.csv", GOOD[night], **SAME)
+    assert [decision.action for decision in catch_up(serving)] == ["promoted"]
+
+
+@pytest.mark.parametrize(("in_file", "action"), [("rocm 6.4", "refused"), ("rocm 7.0", "promoted")])
+def test_the_toolchain_that_a_file_gives_decides_whether_a_jump_is_suspect(
+    serving, in_file, action
+):
+    drop(serving, "b.csv", faster(AGAIN, [7, 8], 2).assign(toolchain=in_file))
+    assert [decision.action for decision in catch_up(serving)] == [action]
+
+
+def test_drops_that_arrive_together_are_checked_against_each_other(workspace):
+    drop(workspace, "a.csv", timings())
+    drop(workspace, "b.csv", faster(AGAIN, [8], 2))
+    refused, promoted = catch_up(workspace)
+    assert "b.csv" in refused.reason
+    assert promoted.version == 1
