@@ -44,6 +44,10 @@ FILES = {
     "bundled GEMM": (EXAMPLES / "h200_triton_gemm.csv.gz", Source(device="h200")),
     "bundled conv": (EXAMPLES / "h200_triton_conv.csv.gz", Source(device="h200")),
 }
+SECOND_PASSES = {
+    f"{name}, second pass": (FILES[name][0].replace(".csv", "_second_pass.csv"), FILES[name][1])
+    for name in ("h200 GEMM", "h200 conv")
+}
 
 
 def options(description: str, parts: list[str]) -> argparse.Namespace:
@@ -57,7 +61,7 @@ def options(description: str, parts: list[str]) -> argparse.Namespace:
 
 def training_sets(shared: Path, name: str) -> list[TrainingSet]:
     """One for each model key in the file."""
-    path, source = FILES[name]
+    path, source = (FILES | SECOND_PASSES)[name]
     table, catalog = (
         normalize_file(shared / "data" / path, source, Settings()),
         Catalog.load(Settings()),
