@@ -1,4 +1,6 @@
 problems: 20
+# While the 95% interval holds the pass mark, the sample is doubled, up to this many problems.
+most_problems: 160
 # held_out: each pick comes from a model that never saw the problem.
 # training: picks come from the model in service, which saw them all.
 sample: held_out
@@ -18,6 +20,8 @@ drift: 0.05
 # ...and this far as well. On an H200 a kernel takes about 1 µs longer among a sweep's many kernels
 # than among a validation's three, whatever its size.
 drift_least_ms: 0.002
+# Before the data is called stale, what drifted is timed six more times, spread over this long.
+drift_wait_seconds: 12
 
 # Time limits: for one build, and for checking or timing one kernel on one problem.
 build_seconds: 300

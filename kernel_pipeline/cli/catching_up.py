@@ -11,7 +11,7 @@ from kernel_pipeline.store.inbox import name_of
 from kernel_pipeline.store.ledger import read_ledger, read_summary
 from kernel_pipeline.store.service import all_services
 from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.validations import latest_validation, unvalidated
+from kernel_pipeline.store.validations import standing_validation
 from kernel_pipeline.store.workspace import Workspace
 
 _SUMMARIES = 20
@@ -40,12 +40,7 @@ def catch_up(
         all_well = _show_drops(workspace, list(dict.fromkeys([*named, *taken])))
         runner.train()
         if validate:
-            due = unvalidated(workspace)
-            verdicts = [
-                latest_validation(workspace, key, due[key])
-                for key in runner.validate()
-                if key in due
-            ]
+            verdicts = [standing_validation(workspace, *due) for due in runner.validate().items()]
         runner.publish()
     for verdict in verdicts:
         if verdict and verdict.status != "not_run":

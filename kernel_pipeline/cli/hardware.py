@@ -104,8 +104,9 @@ def validate(
 
     from kernel_pipeline.cli.validating import validate_where_it_can
     from kernel_pipeline.cli.views import show_validation
+    from kernel_pipeline.export.publishing import follow_service
     from kernel_pipeline.store.service import matching_keys, one_key
-    from kernel_pipeline.store.validations import Sample
+    from kernel_pipeline.store.validations import Sample, standing_validation
     from kernel_pipeline.store.workspace import Workspace
 
     place, results = Workspace.at(workspace), []
@@ -125,6 +126,10 @@ def validate(
             show_validation(result)
         if decision:
             tell(f"{key}: {decision.describe()}")
+        standing = standing_validation(place, key, result.version)
+        if standing and standing.time != result.time:
+            tell(f"{key}: an earlier verdict stands: {standing.summary()}")
+        follow_service(place, key, observer.warn)
     if as_json:
         print(json.dumps([result.model_dump(mode="json") for result in results], indent=1))
     raise typer.Exit(any(result.status == "failed" for result in results))

@@ -5,7 +5,7 @@ from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.validation import validate
 from kernel_pipeline.store.ledger import read_ledger
 from kernel_pipeline.store.service import Decision, read_service
-from kernel_pipeline.store.validations import Sample, Validation, latest_validation
+from kernel_pipeline.store.validations import Sample, Validation, read_validations
 from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
 
@@ -27,7 +27,7 @@ def validate_where_it_can(
     number = chosen_version(workspace, key, version or before.awaiting_validation).number
     with open_runner(workspace, observer) as runner:
         runner.validate_one(key, version=number, sample=sample, problems=problems)
-    result = latest_validation(workspace, key, number, even_if_not_run=True)
+    result = next(reversed(read_validations(workspace, key, number)[0]), None)
     if runner.failures or result is None:
         raise PipelineError("; ".join(runner.failures))
     return result, next(iter(read_service(workspace, key).decisions[len(before.decisions) :]), None)

@@ -16,6 +16,7 @@ from kernel_pipeline.defs.jobs import (
 )
 from kernel_pipeline.defs.partitions import MODEL_KEY, batches, model_keys
 from kernel_pipeline.defs.resources import WorkspaceFolder
+from kernel_pipeline.defs.revalidation import can_run_now
 from kernel_pipeline.defs.runs import WORK_TAG, may_start, under_way
 from kernel_pipeline.defs.settling import settle
 from kernel_pipeline.files import digest
@@ -23,9 +24,12 @@ from kernel_pipeline.model.inputs import all_inputs
 from kernel_pipeline.settings import ScheduleSettings
 from kernel_pipeline.store import intake
 from kernel_pipeline.store.inbox import is_mounted
-from kernel_pipeline.store.published import stale_report, unpublished
+from kernel_pipeline.store.published import unpublished
+from kernel_pipeline.store.reports import stale_report
 from kernel_pipeline.store.validations import unvalidated
 from kernel_pipeline.store.workspace import Workspace
+
+_PROBE_SECONDS = 60
 
 
 def inbox_sensor(context: dg.SensorEvaluationContext, folder: WorkspaceFolder) -> dg.SensorResult:
@@ -67,21 +71,24 @@ def training_sensor(
 def validation_sensor(
     context: dg.SensorEvaluationContext, folder: WorkspaceFolder
 ) -> dg.SensorResult:
-    """Starts a hardware validation for each new model."""
+    """Starts a hardware validation for each new model, and again once an absent device is back."""
     workspace = folder.open()
     busy = under_way(context.instance, validate_job.name) | under_way(
         context.instance, train_job.name
     )
-    due = {
-        key: f"{key}:v{number}" for key, number in unvalidated(workspace).items() if key not in busy
-    }
+    waiting = unvalidated(workspace)
+    # To look for a GPU takes a process of its own, so not on every tick.
+    if time.time() - float(context.cursor or 0) > _PROBE_SECONDS:
+        waiting |= can_run_now(workspace, back_off=True)
+        context.update_cursor(str(time.time()))
+    due = {key: f"{key}:v{number}" for key, number in waiting.items() if key not in busy}
     return _requests(
         context.instance, due, workspace.settings.schedule, "no model is new", ONLY_IF_MISSING
     )
 
 
 def export_sensor(context: dg.SensorEvaluationContext, folder: WorkspaceFolder) -> dg.SensorResult:
-    """Exports again after a promotion or rollback by hand, or a change to the retired kernels."""
+    """Exports again after a decision, a change to the retired kernels, or damage to the files."""
     workspace = folder.open()
     busy = set(unvalidated(workspace)).union(
         *(under_way(context.instance, job.name) for job in (train_job, validate_job, export_job))

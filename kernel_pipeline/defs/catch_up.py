@@ -12,13 +12,15 @@ from kernel_pipeline.defs.assembly import assemble, job_named
 from kernel_pipeline.defs.history import open_history
 from kernel_pipeline.defs.liveness import end_dead_runs
 from kernel_pipeline.defs.partitions import BATCH, MODEL_KEY
+from kernel_pipeline.defs.revalidation import can_run_now
 from kernel_pipeline.defs.upkeep import tell_of_failure
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.model.inputs import stale_keys
 from kernel_pipeline.store import intake
 from kernel_pipeline.store.notices import send_queued
 from kernel_pipeline.store.pruning import prune
-from kernel_pipeline.store.published import stale_report, unpublished
+from kernel_pipeline.store.published import unpublished
+from kernel_pipeline.store.reports import stale_report
 from kernel_pipeline.store.validations import unvalidated
 from kernel_pipeline.store.workspace import Workspace
 
@@ -49,10 +51,11 @@ class Runner:
     def train(self) -> list[str]:
         return self._for_keys(jobs.train_job.name, stale_keys(self.workspace))
 
-    def validate(self) -> list[str]:
-        return self._for_keys(
-            jobs.validate_job.name, list(unvalidated(self.workspace)), jobs.ONLY_IF_MISSING
-        )
+    def validate(self) -> dict[str, int]:
+        """Validates what is due. Returns those versions, by key."""
+        due = unvalidated(self.workspace) | can_run_now(self.workspace, back_off=False)
+        self._for_keys(jobs.validate_job.name, list(due), jobs.ONLY_IF_MISSING)
+        return due
 
     def validate_one(self, key: str, **config: object) -> None:
         given = {name: value for name, value in config.items() if value}

@@ -10,7 +10,7 @@ from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.model.inputs import all_inputs
 from kernel_pipeline.store.service import read_service
-from kernel_pipeline.store.validations import latest_validation, unvalidated
+from kernel_pipeline.store.validations import not_run, standing_validation, unvalidated
 from kernel_pipeline.store.versions import read_version
 
 
@@ -92,7 +92,7 @@ def training_set(
             "enough_data",
             asset="model",
             description=(
-                "Passes if enough problems were held out for the figures to mean something."
+                "Passes if enough problems were held out, with enough kernels timed on each."
             ),
         ),
     ],
@@ -112,6 +112,7 @@ def model(
         key,
         lambda *counts: observer.progress(f"training {key}", *counts),
         again=config.even_if_unchanged,
+        warn=observer.warn,
     )
     service = read_service(workspace, key)
     lines = [decision.describe() for decision in decisions]
@@ -126,6 +127,8 @@ def model(
         if version
         else ["there is no model"]
     )
+    if version and (caveat := version.caveat()):
+        thin.append(caveat)
     return dg.MaterializeResult(
         data_version=dg.DataVersion(version.fingerprint if version else "none"),
         metadata={
@@ -165,8 +168,12 @@ def hardware_validation(
     with workspace.lock(f"validate-{key}"):
         service, result = read_service(workspace, key), None
         number = service.awaiting_validation or service.in_service
-        if config.only_if_missing and number and key not in unvalidated(workspace):
-            result = latest_validation(workspace, key, number)
+        if (
+            config.only_if_missing
+            and number
+            and key not in unvalidated(workspace) | not_run(workspace)
+        ):
+            result = standing_validation(workspace, key, number)
         if result is None:
             sample = None if config.sample == "default" else config.sample
             result, decision = validate(
@@ -178,10 +185,12 @@ def hardware_validation(
                 problems=config.problems,
             )
             context.log.info(result.summary() + (f"; {decision.describe()}" if decision else ""))
-    faults = [] if result.status == "passed" else [result.summary()]
+        # A spot check leaves the colour of a larger verdict as it is.
+        standing = standing_validation(workspace, key, result.version) or result
+    faults = [] if standing.status == "passed" else [standing.summary()]
     return dg.MaterializeResult(
-        metadata=model_metadata.of_validation(result),
+        metadata=model_metadata.of_validation(result) | {"verdict that stands": standing.summary()},
         check_results=[
-            check("hardware_verdict", faults, result.summary(), severe=result.status == "failed")
+            check("hardware_verdict", faults, standing.summary(), severe=standing.condemns)
         ],
     )

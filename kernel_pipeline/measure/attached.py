@@ -102,7 +102,9 @@ def exclusive(cards: list[Attached], warn: Warn) -> Iterator[list[Attached]]:
     with ExitStack() as locks:
         for attempt in count():
             for each in cards:
-                lock = FileLock(LOCK_FOLDER / f"{each.card.bus_id}.lock", mode=0o666)
+                lock = FileLock(
+                    LOCK_FOLDER / f"{each.card.bus_id}.lock", mode=0o666, fallback_to_soft=False
+                )
                 with suppress(Timeout):
                     locks.enter_context(lock.acquire(blocking=False))
                     held.append(each)

@@ -1,16 +1,17 @@
 """One problem of a validation: the pick against the oracle, and the oracle against itself."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from kernel_pipeline.intervals import RESAMPLES
 from kernel_pipeline.measure.bench import NotPrepared, Outcome
 from kernel_pipeline.measure.messages import Failure, Work
 from kernel_pipeline.measure.sampling import Trial
 from kernel_pipeline.measure.session import Session
-from kernel_pipeline.settings import ValidationSettings
+from kernel_pipeline.settings import TimingSettings, ValidationSettings
 
-RESAMPLES = 400
 _FINALISTS = 4
 
 
@@ -26,6 +27,10 @@ class Duel:
     pick_failure: Failure | None = None
     oracle_failure: Failure | None = None
     not_prepared: str | None = None
+    failures: dict[str, Failure] = field(default_factory=dict)
+    """Of every kernel that was run on this problem."""
+    later_ms: dict[str, list[float]] = field(default_factory=dict)
+    """The medians of further looks at the kernels that have a recorded time."""
 
     @property
     def is_contested(self) -> bool:
@@ -34,11 +39,35 @@ class Duel:
     def fight(self, session: Session, settings: ValidationSettings) -> "Duel":
         """Each call adds rounds."""
         try:
-            self.oracle = self.oracle or self._find_oracle(session, settings)
+            if not self.oracle:
+                self.oracle = self._find_oracle(session, settings)
+                if self.trial.served not in (None, self.oracle, self.trial.pick):
+                    self._measure(session, [self.trial.served or ""], settings.sweep_timing)
             self._add_rounds(session, settings)
         except NotPrepared as error:
             self.not_prepared = str(error)
         return self
+
+    def look_again(self, session: Session, settings: ValidationSettings) -> None:
+        """Times the recorded kernels once more, for drift alone."""
+        kernels = list(self._today_ms())
+        with suppress(NotPrepared):
+            for kernel, outcome in zip(
+                kernels, session.measure(self.work, kernels, settings.timing), strict=True
+            ):
+                if outcome.latency_ms:
+                    self.later_ms.setdefault(kernel, []).append(outcome.latency_ms)
+
+    def beside_record(self) -> list[tuple[float, float]]:
+        """Gives each kernel's time today, by the look that came closest, and its recorded time."""
+        found = []
+        for kernel, first in self._today_ms().items():
+            looks, recorded = (
+                np.array([first, *self.later_ms.get(kernel, [])]),
+                self.trial.recorded_ms[kernel],
+            )
+            found.append((float(looks[np.abs(np.log(looks / recorded)).argmin()]), recorded))
+        return found
 
     def efficiency(self) -> float | None:
         """A pick that beats the recorded oracle is today's oracle, so 1 is the most."""
@@ -63,12 +92,27 @@ class Duel:
         )
         return np.minimum(1, oracle / pick * (1 + random.normal(0, self.noise() or 0, RESAMPLES)))
 
+    def _today_ms(self) -> dict[str, float]:
+        samples = {self.trial.pick or "": self.pick_ms, self.oracle: self.oracle_ms}
+        return {
+            kernel: float(np.median(ms))
+            for kernel, ms in samples.items()
+            if ms and kernel in self.trial.recorded_ms
+        }
+
+    def _measure(
+        self, session: Session, kernels: list[str], timing: TimingSettings
+    ) -> list[Outcome]:
+        outcomes = session.measure(self.work, kernels, timing)
+        self.failures |= {k: o.failure for k, o in zip(kernels, outcomes, strict=True) if o.failure}
+        return outcomes
+
     def _find_oracle(self, session: Session, settings: ValidationSettings) -> str:
         """The best of many short timings is a lucky one, so the finalists are timed again."""
         rivals = self.trial.rivals
         for timing, keep in ((settings.sweep_timing, _FINALISTS), (settings.timing, 1)):
             if len(rivals) > keep:
-                outcomes = session.measure(self.work, rivals, timing)
+                outcomes = self._measure(session, rivals, timing)
                 times = [outcome.latency_ms or np.inf for outcome in outcomes]
                 rivals = [rivals[place] for place in np.argsort(times, kind="stable")[:keep]]
         return rivals[0]
@@ -76,12 +120,14 @@ class Duel:
     def _add_rounds(self, session: Session, settings: ValidationSettings) -> None:
         pick = self.trial.pick
         other = [pick] if pick and pick != self.oracle else []
-        oracle, twin, *rest = session.measure(
-            self.work, [self.oracle, self.oracle, *other], settings.timing
+        oracle, twin, *rest = self._measure(
+            session, [self.oracle, self.oracle, *other], settings.timing
         )
         unpicked = Outcome(failure=Failure("unsupported", "the model proposes no kernel"))
         picked = rest[0] if other else oracle if pick else unpicked
-        self.pick_failure, self.oracle_failure = picked.failure, oracle.failure
+        # A kernel that failed only once, even in another pass, has still failed.
+        self.pick_failure = picked.failure or self.failures.get(pick or "")
+        self.oracle_failure = oracle.failure
         rounds = min(
             (len(each.samples_ms) for each in (oracle, twin, picked) if each.samples_ms), default=0
         )

@@ -6,12 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from kernel_pipeline.intervals import interval_of_mean
 from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.ops import OPS
 from kernel_pipeline.ops.problems import describe
 from kernel_pipeline.settings import ValidationSettings
-from kernel_pipeline.store.validations import Drift, Grade, ProblemResult, Timed
+from kernel_pipeline.store.validations import (
+    ENOUGH_PROBLEMS,
+    Grade,
+    ProblemResult,
+    Timed,
+    fatal_reason,
+)
 
 
 def grade(efficiency: float, settings: ValidationSettings) -> Grade:
@@ -20,8 +27,13 @@ def grade(efficiency: float, settings: ValidationSettings) -> Grade:
     return "good" if efficiency >= settings.good else "failed"
 
 
-def verdict(duels: Sequence[Duel], settings: ValidationSettings) -> dict[str, Any]:
-    """The fields of a Validation that follow from the timings."""
+def verdict(
+    duels: Sequence[Duel], settings: ValidationSettings, poor: float = 1.0
+) -> dict[str, Any]:
+    """Gives the fields of a Validation that follow from the timings.
+
+    `poor` is a low efficiency that the model's picks are known to have on other problems.
+    """
     random = np.random.default_rng(0)
     draws = [None if duel.efficiency() is None else duel.resampled(random) for duel in duels]
     results = [_result(duel, drawn, settings) for duel, drawn in zip(duels, draws, strict=True)]
@@ -32,30 +44,35 @@ def verdict(duels: Sequence[Duel], settings: ValidationSettings) -> dict[str, An
             "status": "not_run",
             "reason": f"none of its kernels can be built here: {failures[0]}",
         }
-    if not counted:
+    fatal = fatal_reason(results)
+    if fatal and not counted:
+        return {"status": "failed", "reason": fatal, "grade": "failed", "results": results}
+    if not fatal and 2 * len(counted) < len(results):
+        why = next(result.left_out for result in results if result.left_out)
         return {
             "status": "not_run",
-            "reason": f"no problem could be judged: {results[0].left_out}",
+            "reason": f"only {len(counted)} of {len(results)} problems could be judged: {why}",
             "results": results,
         }
     mean = float(np.mean(counted))
-    interval = _interval(np.mean([drawn for drawn in draws if drawn is not None], axis=0), mean)
+    redrawn = np.column_stack([drawn for drawn in draws if drawn is not None])
+    interval = interval_of_mean(np.array(counted), redrawn, poor)
     noises = [result.noise for result in results if result.noise is not None]
-    noise_floor = float(np.median(noises)) if noises else None
-    passed = mean >= settings.good
+    too_slow = (
+        f"{mean:.1%} of the oracle is below {settings.good:.0%}" if mean < settings.good else None
+    )
     return {
-        "status": "passed" if passed else "failed",
-        "reason": None if passed else f"{mean:.1%} of the oracle is below {settings.good:.0%}",
+        "status": "failed" if fatal or too_slow else "passed",
+        "reason": fatal or too_slow,
         "problems": len(counted),
         "efficiency_mean": mean,
         "interval": interval,
-        "noise_floor": noise_floor,
-        "grade": grade(mean, settings),
-        "unclear": _could_flip(interval, settings),
+        "noise_floor": float(np.median(noises)) if noises else None,
+        "grade": "failed" if fatal else grade(mean, settings),
+        "unclear": not fatal and _could_flip(interval, settings),
+        # Where validation.yaml asks for fewer, that is the user's own idea of enough.
+        "spot_check": len(counted) < min(ENOUGH_PROBLEMS, settings.problems),
         "failed_picks": Counter(r.pick.failure_kind for r in results if r.pick.failure_kind),
-        "drift": _drift(
-            results, max(settings.drift, 3 * (noise_floor or 0)), settings.drift_least_ms
-        ),
         "results": results,
     }
 
@@ -86,6 +103,8 @@ def _result(duel: Duel, drawn: np.ndarray | None, settings: ValidationSettings) 
         noise=duel.noise(),
         repeats=len(duel.pick_ms),
     )
+    if trial.served and trial.served != trial.pick and (failure := duel.failures.get(trial.served)):
+        result.served = timed(trial.served, [], failure)
     if efficiency is None or drawn is None:
         result.left_out = duel.not_prepared or f"its oracle failed ({duel.oracle_failure})"
     else:
@@ -101,21 +120,3 @@ def _interval(drawn: np.ndarray, estimate: float) -> tuple[float, float]:
 
 def _could_flip(interval: tuple[float, float], settings: ValidationSettings) -> bool:
     return grade(interval[0], settings) != grade(interval[1], settings)
-
-
-def _drift(results: list[ProblemResult], allowed: float, least_ms: float) -> Drift | None:
-    sides = [
-        side for r in results for side in ([r.oracle] if r.same_kernel else [r.oracle, r.pick])
-    ]
-    both = [(s.latency_ms, s.recorded_ms) for s in sides if s.latency_ms and s.recorded_ms]
-    if not both:
-        return None
-    today, recorded = np.array(both).T
-    ratios, far = today / recorded, np.abs(today - recorded) > least_ms
-    drifted = int((far & (np.abs(np.log(ratios)) > np.log1p(allowed))).sum())
-    return Drift(
-        timings=len(ratios),
-        drifted=drifted,
-        median_ratio=float(np.median(ratios)),
-        stale=3 * drifted > len(ratios),
-    )

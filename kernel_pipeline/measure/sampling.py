@@ -1,6 +1,6 @@
 """Chooses the problems of a hardware validation, each with the pick that is on trial."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from random import Random
 
@@ -29,22 +29,34 @@ class Trial:
     """The recorded oracle, or for a fresh problem every kernel."""
     recorded_ms: dict[str, float] = field(default_factory=dict)
     from_newest_drops: bool = False
+    served: str | None = None
+    """What `select` gives. A held-out pick may be another kernel, and this one must work too."""
 
 
 def recorded_trials(
-    selector: Selector, judged: Judged, count: int, *, held_out: bool
-) -> list[Trial]:
-    """Evenly spaced by size, so the same version always gets the same sample."""
+    selector: Selector,
+    judged: Judged,
+    count: int,
+    *,
+    held_out: bool,
+    done: Collection[int] = (),
+    failed: Collection[tuple[int, str]] = (),
+) -> dict[int, Trial]:
+    """Chooses problems evenly by size, so the same version always gets the same sample.
+
+    They are by id, and not among `done`. Pairs in `failed` failed in an earlier validation. They
+    are not proposed again, so they are not put on trial again.
+    """
     names, live = list(selector.model.kernels.index), set(selector.kernels)
     picks = judged.picks[[names[oracle] in live for oracle in judged.picks["oracle"]]]
     if picks.empty:
         raise PipelineError("no problem has enough timed kernels to have an oracle; try --fresh")
-    picks = picks.sort_values(["gflop", "oracle_ms"], kind="stable")
+    picks = picks.drop(list(done)).sort_values(["gflop", "oracle_ms"], kind="stable")
     newest = _evenly(
         picks[picks.index.isin(judged.newest)], int(np.ceil(count * _SHARE_FOR_NEWEST))
     )
     chosen = newest.index.union(_evenly(picks.drop(newest.index), count - len(newest)).index)
-    trials = []
+    trials = {}
     for identity in picks.index[picks.index.isin(chosen)]:
         row, oracle = picks.loc[identity], names[picks.at[identity, "oracle"]]
         problem = {
@@ -53,26 +65,30 @@ def recorded_trials(
             if n in selector.features.op.fields
         }
         recorded = {oracle: float(row["oracle_ms"])}
+        served = _served_pick(selector, judged.problems.loc[identity].to_dict())
+        pick, predicted = served
         if held_out:
             ranked = [names[int(k)] for k in (row[f"pick_{n + 1}"] for n in range(TOP)) if k >= 0]
-            pick, predicted = next((name for name in ranked if name in live), None), None
+            offered = (name for name in ranked if name in live and (identity, name) not in failed)
+            pick, predicted = next(offered, None), None
             if pick and pick == ranked[0]:
                 predicted = float(row["predicted_ms"])
                 recorded |= {pick: float(row["pick_ms"])} if np.isfinite(row["pick_ms"]) else {}
-        else:
-            pick, predicted = _served_pick(selector, judged.problems.loc[identity].to_dict())
-        trials.append(
-            Trial(problem, pick, predicted, [oracle], recorded, identity in judged.newest)
+        trials[identity] = Trial(
+            problem, pick, predicted, [oracle], recorded, identity in judged.newest, served[0]
         )
     return trials
 
 
-def fresh_trials(selector: Selector, judged: Judged, subject: Subject, count: int) -> list[Trial]:
-    """Problems that the model never saw, within its range: built-in ones, then variations of its
-    own.
+def fresh_trials(
+    selector: Selector, judged: Judged, subject: Subject, count: int, done: Collection[int] = ()
+) -> dict[int, Trial]:
+    """Chooses problems that the model never saw, by id, and not among `done`.
+
+    They lie within its range where possible: built-in ones, then variations of its own.
     """
     op, domain = OPS[subject.op_type], selector.model.scope.domain
-    seed = int(selector.record.fingerprint, 16)
+    seed = int(selector.record.fingerprint, 16) + len(done)
     own = judged.problems[[name for name in judged.problems if name in op.fields]].astype(int)
     drawn = spread(
         subject.op_type, on_host=subject.family.on_host, count=min(4 * count, 5000), seed=seed
@@ -82,7 +98,7 @@ def fresh_trials(selector: Selector, judged: Judged, subject: Subject, count: in
         _varied(random.choice(rows), "mnk" if op is GEMM else ("N", "Hi", "Wi"), random)
         for _ in range(20 * count)
     ]
-    seen = {problem_id(row, op) for row in rows}
+    seen = {problem_id(row, op) for row in rows}.union(done)
     inside, outside = list[dict[str, int]](), list[dict[str, int]]()
     for problem in drawn:
         if (identity := problem_id(problem, op)) in seen or any(
@@ -96,7 +112,9 @@ def fresh_trials(selector: Selector, judged: Judged, subject: Subject, count: in
         if len(inside) == count:
             break
     problems = sorted([*inside, *outside][:count], key=op.flops)
-    return [Trial(p, *_served_pick(selector, p), selector.kernels) for p in problems]
+    return {
+        problem_id(p, op): Trial(p, *_served_pick(selector, p), selector.kernels) for p in problems
+    }
 
 
 def _served_pick(selector: Selector, problem: dict) -> tuple[str | None, float | None]:

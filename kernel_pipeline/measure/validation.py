@@ -6,20 +6,32 @@ from typing import Any
 
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.ingest.faults import FAILED, WRONG_RESULT
 from kernel_pipeline.measure.attached import find_matching
+from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.grading import verdict
-from kernel_pipeline.measure.sampling import fresh_trials, recorded_trials
+from kernel_pipeline.measure.sampling import Trial, fresh_trials, recorded_trials
 from kernel_pipeline.measure.session import Observer, Session, spread_over
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.model.promotion import heed_validation
 from kernel_pipeline.model.selector import Selector
 from kernel_pipeline.model.stored import Judged
 from kernel_pipeline.settings import ValidationSettings
+from kernel_pipeline.store.feedback import FailedPair, failed_on_device, write_feedback
 from kernel_pipeline.store.notices import notify
 from kernel_pipeline.store.service import Decision, read_service
-from kernel_pipeline.store.validations import Sample, Validation, write_validation
+from kernel_pipeline.store.validations import (
+    ENOUGH_PROBLEMS,
+    FATAL,
+    RULES,
+    Sample,
+    Validation,
+    write_validation,
+)
 from kernel_pipeline.store.workspace import Workspace
+
+_POOR_PICKS = 0.02  # a tail that twenty problems mostly miss, and that still moves the mean
 
 
 def validate(
@@ -31,22 +43,30 @@ def validate(
     sample: Sample | None = None,
     problems: int | None = None,
 ) -> tuple[Validation, Decision | None]:
-    """By default, of the version that waits for a verdict, else of the one in service."""
+    """Validates a version and acts on the verdict: by default the one that waits, or serves."""
     settings = workspace.settings.validation
     selector = Selector.load(
         key, workspace.root, version or read_service(workspace, key).awaiting_validation
     )
-    sample = sample or settings.sample
+    judged, sample = Judged.load(workspace, selector.record), sample or settings.sample
+    duels: dict[int, Duel] = {}
     try:
-        found = _measure(workspace, selector, sample, problems or settings.problems, observer)
+        found = _measure(workspace, selector, judged, sample, problems, duels, observer)
     except PipelineError as error:
         found = {"status": "not_run", "reason": str(error)}
+    if failed := _failed_pairs(judged, duels):
+        path = write_feedback(workspace, selector.features.key, failed)
+        found["feedback"] = path.relative_to(workspace.root).as_posix()
     validation = Validation(
         key=key,
         version=selector.version,
         time=datetime.now(UTC),
         sample=sample,
         device=selector.features.key.device,
+        rules=RULES,
+        reduced=(problems or settings.problems) < settings.problems
+        or (sample == "training" and settings.sample != "training"),
+        partial=selector.record.partial and sample != "fresh" and "efficiency_mean" in found,
         **found,
     )
     write_validation(workspace, validation)
@@ -59,28 +79,48 @@ def validate(
 
 
 def _measure(
-    workspace: Workspace, selector: Selector, sample: Sample, count: int, observer: Observer
+    workspace: Workspace,
+    selector: Selector,
+    judged: Judged,
+    sample: Sample,
+    asked: int | None,
+    duels: dict[int, Duel],
+    observer: Observer,
 ) -> dict[str, Any]:
+    """Fills `duels`, by problem id, until their verdict is clear or no more problems are left."""
     key, settings = selector.features.key, workspace.settings.validation
     cards = find_matching(selector.features.device, Catalog.load(workspace.settings))
-    subject = Subject.choose(workspace, key.family, key.op_type, key.variant, key.dtype, key.layout)
+    subject = _subject(workspace, selector)
     subject.suited(cards[0].device)
-    subject.check_ready()
-    if missing := [
-        name
-        for name in subject.family.offers[subject.op_type].fields
-        if name not in selector.features.op.fields
-    ]:
-        raise PipelineError(f"its problems do not give {', '.join(missing)}")
-    judged = Judged.load(workspace, selector.record)
-    if sample == "fresh":
-        trials = fresh_trials(selector, judged, subject, count)
-    else:
-        trials = recorded_trials(selector, judged, count, held_out=sample == "held_out")
-    duels = [Duel(trial, subject.work(trial.problem)) for trial in trials]
-    tasks = [(d.work, [*d.trial.rivals, *filter(None, [d.trial.pick])]) for d in duels]
-    with subject.family.open(cards, tasks, observer) as sessions:
-        found = settle(sessions, duels, settings, observer)
+    failed, scored = failed_on_device(workspace, key), judged.picks["best_of_1"].dropna()
+    poor = float(scored.quantile(_POOR_PICKS)) if len(scored) else 1.0
+
+    def more(count: int) -> dict[int, Trial]:
+        if sample == "fresh":
+            return fresh_trials(selector, judged, subject, count, duels)
+        return recorded_trials(
+            selector, judged, count, held_out=sample == "held_out", done=duels, failed=failed
+        )
+
+    trials = more(asked or settings.problems)
+    if not trials:
+        raise PipelineError("no problem was found that the model has not seen")
+    while trials:
+        duels |= {
+            identity: Duel(each, subject.work(each.problem)) for identity, each in trials.items()
+        }
+        tasks = [
+            (duel.work, [*duel.trial.rivals, *filter(None, [duel.trial.pick, duel.trial.served])])
+            for duel in duels.values()
+        ]
+        with subject.family.open(cards, tasks, observer) as sessions:
+            found = settle(sessions, list(duels.values()), settings, observer, poor)
+            count = more_problems_needed(found, settings, fixed_size=asked is not None)
+            trials = more(count) if count else {}
+            if not trials and "efficiency_mean" in found:
+                found["drift"] = confirmed_drift(
+                    sessions, list(duels.values()), found["noise_floor"], settings
+                )
     return found | {
         "method": sessions[0].method,
         "cards": [f"{s.card.product} ({s.card.arch}, {s.card.bus_id})" for s in sessions],
@@ -89,22 +129,72 @@ def _measure(
     }
 
 
+def _subject(workspace: Workspace, selector: Selector) -> Subject:
+    key = selector.features.key
+    subject = Subject.choose(workspace, key.family, key.op_type, key.variant, key.dtype, key.layout)
+    subject.check_ready()
+    fields = subject.family.offers[subject.op_type].fields
+    if missing := [name for name in fields if name not in selector.features.op.fields]:
+        raise PipelineError(f"its problems do not give {', '.join(missing)}")
+    return subject
+
+
 def settle(
-    sessions: Sequence[Session], duels: list[Duel], settings: ValidationSettings, observer: Observer
+    sessions: Sequence[Session],
+    duels: list[Duel],
+    settings: ValidationSettings,
+    observer: Observer,
+    poor: float = 1.0,
 ) -> dict[str, Any]:
-    """Time every problem, then again those whose grade, or the whole's, noise could flip."""
-    due = duels
+    """Times the problems that are new, then again those whose grade noise could flip."""
+    due = new = [duel for duel in duels if not duel.oracle]
     for attempt in range(1 + settings.extra_passes):
         fought = spread_over(sessions, lambda session, duel: duel.fight(session, settings), due)
         for number, _ in enumerate(fought, 1):
             observer.progress(
                 "timing close calls again" if attempt else "validating", number, len(due)
             )
-        found = verdict(duels, settings)
-        results = zip(duels, found.get("results", []), strict=False)
-        due = [
-            duel for duel, r in results if duel.is_contested and (r.unclear or found.get("unclear"))
-        ]
+        found = verdict(duels, settings, poor)
+        close = {
+            id(duel) for duel, r in zip(duels, found.get("results", []), strict=False) if r.unclear
+        }
+        due = [duel for duel in new if duel.is_contested and id(duel) in close]
         if not due:
             break
     return found
+
+
+def more_problems_needed(
+    found: dict[str, Any], settings: ValidationSettings, *, fixed_size: bool
+) -> int:
+    """How many problems to add to a verdict whose interval holds the pass mark.
+
+    A sample whose size was asked for grows only if it would otherwise condemn the version.
+    """
+    if "interval" not in found or not found["unclear"]:
+        return 0
+    low, high = found["interval"]
+    would_condemn = found["status"] == "failed" and not found["spot_check"]
+    is_small = fixed_size or settings.problems < ENOUGH_PROBLEMS
+    if not low < settings.good <= high or (is_small and not would_condemn):
+        return 0
+    tried = len(found["results"])
+    return max(0, min(tried, settings.most_problems - tried))
+
+
+def _failed_pairs(judged: Judged, duels: dict[int, Duel]) -> list[FailedPair]:
+    """The failures that tell of a kernel on a problem. A failed build tells of this machine."""
+    failed: list[FailedPair] = []
+    for identity, duel in duels.items():
+        recorded = identity in judged.problems.index
+        problem = (
+            judged.problems.loc[identity].dropna().to_dict() if recorded else duel.trial.problem
+        )
+        on_trial = (duel.trial.pick, duel.trial.served, duel.oracle)
+        for kernel, failure in duel.failures.items():
+            if failure.kind in FATAL or (failure.kind == "unsupported" and kernel in on_trial):
+                text = " ".join(str(failure).split())
+                failed.append(
+                    (problem, kernel, text if failure.kind == WRONG_RESULT else f"{FAILED}: {text}")
+                )
+    return failed

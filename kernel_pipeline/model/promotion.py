@@ -1,10 +1,11 @@
 """Decisions that come from outside the gate: from a person, or from the hardware."""
 
-from kernel_pipeline.errors import PipelineError, some_of
+from kernel_pipeline.errors import Damaged, PipelineError, some_of
+from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.ledger import read_ledger
 from kernel_pipeline.store.service import Decision, Service, all_services, changing_service
-from kernel_pipeline.store.validations import Validation
-from kernel_pipeline.store.versions import chosen_version, read_version, version_numbers
+from kernel_pipeline.store.validations import Validation, condemnation, standing_validation
+from kernel_pipeline.store.versions import Version, chosen_version, read_version
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -13,7 +14,7 @@ def promote(
 ) -> Decision:
     """By default the newest version. To serve a version is to vouch for its drops."""
     with changing_service(workspace, key) as service:
-        version = chosen_version(workspace, key, service.latest if number is None else number)
+        version = _whole_version(workspace, key, service.latest if number is None else number)
         freed = [drop.id for drop in version.drops if drop.id in service.quarantined]
         _release(service, freed)
         if freed:
@@ -31,7 +32,7 @@ def roll_back(
             raise PipelineError(
                 f"no version of {key} served before this one: name one with --version"
             )
-        version = chosen_version(workspace, key, service.fallback if number is None else number)
+        version = _whole_version(workspace, key, service.fallback if number is None else number)
         _pin(service, version.number, pin)
         return service.roll_back(version.number, "person", reason)
 
@@ -66,35 +67,41 @@ def release(workspace: Workspace, name: str, reason: str) -> list[str]:
 
 
 def heed_validation(workspace: Workspace, validation: Validation) -> Decision | None:
-    """It acts only on a version that still serves, or still waits."""
-    number, passed, summary = (
-        validation.version,
-        validation.status == "passed",
-        validation.summary(),
-    )
-    with changing_service(workspace, validation.key) as service:
-        service.validated = sorted({*service.validated, number})
-        if validation.status == "not_run":
+    """Promotes a waiting version that passed, and refuses or rolls back one that failed.
+
+    Only a conclusive verdict acts, and only if no weightier one stands against it.
+    """
+    key, number, summary = validation.key, validation.version, validation.summary()
+    with changing_service(workspace, key) as service:
+        if validation.is_fatal or not validation.reduced:
+            service.validated = sorted({*service.validated, number})
+        standing = standing_validation(workspace, key, number) or validation
+        if not validation.is_conclusive or standing.condemns != validation.condemns:
             return None
         if service.awaiting_validation == number:
             service.awaiting_validation = None
-            if passed:
-                return service.promote(number, "validation", summary)
-            return service.record("refused", number, "validation", summary)
-        if (
-            not passed
-            and service.in_service == number
-            and service.fallback
-            and service.fallback in version_numbers(workspace, service.key)
-            and not service.pinned
-        ):
-            waiting = service.awaiting_validation
-            decision = service.roll_back(
-                service.fallback, "validation", f"version {number}: {summary}"
-            )
-            service.awaiting_validation = waiting
-            return decision
+            if validation.condemns:
+                return service.record("refused", number, "validation", summary)
+            return service.promote(number, "validation", summary)
+        if validation.condemns and service.in_service == number and not service.pinned:
+            sound = (n for n in reversed(service.served[:-1]) if _can_serve(workspace, key, n))
+            if fallback := next(sound, None):
+                waiting = service.awaiting_validation
+                decision = service.roll_back(fallback, "validation", f"version {number}: {summary}")
+                service.awaiting_validation = waiting
+                return decision
     return None
+
+
+def _can_serve(workspace: Workspace, key: str, number: int) -> bool:
+    return not damage_of(workspace, key, number) and not condemnation(workspace, key, number)
+
+
+def _whole_version(workspace: Workspace, key: str, number: int | None) -> Version:
+    version = chosen_version(workspace, key, number)
+    if damage := damage_of(workspace, key, version.number):
+        raise Damaged(damage)
+    return version
 
 
 def withdraw_relabelled(workspace: Workspace) -> None:
@@ -107,7 +114,11 @@ def withdraw_relabelled(workspace: Workspace) -> None:
     for key, before in all_services(workspace).items():
         if key in fed or not before.in_service or before.pinned:
             continue
-        drops = read_version(workspace, key, before.in_service).drops
+        try:
+            version = read_version(workspace, key, before.in_service)
+        except Damaged:
+            continue
+        drops = [drop for drop in version.drops if not drop.is_feedback]
         successors = [ledger.successors(drop.id, drop.name) for drop in drops]
         if all(
             any(o.valid_rows and key not in o.valid_rows for o in outcomes)

@@ -2,15 +2,23 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel
+import numpy as np
+from pydantic import BaseModel, model_validator
 
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.intervals import interval_of_mean
 from kernel_pipeline.store.service import all_services
 from kernel_pipeline.store.workspace import Workspace, read_record, write_record
 
 Sample = Literal["held_out", "training", "fresh"]
 Grade = Literal["excellent", "good", "failed"]
+RULES = 2
+ENOUGH_PROBLEMS = 10
+"""A validation that judges fewer is a spot check."""
+FATAL = ("wrong result", "crash", "timeout", "launch")
+"""A pick that fails in one of these ways fails the validation, whatever the mean."""
 
 
 class Timed(BaseModel):
@@ -27,6 +35,8 @@ class ProblemResult(BaseModel):
     from_newest_drops: bool = False
     pick: Timed
     oracle: Timed
+    served: Timed | None = None
+    """What `select` gives on this problem, where that is a third kernel and it failed."""
     same_kernel: bool
     predicted_tflops: float | None = None
     efficiency: float | None = None
@@ -39,10 +49,17 @@ class ProblemResult(BaseModel):
     left_out: str | None = None
     """Why the problem is not in the mean."""
 
+    def fatal_failure(self) -> str | None:
+        for side in (self.pick, self.served):
+            if side and side.failure_kind in FATAL:
+                return f"{side.kernel} on {self.problem} ({side.failure_kind}: {side.failure})"
+        return None
+
 
 class Drift(BaseModel):
     timings: int
     drifted: int
+    slower: int | None = None
     median_ratio: float
     """Today's time over the recorded one."""
     stale: bool
@@ -59,7 +76,7 @@ class Validation(BaseModel):
     problems: int = 0
     efficiency_mean: float | None = None
     interval: tuple[float, float] | None = None
-    """95%, from the noise of the timings. It does not cover the choice of problems."""
+    """95%, over the choice of problems and the noise of the timings."""
     noise_floor: float | None = None
     grade: Grade | None = None
     unclear: bool = False
@@ -70,15 +87,57 @@ class Validation(BaseModel):
     driver_version: str | None = None
     toolchain: str | None = None
     results: list[ProblemResult] = []
+    rules: int = 1
+    spot_check: bool = False
+    """Too few problems were judged for the mean to decide anything."""
+    reduced: bool = False
+    """A person asked for a smaller or easier sample, so the usual validation is still due."""
+    partial: bool = False
+    """Each oracle was only the best of the kernels that had been timed on its problem."""
+    feedback: str | None = None
+    """The drop, in the inbox, that tells of the pairs that failed."""
+
+    @model_validator(mode="after")
+    def _apply_todays_rules(self) -> Self:
+        """Corrects a record of rules 1, which averaged wrong results and resampled only timings."""
+        if self.rules < RULES and (
+            counted := [r.efficiency for r in self.results if r.efficiency is not None]
+        ):
+            self.interval = interval_of_mean(np.array(counted))
+            self.spot_check = len(counted) < ENOUGH_PROBLEMS
+            if reason := fatal_reason(self.results):
+                self.status, self.grade, self.reason = "failed", "failed", reason
+        return self
+
+    @property
+    def is_fatal(self) -> bool:
+        return fatal_reason(self.results) is not None
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether it may promote, roll back, or stop an export."""
+        if self.status == "failed":
+            return self.is_fatal or not self.spot_check
+        return self.status == "passed" and not self.spot_check and self.sample != "training"
+
+    @property
+    def condemns(self) -> bool:
+        return self.status == "failed" and self.is_conclusive
 
     def summary(self) -> str:
         if self.efficiency_mean is None:
-            return f"not run: {self.reason}"
-        doubt = ", though noise could change the grade" if self.unclear else ""
-        return (
-            f"{self.status} on {self.device}: {self.efficiency_mean:.1%} of the oracle over "
-            f"{self.problems} {self.sample.replace('_', '-')} problems ({self.grade}{doubt})"
+            return f"{self.status.replace('_', ' ')}: {self.reason}"
+        oracle = "the best kernel timed" if self.partial else "the oracle"
+        figure = (
+            f"{self.efficiency_mean:.1%} of {oracle} over {self.problems}"
+            f" {self.sample.replace('_', '-')} problem{'' if self.problems == 1 else 's'}"
         )
+        if self.is_fatal:
+            return f"failed on {self.device}: {self.reason}; {figure}"
+        if self.spot_check:
+            return f"{self.status} a spot check on {self.device}: {figure}, too few for a verdict"
+        doubt = ", though another sample could change the grade" if self.unclear else ""
+        return f"{self.status} on {self.device}: {figure} ({self.grade}{doubt})"
 
     def conditions(self) -> list[str]:
         return [
@@ -92,13 +151,31 @@ class Validation(BaseModel):
         remarks += [
             f"{r.problem} is not in the mean: {r.left_out}" for r in self.results if r.left_out
         ]
-        if self.drift and self.drift.stale:
+        if self.feedback:
             remarks.append(
-                f"the recorded data is stale: {self.drift.drifted} of {self.drift.timings} timings "
-                f"differ from it by more than the noise (median {self.drift.median_ratio:.2f}× the "
-                "recorded time). Sweep again"
+                f"the pairs that failed are in {self.feedback}, and are not proposed again"
+            )
+        if self.partial:
+            remarks.append(
+                "the hardware figure is partial too: `validate --fresh 20` times every kernel"
+            )
+        if (drift := self.drift) and drift.stale:
+            ways = (
+                ""
+                if drift.slower is None
+                else f" ({drift.slower} are slower, {drift.drifted - drift.slower} faster)"
+            )
+            remarks.append(
+                f"the recorded data is stale: {drift.drifted} of {drift.timings} timings differ"
+                f" from it by more than the noise{ways}. Sweep again"
             )
         return remarks
+
+
+def fatal_reason(results: list[ProblemResult]) -> str | None:
+    found = [failure for result in results if (failure := result.fatal_failure())]
+    more = f", and {len(found) - 1} more" if len(found) > 1 else ""
+    return f"it picks {found[0]}{more}" if found else None
 
 
 def write_validation(workspace: Workspace, validation: Validation) -> Path:
@@ -108,26 +185,69 @@ def write_validation(workspace: Workspace, validation: Validation) -> Path:
     return path
 
 
-def latest_validation(
-    workspace: Workspace, key: str, version: int, *, even_if_not_run: bool = False
-) -> Validation | None:
-    """A host that lacks the device does not hide the verdict of one that has it."""
-    newest = None
-    for path in sorted(_folder(workspace, key, version).glob("*.json"), reverse=True):
-        validation = read_record(Validation, path)
-        if even_if_not_run or validation.status != "not_run":
-            return validation
-        newest = newest or validation
-    return newest
+def read_validations(
+    workspace: Workspace, key: str, version: int
+) -> tuple[list[Validation], list[Path]]:
+    """Gives a version's validations, oldest first, and the files that are damaged."""
+    found, damaged = [], []
+    for path in sorted(_folder(workspace, key, version).glob("*.json")):
+        try:
+            found.append(read_record(Validation, path))
+        except PipelineError:
+            damaged.append(path)
+    return found, damaged
+
+
+def standing_validation(workspace: Workspace, key: str, version: int) -> Validation | None:
+    """Gives the verdict that counts. A later one replaces it only with as much evidence."""
+    standing = None
+    for validation in read_validations(workspace, key, version)[0]:
+        if standing is None or _replaces(validation, standing):
+            standing = validation
+    return standing
+
+
+def _replaces(later: Validation, earlier: Validation) -> bool:
+    if later.is_fatal or earlier.is_fatal:
+        return later.is_fatal
+    # The device may have changed since a larger pass, so a clear failure counts whatever its size.
+    if later.condemns and (later.sample != "training" or later.problems >= earlier.problems):
+        return True
+    return _evidence(later) >= _evidence(earlier)
+
+
+def _evidence(validation: Validation) -> tuple[bool, bool, int]:
+    conclusive = validation.is_conclusive
+    return conclusive, conclusive and not validation.partial, validation.problems
+
+
+def condemnation(workspace: Workspace, key: str, version: int) -> Validation | None:
+    """Gives the standing verdict if it is a conclusive failure."""
+    standing = standing_validation(workspace, key, version)
+    return standing if standing and standing.condemns else None
 
 
 def unvalidated(workspace: Workspace) -> dict[str, int]:
-    """By key, the version that waits for a verdict, or serves with none."""
+    """By key, the version that waits for a verdict, or serves with none, and was never tried."""
     return {
         key: number
         for key, service in all_services(workspace).items()
         if (number := service.awaiting_validation or service.in_service)
         and number not in service.validated
+    }
+
+
+def not_run(workspace: Workspace) -> dict[str, int]:
+    """By key, such a version whose validation was tried, but did not run or has lost its record."""
+    return {
+        key: number
+        for key, service in all_services(workspace).items()
+        if (number := service.awaiting_validation or service.in_service)
+        and number in service.validated
+        and all(
+            each.status == "not_run" or (each.reduced and not each.is_fatal)
+            for each in read_validations(workspace, key, number)[0]
+        )
     }
 
 

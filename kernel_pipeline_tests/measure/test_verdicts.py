@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from kernel_pipeline.measure.bench import Outcome
+from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.messages import Failure, Timing, Work
 from kernel_pipeline.measure.sampling import Trial
@@ -43,13 +44,22 @@ class Device(Session):
         ]
 
 
-def judge(device, *matches, recorded=None):
+def duels_of(matches, recorded=None):
     problems = [{"m": 64 * (i + 1), "n": 64, "k": 64} for i in range(len(matches))]
-    duels = [
+    return [
         Duel(Trial(p, pick, None, list(rivals), recorded or {}), Work("gemm", "fp16", "rcr", p))
         for p, (pick, rivals) in zip(problems, matches, strict=True)
     ]
-    return settle([device], duels, SETTINGS, Observer())
+
+
+def judge(device, *matches):
+    return settle([device], duels_of(matches), SETTINGS, Observer())
+
+
+def drift(device, recorded):
+    duels = duels_of([("a", "a")] * 6, {"a": recorded})
+    found = settle([device], duels, SETTINGS, Observer())
+    return confirmed_drift([device], duels, found["noise_floor"], SETTINGS)
 
 
 @pytest.mark.parametrize("match", [("a", "b"), ("b", "a")])
@@ -65,10 +75,10 @@ def test_equal_kernels_tie_on_a_device_that_speeds_up(match):
 
 @pytest.mark.parametrize(
     ("slower", "grade", "status"),
-    [(1.04, "excellent", "passed"), (1.08, "good", "passed"), (1.2, "failed", "failed")],
+    [(1.03, "excellent", "passed"), (1.08, "good", "passed"), (1.2, "failed", "failed")],
 )
 def test_grades(slower, grade, status):
-    found = judge(Device({"a": 1.0, "b": slower}, noise=0.002), ("b", "a"))
+    found = judge(Device({"a": 1.0, "b": slower}, noise=0.002), *[("b", "a")] * 100)
     assert (found["grade"], found["status"], found["unclear"]) == (grade, status, False)
     assert found["interval"][0] <= 1 / slower <= found["interval"][1]
     assert 0 < found["noise_floor"] < 0.005
@@ -79,7 +89,8 @@ def test_a_close_call_gets_more_repeats_and_says_so_if_it_stays_close():
         judge(Device({"a": 1.0, "b": b}, noise=0.03), ("b", "a")) for b in (1.5, 1 / 0.9)
     )
     assert close["results"][0].repeats > 3 * clear["results"][0].repeats
-    assert (clear["unclear"], close["unclear"]) == (False, True)
+    assert not clear["results"][0].unclear
+    assert close["results"][0].unclear
 
 
 def test_a_failed_pick_counts_0_and_a_failed_oracle_is_set_apart():
@@ -90,6 +101,27 @@ def test_a_failed_pick_counts_0_and_a_failed_oracle_is_set_apart():
     assert (found["problems"], found["efficiency_mean"]) == (4, 0.25)
     assert found["failed_picks"] == {"crash": 1, "wrong result": 1, "unsupported": 1}
     assert "its oracle failed (crash" in found["results"][3].left_out
+
+
+@pytest.mark.parametrize("kind", ["wrong result", "crash", "timeout", "launch"])
+def test_one_such_pick_in_a_hundred_fails_the_validation(kind):
+    found = judge(Device({"a": 1.0, "x": Failure(kind, "…")}), ("x", "a"), *[("a", "a")] * 99)
+    assert found["efficiency_mean"] == 0.99
+    assert found["status"] == found["grade"] == "failed"
+    assert kind in found["reason"]
+
+
+def test_one_judged_problem_of_twenty_is_no_verdict():
+    found = judge(Device({"a": 1.0, "x": Failure("build", "…")}), ("a", "a"), *[("a", "x")] * 19)
+    assert found["status"] == "not_run"
+    assert "only 1 of 20" in found["reason"]
+
+
+def test_the_interval_covers_the_choice_of_problems():
+    found = judge(Device({"a": 1.0, "b": 2.0}), *[("b", "a")] * 3, *[("a", "a")] * 17)
+    assert found["interval"][0] < 0.85
+    assert found["interval"][1] > 0.97
+    assert found["unclear"]
 
 
 def test_nothing_that_builds_is_no_verdict():
@@ -105,5 +137,19 @@ def test_a_fresh_problem_finds_its_oracle_among_all_kernels():
 @pytest.mark.parametrize(
     ("now", "then", "stale"), [(1, 1.01, False), (1, 1.3, True), (0.005, 0.006, False)]
 )
-def test_drift_from_the_recorded_timings(now, then, stale):
-    assert judge(Device({"a": now}), ("a", "a"), recorded={"a": then})["drift"].stale == stale
+def test_drift_from_the_recorded_timings(monkeypatch, now, then, stale):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    assert drift(Device({"a": now}), then).stale == stale
+
+
+def test_a_slow_spell_of_the_machine_is_no_drift(monkeypatch):
+    device, waited = Device({"a": 1.4}), []
+
+    def wait(seconds):
+        waited.append(seconds)
+        if sum(waited) > 5:
+            device.speeds["a"] = 1.0
+
+    monkeypatch.setattr("time.sleep", wait)
+    assert not drift(device, 1.0).stale
+    assert sum(waited) > 5

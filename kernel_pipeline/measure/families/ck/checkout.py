@@ -50,7 +50,11 @@ class Checkout:
 
     def lock(self) -> FileLock:
         """CK clears its work folders on each call, so two builds at once would clash."""
-        return FileLock(self.root / "dispatcher" / "build" / ".kernel-pipeline.lock", mode=0o666)
+        return FileLock(
+            self.root / "dispatcher" / "build" / ".kernel-pipeline.lock",
+            mode=0o666,
+            fallback_to_soft=False,
+        )
 
     def missing(self, op_type: str | None) -> list[str]:
         """For one op, or for all."""

@@ -1,0 +1,63 @@
+"""Finds the validations that did not run, and could now."""
+
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.kernels.key import ModelKey
+from kernel_pipeline.measure.attached import find_gpus, find_host
+from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.store.ledger import read_ledger
+from kernel_pipeline.store.validations import not_run, read_validations
+from kernel_pipeline.store.workspace import Workspace
+
+_LONGEST_WAIT = timedelta(days=1)
+
+
+def can_run_now(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
+    """By key, the version whose validation did not run, if its device and builder are here now.
+
+    With `back_off`, one that keeps not running waits twice as long each time.
+    """
+    settings, keys = workspace.settings, read_ledger(workspace).keys
+
+    @cache
+    def attached(on_host: bool) -> set[str]:
+        catalog = Catalog.load(settings)
+        cards = [find_host(catalog)] if on_host else find_gpus(catalog).usable
+        return {card.device.name for card in cards}
+
+    def is_ready(key: ModelKey) -> bool:
+        try:
+            subject = Subject.choose(
+                workspace, key.family, key.op_type, key.variant, key.dtype, key.layout
+            )
+            if settings.cluster.enabled:
+                from kernel_pipeline.defs.cluster.queues import is_served
+
+                return is_served(workspace, key.device)
+            subject.check_ready()
+        except PipelineError:
+            return False
+        return key.device in attached(subject.family.on_host)
+
+    return {
+        key: number
+        for key, number in not_run(workspace).items()
+        if key in keys
+        and not (back_off and _must_wait(workspace, key, number))
+        and is_ready(keys[key])
+    }
+
+
+def _must_wait(workspace: Workspace, key: str, number: int) -> bool:
+    tries = [
+        each for each in read_validations(workspace, key, number)[0] if each.status == "not_run"
+    ]
+    if len(tries) < 2:
+        return False
+    wait = timedelta(
+        seconds=workspace.settings.schedule.retry_wait_seconds * 2 ** min(len(tries), 20)
+    )
+    return datetime.now(UTC) - tries[-1].time < min(wait, _LONGEST_WAIT)

@@ -1,0 +1,66 @@
+"""The drops by which a validation tells the pipeline of pairs that failed on the device."""
+
+import csv
+import io
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from kernel_pipeline.files import digest
+from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.kernels.key import ModelKey
+from kernel_pipeline.ops import shape_for
+from kernel_pipeline.ops.problems import problem_id, value_text
+from kernel_pipeline.store import inbox
+from kernel_pipeline.store.versions import FEEDBACK_PREFIX
+from kernel_pipeline.store.workspace import Workspace
+
+_RESULT = ("kernel", "latency_ms", "is_valid", "error")
+FailedPair = tuple[Mapping[str, object], str, str]
+"""A problem's fields, a kernel, and what went wrong."""
+
+
+def write_feedback(workspace: Workspace, key: ModelKey, failed: Sequence[FailedPair]) -> Path:
+    """Puts the failures in the inbox. The drop names no toolchain, so it holds for any."""
+    fields = list(dict.fromkeys(name for problem, _, _ in failed for name in problem))
+    now = datetime.now(UTC)
+    source = Source(**key.model_dump(), problem_columns=tuple(fields), measured_at=now)
+    with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
+        path = Path(folder) / f"{_prefix(key)}{now:%Y%m%d_%H%M%S_%f}.csv"
+        with path.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow([*fields, *_RESULT])
+            writer.writerows(
+                [*(value_text(problem.get(name, "")) for name in fields), kernel, 0, False, error]
+                for problem, kernel, error in failed
+            )
+        return inbox.add(workspace, path, source)
+
+
+def feedback_files(workspace: Workspace, key: ModelKey | str) -> list[Path]:
+    return sorted(workspace.inbox.glob(f"*/{_prefix(key)}*.csv"))
+
+
+def failed_on_device(
+    workspace: Workspace, key: ModelKey, without: Collection[str] = ()
+) -> set[tuple[int, str]]:
+    """Gives the problem id and kernel of each pair that failed, but for the drops in `without`."""
+    return {
+        (problem_id(problem, shape_for(key.op_type, list(problem))), kernel)
+        for problem, kernel in feedback_rows(workspace, key, without)
+    }
+
+
+def feedback_rows(
+    workspace: Workspace, key: ModelKey, without: Collection[str] = ()
+) -> Iterator[tuple[dict[str, str], str]]:
+    for path in feedback_files(workspace, key):
+        if path.relative_to(workspace.inbox).as_posix() not in without:
+            for row in csv.DictReader(io.StringIO(path.read_text("utf-8-sig", "replace"))):
+                problem = {name: cell for name, cell in row.items() if name and name not in _RESULT}
+                yield problem, row.get("kernel") or ""
+
+
+def _prefix(key: ModelKey | str) -> str:
+    return f"{FEEDBACK_PREFIX}{digest(str(key))[:8]}_"

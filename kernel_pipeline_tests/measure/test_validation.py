@@ -1,0 +1,298 @@
+"""What a verdict does to a workspace. A made-up device stands in for the `cpu` family's worker."""
+
+import json
+import shutil
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import dagster as dg
+import pytest
+
+from kernel_pipeline import Selector
+from kernel_pipeline.defs import automation
+from kernel_pipeline.defs.resources import WorkspaceFolder
+from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.export.publishing import publish
+from kernel_pipeline.ingest.problem_lists import parse_problems
+from kernel_pipeline.measure.bench import Outcome
+from kernel_pipeline.measure.families.cpu import CpuFamily
+from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.session import Observer, Session
+from kernel_pipeline.measure.validation import validate
+from kernel_pipeline.report.page import ship_answer
+from kernel_pipeline.store.published import exports_folder, unpublished
+from kernel_pipeline.store.status import read_status
+from kernel_pipeline.store.validations import standing_validation, unvalidated
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests.support import (
+    TILES,
+    call,
+    catch_up,
+    configure,
+    drop,
+    model_status,
+    timings,
+)
+
+NAMES = [f"cpu_gemm_fp32_rrr_{m // 32}x{n // 2}x{k}" for m, n, k in TILES]
+
+
+def table(problems=80, seed=0):
+    """Slow enough for any processor's peak."""
+    rows = timings(problems, seed, kernels=NAMES)
+    return rows.assign(latency_ms=rows["latency_ms"] * 1e4)
+
+
+class Device(Session):
+    """Every kernel takes 1 ms, but where `special` says otherwise."""
+
+    method = "made up"
+    card = SimpleNamespace(
+        product="stand-in", arch="cpu", bus_id="0", driver="none", driver_version="0"
+    )
+
+    def __init__(self):
+        self.special = lambda problem, kernel: None
+
+    def measure(self, work, kernels, timing):
+        found = [self.special(work.fields, kernel) or 1.0 for kernel in kernels]
+        return [
+            Outcome(failure=ms) if isinstance(ms, Failure) else Outcome([ms] * 5) for ms in found
+        ]
+
+
+@pytest.fixture
+def device(monkeypatch):
+    made = Device()
+    monkeypatch.setattr(CpuFamily, "open", contextmanager(lambda *_: (yield [made])))
+    monkeypatch.setattr(CpuFamily, "missing", lambda *_: [])
+    monkeypatch.setattr(CpuFamily, "toolchain", lambda _: "cc 99.0")
+    return made
+
+
+@pytest.fixture(scope="module")
+def versions(tmp_path_factory):
+    """Workspaces with one version, and with two."""
+    workspace = configure(Workspace.open(tmp_path_factory.mktemp("two")))
+    drop(workspace, "a.csv", table(), device="cpu", toolchain="cc 12.0")
+    catch_up(workspace)
+    one = shutil.copytree(workspace.root, tmp_path_factory.mktemp("one") / "w")
+    drop(workspace, "b.csv", table(20, seed=1), device="cpu", toolchain="cc 12.0")
+    catch_up(workspace)
+    return {1: one, 2: workspace.root}
+
+
+@pytest.fixture
+def serving(versions, tmp_path):
+    return lambda count: Workspace.open(shutil.copytree(versions[count], tmp_path / "workspace"))
+
+
+def check(workspace, **options):
+    return validate(workspace, Selector.load().key, Observer(), **options)[0]
+
+
+def ship(workspace):
+    (model,) = read_status(workspace).models
+    return ship_answer(model, standing_validation(workspace, model.key, model.version), 0.9)[0]
+
+
+def problem_of(result):
+    return {name: int(cells[0]) for name, cells in parse_problems([result.problem]).columns.items()}
+
+
+def slow_picks(device, found, share, slowdown):
+    """Makes every kernel but the oracle slow, on a share of a validation's problems."""
+    slow = {
+        tuple(problem_of(r).values()): r.oracle.kernel for r in found[: round(share * len(found))]
+    }
+    device.special = lambda p, kernel: slowdown * (slow.get(tuple(p.values()), kernel) != kernel)
+
+
+def failing_pair(workspace, device, kind="wrong result"):
+    """Makes the served pick fail on one problem of the sample, and returns that pair."""
+    problem = problem_of(check(workspace).results[7])
+    pair = (problem, Selector.load().best(problem).kernel)
+    device.special = lambda *asked: Failure(kind, "3 of 9 differ") if asked == pair else None
+    return pair
+
+
+@pytest.mark.parametrize("kind", ["wrong result", "crash"])
+def test_a_failed_pick_stops_a_first_version_and_is_never_proposed_again(
+    serving, device, tmp_path, kind
+):
+    workspace = serving(1)
+    key, (problem, kernel) = Selector.load().key, failing_pair(workspace, device, kind)
+    publish(workspace, key, print)
+    assert call("validate").code == 1
+    assert ship(workspace) == "No"
+    assert not (exports_folder(workspace, key) / "selector.hpp").exists()
+    assert not unpublished(workspace)
+    export = ["export", "--format", "kernel-set", "--output", tmp_path / "set.json"]
+    assert "is not exported" in call(*export).err
+    assert call(*export, "--force").code == 0
+
+    selector = Selector.load()
+    assert kernel not in [pick.kernel for pick in selector.rank(problem)]
+    student = Exporter(workspace, selector, selector.choose(None)).student
+    assert student.picks(selector.read_problem(problem)) != [kernel]
+    assert check(workspace).status == "passed"  # the pair is not tried again
+    assert ship(workspace) == "No"
+
+    assert [decision.action for decision in catch_up(workspace)] == ["promoted"]
+    assert Selector.load().record.pairs == selector.record.pairs
+    assert kernel not in [pick.kernel for pick in Selector.load().rank(problem)]
+    assert check(workspace).status == "passed"
+    assert ship(workspace) == "Yes"
+
+
+def test_a_wrong_result_in_a_spot_check_rolls_back(serving, device):
+    workspace = serving(2)
+    assert check(workspace).status == "passed"
+    device.special = lambda *_: Failure("wrong result", "all differ")
+    assert check(workspace, problems=1).status == "failed"
+    assert Selector.load().version == 1
+
+
+def test_failures_on_a_broken_device_do_not_retrain_for_ever(serving, device):
+    workspace, trainings = serving(1), []
+    device.special = lambda *_: Failure("crash", "SIGSEGV")
+    for _ in range(5):
+        check(workspace, problems=2)
+        trainings.append(len(catch_up(workspace)))
+    assert trainings == [1, 1, 1, 0, 0]
+
+
+def test_a_real_kernel_that_computes_wrongly_is_caught(workspace, tmp_path, monkeypatch):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    # This compiler reads B as its transpose in the kernels that are two rows high.
+    (tmp_path / "cc").write_text(
+        '#!/bin/sh\ncase "$*" in *-DTILE_M=2*) exec cc "$@" -UB_ROW_MAJOR -DB_ROW_MAJOR=0;; esac\nexec cc "$@"\n'
+    )
+    (tmp_path / "cc").chmod(0o755)
+    monkeypatch.setenv("CC", str(tmp_path / "cc"))
+    good, bad = NAMES[0], NAMES[6]
+    rows = timings(20, kernels=[good, bad])
+    rows = rows.assign(
+        **{axis: rows[axis] // 64 for axis in "mnk"}, latency_ms=2.0 - rows.index % 2
+    )
+    drop(workspace, "a.csv", rows, device="cpu")
+    assert call("run").code == 1
+    assert "wrong result" in model_status()["validation"]["reason"]
+    assert not list((workspace.root / "exports").glob("*/selector.hpp"))
+    assert call("run").code == 0
+    assert Selector.load().best({"m": 50, "n": 60, "k": 70}).kernel == good
+    assert len(list((workspace.root / "exports").glob("*/selector.hpp"))) == 1
+
+
+@pytest.mark.parametrize(
+    "options", [{"problems": 1}, {"problems": 12}, {"sample": "training", "problems": 40}], ids=str
+)
+def test_less_evidence_replaces_no_verdict(serving, device, options):
+    workspace = serving(1)
+    everything = check(workspace, problems=80).results
+    oracles = {tuple(problem_of(r).values()): r.oracle.kernel for r in everything}
+    shutil.rmtree(workspace.root / "validations")
+    device.special = lambda p, kernel: 100.0 * (oracles[tuple(p.values())] != kernel)
+    failed = check(workspace)
+    assert failed.status == "failed"
+    device.special = lambda *_: None
+    assert check(workspace, **options).status == "passed"
+    assert model_status()["validation"]["problems"] == failed.problems
+    assert ship(workspace) == "No"
+
+
+@pytest.mark.parametrize("options", [{"problems": 3}, {"sample": "training"}], ids=str)
+def test_a_spot_check_or_a_training_sample_promotes_nothing_and_earns_no_yes(
+    serving, device, options
+):
+    workspace = serving(1)
+    assert check(workspace, **options).status == "passed"
+    assert ship(workspace) == "Not yet"
+    configure(workspace, promotion={"require_validation": True})
+    drop(workspace, "b.csv", table(20, seed=1), device="cpu", toolchain="cc 12.0")
+    catch_up(workspace)
+    assert check(workspace, **options).version == 2
+    assert Selector.load().version == 1
+    assert list(unvalidated(workspace).values()) == [2]
+    check(workspace)
+    assert Selector.load().version == 2
+    assert ship(workspace) == "Yes"
+
+
+def test_a_poor_spot_check_rolls_nothing_back(serving, device):
+    workspace = serving(2)
+    slow_picks(device, check(workspace, problems=9).results, 1, 100.0)
+    assert check(workspace, problems=9).status == "failed"
+    assert Selector.load().version == 2
+
+
+@pytest.mark.parametrize(("everywhere", "serves"), [(False, 2), (True, 1)])
+def test_an_unclear_verdict_takes_more_problems_before_it_rolls_back(
+    serving, device, everywhere, serves
+):
+    workspace = serving(2)
+    sample = [r for r in check(workspace).results if not r.same_kernel][:3]
+    others = [r for r in check(workspace, problems=100).results if not r.same_kernel]
+    slow_picks(device, sample + others * everywhere, 1, 5.0)
+    found = check(workspace)
+    assert found.problems > 20 or found.interval[1] < 0.9
+    assert Selector.load().version == serves
+
+
+def test_recorded_oracles_of_sparse_data_give_a_partial_verdict(workspace, device):
+    drop(
+        workspace, "a.csv", table(120).groupby(list("mnk")).sample(6, random_state=0), device="cpu"
+    )
+    catch_up(workspace)
+    assert "of the best kernel timed" in check(workspace).summary()
+    assert ship(workspace) == "Not yet"
+    check(workspace, sample="fresh", problems=15)
+    assert model_status()["validation"]["sample"] == "fresh"
+    assert ship(workspace) == "Yes"
+
+
+def test_a_validation_that_did_not_run_is_tried_again_when_it_can(serving, device, monkeypatch):
+    workspace = serving(1)
+
+    def sensor():
+        with dg.DagsterInstance.ephemeral() as instance:
+            folder = WorkspaceFolder(path=str(workspace.root))
+            return len(
+                automation.validation_sensor(dg.build_sensor_context(instance), folder).run_requests
+            )
+
+    monkeypatch.setattr(CpuFamily, "missing", lambda *_: ["no C compiler"])
+    assert check(workspace).status == "not_run"
+    assert sensor() == 0
+    monkeypatch.setattr(CpuFamily, "missing", lambda *_: [])
+    assert sensor() == 1
+    assert call("run").code == 0
+    assert model_status()["validation"]["status"] == "passed"
+    assert sensor() == 0
+
+
+def test_a_verdict_of_the_first_release_is_read_by_todays_rules(serving, device):
+    workspace = serving(1)
+    check(workspace)
+    (path,) = workspace.root.glob("validations/*/v1/*.json")
+    record = json.loads(path.read_text())
+    del record["rules"]
+    path.write_text(json.dumps(record | {"interval": [1.0, 1.0]}))
+    assert model_status()["validation"]["interval"][0] < 0.98
+    record["results"][0] |= {
+        "efficiency": 0,
+        "pick": {"kernel": "x", "failure_kind": "wrong result"},
+    }
+    path.write_text(json.dumps(record))
+    assert ship(workspace) == "No"
+
+
+def test_a_cut_verdict_is_named_and_the_version_is_validated_again(serving, device):
+    workspace = serving(1)
+    check(workspace)
+    (path,) = workspace.root.glob("validations/*/v1/*.json")
+    path.write_bytes(path.read_bytes()[:100])
+    assert f"{path} is damaged" in call("status").out
+    call("run")
+    assert model_status()["validation"]["status"] == "passed"
