@@ -16,7 +16,8 @@ from common import CLI, cost_of, options
 from kernel_pipeline.measure.spreads import spread
 from kernel_pipeline.ops.gemm import LAYOUTS
 from kernel_pipeline.store import intake
-from kernel_pipeline.store.published import stale_report, unpublished
+from kernel_pipeline.store.published import unpublished
+from kernel_pipeline.store.reports import stale_report
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.validations import unvalidated
 from kernel_pipeline.store.workspace import Workspace

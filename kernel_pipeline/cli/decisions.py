@@ -1,11 +1,15 @@
 """promote, rollback and release."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import show
+from kernel_pipeline.cli.terminal import show, warn
+
+if TYPE_CHECKING:
+    from kernel_pipeline.store.service import Decision
+    from kernel_pipeline.store.workspace import Workspace
 
 Named = Annotated[str | None, typer.Argument(metavar="[VERSION]", help="The same as --version.")]
 Reason = Annotated[str, typer.Option("--reason", help="It is recorded with the decision.")]
@@ -33,7 +37,7 @@ def promote(
     place = Workspace.at(workspace)
     key = one_key(place, model)
     decision = promotion.promote(place, key, o.version_number(version or named), reason, pin=pin)
-    show(f"{key}: {decision.describe()}{' (pinned)' * pin}")
+    _announce(place, key, decision, pin)
 
 
 def rollback(
@@ -54,7 +58,7 @@ def rollback(
     place = Workspace.at(workspace)
     key = one_key(place, model)
     decision = promotion.roll_back(place, key, o.version_number(version or named), reason, pin=pin)
-    show(f"{key}: {decision.describe()}{' (pinned)' * pin}")
+    _announce(place, key, decision, pin)
 
 
 def release(
@@ -68,3 +72,13 @@ def release(
 
     for key in promotion.release(Workspace.at(workspace), drop, reason):
         show(f"{drop} feeds {key} again; `kernel-pipeline run`, or the sensor, retrains it")
+
+
+def _announce(workspace: "Workspace", key: str, decision: "Decision", pinned: bool) -> None:
+    """Tells of the decision, and leaves no export of the version that left service."""
+    from kernel_pipeline.export.publishing import follow_service
+    from kernel_pipeline.store.published import exports_folder
+
+    show(f"{key}: {decision.describe()}{' (pinned)' if pinned else ''}")
+    if (published := follow_service(workspace, key, warn)) and published.files:
+        show(f"{exports_folder(workspace, key)} now holds version {published.version}")

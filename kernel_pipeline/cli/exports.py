@@ -1,5 +1,6 @@
 """export."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -49,6 +50,13 @@ def export(
         ),
     ] = None,
     problems: Annotated[Path | None, typer.Option(metavar="F.csv", help="For pairs.")] = None,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force",
+            help="Export a version that failed on hardware, or a header that picks much worse.",
+        ),
+    ] = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """A model in a form that a dispatcher takes. The version is then never pruned."""
@@ -64,7 +72,7 @@ def export(
         raise WrongCall(
             "to confine a header to N kernels, export those and pass them as --candidates"
         )
-    from kernel_pipeline.cli.questions import read_question
+    from kernel_pipeline.cli.questions import ask_by_file, tell_errors
     from kernel_pipeline.export.exporter import USUAL_SHARE, Exporter
     from kernel_pipeline.export.header import check_namespace
     from kernel_pipeline.export.pairs import pairs_of
@@ -72,6 +80,7 @@ def export(
     from kernel_pipeline.model.selector import Selector
     from kernel_pipeline.report.tables import curve_rows
     from kernel_pipeline.store.service import changing_service
+    from kernel_pipeline.store.validations import condemnation
     from kernel_pipeline.store.workspace import Workspace
 
     check_namespace(namespace)
@@ -79,26 +88,35 @@ def export(
         Workspace.at(workspace),
         Selector.load(model, workspace, o.version_number(version)),
     )
+    # A pairs file ships nothing: it asks for more timings.
+    failed = condemnation(place, selector.key, selector.version)
+    if failed and not force and form != Format.PAIRS:
+        raise PipelineError(
+            f"version {selector.version} of {selector.key} is not exported: it {failed.summary()}."
+            " Name another with --version, or pass --force"
+        )
     exporter = Exporter(place, selector, read_candidates(selector, candidates, place, warn))
-    curve, warnings = [], list[str]()
+    curve, warnings, errors = [], list[str](), list[str]()
     if form == Format.CPP:
+        if not force:
+            exporter.check_header()
         text, student = exporter.header(namespace), exporter.student
         summary = (
             f"it scores {student.shortlist} kernels, and has"
-            f" {len(student.names) - student.shortlist} in reserve"
+            f" {len(student.names) - student.shortlist} in reserve. Its efficiency:"
+            f" {exporter.header_figure.describe()}"
         )
-    elif form == Format.PAIRS:
-        asked, fields = read_question(selector, None, problems)
+    elif problems:
+        asked = ask_by_file(selector.reader, problems)
+        places, errors = asked.given.places, asked.errors
         text, unanswered = pairs_of(
-            selector, fields, exporter.candidates, top or selector.shortlist_size
+            selector, asked.fields, exporter.candidates, top or selector.shortlist_size
         )
-        if len(unanswered) == len(asked.places):
+        if len(unanswered) == len(places):
+            tell_errors(errors)
             raise PipelineError(f"{problems}: no kernel can run any of these problems")
-        warnings = [
-            f"{problems}: {asked.places[row]}no kernel can run it, so it is left out"
-            for row in unanswered
-        ]
-        summary = f"{len(asked.places) - len(unanswered):,} problems"
+        warnings = [f"{places[row]}no kernel can run it, so it is left out" for row in unanswered]
+        summary = f"{len(places) - len(unanswered):,} problems"
     else:
         choice = exporter.choose(top, within or USUAL_SHARE)
         text, losses = (
@@ -108,11 +126,16 @@ def export(
         )
         curve, warnings = choice.curve, choice.warnings + losses
         summary = f"{len(choice.names)} kernels, by {choice.problems:,} problems"
-    with changing_service(place, selector.key) as service:
-        service.keep(selector.version)
+    if caveat := selector.caveat:
+        warnings.append(caveat)
+    if os.access(place.root, os.W_OK):  # what cannot be written to is not pruned from here either
+        with changing_service(place, selector.key) as service:
+            service.keep(selector.version)
     deliver(text, output)
     for warning in warnings:
         warn(warning)
     tell(f"wrote {output} from {selector.key}, version {selector.version}: {summary}")
     if curve and str(output) != "-":
         show_table(curve_rows(curve))
+    tell_errors(errors)
+    raise typer.Exit(1 if errors else 0)

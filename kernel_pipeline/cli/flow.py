@@ -16,7 +16,7 @@ def demo(workspace: o.WorkspaceOption = None) -> None:
     """The whole flow, on the bundled measurements and on a live sweep of this machine."""
     from kernel_pipeline.cli.catching_up import catch_up
     from kernel_pipeline.cli.showcase import add_examples, sweep_this_machine
-    from kernel_pipeline.store.published import report_path
+    from kernel_pipeline.store.reports import report_path
     from kernel_pipeline.store.workspace import Workspace
 
     place = Workspace.open(workspace)
@@ -136,7 +136,7 @@ def report(
 ) -> None:
     """One self-contained HTML page on every model. Prints its path."""
     from kernel_pipeline.report.page import write_report
-    from kernel_pipeline.store.published import report_path, stale_report
+    from kernel_pipeline.store.reports import report_path, stale_report
     from kernel_pipeline.store.workspace import Workspace
 
     place = Workspace.open(workspace)

@@ -12,15 +12,20 @@ from kernel_pipeline.store.status import read_status
 
 
 class ExportConfig(dg.Config):
-    namespace: str = Field("kernel_selector", description="The header's C++ namespace.")
-    within: float = Field(
-        0.95,
+    """What is set here lasts for this model, also when a sensor exports it."""
+
+    namespace: str | None = Field(
+        None, description="The header's C++ namespace. At first, kernel_selector."
+    )
+    within: float | None = Field(
+        None,
         gt=0,
         le=1,
-        description="The kernel set keeps every problem within this share of its oracle.",
+        description="The set keeps each problem within this share of its best. At first, 0.95.",
     )
     candidates: str | None = Field(
-        None, description="A kernel set's name, or a file. By default, every measured kernel."
+        None,
+        description="A kernel set's name, or a file. At first, and for '', every measured kernel.",
     )
 
 
@@ -70,7 +75,7 @@ def exports(
 
     workspace = folder.open()
     found = publish(workspace, context.partition_key, context.log.warning, **config.model_dump())
-    if found is None or found.problem:
+    if found is None or not found.files:
         return dg.MaterializeResult(
             metadata={"nothing to export": found.problem if found else "no version is in service"}
         )
@@ -79,8 +84,13 @@ def exports(
             "version": found.version,
             "path": dg.MetadataValue.path(exports_folder(workspace, context.partition_key)),
             "files": ", ".join(found.files),
+            "the header": found.header.describe()
+            if found.header and not found.problem
+            else found.problem,
             "kernels that the header scores": found.shortlist,
-            f"kernels that keep every problem within {config.within:.0%}": len(found.kernels),
+            f"kernels that keep every problem within {found.options['within']:.0%}": len(
+                found.kernels
+            ),
             "efficiency against kernels": table(tables.curve_rows(found.curve)),
         }
     )
@@ -136,13 +146,13 @@ def kernel_sets(folder: WorkspaceFolder) -> dg.MaterializeResult:
 def report(folder: WorkspaceFolder) -> dg.MaterializeResult:
     """One page that answers "can I ship this model?" for every model."""
     from kernel_pipeline.report.page import ship_answer, write_report
-    from kernel_pipeline.store.validations import latest_validation
+    from kernel_pipeline.store.validations import standing_validation
 
     workspace = folder.open()
     path, good, rows = write_report(workspace), workspace.settings.validation.good, []
     for model in read_status(workspace).models:
         answer, _, why = ship_answer(
-            model, latest_validation(workspace, model.key, model.version or 0), good
+            model, standing_validation(workspace, model.key, model.version or 0), good
         )
         rows.append({"model": model.key, "ship?": answer, "why": why})
     return dg.MaterializeResult(

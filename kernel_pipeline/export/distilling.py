@@ -1,40 +1,56 @@
 """Teaches a small model to pick as the full one does, on real problems and variations of them."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.export.student import Branch, Student, pair_inputs
-from kernel_pipeline.export.viewpoint import Viewpoint
+from kernel_pipeline.export.viewpoint import FAILED_PAIR, Numbers, Viewpoint
 from kernel_pipeline.model.barriers import UNTRIED_AND_LARGE
 from kernel_pipeline.model.candidates import Candidates
 from kernel_pipeline.model.encoding import Columns, take
 from kernel_pipeline.model.network import Shape, fit_networks
 from kernel_pipeline.model.policy import LEARNED
-from kernel_pipeline.model.selector import FAILED_BEFORE, Selector
+from kernel_pipeline.model.selector import FAILED_BEFORE, NOT_LISTED, Selector
 from kernel_pipeline.ops import CONV, GEMM
 from kernel_pipeline.ops.base import Op
+from kernel_pipeline.ops.problems import problem_ids
 
 _SHAPE = Shape(hidden=(32, 16), rectified=True)
 _MAX_SHORTLIST, _MAX_RESERVE = 24, 1000
 _WORTH_A_PLACE = 0.0001  # the gain in mean efficiency for which the shortlist takes a kernel
 _MAX_PROBLEMS, _MAX_CELLS, _MAX_STEPS = 4000, 400_000, 8000
+_MAX_FAILED_PAIRS = 500
+_NO_RULE = (LEARNED, UNTRIED_AND_LARGE, FAILED_BEFORE, NOT_LISTED)
 _SIZES = {GEMM: ("m", "n", "k"), CONV: ("N", "C", "K", "Hi", "Wi")}
 
 
-def distil(selector: Selector, measured: Columns, candidates: Candidates) -> Student:
-    """`measured` holds the fields of the problems that the model was trained on."""
+def distil(
+    selector: Selector,
+    measured: Columns,
+    candidates: Candidates,
+    withheld: np.ndarray | None = None,
+) -> Student:
+    """Fits the small model to the full one's opinions.
+
+    `measured` holds the fields of the problems that the model was trained on. Those marked in
+    `withheld` are kept from it, so that it can be scored on them.
+    """
     if not candidates.names:
         raise PipelineError("there is no kernel to export")
-    viewpoint, real = (
-        Viewpoint(selector.features, selector.model.scope.domain),
-        len(next(iter(measured.values()))),
-    )
+    model, real = selector.model, len(next(iter(measured.values())))
+    viewpoint = Viewpoint(selector.features, model.scope.domain, model.policy.terms.restrictions)
     count = min(_MAX_PROBLEMS, 8 * real, max(200, _MAX_CELLS // len(candidates.names)))
     fields = _lessons(viewpoint.features.op, measured, count)
+    if withheld is not None:
+        op = viewpoint.features.op
+        secret = problem_ids(pd.DataFrame(take(measured, withheld)), op)
+        fields = take(fields, ~np.isin(problem_ids(pd.DataFrame(fields), op), secret))
     log_ms, fails = _opinions(selector, fields, candidates)
     with np.errstate(invalid="ignore"):
         efficiency = np.nan_to_num(np.exp(log_ms.min(axis=1, keepdims=True) - log_ms))
@@ -73,21 +89,51 @@ def distil(selector: Selector, measured: Columns, candidates: Candidates) -> Stu
     )
 
 
+def without_failed_pairs(
+    student: Student, fields: Columns, failed: Sequence[Collection[str]]
+) -> Student:
+    """Bars each pair that the student would pick although it was measured to fail.
+
+    `failed` has the names of those kernels for each problem of `fields`.
+    """
+    pairs: list[tuple[int, Numbers]] = []
+    rows, encoded = np.arange(len(failed)), student.viewpoint.encode(fields)
+    while len(rows) and len(pairs) < _MAX_FAILED_PAIRS:
+        picks = zip(rows.tolist(), student.picks(take(fields, rows)), strict=True)
+        wrong = {row: name for row, name in picks if name and name in failed[row]}
+        rows = np.array(list(wrong)[: _MAX_FAILED_PAIRS - len(pairs)], int)
+        pairs += [
+            (int(student.kernels["position"][student.names.index(wrong[row])]), take(encoded, row))
+            for row in rows.tolist()
+        ]
+        if pairs:
+            student = replace(
+                student,
+                viewpoint=replace(student.viewpoint, failed_pairs=tuple(pairs)),
+                waived=student.waived | {FAILED_PAIR: np.zeros(len(student.names), bool)},
+            )
+    return student
+
+
+def sizes_to_vary(op: Op, measured: Columns) -> Sequence[str]:
+    """The fields in which new problems can be made from the measured ones."""
+    return _SIZES.get(op) or [
+        name
+        for name, values in measured.items()
+        if values.dtype != object
+        and len(np.unique(values)) > 8
+        and np.isfinite(values).all()
+        and (values % 1 == 0).all()
+        and values.min() > 0
+    ]
+
+
 def _lessons(op: Op, measured: Columns, count: int) -> dict[str, np.ndarray]:
     """Real problems, and then the same with their sizes changed: mostly as aligned as they were."""
     random, real = np.random.default_rng(0), len(next(iter(measured.values())))
     kept = take(measured, random.permutation(real)[: max(count // 2, 1)])
     varied = take(measured, random.integers(real, size=count - len(next(iter(kept.values())))))
-    free = [
-        n
-        for n, v in measured.items()
-        if v.dtype != object
-        and len(np.unique(v)) > 8
-        and np.isfinite(v).all()
-        and (v % 1 == 0).all()
-        and v.min() > 0
-    ]
-    for name in _SIZES.get(op, free):
+    for name in sizes_to_vary(op, measured):
         values = varied[name]
         unit = np.gcd(
             values.astype(np.int64), random.choice([1, 8, 64, 256, 256, 256, 256, 256], len(values))
@@ -110,16 +156,8 @@ def _opinions(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The full model's log times, and where it expects a failure that no rule explains."""
     grid = selector.grid(fields, replace(candidates, listed=False))
-    guessed = [
-        mask
-        for reason, mask in grid.objections.items()
-        if reason in (LEARNED, UNTRIED_AND_LARGE, FAILED_BEFORE)
-    ]
-    by_rule = [
-        mask
-        for reason, mask in grid.objections.items()
-        if reason not in (LEARNED, UNTRIED_AND_LARGE, FAILED_BEFORE)
-    ]
+    guessed = [mask for reason, mask in grid.objections.items() if reason in _NO_RULE]
+    by_rule = [mask for reason, mask in grid.objections.items() if reason not in _NO_RULE]
     return grid.log_ms, np.logical_or.reduce(guessed) & ~np.logical_or.reduce(
         [np.zeros(grid.log_ms.shape, bool), *by_rule]
     )

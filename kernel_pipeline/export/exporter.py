@@ -4,23 +4,33 @@ import json
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.export.cover import Table
-from kernel_pipeline.export.distilling import distil
+from kernel_pipeline.export.distilling import distil, sizes_to_vary, without_failed_pairs
 from kernel_pipeline.export.header import header_text
+from kernel_pipeline.export.scoring import header_figure
 from kernel_pipeline.export.student import Student
 from kernel_pipeline.kernels.sets.declarations import declare, identifier
 from kernel_pipeline.kernels.sets.listed import listed_set
 from kernel_pipeline.model.candidates import Candidates
+from kernel_pipeline.model.encoding import Columns
 from kernel_pipeline.model.gathering import gather
 from kernel_pipeline.model.selector import Selector
 from kernel_pipeline.model.stored import Judged
+from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.ops.problems import problem_id
 from kernel_pipeline.settings import TrainingSettings
-from kernel_pipeline.store.published import CurvePoint
+from kernel_pipeline.store.feedback import feedback_rows
+from kernel_pipeline.store.published import CurvePoint, HeaderFigure
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
 
 USUAL_SHARE = 0.95
 USUAL_NAMESPACE = "kernel_selector"
+_MOST_TESTED = 2000
 
 
 @dataclass(frozen=True)
@@ -39,25 +49,41 @@ class Exporter:
 
     @cached_property
     def student(self) -> Student:
-        problems = Judged.load(self.workspace, self.selector.record).problems
-        return distil(self.selector, self.selector.read_problems(problems), self.candidates)
+        """The header's model. With no sizes to vary, it cannot spare the problems of its test."""
+        can_spare = sizes_to_vary(self.selector.features.op, self._measured)
+        student = (
+            self._tested if can_spare else distil(self.selector, self._measured, self.candidates)
+        )
+        return without_failed_pairs(student, *self._failures())
+
+    @cached_property
+    def header_figure(self) -> HeaderFigure:
+        problems, held_out = self._judged.problems[self._withheld], self._judged.picks
+        if problems.empty:
+            return HeaderFigure(problems=0)
+        return header_figure(
+            self._tested, self.selector, self.candidates, self._data, problems, held_out
+        )
+
+    def check_header(self) -> None:
+        """Raises if the header picks much worse than the full model."""
+        figure, limit = self.header_figure, self.workspace.settings.exports.largest_header_gap
+        # Among very few problems, one poor pick must not decide.
+        if figure.gap is not None and figure.gap > max(limit, 1 / figure.problems):
+            raise PipelineError(
+                f"the header is refused, as it picks much worse than the model:"
+                f" {figure.describe()}. Use `select` or `Selector`, or raise"
+                " largest_header_gap in exports.yaml"
+            )
 
     def header(self, namespace: str = USUAL_NAMESPACE) -> str:
-        return header_text(self.student, self.selector.record, namespace)
+        figure = f"Its efficiency: {self.header_figure.describe()}."
+        return header_text(self.student, self.selector.record, namespace, figure)
 
     def choose(self, count: int | None = None, share: float = USUAL_SHARE) -> Choice:
         """The best `count` kernels, or else the fewest that keep every problem within `share`."""
-        features, record = self.selector.features, self.selector.record
-        data = gather(
-            self.workspace,
-            features.key,
-            features.device,
-            record.drops,
-            retired_kernels(self.workspace),
-        )
-        table = Table.of(
-            data, self.candidates.names, TrainingSettings.model_construct(**record.settings)
-        )
+        settings = TrainingSettings.model_construct(**self.selector.record.settings)
+        table = Table.of(self._data, self.candidates.names, settings)
         names, missed = (table.best(count), 0) if count else table.fewest(share)
         warnings = [
             f"no candidate comes within {share:.0%} of the oracle on {missed:,} problems"
@@ -75,6 +101,66 @@ class Exporter:
     def declarations(self, choice: Choice) -> tuple[str, list[str]]:
         declared = declare(listed_set(self._title, self._targets, choice.names))
         return declared.text, declared.losses
+
+    @cached_property
+    def _data(self) -> TrainingSet:
+        features, drops = self.selector.features, self.selector.record.drops
+        return gather(
+            self.workspace, features.key, features.device, drops, retired_kernels(self.workspace)
+        )
+
+    @cached_property
+    def _judged(self) -> Judged:
+        return Judged.load(self.workspace, self.selector.record)
+
+    @cached_property
+    def _measured(self) -> Columns:
+        return self.selector.read_problems(self._judged.problems)
+
+    @cached_property
+    def _withheld(self) -> np.ndarray:
+        """Marks the problems of the header's test: half where variations can stand in for them."""
+        every = 2 if sizes_to_vary(self.selector.features.op, self._measured) else 5
+        places = np.arange(len(self._judged.problems))
+        return (places % every == 1) & (places < every * _MOST_TESTED)
+
+    @cached_property
+    def _tested(self) -> Student:
+        return distil(self.selector, self._measured, self.candidates, self._withheld)
+
+    def _failures(self) -> tuple[Columns, list[set[str]]]:
+        """The problems on which some candidate was measured to fail, and those candidates."""
+        data, record = self._data, self.selector.record
+        spelt = dict(
+            zip(
+                data.find_kernels(self.candidates.names).tolist(),
+                self.candidates.names,
+                strict=True,
+            )
+        )
+        failed = data.pairs[~data.works & np.isin(data.kernel, list(spelt))]
+        by_problem = failed["kernel"].map(spelt).groupby(failed["problem"]).agg(set)
+        rows = list(
+            feedback_rows(
+                self.workspace, self.selector.features.key, [d.name for d in record.drops]
+            )
+        )
+        # The newest come first, as the header's list of such pairs has a limit.
+        problems = [
+            *(problem for problem, _ in rows),
+            *data.problems.iloc[by_problem.index].to_dict("records"),
+        ]
+        ids = [problem_id(problem, self.selector.features.op) for problem in problems]
+        names: dict[int, set[str]] = {identity: set() for identity in ids}
+        for identity, kernels in zip(
+            ids, [*({kernel} for _, kernel in rows), *by_problem], strict=True
+        ):
+            names[identity] |= kernels
+        table = pd.DataFrame(
+            list(dict(zip(ids, problems, strict=True)).values()),
+            columns=self._judged.problems.columns,
+        )
+        return self.selector.read_problems(table), list(names.values())
 
     @property
     def _title(self) -> str:

@@ -1,6 +1,7 @@
 """Writes a student as one C++ header."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
@@ -32,7 +33,7 @@ _RESERVED = frozenset(
 )
 
 
-def header_text(student: Student, version: Version, namespace: str) -> str:
+def header_text(student: Student, version: Version, namespace: str, figure: str = "") -> str:
     check_namespace(namespace)
     viewpoint, key = student.viewpoint, student.viewpoint.features.key
     problem = {name: Value(f"p[{place}]") for place, name in enumerate(viewpoint.fields)}
@@ -50,6 +51,7 @@ def header_text(student: Student, version: Version, namespace: str) -> str:
         s=student,
         key=version.key,
         version=version.number,
+        figure=textwrap.wrap(figure, 97),
         namespace=namespace,
         guard=f"KERNEL_PIPELINE_{identity.upper()}_HPP",
         members=list(_members(viewpoint)),

@@ -2,60 +2,114 @@
 
 import shutil
 from contextlib import suppress
+from typing import Any
 
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.export.exporter import USUAL_NAMESPACE, USUAL_SHARE, Exporter
+from kernel_pipeline.export.header import check_namespace
 from kernel_pipeline.files import write_text
 from kernel_pipeline.hardware.devices import Warn
 from kernel_pipeline.model.listed_candidates import read_candidates
 from kernel_pipeline.model.selector import Selector
-from kernel_pipeline.store.published import Published, exports_folder, read_published, wanted_stamp
-from kernel_pipeline.store.service import read_service
+from kernel_pipeline.store.checksums import checksums
+from kernel_pipeline.store.published import (
+    Published,
+    exports_folder,
+    is_current,
+    read_published,
+    wanted_stamp,
+)
+from kernel_pipeline.store.service import Service, changing_service, read_service
+from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace, write_record
+
+_USUAL_OPTIONS = {"namespace": USUAL_NAMESPACE, "within": USUAL_SHARE, "candidates": None}
+_NAMES = ("selector.hpp", "kernel_set.json", "kernel_set.inc")
 
 
 def publish(
-    workspace: Workspace,
-    key: str,
-    warn: Warn,
-    *,
-    namespace: str = USUAL_NAMESPACE,
-    within: float = USUAL_SHARE,
-    candidates: str | None = None,
+    workspace: Workspace, key: str, warn: Warn, **given: str | float | None
 ) -> Published | None:
-    """Does nothing if the folder is current. The record goes last, so a killed run repeats."""
+    """Writes the exports, unless they are current. The record goes last, so a killed run repeats.
+
+    `given` may set the namespace, within and candidates. They last until they are set again.
+    """
     with workspace.lock(f"exports-{key}"):
         folder, service = exports_folder(workspace, key), read_service(workspace, key)
         if not service.in_service:
+            service.check_is_whole(workspace)
             shutil.rmtree(folder, ignore_errors=True)
             return None
-        record = Published(version=service.in_service, stamp=wanted_stamp(workspace, service))
-        record.options = {"namespace": namespace, "within": within, "candidates": candidates}
         before = read_published(workspace, key)
-        if before and (before.stamp, before.options) == (record.stamp, record.options):
-            return before
-        selector, texts = Selector.load(key, workspace.root, service.in_service), {}
-        exporter = Exporter(
-            workspace, selector, read_candidates(selector, candidates, workspace, warn)
+        options: dict[str, Any] = _USUAL_OPTIONS | (
+            service.export_options or (before.options if before else {})
         )
-        try:
-            texts["selector.hpp"], choice = (
-                exporter.header(namespace),
-                exporter.choose(share=within),
-            )
-            texts["kernel_set.json"] = exporter.kernel_set(choice)
-            record.shortlist, record.kernels = exporter.student.shortlist, choice.names
-            record.curve = choice.curve
-            with suppress(PipelineError):  # only CK's kernels have declarations
-                texts["kernel_set.inc"] = exporter.declarations(choice)[0]
-        except PipelineError as error:
-            record.problem = str(error)
+        options |= {name: value or None for name, value in given.items() if value is not None}
+        check_namespace(options["namespace"] or "")
+        if before and before.options == options and is_current(workspace, service):
+            return before
+        record = Published(
+            version=service.in_service, stamp=wanted_stamp(workspace, service), options=options
+        )
+        if before is None or before.version != record.version:
+            _withdraw(workspace, key)  # whatever happens next, those are of a version that left
+        texts = _texts(workspace, service, record, warn)
+        if options != (service.export_options or _USUAL_OPTIONS):
+            with changing_service(workspace, key) as changing:
+                changing.export_options = options
         (folder / "exports.json").unlink(missing_ok=True)
-        for name in before.files if before else ():
-            if name not in texts:
+        for name in _NAMES:
+            if name in texts:
+                write_text(folder / name, texts[name])
+            else:
                 (folder / name).unlink(missing_ok=True)
-        for name, text in texts.items():
-            write_text(folder / name, text)
         record.files = list(texts)
+        record.checksums = {
+            name: value for name, value in checksums(folder).items() if name in texts
+        }
         write_record(folder / "exports.json", record)
+        if record.problem:
+            warn(f"{key}: {record.problem}")
         return record
+
+
+def follow_service(workspace: Workspace, key: str, warn: Warn) -> Published | None:
+    """Brings exports that exist up to date after a decision. A failure only warns: it is made."""
+    if not exports_folder(workspace, key).exists() or is_current(
+        workspace, read_service(workspace, key)
+    ):
+        return None
+    try:
+        return publish(workspace, key, warn)
+    except PipelineError as error:
+        warn(f"{key} could not be exported again: {error}")
+        return None
+
+
+def _withdraw(workspace: Workspace, key: str) -> None:
+    for name in ("exports.json", *_NAMES):
+        (exports_folder(workspace, key) / name).unlink(missing_ok=True)
+
+
+def _texts(workspace: Workspace, service: Service, record: Published, warn: Warn) -> dict[str, str]:
+    """Makes each file's text, and fills in the record."""
+    options: dict[str, Any] = record.options
+    if failed := condemnation(workspace, service.key, record.version):
+        record.problem = f"version {record.version} is not exported: it {failed.summary()}"
+        return {}
+    selector, texts = Selector.load(service.key, workspace.root, record.version), {}
+    exporter = Exporter(
+        workspace, selector, read_candidates(selector, options["candidates"], workspace, warn)
+    )
+    try:
+        choice = exporter.choose(share=options["within"])
+        texts["kernel_set.json"] = exporter.kernel_set(choice)
+        record.kernels, record.curve = choice.names, choice.curve
+        with suppress(PipelineError):  # only CK's kernels have declarations
+            texts["kernel_set.inc"] = exporter.declarations(choice)[0]
+        record.header, record.shortlist = exporter.header_figure, exporter.student.shortlist
+        exporter.check_header()
+        texts = {"selector.hpp": exporter.header(options["namespace"]), **texts}
+    except PipelineError as error:
+        record.problem = str(error)
+    return texts

@@ -1,6 +1,6 @@
 """What a header's model sees. It all runs on numpy arrays, and equally on generated C++ values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -9,12 +9,14 @@ import numpy as np
 
 from kernel_pipeline.kernels.can_run import PARAMETERS, barred
 from kernel_pipeline.kernels.geometry import Geometry, Tiles, tiled_view
+from kernel_pipeline.model.applicability import Restriction
 from kernel_pipeline.model.domain import Domain
 from kernel_pipeline.model.encoding import Columns
 from kernel_pipeline.model.features import Features, KernelBlock
 from kernel_pipeline.ops import CONV
 
 Numbers = Mapping[str, Any]
+FAILED_PAIR = "it failed on this very problem"
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64)
 _TILE = tuple(f"geometry_{name}" for name in Tiles._fields)
 
@@ -23,6 +25,9 @@ _TILE = tuple(f"geometry_{name}" for name in Tiles._fields)
 class Viewpoint:
     features: Features
     domain: Domain
+    restrictions: Sequence[Restriction] = ()
+    failed_pairs: Sequence[tuple[int, Numbers]] = ()
+    """A kernel's position and an encoded problem, for each failure that nothing else would bar."""
 
     @cached_property
     def fields(self) -> list[str]:
@@ -45,6 +50,11 @@ class Viewpoint:
                 values.dtype != object or name.removeprefix("for_") in self.domain.levels
             ):
                 columns[name] = self._codes(name.removeprefix("for_"), values)
+        columns["position"] = np.arange(len(kernels.names), dtype=np.float64)
+        for place, each in enumerate(self.restrictions):
+            columns[f"restriction_{place}"] = np.isin(columns["position"], each.kernels).astype(
+                float
+            )
         return columns
 
     def of_problem(self, problem: Numbers) -> list[Any]:
@@ -103,7 +113,21 @@ class Viewpoint:
         return found, prior * float(np.log(2))
 
     def rules(self, problem: Numbers, kernel: Numbers) -> dict[str, Any]:
-        return barred(self.features.key, self.features.device, problem, kernel)
+        """For each rule, whether it bars the pair."""
+        found = barred(self.features.key, self.features.device, problem, kernel)
+        for place, each in enumerate(self.restrictions):
+            bars = (kernel[f"restriction_{place}"] == 1) & self._is_restricted(
+                each, problem[each.field]
+            )
+            found[each.reason] = found.get(each.reason, False) | bars
+        for position, failed in self.failed_pairs:
+            same = reduce(
+                np.bitwise_and, (_equals(problem[name], failed[name]) for name in self.fields)
+            )
+            found[FAILED_PAIR] = found.get(FAILED_PAIR, False) | (
+                same & (kernel["position"] == position)
+            )
+        return found
 
     def is_impossible(self, problem: Numbers) -> Any:
         return reduce(
@@ -123,6 +147,13 @@ class Viewpoint:
             outside += [op.flops(problem) < domain.flops[0], op.flops(problem) > domain.flops[1]]
         return reduce(np.logical_or, outside)
 
+    def _is_restricted(self, restriction: Restriction, value: Any) -> Any:
+        listed = restriction.never or self._codes(
+            restriction.field, np.array(restriction.only, object)
+        )
+        is_listed = reduce(np.logical_or, (_equals(value, each) for each in listed))
+        return is_listed if restriction.never else is_listed == 0
+
     def _codes(self, name: str, values: np.ndarray) -> np.ndarray:
         if values.dtype != object:
             return values
@@ -130,3 +161,7 @@ class Viewpoint:
             level: place for place, level in enumerate(self.domain.levels[name])
         }
         return np.array([places.get(value, -1) for value in values], np.float64)
+
+
+def _equals(value: Any, number: float) -> Any:
+    return np.isnan(value) if np.isnan(number) else value == number

@@ -12,7 +12,16 @@ from kernel_pipeline.model.stored import Judged
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline_tests.ingest.samples import FORMATS
 from kernel_pipeline_tests.stand_ins import CK_HEADER
-from kernel_pipeline_tests.support import KEY, TILES, call, catch_up, ck_gemm, drop, timings
+from kernel_pipeline_tests.support import (
+    KEY,
+    TILES,
+    call,
+    catch_up,
+    ck_gemm,
+    drop,
+    timings,
+    two_stages,
+)
 
 CK_NAMES = [ck_gemm(f"{m}x{n}x{k}", padded=k == 32) for m, n, k in TILES]
 
@@ -40,6 +49,8 @@ def with_failures():
 CASES = {
     "learned failures": with_failures(),
     "CK's rules": timings(kernels=CK_NAMES).query("n % 128 == 0").to_csv(index=False),
+    "stages by name": two_stages().to_csv(index=False),
+    "stages by number": two_stages((1, 2)).to_csv(index=False),
     "strided backward conv": FORMATS["rocMLIR conv"][0].replace("fwd", "bwd"),
     **{name: FORMATS[name][0] for name in ("conv bwd_data 3-D", "FMHA", "find-db")},
 }
@@ -64,15 +75,18 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
         problems[name] = unit * np.maximum(
             1, (problems[name] * random.lognormal(0, 1, len(problems)) / unit).round()
         ).astype(int)
-    problems["stride_h"] = random.integers(1, 4, len(problems))
+    if "stride_h" in problems:
+        problems["stride_h"] = random.integers(1, 4, len(problems))
     numbers = [name for name in problems if name in selector.features.op.fields]
-    mask = "std::string mask; std::cin >> mask; p.mask = mask.c_str();" * ("mask" in known)
+    texts = [name for name in ("mask", "stage") if name in selector.model.scope.domain.levels]
+    numbers += [name for name in ("stage",) if name in known and name not in texts]
+    mask = "".join(f"std::string {n}; std::cin >> {n}; p.{n} = {n}.c_str();" for n in texts)
     body = f"my::ns::Problem p; while (std::cin >> {' >> '.join(f'p.{n}' for n in numbers)}) {{ {mask} auto pick = my::ns::select(p); auto all = my::ns::ranked(p);"
     body += 'if (pick != (all.empty() ? nullptr : all[0])) return 1; std::cout << (pick ? pick : "null") << " " << my::ns::in_range(p) << "\\n"; }'
     lines = compiled(
         tmp_path,
         body,
-        problems[numbers + ["mask"] * bool(mask)].to_csv(sep=" ", header=False, index=False),
+        problems[numbers + texts].to_csv(sep=" ", header=False, index=False),
     )
     picks, inside = zip(*map(str.split, lines.splitlines()), strict=True)
     fields = selector.read_problems(problems)
@@ -88,7 +102,7 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
     )["predicted_ms"]
     best = full.groupby("problem")["predicted_ms"].min()
     assert (best / ours).fillna(0).mean() > 0.95
-    if case == "CK's rules":
+    if case.startswith(("CK's rules", "stages")):
         assert (
             {index for index, name in enumerate(picks[:1000]) if name != "null"}
             == set(ours.index)

@@ -1,0 +1,60 @@
+"""Scores a header's model on problems that it was not distilled from."""
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.export.student import Student
+from kernel_pipeline.model.candidates import Candidates
+from kernel_pipeline.model.selector import Selector
+from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.store.published import HeaderFigure
+
+_ENOUGH_PROBLEMS = 8
+
+
+def header_figure(
+    student: Student,
+    selector: Selector,
+    candidates: Candidates,
+    data: TrainingSet,
+    problems: pd.DataFrame,
+    held_out: pd.DataFrame,
+) -> HeaderFigure:
+    """Sets the header's picks beside the full model's, on `problems`.
+
+    `held_out` has the full model's out-of-fold picks, for the problems that can be scored.
+    """
+    fields = selector.read_problems(problems)
+    log_ms, names = (
+        selector.grid(fields, candidates).log_ms,
+        np.array([*candidates.names, ""], object),
+    )
+    answered = np.isfinite(log_ms).any(axis=1)
+    places = {name: place for place, name in enumerate(candidates.names)}
+    own = np.array([places.get(name or "", -1) for name in student.picks(fields)], int)
+    full = np.where(answered, log_ms.argmin(axis=1), -1)
+    own_log_ms = np.where(own >= 0, log_ms[np.arange(len(own)), own], np.inf)
+    agreement = np.exp(log_ms.min(axis=1)[answered] - own_log_ms[answered])
+    figure = HeaderFigure(
+        problems=int(answered.sum()),
+        predicted_share=float(agreement.mean()) if answered.any() else None,
+        partial=selector.record.partial,
+    )
+    ours, theirs = (_efficiency(data, problems.index, names[picks]) for picks in (own, full))
+    both = np.isfinite(ours + theirs) & problems.index.isin(held_out.index)
+    if both.sum() >= _ENOUGH_PROBLEMS:
+        # The full model was fitted to these problems. Its held-out figure is as fair a mark.
+        unseen = held_out["best_of_1"].reindex(problems.index[both]).mean()
+        figure.problems, figure.efficiency_mean = int(both.sum()), float(ours[both].mean())
+        figure.full_model = float(np.fmin(theirs[both].mean(), unseen))
+    return figure
+
+
+def _efficiency(data: TrainingSet, ids: pd.Index, picks: np.ndarray) -> np.ndarray:
+    """Scores picks by the recorded timings: 0 for a failure or no pick, NaN with no result."""
+    p, k = data.problems.index.get_indexer(ids), data.find_kernels(picks)
+    rows = data.find_pairs(p, k)
+    ms = np.where(rows >= 0, data.pairs["latency_ms"].to_numpy()[rows], data.implied_ms(p, k))
+    with np.errstate(invalid="ignore"):
+        efficiency = np.where((p >= 0) & (k >= 0), data.best_ms()[p] / ms, np.nan)
+    return np.where(picks == "", 0, efficiency)
