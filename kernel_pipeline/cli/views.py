@@ -4,7 +4,7 @@ import os
 import sys
 
 from kernel_pipeline.cli.terminal import show, show_table
-from kernel_pipeline.report.tables import span, validation_rows
+from kernel_pipeline.report.tables import held_out_mean, limits_of, span, validation_rows
 from kernel_pipeline.store.status import Status, ValidationStatus
 from kernel_pipeline.store.validations import Validation
 from kernel_pipeline.text import percent
@@ -14,7 +14,12 @@ _LISTED_DROPS = 20
 
 def show_models(status: Status) -> None:
     if not status.models:
-        show("No model yet. Add timings with `kernel-pipeline run FILE --device DEVICE`.")
+        taken = any(drop.status == "ingested" for drop in status.drops)
+        show(
+            "No model yet: the drops have no valid timing, or still wait for `kernel-pipeline run`."
+            if taken
+            else "No model yet. Add timings with `kernel-pipeline run FILE --device DEVICE`."
+        )
         return
     show_table(
         [
@@ -23,7 +28,7 @@ def show_models(status: Status) -> None:
                 "version": f"{model.version or '–'}{' (pinned)' if model.pinned else ''}",
                 "problems": f"{model.problems:,}",
                 "candidates": f"{model.candidates:,}",
-                "held-out mean": percent(model.efficiency_mean),
+                "held-out mean": held_out_mean(model),
                 "P10": percent(model.efficiency_p10),
                 "on hardware": _verdict(model.validation),
             }
@@ -36,7 +41,8 @@ def show_models(status: Status) -> None:
             if model.validation.status == "not_run"
             else []
         )
-        if lines := unproven + model.notes:
+        header = [f"exported header: {model.header.describe()}"] if model.header else []
+        if lines := unproven + model.notes + header:
             show("\n  - ".join([f"\n{model.key}", *lines]))
 
 
@@ -75,5 +81,7 @@ def show_validation(validation: Validation) -> None:
 
 
 def _verdict(validation: ValidationStatus) -> str:
-    result = f", {percent(validation.efficiency_mean)} over {validation.problems}"
-    return validation.status + result * bool(validation.problems)
+    if not validation.problems:
+        return validation.status
+    figure = f"{percent(validation.efficiency_mean)} over {validation.problems}"
+    return f"{validation.status}, {figure}{limits_of(validation)}"

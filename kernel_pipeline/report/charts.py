@@ -49,12 +49,9 @@ class Charts:
         page, axes = _canvas()
         for name, colour in _COLOURS.items():
             shares = np.linspace(0, 1, 400)
-            axes.plot(
-                shares,
-                np.quantile(self.judged.picks[f"efficiency_{name}"], shares, method="lower"),
-                color=colour,
-                label=METHODS[name],
-            )
+            if len(scored := self.judged.picks[f"efficiency_{name}"].dropna()):
+                curve = np.quantile(scored, shares, method="lower")
+                axes.plot(shares, curve, color=colour, label=METHODS[name])
         axes.set(
             xlabel="held-out problems, worst first",
             ylabel="efficiency of the first pick",
@@ -162,7 +159,9 @@ class Charts:
         return page
 
     def _sample(self) -> pd.DataFrame:
-        return self.judged.picks.head(_MAX_POINTS)  # in the order of their hashes
+        return self.judged.picks.dropna(subset="best_of_1").head(
+            _MAX_POINTS
+        )  # in the order of their hashes
 
     def _place(self, axes: Axes, picks: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Where each problem lies: as a GEMM if it is one, else by its two most varied fields."""

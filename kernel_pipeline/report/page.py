@@ -1,5 +1,6 @@
 """The HTML report: one file that needs no network and runs no script."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -7,17 +8,18 @@ from pathlib import Path
 import jinja2
 
 from kernel_pipeline.analysis.drawing import data_url
+from kernel_pipeline.errors import Damaged
 from kernel_pipeline.files import write_text
 from kernel_pipeline.model.training_set import Quality
 from kernel_pipeline.ops.problems import describe
 from kernel_pipeline.report import tables
 from kernel_pipeline.report.charts import Charts, history_image
 from kernel_pipeline.report.tables import Row
-from kernel_pipeline.store.ledger import read_summary
-from kernel_pipeline.store.published import report_path, report_stamp
+from kernel_pipeline.store.normalized import summary_of
+from kernel_pipeline.store.reports import report_path, report_stamp
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.status import ModelStatus, read_status
-from kernel_pipeline.store.validations import Validation, latest_validation
+from kernel_pipeline.store.validations import ENOUGH_PROBLEMS, Validation, standing_validation
 from kernel_pipeline.store.versions import FEW_PROBLEMS, Version, read_version, version_folder
 from kernel_pipeline.store.workspace import Workspace, read_record
 from kernel_pipeline.text import figure, is_figure, percent
@@ -49,7 +51,12 @@ def write_report(workspace: Workspace) -> Path:
             lstrip_blocks=True,
             undefined=jinja2.StrictUndefined,
         )
-        templates.filters |= {"percent": percent, "span": tables.span, "is_figure": is_figure}
+        templates.filters |= {
+            "percent": percent,
+            "span": tables.span,
+            "is_figure": is_figure,
+            "limits": tables.limits_of,
+        }
         page = templates.get_template("page.html.j2").render(
             stamp=stamp,
             written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
@@ -68,29 +75,19 @@ def ship_answer(
     model: ModelStatus, validation: Validation | None, good: float
 ) -> tuple[str, str, str]:
     """The answer, its tone, and the reason."""
+    if model.damage:
+        return "No", "bad", f"Its files are damaged: {model.damage}."
     if model.version is None:
         return "No", "bad", "No version is in service."
-    if validation and validation.status == "failed":
+    if validation and validation.condemns:
         return "No", "bad", f"It failed on the hardware: {validation.reason}."
     if model.efficiency_mean is not None and model.efficiency_mean < good:
         return "No", "bad", f"Its held-out efficiency is below {good:.0%}."
-    if model.problems < FEW_PROBLEMS:
-        return (
-            "Not yet",
-            "open",
-            (
-                f"Too little data: {model.problems} problems were scored, and {FEW_PROBLEMS} are"
-                " needed."
-            ),
-        )
-    if validation is None or validation.status == "not_run":
-        return (
-            "Not yet",
-            "open",
-            f"Good on recorded timings, but not checked on hardware: {model.validation.reason}.",
-        )
-    if validation.interval and validation.interval[0] < good:
-        return "Not yet", "open", "It passed on the hardware, but by less than the noise."
+    if validation and validation.is_conclusive and (validation.efficiency_mean or 0) < good:
+        return "No", "bad", f"Its efficiency on the hardware is below {good:.0%}."
+    doubt = _doubt(model, validation, good)
+    if doubt or validation is None:
+        return "Not yet", "open", doubt
     stale = (
         " Its recorded timings have drifted, so sweep again soon."
         if validation.drift and validation.drift.stale
@@ -106,27 +103,49 @@ def ship_answer(
     )
 
 
+def _doubt(model: ModelStatus, validation: Validation | None, good: float) -> str:
+    """Says what is still missing before a model that has not failed can ship, if anything."""
+    # Fresh problems have every kernel timed, so they make up for thin or partial data.
+    on_fresh = validation and validation.sample == "fresh" and validation.is_conclusive
+    advice = "`validate --fresh 20` judges it against every kernel"
+    if model.winners_only and not on_fresh:
+        return f"It learned from winners only, so nothing shows how slow a wrong pick is. {advice}."
+    if model.partial and not on_fresh:
+        return f"Its figures are partial: each oracle is the best of a few kernels. {advice}."
+    if model.problems < FEW_PROBLEMS and not (
+        validation and on_fresh and validation.problems >= FEW_PROBLEMS
+    ):
+        return f"Too little data: {model.problems} problems were scored, of {FEW_PROBLEMS} needed."
+    if validation is None or validation.status == "not_run":
+        return f"Good on recorded timings, but not checked on hardware: {model.validation.reason}."
+    if validation.problems < ENOUGH_PROBLEMS:
+        return f"It has had only a spot check. A verdict needs {ENOUGH_PROBLEMS} problems."
+    if validation.sample == "training":
+        return "On the hardware it has met only problems that it was trained on."
+    if validation.interval and validation.interval[0] < good:
+        return f"It passed on the hardware, but other problems could put it below {good:.0%}."
+    return ""
+
+
 def _section(workspace: Workspace, model: ModelStatus) -> Section:
     service = read_service(workspace, model.key)
-    validation = latest_validation(workspace, model.key, model.version) if model.version else None
+    validation = standing_validation(workspace, model.key, model.version) if model.version else None
     section = Section(
         model,
         *ship_answer(model, validation, workspace.settings.validation.good),
         validation=validation,
     )
-    versions = [
-        read_version(workspace, model.key, n)
-        for n in range(max(1, service.latest - _LISTED + 1), service.latest + 1)
-    ]
-    last_word = {decision.version: decision for decision in service.decisions}
+    versions = []
+    for number in range(max(1, service.latest - _LISTED + 1), service.latest + 1):
+        with suppress(Damaged):
+            versions.append(read_version(workspace, model.key, number))
+    last_word = {each.version: f"{each.action}: {each.reason}" for each in service.decisions}
     section.rows["history"] = [
-        _history_row(
-            workspace, v, model, f"{last_word[v.number].action}: {last_word[v.number].reason}"
-        )
+        _history_row(workspace, v, model, last_word.get(v.number, "none is on record"))
         for v in reversed(versions)
     ]
     images = {"history": history_image(versions)}
-    if model.version:
+    if model.version and not model.damage:
         version = section.version = read_version(workspace, model.key, model.version)
         charts = Charts(workspace, version)
         images |= {name: charts.image(name) for name in _CHARTS}
@@ -146,12 +165,16 @@ def _section(workspace: Workspace, model: ModelStatus) -> Section:
 
 
 def _history_row(workspace: Workspace, version: Version, model: ModelStatus, decision: str) -> Row:
-    figures, validation = version.figures, latest_validation(workspace, version.key, version.number)
+    figures, validation = (
+        version.figures,
+        standing_validation(workspace, version.key, version.number),
+    )
     return {
         "version": f"{version.number}" + " (in service)" * (version.number == model.version),
         "trained": f"{version.created_at:%Y-%m-%d %H:%M}",
         "problems": f"{version.problems:,}",
-        "mean": percent(figures.mean if figures else None),
+        "mean": percent(figures.mean if figures else None)
+        + (" (partial)" if figures and version.partial else ""),
         "P10": percent(figures.p10 if figures else None),
         "on hardware": percent(validation.efficiency_mean if validation else None),
         "decision": decision,
@@ -170,7 +193,7 @@ def _worst_rows(charts: Charts) -> list[Row]:
             "efficiency": percent(row.best_of_1),
             "pick": names[row.pick_1] if row.pick_1 >= 0 else "none",
             "oracle": names[row.oracle],
-            "pick (µs)": figure(1e3 * row.pick_ms) if row.best_of_1 else "failed",
+            "pick (µs)": figure(1e3 * row.pick_ms) if row.best_of_1 else "cannot run",
             "oracle (µs)": figure(1e3 * row.oracle_ms),
         }
         for row in (
@@ -184,7 +207,7 @@ def _worst_rows(charts: Charts) -> list[Row]:
 def _drop_rows(workspace: Workspace, version: Version) -> list[Row]:
     rows = []
     for drop in version.drops[: -_LISTED - 1 : -1]:
-        summary = read_summary(workspace, drop.id)
+        summary = summary_of(workspace, drop.id)
         faults = (
             [f"{count:,} × {cause}" for cause, count in summary.failures.items()][:3]
             if summary

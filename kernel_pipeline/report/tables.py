@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from kernel_pipeline.ops import shape_for
 from kernel_pipeline.ops.problems import describe
 from kernel_pipeline.store.published import CurvePoint
+from kernel_pipeline.store.status import ModelStatus, ValidationStatus
 from kernel_pipeline.store.validations import Timed, Validation
 from kernel_pipeline.store.versions import Version
 from kernel_pipeline.text import figure, percent
@@ -19,6 +20,22 @@ METHODS = {"model": "model", "fixed": "one fixed ranking", "nearest": "nearest p
 
 def span(interval: tuple[float, float] | None) -> str:
     return f"{100 * interval[0]:.1f}–{interval[1]:.1%}" if interval else "–"
+
+
+def held_out_mean(model: ModelStatus) -> str:
+    is_partial = model.partial and model.efficiency_mean is not None
+    return percent(model.efficiency_mean) + (" (partial)" if is_partial else "")
+
+
+def limits_of(validation: ValidationStatus) -> str:
+    """Words, to follow a hardware figure, for what keeps it from being a full verdict."""
+    limits = {
+        "spot check": validation.spot_check,
+        "training problems": validation.sample == "training",
+        "partial": validation.partial,
+    }
+    found = ", ".join(word for word, holds in limits.items() if holds)
+    return f" ({found})" if found else ""
 
 
 def slice_rows(version: Version) -> list[Row]:
@@ -62,7 +79,7 @@ def validation_rows(validation: Validation, shared_prefix: str = "") -> list[Row
             "pick TFLOPS": speed(result.pick),
             "oracle TFLOPS": speed(result.oracle),
             "efficiency": percent(result.efficiency),
-            "95% interval": "" if result.same_kernel else span(result.interval),
+            "timing noise (95%)": "" if result.same_kernel else span(result.interval),
             "grade": (result.grade or "left out") + (" (unclear)" if result.unclear else ""),
         }
         for result in validation.results

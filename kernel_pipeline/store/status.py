@@ -5,11 +5,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from kernel_pipeline.errors import Damaged
 from kernel_pipeline.files import digest
+from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.ledger import Ledger, read_ledger
+from kernel_pipeline.store.published import HeaderFigure, is_current, read_published
 from kernel_pipeline.store.service import Service, all_services
-from kernel_pipeline.store.validations import latest_validation
-from kernel_pipeline.store.versions import read_version
+from kernel_pipeline.store.validations import condemnation, read_validations, standing_validation
+from kernel_pipeline.store.versions import Version, read_version
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -23,6 +26,8 @@ class ValidationStatus(BaseModel):
     sample: str | None = None
     interval: tuple[float, float] | None = None
     time: datetime | None = None
+    spot_check: bool = False
+    partial: bool = False
 
 
 class ModelStatus(BaseModel):
@@ -40,6 +45,14 @@ class ModelStatus(BaseModel):
     baselines: dict[str, Any] = {}
     drops: list[str] = []
     notes: list[str] = []
+    picks_timed: float | None = None
+    """The share of the held-out picks that had a timing."""
+    partial: bool = False
+    """The oracle is only the best of some of the kernels that apply."""
+    winners_only: bool = False
+    header: HeaderFigure | None = None
+    """Of the header in exports/."""
+    damage: str | None = None
 
 
 class DropStatus(BaseModel):
@@ -63,9 +76,23 @@ def read_status(workspace: Workspace) -> Status:
     models = [
         _model(workspace, service, key in fed)
         for key, service in services.items()
-        if service.served or key in fed
+        if service.served or service.is_lost or key in fed
     ]
     return Status(models=models, drops=_drops(ledger, services))
+
+
+def cautions(workspace: Workspace, version: Version, *, shortlist: bool) -> list[str]:
+    """Gives what someone who asks this version for picks should know first."""
+    found = []
+    if (caveat := version.caveat()) and (version.winners_only or shortlist):
+        found.append(caveat)
+    if shortlist and not (version.figures and version.figures.shortlist):
+        found.append(
+            "the data is too little or too sparse to promise a shortlist, so every kernel is listed"
+        )
+    if failed := condemnation(workspace, version.key, version.number):
+        found.append(f"version {version.number} {failed.summary()}")
+    return found
 
 
 def _model(workspace: Workspace, service: Service, is_fed: bool) -> ModelStatus:
@@ -78,23 +105,47 @@ def _model(workspace: Workspace, service: Service, is_fed: bool) -> ModelStatus:
         status.notes.append(last.describe())
     if not is_fed:
         status.notes.append("no file in the inbox feeds it any more")
-    if number:
-        version = read_version(workspace, service.key, number)
-        status.notes += version.notes
-        status.drops = [drop.name for drop in version.drops]
-        status.baselines = {name: each.model_dump() for name, each in version.baselines.items()}
-        if figures := version.figures:
-            status.problems, status.candidates = figures.problems, figures.candidates
-            status.efficiency_mean, status.efficiency_p10 = figures.mean, figures.p10
-            status.figures = figures.model_dump()
-    if (judged := number or service.awaiting_validation) and (
-        found := latest_validation(workspace, service.key, judged)
-    ):
+    try:
+        service.check_is_whole(workspace)
+        if number:
+            _add_version(status, read_version(workspace, service.key, number))
+            status.damage = damage_of(workspace, service.key, number)
+    except Damaged as error:
+        status.damage = str(error)
+    if status.damage:
+        status.notes.insert(0, status.damage)
+    if judged := number or service.awaiting_validation:
+        _add_validation(status, workspace, judged)
+    if is_current(workspace, service) and (published := read_published(workspace, service.key)):
+        status.header = published.header if "selector.hpp" in published.files else None
+        if published.problem:
+            status.notes.append(published.problem)
+    return status
+
+
+def _add_version(status: ModelStatus, version: Version) -> None:
+    status.notes += filter(None, [version.caveat(), *version.notes])
+    status.drops = [drop.name for drop in version.drops]
+    status.baselines = {name: each.model_dump() for name, each in version.baselines.items()}
+    status.picks_timed = version.picks_timed
+    status.partial = version.partial
+    status.winners_only = version.winners_only
+    if figures := version.figures:
+        status.problems, status.candidates = figures.problems, figures.candidates
+        status.efficiency_mean, status.efficiency_p10 = figures.mean, figures.p10
+        status.figures = figures.model_dump()
+
+
+def _add_validation(status: ModelStatus, workspace: Workspace, number: int) -> None:
+    if found := standing_validation(workspace, status.key, number):
         status.validation = ValidationStatus(
             **found.model_dump(include=set(ValidationStatus.model_fields))
         )
         status.notes += found.remarks()
-    return status
+    status.notes += [
+        f"{path} is damaged, and its verdict does not count: delete it, and `validate` again"
+        for path in read_validations(workspace, status.key, number)[1]
+    ]
 
 
 def _drops(ledger: Ledger, services: dict[str, Service]) -> list[DropStatus]:
