@@ -53,8 +53,9 @@ def judge(shared: Path, name: str, folder: Path) -> None:
         known, held = folds != fold, np.flatnonzero(folds == fold)
         seen = Trainer(data.with_pairs(known[data.problem]), settings)
         selector = Selector(as_model(seen, seen.fit()), record)
+        withheld = np.arange(known.sum()) % 2 == 1  # as an export keeps back for its own figure
         student = distil(
-            selector, selector.read_problems(data.problems[known]), selector.choose(None)
+            selector, selector.read_problems(data.problems[known]), selector.choose(None), withheld
         )
         (folder / "selector.hpp").write_text(header_text(student, record, "ns"))
         start = time.perf_counter()

@@ -1,0 +1,78 @@
+"""What a model of a sparse or pruned table claims, beside the truth of the whole table.
+
+It learns from three fifths of the H200 GEMM problems. The truth is the efficiency of its picks on
+the others, against all their kernels.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from common import options, training_sets
+
+from kernel_pipeline.model.expectations import first_pick_efficiency, predicted_log_ms
+from kernel_pipeline.model.fitting import Trainer
+from kernel_pipeline.model.planning import next_pairs, round_ends
+from kernel_pipeline.model.stored import Model
+from kernel_pipeline.model.training import as_model, train
+from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.settings import Settings
+
+SETTINGS = Settings().training
+SPLITS = range(100, 105)
+
+
+def part_of(whole: TrainingSet, keep: np.ndarray, absent: str) -> TrainingSet:
+    """The table as a user would have it, with no trace of the kernels that it lacks."""
+    part = replace(whole.with_pairs(keep), origins=whole.origins.assign(absent=absent))
+    return part.without_kernels(np.delete(whole.kernels.index, np.unique(part.kernel)))
+
+
+def known_problems(whole: TrainingSet, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).permutation(len(whole.problems)) < 0.6 * len(whole.problems)
+
+
+def truth(whole: TrainingSet, known: np.ndarray, model: Model) -> float:
+    others = whole.with_pairs(~known[whole.problem])
+    return np.nan_to_num(
+        first_pick_efficiency(others, predicted_log_ms(others, model)[0])[~known]
+    ).mean()
+
+
+def claims(title: str, whole: TrainingSet, known: np.ndarray, part: TrainingSet) -> None:
+    found = train(part, SETTINGS)
+    print(
+        f"{title}: true {truth(whole, known, found.model):.4f}; it says {found.figures.mean:.4f} on"
+        f" {found.figures.problems} problems, picks_timed {found.picks_timed:.2f}, partial"
+        f" {found.partial}, shortlist {found.figures.shortlist}",
+        flush=True,
+    )
+
+
+def cut(whole: TrainingSet) -> None:
+    kept = whole.pairs.groupby("problem")["latency_ms"].rank(method="first").to_numpy() <= 5
+    for absent in ("untried", "slow"):
+        found = []
+        for seed in SPLITS:
+            known = known_problems(whole, seed)
+            trainer = Trainer(part_of(whole, kept & known[whole.problem], absent), SETTINGS)
+            found.append(truth(whole, known, as_model(trainer, trainer.fit())))
+        print(f"best 5, absent: {absent}: true {np.mean(found):.4f}, by split {np.round(found, 4)}")
+        claims("  the last split", whole, known, trainer.data)
+
+
+def budget(whole: TrainingSet) -> None:
+    known, measured = known_problems(whole, SPLITS[-1]), np.zeros(len(whole.pairs), bool)
+    pool = (np.flatnonzero(known), np.arange(len(whole.kernels)))
+    for end in round_ends(300):
+        pairs = next_pairs(whole.with_pairs(measured), *pool, end - measured.sum(), SETTINGS)
+        measured[whole.find_pairs(*pairs)] = True
+    claims("300 pairs", whole, known, part_of(whole, measured, "untried"))
+
+
+PARTS = {part.__name__: part for part in (cut, budget)}
+
+if __name__ == "__main__":
+    asked = options(__doc__, list(PARTS))
+    (table,) = training_sets(asked.shared, "h200 GEMM")
+    for part in asked.only:
+        PARTS[part](table)
