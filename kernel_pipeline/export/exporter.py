@@ -147,13 +147,13 @@ class Exporter:
         )
         # The newest come first, as the header's list of such pairs has a limit.
         problems = [
-            *(problem for problem, _ in rows),
+            *(problem for problem, _, _ in rows),
             *data.problems.iloc[by_problem.index].to_dict("records"),
         ]
         ids = [problem_id(problem, self.selector.features.op) for problem in problems]
         names: dict[int, set[str]] = {identity: set() for identity in ids}
         for identity, kernels in zip(
-            ids, [*({kernel} for _, kernel in rows), *by_problem], strict=True
+            ids, [*({kernel} for _, kernel, _ in rows), *by_problem], strict=True
         ):
             names[identity] |= kernels
         table = pd.DataFrame(

@@ -52,9 +52,5 @@ def header_figure(
 
 def _efficiency(data: TrainingSet, ids: pd.Index, picks: np.ndarray) -> np.ndarray:
     """Scores picks by the recorded timings: 0 for a failure or no pick, NaN with no result."""
-    p, k = data.problems.index.get_indexer(ids), data.find_kernels(picks)
-    rows = data.find_pairs(p, k)
-    ms = np.where(rows >= 0, data.pairs["latency_ms"].to_numpy()[rows], data.implied_ms(p, k))
-    with np.errstate(invalid="ignore"):
-        efficiency = np.where((p >= 0) & (k >= 0), data.best_ms()[p] / ms, np.nan)
-    return np.where(picks == "", 0, efficiency)
+    found = data.efficiency_of(data.problems.index.get_indexer(ids), data.find_kernels(picks))
+    return np.where(picks == "", 0, found)

@@ -1,5 +1,6 @@
 """Checks and times kernels through the worker, and carries on when one of them fails."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
@@ -22,6 +23,7 @@ from kernel_pipeline.settings import TimingSettings
 
 _MIN_FLUSH_BYTES = 256 * 2**20
 _SETUP_SECONDS = 600
+_OUT_OF_MEMORY = re.compile("(?i)out.?of.?memory")
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,9 @@ class Bench:
             self._prepared = setup
         try:
             return self._worker.ask(request, seconds)
-        except Failure:
+        except Failure as failure:
             # A GPU fault poisons the context, and a wrong kernel may have written anywhere.
             self._worker.stop()
+            if failure.kind == "launch" and _OUT_OF_MEMORY.search(failure.detail):
+                raise NotPrepared(f"memory ran out ({failure.detail})") from None
             raise

@@ -44,6 +44,8 @@ def verdict(
             "status": "not_run",
             "reason": f"none of its kernels can be built here: {failures[0]}",
         }
+    if fault := device_fault(duels):
+        return {"status": "not_run", "reason": fault}
     fatal = fatal_reason(results)
     if fatal and not counted:
         return {"status": "failed", "reason": fatal, "grade": "failed", "results": results}
@@ -75,6 +77,22 @@ def verdict(
         "failed_picks": Counter(r.pick.failure_kind for r in results if r.pick.failure_kind),
         "results": results,
     }
+
+
+def device_fault(duels: Sequence[Duel]) -> str | None:
+    """Says so if most oracles, which ran before, cannot even be launched: no kernel is to blame."""
+    stuck = [
+        duel
+        for duel in duels
+        if duel.oracle_failure and duel.oracle_failure.kind in ("launch", "timeout")
+    ]
+    kernels = {kernel for duel in stuck for kernel in duel.failures}
+    if 2 * len(stuck) <= len(duels) or len(kernels) < 2:
+        return None
+    return (
+        f"the device is busy or broken: the oracle did not run on {len(stuck)} of {len(duels)}"
+        f" problems ({stuck[0].oracle_failure})"
+    )
 
 
 def _result(duel: Duel, drawn: np.ndarray | None, settings: ValidationSettings) -> ProblemResult:

@@ -6,11 +6,11 @@ from typing import Any
 
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Catalog
-from kernel_pipeline.ingest.faults import FAILED, WRONG_RESULT
 from kernel_pipeline.measure.attached import find_matching
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.duel import Duel
-from kernel_pipeline.measure.grading import verdict
+from kernel_pipeline.measure.follow_up import failed_pairs
+from kernel_pipeline.measure.grading import device_fault, verdict
 from kernel_pipeline.measure.sampling import Trial, fresh_trials, recorded_trials
 from kernel_pipeline.measure.session import Observer, Session, spread_over
 from kernel_pipeline.measure.subject import Subject
@@ -23,7 +23,6 @@ from kernel_pipeline.store.notices import notify
 from kernel_pipeline.store.service import Decision, read_service
 from kernel_pipeline.store.validations import (
     ENOUGH_PROBLEMS,
-    FATAL,
     RULES,
     Sample,
     Validation,
@@ -49,12 +48,11 @@ def validate(
         key, workspace.root, version or read_service(workspace, key).awaiting_validation
     )
     judged, sample = Judged.load(workspace, selector.record), sample or settings.sample
-    duels: dict[int, Duel] = {}
     try:
-        found = _measure(workspace, selector, judged, sample, problems, duels, observer)
+        found, failed = _measure(workspace, selector, judged, sample, problems, observer)
     except PipelineError as error:
-        found = {"status": "not_run", "reason": str(error)}
-    if failed := _failed_pairs(judged, duels):
+        found, failed = {"status": "not_run", "reason": str(error)}, []
+    if failed:
         path = write_feedback(workspace, selector.features.key, failed)
         found["feedback"] = path.relative_to(workspace.root).as_posix()
     validation = Validation(
@@ -84,10 +82,10 @@ def _measure(
     judged: Judged,
     sample: Sample,
     asked: int | None,
-    duels: dict[int, Duel],
     observer: Observer,
-) -> dict[str, Any]:
-    """Fills `duels`, by problem id, until their verdict is clear or no more problems are left."""
+) -> tuple[dict[str, Any], list[FailedPair]]:
+    """Times problems until the verdict is clear or none is left. Also gives the failed pairs."""
+    duels: dict[int, Duel] = {}
     key, settings = selector.features.key, workspace.settings.validation
     cards = find_matching(selector.features.device, Catalog.load(workspace.settings))
     subject = _subject(workspace, selector)
@@ -121,12 +119,15 @@ def _measure(
                 found["drift"] = confirmed_drift(
                     sessions, list(duels.values()), found["noise_floor"], settings
                 )
-    return found | {
+    found |= {
         "method": sessions[0].method,
         "cards": [f"{s.card.product} ({s.card.arch}, {s.card.bus_id})" for s in sessions],
         "driver_version": f"{sessions[0].card.driver} {sessions[0].card.driver_version}",
         "toolchain": subject.family.toolchain(),
     }
+    if device_fault(list(duels.values())):
+        return found, []
+    return found, failed_pairs(subject, cards, selector, judged, duels, observer)
 
 
 def _subject(workspace: Workspace, selector: Selector) -> Subject:
@@ -180,21 +181,3 @@ def more_problems_needed(
         return 0
     tried = len(found["results"])
     return max(0, min(tried, settings.most_problems - tried))
-
-
-def _failed_pairs(judged: Judged, duels: dict[int, Duel]) -> list[FailedPair]:
-    """The failures that tell of a kernel on a problem. A failed build tells of this machine."""
-    failed: list[FailedPair] = []
-    for identity, duel in duels.items():
-        recorded = identity in judged.problems.index
-        problem = (
-            judged.problems.loc[identity].dropna().to_dict() if recorded else duel.trial.problem
-        )
-        on_trial = (duel.trial.pick, duel.trial.served, duel.oracle)
-        for kernel, failure in duel.failures.items():
-            if failure.kind in FATAL or (failure.kind == "unsupported" and kernel in on_trial):
-                text = " ".join(str(failure).split())
-                failed.append(
-                    (problem, kernel, text if failure.kind == WRONG_RESULT else f"{FAILED}: {text}")
-                )
-    return failed

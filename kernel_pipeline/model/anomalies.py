@@ -11,6 +11,7 @@ from kernel_pipeline.ops.problems import describe
 
 _SPIKE = np.log(4)
 _LEAST_COMPANY = 5
+_FAR_APART = 0.4
 
 
 def note_anomalies(data: TrainingSet) -> None:
@@ -24,6 +25,7 @@ def note_anomalies(data: TrainingSet) -> None:
         for pair in spikes.head(4).itertuples()
     ]
     quality.alike_kernels = _alike(timed)[:20]
+    quality.disputed_kernels = _disputed(timed)[:20]
 
 
 def _spikes(data: TrainingSet) -> np.ndarray:
@@ -46,6 +48,14 @@ def _spikes(data: TrainingSet) -> np.ndarray:
         )
         found.append(outer[(apart > _SPIKE) & often_timed[kernel]])
     return np.sort(np.concatenate(found))
+
+
+def _disputed(data: TrainingSet) -> list[str]:
+    """Kernels whose repeats often lie far apart, where the typical kernel's agree."""
+    repeated = data.pairs[data.pairs["repeats"] > 1]
+    apart = (repeated["spread"] > _FAR_APART).groupby(repeated["kernel"]).agg(["sum", "mean"])
+    often = (apart["sum"] >= _LEAST_COMPANY) & (apart["mean"] > 0.2 + apart["mean"].median())
+    return list(data.kernels.index[apart.index[often]])
 
 
 def _alike(data: TrainingSet) -> list[list[str]]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.hardware.devices import Device
-from kernel_pipeline.ingest.faults import SILENT, WRONG_RESULT, kinds
+from kernel_pipeline.ingest.faults import NOT_ONE_PAIR, SILENT, WRONG_RESULT, kinds
 from kernel_pipeline.ingest.kernel_fields import typed_parameters
 from kernel_pipeline.ingest.source import Absent
 from kernel_pipeline.ingest.table import Normalized, stack
@@ -79,10 +79,13 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         kept, rows["problem"] = np.unique(rows["problem"], return_inverse=True)
         fields, toolchains = fields.iloc[kept], toolchains[kept]
 
-    # An index of an older build is no candidate any more: today it names another kernel.
+    # A kernel that only an older toolchain has timed may no longer exist.
     has_rows = np.bincount(rows["kernel"], minlength=len(kernels)) > 0
-    live = (kernel for kernel in kernels.values() if has_rows[kernel[0]] or not is_index[kernel[0]])
-    by_name = sorted(live, key=lambda kernel: kernel[1])
+    everyone = sorted(kernels.values(), key=lambda kernel: kernel[1])
+    by_name = [kernel for kernel in everyone if has_rows[kernel[0]]]
+    quality.kernels_left_behind = [
+        name for number, name, _ in everyone if not (has_rows[number] or is_index[number])
+    ]
     names = pd.Index([name for _, name, _ in by_name], name="kernel_name")
     parameters = typed_parameters(pd.DataFrame([p for _, _, p in by_name], names, dtype=object))
     positions = np.zeros(len(kernels), np.int32)
@@ -146,10 +149,12 @@ def _measurements(
         latency = np.where(np.isnan(latency), 1 / tflops, latency)
     valid = rows["is_valid"].to_numpy(bool)
     retiming = rows["is_retiming"].fillna(False).to_numpy(bool) if "is_retiming" in rows else False
+    sweeping = [error for error in rows["error"].dropna().unique() if error.endswith(NOT_ONE_PAIR)]
     columns = {
         "latency_ms": np.where(valid, latency, np.inf),
         "gflop": np.where(valid, latency * tflops, np.nan),
         "wrong": (rows["kind"] == WRONG_RESULT).to_numpy(bool),
+        "bars_kernel": rows["error"].isin(sweeping).to_numpy(bool),
         "retiming": retiming,
         "toolchain": pd.Categorical(rows["toolchain"]),
         "drop": np.int32(order),
@@ -206,6 +211,7 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
             "repeats": repeats.astype(np.int32),
             "spread": spread.astype(np.float32),
             "drop": newest_drop,
+            "wrong": last_wrong >= 0,
         },
         copy=False,
     )

@@ -18,7 +18,7 @@ from kernel_pipeline.model.questions import ProblemReader
 from kernel_pipeline.model.spellings import KEY_COLUMNS
 from kernel_pipeline.model.stored import Model
 from kernel_pipeline.ops.problems import problem_id
-from kernel_pipeline.store.feedback import failed_on_device
+from kernel_pipeline.store.feedback import broken_on_device, failed_on_device
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.service import one_key
 from kernel_pipeline.store.versions import Version, chosen_version
@@ -94,7 +94,8 @@ class Selector:
         record = chosen_version(place, one_key(place, model), version)
         loaded = Model.load(place, record)
         key, known = loaded.policy.ranker.features.key, [drop.name for drop in record.drops]
-        return cls(loaded, record, retired_kernels(place), failed_on_device(place, key, known))
+        retired = [*retired_kernels(place), *broken_on_device(place, key, known)]
+        return cls(loaded, record, retired, failed_on_device(place, key, known))
 
     @property
     def key(self) -> str:

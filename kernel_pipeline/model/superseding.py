@@ -47,8 +47,8 @@ def current_rows(
 def void_broken_kernels(rows: pd.DataFrame, fields: pd.DataFrame) -> list[int]:
     """Turns every timing of a kernel into a failure if it failed throughout its newest sweep.
 
-    That must be on problems like those that it used to run, and where other kernels ran.
-    Returns the positions of those kernels.
+    That must be on problems like those that it used to run, and where other kernels ran;
+    or a validation must have found it broken. Returns the positions of those kernels.
     """
     problem, kernel, drop = (rows[name].to_numpy() for name in ("problem", "kernel", "drop"))
     timed = np.isfinite(rows["latency_ms"].to_numpy())
@@ -57,16 +57,17 @@ def void_broken_kernels(rows: pd.DataFrame, fields: pd.DataFrame) -> list[int]:
     last_timed = np.full(kernel.max() + 1, -1, np.int32)
     np.maximum.at(last_timed, kernel[timed], drop[timed])
     since = np.flatnonzero((drop > last_timed[kernel]) & (last_timed[kernel] >= 0))
+    broken = set(kernel[since[rows["bars_kernel"].to_numpy(bool)[since]]].tolist())
     visits = drop.astype(np.int64) * len(fields) + problem
     since = since[np.isin(visits[since], visits[timed])]
-    columns, broken = columns_of(fields), []
+    columns = columns_of(fields)
     for suspect in np.flatnonzero(np.bincount(kernel[since]) >= _ENOUGH_FAILURES).tolist():
         failed = np.unique(problem[since[kernel[since] == suspect]])
         worked = np.unique(problem[timed & (kernel == suspect)])
         if _is_like(take(columns, failed), take(columns, worked)).sum() >= _ENOUGH_FAILURES:
-            broken.append(suspect)
-    rows["latency_ms"] = np.where(np.isin(kernel, broken), np.inf, rows["latency_ms"])
-    return broken
+            broken.add(suspect)
+    rows["latency_ms"] = np.where(np.isin(kernel, list(broken)), np.inf, rows["latency_ms"])
+    return sorted(broken)
 
 
 def _ages(toolchains: pd.Series, drop: np.ndarray) -> tuple[np.ndarray, list[str]]:

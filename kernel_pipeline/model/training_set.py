@@ -35,6 +35,8 @@ class Quality(BaseModel):
     voided_by_wrong_result: int = 0
     voided_by_failure: int = 0
     broken_kernels: list[str] = []
+    kernels_left_behind: list[str] = []
+    disputed_kernels: list[str] = []
     repeated_pairs: int = 0
     repeat_spread_median: float | None = None
     repeat_spread_p95: float | None = None
@@ -56,6 +58,11 @@ class Quality(BaseModel):
             remarks.append(
                 f"{self.of_renumbered_kernels:,} rows of older toolchains are left out: their"
                 " kernels are named by bare indices, which mean other kernels in each build"
+            )
+        if self.kernels_left_behind:
+            remarks.append(
+                "these kernels have no timing under the newest toolchain, and are no longer"
+                f" proposed: {some_of(self.kernels_left_behind)}"
             )
         if self.voided_by_failure:
             remarks.append(
@@ -82,7 +89,13 @@ class Quality(BaseModel):
         spikes = (
             f"{self.spikes:,} timings are lone spikes, such as {'; '.join(self.spike_examples)}"
         )
-        return [spikes] * bool(self.spikes) + [
+        found = [spikes] if self.spikes else []
+        if self.disputed_kernels:
+            found.append(
+                f"the drops disagree widely on {some_of(self.disputed_kernels)}. Of two timings the"
+                " faster counts, so if that one is false, remove its file or use `run --replace`"
+            )
+        return found + [
             f"these kernels time exactly alike everywhere, and may be one build: {some_of(names)}"
             for names in self.alike_kernels
         ]
@@ -107,7 +120,8 @@ class TrainingSet:
     """The parameters, indexed by name."""
     pairs: pd.DataFrame
     """`problem` and `kernel` (positions), `latency_ms` (infinite for a failure), `label_ms`,
-    `gflop`, `repeats`, `spread` and `drop` (the newest one's position), sorted by the first two.
+    `gflop`, `repeats`, `spread`, `drop` (the newest one's position) and `wrong` (it once gave a
+    wrong result), sorted by the first two.
 
     `label_ms` leaves out re-timings of the fastest kernels, which only judge."""
     origins: pd.DataFrame
@@ -166,6 +180,15 @@ class TrainingSet:
             np.select(meanings, [CUT_SLOWDOWN * slowest, np.inf], np.nan),
             self.kernels.index.isin(self.about.later_kernels),
         )
+
+    def efficiency_of(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+        """Scores any pairs of positions: 0 for a failure, NaN for -1 or with no result."""
+        rows = self.find_pairs(problem, kernel)
+        ms = np.where(
+            rows >= 0, self.pairs["latency_ms"].to_numpy()[rows], self.implied_ms(problem, kernel)
+        )
+        best = self.best_ms()[problem]
+        return np.where((problem >= 0) & (kernel >= 0) & np.isfinite(best), best, np.nan) / ms
 
     def best_ms(self, column: str = "latency_ms") -> np.ndarray:
         best = np.full(len(self.problems), np.inf)

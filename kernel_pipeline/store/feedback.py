@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kernel_pipeline.files import digest
+from kernel_pipeline.ingest.faults import NOT_ONE_PAIR
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.kernels.key import ModelKey
 from kernel_pipeline.ops import shape_for
@@ -48,18 +49,24 @@ def failed_on_device(
     """Gives the problem id and kernel of each pair that failed, but for the drops in `without`."""
     return {
         (problem_id(problem, shape_for(key.op_type, list(problem))), kernel)
-        for problem, kernel in feedback_rows(workspace, key, without)
+        for problem, kernel, _ in feedback_rows(workspace, key, without)
     }
+
+
+def broken_on_device(workspace: Workspace, key: ModelKey, without: Collection[str]) -> set[str]:
+    """Gives the kernels that failed on so many problems that they are barred from all."""
+    rows = feedback_rows(workspace, key, without)
+    return {kernel for _, kernel, error in rows if error.endswith(NOT_ONE_PAIR)}
 
 
 def feedback_rows(
     workspace: Workspace, key: ModelKey, without: Collection[str] = ()
-) -> Iterator[tuple[dict[str, str], str]]:
+) -> Iterator[FailedPair]:
     for path in feedback_files(workspace, key):
         if path.relative_to(workspace.inbox).as_posix() not in without:
             for row in csv.DictReader(io.StringIO(path.read_text("utf-8-sig", "replace"))):
                 problem = {name: cell for name, cell in row.items() if name and name not in _RESULT}
-                yield problem, row.get("kernel") or ""
+                yield problem, row.get("kernel") or "", row.get("error") or ""
 
 
 def _prefix(key: ModelKey | str) -> str:

@@ -143,7 +143,7 @@ def _add_validation(status: ModelStatus, workspace: Workspace, number: int) -> N
         )
         status.notes += found.remarks()
     status.notes += [
-        f"{path} is damaged, and its verdict does not count: delete it, and `validate` again"
+        f"{path} is damaged, so no earlier pass counts: `validate` again, and delete it"
         for path in read_validations(workspace, status.key, number)[1]
     ]
 

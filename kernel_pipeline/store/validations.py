@@ -153,8 +153,11 @@ class Validation(BaseModel):
         ]
         if self.feedback:
             remarks.append(
-                f"the pairs that failed are in {self.feedback}, and are not proposed again"
+                f"what failed is in {self.feedback}, and is not proposed again. If the device was"
+                " at fault, delete that file and `validate` again"
             )
+        if self.spot_check and not self.is_fatal:
+            remarks.append("a spot check decides nothing: `validate --fresh 20` gives a verdict")
         if self.partial:
             remarks.append(
                 "the hardware figure is partial too: `validate --fresh 20` times every kernel"
@@ -188,13 +191,17 @@ def write_validation(workspace: Workspace, validation: Validation) -> Path:
 def read_validations(
     workspace: Workspace, key: str, version: int
 ) -> tuple[list[Validation], list[Path]]:
-    """Gives a version's validations, oldest first, and the files that are damaged."""
+    """Gives a version's validations, oldest first, and the files that are damaged.
+
+    A damaged one may have overturned an earlier pass, so such a pass is left out.
+    """
     found, damaged = [], []
     for path in sorted(_folder(workspace, key, version).glob("*.json")):
         try:
             found.append(read_record(Validation, path))
         except PipelineError:
             damaged.append(path)
+            found = [each for each in found if each.status == "failed"]
     return found, damaged
 
 
@@ -202,7 +209,15 @@ def standing_validation(workspace: Workspace, key: str, version: int) -> Validat
     """Gives the verdict that counts. A later one replaces it only with as much evidence."""
     standing = None
     for validation in read_validations(workspace, key, version)[0]:
-        if standing is None or _replaces(validation, standing):
+        # To delete a failure's drop is to say that the device was at fault.
+        disowned = (
+            standing and standing.feedback and not (workspace.root / standing.feedback).exists()
+        )
+        if (
+            standing is None
+            or _replaces(validation, standing)
+            or (disowned and validation.is_conclusive)
+        ):
             standing = validation
     return standing
 

@@ -1,6 +1,7 @@
 """The header's own figure, and the exports/ folder."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -159,3 +160,12 @@ def test_what_was_set_for_an_export_lasts_and_a_typo_costs_nothing(exported):
         ]
         == 0.8
     )
+
+
+def test_a_workspace_that_cannot_be_written_to_still_exports(exported, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr("os.access", lambda path, mode, **_: mode != os.W_OK)
+    monkeypatch.setattr(Workspace, "lock", refuse)
+    assert call("export", "--format", "kernel-set", "--output", tmp_path / "set.json").code == 0

@@ -153,6 +153,60 @@ def test_a_wrong_result_in_a_spot_check_rolls_back(serving, device):
     assert Selector.load().version == 1
 
 
+@pytest.mark.parametrize("every", [1, 4], ids=["everywhere", "on a quarter of the problems"])
+def test_a_kernel_that_is_wrong_on_many_problems_is_barred_from_all(serving, device, every):
+    workspace = serving(1)
+    problem, kernel = failing_pair(workspace, device)
+    wrong = Failure("wrong result", "3 of 9 differ")
+    device.special = lambda p, name: (
+        wrong if name == kernel and (p["m"] - problem["m"]) // 64 % every == 0 else None
+    )
+    assert check(workspace).status == "failed"
+    unseen = table(40, seed=5)[list("mnk")].drop_duplicates()
+    for _ in ("at once", "and once it is trained on"):
+        assert kernel not in set(Selector.load().rank_many(unseen, top=None)["kernel"])
+        catch_up(workspace)
+    assert check(workspace).status == "passed"
+    drop(
+        workspace,
+        "mended.csv",
+        table(),
+        device="cpu",
+        toolchain="cc 13.0",
+        measured_at="2999-01-01T00:00:00",
+    )
+    assert [decision.action for decision in catch_up(workspace)] == ["promoted"]
+    assert kernel in [pick.kernel for pick in Selector.load().rank(problem)]
+
+
+def test_the_same_timings_serve_again_only_once_they_pass(serving, device):
+    workspace = serving(2)
+    failing_pair(workspace, device)
+    check(workspace)
+    assert [decision.action for decision in catch_up(workspace)] == ["held"]
+    assert Selector.load().version == 1
+    check(workspace)
+    assert Selector.load().version == 3
+
+
+def test_a_device_that_launches_nothing_condemns_no_kernel(serving, device):
+    workspace = serving(2)
+    device.special = lambda *_: Failure("launch", "hipErrorLaunchFailure")
+    assert "busy or broken" in check(workspace).reason
+    assert catch_up(workspace) == []
+    assert Selector.load().version == 2
+
+
+def test_deleting_a_failures_drop_lets_a_new_verdict_stand(serving, device):
+    workspace = serving(1)
+    failing_pair(workspace, device, "timeout")
+    (workspace.root / check(workspace).feedback).unlink()
+    assert ship(workspace) == "No"
+    device.special = lambda *_: None
+    check(workspace)
+    assert ship(workspace) == "Yes"
+
+
 def test_failures_on_a_broken_device_do_not_retrain_for_ever(serving, device):
     workspace, trainings = serving(1), []
     device.special = lambda *_: Failure("crash", "SIGSEGV")
@@ -291,8 +345,10 @@ def test_a_verdict_of_the_first_release_is_read_by_todays_rules(serving, device)
 def test_a_cut_verdict_is_named_and_the_version_is_validated_again(serving, device):
     workspace = serving(1)
     check(workspace)
-    (path,) = workspace.root.glob("validations/*/v1/*.json")
+    check(workspace)
+    path = max(workspace.root.glob("validations/*/v1/*.json"))
     path.write_bytes(path.read_bytes()[:100])
+    assert ship(workspace) == "Not yet"
     assert f"{path} is damaged" in call("status").out
     call("run")
     assert model_status()["validation"]["status"] == "passed"

@@ -156,3 +156,9 @@ def test_failures_with_another_explanation_do_not_condemn_a_kernel(workspace, wh
     drop(workspace, "b.csv", later)
     data = merged(workspace)
     assert (data.works & (data.kernels.index[data.kernel] == KERNELS[0])).sum() == 60
+
+
+def test_a_first_drop_in_which_every_row_failed_is_not_taken_for_no_drop(workspace):
+    drop(workspace, "a.csv", timings(3).assign(is_valid=False))
+    catch_up(workspace)
+    assert "no valid timing" in call("status").out
