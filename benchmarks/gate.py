@@ -5,6 +5,7 @@ change, and goes through the inbox, the checks, training and the gate as a user'
 """
 
 import shutil
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -198,6 +199,7 @@ if __name__ == "__main__":
     for name in asked.only:
         with tempfile.TemporaryDirectory() as scratch:
             judge(asked.shared, name, Path(scratch), nights, passed)
+        print(f"{name} is done", file=sys.stderr)
     for title, kinds in (("bad nights stopped", BAD), ("good nights held", GOOD)):
         stopped = {night: nights[night] - passed[night] for night in kinds}
         each = ", ".join(f"{night.__name__} {stopped[night]} of {nights[night]}" for night in kinds)

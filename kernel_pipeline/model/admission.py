@@ -19,8 +19,8 @@ _DROPS_REMEMBERED = 8
 
 def suspect_drops(
     workspace: Workspace, inputs: Inputs, data: TrainingSet, current: Version | None
-) -> dict[FedBy, str]:
-    """Gives the new drops that are not fit to train on, each with the reason.
+) -> tuple[dict[FedBy, str], list[str]]:
+    """Gives the new drops that are not fit to train on, each with the reason, and any cautions.
 
     `data` is the merge of all drops, and `current` the version in service.
     """
@@ -37,19 +37,22 @@ def suspect_drops(
         drop for drop in inputs.drops if not (drop in old or drop in replaced or drop.is_feedback)
     ]
     if not new or len(old) + len(new) == 1:
-        return {}
+        return {}, []
     earlier = [merged(old)] if any(drop.valid_rows for drop in old) else []
     model = _trusted_model(workspace, inputs, data, current) if earlier else None
     screen, suspects = Screen(workspace.settings.promotion, earlier, model), {}
+    cautions = []
     for drop in new:
         if not len((own := merged([drop])).pairs):
             continue
         if reason := screen.objection(own) or (earlier and lost_timings(earlier[0], data, own)):
             suspects[drop] = reason
         elif own.works.any():
+            if caution := screen.caution(own):
+                cautions.append(f"{drop.name}: {caution}")
             earlier.append(own)
             del earlier[1:-_DROPS_REMEMBERED]
-    return suspects
+    return suspects, cautions
 
 
 def _trusted_model(

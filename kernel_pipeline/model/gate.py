@@ -8,6 +8,7 @@ import pandas as pd
 
 from kernel_pipeline.errors import Damaged
 from kernel_pipeline.kernels.names import is_bare_index
+from kernel_pipeline.model.comparison import in_words, is_worse, most_loss, paired
 from kernel_pipeline.model.evaluation import TOP, cross_validate, folds_of
 from kernel_pipeline.model.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.model.figures import standard_error
@@ -18,12 +19,12 @@ from kernel_pipeline.model.screening import IF_NEW_TOOLCHAIN, LEAST_PROBLEMS
 from kernel_pipeline.model.stored import Judged, Model
 from kernel_pipeline.model.training import method_to_serve
 from kernel_pipeline.model.training_set import TrainingSet
-from kernel_pipeline.settings import PromotionSettings
 from kernel_pipeline.store.service import Service
 from kernel_pipeline.store.versions import FEW_PROBLEMS, FedBy, Version, read_version
 from kernel_pipeline.store.workspace import Workspace
 
 ENOUGH_TO_TRUST = 20
+_OVERRULE = "`promote` overrules this"
 
 
 @dataclass(frozen=True)
@@ -35,21 +36,6 @@ class Verdict:
     can_be_judged: bool = True
     behind: int | None = None
     """The best earlier version, if the new one does not reach it."""
-
-
-def is_worse(new: np.ndarray, old: np.ndarray, limits: PromotionSettings) -> bool:
-    """Compares two sets of picks on the same problems, by their efficiencies."""
-    gain = new - old
-    noise = max(limits.least_loss, limits.standard_errors * standard_error(gain))
-    # Large losses widen the standard error themselves, so it needs a cap, and failures a count.
-    broken, mended = ((new == 0) & (old > 0)).sum(), ((new > 0) & (old == 0)).sum()
-    fails_more = broken - mended > 2 * np.sqrt(broken + mended)
-    return bool(-gain.mean() > min(noise, most_loss(len(gain), limits)) or fails_more)
-
-
-def most_loss(problems: int, limits: PromotionSettings) -> float:
-    """The cap on a tolerated loss. Among very few problems, one poor pick must not decide."""
-    return max(limits.most_loss, 0.5 / problems)
 
 
 class Gate:
@@ -72,10 +58,6 @@ class Gate:
 
     def judge(self, picks: pd.DataFrame) -> Verdict:
         """`picks` are the new version's out-of-fold picks."""
-        try:
-            self._served  # noqa: B018
-        except Damaged:
-            return Verdict(True, f"version {self._current.number} is damaged, and cannot serve")
         same_settings = self._current.settings == self._inputs.settings.model_dump()
         if not self._unproven and any(drop.id in self._service.released for drop in self._new):
             return self._of_released_drops(picks, same_settings)
@@ -92,7 +74,7 @@ class Gate:
         """A person vouches for the data. Settings that changed with it are still on trial."""
         if not same_settings and len(picks):
             control = self._picks_under_old_settings().reindex(picks.index)
-            new, old = _paired(*(t["first_known_efficiency"].to_numpy() for t in (picks, control)))
+            new, old = paired(*(t["first_known_efficiency"].to_numpy() for t in (picks, control)))
             if len(new) and is_worse(new, old, self._limits):
                 return Verdict(
                     False,
@@ -123,24 +105,35 @@ class Gate:
     def _compare(self, picks: pd.DataFrame) -> Verdict:
         """Compares both versions' picks on problems that neither saw, by today's timings."""
         number, (model, judged) = self._current.number, self._served
+        if self._current.rules == 1 and self._current.partial and not self._new:
+            return Verdict(
+                True, f"version {number} was judged only among the kernels timed on each problem"
+            )
         if len(picks) and (why := self._why_obsolete()):
-            return Verdict(True, f"version {number} cannot be compared, as {why}")
+            reason = f"version {number} cannot be compared, as {why}"
+            if shortfall := self._shortfall(picks):
+                return Verdict(
+                    False, f"{reason}; and {shortfall}. {_OVERRULE}", can_be_judged=False
+                )
+            return Verdict(True, reason)
+        if why := self._lost_picks():
+            return Verdict(False, f"{why}. {_OVERRULE}", can_be_judged=False)
         ours = picks["first_known_efficiency"].reindex(self._data.problems.index).to_numpy()
         theirs = self._todays_efficiency(model, judged)
         if np.isfinite(ours + theirs).sum() < FEW_PROBLEMS:
             theirs = np.where(np.isnan(theirs), self._on_unseen_problems(model, judged), theirs)
-        new, old = _paired(ours, theirs)
+        new, old = paired(ours, theirs)
         if len(new) < LEAST_PROBLEMS:
             if len(judged.picks) < LEAST_PROBLEMS and len(picks) >= len(judged.picks):
                 return Verdict(True, f"version {number} rests on too little data to be compared")
             if len(new) < len(judged.picks):
                 reason = (
                     f"it cannot be compared with version {number}: {len(new)} problems can be"
-                    f" scored for both, and {LEAST_PROBLEMS} are needed. `promote` overrules this"
+                    f" scored for both, and {LEAST_PROBLEMS} are needed. {_OVERRULE}"
                 )
                 return Verdict(False, reason, can_be_judged=False)
         worse = is_worse(new, old, self._limits)
-        reason = _comparison("worse" if worse else "no worse", number, new, old)
+        reason = in_words("worse" if worse else "no worse", number, new, old)
         if worse:
             return Verdict(False, reason)
         return self._beside_the_best(ours, reason) or Verdict(
@@ -159,12 +152,12 @@ class Gate:
             )
         except Damaged:
             return None
-        new, old = _paired(ours, theirs)
+        new, old = paired(ours, theirs)
         if len(new) < LEAST_PROBLEMS or new.mean() >= old.mean():
             return None
         if old.mean() - new.mean() > most_loss(len(new), self._limits):
             return Verdict(
-                False, "small losses have added up: " + _comparison("worse", number, new, old)
+                False, "small losses have added up: " + in_words("worse", number, new, old)
             )
         return Verdict(True, reason, behind=number)
 
@@ -174,9 +167,43 @@ class Gate:
             return "its kernels are indices into the build of an older toolchain"
         if (self._data.find_kernels(self._served[0].kernels.index) < 0).all():
             return "none of its kernels is measured any more"
-        if self._current.rules == 1 and self._current.partial and not self._new:
-            return "its picks were judged only among the kernels timed on each problem"
         return None
+
+    def _shortfall(self, picks: pd.DataFrame) -> str | None:
+        """Says so if the new version's own figures are far below those of the one in service."""
+        figures, own = self._current.figures, picks["first_known_efficiency"].to_numpy()
+        if figures and len(own) < min(FEW_PROBLEMS, figures.problems):
+            return f"this one rests on {len(own)} problems, against {figures.problems:,}"
+        if figures and self._is_far_below_usual(own):
+            return (
+                f"this one scores {own.mean():.1%} on its own problems, against {figures.mean:.1%}"
+            )
+        return None
+
+    def _lost_picks(self) -> str | None:
+        """Says so if a new toolchain leaves most of the served picks with no timing."""
+        data, (model, judged) = self._data, self._served
+        picks = judged.picks[judged.picks.index.isin(data.problems.index)]
+        names = model.kernels.index[picks["pick_1"]]
+        timed = np.isfinite(picks["pick_ms"].to_numpy()) & ~names.isin(self._inputs.retired)
+        today = data.efficiency_of(
+            data.problems.index.get_indexer(picks.index), data.find_kernels(names)
+        )
+        lost = int((timed & np.isnan(today)).sum())
+        if not data.about.quality.replaced_by_newer_toolchain or 2 * lost <= timed.sum():
+            return None
+        return (
+            f"the newest toolchain has no timing for {lost:,} of version {self._current.number}'s"
+            f" {timed.sum():,} picks, as if its sweep was cut short"
+        )
+
+    def _is_far_below_usual(self, efficiency: np.ndarray) -> bool:
+        figures, limits = self._current.figures, self._limits
+        if not (figures and figures.interval) or self._current.partial:
+            return False
+        usual = figures.interval[0]
+        best_case = efficiency.mean() + limits.standard_errors * standard_error(efficiency)
+        return bool(best_case < usual - max(limits.unexplained_loss, 2 * (1 - usual)))
 
     @cached_property
     def _is_renumbered(self) -> bool:
@@ -190,17 +217,12 @@ class Gate:
         data, found = self._data, np.full(len(self._data.problems), np.nan)
         picks = judged.picks[judged.picks.index.isin(data.problems.index)]
         p = data.problems.index.get_indexer(picks.index)
-        today, best = np.append(data.find_kernels(model.kernels.index), -1), data.best_ms()[p]
+        today = np.append(data.find_kernels(model.kernels.index), -1)
         # A pick that is retired, or has no result, passes to the next one.
-        for column in ["first_known", *(f"pick_{place}" for place in range(TOP, 0, -1))]:
+        for column in [*(f"pick_{place + 1}" for place in range(TOP)), "first_known"]:
             if column in picks:
-                k = today[picks[column].to_numpy()]
-                rows = data.find_pairs(p, k)
-                ms = np.where(
-                    rows >= 0, data.pairs["latency_ms"].to_numpy()[rows], data.implied_ms(p, k)
-                )
-                known = (k >= 0) & ~np.isnan(ms) & np.isfinite(best)
-                found[p[known]] = best[known] / ms[known]
+                efficiency = data.efficiency_of(p, today[picks[column].to_numpy()])
+                found[p] = np.where(np.isnan(found[p]), efficiency, found[p])
         found[p[picks["pick_1"].to_numpy() < 0]] = 0
         return found
 
@@ -234,17 +256,13 @@ class Gate:
         scores = [each[np.isfinite(each)] for each in (by_new, by_old)]
         if len(scores[0]) < LEAST_PROBLEMS:
             return None
-        best, usual = (
-            max((s for s in scores if len(s) >= LEAST_PROBLEMS), key=np.mean),
-            figures.interval[0],
-        )
-        allowed = max(self._limits.unexplained_loss, 2 * (1 - usual))
-        if best.mean() + self._limits.standard_errors * standard_error(best) >= usual - allowed:
+        best = max((each for each in scores if len(each) >= LEAST_PROBLEMS), key=np.mean)
+        if not self._is_far_below_usual(best):
             return None
         return (
             f"no model, old or new, picks better than {best.mean():.1%} on its {len(best)}"
-            f" problems, where {usual:.1%} is usual: its timings look like noise, or contradict the"
-            f" others. {IF_NEW_TOOLCHAIN}"
+            f" problems, where {figures.mean:.1%} is usual: its timings look like noise, or"
+            f" contradict the others. {IF_NEW_TOOLCHAIN}; if it corrects a file, remove that"
         )
 
     def _ranks(self, own: TrainingSet, picks: pd.DataFrame) -> np.ndarray:
@@ -269,17 +287,3 @@ class Gate:
         return Model.load(self._workspace, self._current), Judged.load(
             self._workspace, self._current
         )
-
-
-def _paired(new: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    both = np.isfinite(new + old)
-    return new[both], old[both]
-
-
-def _comparison(outcome: str, number: int, new: np.ndarray, old: np.ndarray) -> str:
-    failures = [int((each == 0).sum()) for each in (new, old)]
-    failed = f"; {failures[0]} picks fail against {failures[1]}" if any(failures) else ""
-    return (
-        f"{outcome} than version {number}: {new.mean():.1%} against {old.mean():.1%} on"
-        f" {len(new):,} problems, by today's timings{failed}"
-    )

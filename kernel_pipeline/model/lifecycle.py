@@ -24,7 +24,8 @@ from kernel_pipeline.store.service import (
     numbers_on_disk,
     read_service,
 )
-from kernel_pipeline.store.versions import RULES, Version, read_version, version_folder
+from kernel_pipeline.store.validations import condemnation
+from kernel_pipeline.store.versions import RULES, FedBy, Version, read_version, version_folder
 from kernel_pipeline.store.workspace import Workspace, write_record
 
 
@@ -43,20 +44,21 @@ def update_model(
             again = False
             inputs.service.check_is_whole(workspace)
             data = training_set(workspace, inputs)
-            decision = _refuse_data(workspace, inputs, data) or _attempt(
-                workspace, inputs, data, progress, warn
+            suspects, cautions = suspect_drops(
+                workspace, inputs, data, _in_service(workspace, inputs.service)
             )
+            if suspects or not data.works.any():
+                decision = _refuse_data(workspace, inputs, suspects)
+            else:
+                decision = _attempt(workspace, inputs, data, cautions, progress, warn)
             decisions.append(decision)
             if decision.action == "refused":
                 notify(workspace, "promotion_refused", f"{key}: {decision.describe()}")
     return decisions
 
 
-def _refuse_data(workspace: Workspace, inputs: Inputs, data: TrainingSet) -> Decision | None:
-    """Quarantines the drops that are not fit to train on. None if training may go ahead."""
-    suspects = suspect_drops(workspace, inputs, data, _in_service(workspace, inputs.service))
-    if not suspects and data.works.any():
-        return None
+def _refuse_data(workspace: Workspace, inputs: Inputs, suspects: dict[FedBy, str]) -> Decision:
+    """Quarantines the suspects. With none, it records that there is nothing to train on."""
     with changing_service(workspace, str(inputs.key)) as service:
         if suspects:
             service.quarantined |= {drop.id: why for drop, why in suspects.items()}
@@ -73,6 +75,7 @@ def _attempt(
     workspace: Workspace,
     inputs: Inputs,
     data: TrainingSet,
+    cautions: list[str],
     progress: Callable[[int, int], None],
     warn: Warn,
 ) -> Decision:
@@ -80,28 +83,56 @@ def _attempt(
     while True:
         judged = read_service(workspace, key)
         current = _in_service(workspace, judged)
-        if current:
-            verdict = Gate(workspace, inputs, data, judged, current).judge(trained.held_out)
-        else:
-            verdict = Verdict(
-                True,
-                f"version {judged.in_service} is damaged" if judged.served else "the first version",
-            )
-        unused = _unused_drops(inputs, data, current)
+        verdict = _verdict(workspace, inputs, data, trained, judged, current)
+        needs_validation = workspace.settings.promotion.require_validation or _repeats_a_failure(
+            workspace, inputs, judged
+        )
+        warnings = [*cautions, *_unused_drops(inputs, data, current)]
         with changing_service(workspace, key) as service:
             if service.in_service != judged.in_service:
                 continue  # a person or a validation moved it meanwhile, so the verdict is void
-            version = _describe(inputs, data, trained, verdict, unused)
+            version = _describe(inputs, data, trained, verdict, warnings)
             number = service.latest = _store(workspace, service, version, data, trained, current)
             # After a quarantine the data is no longer this version's.
             if not verdict.suspects:
                 inputs.mark_done(service)
-            decision = _decide(
-                service, number, verdict, workspace.settings.promotion.require_validation
-            )
-        for line in unused:
+            decision = _decide(service, number, verdict, needs_validation)
+        for line in warnings:
             warn(line)
         return decision
+
+
+def _verdict(
+    workspace: Workspace,
+    inputs: Inputs,
+    data: TrainingSet,
+    trained: Trained,
+    service: Service,
+    current: Version | None,
+) -> Verdict:
+    number, move = service.in_service, service.last_move
+    if number is None:
+        return Verdict(True, "the first version")
+    if current and not damage_of(workspace, service.key, number):
+        return Gate(workspace, inputs, data, service, current).judge(trained.held_out)
+    if move and move.action == "rolled back":
+        reason = (
+            f"version {number} is damaged, but this one may have the data that the rollback to it"
+            " rejected. `promote` puts it in service"
+        )
+        return Verdict(False, reason, can_be_judged=False)
+    return Verdict(True, f"version {number} is damaged, and cannot serve")
+
+
+def _repeats_a_failure(workspace: Workspace, inputs: Inputs, service: Service) -> bool:
+    """Whether these are the timings of a version that the hardware kept or took out of service."""
+    last = service.latest
+    if last == service.in_service or not condemnation(workspace, service.key, last):
+        return False
+    with suppress(Damaged):
+        known = {drop.id for drop in read_version(workspace, service.key, last).drops}
+        return all(drop.is_feedback or drop.id in known for drop in inputs.drops)
+    return True
 
 
 def _in_service(workspace: Workspace, service: Service) -> Version | None:
@@ -144,7 +175,7 @@ def _decide(service: Service, number: int, verdict: Verdict, needs_validation: b
 
 
 def _describe(
-    inputs: Inputs, data: TrainingSet, trained: Trained, verdict: Verdict, unused: list[str]
+    inputs: Inputs, data: TrainingSet, trained: Trained, verdict: Verdict, warnings: list[str]
 ) -> Version:
     return Version(
         key=str(inputs.key),
@@ -160,7 +191,7 @@ def _describe(
         serves_fixed_ranking=trained.model.policy.terms.fixed,
         figures=trained.figures,
         baselines=trained.baselines,
-        notes=[*unused, *trained.notes],
+        notes=[*warnings, *trained.notes],
         rules=RULES,
         picks_timed=trained.picks_timed,
         partial=trained.partial,

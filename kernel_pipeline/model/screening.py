@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from kernel_pipeline.errors import some_of
+from kernel_pipeline.kernels.names import is_bare_index
 from kernel_pipeline.model.expectations import (
     first_pick_efficiency,
     predicted_log_ms,
@@ -28,6 +29,7 @@ _USUAL_IF_RECORDED, _USUAL_IF_IT_WINS, _USUAL_IN_RANGE, _USUAL_OUT_OF_RANGE = 0.
 _UNRELATED = 0.5  # a correlation
 _KERNELS_TO_CORRELATE = 10
 _NOISY_SHARE = 0.1
+_NEARLY_EQUAL = 0.9
 
 
 @dataclass
@@ -48,12 +50,28 @@ class Screen:
         known = set(self.earlier[0].origins["toolchain"])
         of_known_toolchain = own.origins["toolchain"].isin(known).to_numpy()[own.problem]
         reason = self._noise(own, np.where(np.isnan(recorded), predicted, recorded))
-        return reason or self._jumps(
+        if reason:
+            return reason
+        jumps = self._jumps(
             own,
             np.where(same_toolchain, recorded, np.nan),
             np.where(of_known_toolchain, predicted, np.nan),
             in_range,
         )
+        return (
+            jumps and f"{jumps}, as a kernel that computes wrong results does. {IF_NEW_TOOLCHAIN}"
+        )
+
+    def caution(self, own: TrainingSet) -> str | None:
+        """Points out kernels that jumped under a new toolchain, which may well be their due."""
+        recorded, same_toolchain = recorded_log_ms(own, self.earlier)
+        changed = np.where(same_toolchain, np.nan, recorded)
+        if np.isnan(changed).all():
+            return None
+        jumps = self._jumps(
+            own, changed, np.full(len(changed), np.nan), np.zeros(len(changed), bool)
+        )
+        return jumps and f"under its new toolchain, {jumps}. Check that their results are right"
 
     def _predicted(self, own: TrainingSet, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_ms, in_range = np.full(len(own.pairs), np.nan), np.zeros(len(own.pairs), bool)
@@ -74,7 +92,7 @@ class Screen:
         usable = own.works & np.isfinite(expected)
         usable &= np.bincount(own.problem, usable)[own.problem] > 1
         if not usable.any():
-            return None
+            return _noise_among_indices(own)
         part, expected = own.with_pairs(usable), expected[usable]
         # By ranks, so that a spike or two does not pass for noise throughout.
         today, then = (_centred_ranks(values, part.problem) for values in (_log_ms(part), expected))
@@ -128,8 +146,7 @@ class Screen:
             f"{some_of(own.kernels.index[suspects], 3)} became"
             f" {np.exp(np.median(gain[theirs & jumped])):.1f} times faster on"
             f" {len(np.unique(own.problem[theirs & jumped])):,} of"
-            f" {len(np.unique(own.problem[theirs])):,} problems while the other kernels held, as a"
-            f" kernel that computes wrong results does. {IF_NEW_TOOLCHAIN}"
+            f" {len(np.unique(own.problem[theirs])):,} problems while the other kernels held"
         )
 
     def _gain_on_record(self, own: TrainingSet, recorded: np.ndarray) -> np.ndarray:
@@ -172,9 +189,25 @@ def lost_timings(before: TrainingSet, after: TrainingSet, own: TrainingSet) -> s
             f"{emptied:,} of the {ran.sum():,} earlier problems no longer have enough valid"
             " timings: every kernel failed on them"
         )
+    # A wrong result among kernels that ran well is the kernel's, and must never be set aside.
+    lost &= ~own.pairs["wrong"].to_numpy()[mine]
     if 2 * lost.sum() > before.works.sum() >= LEAST_PROBLEMS:
         return f"{lost.sum():,} of the {before.works.sum():,} pairs that worked before failed in it"
     return None
+
+
+def _noise_among_indices(own: TrainingSet) -> str | None:
+    """Finds noise in a renumbered build, of which nothing earlier can be expected."""
+    part = own.with_pairs(own.works & (own.timed_count >= _KERNELS_TO_CORRELATE)[own.problem])
+    if (
+        not all(map(is_bare_index, own.kernels.index))
+        or (part.timed_count > 0).sum() < LEAST_PROBLEMS
+    ):
+        return None
+    # Kernels that are nearly equal may well have no order.
+    if part.efficiency().mean() > _NEARLY_EQUAL or _follows_kernels(part):
+        return None
+    return "its timings look like noise: they do not depend on the kernel"
 
 
 def _standing_out(

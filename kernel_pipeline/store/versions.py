@@ -180,7 +180,7 @@ def check_files(workspace: Workspace, version: Version) -> None:
 def damaged(key: str, number: int, fault: str) -> Damaged:
     return Damaged(
         f"version {number} of {key} cannot be used: {fault}. Restore the file, or serve another"
-        " version: `kernel-pipeline run` trains a new one from the inbox"
+        " version: `kernel-pipeline run` trains one, and `promote` puts it in service if it is held"
     )
 
 

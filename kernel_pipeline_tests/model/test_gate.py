@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.model import gate, lifecycle
+from kernel_pipeline.model import comparison, gate, lifecycle
 from kernel_pipeline.model.promotion import heed_validation, roll_back
 from kernel_pipeline.settings import Settings
 from kernel_pipeline.store.pruning import prune
@@ -181,7 +181,7 @@ def test_releasing_a_drop_vouches_for_no_settings(serving):
 def test_the_tolerated_loss_has_a_cap_and_failures_a_count(problems, losses, worse):
     old = np.ones(problems)
     new = old - np.pad(losses, (0, problems - len(losses)))
-    assert gate.is_worse(new, old, Settings().promotion) == worse
+    assert comparison.is_worse(new, old, Settings().promotion) == worse
 
 
 def test_small_losses_do_not_add_up_over_nights(serving, monkeypatch):

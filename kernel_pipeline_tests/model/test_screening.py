@@ -6,9 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from kernel_pipeline import Selector
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline_tests.support import KERNELS, KEY, catch_up, configure, drop, timings
+from kernel_pipeline_tests.support import (
+    KERNELS,
+    KEY,
+    catch_up,
+    configure,
+    drop,
+    model_status,
+    timings,
+)
 
 SAME = {"toolchain": "rocm 6.4"}
 
@@ -107,3 +116,43 @@ def test_drops_that_arrive_together_are_checked_against_each_other(workspace):
     refused, promoted = catch_up(workspace)
     assert "b.csv" in refused.reason
     assert promoted.version == 1
+
+
+def test_a_jump_under_a_new_toolchain_is_pointed_out(serving):
+    drop(serving, "b.csv", faster(AGAIN, [8], 3), toolchain="rocm 7.0")
+    catch_up(serving)
+    assert any(KERNELS[8] in note and "Check that" in note for note in model_status()["notes"])
+
+
+def test_a_false_night_that_comes_first_is_pointed_out(workspace):
+    drop(workspace, "a.csv", faster(timings(), [8], 2))
+    drop(workspace, "b.csv", AGAIN)
+    catch_up(workspace)
+    assert any(f"disagree widely on {KERNELS[8]}." in note for note in model_status()["notes"])
+
+
+def test_wrong_results_are_never_set_aside_as_a_broken_night(serving):
+    drop(serving, "b.csv", AGAIN.assign(verified=AGAIN.index % 18 < 6), **SAME)
+    assert [decision.action for decision in catch_up(serving)] == ["promoted"]
+    assert {pick.kernel for pick in Selector.load().rank(dict.fromkeys("mnk", 999))} == set(
+        KERNELS[:6]
+    )
+
+
+@pytest.mark.parametrize(("kept", "action"), [(2, "held"), (17, "promoted")])
+def test_a_new_toolchains_sweep_that_was_cut_short_is_held(serving, kept, action):
+    drop(serving, "b.csv", AGAIN[AGAIN.index % 18 < kept], toolchain="rocm 7.0")
+    assert [decision.action for decision in catch_up(serving)] == [action]
+    newest = Selector.load(version=2)
+    assert len(newest.kernels) == kept
+    assert any("no timing under the newest toolchain" in note for note in newest.record.notes)
+
+
+@pytest.mark.parametrize(("how", "action"), [("shuffled", "refused"), ("tiny", "held")])
+def test_renumbered_kernels_do_not_slip_past_the_gate(workspace, how, action):
+    table = timings(100, kernels=list(map(str, range(18))))
+    drop(workspace, "a.csv", table, op_type="gemm_universal", **SAME)
+    catch_up(workspace)
+    later = mixed(table, table["m"] > 0) if how == "shuffled" else table.head(10 * 18)
+    drop(workspace, "b.csv", later, op_type="gemm_universal", toolchain="rocm 7.0")
+    assert [decision.action for decision in catch_up(workspace)] == [action]

@@ -96,8 +96,9 @@ def test_a_damaged_version_is_replaced_by_the_next_run(serving, name):
     assert catch_up(serving) == []
 
 
-def test_a_damaged_pinned_version_is_trained_for_once(serving):
-    call("rollback", "--pin")
+@pytest.mark.parametrize("flags", [[], ["--pin"]], ids=str)
+def test_damage_does_not_undo_a_rollback(serving, flags):
+    call("rollback", *flags)
     harm(serving.root / "models" / KEY / "v1" / "model" / "trees.json", "missing")
     assert [decision.action for decision in catch_up(serving)] == ["held"]
     assert catch_up(serving) == []

@@ -1,0 +1,36 @@
+"""Compares two versions' picks, given as their efficiencies on the same problems."""
+
+import numpy as np
+
+from kernel_pipeline.model.figures import standard_error
+from kernel_pipeline.settings import PromotionSettings
+
+
+def is_worse(new: np.ndarray, old: np.ndarray, limits: PromotionSettings) -> bool:
+    """Whether the new picks lose more than noise explains, more than the cap, or fail more."""
+    gain = new - old
+    noise = max(limits.least_loss, limits.standard_errors * standard_error(gain))
+    # Large losses widen the standard error themselves, so it needs a cap, and failures a count.
+    broken, mended = ((new == 0) & (old > 0)).sum(), ((new > 0) & (old == 0)).sum()
+    fails_more = broken - mended > 2 * np.sqrt(broken + mended)
+    return bool(-gain.mean() > min(noise, most_loss(len(gain), limits)) or fails_more)
+
+
+def most_loss(problems: int, limits: PromotionSettings) -> float:
+    """The cap on a tolerated loss. Among very few problems, one poor pick must not decide."""
+    return max(limits.most_loss, 0.5 / problems)
+
+
+def paired(new: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keeps the problems on which both have a result."""
+    both = np.isfinite(new + old)
+    return new[both], old[both]
+
+
+def in_words(outcome: str, number: int, new: np.ndarray, old: np.ndarray) -> str:
+    failures = [int((each == 0).sum()) for each in (new, old)]
+    failed = f"; {failures[0]} picks fail against {failures[1]}" if any(failures) else ""
+    return (
+        f"{outcome} than version {number}: {new.mean():.1%} against {old.mean():.1%} on"
+        f" {len(new):,} problems, by today's timings{failed}"
+    )
