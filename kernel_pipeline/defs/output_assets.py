@@ -9,6 +9,7 @@ from kernel_pipeline.model.inputs import all_inputs
 from kernel_pipeline.report import tables
 from kernel_pipeline.store.published import exports_folder
 from kernel_pipeline.store.status import read_status
+from kernel_pipeline.store.versions import read_version
 
 
 class ExportConfig(dg.Config):
@@ -91,6 +92,8 @@ def exports(
             f"kernels that keep every problem within {found.options['within']:.0%}": len(
                 found.kernels
             ),
+            "caveat": read_version(workspace, context.partition_key, found.version).caveat()
+            or "none",
             "efficiency against kernels": table(tables.curve_rows(found.curve)),
         }
     )

@@ -68,11 +68,11 @@ def cross_validate(
             for grid in grids(data, np.flatnonzero(held_out & judged)):
                 model, fixed = policy.assess_both(trainer.problems, trainer.kernels, *grid.pairs)
                 nearest = _by_nearest_problem(trainer, policy, ~held_out & scorable, grid)
+                doubted = _barred_by_a_number_alone(policy, model).reshape(grid.shape)
                 for name, found in zip(METHODS, (model, fixed, nearest), strict=True):
                     excluded = found.excluded.reshape(grid.shape) | unknown
-                    parts[name].append(
-                        picks_table(grid, found.log_ms.reshape(grid.shape), excluded)
-                    )
+                    log_ms = found.log_ms.reshape(grid.shape)
+                    parts[name].append(picks_table(grid, log_ms, excluded, doubted))
         progress(done, len(numbers))
     nothing = Grid(data, np.empty(0, int))
     empty = picks_table(nothing, np.empty(nothing.shape), np.empty(nothing.shape, bool))
@@ -96,12 +96,15 @@ def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
     return (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))
 
 
-def picks_table(grid: Grid, log_ms: np.ndarray, excluded: np.ndarray) -> pd.DataFrame:
+def picks_table(
+    grid: Grid, log_ms: np.ndarray, excluded: np.ndarray, doubted: np.ndarray | bool = False
+) -> pd.DataFrame:
     """Ranks each problem's kernels and scores the picks. One row a problem, indexed by its id.
 
     Kernels are given by position. `best_of_N` is the efficiency of the best of the first N that
     have a result, and NaN if none has. A pick that failed counts 0, and so does having no pick.
     `first_known` is the first-ranked kernel that has a result, for comparing two rankings.
+    `doubted` marks the excluded pairs that may apply all the same.
     """
     data, each = grid.data, np.arange(len(grid.problems))
     order = np.lexsort((log_ms, excluded), axis=1)
@@ -112,10 +115,11 @@ def picks_table(grid: Grid, log_ms: np.ndarray, excluded: np.ndarray) -> pd.Data
     efficiency = np.where(offered, oracle_ms[:, None] / counted, np.nan)
     has_pick, known, near = offered[:, 0], ~np.isnan(efficiency), efficiency >= NEAR_ORACLE
     first_known = known.argmax(axis=1)
+    may_apply = offered | np.take_along_axis(np.broadcast_to(doubted, grid.shape), order, axis=1)
     columns = {
         "candidates": (~np.isnan(recorded)).sum(axis=1),
-        "offered": offered.sum(axis=1),
-        "untried": (offered & ~known).sum(axis=1),
+        "offered": may_apply.sum(axis=1),
+        "untried": (may_apply & np.isnan(counted)).sum(axis=1),
         "gflop": data.gflop[grid.problems],
         "oracle": order[each, (recorded == oracle_ms[:, None]).argmax(axis=1)],
         "oracle_ms": oracle_ms,
@@ -136,6 +140,13 @@ def picks_table(grid: Grid, log_ms: np.ndarray, excluded: np.ndarray) -> pd.Data
             f"best_of_{place + 1}": best_so_far,
         }
     return pd.DataFrame(columns, data.problems.index[grid.problems])
+
+
+def _barred_by_a_number_alone(policy: Policy, found: Assessment) -> np.ndarray:
+    """Marks the pairs that only a numeric field bars. It may be a size they were not tried at."""
+    reasons = {each.reason for each in policy.terms.restrictions if each.never}
+    others = {reason: mask for reason, mask in found.objections.items() if reason not in reasons}
+    return found.excluded & ~Assessment(found.log_ms, others).excluded
 
 
 def _by_nearest_problem(

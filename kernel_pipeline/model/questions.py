@@ -144,7 +144,8 @@ class ProblemReader:
 def _contradicts(part: str, said: str, own: str) -> bool:
     said = said.lower()
     if part == "dtype":
-        return canonical_dtype(said) != own
+        # rocBLAS writes f16_r. Of a mixed pair such as fp8_bf8, the first is A's.
+        return canonical_dtype(said.removesuffix("_r")) not in (own, own.partition("_")[0])
     if part == "layout":
         # NHWC is NHWGC with one group, and a convolution's other two layouts follow from it.
         return said.partition("_")[0].replace("g", "") != own.partition("_")[0].replace("g", "")

@@ -9,7 +9,18 @@ from kernel_pipeline.ingest.columns import is_not_problem, plain
 from kernel_pipeline.ops.base import Op
 
 KEY_COLUMNS = {
-    "dtype": ("dtype", "data_type", "datatype", "precision", "in_dtype", "input_dtype"),
+    "dtype": (
+        "dtype",
+        "data_type",
+        "datatype",
+        "precision",
+        "prec",
+        "in_dtype",
+        "input_dtype",
+        "a_dtype",
+        "dtype_a",
+        "a_type",
+    ),
     "layout": ("layout",),
     "variant": ("variant", "direction"),
     "op_type": ("op_type",),

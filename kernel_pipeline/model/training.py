@@ -159,6 +159,11 @@ def _notes(
         )
     if data.is_winners_only and not data.scorable(least).any():
         notes.append("each problem's one kernel is taken as its winner, and all others as slower")
+    for name in dict.fromkeys(each.field for each in policy.terms.restrictions):
+        count = sum(len(each.kernels) for each in policy.terms.restrictions if each.field == name)
+        notes.append(
+            f"{count:,} kernels are proposed only for the {name} values that they were seen with"
+        )
     if policy.terms.fixed:
         notes.append(
             "one fixed ranking is as good as the model here, so the fixed ranking is served"

@@ -107,11 +107,11 @@ def _doubt(model: ModelStatus, validation: Validation | None, good: float) -> st
     """Says what is still missing before a model that has not failed can ship, if anything."""
     # Fresh problems have every kernel timed, so they make up for thin or partial data.
     on_fresh = validation and validation.sample == "fresh" and validation.is_conclusive
-    advice = "`validate --fresh 20` judges it against every kernel"
+    advice = "Time every kernel on some problems, as validate --fresh 20 does"
     if model.winners_only and not on_fresh:
         return f"It learned from winners only, so nothing shows how slow a wrong pick is. {advice}."
     if model.partial and not on_fresh:
-        return f"Its figures are partial: each oracle is the best of a few kernels. {advice}."
+        return f"Its figures are partial: not every kernel was timed on every problem. {advice}."
     if model.problems < FEW_PROBLEMS and not (
         validation and on_fresh and validation.problems >= FEW_PROBLEMS
     ):

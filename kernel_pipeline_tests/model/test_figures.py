@@ -35,7 +35,9 @@ def test_a_kernel_is_proposed_only_for_its_own_stage(workspace, values):
         assert set(Selector.load().rank_many(unseen, KERNELS, top=None)["kernel"]) == set(own)
     status = model_status()
     assert status["picks_timed"] == 1
-    assert not status["partial"]
+    assert any("only for the stage values" in note for note in status["notes"])
+    # A number may be a size at which nobody tried those kernels.
+    assert status["partial"] == (values[0] != "up")
     if values[0] == "up":
         with pytest.raises(NothingFits, match="never seen to work with this stage"):
             Selector.load().best({"m": 512, "n": 512, "k": 512, "stage": "sideways"})

@@ -117,6 +117,8 @@ def test_what_would_be_misread_is_refused(given, cause):
             True,
             "does not use layer, type, batch_id",
         ),
+        ({"a_type": "f16_r"}, True, None),
+        ({"a_dtype": "fp8"}, False, "its dtype is fp8"),
         ({"dtype": "fp8"}, False, "its dtype is fp8, but this model's is fp16"),
         ({"layout": "rrr"}, False, "its layout is rrr"),
         ({"splitk": 8}, False, "Did you mean split_k"),
