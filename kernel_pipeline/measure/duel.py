@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.intervals import RESAMPLES
 from kernel_pipeline.measure.bench import NotPrepared, Outcome
 from kernel_pipeline.measure.messages import Failure, Work
@@ -51,7 +52,7 @@ class Duel:
     def look_again(self, session: Session, settings: ValidationSettings) -> None:
         """Times the recorded kernels once more, for drift alone."""
         kernels = list(self._today_ms())
-        with suppress(NotPrepared):
+        with suppress(PipelineError):  # the verdict does not depend on this look
             for kernel, outcome in zip(
                 kernels, session.measure(self.work, kernels, settings.timing), strict=True
             ):

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
+from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest.faults import FAILED, NOT_ONE_PAIR, WRONG_RESULT
 from kernel_pipeline.measure.attached import Attached
 from kernel_pipeline.measure.bench import NotPrepared
@@ -41,7 +42,10 @@ def failed_pairs(
                 found.setdefault(kernel, {})[identity] = failure
     suspects = [kernel for kernel, own in found.items() if 0 < _fatal(own) < _ENOUGH_FAILURES]
     if suspects:
-        _try_elsewhere(subject, cards, selector, judged, suspects, found, observer)
+        try:
+            _try_elsewhere(subject, cards, selector, judged, suspects, found, observer)
+        except PipelineError as error:  # what was already found must not be lost with it
+            observer.warn(f"the kernels that failed could not be tried on more problems: {error}")
     return [
         (
             judged.problems.loc[identity].dropna().to_dict()

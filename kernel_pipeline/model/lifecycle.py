@@ -152,7 +152,9 @@ def _unused_drops(inputs: Inputs, data: TrainingSet, current: Version | None) ->
         f" than {quality.toolchains[-1]}, which replaces all its rows. If it is not, correct its"
         " --toolchain"
         for place in quality.replaced_drops
-        if (drop := inputs.drops[place]).id not in known and (current or place > last_used)
+        if (drop := inputs.drops[place]).id not in known
+        and not drop.is_feedback
+        and (current or place > last_used)
     ]
 
 
