@@ -146,7 +146,10 @@ class Trainer:
         rows, most = data.works, self.settings.network_steps
         log_ms = np.log(data.pairs["label_ms"].to_numpy()[rows])
         steps = min(most, max(_MIN_STEPS, len(log_ms) // 2))
-        seeds = [self.settings.seed * 1000 + number for number in range(self.settings.networks)]
+        was_cut = data.pairs["was_cut"].to_numpy()[rows] if "was_cut" in data.pairs else None
+        # With so few real timings, more networks average out more of each one's guesses.
+        count = self.settings.networks * (1 if was_cut is None else 2)
+        seeds = [self.settings.seed * 1000 + number for number in range(count)]
         # Among a few kernels, and with this many problems, a lighter network leaves little to lose.
         if (
             np.count_nonzero(data.timed_count) >= _MANY_PROBLEMS
@@ -161,7 +164,7 @@ class Trainer:
             steps,
             seeds,
             Shape(),
-            data.pairs["was_cut"].to_numpy()[rows] if "was_cut" in data.pairs else None,
+            was_cut,
         )
 
     def _trees(self, matrix: np.ndarray, efficiency: np.ndarray, rows: np.ndarray) -> Forest | None:
