@@ -16,8 +16,9 @@ ui: install
 install: $(VENV)/.base $(if $(HAS_GPU),$(VENV)/.gpu)
 
 # Tests take the gpu extra everywhere: they build for AMD targets, which needs no GPU.
+# With two workers, idle BLAS threads would only spin on the other's core.
 test: lint $(VENV)/.gpu
-	$(BIN)/pytest --numprocesses 2
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.dev $(VENV)/.cluster
 	$(BIN)/ruff check .
