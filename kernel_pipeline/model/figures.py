@@ -21,6 +21,7 @@ def figures_of(held_out: pd.DataFrame, *, predicts_speed: bool = True) -> Figure
     median, p90 = errors if predicts_speed and len(ran) else (None, None)
     return Figures(
         problems=len(scored),
+        unscored=len(held_out) - len(scored),
         candidates=int(held_out["candidates"].median()),
         mean=float(efficiency.mean()),
         interval=interval_of_mean(efficiency) if len(scored) > 1 else None,

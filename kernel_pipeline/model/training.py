@@ -140,9 +140,9 @@ def _notes(
             f"{thin:,} of {len(data.problems):,} problems are not scored: fewer than {least}"
             " kernels were timed on each"
         )
-    if figures and figures.problems < len(held_out):
+    if figures and figures.unscored:
         notes.append(
-            f"{len(held_out) - figures.problems:,} of {len(held_out):,} held-out picks have no"
+            f"{figures.unscored:,} of {len(held_out):,} held-out picks have no"
             " timing, and are not in the figures. With the next timed kernel in their place, the"
             f" mean is {held_out['first_known_efficiency'].mean():.1%}"
         )

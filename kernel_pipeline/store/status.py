@@ -131,7 +131,8 @@ def _add_version(status: ModelStatus, version: Version) -> None:
     status.partial = version.partial
     status.winners_only = version.winners_only
     if figures := version.figures:
-        status.problems, status.candidates = figures.problems, figures.candidates
+        status.problems = figures.problems + figures.unscored
+        status.candidates = figures.candidates
         status.efficiency_mean, status.efficiency_p10 = figures.mean, figures.p10
         status.figures = figures.model_dump()
 

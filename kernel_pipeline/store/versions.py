@@ -38,6 +38,8 @@ class Slice(BaseModel):
 
 class Figures(BaseModel):
     problems: int
+    unscored: int = 0
+    """Further held-out problems, whose pick has no result."""
     candidates: int
     """The median number of kernels tried on a problem."""
     mean: float
