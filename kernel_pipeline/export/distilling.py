@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.export.student import Branch, Student, pair_inputs
-from kernel_pipeline.export.viewpoint import FAILED_PAIR, Numbers, Viewpoint
+from kernel_pipeline.export.viewpoint import Numbers, Viewpoint
 from kernel_pipeline.model.barriers import UNTRIED_AND_LARGE
 from kernel_pipeline.model.candidates import Candidates
 from kernel_pipeline.model.encoding import Columns, take
@@ -110,7 +110,7 @@ def without_failed_pairs(
             student = replace(
                 student,
                 viewpoint=replace(student.viewpoint, failed_pairs=tuple(pairs)),
-                waived=student.waived | {FAILED_PAIR: np.zeros(len(student.names), bool)},
+                waived=student.waived | {FAILED_BEFORE: np.zeros(len(student.names), bool)},
             )
     return student
 

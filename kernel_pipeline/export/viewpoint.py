@@ -13,10 +13,10 @@ from kernel_pipeline.model.applicability import Restriction
 from kernel_pipeline.model.domain import Domain
 from kernel_pipeline.model.encoding import Columns
 from kernel_pipeline.model.features import Features, KernelBlock
+from kernel_pipeline.model.selector import FAILED_BEFORE
 from kernel_pipeline.ops import CONV
 
 Numbers = Mapping[str, Any]
-FAILED_PAIR = "it failed on this very problem"
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64)
 _TILE = tuple(f"geometry_{name}" for name in Tiles._fields)
 
@@ -124,7 +124,7 @@ class Viewpoint:
             same = reduce(
                 np.bitwise_and, (_equals(problem[name], failed[name]) for name in self.fields)
             )
-            found[FAILED_PAIR] = found.get(FAILED_PAIR, False) | (
+            found[FAILED_BEFORE] = found.get(FAILED_BEFORE, False) | (
                 same & (kernel["position"] == position)
             )
         return found
