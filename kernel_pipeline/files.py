@@ -39,6 +39,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def stored_hash(path: Path) -> str:
+    with path.open("rb") as stored:
+        return hashlib.file_digest(stored, "sha256").hexdigest()
+
+
 def mark_of(path: Path | str) -> str:
     """Give a mark that changes when the file does, and is empty if it is out of reach."""
     try:

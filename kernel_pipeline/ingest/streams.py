@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernel_pipeline.errors import PipelineError, Unreadable
+from kernel_pipeline.files import stored_hash
 from kernel_pipeline.ingest import limits
 
 CHUNK_BYTES = 8 * limits.MIB
@@ -55,11 +56,6 @@ def content_hash(path: Path) -> str:
     except PipelineError:  # reading it will give the cause
         return stored_hash(path)
     return content.hexdigest()
-
-
-def stored_hash(path: Path) -> str:
-    with path.open("rb") as stored:
-        return hashlib.file_digest(stored, "sha256").hexdigest()
 
 
 def utf8_chunks(path: Path, size: int = CHUNK_BYTES) -> Iterator[bytes]:

@@ -1,9 +1,10 @@
 """Tells whether the files of a folder are still those that were written."""
 
-import hashlib
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
+
+from kernel_pipeline.files import stored_hash
 
 
 def checksums(folder: Path) -> dict[str, str]:
@@ -34,5 +35,4 @@ def _checksum(path: Path) -> str:
 @lru_cache(maxsize=8192)
 def _hashed(path: Path, mark: tuple[int, ...]) -> str:
     """Hashes a file. Sensors ask every few seconds, so the result is kept while `mark` holds."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return stored_hash(path)[:32]

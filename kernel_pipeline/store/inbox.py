@@ -10,7 +10,7 @@ from typing import NamedTuple
 import yaml
 
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.files import atomic, digest, write_text
+from kernel_pipeline.files import atomic, digest, stored_hash, write_text
 from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.ingest.companions import companion_names, companion_of
 from kernel_pipeline.ingest.placement import source_beside, with_folders
@@ -22,7 +22,6 @@ from kernel_pipeline.ingest.source import (
     read_sidecars,
     sidecar_names,
 )
-from kernel_pipeline.ingest.streams import stored_hash
 from kernel_pipeline.store.ledger import mended_ledger
 from kernel_pipeline.store.workspace import INBOX_MARKER, Workspace
 from kernel_pipeline.text import as_one_line

@@ -7,9 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from kernel_pipeline.errors import PipelineError, Unreadable, cause_of
-from kernel_pipeline.files import digest, mark_of
+from kernel_pipeline.files import digest, mark_of, stored_hash
 from kernel_pipeline.ingest.normalize import normalize_file
-from kernel_pipeline.ingest.streams import stored_hash
 from kernel_pipeline.ingest.summary import Summary, summarize
 from kernel_pipeline.ingest.table import Normalized, read_columns
 from kernel_pipeline.store.copies import COMPANION, CONTENT, RECORD, checked_drop

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernel_pipeline.files import stored_hash
 from kernel_pipeline.ingest.companions import companion_names
 from kernel_pipeline.ingest.source import sidecar_names
-from kernel_pipeline.ingest.streams import stored_hash
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.ledger import Ledger, changing_ledger, drop_folder
 from kernel_pipeline.store.service import all_services, changing_service
