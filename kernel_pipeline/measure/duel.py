@@ -63,10 +63,8 @@ class Duel:
         """Gives each kernel's time today, by the look that came closest, and its recorded time."""
         found = []
         for kernel, first in self._today_ms().items():
-            looks, recorded = (
-                np.array([first, *self.later_ms.get(kernel, [])]),
-                self.trial.recorded_ms[kernel],
-            )
+            looks = np.array([first, *self.later_ms.get(kernel, [])])
+            recorded = self.trial.recorded_ms[kernel]
             found.append((float(looks[np.abs(np.log(looks / recorded)).argmin()]), recorded))
         return found
 

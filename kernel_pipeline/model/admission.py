@@ -32,7 +32,7 @@ def suspect_drops(
     old = [
         drop for drop in inputs.drops if drop.id in trusted or drop.id in inputs.service.released
     ]
-    replaced = [inputs.drops[place] for place in data.about.quality.replaced_drops]
+    replaced = inputs.replaced_in(data)
     new = [
         drop for drop in inputs.drops if not (drop in old or drop in replaced or drop.is_feedback)
     ]

@@ -84,10 +84,8 @@ class Gate:
         return Verdict(True, "a person released its new drops")
 
     def _verdict(self, picks: pd.DataFrame) -> Verdict:
-        replaced = {
-            self._inputs.drops[place].id for place in self._data.about.quality.replaced_drops
-        }
-        used = [drop for drop in self._unproven if drop.id not in replaced]
+        replaced = self._inputs.replaced_in(self._data)
+        used = [drop for drop in self._unproven if drop not in replaced]
         found = {drop: self._unexplained(drop, picks) for drop in used if drop.valid_rows}
         if suspects := {drop: why for drop, why in found.items() if why}:
             reason = "; ".join(f"{drop.name}: {why}" for drop, why in suspects.items())
@@ -236,15 +234,16 @@ class Gate:
         """Timings that are merely new can be learned. Those that no model can follow are noise."""
         inputs, figures, model = self._inputs, self._current.figures, self._served[0]
         if (
-            not (figures and figures.interval)
+            not figures
             or figures.problems < ENOUGH_TO_TRUST
+            or self._current.partial
             or self._is_renumbered
         ):
             return None
         own = gather(self._workspace, inputs.key, inputs.device, [drop], inputs.retired)
         # More kernels make the choice harder, so the usual figure would not apply.
         known = own.find_kernels(model.kernels.index) >= 0
-        if not own.works.any() or known.sum() < 0.8 * len(own.kernels) or self._current.partial:
+        if not own.works.any() or known.sum() < 0.8 * len(own.kernels):
             return None
         own = own.with_pairs(
             own.works & own.scorable(max(2, inputs.settings.min_candidates))[own.problem]
@@ -269,10 +268,8 @@ class Gate:
         """The place of each of a drop's pairs among the new version's first picks, or NaN."""
         columns = [f"pick_{place + 1}" for place in range(TOP)]
         first = picks[columns].reindex(own.problems.index, fill_value=-1).to_numpy()
-        kernel, ranks = (
-            self._data.find_kernels(own.kernels.index)[own.kernel],
-            np.full(len(own.pairs), np.nan),
-        )
+        kernel = self._data.find_kernels(own.kernels.index)[own.kernel]
+        ranks = np.full(len(own.pairs), np.nan)
         for place in range(TOP):
             ranks[(first[own.problem, place] == kernel) & (kernel >= 0)] = place
         return ranks
@@ -284,6 +281,5 @@ class Gate:
 
     @cached_property
     def _served(self) -> tuple[Model, Judged]:
-        return Model.load(self._workspace, self._current), Judged.load(
-            self._workspace, self._current
-        )
+        model = Model.load(self._workspace, self._current)
+        return model, Judged.load(self._workspace, self._current)

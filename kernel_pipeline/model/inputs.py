@@ -7,6 +7,7 @@ from kernel_pipeline.files import digest
 from kernel_pipeline.hardware.devices import Catalog, Device
 from kernel_pipeline.kernels.key import ModelKey
 from kernel_pipeline.kernels.names import parse_name
+from kernel_pipeline.model.training_set import TrainingSet
 from kernel_pipeline.settings import TrainingSettings
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.ledger import read_ledger, read_summary
@@ -41,6 +42,10 @@ class Inputs:
     @property
     def stale(self) -> bool:
         return self.fingerprint != self.service.trained_on or self.needs_replacing
+
+    def replaced_in(self, data: TrainingSet) -> list[FedBy]:
+        """The drops of which newer toolchains leave nothing in `data`, the merge of them all."""
+        return [self.drops[place] for place in data.about.quality.replaced_drops]
 
     def mark_done(self, service: Service) -> None:
         """Records that these inputs need no more training."""

@@ -31,11 +31,9 @@ _READERS: dict[str, Callable[[Path], object]] = {
 
 def damage_of(workspace: Workspace, key: str, number: int) -> str | None:
     """Says what is wrong with a version's files, and the way out. None if they are whole."""
+    folder = version_folder(workspace, key, number)
     try:
-        version, folder = (
-            read_version(workspace, key, number),
-            version_folder(workspace, key, number),
-        )
+        version = read_version(workspace, key, number)
         check_files(workspace, version)
     except Damaged as error:
         return str(error)
