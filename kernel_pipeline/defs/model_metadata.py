@@ -25,7 +25,7 @@ def of_version(workspace: Workspace, version: Version) -> dict[str, Any]:
             "held-out picks with a timing": percent(version.picks_timed),
             "efficiency, mean (%)": round(100 * figures.mean, 2),
             "efficiency, P10 (%)": round(100 * figures.p10, 2),
-            "held-out problems": figures.problems,
+            "held-out problems": figures.problems + figures.unscored,
             "candidates a problem": figures.candidates,
             "beside the baselines": table(method_rows(version)),
             "by size": table(slice_rows(version)),

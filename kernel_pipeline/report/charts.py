@@ -159,9 +159,8 @@ class Charts:
         return page
 
     def _sample(self) -> pd.DataFrame:
-        return self.judged.picks.dropna(subset="best_of_1").head(
-            _MAX_POINTS
-        )  # in the order of their hashes
+        """The first problems in the order of their hashes, which are a fair sample."""
+        return self.judged.picks.dropna(subset="best_of_1").head(_MAX_POINTS)
 
     def _place(self, axes: Axes, picks: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Where each problem lies: as a GEMM if it is one, else by its two most varied fields."""

@@ -112,10 +112,9 @@ def _doubt(model: ModelStatus, validation: Validation | None, good: float) -> st
         return f"It learned from winners only, so nothing shows how slow a wrong pick is. {advice}."
     if model.partial and not on_fresh:
         return f"Its figures are partial: not every kernel was timed on every problem. {advice}."
-    if model.problems < FEW_PROBLEMS and not (
-        validation and on_fresh and validation.problems >= FEW_PROBLEMS
-    ):
-        return f"Too little data: {model.problems} problems were scored, of {FEW_PROBLEMS} needed."
+    scored = model.figures["problems"] if model.figures else 0
+    if max(scored, validation.problems if validation and on_fresh else 0) < FEW_PROBLEMS:
+        return f"Too little data: {scored} problems were scored, of {FEW_PROBLEMS} needed."
     if validation is None or validation.status == "not_run":
         return f"Good on recorded timings, but not checked on hardware: {model.validation.reason}."
     if validation.problems < ENOUGH_PROBLEMS:
