@@ -36,7 +36,7 @@ class ModelStatus(BaseModel):
     latest_version: int
     pinned: bool
     problems: int = 0
-    """Those that the figures are of."""
+    """Those that were held out. The figures are of those whose pick has a result."""
     candidates: int = 0
     efficiency_mean: float | None = None
     efficiency_p10: float | None = None
