@@ -1,9 +1,13 @@
+import hashlib
 import os
+import pickle
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
 
+from kernel_pipeline.model.network import fit_networks
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.stand_ins import build_hip_library
 from kernel_pipeline_tests.support import configure
@@ -14,6 +18,30 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 @pytest.fixture(autouse=True)
 def _apart_from_the_users_workspace(tmp_path, monkeypatch):
     monkeypatch.setenv("KERNEL_PIPELINE_WORKSPACE", str(tmp_path / "workspace"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_network_is_fitted_once():
+    """Most tests start from the same table, and a fit depends on nothing but its arguments."""
+    fitted = {}
+
+    def remembered(*arguments):
+        key = hashlib.sha256(pickle.dumps(arguments)).digest()
+        if key not in fitted:
+            fitted[key] = fit_networks(*arguments)
+        return fitted[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("model.fitting", "export.distilling"):
+            patch.setattr(f"kernel_pipeline.{module}.fit_networks", remembered)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _charts_are_rendered_only_where_asked(request, monkeypatch):
+    """They are still built. Rendering them would take a fifth of every `run`."""
+    if not request.node.get_closest_marker("renders"):
+        monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
 
 
 @pytest.fixture

@@ -92,7 +92,7 @@ def test_a_format_1_workspace_opens_whole_and_goes_on(tmp_path):
     ]
 
 
-def test_the_walk_through(tmp_path):
+def test_the_walk_through(tmp_path, workspace):
     (tmp_path / "timings.csv").write_text(FORMATS["driver CSV"][0])
     script = "".join(
         re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "walk-through.md").read_text(), re.DOTALL)

@@ -7,6 +7,7 @@ from kernel_pipeline.ops import CONV
 from kernel_pipeline_tests.ingest.samples import FORMATS, rocmlir, rocmlir_gemm
 from kernel_pipeline_tests.support import call
 
+pytestmark = pytest.mark.renders
 HEADER = "\tDataType\tOutDataType\tChip\tnumCU\tTransA\tTransB\tG\tM\tK\tN\tPerfConfig\tTFlops\n"
 SPEEDS = {
     "128,128,4,64,16,4,2": 20.5,

@@ -20,7 +20,7 @@ def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(wo
     configure(
         workspace,
         ingest={"settle_seconds": 1},
-        schedule={"sensor_seconds": 1},
+        schedule={"sensor_seconds": 3},
         validation={"problems": 4},
     )
     swept = call(

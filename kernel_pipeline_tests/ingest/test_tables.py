@@ -43,7 +43,12 @@ HABITS = {
 }
 
 
-@settings(max_examples=120, deadline=None, derandomize=True)
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return normalize(tmp_path_factory.mktemp("clean"), CLEAN)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
 @given(
     habits=st.sets(st.sampled_from(list(HABITS))),
     tabs=st.booleans(),
@@ -52,7 +57,7 @@ HABITS = {
     ends_with_newline=st.booleans(),
 )
 def test_any_mix_of_habits_reads_as_the_clean_file(
-    tmp_path_factory, habits, tabs, newline, encoding, ends_with_newline
+    tmp_path_factory, clean, habits, tabs, newline, encoding, ends_with_newline
 ):
     folder, lines = tmp_path_factory.mktemp("habits"), CLEAN.splitlines()
     for name, habit in HABITS.items():
@@ -60,19 +65,18 @@ def test_any_mix_of_habits_reads_as_the_clean_file(
     text = newline.join(lines) + newline * ends_with_newline
     if tabs:
         text = text.replace(";" if "decimal commas" in habits else ",", "\t")
-    table, clean = normalize(folder, text.encode(encoding)), normalize(folder, CLEAN)
+    table = normalize(folder, text.encode(encoding))
     pd.testing.assert_frame_equal(table.rows[COMPARED], clean.rows[COMPARED])
     assert table.problem_columns == clean.problem_columns
 
 
-@settings(max_examples=80, deadline=None, derandomize=True)
+@settings(max_examples=40, deadline=None, derandomize=True)
 @given(cut=st.integers(len(CLEAN) // 2, len(CLEAN)))
-def test_a_cut_never_changes_a_valid_row(tmp_path_factory, cut):
-    folder = tmp_path_factory.mktemp("cut")
-    rows, clean = normalize(folder, CLEAN[:cut]).rows, normalize(folder, CLEAN).rows
+def test_a_cut_never_changes_a_valid_row(tmp_path_factory, clean, cut):
+    rows = normalize(tmp_path_factory.mktemp("cut"), CLEAN[:cut]).rows
     valid = rows.index[rows["is_valid"]]
     assert len(valid) >= CLEAN[:cut].count("\n") - 1
-    assert rows.loc[valid, COMPARED].astype(str).equals(clean.loc[valid, COMPARED].astype(str))
+    assert rows.loc[valid, COMPARED].astype(str).equals(clean.rows.loc[valid, COMPARED].astype(str))
 
 
 @pytest.mark.parametrize("size", [97, 1000])

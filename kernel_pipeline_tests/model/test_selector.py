@@ -182,6 +182,7 @@ def test_a_fixed_ranking_is_served_where_it_is_as_good(workspace):
     [timings(1), timings(4), timings(20).iloc[::19], timings(9).iloc[::18]],
     ids=["one problem", "four", "one timing each", "one kernel"],
 )
+@pytest.mark.renders
 def test_too_little_data_still_answers_and_says_so(workspace, table):
     drop(workspace, "a.csv", table)
     assert call("run").code == 0

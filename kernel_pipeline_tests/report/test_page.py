@@ -6,6 +6,7 @@ import pytest
 
 from kernel_pipeline_tests.support import KERNELS, call, catch_up, drop, timings
 
+pytestmark = pytest.mark.renders
 HOSTILE = "<script>document.title='broken'</script><img src=//example.invalid/x> $\\frac{$"
 
 

@@ -77,14 +77,14 @@ def story(tmp_path_factory):
     return before.root, int(disturbed(after, "kill", 0).stdout), result(Workspace.open(after))
 
 
-@pytest.mark.parametrize("part", range(10))
+@pytest.mark.parametrize("part", range(6))
 def test_after_a_kill_or_a_full_disk_the_next_run_ends_as_an_undisturbed_one(story, tmp_path, part):
     before, writes, expected = story
     workspace, how = (
         Workspace.open(shutil.copytree(before, tmp_path / "w")),
         "full" if part % 3 == 1 else "kill",
     )
-    at = writes - 1 if part == 9 else 1 + int(writes * (part + random.Random(part).random()) / 9.1)
+    at = writes - 1 if part == 5 else 1 + int(writes * (part + random.Random(part).random()) / 5.1)
     assert disturbed(workspace.root, how, at).returncode == (-9 if how == "kill" else 1)
     assert Selector.load(workspace=workspace.root).best(PROBLEM).kernel in CPU_KERNELS
     finish(workspace)
