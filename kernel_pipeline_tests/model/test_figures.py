@@ -92,7 +92,8 @@ def test_a_sparse_table_says_so_everywhere_and_promises_no_shortlist(workspace):
     status, selector = model_status(), Selector.load()
     assert status["partial"]
     assert 0.15 < status["picks_timed"] < 0.55  # a third of the kernels were timed on each
-    assert status["problems"] == round(120 * status["picks_timed"])
+    assert status["problems"] == 120
+    assert status["figures"]["problems"] == round(120 * status["picks_timed"])
     assert "(partial)" in shown
     assert "partial figures" in model_metadata.of_version(workspace, selector.record)["caveat"]
     page = report_path(workspace).read_text()
