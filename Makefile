@@ -13,25 +13,23 @@ demo: install
 ui: install
 	$(BIN)/kernel-pipeline ui
 
-install: $(VENV)/.base $(if $(HAS_GPU),$(VENV)/.gpu)
+install: $(VENV)/$(if $(HAS_GPU),.gpu,.base)
 
-# Tests take the gpu extra everywhere: they build for AMD targets, which needs no GPU.
 # With two workers, idle BLAS threads would only spin on the other's core.
-test: lint $(VENV)/.gpu
+test: lint
 	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-lint: $(VENV)/.dev $(VENV)/.cluster
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(VENV)/.base: pyproject.toml constraints.txt
+$(VENV)/.gpu: EXTRAS = [gpu]
+# Tests take the gpu extra everywhere: they build for AMD targets, which needs no GPU.
+$(VENV)/.dev: EXTRAS = [dev,cluster,gpu]
+$(VENV)/.base $(VENV)/.gpu $(VENV)/.dev: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) --editable .
+	$(INSTALL) --editable '.$(EXTRAS)'
 	$(BIN)/python -m compileall -q kernel_pipeline
-	@touch $@
-
-$(VENV)/.gpu $(VENV)/.dev $(VENV)/.cluster: $(VENV)/.%: $(VENV)/.base
-	$(INSTALL) --editable '.[$*]'
-	@touch $@
+	@touch $@ $(VENV)/.base
