@@ -8,11 +8,13 @@ from pathlib import Path
 from pydantic import PrivateAttr
 
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.devices import Catalog, Device, Warn, bare_arch
+from kernel_pipeline.hardware.archs import bare_arch
+from kernel_pipeline.hardware.devices import Catalog, Device, Warn
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.ingest.table import Normalized
 from kernel_pipeline.measure.attached import probe
+from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.measure.messages import Card, Failure
 from kernel_pipeline.settings import Settings
 
@@ -28,21 +30,15 @@ class LenientCatalog(Catalog):
         arch = None if arch == _UNKNOWN else arch and bare_arch(arch)
         if not (cus := cus or self._cus) and (card := _attached()) and arch in (None, card.arch):
             warn(f"the file gives no CU count, so that of the attached {card.product} is taken")
-            arch, cus = card.arch, card.cus
+            device = identify(card, self).device
+            return self.root.setdefault(device.name, device)
         if not (arch or cus):
             raise PipelineError(
                 "it does not name its device, and no AMD GPU is attached: pass --device, or --c"
             )
         if not cus or (arch and self.with_arch(arch, cus)):
             return super().assume(arch, cus, warn)
-        kin = self.with_arch(arch) if arch else []
-        simds = kin[0].simds_per_cu if kin else 2 if (arch or "").startswith("gfx1") else 4
-        device = Device(
-            name=f"{arch or _UNKNOWN}-{cus}cu",
-            arch=arch or _UNKNOWN,
-            num_cus=cus,
-            simds_per_cu=simds,
-        )
+        device = Device(name=f"{arch or _UNKNOWN}-{cus}cu", arch=arch or _UNKNOWN, num_cus=cus)
         return self.root.setdefault(device.name, device)
 
 

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from kernel_pipeline.cli.terminal import tell
+from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.measure.attached import find_gpus, find_host
+from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.spreads import spread
 from kernel_pipeline.measure.subject import Subject
@@ -22,21 +24,26 @@ def add_examples(workspace: Workspace) -> list[Path]:
 
 
 def sweep_this_machine(workspace: Workspace, observer: Observer) -> Path:
-    """On the GPU if there is one that can be built for, else on the processor."""
-    catalog, subject = Catalog.load(workspace.settings), Subject.choose(workspace, "triton", "gemm")
+    """Sweeps the GPU if there is one that works, and else the processor."""
+    catalog = Catalog.load(workspace.settings)
     gpus = find_gpus(catalog)
-    if gpus.usable and not subject.family.missing():
-        cards = [each for each in gpus.usable if each.device == gpus.usable[0].device]
-    else:
-        for cause in subject.family.missing() if gpus.usable else gpus.unprofiled:
-            observer.warn(f"the GPU is not used: {cause}")
-        subject, cards = Subject.choose(workspace, "cpu", "gemm"), [find_host(catalog)]
+    for fault in gpus.faults():
+        observer.warn(f"a GPU is not used: {fault}")
+    if gpus.usable:
+        try:
+            return _sweep_gemm(workspace, "triton", gpus.of_first_part(), observer)
+        except PipelineError as error:
+            observer.warn(f"the GPU is not used: {error}")
+    return _sweep_gemm(workspace, "cpu", [find_host(catalog)], observer)
+
+
+def _sweep_gemm(
+    workspace: Workspace, family: str, cards: list[Attached], observer: Observer
+) -> Path:
+    subject, device = Subject.choose(workspace, family, "gemm"), cards[0].device
+    subject.check_ready()
     kernels = subject.kernels()
     problems = spread(subject.op_type, on_host=subject.family.on_host, count=_PROBLEMS)
-    tell(
-        f"Timing {len(kernels)} {subject.family.name} kernels on {len(problems)} problems on"
-        f" {cards[0].device.name}"
-    )
-    return sweep(
-        subject, cards, [(subject.work(problem), kernels) for problem in problems], observer
-    ).drop
+    tell(f"Timing {len(kernels)} {family} kernels on {len(problems)} problems on {device.name}")
+    tasks = [(subject.work(problem), kernels) for problem in problems]
+    return sweep(subject, cards, tasks, observer).drop

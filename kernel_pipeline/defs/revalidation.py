@@ -26,7 +26,7 @@ def can_run_now(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
     def attached(on_host: bool) -> set[str]:
         catalog = Catalog.load(settings)
         cards = [find_host(catalog)] if on_host else find_gpus(catalog).usable
-        return {card.device.name for card in cards}
+        return {name for card in cards for name in card.names}
 
     def is_ready(key: ModelKey) -> bool:
         try:

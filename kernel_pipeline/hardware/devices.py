@@ -4,10 +4,18 @@ import re
 from collections.abc import Callable
 from typing import Any, Self
 
+import yaml
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, RootModel, model_validator
 
-from kernel_pipeline.config import Strict, load
+from kernel_pipeline.config import Strict, checked, load, read_mapping
 from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.files import write_text
+from kernel_pipeline.hardware.archs import (
+    GPU_ARCH,
+    arch_defaults,
+    bare_arch,
+    is_rdna,
+)
 from kernel_pipeline.hardware.host import HOST_PREFIX, host_device_name
 from kernel_pipeline.settings import Settings
 
@@ -26,6 +34,9 @@ _HW_FIELDS = (
     "num_xcd",
     "memory_gb_s",
 )
+_DETECTED = "detected_devices"
+_PARTITION = re.compile(r"(?P<part>.+)-(?P<cus>[1-9][0-9]{0,3})cu")
+_BY_ARCH = re.compile(rf"([a-z0-9]+-)?(?P<arch>{GPU_ARCH})-(?P<cus>[1-9][0-9]{{0,3}})cu")
 
 
 class Device(Strict):
@@ -48,6 +59,19 @@ class Device(Strict):
     other_arch_names: tuple[str, ...] = ()
     default_for_arch: bool = False
     commoner: bool = False
+    assumed_last: bool = False
+    memory_gb: PositiveInt | None = None
+    chip_ids: tuple[PositiveInt, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_from_arch(cls, entry: Any) -> Any:
+        if not isinstance(entry, dict) or not isinstance(arch := entry.get("arch"), str):
+            return entry
+        defaults, cus = arch_defaults(bare_arch(arch)), entry.get("num_cus")
+        if is_rdna(bare_arch(arch)) and isinstance(cus, int) and cus > 0 and cus % 2 == 0:
+            defaults["num_wgps"] = cus // 2
+        return defaults | entry | {"arch": bare_arch(arch)}
 
     @property
     def is_host(self) -> bool:
@@ -59,15 +83,56 @@ class Device(Strict):
         return same_arch and (cus is None or cus in (self.num_cus, self.num_wgps))
 
     def peak(self, dtype: str | None) -> float | None:
+        if dtype == "tf32" and dtype not in self.peak_tflops:
+            # No part does TF32, or three bf16 products in its place, at over half its bf16 rate.
+            return max(self.peak_tflops.get("bf16", 0) / 2, self.peak("fp32") or 0) or None
         return self.peak_tflops.get("fp8" if dtype in ("bf8", "fp8_bf8", "bf8_fp8") else str(dtype))
 
     def columns(self) -> dict[str, int | None]:
         return {f"hw_{name}": getattr(self, name) for name in _HW_FIELDS}
 
+    def figures(self) -> dict[str, Any]:
+        """Gives the profile, less what only helps to recognise a card."""
+        return self.model_dump(exclude={"assumed_last", "memory_gb", "chip_ids"})
 
-def bare_arch(arch: str) -> str:
-    """gfx942:sramecc+:xnack- is gfx942."""
-    return arch.split(":")[0].strip().lower()
+    def partition(self, cus: int | None) -> "Device | None":
+        """Gives the profile of an equal share of its XCDs, if one has this many CUs."""
+        if not cus or cus >= self.num_cus or self.num_cus % cus:
+            return None
+        ways = self.num_cus // cus
+        if self.num_xcd % ways:
+            return None
+        # The L3 and the memory serve all partitions, so their figures stay.
+        share = {
+            "name": f"{self.name}-{cus}cu",
+            "num_cus": cus,
+            "num_xcd": self.num_xcd // ways,
+            "shader_engines": self.shader_engines and self.shader_engines // ways,
+            "l2_cache_kb": self.l2_cache_kb and self.l2_cache_kb // ways,
+            "peak_tflops": {dtype: peak / ways for dtype, peak in self.peak_tflops.items()},
+            "memory_gb": None,
+            "assumed_last": True,
+        }
+        return self.model_copy(update=share)
+
+    def as_reported(self, arch: str | None, cus: int | None) -> "Device | None":
+        """Gives the part, or that partition of it, that reports this arch and CU count."""
+        if self.fits(arch, cus):
+            return self
+        return self.partition(cus) if self.fits(arch) else None
+
+
+def likeliest(parts: list[Device]) -> Device:
+    """Chooses among parts that share an arch and a CU count."""
+    return max(parts, key=lambda part: (not part.assumed_last, part.commoner))
+
+
+def record_detected(settings: Settings, device: Device) -> None:
+    """Keeps a profile that was made from a driver's report, for the hosts that lack the card."""
+    if settings.overrides and device.name not in Catalog.load(settings).root:
+        entry = device.model_dump(mode="json", exclude={"name"}, exclude_defaults=True)
+        path = settings.overrides / _DETECTED / f"{device.name}.yaml"
+        write_text(path, yaml.safe_dump(entry, sort_keys=False))
 
 
 def _plain(name: str) -> str:
@@ -85,7 +150,12 @@ class Catalog(RootModel[dict[str, Device]]):
 
     @classmethod
     def load(cls, settings: Settings) -> Self:
-        return load(cls, "devices", settings.overrides)
+        catalog = load(cls, "devices", settings.overrides)
+        detected = (settings.overrides / _DETECTED).glob("[!.]*.yaml") if settings.overrides else []
+        for path in sorted(detected):
+            device = checked(Device, read_mapping(path) | {"name": path.stem}, path)
+            catalog.root.setdefault(device.name, device)
+        return catalog
 
     def find(self, name: str) -> Device | None:
         listed = next((d for d in self.root.values() if _plain(d.name) == _plain(name)), None)
@@ -96,7 +166,7 @@ class Catalog(RootModel[dict[str, Device]]):
             return Device(
                 name=name.lower(), arch="cpu", num_cus=1, simds_per_cu=1, wavefront_size=1
             )
-        return listed
+        return listed or self._described_by(name.lower())
 
     def named(self, name: str) -> Device:
         if device := self.find(name):
@@ -104,7 +174,7 @@ class Catalog(RootModel[dict[str, Device]]):
         if parts := self.with_arch(name):
             names = ", ".join(part.name for part in parts)
             raise PipelineError(f"{name} is an arch, not a device: use --arch, or one of {names}")
-        raise self.unknown(f"device {name!r}", _plain(name))
+        raise self._unknown(f"device {name!r}", _plain(name))
 
     def with_arch(self, arch: str | None, cus: int | None = None) -> list[Device]:
         return [device for device in self.root.values() if device.fits(arch, cus)]
@@ -116,11 +186,12 @@ class Catalog(RootModel[dict[str, Device]]):
             filter(None, [arch and bare_arch(arch), f"{cus} CUs" if cus else None])
         )
         if not parts:
-            raise self.unknown(f"device ({given})", "my_gpu", arch, cus)
-        if len({part.arch for part in parts}) > 1:
+            raise self._unknown(f"device ({given})", "my_gpu", arch and bare_arch(arch), cus)
+        first = [part for part in parts if not part.assumed_last] or parts
+        if len({part.arch for part in first}) > 1:
             names = ", ".join(part.name for part in parts)
             raise PipelineError(f"{given} fits several devices ({names}): name one with --device")
-        chosen = max(parts, key=lambda part: part.commoner if cus else part.default_for_arch)
+        chosen = likeliest(first) if cus else max(first, key=lambda part: part.default_for_arch)
         if len(parts) > 1 or cus is None:
             others = ", ".join(part.name for part in parts if part is not chosen)
             warn(
@@ -129,24 +200,42 @@ class Catalog(RootModel[dict[str, Device]]):
             )
         return chosen
 
-    def by_product(self, product: str) -> Device | None:
-        """The part that a product name such as "AMD Instinct MI300X" holds."""
-        words = re.findall(r"[a-z0-9]+", product.lower())
-        runs = ("".join(words[i : i + n]) for n in (3, 2, 1) for i in range(len(words)))
-        return self.find(product) or next(
-            filter(None, (self.find(r) for r in runs if r != "cpu")), None
-        )
+    def in_product(self, product: str) -> list[Device]:
+        """Gives the parts that a name such as "AMD Instinct MI250X / MI250" holds."""
+        if whole := self.find(product):
+            return [whole]
+        found = []
+        for alternative in product.lower().split("/"):
+            words = re.findall(r"[a-z0-9]+", alternative)
+            runs = {"".join(words[i : i + n]) for n in (1, 2, 3) for i in range(len(words))}
+            held = [
+                part
+                for part in self.root.values()
+                if _plain(part.name) in runs or runs.issuperset(part.name.split("-"))
+            ]
+            found += sorted(held, key=lambda part: -len(part.name))[:1]
+        return found
 
-    def identify(self, product: str, arch: str, cus: int) -> Device:
-        """The profile of an attached card, by what its driver reports."""
-        part = self.by_product(product)
-        return part if part and part.fits(arch, cus) else self.assume(arch, cus, lambda _: None)
+    def _described_by(self, name: str) -> Device | None:
+        """Gives the profile that a name such as mi300x-38cu or gfx1100-84cu spells out."""
+        if match := _BY_ARCH.fullmatch(name):
+            return Device(name=name, arch=match["arch"], num_cus=int(match["cus"]))
+        if (match := _PARTITION.fullmatch(name)) and (whole := self.find(match["part"])):
+            return whole.partition(int(match["cus"]))
+        return None
 
-    def unknown(
+    def _unknown(
         self, what: str, name: str, arch: str | None = None, cus: int | None = None
     ) -> PipelineError:
+        partitions = [each.name for part in self.with_arch(arch) if (each := part.partition(cus))]
+        count, remark = str(cus or "COUNT"), ""
+        if arch and cus and is_rdna(arch):
+            count, remark = str(2 * cus), f" (if {cus} counts WGPs, as HIP and MIOpen do)"
+        if arch and partitions:
+            remark = f", or for a partition one of {', '.join(partitions)}"
         return PipelineError(
-            f"unknown {what}. Known: {', '.join(sorted(self.root))}. To add one, put a line like "
-            f"this in the workspace's assets_config/devices.yaml:\n  {name or 'my_gpu'}: "
-            f"{{arch: {bare_arch(arch or 'gfx942')}, num_cus: {cus or 304}}}"
+            f"unknown {what}. Known: {', '.join(sorted(self.root))}. Any other goes by its arch and"
+            f" CU count: --device {arch or 'ARCH'}-{count}cu{remark}. To give it a name and more"
+            " figures, put a line like this in the workspace's assets_config/devices.yaml:\n"
+            f"  {name or 'my_gpu'}: {{arch: {arch or 'ARCH'}, num_cus: {count}}}"
         )

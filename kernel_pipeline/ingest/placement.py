@@ -82,7 +82,8 @@ def _resolve(
     fallback_arch: str | None,
     warn: Warn,
 ) -> Device:
-    in_file = catalog.by_product(name) if name else None
+    named = [part.as_reported(arch, cus) or part for part in catalog.in_product(name)]
+    in_file = max(named, key=lambda part: part.fits(arch, cus), default=None)
     if source.device:
         device = catalog.named(source.device)
         if not device.fits(source.arch):
@@ -103,7 +104,12 @@ def _resolve(
             "the device is not known. Pass --device, put the file in a folder named after it "
             f"(such as inbox/mi300x/), or write `device: mi300x` in NAME{SIDECAR_SUFFIX} beside it"
         )
-    if not device.fits(arch, cus) or not device.fits(source.arch) or in_file not in (None, device):
+    is_other_part = bool(named) and device not in named
+    # A user's own profile, or the commoner twin, may well stand for a rarer part.
+    if is_other_part and any(p.assumed_last and device.fits(p.arch, p.num_cus) for p in named):
+        warn(f"the file says {name}, but its device is given as {device.name}")
+        is_other_part = False
+    if not device.fits(arch, cus) or not device.fits(source.arch) or is_other_part:
         given = (
             source.arch
             if device is in_file

@@ -13,7 +13,9 @@ from filelock import FileLock, Timeout
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Catalog, Device, Warn
 from kernel_pipeline.measure.child import Child
+from kernel_pipeline.measure.diagnosis import Diagnosis, diagnose
 from kernel_pipeline.measure.drivers import GPU_DRIVERS, load_driver
+from kernel_pipeline.measure.identity import Attached, identify
 from kernel_pipeline.measure.messages import Card, Failure, Probe
 
 WORKER = "kernel_pipeline.measure.worker"
@@ -27,22 +29,24 @@ class NotAttached(PipelineError):
 
 
 @dataclass(frozen=True)
-class Attached:
-    card: Card
-    device: Device
-
-
-@dataclass(frozen=True)
 class Gpus:
     usable: list[Attached]
-    unprofiled: list[str]
-    """For each card that matches no profile, how to add one."""
-    silent_drivers: dict[str, str]
+    silent_drivers: dict[str, Diagnosis]
     """Why each driver found nothing."""
 
+    def faults(self) -> list[str]:
+        """Says what keeps each driver from a card that this machine seems to have."""
+        return [
+            f"{name}: {why}" for name, why in self.silent_drivers.items() if why.suggests_a_card
+        ]
+
     def why_none(self) -> str:
-        drivers = "; ".join(f"{name}: {why}" for name, why in self.silent_drivers.items())
-        return " ".join(self.unprofiled) or f"no GPU is attached ({drivers})"
+        if faults := self.faults():
+            return f"no GPU can be used ({'; '.join(faults)})"
+        return "no GPU is attached (`kernel-pipeline doctor` says what was tried)"
+
+    def of_first_part(self) -> list[Attached]:
+        return [each for each in self.usable if each.device == self.usable[0].device]
 
 
 def find_host(catalog: Catalog) -> Attached:
@@ -56,35 +60,26 @@ def probe(driver: str) -> list[Card]:
 
 
 def find_gpus(catalog: Catalog) -> Gpus:
-    gpus, seen = Gpus([], [], {}), set[str]()
+    gpus = Gpus([], {})
     for driver in GPU_DRIVERS:
         try:
             cards = probe(driver)
         except Failure as failure:
-            gpus.silent_drivers[driver] = _in_plain_words(failure.detail)
+            gpus.silent_drivers[driver] = diagnose(driver, failure.detail)
             continue
-        for card in (card for card in cards if card.bus_id not in seen):
-            try:
-                gpus.usable.append(
-                    Attached(card, catalog.identify(card.product, card.arch, card.cus))
-                )
-            except PipelineError as error:
-                gpus.unprofiled.append(f"{card.product} is attached, but is an {error}")
-        seen |= {card.bus_id for card in cards}
+        seen = {each.card.bus_id for each in gpus.usable}
+        gpus.usable.extend(identify(card, catalog) for card in cards if card.bus_id not in seen)
     return gpus
 
 
 def find_matching(device: Device, catalog: Catalog) -> list[Attached]:
-    """The attached cards that are this very part. Raises, with the reason, if there is none."""
+    """The attached cards that may be this very part. Raises, with the reason, if there is none."""
     if device.is_host:
         present, absent = [find_host(catalog)], ""
     else:
         gpus = find_gpus(catalog)
-        present, absent = (
-            gpus.usable,
-            " ".join(gpus.unprofiled) or "no GPU was found (see `doctor`)",
-        )
-    if matching := [each for each in present if each.device.name == device.name]:
+        present, absent = gpus.usable, gpus.why_none()
+    if matching := [each.taken_as(device.name) for each in present if device.name in each.names]:
         return matching
     others = ", ".join(dict.fromkeys(each.device.name for each in present))
     raise NotAttached(
@@ -113,14 +108,6 @@ def exclusive(cards: list[Attached], warn: Warn) -> Iterator[list[Attached]]:
             if not attempt:
                 warn(f"waiting for another measurement on {cards[0].device.name} to end")
             time.sleep(0.2)
+        if remark := held[0].remark():
+            warn(f"{remark}. --device names another")
         yield held
-
-
-def _in_plain_words(detail: str) -> str:
-    if "No module named" in detail:
-        return "its Python bindings are not installed"
-    if "NoDevice" in detail or "NO_DEVICE" in detail:
-        return "no device"
-    if any(sign in detail for sign in ("libamdhip", "libcuda", "NVIDIA driver library")):
-        return "its runtime library was not found"
-    return detail

@@ -1,23 +1,22 @@
 """What this machine can build and run, and how to mend what it cannot."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Catalog
-from kernel_pipeline.measure.attached import Attached, find_gpus, find_host
+from kernel_pipeline.measure.attached import find_gpus, find_host
 from kernel_pipeline.measure.families.own import OwnFamily
 from kernel_pipeline.measure.families.table import FAMILIES
+from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.store.workspace import Workspace
 
-_DRIVER_MENDS = {
-    "hip": ("AMD GPU (HIP)", "install ROCm and the hip-python of its version, and set ROCM_PATH"),
-    "cuda": ("NVIDIA GPU (CUDA)", "install the NVIDIA driver, and the gpu extra"),
-}
+_VENDORS = {"hip": "AMD GPU (HIP)", "cuda": "NVIDIA GPU (CUDA)"}
 
 
 @dataclass(frozen=True)
@@ -31,18 +30,12 @@ def examine(workspace: Workspace) -> Iterator[Finding]:
     catalog = Catalog.load(workspace.settings)
     host, gpus = find_host(catalog), find_gpus(catalog)
     yield Finding("processor", True, host.device.name)
-    for each in gpus.usable:
-        card = each.card
-        yield Finding(
-            "GPU",
-            True,
-            f"{card.product} is {each.device.name} ({card.arch}, {card.cus} CUs), driver"
-            f" {card.driver_version}",
-        )
-    yield from (Finding("GPU profile", False, mend) for mend in gpus.unprofiled)
-    for driver, cause in gpus.silent_drivers.items():
-        subject, mend = _DRIVER_MENDS[driver]
-        yield Finding(subject, False, f"{cause}. If this machine has one, {mend}")
+    for detail, count in Counter(_describe(each, gpus.usable) for each in gpus.usable).items():
+        yield Finding("GPU" if count == 1 else f"{count} GPUs", True, detail)
+    for driver, diagnosis in gpus.silent_drivers.items():
+        # A machine with one vendor's card does not lack the other's.
+        if diagnosis.suggests_a_card or not gpus.usable:
+            yield Finding(_VENDORS[driver], False, str(diagnosis))
     for name, kind in FAMILIES.items():
         family, subject = kind(workspace), f"{name} family"
         cards = [host] if family.on_host else gpus.usable[:1]
@@ -63,6 +56,20 @@ def examine(workspace: Workspace) -> Iterator[Finding]:
             )
         else:
             yield Finding(subject, True, f"{family.toolchain()} has all that it needs")
+
+
+def _describe(attached: Attached, everyone: list[Attached]) -> str:
+    card, device = attached.card, attached.device
+    parts = [
+        f"{card.product} is {device.name} ({card.arch}, {device.num_cus} CUs), with"
+        f" {card.driver.upper()} {card.driver_version}",
+        attached.remark(),
+    ]
+    if attached.is_detected:
+        parts.append("its profile is made from the driver's report")
+    if sum(each.card.bus_id == card.bus_id for each in everyone) > 1:
+        parts.append("the partitions of a card share its memory, so only one measures at a time")
+    return "; ".join(filter(None, parts))
 
 
 def _try_one_kernel(family: str, cards: list[Attached]) -> str | None:

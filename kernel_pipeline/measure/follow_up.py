@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest.faults import FAILED, NOT_ONE_PAIR, WRONG_RESULT
-from kernel_pipeline.measure.attached import Attached
 from kernel_pipeline.measure.bench import NotPrepared
 from kernel_pipeline.measure.duel import Duel
+from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject

@@ -19,6 +19,11 @@ class Card(Struct, frozen=True):
     max_shared_bytes: int
     bus_id: str
     driver_version: str
+    # Each is 0 where the driver does not tell.
+    memory_bytes: int = 0
+    l2_bytes: int = 0
+    clock_mhz: int = 0
+    chip_id: int = 0
 
 
 class Work(Struct, frozen=True):
@@ -40,6 +45,9 @@ class Step(Struct, frozen=True):
     grid: tuple[int, int, int] = (1, 1, 1)
     threads: int = 1
     shared_bytes: int = 0
+    registers: int | None = None
+    """For each thread, as are the `spills` to memory."""
+    spills: int | None = None
 
 
 class Plan(Struct, frozen=True):

@@ -16,7 +16,7 @@ class Worker:
         except MemoryError:
             raise Failure("launch", "the host is out of memory") from None
         except (ImportError, OSError, RuntimeError) as error:  # a binding or library is missing
-            raise Failure("launch", " ".join(str(error).split())[:300]) from None
+            raise Failure("launch", " ".join(str(error).split())[:1000]) from None
 
     def _handle(self, request: Request) -> object:
         match request:

@@ -85,7 +85,7 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
         withdrawn = sorted(
             name for name in retired if any(parse_name(name).identity in kernels for kernels in own)
         )
-        fingerprint = digest([drop.id for drop in drops], contents, withdrawn, device.model_dump())
+        fingerprint = digest([drop.id for drop in drops], contents, withdrawn, device.figures())
         found[key] = Inputs(
             ledger.keys[key],
             device,

@@ -61,9 +61,8 @@ def serve(
     }
     catalog, devices = Catalog.load(workspace.settings), list[str | None]()
     if measuring:
-        devices += dict.fromkeys(
-            each.device.name for each in (find_host(catalog), *find_gpus(catalog).usable)
-        )
+        cards = [find_host(catalog), *find_gpus(catalog).usable]
+        devices += dict.fromkeys(name for each in cards for name in each.names)
     devices += [None] * cpu_steps
     app, queues = _app(workspace), [queue_for(workspace, device) for device in devices]
     create_task(app, base=_IfStillWanted)

@@ -10,7 +10,7 @@ from typing import Any
 
 from kernel_pipeline.config import read_mapping
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.devices import bare_arch
+from kernel_pipeline.hardware.archs import bare_arch
 from kernel_pipeline.ingest import documents, streams
 from kernel_pipeline.kernels.ck_conv_names import STOCK_TILES
 from kernel_pipeline.kernels.sets.axes import Axis, read_axis

@@ -11,6 +11,7 @@ from kernel_pipeline.measure.messages import Card, Step
 
 def _card(index: int) -> Card:
     device = unwrap(cu.cuDeviceGet(index))
+    version = unwrap(cu.cuDriverGetVersion())
 
     def fact(name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -25,7 +26,10 @@ def _card(index: int) -> Card:
         wave_size=fact("WARP_SIZE"),
         max_shared_bytes=fact("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         bus_id=f"{fact('PCI_DOMAIN_ID'):04x}-{fact('PCI_BUS_ID'):02x}-{fact('PCI_DEVICE_ID'):02x}",
-        driver_version=str(unwrap(cu.cuDriverGetVersion())),
+        driver_version=f"{version // 1000}.{version % 1000 // 10}",
+        memory_bytes=unwrap(cu.cuDeviceTotalMem(device)),
+        l2_bytes=fact("L2_CACHE_SIZE"),
+        clock_mhz=fact("CLOCK_RATE") // 1000,
     )
 
 

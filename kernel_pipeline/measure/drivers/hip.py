@@ -6,7 +6,7 @@ import numpy as np
 from hip import hip
 
 from kernel_pipeline.measure.drivers.gpu import GpuDriver, text, unwrap
-from kernel_pipeline.measure.messages import Card, Step
+from kernel_pipeline.measure.messages import Card, Failure, Step
 
 
 def _properties(index: int) -> Any:
@@ -16,6 +16,21 @@ def _properties(index: int) -> Any:
         properties = hip.hipDeviceProp_t()
         unwrap(hip.hipGetDeviceProperties(properties, index))  # type: ignore[call-arg, unused-ignore]
         return properties
+
+
+def _chip_id(index: int) -> int:
+    """Gives the PCI device id, or 0: older bindings and runtimes do not have it."""
+    try:
+        attribute = hip.hipDeviceAttribute_t.hipDeviceAttributePciChipId
+        return unwrap(hip.hipDeviceGetAttribute(attribute, index))
+    except (AttributeError, RuntimeError, Failure):
+        return 0
+
+
+def _runtime_version() -> str:
+    major, rest = divmod(unwrap(hip.hipRuntimeGetVersion()), 10**7)
+    minor, patch = divmod(rest, 10**5)
+    return f"{major}.{minor}.{patch}"
 
 
 class HipDriver(GpuDriver):
@@ -30,8 +45,13 @@ class HipDriver(GpuDriver):
                 cus=p.multiProcessorCount,
                 wave_size=p.warpSize,
                 max_shared_bytes=p.sharedMemPerBlock,
+                # The partitions of a card differ only in the PCI function, so they share this.
                 bus_id=f"{p.pciDomainID:04x}-{p.pciBusID:02x}-{p.pciDeviceID:02x}",
-                driver_version=str(unwrap(hip.hipRuntimeGetVersion())),
+                driver_version=_runtime_version(),
+                memory_bytes=p.totalGlobalMem,
+                l2_bytes=p.l2CacheSize,
+                clock_mhz=p.clockRate // 1000,
+                chip_id=_chip_id(index),
             )
             for index, p in enumerate(found)
         ]

@@ -1,0 +1,101 @@
+"""Finds out which part an attached card is, from what its driver reports."""
+
+import re
+from dataclasses import dataclass, replace
+
+from kernel_pipeline.hardware.archs import arch_defaults, is_rdna
+from kernel_pipeline.hardware.devices import Catalog, Device, likeliest
+from kernel_pipeline.measure.messages import Card
+
+_BRAND_WORDS = frozenset(
+    ("amd", "radeon", "instinct", "nvidia", "geforce", "tesla", "pro", "graphics", "gpu", "tm")
+)
+_MEMORY_SLACK = 0.12  # drivers keep some of it, and vendors round
+
+
+@dataclass(frozen=True)
+class Attached:
+    card: Card
+    device: Device
+    """The part that it is taken for."""
+    others: tuple[Device, ...] = ()
+    """Parts that it may be just as well."""
+    doubt: str | None = None
+    """Says so if the part was assumed."""
+    is_detected: bool = False
+    """Its profile was made from the driver's report."""
+
+    @property
+    def names(self) -> list[str]:
+        return [part.name for part in (self.device, *self.others)]
+
+    def taken_as(self, name: str) -> "Attached":
+        """Gives the card as one of the parts in `names`."""
+        parts = {part.name: part for part in (self.device, *self.others)}
+        device = parts.pop(name)
+        return replace(self, device=device, others=tuple(parts.values()))
+
+    def remark(self) -> str | None:
+        return self.doubt and f"{self.doubt}; it is taken as {self.device.name}"
+
+
+def identify(card: Card, catalog: Catalog) -> Attached:
+    """Goes by the card's name, then its chip id, then its memory."""
+    fitting = _fitting(list(catalog.root.values()), card)
+    # A user's own profile gives only an arch and a CU count, so nothing can rule it out.
+    own = [part for part in fitting if not (part.chip_ids or part.memory_gb)]
+    named = _fitting(catalog.in_product(card.product), card)
+    parts = named or [part for part in fitting if card.chip_id in part.chip_ids]
+    doubt = None
+    if not parts and not _model_name(card):
+        known = [part for part in fitting if part not in own]
+        parts = [part for part in known if _has_memory_of(card, part)]
+        if len(parts) != 1 and (parts := parts or known):
+            doubt = (
+                f'the card reports only "{card.product}", {card.arch} and {card.cus} CUs, which'
+                f" fits {', '.join(part.name for part in parts)}"
+            )
+    parts = [*parts, *(part for part in own if part not in parts)]
+    if not parts:
+        return _detected(card, catalog)
+    device = likeliest(parts)
+    others = tuple(part for part in parts if part is not device)
+    return Attached(card, device, others, None if device in own else doubt)
+
+
+def _fitting(parts: list[Device], card: Card) -> list[Device]:
+    return [found for part in parts if (found := part.as_reported(card.arch, card.cus))]
+
+
+def _model_name(card: Card) -> str:
+    """Gives rx7900xt for "AMD Radeon RX 7900 XT", and nothing for "AMD Radeon Graphics"."""
+    words = re.findall(r"[a-z0-9]+", card.product.lower())
+    return "".join(word for word in words if word not in _BRAND_WORDS)[:24]
+
+
+def _has_memory_of(card: Card, part: Device) -> bool:
+    size = (part.memory_gb or 0) * 2**30
+    return abs(card.memory_bytes - size) < _MEMORY_SLACK * size
+
+
+def _detected(card: Card, catalog: Catalog) -> Attached:
+    """Makes a profile from the report. Its name spells out enough to stand without it."""
+    cus = 2 * card.cus if is_rdna(card.arch) else card.cus
+    nameless = f"{card.arch}-{cus}cu"
+    name = f"{model}-{nameless}" if (model := _model_name(card)) else nameless
+    # Where the L2 is split over XCDs, HIP reports one XCD's, and not how many there are.
+    has_one_l2 = "l3_cache_kb" not in arch_defaults(card.arch)
+    reported = {
+        "wavefront_size": card.wave_size,
+        "lds_capacity": card.max_shared_bytes,
+        "max_clock_mhz": card.clock_mhz,
+        "l2_cache_kb": card.l2_bytes // 1024 if has_one_l2 else 0,
+        "memory_gb": round(card.memory_bytes / 2**30),
+        "chip_ids": (card.chip_id,) if card.chip_id > 0 else (),
+    }
+    figures = {field: value for field, value in reported.items() if value}
+    device = catalog.root.get(name) or Device.model_validate(
+        {"name": name, "arch": card.arch, "num_cus": cus, "assumed_last": True, **figures}
+    )
+    others = (device.model_copy(update={"name": nameless}),) if model else ()
+    return Attached(card, device, others, is_detected=True)

@@ -1,0 +1,106 @@
+"""Why a GPU is not used. The loader is the real one, behind the real hip-python."""
+
+import os
+import subprocess
+
+import pytest
+
+from kernel_pipeline.cli import showcase
+from kernel_pipeline.measure import diagnosis
+from kernel_pipeline.measure.attached import probe
+from kernel_pipeline.measure.diagnosis import diagnose
+from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.session import Observer
+
+
+@pytest.fixture
+def dev(tmp_path, monkeypatch):
+    """A /dev with a card in it, and nothing that hides one."""
+    (tmp_path / "dev" / "dri").mkdir(parents=True)
+    for name in ("kfd", "dri/renderD128"):
+        (tmp_path / "dev" / name).touch()
+    monkeypatch.setattr(diagnosis, "DEVICE_FOLDER", tmp_path / "dev")
+    for name in ("HIP", "ROCR", "CUDA"):
+        monkeypatch.delenv(f"{name}_VISIBLE_DEVICES", raising=False)
+    return tmp_path / "dev"
+
+
+def diagnosed():
+    with pytest.raises(Failure) as failure:
+        probe("hip")
+    return str(diagnose("hip", failure.value.detail))
+
+
+def test_a_library_that_the_runtime_needs_is_named(hip_library, tmp_path, monkeypatch, dev):
+    (tmp_path / "lib").mkdir()
+    build = ["cc", "-shared", "-xc", "/dev/null", "-Wl,--no-as-needed", f"-L{tmp_path}"]
+    subprocess.run([*build, "-o", tmp_path / "libabsent_comgr.so"], check=True)
+    subprocess.run([*build, "-labsent_comgr", "-o", tmp_path / "lib/libamdhip64.so"], check=True)
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    said = diagnosed()
+    assert "libabsent_comgr.so: cannot open" in said
+    assert "The runtime was found" in said
+    assert "install ROCm" not in said
+
+
+def test_a_runtime_with_only_a_versioned_name(tmp_path, monkeypatch, dev):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "libamdhip64.so.6").touch()
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    cause = (
+        "failed to dlopen 'b'libamdhip64.so'': b'libamdhip64.so: cannot open shared object file'"
+    )
+    assert "libamdhip64.so.6, and hip-python needs the bare name" in diagnose("hip", cause).mend
+
+
+def test_an_old_system_library_is_named(dev):
+    cause = "failed to dlopen 'libamdhip64.so': libstdc++.so.6: version `CXXABI_1.3.15' not found"
+    said = str(diagnose("hip", cause))
+    assert cause in said
+    assert "newer system library" in said
+
+
+@pytest.mark.parametrize(
+    ("gone", "closed", "variable", "cause"),
+    [
+        ("kfd", None, None, "--device /dev/kfd"),
+        ("dri/renderD128", None, None, "--device /dev/dri"),
+        (None, "kfd", None, "usermod -aG"),
+        (None, "renderD128", None, "`render`"),
+        (None, None, "ROCR_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES is set to ''"),
+        (None, None, "CUDA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES is set to ''"),
+        (None, None, None, "rocminfo"),
+    ],
+)
+def test_a_runtime_that_sees_no_card_gives_the_one_cause(
+    dev, monkeypatch, gone, closed, variable, cause
+):
+    if gone:
+        (dev / gone).unlink()
+    if variable:
+        monkeypatch.setenv(variable, "")
+    monkeypatch.setattr(os, "access", lambda path, _: path.name != closed)  # root may do anything
+    mend = diagnose("hip", "hipErrorNoDevice").mend
+    assert cause in mend
+    assert sum(word in mend for word in ("--device", "usermod", "is set to", "rocminfo")) == 1
+    assert "install" not in mend
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"STAND_IN_CARDS": "0"}, "hipErrorNoDevice"),
+        ({"STAND_IN_ARCH": "gfx803", "STAND_IN_CUS": "64"}, "cannot build for gfx803"),
+    ],
+)
+def test_the_demo_says_why_it_times_the_processor(
+    workspace, mi300x, dev, monkeypatch, setting, cause
+):
+    for name, value in setting.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(showcase, "_PROBLEMS", 1)
+    monkeypatch.setattr("kernel_pipeline.measure.families.cpu.product", lambda *_: [(1, 16, 64)])
+    warnings = []
+    swept = showcase.sweep_this_machine(workspace, Observer(warnings.append))
+    assert swept.parent.name.startswith("cpu-")
+    assert any("GPU is not used" in line and cause in line for line in warnings)
