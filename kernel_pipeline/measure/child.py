@@ -1,6 +1,7 @@
 """A child process that answers requests, one JSON line each, under a time limit."""
 
 import os
+import re
 import select
 import signal
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -16,6 +17,11 @@ from typing import IO, Any, NoReturn
 import msgspec
 
 from kernel_pipeline.measure.messages import Failure
+
+# After a GPU fault, ROCm would otherwise write a core file the size of the GPU's memory in use.
+_NO_GPU_CORE = {"HSA_DISABLE_COREDUMP_ON_EXCEPTION": "1"}
+_GPU_FAULT = re.compile("Memory access fault|HW Exception|HSA_STATUS_ERROR")
+_LOG_TAIL_BYTES = 65536
 
 
 class Child:
@@ -76,7 +82,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | importable | self._environment,
+            env=_NO_GPU_CORE | dict(os.environ) | importable | self._environment,
             start_new_session=True,
         )
         return self._process
@@ -84,11 +90,17 @@ class Child:
     def _report_crash(self, process: subprocess.Popen[bytes]) -> NoReturn:
         assert self._log
         code = process.wait()
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 400))
-        last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+        words = last_words(self._log.read().decode(errors="replace").splitlines())
         self.stop()
         cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        raise Failure("crash", "; ".join([str(cause), *last_words]))
+        raise Failure("crash", f"{cause}; {words}" if words else str(cause))
+
+
+def last_words(lines: Sequence[str]) -> str:
+    """Gives the line that says why a process died. ROCm prints more after a GPU's fault."""
+    said = [line.strip() for line in lines if line.strip()]
+    return next(filter(_GPU_FAULT.search, said), said[-1] if said else "")[:400]
 
 
 def serve(request_type: Any, handle: Callable[[Any], object]) -> None:
