@@ -37,7 +37,8 @@ def main() -> None:
     subject = Subject.choose(
         workspace, "triton", "gemm_universal", dtype=options.dtype, layout="rcr"
     )
-    cards, kernels = subject.cards(Catalog.load(workspace.settings), None), subject.kernels()
+    cards = subject.cards(Catalog.load(workspace.settings), None)
+    kernels = subject.kernels(cards[0].device)
     works = {
         shape: subject.work(dict(zip("mnk", shape, strict=True)))
         for shapes in SHAPES.values()

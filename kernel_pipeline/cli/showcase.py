@@ -42,7 +42,7 @@ def _sweep_gemm(
 ) -> Path:
     subject, device = Subject.choose(workspace, family, "gemm"), cards[0].device
     subject.check_ready()
-    kernels = subject.kernels()
+    kernels = subject.kernels(device)
     problems = spread(subject.op_type, on_host=subject.family.on_host, count=_PROBLEMS)
     tell(f"Timing {len(kernels)} {family} kernels on {len(problems)} problems on {device.name}")
     tasks = [(subject.work(problem), kernels) for problem in problems]

@@ -43,7 +43,7 @@ def read_order(
         if device_name
         else subject.cards(catalog, None)[0].device
     )
-    if config is None and not subject.kernels():
+    if config is None and not subject.kernels(device):
         raise WrongCall(f"the {family} family needs a kernel set: pass --config")
     if config:
         context = context_of(subject.op_type, subject.dtype, subject.layout, device.arch)
@@ -52,7 +52,7 @@ def read_order(
             subject, names, config, {"variant": variant, "dtype": dtype, "layout": layout}
         )
     else:
-        names = subject.kernels()
+        names = subject.kernels(device)
     retired = {parse_name(name).identity for name in retired_kernels(workspace)}
     kernels = thinned([name for name in names if parse_name(name).identity not in retired], limit)
     if not kernels:

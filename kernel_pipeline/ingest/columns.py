@@ -38,11 +38,12 @@ _BOOKKEEPING = re.compile(
 )
 _RESULT = re.compile(
     r"(.*_)?(ms|us|ns|[gt]?flops|tops|gb_s|gbps|bw|std|stdev|stddev|err|speedup|efficiency)"
-    r"|(latency|bandwidth|throughput|power|temperature)(_.*)?|max_(abs|rel)(_.*)?"
+    r"|(latency|bandwidth|throughput|power|temperature)(_.*)?|max_(abs|rel)(_.*)?|n_regs|n_spills"
 )
 _KERNEL_PARAMETER = re.compile(
     r"(tile|warp|wave|warp_tile|block|block_size|pad|built_pad)_[mnk]|vec_[abc]|pipeline"
     r"|scheduler|epilogue|persistent|num_warps|num_stages|waves_per_eu|kpack"
+    r"|matrix_instr_nonkdim"
 )
 
 

@@ -9,8 +9,11 @@ _BODY = (
     rf"(?P<layout>(?(variant)nhwgc|[rc]{{3}}))_{triple_pattern('tile')}"
 )
 _LAUNCH = r"_w(?P<num_warps>[0-9]{1,2})_s(?P<num_stages>[0-9]{1,2})"
+_SPLIT = r"(?:_sk(?P<split_k_factor>[1-9][0-9]?))?"
+_AMD = r"(?:_mfma(?P<matrix_instr_nonkdim>16|32))?(?:_eu(?P<waves_per_eu>[1-9][0-9]?))?"
+AMD_KNOBS = ("matrix_instr_nonkdim", "waves_per_eu")
 _FORMS = (
-    re.compile(rf"(?P<family>triton){_BODY}{_LAUNCH}(?:_sk(?P<split_k_factor>[1-9][0-9]?))?"),
+    re.compile(rf"(?P<family>triton){_BODY}{_LAUNCH}{_SPLIT}{_AMD}"),
     re.compile(rf"(?P<family>cpu){_BODY}"),
 )
 
@@ -20,6 +23,8 @@ def parse_own(name: str) -> ParsedName | None:
     if match is None:
         return None
     key, parameters = split_groups(match)
+    if any(knob in parameters for knob in AMD_KNOBS):
+        parameters |= {knob: parameters.get(knob, 0) for knob in AMD_KNOBS}
     if "variant" in key:
         return ParsedName(name, key | {"op_type": "grouped_conv", "variant": "forward"}, parameters)
     if key["family"] == "triton":

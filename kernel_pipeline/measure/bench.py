@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.measure.attached import WORKER, Attached
+from kernel_pipeline.measure.attached import WORKER
 from kernel_pipeline.measure.child import Child
+from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.messages import (
     Check,
     Failure,
@@ -30,6 +31,8 @@ _OUT_OF_MEMORY = re.compile("(?i)out.?of.?memory")
 class Outcome:
     samples_ms: list[float] = field(default_factory=list)
     failure: Failure | None = None
+    registers: int | None = None
+    spills: int | None = None
 
     @property
     def latency_ms(self) -> float | None:

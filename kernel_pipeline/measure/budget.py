@@ -11,8 +11,8 @@ from kernel_pipeline.hardware.devices import Device
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.ingest.table import Normalized
-from kernel_pipeline.measure.attached import Attached
 from kernel_pipeline.measure.bench import Outcome
+from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.journal import Journal
 from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.measure.session import Observer, Task
@@ -92,5 +92,5 @@ def budget_sweep(pool: Pool, cards: list[Attached], budget: int, observer: Obser
     with open_sweep(pool.subject, cards, (pool.works, pool.kernels, budget), observer) as run:
         for end in round_ends(budget):
             if (count := end - len(run.journal.resume())) > 0:
-                run.measure(pool.choose(count, run.journal, pool.subject.family.toolchain()))
+                run.measure(pool.choose(count, run.journal, run.source().toolchain))
         return run.finish()

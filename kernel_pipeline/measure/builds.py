@@ -29,9 +29,13 @@ class Recipe(msgspec.Struct, frozen=True):
         return f"{self.label}.{digest(self.fingerprint, self.options)}{self.suffix}"
 
 
-class Order(msgspec.Struct):
+class Order(msgspec.Struct, tag=True):
     options: dict[str, Any]
     output: str
+
+
+class Knobs(msgspec.Struct, tag=True):
+    """Asks a builder for the settings that its compiler takes from the environment."""
 
 
 class Builds:

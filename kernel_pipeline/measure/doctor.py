@@ -76,7 +76,7 @@ def _try_one_kernel(family: str, cards: list[Attached]) -> str | None:
     with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
         scratch = Workspace(Path(folder))
         subject = Subject.choose(scratch, family, "gemm")
-        task = (subject.work({"m": 64, "n": 64, "k": 64}), subject.kernels()[:1])
+        task = (subject.work({"m": 64, "n": 64, "k": 64}), subject.kernels(cards[0].device)[:1])
         try:
             with subject.family.open(cards, [task], Observer()) as sessions:
                 failure = (

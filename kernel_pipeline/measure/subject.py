@@ -7,9 +7,10 @@ import numpy as np
 
 from kernel_pipeline.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.hardware.devices import Catalog, Device
-from kernel_pipeline.measure.attached import Attached, find_gpus, find_host, find_matching
+from kernel_pipeline.measure.attached import find_gpus, find_host, find_matching
 from kernel_pipeline.measure.families.base import Family
 from kernel_pipeline.measure.families.table import FAMILIES
+from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.ops import OPS
 from kernel_pipeline.ops.conv import canonical_direction
@@ -74,8 +75,8 @@ class Subject:
             self.variant,
         )
 
-    def kernels(self) -> list[str]:
-        return self.family.kernels(self.op_type, self.dtype, self.layout)
+    def kernels(self, device: Device) -> list[str]:
+        return self.family.kernels(self.op_type, self.dtype, self.layout, device)
 
     def cards(self, catalog: Catalog, device_name: str | None) -> list[Attached]:
         if device_name:
@@ -87,7 +88,7 @@ class Subject:
             raise PipelineError(
                 f"{gpus.why_none()}. To compile only, pass --build-only and --device"
             )
-        return [each for each in gpus.usable if each.device == gpus.usable[0].device]
+        return gpus.of_first_part()
 
     def suited(self, device: Device) -> Device:
         if device.is_host != self.family.on_host:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.files import digest
+from kernel_pipeline.hardware.devices import record_detected
 from kernel_pipeline.ingest.source import Source
-from kernel_pipeline.measure.attached import Attached
 from kernel_pipeline.measure.bench import NotPrepared, Outcome
+from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.journal import Journal
 from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.measure.session import Observer, Session, Task, spread_over
@@ -44,10 +45,15 @@ def open_sweep(
     subject.check_ready()
     workspace, family = subject.family.workspace, subject.family
     timing = workspace.settings.validation.sweep_timing
-    name = digest(cards[0].device.name, family.toolchain(), identity, timing.model_dump())
+    device = cards[0].device
+    name = digest(device.name, family.toolchain_for(device), identity, timing.model_dump())
     fields = list(family.offers[subject.op_type].fields)
+    if cards[0].is_detected:
+        record_detected(workspace.settings, device)
     with workspace.lock(f"sweep-{name}"):
-        journal = Journal(workspace.root / "sweeps" / f"{name}.csv", fields)
+        journal = Journal(
+            workspace.root / "sweeps" / f"{name}.csv", fields, family.counts_registers
+        )
         if done := journal.resume():
             observer.warn(f"resuming: {len(done):,} pairs are already measured")
         yield Sweep(subject, cards, journal, observer)
@@ -87,7 +93,7 @@ class Sweep:
     def source(self) -> Source:
         return Source(
             device=self.cards[0].device.name,
-            toolchain=self.subject.family.toolchain(),
+            toolchain=self.subject.family.toolchain_for(self.cards[0].device),
             measured_at=datetime.now(UTC),
         )
 

@@ -123,7 +123,7 @@ def _measure(
         "method": sessions[0].method,
         "cards": [f"{s.card.product} ({s.card.arch}, {s.card.bus_id})" for s in sessions],
         "driver_version": f"{sessions[0].card.driver} {sessions[0].card.driver_version}",
-        "toolchain": subject.family.toolchain(),
+        "toolchain": subject.family.toolchain_for(cards[0].device),
     }
     if device_fault(list(duels.values())):
         return found, []

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline.hardware.devices import Catalog
-from kernel_pipeline.measure import attached
+from kernel_pipeline.measure import attached, diagnosis
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
-from kernel_pipeline_tests.support import call, configure
+from kernel_pipeline_tests.support import call, configure, normalize
 
 pytestmark = pytest.mark.skipif(not find_spec("triton"), reason="needs the gpu extra")
 PLAIN, SPLIT = "triton_gemm_fp16_rcr_32x32x32_w4_s2", "triton_gemm_fp16_rcr_16x64x32_w4_s2_sk4"
@@ -25,8 +25,10 @@ def builds(tmp_path_factory):
     return tmp_path_factory.mktemp("builds")
 
 
-@pytest.mark.parametrize("device", ["mi250x", "mi300x", "mi355x", "rx7900xtx"])
-@pytest.mark.parametrize("op", ["gemm_universal", "grouped_conv"])
+@pytest.mark.parametrize(
+    ("device", "op"),
+    [("mi250x", "gemm"), *((part, "conv") for part in ("mi300x", "mi355x", "rx7900xtx"))],
+)
 def test_builds_for_amd_with_no_gpu(workspace, tmp_path, device, op):
     (tmp_path / "p.csv").write_text(
         "m,n,k\n64,64,64\n" if op.startswith("gemm") else "N,C,K,Hi,Wi,Y,X\n1,16,16,8,8,3,3\n"
@@ -67,6 +69,7 @@ def test_builds_for_amd_with_no_gpu(workspace, tmp_path, device, op):
 )
 def test_the_hip_driver_survives_each_fault(workspace, mi300x, builds, monkeypatch, fault, kind):
     monkeypatch.setenv("STAND_IN_FAULT", fault)
+    monkeypatch.chdir(workspace.root)
     (workspace.root / "cache").symlink_to(builds)
     configure(workspace, validation={"run_seconds": 2 if fault == "hang" else 60})
     subject = Subject.choose(workspace, "triton", "gemm")
@@ -81,6 +84,9 @@ def test_the_hip_driver_survives_each_fault(workspace, mi300x, builds, monkeypat
         split, plain = session.measure(*task, workspace.settings.validation.sweep_timing)
     assert (split.failure and split.failure.kind, plain.failure) == (kind, None)
     assert plain.latency_ms > 0
+    if fault == "crash":
+        assert "Memory access fault" in split.failure.detail
+        assert not list(workspace.root.glob("gpucore*"))
 
 
 def test_a_sweep_uses_every_matching_card(workspace, mi300x, builds, monkeypatch, tmp_path):
@@ -103,6 +109,84 @@ def test_a_sweep_uses_every_matching_card(workspace, mi300x, builds, monkeypatch
     assert len(list(attached.LOCK_FOLDER.iterdir())) == 2
 
 
+def sweep_plain(tmp_path, *flags):
+    (tmp_path / "k.txt").write_text(PLAIN)
+    (tmp_path / "p.csv").write_text("m,n,k\n9,24,40\n")
+    files = ["--config", tmp_path / "k.txt", "--problems", tmp_path / "p.csv"]
+    return call("sweep", "--family", "triton", "--op", "gemm", *files, *flags)
+
+
+def attach(monkeypatch, **facts):
+    for name, value in facts.items():
+        monkeypatch.setenv(f"STAND_IN_{name.upper()}", str(value))
+
+
+@pytest.mark.parametrize("own_profile", [False, True], ids=["no profile", "a profile of two keys"])
+def test_a_radeon_that_is_not_listed_launches(
+    workspace, mi300x, builds, monkeypatch, tmp_path, own_profile
+):
+    attach(monkeypatch, name="Radeon RX 7900 XT", arch="gfx1100", cus=42, gib=20)
+    (workspace.root / "cache").symlink_to(builds)
+    if own_profile:
+        configure(workspace, devices={"my_gpu": {"arch": "gfx1100", "num_cus": 42}})
+    swept = Path(sweep_plain(tmp_path).out.strip())
+    name = "my_gpu" if own_profile else "rx7900xt-gfx1100-84cu"
+    assert swept.parent.name == name
+    assert pd.read_csv(swept)["is_valid"].all()
+    attach(monkeypatch, cards=0)
+    device = Catalog.load(workspace.settings).named(name)
+    assert device.wavefront_size == 32
+    assert device.simds_per_cu == 2
+    assert device.l2_cache_kb == (None if own_profile else 6144)
+
+
+def test_a_sweep_records_registers_and_they_are_no_part_of_the_problem(
+    workspace, mi300x, builds, tmp_path
+):
+    (workspace.root / "cache").symlink_to(builds)
+    table = normalize(tmp_path, Path(sweep_plain(tmp_path).out.strip()).read_text())
+    assert table.rows["n_regs"][0] > 0
+    assert table.rows["n_spills"][0] == 0
+    assert not {"n_regs", "n_spills"} & {*table.problem_columns, *table.kernel_columns}
+
+
+def test_a_nameless_card_is_swept_as_the_part_that_is_named_and_says_so(
+    workspace, mi300x, builds, monkeypatch, tmp_path
+):
+    attach(monkeypatch, name="AMD Radeon Graphics", gib=0)
+    (workspace.root / "cache").symlink_to(builds)
+    done = sweep_plain(tmp_path, "--device", "mi325x")
+    assert Path(done.out.strip()).parent.name == "mi325x"
+    assert "fits mi325x, mi300x; it is taken as mi325x" in done.err
+    attach(monkeypatch, chip="74a1")
+    assert "this machine has mi300x" in sweep_plain(tmp_path, "--device", "mi325x").err
+
+
+def test_doctor_on_a_sound_machine_of_partitions(workspace, mi300x, monkeypatch, tmp_path):
+    attach(monkeypatch, cards=8, partitions=1, cus=38)
+    monkeypatch.setattr(diagnosis, "DEVICE_FOLDER", tmp_path)
+    lines = call("doctor").out.splitlines()
+    assert lines[1].startswith("ok       8 GPUs: AMD Instinct MI300X is mi300x-38cu")
+    assert "HIP 6.4.43483" in lines[1]
+    assert "one measures at a time" in lines[1]
+    assert any(line.endswith("a kernel ran right on mi300x-38cu") for line in lines)
+    assert not any("NVIDIA" in line for line in lines)
+
+
+def test_more_threads_than_hip_can_launch_are_unsupported(workspace, mi300x, builds):
+    (workspace.root / "cache").symlink_to(builds)
+    subject = Subject.choose(workspace, "triton", "conv")
+    work = subject.work(
+        {"N": 256, "C": 256, "K": 256, "G": 256, "Hi": 64, "Wi": 64, "Y": 1, "X": 1}
+    )
+    task = (work, ["triton_conv_fwd_fp16_nhwgc_16x64x16_w4_s2"])
+    cards = subject.cards(Catalog.load(workspace.settings), None)
+    with subject.family.open(cards, [task], Observer()) as (session,):
+        (outcome,) = session.measure(*task, workspace.settings.validation.sweep_timing)
+    assert outcome.failure.kind == "unsupported"
+    assert "4294967296 threads" in outcome.failure.detail
+
+
 def test_hip_python_6_and_7_fill_the_callers_structure(monkeypatch):
     driver = pytest.importorskip("kernel_pipeline.measure.drivers.hip")
 
@@ -113,6 +197,9 @@ def test_hip_python_6_and_7_fill_the_callers_structure(monkeypatch):
             multiProcessorCount=104,
             warpSize=64,
             sharedMemPerBlock=65536,
+            totalGlobalMem=2**36,
+            l2CacheSize=2**23,
+            clockRate=1700000,
             pciDomainID=0,
             pciBusID=3,
             pciDeviceID=0,
@@ -123,11 +210,12 @@ def test_hip_python_6_and_7_fill_the_callers_structure(monkeypatch):
         hipGetDeviceProperties=properties,
         hipDeviceProp_t=SimpleNamespace,
         hipGetDeviceCount=lambda: (0, 1),
-        hipRuntimeGetVersion=lambda: (0, 60300),
+        hipRuntimeGetVersion=lambda: (0, 60342134),
     )
     monkeypatch.setattr(driver, "hip", older)
     (card,) = driver.HipDriver().cards()
     assert (card.product, card.arch, card.cus) == ("AMD Instinct MI210", "gfx90a", 104)
+    assert card.driver_version == "6.3.42134"
 
 
 def test_the_worker_imports_nothing_heavy():

@@ -48,7 +48,7 @@ def test_kernels_give_numpys_result(tmp_path, family, op, dtype, layout):
     except PipelineError as error:
         pytest.skip(str(error))
     problems = CONVS if op == "conv" else [dict(zip("mnk", sizes, strict=True)) for sizes in GEMMS]
-    kernels = thinned(subject.kernels(), 5)
+    kernels = thinned(subject.kernels(cards[0].device), 5)
     tasks = [(subject.work(problem), kernels) for problem in problems]
     with subject.family.open(cards, tasks, Observer()) as sessions:
         for work, _ in tasks:

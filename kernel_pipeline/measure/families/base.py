@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from kernel_pipeline.hardware.devices import Device
-from kernel_pipeline.measure.attached import Attached
+from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.session import Observer, Session, Task
 from kernel_pipeline.store.workspace import Workspace
@@ -29,6 +29,7 @@ class Family(ABC):
     name: ClassVar[str]
     on_host: ClassVar[bool]
     offers: ClassVar[dict[str, Offer]]
+    counts_registers: ClassVar[bool] = False
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
@@ -40,8 +41,13 @@ class Family(ABC):
     @abstractmethod
     def toolchain(self) -> str: ...
 
+    def toolchain_for(self, device: Device) -> str:
+        """Names all that decides the code for this device. Timings under another do not mix."""
+        return self.toolchain()
+
     @abstractmethod
-    def kernels(self, op_type: str, dtype: str, layout: str) -> list[str]: ...
+    def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[str]:
+        """Lists the kernels that suit the device."""
 
     @abstractmethod
     def build(

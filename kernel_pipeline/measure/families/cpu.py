@@ -49,7 +49,7 @@ class CpuFamily(OwnFamily):
         answer = subprocess.run([*compiler(), "--version"], capture_output=True, text=True)
         return answer.stdout.partition("\n")[0].strip() or "cc"
 
-    def kernels(self, op_type: str, dtype: str, layout: str) -> list[str]:
+    def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[str]:
         tiles = product((1, 2, 4, 6, 8), (16, 32, 64), (64, 256))
         prefix = kernel_prefix(self.name, op_type, dtype, layout)
         return [f"{prefix}{m}x{n}x{k}" for m, n, k in tiles]

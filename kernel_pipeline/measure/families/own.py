@@ -3,17 +3,19 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Device
 from kernel_pipeline.kernels.own_names import parse_own
-from kernel_pipeline.measure.attached import Attached, exclusive
+from kernel_pipeline.measure.attached import exclusive
 from kernel_pipeline.measure.bench import Bench, Outcome
 from kernel_pipeline.measure.builds import Builds, Recipe
 from kernel_pipeline.measure.families.base import Family
-from kernel_pipeline.measure.messages import Failure, Plan, Work
+from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.messages import Failure, Plan, Step, Work
 from kernel_pipeline.measure.session import Observer, Session, Task
 from kernel_pipeline.ops import CONV
 from kernel_pipeline.ops.conv import output_sizes
@@ -24,6 +26,7 @@ CONV_FIELDS = (
     "G",
     *(f"{n}_{a}" for n in ("stride", "pad", "dilation") for a in "hw"),
 )
+_MOST_HIP_THREADS = 2**32 - 1  # along one axis of a launch
 
 
 def conv_arguments(work: Work) -> dict[str, int]:
@@ -81,18 +84,17 @@ class OwnFamily(Family):
     def build(
         self, device: Device, tasks: Sequence[Task], observer: Observer
     ) -> dict[str, Path | Failure]:
-        recipes: dict[str, Recipe] = {}
-        for work, kernels in tasks:
-            for kernel in kernels:
-                with suppress(Failure):  # it comes up again, and is recorded, when it is planned
-                    recipes |= {r.file_name: r for r in self.recipes(kernel, work, device)}
-        self.builds.ensure(recipes.values(), lambda *counts: observer.progress("building", *counts))
+        recipes = self._ensure(device, tasks, observer)
         results: dict[str, Path | Failure] = {}
         for name, recipe in recipes.items():
             try:
                 results[name] = Path(self.builds.step(recipe).binary)
             except Failure as failure:
                 results[name] = failure
+        built = [
+            self.builds.step(recipes[n]) for n, path in results.items() if isinstance(path, Path)
+        ]
+        _point_out(built, device, observer)
         return results
 
     @contextmanager
@@ -108,13 +110,38 @@ class OwnFamily(Family):
                 raise PipelineError(
                     f"{self.name} cannot build for {device.arch}: {failure.detail}"
                 ) from None
-        self.build(device, tasks, observer)
+        self._ensure(device, tasks, observer)
         seconds = self.workspace.settings.validation.run_seconds
         with exclusive(cards, observer.warn) as held, ExitStack() as benches:
             yield [
                 _Session(self, each, benches.enter_context(Bench(each, seconds, compare)))
                 for each in held
             ]
+
+    def _ensure(
+        self, device: Device, tasks: Sequence[Task], observer: Observer
+    ) -> dict[str, Recipe]:
+        """Builds all that the tasks need, and gives the recipes by file name."""
+        recipes: dict[str, Recipe] = {}
+        for work, kernels in tasks:
+            for kernel in kernels:
+                with suppress(Failure):  # it comes up again, and is recorded, when it is planned
+                    recipes |= {r.file_name: r for r in self.recipes(kernel, work, device)}
+        self.builds.ensure(recipes.values(), lambda *counts: observer.progress("building", *counts))
+        return recipes
+
+
+def _point_out(built: list[Step], device: Device, observer: Observer) -> None:
+    """Warns of the builds that cannot run on the device, and of those that spill."""
+    for step in built:
+        name = Path(step.binary).name
+        if device.lds_capacity and step.shared_bytes > device.lds_capacity:
+            observer.warn(
+                f"{name} needs {step.shared_bytes} bytes of shared memory, and {device.name} has"
+                f" {device.lds_capacity}"
+            )
+        if step.spills:
+            observer.warn(f"{name} spills {step.spills} registers")
 
 
 class _Session(Session):
@@ -132,7 +159,14 @@ class _Session(Session):
         )
 
     def measure(self, work: Work, kernels: Sequence[str], timing: TimingSettings) -> list[Outcome]:
-        return self._bench.measure(work, [self._plan(kernel, work) for kernel in kernels], timing)
+        plans = [self._plan(kernel, work) for kernel in kernels]
+        outcomes = self._bench.measure(work, plans, timing)
+        return [
+            replace(outcome, registers=plan.steps[0].registers, spills=plan.steps[0].spills)
+            if isinstance(plan, Plan)
+            else outcome
+            for plan, outcome in zip(plans, outcomes, strict=True)
+        ]
 
     def _plan(self, kernel: str, work: Work) -> Plan | Failure:
         try:
@@ -142,4 +176,7 @@ class _Session(Session):
         needed, limit = max(step.shared_bytes for step in plan.steps), self.card.max_shared_bytes
         if needed > limit:
             return Failure("unsupported", f"needs {needed} bytes of shared memory, has {limit}")
+        threads = max(step.grid[0] * step.threads for step in plan.steps)
+        if self.card.driver == "hip" and threads > _MOST_HIP_THREADS:
+            return Failure("unsupported", f"needs {threads} threads, more than HIP can launch")
         return plan

@@ -8,11 +8,15 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
+from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.files import digest
+from kernel_pipeline.hardware.archs import is_amd
 from kernel_pipeline.hardware.devices import Device
-from kernel_pipeline.measure.builds import Recipe
+from kernel_pipeline.kernels.own_names import AMD_KNOBS
+from kernel_pipeline.measure.builds import Knobs, Recipe
+from kernel_pipeline.measure.child import Child
 from kernel_pipeline.measure.families.base import Offer
-from kernel_pipeline.measure.families.configurations import conv_configurations, gemm_configurations
+from kernel_pipeline.measure.families.configurations import configurations
 from kernel_pipeline.measure.families.own import (
     CONV_FIELDS,
     OwnFamily,
@@ -21,12 +25,15 @@ from kernel_pipeline.measure.families.own import (
 )
 from kernel_pipeline.measure.messages import Failure, Plan, Step, Work
 from kernel_pipeline.measure.operands import COMPARE_BLOCK
-from kernel_pipeline.ops import CONV, GEMM
+from kernel_pipeline.measure.reference import reference_for
+from kernel_pipeline.ops import GEMM
 from kernel_pipeline.ops.gemm import LAYOUTS, contiguous_axes
 
 _VECTOR = 8  # elements in a 16-byte load
 _ADD_BLOCK = 512
 _MAX_ELEMENTS = 2**31 - 2**24  # 32-bit offsets, with room for a tile past the edge
+_MAX_BUFFER_BYTES = 2**31 - 1
+_BUILDER = f"{__name__}_builder"
 
 
 class TritonFamily(OwnFamily):
@@ -36,6 +43,7 @@ class TritonFamily(OwnFamily):
         "gemm_universal": Offer((), ("fp16", "bf16"), LAYOUTS, GEMM.required),
         "grouped_conv": Offer(("forward",), ("fp16", "bf16"), ("nhwgc",), CONV_FIELDS),
     }
+    counts_registers = True
 
     def missing(self, op_type: str | None = None) -> list[str]:
         if util.find_spec("triton"):
@@ -47,9 +55,15 @@ class TritonFamily(OwnFamily):
         package = metadata.packages_distributions().get("triton", ["triton"])[0]
         return f"triton {metadata.version(package)}"
 
-    def kernels(self, op_type: str, dtype: str, layout: str) -> list[str]:
-        listed = conv_configurations() if op_type == "grouped_conv" else gemm_configurations()
-        return [kernel_prefix(self.name, op_type, dtype, layout) + each for each in listed]
+    def toolchain_for(self, device: Device) -> str:
+        words = [f"{name}={value}" for name, value in sorted(self._knobs.items())]
+        if is_amd(device.arch):
+            words.insert(0, "pointer ranges")  # builds without them are other code
+        return self.toolchain() + (f" ({', '.join(words)})" if words else "")
+
+    def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[str]:
+        prefix = kernel_prefix(self.name, op_type, dtype, layout)
+        return [prefix + each.name for each in configurations(op_type, device)]
 
     def recipes(self, kernel: str, work: Work, device: Device) -> list[Recipe]:
         if work.op_type == "grouped_conv":
@@ -59,6 +73,7 @@ class TritonFamily(OwnFamily):
         split, pointer = p["split_k_factor"], f"*{work.dtype}"
         if max(m * k, k * n, m * n * split) > _MAX_ELEMENTS:
             raise Failure("unsupported", "an operand is too large for 32-bit offsets")
+        partial_bytes = 4 * split * m * n
         # Alignment is promised at build time, so each pattern of it is a build of its own.
         aligned = [
             axis for axis in contiguous_axes(work.layout) if work.fields[axis] % _VECTOR == 0
@@ -76,14 +91,17 @@ class TritonFamily(OwnFamily):
                 "B_ROW_MAJOR": work.layout[1] == "r",
             },
             aligned,
-            {"num_warps": p["num_warps"], "num_stages": p["num_stages"]},
+            {"a": 2 * m * k, "b": 2 * k * n, "c": 2 * m * n if split == 1 else partial_bytes},
+            _launch_options(p, device),
         )
         if split == 1:
             return [main]
         types = {"partial": "*fp32", "c": pointer, "count": "i32"}
         constants = {"SPLIT_K": split, "BLOCK": _ADD_BLOCK}
         whole = ["count"] if m * n % _VECTOR == 0 else []
-        return [main, self._recipe("add_splits", device, "add_splits", types, constants, whole)]
+        sizes = {"partial": partial_bytes, "c": 2 * m * n}
+        adder = self._recipe("add_splits", device, "add_splits", types, constants, whole, sizes)
+        return [main, adder]
 
     def plan(self, kernel: str, work: Work, device: Device) -> Plan:
         p = self.parameters(kernel, work)
@@ -107,12 +125,18 @@ class TritonFamily(OwnFamily):
         types = {"c": f"*{dtype}", "expected": "*fp32", "wrong": "*i32", "count": "i32"}
         types |= {"relative": "fp32", "absolute": "fp32"}
         return self._recipe(
-            "count_wrong", device, "count_wrong", types, {"BLOCK": COMPARE_BLOCK}, []
+            "count_wrong", device, "count_wrong", types, {"BLOCK": COMPARE_BLOCK}, [], {}
         )
 
     def _conv_recipe(self, kernel: str, work: Work, device: Device) -> Recipe:
         p, sizes = self.parameters(kernel, work), conv_arguments(work)
-        if max(CONV.elements(work.fields, None)) > _MAX_ELEMENTS:
+        reference = reference_for(work)
+        elements = {
+            "image": reference.a_size,
+            "weights": reference.b_size,
+            "out": sizes["pixels"] * work.fields["K"],
+        }
+        if max(elements.values()) > _MAX_ELEMENTS:
             raise Failure("unsupported", "an operand is too large for 32-bit offsets")
         aligned = list(
             takewhile(lambda name: sizes[name] % _VECTOR == 0, ("channels_in", "channels_out"))
@@ -121,12 +145,12 @@ class TritonFamily(OwnFamily):
             kernel,
             device,
             "conv",
-            dict.fromkeys(("image", "weights", "out"), f"*{work.dtype}")
-            | dict.fromkeys(sizes, "i32"),
+            dict.fromkeys(elements, f"*{work.dtype}") | dict.fromkeys(sizes, "i32"),
             {name.upper(): p[name] for name in ("tile_m", "tile_n", "tile_k")}
             | {"TAP_BY_TAP": bool(aligned)},
             aligned,
-            {"num_warps": p["num_warps"], "num_stages": p["num_stages"]},
+            {name: 2 * count for name, count in elements.items()},
+            _launch_options(p, device),
         )
 
     def _recipe(
@@ -137,25 +161,43 @@ class TritonFamily(OwnFamily):
         types: dict[str, str],
         constants: dict[str, int],
         aligned: list[str],
+        buffer_bytes: dict[str, int],
         launch: dict[str, int] | None = None,
     ) -> Recipe:
         pointers = {name: 16 for name, kind in types.items() if kind.startswith("*")}
+        small = [name for name, size in buffer_bytes.items() if size <= _MAX_BUFFER_BYTES]
         options = {
             "function": function,
             "arch": device.arch,
-            "wave_size": device.wavefront_size,
             "types": types,
             "constants": constants,
             "divisible": pointers | dict.fromkeys(aligned, _VECTOR),
+            "small_buffers": small if is_amd(device.arch) else [],
             "launch": launch or {"num_warps": 4},
         }
-        suffix = ".hsaco" if device.arch.startswith("gfx") else ".cubin"
-        return Recipe(label, f"{__name__}_builder", suffix, self._fingerprint, options)
+        suffix = ".hsaco" if is_amd(device.arch) else ".cubin"
+        return Recipe(label, _BUILDER, suffix, self._fingerprint, options)
 
     @cached_property
     def _fingerprint(self) -> str:
         sources = [path.read_text() for path in sorted(Path(__file__).parent.glob("triton_*.py"))]
-        return digest(sources, self.toolchain())
+        return digest(sources, self.toolchain(), self._knobs)
+
+    @cached_property
+    def _knobs(self) -> dict[str, str]:
+        """The environment variables that are set, and that change the code that Triton makes."""
+        with Child(_BUILDER) as builder:
+            try:
+                return builder.ask(Knobs(), self.workspace.settings.validation.build_seconds)
+            except Failure as failure:
+                raise PipelineError(f"Triton does not start: {failure.detail}") from None
+
+
+def _launch_options(parameters: dict[str, int], device: Device) -> dict[str, int]:
+    knobs = {name: parameters[name] for name in AMD_KNOBS if name in parameters}
+    if knobs and not is_amd(device.arch):
+        raise Failure("build", "its name sets options that Triton has only for AMD GPUs")
+    return {name: parameters[name] for name in ("num_warps", "num_stages")} | knobs
 
 
 def _launch(step: Step, x: int, y: int, *arguments: int | str) -> Step:

@@ -1,17 +1,27 @@
 """The child process that compiles Triton kernels ahead of time. It needs no GPU."""
 
 import os
+import re
+import subprocess
 import tempfile
 from pathlib import Path
 
 import triton
+from triton import knobs
+from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from kernel_pipeline.measure.builds import Order
+from kernel_pipeline.hardware.archs import arch_defaults, is_amd
+from kernel_pipeline.measure.builds import Knobs, Order
 from kernel_pipeline.measure.child import serve
 from kernel_pipeline.measure.families import triton_kernels
 from kernel_pipeline.measure.messages import Failure
+
+_ONLY_TELLS = re.compile(
+    "DUMP|PRINT|TIMING|DIAGNOSTICS|DEBUG_ONLY|LLVM_DEBUG|REPRODUCER|STACKTRACE|FRONT_END"
+    "|ALWAYS_COMPILE|STORE_BINARY|LIBHIP|LIBCUDA|CUOBJDUMP|NVDISASM|LINE_INFO"
+)
 
 
 def compile_kernel(options: dict) -> triton.compiler.CompiledKernel:
@@ -22,11 +32,13 @@ def compile_kernel(options: dict) -> triton.compiler.CompiledKernel:
         (function.arg_names.index(name),): [["tt.divisibility", divisor]]
         for name, divisor in options["divisible"].items()
     }
-    on_amd = arch.startswith("gfx")
-    target = ("hip", arch) if on_amd else ("cuda", int(arch.removeprefix("sm_")))
+    # As in Triton's own launcher. A masked load is then a buffer load, and not a branch.
+    for name in options["small_buffers"] if knobs.amd.use_buffer_ops else []:
+        promises[(function.arg_names.index(name),)].append(["tt.pointer_range", 32])
+    target = ("hip", arch) if is_amd(arch) else ("cuda", int(arch.removeprefix("sm_")))
     return triton.compile(
         ASTSource(function, signature, constants, promises),
-        target=GPUTarget(*target, options["wave_size"]),
+        target=GPUTarget(*target, arch_defaults(arch)["wavefront_size"]),
         options=options["launch"],
     )
 
@@ -47,10 +59,35 @@ def build(order: Order) -> dict[str, object]:
     return {
         "entry": facts.name,
         "arguments": ["null", "null"],  # Triton appends the two scratch pointers
-        "threads": facts.num_warps * order.options["wave_size"],
+        "threads": facts.num_warps * facts.warp_size,
         "shared_bytes": facts.shared,
+        **_register_use(kernel, order.output),
     }
 
 
+def _register_use(kernel: triton.compiler.CompiledKernel, binary: str) -> dict[str, int]:
+    """Counts registers and spills, which Triton itself learns only from an attached GPU."""
+    if "amdgcn" in kernel.asm:
+        counts = dict(
+            re.findall(r"\.(vgpr_count|vgpr_spill_count): +([0-9]+)", kernel.asm["amdgcn"])
+        )
+        return {"registers": int(counts["vgpr_count"]), "spills": int(counts["vgpr_spill_count"])}
+    command = [knobs.nvidia.cuobjdump.path, "--dump-resource-usage", binary]
+    counts = dict(
+        re.findall(r"\b(REG|STACK):([0-9]+)", subprocess.check_output(command, text=True))
+    )
+    return {"registers": int(counts["REG"]), "spills": int(counts["STACK"]) // 4}
+
+
+def knobs_in_force() -> dict[str, str]:
+    """Gives the environment variables that are set, and that change the code that Triton makes."""
+    groups = (knobs.amd, knobs.nvidia, knobs.language, knobs.compilation)
+    names = [knob.key for group in groups for knob in group.knob_descriptors.values()]
+    names += [*get_cache_invalidating_env_vars(), "TRITON_DEBUG", "TRITON_INSTRUMENTATION_MODE"]
+    return {n: os.environ[n] for n in names if n in os.environ and not _ONLY_TELLS.search(n)}
+
+
 if __name__ == "__main__":
-    serve(Order, build)
+    serve(
+        Order | Knobs, lambda asked: build(asked) if isinstance(asked, Order) else knobs_in_force()
+    )

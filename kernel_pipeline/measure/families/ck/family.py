@@ -67,7 +67,7 @@ class CkFamily(Family):
             f" {version[0] if version else 'of no known version'}"
         )
 
-    def kernels(self, op_type: str, dtype: str, layout: str) -> list[str]:
+    def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[str]:
         return []  # there are millions, so a kernel set must say which
 
     def build(

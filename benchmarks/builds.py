@@ -1,0 +1,53 @@
+"""Builds every Triton configuration for AMD targets, and counts those that fit and that spill.
+
+It needs no GPU. Nothing is run or timed.
+"""
+
+import argparse
+import tempfile
+from contextlib import suppress
+
+from kernel_pipeline.hardware.devices import Catalog, Device
+from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.store.workspace import Workspace
+
+# Aligned sizes are pipelined most deeply, and so need the most shared memory.
+PROBLEMS = {
+    "gemm": {"m": 1024, "n": 1024, "k": 1024},
+    "conv": {"N": 8, "C": 64, "K": 64, "Hi": 56, "Wi": 56, "Y": 3, "X": 3},
+}
+
+
+def count(subject: Subject, device: Device, problem: dict[str, int]) -> str:
+    work, kernels = subject.work(problem), subject.kernels(device)
+    subject.family.build(device, [(work, kernels)], Observer())
+    steps = []
+    for kernel in kernels:
+        with suppress(Failure):
+            steps.append(subject.family.plan(kernel, work, device).steps[0])
+    fit = sum(step.shared_bytes <= device.lds_capacity for step in steps)
+    spill = sum(bool(step.spills) for step in steps)
+    return f"{len(kernels)} listed, {len(steps)} built, {fit} fit, {spill} spill"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("devices", nargs="*", default=["mi250x", "mi300x", "mi355x", "rx7900xtx"])
+    parser.add_argument("--dtype", default="fp16")
+    parser.add_argument("--layout", default="rcr", help="of the GEMM")
+    parser.add_argument("--workspace", help="to keep the builds in")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        workspace = Workspace.open(given.workspace or scratch)
+        for device in map(Catalog.load(workspace.settings).named, given.devices):
+            for op, problem in PROBLEMS.items():
+                layout = given.layout if op == "gemm" else None
+                subject = Subject.choose(workspace, "triton", op, None, given.dtype, layout)
+                found = count(subject, device, problem)
+                print(f"{subject.family.toolchain()}, {device.arch} {op}: {found}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
