@@ -1,5 +1,6 @@
 """One normalization for every format."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,9 @@ from kernel_pipeline.ops.base import Op
 from kernel_pipeline.ops.dtypes import canonical_dtype, element_bytes, output_dtype
 from kernel_pipeline.ops.problems import first_rows, group_codes
 from kernel_pipeline.settings import Settings
+
+# MIOpen's key has cxTF32. rocMLIR's knob is off only at 0: at -1 the compiler decides.
+_AS_TF32 = re.compile(r"(?i)(?<![a-z])(cx)?[tx]f32|bf16x3(?!ForF32=0)")
 
 
 def normalize_file(
@@ -101,7 +105,7 @@ def _normalize(
     flops, traffic = _work(kernels, fields, problem_of_row)
     latency, tflops = timings.reconcile(table, flops, problem_of_row, request.warn)
     timings.refine_by_bandwidth(table, latency, tflops, traffic)
-    peak = _peaks(kernels, devices, source)[device_of_row, kernels.of_row]
+    peak = _peaks(table, kernels, devices, device_of_row, source)
     timings.mark_above_peak(table, tflops, peak, settings.ingest.peak_margin)
     valid = table.faults.clean
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -203,11 +207,33 @@ def _work(
     return flops, traffic
 
 
-def _peaks(kernels: Kernels, devices: list[Device], source: Source) -> np.ndarray:
-    """The peak of each device for each kernel's dtype; NaN where it is unknown."""
+def _peaks(
+    table: RawTable,
+    kernels: Kernels,
+    devices: list[Device],
+    device_of_row: np.ndarray,
+    source: Source,
+) -> np.ndarray:
+    """Gives each row its device's peak for the type that it computes in; NaN where unknown."""
     computed = source.compute_dtype and canonical_dtype(source.compute_dtype)
     dtypes = [computed or dtype for dtype in kernels.keys["dtype"]]
-    return np.array([[device.peak(dtype) or np.nan for dtype in dtypes] for device in devices])
+    peaks = np.array([[device.peak(dtype) or np.nan for dtype in dtypes] for device in devices])
+    peak, is_fp32 = peaks[device_of_row, kernels.of_row], [dtype == "fp32" for dtype in dtypes]
+    if not any(is_fp32):
+        return peak
+    as_tf32 = _say_tf32([kernels.keys["kernel_name"], *dict(kernels.parameters).values()])
+    as_tf32 = as_tf32[kernels.of_row] | _say_tf32([table.rows[n] for n in table.problem_columns])
+    tf32 = np.array([device.peak("tf32") or np.nan for device in devices])
+    return np.where(as_tf32 & np.array(is_fp32)[kernels.of_row], tf32[device_of_row], peak)
+
+
+def _say_tf32(columns: list[pd.Series]) -> np.ndarray:
+    """Marks the rows in which some text says that fp32 is multiplied at a lower precision."""
+    found = np.zeros(len(columns[0]), bool)
+    for column in filter(cells.is_text, columns):
+        codes, texts = cells.distinct_text(column)
+        found |= np.array([bool(_AS_TF32.search(text)) for text in texts])[codes]
+    return found
 
 
 def _warn_of_ck_groups(rows: pd.DataFrame, valid: np.ndarray, request: Request) -> None:

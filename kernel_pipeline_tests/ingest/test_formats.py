@@ -247,3 +247,33 @@ def test_a_decompression_bomb_is_refused(tmp_path):
     bomb = gzip.compress(b"kernel,m,n,k,tflops\n") + gzip.compress(b"0" * 2**24) * 40
     with pytest.raises(PipelineError, match="expands more than"):
         normalize(tmp_path, bomb)
+
+
+def find_db_rows(tmp_path, *endings):
+    """Each line's solver reaches 296 TFLOPS, where an MI300X's fp32 peak is 163."""
+    key = "1024-14-14-3x3-1024-14-14-80-1x1-1x1-1x1-0-NCHW"
+    return normalize(tmp_path, "".join(f"{key}-{each}=Solver:1.0,0,algo\n" for each in endings))
+
+
+def test_tf32_is_held_to_its_own_peak_also_after_conversion(tmp_path):
+    table = find_db_rows(tmp_path, "FP32-F", "FP32-F_cxTF32")
+    assert table.rows["is_valid"].tolist() == [False, True]
+    table.write(tmp_path / "t.parquet")
+    again = normalize(tmp_path, (tmp_path / "t.parquet").read_bytes(), "again.parquet")
+    assert again.rows["is_valid"].tolist() == [False, True]
+    absurd = "1024-14-14-3x3-1024-14-14-80-1x1-1x1-1x1-0-NCHW-FP32-F_cxTF32=Solver:0.3,0,algo\n"
+    assert "653.7 TFLOPS" in normalize(tmp_path, absurd).rows["error"][0]
+
+
+def test_find_db_keys_with_strides(tmp_path):
+    rows = find_db_rows(tmp_path, "FP16-F_g2_si_401408-3136-56-1_so_9-3-1-1", "FP16-F").rows
+    assert rows["is_valid"].all()
+    assert rows["G"].tolist() == [2, 1]
+    assert rows["options"][0] == "si_401408-3136-56-1_so_9-3-1-1"
+
+
+def test_find_db_keys_with_three_types(tmp_path):
+    table = find_db_rows(tmp_path, "INT8INT8INT32-F", "INT8INT8FP32-F", "INT8-F", "FP8BF8FP16-F")
+    assert table.rows["dtype"].tolist() == ["int8", "int8", "int8", "fp8_bf8"]
+    assert len(table.rows[table.problem_columns].drop_duplicates()) == 4
+    assert (table.rows["bandwidth_gb_s"] > 0).all()

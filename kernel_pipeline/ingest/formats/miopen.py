@@ -33,7 +33,7 @@ _KEY = "-".join(
         r"(?P<bias>[0-9]+)",
         r"(?P<layout>[A-Za-z0-9]+(?:-[A-Za-z0-9]+-[A-Za-z0-9]+)?)",
         r"(?P<dtype>[A-Za-z0-9]+)",
-        r"(?P<variant>[FBWfbw])(?:_g(?P<G>[0-9]+))?(?P<options>_[A-Za-z0-9_]+)?",
+        r"(?P<variant>[FBWfbw])(?:_g(?P<G>[0-9]+))?(?P<options>_[A-Za-z0-9_-]+)?",
     ]
 )
 # Solver:ms,workspace,algorithm, or in older files algorithm:Solver,ms,workspace,...
@@ -41,6 +41,9 @@ _ENTRY = (
     r"^\s*(?:miopen\w+:)?(?P<solver>[A-Za-z][^:,]*)[:,]"
     r"\s*(?P<ms>[^,]*),\s*(?P<workspace>[0-9]+)\s*,"
 )
+# Where they differ, the types of the input, the weights and the output are joined.
+_THREE_TYPES = re.compile(r"((?:FP|BF|INT)[0-9]+(?:x4|FNUZ)?)" * 3, re.IGNORECASE)
+_OPTIONAL = ("bias", "options", "out_dtype")
 _DIRECTIONS = {"f": "forward", "b": "bwd_data", "w": "bwd_weight"}
 _FILE_NAME = re.compile(
     r"(?i)(?P<arch>gfx(?:1[0-9]{3}|[89][0-9][0-9a-f]))"
@@ -60,8 +63,8 @@ def read(request: Request) -> list[RawTable]:
         first += len(lines)
     rows = pd.concat(pieces, ignore_index=True)
     lines, bad_key, bad_entry = (rows.pop(n).to_numpy() for n in ("line", "bad_key", "bad_entry"))
-    extra = [name for name in ("bias", "options") if rows[name].notna().any()]
-    rows = rows.drop(columns=[name for name in ("bias", "options") if name not in extra])
+    extra = [name for name in _OPTIONAL if rows[name].notna().any()]
+    rows = rows.drop(columns=[name for name in _OPTIONAL if name not in extra])
     table = RawTable(
         rows.assign(**device_in_name(request.name)),
         [*CONV.fields, *extra],
@@ -124,16 +127,27 @@ def _problems(keys: pa.StructArray) -> pd.DataFrame:
     fields |= {f"{axis.upper()}i": side(f"in_{axis}", f"out_{axis}") for axis in "dhw"}
     fields |= {name: _number(keys, name) for name in CONV.fields if name not in fields}
     bias, options = _number(keys, "bias"), _text(keys, "options").str.removeprefix("_")
+    written = _text(keys, "dtype")
+    types = {text: _types(text) for text in written.dropna().unique()}
     return pd.DataFrame(
         {
             **fields,
             "bias": np.where(bias == 0, np.nan, bias),
             "options": options.mask(options == ""),
             "variant": variant,
-            "dtype": _text(keys, "dtype"),
+            "dtype": written.map({text: both[0] for text, both in types.items()}).astype("str"),
+            "out_dtype": written.map({text: both[1] for text, both in types.items()}).astype("str"),
             "layout": _text(keys, "layout").map(_one_layout, na_action="ignore").astype("str"),
         }
     )
+
+
+def _types(text: str) -> tuple[str, str | None]:
+    """Gives the inputs' type, and the output's where the key names it."""
+    if not (match := _THREE_TYPES.fullmatch(text)):
+        return text, None
+    image, weights, out = (name.lower() for name in match.groups())
+    return image if image == weights else f"{image}_{weights}", out
 
 
 def _one_layout(words: str) -> str:
