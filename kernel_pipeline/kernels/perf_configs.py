@@ -84,7 +84,9 @@ def parse_perf_config(name: str, arch: str = "", dtype: str = "") -> ParsedName 
     fields = match and _fields(match["kind"] or "", int(match["version"] or 1), match["fields"])
     if not match or not fields:
         return None
-    identity = f"{match['kind']}:" + ",".join(f"{k}={v}" for k, v in sorted(fields.items()))
+    # -1 leaves a knob to the compiler, as an older string that lacks the knob does.
+    chosen = [f"{key}={value}" for key, value in sorted(fields.items()) if value != -1]
+    identity = f"{match['kind']}:" + ",".join(chosen)
     parameters: dict[str, Value] = {**fields, **_derived(fields, arch, dtype)}
     parameters.pop("fifth", None)
     return ParsedName(identity, {}, parameters)

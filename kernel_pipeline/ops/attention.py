@@ -7,6 +7,7 @@ from kernel_pipeline.ops.base import Fields, GemmView, Op, spelt
 
 class Attention(Op):
     required = ("batch", "seqlen_q", "seqlen_k", "nhead_q", "nhead_k", "hdim_q", "hdim_v")
+    later_switches = ("SlidingWindowSize", "TransBias")
     spellings = spelt(
         {
             "batch": "batch_size b",

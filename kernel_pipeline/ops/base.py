@@ -30,6 +30,8 @@ class Op:
 
     required: ClassVar[tuple[str, ...]] = ()
     defaults: ClassVar[dict[str, int]] = {}
+    later_switches: ClassVar[tuple[str, ...]] = ()
+    """Columns that only newer writers have. At 0 they leave the problem what it was."""
     spellings: ClassVar[dict[str, tuple[str, ...]]] = {}
     """The fields that other usual names stand for, in a question."""
 

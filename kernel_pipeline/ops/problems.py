@@ -71,7 +71,8 @@ def _in_order(names: Iterable[str]) -> list[str]:
 
 def _part(name: str, value: object, op: Op) -> str:
     text = "" if pd.isna(value) else value_text(value)
-    return "" if text in ("", str(op.defaults.get(name))) else f"{name.lower()}={text};"
+    default = 0 if name in op.later_switches else op.defaults.get(name)
+    return "" if text in ("", str(default)) else f"{name.lower()}={text};"
 
 
 def _hash(text: str) -> int:

@@ -2,13 +2,17 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.kernels.perf_configs import parse_perf_config
+from kernel_pipeline.ops import ATTENTION
+from kernel_pipeline.ops.problems import problem_ids
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline_tests.ingest.samples import (
     ROWS,
     perf_config,
     rocmlir,
+    rocmlir_attention,
     rocmlir_conv,
     rocmlir_gemm,
 )
@@ -125,3 +129,36 @@ def test_an_unmeasured_perf_config_is_scored(workspace):
     catch_up(workspace)
     unseen = "v3:64,64,8,32,16,4,1,1,2,1,1"
     assert Selector.load().best({"m": 512, "n": 512, "k": 512}, [unseen]).kernel == unseen
+
+
+def test_a_knob_that_is_left_to_the_compiler_makes_no_other_kernel():
+    plain = "gemm:mPerBlock=64,nPerBlock=64,kPerBlock=32"
+    identities = [
+        parse_name(plain + knob).identity
+        for knob in ("", ",useBf16x3ForF32=-1", ",useNextYearsKnob=-1", ",useBf16x3ForF32=1")
+    ]
+    assert identities[0] == identities[1] == identities[2] != identities[3]
+
+
+def test_fp32_as_three_bf16_products_may_pass_the_fp32_peak(tmp_path):
+    lines = [
+        f"f32\tgfx942\t304\tFalse\tTrue\t1\t4096\t4096\t4096\tgemm:mPerBlock=64,useBf16x3ForF32={knob}\t280\n"
+        for knob in (0, 1, -1)
+    ]
+    header = "DataType\tChip\tnumCU\tTransA\tTransB\tG\tM\tK\tN\tPerfConfig\tTFlops\n"
+    rows = normalize(tmp_path, header + "".join(lines)).rows
+    assert rows["is_valid"].tolist() == [False, True, True]
+
+
+def test_an_attention_problem_is_the_same_from_an_older_and_a_newer_writer(tmp_path):
+    def ids(**later):
+        table = normalize(tmp_path, rocmlir(lambda row: rocmlir_attention(row) | later))
+        problems = table.rows[table.problem_columns]
+        return set(problem_ids(problems, ATTENTION)), problems
+
+    older, problems = ids()
+    assert ids(SlidingWindowSize=0, TransBias=False)[0] == older
+    assert not ids(SlidingWindowSize=128, TransBias=False)[0] & older
+    # Stored models know the problem without these columns.
+    stored = problems.drop(columns=["SlidingWindowSize", "TransBias"])
+    assert set(problem_ids(stored, ATTENTION)) == older

@@ -56,7 +56,8 @@ _OPS: list[tuple[str, str, dict[str, str], dict[str, str]]] = [
         "TransQ",
         "attention",
         _ATTENTION,
-        dict.fromkeys(("Causal", "ReturnLSE", "WithAttnBias"), "False")
+        dict.fromkeys(("Causal", "ReturnLSE", "WithAttnBias", "TransBias"), "False")
+        | {"SlidingWindowSize": "0"}
         | dict.fromkeys(("SplitKV", "nhead_q", "nhead_k"), "1"),
     ),
     ("Direction", "grouped_conv", _CONV, {}),
