@@ -1,4 +1,4 @@
-# One entry a part. docs/configuration.md gives the fields and the sources.
+# One entry a part. docs/devices.md gives the fields and the sources.
 # Peaks are dense TFLOPS on the matrix units. l2_cache_kb is for the whole device.
 # default_for_arch: assumed when only the arch is known, as CK's converter does.
 # commoner: assumed when arch and CU count fit two parts.
