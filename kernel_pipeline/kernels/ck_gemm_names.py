@@ -23,6 +23,13 @@ _OP_BY_SUFFIX = {
     "_multid": "gemm_multi_d",
     "_multiabd": "gemm_multi_abd",
 }
+_SUFFIX_BY_PREFIX = {
+    "gemm": "",
+    "gemm_universal": "",
+    "gemm_preshuffle": "_preshuffle",
+    "grouped_gemm": "_grouped",
+    "batched_gemm": "_batched",
+}
 _FLAG = "True|False|true|false"
 # Dtypes and pipelines may hold underscores, so layout, scheduler and flags are the anchors.
 _NAME = re.compile(
@@ -70,24 +77,34 @@ def parse_gemm(name: str) -> ParsedName | None:
 
 
 def dispatcher_name(name: str) -> str:
-    """CK's driver knows tile_engine's gemm_universal_X as gemm_X."""
+    """Spell a name as CK's dispatcher does: tile_engine's gemm_universal_X is gemm_X there."""
     match = _NAME.fullmatch(name)
-    if match is None or _OP_BY_PREFIX[match["prefix"] or "gemm"] != "gemm_universal":
+    if match is None or (match["prefix"] or "gemm") not in _SUFFIX_BY_PREFIX:
         return name
-    return f"gemm_{name[match.start('dtype') :]}"
+    return f"gemm_{match['dtype']}_{match['layout']}_{_algorithm(match)}{_suffix(match)}"
 
 
 def registry_key(name: str) -> str | None:
-    """How CK's C++ registry knows the kernel: no prefix, four flags, and few suffixes."""
+    """Give the kernel's `encode_identifier()`, for a registration that sets every key field."""
     match = _NAME.fullmatch(name)
     if match is None:
         return None
-    start, tiles = (
-        name[match.start("dtype") : match.end("pad_k")],
-        name[match.start("tile_m") : match.end("warp_tile_k")],
-    )
-    suffix = re.sub(
-        r"_multid|_batched|_grouped|_permuteN|_streamk(_linear|_tree)?", "", match["suffix"] or ""
-    )
-    suffix += "_preshuffle" * (match["prefix"] == "gemm_preshuffle" and "_preshuffle" not in suffix)
-    return f"{start}_{match['persistent'] or False}_{tiles}{suffix}"
+    dtype_a = re.sub(r"(?<=[0-9])_.*", "", match["dtype"])
+    algorithm = re.sub(r"_default(?=_True|_False)", "_auto", _algorithm(match))
+    suffix = re.sub(r"_multid|_PassThrough|_batched|_grouped|_permuteN", "", _suffix(match))
+    return f"{dtype_a}_{match['layout'][:3]}_{algorithm}{suffix}"
+
+
+def _algorithm(match: re.Match[str]) -> str:
+    """Give the part from the pipeline to the vector widths, always with four flags."""
+    traits = [match[part] for part in ("pipeline", "epilogue", "scheduler")]
+    flags = [(match[part] or "False").title() for part in ("pad_m", "pad_n", "pad_k", "persistent")]
+    shapes = match.string[match.start("tile_m") :].removesuffix(match["suffix"] or "")
+    return "_".join([*traits, *flags, shapes])
+
+
+def _suffix(match: re.Match[str]) -> str:
+    """Give the name's suffix, with the variant that tile_engine puts in the prefix."""
+    suffix = match["suffix"] or ""
+    variant = _SUFFIX_BY_PREFIX.get(match["prefix"], "")
+    return suffix if variant in suffix else variant + suffix
