@@ -87,8 +87,8 @@ def kernels(
             )
         declared = declare(found, partial(rules.is_valid, tables=tables) if validate else None)
         facts["cpp"] = declared.text
-        for loss in declared.losses:
-            warn(loss)
+        for warning in declared.warnings:
+            warn(warning)
     if as_json:
         print(json.dumps(facts, indent=1))
     elif export_cpp:

@@ -100,7 +100,7 @@ class Exporter:
 
     def declarations(self, choice: Choice) -> tuple[str, list[str]]:
         declared = declare(listed_set(self._title, self._targets, choice.names))
-        return declared.text, declared.losses
+        return declared.text, declared.warnings
 
     @cached_property
     def _data(self) -> TrainingSet:

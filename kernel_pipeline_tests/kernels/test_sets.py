@@ -157,7 +157,7 @@ def test_a_vast_set_is_counted_but_not_filtered(kernels):
 def test_declarations_compile_and_keep_every_parameter_that_they_can(kernels, tmp_path, content):
     done = kernels(content, "--validate", "--export-cpp")
     (tmp_path / "set.cpp").write_text(
-        f'#include "{CK_HEADER}"\nusing namespace ck_tile::dispatcher::decl;\n{done.out}int main() {{}}'
+        f'#include "{CK_HEADER}"\nusing namespace ck_tile::dispatcher;\n{done.out}Registry* unambiguous; int main() {{}}'
     )
     subprocess.run(
         ["c++", "-std=c++17", "-Wall", "-Werror", "set.cpp", "-o", "set"], cwd=tmp_path, check=True
@@ -177,6 +177,26 @@ def test_declarations_compile_and_keep_every_parameter_that_they_can(kernels, tm
         }
     )
     assert ("two_stage" if "variant" in content else "persistent") in done.err
+
+
+@pytest.mark.parametrize(
+    ("content", "change"),
+    [
+        (one(), None),
+        (one("256x256x32 2x2x1 32x32x16"), "rewrites the warp tile"),
+        (one("128x128x64 2x2x1 16x16x32"), "rewrites the warp tile"),
+        (one("128x128x32 2x4x1 32x32x16"), "wave layout"),
+        (one(scheduler="interwave"), "into intrawave"),
+        (one(top={"datatype": {"a": "fp8", "b": "bf8"}}), "type of A"),
+        (one(top={"variant": "preshuffle"}), "preshuffle"),
+        (one(top={"variant": "forward"}), "(G, M, N)"),
+    ],
+)
+def test_declarations_warn_where_cks_builder_would_build_something_else(kernels, content, change):
+    done = kernels(content, "--export-cpp")
+    warnings = [line for line in done.err.splitlines() if "something else" in line]
+    assert [change in line for line in warnings] == ([True] if change else [])
+    assert "follows no include" in done.out
 
 
 def test_a_named_set_supplies_candidates_that_were_never_measured(workspace):

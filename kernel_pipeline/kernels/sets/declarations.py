@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.errors import PipelineError, some_of
+from kernel_pipeline.kernels.sets.example_builder import builder_changes
 from kernel_pipeline.kernels.sets.kernel_set import (
     CONV_DEFAULTS,
     GEMM_DEFAULTS,
@@ -20,6 +21,7 @@ from kernel_pipeline.kernels.sets.kernel_set import (
 )
 
 NAME_MARK = "// kernel: "
+_NO_INCLUDE = "CK's builder reads one source file and follows no include, so paste this text there"
 _NO_SETTER = {
     False: (
         {"persistent": "persistent", "permute_n": "permute_n", "block_per_cu": "k_block_per_cu"}
@@ -35,7 +37,8 @@ _NO_SETTER = {
 @dataclass(frozen=True)
 class Declared:
     text: str
-    losses: list[str]
+    warnings: list[str]
+    """What the declarations leave out, and what CK's builder would make of them."""
 
 
 def declare(
@@ -48,6 +51,7 @@ def declare(
         )
     blocks: dict[bool, dict[str, list[str]]] = {}
     lost: Counter[str] = Counter()
+    misread: dict[str, list[str]] = {}
     for product in kernel_set.products:
         for chunk in product.chunks():
             kernels = chunk[keep(product, chunk)] if keep else chunk
@@ -57,21 +61,28 @@ def declare(
                 call = (_conv if product.is_conv else _gemm)(product, kernel)
                 blocks.setdefault(product.is_conv, {}).setdefault(call, []).append(name)
                 lost.update(_lost(product, kernel))
+                for change in builder_changes(product, kernel):
+                    misread.setdefault(change, []).append(name)
     if not blocks:
         raise PipelineError("there is no valid kernel to declare")
-    losses = [
+    warnings = [
         f"the declarations cannot express {what}, which {count:,} kernels have: they are declared"
         " without it"
         for what, count in lost.items()
     ]
-    lines = [f"// Note: {loss}." for loss in losses]
+    warnings += [
+        f"CK's example_kernel_builder.py would build something else for {len(names):,} kernels, as"
+        f" it {change}: {some_of(names, 3)}. `export --format tile-engine` avoids that script"
+        for change, names in misread.items()
+    ]
+    lines = [f"// Note: {note}." for note in (_NO_INCLUDE, *warnings)]
     for is_conv, calls in blocks.items():
         macro = "DECL_GROUPED_CONV_KERNEL_SET" if is_conv else "DECL_KERNEL_SET"
         lines.append(f"{macro}({identifier(kernel_set.name)},")
         for call, names in calls.items():
             lines += [*(f"    {NAME_MARK}{name}" for name in dict.fromkeys(names)), call]
         lines.append(");")
-    return Declared("\n".join(lines) + "\n", losses)
+    return Declared("\n".join(lines) + "\n", warnings)
 
 
 def identifier(text: str) -> str:
@@ -98,7 +109,7 @@ def _gemm(product: Product, k: Mapping[str, Any]) -> str:
     traits = _call("pad", *triple(k, "pad")) + _call("preshuffle", True) * (
         product.variant == "preshuffle"
     )
-    return _add("", signature, k, traits, product.arch)
+    return _add("Kernel", signature, k, traits, product.arch)
 
 
 def _conv(product: Product, k: Mapping[str, Any]) -> str:
@@ -127,9 +138,12 @@ def _add(prefix: str, signature: str, k: Mapping[str, Any], more: str, arch: str
         for setter, part in (("tile", "tile"), ("wave", "warp"), ("warp", "warp_tile"))
     )
     traits = "".join(_call(name, k[name]) for name in ("pipeline", "scheduler", "epilogue"))
+    builder = f"ck_tile::dispatcher::{prefix}"
     return (
-        f"    .add({prefix}Signature(){signature},\n         {prefix}Algorithm(){shape}\n          "
-        f'   {traits}{more},\n         "{arch}")'
+        f"    .add({builder}Signature(){signature},\n"
+        f"         {builder}Algorithm(){shape}\n"
+        f"             {traits}{more},\n"
+        f'         "{arch}")'
     )
 
 
