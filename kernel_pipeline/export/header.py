@@ -11,11 +11,11 @@ import jinja2
 import numpy as np
 
 from kernel_pipeline.errors import WrongCall
+from kernel_pipeline.export.ck_adapter import ck_adapter
 from kernel_pipeline.export.expressions import Block, Value, literal
 from kernel_pipeline.export.student import RESERVE, Branch, Student
 from kernel_pipeline.export.viewpoint import Viewpoint
 from kernel_pipeline.files import digest
-from kernel_pipeline.kernels.ck_gemm_names import registry_key
 from kernel_pipeline.kernels.sets.declarations import identifier
 from kernel_pipeline.ops import GEMM
 from kernel_pipeline.store.versions import Version
@@ -38,7 +38,6 @@ def header_text(student: Student, version: Version, namespace: str, figure: str 
     viewpoint, key = student.viewpoint, student.viewpoint.features.key
     problem = {name: Value(f"p[{place}]") for place, name in enumerate(viewpoint.fields)}
     traits = [*student.kernels.values(), *student.waived.values(), np.zeros(len(student.names))]
-    keys = [registry_key(name) for name in student.names] if key.family == "ck" else [None]
     identity = digest(namespace, version.key, version.number, student.names)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -60,7 +59,7 @@ def header_text(student: Student, version: Version, namespace: str, figure: str 
         problem_inputs=len(viewpoint.of_problem(problem)),
         traits=np.column_stack(traits),
         functions=list(_functions(student, problem)),
-        registry_keys=keys if all(keys) and viewpoint.features.op is GEMM else None,
+        ck=ck_adapter(viewpoint.features.op, student.names) if key.family == "ck" else None,
         reserve=literal(RESERVE),
     )
 

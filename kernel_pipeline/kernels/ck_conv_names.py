@@ -29,6 +29,7 @@ _FORMS = [
         rf"{_OPTIONS}(?:\.so)?",
     )
 ]
+_HEADER_OPTIONS = {"has_dsb": "dsb", "two_stage": "2stage", "has_si": "large_tensor"}
 # Benchmark names leave out waves and warp tile: in CK they follow from the block tile.
 _WAVES_BY_TILE = {
     (16, 64, 64): (1, 4, 1, 16, 16, 16),
@@ -73,6 +74,29 @@ def parse_conv(name: str) -> ParsedName | None:
     # CK's parquet gives the tile and the scheduler these names. block_size is no thread count.
     parameters |= dict(zip(CK_ALIASES, (*tile, parameters["scheduler"]), strict=True))
     return ParsedName(identity, key, parameters)
+
+
+def registered_names(name: str) -> list[str]:
+    """Give the names that CK's generated code may register a kernel under: those of its header."""
+    parsed = parse_conv(name)
+    if parsed is None:
+        return []
+    key, given = parsed.key, parsed.parameters
+    shapes = [
+        "x".join(str(given[f"{part}_{axis}"]) for axis in "mnk")
+        for part in ("tile", "warp", "warp_tile")
+    ]
+    parts = [f"{given['ndim_spatial']}d", given["pipeline"], given["epilogue"], given["scheduler"]]
+    parts += shapes
+    if "vec_a" in given:
+        parts.append("vec{vec_a}_{vec_b}_{vec_c}".format(**given))
+    if given["num_groups_to_merge"] != 1:
+        parts.append(f"gm{given['num_groups_to_merge']}")
+    parts += [word for flag, word in _HEADER_OPTIONS.items() if given[flag]]
+    start = f"grouped_conv_{key['variant'].replace('forward', 'fwd')}_{key['dtype']}"
+    end = "_".join(map(str, parts)) + str(given.get("other_options", ""))
+    usual = ["nhwgc", "ndhwgc"] if given["ndim_spatial"] == 3 else ["nhwgc"]
+    return [f"{start}_{layout}_{end}" for layout in ([key["layout"]] if "layout" in key else usual)]
 
 
 CK_ALIASES = ("block_size", "gemm_m_per_block", "gemm_n_per_block", "wave_mode")
