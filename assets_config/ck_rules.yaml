@@ -2,6 +2,7 @@
 # gemm_utils.expand_sweep. Triples are m x n x k. Warp tiles go by "A" or "A_B" types.
 
 # gemm_waves: a narrower list for GEMM. cdna5 has rules of its own for the TDM pipelines.
+# async_loads: CK is known to build the asynchronous pipelines for it.
 archs:
   gfx908:
     lds_bytes: 65536
@@ -39,6 +40,7 @@ archs:
       bf8_fp8: [32x32x16]
     preshuffle_warp_tiles: {fp16: *shuffled, bf16: *shuffled, fp8: *eight942, bf8: *eight942, int8: *int8}
   gfx950:
+    async_loads: true
     lds_bytes: 163840
     waves: [1x1x1, 1x2x1, 1x4x1, 2x1x1, 2x1x2, 2x2x1, 4x1x1, 8x2x1, 4x4x1]
     gemm_waves: *four
@@ -65,6 +67,7 @@ archs:
   gfx1201: *rdna4
   gfx1250:
     cdna5: true
+    async_loads: true
     lds_bytes: 327680
     waves: [2x4x1, 1x8x1, 8x1x1, 4x2x1, 2x1x1, 1x2x2, 4x1x1, 1x4x1, 2x2x1]
     warp_tiles:
@@ -93,6 +96,10 @@ pipelines:
   only_for_preshuffle: [preshufflev1, preshufflev2, preshuffle_tdm]
   for_backward_conv: [compv3, mem]
   no_interwave: [compv3, compv4, compv5, compv6, comp_async, comp_tdm, comp_tdm_v2]
+  asynchronous: [comp_async, basic_async_v1]
+
+# The only tiles on which a convolution takes compv4, from grouped_config_rules_default.py.
+conv_compv4_tiles: [16x64x64, 32x64x64, 64x64x64, 16x64x128, 32x64x128, 64x64x128]
 
 # What a convolution set means when it names no data_type.
 conv_dtypes:

@@ -36,6 +36,10 @@ def one(shape="128x128x32 2x2x1 32x32x16", top=None, **traits):
     }
 
 
+def conv_compv4(shape, **traits):
+    return one(shape, {"variant": "forward"}, pipeline="compv4", **traits)
+
+
 def test_every_form_counts(kernels):
     content = {
         "gpu_targets": ["gfx90a", "gfx942:xnack-"],
@@ -84,6 +88,19 @@ def test_every_form_counts(kernels):
         (one("96x128x32 2x2x1 32x32x16"), "gfx942", "not a multiple of waves"),
         (one("192x128x32 2x2x1 32x32x16"), "gfx942", "wrong results"),
         (one("192x128x32 2x2x1 32x32x16", epilogue="default"), "gfx942", None),
+        (
+            one("192x128x32 2x2x1 32x32x16", {"variant": "batched"}, epilogue="default"),
+            "gfx942",
+            "wrong results",
+        ),
+        (one("192x128x32 2x2x1 16x16x16", {"variant": "batched"}), "gfx942", None),
+        (conv_compv4("64x64x64 4x1x1 16x16x16", double_smem_buffer=True), "gfx942", None),
+        (conv_compv4("64x64x64 4x1x1 16x16x16"), "gfx942", "needs double_smem_buffer"),
+        (
+            conv_compv4("64x128x64 2x2x1 32x32x16", double_smem_buffer=True),
+            "gfx942",
+            "only the tiles",
+        ),
         (one(top={"variant": "stream_k"}, epilogue="default"), "gfx942", "stream-K"),
         (one(pipeline="comp_tdm", epilogue="tdm"), "gfx942", "zeros"),
         (one("128x128x32 2x2x1 16x16x32", pipeline="comp_tdm_v2", epilogue="tdm"), "gfx1250", None),
@@ -123,6 +140,12 @@ def test_each_rule(kernels, content, arch, reason):
 def test_a_mistake_is_named_by_its_path(kernels, content, path):
     done = kernels(content)
     assert (done.code, f"set.json: {path}" in done.err) == (1, True)
+
+
+@pytest.mark.parametrize(("arch", "warns"), [("gfx942", True), ("gfx950", False)])
+def test_an_asynchronous_pipeline_is_doubted_before_gfx950(kernels, arch, warns):
+    done = kernels(one(pipeline="comp_async"), "--validate", arch=arch)
+    assert (done.code, "not known to build" in done.err) == (0, warns)
 
 
 def test_a_vast_set_is_counted_but_not_filtered(kernels):

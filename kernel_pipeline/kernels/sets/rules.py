@@ -78,6 +78,11 @@ def faults(product: Product, kernels: pd.DataFrame, tables: Tables, warnings: li
     )
     unfit = ((k.waves < 1) | (k.warp_tile < 1) | (k.covered > k.tile)).any(axis=1) & ~small
     yield "waves × warp tile must be positive and fit in the tile", unfit
+    if not arch.async_loads and k.has("pipeline", *tables.pipelines.asynchronous).any():
+        warnings.append(
+            f"CK is not known to build {' or '.join(tables.pipelines.asynchronous)} for"
+            f" {product.arch}. No rule bars them, so try one with `sweep --build-only`"
+        )
     for part in (
         _shapes(product, k, arch, warnings),
         _traits(product, k, arch, tables),
@@ -143,10 +148,13 @@ def _shapes(product: Product, k: _Kernels, arch: Arch, warnings: list[str]) -> F
         odd = ((k.warp_tile == 32) & (rest == 0) & (repeats > 1) & (repeats % 2 == 1))[:, :2].any(
             axis=1
         )
-        yield (
-            "cshuffle gives wrong results with an odd number of 32-wide warp tiles",
-            odd & k.has("epilogue", "cshuffle"),
-        )
+        if product.variant == "batched":
+            yield "batched GEMM gives wrong results with an odd number of 32-wide warp tiles", odd
+        else:
+            yield (
+                "cshuffle gives wrong results with an odd number of 32-wide warp tiles",
+                odd & k.has("epilogue", "cshuffle"),
+            )
         yield (
             "a column-major C does not build",
             k.has("layout", *(each for each in k.table["layout"].cat.categories if each[2] == "c")),
@@ -169,6 +177,14 @@ def _traits(product: Product, k: _Kernels, arch: Arch, tables: Tables) -> Faults
         yield (
             f"backward convolution needs the pipeline {' or '.join(named.for_backward_conv)}",
             ~k.has("pipeline", *named.for_backward_conv),
+        )
+    if product.variant == "forward":
+        compv4 = k.has("pipeline", "compv4")
+        yield "convolution with compv4 needs double_smem_buffer", compv4 & ~k.has("has_dsb", True)
+        yield (
+            "convolution with compv4 takes only the tiles"
+            f" {', '.join(map(_text, tables.conv_compv4_tiles))}",
+            compv4 & ~_among(k.tile, tables.conv_compv4_tiles),
         )
     if product.variant == "stream_k":
         yield "stream-K needs the cshuffle epilogue", ~k.has("epilogue", "cshuffle")

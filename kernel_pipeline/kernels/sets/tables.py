@@ -20,6 +20,7 @@ class Arch(Strict):
     warp_tiles: dict[str, list[Triple]]
     preshuffle_warp_tiles: dict[str, list[Triple]] | None = None
     cdna5: bool = False
+    async_loads: bool = False
 
 
 class Operator(Strict):
@@ -33,12 +34,14 @@ class Pipelines(Strict):
     only_for_preshuffle: list[str]
     for_backward_conv: list[str]
     no_interwave: list[str]
+    asynchronous: list[str]
 
 
 class Tables(Strict):
     archs: dict[str, Arch]
     operators: dict[str, Operator]
     pipelines: Pipelines
+    conv_compv4_tiles: list[Triple]
     conv_dtypes: dict[str, list[str]]
     max_combinations: PositiveInt
 
