@@ -133,6 +133,10 @@ def _conv_name(variant: str, k: Mapping[str, Any]) -> str:
     options += "_dsb" * k["has_dsb"] + "_si" * k["has_si"] + "_2stage" * k["two_stage"]
     tiles, ndim = _triples(k), f"{k['ndim_spatial']}d"
     usual = all(k[name] == value for name, value in stock_waves(triple(k, "tile")).items())
+    widths = {name: k[name] for name in ("vec_a", "vec_b", "vec_c")}
+    if any(width != CONV_DEFAULTS[name] for name, width in widths.items()):
+        usual = False
+        options = "_vec{vec_a}_{vec_b}_{vec_c}".format(**widths) + options
     if usual and k["epilogue"] == "cshuffle" and k["layout"] in ("nhwgc", "ndhwgc"):
         parts = [variant, k["dtype_a"], ndim, tiles[0], k["pipeline"], k["scheduler"]]
     else:  # only the generated header's form has room for the rest
