@@ -17,11 +17,25 @@ class Format(StrEnum):
     KERNEL_SET = "kernel-set"
     DECL = "decl"
     PAIRS = "pairs"
+    TILE_ENGINE = "tile-engine"
+
+
+_OF_FEW_KERNELS = (Format.KERNEL_SET, Format.DECL, Format.TILE_ENGINE)
 
 
 def export(
-    form: Annotated[Format, typer.Option("--format")],
-    output: Annotated[Path, typer.Option(metavar="F")],
+    form: Annotated[
+        Format,
+        typer.Option(
+            "--format",
+            help=(
+                "cpp: a header that selects. tile-engine: the few kernels worth compiling, for CK"
+                " to build. decl: the same as CK declarations. kernel-set: the same in this"
+                " product's own form, which CK does not read. pairs: for CK's GEMM driver."
+            ),
+        ),
+    ],
+    output: Annotated[Path, typer.Option(metavar="F", help="For tile-engine, a folder.")],
     model: o.ModelOption = None,
     version: o.VersionOption = None,
     candidates: o.CandidatesOption = None,
@@ -34,8 +48,8 @@ def export(
             min=1,
             metavar="N",
             help=(
-                "For kernel-set and decl: the best N. For pairs: N a problem; by default, the"
-                " shortlist."
+                "For tile-engine, kernel-set and decl: the best N. For pairs: N a problem; by"
+                " default, the shortlist."
             ),
         ),
     ] = None,
@@ -44,8 +58,8 @@ def export(
         typer.Option(
             metavar="SHARE",
             help=(
-                "For kernel-set and decl: the fewest that keep every problem within this share of"
-                " its oracle.  [default: 0.95]"
+                "For tile-engine, kernel-set and decl: the fewest that keep every problem within"
+                " this share of its oracle.  [default: 0.95]"
             ),
         ),
     ] = None,
@@ -59,15 +73,16 @@ def export(
     ] = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """A model in a form that a dispatcher takes. The version is then never pruned."""
+    """Write a model's selector, or its best kernels. The version is then never pruned."""
     if (form == Format.PAIRS) != (problems is not None):
         raise WrongCall("--problems and --format pairs go only together")
-    if within is not None and (
-        top or form not in (Format.KERNEL_SET, Format.DECL) or not 0 < within <= 1
-    ):
+    if within is not None and (top or form not in _OF_FEW_KERNELS or not 0 < within <= 1):
         raise WrongCall(
-            "--within takes a share such as 0.95, for kernel-set or decl, without --top"
+            "--within takes a share such as 0.95, for tile-engine, kernel-set or decl, without"
+            " --top"
         )
+    if form == Format.TILE_ENGINE and str(output) == "-":
+        raise WrongCall("--format tile-engine writes one file a kernel, so --output names a folder")
     if top and form == Format.CPP:
         raise WrongCall(
             "to confine a header to N kernels, export those and pass them as --candidates"
@@ -76,6 +91,7 @@ def export(
     from kernel_pipeline.export.exporter import USUAL_SHARE, Exporter
     from kernel_pipeline.export.header import check_namespace
     from kernel_pipeline.export.pairs import pairs_of
+    from kernel_pipeline.kernels.sets.folder import write_folder
     from kernel_pipeline.model.listed_candidates import read_candidates
     from kernel_pipeline.model.selector import Selector
     from kernel_pipeline.report.tables import curve_rows
@@ -119,19 +135,25 @@ def export(
         summary = f"{len(places) - len(unanswered):,} problems"
     else:
         choice = exporter.choose(top, within or USUAL_SHARE)
-        text, losses = (
-            exporter.declarations(choice)
-            if form == Format.DECL
-            else (exporter.kernel_set(choice), [])
-        )
-        curve, warnings = choice.curve, choice.warnings + losses
+        curve, warnings = choice.curve, list(choice.warnings)
+        if form == Format.TILE_ENGINE:
+            configurations = exporter.tile_engine(choice)
+            warnings += configurations.warnings
+        elif form == Format.DECL:
+            text, caveats = exporter.declarations(choice)
+            warnings += caveats
+        else:
+            text = exporter.kernel_set(choice)
         summary = f"{len(choice.names)} kernels, by {choice.problems:,} problems"
     if caveat := selector.caveat:
         warnings.append(caveat)
     if os.access(place.root, os.W_OK):  # what cannot be written to is not pruned from here either
         with changing_service(place, selector.key) as service:
             service.keep(selector.version)
-    deliver(text, output)
+    if form != Format.TILE_ENGINE:
+        deliver(text, output)
+    elif stale := write_folder(output, configurations.by_kernel):
+        summary += f"; {len(stale):,} files of an earlier export are removed"
     for warning in warnings:
         warn(warning)
     tell(f"wrote {output} from {selector.key}, version {selector.version}: {summary}")

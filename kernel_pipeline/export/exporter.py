@@ -15,6 +15,8 @@ from kernel_pipeline.export.scoring import header_figure
 from kernel_pipeline.export.student import Student
 from kernel_pipeline.kernels.sets.declarations import declare, identifier
 from kernel_pipeline.kernels.sets.listed import listed_set
+from kernel_pipeline.kernels.sets.tables import Tables
+from kernel_pipeline.kernels.sets.tile_engine import Configurations, configurations
 from kernel_pipeline.model.candidates import Candidates
 from kernel_pipeline.model.encoding import Columns
 from kernel_pipeline.model.gathering import gather
@@ -101,6 +103,14 @@ class Exporter:
     def declarations(self, choice: Choice) -> tuple[str, list[str]]:
         declared = declare(listed_set(self._title, self._targets, choice.names))
         return declared.text, declared.warnings
+
+    def tile_engine(self, choice: Choice) -> Configurations:
+        """Give one tile_engine configuration for each kernel, with the version that chose it."""
+        tables, record = Tables.load(self.workspace.settings), self.selector.record
+        found = configurations(choice.names, self.selector.features.device.arch, tables)
+        origin = {"_model": record.key, "_version": record.number}
+        by_kernel = {name: origin | content for name, content in found.by_kernel.items()}
+        return Configurations(by_kernel, found.warnings)
 
     @cached_property
     def _data(self) -> TrainingSet:

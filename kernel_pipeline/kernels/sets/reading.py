@@ -31,13 +31,13 @@ _GEMM_VARIANTS = ("standard", "preshuffle", "multi_d", "stream_k", "batched", "g
 _TRAITS = {name: name for name in ("pipeline", "scheduler", "epilogue", "pad_m", "pad_n", "pad_k")}
 _VECTORS = {f"vector_size_{operand}": f"vec_{operand}" for operand in "abc"}
 # By block of the file: the axis that each key sets.
-_GEMM_BLOCKS = {
+GEMM_BLOCKS = {
     "tile_config": {name: name for name in NINE},
     "trait_config": _TRAITS | {"persistent": "persistent"} | _VECTORS,
     "streamk_config": {"reduction_strategy": "reduction"},
     "multi_d_config": {"elementwise_ops": "elementwise", "num_d_tensors": "num_d"},
 }
-_CONV_BLOCKS = {
+CONV_BLOCKS = {
     "tile_config": {name: name for name in NINE},
     "trait_config": (
         _TRAITS
@@ -66,8 +66,8 @@ _TOP |= {
     "permute_n",
     "group_size_k",
     "multi_abd_config",
-    *_GEMM_BLOCKS,
-    *_CONV_BLOCKS,
+    *GEMM_BLOCKS,
+    *CONV_BLOCKS,
 }
 _ALLOWED: dict[str, tuple[Any, ...]] = {
     "scheduler": ("intrawave", "interwave", "default"),
@@ -106,16 +106,16 @@ def read_set(path: Path, tables: Tables, context: Context) -> KernelSet:
             if path.suffix in (".yaml", ".yml")
             else documents.decode(streams.whole(path))
         )
-        if not isinstance(content, dict) or not {
-            "tile_config",
-            "trait_config",
-            "kernels",
-            "kernel_set_name",
-        } & set(content):
-            raise PipelineError("not a kernel set: it has no tile_config, trait_config or kernels")
-        return _Reader(content, tables, context).read(path.name.partition(".")[0])
+        return read_content(content, path.name.partition(".")[0], tables, context)
     except PipelineError as error:
         raise PipelineError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+
+
+def read_content(content: Any, usual_name: str, tables: Tables, context: Context) -> KernelSet:
+    telling = {"tile_config", "trait_config", "kernels", "kernel_set_name"}
+    if not isinstance(content, dict) or not telling & set(content):
+        raise PipelineError("not a kernel set: it has no tile_config, trait_config or kernels")
+    return _Reader(content, tables, context).read(usual_name)
 
 
 class _Reader:
@@ -160,7 +160,7 @@ class _Reader:
     def _gemm(self, arch: str, variant: str) -> list[Product]:
         content, old = self._content, self._block("problem")
         axes = _single(GEMM_DEFAULTS | {"num_d": 2 * (variant == "multi_d")}) | self._axes(
-            _GEMM_BLOCKS, GEMM_DEFAULTS
+            GEMM_BLOCKS, GEMM_DEFAULTS
         )
         for key, name, kind in (
             ("k_block_per_cu", "block_per_cu", int),
@@ -193,7 +193,7 @@ class _Reader:
         return [Product(arch, variant, dtypes | {"layout": layout} | ordered)]
 
     def _conv(self, arch: str, variant: str) -> list[Product]:
-        content, given = self._content, self._axes(_CONV_BLOCKS, CONV_DEFAULTS)
+        content, given = self._content, self._axes(CONV_BLOCKS, CONV_DEFAULTS)
         axes = _single(CONV_DEFAULTS)
         for key, name, kind in (("ndim", "ndim_spatial", int), ("layout", "layout", str)):
             if key in content:
