@@ -8,6 +8,7 @@ from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.ingest import streams
 from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.kernels.sets.declarations import NAME_MARK
+from kernel_pipeline.kernels.sets.folder import exported_kernels
 from kernel_pipeline.kernels.sets.kernel_set import kernel_names
 from kernel_pipeline.kernels.sets.listed import GEMM_VARIANTS
 from kernel_pipeline.kernels.sets.reading import Context, read_set
@@ -51,10 +52,14 @@ def read_kernels(
     warn: Callable[[str], None],
     proven: Collection[str] = (),
 ) -> list[str]:
-    """Names one a line, exported declarations, or the kernels of a set that can be built.
+    """Names one a line, an export's declarations or folder, or a set's kernels that can be built.
 
     A kernel in `proven` was measured to work, which outranks a rule.
     """
+    if Path(given).is_dir() and given not in named_sets(workspace):
+        if not (exported := exported_kernels(Path(given))):
+            raise PipelineError(f"{given}: the folder has no file of `export --format tile-engine`")
+        return list(exported.values())
     path = find_list(workspace, given)
     if not (streams.head(path).lstrip().startswith("{") or path.suffix in (".yaml", ".yml")):
         lines = read_names(path)
