@@ -4,7 +4,8 @@ checkout: null
 python: null
 # CK always builds with this compiler and reads no setting. Here it only gives the version.
 hipcc: /opt/rocm/bin/hipcc
-# For each kernel of a build. CK itself allows a GEMM up to 1200 s.
+# For each step of a kernel's build. Only newer revisions take it, and only for plain GEMM:
+# elsewhere CK gives up on a step after 300 s.
 build_seconds: 1500
 # The largest error, as a share of the largest value, that a GEMM's output may have.
 tolerance: {fp32: 0.001, fp16: 0.02, bf16: 0.05, fp8: 0.06, bf8: 0.12, int8: 0.02}

@@ -7,6 +7,7 @@ import pytest
 
 from kernel_pipeline import PipelineError
 from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.measure.families.ck.build_log import own_reports
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.validation import validate
@@ -85,6 +86,39 @@ def test_an_old_name_is_built_only_if_it_can_be_resolved(workspace, checkout):
     assert isinstance(build(workspace, "conv", [old + "compv3"])[old + "compv3"], Path)
     with pytest.raises(PipelineError, match="do not tell which kernel"):
         build(workspace, "conv", [old + "compv4"])
+
+
+def test_each_failed_build_has_its_own_reason_and_names_the_whole_log(workspace, checkout):
+    start = "grouped_conv_forward_bf16_2d_64x64x64_"
+    reasons = {
+        "invalid_intrawave": "config remains invalid",
+        "broken_intrawave": f"pipeline.hpp:7:1: error: no such pipeline in {start}broken_intrawave (",
+        "unknown_intrawave": "KeyError: 'unknown'",
+        "broken_intrawave_dsb": f"no such pipeline in {start}broken_intrawave_dsb (",
+        "silent_intrawave": "gave no reason",
+    }
+    built = build(workspace, "conv", [start + end for end in (*reasons, "mem_intrawave")])
+    (log,) = workspace.build_cache.glob("ck/*.log")
+    for end, reason in reasons.items():
+        assert reason in built[start + end].detail
+        assert str(log) in built[start + end].detail
+    assert log.read_text().count("in instantiation") == 600
+    assert built[f"{start}mem_intrawave"].is_file()
+
+
+def test_a_report_by_number_goes_to_no_kernel_if_ck_merged_some():
+    log = "Generating {} grouped-conv kernels\n  FAIL [1] codegen: no\n  OK [0] codegen: a.hpp\n"
+    assert own_reports(log.format(3), ["a", "b", "c"]) == {"b": "FAIL [1] codegen: no"}
+    assert own_reports(log.format(2), ["a", "b", "c"]) == {}
+
+
+def test_the_time_limit_of_a_build_reaches_ck_where_it_takes_one(workspace, checkout):
+    slow = ck_gemm(pipeline="slow")
+    assert build(workspace, "gemm", [slow])[slow].is_file()
+    assert not list(workspace.build_cache.glob("ck/*.log"))
+    batched = slow.replace("_universal", "") + "_batched"
+    failure = build(workspace, "batched_gemm", [batched])[batched]
+    assert failure.detail.startswith("Timeout: compile exceeded 300 s")
 
 
 def test_each_fault_costs_only_its_own_kernel(workspace, checkout, mi300x, monkeypatch):

@@ -113,23 +113,58 @@ class GroupedConvKernelConfig(_Shape):
         return f"libdispatcher_conv_{self.variant}_{self.ndim_spatial}d_{self.dtype}_{'_'.join(self.triples())}_{self._end()}.so"
 
 
-def setup_multiple_gemm_dispatchers(configs, verbose=True, max_workers=None):
+def setup_multiple_gemm_dispatchers(
+    configs, verbose=True, max_workers=None, build_timeout=None, errors=None
+):
+    paths, reasons = _build(configs, build_timeout or 300)
+    for name, reason in reasons.items():
+        print(f"  FAIL compile [0] {name}: {reason}")
+    if errors is not None:
+        errors.update(reasons)
+    return paths
+
+
+def setup_multiple_batched_gemm_dispatchers(configs, verbose=True, max_workers=None):
+    return setup_multiple_gemm_dispatchers(configs)
+
+
+def setup_multiple_grouped_conv_dispatchers(configs, verbose=True, max_workers=None):
+    """Two of its failures name no kernel, and each of those counts the kernels in its own way."""
+    for index, config in enumerate(configs):
+        if config.pipeline == "invalid":
+            print(f"  FAIL [{index}] config remains invalid after auto-correct")
+    valid = [config for config in configs if config.pipeline != "invalid"]
+    print(f"Generating {len(valid)} grouped-conv kernels")
+    for index, config in enumerate(valid):
+        if config.pipeline == "unknown":
+            print(f"  FAIL [{index}] codegen: Traceback:\n  a frame\nKeyError: 'unknown'")
+    paths, reasons = _build(configs, 300)
+    for name, reason in reversed(reasons.items()):
+        print(f"  FAIL {name}", *reason.splitlines(), sep="\n    ")
+    return paths
+
+
+def _build(configs, seconds):
+    """Gives the libraries, and by name why a kernel did not compile. Its pipeline chooses that."""
     working = BUILD / "generated_kernels"
     working.mkdir()  # fails if another build is under way
     with (BUILD / "calls.log").open("a") as log:
         print(len(configs), file=log)
     time.sleep(float(os.environ.get("STAND_IN_BUILD_SECONDS", 0)))
-    paths = []
+    paths, reasons = [], {}
     for config in configs:
         path = BUILD / config.library
         if config.pipeline == "broken":
-            print(f"ERROR compiling {config.name}: no such pipeline")
-        else:
+            reasons[config.name] = (
+                f"Compile failed (rc=1):\nIn file included from {working}/kernel.hpp:1:\n"
+                f"{working}/pipeline.hpp:7:1: error: no such pipeline in {config.name}\n"
+                + "note: in instantiation of a template\n" * 300
+                + "1 error generated when compiling for gfx942."
+            )
+        elif config.pipeline == "slow" and seconds < 1000:
+            reasons[config.name] = f"Timeout: compile exceeded {seconds} s"
+        elif config.pipeline not in ("invalid", "unknown", "silent"):
             path.write_text(json.dumps(asdict(config)))
         paths.append(path if path.exists() else None)
     working.rmdir()
-    return paths
-
-
-setup_multiple_batched_gemm_dispatchers = setup_multiple_gemm_dispatchers
-setup_multiple_grouped_conv_dispatchers = setup_multiple_gemm_dispatchers
+    return paths, reasons

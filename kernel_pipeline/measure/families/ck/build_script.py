@@ -74,10 +74,13 @@ def build(request: dict[str, Any]) -> list[dict[str, Any]]:
         except (TypeError, ValueError) as error:
             kernel["error"] = str(error)
     errors: dict[str, str] = {}
-    newer = {"errors": errors} if "errors" in inspect.signature(setup).parameters else {}
+    offered = {"errors": errors, "build_timeout": request["seconds"]}
+    newer = {n: v for n, v in offered.items() if n in inspect.signature(setup).parameters}
+    for kernel, config in configs:
+        kernel["their_name"] = config.name
     paths = setup([config for _, config in configs], verbose=True, **newer) if configs else []
-    for (kernel, config), path in zip(configs, paths):  # noqa: B905 - CK's Python may be older
-        kernel.update(library=path and str(path), error=errors.get(config.name))
+    for (kernel, _), path in zip(configs, paths):  # noqa: B905 - CK's Python may be older
+        kernel.update(library=path and str(path), error=errors.get(kernel["their_name"]))
     return kernels
 
 

@@ -1,12 +1,13 @@
 """Builds the very kernels that a drop names, and refuses what CK builds in their place."""
 
 import json
+import math
 import os
 import re
 import shutil
 import tempfile
 import time
-from collections import deque
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,12 @@ from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.kernels.sets.kernel_set import NINE
 from kernel_pipeline.kernels.sets.listed import describe_ck_kernel
 from kernel_pipeline.measure.child import Child
-from kernel_pipeline.measure.families.ck import relay
+from kernel_pipeline.measure.families.ck import build_log, relay
 from kernel_pipeline.measure.families.ck.checkout import MODULES, Checkout
 from kernel_pipeline.measure.messages import Failure
 
 _SCRIPT = Path(__file__).with_name("build_script.py")
+_STEPS = 3  # CK generates, compiles and links, each under the time limit
 _THEIR_NAMES = {f"warp_{axis}": f"wave_{axis}" for axis in "mnk"} | {
     f"vec_{x}": f"vector_size_{x}" for x in "abc"
 }
@@ -75,17 +77,39 @@ def build_kernels(
                 for name, request in requests.items()
                 if request and not folders[name].exists()
             ]
-            for built in _ask_ck(checkout, op_type, wanted) if wanted else []:
-                if failure := _fault(built):
-                    results[built["name"]] = failure
-                elif not folders[built["name"]].exists():
-                    with atomic(folders[built["name"]]) as draft:
-                        draft.mkdir()
-                        shutil.copy(built["library"], draft)
+            if wanted:
+                results |= _build(checkout, cache, op_type, wanted, folders)
     for name in (name for name in names if name not in results):
         results[name] = next(folders[name].iterdir())
         os.utime(folders[name])  # marks it as in use
     return results
+
+
+def _build(
+    checkout: Checkout,
+    cache: Path,
+    op_type: str,
+    requests: list[dict[str, Any]],
+    folders: dict[str, Path],
+) -> dict[str, Failure]:
+    """Put each kernel's library in its folder. Gives the failures, and keeps the log if any."""
+    log = cache / f"build_{time.strftime('%Y%m%d_%H%M%S')}_{uuid.uuid4().hex[:6]}.log"
+    answers = _ask_ck(checkout, op_type, requests, log)
+    reports = build_log.own_reports(
+        log.read_text(encoding="utf-8"),
+        [built["their_name"] for built in answers if "their_name" in built],
+    )
+    failures = {}
+    for built in answers:
+        if fault := _fault(built, reports):
+            failures[built["name"]] = Failure("build", f"{fault} (the whole log is in {log})")
+        elif not folders[built["name"]].exists():
+            with atomic(folders[built["name"]]) as draft:
+                draft.mkdir()
+                shutil.copy(built["library"], draft)
+    if not failures:
+        log.unlink()
+    return failures
 
 
 def _is_old(name: str) -> bool:
@@ -121,54 +145,56 @@ def _request(name: str, op_type: str, arch: str) -> dict[str, Any] | None:
 
 
 def _ask_ck(
-    checkout: Checkout, op_type: str, kernels: list[dict[str, Any]]
+    checkout: Checkout, op_type: str, kernels: list[dict[str, Any]], log: Path
 ) -> list[dict[str, Any]]:
-    said: deque[str] = deque(maxlen=200)
-    deadline = time.monotonic() + checkout.settings.build_seconds * -(
-        -len(kernels) // min(os.cpu_count() or 1, 8)
-    )
+    """Run the build script, with all that it prints going to `log`."""
+    seconds = checkout.settings.build_seconds
+    rounds = math.ceil(len(kernels) / min(os.cpu_count() or 1, 8))
+    # CK's own limit must end first, as it costs one kernel and this one costs them all.
+    deadline = time.monotonic() + _STEPS * seconds * rounds
+    log.parent.mkdir(parents=True, exist_ok=True)
+    last_words = ""
     with (
         tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder,
         Child(relay.__name__) as child,
+        log.open("w", buffering=1, encoding="utf-8") as said,
     ):
         answer = Path(folder) / "answer.json"
         request = {
             "module": MODULES[op_type],
             "import_path": checkout.import_path,
             "kernels": kernels,
+            "seconds": math.ceil(seconds),
             "answer": str(answer),
         }
+        command = [checkout.python, str(_SCRIPT)]
         try:
-            child.ask(relay.Start([checkout.python, str(_SCRIPT)], {}, json.dumps(request)), 60)
+            child.ask(relay.Start(command, {"PYTHONUNBUFFERED": "1"}, json.dumps(request)), 60)
             while line := child.ask(relay.Next(), deadline - time.monotonic()):
-                said.append(line.strip())
+                said.write(line)
+                last_words = line.strip() or last_words
             built = json.loads(answer.read_text())
-        except (Failure, OSError) as failure:
-            cause = (
-                "it ran out of time"
-                if getattr(failure, "kind", "") == "timeout"
-                else next(filter(None, reversed(said)), failure)
-            )
-            raise PipelineError(f"CK's build did not finish: {cause}") from None
+        except (Failure, FileNotFoundError) as failure:
+            timed_out = isinstance(failure, Failure) and failure.kind == "timeout"
+            cause = "it ran out of time" if timed_out else last_words or failure
+            raise PipelineError(
+                f"CK's build did not finish: {cause} (the whole log is in {log})"
+            ) from None
     if unresolved := [
         f"{each['name']} ({each['unresolved']})" for each in built if each["unresolved"]
     ]:
+        log.unlink()
         raise PipelineError(
             f"these names do not tell which kernel was measured: {some_of(unresolved, 3)}. Sweep"
             " again with this checkout"
         )
-    complaints = [line for line in said if re.search("(?i)error|fail", line)]
-    for each in built:
-        each["error"] = each.get("error") or next(
-            (line for line in complaints if each["name"] in line),
-            complaints[-1] if complaints else None,
-        )
     return built
 
 
-def _fault(built: dict[str, Any]) -> Failure | None:
+def _fault(built: dict[str, Any], reports: dict[str, str]) -> str | None:
     if not built.get("library") or not Path(built["library"]).is_file():
-        return Failure("build", (built["error"] or "CK built nothing, and gave no reason")[:300])
+        report = built.get("error") or reports.get(built.get("their_name", ""), "")
+        return build_log.reason(report) or "CK built nothing, and gave no reason for this kernel"
     made = Path(built["library"]).name
     asked, got = (
         describe_ck_kernel(built["name"]),
@@ -177,5 +203,5 @@ def _fault(built: dict[str, Any]) -> Failure | None:
     assert asked
     wanted = asked[1] | {name: built["fields"][_THEIR_NAMES.get(name, name)] for name in NINE}
     if got != (asked[0], wanted):
-        return Failure("build", f"CK substituted another kernel: {made}")
+        return f"CK substituted another kernel: {made}"
     return None
