@@ -132,6 +132,8 @@ def test_each_fault_costs_only_its_own_kernel(workspace, checkout, mi300x, monke
         "wrong": "wrong result",
         "zeros": "wrong result",
         "rejects": "unsupported",
+        "unfit": "unsupported",
+        "fails": "launch",
         "compv3": None,
     }
     subject = Subject.choose(workspace, "ck", "gemm", dtype="bf16")
@@ -142,6 +144,7 @@ def test_each_fault_costs_only_its_own_kernel(workspace, checkout, mi300x, monke
         outcomes = session.measure(*task, workspace.settings.validation.timing)
     assert [each.failure and each.failure.kind for each in outcomes] == list(kinds.values())
     assert "no such pipeline" in outcomes[0].failure.detail
+    assert "a HIP call or the launch failed" in outcomes[-2].failure.detail
     assert len(outcomes[2].samples_ms) == len(outcomes[-1].samples_ms) == 5
     assert set((checkout / "cards.log").read_text().split()) == {"5"}
 
@@ -157,6 +160,7 @@ def test_a_drop_of_cks_is_validated_through_the_checkout(workspace, checkout, mi
     result, _ = validate(workspace, key, Observer(), problems=2)
     assert (result.problems, result.failed_picks, len(calls(checkout))) == (2, {}, 1)
     assert ("NOT checked" in result.method) == ("conv" in name)
+    assert ("caches warm" in result.method, "flush" in result.method) == (True, False)
     assert "HIP 7.1.0" in result.toolchain
 
 

@@ -32,8 +32,8 @@ for index, item in enumerate(request["items"]):
         config["ndim_spatial"],
     ):
         result = {"ok": False, "error": "no kernel"}
-    if fault == "rejects":
-        result = {"ok": False, "error": "kernel returned status -3"}
+    if status := {"fails": -1, "unfit": -2, "rejects": -3}.get(fault):
+        result = {"ok": False, "error": f"kernel returned status {status}"}
     if request["verify"] and not IS_CONV:
         result |= {"verified": fault != "wrong", "max_rel": 0.9 if fault == "wrong" else 0.001}
     print(json.dumps({"idx": index, **result, "kernel": item["kernel_name"]}), flush=True)

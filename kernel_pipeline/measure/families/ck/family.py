@@ -30,6 +30,7 @@ from kernel_pipeline.settings import TimingSettings
 
 _DTYPES = ("fp16", "bf16", "fp32", "fp8", "bf8", "int8")
 # CK's defaults, set here so that the caller's environment cannot change what a timing means.
+# The launch code that CK generates reads neither of the last two, so caches stay warm.
 _TIMING = {
     "CK_TILE_BENCH_WARMUP": "50",
     "CK_TILE_BENCH_REPEAT": "100",
@@ -94,8 +95,7 @@ class CkFamily(Family):
         libraries = self.build(cards[0].device, tasks, observer)
         if tasks[0][0].op_type != "grouped_conv":
             method = (
-                "outputs checked against numpy by CK's worker; means of 100 launches with caches"
-                " flushed"
+                "outputs checked against numpy by CK's worker; means of 100 launches, caches warm"
             )
         else:
             method = (
@@ -216,8 +216,14 @@ class _Session(Session):
 def _fault(result: dict[str, Any], must_be_verified: bool) -> Failure | None:
     if not result.get("ok"):
         error = str(result.get("error"))[:300]
-        rejected = result.get("skipped") or re.search("unsupported|status -3|no kernel", error)
-        return Failure("unsupported" if rejected else "launch", error)
+        rejected = result.get("skipped") or re.search(
+            r"unsupported|status -[23]\b|no kernel", error
+        )
+        if rejected:
+            return Failure("unsupported", error)
+        if re.search(r"(status|code) -1\b", error):
+            return Failure("launch", f"a HIP call or the launch failed: {error}")
+        return Failure("launch", error)
     if result.get("non_zero") == 0:
         return Failure("wrong result", "the output is all zeros")
     if must_be_verified and result.get("verified") is not True:
