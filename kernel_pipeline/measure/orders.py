@@ -24,6 +24,7 @@ class Order:
 
     def carry_out(self, budget: int | None, observer: Observer) -> Swept:
         """Raises NotAttached if this machine lacks the device."""
+        self.subject.check_dtype()
         cards = find_matching(self.device, Catalog.load(self.subject.family.workspace.settings))
         if not budget:
             return sweep(self.subject, cards, self.tasks, observer)

@@ -95,7 +95,14 @@ class Subject:
             raise PipelineError(f"the {self.family.name} family does not run on {device.name}")
         return device
 
+    def check_dtype(self) -> None:
+        if reason := self.family.offers[self.op_type].never_run.get(self.dtype):
+            raise PipelineError(
+                f"the {self.family.name} family does not run {self.dtype} {self.op_type}: {reason}"
+            )
+
     def check_ready(self) -> None:
+        self.check_dtype()
         if missing := self.family.missing(self.op_type):
             raise PipelineError("; ".join(missing))
 

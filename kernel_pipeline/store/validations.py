@@ -96,6 +96,8 @@ class Validation(BaseModel):
     """Each oracle was only the best of the kernels that had been timed on its problem."""
     feedback: str | None = None
     """The drop, in the inbox, that tells of the pairs that failed."""
+    left_out: list[str] = []
+    """Tells of the recorded problems that the family may not run, and so were not sampled."""
 
     @model_validator(mode="after")
     def _apply_todays_rules(self) -> Self:
@@ -151,6 +153,7 @@ class Validation(BaseModel):
         remarks += [
             f"{r.problem} is not in the mean: {r.left_out}" for r in self.results if r.left_out
         ]
+        remarks += self.left_out
         if self.feedback:
             remarks.append(
                 f"what failed is in {self.feedback}, and is not proposed again. If the device was"

@@ -1,11 +1,11 @@
 """A family: kernels that one builder can make, and that compete with each other."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from kernel_pipeline.hardware.devices import Device
 from kernel_pipeline.measure.identity import Attached
@@ -23,6 +23,8 @@ class Offer:
     layouts: tuple[str, ...]
     fields: tuple[str, ...]
     """The problem fields that may leave their defaults."""
+    never_run: Mapping[str, str] = field(default_factory=dict)
+    """Why, for each dtype whose pairs can be planned but must not be built or run here."""
 
 
 class Family(ABC):
@@ -33,6 +35,10 @@ class Family(ABC):
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
+
+    def refusal(self, problem: Mapping[str, Any]) -> str | None:
+        """Say why no kernel of this family may be run on a problem, if that is so."""
+        return None
 
     @abstractmethod
     def missing(self, op_type: str | None = None) -> list[str]:
