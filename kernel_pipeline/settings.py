@@ -82,6 +82,7 @@ class CkSettings(Strict):
     python: str | None
     hipcc: str
     build_seconds: PositiveFloat
+    allow_groups: bool
     tolerance: dict[str, PositiveFloat]
 
 

@@ -2,7 +2,8 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from kernel_pipeline.measure.journal import Journal
 from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.measure.session import Observer, Task
 from kernel_pipeline.measure.subject import Subject
-from kernel_pipeline.measure.sweep import Swept, open_sweep
+from kernel_pipeline.measure.sweep import Swept, may_run, open_sweep
 from kernel_pipeline.model.inputs import all_inputs
 from kernel_pipeline.model.merging import RESULT_COLUMNS, merge
 from kernel_pipeline.model.planning import next_pairs, round_ends
@@ -89,6 +90,8 @@ class Pool:
 
 
 def budget_sweep(pool: Pool, cards: list[Attached], budget: int, observer: Observer) -> Swept:
+    allowed = may_run(pool.subject, pool.works, observer)
+    pool = replace(pool, works=list(compress(pool.works, allowed)))
     with open_sweep(pool.subject, cards, (pool.works, pool.kernels, budget), observer) as run:
         for end in round_ends(budget):
             if (count := end - len(run.journal.resume())) > 0:

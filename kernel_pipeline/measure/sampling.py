@@ -40,15 +40,17 @@ def recorded_trials(
     *,
     held_out: bool,
     done: Collection[int] = (),
+    refused: Collection[int] = (),
     failed: Collection[tuple[int, str]] = (),
 ) -> dict[int, Trial]:
     """Chooses problems evenly by size, so the same version always gets the same sample.
 
-    They are by id, and not among `done`. Pairs in `failed` failed in an earlier validation. They
-    are not proposed again, so they are not put on trial again.
+    They are by id, and not among `done` or `refused`. Pairs in `failed` failed in an earlier
+    validation. They are not proposed again, so they are not put on trial again.
     """
     names, live = list(selector.model.kernels.index), set(selector.kernels)
     picks = judged.picks[[names[oracle] in live for oracle in judged.picks["oracle"]]]
+    picks = picks[~picks.index.isin(refused)]
     if picks.empty:
         raise PipelineError("no problem has enough timed kernels to have an oracle; try --fresh")
     picks = picks.drop(list(done)).sort_values(["gflop", "oracle_ms"], kind="stable")
@@ -106,6 +108,8 @@ def fresh_trials(
         ):
             continue
         seen.add(identity)
+        if subject.family.refusal(problem):
+            continue
         (inside if domain.contains(selector.read_problem(problem), op)[0] else outside).append(
             problem
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import compress
 from pathlib import Path
 
 from kernel_pipeline.errors import PipelineError
@@ -14,6 +15,7 @@ from kernel_pipeline.measure.bench import NotPrepared, Outcome
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.journal import Journal
 from kernel_pipeline.measure.messages import Work
+from kernel_pipeline.measure.refusals import screen
 from kernel_pipeline.measure.session import Observer, Session, Task, spread_over
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.ops import OPS
@@ -32,9 +34,18 @@ class Swept:
 def sweep(
     subject: Subject, cards: list[Attached], tasks: Sequence[Task], observer: Observer
 ) -> Swept:
+    tasks = list(compress(tasks, may_run(subject, [work for work, _ in tasks], observer)))
     with open_sweep(subject, cards, tasks, observer) as run:
         run.measure(tasks)
         return run.finish()
+
+
+def may_run(subject: Subject, works: Sequence[Work], observer: Observer) -> list[bool]:
+    """Tell of each problem whether the family may run it, and warn of those that it may not."""
+    allowed, notes = screen(subject, [work.fields for work in works])
+    for note in notes:
+        observer.warn(note)
+    return allowed
 
 
 @contextmanager

@@ -1,16 +1,20 @@
 """Builds a model's picks and their oracles, and times them on the attached device."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from kernel_pipeline.errors import PipelineError
+import numpy as np
+
+from kernel_pipeline.errors import PipelineError, WrongCall
 from kernel_pipeline.hardware.devices import Catalog
-from kernel_pipeline.measure.attached import find_matching
+from kernel_pipeline.measure.attached import Attached, find_matching
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.follow_up import failed_pairs
 from kernel_pipeline.measure.grading import device_fault, verdict
+from kernel_pipeline.measure.refusals import screen
 from kernel_pipeline.measure.sampling import Trial, fresh_trials, recorded_trials
 from kernel_pipeline.measure.session import Observer, Session, spread_over
 from kernel_pipeline.measure.subject import Subject
@@ -87,9 +91,9 @@ def _measure(
     """Times problems until the verdict is clear or none is left. Also gives the failed pairs."""
     duels: dict[int, Duel] = {}
     key, settings = selector.features.key, workspace.settings.validation
-    cards = find_matching(selector.features.device, Catalog.load(workspace.settings))
-    subject = _subject(workspace, selector)
-    subject.suited(cards[0].device)
+    subject, cards = _subject_and_cards(workspace, selector)
+    allowed, left_out = screen(subject, judged.problems.to_dict("records"))
+    refused = judged.problems.index[np.logical_not(allowed)]
     failed, scored = failed_on_device(workspace, key), judged.picks["best_of_1"].dropna()
     poor = float(scored.quantile(_POOR_PICKS)) if len(scored) else 1.0
 
@@ -97,7 +101,13 @@ def _measure(
         if sample == "fresh":
             return fresh_trials(selector, judged, subject, count, duels)
         return recorded_trials(
-            selector, judged, count, held_out=sample == "held_out", done=duels, failed=failed
+            selector,
+            judged,
+            count,
+            held_out=sample == "held_out",
+            done=duels,
+            refused=refused,
+            failed=failed,
         )
 
     trials = more(asked or settings.problems)
@@ -124,20 +134,27 @@ def _measure(
         "cards": [f"{s.card.product} ({s.card.arch}, {s.card.bus_id})" for s in sessions],
         "driver_version": f"{sessions[0].card.driver} {sessions[0].card.driver_version}",
         "toolchain": subject.family.toolchain_for(cards[0].device),
+        "left_out": left_out,
     }
     if device_fault(list(duels.values())):
         return found, []
     return found, failed_pairs(subject, cards, selector, judged, duels, observer)
 
 
-def _subject(workspace: Workspace, selector: Selector) -> Subject:
+def _subject_and_cards(workspace: Workspace, selector: Selector) -> tuple[Subject, list[Attached]]:
     key = selector.features.key
-    subject = Subject.choose(workspace, key.family, key.op_type, key.variant, key.dtype, key.layout)
+    wanted = (key.family, key.op_type, key.variant, key.dtype, key.layout)
+    # A dtype that no machine may run is the first thing to tell. Other faults follow the device's.
+    with suppress(WrongCall):
+        Subject.choose(workspace, *wanted).check_dtype()
+    cards = find_matching(selector.features.device, Catalog.load(workspace.settings))
+    subject = Subject.choose(workspace, *wanted)
     subject.check_ready()
     fields = subject.family.offers[subject.op_type].fields
     if missing := [name for name in fields if name not in selector.features.op.fields]:
         raise PipelineError(f"its problems do not give {', '.join(missing)}")
-    return subject
+    subject.suited(cards[0].device)
+    return subject, cards
 
 
 def settle(

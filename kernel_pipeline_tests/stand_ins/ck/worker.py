@@ -1,4 +1,8 @@
-"""A stand-in for CK's three workers. A kernel's pipeline name chooses its fault."""
+"""A stand-in for CK's three workers. A kernel's pipeline name chooses its fault.
+
+As in CK, an int8 GEMM gives zeros, and an fp32 convolution faults. So does one with G > 1, unless
+the checkout holds a file named `mended`.
+"""
 
 import json
 import os
@@ -6,16 +10,20 @@ import sys
 import time
 from pathlib import Path
 
+ROOT = Path(__file__).parents[3]
 IS_CONV = "conv" in Path(__file__).name
 assert Path(os.environ["GCONV_PYPATH" if IS_CONV else "GEMM_PYPATH"].split(os.pathsep)[0]).is_dir()
 request = json.load(sys.stdin)
-with (Path(__file__).parents[3] / "cards.log").open("a") as log:
+with (ROOT / "cards.log").open("a") as log:
     print(os.environ["HIP_VISIBLE_DEVICES"], file=log)
 for index, item in enumerate(request["items"]):
     config, problem = json.loads(Path(item["so_path"]).read_text()), item["problem"]
     print('launching {"grid": 1}\nno newline follows this: ', end="", flush=True)
     fault = config["pipeline"]
-    if fault == "crashes":
+    overruns = IS_CONV and (
+        config["dtype"] == "fp32" or (problem["G"] > 1 and not (ROOT / "mended").exists())
+    )
+    if fault == "crashes" or overruns:
         os.abort()
     if fault == "hangs":
         time.sleep(600)
@@ -25,7 +33,7 @@ for index, item in enumerate(request["items"]):
     result = {
         "ok": True,
         "ms": 0.01 + size / 1e8 / config["tile_m"],
-        "non_zero": 0 if fault == "zeros" else 7,
+        "non_zero": 0 if fault == "zeros" or config.get("dtype_a") == "int8" else 7,
     }
     if IS_CONV and (problem["direction"], 2 + (problem.get("Di", 1) > 1)) != (
         config["variant"],

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ import numpy as np
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Device
 from kernel_pipeline.measure.attached import Attached, exclusive
-from kernel_pipeline.measure.bench import Outcome
+from kernel_pipeline.measure.bench import NotPrepared, Outcome
 from kernel_pipeline.measure.child import Child
 from kernel_pipeline.measure.families.base import Family, Offer
 from kernel_pipeline.measure.families.ck import relay
@@ -38,8 +38,11 @@ _TIMING = {
     "CK_TILE_BENCH_ROTATING": "1000",
 }
 _LAUNCHES_WORTH_A_ROUND = 3
-_GROUPS_ARE_SUSPECT = (
-    "problems with G > 1 are suspect: some CK revisions do more work on them than they count"
+_NO_INT8 = {"int8": "CK's worker rounds its random inputs to zero, so every kernel seems wrong"}
+_NO_FP32 = {"fp32": "CK's worker allocates fp16 buffers, which the kernel would overrun"}
+_NO_GROUPS = (
+    "CK overruns its GPU buffers when G > 1 (for a checkout that is mended, set `allow_groups` in"
+    " ck.yaml)"
 )
 
 
@@ -47,10 +50,10 @@ class CkFamily(Family):
     name = "ck"
     on_host = False
     offers: ClassVar = {
-        "gemm_universal": Offer((), _DTYPES, LAYOUTS, GEMM.required),
-        "batched_gemm": Offer((), _DTYPES, LAYOUTS, (*GEMM.required, "batch_count")),
+        "gemm_universal": Offer((), _DTYPES, LAYOUTS, GEMM.required, _NO_INT8),
+        "batched_gemm": Offer((), _DTYPES, LAYOUTS, (*GEMM.required, "batch_count"), _NO_INT8),
         "grouped_conv": Offer(
-            ("forward", "bwd_data", "bwd_weight"), _DTYPES, ("nhwgc",), CONV.fields
+            ("forward", "bwd_data", "bwd_weight"), _DTYPES, ("nhwgc",), CONV.fields, _NO_FP32
         ),
     }
 
@@ -60,6 +63,11 @@ class CkFamily(Family):
 
     def missing(self, op_type: str | None = None) -> list[str]:
         return self.checkout.missing(op_type)
+
+    def refusal(self, problem: Mapping[str, Any]) -> str | None:
+        if problem.get("G", 1) > 1 and not self.checkout.settings.allow_groups:
+            return _NO_GROUPS
+        return None
 
     def toolchain(self) -> str:
         version = re.search(r"[0-9]+\.[0-9]+[0-9.]*", self.checkout.compiler)
@@ -103,9 +111,6 @@ class CkFamily(Family):
                 " CK's worker, caches warm"
             )
         method += ", taken in shuffled turns; medians"
-        if any(work.fields.get("G", 1) > 1 for work, _ in tasks):
-            observer.warn(_GROUPS_ARE_SUSPECT)
-            method += f"; {_GROUPS_ARE_SUSPECT}"
         with exclusive(cards, observer.warn) as held:
             yield [_Session(self, each.card, libraries, method) for each in held]
 
@@ -116,9 +121,12 @@ class _Session(Session):
     ) -> None:
         self._checkout, self._libraries = family.checkout, libraries
         self._seconds = family.workspace.settings.validation.run_seconds
+        self._refusal = family.refusal
         self.card, self.method = card, method
 
     def measure(self, work: Work, kernels: Sequence[str], timing: TimingSettings) -> list[Outcome]:
+        if reason := self._refusal(work.fields):
+            raise NotPrepared(reason)
         failures = {
             name: built for name in kernels if isinstance(built := self._libraries[name], Failure)
         }
