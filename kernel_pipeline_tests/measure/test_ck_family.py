@@ -1,4 +1,6 @@
 import json
+import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 from kernel_pipeline import PipelineError
 from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.measure.families.ck.build_log import own_reports
+from kernel_pipeline.measure.families.ck.checkout import Checkout
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.validation import validate
@@ -215,3 +218,30 @@ def test_doctor_names_each_missing_prerequisite(workspace, checkout):
         mend in line
         for mend, line in zip(("install ROCm", "cmake", "update it"), missing, strict=True)
     ] == [True] * 3
+
+
+def test_what_only_some_runs_need_is_named_but_stops_no_build(workspace, checkout, tmp_path):
+    python = tmp_path / "python"
+    python.write_text(
+        f'#!/bin/sh\ncase "$2" in *ml_dtypes*|*libamdhip64*) exit 1;; esac\nexec {sys.executable} "$@"\n'
+    )
+    python.chmod(0o755)
+    lacking = Checkout(workspace.settings.ck.model_copy(update={"python": str(python)}))
+    (runtime,) = lacking.missing(None)
+    assert "libamdhip64.so" in runtime
+    with (checkout / "dispatcher/python/gemm_utils.py").open("a") as module:
+        module.write("def to_fp8():\n    import ml_dtypes\n")
+    assert "ml_dtypes" in lacking.missing(None)[0]
+    assert lacking.missing("gemm_universal") == lacking.missing("grouped_conv") == []
+
+
+def test_the_runtime_is_found_through_rocm_path(workspace, checkout, mi300x):
+    assert Checkout(workspace.settings.ck).missing(None) == []
+
+
+def test_batched_gemm_needs_no_dispatcher_library(workspace, checkout):
+    shutil.rmtree(checkout / "dispatcher/build")
+    assert Checkout(workspace.settings.ck).missing("batched_gemm") == []
+    assert "cmake" in Checkout(workspace.settings.ck).missing("gemm_universal")[0]
+    name = ck_gemm().replace("_universal", "") + "_batched"
+    assert build(workspace, "batched_gemm", [name])[name].is_file()

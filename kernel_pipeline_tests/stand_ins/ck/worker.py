@@ -4,6 +4,7 @@ As in CK, an int8 GEMM gives zeros, and an fp32 convolution faults. So does one 
 the checkout holds a file named `mended`.
 """
 
+import ctypes
 import json
 import os
 import sys
@@ -13,6 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[3]
 IS_CONV = "conv" in Path(__file__).name
 assert Path(os.environ["GCONV_PYPATH" if IS_CONV else "GEMM_PYPATH"].split(os.pathsep)[0]).is_dir()
+if IS_CONV:
+    ctypes.CDLL("libamdhip64.so")
 request = json.load(sys.stdin)
 with (ROOT / "cards.log").open("a") as log:
     print(os.environ["HIP_VISIBLE_DEVICES"], file=log)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ MODULES = {
     "grouped_conv": "grouped_conv_utils",
 }
 _LIBRARY = "dispatcher/build/libck_tile_dispatcher.a"
+_RUNTIME = "libamdhip64.so"
 _SOURCES = (
     "dispatcher/python",
     "dispatcher/codegen",
@@ -48,6 +50,13 @@ class Checkout:
     def import_path(self) -> list[str]:
         return [str(self.root / "dispatcher" / name) for name in ("python", "codegen")]
 
+    @property
+    def environment(self) -> dict[str, str]:
+        """Give what CK's workers need: one loads the HIP runtime by its bare name."""
+        rocm = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
+        folders = [os.environ.get("LD_LIBRARY_PATH"), str(rocm / "lib")]
+        return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+
     def lock(self) -> FileLock:
         """CK clears its work folders on each call, so two builds at once would clash."""
         return FileLock(
@@ -57,7 +66,7 @@ class Checkout:
         )
 
     def missing(self, op_type: str | None) -> list[str]:
-        """For one op, or for all."""
+        """Give what stops a build of one op, or else all that any build or run would lack."""
         if not self.settings.checkout:
             return [
                 "no CK checkout is named: set `checkout` in the workspace's assets_config/ck.yaml"
@@ -73,14 +82,14 @@ class Checkout:
                 f"{self.settings.hipcc} does not run, and CK builds with no other compiler: install"
                 " ROCm there"
             )
-        if not (self.root / _LIBRARY).is_file():
+        if op_type != "batched_gemm" and not (self.root / _LIBRARY).is_file():
             missing.append(
                 f"{_LIBRARY} is not built: run `cmake -S dispatcher -B dispatcher/build` and `cmake"
                 f" --build dispatcher/build --target ck_tile_dispatcher` in {self.root}"
             )
-        elif not os.access(build, os.W_OK):
+        elif not os.access(build if build.exists() else build.parent, os.W_OK):
             missing.append(f"{build} is not writable, and CK builds there: change its permissions")
-        if _output(self.python, "-c", "import numpy; print('yes')") != "yes":
+        if not self._can("import numpy"):
             missing.append(
                 f"{self.python} cannot import numpy: install it there, or set `python` in ck.yaml"
             )
@@ -94,7 +103,33 @@ class Checkout:
                     f"the checkout is too old for {op}, as it lacks {' and '.join(absent)}:"
                     " update it"
                 )
+        return missing if op_type else [*missing, *self._missing_to_run()]
+
+    def _missing_to_run(self) -> list[str]:
+        """Give what only some runs need. It must not stop the others, or a build."""
+        missing = []
+        if self._imports_ml_dtypes() and not self._can("import ml_dtypes"):
+            missing.append(
+                f"{self.python} cannot import ml_dtypes, which this checkout needs for fp8 and bf8"
+                " on gfx950: install it there"
+            )
+        # With no compiler, the advice to install ROCm is already given.
+        if self.compiler and not self._can(f"import ctypes; ctypes.CDLL({_RUNTIME!r})"):
+            missing.append(
+                f"{self.python} cannot load {_RUNTIME}, which CK needs to run a convolution: set"
+                " ROCM_PATH, or add the library's folder to LD_LIBRARY_PATH"
+            )
         return missing
+
+    def _imports_ml_dtypes(self) -> bool:
+        path = self.root / "dispatcher" / "python" / f"{MODULES['gemm_universal']}.py"
+        text = path.read_text(errors="replace") if path.is_file() else ""
+        return bool(re.search(r"^\s*(import|from) ml_dtypes\b", text, re.MULTILINE))
+
+    def _can(self, code: str) -> bool:
+        """Tell whether CK's Python runs this code."""
+        command = (self.python, "-c", f"{code}; print('yes')")
+        return _output(*command, environment=self.environment).endswith("yes")
 
     @cached_property
     def compiler(self) -> str:
@@ -118,9 +153,16 @@ class Checkout:
         return found.hexdigest()
 
 
-def _output(*command: str) -> str:
+def _output(*command: str, environment: dict[str, str] | None = None) -> str:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=60, errors="replace")
+        done = subprocess.run(
+            command,
+            capture_output=True,
+            text=True,
+            timeout=60,
+            errors="replace",
+            env=os.environ | (environment or {}),
+        )
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return done.stdout.strip() if done.returncode == 0 else ""

@@ -216,9 +216,8 @@ class _Session(Session):
             ("GEMM_PYPATH", "GCONV_PYPATH"), os.pathsep.join(self._checkout.import_path)
         )
         command = [self._checkout.python, str(self._checkout.root / WORKERS[work.op_type])]
-        return relay.Start(
-            command, _TIMING | paths | {"HIP_VISIBLE_DEVICES": card}, json.dumps(given)
-        )
+        environment = self._checkout.environment | _TIMING | paths | {"HIP_VISIBLE_DEVICES": card}
+        return relay.Start(command, environment, json.dumps(given))
 
 
 def _fault(result: dict[str, Any], must_be_verified: bool) -> Failure | None:
