@@ -11,4 +11,4 @@ build_seconds: 1500
 # overruns its GPU buffers. Turn this on only for a checkout in which that is mended.
 allow_groups: false
 # The largest error, as a share of the largest value, that a GEMM's output may have.
-tolerance: {fp32: 0.001, fp16: 0.02, bf16: 0.05, fp8: 0.06, bf8: 0.12}
+tolerance: {fp32: 0.001, fp16: 0.02, bf16: 0.05, fp8: 0.06, bf8: 0.12, int8: 0.02}

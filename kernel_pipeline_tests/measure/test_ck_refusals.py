@@ -6,11 +6,14 @@ import json
 import pandas as pd
 import pytest
 
+from kernel_pipeline import Selector
 from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.measure.bench import NotPrepared
+from kernel_pipeline.measure.sampling import fresh_trials
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.validation import validate
+from kernel_pipeline.model.stored import Judged
 from kernel_pipeline_tests.ingest.samples import CK, FORMATS, driver_rows
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
 from kernel_pipeline_tests.support import call, catch_up, ck_gemm, configure, drop
@@ -70,12 +73,14 @@ def test_a_validation_samples_only_problems_without_groups(workspace, ck, mi300x
     table.loc[~table["problem_idx"].isin([0, 13]), "G"] = 2
     drop(workspace, "conv.csv", table.drop(columns="tflops"))
     catch_up(workspace)
-    for sample in ("held_out", "fresh"):
-        result, _ = validate(workspace, key, Observer(), sample=sample, problems=2)
-        assert result.problems >= 2
-        assert (result.failed_picks, result.feedback) == ({}, None)
-        assert not any("G=" in each.problem for each in result.results)
-        assert any("12 of 14 problems are left out" in remark for remark in result.remarks())
+    configure(workspace, validation={"drift": 1e9, "extra_passes": 0})  # no further timings
+    result, _ = validate(workspace, key, Observer())
+    assert (result.problems, result.failed_picks, result.feedback) == (2, {}, None)
+    assert any("12 of 14 problems are left out" in remark for remark in result.remarks())
+
+    selector, subject = Selector.load(), Subject.choose(workspace, "ck", "conv")
+    fresh = fresh_trials(selector, Judged.load(workspace, selector.record), subject, 5)
+    assert [trial.problem.get("G", 1) for trial in fresh.values()] == [1] * 5
 
 
 @pytest.mark.parametrize("flags", [[], ["--build-only"]])
