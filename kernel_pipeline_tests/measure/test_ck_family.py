@@ -9,7 +9,7 @@ import pytest
 
 from kernel_pipeline import PipelineError
 from kernel_pipeline.hardware.devices import Catalog
-from kernel_pipeline.measure.families.ck.build_log import own_reports
+from kernel_pipeline.measure.families.ck.build_log import own_reports, reason
 from kernel_pipeline.measure.families.ck.checkout import Checkout
 from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
@@ -102,8 +102,8 @@ def test_each_failed_build_has_its_own_reason_and_names_the_whole_log(workspace,
     }
     built = build(workspace, "conv", [start + end for end in (*reasons, "mem_intrawave")])
     (log,) = workspace.build_cache.glob("ck/*.log")
-    for end, reason in reasons.items():
-        assert reason in built[start + end].detail
+    for end, words in reasons.items():
+        assert words in built[start + end].detail
         assert str(log) in built[start + end].detail
     assert log.read_text().count("in instantiation") == 600
     assert built[f"{start}mem_intrawave"].is_file()
@@ -113,6 +113,15 @@ def test_a_report_by_number_goes_to_no_kernel_if_ck_merged_some():
     log = "Generating {} grouped-conv kernels\n  FAIL [1] codegen: no\n  OK [0] codegen: a.hpp\n"
     assert own_reports(log.format(3), ["a", "b", "c"]) == {"b": "FAIL [1] codegen: no"}
     assert own_reports(log.format(2), ["a", "b", "c"]) == {}
+
+
+def test_a_report_runs_on_over_the_generators_own_log_lines():
+    log = "  FAIL [0] codegen: INFO: start\nERROR: no such tile\nERROR building b: no disk\n"
+    reports = own_reports(log, ["a", "b"])
+    assert [reason(reports[name]) for name in "ab"] == [
+        "ERROR: no such tile",
+        "ERROR building b: no disk",
+    ]
 
 
 def test_the_time_limit_of_a_build_reaches_ck_where_it_takes_one(workspace, checkout):

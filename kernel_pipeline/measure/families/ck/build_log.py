@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-_FAILURE = re.compile(r"\s*(FAIL|ERROR)\b")
+_FAILURE = re.compile(r"\s*FAIL\b")
+_COMPLAINT = re.compile(r"^ *((?:error|fail).*)", re.IGNORECASE | re.MULTILINE)
 _PROGRESS = re.compile(r"\s*OK\b|\[[\w-]+-bridge\]|(Generating|Compiling) [0-9]+ ")
 _REFUSED = re.compile(r"FAIL \[([0-9]+)\] config ")
 _NOT_GENERATED = re.compile(r"FAIL \[([0-9]+)\] codegen:")
@@ -22,14 +23,16 @@ def own_reports(log: str, names: Sequence[str]) -> dict[str, str]:
     generated = list(dict.fromkeys(n for place, n in enumerate(names) if place not in refused))
     if (count := _GENERATING.search(log)) and int(count[1]) != len(generated):
         generated = []
-    known, own = set(names), dict[str, str]()
-    for report in reports:
+    own: dict[str, str] = {}
+    # Other revisions may word a failure otherwise, so any complaint that names a kernel counts too.
+    for report in (*reports, *_COMPLAINT.findall(log)):
         if found := _REFUSED.match(report):
             owners = names[int(found[1]) :]
         elif found := _NOT_GENERATED.match(report):
             owners = generated[int(found[1]) :]
         else:
-            owners = [w for w in re.findall(r"\w+", report.partition("\n")[0]) if w in known]
+            words = set(re.findall(r"\w+", report.partition("\n")[0]))
+            owners = [name for name in names if name in words]
         if owners:
             own.setdefault(owners[0], report)
     return own
@@ -38,7 +41,7 @@ def own_reports(log: str, names: Sequence[str]) -> dict[str, str]:
 def reason(report: str) -> str:
     """Give a report's first error, or else its start, in one line."""
     lines = report.splitlines()
-    error = next((line for line in lines if re.search("[Ee]rror:", line)), " ".join(lines))
+    error = next((line for line in lines if "error:" in line.lower()), " ".join(lines))
     # Folders and the kernel's name would leave no room for the message.
     short = re.sub(r"(?<!\S)/\S*/|^FAIL (\w+ )?\[[0-9]+\] \w{20,}:|^FAIL \w{20,}", "", error)
     return " ".join(short.split())[:_LONGEST]
