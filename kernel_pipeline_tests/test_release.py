@@ -101,7 +101,7 @@ def test_the_walk_through(tmp_path, workspace):
     out = subprocess.check_output(
         ["bash", "-ec", script], cwd=tmp_path, env=os.environ | path, text=True
     )
-    assert f"// kernel: {out.splitlines()[-1]}\n" in (tmp_path / "kernels.inc").read_text()
+    assert (tmp_path / "kernels" / f"{out.splitlines()[-1]}.json").is_file()
 
 
 def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path, workspace):
