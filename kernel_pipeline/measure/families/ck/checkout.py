@@ -110,8 +110,8 @@ class Checkout:
         missing = []
         if self._imports_ml_dtypes() and not self._can("import ml_dtypes"):
             missing.append(
-                f"{self.python} cannot import ml_dtypes, which this checkout needs for fp8 and bf8"
-                " on gfx950: install it there"
+                f"{self.python} cannot import ml_dtypes, which this checkout may need for fp8 and"
+                " bf8 on gfx950: install it there"
             )
         # With no compiler, the advice to install ROCm is already given.
         if self.compiler and not self._can(f"import ctypes; ctypes.CDLL({_RUNTIME!r})"):
