@@ -38,7 +38,7 @@ def export(folder, *names):
         (GEMM + "_streamk_tree", "as stream-K"),
         (GEMM.replace("compv3", "preshufflev2") + "_preshuffle_permuteN", "permute_n"),
         (ck_gemm("192x128x32"), "wrong results"),
-        (CONV, "filter by name"),
+        (CONV, "--filter"),
         (ODD_CONV, "cannot give these"),
     ],
 )
@@ -58,6 +58,14 @@ def test_the_files_fit_cks_loaders(tmp_path):
     path = tmp_path / f"{GEMM}_streamk_tree.json"
     assert expand_gemm(path, "bf16", variant="stream_k") == [path.stem]
     assert expand_conv(tmp_path / f"{CONV}.json").count(CONV) == 1
+
+
+def test_a_convolutions_filter_names_it_as_todays_ck_does(tmp_path):
+    old = "grouped_conv_forward_bf16_2d_64x64x64_compv3"
+    export(tmp_path, old)
+    path = tmp_path / f"{old}.json"
+    assert json.loads(path.read_text())["_filter"] == f"c.name == '{old}_intrawave'"
+    assert f"{old}_intrawave" in expand_conv(path)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """One kernel as a tile_engine configuration in which every key has a single value."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -56,6 +56,9 @@ def _content(product: Product, kernel: Mapping[str, Any]) -> dict[str, Any]:
         "layout": kernel["layout"],
     }
     if product.is_conv:
+        # An old name lacks the scheduler, so the filter takes today's spelling.
+        (name,) = kernel_names(replace(product, name=None), pd.DataFrame([kernel]))
+        content["_filter"] = f"c.name == {name!r}"
         content["ndim"] = kernel["ndim_spatial"]
     elif product.variant == "preshuffle":
         content["permute_n"] = kernel["permute_n"]
@@ -100,7 +103,7 @@ def _caveats(product: Product, kernel: Mapping[str, Any]) -> Iterator[str]:
     if is_stock:
         yield (
             "CK's convolution sweep reads no tile from a file, and gives each of its own tiles:"
-            " filter by name to keep only these"
+            " pass each file's `_filter` as --filter to keep only these"
         )
     else:
         yield "CK's convolution sweep has only its own tiles and layout, and cannot give these"
