@@ -9,11 +9,12 @@ import numpy as np
 
 from kernel_pipeline.errors import PipelineError, WrongCall
 from kernel_pipeline.hardware.devices import Catalog
-from kernel_pipeline.measure.attached import Attached, find_matching
+from kernel_pipeline.measure.attached import find_matching
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.follow_up import failed_pairs
 from kernel_pipeline.measure.grading import device_fault, verdict
+from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.refusals import screen
 from kernel_pipeline.measure.sampling import Trial, fresh_trials, recorded_trials
 from kernel_pipeline.measure.session import Observer, Session, spread_over
@@ -129,9 +130,10 @@ def _measure(
                 found["drift"] = confirmed_drift(
                     sessions, list(duels.values()), found["noise_floor"], settings
                 )
+    assumed = f"; {remark}" if (remark := cards[0].remark()) else ""
     found |= {
         "method": sessions[0].method,
-        "cards": [f"{s.card.product} ({s.card.arch}, {s.card.bus_id})" for s in sessions],
+        "cards": [f"{s.card.product} ({s.card.arch}, {s.card.bus_id}{assumed})" for s in sessions],
         "driver_version": f"{sessions[0].card.driver} {sessions[0].card.driver_version}",
         "toolchain": subject.family.toolchain_for(cards[0].device),
         "left_out": left_out,

@@ -15,13 +15,14 @@ import numpy as np
 
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Device
-from kernel_pipeline.measure.attached import Attached, exclusive
+from kernel_pipeline.measure.attached import exclusive
 from kernel_pipeline.measure.bench import NotPrepared, Outcome
 from kernel_pipeline.measure.child import Child
 from kernel_pipeline.measure.families.base import Family, Offer
 from kernel_pipeline.measure.families.ck import relay
 from kernel_pipeline.measure.families.ck.building import build_kernels
 from kernel_pipeline.measure.families.ck.checkout import WORKERS, Checkout
+from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.messages import Card, Failure, Work
 from kernel_pipeline.measure.session import Observer, Session, Task
 from kernel_pipeline.ops import CONV, GEMM
