@@ -17,7 +17,7 @@ from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.hardware.devices import Device
 from kernel_pipeline.measure.attached import exclusive
 from kernel_pipeline.measure.bench import NotPrepared, Outcome
-from kernel_pipeline.measure.child import Child
+from kernel_pipeline.measure.child import Child, last_words
 from kernel_pipeline.measure.families.base import Family, Offer
 from kernel_pipeline.measure.families.ck import relay
 from kernel_pipeline.measure.families.ck.building import build_kernels
@@ -179,7 +179,7 @@ class _Session(Session):
                     result = json.JSONDecoder().raw_decode(line, line.index('{"idx"'))[0]
                     if result["idx"] == index:
                         return result
-                last = line.strip()[:200] or last
+                last = last_words([last, line])
                 if time.monotonic() > deadline:
                     raise Failure("timeout", "")
         except Failure as failure:
