@@ -23,6 +23,9 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device) {
     properties->multiProcessorCount = fact(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
     properties->warpSize = fact(CU_DEVICE_ATTRIBUTE_WARP_SIZE, device);
     properties->sharedMemPerBlock = fact(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device);
+    properties->l2CacheSize = fact(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, device);
+    properties->clockRate = fact(CU_DEVICE_ATTRIBUTE_CLOCK_RATE, device);
+    cuDeviceTotalMem(&properties->totalGlobalMem, device);
     properties->pciDomainID = fact(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, device);
     properties->pciBusID = fact(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device);
     properties->pciDeviceID = fact(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, device);
