@@ -15,6 +15,7 @@ import typer
 
 import kernel_pipeline
 from kernel_pipeline.cli.main import app
+from kernel_pipeline.store import intake
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.ingest.samples import FORMATS
@@ -86,6 +87,9 @@ def test_a_format_1_workspace_opens_whole_and_goes_on(tmp_path):
         == call("report").code
         == 0
     )
+    # Every drop is read again under today's device profiles, and gives the same tables.
+    assert intake.waiting(workspace)
+    assert catch_up(workspace) == []
     drop(workspace, "more.csv", timings(10, seed=2))
     assert [(decision.action, decision.version) for decision in catch_up(workspace)] == [
         ("promoted", 3)

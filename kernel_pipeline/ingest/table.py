@@ -65,9 +65,10 @@ class Normalized:
             "kernel_columns": self.kernel_columns,
             "kernel_pattern": self.kernel_pattern,
             "lists_all_that_apply": self.lists_all_that_apply,
-            "absent": self.absent,
             "measured_at": self.measured_at and self.measured_at.isoformat(),
         }
+        if self.absent:  # without it, the bytes stay those that stored models were trained on
+            roles["absent"] = self.absent
         measured = ("latency_ms", "tflops", "measured_tflops", "bandwidth_gb_s")
         repeating = [name for name in schema.names if name not in measured]
         # Without Arrow's own schema, other tools read plain strings rather than categories.
