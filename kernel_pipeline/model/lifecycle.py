@@ -113,6 +113,12 @@ def _verdict(
     number, move = service.in_service, service.last_move
     if number is None:
         return Verdict(True, "the first version")
+    if _undoes_a_rollback(workspace, inputs, service):
+        reason = (
+            f"it has the drops and settings of version {service.latest}, and a person rolled back"
+            " from that. `promote` puts it in service"
+        )
+        return Verdict(False, reason, can_be_judged=False)
     if current and not damage_of(workspace, service.key, number):
         return Gate(workspace, inputs, data, service, current).judge(trained.held_out)
     if move and move.action == "rolled back":
@@ -122,6 +128,22 @@ def _verdict(
         )
         return Verdict(False, reason, can_be_judged=False)
     return Verdict(True, f"version {number} is damaged, and cannot serve")
+
+
+def _undoes_a_rollback(workspace: Workspace, inputs: Inputs, service: Service) -> bool:
+    """Whether only an upgrade or a device profile sets this training apart from a rejected one."""
+    move = service.last_move
+    if not (move and move.action == "rolled back" and move.by == "person"):
+        return False
+    with suppress(Damaged):
+        last = read_version(workspace, service.key, service.latest)
+        return (
+            last.number != service.in_service
+            and {drop.id for drop in last.drops} == {drop.id for drop in inputs.drops}
+            and last.settings == inputs.settings.model_dump()
+            and last.retired == inputs.retired
+        )
+    return False
 
 
 def _repeats_a_failure(workspace: Workspace, inputs: Inputs, service: Service) -> bool:

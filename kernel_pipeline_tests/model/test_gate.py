@@ -256,6 +256,17 @@ def test_promote_pin_and_rollback(serving):
     ]
 
 
+def test_a_changed_device_profile_does_not_undo_a_rollback(serving):
+    drop(serving, "b.csv", timings(seed=1), toolchain="rocm 6.4")
+    catch_up(serving)
+    assert call("rollback").code == 0
+    configure(serving, devices={"mi300x": {"memory_gb_s": 5000}})
+    assert actions(serving) == ["held"]
+    assert Selector.load().version == 1
+    drop(serving, "c.csv", timings(seed=2), toolchain="rocm 6.4")
+    assert actions(serving) == ["promoted"]
+
+
 def verdict(workspace, version, status):
     made = Validation(
         key=KEY,
