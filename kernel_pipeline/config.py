@@ -1,5 +1,6 @@
 """Reads assets_config: the shipped files, with a workspace's own laid over them key by key."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,18 +52,24 @@ def checked(model: type[Model], content: object, origin: object) -> Model:
         raise PipelineError(f"{origin}: {'; '.join(faults)}") from None
 
 
-def load(model: type[Model], name: str, overrides: Path | None) -> Model:
+def overlay(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    """Lays `top` over `base`, key by key and at every depth."""
+    merged = dict(base)
+    for key, value in top.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = overlay(base[key], value) if nested else value
+    return merged
+
+
+def load(
+    model: type[Model],
+    name: str,
+    overrides: Path | None,
+    merge: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]] = overlay,
+) -> Model:
     origin = shipped("assets_config") / f"{name}.yaml"
     content = read_mapping(origin)
     for path in [overrides / (name + suffix) for suffix in SUFFIXES] if overrides else []:
         if path.is_file():
-            content, origin = _overlay(content, read_mapping(path)), path
+            content, origin = merge(content, read_mapping(path)), path
     return checked(model, content, origin)
-
-
-def _overlay(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in top.items():
-        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _overlay(base[key], value) if nested else value
-    return merged

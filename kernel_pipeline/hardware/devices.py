@@ -7,7 +7,7 @@ from typing import Any, Self
 import yaml
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, RootModel, model_validator
 
-from kernel_pipeline.config import Strict, checked, load, read_mapping
+from kernel_pipeline.config import Strict, checked, load, overlay, read_mapping
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.files import write_text
 from kernel_pipeline.hardware.archs import (
@@ -60,6 +60,7 @@ class Device(Strict):
     default_for_arch: bool = False
     commoner: bool = False
     assumed_last: bool = False
+    is_users: bool = False
     memory_gb: PositiveInt | None = None
     chip_ids: tuple[PositiveInt, ...] = ()
 
@@ -82,6 +83,10 @@ class Device(Strict):
         same_arch = arch is None or bare_arch(arch) in (self.arch, *self.other_arch_names)
         return same_arch and (cus is None or cus in (self.num_cus, self.num_wgps))
 
+    def is_twin_of(self, other: "Device") -> bool:
+        """Whether both would report the same arch and count."""
+        return any(self.fits(other.arch, cus) for cus in (other.num_cus, other.num_wgps) if cus)
+
     def peak(self, dtype: str | None) -> float | None:
         if dtype == "tf32" and dtype not in self.peak_tflops:
             # No part does TF32, or three bf16 products in its place, at over half its bf16 rate.
@@ -93,7 +98,7 @@ class Device(Strict):
 
     def figures(self) -> dict[str, Any]:
         """Gives the profile, less what only helps to recognise a card."""
-        return self.model_dump(exclude={"assumed_last", "memory_gb", "chip_ids"})
+        return self.model_dump(exclude={"assumed_last", "is_users", "memory_gb", "chip_ids"})
 
     def partition(self, cus: int | None) -> "Device | None":
         """Gives the profile of an equal share of its XCDs, if one has this many CUs."""
@@ -102,7 +107,7 @@ class Device(Strict):
         ways = self.num_cus // cus
         if self.num_xcd % ways:
             return None
-        # The L3 and the memory serve all partitions, so their figures stay.
+        # The L3 and the memory's bandwidth serve all partitions, so their figures stay.
         share = {
             "name": f"{self.name}-{cus}cu",
             "num_cus": cus,
@@ -110,7 +115,7 @@ class Device(Strict):
             "shader_engines": self.shader_engines and self.shader_engines // ways,
             "l2_cache_kb": self.l2_cache_kb and self.l2_cache_kb // ways,
             "peak_tflops": {dtype: peak / ways for dtype, peak in self.peak_tflops.items()},
-            "memory_gb": None,
+            "memory_gb": self.memory_gb and self.memory_gb // ways,
             "assumed_last": True,
         }
         return self.model_copy(update=share)
@@ -139,6 +144,29 @@ def _plain(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
+def _with_users_entries(listed: dict[str, Any], entries: dict[Any, Any]) -> dict[str, Any]:
+    """Lays a user's devices.yaml over the shipped one.
+
+    A whole profile replaces a rarer part of its name, which may have been listed after it was
+    written.
+    """
+    whole = {
+        _plain(str(name))
+        for name, entry in entries.items()
+        if isinstance(entry, dict) and {"arch", "num_cus"} <= entry.keys()
+    }
+    kept = {
+        name: entry
+        for name, entry in listed.items()
+        if not (_plain(str(name)) in whole and entry.get("assumed_last"))
+    }
+    marked = {
+        name: {**entry, "is_users": True} if isinstance(entry, dict) and name not in kept else entry
+        for name, entry in entries.items()
+    }
+    return overlay(kept, marked)
+
+
 class Catalog(RootModel[dict[str, Device]]):
     @model_validator(mode="before")
     @classmethod
@@ -150,12 +178,21 @@ class Catalog(RootModel[dict[str, Device]]):
 
     @classmethod
     def load(cls, settings: Settings) -> Self:
-        catalog = load(cls, "devices", settings.overrides)
+        catalog = load(cls, "devices", settings.overrides, _with_users_entries)
         detected = (settings.overrides / _DETECTED).glob("[!.]*.yaml") if settings.overrides else []
         for path in sorted(detected):
             device = checked(Device, read_mapping(path) | {"name": path.stem}, path)
             catalog.root.setdefault(device.name, device)
         return catalog
+
+    def without_rarer_parts(self) -> "Catalog":
+        usual = {name: part for name, part in self.root.items() if not part.assumed_last}
+        return Catalog.model_construct(usual)
+
+    def with_users_twins(self, parts: list[Device]) -> list[Device]:
+        """Adds the user's own profiles that may stand for any of these parts."""
+        own = [each for each in self.root.values() if each.is_users and each not in parts]
+        return [*parts, *(each for each in own if any(map(each.is_twin_of, parts)))]
 
     def find(self, name: str) -> Device | None:
         listed = next((d for d in self.root.values() if _plain(d.name) == _plain(name)), None)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.devices import Catalog, Device, Warn
+from kernel_pipeline.hardware.devices import Catalog, Device, Warn, likeliest
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.raw import RawTable
@@ -73,6 +73,14 @@ def place(
     return codes, devices
 
 
+def _named_in_file(name: str, arch: str | None, cus: int | None, catalog: Catalog) -> list[Device]:
+    """Gives the parts that fit a file's product name. If none does, those that contradict it."""
+    parts = catalog.in_product(name)
+    fitting = [found for part in parts if (found := part.as_reported(arch, cus))]
+    # People shorten names: "MI250" with 110 CUs is an MI250X.
+    return fitting or [part for part in parts if not part.assumed_last]
+
+
 def _resolve(
     name: str,
     arch: str | None,
@@ -82,8 +90,8 @@ def _resolve(
     fallback_arch: str | None,
     warn: Warn,
 ) -> Device:
-    named = [part.as_reported(arch, cus) or part for part in catalog.in_product(name)]
-    in_file = max(named, key=lambda part: part.fits(arch, cus), default=None)
+    named = _named_in_file(name, arch, cus, catalog)
+    in_file = likeliest(catalog.with_users_twins(named)) if named else None
     if source.device:
         device = catalog.named(source.device)
         if not device.fits(source.arch):
@@ -105,14 +113,14 @@ def _resolve(
             f"(such as inbox/mi300x/), or write `device: mi300x` in NAME{SIDECAR_SUFFIX} beside it"
         )
     is_other_part = bool(named) and device not in named
-    # A user's own profile, or the commoner twin, may well stand for a rarer part.
-    if is_other_part and any(p.assumed_last and device.fits(p.arch, p.num_cus) for p in named):
-        warn(f"the file says {name}, but its device is given as {device.name}")
+    # A user's own profile, or a commoner part of its arch, may well stand for a rarer one.
+    if is_other_part and any(part.assumed_last and device.fits(part.arch) for part in named):
+        warn(f"the file says {name}, and is taken as {device.name}")
         is_other_part = False
     if not device.fits(arch, cus) or not device.fits(source.arch) or is_other_part:
         given = (
             source.arch
-            if device is in_file
+            if device is in_file and source.arch
             else f"{device.name} ({device.arch}, {device.num_cus} CUs)"
         )
         said = ", ".join(filter(None, [name, arch, f"{cus} CUs" if cus else None]))

@@ -42,15 +42,17 @@ class Attached:
 def identify(card: Card, catalog: Catalog) -> Attached:
     """Goes by the card's name, then its chip id, then its memory."""
     fitting = _fitting(list(catalog.root.values()), card)
-    # A user's own profile gives only an arch and a CU count, so nothing can rule it out.
-    own = [part for part in fitting if not (part.chip_ids or part.memory_gb)]
+    own = [part for part in fitting if part.is_users]
+    own.sort(key=lambda part: not _has_memory_of(card, part))
     named = _fitting(catalog.in_product(card.product), card)
     parts = named or [part for part in fitting if card.chip_id in part.chip_ids]
     doubt = None
     if not parts and not _model_name(card):
         known = [part for part in fitting if part not in own]
         parts = [part for part in known if _has_memory_of(card, part)]
-        if len(parts) != 1 and (parts := parts or known):
+        is_told_apart = len(parts) == 1
+        parts = parts or known
+        if parts and not is_told_apart:
             doubt = (
                 f'the card reports only "{card.product}", {card.arch} and {card.cus} CUs, which'
                 f" fits {', '.join(part.name for part in parts)}"

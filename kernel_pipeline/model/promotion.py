@@ -5,7 +5,7 @@ from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.ledger import read_ledger
 from kernel_pipeline.store.service import Decision, Service, all_services, changing_service
 from kernel_pipeline.store.validations import Validation, condemnation, standing_validation
-from kernel_pipeline.store.versions import Version, chosen_version, read_version
+from kernel_pipeline.store.versions import RULES, Version, chosen_version, read_version
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -119,6 +119,9 @@ def withdraw_relabelled(workspace: Workspace) -> None:
         except Damaged:
             continue
         drops = [drop for drop in version.drops if not drop.is_feedback]
+        # It is today's reader, and no person, that files an older release's drops elsewhere.
+        if version.rules < RULES and all(drop.id in ledger.active() for drop in drops):
+            continue
         successors = [ledger.successors(drop.id, drop.name) for drop in drops]
         if all(
             any(o.valid_rows and key not in o.valid_rows for o in outcomes)

@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from kernel_pipeline.errors import PipelineError, Unreadable, cause_of
 from kernel_pipeline.files import digest, mark_of, stored_hash
+from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.ingest.summary import Summary, summarize
 from kernel_pipeline.ingest.table import Normalized, read_columns
@@ -55,23 +57,18 @@ def summary_of(workspace: Workspace, drop: str) -> Summary | None:
 
 def normalize_drop(workspace: Workspace, drop: Drop, ledger: Ledger) -> Outcome:
     """Write a drop's tables and summary, and give its outcome, which may be a refusal."""
-    folder = drop_folder(workspace, drop.id)
     before = ledger.drops.get(drop.id) or Outcome(name=drop.name, status="received")
     outcome = Outcome(
         name=before.name,
         status="ingested",
         file_hash=before.file_hash,
         replaced_by=before.replaced_by,
-        hashes=before.hashes,  # older versions may still read a key that it no longer feeds
+        # Older versions may still read a key that it no longer feeds.
+        hashes=before.hashes or _hashes_if_whole(workspace, drop.id, before),
     )
     try:
-        table = normalize_file(
-            folder / CONTENT,
-            drop.source,
-            workspace.settings,
-            name=Path(before.name).name,
-            companion=folder / COMPANION if (folder / COMPANION).exists() else None,
-        )
+        devices = {ledger.keys[key].device for key in before.valid_rows}
+        table = _read_keeping_devices(workspace, drop, Path(before.name).name, devices)
         summary = summarize(table)
     except Unreadable:
         raise
@@ -85,6 +82,36 @@ def normalize_drop(workspace: Workspace, drop: Drop, ledger: Ledger) -> Outcome:
     outcome.time = (table.measured_at or drop.modified_at).astimezone(UTC)
     note_stored_files(workspace, drop.id, outcome)
     return outcome
+
+
+def _read_keeping_devices(
+    workspace: Workspace, drop: Drop, name: str, devices: set[str]
+) -> Normalized:
+    """Normalizes a drop. A part that was listed after it came does not take it from `devices`."""
+    folder, catalog = drop_folder(workspace, drop.id), Catalog.load(workspace.settings)
+    companion = folder / COMPANION if (folder / COMPANION).exists() else None
+    read = partial(
+        normalize_file,
+        folder / CONTENT,
+        drop.source,
+        workspace.settings,
+        name=name,
+        companion=companion,
+    )
+    table = read(catalog=catalog)
+    if devices and set(table.rows["device"].unique()) != devices:
+        with suppress(PipelineError):
+            as_before = read(catalog=catalog.without_rarer_parts())
+            if set(as_before.rows["device"].unique()) == devices:
+                return as_before
+    return table
+
+
+def _hashes_if_whole(workspace: Workspace, drop: str, outcome: Outcome) -> dict[str, str]:
+    """Hashes the tables of a drop for which an older ledger has only one digest."""
+    if not outcome.valid_rows or _content(workspace, drop, outcome) != outcome.content:
+        return {}
+    return {key: stored_hash(normalized_path(workspace, key, drop)) for key in outcome.valid_rows}
 
 
 def is_intact(workspace: Workspace, drop: str, outcome: Outcome) -> bool:

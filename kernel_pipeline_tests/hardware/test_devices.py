@@ -5,11 +5,11 @@ import re
 import pytest
 
 from kernel_pipeline import PipelineError
-from kernel_pipeline.hardware.devices import Catalog, record_detected
+from kernel_pipeline.hardware.devices import Catalog, Device, record_detected
 from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.measure.messages import Card
 from kernel_pipeline.settings import Settings
-from kernel_pipeline_tests.support import configure, normalize
+from kernel_pipeline_tests.support import configure, ingest, normalize, timings
 
 NAMELESS = "AMD Radeon Graphics"
 SHIPPED = Catalog.load(Settings())
@@ -41,6 +41,7 @@ def card(product, arch, cus, gib=0, chip=0):
         (card("AMD Instinct MI300X", "gfx942", 38), "mi300x-38cu"),
         (card("AMD Instinct MI325X", "gfx942", 152), "mi325x-152cu"),
         (card("AMD Instinct MI300A", "gfx942", 76), "mi300a-76cu"),
+        (card(NAMELESS, "gfx942", 38, gib=32), "mi325x-38cu"),
         (card(NAMELESS, "gfx950", 32, chip=0x75A3), "mi355x-32cu"),
         # None of these may borrow the figures of a listed part.
         (card("AMD Instinct MI308X", "gfx942", 64), "mi308x-gfx942-64cu"),
@@ -81,7 +82,6 @@ def test_a_card_that_nothing_tells_apart_matches_all_that_fit_and_says_so(report
 
 def test_every_shipped_part_is_found_by_what_it_would_report():
     for part in SHIPPED.root.values():
-        assert part.chip_ids or part.memory_gb, "it would pass for a user's own profile"
         reported = card(NAMELESS, part.arch, part.num_wgps or part.num_cus, part.memory_gb or 0)
         assert part.name in identify(reported, SHIPPED).names
 
@@ -116,6 +116,8 @@ def test_a_users_own_profile_keeps_its_card_and_files_from_a_part_that_is_now_li
     [
         ("AMD Instinct MI250X / MI250,104", None, "mi250"),
         ("AMD Instinct MI250X / MI250,104", "mi210", "mi210"),
+        ("AMD Instinct MI250,110", None, "mi250x"),
+        ("AMD Instinct MI250,110", "mi250x", "mi250x"),
         ("AMD Instinct MI300X,38", None, "mi300x-38cu"),
         ("AMD Radeon RX 7900 XT,42", "gfx1100-84cu", "gfx1100-84cu"),
     ],
@@ -140,3 +142,38 @@ def test_each_device_that_a_hint_names_fits_the_file(arch, cus):
     names = re.findall(r"\w+-[0-9]+cu", str(refusal.value))
     assert names
     assert all(SHIPPED.named(name).fits(arch, cus) for name in names)
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "product"),
+    [
+        ("my_gpu", {"arch": "gfx1030", "num_cus": 36}, "AMD Radeon RX 6800 XT"),
+        ("my_gpu", {"arch": "gfx1100", "num_cus": 84, "memory_gb": 20}, "Radeon RX 7900 XT"),
+        ("rx_6800_xt", {"arch": "gfx1030", "num_cus": 72}, "AMD Radeon RX 6800 XT"),
+        ("a100", {"arch": "sm_80", "num_cus": 108}, "NVIDIA A100-SXM4-40GB"),
+    ],
+)
+def test_a_users_own_profile_is_not_captured_by_a_shipped_one(workspace, name, entry, product):
+    configure(workspace, devices={name: entry})
+    catalog = Catalog.load(workspace.settings)
+    own = catalog.named(name)
+    assert own.name == name
+    assert own.peak_tflops == {}
+    assert identify(card(product, own.arch, own.num_cus, gib=20), catalog).device == own
+    timings(1).assign(device=product, arch=own.arch, num_cus=own.num_cus).to_csv(
+        workspace.inbox / "a.csv", index=False
+    )
+    (outcome,) = ingest(workspace)
+    assert [key.split(".")[-2] for key in outcome.valid_rows] == [name]
+
+
+def test_a_part_that_is_listed_later_takes_only_later_drops(workspace):
+    def add(name, seed):
+        table = timings(1, seed).assign(device="Radeon W7950", arch="gfx1100", num_cus=48)
+        table.to_csv(workspace.inbox / name, index=False)
+        return {o.name: next(iter(o.valid_rows)).split(".")[-2] for o in ingest(workspace)}
+
+    assert add("old.csv", 0) == {"old.csv": "rx7900xtx"}
+    rarer = Device(name="w7950", arch="gfx1100", num_cus=96, assumed_last=True)
+    record_detected(workspace.settings, rarer)
+    assert add("new.csv", 1) == {"old.csv": "rx7900xtx", "new.csv": "w7950"}
