@@ -69,6 +69,8 @@ def find_gpus(catalog: Catalog) -> Gpus:
             continue
         seen = {each.card.bus_id for each in gpus.usable}
         gpus.usable.extend(identify(card, catalog) for card in cards if card.bus_id not in seen)
+    # The first is the default, and a processor's own small GPU is often listed before the real one.
+    gpus.usable.sort(key=lambda each: -each.device.num_cus)
     return gpus
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from kernel_pipeline import PipelineError
 from kernel_pipeline.hardware.devices import Catalog, Device, record_detected
+from kernel_pipeline.measure import attached
 from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.measure.messages import Card
 from kernel_pipeline.settings import Settings
@@ -55,13 +56,13 @@ def card(product, arch, cus, gib=0, chip=0):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_card_is_told_apart_and_its_name_works_on_any_host(reported, name):
-    attached = identify(reported, SHIPPED)
-    assert attached.device.name == name
-    assert attached.remark() is None
+    found = identify(reported, SHIPPED)
+    assert found.device.name == name
+    assert found.remark() is None
     elsewhere = SHIPPED.named(name)
     assert elsewhere.fits(reported.arch, reported.cus)
     assert elsewhere.wavefront_size == reported.wave_size
-    assert elsewhere.peak_tflops == attached.device.peak_tflops
+    assert elsewhere.peak_tflops == found.device.peak_tflops
 
 
 @pytest.mark.parametrize(
@@ -75,9 +76,9 @@ def test_a_card_is_told_apart_and_its_name_works_on_any_host(reported, name):
     ],
 )
 def test_a_card_that_nothing_tells_apart_matches_all_that_fit_and_says_so(reported, names):
-    attached = identify(reported, SHIPPED)
-    assert attached.names == names
-    assert attached.taken_as(names[-1]).remark().endswith(f"it is taken as {names[-1]}")
+    found = identify(reported, SHIPPED)
+    assert found.names == names
+    assert found.taken_as(names[-1]).remark().endswith(f"it is taken as {names[-1]}")
 
 
 def test_every_shipped_part_is_found_by_what_it_would_report():
@@ -177,3 +178,10 @@ def test_a_part_that_is_listed_later_takes_only_later_drops(workspace):
     rarer = Device(name="w7950", arch="gfx1100", num_cus=96, assumed_last=True)
     record_detected(workspace.settings, rarer)
     assert add("new.csv", 1) == {"old.csv": "rx7900xtx", "new.csv": "w7950"}
+
+
+def test_an_integrated_gpu_is_not_the_default(monkeypatch):
+    cards = [card(NAMELESS, "gfx1036", 1), card("AMD Radeon RX 7900 XT", "gfx1100", 42)]
+    monkeypatch.setattr(attached, "probe", lambda driver: cards if driver == "hip" else [])
+    (chosen,) = attached.find_gpus(SHIPPED).of_first_part()
+    assert chosen.device.arch == "gfx1100"
