@@ -41,10 +41,8 @@ def diagnose(driver: str, cause: str) -> Diagnosis:
         bindings = "hip-python" if driver == "hip" else "the gpu extra"
         return Diagnosis(cause, f"Its Python bindings are missing: install {bindings}", has_node)
     if _NO_DEVICE.search(cause):
-        causes = [*(_access_faults() if driver == "hip" else []), *_hidden_by(driver)]
-        tool = "rocminfo" if driver == "hip" else "nvidia-smi"
-        mend = "; ".join(causes) or f"see whether `{tool}` lists it"
-        return Diagnosis(cause, f"The runtime loaded, and sees no card: {mend}", True)
+        mend = f"The runtime loaded, and sees no card: {_why_no_card(driver)}"
+        return Diagnosis(cause, mend, True)
     if not _NOT_INSTALLED.search(cause):
         return Diagnosis(cause, _mend_for_broken_runtime(driver, cause), True)
     if driver == "cuda":
@@ -59,13 +57,17 @@ def _missing_hip_runtime(cause: str, has_node: bool) -> Diagnosis:
     folders += map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)))
     for folder in folders:
         if (folder / "libamdhip64.so").exists():
-            return Diagnosis(cause, f"It is in {folder}: set ROCM_PATH={folder.parent}", True)
-        if versioned := min(folder.glob("libamdhip64.so.*"), default=None):
+            mend = f"It is in {folder}: put that folder on LD_LIBRARY_PATH"
+            if folder.name == "lib":
+                mend = f"It is in {folder}: set ROCM_PATH={folder.parent}"
+            return Diagnosis(cause, mend, True)
+        if versioned := min(folder.glob("libamdhip64.so.[6-9]*"), default=None):
             mend = (
                 f"There is only {versioned}, and hip-python needs the bare name: install HIP's"
                 " development package, or link libamdhip64.so to it"
             )
-            return Diagnosis(cause, mend, True)
+            # Distributions install an old runtime as other packages' dependency.
+            return Diagnosis(cause, mend, has_node or not folder.is_relative_to("/usr"))
     mend = "If this machine has one, install ROCm 6 or newer, and set ROCM_PATH"
     return Diagnosis(cause, mend, has_node)
 
@@ -81,9 +83,15 @@ def _mend_for_broken_runtime(driver: str, cause: str) -> str:
             "The runtime was found, but not a library that it needs: install that, or put its"
             " folder on LD_LIBRARY_PATH"
         )
-    if driver == "cuda":
-        return "; ".join(["See whether `nvidia-smi` works", *_hidden_by(driver)])
-    return "; ".join(["It needs ROCm 6 or newer", *_access_faults(), *_hidden_by(driver)])
+    if driver == "hip" and "dlsym" in cause:
+        return "The runtime is too old: install ROCm 6 or newer"
+    return f"The runtime did not start: {_why_no_card(driver)}"
+
+
+def _why_no_card(driver: str) -> str:
+    causes = [*(_access_faults() if driver == "hip" else []), *_hidden_by(driver)]
+    tool = "rocminfo" if driver == "hip" else "nvidia-smi"
+    return "; ".join(causes) or f"see whether `{tool}` lists the card"
 
 
 def _access_faults() -> list[str]:

@@ -104,3 +104,13 @@ def test_the_demo_says_why_it_times_the_processor(
     swept = showcase.sweep_this_machine(workspace, Observer(warnings.append))
     assert swept.parent.name.startswith("cpu-")
     assert any("GPU is not used" in line and cause in line for line in warnings)
+
+
+def test_only_a_runtime_that_lacks_a_call_is_too_old(hip_library, tmp_path, monkeypatch, dev):
+    (tmp_path / "lib").mkdir()
+    subprocess.run(
+        ["cc", "-shared", "-xc", "/dev/null", "-o", tmp_path / "lib/libamdhip64.so"], check=True
+    )
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    assert "too old" in diagnosed()
+    assert "rocminfo" in diagnose("hip", "no answer in 60 s").mend
