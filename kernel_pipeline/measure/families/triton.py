@@ -56,10 +56,10 @@ class TritonFamily(OwnFamily):
         return f"triton {metadata.version(package)}"
 
     def toolchain_for(self, device: Device) -> str:
-        words = [f"{name}={value}" for name, value in sorted(self._knobs.items())]
-        if is_amd(device.arch):
-            words.insert(0, "pointer ranges")  # builds without them are other code
-        return self.toolchain() + (f" ({', '.join(words)})" if words else "")
+        # Builds for AMD before revision 2 had no pointer ranges, and so are other code.
+        name = self.toolchain() + ("+build2" if is_amd(device.arch) else "")
+        knobs = ", ".join(f"{knob}={value}" for knob, value in sorted(self._knobs.items()))
+        return f"{name} ({knobs})" if knobs else name
 
     def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[str]:
         prefix = kernel_prefix(self.name, op_type, dtype, layout)
