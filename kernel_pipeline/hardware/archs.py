@@ -16,6 +16,7 @@ _DEFAULTS = {
     r"gfx95[0-9]": _CDNA | _INFINITY_CACHE | {"lds_capacity": 160 * _KIB},
     r"gfx[0-9a-f]{3}": _AMD,
     _RDNA_ARCHS: _AMD | {"wavefront_size": 32, "simds_per_cu": 2, "max_waves_per_cu": 32},
+    r"gfx1250": {"wavefront_size": 32, "lds_capacity": 320 * _KIB},
     r"gfx[0-9a-f]{4}": {"wavefront_size": 32},
     r"sm_70": _NVIDIA | {"lds_capacity": 96 * _KIB, "max_waves_per_cu": 64},
     r"sm_75": _NVIDIA | {"lds_capacity": 64 * _KIB, "max_waves_per_cu": 32},

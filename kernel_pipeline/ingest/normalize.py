@@ -24,7 +24,7 @@ from kernel_pipeline.ops.problems import first_rows, group_codes
 from kernel_pipeline.settings import Settings
 
 # MIOpen's key has cxTF32. rocMLIR's knob is off only at 0: at -1 the compiler decides.
-_AS_TF32 = re.compile(r"(?i)(?<![a-z])(cx)?[tx]f32|bf16x3(?!ForF32=0)")
+_AS_TF32 = re.compile(r"(?i)(?<![a-z0-9])(?<!no_)(cx)?[tx]f32(?!=(0|false))|bf16x3(?!ForF32=0)")
 
 
 def normalize_file(
