@@ -146,7 +146,7 @@ def test_a_pattern_types_its_groups_and_without_one_the_name_is_guessed_at(tmp_p
     [
         ({"arch": "gfx942"}, "", "mi300a"),
         ({}, "gfx942:sramecc+:xnack-,304", "mi300x"),
-        ({}, "gfx1100,96", "rx7900xtx"),
+        ({}, "gfx1100,70", "w7800"),
         ({}, "gfx1100,48", "rx7900xtx"),
         ({}, "", "the device is not known"),
         ({"device": "mi300x"}, "gfx942,228", "but the file says"),
@@ -158,7 +158,7 @@ def test_the_device(tmp_path, source, said, outcome):
     if outcome.isalnum():
         table = normalize(tmp_path, text, **{"device": None} | source)
         assert table.rows["device"][0] == outcome
-        assert any(f"assuming {outcome}" in w for w in table.warnings) == outcome.startswith("mi")
+        assert any(f"assuming {outcome}" in w for w in table.warnings) == (outcome != "w7800")
     else:
         with pytest.raises(PipelineError, match=outcome):
             normalize(tmp_path, text, **{"device": None} | source)
