@@ -123,9 +123,8 @@ def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path, workspa
         model.key.rpartition(".")[2] + model.key[:4]: model
         for model in read_status(workspace).models
     }
-    assert (models["tritongemm"].problems >= 500, models["tritongemm"].efficiency_mean > 0.9) == (
-        True,
-        True,
-    )
-    assert max(model.validation.problems for model in models.values()) == 20
+    assert models["tritongemm"].problems >= 500
+    assert models["tritongemm"].efficiency_mean > 0.9
+    # The timings are real, and an unclear verdict takes more problems.
+    assert max(model.validation.problems for model in models.values()) >= 20
     assert "report.html" in out
