@@ -21,7 +21,7 @@ def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(wo
         workspace,
         ingest={"settle_seconds": 1},
         schedule={"sensor_seconds": 3},
-        validation={"problems": 4},
+        validation={"problems": 4, "good": 0.01},  # real timings must not decide the outcome
     )
     swept = call(
         "sweep",
