@@ -15,9 +15,9 @@ ui: install
 
 install: $(VENV)/$(if $(HAS_GPU),.gpu,.base)
 
-# With two workers, idle BLAS threads would only spin on the other's core.
+# Three workers fill two cores while one waits on a daemon. Idle BLAS threads would only spin.
 test: lint
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
