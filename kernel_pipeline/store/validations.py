@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, model_validator
 
 from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.hardware.host import HOST_PREFIX
 from kernel_pipeline.intervals import interval_of_mean
 from kernel_pipeline.store.service import all_services
 from kernel_pipeline.store.workspace import Workspace, read_record, write_record
@@ -171,10 +172,17 @@ class Validation(BaseModel):
                 if drift.slower is None
                 else f" ({drift.slower} are slower, {drift.drifted - drift.slower} faster)"
             )
-            remarks.append(
-                f"the recorded data is stale: {drift.drifted} of {drift.timings} timings differ"
-                f" from it by more than the noise{ways}. Sweep again"
+            differ = (
+                f"{drift.drifted} of {drift.timings} timings differ from it by more than the"
+                f" noise{ways}"
             )
+            if self.device.startswith(HOST_PREFIX):
+                remarks.append(
+                    f"the recorded data may be stale: {differ}. A virtual machine's cores change"
+                    " speed with their host's load; on cores of your own, sweep again"
+                )
+            else:
+                remarks.append(f"the recorded data is stale: {differ}. Sweep again")
         return remarks
 
 

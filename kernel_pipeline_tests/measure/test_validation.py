@@ -216,6 +216,13 @@ def test_failures_on_a_broken_device_do_not_retrain_for_ever(serving, device):
     assert trainings == [1, 1, 1, 0, 0]
 
 
+def test_only_a_gpus_drift_is_called_stale_for_certain(serving, device, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    found = check(serving(1))  # the stand-in's 1 ms is far from the recorded times
+    assert "may be stale" in found.remarks()[-1]
+    assert "is stale" in found.model_copy(update={"device": "mi300x"}).remarks()[-1]
+
+
 def test_a_real_kernel_that_computes_wrongly_is_caught(workspace, tmp_path, monkeypatch):
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler")
