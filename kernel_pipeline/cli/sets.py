@@ -8,6 +8,7 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import show, tell, warn
 from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.hardware.archs import is_amd
 
 if TYPE_CHECKING:
     from kernel_pipeline.kernels.sets.kernel_set import KernelSet
@@ -116,7 +117,7 @@ def _attached_arch() -> str | None:
     from kernel_pipeline.measure.messages import Failure
 
     try:
-        return next((card.arch for card in probe("hip") if card.arch.startswith("gfx")), None)
+        return next((card.arch for card in probe("hip") if is_amd(card.arch)), None)
     except Failure:
         return None
 

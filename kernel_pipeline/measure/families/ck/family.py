@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.hardware.archs import is_amd
 from kernel_pipeline.hardware.devices import Device
 from kernel_pipeline.measure.attached import exclusive
 from kernel_pipeline.measure.bench import NotPrepared, Outcome
@@ -83,7 +84,7 @@ class CkFamily(Family):
     def build(
         self, device: Device, tasks: Sequence[Task], observer: Observer
     ) -> dict[str, Path | Failure]:
-        if not device.arch.startswith("gfx"):
+        if not is_amd(device.arch):
             raise PipelineError(f"CK builds for AMD GPUs, and {device.name} is none")
         names = list(dict.fromkeys(name for _, kernels in tasks for name in kernels))
         observer.progress("building", 0, len(names))
