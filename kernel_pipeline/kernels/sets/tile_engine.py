@@ -8,7 +8,13 @@ import pandas as pd
 
 from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.kernels.ck_conv_names import STOCK_TILES, stock_waves
-from kernel_pipeline.kernels.sets.kernel_set import NINE, Product, kernel_names, triple
+from kernel_pipeline.kernels.sets.kernel_set import (
+    CONV_DEFAULTS,
+    NINE,
+    Product,
+    kernel_names,
+    triple,
+)
 from kernel_pipeline.kernels.sets.listed import describe_ck_kernel, listed_set
 from kernel_pipeline.kernels.sets.reading import CONV_BLOCKS, GEMM_BLOCKS, Context, read_content
 from kernel_pipeline.kernels.sets.rules import faults
@@ -96,7 +102,7 @@ def _caveats(product: Product, kernel: Mapping[str, Any]) -> Iterator[str]:
     is_stock = (
         tile in STOCK_TILES
         and {name: kernel[name] for name in NINE[3:]} == stock_waves(tile)
-        and (kernel["vec_a"], kernel["vec_b"], kernel["vec_c"]) == (4, 8, 8)
+        and all(kernel[name] == CONV_DEFAULTS[name] for name in ("vec_a", "vec_b", "vec_c"))
         and kernel["epilogue"] == "cshuffle"
         and kernel["layout"] == "nhwgc"
     )
