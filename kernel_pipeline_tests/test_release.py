@@ -1,77 +1,35 @@
 """What every later release must keep."""
 
-import inspect
 import os
 import re
 import subprocess
 import sys
-import tarfile
 import zipfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
-import typer
 
-import kernel_pipeline
-from kernel_pipeline.cli.main import app
 from kernel_pipeline.store import intake
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.ingest.samples import FORMATS
 from kernel_pipeline_tests.support import call, catch_up, drop, timings
+from kernel_pipeline_tests.surface import public_surface, unpack_workspace
 
 ROOT = Path(__file__).parents[1]
-SOURCE = "device arch op-type variant dtype layout family toolchain kernel-pattern"
-DECISION = "model version reason pin"
-FLAGS = {
-    "demo": "",
-    "run": f"{SOURCE} no-validate",
-    "ui": "port",
-    "status": "json",
-    "convert": f"{SOURCE} input output merge_with",
-    "select": "model problem problems candidates top shortlist explain output version",
-    "sweep": "family op variant dtype layout config device problems limit budget pairs build-only",
-    "validate": "model fresh training problems version json",
-    "promote": DECISION,
-    "rollback": DECISION,
-    "release": "reason",
-    "doctor": "",
-    "kernels": "config validate arch dtype layout export-cpp all json",
-    "export": "model version candidates format output namespace top within problems",
-    "analyze": f"{SOURCE} n m t o c",
-    "report": "output",
-    "worker": "cpu-only devices-only",
-}
-METHODS = {
-    "load": "model workspace version",
-    "rank": "self problem candidates",
-    "best": "self problem candidates",
-    "shortlist": "self problem candidates",
-    "rank_many": "self problems candidates top",
-}
 
 
-def test_the_public_commands_flags_and_names():
-    commands = typer.main.get_command(app).commands
-    for name, flags in FLAGS.items():
-        offered = {flag for parameter in commands[name].params for flag in parameter.opts}
-        assert {f"--{flag}" for flag in [*flags.split(), "workspace"]} <= offered
-    for name, arguments in METHODS.items():
-        assert " ".join(
-            inspect.signature(getattr(kernel_pipeline.Selector, name)).parameters
-        ).startswith(arguments)
-    assert {"kernel", "rank", "predicted_tflops", "predicted_ms", "in_range"} <= set(
-        kernel_pipeline.Pick.__dataclass_fields__
-    )
-    assert issubclass(kernel_pipeline.NothingFits, kernel_pipeline.PipelineError)
+def test_nothing_on_the_public_surface_is_lost(tmp_path):
+    """Add lines to public_surface.txt as the surface grows. Never take a released one out."""
+    pinned = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
+    today = set(public_surface(unpack_workspace(1, tmp_path)))
+    assert [line for line in pinned if line not in today] == []
 
 
 def test_a_format_1_workspace_opens_whole_and_goes_on(tmp_path):
     """It was made by the first release, from made-up timings. Never make it again."""
-    with tarfile.open(Path(__file__).with_name("workspace_format_1.tar.xz")) as stored:
-        stored.extractall(tmp_path, filter="data")
-    workspace = Workspace.open(tmp_path / "workspace")
+    workspace = Workspace.open(unpack_workspace(1, tmp_path))
     status = read_status(workspace)
     assert [
         (m.version, m.latest_version, m.problems, m.validation.status) for m in status.models
