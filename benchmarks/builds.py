@@ -7,9 +7,9 @@ import argparse
 import tempfile
 from contextlib import suppress
 
-from kernel_pipeline.hardware.devices import Catalog, Device
+from kernel_pipeline.common.devices import Catalog, Device
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.store.workspace import Workspace
 

@@ -11,11 +11,11 @@ from statistics import geometric_mean, median
 
 import torch
 
-from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.drivers import load_driver
 from kernel_pipeline.measure.messages import Prepare, Timing
 from kernel_pipeline.measure.operands import Operands
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.timing import time_in_turns
 from kernel_pipeline.store.workspace import Workspace

@@ -14,7 +14,7 @@ import yaml
 
 import kernel_pipeline
 from kernel_pipeline.cli.main import app
-from kernel_pipeline.config import shipped
+from kernel_pipeline.common.config import shipped
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline_tests.support import call
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kernel_pipeline import intervals
+from kernel_pipeline.common import intervals
 
 
 def population(kind):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.common.devices import Device
 from kernel_pipeline.ingest.cells import is_text
 from kernel_pipeline.ingest.table import Normalized
 from kernel_pipeline.kernels.ck_conv_names import CK_ALIASES

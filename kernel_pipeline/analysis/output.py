@@ -8,10 +8,10 @@ import pandas as pd
 from kernel_pipeline.analysis.drawing import png
 from kernel_pipeline.analysis.metrics import Analysis
 from kernel_pipeline.analysis.plots import plots
-from kernel_pipeline.files import atomic
+from kernel_pipeline.common.files import atomic
+from kernel_pipeline.common.text import for_spreadsheet
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.table import stack
-from kernel_pipeline.text import for_spreadsheet
 
 
 def write_plots(analysis: Analysis, wanted: list[str], folder: Path) -> list[Path]:

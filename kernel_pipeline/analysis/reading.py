@@ -7,16 +7,17 @@ from pathlib import Path
 
 from pydantic import PrivateAttr
 
+from kernel_pipeline.common.archs import bare_arch
+from kernel_pipeline.common.devices import Catalog, Device
+from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.archs import bare_arch
-from kernel_pipeline.hardware.devices import Catalog, Device, Warn
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.ingest.table import Normalized
 from kernel_pipeline.measure.attached import probe
 from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.measure.messages import Card, Failure
-from kernel_pipeline.settings import Settings
 
 _UNKNOWN = "unknown"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from kernel_pipeline.cli.corrections import replace_namesakes
 from kernel_pipeline.cli.terminal import show, tell, warn
 from kernel_pipeline.cli.views import show_models, show_validation
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.catch_up import open_runner
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.store.inbox import name_of
 from kernel_pipeline.store.ledger import read_ledger, read_summary
 from kernel_pipeline.store.service import all_services

@@ -54,7 +54,7 @@ def convert(
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """One benchmark file to normalized parquet. It needs no workspace."""
-    from kernel_pipeline.hardware.devices import Catalog
+    from kernel_pipeline.common.devices import Catalog
     from kernel_pipeline.ingest.normalize import combine, normalize_file
     from kernel_pipeline.ingest.placement import source_beside
     from kernel_pipeline.ingest.source import Source

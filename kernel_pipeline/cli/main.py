@@ -11,8 +11,8 @@ import typer
 
 from kernel_pipeline.cli import answers, decisions, exports, files, flow, hardware, sets
 from kernel_pipeline.cli.options import WorkspaceOption
+from kernel_pipeline.common.text import for_terminal
 from kernel_pipeline.errors import PipelineError, WrongCall, cause_of
-from kernel_pipeline.text import for_terminal
 
 app = typer.Typer(
     name="kernel-pipeline",

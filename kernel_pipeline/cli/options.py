@@ -60,7 +60,7 @@ PatternOption = Annotated[
 
 
 def source_of(**flags: str | None) -> "Source":
-    from kernel_pipeline.config import checked
+    from kernel_pipeline.common.config import checked
     from kernel_pipeline.ingest.source import Source
 
     try:

@@ -7,8 +7,8 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import show, tell, warn
+from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.archs import is_amd
 
 if TYPE_CHECKING:
     from kernel_pipeline.kernels.sets.kernel_set import KernelSet

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from kernel_pipeline.cli.questions import ask_by_file
 from kernel_pipeline.cli.terminal import deliver, show, tell, warn
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.errors import PipelineError, WrongCall, some_of
-from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.measure.attached import NotAttached
 from kernel_pipeline.measure.messages import Failure, Work
 from kernel_pipeline.measure.orders import Order
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.spreads import KINDS, spread
 from kernel_pipeline.measure.subject import Subject, thinned
 from kernel_pipeline.model.domain import Domain

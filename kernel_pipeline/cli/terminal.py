@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kernel_pipeline.common.text import for_terminal, is_figure
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.text import for_terminal, is_figure
 
 if TYPE_CHECKING:
-    from kernel_pipeline.measure.session import Observer
+    from kernel_pipeline.common.progress import Observer
 
 _LOG_SECONDS = 10
 
@@ -31,7 +31,7 @@ def warn(text: str) -> None:
 
 def deliver(text: str, output: Path | None) -> None:
     """To the file if one is named, whole or not at all."""
-    from kernel_pipeline.files import write_text
+    from kernel_pipeline.common.files import write_text
 
     if output is None or str(output) == "-":
         sys.stdout.write(text)
@@ -69,7 +69,7 @@ def observing() -> Iterator["Observer"]:
     from rich import progress
     from rich.console import Console
 
-    from kernel_pipeline.measure.session import Observer
+    from kernel_pipeline.common.progress import Observer
 
     console = Console(stderr=True)
     label = progress.TextColumn("{task.description}", markup=False)

@@ -1,5 +1,6 @@
 import dagster as dg
 
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs import (
     automation,
     ingest_assets,
@@ -9,7 +10,6 @@ from kernel_pipeline.defs import (
     upkeep,
 )
 from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.store.workspace import Workspace
 
 

@@ -5,6 +5,8 @@ import time
 
 import dagster as dg
 
+from kernel_pipeline.common.files import digest
+from kernel_pipeline.common.settings import ScheduleSettings
 from kernel_pipeline.defs.jobs import (
     JOBS,
     ONLY_IF_MISSING,
@@ -19,9 +21,7 @@ from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.defs.revalidation import can_run_now
 from kernel_pipeline.defs.runs import WORK_TAG, may_start, under_way
 from kernel_pipeline.defs.settling import settle
-from kernel_pipeline.files import digest
 from kernel_pipeline.model.inputs import all_inputs
-from kernel_pipeline.settings import ScheduleSettings
 from kernel_pipeline.store import intake
 from kernel_pipeline.store.inbox import is_mounted
 from kernel_pipeline.store.published import unpublished

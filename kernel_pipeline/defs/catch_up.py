@@ -7,6 +7,7 @@ from typing import Any
 
 import dagster as dg
 
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs import jobs
 from kernel_pipeline.defs.assembly import assemble, job_named
 from kernel_pipeline.defs.history import open_history
@@ -14,7 +15,6 @@ from kernel_pipeline.defs.liveness import end_dead_runs
 from kernel_pipeline.defs.partitions import BATCH, MODEL_KEY
 from kernel_pipeline.defs.revalidation import can_run_now
 from kernel_pipeline.defs.upkeep import tell_of_failure
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.model.inputs import stale_keys
 from kernel_pipeline.store import intake
 from kernel_pipeline.store.notices import send_queued

@@ -3,11 +3,11 @@ from typing import Literal
 import dagster as dg
 from pydantic import Field
 
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs import model_metadata
 from kernel_pipeline.defs.metadata import bullets, check, table
 from kernel_pipeline.defs.partitions import every_partition, model_keys
 from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.model.inputs import all_inputs
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.validations import not_run, standing_validation, unvalidated

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
+from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.kernels.key import ModelKey
 from kernel_pipeline.measure.attached import find_gpus, find_host
 from kernel_pipeline.measure.subject import Subject

@@ -4,7 +4,7 @@ import time
 
 import dagster as dg
 
-from kernel_pipeline.settings import ScheduleSettings
+from kernel_pipeline.common.settings import ScheduleSettings
 
 WORK_TAG = "kernel_pipeline/work"
 UNDER_WAY = [

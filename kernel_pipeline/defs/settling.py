@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kernel_pipeline.settings import IngestSettings
+from kernel_pipeline.common.settings import IngestSettings
 
 Seen = dict[str, tuple[str, float]]
 """By file: its mark, and when that mark was first seen."""

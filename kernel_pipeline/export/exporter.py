@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.export.cover import Table
 from kernel_pipeline.export.distilling import distil, sizes_to_vary, without_failed_pairs
@@ -24,7 +25,6 @@ from kernel_pipeline.model.selector import Selector
 from kernel_pipeline.model.stored import Judged
 from kernel_pipeline.model.training_set import TrainingSet
 from kernel_pipeline.ops.problems import problem_id
-from kernel_pipeline.settings import TrainingSettings
 from kernel_pipeline.store.feedback import feedback_rows
 from kernel_pipeline.store.published import CurvePoint, HeaderFigure
 from kernel_pipeline.store.retired import retired_kernels

@@ -4,14 +4,15 @@ import shutil
 from contextlib import suppress
 from typing import Any
 
+from kernel_pipeline.common.checksums import checksums
+from kernel_pipeline.common.files import write_text
+from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.records import write_record
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.export.exporter import USUAL_NAMESPACE, USUAL_SHARE, Exporter
 from kernel_pipeline.export.header import check_namespace
-from kernel_pipeline.files import write_text
-from kernel_pipeline.hardware.devices import Warn
 from kernel_pipeline.model.listed_candidates import read_candidates
 from kernel_pipeline.model.selector import Selector
-from kernel_pipeline.store.checksums import checksums
 from kernel_pipeline.store.published import (
     Published,
     exports_folder,
@@ -21,7 +22,7 @@ from kernel_pipeline.store.published import (
 )
 from kernel_pipeline.store.service import Service, changing_service, read_service
 from kernel_pipeline.store.validations import condemnation
-from kernel_pipeline.store.workspace import Workspace, write_record
+from kernel_pipeline.store.workspace import Workspace
 
 _USUAL_OPTIONS = {"namespace": USUAL_NAMESPACE, "within": USUAL_SHARE, "candidates": None}
 _NAMES = ("selector.hpp", "kernel_set.json", "kernel_set.inc")

@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from kernel_pipeline.common import limits
+from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.streams import head, line_chunks
 from kernel_pipeline.errors import PipelineError, some_of
-from kernel_pipeline.hardware.devices import Warn
-from kernel_pipeline.ingest import limits
 from kernel_pipeline.ingest.columns import is_note, plain
-from kernel_pipeline.ingest.streams import head, line_chunks
 
 IsHeader = Callable[[list[str]], bool]
 DELIMITERS = ",\t;|"

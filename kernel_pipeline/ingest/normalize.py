@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.devices import Catalog, Device
+from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.devices import Catalog, Device
 from kernel_pipeline.ingest import cells, problem_fields, timings
 from kernel_pipeline.ingest.companions import companion_of
 from kernel_pipeline.ingest.faults import UNREADABLE
@@ -21,7 +22,6 @@ from kernel_pipeline.ops import CONV, GEMM, op_for, shape_for
 from kernel_pipeline.ops.base import Op
 from kernel_pipeline.ops.dtypes import canonical_dtype, element_bytes, output_dtype
 from kernel_pipeline.ops.problems import first_rows, group_codes
-from kernel_pipeline.settings import Settings
 
 # MIOpen's key has cxTF32. rocMLIR's knob is off only at 0: at -1 the compiler decides.
 _AS_TF32 = re.compile(r"(?i)(?<![a-z0-9])(?<!no_)(cx)?[tx]f32(?!=(0|false))|bf16x3(?!ForF32=0)")

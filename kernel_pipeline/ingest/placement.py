@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.devices import Catalog, Device, likeliest
+from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.devices import Catalog, Device, Warn, likeliest
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.raw import RawTable

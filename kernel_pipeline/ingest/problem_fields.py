@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.hardware.devices import Warn
+from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.raw import RawTable

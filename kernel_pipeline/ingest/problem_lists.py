@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernel_pipeline.common import json_io, streams
 from kernel_pipeline.errors import PipelineError, some_of
-from kernel_pipeline.ingest import documents, streams
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.delimited import DELIMITERS
 
@@ -103,7 +103,7 @@ def _from_table(text: str, fields: Collection[str]) -> ProblemList:
 
 
 def _from_json(text: str) -> ProblemList:
-    document = documents.decode(text.encode())
+    document = json_io.decode(text.encode())
     listed = document.get("problems") if isinstance(document, dict) else document
     if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
         raise PipelineError(

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.hardware.devices import Warn
+from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.ingest.faults import UNREADABLE, Faults
 from kernel_pipeline.ingest.source import Absent, Source
 from kernel_pipeline.kernels.parsed import ParsedName

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kernel_pipeline.files import atomic
+from kernel_pipeline.common.files import atomic
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.source import Absent
 from kernel_pipeline.kernels.key import KEY_COLUMNS, ModelKey

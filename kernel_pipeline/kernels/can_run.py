@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.common.devices import Device
 from kernel_pipeline.kernels.ck_fmha_names import FEATURES
 from kernel_pipeline.kernels.key import ModelKey
 from kernel_pipeline.ops import ATTENTION, CONV, GEMM, OPS

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.common.devices import Device
 from kernel_pipeline.kernels.key import ModelKey
 from kernel_pipeline.ops import CONV
 from kernel_pipeline.ops.base import Fields, GemmView, Op

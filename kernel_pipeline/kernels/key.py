@@ -4,7 +4,7 @@ import re
 
 from pydantic import BaseModel, ConfigDict
 
-from kernel_pipeline.files import digest
+from kernel_pipeline.common.files import digest
 
 KEY_COLUMNS = ("op_type", "variant", "dtype", "layout", "device", "family")
 

@@ -42,7 +42,7 @@ def guess_op(name: str) -> str | None:
 
 
 def _match(pattern: str, name: str) -> re.Match[str] | None:
-    from kernel_pipeline.kernels.patterns import match_pattern  # most names need no `regex`
+    from kernel_pipeline.common.patterns import match_pattern
 
     return match_pattern(pattern, name)
 

@@ -10,8 +10,9 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
+from kernel_pipeline.common.devices import Catalog, Device
+from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.devices import Catalog, Device, Warn
 from kernel_pipeline.measure.child import Child
 from kernel_pipeline.measure.diagnosis import Diagnosis, diagnose
 from kernel_pipeline.measure.drivers import GPU_DRIVERS, load_driver

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
+from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.measure.attached import WORKER
 from kernel_pipeline.measure.child import Child
@@ -20,7 +21,6 @@ from kernel_pipeline.measure.messages import (
     Timing,
     Work,
 )
-from kernel_pipeline.settings import TimingSettings
 
 _MIN_FLUSH_BYTES = 256 * 2**20
 _SETUP_SECONDS = 600

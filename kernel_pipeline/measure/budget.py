@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.ingest.table import Normalized
@@ -16,7 +17,7 @@ from kernel_pipeline.measure.bench import Outcome
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.journal import Journal
 from kernel_pipeline.measure.messages import Work
-from kernel_pipeline.measure.session import Observer, Task
+from kernel_pipeline.measure.session import Task
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.sweep import Swept, may_run, open_sweep
 from kernel_pipeline.model.inputs import all_inputs

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from kernel_pipeline.files import atomic, digest, write_text
+from kernel_pipeline.common.files import atomic, digest, write_text
 from kernel_pipeline.measure.child import Child
 from kernel_pipeline.measure.messages import Failure, Step
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.measure.attached import find_gpus, find_host
 from kernel_pipeline.measure.families.own import OwnFamily
 from kernel_pipeline.measure.families.table import FAMILIES
 from kernel_pipeline.measure.identity import Attached
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.store.workspace import Workspace
 

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
-from kernel_pipeline.hardware.archs import arch_defaults, is_rdna
-from kernel_pipeline.hardware.devices import Catalog, Device, likeliest
+from kernel_pipeline.common.archs import arch_defaults, is_rdna
+from kernel_pipeline.common.devices import Catalog, Device, likeliest
 from kernel_pipeline.measure.messages import Card
 
 _BRAND_WORDS = frozenset(

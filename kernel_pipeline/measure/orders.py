@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from kernel_pipeline.hardware.devices import Catalog, Device
+from kernel_pipeline.common.devices import Catalog, Device
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.attached import find_matching
 from kernel_pipeline.measure.messages import Work
-from kernel_pipeline.measure.session import Observer, Task
+from kernel_pipeline.measure.session import Task
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.sweep import Swept, sweep
 

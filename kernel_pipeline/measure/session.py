@@ -3,27 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import TypeVar
 
-from kernel_pipeline.hardware.devices import Warn
+from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.measure.bench import Outcome
 from kernel_pipeline.measure.messages import Card, Work
-from kernel_pipeline.settings import TimingSettings
 
 Task = tuple[Work, Sequence[str]]
 """A problem, and the kernels to run on it."""
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class Observer:
-    """Where long work tells of itself."""
-
-    warn: Warn = lambda _: None
-    progress: Callable[[str, int, int], None] = lambda *_: None
 
 
 class Session(ABC):

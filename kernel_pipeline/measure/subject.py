@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.errors import PipelineError, WrongCall, some_of
-from kernel_pipeline.hardware.devices import Catalog, Device
 from kernel_pipeline.measure.attached import find_gpus, find_host, find_matching
 from kernel_pipeline.measure.families.base import Family
 from kernel_pipeline.measure.families.table import FAMILIES

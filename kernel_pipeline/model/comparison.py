@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from kernel_pipeline.common.settings import PromotionSettings
 from kernel_pipeline.model.figures import standard_error
-from kernel_pipeline.settings import PromotionSettings
 
 
 def is_worse(new: np.ndarray, old: np.ndarray, limits: PromotionSettings) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.common.devices import Device
 from kernel_pipeline.kernels.ck_conv_names import CK_ALIASES
 from kernel_pipeline.kernels.geometry import Geometry, Tiles, tiled_view, tiles_of
 from kernel_pipeline.kernels.key import ModelKey

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xgboost
 
+from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.model.applicability import learn_restrictions
 from kernel_pipeline.model.barriers import Barriers
 from kernel_pipeline.model.encoding import columns_of
@@ -17,7 +18,6 @@ from kernel_pipeline.model.network import Network, Shape, fit_networks
 from kernel_pipeline.model.policy import Policy, Terms
 from kernel_pipeline.model.ranker import Blend, Ranker
 from kernel_pipeline.model.training_set import CUT_SLOWDOWN, TrainingSet
-from kernel_pipeline.settings import TrainingSettings
 
 _BLEND = Blend()
 _MAX_ANCHORS = 48

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Sequence
 
-from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.common.devices import Device
 from kernel_pipeline.kernels.key import ModelKey
 from kernel_pipeline.model.anomalies import note_anomalies
 from kernel_pipeline.model.inputs import Inputs

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.common.devices import Device
 from kernel_pipeline.ingest.faults import NOT_ONE_PAIR, SILENT, WRONG_RESULT, kinds
 from kernel_pipeline.ingest.kernel_fields import typed_parameters
 from kernel_pipeline.ingest.source import Absent

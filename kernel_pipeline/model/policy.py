@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.model.applicability import Restriction, restricted
 from kernel_pipeline.model.barriers import Barriers
 from kernel_pipeline.model.features import KernelBlock, ProblemBlock
 from kernel_pipeline.model.ranker import Ranker, Scores
-from kernel_pipeline.store.workspace import read_record, write_record
 
 LEARNED = "the model expects it to fail, as like pairs did"
 _WORTH_A_DISCOUNT = 0.1

@@ -8,8 +8,10 @@ from pathlib import Path
 import jinja2
 
 from kernel_pipeline.analysis.drawing import data_url
+from kernel_pipeline.common.files import write_text
+from kernel_pipeline.common.records import read_record
+from kernel_pipeline.common.text import figure, is_figure, percent
 from kernel_pipeline.errors import Damaged
-from kernel_pipeline.files import write_text
 from kernel_pipeline.model.training_set import Quality
 from kernel_pipeline.ops.problems import describe
 from kernel_pipeline.report import tables
@@ -21,8 +23,7 @@ from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.status import ModelStatus, read_status
 from kernel_pipeline.store.validations import ENOUGH_PROBLEMS, Validation, standing_validation
 from kernel_pipeline.store.versions import FEW_PROBLEMS, Version, read_version, version_folder
-from kernel_pipeline.store.workspace import Workspace, read_record
-from kernel_pipeline.text import figure, is_figure, percent
+from kernel_pipeline.store.workspace import Workspace
 
 _CHARTS = ("distribution", "top_k", "weakness", "winners", "importance")
 _LISTED = 50

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.checksums import checksums
+from kernel_pipeline.common.files import digest
 from kernel_pipeline.errors import Damaged
-from kernel_pipeline.files import digest
-from kernel_pipeline.store.checksums import checksums
 from kernel_pipeline.store.versions import (
     Version,
     check_files,

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kernel_pipeline.files import digest
+from kernel_pipeline.common.files import digest
 from kernel_pipeline.ingest.faults import NOT_ONE_PAIR
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.kernels.key import ModelKey

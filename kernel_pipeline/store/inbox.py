@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import yaml
 
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.files import atomic, digest, stored_hash, write_text
+from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.files import atomic, digest, stored_hash, write_text
-from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.ingest.companions import companion_names, companion_of
 from kernel_pipeline.ingest.placement import source_beside, with_folders
 from kernel_pipeline.ingest.source import (
@@ -24,7 +25,6 @@ from kernel_pipeline.ingest.source import (
 )
 from kernel_pipeline.store.ledger import mended_ledger
 from kernel_pipeline.store.workspace import INBOX_MARKER, Workspace
-from kernel_pipeline.text import as_one_line
 
 # What editors, browsers and copy tools leave while they work.
 _UNFINISHED = (".tmp", ".part", ".filepart", ".crdownload", ".swp", "~")

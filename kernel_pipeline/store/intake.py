@@ -9,11 +9,13 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.files import digest, write_text
+from kernel_pipeline.common.records import read_sealed, write_sealed
+from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.common.streams import content_hash
+from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.errors import PipelineError, Unreadable, cause_of, is_full_disk, some_of
-from kernel_pipeline.files import digest, write_text
-from kernel_pipeline.hardware.devices import Catalog
-from kernel_pipeline.ingest.streams import content_hash
-from kernel_pipeline.settings import Settings
 from kernel_pipeline.store import copies, inbox, normalized
 from kernel_pipeline.store.ledger import (
     InboxFile,
@@ -26,9 +28,7 @@ from kernel_pipeline.store.ledger import (
     read_ledger,
 )
 from kernel_pipeline.store.notices import notify
-from kernel_pipeline.store.sealed import read_sealed, write_sealed
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.text import as_one_line
 
 # Raise this when the same file would normalize differently: every drop is then read again.
 NORMALIZATION = 1

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from kernel_pipeline.config import SUFFIXES, shipped
+from kernel_pipeline.common import streams
+from kernel_pipeline.common.config import SUFFIXES, shipped
 from kernel_pipeline.errors import PipelineError, some_of
-from kernel_pipeline.ingest import streams
 from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.kernels.sets.declarations import NAME_MARK
 from kernel_pipeline.kernels.sets.folder import exported_kernels

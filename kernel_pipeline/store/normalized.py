@@ -7,9 +7,10 @@ from datetime import UTC
 from functools import lru_cache, partial
 from pathlib import Path
 
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.files import digest, mark_of, stored_hash
+from kernel_pipeline.common.records import write_sealed
 from kernel_pipeline.errors import PipelineError, Unreadable, cause_of
-from kernel_pipeline.files import digest, mark_of, stored_hash
-from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.ingest.summary import Summary, summarize
 from kernel_pipeline.ingest.table import Normalized, read_columns
@@ -26,7 +27,6 @@ from kernel_pipeline.store.ledger import (
     read_summary,
     summary_path,
 )
-from kernel_pipeline.store.sealed import write_sealed
 from kernel_pipeline.store.workspace import Workspace
 
 

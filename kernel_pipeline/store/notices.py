@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, HttpUrl
 
+from kernel_pipeline.common.files import digest
+from kernel_pipeline.common.records import read_sealed, write_sealed
+from kernel_pipeline.common.settings import Event
 from kernel_pipeline.errors import cause_of
-from kernel_pipeline.files import digest
-from kernel_pipeline.settings import Event
-from kernel_pipeline.store.sealed import read_sealed, write_sealed
 from kernel_pipeline.store.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kernel_pipeline.store.webhook import Failure
+    from kernel_pipeline.common.webhook import Failure
 
 _SECOND_TRY_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 5
@@ -98,7 +98,7 @@ def _read_queue(queue: Path) -> dict[Path, Notice]:
 
 def _post(workspace: Workspace, url: HttpUrl, notice: Notice) -> "Failure | None":
     """Post a notice. A new one gets a second try at once, if the pause for it is short."""
-    from kernel_pipeline.store.webhook import post  # most commands need no HTTP library
+    from kernel_pipeline.common.webhook import post
 
     body = {"event": notice.event, "text": notice.text, "workspace": str(workspace.root)}
     failure = post(url, body)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernel_pipeline.files import stored_hash
+from kernel_pipeline.common.files import stored_hash
 from kernel_pipeline.ingest.companions import companion_names
 from kernel_pipeline.ingest.source import sidecar_names
 from kernel_pipeline.store import inbox

@@ -8,8 +8,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.errors import Damaged, PipelineError, WrongCall, some_of
-from kernel_pipeline.store.workspace import Workspace, read_record, write_record
+from kernel_pipeline.store.workspace import Workspace
 
 Action = Literal["promoted", "refused", "held", "rolled back", "released", "withdrawn"]
 Decider = Literal["gate", "validation", "person"]

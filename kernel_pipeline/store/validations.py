@@ -7,11 +7,12 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, model_validator
 
+from kernel_pipeline.common.host import HOST_PREFIX
+from kernel_pipeline.common.intervals import interval_of_mean
+from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.host import HOST_PREFIX
-from kernel_pipeline.intervals import interval_of_mean
 from kernel_pipeline.store.service import all_services
-from kernel_pipeline.store.workspace import Workspace, read_record, write_record
+from kernel_pipeline.store.workspace import Workspace
 
 Sample = Literal["held_out", "training", "fresh"]
 Grade = Literal["excellent", "good", "failed"]

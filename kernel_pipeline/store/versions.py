@@ -6,10 +6,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel, model_validator
 
+from kernel_pipeline.common.checksums import first_fault
+from kernel_pipeline.common.records import read_record
 from kernel_pipeline.errors import Damaged, PipelineError, some_of
-from kernel_pipeline.store.checksums import first_fault
 from kernel_pipeline.store.service import model_folder, read_service
-from kernel_pipeline.store.workspace import Workspace, read_record
+from kernel_pipeline.store.workspace import Workspace
 
 RULES = 2
 """Under rules 1, a held-out pick was chosen only among the kernels timed on its problem, a timing

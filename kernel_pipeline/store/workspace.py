@@ -4,20 +4,19 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from kernel_pipeline.config import read_mapping, shipped
+from kernel_pipeline.common.config import read_mapping, shipped
+from kernel_pipeline.common.files import write_text
+from kernel_pipeline.common.records import read_record
+from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.files import write_text
-from kernel_pipeline.settings import Settings
 
 FORMAT = 1
 ENVIRONMENT_VARIABLE = "KERNEL_PIPELINE_WORKSPACE"
 INBOX_MARKER = ".kernel-pipeline-inbox"
-Record = TypeVar("Record", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -100,17 +99,6 @@ class Workspace:
 
 class _Stamp(BaseModel):
     format: int
-
-
-def read_record(model: type[Record], path: Path) -> Record:
-    try:
-        return model.model_validate_json(path.read_bytes())
-    except ValidationError as error:
-        raise PipelineError(f"{path} is damaged: {error.errors()[0]['msg']}") from None
-
-
-def write_record(path: Path, record: BaseModel) -> None:
-    write_text(path, record.model_dump_json(indent=1) + "\n")
 
 
 _MARKER_TEXT = (

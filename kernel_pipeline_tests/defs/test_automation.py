@@ -1,14 +1,14 @@
 import dagster as dg
 import pytest
 
+from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.defs import automation
 from kernel_pipeline.defs.assembly import assemble
 from kernel_pipeline.defs.catch_up import open_runner
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.defs.runs import WORK_TAG
 from kernel_pipeline.defs.settling import settle
-from kernel_pipeline.measure.session import Observer
-from kernel_pipeline.settings import Settings
 from kernel_pipeline_tests.model.test_gate import scrambled
 from kernel_pipeline_tests.support import KEY, catch_up, configure, drop, ingest, timings
 

@@ -5,11 +5,11 @@ import re
 import pytest
 
 from kernel_pipeline import PipelineError
-from kernel_pipeline.hardware.devices import Catalog, Device, record_detected
+from kernel_pipeline.common.devices import Catalog, Device, record_detected
+from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure import attached
 from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.measure.messages import Card
-from kernel_pipeline.settings import Settings
 from kernel_pipeline_tests.support import configure, ingest, normalize, timings
 
 NAMELESS = "AMD Radeon Graphics"

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline import PipelineError, Selector
-from kernel_pipeline.ingest import streams
+from kernel_pipeline.common import streams
 from kernel_pipeline.ingest.summary import summarize
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline_tests.ingest.samples import csv, driver_rows

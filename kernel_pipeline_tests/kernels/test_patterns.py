@@ -8,8 +8,8 @@ from itertools import count
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
-from kernel_pipeline.kernels import patterns
-from kernel_pipeline.kernels.patterns import match_pattern
+from kernel_pipeline.common import patterns
+from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline_tests.support import TILES, catch_up, drop, ingest, timings
 
 ENDLESS = r"(?:a|aa|a\w)+\w(?<!a)_(?P<tile_m>\d+)x(?P<tile_n>\d+)x(?P<tile_k>\d+)$"

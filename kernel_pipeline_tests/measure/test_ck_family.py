@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import PipelineError
-from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.families.ck.build_log import own_reports, reason
 from kernel_pipeline.measure.families.ck.checkout import Checkout
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.validation import validate
 from kernel_pipeline_tests.ingest.samples import CK, FORMATS, conv_csv, driver_rows

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.hardware.devices import Catalog
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.bench import NotPrepared
 from kernel_pipeline.measure.sampling import fresh_trials
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.validation import validate
 from kernel_pipeline.model.stored import Judged

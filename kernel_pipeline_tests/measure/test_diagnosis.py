@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 from kernel_pipeline.cli import showcase
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure import diagnosis
 from kernel_pipeline.measure.attached import probe
 from kernel_pipeline.measure.diagnosis import diagnose
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.session import Observer
 
 
 @pytest.fixture

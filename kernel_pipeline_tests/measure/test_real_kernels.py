@@ -2,9 +2,9 @@
 
 import pytest
 
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.devices import Catalog
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject, thinned
 from kernel_pipeline.ops.gemm import LAYOUTS
 from kernel_pipeline.store.workspace import Workspace

@@ -5,15 +5,16 @@ from itertools import count
 import numpy as np
 import pytest
 
+from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure.bench import Outcome
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.messages import Failure, Timing, Work
 from kernel_pipeline.measure.sampling import Trial
-from kernel_pipeline.measure.session import Observer, Session
+from kernel_pipeline.measure.session import Session
 from kernel_pipeline.measure.timing import time_in_turns
 from kernel_pipeline.measure.validation import settle
-from kernel_pipeline.settings import Settings
 
 SETTINGS = Settings().validation
 

@@ -9,8 +9,8 @@ import signal
 import sys
 from itertools import count
 
-from kernel_pipeline import files
-from kernel_pipeline.measure.session import Observer
+from kernel_pipeline.common import files
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.validation import validate
 from kernel_pipeline.store.validations import unvalidated
 from kernel_pipeline.store.workspace import Workspace

@@ -135,7 +135,7 @@ def test_a_damaged_batch_stands_for_what_is_waiting(workspace, damage):
 
 def test_looking_at_an_unchanged_inbox_hashes_nothing(workspace, drop_id, monkeypatch):
     monkeypatch.delattr("hashlib.file_digest")
-    monkeypatch.delattr("kernel_pipeline.ingest.streams.decompressed")
+    monkeypatch.delattr("kernel_pipeline.common.streams.decompressed")
     assert not intake.waiting(workspace)
 
 

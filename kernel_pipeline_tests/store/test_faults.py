@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from kernel_pipeline import Selector
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.catch_up import open_runner
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.validation import validate
 from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.service import changing_service, read_service

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
+from kernel_pipeline.common.checksums import checksums
 from kernel_pipeline.model import features, fitting, ranker
-from kernel_pipeline.store.checksums import checksums
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.support import (

@@ -14,6 +14,8 @@ from dagster._grpc.types import ExecuteStepArgs
 from dagster._serdes import unpack_value
 from dagster_celery.tasks import create_task
 
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.cluster.queues import (
     Watched,
     cancel_mark,
@@ -22,11 +24,9 @@ from kernel_pipeline.defs.cluster.queues import (
     queue_for,
 )
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.devices import Catalog
 from kernel_pipeline.measure.attached import find_gpus, find_host
 from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.measure.orders import Order
-from kernel_pipeline.measure.session import Observer
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.sweep import Swept
 from kernel_pipeline.store.presence import count_marks, present

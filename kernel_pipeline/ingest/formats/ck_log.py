@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kernel_pipeline.files import digest
-from kernel_pipeline.ingest import documents, streams
+from kernel_pipeline.common import json_io, streams
+from kernel_pipeline.common.files import digest
 from kernel_pipeline.ingest.faults import UNREADABLE, WRONG_RESULT, Faults
 from kernel_pipeline.ingest.formats.tile_engine import finish, flat_record, frame_of
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -77,7 +77,7 @@ class _Log:
         try:
             found, length = json.JSONDecoder().raw_decode(piece)
         except RecursionError:
-            documents.check_nesting(piece.encode())
+            json_io.check_nesting(piece.encode())
             raise
         except ValueError:
             name = re.search(r'"name"\s*:\s*"([^"\n]*)"', piece[:2100])

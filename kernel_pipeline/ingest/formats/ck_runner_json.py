@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from kernel_pipeline.ingest import documents, streams
+from kernel_pipeline.common import json_io, streams
 from kernel_pipeline.ingest.faults import Faults
 from kernel_pipeline.ingest.formats.tile_engine import finish, flat_record, frame_of
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -23,7 +23,7 @@ def recognises(head: str, source: Source) -> bool:
 
 
 def read(request: Request) -> list[RawTable]:
-    document = documents.decode(streams.whole(request.path), _Report | list[dict[str, Any]])
+    document = json_io.decode(streams.whole(request.path), _Report | list[dict[str, Any]])
     records = document if isinstance(document, list) else document.kernel_results
     if not records:
         return []

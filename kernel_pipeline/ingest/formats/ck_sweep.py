@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from kernel_pipeline.common import json_io, streams
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.ingest import documents, streams
 from kernel_pipeline.ingest.faults import Faults
 from kernel_pipeline.ingest.formats.table import read_metrics
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -58,7 +58,7 @@ def recognises(head: str, source: Source) -> bool:
 
 
 def read(request: Request) -> list[RawTable]:
-    document = documents.decode(streams.whole(request.path), _Sweep | list[_Kernel])
+    document = json_io.decode(streams.whole(request.path), _Sweep | list[_Kernel])
     sweep = _Sweep(document) if isinstance(document, list) else document
     metadata = sweep.metadata or {}
     runs = [run for kernel in sweep.results for run in kernel.benchmarks or ()]

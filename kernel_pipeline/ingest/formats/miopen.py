@@ -7,7 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernel_pipeline.ingest import cells, streams
+from kernel_pipeline.common import streams
+from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.faults import UNREADABLE, Faults
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.source import Source

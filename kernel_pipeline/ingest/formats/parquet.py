@@ -12,8 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kernel_pipeline.common import limits, streams
 from kernel_pipeline.errors import PipelineError, Unreadable, some_of
-from kernel_pipeline.ingest import cells, columns, limits, streams
+from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.delimited import Block
 from kernel_pipeline.ingest.formats.table import interpret, is_header
 from kernel_pipeline.ingest.raw import RawTable, Request

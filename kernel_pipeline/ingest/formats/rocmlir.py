@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.archs import bare_arch
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.archs import bare_arch
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.columns import is_not_problem, plain
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common import streams
 from kernel_pipeline.errors import PipelineError, some_of
-from kernel_pipeline.ingest import cells, streams
+from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ops.conv import canonical_direction
 from kernel_pipeline.ops.dtypes import canonical_dtype

@@ -6,8 +6,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from kernel_pipeline.common.files import atomic
 from kernel_pipeline.errors import PipelineError, some_of
-from kernel_pipeline.files import atomic
 from kernel_pipeline.kernels.ck_gemm_names import dispatcher_name
 from kernel_pipeline.kernels.key import safe_name
 

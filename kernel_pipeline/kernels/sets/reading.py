@@ -8,10 +8,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.config import read_mapping
+from kernel_pipeline.common import json_io, streams
+from kernel_pipeline.common.archs import bare_arch
+from kernel_pipeline.common.config import read_mapping
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.hardware.archs import bare_arch
-from kernel_pipeline.ingest import documents, streams
 from kernel_pipeline.kernels.ck_conv_names import STOCK_TILES
 from kernel_pipeline.kernels.sets.axes import Axis, read_axis
 from kernel_pipeline.kernels.sets.kernel_set import (
@@ -104,7 +104,7 @@ def read_set(path: Path, tables: Tables, context: Context) -> KernelSet:
         content = (
             read_mapping(path)
             if path.suffix in (".yaml", ".yml")
-            else documents.decode(streams.whole(path))
+            else json_io.decode(streams.whole(path))
         )
         return read_content(content, path.name.partition(".")[0], tables, context)
     except PipelineError as error:

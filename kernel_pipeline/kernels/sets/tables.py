@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, PositiveInt
 
-from kernel_pipeline.config import Strict, load
-from kernel_pipeline.settings import Settings, Share
+from kernel_pipeline.common.config import Strict, load
+from kernel_pipeline.common.settings import Settings, Share
 
 Triple = Annotated[
     tuple[PositiveInt, PositiveInt, PositiveInt],

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.session import Observer, Session, Task
+from kernel_pipeline.measure.session import Session, Task
 from kernel_pipeline.store.workspace import Workspace
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
-from kernel_pipeline.hardware.archs import is_amd
-from kernel_pipeline.hardware.devices import Device
+from kernel_pipeline.common.archs import is_amd
+from kernel_pipeline.common.devices import Device
 
 _SIDES = (16, 32, 64, 128, 256)
 _GEMM_TILES = list(product(_SIDES, _SIDES[1:]))

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from kernel_pipeline.files import digest
-from kernel_pipeline.hardware.devices import Device
-from kernel_pipeline.hardware.host import processor_facts
+from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.files import digest
+from kernel_pipeline.common.host import processor_facts
 from kernel_pipeline.measure.builds import Recipe
 from kernel_pipeline.measure.families.base import Offer
 from kernel_pipeline.measure.families.own import (

@@ -8,10 +8,10 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
+from kernel_pipeline.common.archs import is_amd
+from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.files import digest
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.files import digest
-from kernel_pipeline.hardware.archs import is_amd
-from kernel_pipeline.hardware.devices import Device
 from kernel_pipeline.kernels.own_names import AMD_KNOBS
 from kernel_pipeline.measure.builds import Knobs, Recipe
 from kernel_pipeline.measure.child import Child

@@ -12,7 +12,7 @@ from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from kernel_pipeline.hardware.archs import arch_defaults, is_amd
+from kernel_pipeline.common.archs import arch_defaults, is_amd
 from kernel_pipeline.measure.builds import Knobs, Order
 from kernel_pipeline.measure.child import serve
 from kernel_pipeline.measure.families import triton_kernels

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from kernel_pipeline.common.files import atomic, digest
 from kernel_pipeline.errors import PipelineError, some_of
-from kernel_pipeline.files import atomic, digest
 from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.kernels.sets.kernel_set import NINE
 from kernel_pipeline.kernels.sets.listed import describe_ck_kernel

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from kernel_pipeline.settings import CkSettings
+from kernel_pipeline.common.settings import CkSettings
 
 WORKERS = {
     "gemm_universal": "tile_engine/ops/gemm/run_one_gemm_kernel.py",

@@ -1,25 +1,19 @@
 """Device profiles from assets_config, and how a name or an arch leads to one."""
 
 import re
-from collections.abc import Callable
 from typing import Any, Self
 
 import yaml
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, RootModel, model_validator
 
-from kernel_pipeline.config import Strict, checked, load, overlay, read_mapping
+from kernel_pipeline.common.archs import GPU_ARCH, arch_defaults, bare_arch, is_rdna
+from kernel_pipeline.common.config import Strict, checked, load, overlay, read_mapping
+from kernel_pipeline.common.files import write_text
+from kernel_pipeline.common.host import HOST_PREFIX, host_device_name
+from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.files import write_text
-from kernel_pipeline.hardware.archs import (
-    GPU_ARCH,
-    arch_defaults,
-    bare_arch,
-    is_rdna,
-)
-from kernel_pipeline.hardware.host import HOST_PREFIX, host_device_name
-from kernel_pipeline.settings import Settings
 
-Warn = Callable[[str], None]
 _HW_FIELDS = (
     "num_cus",
     "simds_per_cu",

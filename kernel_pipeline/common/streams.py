@@ -9,9 +9,9 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernel_pipeline.common import limits
+from kernel_pipeline.common.files import stored_hash
 from kernel_pipeline.errors import PipelineError, Unreadable
-from kernel_pipeline.files import stored_hash
-from kernel_pipeline.ingest import limits
 
 CHUNK_BYTES = 8 * limits.MIB
 _HEAD_BYTES = 256 * 1024

@@ -16,7 +16,7 @@ from pydantic import (
     field_validator,
 )
 
-from kernel_pipeline.config import Strict, load
+from kernel_pipeline.common.config import Strict, load
 
 Share = Annotated[float, Field(gt=0, le=1)]
 

@@ -21,7 +21,7 @@ class Strict(BaseModel):
 
 def shipped(name: str) -> Path:
     """A top-level file of the project: inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     return package / name if (package / name).exists() else package.parent / name
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from kernel_pipeline.common import limits
+from kernel_pipeline.common.streams import valid_utf8
 from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.ingest import limits
-from kernel_pipeline.ingest.streams import valid_utf8
 
 
 def decode(content: bytes | bytearray, shape: Any = Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from kernel_pipeline.files import stored_hash
+from kernel_pipeline.common.files import stored_hash
 
 
 def checksums(folder: Path) -> dict[str, str]:

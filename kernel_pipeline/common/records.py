@@ -1,14 +1,16 @@
-"""Records that carry a checksum, so that damage shows even where the JSON is still valid."""
+"""Records as JSON files. A sealed one carries a checksum, so that any damage shows."""
 
 import hashlib
 import re
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from kernel_pipeline.files import write_text
-from kernel_pipeline.store.workspace import Record
+from kernel_pipeline.common.files import write_text
+from kernel_pipeline.errors import PipelineError
 
+Record = TypeVar("Record", bound=BaseModel)
 _SEAL = re.compile(rb'\{\n "checksum": "([^"]*)",')
 
 
@@ -32,3 +34,14 @@ def read_sealed(model: type[Record], path: Path) -> Record | None:
 
 def _checksum(text: bytes) -> str:
     return hashlib.sha256(text).hexdigest()[:16]
+
+
+def read_record(model: type[Record], path: Path) -> Record:
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise PipelineError(f"{path} is damaged: {error.errors()[0]['msg']}") from None
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    write_text(path, record.model_dump_json(indent=1) + "\n")

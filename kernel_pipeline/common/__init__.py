@@ -1,0 +1,1 @@
+"""Settings, device profiles, atomic files, decoding and progress."""
