@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.model.training_set import TrainingSet
-from kernel_pipeline.ops.conv import output_sizes
+from kernel_pipeline.runtime.ops.conv import output_sizes
 
 TREES = 2000
 SETTINGS = {

@@ -14,7 +14,7 @@ import pandas as pd
 from common import CLI, cost_of, options
 
 from kernel_pipeline.measure.spreads import spread
-from kernel_pipeline.ops.gemm import LAYOUTS
+from kernel_pipeline.runtime.ops.gemm import LAYOUTS
 from kernel_pipeline.store import intake
 from kernel_pipeline.store.published import unpublished
 from kernel_pipeline.store.reports import stale_report

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-from kernel_pipeline.errors import NothingFits, PipelineError
+from kernel_pipeline.runtime.errors import NothingFits, PipelineError
 
 if TYPE_CHECKING:
-    from kernel_pipeline.model.selector import Pick, Selector
+    from kernel_pipeline.runtime.selector import Pick, Selector
 
 __all__ = ["NothingFits", "Pick", "PipelineError", "Selector"]
 
@@ -13,7 +13,7 @@ __all__ = ["NothingFits", "Pick", "PipelineError", "Selector"]
 def __getattr__(name: str) -> Any:
     # Lazy, so that the measuring worker and --help load neither pandas nor XGBoost.
     if name in ("Pick", "Selector"):
-        from kernel_pipeline.model import selector
+        from kernel_pipeline.runtime import selector
 
         return getattr(selector, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,7 +7,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import deliver, warn
-from kernel_pipeline.errors import WrongCall
+from kernel_pipeline.runtime.errors import WrongCall
 
 
 def select(
@@ -44,10 +44,10 @@ def select(
     if shortlist and top:
         raise WrongCall("give either --top or --shortlist")
     from kernel_pipeline.cli.questions import answer_table, ask_by_file, ask_by_flag, tell_errors
-    from kernel_pipeline.model.encoding import take
-    from kernel_pipeline.model.explaining import explanations
     from kernel_pipeline.model.listed_candidates import read_candidates
-    from kernel_pipeline.model.selector import Selector
+    from kernel_pipeline.runtime.encoding import take
+    from kernel_pipeline.runtime.explain import explanations
+    from kernel_pipeline.runtime.selector import Selector
     from kernel_pipeline.store.status import cautions
     from kernel_pipeline.store.workspace import Workspace
 

@@ -9,7 +9,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import deliver, show_table, tell, warn
-from kernel_pipeline.errors import PipelineError, WrongCall
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
 
 class Format(StrEnum):
@@ -91,10 +91,10 @@ def export(
     from kernel_pipeline.export.exporter import USUAL_SHARE, Exporter
     from kernel_pipeline.export.header import check_namespace
     from kernel_pipeline.export.pairs import pairs_of
-    from kernel_pipeline.kernels.sets.folder import write_folder
+    from kernel_pipeline.kernel_sets.folder import write_folder
     from kernel_pipeline.model.listed_candidates import read_candidates
-    from kernel_pipeline.model.selector import Selector
     from kernel_pipeline.report.tables import curve_rows
+    from kernel_pipeline.runtime.selector import Selector
     from kernel_pipeline.store.service import changing_service
     from kernel_pipeline.store.validations import condemnation
     from kernel_pipeline.store.workspace import Workspace

@@ -8,7 +8,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import show, tell, warn
-from kernel_pipeline.errors import PipelineError, WrongCall
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
 _DEFAULT_ARCH = "gfx950"
 

@@ -9,7 +9,7 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import deliver, observing, show, tell
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.errors import PipelineError, WrongCall, cause_of
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, cause_of
 
 
 def demo(workspace: o.WorkspaceOption = None) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import observing, show, tell
-from kernel_pipeline.errors import PipelineError, WrongCall
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
 
 def sweep(

@@ -12,7 +12,7 @@ import typer
 from kernel_pipeline.cli import answers, decisions, exports, files, flow, hardware, sets
 from kernel_pipeline.cli.options import WorkspaceOption
 from kernel_pipeline.common.text import for_terminal
-from kernel_pipeline.errors import PipelineError, WrongCall, cause_of
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, cause_of
 
 app = typer.Typer(
     name="kernel-pipeline",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from kernel_pipeline.errors import PipelineError, WrongCall
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
 if TYPE_CHECKING:
     from kernel_pipeline.ingest.source import Source

@@ -8,10 +8,10 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import show, tell, warn
 from kernel_pipeline.common.archs import is_amd
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 
 if TYPE_CHECKING:
-    from kernel_pipeline.kernels.sets.kernel_set import KernelSet
+    from kernel_pipeline.kernel_sets.kernel_set import KernelSet
 
 _NAMES_SHOWN, _NAMES_IN_JSON = 20, 10_000
 _CHEAP_TO_FILTER = 2_000_000
@@ -48,10 +48,10 @@ def kernels(
     """Show a kernel set, filter it for an arch, or declare it in C++."""
     import json
 
-    from kernel_pipeline.kernels.sets import rules
-    from kernel_pipeline.kernels.sets.declarations import declare
-    from kernel_pipeline.kernels.sets.reading import Context, read_set
-    from kernel_pipeline.kernels.sets.tables import Tables
+    from kernel_pipeline.kernel_sets import rules
+    from kernel_pipeline.kernel_sets.declarations import declare
+    from kernel_pipeline.kernel_sets.reading import Context, read_set
+    from kernel_pipeline.kernel_sets.tables import Tables
     from kernel_pipeline.store.kernel_lists import MAX_LISTED, find_list
     from kernel_pipeline.store.workspace import Workspace
 
@@ -123,7 +123,7 @@ def _attached_arch() -> str | None:
 
 
 def _first_names(found: "KernelSet", most: int) -> list[str]:
-    from kernel_pipeline.kernels.sets.kernel_set import kernel_names
+    from kernel_pipeline.kernel_sets.kernel_set import kernel_names
 
     names = found.foreign[:most]
     for product in found.products:

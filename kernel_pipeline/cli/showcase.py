@@ -5,13 +5,13 @@ from pathlib import Path
 from kernel_pipeline.cli.terminal import tell
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.measure.attached import find_gpus, find_host
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.spreads import spread
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.sweep import sweep
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.workspace import Workspace
 

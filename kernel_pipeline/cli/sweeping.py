@@ -6,17 +6,17 @@ from kernel_pipeline.cli.questions import ask_by_file
 from kernel_pipeline.cli.terminal import deliver, show, tell, warn
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.errors import PipelineError, WrongCall, some_of
-from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.measure.attached import NotAttached
 from kernel_pipeline.measure.messages import Failure, Work
 from kernel_pipeline.measure.orders import Order
 from kernel_pipeline.measure.spreads import KINDS, spread
 from kernel_pipeline.measure.subject import Subject, thinned
-from kernel_pipeline.model.domain import Domain
-from kernel_pipeline.model.questions import ProblemReader
-from kernel_pipeline.model.spellings import KEY_COLUMNS
-from kernel_pipeline.ops import OPS
+from kernel_pipeline.runtime.domain import Domain
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
+from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.ops import OPS
+from kernel_pipeline.runtime.questions import ProblemReader
+from kernel_pipeline.runtime.spellings import KEY_COLUMNS
 from kernel_pipeline.store.kernel_lists import context_of, read_kernels
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernel_pipeline.common.text import for_terminal, is_figure
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 
 if TYPE_CHECKING:
     from kernel_pipeline.common.progress import Observer

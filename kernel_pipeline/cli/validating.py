@@ -1,8 +1,8 @@
 """`validate` here, or in a cluster on a host that has the model's device."""
 
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.measure.validation import validate
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.ledger import read_ledger
 from kernel_pipeline.store.service import Decision, read_service
 from kernel_pipeline.store.validations import Sample, Validation, read_validations

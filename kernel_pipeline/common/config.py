@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from kernel_pipeline.errors import PipelineError, Unreadable
+from kernel_pipeline.runtime.errors import PipelineError, Unreadable
 
 Model = TypeVar("Model", bound=BaseModel)
 SUFFIXES = (".yaml", ".yml", ".json")

@@ -12,7 +12,7 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.host import HOST_PREFIX, host_device_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 
 _HW_FIELDS = (
     "num_cus",

@@ -8,7 +8,7 @@ import msgspec
 
 from kernel_pipeline.common import limits
 from kernel_pipeline.common.streams import valid_utf8
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 
 
 def decode(content: bytes | bytearray, shape: Any = Any) -> Any:

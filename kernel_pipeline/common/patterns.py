@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import regex
 
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 
 # A sound pattern takes microseconds. Each name earns it some time, which it may save up.
 _EARNED_SECONDS = 0.002

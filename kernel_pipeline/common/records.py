@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from kernel_pipeline.common.files import write_text
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 
 Record = TypeVar("Record", bound=BaseModel)
 _SEAL = re.compile(rb'\{\n "checksum": "([^"]*)",')

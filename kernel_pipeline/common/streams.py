@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kernel_pipeline.common import limits
 from kernel_pipeline.common.files import stored_hash
-from kernel_pipeline.errors import PipelineError, Unreadable
+from kernel_pipeline.runtime.errors import PipelineError, Unreadable
 
 CHUNK_BYTES = 8 * limits.MIB
 _HEAD_BYTES = 256 * 1024

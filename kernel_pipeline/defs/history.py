@@ -12,7 +12,7 @@ from typing import Any, TextIO, cast
 import dagster as dg
 
 from kernel_pipeline.defs.partitions import MODEL_KEY
-from kernel_pipeline.errors import FREE_SPACE, PipelineError
+from kernel_pipeline.runtime.errors import FREE_SPACE, PipelineError
 from kernel_pipeline.store.workspace import Workspace
 
 # SQLite calls a write that meets a quota an I/O error.

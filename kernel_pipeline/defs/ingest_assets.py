@@ -5,8 +5,8 @@ import dagster as dg
 from kernel_pipeline.defs.metadata import bullets, check, table
 from kernel_pipeline.defs.partitions import BATCH, MODEL_KEY, batches
 from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.model.promotion import withdraw_relabelled
+from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.store import intake
 from kernel_pipeline.store.inbox import scan
 from kernel_pipeline.store.ledger import read_ledger, read_summary

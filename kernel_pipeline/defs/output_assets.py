@@ -4,9 +4,9 @@ from pydantic import Field
 from kernel_pipeline.defs.metadata import bullets, check, images, table
 from kernel_pipeline.defs.partitions import every_partition, model_keys
 from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.model.inputs import all_inputs
 from kernel_pipeline.report import tables
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.published import exports_folder
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.versions import read_version
@@ -114,9 +114,9 @@ def kernel_sets(folder: WorkspaceFolder) -> dg.MaterializeResult:
     """The sets in assets_config/kernel_sets. By name, they give candidates to select, export and
     sweep.
     """
-    from kernel_pipeline.kernels.sets.reading import Context, read_set
-    from kernel_pipeline.kernels.sets.rules import sift
-    from kernel_pipeline.kernels.sets.tables import Tables
+    from kernel_pipeline.kernel_sets.reading import Context, read_set
+    from kernel_pipeline.kernel_sets.rules import sift
+    from kernel_pipeline.kernel_sets.tables import Tables
     from kernel_pipeline.store.kernel_lists import named_sets
 
     workspace, rows, faults = folder.open(), [], []

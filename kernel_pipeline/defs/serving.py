@@ -13,7 +13,7 @@ from filelock import Timeout
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.defs.history import check_history
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.workspace import ENVIRONMENT_VARIABLE, Workspace
 
 _HOST = "127.0.0.1"

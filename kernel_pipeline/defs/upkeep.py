@@ -8,7 +8,7 @@ import dagster as dg
 from kernel_pipeline.defs.history import history_trouble
 from kernel_pipeline.defs.liveness import end_dead_runs
 from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.errors import FREE_SPACE, FULL_DISK
+from kernel_pipeline.runtime.errors import FREE_SPACE, FULL_DISK
 from kernel_pipeline.store.notices import notify, send_queued
 from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.workspace import Workspace
@@ -54,7 +54,7 @@ def tell_of_failure(workspace: Workspace, instance: dg.DagsterInstance, run: dg.
 def _in_plain_words(workspace: Workspace, message: str) -> str:
     """Add the way out to a step's error, which Dagster keeps only as text after its class."""
     kind, _, cause = message.partition(": ")
-    if kind.startswith("kernel_pipeline.errors."):
+    if kind.startswith("kernel_pipeline.runtime.errors."):
         return cause
     if kind.startswith(("sqlalchemy.", "sqlite3.")):
         return history_trouble(workspace, cause)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernel_pipeline.kernels.ck_conv_names import registered_names
-from kernel_pipeline.kernels.ck_gemm_names import dispatcher_name, registry_key
-from kernel_pipeline.ops import CONV, GEMM
-from kernel_pipeline.ops.base import Op
+from kernel_pipeline.runtime.families.ck_conv import registered_names
+from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name, registry_key
+from kernel_pipeline.runtime.ops import CONV, GEMM
+from kernel_pipeline.runtime.ops.base import Op
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.export.student import Branch, Student, pair_inputs
 from kernel_pipeline.export.viewpoint import Numbers, Viewpoint
-from kernel_pipeline.model.barriers import UNTRIED_AND_LARGE
-from kernel_pipeline.model.candidates import Candidates
-from kernel_pipeline.model.encoding import Columns, take
 from kernel_pipeline.model.network import Shape, fit_networks
-from kernel_pipeline.model.policy import LEARNED
-from kernel_pipeline.model.selector import FAILED_BEFORE, NOT_LISTED, Selector
-from kernel_pipeline.ops import CONV, GEMM
-from kernel_pipeline.ops.base import Op
-from kernel_pipeline.ops.problems import problem_ids
+from kernel_pipeline.runtime.candidates import Candidates
+from kernel_pipeline.runtime.constraints import UNTRIED_AND_LARGE
+from kernel_pipeline.runtime.encoding import Columns, take
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.model import LEARNED
+from kernel_pipeline.runtime.ops import CONV, GEMM
+from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.problems import problem_ids
+from kernel_pipeline.runtime.selector import FAILED_BEFORE, NOT_LISTED, Selector
 
 _SHAPE = Shape(hidden=(32, 16), rectified=True)
 _MAX_SHORTLIST, _MAX_RESERVE = 24, 1000

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
-from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.kernels.ck_gemm_names import dispatcher_name
-from kernel_pipeline.model.candidates import Candidates
-from kernel_pipeline.model.encoding import Columns
-from kernel_pipeline.model.selector import Selector
-from kernel_pipeline.ops import GEMM
+from kernel_pipeline.runtime.candidates import Candidates
+from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name
+from kernel_pipeline.runtime.ops import GEMM
+from kernel_pipeline.runtime.selector import Selector
 
 
 def pairs_text(picks: Iterable[tuple[Mapping[str, float], Sequence[str]]]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernel_pipeline.export.viewpoint import Numbers, Viewpoint
-from kernel_pipeline.model.encoding import Columns
+from kernel_pipeline.runtime.encoding import Columns
 
 Branch = tuple[int, float, "Branch", "Branch"] | bool
 """A decision tree: (input, threshold, at most, above), or whether the kernel fails."""

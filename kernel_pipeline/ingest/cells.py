@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 
 MISSING = frozenset({"", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "-nan", "null", "none"})
 TRUE = frozenset({"true", "1", "1.0", "1,0", "yes", "y", "t", "wahr", "vrai"})

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
-from kernel_pipeline.ops import ATTENTION, CONV, GEMM
+from kernel_pipeline.runtime.ops import ATTENTION, CONV, GEMM
 
 # Our name for a column, and the plain forms that files use for it, best first.
 KNOWN = {

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.kernels.names import MAX_NAME_LENGTH, guess_op, parse_name
-from kernel_pipeline.kernels.parsed import KEY_PARTS, ParsedName
-from kernel_pipeline.ops import op_type_of
-from kernel_pipeline.ops.conv import canonical_direction
-from kernel_pipeline.ops.dtypes import canonical_dtype
-from kernel_pipeline.ops.problems import first_rows, group_codes, value_text
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.families.base import KEY_PARTS, ParsedName
+from kernel_pipeline.runtime.names import MAX_NAME_LENGTH, guess_op, parse_name
+from kernel_pipeline.runtime.ops import op_type_of
+from kernel_pipeline.runtime.ops.conv import canonical_direction
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.problems import first_rows, group_codes, value_text
 
 PAD_FLAGS = ("pad_m", "pad_n", "pad_k")
 

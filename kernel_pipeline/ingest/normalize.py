@@ -8,7 +8,6 @@ import pandas as pd
 
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest import cells, problem_fields, timings
 from kernel_pipeline.ingest.companions import companion_of
 from kernel_pipeline.ingest.faults import UNREADABLE
@@ -18,10 +17,11 @@ from kernel_pipeline.ingest.placement import place
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.ingest.table import Normalized, stack
-from kernel_pipeline.ops import CONV, GEMM, op_for, shape_for
-from kernel_pipeline.ops.base import Op
-from kernel_pipeline.ops.dtypes import canonical_dtype, element_bytes, output_dtype
-from kernel_pipeline.ops.problems import first_rows, group_codes
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.ops import CONV, GEMM, op_for, shape_for
+from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, element_bytes, output_dtype
+from kernel_pipeline.runtime.problems import first_rows, group_codes
 
 # MIOpen's key has cxTF32. rocMLIR's knob is off only at 0: at -1 the compiler decides.
 _AS_TF32 = re.compile(r"(?i)(?<![a-z0-9])(?<!no_)(cx)?[tx]f32(?!=(0|false))|bf16x3(?!ForF32=0)")

@@ -9,12 +9,12 @@ import pandas as pd
 
 from kernel_pipeline.common.devices import Catalog, Device, likeliest
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.raw import RawTable
 from kernel_pipeline.ingest.source import SIDECAR_SUFFIX, Source, read_sidecars
-from kernel_pipeline.ops.problems import first_rows, group_codes
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.problems import first_rows, group_codes
 
 _ARCH = re.compile(r"(?i)(gfx[0-9a-f]+|sm_[0-9]+|cpu)(:.*)?")
 

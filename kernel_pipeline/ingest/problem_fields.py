@@ -7,9 +7,9 @@ from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.raw import RawTable
-from kernel_pipeline.ops import OPS, op_type_of
-from kernel_pipeline.ops.base import Op
-from kernel_pipeline.ops.problems import group_codes
+from kernel_pipeline.runtime.ops import OPS, op_type_of
+from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.problems import group_codes
 
 _MAX_EXTENT = 2**40
 

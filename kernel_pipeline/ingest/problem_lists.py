@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernel_pipeline.common import json_io, streams
-from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.delimited import DELIMITERS
+from kernel_pipeline.runtime.errors import PipelineError, some_of
 
 # Not `sum` or `mean`, as in a file of timings: here they may name a layer or a reduction.
 _TOTAL = re.compile(r"(?i)((grand|sub)[ -]?)?totals?:?")

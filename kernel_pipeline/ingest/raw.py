@@ -11,7 +11,7 @@ import pandas as pd
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.ingest.faults import UNREADABLE, Faults
 from kernel_pipeline.ingest.source import Absent, Source
-from kernel_pipeline.kernels.parsed import ParsedName
+from kernel_pipeline.runtime.families.base import ParsedName
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from kernel_pipeline.common.config import Strict, checked, read_mapping
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 
 SIDECAR_SUFFIX = ".source.yaml"
 FOLDER_SIDECAR = "source.yaml"

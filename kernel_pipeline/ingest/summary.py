@@ -10,9 +10,9 @@ from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.kernel_fields import PAD_FLAGS
 from kernel_pipeline.ingest.table import Normalized
-from kernel_pipeline.kernels.key import KEY_COLUMNS
-from kernel_pipeline.ops import shape_for
-from kernel_pipeline.ops.problems import describe, first_rows, group_codes
+from kernel_pipeline.runtime.model_key import KEY_COLUMNS
+from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.problems import describe, first_rows, group_codes
 
 _EXAMPLES = 5
 

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.source import Absent
-from kernel_pipeline.kernels.key import KEY_COLUMNS, ModelKey
-from kernel_pipeline.ops.problems import first_rows, group_codes, value_text
+from kernel_pipeline.runtime.model_key import KEY_COLUMNS, ModelKey
+from kernel_pipeline.runtime.problems import first_rows, group_codes, value_text
 
 METADATA_KEY = b"kernel_pipeline"
 _ROW_GROUP = 250_000

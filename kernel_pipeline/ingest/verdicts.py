@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.faults import FAILED, KINDS, WRONG_RESULT
 from kernel_pipeline.ingest.raw import RawTable
+from kernel_pipeline.runtime.errors import PipelineError
 
 _NO_ERROR = cells.MISSING | {"ok", "no", "false", "success", "passed", "pass"}
 _BAD_STATUS = r"fail|error|time.?out|timed|crash|abort|skip|unsupported|invalid|discard|^n/a$|oom"

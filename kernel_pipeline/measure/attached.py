@@ -12,12 +12,12 @@ from filelock import FileLock, Timeout
 
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.measure.child import Child
 from kernel_pipeline.measure.diagnosis import Diagnosis, diagnose
 from kernel_pipeline.measure.drivers import GPU_DRIVERS, load_driver
 from kernel_pipeline.measure.identity import Attached, identify
 from kernel_pipeline.measure.messages import Card, Failure, Probe
+from kernel_pipeline.runtime.errors import PipelineError
 
 WORKER = "kernel_pipeline.measure.worker"
 # Not TMPDIR: every user and workspace on the host must find the same lock.

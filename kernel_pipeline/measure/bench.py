@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.measure.attached import WORKER
 from kernel_pipeline.measure.child import Child
 from kernel_pipeline.measure.identity import Attached
@@ -21,6 +20,7 @@ from kernel_pipeline.measure.messages import (
     Timing,
     Work,
 )
+from kernel_pipeline.runtime.errors import PipelineError
 
 _MIN_FLUSH_BYTES = 256 * 2**20
 _SETUP_SECONDS = 600

@@ -23,8 +23,8 @@ from kernel_pipeline.measure.sweep import Swept, may_run, open_sweep
 from kernel_pipeline.model.inputs import all_inputs
 from kernel_pipeline.model.merging import RESULT_COLUMNS, merge
 from kernel_pipeline.model.planning import next_pairs, round_ends
-from kernel_pipeline.ops import OPS
-from kernel_pipeline.ops.problems import problem_id
+from kernel_pipeline.runtime.ops import OPS
+from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.store.normalized import read_normalized
 
 

@@ -4,15 +4,15 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest.faults import FAILED, NOT_ONE_PAIR, WRONG_RESULT
 from kernel_pipeline.measure.bench import NotPrepared
 from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.subject import Subject
-from kernel_pipeline.model.selector import Selector
 from kernel_pipeline.model.stored import Judged
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair
 from kernel_pipeline.store.validations import FATAL
 

@@ -10,8 +10,8 @@ from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.common.settings import ValidationSettings
 from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.ops import OPS
-from kernel_pipeline.ops.problems import describe
+from kernel_pipeline.runtime.ops import OPS
+from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.store.validations import (
     ENOUGH_PROBLEMS,
     Grade,

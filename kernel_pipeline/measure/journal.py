@@ -10,7 +10,7 @@ from pathlib import Path
 from kernel_pipeline.ingest.faults import FAILED, WRONG_RESULT
 from kernel_pipeline.measure.bench import Outcome
 from kernel_pipeline.measure.messages import Work
-from kernel_pipeline.ops import OPS
+from kernel_pipeline.runtime.ops import OPS
 
 Pair = tuple[tuple[int, ...], str]
 

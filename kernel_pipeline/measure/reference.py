@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernel_pipeline.measure.messages import Work
-from kernel_pipeline.ops.conv import output_sizes
+from kernel_pipeline.runtime.ops.conv import output_sizes
 
 
 class Reference(NamedTuple):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.measure.subject import Subject
-from kernel_pipeline.ops import OPS
-from kernel_pipeline.ops.problems import describe
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.ops import OPS
+from kernel_pipeline.runtime.problems import describe
 
 _NAMED = 10
 

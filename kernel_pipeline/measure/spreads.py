@@ -4,8 +4,8 @@ from collections.abc import Callable
 from math import exp, log
 from random import Random
 
-from kernel_pipeline.errors import WrongCall
-from kernel_pipeline.ops import CONV, OPS
+from kernel_pipeline.runtime.errors import WrongCall
+from kernel_pipeline.runtime.ops import CONV, OPS
 
 Problem = dict[str, int]
 Draw = Callable[[Random], Problem]

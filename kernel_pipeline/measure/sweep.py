@@ -10,7 +10,6 @@ from pathlib import Path
 from kernel_pipeline.common.devices import record_detected
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.measure.bench import NotPrepared, Outcome
 from kernel_pipeline.measure.identity import Attached
@@ -19,8 +18,9 @@ from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.measure.refusals import screen
 from kernel_pipeline.measure.session import Session, Task, spread_over
 from kernel_pipeline.measure.subject import Subject
-from kernel_pipeline.ops import OPS
-from kernel_pipeline.ops.problems import describe
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.ops import OPS
+from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.store import inbox
 
 

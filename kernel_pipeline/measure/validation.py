@@ -10,7 +10,6 @@ import numpy as np
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import ValidationSettings
-from kernel_pipeline.errors import PipelineError, WrongCall
 from kernel_pipeline.measure.attached import find_matching
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.duel import Duel
@@ -22,8 +21,9 @@ from kernel_pipeline.measure.sampling import Trial, fresh_trials, recorded_trial
 from kernel_pipeline.measure.session import Session, spread_over
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.model.promotion import heed_validation
-from kernel_pipeline.model.selector import Selector
 from kernel_pipeline.model.stored import Judged
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall
+from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair, failed_on_device, write_feedback
 from kernel_pipeline.store.notices import notify
 from kernel_pipeline.store.service import Decision, read_service

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.model.training_set import TrainingSet
-from kernel_pipeline.ops import shape_for
-from kernel_pipeline.ops.problems import describe
+from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.problems import describe
 
 _SPIKE = np.log(4)
 _LEAST_COMPANY = 5

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from kernel_pipeline.model.encoding import Columns
-from kernel_pipeline.ops.base import Op
+from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.ops.base import Op
 
 _MOST_CODES = 8  # a numeric field with more values is a size
 _CHANCE = 0.001

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernel_pipeline.kernels.names import is_bare_index
-from kernel_pipeline.model.encoding import columns_of
 from kernel_pipeline.model.evaluation import chunks
-from kernel_pipeline.model.policy import Policy
 from kernel_pipeline.model.stored import Model
 from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.runtime.encoding import columns_of
+from kernel_pipeline.runtime.model import Policy
+from kernel_pipeline.runtime.names import is_bare_index
 
 
 def recorded_log_ms(

@@ -6,8 +6,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.errors import Damaged
-from kernel_pipeline.kernels.names import is_bare_index
 from kernel_pipeline.model.comparison import in_words, is_worse, most_loss, paired
 from kernel_pipeline.model.evaluation import TOP, cross_validate, folds_of
 from kernel_pipeline.model.expectations import first_pick_efficiency, predicted_log_ms
@@ -19,6 +17,8 @@ from kernel_pipeline.model.screening import IF_NEW_TOOLCHAIN, LEAST_PROBLEMS
 from kernel_pipeline.model.stored import Judged, Model
 from kernel_pipeline.model.training import method_to_serve
 from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.names import is_bare_index
 from kernel_pipeline.store.service import Service
 from kernel_pipeline.store.versions import FEW_PROBLEMS, FedBy, Version, read_version
 from kernel_pipeline.store.workspace import Workspace

@@ -6,9 +6,9 @@ from functools import lru_cache
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.kernels.key import ModelKey
-from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.ledger import read_ledger, read_summary
 from kernel_pipeline.store.normalized import read_normalized

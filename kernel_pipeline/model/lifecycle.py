@@ -8,7 +8,6 @@ from kernel_pipeline.common.checksums import checksums
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.records import write_record
-from kernel_pipeline.errors import Damaged
 from kernel_pipeline.model.admission import suspect_drops
 from kernel_pipeline.model.gate import Gate, Verdict
 from kernel_pipeline.model.gathering import training_set
@@ -16,6 +15,7 @@ from kernel_pipeline.model.inputs import Inputs, all_inputs
 from kernel_pipeline.model.stored import Judged
 from kernel_pipeline.model.training import Trained, train
 from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.notices import notify
 from kernel_pipeline.store.service import (

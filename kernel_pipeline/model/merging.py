@@ -10,12 +10,12 @@ from kernel_pipeline.ingest.faults import NOT_ONE_PAIR, SILENT, WRONG_RESULT, ki
 from kernel_pipeline.ingest.kernel_fields import typed_parameters
 from kernel_pipeline.ingest.source import Absent
 from kernel_pipeline.ingest.table import Normalized, stack
-from kernel_pipeline.kernels.key import ModelKey
-from kernel_pipeline.kernels.names import is_bare_index, parse_name
 from kernel_pipeline.model.superseding import current_rows, void_broken_kernels
 from kernel_pipeline.model.training_set import About, Quality, TrainingSet
-from kernel_pipeline.ops import shape_for
-from kernel_pipeline.ops.problems import first_rows, group_codes, problem_ids
+from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.names import is_bare_index, parse_name
+from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.problems import first_rows, group_codes, problem_ids
 
 RESULT_COLUMNS = (
     "kernel_name",

@@ -1,6 +1,6 @@
 """Decisions that come from outside the gate: from a person, or from the hardware."""
 
-from kernel_pipeline.errors import Damaged, PipelineError, some_of
+from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.ledger import read_ledger
 from kernel_pipeline.store.service import Decision, Service, all_services, changing_service

@@ -8,8 +8,6 @@ import pandas as pd
 from scipy import stats
 
 from kernel_pipeline.common.settings import PromotionSettings
-from kernel_pipeline.errors import some_of
-from kernel_pipeline.kernels.names import is_bare_index
 from kernel_pipeline.model.expectations import (
     first_pick_efficiency,
     predicted_log_ms,
@@ -17,6 +15,8 @@ from kernel_pipeline.model.expectations import (
 )
 from kernel_pipeline.model.stored import Model
 from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.runtime.errors import some_of
+from kernel_pipeline.runtime.names import is_bare_index
 
 LEAST_PROBLEMS = 8
 IF_NEW_TOOLCHAIN = "If the compiler or library changed, give the drop its --toolchain"

@@ -14,10 +14,10 @@ from kernel_pipeline.common.checksums import checksums, first_fault
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.records import read_record, write_record
-from kernel_pipeline.errors import some_of
 from kernel_pipeline.ingest.source import Absent
-from kernel_pipeline.kernels.key import ModelKey
-from kernel_pipeline.kernels.names import parse_name
+from kernel_pipeline.runtime.errors import some_of
+from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.names import parse_name
 
 CUT_SLOWDOWN = 1.15
 """A pair that was cut for being slow is taken as this many times the slowest that was kept."""

@@ -11,12 +11,12 @@ from kernel_pipeline.analysis.drawing import data_url
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.records import read_record
 from kernel_pipeline.common.text import figure, is_figure, percent
-from kernel_pipeline.errors import Damaged
 from kernel_pipeline.model.training_set import Quality
-from kernel_pipeline.ops.problems import describe
 from kernel_pipeline.report import tables
 from kernel_pipeline.report.charts import Charts, history_image
 from kernel_pipeline.report.tables import Row
+from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.store.normalized import summary_of
 from kernel_pipeline.store.reports import report_path, report_stamp
 from kernel_pipeline.store.service import read_service

@@ -11,7 +11,7 @@ import pandas as pd
 
 from kernel_pipeline.common.checksums import checksums
 from kernel_pipeline.common.files import digest
-from kernel_pipeline.errors import Damaged
+from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.store.versions import (
     Version,
     check_files,

@@ -10,9 +10,9 @@ from pathlib import Path
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.ingest.faults import NOT_ONE_PAIR
 from kernel_pipeline.ingest.source import Source
-from kernel_pipeline.kernels.key import ModelKey
-from kernel_pipeline.ops import shape_for
-from kernel_pipeline.ops.problems import problem_id, value_text
+from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.problems import problem_id, value_text
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.versions import FEEDBACK_PREFIX
 from kernel_pipeline.store.workspace import Workspace

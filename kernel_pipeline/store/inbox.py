@@ -12,7 +12,6 @@ import yaml
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import atomic, digest, stored_hash, write_text
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest.companions import companion_names, companion_of
 from kernel_pipeline.ingest.placement import source_beside, with_folders
 from kernel_pipeline.ingest.source import (
@@ -23,6 +22,7 @@ from kernel_pipeline.ingest.source import (
     read_sidecars,
     sidecar_names,
 )
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.ledger import mended_ledger
 from kernel_pipeline.store.workspace import INBOX_MARKER, Workspace
 

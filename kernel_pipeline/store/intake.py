@@ -15,7 +15,13 @@ from kernel_pipeline.common.records import read_sealed, write_sealed
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.streams import content_hash
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.errors import PipelineError, Unreadable, cause_of, is_full_disk, some_of
+from kernel_pipeline.runtime.errors import (
+    PipelineError,
+    Unreadable,
+    cause_of,
+    is_full_disk,
+    some_of,
+)
 from kernel_pipeline.store import copies, inbox, normalized
 from kernel_pipeline.store.ledger import (
     InboxFile,

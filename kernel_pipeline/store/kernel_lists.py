@@ -5,15 +5,15 @@ from pathlib import Path
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.config import SUFFIXES, shipped
-from kernel_pipeline.errors import PipelineError, some_of
-from kernel_pipeline.kernels.names import parse_name
-from kernel_pipeline.kernels.sets.declarations import NAME_MARK
-from kernel_pipeline.kernels.sets.folder import exported_kernels
-from kernel_pipeline.kernels.sets.kernel_set import kernel_names
-from kernel_pipeline.kernels.sets.listed import GEMM_VARIANTS
-from kernel_pipeline.kernels.sets.reading import Context, read_set
-from kernel_pipeline.kernels.sets.rules import check_size, is_valid
-from kernel_pipeline.kernels.sets.tables import Tables
+from kernel_pipeline.kernel_sets.declarations import NAME_MARK
+from kernel_pipeline.kernel_sets.folder import exported_kernels
+from kernel_pipeline.kernel_sets.kernel_set import kernel_names
+from kernel_pipeline.kernel_sets.listed import GEMM_VARIANTS
+from kernel_pipeline.kernel_sets.reading import Context, read_set
+from kernel_pipeline.kernel_sets.rules import check_size, is_valid
+from kernel_pipeline.kernel_sets.tables import Tables
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.store.retired import read_names
 from kernel_pipeline.store.workspace import Workspace
 

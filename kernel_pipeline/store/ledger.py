@@ -9,10 +9,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 from kernel_pipeline.common.records import read_sealed, write_sealed
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.ingest.summary import Summary
-from kernel_pipeline.kernels.key import ModelKey
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store.workspace import Workspace
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from kernel_pipeline.common.checksums import first_fault
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.records import read_record
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.feedback import feedback_files
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.service import Service, all_services

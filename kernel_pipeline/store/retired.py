@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.workspace import Workspace
 
 RETIRED_FILE = "retired_kernels.txt"

@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from kernel_pipeline.common.records import read_record, write_record
-from kernel_pipeline.errors import Damaged, PipelineError, WrongCall, some_of
+from kernel_pipeline.runtime.errors import Damaged, PipelineError, WrongCall, some_of
 from kernel_pipeline.store.workspace import Workspace
 
 Action = Literal["promoted", "refused", "held", "rolled back", "released", "withdrawn"]

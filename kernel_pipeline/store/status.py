@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from kernel_pipeline.common.files import digest
-from kernel_pipeline.errors import Damaged
+from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.ledger import Ledger, read_ledger
 from kernel_pipeline.store.published import HeaderFigure, is_current, read_published

@@ -10,7 +10,7 @@ from pydantic import BaseModel, model_validator
 from kernel_pipeline.common.host import HOST_PREFIX
 from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.common.records import read_record, write_record
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.service import all_services
 from kernel_pipeline.store.workspace import Workspace
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, model_validator
 
 from kernel_pipeline.common.checksums import first_fault
 from kernel_pipeline.common.records import read_record
-from kernel_pipeline.errors import Damaged, PipelineError, some_of
+from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.store.service import model_folder, read_service
 from kernel_pipeline.store.workspace import Workspace
 

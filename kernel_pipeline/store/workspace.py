@@ -12,7 +12,7 @@ from kernel_pipeline.common.config import read_mapping, shipped
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.records import read_record
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError
 
 FORMAT = 1
 ENVIRONMENT_VARIABLE = "KERNEL_PIPELINE_WORKSPACE"

@@ -1,9 +1,9 @@
 import pandas as pd
 import pytest
 
-from kernel_pipeline.kernels.geometry import tiled_view
-from kernel_pipeline.kernels.key import ModelKey
-from kernel_pipeline.ops import CONV
+from kernel_pipeline.runtime.geometry import tiled_view
+from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline_tests.ingest.samples import FORMATS, rocmlir, rocmlir_gemm
 from kernel_pipeline_tests.support import call
 

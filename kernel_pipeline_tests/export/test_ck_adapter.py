@@ -7,8 +7,8 @@ from collections import defaultdict
 import pandas as pd
 import pytest
 
-from kernel_pipeline.kernels.ck_conv_names import registered_names
-from kernel_pipeline.kernels.ck_gemm_names import dispatcher_name, registry_key
+from kernel_pipeline.runtime.families.ck_conv import registered_names
+from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name, registry_key
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.ingest.samples import FORMATS, NAMES, TABLE
 from kernel_pipeline_tests.stand_ins import CK_HEADER

@@ -6,10 +6,10 @@ import pytest
 
 from kernel_pipeline import PipelineError
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.kernels.names import parse_name
-from kernel_pipeline.kernels.sets.folder import write_folder
-from kernel_pipeline.kernels.sets.tables import Tables
-from kernel_pipeline.kernels.sets.tile_engine import configurations
+from kernel_pipeline.kernel_sets.folder import write_folder
+from kernel_pipeline.kernel_sets.tables import Tables
+from kernel_pipeline.kernel_sets.tile_engine import configurations
+from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline_tests.ingest.samples import NAMES, TABLE
 from kernel_pipeline_tests.stand_ins.ck.loaders import expand_conv, expand_gemm
 from kernel_pipeline_tests.support import KERNELS, call, catch_up, ck_gemm, drop

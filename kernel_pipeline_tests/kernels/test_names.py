@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel_pipeline.kernels.key import ModelKey
-from kernel_pipeline.kernels.names import parse_name
+from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.names import parse_name
 
 seeded = settings(max_examples=150, deadline=None, derandomize=True)
 pick = st.sampled_from

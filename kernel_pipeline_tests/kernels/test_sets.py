@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.kernels.sets.listed import describe_ck_kernel
+from kernel_pipeline.kernel_sets.listed import describe_ck_kernel
 from kernel_pipeline_tests.stand_ins import CK_HEADER
 from kernel_pipeline_tests.support import TILES, call, catch_up, ck_gemm, drop, timings
 

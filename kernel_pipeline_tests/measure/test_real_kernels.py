@@ -4,9 +4,9 @@ import pytest
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.measure.subject import Subject, thinned
-from kernel_pipeline.ops.gemm import LAYOUTS
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.ops.gemm import LAYOUTS
 from kernel_pipeline.store.workspace import Workspace
 
 GEMMS = [(1, 1, 1), (1, 264, 520), (129, 67, 33), (72, 136, 1032), (257, 8, 7)]

@@ -7,10 +7,10 @@ import pytest
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.kernels.names import parse_name
 from kernel_pipeline.measure.families.configurations import configurations
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline_tests.support import catch_up, drop, timings, true_efficiency
 
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="needs the gpu extra")

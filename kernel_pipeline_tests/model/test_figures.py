@@ -7,7 +7,7 @@ import pytest
 from kernel_pipeline import NothingFits, Selector
 from kernel_pipeline.defs import model_metadata
 from kernel_pipeline.model.applicability import learn_restrictions
-from kernel_pipeline.ops import GENERIC
+from kernel_pipeline.runtime.ops import GENERIC
 from kernel_pipeline.store.reports import report_path
 from kernel_pipeline_tests.support import (
     KERNELS,

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
-from kernel_pipeline.model.domain import Domain
-from kernel_pipeline.model.questions import ProblemReader
-from kernel_pipeline.ops import ATTENTION, CONV
+from kernel_pipeline.runtime.domain import Domain
+from kernel_pipeline.runtime.ops import ATTENTION, CONV
+from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.support import call, catch_up, configure, drop, timings
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline import NothingFits, PipelineError, Selector
-from kernel_pipeline.model.forest import Forest
+from kernel_pipeline.runtime.predictors.trees import Forest
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.support import (

@@ -8,8 +8,8 @@ from typing import Any
 from celery.result import AsyncResult
 
 from kernel_pipeline.common.files import digest, write_text
-from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.kernels.key import safe_name
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.model_key import safe_name
 from kernel_pipeline.store.presence import count_marks, forget
 from kernel_pipeline.store.workspace import Workspace
 

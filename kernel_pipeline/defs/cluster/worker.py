@@ -23,12 +23,12 @@ from kernel_pipeline.defs.cluster.queues import (
     is_served,
     queue_for,
 )
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.measure.attached import find_gpus, find_host
 from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.measure.orders import Order
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.sweep import Swept
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.presence import count_marks, present
 from kernel_pipeline.store.workspace import ENVIRONMENT_VARIABLE, Workspace
 

@@ -3,7 +3,6 @@
 import re
 
 from kernel_pipeline.common import json_io, streams
-from kernel_pipeline.errors import PipelineError, some_of
 from kernel_pipeline.ingest.delimited import find_header
 from kernel_pipeline.ingest.formats import (
     ck_failures,
@@ -19,6 +18,7 @@ from kernel_pipeline.ingest.formats import (
 )
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.source import SIDECAR_SUFFIX
+from kernel_pipeline.runtime.errors import PipelineError, some_of
 
 READERS = {
     "parquet": parquet,

@@ -8,8 +8,8 @@ from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.formats.table import interpret
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.source import Source
-from kernel_pipeline.kernels.ck_fmha_names import FEATURES, PADS, TILES
-from kernel_pipeline.ops import ATTENTION
+from kernel_pipeline.runtime.families.ck_fmha import FEATURES, PADS, TILES
+from kernel_pipeline.runtime.ops import ATTENTION
 
 
 def is_header(names: Collection[str]) -> bool:

@@ -12,8 +12,8 @@ from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.faults import UNREADABLE, Faults
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.source import Source
-from kernel_pipeline.kernels.parsed import ParsedName
-from kernel_pipeline.ops import CONV
+from kernel_pipeline.runtime.families.base import ParsedName
+from kernel_pipeline.runtime.ops import CONV
 
 
 def _axes(*names: str, joint: str) -> str:

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.errors import PipelineError
 from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.formats.ck_sweep import column_of
 from kernel_pipeline.ingest.formats.table import read_metrics
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.kernels.names import parse_name
-from kernel_pipeline.ops import GEMM
-from kernel_pipeline.ops.dtypes import canonical_dtype
-from kernel_pipeline.ops.problems import first_rows, group_codes
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.ops import GEMM
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.problems import first_rows, group_codes
 
 _SPELT_OUT = [f"{what}_{operand}" for what in ("dtype", "layout") for operand in "abc"]
 _EDGES = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n")}

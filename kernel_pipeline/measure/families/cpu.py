@@ -23,7 +23,7 @@ from kernel_pipeline.measure.families.own import (
     kernel_prefix,
 )
 from kernel_pipeline.measure.messages import Failure, Plan, Work
-from kernel_pipeline.ops import GEMM
+from kernel_pipeline.runtime.ops import GEMM
 
 _MAX_PANEL = 2**18  # elements; the panel lies on the stack
 

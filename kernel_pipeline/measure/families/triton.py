@@ -11,8 +11,6 @@ from msgspec.structs import replace
 from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.files import digest
-from kernel_pipeline.errors import PipelineError
-from kernel_pipeline.kernels.own_names import AMD_KNOBS
 from kernel_pipeline.measure.builds import Knobs, Recipe
 from kernel_pipeline.measure.child import Child
 from kernel_pipeline.measure.families.base import Offer
@@ -26,8 +24,10 @@ from kernel_pipeline.measure.families.own import (
 from kernel_pipeline.measure.messages import Failure, Plan, Step, Work
 from kernel_pipeline.measure.operands import COMPARE_BLOCK
 from kernel_pipeline.measure.reference import reference_for
-from kernel_pipeline.ops import GEMM
-from kernel_pipeline.ops.gemm import LAYOUTS, contiguous_axes
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.families.builtin import AMD_KNOBS
+from kernel_pipeline.runtime.ops import GEMM
+from kernel_pipeline.runtime.ops.gemm import LAYOUTS, contiguous_axes
 
 _VECTOR = 8  # elements in a 16-byte load
 _ADD_BLOCK = 512

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common.files import atomic, digest
-from kernel_pipeline.errors import PipelineError, some_of
-from kernel_pipeline.kernels.names import parse_name
-from kernel_pipeline.kernels.sets.kernel_set import NINE
-from kernel_pipeline.kernels.sets.listed import describe_ck_kernel
+from kernel_pipeline.kernel_sets.kernel_set import NINE
+from kernel_pipeline.kernel_sets.listed import describe_ck_kernel
 from kernel_pipeline.measure.child import Child
 from kernel_pipeline.measure.families.ck import build_log, relay
 from kernel_pipeline.measure.families.ck.checkout import MODULES, Checkout
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.names import parse_name
 
 _SCRIPT = Path(__file__).with_name("build_script.py")
 _STEPS = 3  # CK generates, compiles and links, each under the time limit

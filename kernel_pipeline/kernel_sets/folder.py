@@ -1,0 +1,56 @@
+"""A folder of exported tile_engine configurations, which may hold a user's own files too."""
+
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from kernel_pipeline.common.files import atomic
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name
+from kernel_pipeline.runtime.model_key import safe_name
+
+_KERNEL = "_kernel"
+_LONGEST_STEM = 200
+_LARGEST_BYTES = 2**16
+
+
+def write_folder(folder: Path, by_kernel: Mapping[str, Mapping[str, Any]]) -> list[Path]:
+    """Write one file a kernel, in place of an earlier export's. Returns the files that it removed.
+
+    No file changes until all are drafted, so a full disk leaves the earlier export whole.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise PipelineError(f"{folder} is not a folder")
+    earlier = exported_kernels(folder)
+    targets = {folder / _file_name(kernel): kernel for kernel in by_kernel}
+    if taken := [path for path in targets if path.exists() and path not in earlier]:
+        raise PipelineError(f"no export wrote {some_of(taken, 3)}: move it, or name another folder")
+    with ExitStack() as drafts:
+        for path, kernel in targets.items():
+            text = json.dumps({_KERNEL: kernel, **by_kernel[kernel]}, indent=1) + "\n"
+            drafts.enter_context(atomic(path)).write_text(text, encoding="utf-8")
+    stale = [path for path in earlier if path not in targets]
+    for path in stale:
+        path.unlink(missing_ok=True)
+    return stale
+
+
+def exported_kernels(folder: Path) -> dict[Path, str]:
+    """Give the kernel of each file that an export wrote. A copy by another name is the user's."""
+    found = {path: _marked_kernel(path) for path in sorted(folder.glob("*.json"))}
+    return {path: name for path, name in found.items() if name and path.name == _file_name(name)}
+
+
+def _file_name(kernel: str) -> str:
+    return f"{safe_name(dispatcher_name(kernel), _LONGEST_STEM)}.json"
+
+
+def _marked_kernel(path: Path) -> str | None:
+    with suppress(OSError, ValueError, RecursionError):
+        if path.is_file() and path.stat().st_size <= _LARGEST_BYTES:
+            content = json.loads(path.read_bytes())
+            if isinstance(content, dict) and isinstance(content.get(_KERNEL), str):
+                return content[_KERNEL]
+    return None

@@ -1,0 +1,153 @@
+"""A set of kernels: the product of some axes, or a list of names."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.kernel_sets.axes import Axis
+from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES, stock_waves
+
+NINE = tuple(f"{part}_{axis}" for part in ("tile", "warp", "warp_tile") for axis in "mnk")
+CONV_VARIANTS = ("forward", "bwd_data", "bwd_weight")
+COMMON_DEFAULTS: dict[str, Any] = {
+    **dict(zip(NINE, (128, 128, 32, 2, 2, 1, 32, 32, 16), strict=True)),
+    "scheduler": "intrawave",
+    "epilogue": "cshuffle",
+}
+GEMM_DEFAULTS = COMMON_DEFAULTS | {
+    "pipeline": "compv4",
+    **dict.fromkeys(("pad_m", "pad_n", "pad_k", "persistent", "permute_n"), False),
+    **dict.fromkeys(("vec_a", "vec_b", "vec_c", "num_d"), 0),
+    "reduction": "atomic",
+    "elementwise": "PassThrough",
+    "block_per_cu": 1,
+}
+CONV_DEFAULTS = COMMON_DEFAULTS | {
+    "pipeline": "compv3",
+    "layout": "nhwgc",
+    "ndim_spatial": 2,
+    **dict.fromkeys(("pad_m", "pad_n", "pad_k"), True),
+    **dict.fromkeys(("has_dsb", "has_si", "explicit_gemm", "two_stage"), False),
+    **dict.fromkeys(("num_groups_to_merge", "block_per_cu", "num_wave_groups"), 1),
+    **{"vec_a": 4, "vec_b": 8, "vec_c": 8},
+}
+_CHUNK = 500_000
+_STOCK = pd.DataFrame(
+    [dict(zip(NINE, (*tile, *stock_waves(tile).values()), strict=True)) for tile in STOCK_TILES]
+)
+
+
+@dataclass(frozen=True)
+class Product:
+    """Kernels for one target and variant. The first axis varies slowest."""
+
+    arch: str
+    variant: str
+    axes: dict[str, Axis]
+    """`stock_tile` stands for the nine numbers of one of CK's convolution tiles."""
+    name: str | None = None
+    """The one kernel's name, where the set gave it."""
+
+    @property
+    def is_conv(self) -> bool:
+        return self.variant in CONV_VARIANTS
+
+    @property
+    def count(self) -> int:
+        return prod(len(axis) for axis in self.axes.values())
+
+    def chunks(self, most: int | None = None) -> Iterator[pd.DataFrame]:
+        """One row a kernel, and one column a parameter."""
+        end = min(self.count, most or self.count)
+        values = {name: axis.values(most) for name, axis in self.axes.items()}
+        for start in range(0, end, _CHUNK):
+            rest, columns = np.arange(start, min(start + _CHUNK, end)), dict[str, Any]()
+            for name, axis in reversed(self.axes.items()):
+                rest, place = (
+                    np.divmod(rest, len(axis))
+                    if len(axis) > 1
+                    else (rest, np.zeros(len(rest), np.int8))
+                )
+                if isinstance(values[name][0], str):
+                    columns[name] = pd.Categorical.from_codes(place, values[name])
+                else:
+                    columns[name] = np.array(values[name])[place]
+            if (stock := columns.pop("stock_tile", None)) is not None:
+                columns |= {name: _STOCK[name].to_numpy()[stock] for name in NINE}
+            yield pd.DataFrame(columns, copy=False)
+
+
+@dataclass
+class KernelSet:
+    name: str
+    targets: list[str]
+    products: list[Product]
+    foreign: list[str] = field(default_factory=list)
+    """Listed kernels that CK's parameters do not describe. No rule of CK's applies to them."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return sum(product.count for product in self.products) + len(self.foreign)
+
+
+def kernel_names(product: Product, kernels: pd.DataFrame) -> list[str]:
+    """As CK's dispatcher spells them."""
+    if product.name:
+        return [product.name] * len(kernels)
+    spell = _conv_name if product.is_conv else _gemm_name
+    return [spell(product.variant, kernel) for kernel in kernels.to_dict("records")]
+
+
+def triple(kernel: Mapping[str, Any], part: str) -> tuple[int, ...]:
+    return tuple(kernel[f"{part}_{axis}"] for axis in "mnk")
+
+
+def _triples(kernel: Mapping[str, Any]) -> list[str]:
+    return ["x".join(map(str, triple(kernel, part))) for part in ("tile", "warp", "warp_tile")]
+
+
+def _gemm_name(variant: str, k: Mapping[str, Any]) -> str:
+    flags = [str(k[name]) for name in ("pad_m", "pad_n", "pad_k", "persistent")]
+    traits = [k[name] for name in ("dtype_a", "layout", "pipeline", "epilogue", "scheduler")]
+    widths = [k[f"vec_{operand}"] for operand in "abc"]
+    suffix = {
+        "standard": "",
+        "preshuffle": "_preshuffle" + "_permuteN" * k["permute_n"],
+        "stream_k": "_streamk" + f"_{k['reduction']}" * (k["reduction"] != "atomic"),
+        "multi_d": f"_multid_{k['elementwise']}_d{k['num_d']}",
+    }.get(variant, f"_{variant}")
+    return (
+        "_".join(["gemm", *traits, *flags, *_triples(k)])
+        + "_vec{}_{}_{}".format(*widths) * any(widths)
+        + suffix
+    )
+
+
+def _conv_name(variant: str, k: Mapping[str, Any]) -> str:
+    options = f"_gm{k['num_groups_to_merge']}" * (k["num_groups_to_merge"] != 1)
+    options += "_dsb" * k["has_dsb"] + "_si" * k["has_si"] + "_2stage" * k["two_stage"]
+    tiles, ndim = _triples(k), f"{k['ndim_spatial']}d"
+    usual = all(k[name] == value for name, value in stock_waves(triple(k, "tile")).items())
+    widths = {name: k[name] for name in ("vec_a", "vec_b", "vec_c")}
+    if any(width != CONV_DEFAULTS[name] for name, width in widths.items()):
+        usual = False
+        options = "_vec{vec_a}_{vec_b}_{vec_c}".format(**widths) + options
+    if usual and k["epilogue"] == "cshuffle" and k["layout"] in ("nhwgc", "ndhwgc"):
+        parts = [variant, k["dtype_a"], ndim, tiles[0], k["pipeline"], k["scheduler"]]
+    else:  # only the generated header's form has room for the rest
+        parts = [
+            variant.replace("forward", "fwd"),
+            k["dtype_a"],
+            k["layout"],
+            ndim,
+            k["pipeline"],
+            k["epilogue"],
+            k["scheduler"],
+            *tiles,
+        ]
+    return "_".join(["grouped_conv", *parts]) + options

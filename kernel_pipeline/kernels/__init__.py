@@ -1,1 +1,0 @@
-"""Kernel names, kernel sets, and what can run."""

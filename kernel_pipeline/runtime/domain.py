@@ -1,0 +1,68 @@
+"""What a model was trained on: the range and the values of each field."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.problems import value_text
+
+
+class Domain(BaseModel):
+    bounds: dict[str, tuple[float, float]]
+    levels: dict[str, list[str]]
+    optional: list[str]
+    """Fields that some training problems lack."""
+    flops: tuple[float, float] | None
+
+    @classmethod
+    def of(cls, fields: Columns, op: Op) -> "Domain":
+        bounds, levels, optional = {}, {}, []
+        for name, values in fields.items():
+            gaps = values == "" if values.dtype == object else ~np.isfinite(values)
+            optional += [name] if gaps.any() else []
+            if values.dtype == object:
+                levels[name] = sorted(set(values[~gaps]))
+            else:
+                known = values[~gaps] if not gaps.all() else np.zeros(1)
+                bounds[name] = (float(known.min()), float(known.max()))
+        flops = op.flops(fields)
+        span = None if flops is None else (float(flops.min()), float(flops.max()))
+        return cls(bounds=bounds, levels=levels, optional=optional, flops=span)
+
+    def names(self, op: Op) -> list[str]:
+        return list(dict.fromkeys([*op.fields, *self.bounds, *self.levels]))
+
+    def contains(self, fields: Columns, op: Op) -> np.ndarray:
+        """Every field, and the FLOP count, lie within what was measured."""
+        inside = np.ones(len(next(iter(fields.values()))), bool)
+        for name, values in fields.items():
+            if name in self.levels:
+                inside &= np.isin(values, ["", *self.levels[name]])
+            else:
+                low, high = self.bounds.get(name) or (op.defaults[name],) * 2
+                inside &= ~((values < low) | (values > high))
+        if self.flops:
+            flops = op.flops(fields)
+            inside &= (flops >= self.flops[0]) & (flops <= self.flops[1])
+        return inside
+
+    def usual(self, name: str, op: Op) -> float | str | None:
+        """What a field is when the caller leaves it out; None if it must be given."""
+        if name in op.fields:
+            return op.defaults.get(name)
+        if name in self.optional:
+            return "" if name in self.levels else np.nan
+        values: Sequence[float | str] = self.levels.get(name) or sorted({*self.bounds[name]})
+        return values[0] if len(values) == 1 else None
+
+    def level(self, name: str, value: Any) -> str:
+        """Gives a text field's value as the training data spells it."""
+        text = "" if pd.isna(value) else value_text(value).strip()
+        if text in self.levels[name]:
+            return text
+        return next((level for level in self.levels[name] if level.lower() == text.lower()), text)

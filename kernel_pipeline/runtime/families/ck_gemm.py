@@ -1,0 +1,110 @@
+"""Composable Kernel's GEMM names: tile_engine's, the dispatcher's and the C++ registry's."""
+
+import re
+
+from kernel_pipeline.runtime.families.base import ParsedName, split_groups, triple_pattern
+
+_OP_BY_PREFIX = {
+    "gemm_universal": "gemm_universal",
+    "gemm_preshuffle": "gemm_preshuffle",
+    "gemm_multi_d": "gemm_multi_d",
+    "gemm_multi_abd": "gemm_multi_abd",
+    "grouped_gemm": "grouped_gemm",
+    "mx_gemm": "mx_gemm",
+    "batched_contraction": "batched_contraction",
+    "batched_gemm": "batched_gemm",
+    "gemm": "gemm_universal",
+}
+# Suffixes that change the work or the operands. Stream-K and split-K only schedule the same work.
+_OP_BY_SUFFIX = {
+    "_batched": "batched_gemm",
+    "_grouped": "grouped_gemm",
+    "_preshuffle": "gemm_preshuffle",
+    "_multid": "gemm_multi_d",
+    "_multiabd": "gemm_multi_abd",
+}
+_SUFFIX_BY_PREFIX = {
+    "gemm": "",
+    "gemm_universal": "",
+    "gemm_preshuffle": "_preshuffle",
+    "grouped_gemm": "_grouped",
+    "batched_gemm": "_batched",
+}
+_FLAG = "True|False|true|false"
+# Dtypes and pipelines may hold underscores, so layout, scheduler and flags are the anchors.
+_NAME = re.compile(
+    rf"(?:benchmark_)?(?:(?P<prefix>{'|'.join(_OP_BY_PREFIX)})_)?"
+    r"(?P<dtype>(?:pk_)?[a-z]+[0-9]+(?:_(?:pk_)?[a-z]+[0-9]+)?)_(?P<layout>[rc]{3,4})_"
+    r"(?P<pipeline>[a-z0-9_]+)_(?P<epilogue>[a-z0-9]+)_(?P<scheduler>intrawave|interwave|default)_"
+    rf"(?P<pad_m>{_FLAG})_(?P<pad_n>{_FLAG})_(?P<pad_k>{_FLAG})(?:_(?P<persistent>{_FLAG}))?_"
+    rf"{triple_pattern('tile')}_{triple_pattern('warp')}_{triple_pattern('warp_tile')}"
+    r"(?:_vec(?P<vec_a>[0-9]+)_(?P<vec_b>[0-9]+)_(?P<vec_c>[0-9]+))?(?P<suffix>_\w+)?"
+)
+_SCHEDULING = re.compile(r"_splitk(?P<split>[0-9]{1,9})|_streamk(?:_(?P<reduction>linear|tree))?")
+
+
+def parse_gemm(name: str) -> ParsedName | None:
+    match = _NAME.fullmatch(name)
+    if match is None:
+        return None
+    key, found = split_groups(match)
+    op_type = _OP_BY_PREFIX[str(found.pop("prefix", "gemm"))]
+    suffix = str(found.pop("suffix", ""))
+    parameters = {**found}
+    for optional, absent in (("persistent", False), ("vec_a", 0), ("vec_b", 0), ("vec_c", 0)):
+        parameters.setdefault(optional, absent)
+    for axis in "mnk":
+        parameters[f"built_pad_{axis}"] = found[f"pad_{axis}"] or "vec_a" in found
+
+    for marker, marked_op in _OP_BY_SUFFIX.items():
+        if marker in suffix:
+            op_type, suffix = marked_op, suffix.replace(marker, "")
+    for option in _SCHEDULING.finditer(suffix):
+        if option["split"]:
+            parameters["split_k_factor"] = int(option["split"])
+        else:
+            parameters["stream_k"] = option["reduction"] or "atomic"
+    if "_permuteN" in suffix:
+        parameters["permute_n"] = True
+    if fused := _SCHEDULING.sub("", suffix).replace("_permuteN", "").strip("_"):
+        key["variant"] = fused
+        if op_type == "gemm_universal" and re.search(r"(^|_)d[0-9]+$", fused):
+            op_type = "gemm_multi_d"
+
+    key |= {"op_type": op_type, "family": "ck"}
+    identity = ",".join(f"{k}={v}" for k, v in sorted({**key, **parameters}.items()))
+    return ParsedName(identity, key, parameters)
+
+
+def dispatcher_name(name: str) -> str:
+    """Spell a name as CK's dispatcher does: tile_engine's gemm_universal_X is gemm_X there."""
+    match = _NAME.fullmatch(name)
+    if match is None or (match["prefix"] or "gemm") not in _SUFFIX_BY_PREFIX:
+        return name
+    return f"gemm_{match['dtype']}_{match['layout']}_{_algorithm(match)}{_suffix(match)}"
+
+
+def registry_key(name: str) -> str | None:
+    """Give the kernel's `encode_identifier()`, for a registration that sets every key field."""
+    match = _NAME.fullmatch(name)
+    if match is None:
+        return None
+    dtype_a = re.sub(r"(?<=[0-9])_.*", "", match["dtype"])
+    algorithm = re.sub(r"_default(?=_True|_False)", "_auto", _algorithm(match))
+    suffix = re.sub(r"_multid|_PassThrough|_batched|_grouped|_permuteN", "", _suffix(match))
+    return f"{dtype_a}_{match['layout'][:3]}_{algorithm}{suffix}"
+
+
+def _algorithm(match: re.Match[str]) -> str:
+    """Give the part from the pipeline to the vector widths, always with four flags."""
+    traits = [match[part] for part in ("pipeline", "epilogue", "scheduler")]
+    flags = [(match[part] or "False").title() for part in ("pad_m", "pad_n", "pad_k", "persistent")]
+    shapes = match.string[match.start("tile_m") :].removesuffix(match["suffix"] or "")
+    return "_".join([*traits, *flags, shapes])
+
+
+def _suffix(match: re.Match[str]) -> str:
+    """Give the name's suffix, with the variant that tile_engine puts in the prefix."""
+    suffix = match["suffix"] or ""
+    variant = _SUFFIX_BY_PREFIX.get(match["prefix"], "")
+    return suffix if variant in suffix else variant + suffix

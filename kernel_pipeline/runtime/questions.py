@@ -1,0 +1,190 @@
+"""Reads a caller's problems for a model: the one reader behind the command line and Python."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.ingest import cells
+from kernel_pipeline.runtime.domain import Domain
+from kernel_pipeline.runtime.encoding import take
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.ops import CONV, OPS
+from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.ops.conv import DIRECTIONS, canonical_direction
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.problems import value_text
+from kernel_pipeline.runtime.spellings import Matched, match_columns
+
+_MAX_EXTENT = 2**40
+_WORDS = {"true": 1.0, "false": 0.0}
+_DEPTH_FIELDS = ("Z", "stride_d", "pad_d", "dilation_d")
+
+
+@dataclass(frozen=True)
+class Question:
+    fields: dict[str, np.ndarray]
+    """Typed, for the sound problems alone."""
+    rows: np.ndarray
+    """The position of each sound problem among those given."""
+    faults: dict[int, str]
+    """By position, why each other problem cannot be read."""
+    notes: list[str]
+    """What the caller should know of how the columns were read."""
+
+    def whole(self, places: Sequence[str]) -> dict[str, np.ndarray]:
+        """Gives the fields, or raises for the first problem that cannot be read."""
+        if self.faults:
+            row = min(self.faults)
+            raise PipelineError(places[row] + self.faults[row])
+        return self.fields
+
+
+class ProblemReader:
+    def __init__(self, domain: Domain, op: Op, key: Mapping[str, str | None]) -> None:
+        """`key` has those parts of the model key that a question must not contradict."""
+        self._domain, self._op = domain, op
+        self._key = {part: value for part, value in key.items() if value}
+        self._match = lru_cache(maxsize=64)(self._matched)
+
+    @property
+    def words(self) -> list[str]:
+        """The column names by which a header can be recognised."""
+        # A single letter of a title or a note is too easily taken for one.
+        return [
+            *self._domain.names(self._op),
+            *(word for word in self._op.spellings if len(word) > 2),
+        ]
+
+    def read(self, given: Mapping[str, Sequence[Any]], count: int) -> Question:
+        """Reads `count` problems from columns of numbers or text.
+
+        A fault in the columns raises. A fault in a problem costs only that problem.
+        """
+        matched, notes = self._match(tuple(given))
+        faults: dict[int, str] = {}
+        for column, part in matched.key_parts.items():
+            self._check_key(part, given[column], faults)
+        fields = {
+            name: self._field(name, matched, given, count, faults)
+            for name in self._domain.names(self._op)
+        }
+        if self._op is CONV and matched.shared:
+            self._flatten(fields, matched)
+        for wrong, reason in self._op.faults(fields):
+            for row in np.flatnonzero(wrong).tolist():
+                faults.setdefault(row, reason)
+        rows = np.delete(np.arange(count), list(faults))
+        return Question(take(fields, rows) if faults else fields, rows, faults, notes)
+
+    def _matched(self, columns: tuple[str, ...]) -> tuple[Matched, list[str]]:
+        names = self._domain.names(self._op)
+        matched = match_columns(columns, names, self._op, list(self._key))
+        usual = {name: self._domain.usual(name, self._op) for name in names}
+        if missing := [n for n in names if n not in matched.fields and usual[n] is None]:
+            needed = [name for name in names if usual[name] is None]
+            raise PipelineError(
+                f"the problem lacks {some_of(missing, 20)}; this model needs {some_of(needed, 30)}"
+            )
+        if not matched.unused:
+            return matched, []
+        defaults = [
+            f"{name}={value_text(value)}"
+            for name, value in usual.items()
+            if name not in matched.fields and value != "" and pd.notna(value)
+        ]
+        taken = f". It takes {some_of(defaults, 20)} by default" if defaults else ""
+        return matched, [f"the model does not use {', '.join(matched.unused)}{taken}"]
+
+    def _field(
+        self,
+        name: str,
+        matched: Matched,
+        given: Mapping[str, Sequence[Any]],
+        count: int,
+        faults: dict[int, str],
+    ) -> np.ndarray:
+        column, usual = matched.fields.get(name), self._domain.usual(name, self._op)
+        if name in self._domain.levels:
+            texts = [""] * count if column is None else given[column]
+            return np.array(
+                [self._domain.level(name, text) or usual or "" for text in texts], object
+            )
+        if column is None:
+            return np.full(count, usual, np.float64)
+        values = given[column]
+        if column in matched.shared and self._op is CONV:
+            back = matched.shared[column][::-1].index(name)
+            values = [_on_axis(value, back) for value in values]
+        return _numbers(column, values, usual, name in self._op.fields, faults)
+
+    def _flatten(self, fields: dict[str, np.ndarray], matched: Matched) -> None:
+        """Keeps `stride` and its like off the depth axis of a 2-D problem."""
+        is_flat = fields["Di"] == 1
+        if matched.fields.get("Z") not in matched.shared:
+            is_flat &= fields["Z"] == 1
+        for name in _DEPTH_FIELDS:
+            if matched.fields.get(name) in matched.shared:
+                fields[name] = np.where(is_flat, CONV.defaults[name], fields[name])
+
+    def _check_key(self, part: str, values: Sequence[Any], faults: dict[int, str]) -> None:
+        own = self._key[part]
+        codes, texts = pd.factorize(np.array([_text(value) for value in values], object))
+        contradicts = np.array([bool(t) and _contradicts(part, t, own) for t in texts], bool)
+        for row in np.flatnonzero(contradicts[codes]).tolist():
+            faults.setdefault(
+                row, f"its {part} is {texts[codes[row]][:40]}, but this model's is {own}"
+            )
+
+
+def _contradicts(part: str, said: str, own: str) -> bool:
+    said = said.lower()
+    if part == "dtype":
+        # rocBLAS writes f16_r. Of a mixed pair such as fp8_bf8, the first is A's.
+        return canonical_dtype(said.removesuffix("_r")) not in (own, own.partition("_")[0])
+    if part == "layout":
+        # NHWC is NHWGC with one group, and a convolution's other two layouts follow from it.
+        return said.partition("_")[0].replace("g", "") != own.partition("_")[0].replace("g", "")
+    # These columns often mean something else, so only a word that we know can contradict.
+    if part == "variant":
+        return own in DIRECTIONS and canonical_direction(said) in set(DIRECTIONS) - {own}
+    return own in OPS and OPS.get(said, OPS[own]) is not OPS[own]
+
+
+def _text(value: Any) -> str:
+    return "" if np.ndim(value) == 0 and pd.isna(value) else str(value).strip()
+
+
+def _on_axis(value: Any, back: int) -> Any:
+    """One axis of `2`, `2x1` or `(2, 1)`, counted from the last. What is neither stays as it is."""
+    sides = re.split(r"\s*[x×,]\s*|\s+", _text(value).strip("()[], "))
+    if len(sides) > 3 or not all(side.isdigit() for side in sides):
+        return value
+    return sides[0] if len(sides) == 1 else sides[-1 - back] if back < len(sides) else ""
+
+
+def _numbers(
+    name: str, given: Sequence[Any], usual: Any, whole: bool, faults: dict[int, str]
+) -> np.ndarray:
+    """Reads a column of numbers. A bad cell goes into `faults`, and reads as 1."""
+    try:
+        values = np.array(given, np.float64).reshape(len(given))
+        bad = np.isinf(values)
+    except (TypeError, ValueError, OverflowError):
+        text = pd.Series([str(_WORDS.get(_text(v).lower(), _text(v))) for v in given], dtype="str")
+        values, bad = cells.numbers(text)
+    gaps = np.isnan(values) & ~bad
+    values = np.where(gaps, usual or 0, values)
+    bad = bad | (gaps & (usual is None))
+    if whole:
+        bad |= (values != np.floor(values)) | (np.abs(values) >= _MAX_EXTENT)
+    for row in np.flatnonzero(bad).tolist():
+        cell, kind = _text(given[row])[:40], "a whole number below 2^40" if whole else "a number"
+        faults.setdefault(
+            row, f"{name} must be {kind}, not {cell!r}" if cell else f"{name} is empty"
+        )
+    return np.where(bad, 1, values)

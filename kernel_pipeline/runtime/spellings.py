@@ -1,0 +1,97 @@
+"""Matches the columns of a question to a model's fields, under the names that people use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+
+from kernel_pipeline.ingest.columns import is_not_problem, plain
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.ops.base import Op
+
+KEY_COLUMNS = {
+    "dtype": (
+        "dtype",
+        "data_type",
+        "datatype",
+        "precision",
+        "prec",
+        "in_dtype",
+        "input_dtype",
+        "a_dtype",
+        "dtype_a",
+        "a_type",
+    ),
+    "layout": ("layout",),
+    "variant": ("variant", "direction"),
+    "op_type": ("op_type",),
+}
+"""The parts of a model key that a question may repeat, and their usual names."""
+_ALIKE = 0.8
+
+
+@dataclass
+class Matched:
+    fields: dict[str, str] = field(default_factory=dict)
+    """The column that gives each field. One column, such as `stride`, may give several."""
+    shared: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For such a column, all the fields that it stands for."""
+    key_parts: dict[str, str] = field(default_factory=dict)
+    """The part of the model key that each such column repeats."""
+    unused: list[str] = field(default_factory=list)
+
+
+def match_columns(
+    columns: Sequence[str], names: Sequence[str], op: Op, key_parts: Sequence[str]
+) -> Matched:
+    """Decides what each column means to a model with the fields `names`.
+
+    Raises if two columns give one field, or if one is nearly the name of a field that none gives:
+    that field would silently take its default.
+    """
+    found = Matched({name: name for name in names if name in columns})
+    # The field's own name in any letter case, then a name for it alone, then one for several.
+    for spellings in (
+        {plain(name): (name,) for name in reversed(names) if name not in found.fields},
+        {word: fields for word, fields in op.spellings.items() if len(fields) == 1},
+        {word: fields for word, fields in op.spellings.items() if len(fields) > 1},
+    ):
+        settled = dict(found.fields)
+        for column in (each for each in columns if each not in settled.values()):
+            fields = spellings.get(plain(column), ())
+            for name in (name for name in fields if name not in settled):
+                if found.fields.setdefault(name, column) != column:
+                    raise PipelineError(
+                        f"{found.fields[name]} and {column} both give {name}: keep one"
+                    )
+                if len(fields) > 1:
+                    found.shared[column] = fields
+    parts = {word: part for part in key_parts for word in KEY_COLUMNS[part]}
+    open_words = {plain(name): name for name in names if name not in found.fields}
+    open_words |= {
+        w: w for w, fields in op.spellings.items() if not found.fields.keys() >= set(fields)
+    }
+    open_words |= {part: part for part in key_parts if part in ("dtype", "layout")}
+    for column in (each for each in columns if each not in found.fields.values()):
+        if part := parts.get(plain(column)):
+            found.key_parts[column] = part
+        elif meant := _nearly(column, open_words):
+            raise PipelineError(
+                f"this model has no field {column}. Did you mean {meant}? If not, give the column"
+                f" another name. The fields are {some_of(names, 40)}"
+            )
+        else:
+            found.unused.append(column)
+    return found
+
+
+def _nearly(column: str, words: dict[str, str]) -> str | None:
+    """The word that the column's name misses by a slip of the keys, if any."""
+    typed = plain(column).replace("_", "")
+    likeness = {}
+    for word in words:
+        bare = word.replace("_", "")
+        if typed[:1] == bare[:1] and abs(len(typed) - len(bare)) <= 1:
+            ratio = SequenceMatcher(None, typed, bare).ratio()
+            if ratio == 1 or (len(bare) >= 4 and ratio >= _ALIKE and not is_not_problem(column)):
+                likeness[word] = ratio
+    return words[max(likeness, key=likeness.__getitem__)] if likeness else None
