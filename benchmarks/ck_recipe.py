@@ -9,7 +9,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.ops.conv import output_sizes
 
 TREES = 2000

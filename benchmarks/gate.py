@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 from common import FILES, SECOND_PASSES, options, training_sets
 
+from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.model.inputs import stale_keys
 from kernel_pipeline.model.lifecycle import update_model
-from kernel_pipeline.model.training_set import TrainingSet
 from kernel_pipeline.store import inbox, intake
 from kernel_pipeline.store.service import Decision
 from kernel_pipeline.store.workspace import Workspace

@@ -13,12 +13,12 @@ from common import options, training_sets
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export.distilling import distil
 from kernel_pipeline.export.header import header_text
 from kernel_pipeline.model.evaluation import folds_of
 from kernel_pipeline.model.fitting import Trainer
 from kernel_pipeline.model.training import as_model
-from kernel_pipeline.store.versions import Version
 
 MAIN = """
 #include <chrono>

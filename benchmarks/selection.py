@@ -17,13 +17,13 @@ from common import FILES, options, trained, training_sets
 from sklearn.cluster import KMeans
 
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.expectations import first_pick_efficiency
+from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.measure.spreads import spread
 from kernel_pipeline.model.evaluation import cross_validate, folds_of
-from kernel_pipeline.model.expectations import first_pick_efficiency
 from kernel_pipeline.model.figures import figures_of
 from kernel_pipeline.model.fitting import Trainer
 from kernel_pipeline.model.planning import next_pairs, round_ends
-from kernel_pipeline.model.training_set import TrainingSet
 from kernel_pipeline.store.workspace import Workspace
 
 SETTINGS = Settings().training

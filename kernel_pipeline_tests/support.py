@@ -18,8 +18,8 @@ import yaml
 from kernel_pipeline import Selector
 from kernel_pipeline.cli.main import main
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import normalize_file
-from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.model.inputs import stale_keys
 from kernel_pipeline.model.lifecycle import update_model
 from kernel_pipeline.model.promotion import withdraw_relabelled

@@ -15,7 +15,7 @@ import yaml
 import kernel_pipeline
 from kernel_pipeline.cli.main import app
 from kernel_pipeline.common.config import shipped
-from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.data.source import Source
 from kernel_pipeline_tests.support import call
 
 PROBLEM = {"m": 512, "n": 1024, "k": 256}

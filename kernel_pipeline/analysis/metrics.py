@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.ingest.cells import is_text
-from kernel_pipeline.ingest.table import Normalized
+from kernel_pipeline.data.frames import group_codes, is_text
+from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.runtime.families.ck_conv import CK_ALIASES
 from kernel_pipeline.runtime.geometry import Geometry, tiled_view, tiles_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.ops.dtypes import element_bytes, output_dtype
-from kernel_pipeline.runtime.problems import group_codes
 
 METRICS = ("arithmetic_intensity", "occupancy", "work_imbalance")
 

@@ -10,8 +10,9 @@ from kernel_pipeline.analysis.metrics import Analysis
 from kernel_pipeline.analysis.plots import plots
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.text import for_spreadsheet
+from kernel_pipeline.data.frames import is_text
+from kernel_pipeline.data.measurements import stack
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.table import stack
 
 
 def write_plots(analysis: Analysis, wanted: list[str], folder: Path) -> list[Path]:
@@ -36,7 +37,7 @@ def write_metrics(analyses: Mapping[tuple[str, str], Analysis], target: Path) ->
             for (file, key), a in analyses.items()
         ]
     )
-    for name in (name for name in table if cells.is_text(table[name])):
+    for name in (name for name in table if is_text(table[name])):
         codes, texts = cells.distinct_text(table[name])
         table[name] = pd.array([for_spreadsheet(text) for text in texts], "str").take(codes)
     with atomic(target) as draft:

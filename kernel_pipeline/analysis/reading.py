@@ -11,9 +11,9 @@ from kernel_pipeline.common.archs import bare_arch
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.measurements import Normalized
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import normalize_file
-from kernel_pipeline.ingest.source import Source
-from kernel_pipeline.ingest.table import Normalized
 from kernel_pipeline.measure.attached import probe
 from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.measure.messages import Card, Failure

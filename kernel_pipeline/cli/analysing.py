@@ -10,8 +10,8 @@ from kernel_pipeline.cli.options import existing_file
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.placement import source_beside
-from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.report.tables import best_rows, correlation_rows
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import safe_name

@@ -55,11 +55,11 @@ def convert(
 ) -> None:
     """One benchmark file to normalized parquet. It needs no workspace."""
     from kernel_pipeline.common.devices import Catalog
+    from kernel_pipeline.data.measurements import Normalized
+    from kernel_pipeline.data.source import Source
     from kernel_pipeline.ingest.normalize import combine, normalize_file
     from kernel_pipeline.ingest.placement import source_beside
-    from kernel_pipeline.ingest.source import Source
     from kernel_pipeline.ingest.summary import summarize
-    from kernel_pipeline.ingest.table import Normalized
     from kernel_pipeline.store.workspace import Workspace
 
     if context.args and not merge_with:

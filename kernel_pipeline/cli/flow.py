@@ -59,7 +59,7 @@ def run(
     from kernel_pipeline.cli.catching_up import catch_up
     from kernel_pipeline.cli.corrections import warn_of_namesakes
     from kernel_pipeline.ingest.companions import companion_of
-    from kernel_pipeline.ingest.source import is_sidecar
+    from kernel_pipeline.ingest.sidecars import is_sidecar
     from kernel_pipeline.store import inbox
     from kernel_pipeline.store.workspace import Workspace
 

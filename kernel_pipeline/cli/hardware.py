@@ -104,9 +104,10 @@ def validate(
 
     from kernel_pipeline.cli.validating import validate_where_it_can
     from kernel_pipeline.cli.views import show_validation
+    from kernel_pipeline.data.validations import Sample
     from kernel_pipeline.export.publishing import follow_service
     from kernel_pipeline.store.service import matching_keys, one_key
-    from kernel_pipeline.store.validations import Sample, standing_validation
+    from kernel_pipeline.store.validations import standing_validation
     from kernel_pipeline.store.workspace import Workspace
 
     place, results = Workspace.at(workspace), []

@@ -8,7 +8,7 @@ from typer import Option
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
 if TYPE_CHECKING:
-    from kernel_pipeline.ingest.source import Source
+    from kernel_pipeline.data.source import Source
 
 WorkspaceOption = Annotated[
     Path | None,
@@ -61,7 +61,7 @@ PatternOption = Annotated[
 
 def source_of(**flags: str | None) -> "Source":
     from kernel_pipeline.common.config import checked
-    from kernel_pipeline.ingest.source import Source
+    from kernel_pipeline.data.source import Source
 
     try:
         return checked(Source, {name: value for name, value in flags.items() if value}, "the flags")

@@ -5,7 +5,7 @@ from pathlib import Path
 from kernel_pipeline.cli.terminal import tell
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.measure.attached import find_gpus, find_host
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.spreads import spread

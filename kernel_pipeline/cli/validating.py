@@ -1,11 +1,12 @@
 """`validate` here, or in a cluster on a host that has the model's device."""
 
 from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.data.validations import Sample, Validation
 from kernel_pipeline.measure.validation import validate
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.ledger import read_ledger
 from kernel_pipeline.store.service import Decision, read_service
-from kernel_pipeline.store.validations import Sample, Validation, read_validations
+from kernel_pipeline.store.validations import read_validations
 from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
 

@@ -5,9 +5,9 @@ import sys
 
 from kernel_pipeline.cli.terminal import show, show_table
 from kernel_pipeline.common.text import percent
+from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.report.tables import held_out_mean, limits_of, span, validation_rows
 from kernel_pipeline.store.status import Status, ValidationStatus
-from kernel_pipeline.store.validations import Validation
 
 _LISTED_DROPS = 20
 

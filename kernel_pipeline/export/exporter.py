@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.settings import TrainingSettings
+from kernel_pipeline.data.exports import CurvePoint, HeaderFigure
+from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.export.cover import Table
 from kernel_pipeline.export.distilling import distil, sizes_to_vary, without_failed_pairs
 from kernel_pipeline.export.header import header_text
@@ -19,14 +21,12 @@ from kernel_pipeline.kernel_sets.tables import Tables
 from kernel_pipeline.kernel_sets.tile_engine import Configurations, configurations
 from kernel_pipeline.model.gathering import gather
 from kernel_pipeline.model.stored import Judged
-from kernel_pipeline.model.training_set import TrainingSet
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import feedback_rows
-from kernel_pipeline.store.published import CurvePoint, HeaderFigure
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
 

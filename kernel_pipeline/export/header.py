@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 
 from kernel_pipeline.common.files import digest
+from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export.ck_adapter import ck_adapter
 from kernel_pipeline.export.expressions import Block, Value, literal
 from kernel_pipeline.export.student import RESERVE, Branch, Student
@@ -18,7 +19,6 @@ from kernel_pipeline.export.viewpoint import Viewpoint
 from kernel_pipeline.kernel_sets.declarations import identifier
 from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.ops import GEMM
-from kernel_pipeline.store.versions import Version
 
 _RESERVED = frozenset(
     """alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.data.exports import HeaderFigure
+from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.export.student import Student
-from kernel_pipeline.model.training_set import TrainingSet
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.published import HeaderFigure
 
 _ENOUGH_PROBLEMS = 8
 

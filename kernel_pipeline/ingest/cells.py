@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernel_pipeline.data.frames import is_text, whole_numbers
 from kernel_pipeline.runtime.errors import PipelineError
 
 MISSING = frozenset({"", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "-nan", "null", "none"})
@@ -17,10 +18,6 @@ _EITHER_WAY = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _NUMBER = r"(?i)[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
 _GROUPED = r"[+-]?[1-9][0-9]{{0,2}}({0}[0-9]{{3}})+({1}[0-9]*)?"
 _EVIDENCE_ROWS = 20_000
-
-
-def is_text(column: pd.Series) -> bool:
-    return not (pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column))
 
 
 def distinct_text(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
@@ -90,18 +87,6 @@ def flags(column: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     words = text.str.strip().str.lower()
     yes, no = words.isin(TRUE).to_numpy(), words.isin(FALSE).to_numpy()
     return yes[codes], no[codes], (~yes & ~no & ~words.isin(MISSING).to_numpy())[codes]
-
-
-def whole_numbers(values: np.ndarray) -> np.ndarray | pd.api.extensions.ExtensionArray:
-    """Integers if every value is one; gaps are kept."""
-    gaps = np.isnan(values)
-    known = np.where(gaps, 0, values) if gaps.any() else values
-    if not len(known) or np.abs(known).max() >= 2**53:
-        return values
-    integers = known.astype(np.int32 if np.abs(known).max() < 2**31 else np.int64)
-    if (integers != known).any():
-        return values
-    return pd.arrays.IntegerArray(integers, gaps) if gaps.any() else integers
 
 
 def inferred(column: pd.Series, decimal: str, kernels: int) -> tuple[pd.Series, np.ndarray]:

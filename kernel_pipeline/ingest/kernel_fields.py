@@ -5,8 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.data.faults import UNREADABLE
+from kernel_pipeline.data.frames import (
+    first_rows,
+    group_codes,
+    typed_parameters,
+)
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.families.base import KEY_PARTS, ParsedName
@@ -14,7 +19,7 @@ from kernel_pipeline.runtime.names import MAX_NAME_LENGTH, guess_op, parse_name
 from kernel_pipeline.runtime.ops import op_type_of
 from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
-from kernel_pipeline.runtime.problems import first_rows, group_codes, value_text
+from kernel_pipeline.runtime.problems import value_text
 
 PAD_FLAGS = ("pad_m", "pad_n", "pad_k")
 
@@ -83,22 +88,6 @@ def apply_pad_fixup(kernels: Kernels) -> int:
     for flag in PAD_FLAGS:
         parameters[flag] = flags[flag].to_numpy(bool) | changed
     return int(changed[kernels.of_row].sum())
-
-
-def typed_parameters(parameters: pd.DataFrame) -> pd.DataFrame:
-    """Columns of Python values as flags, numbers or text."""
-    columns = {}
-    for name, column in parameters.items():
-        known = column.dropna()
-        if len(known) and all(isinstance(value, bool | np.bool_) for value in known):
-            columns[name] = column.astype(bool if len(known) == len(column) else "boolean")
-        elif not any(isinstance(value, str) for value in known):
-            values = column.astype(object).where(column.notna(), np.nan).to_numpy(np.float64)
-            columns[name] = pd.Series(cells.whole_numbers(values), index=column.index)
-        else:
-            text = known.map(value_text).reindex(column.index)
-            columns[name] = text.astype("str").astype("category")
-    return pd.DataFrame(columns, index=parameters.index)
 
 
 def _plain(column: pd.Series) -> pd.Series:

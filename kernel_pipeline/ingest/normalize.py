@@ -8,20 +8,20 @@ import pandas as pd
 
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.faults import UNREADABLE
+from kernel_pipeline.data.frames import first_rows, group_codes, is_text, whole_numbers
+from kernel_pipeline.data.measurements import Normalized, stack
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells, problem_fields, timings
 from kernel_pipeline.ingest.companions import companion_of
-from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.formats import read_raw
 from kernel_pipeline.ingest.kernel_fields import Kernels, apply_pad_fixup, describe_kernels
 from kernel_pipeline.ingest.placement import place
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.source import Source
-from kernel_pipeline.ingest.table import Normalized, stack
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import CONV, GEMM, op_for, shape_for
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, element_bytes, output_dtype
-from kernel_pipeline.runtime.problems import first_rows, group_codes
 
 # MIOpen's key has cxTF32. rocMLIR's knob is off only at 0: at -1 the compiler decides.
 _AS_TF32 = re.compile(r"(?i)(?<![a-z0-9])(?<!no_)(cx)?[tx]f32(?!=(0|false))|bf16x3(?!ForF32=0)")
@@ -158,10 +158,10 @@ def _spread(column: pd.Series, codes: np.ndarray) -> pd.api.extensions.Extension
     if column.isna().all() and not isinstance(column.dtype, pd.StringDtype):
         column = column.astype("Int64")
     elif pd.api.types.is_float_dtype(column):
-        column = pd.Series(cells.whole_numbers(column.to_numpy()))
+        column = pd.Series(whole_numbers(column.to_numpy()))
     if pd.api.types.is_bool_dtype(column):
         return column.array.take(codes) if column.hasnans else column.to_numpy(bool)[codes]
-    if cells.is_text(column):
+    if is_text(column):
         return pd.Categorical(column).take(codes)
     if pd.api.types.is_integer_dtype(column) and column.notna().any():
         column = pd.to_numeric(column, downcast="integer")
@@ -170,10 +170,10 @@ def _spread(column: pd.Series, codes: np.ndarray) -> pd.api.extensions.Extension
 
 def _carried(column: pd.Series, table: RawTable) -> pd.Series:
     """A column with no role keeps its content: numbers if all are, else text."""
-    if not cells.is_text(column) or column.name == "run_id":
+    if not is_text(column) or column.name == "run_id":
         return column
     values, bad = cells.numbers(column, table.decimal)
-    return column if bad.any() else pd.Series(cells.whole_numbers(values))
+    return column if bad.any() else pd.Series(whole_numbers(values))
 
 
 def _add_default_fields(table: RawTable, shape: Op, kernels: Kernels) -> list[str]:
@@ -230,7 +230,7 @@ def _peaks(
 def _say_tf32(columns: list[pd.Series]) -> np.ndarray:
     """Marks the rows in which some text says that fp32 is multiplied at a lower precision."""
     found = np.zeros(len(columns[0]), bool)
-    for column in filter(cells.is_text, columns):
+    for column in filter(is_text, columns):
         codes, texts = cells.distinct_text(column)
         found |= np.array([bool(_AS_TF32.search(text)) for text in texts])[codes]
     return found

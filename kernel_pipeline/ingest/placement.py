@@ -9,12 +9,13 @@ import pandas as pd
 
 from kernel_pipeline.common.devices import Catalog, Device, likeliest
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.data.faults import UNREADABLE
+from kernel_pipeline.data.frames import first_rows, group_codes, whole_numbers
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.raw import RawTable
-from kernel_pipeline.ingest.source import SIDECAR_SUFFIX, Source, read_sidecars
+from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX, read_sidecars
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.problems import first_rows, group_codes
 
 _ARCH = re.compile(r"(?i)(gfx[0-9a-f]+|sm_[0-9]+|cpu)(:.*)?")
 
@@ -51,7 +52,7 @@ def place(
     rows = table.rows
     mark_odd_archs(table)
     if "device" in rows and not cells.numbers(rows["device"], table.decimal)[1].any():
-        rows["device_index"] = cells.whole_numbers(cells.numbers(rows.pop("device"))[0])
+        rows["device_index"] = whole_numbers(cells.numbers(rows.pop("device"))[0])
     claims = pd.DataFrame({n: rows.pop(n) for n in ("device", "arch", "num_cus") if n in rows})
     claims = claims.reindex(rows.index)
     if "num_cus" in claims:

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.data.faults import UNREADABLE
+from kernel_pipeline.data.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.faults import UNREADABLE
 from kernel_pipeline.ingest.raw import RawTable
 from kernel_pipeline.runtime.ops import OPS, op_type_of
 from kernel_pipeline.runtime.ops.base import Op
-from kernel_pipeline.runtime.problems import group_codes
 
 _MAX_EXTENT = 2**40
 
@@ -26,7 +26,7 @@ def type_problem_columns(table: RawTable, op: Op) -> None:
             if name in op.defaults:
                 values = np.where(np.isnan(values) & ~bad, op.defaults[name], values)
             bad = ~((values == np.floor(values)) & (np.abs(values) < _MAX_EXTENT))
-            rows[name] = cells.whole_numbers(np.where(bad, np.nan, values))
+            rows[name] = whole_numbers(np.where(bad, np.nan, values))
             table.mark_bad_cells(bad, name, text, "a whole number")
         else:
             rows[name], bad = cells.inferred(text, table.decimal, kernels)
@@ -74,7 +74,7 @@ def _is_note(rows: pd.DataFrame, name: str, others: list[str]) -> bool:
         group_codes(counts, names).max() + 1
         for names in (["rest"], ["rest", "own"], ["rest", "kernel"], ["rest", "own", "kernel"])
     )
-    is_prose = cells.is_text(column) and bool(
+    is_prose = is_text(column) and bool(
         column.isna().any() or column.cat.categories.str.contains(r"\s").any()
     )
     if split == problems:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.ingest.faults import UNREADABLE, Faults
-from kernel_pipeline.ingest.source import Absent, Source
+from kernel_pipeline.data.faults import UNREADABLE, Faults
+from kernel_pipeline.data.source import Absent, Source
 from kernel_pipeline.runtime.families.base import ParsedName
 
 

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.faults import UNREADABLE
+from kernel_pipeline.data.faults import UNREADABLE
+from kernel_pipeline.data.frames import first_rows, group_codes, is_text
+from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.ingest.kernel_fields import PAD_FLAGS
-from kernel_pipeline.ingest.table import Normalized
 from kernel_pipeline.runtime.model_key import KEY_COLUMNS
 from kernel_pipeline.runtime.ops import shape_for
-from kernel_pipeline.runtime.problems import describe, first_rows, group_codes
+from kernel_pipeline.runtime.problems import describe
 
 _EXAMPLES = 5
 
@@ -86,7 +86,7 @@ def summarize(table: Normalized) -> Summary:
         ranges={
             name: (float(column.min()), float(column.max()))
             for name, column in problems.items()
-            if not cells.is_text(column) and np.isfinite(column.dropna().astype(float)).all()
+            if not is_text(column) and np.isfinite(column.dropna().astype(float)).all()
             if column.notna().any()
         },
         pipelines=_counts(rows, ["pipeline"]),

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.ingest.faults import NO_TIMING, TOO_FAST, UNREADABLE
+from kernel_pipeline.data.faults import NO_TIMING, TOO_FAST, UNREADABLE
 from kernel_pipeline.ingest.raw import RawTable
 
 _AGREEMENT = 0.05

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.data.faults import FAILED, KINDS, WRONG_RESULT
+from kernel_pipeline.data.frames import whole_numbers
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.faults import FAILED, KINDS, WRONG_RESULT
 from kernel_pipeline.ingest.raw import RawTable
 from kernel_pipeline.runtime.errors import PipelineError
 
@@ -35,7 +36,7 @@ def mark_verdicts(table: RawTable) -> None:
         counts, bad = cells.numbers(rows["non_zero"], table.decimal)
         table.mark_bad_cells(bad, "non_zero", rows["non_zero"], "a number")
         faults.mark(counts == 0, WRONG_RESULT, "non_zero=0")
-        rows["non_zero"] = cells.whole_numbers(counts)
+        rows["non_zero"] = whole_numbers(counts)
 
 
 def mark_over_limit(table: RawTable, name: str, limit: str) -> None:

@@ -10,9 +10,10 @@ import numpy as np
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.data.measurements import Normalized
+from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import normalize_file
-from kernel_pipeline.ingest.source import Source
-from kernel_pipeline.ingest.table import Normalized
 from kernel_pipeline.measure.bench import Outcome
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.journal import Journal
@@ -21,7 +22,6 @@ from kernel_pipeline.measure.session import Task
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.sweep import Swept, may_run, open_sweep
 from kernel_pipeline.model.inputs import all_inputs
-from kernel_pipeline.model.merging import RESULT_COLUMNS, merge
 from kernel_pipeline.model.planning import next_pairs, round_ends
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import problem_id

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernel_pipeline.common.settings import ValidationSettings
+from kernel_pipeline.data.validations import Drift
 from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.session import Session, spread_over
-from kernel_pipeline.store.validations import Drift
 
 _LOOKS = 6
 

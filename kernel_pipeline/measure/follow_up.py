@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.ingest.faults import FAILED, NOT_ONE_PAIR, WRONG_RESULT
+from kernel_pipeline.data.faults import FAILED, NOT_ONE_PAIR, WRONG_RESULT
+from kernel_pipeline.data.validations import FATAL
 from kernel_pipeline.measure.bench import NotPrepared
 from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.identity import Attached
@@ -14,7 +15,6 @@ from kernel_pipeline.model.stored import Judged
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair
-from kernel_pipeline.store.validations import FATAL
 
 _ENOUGH_FAILURES = 3
 _MOST_RANKED = 2000

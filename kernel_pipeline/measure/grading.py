@@ -8,17 +8,17 @@ import numpy as np
 
 from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.common.settings import ValidationSettings
-from kernel_pipeline.measure.duel import Duel
-from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.runtime.ops import OPS
-from kernel_pipeline.runtime.problems import describe
-from kernel_pipeline.store.validations import (
+from kernel_pipeline.data.validations import (
     ENOUGH_PROBLEMS,
     Grade,
     ProblemResult,
     Timed,
     fatal_reason,
 )
+from kernel_pipeline.measure.duel import Duel
+from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.runtime.ops import OPS
+from kernel_pipeline.runtime.problems import describe
 
 
 def grade(efficiency: float, settings: ValidationSettings) -> Grade:

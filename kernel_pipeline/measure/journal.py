@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernel_pipeline.ingest.faults import FAILED, WRONG_RESULT
+from kernel_pipeline.data.faults import FAILED, WRONG_RESULT
 from kernel_pipeline.measure.bench import Outcome
 from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.runtime.ops import OPS

@@ -10,7 +10,7 @@ from pathlib import Path
 from kernel_pipeline.common.devices import record_detected
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.measure.bench import NotPrepared, Outcome
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.journal import Journal

@@ -10,6 +10,7 @@ import numpy as np
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import ValidationSettings
+from kernel_pipeline.data.validations import ENOUGH_PROBLEMS, RULES, Sample, Validation
 from kernel_pipeline.measure.attached import find_matching
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.duel import Duel
@@ -27,13 +28,7 @@ from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair, failed_on_device, write_feedback
 from kernel_pipeline.store.notices import notify
 from kernel_pipeline.store.service import Decision, read_service
-from kernel_pipeline.store.validations import (
-    ENOUGH_PROBLEMS,
-    RULES,
-    Sample,
-    Validation,
-    write_validation,
-)
+from kernel_pipeline.store.validations import write_validation
 from kernel_pipeline.store.workspace import Workspace
 
 _POOR_PICKS = 0.02  # a tail that twenty problems mostly miss, and that still moves the mean

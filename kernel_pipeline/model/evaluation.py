@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
+from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.model.fitting import Trainer
-from kernel_pipeline.model.training_set import TrainingSet
 from kernel_pipeline.runtime.model import Assessment, Policy
 
 TOP = 10

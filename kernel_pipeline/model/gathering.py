@@ -4,13 +4,13 @@ import shutil
 from collections.abc import Sequence
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.model.anomalies import note_anomalies
+from kernel_pipeline.data.anomalies import note_anomalies
+from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.data.versions import FedBy
 from kernel_pipeline.model.inputs import Inputs
-from kernel_pipeline.model.merging import RESULT_COLUMNS, merge
-from kernel_pipeline.model.training_set import TrainingSet
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store.normalized import read_normalized
-from kernel_pipeline.store.versions import FedBy
 from kernel_pipeline.store.workspace import Workspace
 
 

@@ -6,7 +6,8 @@ from functools import lru_cache
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.data.versions import RULES, FedBy
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.store.damage import damage_of
@@ -14,7 +15,7 @@ from kernel_pipeline.store.ledger import read_ledger, read_summary
 from kernel_pipeline.store.normalized import read_normalized
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.service import Service, all_services
-from kernel_pipeline.store.versions import RULES, FedBy, read_version
+from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the same data would give another model: every model is then trained again.

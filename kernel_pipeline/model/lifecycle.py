@@ -8,13 +8,14 @@ from kernel_pipeline.common.checksums import checksums
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.records import write_record
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.data.versions import RULES, FedBy, Version
 from kernel_pipeline.model.admission import suspect_drops
 from kernel_pipeline.model.gate import Gate, Verdict
 from kernel_pipeline.model.gathering import training_set
 from kernel_pipeline.model.inputs import Inputs, all_inputs
 from kernel_pipeline.model.stored import Judged
 from kernel_pipeline.model.training import Trained, train
-from kernel_pipeline.model.training_set import TrainingSet
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.notices import notify
@@ -26,7 +27,7 @@ from kernel_pipeline.store.service import (
     read_service,
 )
 from kernel_pipeline.store.validations import condemnation
-from kernel_pipeline.store.versions import RULES, FedBy, Version, read_version, version_folder
+from kernel_pipeline.store.versions import read_version, version_folder
 from kernel_pipeline.store.workspace import Workspace
 
 

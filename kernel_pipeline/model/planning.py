@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernel_pipeline.common.settings import TrainingSettings
+from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.model.evaluation import chunks
 from kernel_pipeline.model.fitting import Trainer
-from kernel_pipeline.model.training_set import TrainingSet
 from kernel_pipeline.runtime.constraints import UNTRIED_AND_LARGE, Barriers
 from kernel_pipeline.runtime.model import LEARNED
 

@@ -7,11 +7,12 @@ import pandas as pd
 from pydantic import BaseModel
 
 from kernel_pipeline.common.records import read_record, write_record
+from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.model import Policy
 from kernel_pipeline.runtime.probe import Probe
 from kernel_pipeline.store.damage import reading
-from kernel_pipeline.store.versions import Version, damaged
+from kernel_pipeline.store.versions import damaged
 from kernel_pipeline.store.workspace import Workspace
 
 

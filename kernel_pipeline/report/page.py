@@ -11,7 +11,9 @@ from kernel_pipeline.analysis.drawing import data_url
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.records import read_record
 from kernel_pipeline.common.text import figure, is_figure, percent
-from kernel_pipeline.model.training_set import Quality
+from kernel_pipeline.data.training_set import Quality
+from kernel_pipeline.data.validations import ENOUGH_PROBLEMS, Validation
+from kernel_pipeline.data.versions import FEW_PROBLEMS, Version
 from kernel_pipeline.report import tables
 from kernel_pipeline.report.charts import Charts, history_image
 from kernel_pipeline.report.tables import Row
@@ -21,8 +23,8 @@ from kernel_pipeline.store.normalized import summary_of
 from kernel_pipeline.store.reports import report_path, report_stamp
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.status import ModelStatus, read_status
-from kernel_pipeline.store.validations import ENOUGH_PROBLEMS, Validation, standing_validation
-from kernel_pipeline.store.versions import FEW_PROBLEMS, Version, read_version, version_folder
+from kernel_pipeline.store.validations import standing_validation
+from kernel_pipeline.store.versions import read_version, version_folder
 from kernel_pipeline.store.workspace import Workspace
 
 _CHARTS = ("distribution", "top_k", "weakness", "winners", "importance")

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from kernel_pipeline.common.text import figure, percent
+from kernel_pipeline.data.exports import CurvePoint
+from kernel_pipeline.data.validations import Timed, Validation
+from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.problems import describe
-from kernel_pipeline.store.published import CurvePoint
 from kernel_pipeline.store.status import ModelStatus, ValidationStatus
-from kernel_pipeline.store.validations import Timed, Validation
-from kernel_pipeline.store.versions import Version
 
 if TYPE_CHECKING:
     from kernel_pipeline.analysis.metrics import Analysis

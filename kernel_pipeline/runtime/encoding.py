@@ -2,30 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from kernel_pipeline.ingest.cells import is_text
-from kernel_pipeline.runtime.problems import value_text
+from kernel_pipeline.data.frames import columns_of
 
 _MAX_LEVELS = 48
 Columns = Mapping[str, np.ndarray]
 """Numbers are float arrays, with NaN for a gap. Text is an object array, with "" for a gap."""
-
-
-def columns_of(frame: pd.DataFrame, text: Collection[str] = ()) -> dict[str, np.ndarray]:
-    columns = {}
-    for name, column in frame.items():
-        if name in text or is_text(column):
-            codes, values = pd.factorize(column)
-            columns[name] = np.array([*map(value_text, values), ""], object)[codes]
-        else:
-            columns[name] = column.to_numpy(np.float64, na_value=np.nan)
-    return columns
 
 
 def take(columns: Columns, index: Any) -> dict[str, np.ndarray]:

@@ -10,8 +10,9 @@ import pandas as pd
 from pydantic import BaseModel
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.model.training_set import TrainingSet
-from kernel_pipeline.runtime.encoding import Columns, Encoding, columns_of, name_parts
+from kernel_pipeline.data.frames import columns_of
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.runtime.encoding import Columns, Encoding, name_parts
 from kernel_pipeline.runtime.families.ck_conv import CK_ALIASES
 from kernel_pipeline.runtime.geometry import Geometry, Tiles, tiled_view, tiles_of
 from kernel_pipeline.runtime.model_key import ModelKey

@@ -9,39 +9,6 @@ import pandas as pd
 from kernel_pipeline.runtime.ops.base import Op
 
 
-def group_codes(frame: pd.DataFrame, columns: Iterable[str]) -> np.ndarray:
-    """Number the distinct rows of `columns` by first appearance. Missing values are equal."""
-    codes, span = np.zeros(len(frame), np.int64), 1
-    for column in columns:
-        part, low, high = _numbered(frame[column])
-        if low == high:
-            continue
-        if span * (high - low + 1) >= 2**62:
-            codes, seen = pd.factorize(codes)
-            span = len(seen)
-        codes *= high - low + 1
-        codes += part
-        codes -= low
-        span *= high - low + 1
-    return pd.factorize(codes)[0]
-
-
-def _numbered(column: pd.Series) -> tuple[np.ndarray, int, int]:
-    """Integers that are equal where the values are, with their least and greatest."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        part = column.cat.codes.to_numpy()
-    elif column.dtype in (np.int8, np.int16, np.int32):
-        part = column.to_numpy()
-    else:
-        part = pd.factorize(column)[0]
-    return (part, int(part.min()), int(part.max())) if len(part) else (part, 0, 0)
-
-
-def first_rows(codes: np.ndarray) -> np.ndarray:
-    """The first row of each group, for codes from `group_codes`."""
-    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-
-
 def value_text(value: object) -> str:
     """One spelling for a field's value: 12, 12.0 and "12" are the same, as are True and 1."""
     if isinstance(value, bool | np.bool_):

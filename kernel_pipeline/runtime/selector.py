@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.data.versions import Version
 from kernel_pipeline.model.stored import Model
 from kernel_pipeline.runtime.candidates import Candidates, Roster
 from kernel_pipeline.runtime.encoding import Columns, take
@@ -21,7 +22,7 @@ from kernel_pipeline.runtime.spellings import KEY_COLUMNS
 from kernel_pipeline.store.feedback import broken_on_device, failed_on_device
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.service import one_key
-from kernel_pipeline.store.versions import Version, chosen_version
+from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
 
 Problem = Mapping[str, Any]

@@ -9,9 +9,9 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import atomic, digest
 from kernel_pipeline.common.records import read_sealed, write_sealed
 from kernel_pipeline.common.streams import content_hash
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.companions import companion_of
 from kernel_pipeline.ingest.formats import miopen
-from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.ledger import Drop, Ledger, drop_folder

@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kernel_pipeline.common.files import digest
-from kernel_pipeline.ingest.faults import NOT_ONE_PAIR
-from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.data.faults import NOT_ONE_PAIR
+from kernel_pipeline.data.source import Source
+from kernel_pipeline.data.versions import FEEDBACK_PREFIX
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.problems import problem_id, value_text
 from kernel_pipeline.store import inbox
-from kernel_pipeline.store.versions import FEEDBACK_PREFIX
 from kernel_pipeline.store.workspace import Workspace
 
 _RESULT = ("kernel", "latency_ms", "is_valid", "error")

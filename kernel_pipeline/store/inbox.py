@@ -12,12 +12,12 @@ import yaml
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import atomic, digest, stored_hash, write_text
 from kernel_pipeline.common.text import as_one_line
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.companions import companion_names, companion_of
 from kernel_pipeline.ingest.placement import source_beside, with_folders
-from kernel_pipeline.ingest.source import (
+from kernel_pipeline.ingest.sidecars import (
     FOLDER_SIDECAR,
     SIDECAR_SUFFIX,
-    Source,
     is_sidecar,
     read_sidecars,
     sidecar_names,

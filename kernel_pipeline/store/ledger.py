@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from kernel_pipeline.common.records import read_sealed, write_sealed
-from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.summary import Summary
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey

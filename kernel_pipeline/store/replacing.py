@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernel_pipeline.common.files import stored_hash
 from kernel_pipeline.ingest.companions import companion_names
-from kernel_pipeline.ingest.source import sidecar_names
+from kernel_pipeline.ingest.sidecars import sidecar_names
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.ledger import Ledger, changing_ledger, drop_folder
 from kernel_pipeline.store.service import all_services, changing_service

@@ -8,8 +8,8 @@ import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import combine, normalize_file
-from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.model.gathering import training_set
 from kernel_pipeline.model.inputs import all_inputs
 from kernel_pipeline.store.status import read_status

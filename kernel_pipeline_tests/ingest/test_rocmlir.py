@@ -1,7 +1,7 @@
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops import ATTENTION

@@ -1,7 +1,7 @@
 import pytest
 
 from kernel_pipeline import PipelineError
-from kernel_pipeline.ingest.source import read_sidecars
+from kernel_pipeline.ingest.sidecars import read_sidecars
 
 
 def measured_at(tmp_path, text):

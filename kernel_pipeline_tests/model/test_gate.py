@@ -7,12 +7,12 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.model import comparison, gate, lifecycle
 from kernel_pipeline.model.promotion import heed_validation, roll_back
 from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.validations import Validation
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,

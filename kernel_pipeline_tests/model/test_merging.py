@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline import Selector
+from kernel_pipeline.data.toolchains import oldest_first
 from kernel_pipeline.model.gathering import training_set
 from kernel_pipeline.model.inputs import all_inputs
-from kernel_pipeline.model.toolchains import oldest_first
 from kernel_pipeline_tests.support import (
     KERNELS,
     call,

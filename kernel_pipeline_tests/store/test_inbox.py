@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.store import inbox, intake, normalized
 from kernel_pipeline.store.ledger import read_ledger
 from kernel_pipeline.store.status import read_status

@@ -6,7 +6,7 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.cli.corrections import replace_namesakes
-from kernel_pipeline.ingest.source import Source
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.ledger import read_ledger
 from kernel_pipeline.store.service import changing_service, read_service

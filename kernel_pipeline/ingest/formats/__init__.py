@@ -17,7 +17,7 @@ from kernel_pipeline.ingest.formats import (
     table,
 )
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.source import SIDECAR_SUFFIX
+from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 
 READERS = {

@@ -5,12 +5,12 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.data.faults import FAILED, NOT_MEASURED, WRONG_RESULT, Faults
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import columns
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
-from kernel_pipeline.ingest.faults import FAILED, NOT_MEASURED, WRONG_RESULT, Faults
 from kernel_pipeline.ingest.formats.table import mark_broken
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.source import Source
 
 # These tell of the run, or of no problem at all, and not of a kernel on a problem.
 _KINDS = dict.fromkeys(("build-failed", "missing", "worker-exit", "not-measured"), NOT_MEASURED)

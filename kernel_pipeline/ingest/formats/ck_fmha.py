@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.formats.table import interpret
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.runtime.families.ck_fmha import FEATURES, PADS, TILES
 from kernel_pipeline.runtime.ops import ATTENTION
 

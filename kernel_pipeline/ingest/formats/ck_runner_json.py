@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from kernel_pipeline.common import json_io, streams
-from kernel_pipeline.ingest.faults import Faults
+from kernel_pipeline.data.faults import Faults
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.formats.tile_engine import finish, flat_record, frame_of
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.source import Source
 
 
 class _Report(msgspec.Struct):

@@ -13,10 +13,10 @@ import pandas as pd
 import pyarrow as pa
 
 from kernel_pipeline.common import json_io, streams
-from kernel_pipeline.ingest.faults import Faults
+from kernel_pipeline.data.faults import Faults
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.formats.table import read_metrics
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.ingest.verdicts import mark_verdicts
 from kernel_pipeline.runtime.errors import PipelineError
 

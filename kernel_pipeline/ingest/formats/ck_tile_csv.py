@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.data.faults import Faults
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import columns
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
-from kernel_pipeline.ingest.faults import Faults
 from kernel_pipeline.ingest.formats.ck_sweep import column_of
 from kernel_pipeline.ingest.formats.table import mark_broken
 from kernel_pipeline.ingest.formats.tile_engine import finish
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.source import Source
 
 _MARKS = ({"name", "tflops_tflops", "m"}, {"name", "problem", "tflops"})
 _LONGEST_CELL = 4096

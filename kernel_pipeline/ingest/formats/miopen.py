@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernel_pipeline.common import streams
+from kernel_pipeline.data.faults import UNREADABLE, Faults
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.faults import UNREADABLE, Faults
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.ops import CONV
 

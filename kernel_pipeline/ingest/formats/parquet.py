@@ -13,18 +13,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kernel_pipeline.common import limits, streams
+from kernel_pipeline.data.frames import group_codes
+from kernel_pipeline.data.measurements import METADATA_KEY, read_columns
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.delimited import Block
 from kernel_pipeline.ingest.formats.table import interpret, is_header
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.source import Source
-from kernel_pipeline.ingest.table import METADATA_KEY, read_columns
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable, some_of
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.families.ck_conv import CK_ALIASES
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops import OPS, op_type_of, shape_for
-from kernel_pipeline.runtime.problems import group_codes
 
 _CK_PARAMETERS = (*CK_ALIASES, "ndim_spatial", "has_dsb", "has_si")
 

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common import streams
+from kernel_pipeline.data.frames import group_codes
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
-from kernel_pipeline.runtime.problems import group_codes
 
 _FLAGS = {
     "n": "N",

@@ -6,15 +6,15 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.data.faults import UNREADABLE, Faults
+from kernel_pipeline.data.frames import group_codes
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
-from kernel_pipeline.ingest.faults import UNREADABLE, Faults
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.source import Source
 from kernel_pipeline.ingest.verdicts import mark_over_limit, mark_verdicts
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops import op_type_of, shape_for
-from kernel_pipeline.runtime.problems import group_codes
 
 _MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
 _ENOUGH_DECIMALS = 7  # a cut after so many changes nothing

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.data.frames import first_rows, group_codes, whole_numbers
 from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.formats.ck_sweep import column_of
 from kernel_pipeline.ingest.formats.table import read_metrics
@@ -14,7 +15,6 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops import GEMM
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
-from kernel_pipeline.runtime.problems import first_rows, group_codes
 
 _SPELT_OUT = [f"{what}_{operand}" for what in ("dtype", "layout") for operand in "abc"]
 _EDGES = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n")}
@@ -74,7 +74,7 @@ def finish(table: RawTable, request: Request) -> RawTable:
 
 def _keep_if_unusual(table: RawTable, name: str, values: np.ndarray) -> None:
     if not np.isnan(values).all():
-        table.rows[name] = cells.whole_numbers(values)
+        table.rows[name] = whole_numbers(values)
         table.problem_columns.append(name)
 
 

@@ -8,13 +8,13 @@ import pandas as pd
 from scipy import stats
 
 from kernel_pipeline.common.settings import PromotionSettings
-from kernel_pipeline.model.expectations import (
+from kernel_pipeline.data.expectations import (
     first_pick_efficiency,
     predicted_log_ms,
     recorded_log_ms,
 )
+from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.model.stored import Model
-from kernel_pipeline.model.training_set import TrainingSet
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.names import is_bare_index
 

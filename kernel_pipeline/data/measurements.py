@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kernel_pipeline.common.files import atomic
-from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.source import Absent
+from kernel_pipeline.data.frames import first_rows, group_codes, is_text, whole_numbers
+from kernel_pipeline.data.source import Absent
 from kernel_pipeline.runtime.model_key import KEY_COLUMNS, ModelKey
-from kernel_pipeline.runtime.problems import first_rows, group_codes, value_text
+from kernel_pipeline.runtime.problems import value_text
 
 METADATA_KEY = b"kernel_pipeline"
 _ROW_GROUP = 250_000
@@ -105,7 +105,7 @@ def read_columns(path: Path | pa.Buffer, names: list[str]) -> pd.DataFrame:
         column = file.read([name])[name]
         series = column.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
         if pa.types.is_integer(column.type):
-            series = pd.Series(cells.whole_numbers(series.to_numpy(np.float64)))
+            series = pd.Series(whole_numbers(series.to_numpy(np.float64)))
         columns[name] = series
     return pd.DataFrame(columns, copy=False)
 
@@ -118,7 +118,7 @@ def stack(frames: list[pd.DataFrame]) -> pd.DataFrame:
     for name in dict.fromkeys(name for frame in frames for name in frame):
         parts = [f[name] if name in f else pd.Series(np.nan, f.index) for f in frames]
         filled = [part for part in parts if part.notna().any()] or parts
-        if any(cells.is_text(part) for part in filled):
+        if any(is_text(part) for part in filled):
             columns[name] = pd.api.types.union_categoricals([_as_text(part) for part in parts])
         elif all(
             isinstance(part.dtype, np.dtype) and part.dtype == parts[0].dtype for part in parts
@@ -129,7 +129,7 @@ def stack(frames: list[pd.DataFrame]) -> pd.DataFrame:
         else:
             values = np.concatenate([part.to_numpy(np.float64, na_value=np.nan) for part in parts])
             is_float = any(pd.api.types.is_float_dtype(part) for part in filled)
-            columns[name] = values if is_float else cells.whole_numbers(values)
+            columns[name] = values if is_float else whole_numbers(values)
     return pd.DataFrame(columns, copy=False)
 
 

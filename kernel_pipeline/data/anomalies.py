@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.model.training_set import TrainingSet
+from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.problems import describe
 

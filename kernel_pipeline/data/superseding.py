@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.model.toolchains import oldest_first
-from kernel_pipeline.model.training_set import Quality
-from kernel_pipeline.runtime.encoding import Columns, columns_of, take
+from kernel_pipeline.data.frames import columns_of
+from kernel_pipeline.data.toolchains import oldest_first
+from kernel_pipeline.data.training_set import Quality
+from kernel_pipeline.runtime.encoding import Columns, take
 
 _ENOUGH_FAILURES = 5
 _WIDEST_ALIGNMENT = 1024

@@ -1,18 +1,13 @@
 """What the user says about a file, by flags or in a sidecar."""
 
-import os
 import re
 from datetime import datetime
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ValidationError, ValidatorFunctionWrapHandler, field_validator
 
-from kernel_pipeline.common.config import Strict, checked, read_mapping
-from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.common.config import Strict
 
-SIDECAR_SUFFIX = ".source.yaml"
-FOLDER_SIDECAR = "source.yaml"
 TimeUnit = Literal["s", "ms", "us", "ns"]
 _YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})")
 Absent = Literal["untried", "slow", "unsupported"]
@@ -103,36 +98,3 @@ class Source(Strict):
             fallback.pop("device", None)
             fallback.pop("arch", None)
         return Source.model_validate(fallback | self.given())
-
-
-def is_sidecar(name: str) -> bool:
-    return name == FOLDER_SIDECAR or name.endswith(SIDECAR_SUFFIX)
-
-
-def sidecar_names(name: str) -> list[str]:
-    """For a.csv.gz: a.csv.gz.source.yaml, a.csv.source.yaml and a.source.yaml."""
-    plain = re.sub(r"\.(gz|bz2)$", "", name)
-    stem = re.sub(r"(?<=.)\.[A-Za-z]+$", "", plain)
-    return [each + SIDECAR_SUFFIX for each in dict.fromkeys([name, plain, stem])]
-
-
-def sidecars_of(path: Path, top: Path | None = None) -> list[Path]:
-    """Where a file's sidecars may lie, strongest first. Folders are searched up to `top`."""
-    folders = [f for f in path.parents if f.is_relative_to(top)] if top else [path.parent]
-    own = [path.with_name(name) for name in sidecar_names(path.name)]
-    return own + [folder / FOLDER_SIDECAR for folder in folders]
-
-
-def read_sidecars(path: Path, top: Path | None = None) -> Source:
-    source = Source()
-    # lexists, unlike Path's tests, allows for a name that is too long to exist.
-    for sidecar in filter(os.path.lexists, sidecars_of(path, top)):
-        if not (os.access(sidecar, os.R_OK) and sidecar.is_file()):
-            raise PipelineError(f"its sidecar {sidecar} is not a file that can be read")
-        content = {
-            str(key).lstrip("-").replace("-", "_"): value
-            for key, value in read_mapping(sidecar, keep_text=True).items()
-            if value not in ("", "null", "~")
-        }
-        source = source.over(checked(Source, content, sidecar.name))
-    return source

@@ -14,7 +14,7 @@ from kernel_pipeline.common.checksums import checksums, first_fault
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.records import read_record, write_record
-from kernel_pipeline.ingest.source import Absent
+from kernel_pipeline.data.source import Absent
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name

@@ -1,0 +1,1 @@
+"""The measurement table, training sets, merging, quality checks and records."""

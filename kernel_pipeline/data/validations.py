@@ -1,0 +1,188 @@
+"""The record of a hardware validation."""
+
+from datetime import datetime
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, model_validator
+
+from kernel_pipeline.common.host import HOST_PREFIX
+from kernel_pipeline.common.intervals import interval_of_mean
+
+Sample = Literal["held_out", "training", "fresh"]
+Grade = Literal["excellent", "good", "failed"]
+RULES = 2
+ENOUGH_PROBLEMS = 10
+"""A validation that judges fewer is a spot check."""
+FATAL = ("wrong result", "crash", "timeout", "launch")
+"""A pick that fails in one of these ways fails the validation, whatever the mean."""
+
+
+class Timed(BaseModel):
+    kernel: str
+    latency_ms: float | None = None
+    tflops: float | None = None
+    recorded_ms: float | None = None
+    failure_kind: str | None = None
+    failure: str | None = None
+
+
+class ProblemResult(BaseModel):
+    problem: str
+    from_newest_drops: bool = False
+    pick: Timed
+    oracle: Timed
+    served: Timed | None = None
+    """What `select` gives on this problem, where that is a third kernel and it failed."""
+    same_kernel: bool
+    predicted_tflops: float | None = None
+    efficiency: float | None = None
+    interval: tuple[float, float] | None = None
+    noise: float | None = None
+    """How far the oracle's time was from its own second timing, as a share."""
+    repeats: int = 0
+    grade: Grade | None = None
+    unclear: bool = False
+    left_out: str | None = None
+    """Why the problem is not in the mean."""
+
+    def fatal_failure(self) -> str | None:
+        for side in (self.pick, self.served):
+            if side and side.failure_kind in FATAL:
+                return f"{side.kernel} on {self.problem} ({side.failure_kind}: {side.failure})"
+        return None
+
+
+class Drift(BaseModel):
+    timings: int
+    drifted: int
+    slower: int | None = None
+    median_ratio: float
+    """Today's time over the recorded one."""
+    stale: bool
+
+
+class Validation(BaseModel):
+    key: str
+    version: int
+    time: datetime
+    sample: Sample
+    device: str
+    status: Literal["passed", "failed", "not_run"]
+    reason: str | None = None
+    problems: int = 0
+    efficiency_mean: float | None = None
+    interval: tuple[float, float] | None = None
+    """95%, over the choice of problems and the noise of the timings."""
+    noise_floor: float | None = None
+    grade: Grade | None = None
+    unclear: bool = False
+    failed_picks: dict[str, int] = {}
+    drift: Drift | None = None
+    method: str | None = None
+    cards: list[str] = []
+    driver_version: str | None = None
+    toolchain: str | None = None
+    results: list[ProblemResult] = []
+    rules: int = 1
+    spot_check: bool = False
+    """Too few problems were judged for the mean to decide anything."""
+    reduced: bool = False
+    """A person asked for a smaller or easier sample, so the usual validation is still due."""
+    partial: bool = False
+    """Each oracle was only the best of the kernels that had been timed on its problem."""
+    feedback: str | None = None
+    """The drop, in the inbox, that tells of the pairs that failed."""
+    left_out: list[str] = []
+    """Tells of the recorded problems that the family may not run, and so were not sampled."""
+
+    @model_validator(mode="after")
+    def _apply_todays_rules(self) -> Self:
+        """Corrects a record of rules 1, which averaged wrong results and resampled only timings."""
+        if self.rules < RULES and (
+            counted := [r.efficiency for r in self.results if r.efficiency is not None]
+        ):
+            self.interval = interval_of_mean(np.array(counted))
+            self.spot_check = len(counted) < ENOUGH_PROBLEMS
+            if reason := fatal_reason(self.results):
+                self.status, self.grade, self.reason = "failed", "failed", reason
+        return self
+
+    @property
+    def is_fatal(self) -> bool:
+        return fatal_reason(self.results) is not None
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether it may promote, roll back, or stop an export."""
+        if self.status == "failed":
+            return self.is_fatal or not self.spot_check
+        return self.status == "passed" and not self.spot_check and self.sample != "training"
+
+    @property
+    def condemns(self) -> bool:
+        return self.status == "failed" and self.is_conclusive
+
+    def summary(self) -> str:
+        if self.efficiency_mean is None:
+            return f"{self.status.replace('_', ' ')}: {self.reason}"
+        oracle = "the best kernel timed" if self.partial else "the oracle"
+        figure = (
+            f"{self.efficiency_mean:.1%} of {oracle} over {self.problems}"
+            f" {self.sample.replace('_', '-')} problem{'' if self.problems == 1 else 's'}"
+        )
+        if self.is_fatal:
+            return f"failed on {self.device}: {self.reason}; {figure}"
+        if self.spot_check:
+            return f"{self.status} a spot check on {self.device}: {figure}, too few for a verdict"
+        doubt = ", though another sample could change the grade" if self.unclear else ""
+        return f"{self.status} on {self.device}: {figure} ({self.grade}{doubt})"
+
+    def conditions(self) -> list[str]:
+        return [
+            f"method: {self.method}",
+            f"device: {', '.join(self.cards)}",
+            f"driver: {self.driver_version}; toolchain: {self.toolchain}",
+        ]
+
+    def remarks(self) -> list[str]:
+        remarks = [f"{count} picks count 0: {kind}" for kind, count in self.failed_picks.items()]
+        remarks += [
+            f"{r.problem} is not in the mean: {r.left_out}" for r in self.results if r.left_out
+        ]
+        remarks += self.left_out
+        if self.feedback:
+            remarks.append(
+                f"what failed is in {self.feedback}, and is not proposed again. If the device was"
+                " at fault, delete that file and `validate` again"
+            )
+        if self.spot_check and not self.is_fatal:
+            remarks.append("a spot check decides nothing: `validate --fresh 20` gives a verdict")
+        if self.partial:
+            remarks.append(
+                "the hardware figure is partial too: `validate --fresh 20` times every kernel"
+            )
+        if (drift := self.drift) and drift.stale:
+            ways = (
+                ""
+                if drift.slower is None
+                else f" ({drift.slower} are slower, {drift.drifted - drift.slower} faster)"
+            )
+            differ = (
+                f"{drift.drifted} of {drift.timings} timings differ from it by more than the"
+                f" noise{ways}"
+            )
+            if self.device.startswith(HOST_PREFIX):
+                remarks.append(
+                    f"the recorded data may be stale: {differ}. A virtual machine's cores change"
+                    " speed with their host's load; on cores of your own, sweep again"
+                )
+            else:
+                remarks.append(f"the recorded data is stale: {differ}. Sweep again")
+        return remarks
+
+
+def fatal_reason(results: list[ProblemResult]) -> str | None:
+    found = [failure for result in results if (failure := result.fatal_failure())]
+    more = f", and {len(found) - 1} more" if len(found) > 1 else ""
+    return f"it picks {found[0]}{more}" if found else None

@@ -1,0 +1,147 @@
+"""The record of a model version. It never changes once it is decided on."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import BaseModel, model_validator
+
+RULES = 2
+"""Under rules 1, a held-out pick was chosen only among the kernels timed on its problem, a timing
+outranked a newer failure, and toolchains were ordered by all their digits."""
+FEW_PROBLEMS = 30
+"""With fewer scored problems than this, a figure is only rough."""
+FEEDBACK_PREFIX = "validation_failures_"
+NEARLY_COMPLETE = 0.99
+"""With results for this share of the kernels that apply, a figure is not partial."""
+_ALWAYS_STORED = (
+    *(f"{name}.json" for name in ("features", "terms", "scope")),
+    *(f"{name}.npy" for name in ("anchors", "reliable", "timed")),
+    *(f"{name}.parquet" for name in ("kernels", "exceptions", "held_out", "problems", "newest")),
+)
+
+
+class Slice(BaseModel):
+    """A quarter of the problems, by FLOPs or, with no FLOP count, by the oracle's time."""
+
+    unit: str
+    low: float
+    high: float
+    problems: int
+    mean: float
+
+
+class Figures(BaseModel):
+    problems: int
+    unscored: int = 0
+    """Further held-out problems, whose pick has no result."""
+    candidates: int
+    """The median number of kernels tried on a problem."""
+    mean: float
+    interval: tuple[float, float] | None
+    """95%, of the mean."""
+    p10: float
+    worst: float
+    hit_rate: float
+    failed_picks: int
+    top_k: dict[int, float]
+    slices: list[Slice]
+    shortlist: int | None = None
+    """The fewest kernels to time so that 9 problems in 10 reach 99% of the oracle."""
+    speed_error_median: float | None = None
+    speed_error_p90: float | None = None
+
+
+class FedBy(BaseModel, frozen=True):
+    id: str
+    name: str
+    time: datetime
+    toolchain: str | None
+    valid_rows: int
+
+    @property
+    def is_feedback(self) -> bool:
+        """Whether a validation wrote it, to tell of pairs that failed on the device."""
+        return not self.valid_rows and self.name.rpartition("/")[2].startswith(FEEDBACK_PREFIX)
+
+
+class Version(BaseModel):
+    key: str
+    number: int
+    created_at: datetime
+    fingerprint: str
+    settings: dict[str, Any]
+    drops: list[FedBy]
+    """Oldest first."""
+    retired: list[str]
+    problems: int
+    kernels: int
+    pairs: int
+    serves_fixed_ranking: bool
+    figures: Figures | None
+    """Of what is served, from out-of-fold picks. None where nothing could be held out."""
+    baselines: dict[str, Figures]
+    notes: list[str]
+    rules: int = 1
+    """How its data was merged and its picks were judged. See RULES."""
+    picks_timed: float | None = None
+    """The share of the held-out picks that were measured on their problem."""
+    partial: bool = False
+    """The oracle is only the best of some of the kernels that apply."""
+    winners_only: bool = False
+    toolchains: list[str] = []
+    """Oldest first."""
+    behind: int | None = None
+    """The best earlier version, if this one did not reach it. The gate keeps that one in view."""
+    files: dict[str, str] = {}
+    """The checksum of each file in the version's folder."""
+
+    @model_validator(mode="after")
+    def _qualify_rules_1(self) -> Self:
+        """Marks the figures of rules 1 as partial, unless the data was dense."""
+        if self.rules == 1:
+            self.partial = self.pairs < NEARLY_COMPLETE * self.problems * self.kernels
+            self.winners_only = self.kernels > 1 and self.pairs < 1.1 * self.problems
+            self.picks_timed = 1.0 if self.figures and not self.partial else None
+            if self.figures and self.partial:
+                self.figures.shortlist = None
+        return self
+
+    @property
+    def newest_toolchain(self) -> str | None:
+        named = self.toolchains or [drop.toolchain for drop in self.drops if drop.toolchain]
+        return named[-1] if named else None
+
+    def expected_files(self) -> dict[str, str]:
+        """Gives each file's checksum. Rules 1 kept none, so the record must tell what exists."""
+        if self.files:
+            return self.files
+        one_network = self.problems >= 2500 and self.kernels <= 24
+        networks = range(1 if one_network else self.settings["networks"])
+        names = [*_ALWAYS_STORED, *(f"network_{number}.npz" for number in networks)]
+        if self.figures:
+            names.append("trees.json")
+        return dict.fromkeys(["quality.json", *(f"model/{name}" for name in names)], "")
+
+    def caveat(self) -> str | None:
+        """What must be said wherever this version's figures are shown, if anything."""
+        if self.winners_only:
+            return (
+                "winners only: nearly every problem has one timed kernel, so the data cannot show"
+                " how much slower another pick is"
+            )
+        if not self.partial:
+            return None
+        timed = (
+            ""
+            if self.picks_timed is None
+            else f", and {self.picks_timed:.0%} of the held-out picks had a timing"
+        )
+        return (
+            "partial figures: each oracle is only the best of the kernels timed on its"
+            f" problem{timed}. The true efficiency is likely lower"
+        )
+
+    def by_method(self) -> dict[str, Figures]:
+        """What is served comes first."""
+        served = "fixed" if self.serves_fixed_ranking else "model"
+        return ({served: self.figures} if self.figures else {}) | self.baselines
