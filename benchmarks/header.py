@@ -16,9 +16,9 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export.distilling import distil
 from kernel_pipeline.export.header import header_text
-from kernel_pipeline.model.evaluation import folds_of
-from kernel_pipeline.model.fitting import Trainer
-from kernel_pipeline.model.training import as_model
+from kernel_pipeline.training.cross_validation import folds_of
+from kernel_pipeline.training.fit import Trainer
+from kernel_pipeline.training.train import as_model
 
 MAIN = """
 #include <chrono>

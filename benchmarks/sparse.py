@@ -12,10 +12,10 @@ from common import options, training_sets
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.model.fitting import Trainer
-from kernel_pipeline.model.planning import next_pairs, round_ends
 from kernel_pipeline.model.stored import Model
-from kernel_pipeline.model.training import as_model, train
+from kernel_pipeline.training.acquisition import next_pairs, round_ends
+from kernel_pipeline.training.fit import Trainer
+from kernel_pipeline.training.train import as_model, train
 
 SETTINGS = Settings().training
 SPLITS = range(100, 105)

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from matplotlib.figure import Figure
 
-from kernel_pipeline.model.network import fit_networks
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.training.mlp import fit_networks
 from kernel_pipeline_tests.stand_ins import build_hip_library
 from kernel_pipeline_tests.support import configure
 

@@ -8,8 +8,8 @@ from scipy import optimize, sparse
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.exports import CurvePoint
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.model.evaluation import folds_of
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.training.cross_validation import folds_of
 
 _SIZES_SHOWN = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64)
 _SEARCH_NODES, _EXACT_UP_TO = 500, 200_000

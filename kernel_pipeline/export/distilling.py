@@ -10,7 +10,6 @@ from sklearn.tree import DecisionTreeClassifier
 
 from kernel_pipeline.export.student import Branch, Student, pair_inputs
 from kernel_pipeline.export.viewpoint import Numbers, Viewpoint
-from kernel_pipeline.model.network import Shape, fit_networks
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.constraints import UNTRIED_AND_LARGE
 from kernel_pipeline.runtime.encoding import Columns, take
@@ -20,6 +19,7 @@ from kernel_pipeline.runtime.ops import CONV, GEMM
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.problems import problem_ids
 from kernel_pipeline.runtime.selector import FAILED_BEFORE, NOT_LISTED, Selector
+from kernel_pipeline.training.mlp import Shape, fit_networks
 
 _SHAPE = Shape(hidden=(32, 16), rectified=True)
 _MAX_SHORTLIST, _MAX_RESERVE = 24, 1000

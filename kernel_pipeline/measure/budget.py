@@ -22,10 +22,10 @@ from kernel_pipeline.measure.session import Task
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.measure.sweep import Swept, may_run, open_sweep
 from kernel_pipeline.model.inputs import all_inputs
-from kernel_pipeline.model.planning import next_pairs, round_ends
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.store.normalized import read_normalized
+from kernel_pipeline.training.acquisition import next_pairs, round_ends
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from contextlib import suppress
 from kernel_pipeline.data.quality import Screen, lost_timings
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import FedBy, Version
-from kernel_pipeline.model.gate import ENOUGH_TO_TRUST
 from kernel_pipeline.model.gathering import gather
 from kernel_pipeline.model.inputs import Inputs
 from kernel_pipeline.model.stored import Model
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.names import is_bare_index
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.training.gate import ENOUGH_TO_TRUST
 
 _DROPS_REMEMBERED = 8
 

@@ -11,11 +11,9 @@ from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import RULES, FedBy, Version
 from kernel_pipeline.model.admission import suspect_drops
-from kernel_pipeline.model.gate import Gate, Verdict
 from kernel_pipeline.model.gathering import training_set
 from kernel_pipeline.model.inputs import Inputs, all_inputs
 from kernel_pipeline.model.stored import Judged
-from kernel_pipeline.model.training import Trained, train
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.notices import notify
@@ -29,6 +27,8 @@ from kernel_pipeline.store.service import (
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.versions import read_version, version_folder
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.training.gate import Gate, Verdict
+from kernel_pipeline.training.train import Trained, train
 
 
 def update_model(

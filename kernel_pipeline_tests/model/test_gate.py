@@ -8,11 +8,12 @@ import pytest
 from kernel_pipeline import Selector
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.validations import Validation
-from kernel_pipeline.model import comparison, gate, lifecycle
+from kernel_pipeline.model import lifecycle
 from kernel_pipeline.model.promotion import heed_validation, roll_back
 from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.status import read_status
+from kernel_pipeline.training import gate, paired
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,
@@ -181,7 +182,7 @@ def test_releasing_a_drop_vouches_for_no_settings(serving):
 def test_the_tolerated_loss_has_a_cap_and_failures_a_count(problems, losses, worse):
     old = np.ones(problems)
     new = old - np.pad(losses, (0, problems - len(losses)))
-    assert comparison.is_worse(new, old, Settings().promotion) == worse
+    assert paired.is_worse(new, old, Settings().promotion) == worse
 
 
 def test_small_losses_do_not_add_up_over_nights(serving, monkeypatch):

@@ -7,11 +7,11 @@ import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.checksums import checksums
-from kernel_pipeline.model import fitting
 from kernel_pipeline.runtime import features
 from kernel_pipeline.runtime.predictors import ensemble
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.training import fit
 from kernel_pipeline_tests.support import (
     KEY,
     call,
@@ -156,7 +156,7 @@ def test_a_cut_training_set_is_made_again(serving):
 
 def test_a_model_keeps_the_blend_that_it_was_trained_with(serving, monkeypatch):
     before = Selector.load().rank(PROBLEM)
-    monkeypatch.setattr(fitting, "_BLEND", ensemble.Blend(tree_share=0.9))
+    monkeypatch.setattr(fit, "_BLEND", ensemble.Blend(tree_share=0.9))
     drop(serving, "c.csv", timings(20, seed=2))
     catch_up(serving)
     assert Selector.load(version=2).rank(PROBLEM) == before

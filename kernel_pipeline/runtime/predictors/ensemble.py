@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from kernel_pipeline.model.network import Network, predict_mean
 from kernel_pipeline.runtime.features import Features, KernelBlock, ProblemBlock
 from kernel_pipeline.runtime.predictors.trees import Forest
+from kernel_pipeline.training.mlp import Network, predict_mean
 
 _CHUNK_ROWS = 2048
 _POSITIONS = ("anchors", "reliable", "timed")

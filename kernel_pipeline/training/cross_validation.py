@@ -8,8 +8,8 @@ import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.model.fitting import Trainer
 from kernel_pipeline.runtime.model import Assessment, Policy
+from kernel_pipeline.training.fit import Trainer
 
 TOP = 10
 NEAR_ORACLE = 0.99

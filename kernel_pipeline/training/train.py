@@ -9,15 +9,21 @@ import pandas as pd
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.data.versions import FEW_PROBLEMS, Figures
-from kernel_pipeline.model.evaluation import chunks, cross_validate, folds_of, grids, most_problems
-from kernel_pipeline.model.figures import figures_of, is_partial
-from kernel_pipeline.model.fitting import Trainer
 from kernel_pipeline.model.stored import Model, Scope
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.model import Policy
 from kernel_pipeline.runtime.ops import GENERIC, op_for
 from kernel_pipeline.runtime.probe import Probe
+from kernel_pipeline.training.cross_validation import (
+    chunks,
+    cross_validate,
+    folds_of,
+    grids,
+    most_problems,
+)
+from kernel_pipeline.training.fit import Trainer
+from kernel_pipeline.training.metrics import figures_of, is_partial
 
 _AS_GOOD = 0.0005
 

@@ -11,13 +11,13 @@ import xgboost
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.frames import columns_of
 from kernel_pipeline.data.training_set import CUT_SLOWDOWN, TrainingSet
-from kernel_pipeline.model.applicability import learn_restrictions
-from kernel_pipeline.model.network import Network, Shape, fit_networks
 from kernel_pipeline.runtime.constraints import Barriers
 from kernel_pipeline.runtime.features import Features, KernelBlock, ProblemBlock
 from kernel_pipeline.runtime.model import Policy, Terms
 from kernel_pipeline.runtime.predictors.ensemble import Blend, Ranker
 from kernel_pipeline.runtime.predictors.trees import Forest
+from kernel_pipeline.training.mlp import Network, Shape, fit_networks
+from kernel_pipeline.training.restrictions import learn_restrictions
 
 _BLEND = Blend()
 _MAX_ANCHORS = 48

@@ -10,19 +10,19 @@ from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_l
 from kernel_pipeline.data.quality import IF_NEW_TOOLCHAIN, LEAST_PROBLEMS
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import FEW_PROBLEMS, FedBy, Version
-from kernel_pipeline.model.comparison import in_words, is_worse, most_loss, paired
-from kernel_pipeline.model.evaluation import TOP, cross_validate, folds_of
-from kernel_pipeline.model.figures import standard_error
-from kernel_pipeline.model.fitting import Trainer
 from kernel_pipeline.model.gathering import gather
 from kernel_pipeline.model.inputs import Inputs
 from kernel_pipeline.model.stored import Judged, Model
-from kernel_pipeline.model.training import method_to_serve
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.names import is_bare_index
 from kernel_pipeline.store.service import Service
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.training.cross_validation import TOP, cross_validate, folds_of
+from kernel_pipeline.training.fit import Trainer
+from kernel_pipeline.training.metrics import standard_error
+from kernel_pipeline.training.paired import in_words, is_worse, most_loss, paired
+from kernel_pipeline.training.train import method_to_serve
 
 ENOUGH_TO_TRUST = 20
 _OVERRULE = "`promote` overrules this"

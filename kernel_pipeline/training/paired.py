@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernel_pipeline.common.settings import PromotionSettings
-from kernel_pipeline.model.figures import standard_error
+from kernel_pipeline.training.metrics import standard_error
 
 
 def is_worse(new: np.ndarray, old: np.ndarray, limits: PromotionSettings) -> bool:

@@ -10,10 +10,10 @@ import numpy as np
 
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.model.evaluation import chunks
-from kernel_pipeline.model.fitting import Trainer
 from kernel_pipeline.runtime.constraints import UNTRIED_AND_LARGE, Barriers
 from kernel_pipeline.runtime.model import LEARNED
+from kernel_pipeline.training.cross_validation import chunks
+from kernel_pipeline.training.fit import Trainer
 
 _ROUND_SHARES = (0.25, 0.15, 0.15, 0.15, 0.15, 0.15)
 _SHUFFLE = 0.1  # in log time

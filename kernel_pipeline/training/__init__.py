@@ -1,0 +1,1 @@
+"""Fits models and judges them. It reads and writes no file."""
