@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_pipeline import Selector
-from kernel_pipeline.cli.showcase import EXAMPLES
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
@@ -17,6 +16,7 @@ from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.defs.catch_up import open_runner
 from kernel_pipeline.ingest.normalize import normalize_file
+from kernel_pipeline.pipeline.demo import EXAMPLES
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.workspace import Workspace
 

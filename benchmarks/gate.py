@@ -18,9 +18,10 @@ import pandas as pd
 from common import FILES, SECOND_PASSES, options, training_sets
 
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.model.inputs import stale_keys
-from kernel_pipeline.model.lifecycle import update_model
-from kernel_pipeline.store import inbox, intake
+from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.pipeline.inputs import stale_keys
+from kernel_pipeline.pipeline.train import update_model
+from kernel_pipeline.store import inbox
 from kernel_pipeline.store.service import Decision
 from kernel_pipeline.store.workspace import Workspace
 
@@ -171,9 +172,9 @@ def run_night(
     rows.drop(columns="problem").to_csv(path, index=False)
     said = {"toolchain": toolchain, "measured_at": datetime(2026, 1, day)}
     inbox.add(workspace, path, FILES[name][1].model_copy(update=said))
-    batch = intake.open_batch(workspace, list(intake.waiting(workspace)))
-    intake.receive(workspace, batch)
-    intake.ingest(workspace, batch)
+    batch = ingestion.open_batch(workspace, list(ingestion.waiting(workspace)))
+    ingestion.receive(workspace, batch)
+    ingestion.ingest(workspace, batch)
     (key,) = stale_keys(workspace)
     return update_model(workspace, key)
 

@@ -14,8 +14,8 @@ import pandas as pd
 from common import CLI, cost_of, options
 
 from kernel_pipeline.measure.spreads import spread
+from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
-from kernel_pipeline.store import intake
 from kernel_pipeline.store.published import unpublished
 from kernel_pipeline.store.reports import stale_report
 from kernel_pipeline.store.status import read_status
@@ -85,11 +85,11 @@ def tick(shared: Path, workspace: Workspace) -> None:
         table([problem], tiles).to_csv(first, index=False)
         for number in range(1, 1000):
             os.link(first, first.with_name(f"{number}.csv"))
-    batch = intake.open_batch(workspace, list(intake.waiting(workspace)))
-    intake.receive(workspace, batch)
-    intake.ingest(workspace, batch)
+    batch = ingestion.open_batch(workspace, list(ingestion.waiting(workspace)))
+    ingestion.receive(workspace, batch)
+    ingestion.ingest(workspace, batch)
     start = time.perf_counter()
-    waiting = intake.waiting(workspace)
+    waiting = ingestion.waiting(workspace)
     print(
         f"the inbox sensor's look at 10,000 unchanged files: {time.perf_counter() - start:.2f} s, {len(waiting)} waiting",
         flush=True,

@@ -12,7 +12,7 @@ from common import options, training_sets
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.model.stored import Model
+from kernel_pipeline.store.models import Model
 from kernel_pipeline.training.acquisition import next_pairs, round_ends
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.train import as_model, train

@@ -20,10 +20,10 @@ from kernel_pipeline.cli.main import main
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import normalize_file
-from kernel_pipeline.model.inputs import stale_keys
-from kernel_pipeline.model.lifecycle import update_model
-from kernel_pipeline.model.promotion import withdraw_relabelled
-from kernel_pipeline.store import intake
+from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.pipeline.inputs import stale_keys
+from kernel_pipeline.pipeline.promotion import withdraw_relabelled
+from kernel_pipeline.pipeline.train import update_model
 
 KEY = "gemm_universal.fp16.rcr.mi300x.triton"
 TILES = list(product((32, 64, 128), (32, 64, 128), (32, 64)))
@@ -85,9 +85,9 @@ def drop(workspace, name, table, **sidecar):
 
 
 def ingest(workspace):
-    batch = intake.open_batch(workspace, list(intake.waiting(workspace)))
-    intake.receive(workspace, batch)
-    outcomes = intake.ingest(workspace, batch)
+    batch = ingestion.open_batch(workspace, list(ingestion.waiting(workspace)))
+    ingestion.receive(workspace, batch)
+    outcomes = ingestion.ingest(workspace, batch)
     withdraw_relabelled(workspace)
     return list(outcomes.values())
 

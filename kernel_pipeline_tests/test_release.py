@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from kernel_pipeline.store import intake
+from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.ingest.samples import FORMATS
@@ -46,7 +46,7 @@ def test_a_format_1_workspace_opens_whole_and_goes_on(tmp_path):
         == 0
     )
     # Every drop is read again under today's device profiles, and gives the same tables.
-    assert intake.waiting(workspace)
+    assert ingestion.waiting(workspace)
     assert catch_up(workspace) == []
     drop(workspace, "more.csv", timings(10, seed=2))
     assert [(decision.action, decision.version) for decision in catch_up(workspace)] == [

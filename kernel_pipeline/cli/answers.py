@@ -44,7 +44,7 @@ def select(
     if shortlist and top:
         raise WrongCall("give either --top or --shortlist")
     from kernel_pipeline.cli.questions import answer_table, ask_by_file, ask_by_flag, tell_errors
-    from kernel_pipeline.model.listed_candidates import read_candidates
+    from kernel_pipeline.pipeline.candidates import read_candidates
     from kernel_pipeline.runtime.encoding import take
     from kernel_pipeline.runtime.explain import explanations
     from kernel_pipeline.runtime.selector import Selector

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from kernel_pipeline.cli.terminal import tell, warn
 from kernel_pipeline.common.text import as_one_line
+from kernel_pipeline.pipeline.replacing import namesakes, replace
 from kernel_pipeline.runtime.errors import some_of
-from kernel_pipeline.store.replacing import namesakes, replace
 from kernel_pipeline.store.workspace import Workspace
 
 

@@ -30,7 +30,7 @@ def promote(
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Put a version in service, whatever the gate said. Its drops leave quarantine."""
-    from kernel_pipeline.model import promotion
+    from kernel_pipeline.pipeline import promotion
     from kernel_pipeline.store.service import one_key
     from kernel_pipeline.store.workspace import Workspace
 
@@ -51,7 +51,7 @@ def rollback(
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Put an earlier version back in service."""
-    from kernel_pipeline.model import promotion
+    from kernel_pipeline.pipeline import promotion
     from kernel_pipeline.store.service import one_key
     from kernel_pipeline.store.workspace import Workspace
 
@@ -67,7 +67,7 @@ def release(
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Vouch for a quarantined drop, so that the next training uses it."""
-    from kernel_pipeline.model import promotion
+    from kernel_pipeline.pipeline import promotion
     from kernel_pipeline.store.workspace import Workspace
 
     for key in promotion.release(Workspace.at(workspace), drop, reason):
@@ -76,7 +76,7 @@ def release(
 
 def _announce(workspace: "Workspace", key: str, decision: "Decision", pinned: bool) -> None:
     """Tells of the decision, and leaves no export of the version that left service."""
-    from kernel_pipeline.export.publishing import follow_service
+    from kernel_pipeline.pipeline.publish import follow_service
     from kernel_pipeline.store.published import exports_folder
 
     show(f"{key}: {decision.describe()}{' (pinned)' if pinned else ''}")

@@ -92,7 +92,7 @@ def export(
     from kernel_pipeline.export.header import check_namespace
     from kernel_pipeline.export.pairs import pairs_of
     from kernel_pipeline.kernel_sets.folder import write_folder
-    from kernel_pipeline.model.listed_candidates import read_candidates
+    from kernel_pipeline.pipeline.candidates import read_candidates
     from kernel_pipeline.report.tables import curve_rows
     from kernel_pipeline.runtime.selector import Selector
     from kernel_pipeline.store.service import changing_service

@@ -15,7 +15,7 @@ from kernel_pipeline.runtime.errors import PipelineError, WrongCall, cause_of
 def demo(workspace: o.WorkspaceOption = None) -> None:
     """The whole flow, on the bundled measurements and on a live sweep of this machine."""
     from kernel_pipeline.cli.catching_up import catch_up
-    from kernel_pipeline.cli.showcase import add_examples, sweep_this_machine
+    from kernel_pipeline.pipeline.demo import add_examples, sweep_this_machine
     from kernel_pipeline.store.reports import report_path
     from kernel_pipeline.store.workspace import Workspace
 

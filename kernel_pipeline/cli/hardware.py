@@ -105,7 +105,7 @@ def validate(
     from kernel_pipeline.cli.validating import validate_where_it_can
     from kernel_pipeline.cli.views import show_validation
     from kernel_pipeline.data.validations import Sample
-    from kernel_pipeline.export.publishing import follow_service
+    from kernel_pipeline.pipeline.publish import follow_service
     from kernel_pipeline.store.service import matching_keys, one_key
     from kernel_pipeline.store.validations import standing_validation
     from kernel_pipeline.store.workspace import Workspace
@@ -138,7 +138,7 @@ def validate(
 
 def doctor(workspace: o.WorkspaceOption = None) -> None:
     """What this machine can build and run, and what is missing."""
-    from kernel_pipeline.measure.doctor import examine
+    from kernel_pipeline.pipeline.doctor import examine
     from kernel_pipeline.store.workspace import Workspace
 
     for finding in examine(Workspace.at(workspace)):

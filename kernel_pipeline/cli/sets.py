@@ -52,7 +52,7 @@ def kernels(
     from kernel_pipeline.kernel_sets.declarations import declare
     from kernel_pipeline.kernel_sets.reading import Context, read_set
     from kernel_pipeline.kernel_sets.tables import Tables
-    from kernel_pipeline.store.kernel_lists import MAX_LISTED, find_list
+    from kernel_pipeline.pipeline.kernel_lists import MAX_LISTED, find_list
     from kernel_pipeline.store.workspace import Workspace
 
     place = Workspace.at(workspace)

@@ -8,16 +8,16 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.attached import NotAttached
 from kernel_pipeline.measure.messages import Failure, Work
-from kernel_pipeline.measure.orders import Order
 from kernel_pipeline.measure.spreads import KINDS, spread
 from kernel_pipeline.measure.subject import Subject, thinned
+from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
+from kernel_pipeline.pipeline.sweeps.spec import Order
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.spellings import KEY_COLUMNS
-from kernel_pipeline.store.kernel_lists import context_of, read_kernels
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
 
@@ -128,7 +128,7 @@ def measure(order: Order, budget: int | None, observer: Observer) -> None:
 
 def write_pairs(order: Order, budget: int, target: Path) -> None:
     from kernel_pipeline.export.pairs import pairs_text
-    from kernel_pipeline.measure.budget import Pool
+    from kernel_pipeline.pipeline.sweeps.tuning import Pool
 
     if order.subject.op_type != "gemm_universal":
         raise WrongCall("CK's pairs file is for gemm_universal")

@@ -2,7 +2,7 @@
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.validations import Sample, Validation
-from kernel_pipeline.measure.validation import validate
+from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.ledger import read_ledger
 from kernel_pipeline.store.service import Decision, read_service
@@ -35,6 +35,6 @@ def validate_where_it_can(
 
 
 def _has_worker(workspace: Workspace, key: str) -> bool:
-    from kernel_pipeline.defs.cluster.queues import is_served
+    from kernel_pipeline.store.workers import is_served
 
     return is_served(workspace, read_ledger(workspace).keys[key].device)

@@ -14,9 +14,9 @@ from kernel_pipeline.data.expectations import (
     recorded_log_ms,
 )
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.model.stored import Model
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.names import is_bare_index
+from kernel_pipeline.store.models import Model
 
 LEAST_PROBLEMS = 8
 IF_NEW_TOOLCHAIN = "If the compiler or library changed, give the drop its --toolchain"

@@ -18,11 +18,11 @@ from kernel_pipeline.defs.jobs import (
 )
 from kernel_pipeline.defs.partitions import MODEL_KEY, batches, model_keys
 from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.defs.revalidation import can_run_now
 from kernel_pipeline.defs.runs import WORK_TAG, may_start, under_way
 from kernel_pipeline.defs.settling import settle
-from kernel_pipeline.model.inputs import all_inputs
-from kernel_pipeline.store import intake
+from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.pipeline.inputs import all_inputs
+from kernel_pipeline.pipeline.validation.readiness import can_run_now
 from kernel_pipeline.store.inbox import is_mounted
 from kernel_pipeline.store.published import unpublished
 from kernel_pipeline.store.reports import stale_report
@@ -35,7 +35,7 @@ _PROBE_SECONDS = 60
 def inbox_sensor(context: dg.SensorEvaluationContext, folder: WorkspaceFolder) -> dg.SensorResult:
     """Ingests new, changed and removed files in one run, once they have stopped growing."""
     workspace = folder.open()
-    waiting, settings = intake.waiting(workspace), workspace.settings
+    waiting, settings = ingestion.waiting(workspace), workspace.settings
     state = settle(waiting, json.loads(context.cursor or "{}"), time.time(), settings.ingest)
     cursor, work = json.dumps(state.seen), digest({name: waiting[name] for name in state.ready})
     if not waiting:
@@ -47,7 +47,7 @@ def inbox_sensor(context: dg.SensorEvaluationContext, folder: WorkspaceFolder) -
         return _skip(f"waiting for {len(waiting)} files to stop changing", cursor)
     if not may_start(context.instance, work, settings.schedule):
         return _skip("ingesting these files failed: see the last ingest run", cursor)
-    batch = intake.open_batch(workspace, state.ready)
+    batch = ingestion.open_batch(workspace, state.ready)
     return dg.SensorResult(
         [dg.RunRequest(partition_key=batch, tags={WORK_TAG: work})],
         cursor=cursor,

@@ -13,11 +13,11 @@ from kernel_pipeline.defs.assembly import assemble, job_named
 from kernel_pipeline.defs.history import open_history
 from kernel_pipeline.defs.liveness import end_dead_runs
 from kernel_pipeline.defs.partitions import BATCH, MODEL_KEY
-from kernel_pipeline.defs.revalidation import can_run_now
 from kernel_pipeline.defs.upkeep import tell_of_failure
-from kernel_pipeline.model.inputs import stale_keys
-from kernel_pipeline.store import intake
-from kernel_pipeline.store.notices import send_queued
+from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.pipeline.inputs import stale_keys
+from kernel_pipeline.pipeline.notices import send_queued
+from kernel_pipeline.pipeline.validation.readiness import can_run_now
 from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.published import unpublished
 from kernel_pipeline.store.reports import stale_report
@@ -36,9 +36,9 @@ class Runner:
 
     def ingest(self) -> list[str]:
         """Returns the inbox paths that were taken."""
-        waiting = list(intake.wait_until_still(self.workspace))
+        waiting = list(ingestion.wait_until_still(self.workspace))
         if waiting:
-            batch = intake.open_batch(self.workspace, waiting)
+            batch = ingestion.open_batch(self.workspace, waiting)
             self.instance.add_dynamic_partitions(BATCH, [batch])
             self.instance.report_runless_asset_event(
                 dg.AssetMaterialization(

@@ -5,9 +5,9 @@ import dagster as dg
 from kernel_pipeline.defs.metadata import bullets, check, table
 from kernel_pipeline.defs.partitions import BATCH, MODEL_KEY, batches
 from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.model.promotion import withdraw_relabelled
+from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.pipeline.promotion import withdraw_relabelled
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.store import intake
 from kernel_pipeline.store.inbox import scan
 from kernel_pipeline.store.ledger import read_ledger, read_summary
 
@@ -16,8 +16,8 @@ from kernel_pipeline.store.ledger import read_ledger, read_summary
 def inbox(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.MaterializeResult:
     """The folder that benchmark files are dropped in. Materialize it to open a batch by hand."""
     workspace = folder.open()
-    waiting = intake.wait_until_still(workspace)
-    batch = intake.open_batch(workspace, list(waiting)) if waiting else None
+    waiting = ingestion.wait_until_still(workspace)
+    batch = ingestion.open_batch(workspace, list(waiting)) if waiting else None
     context.instance.add_dynamic_partitions(BATCH, [batch] if batch else [])
     return dg.MaterializeResult(
         metadata={
@@ -32,7 +32,7 @@ def inbox(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.Mate
 @dg.asset(group_name="ingest", kinds={"file"}, partitions_def=batches, deps=[inbox])
 def raw(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.MaterializeResult:
     """A kept copy of each file, known by its content. Files that come together form one batch."""
-    received = intake.receive(folder.open(), context.partition_key)
+    received = ingestion.receive(folder.open(), context.partition_key)
     rows = ({"file": each.name, "drop": each.drop, "what": each.news} for each in received)
     return dg.MaterializeResult(metadata={"files": len(received), "received": table(rows)})
 
@@ -58,11 +58,11 @@ def normalized(
 ) -> Iterator[dg.MaterializeResult]:
     """One row a measurement, with kernel parameters and the device's profile, as parquet."""
     workspace = folder.open()
-    outcomes = intake.ingest(workspace, context.partition_key)
+    outcomes = ingestion.ingest(workspace, context.partition_key)
     withdraw_relabelled(workspace)
     context.instance.add_dynamic_partitions(MODEL_KEY, list(read_ledger(workspace).feeding()))
     refused = [f"{o.name}: {o.reason}" for o in outcomes.values() if o.status == "refused"]
-    unread = intake.unread_in(workspace, context.partition_key)
+    unread = ingestion.unread_in(workspace, context.partition_key)
     refused += [f"{name}: {each.reason}" for name, each in unread.items() if not each.try_again]
     for line in refused:
         context.log.error(f"refused {line}")

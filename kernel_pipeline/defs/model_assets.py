@@ -8,7 +8,7 @@ from kernel_pipeline.defs import model_metadata
 from kernel_pipeline.defs.metadata import bullets, check, table
 from kernel_pipeline.defs.partitions import every_partition, model_keys
 from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.model.inputs import all_inputs
+from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.validations import not_run, standing_validation, unvalidated
 from kernel_pipeline.store.versions import read_version
@@ -48,12 +48,12 @@ def training_set(
     context: dg.AssetExecutionContext, folder: WorkspaceFolder
 ) -> dg.MaterializeResult:
     """All that was measured for one model key, with repeats merged and old toolchains replaced."""
-    from kernel_pipeline.model import gathering
+    from kernel_pipeline.store import training_sets
 
     workspace = folder.open()
     if (inputs := all_inputs(workspace).get(context.partition_key)) is None:
         raise dg.Failure(f"no file in the inbox feeds {context.partition_key}", allow_retries=False)
-    data = gathering.training_set(workspace, inputs)
+    data = training_sets.training_set(workspace, inputs)
     quality = data.about.quality
     return dg.MaterializeResult(
         data_version=dg.DataVersion(inputs.data_fingerprint),
@@ -104,7 +104,7 @@ def model(
     observer: dg.ResourceParam[Observer],
 ) -> dg.MaterializeResult:
     """The selector, judged on problems that it never saw. Unchanged data trains nothing."""
-    from kernel_pipeline.model.lifecycle import update_model
+    from kernel_pipeline.pipeline.train import update_model
 
     workspace, key = folder.open(), context.partition_key
     decisions = update_model(
@@ -162,7 +162,7 @@ def hardware_validation(
     observer: dg.ResourceParam[Observer],
 ) -> dg.MaterializeResult:
     """The model's picks and their oracles, built just now and timed on the attached device."""
-    from kernel_pipeline.measure.validation import validate
+    from kernel_pipeline.pipeline.validation.validate import validate
 
     workspace, key = folder.open(), context.partition_key
     with workspace.lock(f"validate-{key}"):

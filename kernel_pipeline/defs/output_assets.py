@@ -4,7 +4,7 @@ from pydantic import Field
 from kernel_pipeline.defs.metadata import bullets, check, images, table
 from kernel_pipeline.defs.partitions import every_partition, model_keys
 from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.model.inputs import all_inputs
+from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.report import tables
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.published import exports_folder
@@ -38,8 +38,8 @@ class ExportConfig(dg.Config):
 )
 def analysis(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.MaterializeResult:
     """Arithmetic intensity, occupancy and work imbalance of each problem's best kernel."""
-    from kernel_pipeline.analysis.of_model import analyse_model
-    from kernel_pipeline.model.gathering import training_set
+    from kernel_pipeline.pipeline.model_analysis import analyse_model
+    from kernel_pipeline.store.training_sets import training_set
 
     workspace = folder.open()
     inputs = all_inputs(workspace).get(context.partition_key)
@@ -72,7 +72,7 @@ def exports(
     context: dg.AssetExecutionContext, config: ExportConfig, folder: WorkspaceFolder
 ) -> dg.MaterializeResult:
     """The version in service as a C++ header, and the few kernels worth compiling."""
-    from kernel_pipeline.export.publishing import publish
+    from kernel_pipeline.pipeline.publish import publish
 
     workspace = folder.open()
     found = publish(workspace, context.partition_key, context.log.warning, **config.model_dump())
@@ -117,7 +117,7 @@ def kernel_sets(folder: WorkspaceFolder) -> dg.MaterializeResult:
     from kernel_pipeline.kernel_sets.reading import Context, read_set
     from kernel_pipeline.kernel_sets.rules import sift
     from kernel_pipeline.kernel_sets.tables import Tables
-    from kernel_pipeline.store.kernel_lists import named_sets
+    from kernel_pipeline.pipeline.kernel_lists import named_sets
 
     workspace, rows, faults = folder.open(), [], []
     rules = Tables.load(workspace.settings)

@@ -19,15 +19,15 @@ from kernel_pipeline.kernel_sets.declarations import declare, identifier
 from kernel_pipeline.kernel_sets.listed import listed_set
 from kernel_pipeline.kernel_sets.tables import Tables
 from kernel_pipeline.kernel_sets.tile_engine import Configurations, configurations
-from kernel_pipeline.model.gathering import gather
-from kernel_pipeline.model.stored import Judged
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import feedback_rows
+from kernel_pipeline.store.models import Judged
 from kernel_pipeline.store.retired import retired_kernels
+from kernel_pipeline.store.training_sets import gather
 from kernel_pipeline.store.workspace import Workspace
 
 USUAL_SHARE = 0.95

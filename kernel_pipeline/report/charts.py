@@ -13,8 +13,8 @@ from kernel_pipeline.analysis.drawing import BLUE, GREY, ORANGE, PALETTE, figure
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.data.frames import columns_of
 from kernel_pipeline.data.versions import Version
-from kernel_pipeline.model.stored import Judged, Model
 from kernel_pipeline.report.tables import METHODS
+from kernel_pipeline.store.models import Judged, Model
 from kernel_pipeline.store.workspace import Workspace
 
 _COLOURS = {"model": BLUE, "fixed": GREY, "nearest": ORANGE}

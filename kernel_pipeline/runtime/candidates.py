@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.model.stored import Model
 from kernel_pipeline.runtime.families.base import KEY_PARTS, ParsedName
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
 from kernel_pipeline.runtime.features import KernelBlock
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.store.models import Model
 
 
 @dataclass(frozen=True)

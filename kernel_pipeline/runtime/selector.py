@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.data.versions import Version
-from kernel_pipeline.model.stored import Model
 from kernel_pipeline.runtime.candidates import Candidates, Roster
 from kernel_pipeline.runtime.encoding import Columns, take
 from kernel_pipeline.runtime.errors import NothingFits, PipelineError, some_of
@@ -20,6 +19,7 @@ from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.spellings import KEY_COLUMNS
 from kernel_pipeline.store.feedback import broken_on_device, failed_on_device
+from kernel_pipeline.store.models import Model
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.service import one_key
 from kernel_pipeline.store.versions import chosen_version

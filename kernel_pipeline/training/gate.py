@@ -10,12 +10,12 @@ from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_l
 from kernel_pipeline.data.quality import IF_NEW_TOOLCHAIN, LEAST_PROBLEMS
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import FEW_PROBLEMS, FedBy, Version
-from kernel_pipeline.model.gathering import gather
-from kernel_pipeline.model.inputs import Inputs
-from kernel_pipeline.model.stored import Judged, Model
+from kernel_pipeline.pipeline.inputs import Inputs
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.names import is_bare_index
+from kernel_pipeline.store.models import Judged, Model
 from kernel_pipeline.store.service import Service
+from kernel_pipeline.store.training_sets import gather
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.cross_validation import TOP, cross_validate, folds_of

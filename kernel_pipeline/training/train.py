@@ -9,12 +9,12 @@ import pandas as pd
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.data.versions import FEW_PROBLEMS, Figures
-from kernel_pipeline.model.stored import Model, Scope
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.model import Policy
 from kernel_pipeline.runtime.ops import GENERIC, op_for
 from kernel_pipeline.runtime.probe import Probe
+from kernel_pipeline.store.models import Model, Scope
 from kernel_pipeline.training.cross_validation import (
     chunks,
     cross_validate,

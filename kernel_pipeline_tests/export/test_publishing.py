@@ -11,7 +11,7 @@ import pytest
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.export import distilling
 from kernel_pipeline.export.exporter import Exporter
-from kernel_pipeline.export.publishing import publish
+from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.store.published import exports_folder, unpublished
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.support import (

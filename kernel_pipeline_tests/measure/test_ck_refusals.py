@@ -10,10 +10,10 @@ from kernel_pipeline import Selector
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.bench import NotPrepared
-from kernel_pipeline.measure.sampling import fresh_trials
 from kernel_pipeline.measure.subject import Subject
-from kernel_pipeline.measure.validation import validate
-from kernel_pipeline.model.stored import Judged
+from kernel_pipeline.pipeline.validation.sampling import fresh_trials
+from kernel_pipeline.pipeline.validation.validate import validate
+from kernel_pipeline.store.models import Judged
 from kernel_pipeline_tests.ingest.samples import CK, FORMATS, driver_rows
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
 from kernel_pipeline_tests.support import call, catch_up, ck_gemm, configure, drop

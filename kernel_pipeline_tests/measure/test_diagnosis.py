@@ -5,12 +5,12 @@ import subprocess
 
 import pytest
 
-from kernel_pipeline.cli import showcase
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure import diagnosis
 from kernel_pipeline.measure.attached import probe
 from kernel_pipeline.measure.diagnosis import diagnose
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.pipeline import demo
 
 
 @pytest.fixture
@@ -98,10 +98,10 @@ def test_the_demo_says_why_it_times_the_processor(
 ):
     for name, value in setting.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(showcase, "_PROBLEMS", 1)
+    monkeypatch.setattr(demo, "_PROBLEMS", 1)
     monkeypatch.setattr("kernel_pipeline.measure.families.cpu.product", lambda *_: [(1, 16, 64)])
     warnings = []
-    swept = showcase.sweep_this_machine(workspace, Observer(warnings.append))
+    swept = demo.sweep_this_machine(workspace, Observer(warnings.append))
     assert swept.parent.name.startswith("cpu-")
     assert any("GPU is not used" in line and cause in line for line in warnings)
 

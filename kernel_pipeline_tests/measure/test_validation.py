@@ -13,13 +13,13 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs import automation
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.export.exporter import Exporter
-from kernel_pipeline.export.publishing import publish
 from kernel_pipeline.ingest.problem_lists import parse_problems
 from kernel_pipeline.measure.bench import Outcome
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.session import Session
-from kernel_pipeline.measure.validation import validate
+from kernel_pipeline.pipeline.publish import publish
+from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.report.page import ship_answer
 from kernel_pipeline.store.published import exports_folder, unpublished
 from kernel_pipeline.store.status import read_status

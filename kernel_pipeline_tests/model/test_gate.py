@@ -8,8 +8,8 @@ import pytest
 from kernel_pipeline import Selector
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.validations import Validation
-from kernel_pipeline.model import lifecycle
-from kernel_pipeline.model.promotion import heed_validation, roll_back
+from kernel_pipeline.pipeline import train
+from kernel_pipeline.pipeline.promotion import heed_validation, roll_back
 from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.status import read_status
@@ -187,7 +187,7 @@ def test_the_tolerated_loss_has_a_cap_and_failures_a_count(problems, losses, wor
 
 def test_small_losses_do_not_add_up_over_nights(serving, monkeypatch):
     """Each training loses a further third on one more problem: too little for any one night."""
-    train, nights = lifecycle.train, []
+    train, nights = train.train, []
 
     def declining(data, *rest):
         trained = train(data, *rest)
@@ -199,10 +199,10 @@ def test_small_losses_do_not_add_up_over_nights(serving, monkeypatch):
             trained.held_out.loc[problem, "first_known_efficiency"] = data.efficiency()[row]
         return trained
 
-    monkeypatch.setattr(lifecycle, "train", declining)
+    monkeypatch.setattr(train, "train", declining)
     configure(serving, upkeep={"keep_versions": 1})
     for _ in range(8):
-        (decision,) = lifecycle.update_model(serving, KEY, again=True)
+        (decision,) = train.update_model(serving, KEY, again=True)
         prune(serving)
         if decision.action != "promoted":
             break

@@ -11,7 +11,7 @@ from itertools import count
 
 from kernel_pipeline.common import files
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.validation import validate
+from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.store.validations import unvalidated
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.support import catch_up

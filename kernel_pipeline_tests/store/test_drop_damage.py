@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from kernel_pipeline import PipelineError
-from kernel_pipeline.model.inputs import all_inputs
-from kernel_pipeline.store import intake
+from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.store.ledger import ledger_path, normalized_path, read_ledger, read_summary
 from kernel_pipeline.store.normalized import read_normalized, summary_of
 from kernel_pipeline.store.workspace import Workspace
@@ -64,7 +64,7 @@ def test_the_next_ingest_makes_a_damaged_file_again(workspace, drop_id, pattern,
     else:
         assert path.read_bytes() == content
     assert fingerprint(workspace) == before
-    assert not intake.waiting(workspace)
+    assert not ingestion.waiting(workspace)
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -127,16 +127,18 @@ def test_a_damaged_ledger_is_named_and_made_again_with_nothing_to_train(workspac
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_batch_stands_for_what_is_waiting(workspace, damage):
     drop(workspace, "night_1234567890123456789012345.csv", timings(3))
-    batch = intake.open_batch(workspace, list(intake.waiting(workspace)))
-    intake.receive(workspace, batch)
+    batch = ingestion.open_batch(workspace, list(ingestion.waiting(workspace)))
+    ingestion.receive(workspace, batch)
     damage(workspace.root / "batches" / f"{batch}.json")
-    assert [outcome.status for outcome in intake.ingest(workspace, batch).values()] == ["ingested"]
+    assert [outcome.status for outcome in ingestion.ingest(workspace, batch).values()] == [
+        "ingested"
+    ]
 
 
 def test_looking_at_an_unchanged_inbox_hashes_nothing(workspace, drop_id, monkeypatch):
     monkeypatch.delattr("hashlib.file_digest")
     monkeypatch.delattr("kernel_pipeline.common.streams.decompressed")
-    assert not intake.waiting(workspace)
+    assert not ingestion.waiting(workspace)
 
 
 def test_the_tables_of_a_format_1_workspace_are_checked_too(tmp_path):

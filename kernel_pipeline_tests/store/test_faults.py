@@ -12,7 +12,7 @@ import pytest
 from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.catch_up import open_runner
-from kernel_pipeline.measure.validation import validate
+from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.service import changing_service, read_service
 from kernel_pipeline.store.status import read_status
@@ -167,7 +167,7 @@ def test_each_kind_of_trouble_reaches_the_webhook_once(workspace, webhook, monke
     catch_up(workspace)
     validate(workspace, Selector.load("cpu").key, Observer(), problems=12)
     drop(workspace, "b.csv", timings(5, seed=2))
-    monkeypatch.setattr("kernel_pipeline.store.intake.receive", lambda *_: 1 / 0)
+    monkeypatch.setattr("kernel_pipeline.pipeline.ingestion.receive", lambda *_: 1 / 0)
     with open_runner(workspace, Observer()) as runner:
         runner.ingest()
     assert [each["event"] for each in webhook] == [

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.store import inbox, intake, normalized
+from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.store import inbox, normalized
 from kernel_pipeline.store.ledger import read_ledger
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline_tests.support import KEY, call, drop, ingest, timings
@@ -43,7 +44,7 @@ def test_odd_entries_cost_only_themselves_and_are_named(workspace):
         dict.fromkeys(ingested, "ingested") | dict.fromkeys(refused, "refused")
     )
     assert len(status["models"][0]["drops"]) == len(ingested)
-    assert not intake.waiting(workspace)
+    assert not ingestion.waiting(workspace)
 
     for name in ("loop.csv", "unsure.csv.source.yaml"):
         (folder / name).unlink()
@@ -89,7 +90,7 @@ def test_what_may_not_be_read_is_named_and_does_not_count_as_removed(
         patch.setattr(os, "scandir", listing)
         patch.setattr(os, "access", lambda path, _: Path(path).name != closed)
         ingest(workspace)
-        assert not intake.waiting(workspace)
+        assert not ingestion.waiting(workspace)
     (named,) = [each for each in read_status(workspace).drops if each.status == "refused"]
     assert named.name == closed
     assert "Permission denied" in named.reason

@@ -13,8 +13,8 @@ import pytest
 
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.defs.upkeep import upkeep_sensor
-from kernel_pipeline.store import notices
-from kernel_pipeline.store.notices import notify, send_queued
+from kernel_pipeline.pipeline import notices
+from kernel_pipeline.pipeline.notices import notify, send_queued
 from kernel_pipeline_tests.support import call, configure, free_port
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from celery.result import AsyncResult
 
-from kernel_pipeline.common.files import digest, write_text
+from kernel_pipeline.common.files import write_text
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.model_key import safe_name
 from kernel_pipeline.store.presence import count_marks, forget
+from kernel_pipeline.store.workers import is_served, queue_for
 from kernel_pipeline.store.workspace import Workspace
 
 _NEVER = 10 * 365 * 24 * 3600
@@ -27,15 +27,6 @@ def celery_settings(workspace: Workspace) -> dict[str, Any]:
         "broker_transport_options": {"visibility_timeout": _NEVER},
         "broker_connection_retry_on_startup": True,
     }
-
-
-def queue_for(workspace: Workspace, device: str | None) -> str:
-    """None is for CPU steps. The name holds the workspace's, so teams can share one Redis."""
-    return f"{digest(str(workspace.root))[:8]}-{f'device-{safe_name(device)}' if device else 'cpu'}"
-
-
-def is_served(workspace: Workspace, device: str | None) -> bool:
-    return count_marks(workspace, queue_for(workspace, device))[0] > 0
 
 
 def cancel_mark(workspace: Workspace, task_id: str) -> Path:

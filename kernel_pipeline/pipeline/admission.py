@@ -6,11 +6,11 @@ from contextlib import suppress
 from kernel_pipeline.data.quality import Screen, lost_timings
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import FedBy, Version
-from kernel_pipeline.model.gathering import gather
-from kernel_pipeline.model.inputs import Inputs
-from kernel_pipeline.model.stored import Model
+from kernel_pipeline.pipeline.inputs import Inputs
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.names import is_bare_index
+from kernel_pipeline.store.models import Model
+from kernel_pipeline.store.training_sets import gather
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.gate import ENOUGH_TO_TRUST
 

@@ -9,11 +9,11 @@ import pandas as pd
 
 from kernel_pipeline.measure.spreads import spread
 from kernel_pipeline.measure.subject import Subject
-from kernel_pipeline.model.stored import Judged
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import GEMM, OPS
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.store.models import Judged
 from kernel_pipeline.training.cross_validation import TOP
 
 _SHARE_FOR_NEWEST = 0.25

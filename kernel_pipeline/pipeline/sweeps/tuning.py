@@ -16,12 +16,12 @@ from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.measure.bench import Outcome
 from kernel_pipeline.measure.identity import Attached
-from kernel_pipeline.measure.journal import Journal
 from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.measure.session import Task
 from kernel_pipeline.measure.subject import Subject
-from kernel_pipeline.measure.sweep import Swept, may_run, open_sweep
-from kernel_pipeline.model.inputs import all_inputs
+from kernel_pipeline.pipeline.inputs import all_inputs
+from kernel_pipeline.pipeline.sweeps.journal import Journal
+from kernel_pipeline.pipeline.sweeps.sweep import Swept, may_run, open_sweep
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.store.normalized import read_normalized

@@ -14,19 +14,19 @@ from kernel_pipeline.data.validations import ENOUGH_PROBLEMS, RULES, Sample, Val
 from kernel_pipeline.measure.attached import find_matching
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.duel import Duel
-from kernel_pipeline.measure.follow_up import failed_pairs
 from kernel_pipeline.measure.grading import device_fault, verdict
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.refusals import screen
-from kernel_pipeline.measure.sampling import Trial, fresh_trials, recorded_trials
 from kernel_pipeline.measure.session import Session, spread_over
 from kernel_pipeline.measure.subject import Subject
-from kernel_pipeline.model.promotion import heed_validation
-from kernel_pipeline.model.stored import Judged
+from kernel_pipeline.pipeline.notices import notify
+from kernel_pipeline.pipeline.promotion import heed_validation
+from kernel_pipeline.pipeline.validation.follow_up import failed_pairs
+from kernel_pipeline.pipeline.validation.sampling import Trial, fresh_trials, recorded_trials
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair, failed_on_device, write_feedback
-from kernel_pipeline.store.notices import notify
+from kernel_pipeline.store.models import Judged
 from kernel_pipeline.store.service import Decision, read_service
 from kernel_pipeline.store.validations import write_validation
 from kernel_pipeline.store.workspace import Workspace

@@ -15,6 +15,7 @@ from kernel_pipeline.common.records import read_sealed, write_sealed
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.streams import content_hash
 from kernel_pipeline.common.text import as_one_line
+from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.runtime.errors import (
     PipelineError,
     Unreadable,
@@ -33,7 +34,6 @@ from kernel_pipeline.store.ledger import (
     mended_ledger,
     read_ledger,
 )
-from kernel_pipeline.store.notices import notify
 from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the same file would normalize differently: every drop is then read again.

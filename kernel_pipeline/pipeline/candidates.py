@@ -1,10 +1,10 @@
 """A model's candidates, from a user's file or a named kernel set."""
 
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.kernel_lists import context_of, read_kernels
 from kernel_pipeline.store.workspace import Workspace
 
 

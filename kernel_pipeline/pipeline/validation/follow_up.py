@@ -11,10 +11,10 @@ from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.subject import Subject
-from kernel_pipeline.model.stored import Judged
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair
+from kernel_pipeline.store.models import Judged
 
 _ENOUGH_FAILURES = 3
 _MOST_RANKED = 2000

@@ -10,13 +10,12 @@ from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import RULES, FedBy, Version
-from kernel_pipeline.model.admission import suspect_drops
-from kernel_pipeline.model.gathering import training_set
-from kernel_pipeline.model.inputs import Inputs, all_inputs
-from kernel_pipeline.model.stored import Judged
+from kernel_pipeline.pipeline.admission import suspect_drops
+from kernel_pipeline.pipeline.inputs import Inputs, all_inputs
+from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.notices import notify
+from kernel_pipeline.store.models import Judged
 from kernel_pipeline.store.service import (
     Decision,
     Service,
@@ -24,6 +23,7 @@ from kernel_pipeline.store.service import (
     numbers_on_disk,
     read_service,
 )
+from kernel_pipeline.store.training_sets import training_set
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.versions import read_version, version_folder
 from kernel_pipeline.store.workspace import Workspace

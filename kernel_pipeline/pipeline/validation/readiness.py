@@ -34,7 +34,7 @@ def can_run_now(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
                 workspace, key.family, key.op_type, key.variant, key.dtype, key.layout
             )
             if settings.cluster.enabled:
-                from kernel_pipeline.defs.cluster.queues import is_served
+                from kernel_pipeline.store.workers import is_served
 
                 return is_served(workspace, key.device)
             subject.check_ready()

@@ -11,7 +11,7 @@ from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.exports import Published
 from kernel_pipeline.export.exporter import USUAL_NAMESPACE, USUAL_SHARE, Exporter
 from kernel_pipeline.export.header import check_namespace
-from kernel_pipeline.model.listed_candidates import read_candidates
+from kernel_pipeline.pipeline.candidates import read_candidates
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.published import exports_folder, is_current, read_published, wanted_stamp

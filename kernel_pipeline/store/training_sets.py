@@ -8,7 +8,7 @@ from kernel_pipeline.data.anomalies import note_anomalies
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import FedBy
-from kernel_pipeline.model.inputs import Inputs
+from kernel_pipeline.pipeline.inputs import Inputs
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store.normalized import read_normalized
 from kernel_pipeline.store.workspace import Workspace

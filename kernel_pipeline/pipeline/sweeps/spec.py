@@ -8,7 +8,7 @@ from kernel_pipeline.measure.attached import find_matching
 from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.measure.session import Task
 from kernel_pipeline.measure.subject import Subject
-from kernel_pipeline.measure.sweep import Swept, sweep
+from kernel_pipeline.pipeline.sweeps.sweep import Swept, sweep
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Order:
         cards = find_matching(self.device, Catalog.load(self.subject.family.workspace.settings))
         if not budget:
             return sweep(self.subject, cards, self.tasks, observer)
-        from kernel_pipeline.measure.budget import Pool, budget_sweep
+        from kernel_pipeline.pipeline.sweeps.tuning import Pool, budget_sweep
 
         return budget_sweep(
             Pool(self.subject, self.device, self.works, self.kernels), cards, budget, observer

@@ -1,1 +1,0 @@
-"""Features, training, evaluation, promotion and the Selector."""

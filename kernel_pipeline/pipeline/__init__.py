@@ -1,0 +1,1 @@
+"""The use cases. Commands and assets both call these."""

@@ -1,0 +1,1 @@
+"""Measures a family of kernels, and writes the result as a drop."""

@@ -1,0 +1,1 @@
+"""Times a version's picks on hardware, and acts on the verdict."""

@@ -1,0 +1,15 @@
+"""Names a cluster's queues, and tells whether a worker serves one."""
+
+from kernel_pipeline.common.files import digest
+from kernel_pipeline.runtime.model_key import safe_name
+from kernel_pipeline.store.presence import count_marks
+from kernel_pipeline.store.workspace import Workspace
+
+
+def queue_for(workspace: Workspace, device: str | None) -> str:
+    """None is for CPU steps. The name holds the workspace's, so teams can share one Redis."""
+    return f"{digest(str(workspace.root))[:8]}-{f'device-{safe_name(device)}' if device else 'cpu'}"
+
+
+def is_served(workspace: Workspace, device: str | None) -> bool:
+    return count_marks(workspace, queue_for(workspace, device))[0] > 0
