@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 from common import CLI, cost_of, options
 
-from kernel_pipeline.measure.spreads import spread
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
 from kernel_pipeline.store.published import unpublished
@@ -21,6 +20,7 @@ from kernel_pipeline.store.reports import stale_report
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.validations import unvalidated
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workloads.synthetic import spread
 
 
 def table(

@@ -19,12 +19,12 @@ from sklearn.cluster import KMeans
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.expectations import first_pick_efficiency
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.measure.spreads import spread
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.acquisition import next_pairs, round_ends
 from kernel_pipeline.training.cross_validation import cross_validate, folds_of
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.metrics import figures_of
+from kernel_pipeline.workloads.synthetic import spread
 
 SETTINGS = Settings().training
 TILED = ("h200 GEMM", "h200 conv", "CK conv")

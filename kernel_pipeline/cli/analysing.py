@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernel_pipeline.analysis.metrics import METRICS, Analysis, analyse
-from kernel_pipeline.analysis.reading import read_for_analysis
 from kernel_pipeline.cli.options import existing_file
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.placement import source_beside
+from kernel_pipeline.report.analysis.metrics import METRICS, Analysis, analyse
+from kernel_pipeline.report.analysis.reading import read_for_analysis
 from kernel_pipeline.report.tables import best_rows, correlation_rows
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import safe_name
@@ -73,7 +73,7 @@ def show_analysis(file: str, analysis: Analysis) -> None:
 
 def write_analyses(analyses: Analyses, plots: Sequence[str], folder: Path) -> None:
     """With several files or keys, each one's plots get a folder."""
-    from kernel_pipeline.analysis.output import write_metrics, write_plots
+    from kernel_pipeline.report.analysis.output import write_metrics, write_plots
 
     files = {file: Path(file).name.partition(".")[0] for file, _ in analyses}
     uses = Counter(files.values())

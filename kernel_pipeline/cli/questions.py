@@ -9,9 +9,9 @@ import pandas as pd
 from kernel_pipeline.cli.options import existing_file
 from kernel_pipeline.cli.terminal import tell, warn
 from kernel_pipeline.common.text import csv_text
-from kernel_pipeline.ingest.problem_lists import ProblemList, parse_problems, read_problems
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.questions import ProblemReader
+from kernel_pipeline.workloads.files import ProblemList, parse_problems, read_problems
 
 _ANSWER = ("rank", "kernel", "predicted_tflops", "in_range", "predicted_ms")
 _ERRORS_SHOWN = 20

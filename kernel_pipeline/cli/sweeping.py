@@ -8,7 +8,6 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.attached import NotAttached
 from kernel_pipeline.measure.messages import Failure, Work
-from kernel_pipeline.measure.spreads import KINDS, spread
 from kernel_pipeline.measure.subject import Subject, thinned
 from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
 from kernel_pipeline.pipeline.sweeps.spec import Order
@@ -20,6 +19,7 @@ from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.spellings import KEY_COLUMNS
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workloads.synthetic import KINDS, spread
 
 
 def read_order(

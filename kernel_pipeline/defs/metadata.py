@@ -36,7 +36,7 @@ def bullets(lines: Iterable[str]) -> dg.MetadataValue:
 
 def images(title: str, pictures: Mapping[str, bytes | None]) -> dict[str, dg.MetadataValue]:
     """Dagster has no image type, so they go inside Markdown."""
-    from kernel_pipeline.analysis.drawing import data_url
+    from kernel_pipeline.report.analysis.drawing import data_url
 
     parts = [f"![{name}]({data_url(image)})" for name, image in pictures.items() if image]
     return {title: dg.MetadataValue.md("\n\n".join(parts))} if parts else {}

@@ -8,12 +8,12 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.measure.attached import find_gpus, find_host
 from kernel_pipeline.measure.identity import Attached
-from kernel_pipeline.measure.spreads import spread
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.pipeline.sweeps.sweep import sweep
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workloads.synthetic import spread
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 _PROBLEMS = 160

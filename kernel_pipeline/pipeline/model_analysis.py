@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from kernel_pipeline.analysis.metrics import Analysis, analyse
-from kernel_pipeline.analysis.output import write_metrics, write_plots
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.report.analysis.metrics import Analysis, analyse
+from kernel_pipeline.report.analysis.output import write_metrics, write_plots
 from kernel_pipeline.store.workspace import Workspace
 
 

@@ -9,10 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from kernel_pipeline.analysis.drawing import BLUE, GREY, ORANGE, PALETTE, figure, log_axis, png
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.data.frames import columns_of
 from kernel_pipeline.data.versions import Version
+from kernel_pipeline.report.analysis.drawing import (
+    BLUE,
+    GREY,
+    ORANGE,
+    PALETTE,
+    figure,
+    log_axis,
+    png,
+)
 from kernel_pipeline.report.tables import METHODS
 from kernel_pipeline.store.models import Judged, Model
 from kernel_pipeline.store.workspace import Workspace

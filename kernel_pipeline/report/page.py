@@ -7,7 +7,6 @@ from pathlib import Path
 
 import jinja2
 
-from kernel_pipeline.analysis.drawing import data_url
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.records import read_record
 from kernel_pipeline.common.text import figure, is_figure, percent
@@ -15,6 +14,7 @@ from kernel_pipeline.data.training_set import Quality
 from kernel_pipeline.data.validations import ENOUGH_PROBLEMS, Validation
 from kernel_pipeline.data.versions import FEW_PROBLEMS, Version
 from kernel_pipeline.report import tables
+from kernel_pipeline.report.analysis.drawing import data_url
 from kernel_pipeline.report.charts import Charts, history_image
 from kernel_pipeline.report.tables import Row
 from kernel_pipeline.runtime.errors import Damaged

@@ -12,7 +12,7 @@ from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.store.status import ModelStatus, ValidationStatus
 
 if TYPE_CHECKING:
-    from kernel_pipeline.analysis.metrics import Analysis
+    from kernel_pipeline.report.analysis.metrics import Analysis
 
 Row = dict[str, str]
 METHODS = {"model": "model", "fixed": "one fixed ranking", "nearest": "nearest problem"}

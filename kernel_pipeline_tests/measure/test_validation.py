@@ -13,7 +13,6 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs import automation
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.export.exporter import Exporter
-from kernel_pipeline.ingest.problem_lists import parse_problems
 from kernel_pipeline.measure.bench import Outcome
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.messages import Failure
@@ -25,6 +24,7 @@ from kernel_pipeline.store.published import exports_folder, unpublished
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.validations import standing_validation, unvalidated
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workloads.files import parse_problems
 from kernel_pipeline_tests.support import (
     TILES,
     call,

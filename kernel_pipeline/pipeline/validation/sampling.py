@@ -7,7 +7,6 @@ from random import Random
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.measure.spreads import spread
 from kernel_pipeline.measure.subject import Subject
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import GEMM, OPS
@@ -15,6 +14,7 @@ from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.models import Judged
 from kernel_pipeline.training.cross_validation import TOP
+from kernel_pipeline.workloads.synthetic import spread
 
 _SHARE_FOR_NEWEST = 0.25
 

@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from kernel_pipeline.analysis.drawing import BLUE, GREY, figure, log_axis
-from kernel_pipeline.analysis.metrics import Analysis
+from kernel_pipeline.report.analysis.drawing import BLUE, GREY, figure, log_axis
+from kernel_pipeline.report.analysis.metrics import Analysis
 
 PLOTS = {
     "ai": ("ArithmeticIntensity", "arithmetic_intensity", "arithmetic intensity (FLOPs a byte)"),

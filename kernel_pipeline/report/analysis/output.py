@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from kernel_pipeline.analysis.drawing import png
-from kernel_pipeline.analysis.metrics import Analysis
-from kernel_pipeline.analysis.plots import plots
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.text import for_spreadsheet
 from kernel_pipeline.data.frames import is_text
 from kernel_pipeline.data.measurements import stack
 from kernel_pipeline.ingest import cells
+from kernel_pipeline.report.analysis.drawing import png
+from kernel_pipeline.report.analysis.metrics import Analysis
+from kernel_pipeline.report.analysis.plots import plots
 
 
 def write_plots(analysis: Analysis, wanted: list[str], folder: Path) -> list[Path]:

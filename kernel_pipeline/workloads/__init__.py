@@ -1,0 +1,1 @@
+"""Lists of problems: built in, or from a file."""
