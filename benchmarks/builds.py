@@ -10,7 +10,7 @@ from contextlib import suppress
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.store.workspace import Workspace
 
 # Aligned sizes are pipelined most deeply, and so need the most shared memory.

@@ -14,7 +14,7 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.defs.catch_up import open_runner
+from kernel_pipeline.defs.launcher import open_runner
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.pipeline.demo import EXAMPLES
 from kernel_pipeline.store import inbox

@@ -22,7 +22,7 @@ from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import stale_keys
 from kernel_pipeline.pipeline.train import update_model
 from kernel_pipeline.store import inbox
-from kernel_pipeline.store.service import Decision
+from kernel_pipeline.store.registry import Decision
 from kernel_pipeline.store.workspace import Workspace
 
 TABLES = ["h200 GEMM", "h200 conv", "CK conv", "bundled GEMM"]

@@ -15,7 +15,7 @@ from common import CLI, cost_of, options
 
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
-from kernel_pipeline.store.published import unpublished
+from kernel_pipeline.store.exports import unpublished
 from kernel_pipeline.store.reports import stale_report
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.validations import unvalidated

@@ -13,10 +13,10 @@ import torch
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.drivers import load_driver
+from kernel_pipeline.measure.backends import load_driver
 from kernel_pipeline.measure.messages import Prepare, Timing
 from kernel_pipeline.measure.operands import Operands
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.measure.timing import time_in_turns
 from kernel_pipeline.store.workspace import Workspace
 

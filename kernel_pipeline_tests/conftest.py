@@ -70,4 +70,6 @@ def mi300x(hip_library, monkeypatch, tmp_path):
     """A stand-in card behind the real hip-python."""
     monkeypatch.setenv("ROCM_PATH", str(hip_library))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr("kernel_pipeline.measure.attached.LOCK_FOLDER", tmp_path / "device-locks")
+    monkeypatch.setattr(
+        "kernel_pipeline.measure.local_devices.LOCK_FOLDER", tmp_path / "device-locks"
+    )

@@ -9,7 +9,7 @@ from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.ingest.placement import source_beside
+from kernel_pipeline.ingest.device_resolution import source_beside
 from kernel_pipeline.report.analysis.metrics import METRICS, Analysis, analyse
 from kernel_pipeline.report.analysis.reading import read_for_analysis
 from kernel_pipeline.report.tables import best_rows, correlation_rows

@@ -6,10 +6,10 @@ from kernel_pipeline.cli.corrections import replace_namesakes
 from kernel_pipeline.cli.terminal import show, tell, warn
 from kernel_pipeline.cli.views import show_models, show_validation
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.defs.catch_up import open_runner
+from kernel_pipeline.defs.launcher import open_runner
+from kernel_pipeline.store.drop_index import read_ledger, read_summary
 from kernel_pipeline.store.inbox import name_of
-from kernel_pipeline.store.ledger import read_ledger, read_summary
-from kernel_pipeline.store.service import all_services
+from kernel_pipeline.store.registry import all_services
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.validations import standing_validation
 from kernel_pipeline.store.workspace import Workspace

@@ -8,7 +8,7 @@ from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import show, warn
 
 if TYPE_CHECKING:
-    from kernel_pipeline.store.service import Decision
+    from kernel_pipeline.store.registry import Decision
     from kernel_pipeline.store.workspace import Workspace
 
 Named = Annotated[str | None, typer.Argument(metavar="[VERSION]", help="The same as --version.")]
@@ -31,7 +31,7 @@ def promote(
 ) -> None:
     """Put a version in service, whatever the gate said. Its drops leave quarantine."""
     from kernel_pipeline.pipeline import promotion
-    from kernel_pipeline.store.service import one_key
+    from kernel_pipeline.store.registry import one_key
     from kernel_pipeline.store.workspace import Workspace
 
     place = Workspace.at(workspace)
@@ -52,7 +52,7 @@ def rollback(
 ) -> None:
     """Put an earlier version back in service."""
     from kernel_pipeline.pipeline import promotion
-    from kernel_pipeline.store.service import one_key
+    from kernel_pipeline.store.registry import one_key
     from kernel_pipeline.store.workspace import Workspace
 
     place = Workspace.at(workspace)
@@ -77,7 +77,7 @@ def release(
 def _announce(workspace: "Workspace", key: str, decision: "Decision", pinned: bool) -> None:
     """Tells of the decision, and leaves no export of the version that left service."""
     from kernel_pipeline.pipeline.publish import follow_service
-    from kernel_pipeline.store.published import exports_folder
+    from kernel_pipeline.store.exports import exports_folder
 
     show(f"{key}: {decision.describe()}{' (pinned)' if pinned else ''}")
     if (published := follow_service(workspace, key, warn)) and published.files:

@@ -88,14 +88,14 @@ def export(
             "to confine a header to N kernels, export those and pass them as --candidates"
         )
     from kernel_pipeline.cli.questions import ask_by_file, tell_errors
+    from kernel_pipeline.export.cpp.header import check_namespace
     from kernel_pipeline.export.exporter import USUAL_SHARE, Exporter
-    from kernel_pipeline.export.header import check_namespace
     from kernel_pipeline.export.pairs import pairs_of
     from kernel_pipeline.kernel_sets.folder import write_folder
     from kernel_pipeline.pipeline.candidates import read_candidates
     from kernel_pipeline.report.tables import curve_rows
     from kernel_pipeline.runtime.selector import Selector
-    from kernel_pipeline.store.service import changing_service
+    from kernel_pipeline.store.registry import changing_service
     from kernel_pipeline.store.validations import condemnation
     from kernel_pipeline.store.workspace import Workspace
 

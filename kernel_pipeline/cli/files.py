@@ -57,8 +57,8 @@ def convert(
     from kernel_pipeline.common.devices import Catalog
     from kernel_pipeline.data.measurements import Normalized
     from kernel_pipeline.data.source import Source
+    from kernel_pipeline.ingest.device_resolution import source_beside
     from kernel_pipeline.ingest.normalize import combine, normalize_file
-    from kernel_pipeline.ingest.placement import source_beside
     from kernel_pipeline.ingest.summary import summarize
     from kernel_pipeline.store.workspace import Workspace
 

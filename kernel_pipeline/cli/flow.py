@@ -107,7 +107,7 @@ def ui(
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Dagster's UI and daemon on 127.0.0.1, with the sensors and the schedule on."""
-    from kernel_pipeline.defs.serving import serve
+    from kernel_pipeline.defs.server import serve
     from kernel_pipeline.store.workspace import Workspace
 
     serve(Workspace.open(workspace), port, tell)

@@ -106,7 +106,7 @@ def validate(
     from kernel_pipeline.cli.views import show_validation
     from kernel_pipeline.data.validations import Sample
     from kernel_pipeline.pipeline.publish import follow_service
-    from kernel_pipeline.store.service import matching_keys, one_key
+    from kernel_pipeline.store.registry import matching_keys, one_key
     from kernel_pipeline.store.validations import standing_validation
     from kernel_pipeline.store.workspace import Workspace
 

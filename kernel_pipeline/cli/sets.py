@@ -113,7 +113,7 @@ def kernels(
 
 def _attached_arch() -> str | None:
     """CK builds for AMD alone, so another GPU does not count."""
-    from kernel_pipeline.measure.attached import probe
+    from kernel_pipeline.measure.local_devices import probe
     from kernel_pipeline.measure.messages import Failure
 
     try:

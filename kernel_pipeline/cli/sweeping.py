@@ -6,9 +6,9 @@ from kernel_pipeline.cli.questions import ask_by_file
 from kernel_pipeline.cli.terminal import deliver, show, tell, warn
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.attached import NotAttached
+from kernel_pipeline.measure.local_devices import NotAttached
 from kernel_pipeline.measure.messages import Failure, Work
-from kernel_pipeline.measure.subject import Subject, thinned
+from kernel_pipeline.measure.target import Subject, thinned
 from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
 from kernel_pipeline.pipeline.sweeps.spec import Order
 from kernel_pipeline.runtime.domain import Domain

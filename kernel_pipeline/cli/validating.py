@@ -4,8 +4,8 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.validations import Sample, Validation
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.ledger import read_ledger
-from kernel_pipeline.store.service import Decision, read_service
+from kernel_pipeline.store.drop_index import read_ledger
+from kernel_pipeline.store.registry import Decision, read_service
 from kernel_pipeline.store.validations import read_validations
 from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
@@ -22,7 +22,7 @@ def validate_where_it_can(
 ) -> tuple[Validation, Decision | None]:
     if not (workspace.settings.cluster.enabled and _has_worker(workspace, key)):
         return validate(workspace, key, observer, version=version, sample=sample, problems=problems)
-    from kernel_pipeline.defs.catch_up import open_runner
+    from kernel_pipeline.defs.launcher import open_runner
 
     before = read_service(workspace, key)
     number = chosen_version(workspace, key, version or before.awaiting_validation).number

@@ -1,14 +1,7 @@
 import dagster as dg
 
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.defs import (
-    automation,
-    ingest_assets,
-    jobs,
-    model_assets,
-    output_assets,
-    upkeep,
-)
+from kernel_pipeline.defs import ingest_assets, jobs, model_assets, output_assets, sensors, upkeep
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.store.workspace import Workspace
 
@@ -20,8 +13,8 @@ def assemble(workspace: Workspace, observer: Observer | None = None) -> dg.Defin
     return dg.Definitions(
         assets=dg.load_assets_from_modules([ingest_assets, model_assets, output_assets]),
         jobs=jobs.JOBS,
-        sensors=[*automation.sensors(schedule), upkeep.upkeep_sensor, upkeep.failure_sensor],
-        schedules=[automation.nightly(schedule)],
+        sensors=[*sensors.sensors(schedule), upkeep.upkeep_sensor, upkeep.failure_sensor],
+        schedules=[sensors.nightly(schedule)],
         resources={"folder": WorkspaceFolder(path=str(workspace.root)), "observer": watching},
         executor=_executor(workspace),
     )

@@ -8,8 +8,8 @@ from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.promotion import withdraw_relabelled
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.store.drop_index import read_ledger, read_summary
 from kernel_pipeline.store.inbox import scan
-from kernel_pipeline.store.ledger import read_ledger, read_summary
 
 
 @dg.asset(group_name="ingest", kinds={"file"})

@@ -4,7 +4,7 @@ import time
 
 import dagster as dg
 
-from kernel_pipeline.store.presence import count_marks, forget
+from kernel_pipeline.store.leases import count_marks, forget
 from kernel_pipeline.store.workspace import Workspace
 
 _BEGUN = [dg.DagsterRunStatus[name] for name in ("NOT_STARTED", "STARTING", "STARTED", "CANCELING")]

@@ -9,7 +9,7 @@ from kernel_pipeline.defs.metadata import bullets, check, table
 from kernel_pipeline.defs.partitions import every_partition, model_keys
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.store.service import read_service
+from kernel_pipeline.store.registry import read_service
 from kernel_pipeline.store.validations import not_run, standing_validation, unvalidated
 from kernel_pipeline.store.versions import read_version
 

@@ -7,7 +7,7 @@ from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.report import tables
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.published import exports_folder
+from kernel_pipeline.store.exports import exports_folder
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.versions import read_version
 

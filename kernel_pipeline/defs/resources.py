@@ -4,7 +4,7 @@ from typing import Self
 
 import dagster as dg
 
-from kernel_pipeline.store.presence import present
+from kernel_pipeline.store.leases import present
 from kernel_pipeline.store.workspace import Workspace
 
 

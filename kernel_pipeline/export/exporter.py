@@ -10,11 +10,11 @@ import pandas as pd
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.exports import CurvePoint, HeaderFigure
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.export.cover import Table
-from kernel_pipeline.export.distilling import distil, sizes_to_vary, without_failed_pairs
-from kernel_pipeline.export.header import header_text
-from kernel_pipeline.export.scoring import header_figure
-from kernel_pipeline.export.student import Student
+from kernel_pipeline.export.cpp.distill import distil, sizes_to_vary, without_failed_pairs
+from kernel_pipeline.export.cpp.header import header_text
+from kernel_pipeline.export.cpp.scoring import header_figure
+from kernel_pipeline.export.cpp.student import Student
+from kernel_pipeline.export.few_kernels import Table
 from kernel_pipeline.kernel_sets.declarations import declare, identifier
 from kernel_pipeline.kernel_sets.listed import listed_set
 from kernel_pipeline.kernel_sets.tables import Tables

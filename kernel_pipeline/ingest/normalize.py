@@ -14,9 +14,9 @@ from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells, problem_fields, timings
 from kernel_pipeline.ingest.companions import companion_of
+from kernel_pipeline.ingest.device_resolution import place
 from kernel_pipeline.ingest.formats import read_raw
 from kernel_pipeline.ingest.kernel_fields import Kernels, apply_pad_fixup, describe_kernels
-from kernel_pipeline.ingest.placement import place
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import CONV, GEMM, op_for, shape_for

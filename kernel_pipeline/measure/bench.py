@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.attached import WORKER
 from kernel_pipeline.measure.child import Child
 from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.local_devices import WORKER
 from kernel_pipeline.measure.messages import (
     Check,
     Failure,

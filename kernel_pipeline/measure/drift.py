@@ -7,8 +7,8 @@ import numpy as np
 
 from kernel_pipeline.common.settings import ValidationSettings
 from kernel_pipeline.data.validations import Drift
-from kernel_pipeline.measure.duel import Duel
-from kernel_pipeline.measure.session import Session, spread_over
+from kernel_pipeline.measure.comparison import Duel
+from kernel_pipeline.measure.runner import Session, spread_over
 
 _LOOKS = 6
 

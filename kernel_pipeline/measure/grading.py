@@ -15,7 +15,7 @@ from kernel_pipeline.data.validations import (
     Timed,
     fatal_reason,
 )
-from kernel_pipeline.measure.duel import Duel
+from kernel_pipeline.measure.comparison import Duel
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import describe

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from kernel_pipeline.measure.drivers.base import Call, Driver
+from kernel_pipeline.measure.backends.base import Call, Driver
 from kernel_pipeline.measure.messages import Failure, Plan, Prepare
 from kernel_pipeline.measure.reference import reference_for
 

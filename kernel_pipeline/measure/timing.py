@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from kernel_pipeline.measure.drivers.base import Call
+from kernel_pipeline.measure.backends.base import Call
 from kernel_pipeline.measure.messages import Timing
 
 Clock = Callable[[Sequence[Call]], list[float]]

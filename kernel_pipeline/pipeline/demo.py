@@ -6,9 +6,9 @@ from kernel_pipeline.cli.terminal import tell
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.measure.attached import find_gpus, find_host
 from kernel_pipeline.measure.identity import Attached
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.local_devices import find_gpus, find_host
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.pipeline.sweeps.sweep import sweep
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store import inbox

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.attached import find_gpus, find_host
 from kernel_pipeline.measure.families.own import OwnFamily
 from kernel_pipeline.measure.families.table import FAMILIES
 from kernel_pipeline.measure.identity import Attached
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.local_devices import find_gpus, find_host
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.workspace import Workspace
 

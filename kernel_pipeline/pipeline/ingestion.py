@@ -24,7 +24,7 @@ from kernel_pipeline.runtime.errors import (
     some_of,
 )
 from kernel_pipeline.store import copies, inbox, normalized
-from kernel_pipeline.store.ledger import (
+from kernel_pipeline.store.drop_index import (
     InboxFile,
     Ledger,
     Outcome,

@@ -11,10 +11,10 @@ from kernel_pipeline.data.versions import RULES, FedBy
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.ledger import read_ledger, read_summary
+from kernel_pipeline.store.drop_index import read_ledger, read_summary
 from kernel_pipeline.store.normalized import read_normalized
+from kernel_pipeline.store.registry import Service, all_services
 from kernel_pipeline.store.retired import retired_kernels
-from kernel_pipeline.store.service import Service, all_services
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
 

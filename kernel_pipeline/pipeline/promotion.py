@@ -4,8 +4,8 @@ from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.data.versions import RULES, Version
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.ledger import read_ledger
-from kernel_pipeline.store.service import Decision, Service, all_services, changing_service
+from kernel_pipeline.store.drop_index import read_ledger
+from kernel_pipeline.store.registry import Decision, Service, all_services, changing_service
 from kernel_pipeline.store.validations import condemnation, standing_validation
 from kernel_pipeline.store.versions import chosen_version, read_version
 from kernel_pipeline.store.workspace import Workspace

@@ -9,13 +9,13 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.exports import Published
+from kernel_pipeline.export.cpp.header import check_namespace
 from kernel_pipeline.export.exporter import USUAL_NAMESPACE, USUAL_SHARE, Exporter
-from kernel_pipeline.export.header import check_namespace
 from kernel_pipeline.pipeline.candidates import read_candidates
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.published import exports_folder, is_current, read_published, wanted_stamp
-from kernel_pipeline.store.service import Service, changing_service, read_service
+from kernel_pipeline.store.exports import exports_folder, is_current, read_published, wanted_stamp
+from kernel_pipeline.store.registry import Service, changing_service, read_service
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
 

@@ -9,8 +9,8 @@ from kernel_pipeline.common.files import stored_hash
 from kernel_pipeline.ingest.companions import companion_names
 from kernel_pipeline.ingest.sidecars import sidecar_names
 from kernel_pipeline.store import inbox
-from kernel_pipeline.store.ledger import Ledger, changing_ledger, drop_folder
-from kernel_pipeline.store.service import all_services, changing_service
+from kernel_pipeline.store.drop_index import Ledger, changing_ledger, drop_folder
+from kernel_pipeline.store.registry import all_services, changing_service
 from kernel_pipeline.store.workspace import Workspace
 
 

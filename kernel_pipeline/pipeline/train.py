@@ -16,7 +16,7 @@ from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.models import Judged
-from kernel_pipeline.store.service import (
+from kernel_pipeline.store.registry import (
     Decision,
     Service,
     changing_service,

@@ -20,8 +20,8 @@ from kernel_pipeline.report.tables import Row
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.store.normalized import summary_of
+from kernel_pipeline.store.registry import read_service
 from kernel_pipeline.store.reports import report_path, report_stamp
-from kernel_pipeline.store.service import read_service
 from kernel_pipeline.store.status import ModelStatus, read_status
 from kernel_pipeline.store.validations import standing_validation
 from kernel_pipeline.store.versions import read_version, version_folder

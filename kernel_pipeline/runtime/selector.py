@@ -20,8 +20,8 @@ from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.spellings import KEY_COLUMNS
 from kernel_pipeline.store.feedback import broken_on_device, failed_on_device
 from kernel_pipeline.store.models import Model
+from kernel_pipeline.store.registry import one_key
 from kernel_pipeline.store.retired import retired_kernels
-from kernel_pipeline.store.service import one_key
 from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
 

@@ -14,7 +14,7 @@ from kernel_pipeline.ingest.companions import companion_of
 from kernel_pipeline.ingest.formats import miopen
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store import inbox
-from kernel_pipeline.store.ledger import Drop, Ledger, drop_folder
+from kernel_pipeline.store.drop_index import Drop, Ledger, drop_folder
 from kernel_pipeline.store.workspace import Workspace
 
 CONTENT, COMPANION, RECORD = "content", "companion", "drop.json"

@@ -14,7 +14,7 @@ from kernel_pipeline.common.files import atomic, digest, stored_hash, write_text
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.companions import companion_names, companion_of
-from kernel_pipeline.ingest.placement import source_beside, with_folders
+from kernel_pipeline.ingest.device_resolution import source_beside, with_folders
 from kernel_pipeline.ingest.sidecars import (
     FOLDER_SIDECAR,
     SIDECAR_SUFFIX,
@@ -23,7 +23,7 @@ from kernel_pipeline.ingest.sidecars import (
     sidecar_names,
 )
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.ledger import mended_ledger
+from kernel_pipeline.store.drop_index import mended_ledger
 from kernel_pipeline.store.workspace import INBOX_MARKER, Workspace
 
 # What editors, browsers and copy tools leave while they work.

@@ -15,7 +15,7 @@ from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.ingest.summary import Summary, summarize
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable, cause_of
 from kernel_pipeline.store.copies import COMPANION, CONTENT, RECORD, checked_drop
-from kernel_pipeline.store.ledger import (
+from kernel_pipeline.store.drop_index import (
     Drop,
     Ledger,
     Outcome,

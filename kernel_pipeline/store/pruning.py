@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_pipeline.runtime.errors import Damaged
-from kernel_pipeline.store.service import all_services, mend_record, read_service
+from kernel_pipeline.store.registry import all_services, mend_record, read_service
 from kernel_pipeline.store.versions import read_version, version_folder, version_numbers
 from kernel_pipeline.store.workspace import Workspace
 

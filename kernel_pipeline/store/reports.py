@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kernel_pipeline.common.files import digest
-from kernel_pipeline.store.service import all_services
+from kernel_pipeline.store.registry import all_services
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
 

@@ -10,9 +10,9 @@ from kernel_pipeline.data.exports import HeaderFigure
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.ledger import Ledger, read_ledger
-from kernel_pipeline.store.published import is_current, read_published
-from kernel_pipeline.store.service import Service, all_services
+from kernel_pipeline.store.drop_index import Ledger, read_ledger
+from kernel_pipeline.store.exports import is_current, read_published
+from kernel_pipeline.store.registry import Service, all_services
 from kernel_pipeline.store.validations import condemnation, read_validations, standing_validation
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace

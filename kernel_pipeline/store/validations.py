@@ -5,7 +5,7 @@ from pathlib import Path
 from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.service import all_services
+from kernel_pipeline.store.registry import all_services
 from kernel_pipeline.store.workspace import Workspace
 
 

@@ -6,7 +6,7 @@ from kernel_pipeline.common.checksums import first_fault
 from kernel_pipeline.common.records import read_record
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
-from kernel_pipeline.store.service import model_folder, read_service
+from kernel_pipeline.store.registry import model_folder, read_service
 from kernel_pipeline.store.workspace import Workspace
 
 

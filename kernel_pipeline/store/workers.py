@@ -2,7 +2,7 @@
 
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.runtime.model_key import safe_name
-from kernel_pipeline.store.presence import count_marks
+from kernel_pipeline.store.leases import count_marks
 from kernel_pipeline.store.workspace import Workspace
 
 

@@ -14,7 +14,7 @@ from kernel_pipeline.pipeline.inputs import Inputs
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.names import is_bare_index
 from kernel_pipeline.store.models import Judged, Model
-from kernel_pipeline.store.service import Service
+from kernel_pipeline.store.registry import Service
 from kernel_pipeline.store.training_sets import gather
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace

@@ -3,12 +3,12 @@ import pytest
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.defs import automation
+from kernel_pipeline.defs import sensors
 from kernel_pipeline.defs.assembly import assemble
-from kernel_pipeline.defs.catch_up import open_runner
+from kernel_pipeline.defs.debounce import settle
+from kernel_pipeline.defs.launcher import open_runner
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.defs.runs import WORK_TAG
-from kernel_pipeline.defs.settling import settle
 from kernel_pipeline_tests.model.test_gate import scrambled
 from kernel_pipeline_tests.support import KEY, catch_up, configure, drop, ingest, timings
 
@@ -26,7 +26,7 @@ def test_files_are_taken_together_once_all_have_stopped_growing():
 def test_the_night_skips_what_has_not_changed(workspace):
     def night():
         with dg.instance_for_test() as instance:
-            found = automation.nightly_training(
+            found = sensors.nightly_training(
                 dg.build_schedule_context(instance), WorkspaceFolder(path=str(workspace.root))
             )
         return (
@@ -49,7 +49,7 @@ def test_a_sensor_retries_failed_work_up_to_its_limit(workspace):
     job, asked = assemble(workspace).resolve_job_def("train"), []
     with dg.DagsterInstance.ephemeral() as instance:
         for _ in range(5):
-            requests = automation.training_sensor(
+            requests = sensors.training_sensor(
                 dg.build_sensor_context(instance), WorkspaceFolder(path=str(workspace.root))
             ).run_requests
             asked.append(len(requests))

@@ -11,7 +11,7 @@ import dagster as dg
 import pytest
 
 from kernel_pipeline import PipelineError
-from kernel_pipeline.store.presence import present
+from kernel_pipeline.store.leases import present
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline_tests.support import call, configure, drop, free_port, timings, wait_for
 

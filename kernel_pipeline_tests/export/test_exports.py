@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
+from kernel_pipeline.export.cpp.header import string_literal
 from kernel_pipeline.export.exporter import Exporter
-from kernel_pipeline.export.header import string_literal
 from kernel_pipeline.store.models import Judged
-from kernel_pipeline.store.service import read_service
+from kernel_pipeline.store.registry import read_service
 from kernel_pipeline_tests.ingest.samples import FORMATS
 from kernel_pipeline_tests.stand_ins import CK_HEADER
 from kernel_pipeline_tests.support import (

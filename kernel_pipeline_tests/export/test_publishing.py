@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
-from kernel_pipeline.export import distilling
+from kernel_pipeline.export.cpp import distill
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.pipeline.publish import publish
-from kernel_pipeline.store.published import exports_folder, unpublished
+from kernel_pipeline.store.exports import exports_folder, unpublished
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KEY,
@@ -45,7 +45,7 @@ def header(workspace):
 
 
 def test_the_header_is_scored_on_problems_that_it_was_not_distilled_from(exported, monkeypatch):
-    taught, opinions = [], distilling._opinions
+    taught, opinions = [], distill._opinions
     monkeypatch.setattr(
         distilling, "_opinions", lambda *given: taught.append(given[1]) or opinions(*given)
     )

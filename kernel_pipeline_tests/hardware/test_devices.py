@@ -7,7 +7,7 @@ import pytest
 from kernel_pipeline import PipelineError
 from kernel_pipeline.common.devices import Catalog, Device, record_detected
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.measure import attached
+from kernel_pipeline.measure import local_devices
 from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.measure.messages import Card
 from kernel_pipeline_tests.support import configure, ingest, normalize, timings
@@ -182,6 +182,6 @@ def test_a_part_that_is_listed_later_takes_only_later_drops(workspace):
 
 def test_an_integrated_gpu_is_not_the_default(monkeypatch):
     cards = [card(NAMELESS, "gfx1036", 1), card("AMD Radeon RX 7900 XT", "gfx1100", 42)]
-    monkeypatch.setattr(attached, "probe", lambda driver: cards if driver == "hip" else [])
-    (chosen,) = attached.find_gpus(SHIPPED).of_first_part()
+    monkeypatch.setattr(local_devices, "probe", lambda driver: cards if driver == "hip" else [])
+    (chosen,) = local_devices.find_gpus(SHIPPED).of_first_part()
     assert chosen.device.arch == "gfx1100"

@@ -12,7 +12,7 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.families.ck.build_log import own_reports, reason
 from kernel_pipeline.measure.families.ck.checkout import Checkout
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline_tests.ingest.samples import CK, FORMATS, conv_csv, driver_rows
 from kernel_pipeline_tests.stand_ins import make_ck_checkout

@@ -10,7 +10,7 @@ from kernel_pipeline import Selector
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.bench import NotPrepared
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.pipeline.validation.sampling import fresh_trials
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.store.models import Judged

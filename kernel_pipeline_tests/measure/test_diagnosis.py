@@ -7,8 +7,8 @@ import pytest
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure import diagnosis
-from kernel_pipeline.measure.attached import probe
 from kernel_pipeline.measure.diagnosis import diagnose
+from kernel_pipeline.measure.local_devices import probe
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.pipeline import demo
 

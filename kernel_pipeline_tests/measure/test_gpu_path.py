@@ -11,8 +11,8 @@ import pytest
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure import attached, diagnosis
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure import diagnosis, local_devices
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline_tests.support import call, configure, normalize
 
 pytestmark = pytest.mark.skipif(not find_spec("triton"), reason="needs the gpu extra")
@@ -106,7 +106,7 @@ def test_a_sweep_uses_every_matching_card(workspace, mi300x, builds, monkeypatch
         tmp_path / "p.csv",
     )
     assert sorted(pd.read_csv(done.out.strip())["m"]) == [1, 2, 3, 4, 5, 6]
-    assert len(list(attached.LOCK_FOLDER.iterdir())) == 2
+    assert len(list(local_devices.LOCK_FOLDER.iterdir())) == 2
 
 
 def sweep_plain(tmp_path, *flags):
@@ -188,7 +188,7 @@ def test_more_threads_than_hip_can_launch_are_unsupported(workspace, mi300x, bui
 
 
 def test_hip_python_6_and_7_fill_the_callers_structure(monkeypatch):
-    driver = pytest.importorskip("kernel_pipeline.measure.drivers.hip")
+    driver = pytest.importorskip("kernel_pipeline.measure.backends.hip")
 
     def properties(into, index):
         vars(into).update(

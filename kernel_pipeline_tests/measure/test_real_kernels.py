@@ -4,7 +4,7 @@ import pytest
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.subject import Subject, thinned
+from kernel_pipeline.measure.target import Subject, thinned
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
 from kernel_pipeline.store.workspace import Workspace

@@ -9,7 +9,7 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure.families.configurations import configurations
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline_tests.support import catch_up, drop, timings, true_efficiency
 

@@ -10,17 +10,17 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.defs import automation
+from kernel_pipeline.defs import sensors
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.measure.bench import Outcome
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.session import Session
+from kernel_pipeline.measure.runner import Session
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.report.page import ship_answer
-from kernel_pipeline.store.published import exports_folder, unpublished
+from kernel_pipeline.store.exports import exports_folder, unpublished
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.validations import standing_validation, unvalidated
 from kernel_pipeline.store.workspace import Workspace
@@ -321,7 +321,7 @@ def test_a_validation_that_did_not_run_is_tried_again_when_it_can(serving, devic
         with dg.DagsterInstance.ephemeral() as instance:
             folder = WorkspaceFolder(path=str(workspace.root))
             return len(
-                automation.validation_sensor(dg.build_sensor_context(instance), folder).run_requests
+                sensors.validation_sensor(dg.build_sensor_context(instance), folder).run_requests
             )
 
     monkeypatch.setattr(CpuFamily, "missing", lambda *_: ["no C compiler"])

@@ -8,10 +8,10 @@ import pytest
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure.bench import Outcome
+from kernel_pipeline.measure.comparison import Duel
 from kernel_pipeline.measure.drift import confirmed_drift
-from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.messages import Failure, Timing, Work
-from kernel_pipeline.measure.session import Session
+from kernel_pipeline.measure.runner import Session
 from kernel_pipeline.measure.timing import time_in_turns
 from kernel_pipeline.pipeline.validation.sampling import Trial
 from kernel_pipeline.pipeline.validation.validate import settle

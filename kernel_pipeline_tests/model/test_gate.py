@@ -11,7 +11,7 @@ from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.pipeline import train
 from kernel_pipeline.pipeline.promotion import heed_validation, roll_back
 from kernel_pipeline.store.pruning import prune
-from kernel_pipeline.store.service import read_service
+from kernel_pipeline.store.registry import read_service
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.training import gate, paired
 from kernel_pipeline_tests.support import (

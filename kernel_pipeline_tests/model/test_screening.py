@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.store.service import read_service
+from kernel_pipeline.store.registry import read_service
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KERNELS,

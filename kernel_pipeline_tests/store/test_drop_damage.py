@@ -11,7 +11,7 @@ import pytest
 from kernel_pipeline import PipelineError
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.store.ledger import ledger_path, normalized_path, read_ledger, read_summary
+from kernel_pipeline.store.drop_index import ledger_path, normalized_path, read_ledger, read_summary
 from kernel_pipeline.store.normalized import read_normalized, summary_of
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.support import KERNELS, KEY, call, catch_up, drop, ingest, timings

@@ -11,10 +11,10 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.defs.catch_up import open_runner
+from kernel_pipeline.defs.launcher import open_runner
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.store.pruning import prune
-from kernel_pipeline.store.service import changing_service, read_service
+from kernel_pipeline.store.registry import changing_service, read_service
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.versions import read_version, version_numbers
 from kernel_pipeline.store.workspace import Workspace

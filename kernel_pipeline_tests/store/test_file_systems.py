@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kernel_pipeline.store.presence import count_marks, present
+from kernel_pipeline.store.leases import count_marks, present
 from kernel_pipeline_tests.support import call, drop, ingest, timings
 
 

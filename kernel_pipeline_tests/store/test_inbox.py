@@ -10,7 +10,7 @@ import pytest
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.store import inbox, normalized
-from kernel_pipeline.store.ledger import read_ledger
+from kernel_pipeline.store.drop_index import read_ledger
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline_tests.support import KEY, call, drop, ingest, timings
 

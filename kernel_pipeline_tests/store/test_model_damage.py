@@ -9,7 +9,7 @@ from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.checksums import checksums
 from kernel_pipeline.runtime import features
 from kernel_pipeline.runtime.predictors import ensemble
-from kernel_pipeline.store.service import read_service
+from kernel_pipeline.store.registry import read_service
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training import fit
 from kernel_pipeline_tests.support import (

@@ -8,8 +8,8 @@ from kernel_pipeline import Selector
 from kernel_pipeline.cli.corrections import replace_namesakes
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.store import inbox
-from kernel_pipeline.store.ledger import read_ledger
-from kernel_pipeline.store.service import changing_service, read_service
+from kernel_pipeline.store.drop_index import read_ledger
+from kernel_pipeline.store.registry import changing_service, read_service
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import INBOX_MARKER
 from kernel_pipeline_tests.support import KERNELS, KEY, call, catch_up, drop, ingest, timings

@@ -9,8 +9,8 @@ from dagster_celery.core_execution_loop import core_celery_execution_loop
 from dagster_celery.executor import CeleryExecutor, _submit_task
 
 from kernel_pipeline.defs.cluster.queues import Watched, celery_settings
-from kernel_pipeline.store.ledger import read_ledger
-from kernel_pipeline.store.presence import present
+from kernel_pipeline.store.drop_index import read_ledger
+from kernel_pipeline.store.leases import present
 from kernel_pipeline.store.workspace import Workspace
 
 

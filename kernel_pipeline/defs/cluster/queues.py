@@ -9,7 +9,7 @@ from celery.result import AsyncResult
 
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.presence import count_marks, forget
+from kernel_pipeline.store.leases import count_marks, forget
 from kernel_pipeline.store.workers import is_served, queue_for
 from kernel_pipeline.store.workspace import Workspace
 

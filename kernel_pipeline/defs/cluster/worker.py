@@ -17,13 +17,13 @@ from dagster_celery.tasks import create_task
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.cluster.queues import Watched, cancel_mark, celery_settings
-from kernel_pipeline.measure.attached import find_gpus, find_host
+from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.measure.messages import Work
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.pipeline.sweeps.spec import Order
 from kernel_pipeline.pipeline.sweeps.sweep import Swept
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.presence import count_marks, present
+from kernel_pipeline.store.leases import count_marks, present
 from kernel_pipeline.store.workers import is_served, queue_for
 from kernel_pipeline.store.workspace import ENVIRONMENT_VARIABLE, Workspace
 

@@ -12,7 +12,7 @@ from kernel_pipeline.data.faults import UNREADABLE, WRONG_RESULT, Faults
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.formats.tile_engine import finish, flat_record, frame_of
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.verdicts import mark_verdicts
+from kernel_pipeline.ingest.validity import mark_verdicts
 
 _HEADER = r"^[ \t]*Shape +[0-9]+ *:(?P<shape>[^\n]*)"
 _EVENT = re.compile(

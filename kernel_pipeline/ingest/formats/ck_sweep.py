@@ -17,7 +17,7 @@ from kernel_pipeline.data.faults import Faults
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.formats.table import read_metrics
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.verdicts import mark_verdicts
+from kernel_pipeline.ingest.validity import mark_verdicts
 from kernel_pipeline.runtime.errors import PipelineError
 
 _FIELDS = {

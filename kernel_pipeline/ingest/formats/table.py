@@ -12,7 +12,7 @@ from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.verdicts import mark_over_limit, mark_verdicts
+from kernel_pipeline.ingest.validity import mark_over_limit, mark_verdicts
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops import op_type_of, shape_for
 

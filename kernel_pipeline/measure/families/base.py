@@ -11,7 +11,7 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.session import Session, Task
+from kernel_pipeline.measure.runner import Session, Task
 from kernel_pipeline.store.workspace import Workspace
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.attached import find_matching
+from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.messages import Work
-from kernel_pipeline.measure.session import Task
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.runner import Task
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.pipeline.sweeps.sweep import Swept, sweep
 
 

@@ -15,8 +15,8 @@ from kernel_pipeline.measure.bench import NotPrepared, Outcome
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.measure.refusals import screen
-from kernel_pipeline.measure.session import Session, Task, spread_over
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.runner import Session, Task, spread_over
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.pipeline.sweeps.journal import Journal
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import OPS

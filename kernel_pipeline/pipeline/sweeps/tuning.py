@@ -17,8 +17,8 @@ from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.measure.bench import Outcome
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.messages import Work
-from kernel_pipeline.measure.session import Task
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.runner import Task
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.sweeps.journal import Journal
 from kernel_pipeline.pipeline.sweeps.sweep import Swept, may_run, open_sweep

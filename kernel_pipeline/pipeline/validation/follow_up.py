@@ -7,10 +7,10 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.faults import FAILED, NOT_ONE_PAIR, WRONG_RESULT
 from kernel_pipeline.data.validations import FATAL
 from kernel_pipeline.measure.bench import NotPrepared
-from kernel_pipeline.measure.duel import Duel
+from kernel_pipeline.measure.comparison import Duel
 from kernel_pipeline.measure.identity import Attached
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair

@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.measure.attached import find_gpus, find_host
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.local_devices import find_gpus, find_host
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.store.ledger import read_ledger
+from kernel_pipeline.store.drop_index import read_ledger
 from kernel_pipeline.store.validations import not_run, read_validations
 from kernel_pipeline.store.workspace import Workspace
 

@@ -7,7 +7,7 @@ from random import Random
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import GEMM, OPS
 from kernel_pipeline.runtime.problems import problem_id

@@ -11,14 +11,14 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import ValidationSettings
 from kernel_pipeline.data.validations import ENOUGH_PROBLEMS, RULES, Sample, Validation
-from kernel_pipeline.measure.attached import find_matching
+from kernel_pipeline.measure.comparison import Duel
 from kernel_pipeline.measure.drift import confirmed_drift
-from kernel_pipeline.measure.duel import Duel
 from kernel_pipeline.measure.grading import device_fault, verdict
 from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.refusals import screen
-from kernel_pipeline.measure.session import Session, spread_over
-from kernel_pipeline.measure.subject import Subject
+from kernel_pipeline.measure.runner import Session, spread_over
+from kernel_pipeline.measure.target import Subject
 from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.pipeline.promotion import heed_validation
 from kernel_pipeline.pipeline.validation.follow_up import failed_pairs
@@ -27,7 +27,7 @@ from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair, failed_on_device, write_feedback
 from kernel_pipeline.store.models import Judged
-from kernel_pipeline.store.service import Decision, read_service
+from kernel_pipeline.store.registry import Decision, read_service
 from kernel_pipeline.store.validations import write_validation
 from kernel_pipeline.store.workspace import Workspace
 

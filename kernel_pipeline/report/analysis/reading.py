@@ -14,8 +14,8 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import normalize_file
-from kernel_pipeline.measure.attached import probe
 from kernel_pipeline.measure.identity import identify
+from kernel_pipeline.measure.local_devices import probe
 from kernel_pipeline.measure.messages import Card, Failure
 from kernel_pipeline.runtime.errors import PipelineError
 

@@ -17,7 +17,6 @@ from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.attached import exclusive
 from kernel_pipeline.measure.bench import NotPrepared, Outcome
 from kernel_pipeline.measure.child import Child, last_words
 from kernel_pipeline.measure.families.base import Family, Offer
@@ -25,8 +24,9 @@ from kernel_pipeline.measure.families.ck import relay
 from kernel_pipeline.measure.families.ck.building import build_kernels
 from kernel_pipeline.measure.families.ck.checkout import WORKERS, Checkout
 from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.local_devices import exclusive
 from kernel_pipeline.measure.messages import Card, Failure, Work
-from kernel_pipeline.measure.session import Session, Task
+from kernel_pipeline.measure.runner import Session, Task
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import CONV, GEMM
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS

@@ -12,10 +12,10 @@ import numpy as np
 
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.data.versions import Version
-from kernel_pipeline.export.ck_adapter import ck_adapter
-from kernel_pipeline.export.expressions import Block, Value, literal
-from kernel_pipeline.export.student import RESERVE, Branch, Student
-from kernel_pipeline.export.viewpoint import Viewpoint
+from kernel_pipeline.export.cpp.ck_adapter import ck_adapter
+from kernel_pipeline.export.cpp.expressions import Block, Value, literal
+from kernel_pipeline.export.cpp.features import Viewpoint
+from kernel_pipeline.export.cpp.student import RESERVE, Branch, Student
 from kernel_pipeline.kernel_sets.declarations import identifier
 from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.ops import GEMM

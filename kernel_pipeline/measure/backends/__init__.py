@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from kernel_pipeline.measure.drivers.base import Driver
+from kernel_pipeline.measure.backends.base import Driver
 
 GPU_DRIVERS = ("hip", "cuda")
 _CLASSES = {"hip": "HipDriver", "cuda": "CudaDriver", "host": "HostDriver"}

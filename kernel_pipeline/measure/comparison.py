@@ -9,7 +9,7 @@ from kernel_pipeline.common.intervals import RESAMPLES
 from kernel_pipeline.common.settings import TimingSettings, ValidationSettings
 from kernel_pipeline.measure.bench import NotPrepared, Outcome
 from kernel_pipeline.measure.messages import Failure, Work
-from kernel_pipeline.measure.session import Session
+from kernel_pipeline.measure.runner import Session
 from kernel_pipeline.pipeline.validation.sampling import Trial
 from kernel_pipeline.runtime.errors import PipelineError
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 from kernel_pipeline.data.exports import HeaderFigure
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.export.student import Student
+from kernel_pipeline.export.cpp.student import Student
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.selector import Selector
 

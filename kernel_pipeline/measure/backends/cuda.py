@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from kernel_pipeline.measure.drivers.gpu import GpuDriver, text, unwrap
+from kernel_pipeline.measure.backends.gpu import GpuDriver, text, unwrap
 from kernel_pipeline.measure.messages import Card, Step
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.measure.drivers.base import Arguments, Call, Driver
+from kernel_pipeline.measure.backends.base import Arguments, Call, Driver
 from kernel_pipeline.measure.messages import Failure, Step
 
 

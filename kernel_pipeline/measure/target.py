@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernel_pipeline.common.devices import Catalog, Device
-from kernel_pipeline.measure.attached import find_gpus, find_host, find_matching
 from kernel_pipeline.measure.families.base import Family
 from kernel_pipeline.measure.families.table import FAMILIES
 from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.local_devices import find_gpus, find_host, find_matching
 from kernel_pipeline.measure.messages import Work
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.ops import OPS

@@ -9,8 +9,8 @@ from kernel_pipeline.common.records import read_record
 from kernel_pipeline.data.exports import Published
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.feedback import feedback_files
+from kernel_pipeline.store.registry import Service, all_services
 from kernel_pipeline.store.retired import retired_kernels
-from kernel_pipeline.store.service import Service, all_services
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
 

@@ -12,9 +12,9 @@ from filelock import FileLock, Timeout
 
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.measure.backends import GPU_DRIVERS, load_driver
 from kernel_pipeline.measure.child import Child
 from kernel_pipeline.measure.diagnosis import Diagnosis, diagnose
-from kernel_pipeline.measure.drivers import GPU_DRIVERS, load_driver
 from kernel_pipeline.measure.identity import Attached, identify
 from kernel_pipeline.measure.messages import Card, Failure, Probe
 from kernel_pipeline.runtime.errors import PipelineError

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
-from kernel_pipeline.export.student import Branch, Student, pair_inputs
-from kernel_pipeline.export.viewpoint import Numbers, Viewpoint
+from kernel_pipeline.export.cpp.features import Numbers, Viewpoint
+from kernel_pipeline.export.cpp.student import Branch, Student, pair_inputs
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.constraints import UNTRIED_AND_LARGE
 from kernel_pipeline.runtime.encoding import Columns, take

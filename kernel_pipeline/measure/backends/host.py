@@ -8,7 +8,7 @@ from time import perf_counter_ns
 import numpy as np
 
 from kernel_pipeline.common.host import host_device_name
-from kernel_pipeline.measure.drivers.base import Arguments, Call, Driver
+from kernel_pipeline.measure.backends.base import Arguments, Call, Driver
 from kernel_pipeline.measure.messages import Card, Step
 
 _ALIGNMENT = 4096

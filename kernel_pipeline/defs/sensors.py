@@ -7,6 +7,7 @@ import dagster as dg
 
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.settings import ScheduleSettings
+from kernel_pipeline.defs.debounce import settle
 from kernel_pipeline.defs.jobs import (
     JOBS,
     ONLY_IF_MISSING,
@@ -19,12 +20,11 @@ from kernel_pipeline.defs.jobs import (
 from kernel_pipeline.defs.partitions import MODEL_KEY, batches, model_keys
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.defs.runs import WORK_TAG, may_start, under_way
-from kernel_pipeline.defs.settling import settle
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.validation.readiness import can_run_now
+from kernel_pipeline.store.exports import unpublished
 from kernel_pipeline.store.inbox import is_mounted
-from kernel_pipeline.store.published import unpublished
 from kernel_pipeline.store.reports import stale_report
 from kernel_pipeline.store.validations import unvalidated
 from kernel_pipeline.store.workspace import Workspace

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_pipeline.export.viewpoint import Numbers, Viewpoint
+from kernel_pipeline.export.cpp.features import Numbers, Viewpoint
 from kernel_pipeline.runtime.encoding import Columns
 
 Branch = tuple[int, float, "Branch", "Branch"] | bool
