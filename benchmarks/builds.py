@@ -10,7 +10,7 @@ from contextlib import suppress
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.store.workspace import Workspace
 
 # Aligned sizes are pipelined most deeply, and so need the most shared memory.
@@ -20,7 +20,7 @@ PROBLEMS = {
 }
 
 
-def count(subject: Subject, device: Device, problem: dict[str, int]) -> str:
+def count(subject: BenchmarkTarget, device: Device, problem: dict[str, int]) -> str:
     work, kernels = subject.work(problem), subject.kernels(device)
     subject.family.build(device, [(work, kernels)], Observer())
     steps = []
@@ -44,7 +44,7 @@ def main() -> None:
         for device in map(Catalog.load(workspace.settings).named, given.devices):
             for op, problem in PROBLEMS.items():
                 layout = given.layout if op == "gemm" else None
-                subject = Subject.choose(workspace, "triton", op, None, given.dtype, layout)
+                subject = BenchmarkTarget.choose(workspace, "triton", op, None, given.dtype, layout)
                 found = count(subject, device, problem)
                 print(f"{subject.family.toolchain()}, {device.arch} {op}: {found}", flush=True)
 

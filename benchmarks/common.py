@@ -14,7 +14,7 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.defs.launcher import open_runner
+from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.pipeline.demo import EXAMPLES
 from kernel_pipeline.store import inbox
@@ -97,7 +97,7 @@ def cost_of(*command: object) -> Cost:
 def trained(workspace: Workspace, shared: Path, name: str) -> Selector:
     path, source = FILES[name]
     inbox.add(workspace, shared / "data" / path, source)
-    with open_runner(workspace, Observer()) as runner:
+    with open_launcher(workspace, Observer()) as runner:
         runner.ingest()
         runner.train()
     return Selector.load(workspace=workspace.root)

@@ -14,7 +14,7 @@ from common import options, training_sets
 from kernel_pipeline import Selector
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.versions import Version
-from kernel_pipeline.export.cpp.distill import distil
+from kernel_pipeline.export.cpp.distill import distill
 from kernel_pipeline.export.cpp.header import header_text
 from kernel_pipeline.training.cross_validation import folds_of
 from kernel_pipeline.training.fit import Trainer
@@ -54,7 +54,7 @@ def judge(shared: Path, name: str, folder: Path) -> None:
         seen = Trainer(data.with_pairs(known[data.problem]), settings)
         selector = Selector(as_model(seen, seen.fit()), record)
         withheld = np.arange(known.sum()) % 2 == 1  # as an export keeps back for its own figure
-        student = distil(
+        student = distill(
             selector, selector.read_problems(data.problems[known]), selector.choose(None), withheld
         )
         (folder / "selector.hpp").write_text(header_text(student, record, "ns"))

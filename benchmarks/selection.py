@@ -23,7 +23,7 @@ from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.acquisition import next_pairs, round_ends
 from kernel_pipeline.training.cross_validation import cross_validate, folds_of
 from kernel_pipeline.training.fit import Trainer
-from kernel_pipeline.training.metrics import figures_of
+from kernel_pipeline.training.metrics import metrics_of
 from kernel_pipeline.workloads.synthetic import spread
 
 SETTINGS = Settings().training
@@ -43,7 +43,7 @@ def compare(
     scores = {name: [tables[name]["best_of_1"].to_numpy() for tables in found] for name in found[0]}
     if recipe:
         scores["CK's recipe"] = [by_recipe(data, split(data)) for data in sets]
-    figures = figures_of(found[0]["model"])
+    figures = metrics_of(found[0]["model"])
     more = f"; shortlist {figures.shortlist}, speed error {figures.speed_error_median:.1%}" * (
         len(sets) == 1
     )

@@ -16,7 +16,7 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.backends import load_driver
 from kernel_pipeline.measure.messages import Prepare, Timing
 from kernel_pipeline.measure.operands import Operands
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.measure.timing import time_in_turns
 from kernel_pipeline.store.workspace import Workspace
 
@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("--workspace", help="reuse this workspace's build cache")
     options = parser.parse_args()
     workspace = Workspace.open(options.workspace or tempfile.mkdtemp())
-    subject = Subject.choose(
+    subject = BenchmarkTarget.choose(
         workspace, "triton", "gemm_universal", dtype=options.dtype, layout="rcr"
     )
     cards = subject.cards(Catalog.load(workspace.settings), None)

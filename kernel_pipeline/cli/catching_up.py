@@ -6,10 +6,10 @@ from kernel_pipeline.cli.corrections import replace_namesakes
 from kernel_pipeline.cli.terminal import show, tell, warn
 from kernel_pipeline.cli.views import show_models, show_validation
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.defs.launcher import open_runner
-from kernel_pipeline.store.drop_index import read_ledger, read_summary
+from kernel_pipeline.defs.launcher import open_launcher
+from kernel_pipeline.store.drop_index import read_drop_index, read_summary
 from kernel_pipeline.store.inbox import name_of
-from kernel_pipeline.store.registry import all_services
+from kernel_pipeline.store.registry import read_registry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.validations import standing_validation
 from kernel_pipeline.store.workspace import Workspace
@@ -29,9 +29,9 @@ def catch_up(
 
     `corrections` are the user's files that `added` came from, if they replace their namesakes.
     """
-    decided = {key: len(service.decisions) for key, service in all_services(workspace).items()}
+    decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
     verdicts = []
-    with open_runner(workspace, observer) as runner:
+    with open_launcher(workspace, observer) as runner:
         taken = runner.ingest()
         if corrections:
             added = replace_namesakes(workspace, added, corrections)
@@ -47,8 +47,8 @@ def catch_up(
             show_validation(verdict)
             all_well &= verdict.status == "passed"
     show()
-    for key, service in all_services(workspace).items():
-        for decision in service.decisions[decided.get(key, 0) :]:
+    for key, entry in read_registry(workspace).items():
+        for decision in entry.decisions[decided.get(key, 0) :]:
             all_well &= decision.action != "refused"
             (warn if decision.action == "refused" else tell)(f"{key}: {decision.describe()}")
     status = read_status(workspace)
@@ -63,16 +63,16 @@ def catch_up(
 
 
 def _show_drops(workspace: Workspace, names: list[str]) -> bool:
-    ledger, all_well = read_ledger(workspace), True
+    drop_index, all_well = read_drop_index(workspace), True
     for name in names:
-        unread = ledger.unread.get(name)
+        unread = drop_index.unread.get(name)
         if unread and not unread.try_again:  # any other is told with the run that it failed
             tell(f"error: {name} is refused: {unread.reason}")
             all_well = False
-        if unread or name not in ledger.files:
+        if unread or name not in drop_index.files:
             continue
-        drop = ledger.files[name].drop
-        outcome, summary = ledger.drops[drop], read_summary(workspace, drop)
+        drop = drop_index.files[name].drop
+        outcome, summary = drop_index.drops[drop], read_summary(workspace, drop)
         if outcome.status == "refused":
             tell(f"error: {name} is refused: {outcome.reason}")
             all_well = False

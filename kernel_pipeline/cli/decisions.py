@@ -76,9 +76,9 @@ def release(
 
 def _announce(workspace: "Workspace", key: str, decision: "Decision", pinned: bool) -> None:
     """Tells of the decision, and leaves no export of the version that left service."""
-    from kernel_pipeline.pipeline.publish import follow_service
+    from kernel_pipeline.pipeline.publish import follow_champion
     from kernel_pipeline.store.exports import exports_folder
 
     show(f"{key}: {decision.describe()}{' (pinned)' if pinned else ''}")
-    if (published := follow_service(workspace, key, warn)) and published.files:
+    if (published := follow_champion(workspace, key, warn)) and published.files:
         show(f"{exports_folder(workspace, key)} now holds version {published.version}")

@@ -95,7 +95,7 @@ def export(
     from kernel_pipeline.pipeline.candidates import read_candidates
     from kernel_pipeline.report.tables import curve_rows
     from kernel_pipeline.runtime.selector import Selector
-    from kernel_pipeline.store.registry import changing_service
+    from kernel_pipeline.store.registry import changing_entry
     from kernel_pipeline.store.validations import condemnation
     from kernel_pipeline.store.workspace import Workspace
 
@@ -148,8 +148,8 @@ def export(
     if caveat := selector.caveat:
         warnings.append(caveat)
     if os.access(place.root, os.W_OK):  # what cannot be written to is not pruned from here either
-        with changing_service(place, selector.key) as service:
-            service.keep(selector.version)
+        with changing_entry(place, selector.key) as entry:
+            entry.keep(selector.version)
     if form != Format.TILE_ENGINE:
         deliver(text, output)
     elif stale := write_folder(output, configurations.by_kernel):

@@ -105,7 +105,7 @@ def validate(
     from kernel_pipeline.cli.validating import validate_where_it_can
     from kernel_pipeline.cli.views import show_validation
     from kernel_pipeline.data.validations import Sample
-    from kernel_pipeline.pipeline.publish import follow_service
+    from kernel_pipeline.pipeline.publish import follow_champion
     from kernel_pipeline.store.registry import matching_keys, one_key
     from kernel_pipeline.store.validations import standing_validation
     from kernel_pipeline.store.workspace import Workspace
@@ -130,7 +130,7 @@ def validate(
         standing = standing_validation(place, key, result.version)
         if standing and standing.time != result.time:
             tell(f"{key}: an earlier verdict stands: {standing.summary()}")
-        follow_service(place, key, observer.warn)
+        follow_champion(place, key, observer.warn)
     if as_json:
         print(json.dumps([result.model_dump(mode="json") for result in results], indent=1))
     raise typer.Exit(any(result.status == "failed" for result in results))

@@ -7,10 +7,10 @@ from kernel_pipeline.cli.terminal import deliver, show, tell, warn
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.local_devices import NotAttached
-from kernel_pipeline.measure.messages import Failure, Work
-from kernel_pipeline.measure.target import Subject, thinned
+from kernel_pipeline.measure.messages import Failure, ProblemSpec
+from kernel_pipeline.measure.target import BenchmarkTarget, thinned
 from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
-from kernel_pipeline.pipeline.sweeps.spec import Order
+from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.names import parse_name
@@ -33,9 +33,9 @@ def read_order(
     device_name: str | None,
     problems: str | None,
     limit: int | None,
-) -> Order:
+) -> SweepSpec:
     subject, catalog = (
-        Subject.choose(workspace, family, op, variant, dtype, layout),
+        BenchmarkTarget.choose(workspace, family, op, variant, dtype, layout),
         Catalog.load(workspace.settings),
     )
     device = (
@@ -57,12 +57,12 @@ def read_order(
     kernels = thinned([name for name in names if parse_name(name).identity not in retired], limit)
     if not kernels:
         raise PipelineError("every kernel is retired")
-    return Order(subject, device, kernels, _works(subject, problems))
+    return SweepSpec(subject, device, kernels, _works(subject, problems))
 
 
 def _narrowed(
-    subject: Subject, names: list[str], config: str, flags: dict[str, str | None]
-) -> tuple[Subject, list[str]]:
+    subject: BenchmarkTarget, names: list[str], config: str, flags: dict[str, str | None]
+) -> tuple[BenchmarkTarget, list[str]]:
     """Where a flag is silent the set decides. A sweep is of one model key alone."""
     keys = {name: parse_name(name).key for name in names}
     wanted = {"family": subject.family.name, "op_type": subject.op_type}
@@ -90,12 +90,14 @@ def _narrowed(
         )
     parts = (first.get(part) for part in ("variant", "dtype", "layout"))
     return (
-        Subject.choose(subject.family.workspace, subject.family.name, subject.op_type, *parts),
+        BenchmarkTarget.choose(
+            subject.family.workspace, subject.family.name, subject.op_type, *parts
+        ),
         kept,
     )
 
 
-def build(order: Order, observer: Observer) -> None:
+def build(order: SweepSpec, observer: Observer) -> None:
     order.subject.check_ready()
     results = order.subject.family.build(order.device, order.tasks, observer)
     for name, result in results.items():
@@ -109,7 +111,7 @@ def build(order: Order, observer: Observer) -> None:
         )
 
 
-def measure(order: Order, budget: int | None, observer: Observer) -> None:
+def measure(order: SweepSpec, budget: int | None, observer: Observer) -> None:
     workspace = order.subject.family.workspace
     try:
         swept = order.carry_out(budget, observer)
@@ -126,7 +128,7 @@ def measure(order: Order, budget: int | None, observer: Observer) -> None:
     show(str(swept.drop))
 
 
-def write_pairs(order: Order, budget: int, target: Path) -> None:
+def write_pairs(order: SweepSpec, budget: int, target: Path) -> None:
     from kernel_pipeline.export.pairs import pairs_text
     from kernel_pipeline.pipeline.sweeps.tuning import Pool
 
@@ -140,7 +142,7 @@ def write_pairs(order: Order, budget: int, target: Path) -> None:
     )
 
 
-def _works(subject: Subject, given: str | None) -> list[Work]:
+def _works(subject: BenchmarkTarget, given: str | None) -> list[ProblemSpec]:
     if given is None or (given in KINDS and not Path(given).exists()):
         return [
             subject.work(p)

@@ -11,7 +11,7 @@ from kernel_pipeline.data.frames import first_rows, group_codes, typed_parameter
 from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.source import Absent
 from kernel_pipeline.data.superseding import current_rows, void_broken_kernels
-from kernel_pipeline.data.training_set import About, Quality, TrainingSet
+from kernel_pipeline.data.training_set import DatasetInfo, Quality, TrainingSet
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import is_bare_index, parse_name
 from kernel_pipeline.runtime.ops import shape_for
@@ -60,7 +60,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
                 declared_kernels = len(kernels)
 
     if not problems:
-        return _empty(About(key=key, device=device))
+        return _empty(DatasetInfo(key=key, device=device))
     ids, first = np.unique(np.concatenate([ids for ids, _ in problems]), return_index=True)
     fields = (
         stack([fields for _, fields in problems])
@@ -97,7 +97,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         {"toolchain": toolchains, "absent": _absent(rows, len(fields), meanings)}
     )
     pairs = _merge_repeats(rows, len(names), quality)
-    about = About(
+    about = DatasetInfo(
         key=key,
         device=device,
         kernel_patterns=list(dict.fromkeys(reversed(patterns))),
@@ -110,7 +110,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     return TrainingSet(about, fields, parameters, pairs, origins)
 
 
-def _empty(about: About) -> TrainingSet:
+def _empty(about: DatasetInfo) -> TrainingSet:
     pairs = pd.DataFrame(dict.fromkeys(("problem", "kernel", "latency_ms"), np.empty(0, int)))
     origins = pd.DataFrame(columns=["toolchain", "absent"])
     return TrainingSet(about, pd.DataFrame(), pd.DataFrame(), pairs, origins)

@@ -101,7 +101,7 @@ class Quality(BaseModel):
         ]
 
 
-class About(BaseModel):
+class DatasetInfo(BaseModel):
     key: ModelKey
     device: Device
     kernel_patterns: list[str] = []
@@ -113,7 +113,7 @@ class About(BaseModel):
 
 @dataclass(frozen=True)
 class TrainingSet:
-    about: About
+    about: DatasetInfo
     problems: pd.DataFrame
     """The fields, indexed by problem id, in the order of the ids."""
     kernels: pd.DataFrame
@@ -257,4 +257,4 @@ class TrainingSet:
     @classmethod
     def load(cls, folder: Path) -> "TrainingSet":
         tables = (pd.read_parquet(folder / f"{name}.parquet") for name in _TABLES)
-        return cls(read_record(About, folder / "about.json"), *tables)
+        return cls(read_record(DatasetInfo, folder / "about.json"), *tables)

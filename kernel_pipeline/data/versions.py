@@ -30,7 +30,7 @@ class Slice(BaseModel):
     mean: float
 
 
-class Figures(BaseModel):
+class Metrics(BaseModel):
     problems: int
     unscored: int = 0
     """Further held-out problems, whose pick has no result."""
@@ -51,7 +51,7 @@ class Figures(BaseModel):
     speed_error_p90: float | None = None
 
 
-class FedBy(BaseModel, frozen=True):
+class DropRef(BaseModel, frozen=True):
     id: str
     name: str
     time: datetime
@@ -70,16 +70,16 @@ class Version(BaseModel):
     created_at: datetime
     fingerprint: str
     settings: dict[str, Any]
-    drops: list[FedBy]
+    drops: list[DropRef]
     """Oldest first."""
     retired: list[str]
     problems: int
     kernels: int
     pairs: int
     serves_fixed_ranking: bool
-    figures: Figures | None
+    figures: Metrics | None
     """Of what is served, from out-of-fold picks. None where nothing could be held out."""
-    baselines: dict[str, Figures]
+    baselines: dict[str, Metrics]
     notes: list[str]
     rules: int = 1
     """How its data was merged and its picks were judged. See RULES."""
@@ -141,7 +141,7 @@ class Version(BaseModel):
             f" problem{timed}. The true efficiency is likely lower"
         )
 
-    def by_method(self) -> dict[str, Figures]:
+    def by_method(self) -> dict[str, Metrics]:
         """What is served comes first."""
         served = "fixed" if self.serves_fixed_ranking else "model"
         return ({served: self.figures} if self.figures else {}) | self.baselines

@@ -8,7 +8,7 @@ from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.promotion import withdraw_relabelled
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.store.drop_index import read_ledger, read_summary
+from kernel_pipeline.store.drop_index import read_drop_index, read_summary
 from kernel_pipeline.store.inbox import scan
 
 
@@ -60,7 +60,7 @@ def normalized(
     workspace = folder.open()
     outcomes = ingestion.ingest(workspace, context.partition_key)
     withdraw_relabelled(workspace)
-    context.instance.add_dynamic_partitions(MODEL_KEY, list(read_ledger(workspace).feeding()))
+    context.instance.add_dynamic_partitions(MODEL_KEY, list(read_drop_index(workspace).feeding()))
     refused = [f"{o.name}: {o.reason}" for o in outcomes.values() if o.status == "refused"]
     unread = ingestion.unread_in(workspace, context.partition_key)
     refused += [f"{name}: {each.reason}" for name, each in unread.items() if not each.try_again]

@@ -28,7 +28,7 @@ _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 @dataclass
-class Runner:
+class JobLauncher:
     workspace: Workspace
     instance: dg.DagsterInstance
     definitions: dg.Definitions
@@ -100,9 +100,9 @@ class Runner:
 
 
 @contextmanager
-def open_runner(workspace: Workspace, observer: Observer) -> Iterator[Runner]:
+def open_launcher(workspace: Workspace, observer: Observer) -> Iterator[JobLauncher]:
     send_queued(workspace, early=True)
     with open_history(workspace) as instance:
         end_dead_runs(workspace, instance)
-        yield Runner(workspace, instance, assemble(workspace, observer))
+        yield JobLauncher(workspace, instance, assemble(workspace, observer))
     prune(workspace)

@@ -4,7 +4,7 @@ import time
 
 import dagster as dg
 
-from kernel_pipeline.store.leases import count_marks, forget
+from kernel_pipeline.store.leases import count_leases, forget
 from kernel_pipeline.store.workspace import Workspace
 
 _BEGUN = [dg.DagsterRunStatus[name] for name in ("NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
@@ -15,7 +15,7 @@ def end_dead_runs(workspace: Workspace, instance: dg.DagsterInstance) -> list[st
     ended = []
     for record in instance.get_run_records(dg.RunsFilter(statuses=_BEGUN)):
         run_id = record.dagster_run.run_id
-        alive, dead = count_marks(workspace, run_id)
+        alive, dead = count_leases(workspace, run_id)
         # With no mark at all, it died before its first step or after its last.
         if not alive and (dead or time.time() - _last_word(instance, record) > _SILENT_SECONDS):
             instance.report_run_failed(record.dagster_run, "Its process was killed.")

@@ -9,7 +9,7 @@ from kernel_pipeline.defs.metadata import bullets, check, table
 from kernel_pipeline.defs.partitions import every_partition, model_keys
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.store.registry import read_service
+from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.validations import not_run, standing_validation, unvalidated
 from kernel_pipeline.store.versions import read_version
 
@@ -114,13 +114,13 @@ def model(
         again=config.even_if_unchanged,
         warn=observer.warn,
     )
-    service = read_service(workspace, key)
+    entry = read_entry(workspace, key)
     lines = [decision.describe() for decision in decisions]
     for line in lines:
         context.log.info(line)
-    standing = decisions or service.decisions[-1:]
+    standing = decisions or entry.decisions[-1:]
     refusals = [decision.describe() for decision in standing if decision.action == "refused"]
-    number = service.in_service or service.awaiting_validation
+    number = entry.champion or entry.awaiting_validation
     version = read_version(workspace, key, number) if number else None
     thin = (
         [note for note in version.notes if note.startswith("too little data")]
@@ -166,8 +166,8 @@ def hardware_validation(
 
     workspace, key = folder.open(), context.partition_key
     with workspace.lock(f"validate-{key}"):
-        service, result = read_service(workspace, key), None
-        number = service.awaiting_validation or service.in_service
+        entry, result = read_entry(workspace, key), None
+        number = entry.awaiting_validation or entry.champion
         if (
             config.only_if_missing
             and number

@@ -155,7 +155,7 @@ def nightly(settings: ScheduleSettings) -> dg.ScheduleDefinition:
 def _stale_models(instance: dg.DagsterInstance, workspace: Workspace) -> dict[str, str]:
     busy = under_way(instance, train_job.name)
     return {
-        key: f"{key}:{inputs.fingerprint}:{len(inputs.service.decisions)}"
+        key: f"{key}:{inputs.fingerprint}:{len(inputs.entry.decisions)}"
         for key, inputs in all_inputs(workspace).items()
         if inputs.stale and key not in busy
     }

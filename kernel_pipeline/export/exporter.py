@@ -10,7 +10,7 @@ import pandas as pd
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.exports import CurvePoint, HeaderFigure
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.export.cpp.distill import distil, sizes_to_vary, without_failed_pairs
+from kernel_pipeline.export.cpp.distill import distill, sizes_to_vary, without_failed_pairs
 from kernel_pipeline.export.cpp.header import header_text
 from kernel_pipeline.export.cpp.scoring import header_figure
 from kernel_pipeline.export.cpp.student import Student
@@ -25,7 +25,7 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import feedback_rows
-from kernel_pipeline.store.models import Judged
+from kernel_pipeline.store.models import OutOfFold
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.training_sets import gather
 from kernel_pipeline.store.workspace import Workspace
@@ -54,7 +54,7 @@ class Exporter:
         """The header's model. With no sizes to vary, it cannot spare the problems of its test."""
         can_spare = sizes_to_vary(self.selector.features.op, self._measured)
         student = (
-            self._tested if can_spare else distil(self.selector, self._measured, self.candidates)
+            self._tested if can_spare else distill(self.selector, self._measured, self.candidates)
         )
         return without_failed_pairs(student, *self._failures())
 
@@ -120,8 +120,8 @@ class Exporter:
         )
 
     @cached_property
-    def _judged(self) -> Judged:
-        return Judged.load(self.workspace, self.selector.record)
+    def _judged(self) -> OutOfFold:
+        return OutOfFold.load(self.workspace, self.selector.record)
 
     @cached_property
     def _measured(self) -> Columns:
@@ -136,7 +136,7 @@ class Exporter:
 
     @cached_property
     def _tested(self) -> Student:
-        return distil(self.selector, self._measured, self.candidates, self._withheld)
+        return distill(self.selector, self._measured, self.candidates, self._withheld)
 
     def _failures(self) -> tuple[Columns, list[set[str]]]:
         """The problems on which some candidate was measured to fail, and those candidates."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.child import Child
-from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.child import WorkerProcess
+from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import WORKER
 from kernel_pipeline.measure.messages import (
     Check,
@@ -15,10 +15,10 @@ from kernel_pipeline.measure.messages import (
     Open,
     Plan,
     Prepare,
+    ProblemSpec,
     Step,
     Time,
     Timing,
-    Work,
 )
 from kernel_pipeline.runtime.errors import PipelineError
 
@@ -28,7 +28,7 @@ _OUT_OF_MEMORY = re.compile("(?i)out.?of.?memory")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Measurement:
     samples_ms: list[float] = field(default_factory=list)
     failure: Failure | None = None
     registers: int | None = None
@@ -44,14 +44,14 @@ class NotPrepared(PipelineError):
 
 
 class Bench:
-    def __init__(self, attached: Attached, run_seconds: float, comparer: Step | None) -> None:
+    def __init__(self, attached: LocalDevice, run_seconds: float, comparer: Step | None) -> None:
         device = attached.device
         cache_bytes = 1024 * max(device.l2_cache_kb or 0, device.l3_cache_kb or 0)
         self._open = Open(attached.card, max(_MIN_FLUSH_BYTES, 2 * cache_bytes))
         self._seconds, self._comparer = run_seconds, comparer
         # On the host, BLAS threads that spin after the reference would disturb the timing.
         quiet = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"} if device.is_host else {}
-        self._worker = Child(WORKER, quiet)
+        self._worker = WorkerProcess(WORKER, quiet)
         self._prepared: Prepare | None = None
 
     def __enter__(self) -> "Bench":
@@ -61,12 +61,12 @@ class Bench:
         self._worker.stop()
 
     def measure(
-        self, work: Work, listed: Sequence[Plan | Failure], timing: TimingSettings
-    ) -> list[Outcome]:
+        self, work: ProblemSpec, listed: Sequence[Plan | Failure], timing: TimingSettings
+    ) -> list[Measurement]:
         """Only kernels whose output is right are timed."""
         plans = dict(enumerate(listed))
         outcomes = {
-            place: Outcome(failure=p) for place, p in plans.items() if isinstance(p, Failure)
+            place: Measurement(failure=p) for place, p in plans.items() if isinstance(p, Failure)
         }
         sound = {place: plan for place, plan in plans.items() if isinstance(plan, Plan)}
         scratch = max((plan.scratch_bytes for plan in sound.values()), default=0)
@@ -76,23 +76,25 @@ class Bench:
                 try:
                     self._ask(setup, Check(plan), self._seconds)
                 except Failure as failure:
-                    outcomes[place] = Outcome(failure=failure)
+                    outcomes[place] = Measurement(failure=failure)
             if first in outcomes:
                 outcomes[place] = outcomes[first]
                 del sound[place]
         outcomes |= self._time(setup, sound, Timing(**timing.model_dump()))
         return [outcomes[place] for place in plans]
 
-    def _time(self, setup: Prepare, plans: dict[int, Plan], timing: Timing) -> dict[int, Outcome]:
+    def _time(
+        self, setup: Prepare, plans: dict[int, Plan], timing: Timing
+    ) -> dict[int, Measurement]:
         if not plans:
             return {}
         limit = self._seconds * min(len(plans), 4)
         try:
             samples = self._ask(setup, Time(list(plans.values()), timing), limit)
-            return {place: Outcome(each) for place, each in zip(plans, samples, strict=True)}
+            return {place: Measurement(each) for place, each in zip(plans, samples, strict=True)}
         except Failure as failure:
             if len(plans) == 1:
-                return dict.fromkeys(plans, Outcome(failure=failure))
+                return dict.fromkeys(plans, Measurement(failure=failure))
         # One of them failed after passing its check. Find it, then time the rest in turns.
         alone = {
             place: self._time(setup, {place: plan}, timing)[place] for place, plan in plans.items()

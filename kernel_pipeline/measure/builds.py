@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from kernel_pipeline.common.files import atomic, digest, write_text
-from kernel_pipeline.measure.child import Child
+from kernel_pipeline.measure.child import WorkerProcess
 from kernel_pipeline.measure.messages import Failure, Step
 
 
@@ -29,7 +29,7 @@ class Recipe(msgspec.Struct, frozen=True):
         return f"{self.label}.{digest(self.fingerprint, self.options)}{self.suffix}"
 
 
-class Order(msgspec.Struct, tag=True):
+class BuildRequest(msgspec.Struct, tag=True):
     options: dict[str, Any]
     output: str
 
@@ -56,11 +56,11 @@ class Builds:
         missing = [
             r for name, r in wanted.items() if name not in self._known and not self._load(name)
         ]
-        children: dict[tuple[int, str], Child] = {}
+        children: dict[tuple[int, str], WorkerProcess] = {}
 
         def build(recipe: Recipe) -> None:
             child = children.setdefault(
-                (threading.get_ident(), recipe.builder), Child(recipe.builder)
+                (threading.get_ident(), recipe.builder), WorkerProcess(recipe.builder)
             )
             self._build(recipe, child)
 
@@ -84,11 +84,11 @@ class Builds:
         self._known[name] = step
         return True
 
-    def _build(self, recipe: Recipe, child: Child) -> None:
+    def _build(self, recipe: Recipe, child: WorkerProcess) -> None:
         name = recipe.file_name
         try:
             with atomic(self._folder / name) as draft:
-                launch = child.ask(Order(recipe.options, str(draft)), self._seconds)
+                launch = child.ask(BuildRequest(recipe.options, str(draft)), self._seconds)
         except Failure as failure:
             self._known[name] = Failure("build", failure.detail)
             return

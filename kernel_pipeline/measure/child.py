@@ -24,7 +24,7 @@ _GPU_FAULT = re.compile("Memory access fault|HW Exception|HSA_STATUS_ERROR")
 _LOG_TAIL_BYTES = 65536
 
 
-class Child:
+class WorkerProcess:
     """Starts on the first request, and again after a crash or a hang."""
 
     def __init__(self, module: str, environment: dict[str, str] | None = None) -> None:
@@ -32,7 +32,7 @@ class Child:
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
 
-    def __enter__(self) -> "Child":
+    def __enter__(self) -> "WorkerProcess":
         return self
 
     def __exit__(self, *_: object) -> None:

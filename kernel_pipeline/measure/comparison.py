@@ -7,9 +7,9 @@ import numpy as np
 
 from kernel_pipeline.common.intervals import RESAMPLES
 from kernel_pipeline.common.settings import TimingSettings, ValidationSettings
-from kernel_pipeline.measure.bench import NotPrepared, Outcome
-from kernel_pipeline.measure.messages import Failure, Work
-from kernel_pipeline.measure.runner import Session
+from kernel_pipeline.measure.bench import Measurement, NotPrepared
+from kernel_pipeline.measure.messages import Failure, ProblemSpec
+from kernel_pipeline.measure.runner import Runner
 from kernel_pipeline.pipeline.validation.sampling import Trial
 from kernel_pipeline.runtime.errors import PipelineError
 
@@ -17,9 +17,9 @@ _FINALISTS = 4
 
 
 @dataclass
-class Duel:
+class Comparison:
     trial: Trial
-    work: Work
+    work: ProblemSpec
     oracle: str = ""
     pick_ms: list[float] = field(default_factory=list)
     oracle_ms: list[float] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Duel:
     def is_contested(self) -> bool:
         return bool(self.pick_ms and self.oracle_ms) and self.trial.pick != self.oracle
 
-    def fight(self, session: Session, settings: ValidationSettings) -> "Duel":
+    def fight(self, session: Runner, settings: ValidationSettings) -> "Comparison":
         """Each call adds rounds."""
         try:
             if not self.oracle:
@@ -49,7 +49,7 @@ class Duel:
             self.not_prepared = str(error)
         return self
 
-    def look_again(self, session: Session, settings: ValidationSettings) -> None:
+    def look_again(self, session: Runner, settings: ValidationSettings) -> None:
         """Times the recorded kernels once more, for drift alone."""
         kernels = list(self._today_ms())
         with suppress(PipelineError):  # the verdict does not depend on this look
@@ -100,13 +100,13 @@ class Duel:
         }
 
     def _measure(
-        self, session: Session, kernels: list[str], timing: TimingSettings
-    ) -> list[Outcome]:
+        self, session: Runner, kernels: list[str], timing: TimingSettings
+    ) -> list[Measurement]:
         outcomes = session.measure(self.work, kernels, timing)
         self.failures |= {k: o.failure for k, o in zip(kernels, outcomes, strict=True) if o.failure}
         return outcomes
 
-    def _find_oracle(self, session: Session, settings: ValidationSettings) -> str:
+    def _find_oracle(self, session: Runner, settings: ValidationSettings) -> str:
         """The best of many short timings is a lucky one, so the finalists are timed again."""
         rivals = self.trial.rivals
         for timing, keep in ((settings.sweep_timing, _FINALISTS), (settings.timing, 1)):
@@ -116,13 +116,13 @@ class Duel:
                 rivals = [rivals[place] for place in np.argsort(times, kind="stable")[:keep]]
         return rivals[0]
 
-    def _add_rounds(self, session: Session, settings: ValidationSettings) -> None:
+    def _add_rounds(self, session: Runner, settings: ValidationSettings) -> None:
         pick = self.trial.pick
         other = [pick] if pick and pick != self.oracle else []
         oracle, twin, *rest = self._measure(
             session, [self.oracle, self.oracle, *other], settings.timing
         )
-        unpicked = Outcome(failure=Failure("unsupported", "the model proposes no kernel"))
+        unpicked = Measurement(failure=Failure("unsupported", "the model proposes no kernel"))
         picked = rest[0] if other else oracle if pick else unpicked
         # A kernel that failed only once, even in another pass, has still failed.
         self.pick_failure = picked.failure or self.failures.get(pick or "")

@@ -7,15 +7,15 @@ import numpy as np
 
 from kernel_pipeline.common.settings import ValidationSettings
 from kernel_pipeline.data.validations import Drift
-from kernel_pipeline.measure.comparison import Duel
-from kernel_pipeline.measure.runner import Session, spread_over
+from kernel_pipeline.measure.comparison import Comparison
+from kernel_pipeline.measure.runner import Runner, spread_over
 
 _LOOKS = 6
 
 
 def confirmed_drift(
-    sessions: Sequence[Session],
-    duels: Sequence[Duel],
+    sessions: Sequence[Runner],
+    duels: Sequence[Comparison],
     noise_floor: float | None,
     settings: ValidationSettings,
 ) -> Drift | None:

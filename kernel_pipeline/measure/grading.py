@@ -15,7 +15,7 @@ from kernel_pipeline.data.validations import (
     Timed,
     fatal_reason,
 )
-from kernel_pipeline.measure.comparison import Duel
+from kernel_pipeline.measure.comparison import Comparison
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import describe
@@ -28,7 +28,7 @@ def grade(efficiency: float, settings: ValidationSettings) -> Grade:
 
 
 def verdict(
-    duels: Sequence[Duel], settings: ValidationSettings, poor: float = 1.0
+    duels: Sequence[Comparison], settings: ValidationSettings, poor: float = 1.0
 ) -> dict[str, Any]:
     """Gives the fields of a Validation that follow from the timings.
 
@@ -79,7 +79,7 @@ def verdict(
     }
 
 
-def device_fault(duels: Sequence[Duel]) -> str | None:
+def device_fault(duels: Sequence[Comparison]) -> str | None:
     """Says so if most oracles, which ran before, cannot even be launched: no kernel is to blame."""
     stuck = [
         duel
@@ -95,7 +95,9 @@ def device_fault(duels: Sequence[Duel]) -> str | None:
     )
 
 
-def _result(duel: Duel, drawn: np.ndarray | None, settings: ValidationSettings) -> ProblemResult:
+def _result(
+    duel: Comparison, drawn: np.ndarray | None, settings: ValidationSettings
+) -> ProblemResult:
     trial, op, efficiency = duel.trial, OPS[duel.work.op_type], duel.efficiency()
     gflop = float(op.flops(duel.work.fields)) / 1e9
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from kernel_pipeline.common.archs import arch_defaults, is_rdna
 from kernel_pipeline.common.devices import Catalog, Device, likeliest
-from kernel_pipeline.measure.messages import Card
+from kernel_pipeline.measure.messages import DeviceInfo
 
 _BRAND_WORDS = frozenset(
     ("amd", "radeon", "instinct", "nvidia", "geforce", "tesla", "pro", "graphics", "gpu", "tm")
@@ -14,8 +14,8 @@ _MEMORY_SLACK = 0.12  # drivers keep some of it, and vendors round
 
 
 @dataclass(frozen=True)
-class Attached:
-    card: Card
+class LocalDevice:
+    card: DeviceInfo
     device: Device
     """The part that it is taken for."""
     others: tuple[Device, ...] = ()
@@ -29,7 +29,7 @@ class Attached:
     def names(self) -> list[str]:
         return [part.name for part in (self.device, *self.others)]
 
-    def taken_as(self, name: str) -> "Attached":
+    def taken_as(self, name: str) -> "LocalDevice":
         """Gives the card as one of the parts in `names`."""
         parts = {part.name: part for part in (self.device, *self.others)}
         device = parts.pop(name)
@@ -39,7 +39,7 @@ class Attached:
         return self.doubt and f"{self.doubt}; it is taken as {self.device.name}"
 
 
-def identify(card: Card, catalog: Catalog) -> Attached:
+def identify(card: DeviceInfo, catalog: Catalog) -> LocalDevice:
     """Goes by the card's name, then its chip id, then its memory."""
     fitting = _fitting(list(catalog.root.values()), card)
     own = [part for part in fitting if part.is_users]
@@ -62,25 +62,25 @@ def identify(card: Card, catalog: Catalog) -> Attached:
         return _detected(card, catalog)
     device = likeliest(parts)
     others = tuple(part for part in parts if part is not device)
-    return Attached(card, device, others, None if device in own else doubt)
+    return LocalDevice(card, device, others, None if device in own else doubt)
 
 
-def _fitting(parts: list[Device], card: Card) -> list[Device]:
+def _fitting(parts: list[Device], card: DeviceInfo) -> list[Device]:
     return [found for part in parts if (found := part.as_reported(card.arch, card.cus))]
 
 
-def _model_name(card: Card) -> str:
+def _model_name(card: DeviceInfo) -> str:
     """Gives rx7900xt for "AMD Radeon RX 7900 XT", and nothing for "AMD Radeon Graphics"."""
     words = re.findall(r"[a-z0-9]+", card.product.lower())
     return "".join(word for word in words if word not in _BRAND_WORDS)[:24]
 
 
-def _has_memory_of(card: Card, part: Device) -> bool:
+def _has_memory_of(card: DeviceInfo, part: Device) -> bool:
     size = (part.memory_gb or 0) * 2**30
     return abs(card.memory_bytes - size) < _MEMORY_SLACK * size
 
 
-def _detected(card: Card, catalog: Catalog) -> Attached:
+def _detected(card: DeviceInfo, catalog: Catalog) -> LocalDevice:
     """Makes a profile from the report. Its name spells out enough to stand without it."""
     cus = 2 * card.cus if is_rdna(card.arch) else card.cus
     nameless = f"{card.arch}-{cus}cu"
@@ -100,4 +100,4 @@ def _detected(card: Card, catalog: Catalog) -> Attached:
         {"name": name, "arch": card.arch, "num_cus": cus, "assumed_last": True, **figures}
     )
     others = (device.model_copy(update={"name": nameless}),) if model else ()
-    return Attached(card, device, others, is_detected=True)
+    return LocalDevice(card, device, others, is_detected=True)

@@ -13,10 +13,10 @@ from filelock import FileLock, Timeout
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.measure.backends import GPU_DRIVERS, load_driver
-from kernel_pipeline.measure.child import Child
+from kernel_pipeline.measure.child import WorkerProcess
 from kernel_pipeline.measure.diagnosis import Diagnosis, diagnose
-from kernel_pipeline.measure.identity import Attached, identify
-from kernel_pipeline.measure.messages import Card, Failure, Probe
+from kernel_pipeline.measure.identity import LocalDevice, identify
+from kernel_pipeline.measure.messages import DeviceInfo, Failure, Probe
 from kernel_pipeline.runtime.errors import PipelineError
 
 WORKER = "kernel_pipeline.measure.worker"
@@ -31,7 +31,7 @@ class NotAttached(PipelineError):
 
 @dataclass(frozen=True)
 class Gpus:
-    usable: list[Attached]
+    usable: list[LocalDevice]
     silent_drivers: dict[str, Diagnosis]
     """Why each driver found nothing."""
 
@@ -46,18 +46,18 @@ class Gpus:
             return f"no GPU can be used ({'; '.join(faults)})"
         return "no GPU is attached (`kernel-pipeline doctor` says what was tried)"
 
-    def of_first_part(self) -> list[Attached]:
+    def of_first_part(self) -> list[LocalDevice]:
         return [each for each in self.usable if each.device == self.usable[0].device]
 
 
-def find_host(catalog: Catalog) -> Attached:
+def find_host(catalog: Catalog) -> LocalDevice:
     card = load_driver("host").cards()[0]
-    return Attached(card, catalog.named(card.product))
+    return LocalDevice(card, catalog.named(card.product))
 
 
-def probe(driver: str) -> list[Card]:
-    with Child(WORKER) as child:
-        return msgspec.convert(child.ask(Probe(driver), _PROBE_SECONDS), list[Card])
+def probe(driver: str) -> list[DeviceInfo]:
+    with WorkerProcess(WORKER) as child:
+        return msgspec.convert(child.ask(Probe(driver), _PROBE_SECONDS), list[DeviceInfo])
 
 
 def find_gpus(catalog: Catalog) -> Gpus:
@@ -75,7 +75,7 @@ def find_gpus(catalog: Catalog) -> Gpus:
     return gpus
 
 
-def find_matching(device: Device, catalog: Catalog) -> list[Attached]:
+def find_matching(device: Device, catalog: Catalog) -> list[LocalDevice]:
     """The attached cards that may be this very part. Raises, with the reason, if there is none."""
     if device.is_host:
         present, absent = [find_host(catalog)], ""
@@ -91,12 +91,12 @@ def find_matching(device: Device, catalog: Catalog) -> list[Attached]:
 
 
 @contextmanager
-def exclusive(cards: list[Attached], warn: Warn) -> Iterator[list[Attached]]:
+def exclusive(cards: list[LocalDevice], warn: Warn) -> Iterator[list[LocalDevice]]:
     """Hold those of these cards that are free, waiting if none is. A dead process holds no lock."""
     with suppress(FileExistsError):
         LOCK_FOLDER.mkdir()
         LOCK_FOLDER.chmod(0o777)
-    held: list[Attached] = []
+    held: list[LocalDevice] = []
     with ExitStack() as locks:
         for attempt in count():
             for each in cards:

@@ -7,7 +7,7 @@ from msgspec import Struct
 FailureKind = Literal["build", "unsupported", "launch", "crash", "timeout", "wrong result"]
 
 
-class Card(Struct, frozen=True):
+class DeviceInfo(Struct, frozen=True):
     """One device, as its driver reports it."""
 
     driver: str
@@ -26,7 +26,7 @@ class Card(Struct, frozen=True):
     chip_id: int = 0
 
 
-class Work(Struct, frozen=True):
+class ProblemSpec(Struct, frozen=True):
     """One problem, with all that its operands depend on."""
 
     op_type: str
@@ -68,12 +68,12 @@ class Probe(Struct, tag=True):
 
 
 class Open(Struct, tag=True):
-    card: Card
+    card: DeviceInfo
     flush_bytes: int
 
 
 class Prepare(Struct, tag=True):
-    work: Work
+    work: ProblemSpec
     scratch_bytes: int
     comparer: Step | None
     """A kernel that compares on the device, which spares copying every output back."""

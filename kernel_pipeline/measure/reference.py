@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernel_pipeline.measure.messages import Work
+from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.runtime.ops.conv import output_sizes
 
 
@@ -16,7 +16,7 @@ class Reference(NamedTuple):
     compute: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def reference_for(work: Work) -> Reference:
+def reference_for(work: ProblemSpec) -> Reference:
     return _conv(work.fields) if work.op_type == "grouped_conv" else _gemm(work)
 
 
@@ -42,7 +42,7 @@ def _conv(f: dict[str, int]) -> Reference:
     return Reference(prod(image_shape), prod(filter_shape), compute)
 
 
-def _gemm(work: Work) -> Reference:
+def _gemm(work: ProblemSpec) -> Reference:
     m, n, k = (work.fields[name] for name in "mnk")
 
     def matrix(flat: np.ndarray, rows: int, columns: int, order: str) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import describe
@@ -11,7 +11,9 @@ from kernel_pipeline.runtime.problems import describe
 _NAMED = 10
 
 
-def screen(subject: Subject, problems: Sequence[Mapping[str, Any]]) -> tuple[list[bool], list[str]]:
+def screen(
+    subject: BenchmarkTarget, problems: Sequence[Mapping[str, Any]]
+) -> tuple[list[bool], list[str]]:
     """Give whether each problem may be run, and notes that name the rest. Raises if none may."""
     reasons = [subject.family.refusal(problem) for problem in problems]
     refused: dict[str, list[str]] = {}

@@ -7,34 +7,36 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.bench import Outcome
-from kernel_pipeline.measure.messages import Card, Work
+from kernel_pipeline.measure.bench import Measurement
+from kernel_pipeline.measure.messages import DeviceInfo, ProblemSpec
 
-Task = tuple[Work, Sequence[str]]
+Task = tuple[ProblemSpec, Sequence[str]]
 """A problem, and the kernels to run on it."""
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Session(ABC):
+class Runner(ABC):
     """One card, held by this process alone."""
 
-    card: Card
+    card: DeviceInfo
     method: str
 
     @abstractmethod
-    def measure(self, work: Work, kernels: Sequence[str], timing: TimingSettings) -> list[Outcome]:
+    def measure(
+        self, work: ProblemSpec, kernels: Sequence[str], timing: TimingSettings
+    ) -> list[Measurement]:
         """Times the kernels in turns. A kernel that is listed twice is timed twice."""
 
 
 def spread_over(
-    sessions: Sequence[Session], job: Callable[[Session, Item], Result], items: Iterable[Item]
+    sessions: Sequence[Runner], job: Callable[[Runner, Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
     """Each item goes to the next free card. Results come as they are ready."""
     if len(sessions) == 1:
         yield from (job(sessions[0], item) for item in items)
         return
-    free: SimpleQueue[Session] = SimpleQueue()
+    free: SimpleQueue[Runner] = SimpleQueue()
     for session in sessions:
         free.put(session)
 

@@ -8,9 +8,9 @@ import numpy as np
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.measure.families.base import Family
 from kernel_pipeline.measure.families.table import FAMILIES
-from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_gpus, find_host, find_matching
-from kernel_pipeline.measure.messages import Work
+from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.ops.conv import canonical_direction
@@ -21,7 +21,7 @@ _SHORT_OP_NAMES = {"gemm": "gemm_universal", "conv": "grouped_conv"}
 
 
 @dataclass(frozen=True)
-class Subject:
+class BenchmarkTarget:
     family: Family
     op_type: str
     variant: str | None
@@ -37,7 +37,7 @@ class Subject:
         variant: str | None = None,
         dtype: str | None = None,
         layout: str | None = None,
-    ) -> "Subject":
+    ) -> "BenchmarkTarget":
         def one_of(what: str, wanted: str | None, offered: Sequence[str]) -> str:
             if wanted is not None and wanted not in offered:
                 has = f"it has {', '.join(offered)}" if offered else "this op takes none"
@@ -60,14 +60,14 @@ class Subject:
             one_of("layout", layout and layout.lower(), offer.layouts),
         )
 
-    def work(self, problem: Mapping[str, object]) -> Work:
+    def work(self, problem: Mapping[str, object]) -> ProblemSpec:
         op, free = OPS[self.op_type], self.family.offers[self.op_type].fields
         if fixed := [
             n for n, value in problem.items() if n not in free and value != op.defaults.get(n)
         ]:
             raise PipelineError(f"the {self.family.name} family cannot vary {some_of(fixed)}")
         filled = op.filled(problem)
-        return Work(
+        return ProblemSpec(
             self.op_type,
             self.dtype,
             self.layout,
@@ -78,7 +78,7 @@ class Subject:
     def kernels(self, device: Device) -> list[str]:
         return self.family.kernels(self.op_type, self.dtype, self.layout, device)
 
-    def cards(self, catalog: Catalog, device_name: str | None) -> list[Attached]:
+    def cards(self, catalog: Catalog, device_name: str | None) -> list[LocalDevice]:
         if device_name:
             return find_matching(self.suited(catalog.named(device_name)), catalog)
         if self.family.on_host:

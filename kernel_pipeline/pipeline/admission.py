@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from kernel_pipeline.data.quality import Screen, lost_timings
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import FedBy, Version
+from kernel_pipeline.data.versions import DropRef, Version
 from kernel_pipeline.pipeline.inputs import Inputs
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.names import is_bare_index
@@ -19,19 +19,17 @@ _DROPS_REMEMBERED = 8
 
 def suspect_drops(
     workspace: Workspace, inputs: Inputs, data: TrainingSet, current: Version | None
-) -> tuple[dict[FedBy, str], list[str]]:
+) -> tuple[dict[DropRef, str], list[str]]:
     """Gives the new drops that are not fit to train on, each with the reason, and any cautions.
 
     `data` is the merge of all drops, and `current` the version in service.
     """
 
-    def merged(drops: Sequence[FedBy]) -> TrainingSet:
+    def merged(drops: Sequence[DropRef]) -> TrainingSet:
         return gather(workspace, inputs.key, inputs.device, drops, inputs.retired)
 
     trusted = {drop.id for drop in current.drops} if current else set()
-    old = [
-        drop for drop in inputs.drops if drop.id in trusted or drop.id in inputs.service.released
-    ]
+    old = [drop for drop in inputs.drops if drop.id in trusted or drop.id in inputs.entry.released]
     replaced = inputs.replaced_in(data)
     new = [
         drop for drop in inputs.drops if not (drop in old or drop in replaced or drop.is_feedback)

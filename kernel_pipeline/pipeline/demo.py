@@ -6,9 +6,9 @@ from kernel_pipeline.cli.terminal import tell
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.sweeps.sweep import sweep
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store import inbox
@@ -38,9 +38,9 @@ def sweep_this_machine(workspace: Workspace, observer: Observer) -> Path:
 
 
 def _sweep_gemm(
-    workspace: Workspace, family: str, cards: list[Attached], observer: Observer
+    workspace: Workspace, family: str, cards: list[LocalDevice], observer: Observer
 ) -> Path:
-    subject, device = Subject.choose(workspace, family, "gemm"), cards[0].device
+    subject, device = BenchmarkTarget.choose(workspace, family, "gemm"), cards[0].device
     subject.check_ready()
     kernels = subject.kernels(device)
     problems = spread(subject.op_type, on_host=subject.family.on_host, count=_PROBLEMS)

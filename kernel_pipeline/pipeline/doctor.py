@@ -10,9 +10,9 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.families.own import OwnFamily
 from kernel_pipeline.measure.families.table import FAMILIES
-from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.workspace import Workspace
 
@@ -58,7 +58,7 @@ def examine(workspace: Workspace) -> Iterator[Finding]:
             yield Finding(subject, True, f"{family.toolchain()} has all that it needs")
 
 
-def _describe(attached: Attached, everyone: list[Attached]) -> str:
+def _describe(attached: LocalDevice, everyone: list[LocalDevice]) -> str:
     card, device = attached.card, attached.device
     parts = [
         f"{card.product} is {device.name} ({card.arch}, {device.num_cus} CUs), with"
@@ -72,10 +72,10 @@ def _describe(attached: Attached, everyone: list[Attached]) -> str:
     return "; ".join(filter(None, parts))
 
 
-def _try_one_kernel(family: str, cards: list[Attached]) -> str | None:
+def _try_one_kernel(family: str, cards: list[LocalDevice]) -> str | None:
     with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
         scratch = Workspace(Path(folder))
-        subject = Subject.choose(scratch, family, "gemm")
+        subject = BenchmarkTarget.choose(scratch, family, "gemm")
         task = (subject.work({"m": 64, "n": 64, "k": 64}), subject.kernels(cards[0].device)[:1])
         try:
             with subject.family.open(cards, [task], Observer()) as sessions:

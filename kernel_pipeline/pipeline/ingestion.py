@@ -25,19 +25,19 @@ from kernel_pipeline.runtime.errors import (
 )
 from kernel_pipeline.store import copies, inbox, normalized
 from kernel_pipeline.store.drop_index import (
+    DropIndex,
     InboxFile,
-    Ledger,
-    Outcome,
+    IngestResult,
     Unread,
-    changing_ledger,
+    changing_drop_index,
     drop_folder,
-    mended_ledger,
-    read_ledger,
+    mended_drop_index,
+    read_drop_index,
 )
 from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the same file would normalize differently: every drop is then read again.
-NORMALIZATION = 1
+NORMALIZATION_VERSION = 1
 _STILL_SECONDS = 0.5
 
 
@@ -48,39 +48,43 @@ class Batch(BaseModel):
 
 def ingest_recipe(settings: Settings) -> str:
     rules = settings.ingest.model_dump(exclude={"settle_seconds", "batch_wait_seconds"})
-    return digest(NORMALIZATION, rules, Catalog.load(settings).model_dump())
+    return digest(NORMALIZATION_VERSION, rules, Catalog.load(settings).model_dump())
 
 
 def waiting(workspace: Workspace) -> dict[str, str]:
     """The inbox paths that need work, each with a mark that holds still once the file does."""
-    ledger = mended_ledger(workspace)
+    drop_index = mended_drop_index(workspace)
     present = inbox.scan(workspace)
     recipe = ingest_recipe(workspace.settings)
     disturbed = {
         drop
-        for drop, outcome in ledger.active().items()
+        for drop, outcome in drop_index.active().items()
         if outcome.status == "ingested"
         and outcome.stored_mark != normalized.stored_mark(workspace, drop, outcome)
     }
     found = {}
     for name, entry in present.items():
-        known = ledger.files.get(name)
-        if unread := ledger.unread.get(name):
+        known = drop_index.files.get(name)
+        if unread := drop_index.unread.get(name):
             if unread.try_again or unread.mark != entry.mark:
                 found[name] = entry.mark + recipe
-        elif known is None or known.mark != entry.mark or ledger.drops[known.drop].recipe != recipe:
+        elif (
+            known is None
+            or known.mark != entry.mark
+            or drop_index.drops[known.drop].recipe != recipe
+        ):
             found[name] = entry.mark + recipe
         elif known.drop in disturbed:
             found[name] = "lost"
-    return found | dict.fromkeys(_gone(workspace, ledger, present), "gone")
+    return found | dict.fromkeys(_gone(workspace, drop_index, present), "gone")
 
 
-def _gone(workspace: Workspace, ledger: Ledger, present: dict[str, inbox.Entry]) -> set[str]:
+def _gone(workspace: Workspace, drop_index: DropIndex, present: dict[str, inbox.Entry]) -> set[str]:
     """Find the paths that were removed. One that is only out of reach is not among them."""
-    missing = ledger.unread.keys() - present.keys()
+    missing = drop_index.unread.keys() - present.keys()
     is_mounted = inbox.is_mounted(workspace)
-    for name in ledger.files.keys() - present.keys():
-        if is_mounted or ledger.drops[ledger.files[name].drop].replaced_by:
+    for name in drop_index.files.keys() - present.keys():
+        if is_mounted or drop_index.drops[drop_index.files[name].drop].replaced_by:
             missing.add(name)
     closed = tuple(f"{name}/" for name, entry in present.items() if entry.fault)
     return {name for name in missing if not name.startswith(closed)}
@@ -126,43 +130,43 @@ def receive(workspace: Workspace, batch: str) -> list[Received]:
     """Keep a copy of each file, and note which drop it is."""
     catalog, recipe = Catalog.load(workspace.settings), ingest_recipe(workspace.settings)
     received = []
-    with workspace.lock("intake"), changing_ledger(workspace) as ledger:
+    with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
         present = inbox.scan(workspace)
-        gone = _gone(workspace, ledger, present)
+        gone = _gone(workspace, drop_index, present)
         for name in _batch_files(workspace, batch):
             if name in present:
-                received.append(_take(workspace, ledger, name, present[name], catalog, recipe))
+                received.append(_take(workspace, drop_index, name, present[name], catalog, recipe))
             elif name in gone:
-                received.append(_forget(workspace, ledger, name))
-        _rename_after_moves(ledger)
+                received.append(_forget(workspace, drop_index, name))
+        _rename_after_moves(drop_index)
     return received
 
 
-def ingest(workspace: Workspace, batch: str) -> dict[str, Outcome]:
+def ingest(workspace: Workspace, batch: str) -> dict[str, IngestResult]:
     """Normalize the batch's drops. One that is refused, or that fails, holds up no other."""
     recipe = ingest_recipe(workspace.settings)
-    with workspace.lock("intake"), changing_ledger(workspace) as ledger:
+    with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
         names = _batch_files(workspace, batch)
         by_drop: dict[str, list[str]] = {}
         for name in names:
-            if name in ledger.files and _was_received(ledger, name):
-                ledger.unread.pop(name, None)
-                by_drop.setdefault(ledger.files[name].drop, []).append(name)
+            if name in drop_index.files and _was_received(drop_index, name):
+                drop_index.unread.pop(name, None)
+                by_drop.setdefault(drop_index.files[name].drop, []).append(name)
         for drop, its_names in by_drop.items():
             try:
-                _bring_up_to_date(workspace, ledger, drop, recipe)
+                _bring_up_to_date(workspace, drop_index, drop, recipe)
             except Exception as error:
                 reason = _why_it_failed(workspace, drop, error)
                 for name in its_names:
-                    mark = ledger.files[name].mark
-                    ledger.unread[name] = Unread(mark=mark, reason=reason, try_again=True)
-    outcomes = {drop: ledger.drops[drop] for drop in by_drop}
+                    mark = drop_index.files[name].mark
+                    drop_index.unread[name] = Unread(mark=mark, reason=reason, try_again=True)
+    outcomes = {drop: drop_index.drops[drop] for drop in by_drop}
     refused = {drop: o for drop, o in outcomes.items() if o.status == "refused"}
     lines = [f"{o.name} is refused: {o.reason}" for o in refused.values()]
     lines += [
-        f"{name} is refused: {ledger.unread[name].reason}"
+        f"{name} is refused: {drop_index.unread[name].reason}"
         for name in names
-        if name in ledger.unread and not ledger.unread[name].try_again
+        if name in drop_index.unread and not drop_index.unread[name].try_again
     ]
     if lines:
         notify(workspace, "drop_refused", some_of(lines, 20), occasion=list(refused))
@@ -171,20 +175,20 @@ def ingest(workspace: Workspace, batch: str) -> dict[str, Outcome]:
 
 def unread_in(workspace: Workspace, batch: str) -> dict[str, Unread]:
     """Give the batch's paths that could not be read, each with the cause."""
-    unread = read_ledger(workspace).unread
+    unread = read_drop_index(workspace).unread
     return {name: unread[name] for name in _batch_files(workspace, batch) if name in unread}
 
 
 def _take(
     workspace: Workspace,
-    ledger: Ledger,
+    drop_index: DropIndex,
     name: str,
     entry: inbox.Entry,
     catalog: Catalog,
     recipe: str,
 ) -> Received:
     if entry.fault:
-        ledger.unread[name] = Unread(mark=entry.mark, reason=entry.fault, try_again=False)
+        drop_index.unread[name] = Unread(mark=entry.mark, reason=entry.fault, try_again=False)
         return Received(name, "", "refused")
     try:
         original = copies.identify(workspace, Path(entry.path), catalog)
@@ -192,54 +196,56 @@ def _take(
     except Exception as error:
         if isinstance(error, Unreadable) or not isinstance(error, PipelineError):
             reason = _why_it_failed(workspace, digest(name), error)
-            ledger.unread[name] = Unread(mark="", reason=reason, try_again=True)
+            drop_index.unread[name] = Unread(mark="", reason=reason, try_again=True)
             return Received(name, "", "failed")
         drop, news = digest(name), "refused"
-        ledger.drops[drop] = Outcome(
+        drop_index.drops[drop] = IngestResult(
             name=name, status="refused", reason=as_one_line(str(error)), recipe=recipe
         )
     else:
         drop = original.drop.id
-        first = ledger.drops.get(drop)
+        first = drop_index.drops.get(drop)
         news = "new" if first is None else f"the same drop as {first.name}"
-        outcome = ledger.drops.setdefault(drop, Outcome(name=name, status="received"))
+        outcome = drop_index.drops.setdefault(drop, IngestResult(name=name, status="received"))
         outcome.file_hash = original.file_hash
         outcome.replaced_by = None
-    ledger.unread.pop(name, None)
-    ledger.files[name] = InboxFile(mark=entry.mark, drop=drop)
+    drop_index.unread.pop(name, None)
+    drop_index.files[name] = InboxFile(mark=entry.mark, drop=drop)
     return Received(name, drop, news)
 
 
-def _forget(workspace: Workspace, ledger: Ledger, name: str) -> Received:
-    ledger.unread.pop(name, None)
-    if name not in ledger.files:
+def _forget(workspace: Workspace, drop_index: DropIndex, name: str) -> Received:
+    drop_index.unread.pop(name, None)
+    if name not in drop_index.files:
         return Received(name, "", "removed")
-    drop = ledger.files.pop(name).drop
+    drop = drop_index.files.pop(name).drop
     copy = drop_folder(workspace, drop) / copies.CONTENT
     # An older ledger lacks the hash by which a moved file is known again.
-    if not ledger.drops[drop].file_hash and copy.is_file():
-        ledger.drops[drop].file_hash = content_hash(copy)
+    if not drop_index.drops[drop].file_hash and copy.is_file():
+        drop_index.drops[drop].file_hash = content_hash(copy)
     return Received(name, drop, "removed")
 
 
-def _was_received(ledger: Ledger, name: str) -> bool:
+def _was_received(drop_index: DropIndex, name: str) -> bool:
     """Tell whether the file's drop is what it holds now, and not what it held before."""
-    return name not in ledger.unread or ledger.unread[name].mark == ledger.files[name].mark
+    return (
+        name not in drop_index.unread or drop_index.unread[name].mark == drop_index.files[name].mark
+    )
 
 
-def _bring_up_to_date(workspace: Workspace, ledger: Ledger, drop: str, recipe: str) -> None:
-    before = ledger.drops[drop]
+def _bring_up_to_date(workspace: Workspace, drop_index: DropIndex, drop: str, recipe: str) -> None:
+    before = drop_index.drops[drop]
     is_current = before.recipe == recipe
     if before.status == "refused" and is_current:
         return
     if is_current and before.stored_mark == normalized.stored_mark(workspace, drop, before):
         return
-    record = copies.checked_drop(workspace, drop, ledger)
+    record = copies.checked_drop(workspace, drop, drop_index)
     if is_current and normalized.is_intact(workspace, drop, before):
         normalized.note_stored_files(workspace, drop, before)
     else:
-        ledger.drops[drop] = normalized.normalize_drop(workspace, record, ledger)
-        ledger.drops[drop].recipe = recipe
+        drop_index.drops[drop] = normalized.normalize_drop(workspace, record, drop_index)
+        drop_index.drops[drop].recipe = recipe
 
 
 def _why_it_failed(workspace: Workspace, drop: str, error: Exception) -> str:
@@ -258,9 +264,9 @@ def _why_it_failed(workspace: Workspace, drop: str, error: Exception) -> str:
     return as_one_line(f"{cause}. It will be tried again")
 
 
-def _rename_after_moves(ledger: Ledger) -> None:
+def _rename_after_moves(drop_index: DropIndex) -> None:
     """A drop goes by the name of a file that is still in the inbox."""
-    for name, file in ledger.files.items():
-        outcome = ledger.drops[file.drop]
-        if outcome.name not in ledger.files or ledger.files[outcome.name].drop != file.drop:
+    for name, file in drop_index.files.items():
+        outcome = drop_index.drops[file.drop]
+        if outcome.name not in drop_index.files or drop_index.files[outcome.name].drop != file.drop:
             outcome.name = name

@@ -7,19 +7,19 @@ from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import RULES, FedBy
+from kernel_pipeline.data.versions import RULES, DropRef
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.drop_index import read_ledger, read_summary
+from kernel_pipeline.store.drop_index import read_drop_index, read_summary
 from kernel_pipeline.store.normalized import read_normalized
-from kernel_pipeline.store.registry import Service, all_services
+from kernel_pipeline.store.registry import RegistryEntry, read_registry
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the same data would give another model: every model is then trained again.
-RECIPE = 1
+TRAINING_VERSION = 1
 _MOST_FEEDBACK = 3
 
 
@@ -27,42 +27,46 @@ _MOST_FEEDBACK = 3
 class Inputs:
     key: ModelKey
     device: Device
-    drops: list[FedBy]
+    drops: list[DropRef]
     """Oldest first, without those in quarantine."""
     retired: list[str]
     settings: TrainingSettings
     data_fingerprint: str
-    service: Service
+    entry: RegistryEntry
     needs_replacing: bool
     """The version in service is damaged or outdated, and none was trained in its place yet."""
 
     @property
     def fingerprint(self) -> str:
-        return digest(RECIPE, self.data_fingerprint, self.settings.model_dump())
+        return digest(TRAINING_VERSION, self.data_fingerprint, self.settings.model_dump())
 
     @property
     def stale(self) -> bool:
-        return self.fingerprint != self.service.trained_on or self.needs_replacing
+        return self.fingerprint != self.entry.trained_on or self.needs_replacing
 
-    def replaced_in(self, data: TrainingSet) -> list[FedBy]:
+    def replaced_in(self, data: TrainingSet) -> list[DropRef]:
         """The drops of which newer toolchains leave nothing in `data`, the merge of them all."""
         return [self.drops[place] for place in data.about.quality.replaced_drops]
 
-    def mark_done(self, service: Service) -> None:
+    def mark_done(self, entry: RegistryEntry) -> None:
         """Records that these inputs need no more training."""
-        service.trained_on = self.fingerprint
+        entry.trained_on = self.fingerprint
         if self.needs_replacing:
-            service.retrained_instead_of = self.service.in_service
+            entry.retrained_instead_of = self.entry.champion
 
 
 def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
     """For each model key that has a valid row outside quarantine."""
-    ledger, services, settings = read_ledger(workspace), all_services(workspace), workspace.settings
+    drop_index, registry, settings = (
+        read_drop_index(workspace),
+        read_registry(workspace),
+        workspace.settings,
+    )
     catalog, retired, found = Catalog.load(settings), retired_kernels(workspace), {}
-    for key, outcomes in ledger.feeding().items():
-        service = services.get(key) or Service(key=key)
+    for key, outcomes in drop_index.feeding().items():
+        entry = registry.get(key) or RegistryEntry(key=key)
         drops = [
-            FedBy(
+            DropRef(
                 id=drop,
                 name=o.name,
                 time=o.time,
@@ -70,11 +74,11 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
                 valid_rows=o.valid_rows[key],
             )
             for drop, o in outcomes.items()
-            if drop not in service.quarantined and o.time
+            if drop not in entry.quarantined and o.time
         ]
         drops.sort(key=lambda drop: (drop.time, drop.name))
         drops = _without_runaway_feedback(drops)
-        device = catalog.find(ledger.keys[key].device)
+        device = catalog.find(drop_index.keys[key].device)
         if device is None or not any(drop.valid_rows for drop in drops):
             continue
         contents = [outcomes[drop.id].content for drop in drops]
@@ -88,14 +92,14 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
         )
         fingerprint = digest([drop.id for drop in drops], contents, withdrawn, device.figures())
         found[key] = Inputs(
-            ledger.keys[key],
+            drop_index.keys[key],
             device,
             drops,
             withdrawn,
             settings.training,
             fingerprint,
-            service,
-            _needs_replacing(workspace, service),
+            entry,
+            _needs_replacing(workspace, entry),
         )
     return found
 
@@ -104,14 +108,14 @@ def stale_keys(workspace: Workspace) -> list[str]:
     return [key for key, inputs in all_inputs(workspace).items() if inputs.stale]
 
 
-def _needs_replacing(workspace: Workspace, service: Service) -> bool:
+def _needs_replacing(workspace: Workspace, entry: RegistryEntry) -> bool:
     """Whether the version in service is damaged, or today's rules would give another."""
-    number = service.in_service
-    if number is None or number == service.retrained_instead_of:
+    number = entry.champion
+    if number is None or number == entry.retrained_instead_of:
         return False
-    if damage_of(workspace, service.key, number):
+    if damage_of(workspace, entry.key, number):
         return True
-    version, move = read_version(workspace, service.key, number), service.last_move
+    version, move = read_version(workspace, entry.key, number), entry.last_move
     # An upgrade must not undo a rollback, or a person's choice.
     if version.rules == RULES or (move and (move.action == "rolled back" or move.by == "person")):
         return False
@@ -123,7 +127,7 @@ def _needs_replacing(workspace: Workspace, service: Service) -> bool:
     )
 
 
-def _without_runaway_feedback(drops: list[FedBy]) -> list[FedBy]:
+def _without_runaway_feedback(drops: list[DropRef]) -> list[DropRef]:
     """Lets only a few failed validations in a row cause a training, and so another validation.
 
     On a broken device that would never end. The later ones wait for the next sweep, and `select`

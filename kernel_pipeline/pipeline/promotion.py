@@ -4,8 +4,8 @@ from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.data.versions import RULES, Version
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.drop_index import read_ledger
-from kernel_pipeline.store.registry import Decision, Service, all_services, changing_service
+from kernel_pipeline.store.drop_index import read_drop_index
+from kernel_pipeline.store.registry import Decision, RegistryEntry, changing_entry, read_registry
 from kernel_pipeline.store.validations import condemnation, standing_validation
 from kernel_pipeline.store.versions import chosen_version, read_version
 from kernel_pipeline.store.workspace import Workspace
@@ -15,36 +15,36 @@ def promote(
     workspace: Workspace, key: str, number: int | None, reason: str, *, pin: bool
 ) -> Decision:
     """By default the newest version. To serve a version is to vouch for its drops."""
-    with changing_service(workspace, key) as service:
-        version = _whole_version(workspace, key, service.latest if number is None else number)
-        freed = [drop.id for drop in version.drops if drop.id in service.quarantined]
-        _release(service, freed)
+    with changing_entry(workspace, key) as entry:
+        version = _whole_version(workspace, key, entry.latest if number is None else number)
+        freed = [drop.id for drop in version.drops if drop.id in entry.quarantined]
+        _release(entry, freed)
         if freed:
-            service.trained_on = version.fingerprint
-        _pin(service, version.number, pin)
-        return service.promote(version.number, "person", reason)
+            entry.trained_on = version.fingerprint
+        _pin(entry, version.number, pin)
+        return entry.promote(version.number, "person", reason)
 
 
 def roll_back(
     workspace: Workspace, key: str, number: int | None, reason: str, *, pin: bool
 ) -> Decision:
     """By default to the version that served before this one."""
-    with changing_service(workspace, key) as service:
-        if number is None and service.fallback is None:
+    with changing_entry(workspace, key) as entry:
+        if number is None and entry.fallback is None:
             raise PipelineError(
                 f"no version of {key} served before this one: name one with --version"
             )
-        version = _whole_version(workspace, key, service.fallback if number is None else number)
-        _pin(service, version.number, pin)
-        return service.roll_back(version.number, "person", reason)
+        version = _whole_version(workspace, key, entry.fallback if number is None else number)
+        _pin(entry, version.number, pin)
+        return entry.roll_back(version.number, "person", reason)
 
 
 def release(workspace: Workspace, name: str, reason: str) -> list[str]:
     """Take a drop out of quarantine, by its name or id. Returns the keys that it feeds again."""
-    outcomes, services = read_ledger(workspace).active(), all_services(workspace)
+    outcomes, registry = read_drop_index(workspace).active(), read_registry(workspace)
     held = {
         drop: outcomes[drop].name
-        for s in services.values()
+        for s in registry.values()
         for drop in s.quarantined
         if drop in outcomes
     }
@@ -60,11 +60,11 @@ def release(workspace: Workspace, name: str, reason: str) -> list[str]:
         raise PipelineError(
             f"{name!r} names {'several drops' if drops else 'no quarantined drop'}. {known}"
         )
-    keys = [key for key, service in services.items() if drops[0] in service.quarantined]
+    keys = [key for key, entry in registry.items() if drops[0] in entry.quarantined]
     for key in keys:
-        with changing_service(workspace, key) as service:
-            _release(service, drops)
-            service.record("released", None, "person", f"{held[drops[0]]}: {reason}")
+        with changing_entry(workspace, key) as entry:
+            _release(entry, drops)
+            entry.record("released", None, "person", f"{held[drops[0]]}: {reason}")
     return keys
 
 
@@ -74,23 +74,23 @@ def heed_validation(workspace: Workspace, validation: Validation) -> Decision | 
     Only a conclusive verdict acts, and only if no weightier one stands against it.
     """
     key, number, summary = validation.key, validation.version, validation.summary()
-    with changing_service(workspace, key) as service:
+    with changing_entry(workspace, key) as entry:
         if validation.is_fatal or not validation.reduced:
-            service.validated = sorted({*service.validated, number})
+            entry.validated = sorted({*entry.validated, number})
         standing = standing_validation(workspace, key, number) or validation
         if not validation.is_conclusive or standing.condemns != validation.condemns:
             return None
-        if service.awaiting_validation == number:
-            service.awaiting_validation = None
+        if entry.awaiting_validation == number:
+            entry.awaiting_validation = None
             if validation.condemns:
-                return service.record("refused", number, "validation", summary)
-            return service.promote(number, "validation", summary)
-        if validation.condemns and service.in_service == number and not service.pinned:
-            sound = (n for n in reversed(service.served[:-1]) if _can_serve(workspace, key, n))
+                return entry.record("refused", number, "validation", summary)
+            return entry.promote(number, "validation", summary)
+        if validation.condemns and entry.champion == number and not entry.pinned:
+            sound = (n for n in reversed(entry.served[:-1]) if _can_serve(workspace, key, n))
             if fallback := next(sound, None):
-                waiting = service.awaiting_validation
-                decision = service.roll_back(fallback, "validation", f"version {number}: {summary}")
-                service.awaiting_validation = waiting
+                waiting = entry.awaiting_validation
+                decision = entry.roll_back(fallback, "validation", f"version {number}: {summary}")
+                entry.awaiting_validation = waiting
                 return decision
     return None
 
@@ -111,37 +111,37 @@ def withdraw_relabelled(workspace: Workspace) -> None:
 
     One whose files were only taken out of the inbox keeps serving.
     """
-    ledger = read_ledger(workspace)
-    fed = ledger.feeding()
-    for key, before in all_services(workspace).items():
-        if key in fed or not before.in_service or before.pinned:
+    drop_index = read_drop_index(workspace)
+    fed = drop_index.feeding()
+    for key, before in read_registry(workspace).items():
+        if key in fed or not before.champion or before.pinned:
             continue
         try:
-            version = read_version(workspace, key, before.in_service)
+            version = read_version(workspace, key, before.champion)
         except Damaged:
             continue
         drops = [drop for drop in version.drops if not drop.is_feedback]
         # It is today's reader, and no person, that files an older release's drops elsewhere.
-        if version.rules < RULES and all(drop.id in ledger.active() for drop in drops):
+        if version.rules < RULES and all(drop.id in drop_index.active() for drop in drops):
             continue
-        successors = [ledger.successors(drop.id, drop.name) for drop in drops]
+        successors = [drop_index.successors(drop.id, drop.name) for drop in drops]
         if all(
             any(o.valid_rows and key not in o.valid_rows for o in outcomes)
             for outcomes in successors
         ):
-            with changing_service(workspace, key) as service:
-                service.record(
-                    "withdrawn", service.in_service, "gate", "its files now feed another model"
+            with changing_entry(workspace, key) as entry:
+                entry.record(
+                    "withdrawn", entry.champion, "gate", "its files now feed another model"
                 )
-                service.served, service.trained_on, service.awaiting_validation = [], "", None
+                entry.served, entry.trained_on, entry.awaiting_validation = [], "", None
 
 
-def _release(service: Service, drops: list[str]) -> None:
-    service.quarantined = {d: why for d, why in service.quarantined.items() if d not in drops}
-    service.released = sorted({*service.released, *drops})
+def _release(entry: RegistryEntry, drops: list[str]) -> None:
+    entry.quarantined = {d: why for d, why in entry.quarantined.items() if d not in drops}
+    entry.released = sorted({*entry.released, *drops})
 
 
-def _pin(service: Service, number: int, pin: bool) -> None:
-    service.pinned = pin
+def _pin(entry: RegistryEntry, number: int, pin: bool) -> None:
+    entry.pinned = pin
     if pin:
-        service.keep(number)
+        entry.keep(number)

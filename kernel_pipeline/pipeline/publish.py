@@ -15,7 +15,7 @@ from kernel_pipeline.pipeline.candidates import read_candidates
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.exports import exports_folder, is_current, read_published, wanted_stamp
-from kernel_pipeline.store.registry import Service, changing_service, read_service
+from kernel_pipeline.store.registry import RegistryEntry, changing_entry, read_entry
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
 
@@ -31,27 +31,27 @@ def publish(
     `given` may set the namespace, within and candidates. They last until they are set again.
     """
     with workspace.lock(f"exports-{key}"):
-        folder, service = exports_folder(workspace, key), read_service(workspace, key)
-        if not service.in_service:
-            service.check_is_whole(workspace)
+        folder, entry = exports_folder(workspace, key), read_entry(workspace, key)
+        if not entry.champion:
+            entry.check_is_whole(workspace)
             shutil.rmtree(folder, ignore_errors=True)
             return None
         before = read_published(workspace, key)
         options: dict[str, Any] = _USUAL_OPTIONS | (
-            service.export_options or (before.options if before else {})
+            entry.export_options or (before.options if before else {})
         )
         options |= {name: value or None for name, value in given.items() if value is not None}
         check_namespace(options["namespace"] or "")
-        if before and before.options == options and is_current(workspace, service):
+        if before and before.options == options and is_current(workspace, entry):
             return before
         record = Published(
-            version=service.in_service, stamp=wanted_stamp(workspace, service), options=options
+            version=entry.champion, stamp=wanted_stamp(workspace, entry), options=options
         )
         if before is None or before.version != record.version:
             _withdraw(workspace, key)  # whatever happens next, those are of a version that left
-        texts = _texts(workspace, service, record, warn)
-        if options != (service.export_options or _USUAL_OPTIONS):
-            with changing_service(workspace, key) as changing:
+        texts = _texts(workspace, entry, record, warn)
+        if options != (entry.export_options or _USUAL_OPTIONS):
+            with changing_entry(workspace, key) as changing:
                 changing.export_options = options
         (folder / "exports.json").unlink(missing_ok=True)
         for name in _NAMES:
@@ -69,10 +69,10 @@ def publish(
         return record
 
 
-def follow_service(workspace: Workspace, key: str, warn: Warn) -> Published | None:
+def follow_champion(workspace: Workspace, key: str, warn: Warn) -> Published | None:
     """Brings exports that exist up to date after a decision. A failure only warns: it is made."""
     if not exports_folder(workspace, key).exists() or is_current(
-        workspace, read_service(workspace, key)
+        workspace, read_entry(workspace, key)
     ):
         return None
     try:
@@ -87,13 +87,15 @@ def _withdraw(workspace: Workspace, key: str) -> None:
         (exports_folder(workspace, key) / name).unlink(missing_ok=True)
 
 
-def _texts(workspace: Workspace, service: Service, record: Published, warn: Warn) -> dict[str, str]:
+def _texts(
+    workspace: Workspace, entry: RegistryEntry, record: Published, warn: Warn
+) -> dict[str, str]:
     """Makes each file's text, and fills in the record."""
     options: dict[str, Any] = record.options
-    if failed := condemnation(workspace, service.key, record.version):
+    if failed := condemnation(workspace, entry.key, record.version):
         record.problem = f"version {record.version} is not exported: it {failed.summary()}"
         return {}
-    selector, texts = Selector.load(service.key, workspace.root, record.version), {}
+    selector, texts = Selector.load(entry.key, workspace.root, record.version), {}
     exporter = Exporter(
         workspace, selector, read_candidates(selector, options["candidates"], workspace, warn)
     )

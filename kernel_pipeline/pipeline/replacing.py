@@ -9,8 +9,8 @@ from kernel_pipeline.common.files import stored_hash
 from kernel_pipeline.ingest.companions import companion_names
 from kernel_pipeline.ingest.sidecars import sidecar_names
 from kernel_pipeline.store import inbox
-from kernel_pipeline.store.drop_index import Ledger, changing_ledger, drop_folder
-from kernel_pipeline.store.registry import all_services, changing_service
+from kernel_pipeline.store.drop_index import DropIndex, changing_drop_index, drop_folder
+from kernel_pipeline.store.registry import changing_entry, read_registry
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -40,16 +40,16 @@ def replace(
 ) -> Replacement:
     """Remove the earlier files if `new` was ingested. `originals` are the user's, and stay."""
     done = Replacement(new)
-    with workspace.lock("inbox"), changing_ledger(workspace) as ledger:
-        drop = _ingested_drop(workspace, ledger, new)
+    with workspace.lock("inbox"), changing_drop_index(workspace) as drop_index:
+        drop = _ingested_drop(workspace, drop_index, new)
         for path in filter(Path.exists, earlier):
             name = inbox.name_of(workspace, path)
-            old = ledger.files.get(name)
+            old = drop_index.files.get(name)
             if drop is None:
                 done.kept[name] = "its replacement was not ingested"
             elif any(_is_same_entry(path, original) for original in originals):
                 done.kept[name] = "through a linked folder, it is the very file that you named"
-            elif old is None or name in ledger.unread:
+            elif old is None or name in drop_index.unread:
                 done.kept[name] = "it could not be read, so there is no copy of it"
             elif not drop_folder(workspace, old.drop).exists():
                 done.kept[name] = "its settings are refused, so there is no copy of it"
@@ -57,7 +57,7 @@ def replace(
                 _remove(workspace, path)
                 done.removed[name] = drop_folder(workspace, old.drop)
                 if old.drop != drop:
-                    ledger.drops[old.drop].replaced_by = drop
+                    drop_index.drops[old.drop].replaced_by = drop
         if done.removed:
             done.path = _move_up(workspace, new)
     if drop and done.removed:
@@ -65,10 +65,14 @@ def replace(
     return done
 
 
-def _ingested_drop(workspace: Workspace, ledger: Ledger, path: Path) -> str | None:
+def _ingested_drop(workspace: Workspace, drop_index: DropIndex, path: Path) -> str | None:
     name = inbox.name_of(workspace, path)
-    file = ledger.files.get(name)
-    if file is None or name in ledger.unread or ledger.drops[file.drop].status != "ingested":
+    file = drop_index.files.get(name)
+    if (
+        file is None
+        or name in drop_index.unread
+        or drop_index.drops[file.drop].status != "ingested"
+    ):
         return None
     return file.drop
 
@@ -121,7 +125,7 @@ def _move_up(workspace: Workspace, path: Path) -> Path:
 
 def _judge_afresh(workspace: Workspace, drop: str) -> None:
     """Lift a quarantine that the replaced files may have caused. The gate then looks again."""
-    for key, before in all_services(workspace).items():
+    for key, before in read_registry(workspace).items():
         if drop in before.quarantined:
-            with changing_service(workspace, key) as service:
-                service.quarantined.pop(drop, None)
+            with changing_entry(workspace, key) as entry:
+                entry.quarantined.pop(drop, None)

@@ -9,19 +9,19 @@ from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import RULES, FedBy, Version
+from kernel_pipeline.data.versions import RULES, DropRef, Version
 from kernel_pipeline.pipeline.admission import suspect_drops
 from kernel_pipeline.pipeline.inputs import Inputs, all_inputs
 from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.models import Judged
+from kernel_pipeline.store.models import OutOfFold
 from kernel_pipeline.store.registry import (
     Decision,
-    Service,
-    changing_service,
+    RegistryEntry,
+    changing_entry,
     numbers_on_disk,
-    read_service,
+    read_entry,
 )
 from kernel_pipeline.store.training_sets import training_set
 from kernel_pipeline.store.validations import condemnation
@@ -44,10 +44,10 @@ def update_model(
     with workspace.lock(f"train-{key}"):
         while (inputs := all_inputs(workspace).get(key)) and (inputs.stale or again):
             again = False
-            inputs.service.check_is_whole(workspace)
+            inputs.entry.check_is_whole(workspace)
             data = training_set(workspace, inputs)
             suspects, cautions = suspect_drops(
-                workspace, inputs, data, _in_service(workspace, inputs.service)
+                workspace, inputs, data, _champion(workspace, inputs.entry)
             )
             if suspects or not data.works.any():
                 decision = _refuse_data(workspace, inputs, suspects)
@@ -59,18 +59,18 @@ def update_model(
     return decisions
 
 
-def _refuse_data(workspace: Workspace, inputs: Inputs, suspects: dict[FedBy, str]) -> Decision:
+def _refuse_data(workspace: Workspace, inputs: Inputs, suspects: dict[DropRef, str]) -> Decision:
     """Quarantines the suspects. With none, it records that there is nothing to train on."""
-    with changing_service(workspace, str(inputs.key)) as service:
+    with changing_entry(workspace, str(inputs.key)) as entry:
         if suspects:
-            service.quarantined |= {drop.id: why for drop, why in suspects.items()}
+            entry.quarantined |= {drop.id: why for drop, why in suspects.items()}
             reason = "; ".join(f"{drop.name}: {why}" for drop, why in suspects.items())
         else:
-            inputs.mark_done(service)
+            inputs.mark_done(entry)
             reason = (
                 "no valid timing is left: all are void, replaced by failures, or of retired kernels"
             )
-        return service.record("refused", None, "gate", reason)
+        return entry.record("refused", None, "gate", reason)
 
 
 def _attempt(
@@ -83,22 +83,22 @@ def _attempt(
 ) -> Decision:
     key, trained = str(inputs.key), train(data, inputs.settings, progress)
     while True:
-        judged = read_service(workspace, key)
-        current = _in_service(workspace, judged)
+        judged = read_entry(workspace, key)
+        current = _champion(workspace, judged)
         verdict = _verdict(workspace, inputs, data, trained, judged, current)
         needs_validation = workspace.settings.promotion.require_validation or _repeats_a_failure(
             workspace, inputs, judged
         )
         warnings = [*cautions, *_unused_drops(inputs, data, current)]
-        with changing_service(workspace, key) as service:
-            if service.in_service != judged.in_service:
+        with changing_entry(workspace, key) as entry:
+            if entry.champion != judged.champion:
                 continue  # a person or a validation moved it meanwhile, so the verdict is void
             version = _describe(inputs, data, trained, verdict, warnings)
-            number = service.latest = _store(workspace, service, version, data, trained, current)
+            number = entry.latest = _store(workspace, entry, version, data, trained, current)
             # After a quarantine the data is no longer this version's.
             if not verdict.suspects:
-                inputs.mark_done(service)
-            decision = _decide(service, number, verdict, needs_validation)
+                inputs.mark_done(entry)
+            decision = _decide(entry, number, verdict, needs_validation)
         for line in warnings:
             warn(line)
         return decision
@@ -109,20 +109,20 @@ def _verdict(
     inputs: Inputs,
     data: TrainingSet,
     trained: Trained,
-    service: Service,
+    entry: RegistryEntry,
     current: Version | None,
 ) -> Verdict:
-    number, move = service.in_service, service.last_move
+    number, move = entry.champion, entry.last_move
     if number is None:
         return Verdict(True, "the first version")
-    if _undoes_a_rollback(workspace, inputs, service):
+    if _undoes_a_rollback(workspace, inputs, entry):
         reason = (
-            f"it has the drops and settings of version {service.latest}, and a person rolled back"
+            f"it has the drops and settings of version {entry.latest}, and a person rolled back"
             " from that. `promote` puts it in service"
         )
         return Verdict(False, reason, can_be_judged=False)
-    if current and not damage_of(workspace, service.key, number):
-        return Gate(workspace, inputs, data, service, current).judge(trained.held_out)
+    if current and not damage_of(workspace, entry.key, number):
+        return Gate(workspace, inputs, data, entry, current).judge(trained.held_out)
     if move and move.action == "rolled back":
         reason = (
             f"version {number} is damaged, but this one may have the data that the rollback to it"
@@ -132,15 +132,15 @@ def _verdict(
     return Verdict(True, f"version {number} is damaged, and cannot serve")
 
 
-def _undoes_a_rollback(workspace: Workspace, inputs: Inputs, service: Service) -> bool:
+def _undoes_a_rollback(workspace: Workspace, inputs: Inputs, entry: RegistryEntry) -> bool:
     """Whether only an upgrade or a device profile sets this training apart from a rejected one."""
-    move = service.last_move
+    move = entry.last_move
     if not (move and move.action == "rolled back" and move.by == "person"):
         return False
     with suppress(Damaged):
-        last = read_version(workspace, service.key, service.latest)
+        last = read_version(workspace, entry.key, entry.latest)
         return (
-            last.number != service.in_service
+            last.number != entry.champion
             and {drop.id for drop in last.drops} == {drop.id for drop in inputs.drops}
             and last.settings == inputs.settings.model_dump()
             and last.retired == inputs.retired
@@ -148,22 +148,20 @@ def _undoes_a_rollback(workspace: Workspace, inputs: Inputs, service: Service) -
     return False
 
 
-def _repeats_a_failure(workspace: Workspace, inputs: Inputs, service: Service) -> bool:
+def _repeats_a_failure(workspace: Workspace, inputs: Inputs, entry: RegistryEntry) -> bool:
     """Whether these are the timings of a version that the hardware kept or took out of service."""
-    last = service.latest
-    if last == service.in_service or not condemnation(workspace, service.key, last):
+    last = entry.latest
+    if last == entry.champion or not condemnation(workspace, entry.key, last):
         return False
     with suppress(Damaged):
-        known = {drop.id for drop in read_version(workspace, service.key, last).drops}
+        known = {drop.id for drop in read_version(workspace, entry.key, last).drops}
         return all(drop.is_feedback or drop.id in known for drop in inputs.drops)
     return True
 
 
-def _in_service(workspace: Workspace, service: Service) -> Version | None:
+def _champion(workspace: Workspace, entry: RegistryEntry) -> Version | None:
     with suppress(Damaged):
-        return (
-            read_version(workspace, service.key, service.in_service) if service.in_service else None
-        )
+        return read_version(workspace, entry.key, entry.champion) if entry.champion else None
     return None
 
 
@@ -182,22 +180,24 @@ def _unused_drops(inputs: Inputs, data: TrainingSet, current: Version | None) ->
     ]
 
 
-def _decide(service: Service, number: int, verdict: Verdict, needs_validation: bool) -> Decision:
+def _decide(
+    entry: RegistryEntry, number: int, verdict: Verdict, needs_validation: bool
+) -> Decision:
     if not verdict.can_be_judged:
-        return service.record("held", number, "gate", verdict.reason)
+        return entry.record("held", number, "gate", verdict.reason)
     if not verdict.accepted:
-        service.quarantined |= verdict.suspects
-        return service.record("refused", number, "gate", verdict.reason)
-    if service.pinned:
-        return service.record(
-            "held", number, "gate", f"{verdict.reason}, but version {service.in_service} is pinned"
+        entry.quarantined |= verdict.suspects
+        return entry.record("refused", number, "gate", verdict.reason)
+    if entry.pinned:
+        return entry.record(
+            "held", number, "gate", f"{verdict.reason}, but version {entry.champion} is pinned"
         )
     if needs_validation:
-        service.awaiting_validation = number
-        return service.record(
+        entry.awaiting_validation = number
+        return entry.record(
             "held", number, "gate", f"{verdict.reason}; it needs a passed hardware validation"
         )
-    return service.promote(number, "gate", verdict.reason)
+    return entry.promote(number, "gate", verdict.reason)
 
 
 def _describe(
@@ -229,24 +229,26 @@ def _describe(
 
 def _store(
     workspace: Workspace,
-    service: Service,
+    entry: RegistryEntry,
     version: Version,
     data: TrainingSet,
     trained: Trained,
     current: Version | None,
 ) -> int:
     """Writes the version under a number that no folder has, and returns that number."""
-    last = max(service.latest, *numbers_on_disk(workspace, version.key), 0)
-    if last > service.latest and _is_same(workspace, version, last):
+    last = max(entry.latest, *numbers_on_disk(workspace, version.key), 0)
+    if last > entry.latest and _is_same(workspace, version, last):
         return last  # a run stored it, and was killed before its decision
     newest = data.problems.index[:0]
     with suppress(Damaged):
         if current:
-            newest = data.problems.index.difference(Judged.load(workspace, current).problems.index)
+            newest = data.problems.index.difference(
+                OutOfFold.load(workspace, current).problems.index
+            )
     version.number = last + 1
     with atomic(version_folder(workspace, version.key, version.number)) as draft:
         trained.model.save(draft / "model")
-        Judged(trained.held_out, data.problems, newest).save(draft / "model")
+        OutOfFold(trained.held_out, data.problems, newest).save(draft / "model")
         write_record(draft / "quality.json", data.about.quality)
         version.files = checksums(draft)
         write_record(draft / "version.json", version)

@@ -22,7 +22,7 @@ from kernel_pipeline.report.analysis.drawing import (
     png,
 )
 from kernel_pipeline.report.tables import METHODS
-from kernel_pipeline.store.models import Judged, Model
+from kernel_pipeline.store.models import Model, OutOfFold
 from kernel_pipeline.store.workspace import Workspace
 
 _COLOURS = {"model": BLUE, "fixed": GREY, "nearest": ORANGE}
@@ -39,7 +39,7 @@ class Charts:
             / version.key
             / f"v{version.number}-{version.fingerprint}",
         )
-        self.model, self.judged = Model.load(workspace, version), Judged.load(workspace, version)
+        self.model, self.judged = Model.load(workspace, version), OutOfFold.load(workspace, version)
 
     def image(self, name: str) -> bytes | None:
         """None where the version has nothing to show. A version never changes, so each is drawn

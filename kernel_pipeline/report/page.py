@@ -20,7 +20,7 @@ from kernel_pipeline.report.tables import Row
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.store.normalized import summary_of
-from kernel_pipeline.store.registry import read_service
+from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.reports import report_path, report_stamp
 from kernel_pipeline.store.status import ModelStatus, read_status
 from kernel_pipeline.store.validations import standing_validation
@@ -130,7 +130,7 @@ def _doubt(model: ModelStatus, validation: Validation | None, good: float) -> st
 
 
 def _section(workspace: Workspace, model: ModelStatus) -> Section:
-    service = read_service(workspace, model.key)
+    entry = read_entry(workspace, model.key)
     validation = standing_validation(workspace, model.key, model.version) if model.version else None
     section = Section(
         model,
@@ -138,10 +138,10 @@ def _section(workspace: Workspace, model: ModelStatus) -> Section:
         validation=validation,
     )
     versions = []
-    for number in range(max(1, service.latest - _LISTED + 1), service.latest + 1):
+    for number in range(max(1, entry.latest - _LISTED + 1), entry.latest + 1):
         with suppress(Damaged):
             versions.append(read_version(workspace, model.key, number))
-    last_word = {each.version: f"{each.action}: {each.reason}" for each in service.decisions}
+    last_word = {each.version: f"{each.action}: {each.reason}" for each in entry.decisions}
     section.rows["history"] = [
         _history_row(workspace, v, model, last_word.get(v.number, "none is on record"))
         for v in reversed(versions)

@@ -12,7 +12,7 @@ _CHUNK_ROWS = 250_000
 UNTRIED_AND_LARGE = "it was never measured, and its stages do not fit in shared memory"
 
 
-class Barriers(BaseModel):
+class Constraints(BaseModel):
     waived: dict[str, list[int]] = {}
     """By rule: positions of kernels that ran against it, and never failed where it applied."""
     tried: list[int] = []
@@ -28,7 +28,7 @@ class Barriers(BaseModel):
         p: np.ndarray,
         k: np.ndarray,
         works: np.ndarray,
-    ) -> "Barriers":
+    ) -> "Constraints":
         ran: dict[str, set[int]] = {}
         failed: dict[str, set[int]] = {}
         for rows, rule, mask in _rules(features, problems, kernels, p, k):

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from kernel_pipeline.common.records import read_record, write_record
-from kernel_pipeline.runtime.constraints import Barriers
+from kernel_pipeline.runtime.constraints import Constraints
 from kernel_pipeline.runtime.features import KernelBlock, ProblemBlock
 from kernel_pipeline.runtime.predictors.ensemble import Ranker, Scores
 from kernel_pipeline.training.restrictions import Restriction, restricted
@@ -29,7 +29,7 @@ class Assessment(NamedTuple):
 
 
 class Terms(BaseModel):
-    barriers: Barriers
+    barriers: Constraints
     mean_efficiency: list[float]
     """Of each kernel over the training problems: the fixed ranking."""
     fixed: bool = False

@@ -14,7 +14,7 @@ from kernel_pipeline.ingest.companions import companion_of
 from kernel_pipeline.ingest.formats import miopen
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store import inbox
-from kernel_pipeline.store.drop_index import Drop, Ledger, drop_folder
+from kernel_pipeline.store.drop_index import Drop, DropIndex, drop_folder
 from kernel_pipeline.store.workspace import Workspace
 
 CONTENT, COMPANION, RECORD = "content", "companion", "drop.json"
@@ -63,14 +63,14 @@ def keep(workspace: Workspace, original: Original) -> None:
         write_sealed(draft / RECORD, original.drop)
 
 
-def checked_drop(workspace: Workspace, drop_id: str, ledger: Ledger) -> Drop:
+def checked_drop(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> Drop:
     """Give a drop's record once its copy is known to be whole, restoring it if need be."""
     folder = drop_folder(workspace, drop_id)
     record = read_sealed(Drop, folder / RECORD)
     if record and record.id == drop_id and _holds(folder, record):
         return record
-    outcome = ledger.drops.get(drop_id)
-    if original := _find_original(workspace, drop_id, ledger):
+    outcome = drop_index.drops.get(drop_id)
+    if original := _find_original(workspace, drop_id, drop_index):
         # The file may have been touched since, and a drop's time orders it among the others.
         first_seen = record.modified_at if record else outcome and outcome.time
         drop = original.drop.model_copy(
@@ -97,10 +97,10 @@ def _holds(folder: Path, drop: Drop) -> bool:
     return _drop_id([content_hash(copy) for copy in copies], drop.source, drop.name) == drop.id
 
 
-def _find_original(workspace: Workspace, drop_id: str, ledger: Ledger) -> Original | None:
+def _find_original(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> Original | None:
     catalog = Catalog.load(workspace.settings)
     for name, entry in inbox.scan(workspace).items():
-        if name in ledger.files and ledger.files[name].drop == drop_id and not entry.fault:
+        if name in drop_index.files and drop_index.files[name].drop == drop_id and not entry.fault:
             original = identify(workspace, Path(entry.path), catalog)
             if original.drop.id == drop_id:
                 return original

@@ -26,7 +26,7 @@ class Drop(BaseModel):
     modified_at: datetime
 
 
-class Outcome(BaseModel):
+class IngestResult(BaseModel):
     """What came of ingesting a drop. It can be worked out again from the drop."""
 
     name: str
@@ -65,17 +65,17 @@ class Unread(BaseModel):
     """The cause is not in the file, so it may pass although the file stays the same."""
 
 
-class Ledger(BaseModel):
+class DropIndex(BaseModel):
     files: dict[str, InboxFile] = {}
-    drops: dict[str, Outcome] = {}
+    drops: dict[str, IngestResult] = {}
     keys: dict[str, ModelKey] = {}
     unread: dict[str, Unread] = {}
 
-    def active(self) -> dict[str, Outcome]:
+    def active(self) -> dict[str, IngestResult]:
         """The drops that have a file in the inbox."""
         return {file.drop: self.drops[file.drop] for file in self.files.values()}
 
-    def successors(self, drop: str, name: str) -> list[Outcome]:
+    def successors(self, drop: str, name: str) -> list[IngestResult]:
         """Find what became of a drop that came as `name`: nothing, if it was merely removed.
 
         Its file may have been changed in place, replaced, or moved to another folder.
@@ -94,9 +94,9 @@ class Ledger(BaseModel):
             drop = self.drops[drop].replaced_by or ""
         return []
 
-    def feeding(self) -> dict[str, dict[str, Outcome]]:
+    def feeding(self) -> dict[str, dict[str, IngestResult]]:
         """For each model key that has a valid row, its active drops."""
-        fed: dict[str, dict[str, Outcome]] = {}
+        fed: dict[str, dict[str, IngestResult]] = {}
         for drop, outcome in sorted(self.active().items()):
             for key in outcome.valid_rows:
                 fed.setdefault(key, {})[drop] = outcome
@@ -107,48 +107,52 @@ class Ledger(BaseModel):
         }
 
 
-def ledger_path(workspace: Workspace) -> Path:
+def drop_index_path(workspace: Workspace) -> Path:
     return workspace.root / "ledger.json"
 
 
-def read_ledger(workspace: Workspace) -> Ledger:
-    if ledger := _sound_ledger(workspace):
-        return ledger
+def read_drop_index(workspace: Workspace) -> DropIndex:
+    if drop_index := _sound_drop_index(workspace):
+        return drop_index
     raise PipelineError(
-        f"{ledger_path(workspace)} is damaged or missing: `kernel-pipeline run` makes it again"
+        f"{drop_index_path(workspace)} is damaged or missing: `kernel-pipeline run` makes it again"
         " from the inbox"
     )
 
 
-def mended_ledger(workspace: Workspace) -> Ledger:
+def mended_drop_index(workspace: Workspace) -> DropIndex:
     """Read the ledger. A damaged one is begun again, so that every file is ingested anew."""
-    if ledger := _sound_ledger(workspace):
-        return ledger
+    if drop_index := _sound_drop_index(workspace):
+        return drop_index
     with workspace.lock("ledger"):
-        ledger = _sound_ledger(workspace) or Ledger()
-        write_sealed(ledger_path(workspace), ledger)
-    return ledger
+        drop_index = _sound_drop_index(workspace) or DropIndex()
+        write_sealed(drop_index_path(workspace), drop_index)
+    return drop_index
 
 
 @contextmanager
-def changing_ledger(workspace: Workspace) -> Iterator[Ledger]:
+def changing_drop_index(workspace: Workspace) -> Iterator[DropIndex]:
     with workspace.lock("ledger"):
-        ledger = mended_ledger(workspace)
-        if not ledger_path(workspace).exists():  # drops without a ledger would mean that it is lost
-            write_sealed(ledger_path(workspace), ledger)
-        yield ledger
-        write_sealed(ledger_path(workspace), ledger)
+        drop_index = mended_drop_index(workspace)
+        if not drop_index_path(
+            workspace
+        ).exists():  # drops without a ledger would mean that it is lost
+            write_sealed(drop_index_path(workspace), drop_index)
+        yield drop_index
+        write_sealed(drop_index_path(workspace), drop_index)
 
 
-def _sound_ledger(workspace: Workspace) -> Ledger | None:
-    if not (workspace.root / "drops").exists() and not ledger_path(workspace).exists():
-        return Ledger()
-    ledger = read_sealed(Ledger, ledger_path(workspace))
-    if ledger is None or not ledger.model_fields_set >= {"files", "drops", "keys"}:
+def _sound_drop_index(workspace: Workspace) -> DropIndex | None:
+    if not (workspace.root / "drops").exists() and not drop_index_path(workspace).exists():
+        return DropIndex()
+    drop_index = read_sealed(DropIndex, drop_index_path(workspace))
+    if drop_index is None or not drop_index.model_fields_set >= {"files", "drops", "keys"}:
         return None
-    drops = {file.drop for file in ledger.files.values()}
-    keys = {key for outcome in ledger.drops.values() for key in outcome.valid_rows}
-    return ledger if drops <= ledger.drops.keys() and keys <= ledger.keys.keys() else None
+    drops = {file.drop for file in drop_index.files.values()}
+    keys = {key for outcome in drop_index.drops.values() for key in outcome.valid_rows}
+    return (
+        drop_index if drops <= drop_index.drops.keys() and keys <= drop_index.keys.keys() else None
+    )
 
 
 def drop_folder(workspace: Workspace, drop: str) -> Path:

@@ -9,7 +9,7 @@ from kernel_pipeline.common.records import read_record
 from kernel_pipeline.data.exports import Published
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.feedback import feedback_files
-from kernel_pipeline.store.registry import Service, all_services
+from kernel_pipeline.store.registry import RegistryEntry, read_registry
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
@@ -26,26 +26,26 @@ def read_published(workspace: Workspace, key: str) -> Published | None:
     return None
 
 
-def wanted_stamp(workspace: Workspace, service: Service) -> str:
+def wanted_stamp(workspace: Workspace, entry: RegistryEntry) -> str:
     """A digest of all that the exports depend on."""
-    failed = service.in_service and condemnation(workspace, service.key, service.in_service)
+    failed = entry.champion and condemnation(workspace, entry.key, entry.champion)
     return digest(
-        service.in_service,
+        entry.champion,
         retired_kernels(workspace),
         bool(failed),
-        [path.name for path in feedback_files(workspace, service.key)],
+        [path.name for path in feedback_files(workspace, entry.key)],
         workspace.settings.exports.model_dump(),
     )
 
 
-def is_current(workspace: Workspace, service: Service) -> bool:
+def is_current(workspace: Workspace, entry: RegistryEntry) -> bool:
     """Whether the folder holds just what the version in service calls for, undamaged."""
-    folder, found = exports_folder(workspace, service.key), read_published(workspace, service.key)
-    if not service.served:
-        return service.is_lost or not folder.exists()
+    folder, found = exports_folder(workspace, entry.key), read_published(workspace, entry.key)
+    if not entry.served:
+        return entry.is_lost or not folder.exists()
     return bool(
         found
-        and found.stamp == wanted_stamp(workspace, service)
+        and found.stamp == wanted_stamp(workspace, entry)
         and not first_fault(folder, found.checksums)
     )
 
@@ -53,7 +53,7 @@ def is_current(workspace: Workspace, service: Service) -> bool:
 def unpublished(workspace: Workspace) -> dict[str, str]:
     """By key, the stamp that its exports should have and do not."""
     return {
-        key: wanted_stamp(workspace, service)
-        for key, service in all_services(workspace).items()
-        if not is_current(workspace, service)
+        key: wanted_stamp(workspace, entry)
+        for key, entry in read_registry(workspace).items()
+        if not is_current(workspace, entry)
     }

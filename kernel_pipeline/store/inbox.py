@@ -23,7 +23,7 @@ from kernel_pipeline.ingest.sidecars import (
     sidecar_names,
 )
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.drop_index import mended_ledger
+from kernel_pipeline.store.drop_index import mended_drop_index
 from kernel_pipeline.store.workspace import INBOX_MARKER, Workspace
 
 # What editors, browsers and copy tools leave while they work.
@@ -145,10 +145,10 @@ def _has_extras(path: Path, source: Source, companion: Path | None) -> bool:
 
 def _drop_refused_copies(workspace: Workspace, mended: Path, content: str) -> None:
     """The same file was added before, with flags that got it refused. This copy replaces that."""
-    ledger = mended_ledger(workspace)
+    drop_index = mended_drop_index(workspace)
     ending = f"/{as_one_line(mended.name)}"
-    for name, file in ledger.files.items():
-        if f"/{name}".endswith(ending) and ledger.drops[file.drop].status == "refused":
+    for name, file in drop_index.files.items():
+        if f"/{name}".endswith(ending) and drop_index.drops[file.drop].status == "refused":
             path = (workspace.inbox / name).with_name(mended.name)
             if path != mended and _has_content(path, content):
                 path.unlink()

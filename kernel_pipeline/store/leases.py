@@ -24,7 +24,7 @@ def present(workspace: Workspace, name: str) -> Iterator[None]:
     _lock_of(mark).unlink(missing_ok=True)
 
 
-def count_marks(workspace: Workspace, name: str) -> tuple[int, int]:
+def count_leases(workspace: Workspace, name: str) -> tuple[int, int]:
     """The processes that hold this name, and those that died holding it."""
     folder = workspace.root / "running"
     alive, dead = _count(folder, name)

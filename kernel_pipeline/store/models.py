@@ -56,7 +56,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Judged:
+class OutOfFold:
     """A version's out-of-fold picks, and the problems that they were made for."""
 
     picks: pd.DataFrame
@@ -71,7 +71,7 @@ class Judged:
         pd.DataFrame({"problem_id": self.newest}).to_parquet(folder / "newest.parquet")
 
     @classmethod
-    def load(cls, workspace: Workspace, version: Version) -> "Judged":
+    def load(cls, workspace: Workspace, version: Version) -> "OutOfFold":
         with reading(workspace, version) as folder:
             picks, problems, newest = (
                 pd.read_parquet(folder / f"{name}.parquet")

@@ -17,13 +17,13 @@ from kernel_pipeline.runtime.errors import PipelineError, Unreadable, cause_of
 from kernel_pipeline.store.copies import COMPANION, CONTENT, RECORD, checked_drop
 from kernel_pipeline.store.drop_index import (
     Drop,
-    Ledger,
-    Outcome,
-    changing_ledger,
+    DropIndex,
+    IngestResult,
+    changing_drop_index,
     drop_folder,
-    ledger_path,
+    drop_index_path,
     normalized_path,
-    read_ledger,
+    read_drop_index,
     read_summary,
     summary_path,
 )
@@ -36,7 +36,7 @@ def read_normalized(workspace: Workspace, key: str, drop: str, also: tuple[str, 
     The table has the problem and kernel columns, and those in `also`.
     """
     path = normalized_path(workspace, key, drop)
-    outcome = _outcomes(workspace, mark_of(ledger_path(workspace))).get(drop)
+    outcome = _outcomes(workspace, mark_of(drop_index_path(workspace))).get(drop)
     if not (outcome and _is_whole(workspace, key, drop, outcome)):
         outcome = _make_again(workspace, drop, path)
         if key not in outcome.valid_rows:
@@ -55,10 +55,10 @@ def summary_of(workspace: Workspace, drop: str) -> Summary | None:
     return read_summary(workspace, drop)
 
 
-def normalize_drop(workspace: Workspace, drop: Drop, ledger: Ledger) -> Outcome:
+def normalize_drop(workspace: Workspace, drop: Drop, drop_index: DropIndex) -> IngestResult:
     """Write a drop's tables and summary, and give its outcome, which may be a refusal."""
-    before = ledger.drops.get(drop.id) or Outcome(name=drop.name, status="received")
-    outcome = Outcome(
+    before = drop_index.drops.get(drop.id) or IngestResult(name=drop.name, status="received")
+    outcome = IngestResult(
         name=before.name,
         status="ingested",
         file_hash=before.file_hash,
@@ -67,7 +67,7 @@ def normalize_drop(workspace: Workspace, drop: Drop, ledger: Ledger) -> Outcome:
         hashes=before.hashes or _hashes_if_whole(workspace, drop.id, before),
     )
     try:
-        devices = {ledger.keys[key].device for key in before.valid_rows}
+        devices = {drop_index.keys[key].device for key in before.valid_rows}
         table = _read_keeping_devices(workspace, drop, Path(before.name).name, devices)
         summary = summarize(table)
     except Unreadable:
@@ -76,7 +76,7 @@ def normalize_drop(workspace: Workspace, drop: Drop, ledger: Ledger) -> Outcome:
         return outcome.model_copy(update={"status": "refused", "reason": str(error)})
     for key, part in table.by_key():
         part.write(normalized_path(workspace, str(key), drop.id))
-        ledger.keys[str(key)] = key
+        drop_index.keys[str(key)] = key
         outcome.valid_rows[str(key)] = int(part.rows["is_valid"].sum())
     write_sealed(summary_path(workspace, drop.id), summary)
     outcome.time = (table.measured_at or drop.modified_at).astimezone(UTC)
@@ -107,20 +107,20 @@ def _read_keeping_devices(
     return table
 
 
-def _hashes_if_whole(workspace: Workspace, drop: str, outcome: Outcome) -> dict[str, str]:
+def _hashes_if_whole(workspace: Workspace, drop: str, outcome: IngestResult) -> dict[str, str]:
     """Hashes the tables of a drop for which an older ledger has only one digest."""
     if not outcome.valid_rows or _content(workspace, drop, outcome) != outcome.content:
         return {}
     return {key: stored_hash(normalized_path(workspace, key, drop)) for key in outcome.valid_rows}
 
 
-def is_intact(workspace: Workspace, drop: str, outcome: Outcome) -> bool:
+def is_intact(workspace: Workspace, drop: str, outcome: IngestResult) -> bool:
     """Check an ingested drop's tables and summary by reading them."""
     whole = _content(workspace, drop, outcome) == outcome.content
     return whole and read_summary(workspace, drop) is not None
 
 
-def note_stored_files(workspace: Workspace, drop: str, outcome: Outcome) -> None:
+def note_stored_files(workspace: Workspace, drop: str, outcome: IngestResult) -> None:
     """Record in `outcome` what its sound files hold, and what tells later that they changed."""
     paths = {key: normalized_path(workspace, key, drop) for key in outcome.valid_rows}
     outcome.hashes |= {key: stored_hash(path) for key, path in paths.items()}
@@ -129,7 +129,7 @@ def note_stored_files(workspace: Workspace, drop: str, outcome: Outcome) -> None
     outcome.stored_mark = stored_mark(workspace, drop, outcome)
 
 
-def stored_mark(workspace: Workspace, drop: str, outcome: Outcome) -> str:
+def stored_mark(workspace: Workspace, drop: str, outcome: IngestResult) -> str:
     """Give a mark that changes when any stored file of the drop does. It opens none of them."""
     # Plain text, since Path objects would cost more than the look itself.
     root = os.fspath(workspace.root)
@@ -140,19 +140,19 @@ def stored_mark(workspace: Workspace, drop: str, outcome: Outcome) -> str:
 
 
 @lru_cache(maxsize=1)
-def _outcomes(workspace: Workspace, ledger_mark: str) -> dict[str, Outcome]:
+def _outcomes(workspace: Workspace, index_mark: str) -> dict[str, IngestResult]:
     """Read the ledger once for all the drops of a training set. `ledger_mark` keys the cache."""
-    return read_ledger(workspace).drops
+    return read_drop_index(workspace).drops
 
 
-def _is_whole(workspace: Workspace, key: str, drop: str, outcome: Outcome) -> bool:
+def _is_whole(workspace: Workspace, key: str, drop: str, outcome: IngestResult) -> bool:
     if key in outcome.hashes:
         return _hash(normalized_path(workspace, key, drop)) == outcome.hashes[key]
     # An older ledger has one digest for all of a drop's tables.
     return key in outcome.valid_rows and _content(workspace, drop, outcome) == outcome.content
 
 
-def _content(workspace: Workspace, drop: str, outcome: Outcome) -> str:
+def _content(workspace: Workspace, drop: str, outcome: IngestResult) -> str:
     return digest([_hash(normalized_path(workspace, key, drop)) for key in outcome.valid_rows])
 
 
@@ -160,19 +160,21 @@ def _hash(path: Path) -> str | None:
     return stored_hash(path) if path.is_file() else None
 
 
-def _make_again(workspace: Workspace, drop: str, damaged: Path) -> Outcome:
+def _make_again(workspace: Workspace, drop: str, damaged: Path) -> IngestResult:
     try:
-        with workspace.lock("intake"), changing_ledger(workspace) as ledger:
-            outcome = normalize_drop(workspace, checked_drop(workspace, drop, ledger), ledger)
+        with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
+            outcome = normalize_drop(
+                workspace, checked_drop(workspace, drop, drop_index), drop_index
+            )
             if outcome.status == "refused":
                 raise PipelineError(
                     f"today's settings refuse {outcome.name} ({outcome.reason}). Restore it from a"
                     " backup, or undo the change of settings"
                 )
-            before = ledger.drops.get(drop)
+            before = drop_index.drops.get(drop)
             if before and before.content == outcome.content:
                 outcome.recipe = before.recipe
-            ledger.drops[drop] = outcome
+            drop_index.drops[drop] = outcome
     except (PipelineError, OSError) as error:
         raise PipelineError(
             f"{damaged} is damaged or missing, and cannot be made again: {cause_of(error)}"

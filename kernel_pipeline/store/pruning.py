@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_pipeline.runtime.errors import Damaged
-from kernel_pipeline.store.registry import all_services, mend_record, read_service
+from kernel_pipeline.store.registry import mend_record, read_entry, read_registry
 from kernel_pipeline.store.versions import read_version, version_folder, version_numbers
 from kernel_pipeline.store.workspace import Workspace
 
@@ -17,12 +17,12 @@ _DAY = 24 * 3600
 def prune_versions(workspace: Workspace, key: str) -> list[int]:
     """A pruned version loses its model, and keeps its record and figures."""
     with workspace.lock(f"service-{key}"):
-        service = read_service(workspace, key)
-        safe = {service.in_service, service.fallback, service.awaiting_validation, *service.kept}
-        mend_record(workspace, service)
-        if service.is_lost:  # which versions were pinned or exported is not known
+        entry = read_entry(workspace, key)
+        safe = {entry.champion, entry.fallback, entry.awaiting_validation, *entry.kept}
+        mend_record(workspace, entry)
+        if entry.is_lost:  # which versions were pinned or exported is not known
             return []
-        for number in {service.in_service, service.awaiting_validation}:
+        for number in {entry.champion, entry.awaiting_validation}:
             with suppress(Damaged):
                 safe.add(number and read_version(workspace, key, number).behind)
         old = [
@@ -40,7 +40,7 @@ def prune_versions(workspace: Workspace, key: str) -> list[int]:
 
 
 def prune(workspace: Workspace) -> None:
-    for key in all_services(workspace):
+    for key in read_registry(workspace):
         prune_versions(workspace, key)
     _remove_older(
         [p for p in workspace.build_cache.glob("*/*") if p.suffix != ".json"],

@@ -29,7 +29,7 @@ class Decision(BaseModel):
         return f"{action}{f' version {self.version}' if self.version else ''}: {self.reason}"
 
 
-class Service(BaseModel):
+class RegistryEntry(BaseModel):
     """One file, so that a decision and all that follows from it land together."""
 
     key: str
@@ -56,7 +56,7 @@ class Service(BaseModel):
     """The record was lost, and nobody has said since which version should serve."""
 
     @property
-    def in_service(self) -> int | None:
+    def champion(self) -> int | None:
         return self.served[-1] if self.served else None
 
     @property
@@ -116,70 +116,70 @@ def numbers_on_disk(workspace: Workspace, key: str) -> list[int]:
     return sorted(int(each) for each in digits if each.isascii() and each.isdigit())
 
 
-def read_service(workspace: Workspace, key: str) -> Service:
+def read_entry(workspace: Workspace, key: str) -> RegistryEntry:
     """Reads the record, or else its copy. Decisions cannot be worked out again, hence the copy."""
     folder = model_folder(workspace, key)
-    if service := _readable(folder / _RECORD) or _readable(folder / _COPY):
-        return service
+    if entry := _readable(folder / _RECORD) or _readable(folder / _COPY):
+        return entry
     latest = max(numbers_on_disk(workspace, key), default=0)
     # Another process may have begun the record, and stored a version, since the first look.
-    return _readable(folder / _COPY) or Service(key=key, latest=latest, is_lost=bool(latest))
+    return _readable(folder / _COPY) or RegistryEntry(key=key, latest=latest, is_lost=bool(latest))
 
 
-def all_services(workspace: Workspace) -> dict[str, Service]:
+def read_registry(workspace: Workspace) -> dict[str, RegistryEntry]:
     keys = sorted(path.name for path in (workspace.root / "models").glob("[!.]*") if path.is_dir())
-    found = {key: read_service(workspace, key) for key in keys}
-    return {key: service for key, service in found.items() if service.decisions or service.is_lost}
+    found = {key: read_entry(workspace, key) for key in keys}
+    return {key: entry for key, entry in found.items() if entry.decisions or entry.is_lost}
 
 
 @contextmanager
-def changing_service(workspace: Workspace, key: str) -> Iterator[Service]:
+def changing_entry(workspace: Workspace, key: str) -> Iterator[RegistryEntry]:
     with workspace.lock(f"service-{key}"):
-        service = read_service(workspace, key)
-        mend_record(workspace, service)  # first, so that no version ever lies there without one
-        yield service
-        _write(workspace, service)
+        entry = read_entry(workspace, key)
+        mend_record(workspace, entry)  # first, so that no version ever lies there without one
+        yield entry
+        _write(workspace, entry)
 
 
-def mend_record(workspace: Workspace, service: Service) -> None:
+def mend_record(workspace: Workspace, entry: RegistryEntry) -> None:
     """Writes the record and its copy again if either is missing or damaged. Hold its lock."""
-    folder = model_folder(workspace, service.key)
+    folder = model_folder(workspace, entry.key)
     if not (_readable(folder / _RECORD) and _readable(folder / _COPY)):
-        _write(workspace, service)
+        _write(workspace, entry)
 
 
-def _write(workspace: Workspace, service: Service) -> None:
-    folder = model_folder(workspace, service.key)
-    if service.is_lost:
+def _write(workspace: Workspace, entry: RegistryEntry) -> None:
+    folder = model_folder(workspace, entry.key)
+    if entry.is_lost:
         return
     if (folder / _RECORD).exists() and not _readable(folder / _RECORD):
         (folder / _RECORD).replace(folder / "service.damaged.json")
     for name in (_COPY, _RECORD):
-        write_record(folder / name, service)
+        write_record(folder / name, entry)
 
 
-def _readable(path: Path) -> Service | None:
+def _readable(path: Path) -> RegistryEntry | None:
     with suppress(FileNotFoundError, PipelineError):
-        return read_record(Service, path)
+        return read_record(RegistryEntry, path)
     return None
 
 
 def matching_keys(workspace: Workspace, part: str | None) -> list[str]:
     """Keys that hold `part`, or all of its words. Whole words win over parts of words."""
-    services = all_services(workspace)
-    if not services:
+    registry = read_registry(workspace)
+    if not registry:
         raise PipelineError(
             f"{workspace.root} has no model yet: add timings with `kernel-pipeline run FILE`"
         )
-    live = [key for key, s in services.items() if s.served or s.awaiting_validation] or list(
-        services
+    live = [key for key, s in registry.items() if s.served or s.awaiting_validation] or list(
+        registry
     )
     if part is None:
         return live
-    if part in services:
+    if part in registry:
         return [part]
     words = part.lower().replace("/", ".").replace(",", ".").replace(" ", ".").split(".")
-    for keys in (live, list(services)):
+    for keys in (live, list(registry)):
         whole = [key for key in keys if set(words) <= set(key.lower().split("."))]
         if found := whole or [key for key in keys if all(word in key.lower() for word in words)]:
             return found

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kernel_pipeline.common.files import digest
-from kernel_pipeline.store.registry import all_services
+from kernel_pipeline.store.registry import read_registry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
 
@@ -13,7 +13,7 @@ def report_path(workspace: Workspace) -> Path:
 
 
 def report_stamp(workspace: Workspace) -> str:
-    decided = {key: len(service.decisions) for key, service in all_services(workspace).items()}
+    decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
     return digest(read_status(workspace).model_dump(), decided, workspace.settings.validation.good)
 
 

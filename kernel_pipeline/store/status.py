@@ -10,9 +10,9 @@ from kernel_pipeline.data.exports import HeaderFigure
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.drop_index import Ledger, read_ledger
+from kernel_pipeline.store.drop_index import DropIndex, read_drop_index
 from kernel_pipeline.store.exports import is_current, read_published
-from kernel_pipeline.store.registry import Service, all_services
+from kernel_pipeline.store.registry import RegistryEntry, read_registry
 from kernel_pipeline.store.validations import condemnation, read_validations, standing_validation
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
@@ -73,14 +73,14 @@ class Status(BaseModel):
 
 
 def read_status(workspace: Workspace) -> Status:
-    ledger, services = read_ledger(workspace), all_services(workspace)
-    fed = ledger.feeding()
+    drop_index, registry = read_drop_index(workspace), read_registry(workspace)
+    fed = drop_index.feeding()
     models = [
-        _model(workspace, service, key in fed)
-        for key, service in services.items()
-        if service.served or service.is_lost or key in fed
+        _model(workspace, entry, key in fed)
+        for key, entry in registry.items()
+        if entry.served or entry.is_lost or key in fed
     ]
-    return Status(models=models, drops=_drops(ledger, services))
+    return Status(models=models, drops=_drops(drop_index, registry))
 
 
 def cautions(workspace: Workspace, version: Version, *, shortlist: bool) -> list[str]:
@@ -97,28 +97,28 @@ def cautions(workspace: Workspace, version: Version, *, shortlist: bool) -> list
     return found
 
 
-def _model(workspace: Workspace, service: Service, is_fed: bool) -> ModelStatus:
-    number = service.in_service
+def _model(workspace: Workspace, entry: RegistryEntry, is_fed: bool) -> ModelStatus:
+    number = entry.champion
     status = ModelStatus(
-        key=service.key, version=number, latest_version=service.latest, pinned=service.pinned
+        key=entry.key, version=number, latest_version=entry.latest, pinned=entry.pinned
     )
-    last = service.decisions[-1] if service.decisions else None
+    last = entry.decisions[-1] if entry.decisions else None
     if last and last.action in ("refused", "held", "rolled back"):
         status.notes.append(last.describe())
     if not is_fed:
         status.notes.append("no file in the inbox feeds it any more")
     try:
-        service.check_is_whole(workspace)
+        entry.check_is_whole(workspace)
         if number:
-            _add_version(status, read_version(workspace, service.key, number))
-            status.damage = damage_of(workspace, service.key, number)
+            _add_version(status, read_version(workspace, entry.key, number))
+            status.damage = damage_of(workspace, entry.key, number)
     except Damaged as error:
         status.damage = str(error)
     if status.damage:
         status.notes.insert(0, status.damage)
-    if judged := number or service.awaiting_validation:
+    if judged := number or entry.awaiting_validation:
         _add_validation(status, workspace, judged)
-    if is_current(workspace, service) and (published := read_published(workspace, service.key)):
+    if is_current(workspace, entry) and (published := read_published(workspace, entry.key)):
         status.header = published.header if "selector.hpp" in published.files else None
         if published.problem:
             status.notes.append(published.problem)
@@ -151,13 +151,13 @@ def _add_validation(status: ModelStatus, workspace: Workspace, number: int) -> N
     ]
 
 
-def _drops(ledger: Ledger, services: dict[str, Service]) -> list[DropStatus]:
+def _drops(drop_index: DropIndex, registry: dict[str, RegistryEntry]) -> list[DropStatus]:
     drops = []
-    for drop, outcome in ledger.active().items():
+    for drop, outcome in drop_index.active().items():
         held = [
             f"{key}: {s.quarantined[drop]}"
             for key in outcome.valid_rows
-            if (s := services.get(key)) and drop in s.quarantined
+            if (s := registry.get(key)) and drop in s.quarantined
         ]
         if outcome.status != "received":
             drops.append(
@@ -170,7 +170,7 @@ def _drops(ledger: Ledger, services: dict[str, Service]) -> list[DropStatus]:
                     models=list(outcome.valid_rows),
                 )
             )
-    for path, unread in ledger.unread.items():
+    for path, unread in drop_index.unread.items():
         drops.append(
             DropStatus(
                 name=path.rpartition("/")[2],

@@ -7,7 +7,7 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.data.anomalies import note_anomalies
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import FedBy
+from kernel_pipeline.data.versions import DropRef
 from kernel_pipeline.pipeline.inputs import Inputs
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store.normalized import read_normalized
@@ -18,7 +18,7 @@ def gather(
     workspace: Workspace,
     key: ModelKey,
     device: Device,
-    drops: Sequence[FedBy],
+    drops: Sequence[DropRef],
     retired: Sequence[str],
 ) -> TrainingSet:
     tables = (read_normalized(workspace, str(key), drop.id, RESULT_COLUMNS) for drop in drops)

@@ -5,7 +5,7 @@ from pathlib import Path
 from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.registry import all_services
+from kernel_pipeline.store.registry import read_registry
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -74,9 +74,8 @@ def unvalidated(workspace: Workspace) -> dict[str, int]:
     """By key, the version that waits for a verdict, or serves with none, and was never tried."""
     return {
         key: number
-        for key, service in all_services(workspace).items()
-        if (number := service.awaiting_validation or service.in_service)
-        and number not in service.validated
+        for key, entry in read_registry(workspace).items()
+        if (number := entry.awaiting_validation or entry.champion) and number not in entry.validated
     }
 
 
@@ -84,9 +83,9 @@ def not_run(workspace: Workspace) -> dict[str, int]:
     """By key, such a version whose validation was tried, but did not run or has lost its record."""
     return {
         key: number
-        for key, service in all_services(workspace).items()
-        if (number := service.awaiting_validation or service.in_service)
-        and number in service.validated
+        for key, entry in read_registry(workspace).items()
+        if (number := entry.awaiting_validation or entry.champion)
+        and number in entry.validated
         and all(
             each.status == "not_run" or (each.reduced and not each.is_fatal)
             for each in read_validations(workspace, key, number)[0]

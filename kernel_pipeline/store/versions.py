@@ -6,7 +6,7 @@ from kernel_pipeline.common.checksums import first_fault
 from kernel_pipeline.common.records import read_record
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
-from kernel_pipeline.store.registry import model_folder, read_service
+from kernel_pipeline.store.registry import model_folder, read_entry
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -16,7 +16,7 @@ def version_folder(workspace: Workspace, key: str, number: int) -> Path:
 
 def version_numbers(workspace: Workspace, key: str) -> list[int]:
     """Those that still have their model. Pruning leaves the record alone."""
-    decided = range(1, read_service(workspace, key).latest + 1)
+    decided = range(1, read_entry(workspace, key).latest + 1)
     return [n for n in decided if (version_folder(workspace, key, n) / "model").exists()]
 
 
@@ -45,13 +45,13 @@ def damaged(key: str, number: int, fault: str) -> Damaged:
 
 def chosen_version(workspace: Workspace, key: str, number: int | None) -> Version:
     """The named version, or the one in service."""
-    service = read_service(workspace, key)
-    if number is None and service.in_service is None:
-        service.check_is_whole(workspace)
-        why = f": {service.decisions[-1].reason}" if service.decisions else ""
+    entry = read_entry(workspace, key)
+    if number is None and entry.champion is None:
+        entry.check_is_whole(workspace)
+        why = f": {entry.decisions[-1].reason}" if entry.decisions else ""
         raise PipelineError(f"{key} has no version in service{why}")
-    number = service.served[-1] if number is None else number
-    if number not in (stored := version_numbers(workspace, key)) and number != service.in_service:
+    number = entry.served[-1] if number is None else number
+    if number not in (stored := version_numbers(workspace, key)) and number != entry.champion:
         raise PipelineError(
             f"{key} has no version {number}; it has {some_of(reversed(stored), 10)}"
         )

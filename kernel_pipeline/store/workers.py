@@ -2,7 +2,7 @@
 
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.runtime.model_key import safe_name
-from kernel_pipeline.store.leases import count_marks
+from kernel_pipeline.store.leases import count_leases
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -12,4 +12,4 @@ def queue_for(workspace: Workspace, device: str | None) -> str:
 
 
 def is_served(workspace: Workspace, device: str | None) -> bool:
-    return count_marks(workspace, queue_for(workspace, device))[0] > 0
+    return count_leases(workspace, queue_for(workspace, device))[0] > 0

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.runtime.constraints import UNTRIED_AND_LARGE, Barriers
+from kernel_pipeline.runtime.constraints import UNTRIED_AND_LARGE, Constraints
 from kernel_pipeline.runtime.model import LEARNED
 from kernel_pipeline.training.cross_validation import chunks
 from kernel_pipeline.training.fit import Trainer
@@ -62,7 +62,7 @@ def _cost(
     data, blocks = trainer.data, (trainer.problems, trainer.kernels)
     luck = random.gumbel(size=len(p))
     if (data.timed_count > 1).sum() < _CAN_LEARN_FROM:
-        rules = Barriers().by_rule(trainer.features, *blocks, p, k)
+        rules = Constraints().by_rule(trainer.features, *blocks, p, k)
         return np.where(np.logical_or.reduce([luck > np.inf, *rules.values()]), np.inf, luck)
     policy, cost = trainer.fit(), np.empty(len(p))
     for rows in chunks(np.arange(len(p))):

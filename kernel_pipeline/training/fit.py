@@ -11,7 +11,7 @@ import xgboost
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.frames import columns_of
 from kernel_pipeline.data.training_set import CUT_SLOWDOWN, TrainingSet
-from kernel_pipeline.runtime.constraints import Barriers
+from kernel_pipeline.runtime.constraints import Constraints
 from kernel_pipeline.runtime.features import Features, KernelBlock, ProblemBlock
 from kernel_pipeline.runtime.model import Policy, Terms
 from kernel_pipeline.runtime.predictors.ensemble import Blend, Ranker
@@ -54,7 +54,7 @@ class Trainer:
     def fit(self, keep: np.ndarray | None = None) -> Policy:
         """`keep` is a mask of the pairs to learn from."""
         data = self.data if keep is None else self.data.with_pairs(keep)
-        barriers = Barriers.learn(
+        barriers = Constraints.learn(
             self.features, self.problems, self.kernels, data.problem, data.kernel, data.works
         )
         restrictions = learn_restrictions(

@@ -9,12 +9,12 @@ import pandas as pd
 from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.data.quality import IF_NEW_TOOLCHAIN, LEAST_PROBLEMS
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import FEW_PROBLEMS, FedBy, Version
+from kernel_pipeline.data.versions import FEW_PROBLEMS, DropRef, Version
 from kernel_pipeline.pipeline.inputs import Inputs
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.names import is_bare_index
-from kernel_pipeline.store.models import Judged, Model
-from kernel_pipeline.store.registry import Service
+from kernel_pipeline.store.models import Model, OutOfFold
+from kernel_pipeline.store.registry import RegistryEntry
 from kernel_pipeline.store.training_sets import gather
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
@@ -45,22 +45,22 @@ class Gate:
         workspace: Workspace,
         inputs: Inputs,
         data: TrainingSet,
-        service: Service,
+        entry: RegistryEntry,
         current: Version,
     ) -> None:
         self._workspace, self._inputs, self._data = workspace, inputs, data
-        self._service, self._current = service, current
+        self._entry, self._current = entry, current
         self._limits = workspace.settings.promotion
         known = {drop.id for drop in current.drops}
         self._new = [drop for drop in inputs.drops if drop.id not in known]
         self._unproven = [
-            drop for drop in self._new if drop.id not in service.released and not drop.is_feedback
+            drop for drop in self._new if drop.id not in entry.released and not drop.is_feedback
         ]
 
     def judge(self, picks: pd.DataFrame) -> Verdict:
         """`picks` are the new version's out-of-fold picks."""
         same_settings = self._current.settings == self._inputs.settings.model_dump()
-        if not self._unproven and any(drop.id in self._service.released for drop in self._new):
+        if not self._unproven and any(drop.id in self._entry.released for drop in self._new):
             return self._of_released_drops(picks, same_settings)
         verdict = self._verdict(picks)
         if verdict.suspects and not same_settings:
@@ -141,13 +141,13 @@ class Gate:
 
     def _beside_the_best(self, ours: np.ndarray, reason: str) -> Verdict | None:
         """Keeps small losses from adding up. None if the new version reaches the best so far."""
-        number, decision = self._current.behind, self._service.last_move
+        number, decision = self._current.behind, self._entry.last_move
         if number is None or (decision and decision.by == "person"):
             return None
         try:
             best = read_version(self._workspace, self._current.key, number)
             theirs = self._todays_efficiency(
-                Model.load(self._workspace, best), Judged.load(self._workspace, best)
+                Model.load(self._workspace, best), OutOfFold.load(self._workspace, best)
             )
         except Damaged:
             return None
@@ -211,7 +211,7 @@ class Gate:
             map(is_bare_index, self._served[0].kernels.index)
         )
 
-    def _todays_efficiency(self, model: Model, judged: Judged) -> np.ndarray:
+    def _todays_efficiency(self, model: Model, judged: OutOfFold) -> np.ndarray:
         """Scores a version's out-of-fold picks by today's timings. NaN where it has none."""
         data, found = self._data, np.full(len(self._data.problems), np.nan)
         picks = judged.picks[judged.picks.index.isin(data.problems.index)]
@@ -225,13 +225,13 @@ class Gate:
         found[p[picks["pick_1"].to_numpy() < 0]] = 0
         return found
 
-    def _on_unseen_problems(self, model: Model, judged: Judged) -> np.ndarray:
+    def _on_unseen_problems(self, model: Model, judged: OutOfFold) -> np.ndarray:
         """Scores the served model on the problems that it was not trained on."""
         unseen = ~self._data.problems.index.isin(judged.problems.index)
         part = self._data.with_pairs(unseen[self._data.problem])
         return first_pick_efficiency(part, predicted_log_ms(part, model)[0])
 
-    def _unexplained(self, drop: FedBy, picks: pd.DataFrame) -> str | None:
+    def _unexplained(self, drop: DropRef, picks: pd.DataFrame) -> str | None:
         """Timings that are merely new can be learned. Those that no model can follow are noise."""
         inputs, figures, model = self._inputs, self._current.figures, self._served[0]
         if (
@@ -281,6 +281,6 @@ class Gate:
         return tables[method_to_serve(tables)]
 
     @cached_property
-    def _served(self) -> tuple[Model, Judged]:
+    def _served(self) -> tuple[Model, OutOfFold]:
         model = Model.load(self._workspace, self._current)
-        return model, Judged.load(self._workspace, self._current)
+        return model, OutOfFold.load(self._workspace, self._current)

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.intervals import interval_of_mean
-from kernel_pipeline.data.versions import NEARLY_COMPLETE, Figures, Slice
+from kernel_pipeline.data.versions import NEARLY_COMPLETE, Metrics, Slice
 
 TOP_K = (1, 3, 5, 10)
 SHORTLIST_COVERAGE = 0.9
 
 
-def figures_of(held_out: pd.DataFrame, *, predicts_speed: bool = True) -> Figures | None:
+def metrics_of(held_out: pd.DataFrame, *, predicts_speed: bool = True) -> Metrics | None:
     """Sums up the picks that have a result. None if no pick has one."""
     scored = held_out[held_out["best_of_1"].notna()]
     if scored.empty:
@@ -19,7 +19,7 @@ def figures_of(held_out: pd.DataFrame, *, predicts_speed: bool = True) -> Figure
     ran = scored[np.isfinite(scored["pick_ms"])]
     errors = (ran["pick_ms"] / ran["predicted_ms"] - 1).abs().quantile([0.5, 0.9]).tolist()
     median, p90 = errors if predicts_speed and len(ran) else (None, None)
-    return Figures(
+    return Metrics(
         problems=len(scored),
         unscored=len(held_out) - len(scored),
         candidates=int(held_out["candidates"].median()),

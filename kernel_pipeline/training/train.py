@@ -8,7 +8,7 @@ import pandas as pd
 
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.training_set import CUT_SLOWDOWN, TrainingSet
-from kernel_pipeline.data.versions import FEW_PROBLEMS, Figures
+from kernel_pipeline.data.versions import FEW_PROBLEMS, Metrics
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.model import Policy
@@ -23,7 +23,7 @@ from kernel_pipeline.training.cross_validation import (
     most_problems,
 )
 from kernel_pipeline.training.fit import Trainer
-from kernel_pipeline.training.metrics import figures_of, is_partial
+from kernel_pipeline.training.metrics import is_partial, metrics_of
 
 _AS_GOOD = 0.0005
 
@@ -32,8 +32,8 @@ _AS_GOOD = 0.0005
 class Trained:
     model: Model
     held_out: pd.DataFrame
-    figures: Figures | None
-    baselines: dict[str, Figures]
+    figures: Metrics | None
+    baselines: dict[str, Metrics]
     picks_timed: float | None
     partial: bool
     notes: list[str]
@@ -51,7 +51,7 @@ def train(
         lambda done, total: progress(done, settings.folds + 1),
     )
     figures = {
-        name: figures_of(table, predicts_speed=name != "nearest") for name, table in tables.items()
+        name: metrics_of(table, predicts_speed=name != "nearest") for name, table in tables.items()
     }
     served = method_to_serve(tables)
     policy = trainer.fit()
@@ -127,7 +127,7 @@ def _named(
 
 
 def _notes(
-    trainer: Trainer, held_out: pd.DataFrame, figures: Figures | None, policy: Policy
+    trainer: Trainer, held_out: pd.DataFrame, figures: Metrics | None, policy: Policy
 ) -> list[str]:
     data, least, notes = trainer.data, trainer.settings.min_candidates, []
     if figures is None:

@@ -6,7 +6,7 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.defs import sensors
 from kernel_pipeline.defs.assembly import assemble
 from kernel_pipeline.defs.debounce import settle
-from kernel_pipeline.defs.launcher import open_runner
+from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.defs.runs import WORK_TAG
 from kernel_pipeline_tests.model.test_gate import scrambled
@@ -72,7 +72,7 @@ def test_a_refusal_is_a_failed_check_that_says_why(workspace, asset, name, cause
     catch_up(workspace)
     drop(workspace, "bad.csv", scrambled(timings(seed=1)))
     (workspace.inbox / "broken.csv").touch()
-    with open_runner(workspace, Observer()) as runner:
+    with open_launcher(workspace, Observer()) as runner:
         runner.ingest()
         if asset == "model":
             runner.train()

@@ -8,8 +8,8 @@ import pytest
 from kernel_pipeline import Selector
 from kernel_pipeline.export.cpp.header import string_literal
 from kernel_pipeline.export.exporter import Exporter
-from kernel_pipeline.store.models import Judged
-from kernel_pipeline.store.registry import read_service
+from kernel_pipeline.store.models import OutOfFold
+from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline_tests.ingest.samples import FORMATS
 from kernel_pipeline_tests.stand_ins import CK_HEADER
 from kernel_pipeline_tests.support import (
@@ -65,7 +65,7 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
     selector.model.policy.terms.fixed = False  # so little data may serve one, which tests nothing
     exporter = Exporter(workspace, selector, selector.choose(None))
     (tmp_path / "s.hpp").write_text(exporter.header("my::ns"))
-    known = Judged.load(workspace, selector.record).problems
+    known = OutOfFold.load(workspace, selector.record).problems
     problems = known.sample(10_000, replace=True, random_state=0).reset_index(drop=True)
     free = [
         name for name in known if name in selector.features.op.fields and known[name].nunique() > 1
@@ -145,7 +145,7 @@ def test_from_a_model_to_a_confined_header_with_cks_adapter(workspace, tmp_path)
         True,
         "1111",
     )
-    assert read_service(workspace, Selector.load().key).kept == [1]
+    assert read_entry(workspace, Selector.load().key).kept == [1]
 
     (tmp_path / "p.csv").write_text("M,N,K\n512,512,512\n8,1,8\n")
     done = call(

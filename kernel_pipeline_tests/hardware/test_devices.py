@@ -9,7 +9,7 @@ from kernel_pipeline.common.devices import Catalog, Device, record_detected
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure import local_devices
 from kernel_pipeline.measure.identity import identify
-from kernel_pipeline.measure.messages import Card
+from kernel_pipeline.measure.messages import DeviceInfo
 from kernel_pipeline_tests.support import configure, ingest, normalize, timings
 
 NAMELESS = "AMD Radeon Graphics"
@@ -18,7 +18,9 @@ SHIPPED = Catalog.load(Settings())
 
 def card(product, arch, cus, gib=0, chip=0):
     wave = 64 if len(arch) == 6 and arch.startswith("gfx") else 32
-    return Card("hip", 0, product, arch, cus, wave, 65536, "0", "6", int(gib * 2**30), chip_id=chip)
+    return DeviceInfo(
+        "hip", 0, product, arch, cus, wave, 65536, "0", "6", int(gib * 2**30), chip_id=chip
+    )
 
 
 @pytest.mark.parametrize(

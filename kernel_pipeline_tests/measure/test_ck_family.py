@@ -12,7 +12,7 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.families.ck.build_log import own_reports, reason
 from kernel_pipeline.measure.families.ck.checkout import Checkout
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline_tests.ingest.samples import CK, FORMATS, conv_csv, driver_rows
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
@@ -33,7 +33,7 @@ def calls(checkout):
 
 
 def build(workspace, op, names, device="mi300x"):
-    subject = Subject.choose(workspace, "ck", op)
+    subject = BenchmarkTarget.choose(workspace, "ck", op)
     task = (subject.work(CONV if op == "conv" else GEMM), names)
     return subject.family.build(Catalog.load(workspace.settings).named(device), [task], Observer())
 
@@ -148,7 +148,7 @@ def test_each_fault_costs_only_its_own_kernel(workspace, checkout, mi300x, monke
         "fails": "launch",
         "compv3": None,
     }
-    subject = Subject.choose(workspace, "ck", "gemm", dtype="bf16")
+    subject = BenchmarkTarget.choose(workspace, "ck", "gemm", dtype="bf16")
     task = (subject.work(GEMM), [ck_gemm(pipeline=name) for name in kinds])
     with subject.family.open(
         subject.cards(Catalog.load(workspace.settings), None), [task], Observer()

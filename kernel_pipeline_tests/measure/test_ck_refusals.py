@@ -10,10 +10,10 @@ from kernel_pipeline import Selector
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.bench import NotPrepared
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.validation.sampling import fresh_trials
 from kernel_pipeline.pipeline.validation.validate import validate
-from kernel_pipeline.store.models import Judged
+from kernel_pipeline.store.models import OutOfFold
 from kernel_pipeline_tests.ingest.samples import CK, FORMATS, driver_rows
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
 from kernel_pipeline_tests.support import call, catch_up, ck_gemm, configure, drop
@@ -56,7 +56,7 @@ def test_groups_run_only_where_the_checkout_is_said_to_be_mended(
     assert (done.code, "allow_groups" in done.err) == (1, True)
     assert not (tmp_path / "ck/dispatcher/build/calls.log").exists()
 
-    subject = Subject.choose(workspace, "ck", "conv", dtype="bf16")
+    subject = BenchmarkTarget.choose(workspace, "ck", "conv", dtype="bf16")
     task = (subject.work(CONV | {"G": 2}), [KERNEL])
     cards = subject.cards(Catalog.load(workspace.settings), None)
     with subject.family.open(cards, [task], Observer()) as (session,), pytest.raises(NotPrepared):
@@ -78,8 +78,8 @@ def test_a_validation_samples_only_problems_without_groups(workspace, ck, mi300x
     assert (result.problems, result.failed_picks, result.feedback) == (2, {}, None)
     assert any("12 of 14 problems are left out" in remark for remark in result.remarks())
 
-    selector, subject = Selector.load(), Subject.choose(workspace, "ck", "conv")
-    fresh = fresh_trials(selector, Judged.load(workspace, selector.record), subject, 5)
+    selector, subject = Selector.load(), BenchmarkTarget.choose(workspace, "ck", "conv")
+    fresh = fresh_trials(selector, OutOfFold.load(workspace, selector.record), subject, 5)
     assert [trial.problem.get("G", 1) for trial in fresh.values()] == [1] * 5
 
 

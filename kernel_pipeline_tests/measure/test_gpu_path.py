@@ -12,7 +12,7 @@ import pytest
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure import diagnosis, local_devices
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline_tests.support import call, configure, normalize
 
 pytestmark = pytest.mark.skipif(not find_spec("triton"), reason="needs the gpu extra")
@@ -72,7 +72,7 @@ def test_the_hip_driver_survives_each_fault(workspace, mi300x, builds, monkeypat
     monkeypatch.chdir(workspace.root)
     (workspace.root / "cache").symlink_to(builds)
     configure(workspace, validation={"run_seconds": 2 if fault == "hang" else 60})
-    subject = Subject.choose(workspace, "triton", "gemm")
+    subject = BenchmarkTarget.choose(workspace, "triton", "gemm")
     cards, task = (
         subject.cards(Catalog.load(workspace.settings), None),
         (subject.work({"m": 9, "n": 24, "k": 40}), [SPLIT, PLAIN]),
@@ -175,7 +175,7 @@ def test_doctor_on_a_sound_machine_of_partitions(workspace, mi300x, monkeypatch,
 
 def test_more_threads_than_hip_can_launch_are_unsupported(workspace, mi300x, builds):
     (workspace.root / "cache").symlink_to(builds)
-    subject = Subject.choose(workspace, "triton", "conv")
+    subject = BenchmarkTarget.choose(workspace, "triton", "conv")
     work = subject.work(
         {"N": 256, "C": 256, "K": 256, "G": 256, "Hi": 64, "Wi": 64, "Y": 1, "X": 1}
     )

@@ -4,7 +4,7 @@ import pytest
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.target import Subject, thinned
+from kernel_pipeline.measure.target import BenchmarkTarget, thinned
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
 from kernel_pipeline.store.workspace import Workspace
@@ -41,7 +41,7 @@ CASES = [
 @pytest.mark.parametrize(("family", "op", "dtype", "layout"), CASES)
 def test_kernels_give_numpys_result(tmp_path, family, op, dtype, layout):
     workspace = Workspace.open(tmp_path)
-    subject = Subject.choose(workspace, family, op, dtype=dtype, layout=layout)
+    subject = BenchmarkTarget.choose(workspace, family, op, dtype=dtype, layout=layout)
     try:
         subject.check_ready()
         cards = subject.cards(Catalog.load(workspace.settings), None)

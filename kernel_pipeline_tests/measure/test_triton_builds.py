@@ -9,7 +9,7 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure.families.configurations import configurations
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline_tests.support import catch_up, drop, timings, true_efficiency
 
@@ -23,13 +23,13 @@ SMALL = {"m": 64, "n": 64, "k": 64}
 @pytest.mark.parametrize("device", ["mi250x", "mi300x", "mi355x", "rx7900xtx"])
 def test_each_amd_target_has_enough_configurations_and_each_name_says_all(workspace, device):
     for op, least in (("gemm", 120), ("conv", 100)):
-        names = Subject.choose(workspace, "triton", op).kernels(DEVICES.named(device))
+        names = BenchmarkTarget.choose(workspace, "triton", op).kernels(DEVICES.named(device))
         assert len({str(parse_name(name).parameters) for name in names}) == len(names) >= least
         assert not any(parse_name(name).guessed for name in names)
 
 
 def test_the_lists_hold_amds_own_choice_and_keep_the_bundled_models_kernels(workspace):
-    subject = Subject.choose(workspace, "triton", "gemm")
+    subject = BenchmarkTarget.choose(workspace, "triton", "gemm")
     assert PREFIX + "256x256x64_w8_s2_mfma16_eu2" in subject.kernels(MI300X)
     assert len(subject.kernels(DEVICES.named("h200"))) == 142
     assert len(configurations("grouped_conv", DEVICES.named("h200"))) == 119
@@ -61,7 +61,7 @@ def test_the_model_learns_from_the_knobs(workspace):
 @needs_triton
 @pytest.mark.parametrize("device", ["mi300x", "mi355x", "rx7900xtx"])
 def test_no_build_needs_more_shared_memory_than_was_reckoned(workspace, device):
-    subject, part = Subject.choose(workspace, "triton", "gemm"), DEVICES.named(device)
+    subject, part = BenchmarkTarget.choose(workspace, "triton", "gemm"), DEVICES.named(device)
     tile = [each for each in configurations("gemm", part) if (each.m, each.n) == (16, 32)]
     deepest, work = max(tile, key=lambda each: each.stages), subject.work(SMALL)
     subject.family.build(part, [(work, [PREFIX + deepest.name])], Observer())
@@ -73,7 +73,7 @@ def test_no_build_needs_more_shared_memory_than_was_reckoned(workspace, device):
 def test_a_build_has_buffer_loads_and_the_knobs_of_its_name(workspace, monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_KERNEL_DUMP", "1")
     monkeypatch.setenv("TRITON_DUMP_DIR", str(tmp_path / "stages"))
-    subject = Subject.choose(workspace, "triton", "gemm")
+    subject = BenchmarkTarget.choose(workspace, "triton", "gemm")
     task = (subject.work(SMALL), [PREFIX + "64x64x32_w4_s2_mfma16_eu2"])
     subject.family.build(MI300X, [task], Observer())
     code = "".join(path.read_text() for path in (tmp_path / "stages").glob("*/*.amdgcn"))
@@ -86,11 +86,11 @@ def test_a_build_has_buffer_loads_and_the_knobs_of_its_name(workspace, monkeypat
 @needs_triton
 def test_only_buffers_under_2_gib_get_a_pointer_range(workspace):
     def small(op, kernel, device=MI300X, **problem):
-        subject = Subject(family, *op)
+        subject = BenchmarkTarget(family, *op)
         recipes = family.recipes(kernel, subject.work(problem), device)
         return [recipe.options["small_buffers"] for recipe in recipes]
 
-    family = Subject.choose(workspace, "triton", "gemm").family
+    family = BenchmarkTarget.choose(workspace, "triton", "gemm").family
     gemm, plain = ("gemm_universal", None, "fp16", "rcr"), PREFIX + "64x64x64_w4_s2"
     assert small(gemm, plain, m=2**15, n=8, k=2**15) == [["b", "c"]]
     assert small(gemm, plain, m=2**15 - 1, n=8, k=2**15) == [["a", "b", "c"]]
@@ -108,7 +108,7 @@ def test_only_buffers_under_2_gib_get_a_pointer_range(workspace):
 @needs_triton
 def test_tritons_knobs_make_another_build_and_another_toolchain(workspace, monkeypatch):
     def now():
-        subject = Subject.choose(workspace, "triton", "gemm")
+        subject = BenchmarkTarget.choose(workspace, "triton", "gemm")
         (recipe,) = subject.family.recipes(PREFIX + "64x64x64_w4_s2", subject.work(SMALL), MI300X)
         return recipe.file_name, subject.family.toolchain_for(MI300X)
 
@@ -123,7 +123,7 @@ def test_tritons_knobs_make_another_build_and_another_toolchain(workspace, monke
 
 @needs_triton
 def test_spills_and_a_build_that_cannot_fit_are_pointed_out(workspace):
-    subject, warnings = Subject.choose(workspace, "triton", "gemm"), []
+    subject, warnings = BenchmarkTarget.choose(workspace, "triton", "gemm"), []
     kernels = [PREFIX + "128x128x32_w4_s2_mfma16_eu8", PREFIX + "16x64x256_w4_s4"]
     subject.family.build(MI300X, [(subject.work(SMALL), kernels)], Observer(warnings.append))
     spills, too_large = warnings

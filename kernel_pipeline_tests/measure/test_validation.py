@@ -13,10 +13,10 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs import sensors
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.export.exporter import Exporter
-from kernel_pipeline.measure.bench import Outcome
+from kernel_pipeline.measure.bench import Measurement
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.runner import Session
+from kernel_pipeline.measure.runner import Runner
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.report.page import ship_answer
@@ -44,7 +44,7 @@ def table(problems=80, seed=0):
     return rows.assign(latency_ms=rows["latency_ms"] * 1e4)
 
 
-class Device(Session):
+class Device(Runner):
     """Every kernel takes 1 ms, but where `special` says otherwise."""
 
     method = "made up"
@@ -58,7 +58,8 @@ class Device(Session):
     def measure(self, work, kernels, timing):
         found = [self.special(work.fields, kernel) or 1.0 for kernel in kernels]
         return [
-            Outcome(failure=ms) if isinstance(ms, Failure) else Outcome([ms] * 5) for ms in found
+            Measurement(failure=ms) if isinstance(ms, Failure) else Measurement([ms] * 5)
+            for ms in found
         ]
 
 

@@ -7,11 +7,11 @@ import pytest
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.measure.bench import Outcome
-from kernel_pipeline.measure.comparison import Duel
+from kernel_pipeline.measure.bench import Measurement
+from kernel_pipeline.measure.comparison import Comparison
 from kernel_pipeline.measure.drift import confirmed_drift
-from kernel_pipeline.measure.messages import Failure, Timing, Work
-from kernel_pipeline.measure.runner import Session
+from kernel_pipeline.measure.messages import Failure, ProblemSpec, Timing
+from kernel_pipeline.measure.runner import Runner
 from kernel_pipeline.measure.timing import time_in_turns
 from kernel_pipeline.pipeline.validation.sampling import Trial
 from kernel_pipeline.pipeline.validation.validate import settle
@@ -19,7 +19,7 @@ from kernel_pipeline.pipeline.validation.validate import settle
 SETTINGS = Settings().validation
 
 
-class Device(Session):
+class Device(Runner):
     def __init__(self, speeds, warming=0.0, noise=0.0):
         self.speeds, self.warming, self.noise = speeds, warming, noise
         self.launches, self.random = count(), np.random.default_rng(1)
@@ -40,7 +40,7 @@ class Device(Session):
             time_in_turns(self.clock, calls, Timing(**timing.model_dump())) if calls else []
         )
         return [
-            Outcome(next(samples)) if name in sound else Outcome(failure=self.speeds[name])
+            Measurement(next(samples)) if name in sound else Measurement(failure=self.speeds[name])
             for name in kernels
         ]
 
@@ -48,7 +48,10 @@ class Device(Session):
 def duels_of(matches, recorded=None):
     problems = [{"m": 64 * (i + 1), "n": 64, "k": 64} for i in range(len(matches))]
     return [
-        Duel(Trial(p, pick, None, list(rivals), recorded or {}), Work("gemm", "fp16", "rcr", p))
+        Comparison(
+            Trial(p, pick, None, list(rivals), recorded or {}),
+            ProblemSpec("gemm", "fp16", "rcr", p),
+        )
         for p, (pick, rivals) in zip(problems, matches, strict=True)
     ]
 

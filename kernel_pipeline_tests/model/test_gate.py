@@ -11,7 +11,7 @@ from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.pipeline import train
 from kernel_pipeline.pipeline.promotion import heed_validation, roll_back
 from kernel_pipeline.store.pruning import prune
-from kernel_pipeline.store.registry import read_service
+from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.training import gate, paired
 from kernel_pipeline_tests.support import (
@@ -232,7 +232,7 @@ def test_a_rollback_during_the_comparison_is_not_overruled_by_it(serving, monkey
     judge = gate.Gate.judge
 
     def interrupted(self, picks):
-        if read_service(serving, KEY).in_service == 2:
+        if read_entry(serving, KEY).champion == 2:
             roll_back(serving, KEY, None, "slow in production", pin=False)
         return judge(self, picks)
 
@@ -249,9 +249,9 @@ def test_promote_pin_and_rollback(serving):
     assert (actions(serving), Selector.load().version) == (["held"], 1)
     assert call("promote", "--version", "9").code == 1
     assert call("promote", "v3", "--reason", "fixed").code == 0
-    service = read_service(serving, KEY)
-    assert (service.in_service, service.pinned) == (3, False)
-    assert [d.reason for d in service.decisions if d.by == "person"] == [
+    entry = read_entry(serving, KEY)
+    assert (entry.champion, entry.pinned) == (3, False)
+    assert [d.reason for d in entry.decisions if d.by == "person"] == [
         "slow in production",
         "fixed",
     ]

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.store.registry import read_service
+from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KERNELS,
@@ -91,9 +91,9 @@ def test_a_bad_night_is_stopped_before_any_training(serving, night):
     (decision,) = catch_up(serving)
     assert decision.action == "refused"
     assert cause in decision.reason
-    service = read_service(serving, KEY)
-    assert service.latest == 1
-    assert len(service.quarantined) == 1
+    entry = read_entry(serving, KEY)
+    assert entry.latest == 1
+    assert len(entry.quarantined) == 1
 
 
 @pytest.mark.parametrize("night", GOOD)

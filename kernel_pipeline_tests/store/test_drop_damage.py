@@ -11,7 +11,12 @@ import pytest
 from kernel_pipeline import PipelineError
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.store.drop_index import ledger_path, normalized_path, read_ledger, read_summary
+from kernel_pipeline.store.drop_index import (
+    drop_index_path,
+    normalized_path,
+    read_drop_index,
+    read_summary,
+)
 from kernel_pipeline.store.normalized import read_normalized, summary_of
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.support import KERNELS, KEY, call, catch_up, drop, ingest, timings
@@ -46,7 +51,7 @@ def fingerprint(workspace):
 def drop_id(workspace):
     drop(workspace, "a.csv", timings(6))
     ingest(workspace)
-    return read_ledger(workspace).files["mi300x/a.csv"].drop
+    return read_drop_index(workspace).files["mi300x/a.csv"].drop
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -92,13 +97,13 @@ def test_training_and_retiring_read_checked_tables(workspace, drop_id):
 def test_a_drop_that_left_the_inbox_is_made_again_without_the_ledger(workspace, drop_id):
     before = latencies(workspace, drop_id)
     (workspace.inbox / "mi300x" / "a.csv").unlink()
-    ledger_path(workspace).unlink()
+    drop_index_path(workspace).unlink()
     ingest(workspace)
     shutil.rmtree(workspace.root / "normalized")
     assert latencies(workspace, drop_id) == before
     cut(workspace.root / "summaries" / f"{drop_id}.json")
     assert summary_of(workspace, drop_id).rows == len(before)
-    assert not read_ledger(workspace).active()
+    assert not read_drop_index(workspace).active()
 
 
 @pytest.mark.parametrize("name", ["content", "drop.json"])
@@ -116,7 +121,7 @@ def test_what_cannot_be_made_again_is_named_with_the_way_out(workspace, drop_id,
 @pytest.mark.parametrize("damage", [*DAMAGE, lambda path: path.write_text("{}")])
 def test_a_damaged_ledger_is_named_and_made_again_with_nothing_to_train(workspace, drop_id, damage):
     before = fingerprint(workspace)
-    damage(ledger_path(workspace))
+    damage(drop_index_path(workspace))
     status = call("status")
     assert status.code == 1
     assert "ledger.json is damaged or missing: `kernel-pipeline run`" in status.err
@@ -145,7 +150,7 @@ def test_the_tables_of_a_format_1_workspace_are_checked_too(tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "workspace_format_1.tar.xz") as stored:
         stored.extractall(tmp_path, filter="data")
     workspace = Workspace.open()
-    drop_id = read_ledger(workspace).files["mi300x/a.csv"].drop
+    drop_id = read_drop_index(workspace).files["mi300x/a.csv"].drop
     before = latencies(workspace, drop_id)
     path = normalized_path(workspace, KEY, drop_id)
     content = bytearray(path.read_bytes())

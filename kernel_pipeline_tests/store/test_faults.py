@@ -11,10 +11,10 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.defs.launcher import open_runner
+from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.store.pruning import prune
-from kernel_pipeline.store.registry import changing_service, read_service
+from kernel_pipeline.store.registry import changing_entry, read_entry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.versions import read_version, version_numbers
 from kernel_pipeline.store.workspace import Workspace
@@ -100,9 +100,9 @@ def test_a_killed_run_is_ended_and_two_at_once_train_once(workspace):
         first.kill()
     with subprocess.Popen(command) as second:
         assert (call("run", "--no-validate").code, second.wait()) == (0, 0)
-    with open_runner(workspace, Observer()) as runner:
+    with open_launcher(workspace, Observer()) as runner:
         statuses = [run.status.name for run in reversed(runner.instance.get_runs())]
-    assert (statuses[0], set(statuses[1:]), read_service(workspace, KEY).latest) == (
+    assert (statuses[0], set(statuses[1:]), read_entry(workspace, KEY).latest) == (
         "FAILURE",
         {"SUCCESS"},
         1,
@@ -116,8 +116,8 @@ def test_pruning_spares_what_serves_its_fallback_and_what_was_kept(workspace):
         catch_up(workspace)
     for number in (1, 3, 4):
         call("promote", number, *["--pin"] * (number == 1))
-    with changing_service(workspace, KEY) as service:
-        assert (service.in_service, service.fallback) == (4, 3)
+    with changing_entry(workspace, KEY) as entry:
+        assert (entry.champion, entry.fallback) == (4, 3)
     builds = [workspace.build_cache / "cpu" / name for name in ("old.so", "old.so.json", "used.so")]
     builds[0].parent.mkdir(parents=True)
     for path in builds:
@@ -168,7 +168,7 @@ def test_each_kind_of_trouble_reaches_the_webhook_once(workspace, webhook, monke
     validate(workspace, Selector.load("cpu").key, Observer(), problems=12)
     drop(workspace, "b.csv", timings(5, seed=2))
     monkeypatch.setattr("kernel_pipeline.pipeline.ingestion.receive", lambda *_: 1 / 0)
-    with open_runner(workspace, Observer()) as runner:
+    with open_launcher(workspace, Observer()) as runner:
         runner.ingest()
     assert [each["event"] for each in webhook] == [
         "drop_refused",

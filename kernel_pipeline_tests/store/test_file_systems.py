@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kernel_pipeline.store.leases import count_marks, present
+from kernel_pipeline.store.leases import count_leases, present
 from kernel_pipeline_tests.support import call, drop, ingest, timings
 
 
@@ -32,7 +32,7 @@ def test_a_new_worker_is_seen_although_the_listing_is_cached(workspace, monkeypa
     with present(workspace, "worker"):
         os.utime(workspace.root / "running", (0, 0))
         monkeypatch.setattr(Path, "glob", cached_until_written_to)
-        assert count_marks(workspace, "worker") == (1, 0)
+        assert count_leases(workspace, "worker") == (1, 0)
 
 
 @pytest.mark.parametrize("is_current", [True, False])

@@ -10,7 +10,7 @@ import pytest
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.store import inbox, normalized
-from kernel_pipeline.store.drop_index import read_ledger
+from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline_tests.support import KEY, call, drop, ingest, timings
 
@@ -94,7 +94,7 @@ def test_what_may_not_be_read_is_named_and_does_not_count_as_removed(
     (named,) = [each for each in read_status(workspace).drops if each.status == "refused"]
     assert named.name == closed
     assert "Permission denied" in named.reason
-    assert list(read_ledger(workspace).feeding()) == [KEY]
+    assert list(read_drop_index(workspace).feeding()) == [KEY]
     ingest(workspace)
     assert statuses(workspace) == {"a.csv": "ingested"}
 

@@ -9,7 +9,7 @@ from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.checksums import checksums
 from kernel_pipeline.runtime import features
 from kernel_pipeline.runtime.predictors import ensemble
-from kernel_pipeline.store.registry import read_service
+from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training import fit
 from kernel_pipeline_tests.support import (
@@ -129,7 +129,7 @@ def test_with_no_record_at_all_nothing_is_overwritten_and_a_person_decides(servi
         assert "promote --model" in done.err
     assert call("promote", "--version", 1, "--pin").code == 0
     catch_up(serving)
-    assert read_service(serving, KEY).in_service == 1
+    assert read_entry(serving, KEY).champion == 1
     assert [checksums(folder / name) for name in ("v1", "v2")] == before
 
 

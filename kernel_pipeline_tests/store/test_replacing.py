@@ -8,8 +8,8 @@ from kernel_pipeline import Selector
 from kernel_pipeline.cli.corrections import replace_namesakes
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.store import inbox
-from kernel_pipeline.store.drop_index import read_ledger
-from kernel_pipeline.store.registry import changing_service, read_service
+from kernel_pipeline.store.drop_index import read_drop_index
+from kernel_pipeline.store.registry import changing_entry, read_entry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import INBOX_MARKER
 from kernel_pipeline_tests.support import KERNELS, KEY, call, catch_up, drop, ingest, timings
@@ -54,9 +54,11 @@ def test_a_correction_is_added_with_a_warning_and_replaces_on_request(workspace,
     added = run(path, "--device", "mi300x")
     assert f"kept the earlier t.csv, at {old}" in added.err
     assert "--replace" in added.err
-    with changing_service(workspace, KEY) as service:  # whatever the gate made of the two
-        (new,) = [f.drop for name, f in read_ledger(workspace).files.items() if name.count("/") > 1]
-        service.quarantined[new] = "it contradicts the others"
+    with changing_entry(workspace, KEY) as entry:  # whatever the gate made of the two
+        (new,) = [
+            f.drop for name, f in read_drop_index(workspace).files.items() if name.count("/") > 1
+        ]
+        entry.quarantined[new] = "it contradicts the others"
 
     replaced = run(path, "--device", "mi300x", "--replace")
     assert replaced.code == 0
@@ -64,7 +66,7 @@ def test_a_correction_is_added_with_a_warning_and_replaces_on_request(workspace,
     assert contents(workspace) == ["mi300x", "mi300x/t.csv", "mi300x/t.csv.source.yaml"]
     assert old.read_bytes() == path.read_bytes()
     assert Selector.load().best(problem).kernel != KERNELS[0]
-    assert not read_service(workspace, KEY).released
+    assert not read_entry(workspace, KEY).released
 
 
 def test_replace_needs_a_file():
@@ -118,12 +120,12 @@ def test_a_refused_replacement_leaves_the_old_file_as_it_was(workspace, tmp_path
     path = write(tmp_path / "t.csv", timings(2))
     inbox.add(workspace, path, Source(device="mi300x"))
     ingest(workspace)
-    before = read_ledger(workspace).feeding()[KEY].keys()
+    before = read_drop_index(workspace).feeding()[KEY].keys()
     if mistake == "content":
         path.write_text("")
     replace(workspace, path, device="mi300x", arch="gfx950" if mistake == "flags" else None)
     assert "kept the earlier mi300x/t.csv: its replacement" in capsys.readouterr().err
-    assert read_ledger(workspace).feeding()[KEY].keys() == before
+    assert read_drop_index(workspace).feeding()[KEY].keys() == before
     replace(workspace, write(path, timings(3)), device="mi300x")
     assert contents(workspace) == ["mi300x", "mi300x/t.csv", "mi300x/t.csv.source.yaml"]
 
@@ -132,14 +134,14 @@ def test_a_replaced_file_stops_counting_also_without_the_inboxs_marker(workspace
     write(workspace.inbox / "mi250x" / "t.csv", timings(2))
     (workspace.inbox / INBOX_MARKER).unlink()
     replace(workspace, write(tmp_path / "t.csv", timings(2)), device="mi300x")
-    assert list(read_ledger(workspace).feeding()) == [KEY]
+    assert list(read_drop_index(workspace).feeding()) == [KEY]
 
 
 def test_files_of_one_call_do_not_replace_each_other(workspace, tmp_path):
     drop(workspace, "t.csv", timings(2))
     paths = [write(tmp_path / str(seed) / "t.csv", timings(3, seed=seed)) for seed in (1, 2)]
     replace(workspace, *paths, device="mi300x")
-    rows = [outcome.valid_rows[KEY] for outcome in read_ledger(workspace).active().values()]
+    rows = [outcome.valid_rows[KEY] for outcome in read_drop_index(workspace).active().values()]
     assert rows == [3 * len(KERNELS)] * 2
 
 

@@ -9,7 +9,7 @@ from celery.result import AsyncResult
 
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.leases import count_marks, forget
+from kernel_pipeline.store.leases import count_leases, forget
 from kernel_pipeline.store.workers import is_served, queue_for
 from kernel_pipeline.store.workspace import Workspace
 
@@ -48,7 +48,7 @@ class Watched:
         self._send()
 
     def ready(self) -> bool:
-        alive, dead = count_marks(self._workspace, self._result.id)
+        alive, dead = count_leases(self._workspace, self._result.id)
         if self._error or self._result.ready():
             return True
         if dead:

@@ -18,12 +18,12 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.cluster.queues import Watched, cancel_mark, celery_settings
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
-from kernel_pipeline.measure.messages import Work
-from kernel_pipeline.measure.target import Subject
-from kernel_pipeline.pipeline.sweeps.spec import Order
+from kernel_pipeline.measure.messages import ProblemSpec
+from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
 from kernel_pipeline.pipeline.sweeps.sweep import Swept
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.leases import count_marks, present
+from kernel_pipeline.store.leases import count_leases, present
 from kernel_pipeline.store.workers import is_served, queue_for
 from kernel_pipeline.store.workspace import ENVIRONMENT_VARIABLE, Workspace
 
@@ -42,7 +42,7 @@ class _IfStillWanted(Task):
             raise PipelineError("the task was cancelled before a worker took it")
         # A run that was killed could cancel nothing.
         step = kwargs.get("execute_step_args_packed")
-        if step and not count_marks(workspace, unpack_value(step, ExecuteStepArgs).run_id)[0]:
+        if step and not count_leases(workspace, unpack_value(step, ExecuteStepArgs).run_id)[0]:
             raise PipelineError("the step's run ended before a worker took it")
 
 
@@ -82,7 +82,7 @@ def serve(
         ).start()
 
 
-def sweep_elsewhere(workspace: Workspace, order: Order, budget: int | None) -> Swept:
+def sweep_elsewhere(workspace: Workspace, order: SweepSpec, budget: int | None) -> Swept:
     subject, device = order.subject, order.device.name
     if not is_served(workspace, device):
         raise PipelineError(f"{device} is not attached, and no worker has one")
@@ -111,11 +111,11 @@ def _sweep(
 ) -> dict[str, Any]:
     workspace = Workspace.open()
     try:
-        order = Order(
-            Subject.choose(workspace, *parts),
+        order = SweepSpec(
+            BenchmarkTarget.choose(workspace, *parts),
             Catalog.load(workspace.settings).named(device),
             kernels,
-            msgspec.convert(works, list[Work]),
+            msgspec.convert(works, list[ProblemSpec]),
         )
         swept = order.carry_out(budget, Observer(print))
     except PipelineError as error:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
-from kernel_pipeline.export.cpp.features import Numbers, Viewpoint
+from kernel_pipeline.export.cpp.features import HeaderFeatures, Numbers
 from kernel_pipeline.export.cpp.student import Branch, Student, pair_inputs
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.constraints import UNTRIED_AND_LARGE
@@ -30,7 +30,7 @@ _NO_RULE = (LEARNED, UNTRIED_AND_LARGE, FAILED_BEFORE, NOT_LISTED)
 _SIZES = {GEMM: ("m", "n", "k"), CONV: ("N", "C", "K", "Hi", "Wi")}
 
 
-def distil(
+def distill(
     selector: Selector,
     measured: Columns,
     candidates: Candidates,
@@ -44,7 +44,9 @@ def distil(
     if not candidates.names:
         raise PipelineError("there is no kernel to export")
     model, real = selector.model, len(next(iter(measured.values())))
-    viewpoint = Viewpoint(selector.features, model.scope.domain, model.policy.terms.restrictions)
+    viewpoint = HeaderFeatures(
+        selector.features, model.scope.domain, model.policy.terms.restrictions
+    )
     count = min(_MAX_PROBLEMS, 8 * real, max(200, _MAX_CELLS // len(candidates.names)))
     fields = _lessons(viewpoint.features.op, measured, count)
     if withheld is not None:

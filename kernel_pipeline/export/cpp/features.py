@@ -22,7 +22,7 @@ _TILE = tuple(f"geometry_{name}" for name in Tiles._fields)
 
 
 @dataclass(frozen=True)
-class Viewpoint:
+class HeaderFeatures:
     features: Features
     domain: Domain
     restrictions: Sequence[Restriction] = ()

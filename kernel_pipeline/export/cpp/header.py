@@ -14,7 +14,7 @@ from kernel_pipeline.common.files import digest
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export.cpp.ck_adapter import ck_adapter
 from kernel_pipeline.export.cpp.expressions import Block, Value, literal
-from kernel_pipeline.export.cpp.features import Viewpoint
+from kernel_pipeline.export.cpp.features import HeaderFeatures
 from kernel_pipeline.export.cpp.student import RESERVE, Branch, Student
 from kernel_pipeline.kernel_sets.declarations import identifier
 from kernel_pipeline.runtime.errors import WrongCall
@@ -82,7 +82,7 @@ def string_literal(text: str) -> str:
     )
 
 
-def _members(viewpoint: Viewpoint) -> Iterator[dict[str, str]]:
+def _members(viewpoint: HeaderFeatures) -> Iterator[dict[str, str]]:
     op, domain, taken = viewpoint.features.op, viewpoint.domain, set(viewpoint.features.op.fields)
     for field in viewpoint.fields:
         # Lower case keeps a column from being taken for a macro.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_pipeline.export.cpp.features import Numbers, Viewpoint
+from kernel_pipeline.export.cpp.features import HeaderFeatures, Numbers
 from kernel_pipeline.runtime.encoding import Columns
 
 Branch = tuple[int, float, "Branch", "Branch"] | bool
@@ -18,7 +18,7 @@ _CHUNK = 512
 class Student:
     """The networks score a shortlist. The other kernels are a reserve, in one fixed order."""
 
-    viewpoint: Viewpoint
+    viewpoint: HeaderFeatures
     names: list[str]
     """The shortlist, then the reserve."""
     shortlist: int
@@ -73,7 +73,7 @@ RESERVE = 1e6
 
 
 def pair_inputs(
-    viewpoint: Viewpoint, problem: Numbers, kernels: Numbers, count: int
+    viewpoint: HeaderFeatures, problem: Numbers, kernels: Numbers, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Inputs by problem, kernel and input, and the prior by problem and kernel."""
     shape, (own, prior) = (

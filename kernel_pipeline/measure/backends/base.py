@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from kernel_pipeline.measure.messages import Card, Step
+from kernel_pipeline.measure.messages import DeviceInfo, Step
 
 Call = Callable[[], object]
 
@@ -32,7 +32,7 @@ class Driver(ABC):
     """Addresses are plain integers. A failed call raises messages.Failure."""
 
     @abstractmethod
-    def cards(self) -> list[Card]: ...
+    def cards(self) -> list[DeviceInfo]: ...
 
     @abstractmethod
     def open(self, index: int, flush_bytes: int) -> None: ...

@@ -6,10 +6,10 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from kernel_pipeline.measure.backends.gpu import GpuDriver, text, unwrap
-from kernel_pipeline.measure.messages import Card, Step
+from kernel_pipeline.measure.messages import DeviceInfo, Step
 
 
-def _card(index: int) -> Card:
+def _card(index: int) -> DeviceInfo:
     device = unwrap(cu.cuDeviceGet(index))
     version = unwrap(cu.cuDriverGetVersion())
 
@@ -17,7 +17,7 @@ def _card(index: int) -> Card:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return unwrap(cu.cuDeviceGetAttribute(attribute, device))
 
-    return Card(
+    return DeviceInfo(
         driver="cuda",
         index=index,
         product=text(unwrap(cu.cuDeviceGetName(256, device))),
@@ -34,7 +34,7 @@ def _card(index: int) -> Card:
 
 
 class CudaDriver(GpuDriver):
-    def cards(self) -> list[Card]:
+    def cards(self) -> list[DeviceInfo]:
         unwrap(cu.cuInit(0))
         return [_card(index) for index in range(unwrap(cu.cuDeviceGetCount()))]
 

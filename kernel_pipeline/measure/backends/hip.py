@@ -6,7 +6,7 @@ import numpy as np
 from hip import hip
 
 from kernel_pipeline.measure.backends.gpu import GpuDriver, text, unwrap
-from kernel_pipeline.measure.messages import Card, Failure, Step
+from kernel_pipeline.measure.messages import DeviceInfo, Failure, Step
 
 
 def _properties(index: int) -> Any:
@@ -34,10 +34,10 @@ def _runtime_version() -> str:
 
 
 class HipDriver(GpuDriver):
-    def cards(self) -> list[Card]:
+    def cards(self) -> list[DeviceInfo]:
         found = [_properties(index) for index in range(unwrap(hip.hipGetDeviceCount()))]
         return [
-            Card(
+            DeviceInfo(
                 driver="hip",
                 index=index,
                 product=text(p.name),

@@ -9,14 +9,16 @@ import numpy as np
 
 from kernel_pipeline.common.host import host_device_name
 from kernel_pipeline.measure.backends.base import Arguments, Call, Driver
-from kernel_pipeline.measure.messages import Card, Step
+from kernel_pipeline.measure.messages import DeviceInfo, Step
 
 _ALIGNMENT = 4096
 
 
 class HostDriver(Driver):
-    def cards(self) -> list[Card]:
-        return [Card("host", 0, host_device_name(), "cpu", 1, 1, 0, "cpu", platform.release())]
+    def cards(self) -> list[DeviceInfo]:
+        return [
+            DeviceInfo("host", 0, host_device_name(), "cpu", 1, 1, 0, "cpu", platform.release())
+        ]
 
     def open(self, index: int, flush_bytes: int) -> None:
         self._memory: dict[int, np.ndarray] = {}

@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.runner import Session, Task
+from kernel_pipeline.measure.runner import Runner, Task
 from kernel_pipeline.store.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Offer:
+class Capabilities:
     """What a family has for one op. The first of each is the default."""
 
     variants: tuple[str, ...]
@@ -31,7 +31,7 @@ class Offer:
 class Family(ABC):
     name: ClassVar[str]
     on_host: ClassVar[bool]
-    offers: ClassVar[dict[str, Offer]]
+    offers: ClassVar[dict[str, Capabilities]]
     counts_registers: ClassVar[bool] = False
 
     def __init__(self, workspace: Workspace) -> None:
@@ -64,6 +64,6 @@ class Family(ABC):
 
     @abstractmethod
     def open(
-        self, cards: list[Attached], tasks: Sequence[Task], observer: Observer
-    ) -> AbstractContextManager[list[Session]]:
+        self, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
+    ) -> AbstractContextManager[list[Runner]]:
         """Builds first, and only then takes the cards that are free."""

@@ -15,14 +15,14 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.host import processor_facts
 from kernel_pipeline.measure.builds import Recipe
-from kernel_pipeline.measure.families.base import Offer
+from kernel_pipeline.measure.families.base import Capabilities
 from kernel_pipeline.measure.families.own import (
     CONV_FIELDS,
     OwnFamily,
     conv_arguments,
     kernel_prefix,
 )
-from kernel_pipeline.measure.messages import Failure, Plan, Work
+from kernel_pipeline.measure.messages import Failure, Plan, ProblemSpec
 from kernel_pipeline.runtime.ops import GEMM
 
 _MAX_PANEL = 2**18  # elements; the panel lies on the stack
@@ -36,8 +36,8 @@ class CpuFamily(OwnFamily):
     name = "cpu"
     on_host = True
     offers: ClassVar = {
-        "gemm_universal": Offer((), ("fp32",), ("rrr", "rcr", "crr", "ccr"), GEMM.required),
-        "grouped_conv": Offer(("forward",), ("fp32",), ("nhwgc",), CONV_FIELDS),
+        "gemm_universal": Capabilities((), ("fp32",), ("rrr", "rcr", "crr", "ccr"), GEMM.required),
+        "grouped_conv": Capabilities(("forward",), ("fp32",), ("nhwgc",), CONV_FIELDS),
     }
 
     def missing(self, op_type: str | None = None) -> list[str]:
@@ -54,7 +54,7 @@ class CpuFamily(OwnFamily):
         prefix = kernel_prefix(self.name, op_type, dtype, layout)
         return [f"{prefix}{m}x{n}x{k}" for m, n, k in tiles]
 
-    def recipes(self, kernel: str, work: Work, device: Device) -> list[Recipe]:
+    def recipes(self, kernel: str, work: ProblemSpec, device: Device) -> list[Recipe]:
         tile = self.parameters(kernel, work)
         if (
             min(tile.values()) < 1
@@ -71,7 +71,7 @@ class CpuFamily(OwnFamily):
         options: dict[str, Any] = {"source": f"cpu_{entry}.c", "entry": entry, "defines": defines}
         return [Recipe(kernel, f"{__name__}_builder", ".so", self._fingerprint, options)]
 
-    def plan(self, kernel: str, work: Work, device: Device) -> Plan:
+    def plan(self, kernel: str, work: ProblemSpec, device: Device) -> Plan:
         step = self.builds.step(self.recipes(kernel, work, device)[0])
         sizes = conv_arguments(work) if work.op_type == "grouped_conv" else work.fields
         return Plan([replace(step, arguments=["a", "b", "c", *sizes.values()])])

@@ -4,13 +4,13 @@ import platform
 import subprocess
 from pathlib import Path
 
-from kernel_pipeline.measure.builds import Order
+from kernel_pipeline.measure.builds import BuildRequest
 from kernel_pipeline.measure.child import serve
 from kernel_pipeline.measure.families.cpu import compiler
 from kernel_pipeline.measure.messages import Failure
 
 
-def build(order: Order) -> dict[str, object]:
+def build(order: BuildRequest) -> dict[str, object]:
     native = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
     command = [
         *compiler(),
@@ -27,4 +27,4 @@ def build(order: Order) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    serve(Order, build)
+    serve(BuildRequest, build)

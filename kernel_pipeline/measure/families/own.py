@@ -10,13 +10,13 @@ from pathlib import Path
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.bench import Bench, Outcome
+from kernel_pipeline.measure.bench import Bench, Measurement
 from kernel_pipeline.measure.builds import Builds, Recipe
 from kernel_pipeline.measure.families.base import Family
-from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import exclusive
-from kernel_pipeline.measure.messages import Failure, Plan, Step, Work
-from kernel_pipeline.measure.runner import Session, Task
+from kernel_pipeline.measure.messages import Failure, Plan, ProblemSpec, Step
+from kernel_pipeline.measure.runner import Runner, Task
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.builtin import parse_own
 from kernel_pipeline.runtime.ops import CONV
@@ -30,7 +30,7 @@ CONV_FIELDS = (
 _MOST_HIP_THREADS = 2**32 - 1  # along one axis of a launch
 
 
-def conv_arguments(work: Work) -> dict[str, int]:
+def conv_arguments(work: ProblemSpec) -> dict[str, int]:
     """In the order that the convolution kernels take them. Channels are one group's."""
     f, (_, height_out, width_out) = work.fields, map(int, output_sizes(work.fields))
     return {
@@ -54,11 +54,11 @@ def kernel_prefix(family: str, op_type: str, dtype: str, layout: str) -> str:
 
 class OwnFamily(Family):
     @abstractmethod
-    def recipes(self, kernel: str, work: Work, device: Device) -> list[Recipe]:
+    def recipes(self, kernel: str, work: ProblemSpec, device: Device) -> list[Recipe]:
         """The builds that this kernel needs for this problem. Raises Failure if it has none."""
 
     @abstractmethod
-    def plan(self, kernel: str, work: Work, device: Device) -> Plan: ...
+    def plan(self, kernel: str, work: ProblemSpec, device: Device) -> Plan: ...
 
     def comparer(self, dtype: str, device: Device) -> Recipe | None:
         return None
@@ -69,7 +69,7 @@ class OwnFamily(Family):
             self.workspace.build_cache / self.name, self.workspace.settings.validation.build_seconds
         )
 
-    def parameters(self, kernel: str, work: Work) -> dict[str, int]:
+    def parameters(self, kernel: str, work: ProblemSpec) -> dict[str, int]:
         """A name comes from a user's file. Only the integers in it go on to a compiler."""
         parsed = parse_own(kernel)
         wanted = {
@@ -100,8 +100,8 @@ class OwnFamily(Family):
 
     @contextmanager
     def open(
-        self, cards: list[Attached], tasks: Sequence[Task], observer: Observer
-    ) -> Iterator[list[Session]]:
+        self, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
+    ) -> Iterator[list[Runner]]:
         device, compare = cards[0].device, None
         if comparer := self.comparer(tasks[0][0].dtype, device):
             self.builds.ensure([comparer], lambda *_: None)
@@ -145,8 +145,8 @@ def _point_out(built: list[Step], device: Device, observer: Observer) -> None:
             observer.warn(f"{name} spills {step.spills} registers")
 
 
-class _Session(Session):
-    def __init__(self, family: OwnFamily, attached: Attached, bench: Bench) -> None:
+class _Session(Runner):
+    def __init__(self, family: OwnFamily, attached: LocalDevice, bench: Bench) -> None:
         self._family, self._device, self._bench = family, attached.device, bench
         self.card = attached.card
         clock = (
@@ -159,7 +159,9 @@ class _Session(Session):
             " medians"
         )
 
-    def measure(self, work: Work, kernels: Sequence[str], timing: TimingSettings) -> list[Outcome]:
+    def measure(
+        self, work: ProblemSpec, kernels: Sequence[str], timing: TimingSettings
+    ) -> list[Measurement]:
         plans = [self._plan(kernel, work) for kernel in kernels]
         outcomes = self._bench.measure(work, plans, timing)
         return [
@@ -169,7 +171,7 @@ class _Session(Session):
             for plan, outcome in zip(plans, outcomes, strict=True)
         ]
 
-    def _plan(self, kernel: str, work: Work) -> Plan | Failure:
+    def _plan(self, kernel: str, work: ProblemSpec) -> Plan | Failure:
         try:
             plan = self._family.plan(kernel, work, self._device)
         except Failure as failure:

@@ -12,8 +12,8 @@ from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.measure.builds import Knobs, Recipe
-from kernel_pipeline.measure.child import Child
-from kernel_pipeline.measure.families.base import Offer
+from kernel_pipeline.measure.child import WorkerProcess
+from kernel_pipeline.measure.families.base import Capabilities
 from kernel_pipeline.measure.families.configurations import configurations
 from kernel_pipeline.measure.families.own import (
     CONV_FIELDS,
@@ -21,7 +21,7 @@ from kernel_pipeline.measure.families.own import (
     conv_arguments,
     kernel_prefix,
 )
-from kernel_pipeline.measure.messages import Failure, Plan, Step, Work
+from kernel_pipeline.measure.messages import Failure, Plan, ProblemSpec, Step
 from kernel_pipeline.measure.operands import COMPARE_BLOCK
 from kernel_pipeline.measure.reference import reference_for
 from kernel_pipeline.runtime.errors import PipelineError
@@ -40,8 +40,8 @@ class TritonFamily(OwnFamily):
     name = "triton"
     on_host = False
     offers: ClassVar = {
-        "gemm_universal": Offer((), ("fp16", "bf16"), LAYOUTS, GEMM.required),
-        "grouped_conv": Offer(("forward",), ("fp16", "bf16"), ("nhwgc",), CONV_FIELDS),
+        "gemm_universal": Capabilities((), ("fp16", "bf16"), LAYOUTS, GEMM.required),
+        "grouped_conv": Capabilities(("forward",), ("fp16", "bf16"), ("nhwgc",), CONV_FIELDS),
     }
     counts_registers = True
 
@@ -65,7 +65,7 @@ class TritonFamily(OwnFamily):
         prefix = kernel_prefix(self.name, op_type, dtype, layout)
         return [prefix + each.name for each in configurations(op_type, device)]
 
-    def recipes(self, kernel: str, work: Work, device: Device) -> list[Recipe]:
+    def recipes(self, kernel: str, work: ProblemSpec, device: Device) -> list[Recipe]:
         if work.op_type == "grouped_conv":
             return [self._conv_recipe(kernel, work, device)]
         p = self.parameters(kernel, work)
@@ -103,7 +103,7 @@ class TritonFamily(OwnFamily):
         adder = self._recipe("add_splits", device, "add_splits", types, constants, whole, sizes)
         return [main, adder]
 
-    def plan(self, kernel: str, work: Work, device: Device) -> Plan:
+    def plan(self, kernel: str, work: ProblemSpec, device: Device) -> Plan:
         p = self.parameters(kernel, work)
         main, *adder = map(self.builds.step, self.recipes(kernel, work, device))
         if work.op_type == "grouped_conv":
@@ -128,7 +128,7 @@ class TritonFamily(OwnFamily):
             "count_wrong", device, "count_wrong", types, {"BLOCK": COMPARE_BLOCK}, [], {}
         )
 
-    def _conv_recipe(self, kernel: str, work: Work, device: Device) -> Recipe:
+    def _conv_recipe(self, kernel: str, work: ProblemSpec, device: Device) -> Recipe:
         p, sizes = self.parameters(kernel, work), conv_arguments(work)
         reference = reference_for(work)
         elements = {
@@ -186,7 +186,7 @@ class TritonFamily(OwnFamily):
     @cached_property
     def _knobs(self) -> dict[str, str]:
         """The environment variables that are set, and that change the code that Triton makes."""
-        with Child(_BUILDER) as builder:
+        with WorkerProcess(_BUILDER) as builder:
             try:
                 return builder.ask(Knobs(), self.workspace.settings.validation.build_seconds)
             except Failure as failure:

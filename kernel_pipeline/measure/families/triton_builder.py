@@ -13,7 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from kernel_pipeline.common.archs import arch_defaults, is_amd
-from kernel_pipeline.measure.builds import Knobs, Order
+from kernel_pipeline.measure.builds import BuildRequest, Knobs
 from kernel_pipeline.measure.child import serve
 from kernel_pipeline.measure.families import triton_kernels
 from kernel_pipeline.measure.messages import Failure
@@ -43,7 +43,7 @@ def compile_kernel(options: dict) -> triton.compiler.CompiledKernel:
     )
 
 
-def build(order: Order) -> dict[str, object]:
+def build(order: BuildRequest) -> dict[str, object]:
     # Triton's own cache would keep a second copy of every stage, without limit.
     with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as scratch:
         os.environ["TRITON_CACHE_DIR"] = scratch
@@ -89,5 +89,6 @@ def knobs_in_force() -> dict[str, str]:
 
 if __name__ == "__main__":
     serve(
-        Order | Knobs, lambda asked: build(asked) if isinstance(asked, Order) else knobs_in_force()
+        BuildRequest | Knobs,
+        lambda asked: build(asked) if isinstance(asked, BuildRequest) else knobs_in_force(),
     )

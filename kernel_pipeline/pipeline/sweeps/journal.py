@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_pipeline.data.faults import FAILED, WRONG_RESULT
-from kernel_pipeline.measure.bench import Outcome
-from kernel_pipeline.measure.messages import Work
+from kernel_pipeline.measure.bench import Measurement
+from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.runtime.ops import OPS
 
 Pair = tuple[tuple[int, ...], str]
@@ -34,7 +34,9 @@ class Journal:
         os.truncate(self.path, whole)
         return {(tuple(int(row[n]) for n in self.fields), row["kernel"]) for row in self.rows()}
 
-    def append(self, work: Work, kernels: Sequence[str], outcomes: Sequence[Outcome]) -> None:
+    def append(
+        self, work: ProblemSpec, kernels: Sequence[str], outcomes: Sequence[Measurement]
+    ) -> None:
         with self.path.open(encoding="utf-8") as file:
             columns = next(csv.reader(file))  # an older release may have begun it
         text = io.StringIO()
@@ -50,7 +52,7 @@ class Journal:
             return list(csv.DictReader(file))
 
 
-def _result(outcome: Outcome, flops: float) -> dict[str, object]:
+def _result(outcome: Measurement, flops: float) -> dict[str, object]:
     counts = {"n_regs": outcome.registers, "n_spills": outcome.spills}
     if latency := outcome.latency_ms:
         speed = f"{flops / latency / 1e9:.6g}"

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.local_devices import find_matching
-from kernel_pipeline.measure.messages import Work
+from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Task
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.sweeps.sweep import Swept, sweep
 
 
 @dataclass(frozen=True)
-class Order:
-    subject: Subject
+class SweepSpec:
+    subject: BenchmarkTarget
     device: Device
     """It need not be attached."""
     kernels: list[str]
-    works: list[Work]
+    works: list[ProblemSpec]
 
     @property
     def tasks(self) -> list[Task]:

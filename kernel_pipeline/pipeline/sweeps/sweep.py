@@ -11,12 +11,12 @@ from kernel_pipeline.common.devices import record_detected
 from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.measure.bench import NotPrepared, Outcome
-from kernel_pipeline.measure.identity import Attached
-from kernel_pipeline.measure.messages import Work
+from kernel_pipeline.measure.bench import Measurement, NotPrepared
+from kernel_pipeline.measure.identity import LocalDevice
+from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.refusals import screen
-from kernel_pipeline.measure.runner import Session, Task, spread_over
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.runner import Runner, Task, spread_over
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.sweeps.journal import Journal
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import OPS
@@ -33,7 +33,7 @@ class Swept:
 
 
 def sweep(
-    subject: Subject, cards: list[Attached], tasks: Sequence[Task], observer: Observer
+    subject: BenchmarkTarget, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
 ) -> Swept:
     tasks = list(compress(tasks, may_run(subject, [work for work, _ in tasks], observer)))
     with open_sweep(subject, cards, tasks, observer) as run:
@@ -41,7 +41,9 @@ def sweep(
         return run.finish()
 
 
-def may_run(subject: Subject, works: Sequence[Work], observer: Observer) -> list[bool]:
+def may_run(
+    subject: BenchmarkTarget, works: Sequence[ProblemSpec], observer: Observer
+) -> list[bool]:
     """Tell of each problem whether the family may run it, and warn of those that it may not."""
     allowed, notes = screen(subject, [work.fields for work in works])
     for note in notes:
@@ -51,7 +53,7 @@ def may_run(subject: Subject, works: Sequence[Work], observer: Observer) -> list
 
 @contextmanager
 def open_sweep(
-    subject: Subject, cards: list[Attached], identity: object, observer: Observer
+    subject: BenchmarkTarget, cards: list[LocalDevice], identity: object, observer: Observer
 ) -> Iterator["Sweep"]:
     """Rows are appended as they come, so a sweep of the same `identity` resumes."""
     subject.check_ready()
@@ -73,8 +75,8 @@ def open_sweep(
 
 @dataclass(frozen=True)
 class Sweep:
-    subject: Subject
-    cards: list[Attached]
+    subject: BenchmarkTarget
+    cards: list[LocalDevice]
     journal: Journal
     observer: Observer
 
@@ -87,7 +89,9 @@ class Sweep:
         ]
         left = [task for task in left if task[1]]
 
-        def one(session: Session, task: Task) -> tuple[Work, Sequence[str], list[Outcome]]:
+        def one(
+            session: Runner, task: Task
+        ) -> tuple[ProblemSpec, Sequence[str], list[Measurement]]:
             try:
                 return *task, session.measure(*task, timing)
             except NotPrepared as error:

@@ -14,11 +14,11 @@ from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import normalize_file
-from kernel_pipeline.measure.bench import Outcome
-from kernel_pipeline.measure.identity import Attached
-from kernel_pipeline.measure.messages import Work
+from kernel_pipeline.measure.bench import Measurement
+from kernel_pipeline.measure.identity import LocalDevice
+from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Task
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.sweeps.journal import Journal
 from kernel_pipeline.pipeline.sweeps.sweep import Swept, may_run, open_sweep
@@ -32,9 +32,9 @@ from kernel_pipeline.training.acquisition import next_pairs, round_ends
 class Pool:
     """The pairs to choose from."""
 
-    subject: Subject
+    subject: BenchmarkTarget
     device: Device
-    works: Sequence[Work]
+    works: Sequence[ProblemSpec]
     kernels: Sequence[str]
 
     def choose(
@@ -82,7 +82,7 @@ class Pool:
             sheet.resume()
             for work in self.works:
                 kernels = self.kernels if work is self.works[0] else self.kernels[:1]
-                sheet.append(work, kernels, [Outcome()] * len(kernels))
+                sheet.append(work, kernels, [Measurement()] * len(kernels))
             return self._read(sheet.path, None)
 
     def _read(self, path: Path, toolchain: str | None) -> Normalized:
@@ -90,7 +90,7 @@ class Pool:
         return normalize_file(path, source, self.subject.family.workspace.settings)
 
 
-def budget_sweep(pool: Pool, cards: list[Attached], budget: int, observer: Observer) -> Swept:
+def budget_sweep(pool: Pool, cards: list[LocalDevice], budget: int, observer: Observer) -> Swept:
     allowed = may_run(pool.subject, pool.works, observer)
     pool = replace(pool, works=list(compress(pool.works, allowed)))
     with open_sweep(pool.subject, cards, (pool.works, pool.kernels, budget), observer) as run:

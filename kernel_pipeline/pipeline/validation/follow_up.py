@@ -7,14 +7,14 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.faults import FAILED, NOT_ONE_PAIR, WRONG_RESULT
 from kernel_pipeline.data.validations import FATAL
 from kernel_pipeline.measure.bench import NotPrepared
-from kernel_pipeline.measure.comparison import Duel
-from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.comparison import Comparison
+from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair
-from kernel_pipeline.store.models import Judged
+from kernel_pipeline.store.models import OutOfFold
 
 _ENOUGH_FAILURES = 3
 _MOST_RANKED = 2000
@@ -23,11 +23,11 @@ Failures = dict[str, dict[int, Failure]]
 
 
 def failed_pairs(
-    subject: Subject,
-    cards: list[Attached],
+    subject: BenchmarkTarget,
+    cards: list[LocalDevice],
     selector: Selector,
-    judged: Judged,
-    duels: Mapping[int, Duel],
+    judged: OutOfFold,
+    duels: Mapping[int, Comparison],
     observer: Observer,
 ) -> list[FailedPair]:
     """Gives the failures that tell of a kernel. A failed build tells only of this machine.
@@ -60,10 +60,10 @@ def failed_pairs(
 
 
 def _try_elsewhere(
-    subject: Subject,
-    cards: list[Attached],
+    subject: BenchmarkTarget,
+    cards: list[LocalDevice],
     selector: Selector,
-    judged: Judged,
+    judged: OutOfFold,
     suspects: Collection[str],
     found: Failures,
     observer: Observer,

@@ -5,10 +5,10 @@ from functools import cache
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.store.drop_index import read_ledger
+from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.validations import not_run, read_validations
 from kernel_pipeline.store.workspace import Workspace
 
@@ -20,7 +20,7 @@ def can_run_now(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
 
     With `back_off`, one that keeps not running waits twice as long each time.
     """
-    settings, keys = workspace.settings, read_ledger(workspace).keys
+    settings, keys = workspace.settings, read_drop_index(workspace).keys
 
     @cache
     def attached(on_host: bool) -> set[str]:
@@ -30,7 +30,7 @@ def can_run_now(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
 
     def is_ready(key: ModelKey) -> bool:
         try:
-            subject = Subject.choose(
+            subject = BenchmarkTarget.choose(
                 workspace, key.family, key.op_type, key.variant, key.dtype, key.layout
             )
             if settings.cluster.enabled:

@@ -7,12 +7,12 @@ from random import Random
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import GEMM, OPS
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.models import Judged
+from kernel_pipeline.store.models import OutOfFold
 from kernel_pipeline.training.cross_validation import TOP
 from kernel_pipeline.workloads.synthetic import spread
 
@@ -35,7 +35,7 @@ class Trial:
 
 def recorded_trials(
     selector: Selector,
-    judged: Judged,
+    judged: OutOfFold,
     count: int,
     *,
     held_out: bool,
@@ -83,7 +83,11 @@ def recorded_trials(
 
 
 def fresh_trials(
-    selector: Selector, judged: Judged, subject: Subject, count: int, done: Collection[int] = ()
+    selector: Selector,
+    judged: OutOfFold,
+    subject: BenchmarkTarget,
+    count: int,
+    done: Collection[int] = (),
 ) -> dict[int, Trial]:
     """Chooses problems that the model never saw, by id, and not among `done`.
 

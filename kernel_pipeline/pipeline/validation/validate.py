@@ -11,14 +11,14 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import ValidationSettings
 from kernel_pipeline.data.validations import ENOUGH_PROBLEMS, RULES, Sample, Validation
-from kernel_pipeline.measure.comparison import Duel
+from kernel_pipeline.measure.comparison import Comparison
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.grading import device_fault, verdict
-from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.refusals import screen
-from kernel_pipeline.measure.runner import Session, spread_over
-from kernel_pipeline.measure.target import Subject
+from kernel_pipeline.measure.runner import Runner, spread_over
+from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.pipeline.promotion import heed_validation
 from kernel_pipeline.pipeline.validation.follow_up import failed_pairs
@@ -26,8 +26,8 @@ from kernel_pipeline.pipeline.validation.sampling import Trial, fresh_trials, re
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair, failed_on_device, write_feedback
-from kernel_pipeline.store.models import Judged
-from kernel_pipeline.store.registry import Decision, read_service
+from kernel_pipeline.store.models import OutOfFold
+from kernel_pipeline.store.registry import Decision, read_entry
 from kernel_pipeline.store.validations import write_validation
 from kernel_pipeline.store.workspace import Workspace
 
@@ -46,9 +46,9 @@ def validate(
     """Validates a version and acts on the verdict: by default the one that waits, or serves."""
     settings = workspace.settings.validation
     selector = Selector.load(
-        key, workspace.root, version or read_service(workspace, key).awaiting_validation
+        key, workspace.root, version or read_entry(workspace, key).awaiting_validation
     )
-    judged, sample = Judged.load(workspace, selector.record), sample or settings.sample
+    judged, sample = OutOfFold.load(workspace, selector.record), sample or settings.sample
     try:
         found, failed = _measure(workspace, selector, judged, sample, problems, observer)
     except PipelineError as error:
@@ -80,13 +80,13 @@ def validate(
 def _measure(
     workspace: Workspace,
     selector: Selector,
-    judged: Judged,
+    judged: OutOfFold,
     sample: Sample,
     asked: int | None,
     observer: Observer,
 ) -> tuple[dict[str, Any], list[FailedPair]]:
     """Times problems until the verdict is clear or none is left. Also gives the failed pairs."""
-    duels: dict[int, Duel] = {}
+    duels: dict[int, Comparison] = {}
     key, settings = selector.features.key, workspace.settings.validation
     subject, cards = _subject_and_cards(workspace, selector)
     allowed, left_out = screen(subject, judged.problems.to_dict("records"))
@@ -112,7 +112,8 @@ def _measure(
         raise PipelineError("no problem was found that the model has not seen")
     while trials:
         duels |= {
-            identity: Duel(each, subject.work(each.problem)) for identity, each in trials.items()
+            identity: Comparison(each, subject.work(each.problem))
+            for identity, each in trials.items()
         }
         tasks = [
             (duel.work, [*duel.trial.rivals, *filter(None, [duel.trial.pick, duel.trial.served])])
@@ -139,14 +140,16 @@ def _measure(
     return found, failed_pairs(subject, cards, selector, judged, duels, observer)
 
 
-def _subject_and_cards(workspace: Workspace, selector: Selector) -> tuple[Subject, list[Attached]]:
+def _subject_and_cards(
+    workspace: Workspace, selector: Selector
+) -> tuple[BenchmarkTarget, list[LocalDevice]]:
     key = selector.features.key
     wanted = (key.family, key.op_type, key.variant, key.dtype, key.layout)
     # A dtype that no machine may run is the first thing to tell. Other faults follow the device's.
     with suppress(WrongCall):
-        Subject.choose(workspace, *wanted).check_dtype()
+        BenchmarkTarget.choose(workspace, *wanted).check_dtype()
     cards = find_matching(selector.features.device, Catalog.load(workspace.settings))
-    subject = Subject.choose(workspace, *wanted)
+    subject = BenchmarkTarget.choose(workspace, *wanted)
     subject.check_ready()
     fields = subject.family.offers[subject.op_type].fields
     if missing := [name for name in fields if name not in selector.features.op.fields]:
@@ -156,8 +159,8 @@ def _subject_and_cards(workspace: Workspace, selector: Selector) -> tuple[Subjec
 
 
 def settle(
-    sessions: Sequence[Session],
-    duels: list[Duel],
+    sessions: Sequence[Runner],
+    duels: list[Comparison],
     settings: ValidationSettings,
     observer: Observer,
     poor: float = 1.0,

@@ -16,7 +16,7 @@ from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.measure.local_devices import probe
-from kernel_pipeline.measure.messages import Card, Failure
+from kernel_pipeline.measure.messages import DeviceInfo, Failure
 from kernel_pipeline.runtime.errors import PipelineError
 
 _UNKNOWN = "unknown"
@@ -55,7 +55,7 @@ def read_for_analysis(
 
 
 @cache
-def _attached() -> Card | None:
+def _attached() -> DeviceInfo | None:
     with suppress(Failure):
         return next(iter(probe("hip")), None)
     return None

@@ -15,7 +15,7 @@ from typing import Any
 from kernel_pipeline.common.files import atomic, digest
 from kernel_pipeline.kernel_sets.kernel_set import NINE
 from kernel_pipeline.kernel_sets.listed import describe_ck_kernel
-from kernel_pipeline.measure.child import Child
+from kernel_pipeline.measure.child import WorkerProcess
 from kernel_pipeline.measure.families.ck import build_log, relay
 from kernel_pipeline.measure.families.ck.checkout import MODULES, Checkout
 from kernel_pipeline.measure.messages import Failure
@@ -156,7 +156,7 @@ def _ask_ck(
     last_words = ""
     with (
         tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder,
-        Child(relay.__name__) as child,
+        WorkerProcess(relay.__name__) as child,
         log.open("w", buffering=1, encoding="utf-8") as said,
     ):
         answer = Path(folder) / "answer.json"

@@ -17,16 +17,16 @@ from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.bench import NotPrepared, Outcome
-from kernel_pipeline.measure.child import Child, last_words
-from kernel_pipeline.measure.families.base import Family, Offer
+from kernel_pipeline.measure.bench import Measurement, NotPrepared
+from kernel_pipeline.measure.child import WorkerProcess, last_words
+from kernel_pipeline.measure.families.base import Capabilities, Family
 from kernel_pipeline.measure.families.ck import relay
 from kernel_pipeline.measure.families.ck.building import build_kernels
 from kernel_pipeline.measure.families.ck.checkout import WORKERS, Checkout
-from kernel_pipeline.measure.identity import Attached
+from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import exclusive
-from kernel_pipeline.measure.messages import Card, Failure, Work
-from kernel_pipeline.measure.runner import Session, Task
+from kernel_pipeline.measure.messages import DeviceInfo, Failure, ProblemSpec
+from kernel_pipeline.measure.runner import Runner, Task
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import CONV, GEMM
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
@@ -53,9 +53,11 @@ class CkFamily(Family):
     name = "ck"
     on_host = False
     offers: ClassVar = {
-        "gemm_universal": Offer((), _DTYPES, LAYOUTS, GEMM.required, _NO_INT8),
-        "batched_gemm": Offer((), _DTYPES, LAYOUTS, (*GEMM.required, "batch_count"), _NO_INT8),
-        "grouped_conv": Offer(
+        "gemm_universal": Capabilities((), _DTYPES, LAYOUTS, GEMM.required, _NO_INT8),
+        "batched_gemm": Capabilities(
+            (), _DTYPES, LAYOUTS, (*GEMM.required, "batch_count"), _NO_INT8
+        ),
+        "grouped_conv": Capabilities(
             ("forward", "bwd_data", "bwd_weight"), _DTYPES, ("nhwgc",), CONV.fields, _NO_FP32
         ),
     }
@@ -101,8 +103,8 @@ class CkFamily(Family):
 
     @contextmanager
     def open(
-        self, cards: list[Attached], tasks: Sequence[Task], observer: Observer
-    ) -> Iterator[list[Session]]:
+        self, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
+    ) -> Iterator[list[Runner]]:
         libraries = self.build(cards[0].device, tasks, observer)
         if tasks[0][0].op_type != "grouped_conv":
             method = (
@@ -118,16 +120,18 @@ class CkFamily(Family):
             yield [_Session(self, each.card, libraries, method) for each in held]
 
 
-class _Session(Session):
+class _Session(Runner):
     def __init__(
-        self, family: CkFamily, card: Card, libraries: dict[str, Path | Failure], method: str
+        self, family: CkFamily, card: DeviceInfo, libraries: dict[str, Path | Failure], method: str
     ) -> None:
         self._checkout, self._libraries = family.checkout, libraries
         self._seconds = family.workspace.settings.validation.run_seconds
         self._refusal = family.refusal
         self.card, self.method = card, method
 
-    def measure(self, work: Work, kernels: Sequence[str], timing: TimingSettings) -> list[Outcome]:
+    def measure(
+        self, work: ProblemSpec, kernels: Sequence[str], timing: TimingSettings
+    ) -> list[Measurement]:
         if reason := self._refusal(work.fields):
             raise NotPrepared(reason)
         failures = {
@@ -144,12 +148,12 @@ class _Session(Session):
         for turn, ms in sorted(times.items()):
             samples[turns[turn]].append(ms)
         return [
-            Outcome(failure=failures[name]) if name in failures else Outcome(each)
+            Measurement(failure=failures[name]) if name in failures else Measurement(each)
             for name, each in zip(kernels, samples, strict=True)
         ]
 
     def _run(
-        self, work: Work, names: list[str], failures: dict[str, Failure], *, verify: bool
+        self, work: ProblemSpec, names: list[str], failures: dict[str, Failure], *, verify: bool
     ) -> dict[int, float]:
         """The time of each turn. After a crash or a hang, a new worker takes the turns that are
         left.
@@ -158,7 +162,7 @@ class _Session(Session):
         while turns := [
             t for t, name in enumerate(names) if t not in times and name not in failures
         ]:
-            with Child(relay.__name__) as child:
+            with WorkerProcess(relay.__name__) as child:
                 child.ask(self._start(work, [names[turn] for turn in turns], verify), 60)
                 for index, turn in enumerate(turns):
                     try:
@@ -172,7 +176,7 @@ class _Session(Session):
                         times[turn] = result["ms"]
         return times
 
-    def _result(self, child: Child, index: int) -> dict[str, Any]:
+    def _result(self, child: WorkerProcess, index: int) -> dict[str, Any]:
         deadline, last = time.monotonic() + self._seconds, ""
         try:
             while line := child.ask(relay.Next(), deadline - time.monotonic()):
@@ -193,7 +197,7 @@ class _Session(Session):
             raise Failure(failure.kind, cause.removesuffix("; ")) from None
         raise Failure("crash", "the worker ended with no result")
 
-    def _start(self, work: Work, names: list[str], verify: bool) -> relay.Start:
+    def _start(self, work: ProblemSpec, names: list[str], verify: bool) -> relay.Start:
         problem: dict[str, Any] = {
             name.upper() if name in GEMM.required else name: v for name, v in work.fields.items()
         }
