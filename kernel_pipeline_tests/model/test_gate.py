@@ -187,10 +187,11 @@ def test_the_tolerated_loss_has_a_cap_and_failures_a_count(problems, losses, wor
 
 def test_small_losses_do_not_add_up_over_nights(serving, monkeypatch):
     """Each training loses a further third on one more problem: too little for any one night."""
-    train, nights = train.train, []
+    fit = train.train
+    nights = []
 
     def declining(data, *rest):
-        trained = train(data, *rest)
+        trained = fit(data, *rest)
         nights.append(None)
         for problem in trained.held_out.index[: len(nights)]:
             rows = np.flatnonzero(data.problems.index[data.problem] == problem)
