@@ -1,7 +1,6 @@
 """Atomic writes and content digests."""
 
 import hashlib
-import json
 import os
 import shutil
 import uuid
@@ -31,12 +30,6 @@ def atomic(target: Path) -> Iterator[Path]:
 def write_text(target: Path, text: str) -> None:
     with atomic(target) as draft:
         draft.write_text(text, encoding="utf-8")
-
-
-def digest(*parts: object) -> str:
-    """A short, stable name for JSON-like values."""
-    text = json.dumps(parts, sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def stored_hash(path: Path) -> str:

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernel_pipeline.data.frames import columns_of
+from kernel_pipeline.data.frames import chunks, columns_of
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.model import Policy
 from kernel_pipeline.runtime.names import is_bare_index
 from kernel_pipeline.store.models import Model
-from kernel_pipeline.training.cross_validation import chunks
 
 
 def recorded_log_ms(

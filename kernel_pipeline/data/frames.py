@@ -1,11 +1,15 @@
 """Groups the rows of a DataFrame, and types its columns."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.runtime.problems import value_text
+from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.problems import field_text, hash_of, in_order
+from kernel_pipeline.runtime.values import value_text
+
+_CHUNK_ROWS = 500_000
 
 
 def group_codes(frame: pd.DataFrame, columns: Iterable[str]) -> np.ndarray:
@@ -82,3 +86,18 @@ def columns_of(frame: pd.DataFrame, text: Collection[str] = ()) -> dict[str, np.
         else:
             columns[name] = column.to_numpy(np.float64, na_value=np.nan)
     return columns
+
+
+def problem_ids(problems: pd.DataFrame, op: Op) -> np.ndarray:
+    """`problem_id` of each row."""
+    text = pd.Series("", index=problems.index, dtype="str")
+    for name in in_order(problems.columns):
+        codes, values = pd.factorize(problems[name])
+        text += pd.array([*(field_text(name, value, op) for value in values), ""], "str").take(
+            codes
+        )
+    return np.fromiter(map(hash_of, text.tolist()), np.int64, len(text))
+
+
+def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
+    return (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))

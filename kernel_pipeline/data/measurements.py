@@ -15,7 +15,7 @@ from kernel_pipeline.common.files import atomic
 from kernel_pipeline.data.frames import first_rows, group_codes, is_text, whole_numbers
 from kernel_pipeline.data.source import Absent
 from kernel_pipeline.runtime.model_key import KEY_COLUMNS, ModelKey
-from kernel_pipeline.runtime.problems import value_text
+from kernel_pipeline.runtime.values import value_text
 
 METADATA_KEY = b"kernel_pipeline"
 _ROW_GROUP = 250_000

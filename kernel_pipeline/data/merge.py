@@ -7,7 +7,7 @@ import pandas as pd
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.data.faults import NOT_ONE_PAIR, SILENT, WRONG_RESULT, kinds
-from kernel_pipeline.data.frames import first_rows, group_codes, typed_parameters
+from kernel_pipeline.data.frames import first_rows, group_codes, problem_ids, typed_parameters
 from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.source import Absent
 from kernel_pipeline.data.superseding import current_rows, void_broken_kernels
@@ -15,7 +15,6 @@ from kernel_pipeline.data.training_set import DatasetInfo, Quality, TrainingSet
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import is_bare_index, parse_name
 from kernel_pipeline.runtime.ops import shape_for
-from kernel_pipeline.runtime.problems import problem_ids
 
 RESULT_COLUMNS = (
     "kernel_name",

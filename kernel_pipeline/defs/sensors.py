@@ -5,7 +5,6 @@ import time
 
 import dagster as dg
 
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.settings import ScheduleSettings
 from kernel_pipeline.defs.debounce import settle
 from kernel_pipeline.defs.jobs import (
@@ -23,6 +22,7 @@ from kernel_pipeline.defs.runs import WORK_TAG, may_start, under_way
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.validation.readiness import can_run_now
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.exports import unpublished
 from kernel_pipeline.store.inbox import is_mounted
 from kernel_pipeline.store.reports import stale_report

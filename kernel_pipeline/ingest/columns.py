@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable
-from functools import lru_cache
 
+from kernel_pipeline.runtime.column_names import (
+    plain,
+)
 from kernel_pipeline.runtime.ops import ATTENTION, CONV, GEMM
 
 # Our name for a column, and the plain forms that files use for it, best first.
@@ -30,36 +32,11 @@ KNOWN = {
     "layout": ("layout",),
     "family": ("family",),
 }
-_NOTE = re.compile(r"(.*_)?(notes?|comments?|remarks?|description|memo|todo)(_?[0-9]+)?")
-_BOOKKEEPING = re.compile(
-    r"(.*_)?(idx|index|id|timestamp)|unnamed_[0-9]+|row|no|date|datetime|time|host|hostname|user"
-    r"|author|commit|label|tag|problem_name|run|rep|repeat|repeats|trial|iteration|iterations"
-    r"|iters|warmup|seed|rank|best|is_best|metric|hw_.*"
-)
-_RESULT = re.compile(
-    r"(.*_)?(ms|us|ns|[gt]?flops|tops|gb_s|gbps|bw|std|stdev|stddev|err|speedup|efficiency)"
-    r"|(latency|bandwidth|throughput|power|temperature)(_.*)?|max_(abs|rel)(_.*)?|n_regs|n_spills"
-)
 _KERNEL_PARAMETER = re.compile(
     r"(tile|warp|wave|warp_tile|block|block_size|pad|built_pad)_[mnk]|vec_[abc]|pipeline"
     r"|scheduler|epilogue|persistent|num_warps|num_stages|waves_per_eu|kpack"
     r"|matrix_instr_nonkdim"
 )
-
-
-@lru_cache(maxsize=4096)
-def plain(name: str) -> str:
-    """`Latency (ms)` is latency_ms."""
-    return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
-
-
-def is_note(name: str) -> bool:
-    return bool(_NOTE.fullmatch(plain(name)))
-
-
-def is_not_problem(name: str) -> bool:
-    """Notes, counters and results: they say nothing of the work."""
-    return any(words.fullmatch(plain(name)) for words in (_NOTE, _BOOKKEEPING, _RESULT))
 
 
 def looks_like_kernel_parameter(name: str) -> bool:

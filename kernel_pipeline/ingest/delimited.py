@@ -17,7 +17,7 @@ import pyarrow.csv as arrow_csv
 from kernel_pipeline.common import limits
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.streams import head, line_chunks
-from kernel_pipeline.ingest.columns import is_note, plain
+from kernel_pipeline.runtime.column_names import is_note, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 
 IsHeader = Callable[[list[str]], bool]

@@ -14,12 +14,13 @@ from kernel_pipeline.data.frames import (
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.runtime.families.base import KEY_PARTS, ParsedName
+from kernel_pipeline.runtime.families.base import ParsedName
+from kernel_pipeline.runtime.model_key import KEY_PARTS
 from kernel_pipeline.runtime.names import MAX_NAME_LENGTH, guess_op, parse_name
 from kernel_pipeline.runtime.ops import op_type_of
 from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
-from kernel_pipeline.runtime.problems import value_text
+from kernel_pipeline.runtime.values import value_text
 
 PAD_FLAGS = ("pad_m", "pad_n", "pad_k")
 

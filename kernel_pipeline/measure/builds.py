@@ -9,9 +9,10 @@ from typing import Any
 
 import msgspec
 
-from kernel_pipeline.common.files import atomic, digest, write_text
+from kernel_pipeline.common.files import atomic, write_text
 from kernel_pipeline.measure.child import WorkerProcess
 from kernel_pipeline.measure.messages import Failure, Step
+from kernel_pipeline.runtime.values import digest
 
 
 class Recipe(msgspec.Struct, frozen=True):

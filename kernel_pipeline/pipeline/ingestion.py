@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.files import digest, write_text
+from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.records import read_sealed, write_sealed
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.streams import content_hash
@@ -23,6 +23,7 @@ from kernel_pipeline.runtime.errors import (
     is_full_disk,
     some_of,
 )
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store import copies, inbox, normalized
 from kernel_pipeline.store.drop_index import (
     DropIndex,

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from kernel_pipeline.common.devices import Catalog, Device
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import RULES, DropRef
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import read_drop_index, read_summary
 from kernel_pipeline.store.normalized import read_normalized

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, HttpUrl
 
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.records import read_sealed, write_sealed
 from kernel_pipeline.common.settings import Event
 from kernel_pipeline.runtime.errors import cause_of
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.workspace import Workspace
 
 if TYPE_CHECKING:

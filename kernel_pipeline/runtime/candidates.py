@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.runtime.families.base import KEY_PARTS, ParsedName
+from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
 from kernel_pipeline.runtime.features import KernelBlock
+from kernel_pipeline.runtime.model_key import KEY_PARTS
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype

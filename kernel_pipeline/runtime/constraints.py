@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import BaseModel
 
+from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.features import Features, KernelBlock, ProblemBlock
 from kernel_pipeline.runtime.rules import PARAMETERS, barred
 
@@ -80,3 +81,33 @@ def _rules(
         kernel = {name: values[k[rows]] for name, values in parameters.items()}
         for rule, mask in barred(features.key, features.device, problem, kernel).items():
             yield rows, rule, mask
+
+
+class Restriction(BaseModel):
+    """Kernels that serve only some values of one field."""
+
+    field: str
+    kernels: list[int]
+    only: list[str] = []
+    """Of a text field: the values that they were seen to work with."""
+    never: list[float] = []
+    """Of a numeric field: the other values. One that was never seen may be a size, so it passes."""
+
+    @property
+    def reason(self) -> str:
+        return f"it was never seen to work with this {self.field}"
+
+    def bars(self, values: np.ndarray) -> np.ndarray:
+        return np.isin(values, self.never) if self.never else ~np.isin(values, self.only)
+
+
+def restricted(
+    restrictions: list[Restriction], fields: Columns, p: np.ndarray, k: np.ndarray
+) -> dict[str, np.ndarray]:
+    """For each field's reason, a mask of the pairs that it bars."""
+    masks: dict[str, np.ndarray] = {}
+    for each in restrictions:
+        rows = np.flatnonzero(np.isin(k, each.kernels))
+        mask = masks.setdefault(each.reason, np.zeros(len(p), bool))
+        mask[rows] = each.bars(fields[each.field][p[rows]])
+    return masks

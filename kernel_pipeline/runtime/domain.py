@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.ops.base import Op
-from kernel_pipeline.runtime.problems import value_text
+from kernel_pipeline.runtime.values import value_text
 
 
 class Domain(BaseModel):

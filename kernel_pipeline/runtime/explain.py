@@ -7,8 +7,8 @@ from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.families.ck_conv import CK_ALIASES
 from kernel_pipeline.runtime.geometry import Geometry
-from kernel_pipeline.runtime.problems import value_text
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.runtime.values import value_text
 
 _TOO_CLOSE = 0.01
 

@@ -8,10 +8,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from kernel_pipeline.common.records import read_record, write_record
-from kernel_pipeline.runtime.constraints import Constraints
+from kernel_pipeline.runtime.constraints import Constraints, Restriction, restricted
 from kernel_pipeline.runtime.features import KernelBlock, ProblemBlock
 from kernel_pipeline.runtime.predictors.ensemble import Ranker, Scores
-from kernel_pipeline.training.restrictions import Restriction, restricted
 
 LEARNED = "the model expects it to fail, as like pairs did"
 _WORTH_A_DISCOUNT = 0.1

@@ -4,7 +4,7 @@ import re
 
 from pydantic import BaseModel, ConfigDict
 
-from kernel_pipeline.common.files import digest
+from kernel_pipeline.runtime.values import digest
 
 KEY_COLUMNS = ("op_type", "variant", "dtype", "layout", "device", "family")
 
@@ -33,3 +33,6 @@ def safe_name(text: str, length: int = 40) -> str:
         if safe == text and len(text) <= length
         else f"{safe[: length - 7]}-{digest(text)[:6]}".lstrip("-")
     )
+
+
+KEY_PARTS = ("op_type", "variant", "dtype", "layout", "family")

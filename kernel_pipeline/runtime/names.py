@@ -3,12 +3,13 @@
 import re
 from functools import lru_cache
 
-from kernel_pipeline.runtime.families.base import ParsedName, Value, split_groups
+from kernel_pipeline.runtime.families.base import ParsedName, split_groups
 from kernel_pipeline.runtime.families.builtin import parse_own
 from kernel_pipeline.runtime.families.ck_conv import parse_conv
 from kernel_pipeline.runtime.families.ck_fmha import parse_fmha
 from kernel_pipeline.runtime.families.ck_gemm import parse_gemm
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
+from kernel_pipeline.runtime.values import Value
 
 GRAMMARS = (parse_gemm, parse_conv, parse_fmha, parse_own, parse_perf_config)
 MAX_NAME_LENGTH = 2000

@@ -17,8 +17,8 @@ from kernel_pipeline.runtime.ops import CONV, OPS
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.ops.conv import DIRECTIONS, canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
-from kernel_pipeline.runtime.problems import value_text
 from kernel_pipeline.runtime.spellings import Matched, match_columns
+from kernel_pipeline.runtime.values import value_text
 
 _MAX_EXTENT = 2**40
 _WORDS = {"true": 1.0, "false": 0.0}

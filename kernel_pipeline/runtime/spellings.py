@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
-from kernel_pipeline.ingest.columns import is_not_problem, plain
+from kernel_pipeline.runtime.column_names import is_not_problem, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops.base import Op
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.checksums import checksums
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.versions import check_files, damaged, read_version, version_folder
 from kernel_pipeline.store.workspace import Workspace
 

@@ -4,10 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_pipeline.common.checksums import first_fault
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.records import read_record
 from kernel_pipeline.data.exports import Published
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.feedback import feedback_files
 from kernel_pipeline.store.registry import RegistryEntry, read_registry
 from kernel_pipeline.store.retired import retired_kernels

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.data.faults import NOT_ONE_PAIR
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.versions import FEEDBACK_PREFIX
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import shape_for
-from kernel_pipeline.runtime.problems import problem_id, value_text
+from kernel_pipeline.runtime.problems import problem_id
+from kernel_pipeline.runtime.values import digest, value_text
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.workspace import Workspace
 

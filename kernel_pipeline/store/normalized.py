@@ -8,12 +8,13 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.files import digest, mark_of, stored_hash
+from kernel_pipeline.common.files import mark_of, stored_hash
 from kernel_pipeline.common.records import write_sealed
 from kernel_pipeline.data.measurements import Normalized, read_columns
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.ingest.summary import Summary, summarize
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable, cause_of
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.copies import COMPANION, CONTENT, RECORD, checked_drop
 from kernel_pipeline.store.drop_index import (
     Drop,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kernel_pipeline.common.files import digest
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.registry import read_registry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace

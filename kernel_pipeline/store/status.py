@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.data.exports import HeaderFigure
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import DropIndex, read_drop_index
 from kernel_pipeline.store.exports import is_current, read_published

@@ -1,7 +1,7 @@
 """Names a cluster's queues, and tells whether a worker serves one."""
 
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.runtime.model_key import safe_name
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.leases import count_leases
 from kernel_pipeline.store.workspace import Workspace
 

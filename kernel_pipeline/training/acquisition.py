@@ -9,10 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernel_pipeline.common.settings import TrainingSettings
+from kernel_pipeline.data.frames import chunks
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.constraints import UNTRIED_AND_LARGE, Constraints
 from kernel_pipeline.runtime.model import LEARNED
-from kernel_pipeline.training.cross_validation import chunks
 from kernel_pipeline.training.fit import Trainer
 
 _ROUND_SHARES = (0.25, 0.15, 0.15, 0.15, 0.15, 0.15)

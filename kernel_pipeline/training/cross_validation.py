@@ -92,10 +92,6 @@ def grids(data: TrainingSet, problems: np.ndarray) -> Iterator[Grid]:
     return (Grid(data, problems[start : start + step]) for start in range(0, len(problems), step))
 
 
-def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
-    return (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))
-
-
 def picks_table(
     grid: Grid, log_ms: np.ndarray, excluded: np.ndarray, doubted: np.ndarray | bool = False
 ) -> pd.DataFrame:

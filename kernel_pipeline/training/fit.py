@@ -15,8 +15,9 @@ from kernel_pipeline.runtime.constraints import Constraints
 from kernel_pipeline.runtime.features import Features, KernelBlock, ProblemBlock
 from kernel_pipeline.runtime.model import Policy, Terms
 from kernel_pipeline.runtime.predictors.ensemble import Blend, Ranker
+from kernel_pipeline.runtime.predictors.mlp import Network
 from kernel_pipeline.runtime.predictors.trees import Forest
-from kernel_pipeline.training.mlp import Network, Shape, fit_networks
+from kernel_pipeline.training.mlp import Shape, fit_networks
 from kernel_pipeline.training.restrictions import learn_restrictions
 
 _BLEND = Blend()

@@ -12,6 +12,14 @@ from itertools import pairwise
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from kernel_pipeline.runtime.predictors.mlp import (
+    Network,
+    depth_of,
+    scaled_inputs,
+    sigmoid,
+    with_steps,
+)
+
 _BATCH_ROWS = 256
 _MAX_KERNELS_A_PROBLEM = 16
 _RATE, _DECAY, _WARM_UP_STEPS = 1.5e-2, 0.05, 50
@@ -26,25 +34,6 @@ class Shape:
     hidden: tuple[int, ...] = (64, 64)
     rectified: bool = False
     """ReLU and no step inputs, which is cheap to run. Otherwise SiLU, which picks better."""
-
-
-@dataclass(frozen=True)
-class Network:
-    arrays: dict[str, np.ndarray]
-
-
-def predict_mean(networks: list[Network], features: np.ndarray) -> np.ndarray:
-    """Of SiLU networks from one fit. In double precision, so no row depends on its place."""
-    inputs = _inputs(features, networks[0].arrays).astype(np.float64)
-    total = np.zeros(len(inputs))
-    for a in (network.arrays for network in networks):
-        hidden = inputs
-        for layer in range(_depth(a)):
-            hidden = hidden @ a[f"weights_{layer}"]
-            hidden += a[f"bias_{layer}"]
-            hidden *= _sigmoid(hidden)
-        total += hidden @ a["output"] + inputs @ a["direct"] + a["offset"]
-    return total / len(networks)
 
 
 def fit_networks(
@@ -62,8 +51,8 @@ def fit_networks(
     `target` is `log_time` less whatever prior the caller has. `assumed` marks the rows whose time
     was not measured.
     """
-    scaling, centre = _scaling(features, with_steps=not shape.rectified), target.mean()
-    inputs, wanted = _inputs(features, scaling), (target - centre).astype(np.float32)
+    scaling, centre = _scaling(features, has_steps=not shape.rectified), target.mean()
+    inputs, wanted = scaled_inputs(features, scaling), (target - centre).astype(np.float32)
 
     def fit(seed: int) -> Network:
         random = np.random.default_rng(seed)
@@ -119,10 +108,10 @@ def _gradient(
 ) -> None:
     """`wanted` has one row a problem, and `inputs` one row for each of its cells."""
     layers, gates = [inputs], []
-    for layer in range(_depth(w)):
+    for layer in range(depth_of(w)):
         summed = layers[-1] @ w[f"weights_{layer}"]
         summed += w[f"bias_{layer}"]
-        gates.append(summed > 0 if rectified else _sigmoid(summed))
+        gates.append(summed > 0 if rectified else sigmoid(summed))
         summed *= gates[-1]
         layers.append(summed)
     output = layers[-1] @ w["output"] + inputs @ w["direct"] + w["offset"]
@@ -135,7 +124,7 @@ def _gradient(
     slopes["output"][:], slopes["direct"][:] = pull @ layers[-1], pull @ inputs
     slopes["offset"][:] = pull.sum()
     back, ones = np.outer(pull, w["output"]), np.ones_like(pull)
-    for layer in reversed(range(_depth(w))):
+    for layer in reversed(range(depth_of(w))):
         gate = gates[layer]
         back *= gate if rectified else (1 - gate) * layers[layer + 1] + gate
         slopes[f"weights_{layer}"][:], slopes[f"bias_{layer}"][:] = (
@@ -173,10 +162,10 @@ def _batches(
     return np.clip(rows, starts[drawn], (starts + counts - 1)[drawn])
 
 
-def _scaling(features: np.ndarray, *, with_steps: bool) -> dict[str, np.ndarray]:
+def _scaling(features: np.ndarray, *, has_steps: bool) -> dict[str, np.ndarray]:
     """A feature with few values also enters as steps: 64 rows a tile is more than twice 32."""
     columns, thresholds = [], []
-    for column, values in enumerate(features.T if with_steps else ()):
+    for column, values in enumerate(features.T if has_steps else ()):
         levels = np.unique(values[np.isfinite(values)])
         cuts = (levels[1:] + levels[:-1]) / 2 if 2 < len(levels) <= _MAX_STEP_LEVELS else []
         columns += [column] * len(cuts)
@@ -185,37 +174,12 @@ def _scaling(features: np.ndarray, *, with_steps: bool) -> dict[str, np.ndarray]
         "step_columns": np.array(columns, int),
         "step_thresholds": np.array(thresholds, np.float32),
     }
-    known = (values[np.isfinite(values)] for values in _with_steps(features, scaling).T)
+    known = (values[np.isfinite(values)] for values in with_steps(features, scaling).T)
     facts = [(v.min(), v.max(), v.mean(), v.std()) if len(v) else (0, 0, 0, 0) for v in known]
     low, high, mean, spread = np.array(facts, np.float32).T.copy()
     # A rare flag has a small spread, and would otherwise swamp the other inputs.
     scale = (high > low) / np.maximum(np.maximum(spread, (high - low) / 10), 1e-6)
     return scaling | {"low": low, "high": high, "mean": mean, "scale": scale}
-
-
-def _with_steps(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.ndarray:
-    return np.hstack([features, features[:, scaling["step_columns"]] > scaling["step_thresholds"]])
-
-
-def _inputs(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.ndarray:
-    """Beyond what was seen, inputs hold still, and the caller's prior does the extrapolating."""
-    inputs = _with_steps(features, scaling)
-    np.clip(inputs, scaling["low"], scaling["high"], out=inputs)
-    inputs -= scaling["mean"]
-    inputs *= scaling["scale"]
-    inputs[np.isnan(inputs)] = 0
-    return inputs
-
-
-def _depth(arrays: dict[str, np.ndarray]) -> int:
-    return sum(name.startswith("bias_") for name in arrays)
-
-
-def _sigmoid(values: np.ndarray) -> np.ndarray:
-    result = np.tanh(values * 0.5)
-    result += 1
-    result *= 0.5
-    return result
 
 
 def _views(flat: np.ndarray, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:

@@ -5,31 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
 
+from kernel_pipeline.runtime.constraints import Restriction
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.ops.base import Op
 
 _MOST_CODES = 8  # a numeric field with more values is a size
 _CHANCE = 0.001
-
-
-class Restriction(BaseModel):
-    """Kernels that serve only some values of one field."""
-
-    field: str
-    kernels: list[int]
-    only: list[str] = []
-    """Of a text field: the values that they were seen to work with."""
-    never: list[float] = []
-    """Of a numeric field: the other values. One that was never seen may be a size, so it passes."""
-
-    @property
-    def reason(self) -> str:
-        return f"it was never seen to work with this {self.field}"
-
-    def bars(self, values: np.ndarray) -> np.ndarray:
-        return np.isin(values, self.never) if self.never else ~np.isin(values, self.only)
 
 
 def learn_restrictions(fields: Columns, op: Op, p: np.ndarray, k: np.ndarray) -> list[Restriction]:
@@ -52,18 +34,6 @@ def learn_restrictions(fields: Columns, op: Op, p: np.ndarray, k: np.ndarray) ->
                 elif never := others[np.isfinite(others)].tolist():
                     found.append(Restriction(field=name, kernels=kernels, never=never))
     return found
-
-
-def restricted(
-    restrictions: list[Restriction], fields: Columns, p: np.ndarray, k: np.ndarray
-) -> dict[str, np.ndarray]:
-    """For each field's reason, a mask of the pairs that it bars."""
-    masks: dict[str, np.ndarray] = {}
-    for each in restrictions:
-        rows = np.flatnonzero(np.isin(k, each.kernels))
-        mask = masks.setdefault(each.reason, np.zeros(len(p), bool))
-        mask[rows] = each.bars(fields[each.field][p[rows]])
-    return masks
 
 
 def _specialists(

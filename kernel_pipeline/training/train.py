@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.settings import TrainingSettings
+from kernel_pipeline.data.frames import chunks
 from kernel_pipeline.data.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.data.versions import FEW_PROBLEMS, Metrics
 from kernel_pipeline.runtime.domain import Domain
@@ -15,13 +16,7 @@ from kernel_pipeline.runtime.model import Policy
 from kernel_pipeline.runtime.ops import GENERIC, op_for
 from kernel_pipeline.runtime.probe import Probe
 from kernel_pipeline.store.models import Model, Scope
-from kernel_pipeline.training.cross_validation import (
-    chunks,
-    cross_validate,
-    folds_of,
-    grids,
-    most_problems,
-)
+from kernel_pipeline.training.cross_validation import cross_validate, folds_of, grids, most_problems
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.metrics import is_partial, metrics_of
 

@@ -1,11 +1,11 @@
 import pytest
 
 from kernel_pipeline import Selector
+from kernel_pipeline.data.frames import problem_ids
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops import ATTENTION
-from kernel_pipeline.runtime.problems import problem_ids
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline_tests.ingest.samples import (

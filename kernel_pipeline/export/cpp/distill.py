@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
+from kernel_pipeline.data.frames import problem_ids
 from kernel_pipeline.export.cpp.features import HeaderFeatures, Numbers
 from kernel_pipeline.export.cpp.student import Branch, Student, pair_inputs
 from kernel_pipeline.runtime.candidates import Candidates
@@ -17,7 +18,6 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model import LEARNED
 from kernel_pipeline.runtime.ops import CONV, GEMM
 from kernel_pipeline.runtime.ops.base import Op
-from kernel_pipeline.runtime.problems import problem_ids
 from kernel_pipeline.runtime.selector import FAILED_BEFORE, NOT_LISTED, Selector
 from kernel_pipeline.training.mlp import Shape, fit_networks
 

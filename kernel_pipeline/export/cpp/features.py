@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kernel_pipeline.runtime.constraints import Restriction
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.features import Features, KernelBlock
@@ -14,7 +15,6 @@ from kernel_pipeline.runtime.geometry import Geometry, Tiles, tiled_view
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.runtime.rules import PARAMETERS, barred
 from kernel_pipeline.runtime.selector import FAILED_BEFORE
-from kernel_pipeline.training.restrictions import Restriction
 
 Numbers = Mapping[str, Any]
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64)

@@ -10,7 +10,6 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export.cpp.ck_adapter import ck_adapter
 from kernel_pipeline.export.cpp.expressions import Block, Value, literal
@@ -19,6 +18,7 @@ from kernel_pipeline.export.cpp.student import RESERVE, Branch, Student
 from kernel_pipeline.kernel_sets.declarations import identifier
 from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.ops import GEMM
+from kernel_pipeline.runtime.values import digest
 
 _RESERVED = frozenset(
     """alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t

@@ -11,6 +11,7 @@ from kernel_pipeline.ingest import columns
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.formats.table import mark_broken
 from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.runtime.column_names import plain
 
 # These tell of the run, or of no problem at all, and not of a kernel on a problem.
 _KINDS = dict.fromkeys(("build-failed", "missing", "worker-exit", "not-measured"), NOT_MEASURED)
@@ -18,7 +19,7 @@ _KINDS["mismatch"] = WRONG_RESULT
 
 
 def is_header(names: Collection[str]) -> bool:
-    plain = set(map(columns.plain, names))
+    plain = set(map(plain, names))
     return {"kernel", "kind", "error", "m"} <= plain and not {"latency_ms", "tflops"} & plain
 
 
@@ -32,7 +33,7 @@ def read(request: Request) -> list[RawTable]:
 
 def _interpret(block: Block) -> RawTable:
     fields = columns.field_names(block.cells)
-    rows = block.cells.rename(columns=lambda name: fields.get(name) or columns.plain(name))
+    rows = block.cells.rename(columns=lambda name: fields.get(name) or plain(name))
     rows = rows.rename(columns={"kernel": "kernel_name"}).assign(latency_ms=np.nan)
     table = RawTable(
         rows, list(fields.values()), Faults(len(rows)), block.lines, key_defaults={"family": "ck"}

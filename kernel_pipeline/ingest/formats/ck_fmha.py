@@ -4,16 +4,17 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.ingest import cells, columns
+from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.formats.table import interpret
 from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.runtime.column_names import plain
 from kernel_pipeline.runtime.families.ck_fmha import FEATURES, PADS, TILES
 from kernel_pipeline.runtime.ops import ATTENTION
 
 
 def is_header(names: Collection[str]) -> bool:
-    return {"kernel", "family", "latency_ms", *ATTENTION.required} <= set(map(columns.plain, names))
+    return {"kernel", "family", "latency_ms", *ATTENTION.required} <= set(map(plain, names))
 
 
 def recognises(head: str, source: Source) -> bool:
@@ -28,9 +29,7 @@ def read(request: Request) -> list[RawTable]:
 
 def _interpret(block: Block, request: Request) -> RawTable:
     # CK's "family" is the pass, such as fwd or bwd_dq_dk_dv.
-    rows = block.cells = block.cells.rename(columns=columns.plain).rename(
-        columns={"family": "variant"}
-    )
+    rows = block.cells = block.cells.rename(columns=plain).rename(columns={"family": "variant"})
     for name, default in FEATURES.items():
         given = rows[name].str.lower() if name in rows else rows["kernel"].str[:0]
         given = (

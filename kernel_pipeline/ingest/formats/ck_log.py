@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from kernel_pipeline.common import json_io, streams
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.data.faults import UNREADABLE, WRONG_RESULT, Faults
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.formats.tile_engine import finish, flat_record, frame_of
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.validity import mark_verdicts
+from kernel_pipeline.runtime.values import digest
 
 _HEADER = r"^[ \t]*Shape +[0-9]+ *:(?P<shape>[^\n]*)"
 _EVENT = re.compile(

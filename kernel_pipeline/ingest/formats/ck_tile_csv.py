@@ -15,13 +15,14 @@ from kernel_pipeline.ingest.formats.ck_sweep import column_of
 from kernel_pipeline.ingest.formats.table import mark_broken
 from kernel_pipeline.ingest.formats.tile_engine import finish
 from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.runtime.column_names import plain
 
 _MARKS = ({"name", "tflops_tflops", "m"}, {"name", "problem", "tflops"})
 _LONGEST_CELL = 4096
 
 
 def is_header(names: Collection[str]) -> bool:
-    plain = set(map(columns.plain, names))
+    plain = set(map(plain, names))
     return any(marks <= plain for marks in _MARKS)
 
 
@@ -36,7 +37,7 @@ def read(request: Request) -> list[RawTable]:
 
 
 def _interpret(block: Block, request: Request) -> RawTable:
-    rows = block.cells.rename(columns=columns.plain)
+    rows = block.cells.rename(columns=plain)
     rows = rows.loc[:, ~rows.columns.duplicated()].rename(
         columns=columns.known_names(list(rows)) | {"name": "kernel_name"}
     )

@@ -20,6 +20,7 @@ from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.delimited import Block
 from kernel_pipeline.ingest.formats.table import interpret, is_header
 from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.runtime.column_names import is_not_problem
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable, some_of
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.families.ck_conv import CK_ALIASES
@@ -140,7 +141,7 @@ def _parameters(rows: pd.DataFrame) -> list[str]:
         name
         for name in rows
         if name not in settled
-        and not columns.is_not_problem(name)
+        and not is_not_problem(name)
         and (
             rows[name].nunique() > 1
             or name in _CK_PARAMETERS

@@ -12,12 +12,12 @@ from kernel_pipeline.data.faults import AMBIGUOUS, FAILED, NOT_MEASURED, UNREADA
 from kernel_pipeline.data.frames import group_codes
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.columns import is_not_problem, plain
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.device_resolution import mark_odd_archs
 from kernel_pipeline.ingest.formats.rocmlir_groups import recover_groups
 from kernel_pipeline.ingest.formats.table import mark_broken, mark_cut_off, read_metrics
 from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.runtime.column_names import is_not_problem, plain
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config

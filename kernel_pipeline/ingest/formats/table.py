@@ -13,6 +13,7 @@ from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.validity import mark_over_limit, mark_verdicts
+from kernel_pipeline.runtime.column_names import is_not_problem, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops import op_type_of, shape_for
 
@@ -84,7 +85,7 @@ def interpret(block: Block, request: Request) -> RawTable:
         mark_over_limit(table, checked[0], source.wrong_result.limit)
     mark_verdicts(table)
     # CK's repeats file re-times each problem's fastest few kernels.
-    if {"rep", "ok", "problem_idx"} <= set(map(columns.plain, header)):
+    if {"rep", "ok", "problem_idx"} <= set(map(plain, header)):
         rows["is_retiming"] = True
     settled = {"is_retiming", *columns.KNOWN, *parameters, *checked, *displaced.values()} - set(
         vouched
@@ -138,7 +139,7 @@ def _choose_problem_columns(table: RawTable, open_names: list[str], vouched: lis
     for name in open_names:
         if name in vouched or name in fields:
             table.problem_columns.append(name)
-        elif vouched or columns.is_not_problem(name):
+        elif vouched or is_not_problem(name):
             continue
         elif columns.looks_like_kernel_parameter(name) and _follows_kernel(rows, name):
             table.kernel_columns.append(name)
@@ -168,9 +169,7 @@ def _find(wanted: Collection[str] | filter | None, rows: pd.DataFrame, key: str)
 def _unit_scale(time_names: list[str], source: Source) -> float:
     if source.time_unit:
         return _MS_PER_UNIT[source.time_unit]
-    units = {re.sub("[µμ]", "u", columns.plain(name)).split("_")[-1] for name in time_names} or {
-        "ms"
-    }
+    units = {re.sub("[µμ]", "u", plain(name)).split("_")[-1] for name in time_names} or {"ms"}
     if len(units) > 1 or not units <= set(_MS_PER_UNIT):
         raise PipelineError(
             f"the unit of {some_of(time_names)} is not clear: add time_unit (s, ms, us or ns) "

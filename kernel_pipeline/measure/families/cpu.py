@@ -12,7 +12,6 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.host import processor_facts
 from kernel_pipeline.measure.builds import Recipe
 from kernel_pipeline.measure.families.base import Capabilities
@@ -24,6 +23,7 @@ from kernel_pipeline.measure.families.own import (
 )
 from kernel_pipeline.measure.messages import Failure, Plan, ProblemSpec
 from kernel_pipeline.runtime.ops import GEMM
+from kernel_pipeline.runtime.values import digest
 
 _MAX_PANEL = 2**18  # elements; the panel lies on the stack
 

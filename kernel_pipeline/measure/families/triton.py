@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.measure.builds import Knobs, Recipe
 from kernel_pipeline.measure.child import WorkerProcess
 from kernel_pipeline.measure.families.base import Capabilities
@@ -28,6 +27,7 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.builtin import AMD_KNOBS
 from kernel_pipeline.runtime.ops import GEMM
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS, contiguous_axes
+from kernel_pipeline.runtime.values import digest
 
 _VECTOR = 8  # elements in a 16-byte load
 _ADD_BLOCK = 512

@@ -8,7 +8,6 @@ from itertools import compress
 from pathlib import Path
 
 from kernel_pipeline.common.devices import record_detected
-from kernel_pipeline.common.files import digest
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.measure.bench import Measurement, NotPrepared
@@ -21,6 +20,7 @@ from kernel_pipeline.pipeline.sweeps.journal import Journal
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import describe
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store import inbox
 
 

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-Value = bool | int | float | str
-KEY_PARTS = ("op_type", "variant", "dtype", "layout", "family")
+from kernel_pipeline.runtime.model_key import KEY_PARTS
+from kernel_pipeline.runtime.values import Value, typed
 
 
 @dataclass(frozen=True)
@@ -15,14 +15,6 @@ class ParsedName:
     """The parts of the model key that the name holds."""
     parameters: dict[str, Value] = field(default_factory=dict)
     guessed: bool = False
-
-
-def typed(text: str) -> Value:
-    if re.fullmatch(r"[+-]?[0-9]{1,18}", text):
-        return int(text)
-    if re.fullmatch(r"[+-]?[0-9]+\.[0-9]+", text):
-        return float(text)
-    return {"true": True, "false": False}.get(text.lower(), text)
 
 
 def triple_pattern(prefix: str) -> str:

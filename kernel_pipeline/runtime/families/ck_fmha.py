@@ -2,7 +2,8 @@
 
 import re
 
-from kernel_pipeline.runtime.families.base import ParsedName, Value, split_groups, triple_pattern
+from kernel_pipeline.runtime.families.base import ParsedName, split_groups, triple_pattern
+from kernel_pipeline.runtime.values import Value
 
 FEATURES: dict[str, Value] = {
     "mode": "batch",

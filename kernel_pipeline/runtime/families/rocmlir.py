@@ -2,7 +2,8 @@
 
 import re
 
-from kernel_pipeline.runtime.families.base import ParsedName, Value
+from kernel_pipeline.runtime.families.base import ParsedName
+from kernel_pipeline.runtime.values import Value
 
 _FORM = re.compile(r"(?:(?P<kind>attn|gemm):)?(?:v(?P<version>[0-9]):)?(?P<fields>[\w=, -]+)")
 _INTEGER = re.compile(r"-?[0-9]{1,9}")

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from kernel_pipeline.runtime.features import Features, KernelBlock, ProblemBlock
+from kernel_pipeline.runtime.predictors.mlp import Network, predict_mean
 from kernel_pipeline.runtime.predictors.trees import Forest
-from kernel_pipeline.training.mlp import Network, predict_mean
 
 _CHUNK_ROWS = 2048
 _POSITIONS = ("anchors", "reliable", "timed")

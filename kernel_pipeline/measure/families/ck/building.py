@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.common.files import atomic, digest
+from kernel_pipeline.common.files import atomic
 from kernel_pipeline.kernel_sets.kernel_set import NINE
 from kernel_pipeline.kernel_sets.listed import describe_ck_kernel
 from kernel_pipeline.measure.child import WorkerProcess
@@ -21,6 +21,7 @@ from kernel_pipeline.measure.families.ck.checkout import MODULES, Checkout
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.values import digest
 
 _SCRIPT = Path(__file__).with_name("build_script.py")
 _STEPS = 3  # CK generates, compiles and links, each under the time limit
