@@ -16,9 +16,10 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export.cpp.distill import distill
 from kernel_pipeline.export.cpp.header import header_text
+from kernel_pipeline.runtime.model_file import VersionInfo
 from kernel_pipeline.training.cross_validation import folds_of
 from kernel_pipeline.training.fit import Trainer
-from kernel_pipeline.training.train import as_model
+from kernel_pipeline.training.train import with_measured_pairs
 
 MAIN = """
 #include <chrono>
@@ -52,7 +53,9 @@ def judge(shared: Path, name: str, folder: Path) -> None:
     for fold in range(settings.folds):
         known, held = folds != fold, np.flatnonzero(folds == fold)
         seen = Trainer(data.with_pairs(known[data.problem]), settings)
-        selector = Selector(as_model(seen, seen.fit()), record)
+        selector = Selector(
+            with_measured_pairs(seen, seen.fit()["model"]), VersionInfo(name, 1, 1, None, {})
+        )
         withheld = np.arange(known.sum()) % 2 == 1  # as an export keeps back for its own figure
         student = distill(
             selector, selector.read_problems(data.problems[known]), selector.choose(None), withheld

@@ -69,8 +69,8 @@ def by_training_on(data: TrainingSet, choose: Callable[[np.ndarray], np.ndarray]
     cost = np.full(len(data.pairs), np.nan)
     for fold in range(5):
         rows = np.flatnonzero((folds == fold)[data.problem])
-        policy, pairs = trainer.fit(choose(folds != fold)), (data.problem[rows], data.kernel[rows])
-        found = policy.assess(trainer.problems, trainer.kernels, *pairs, listed=False)
+        model = trainer.fit(choose(folds != fold))["model"]
+        found = model.assess(trainer.pairs(data.problem[rows], data.kernel[rows]))
         cost[rows] = np.where(found.excluded, np.inf, found.log_ms)
     return cost
 

@@ -12,10 +12,10 @@ from common import options, training_sets
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.store.models import Model
+from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.training.acquisition import next_pairs, round_ends
 from kernel_pipeline.training.fit import Trainer
-from kernel_pipeline.training.train import as_model, train
+from kernel_pipeline.training.train import train, with_measured_pairs
 
 SETTINGS = Settings().training
 SPLITS = range(100, 105)
@@ -55,7 +55,7 @@ def cut(whole: TrainingSet) -> None:
         for seed in SPLITS:
             known = known_problems(whole, seed)
             trainer = Trainer(part_of(whole, kept & known[whole.problem], absent), SETTINGS)
-            found.append(truth(whole, known, as_model(trainer, trainer.fit())))
+            found.append(truth(whole, known, with_measured_pairs(trainer, trainer.fit()["model"])))
         print(f"best 5, absent: {absent}: true {np.mean(found):.4f}, by split {np.round(found, 4)}")
         claims("  the last split", whole, known, trainer.data)
 

@@ -1,19 +1,20 @@
 """Turns kernel benchmarks into a kernel selector, and checks its picks on hardware."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from kernel_pipeline.runtime.errors import NothingFits, PipelineError
 
 if TYPE_CHECKING:
-    from kernel_pipeline.runtime.selector import Pick, Selector
+    from kernel_pipeline.api import Selector
+    from kernel_pipeline.runtime.selector import Pick
 
 __all__ = ["NothingFits", "Pick", "PipelineError", "Selector"]
+_HOMES = {"Pick": "runtime.selector", "Selector": "api"}
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, so that the measuring worker and --help load neither pandas nor XGBoost.
-    if name in ("Pick", "Selector"):
-        from kernel_pipeline.runtime import selector
-
-        return getattr(selector, name)
+    # Lazy, so that the measuring worker and --help load no model code.
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

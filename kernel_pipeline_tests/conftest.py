@@ -32,7 +32,7 @@ def _each_network_is_fitted_once():
         return fitted[key]
 
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("training.fit", "export.cpp.distill"):
+        for module in ("training.ensemble", "export.cpp.distill"):
             patch.setattr(f"kernel_pipeline.{module}.fit_networks", remembered)
         yield
 

@@ -43,11 +43,11 @@ def select(
         raise WrongCall("give either --problem or --problems")
     if shortlist and top:
         raise WrongCall("give either --top or --shortlist")
+    from kernel_pipeline.api import Selector
     from kernel_pipeline.cli.questions import answer_table, ask_by_file, ask_by_flag, tell_errors
     from kernel_pipeline.pipeline.candidates import read_candidates
     from kernel_pipeline.runtime.encoding import take
     from kernel_pipeline.runtime.explain import explanations
-    from kernel_pipeline.runtime.selector import Selector
     from kernel_pipeline.store.status import cautions
     from kernel_pipeline.store.workspace import Workspace
 
@@ -64,7 +64,7 @@ def select(
     count = selector.shortlist_size if shortlist else top or 1
     ranked = selector.rank_fields(fields, chosen, count + explain)
     if explain and len(ranked):
-        ranked["explanation"] = explanations(selector, fields, chosen, ranked)
+        ranked["explanation"] = explanations(selector.model, fields, chosen, ranked)
         ranked = ranked[ranked["rank"] <= count]
     deliver(answer_table(asked.given, ranked), output)
     unanswered = sorted(set(range(len(places))) - set(ranked["problem"]))

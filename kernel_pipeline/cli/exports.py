@@ -87,6 +87,7 @@ def export(
         raise WrongCall(
             "to confine a header to N kernels, export those and pass them as --candidates"
         )
+    from kernel_pipeline.api import Selector
     from kernel_pipeline.cli.questions import ask_by_file, tell_errors
     from kernel_pipeline.export.cpp.header import check_namespace
     from kernel_pipeline.export.exporter import USUAL_SHARE, Exporter
@@ -94,7 +95,6 @@ def export(
     from kernel_pipeline.kernel_sets.folder import write_folder
     from kernel_pipeline.pipeline.candidates import read_candidates
     from kernel_pipeline.report.tables import curve_rows
-    from kernel_pipeline.runtime.selector import Selector
     from kernel_pipeline.store.registry import changing_entry
     from kernel_pipeline.store.validations import condemnation
     from kernel_pipeline.store.workspace import Workspace

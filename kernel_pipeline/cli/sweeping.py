@@ -16,7 +16,7 @@ from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.questions import ProblemReader
-from kernel_pipeline.runtime.spellings import KEY_COLUMNS
+from kernel_pipeline.runtime.spellings import KEY_SPELLINGS
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.synthetic import KINDS, spread
@@ -148,7 +148,7 @@ def _works(subject: BenchmarkTarget, given: str | None) -> list[ProblemSpec]:
             subject.work(p)
             for p in spread(subject.op_type, on_host=subject.family.on_host, kind=given)
         ]
-    key = {part: getattr(subject, part) for part in KEY_COLUMNS}
+    key = {part: getattr(subject, part) for part in KEY_SPELLINGS}
     anything = Domain(bounds={}, levels={}, optional=[], flops=None)
     asked = ask_by_file(ProblemReader(anything, OPS[subject.op_type], key), Path(given))
     # A sweep takes long, so it is better mended before it starts.

@@ -12,6 +12,7 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.host import HOST_PREFIX, host_device_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.runtime.device import DeviceProperties
 from kernel_pipeline.runtime.errors import PipelineError
 
 _HW_FIELDS = (
@@ -86,6 +87,20 @@ class Device(Strict):
             # No part does TF32, or three bf16 products in its place, at over half its bf16 rate.
             return max(self.peak_tflops.get("bf16", 0) / 2, self.peak("fp32") or 0) or None
         return self.peak_tflops.get("fp8" if dtype in ("bf8", "fp8_bf8", "bf8_fp8") else str(dtype))
+
+    def properties(self, dtype: str | None) -> DeviceProperties:
+        """Gives what a model of this dtype keeps of the profile."""
+        return DeviceProperties(
+            name=self.name,
+            arch=self.arch,
+            is_host=self.is_host,
+            num_cus=self.num_cus,
+            wavefront_size=self.wavefront_size,
+            lds_capacity=self.lds_capacity,
+            max_waves_per_cu=self.max_waves_per_cu,
+            memory_gb_s=self.memory_gb_s,
+            peak_tflops=self.peak(dtype),
+        )
 
     def columns(self) -> dict[str, int | None]:
         return {f"hw_{name}": getattr(self, name) for name in _HW_FIELDS}

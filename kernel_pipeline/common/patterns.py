@@ -4,8 +4,6 @@ import re
 import time
 from functools import lru_cache
 
-import regex
-
 from kernel_pipeline.runtime.errors import PipelineError
 
 # A sound pattern takes microseconds. Each name earns it some time, which it may save up.
@@ -21,6 +19,8 @@ _TOKEN = re.compile(
 
 class _LimitedPattern:
     def __init__(self, text: str) -> None:
+        import regex  # most names need no pattern
+
         self._text = text
         self._saved = _SAVED_SECONDS
         try:

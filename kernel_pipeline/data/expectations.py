@@ -6,9 +6,9 @@ import numpy as np
 
 from kernel_pipeline.data.frames import chunks, columns_of
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.runtime.model import Policy
+from kernel_pipeline.runtime.features import Pairs
+from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.names import is_bare_index
-from kernel_pipeline.store.models import Model
 
 
 def recorded_log_ms(
@@ -27,28 +27,27 @@ def recorded_log_ms(
     return log_ms, same
 
 
-def predicted_log_ms(
-    own: TrainingSet, model: Model, policy: Policy | None = None
-) -> tuple[np.ndarray, np.ndarray]:
+def predicted_log_ms(own: TrainingSet, model: Model) -> tuple[np.ndarray, np.ndarray]:
     """Gives the model's time for each pair, and whether the problem is within its range.
 
     The time is infinite where it would not propose the kernel, and NaN where it does not know the
-    kernel or the problem's fields. `policy` stands in for the model's own.
+    kernel or the problem's fields.
     """
-    policy, log_ms = policy or model.policy, np.full(len(own.pairs), np.nan)
-    features = policy.ranker.features
+    features = model.features
+    log_ms = np.full(len(own.pairs), np.nan)
     table = own.problems.reindex(columns=features.problem_columns).fillna(features.op.defaults)
     fields = columns_of(table, features.text_columns)
     if any((v.dtype == object) != (name in features.text_columns) for name, v in fields.items()):
         return log_ms, np.zeros(len(own.pairs), bool)
     theirs = np.full(len(own.kernels) + 1, -1)
-    theirs[own.find_kernels(model.kernels.index)] = np.arange(len(model.kernels))
-    problems, kernels = features.problems(fields), features.kernels(model.kernels)
+    theirs[own.find_kernels(model.kernels.names)] = np.arange(len(model.kernels))
+    problems = features.problems(fields)
+    kernels = features.kernels(model.kernels)
     for rows in chunks(np.flatnonzero(theirs[own.kernel] >= 0)):
-        p, k = own.problem[rows], theirs[own.kernel[rows]]
-        found = policy.assess(problems, kernels, p, k, listed=False)
+        pairs = Pairs(features, problems, kernels, own.problem[rows], theirs[own.kernel[rows]])
+        found = model.assess(pairs)
         log_ms[rows] = np.where(found.excluded, np.inf, found.log_ms)
-    return log_ms, model.scope.domain.contains(fields, features.op)[own.problem]
+    return log_ms, model.domain.contains(fields, features.op)[own.problem]
 
 
 def first_pick_efficiency(data: TrainingSet, cost: np.ndarray) -> np.ndarray:

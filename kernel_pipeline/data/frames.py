@@ -1,13 +1,15 @@
 """Groups the rows of a DataFrame, and types its columns."""
 
 from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.runtime.kernels import KernelTable
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.problems import field_text, hash_of, in_order
-from kernel_pipeline.runtime.values import value_text
+from kernel_pipeline.runtime.values import Value, is_missing, typed, value_text
 
 _CHUNK_ROWS = 500_000
 
@@ -101,3 +103,21 @@ def problem_ids(problems: pd.DataFrame, op: Op) -> np.ndarray:
 
 def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
     return (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))
+
+
+def kernel_table(kernels: pd.DataFrame) -> KernelTable:
+    """Turns parameters that are indexed by kernel name into the runtime's table."""
+    columns = {
+        str(name): [_parameter(value) for value in column.astype(object).tolist()]
+        for name, column in kernels.items()
+    }
+    return KernelTable(list(kernels.index), columns)
+
+
+def _parameter(value: Any) -> Value | None:
+    if isinstance(value, str):
+        # One word in a column makes text of its numbers.
+        return typed(value) if value_text(typed(value)) == value else value
+    if is_missing(value):
+        return None
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,6 +1,6 @@
 """Checks each new drop against what is already known, before anything is trained on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,8 +15,8 @@ from kernel_pipeline.data.expectations import (
 )
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.errors import some_of
+from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.names import is_bare_index
-from kernel_pipeline.store.models import Model
 
 LEAST_PROBLEMS = 8
 IF_NEW_TOOLCHAIN = "If the compiler or library changed, give the drop its --toolchain"
@@ -78,10 +78,8 @@ class Screen:
         problems = np.unique(own.problem[wanted & own.works])[:_MOST_PROBLEMS_PREDICTED]
         wanted = wanted & own.works & np.isin(own.problem, problems)
         if self.model and wanted.any():
-            # A fixed ranking predicts no times, but the networks behind it still do.
-            log_ms[wanted], in_range[wanted] = predicted_log_ms(
-                own.with_pairs(wanted), self.model, self.model.policy.as_learned()
-            )
+            model = replace(self.model, predictor=self.model.predictor.for_times())
+            log_ms[wanted], in_range[wanted] = predicted_log_ms(own.with_pairs(wanted), model)
         return np.where(np.isfinite(log_ms), log_ms, np.nan), in_range
 
     def _noise(self, own: TrainingSet, expected: np.ndarray) -> str | None:

@@ -1,29 +1,23 @@
 """All that was measured for one model key, with one row for each (problem, kernel)."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from kernel_pipeline.common.checksums import checksums, first_fault
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.files import atomic
-from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.data.source import Absent
+from kernel_pipeline.data.versions import DropRef
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 
 CUT_SLOWDOWN = 1.15
 """A pair that was cut for being slow is taken as this many times the slowest that was kept."""
-_CHECKSUMS = "checksums.json"
 _NEARLY_ALL = 0.9
-_TABLES = ("problems", "kernels", "pairs", "origins")
 
 
 class Quality(BaseModel):
@@ -159,6 +153,10 @@ class TrainingSet:
             (alone & ~self.absent_means("unsupported"))[timed].mean() >= _NEARLY_ALL
         )
 
+    def replaced(self, drops: Sequence[DropRef]) -> list[DropRef]:
+        """Gives those of the merged drops of which newer toolchains leave nothing."""
+        return [drops[place] for place in self.about.quality.replaced_drops]
+
     def absent_means(self, meaning: Absent) -> np.ndarray:
         """A mask of the problems on which a missing pair has this meaning."""
         return (self.origins["absent"] == meaning).to_numpy(bool)
@@ -238,23 +236,3 @@ class TrainingSet:
     def with_pairs(self, keep: np.ndarray) -> "TrainingSet":
         """Only these pairs. Problems and kernels keep their positions."""
         return replace(self, pairs=self.pairs[keep].reset_index(drop=True))
-
-    def save(self, folder: Path) -> None:
-        with atomic(folder) as draft:
-            write_record(draft / "about.json", self.about)
-            for name in _TABLES:
-                getattr(self, name).to_parquet(draft / f"{name}.parquet")
-            (draft / _CHECKSUMS).write_text(json.dumps(checksums(draft)), "utf-8")
-
-    @staticmethod
-    def is_stored(folder: Path) -> bool:
-        """Whether the folder holds a whole training set, as `save` wrote it."""
-        try:
-            return not first_fault(folder, json.loads((folder / _CHECKSUMS).read_bytes()))
-        except (FileNotFoundError, ValueError):
-            return False
-
-    @classmethod
-    def load(cls, folder: Path) -> "TrainingSet":
-        tables = (pd.read_parquet(folder / f"{name}.parquet") for name in _TABLES)
-        return cls(read_record(DatasetInfo, folder / "about.json"), *tables)

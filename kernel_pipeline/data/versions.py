@@ -1,15 +1,18 @@
 """The record of a model version. It never changes once it is decided on."""
 
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
+
+from kernel_pipeline.runtime.model_file import VersionInfo
 
 RULES = 2
 """Under rules 1, a held-out pick was chosen only among the kernels timed on its problem, a timing
 outranked a newer failure, and toolchains were ordered by all their digits."""
 FEW_PROBLEMS = 30
 """With fewer scored problems than this, a figure is only rough."""
+TOO_LITTLE_DATA = "too_little_data"
 FEEDBACK_PREFIX = "validation_failures_"
 NEARLY_COMPLETE = 0.99
 """With results for this share of the kernels that apply, a figure is not partial."""
@@ -18,6 +21,13 @@ _ALWAYS_STORED = (
     *(f"{name}.npy" for name in ("anchors", "reliable", "timed")),
     *(f"{name}.parquet" for name in ("kernels", "exceptions", "held_out", "problems", "newest")),
 )
+
+
+class Note(NamedTuple):
+    """Something that a person should know of a version."""
+
+    id: str
+    text: str
 
 
 class Slice(BaseModel):
@@ -60,7 +70,7 @@ class DropRef(BaseModel, frozen=True):
 
     @property
     def is_feedback(self) -> bool:
-        """Whether a validation wrote it, to tell of pairs that failed on the device."""
+        """Tells whether a validation wrote it, to tell of pairs that failed on the device."""
         return not self.valid_rows and self.name.rpartition("/")[2].startswith(FEEDBACK_PREFIX)
 
 
@@ -81,6 +91,10 @@ class Version(BaseModel):
     """Of what is served, from out-of-fold picks. None where nothing could be held out."""
     baselines: dict[str, Metrics]
     notes: list[str]
+    note_ids: list[str] = []
+    """One for each note. Code goes by these, so a note's wording may change."""
+    predictor: str = ""
+    """The name of the one that is served."""
     rules: int = 1
     """How its data was merged and its picks were judged. See RULES."""
     picks_timed: float | None = None
@@ -106,6 +120,31 @@ class Version(BaseModel):
                 self.figures.shortlist = None
         return self
 
+    @model_validator(mode="after")
+    def _fill_in_format_1(self) -> Self:
+        """Works out what a record of workspace format 1 does not say."""
+        self.predictor = self.predictor or ("fixed" if self.serves_fixed_ranking else "model")
+        if not self.note_ids:
+            self.note_ids = [
+                TOO_LITTLE_DATA if text.startswith("too little data") else "" for text in self.notes
+            ]
+        return self
+
+    def notes_of(self, note_id: str) -> list[str]:
+        """Gives the texts of the notes with this id."""
+        return [text for own, text in zip(self.note_ids, self.notes, strict=True) if own == note_id]
+
+    @classmethod
+    def from_info(cls, info: VersionInfo) -> Self:
+        """Gives back the record that a selector carries."""
+        return cls.model_validate(info.record)
+
+    def info(self) -> VersionInfo:
+        """Gives what a selector tells of this version."""
+        shortlist = (self.figures and self.figures.shortlist) or self.kernels
+        record = self.model_dump(mode="json")
+        return VersionInfo(self.key, self.number, shortlist, self.caveat(), record)
+
     @property
     def newest_toolchain(self) -> str | None:
         named = self.toolchains or [drop.toolchain for drop in self.drops if drop.toolchain]
@@ -123,7 +162,7 @@ class Version(BaseModel):
         return dict.fromkeys(["quality.json", *(f"model/{name}" for name in names)], "")
 
     def caveat(self) -> str | None:
-        """What must be said wherever this version's figures are shown, if anything."""
+        """Gives what must be said wherever this version's figures are shown, if anything."""
         if self.winners_only:
             return (
                 "winners only: nearly every problem has one timed kernel, so the data cannot show"
@@ -142,6 +181,5 @@ class Version(BaseModel):
         )
 
     def by_method(self) -> dict[str, Metrics]:
-        """What is served comes first."""
-        served = "fixed" if self.serves_fixed_ranking else "model"
-        return ({served: self.figures} if self.figures else {}) | self.baselines
+        """Gives the figures of what is served, and then those of the baselines."""
+        return ({self.predictor: self.figures} if self.figures else {}) | self.baselines

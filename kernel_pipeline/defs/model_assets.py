@@ -4,11 +4,13 @@ import dagster as dg
 from pydantic import Field
 
 from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.data.versions import TOO_LITTLE_DATA
 from kernel_pipeline.defs import model_metadata
 from kernel_pipeline.defs.metadata import bullets, check, table
 from kernel_pipeline.defs.partitions import every_partition, model_keys
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.pipeline.inputs import all_inputs
+from kernel_pipeline.pipeline.inputs import training_set as gathered
 from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.validations import not_run, standing_validation, unvalidated
 from kernel_pipeline.store.versions import read_version
@@ -48,12 +50,10 @@ def training_set(
     context: dg.AssetExecutionContext, folder: WorkspaceFolder
 ) -> dg.MaterializeResult:
     """All that was measured for one model key, with repeats merged and old toolchains replaced."""
-    from kernel_pipeline.store import training_sets
-
     workspace = folder.open()
     if (inputs := all_inputs(workspace).get(context.partition_key)) is None:
         raise dg.Failure(f"no file in the inbox feeds {context.partition_key}", allow_retries=False)
-    data = training_sets.training_set(workspace, inputs)
+    data = gathered(workspace, inputs)
     quality = data.about.quality
     return dg.MaterializeResult(
         data_version=dg.DataVersion(inputs.data_fingerprint),
@@ -122,11 +122,7 @@ def model(
     refusals = [decision.describe() for decision in standing if decision.action == "refused"]
     number = entry.champion or entry.awaiting_validation
     version = read_version(workspace, key, number) if number else None
-    thin = (
-        [note for note in version.notes if note.startswith("too little data")]
-        if version
-        else ["there is no model"]
-    )
+    thin = version.notes_of(TOO_LITTLE_DATA) if version else ["there is no model"]
     if version and (caveat := version.caveat()):
         thin.append(caveat)
     return dg.MaterializeResult(

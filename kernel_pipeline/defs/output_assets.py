@@ -38,8 +38,8 @@ class ExportConfig(dg.Config):
 )
 def analysis(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.MaterializeResult:
     """Arithmetic intensity, occupancy and work imbalance of each problem's best kernel."""
+    from kernel_pipeline.pipeline.inputs import training_set
     from kernel_pipeline.pipeline.model_analysis import analyse_model
-    from kernel_pipeline.store.training_sets import training_set
 
     workspace = folder.open()
     inputs = all_inputs(workspace).get(context.partition_key)

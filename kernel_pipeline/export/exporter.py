@@ -7,9 +7,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.exports import CurvePoint, HeaderFigure
+from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export.cpp.distill import distill, sizes_to_vary, without_failed_pairs
 from kernel_pipeline.export.cpp.header import header_text
 from kernel_pipeline.export.cpp.scoring import header_figure
@@ -25,7 +28,7 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import feedback_rows
-from kernel_pipeline.store.models import OutOfFold
+from kernel_pipeline.store.models import read_out_of_fold
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.training_sets import gather
 from kernel_pipeline.store.workspace import Workspace
@@ -50,6 +53,10 @@ class Exporter:
     candidates: Candidates
 
     @cached_property
+    def version(self) -> Version:
+        return Version.from_info(self.selector.file.version)
+
+    @cached_property
     def student(self) -> Student:
         """The header's model. With no sizes to vary, it cannot spare the problems of its test."""
         can_spare = sizes_to_vary(self.selector.features.op, self._measured)
@@ -64,7 +71,13 @@ class Exporter:
         if problems.empty:
             return HeaderFigure(problems=0)
         return header_figure(
-            self._tested, self.selector, self.candidates, self._data, problems, held_out
+            self._tested,
+            self.selector,
+            self.candidates,
+            self._data,
+            problems,
+            held_out,
+            partial=self.version.partial,
         )
 
     def check_header(self) -> None:
@@ -80,11 +93,11 @@ class Exporter:
 
     def header(self, namespace: str = USUAL_NAMESPACE) -> str:
         figure = f"Its efficiency: {self.header_figure.describe()}."
-        return header_text(self.student, self.selector.record, namespace, figure)
+        return header_text(self.student, self.version, namespace, figure)
 
     def choose(self, count: int | None = None, share: float = USUAL_SHARE) -> Choice:
         """The best `count` kernels, or else the fewest that keep every problem within `share`."""
-        settings = TrainingSettings.model_construct(**self.selector.record.settings)
+        settings = TrainingSettings.model_construct(**self.version.settings)
         table = Table.of(self._data, self.candidates.names, settings)
         names, missed = (table.best(count), 0) if count else table.fewest(share)
         warnings = [
@@ -93,7 +106,7 @@ class Exporter:
         return Choice(names, table.curve(len(names)), len(table.folds), warnings)
 
     def kernel_set(self, choice: Choice) -> str:
-        record = self.selector.record
+        record = self.version
         content = {"kernel_set_name": self._title, "_model": record.key, "_version": record.number}
         return (
             json.dumps(content | {"gpu_targets": self._targets, "kernels": choice.names}, indent=1)
@@ -106,7 +119,7 @@ class Exporter:
 
     def tile_engine(self, choice: Choice) -> Configurations:
         """Give one tile_engine configuration for each kernel, with the version that chose it."""
-        tables, record = Tables.load(self.workspace.settings), self.selector.record
+        tables, record = Tables.load(self.workspace.settings), self.version
         found = configurations(choice.names, self.selector.features.device.arch, tables)
         origin = {"_model": record.key, "_version": record.number}
         by_kernel = {name: origin | content for name, content in found.by_kernel.items()}
@@ -114,14 +127,14 @@ class Exporter:
 
     @cached_property
     def _data(self) -> TrainingSet:
-        features, drops = self.selector.features, self.selector.record.drops
-        return gather(
-            self.workspace, features.key, features.device, drops, retired_kernels(self.workspace)
-        )
+        features, drops = self.selector.features, self.version.drops
+        # Merging reads nothing of the profile, and today's catalog may no longer list the part.
+        device = Device(name=features.device.name, arch=features.device.arch, num_cus=1)
+        return gather(self.workspace, features.key, device, drops, retired_kernels(self.workspace))
 
     @cached_property
     def _judged(self) -> OutOfFold:
-        return OutOfFold.load(self.workspace, self.selector.record)
+        return read_out_of_fold(self.workspace, self.version)
 
     @cached_property
     def _measured(self) -> Columns:
@@ -140,7 +153,7 @@ class Exporter:
 
     def _failures(self) -> tuple[Columns, list[set[str]]]:
         """The problems on which some candidate was measured to fail, and those candidates."""
-        data, record = self._data, self.selector.record
+        data, record = self._data, self.version
         spelt = dict(
             zip(
                 data.find_kernels(self.candidates.names).tolist(),

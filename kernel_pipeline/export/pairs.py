@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
+import pandas as pd
+
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.errors import PipelineError
@@ -27,6 +29,10 @@ def pairs_of(
         raise PipelineError(
             "CK's pairs file names a problem as MxNxK, so it is for plain GEMM only"
         )
-    ranked = selector.rank_fields(fields, candidates, top).groupby("problem")["kernel"].agg(list)
+    ranked = (
+        pd.DataFrame(selector.rank_fields(fields, candidates, top))
+        .groupby("problem")["kernel"]
+        .agg(list)
+    )
     picks = (({axis: fields[axis][row] for axis in "mnk"}, names) for row, names in ranked.items())
     return pairs_text(picks), sorted(set(range(len(fields["m"]))) - set(ranked.index))

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from kernel_pipeline.data.frames import is_text, whole_numbers
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.values import MISSING
 
-MISSING = frozenset({"", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "-nan", "null", "none"})
 TRUE = frozenset({"true", "1", "1.0", "1,0", "yes", "y", "t", "wahr", "vrai"})
 FALSE = frozenset({"false", "0", "0.0", "0,0", "no", "n", "f", "falsch", "faux"})
 # 1,234 is a thousand and more in one country, and one and a bit in the next.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline.data.faults import UNREADABLE
 from kernel_pipeline.data.frames import (
     first_rows,
@@ -16,7 +17,7 @@ from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.model_key import KEY_PARTS
-from kernel_pipeline.runtime.names import MAX_NAME_LENGTH, guess_op, parse_name
+from kernel_pipeline.runtime.names import MAX_NAME_LENGTH, guess_op, parse_by_pattern
 from kernel_pipeline.runtime.ops import op_type_of
 from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
@@ -47,7 +48,9 @@ def describe_kernels(table: RawTable, request: Request) -> Kernels:
         del rows[name]
 
     parsed = [
-        table.parse_name(name) if table.parse_name else parse_name(name, source.kernel_pattern)
+        table.parse_name(name)
+        if table.parse_name
+        else parse_by_pattern(name, source.kernel_pattern, match_pattern)
         for name in names
     ]
     sound = (np.bincount(of_row, ~table.faults.of_kind(UNREADABLE)) > 0) & ~unusable

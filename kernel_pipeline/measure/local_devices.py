@@ -17,6 +17,7 @@ from kernel_pipeline.measure.child import WorkerProcess
 from kernel_pipeline.measure.diagnosis import Diagnosis, diagnose
 from kernel_pipeline.measure.identity import LocalDevice, identify
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, Probe
+from kernel_pipeline.runtime.device import DeviceProperties
 from kernel_pipeline.runtime.errors import PipelineError
 
 WORKER = "kernel_pipeline.measure.worker"
@@ -75,7 +76,7 @@ def find_gpus(catalog: Catalog) -> Gpus:
     return gpus
 
 
-def find_matching(device: Device, catalog: Catalog) -> list[LocalDevice]:
+def find_matching(device: Device | DeviceProperties, catalog: Catalog) -> list[LocalDevice]:
     """The attached cards that may be this very part. Raises, with the reason, if there is none."""
     if device.is_host:
         present, absent = [find_host(catalog)], ""

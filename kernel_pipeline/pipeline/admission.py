@@ -8,8 +8,9 @@ from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import DropRef, Version
 from kernel_pipeline.pipeline.inputs import Inputs
 from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.names import is_bare_index
-from kernel_pipeline.store.models import Model
+from kernel_pipeline.store.models import read_model
 from kernel_pipeline.store.training_sets import gather
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.gate import ENOUGH_TO_TRUST
@@ -30,7 +31,7 @@ def suspect_drops(
 
     trusted = {drop.id for drop in current.drops} if current else set()
     old = [drop for drop in inputs.drops if drop.id in trusted or drop.id in inputs.entry.released]
-    replaced = inputs.replaced_in(data)
+    replaced = data.replaced(inputs.drops)
     new = [
         drop for drop in inputs.drops if not (drop in old or drop in replaced or drop.is_feedback)
     ]
@@ -64,7 +65,7 @@ def _trusted_model(
     if withdrawn or data.absent_means("slow").any():
         return None
     with suppress(Damaged):
-        model = Model.load(workspace, current)
+        model = read_model(workspace, current)
         same_build = current.newest_toolchain == next(reversed(data.about.quality.toolchains), None)
-        return model if same_build or not any(map(is_bare_index, model.kernels.index)) else None
+        return model if same_build or not any(map(is_bare_index, model.kernels.names)) else None
     return None

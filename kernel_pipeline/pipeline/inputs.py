@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.settings import TrainingSettings
+from kernel_pipeline.data.anomalies import note_anomalies
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import RULES, DropRef
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -15,6 +16,7 @@ from kernel_pipeline.store.drop_index import read_drop_index, read_summary
 from kernel_pipeline.store.normalized import read_normalized
 from kernel_pipeline.store.registry import RegistryEntry, read_registry
 from kernel_pipeline.store.retired import retired_kernels
+from kernel_pipeline.store.training_sets import gather, stored_training_set
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
 
@@ -43,10 +45,6 @@ class Inputs:
     @property
     def stale(self) -> bool:
         return self.fingerprint != self.entry.trained_on or self.needs_replacing
-
-    def replaced_in(self, data: TrainingSet) -> list[DropRef]:
-        """The drops of which newer toolchains leave nothing in `data`, the merge of them all."""
-        return [self.drops[place] for place in data.about.quality.replaced_drops]
 
     def mark_done(self, entry: RegistryEntry) -> None:
         """Records that these inputs need no more training."""
@@ -142,3 +140,15 @@ def _kernels_in(workspace: Workspace, key: str, drop: str, content: str) -> froz
     """Give the identities of the kernels in a drop's table. `content` keys the cache."""
     names = read_normalized(workspace, key, drop, ("kernel_name",)).rows["kernel_name"]
     return frozenset(parse_name(name).identity for name in names.dropna().unique())
+
+
+def training_set(workspace: Workspace, inputs: Inputs) -> TrainingSet:
+    """Gives today's training set, with its anomalies noted."""
+
+    def build() -> TrainingSet:
+        data = gather(workspace, inputs.key, inputs.device, inputs.drops, inputs.retired)
+        if data.works.any():
+            note_anomalies(data)
+        return data
+
+    return stored_training_set(workspace, inputs.key, inputs.data_fingerprint, build)

@@ -13,10 +13,11 @@ from kernel_pipeline.export.cpp.header import check_namespace
 from kernel_pipeline.export.exporter import USUAL_NAMESPACE, USUAL_SHARE, Exporter
 from kernel_pipeline.pipeline.candidates import read_candidates
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.exports import exports_folder, is_current, read_published, wanted_stamp
+from kernel_pipeline.store.models import load_selector
 from kernel_pipeline.store.registry import RegistryEntry, changing_entry, read_entry
 from kernel_pipeline.store.validations import condemnation
+from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
 
 _USUAL_OPTIONS = {"namespace": USUAL_NAMESPACE, "within": USUAL_SHARE, "candidates": None}
@@ -95,7 +96,9 @@ def _texts(
     if failed := condemnation(workspace, entry.key, record.version):
         record.problem = f"version {record.version} is not exported: it {failed.summary()}"
         return {}
-    selector, texts = Selector.load(entry.key, workspace.root, record.version), {}
+    version = chosen_version(workspace, entry.key, record.version)
+    selector = load_selector(workspace, version)
+    texts = {}
     exporter = Exporter(
         workspace, selector, read_candidates(selector, options["candidates"], workspace, warn)
     )

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 
-from kernel_pipeline.common.checksums import checksums
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.common.records import write_record
+from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import RULES, DropRef, Version
+from kernel_pipeline.data.versions import DropRef, Note, Version
 from kernel_pipeline.pipeline.admission import suspect_drops
-from kernel_pipeline.pipeline.inputs import Inputs, all_inputs
+from kernel_pipeline.pipeline.inputs import Inputs, all_inputs, training_set
 from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.models import OutOfFold
+from kernel_pipeline.store.models import read_model, read_out_of_fold, write_version
 from kernel_pipeline.store.registry import (
     Decision,
     RegistryEntry,
@@ -23,11 +21,11 @@ from kernel_pipeline.store.registry import (
     numbers_on_disk,
     read_entry,
 )
-from kernel_pipeline.store.training_sets import training_set
+from kernel_pipeline.store.training_sets import gather
 from kernel_pipeline.store.validations import condemnation
-from kernel_pipeline.store.versions import read_version, version_folder
+from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.training.gate import Gate, Verdict
+from kernel_pipeline.training.gate import Challenger, Champion, Gate, Verdict
 from kernel_pipeline.training.train import Trained, train
 
 
@@ -89,18 +87,23 @@ def _attempt(
         needs_validation = workspace.settings.promotion.require_validation or _repeats_a_failure(
             workspace, inputs, judged
         )
-        warnings = [*cautions, *_unused_drops(inputs, data, current)]
+        warnings = [Note("toolchain_jump", text) for text in cautions]
+        warnings += [Note("unused_drop", text) for text in _unused_drops(inputs, data, current)]
         with changing_entry(workspace, key) as entry:
             if entry.champion != judged.champion:
                 continue  # a person or a validation moved it meanwhile, so the verdict is void
-            version = _describe(inputs, data, trained, verdict, warnings)
+            version = trained.version(data, inputs.settings, warnings)
+            version.fingerprint = inputs.fingerprint
+            version.drops = inputs.drops
+            version.retired = inputs.retired
+            version.behind = verdict.behind
             number = entry.latest = _store(workspace, entry, version, data, trained, current)
             # After a quarantine the data is no longer this version's.
             if not verdict.suspects:
                 inputs.mark_done(entry)
             decision = _decide(entry, number, verdict, needs_validation)
-        for line in warnings:
-            warn(line)
+        for note in warnings:
+            warn(note.text)
         return decision
 
 
@@ -122,7 +125,7 @@ def _verdict(
         )
         return Verdict(False, reason, can_be_judged=False)
     if current and not damage_of(workspace, entry.key, number):
-        return Gate(workspace, inputs, data, entry, current).judge(trained.held_out)
+        return _gate(workspace, inputs, data, entry, current).judge(trained.held_out)
     if move and move.action == "rolled back":
         reason = (
             f"version {number} is damaged, but this one may have the data that the rollback to it"
@@ -130,6 +133,29 @@ def _verdict(
         )
         return Verdict(False, reason, can_be_judged=False)
     return Verdict(True, f"version {number} is damaged, and cannot serve")
+
+
+def _gate(
+    workspace: Workspace, inputs: Inputs, data: TrainingSet, entry: RegistryEntry, current: Version
+) -> Gate:
+    def read_drop(drop: DropRef) -> TrainingSet:
+        return gather(workspace, inputs.key, inputs.device, [drop], inputs.retired)
+
+    def read_best() -> tuple[Model, OutOfFold] | None:
+        # A person's choice starts the count of small losses afresh.
+        if current.behind and not (entry.last_move and entry.last_move.by == "person"):
+            with suppress(Damaged):
+                best = read_version(workspace, current.key, current.behind)
+                return read_model(workspace, best), read_out_of_fold(workspace, best)
+        return None
+
+    return Gate(
+        Challenger(data, inputs.drops, entry.released, inputs.retired, inputs.settings, read_drop),
+        Champion(
+            current, read_model(workspace, current), read_out_of_fold(workspace, current), read_best
+        ),
+        workspace.settings.promotion,
+    )
 
 
 def _undoes_a_rollback(workspace: Workspace, inputs: Inputs, entry: RegistryEntry) -> bool:
@@ -200,33 +226,6 @@ def _decide(
     return entry.promote(number, "gate", verdict.reason)
 
 
-def _describe(
-    inputs: Inputs, data: TrainingSet, trained: Trained, verdict: Verdict, warnings: list[str]
-) -> Version:
-    return Version(
-        key=str(inputs.key),
-        number=0,
-        created_at=datetime.now(UTC),
-        fingerprint=inputs.fingerprint,
-        settings=inputs.settings.model_dump(),
-        drops=inputs.drops,
-        retired=inputs.retired,
-        problems=len(data.problems),
-        kernels=len(data.kernels),
-        pairs=len(data.pairs),
-        serves_fixed_ranking=trained.model.policy.terms.fixed,
-        figures=trained.figures,
-        baselines=trained.baselines,
-        notes=[*warnings, *trained.notes],
-        rules=RULES,
-        picks_timed=trained.picks_timed,
-        partial=trained.partial,
-        winners_only=data.is_winners_only,
-        toolchains=data.about.quality.toolchains,
-        behind=verdict.behind,
-    )
-
-
 def _store(
     workspace: Workspace,
     entry: RegistryEntry,
@@ -243,15 +242,11 @@ def _store(
     with suppress(Damaged):
         if current:
             newest = data.problems.index.difference(
-                OutOfFold.load(workspace, current).problems.index
+                read_out_of_fold(workspace, current).problems.index
             )
     version.number = last + 1
-    with atomic(version_folder(workspace, version.key, version.number)) as draft:
-        trained.model.save(draft / "model")
-        OutOfFold(trained.held_out, data.problems, newest).save(draft / "model")
-        write_record(draft / "quality.json", data.about.quality)
-        version.files = checksums(draft)
-        write_record(draft / "version.json", version)
+    held_out = OutOfFold(trained.held_out, data.problems, newest)
+    write_version(workspace, version, trained.model, held_out, data.about.quality)
     return version.number
 
 

@@ -22,7 +22,7 @@ from kernel_pipeline.report.analysis.drawing import (
     png,
 )
 from kernel_pipeline.report.tables import METHODS
-from kernel_pipeline.store.models import Model, OutOfFold
+from kernel_pipeline.store.models import read_model, read_out_of_fold
 from kernel_pipeline.store.workspace import Workspace
 
 _COLOURS = {"model": BLUE, "fixed": GREY, "nearest": ORANGE}
@@ -39,7 +39,10 @@ class Charts:
             / version.key
             / f"v{version.number}-{version.fingerprint}",
         )
-        self.model, self.judged = Model.load(workspace, version), OutOfFold.load(workspace, version)
+        self.model, self.judged = (
+            read_model(workspace, version),
+            read_out_of_fold(workspace, version),
+        )
 
     def image(self, name: str) -> bytes | None:
         """None where the version has nothing to show. A version never changes, so each is drawn
@@ -113,7 +116,7 @@ class Charts:
 
     def _winners(self) -> Figure:
         page, axes = _canvas(4.3)
-        picks, names = self._sample(), self.model.kernels.index
+        picks, names = self._sample(), pd.Index(self.model.kernels.names)
         x, y = self._place(axes, picks)
         counts = picks["oracle"].value_counts().head(len(PALETTE))
         shared = "".join(os.path.commonprefix(list(names)).rpartition("_")[:2])
@@ -139,21 +142,10 @@ class Charts:
         return page
 
     def _importance(self) -> Figure | None:
-        ranker = self.model.policy.ranker
-        if (
-            ranker.trees is None
-            or not ranker.trees.gain.any()
-            or self._version.serves_fixed_ranking
-        ):
+        weights = self.model.predictor.importance()
+        if weights is None or not weights.any():
             return None
-        features = ranker.features
-        problems = features.problems(
-            columns_of(self.judged.problems.head(1), features.text_columns)
-        )
-        gains = pd.Series(
-            ranker.trees.gain / ranker.trees.gain.sum(),
-            features.names(problems, features.kernels(self.model.kernels)),
-        )
+        gains = pd.Series(weights / weights.sum(), self.model.features.names.all())
         top, (page, axes) = gains[gains > 0].nlargest(14)[::-1], _canvas(4.3)
         axes.barh(
             range(len(top)),
@@ -172,7 +164,7 @@ class Charts:
 
     def _place(self, axes: Axes, picks: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Where each problem lies: as a GEMM if it is one, else by its two most varied fields."""
-        features = self.model.policy.ranker.features
+        features = self.model.features
         fields = columns_of(self.judged.problems.loc[picks.index], features.text_columns)
         if view := features.problems(fields).view:
             spans = {

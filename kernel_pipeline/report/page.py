@@ -184,11 +184,9 @@ def _history_row(workspace: Workspace, version: Version, model: ModelStatus, dec
 
 
 def _worst_rows(charts: Charts) -> list[Row]:
-    picks, names, op = (
-        charts.judged.picks,
-        charts.model.kernels.index,
-        charts.model.policy.ranker.features.op,
-    )
+    picks = charts.judged.picks
+    names = charts.model.kernels.names
+    op = charts.model.features.op
     return [
         {
             "problem": describe(charts.judged.problems.loc[row.Index].to_dict(), op),

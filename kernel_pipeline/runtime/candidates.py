@@ -1,19 +1,22 @@
 """Reads a caller's kernel names against a model's own kernels."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
-from kernel_pipeline.runtime.families.base import ParsedName
-from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
-from kernel_pipeline.runtime.features import KernelBlock
-from kernel_pipeline.runtime.model_key import KEY_PARTS
-from kernel_pipeline.runtime.names import parse_name
-from kernel_pipeline.runtime.ops.conv import canonical_direction
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
-from kernel_pipeline.store.models import Model
+from .families import family_named
+from .families.base import ParsedName
+from .features import KernelBlock
+from .model import Model
+from .model_key import KEY_PARTS
+from .names import Matcher, parse_by_pattern, parse_name
+from .ops.conv import canonical_direction
+from .ops.dtypes import canonical_dtype
+from .values import Value
+
+RETIRED = "retired"
 
 
 @dataclass(frozen=True)
@@ -23,68 +26,86 @@ class Candidates:
     names: list[str]
     """As the caller spells them, sorted."""
     positions: np.ndarray
+    """Of each name in `block`."""
     listed: bool
     passed_over: dict[str, list[str]]
     """Names that cannot be ranked, by the reason."""
+    _parameters: dict[str, dict[str, Value]] = field(default_factory=dict, repr=False)
+
+    def parameters(self, name: str) -> dict[str, Value]:
+        """Gives a candidate's parameters. The dict is shared, so copy it before a change."""
+        if name not in self._parameters:
+            self._parameters[name] = self.block.table.parameters(self.position_of[name])
+        return self._parameters[name]
+
+    @cached_property
+    def position_of(self) -> dict[str, int]:
+        return dict(zip(self.names, self.positions.tolist(), strict=True))
 
 
-class Roster:
-    def __init__(self, model: Model, retired: Collection[str]) -> None:
-        self._model, self._features = model, model.policy.ranker.features
-        self._own = self._features.kernels(model.kernels)
-        self._positions = {parse_name(name).identity: i for i, name in enumerate(self._own.names)}
+class CandidateReader:
+    def __init__(self, model: Model, retired: Collection[str], matcher: Matcher) -> None:
+        self._model = model
+        self._matcher = matcher
+        self._own = model.features.kernels(model.kernels)
+        self._by_name = {name: place for place, name in enumerate(model.kernels.names)}
         self._retired = {parse_name(name).identity for name in retired}
-        self._words: dict[str, set[str]] = {}
 
-    def choose(self, names: Iterable[str] | None) -> Candidates:
+    def read(self, names: Iterable[str] | None) -> Candidates:
+        """Finds each name among the model's kernels, or else reads its parameters from it."""
+        own = self._model.kernels
         chosen: dict[str, int] = {}
-        fresh: dict[str, dict[str, object]] = {}
+        fresh: dict[str, dict[str, Value]] = {}
         passed_over: dict[str, list[str]] = {}
-        for name in sorted(set(self._own.names if names is None else names)):
-            identity = parse_name(name).identity
-            if identity in self._retired:
-                passed_over.setdefault("retired", []).append(name)
-            elif identity in self._positions:
-                chosen[name] = self._positions[identity]
+        for name in sorted(set(own.names if names is None else names)):
+            if self._retired and parse_name(name).identity in self._retired:
+                passed_over.setdefault(RETIRED, []).append(name)
+            elif (position := self.position(name)) is not None:
+                chosen[name] = position
             elif objection := self._objection(parsed := self._parse(name)):
                 passed_over.setdefault(objection, []).append(name)
             else:
-                chosen[name] = len(self._own.names) + len(fresh)
-                flags = {
-                    f"built_{n}": v for n, v in parsed.parameters.items() if n.startswith("pad_")
-                }
-                fresh[name] = {**flags, **parsed.parameters}
-        block = self._own
-        if fresh:
-            table = pd.DataFrame(list(fresh.values()), list(fresh), dtype=object)
-            block = self._features.kernels(pd.concat([self._model.kernels.astype(object), table]))
+                chosen[name] = len(own) + len(fresh)
+                pads = {n: v for n, v in parsed.parameters.items() if n.startswith("pad_")}
+                fresh[name] = {f"built_{n}": v for n, v in pads.items()} | parsed.parameters
+        block = self._model.features.kernels(own.extended(fresh)) if fresh else self._own
         positions = np.array(list(chosen.values()), np.int64)
         return Candidates(block, list(chosen), positions, names is not None, passed_over)
 
+    def position(self, name: str) -> int | None:
+        """Finds one of the model's own kernels, under any of its spellings."""
+        if name in self._by_name:
+            return self._by_name[name]
+        return self._by_identity.get(parse_name(name).identity)
+
+    @cached_property
+    def _by_identity(self) -> dict[str, int]:
+        return {parse_name(name).identity: place for name, place in self._by_name.items()}
+
     def _parse(self, name: str) -> ParsedName:
-        if self._features.key.family == "rocmlir":
-            arch, dtype = self._features.device.arch, self._features.key.dtype or ""
-            return parse_perf_config(name, arch, dtype) or parse_name(name)
-        readings = (parse_name(name, pattern) for pattern in self._model.scope.kernel_patterns)
-        return next((parsed for parsed in readings if not parsed.guessed), None) or parse_name(name)
+        features = self._model.features
+        family = family_named(features.key.family)
+        if parsed := family.parse_for(name, features.key, features.device.arch):
+            return parsed
+        patterns = self._model.kernel_patterns
+        readings = (parse_by_pattern(name, pattern, self._matcher) for pattern in patterns)
+        return next((each for each in readings if not each.guessed), None) or parse_name(name)
 
     def _objection(self, parsed: ParsedName) -> str | None:
         if parsed.guessed:
             return "never measured, and the name gives no parameters"
         for part in KEY_PARTS:
             said = parsed.key.get(part)
-            if said and _spelling(part, said) not in self._said_by_own(part):
+            if said and (part, _spelling(part, said)) not in self._own_key_parts:
                 return f"of another {part.removesuffix('_type')} than this model's"
         return None
 
-    def _said_by_own(self, part: str) -> set[str]:
-        """The key's word for this part, and those in its kernels' names: a flag may differ."""
-        if part not in self._words:
-            said = {self._parse(name).key.get(part) for name in self._own.names}
-            self._words[part] = {
-                _spelling(part, word) for word in (*said, getattr(self._features.key, part)) if word
-            }
-        return self._words[part]
+    @cached_property
+    def _own_key_parts(self) -> set[tuple[str, str]]:
+        """Collects the key's parts, and those in its kernels' names: a flag may have differed."""
+        keys = [self._parse(name).key for name in self._by_name]
+        keys.append(self._model.features.key.parts())
+        return {(part, _spelling(part, word)) for key in keys for part, word in key.items()}
 
 
 def _spelling(part: str, word: str) -> str:

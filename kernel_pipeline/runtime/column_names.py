@@ -17,7 +17,7 @@ _RESULT = re.compile(
 
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
-    """`Latency (ms)` is latency_ms."""
+    """Simplifies a name: `Latency (ms)` is latency_ms."""
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
@@ -26,5 +26,5 @@ def is_note(name: str) -> bool:
 
 
 def is_not_problem(name: str) -> bool:
-    """Notes, counters and results: they say nothing of the work."""
+    """Tells whether a column holds a note, a counter or a result."""
     return any(words.fullmatch(plain(name)) for words in (_NOTE, _BOOKKEEPING, _RESULT))

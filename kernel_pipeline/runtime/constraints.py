@@ -1,113 +1,112 @@
-"""The known rules for what cannot run, less those that measurements have proved wrong."""
+"""What cannot run: the known rules, and what a model's measurements add or waive."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
 
-from kernel_pipeline.runtime.encoding import Columns
-from kernel_pipeline.runtime.features import Features, KernelBlock, ProblemBlock
-from kernel_pipeline.runtime.rules import PARAMETERS, barred
+from .device import DeviceProperties
+from .families import FAMILIES, family_named
+from .features import Pairs
+from .model_key import ModelKey
+from .ops import GENERIC, OPS
+from .ops.base import Fields
+from .ops.dtypes import element_bytes
+from .rules import TILES_TOO_LARGE, UNTRIED_AND_LARGE, Parameters, Rule
 
 _CHUNK_ROWS = 250_000
-UNTRIED_AND_LARGE = "it was never measured, and its stages do not fit in shared memory"
+_TILE = ("tile_m", "tile_n", "tile_k")
+RULE_PARAMETERS = frozenset(_TILE).union(
+    *(op.rule_parameters for op in OPS.values()),
+    *(family.rule_parameters for family in FAMILIES.values()),
+)
+"""The kernel parameters that the known rules read."""
 
 
-class Constraints(BaseModel):
-    waived: dict[str, list[int]] = {}
-    """By rule: positions of kernels that ran against it, and never failed where it applied."""
-    tried: list[int] = []
-    most_shared_bytes: float | None = None
-    """Compilers differ in how many stages they keep, so a kernel that works may raise this."""
-
-    @classmethod
-    def learn(
-        cls,
-        features: Features,
-        problems: ProblemBlock,
-        kernels: KernelBlock,
-        p: np.ndarray,
-        k: np.ndarray,
-        works: np.ndarray,
-    ) -> "Constraints":
-        ran: dict[str, set[int]] = {}
-        failed: dict[str, set[int]] = {}
-        for rows, rule, mask in _rules(features, problems, kernels, p, k):
-            ran.setdefault(rule, set()).update(np.unique(k[rows][mask & works[rows]]).tolist())
-            failed.setdefault(rule, set()).update(np.unique(k[rows][mask & ~works[rows]]).tolist())
-        tries = np.bincount(k, minlength=len(kernels.names))
-        working = kernels.shared_bytes[2 * np.bincount(k, works, len(tries)) > tries]
-        capacity = features.device.lds_capacity
-        return cls(
-            tried=np.flatnonzero(tries).tolist(),
-            most_shared_bytes=capacity and float(np.nanmax([capacity, *working])),
-            waived={
-                rule: sorted(ran[rule] - failed[rule]) for rule in ran if ran[rule] - failed[rule]
-            },
-        )
-
-    def by_rule(
-        self,
-        features: Features,
-        problems: ProblemBlock,
-        kernels: KernelBlock,
-        p: np.ndarray,
-        k: np.ndarray,
-    ) -> dict[str, np.ndarray]:
-        """For each rule, a mask of the pairs that it bars."""
-        masks: dict[str, np.ndarray] = {}
-        for rows, rule, mask in _rules(features, problems, kernels, p, k):
-            if rule in self.waived:
-                mask = mask & ~np.isin(k[rows], self.waived[rule])
-            masks.setdefault(rule, np.zeros(len(p), bool))[rows] = mask
-        if self.most_shared_bytes and len(kernels.names) > len(self.tried):
-            too_large = kernels.shared_bytes > self.most_shared_bytes
-            too_large[self.tried] = False
-            masks[UNTRIED_AND_LARGE] = too_large[k]
-        return masks
+def known_rules(
+    key: ModelKey, device: DeviceProperties, problem: Fields, kernel: Parameters
+) -> dict[Rule, Any]:
+    """Gives, for each rule of the op, the device and the family, a mask of the pairs it bars."""
+    op = OPS.get(key.op_type, GENERIC)
+    rules = op.rules(problem, kernel)
+    size = element_bytes(key.dtype)
+    if op.stages_tiles and size and device.lds_capacity and all(name in kernel for name in _TILE):
+        # One stage is the least that any pipeline needs.
+        stage = (kernel["tile_m"] + kernel["tile_n"]) * kernel["tile_k"] * size
+        rules[TILES_TOO_LARGE] = stage > device.lds_capacity
+    return rules | family_named(key.family).rules(key, problem, kernel)
 
 
-def _rules(
-    features: Features, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
-) -> Iterator[tuple[slice, str, np.ndarray]]:
+def rules_by_chunk(pairs: Pairs) -> Iterator[tuple[slice, Rule, np.ndarray]]:
+    """Applies the known rules to a run of the pairs at a time, to keep memory low."""
     parameters = {
         name: values
-        for name, values in kernels.parameters.items()
-        if name in PARAMETERS and (values.dtype != object or name.startswith("for_"))
+        for name, values in pairs.kernels.parameters.items()
+        if name in RULE_PARAMETERS and (values.dtype != object or name.startswith("for_"))
     }
-    for start in range(0, len(p), _CHUNK_ROWS):
+    features = pairs.features
+    for start in range(0, len(pairs), _CHUNK_ROWS):
         rows = slice(start, start + _CHUNK_ROWS)
-        problem = {name: values[p[rows]] for name, values in problems.fields.items()}
-        kernel = {name: values[k[rows]] for name, values in parameters.items()}
-        for rule, mask in barred(features.key, features.device, problem, kernel).items():
+        problem = {name: values[pairs.p[rows]] for name, values in pairs.problems.fields.items()}
+        kernel = {name: values[pairs.k[rows]] for name, values in parameters.items()}
+        for rule, mask in known_rules(features.key, features.device, problem, kernel).items():
             yield rows, rule, mask
 
 
-class Restriction(BaseModel):
+@dataclass(frozen=True)
+class Restriction:
     """Kernels that serve only some values of one field."""
 
     field: str
     kernels: list[int]
-    only: list[str] = []
+    only: list[str]
     """Of a text field: the values that they were seen to work with."""
-    never: list[float] = []
+    never: list[float]
     """Of a numeric field: the other values. One that was never seen may be a size, so it passes."""
 
     @property
-    def reason(self) -> str:
-        return f"it was never seen to work with this {self.field}"
+    def rule(self) -> Rule:
+        return Rule(f"only_{self.field}", f"it was never seen to work with this {self.field}")
 
     def bars(self, values: np.ndarray) -> np.ndarray:
+        """Marks the values of the field that these kernels do not serve."""
         return np.isin(values, self.never) if self.never else ~np.isin(values, self.only)
 
 
-def restricted(
-    restrictions: list[Restriction], fields: Columns, p: np.ndarray, k: np.ndarray
-) -> dict[str, np.ndarray]:
-    """For each field's reason, a mask of the pairs that it bars."""
-    masks: dict[str, np.ndarray] = {}
-    for each in restrictions:
-        rows = np.flatnonzero(np.isin(k, each.kernels))
-        mask = masks.setdefault(each.reason, np.zeros(len(p), bool))
-        mask[rows] = each.bars(fields[each.field][p[rows]])
-    return masks
+@dataclass(frozen=True)
+class Constraints:
+    """What the measurements say of the rules. Kernels are given by position."""
+
+    waived: dict[str, list[int]] = field(default_factory=dict)
+    """By rule id: the kernels that ran against it, and never failed where it applied."""
+    tried: list[int] = field(default_factory=list)
+    most_shared_bytes: float | None = None
+    """Compilers differ in how many stages they keep, so a kernel that works may raise this."""
+    restrictions: list[Restriction] = field(default_factory=list)
+    never_worked: list[int] = field(default_factory=list)
+    """The kernels that failed each time, on problems that others ran."""
+    lists_all_that_apply: bool = False
+    """The library has its own test of what applies, and the data lists all that passed it."""
+
+    def by_rule(self, pairs: Pairs) -> dict[Rule, np.ndarray]:
+        """Gives, for each known rule, a mask of the pairs that it bars."""
+        masks: dict[Rule, np.ndarray] = {}
+        for rows, rule, mask in rules_by_chunk(pairs):
+            if rule.id in self.waived:
+                mask = mask & ~np.isin(pairs.k[rows], self.waived[rule.id])
+            masks.setdefault(rule, np.zeros(len(pairs), bool))[rows] = mask
+        if self.most_shared_bytes and len(pairs.kernels.table) > len(self.tried):
+            too_large = pairs.kernels.shared_bytes > self.most_shared_bytes
+            too_large[self.tried] = False
+            masks[UNTRIED_AND_LARGE] = too_large[pairs.k]
+        return masks
+
+    def by_restriction(self, pairs: Pairs) -> dict[Rule, np.ndarray]:
+        """Gives, for each restricted field, a mask of the pairs that it bars."""
+        masks: dict[Rule, np.ndarray] = {}
+        for each in self.restrictions:
+            rows = np.flatnonzero(np.isin(pairs.k, each.kernels))
+            mask = masks.setdefault(each.rule, np.zeros(len(pairs), bool))
+            mask[rows] = each.bars(pairs.problems.fields[each.field][pairs.p[rows]])
+        return masks

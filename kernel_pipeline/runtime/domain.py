@@ -1,18 +1,18 @@
 """What a model was trained on: the range and the values of each field."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from pydantic import BaseModel
 
-from kernel_pipeline.runtime.encoding import Columns
-from kernel_pipeline.runtime.ops.base import Op
-from kernel_pipeline.runtime.values import value_text
+from .encoding import Columns, row_count
+from .ops.base import Op
+from .values import is_missing, value_text
 
 
-class Domain(BaseModel):
+@dataclass(frozen=True)
+class Domain:
     bounds: dict[str, tuple[float, float]]
     levels: dict[str, list[str]]
     optional: list[str]
@@ -21,10 +21,14 @@ class Domain(BaseModel):
 
     @classmethod
     def of(cls, fields: Columns, op: Op) -> "Domain":
-        bounds, levels, optional = {}, {}, []
+        """Measures the range of these problems."""
+        bounds = {}
+        levels = {}
+        optional = []
         for name, values in fields.items():
             gaps = values == "" if values.dtype == object else ~np.isfinite(values)
-            optional += [name] if gaps.any() else []
+            if gaps.any():
+                optional.append(name)
             if values.dtype == object:
                 levels[name] = sorted(set(values[~gaps]))
             else:
@@ -35,11 +39,12 @@ class Domain(BaseModel):
         return cls(bounds=bounds, levels=levels, optional=optional, flops=span)
 
     def names(self, op: Op) -> list[str]:
+        """Lists the op's fields, then the others."""
         return list(dict.fromkeys([*op.fields, *self.bounds, *self.levels]))
 
     def contains(self, fields: Columns, op: Op) -> np.ndarray:
-        """Every field, and the FLOP count, lie within what was measured."""
-        inside = np.ones(len(next(iter(fields.values()))), bool)
+        """Marks the problems whose fields, and FLOP count, all lie within what was measured."""
+        inside = np.ones(row_count(fields), bool)
         for name, values in fields.items():
             if name in self.levels:
                 inside &= np.isin(values, ["", *self.levels[name]])
@@ -52,7 +57,7 @@ class Domain(BaseModel):
         return inside
 
     def usual(self, name: str, op: Op) -> float | str | None:
-        """What a field is when the caller leaves it out; None if it must be given."""
+        """Gives a field's value where the caller leaves it out. None if it must be given."""
         if name in op.fields:
             return op.defaults.get(name)
         if name in self.optional:
@@ -62,7 +67,7 @@ class Domain(BaseModel):
 
     def level(self, name: str, value: Any) -> str:
         """Gives a text field's value as the training data spells it."""
-        text = "" if pd.isna(value) else value_text(value).strip()
+        text = "" if is_missing(value) else value_text(value).strip()
         if text in self.levels[name]:
             return text
         return next((level for level in self.levels[name] if level.lower() == text.lower()), text)

@@ -48,7 +48,7 @@ def cause_of(error: Exception) -> str:
 
 
 def some_of(items: Iterable[object], limit: int = 5) -> str:
-    """A list that is short enough for a message."""
+    """Lists the first few items, for a message."""
     texts = [str(item) for item in items]
     more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more

@@ -1,54 +1,73 @@
-"""What the model sees of a (problem, kernel) pair. A pair's features depend on no other pair."""
+"""What a model sees of a (problem, kernel) pair. A pair's features depend on no other pair.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+A model names the features that it reads, and holds the constants of their formulas. So a new
+feature changes no stored model. To change a formula, add it under a new name and keep the old one.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from pydantic import BaseModel
 
-from kernel_pipeline.common.devices import Device
-from kernel_pipeline.data.frames import columns_of
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.runtime.encoding import Columns, Encoding, name_parts
-from kernel_pipeline.runtime.families.ck_conv import CK_ALIASES
-from kernel_pipeline.runtime.geometry import Geometry, Tiles, tiled_view, tiles_of
-from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.ops import CONV, shape_for
-from kernel_pipeline.runtime.ops.base import GemmView, Op
-from kernel_pipeline.runtime.ops.dtypes import element_bytes
+from .costs import CostModel
+from .device import DeviceProperties
+from .encoding import Columns, Encoding, name_parts, row_count
+from .families import family_named
+from .geometry import Geometry, Tiles, tiles_of
+from .kernels import KernelTable
+from .model_key import ModelKey
+from .ops import shape_for
+from .ops.base import Fields, GemmView, Op
+from .ops.dtypes import element_bytes
+from .values import Value, value_text
 
-FORMULAS = 1
-"""Raise this when a feature's formula changes, and keep the old one for the models that name it."""
 _GRID_CELLS = 200_000
 _WIDEST_LOAD = 64  # elements; alignment beyond it changes nothing
 
 
 @dataclass(frozen=True)
+class FeatureNames:
+    """The columns of a model's feature matrix, in order."""
+
+    problem: list[str]
+    kernel: list[str]
+    pair: list[str]
+
+    def all(self) -> list[str]:
+        return [*self.problem, *self.kernel, *self.pair]
+
+
+@dataclass(frozen=True)
 class KernelBlock:
-    names: list[str]
+    """Some kernels, with all that depends on no problem worked out."""
+
+    table: KernelTable
     parameters: Columns
     tiles: Tiles | None
     features: dict[str, np.ndarray]
+    used: list[str]
 
     @cached_property
     def matrix(self) -> np.ndarray:
-        return _matrix(self.features, len(self.names))
+        return _matrix(self.features, self.used, len(self.table))
 
     @cached_property
     def shared_bytes(self) -> np.ndarray:
-        """An estimate, with every stage; NaN where it is not known."""
-        return np.exp2(self.features.get("shared_memory", np.full(len(self.names), np.nan))).round()
+        """Estimates each kernel's shared memory, with every stage. NaN where it is not known."""
+        return np.exp2(self.features.get("shared_memory", np.full(len(self.table), np.nan))).round()
 
 
 @dataclass(frozen=True)
 class ProblemBlock:
+    """Some problems, with all that depends on no kernel worked out."""
+
     count: int
     fields: Columns
     view: GemmView | None
     features: dict[str, np.ndarray]
+    used: list[str]
     least_costs: np.ndarray | None
     """Each analytic cost at its best over the model's own kernels, whatever the candidates are."""
     prior: np.ndarray
@@ -56,12 +75,13 @@ class ProblemBlock:
 
     @cached_property
     def matrix(self) -> np.ndarray:
-        return _matrix(self.features, self.count)
+        return _matrix(self.features, self.used, self.count)
 
 
-class Features(BaseModel):
+@dataclass(frozen=True)
+class Features:
     key: ModelKey
-    device: Device
+    device: DeviceProperties
     problem_columns: list[str]
     text_columns: list[str]
     problem_encoding: Encoding
@@ -71,53 +91,32 @@ class Features(BaseModel):
     reads_names: bool
     """The parameters do not tell the kernels apart, so their names must."""
     own_tiles: list[list[float]]
-    formulas: int = 1
-
-    @classmethod
-    def of(cls, data: TrainingSet) -> "Features":
-        fields, known = columns_of(data.problems), columns_of(data.kernels)
-        told_apart = len(data.kernels.drop_duplicates()) if known else 1
-        reads_names = told_apart < len(data.kernels)
-        parts = name_parts(list(data.kernels.index)) if reads_names else {}
-        tiles = _tiles(known) if shape_for(data.about.key.op_type, fields).required else None
-        rows = np.column_stack(tiles) if tiles else np.empty((0, 6))
-        return cls(
-            key=data.about.key,
-            device=data.about.device,
-            problem_columns=list(fields),
-            text_columns=[name for name, values in fields.items() if values.dtype == object],
-            problem_encoding=Encoding.of(fields),
-            kernel_columns=list(known),
-            kernel_text_columns=[name for name, values in known.items() if values.dtype == object],
-            kernel_encoding=Encoding.of(_independent(known) | parts),
-            reads_names=reads_names,
-            formulas=FORMULAS,
-            own_tiles=np.unique(rows[np.isfinite(rows).all(axis=1)], axis=0).tolist(),
-        )
+    cost_model: CostModel
+    names: FeatureNames
 
     @cached_property
     def op(self) -> Op:
         return shape_for(self.key.op_type, self.problem_columns)
 
-    def kernels(self, table: pd.DataFrame) -> KernelBlock:
-        """`table` has the parameters, indexed by name."""
-        names, table = list(table.index), table.reindex(columns=self.kernel_columns)
-        numbers = {
-            name: pd.to_numeric(table[name].astype(object), errors="coerce")
-            for name in table
-            if name not in self.kernel_text_columns
-        }
-        known = columns_of(table.assign(**numbers), self.kernel_text_columns)
-        encoding, columns = self.kernel_encoding, dict(known)
+    @cached_property
+    def element_bytes(self) -> float:
+        return element_bytes(self.key.dtype) or 2.0
+
+    def tiled_view(self, problem: Fields) -> GemmView | None:
+        """Gives the problem as a GEMM, with the axes as this family's tiles see them."""
+        return family_named(self.key.family).tiled_view(self.key, self.op, problem)
+
+    def kernels(self, table: KernelTable) -> KernelBlock:
+        """Works out the features of kernels."""
+        parameters = parameter_columns(table, self.kernel_columns, self.kernel_text_columns)
+        encoding = self.kernel_encoding
+        columns = dict(parameters)
         if self.reads_names:
-            columns |= name_parts(names)
-            columns |= {
-                n: np.full(len(names), np.nan) for n in encoding.numbers if n not in columns
-            }
-            columns |= {
-                n: np.full(len(names), "", object) for n in encoding.levels if n not in columns
-            }
-        features, tiles = encoding.apply(columns), _tiles(known) if self.own_tiles else None
+            gaps = {name: np.full(len(table), np.nan) for name in encoding.numbers}
+            gaps |= {name: np.full(len(table), "", object) for name in encoding.levels}
+            columns = gaps | columns | name_parts(table.names)
+        features = encoding.apply(columns)
+        tiles = tiles_of(parameters) if self.own_tiles else None
         if tiles:
             threads = tiles.waves * self.device.wavefront_size
             step = (tiles.m + tiles.n) * tiles.k * self.element_bytes
@@ -129,24 +128,22 @@ class Features(BaseModel):
                 outputs_a_thread=tiles.m * tiles.n / threads,
                 loads_a_thread=step / threads,
             )
-        return KernelBlock(names, known, tiles, features)
+        return KernelBlock(table, parameters, tiles, features, self.names.kernel)
 
     def problems(self, fields: Columns) -> ProblemBlock:
-        count = len(next(iter(fields.values())))
-        op, features, least = self.op, self.problem_encoding.apply(fields), None
-        view = tiled_view(self.key, op, fields)
+        """Works out the features of problems."""
+        op = self.op
+        count = row_count(fields)
+        features = self.problem_encoding.apply(fields)
+        view = self.tiled_view(fields)
         if view is None:
             sizes = [np.nan_to_num(features[name]) for name in self.problem_encoding.numbers]
-            return ProblemBlock(
-                count,
-                fields,
-                None,
-                features | {"size": sum(sizes, np.zeros(count))},
-                None,
-                np.zeros(count),
-            )
+            features["size"] = sum(sizes, np.zeros(count))
+            prior = np.zeros(count)
+            return ProblemBlock(count, fields, None, features, self.names.problem, None, prior)
         view = GemmView(*(np.zeros(count) + extent for extent in view))
-        flops, moved = op.flops(fields), sum(op.elements(fields, self.key.variant) or ())
+        flops = op.flops(fields)
+        moved = sum(op.elements(fields, self.key.variant) or ())
         features |= _logs(flops=flops, bytes=moved, intensity=flops / moved)
         features |= _logs(outputs=view.batch * view.m * view.n, aspect=view.m / view.n)
         if "m" not in fields:
@@ -155,49 +152,85 @@ class Features(BaseModel):
         for operand, extent in zip("abc", extents, strict=True):
             whole = np.nan_to_num(extent).astype(np.int64)
             features[f"alignment_{operand}"] = np.log2(np.gcd(whole, _WIDEST_LOAD))
-        if op is CONV:
-            filled = op.filled(fields)
-            features |= _logs(taps=filled["Z"] * filled["Y"] * filled["X"])
-            features |= _logs(group_channels=extents[0], pixels=filled["Hi"] * filled["Wi"])
-        if self.own_tiles:
-            least = self._least_costs(view)
-        moving = moved * self.element_bytes / self._bytes_a_microsecond
-        roofline = flops / (self._flops_a_cu * self.device.num_cus) + moving + 3
-        return ProblemBlock(count, fields, view, features, least, np.log(roofline))
+        features |= _logs(**op.telling_sizes(fields, self.key.variant))
+        least = self._least_costs(view) if self.own_tiles else None
+        prior = np.log(self.cost_model.roofline(self.device, flops, moved * self.element_bytes))
+        return ProblemBlock(count, fields, view, features, self.names.problem, least, prior)
 
-    def geometry(
-        self, problems: ProblemBlock, kernels: KernelBlock, p: Any, k: Any
-    ) -> Geometry | None:
-        if problems.view is None or kernels.tiles is None:
+    def available(self, fields: Columns, table: KernelTable) -> FeatureNames:
+        """Names every feature that this release can work out for such problems and kernels."""
+        problems = self.problems(fields)
+        kernels = self.kernels(table)
+        first = np.zeros(1, int)
+        pair = Pairs(self, problems, kernels, first, first).joint_features()
+        return FeatureNames(list(problems.features), list(kernels.features), list(pair))
+
+    def _least_costs(self, view: GemmView) -> np.ndarray:
+        least = []
+        step = max(1, _GRID_CELLS // len(self.own_tiles))
+        for start in range(0, len(view.m), step):
+            part = GemmView(*(extent[start : start + step, None] for extent in view))
+            geometry = Geometry(part, self._own_tiles, self.device, self.element_bytes)
+            least.append(np.min(list(self.cost_model.costs(geometry).values()), axis=2))
+        return np.hstack(least)
+
+    @cached_property
+    def _own_tiles(self) -> Tiles:
+        return Tiles(*np.array(self.own_tiles).T.copy())
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Problem p[i] with kernel k[i], for each i. The kernels start with the model's own."""
+
+    features: Features
+    problems: ProblemBlock
+    kernels: KernelBlock
+    p: np.ndarray
+    k: np.ndarray
+    scores: dict[int, Any] = field(default_factory=dict)
+    """What a predictor worked out, by its id, for others that build on it."""
+
+    def __len__(self) -> int:
+        return len(self.p)
+
+    def others(self, p: np.ndarray, k: np.ndarray) -> "Pairs":
+        """Gives other pairs of the same problems and kernels."""
+        return Pairs(self.features, self.problems, self.kernels, p, k)
+
+    def chunks(self, size: int) -> list["Pairs"]:
+        """Splits the pairs into runs of at most `size`."""
+        runs = (slice(start, start + size) for start in range(0, len(self), size))
+        return [self.others(self.p[run], self.k[run]) for run in runs]
+
+    def geometry(self) -> Geometry | None:
+        """Lays each kernel's tiles over its problem. None if either has no such shape."""
+        if self.problems.view is None or self.kernels.tiles is None:
             return None
-        view = GemmView(*(extent[p] for extent in problems.view))
-        return Geometry(view, kernels.tiles.take(k), self.device, self.element_bytes)
+        view = GemmView(*(extent[self.p] for extent in self.problems.view))
+        tiles = self.kernels.tiles.take(self.k)
+        return Geometry(view, tiles, self.features.device, self.features.element_bytes)
 
-    def pairs(
-        self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """One row for each problem p[i] with kernel k[i], and an analytic guess at its log time."""
-        joint, prior = self._joint(problems, kernels, p, k), problems.prior[p]
+    def matrix(self) -> tuple[np.ndarray, np.ndarray]:
+        """Gives a row of features for each pair, and an analytic guess at its log time."""
+        joint = self.joint_features()
+        prior = self.problems.prior[self.p]
         if joint:
             prior = np.where(np.isnan(joint["total_cost"]), prior, joint["total_cost"] * np.log(2))
-        return np.hstack([problems.matrix[p], kernels.matrix[k], _matrix(joint, len(p))]), prior
-
-    def names(self, problems: ProblemBlock, kernels: KernelBlock) -> list[str]:
-        first = np.zeros(1, int)
-        return [
-            *problems.features,
-            *kernels.features,
-            *self._joint(problems, kernels, first, first),
+        parts = [
+            self.problems.matrix[self.p],
+            self.kernels.matrix[self.k],
+            _matrix(joint, self.features.names.pair, len(self)),
         ]
+        return np.hstack(parts), prior
 
-    def _joint(
-        self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
-    ) -> dict[str, Any]:
-        g = self.geometry(problems, kernels, p, k)
-        if g is None or problems.least_costs is None:
+    def joint_features(self) -> dict[str, Any]:
+        """Works out the features that depend on both the problem and the kernel."""
+        g = self.geometry()
+        if g is None or self.problems.least_costs is None:
             return {}
         useful_m, useful_n, useful_k = g.useful
-        features = _logs(
+        found = _logs(
             tiles_m=g.tiles_m,
             tiles_n=g.tiles_n,
             k_steps=g.steps,
@@ -214,84 +247,46 @@ class Features(BaseModel):
             steps_a_stage=g.steps / g.tile.stages,
         )
         # The estimate of resident workgroups is rough, so the model may learn another.
-        features |= _logs(
+        found |= _logs(
             **{f"fill_if_{n}_resident": g.rounds / (n * np.ceil(g.rounds / n)) for n in (2, 3, 4)}
         )
-        if self.op is CONV and self.key.variant != "bwd_weight":
-            # Some kernels loop over the filter's taps, and pad the channels of each.
-            channels = np.exp2(problems.features["group_channels"])[p].round()
+        features = self.features
+        channels = features.op.channels_a_tap(self.problems.fields, features.key.variant)
+        if channels is not None:
+            channels = channels[self.p].round()
             turns = np.ceil(channels / g.tile.k)
-            features |= _logs(useful_channels=channels / (turns * g.tile.k), channel_steps=turns)
-        for (name, cost), least in zip(self.costs(g).items(), problems.least_costs, strict=True):
-            features[f"{name}_cost"] = np.log2(cost)
-            features[f"{name}_cost_over_least"] = np.log2(cost / least[p])
-        return features
-
-    def costs(self, g: Geometry) -> dict[str, Any]:
-        """Crude times in microseconds, one for each thing that may bound a kernel."""
-        tile, turns = g.tile, g.rounds * g.steps
-        compute = turns * (tile.m * tile.n * tile.k * 2 / self._flops_a_cu)
-        loads = turns * g.step_bytes / 1e5
-        traffic = g.workgroups * g.steps * g.step_bytes / (2 * self._bytes_a_microsecond)
-        latency = g.resident_rounds * (g.steps * 0.5 / tile.stages + 2)
-        return {
-            "compute": compute,
-            "load": loads,
-            "traffic": traffic,
-            "latency": latency,
-            "bound": np.maximum(np.maximum(compute, loads), np.maximum(traffic, latency)),
-            "total": compute + loads + latency + 3,
-        }
-
-    def _least_costs(self, view: GemmView) -> np.ndarray:
-        least, step = [], max(1, _GRID_CELLS // len(self.own_tiles))
-        for start in range(0, len(view.m), step):
-            part = GemmView(*(extent[start : start + step, None] for extent in view))
-            costs = self.costs(Geometry(part, self._own_tiles, self.device, self.element_bytes))
-            least.append(np.min(list(costs.values()), axis=2))
-        return np.hstack(least)
-
-    @cached_property
-    def _flops_a_cu(self) -> float:
-        """In a microsecond. Where the peak is not known, a typical one will do."""
-        device = self.device
-        typical = 0.1 if device.is_host else 2.0 * device.num_cus
-        return (device.peak(self.key.dtype) or typical) * 1e6 / device.num_cus
-
-    @cached_property
-    def _bytes_a_microsecond(self) -> float:
-        return (self.device.memory_gb_s or (20 if self.device.is_host else 1000)) * 1e3
-
-    @cached_property
-    def _own_tiles(self) -> Tiles:
-        return Tiles(*np.array(self.own_tiles).T.copy())
-
-    @cached_property
-    def element_bytes(self) -> float:
-        return element_bytes(self.key.dtype) or 2.0
+            found |= _logs(useful_channels=channels / (turns * g.tile.k), channel_steps=turns)
+        costs = features.cost_model.costs(g)
+        for (name, cost), least in zip(costs.items(), self.problems.least_costs, strict=True):
+            found[f"{name}_cost"] = np.log2(cost)
+            found[f"{name}_cost_over_least"] = np.log2(cost / least[self.p])
+        return found
 
 
-def _tiles(parameters: Columns) -> Tiles | None:
-    numbers = {name: values for name, values in parameters.items() if values.dtype != object}
-    return tiles_of(numbers, parameters.get("pipeline"))
+def parameter_columns(
+    table: KernelTable, names: Sequence[str], text: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """Gives these parameters as columns. In a column of numbers, a word is a gap."""
+    columns = {}
+    for name in names:
+        values = table.columns.get(name) or [None] * len(table)
+        if name in text:
+            columns[name] = np.array(["" if v is None else value_text(v) for v in values], object)
+        else:
+            columns[name] = np.array([_number(value) for value in values], np.float64)
+    return columns
 
 
-def _independent(parameters: Columns) -> dict[str, np.ndarray]:
-    """Without second names for one thing, and without pad flags that the fix-up may have set."""
-    repeats: Sequence[str] = CK_ALIASES if "ndim_spatial" in parameters else ()
-    return {
-        name: values
-        for name, values in parameters.items()
-        if name not in repeats and f"built_{name}" not in parameters
-    }
+def _number(value: Value | None) -> float:
+    return np.nan if value is None or isinstance(value, str) else value
 
 
 def _logs(**values: Any) -> dict[str, Any]:
     return {name: np.log2(value) for name, value in values.items()}
 
 
-def _matrix(features: dict[str, Any], rows: int) -> np.ndarray:
-    matrix = np.empty((rows, len(features)), np.float32)
-    for place, values in enumerate(features.values()):
-        matrix[:, place] = values
+def _matrix(features: Mapping[str, Any], names: Sequence[str], rows: int) -> np.ndarray:
+    matrix = np.empty((rows, len(names)), np.float32)
+    for place, name in enumerate(names):
+        matrix[:, place] = features[name]
     return matrix

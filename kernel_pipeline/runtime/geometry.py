@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernel_pipeline.common.devices import Device
-from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.ops import CONV
-from kernel_pipeline.runtime.ops.base import Fields, GemmView, Op
-from kernel_pipeline.runtime.ops.conv import output_sizes
+from .device import DeviceProperties
+from .ops.base import GemmView
 
 _REGISTER_BYTES = {32: 256 * 1024, 64: 512 * 1024}  # a CU's register file, by wave size
 _SPELLINGS = ("tile_{}", "block_{}", "block_size_{}", "tile_{}0", "b{}", "{}_per_block")
+_DOUBLE_BUFFERED = ("compv4", "compv6", "comp_async", "preshufflev1", "preshufflev2")
 
 
 class Tiles(NamedTuple):
@@ -29,11 +27,9 @@ class Tiles(NamedTuple):
         return Tiles(*(values[index] for values in self))
 
 
-def tiles_of(
-    numbers: Mapping[str, np.ndarray], pipelines: np.ndarray | None = None
-) -> Tiles | None:
-    """The tile geometry in kernel parameters, under any of its usual names."""
-    lower = {name.lower(): values for name, values in numbers.items()}
+def tiles_of(parameters: Mapping[str, np.ndarray]) -> Tiles | None:
+    """Finds the tile geometry in columns of kernel parameters, under any of its usual names."""
+    lower = {name.lower(): v for name, v in parameters.items() if v.dtype != object}
 
     def first(*names: str) -> Any:
         return next((lower[name] for name in names if name in lower), None)
@@ -51,53 +47,18 @@ def tiles_of(
     ]
     waves = known(first("num_warps", "num_waves", "waves"), known(np.prod(layout, axis=0), 4))
     doubled = known(first("has_dsb"), 0) > 0
-    if pipelines is not None:
-        doubled |= np.isin(
-            pipelines, ("compv4", "compv6", "comp_async", "preshufflev1", "preshufflev2")
-        )
+    if "pipeline" in parameters:
+        doubled |= np.isin(parameters["pipeline"], _DOUBLE_BUFFERED)
     stages = known(first("num_stages", "stages"), np.where(doubled, 2, 1))
     split = known(first("split_k_factor", "split_k", "splitk", "ksplit"), 1)
     return Tiles(known(m, np.nan), known(n, np.nan), known(k, 32), waves, stages, split)
-
-
-def tiled_view(key: ModelKey, op: Op, problem: Fields) -> GemmView | None:
-    """The problem as a GEMM, with the axes as this family's tiles see them."""
-    view = op.as_gemm(problem, key.variant)
-    if view is None or op is not CONV or key.family != "rocmlir" or key.variant == "bwd_weight":
-        return view
-    # rocMLIR puts a convolution's channels on M. The others put its pixels there.
-    if key.variant != "bwd_data":
-        return view._replace(m=view.n, n=view.m)
-    p, (_, *out) = op.filled(problem), output_sizes(problem)
-    (rows, taps_y), (columns, taps_x) = (
-        _first_phase(
-            p[size], p[taps], edge, *(p[f"{name}_{axis}"] for name in ("stride", "dilation", "pad"))
-        )
-        for size, taps, axis, edge in zip(("Hi", "Wi"), "YX", "hw", out, strict=True)
-    )
-    return GemmView(view.batch, view.n, p["N"] * rows * columns, p["K"] / p["G"] * taps_y * taps_x)
-
-
-def _first_phase(
-    size: Any, taps: Any, out: Any, stride: Any, dilation: Any, pad: Any
-) -> tuple[Any, Any]:
-    """rocMLIR splits a strided backward pass into phases, and tunes for the first, the longest.
-
-    Returns its positions and taps on one axis.
-    """
-    phases = stride / np.gcd(stride, dilation, dtype=np.int64, casting="unsafe")
-    first = np.floor(np.maximum(0, pad - dilation * (phases - 1)) / stride)
-    end = np.minimum(
-        out + np.ceil(dilation * (taps - 1) / stride), np.ceil((pad + size - 1) / stride) + 1
-    )
-    return end - first, np.ceil(taps / phases)
 
 
 @dataclass(frozen=True)
 class Geometry:
     view: GemmView
     tile: Tiles
-    device: Device
+    device: DeviceProperties
     element_bytes: float
 
     @cached_property
@@ -110,7 +71,7 @@ class Geometry:
 
     @cached_property
     def steps(self) -> Any:
-        """Turns of one workgroup's loop over K."""
+        """Counts the turns of one workgroup's loop over K."""
         return np.ceil(self.view.k / (self.tile.k * self.tile.split))
 
     @cached_property
@@ -119,8 +80,9 @@ class Geometry:
 
     @cached_property
     def useful(self) -> tuple[Any, Any, Any]:
-        """On each axis, the share of the tiles that is not padding."""
-        view, tile = self.view, self.tile
+        """Gives, on each axis, the share of the tiles that is not padding."""
+        view = self.view
+        tile = self.tile
         return (
             view.m / (self.tiles_m * tile.m),
             view.n / (self.tiles_n * tile.n),
@@ -137,8 +99,9 @@ class Geometry:
 
     @cached_property
     def resident(self) -> Any:
-        """Roughly how many workgroups one CU holds: by shared memory, waves and registers."""
-        device, tile = self.device, self.tile
+        """Estimates how many workgroups one CU holds, by shared memory, waves and registers."""
+        device = self.device
+        tile = self.tile
         by_shared = (device.lds_capacity or 65536) / self.shared_bytes
         by_waves = (device.max_waves_per_cu or 32) / tile.waves
         registers = 4 * (tile.m * tile.n + 36 * tile.waves * device.wavefront_size)
@@ -151,7 +114,7 @@ class Geometry:
 
     @cached_property
     def rounds(self) -> Any:
-        """Workgroups that the busiest CU runs."""
+        """Counts the workgroups that the busiest CU runs."""
         return np.ceil(self.per_cu)
 
     @cached_property

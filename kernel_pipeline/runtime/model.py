@@ -1,25 +1,23 @@
-"""All that decides a pick: the ranker, the rules, and the fixed ranking where that is served."""
+"""A trained model: all that decides a pick."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
 
-from kernel_pipeline.common.records import read_record, write_record
-from kernel_pipeline.runtime.constraints import Constraints, Restriction, restricted
-from kernel_pipeline.runtime.features import KernelBlock, ProblemBlock
-from kernel_pipeline.runtime.predictors.ensemble import Ranker, Scores
-
-LEARNED = "the model expects it to fail, as like pairs did"
-_WORTH_A_DISCOUNT = 0.1
+from .constraints import Constraints
+from .domain import Domain
+from .features import Features, Pairs
+from .kernels import KernelTable
+from .predictors.base import Predictor
+from .probe import Probe
+from .rules import EXPECTED_TO_FAIL, FAILED_BEFORE, NOT_LISTED, Rule
 
 
 class Assessment(NamedTuple):
     log_ms: np.ndarray
     """Kernels are ranked by this, and ties go by name."""
-    objections: dict[str, np.ndarray]
+    objections: dict[Rule, np.ndarray]
     """For each reason why a pair cannot run, a mask."""
 
     @property
@@ -27,104 +25,72 @@ class Assessment(NamedTuple):
         return np.logical_or.reduce([np.zeros(len(self.log_ms), bool), *self.objections.values()])
 
 
-class Terms(BaseModel):
-    barriers: Constraints
-    mean_efficiency: list[float]
-    """Of each kernel over the training problems: the fixed ranking."""
-    fixed: bool = False
-    lists_all_that_apply: bool
-    restrictions: list[Restriction] = []
-    never_worked: list[int] = []
-    """Positions of the kernels that failed each time, on problems that others ran."""
+def _no_rows() -> np.ndarray:
+    return np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
-class Policy:
-    ranker: Ranker
-    terms: Terms
+class MeasuredPairs:
+    """Pairs whose measurement overrules the rules and the predictor, sorted by problem id."""
 
-    def assess(
-        self,
-        problems: ProblemBlock,
-        kernels: KernelBlock,
-        p: np.ndarray,
-        k: np.ndarray,
-        *,
-        listed: bool,
-    ) -> Assessment:
-        """Scores each pair, and says why any cannot run. `listed`: the caller named the kernels."""
-        scores = self.ranker.score(problems, kernels, p, k)
-        # Such a library has its own test of what applies, and its list outranks our guess.
-        vouched = listed and self.terms.lists_all_that_apply
-        if vouched:
-            scores = scores._replace(failure=np.zeros(len(p)))
-        objections = self._objections(problems, kernels, p, k, scores.failure, vouched=vouched)
-        return Assessment(self._log_ms(scores, k), objections)
-
-    def assess_both(
-        self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
-    ) -> tuple[Assessment, Assessment]:
-        """What `assess` gives with no caller's list: for this policy, and for `as_fixed`."""
-        scores = self.ranker.score(problems, kernels, p, k)
-        objections = self._objections(problems, kernels, p, k, scores.failure)
-        return (
-            Assessment(self._log_ms(scores, k), objections),
-            Assessment(self.as_fixed()._log_ms(scores, k), objections),
-        )
-
-    def excluded(
-        self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
-    ) -> np.ndarray:
-        """What `assess` excludes with no caller's list, for a fraction of its cost."""
-        failure = self.ranker.failure(problems, kernels, p, k)
-        return np.logical_or.reduce(
-            list(self._objections(problems, kernels, p, k, failure).values())
-        )
-
-    def _log_ms(self, scores: Scores, k: np.ndarray) -> np.ndarray:
-        log_ms, failure, best = scores
-        if self.terms.fixed:
-            shares, own = (
-                np.maximum(self.terms.mean_efficiency, 1e-6),
-                k < len(self.terms.mean_efficiency),
-            )
-            log_ms = np.where(own, best - np.log(shares[k * own]), log_ms)
-        else:
-            log_ms = log_ms - np.log1p(
-                -np.where(failure < _WORTH_A_DISCOUNT, 0, np.minimum(failure, 0.5))
-            )
-        # Rounding removes the last bits, which BLAS does not promise to repeat.
-        return log_ms.round(7)
-
-    def _objections(
-        self,
-        problems: ProblemBlock,
-        kernels: KernelBlock,
-        p: np.ndarray,
-        k: np.ndarray,
-        failure: np.ndarray,
-        *,
-        vouched: bool = False,
-    ) -> dict[str, np.ndarray]:
-        terms = self.terms
-        found = terms.barriers.by_rule(self.ranker.features, problems, kernels, p, k)
-        if not vouched:
-            found |= restricted(terms.restrictions, problems.fields, p, k)
-        found[LEARNED] = failure > 0.5
-        if terms.never_worked:
-            found[LEARNED] |= np.isin(k, terms.never_worked)
-        return found
-
-    def as_fixed(self) -> "Policy":
-        return replace(self, terms=self.terms.model_copy(update={"fixed": True}))
-
-    def as_learned(self) -> "Policy":
-        return replace(self, terms=self.terms.model_copy(update={"fixed": False}))
-
-    def save(self, folder: Path) -> None:
-        self.ranker.save(folder)
-        write_record(folder / "terms.json", self.terms)
+    problem_id: np.ndarray = field(default_factory=_no_rows)
+    kernel: np.ndarray = field(default_factory=_no_rows)
+    works: np.ndarray = field(default_factory=_no_rows)
+    absent: np.ndarray = field(default_factory=_no_rows)
+    """It is known not to work only because a complete table lacks it."""
 
     @classmethod
-    def load(cls, folder: Path) -> "Policy":
-        return cls(Ranker.load(folder), read_record(Terms, folder / "terms.json"))
+    def sorted(cls, problem_id: np.ndarray, *columns: np.ndarray) -> "MeasuredPairs":
+        """Makes the table from columns in any order of rows."""
+        order = np.argsort(problem_id, kind="stable")
+        return cls(problem_id[order], *(column[order] for column in columns))
+
+    def of(self, problem_id: int) -> dict[int, Rule | None]:
+        """Gives, by kernel, why it cannot run this problem, or None if it was measured to."""
+        start = self.problem_id.searchsorted(problem_id, "left")
+        end = self.problem_id.searchsorted(problem_id, "right")
+        return {int(self.kernel[row]): self._reason(row) for row in range(start, end)}
+
+    def _reason(self, row: int) -> Rule | None:
+        if self.works[row]:
+            return None
+        return NOT_LISTED if self.absent[row] else FAILED_BEFORE
+
+
+@dataclass(frozen=True)
+class Model:
+    features: Features
+    kernels: KernelTable
+    predictor: Predictor
+    constraints: Constraints
+    domain: Domain
+    kernel_patterns: list[str]
+    counts_flops: bool
+    proven: list[int]
+    """Positions of the kernels that were measured to work on some problem."""
+    probe: Probe
+    measured: MeasuredPairs = field(default_factory=MeasuredPairs)
+
+    def assess(self, pairs: Pairs, *, listed: bool = False) -> Assessment:
+        """Scores each pair, and says why any cannot run. `listed`: the caller named the kernels."""
+        # Such a library has its own test of what applies, and its list outranks our guess.
+        vouched = listed and self.constraints.lists_all_that_apply
+        log_ms, failure = self.predictor.predict(pairs, all_run=vouched)
+        # Rounding removes the last bits, which BLAS does not promise to repeat.
+        return Assessment(log_ms.round(7), self._objections(pairs, failure, vouched=vouched))
+
+    def excluded(self, pairs: Pairs) -> np.ndarray:
+        """Marks what `assess` excludes with no caller's list, for a fraction of its cost."""
+        objections = self._objections(pairs, self.predictor.failure(pairs), vouched=False)
+        return np.logical_or.reduce(list(objections.values()))
+
+    def _objections(
+        self, pairs: Pairs, failure: np.ndarray, *, vouched: bool
+    ) -> dict[Rule, np.ndarray]:
+        found = self.constraints.by_rule(pairs)
+        if not vouched:
+            found |= self.constraints.by_restriction(pairs)
+        found[EXPECTED_TO_FAIL] = failure > 0.5
+        if self.constraints.never_worked:
+            found[EXPECTED_TO_FAIL] |= np.isin(pairs.k, self.constraints.never_worked)
+        return found

@@ -1,17 +1,17 @@
 """The model key: measurements with different keys never share an oracle."""
 
 import re
+from dataclasses import dataclass
 
-from pydantic import BaseModel, ConfigDict
-
-from kernel_pipeline.runtime.values import digest
+from .values import digest
 
 KEY_COLUMNS = ("op_type", "variant", "dtype", "layout", "device", "family")
+KEY_PARTS = ("op_type", "variant", "dtype", "layout", "family")
+"""The parts that a kernel's name may give."""
 
 
-class ModelKey(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+@dataclass(frozen=True, kw_only=True)
+class ModelKey:
     op_type: str
     variant: str | None = None
     dtype: str | None = None
@@ -20,19 +20,18 @@ class ModelKey(BaseModel):
     family: str
 
     def __str__(self) -> str:
-        """Safe as a file name and a partition key, whatever a user's file held."""
-        parts = (getattr(self, name) for name in KEY_COLUMNS)
-        return ".".join(safe_name(part) for part in parts if part)
+        """Spells the key so that it is safe as a file name and a partition key."""
+        return ".".join(map(safe_name, self.parts().values()))
+
+    def parts(self) -> dict[str, str]:
+        """Gives the parts that are set, by name."""
+        return {name: part for name in KEY_COLUMNS if (part := getattr(self, name))}
 
 
 def safe_name(text: str, length: int = 40) -> str:
+    """Makes a file name of a user's text."""
     safe = re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-")
+    if safe == text and len(text) <= length:
+        return text
     # The digest keeps two texts apart that would otherwise get one name.
-    return (
-        text
-        if safe == text and len(text) <= length
-        else f"{safe[: length - 7]}-{digest(text)[:6]}".lstrip("-")
-    )
-
-
-KEY_PARTS = ("op_type", "variant", "dtype", "layout", "family")
+    return f"{safe[: length - 7]}-{digest(text)[:6]}".lstrip("-")

@@ -1,51 +1,50 @@
 """A sample of a model's features, by which a later release sees that it computes them alike."""
 
-import numpy as np
-import pandas as pd
-from pydantic import BaseModel
+from dataclasses import dataclass
 
-from kernel_pipeline.runtime.encoding import Columns
-from kernel_pipeline.runtime.features import FORMULAS, Features
+import numpy as np
+
+from .encoding import Columns
+from .features import Features, Pairs
+from .kernels import KernelTable
+from .values import is_missing
 
 _KERNELS = 3
+Problem = dict[str, float | str | None]
 
 
-class Probe(BaseModel):
-    problem: dict[str, float | str | None]
-    features: dict[str, list[float | None]]
-    """By name, for that problem with the model's first few kernels."""
+@dataclass(frozen=True)
+class Probe:
+    problem: Problem
+    values: np.ndarray
+    """For that problem with the model's first few kernels: the features, and last the prior."""
 
     @classmethod
-    def of(cls, features: Features, fields: Columns, kernels: pd.DataFrame) -> "Probe":
-        problem = {
-            name: values[0] if pd.notna(values[0]) else None for name, values in fields.items()
-        }
-        probe = cls(problem=problem, features={})
-        probe.features = {
-            name: [value if np.isfinite(value) else None for value in column.tolist()]
-            for name, column in probe._computed(features, kernels).items()
-        }
-        return probe
+    def of(cls, features: Features, fields: Columns, kernels: KernelTable) -> "Probe":
+        """Samples the first of these problems."""
+        first = {name: values[:1].tolist()[0] for name, values in fields.items()}
+        problem = {name: None if is_missing(value) else value for name, value in first.items()}
+        return cls(problem, _computed(features, problem, kernels))
 
-    def mismatch(self, features: Features, kernels: pd.DataFrame) -> str | None:
+    def mismatch(self, features: Features, kernels: KernelTable) -> str | None:
         """Says how this release's features differ from those that the model learned from."""
-        if features.formulas > FORMULAS:
-            return "it was trained by a newer release, so upgrade kernel-pipeline"
-        today = self._computed(features, kernels)
-        if list(today) != list(self.features):
-            return "this release has other features than the one that trained it"
-        for name, values in self.features.items():
-            then = np.array(values, float)
-            if not np.isclose(today[name], then, 1e-4, 1e-4)[np.isfinite(then)].all():
-                return f"this release computes {name} otherwise than the one that trained it"
-        return None
+        try:
+            today = _computed(features, self.problem, kernels)
+        except KeyError as name:
+            return f"this release lacks its feature {name}, so upgrade kernel-pipeline"
+        differs = ~np.isclose(today, self.values, 1e-4, 1e-4) & np.isfinite(self.values)
+        if not differs.any():
+            return None
+        feature = [*features.names.all(), "prior"][differs.any(axis=0).argmax()]
+        return f"this release computes {feature} otherwise than the one that trained it"
 
-    def _computed(self, features: Features, kernels: pd.DataFrame) -> dict[str, np.ndarray]:
-        fields = {
-            name: np.array([value], object if name in features.text_columns else float)
-            for name, value in self.problem.items()
-        }
-        problems, block = features.problems(fields), features.kernels(kernels.head(_KERNELS))
-        k = np.arange(len(block.names))
-        matrix, prior = features.pairs(problems, block, np.zeros_like(k), k)
-        return dict(zip(features.names(problems, block), matrix.T, strict=True)) | {"prior": prior}
+
+def _computed(features: Features, problem: Problem, kernels: KernelTable) -> np.ndarray:
+    fields = {
+        name: np.array([value], object if name in features.text_columns else float)
+        for name, value in problem.items()
+    }
+    block = features.kernels(kernels.head(_KERNELS))
+    k = np.arange(len(block.table))
+    pairs = Pairs(features, features.problems(fields), block, np.zeros_like(k), k)
+    return np.column_stack(pairs.matrix())

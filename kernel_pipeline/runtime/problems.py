@@ -3,14 +3,12 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 
-import pandas as pd
-
-from kernel_pipeline.runtime.ops.base import Op
-from kernel_pipeline.runtime.values import value_text
+from .ops.base import Op
+from .values import is_missing, value_text
 
 
 def problem_id(problem: Mapping[str, object], op: Op) -> int:
-    """A 63-bit hash. A field that is absent, empty or at its default is left out."""
+    """Hashes a problem to 63 bits. A field that is absent, empty or at its default is left out."""
     return hash_of("".join(field_text(name, problem[name], op) for name in in_order(problem)))
 
 
@@ -19,19 +17,19 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 
 def field_text(name: str, value: object, op: Op) -> str:
-    text = "" if pd.isna(value) else value_text(value)
+    text = "" if is_missing(value) else value_text(value)
     default = 0 if name in op.later_switches else op.defaults.get(name)
     return "" if text in ("", str(default)) else f"{name.lower()}={text};"
 
 
 def hash_of(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "big") >> 1
 
 
 def describe(problem: Mapping[str, object], op: Op) -> str:
-    """The problem as `select --problem` takes it, without the fields at their defaults."""
+    """Spells the problem as `select --problem` takes it, without the fields at their defaults."""
     return ",".join(
         f"{name}={value_text(value)}"
         for name, value in problem.items()
-        if not pd.isna(value) and value != op.defaults.get(name)
+        if not is_missing(value) and value != op.defaults.get(name)
     )

@@ -7,22 +7,19 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from kernel_pipeline.ingest import cells
-from kernel_pipeline.runtime.domain import Domain
-from kernel_pipeline.runtime.encoding import take
-from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.runtime.ops import CONV, OPS
-from kernel_pipeline.runtime.ops.base import Op
-from kernel_pipeline.runtime.ops.conv import DIRECTIONS, canonical_direction
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
-from kernel_pipeline.runtime.spellings import Matched, match_columns
-from kernel_pipeline.runtime.values import value_text
+from .domain import Domain
+from .encoding import take
+from .errors import PipelineError, some_of
+from .ops import OPS
+from .ops.base import Op
+from .ops.conv import DIRECTIONS, canonical_direction
+from .ops.dtypes import canonical_dtype
+from .spellings import Matched, match_columns
+from .values import is_missing, parse_number, value_text
 
 _MAX_EXTENT = 2**40
 _WORDS = {"true": 1.0, "false": 0.0}
-_DEPTH_FIELDS = ("Z", "stride_d", "pad_d", "dilation_d")
 
 
 @dataclass(frozen=True)
@@ -46,14 +43,15 @@ class Question:
 
 class ProblemReader:
     def __init__(self, domain: Domain, op: Op, key: Mapping[str, str | None]) -> None:
-        """`key` has those parts of the model key that a question must not contradict."""
-        self._domain, self._op = domain, op
+        """Makes a reader. `key` has the parts of the model key that no question may contradict."""
+        self._domain = domain
+        self._op = op
         self._key = {part: value for part, value in key.items() if value}
         self._match = lru_cache(maxsize=64)(self._matched)
 
     @property
     def words(self) -> list[str]:
-        """The column names by which a header can be recognised."""
+        """Lists the column names by which a header can be recognised."""
         # A single letter of a title or a note is too easily taken for one.
         return [
             *self._domain.names(self._op),
@@ -73,8 +71,9 @@ class ProblemReader:
             name: self._field(name, matched, given, count, faults)
             for name in self._domain.names(self._op)
         }
-        if self._op is CONV and matched.shared:
-            self._flatten(fields, matched)
+        if matched.shared:
+            shared = [name for name, column in matched.fields.items() if column in matched.shared]
+            fields |= self._op.narrowed(fields, shared)
         for wrong, reason in self._op.faults(fields):
             for row in np.flatnonzero(wrong).tolist():
                 faults.setdefault(row, reason)
@@ -95,7 +94,7 @@ class ProblemReader:
         defaults = [
             f"{name}={value_text(value)}"
             for name, value in usual.items()
-            if name not in matched.fields and value != "" and pd.notna(value)
+            if name not in matched.fields and value != "" and not is_missing(value)
         ]
         taken = f". It takes {some_of(defaults, 20)} by default" if defaults else ""
         return matched, [f"the model does not use {', '.join(matched.unused)}{taken}"]
@@ -108,7 +107,8 @@ class ProblemReader:
         count: int,
         faults: dict[int, str],
     ) -> np.ndarray:
-        column, usual = matched.fields.get(name), self._domain.usual(name, self._op)
+        column = matched.fields.get(name)
+        usual = self._domain.usual(name, self._op)
         if name in self._domain.levels:
             texts = [""] * count if column is None else given[column]
             return np.array(
@@ -117,28 +117,18 @@ class ProblemReader:
         if column is None:
             return np.full(count, usual, np.float64)
         values = given[column]
-        if column in matched.shared and self._op is CONV:
+        if column in matched.shared and self._op.has_axes:
             back = matched.shared[column][::-1].index(name)
             values = [_on_axis(value, back) for value in values]
         return _numbers(column, values, usual, name in self._op.fields, faults)
 
-    def _flatten(self, fields: dict[str, np.ndarray], matched: Matched) -> None:
-        """Keeps `stride` and its like off the depth axis of a 2-D problem."""
-        is_flat = fields["Di"] == 1
-        if matched.fields.get("Z") not in matched.shared:
-            is_flat &= fields["Z"] == 1
-        for name in _DEPTH_FIELDS:
-            if matched.fields.get(name) in matched.shared:
-                fields[name] = np.where(is_flat, CONV.defaults[name], fields[name])
-
     def _check_key(self, part: str, values: Sequence[Any], faults: dict[int, str]) -> None:
         own = self._key[part]
-        codes, texts = pd.factorize(np.array([_text(value) for value in values], object))
-        contradicts = np.array([bool(t) and _contradicts(part, t, own) for t in texts], bool)
-        for row in np.flatnonzero(contradicts[codes]).tolist():
-            faults.setdefault(
-                row, f"its {part} is {texts[codes[row]][:40]}, but this model's is {own}"
-            )
+        texts = [_text(value) for value in values]
+        wrong = {text for text in set(texts) if text and _contradicts(part, text, own)}
+        for row, text in enumerate(texts):
+            if text in wrong:
+                faults.setdefault(row, f"its {part} is {text[:40]}, but this model's is {own}")
 
 
 def _contradicts(part: str, said: str, own: str) -> bool:
@@ -156,11 +146,11 @@ def _contradicts(part: str, said: str, own: str) -> bool:
 
 
 def _text(value: Any) -> str:
-    return "" if np.ndim(value) == 0 and pd.isna(value) else str(value).strip()
+    return "" if is_missing(value) else str(value).strip()
 
 
 def _on_axis(value: Any, back: int) -> Any:
-    """One axis of `2`, `2x1` or `(2, 1)`, counted from the last. What is neither stays as it is."""
+    """Takes one axis of `2`, `2x1` or `(2, 1)`, counted from the last. Other text stays as is."""
     sides = re.split(r"\s*[x×,]\s*|\s+", _text(value).strip("()[], "))
     if len(sides) > 3 or not all(side.isdigit() for side in sides):
         return value
@@ -173,18 +163,27 @@ def _numbers(
     """Reads a column of numbers. A bad cell goes into `faults`, and reads as 1."""
     try:
         values = np.array(given, np.float64).reshape(len(given))
-        bad = np.isinf(values)
     except (TypeError, ValueError, OverflowError):
-        text = pd.Series([str(_WORDS.get(_text(v).lower(), _text(v))) for v in given], dtype="str")
-        values, bad = cells.numbers(text)
+        values = np.array([_number(_text(value)) for value in given], np.float64)
+    bad = np.isinf(values)
     gaps = np.isnan(values) & ~bad
     values = np.where(gaps, usual or 0, values)
     bad = bad | (gaps & (usual is None))
     if whole:
         bad |= (values != np.floor(values)) | (np.abs(values) >= _MAX_EXTENT)
     for row in np.flatnonzero(bad).tolist():
-        cell, kind = _text(given[row])[:40], "a whole number below 2^40" if whole else "a number"
+        cell = _text(given[row])[:40]
+        kind = "a whole number below 2^40" if whole else "a number"
         faults.setdefault(
             row, f"{name} must be {kind}, not {cell!r}" if cell else f"{name} is empty"
         )
     return np.where(bad, 1, values)
+
+
+@lru_cache(maxsize=4096)
+def _number(text: str) -> float:
+    """Reads a cell that numpy could not. What is no number reads as infinite."""
+    try:
+        return _WORDS[text.lower()] if text.lower() in _WORDS else parse_number(text)
+    except ValueError:
+        return np.inf

@@ -1,34 +1,35 @@
 """Answers which kernel to run."""
 
 import os
+import re
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import pandas as pd
 
-from kernel_pipeline.data.versions import Version
-from kernel_pipeline.runtime.candidates import Candidates, Roster
-from kernel_pipeline.runtime.encoding import Columns, take
-from kernel_pipeline.runtime.errors import NothingFits, PipelineError, some_of
-from kernel_pipeline.runtime.features import ProblemBlock
-from kernel_pipeline.runtime.problems import problem_id
-from kernel_pipeline.runtime.questions import ProblemReader
-from kernel_pipeline.runtime.spellings import KEY_COLUMNS
-from kernel_pipeline.store.feedback import broken_on_device, failed_on_device
-from kernel_pipeline.store.models import Model
-from kernel_pipeline.store.registry import one_key
-from kernel_pipeline.store.retired import retired_kernels
-from kernel_pipeline.store.versions import chosen_version
-from kernel_pipeline.store.workspace import Workspace
+from .cache import BoundedCache
+from .candidates import RETIRED, CandidateReader, Candidates
+from .encoding import Columns, row_count, take
+from .errors import NothingFits, PipelineError, some_of
+from .features import Pairs, ProblemBlock
+from .model import Model
+from .model_file import ModelFile, VersionInfo
+from .problems import problem_id
+from .questions import ProblemReader
+from .rules import FAILED_BEFORE, NOT_LISTED, Rule
+from .spellings import KEY_SPELLINGS
+from .values import Value
 
 Problem = Mapping[str, Any]
+AnySelector = TypeVar("AnySelector", bound="Selector")
+PICK_COLUMNS = ("kernel", "rank", "predicted_tflops", "predicted_ms", "in_range")
 _CHUNK_CELLS = 250_000
-FAILED_BEFORE = "it failed on this very problem"
-NOT_LISTED = "the data lists every kernel that applies to this very problem, and not this one"
+# In fields, candidates and picks: about 10,000 answers of `best` for a GEMM, in a few megabytes.
+_CACHE_CAPACITY = 40_000
+_IMMUTABLE = (int, float, str, np.number, np.bool_, type(None))
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Pick:
     predicted_ms: float
     in_range: bool
     """Whether the problem lies within what the model was trained on."""
+    parameters: dict[str, Value] = field(default_factory=dict, repr=False, compare=False)
+    """The kernel's parameters, typed. Each pick has a dict of its own."""
 
     def __str__(self) -> str:
         return self.kernel
@@ -51,7 +54,14 @@ class Grid(NamedTuple):
     problems: ProblemBlock
     log_ms: np.ndarray
     """Infinite where the kernel cannot run."""
-    objections: dict[str, np.ndarray]
+    objections: dict[Rule, np.ndarray]
+
+
+class _Answer(NamedTuple):
+    picks: list[tuple[Any, dict[str, Value]]]
+    """Each pick's columns, and its parameters."""
+    notes: list[str]
+    why_none: str
 
 
 class Selector:
@@ -60,214 +70,276 @@ class Selector:
     def __init__(
         self,
         model: Model,
-        version: Version,
+        version: VersionInfo,
         retired: Sequence[str] = (),
         failed: Collection[tuple[int, str]] = (),
+        candidates: Sequence[str] | None = None,
     ) -> None:
-        """`failed` has the problem id and kernel of pairs that failed since it was trained."""
-        self.model, self.record = model, version
-        self.features = model.policy.ranker.features
-        key = {part: getattr(self.features.key, part) for part in KEY_COLUMNS}
-        self.reader = ProblemReader(model.scope.domain, self.features.op, key)
-        self._choose = lru_cache(maxsize=16)(Roster(model, retired).choose)
-        self._exceptions: dict[int, dict[int, str | None]] = {}
-        """By problem id and kernel: why the pair cannot run, or None if it was measured to."""
-        table = model.exceptions.reindex(
-            columns=["problem_id", "kernel", "works", "absent"], fill_value=False
-        )
-        for problem, kernel, works, absent in table.itertuples(index=False):
-            reason = None if works else NOT_LISTED if absent else FAILED_BEFORE
-            self._exceptions.setdefault(problem, {})[kernel] = reason
+        """Makes a selector. `ModelFile` describes the arguments."""
+        self.model = model
+        self.features = model.features
+        key = {part: getattr(model.features.key, part) for part in KEY_SPELLINGS}
+        self.reader = ProblemReader(model.domain, model.features.op, key)
+        self._usual = None if candidates is None else tuple(candidates)
+        usual = None if candidates is None else list(candidates)
+        self.file = ModelFile(model, version, list(retired), sorted(failed), usual)
+        kernels = CandidateReader(model, retired, self._match)
+        self._choose = lru_cache(maxsize=16)(kernels.read)
+        self._answers: BoundedCache[_Answer] = BoundedCache(_CACHE_CAPACITY)
+        self._failed: dict[int, dict[int, Rule | None]] = {}
         for problem, name in failed:
-            for kernel in self._choose((name,)).positions.tolist():
-                if kernel < len(model.kernels):
-                    self._exceptions.setdefault(problem, {})[kernel] = FAILED_BEFORE
+            if (kernel := kernels.position(name)) is not None:
+                self._failed.setdefault(problem, {})[kernel] = FAILED_BEFORE
 
     @classmethod
-    def load(
-        cls,
-        model: str | None = None,
-        workspace: str | os.PathLike[str] | None = None,
-        version: int | None = None,
-    ) -> "Selector":
-        """`model` is any unambiguous part of a key. By default, the version in service."""
-        place = Workspace.at(workspace)
-        record = chosen_version(place, one_key(place, model), version)
-        loaded = Model.load(place, record)
-        key, known = loaded.policy.ranker.features.key, [drop.name for drop in record.drops]
-        retired = [*retired_kernels(place), *broken_on_device(place, key, known)]
-        return cls(loaded, record, retired, failed_on_device(place, key, known))
+    def from_file(cls: type[AnySelector], path: str | os.PathLike[str]) -> AnySelector:
+        """Loads a file that `save` or `export --format model` wrote."""
+        return cls.of(ModelFile.read(path))
+
+    @classmethod
+    def of(cls: type[AnySelector], file: ModelFile) -> AnySelector:
+        """Makes the selector that a model file describes."""
+        return cls(file.model, file.version, file.retired, file.failed, file.candidates)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file that gives the same picks, with no workspace."""
+        self.file.write(path)
 
     @property
     def key(self) -> str:
-        return self.record.key
+        return self.file.version.key
 
     @property
     def version(self) -> int:
-        return self.record.number
+        return self.file.version.number
+
+    @property
+    def figures(self) -> dict[str, Any] | None:
+        """Gives the held-out figures, as `status --json` does. None with too little data."""
+        figures = self.file.version.record["figures"]
+        return figures and dict(figures)
 
     @property
     def caveat(self) -> str | None:
         """Says so if the model learned from winners only, or its figures are partial."""
-        return self.record.caveat()
+        return self.file.version.caveat
 
     @property
     def kernels(self) -> list[str]:
-        """The kernels that the model measured, less the retired ones."""
-        return list(self._choose(None).names)
+        """Lists the kernels that it chooses among where a caller names none."""
+        return list(self.choose(None).names)
 
     @property
     def proven(self) -> list[str]:
-        """The kernels that were measured to work on some problem."""
-        shares = self.model.policy.terms.mean_efficiency
-        return [name for name, share in zip(self.model.kernels.index, shares, strict=True) if share]
+        """Lists the kernels that were measured to work on some problem."""
+        return [self.model.kernels.names[position] for position in self.model.proven]
 
     @property
     def shortlist_size(self) -> int:
-        """Timing this many reaches 99% of the oracle on 9 problems in 10.
+        """Says how many kernels to time so that 9 problems in 10 reach 99% of the oracle.
 
         It is all of them where the data is too little or too sparse to promise that.
         """
-        figures = self.record.figures
-        return (figures and figures.shortlist) or self.record.kernels
-
-    def rank(self, problem: Problem, candidates: Iterable[str] | None = None) -> list[Pick]:
-        """The candidates that can run the problem, best first."""
-        return self._picks(self.read_problem(problem), self._candidates(candidates), None)
+        return self.file.version.shortlist_size
 
     def best(self, problem: Problem, candidates: Iterable[str] | None = None) -> Pick:
-        """Raises NothingFits if no candidate can run the problem."""
-        fields, chosen = self.read_problem(problem), self._candidates(candidates)
-        if picks := self._picks(fields, chosen, 1):
-            return picks[0]
-        raise NothingFits(self.why_nothing_fits(fields, chosen))
+        """Picks the fastest kernel. Raises NothingFits if no candidate can run the problem."""
+        answer = self._answer(problem, candidates, 1)
+        if not answer.picks:
+            raise NothingFits(answer.why_none)
+        return _as_picks(answer)[0]
+
+    def rank(self, problem: Problem, candidates: Iterable[str] | None = None) -> list[Pick]:
+        """Ranks the candidates that can run the problem, best first."""
+        return _as_picks(self._answer(problem, candidates, None))
 
     def shortlist(self, problem: Problem, candidates: Iterable[str] | None = None) -> list[Pick]:
-        return self._picks(
-            self.read_problem(problem), self._candidates(candidates), self.shortlist_size
-        )
+        """Gives the first `shortlist_size` of the ranking: the few that are worth timing."""
+        return _as_picks(self._answer(problem, candidates, self.shortlist_size))
 
     def rank_many(
-        self,
-        problems: pd.DataFrame | Sequence[Problem],
-        candidates: Iterable[str] | None = None,
-        top: int | None = 1,
-    ) -> pd.DataFrame:
-        """Columns `problem` (its position) and those of Pick. A problem that nothing fits has no
-        row.
-        """
-        table = pd.DataFrame(problems)
-        if table.empty:
-            return pd.DataFrame(columns=["problem", *Pick.__dataclass_fields__])
-        return self.rank_fields(self.read_problems(table), self._candidates(candidates), top)
+        self, problems: Any, candidates: Iterable[str] | None = None, top: int | None = 1
+    ) -> Any:
+        """Ranks a list of problems, or columns of them, in one call.
 
-    def read_problems(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
-        given = {str(name): column.to_numpy() for name, column in table.items()}
-        return self._read(given, [f"problem {position}: " for position in range(len(table))])
+        It gives the columns `problem`, a position, and PICK_COLUMNS. A problem that nothing fits
+        has no row.
+        """
+        fields = self.read_problems(problems)
+        chosen = self.choose(candidates)
+        _warn(_passed_over(chosen))
+        return self.rank_fields(fields, chosen, top)
 
     def choose(self, candidates: Iterable[str] | None) -> Candidates:
-        if isinstance(candidates, str):
-            candidates = [candidates]
-        return self._choose(None if candidates is None else tuple(map(str, candidates)))
+        """Reads a list of kernel names, for the methods that take `Candidates`."""
+        return self._choose(self._usual if candidates is None else _as_names(candidates))
 
     def read_problem(self, problem: Problem) -> dict[str, np.ndarray]:
-        if not hasattr(problem, "items"):
-            example = ", ".join(f"{name!r}: …" for name in self.reader.words[:3])
-            raise PipelineError(f"a problem is a mapping such as {{{example}}}, not {problem!r}")
-        return self._read({str(name): [value] for name, value in problem.items()}, [""])
+        """Reads one problem into typed fields."""
+        fields, notes = self._read_one(problem)
+        _warn(notes)
+        return fields
 
-    def rank_fields(self, fields: Columns, candidates: Candidates, top: int | None) -> pd.DataFrame:
-        count = len(next(iter(fields.values())))
-        step, parts = max(1, _CHUNK_CELLS // max(len(candidates.names), 1)), []
-        for start in range(0, count, step):
+    def read_problems(self, table: Any) -> dict[str, np.ndarray]:
+        """Reads a list of problems, or columns of them, into typed fields."""
+        if hasattr(table, "items"):
+            given = {str(name): _as_column(column) for name, column in table.items()}
+        else:
+            rows = list(table)
+            names = dict.fromkeys(name for row in rows for name in row)
+            given = {str(name): [row.get(name) for row in rows] for name in names}
+        if not given:
+            return {name: np.empty(0) for name in self.model.domain.names(self.features.op)}
+        count = row_count(given)
+        question = self.reader.read(given, count)
+        _warn(question.notes)
+        return question.whole([f"problem {position}: " for position in range(count)])
+
+    def rank_fields(self, fields: Columns, candidates: Candidates, top: int | None) -> Any:
+        """Does the work of `rank_many`, on problems and candidates that are already read."""
+        step = max(1, _CHUNK_CELLS // max(len(candidates.names), 1))
+        parts = []
+        for start in range(0, row_count(fields), step):
             part = self._ranked(take(fields, slice(start, start + step)), candidates, top)
-            parts.append(pd.DataFrame(part | {"problem": part["problem"] + start}))
-        if not parts:
-            return pd.DataFrame(columns=["problem", *Pick.__dataclass_fields__]).astype(
-                {"problem": int}
-            )
-        return pd.concat(parts, ignore_index=True)
+            parts.append(part | {"problem": part["problem"] + start})
+        return {
+            name: np.concatenate([part[name] for part in parts] or [np.empty(0, int)])
+            for name in ("problem", *PICK_COLUMNS)
+        }
 
     def grid(self, fields: Columns, candidates: Candidates) -> Grid:
+        """Scores every candidate on every problem."""
         problems = self.features.problems(fields)
         shape = (problems.count, len(candidates.names))
         if not candidates.names:
             return Grid(problems, np.empty(shape), {})
-        p, k = np.repeat(np.arange(shape[0]), shape[1]), np.tile(candidates.positions, shape[0])
-        found = self.model.policy.assess(problems, candidates.block, p, k, listed=candidates.listed)
-        objections = {reason: mask.reshape(shape) for reason, mask in found.objections.items()}
-        if self._exceptions:
+        p = np.repeat(np.arange(shape[0]), shape[1])
+        k = np.tile(candidates.positions, shape[0])
+        pairs = Pairs(self.features, problems, candidates.block, p, k)
+        found = self.model.assess(pairs, listed=candidates.listed)
+        objections = {rule: mask.reshape(shape) for rule, mask in found.objections.items()}
+        if self._failed or len(self.model.measured.kernel):
             self._overrule(fields, candidates, objections)
         excluded = np.logical_or.reduce(list(objections.values()))
         return Grid(problems, np.where(excluded, np.inf, found.log_ms.reshape(shape)), objections)
 
     def why_nothing_fits(self, fields: Columns, candidates: Candidates) -> str:
-        counts = {
-            reason: int(mask[0].sum())
-            for reason, mask in self.grid(fields, candidates).objections.items()
-        }
+        """Counts, for the first problem, the candidates that each reason bars."""
+        objections = self.grid(fields, candidates).objections
+        counts = {str(rule): int(mask[0].sum()) for rule, mask in objections.items()}
         counts |= {reason: len(names) for reason, names in candidates.passed_over.items()}
         reasons = "; ".join(f"{reason} ({count})" for reason, count in counts.items() if count)
         return f"no kernel can run this problem: {reasons or 'there are no candidates'}"
 
-    def _overrule(
-        self, fields: Columns, candidates: Candidates, objections: dict[str, np.ndarray]
-    ) -> None:
-        """What was measured on this very problem outranks any rule or guess."""
-        guesses = list(objections.values())
-        found = {reason: np.zeros_like(guesses[0]) for reason in (FAILED_BEFORE, NOT_LISTED)}
-        for row, values in enumerate(
-            zip(*(column.tolist() for column in fields.values()), strict=True)
-        ):
-            identity = problem_id(dict(zip(fields, values, strict=True)), self.features.op)
-            for kernel, reason in self._exceptions.get(identity, {}).items():
-                own = candidates.positions == kernel
-                if reason:
-                    found[reason][row, own] = True
-                for mask in () if reason else guesses:
-                    mask[row, own] = False
-        if candidates.listed and self.model.policy.terms.lists_all_that_apply:
-            del found[NOT_LISTED]
-        objections |= found
+    @staticmethod
+    def _match(pattern: str, name: str) -> re.Match[str] | None:
+        return re.match(pattern, name)
+
+    def _answer(
+        self, problem: Problem, candidates: Iterable[str] | None, top: int | None
+    ) -> _Answer:
+        names = None if candidates is None else _as_names(candidates)
+        try:
+            question = (tuple(problem.items()), names, top)
+            answer = self._answers.get(question)
+        except (AttributeError, TypeError):  # not a mapping, or one with a list in it
+            answer = None
+        if answer is None:
+            answer = self._work_out(problem, self.choose(names), top)
+            # A tensor is hashed by its identity, and could change under the cached answer.
+            if all(_is_immutable(value) for _, value in question[0]):
+                size = len(question[0]) + len(names or ()) + len(answer.picks)
+                self._answers.put(question, answer, size)
+        for note in answer.notes:
+            warnings.warn(note, stacklevel=3)
+        return answer
+
+    def _work_out(self, problem: Problem, candidates: Candidates, top: int | None) -> _Answer:
+        fields, notes = self._read_one(problem)
+        found = {n: values.tolist() for n, values in self._ranked(fields, candidates, top).items()}
+        if not self.model.counts_flops:
+            found["predicted_tflops"] = [None] * len(found["kernel"])
+        rows = zip(*(found[name] for name in PICK_COLUMNS), strict=True)
+        picks = [(row, candidates.parameters(row[0])) for row in rows]
+        why_none = "" if picks else self.why_nothing_fits(fields, candidates)
+        return _Answer(picks, [*notes, *_passed_over(candidates)], why_none)
+
+    def _read_one(self, problem: Problem) -> tuple[dict[str, np.ndarray], list[str]]:
+        if not hasattr(problem, "items"):
+            example = ", ".join(f"{name!r}: …" for name in self.reader.words[:3])
+            raise PipelineError(f"a problem is a mapping such as {{{example}}}, not {problem!r}")
+        question = self.reader.read({str(name): [value] for name, value in problem.items()}, 1)
+        return question.whole([""]), question.notes
 
     def _ranked(
         self, fields: Columns, candidates: Candidates, top: int | None
     ) -> dict[str, np.ndarray]:
         if top is not None and top < 1:
             raise PipelineError(f"top must be at least 1, not {top}")
-        log_ms, scope, op = self.grid(fields, candidates).log_ms, self.model.scope, self.features.op
+        op = self.features.op
+        log_ms = self.grid(fields, candidates).log_ms
         order = np.argsort(log_ms, axis=1, kind="stable")[:, :top]
         ranked = np.take_along_axis(log_ms, order, axis=1)
         problem, place = np.nonzero(np.isfinite(ranked))
         ms = np.exp(ranked[problem, place])
-        flops = op.flops(fields)[problem] if scope.counts_flops else np.nan
+        flops = op.flops(fields)[problem] if self.model.counts_flops else np.nan
         return {
             "problem": problem,
             "kernel": np.array(candidates.names, object)[order[problem, place]],
             "rank": place + 1,
             "predicted_tflops": flops / ms / 1e9,
             "predicted_ms": ms,
-            "in_range": scope.domain.contains(fields, op)[problem],
+            "in_range": self.model.domain.contains(fields, op)[problem],
         }
 
-    def _read(self, given: Mapping[str, Sequence[Any]], places: list[str]) -> dict[str, np.ndarray]:
-        question = self.reader.read(given, len(places))
-        for note in question.notes:
-            warnings.warn(note, stacklevel=4)
-        return question.whole(places)
+    def _overrule(
+        self, fields: Columns, candidates: Candidates, objections: dict[Rule, np.ndarray]
+    ) -> None:
+        """Lets what was measured on this very problem outrank any rule or guess."""
+        guesses = list(objections.values())
+        found = {rule: np.zeros_like(guesses[0]) for rule in (FAILED_BEFORE, NOT_LISTED)}
+        problems = zip(*(column.tolist() for column in fields.values()), strict=True)
+        for row, values in enumerate(problems):
+            identity = problem_id(dict(zip(fields, values, strict=True)), self.features.op)
+            measured = self.model.measured.of(identity) | self._failed.get(identity, {})
+            for kernel, rule in measured.items():
+                own = candidates.positions == kernel
+                if rule:
+                    found[rule][row, own] = True
+                else:
+                    for mask in guesses:
+                        mask[row, own] = False
+        if candidates.listed and self.model.constraints.lists_all_that_apply:
+            del found[NOT_LISTED]
+        objections |= found
 
-    def _picks(self, fields: Columns, candidates: Candidates, top: int | None) -> list[Pick]:
-        found = self._ranked(fields, candidates, top)
-        rows = zip(*(found[name].tolist() for name in Pick.__dataclass_fields__), strict=True)
-        counted = self.model.scope.counts_flops
-        return [
-            Pick(name, rank, tflops if counted else None, ms, inside)
-            for name, rank, tflops, ms, inside in rows
-        ]
 
-    def _candidates(self, names: Iterable[str] | None) -> Candidates:
-        candidates = self.choose(names)
-        for reason, passed in candidates.passed_over.items():
-            if reason != "retired":
-                warnings.warn(f"not ranked ({reason}): {some_of(passed)}", stacklevel=3)
-        return candidates
+def _as_picks(answer: _Answer) -> list[Pick]:
+    return [Pick(*row, parameters=parameters.copy()) for row, parameters in answer.picks]  # type: ignore[misc]
+
+
+def _as_names(candidates: Iterable[str]) -> tuple[str, ...]:
+    return (candidates,) if isinstance(candidates, str) else tuple(map(str, candidates))
+
+
+def _as_column(values: Any) -> Any:
+    return values.to_numpy() if hasattr(values, "to_numpy") else values
+
+
+def _is_immutable(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_immutable, value))
+    return isinstance(value, _IMMUTABLE)
+
+
+def _passed_over(candidates: Candidates) -> list[str]:
+    return [
+        f"not ranked ({reason}): {some_of(names)}"
+        for reason, names in candidates.passed_over.items()
+        if reason != RETIRED
+    ]
+
+
+def _warn(notes: list[str]) -> None:
+    for note in notes:
+        warnings.warn(note, stacklevel=3)

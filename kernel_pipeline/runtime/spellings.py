@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
-from kernel_pipeline.runtime.column_names import is_not_problem, plain
-from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.runtime.ops.base import Op
+from .column_names import is_not_problem, plain
+from .errors import PipelineError, some_of
+from .ops.base import Op
 
-KEY_COLUMNS = {
+KEY_SPELLINGS = {
     "dtype": (
         "dtype",
         "data_type",
@@ -65,7 +65,7 @@ def match_columns(
                     )
                 if len(fields) > 1:
                     found.shared[column] = fields
-    parts = {word: part for part in key_parts for word in KEY_COLUMNS[part]}
+    parts = {word: part for part in key_parts for word in KEY_SPELLINGS[part]}
     open_words = {plain(name): name for name in names if name not in found.fields}
     open_words |= {
         w: w for w, fields in op.spellings.items() if not found.fields.keys() >= set(fields)
@@ -85,7 +85,7 @@ def match_columns(
 
 
 def _nearly(column: str, words: dict[str, str]) -> str | None:
-    """The word that the column's name misses by a slip of the keys, if any."""
+    """Finds the word that the column's name misses by a slip of the keys, if any."""
     typed = plain(column).replace("_", "")
     likeness = {}
     for word in words:

@@ -1,4 +1,4 @@
-"""One spelling for each value, however it was written."""
+"""Reads single values, and gives each one spelling."""
 
 import hashlib
 import json
@@ -7,9 +7,14 @@ import re
 import numpy as np
 
 Value = bool | int | float | str
+MISSING = frozenset({"", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "-nan", "null", "none"})
+"""What people and spreadsheets write for no value, in lower case."""
+_SEPARATOR = "[ \u00a0\u202f'’_,]"
+_GROUPED = re.compile(rf"[+-]?[1-9][0-9]{{0,2}}({_SEPARATOR}[0-9]{{3}})+(\.[0-9]*)?")
 
 
 def typed(text: str) -> Value:
+    """Gives the integer, decimal or flag that the text spells, or else the text."""
     if re.fullmatch(r"[+-]?[0-9]{1,18}", text):
         return int(text)
     if re.fullmatch(r"[+-]?[0-9]+\.[0-9]+", text):
@@ -17,8 +22,23 @@ def typed(text: str) -> Value:
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
+def parse_number(text: str) -> float:
+    """Reads a number as a spreadsheet may write it: NaN for none, and ValueError for a word."""
+    text = text.strip().removeprefix("'").replace("−", "-")
+    if text.lower() in MISSING:
+        return np.nan
+    return float(re.sub(_SEPARATOR, "", text) if _GROUPED.fullmatch(text) else text)
+
+
+def is_missing(value: object) -> bool:
+    """Tells whether a value is None, NaN, or one of pandas' marks for a gap."""
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
 def value_text(value: object) -> str:
-    """One spelling for a field's value: 12, 12.0 and "12" are the same, as are True and 1."""
+    """Spells a field's value: 12, 12.0 and "12" are the same, as are True and 1."""
     if isinstance(value, bool | np.bool_):
         return str(int(value))
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -27,6 +47,6 @@ def value_text(value: object) -> str:
 
 
 def digest(*parts: object) -> str:
-    """A short, stable name for JSON-like values."""
+    """Gives a short, stable name for JSON-like values."""
     text = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -7,7 +7,6 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from kernel_pipeline.common.checksums import checksums
 from kernel_pipeline.data.versions import Version
@@ -16,11 +15,18 @@ from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.versions import check_files, damaged, read_version, version_folder
 from kernel_pipeline.store.workspace import Workspace
 
+
+def _read_parquet(path: Path) -> object:
+    import pandas as pd  # loading a whole version needs none
+
+    return pd.read_parquet(path)
+
+
 _READERS: dict[str, Callable[[Path], object]] = {
     ".json": lambda path: json.loads(path.read_bytes()),
     ".npy": np.load,
     ".npz": lambda path: dict(np.load(path)),
-    ".parquet": pd.read_parquet,
+    ".parquet": _read_parquet,
 }
 
 
@@ -46,6 +52,8 @@ def reading(workspace: Workspace, version: Version) -> Iterator[Path]:
         yield folder / "model"
     except MemoryError:
         raise
+    except Damaged as error:
+        raise damaged(version.key, version.number, str(error)) from None
     except Exception as error:  # each library has its own way to say "damaged"
         fault = _unreadable(folder, digest(checksums(folder))) or _cannot_be_read(folder, error)
         raise damaged(version.key, version.number, fault) from None

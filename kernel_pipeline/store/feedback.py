@@ -26,7 +26,7 @@ def write_feedback(workspace: Workspace, key: ModelKey, failed: Sequence[FailedP
     """Puts the failures in the inbox. The drop names no toolchain, so it holds for any."""
     fields = list(dict.fromkeys(name for problem, _, _ in failed for name in problem))
     now = datetime.now(UTC)
-    source = Source(**key.model_dump(), problem_columns=tuple(fields), measured_at=now)
+    source = Source.model_validate(key.parts() | {"problem_columns": fields, "measured_at": now})
     with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
         path = Path(folder) / f"{_prefix(key)}{now:%Y%m%d_%H%M%S_%f}.csv"
         with path.open("w", encoding="utf-8", newline="") as file:

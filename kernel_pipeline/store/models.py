@@ -1,80 +1,88 @@
-"""A trained model as it lies in its version's folder."""
+"""A version's model and out-of-fold picks, as they lie in its folder.
 
-from dataclasses import dataclass
-from pathlib import Path
+Loading a selector imports no pandas, unless the version is of workspace format 1.
+"""
 
-import pandas as pd
-from pydantic import BaseModel
+from typing import TYPE_CHECKING
 
-from kernel_pipeline.common.records import read_record, write_record
+from kernel_pipeline.common.checksums import checksums
+from kernel_pipeline.common.files import atomic
+from kernel_pipeline.common.patterns import match_pattern
+from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.versions import Version
-from kernel_pipeline.runtime.domain import Domain
-from kernel_pipeline.runtime.model import Policy
-from kernel_pipeline.runtime.probe import Probe
+from kernel_pipeline.runtime.model import Model
+from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
+from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.damage import reading
-from kernel_pipeline.store.versions import damaged
+from kernel_pipeline.store.feedback import broken_on_device, failed_on_device
+from kernel_pipeline.store.retired import retired_kernels
+from kernel_pipeline.store.versions import version_folder
 from kernel_pipeline.store.workspace import Workspace
 
+if TYPE_CHECKING:
+    from kernel_pipeline.data.out_of_fold import OutOfFold
+    from kernel_pipeline.data.training_set import Quality
 
-class Scope(BaseModel):
-    domain: Domain
-    kernel_patterns: list[str]
-    counts_flops: bool
-    probe: Probe | None = None
-
-
-@dataclass(frozen=True)
-class Model:
-    policy: Policy
-    scope: Scope
-    kernels: pd.DataFrame
-    exceptions: pd.DataFrame
-    """`problem_id`, `kernel` and `works`, for pairs whose measurement overrules the policy.
-
-    `absent` marks those that are known not to work only because a complete table lacks them."""
-
-    def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True)
-        self.policy.save(folder)
-        write_record(folder / "scope.json", self.scope)
-        self.kernels.to_parquet(folder / "kernels.parquet")
-        self.exceptions.to_parquet(folder / "exceptions.parquet")
-
-    @classmethod
-    def load(cls, workspace: Workspace, version: Version) -> "Model":
-        with reading(workspace, version) as folder:
-            model = cls(
-                Policy.load(folder),
-                read_record(Scope, folder / "scope.json"),
-                pd.read_parquet(folder / "kernels.parquet"),
-                pd.read_parquet(folder / "exceptions.parquet"),
-            )
-        probe = model.scope.probe
-        if probe and (fault := probe.mismatch(model.policy.ranker.features, model.kernels)):
-            raise damaged(version.key, version.number, fault)
-        return model
+MODEL_FILE = f"model{SUFFIX}"
 
 
-@dataclass(frozen=True)
-class OutOfFold:
-    """A version's out-of-fold picks, and the problems that they were made for."""
+class StoredSelector(Selector):
+    """A selector that stops a kernel pattern which takes too long on a candidate's name."""
 
-    picks: pd.DataFrame
-    problems: pd.DataFrame
-    """Every training problem's fields, judged or not, indexed by id."""
-    newest: pd.Index
-    """The ids of the problems that this version's new drops added."""
+    _match = staticmethod(match_pattern)
 
-    def save(self, folder: Path) -> None:
-        self.picks.to_parquet(folder / "held_out.parquet")
-        self.problems.to_parquet(folder / "problems.parquet")
-        pd.DataFrame({"problem_id": self.newest}).to_parquet(folder / "newest.parquet")
 
-    @classmethod
-    def load(cls, workspace: Workspace, version: Version) -> "OutOfFold":
-        with reading(workspace, version) as folder:
-            picks, problems, newest = (
-                pd.read_parquet(folder / f"{name}.parquet")
-                for name in ("held_out", "problems", "newest")
-            )
-        return cls(picks, problems, pd.Index(newest["problem_id"]))
+def write_version(
+    workspace: Workspace, version: Version, model: Model, held_out: "OutOfFold", quality: "Quality"
+) -> None:
+    """Writes a version's folder, and notes the checksums of its files in its record."""
+    workspace.upgrade()
+    with atomic(version_folder(workspace, version.key, version.number)) as draft:
+        folder = draft / "model"
+        ModelFile(model, version.info()).write(folder / MODEL_FILE)
+        held_out.picks.to_parquet(folder / "held_out.parquet")
+        held_out.problems.to_parquet(folder / "problems.parquet")
+        newest = held_out.newest.to_frame(index=False, name="problem_id")
+        newest.to_parquet(folder / "newest.parquet")
+        write_record(draft / "quality.json", quality)
+        version.files = checksums(draft)
+        write_record(draft / "version.json", version)
+
+
+def read_model(workspace: Workspace, version: Version) -> Model:
+    """Reads a version's model. Raises Damaged if its files are not whole."""
+    with reading(workspace, version) as folder:
+        if f"model/{MODEL_FILE}" in version.files:
+            return ModelFile.read(folder / MODEL_FILE).model
+        from kernel_pipeline.store import format1
+
+        return format1.read_model(folder)
+
+
+def read_model_file(workspace: Workspace, version: Version) -> ModelFile:
+    """Gives a version's model, with what was retired or has failed since its training."""
+    model = read_model(workspace, version)
+    key = model.features.key
+    known = [drop.name for drop in version.drops]
+    retired = [*retired_kernels(workspace), *sorted(broken_on_device(workspace, key, known))]
+    return ModelFile(
+        model, version.info(), retired, sorted(failed_on_device(workspace, key, known))
+    )
+
+
+def load_selector(workspace: Workspace, version: Version) -> Selector:
+    """Gives the selector that `select` uses for this version."""
+    return StoredSelector.of(read_model_file(workspace, version))
+
+
+def read_out_of_fold(workspace: Workspace, version: Version) -> "OutOfFold":
+    """Reads a version's held-out picks. Raises Damaged if its files are not whole."""
+    import pandas as pd
+
+    from kernel_pipeline.data.out_of_fold import OutOfFold
+
+    with reading(workspace, version) as folder:
+        picks = pd.read_parquet(folder / "held_out.parquet")
+        problems = pd.read_parquet(folder / "problems.parquet")
+        newest = pd.read_parquet(folder / "newest.parquet")
+    return OutOfFold(picks, problems, pd.Index(newest["problem_id"]))

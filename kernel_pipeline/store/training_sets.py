@@ -1,17 +1,25 @@
 """Builds training sets from the normalized store."""
 
+import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
+import pandas as pd
+
+from kernel_pipeline.common.checksums import checksums, first_fault
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.data.anomalies import note_anomalies
+from kernel_pipeline.common.files import atomic
+from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
-from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.data.training_set import DatasetInfo, TrainingSet
 from kernel_pipeline.data.versions import DropRef
-from kernel_pipeline.pipeline.inputs import Inputs
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store.normalized import read_normalized
 from kernel_pipeline.store.workspace import Workspace
+
+_TABLES = ("problems", "kernels", "pairs", "origins")
+_CHECKSUMS = "checksums.json"
 
 
 def gather(
@@ -21,20 +29,35 @@ def gather(
     drops: Sequence[DropRef],
     retired: Sequence[str],
 ) -> TrainingSet:
+    """Merges the drops' normalized tables, less the retired kernels."""
     tables = (read_normalized(workspace, str(key), drop.id, RESULT_COLUMNS) for drop in drops)
     return merge(key, device, tables).without_kernels(retired)
 
 
-def training_set(workspace: Workspace, inputs: Inputs) -> TrainingSet:
-    """Today's training set, built if the stored one is of other data, or damaged."""
-    folder = workspace.root / "training_sets" / str(inputs.key)
-    with workspace.lock(f"train-{inputs.key}"):
-        if not TrainingSet.is_stored(folder / inputs.data_fingerprint):
-            data = gather(workspace, inputs.key, inputs.device, inputs.drops, inputs.retired)
-            if data.works.any():
-                note_anomalies(data)
-            shutil.rmtree(folder, ignore_errors=True)
-            data.save(folder / inputs.data_fingerprint)
-            del data
+def stored_training_set(
+    workspace: Workspace, key: ModelKey, fingerprint: str, build: Callable[[], TrainingSet]
+) -> TrainingSet:
+    """Reads the stored training set. One that is of other data, or damaged, is built first."""
+    folder = workspace.root / "training_sets" / str(key) / fingerprint
+    with workspace.lock(f"train-{key}"):
+        if not _is_whole(folder):
+            shutil.rmtree(folder.parent, ignore_errors=True)
+            _write(folder, build())
         # Always as read back, so that a resumed run trains on just what an undisturbed one does.
-        return TrainingSet.load(folder / inputs.data_fingerprint)
+        tables = (pd.read_parquet(folder / f"{name}.parquet") for name in _TABLES)
+        return TrainingSet(read_record(DatasetInfo, folder / "about.json"), *tables)
+
+
+def _write(folder: Path, data: TrainingSet) -> None:
+    with atomic(folder) as draft:
+        write_record(draft / "about.json", data.about)
+        for name in _TABLES:
+            getattr(data, name).to_parquet(draft / f"{name}.parquet")
+        (draft / _CHECKSUMS).write_text(json.dumps(checksums(draft)), "utf-8")
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        return not first_fault(folder, json.loads((folder / _CHECKSUMS).read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return False

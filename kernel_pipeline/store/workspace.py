@@ -14,7 +14,8 @@ from kernel_pipeline.common.records import read_record
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.runtime.errors import PipelineError
 
-FORMAT = 1
+FORMAT = 2
+"""In format 1, a version's model was many files. store/format1.py reads those."""
 ENVIRONMENT_VARIABLE = "KERNEL_PIPELINE_WORKSPACE"
 INBOX_MARKER = ".kernel-pipeline-inbox"
 
@@ -39,12 +40,17 @@ class Workspace:
         try:
             if not workspace._stamp.exists():
                 write_text(workspace.inbox / INBOX_MARKER, _MARKER_TEXT)
-                write_text(workspace._stamp, json.dumps({"format": FORMAT}) + "\n")
+                workspace.upgrade()
         except OSError as error:
             raise PipelineError(
                 f"cannot make a workspace at {workspace.root}: {error.strerror}"
             ) from None
         return workspace
+
+    def upgrade(self) -> None:
+        """Marks the workspace as of today's format, before something of that format is stored."""
+        if not self._stamp.exists() or read_record(_Stamp, self._stamp).format < FORMAT:
+            write_text(self._stamp, json.dumps({"format": FORMAT}) + "\n")
 
     @property
     def inbox(self) -> Path:

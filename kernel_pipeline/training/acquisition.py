@@ -11,8 +11,9 @@ import numpy as np
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.frames import chunks
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.runtime.constraints import UNTRIED_AND_LARGE, Constraints
-from kernel_pipeline.runtime.model import LEARNED
+from kernel_pipeline.runtime.constraints import Constraints
+from kernel_pipeline.runtime.model import Assessment
+from kernel_pipeline.runtime.rules import EXPECTED_TO_FAIL, UNTRIED_AND_LARGE
 from kernel_pipeline.training.fit import Trainer
 
 _ROUND_SHARES = (0.25, 0.15, 0.15, 0.15, 0.15, 0.15)
@@ -58,21 +59,19 @@ def next_pairs(
 def _cost(
     trainer: Trainer, p: np.ndarray, k: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
-    """Lower is sooner. Infinite where a rule says that the pair cannot run."""
-    data, blocks = trainer.data, (trainer.problems, trainer.kernels)
+    """Gives each pair's turn: lower is sooner. Infinite where a rule says that it cannot run."""
+    data = trainer.data
     luck = random.gumbel(size=len(p))
     if (data.timed_count > 1).sum() < _CAN_LEARN_FROM:
-        rules = Constraints().by_rule(trainer.features, *blocks, p, k)
-        return np.where(np.logical_or.reduce([luck > np.inf, *rules.values()]), np.inf, luck)
-    policy, cost = trainer.fit(), np.empty(len(p))
+        rules = Constraints().by_rule(trainer.pairs(p, k))
+        return np.where(Assessment(luck, rules).excluded, np.inf, luck)
+    model = trainer.fit()["model"]
+    cost = np.empty(len(p))
     for rows in chunks(np.arange(len(p))):
-        found = policy.assess(*blocks, p[rows], k[rows], listed=False)
-        doubts = (LEARNED, UNTRIED_AND_LARGE)  # only a measurement settles these
-        barred = [mask for reason, mask in found.objections.items() if reason not in doubts]
-        cost[rows] = np.where(
-            np.logical_or.reduce([luck[rows] > np.inf, *barred]),
-            np.inf,
-            found.log_ms + found.objections[LEARNED],
-        )
+        log_ms, objections = model.assess(trainer.pairs(p[rows], k[rows]))
+        # Only a measurement settles these two.
+        doubted = objections.pop(EXPECTED_TO_FAIL)
+        objections.pop(UNTRIED_AND_LARGE, None)
+        cost[rows] = np.where(Assessment(log_ms, objections).excluded, np.inf, log_ms + doubted)
     novelty = 1 / np.sqrt(1 + np.bincount(data.kernel, minlength=len(data.kernels)))
     return cost - _SHUFFLE * luck - novelty[k]

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
+from kernel_pipeline.data.out_of_fold import TOP
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.runtime.model import Assessment, Policy
-from kernel_pipeline.training.fit import Trainer
+from kernel_pipeline.runtime.model import Assessment, Model
+from kernel_pipeline.runtime.predictors import FixedRanking
+from kernel_pipeline.training.fit import FITS, Trainer
 
-TOP = 10
 NEAR_ORACLE = 0.99
-METHODS = ("model", "fixed", "nearest")
+METHODS = (*FITS, "nearest")
 _CHUNK_ROWS = 500_000
 _MOST_CELLS = 4_000_000
 
@@ -62,14 +63,18 @@ def cross_validate(
         held_out = folds == number
         learn = ~held_out[data.problem]
         if (held_out & judged).any() and (learn & data.works).any():
-            policy = trainer.fit(learn)
+            models = trainer.fit(learn)
             # As in `select`, the candidates are the kernels that the model measured.
             unknown = np.bincount(data.kernel[learn], minlength=len(data.kernels)) == 0
             for grid in grids(data, np.flatnonzero(held_out & judged)):
-                model, fixed = policy.assess_both(trainer.problems, trainer.kernels, *grid.pairs)
-                nearest = _by_nearest_problem(trainer, policy, ~held_out & scorable, grid)
-                doubted = _barred_by_a_number_alone(policy, model).reshape(grid.shape)
-                for name, found in zip(METHODS, (model, fixed, nearest), strict=True):
+                pairs = trainer.pairs(*grid.pairs)
+                assessed = {name: model.assess(pairs) for name, model in models.items()}
+                assessed["nearest"] = _by_nearest_problem(
+                    trainer, models["fixed"], ~held_out & scorable, grid
+                )
+                doubted = _barred_by_a_number_alone(models["model"], assessed["model"])
+                doubted = doubted.reshape(grid.shape)
+                for name, found in assessed.items():
                     excluded = found.excluded.reshape(grid.shape) | unknown
                     log_ms = found.log_ms.reshape(grid.shape)
                     parts[name].append(picks_table(grid, log_ms, excluded, doubted))
@@ -138,18 +143,19 @@ def picks_table(
     return pd.DataFrame(columns, data.problems.index[grid.problems])
 
 
-def _barred_by_a_number_alone(policy: Policy, found: Assessment) -> np.ndarray:
+def _barred_by_a_number_alone(model: Model, found: Assessment) -> np.ndarray:
     """Marks the pairs that only a numeric field bars. It may be a size they were not tried at."""
-    reasons = {each.reason for each in policy.terms.restrictions if each.never}
+    reasons = {each.rule for each in model.constraints.restrictions if each.never}
     others = {reason: mask for reason, mask in found.objections.items() if reason not in reasons}
     return found.excluded & ~Assessment(found.log_ms, others).excluded
 
 
 def _by_nearest_problem(
-    trainer: Trainer, policy: Policy, known: np.ndarray, grid: Grid
+    trainer: Trainer, fixed: Model, known: np.ndarray, grid: Grid
 ) -> Assessment:
     """Ranks as the most similar training problem did, by the logarithms of the fields."""
-    cost = np.tile(2 - np.array(policy.terms.mean_efficiency), (len(grid.problems), 1))
+    assert isinstance(fixed.predictor, FixedRanking)
+    cost = np.tile(2 - fixed.predictor.mean_efficiency, (len(grid.problems), 1))
     fields = list(trainer.features.problem_encoding.apply(trainer.problems.fields).values())
     if known.any() and fields:
         points = np.nan_to_num(np.column_stack(fields).astype(float))

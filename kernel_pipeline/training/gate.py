@@ -1,24 +1,21 @@
 """Decides whether a new version may replace the one in service, and which drops to blame if not."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.settings import PromotionSettings, TrainingSettings
 from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
+from kernel_pipeline.data.out_of_fold import TOP, OutOfFold
 from kernel_pipeline.data.quality import IF_NEW_TOOLCHAIN, LEAST_PROBLEMS
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import FEW_PROBLEMS, DropRef, Version
-from kernel_pipeline.pipeline.inputs import Inputs
-from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.names import is_bare_index
-from kernel_pipeline.store.models import Model, OutOfFold
-from kernel_pipeline.store.registry import RegistryEntry
-from kernel_pipeline.store.training_sets import gather
-from kernel_pipeline.store.versions import read_version
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.training.cross_validation import TOP, cross_validate, folds_of
+from kernel_pipeline.training.cross_validation import cross_validate, folds_of
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.metrics import standard_error
 from kernel_pipeline.training.paired import in_words, is_worse, most_loss, paired
@@ -39,28 +36,51 @@ class Verdict:
     """The best earlier version, if the new one does not reach it."""
 
 
+@dataclass(frozen=True)
+class Challenger:
+    """What the new version was trained on."""
+
+    data: TrainingSet
+    drops: list[DropRef]
+    released: list[str]
+    """The ids of the drops that a person vouched for."""
+    retired: list[str]
+    settings: TrainingSettings
+    read_drop: Callable[[DropRef], TrainingSet]
+
+
+@dataclass(frozen=True)
+class Champion:
+    """The version in service."""
+
+    version: Version
+    model: Model
+    held_out: OutOfFold
+    read_best: Callable[[], tuple[Model, OutOfFold] | None]
+    """Gives the earlier version that it is `behind`, if that still counts."""
+
+
 class Gate:
     def __init__(
-        self,
-        workspace: Workspace,
-        inputs: Inputs,
-        data: TrainingSet,
-        entry: RegistryEntry,
-        current: Version,
+        self, challenger: Challenger, champion: Champion, limits: PromotionSettings
     ) -> None:
-        self._workspace, self._inputs, self._data = workspace, inputs, data
-        self._entry, self._current = entry, current
-        self._limits = workspace.settings.promotion
-        known = {drop.id for drop in current.drops}
-        self._new = [drop for drop in inputs.drops if drop.id not in known]
+        self._challenger = challenger
+        self._champion = champion
+        self._limits = limits
+        self._data = challenger.data
+        self._current = champion.version
+        known = {drop.id for drop in champion.version.drops}
+        self._new = [drop for drop in challenger.drops if drop.id not in known]
         self._unproven = [
-            drop for drop in self._new if drop.id not in entry.released and not drop.is_feedback
+            drop
+            for drop in self._new
+            if drop.id not in challenger.released and not drop.is_feedback
         ]
 
     def judge(self, picks: pd.DataFrame) -> Verdict:
-        """`picks` are the new version's out-of-fold picks."""
-        same_settings = self._current.settings == self._inputs.settings.model_dump()
-        if not self._unproven and any(drop.id in self._entry.released for drop in self._new):
+        """Judges the challenger by its out-of-fold picks."""
+        same_settings = self._current.settings == self._challenger.settings.model_dump()
+        if not self._unproven and any(drop.id in self._challenger.released for drop in self._new):
             return self._of_released_drops(picks, same_settings)
         verdict = self._verdict(picks)
         if verdict.suspects and not same_settings:
@@ -85,7 +105,7 @@ class Gate:
         return Verdict(True, "a person released its new drops")
 
     def _verdict(self, picks: pd.DataFrame) -> Verdict:
-        replaced = self._inputs.replaced_in(self._data)
+        replaced = self._data.replaced(self._challenger.drops)
         used = [drop for drop in self._unproven if drop not in replaced]
         found = {drop: self._unexplained(drop, picks) for drop in used if drop.valid_rows}
         if suspects := {drop: why for drop, why in found.items() if why}:
@@ -96,14 +116,16 @@ class Gate:
         if (
             verdict.accepted
             or not verdict.can_be_judged
-            or len(self._unproven) == len(self._inputs.drops)
+            or len(self._unproven) == len(self._challenger.drops)
         ):
             return verdict
         return Verdict(False, verdict.reason, {drop.id: verdict.reason for drop in used})
 
     def _compare(self, picks: pd.DataFrame) -> Verdict:
         """Compares both versions' picks on problems that neither saw, by today's timings."""
-        number, (model, judged) = self._current.number, self._served
+        number = self._current.number
+        model = self._champion.model
+        judged = self._champion.held_out
         if self._current.rules == 1 and self._current.partial and not self._new:
             return Verdict(
                 True, f"version {number} was judged only among the kernels timed on each problem"
@@ -141,16 +163,10 @@ class Gate:
 
     def _beside_the_best(self, ours: np.ndarray, reason: str) -> Verdict | None:
         """Keeps small losses from adding up. None if the new version reaches the best so far."""
-        number, decision = self._current.behind, self._entry.last_move
-        if number is None or (decision and decision.by == "person"):
+        number = self._current.behind
+        if number is None or (best := self._champion.read_best()) is None:
             return None
-        try:
-            best = read_version(self._workspace, self._current.key, number)
-            theirs = self._todays_efficiency(
-                Model.load(self._workspace, best), OutOfFold.load(self._workspace, best)
-            )
-        except Damaged:
-            return None
+        theirs = self._todays_efficiency(*best)
         new, old = paired(ours, theirs)
         if len(new) < LEAST_PROBLEMS or new.mean() >= old.mean():
             return None
@@ -164,7 +180,7 @@ class Gate:
         """Says why the version in service no longer describes the data, if it does not."""
         if self._is_renumbered:
             return "its kernels are indices into the build of an older toolchain"
-        if (self._data.find_kernels(self._served[0].kernels.index) < 0).all():
+        if (self._data.find_kernels(self._champion.model.kernels.names) < 0).all():
             return "none of its kernels is measured any more"
         return None
 
@@ -181,10 +197,11 @@ class Gate:
 
     def _lost_picks(self) -> str | None:
         """Says so if a new toolchain leaves most of the served picks with no timing."""
-        data, (model, judged) = self._data, self._served
+        data = self._data
+        judged = self._champion.held_out
         picks = judged.picks[judged.picks.index.isin(data.problems.index)]
-        names = model.kernels.index[picks["pick_1"]]
-        timed = np.isfinite(picks["pick_ms"].to_numpy()) & ~names.isin(self._inputs.retired)
+        names = pd.Index(self._champion.model.kernels.names)[picks["pick_1"]]
+        timed = np.isfinite(picks["pick_ms"].to_numpy()) & ~names.isin(self._challenger.retired)
         today = data.efficiency_of(
             data.problems.index.get_indexer(picks.index), data.find_kernels(names)
         )
@@ -208,7 +225,7 @@ class Gate:
     def _is_renumbered(self) -> bool:
         newest = next(reversed(self._data.about.quality.toolchains), None)
         return newest != self._current.newest_toolchain and any(
-            map(is_bare_index, self._served[0].kernels.index)
+            map(is_bare_index, self._champion.model.kernels.names)
         )
 
     def _todays_efficiency(self, model: Model, judged: OutOfFold) -> np.ndarray:
@@ -216,7 +233,7 @@ class Gate:
         data, found = self._data, np.full(len(self._data.problems), np.nan)
         picks = judged.picks[judged.picks.index.isin(data.problems.index)]
         p = data.problems.index.get_indexer(picks.index)
-        today = np.append(data.find_kernels(model.kernels.index), -1)
+        today = np.append(data.find_kernels(model.kernels.names), -1)
         # A pick that is retired, or has no result, passes to the next one.
         for column in [*(f"pick_{place + 1}" for place in range(TOP)), "first_known"]:
             if column in picks:
@@ -233,7 +250,8 @@ class Gate:
 
     def _unexplained(self, drop: DropRef, picks: pd.DataFrame) -> str | None:
         """Timings that are merely new can be learned. Those that no model can follow are noise."""
-        inputs, figures, model = self._inputs, self._current.figures, self._served[0]
+        figures = self._current.figures
+        model = self._champion.model
         if (
             not figures
             or figures.problems < ENOUGH_TO_TRUST
@@ -241,13 +259,13 @@ class Gate:
             or self._is_renumbered
         ):
             return None
-        own = gather(self._workspace, inputs.key, inputs.device, [drop], inputs.retired)
+        own = self._challenger.read_drop(drop)
         # More kernels make the choice harder, so the usual figure would not apply.
-        known = own.find_kernels(model.kernels.index) >= 0
+        known = own.find_kernels(model.kernels.names) >= 0
         if not own.works.any() or known.sum() < 0.8 * len(own.kernels):
             return None
         own = own.with_pairs(
-            own.works & own.scorable(max(2, inputs.settings.min_candidates))[own.problem]
+            own.works & own.scorable(max(2, self._challenger.settings.min_candidates))[own.problem]
         )
         if not len(own.pairs):
             return None
@@ -276,11 +294,6 @@ class Gate:
         return ranks
 
     def _picks_under_old_settings(self) -> pd.DataFrame:
-        settings = self._inputs.settings.model_copy(update=self._current.settings)
+        settings = self._challenger.settings.model_copy(update=self._current.settings)
         tables = cross_validate(Trainer(self._data, settings), folds_of(self._data, settings.folds))
         return tables[method_to_serve(tables)]
-
-    @cached_property
-    def _served(self) -> tuple[Model, OutOfFold]:
-        model = Model.load(self._workspace, self._current)
-        return model, OutOfFold.load(self._workspace, self._current)

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from kernel_pipeline.runtime.geometry import tiled_view
+from kernel_pipeline.runtime.families import FAMILIES
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline_tests.ingest.samples import FORMATS, rocmlir, rocmlir_gemm
@@ -112,4 +112,8 @@ def test_rocmlirs_convolutions_as_gemms(sizes, forward, weights, data):
         ModelKey(op_type="grouped_conv", variant=variant, device="d", family="rocmlir")
         for variant in ("forward", "bwd_weight", "bwd_data")
     ]
-    assert [tuple(tiled_view(key, CONV, problem)) for key in keys] == [forward, weights, data]
+    assert [tuple(FAMILIES["rocmlir"].tiled_view(key, CONV, problem)) for key in keys] == [
+        forward,
+        weights,
+        data,
+    ]

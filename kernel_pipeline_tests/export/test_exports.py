@@ -1,5 +1,6 @@
 import json
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 from kernel_pipeline import Selector
 from kernel_pipeline.export.cpp.header import string_literal
 from kernel_pipeline.export.exporter import Exporter
-from kernel_pipeline.store.models import OutOfFold
+from kernel_pipeline.store.models import read_out_of_fold
 from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline_tests.ingest.samples import FORMATS
 from kernel_pipeline_tests.stand_ins import CK_HEADER
@@ -62,10 +63,12 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
     (workspace.inbox / "mi300x" / "a").write_text(CASES[case])
     catch_up(workspace)
     selector, random = Selector.load(), np.random.default_rng(0)
-    selector.model.policy.terms.fixed = False  # so little data may serve one, which tests nothing
+    # So little data may serve a fixed ranking, which would test nothing.
+    learned = replace(selector.model, predictor=selector.model.predictor.for_times())
+    selector = Selector(learned, selector.record)
     exporter = Exporter(workspace, selector, selector.choose(None))
     (tmp_path / "s.hpp").write_text(exporter.header("my::ns"))
-    known = OutOfFold.load(workspace, selector.record).problems
+    known = read_out_of_fold(workspace, selector.record).problems
     problems = known.sample(10_000, replace=True, random_state=0).reset_index(drop=True)
     free = [
         name for name in known if name in selector.features.op.fields and known[name].nunique() > 1
@@ -78,7 +81,7 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
     if "stride_h" in problems:
         problems["stride_h"] = random.integers(1, 4, len(problems))
     numbers = [name for name in problems if name in selector.features.op.fields]
-    texts = [name for name in ("mask", "stage") if name in selector.model.scope.domain.levels]
+    texts = [name for name in ("mask", "stage") if name in selector.model.domain.levels]
     numbers += [name for name in ("stage",) if name in known and name not in texts]
     mask = "".join(f"std::string {n}; std::cin >> {n}; p.{n} = {n}.c_str();" for n in texts)
     body = f"my::ns::Problem p; while (std::cin >> {' >> '.join(f'p.{n}' for n in numbers)}) {{ {mask} auto pick = my::ns::select(p); auto all = my::ns::ranked(p);"
@@ -91,7 +94,7 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
     picks, inside = zip(*map(str.split, lines.splitlines()), strict=True)
     fields = selector.read_problems(problems)
     assert list(picks) == [name or "null" for name in exporter.student.picks(fields)]
-    assert [flag == "1" for flag in inside] == selector.model.scope.domain.contains(
+    assert [flag == "1" for flag in inside] == selector.model.domain.contains(
         fields, selector.features.op
     ).tolist()
     assert len(set(picks)) > 1

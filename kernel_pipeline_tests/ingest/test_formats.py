@@ -10,9 +10,8 @@ from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import combine, normalize_file
-from kernel_pipeline.pipeline.inputs import all_inputs
+from kernel_pipeline.pipeline.inputs import all_inputs, training_set
 from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.training_sets import training_set
 from kernel_pipeline_tests.ingest import samples
 from kernel_pipeline_tests.ingest.samples import FORMATS, NAMES, ROWS, TABLE, csv, record
 from kernel_pipeline_tests.support import catch_up, ck_gemm, drop, ingest, normalize

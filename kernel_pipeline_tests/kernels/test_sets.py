@@ -1,7 +1,6 @@
 import json
 import subprocess
 
-import numpy as np
 import pytest
 
 from kernel_pipeline import Selector
@@ -256,7 +255,7 @@ def test_the_rules_bar_no_real_kernel_that_ran(workspace, shared_data):
         == 0
     )
     selector = Selector.load()
-    assert selector.model.policy.terms.barriers.waived == {}
-    assert not np.any(selector.model.exceptions["works"])
+    assert selector.model.constraints.waived == {}
+    assert not selector.model.measured.works.any()
     assert len(selector.rank({"m": 1, "n": 1024, "k": 1024})) == 2
     assert selector.rank({"m": 1024, "n": 1000, "k": 1024}) == []

@@ -13,7 +13,7 @@ from kernel_pipeline.measure.bench import NotPrepared
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.validation.sampling import fresh_trials
 from kernel_pipeline.pipeline.validation.validate import validate
-from kernel_pipeline.store.models import OutOfFold
+from kernel_pipeline.store.models import read_out_of_fold
 from kernel_pipeline_tests.ingest.samples import CK, FORMATS, driver_rows
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
 from kernel_pipeline_tests.support import call, catch_up, ck_gemm, configure, drop
@@ -79,7 +79,7 @@ def test_a_validation_samples_only_problems_without_groups(workspace, ck, mi300x
     assert any("12 of 14 problems are left out" in remark for remark in result.remarks())
 
     selector, subject = Selector.load(), BenchmarkTarget.choose(workspace, "ck", "conv")
-    fresh = fresh_trials(selector, OutOfFold.load(workspace, selector.record), subject, 5)
+    fresh = fresh_trials(selector, read_out_of_fold(workspace, selector.record), subject, 5)
     assert [trial.problem.get("G", 1) for trial in fresh.values()] == [1] * 5
 
 

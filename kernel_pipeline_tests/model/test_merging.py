@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from kernel_pipeline import Selector
 from kernel_pipeline.data.toolchains import oldest_first
-from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.store.training_sets import training_set
+from kernel_pipeline.pipeline.inputs import all_inputs, training_set
 from kernel_pipeline_tests.support import (
     KERNELS,
     call,

@@ -3,8 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.store.training_sets import training_set
+from kernel_pipeline.pipeline.inputs import all_inputs, training_set
 from kernel_pipeline.training.acquisition import next_pairs, round_ends
 from kernel_pipeline_tests.support import KEY, call, drop, ingest, timings
 

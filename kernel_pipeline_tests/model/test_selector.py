@@ -202,7 +202,7 @@ def test_our_forest_gives_xgboosts_predictions(objective):
         20,
     )
     assert np.allclose(
-        Forest.parse(bytes(booster.save_raw("json"))).predict(rows),
+        Forest.from_xgboost(bytes(booster.save_raw("json"))).predict(rows),
         booster.inplace_predict(rows),
         atol=1e-5,
     )

@@ -1,17 +1,17 @@
 import json
 import shutil
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.checksums import checksums
-from kernel_pipeline.runtime import features
-from kernel_pipeline.runtime.predictors import ensemble
+from kernel_pipeline.runtime.costs import CostModel
 from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.training import fit
+from kernel_pipeline.training import ensemble
 from kernel_pipeline_tests.support import (
     KEY,
     call,
@@ -60,12 +60,12 @@ def harm(path, how):
 
 def assert_each_file_is_guarded(folder, how, but=()):
     paths = [path for path in sorted(folder.rglob("*.*")) if path.name not in but]
-    assert len(paths) > 10
+    assert len(paths) > 4
     for path in paths:
         whole = path.read_bytes()
         harm(path, how)
         assert str(path) in model_status()["damage"]
-        if path.name.startswith(("network", "trees", "failures", "terms")):
+        if path.name.startswith(("model", "network", "trees", "failures", "terms")):
             with pytest.raises(PipelineError, match=path.name):
                 Selector.load()
         path.write_bytes(whole)
@@ -84,7 +84,7 @@ def test_so_it_is_in_a_version_of_the_first_release(first_release, how):
     assert_each_file_is_guarded(folder, how)
 
 
-@pytest.mark.parametrize("name", ["model/trees.json", "version.json", "model"])
+@pytest.mark.parametrize("name", ["model/model.kpmodel", "version.json", "model"])
 def test_a_damaged_version_is_replaced_by_the_next_run(serving, name):
     before, path = Selector.load().rank(PROBLEM), serving.root / "models" / KEY / "v2" / name
     shutil.rmtree(path) if path.is_dir() else harm(path, "cut")
@@ -101,7 +101,7 @@ def test_a_damaged_version_is_replaced_by_the_next_run(serving, name):
 @pytest.mark.parametrize("flags", [[], ["--pin"]], ids=str)
 def test_damage_does_not_undo_a_rollback(serving, flags):
     call("rollback", *flags)
-    harm(serving.root / "models" / KEY / "v1" / "model" / "trees.json", "missing")
+    harm(serving.root / "models" / KEY / "v1" / "model" / "model.kpmodel", "missing")
     assert [decision.action for decision in catch_up(serving)] == ["held"]
     assert catch_up(serving) == []
 
@@ -156,17 +156,17 @@ def test_a_cut_training_set_is_made_again(serving):
 
 def test_a_model_keeps_the_blend_that_it_was_trained_with(serving, monkeypatch):
     before = Selector.load().rank(PROBLEM)
-    monkeypatch.setattr(fit, "_BLEND", ensemble.Blend(tree_share=0.9))
+    monkeypatch.setattr(ensemble, "_BLEND", replace(ensemble._BLEND, tree_share=0.9))
     drop(serving, "c.csv", timings(20, seed=2))
     catch_up(serving)
     assert Selector.load(version=2).rank(PROBLEM) == before
-    assert Selector.load(version=3).model.policy.ranker.blend.tree_share == 0.9
+    assert Selector.load(version=3).model.predictor.for_times().blend.tree_share == 0.9
 
 
 def test_a_release_with_other_feature_formulas_refuses_the_model(serving, monkeypatch):
-    costs = features.Features.costs
+    costs = CostModel.costs
     monkeypatch.setattr(
-        features.Features,
+        CostModel,
         "costs",
         lambda self, g: costs(self, g) | {"load": 2 * costs(self, g)["load"]},
     )

@@ -12,13 +12,17 @@ from kernel_pipeline.data.frames import problem_ids
 from kernel_pipeline.export.cpp.features import HeaderFeatures, Numbers
 from kernel_pipeline.export.cpp.student import Branch, Student, pair_inputs
 from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.constraints import UNTRIED_AND_LARGE
 from kernel_pipeline.runtime.encoding import Columns, take
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.model import LEARNED
-from kernel_pipeline.runtime.ops import CONV, GEMM
+from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.runtime.ops.base import Op
-from kernel_pipeline.runtime.selector import FAILED_BEFORE, NOT_LISTED, Selector
+from kernel_pipeline.runtime.rules import (
+    EXPECTED_TO_FAIL,
+    FAILED_BEFORE,
+    NOT_LISTED,
+    UNTRIED_AND_LARGE,
+)
+from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.training.mlp import Shape, fit_networks
 
 _SHAPE = Shape(hidden=(32, 16), rectified=True)
@@ -26,8 +30,7 @@ _MAX_SHORTLIST, _MAX_RESERVE = 24, 1000
 _WORTH_A_PLACE = 0.0001  # the gain in mean efficiency for which the shortlist takes a kernel
 _MAX_PROBLEMS, _MAX_CELLS, _MAX_STEPS = 4000, 400_000, 8000
 _MAX_FAILED_PAIRS = 500
-_NO_RULE = (LEARNED, UNTRIED_AND_LARGE, FAILED_BEFORE, NOT_LISTED)
-_SIZES = {GEMM: ("m", "n", "k"), CONV: ("N", "C", "K", "Hi", "Wi")}
+_NO_RULE = (EXPECTED_TO_FAIL, UNTRIED_AND_LARGE, FAILED_BEFORE, NOT_LISTED)
 
 
 def distill(
@@ -44,9 +47,7 @@ def distill(
     if not candidates.names:
         raise PipelineError("there is no kernel to export")
     model, real = selector.model, len(next(iter(measured.values())))
-    viewpoint = HeaderFeatures(
-        selector.features, model.scope.domain, model.policy.terms.restrictions
-    )
+    viewpoint = HeaderFeatures(selector.features, model.domain, model.constraints.restrictions)
     count = min(_MAX_PROBLEMS, 8 * real, max(200, _MAX_CELLS // len(candidates.names)))
     fields = _lessons(viewpoint.features.op, measured, count)
     if withheld is not None:
@@ -58,7 +59,7 @@ def distill(
         efficiency = np.nan_to_num(np.exp(log_ms.min(axis=1, keepdims=True) - log_ms))
     shortlist = _shortlist(efficiency)
     # In the reserve, a kernel that sometimes fails is worth its own test only where all do.
-    usable = fails.mean(axis=0) < (1 if selector.model.policy.terms.lists_all_that_apply else 1e-9)
+    usable = fails.mean(axis=0) < (1 if model.constraints.lists_all_that_apply else 1e-9)
     reserve = [
         k
         for k in np.argsort(-efficiency.mean(axis=0), kind="stable")
@@ -72,14 +73,14 @@ def distill(
         len(shortlist), int(np.flatnonzero(fails[:, order].any(axis=0)).max(initial=-1)) + 1
     )
     inputs, prior = pair_inputs(viewpoint, problem, take(kernels, slice(needy)), needy)
-    waived = selector.model.policy.terms.barriers.waived
+    waived = model.constraints.waived
     return Student(
         viewpoint,
         [candidates.names[k] for k in order],
         len(shortlist),
         kernels,
         {
-            rule: np.isin(positions, waived.get(rule, []))
+            rule: np.isin(positions, waived.get(rule.id, []))
             for rule in viewpoint.rules(take(problem, slice(1)), kernels)
         },
         {
@@ -119,7 +120,7 @@ def without_failed_pairs(
 
 def sizes_to_vary(op: Op, measured: Columns) -> Sequence[str]:
     """The fields in which new problems can be made from the measured ones."""
-    return _SIZES.get(op) or [
+    return op.sizes or [
         name
         for name, values in measured.items()
         if values.dtype != object

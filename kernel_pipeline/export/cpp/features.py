@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kernel_pipeline.runtime.constraints import Restriction
+from kernel_pipeline.runtime.constraints import RULE_PARAMETERS, Restriction, known_rules
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.features import Features, KernelBlock
-from kernel_pipeline.runtime.geometry import Geometry, Tiles, tiled_view
-from kernel_pipeline.runtime.ops import CONV
-from kernel_pipeline.runtime.rules import PARAMETERS, barred
-from kernel_pipeline.runtime.selector import FAILED_BEFORE
+from kernel_pipeline.runtime.geometry import Geometry, Tiles
+from kernel_pipeline.runtime.rules import FAILED_BEFORE, Rule
 
 Numbers = Mapping[str, Any]
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64)
@@ -46,11 +44,11 @@ class HeaderFeatures:
         )
         columns = {name: np.maximum(values, 1) for name, values in columns.items()}
         for name, values in kernels.parameters.items():
-            if name in PARAMETERS and (
+            if name in RULE_PARAMETERS and (
                 values.dtype != object or name.removeprefix("for_") in self.domain.levels
             ):
                 columns[name] = self._codes(name.removeprefix("for_"), values)
-        columns["position"] = np.arange(len(kernels.names), dtype=np.float64)
+        columns["position"] = np.arange(len(kernels.table), dtype=np.float64)
         for place, each in enumerate(self.restrictions):
             columns[f"restriction_{place}"] = np.isin(columns["position"], each.kernels).astype(
                 float
@@ -70,7 +68,7 @@ class HeaderFeatures:
                 for each in levels
                 if each in self.domain.levels[name]
             ]
-        if view := tiled_view(key, op, problem):
+        if view := self.features.tiled_view(problem):
             flops, moved = op.flops(problem), sum(op.elements(problem, key.variant) or ())
             found += map(
                 np.log2,
@@ -85,7 +83,7 @@ class HeaderFeatures:
     def of_pair(self, problem: Numbers, kernel: Numbers) -> tuple[list[Any], Any]:
         """The pair's own inputs, and the analytic guess at its log time that the model corrects."""
         features = self.features
-        view = tiled_view(features.key, features.op, problem)
+        view = features.tiled_view(problem)
         if view is None or _TILE[0] not in kernel:
             return [], 0.0
         g = Geometry(
@@ -97,7 +95,7 @@ class HeaderFeatures:
             g.rounds / (2 * np.ceil(g.rounds / 2)),
             g.rounds / (3 * np.ceil(g.rounds / 3)),
         ]
-        prior = np.log2(features.costs(g)["total"])
+        prior = np.log2(features.cost_model.costs(g)["total"])
         found = [
             *g.useful,
             *fills,
@@ -107,19 +105,18 @@ class HeaderFeatures:
             np.log2(g.useful[0] * g.useful[1] * g.useful[2]),
             prior,
         ]
-        if features.op is CONV and features.key.variant != "bwd_weight":
-            channels = features.op.contiguous(problem, features.key.variant, None)[0]
+        if (channels := features.op.channels_a_tap(problem, features.key.variant)) is not None:
             found.append(channels / (np.ceil(channels / g.tile.k) * g.tile.k))
         return found, prior * float(np.log(2))
 
-    def rules(self, problem: Numbers, kernel: Numbers) -> dict[str, Any]:
+    def rules(self, problem: Numbers, kernel: Numbers) -> dict[Rule, Any]:
         """For each rule, whether it bars the pair."""
-        found = barred(self.features.key, self.features.device, problem, kernel)
+        found = known_rules(self.features.key, self.features.device, problem, kernel)
         for place, each in enumerate(self.restrictions):
             bars = (kernel[f"restriction_{place}"] == 1) & self._is_restricted(
                 each, problem[each.field]
             )
-            found[each.reason] = found.get(each.reason, False) | bars
+            found[each.rule] = found.get(each.rule, False) | bars
         for position, failed in self.failed_pairs:
             same = reduce(
                 np.bitwise_and, (_equals(problem[name], failed[name]) for name in self.fields)

@@ -19,6 +19,8 @@ def header_figure(
     data: TrainingSet,
     problems: pd.DataFrame,
     held_out: pd.DataFrame,
+    *,
+    partial: bool,
 ) -> HeaderFigure:
     """Sets the header's picks beside the full model's, on `problems`.
 
@@ -38,7 +40,7 @@ def header_figure(
     figure = HeaderFigure(
         problems=int(answered.sum()),
         predicted_share=float(agreement.mean()) if answered.any() else None,
-        partial=selector.record.partial,
+        partial=partial,
     )
     ours, theirs = (_efficiency(data, problems.index, names[picks]) for picks in (own, full))
     both = np.isfinite(ours + theirs) & problems.index.isin(held_out.index)

@@ -8,6 +8,7 @@ import numpy as np
 
 from kernel_pipeline.export.cpp.features import HeaderFeatures, Numbers
 from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.rules import Rule
 
 Branch = tuple[int, float, "Branch", "Branch"] | bool
 """A decision tree: (input, threshold, at most, above), or whether the kernel fails."""
@@ -23,7 +24,7 @@ class Student:
     """The shortlist, then the reserve."""
     shortlist: int
     kernels: dict[str, np.ndarray]
-    waived: dict[str, np.ndarray]
+    waived: dict[Rule, np.ndarray]
     """By rule, a mask of the kernels that it does not bind."""
     failures: dict[int, Branch]
     """By kernel, over the problem's inputs and then the pair's."""

@@ -19,8 +19,8 @@ _KINDS["mismatch"] = WRONG_RESULT
 
 
 def is_header(names: Collection[str]) -> bool:
-    plain = set(map(plain, names))
-    return {"kernel", "kind", "error", "m"} <= plain and not {"latency_ms", "tflops"} & plain
+    simple = set(map(plain, names))
+    return {"kernel", "kind", "error", "m"} <= simple and not {"latency_ms", "tflops"} & simple
 
 
 def recognises(head: str, source: Source) -> bool:

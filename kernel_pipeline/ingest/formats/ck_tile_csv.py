@@ -22,8 +22,8 @@ _LONGEST_CELL = 4096
 
 
 def is_header(names: Collection[str]) -> bool:
-    plain = set(map(plain, names))
-    return any(marks <= plain for marks in _MARKS)
+    simple = set(map(plain, names))
+    return any(marks <= simple for marks in _MARKS)
 
 
 def recognises(head: str, source: Source) -> bool:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kernel_pipeline.common import limits, streams
+from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline.data.frames import group_codes
 from kernel_pipeline.data.measurements import METADATA_KEY, read_columns
 from kernel_pipeline.data.source import Source
@@ -24,7 +25,7 @@ from kernel_pipeline.runtime.column_names import is_not_problem
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable, some_of
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.families.ck_conv import CK_ALIASES
-from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.names import parse_by_pattern, parse_name
 from kernel_pipeline.runtime.ops import OPS, op_type_of, shape_for
 
 _CK_PARAMETERS = (*CK_ALIASES, "ndim_spatial", "has_dsb", "has_si")
@@ -153,5 +154,5 @@ def _parameters(rows: pd.DataFrame) -> list[str]:
 
 def _described(pattern: str | None, name: str) -> ParsedName:
     """Our own parquet has the key and the parameters in columns, so nothing is guessed."""
-    parsed = parse_name(name, pattern)
+    parsed = parse_by_pattern(name, pattern, match_pattern)
     return ParsedName(name) if parsed.guessed else parsed

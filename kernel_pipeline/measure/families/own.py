@@ -18,7 +18,7 @@ from kernel_pipeline.measure.local_devices import exclusive
 from kernel_pipeline.measure.messages import Failure, Plan, ProblemSpec, Step
 from kernel_pipeline.measure.runner import Runner, Task
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.families.builtin import parse_own
+from kernel_pipeline.runtime.families.builtin import parse_builtin
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.runtime.ops.conv import output_sizes
 
@@ -71,7 +71,7 @@ class OwnFamily(Family):
 
     def parameters(self, kernel: str, work: ProblemSpec) -> dict[str, int]:
         """A name comes from a user's file. Only the integers in it go on to a compiler."""
-        parsed = parse_own(kernel)
+        parsed = parse_builtin(kernel)
         wanted = {
             "family": self.name,
             "op_type": work.op_type,

@@ -3,8 +3,11 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
+import pandas as pd
+
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.faults import FAILED, NOT_ONE_PAIR, WRONG_RESULT
+from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.validations import FATAL
 from kernel_pipeline.measure.bench import NotPrepared
 from kernel_pipeline.measure.comparison import Comparison
@@ -14,7 +17,6 @@ from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair
-from kernel_pipeline.store.models import OutOfFold
 
 _ENOUGH_FAILURES = 3
 _MOST_RANKED = 2000
@@ -71,7 +73,7 @@ def _try_elsewhere(
     """Checks each suspect on the recorded problems for which the model ranks it highest."""
     settings = subject.family.workspace.settings.validation
     problems = judged.problems.head(_MOST_RANKED)
-    ranked = selector.rank_many(problems, top=None).sort_values("rank", kind="stable")
+    ranked = pd.DataFrame(selector.rank_many(problems, top=None)).sort_values("rank", kind="stable")
     sizes = problems[[name for name in problems if name in selector.features.op.fields]]
     checks = [
         (kernel, problems.index[row], subject.work(sizes.iloc[row].to_dict()))

@@ -7,13 +7,12 @@ from random import Random
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.data.out_of_fold import TOP, OutOfFold
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import GEMM, OPS
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.models import OutOfFold
-from kernel_pipeline.training.cross_validation import TOP
 from kernel_pipeline.workloads.synthetic import spread
 
 _SHARE_FOR_NEWEST = 0.25
@@ -48,7 +47,7 @@ def recorded_trials(
     They are by id, and not among `done` or `refused`. Pairs in `failed` failed in an earlier
     validation. They are not proposed again, so they are not put on trial again.
     """
-    names, live = list(selector.model.kernels.index), set(selector.kernels)
+    names, live = selector.model.kernels.names, set(selector.kernels)
     picks = judged.picks[[names[oracle] in live for oracle in judged.picks["oracle"]]]
     picks = picks[~picks.index.isin(refused)]
     if picks.empty:
@@ -93,8 +92,8 @@ def fresh_trials(
 
     They lie within its range where possible: built-in ones, then variations of its own.
     """
-    op, domain = OPS[subject.op_type], selector.model.scope.domain
-    seed = int(selector.record.fingerprint, 16) + len(done)
+    op, domain = OPS[subject.op_type], selector.model.domain
+    seed = int(selector.file.version.record["fingerprint"], 16) + len(done)
     own = judged.problems[[name for name in judged.problems if name in op.fields]].astype(int)
     drawn = spread(
         subject.op_type, on_host=subject.family.on_host, count=min(4 * count, 5000), seed=seed

@@ -10,6 +10,7 @@ import numpy as np
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import ValidationSettings
+from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.validations import ENOUGH_PROBLEMS, RULES, Sample, Validation
 from kernel_pipeline.measure.comparison import Comparison
 from kernel_pipeline.measure.drift import confirmed_drift
@@ -26,9 +27,10 @@ from kernel_pipeline.pipeline.validation.sampling import Trial, fresh_trials, re
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair, failed_on_device, write_feedback
-from kernel_pipeline.store.models import OutOfFold
+from kernel_pipeline.store.models import load_selector, read_out_of_fold
 from kernel_pipeline.store.registry import Decision, read_entry
 from kernel_pipeline.store.validations import write_validation
+from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
 
 _POOR_PICKS = 0.02  # a tail that twenty problems mostly miss, and that still moves the mean
@@ -45,10 +47,12 @@ def validate(
 ) -> tuple[Validation, Decision | None]:
     """Validates a version and acts on the verdict: by default the one that waits, or serves."""
     settings = workspace.settings.validation
-    selector = Selector.load(
-        key, workspace.root, version or read_entry(workspace, key).awaiting_validation
+    record = chosen_version(
+        workspace, key, version or read_entry(workspace, key).awaiting_validation
     )
-    judged, sample = OutOfFold.load(workspace, selector.record), sample or settings.sample
+    selector = load_selector(workspace, record)
+    judged = read_out_of_fold(workspace, record)
+    sample = sample or settings.sample
     try:
         found, failed = _measure(workspace, selector, judged, sample, problems, observer)
     except PipelineError as error:
@@ -65,7 +69,7 @@ def validate(
         rules=RULES,
         reduced=(problems or settings.problems) < settings.problems
         or (sample == "training" and settings.sample != "training"),
-        partial=selector.record.partial and sample != "fresh" and "efficiency_mean" in found,
+        partial=record.partial and sample != "fresh" and "efficiency_mean" in found,
         **found,
     )
     write_validation(workspace, validation)

@@ -8,8 +8,8 @@ import pandas as pd
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.data.frames import group_codes, is_text
 from kernel_pipeline.data.measurements import Normalized
-from kernel_pipeline.runtime.families.ck_conv import CK_ALIASES
-from kernel_pipeline.runtime.geometry import Geometry, tiled_view, tiles_of
+from kernel_pipeline.runtime.families import distinct_parameters, family_named
+from kernel_pipeline.runtime.geometry import Geometry, tiles_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.ops.dtypes import element_bytes, output_dtype
@@ -59,15 +59,8 @@ def analyse(
     ].reset_index(drop=True)
     if cus and cus not in (device.num_cus, device.num_wgps):
         device = device.model_copy(update={"num_cus": cus})
-    aliases = CK_ALIASES if "ndim_spatial" in rows else ()
-    varying = [
-        n
-        for n in table.kernel_columns
-        if not is_text(valid[n])
-        and valid[n].nunique() > 1
-        and n not in aliases
-        and f"built_{n}" not in valid
-    ]
+    distinct = distinct_parameters(table.kernel_columns)
+    varying = [name for name in distinct if not is_text(valid[name]) and valid[name].nunique() > 1]
     return Analysis(
         key,
         device,
@@ -90,7 +83,8 @@ def _metrics(
     fields, size = numbers(table.problem_columns), element_bytes(key.dtype) or np.nan
     op = shape_for(key.op_type, fields)
     found: dict[str, np.ndarray | float] = dict.fromkeys(METRICS, np.nan)
-    view, elements = tiled_view(key, op, fields), op.elements(fields, key.variant)
+    view = family_named(key.family).tiled_view(key, op, fields)
+    elements = op.elements(fields, key.variant)
     if view is None or elements is None:
         return found
     written = element_bytes(output_dtype(key.dtype or "")) or size
@@ -113,7 +107,7 @@ def _metrics(
     }
     if tiles := tiles_of(numbers(table.kernel_columns)):
         tiles = tiles._replace(split=np.fmax(tiles.split, fields.get("split_k", 1)))
-        workgroups = Geometry(view, tiles, device, size).workgroups
+        workgroups = Geometry(view, tiles, device.properties(key.dtype), size).workgroups
         waves, simds = workgroups * tiles.waves, device.num_cus * device.simds_per_cu
         found |= {"occupancy": waves / simds, "work_imbalance": -waves % simds / simds}
         found |= {"workgroups": workgroups, "waves_per_workgroup": tiles.waves}

@@ -32,7 +32,7 @@ def write_metrics(analyses: Mapping[tuple[str, str], Analysis], target: Path) ->
                 file=file,
                 model=key,
                 num_cus=a.device.num_cus,
-                **a.key.model_dump(exclude_none=True),
+                **a.key.parts(),
             )
             for (file, key), a in analyses.items()
         ]

@@ -1,0 +1,27 @@
+"""What a pick needs to know of each family of kernels. A new family is one file and one row."""
+
+from collections.abc import Collection
+
+from .base import Family
+from .builtin import Builtin
+from .ck import ComposableKernel
+from .rocmlir import RocMlir
+
+# A name is tried against each grammar in this order.
+FAMILIES: dict[str, Family] = {
+    "ck": ComposableKernel(),
+    **dict.fromkeys(("triton", "cpu"), Builtin()),
+    "rocmlir": RocMlir(),
+}
+_UNKNOWN = Family()
+
+
+def family_named(name: str) -> Family:
+    """Gives the family of this name. Of a user's own, nothing is known."""
+    return FAMILIES.get(name, _UNKNOWN)
+
+
+def distinct_parameters(names: Collection[str]) -> list[str]:
+    """Leaves out second names for one thing, and the pad flags that the fix-up may have set."""
+    aliases = {alias for family in FAMILIES.values() for alias in family.aliases(names)}
+    return [name for name in names if name not in aliases and f"built_{name}" not in names]

@@ -1,8 +1,8 @@
-"""The names of the product's own kernels."""
+"""The product's own Triton and C kernels."""
 
 import re
 
-from kernel_pipeline.runtime.families.base import ParsedName, split_groups, triple_pattern
+from .base import Family, ParsedName, split_groups, triple_pattern
 
 _BODY = (
     r"_(?:gemm|(?P<variant>conv_fwd))_(?P<dtype>[a-z]+[0-9]+)_"
@@ -18,7 +18,12 @@ _FORMS = (
 )
 
 
-def parse_own(name: str) -> ParsedName | None:
+class Builtin(Family):
+    def parse(self, name: str) -> ParsedName | None:
+        return parse_builtin(name)
+
+
+def parse_builtin(name: str) -> ParsedName | None:
     match = next(filter(None, (form.fullmatch(name) for form in _FORMS)), None)
     if match is None:
         return None

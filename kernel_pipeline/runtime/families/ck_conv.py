@@ -2,9 +2,9 @@
 
 import re
 
-from kernel_pipeline.runtime.families.base import ParsedName, split_groups, triple_pattern
-from kernel_pipeline.runtime.ops.conv import canonical_direction
-from kernel_pipeline.runtime.values import Value
+from ..ops.conv import canonical_direction
+from ..values import Value
+from .base import ParsedName, split_groups, triple_pattern
 
 _DIRECTION = r"(?P<variant>forward|fwd|bwd_data|bwd_weight|bwdd|bwdw)"
 _DTYPE = r"(?P<dtype>(?:pk_)?[a-z]+[0-9]+)"

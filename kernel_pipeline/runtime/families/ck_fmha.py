@@ -2,8 +2,8 @@
 
 import re
 
-from kernel_pipeline.runtime.families.base import ParsedName, split_groups, triple_pattern
-from kernel_pipeline.runtime.values import Value
+from ..values import Value
+from .base import ParsedName, split_groups, triple_pattern
 
 FEATURES: dict[str, Value] = {
     "mode": "batch",

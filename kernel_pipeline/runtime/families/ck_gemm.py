@@ -2,7 +2,7 @@
 
 import re
 
-from kernel_pipeline.runtime.families.base import ParsedName, split_groups, triple_pattern
+from .base import ParsedName, split_groups, triple_pattern
 
 _OP_BY_PREFIX = {
     "gemm_universal": "gemm_universal",

@@ -1,9 +1,19 @@
-"""rocMLIR's PerfConfig strings. The prefix and the number of fields together fix the layout."""
+"""rocMLIR: its PerfConfig strings, and how its tiles lie over a convolution.
+
+A string's prefix and its number of fields together fix its layout.
+"""
 
 import re
+from typing import Any
 
-from kernel_pipeline.runtime.families.base import ParsedName
-from kernel_pipeline.runtime.values import Value
+import numpy as np
+
+from ..model_key import ModelKey
+from ..ops import CONV
+from ..ops.base import Fields, GemmView, Op
+from ..ops.conv import output_sizes
+from ..values import Value
+from .base import Family, ParsedName
 
 _FORM = re.compile(r"(?:(?P<kind>attn|gemm):)?(?:v(?P<version>[0-9]):)?(?P<fields>[\w=, -]+)")
 _INTEGER = re.compile(r"-?[0-9]{1,9}")
@@ -79,8 +89,30 @@ _NAMED = {
 }
 
 
+class RocMlir(Family):
+    def parse(self, name: str) -> ParsedName | None:
+        return parse_perf_config(name)
+
+    def parse_for(self, name: str, key: ModelKey, arch: str) -> ParsedName | None:
+        return parse_perf_config(name, arch, key.dtype or "")
+
+    def tiled_view(self, key: ModelKey, op: Op, problem: Fields) -> GemmView | None:
+        view = op.as_gemm(problem, key.variant)
+        if view is None or op is not CONV or key.variant == "bwd_weight":
+            return view
+        # rocMLIR puts a convolution's channels on M. The others put its pixels there.
+        if key.variant != "bwd_data":
+            return view._replace(m=view.n, n=view.m)
+        p = op.filled(problem)
+        _, height, width = output_sizes(problem)
+        rows, taps_y = _first_phase(p, "h", p["Hi"], p["Y"], height)
+        columns, taps_x = _first_phase(p, "w", p["Wi"], p["X"], width)
+        pixels = p["N"] * rows * columns
+        return GemmView(view.batch, view.n, pixels, p["K"] / p["G"] * taps_y * taps_x)
+
+
 def parse_perf_config(name: str, arch: str = "", dtype: str = "") -> ParsedName | None:
-    """The chip and the type decide what some fields mean. The identity does not depend on them."""
+    """Reads a PerfConfig. The chip and the type decide what some fields mean, not the identity."""
     match = _FORM.fullmatch(name)
     fields = match and _fields(match["kind"] or "", int(match["version"] or 1), match["fields"])
     if not match or not fields:
@@ -131,3 +163,17 @@ def _derived(f: dict[str, int], arch: str, dtype: str) -> dict[str, int]:
         "mn_per_xdl": edge,
         "num_waves": max(f["tile_m"] // max(m, 1), 1) * max(f["tile_n"] // max(n, 1), 1),
     }
+
+
+def _first_phase(problem: Fields, axis: str, size: Any, taps: Any, out: Any) -> tuple[Any, Any]:
+    """Gives the positions and taps, on one axis, of a strided backward pass's first phase.
+
+    rocMLIR splits such a pass into phases, and tunes for the first, the longest.
+    """
+    stride, dilation, pad = (problem[f"{name}_{axis}"] for name in ("stride", "dilation", "pad"))
+    phases = stride / np.gcd(stride, dilation, dtype=np.int64, casting="unsafe")
+    first = np.floor(np.maximum(0, pad - dilation * (phases - 1)) / stride)
+    end = np.minimum(
+        out + np.ceil(dilation * (taps - 1) / stride), np.ceil((pad + size - 1) / stride) + 1
+    )
+    return end - first, np.ceil(taps / phases)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kernel_pipeline.runtime.ops.base import Fields, GemmView, Op, spelt
+from .base import Fields, GemmView, Op, spelt
 
 
 class Attention(Op):
@@ -36,7 +36,7 @@ class Attention(Op):
         return queries * p["hdim_q"] + keys * (p["hdim_q"] + p["hdim_v"]), queries * p["hdim_v"]
 
     def as_gemm(self, problem: Fields, variant: str | None) -> GemmView:
-        """The first product, Q·Kᵀ."""
+        """Gives the first product, Q·Kᵀ."""
         p = problem
         return GemmView(p["batch"] * p["nhead_q"], p["seqlen_q"], p["seqlen_k"], p["hdim_q"])
 

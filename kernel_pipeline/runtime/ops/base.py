@@ -1,9 +1,11 @@
 """What every op tells the rest of the pipeline. All of it works on whole columns."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+
+from ..rules import Parameters, Rule
 
 Fields = Mapping[str, Any]
 """Problem fields by name: float arrays of one length, or plain numbers."""
@@ -26,7 +28,7 @@ def spelt(names: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
 
 
 class Op:
-    """The generic op, of which nothing is known but its problem columns."""
+    """An operation. This base is the generic one, of which only the problem columns are known."""
 
     required: ClassVar[tuple[str, ...]] = ()
     defaults: ClassVar[dict[str, int]] = {}
@@ -34,28 +36,53 @@ class Op:
     """Columns that only newer writers have. At 0 they leave the problem what it was."""
     spellings: ClassVar[dict[str, tuple[str, ...]]] = {}
     """The fields that other usual names stand for, in a question."""
+    has_axes: ClassVar[bool] = False
+    """A name for several fields may give a value for each, as `stride=2x1` does."""
+    sizes: ClassVar[tuple[str, ...]] = ()
+    """The fields to scale, to make new problems from known ones."""
+    stages_tiles: ClassVar[bool] = False
+    """Its kernels keep a tile of each input in shared memory."""
+    rule_parameters: ClassVar[frozenset[str]] = frozenset()
+    """The kernel parameters that `rules` reads."""
 
     @property
     def fields(self) -> tuple[str, ...]:
         return (*self.required, *self.defaults)
 
     def flops(self, problem: Fields) -> Any:
-        """None where the op has no FLOP count."""
+        """Counts the FLOPs. None where the op has no such count."""
         return None
 
     def elements(self, problem: Fields, variant: str | None) -> tuple[Any, Any] | None:
-        """Elements read, and elements written."""
+        """Counts the elements read, and the elements written."""
         return None
 
     def as_gemm(self, problem: Fields, variant: str | None) -> GemmView | None:
+        """Gives the problem as a GEMM, if it tiles like one."""
         return None
 
     def contiguous(self, problem: Fields, variant: str | None, layout: str | None) -> list[Any]:
-        """The extent that is contiguous in memory, for both inputs and the output."""
+        """Gives the extent that is contiguous in memory, for both inputs and the output."""
         return []
 
+    def telling_sizes(self, problem: Fields, variant: str | None) -> dict[str, Any]:
+        """Gives further sizes that decide a kernel's speed. A model sees their logarithms."""
+        return {}
+
+    def channels_a_tap(self, problem: Fields, variant: str | None) -> Any:
+        """Gives the run of K that a kernel may pad to whole tiles, or None if that is all of K."""
+        return None
+
+    def rules(self, problem: Fields, kernel: Parameters) -> dict[Rule, Any]:
+        """Gives, for each rule that holds in every family, a mask of the pairs that it bars."""
+        return {}
+
+    def narrowed(self, problem: Fields, shared: Collection[str]) -> dict[str, Any]:
+        """Resets the fields that a name for several, such as `stride`, was not meant for."""
+        return {}
+
     def faults(self, problem: Fields) -> list[tuple[Any, str]]:
-        """Masks of the problems that cannot exist, each with the reason."""
+        """Gives masks of the problems that cannot exist, each with the reason."""
         filled = self.filled(problem)
         least = {name: min(self.defaults.get(name, 1), 1) for name in self.fields}
         return [
@@ -64,4 +91,5 @@ class Op:
         ]
 
     def filled(self, problem: Fields) -> Fields:
+        """Adds the defaults of the fields that are left out."""
         return {**self.defaults, **problem}

@@ -1,11 +1,13 @@
 """Grouped convolution, 2-D and 3-D, in all three directions. C and K count all groups."""
 
+from collections.abc import Collection
 from math import prod
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from kernel_pipeline.runtime.ops.base import Fields, GemmView, Op, spelt
+from ..rules import OTHER_DIMENSIONS, Parameters, Rule
+from .base import Fields, GemmView, Op, spelt
 
 _AXES = (("Di", "Z", "d"), ("Hi", "Y", "h"), ("Wi", "X", "w"))
 DIRECTIONS = ("forward", "bwd_data", "bwd_weight")
@@ -23,7 +25,7 @@ def canonical_direction(name: str) -> str:
 
 
 def output_sizes(problem: Fields) -> list[Any]:
-    """Do, Ho and Wo."""
+    """Works out Do, Ho and Wo."""
     p = {**Conv.defaults, **problem}
     return [
         (p[size] + 2 * p[f"pad_{axis}"] - (p[taps] - 1) * p[f"dilation_{axis}"] - 1)
@@ -83,6 +85,10 @@ class Conv(Op):
             "dilation_d dilation_h dilation_w": "dilation dilations dil",
         }
     )
+    has_axes = True
+    sizes = ("N", "C", "K", "Hi", "Wi")
+    stages_tiles = True
+    rule_parameters = frozenset({"ndim_spatial"})
 
     def flops(self, problem: Fields) -> Any:
         return 2.0 * prod(self.as_gemm(problem, "forward"))
@@ -108,6 +114,30 @@ class Conv(Op):
         if variant in ("bwd_data", "bwd_weight"):
             return [v.channels_out, v.channels_in, v.channels_in]
         return [v.channels_in, v.channels_in, v.channels_out]
+
+    def telling_sizes(self, problem: Fields, variant: str | None) -> dict[str, Any]:
+        p = self.filled(problem)
+        return {
+            "taps": p["Z"] * p["Y"] * p["X"],
+            "group_channels": self.contiguous(problem, variant, None)[0],
+            "pixels": p["Hi"] * p["Wi"],
+        }
+
+    def channels_a_tap(self, problem: Fields, variant: str | None) -> Any:
+        # Some kernels loop over the filter's taps, and pad the channels of each.
+        return None if variant == "bwd_weight" else self.contiguous(problem, variant, None)[0]
+
+    def rules(self, problem: Fields, kernel: Parameters) -> dict[Rule, Any]:
+        if "ndim_spatial" not in kernel:
+            return {}
+        return {OTHER_DIMENSIONS: kernel["ndim_spatial"] == np.where(is_3d(problem), 2, 3)}
+
+    def narrowed(self, problem: Fields, shared: Collection[str]) -> dict[str, Any]:
+        is_flat = problem["Di"] == 1
+        if "Z" not in shared:
+            is_flat &= problem["Z"] == 1
+        depth = (name for name in ("Z", "stride_d", "pad_d", "dilation_d") if name in shared)
+        return {name: np.where(is_flat, self.defaults[name], problem[name]) for name in depth}
 
     def faults(self, problem: Fields) -> list[tuple[Any, str]]:
         groups = np.maximum(problem.get("G", 1), 1)

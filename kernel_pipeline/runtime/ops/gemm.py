@@ -2,13 +2,13 @@
 
 from typing import Any, ClassVar
 
-from kernel_pipeline.runtime.ops.base import Fields, GemmView, Op, spelt
+from .base import Fields, GemmView, Op, spelt
 
 LAYOUTS = ("rcr", "rrr", "crr", "ccr")
 
 
 def contiguous_axes(layout: str | None) -> str:
-    """The contiguous axis of A, B and C. Layout letters are r(ow) or c(olumn)-major."""
+    """Gives the contiguous axis of A, B and C. Layout letters are r(ow) or c(olumn)-major."""
     known = layout and len(layout) >= 3 and set(layout) <= {"r", "c"}
     a, b, c = list(layout[:3] if layout and known else "rcr")
     return ("k" if a == "r" else "m") + ("n" if b == "r" else "k") + ("n" if c == "r" else "m")
@@ -18,6 +18,8 @@ class Gemm(Op):
     required = ("m", "n", "k")
     defaults: ClassVar[dict[str, int]] = {"split_k": 1, "batch_count": 1}
     spellings = spelt({"batch_count": "batch batches batch_size b", "split_k": "k_batch"})
+    sizes = ("m", "n", "k")
+    stages_tiles = True
 
     def flops(self, problem: Fields) -> Any:
         batch, m, n, k = self.as_gemm(problem, None)

@@ -1,43 +1,44 @@
-"""A fitted model: how fast each kernel will be on a problem, and whether it will run at all."""
+"""Networks for the log time, trees that re-rank the contenders, and trees for failures."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
 
-from kernel_pipeline.runtime.features import Features, KernelBlock, ProblemBlock
-from kernel_pipeline.runtime.predictors.mlp import Network, predict_mean
-from kernel_pipeline.runtime.predictors.trees import Forest
+from ..features import Pairs
+from .base import Prediction, Predictor
+from .mlp import Network, predict_mean
+from .trees import Forest
 
 _CHUNK_ROWS = 2048
-_POSITIONS = ("anchors", "reliable", "timed")
 
 
-class Blend(BaseModel, frozen=True):
-    """How networks and trees are combined. The defaults are those of models that store none."""
+@dataclass(frozen=True)
+class Blend:
+    """How the networks and the trees are combined."""
 
-    power: int = 4
+    power: int
     """Trees learn efficiency to this power, so their effort goes to the kernels that can win."""
-    contender: float = 0.1
-    tree_share: float = 0.35
-    far_behind: float = 0.2
-    """In log time."""
-    few_kernels: int = 12
+    contender: float
+    """Below this, on the trees' scale, only the networks order the kernels."""
+    tree_share: float
+    far_behind: float
+    """In log time. The trees are not asked about a kernel that is so far behind."""
+    few_kernels: int
+    """With no more anchors than this, they are asked all the same."""
+    least_discounted: float
+    """From this chance of failure on, a pair's time is raised by it."""
 
 
 class Scores(NamedTuple):
     log_ms: np.ndarray
     failure: np.ndarray
-    """The chance that the kernel cannot run the problem."""
     best_log_ms: np.ndarray
     """Of the pair's problem."""
 
 
 @dataclass(frozen=True)
-class Ranker:
-    features: Features
+class Ensemble(Predictor):
     networks: list[Network]
     trees: Forest | None
     failures: Forest | None
@@ -49,39 +50,45 @@ class Ranker:
     """Positions of the kernels that the networks learned from."""
     blend: Blend
 
-    def score(
-        self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
-    ) -> Scores:
-        """`p` is sorted, and `kernels` starts with the model's own. No pair's score depends on
-        another.
-        """
-        if len(p) > _CHUNK_ROWS:
-            parts = [
-                self.score(problems, kernels, p[at : at + _CHUNK_ROWS], k[at : at + _CHUNK_ROWS])
-                for at in range(0, len(p), _CHUNK_ROWS)
-            ]
-            return Scores(*map(np.concatenate, zip(*parts, strict=True)))
-        width, (asked, which) = np.int64(len(kernels.names)), np.unique(p, return_inverse=True)
-        with_anchors = (asked[:, None] * width + self.anchors).ravel()
-        pairs, place = np.unique(np.concatenate([p * width + k, with_anchors]), return_inverse=True)
-        matrix, prior = self.features.pairs(problems, kernels, *np.divmod(pairs, width))
-        log_ms, failure = (
-            prior + predict_mean(self.networks, matrix),
-            self._failure(matrix, pairs % width),
-        )
+    def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
+        log_ms, failure, _ = self.score(pairs)
+        if all_run:
+            return Prediction(log_ms, np.zeros(len(pairs)))
+        risk = np.where(failure < self.blend.least_discounted, 0, np.minimum(failure, 0.5))
+        return Prediction(log_ms - np.log1p(-risk), failure)
 
-        rows, at_anchors = place[: len(p)], place[len(p) :].reshape(len(asked), len(self.anchors))
+    def failure(self, pairs: Pairs) -> np.ndarray:
+        if self.failures is None:
+            return np.zeros(len(pairs))
+        return self._failure(pairs.matrix()[0], pairs.k)
+
+    def importance(self) -> np.ndarray | None:
+        return None if self.trees is None else self.trees.gain
+
+    def score(self, pairs: Pairs) -> Scores:
+        """Scores each pair, with no discount for failures. No score depends on another pair."""
+        if id(self) not in pairs.scores:
+            parts = map(self._score, pairs.chunks(_CHUNK_ROWS))
+            pairs.scores[id(self)] = Scores(*map(np.concatenate, zip(*parts, strict=True)))
+        return pairs.scores[id(self)]
+
+    def _score(self, pairs: Pairs) -> Scores:
+        width = np.int64(len(pairs.kernels.table))
+        asked, which = np.unique(pairs.p, return_inverse=True)
+        with_anchors = (asked[:, None] * width + self.anchors).ravel()
+        wanted = np.concatenate([pairs.p * width + pairs.k, with_anchors])
+        distinct, place = np.unique(wanted, return_inverse=True)
+        matrix, prior = pairs.others(*np.divmod(distinct, width)).matrix()
+        log_ms = prior + predict_mean(self.networks, matrix)
+        failure = self._failure(matrix, distinct % width)
+
+        rows = place[: len(pairs)]
+        at_anchors = place[len(pairs) :].reshape(len(asked), len(self.anchors))
         doubtful = failure[at_anchors] > 0.5
         doubtful &= ~doubtful.all(axis=1, keepdims=True)
         best = np.where(doubtful, np.inf, log_ms[at_anchors]).min(axis=1)[which]
-        return Scores(best + self._blend(log_ms[rows] - best, matrix[rows], k), failure[rows], best)
-
-    def failure(
-        self, problems: ProblemBlock, kernels: KernelBlock, p: np.ndarray, k: np.ndarray
-    ) -> np.ndarray:
-        if self.failures is None:
-            return np.zeros(len(p))
-        return self._failure(self.features.pairs(problems, kernels, p, k)[0], k)
+        behind = self._blended(log_ms[rows] - best, matrix[rows], pairs.k)
+        return Scores(best + behind, failure[rows], best)
 
     def _failure(self, matrix: np.ndarray, k: np.ndarray) -> np.ndarray:
         chance = np.zeros(len(k))
@@ -89,9 +96,10 @@ class Ranker:
             chance[asked] = self.failures.predict(matrix[asked])
         return chance
 
-    def _blend(self, behind: np.ndarray, matrix: np.ndarray, k: np.ndarray) -> np.ndarray:
-        """How far each pair's log time is behind the best, by networks and trees together."""
-        near, blend = np.maximum(behind, -0.25), self.blend
+    def _blended(self, behind: np.ndarray, matrix: np.ndarray, k: np.ndarray) -> np.ndarray:
+        """Corrects, by the trees, how far the networks put each pair behind the best."""
+        blend = self.blend
+        near = np.maximum(behind, -0.25)
         # Trees are the slow part, and could not lift a kernel that is far behind to the top.
         # For a kernel that was never timed, though, the networks alone are not to be trusted.
         sure = np.isin(k, self.timed) & (len(self.anchors) > blend.few_kernels)
@@ -107,34 +115,3 @@ class Ranker:
         blended = behind.copy()
         blended[asked] -= np.log(1 + blend.tree_share * (by_trees / by_networks - 1)) / blend.power
         return blended
-
-    def save(self, folder: Path) -> None:
-        (folder / "features.json").write_text(self.features.model_dump_json(indent=1), "utf-8")
-        (folder / "blend.json").write_text(self.blend.model_dump_json(indent=1), "utf-8")
-        for name in _POSITIONS:
-            np.save(folder / f"{name}.npy", getattr(self, name))
-        for number, network in enumerate(self.networks):
-            np.savez(folder / f"network_{number}.npz", allow_pickle=False, **network.arrays)
-        for name, forest in (("trees", self.trees), ("failures", self.failures)):
-            if forest is not None:
-                (folder / f"{name}.json").write_bytes(forest.source)
-
-    @classmethod
-    def load(cls, folder: Path) -> "Ranker":
-        def forest(name: str) -> Forest | None:
-            path = folder / f"{name}.json"
-            return Forest.parse(path.read_bytes()) if path.exists() else None
-
-        def network(path: Path) -> Network:
-            with np.load(path, allow_pickle=False) as arrays:
-                return Network(dict(arrays))
-
-        blend = folder / "blend.json"
-        return cls(
-            Features.model_validate_json((folder / "features.json").read_bytes()),
-            [network(path) for path in sorted(folder.glob("network_*.npz"))],
-            forest("trees"),
-            forest("failures"),
-            **{name: np.load(folder / f"{name}.npy", allow_pickle=False) for name in _POSITIONS},
-            blend=Blend.model_validate_json(blend.read_bytes()) if blend.exists() else Blend(),
-        )

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# Up to this many multiplications, OpenBLAS keeps a product on the caller's thread.
+_SERIAL_PRODUCT = 2**18
+
 
 @dataclass(frozen=True)
 class Network:
@@ -11,25 +14,27 @@ class Network:
 
 
 def predict_mean(networks: list[Network], features: np.ndarray) -> np.ndarray:
-    """Of SiLU networks from one fit. In double precision, so no row depends on its place."""
+    """Averages SiLU networks of one fit. In double precision, no row depends on its place."""
     inputs = scaled_inputs(features, networks[0].arrays).astype(np.float64)
     total = np.zeros(len(inputs))
-    for a in (network.arrays for network in networks):
+    for arrays in (network.arrays for network in networks):
         hidden = inputs
-        for layer in range(depth_of(a)):
-            hidden = hidden @ a[f"weights_{layer}"]
-            hidden += a[f"bias_{layer}"]
+        for layer in range(depth_of(arrays)):
+            hidden = _serial_product(hidden, arrays[f"weights_{layer}"])
+            hidden += arrays[f"bias_{layer}"]
             hidden *= sigmoid(hidden)
-        total += hidden @ a["output"] + inputs @ a["direct"] + a["offset"]
+        total += np.einsum("ij,j", hidden, arrays["output"])
+        total += np.einsum("ij,j", inputs, arrays["direct"]) + arrays["offset"]
     return total / len(networks)
 
 
 def with_steps(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.ndarray:
+    """Appends the step inputs: whether a feature with few values lies above each threshold."""
     return np.hstack([features, features[:, scaling["step_columns"]] > scaling["step_thresholds"]])
 
 
 def scaled_inputs(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.ndarray:
-    """Beyond what was seen, inputs hold still, and the caller's prior does the extrapolating."""
+    """Standardizes the features. Beyond what was seen they hold still, and the prior goes on."""
     inputs = with_steps(features, scaling)
     np.clip(inputs, scaling["low"], scaling["high"], out=inputs)
     inputs -= scaling["mean"]
@@ -39,6 +44,7 @@ def scaled_inputs(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.nd
 
 
 def depth_of(arrays: dict[str, np.ndarray]) -> int:
+    """Counts the hidden layers."""
     return sum(name.startswith("bias_") for name in arrays)
 
 
@@ -47,3 +53,12 @@ def sigmoid(values: np.ndarray) -> np.ndarray:
     result += 1
     result *= 0.5
     return result
+
+
+def _serial_product(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Multiplies a few rows at a time, so that a pick wakes no thread pool in its host."""
+    product = np.empty((len(rows), weights.shape[1]))
+    step = max(2, _SERIAL_PRODUCT // max(weights.size, 1))
+    for start in range(0, len(rows), step):
+        np.matmul(rows[start : start + step], weights, out=product[start : start + step])
+    return product

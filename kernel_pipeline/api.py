@@ -1,0 +1,87 @@
+"""What `import kernel_pipeline` gives a program: `Selector`, `read` and `train`.
+
+pandas, pydantic and XGBoost are imported only by the calls that need them, so a program that
+loads a model file and picks pays for numpy alone.
+"""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from kernel_pipeline.common.patterns import match_pattern
+from kernel_pipeline.runtime import selector as runtime
+from kernel_pipeline.runtime.candidates import Candidates
+from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.model import Model
+from kernel_pipeline.runtime.model_file import VersionInfo
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kernel_pipeline.data.versions import Version
+
+
+class Selector(runtime.Selector):
+    """One version of one model. It holds no file open, and threads may share it."""
+
+    _match = staticmethod(match_pattern)
+
+    def __init__(
+        self,
+        model: Model,
+        version: "Version | VersionInfo",
+        retired: Sequence[str] = (),
+        failed: Collection[tuple[int, str]] = (),
+        candidates: Sequence[str] | None = None,
+    ) -> None:
+        info = version if isinstance(version, VersionInfo) else version.info()
+        super().__init__(model, info, retired, failed, candidates)
+
+    @classmethod
+    def load(
+        cls,
+        model: str | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+        version: int | None = None,
+    ) -> "Selector":
+        """Loads a workspace's model, by any unambiguous part of its key.
+
+        By default it is the version in service.
+        """
+        from kernel_pipeline.store.models import read_model_file
+        from kernel_pipeline.store.registry import one_key
+        from kernel_pipeline.store.versions import chosen_version
+        from kernel_pipeline.store.workspace import Workspace
+
+        place = Workspace.at(workspace)
+        record = chosen_version(place, one_key(place, model), version)
+        return cls.of(read_model_file(place, record))
+
+    @cached_property
+    def record(self) -> "Version":
+        """Gives the version's whole record: its drops, settings, figures and notes."""
+        from kernel_pipeline.data.versions import Version
+
+        return Version.from_info(self.file.version)
+
+    def rank_many(
+        self, problems: Any, candidates: Iterable[str] | None = None, top: int | None = 1
+    ) -> "pd.DataFrame":
+        """Ranks the problems of a DataFrame, or of anything that makes one, in one call.
+
+        It gives the column `problem`, a position, and those of Pick but for its parameters. A
+        problem that nothing fits has no row.
+        """
+        import pandas as pd
+
+        table = pd.DataFrame(problems)
+        return super().rank_many([] if table.empty else table, candidates, top)
+
+    def rank_fields(
+        self, fields: Columns, candidates: Candidates, top: int | None
+    ) -> "pd.DataFrame":
+        """Does the work of `rank_many`, on problems and candidates that are already read."""
+        import pandas as pd
+
+        return pd.DataFrame(super().rank_fields(fields, candidates, top))

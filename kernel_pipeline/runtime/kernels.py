@@ -1,0 +1,41 @@
+"""Kernels with their parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from .families import distinct_parameters
+from .values import Value
+
+
+@dataclass(frozen=True)
+class KernelTable:
+    names: list[str]
+    columns: dict[str, list[Value | None]]
+    """Each parameter's value for each kernel, or None."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def head(self, count: int) -> "KernelTable":
+        """Gives the first few kernels."""
+        columns = {name: values[:count] for name, values in self.columns.items()}
+        return KernelTable(self.names[:count], columns)
+
+    def extended(self, more: Mapping[str, Mapping[str, Value]]) -> "KernelTable":
+        """Adds kernels at the end. `more` has their parameters, by kernel name."""
+        names = dict.fromkeys([*self.columns, *(name for own in more.values() for name in own)])
+        gaps: list[Value | None] = [None] * len(self)
+        columns = {
+            name: [*self.columns.get(name, gaps), *(own.get(name) for own in more.values())]
+            for name in names
+        }
+        return KernelTable([*self.names, *more], columns)
+
+    def parameters(self, position: int) -> dict[str, Value]:
+        """Gives a kernel's parameters as it is built, under the user's names."""
+        found = {}
+        for name in distinct_parameters(self.columns):
+            own = name.removeprefix("built_")
+            if (value := self.columns[name][position]) is not None:
+                found[own if own in self.columns else name] = value
+        return found

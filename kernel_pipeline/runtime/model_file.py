@@ -1,0 +1,163 @@
+"""A model as one file: a zip of `model.json` and numpy arrays, which ends in its own checksum.
+
+Loading one runs no code from it.
+"""
+
+import hashlib
+import io
+import json
+import os
+import re
+import types
+import zipfile
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from .errors import Damaged, Unreadable
+from .model import Model
+from .predictors import PREDICTORS, Predictor
+
+FORMAT = 1
+"""Raise this when a field is added that an older release must not pass over."""
+SUFFIX = ".kpmodel"
+_INDEX = "model.json"
+_SEAL = re.compile(rb"kernel-pipeline model, format ([0-9]+), sha256 ([0-9a-f]{64})\Z")
+_DIGITS = 64
+
+
+@dataclass(frozen=True)
+class VersionInfo:
+    """What a selector tells of the version that it serves."""
+
+    key: str
+    number: int
+    shortlist_size: int
+    caveat: str | None
+    record: dict[str, Any]
+    """The version's whole record, as JSON."""
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A model, and all else that its picks depend on."""
+
+    model: Model
+    version: VersionInfo
+    retired: list[str] = field(default_factory=list)
+    failed: list[tuple[int, str]] = field(default_factory=list)
+    """The problem id and kernel of each pair that failed since the model was trained."""
+    candidates: list[str] | None = None
+    """Those to choose among where a caller names none. By default, the model's own kernels."""
+
+    def to_bytes(self) -> bytes:
+        """Gives the file's content, which is the same each time."""
+        arrays: dict[str, np.ndarray] = {}
+        index = json.dumps(_to_json(self, arrays, "arrays"), separators=(",", ":"))
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+            with archive.open(_INDEX, "w") as member:
+                member.write(index.encode())
+            for name, array in arrays.items():
+                with archive.open(name, "w") as member:
+                    np.save(member, array, allow_pickle=False)
+            seal = f"kernel-pipeline model, format {FORMAT}, sha256 "
+            archive.comment = seal.encode() + b"0" * _DIGITS
+        sealed = content.getvalue()[:-_DIGITS]
+        return sealed + hashlib.sha256(sealed).hexdigest().encode()
+
+    @classmethod
+    def from_bytes(cls, content: bytes, origin: object) -> "ModelFile":
+        """Reads a file's content. Raises Damaged, naming `origin`, unless it is a whole model."""
+        seal = _SEAL.search(content[-200:])
+        if seal is None:
+            raise Damaged(f"{origin} is cut short, or is no file of `export --format model`")
+        if hashlib.sha256(content[:-_DIGITS]).hexdigest().encode() != seal[2]:
+            raise Damaged(f"{origin} is damaged: its checksum does not match")
+        if int(seal[1]) > FORMAT:
+            raise Damaged(
+                f"{origin} has model format {int(seal[1])}, and this release reads up to format"
+                f" {FORMAT}: upgrade kernel-pipeline"
+            )
+        try:
+            with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                found: ModelFile = _from_json(cls, json.loads(archive.read(_INDEX)), archive)
+        except (KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+            raise Damaged(
+                f"{origin} holds what this release cannot read ({error}): upgrade kernel-pipeline"
+            ) from None
+        if fault := found.model.probe.mismatch(found.model.features, found.model.kernels):
+            raise Damaged(f"{origin}: {fault}")
+        return found
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "ModelFile":
+        try:
+            content = Path(path).expanduser().read_bytes()
+        except OSError as error:
+            raise Unreadable(f"{path}: {error.strerror}") from None
+        return cls.from_bytes(content, path)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Writes the file whole, or not at all."""
+        target = Path(path).expanduser().resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{os.urandom(16).hex()}.tmp")
+        try:
+            with draft.open("wb") as file:
+                file.write(self.to_bytes())
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _to_json(value: Any, arrays: dict[str, np.ndarray], place: str) -> Any:
+    """Turns dataclasses into mappings. Each array goes into `arrays`, and leaves its name."""
+    if isinstance(value, np.ndarray):
+        arrays[f"{place}.npy"] = value
+        return f"{place}.npy"
+    if is_dataclass(value):
+        own = {each.name: getattr(value, each.name) for each in fields(value)}
+        if isinstance(value, Predictor):
+            own["kind"] = next(name for name, kind in PREDICTORS.items() if kind is type(value))
+        return _to_json(own, arrays, place)
+    if isinstance(value, dict):
+        return {name: _to_json(each, arrays, f"{place}/{name}") for name, each in value.items()}
+    if isinstance(value, list) and value and is_dataclass(value[0]):
+        return [_to_json(each, arrays, f"{place}/{number}") for number, each in enumerate(value)]
+    return value
+
+
+def _from_json(hint: Any, value: Any, archive: zipfile.ZipFile) -> Any:
+    """Builds a value of the type `hint` from what `_to_json` made of it."""
+    if value is None or _is_json(hint):
+        return value
+    origin = get_origin(hint)
+    inner = get_args(hint)
+    if origin is types.UnionType:
+        return _from_json(inner[0], value, archive)
+    if origin is tuple:
+        return tuple(value)
+    if origin is list:
+        return [_from_json(inner[0], each, archive) for each in value]
+    if origin is dict:
+        return {name: _from_json(inner[1], each, archive) for name, each in value.items()}
+    if hint is np.ndarray:
+        return np.load(io.BytesIO(archive.read(value)), allow_pickle=False)
+    kind: Any = PREDICTORS[value.pop("kind")] if issubclass(hint, Predictor) else hint
+    hints = _field_types(kind)
+    return kind(**{name: _from_json(hints[name], each, archive) for name, each in value.items()})
+
+
+_field_types = cache(get_type_hints)
+
+
+def _is_json(hint: Any) -> bool:
+    if get_origin(hint) in (list, dict, types.UnionType):
+        return all(map(_is_json, get_args(hint)))
+    return hint in (Any, bool, int, float, str, type(None))

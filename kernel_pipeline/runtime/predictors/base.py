@@ -1,0 +1,37 @@
+"""The interface of a predictor."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ..features import Pairs
+
+
+class Prediction(NamedTuple):
+    log_ms: np.ndarray
+    failure: np.ndarray
+    """The chance that the kernel cannot run the problem."""
+
+
+class Predictor(ABC):
+    """Predicts each pair's time. To be saved, it is a dataclass of plain values and arrays."""
+
+    remark: ClassVar[str] = ""
+    """What an explanation should say of how it ranks."""
+
+    @abstractmethod
+    def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
+        """Predicts for pairs that are sorted by problem. `all_run` says that none can fail."""
+
+    def failure(self, pairs: Pairs) -> np.ndarray:
+        """Gives the chance of failure alone, which may be much cheaper."""
+        return self.predict(pairs).failure
+
+    def for_times(self) -> "Predictor":
+        """Gives the predictor to ask for true times, where this one only ranks."""
+        return self
+
+    def importance(self) -> np.ndarray | None:
+        """Gives a weight for each feature, if the predictor has such a thing."""
+        return None

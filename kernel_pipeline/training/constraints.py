@@ -1,0 +1,97 @@
+"""Learns from the measurements which rules to waive, and what else cannot run."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.runtime.constraints import Constraints, Restriction, rules_by_chunk
+from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.features import Pairs
+from kernel_pipeline.runtime.ops.base import Op
+
+_MOST_CODES = 8  # a numeric field with more values is a size
+_CHANCE = 0.001
+_ENOUGH_FAILURES = 5
+
+
+def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
+    """Learns the constraints. `pairs` has one pair for each row of `data`."""
+    tries = np.bincount(data.kernel, minlength=len(data.kernels))
+    successes = np.bincount(data.kernel, data.works, len(tries))
+    capacity = pairs.features.device.lds_capacity
+    working = pairs.kernels.shared_bytes[2 * successes > tries]
+    # A problem on which nothing ran tells of the run, not of the kernels.
+    telling = np.bincount(data.kernel, data.timed_count[data.problem] > 0, len(tries))
+    worked = data.with_pairs(data.works)
+    return Constraints(
+        waived=_waived(pairs, data.works),
+        tried=np.flatnonzero(tries).tolist(),
+        most_shared_bytes=capacity and float(np.nanmax([capacity, *working])),
+        restrictions=_restrictions(
+            pairs.problems.fields, pairs.features.op, worked.problem, worked.kernel
+        ),
+        never_worked=np.flatnonzero((telling >= _ENOUGH_FAILURES) & (successes == 0)).tolist(),
+        lists_all_that_apply=data.about.lists_all_that_apply,
+    )
+
+
+def _waived(pairs: Pairs, works: np.ndarray) -> dict[str, list[int]]:
+    ran: dict[str, set[int]] = {}
+    failed: dict[str, set[int]] = {}
+    for rows, rule, mask in rules_by_chunk(pairs):
+        k = pairs.k[rows]
+        ran.setdefault(rule.id, set()).update(np.unique(k[mask & works[rows]]).tolist())
+        failed.setdefault(rule.id, set()).update(np.unique(k[mask & ~works[rows]]).tolist())
+    return {rule: sorted(ran[rule] - failed[rule]) for rule in ran if ran[rule] - failed[rule]}
+
+
+def _restrictions(fields: Columns, op: Op, p: np.ndarray, k: np.ndarray) -> list[Restriction]:
+    """Finds which values of a categorical field each kernel serves, such as one stage of an MoE.
+
+    Kernel k[i] worked on problem p[i].
+    """
+    problems = np.unique(p)
+    found: list[Restriction] = []
+    for name, column in fields.items():
+        if name in op.fields:
+            continue
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        shares = np.bincount(codes[problems], minlength=len(values)) / len(problems)
+        known = np.flatnonzero(shares)
+        is_text = column.dtype == object
+        if len(known) > 1 and (is_text or len(known) <= _MOST_CODES):
+            for own, kernels in _specialists(codes[p], k, shares, is_text).items():
+                others = values[np.setdiff1d(known, own)]
+                if is_text:
+                    found.append(Restriction(name, kernels, only=list(values[list(own)]), never=[]))
+                elif never := others[np.isfinite(others)].tolist():
+                    found.append(Restriction(name, kernels, only=[], never=never))
+    return found
+
+
+def _specialists(
+    value: np.ndarray, k: np.ndarray, shares: np.ndarray, is_text: bool
+) -> dict[tuple[int, ...], list[int]]:
+    """Groups the restricted kernels by the values that they serve."""
+    seen = list(_values_by_kernel(value, k, len(shares)))
+    tries = np.bincount(k)
+    # How likely a kernel that serves every value is to have met only these.
+    beyond_chance = {
+        kernel: shares[own].sum() ** tries[kernel] * len(seen) < _CHANCE for kernel, own in seen
+    }
+    groups: dict[tuple[int, ...], list[int]] = {}
+    # Numbers count as categories only where the table shows that they divide the kernels.
+    if is_text or any(beyond_chance.values()):
+        for kernel, own in seen:
+            if len(own) == 1 or beyond_chance[kernel]:
+                groups.setdefault(tuple(own.tolist()), []).append(kernel)
+    return groups
+
+
+def _values_by_kernel(value: np.ndarray, k: np.ndarray, width: int) -> Iterator[tuple[int, Any]]:
+    kernel, own = np.divmod(np.unique(k.astype(np.int64) * width + value), width)
+    kernels, starts = np.unique(kernel, return_index=True)
+    return zip(kernels.tolist(), np.split(own, starts[1:]), strict=True)

@@ -1,0 +1,130 @@
+"""Fits the ensemble: networks for the log time, and XGBoost for efficiency and for failures."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.runtime.predictors import Ensemble, Predictor
+from kernel_pipeline.runtime.predictors.ensemble import Blend
+from kernel_pipeline.runtime.predictors.mlp import Network
+from kernel_pipeline.runtime.predictors.trees import Forest
+from kernel_pipeline.training.mlp import Shape, fit_networks
+from kernel_pipeline.training.sample import TrainingSample, feature_matrix
+
+_BLEND = Blend(
+    power=4, contender=0.1, tree_share=0.35, far_behind=0.2, few_kernels=12, least_discounted=0.1
+)
+_MAX_ANCHORS = 48
+_MIN_STEPS = 400
+_OFTEN = 50
+_MANY_PROBLEMS = 2500
+_FEW_KERNELS = 24
+_SLOW_ROWS_KEPT = 0.2
+_FAILURE_OPTIONS = {
+    "objective": "binary:logistic",
+    "max_depth": 6,
+    "eta": 0.4,
+    "min_child_weight": 0.2,
+    "base_score": 0.1,
+}
+
+
+def fit_ensemble(sample: TrainingSample, fitted: Mapping[str, Predictor]) -> Predictor:
+    """Fits the networks, and the trees beside them on another thread."""
+    data = sample.data
+    matrix, prior = feature_matrix(sample.pairs)
+    wins = np.bincount(data.kernel, sample.efficiency**50, len(data.kernels))
+    with ThreadPoolExecutor(1) as beside:
+        trees = beside.submit(_trees, sample, matrix)
+        failures = beside.submit(_failures, sample, matrix)
+        networks = _networks(sample, matrix, prior)
+    return Ensemble(
+        networks=networks,
+        trees=trees.result(),
+        failures=failures.result(),
+        anchors=np.argsort(-wins, kind="stable")[: min(_MAX_ANCHORS, (wins > 0).sum())],
+        reliable=_reliable(data),
+        timed=np.unique(data.kernel[data.works]),
+        blend=_BLEND,
+    )
+
+
+def _reliable(data: TrainingSet) -> np.ndarray:
+    tries = np.bincount(data.kernel, minlength=len(data.kernels))
+    spotless = tries == np.bincount(data.kernel, data.works, len(tries))
+    return np.flatnonzero(spotless & (tries >= _OFTEN) & ~data.absent_means("unsupported").any())
+
+
+def _networks(sample: TrainingSample, matrix: np.ndarray, prior: np.ndarray) -> list[Network]:
+    data = sample.data
+    settings = sample.settings
+    rows = data.works
+    log_ms = np.log(data.pairs["label_ms"].to_numpy()[rows])
+    steps = min(settings.network_steps, max(_MIN_STEPS, len(log_ms) // 2))
+    was_cut = data.pairs["was_cut"].to_numpy()[rows] if "was_cut" in data.pairs else None
+    # With so few real timings, more networks average out more of each one's guesses.
+    count = settings.networks * (1 if was_cut is None else 2)
+    # Among a few kernels, and with this many problems, a lighter network leaves little to lose.
+    if np.count_nonzero(data.timed_count) >= _MANY_PROBLEMS and len(data.kernels) <= _FEW_KERNELS:
+        steps = steps // 2 + 1
+        count = 1
+    seeds = [settings.seed * 1000 + number for number in range(count)]
+    target = log_ms - prior[rows]
+    return fit_networks(
+        matrix[rows], data.problem[rows], log_ms, target, steps, seeds, Shape(), was_cut
+    )
+
+
+def _trees(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
+    settings = sample.settings
+    # Where few kernels were timed, the best seen is not the oracle, and the trees' target
+    # would be too high. The networks compare only what was timed, so they take every row.
+    rows = sample.scorable & sample.data.works
+    if rows.sum() > 20_000:  # a sample of the slow kernels shows as well as all where they lie
+        lucky = np.random.default_rng(settings.seed).random(len(rows)) < _SLOW_ROWS_KEPT
+        rows &= (sample.efficiency > 0.5) | lucky
+    if not rows.any():
+        return None
+    options = {
+        "max_depth": settings.max_depth,
+        "eta": settings.learning_rate,
+        "subsample": settings.row_share,
+        "colsample_bytree": max(settings.column_share, min(1.0, 12 / matrix.shape[1])),
+        "min_child_weight": 5 if rows.sum() > 1000 else 1,
+    }
+    target = sample.efficiency[rows] ** _BLEND.power
+    return _boost(matrix[rows], target, settings.trees, options, settings.seed)
+
+
+def _failures(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
+    data = sample.data
+    # A problem on which nothing ran tells of the run, not of the kernels.
+    complete = data.absent_means("unsupported")
+    telling = ((data.timed_count > 0) | complete)[data.problem]
+    matrix = matrix[telling]
+    failed = ~data.works[telling]
+    listed = np.unique(data.problem[complete[data.problem]])
+    if len(listed := listed[: sample.settings.max_pairs // len(data.kernels) + 1]):
+        p, k = (axis.ravel() for axis in np.meshgrid(listed, np.arange(len(data.kernels))))
+        absent = (data.find_pairs(p, k) < 0) & np.isinf(data.implied_ms(p, k))
+        if absent.any():
+            # Problems beyond the cap would show only their successes.
+            kept = ~(complete[data.problem] & (data.problem > listed[-1]))[telling]
+            unsupported, _ = feature_matrix(sample.pairs.others(p[absent], k[absent]))
+            matrix = np.vstack([matrix[kept], unsupported])
+            failed = np.append(failed[kept], np.ones(absent.sum(), bool))
+    if not failed.any():
+        return None
+    return _boost(matrix, failed, 30, _FAILURE_OPTIONS, sample.settings.seed)
+
+
+def _boost(
+    matrix: np.ndarray, target: np.ndarray, rounds: int, options: dict[str, Any], seed: int
+) -> Forest:
+    rows = xgboost.QuantileDMatrix(matrix, target, nthread=1, max_bin=128)
+    booster = xgboost.train(options | {"nthread": 1, "max_bin": 128, "seed": seed}, rows, rounds)
+    return Forest.from_xgboost(bytes(booster.save_raw("json")))
