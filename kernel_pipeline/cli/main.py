@@ -9,7 +9,23 @@ from typing import Annotated
 
 import typer
 
-from kernel_pipeline.cli import answers, decisions, exports, files, flow, hardware, sets
+from kernel_pipeline.cli import (
+    analyze,
+    convert,
+    decisions,
+    demo,
+    doctor,
+    export,
+    kernels,
+    report,
+    run,
+    select,
+    status,
+    sweep,
+    ui,
+    validate,
+    worker,
+)
 from kernel_pipeline.cli.options import WorkspaceOption
 from kernel_pipeline.common.text import for_terminal
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, cause_of
@@ -23,25 +39,25 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (
-    flow.demo,
-    flow.run,
-    flow.ui,
-    flow.status,
-    answers.select,
-    hardware.sweep,
-    hardware.validate,
-    hardware.doctor,
-    hardware.worker,
+    demo.demo,
+    run.run,
+    ui.ui,
+    status.status,
+    select.select,
+    sweep.sweep,
+    validate.validate,
+    doctor.doctor,
+    worker.worker,
     decisions.promote,
     decisions.rollback,
     decisions.release,
-    sets.kernels,
-    exports.export,
-    files.analyze,
-    flow.report,
+    kernels.kernels,
+    export.export,
+    analyze.analyze,
+    report.report,
 ):
     app.command()(command)
-app.command(context_settings={"allow_extra_args": True})(files.convert)
+app.command(context_settings={"allow_extra_args": True})(convert.convert)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,4 +1,4 @@
-"""export."""
+"""The `export` command."""
 
 import os
 from enum import StrEnum

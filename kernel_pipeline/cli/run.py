@@ -1,4 +1,4 @@
-"""demo, run, ui, status and report."""
+"""The `run` command."""
 
 import os
 from pathlib import Path
@@ -7,24 +7,9 @@ from typing import Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import deliver, observing, show, tell
+from kernel_pipeline.cli.terminal import observing, tell
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, cause_of
-
-
-def demo(workspace: o.WorkspaceOption = None) -> None:
-    """The whole flow, on the bundled measurements and on a live sweep of this machine."""
-    from kernel_pipeline.cli.catching_up import catch_up
-    from kernel_pipeline.pipeline.demo import add_examples, sweep_this_machine
-    from kernel_pipeline.store.reports import report_path
-    from kernel_pipeline.store.workspace import Workspace
-
-    place = Workspace.open(workspace)
-    with observing() as observer:
-        live = sweep_this_machine(place, observer)
-        all_well = catch_up(place, [*add_examples(place), live], observer, validate=True)
-    show(f"\nOpen {report_path(place)}, or browse the pipeline with `kernel-pipeline ui`.")
-    raise typer.Exit(0 if all_well else 1)
 
 
 def run(
@@ -100,51 +85,3 @@ def run(
             place, added, observer, validate=not no_validate, corrections=corrections
         )
     raise typer.Exit(0 if all_well else 1)
-
-
-def ui(
-    port: Annotated[int, typer.Option(min=1, max=65535, metavar="P")] = 3000,
-    workspace: o.WorkspaceOption = None,
-) -> None:
-    """Dagster's UI and daemon on 127.0.0.1, with the sensors and the schedule on."""
-    from kernel_pipeline.defs.server import serve
-    from kernel_pipeline.store.workspace import Workspace
-
-    serve(Workspace.open(workspace), port, tell)
-
-
-def status(as_json: o.JsonOption = False, workspace: o.WorkspaceOption = None) -> None:
-    """The models in service, their figures and verdicts, and the drops."""
-    from kernel_pipeline.cli.views import show_drops, show_models
-    from kernel_pipeline.store.status import read_status
-    from kernel_pipeline.store.workspace import Workspace
-
-    found = read_status(Workspace.open(workspace))
-    if as_json:
-        print(found.model_dump_json(indent=1))
-    else:
-        show_models(found)
-        show_drops(found)
-
-
-def report(
-    output: Annotated[
-        Path | None,
-        typer.Option(metavar="F.html", help="By default, reports/report.html in the workspace."),
-    ] = None,
-    workspace: o.WorkspaceOption = None,
-) -> None:
-    """One self-contained HTML page on every model. Prints its path."""
-    from kernel_pipeline.report.page import write_report
-    from kernel_pipeline.store.reports import report_path, stale_report
-    from kernel_pipeline.store.workspace import Workspace
-
-    place = Workspace.open(workspace)
-    path = report_path(place)
-    # A workspace that cannot be written to can still hand out its report, if that is current.
-    if os.access(place.root, os.W_OK) or not path.exists() or stale_report(place):
-        write_report(place)
-    if output:
-        deliver(path.read_text(encoding="utf-8"), output)
-    if str(output) != "-":
-        show(str(output or path))

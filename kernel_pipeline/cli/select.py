@@ -1,4 +1,4 @@
-"""select."""
+"""The `select` command."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""kernels."""
+"""The `kernels` command."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any

@@ -1,0 +1,17 @@
+"""The `status` command."""
+
+from kernel_pipeline.cli import options as o
+
+
+def status(as_json: o.JsonOption = False, workspace: o.WorkspaceOption = None) -> None:
+    """The models in service, their figures and verdicts, and the drops."""
+    from kernel_pipeline.cli.views import show_drops, show_models
+    from kernel_pipeline.store.status import read_status
+    from kernel_pipeline.store.workspace import Workspace
+
+    found = read_status(Workspace.open(workspace))
+    if as_json:
+        print(found.model_dump_json(indent=1))
+    else:
+        show_models(found)
+        show_drops(found)

@@ -1,0 +1,29 @@
+"""The `worker` command."""
+
+from typing import Annotated
+
+import typer
+
+from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.terminal import tell
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall
+
+
+def worker(
+    cpu_only: Annotated[bool, typer.Option("--cpu-only", help="Take no measurements.")] = False,
+    devices_only: Annotated[
+        bool, typer.Option("--devices-only", help="Take only validations and sweeps.")
+    ] = False,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """Serve a cluster's CPU steps, and the queues of this host's devices."""
+    if cpu_only and devices_only:
+        raise WrongCall("give either --cpu-only or --devices-only")
+    from kernel_pipeline.store.workspace import Workspace
+
+    place = Workspace.open(workspace)
+    if not place.settings.cluster.enabled:
+        raise PipelineError(f"set `enabled: true` in {place.root}/assets_config/cluster.yaml first")
+    from kernel_pipeline.defs.cluster.worker import serve
+
+    serve(place, tell, cpu_steps=not devices_only, measuring=not cpu_only)
