@@ -9,7 +9,7 @@ from kernel_pipeline.defs.debounce import settle
 from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.defs.runs import WORK_TAG
-from kernel_pipeline_tests.model.test_gate import scrambled
+from kernel_pipeline_tests.pipeline.test_gate import scrambled
 from kernel_pipeline_tests.support import KEY, catch_up, configure, drop, ingest, timings
 
 

@@ -18,7 +18,7 @@ from kernel_pipeline.store.registry import changing_entry, read_entry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.versions import read_version, version_numbers
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline_tests.model.test_gate import scrambled
+from kernel_pipeline_tests.pipeline.test_gate import scrambled
 from kernel_pipeline_tests.store.disturbed import finish
 from kernel_pipeline_tests.support import (
     KEY,
