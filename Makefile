@@ -23,6 +23,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 $(VENV)/.gpu: EXTRAS = [gpu]
 # Tests take the gpu extra everywhere: they build for AMD targets, which needs no GPU.

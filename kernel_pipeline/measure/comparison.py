@@ -10,10 +10,23 @@ from kernel_pipeline.common.settings import TimingSettings, ValidationSettings
 from kernel_pipeline.measure.bench import Measurement, NotPrepared
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
 from kernel_pipeline.measure.runner import Runner
-from kernel_pipeline.pipeline.validation.sampling import Trial
 from kernel_pipeline.runtime.errors import PipelineError
 
 _FINALISTS = 4
+
+
+@dataclass(frozen=True)
+class Trial:
+    problem: dict[str, int]
+    pick: str | None
+    """None if the model holds that nothing can run."""
+    predicted_ms: float | None
+    rivals: list[str]
+    """The recorded oracle, or for a fresh problem every kernel."""
+    recorded_ms: dict[str, float] = field(default_factory=dict)
+    from_newest_drops: bool = False
+    served: str | None = None
+    """What `select` gives. A held-out pick may be another kernel, and this one must work too."""
 
 
 @dataclass

@@ -14,6 +14,9 @@ from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
 
+# Raise this when the folder should hold other files: every model is then exported again.
+EXPORTS_VERSION = 2
+
 
 def exports_folder(workspace: Workspace, key: str) -> Path:
     return workspace.root / "exports" / key
@@ -35,6 +38,7 @@ def wanted_stamp(workspace: Workspace, entry: RegistryEntry) -> str:
         bool(failed),
         [path.name for path in feedback_files(workspace, entry.key)],
         workspace.settings.exports.model_dump(),
+        EXPORTS_VERSION,
     )
 
 

@@ -1,13 +1,13 @@
 """Chooses the problems of a hardware validation, each with the pick that is on trial."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
 from random import Random
 
 import numpy as np
 import pandas as pd
 
 from kernel_pipeline.data.out_of_fold import TOP, OutOfFold
+from kernel_pipeline.measure.comparison import Trial
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import GEMM, OPS
@@ -16,20 +16,6 @@ from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.workloads.synthetic import spread
 
 _SHARE_FOR_NEWEST = 0.25
-
-
-@dataclass(frozen=True)
-class Trial:
-    problem: dict[str, int]
-    pick: str | None
-    """None if the model holds that nothing can run."""
-    predicted_ms: float | None
-    rivals: list[str]
-    """The recorded oracle, or for a fresh problem every kernel."""
-    recorded_ms: dict[str, float] = field(default_factory=dict)
-    from_newest_drops: bool = False
-    served: str | None = None
-    """What `select` gives. A held-out pick may be another kernel, and this one must work too."""
 
 
 def recorded_trials(

@@ -12,7 +12,7 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import ValidationSettings
 from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.validations import ENOUGH_PROBLEMS, RULES, Sample, Validation
-from kernel_pipeline.measure.comparison import Comparison
+from kernel_pipeline.measure.comparison import Comparison, Trial
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.grading import device_fault, verdict
 from kernel_pipeline.measure.identity import LocalDevice
@@ -23,7 +23,7 @@ from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.pipeline.promotion import heed_validation
 from kernel_pipeline.pipeline.validation.follow_up import failed_pairs
-from kernel_pipeline.pipeline.validation.sampling import Trial, fresh_trials, recorded_trials
+from kernel_pipeline.pipeline.validation.sampling import fresh_trials, recorded_trials
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.feedback import FailedPair, failed_on_device, write_feedback
