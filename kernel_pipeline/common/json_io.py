@@ -1,46 +1,24 @@
-"""Decodes JSON, with errors that give the line."""
+"""Reads JSON, with errors that give the line."""
 
-import json
-import re
+from pathlib import Path
 from typing import Any
 
 import msgspec
+from pydantic_core import from_json
 
-from kernel_pipeline.common import limits
-from kernel_pipeline.common.streams import valid_utf8
+from kernel_pipeline.common.streams import read_whole
 from kernel_pipeline.runtime.errors import PipelineError
 
+_PLAIN_CAUSES = {"EOF": "the file is cut off", "recursion": "it is nested too deep"}
 
-def decode(content: bytes | bytearray, shape: Any = Any) -> Any:
-    """Decode into `shape`. Keys that it does not name are skipped without being built."""
-    check_nesting(bytes(content[:65536]))
+
+def read_json(path: Path, shape: Any = Any) -> Any:
+    """Reads a file into `shape`. It takes NaN and Infinity, which Python writes."""
     try:
-        try:
-            return msgspec.json.decode(content, type=shape, strict=False)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            # Python writes NaN and Infinity, which are not JSON. Its own parser takes them,
-            # and names the line of a real mistake.
-            loose = json.loads(valid_utf8(bytes(content)))
-            return msgspec.convert(loose, shape, strict=False)
-    except json.JSONDecodeError as error:
-        ends_early = not error.doc[error.pos :].strip() or "Unterminated" in error.msg
-        cause = "the file is cut off" if ends_early else error.msg
-        raise PipelineError(f"line {error.lineno}: not valid JSON: {cause}") from None
-    except RecursionError:
-        raise _too_deep() from None
-    except ValueError as error:
-        raise PipelineError(f"unexpected JSON content: {error}") from None
+        return msgspec.convert(from_json(read_whole(path), allow_inf_nan=True), shape, strict=False)
     except msgspec.ValidationError as error:
         raise PipelineError(f"unexpected JSON content: {error}") from None
-
-
-def check_nesting(start: bytes) -> None:
-    depth = 0
-    for token in re.finditer(rb'"(?:[^"\\]|\\.)*"|([\[{])|([\]}])', start):
-        depth += bool(token[1]) - bool(token[2])
-        if depth > limits.MAX_NESTING:
-            raise _too_deep()
-
-
-def _too_deep() -> PipelineError:
-    return PipelineError(f"JSON nested more than {limits.MAX_NESTING} deep")
+    except ValueError as error:
+        cause, _, position = str(error).rpartition(" at ")
+        cause = _PLAIN_CAUSES.get(cause.partition(" ")[0], cause)
+        raise PipelineError(f"{position}: not valid JSON: {cause}") from None

@@ -7,7 +7,6 @@ MAX_WHOLE_BYTES = 8 * GIB  # JSON and logs are parsed in memory
 MAX_LINE_BYTES = 128 * MIB
 MAX_COLUMNS = 4096
 MAX_ROWS = 200_000_000
-MAX_NESTING = 64
 MAX_TITLE_LINES = 1000
 # Tables of timings shrink 3 to 50 times. The ratio applies only past the free size.
 MAX_EXPANSION = 500

@@ -1,12 +1,15 @@
-"""A file's content as UTF-8, however it was compressed and encoded."""
+"""Streams a file's content, however it was compressed and encoded."""
 
 import bz2
 import codecs
 import gzip
 import hashlib
 import io
+import json
+import re
 import zlib
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from kernel_pipeline.common import limits
@@ -15,12 +18,9 @@ from kernel_pipeline.runtime.errors import PipelineError, Unreadable
 
 CHUNK_BYTES = 8 * limits.MIB
 _HEAD_BYTES = 256 * 1024
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Python decodes a byte that is no UTF-8 to a lone surrogate. Excel means Windows-1252 by it.
+_WINDOWS_1252 = {0xDC00 + b: bytes([b]).decode("cp1252", "replace") for b in range(0x80, 0x100)}
+_SURROGATE = re.compile("[\udc80-\udcff]")
 
 
 def decompressed(path: Path, size: int = CHUNK_BYTES) -> Iterator[bytes]:
@@ -46,7 +46,7 @@ def decompressed(path: Path, size: int = CHUNK_BYTES) -> Iterator[bytes]:
 
 
 def content_hash(path: Path) -> str:
-    """The same for a file and its compressed copy."""
+    """Hashes a file's content, so that a compressed copy has the same hash."""
     content = hashlib.sha256()
     try:
         for chunk in decompressed(path):
@@ -59,26 +59,23 @@ def content_hash(path: Path) -> str:
 
 
 def utf8_chunks(path: Path, size: int = CHUNK_BYTES) -> Iterator[bytes]:
-    """Chunks that may end in the middle of a line. Lines end in LF."""
-    decoder, held = None, b""
-    for index, chunk in enumerate(decompressed(path, size)):
-        if index == 0:
-            encoding = _wide_encoding(chunk)
-            decoder = codecs.getincrementaldecoder(encoding)("replace") if encoding else None
-            chunk = chunk.removeprefix(codecs.BOM_UTF8)
-        chunk = held + (decoder.decode(chunk).encode() if decoder else chunk)
-        held = b""
-        if b"\r" in chunk:
-            if chunk.endswith(b"\r"):  # its LF may open the next chunk
-                chunk, held = chunk[:-1], b"\r"
-            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        yield chunk
-    if held:
-        yield b"\n"
+    """Yields the text as UTF-8 with LF line ends. A chunk may end in the middle of a line."""
+    chunks = decompressed(path, size)
+    first = next(chunks, b"")
+    # A log that was emptied while it was being written opens with zeros, which tell nothing.
+    encoding = json.detect_encoding(first if any(first[:4]) else b"")
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)
+    for chunk in chain([first], chunks):
+        is_plain = encoding == "utf-8" and chunk.isascii() and b"\r" not in chunk
+        is_ready = is_plain and decoder.getstate() == (b"", 0)  # this spares two copies
+        yield chunk if is_ready else _as_utf8(decoder.decode(chunk))
+    # A file that is cut off may end in half a character.
+    yield _as_utf8(decoder.decode(b"", final=True).removesuffix("\ufffd"))
 
 
 def line_chunks(path: Path) -> Iterator[bytes]:
-    """Chunks of whole lines. Only the last can lack its newline."""
+    """Yields the text in chunks of whole lines. Only the last can lack its newline."""
     rest = b""
     for chunk in utf8_chunks(path):
         text = rest + chunk
@@ -87,43 +84,41 @@ def line_chunks(path: Path) -> Iterator[bytes]:
         if len(rest) > limits.MAX_LINE_BYTES:
             raise PipelineError(f"a line is longer than {limits.MAX_LINE_BYTES // limits.MIB} MiB")
         if end:
-            yield valid_utf8(text[:end])
+            yield text[:end]
     if rest:
-        yield valid_utf8(rest)
+        yield rest
 
 
-def whole(path: Path, *, as_text: bool = True) -> bytearray:
-    content = bytearray()
+def read_whole(path: Path, *, as_text: bool = True) -> bytes:
+    """Reads all of a file into memory: its text as UTF-8, or else its bytes."""
+    content = io.BytesIO()
     too_large = PipelineError(f"larger than {limits.MAX_WHOLE_BYTES // limits.GIB} GiB: split it")
     if path.stat().st_size > limits.MAX_WHOLE_BYTES:
         raise too_large
     for chunk in utf8_chunks(path) if as_text else decompressed(path):
-        content += chunk
-        if len(content) > limits.MAX_WHOLE_BYTES:
+        content.write(chunk)
+        if content.tell() > limits.MAX_WHOLE_BYTES:
             raise too_large
-    return content
+    return content.getvalue()
+
+
+def read_text(path: Path) -> str:
+    return read_whole(path).decode()
 
 
 def head(path: Path) -> str:
-    """The start of the file, by which its format is recognised."""
-    return valid_utf8(next(utf8_chunks(path, _HEAD_BYTES), b"")).decode()
+    """Reads the start of a file, by which its format is recognised."""
+    return next(utf8_chunks(path, _HEAD_BYTES)).decode()
 
 
-def valid_utf8(text: bytes) -> bytes:
-    """Bytes that are not UTF-8 are taken as Windows-1252, which is what Excel writes."""
-    return text if text.isascii() else text.decode("utf-8", "windows_fallback").encode()
-
-
-def _windows_fallback(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("windows_fallback", _windows_fallback)
+def _as_utf8(text: str) -> bytes:
+    if not text.isascii():
+        text = _SURROGATE.sub(lambda stray: _WINDOWS_1252[ord(stray[0])], text)
+    return text.encode()
 
 
 def _record_end(text: bytes) -> int:
-    """The end of the last line that does not stop inside a quoted cell."""
+    """Finds the end of the last line that does not stop inside a quoted cell."""
     last = end = text.rfind(b"\n") + 1
     if b'"' not in text:
         return last
@@ -135,16 +130,6 @@ def _record_end(text: bytes) -> int:
         quotes -= text.count(b'"', earlier, end)
         end = earlier
     return last  # a stray quote
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0:64:2], start[1:64:2]
-    if odd and not any(odd) and all(even):
-        return "utf-16-le"
-    return "utf-16-be" if odd and not any(even) and all(odd) else None
 
 
 def _check_size(expanded: int, stored: int) -> None:

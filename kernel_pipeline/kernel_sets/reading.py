@@ -8,9 +8,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.common import json_io, streams
 from kernel_pipeline.common.archs import bare_arch
 from kernel_pipeline.common.config import read_mapping
+from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.kernel_sets.axes import Axis, read_axis
 from kernel_pipeline.kernel_sets.kernel_set import (
     CONV_DEFAULTS,
@@ -101,11 +101,7 @@ class Context:
 
 def read_set(path: Path, tables: Tables, context: Context) -> KernelSet:
     try:
-        content = (
-            read_mapping(path)
-            if path.suffix in (".yaml", ".yml")
-            else json_io.decode(streams.whole(path))
-        )
+        content = read_mapping(path) if path.suffix in (".yaml", ".yml") else read_json(path)
         return read_content(content, path.name.partition(".")[0], tables, context)
     except PipelineError as error:
         raise PipelineError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None

@@ -17,7 +17,7 @@ def retired_kernels(workspace: Workspace) -> list[str]:
 def read_names(path: Path) -> list[str]:
     """One kernel name a line. Blank lines, and lines that open with #, are passed over."""
     try:
-        text = b"".join(streams.line_chunks(path)).decode()
+        text = streams.read_text(path)
     except PipelineError as error:
         raise PipelineError(f"{path}: {error}") from None
     lines = (line.strip() for line in text.split("\n"))

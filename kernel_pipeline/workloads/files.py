@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernel_pipeline.common import json_io, streams
+from kernel_pipeline.common import streams
+from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.delimited import DELIMITERS
 from kernel_pipeline.runtime.errors import PipelineError, some_of
@@ -31,9 +32,9 @@ class ProblemList:
 def read_problems(path: Path, fields: Collection[str]) -> ProblemList:
     """The header is the first line that names one of `fields`."""
     try:
-        text = b"".join(streams.line_chunks(path)).decode()
+        text = streams.read_text(path)
         found = (
-            _from_json(text) if text.lstrip().startswith(("{", "[")) else _from_table(text, fields)
+            _from_json(path) if text.lstrip().startswith(("{", "[")) else _from_table(text, fields)
         )
     except (PipelineError, csv.Error) as error:
         raise PipelineError(f"{path}: {error}") from None
@@ -102,8 +103,8 @@ def _from_table(text: str, fields: Collection[str]) -> ProblemList:
     return found
 
 
-def _from_json(text: str) -> ProblemList:
-    document = json_io.decode(text.encode())
+def _from_json(path: Path) -> ProblemList:
+    document = read_json(path)
     listed = document.get("problems") if isinstance(document, dict) else document
     if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
         raise PipelineError(

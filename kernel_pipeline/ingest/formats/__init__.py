@@ -2,7 +2,8 @@
 
 import re
 
-from kernel_pipeline.common import json_io, streams
+from kernel_pipeline.common import streams
+from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.ingest.delimited import find_header
 from kernel_pipeline.ingest.formats import (
     ck_failures,
@@ -53,7 +54,7 @@ def _why_unknown(head: str, request: Request) -> str:
             f"a rocMLIR tuning database holds only the winners: put {request.name}.debug beside it"
         )
     if head.lstrip().startswith(("{", "[")):
-        json_io.decode(streams.whole(request.path))
+        read_json(request.path)
         return "valid JSON, but not a benchmark file in any known format"
     header = find_header(head, lambda names: sum(map(bool, names)) > 2)
     header = header or find_header(head, lambda names: all(names))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_pipeline.common import json_io, streams
+from kernel_pipeline.common import streams
 from kernel_pipeline.data.faults import UNREADABLE, WRONG_RESULT, Faults
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.formats.tile_engine import finish, flat_record, frame_of
@@ -31,9 +31,7 @@ def recognises(head: str, source: Source) -> bool:
 
 
 def read(request: Request) -> list[RawTable]:
-    text = _NOT_A_NUMBER.sub(
-        r'\1"\2"', streams.valid_utf8(bytes(streams.whole(request.path))).decode()
-    )
+    text = _NOT_A_NUMBER.sub(r'\1"\2"', streams.read_text(request.path))
     log = _Log(text)
     for event in _EVENT.finditer(text):
         log.take(event)
@@ -76,10 +74,7 @@ class _Log:
         piece = self._text[start : start + _LONGEST_OBJECT]
         try:
             found, length = json.JSONDecoder().raw_decode(piece)
-        except RecursionError:
-            json_io.check_nesting(piece.encode())
-            raise
-        except ValueError:
+        except (ValueError, RecursionError):
             name = re.search(r'"name"\s*:\s*"([^"\n]*)"', piece[:2100])
             cause = (
                 f"{UNREADABLE}: line {self._line}: the object is cut off, or other output runs"

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from kernel_pipeline.common import json_io, streams
+from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.data.faults import Faults
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.formats.tile_engine import finish, flat_record, frame_of
@@ -23,7 +23,7 @@ def recognises(head: str, source: Source) -> bool:
 
 
 def read(request: Request) -> list[RawTable]:
-    document = json_io.decode(streams.whole(request.path), _Report | list[dict[str, Any]])
+    document = read_json(request.path, _Report | list[dict[str, Any]])
     records = document if isinstance(document, list) else document.kernel_results
     if not records:
         return []

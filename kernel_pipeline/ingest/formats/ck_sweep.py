@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kernel_pipeline.common import json_io, streams
+from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.data.faults import Faults
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.formats.table import read_metrics
@@ -58,7 +58,7 @@ def recognises(head: str, source: Source) -> bool:
 
 
 def read(request: Request) -> list[RawTable]:
-    document = json_io.decode(streams.whole(request.path), _Sweep | list[_Kernel])
+    document = read_json(request.path, _Sweep | list[_Kernel])
     sweep = _Sweep(document) if isinstance(document, list) else document
     metadata = sweep.metadata or {}
     runs = [run for kernel in sweep.results for run in kernel.benchmarks or ()]

@@ -54,9 +54,8 @@ def read(request: Request) -> list[RawTable]:
 
 def _load(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     with path.open("rb") as file:
-        stored = (
-            path if file.read(4) == b"PAR1" else pa.py_buffer(streams.whole(path, as_text=False))
-        )
+        is_plain = file.read(4) == b"PAR1"
+    stored = path if is_plain else pa.py_buffer(streams.read_whole(path, as_text=False))
     try:
         metadata = pq.read_metadata(stored)
         if metadata.num_rows > limits.MAX_ROWS or metadata.num_columns > limits.MAX_COLUMNS:

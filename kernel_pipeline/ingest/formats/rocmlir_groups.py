@@ -136,7 +136,7 @@ def _agree(runs: list[pd.DataFrame]) -> bool:
 
 def _read_database(path: Path) -> dict[Signature, list[Tuned]]:
     try:
-        text = b"".join(streams.line_chunks(path)).decode()
+        text = streams.read_text(path)
     except PipelineError as error:
         raise type(error)(f"the tuning database beside it {error}") from None
     tuned: dict[Signature, list[Tuned]] = {}
