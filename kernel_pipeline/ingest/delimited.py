@@ -3,10 +3,11 @@
 A regular chunk goes through Arrow's parser. A chunk with anything odd in it goes line by line.
 """
 
-import csv
+import importlib.util
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,18 +16,30 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from kernel_pipeline.common import limits
+from kernel_pipeline.common.limits import MIB
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.streams import head, line_chunks
 from kernel_pipeline.runtime.column_names import is_note, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 
 IsHeader = Callable[[list[str]], bool]
-DELIMITERS = ",\t;|"
+_DELIMITERS = ",\t;|"
 # Lists of raw samples: several MB a cell, and of no use here.
 _NEVER_READ = {"measurementsms"}
+_OPEN_QUOTE = "has a quote that is never closed"
 _SUMMARY_WORDS = r"(?i)((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|avg|mean)\b.{0,20}"
 
-csv.field_size_limit(limits.MAX_LINE_BYTES)
+# A copy of the csv module's parser, whose limit on a cell we can lift without lifting the host's.
+_CSV_SPEC: Any = importlib.util.find_spec("_csv")
+_csv = importlib.util.module_from_spec(_CSV_SPEC)
+_CSV_SPEC.loader.exec_module(_csv)
+_csv.field_size_limit(limits.MAX_LINE_BYTES)
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
 
 
 @dataclass
@@ -41,22 +54,49 @@ class Block:
     """The last row ends the file with no newline, so its last cell may be cut off."""
 
 
-def find_header(text: str, is_header: IsHeader) -> tuple[int, str, list[str]] | None:
-    """The header's line index, its delimiter and its cells."""
-    for index, line in enumerate(text.split("\n", limits.MAX_TITLE_LINES)[:-1] or [text]):
-        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
-            cells = _header_cells(line, delimiter) if delimiter in line else []
-            if cells and is_header(cells):
-                return index, delimiter, cells
+def find_header(text: str, is_header: IsHeader) -> Header | None:
+    """Finds the first whole line that `is_header` accepts, trying its commonest delimiter first."""
+    for number, line in enumerate(text.split("\n", limits.MAX_TITLE_LINES)[:-1] or [text], 1):
+        present = [delimiter for delimiter in _DELIMITERS if delimiter in line]
+        for delimiter in sorted(present, key=line.count, reverse=True) or [","]:
+            names = _header_cells(line, delimiter)
+            if names and is_header(names):
+                return Header(number, delimiter, names)
     return None
 
 
+def check_header(header: Header) -> None:
+    if len(header.names) > limits.MAX_COLUMNS:
+        raise PipelineError(f"more than {limits.MAX_COLUMNS:,} columns")
+    if twice := {name for name in header.names if name and header.names.count(name) > 1}:
+        raise PipelineError(f"the header on line {header.line} names column {some_of(twice)} twice")
+
+
+def split_rows(
+    lines: list[str], index: int, delimiter: str, width: int
+) -> Iterator[tuple[int, list[str], str | None]]:
+    """Yields each row from `index` on: its first line's index, its cells, and any fault."""
+    while index < len(lines):
+        line = lines[index]
+        extra = 0
+        if not line.lstrip().startswith("#"):
+            cells = _split(line, delimiter)
+            if cells is None:
+                following = lines[index + 1 : index + 1 + limits.MAX_CELL_LINES]
+                cells, extra = _join_quoted(line, following, delimiter, width)
+            if cells is None:
+                yield index, line.replace('"', "").split(delimiter), _OPEN_QUOTE
+            else:
+                yield index, cells, None
+        index += 1 + extra
+
+
 def read_blocks(path: Path, is_header: IsHeader, warn: Warn) -> list[Block]:
-    """One block for each distinct header. Blank, comment, title and total lines are left out."""
+    """Reads one block for each distinct header, without blank, comment, title and total lines."""
     found = find_header(head(path), is_header)
     if found is None:
         raise PipelineError("no header line was found")
-    splitter = _Splitter(found[1], is_header)
+    splitter = _Splitter(found.delimiter, is_header)
     for chunk in line_chunks(path):
         splitter.feed(chunk)
     blocks = [splitter.finish(header) for header in splitter.pieces]
@@ -70,12 +110,23 @@ def _header_cells(line: str, delimiter: str) -> list[str]:
 
 
 def _split(line: str, delimiter: str) -> list[str] | None:
-    """None if a quoted cell is still open at the end of the line."""
+    """Splits a line into cells. Gives None if a quoted cell is still open at its end."""
     if '"' not in line:
         return [cell.strip() for cell in line.split(delimiter)]
-    reader = csv.reader([line, ""], delimiter=delimiter, skipinitialspace=True)
+    reader = _csv.reader([line, ""], delimiter=delimiter, skipinitialspace=True)
     cells = next(reader)
     return None if reader.line_num > 1 else [cell.strip() for cell in cells]
+
+
+def _join_quoted(
+    line: str, following: list[str], delimiter: str, width: int
+) -> tuple[list[str] | None, int]:
+    """Splits a row that has a line break in a quoted cell, and counts the extra lines it takes."""
+    for extra in range(1, len(following) + 1):
+        if cells := _split("\n".join([line, *following[:extra]]), delimiter):
+            swallows_rows = max(cell.count(delimiter) for cell in cells) >= len(cells) - 1
+            return (cells, extra) if len(cells) == width and not swallows_rows else (None, 0)
+    return None, 0
 
 
 class _Splitter:
@@ -92,18 +143,23 @@ class _Splitter:
         start = 0
         while not self.header and start < len(chunk):
             end = chunk.find(b"\n", start) + 1 or len(chunk)
-            self._takes_header(chunk[start:end].decode().rstrip("\n"))
-            start, self.next_line = end, self.next_line + 1
+            self._takes_header(chunk[start:end].decode().rstrip("\n"), self.next_line)
+            start = end
+            self.next_line += 1
         chunk = chunk[start:]
         if not chunk:
             return
         count = chunk.count(b"\n")
         if not chunk.endswith(b"\n"):
-            self.open_line, count = self.next_line + count, count + 1
-        if (table := self._regular(chunk, count)) is not None:
+            self.open_line = self.next_line + count
+            count += 1
+        if (table := self._by_arrow(chunk, count)) is not None:
             self.pieces[self.header].append((table, np.arange(count) + self.next_line))
         else:
-            self._line_by_line(chunk.decode().removesuffix("\n").split("\n"))
+            lines = chunk.decode().removesuffix("\n").split("\n")
+            start = 0
+            while start < len(lines):
+                start = self._line_by_line(lines, start)
         self.next_line += count
         if self.next_line > limits.MAX_ROWS:
             raise PipelineError(f"more than {limits.MAX_ROWS:,} lines: split it")
@@ -131,38 +187,32 @@ class _Splitter:
     def _wanted(self) -> list[int]:
         return [i for i, name in enumerate(self.header) if name and plain(name) not in _NEVER_READ]
 
-    def _takes_header(self, line: str) -> bool:
+    def _takes_header(self, line: str, number: int) -> bool:
         cells = _header_cells(line, self.delimiter)
         if not cells or not self.is_header(cells):
             return False
-        if len(cells) > limits.MAX_COLUMNS:
-            raise PipelineError(f"more than {limits.MAX_COLUMNS:,} columns")
-        if twice := {name for name in cells if name and cells.count(name) > 1}:
-            raise PipelineError(f"the header names column {some_of(twice)} twice")
+        check_header(Header(number, self.delimiter, cells))
         self.header = tuple(cells)
         self.pieces.setdefault(self.header, [])
         return True
 
-    def _regular(self, chunk: bytes, count: int) -> pa.Table | None:
+    def _by_arrow(self, chunk: bytes, count: int) -> pa.Table | None:
+        """Parses a chunk of `count` lines at once, or gives None if anything in it is odd."""
         has_quotes = b'"' in chunk
         if chunk.startswith(b"#") or (b"#" in chunk and b"\n#" in chunk):
             return None
         if has_quotes and (chunk.count(b'"') % 2 or f'{self.delimiter} "'.encode() in chunk):
             return None
         positions, wanted = [str(i) for i in range(len(self.header))], self._wanted()
+        reading = arrow_csv.ReadOptions(column_names=positions, block_size=len(chunk) // 4 + MIB)
+        parsing = arrow_csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False)
+        as_text = arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(positions, pa.large_string()),
+            include_columns=[positions[i] for i in wanted],
+            check_utf8=False,
+        )
         try:
-            table = arrow_csv.read_csv(
-                pa.py_buffer(chunk),
-                arrow_csv.ReadOptions(
-                    column_names=positions, block_size=len(chunk) // 4 + limits.MIB
-                ),
-                arrow_csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
-                arrow_csv.ConvertOptions(
-                    column_types=dict.fromkeys(positions, pa.large_string()),
-                    include_columns=[positions[i] for i in wanted],
-                    check_utf8=False,
-                ),
-            )
+            table = arrow_csv.read_csv(pa.py_buffer(chunk), reading, parsing, as_text)
         except pa.ArrowInvalid:
             return None
         columns = table.columns
@@ -174,62 +224,34 @@ class _Splitter:
             return None
         return pa.table(columns, names=[self.header[i] for i in wanted])
 
-    def _line_by_line(self, lines: list[str]) -> None:
-        rows: list[list[str]] = []
-        numbers: list[int] = []
-        header, wanted = self.header, self._wanted()
-
-        def flush() -> None:
-            if rows:
-                columns = [
-                    pa.array(column, pa.large_string()) for column in zip(*rows, strict=True)
-                ]
-                table = pa.table(columns, names=[header[i] for i in wanted])
-                self.pieces[header].append((table, np.array(numbers)))
-            rows.clear()
-            numbers.clear()
-
-        for number, cells in self._records(lines):
-            if self.header != header:
-                flush()
-                header, wanted = self.header, self._wanted()
-            width = len(header)
-            needed = any(name and not is_note(name) for name in header[len(cells) :])
-            if needed or any(cells[width:]):
-                self.broken.setdefault(number, f"has {len(cells)} cells, the header has {width}")
-            cells += [""] * (width - len(cells))
-            rows.append([cells[i] for i in wanted])
-            numbers.append(number)
-        flush()
-
-    def _records(self, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-        index = 0
-        while index < len(lines):
-            line, number = lines[index], self.next_line + index
-            index += 1
-            if line.lstrip().startswith("#"):
-                continue
-            cells = _split(line, self.delimiter)
-            if cells is None:
-                cells, extra = self._join_quoted(line, lines[index : index + limits.MAX_CELL_LINES])
-                index += extra
-                if not extra:
-                    self.broken[number] = "has a quote that is never closed"
+    def _line_by_line(self, lines: list[str], start: int) -> int:
+        """Takes the rows from `start` up to another header. Gives the index of the first line left."""
+        header = self.header
+        wanted = self._wanted()
+        rows = {}
+        end = len(lines)
+        for index, cells, fault in split_rows(lines, start, self.delimiter, len(header)):
+            number = self.next_line + index
             # Rows of timings hold numbers and headers do not, which spares most rows the test.
-            if any(map(str.isdigit, cells)) or not self._takes_header(line):
-                yield number, cells
-
-    def _join_quoted(self, line: str, following: list[str]) -> tuple[list[str], int]:
-        """The cells of a record with a line break in a quoted cell, and the extra lines taken."""
-        for extra in range(1, len(following) + 1):
-            record = "\n".join([line, *following[:extra]])
-            cells = _split(record, self.delimiter)
-            if cells is not None:
-                swallows_rows = max(cell.count(self.delimiter) for cell in cells) >= len(cells) - 1
-                if len(cells) == len(self.header) and not swallows_rows:
-                    return cells, extra
+            if not any(map(str.isdigit, cells)) and self._takes_header(lines[index], number):
+                if self.header == header:
+                    continue
+                end = index + 1
                 break
-        return line.replace('"', "").split(self.delimiter), 0
+            is_short = any(name and not is_note(name) for name in header[len(cells) :])
+            if fault or is_short or any(cells[len(header) :]):
+                self.broken[number] = (
+                    fault or f"has {len(cells)} cells, the header has {len(header)}"
+                )
+            cells += [""] * (len(header) - len(cells))
+            rows[number] = [cells[i] for i in wanted]
+        if rows:
+            columns = [
+                pa.array(each, pa.large_string()) for each in zip(*rows.values(), strict=True)
+            ]
+            table = pa.table(columns, names=[header[i] for i in wanted])
+            self.pieces[header].append((table, np.array(list(rows))))
+        return end
 
 
 def _opens_with_total(table: pa.Table) -> np.ndarray:
@@ -243,7 +265,7 @@ def _opens_with_total(table: pa.Table) -> np.ndarray:
 
 
 def _total_rows(found: np.ndarray, filled: np.ndarray) -> np.ndarray:
-    """Of the rows that open with a word such as "Total": a kernel named so has rows like others."""
+    """Tells totals from the rows of a kernel named "Sum", which are filled as others are."""
     if not found.any():
         return found
     at_the_end = np.logical_and.accumulate((found | (filled <= 1))[::-1])[::-1]

@@ -1,7 +1,5 @@
-"""A user's list of problems: a table, or CK's problems JSON."""
+"""Reads a user's list of problems: a table, or CK's problems JSON."""
 
-import csv
-import io
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -10,11 +8,12 @@ from pathlib import Path
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.ingest.columns import locate
-from kernel_pipeline.ingest.delimited import DELIMITERS
+from kernel_pipeline.ingest.delimited import check_header, find_header, split_rows
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 
 # Not `sum` or `mean`, as in a file of timings: here they may name a layer or a reduction.
 _TOTAL = re.compile(r"(?i)((grand|sub)[ -]?)?totals?:?")
+_EXAMPLE = '{"M": …, "N": …, "K": …}'
 
 
 @dataclass(frozen=True)
@@ -30,13 +29,12 @@ class ProblemList:
 
 
 def read_problems(path: Path, fields: Collection[str]) -> ProblemList:
-    """The header is the first line that names one of `fields`."""
+    """Reads a file of problems. A table's header is the first line that names one of `fields`."""
     try:
         text = streams.read_text(path)
-        found = (
-            _from_json(path) if text.lstrip().startswith(("{", "[")) else _from_table(text, fields)
-        )
-    except (PipelineError, csv.Error) as error:
+        is_json = text.lstrip().startswith(("{", "["))
+        found = _from_json(path) if is_json else _from_table(text, fields)
+    except PipelineError as error:
         raise PipelineError(f"{path}: {error}") from None
     if not found.places and not found.broken:
         raise PipelineError(f"{path}: it holds no problems")
@@ -52,7 +50,7 @@ def parse_problems(texts: Sequence[str]) -> ProblemList:
 
 
 def _parse_problem(text: str) -> dict[str, str]:
-    """m=1,n=2. A comma that no `name=` follows belongs to the value."""
+    """Parses m=1,n=2. A comma that no `name=` follows belongs to the value."""
     columns: dict[str, str] = {}
     for part in text.strip().strip(",").split(","):
         name, equals, value = (piece.strip() for piece in part.partition("="))
@@ -60,46 +58,34 @@ def _parse_problem(text: str) -> dict[str, str]:
             columns[name] = value
         elif not equals and columns:
             columns[next(reversed(columns))] += f",{name}"
+        elif name in columns:
+            raise PipelineError(f"{name} is given twice")
         else:
-            raise PipelineError(
-                f"{name} is given twice"
-                if name in columns
-                else f"expected name=value, not {part!r}"
-            )
+            raise PipelineError(f"expected name=value, not {part!r}")
     return columns
 
 
 def _from_table(text: str, fields: Collection[str]) -> ProblemList:
-    lines = io.StringIO(text)
-    skipped = 0
-    for line in lines:
-        skipped += 1
-        delimiter = max(DELIMITERS, key=line.count)
-        header = [
-            cell.strip() for cell in next(csv.reader([line.lstrip("# ")], delimiter=delimiter), [])
-        ]
-        if any(locate(name, header) for name in fields):
-            break
-    else:
+    header = find_header(text + "\n", lambda names: any(locate(name, names) for name in fields))
+    if header is None:
         raise PipelineError(f"no line names the problem's columns, such as {some_of(fields)}")
-    if twice := {name for name in header if name and header.count(name) > 1}:
-        raise PipelineError(f"line {skipped} names column {some_of(twice)} twice")
-    found = ProblemList({name: [] for name in header if name}, [])
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    for row in reader:
-        cells, place = [cell.strip() for cell in row], f"line {skipped + reader.line_num}"
-        if not any(cells) or cells[0].startswith("#") or cells == header:
+    check_header(header)
+    line, delimiter, names = header
+    found = ProblemList({name: [] for name in names if name}, [])
+    for index, cells, fault in split_rows(text.split("\n"), line, delimiter, len(names)):
+        place = f"line {index + 1}"
+        if not any(cells) or cells[0].startswith("#") or cells == names:
             continue
         if _TOTAL.fullmatch(next(filter(None, cells))):
             found.totals.append(place)
-            continue
-        if any(cells[len(header) :]) or any(header[len(cells) :]):
-            found.broken.append(f"{place} has {len(cells)} cells, the header has {len(header)}")
-            continue
-        for name, cell in zip(header, cells, strict=False):
-            if name:
-                found.columns[name].append(cell)
-        found.places.append(f"{place}: ")
+        elif fault or any(cells[len(names) :]) or any(names[len(cells) :]):
+            fault = fault or f"has {len(cells)} cells, the header has {len(names)}"
+            found.broken.append(f"{place} {fault}")
+        else:
+            found.places.append(f"{place}: ")
+            for name, cell in zip(names, cells, strict=False):
+                if name:
+                    found.columns[name].append(cell)
     return found
 
 
@@ -107,9 +93,7 @@ def _from_json(path: Path) -> ProblemList:
     document = read_json(path)
     listed = document.get("problems") if isinstance(document, dict) else document
     if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
-        raise PipelineError(
-            'expected {"problems": [{"M": …, "N": …, "K": …}, …]}, or the list alone'
-        )
+        raise PipelineError(f'expected {{"problems": [{_EXAMPLE}, …]}}, or the list alone')
     names = dict.fromkeys(name for each in listed for name in each)
     columns = {name: [str(each.get(name, "")) for each in listed] for name in names}
     return ProblemList(columns, [f"problem {number + 1}: " for number in range(len(listed))])

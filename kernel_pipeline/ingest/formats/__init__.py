@@ -57,14 +57,14 @@ def _why_unknown(head: str, request: Request) -> str:
         read_json(request.path)
         return "valid JSON, but not a benchmark file in any known format"
     header = find_header(head, lambda names: sum(map(bool, names)) > 2)
-    header = header or find_header(head, lambda names: all(names))
+    header = header or find_header(head, lambda names: len(names) > 1 and all(names))
     if header is None:
         return "not a benchmark file in any known format"
     source = request.source
     kernel, time = source.kernel_column or "kernel", source.time_column or "latency_ms or tflops"
     needs = some_of(source.time_columns) if source.time_columns else f"{kernel} and {time}"
     return (
-        f"line {header[0] + 1} has the columns {some_of((c[:40] for c in header[2]), 30)}, but a "
+        f"line {header.line} has the columns {some_of((c[:40] for c in header.names), 30)}, but a "
         f"table needs {needs}. To use other columns, set kernel_column and time_column in "
         f"{request.name}{SIDECAR_SUFFIX}"
     )
