@@ -225,7 +225,7 @@ class _Splitter:
         return pa.table(columns, names=[self.header[i] for i in wanted])
 
     def _line_by_line(self, lines: list[str], start: int) -> int:
-        """Takes the rows from `start` up to another header. Gives the index of the first line left."""
+        """Takes the rows from `start` up to another header, and gives the index to go on from."""
         header = self.header
         wanted = self._wanted()
         rows = {}

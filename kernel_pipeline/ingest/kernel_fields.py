@@ -59,6 +59,7 @@ def describe_kernels(table: RawTable, request: Request) -> Kernels:
         keys[part] = _key_part(part, parsed, distinct, table, request)
         if sound.any():  # a cut-off name must not found a model of its own
             keys.loc[~sound, part] = keys[part].iloc[sound.argmax()]
+    _warn_of_damage(names[sound].drop_duplicates(), request)
     _warn_of_guesses(names[sound & np.array([p.guessed for p in parsed])], keys, table, request)
 
     parameters = pd.DataFrame([name.parameters for name in parsed], index=names.index, dtype=object)
@@ -130,6 +131,16 @@ def _key_part(
     column = pd.Series(values, dtype="str")
     spelling = {"dtype": canonical_dtype, "variant": canonical_direction}.get(part)
     return column.map(spelling, na_action="ignore").astype("str") if spelling else column
+
+
+def _warn_of_damage(names: pd.Series, request: Request) -> None:
+    """Points out the few names that are not ASCII, as a damaged byte reads as such a letter."""
+    odd = [name for name in names.tolist() if not name.isascii()]
+    if odd and len(odd) <= len(names) / 2:
+        request.warn(
+            f"unlike the other kernel names, {some_of(map(repr, odd), 3)} is not plain ASCII. It"
+            " counts as a kernel of its own: correct it if it is damaged"
+        )
 
 
 def _warn_of_guesses(

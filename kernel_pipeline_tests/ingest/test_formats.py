@@ -119,6 +119,14 @@ def test_the_pad_fixup_counts_its_rows_and_can_be_switched_off(tmp_path):
     )
 
 
+def test_nan_and_infinity_in_json_cost_only_their_rows(tmp_path):
+    results = samples.sweep_results()
+    for run, value in zip(results[0]["benchmarks"], (np.nan, np.inf), strict=False):
+        run["avg_time_ms"] = run["tflops"] = value
+    rows = normalize(tmp_path, json.dumps(results)).rows
+    assert rows.index[~rows["is_valid"]].tolist() == [0, 1]
+
+
 def test_a_log_with_noise_doubles_cut_objects_and_wrong_results(tmp_path):
     first, second, third = (json.dumps(record(row), indent=1) for row in ROWS[:3])
     text = "\n".join(

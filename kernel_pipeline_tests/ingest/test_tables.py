@@ -1,5 +1,7 @@
+import gzip
 import re
 import shutil
+from csv import field_size_limit
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +79,35 @@ def test_a_cut_never_changes_a_valid_row(tmp_path_factory, clean, cut):
     valid = rows.index[rows["is_valid"]]
     assert len(valid) >= CLEAN[:cut].count("\n") - 1
     assert rows.loc[valid, COMPARED].astype(str).equals(clean.rows.loc[valid, COMPARED].astype(str))
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [
+        *(("", name) for name in ("utf-8", "cp1252", "utf-16-le", "utf-16-be")),
+        *(("\ufeff", f"utf-{name}") for name in ("8", "16-le", "16-be", "32-le", "32-be")),
+    ],
+)
+def test_each_encoding_gives_the_same_text_in_chunks_of_any_size(tmp_path, mark, encoding):
+    text = "kernel;time (µs)\nplain;1\ngröße;–\ncafé"
+    path = tmp_path / "a.csv.gz"
+    path.write_bytes(gzip.compress((mark + text.replace("\n", "\r\n")).encode(encoding)))
+    for size in (4, 5, 1000):
+        assert b"".join(streams.utf8_chunks(path, size)).decode() == text
+
+
+def test_a_stray_byte_in_a_name_is_pointed_out_and_spoils_no_other_text(tmp_path):
+    lines = ["kernel,m,n,k,latency_ms,host", "a1,8,8,8,1.5,zoë", "a2,8,8,8,2.5,zoë", "a"]
+    table = normalize(tmp_path, "\n".join(lines).encode() + b"\xe9,8,8,8,3.5,zo\xeb\n")
+    assert table.rows["host"].tolist() == ["zoë"] * 3
+    assert any("'aé' is not plain ASCII" in warning for warning in table.warnings)
+
+
+def test_a_huge_quoted_cell_loads_and_the_hosts_csv_limit_stays(tmp_path):
+    cell = "x," * 100_000
+    table = normalize(tmp_path, f'kernel,m,n,k,latency_ms,notes\n#\na,8,8,8,1.5,"{cell}"\n')
+    assert table.rows["notes"][0] == cell
+    assert field_size_limit() < len(cell)
 
 
 @pytest.mark.parametrize("size", [97, 1000])
