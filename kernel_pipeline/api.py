@@ -5,8 +5,10 @@ loads a model file and picks pays for numpy alone.
 """
 
 import os
+import warnings
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernel_pipeline.common.patterns import match_pattern
@@ -19,6 +21,8 @@ from kernel_pipeline.runtime.model_file import VersionInfo
 if TYPE_CHECKING:
     import pandas as pd
 
+    from kernel_pipeline.common.settings import Settings
+    from kernel_pipeline.data.source import Source
     from kernel_pipeline.data.versions import Version
 
 
@@ -85,3 +89,49 @@ class Selector(runtime.Selector):
         import pandas as pd
 
         return pd.DataFrame(super().rank_fields(fields, candidates, top))
+
+
+def read(path: str | os.PathLike[str], **source: Any) -> "pd.DataFrame":
+    """Reads a benchmark file of any known format into one row a measurement.
+
+    `source` takes a sidecar's keys, such as `device`, and wins over the file's own sidecars.
+    """
+    from kernel_pipeline.pipeline.tables import read_file
+
+    return read_file(Path(path).expanduser(), _source(source), _settings(), _warn).to_frame()
+
+
+def train(
+    table: "pd.DataFrame | str | os.PathLike[str]", model: str | None = None, **source: Any
+) -> Selector:
+    """Trains a selector on a table of timings, or on a file of them. It stores nothing.
+
+    `model` chooses among several model keys, by words of one. `source` takes a sidecar's keys, for
+    a table that did not come from `read`.
+    """
+    from kernel_pipeline.pipeline import tables
+
+    settings = _settings()
+    if isinstance(table, str | os.PathLike):
+        rows = tables.read_file(Path(table).expanduser(), _source(source), settings, _warn)
+    else:
+        rows = tables.read_frame(table, _source(source), settings, _warn)
+    return Selector.of(tables.train_table(rows, model, settings, _warn))
+
+
+def _source(given: dict[str, Any]) -> "Source":
+    from kernel_pipeline.common.config import checked
+    from kernel_pipeline.data.source import Source
+
+    return checked(Source, given, "the arguments")
+
+
+def _settings() -> "Settings":
+    """Gives the shipped settings, under those of the default workspace if there is one."""
+    from kernel_pipeline.store.workspace import Workspace
+
+    return Workspace.at().settings
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, stacklevel=4)

@@ -18,7 +18,9 @@ from kernel_pipeline.runtime.model_key import KEY_COLUMNS, ModelKey
 from kernel_pipeline.runtime.values import value_text
 
 METADATA_KEY = b"kernel_pipeline"
+ROLES_ATTRIBUTE = "kernel_pipeline"
 _ROW_GROUP = 250_000
+_ROLES = ("problem_columns", "kernel_columns", "kernel_pattern", "lists_all_that_apply")
 
 
 @dataclass
@@ -57,16 +59,22 @@ class Normalized:
                 ),
             )
 
+    def to_frame(self) -> pd.DataFrame:
+        """Gives the rows in plain types, with the columns' roles in `attrs`."""
+        # In 32 bits, a user's m * n * k would overflow.
+        wide = {"category": "str", "int32": "int64", "Int32": "Int64"}
+        types = {name: wide.get(str(kind), kind) for name, kind in self.rows.dtypes.items()}
+        frame = self.rows.astype(types)
+        roles = {name: getattr(self, name) for name in (*_ROLES, "absent")}
+        frame.attrs[ROLES_ATTRIBUTE] = roles | {"columns": sorted(frame)}
+        return frame
+
     def write(self, target: Path) -> None:
+        """Writes parquet, with the columns' roles in its metadata."""
         table = pa.Table.from_pandas(self.rows, preserve_index=False, nthreads=1)
         schema = pa.schema(pa.field(f.name, _stored_type(f.type)) for f in table.schema)
-        roles = {
-            "problem_columns": self.problem_columns,
-            "kernel_columns": self.kernel_columns,
-            "kernel_pattern": self.kernel_pattern,
-            "lists_all_that_apply": self.lists_all_that_apply,
-            "measured_at": self.measured_at and self.measured_at.isoformat(),
-        }
+        roles = {name: getattr(self, name) for name in _ROLES}
+        roles["measured_at"] = self.measured_at and self.measured_at.isoformat()
         if self.absent:  # without it, the bytes stay those that stored models were trained on
             roles["absent"] = self.absent
         measured = ("latency_ms", "tflops", "measured_tflops", "bandwidth_gb_s")

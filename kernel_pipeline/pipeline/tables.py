@@ -1,0 +1,86 @@
+"""Reads a benchmark file into a DataFrame, and trains on one, with no workspace's files."""
+
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.anomalies import note_anomalies
+from kernel_pipeline.data.measurements import ROLES_ATTRIBUTE, Normalized
+from kernel_pipeline.data.merge import merge
+from kernel_pipeline.data.source import Source
+from kernel_pipeline.data.versions import TOO_LITTLE_DATA
+from kernel_pipeline.ingest.device_resolution import source_beside
+from kernel_pipeline.ingest.normalize import normalize_file
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
+from kernel_pipeline.runtime.model_file import ModelFile
+
+
+def read_file(path: Path, source: Source, settings: Settings, warn: Warn) -> Normalized:
+    """Normalizes a file as the inbox would, with the sidecars that lie beside it."""
+    if not path.is_file():
+        raise PipelineError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+    try:
+        table = normalize_file(path, source_beside(path, source, Catalog.load(settings)), settings)
+    except PipelineError as error:
+        raise PipelineError(f"{path}: {error}") from None
+    for warning in table.warnings:
+        warn(f"{path}: {warning}")
+    return table
+
+
+def read_frame(frame: pd.DataFrame, source: Source, settings: Settings, warn: Warn) -> Normalized:
+    """Normalizes a DataFrame. One from `read` may have been changed, so it is checked again."""
+    roles = dict(frame.attrs.get(ROLES_ATTRIBUTE, {}))
+    source = source.over(Source(absent=roles.get("absent")))
+    named = (*roles.pop("columns", ()), *(source.problem_columns or ()))
+    is_whole = bool(roles) and {"latency_ms", "measured_tflops"} <= set(frame)
+    added = [name for name in frame if name not in (*named, *(source.kernel_parameters or ()))]
+    if is_whole and added:
+        warn(
+            f"the model does not use {some_of(added)}, unless problem_columns= or"
+            " kernel_parameters= names it with the others"
+        )
+    with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
+        path = Path(folder) / "table.parquet"
+        try:
+            if is_whole:
+                Normalized(frame, **roles).write(path)
+            else:
+                frame.to_parquet(path, index=False)
+            table = normalize_file(path, source, settings)
+        except (PipelineError, pa.ArrowException, ValueError) as error:
+            raise PipelineError(f"the table cannot be read: {error}") from None
+    for warning in table.warnings:
+        warn(warning)
+    return table
+
+
+def train_table(table: Normalized, part: str | None, settings: Settings, warn: Warn) -> ModelFile:
+    """Trains the table's one model key, or the one that has all the words of `part`."""
+    from kernel_pipeline.training.train import train  # reading needs no XGBoost
+
+    tables = {key: own for key, own in table.by_key() if own.rows["is_valid"].any()}
+    if not tables:
+        raise PipelineError("the table has no valid timing")
+    words = set(part.lower().split(".")) if part else set()
+    keys = [key for key in tables if str(key) == part]
+    keys = keys or [key for key in tables if words <= set(str(key).lower().split("."))]
+    if len(keys) != 1:
+        raise WrongCall(
+            f"name one of the table's models with model=: {some_of(keys or tables, 20)}"
+        )
+    (key,) = keys
+    data = merge(key, Catalog.load(settings).named(key.device), [tables[key]])
+    if not data.works.any():
+        raise PipelineError("the table has no valid timing: a later wrong result voids each")
+    note_anomalies(data)
+    trained = train(data, settings.training)
+    version = trained.version(data, settings.training, [])
+    for warning in filter(None, [version.caveat(), *version.notes_of(TOO_LITTLE_DATA)]):
+        warn(warning)
+    return ModelFile(trained.model, version.info())

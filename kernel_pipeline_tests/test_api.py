@@ -1,0 +1,78 @@
+"""From a file to a selector, with no workspace."""
+
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from kernel_pipeline import PipelineError, Selector, read, train
+from kernel_pipeline_tests.ingest.samples import FORMATS
+from kernel_pipeline_tests.support import best_of, call, catch_up, drop, timings
+
+PROBLEM = {"m": 500, "n": 600, "k": 700}
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def test_three_lines_give_the_model_that_the_pipeline_does(workspace):
+    path = drop(workspace, "a.csv", best_of(timings(), 5), absent="slow")
+    selector = train(read(path))
+    assert not (workspace.root / "models").exists()
+    catch_up(workspace)
+    assert selector.rank(PROBLEM) == Selector.load().rank(PROBLEM)
+    assert selector.record.figures == Selector.load().record.figures
+    assert selector.caveat is None
+
+
+def test_they_need_no_workspace_and_no_dagster(tmp_path):
+    timings(3).to_csv(tmp_path / "a.csv", index=False)
+    program = (
+        "import sys, kernel_pipeline as kp;"
+        "kp.train(kp.read('a.csv', device='mi300x')).save('a.kpmodel');"
+        "assert 'dagster' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert b"too little data" in done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "a.kpmodel"]
+
+
+@pytest.mark.parametrize("name", ["driver CSV", "FMHA", "find-db", "rocMLIR conv"])
+def test_read_gives_the_table_that_convert_writes(tmp_path, name):
+    (tmp_path / "a").write_text(FORMATS[name][0])
+    call("convert", "--input", tmp_path / "a", "--output", tmp_path / "b", "--device", "mi300x")
+    found = read(tmp_path / "a", device="mi300x")
+    pd.testing.assert_frame_equal(
+        found.convert_dtypes(), pd.read_parquet(tmp_path / "b").convert_dtypes(), check_dtype=False
+    )
+    assert not {"int32", "Int32", "category"} & set(map(str, found.dtypes))
+
+
+def test_a_table_may_be_filtered_joined_and_changed(workspace):
+    first = read(drop(workspace, "a.csv", timings(6)))
+    second = read(drop(workspace, "b.csv", timings(6, seed=1)), device="mi325x")
+    both = pd.concat([first, second])
+    with pytest.raises(PipelineError, match=r"model=: .*mi300x.*mi325x"):
+        train(both)
+    favoured = both["kernel_name"] == both["kernel_name"].iloc[-1]
+    both["latency_ms"] *= 100 - 99 * favoured
+    with pytest.warns(UserWarning, match="does not use stage"):
+        with_more = train(both.assign(stage=both["m"] % 3), model="mi325x")
+    few_columns = both[["kernel_name", "device", "m", "n", "k", "split_k", "latency_ms"]]
+    without_roles = both.copy()
+    without_roles.attrs.clear()
+    for selector in (with_more, train(few_columns, "mi325x"), train(without_roles, "mi325x")):
+        assert selector.features.problem_columns == ["m", "n", "k", "split_k"]
+        assert selector.best(PROBLEM).kernel == both["kernel_name"].iloc[-1]
+
+
+def test_mistakes_are_named(tmp_path):
+    timings(1).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(PipelineError, match="devise: unknown key"):
+        read(tmp_path / "a.csv", devise="mi300x")
+    with pytest.raises(PipelineError, match=r"b\.csv: no such file"):
+        read(tmp_path / "b.csv")
+    with pytest.raises(PipelineError, match="needs kernel_name"):
+        train(pd.DataFrame({"m": [1]}), device="mi300x")
+    with pytest.raises(PipelineError, match="no valid timing"):
+        train(timings(1).assign(is_valid=False), device="mi300x")
