@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import deliver, warn
+from kernel_pipeline.cli.terminal import deliver, tell, warn
 from kernel_pipeline.runtime.errors import WrongCall
+
+_ERRORS_SHOWN = 20
 
 
 def select(
@@ -44,33 +46,29 @@ def select(
     if shortlist and top:
         raise WrongCall("give either --top or --shortlist")
     from kernel_pipeline.api import Selector
-    from kernel_pipeline.cli.questions import answer_table, ask_by_file, ask_by_flag, tell_errors
-    from kernel_pipeline.pipeline.candidates import read_candidates
-    from kernel_pipeline.runtime.encoding import take
-    from kernel_pipeline.runtime.explain import explanations
+    from kernel_pipeline.pipeline import questions
+    from kernel_pipeline.pipeline import select as use_case
     from kernel_pipeline.store.status import cautions
     from kernel_pipeline.store.workspace import Workspace
 
     selector = Selector.load(model, workspace, o.version_number(version))
-    asked = (
-        ask_by_file(selector.reader, problems)
-        if problems
-        else ask_by_flag(selector.reader, problem or [])
-    )
-    fields, places = asked.fields, asked.given.places
+    if problems:
+        asked = questions.read_problem_file(selector.reader, problems, warn)
+    else:
+        asked = questions.read_problem_flags(selector.reader, problem or [], warn)
     for warning in cautions(Workspace.at(workspace), selector.record, shortlist=shortlist):
         warn(warning)
-    chosen = read_candidates(selector, candidates, Workspace.at(workspace), warn)
+    chosen = questions.read_candidates(selector, candidates, Workspace.at(workspace), warn)
     count = selector.shortlist_size if shortlist else top or 1
-    ranked = selector.rank_fields(fields, chosen, count + explain)
-    if explain and len(ranked):
-        ranked["explanation"] = explanations(selector.model, fields, chosen, ranked)
-        ranked = ranked[ranked["rank"] <= count]
-    deliver(answer_table(asked.given, ranked), output)
-    unanswered = sorted(set(range(len(places))) - set(ranked["problem"]))
-    unfit = [
-        places[row] + selector.why_nothing_fits(take(fields, [row]), chosen)
-        for row in unanswered[:20]
-    ]
-    tell_errors(asked.errors + unfit, len(asked.errors) + len(unanswered))
-    raise typer.Exit(1 if unanswered or asked.errors else 0)
+    answers = use_case.select(selector, asked, chosen, count, explain=explain)
+    deliver(answers.csv, output)
+    tell_errors(answers.errors, answers.unanswered)
+    raise typer.Exit(1 if answers.unanswered else 0)
+
+
+def tell_errors(errors: list[str], total: int | None = None) -> None:
+    """Prints the first few of `total` errors."""
+    for error in errors[:_ERRORS_SHOWN]:
+        tell(f"error: {error}")
+    if (more := (total or len(errors)) - min(len(errors), _ERRORS_SHOWN)) > 0:
+        tell(f"error: and {more:,} more problems have no answer")

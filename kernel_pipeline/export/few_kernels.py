@@ -16,14 +16,24 @@ _SEARCH_NODES, _EXACT_UP_TO = 500, 200_000
 
 
 @dataclass(frozen=True)
-class Table:
+class Choice:
+    names: list[str]
+    curve: list[CurvePoint]
+    problems: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Efficiencies:
     efficiency: sparse.csr_array
     """One row a scored problem, and one column a kernel. Untried counts 0."""
     names: list[str]
     folds: np.ndarray
 
     @classmethod
-    def of(cls, data: TrainingSet, allowed: list[str], settings: TrainingSettings) -> "Table":
+    def of(
+        cls, data: TrainingSet, allowed: list[str], settings: TrainingSettings
+    ) -> "Efficiencies":
         scored, columns = (
             data.scorable(settings.min_candidates),
             np.unique(data.find_kernels(allowed)),
@@ -41,13 +51,21 @@ class Table:
             folds_of(data, settings.folds)[scored],
         )
 
-    def best(self, count: int) -> list[str]:
-        return [self.names[k] for k in _greedy(self.efficiency, count)]
+    def choose(self, count: int | None, share: float) -> Choice:
+        """Chooses the best `count` kernels, or else the fewest for `share`."""
+        warnings = []
+        if count:
+            names = [self.names[k] for k in _greedy(self.efficiency, count)]
+        else:
+            names, missed = self.fewest(share)
+            if missed:
+                warnings.append(
+                    f"no candidate comes within {share:.0%} of the oracle on {missed:,} problems"
+                )
+        return Choice(names, self.curve(len(names)), len(self.folds), warnings)
 
     def fewest(self, share: float) -> tuple[list[str], int]:
-        """Those that keep every problem within `share` of its oracle, and the problems that none
-        can.
-        """
+        """Finds the fewest that keep every problem within `share`, and counts those none can."""
         covers = (self.efficiency >= share - 1e-12).astype(float)
         covered = covers[covers.sum(axis=1) > 0]
         if not covered.shape[0]:
@@ -69,6 +87,7 @@ class Table:
         return [self.names[chosen[k]] for k in ordered], covers.shape[0] - covered.shape[0]
 
     def curve(self, also: int) -> list[CurvePoint]:
+        """Scores sets of several sizes, `also` among them, on problems that did not choose them."""
         sizes = sorted({size for size in (*_SIZES_SHOWN, also) if size <= len(self.names)})
         found: dict[int, list[np.ndarray]] = {size: [] for size in sizes}
         for fold in np.unique(self.folds) if len(set(self.folds)) > 1 else ():
@@ -86,7 +105,7 @@ class Table:
 
 
 def _greedy(worth: sparse.csr_array, count: int, *, until_no_gain: bool = False) -> list[int]:
-    """Each next kernel is the one that adds most. Ties go to the better kernel on its own."""
+    """Takes, in turn, the kernel that adds most. Ties go to the better kernel on its own."""
     cells, chosen = worth.tocoo(), list[int]()
     best, alone = np.zeros(worth.shape[0]), np.bincount(cells.col, cells.data, worth.shape[1])
     while len(chosen) < min(count, worth.shape[1]):

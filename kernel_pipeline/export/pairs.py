@@ -5,12 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
-from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name
 from kernel_pipeline.runtime.ops import GEMM
-from kernel_pipeline.runtime.selector import Selector
 
 
 def pairs_text(picks: Iterable[tuple[Mapping[str, float], Sequence[str]]]) -> str:
@@ -21,18 +19,24 @@ def pairs_text(picks: Iterable[tuple[Mapping[str, float], Sequence[str]]]) -> st
     return json.dumps(pairs, indent=1) + "\n"
 
 
-def pairs_of(
-    selector: Selector, fields: Columns, candidates: Candidates, top: int
-) -> tuple[str, list[int]]:
-    """The file, and the positions of the problems that no kernel can run."""
+def pairs(exporter: Exporter) -> Export:
+    """Lists each problem's first few picks: by default, its shortlist."""
+    selector = exporter.selector
+    options = exporter.options
+    fields = options.problems
     if selector.features.op is not GEMM or (fields["batch_count"] != 1).any():
         raise PipelineError(
             "CK's pairs file names a problem as MxNxK, so it is for plain GEMM only"
         )
-    ranked = (
-        pd.DataFrame(selector.rank_fields(fields, candidates, top))
-        .groupby("problem")["kernel"]
-        .agg(list)
-    )
+    top = options.top or selector.shortlist_size
+    table = pd.DataFrame(selector.rank_fields(fields, exporter.candidates, top))
+    ranked = table.groupby("problem")["kernel"].agg(list)
+    if ranked.empty:
+        raise PipelineError("no kernel can run any of these problems")
     picks = (({axis: fields[axis][row] for axis in "mnk"}, names) for row, names in ranked.items())
-    return pairs_text(picks), sorted(set(range(len(fields["m"]))) - set(ranked.index))
+    left_out = [place for row, place in enumerate(options.places) if row not in ranked.index]
+    return Export(
+        pairs_text(picks),
+        f"{len(ranked):,} problems",
+        [f"{place}no kernel can run it, so it is left out" for place in left_out],
+    )

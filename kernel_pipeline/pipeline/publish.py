@@ -1,7 +1,9 @@
 """Keeps the workspace's exports/ folder in step with the version in service."""
 
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common.checksums import checksums
@@ -9,19 +11,23 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.exports import Published
+from kernel_pipeline.export import USUAL_NAMESPACE, USUAL_SHARE
 from kernel_pipeline.export.cpp.header import check_namespace
-from kernel_pipeline.export.exporter import USUAL_NAMESPACE, USUAL_SHARE, Exporter
-from kernel_pipeline.pipeline.candidates import read_candidates
+from kernel_pipeline.export.exporter import Export, Exporter, Options
+from kernel_pipeline.export.package import is_package
+from kernel_pipeline.kernel_sets.declarations import identifier
+from kernel_pipeline.pipeline.questions import read_candidates
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.model_file import SUFFIX
 from kernel_pipeline.store.exports import exports_folder, is_current, read_published, wanted_stamp
 from kernel_pipeline.store.models import load_selector
-from kernel_pipeline.store.registry import RegistryEntry, changing_entry, read_entry
+from kernel_pipeline.store.registry import changing_entry, read_entry
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
 
 _USUAL_OPTIONS = {"namespace": USUAL_NAMESPACE, "within": USUAL_SHARE, "candidates": None}
-_NAMES = ("selector.hpp", "kernel_set.json", "kernel_set.inc")
+_RECORD = "exports.json"
 
 
 def publish(
@@ -32,39 +38,31 @@ def publish(
     `given` may set the namespace, within and candidates. They last until they are set again.
     """
     with workspace.lock(f"exports-{key}"):
-        folder, entry = exports_folder(workspace, key), read_entry(workspace, key)
+        folder = exports_folder(workspace, key)
+        entry = read_entry(workspace, key)
         if not entry.champion:
             entry.check_is_whole(workspace)
             shutil.rmtree(folder, ignore_errors=True)
             return None
         before = read_published(workspace, key)
-        options: dict[str, Any] = _USUAL_OPTIONS | (
-            entry.export_options or (before.options if before else {})
-        )
+        lasting = entry.export_options or (before.options if before else {})
+        options: dict[str, Any] = _USUAL_OPTIONS | lasting
         options |= {name: value or None for name, value in given.items() if value is not None}
         check_namespace(options["namespace"] or "")
         if before and before.options == options and is_current(workspace, entry):
             return before
-        record = Published(
-            version=entry.champion, stamp=wanted_stamp(workspace, entry), options=options
-        )
+        stamp = wanted_stamp(workspace, entry)
+        record = Published(version=entry.champion, stamp=stamp, options=options)
+        names = _names(key)
         if before is None or before.version != record.version:
-            _withdraw(workspace, key)  # whatever happens next, those are of a version that left
-        texts = _texts(workspace, entry, record, warn)
+            # Whatever happens next, those are of a version that left.
+            _remove(folder, [_RECORD, *names.values()])
+        made = {names[form]: each for form, each in _make(workspace, key, record, warn).items()}
         if options != (entry.export_options or _USUAL_OPTIONS):
             with changing_entry(workspace, key) as changing:
                 changing.export_options = options
-        (folder / "exports.json").unlink(missing_ok=True)
-        for name in _NAMES:
-            if name in texts:
-                write_text(folder / name, texts[name])
-            else:
-                (folder / name).unlink(missing_ok=True)
-        record.files = list(texts)
-        record.checksums = {
-            name: value for name, value in checksums(folder).items() if name in texts
-        }
-        write_record(folder / "exports.json", record)
+        _remove(folder, [_RECORD, *(name for name in names.values() if name not in made)])
+        _write(folder, made, record)
         if record.problem:
             warn(f"{key}: {record.problem}")
         return record
@@ -72,9 +70,8 @@ def publish(
 
 def follow_champion(workspace: Workspace, key: str, warn: Warn) -> Published | None:
     """Brings exports that exist up to date after a decision. A failure only warns: it is made."""
-    if not exports_folder(workspace, key).exists() or is_current(
-        workspace, read_entry(workspace, key)
-    ):
+    entry = read_entry(workspace, key)
+    if not exports_folder(workspace, key).exists() or is_current(workspace, entry):
         return None
     try:
         return publish(workspace, key, warn)
@@ -83,34 +80,66 @@ def follow_champion(workspace: Workspace, key: str, warn: Warn) -> Published | N
         return None
 
 
-def _withdraw(workspace: Workspace, key: str) -> None:
-    for name in ("exports.json", *_NAMES):
-        (exports_folder(workspace, key) / name).unlink(missing_ok=True)
+def _names(key: str) -> dict[str, str]:
+    """Names each format's file. A package goes by its key, so that several can be imported."""
+    return {
+        "cpp": "selector.hpp",
+        "kernel-set": "kernel_set.json",
+        "decl": "kernel_set.inc",
+        "model": f"selector{SUFFIX}",
+        "python": identifier(key),
+    }
 
 
-def _texts(
-    workspace: Workspace, entry: RegistryEntry, record: Published, warn: Warn
-) -> dict[str, str]:
-    """Makes each file's text, and fills in the record."""
-    options: dict[str, Any] = record.options
-    if failed := condemnation(workspace, entry.key, record.version):
+def _make(workspace: Workspace, key: str, record: Published, warn: Warn) -> dict[str, Export]:
+    """Makes each format's export, and fills in the record."""
+    given: dict[str, Any] = record.options
+    if failed := condemnation(workspace, key, record.version):
         record.problem = f"version {record.version} is not exported: it {failed.summary()}"
         return {}
-    version = chosen_version(workspace, entry.key, record.version)
-    selector = load_selector(workspace, version)
-    texts = {}
-    exporter = Exporter(
-        workspace, selector, read_candidates(selector, options["candidates"], workspace, warn)
-    )
+    selector = load_selector(workspace, chosen_version(workspace, key, record.version))
+    candidates = read_candidates(selector, given["candidates"], workspace, warn)
+    options = Options(given["namespace"], within=given["within"])
+    exporter = Exporter(workspace, selector, candidates, options)
+    made = {}
     try:
-        choice = exporter.choose(share=options["within"])
-        texts["kernel_set.json"] = exporter.kernel_set(choice)
-        record.kernels, record.curve = choice.names, choice.curve
+        for form in ("model", "python", "kernel-set"):
+            made[form] = exporter.export(form)
+        record.kernels = exporter.few_kernels.names
+        record.curve = exporter.few_kernels.curve
         with suppress(PipelineError):  # only CK's kernels have declarations
-            texts["kernel_set.inc"] = exporter.declarations(choice)[0]
-        record.header, record.shortlist = exporter.header_figure, exporter.student.shortlist
-        exporter.check_header()
-        texts = {"selector.hpp": exporter.header(options["namespace"]), **texts}
+            made["decl"] = exporter.export("decl")
+        header = exporter.export("cpp")
+        record.header = header.header
+        record.shortlist = header.scored_kernels
+        record.problem = header.refusal
+        if not header.refusal:
+            made["cpp"] = header
     except PipelineError as error:
         record.problem = str(error)
-    return texts
+    return {form: made[form] for form in _names(key) if form in made}
+
+
+def _write(folder: Path, made: dict[str, Export], record: Published) -> None:
+    for name, export in made.items():
+        if isinstance(export.content, str):
+            write_text(folder / name, export.content)
+        else:
+            if (folder / name).is_dir() and not is_package(folder / name):
+                shutil.rmtree(folder / name)  # its mark is damaged
+            export.content(folder / name)
+    record.files = list(made)
+    record.checksums = {
+        name: checksum
+        for name, checksum in checksums(folder).items()
+        if name.partition("/")[0] in made and "__pycache__" not in name
+    }
+    write_record(folder / _RECORD, record)
+
+
+def _remove(folder: Path, names: Iterable[str]) -> None:
+    for path in (folder / name for name in names):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)

@@ -6,8 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.runtime.errors import PipelineError, WrongCall
+from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
+from kernel_pipeline.runtime.candidates import Candidates
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.questions import ProblemReader
+from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.files import ProblemList, parse_problems, read_problems
 
 
@@ -54,3 +58,17 @@ def read_problem_file(reader: ProblemReader, path: Path, warn: Warn) -> Asked:
         [f"{path}: {given.places[row]}" for row in question.rows],
     )
     return Asked(sound, question.fields, [f"{path}: {error}" for error in errors])
+
+
+def read_candidates(
+    selector: Selector, given: str | None, workspace: Workspace, warn: Warn
+) -> Candidates:
+    """Reads candidates from a user's file or a named kernel set. None gives the model's own."""
+    if given is None:
+        return selector.choose(None)
+    key = selector.features.key
+    context = context_of(key.op_type, key.dtype, key.layout, selector.features.device.arch)
+    chosen = selector.choose(read_kernels(workspace, given, context, warn, selector.proven))
+    for reason, passed in chosen.passed_over.items():
+        warn(f"{given}: not ranked ({reason}): {some_of(passed)}")
+    return chosen

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from .families import distinct_parameters
 from .values import Value
@@ -31,11 +32,13 @@ class KernelTable:
         }
         return KernelTable([*self.names, *more], columns)
 
+    @cached_property
+    def parameter_names(self) -> dict[str, str]:
+        """Maps each parameter, under the user's name, to the column that says how it is built."""
+        unbuilt = {name: name.removeprefix("built_") for name in distinct_parameters(self.columns)}
+        return {own if own in self.columns else name: name for name, own in unbuilt.items()}
+
     def parameters(self, position: int) -> dict[str, Value]:
-        """Gives a kernel's parameters as it is built, under the user's names."""
-        found = {}
-        for name in distinct_parameters(self.columns):
-            own = name.removeprefix("built_")
-            if (value := self.columns[name][position]) is not None:
-                found[own if own in self.columns else name] = value
-        return found
+        """Gives the parameters that a kernel has."""
+        values = {own: self.columns[name][position] for own, name in self.parameter_names.items()}
+        return {name: value for name, value in values.items() if value is not None}

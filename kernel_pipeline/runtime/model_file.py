@@ -17,7 +17,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from .errors import Damaged, Unreadable
+from .errors import Damaged, PipelineError, Unreadable
 from .model import Model
 from .predictors import PREDICTORS, Predictor
 
@@ -104,6 +104,8 @@ class ModelFile:
     def write(self, path: str | os.PathLike[str]) -> None:
         """Writes the file whole, or not at all."""
         target = Path(path).expanduser().resolve()
+        if target.exists() and not target.is_file():
+            raise PipelineError(f"{path} is a folder or a device, not a file")
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{os.urandom(16).hex()}.tmp")
         try:

@@ -8,7 +8,8 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.export.cpp.header import string_literal
-from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.export.cpp.writer import Distillation
+from kernel_pipeline.export.exporter import Exporter, Options
 from kernel_pipeline.store.models import read_out_of_fold
 from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline_tests.ingest.samples import FORMATS
@@ -66,8 +67,8 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
     # So little data may serve a fixed ranking, which would test nothing.
     learned = replace(selector.model, predictor=selector.model.predictor.for_times())
     selector = Selector(learned, selector.record)
-    exporter = Exporter(workspace, selector, selector.choose(None))
-    (tmp_path / "s.hpp").write_text(exporter.header("my::ns"))
+    exporter = Exporter(workspace, selector, selector.choose(None), Options("my::ns"))
+    (tmp_path / "s.hpp").write_text(exporter.export("cpp").content)
     known = read_out_of_fold(workspace, selector.record).problems
     problems = known.sample(10_000, replace=True, random_state=0).reset_index(drop=True)
     free = [
@@ -93,7 +94,7 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
     )
     picks, inside = zip(*map(str.split, lines.splitlines()), strict=True)
     fields = selector.read_problems(problems)
-    assert list(picks) == [name or "null" for name in exporter.student.picks(fields)]
+    assert list(picks) == [name or "null" for name in Distillation(exporter).student.picks(fields)]
     assert [flag == "1" for flag in inside] == selector.model.domain.contains(
         fields, selector.features.op
     ).tolist()

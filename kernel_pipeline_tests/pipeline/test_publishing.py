@@ -10,6 +10,7 @@ import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.export.cpp import distill
+from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.store.exports import exports_folder, unpublished
@@ -23,6 +24,8 @@ from kernel_pipeline_tests.support import (
     model_status,
     timings,
 )
+
+PACKAGE = KEY.replace(".", "_")
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +56,9 @@ def test_the_header_is_scored_on_problems_that_it_was_not_distilled_from(exporte
     exporter = Exporter(exported, selector, selector.choose(None))
     table = pd.concat([timings(40), timings(40, seed=1)])
     problems = table[list("mnk")].drop_duplicates()
-    picks = problems.assign(kernel=exporter.student.picks(selector.read_problems(problems)))
+    picks = problems.assign(
+        kernel=Distillation(exporter).student.picks(selector.read_problems(problems))
+    )
     (lessons,) = taught
     unseen = picks[
         ~picks.set_index(list("mnk")).index.isin(pd.DataFrame(lessons).set_index(list("mnk")).index)
@@ -95,7 +100,8 @@ def test_a_header_that_cannot_follow_the_model_is_refused(workspace, tmp_path):
     assert done.code == 1
     assert "picks much worse" in done.err
     assert not (tmp_path / "s.hpp").exists()
-    assert publish(workspace, Selector.load().key, print).files == ["kernel_set.json"]
+    files = publish(workspace, Selector.load().key, print).files
+    assert files == ["kernel_set.json", "selector.kpmodel", "lookup_mi300x_custom"]
     assert any("header is refused" in note for note in model_status()["notes"])
 
 
@@ -106,7 +112,7 @@ def test_the_header_picks_no_pair_that_was_measured_to_fail(workspace):
     drop(workspace, "a.csv", table.assign(is_valid=~table.index.isin(failed.index)))
     catch_up(workspace)
     selector = Selector.load()
-    picks = Exporter(workspace, selector, selector.choose(None)).student.picks(
+    picks = Distillation(Exporter(workspace, selector, selector.choose(None))).student.picks(
         selector.read_problems(failed[list("mnk")])
     )
     assert all(picks)
@@ -117,23 +123,28 @@ def test_a_rollback_leaves_no_header_of_the_withdrawn_version(exported):
     assert "model_version = 2" in header(exported)
     assert "now holds version 1" in call("rollback").out
     assert "model_version = 1" in header(exported)
+    for name in ("selector.kpmodel", f"{PACKAGE}/model.kpmodel"):
+        assert Selector.from_file(exports_folder(exported, KEY) / name).version == 1
 
 
 def test_it_is_gone_even_if_the_next_one_cannot_be_made(exported, monkeypatch):
-    monkeypatch.setattr(Exporter, "choose", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(Exporter, "export", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         call("rollback")
     assert not list(exports_folder(exported, KEY).iterdir())
     assert KEY in unpublished(exported)
 
 
-@pytest.mark.parametrize("name", ["selector.hpp", "kernel_set.json", "exports.json"])
+@pytest.mark.parametrize("name", ["selector.hpp", "exports.json", f"{PACKAGE}/__init__.py"])
 @pytest.mark.parametrize("how", ["deleted", "cut"])
 def test_a_damaged_export_is_made_again(exported, name, how):
     path = exports_folder(exported, KEY) / name
     whole = path.read_bytes()
     assert not unpublished(exported)
-    path.unlink() if how == "deleted" else path.write_bytes(whole[:50])
+    if how == "deleted":
+        path.unlink()
+    else:
+        path.write_bytes(whole[:50])
     assert KEY in unpublished(exported)
     publish(exported, KEY, print)
     assert path.read_bytes() == whole

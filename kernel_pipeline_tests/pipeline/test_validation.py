@@ -12,6 +12,7 @@ from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs import sensors
 from kernel_pipeline.defs.resources import WorkspaceFolder
+from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.measure.bench import Measurement
 from kernel_pipeline.measure.families.cpu import CpuFamily
@@ -135,7 +136,7 @@ def test_a_failed_pick_stops_a_first_version_and_is_never_proposed_again(
 
     selector = Selector.load()
     assert kernel not in [pick.kernel for pick in selector.rank(problem)]
-    student = Exporter(workspace, selector, selector.choose(None)).student
+    student = Distillation(Exporter(workspace, selector, selector.choose(None))).student
     assert student.picks(selector.read_problem(problem)) != [kernel]
     assert check(workspace).status == "passed"  # the pair is not tried again
     assert ship(workspace) == "No"

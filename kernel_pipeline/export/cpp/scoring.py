@@ -6,26 +6,16 @@ import pandas as pd
 from kernel_pipeline.data.exports import HeaderFigure
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.export.cpp.student import Student
-from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.export.exporter import Exporter
 
 _ENOUGH_PROBLEMS = 8
 
 
-def header_figure(
-    student: Student,
-    selector: Selector,
-    candidates: Candidates,
-    data: TrainingSet,
-    problems: pd.DataFrame,
-    held_out: pd.DataFrame,
-    *,
-    partial: bool,
-) -> HeaderFigure:
-    """Sets the header's picks beside the full model's, on `problems`.
-
-    `held_out` has the full model's out-of-fold picks, for the problems that can be scored.
-    """
+def header_figure(student: Student, exporter: Exporter, problems: pd.DataFrame) -> HeaderFigure:
+    """Sets the header's picks beside the full model's, on `problems`."""
+    selector = exporter.selector
+    candidates = exporter.candidates
+    held_out = exporter.held_out.picks
     fields = selector.read_problems(problems)
     log_ms, names = (
         selector.grid(fields, candidates).log_ms,
@@ -40,9 +30,10 @@ def header_figure(
     figure = HeaderFigure(
         problems=int(answered.sum()),
         predicted_share=float(agreement.mean()) if answered.any() else None,
-        partial=partial,
+        partial=exporter.version.partial,
     )
-    ours, theirs = (_efficiency(data, problems.index, names[picks]) for picks in (own, full))
+    ours = _efficiency(exporter.data, problems.index, names[own])
+    theirs = _efficiency(exporter.data, problems.index, names[full])
     both = np.isfinite(ours + theirs) & problems.index.isin(held_out.index)
     if both.sum() >= _ENOUGH_PROBLEMS:
         # The full model was fitted to these problems. Its held-out figure is as fair a mark.

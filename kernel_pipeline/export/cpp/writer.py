@@ -1,0 +1,110 @@
+"""Distills a version to a header, and scores that on problems which it never saw."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.data.exports import HeaderFigure
+from kernel_pipeline.export.cpp.distill import distill, sizes_to_vary, without_failed_pairs
+from kernel_pipeline.export.cpp.header import header_text
+from kernel_pipeline.export.cpp.scoring import header_figure
+from kernel_pipeline.export.cpp.student import Student
+from kernel_pipeline.export.exporter import Export, Exporter
+from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.problems import problem_id
+from kernel_pipeline.store.feedback import feedback_rows
+
+_MOST_TESTED = 2000
+
+
+def header(exporter: Exporter) -> Export:
+    """Gives the header, which is refused if it picks much worse than the full model."""
+    distilled = Distillation(exporter)
+    student = distilled.student
+    figure = distilled.figure
+    efficiency = f"Its efficiency: {figure.describe()}"
+    reserve = len(student.names) - student.shortlist
+    export = Export(
+        header_text(student, exporter.version, exporter.options.namespace, f"{efficiency}."),
+        f"it scores {student.shortlist} kernels, and has {reserve} in reserve. {efficiency}",
+        header=figure,
+        scored_kernels=student.shortlist,
+    )
+    limit = exporter.workspace.settings.exports.largest_header_gap
+    # Among very few problems, one poor pick must not decide.
+    if figure.gap is not None and figure.gap > max(limit, 1 / figure.problems):
+        export.refusal = (
+            f"the header is refused, as it picks much worse than the model: {figure.describe()}."
+            " Use --format python, `select` or `Selector`, or raise largest_header_gap in"
+            " exports.yaml"
+        )
+    return export
+
+
+@dataclass(frozen=True)
+class Distillation:
+    exporter: Exporter
+
+    @cached_property
+    def student(self) -> Student:
+        """Gives the header's model. With no sizes to vary, it needs the problems of its test."""
+        exporter = self.exporter
+        if self._can_vary:
+            student = self._tested
+        else:
+            student = distill(exporter.selector, self._measured, exporter.candidates)
+        return without_failed_pairs(student, *self._failures())
+
+    @cached_property
+    def figure(self) -> HeaderFigure:
+        problems = self.exporter.held_out.problems[self._withheld]
+        if problems.empty:
+            return HeaderFigure(problems=0)
+        return header_figure(self._tested, self.exporter, problems)
+
+    @cached_property
+    def _measured(self) -> Columns:
+        return self.exporter.selector.read_problems(self.exporter.held_out.problems)
+
+    @cached_property
+    def _can_vary(self) -> bool:
+        return bool(sizes_to_vary(self.exporter.selector.features.op, self._measured))
+
+    @cached_property
+    def _withheld(self) -> np.ndarray:
+        """Marks the problems of the header's test: half where variations can stand in for them."""
+        every = 2 if self._can_vary else 5
+        places = np.arange(len(self.exporter.held_out.problems))
+        return (places % every == 1) & (places < every * _MOST_TESTED)
+
+    @cached_property
+    def _tested(self) -> Student:
+        exporter = self.exporter
+        return distill(exporter.selector, self._measured, exporter.candidates, self._withheld)
+
+    def _failures(self) -> tuple[Columns, list[set[str]]]:
+        """Finds the problems on which some candidate was measured to fail, and those candidates."""
+        exporter = self.exporter
+        data = exporter.data
+        features = exporter.selector.features
+        names = exporter.candidates.names
+        spelt = dict(zip(data.find_kernels(names).tolist(), names, strict=True))
+        failed = data.pairs[~data.works & np.isin(data.kernel, list(spelt))]
+        by_problem = failed["kernel"].map(spelt).groupby(failed["problem"]).agg(set)
+        known = [drop.name for drop in exporter.version.drops]
+        # The newest come first, as the header's list of such pairs has a limit.
+        later = feedback_rows(exporter.workspace, features.key, known)
+        found = [(problem, {kernel}) for problem, kernel, _ in later]
+        found += zip(
+            data.problems.iloc[by_problem.index].to_dict("records"), by_problem, strict=True
+        )
+        problems = {}
+        kernels: dict[int, set[str]] = {}
+        for problem, own in found:
+            identity = problem_id(problem, features.op)
+            problems[identity] = problem
+            kernels.setdefault(identity, set()).update(own)
+        table = pd.DataFrame(list(problems.values()), columns=exporter.held_out.problems.columns)
+        return exporter.selector.read_problems(table), list(kernels.values())

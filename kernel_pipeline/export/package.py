@@ -1,0 +1,93 @@
+"""The full model, for a program with no workspace: as one file, or as a Python package."""
+
+import keyword
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from kernel_pipeline import runtime
+from kernel_pipeline.common.files import atomic
+from kernel_pipeline.export.exporter import Export, Exporter
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall
+from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
+
+_MARK = "# Written by `kernel-pipeline export --format python`. The next export replaces it.\n"
+_MODEL = f"model{SUFFIX}"
+_INIT = f'''{_MARK}"""Picks a kernel: `selector.best(problem)`. It needs only numpy."""
+
+from pkgutil import get_data
+
+from ._runtime.errors import NothingFits, PipelineError
+from ._runtime.model_file import ModelFile
+from ._runtime.selector import Pick, Selector
+
+__all__ = ["NothingFits", "Pick", "PipelineError", "Selector", "selector"]
+
+selector = Selector.of(
+    ModelFile.from_bytes(get_data(__name__, "{_MODEL}") or b"", f"{{__name__}}/{_MODEL}")
+)
+'''
+
+
+def model_file(exporter: Exporter) -> Export:
+    """Gives the file that `Selector.from_file` loads."""
+    return Export(_model_of(exporter).write, _summary(exporter))
+
+
+def package(exporter: Exporter) -> Export:
+    """Gives an importable package of the model file and a copy of the runtime."""
+    return Export(partial(write_package, _model_of(exporter)), _summary(exporter))
+
+
+def write_package(model: ModelFile, folder: Path) -> None:
+    """Writes the package in place of an earlier one. A user's own files beside it stay."""
+    _check_place(folder)
+    source = Path(runtime.__file__).parent
+    files = {
+        Path("_runtime", path.relative_to(source)): path.read_bytes()
+        for path in sorted(source.rglob("*.py"))
+    }
+    files[Path(_MODEL)] = model.to_bytes()
+    # `__init__.py` goes first, as it marks the folder as ours for the run after a kill.
+    for name, content in ({Path("__init__.py"): _INIT.encode()} | files).items():
+        path = folder / name
+        if not path.is_file() or path.read_bytes() != content:
+            with atomic(path) as draft:
+                draft.write_bytes(content)
+    for path in (folder / "_runtime").rglob("*.py"):
+        if path.relative_to(folder) not in files:
+            path.unlink()
+
+
+def is_package(folder: Path) -> bool:
+    """Tells whether an export wrote this folder."""
+    init = folder / "__init__.py"
+    return init.is_file() and init.read_bytes().startswith(_MARK.strip().encode())
+
+
+def _check_place(folder: Path) -> None:
+    name = folder.resolve().name
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise WrongCall(
+            f"{folder}: Python cannot import {name!r}. Use a name such as gemm_selector"
+        )
+    if name in ("numpy", *sys.stdlib_module_names):
+        raise WrongCall(f"{folder}: it would hide the module {name}. Use another name")
+    if folder.exists() and not folder.is_dir():
+        raise PipelineError(f"{folder} is not a folder")
+    if not is_package(folder) and any(folder.glob("[!.]*")):
+        raise PipelineError(f"{folder} holds files that no export wrote: name a new folder")
+
+
+def _model_of(exporter: Exporter) -> ModelFile:
+    candidates = exporter.candidates
+    if not candidates.names:
+        raise PipelineError("there is no kernel to export")
+    return replace(
+        exporter.selector.file, candidates=candidates.names if candidates.listed else None
+    )
+
+
+def _summary(exporter: Exporter) -> str:
+    return f"the full model, which picks among {len(exporter.candidates.names):,} kernels"

@@ -1,0 +1,182 @@
+"""A model that travels: its file, its picks' parameters, and what a pick costs its host."""
+
+import pickle
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kernel_pipeline import NothingFits, PipelineError, Selector, train
+from kernel_pipeline.runtime import features, model_file
+from kernel_pipeline.runtime.cache import BoundedCache
+from kernel_pipeline.runtime.families import ck
+from kernel_pipeline.runtime.model import Model
+from kernel_pipeline.runtime.model_file import ModelFile
+from kernel_pipeline.runtime.rules import Rule
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests.support import TILES, call, catch_up, ck_gemm, configure, drop, timings
+
+PROBLEM = {"m": 512, "n": 1024, "k": 256}
+RAGGED = {"m": 512, "n": 1024, "k": 264}
+NAMES = [ck_gemm(f"{m}x{n}x{k}") for m, n, k in TILES]
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """Its first six kernels were measured to work against CK's padding rule."""
+    workspace = configure(Workspace.open(tmp_path_factory.mktemp("saved")))
+    table = timings(40, kernels=NAMES)
+    ragged = table["kernel"].isin(NAMES[:6]) & (table.index // 18 % 8 == 0)
+    drop(workspace, "a.csv", table.assign(k=table["k"] + 8 * ragged))
+    catch_up(workspace)
+    (workspace.root / "retired_kernels.txt").write_text(NAMES[0])
+    selector = Selector.load(workspace=workspace.root)
+    selector.save(workspace.root / "saved.kpmodel")
+    return selector, workspace.root / "saved.kpmodel"
+
+
+def test_a_saved_selector_is_the_same_selector(saved, tmp_path):
+    selector, path = saved
+    again = Selector.from_file(path)
+    assert again.rank(PROBLEM) == selector.rank(PROBLEM)
+    assert again.kernels == sorted(NAMES[1:])
+    assert again.record == selector.record
+    assert again.figures["mean"] == selector.record.figures.mean
+    again.save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == path.read_bytes()
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.floats(0, 1, exclude_max=True), st.sampled_from(["flip", "cut", "cut the end"]))
+def test_any_damage_to_the_file_is_named(saved, share, how):
+    content = bytearray(saved[1].read_bytes())
+    place = int(share * len(content))
+    if how == "flip":
+        content[place] ^= 1
+    else:
+        del content[place if how == "cut" else -1 - place % 100 :]
+    with pytest.raises(PipelineError, match=r"my\.kpmodel is (damaged|cut short)"):
+        ModelFile.from_bytes(bytes(content), "my.kpmodel")
+
+
+def test_a_file_of_a_newer_release_or_of_none_is_refused(saved, tmp_path, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(model_file, "FORMAT", model_file.FORMAT + 1)
+        saved[0].save(tmp_path / "newer")
+    with pytest.raises(PipelineError, match=r"newer has model format 2.*upgrade"):
+        Selector.from_file(tmp_path / "newer")
+    with pytest.raises(PipelineError, match="absent: No such file"):
+        Selector.from_file(tmp_path / "absent")
+    with pytest.raises(PipelineError, match="is a folder"):
+        saved[0].save(tmp_path)
+
+
+def test_a_new_feature_changes_no_stored_model(saved, monkeypatch):
+    before = Selector.from_file(saved[1]).rank(PROBLEM)
+    joint = features.Pairs.joint_features
+    monkeypatch.setattr(
+        features.Pairs, "joint_features", lambda pairs: {"new": pairs.k + 1.0} | joint(pairs)
+    )
+    assert Selector.from_file(saved[1]).rank(PROBLEM) == before
+
+
+def test_a_model_that_needs_an_unknown_feature_is_refused(saved, monkeypatch):
+    joint = features.Pairs.joint_features
+    monkeypatch.setattr(
+        features.Pairs,
+        "joint_features",
+        lambda pairs: {name: each for name, each in joint(pairs).items() if name != "rounds"},
+    )
+    with pytest.raises(PipelineError, match="lacks its feature 'rounds'"):
+        Selector.from_file(saved[1])
+
+
+def test_a_reworded_rule_keeps_its_waivers(saved, monkeypatch):
+    monkeypatch.setattr(ck, "Rule", lambda name, message: Rule(name, message.upper()))
+    selector = Selector.from_file(saved[1])
+    assert {pick.kernel for pick in selector.rank(RAGGED)} == set(NAMES[1:6])
+    with pytest.raises(NothingFits, match="BUILT WITHOUT PAD_K"):
+        selector.best(RAGGED, NAMES[6:])
+
+
+def test_a_repeated_question_is_not_worked_out_again(saved, monkeypatch):
+    selector = Selector.from_file(saved[1])
+    first = selector.best(PROBLEM)
+    among_two = selector.best(PROBLEM, iter(NAMES[1:3]))
+    with pytest.warns(UserWarning, match="does not use layer"):
+        selector.best(PROBLEM | {"layer": "q"})
+    first.parameters.clear()
+    monkeypatch.delattr(Model, "assess")
+    assert selector.best(dict(PROBLEM)) == first
+    assert selector.best(PROBLEM).parameters["pipeline"] == "compv3"
+    assert selector.best(PROBLEM, NAMES[1:3]) == among_two
+    with pytest.warns(UserWarning, match="does not use layer"):
+        selector.best(PROBLEM | {"layer": "q"})
+
+
+def test_a_value_that_can_change_is_never_answered_from_the_cache(saved):
+    class Tensor:
+        value = 64
+
+        def __float__(self):
+            return float(self.value)
+
+    selector = saved[0]
+    size = Tensor()
+    selector.best(PROBLEM | {"m": size})
+    size.value = 4096
+    for m in (size, np.array(4096), "4,096"):
+        assert selector.best(PROBLEM | {"m": m}) == selector.best(PROBLEM | {"m": 4096})
+
+
+def test_the_cache_stays_within_its_bound_under_threads():
+    cache = BoundedCache(100)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(lambda number: cache.put(number % 500, number % 500, 10), range(4000)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert sum(cache.get(number) == number for number in range(500)) == 10
+
+
+def test_a_pick_has_its_parameters_as_the_kernel_is_built(saved):
+    pick = saved[0].best(PROBLEM, [ck_gemm("16x16x32", pipeline="mem")])
+    assert pick.parameters["tile_m"] == 16
+    assert pick.parameters["pad_k"] is False
+    assert not any(name.startswith("built_") for name in pick.parameters)
+    assert pickle.loads(pickle.dumps(pick)).parameters == pick.parameters
+    assert len({pick, replace(pick, parameters={})}) == 1
+
+
+def test_parameters_keep_the_users_names_and_types(workspace):
+    table = timings(12)
+    place = table.index % 18
+    own = {
+        "BLOCK_M": np.array(TILES)[place, 0],
+        "Use TMA": place % 2 == 0,
+        "ratio": place / 4,
+        "Rank": np.where(place < 9, "auto", "2"),
+        "mode": "=cmd",
+    }
+    table = table.assign(**own, kernel=[f"k{each}" for each in place])
+    source = {"device": "mi300x", "op_type": "gemm", "kernel_parameters": list(own)}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        found = train(table, **source).best(PROBLEM, ["k9"]).parameters
+    expected = {"BLOCK_M": 64, "Use TMA": False, "ratio": 2.25, "Rank": 2, "mode": "=cmd"}
+    assert found == expected
+    assert list(map(type, found.values())) == [int, bool, float, int, str]
+
+    drop(workspace, "a.csv", table, **source)
+    catch_up(workspace)
+    picks = call("select", "--problem", "m=512,n=1024,k=256", "--top", 18, "--explain").table
+    assert list(picks)[8:] == ["explanation", "BLOCK_M", "Use TMA", "ratio", "kernel_Rank", "mode"]
+    row = picks.set_index("kernel").loc["k9"]
+    assert row[["BLOCK_M", "ratio", "mode"]].tolist() == [64, 2.25, "'=cmd"]
