@@ -32,7 +32,8 @@ SETTINGS = {
 def features(data: TrainingSet, rows: np.ndarray) -> np.ndarray:
     """The first column is the pipeline, which is categorical."""
     p = {name: column.to_numpy(float)[data.problem[rows]] for name, column in data.problems.items()}
-    kernels, device = data.kernels, data.about.device
+    kernels = data.kernels
+    device = data.about.device
     pipeline = kernels["pipeline"] if "pipeline" in kernels else kernels["num_stages"]
     tile = [kernels[f"tile_{axis}"].to_numpy(float)[data.kernel[rows]] for axis in "mnk"]
     warps = (
@@ -41,15 +42,18 @@ def features(data: TrainingSet, rows: np.ndarray) -> np.ndarray:
         else tile[0] / 4
     )
     if "m" in p:
-        sizes, problem = [p[axis] for axis in "mnk"], _gemm(p)
+        sizes = [p[axis] for axis in "mnk"]
+        problem = _gemm(p)
     else:  # CK reads a convolution's tile in this order
-        (sizes, problem), tile = _conv(p), [tile[1], tile[2], tile[0]]
+        sizes, problem = _conv(p)
+        tile = [tile[1], tile[2], tile[0]]
     counts = [np.ceil(size / edge) for size, edge in zip(sizes, tile, strict=True)]
     last = [
         np.where(size % edge, size % edge / edge, 1) for size, edge in zip(sizes, tile, strict=True)
     ]
     ratios = [size / edge for size, edge in zip(sizes, tile, strict=True)]
-    small, lds = [ratio < 1 for ratio in ratios], 2 * tile[2] * (tile[0] + tile[1])
+    small = [ratio < 1 for ratio in ratios]
+    lds = 2 * tile[2] * (tile[0] + tile[1])
     halved = (pipeline == "compv4").to_numpy()[data.kernel[rows]]
     columns = [pd.factorize(pipeline)[0][data.kernel[rows]], *problem, *tile, warps]
     columns += [
@@ -106,9 +110,13 @@ def _gemm(p: dict[str, np.ndarray]) -> list[np.ndarray]:
 
 def _conv(p: dict[str, np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
     _, height, width = output_sizes(p)
-    n, groups = p["N"], p["G"]
-    c, k = p["C"] / groups, p["K"] / groups
-    image, taps, out = p["Hi"] * p["Wi"], p["Y"] * p["X"], height * width
+    n = p["N"]
+    groups = p["G"]
+    c = p["C"] / groups
+    k = p["K"] / groups
+    image = p["Hi"] * p["Wi"]
+    taps = p["Y"] * p["X"]
+    out = height * width
     moved = n * p["C"] * image + p["K"] * c * taps + n * p["K"] * out
     sizes = [n * out, p["K"], np.floor(c * taps)]
     columns = [

@@ -40,18 +40,19 @@ int main() {
 
 
 def judge(shared: Path, name: str, folder: Path) -> None:
-    (data,), settings = training_sets(shared, name), Settings().training
+    (data,) = training_sets(shared, name)
+    settings = Settings().training
     folds = folds_of(data, settings.folds)
-    record, efficiency = (
-        Version.model_construct(key=name, number=1),
-        np.append(data.efficiency(), 0),
-    )
+    record = Version.model_construct(key=name, number=1)
+    efficiency = np.append(data.efficiency(), 0)
     (folder / "main.cpp").write_text(
         MAIN.replace("FIELDS", " >> ".join(f"p.{field}" for field in data.problems))
     )
-    scores, costs = {"header": [], "full model": []}, []
+    scores = {"header": [], "full model": []}
+    costs = []
     for fold in range(settings.folds):
-        known, held = folds != fold, np.flatnonzero(folds == fold)
+        known = folds != fold
+        held = np.flatnonzero(folds == fold)
         seen = Trainer(data.with_pairs(known[data.problem]), settings)
         selector = Selector(
             with_measured_pairs(seen, seen.fit()["model"]), VersionInfo(name, 1, 1, None, {})
@@ -67,7 +68,8 @@ def judge(shared: Path, name: str, folder: Path) -> None:
             cwd=folder,
             check=True,
         )
-        compiling, problems = time.perf_counter() - start, data.problems.iloc[held]
+        compiling = time.perf_counter() - start
+        problems = data.problems.iloc[held]
         micros, *picks = subprocess.check_output(
             [folder / "main"], input=problems.to_csv(sep=" ", header=False, index=False), text=True
         ).split()

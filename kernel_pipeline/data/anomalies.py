@@ -15,7 +15,8 @@ _FAR_APART = 0.4
 
 
 def note_anomalies(data: TrainingSet) -> None:
-    quality, timed = data.about.quality, data.with_pairs(data.works)
+    quality = data.about.quality
+    timed = data.with_pairs(data.works)
     spikes = timed.pairs.iloc[_spikes(timed)]
     op = shape_for(data.about.key.op_type, list(data.problems))
     quality.spikes = len(spikes)
@@ -29,7 +30,7 @@ def note_anomalies(data: TrainingSet) -> None:
 
 
 def _spikes(data: TrainingSet) -> np.ndarray:
-    """Rows far from every other kernel on their problem, and far from their own kernel's habit."""
+    """Finds rows far from every other kernel on their problem, and from their kernel's habit."""
     log_ms = pd.Series(np.log(data.pairs["latency_ms"].to_numpy()))
     off = (log_ms - log_ms.groupby(data.problem).transform("median")).to_numpy()
     order = np.lexsort((off, data.problem))
@@ -40,7 +41,8 @@ def _spikes(data: TrainingSet) -> np.ndarray:
     often_timed = np.bincount(data.kernel) >= _LEAST_COMPANY
     found = []
     for sign, edge, habit in ((1, ends - 1, 0.9), (-1, starts, 0.1)):
-        outer, inner = order[edge], order[edge - sign]
+        outer = order[edge]
+        inner = order[edge - sign]
         kernel = data.kernel[outer]
         usual = by_kernel.quantile(habit, interpolation="lower" if sign > 0 else "higher")
         apart = np.minimum(
@@ -51,7 +53,7 @@ def _spikes(data: TrainingSet) -> np.ndarray:
 
 
 def _disputed(data: TrainingSet) -> list[str]:
-    """Kernels whose repeats often lie far apart, where the typical kernel's agree."""
+    """Finds kernels whose repeats often lie far apart, where the typical kernel's agree."""
     repeated = data.pairs[data.pairs["repeats"] > 1]
     apart = (repeated["spread"] > _FAR_APART).groupby(repeated["kernel"]).agg(["sum", "mean"])
     often = (apart["sum"] >= _LEAST_COMPANY) & (apart["mean"] > 0.2 + apart["mean"].median())

@@ -15,7 +15,8 @@ def recorded_log_ms(
     own: TrainingSet, earlier: Sequence[TrainingSet]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Gives each pair's newest earlier time, or NaN, and whether it is of the same toolchain."""
-    log_ms, same = np.full(len(own.pairs), np.nan), np.zeros(len(own.pairs), bool)
+    log_ms = np.full(len(own.pairs), np.nan)
+    same = np.zeros(len(own.pairs), bool)
     toolchain = own.origins["toolchain"].to_numpy(object)[own.problem]
     is_index = np.array([is_bare_index(name) for name in own.kernels.index])[own.kernel]
     for data in earlier:

@@ -29,7 +29,7 @@ class Faults:
         return self._codes < 0
 
     def mark(self, rows: np.ndarray, kind: str, detail: str | Callable[[int], str]) -> None:
-        """Mark the rows of a mask. A function gives the detail for each row's position."""
+        """Marks the rows of a mask. A function gives the detail for each row's position."""
         fresh = np.flatnonzero(rows & self.clean)
         if isinstance(detail, str):
             self._codes[fresh] = self._code(f"{kind}: {detail}") if len(fresh) else -1
@@ -37,7 +37,7 @@ class Faults:
             self._codes[fresh] = [self._code(f"{kind}: {detail(row)}") for row in fresh.tolist()]
 
     def adopt(self, reasons: pd.Series) -> None:
-        """Take reasons that are already written out, or missing for a good row."""
+        """Takes reasons that are already written out, or missing for a good row."""
         codes, texts = pd.factorize(reasons)
         ours = np.array([*(self._code(text) for text in texts), -1], np.int32)[codes]
         self._codes = np.where(self.clean, ours, self._codes)
@@ -54,7 +54,7 @@ class Faults:
 
 
 def kinds(errors: pd.Series) -> pd.Series:
-    """The kind of each reason; missing for valid rows."""
+    """Gives the kind of each reason; missing for valid rows."""
     codes, reasons = pd.factorize(errors)
     names = np.array([*(reason.partition(":")[0] for reason in reasons), None], object)
     return pd.Series(names[codes], index=errors.index, dtype=object)

@@ -15,8 +15,9 @@ _CHUNK_ROWS = 500_000
 
 
 def group_codes(frame: pd.DataFrame, columns: Iterable[str]) -> np.ndarray:
-    """Number the distinct rows of `columns` by first appearance. Missing values are equal."""
-    codes, span = np.zeros(len(frame), np.int64), 1
+    """Numbers the distinct rows of `columns` by first appearance. Missing values are equal."""
+    codes = np.zeros(len(frame), np.int64)
+    span = 1
     for column in columns:
         part, low, high = _numbered(frame[column])
         if low == high:
@@ -32,7 +33,7 @@ def group_codes(frame: pd.DataFrame, columns: Iterable[str]) -> np.ndarray:
 
 
 def _numbered(column: pd.Series) -> tuple[np.ndarray, int, int]:
-    """Integers that are equal where the values are, with their least and greatest."""
+    """Gives integers that are equal where the values are, with their least and greatest."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         part = column.cat.codes.to_numpy()
     elif column.dtype in (np.int8, np.int16, np.int32):
@@ -43,7 +44,7 @@ def _numbered(column: pd.Series) -> tuple[np.ndarray, int, int]:
 
 
 def first_rows(codes: np.ndarray) -> np.ndarray:
-    """The first row of each group, for codes from `group_codes`."""
+    """Finds the first row of each group, for codes from `group_codes`."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
 
@@ -52,7 +53,7 @@ def is_text(column: pd.Series) -> bool:
 
 
 def whole_numbers(values: np.ndarray) -> np.ndarray | pd.api.extensions.ExtensionArray:
-    """Integers if every value is one; gaps are kept."""
+    """Turns the values into integers if every one is whole. Gaps are kept."""
     gaps = np.isnan(values)
     known = np.where(gaps, 0, values) if gaps.any() else values
     if not len(known) or np.abs(known).max() >= 2**53:
@@ -64,7 +65,7 @@ def whole_numbers(values: np.ndarray) -> np.ndarray | pd.api.extensions.Extensio
 
 
 def typed_parameters(parameters: pd.DataFrame) -> pd.DataFrame:
-    """Columns of Python values as flags, numbers or text."""
+    """Types columns of Python values as flags, numbers or text."""
     columns = {}
     for name, column in parameters.items():
         known = column.dropna()
@@ -91,7 +92,7 @@ def columns_of(frame: pd.DataFrame, text: Collection[str] = ()) -> dict[str, np.
 
 
 def problem_ids(problems: pd.DataFrame, op: Op) -> np.ndarray:
-    """`problem_id` of each row."""
+    """Gives the `problem_id` of each row."""
     text = pd.Series("", index=problems.index, dtype="str")
     for name in in_order(problems.columns):
         codes, values = pd.factorize(problems[name])

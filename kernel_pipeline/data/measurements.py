@@ -38,7 +38,7 @@ class Normalized:
     """What the user says that a missing pair means."""
 
     def by_key(self) -> Iterator[tuple[ModelKey, "Normalized"]]:
-        """One table a model key, without the columns that only other keys fill."""
+        """Gives one table a model key, without the columns that only other keys fill."""
         codes = group_codes(self.rows, KEY_COLUMNS)
         firsts = first_rows(codes)
         for code, row in enumerate(firsts):
@@ -88,10 +88,11 @@ class Normalized:
 
     @classmethod
     def read(cls, path: Path, also: tuple[str, ...]) -> "Normalized":
-        """The problem and kernel columns of a file that `write` made, and those in `also`."""
+        """Reads the problem and kernel columns of a file that `write` made, and those in `also`."""
         metadata = pq.read_metadata(path)
         roles = json.loads(metadata.metadata[METADATA_KEY])
-        problem, kernel = roles["problem_columns"], roles["kernel_columns"]
+        problem = roles["problem_columns"]
+        kernel = roles["kernel_columns"]
         rows = read_columns(
             path, [n for n in metadata.schema.names if n in (*problem, *kernel, *also)]
         )
@@ -106,7 +107,7 @@ class Normalized:
 
 
 def read_columns(path: Path | pa.Buffer, names: list[str]) -> pd.DataFrame:
-    """One column at a time and in narrow types, to keep the peak of memory low."""
+    """Reads parquet one column at a time and in narrow types, to keep memory low."""
     file = pq.ParquetFile(path, read_dictionary=names)
     columns = {}
     for name in names:
@@ -119,7 +120,7 @@ def read_columns(path: Path | pa.Buffer, names: list[str]) -> pd.DataFrame:
 
 
 def stack(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """Concatenate. A column that is text in one frame becomes text in all."""
+    """Concatenates frames. A column that is text in one becomes text in all."""
     if len(frames) == 1:
         return frames[0]
     columns = {}

@@ -30,12 +30,15 @@ _Kernels = dict[tuple[str, str], tuple[int, str, dict[str, object]]]
 
 
 def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> TrainingSet:
-    """`drops` come oldest first, and only one of them is held in memory at a time."""
-    problems, measurements, patterns = [], [], list[str]()
+    """Merges drops, which come oldest first. Only one is held in memory at a time."""
+    problems = []
+    measurements = []
+    patterns = list[str]()
     kernels: _Kernels = {}
     meanings: dict[int, Absent] = {}
     spelling: dict[str, str] = {}
-    complete, declared_kernels = True, 0
+    complete = True
+    declared_kernels = 0
     for order, drop in enumerate(drops):
         rows = drop.rows.assign(kind=kinds(drop.rows["error"]))
         rows = rows[~rows["kind"].isin(SILENT)]
@@ -76,7 +79,8 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     rows, toolchains = current_rows(rows, len(ids), is_index, quality)
     if quality.of_renumbered_kernels:
         kept, rows["problem"] = np.unique(rows["problem"], return_inverse=True)
-        fields, toolchains = fields.iloc[kept], toolchains[kept]
+        fields = fields.iloc[kept]
+        toolchains = toolchains[kept]
 
     # A kernel that only an older toolchain has timed may no longer exist.
     has_rows = np.bincount(rows["kernel"], minlength=len(kernels)) > 0
@@ -116,7 +120,7 @@ def _empty(about: DatasetInfo) -> TrainingSet:
 
 
 def _absent(rows: pd.DataFrame, problems: int, meanings: dict[int, Absent]) -> np.ndarray:
-    """What a missing pair means on each problem, by the newest of its drops that says."""
+    """Says what a missing pair means on each problem, by the newest of its drops that says."""
     found = np.full(problems, "untried", object)
     for drop, meaning in meanings.items():
         found[rows["problem"].to_numpy()[rows["drop"].to_numpy() == drop]] = meaning
@@ -124,12 +128,13 @@ def _absent(rows: pd.DataFrame, problems: int, meanings: dict[int, Absent]) -> n
 
 
 def _kernel_numbers(rows: pd.DataFrame, drop: Normalized, kernels: _Kernels) -> np.ndarray:
-    """Number each row's kernel. A kernel goes by the spelling that was seen last."""
+    """Numbers each row's kernel. A kernel goes by the spelling that was seen last."""
     codes = group_codes(rows, ["kernel_name", "toolchain"])
     distinct = rows[["kernel_name", "toolchain", *drop.kernel_columns]].iloc[first_rows(codes)]
     numbers = []
     for parameters in distinct.astype(object).to_dict("records"):
-        name, toolchain = parameters.pop("kernel_name"), parameters.pop("toolchain")
+        name = parameters.pop("kernel_name")
+        toolchain = parameters.pop("toolchain")
         build = toolchain if is_bare_index(name) and pd.notna(toolchain) else ""
         identity = (parse_name(name).identity, build)
         number, _, before = kernels.get(identity, (len(kernels), "", {}))
@@ -142,7 +147,8 @@ def _kernel_numbers(rows: pd.DataFrame, drop: Normalized, kernels: _Kernels) -> 
 def _measurements(
     rows: pd.DataFrame, ids: np.ndarray, kernel: np.ndarray, order: int
 ) -> pd.DataFrame:
-    latency, tflops = rows["latency_ms"].to_numpy(), rows["tflops"].to_numpy()
+    latency = rows["latency_ms"].to_numpy()
+    tflops = rows["tflops"].to_numpy()
     with np.errstate(divide="ignore"):
         # With TFLOPS but no time and no FLOP count, any fixed amount of work ranks kernels alike.
         latency = np.where(np.isnan(latency), 1 / tflops, latency)
@@ -162,7 +168,7 @@ def _measurements(
 
 
 def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> pd.DataFrame:
-    """The median of a pair's valid timings; of an even number, the faster middle one.
+    """Gives each pair the median of its valid timings; of an even number, the faster middle one.
 
     Disturbances only ever slow a kernel, so of two timings the faster is the one to believe.
     """
@@ -170,8 +176,10 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
         rows["problem"].to_numpy(np.int64) * kernel_count + rows["kernel"].to_numpy(),
         return_inverse=True,
     )
-    latency, position = rows["latency_ms"].to_numpy(), np.arange(len(rows))
-    wrong, retiming = rows["wrong"].to_numpy(bool), rows["retiming"].to_numpy(bool)
+    latency = rows["latency_ms"].to_numpy()
+    position = np.arange(len(rows))
+    wrong = rows["wrong"].to_numpy(bool)
+    retiming = rows["retiming"].to_numpy(bool)
     last_wrong = np.full(len(keys), -1)
     np.maximum.at(last_wrong, pair[wrong], position[wrong])
     # Re-timings are never checked, so they cannot clear a kernel that gave wrong numbers.
@@ -181,7 +189,8 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
     counts = np.isfinite(latency) & ~void
     quality.voided_by_wrong_result = int(void.sum())
     # Within one drop a timing outranks a failed try. Between drops, the newer one does.
-    drop, failed = rows["drop"].to_numpy(), ~np.isfinite(latency)
+    drop = rows["drop"].to_numpy()
+    failed = ~np.isfinite(latency)
     last_failure = np.full(len(keys), -1, np.int32)
     np.maximum.at(last_failure, pair[failed], drop[failed])
     outdated = counts & (drop < last_failure[pair])
@@ -197,7 +206,8 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
         quality.repeat_spread_median, quality.repeat_spread_p95 = np.quantile(
             repeated, [0.5, 0.95]
         ).tolist()
-    gflop, newest_drop = np.full(len(keys), np.nan), np.zeros(len(keys), np.int32)
+    gflop = np.full(len(keys), np.nan)
+    newest_drop = np.zeros(len(keys), np.int32)
     gflop[pair[counts]] = rows["gflop"].to_numpy()[counts]
     np.maximum.at(newest_drop, pair, drop)
     return pd.DataFrame(
@@ -219,14 +229,16 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
 def _middles(
     pair: np.ndarray, latency: np.ndarray, chosen: np.ndarray, size: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each pair: the lower median of its chosen rows, their count, and range over median."""
-    pair, latency = pair[chosen], latency[chosen]
+    """Gives, for each pair, the lower median of its chosen rows, their count and their spread."""
+    pair = pair[chosen]
+    latency = latency[chosen]
     counts = np.bincount(pair, minlength=size)
     ordered = latency[np.lexsort((latency, pair))]
     has = counts > 0
     end = np.cumsum(counts)[has]
     start = end - counts[has]
-    middle, spread = np.full(size, np.inf), np.zeros(size)
+    middle = np.full(size, np.inf)
+    spread = np.zeros(size)
     middle[has] = ordered[(start + end - 1) // 2]
     spread[has] = (ordered[end - 1] - ordered[start]) / middle[has]
     return middle, counts, spread

@@ -25,7 +25,10 @@ _LEAST_COMPANY = 3
 _MOST_PROBLEMS_PREDICTED = 2000
 # The shares of a kernel's pairs that may jump on a sound night. A prediction is wrong more often
 # than a timing, above all for a slow kernel, which a model has little reason to learn well.
-_USUAL_IF_RECORDED, _USUAL_IF_IT_WINS, _USUAL_IN_RANGE, _USUAL_OUT_OF_RANGE = 0.005, 0.03, 0.06, 0.3
+_USUAL_IF_RECORDED = 0.005
+_USUAL_IF_IT_WINS = 0.03
+_USUAL_IN_RANGE = 0.06
+_USUAL_OUT_OF_RANGE = 0.3
 _UNRELATED = 0.5  # a correlation
 _KERNELS_TO_CORRELATE = 10
 _NOISY_SHARE = 0.1
@@ -74,7 +77,8 @@ class Screen:
         return jumps and f"under its new toolchain, {jumps}. Check that their results are right"
 
     def _predicted(self, own: TrainingSet, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        log_ms, in_range = np.full(len(own.pairs), np.nan), np.zeros(len(own.pairs), bool)
+        log_ms = np.full(len(own.pairs), np.nan)
+        in_range = np.zeros(len(own.pairs), bool)
         problems = np.unique(own.problem[wanted & own.works])[:_MOST_PROBLEMS_PREDICTED]
         wanted = wanted & own.works & np.isin(own.problem, problems)
         if self.model and wanted.any():
@@ -91,7 +95,8 @@ class Screen:
         usable &= np.bincount(own.problem, usable)[own.problem] > 1
         if not usable.any():
             return _noise_among_indices(own)
-        part, expected = own.with_pairs(usable), expected[usable]
+        part = own.with_pairs(usable)
+        expected = expected[usable]
         # By ranks, so that a spike or two does not pass for noise throughout.
         today, then = (_centred_ranks(values, part.problem) for values in (_log_ms(part), expected))
         products = [
@@ -123,9 +128,11 @@ class Screen:
         A kernel that skips its work is fast, easy to learn, and looks like a success.
         """
         limit = np.log(self.limits.lone_jump)
-        timed_gain, predicted_gain = self._gain_on_record(own, recorded), _gain(own, predicted)
+        timed_gain = self._gain_on_record(own, recorded)
+        predicted_gain = _gain(own, predicted)
         gain = np.where(np.isnan(timed_gain), predicted_gain, timed_gain)
-        jumped, was_predicted = gain > limit, np.isfinite(predicted_gain)
+        jumped = gain > limit
+        was_predicted = np.isfinite(predicted_gain)
         suspects = _standing_out(own, np.isfinite(timed_gain), jumped, _USUAL_IF_RECORDED)
         if was_predicted.any():
             rest = pd.Series(np.where(jumped, np.inf, _log_ms(own))).groupby(own.problem)
@@ -148,7 +155,7 @@ class Screen:
         )
 
     def _gain_on_record(self, own: TrainingSet, recorded: np.ndarray) -> np.ndarray:
-        """How much faster each pair is than it was, beyond what its whole problem gained."""
+        """Measures each pair's gain on its earlier time, beyond what its whole problem gained."""
         raw = np.where(own.works, recorded - _log_ms(own), np.nan)
         by_problem = pd.Series(raw).groupby(own.problem)
         # The median follows the kernels that jumped once they are many; the slow side does not.
@@ -164,7 +171,7 @@ class Screen:
 
     @cached_property
     def _habit(self) -> np.ndarray:
-        """How often each kernel beats its prediction on the model's own data; 0 for a new one."""
+        """Counts how often each kernel beats its prediction on the model's data; 0 if it is new."""
         data = self.earlier[0]
         gain = _gain(data, self._predicted(data, data.works)[0])
         tries = np.bincount(data.kernel, np.isfinite(gain), len(data.kernels))
@@ -178,7 +185,8 @@ def lost_timings(before: TrainingSet, after: TrainingSet, own: TrainingSet) -> s
 
     That tells of a broken night, such as a lost device, and not of the kernels.
     """
-    rows, mine = after.rows_of(before), own.rows_of(before)
+    rows = after.rows_of(before)
+    mine = own.rows_of(before)
     lost = before.works & (mine >= 0) & ~own.works[mine] & ~((rows >= 0) & after.works[rows])
     ran = before.timed_count > 0
     emptied = int((ran & (np.bincount(before.problem, lost, len(ran)) == before.timed_count)).sum())
@@ -226,19 +234,19 @@ def _standing_out(
 
 
 def _gain(own: TrainingSet, expected: np.ndarray) -> np.ndarray:
-    """How much faster than expected each pair is, in log time, beyond its problem's median."""
+    """Measures each pair's gain on its expected log time, beyond its problem's median gain."""
     gain = np.where(own.works, expected - _log_ms(own), np.nan)
     has_company = np.bincount(own.problem, np.isfinite(gain))[own.problem] >= _LEAST_COMPANY
     return np.where(has_company, _less(gain, own.problem, "median"), np.nan)
 
 
 def _is_unrelated(both: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Whether a correlation is low, given its sum of products and two sums of squares."""
+    """Tells whether a correlation is low, given its sum of products and two sums of squares."""
     return both < _UNRELATED * np.sqrt(first * second)
 
 
 def _follows_kernels(data: TrainingSet) -> bool:
-    """Whether the kernel explains more of the timings than chance would: an F test on ranks."""
+    """Tells whether the kernel explains more of the timings than chance, by an F test on ranks."""
     centred = _centred_ranks(_log_ms(data), data.problem)
     kernels = len(np.unique(data.kernel))
     free = len(centred) - len(np.unique(data.problem)) - kernels + 1

@@ -92,7 +92,7 @@ class Source(Strict):
         return self.model_dump(mode="json", exclude_none=True)
 
     def over(self, weaker: "Source") -> "Source":
-        """These settings, with the gaps filled from `weaker`."""
+        """Fills the gaps in these settings from `weaker`."""
         fallback = weaker.given()
         if self.device or self.arch:  # both name the hardware, so either replaces both
             fallback.pop("device", None)

@@ -19,7 +19,8 @@ def current_rows(
 
     `is_index` marks the kernels that are named by a bare index. An unknown toolchain is the oldest.
     """
-    problem, drop = rows["problem"].to_numpy(), rows["drop"].to_numpy()
+    problem = rows["problem"].to_numpy()
+    drop = rows["drop"].to_numpy()
     timed = np.isfinite(rows["latency_ms"].to_numpy())
     age, quality.toolchains = _ages(rows.pop("toolchain"), drop)
     indexed = is_index[rows["kernel"].to_numpy()]
@@ -72,7 +73,7 @@ def void_broken_kernels(rows: pd.DataFrame, fields: pd.DataFrame) -> list[int]:
 
 
 def _ages(toolchains: pd.Series, drop: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Each row's place in the order of toolchains, or -1, and that order."""
+    """Gives each row's place in the order of toolchains, or -1, and that order."""
     codes, names = pd.factorize(toolchains)
     last_drop = np.zeros(len(names) + 1, np.int32)
     np.maximum.at(last_drop, codes, drop)

@@ -33,10 +33,12 @@ def oldest_first(toolchains: Sequence[str]) -> list[str]:
 
 
 def _split(name: str) -> tuple[str, list[Version]]:
-    """The name without its version numbers, and those numbers."""
+    """Splits a name into its words and its version numbers."""
     if lone := _LONE_NUMBER.fullmatch(name):
-        rest, texts = lone["tool"] + "#", [lone["version"]]
+        rest = lone["tool"] + "#"
+        texts = [lone["version"]]
     else:
-        rest, texts = _RELEASE.sub("#", name), [m["version"] for m in _RELEASE.finditer(name)]
+        rest = _RELEASE.sub("#", name)
+        texts = [match["version"] for match in _RELEASE.finditer(name)]
     tool = re.sub(r"[^a-z0-9#]|\bv(?=#)", "", rest)
     return tool, [Version(re.sub("[~ ]", "-", text)) for text in texts]

@@ -139,13 +139,13 @@ class TrainingSet:
 
     @cached_property
     def gflop(self) -> np.ndarray:
-        """For each problem; NaN where the op has no FLOP count."""
+        """Gives each problem's work; NaN where the op has no FLOP count."""
         by_problem = self.pairs["gflop"].groupby(self.problem).median()
         return by_problem.reindex(range(len(self.problems))).to_numpy()
 
     @cached_property
     def is_winners_only(self) -> bool:
-        """Whether nearly every problem has one timing, although several kernels compete."""
+        """Tells whether nearly every problem has one timing, although several kernels compete."""
         timed = self.timed_count > 0
         alone = np.bincount(self.problem, minlength=len(timed)) == 1
         several = len(np.unique(self.kernel[self.works])) > 1
@@ -158,12 +158,14 @@ class TrainingSet:
         return [drops[place] for place in self.about.quality.replaced_drops]
 
     def absent_means(self, meaning: Absent) -> np.ndarray:
-        """A mask of the problems on which a missing pair has this meaning."""
+        """Marks the problems on which a missing pair has this meaning."""
         return (self.origins["absent"] == meaning).to_numpy(bool)
 
     def implied_ms(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-        """The time that pairs count as if they are missing: NaN if untried, infinite if
-        unsupported, and CUT_SLOWDOWN times the problem's slowest if cut."""
+        """Gives the time that pairs count as if they are missing.
+
+        It is NaN if untried, infinite if unsupported, and if cut, CUT_SLOWDOWN times the slowest.
+        """
         by_problem, is_later = self._implied
         return np.where(is_later[kernel], np.nan, by_problem[problem])
 
@@ -194,12 +196,12 @@ class TrainingSet:
         return best
 
     def efficiency(self, column: str = "latency_ms") -> np.ndarray:
-        """Of each pair, against its problem's oracle. A failure is 0."""
+        """Scores each pair against its problem's oracle. A failure is 0."""
         with np.errstate(invalid="ignore"):
             return np.nan_to_num(self.best_ms(column)[self.problem] / self.pairs[column].to_numpy())
 
     def scorable(self, min_candidates: int) -> np.ndarray:
-        """For each problem: enough kernels were timed, or all that apply were tried."""
+        """Marks the problems on which enough kernels were timed, or all that apply were tried."""
         tried = np.bincount(self.problem, minlength=len(self.problems))
         all_tried = self.absent_means("unsupported") | (tried >= len(np.unique(self.kernel)))
         # A cut table has the true oracle. With nothing beside it, no other pick can be scored.
@@ -207,19 +209,20 @@ class TrainingSet:
         return (self.timed_count >= min_candidates) | (all_tried & (self.timed_count > 0))
 
     def find_pairs(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-        """The row of each pair of positions, or -1 if it was not tried."""
+        """Finds the row of each pair of positions, or -1 if it was not tried."""
         width = np.int64(len(self.kernels))
-        own, wanted = self.problem * width + self.kernel, problem * width + kernel
+        own = self.problem * width + self.kernel
+        wanted = problem * width + kernel
         rows = np.minimum(np.searchsorted(own, wanted), len(own) - 1)
         return np.where((own[rows] == wanted) & (problem >= 0) & (kernel >= 0), rows, -1)
 
     def find_kernels(self, names: Iterable[str]) -> np.ndarray:
-        """The position of each kernel, under any of its spellings, or -1."""
+        """Finds the position of each kernel, under any of its spellings, or -1."""
         own = {parse_name(name).identity: place for place, name in enumerate(self.kernels.index)}
         return np.array([own.get(parse_name(name).identity, -1) for name in names], np.int64)
 
     def rows_of(self, other: "TrainingSet") -> np.ndarray:
-        """For each of the other set's pairs, its row here, or -1."""
+        """Finds each of the other set's pairs here, as a row or -1."""
         problems = self.problems.index.get_indexer(other.problems.index)
         return self.find_pairs(
             problems[other.problem], self.find_kernels(other.kernels.index)[other.kernel]
@@ -234,5 +237,5 @@ class TrainingSet:
         return replace(self, kernels=self.kernels[kept], pairs=pairs)
 
     def with_pairs(self, keep: np.ndarray) -> "TrainingSet":
-        """Only these pairs. Problems and kernels keep their positions."""
+        """Keeps only these pairs. Problems and kernels keep their positions."""
         return replace(self, pairs=self.pairs[keep].reset_index(drop=True))

@@ -12,7 +12,8 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.training.cross_validation import folds_of
 
 _SIZES_SHOWN = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64)
-_SEARCH_NODES, _EXACT_UP_TO = 500, 200_000
+_SEARCH_NODES = 500
+_EXACT_UP_TO = 200_000
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,10 @@ class Efficiencies:
     def of(
         cls, data: TrainingSet, allowed: list[str], settings: TrainingSettings
     ) -> "Efficiencies":
-        scored, columns = (
-            data.scorable(settings.min_candidates),
-            np.unique(data.find_kernels(allowed)),
-        )
-        scored, columns = scored if scored.any() else data.timed_count > 0, columns[columns >= 0]
+        scored = data.scorable(settings.min_candidates)
+        columns = np.unique(data.find_kernels(allowed))
+        scored = scored if scored.any() else data.timed_count > 0
+        columns = columns[columns >= 0]
         if not len(columns):
             raise PipelineError("none of these kernels was measured")
         whole = sparse.csr_array(
@@ -91,10 +91,8 @@ class Efficiencies:
         sizes = sorted({size for size in (*_SIZES_SHOWN, also) if size <= len(self.names)})
         found: dict[int, list[np.ndarray]] = {size: [] for size in sizes}
         for fold in np.unique(self.folds) if len(set(self.folds)) > 1 else ():
-            order, held = (
-                _greedy(self.efficiency[self.folds != fold], sizes[-1]),
-                self.efficiency[self.folds == fold],
-            )
+            order = _greedy(self.efficiency[self.folds != fold], sizes[-1])
+            held = self.efficiency[self.folds == fold]
             for size in sizes:
                 found[size].append(held[:, order[:size]].max(axis=1).toarray().ravel())
         joined = {size: np.concatenate(parts) for size, parts in found.items() if parts}
@@ -106,8 +104,10 @@ class Efficiencies:
 
 def _greedy(worth: sparse.csr_array, count: int, *, until_no_gain: bool = False) -> list[int]:
     """Takes, in turn, the kernel that adds most. Ties go to the better kernel on its own."""
-    cells, chosen = worth.tocoo(), list[int]()
-    best, alone = np.zeros(worth.shape[0]), np.bincount(cells.col, cells.data, worth.shape[1])
+    cells = worth.tocoo()
+    chosen = list[int]()
+    best = np.zeros(worth.shape[0])
+    alone = np.bincount(cells.col, cells.data, worth.shape[1])
     while len(chosen) < min(count, worth.shape[1]):
         gains = np.bincount(cells.col, np.maximum(cells.data - best[cells.row], 0), worth.shape[1])
         gains[chosen] = -1

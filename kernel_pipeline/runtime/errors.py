@@ -28,12 +28,12 @@ class Unreadable(PipelineError):
 
 
 def is_full_disk(error: BaseException) -> bool:
-    """Tell whether a write met a full disk, a quota or a limit on the size of files."""
+    """Tells whether a write met a full disk, a quota or a limit on the size of files."""
     return isinstance(error, OSError) and error.errno in FULL_DISK
 
 
 def cause_of(error: Exception) -> str:
-    """Word an error for a message: its file, its cause, and the way out where one is known."""
+    """Words an error for a message: its file, its cause, and the way out where one is known."""
     if not isinstance(error, OSError) or not error.strerror:
         return str(error)
     if is_full_disk(error):

@@ -36,14 +36,14 @@ class Grid:
         return np.repeat(self.problems, columns), np.tile(np.arange(columns), rows)
 
     def recorded_ms(self) -> np.ndarray:
-        """Infinite where the kernel failed, and NaN where the table has no row."""
+        """Gives each cell's time: infinite where the kernel failed, and NaN with no row."""
         rows = self.data.find_pairs(*self.pairs)
         latency = self.data.pairs["latency_ms"].to_numpy()
         return np.where(rows >= 0, latency[rows], np.nan).reshape(self.shape)
 
 
 def folds_of(data: TrainingSet, count: int) -> np.ndarray:
-    """A problem keeps its fold whatever other data comes and goes."""
+    """Gives each problem a fold, which it keeps whatever other data comes and goes."""
     return data.problems.index.to_numpy() % count
 
 
@@ -56,17 +56,17 @@ def cross_validate(
     """
     data = trainer.data
     scorable = data.scorable(trainer.settings.min_candidates)
-    judged = scorable & (np.cumsum(scorable) <= most_problems(data))
+    scored = scorable & (np.cumsum(scorable) <= most_problems(data))
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in METHODS}
     numbers = np.unique(folds[folds >= 0])
     for done, number in enumerate(numbers, 1):
         held_out = folds == number
         learn = ~held_out[data.problem]
-        if (held_out & judged).any() and (learn & data.works).any():
+        if (held_out & scored).any() and (learn & data.works).any():
             models = trainer.fit(learn)
             # As in `select`, the candidates are the kernels that the model measured.
             unknown = np.bincount(data.kernel[learn], minlength=len(data.kernels)) == 0
-            for grid in grids(data, np.flatnonzero(held_out & judged)):
+            for grid in grids(data, np.flatnonzero(held_out & scored)):
                 pairs = trainer.pairs(*grid.pairs)
                 assessed = {name: model.assess(pairs) for name, model in models.items()}
                 assessed["nearest"] = _by_nearest_problem(
@@ -85,7 +85,7 @@ def cross_validate(
 
 
 def most_problems(data: TrainingSet) -> int:
-    """How many problems can be ranked among all kernels. It binds only on a huge, sparse table.
+    """Caps how many problems are ranked among all kernels. It binds only a huge, sparse table.
 
     Problems lie in the order of their hashes, so the first ones are a fair sample.
     """
@@ -107,14 +107,17 @@ def picks_table(
     `first_known` is the first-ranked kernel that has a result, for comparing two rankings.
     `doubted` marks the excluded pairs that may apply all the same.
     """
-    data, each = grid.data, np.arange(len(grid.problems))
+    data = grid.data
+    each = np.arange(len(grid.problems))
     order = np.lexsort((log_ms, excluded), axis=1)
     recorded = np.take_along_axis(grid.recorded_ms(), order, axis=1)
     offered = ~np.take_along_axis(excluded, order, axis=1)
     counted = np.where(np.isnan(recorded), data.implied_ms(grid.problems[:, None], order), recorded)
     oracle_ms = np.fmin.reduce(recorded, axis=1)
     efficiency = np.where(offered, oracle_ms[:, None] / counted, np.nan)
-    has_pick, known, near = offered[:, 0], ~np.isnan(efficiency), efficiency >= NEAR_ORACLE
+    has_pick = offered[:, 0]
+    known = ~np.isnan(efficiency)
+    near = efficiency >= NEAR_ORACLE
     first_known = known.argmax(axis=1)
     may_apply = offered | np.take_along_axis(np.broadcast_to(doubted, grid.shape), order, axis=1)
     columns = {

@@ -68,7 +68,7 @@ class Gate:
         self._champion = champion
         self._limits = limits
         self._data = challenger.data
-        self._current = champion.version
+        self._version = champion.version
         known = {drop.id for drop in champion.version.drops}
         self._new = [drop for drop in challenger.drops if drop.id not in known]
         self._unproven = [
@@ -79,7 +79,7 @@ class Gate:
 
     def judge(self, picks: pd.DataFrame) -> Verdict:
         """Judges the challenger by its out-of-fold picks."""
-        same_settings = self._current.settings == self._challenger.settings.model_dump()
+        same_settings = self._version.settings == self._challenger.settings.model_dump()
         if not self._unproven and any(drop.id in self._challenger.released for drop in self._new):
             return self._of_released_drops(picks, same_settings)
         verdict = self._verdict(picks)
@@ -92,14 +92,14 @@ class Gate:
         return verdict
 
     def _of_released_drops(self, picks: pd.DataFrame, same_settings: bool) -> Verdict:
-        """A person vouches for the data. Settings that changed with it are still on trial."""
+        """Accepts data that a person vouches for, unless new settings make it worse."""
         if not same_settings and len(picks):
             control = self._picks_under_old_settings().reindex(picks.index)
             new, old = paired(*(t["first_known_efficiency"].to_numpy() for t in (picks, control)))
             if len(new) and is_worse(new, old, self._limits):
                 return Verdict(
                     False,
-                    f"worse than under the settings of version {self._current.number}:"
+                    f"worse than under the settings of version {self._version.number}:"
                     f" {new.mean():.1%} against {old.mean():.1%} on the same data",
                 )
         return Verdict(True, "a person released its new drops")
@@ -123,10 +123,10 @@ class Gate:
 
     def _compare(self, picks: pd.DataFrame) -> Verdict:
         """Compares both versions' picks on problems that neither saw, by today's timings."""
-        number = self._current.number
+        number = self._version.number
         model = self._champion.model
-        judged = self._champion.held_out
-        if self._current.rules == 1 and self._current.partial and not self._new:
+        held_out = self._champion.held_out
+        if self._version.rules == 1 and self._version.partial and not self._new:
             return Verdict(
                 True, f"version {number} was judged only among the kernels timed on each problem"
             )
@@ -140,14 +140,14 @@ class Gate:
         if why := self._lost_picks():
             return Verdict(False, f"{why}. {_OVERRULE}", can_be_judged=False)
         ours = picks["first_known_efficiency"].reindex(self._data.problems.index).to_numpy()
-        theirs = self._todays_efficiency(model, judged)
+        theirs = self._todays_efficiency(model, held_out)
         if np.isfinite(ours + theirs).sum() < FEW_PROBLEMS:
-            theirs = np.where(np.isnan(theirs), self._on_unseen_problems(model, judged), theirs)
+            theirs = np.where(np.isnan(theirs), self._on_unseen_problems(model, held_out), theirs)
         new, old = paired(ours, theirs)
         if len(new) < LEAST_PROBLEMS:
-            if len(judged.picks) < LEAST_PROBLEMS and len(picks) >= len(judged.picks):
+            if len(held_out.picks) < LEAST_PROBLEMS and len(picks) >= len(held_out.picks):
                 return Verdict(True, f"version {number} rests on too little data to be compared")
-            if len(new) < len(judged.picks):
+            if len(new) < len(held_out.picks):
                 reason = (
                     f"it cannot be compared with version {number}: {len(new)} problems can be"
                     f" scored for both, and {LEAST_PROBLEMS} are needed. {_OVERRULE}"
@@ -163,7 +163,7 @@ class Gate:
 
     def _beside_the_best(self, ours: np.ndarray, reason: str) -> Verdict | None:
         """Keeps small losses from adding up. None if the new version reaches the best so far."""
-        number = self._current.behind
+        number = self._version.behind
         if number is None or (best := self._champion.read_best()) is None:
             return None
         theirs = self._todays_efficiency(*best)
@@ -186,7 +186,8 @@ class Gate:
 
     def _shortfall(self, picks: pd.DataFrame) -> str | None:
         """Says so if the new version's own figures are far below those of the one in service."""
-        figures, own = self._current.figures, picks["first_known_efficiency"].to_numpy()
+        figures = self._version.figures
+        own = picks["first_known_efficiency"].to_numpy()
         if figures and len(own) < min(FEW_PROBLEMS, figures.problems):
             return f"this one rests on {len(own)} problems, against {figures.problems:,}"
         if figures and self._is_far_below_usual(own):
@@ -198,8 +199,8 @@ class Gate:
     def _lost_picks(self) -> str | None:
         """Says so if a new toolchain leaves most of the served picks with no timing."""
         data = self._data
-        judged = self._champion.held_out
-        picks = judged.picks[judged.picks.index.isin(data.problems.index)]
+        held_out = self._champion.held_out
+        picks = held_out.picks[held_out.picks.index.isin(data.problems.index)]
         names = pd.Index(self._champion.model.kernels.names)[picks["pick_1"]]
         timed = np.isfinite(picks["pick_ms"].to_numpy()) & ~names.isin(self._challenger.retired)
         today = data.efficiency_of(
@@ -209,13 +210,14 @@ class Gate:
         if not data.about.quality.replaced_by_newer_toolchain or 2 * lost <= timed.sum():
             return None
         return (
-            f"the newest toolchain has no timing for {lost:,} of version {self._current.number}'s"
+            f"the newest toolchain has no timing for {lost:,} of version {self._version.number}'s"
             f" {timed.sum():,} picks, as if its sweep was cut short"
         )
 
     def _is_far_below_usual(self, efficiency: np.ndarray) -> bool:
-        figures, limits = self._current.figures, self._limits
-        if not (figures and figures.interval) or self._current.partial:
+        figures = self._version.figures
+        limits = self._limits
+        if not (figures and figures.interval) or self._version.partial:
             return False
         usual = figures.interval[0]
         best_case = efficiency.mean() + limits.standard_errors * standard_error(efficiency)
@@ -224,14 +226,15 @@ class Gate:
     @cached_property
     def _is_renumbered(self) -> bool:
         newest = next(reversed(self._data.about.quality.toolchains), None)
-        return newest != self._current.newest_toolchain and any(
+        return newest != self._version.newest_toolchain and any(
             map(is_bare_index, self._champion.model.kernels.names)
         )
 
-    def _todays_efficiency(self, model: Model, judged: OutOfFold) -> np.ndarray:
+    def _todays_efficiency(self, model: Model, held_out: OutOfFold) -> np.ndarray:
         """Scores a version's out-of-fold picks by today's timings. NaN where it has none."""
-        data, found = self._data, np.full(len(self._data.problems), np.nan)
-        picks = judged.picks[judged.picks.index.isin(data.problems.index)]
+        data = self._data
+        found = np.full(len(self._data.problems), np.nan)
+        picks = held_out.picks[held_out.picks.index.isin(data.problems.index)]
         p = data.problems.index.get_indexer(picks.index)
         today = np.append(data.find_kernels(model.kernels.names), -1)
         # A pick that is retired, or has no result, passes to the next one.
@@ -242,20 +245,20 @@ class Gate:
         found[p[picks["pick_1"].to_numpy() < 0]] = 0
         return found
 
-    def _on_unseen_problems(self, model: Model, judged: OutOfFold) -> np.ndarray:
+    def _on_unseen_problems(self, model: Model, held_out: OutOfFold) -> np.ndarray:
         """Scores the served model on the problems that it was not trained on."""
-        unseen = ~self._data.problems.index.isin(judged.problems.index)
+        unseen = ~self._data.problems.index.isin(held_out.problems.index)
         part = self._data.with_pairs(unseen[self._data.problem])
         return first_pick_efficiency(part, predicted_log_ms(part, model)[0])
 
     def _unexplained(self, drop: DropRef, picks: pd.DataFrame) -> str | None:
-        """Timings that are merely new can be learned. Those that no model can follow are noise."""
-        figures = self._current.figures
+        """Says so if no model can follow a drop. Timings that are merely new can be learned."""
+        figures = self._version.figures
         model = self._champion.model
         if (
             not figures
             or figures.problems < ENOUGH_TO_TRUST
-            or self._current.partial
+            or self._version.partial
             or self._is_renumbered
         ):
             return None
@@ -284,7 +287,7 @@ class Gate:
         )
 
     def _ranks(self, own: TrainingSet, picks: pd.DataFrame) -> np.ndarray:
-        """The place of each of a drop's pairs among the new version's first picks, or NaN."""
+        """Gives each of a drop's pairs its place among the challenger's first picks, or NaN."""
         columns = [f"pick_{place + 1}" for place in range(TOP)]
         first = picks[columns].reindex(own.problems.index, fill_value=-1).to_numpy()
         kernel = self._data.find_kernels(own.kernels.index)[own.kernel]
@@ -294,6 +297,6 @@ class Gate:
         return ranks
 
     def _picks_under_old_settings(self) -> pd.DataFrame:
-        settings = self._challenger.settings.model_copy(update=self._current.settings)
+        settings = self._challenger.settings.model_copy(update=self._version.settings)
         tables = cross_validate(Trainer(self._data, settings), folds_of(self._data, settings.folds))
         return tables[method_to_serve(tables)]

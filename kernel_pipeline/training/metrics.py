@@ -15,7 +15,8 @@ def metrics_of(held_out: pd.DataFrame, *, predicts_speed: bool = True) -> Metric
     scored = held_out[held_out["best_of_1"].notna()]
     if scored.empty:
         return None
-    efficiency, partial = scored["best_of_1"].to_numpy(), is_partial(held_out)
+    efficiency = scored["best_of_1"].to_numpy()
+    partial = is_partial(held_out)
     ran = scored[np.isfinite(scored["pick_ms"])]
     errors = (ran["pick_ms"] / ran["predicted_ms"] - 1).abs().quantile([0.5, 0.9]).tolist()
     median, p90 = errors if predicts_speed and len(ran) else (None, None)
@@ -38,7 +39,7 @@ def metrics_of(held_out: pd.DataFrame, *, predicts_speed: bool = True) -> Metric
 
 
 def is_partial(held_out: pd.DataFrame) -> bool:
-    """Whether the oracles are the best of only some of the kernels that were offered."""
+    """Tells whether the oracles are the best of only some of the kernels that were offered."""
     return bool(held_out["untried"].sum() > (1 - NEARLY_COMPLETE) * held_out["offered"].sum())
 
 
@@ -47,7 +48,7 @@ def standard_error(values: np.ndarray) -> float:
 
 
 def _shortlist(held_out: pd.DataFrame) -> int | None:
-    """The conformal quantile, which holds for a new problem and not only for these."""
+    """Sizes the shortlist by the conformal quantile, which also holds for a new problem."""
     tries = np.sort(held_out["tries_to_near_oracle"].to_numpy())
     place = int(np.ceil((len(tries) + 1) * SHORTLIST_COVERAGE))
     return int(tries[place - 1]) if place <= len(tries) else None

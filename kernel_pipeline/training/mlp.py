@@ -1,4 +1,4 @@
-"""A small neural network for the logarithm of a kernel's time.
+"""Fits a small neural network to the logarithm of a kernel's time.
 
 Trees are good at cliffs and poor at smooth trade-offs, and cannot extrapolate; this is the
 reverse. It is written out here because its loss compares the kernels of one problem with each
@@ -22,7 +22,9 @@ from kernel_pipeline.runtime.predictors.mlp import (
 
 _BATCH_ROWS = 256
 _MAX_KERNELS_A_PROBLEM = 16
-_RATE, _DECAY, _WARM_UP_STEPS = 1.5e-2, 0.05, 50
+_RATE = 1.5e-2
+_DECAY = 0.05
+_WARM_UP_STEPS = 50
 _MAX_STEP_LEVELS = 8
 _FOCUS = 0.3  # a kernel is drawn e times less often for each such step of log time behind
 _NOISE = 0.05  # the loss is quadratic for errors below this, and linear above
@@ -51,13 +53,15 @@ def fit_networks(
     `target` is `log_time` less whatever prior the caller has. `assumed` marks the rows whose time
     was not measured.
     """
-    scaling, centre = _scaling(features, has_steps=not shape.rectified), target.mean()
-    inputs, wanted = scaled_inputs(features, scaling), (target - centre).astype(np.float32)
+    scaling = _scaling(features, has_steps=not shape.rectified)
+    centre = target.mean()
+    inputs = scaled_inputs(features, scaling)
+    target = (target - centre).astype(np.float32)
 
     def fit(seed: int) -> Network:
         random = np.random.default_rng(seed)
-        weights = _descend(
-            inputs, wanted, _batches(problem, log_time, assumed, steps, random), shape, random
+        weights = _adamw(
+            inputs, target, _batches(problem, log_time, assumed, steps, random), shape, random
         )
         return Network(scaling | weights | {"offset": weights["offset"] + centre})
 
@@ -66,9 +70,9 @@ def fit_networks(
         return list(pool.map(fit, seeds))
 
 
-def _descend(
+def _adamw(
     inputs: np.ndarray,
-    wanted: np.ndarray,
+    target: np.ndarray,
     batches: np.ndarray,
     shape: Shape,
     random: np.random.Generator,
@@ -82,17 +86,18 @@ def _descend(
     for layer, sides in enumerate(pairwise(widths)):
         shapes |= {f"weights_{layer}": sides, f"bias_{layer}": sides[1:]}
     flat = np.zeros(sum(int(np.prod(sides)) for sides in shapes.values()), np.float32)
-    slope, momentum, variance = np.zeros((3, len(flat)), np.float32)
-    weights, slopes = _views(flat, shapes), _views(slope, shapes)
+    grad, momentum, variance = np.zeros((3, len(flat)), np.float32)
+    weights = _views(flat, shapes)
+    grads = _views(grad, shapes)
     for name, array in weights.items():
         size = 0.1 if name == "output" else float(name.startswith("weights"))
         array[:] = random.normal(size=array.shape) * size / np.sqrt(max(len(array), 1))
 
-    for step, rows in enumerate(batches, 1):  # AdamW
-        _gradient(weights, slopes, inputs[rows.ravel()], wanted[rows], shape.rectified)
+    for step, rows in enumerate(batches, 1):
+        _gradient(weights, grads, inputs[rows.ravel()], target[rows], shape.rectified)
         rate = _RATE * min(1, step / _WARM_UP_STEPS) * (1 - step / (len(batches) + 1))
-        momentum += 0.1 * (slope - momentum)
-        variance += 0.01 * (slope * slope - variance)
+        momentum += 0.1 * (grad - momentum)
+        variance += 0.01 * (grad * grad - variance)
         unbiased = (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
         flat *= 1 - rate * _DECAY
         flat -= rate * unbiased * momentum / (np.sqrt(variance) + 1e-8)
@@ -101,13 +106,18 @@ def _descend(
 
 def _gradient(
     w: dict[str, np.ndarray],
-    slopes: dict[str, np.ndarray],
+    grads: dict[str, np.ndarray],
     inputs: np.ndarray,
-    wanted: np.ndarray,
+    target: np.ndarray,
     rectified: bool,
 ) -> None:
-    """`wanted` has one row a problem, and `inputs` one row for each of its cells."""
-    layers, gates = [inputs], []
+    """Writes the loss's gradient to `grads`. `target` has a row a problem, `inputs` one a cell.
+
+    The loss is pseudo-Huber on the errors, centred within each problem, since only the differences
+    between kernels decide a pick. A little of the same on each problem's mean error keeps the scale.
+    """
+    layers = [inputs]
+    gates = []
     for layer in range(depth_of(w)):
         summed = layers[-1] @ w[f"weights_{layer}"]
         summed += w[f"bias_{layer}"]
@@ -115,24 +125,26 @@ def _gradient(
         summed *= gates[-1]
         layers.append(summed)
     output = layers[-1] @ w["output"] + inputs @ w["direct"] + w["offset"]
-    error = output.reshape(wanted.shape) - wanted
+    error = output.reshape(target.shape) - target
     level = error.mean(axis=1, keepdims=True)
     error -= level
-    pull = error / np.sqrt(error * error + _NOISE**2)
-    pull += _LEVEL_WEIGHT * level / np.sqrt(level * level + 0.01) - pull.mean(axis=1, keepdims=True)
-    pull = pull.ravel() / pull.size
-    slopes["output"][:], slopes["direct"][:] = pull @ layers[-1], pull @ inputs
-    slopes["offset"][:] = pull.sum()
-    back, ones = np.outer(pull, w["output"]), np.ones_like(pull)
+    d_loss = error / np.sqrt(error * error + _NOISE**2)
+    d_loss += _LEVEL_WEIGHT * level / np.sqrt(level * level + 0.01) - d_loss.mean(
+        axis=1, keepdims=True
+    )
+    d_loss = d_loss.ravel() / d_loss.size
+    grads["output"][:] = d_loss @ layers[-1]
+    grads["direct"][:] = d_loss @ inputs
+    grads["offset"][:] = d_loss.sum()
+    d_hidden = np.outer(d_loss, w["output"])
+    ones = np.ones_like(d_loss)
     for layer in reversed(range(depth_of(w))):
         gate = gates[layer]
-        back *= gate if rectified else (1 - gate) * layers[layer + 1] + gate
-        slopes[f"weights_{layer}"][:], slopes[f"bias_{layer}"][:] = (
-            layers[layer].T @ back,
-            ones @ back,
-        )
+        d_hidden *= gate if rectified else (1 - gate) * layers[layer + 1] + gate
+        grads[f"weights_{layer}"][:] = layers[layer].T @ d_hidden
+        grads[f"bias_{layer}"][:] = ones @ d_hidden
         if layer:
-            back = back @ w[f"weights_{layer}"].T
+            d_hidden = d_hidden @ w[f"weights_{layer}"].T
 
 
 def _batches(
@@ -142,7 +154,7 @@ def _batches(
     steps: int,
     random: np.random.Generator,
 ) -> np.ndarray:
-    """Row numbers by step, problem and kernel. Fast kernels are drawn most: they decide a pick."""
+    """Draws row numbers by step, problem and kernel. Fast kernels, which decide a pick, lead."""
     starts = np.flatnonzero(np.diff(problem, prepend=-1))
     counts = np.diff(starts, append=len(problem))
     behind = log_time - np.repeat(np.minimum.reduceat(log_time, starts), counts)
@@ -163,8 +175,12 @@ def _batches(
 
 
 def _scaling(features: np.ndarray, *, has_steps: bool) -> dict[str, np.ndarray]:
-    """A feature with few values also enters as steps: 64 rows a tile is more than twice 32."""
-    columns, thresholds = [], []
+    """Chooses how to standardize the features.
+
+    One with few values also enters as steps: 64 rows a tile is more than twice 32.
+    """
+    columns = []
+    thresholds = []
     for column, values in enumerate(features.T if has_steps else ()):
         levels = np.unique(values[np.isfinite(values)])
         cuts = (levels[1:] + levels[:-1]) / 2 if 2 < len(levels) <= _MAX_STEP_LEVELS else []

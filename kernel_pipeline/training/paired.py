@@ -7,17 +7,18 @@ from kernel_pipeline.training.metrics import standard_error
 
 
 def is_worse(new: np.ndarray, old: np.ndarray, limits: PromotionSettings) -> bool:
-    """Whether the new picks lose more than noise explains, more than the cap, or fail more."""
+    """Tells whether the new picks lose more than noise explains or the cap, or fail more."""
     gain = new - old
     noise = max(limits.least_loss, limits.standard_errors * standard_error(gain))
     # Large losses widen the standard error themselves, so it needs a cap, and failures a count.
-    broken, mended = ((new == 0) & (old > 0)).sum(), ((new > 0) & (old == 0)).sum()
+    broken = ((new == 0) & (old > 0)).sum()
+    mended = ((new > 0) & (old == 0)).sum()
     fails_more = broken - mended > 2 * np.sqrt(broken + mended)
     return bool(-gain.mean() > min(noise, most_loss(len(gain), limits)) or fails_more)
 
 
 def most_loss(problems: int, limits: PromotionSettings) -> float:
-    """The cap on a tolerated loss. Among very few problems, one poor pick must not decide."""
+    """Caps the tolerated loss. Among very few problems, one poor pick must not decide."""
     return max(limits.most_loss, 0.5 / problems)
 
 

@@ -85,10 +85,8 @@ def test_a_new_drop_that_is_wholly_replaced_gets_a_warning(workspace, said):
 
 @pytest.mark.parametrize("form", ["{}", "Solution {}"])
 def test_bare_indices_are_never_merged_across_toolchains(workspace, form):
-    names, described = (
-        [form.format(100 + place) for place in range(18)],
-        {"op_type": "gemm_universal"},
-    )
+    names = [form.format(100 + place) for place in range(18)]
+    described = {"op_type": "gemm_universal"}
     drop(workspace, "old.csv", timings(60, kernels=names), toolchain="rocm 6.4", **described)
     catch_up(workspace)
     # The next build numbers the same kernels the other way round, and lacks two. Other problems.

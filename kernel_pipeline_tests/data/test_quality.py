@@ -46,7 +46,8 @@ def mixed(table, where):
     return table.assign(latency_ms=shuffled.where(where, table["latency_ms"]))
 
 
-AGAIN, NEW = timings(night=1), timings(seed=1)
+AGAIN = timings(night=1)
+NEW = timings(seed=1)
 BAD = {
     "two kernels": (faster(AGAIN, [7, 8], 2), "times faster"),
     "a third of the kernels, on new shapes": (faster(NEW, range(0, 18, 3), 2), "times faster"),

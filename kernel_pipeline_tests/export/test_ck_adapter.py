@@ -130,7 +130,8 @@ def test_the_plain_heuristic_serves_only_a_registry_with_whole_keys(said):
 
 def test_missing_kernels_are_named_and_the_rest_offered_after_the_registry_is_gone(said):
     assert sorted(said["missing"]) == sorted(GEMMS[:2])
-    names, keys = said["offered"][::2], said["offered"][1::2]
+    names = said["offered"][::2]
+    keys = said["offered"][1::2]
     assert sorted(names) == sorted(name.replace("_universal", "") for name in GEMMS[2:])
     assert keys == [name[5:].replace("False_False_False", "True_True_True", 1) for name in names]
 
@@ -166,7 +167,8 @@ def test_a_convolution_is_found_under_the_name_of_its_generated_header(said):
     ],
 )
 def test_a_gemms_name_in_the_dispatcher_and_its_key(name, in_dispatcher, key):
-    assert (dispatcher_name(name), registry_key(name)) == (in_dispatcher, key)
+    assert dispatcher_name(name) == in_dispatcher
+    assert registry_key(name) == key
 
 
 def test_a_convolutions_options_are_spelt_as_in_its_header():

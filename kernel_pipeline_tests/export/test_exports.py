@@ -63,7 +63,8 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
     (workspace.inbox / "mi300x").mkdir()
     (workspace.inbox / "mi300x" / "a").write_text(CASES[case])
     catch_up(workspace)
-    selector, random = Selector.load(), np.random.default_rng(0)
+    selector = Selector.load()
+    random = np.random.default_rng(0)
     # So little data may serve a fixed ranking, which would test nothing.
     learned = replace(selector.model, predictor=selector.model.predictor.for_times())
     selector = Selector(learned, selector.record)
@@ -126,10 +127,8 @@ def test_from_a_model_to_a_confined_header_with_cks_adapter(workspace, tmp_path)
     )
     call("export", "--format", "decl", "--top", 3, "--output", tmp_path / "set.inc")
     names = json.loads(call("kernels", "--config", tmp_path / "set.json", "--json").out)["kernels"]
-    assert (len(set(names) & set(CK_NAMES)), (tmp_path / "set.inc").read_text().count(".add(")) == (
-        3,
-        3,
-    )
+    assert len(set(names) & set(CK_NAMES)) == 3
+    assert (tmp_path / "set.inc").read_text().count(".add(") == 3
     call(
         "export",
         "--format",
@@ -144,11 +143,9 @@ def test_from_a_model_to_a_confined_header_with_cks_adapter(workspace, tmp_path)
     body = "ck_tile::dispatcher::Dispatcher d; d.set_heuristic(ns::heuristic); for (auto& key : d.heuristic({512, 512, 512, 1})) std::cout << key << ' ';"
     body += "std::cout << ns::model_version << !ns::select(0, 8, 8) << !ns::select(8, 1, 8) << ns::in_range(512, 512, 512);"
     *keys, flags = compiled(tmp_path, body).split()
-    assert ({f"gemm_universal_{key}" for key in keys} <= set(names), len(keys) > 1, flags) == (
-        True,
-        True,
-        "1111",
-    )
+    assert {f"gemm_universal_{key}" for key in keys} <= set(names)
+    assert len(keys) > 1
+    assert flags == "1111"
     assert read_entry(workspace, Selector.load().key).kept == [1]
 
     (tmp_path / "p.csv").write_text("M,N,K\n512,512,512\n8,1,8\n")
@@ -167,10 +164,8 @@ def test_from_a_model_to_a_confined_header_with_cks_adapter(workspace, tmp_path)
         pick.kernel.replace("_universal", "")
         for pick in Selector.load().rank(dict.fromkeys("mnk", 512))[:2]
     ]
-    assert (json.loads((tmp_path / "pairs.json").read_text()), "line 3" in done.err) == (
-        {"512x512x512": expected},
-        True,
-    )
+    assert json.loads((tmp_path / "pairs.json").read_text()) == {"512x512x512": expected}
+    assert "line 3" in done.err
 
 
 def test_the_fewest_kernels_keep_every_problem_within_the_share(workspace, tmp_path):

@@ -48,7 +48,8 @@ def test_each_file_reads_back_as_just_its_kernel(tmp_path, name, warning):
     (path,) = (tmp_path / "out").iterdir()
     done = call("kernels", "--config", path, "--arch", "gfx942", "--json")
     (read,) = json.loads(done.out)["kernels"]
-    assert (parse_name(read).identity, done.err) == (parse_name(name).identity, "")
+    assert parse_name(read).identity == parse_name(name).identity
+    assert done.err == ""
 
 
 def test_the_files_fit_cks_loaders(tmp_path):
@@ -132,5 +133,6 @@ def test_the_command_exports_the_few_kernels_and_the_folder_names_candidates(wor
     assert "no file of" in call("select", "--problem", "m=8,n=8,k=8", "--candidates", tmp_path).err
     assert call("export", "--format", "tile-engine", "--output", "-").code == 2
     done = call("export", "--format", "tile-engine", "--output", tmp_path / "two.txt")
-    assert (done.code, "not a folder" in done.err) == (1, True)
+    assert done.code == 1
+    assert "not a folder" in done.err
     assert "CK does not read" in " ".join(call("export", "--help").out.replace("│", "").split())

@@ -48,9 +48,10 @@ def header(workspace):
 
 
 def test_the_header_is_scored_on_problems_that_it_was_not_distilled_from(exported, monkeypatch):
-    taught, opinions = [], distill._opinions
+    taught = []
+    opinions = distill._teacher_times
     monkeypatch.setattr(
-        distill, "_opinions", lambda *given: taught.append(given[1]) or opinions(*given)
+        distill, "_teacher_times", lambda *given: taught.append(given[1]) or opinions(*given)
     )
     selector = Selector.load()
     exporter = Exporter(exported, selector, selector.choose(None))

@@ -52,11 +52,9 @@ def test_every_gemm_spelling_is_one_kernel(
     ]
     assert len({each.identity for each in found}) == 1
     parsed = found[0]
-    assert (parsed.key["dtype"], parsed.key["layout"], parsed.parameters["pipeline"]) == (
-        dtype,
-        layout,
-        pipeline,
-    )
+    assert parsed.key["dtype"] == dtype
+    assert parsed.key["layout"] == layout
+    assert parsed.parameters["pipeline"] == pipeline
     assert [axes(parsed, p) for p in ("tile", "warp", "warp_tile", "built_pad")] == [
         tile,
         waves,
@@ -71,7 +69,8 @@ def test_every_gemm_spelling_is_one_kernel(
         ("_vec2_2_8", "gemm_universal"),
     ):
         other = parse_name(f"gemm_{body}{suffix}")
-        assert (other.key["op_type"], other.identity != parsed.identity) == (op_type, True)
+        assert other.key["op_type"] == op_type
+        assert other.identity != parsed.identity
 
 
 @seeded
@@ -94,11 +93,9 @@ def test_every_conv_spelling_is_one_kernel(direction, ndim, pipeline, scheduler,
         names.append(f"grouped_conv_{direction[0]}_bf16_{ndim}d_64x128x64_{pipeline}")
     assert len({parse_name(name).identity for name in names}) == 1
     parsed = parse_name(names[0])
-    assert (
-        parsed.key["variant"],
-        parsed.parameters["pipeline"],
-        parsed.parameters["block_size"],
-    ) == (direction[0], pipeline, 64)
+    assert parsed.key["variant"] == direction[0]
+    assert parsed.parameters["pipeline"] == pipeline
+    assert parsed.parameters["block_size"] == 64
     assert parsed.parameters["two_stage"] == ("_2stage" in chosen)
 
 
@@ -113,7 +110,8 @@ def test_every_conv_spelling_is_one_kernel(direction, ndim, pipeline, scheduler,
 def test_attention_names(family, pipeline, tag, mask, lse):
     name = f"fmha_{family}_fp8bf16_group_h192x128_{pipeline}_t128x64x32x128x32x256{tag}_w32x32x16_pad1180_mask={mask}_bias=alibi{'_lse=1' * lse}_qs=per_tensor_ps=16_bpc=-1"
     parsed = parse_name(name)
-    assert (parsed.key["variant"], parsed.key["dtype"]) == (family, "fp8bf16")
+    assert parsed.key["variant"] == family
+    assert parsed.key["dtype"] == "fp8bf16"
     wanted = {
         "pipeline": pipeline,
         "for_mask": mask,

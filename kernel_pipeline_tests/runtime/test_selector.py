@@ -42,13 +42,12 @@ def selector(trained):
 
 
 def test_it_beats_both_baselines_and_predicts_speed(selector):
-    figures, baselines = selector.record.figures, selector.record.baselines
+    figures = selector.record.figures
+    baselines = selector.record.baselines
     assert figures.mean > max(0.97, *(each.mean for each in baselines.values()))
-    assert (figures.problems, figures.candidates, sum(s.problems for s in figures.slices)) == (
-        80,
-        18,
-        80,
-    )
+    assert figures.problems == 80
+    assert figures.candidates == 18
+    assert sum(s.problems for s in figures.slices) == 80
     unseen = timings(40, seed=5)
     ranked = selector.rank_many(unseen[list("mnk")].drop_duplicates(), top=None)
     truth = unseen.assign(problem=unseen.index // 18).merge(ranked, on=["problem", "kernel"])
@@ -73,7 +72,8 @@ def test_noise_scores_as_noise_so_nothing_held_out_leaks(workspace):
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(sizes, sizes, sizes, st.permutations(KERNELS), st.integers(1, 18))
 def test_a_kernels_score_depends_on_no_company(selector, m, n, k, shuffled, count):
-    problem, some = {"m": m, "n": n, "k": k}, shuffled[:count]
+    problem = {"m": m, "n": n, "k": k}
+    some = shuffled[:count]
     whole = [(p.kernel, p.predicted_tflops) for p in selector.rank(problem)]
     assert [(p.kernel, p.predicted_tflops) for p in selector.rank(problem, some)] == [
         each for each in whole if each[0] in some
@@ -260,4 +260,5 @@ def test_select_prints_the_columns_as_given_and_explains(trained, tmp_path):
 )
 def test_select_names_each_mistake(trained, arguments, code, cause):
     done = call("select", "--workspace", trained.root, *arguments)
-    assert (done.code, cause in done.err) == (code, True)
+    assert done.code == code
+    assert cause in done.err

@@ -86,8 +86,12 @@ def test_so_it_is_in_a_version_of_the_first_release(first_release, how):
 
 @pytest.mark.parametrize("name", ["model/model.kpmodel", "version.json", "model"])
 def test_a_damaged_version_is_replaced_by_the_next_run(serving, name):
-    before, path = Selector.load().rank(PROBLEM), serving.root / "models" / KEY / "v2" / name
-    shutil.rmtree(path) if path.is_dir() else harm(path, "cut")
+    before = Selector.load().rank(PROBLEM)
+    path = serving.root / "models" / KEY / "v2" / name
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        harm(path, "cut")
     assert "kernel-pipeline run" in call("select", "--problem", "m=1,n=1,k=1").err
     assert call("report").code == 0
     assert [(decision.action, decision.version) for decision in catch_up(serving)] == [
@@ -135,7 +139,8 @@ def test_with_no_record_at_all_nothing_is_overwritten_and_a_person_decides(servi
 
 def test_a_record_restored_from_an_old_backup_overwrites_no_later_version(serving):
     folder = serving.root / "models" / KEY
-    before, record = checksums(folder / "v2"), json.loads((folder / "service.json").read_text())
+    before = checksums(folder / "v2")
+    record = json.loads((folder / "service.json").read_text())
     (folder / "service.json").write_text(
         json.dumps(record | {"latest": 1, "served": [1], "decisions": record["decisions"][:1]})
     )

@@ -45,7 +45,8 @@ def test_a_kernel_is_proposed_only_for_its_own_stage(workspace, values):
 
 def test_a_kernel_that_was_seen_once_keeps_to_its_value():
     fields = {"stage": np.array(["a", "a", "b", "b"], object)}
-    p, k = np.array([0, 1, 2, 3, 0]), np.array([0, 0, 0, 0, 1])
+    p = np.array([0, 1, 2, 3, 0])
+    k = np.array([0, 0, 0, 0, 1])
     (found,) = learn_restrictions(fields, GENERIC, p, k)
     assert found.kernels == [1]
     assert found.only == ["a"]
@@ -89,7 +90,8 @@ def test_a_sparse_table_says_so_everywhere_and_promises_no_shortlist(workspace):
     table = timings(120)
     drop(workspace, "a.csv", table.groupby(list("mnk")).sample(6, random_state=0))
     shown = call("run", "--no-validate").out
-    status, selector = model_status(), Selector.load()
+    status = model_status()
+    selector = Selector.load()
     assert status["partial"]
     assert 0.15 < status["picks_timed"] < 0.55  # a third of the kernels were timed on each
     assert status["problems"] == 120
@@ -114,7 +116,8 @@ def test_a_table_cut_to_its_best_kernels_learns_from_what_is_absent(workspace, a
 
     drop(workspace, "a.csv", best_of(cliff(timings(100)), 5), absent=absent)
     catch_up(workspace)
-    truth, status = true_efficiency(cliff(timings(100, seed=9))), model_status()
+    truth = true_efficiency(cliff(timings(100, seed=9)))
+    status = model_status()
     assert status["partial"] == (absent == "untried")
     if absent == "slow":
         assert truth > 0.93
@@ -129,10 +132,8 @@ def test_an_absent_pair_that_is_unsupported_is_not_proposed_and_counts_0(workspa
     lacking |= np.random.default_rng(0).random(len(table)) < 0.1
     drop(workspace, "a.csv", table[~lacking], absent="unsupported")
     catch_up(workspace)
-    selector, problems = (
-        Selector.load(),
-        table[list("mnk")].drop_duplicates().reset_index(drop=True),
-    )
+    selector = Selector.load()
+    problems = table[list("mnk")].drop_duplicates().reset_index(drop=True)
     for candidates in (None, KERNELS):
         offered = selector.rank_many(problems, candidates, top=None).join(problems, on="problem")
         assert offered.merge(table[lacking]).empty

@@ -18,7 +18,7 @@ class Adapter:
 
 
 def ck_adapter(op: Op, names: Sequence[str]) -> Adapter | None:
-    """Give the adapter's tables, or None unless every name is that of a CK GEMM or convolution."""
+    """Gives the adapter's tables, or None unless every name is that of a CK GEMM or convolution."""
     if op is GEMM:
         keys = [key for name in names if (key := registry_key(name))]
         if len(keys) == len(names):

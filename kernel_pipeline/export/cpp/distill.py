@@ -9,10 +9,10 @@ import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
 from kernel_pipeline.data.frames import problem_ids
-from kernel_pipeline.export.cpp.features import HeaderFeatures, Numbers
+from kernel_pipeline.export.cpp.features import HeaderEncoder, Numbers
 from kernel_pipeline.export.cpp.student import Branch, Student, pair_inputs
 from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.encoding import Columns, take
+from kernel_pipeline.runtime.encoding import Columns, row_count, take
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.runtime.ops.base import Op
@@ -26,9 +26,12 @@ from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.training.mlp import Shape, fit_networks
 
 _SHAPE = Shape(hidden=(32, 16), rectified=True)
-_MAX_SHORTLIST, _MAX_RESERVE = 24, 1000
+_MAX_SHORTLIST = 24
+_MAX_RESERVE = 1000
 _WORTH_A_PLACE = 0.0001  # the gain in mean efficiency for which the shortlist takes a kernel
-_MAX_PROBLEMS, _MAX_CELLS, _MAX_STEPS = 4000, 400_000, 8000
+_MAX_PROBLEMS = 4000
+_MAX_CELLS = 400_000
+_MAX_STEPS = 8000
 _MAX_FAILED_PAIRS = 500
 _NO_RULE = (EXPECTED_TO_FAIL, UNTRIED_AND_LARGE, FAILED_BEFORE, NOT_LISTED)
 
@@ -46,15 +49,16 @@ def distill(
     """
     if not candidates.names:
         raise PipelineError("there is no kernel to export")
-    model, real = selector.model, len(next(iter(measured.values())))
-    viewpoint = HeaderFeatures(selector.features, model.domain, model.constraints.restrictions)
+    model = selector.model
+    real = row_count(measured)
+    encoder = HeaderEncoder(selector.features, model.domain, model.constraints.restrictions)
     count = min(_MAX_PROBLEMS, 8 * real, max(200, _MAX_CELLS // len(candidates.names)))
-    fields = _lessons(viewpoint.features.op, measured, count)
+    fields = _teaching_problems(encoder.features.op, measured, count)
     if withheld is not None:
-        op = viewpoint.features.op
-        secret = problem_ids(pd.DataFrame(take(measured, withheld)), op)
-        fields = take(fields, ~np.isin(problem_ids(pd.DataFrame(fields), op), secret))
-    log_ms, fails = _opinions(selector, fields, candidates)
+        op = encoder.features.op
+        tested = problem_ids(pd.DataFrame(take(measured, withheld)), op)
+        fields = take(fields, ~np.isin(problem_ids(pd.DataFrame(fields), op), tested))
+    log_ms, fails = _teacher_times(selector, fields, candidates)
     with np.errstate(invalid="ignore"):
         efficiency = np.nan_to_num(np.exp(log_ms.min(axis=1, keepdims=True) - log_ms))
     shortlist = _shortlist(efficiency)
@@ -67,21 +71,21 @@ def distill(
     ]
     order = np.array([*shortlist, *reserve[:_MAX_RESERVE]])
     positions = candidates.positions[order]
-    kernels = take(viewpoint.describe(candidates.block), positions)
-    problem = {name: values[:, None] for name, values in viewpoint.encode(fields).items()}
+    kernels = take(encoder.describe(candidates.block), positions)
+    problem = {name: values[:, None] for name, values in encoder.encode(fields).items()}
     needy = max(
         len(shortlist), int(np.flatnonzero(fails[:, order].any(axis=0)).max(initial=-1)) + 1
     )
-    inputs, prior = pair_inputs(viewpoint, problem, take(kernels, slice(needy)), needy)
+    inputs, prior = pair_inputs(encoder, problem, take(kernels, slice(needy)), needy)
     waived = model.constraints.waived
     return Student(
-        viewpoint,
+        encoder,
         [candidates.names[k] for k in order],
         len(shortlist),
         kernels,
         {
             rule: np.isin(positions, waived.get(rule.id, []))
-            for rule in viewpoint.rules(take(problem, slice(1)), kernels)
+            for rule in encoder.rules(take(problem, slice(1)), kernels)
         },
         {
             place: _tree(inputs[:, place], fails[:, k])
@@ -100,7 +104,8 @@ def without_failed_pairs(
     `failed` has the names of those kernels for each problem of `fields`.
     """
     pairs: list[tuple[int, Numbers]] = []
-    rows, encoded = np.arange(len(failed)), student.viewpoint.encode(fields)
+    rows = np.arange(len(failed))
+    encoded = student.encoder.encode(fields)
     while len(rows) and len(pairs) < _MAX_FAILED_PAIRS:
         picks = zip(rows.tolist(), student.picks(take(fields, rows)), strict=True)
         wrong = {row: name for row, name in picks if name and name in failed[row]}
@@ -112,14 +117,14 @@ def without_failed_pairs(
         if pairs:
             student = replace(
                 student,
-                viewpoint=replace(student.viewpoint, failed_pairs=tuple(pairs)),
+                encoder=replace(student.encoder, failed_pairs=tuple(pairs)),
                 waived=student.waived | {FAILED_BEFORE: np.zeros(len(student.names), bool)},
             )
     return student
 
 
 def sizes_to_vary(op: Op, measured: Columns) -> Sequence[str]:
-    """The fields in which new problems can be made from the measured ones."""
+    """Names the fields in which new problems can be made from the measured ones."""
     return op.sizes or [
         name
         for name, values in measured.items()
@@ -131,11 +136,12 @@ def sizes_to_vary(op: Op, measured: Columns) -> Sequence[str]:
     ]
 
 
-def _lessons(op: Op, measured: Columns, count: int) -> dict[str, np.ndarray]:
-    """Real problems, and then the same with their sizes changed: mostly as aligned as they were."""
-    random, real = np.random.default_rng(0), len(next(iter(measured.values())))
+def _teaching_problems(op: Op, measured: Columns, count: int) -> dict[str, np.ndarray]:
+    """Gives real problems, then the same with their sizes changed, mostly as aligned as before."""
+    random = np.random.default_rng(0)
+    real = row_count(measured)
     kept = take(measured, random.permutation(real)[: max(count // 2, 1)])
-    varied = take(measured, random.integers(real, size=count - len(next(iter(kept.values())))))
+    varied = take(measured, random.integers(real, size=count - row_count(kept)))
     for name in sizes_to_vary(op, measured):
         values = varied[name]
         unit = np.gcd(
@@ -154,10 +160,10 @@ def _lessons(op: Op, measured: Columns, count: int) -> dict[str, np.ndarray]:
     return take(joined, ~impossible)
 
 
-def _opinions(
+def _teacher_times(
     selector: Selector, fields: Columns, candidates: Candidates
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The full model's log times, and where it expects a failure that no rule explains."""
+    """Gives the full model's log times, and where it expects a failure that no rule explains."""
     grid = selector.grid(fields, replace(candidates, listed=False))
     guessed = [mask for reason, mask in grid.objections.items() if reason in _NO_RULE]
     by_rule = [mask for reason, mask in grid.objections.items() if reason not in _NO_RULE]
@@ -167,7 +173,8 @@ def _opinions(
 
 
 def _shortlist(efficiency: np.ndarray) -> list[int]:
-    chosen, best = list[int](), np.zeros(len(efficiency))
+    chosen = list[int]()
+    best = np.zeros(len(efficiency))
     while len(chosen) < _MAX_SHORTLIST:
         gains = np.maximum(efficiency, best[:, None]).mean(axis=0) - best.mean()
         if gains.max() < _WORTH_A_PLACE:
@@ -180,7 +187,8 @@ def _shortlist(efficiency: np.ndarray) -> list[int]:
 
 
 def _weights(inputs: np.ndarray, prior: np.ndarray, log_ms: np.ndarray) -> dict[str, np.ndarray]:
-    (problem, kernel), width = np.nonzero(np.isfinite(log_ms)), inputs.shape[2]
+    problem, kernel = np.nonzero(np.isfinite(log_ms))
+    width = inputs.shape[2]
     rows = np.hstack([inputs[problem, kernel], np.eye(log_ms.shape[1])[kernel]]).astype(np.float32)
     times = log_ms[problem, kernel]
     steps = 1 if log_ms.shape[1] == 1 else min(_MAX_STEPS, 400 + len(rows) // 8)
@@ -203,7 +211,7 @@ def _weights(inputs: np.ndarray, prior: np.ndarray, log_ms: np.ndarray) -> dict[
 
 
 def _tree(inputs: np.ndarray, fails: np.ndarray) -> Branch:
-    """To propose a kernel that fails is worse than to pass over one that works."""
+    """Fits a tree to the failures. To miss one is worse than to pass over a kernel that works."""
     weights = np.where(fails, 4.0, 1.0)
     fitted = DecisionTreeClassifier(max_leaf_nodes=48, random_state=0).fit(inputs, fails, weights)
     tree = fitted.tree_

@@ -37,7 +37,8 @@ class Value(NDArrayOperatorsMixin):
     """A double in the generated code. Flags are 0 or 1."""
 
     def __init__(self, form: str, *operands: Any) -> None:
-        self.form, self.operands = form, operands
+        self.form = form
+        self.operands = operands
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **_: Any) -> "Value":
         return Value(_FORMS[ufunc.__name__], *operands)

@@ -20,7 +20,7 @@ _TILE = tuple(f"geometry_{name}" for name in Tiles._fields)
 
 
 @dataclass(frozen=True)
-class HeaderFeatures:
+class HeaderEncoder:
     features: Features
     domain: Domain
     restrictions: Sequence[Restriction] = ()
@@ -32,11 +32,11 @@ class HeaderFeatures:
         return self.domain.names(self.features.op)
 
     def encode(self, fields: Columns) -> dict[str, np.ndarray]:
-        """Text becomes its level's position, and -1 where it is none of them."""
+        """Turns text into its level's position, and -1 where it is none of them."""
         return {name: self._codes(name, fields[name]) for name in self.fields}
 
     def describe(self, kernels: KernelBlock) -> dict[str, np.ndarray]:
-        """All that is needed of each kernel, as numbers."""
+        """Gives all that is needed of each kernel, as numbers."""
         columns = (
             dict(zip(_TILE, map(np.nan_to_num, kernels.tiles), strict=True))
             if kernels.tiles
@@ -56,7 +56,9 @@ class HeaderFeatures:
         return columns
 
     def of_problem(self, problem: Numbers) -> list[Any]:
-        op, key, encoding = self.features.op, self.features.key, self.features.problem_encoding
+        op = self.features.op
+        key = self.features.key
+        encoding = self.features.problem_encoding
         found = [
             np.where(np.isnan(problem[name]), 0.0, np.arcsinh(problem[name]))
             for name in encoding.numbers
@@ -69,7 +71,8 @@ class HeaderFeatures:
                 if each in self.domain.levels[name]
             ]
         if view := self.features.tiled_view(problem):
-            flops, moved = op.flops(problem), sum(op.elements(problem, key.variant) or ())
+            flops = op.flops(problem)
+            moved = sum(op.elements(problem, key.variant) or ())
             found += map(
                 np.log2,
                 (flops, flops / moved, view.batch * view.m * view.n, view.m, view.n, view.k),
@@ -81,7 +84,7 @@ class HeaderFeatures:
         return found or [problem[self.fields[0]] == 0]
 
     def of_pair(self, problem: Numbers, kernel: Numbers) -> tuple[list[Any], Any]:
-        """The pair's own inputs, and the analytic guess at its log time that the model corrects."""
+        """Gives the pair's own inputs, and the analytic log time that the model corrects."""
         features = self.features
         view = features.tiled_view(problem)
         if view is None or _TILE[0] not in kernel:
@@ -110,7 +113,7 @@ class HeaderFeatures:
         return found, prior * float(np.log(2))
 
     def rules(self, problem: Numbers, kernel: Numbers) -> dict[Rule, Any]:
-        """For each rule, whether it bars the pair."""
+        """Tells, for each rule, whether it bars the pair."""
         found = known_rules(self.features.key, self.features.device, problem, kernel)
         for place, each in enumerate(self.restrictions):
             bars = (kernel[f"restriction_{place}"] == 1) & self._is_restricted(
@@ -132,7 +135,9 @@ class HeaderFeatures:
         )
 
     def is_outside(self, problem: Numbers) -> Any:
-        op, domain, outside = self.features.op, self.domain, []
+        op = self.features.op
+        domain = self.domain
+        outside = []
         for name in self.fields:
             low, high = (
                 (0, np.inf)

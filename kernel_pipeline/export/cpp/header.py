@@ -13,7 +13,7 @@ import numpy as np
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export.cpp.ck_adapter import ck_adapter
 from kernel_pipeline.export.cpp.expressions import Block, Value, literal
-from kernel_pipeline.export.cpp.features import HeaderFeatures
+from kernel_pipeline.export.cpp.features import HeaderEncoder
 from kernel_pipeline.export.cpp.student import RESERVE, Branch, Student
 from kernel_pipeline.kernel_sets.declarations import identifier
 from kernel_pipeline.runtime.errors import WrongCall
@@ -35,8 +35,9 @@ _RESERVED = frozenset(
 
 def header_text(student: Student, version: Version, namespace: str, figure: str = "") -> str:
     check_namespace(namespace)
-    viewpoint, key = student.viewpoint, student.viewpoint.features.key
-    problem = {name: Value(f"p[{place}]") for place, name in enumerate(viewpoint.fields)}
+    encoder = student.encoder
+    key = student.encoder.features.key
+    problem = {name: Value(f"p[{place}]") for place, name in enumerate(encoder.fields)}
     traits = [*student.kernels.values(), *student.waived.values(), np.zeros(len(student.names))]
     identity = digest(namespace, version.key, version.number, student.names)
     templates = jinja2.Environment(
@@ -53,13 +54,13 @@ def header_text(student: Student, version: Version, namespace: str, figure: str 
         figure=textwrap.wrap(figure, 97),
         namespace=namespace,
         guard=f"KERNEL_PIPELINE_{identity.upper()}_HPP",
-        members=list(_members(viewpoint)),
-        has_text=bool(viewpoint.domain.levels),
-        is_gemm=viewpoint.features.op is GEMM,
-        problem_inputs=len(viewpoint.of_problem(problem)),
+        members=list(_members(encoder)),
+        has_text=bool(encoder.domain.levels),
+        is_gemm=encoder.features.op is GEMM,
+        problem_inputs=len(encoder.of_problem(problem)),
         traits=np.column_stack(traits),
         functions=list(_functions(student, problem)),
-        ck=ck_adapter(viewpoint.features.op, student.names) if key.family == "ck" else None,
+        ck=ck_adapter(encoder.features.op, student.names) if key.family == "ck" else None,
         reserve=literal(RESERVE),
     )
 
@@ -73,7 +74,7 @@ def check_namespace(namespace: str) -> None:
 
 
 def string_literal(text: str) -> str:
-    """Octal escapes have a fixed length, so no neighbour can extend one."""
+    """Quotes text for C++. Octal escapes have a fixed length, so no neighbour can extend one."""
     plain = re.compile(rb"[A-Za-z0-9_ .,:=+|-]")
     return (
         '"'
@@ -82,9 +83,11 @@ def string_literal(text: str) -> str:
     )
 
 
-def _members(viewpoint: HeaderFeatures) -> Iterator[dict[str, str]]:
-    op, domain, taken = viewpoint.features.op, viewpoint.domain, set(viewpoint.features.op.fields)
-    for field in viewpoint.fields:
+def _members(encoder: HeaderEncoder) -> Iterator[dict[str, str]]:
+    op = encoder.features.op
+    domain = encoder.domain
+    taken = set(encoder.features.op.fields)
+    for field in encoder.fields:
         # Lower case keeps a column from being taken for a macro.
         name = field if field in op.fields else identifier(field).lower()
         while field not in op.fields and (name in taken or name in _RESERVED):
@@ -93,46 +96,45 @@ def _members(viewpoint: HeaderFeatures) -> Iterator[dict[str, str]]:
         usual = domain.usual(field, op)
         if field in domain.levels:
             levels = ", ".join(map(string_literal, domain.levels[field]))
-            kind, default, encoded = (
-                "const char*",
-                string_literal(str(usual or "")),
-                f"level(problem.{name}, {{{levels}}})",
-            )
+            kind = "const char*"
+            default = string_literal(str(usual or ""))
+            encoded = f"level(problem.{name}, {{{levels}}})"
         elif field in op.fields:
-            kind, default, encoded = (
-                "long long",
-                str(usual or 0),
-                f"static_cast<double>(problem.{name})",
-            )
+            kind = "long long"
+            default = str(usual or 0)
+            encoded = f"static_cast<double>(problem.{name})"
         else:
-            kind, default, encoded = "double", literal(usual or 0), f"problem.{name}"
+            kind = "double"
+            default = literal(usual or 0)
+            encoded = f"problem.{name}"
         yield {"name": name, "type": kind, "default": default, "encoded": encoded}
 
 
 def _functions(student: Student, problem: dict[str, Value]) -> Iterator[tuple[str, list[str]]]:
-    viewpoint = student.viewpoint
+    encoder = student.encoder
     kernel = {name: Value(f"k[{place}]") for place, name in enumerate(student.kernels)}
     binds = {
         rule: Value(f"k[{place}]") == 0 for place, rule in enumerate(student.waived, len(kernel))
     }
     barred = reduce(
         np.logical_or,
-        (mask & binds[rule] for rule, mask in viewpoint.rules(problem, kernel).items()),
+        (mask & binds[rule] for rule, mask in encoder.rules(problem, kernel).items()),
         False,
     )
     p, k, x = (
         f"[[maybe_unused]] {each}" for each in ("const double* p", "const double* k", "double* x")
     )
     for signature, flag in (
-        (f"is_impossible({p})", viewpoint.is_impossible(problem)),
-        (f"is_outside({p})", viewpoint.is_outside(problem)),
+        (f"is_impossible({p})", encoder.is_impossible(problem)),
+        (f"is_outside({p})", encoder.is_outside(problem)),
         (f"is_barred({p}, {k})", barred),
     ):
         block = Block()
         result = block.name(flag)
         yield f"bool {signature}", [*block.lines, f"return {result} != 0;"]
 
-    shared, (own, prior) = viewpoint.of_problem(problem), viewpoint.of_pair(problem, kernel)
+    shared = encoder.of_problem(problem)
+    own, prior = encoder.of_pair(problem, kernel)
     yield f"void describe_problem({p}, {x})", _stores(shared, 0).lines
     block = _stores(own, len(shared))
     result = block.name(prior)

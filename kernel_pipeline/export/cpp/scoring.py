@@ -17,10 +17,8 @@ def header_figure(student: Student, exporter: Exporter, problems: pd.DataFrame) 
     candidates = exporter.candidates
     held_out = exporter.held_out.picks
     fields = selector.read_problems(problems)
-    log_ms, names = (
-        selector.grid(fields, candidates).log_ms,
-        np.array([*candidates.names, ""], object),
-    )
+    log_ms = selector.grid(fields, candidates).log_ms
+    names = np.array([*candidates.names, ""], object)
     answered = np.isfinite(log_ms).any(axis=1)
     places = {name: place for place, name in enumerate(candidates.names)}
     own = np.array([places.get(name or "", -1) for name in student.picks(fields)], int)
@@ -38,7 +36,8 @@ def header_figure(student: Student, exporter: Exporter, problems: pd.DataFrame) 
     if both.sum() >= _ENOUGH_PROBLEMS:
         # The full model was fitted to these problems. Its held-out figure is as fair a mark.
         unseen = held_out["best_of_1"].reindex(problems.index[both]).mean()
-        figure.problems, figure.efficiency_mean = int(both.sum()), float(ours[both].mean())
+        figure.problems = int(both.sum())
+        figure.efficiency_mean = float(ours[both].mean())
         figure.full_model = float(np.fmin(theirs[both].mean(), unseen))
     return figure
 

@@ -1,13 +1,12 @@
 """The small model that a header holds, and its evaluation in Python."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from kernel_pipeline.export.cpp.features import HeaderFeatures, Numbers
-from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.export.cpp.features import HeaderEncoder, Numbers
+from kernel_pipeline.runtime.encoding import Columns, row_count, take
 from kernel_pipeline.runtime.rules import Rule
 
 Branch = tuple[int, float, "Branch", "Branch"] | bool
@@ -19,7 +18,7 @@ _CHUNK = 512
 class Student:
     """The networks score a shortlist. The other kernels are a reserve, in one fixed order."""
 
-    viewpoint: HeaderFeatures
+    encoder: HeaderEncoder
     names: list[str]
     """The shortlist, then the reserve."""
     shortlist: int
@@ -30,7 +29,7 @@ class Student:
     """By kernel, over the problem's inputs and then the pair's."""
     low: np.ndarray
     high: np.ndarray
-    """Those inputs are held within these."""
+    """The range to which the network's inputs are clipped."""
     of_input: np.ndarray
     of_kernel: np.ndarray
     """The first layer's weights, with scaling and biases folded in. Their last column skips to the
@@ -41,19 +40,18 @@ class Student:
     output: np.ndarray
 
     def picks(self, fields: Columns) -> list[str | None]:
-        problem, found = self.viewpoint.encode(fields), []
-        for start, end in pairwise(
-            [*range(0, count := len(next(iter(problem.values()))), _CHUNK), count]
-        ):
-            cost = self.costs({name: values[start:end, None] for name, values in problem.items()})
+        problem = self.encoder.encode(fields)
+        found = []
+        for start in range(0, row_count(problem), _CHUNK):
+            cost = self.costs(take(problem, np.s_[start : start + _CHUNK, None]))
             found += [self.names[row.argmin()] if np.isfinite(row.min()) else None for row in cost]
         return found
 
     def costs(self, problem: Numbers) -> np.ndarray:
-        """One row a problem; infinite where the kernel cannot run. `problem` holds columns."""
-        inputs, prior = pair_inputs(self.viewpoint, problem, self.kernels, len(self.names))
-        barred = np.zeros(inputs.shape[:2], bool) | self.viewpoint.is_impossible(problem)
-        for rule, mask in self.viewpoint.rules(problem, self.kernels).items():
+        """Scores each kernel on columns of problems. Infinite where it cannot run."""
+        inputs, prior = pair_inputs(self.encoder, problem, self.kernels, len(self.names))
+        barred = np.zeros(inputs.shape[:2], bool) | self.encoder.is_impossible(problem)
+        for rule, mask in self.encoder.rules(problem, self.kernels).items():
             barred |= mask & ~self.waived[rule]
         for kernel, branch in self.failures.items():
             barred[:, kernel] |= np.asarray(follow(branch, list(inputs[:, kernel].T)), bool)
@@ -74,14 +72,12 @@ RESERVE = 1e6
 
 
 def pair_inputs(
-    viewpoint: HeaderFeatures, problem: Numbers, kernels: Numbers, count: int
+    encoder: HeaderEncoder, problem: Numbers, kernels: Numbers, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Inputs by problem, kernel and input, and the prior by problem and kernel."""
-    shape, (own, prior) = (
-        (len(next(iter(problem.values()))), count),
-        viewpoint.of_pair(problem, kernels),
-    )
-    columns = [np.broadcast_to(each, shape) for each in (*viewpoint.of_problem(problem), *own)]
+    """Gives the inputs by problem, kernel and input, and the prior by problem and kernel."""
+    shape = (len(next(iter(problem.values()))), count)
+    own, prior = encoder.of_pair(problem, kernels)
+    columns = [np.broadcast_to(each, shape) for each in (*encoder.of_problem(problem), *own)]
     return np.stack(columns, axis=2, dtype=np.float64), np.broadcast_to(prior, shape)
 
 

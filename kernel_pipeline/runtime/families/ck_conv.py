@@ -78,11 +78,12 @@ def parse_conv(name: str) -> ParsedName | None:
 
 
 def registered_names(name: str) -> list[str]:
-    """Give the names that CK's generated code may register a kernel under: those of its header."""
+    """Gives the names that CK's generated code may register a kernel under: those of its header."""
     parsed = parse_conv(name)
     if parsed is None:
         return []
-    key, given = parsed.key, parsed.parameters
+    key = parsed.key
+    given = parsed.parameters
     shapes = [
         "x".join(str(given[f"{part}_{axis}"]) for axis in "mnk")
         for part in ("tile", "warp", "warp_tile")

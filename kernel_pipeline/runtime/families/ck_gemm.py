@@ -58,7 +58,8 @@ def parse_gemm(name: str) -> ParsedName | None:
 
     for marker, marked_op in _OP_BY_SUFFIX.items():
         if marker in suffix:
-            op_type, suffix = marked_op, suffix.replace(marker, "")
+            op_type = marked_op
+            suffix = suffix.replace(marker, "")
     for option in _SCHEDULING.finditer(suffix):
         if option["split"]:
             parameters["split_k_factor"] = int(option["split"])
@@ -77,7 +78,7 @@ def parse_gemm(name: str) -> ParsedName | None:
 
 
 def dispatcher_name(name: str) -> str:
-    """Spell a name as CK's dispatcher does: tile_engine's gemm_universal_X is gemm_X there."""
+    """Spells a name as CK's dispatcher does: tile_engine's gemm_universal_X is gemm_X there."""
     match = _NAME.fullmatch(name)
     if match is None or (match["prefix"] or "gemm") not in _SUFFIX_BY_PREFIX:
         return name
@@ -85,7 +86,7 @@ def dispatcher_name(name: str) -> str:
 
 
 def registry_key(name: str) -> str | None:
-    """Give the kernel's `encode_identifier()`, for a registration that sets every key field."""
+    """Gives the kernel's `encode_identifier()`, for a registration that sets every key field."""
     match = _NAME.fullmatch(name)
     if match is None:
         return None
@@ -96,7 +97,7 @@ def registry_key(name: str) -> str | None:
 
 
 def _algorithm(match: re.Match[str]) -> str:
-    """Give the part from the pipeline to the vector widths, always with four flags."""
+    """Gives the part from the pipeline to the vector widths, always with four flags."""
     traits = [match[part] for part in ("pipeline", "epilogue", "scheduler")]
     flags = [(match[part] or "False").title() for part in ("pad_m", "pad_n", "pad_k", "persistent")]
     shapes = match.string[match.start("tile_m") :].removesuffix(match["suffix"] or "")
@@ -104,7 +105,7 @@ def _algorithm(match: re.Match[str]) -> str:
 
 
 def _suffix(match: re.Match[str]) -> str:
-    """Give the name's suffix, with the variant that tile_engine puts in the prefix."""
+    """Gives the name's suffix, with the variant that tile_engine puts in the prefix."""
     suffix = match["suffix"] or ""
     variant = _SUFFIX_BY_PREFIX.get(match["prefix"], "")
     return suffix if variant in suffix else variant + suffix

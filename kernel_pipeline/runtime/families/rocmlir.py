@@ -149,13 +149,17 @@ def _derived(f: dict[str, int], arch: str, dtype: str) -> dict[str, int]:
         return {}
     if "threads" in f:
         return {"kpack": 1, "num_waves": max(1, f["threads"] // (32 if radeon else 64))}
-    m, n, edge = f["m_per_wave"], f.get("n_per_wave", 0), f.get("mn_per_xdl", 16)
+    m = f["m_per_wave"]
+    n = f.get("n_per_wave", 0)
+    edge = f.get("mn_per_xdl", 16)
     # Strings from 2023 held the wave's width here on MFMA too. No instruction is wider than 32.
     if "fifth" in f and ((radeon and dtype != "fp32") or f["fifth"] > 32):
         n = f["fifth"]
     elif "fifth" in f:  # the compiler fits four waves at most
-        edge, across = f["fifth"], min(max(f["tile_m"] // max(m, 1), 1), 4)
-        m, n = f["tile_m"] // across, max(f["tile_n"] // (4 // across), edge)
+        edge = f["fifth"]
+        across = min(max(f["tile_m"] // max(m, 1), 1), 4)
+        m = f["tile_m"] // across
+        n = max(f["tile_n"] // (4 // across), edge)
     return {
         "tile_k": f["kpack_per_block"] * f["kpack"],
         "m_per_wave": m,
