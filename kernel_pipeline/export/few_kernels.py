@@ -55,7 +55,7 @@ class Efficiencies:
         """Chooses the best `count` kernels, or else the fewest for `share`."""
         warnings = []
         if count:
-            names = [self.names[k] for k in _greedy(self.efficiency, count)]
+            names = [self.names[k] for k in greedy_cover(self.efficiency, count)]
         else:
             names, missed = self.fewest(share)
             if missed:
@@ -70,7 +70,7 @@ class Efficiencies:
         covered = covers[covers.sum(axis=1) > 0]
         if not covered.shape[0]:
             raise PipelineError(f"none of these kernels comes within {share:.0%} of any oracle")
-        chosen = _greedy(covered, len(self.names), until_no_gain=True)
+        chosen = greedy_cover(covered, len(self.names), least_gain=0)
         if covered.nnz <= _EXACT_UP_TO:
             ones = np.ones(len(self.names))
             # A limit on nodes, not on time, gives the same set on every machine.
@@ -83,7 +83,7 @@ class Efficiencies:
             )
             if exact.x is not None and round(exact.fun) < len(chosen):
                 chosen = np.flatnonzero(exact.x > 0.5).tolist()
-        ordered = _greedy(self.efficiency[:, chosen], len(chosen))
+        ordered = greedy_cover(self.efficiency[:, chosen], len(chosen))
         return [self.names[chosen[k]] for k in ordered], covers.shape[0] - covered.shape[0]
 
     def curve(self, also: int) -> list[CurvePoint]:
@@ -91,7 +91,7 @@ class Efficiencies:
         sizes = sorted({size for size in (*_SIZES_SHOWN, also) if size <= len(self.names)})
         found: dict[int, list[np.ndarray]] = {size: [] for size in sizes}
         for fold in np.unique(self.folds) if len(set(self.folds)) > 1 else ():
-            order = _greedy(self.efficiency[self.folds != fold], sizes[-1])
+            order = greedy_cover(self.efficiency[self.folds != fold], sizes[-1])
             held = self.efficiency[self.folds == fold]
             for size in sizes:
                 found[size].append(held[:, order[:size]].max(axis=1).toarray().ravel())
@@ -102,8 +102,11 @@ class Efficiencies:
         ]
 
 
-def _greedy(worth: sparse.csr_array, count: int, *, until_no_gain: bool = False) -> list[int]:
-    """Takes, in turn, the kernel that adds most. Ties go to the better kernel on its own."""
+def greedy_cover(worth: sparse.csr_array, count: int, least_gain: float = -1) -> list[int]:
+    """Takes, in turn, the kernel that adds most, while that is over `least_gain` in all.
+
+    Ties go to the better kernel on its own.
+    """
     cells = worth.tocoo()
     chosen = list[int]()
     best = np.zeros(worth.shape[0])
@@ -111,7 +114,7 @@ def _greedy(worth: sparse.csr_array, count: int, *, until_no_gain: bool = False)
     while len(chosen) < min(count, worth.shape[1]):
         gains = np.bincount(cells.col, np.maximum(cells.data - best[cells.row], 0), worth.shape[1])
         gains[chosen] = -1
-        if until_no_gain and gains.max() <= 0:
+        if gains.max() <= least_gain:
             break
         chosen.append(int(np.lexsort((-alone, -gains))[0]))
         own = cells.col == chosen[-1]

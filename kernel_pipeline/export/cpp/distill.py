@@ -6,11 +6,13 @@ from functools import reduce
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.tree import DecisionTreeClassifier
 
 from kernel_pipeline.data.frames import problem_ids
 from kernel_pipeline.export.cpp.features import HeaderEncoder, Numbers
 from kernel_pipeline.export.cpp.student import Branch, Student, pair_inputs
+from kernel_pipeline.export.few_kernels import greedy_cover
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns, row_count, take
 from kernel_pipeline.runtime.errors import PipelineError
@@ -61,7 +63,10 @@ def distill(
     log_ms, fails = _teacher_times(selector, fields, candidates)
     with np.errstate(invalid="ignore"):
         efficiency = np.nan_to_num(np.exp(log_ms.min(axis=1, keepdims=True) - log_ms))
-    shortlist = _shortlist(efficiency)
+    least_gain = _WORTH_A_PLACE * len(efficiency)
+    shortlist = greedy_cover(sparse.csr_array(efficiency), _MAX_SHORTLIST, least_gain)
+    if not shortlist:
+        raise PipelineError("none of these kernels can run any of the model's problems")
     # In the reserve, a kernel that sometimes fails is worth its own test only where all do.
     usable = fails.mean(axis=0) < (1 if model.constraints.lists_all_that_apply else 1e-9)
     reserve = [
@@ -170,20 +175,6 @@ def _teacher_times(
     return grid.log_ms, np.logical_or.reduce(guessed) & ~np.logical_or.reduce(
         [np.zeros(grid.log_ms.shape, bool), *by_rule]
     )
-
-
-def _shortlist(efficiency: np.ndarray) -> list[int]:
-    chosen = list[int]()
-    best = np.zeros(len(efficiency))
-    while len(chosen) < _MAX_SHORTLIST:
-        gains = np.maximum(efficiency, best[:, None]).mean(axis=0) - best.mean()
-        if gains.max() < _WORTH_A_PLACE:
-            break
-        chosen.append(int(gains.argmax()))
-        best = np.maximum(best, efficiency[:, chosen[-1]])
-    if not chosen:
-        raise PipelineError("none of these kernels can run any of the model's problems")
-    return chosen
 
 
 def _weights(inputs: np.ndarray, prior: np.ndarray, log_ms: np.ndarray) -> dict[str, np.ndarray]:
