@@ -114,7 +114,7 @@ def _gradient(
     """Writes the loss's gradient to `grads`. `target` has a row a problem, `inputs` one a cell.
 
     The loss is pseudo-Huber on the errors, centred within each problem, since only the differences
-    between kernels decide a pick. A little of the same on each problem's mean error keeps the scale.
+    between kernels decide a pick. A little on each problem's mean error keeps the scale right.
     """
     layers = [inputs]
     gates = []
