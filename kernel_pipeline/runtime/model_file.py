@@ -119,12 +119,15 @@ class ModelFile:
 
 
 def _to_json(value: Any, arrays: dict[str, np.ndarray], place: str) -> Any:
-    """Turns dataclasses into mappings. Each array goes into `arrays`, and leaves its name."""
+    """Turns dataclasses into mappings, less the fields that have no repr.
+
+    Each array goes into `arrays`, and leaves its name.
+    """
     if isinstance(value, np.ndarray):
         arrays[f"{place}.npy"] = value
         return f"{place}.npy"
     if is_dataclass(value):
-        own = {each.name: getattr(value, each.name) for each in fields(value)}
+        own = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
         if isinstance(value, Predictor):
             own["kind"] = next(name for name, kind in PREDICTORS.items() if kind is type(value))
         return _to_json(own, arrays, place)

@@ -40,6 +40,8 @@ def write_version(
     with atomic(version_folder(workspace, version.key, version.number)) as draft:
         folder = draft / "model"
         ModelFile(model, version.info()).write(folder / MODEL_FILE)
+        for name, content in model.predictor.for_times().native_files().items():
+            (folder / name).write_bytes(content)
         held_out.picks.to_parquet(folder / "held_out.parquet")
         held_out.problems.to_parquet(folder / "problems.parquet")
         newest = held_out.newest.to_frame(index=False, name="problem_id")

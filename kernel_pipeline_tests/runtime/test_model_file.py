@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import xgboost
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -180,3 +181,8 @@ def test_parameters_keep_the_users_names_and_types(workspace):
     assert list(picks)[8:] == ["explanation", "BLOCK_M", "Use TMA", "ratio", "kernel_Rank", "mode"]
     row = picks.set_index("kernel").loc["k9"]
     assert row[["BLOCK_M", "ratio", "mode"]].tolist() == [64, 2.25, "'=cmd"]
+
+
+def test_a_version_keeps_trees_that_load_in_xgboost(saved):
+    (path,) = saved[1].parent.glob("models/*/v1/model/trees.json")
+    assert xgboost.Booster(model_file=path).num_features() == len(saved[0].features.names.all())

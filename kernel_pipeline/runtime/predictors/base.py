@@ -35,3 +35,7 @@ class Predictor(ABC):
     def importance(self) -> np.ndarray | None:
         """Gives a weight for each feature, if the predictor has such a thing."""
         return None
+
+    def native_files(self) -> dict[str, bytes]:
+        """Gives, by name, files that load in the library which fitted it. They are for people."""
+        return {}

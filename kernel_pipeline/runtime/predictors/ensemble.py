@@ -65,6 +65,10 @@ class Ensemble(Predictor):
     def importance(self) -> np.ndarray | None:
         return None if self.trees is None else self.trees.gain
 
+    def native_files(self) -> dict[str, bytes]:
+        forests = {"trees.json": self.trees, "failures.json": self.failures}
+        return {name: forest.source for name, forest in forests.items() if forest}
+
     def score(self, pairs: Pairs) -> Scores:
         """Scores each pair, with no discount for failures. No score depends on another pair."""
         if id(self) not in pairs.scores:

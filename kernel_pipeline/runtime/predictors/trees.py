@@ -4,7 +4,7 @@ XGBoost's own call costs half a millisecond before its first row, and a second t
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class Forest:
     base: float
     is_logistic: bool
     depth: int
+    source: bytes = field(default=b"", repr=False)
+    """What XGBoost saved. No pick needs it, so a model file leaves it out."""
 
     @classmethod
     def from_xgboost(cls, source: bytes) -> "Forest":
@@ -65,6 +67,7 @@ class Forest:
             base=float(np.log(base / (1 - base))) if is_logistic else base,
             is_logistic=is_logistic,
             depth=depth,
+            source=source,
         )
 
     def predict(self, matrix: np.ndarray) -> np.ndarray:
