@@ -30,7 +30,7 @@ def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
         waived=_waived(pairs, data.works),
         tried=np.flatnonzero(tries).tolist(),
         most_shared_bytes=capacity and float(np.nanmax([capacity, *working])),
-        restrictions=_restrictions(
+        restrictions=learn_restrictions(
             pairs.problems.fields, pairs.features.op, worked.problem, worked.kernel
         ),
         never_worked=np.flatnonzero((telling >= _ENOUGH_FAILURES) & (successes == 0)).tolist(),
@@ -48,7 +48,7 @@ def _waived(pairs: Pairs, works: np.ndarray) -> dict[str, list[int]]:
     return {rule: sorted(ran[rule] - failed[rule]) for rule in ran if ran[rule] - failed[rule]}
 
 
-def _restrictions(fields: Columns, op: Op, p: np.ndarray, k: np.ndarray) -> list[Restriction]:
+def learn_restrictions(fields: Columns, op: Op, p: np.ndarray, k: np.ndarray) -> list[Restriction]:
     """Finds which values of a categorical field each kernel serves, such as one stage of an MoE.
 
     Kernel k[i] worked on problem p[i].

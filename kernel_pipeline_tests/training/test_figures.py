@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from kernel_pipeline.training.restrictions import learn_restrictions
 
 from kernel_pipeline import NothingFits, Selector
 from kernel_pipeline.defs import model_metadata
 from kernel_pipeline.runtime.ops import GENERIC
 from kernel_pipeline.store.reports import report_path
+from kernel_pipeline.training.constraints import learn_restrictions
 from kernel_pipeline_tests.support import (
     KERNELS,
     best_of,
