@@ -4,7 +4,7 @@ import time
 
 import dagster as dg
 
-from kernel_pipeline.store.leases import count_leases, forget
+from kernel_pipeline.store.leases import clear_leases, count_leases
 from kernel_pipeline.store.workspace import Workspace
 
 _BEGUN = [dg.DagsterRunStatus[name] for name in ("NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
@@ -19,7 +19,7 @@ def end_dead_runs(workspace: Workspace, instance: dg.DagsterInstance) -> list[st
         # With no mark at all, it died before its first step or after its last.
         if not alive and (dead or time.time() - _last_word(instance, record) > _SILENT_SECONDS):
             instance.report_run_failed(record.dagster_run, "Its process was killed.")
-            forget(workspace, run_id)
+            clear_leases(workspace, run_id)
             ended.append(run_id)
     return ended
 

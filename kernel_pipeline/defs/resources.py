@@ -4,7 +4,7 @@ from typing import Self
 
 import dagster as dg
 
-from kernel_pipeline.store.leases import present
+from kernel_pipeline.store.leases import hold_lease
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -18,5 +18,5 @@ class WorkspaceFolder(dg.ConfigurableResource):
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
-        with present(self.open(), context.run.run_id) if context.run else nullcontext():
+        with hold_lease(self.open(), context.run.run_id) if context.run else nullcontext():
             yield self

@@ -1,4 +1,4 @@
-"""Marks that are locked while a process works, so that any host can tell work from death."""
+"""Leases: files that are locked while a process works, so any host can tell work from death."""
 
 import tempfile
 import uuid
@@ -12,20 +12,21 @@ from kernel_pipeline.store.workspace import Workspace
 
 
 @contextmanager
-def present(workspace: Workspace, name: str) -> Iterator[None]:
-    mark = workspace.root / "running" / f"{name}.{uuid.uuid4().hex[:8]}"
-    mark.parent.mkdir(exist_ok=True)
-    with FileLock(_lock_of(mark), fallback_to_soft=False):
-        mark.touch()
+def hold_lease(workspace: Workspace, name: str) -> Iterator[None]:
+    """Holds a lease on `name`. A process that is killed leaves it behind, unlocked."""
+    lease = workspace.root / "running" / f"{name}.{uuid.uuid4().hex[:8]}"
+    lease.parent.mkdir(exist_ok=True)
+    with FileLock(_lock_of(lease), fallback_to_soft=False):
+        lease.touch()
         try:
             yield
         finally:
-            mark.unlink(missing_ok=True)
-    _lock_of(mark).unlink(missing_ok=True)
+            lease.unlink(missing_ok=True)
+    _lock_of(lease).unlink(missing_ok=True)
 
 
 def count_leases(workspace: Workspace, name: str) -> tuple[int, int]:
-    """The processes that hold this name, and those that died holding it."""
+    """Counts the processes that hold this name, and those that died holding it."""
     folder = workspace.root / "running"
     alive, dead = _count(folder, name)
     if alive:
@@ -38,19 +39,19 @@ def count_leases(workspace: Workspace, name: str) -> tuple[int, int]:
 
 def _count(folder: Path, name: str) -> tuple[int, int]:
     alive = dead = 0
-    for mark in folder.glob(f"{name}.{'?' * 8}"):
+    for lease in folder.glob(f"{name}.{'?' * 8}"):
         try:
-            with FileLock(_lock_of(mark), blocking=False, fallback_to_soft=False):
-                dead += mark.exists()
+            with FileLock(_lock_of(lease), blocking=False, fallback_to_soft=False):
+                dead += lease.exists()
         except Timeout:
             alive += 1
     return alive, dead
 
 
-def forget(workspace: Workspace, name: str) -> None:
+def clear_leases(workspace: Workspace, name: str) -> None:
     for path in (workspace.root / "running").glob(f"{name}.*"):
         path.unlink(missing_ok=True)
 
 
-def _lock_of(mark: Path) -> Path:
-    return mark.with_name(f"{mark.name}.lock")
+def _lock_of(lease: Path) -> Path:
+    return lease.with_name(f"{lease.name}.lock")

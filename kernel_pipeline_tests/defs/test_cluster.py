@@ -11,7 +11,7 @@ import dagster as dg
 import pytest
 
 from kernel_pipeline import PipelineError
-from kernel_pipeline.store.leases import present
+from kernel_pipeline.store.leases import hold_lease
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline_tests.support import call, configure, drop, free_port, timings, wait_for
 
@@ -187,7 +187,7 @@ def test_a_late_worker_runs_no_task_that_was_given_up(workspace, start, tmp_path
 
         return Watched(workspace, submit, None)
 
-    with present(workspace, "living-run"):
+    with hold_lease(workspace, "living-run"):
         timed_out = send_step("living-run")
         wait_for(timed_out.ready)
         with pytest.raises(PipelineError, match="no worker takes CPU steps"):

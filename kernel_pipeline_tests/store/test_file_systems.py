@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kernel_pipeline.store.leases import count_leases, present
+from kernel_pipeline.store.leases import count_leases, hold_lease
 from kernel_pipeline_tests.support import call, drop, ingest, timings
 
 
@@ -19,7 +19,7 @@ def test_without_flock_no_lock_is_taken_that_would_outlive_its_process(workspace
     done = call("run")
     assert done.code == 1
     assert "needs a file system with locks" in done.err
-    with pytest.raises(OSError, match="not implemented"), present(workspace, "worker"):
+    with pytest.raises(OSError, match="not implemented"), hold_lease(workspace, "worker"):
         pass
 
 
@@ -29,7 +29,7 @@ def test_a_new_worker_is_seen_although_the_listing_is_cached(workspace, monkeypa
     def cached_until_written_to(folder, pattern):
         return glob(folder, pattern) if folder.stat().st_mtime else []
 
-    with present(workspace, "worker"):
+    with hold_lease(workspace, "worker"):
         os.utime(workspace.root / "running", (0, 0))
         monkeypatch.setattr(Path, "glob", cached_until_written_to)
         assert count_leases(workspace, "worker") == (1, 0)

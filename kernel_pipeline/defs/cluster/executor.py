@@ -10,7 +10,7 @@ from dagster_celery.executor import CeleryExecutor, _submit_task
 
 from kernel_pipeline.defs.cluster.queues import Watched, celery_settings
 from kernel_pipeline.store.drop_index import read_drop_index
-from kernel_pipeline.store.leases import present
+from kernel_pipeline.store.leases import hold_lease
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -23,7 +23,7 @@ class RoutingExecutor(CeleryExecutor):
         self._workspace = workspace
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
-        with present(self._workspace, plan_context.run_id):
+        with hold_lease(self._workspace, plan_context.run_id):
             yield from core_celery_execution_loop(plan_context, execution_plan, self._submit)
 
     def _submit(

@@ -9,7 +9,7 @@ from celery.result import AsyncResult
 
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.leases import count_leases, forget
+from kernel_pipeline.store.leases import clear_leases, count_leases
 from kernel_pipeline.store.workers import is_served, queue_for
 from kernel_pipeline.store.workspace import Workspace
 
@@ -52,7 +52,7 @@ class Watched:
         if self._error or self._result.ready():
             return True
         if dead:
-            forget(self._workspace, self._result.id)
+            clear_leases(self._workspace, self._result.id)
             self._send()
         elif alive or is_served(self._workspace, self._device):
             self._served_at = time.monotonic()

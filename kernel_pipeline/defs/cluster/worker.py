@@ -23,7 +23,7 @@ from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
 from kernel_pipeline.pipeline.sweeps.sweep import Swept
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.leases import count_leases, present
+from kernel_pipeline.store.leases import count_leases, hold_lease
 from kernel_pipeline.store.workers import is_served, queue_for
 from kernel_pipeline.store.workspace import ENVIRONMENT_VARIABLE, Workspace
 
@@ -64,11 +64,11 @@ def serve(
     app.task(name=_SWEEP_TASK, base=_IfStillWanted)(_sweep)
     with ExitStack() as serving, ExitStack() as task:
         signals.task_prerun.connect(
-            lambda task_id, **_: task.enter_context(present(workspace, task_id)), weak=False
+            lambda task_id, **_: task.enter_context(hold_lease(workspace, task_id)), weak=False
         )
         signals.task_postrun.connect(lambda **_: task.close(), weak=False)
         for queue in queues:
-            serving.enter_context(present(workspace, queue))
+            serving.enter_context(hold_lease(workspace, queue))
         name = f"worker-{os.getpid()}@{socket.gethostname()}"
         tell(f"{name} serves {', '.join(device or 'CPU steps' for device in devices)}")
         app.Worker(
