@@ -17,9 +17,9 @@ from kernel_pipeline.defs.upkeep import tell_of_failure
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import stale_keys
 from kernel_pipeline.pipeline.notices import send_queued
+from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.validation.readiness import can_run_now
 from kernel_pipeline.store.exports import unpublished
-from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.reports import stale_report
 from kernel_pipeline.store.validations import unvalidated
 from kernel_pipeline.store.workspace import Workspace

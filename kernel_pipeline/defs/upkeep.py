@@ -9,8 +9,8 @@ from kernel_pipeline.defs.history import history_trouble
 from kernel_pipeline.defs.liveness import end_dead_runs
 from kernel_pipeline.defs.resources import WorkspaceFolder
 from kernel_pipeline.pipeline.notices import notify, send_queued
+from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.runtime.errors import FREE_SPACE, FULL_DISK
-from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.workspace import Workspace
 
 _PRUNE_SECONDS = 3600

@@ -10,7 +10,7 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.pipeline import train
 from kernel_pipeline.pipeline.promotion import heed_validation, roll_back
-from kernel_pipeline.store.pruning import prune
+from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.training import gate, paired

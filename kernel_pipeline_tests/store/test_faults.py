@@ -12,8 +12,8 @@ import pytest
 from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.launcher import open_launcher
+from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.validation.validate import validate
-from kernel_pipeline.store.pruning import prune
 from kernel_pipeline.store.registry import changing_entry, read_entry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.versions import read_version, version_numbers
