@@ -9,14 +9,13 @@ from pathlib import Path
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.pipeline.demo import EXAMPLES
+from kernel_pipeline.pipeline.stages import TRAIN, run_until
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.workspace import Workspace
 
@@ -97,7 +96,5 @@ def cost_of(*command: object) -> Cost:
 def trained(workspace: Workspace, shared: Path, name: str) -> Selector:
     path, source = FILES[name]
     inbox.add(workspace, shared / "data" / path, source)
-    with open_launcher(workspace, Observer()) as runner:
-        runner.ingest()
-        runner.train()
+    run_until(workspace, TRAIN)
     return Selector.load(workspace=workspace.root)

@@ -18,9 +18,7 @@ import pandas as pd
 from common import FILES, SECOND_PASSES, options, training_sets
 
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.pipeline import ingestion
-from kernel_pipeline.pipeline.inputs import stale_keys
-from kernel_pipeline.pipeline.train import update_model
+from kernel_pipeline.pipeline.stages import TRAIN, run_until
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.registry import Decision
 from kernel_pipeline.store.workspace import Workspace
@@ -172,11 +170,8 @@ def run_night(
     rows.drop(columns="problem").to_csv(path, index=False)
     said = {"toolchain": toolchain, "measured_at": datetime(2026, 1, day)}
     inbox.add(workspace, path, FILES[name][1].model_copy(update=said))
-    batch = ingestion.open_batch(workspace, list(ingestion.waiting(workspace)))
-    ingestion.receive(workspace, batch)
-    ingestion.ingest(workspace, batch)
-    (key,) = stale_keys(workspace)
-    return update_model(workspace, key)
+    (decisions,) = run_until(workspace, TRAIN)
+    return decisions
 
 
 def judge(shared: Path, name: str, folder: Path, nights: Counter, passed: Counter) -> None:

@@ -13,12 +13,13 @@ import numpy as np
 import pandas as pd
 from common import CLI, cost_of, options
 
-from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.pipeline.stages import (
+    INGEST,
+    STAGES,
+    run_until,
+)
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
-from kernel_pipeline.store.exports import unpublished
-from kernel_pipeline.store.reports import stale_report
 from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.validations import unvalidated
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.synthetic import spread
 
@@ -59,11 +60,8 @@ def drops(shared: Path, workspace: Workspace) -> None:
             )
         start = time.perf_counter()
         try:
-            while (
-                len(read_status(workspace).models) < 20
-                or unvalidated(workspace)
-                or unpublished(workspace)
-                or stale_report(workspace)
+            while len(read_status(workspace).models) < 20 or any(
+                stage.due(workspace) for stage in STAGES.values()
             ):
                 time.sleep(10)
         finally:
@@ -85,11 +83,9 @@ def tick(shared: Path, workspace: Workspace) -> None:
         table([problem], tiles).to_csv(first, index=False)
         for number in range(1, 1000):
             os.link(first, first.with_name(f"{number}.csv"))
-    batch = ingestion.open_batch(workspace, list(ingestion.waiting(workspace)))
-    ingestion.receive(workspace, batch)
-    ingestion.ingest(workspace, batch)
+    run_until(workspace, INGEST)
     start = time.perf_counter()
-    waiting = ingestion.waiting(workspace)
+    waiting = INGEST.due(workspace)
     print(
         f"the inbox sensor's look at 10,000 unchanged files: {time.perf_counter() - start:.2f} s, {len(waiting)} waiting",
         flush=True,

@@ -20,10 +20,7 @@ from kernel_pipeline.cli.main import main
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import normalize_file
-from kernel_pipeline.pipeline import ingestion
-from kernel_pipeline.pipeline.inputs import stale_keys
-from kernel_pipeline.pipeline.promotion import withdraw_relabelled
-from kernel_pipeline.pipeline.train import update_model
+from kernel_pipeline.pipeline.stages import INGEST, TRAIN, run_until
 
 KEY = "gemm_universal.fp16.rcr.mi300x.triton"
 TILES = list(product((32, 64, 128), (32, 64, 128), (32, 64)))
@@ -84,18 +81,31 @@ def drop(workspace, name, table, **sidecar):
     return path
 
 
+def scrambled(table):
+    """Shuffles each problem's times among its kernels."""
+    random = np.random.default_rng(0)
+    times = table.groupby(list("mnk"))["latency_ms"]
+    return table.assign(latency_ms=times.transform(lambda ms: random.permutation(ms.to_numpy())))
+
+
 def ingest(workspace):
-    batch = ingestion.open_batch(workspace, list(ingestion.waiting(workspace)))
-    ingestion.receive(workspace, batch)
-    outcomes = ingestion.ingest(workspace, batch)
-    withdraw_relabelled(workspace)
-    return list(outcomes.values())
+    """Ingests what is waiting, and gives each drop's result."""
+    return [result for batch in run_until(workspace, INGEST) for result in batch.drops.values()]
 
 
 def catch_up(workspace):
-    """What `run --no-validate` does, without Dagster. Returns the decisions."""
-    ingest(workspace)
-    return [decision for key in stale_keys(workspace) for decision in update_model(workspace, key)]
+    """Ingests and trains, and gives the decisions."""
+    return [decision for made in run_until(workspace, TRAIN) for decision in made]
+
+
+def tick(definitions, name, instance, cursor=None):
+    """Evaluates a sensor once, as the daemon would."""
+    import dagster as dg  # not at the top: processes that tests start import this file too
+
+    context = dg.build_sensor_context(
+        instance, cursor, definitions=definitions, instance_ref=instance.get_ref()
+    )
+    return definitions.resolve_sensor_def(name).evaluate_tick(context)
 
 
 def normalize(tmp_path, content, name="timings.csv", **source):

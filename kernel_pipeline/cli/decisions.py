@@ -1,5 +1,7 @@
-"""promote, rollback and release."""
+"""The `promote`, `rollback` and `release` commands."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,7 +11,6 @@ from kernel_pipeline.cli.terminal import show, warn
 
 if TYPE_CHECKING:
     from kernel_pipeline.store.registry import Decision
-    from kernel_pipeline.store.workspace import Workspace
 
 Named = Annotated[str | None, typer.Argument(metavar="[VERSION]", help="The same as --version.")]
 Reason = Annotated[str, typer.Option("--reason", help="It is recorded with the decision.")]
@@ -30,14 +31,9 @@ def promote(
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Put a version in service, whatever the gate said. Its drops leave quarantine."""
-    from kernel_pipeline.pipeline import promotion
-    from kernel_pipeline.store.registry import one_key
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.pipeline.promotion import promote
 
-    place = Workspace.at(workspace)
-    key = one_key(place, model)
-    decision = promotion.promote(place, key, o.version_number(version or named), reason, pin=pin)
-    _announce(place, key, decision, pin)
+    _move(promote, workspace, model, version or named, reason, pin)
 
 
 def rollback(
@@ -51,14 +47,9 @@ def rollback(
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Put an earlier version back in service."""
-    from kernel_pipeline.pipeline import promotion
-    from kernel_pipeline.store.registry import one_key
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.pipeline.promotion import roll_back
 
-    place = Workspace.at(workspace)
-    key = one_key(place, model)
-    decision = promotion.roll_back(place, key, o.version_number(version or named), reason, pin=pin)
-    _announce(place, key, decision, pin)
+    _move(roll_back, workspace, model, version or named, reason, pin)
 
 
 def release(
@@ -74,11 +65,25 @@ def release(
         show(f"{drop} feeds {key} again; `kernel-pipeline run`, or the sensor, retrains it")
 
 
-def _announce(workspace: "Workspace", key: str, decision: "Decision", pinned: bool) -> None:
-    """Tells of the decision, and leaves no export of the version that left service."""
-    from kernel_pipeline.pipeline.publish import follow_champion
+def _move(
+    move: Callable[..., "Decision"],
+    folder: Path | None,
+    model: str | None,
+    version: str | None,
+    reason: str,
+    pin: bool,
+) -> None:
+    from kernel_pipeline.pipeline.promotion import change_champion
     from kernel_pipeline.store.exports import exports_folder
+    from kernel_pipeline.store.registry import one_key
+    from kernel_pipeline.store.workspace import Workspace
 
-    show(f"{key}: {decision.describe()}{' (pinned)' if pinned else ''}")
-    if (published := follow_champion(workspace, key, warn)) and published.files:
+    def announce(decision: "Decision") -> None:
+        show(f"{key}: {decision.describe()}{' (pinned)' if pin else ''}")
+
+    workspace = Workspace.at(folder)
+    key = one_key(workspace, model)
+    how = {"number": o.version_number(version), "reason": reason, "pin": pin}
+    published = change_champion(workspace, key, move, announce, warn, **how)
+    if published and published.files:
         show(f"{exports_folder(workspace, key)} now holds version {published.version}")

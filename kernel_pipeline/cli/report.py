@@ -1,6 +1,5 @@
 """The `report` command."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -18,15 +17,10 @@ def report(
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """One self-contained HTML page on every model. Prints its path."""
-    from kernel_pipeline.report.page import write_report
-    from kernel_pipeline.store.reports import report_path, stale_report
+    from kernel_pipeline.pipeline.outputs import update_report
     from kernel_pipeline.store.workspace import Workspace
 
-    place = Workspace.open(workspace)
-    path = report_path(place)
-    # A workspace that cannot be written to can still hand out its report, if that is current.
-    if os.access(place.root, os.W_OK) or not path.exists() or stale_report(place):
-        write_report(place)
+    path = update_report(Workspace.open(workspace))
     if output:
         deliver(path.read_text(encoding="utf-8"), output)
     if str(output) != "-":

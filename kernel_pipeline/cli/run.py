@@ -1,15 +1,17 @@
 """The `run` command."""
 
-import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import observing, tell
+from kernel_pipeline.cli.terminal import observing, tell, warn
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.runtime.errors import PipelineError, WrongCall, cause_of
+from kernel_pipeline.runtime.errors import WrongCall, some_of
+
+if TYPE_CHECKING:
+    from kernel_pipeline.store.workspace import Workspace
 
 
 def run(
@@ -41,11 +43,8 @@ def run(
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Add files as drops, then bring every stale asset up to date."""
-    from kernel_pipeline.cli.catching_up import catch_up
-    from kernel_pipeline.cli.corrections import warn_of_namesakes
-    from kernel_pipeline.ingest.companions import companion_of
-    from kernel_pipeline.ingest.sidecars import is_sidecar
-    from kernel_pipeline.store import inbox
+    from kernel_pipeline.pipeline.replacing import namesakes
+    from kernel_pipeline.pipeline.run import add_files
     from kernel_pipeline.store.workspace import Workspace
 
     source = o.source_of(
@@ -66,22 +65,30 @@ def run(
         )
     if replace and not files:
         raise WrongCall("--replace needs the corrected file: `kernel-pipeline run FILE --replace`")
-    place, added, all_well = Workspace.open(workspace), [], True
-    companions = {companion_of(path) for path in filter(os.path.isfile, files or [])}
-    for path in files or []:
-        try:
-            if not is_sidecar(o.existing_file(path).name) and path not in companions:
-                added.append(inbox.add(place, path, source, overwrite=not replace))
-        except (PipelineError, OSError) as error:
-            cause = cause_of(error)
-            named = cause if str(path) in cause else f"{path}: {cause}"
-            tell(f"error: {as_one_line(named)}")
-            all_well = False
-    if not replace:
-        warn_of_namesakes(place, added)
-    with observing() as observer:
-        corrections = files if replace else None
-        all_well &= catch_up(
-            place, added, observer, validate=not no_validate, corrections=corrections
+    opened = Workspace.open(workspace)
+    added, errors = add_files(opened, files or [], source, replace=replace)
+    for error in errors:
+        tell(f"error: {error}")
+    for path, earlier in namesakes(opened, [] if replace else added).items():
+        warn(
+            as_one_line(
+                f"kept the earlier {path.name}, at {some_of(earlier)}, so both count. If this one"
+                " corrects it, run the command again with --replace"
+            )
         )
-    raise typer.Exit(0 if all_well else 1)
+    corrections = files if replace else None
+    succeeded = run_and_show(opened, added, validate=not no_validate, corrections=corrections)
+    raise typer.Exit(0 if succeeded and not errors else 1)
+
+
+def run_and_show(workspace: "Workspace", added: list[Path], **options: Any) -> bool:
+    """Brings the workspace up to date, prints what came of it, and tells whether all is well."""
+    from kernel_pipeline.cli.views import show_ingested, show_run
+    from kernel_pipeline.defs.launcher import open_launcher
+    from kernel_pipeline.pipeline.run import bring_up_to_date
+    from kernel_pipeline.store.status import read_status
+
+    with observing() as observer, open_launcher(workspace, observer) as launcher:
+        result = bring_up_to_date(workspace, launcher.execute, added, show_ingested, **options)
+    show_run(result, read_status(workspace))
+    return result.succeeded

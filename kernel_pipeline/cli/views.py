@@ -2,14 +2,60 @@
 
 import os
 import sys
+from typing import TYPE_CHECKING
 
-from kernel_pipeline.cli.terminal import show, show_table
+from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.text import percent
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.report.tables import held_out_mean, limits_of, span, validation_rows
 from kernel_pipeline.store.status import Status, ValidationStatus
 
+if TYPE_CHECKING:
+    from kernel_pipeline.pipeline.run import RunResult
+    from kernel_pipeline.pipeline.validating import Validated
+
 _LISTED_DROPS = 20
+
+
+def show_ingested(result: "RunResult") -> None:
+    for replacement in result.replacements:
+        for name, copy in replacement.removed.items():
+            tell(f"replaced the earlier {name}; {copy} keeps a copy")
+        for name, why in replacement.kept.items():
+            warn(f"kept the earlier {name}: {why}")
+    for file in result.files:
+        if file.refusal is not None:
+            tell(f"error: {file.name} is refused: {file.refusal}")
+        elif file.same_as:
+            show(f"{file.name}: the same drop as {file.same_as}")
+        elif file.summary:
+            lines = file.summary.lines()[: None if len(result.files) <= _LISTED_DROPS else 1]
+            show(f"{file.name}: " + "\n  ".join(lines))
+            for warning in file.summary.warnings:
+                warn(f"{file.name}: {warning}")
+
+
+def show_run(result: "RunResult", status: Status) -> None:
+    for verdict in result.verdicts:
+        show_validation(verdict)
+    show()
+    for key, decision in result.decisions:
+        say = warn if decision.action == "refused" else tell
+        say(f"{key}: {decision.describe()}")
+    for path in result.quarantined:
+        warn(f"{path} is in quarantine until `kernel-pipeline release` frees it")
+    show_models(status)
+    for failure in dict.fromkeys(result.failures):
+        tell(f"error: {failure}")
+
+
+def show_validated(done: "Validated", *, with_table: bool) -> None:
+    if with_table:
+        show_validation(done.validation)
+    if done.decision:
+        tell(f"{done.validation.key}: {done.decision.describe()}")
+    if done.standing.time != done.validation.time:
+        tell(f"{done.validation.key}: an earlier verdict stands: {done.standing.summary()}")
 
 
 def show_models(status: Status) -> None:

@@ -1,28 +1,34 @@
+"""Puts a project's assets, jobs, sensors and schedule together."""
+
 import dagster as dg
 
-from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.defs import ingest_assets, jobs, model_assets, output_assets, sensors, upkeep
-from kernel_pipeline.defs.resources import WorkspaceFolder
+from kernel_pipeline.defs import ingest_assets, model_assets, output_assets, sensors, upkeep
+from kernel_pipeline.defs.project import Project
+from kernel_pipeline.pipeline.stages import STAGES, TRAIN
 from kernel_pipeline.store.workspace import Workspace
 
+_ASSETS = [*ingest_assets.ASSETS, *model_assets.ASSETS, *output_assets.ASSETS]
 
-def assemble(workspace: Workspace, observer: Observer | None = None) -> dg.Definitions:
-    """With no `observer`, warnings go to the run's log."""
-    schedule = workspace.settings.schedule
-    watching = dg.ResourceDefinition(lambda context: observer or Observer(context.log.warning))
+
+def assemble(project: Project) -> dg.Definitions:
+    executor = _executor(project.workspace)
+    jobs = {stage: project.job(stage, executor) for stage in STAGES.values()}
     return dg.Definitions(
-        assets=dg.load_assets_from_modules([ingest_assets, model_assets, output_assets]),
-        jobs=jobs.JOBS,
-        sensors=[*sensors.sensors(schedule), upkeep.upkeep_sensor, upkeep.failure_sensor],
-        schedules=[sensors.nightly(schedule)],
-        resources={"folder": WorkspaceFolder(path=str(workspace.root)), "observer": watching},
-        executor=_executor(workspace),
+        assets=[define(project) for define in _ASSETS],
+        jobs=list(jobs.values()),
+        sensors=[
+            *(sensors.stage_sensor(project, stage, job) for stage, job in jobs.items()),
+            *upkeep.upkeep_sensors(project),
+        ],
+        schedules=[sensors.nightly_training(project, jobs[TRAIN])],
+        resources={project.name("folder"): project.folder()},
+        executor=None if project.is_merged else executor,  # for "Materialize all"
     )
 
 
 def job_named(root: str, name: str) -> dg.JobDefinition:
-    """How a worker finds a job that `run` started."""
-    return assemble(Workspace.at(root)).resolve_job_def(name)
+    """Finds, on a cluster's worker, a job that `run` started."""
+    return assemble(Project(Workspace.at(root))).resolve_job_def(name)
 
 
 def _executor(workspace: Workspace) -> dg.ExecutorDefinition:

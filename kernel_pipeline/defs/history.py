@@ -11,7 +11,7 @@ from typing import Any, TextIO, cast
 
 import dagster as dg
 
-from kernel_pipeline.defs.partitions import MODEL_KEY
+from kernel_pipeline.defs.project import MODEL_KEY
 from kernel_pipeline.runtime.errors import FREE_SPACE, PipelineError
 from kernel_pipeline.store.workspace import Workspace
 

@@ -1,73 +1,63 @@
+"""The assets that take files from the inbox to normalized tables."""
+
 from collections.abc import Iterator
 
 import dagster as dg
 
 from kernel_pipeline.defs.metadata import bullets, check, table
-from kernel_pipeline.defs.partitions import BATCH, MODEL_KEY, batches
-from kernel_pipeline.defs.resources import WorkspaceFolder
+from kernel_pipeline.defs.project import Step, asset
 from kernel_pipeline.pipeline import ingestion
-from kernel_pipeline.pipeline.promotion import withdraw_relabelled
+from kernel_pipeline.pipeline.stages import INGEST, TRAIN, run_stage
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.store.drop_index import read_drop_index, read_summary
 from kernel_pipeline.store.inbox import scan
 
 
-@dg.asset(group_name="ingest", kinds={"file"})
-def inbox(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.MaterializeResult:
+@asset("ingest", {"file"})
+def inbox(step: Step) -> dg.MaterializeResult:
     """The folder that benchmark files are dropped in. Materialize it to open a batch by hand."""
-    workspace = folder.open()
-    waiting = ingestion.wait_until_still(workspace)
-    batch = ingestion.open_batch(workspace, list(waiting)) if waiting else None
-    context.instance.add_dynamic_partitions(BATCH, [batch] if batch else [])
+    opened = run_stage(step.workspace, INGEST, lambda _, batch: batch, debounce=True)
+    step.project.add_partitions(step.context.instance, INGEST, opened.results)
     return dg.MaterializeResult(
         metadata={
-            "path": dg.MetadataValue.path(workspace.inbox),
-            "files": len(scan(workspace)),
-            "new or changed": len(waiting),
-            "batch": batch or "none was needed",
+            "path": dg.MetadataValue.path(step.workspace.inbox),
+            "files": len(scan(step.workspace)),
+            "new or changed": len(opened.due),
+            "batch": opened.results[0] if opened.results else "none was needed",
         }
     )
 
 
-@dg.asset(group_name="ingest", kinds={"file"}, partitions_def=batches, deps=[inbox])
-def raw(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.MaterializeResult:
+@asset("ingest", {"file"}, INGEST, deps=["inbox"])
+def raw(step: Step) -> dg.MaterializeResult:
     """A kept copy of each file, known by its content. Files that come together form one batch."""
-    received = ingestion.receive(folder.open(), context.partition_key)
+    received = ingestion.receive(step.workspace, step.partition)
     rows = ({"file": each.name, "drop": each.drop, "what": each.news} for each in received)
     return dg.MaterializeResult(metadata={"files": len(received), "received": table(rows)})
 
 
-@dg.asset(
-    group_name="ingest",
-    kinds={"pandas", "parquet"},
-    partitions_def=batches,
-    deps=[raw],
-    check_specs=[
-        dg.AssetCheckSpec(
-            "drops_accepted", asset="normalized", description="Passes if no file was refused."
-        ),
-        dg.AssetCheckSpec(
-            "rows_readable",
-            asset="normalized",
-            description="Passes if every row could be read, and each file has a valid one.",
-        ),
-    ],
+@asset(
+    "ingest",
+    {"pandas", "parquet"},
+    INGEST,
+    deps=["raw"],
+    checks={
+        "drops_accepted": "Passes if no file was refused.",
+        "rows_readable": "Passes if every row could be read, and each file has a valid one.",
+    },
+    code_version=ingestion.NORMALIZATION_VERSION,
 )
-def normalized(
-    context: dg.AssetExecutionContext, folder: WorkspaceFolder
-) -> Iterator[dg.MaterializeResult]:
+def normalized(step: Step) -> Iterator[dg.MaterializeResult]:
     """One row a measurement, with kernel parameters and the device's profile, as parquet."""
-    workspace = folder.open()
-    outcomes = ingestion.ingest(workspace, context.partition_key)
-    withdraw_relabelled(workspace)
-    context.instance.add_dynamic_partitions(MODEL_KEY, list(read_drop_index(workspace).feeding()))
-    refused = [f"{o.name}: {o.reason}" for o in outcomes.values() if o.status == "refused"]
-    unread = ingestion.unread_in(workspace, context.partition_key)
-    refused += [f"{name}: {each.reason}" for name, each in unread.items() if not each.try_again]
+    workspace = step.workspace
+    done = ingestion.ingest(workspace, step.partition)
+    keys = list(read_drop_index(workspace).feeding())
+    step.project.add_partitions(step.context.instance, TRAIN, keys)
+    refused = [f"{name}: {reason}" for name, reason in done.refused]
     for line in refused:
-        context.log.error(f"refused {line}")
+        step.context.log.error(f"refused {line}")
     ingested = {
-        o.name: read_summary(workspace, d) for d, o in outcomes.items() if o.status == "ingested"
+        o.name: read_summary(workspace, d) for d, o in done.drops.items() if o.status == "ingested"
     }
     summaries = {name: summary for name, summary in ingested.items() if summary}
     damaged = [
@@ -107,5 +97,8 @@ def normalized(
         ],
     )
     # The other files are in by now. A run that fails is tried again, with a growing wait.
-    if failed := [f"{name}: {each.reason}" for name, each in unread.items() if each.try_again]:
-        raise PipelineError(some_of(failed, 20))
+    if done.failed:
+        raise PipelineError(some_of([f"{name}: {reason}" for name, reason in done.failed], 20))
+
+
+ASSETS = [inbox, raw, normalized]

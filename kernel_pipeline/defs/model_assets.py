@@ -1,18 +1,19 @@
+"""The assets that train a model and validate it."""
+
 from typing import Literal
 
 import dagster as dg
 from pydantic import Field
 
-from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.versions import TOO_LITTLE_DATA
 from kernel_pipeline.defs import model_metadata
 from kernel_pipeline.defs.metadata import bullets, check, table
-from kernel_pipeline.defs.partitions import every_partition, model_keys
-from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.pipeline.inputs import training_set as gathered
+from kernel_pipeline.defs.project import Project, Step, asset
+from kernel_pipeline.pipeline import inputs as model_inputs
+from kernel_pipeline.pipeline.stages import TRAIN, VALIDATE
+from kernel_pipeline.pipeline.validating import Validated, validate_model
+from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.registry import read_entry
-from kernel_pipeline.store.validations import not_run, standing_validation, unvalidated
 from kernel_pipeline.store.versions import read_version
 
 
@@ -33,27 +34,25 @@ class ValidationConfig(dg.Config):
     only_if_missing: bool = Field(False, description="Keep an earlier verdict, if there is one.")
 
 
-@dg.asset(
-    group_name="train",
-    kinds={"pandas", "parquet"},
-    partitions_def=model_keys,
-    deps=[every_partition("normalized")],
-    check_specs=[
-        dg.AssetCheckSpec(
-            "timings_plausible",
-            asset="training_set",
-            description="Passes if there is no lone spike, and no two kernels time exactly alike.",
-        )
-    ],
+@asset(
+    "train",
+    {"pandas", "parquet"},
+    TRAIN,
+    deps_on_all=["normalized"],
+    checks={
+        "timings_plausible": "Passes if there is no lone spike, and no two kernels time alike."
+    },
 )
-def training_set(
-    context: dg.AssetExecutionContext, folder: WorkspaceFolder
-) -> dg.MaterializeResult:
-    """All that was measured for one model key, with repeats merged and old toolchains replaced."""
-    workspace = folder.open()
-    if (inputs := all_inputs(workspace).get(context.partition_key)) is None:
-        raise dg.Failure(f"no file in the inbox feeds {context.partition_key}", allow_retries=False)
-    data = gathered(workspace, inputs)
+def training_set(step: Step) -> dg.MaterializeResult:
+    """One model key's drops that passed the screen: repeats merged, old toolchains replaced."""
+    from kernel_pipeline.pipeline.train import admit_drops
+
+    if step.partition not in read_drop_index(step.workspace).feeding():
+        raise dg.Failure(f"no file in the inbox feeds {step.partition}", allow_retries=False)
+    if (inputs := admit_drops(step.workspace, step.partition)) is None:
+        faults = ["no drop is left to train on: see `status`"]
+        return dg.MaterializeResult(check_results=[check("timings_plausible", faults, "")])
+    data = model_inputs.training_set(step.workspace, inputs)
     quality = data.about.quality
     return dg.MaterializeResult(
         data_version=dg.DataVersion(inputs.data_fingerprint),
@@ -77,47 +76,37 @@ def training_set(
     )
 
 
-@dg.asset(
-    group_name="train",
-    kinds={"xgboost", "scikitlearn"},
-    partitions_def=model_keys,
-    deps=[training_set],
-    check_specs=[
-        dg.AssetCheckSpec(
-            "promotion",
-            asset="model",
-            description="Passes if the new version is no worse than the one in service.",
-        ),
-        dg.AssetCheckSpec(
-            "enough_data",
-            asset="model",
-            description=(
-                "Passes if enough problems were held out, with enough kernels timed on each."
-            ),
-        ),
-    ],
+@asset(
+    "train",
+    {"xgboost", "scikitlearn"},
+    TRAIN,
+    deps=["training_set"],
+    checks={
+        "promotion": "Passes if the new version is no worse than the one in service.",
+        "enough_data": "Passes if enough problems were held out, and enough kernels timed on each.",
+    },
+    config=TrainingConfig,
+    code_version=model_inputs.TRAINING_VERSION,
 )
-def model(
-    context: dg.AssetExecutionContext,
-    config: TrainingConfig,
-    folder: WorkspaceFolder,
-    observer: dg.ResourceParam[Observer],
-) -> dg.MaterializeResult:
+def model(step: Step) -> dg.MaterializeResult:
     """The selector, judged on problems that it never saw. Unchanged data trains nothing."""
     from kernel_pipeline.pipeline.train import update_model
 
-    workspace, key = folder.open(), context.partition_key
-    decisions = update_model(
-        workspace,
-        key,
-        lambda *counts: observer.progress(f"training {key}", *counts),
-        again=config.even_if_unchanged,
-        warn=observer.warn,
-    )
+    workspace = step.workspace
+    key = step.partition
+    made = update_model(workspace, key, step.observer, again=step.config.even_if_unchanged)
     entry = read_entry(workspace, key)
+    # The step before this one may have quarantined a drop.
+    record = step.context.instance.get_run_record_by_id(step.context.run.run_id)
+    began = (record and record.start_time) or float("inf")
+    decisions = [
+        each
+        for each in entry.decisions
+        if each in made or (each.by == "gate" and each.time.timestamp() >= began)
+    ]
     lines = [decision.describe() for decision in decisions]
     for line in lines:
-        context.log.info(line)
+        step.context.log.info(line)
     standing = decisions or entry.decisions[-1:]
     refusals = [decision.describe() for decision in standing if decision.action == "refused"]
     number = entry.champion or entry.awaiting_validation
@@ -138,55 +127,53 @@ def model(
     )
 
 
-@dg.asset(
-    group_name="validate",
-    kinds={"gpu"},
-    partitions_def=model_keys,
-    deps=[model],
-    check_specs=[
-        dg.AssetCheckSpec(
-            "hardware_verdict",
-            asset="hardware_validation",
-            description="Passes if the picks come close to the oracle on the device.",
-        )
-    ],
+@asset(
+    "validate",
+    {"gpu"},
+    VALIDATE,
+    deps=["model"],
+    checks={"hardware_verdict": "Passes if the picks come close to the oracle on the device."},
+    config=ValidationConfig,
 )
-def hardware_validation(
-    context: dg.AssetExecutionContext,
-    config: ValidationConfig,
-    folder: WorkspaceFolder,
-    observer: dg.ResourceParam[Observer],
-) -> dg.MaterializeResult:
+def hardware_validation(step: Step) -> dg.MaterializeResult:
     """The model's picks and their oracles, built just now and timed on the attached device."""
-    from kernel_pipeline.pipeline.validation.validate import validate
-
-    workspace, key = folder.open(), context.partition_key
-    with workspace.lock(f"validate-{key}"):
-        entry, result = read_entry(workspace, key), None
-        number = entry.awaiting_validation or entry.champion
-        if (
-            config.only_if_missing
-            and number
-            and key not in unvalidated(workspace) | not_run(workspace)
-        ):
-            result = standing_validation(workspace, key, number)
-        if result is None:
-            sample = None if config.sample == "default" else config.sample
-            result, decision = validate(
-                workspace,
-                key,
-                observer,
-                version=config.version,
-                sample=sample,
-                problems=config.problems,
-            )
-            context.log.info(result.summary() + (f"; {decision.describe()}" if decision else ""))
-        # A spot check leaves the colour of a larger verdict as it is.
-        standing = standing_validation(workspace, key, result.version) or result
-    faults = [] if standing.status == "passed" else [standing.summary()]
+    options = step.config.model_dump()
+    if options["sample"] == "default":
+        options["sample"] = None
+    done = validate_model(step.workspace, step.partition, step.observer, **options)
+    outcome = f"; {done.decision.describe()}" if done.decision else ""
+    step.context.log.info(done.validation.summary() + outcome)
     return dg.MaterializeResult(
-        metadata=model_metadata.of_validation(result) | {"verdict that stands": standing.summary()},
-        check_results=[
-            check("hardware_verdict", faults, standing.summary(), severe=standing.condemns)
-        ],
+        metadata=model_metadata.of_validation(done), check_results=[_verdict_check(done)]
     )
+
+
+def record_validation(project: Project, instance: dg.DagsterInstance, done: Validated) -> None:
+    """Shows a validation that was made outside any run, just as the asset would."""
+    asset_key = project.key("hardware_validation")
+    verdict = _verdict_check(done)
+    project.add_partitions(instance, VALIDATE, [done.validation.key])
+    instance.report_runless_asset_event(
+        dg.AssetMaterialization(
+            asset_key, partition=done.validation.key, metadata=model_metadata.of_validation(done)
+        )
+    )
+    instance.report_runless_asset_event(
+        dg.AssetCheckEvaluation(
+            asset_key,
+            str(verdict.check_name),
+            verdict.passed,
+            verdict.metadata,
+            severity=verdict.severity,
+            description=verdict.description,
+        )
+    )
+
+
+def _verdict_check(done: Validated) -> dg.AssetCheckResult:
+    summary = done.standing.summary()
+    faults = [] if done.standing.status == "passed" else [summary]
+    return check("hardware_verdict", faults, summary, severe=done.standing.condemns)
+
+
+ASSETS = [training_set, model, hardware_validation]

@@ -3,9 +3,9 @@
 from typing import Any
 
 from kernel_pipeline.common.text import percent
-from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.defs.metadata import bullets, images, table
+from kernel_pipeline.pipeline.validating import Validated
 from kernel_pipeline.report.tables import method_rows, slice_rows, span, validation_rows
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.workspace import Workspace
@@ -37,7 +37,8 @@ def of_version(workspace: Workspace, version: Version) -> dict[str, Any]:
     return shown | {"notes": bullets(version.notes)}
 
 
-def of_validation(validation: Validation) -> dict[str, Any]:
+def of_validation(done: Validated) -> dict[str, Any]:
+    validation = done.validation
     shown: dict[str, Any] = {"verdict": validation.summary(), "version": validation.version}
     if validation.efficiency_mean is not None:
         shown |= {
@@ -48,4 +49,4 @@ def of_validation(validation: Validation) -> dict[str, Any]:
             "remarks": bullets(validation.remarks()),
             "method": bullets(validation.conditions()),
         }
-    return shown
+    return shown | {"verdict that stands": done.standing.summary()}

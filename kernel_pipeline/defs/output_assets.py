@@ -1,14 +1,16 @@
+"""The assets that follow from a model: its analysis, its exports and the report."""
+
 import dagster as dg
 from pydantic import Field
 
 from kernel_pipeline.defs.metadata import bullets, check, images, table
-from kernel_pipeline.defs.partitions import every_partition, model_keys
-from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.pipeline.inputs import all_inputs
+from kernel_pipeline.defs.project import Step, asset
+from kernel_pipeline.pipeline.inputs import all_inputs, training_set
+from kernel_pipeline.pipeline.stages import EXPORT, TRAIN
 from kernel_pipeline.report import tables
-from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.exports import exports_folder
+from kernel_pipeline.store.exports import EXPORTS_VERSION, exports_folder
 from kernel_pipeline.store.status import read_status
+from kernel_pipeline.store.validations import standing_validation
 from kernel_pipeline.store.versions import read_version
 
 
@@ -30,19 +32,13 @@ class ExportConfig(dg.Config):
     )
 
 
-@dg.asset(
-    group_name="train",
-    kinds={"pandas", "matplotlib"},
-    partitions_def=model_keys,
-    deps=["training_set"],
-)
-def analysis(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.MaterializeResult:
+@asset("train", {"pandas", "matplotlib"}, TRAIN, deps=["training_set"])
+def analysis(step: Step) -> dg.MaterializeResult:
     """Arithmetic intensity, occupancy and work imbalance of each problem's best kernel."""
-    from kernel_pipeline.pipeline.inputs import training_set
     from kernel_pipeline.pipeline.model_analysis import analyse_model
 
-    workspace = folder.open()
-    inputs = all_inputs(workspace).get(context.partition_key)
+    workspace = step.workspace
+    inputs = all_inputs(workspace).get(step.partition)
     data = training_set(workspace, inputs) if inputs else None
     if not inputs or not data or not data.works.any():
         return dg.MaterializeResult(metadata={"nothing to analyze": "there is no valid timing"})
@@ -62,20 +58,20 @@ def analysis(context: dg.AssetExecutionContext, folder: WorkspaceFolder) -> dg.M
     )
 
 
-@dg.asset(
-    group_name="ship",
-    kinds={"cplusplus"},
-    partitions_def=model_keys,
+@asset(
+    "ship",
+    {"cplusplus"},
+    EXPORT,
     deps=["model", "hardware_validation", "kernel_sets"],
+    config=ExportConfig,
+    code_version=EXPORTS_VERSION,
 )
-def exports(
-    context: dg.AssetExecutionContext, config: ExportConfig, folder: WorkspaceFolder
-) -> dg.MaterializeResult:
+def exports(step: Step) -> dg.MaterializeResult:
     """The version in service as a C++ header, and the few kernels worth compiling."""
     from kernel_pipeline.pipeline.publish import publish
 
-    workspace = folder.open()
-    found = publish(workspace, context.partition_key, context.log.warning, **config.model_dump())
+    workspace = step.workspace
+    found = publish(workspace, step.partition, step.context.log.warning, **step.config.model_dump())
     if found is None or not found.files:
         return dg.MaterializeResult(
             metadata={"nothing to export": found.problem if found else "no version is in service"}
@@ -83,7 +79,7 @@ def exports(
     return dg.MaterializeResult(
         metadata={
             "version": found.version,
-            "path": dg.MetadataValue.path(exports_folder(workspace, context.partition_key)),
+            "path": dg.MetadataValue.path(exports_folder(workspace, step.partition)),
             "files": ", ".join(found.files),
             "the header": found.header.describe()
             if found.header and not found.problem
@@ -92,72 +88,43 @@ def exports(
             f"kernels that keep every problem within {found.options['within']:.0%}": len(
                 found.kernels
             ),
-            "caveat": read_version(workspace, context.partition_key, found.version).caveat()
-            or "none",
+            "caveat": read_version(workspace, step.partition, found.version).caveat() or "none",
             "efficiency against kernels": table(tables.curve_rows(found.curve)),
         }
     )
 
 
-@dg.asset(
-    group_name="ship",
-    kinds={"json"},
-    check_specs=[
-        dg.AssetCheckSpec(
-            "sets_valid",
-            asset="kernel_sets",
-            description="Passes if each set loads, and has a kernel that can be built.",
-        )
-    ],
+@asset(
+    "ship",
+    {"json"},
+    checks={"sets_valid": "Passes if each set loads, and has a kernel that can be built."},
 )
-def kernel_sets(folder: WorkspaceFolder) -> dg.MaterializeResult:
-    """The sets in assets_config/kernel_sets. By name, they give candidates to select, export and
-    sweep.
-    """
-    from kernel_pipeline.kernel_sets.reading import Context, read_set
-    from kernel_pipeline.kernel_sets.rules import sift
-    from kernel_pipeline.kernel_sets.tables import Tables
-    from kernel_pipeline.pipeline.kernel_lists import named_sets
+def kernel_sets(step: Step) -> dg.MaterializeResult:
+    """The sets in assets_config/kernel_sets, which give candidates to select, export and sweep."""
+    from kernel_pipeline.pipeline.outputs import check_kernel_sets
 
-    workspace, rows, faults = folder.open(), [], []
-    rules = Tables.load(workspace.settings)
-    for name, path in named_sets(workspace).items():
-        try:
-            found = read_set(path, rules, Context())
-            sifted = sift(found, rules, 0)
-        except PipelineError as error:
-            faults.append(str(error))
-            continue
-        faults += [f"{name}: no kernel is valid"] * (not sifted.valid)
-        commonest = max(sifted.reasons, key=sifted.reasons.__getitem__, default=None)
-        rows.append(
-            {
-                "set": name,
-                "targets": ", ".join(found.targets),
-                "kernels": f"{found.count:,}",
-                "valid": f"{sifted.valid:,}",
-                "commonest fault": commonest,
-            }
-        )
+    rows, faults = check_kernel_sets(step.workspace)
     return dg.MaterializeResult(
         metadata={"sets": table(rows), "faults": bullets(faults)},
         check_results=[check("sets_valid", faults, f"{len(rows)} sets are sound")],
     )
 
 
-@dg.asset(group_name="ship", kinds={"html"}, deps=[every_partition("hardware_validation")])
-def report(folder: WorkspaceFolder) -> dg.MaterializeResult:
+@asset("ship", {"html"}, deps_on_all=["hardware_validation"])
+def report(step: Step) -> dg.MaterializeResult:
     """One page that answers "can I ship this model?" for every model."""
-    from kernel_pipeline.report.page import ship_answer, write_report
-    from kernel_pipeline.store.validations import standing_validation
+    from kernel_pipeline.pipeline.outputs import update_report
+    from kernel_pipeline.report.page import ship_answer
 
-    workspace = folder.open()
-    path, good, rows = write_report(workspace), workspace.settings.validation.good, []
-    for model in read_status(workspace).models:
-        answer, _, why = ship_answer(
-            model, standing_validation(workspace, model.key, model.version or 0), good
-        )
+    path = update_report(step.workspace)
+    rows = []
+    for model in read_status(step.workspace).models:
+        verdict = standing_validation(step.workspace, model.key, model.version or 0)
+        answer, _, why = ship_answer(model, verdict, step.workspace.settings.validation.good)
         rows.append({"model": model.key, "ship?": answer, "why": why})
     return dg.MaterializeResult(
         metadata={"path": dg.MetadataValue.path(path), "models": table(rows)}
     )
+
+
+ASSETS = [analysis, exports, kernel_sets, report]

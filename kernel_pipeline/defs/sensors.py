@@ -1,184 +1,186 @@
-"""The sensors and the nightly schedule. Each asks the workspace what is stale."""
+"""A sensor for each stage, and the nightly schedule. They go by the state of the workspace."""
 
 import json
 import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import dagster as dg
 
-from kernel_pipeline.common.settings import ScheduleSettings
-from kernel_pipeline.defs.debounce import settle
-from kernel_pipeline.defs.jobs import (
-    JOBS,
-    ONLY_IF_MISSING,
-    export_job,
-    ingest_job,
-    report_job,
-    train_job,
-    validate_job,
-)
-from kernel_pipeline.defs.partitions import MODEL_KEY, batches, model_keys
-from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.defs.runs import WORK_TAG, may_start, under_way
+from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline import ingestion
-from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.pipeline.validation.readiness import can_run_now
+from kernel_pipeline.pipeline.stages import (
+    EXPORT,
+    INGEST,
+    REPORT,
+    STAGES,
+    TRAIN,
+    VALIDATE,
+    Due,
+    Stage,
+)
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.exports import unpublished
 from kernel_pipeline.store.inbox import is_mounted
-from kernel_pipeline.store.reports import stale_report
-from kernel_pipeline.store.validations import unvalidated
-from kernel_pipeline.store.workspace import Workspace
 
+WORK_TAG = "kernel_pipeline/work"
+_UNDER_WAY = [
+    dg.DagsterRunStatus[name]
+    for name in ("NOT_STARTED", "QUEUED", "STARTING", "STARTED", "CANCELING")
+]
 _PROBE_SECONDS = 60
+_DAY = 24 * 3600
 
 
-def inbox_sensor(context: dg.SensorEvaluationContext, folder: WorkspaceFolder) -> dg.SensorResult:
-    """Ingests new, changed and removed files in one run, once they have stopped growing."""
-    workspace = folder.open()
-    waiting, settings = ingestion.waiting(workspace), workspace.settings
-    state = settle(waiting, json.loads(context.cursor or "{}"), time.time(), settings.ingest)
-    cursor, work = json.dumps(state.seen), digest({name: waiting[name] for name in state.ready})
-    if not waiting:
-        unmounted = f"{workspace.inbox} has lost its marker file, so nothing counts as removed"
-        return _skip("nothing is new" if is_mounted(workspace) else unmounted, cursor)
-    if under_way(context.instance, ingest_job.name):
-        return _skip("a batch is being ingested", cursor)
-    if not state.ready:
-        return _skip(f"waiting for {len(waiting)} files to stop changing", cursor)
-    if not may_start(context.instance, work, settings.schedule):
-        return _skip("ingesting these files failed: see the last ingest run", cursor)
-    batch = ingestion.open_batch(workspace, state.ready)
-    return dg.SensorResult(
-        [dg.RunRequest(partition_key=batch, tags={WORK_TAG: work})],
-        cursor=cursor,
-        dynamic_partitions_requests=[batches.build_add_request([batch])],
+class _Wording(NamedTuple):
+    name: str
+    description: str
+    idle: str
+
+
+_SENSORS = {
+    INGEST: _Wording(
+        "inbox_sensor",
+        "Ingests new, changed and removed files in one run, once they have stopped growing.",
+        "nothing is new",
+    ),
+    TRAIN: _Wording(
+        "training_sensor",
+        "Retrains each model whose data or settings changed, once no file is being ingested.",
+        "every model is up to date",
+    ),
+    VALIDATE: _Wording(
+        "validation_sensor",
+        "Starts a hardware validation for each new model, and again once an absent device is back.",
+        "no model is new",
+    ),
+    EXPORT: _Wording(
+        "export_sensor",
+        "Exports again after a decision, a change to the retired kernels, or damage to the files.",
+        "every export is current",
+    ),
+    REPORT: _Wording(
+        "report_sensor",
+        "Writes the report again once something has changed and the other jobs are idle.",
+        "the report is current",
+    ),
+}
+
+
+def stage_sensor(project: Project, stage: Stage, job: Any) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=project.name(_SENSORS[stage].name),
+        description=_SENSORS[stage].description,
+        job=job,
+        minimum_interval_seconds=project.workspace.settings.schedule.sensor_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
     )
+    def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        return _inbox_tick(project, context) if stage is INGEST else _tick(project, stage, context)
+
+    return tick
 
 
-def training_sensor(
-    context: dg.SensorEvaluationContext, folder: WorkspaceFolder
-) -> dg.SensorResult:
-    """Retrains each model whose data or settings changed, once no file is being ingested."""
-    workspace = folder.open()
-    if under_way(context.instance, ingest_job.name):
-        return _skip("a batch is being ingested")
-    due = _stale_models(context.instance, workspace)
-    return _requests(
-        context.instance, due, workspace.settings.schedule, "every model is up to date"
-    )
+def nightly_training(project: Project, job: Any) -> dg.ScheduleDefinition:
+    settings = project.workspace.settings.schedule
 
-
-def validation_sensor(
-    context: dg.SensorEvaluationContext, folder: WorkspaceFolder
-) -> dg.SensorResult:
-    """Starts a hardware validation for each new model, and again once an absent device is back."""
-    workspace = folder.open()
-    busy = under_way(context.instance, validate_job.name) | under_way(
-        context.instance, train_job.name
-    )
-    waiting = unvalidated(workspace)
-    # To look for a GPU takes a process of its own, so not on every tick.
-    if time.time() - float(context.cursor or 0) > _PROBE_SECONDS:
-        waiting |= can_run_now(workspace, back_off=True)
-        context.update_cursor(str(time.time()))
-    due = {key: f"{key}:v{number}" for key, number in waiting.items() if key not in busy}
-    return _requests(
-        context.instance, due, workspace.settings.schedule, "no model is new", ONLY_IF_MISSING
-    )
-
-
-def export_sensor(context: dg.SensorEvaluationContext, folder: WorkspaceFolder) -> dg.SensorResult:
-    """Exports again after a decision, a change to the retired kernels, or damage to the files."""
-    workspace = folder.open()
-    busy = set(unvalidated(workspace)).union(
-        *(under_way(context.instance, job.name) for job in (train_job, validate_job, export_job))
-    )
-    due = {
-        key: f"{key}:export:{stamp}"
-        for key, stamp in unpublished(workspace).items()
-        if key not in busy
-    }
-    return _requests(context.instance, due, workspace.settings.schedule, "every export is current")
-
-
-def report_sensor(context: dg.SensorEvaluationContext, folder: WorkspaceFolder) -> dg.SensorResult:
-    """Writes the report again once something has changed and the other jobs are idle."""
-    workspace = folder.open()
-    if any(under_way(context.instance, job.name) for job in JOBS):
-        return _skip("other jobs are running")
-    stamp = stale_report(workspace)
-    if stamp is None or not may_start(context.instance, stamp, workspace.settings.schedule):
-        return _skip(
-            "writing the report failed: see the last run" if stamp else "the report is current"
-        )
-    return dg.SensorResult([dg.RunRequest(tags={WORK_TAG: stamp})])
-
-
-def nightly_training(
-    context: dg.ScheduleEvaluationContext, folder: WorkspaceFolder
-) -> list[dg.RunRequest] | dg.SkipReason:
-    """Retrains the models whose data or settings changed, also those that the sensor gave up on."""
-    due = _stale_models(context.instance, folder.open())
-    context.instance.add_dynamic_partitions(MODEL_KEY, list(due))
-    requests = [dg.RunRequest(run_key=key, partition_key=key) for key in due]
-    return requests or dg.SkipReason("no model's data or settings have changed")
-
-
-def sensors(settings: ScheduleSettings) -> list[dg.SensorDefinition]:
-    return [
-        dg.sensor(
-            job=job,
-            minimum_interval_seconds=settings.sensor_seconds,
-            default_status=dg.DefaultSensorStatus.RUNNING,
-            description=function.__doc__,
-        )(function)
-        for function, job in (
-            (inbox_sensor, ingest_job),
-            (training_sensor, train_job),
-            (validation_sensor, validate_job),
-            (export_sensor, export_job),
-            (report_sensor, report_job),
-        )
-    ]
-
-
-def nightly(settings: ScheduleSettings) -> dg.ScheduleDefinition:
-    return dg.schedule(
+    @dg.schedule(
         settings.nightly_cron,
-        job=train_job,
+        name=project.name("nightly_training"),
+        description="Retrains the models that are stale, also those that the sensor gave up on.",
+        job=job,
         execution_timezone=settings.timezone,
         default_status=dg.DefaultScheduleStatus.RUNNING,
-        description=nightly_training.__doc__,
-    )(nightly_training)
+    )
+    def night(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+        busy = _under_way(project, context.instance, TRAIN.waits_by_key)
+        keys = [key for key in TRAIN.due(project.open()) if key not in busy]
+        project.add_partitions(context.instance, TRAIN, keys)
+        requests = [dg.RunRequest(run_key=key, partition_key=key) for key in keys]
+        return requests or dg.SkipReason("no model's data or settings have changed")
+
+    return night
 
 
-def _stale_models(instance: dg.DagsterInstance, workspace: Workspace) -> dict[str, str]:
-    busy = under_way(instance, train_job.name)
-    return {
-        key: f"{key}:{inputs.fingerprint}:{len(inputs.entry.decisions)}"
-        for key, inputs in all_inputs(workspace).items()
-        if inputs.stale and key not in busy
-    }
-
-
-def _requests(
-    instance: dg.DagsterInstance,
-    due: dict[str, str],
-    settings: ScheduleSettings,
-    idle: str,
-    config: dict | None = None,
-) -> dg.SensorResult:
-    allowed = {key: work for key, work in due.items() if may_start(instance, work, settings)}
+def _tick(project: Project, stage: Stage, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    workspace = project.open()
+    if _under_way(project, context.instance, stage.waits_for):
+        return _skip("other jobs are running" if stage is REPORT else "a batch is being ingested")
+    busy = {*_under_way(project, context.instance, stage.waits_by_key), *stage.leaves(workspace)}
+    due = stage.due(workspace)
+    # To look for a GPU takes a process of its own, so not on every tick.
+    if time.time() - float(context.cursor or 0) > _PROBE_SECONDS:
+        due |= stage.due_again(workspace, back_off=True)
+        context.update_cursor(str(time.time()))
+    works = {key: f"{key}:{stamp}" for key, stamp in due.items() if key not in busy}
+    if not works:
+        return _skip(_SENSORS[stage].idle)
+    allowed = {k: w for k, w in works.items() if _may_start(project, context.instance, stage, w)}
     if not allowed:
-        return _skip(f"runs failed for {', '.join(due)}: see their logs" if due else idle)
+        return _skip(f"runs failed for {', '.join(works) or 'the report'}: see their logs")
+    return _request(project, stage, allowed)
+
+
+def _inbox_tick(project: Project, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    workspace = project.open()
+    waiting = INGEST.due(workspace)
+    seen = json.loads(context.cursor or "{}")
+    ready = ingestion.debounce(waiting, seen, time.time(), workspace.settings.ingest)
+    context.update_cursor(json.dumps(seen))
+    if not waiting:
+        unmounted = f"{workspace.inbox} has lost its marker file, so nothing counts as removed"
+        return _skip(_SENSORS[INGEST].idle if is_mounted(workspace) else unmounted)
+    if _under_way(project, context.instance, INGEST.waits_for):
+        return _skip("a batch is being ingested")
+    if not ready:
+        return _skip(f"waiting for {len(waiting)} files to stop changing")
+    work = digest({name: waiting[name] for name in ready})
+    if not _may_start(project, context.instance, INGEST, work):
+        return _skip("ingesting these files failed: see the last ingest run")
+    return _request(project, INGEST, {ingestion.open_batch(workspace, ready): work})
+
+
+def _request(project: Project, stage: Stage, works: Due) -> dg.SensorResult:
+    config = project.run_config(stage)
+    keys = list(filter(None, works))
+    additions = [project.partitions(stage).build_add_request(keys)] if keys else []
     return dg.SensorResult(
         [
-            dg.RunRequest(partition_key=key, run_config=config, tags={WORK_TAG: work})
-            for key, work in allowed.items()
+            dg.RunRequest(partition_key=key or None, run_config=config, tags={WORK_TAG: work})
+            for key, work in works.items()
         ],
-        dynamic_partitions_requests=[model_keys.build_add_request(list(allowed))],
+        dynamic_partitions_requests=additions,
     )
 
 
-def _skip(reason: str, cursor: str | None = None) -> dg.SensorResult:
-    return dg.SensorResult(skip_reason=reason, cursor=cursor)
+def _skip(reason: str) -> dg.SensorResult:
+    return dg.SensorResult(skip_reason=reason)
+
+
+def _under_way(project: Project, instance: dg.DagsterInstance, stages: Iterable[str]) -> set[str]:
+    """Gives the partitions of these stages' runs that have not ended."""
+    jobs = [project.name(STAGES[name].job) for name in stages]
+    return {
+        run.tags.get("dagster/partition", "")
+        for job in jobs
+        for run in instance.get_runs(dg.RunsFilter(job_name=job, statuses=_UNDER_WAY))
+    }
+
+
+def _may_start(project: Project, instance: dg.DagsterInstance, stage: Stage, work: str) -> bool:
+    """Tells whether work may be tried now: a few times a day, with a wait that doubles.
+
+    Dagster's own means fall short. A run key is spent for good, though the same state can come
+    round again. A RetryPolicy dies with its run. `run_retries` does not wait, and is a setting of
+    the instance, which in an older workspace or a user's own project is not ours to change.
+    """
+    settings = project.workspace.settings.schedule
+    same_work = dg.RunsFilter(job_name=project.name(stage.job), tags={WORK_TAG: work})
+    records = instance.get_run_records(same_work, limit=settings.attempts)
+    ages = [time.time() - (r.end_time or r.update_timestamp.timestamp()) for r in records]
+    ages = [age for age in ages if age < _DAY]
+    if not ages:
+        return True
+    if records[0].dagster_run.is_success:
+        return ages[0] >= settings.retry_wait_seconds
+    wait = settings.retry_wait_seconds * 2 ** (len(ages) - 1)
+    return len(ages) < settings.attempts and ages[0] >= wait

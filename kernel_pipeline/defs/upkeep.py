@@ -6,39 +6,71 @@ import time
 import dagster as dg
 
 from kernel_pipeline.defs.history import history_trouble
-from kernel_pipeline.defs.liveness import end_dead_runs
-from kernel_pipeline.defs.resources import WorkspaceFolder
+from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.notices import notify, send_queued
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.runtime.errors import FREE_SPACE, FULL_DISK
+from kernel_pipeline.store.leases import clear_leases, count_leases
 from kernel_pipeline.store.workspace import Workspace
 
+_BEGUN = [dg.DagsterRunStatus[name] for name in ("NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
+_SILENT_SECONDS = 600
 _PRUNE_SECONDS = 3600
 
 
-@dg.sensor(minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
-def upkeep_sensor(context: dg.SensorEvaluationContext, folder: WorkspaceFolder) -> dg.SkipReason:
-    """Ends runs whose process was killed, sends missed notices, and prunes what is old."""
-    workspace = folder.open()
-    ended = end_dead_runs(workspace, context.instance)
-    send_queued(workspace)
-    if time.time() - float(context.cursor or 0) > _PRUNE_SECONDS:
-        prune(workspace)
-        context.update_cursor(str(time.time()))
-    return dg.SkipReason(
-        f"ended {len(ended)} runs whose process was killed" if ended else "every run is alive"
+def upkeep_sensors(project: Project) -> list[dg.SensorDefinition]:
+    @dg.sensor(
+        name=project.name("upkeep_sensor"),
+        description="Ends runs whose process was killed, sends missed notices, and prunes.",
+        minimum_interval_seconds=15,
+        default_status=dg.DefaultSensorStatus.RUNNING,
     )
+    def upkeep(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        workspace = project.open()
+        ended = end_dead_runs(project, context.instance)
+        send_queued(workspace)
+        if time.time() - float(context.cursor or 0) > _PRUNE_SECONDS:
+            prune(workspace)
+            context.update_cursor(str(time.time()))
+        return dg.SkipReason(
+            f"ended {ended} runs whose process was killed" if ended else "every run is alive"
+        )
+
+    @dg.run_failure_sensor(
+        name=project.name("failure_sensor"),
+        description="Sends failed runs to the webhook, if one is set.",
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def failure(context: dg.RunFailureSensorContext) -> None:
+        if project.owns(context.dagster_run):
+            tell_of_failure(project.open(), context.instance, context.dagster_run)
+
+    return [upkeep, failure]
 
 
-@dg.run_failure_sensor(
-    description="Sends failed runs to the webhook, if one is set.",
-    default_status=dg.DefaultSensorStatus.RUNNING,
-)
-def failure_sensor(context: dg.RunFailureSensorContext, folder: WorkspaceFolder) -> None:
-    tell_of_failure(folder.open(), context.instance, context.dagster_run)
+def end_dead_runs(project: Project, instance: dg.DagsterInstance) -> int:
+    """Fails and counts the runs whose process was killed. Dagster would let them hold a slot."""
+    ended = 0
+    for record in instance.get_run_records(dg.RunsFilter(statuses=_BEGUN)):
+        run = record.dagster_run
+        alive, dead = count_leases(project.workspace, run.run_id)
+        # With no lease at all, one of ours died before its first step or after its last.
+        if not alive and (dead or (project.owns(run) and _is_silent(instance, record))):
+            instance.report_run_failed(run, "Its process was killed.")
+            clear_leases(project.workspace, run.run_id)
+            ended += 1
+    return ended
+
+
+def _is_silent(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
+    run_id = record.dagster_run.run_id
+    events = instance.get_records_for_run(run_id, limit=1, ascending=False).records
+    last = events[0].timestamp if events else record.update_timestamp.timestamp()
+    return time.time() - last > _SILENT_SECONDS
 
 
 def tell_of_failure(workspace: Workspace, instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
+    """Sends a failed run to the webhook, and gives the text."""
     cause = f"see run {run.run_id} in the UI"
     kinds = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}
     for entry in instance.all_logs(run.run_id, of_type=kinds)[:1]:
@@ -52,7 +84,7 @@ def tell_of_failure(workspace: Workspace, instance: dg.DagsterInstance, run: dg.
 
 
 def _in_plain_words(workspace: Workspace, message: str) -> str:
-    """Add the way out to a step's error, which Dagster keeps only as text after its class."""
+    """Adds the way out to a step's error, which Dagster keeps only as text after its class."""
     kind, _, cause = message.partition(": ")
     if kind.startswith("kernel_pipeline.runtime.errors."):
         return cause

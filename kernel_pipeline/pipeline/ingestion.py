@@ -3,6 +3,7 @@
 import time
 import traceback
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,10 +13,11 @@ from pydantic import BaseModel
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.records import read_sealed, write_sealed
-from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.common.settings import IngestSettings, Settings
 from kernel_pipeline.common.streams import content_hash
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.pipeline.notices import notify
+from kernel_pipeline.pipeline.promotion import withdraw_relabelled
 from kernel_pipeline.runtime.errors import (
     PipelineError,
     Unreadable,
@@ -33,7 +35,6 @@ from kernel_pipeline.store.drop_index import (
     changing_drop_index,
     drop_folder,
     mended_drop_index,
-    read_drop_index,
 )
 from kernel_pipeline.store.workspace import Workspace
 
@@ -91,10 +92,9 @@ def _gone(workspace: Workspace, drop_index: DropIndex, present: dict[str, inbox.
     return {name for name in missing if not name.startswith(closed)}
 
 
-def wait_until_still(workspace: Workspace) -> dict[str, str]:
-    """What is waiting, less the files that are still being written when patience runs out."""
+def wait_until_still(workspace: Workspace, before: dict[str, str]) -> dict[str, str]:
+    """Gives what is waiting once it holds still, less what still grows when patience runs out."""
     deadline = time.monotonic() + workspace.settings.ingest.batch_wait_seconds
-    before = waiting(workspace)
     while before:
         time.sleep(_STILL_SECONDS)
         now = waiting(workspace)
@@ -104,13 +104,35 @@ def wait_until_still(workspace: Workspace) -> dict[str, str]:
     return before
 
 
-def open_batch(workspace: Workspace, files: list[str]) -> str:
+def debounce(
+    marks: dict[str, str], seen: dict[str, tuple[str, float]], now: float, settings: IngestSettings
+) -> list[str]:
+    """Gives the files that are ready. Still ones wait for the rest, so all go in one batch.
+
+    It keeps in `seen`, by file, its mark and when that was first seen.
+    """
+    for name in seen.keys() - marks.keys():
+        del seen[name]
+    for name, mark in marks.items():
+        if name not in seen or seen[name][0] != mark:
+            seen[name] = (mark, now)
+    # Two looks are needed in any case: one says nothing of growth.
+    still = {
+        name: now - since
+        for name, (_, since) in seen.items()
+        if now > since and now - since >= settings.settle_seconds
+    }
+    out_of_patience = max(still.values(), default=0) >= settings.batch_wait_seconds
+    return sorted(still) if len(still) == len(seen) or out_of_patience else []
+
+
+def open_batch(workspace: Workspace, files: Iterable[str]) -> str:
     name = f"{datetime.now(UTC):%Y-%m-%d_%H.%M.%S}_{uuid.uuid4().hex[:4]}"
     write_sealed(workspace.root / "batches" / f"{name}.json", Batch(files=sorted(files)))
     return name
 
 
-def _batch_files(workspace: Workspace, batch: str) -> list[str]:
+def batch_files(workspace: Workspace, batch: str) -> list[str]:
     path = workspace.root / "batches" / f"{Path(batch).name}.json"
     record = read_sealed(Batch, path)
     # One that is damaged, or that someone added by hand in the UI, stands for whatever is waiting.
@@ -127,6 +149,15 @@ class Received:
     news: str
 
 
+@dataclass(frozen=True)
+class Ingested:
+    drops: dict[str, IngestResult]
+    refused: list[tuple[str, str | None]]
+    """Each file's name, and the reason."""
+    failed: list[tuple[str, str | None]]
+    """The same for the files that will be tried again."""
+
+
 def receive(workspace: Workspace, batch: str) -> list[Received]:
     """Keep a copy of each file, and note which drop it is."""
     catalog, recipe = Catalog.load(workspace.settings), ingest_recipe(workspace.settings)
@@ -134,7 +165,7 @@ def receive(workspace: Workspace, batch: str) -> list[Received]:
     with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
         present = inbox.scan(workspace)
         gone = _gone(workspace, drop_index, present)
-        for name in _batch_files(workspace, batch):
+        for name in batch_files(workspace, batch):
             if name in present:
                 received.append(_take(workspace, drop_index, name, present[name], catalog, recipe))
             elif name in gone:
@@ -143,11 +174,11 @@ def receive(workspace: Workspace, batch: str) -> list[Received]:
     return received
 
 
-def ingest(workspace: Workspace, batch: str) -> dict[str, IngestResult]:
+def ingest(workspace: Workspace, batch: str) -> Ingested:
     """Normalize the batch's drops. One that is refused, or that fails, holds up no other."""
     recipe = ingest_recipe(workspace.settings)
     with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
-        names = _batch_files(workspace, batch)
+        names = batch_files(workspace, batch)
         by_drop: dict[str, list[str]] = {}
         for name in names:
             if name in drop_index.files and _was_received(drop_index, name):
@@ -161,23 +192,16 @@ def ingest(workspace: Workspace, batch: str) -> dict[str, IngestResult]:
                 for name in its_names:
                     mark = drop_index.files[name].mark
                     drop_index.unread[name] = Unread(mark=mark, reason=reason, try_again=True)
-    outcomes = {drop: drop_index.drops[drop] for drop in by_drop}
-    refused = {drop: o for drop, o in outcomes.items() if o.status == "refused"}
-    lines = [f"{o.name} is refused: {o.reason}" for o in refused.values()]
-    lines += [
-        f"{name} is refused: {drop_index.unread[name].reason}"
-        for name in names
-        if name in drop_index.unread and not drop_index.unread[name].try_again
-    ]
-    if lines:
+    drops = {drop: drop_index.drops[drop] for drop in by_drop}
+    refused = {drop: result for drop, result in drops.items() if result.status == "refused"}
+    done = Ingested(drops, [(result.name, result.reason) for result in refused.values()], [])
+    for name in names:
+        if unread := drop_index.unread.get(name):
+            (done.failed if unread.try_again else done.refused).append((name, unread.reason))
+    if lines := [f"{name} is refused: {reason}" for name, reason in done.refused]:
         notify(workspace, "drop_refused", some_of(lines, 20), occasion=list(refused))
-    return outcomes
-
-
-def unread_in(workspace: Workspace, batch: str) -> dict[str, Unread]:
-    """Give the batch's paths that could not be read, each with the cause."""
-    unread = read_drop_index(workspace).unread
-    return {name: unread[name] for name in _batch_files(workspace, batch) if name in unread}
+    withdraw_relabelled(workspace)
+    return done
 
 
 def _take(

@@ -102,10 +102,6 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
     return found
 
 
-def stale_keys(workspace: Workspace) -> list[str]:
-    return [key for key, inputs in all_inputs(workspace).items() if inputs.stale]
-
-
 def _needs_replacing(workspace: Workspace, entry: RegistryEntry) -> bool:
     """Whether the version in service is damaged, or today's rules would give another."""
     number = entry.champion

@@ -1,5 +1,10 @@
 """Decisions that come from outside the gate: from a person, or from the hardware."""
 
+from collections.abc import Callable
+from typing import Any
+
+from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.data.exports import Published
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.data.versions import RULES, Version
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
@@ -14,7 +19,7 @@ from kernel_pipeline.store.workspace import Workspace
 def promote(
     workspace: Workspace, key: str, number: int | None, reason: str, *, pin: bool
 ) -> Decision:
-    """By default the newest version. To serve a version is to vouch for its drops."""
+    """Puts a version in service, by default the newest. That vouches for its drops."""
     with changing_entry(workspace, key) as entry:
         version = _whole_version(workspace, key, entry.latest if number is None else number)
         freed = [drop.id for drop in version.drops if drop.id in entry.quarantined]
@@ -28,7 +33,7 @@ def promote(
 def roll_back(
     workspace: Workspace, key: str, number: int | None, reason: str, *, pin: bool
 ) -> Decision:
-    """By default to the version that served before this one."""
+    """Puts an earlier version back in service, by default the one that served before."""
     with changing_entry(workspace, key) as entry:
         if number is None and entry.fallback is None:
             raise PipelineError(
@@ -37,6 +42,24 @@ def roll_back(
         version = _whole_version(workspace, key, entry.fallback if number is None else number)
         _pin(entry, version.number, pin)
         return entry.roll_back(version.number, "person", reason)
+
+
+def change_champion(
+    workspace: Workspace,
+    key: str,
+    move: Callable[..., Decision],
+    announce: Callable[[Decision], None],
+    warn: Warn,
+    **how: Any,
+) -> Published | None:
+    """Makes a person's `move`, and leaves no export of the version that left service.
+
+    The decision is announced first, since it holds whatever becomes of the exports.
+    """
+    from kernel_pipeline.pipeline.publish import follow_champion
+
+    announce(move(workspace, key, **how))
+    return follow_champion(workspace, key, warn)
 
 
 def release(workspace: Workspace, name: str, reason: str) -> list[str]:

@@ -35,7 +35,20 @@ def namesakes(workspace: Workspace, added: Collection[Path]) -> dict[Path, list[
     return {path: earlier[path.name] for path in added if earlier[path.name]}
 
 
-def replace(
+def replace_namesakes(
+    workspace: Workspace, added: list[Path], originals: list[Path]
+) -> tuple[list[Path], list[Replacement]]:
+    """Replaces the earlier files with those added, once ingested. Gives where these lie now."""
+    done: dict[Path, Replacement] = {}
+    for path, earlier in namesakes(workspace, added).items():
+        # Another file of this call may have moved into an earlier one's place.
+        taken = {each.path for each in done.values()}
+        left = [each for each in earlier if each not in taken]
+        done[path] = _replace(workspace, path, left, originals)
+    return [done[path].path if path in done else path for path in added], list(done.values())
+
+
+def _replace(
     workspace: Workspace, new: Path, earlier: list[Path], originals: Collection[Path]
 ) -> Replacement:
     """Remove the earlier files if `new` was ingested. `originals` are the user's, and stay."""

@@ -1,9 +1,9 @@
 """Brings a model up to date: trains a version, puts it before the gate, and records the outcome."""
 
-from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
-from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import DropRef, Note, Version
@@ -30,31 +30,47 @@ from kernel_pipeline.training.train import Trained, train
 
 
 def update_model(
-    workspace: Workspace,
-    key: str,
-    progress: Callable[[int, int], None] = lambda *_: None,
-    *,
-    again: bool = False,
-    warn: Warn = lambda _: None,
+    workspace: Workspace, key: str, observer: Observer | None = None, *, again: bool = False
 ) -> list[Decision]:
-    """Trains the model if it is out of date. After a quarantine, the other drops try again."""
+    """Trains the model if it is stale, or `again`. After a quarantine, the other drops try anew."""
     decisions = []
     with workspace.lock(f"train-{key}"):
         while (inputs := all_inputs(workspace).get(key)) and (inputs.stale or again):
             again = False
             inputs.entry.check_is_whole(workspace)
-            data = training_set(workspace, inputs)
-            suspects, cautions = suspect_drops(
-                workspace, inputs, data, _champion(workspace, inputs.entry)
-            )
+            data, suspects, cautions = _screen(workspace, inputs)
             if suspects or not data.works.any():
-                decision = _refuse_data(workspace, inputs, suspects)
+                decisions.append(_refuse_data(workspace, inputs, suspects))
             else:
-                decision = _attempt(workspace, inputs, data, cautions, progress, warn)
-            decisions.append(decision)
-            if decision.action == "refused":
-                notify(workspace, "promotion_refused", f"{key}: {decision.describe()}")
+                decisions.append(
+                    _attempt(workspace, inputs, data, cautions, observer or Observer())
+                )
     return decisions
+
+
+def admit_drops(workspace: Workspace, key: str) -> Inputs | None:
+    """Quarantines the new drops that fail the screen, and gives the inputs that are left."""
+    with workspace.lock(f"train-{key}"):
+        while (inputs := all_inputs(workspace).get(key)) and inputs.stale:
+            inputs.entry.check_is_whole(workspace)
+            _, suspects, _ = _screen(workspace, inputs)
+            if not suspects:
+                break
+            _refuse_data(workspace, inputs, suspects)
+    return inputs
+
+
+def _screen(
+    workspace: Workspace, inputs: Inputs
+) -> tuple[TrainingSet, dict[DropRef, str], list[str]]:
+    data = training_set(workspace, inputs)
+    return data, *suspect_drops(workspace, inputs, data, _champion(workspace, inputs.entry))
+
+
+def _tell_if_refused(workspace: Workspace, key: str, decision: Decision) -> Decision:
+    if decision.action == "refused":
+        notify(workspace, "promotion_refused", f"{key}: {decision.describe()}")
+    return decision
 
 
 def _refuse_data(workspace: Workspace, inputs: Inputs, suspects: dict[DropRef, str]) -> Decision:
@@ -68,7 +84,8 @@ def _refuse_data(workspace: Workspace, inputs: Inputs, suspects: dict[DropRef, s
             reason = (
                 "no valid timing is left: all are void, replaced by failures, or of retired kernels"
             )
-        return entry.record("refused", None, "gate", reason)
+        decision = entry.record("refused", None, "gate", reason)
+    return _tell_if_refused(workspace, entry.key, decision)
 
 
 def _attempt(
@@ -76,10 +93,10 @@ def _attempt(
     inputs: Inputs,
     data: TrainingSet,
     cautions: list[str],
-    progress: Callable[[int, int], None],
-    warn: Warn,
+    observer: Observer,
 ) -> Decision:
-    key, trained = str(inputs.key), train(data, inputs.settings, progress)
+    key = str(inputs.key)
+    trained = train(data, inputs.settings, partial(observer.progress, f"training {key}"))
     while True:
         judged = read_entry(workspace, key)
         current = _champion(workspace, judged)
@@ -103,8 +120,8 @@ def _attempt(
                 inputs.mark_done(entry)
             decision = _decide(entry, number, verdict, needs_validation)
         for note in warnings:
-            warn(note.text)
-        return decision
+            observer.warn(note.text)
+        return _tell_if_refused(workspace, key, decision)
 
 
 def _verdict(

@@ -9,7 +9,7 @@ from kernel_pipeline.data.exports import Published
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.feedback import feedback_files
-from kernel_pipeline.store.registry import RegistryEntry, read_registry
+from kernel_pipeline.store.registry import RegistryEntry
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
@@ -52,12 +52,3 @@ def is_current(workspace: Workspace, entry: RegistryEntry) -> bool:
         and found.stamp == wanted_stamp(workspace, entry)
         and not first_fault(folder, found.checksums)
     )
-
-
-def unpublished(workspace: Workspace) -> dict[str, str]:
-    """By key, the stamp that its exports should have and do not."""
-    return {
-        key: wanted_stamp(workspace, entry)
-        for key, entry in read_registry(workspace).items()
-        if not is_current(workspace, entry)
-    }

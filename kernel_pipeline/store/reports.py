@@ -13,14 +13,14 @@ def report_path(workspace: Workspace) -> Path:
 
 
 def report_stamp(workspace: Workspace) -> str:
+    """Digests all that the report shows."""
     decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
     return digest(read_status(workspace).model_dump(), decided, workspace.settings.validation.good)
 
 
-def stale_report(workspace: Workspace) -> str | None:
-    """The stamp that the report should have, if it has another. An unused workspace needs none."""
-    path, stamp = report_path(workspace), report_stamp(workspace)
-    if not path.exists():
-        return stamp if (workspace.root / "ledger.json").exists() else None
-    with path.open(errors="replace") as page:
-        return None if stamp in page.read(1024) else stamp
+def has_stamp(workspace: Workspace, stamp: str) -> bool:
+    """Tells whether the report exists, and was written for this stamp."""
+    if not report_path(workspace).exists():
+        return False
+    with report_path(workspace).open(errors="replace") as page:
+        return stamp in page.read(1024)

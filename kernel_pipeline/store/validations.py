@@ -70,17 +70,8 @@ def condemnation(workspace: Workspace, key: str, version: int) -> Validation | N
     return standing if standing and standing.condemns else None
 
 
-def unvalidated(workspace: Workspace) -> dict[str, int]:
-    """By key, the version that waits for a verdict, or serves with none, and was never tried."""
-    return {
-        key: number
-        for key, entry in read_registry(workspace).items()
-        if (number := entry.awaiting_validation or entry.champion) and number not in entry.validated
-    }
-
-
 def not_run(workspace: Workspace) -> dict[str, int]:
-    """By key, such a version whose validation was tried, but did not run or has lost its record."""
+    """Finds, by key, a version that waits or serves, and was tried but has no verdict."""
     return {
         key: number
         for key, entry in read_registry(workspace).items()

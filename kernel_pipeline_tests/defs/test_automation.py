@@ -3,35 +3,56 @@ import pytest
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.defs import sensors
-from kernel_pipeline.defs.assembly import assemble
-from kernel_pipeline.defs.debounce import settle
+from kernel_pipeline.definitions import build_definitions
 from kernel_pipeline.defs.launcher import open_launcher
-from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.defs.runs import WORK_TAG
-from kernel_pipeline_tests.pipeline.test_gate import scrambled
-from kernel_pipeline_tests.support import KEY, catch_up, configure, drop, ingest, timings
+from kernel_pipeline.pipeline.ingestion import debounce
+from kernel_pipeline.pipeline.stages import INGEST, TRAIN, run_stage
+from kernel_pipeline_tests.support import (
+    KEY,
+    call,
+    catch_up,
+    configure,
+    drop,
+    ingest,
+    scrambled,
+    tick,
+    timings,
+)
+
+
+@pytest.fixture
+def instance():
+    with dg.instance_for_test() as made:
+        yield made
+
+
+def latest_check(instance, asset, name):
+    key = dg.AssetCheckKey(dg.AssetKey(asset), name)
+    return instance.get_latest_asset_check_evaluation_record(key).evaluation
+
+
+def latest_materialization(instance, asset):
+    return instance.get_latest_materialization_event(dg.AssetKey(asset)).asset_materialization
 
 
 def test_files_are_taken_together_once_all_have_stopped_growing():
-    settings, seen, ready = Settings().ingest, {}, []
-    for now, growing in ((0, "1"), (6, "2"), (12, "3"), (15, "3"), (18, "3")):
-        state = settle({"still": "x", "growing": growing}, seen, now, settings)
-        seen = state.seen
-        ready.append(state.ready)
+    settings = Settings().ingest
+    seen = {}
+    ready = [
+        debounce({"still": "x", "growing": growing}, seen, now, settings)
+        for now, growing in ((0, "1"), (6, "2"), (12, "3"), (15, "3"), (18, "3"))
+    ]
     assert ready == [[], [], [], [], ["growing", "still"]]
-    assert settle({"still": "x", "growing": "4"}, seen, 61, settings).ready == ["still"]
+    assert debounce({"still": "x", "growing": "4"}, seen, 61, settings) == ["still"]
 
 
 def test_the_night_skips_what_has_not_changed(workspace):
+    schedule = build_definitions().resolve_schedule_def("nightly_training")
+
     def night():
         with dg.instance_for_test() as instance:
-            found = sensors.nightly_training(
-                dg.build_schedule_context(instance), WorkspaceFolder(path=str(workspace.root))
-            )
-        return (
-            [] if isinstance(found, dg.SkipReason) else [request.partition_key for request in found]
-        )
+            found = schedule(dg.build_schedule_context(instance))
+        return [] if isinstance(found, dg.SkipReason) else [each.partition_key for each in found]
 
     drop(workspace, "a.csv", timings(10))
     ingest(workspace)
@@ -42,42 +63,90 @@ def test_the_night_skips_what_has_not_changed(workspace):
     assert night() == [KEY]
 
 
-def test_a_sensor_retries_failed_work_up_to_its_limit(workspace):
-    configure(workspace, schedule={"retry_wait_seconds": 0})
-    drop(workspace, "a.csv", timings(10))
-    ingest(workspace)
-    job, asked = assemble(workspace).resolve_job_def("train"), []
-    with dg.DagsterInstance.ephemeral() as instance:
-        for _ in range(5):
-            requests = sensors.training_sensor(
-                dg.build_sensor_context(instance), WorkspaceFolder(path=str(workspace.root))
-            ).run_requests
-            asked.append(len(requests))
-            for request in requests:
-                instance.report_run_failed(
-                    instance.create_run_for_job(job, tags={WORK_TAG: request.tags[WORK_TAG]})
-                )
-    assert asked == [1, 1, 1, 0, 0]
-
-
 @pytest.mark.parametrize(
-    ("asset", "name", "cause"),
+    ("ending", "wait", "expected"),
     [
-        ("normalized", "drops_accepted", "broken.csv: the file is empty"),
-        ("model", "promotion", "bad.csv"),
+        ("FAILURE", 0, [1, 1, 1, 0, 0]),
+        ("FAILURE", 30, [1, 0, 0, 0, 0]),
+        ("SUCCESS", 0, [1, 1, 1, 1, 1]),
     ],
 )
-def test_a_refusal_is_a_failed_check_that_says_why(workspace, asset, name, cause):
+def test_a_sensor_asks_again_for_work_that_is_still_due(
+    workspace, instance, ending, wait, expected
+):
+    configure(workspace, schedule={"retry_wait_seconds": wait})
+    drop(workspace, "a.csv", timings(3))
+    ingest(workspace)
+    definitions = build_definitions()
+    job = definitions.resolve_job_def("train")
+    asked = []
+    for _ in expected:
+        requests = tick(definitions, "training_sensor", instance).run_requests
+        asked.append(len(requests))
+        for request in requests:
+            instance.create_run_for_job(job, tags=request.tags, status=dg.DagsterRunStatus[ending])
+    assert asked == expected
+
+
+def test_each_sensor_waits_for_the_stages_before_it(workspace, instance):
+    drop(workspace, "a.csv", timings(3))
+    catch_up(workspace)
+    configure(workspace, training={"seed": 1})
+    definitions = build_definitions()
+
+    def asking_while(job, partition):
+        tags = {"dagster/partition": partition}
+        run = instance.create_run_for_job(definitions.resolve_job_def(job), tags=tags)
+        names = ("training", "validation", "export", "report")
+        asking = [n for n in names if tick(definitions, f"{n}_sensor", instance).run_requests]
+        instance.delete_run(run.run_id)
+        return asking
+
+    assert asking_while("ingest", "a batch") == ["validation"]
+    assert asking_while("train", KEY) == []
+    assert asking_while("train", "another key") == ["training", "validation"]
+    assert call("validate").code == 0
+    assert asking_while("validate", KEY) == ["training"]
+    assert asking_while("validate", "another key") == ["training", "export"]
+
+
+def test_a_refusal_is_a_failed_check_and_the_training_set_leaves_it_out(workspace):
     drop(workspace, "a.csv", timings())
     catch_up(workspace)
     drop(workspace, "bad.csv", scrambled(timings(seed=1)))
+    drop(workspace, "good.csv", timings(10, seed=2))
     (workspace.inbox / "broken.csv").touch()
-    with open_launcher(workspace, Observer()) as runner:
-        runner.ingest()
-        if asset == "model":
-            runner.train()
-        record = runner.instance.get_latest_asset_check_evaluation_record(
-            dg.AssetCheckKey(dg.AssetKey(asset), name)
-        )
-    assert (runner.failures, record.evaluation.passed) == ([], False)
-    assert cause in record.evaluation.description
+    with open_launcher(workspace, Observer()) as launcher:
+        for stage in (INGEST, TRAIN):
+            assert run_stage(workspace, stage, launcher.execute).results == [None]
+        accepted = latest_check(launcher.instance, "normalized", "drops_accepted")
+        promotion = latest_check(launcher.instance, "model", "promotion")
+        drops = latest_materialization(launcher.instance, "training_set").metadata["drops"]
+        model = latest_materialization(launcher.instance, "model")
+    assert not accepted.passed
+    assert "broken.csv: the file is empty" in accepted.description
+    assert not promotion.passed
+    assert "bad.csv" in promotion.description
+    assert [row.data["file"] for row in drops.records] == ["mi300x/a.csv", "mi300x/good.csv"]
+    assert model.metadata["version"].value == 2
+
+
+def test_a_local_validation_shows_in_dagster_and_needs_no_history(workspace):
+    drop(workspace, "a.csv", timings(3), device="mi100")
+    (decision,) = catch_up(workspace)
+    assert call("validate").code == 0
+    with open_launcher(workspace, Observer()) as launcher:
+        shown = latest_materialization(launcher.instance, "hardware_validation")
+        verdict = latest_check(launcher.instance, "hardware_validation", "hardware_verdict")
+        assert launcher.instance.get_dynamic_partitions("model_key") == [shown.partition]
+    assert shown.partition == KEY.replace("mi300x", "mi100")
+    assert shown.metadata["version"].value == decision.version
+    assert not verdict.passed
+    assert "mi100 is not attached" in verdict.description
+
+    (workspace.root / "dagster" / "history" / "runs.db").write_text("not a database" * 99)
+    done = call("validate")
+    assert done.code == 0
+    assert "not_run: mi100 is not attached" in done.out
+    assert "warning: the verdict is stored" in done.err
+    assert len(list((workspace.root / "validations").rglob("*.json"))) == 2

@@ -10,7 +10,8 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from kernel_pipeline.store.reports import report_path, stale_report
+from kernel_pipeline.pipeline.stages import stale_report
+from kernel_pipeline.store.reports import report_path
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline_tests.support import call, configure, free_port, wait_for
 

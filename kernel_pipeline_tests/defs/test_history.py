@@ -77,7 +77,9 @@ def test_a_disk_that_fills_in_the_middle_of_a_run_is_one_line(workspace, home):
     assert "Free some space" in line
 
 
-@pytest.mark.parametrize("write", ["store.intake.open_batch", "ingest.table.Normalized.write"])
+@pytest.mark.parametrize(
+    "write", ["pipeline.ingestion.open_batch", "data.measurements.Normalized.write"]
+)
 def test_a_full_disk_is_named_in_and_outside_a_step_and_refuses_no_drop(
     workspace, home, monkeypatch, write
 ):

@@ -21,6 +21,7 @@ from kernel_pipeline_tests.support import (
     catch_up,
     configure,
     drop,
+    scrambled,
     timings,
     true_efficiency,
 )
@@ -32,15 +33,6 @@ def actions(workspace):
 
 def statuses(workspace):
     return {each.name: each.status for each in read_status(workspace).drops}
-
-
-def scrambled(table):
-    random = np.random.default_rng(0)
-    return table.assign(
-        latency_ms=table.groupby(list("mnk"))["latency_ms"].transform(
-            lambda ms: random.permutation(ms.to_numpy())
-        )
-    )
 
 
 def falsely_fast(table):

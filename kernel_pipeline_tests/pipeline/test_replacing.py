@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.cli.corrections import replace_namesakes
 from kernel_pipeline.data.source import Source
+from kernel_pipeline.pipeline.replacing import replace_namesakes
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.registry import changing_entry, read_entry

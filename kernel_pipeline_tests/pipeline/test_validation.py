@@ -10,8 +10,7 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.defs import sensors
-from kernel_pipeline.defs.resources import WorkspaceFolder
+from kernel_pipeline.definitions import build_definitions
 from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.measure.bench import Measurement
@@ -19,11 +18,12 @@ from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.runner import Runner
 from kernel_pipeline.pipeline.publish import publish
+from kernel_pipeline.pipeline.stages import unpublished, unvalidated
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.report.page import ship_answer
-from kernel_pipeline.store.exports import exports_folder, unpublished
+from kernel_pipeline.store.exports import exports_folder
 from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.validations import standing_validation, unvalidated
+from kernel_pipeline.store.validations import standing_validation
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.files import parse_problems
 from kernel_pipeline_tests.support import (
@@ -33,6 +33,7 @@ from kernel_pipeline_tests.support import (
     configure,
     drop,
     model_status,
+    tick,
     timings,
 )
 
@@ -320,11 +321,8 @@ def test_a_validation_that_did_not_run_is_tried_again_when_it_can(serving, devic
     workspace = serving(1)
 
     def sensor():
-        with dg.DagsterInstance.ephemeral() as instance:
-            folder = WorkspaceFolder(path=str(workspace.root))
-            return len(
-                sensors.validation_sensor(dg.build_sensor_context(instance), folder).run_requests
-            )
+        with dg.instance_for_test() as instance:
+            return len(tick(build_definitions(), "validation_sensor", instance).run_requests)
 
     monkeypatch.setattr(CpuFamily, "missing", lambda *_: ["no C compiler"])
     assert check(workspace).status == "not_run"

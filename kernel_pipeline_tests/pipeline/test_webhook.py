@@ -11,11 +11,10 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
-from kernel_pipeline.defs.resources import WorkspaceFolder
-from kernel_pipeline.defs.upkeep import upkeep_sensor
+from kernel_pipeline.definitions import build_definitions
 from kernel_pipeline.pipeline import notices
 from kernel_pipeline.pipeline.notices import notify, send_queued
-from kernel_pipeline_tests.support import call, configure, free_port
+from kernel_pipeline_tests.support import call, configure, free_port, tick
 
 
 class Receiver(BaseHTTPRequestHandler):
@@ -120,11 +119,11 @@ def test_the_daemon_tries_a_missed_notice_with_a_growing_wait(workspace, receive
     receiver.answers = [(500, {})] * 3
     notify(workspace, "run_failed", "a")
     tries = []
-    resources = {"folder": WorkspaceFolder(path=str(workspace.root))}
-    with dg.build_sensor_context(dg.DagsterInstance.ephemeral(), resources=resources) as context:
+    definitions = build_definitions()
+    with dg.instance_for_test() as instance:
         for _ in range(5):
             clock.now += 61
-            upkeep_sensor(context)
+            tick(definitions, "upkeep_sensor", instance)
             tries.append(len(receiver.posts))
     assert tries == [3, 3, 4, 4, 4]
     notify(workspace, "run_failed", "a")

@@ -10,18 +10,8 @@ import sys
 from itertools import count
 
 from kernel_pipeline.common import files
-from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.pipeline.validation.validate import validate
-from kernel_pipeline.store.validations import unvalidated
+from kernel_pipeline.pipeline.stages import VALIDATE, run_until
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline_tests.support import catch_up
-
-
-def finish(workspace):
-    catch_up(workspace)
-    for key in unvalidated(workspace):
-        validate(workspace, key, Observer())
-
 
 if __name__ == "__main__":
     writes = count(1)
@@ -34,5 +24,5 @@ if __name__ == "__main__":
             raise OSError(errno.ENOSPC, "No space left on device")
 
     files._sync = sync
-    finish(Workspace.open())
+    run_until(Workspace.open(), VALIDATE)
     print(next(writes) - 1)

@@ -135,7 +135,7 @@ def test_a_damaged_batch_stands_for_what_is_waiting(workspace, damage):
     batch = ingestion.open_batch(workspace, list(ingestion.waiting(workspace)))
     ingestion.receive(workspace, batch)
     damage(workspace.root / "batches" / f"{batch}.json")
-    assert [outcome.status for outcome in ingestion.ingest(workspace, batch).values()] == [
+    assert [outcome.status for outcome in ingestion.ingest(workspace, batch).drops.values()] == [
         "ingested"
     ]
 

@@ -13,13 +13,12 @@ from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline.pruning import prune
+from kernel_pipeline.pipeline.stages import INGEST, VALIDATE, run_stage, run_until
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.store.registry import changing_entry, read_entry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.versions import read_version, version_numbers
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline_tests.pipeline.test_gate import scrambled
-from kernel_pipeline_tests.store.disturbed import finish
 from kernel_pipeline_tests.support import (
     KEY,
     TILES,
@@ -28,6 +27,7 @@ from kernel_pipeline_tests.support import (
     configure,
     drop,
     free_port,
+    scrambled,
     timings,
     wait_for,
 )
@@ -71,7 +71,7 @@ def story(tmp_path_factory):
         validation={"problems": 2, "good": 0.01, "extra_passes": 0, "timing": {"budget_ms": 1}},
     )
     on_this_cpu(before, "a.csv", timings(12, kernels=CPU_KERNELS))
-    finish(before)
+    run_until(before, VALIDATE)
     on_this_cpu(before, "b.csv", timings(6, seed=1, kernels=CPU_KERNELS))
     shutil.copytree(before.root, after)
     return before.root, int(disturbed(after, "kill", 0).stdout), result(Workspace.open(after))
@@ -87,7 +87,7 @@ def test_after_a_kill_or_a_full_disk_the_next_run_ends_as_an_undisturbed_one(sto
     at = writes - 1 if part == 5 else 1 + int(writes * (part + random.Random(part).random()) / 5.1)
     assert disturbed(workspace.root, how, at).returncode == (-9 if how == "kill" else 1)
     assert Selector.load(workspace=workspace.root).best(PROBLEM).kernel in CPU_KERNELS
-    finish(workspace)
+    run_until(workspace, VALIDATE)
     assert result(workspace) == expected
     assert expected[0][0][1] == 2
 
@@ -100,8 +100,8 @@ def test_a_killed_run_is_ended_and_two_at_once_train_once(workspace):
         first.kill()
     with subprocess.Popen(command) as second:
         assert (call("run", "--no-validate").code, second.wait()) == (0, 0)
-    with open_launcher(workspace, Observer()) as runner:
-        statuses = [run.status.name for run in reversed(runner.instance.get_runs())]
+    with open_launcher(workspace, Observer()) as launcher:
+        statuses = [run.status.name for run in reversed(launcher.instance.get_runs())]
     assert (statuses[0], set(statuses[1:]), read_entry(workspace, KEY).latest) == (
         "FAILURE",
         {"SUCCESS"},
@@ -168,8 +168,8 @@ def test_each_kind_of_trouble_reaches_the_webhook_once(workspace, webhook, monke
     validate(workspace, Selector.load("cpu").key, Observer(), problems=12)
     drop(workspace, "b.csv", timings(5, seed=2))
     monkeypatch.setattr("kernel_pipeline.pipeline.ingestion.receive", lambda *_: 1 / 0)
-    with open_launcher(workspace, Observer()) as runner:
-        runner.ingest()
+    with open_launcher(workspace, Observer()) as launcher:
+        run_stage(workspace, INGEST, launcher.execute)
     assert [each["event"] for each in webhook] == [
         "drop_refused",
         "promotion_refused",

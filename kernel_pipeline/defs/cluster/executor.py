@@ -32,7 +32,7 @@ class RoutingExecutor(CeleryExecutor):
         key = read_drop_index(self._workspace).keys.get(
             context.dagster_run.tags.get("dagster/partition", "")
         )
-        device = key.device if key and step.key.startswith("hardware_validation") else None
+        device = key.device if key and step.key.endswith("hardware_validation") else None
         return Watched(
             self._workspace,
             lambda queue: _submit_task(app, context, step, queue, priority, known),

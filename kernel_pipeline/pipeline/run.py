@@ -1,0 +1,129 @@
+"""What `run` does: adds files, does every stage that is due, and judges what came of it."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernel_pipeline.common.text import as_one_line
+from kernel_pipeline.data.source import Source
+from kernel_pipeline.data.validations import Validation
+from kernel_pipeline.ingest.companions import companion_of
+from kernel_pipeline.ingest.sidecars import is_sidecar
+from kernel_pipeline.ingest.summary import Summary
+from kernel_pipeline.pipeline.replacing import Replacement, replace_namesakes
+from kernel_pipeline.pipeline.stages import INGEST, VALIDATE, Execute, each_stage, run_stage
+from kernel_pipeline.runtime.errors import PipelineError, cause_of
+from kernel_pipeline.store import inbox
+from kernel_pipeline.store.drop_index import DropIndex, read_drop_index, read_summary
+from kernel_pipeline.store.registry import Decision, read_registry
+from kernel_pipeline.store.status import read_status
+from kernel_pipeline.store.validations import standing_validation
+from kernel_pipeline.store.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class FileResult:
+    """What became of an inbox file. One that was removed, or whose run failed, has only a name."""
+
+    name: str
+    refusal: str | None = None
+    same_as: str | None = None
+    summary: Summary | None = None
+
+
+@dataclass
+class RunResult:
+    added: list[str] = field(default_factory=list)
+    """The files that were named, by their paths in the inbox."""
+    replacements: list[Replacement] = field(default_factory=list)
+    files: list[FileResult] = field(default_factory=list)
+    verdicts: list[Validation] = field(default_factory=list)
+    decisions: list[tuple[str, Decision]] = field(default_factory=list)
+    quarantined: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+    @property
+    def succeeded(self) -> bool:
+        """Tells whether no file or version was refused, and no job or validation failed."""
+        return not (
+            self.failures
+            or any(file.refusal is not None for file in self.files)
+            or any(verdict.status != "passed" for verdict in self.verdicts)
+            or any(decision.action == "refused" for _, decision in self.decisions)
+            or set(self.added) & set(self.quarantined)
+        )
+
+
+def add_files(
+    workspace: Workspace, files: list[Path], source: Source, *, replace: bool
+) -> tuple[list[Path], list[str]]:
+    """Copies files into the inbox. Gives where they lie, and why any could not be added."""
+    added = []
+    errors = []
+    companions = {companion_of(path) for path in filter(os.path.isfile, files)}
+    for path in files:
+        try:
+            if not path.is_file():
+                raise PipelineError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+            if not is_sidecar(path.name) and path not in companions:
+                added.append(inbox.add(workspace, path, source, overwrite=not replace))
+        except (PipelineError, OSError) as error:
+            cause = cause_of(error)
+            errors.append(as_one_line(cause if str(path) in cause else f"{path}: {cause}"))
+    return added, errors
+
+
+def bring_up_to_date(
+    workspace: Workspace,
+    execute: Execute,
+    added: list[Path],
+    on_ingested: Callable[[RunResult], None],
+    *,
+    validate: bool,
+    corrections: list[Path] | None = None,
+) -> RunResult:
+    """Does every stage that is due, through `execute`, which gives a job's failure if any.
+
+    `corrections` are the user's files that `added` came from, if they replace their namesakes.
+    """
+    # A job may decide on another host, so decisions are read from the registry's log afterwards.
+    decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
+    result = RunResult()
+    for done in each_stage(workspace, execute, skip=[] if validate else [VALIDATE], debounce=True):
+        result.failures += filter(None, done.results)
+        if done.stage is INGEST:
+            taken = list(done.due)
+            if corrections:
+                added, result.replacements = replace_namesakes(workspace, added, corrections)
+                again = run_stage(workspace, INGEST, execute, debounce=True)
+                result.failures += filter(None, again.results)
+                taken += again.due
+            result.added = [inbox.name_of(workspace, path) for path in added]
+            index = read_drop_index(workspace)
+            names = dict.fromkeys([*result.added, *taken])
+            result.files = [_file_result(workspace, index, name) for name in names]
+            on_ingested(result)
+        elif done.stage is VALIDATE:
+            verdicts = (standing_validation(workspace, *version) for version in done.due.items())
+            result.verdicts = [each for each in verdicts if each and each.status != "not_run"]
+    for key, entry in read_registry(workspace).items():
+        result.decisions += [(key, each) for each in entry.decisions[decided.get(key, 0) :]]
+    drops = read_status(workspace).drops
+    result.quarantined = [drop.path for drop in drops if drop.status == "quarantined"]
+    return result
+
+
+def _file_result(workspace: Workspace, index: DropIndex, name: str) -> FileResult:
+    if unread := index.unread.get(name):
+        # One that is tried again is told of with the job that it failed.
+        return FileResult(name, refusal=None if unread.try_again else unread.reason)
+    if name not in index.files:
+        return FileResult(name)
+    drop = index.files[name].drop
+    outcome = index.drops[drop]
+    if outcome.status == "refused":
+        return FileResult(name, refusal=str(outcome.reason))
+    if outcome.name != name:
+        return FileResult(name, same_as=outcome.name)
+    return FileResult(name, summary=read_summary(workspace, drop))

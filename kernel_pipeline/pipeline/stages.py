@@ -1,0 +1,178 @@
+"""The table of stages: what is due, in what order, and what does it.
+
+The sensors, `run` and the tests all go by this table. A sensor asks what is due every few seconds,
+so heavy libraries are imported only by the functions that do the work.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.pipeline.inputs import all_inputs
+from kernel_pipeline.pipeline.validating import validate_model
+from kernel_pipeline.pipeline.validation.readiness import can_run_now
+from kernel_pipeline.store.drop_index import drop_index_path
+from kernel_pipeline.store.exports import is_current, wanted_stamp
+from kernel_pipeline.store.registry import Decision, read_registry
+from kernel_pipeline.store.reports import has_stamp, report_path, report_stamp
+from kernel_pipeline.store.workspace import Workspace
+
+Due = dict[str, Any]
+"""By partition, a stamp that identifies the work. For `ingest` it is by file, not yet by batch."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    job: str
+    """The Dagster job that does it."""
+    due: Callable[[Workspace], Due]
+    do: Callable[[Workspace, str, Observer], Any]
+    """Does one partition, in this process."""
+    waits_for: tuple[str, ...] = ()
+    """While one of these stages runs, the sensor starts nothing."""
+    waits_by_key: tuple[str, ...] = ()
+    """While one of these runs for a model key, the sensor starts nothing for that key."""
+    leaves: Callable[[Workspace], Collection[str]] = lambda _: ()
+    """The keys that the sensor leaves alone, since another stage's job will do this too."""
+    due_again: Callable[..., Due] = lambda _, back_off: {}
+    """Work that could not be done when it was due, and can now. It is costly to find."""
+
+
+def stale_models(workspace: Workspace) -> dict[str, str]:
+    """Finds the keys whose data or settings changed since they were trained."""
+    return {
+        key: f"{inputs.fingerprint}:{len(inputs.entry.decisions)}"
+        for key, inputs in all_inputs(workspace).items()
+        if inputs.stale
+    }
+
+
+def unvalidated(workspace: Workspace) -> dict[str, int]:
+    """Finds, by key, the version that waits or serves and was never tried on hardware."""
+    return {
+        key: number
+        for key, entry in read_registry(workspace).items()
+        if (number := entry.awaiting_validation or entry.champion) and number not in entry.validated
+    }
+
+
+def unpublished(workspace: Workspace) -> dict[str, str]:
+    """Finds, by key, the stamp that its exports should have and do not."""
+    return {
+        key: wanted_stamp(workspace, entry)
+        for key, entry in read_registry(workspace).items()
+        if not is_current(workspace, entry)
+    }
+
+
+def stale_report(workspace: Workspace) -> dict[str, str]:
+    """Finds the stamp that the report should have and does not. An unused workspace needs none."""
+    stamp = report_stamp(workspace)
+    is_wanted = report_path(workspace).exists() or drop_index_path(workspace).exists()
+    return {"": stamp} if is_wanted and not has_stamp(workspace, stamp) else {}
+
+
+def _ingest(workspace: Workspace, batch: str, _: Observer) -> ingestion.Ingested:
+    ingestion.receive(workspace, batch)
+    return ingestion.ingest(workspace, batch)
+
+
+def _train(workspace: Workspace, key: str, observer: Observer) -> list[Decision]:
+    from kernel_pipeline.pipeline.train import update_model
+
+    return update_model(workspace, key, observer)
+
+
+def _validate(workspace: Workspace, key: str, observer: Observer) -> object:
+    return validate_model(workspace, key, observer, only_if_missing=True)
+
+
+def _export(workspace: Workspace, key: str, observer: Observer) -> object:
+    from kernel_pipeline.pipeline.publish import publish
+
+    return publish(workspace, key, observer.warn)
+
+
+def _report(workspace: Workspace, *_: object) -> object:
+    from kernel_pipeline.pipeline.outputs import update_report
+
+    return update_report(workspace)
+
+
+INGEST = Stage("ingest", "ingest", ingestion.waiting, _ingest, waits_for=("ingest",))
+TRAIN = Stage(
+    "train", "train", stale_models, _train, waits_for=("ingest",), waits_by_key=("train",)
+)
+VALIDATE = Stage(
+    "validate",
+    "validate",
+    unvalidated,
+    _validate,
+    waits_by_key=("train", "validate"),
+    due_again=can_run_now,
+)
+EXPORT = Stage(
+    "export",
+    "export",
+    unpublished,
+    _export,
+    waits_by_key=("train", "validate", "export"),
+    leaves=unvalidated,
+)
+REPORT = Stage(
+    "report",
+    "publish_report",
+    stale_report,
+    _report,
+    waits_for=("ingest", "train", "validate", "export", "report"),
+)
+STAGES = {stage.name: stage for stage in (INGEST, TRAIN, VALIDATE, EXPORT, REPORT)}
+
+Execute = Callable[[Stage, str], Any]
+"""Does one partition of a stage in another way, such as by its Dagster job."""
+
+
+@dataclass(frozen=True)
+class StageRun:
+    stage: Stage
+    due: Due
+    results: list[Any]
+    """What each partition gave."""
+
+
+def run_stage(
+    workspace: Workspace, stage: Stage, execute: Execute | None = None, *, debounce: bool = False
+) -> StageRun:
+    """Does all that is due in a stage. `debounce` first waits for files to stop growing."""
+    due = stage.due(workspace) | stage.due_again(workspace, back_off=False)
+    partitions = list(due)
+    if stage is INGEST:
+        if debounce:
+            due = ingestion.wait_until_still(workspace, due)
+        partitions = [ingestion.open_batch(workspace, due)] if due else []
+    results = [
+        execute(stage, partition) if execute else stage.do(workspace, partition, Observer())
+        for partition in partitions
+    ]
+    return StageRun(stage, due, results)
+
+
+def each_stage(
+    workspace: Workspace,
+    execute: Execute | None = None,
+    *,
+    skip: Collection[Stage] = (),
+    debounce: bool = False,
+) -> Iterator[StageRun]:
+    """Does the stages in order, and yields after each."""
+    for stage in STAGES.values():
+        if stage not in skip:
+            yield run_stage(workspace, stage, execute, debounce=debounce)
+
+
+def run_until(workspace: Workspace, last: Stage) -> list[Any]:
+    """Does the stages up to `last` without Dagster, and gives the results of that one."""
+    return next(done.results for done in each_stage(workspace) if done.stage is last)
