@@ -44,6 +44,12 @@ def _charts_are_rendered_only_where_asked(request, monkeypatch):
         monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
 
 
+@pytest.fixture(autouse=True)
+def _no_wait_for_growing_files(monkeypatch):
+    """A test's files are whole before `run` looks."""
+    monkeypatch.setattr("kernel_pipeline.pipeline.ingestion._STILL_SECONDS", 0)
+
+
 @pytest.fixture
 def workspace(tmp_path):
     return configure(Workspace.open(tmp_path / "workspace"))

@@ -5,8 +5,11 @@ from functools import partial
 import pytest
 
 from kernel_pipeline import Selector
+from kernel_pipeline.cli.views import show_ingested
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.pipeline.replacing import replace_namesakes
+from kernel_pipeline.pipeline.run import add_files, bring_up_to_date
+from kernel_pipeline.pipeline.stages import INGEST
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.registry import changing_entry, read_entry
@@ -30,11 +33,16 @@ def contents(workspace):
 
 
 def replace(workspace, *paths, **flags):
-    """The steps of `run --replace` up to the training, without Dagster."""
-    added = [inbox.add(workspace, path, Source(**flags), overwrite=False) for path in paths]
-    ingest(workspace)
-    replace_namesakes(workspace, added, list(paths))
-    ingest(workspace)
+    """Does `run --replace` without Dagster, and with no stage but the ingest."""
+
+    def only_ingest(stage, partition):
+        if stage is INGEST:
+            stage.do(workspace, partition, Observer())
+
+    added, _ = add_files(workspace, list(paths), Source(**flags), replace=True)
+    bring_up_to_date(
+        workspace, only_ingest, added, show_ingested, validate=False, corrections=list(paths)
+    )
 
 
 def serving(workspace):
