@@ -1,7 +1,7 @@
 """Device profiles from assets_config, and how a name or an arch leads to one."""
 
 import re
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import yaml
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, RootModel, model_validator
@@ -177,6 +177,9 @@ def _with_users_entries(listed: dict[str, Any], entries: dict[Any, Any]) -> dict
 
 
 class Catalog(RootModel[dict[str, Device]]):
+    needs_no_clue: ClassVar[bool] = False
+    """Whether `assume` may be asked for a device with neither an arch nor a CU count."""
+
     @model_validator(mode="before")
     @classmethod
     def _name_entries(cls, entries: dict[Any, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Atomic writes and content digests."""
+"""Atomic writes, content digests, and errors that name their file."""
 
 import hashlib
 import os
@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from kernel_pipeline.runtime.errors import PipelineError
+
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
-    """Yield a path to fill, as a file or a folder. It becomes `target` whole, or not at all."""
+    """Yields a path to fill, as a file or a folder. It becomes `target` whole, or not at all."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -27,6 +29,15 @@ def atomic(target: Path) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def errors_name(path: Path) -> Iterator[None]:
+    """Opens the message of any refusal raised inside with the file's path."""
+    try:
+        yield
+    except PipelineError as error:
+        raise PipelineError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+
+
 def write_text(target: Path, text: str) -> None:
     with atomic(target) as draft:
         draft.write_text(text, encoding="utf-8")
@@ -38,7 +49,7 @@ def stored_hash(path: Path) -> str:
 
 
 def mark_of(path: Path | str) -> str:
-    """Give a mark that changes when the file does, and is empty if it is out of reach."""
+    """Gives a mark that changes when the file does, and is empty if it is out of reach."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError:

@@ -20,6 +20,10 @@ from kernel_pipeline.runtime.errors import PipelineError
 _ARCH = re.compile(r"(?i)(gfx[0-9a-f]+|sm_[0-9]+|cpu)(:.*)?")
 
 
+class DeviceConflict(PipelineError):
+    """The file names another device than the one given for it."""
+
+
 def source_beside(path: Path, flags: Source, catalog: Catalog) -> Source:
     """For a file outside the inbox: the flags, then its sidecars, then its folder's name."""
     return with_folders(flags.over(read_sidecars(path)), [path.absolute().parent.name], catalog)
@@ -102,7 +106,7 @@ def _resolve(
         device = in_file
     elif source.arch and arch and not any(d.fits(source.arch) for d in catalog.with_arch(arch)):
         raise PipelineError(f"--arch is {source.arch}, but the file says {arch}: drop the setting")
-    elif source.arch or arch or cus:
+    elif source.arch or arch or cus or (catalog.needs_no_clue and not name):
         device = catalog.assume(source.arch or arch, cus, warn)
     elif name:
         device = catalog.named(name)
@@ -126,7 +130,7 @@ def _resolve(
             else f"{device.name} ({device.arch}, {device.num_cus} CUs)"
         )
         said = ", ".join(filter(None, [name, arch, f"{cus} CUs" if cus else None]))
-        raise PipelineError(
+        raise DeviceConflict(
             f"the device is given as {given}, but the file says {said}. Correct the flag, the "
             "sidecar or the folder, or remove it to let the file decide"
         )

@@ -10,6 +10,7 @@ from typing import Any
 
 from kernel_pipeline.common.archs import bare_arch
 from kernel_pipeline.common.config import read_mapping
+from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.kernel_sets.axes import Axis, read_axis
 from kernel_pipeline.kernel_sets.kernel_set import (
@@ -100,11 +101,9 @@ class Context:
 
 
 def read_set(path: Path, tables: Tables, context: Context) -> KernelSet:
-    try:
+    with errors_name(path):
         content = read_mapping(path) if path.suffix in (".yaml", ".yml") else read_json(path)
         return read_content(content, path.name.partition(".")[0], tables, context)
-    except PipelineError as error:
-        raise PipelineError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
 
 
 def read_content(content: Any, usual_name: str, tables: Tables, context: Context) -> KernelSet:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.store.workspace import Workspace
 
 RETIRED_FILE = "retired_kernels.txt"
@@ -15,10 +15,7 @@ def retired_kernels(workspace: Workspace) -> list[str]:
 
 
 def read_names(path: Path) -> list[str]:
-    """One kernel name a line. Blank lines, and lines that open with #, are passed over."""
-    try:
-        text = streams.read_text(path)
-    except PipelineError as error:
-        raise PipelineError(f"{path}: {error}") from None
-    lines = (line.strip() for line in text.split("\n"))
+    """Reads one kernel name a line, passing over blank lines and those that open with #."""
+    with errors_name(path):
+        lines = [line.strip() for line in streams.read_text(path).split("\n")]
     return list(dict.fromkeys(line for line in lines if line and not line.startswith("#")))

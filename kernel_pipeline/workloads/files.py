@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernel_pipeline.common import streams
+from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.delimited import check_header, find_header, split_rows
@@ -30,12 +31,10 @@ class ProblemList:
 
 def read_problems(path: Path, fields: Collection[str]) -> ProblemList:
     """Reads a file of problems. A table's header is the first line that names one of `fields`."""
-    try:
+    with errors_name(path):
         text = streams.read_text(path)
         is_json = text.lstrip().startswith(("{", "["))
         found = _from_json(path) if is_json else _from_table(text, fields)
-    except PipelineError as error:
-        raise PipelineError(f"{path}: {error}") from None
     if not found.places and not found.broken:
         raise PipelineError(f"{path}: it holds no problems")
     return found

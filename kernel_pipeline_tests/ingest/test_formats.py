@@ -10,6 +10,7 @@ from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import combine, normalize_file
+from kernel_pipeline.pipeline.convert import convert_files
 from kernel_pipeline.pipeline.inputs import all_inputs, training_set
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline_tests.ingest import samples
@@ -284,3 +285,12 @@ def test_find_db_keys_with_three_types(tmp_path):
     assert table.rows["dtype"].tolist() == ["int8", "int8", "int8", "fp8_bf8"]
     assert len(table.rows[table.problem_columns].drop_duplicates()) == 4
     assert (table.rows["bandwidth_gb_s"] > 0).all()
+
+
+def test_a_merged_file_takes_the_given_device_unless_it_names_its_own(tmp_path):
+    paths = [tmp_path / name for name in ("log", "driver CSV", "rocMLIR GEMM")]
+    for path in paths:
+        path.write_text(FORMATS[path.name][0])
+    flags = Source(device="mi250x")
+    *_, merged = convert_files(paths, tmp_path / "a.parquet", flags, Settings(), print).values()
+    assert merged.rows["device"][:: len(TABLE)].tolist() == ["mi250x", "mi250x", "mi300x"]

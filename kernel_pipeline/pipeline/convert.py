@@ -1,0 +1,51 @@
+"""Converts benchmark files to normalized parquet, outside any workspace."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.files import errors_name
+from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.measurements import Normalized
+from kernel_pipeline.data.source import Source
+from kernel_pipeline.ingest.device_resolution import DeviceConflict, source_beside
+from kernel_pipeline.ingest.normalize import combine, normalize_file
+from kernel_pipeline.runtime.errors import PipelineError
+
+_DEFAULT_ARCH = "gfx950"  # as in CK's converter
+
+
+def convert_files(
+    paths: Sequence[Path], output: Path, flags: Source, settings: Settings, warn: Warn
+) -> dict[Path, Normalized]:
+    """Writes the first file to `output`, and several files merged beside it. Gives each table.
+
+    The flags describe the first file. The others take only its device, unless they name their own.
+    """
+    if output.is_dir():
+        raise PipelineError(f"{output}: a folder")
+    if output.exists() and any(map(output.samefile, paths)):
+        raise PipelineError(f"{output}: the output would replace an input")
+
+    def read(path: Path, given: Source) -> Normalized:
+        source = source_beside(path, given, Catalog.load(settings))
+        table = normalize_file(path, source, settings, fallback_arch=flags.arch or _DEFAULT_ARCH)
+        for warning in table.warnings:
+            warn(f"{path}: {warning}")
+        return table
+
+    with errors_name(paths[0]):
+        tables = [read(paths[0], flags)]
+    for path in paths[1:]:
+        with errors_name(path):
+            try:
+                tables.append(read(path, Source(device=flags.device)))
+            except DeviceConflict:
+                tables.append(read(path, Source()))
+    written = {output: tables[0]}
+    if len(tables) > 1:
+        written[output.with_name(f"{output.stem}_merged.parquet")] = combine(tables)
+    for target, table in written.items():
+        table.write(target)
+    return written
