@@ -7,7 +7,10 @@ from typing import Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import tell
+from kernel_pipeline.cli.terminal import show, show_table, tell, warn
+
+_ROWS_SHOWN = 20
+_THRESHOLD_HELP = "Keep each problem's best (m), those within n% of it (mn), or its top n% (qn)."
 
 
 class Plot(StrEnum):
@@ -34,13 +37,7 @@ def analyze(
     plot: Annotated[
         Plot, typer.Option("--m", help="The plot: intensity, occupancy, imbalance, or sizes.")
     ] = Plot.ALL,
-    threshold: Annotated[
-        Threshold,
-        typer.Option(
-            "--t",
-            help="Keep each problem's best (m), those within n% of it (mn), or its top n% (qn).",
-        ),
-    ] = Threshold.M,
+    threshold: Annotated[Threshold, typer.Option("--t", help=_THRESHOLD_HELP)] = Threshold.M,
     folder: Annotated[
         Path | None,
         typer.Option("--o", metavar="DIR", help="Write the plots and metrics.csv here."),
@@ -60,7 +57,8 @@ def analyze(
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Arithmetic intensity, occupancy and work imbalance of each problem's best kernels."""
-    from kernel_pipeline.cli.analysing import analyse_files, show_analysis, write_analyses
+    from kernel_pipeline.pipeline.analyze import analyze_files, write_analyses
+    from kernel_pipeline.report.tables import best_rows, correlation_rows
     from kernel_pipeline.store.workspace import Workspace
 
     flags = o.source_of(
@@ -74,14 +72,22 @@ def analyze(
         toolchain=toolchain,
         kernel_pattern=kernel_pattern,
     )
-    analyses = analyse_files(files, flags, Workspace.at(workspace).settings, threshold, n, cus)
-    for (file, _), analysis in analyses.items():
-        show_analysis(file, analysis)
+    paths = [o.existing_file(path) for path in files]
+    settings = Workspace.at(workspace).settings
+    analyses = analyze_files(paths, flags, settings, threshold, n, cus, warn)
+    for (file, key), found in analyses.items():
+        show(f"{file}: {key}, {found.device.num_cus} CUs × {found.device.simds_per_cu} SIMDs")
+        best = f"{len(found.rows):,} of {found.valid_rows:,} valid rows"
+        show(f"{best} are the best for {found.problems:,} problems\n")
+        show_table(best_rows(found, _ROWS_SHOWN))
+        if len(found.rows) > _ROWS_SHOWN:
+            show(f"and {len(found.rows) - _ROWS_SHOWN:,} more")
+        if found.parameters:
+            show("\nCorrelation, over those rows:")
+            show_table(correlation_rows(found))
+        show()
     if folder:
-        write_analyses(
-            analyses,
-            [each for each in Plot if each != Plot.ALL] if plot == Plot.ALL else [plot],
-            folder,
-        )
+        write_analyses(analyses, plot, folder)
+        tell(f"wrote the plots and metrics.csv to {folder}")
     else:
         tell("pass --o DIR for the plots and for every chosen row")

@@ -1,6 +1,7 @@
 """Turns columns of text into numbers and flags, as people and spreadsheets write them."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,12 @@ def distinct_text(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     codes, values = pd.factorize(column)
     text = pd.concat([pd.Series(values.astype("str")), pd.Series([""])], ignore_index=True)
     return np.where(codes < 0, len(values), codes), text
+
+
+def map_text(column: pd.Series, change: Callable[[str], str]) -> pd.Series:
+    """Applies `change` to each cell, calling it once for each distinct text."""
+    codes, texts = distinct_text(column)
+    return pd.Series(pd.array([change(text) for text in texts], "str").take(codes))
 
 
 def decimal_mark(timings: list[pd.Series], lines: np.ndarray) -> str:

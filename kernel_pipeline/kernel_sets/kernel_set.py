@@ -35,6 +35,7 @@ CONV_DEFAULTS = COMMON_DEFAULTS | {
     **dict.fromkeys(("num_groups_to_merge", "block_per_cu", "num_wave_groups"), 1),
     **{"vec_a": 4, "vec_b": 8, "vec_c": 8},
 }
+Chunks = Iterator[tuple["Product", pd.DataFrame]]
 _CHUNK = 500_000
 _STOCK = pd.DataFrame(
     [dict(zip(NINE, (*tile, *stock_waves(tile).values()), strict=True)) for tile in STOCK_TILES]
@@ -93,6 +94,17 @@ class KernelSet:
     @property
     def count(self) -> int:
         return sum(product.count for product in self.products) + len(self.foreign)
+
+    def chunks(self) -> Chunks:
+        return ((product, chunk) for product in self.products for chunk in product.chunks())
+
+    def first_names(self, most: int) -> list[str]:
+        names = self.foreign[:most]
+        for product in self.products:
+            if len(names) < most:
+                for chunk in product.chunks(most - len(names)):
+                    names += kernel_names(product, chunk)
+        return names
 
 
 def kernel_names(product: Product, kernels: pd.DataFrame) -> list[str]:

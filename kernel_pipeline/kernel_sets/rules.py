@@ -1,17 +1,20 @@
 """CK's rules for whether a kernel can be built for an arch, and gives right results there."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.kernel_sets.kernel_set import KernelSet, Product, kernel_names
+from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.kernel_sets.kernel_set import Chunks, KernelSet, Product, kernel_names
 from kernel_pipeline.kernel_sets.tables import Arch, Tables, Triple
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops.dtypes import BYTES
 
 Faults = Iterator[tuple[str, np.ndarray]]
+MAX_LISTED = 200_000
 _EXAMPLES = 3
 
 
@@ -25,33 +28,56 @@ class Sifted:
     warnings: list[str] = field(default_factory=list)
 
 
-def check_size(kernel_set: KernelSet, most: int, what: str) -> None:
-    if kernel_set.count > most:
-        raise PipelineError(
-            f"{kernel_set.name} has {kernel_set.count:,} combinations, and the limit for {what} is"
-            f" {most:,}: narrow its ranges"
-        )
-
-
 def sift(kernel_set: KernelSet, tables: Tables, names_wanted: int) -> Sifted:
-    check_size(kernel_set, tables.max_combinations, "filtering")
+    """Counts a set's valid kernels, and those that break each rule."""
     found = Sifted(len(kernel_set.foreign), first_valid=kernel_set.foreign[:names_wanted])
-    for product in kernel_set.products:
-        where = f"{product.arch}: " * (len(kernel_set.targets) > 1)
-        for kernels in product.chunks():
-            valid = np.ones(len(kernels), bool)
-            for rule, broken in faults(product, kernels, tables, found.warnings):
-                if count := int(broken.sum()):
-                    valid &= ~broken
-                    found.reasons[where + rule] = found.reasons.get(where + rule, 0) + count
-                    examples = found.examples.setdefault(where + rule, [])
-                    examples += _first_names(product, kernels, broken, _EXAMPLES - len(examples))
-            found.valid += int(valid.sum())
-            found.first_valid += _first_names(
-                product, kernels, valid, names_wanted - len(found.first_valid)
-            )
+    for product, kernels in _chunks_to_filter(kernel_set, tables):
+        valid = np.ones(len(kernels), bool)
+        for rule, broken in faults(product, kernels, tables, found.warnings):
+            if count := int(broken.sum()):
+                valid &= ~broken
+                reason = f"{product.arch}: {rule}" if len(kernel_set.targets) > 1 else rule
+                found.reasons[reason] = found.reasons.get(reason, 0) + count
+                examples = found.examples.setdefault(reason, [])
+                examples += _first_names(product, kernels, broken, _EXAMPLES - len(examples))
+        found.valid += int(valid.sum())
+        room = names_wanted - len(found.first_valid)
+        found.first_valid += _first_names(product, kernels, valid, room)
     found.warnings = list(dict.fromkeys(found.warnings))
     return found
+
+
+def valid_names(
+    kernel_set: KernelSet, tables: Tables, proven: Collection[str], warn: Warn
+) -> list[str]:
+    """Lists a set's valid kernels. One in `proven` was measured to work, which outranks a rule."""
+    parsed = [parse_name(name) for name in proven]
+    measured = {name.identity for name in parsed}
+    tile = ["tile_m", "tile_n", "tile_k"]
+    measured_tiles = {tuple(map(name.parameters.get, tile)) for name in parsed}
+    names = list(kernel_set.foreign)
+    for product, kernels in _chunks_to_filter(kernel_set, tables):
+        valid = is_valid(product, kernels, tables)
+        if len(names) + valid.sum() > MAX_LISTED:
+            raise PipelineError(f"more than {MAX_LISTED:,} kernels are valid: narrow its ranges")
+        names += kernel_names(product, kernels[valid])
+        if proven:
+            alike = kernels[~valid & kernels.set_index(tile).index.isin(measured_tiles)]
+            names += [n for n in kernel_names(product, alike) if parse_name(n).identity in measured]
+    for warning in kernel_set.warnings:
+        warn(warning)
+    if left_out := kernel_set.count - len(names):
+        warn(f"{left_out:,} of its {kernel_set.count:,} kernels break CK's rules and are left out")
+    return names
+
+
+def _chunks_to_filter(kernel_set: KernelSet, tables: Tables) -> Chunks:
+    if kernel_set.count > tables.max_combinations:
+        raise PipelineError(
+            f"{kernel_set.name} has {kernel_set.count:,} combinations, and the limit for filtering"
+            f" is {tables.max_combinations:,}: narrow its ranges"
+        )
+    return kernel_set.chunks()
 
 
 def is_valid(product: Product, kernels: pd.DataFrame, tables: Tables) -> np.ndarray:

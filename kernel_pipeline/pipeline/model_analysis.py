@@ -5,15 +5,15 @@ from pathlib import Path
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.report.analysis.metrics import Analysis, analyse
-from kernel_pipeline.report.analysis.output import write_metrics, write_plots
+from kernel_pipeline.report.analysis.metrics import Analysis, analyze, write_metrics
+from kernel_pipeline.report.analysis.plots import write_plots
 from kernel_pipeline.store.workspace import Workspace
 
 
 def analyse_model(
     workspace: Workspace, data: TrainingSet, fingerprint: str
 ) -> tuple[Analysis, Path]:
-    """Of each problem's best kernel. Returns the folder with the plots and metrics.csv too."""
+    """Analyzes each problem's best kernel. Also gives the folder with the plots and metrics."""
     best = data.with_pairs(data.efficiency() == 1)
     fields = data.problems.iloc[best.problem].reset_index(drop=True)
     kernels = data.kernels.iloc[best.kernel].reset_index()
@@ -21,14 +21,13 @@ def analyse_model(
     rows = fields.assign(**{name: kernels[name] for name in kernels if name not in fields})
     rows = rows.assign(latency_ms=latency, tflops=best.pairs["gflop"] / latency, is_valid=True)
     parameters = [name for name in data.kernels if name not in fields]
-    found = analyse(
-        data.about.key, data.about.device, Normalized(rows, list(data.problems), parameters)
-    )
-    folder = workspace.root / "analysis" / str(data.about.key)
+    table = Normalized(rows, list(data.problems), parameters)
+    found = analyze(data.about.key, data.about.device, table)
+    folder = workspace.root / "analysis" / str(found.key)
     stamp = folder / ".fingerprint"
-    with workspace.lock(f"analysis-{data.about.key}"):
+    with workspace.lock(f"analysis-{found.key}"):
         if not stamp.exists() or stamp.read_text() != fingerprint:
-            written = write_plots(found, ["ai", "oc", "wi", "nmk"], folder)
+            written = write_plots(found, "all", folder)
             for outdated in set(folder.glob("*.png")) - set(written):
                 outdated.unlink()
             write_metrics({("training set", str(found.key)): found}, folder / "metrics.csv")

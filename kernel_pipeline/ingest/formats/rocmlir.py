@@ -1,7 +1,7 @@
 """rocMLIR's `.tsv.debug`: one row for each (problem, PerfConfig) that the tuner tried."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from kernel_pipeline.data.faults import AMBIGUOUS, FAILED, NOT_MEASURED, UNREADA
 from kernel_pipeline.data.frames import group_codes
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.cells import map_text
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.device_resolution import mark_odd_archs
 from kernel_pipeline.ingest.formats.rocmlir_groups import recover_groups
@@ -172,10 +173,10 @@ def _tables(op_type: str, block: Block, request: Request) -> list[RawTable]:
     faults.mark(empty, FAILED, "the configuration does not apply or does not compile")
     read_metrics(whole, request)
     rows["layout"] = _layout(whole)
-    rows["dtype"] = _each(rows["dtype"], canonical_dtype)
+    rows["dtype"] = map_text(rows["dtype"], canonical_dtype)
     if "out_dtype" in rows:
-        rows["out_dtype"] = _each(rows["out_dtype"], canonical_dtype).where(
-            rows["out_dtype"] != "", _each(rows["dtype"], _usual_output)
+        rows["out_dtype"] = map_text(rows["out_dtype"], canonical_dtype).where(
+            rows["out_dtype"] != "", map_text(rows["dtype"], _usual_output)
         )
     if op_type == "grouped_conv":
         rows["G"], unclear = recover_groups(whole, request)
@@ -217,14 +218,14 @@ def _parse(name: str, arch: str, dtype: str) -> ParsedName:
 def _layout(table: RawTable) -> pd.Series:
     """Takes the layout columns away. TransA=False with TransB=True is rcr."""
     rows = table.rows
-    axes = [_each(rows.pop(name), _axes) for name in _LAYOUTS if name in rows]
+    axes = [map_text(rows.pop(name), _axes) for name in _LAYOUTS if name in rows]
     letters = pd.Series("", rows.index, "str")
     for name in (name for name in _TRANSPOSES if name in rows):
         transposed, _, bad = cells.flags(rows[name])
         table.mark_bad_cells(bad, name, rows.pop(name), "True or False")
         letters += pd.array(["r", "c"], "str").take(transposed.astype(int))
     return (
-        _each(
+        map_text(
             letters.str.cat(axes, sep="-").str.strip("-"),
             lambda text: _USUAL_LAYOUTS.get(text, text),
         )
@@ -242,8 +243,3 @@ def _usual_output(dtype: str) -> str:
     if dtype == "int8":
         return "int32"
     return "fp32" if (element_bytes(dtype) or 2) < 2 else dtype
-
-
-def _each(column: pd.Series, change: Callable[[str], str]) -> pd.Series:
-    codes, values = cells.distinct_text(column)
-    return pd.Series(pd.array([change(value) for value in values], "str").take(codes))

@@ -1,13 +1,17 @@
 """The metrics of each row, and the choice of each problem's best rows."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.files import atomic
+from kernel_pipeline.common.text import for_spreadsheet
 from kernel_pipeline.data.frames import group_codes, is_text
-from kernel_pipeline.data.measurements import Normalized
+from kernel_pipeline.data.measurements import Normalized, stack
+from kernel_pipeline.ingest.cells import map_text
 from kernel_pipeline.runtime.families import distinct_parameters, family_named
 from kernel_pipeline.runtime.geometry import Geometry, tiles_of
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -35,7 +39,11 @@ class Analysis:
         return table.corr().loc[self.parameters, list(METRICS)]
 
 
-def analyse(
+Analyses = dict[tuple[str, str], Analysis]
+"""By file and model key."""
+
+
+def analyze(
     key: ModelKey,
     device: Device,
     table: Normalized,
@@ -112,3 +120,15 @@ def _metrics(
         found |= {"occupancy": waves / simds, "work_imbalance": -waves % simds / simds}
         found |= {"workgroups": workgroups, "waves_per_workgroup": tiles.waves}
     return found
+
+
+def write_metrics(analyses: Analyses, target: Path) -> None:
+    frames = [
+        each.rows.assign(file=file, model=key, num_cus=each.device.num_cus, **each.key.parts())
+        for (file, key), each in analyses.items()
+    ]
+    table = stack(frames)
+    for name in (name for name in table if is_text(table[name])):
+        table[name] = map_text(table[name], for_spreadsheet).array
+    with atomic(target) as draft:
+        table.rename(columns=for_spreadsheet).to_csv(draft, index=False)

@@ -1,13 +1,15 @@
 """The analysis plots. The first four have the file names of rocMLIR's script."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from kernel_pipeline.report.analysis.drawing import BLUE, GREY, figure, log_axis
+from kernel_pipeline.common.files import atomic
+from kernel_pipeline.report.analysis.drawing import BLUE, GREY, figure, log_axis, png
 from kernel_pipeline.report.analysis.metrics import Analysis
 
 PLOTS = {
@@ -15,24 +17,31 @@ PLOTS = {
     "oc": ("Occupancy", "occupancy", "occupancy (waves a SIMD)"),
     "wi": ("WorkImbalance", "work_imbalance", "idle share of the last round"),
 }
+_SUFFIX = "_vs_perfconfig_params.png"
 _MAX_POINTS, _MAX_PARAMETERS = 3000, 8
 
 
-def plots(analysis: Analysis, wanted: list[str]) -> Iterator[tuple[str, Figure]]:
-    """By file name. One that the data cannot fill is left out."""
+def write_plots(analysis: Analysis, wanted: str, folder: Path) -> list[Path]:
+    """Writes the roofline, and the `wanted` plot or "all". It skips those that lack data."""
+    written = []
+    for name, page in _plots(analysis, wanted):
+        with atomic(folder / name) as draft:
+            draft.write_bytes(png(page))
+        written.append(folder / name)
+    return written
+
+
+def _plots(analysis: Analysis, wanted: str) -> Iterator[tuple[str, Figure]]:
     rows = analysis.rows.sample(min(len(analysis.rows), _MAX_POINTS), random_state=0)
-    parameters = analysis.parameters[:_MAX_PARAMETERS] or [
-        n for n in ("tile_m", "tile_n") if n in rows
-    ]
-    for name in wanted if parameters and "gemm_m" in rows else ():
-        if name == "nmk":
-            yield "NMK_vs_perfconfig_params.png", _sizes(rows, parameters, str(analysis.key))
-        elif rows[PLOTS[name][1]].notna().any():
-            stem, metric, label = PLOTS[name]
-            yield (
-                f"{stem}_vs_perfconfig_params.png",
-                _metric(rows, parameters, metric, label, str(analysis.key)),
-            )
+    tiles = [name for name in ("tile_m", "tile_n") if name in rows]
+    parameters = analysis.parameters[:_MAX_PARAMETERS] or tiles
+    title = str(analysis.key)
+    if parameters and "gemm_m" in rows:
+        for name, (stem, metric, label) in PLOTS.items():
+            if wanted in (name, "all") and rows[metric].notna().any():
+                yield stem + _SUFFIX, _metric(rows, parameters, metric, label, title)
+        if wanted in ("nmk", "all"):
+            yield "NMK" + _SUFFIX, _sizes(rows, parameters, title)
     if rows["arithmetic_intensity"].notna().any() and rows["tflops"].notna().any():
         yield "roofline.png", _roofline(analysis, rows)
 
