@@ -31,7 +31,7 @@ class Axis:
 
 
 def read_axis(given: Any, path: str, kind: type, allowed: Sequence[Any] = ()) -> Axis:
-    """From `{"values": […]}`, `{"min", "max", "step"}`, a bare list or one value."""
+    """Reads `{"values": […]}`, `{"min", "max", "step"}`, a bare list or one value."""
     spec = given if isinstance(given, dict) else {"values": given}
     for key in spec:
         if key not in _RANGE_KEYS and not str(key).startswith("_"):
@@ -43,13 +43,11 @@ def read_axis(given: Any, path: str, kind: type, allowed: Sequence[Any] = ()) ->
     else:
         axis = Axis(_range(spec, path, kind), excluded)
     if not len(axis):
-        raise PipelineError(
-            f"{path}: {'exclude leaves no value' if axis.listed else 'there is no value'}"
-        )
-    if allowed and (
-        odd := [value for value in axis.values(len(allowed) + 1) if value not in allowed]
-    ):
-        _one(odd[0], path, kind, allowed)
+        cause = "exclude leaves no value" if axis.listed else "there is no value"
+        raise PipelineError(f"{path}: {cause}")
+    if allowed:  # of a long range, so many values are enough to find a wrong one
+        for value in axis.values(len(allowed) + 1):
+            _one(value, path, kind, allowed)
     return axis
 
 
@@ -59,9 +57,7 @@ def _range(spec: dict[str, Any], path: str, kind: type) -> range:
     for key in ("min", "max"):
         if key not in spec:
             raise PipelineError(f"{path}.{key}: missing; give `values`, or `min` and `max`")
-    low, high, step = (
-        _one(spec.get(key, 1), f"{path}.{key}", int, ()) for key in ("min", "max", "step")
-    )
+    low, high, step = (_one(spec.get(k, 1), f"{path}.{k}", int, ()) for k in ("min", "max", "step"))
     if step < 1:
         raise PipelineError(f"{path}.step: must be at least 1, not {step}")
     if low > high:
@@ -72,9 +68,8 @@ def _range(spec: dict[str, Any], path: str, kind: type) -> range:
 def _listed(given: Any, path: str, kind: type, allowed: Sequence[Any]) -> tuple[Any, ...]:
     if not isinstance(given, list):
         return (_one(given, path, kind, allowed),)
-    return tuple(
-        dict.fromkeys(_one(value, f"{path}[{i}]", kind, allowed) for i, value in enumerate(given))
-    )
+    values = (_one(value, f"{path}[{i}]", kind, allowed) for i, value in enumerate(given))
+    return tuple(dict.fromkeys(values))
 
 
 def _one(value: Any, path: str, kind: type, allowed: Sequence[Any]) -> Any:
@@ -87,7 +82,6 @@ def _one(value: Any, path: str, kind: type, allowed: Sequence[Any]) -> Any:
     sound &= not isinstance(value, str) or bool(re.fullmatch(r"\w{1,64}", value, re.ASCII))
     if type(value) is not kind or not sound or (allowed and value not in allowed):
         expected = f"one of {', '.join(map(str, allowed))}" if allowed else _KINDS[kind]
-        raise PipelineError(
-            f"{path}: expected {expected}, not {json.dumps(value, default=str)[:60]}"
-        )
+        shown = json.dumps(value, default=str)[:60]
+        raise PipelineError(f"{path}: expected {expected}, not {shown}")
     return value

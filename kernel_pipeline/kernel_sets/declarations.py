@@ -1,15 +1,14 @@
-"""A kernel set as C++ declarations, in the form that keeps every parameter that CK can declare."""
+"""Declares a kernel set in C++, in the form that keeps every parameter that CK can declare."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.kernel_sets.example_builder import builder_changes
 from kernel_pipeline.kernel_sets.kernel_set import (
     CONV_DEFAULTS,
     GEMM_DEFAULTS,
@@ -22,16 +21,14 @@ from kernel_pipeline.runtime.errors import PipelineError, some_of
 
 NAME_MARK = "// kernel: "
 _NO_INCLUDE = "CK's builder reads one source file and follows no include, so paste this text there"
-_NO_SETTER = {
-    False: (
-        {"persistent": "persistent", "permute_n": "permute_n", "block_per_cu": "k_block_per_cu"}
-        | {f"vec_{x}": "vector widths" for x in "abc"}
-    ),
-    True: (
-        {"has_si": "split_image", "two_stage": "two_stage", "explicit_gemm": "explicit_gemm"}
-        | {f"pad_{x}": "pads that are off" for x in "mnk"}
-    ),
-}
+# What a declaration has no setter for.
+_LOST_IN_GEMM = {name: name for name in ("persistent", "permute_n")}
+_LOST_IN_GEMM |= {"block_per_cu": "k_block_per_cu"} | {f"vec_{x}": "vector widths" for x in "abc"}
+_LOST_IN_CONV = {name: name for name in ("two_stage", "explicit_gemm")}
+_LOST_IN_CONV |= {"has_si": "split_image"} | {f"pad_{x}": "pads that are off" for x in "mnk"}
+# CK's example_kernel_builder.py has these built in, whatever the arch.
+_BUILDER_WAVES = ((1, 4, 1), (2, 2, 1), (4, 1, 1))
+_BUILDER_WARP_TILES = 16
 
 
 @dataclass(frozen=True)
@@ -52,17 +49,15 @@ def declare(
     blocks: dict[bool, dict[str, list[str]]] = {}
     lost: Counter[str] = Counter()
     misread: dict[str, list[str]] = {}
-    for product in kernel_set.products:
-        for chunk in product.chunks():
-            kernels = chunk[keep(product, chunk)] if keep else chunk
-            for name, kernel in zip(
-                kernel_names(product, kernels), kernels.to_dict("records"), strict=True
-            ):
-                call = (_conv if product.is_conv else _gemm)(product, kernel)
-                blocks.setdefault(product.is_conv, {}).setdefault(call, []).append(name)
-                lost.update(_lost(product, kernel))
-                for change in builder_changes(product, kernel):
-                    misread.setdefault(change, []).append(name)
+    for product, chunk in kernel_set.chunks():
+        kernels = chunk[keep(product, chunk)] if keep else chunk
+        names = kernel_names(product, kernels)
+        for name, kernel in zip(names, kernels.to_dict("records"), strict=True):
+            call = _conv(product, kernel) if product.is_conv else _gemm(product, kernel)
+            blocks.setdefault(product.is_conv, {}).setdefault(call, []).append(name)
+            lost.update(_lost(product, kernel))
+            for change in _builder_changes(product, kernel):
+                misread.setdefault(change, []).append(name)
     if not blocks:
         raise PipelineError("there is no valid kernel to declare")
     warnings = [
@@ -92,9 +87,8 @@ def identifier(text: str) -> str:
 
 def _lost(product: Product, kernel: Mapping[str, Any]) -> set[str]:
     defaults = CONV_DEFAULTS if product.is_conv else GEMM_DEFAULTS
-    lost = {
-        what for name, what in _NO_SETTER[product.is_conv].items() if kernel[name] != defaults[name]
-    }
+    no_setter = _LOST_IN_CONV if product.is_conv else _LOST_IN_GEMM
+    lost = {what for name, what in no_setter.items() if kernel[name] != defaults[name]}
     if product.variant in ("stream_k", "batched", "grouped"):
         lost.add(f"the {product.variant} variant")
     if not product.is_conv and len(kernel["layout"]) > 3:
@@ -102,41 +96,47 @@ def _lost(product: Product, kernel: Mapping[str, Any]) -> set[str]:
     return lost
 
 
+def _builder_changes(product: Product, kernel: Mapping[str, Any]) -> Iterator[str]:
+    """Yields each way in which CK's example_kernel_builder.py departs from the declaration."""
+    if product.is_conv:
+        yield "reads a convolution's tile as (G, M, N), not as (M, N, K)"
+        return
+    if triple(kernel, "warp") not in _BUILDER_WAVES:
+        yield "replaces every wave layout but 1x4x1, 2x2x1 and 4x1x1"
+    rows, columns = (kernel[f"tile_{x}"] // max(kernel[f"warp_tile_{x}"], 1) for x in "mn")
+    if rows * columns > _BUILDER_WARP_TILES:
+        yield f"rewrites the warp tile where a tile holds more than {_BUILDER_WARP_TILES} of them"
+    if kernel["scheduler"] == "interwave" and kernel["pipeline"] in ("compv3", "compv4"):
+        yield "turns interwave into intrawave for compv3 and compv4"
+    if kernel["dtype_a"] != kernel["dtype_b"]:
+        yield "reads only the type of A"
+    if product.variant == "preshuffle":
+        yield "does not read preshuffle"
+
+
 def _gemm(product: Product, k: Mapping[str, Any]) -> str:
     signature = _dtype(k) + _call("layout", k["layout"][:3])
     if product.variant == "multi_d":
         signature += _call("elementwise", k["elementwise"], k["num_d"])
-    traits = _call("pad", *triple(k, "pad")) + _call("preshuffle", True) * (
-        product.variant == "preshuffle"
-    )
+    traits = _call("pad", *triple(k, "pad"))
+    if product.variant == "preshuffle":
+        traits += _call("preshuffle", True)
     return _add("Kernel", signature, k, traits, product.arch)
 
 
 def _conv(product: Product, k: Mapping[str, Any]) -> str:
-    signature = (
-        _dtype(k)
-        + _call("layout", k["layout"])
-        + _call("conv_type", product.variant)
-        + _call("dims", k["ndim_spatial"])
-    )
+    signature = _dtype(k) + _call("layout", k["layout"]) + _call("conv_type", product.variant)
+    signature += _call("dims", k["ndim_spatial"])
     traits = "\n             " + _call("vector_sizes", k["vec_a"], k["vec_b"], k["vec_c"])
-    traits += "".join(
-        _call(name, k[name]) for name in ("block_per_cu", "num_wave_groups", "num_groups_to_merge")
-    )
-    return _add(
-        "GroupedConv",
-        signature,
-        k,
-        traits + _call("double_smem_buffer", k["has_dsb"]),
-        product.arch,
-    )
+    for name in ("block_per_cu", "num_wave_groups", "num_groups_to_merge"):
+        traits += _call(name, k[name])
+    traits += _call("double_smem_buffer", k["has_dsb"])
+    return _add("GroupedConv", signature, k, traits, product.arch)
 
 
 def _add(prefix: str, signature: str, k: Mapping[str, Any], more: str, arch: str) -> str:
-    shape = "".join(
-        _call(setter, *triple(k, part))
-        for setter, part in (("tile", "tile"), ("wave", "warp"), ("warp", "warp_tile"))
-    )
+    parts = {"tile": "tile", "wave": "warp", "warp": "warp_tile"}
+    shape = "".join(_call(setter, *triple(k, part)) for setter, part in parts.items())
     traits = "".join(_call(name, k[name]) for name in ("pipeline", "scheduler", "epilogue"))
     builder = f"ck_tile::dispatcher::{prefix}"
     return (
@@ -153,6 +153,6 @@ def _dtype(k: Mapping[str, Any]) -> str:
 
 
 def _call(setter: str, *values: object) -> str:
-    """Every text here is a checked word, so quotes are enough."""
+    """Spells a setter's call. Every text here is a checked word, so quotes are enough."""
     texts = (f'"{value}"' if isinstance(value, str) else str(value).lower() for value in values)
     return f".{setter}({', '.join(texts)})"

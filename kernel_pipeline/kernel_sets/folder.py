@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common.files import atomic
+from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name
 from kernel_pipeline.runtime.model_key import safe_name
@@ -17,7 +18,7 @@ _LARGEST_BYTES = 2**16
 
 
 def write_folder(folder: Path, by_kernel: Mapping[str, Mapping[str, Any]]) -> list[Path]:
-    """Write one file a kernel, in place of an earlier export's. Returns the files that it removed.
+    """Writes one file a kernel, in place of an earlier export's. Gives the files that it removed.
 
     No file changes until all are drafted, so a full disk leaves the earlier export whole.
     """
@@ -38,7 +39,7 @@ def write_folder(folder: Path, by_kernel: Mapping[str, Mapping[str, Any]]) -> li
 
 
 def exported_kernels(folder: Path) -> dict[Path, str]:
-    """Give the kernel of each file that an export wrote. A copy by another name is the user's."""
+    """Gives the kernel of each file that an export wrote. A copy by another name is the user's."""
     found = {path: _marked_kernel(path) for path in sorted(folder.glob("*.json"))}
     return {path: name for path, name in found.items() if name and path.name == _file_name(name)}
 
@@ -48,9 +49,9 @@ def _file_name(kernel: str) -> str:
 
 
 def _marked_kernel(path: Path) -> str | None:
-    with suppress(OSError, ValueError, RecursionError):
+    with suppress(OSError, PipelineError):
         if path.is_file() and path.stat().st_size <= _LARGEST_BYTES:
-            content = json.loads(path.read_bytes())
+            content = read_json(path)
             if isinstance(content, dict) and isinstance(content.get(_KERNEL), str):
                 return content[_KERNEL]
     return None

@@ -37,6 +37,8 @@ CONV_DEFAULTS = COMMON_DEFAULTS | {
 }
 Chunks = Iterator[tuple["Product", pd.DataFrame]]
 _CHUNK = 500_000
+_WIDTHS = ("vec_a", "vec_b", "vec_c")
+_CONV_FLAGS = {"has_dsb": "dsb", "has_si": "si", "two_stage": "2stage"}
 _STOCK = pd.DataFrame(
     [dict(zip(NINE, (*tile, *stock_waves(tile).values()), strict=True)) for tile in STOCK_TILES]
 )
@@ -62,21 +64,20 @@ class Product:
         return prod(len(axis) for axis in self.axes.values())
 
     def chunks(self, most: int | None = None) -> Iterator[pd.DataFrame]:
-        """One row a kernel, and one column a parameter."""
+        """Yields the first `most` kernels in tables of one row a kernel."""
         end = min(self.count, most or self.count)
         values = {name: axis.values(most) for name, axis in self.axes.items()}
         for start in range(0, end, _CHUNK):
-            rest, columns = np.arange(start, min(start + _CHUNK, end)), dict[str, Any]()
+            rest = np.arange(start, min(start + _CHUNK, end))
+            columns: dict[str, Any] = {}
             for name, axis in reversed(self.axes.items()):
-                rest, place = (
-                    np.divmod(rest, len(axis))
-                    if len(axis) > 1
-                    else (rest, np.zeros(len(rest), np.int8))
-                )
+                index = np.zeros(len(rest), np.int8)
+                if len(axis) > 1:
+                    rest, index = np.divmod(rest, len(axis))
                 if isinstance(values[name][0], str):
-                    columns[name] = pd.Categorical.from_codes(place, values[name])
+                    columns[name] = pd.Categorical.from_codes(index, values[name])
                 else:
-                    columns[name] = np.array(values[name])[place]
+                    columns[name] = np.array(values[name])[index]
             if (stock := columns.pop("stock_tile", None)) is not None:
                 columns |= {name: _STOCK[name].to_numpy()[stock] for name in NINE}
             yield pd.DataFrame(columns, copy=False)
@@ -108,7 +109,7 @@ class KernelSet:
 
 
 def kernel_names(product: Product, kernels: pd.DataFrame) -> list[str]:
-    """As CK's dispatcher spells them."""
+    """Spells the kernels' names as CK's dispatcher does."""
     if product.name:
         return [product.name] * len(kernels)
     spell = _conv_name if product.is_conv else _gemm_name
@@ -126,40 +127,34 @@ def _triples(kernel: Mapping[str, Any]) -> list[str]:
 def _gemm_name(variant: str, k: Mapping[str, Any]) -> str:
     flags = [str(k[name]) for name in ("pad_m", "pad_n", "pad_k", "persistent")]
     traits = [k[name] for name in ("dtype_a", "layout", "pipeline", "epilogue", "scheduler")]
-    widths = [k[f"vec_{operand}"] for operand in "abc"]
+    widths = [k[name] for name in _WIDTHS]
+    vectors = "_vec{}_{}_{}".format(*widths) if any(widths) else ""
     suffix = {
         "standard": "",
-        "preshuffle": "_preshuffle" + "_permuteN" * k["permute_n"],
-        "stream_k": "_streamk" + f"_{k['reduction']}" * (k["reduction"] != "atomic"),
+        "preshuffle": "_preshuffle_permuteN" if k["permute_n"] else "_preshuffle",
+        "stream_k": "_streamk" if k["reduction"] == "atomic" else f"_streamk_{k['reduction']}",
         "multi_d": f"_multid_{k['elementwise']}_d{k['num_d']}",
     }.get(variant, f"_{variant}")
-    return (
-        "_".join(["gemm", *traits, *flags, *_triples(k)])
-        + "_vec{}_{}_{}".format(*widths) * any(widths)
-        + suffix
-    )
+    return "_".join(["gemm", *traits, *flags, *_triples(k)]) + vectors + suffix
+
+
+def has_stock_shape(k: Mapping[str, Any]) -> bool:
+    """Tells whether a convolution has CK's usual waves, vector widths and epilogue for its tile."""
+    usual = {name: CONV_DEFAULTS[name] for name in (*_WIDTHS, "epilogue")}
+    return all(k[name] == value for name, value in (usual | stock_waves(triple(k, "tile"))).items())
 
 
 def _conv_name(variant: str, k: Mapping[str, Any]) -> str:
-    options = f"_gm{k['num_groups_to_merge']}" * (k["num_groups_to_merge"] != 1)
-    options += "_dsb" * k["has_dsb"] + "_si" * k["has_si"] + "_2stage" * k["two_stage"]
-    tiles, ndim = _triples(k), f"{k['ndim_spatial']}d"
-    usual = all(k[name] == value for name, value in stock_waves(triple(k, "tile")).items())
-    widths = {name: k[name] for name in ("vec_a", "vec_b", "vec_c")}
-    if any(width != CONV_DEFAULTS[name] for name, width in widths.items()):
-        usual = False
-        options = "_vec{vec_a}_{vec_b}_{vec_c}".format(**widths) + options
-    if usual and k["epilogue"] == "cshuffle" and k["layout"] in ("nhwgc", "ndhwgc"):
+    tiles = _triples(k)
+    ndim = f"{k['ndim_spatial']}d"
+    if has_stock_shape(k) and k["layout"] in ("nhwgc", "ndhwgc"):
         parts = [variant, k["dtype_a"], ndim, tiles[0], k["pipeline"], k["scheduler"]]
     else:  # only the generated header's form has room for the rest
-        parts = [
-            variant.replace("forward", "fwd"),
-            k["dtype_a"],
-            k["layout"],
-            ndim,
-            k["pipeline"],
-            k["epilogue"],
-            k["scheduler"],
-            *tiles,
-        ]
-    return "_".join(["grouped_conv", *parts]) + options
+        parts = [variant.replace("forward", "fwd"), k["dtype_a"], k["layout"], ndim]
+        parts += [k["pipeline"], k["epilogue"], k["scheduler"], *tiles]
+    if any(k[name] != CONV_DEFAULTS[name] for name in _WIDTHS):
+        parts.append("vec{vec_a}_{vec_b}_{vec_c}".format_map(k))
+    if k["num_groups_to_merge"] != 1:
+        parts.append(f"gm{k['num_groups_to_merge']}")
+    parts += [mark for name, mark in _CONV_FLAGS.items() if k[name]]
+    return "_".join(["grouped_conv", *parts])

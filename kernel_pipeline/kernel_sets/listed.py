@@ -33,19 +33,21 @@ def listed_set(title: str, targets: list[str], names: Any) -> KernelSet:
 
 
 def describe_ck_kernel(name: str) -> tuple[str, dict[str, Any]] | None:
-    """The variant and every parameter of a CK GEMM or convolution, or None for another kernel."""
+    """Gives the variant and every parameter of a CK GEMM or convolution, and None of any other."""
     parsed = parse_name(name)
-    key, given = parsed.key, dict[str, Any](parsed.parameters)
+    key = parsed.key
+    given: dict[str, Any] = dict(parsed.parameters)
     if key.get("family") != "ck" or "other_options" in given:
         return None
     if key["op_type"] == "grouped_conv":
-        variant, defaults = key["variant"], CONV_DEFAULTS
+        variant = key["variant"]
     elif key["op_type"] in GEMM_VARIANTS and "variant" not in key and "split_k_factor" not in given:
-        variant, defaults = GEMM_VARIANTS[key["op_type"]], GEMM_DEFAULTS
+        variant = "stream_k" if "stream_k" in given else GEMM_VARIANTS[key["op_type"]]
         if "stream_k" in given:
-            variant, given["reduction"] = "stream_k", given["stream_k"]
+            given["reduction"] = given["stream_k"]
     else:
         return None
+    defaults = CONV_DEFAULTS if key["op_type"] == "grouped_conv" else GEMM_DEFAULTS
     values = {part: given.get(part, usual) for part, usual in defaults.items()}
     values |= {part: bool(values[part]) for part in values if isinstance(defaults[part], bool)}
     return variant, values | usual_dtypes(key["dtype"]) | {"layout": key.get("layout", "nhwgc")}

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -85,23 +86,19 @@ def is_valid(product: Product, kernels: pd.DataFrame, tables: Tables) -> np.ndar
 
 
 def faults(product: Product, kernels: pd.DataFrame, tables: Tables, warnings: list[str]) -> Faults:
-    """As in CK, a kernel that breaks one of the first two rules is judged no further."""
+    """Yields each rule, with a mask of the kernels that break it.
+
+    As in CK, a kernel that breaks one of the first two rules is judged no further.
+    """
     if (arch := tables.archs.get(product.arch)) is None:
-        yield (
-            f"CK does not know {product.arch}, only {', '.join(tables.archs)}",
-            np.ones(len(kernels), bool),
-        )
+        known = ", ".join(tables.archs)
+        yield f"CK does not know {product.arch}, only {known}", np.ones(len(kernels), bool)
         return
     k = _Kernels(kernels)
     operator = tables.operators.get(product.variant, tables.operators["gemm"])
     small = ((k.tile < operator.least) | (k.tile % operator.multiple > 0)).any(axis=1)
-    yield (
-        (
-            f"the tile must be at least {_text(operator.least)} and a multiple of"
-            f" {_text(operator.multiple)}"
-        ),
-        small,
-    )
+    sizes = f"at least {_text(operator.least)} and a multiple of {_text(operator.multiple)}"
+    yield f"the tile must be {sizes}", small
     unfit = ((k.waves < 1) | (k.warp_tile < 1) | (k.covered > k.tile)).any(axis=1) & ~small
     yield "waves × warp tile must be positive and fit in the tile", unfit
     if not arch.async_loads and k.has("pipeline", *tables.pipelines.asynchronous).any():
@@ -109,12 +106,9 @@ def faults(product: Product, kernels: pd.DataFrame, tables: Tables, warnings: li
             f"CK is not known to build {' or '.join(tables.pipelines.asynchronous)} for"
             f" {product.arch}. No rule bars them, so try one with `sweep --build-only`"
         )
-    for part in (
-        _shapes(product, k, arch, warnings),
-        _traits(product, k, arch, tables),
-        _tdm(product, k, arch),
-    ):
-        yield from ((rule, broken & ~small & ~unfit) for rule, broken in part)
+    shapes = _shapes(product, k, arch, warnings)
+    for rule, broken in chain(shapes, _traits(product, k, arch, tables), _tdm(product, k, arch)):
+        yield rule, broken & ~small & ~unfit
 
 
 class _Kernels:
@@ -130,10 +124,8 @@ class _Kernels:
     def has(self, name: str, *values: object) -> np.ndarray:
         return self.table[name].isin(values).to_numpy()
 
-    def begins(self, name: str, prefix: str) -> np.ndarray:
-        return self.has(
-            name, *(each for each in self.table[name].cat.categories if each.startswith(prefix))
-        )
+    def matches(self, name: str, pattern: str) -> np.ndarray:
+        return self.table[name].str.match(pattern).to_numpy(bool)
 
     def mapped(self, name: str, values: dict[str, float], default: float) -> np.ndarray:
         column = self.table[name].cat
@@ -144,23 +136,14 @@ def _shapes(product: Product, k: _Kernels, arch: Arch, warnings: list[str]) -> F
     listed = _among(k.waves, arch.waves)
     yield "the wave layout is not listed for the arch", ~listed
     if arch.gemm_waves and not product.is_conv:
-        yield (
-            f"GEMM takes only the wave layouts {', '.join(map(_text, arch.gemm_waves))}",
-            listed & ~_among(k.waves, arch.gemm_waves),
-        )
-    table = (
-        (arch.preshuffle_warp_tiles or {}) if product.variant == "preshuffle" else arch.warp_tiles
-    )
+        not_for_gemm = listed & ~_among(k.waves, arch.gemm_waves)
+        yield f"GEMM takes only the wave layouts {_text(*arch.gemm_waves)}", not_for_gemm
+    table = arch.preshuffle_warp_tiles if product.variant == "preshuffle" else arch.warp_tiles
     unlisted = np.zeros(len(k.table), bool)
-    for (a, b, acc), rows in k.table.groupby(
-        ["dtype_a", "dtype_b", "dtype_acc"], observed=True
-    ).indices.items():
-        tiles = (
-            table.get(a if a == b else f"{a}_{b}")
-            if acc == ("int32" if a == "int8" else "fp32")
-            else None
-        )
-        if tiles is None:
+    by_types = k.table.groupby(["dtype_a", "dtype_b", "dtype_acc"], observed=True)
+    for (a, b, acc), rows in by_types.indices.items():
+        tiles = (table or {}).get(a if a == b else f"{a}_{b}")
+        if tiles is None or acc != ("int32" if a == "int8" else "fp32"):
             warnings.append(
                 f"{product.arch} lists no warp tiles for {a}_{b}_{acc}, so they are not checked; an"
                 " unlisted one can build and return zeros"
@@ -170,109 +153,83 @@ def _shapes(product: Product, k: _Kernels, arch: Arch, warnings: list[str]) -> F
     yield "the warp tile is not listed for the arch and type", unlisted
     repeats, rest = np.divmod(k.tile, np.maximum(k.covered, 1))
     yield "the tile is not a multiple of waves × warp tile", (rest > 0).any(axis=1)
-    if not product.is_conv:
-        odd = ((k.warp_tile == 32) & (rest == 0) & (repeats > 1) & (repeats % 2 == 1))[:, :2].any(
-            axis=1
-        )
-        if product.variant == "batched":
-            yield "batched GEMM gives wrong results with an odd number of 32-wide warp tiles", odd
-        else:
-            yield (
-                "cshuffle gives wrong results with an odd number of 32-wide warp tiles",
-                odd & k.has("epilogue", "cshuffle"),
-            )
-        yield (
-            "a column-major C does not build",
-            k.has("layout", *(each for each in k.table["layout"].cat.categories if each[2] == "c")),
-        )
+    if product.is_conv:
+        return
+    odd_by_axis = (k.warp_tile == 32) & (rest == 0) & (repeats > 1) & (repeats % 2 == 1)
+    odd = odd_by_axis[:, :2].any(axis=1)
+    wrong = "gives wrong results with an odd number of 32-wide warp tiles"
+    if product.variant == "batched":
+        yield f"batched GEMM {wrong}", odd
+    else:
+        yield f"cshuffle {wrong}", odd & k.has("epilogue", "cshuffle")
+    yield "a column-major C does not build", k.matches("layout", "..c")
 
 
 def _traits(product: Product, k: _Kernels, arch: Arch, tables: Tables) -> Faults:
     named = tables.pipelines
     if product.variant == "preshuffle":
-        yield (
-            f"preshuffle needs the pipeline {' or '.join(named.for_preshuffle)}",
-            ~k.has("pipeline", *named.for_preshuffle),
-        )
+        other = ~k.has("pipeline", *named.for_preshuffle)
+        yield f"preshuffle needs the pipeline {' or '.join(named.for_preshuffle)}", other
     elif not product.is_conv:
-        yield (
-            "the pipeline is only for preshuffle GEMM",
-            k.has("pipeline", *named.only_for_preshuffle),
-        )
+        reserved = k.has("pipeline", *named.only_for_preshuffle)
+        yield "the pipeline is only for preshuffle GEMM", reserved
     elif product.variant != "forward":
-        yield (
-            f"backward convolution needs the pipeline {' or '.join(named.for_backward_conv)}",
-            ~k.has("pipeline", *named.for_backward_conv),
-        )
-    if product.variant == "forward":
+        needed = " or ".join(named.for_backward_conv)
+        other = ~k.has("pipeline", *named.for_backward_conv)
+        yield f"backward convolution needs the pipeline {needed}", other
+    else:
         compv4 = k.has("pipeline", "compv4")
         yield "convolution with compv4 needs double_smem_buffer", compv4 & ~k.has("has_dsb", True)
-        yield (
-            "convolution with compv4 takes only the tiles"
-            f" {', '.join(map(_text, tables.conv_compv4_tiles))}",
-            compv4 & ~_among(k.tile, tables.conv_compv4_tiles),
-        )
+        tiles = tables.conv_compv4_tiles
+        other = compv4 & ~_among(k.tile, tiles)
+        yield f"convolution with compv4 takes only the tiles {_text(*tiles)}", other
     if product.variant == "stream_k":
         yield "stream-K needs the cshuffle epilogue", ~k.has("epilogue", "cshuffle")
-    yield (
-        "the pipeline does not take the interwave scheduler",
-        k.has("scheduler", "interwave") & k.has("pipeline", *named.no_interwave),
-    )
+    interwave = k.has("scheduler", "interwave") & k.has("pipeline", *named.no_interwave)
+    yield "the pipeline does not take the interwave scheduler", interwave
     a, b = (k.mapped(name, BYTES, 2) for name in ("dtype_a", "dtype_b"))
     share = k.mapped("pipeline", named.lds_share, 1)
     if product.is_conv:
         share = np.where(k.has("has_dsb", True), np.minimum(share, 0.5), share)
-    needed = (k.tile[:, 0] * a + k.tile[:, 1] * np.maximum(a, b)) * k.tile[:, 2]
-    yield "the tiles need more LDS than the pipeline may use", needed > arch.lds_bytes * share
+    lds = (k.tile[:, 0] * a + k.tile[:, 1] * np.maximum(a, b)) * k.tile[:, 2]
+    yield "the tiles need more LDS than the pipeline may use", lds > arch.lds_bytes * share
 
 
 def _tdm(product: Product, k: _Kernels, arch: Arch) -> Faults:
-    tdm = k.begins("pipeline", "comp_tdm")
-    yield (
-        "the tdm epilogue and the comp_tdm pipelines go only together",
-        tdm != k.has("epilogue", "tdm"),
-    )
+    tdm = k.matches("pipeline", "comp_tdm")
+    unpaired = tdm != k.has("epilogue", "tdm")
+    yield "the tdm epilogue and the comp_tdm pipelines go only together", unpaired
     if not arch.cdna5:
         yield "comp_tdm pipelines give zeros on all but gfx1250", tdm
         return
+    intrawave = k.has("scheduler", "intrawave")
     persistent = False if product.is_conv else k.has("persistent", True)
-    yield (
-        "comp_tdm needs intrawave, no pads, and no persistence",
-        tdm & (~k.has("scheduler", "intrawave") | k.pads.any(axis=1) | persistent),
-    )
-    yield (
-        "comp_tdm_v2 needs exactly 4 waves",
-        k.has("pipeline", "comp_tdm_v2") & (k.waves.prod(axis=1) != 4),
-    )
-    if not product.is_conv:
-        asynchronous = k.has("pipeline", "comp_async")
-        plain = k.has("epilogue", "cshuffle") & k.begins("layout", "rc") & k.pads.all(axis=1)
-        yield (
-            "comp_async needs cshuffle, row-major A, column-major B and all pads",
-            asynchronous & ~plain,
-        )
-        deep = (k.warp_tile[:, :2] == 16).all(axis=1) & (k.warp_tile[:, 2] >= 128)
-        yield (
-            "comp_async needs a 16x16x128 warp tile for fp8 and bf8",
-            asynchronous & k.has("dtype_a", "fp8", "bf8") & ~deep,
-        )
-        eight = (
-            k.has("pipeline", "compv3")
-            & k.has("scheduler", "intrawave")
-            & (k.waves[:, :2].prod(axis=1) == 8)
-        )
-        yield "compv3 intrawave gives wrong results with 8 waves", eight
+    unsuited = tdm & (~intrawave | k.pads.any(axis=1) | persistent)
+    yield "comp_tdm needs intrawave, no pads, and no persistence", unsuited
+    not_four = k.waves.prod(axis=1) != 4
+    yield "comp_tdm_v2 needs exactly 4 waves", k.has("pipeline", "comp_tdm_v2") & not_four
+    if product.is_conv:
+        return
+    is_async = k.has("pipeline", "comp_async")
+    plain = k.has("epilogue", "cshuffle") & k.matches("layout", "rc") & k.pads.all(axis=1)
+    yield "comp_async needs cshuffle, row-major A, column-major B and all pads", is_async & ~plain
+    deep = (k.warp_tile[:, :2] == 16).all(axis=1) & (k.warp_tile[:, 2] >= 128)
+    shallow = is_async & k.has("dtype_a", "fp8", "bf8") & ~deep
+    yield "comp_async needs a 16x16x128 warp tile for fp8 and bf8", shallow
+    eight = k.has("pipeline", "compv3") & intrawave & (k.waves[:, :2].prod(axis=1) == 8)
+    yield "compv3 intrawave gives wrong results with 8 waves", eight
 
 
 def _among(triples: np.ndarray, listed: list[Triple]) -> np.ndarray:
     m, n, k = triples.T
-    return np.logical_or.reduce(
-        [np.zeros(len(m), bool), *((m == a) & (n == b) & (k == c) for a, b, c in listed)]
-    )
+    found = np.zeros(len(triples), bool)
+    for a, b, c in listed:
+        found |= (m == a) & (n == b) & (k == c)
+    return found
 
 
-def _text(triple: Triple) -> str:
-    return "x".join(map(str, triple))
+def _text(*triples: Triple) -> str:
+    return ", ".join("x".join(map(str, each)) for each in triples)
 
 
 def _first_names(

@@ -1,4 +1,4 @@
-"""One kernel as a tile_engine configuration in which every key has a single value."""
+"""Writes one kernel as a tile_engine configuration in which every key has a single value."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -6,19 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from kernel_pipeline.kernel_sets.kernel_set import (
-    CONV_DEFAULTS,
-    NINE,
-    Product,
-    kernel_names,
-    triple,
-)
+from kernel_pipeline.kernel_sets.kernel_set import Product, has_stock_shape, kernel_names, triple
 from kernel_pipeline.kernel_sets.listed import describe_ck_kernel, listed_set
 from kernel_pipeline.kernel_sets.reading import CONV_BLOCKS, GEMM_BLOCKS, Context, read_content
 from kernel_pipeline.kernel_sets.rules import faults
 from kernel_pipeline.kernel_sets.tables import Tables
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES, stock_waves
+from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES
 
 _BLOCK_VARIANTS = {"streamk_config": "stream_k", "multi_d_config": "multi_d"}
 
@@ -31,7 +25,7 @@ class Configurations:
 
 
 def configurations(names: list[str], arch: str, tables: Tables) -> Configurations:
-    """Give each kernel's configuration. Raises unless each reads back as that very kernel."""
+    """Gives each kernel's configuration. Raises unless each reads back as that very kernel."""
     listed = listed_set("", [arch], names)
     if listed.foreign:
         raise PipelineError(
@@ -46,7 +40,9 @@ def configurations(names: list[str], arch: str, tables: Tables) -> Configuration
         by_kernel[name] = _content(product, kernel)
         if _read_back(by_kernel[name], tables) != describe_ck_kernel(name):
             raise PipelineError(f"a tile_engine configuration cannot describe {name}")
-        for caveat in (*_broken_rules(product, table, tables), *_caveats(product, kernel)):
+        broken = [rule for rule, mask in faults(product, table, tables, []) if mask.any()]
+        dropped = [f"today's CK may drop or change these, as {rule}" for rule in broken]
+        for caveat in (*dropped, *_caveats(product, kernel)):
             caveats.setdefault(caveat, []).append(name)
     warnings = [f"{caveat}: {some_of(kernels, 3)}" for caveat, kernels in caveats.items()]
     return Configurations(by_kernel, warnings)
@@ -85,12 +81,6 @@ def _read_back(content: dict[str, Any], tables: Tables) -> tuple[str, dict[str, 
     return describe_ck_kernel(name)
 
 
-def _broken_rules(product: Product, table: pd.DataFrame, tables: Tables) -> Iterator[str]:
-    for rule, broken in faults(product, table, tables, []):
-        if broken.any():
-            yield f"today's CK may drop or change these, as {rule}"
-
-
 def _caveats(product: Product, kernel: Mapping[str, Any]) -> Iterator[str]:
     if not product.is_conv:
         if product.variant == "stream_k":
@@ -98,15 +88,8 @@ def _caveats(product: Product, kernel: Mapping[str, Any]) -> Iterator[str]:
         if kernel["permute_n"]:
             yield "CK's expand_sweep reads no permute_n, and builds these without it"
         return
-    tile = triple(kernel, "tile")
-    is_stock = (
-        tile in STOCK_TILES
-        and {name: kernel[name] for name in NINE[3:]} == stock_waves(tile)
-        and all(kernel[name] == CONV_DEFAULTS[name] for name in ("vec_a", "vec_b", "vec_c"))
-        and kernel["epilogue"] == "cshuffle"
-        and kernel["layout"] == "nhwgc"
-    )
-    if is_stock:
+    is_stock = triple(kernel, "tile") in STOCK_TILES and has_stock_shape(kernel)
+    if is_stock and kernel["layout"] == "nhwgc":
         yield (
             "CK's convolution sweep reads no tile from a file, and gives each of its own tiles:"
             " pass each file's `_filter` as --filter to keep only these"
