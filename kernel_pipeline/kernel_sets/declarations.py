@@ -55,7 +55,7 @@ def declare(
         for name, kernel in zip(names, kernels.to_dict("records"), strict=True):
             call = _conv(product, kernel) if product.is_conv else _gemm(product, kernel)
             blocks.setdefault(product.is_conv, {}).setdefault(call, []).append(name)
-            lost.update(_lost(product, kernel))
+            lost.update(sorted(_lost(product, kernel)))
             for change in _builder_changes(product, kernel):
                 misread.setdefault(change, []).append(name)
     if not blocks:

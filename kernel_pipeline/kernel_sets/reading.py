@@ -185,7 +185,7 @@ class _Reader:
         return _given_axes(self._content, "", keys, defaults)
 
     def _axes(self, blocks: dict[str, dict[str, str]], defaults: dict[str, Any]) -> dict[str, Axis]:
-        axes = {}
+        axes: dict[str, Axis] = {}
         for title, keys in blocks.items():
             block = self._block(title)
             self._check_keys(block, f"{title}.", keys, closed=title == "tile_config")
