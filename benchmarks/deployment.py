@@ -53,7 +53,6 @@ def measure(shared: Path, name: str, folder: Path) -> None:
     selector.save(folder / "m.kpmodel")
     export = ["export", "--format", "python", "--output", "picker", "--workspace", "workspace"]
     subprocess.run([*CLI, *export], cwd=folder, check=True)
-    subprocess.run([sys.executable, "-m", "compileall", "-q", "picker"], cwd=folder, check=True)
     problems = json.dumps(spread(TABLES[name], on_host=False, count=100))
     found: dict[str, list[list[float]]] = {way: [] for way in WAYS}
     for _ in range(ROUNDS):

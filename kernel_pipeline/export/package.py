@@ -1,6 +1,7 @@
 """The full model, for a program with no workspace: as one file, or as a Python package."""
 
 import keyword
+import py_compile
 import sys
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
 
 _MARK = "# Written by `kernel-pipeline export --format python`. The next export replaces it.\n"
+_BY_CONTENT = py_compile.PycInvalidationMode.CHECKED_HASH
 _MODEL = f"model{SUFFIX}"
 _INIT = f'''{_MARK}"""Picks a kernel: `selector.best(problem)`. It needs only numpy."""
 
@@ -55,6 +57,9 @@ def write_package(model: ModelFile, folder: Path) -> None:
         if not path.is_file() or path.read_bytes() != content:
             with atomic(path) as draft:
                 draft.write_bytes(content)
+            if path.suffix == ".py":
+                # A serving image is often read-only, and compiling would double each start.
+                py_compile.compile(str(path), dfile=str(name), invalidation_mode=_BY_CONTENT)
     for path in (folder / "_runtime").rglob("*.py"):
         if path.relative_to(folder) not in files:
             path.unlink()
