@@ -15,9 +15,9 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.backends import load_driver
 from kernel_pipeline.measure.messages import Prepare, Timing
-from kernel_pipeline.measure.operands import Operands
 from kernel_pipeline.measure.target import BenchmarkTarget
-from kernel_pipeline.measure.timing import time_in_turns
+from kernel_pipeline.measure.worker.operands import Operands
+from kernel_pipeline.measure.worker.timing import time_in_turns
 from kernel_pipeline.store.workspace import Workspace
 
 # QKV, output, up and down projections of 8B and 70B Llama models, from decode to prefill.

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from kernel_pipeline.common.files import atomic, write_text
-from kernel_pipeline.measure.child import WorkerProcess
 from kernel_pipeline.measure.messages import Failure, Step
+from kernel_pipeline.measure.worker.process import WorkerProcess
 from kernel_pipeline.runtime.values import digest
 
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from kernel_pipeline.common.intervals import RESAMPLES
 from kernel_pipeline.common.settings import TimingSettings, ValidationSettings
-from kernel_pipeline.measure.bench import Measurement, NotPrepared
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
-from kernel_pipeline.measure.runner import Runner
+from kernel_pipeline.measure.runner import Measurement, NotPrepared, Runner
 from kernel_pipeline.runtime.errors import PipelineError
 
 _FINALISTS = 4

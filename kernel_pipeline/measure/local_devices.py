@@ -13,14 +13,14 @@ from filelock import FileLock, Timeout
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.measure.backends import GPU_DRIVERS, load_driver
-from kernel_pipeline.measure.child import WorkerProcess
 from kernel_pipeline.measure.diagnosis import Diagnosis, diagnose
 from kernel_pipeline.measure.identity import LocalDevice, identify
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, Probe
+from kernel_pipeline.measure.worker.process import WorkerProcess
 from kernel_pipeline.runtime.device import DeviceProperties
 from kernel_pipeline.runtime.errors import PipelineError
 
-WORKER = "kernel_pipeline.measure.worker"
+WORKER = "kernel_pipeline.measure.worker.main"
 # Not TMPDIR: every user and workspace on the host must find the same lock.
 LOCK_FOLDER = Path("/tmp/kernel-pipeline-locks")
 _PROBE_SECONDS = 60

@@ -1,55 +1,101 @@
-"""One family on the cards of one device: builds what some problems need, then measures them."""
+"""The interface through which sweeps and validations time kernels."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
 from queue import SimpleQueue
+from statistics import median
 from typing import TypeVar
 
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.bench import Measurement
-from kernel_pipeline.measure.messages import DeviceInfo, ProblemSpec
+from kernel_pipeline.measure.messages import DeviceInfo, Failure, ProblemSpec
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.values import Value
 
-Task = tuple[ProblemSpec, Sequence[str]]
+
+@dataclass(frozen=True)
+class Kernel:
+    """One configuration of a family. Kernels of one name are equal."""
+
+    name: str
+    identity: str = field(compare=False)
+    """The same for every spelling of the name."""
+    key: dict[str, str] = field(compare=False)
+    """The parts of its model key, but for the device."""
+    parameters: dict[str, Value] = field(compare=False)
+
+    @classmethod
+    def named(cls, name: str) -> "Kernel":
+        """Reads a name that comes from a user or from a stored model."""
+        parsed = parse_name(name)
+        return cls(name, parsed.identity, parsed.key, parsed.parameters)
+
+
+Task = tuple[ProblemSpec, Sequence[Kernel]]
 """A problem, and the kernels to run on it."""
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+@dataclass(frozen=True)
+class Measurement:
+    samples_ms: list[float] = field(default_factory=list)
+    failure: Failure | None = None
+    registers: int | None = None
+    spills: int | None = None
+    is_replayed: bool = False
+
+    @property
+    def latency_ms(self) -> float | None:
+        return median(self.samples_ms) if self.samples_ms else None
+
+
+class NotPrepared(PipelineError):
+    """The problem's operands could not be set up. That is no kernel's fault."""
+
+
 class Runner(ABC):
-    """One card, held by this process alone."""
+    """Times kernels on one card, which this process alone holds."""
 
     card: DeviceInfo
     method: str
 
     @abstractmethod
     def measure(
-        self, work: ProblemSpec, kernels: Sequence[str], timing: TimingSettings
+        self, problem: ProblemSpec, kernels: Sequence[Kernel], timing: TimingSettings
     ) -> list[Measurement]:
         """Times the kernels in turns. A kernel that is listed twice is timed twice."""
 
 
-def spread_over(
-    sessions: Sequence[Runner], job: Callable[[Runner, Item], Result], items: Iterable[Item]
+def refuse_replays(measurements: Iterable[Measurement]) -> None:
+    """Raises unless every measurement comes from hardware, as drops and verdicts must."""
+    if any(each.is_replayed for each in measurements):
+        raise PipelineError("a replayed timing is no hardware result")
+
+
+def map_on_runners(
+    runners: Sequence[Runner], job: Callable[[Runner, Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
-    """Each item goes to the next free card. Results come as they are ready."""
-    if len(sessions) == 1:
-        yield from (job(sessions[0], item) for item in items)
+    """Gives each item to the next free runner, and yields the results as they are ready."""
+    if len(runners) == 1:
+        yield from (job(runners[0], item) for item in items)
         return
     free: SimpleQueue[Runner] = SimpleQueue()
-    for session in sessions:
-        free.put(session)
+    for runner in runners:
+        free.put(runner)
 
-    def on_a_free_card(item: Item) -> Result:
-        session = free.get()
+    def on_a_free_runner(item: Item) -> Result:
+        runner = free.get()
         try:
-            return job(session, item)
+            return job(runner, item)
         finally:
-            free.put(session)
+            free.put(runner)
 
-    pool = ThreadPoolExecutor(len(sessions))
+    pool = ThreadPoolExecutor(len(runners))
     try:
-        for done in as_completed([pool.submit(on_a_free_card, item) for item in items]):
+        for done in as_completed([pool.submit(on_a_free_runner, item) for item in items]):
             yield done.result()
     finally:
         pool.shutdown(cancel_futures=True)

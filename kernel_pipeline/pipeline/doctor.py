@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.families.own import OwnFamily
+from kernel_pipeline.measure.families.builtin import OwnFamily
 from kernel_pipeline.measure.families.table import FAMILIES
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_gpus, find_host

@@ -9,7 +9,7 @@ import pytest
 from kernel_pipeline import Selector
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.bench import NotPrepared
+from kernel_pipeline.measure.runner import NotPrepared
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.validation.sampling import fresh_trials
 from kernel_pipeline.pipeline.validation.validate import validate

@@ -7,12 +7,11 @@ import pytest
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.measure.bench import Measurement
 from kernel_pipeline.measure.comparison import Comparison, Trial
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.messages import Failure, ProblemSpec, Timing
-from kernel_pipeline.measure.runner import Runner
-from kernel_pipeline.measure.timing import time_in_turns
+from kernel_pipeline.measure.runner import Measurement, Runner
+from kernel_pipeline.measure.worker.timing import time_in_turns
 from kernel_pipeline.pipeline.validation.validate import settle
 
 SETTINGS = Settings().validation

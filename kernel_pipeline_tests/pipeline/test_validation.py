@@ -13,10 +13,9 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.definitions import build_definitions
 from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter
-from kernel_pipeline.measure.bench import Measurement
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.runner import Runner
+from kernel_pipeline.measure.runner import Measurement, Runner
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.stages import unpublished, unvalidated
 from kernel_pipeline.pipeline.validation.validate import validate

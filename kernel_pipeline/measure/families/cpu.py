@@ -15,7 +15,7 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.host import processor_facts
 from kernel_pipeline.measure.builds import Recipe
 from kernel_pipeline.measure.families.base import Capabilities
-from kernel_pipeline.measure.families.own import (
+from kernel_pipeline.measure.families.builtin import (
     CONV_FIELDS,
     OwnFamily,
     conv_arguments,

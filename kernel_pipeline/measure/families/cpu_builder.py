@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 from kernel_pipeline.measure.builds import BuildRequest
-from kernel_pipeline.measure.child import serve
 from kernel_pipeline.measure.families.cpu import compiler
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.worker.process import serve
 
 
 def build(order: BuildRequest) -> dict[str, object]:

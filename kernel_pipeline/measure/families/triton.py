@@ -11,18 +11,18 @@ from msgspec.structs import replace
 from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.measure.builds import Knobs, Recipe
-from kernel_pipeline.measure.child import WorkerProcess
 from kernel_pipeline.measure.families.base import Capabilities
-from kernel_pipeline.measure.families.configurations import configurations
-from kernel_pipeline.measure.families.own import (
+from kernel_pipeline.measure.families.builtin import (
     CONV_FIELDS,
     OwnFamily,
     conv_arguments,
     kernel_prefix,
 )
+from kernel_pipeline.measure.families.configurations import configurations
 from kernel_pipeline.measure.messages import Failure, Plan, ProblemSpec, Step
-from kernel_pipeline.measure.operands import COMPARE_BLOCK
-from kernel_pipeline.measure.reference import reference_for
+from kernel_pipeline.measure.ops import reference_for
+from kernel_pipeline.measure.worker.operands import COMPARE_BLOCK
+from kernel_pipeline.measure.worker.process import WorkerProcess
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.builtin import AMD_KNOBS
 from kernel_pipeline.runtime.ops import GEMM

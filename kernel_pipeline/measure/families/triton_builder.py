@@ -14,9 +14,9 @@ from triton.compiler import ASTSource
 
 from kernel_pipeline.common.archs import arch_defaults, is_amd
 from kernel_pipeline.measure.builds import BuildRequest, Knobs
-from kernel_pipeline.measure.child import serve
 from kernel_pipeline.measure.families import triton_kernels
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.worker.process import serve
 
 _ONLY_TELLS = re.compile(
     "DUMP|PRINT|TIMING|DIAGNOSTICS|DEBUG_ONLY|LLVM_DEBUG|REPRODUCER|STACKTRACE|FRONT_END"

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_pipeline.data.faults import FAILED, WRONG_RESULT
-from kernel_pipeline.measure.bench import Measurement
 from kernel_pipeline.measure.messages import ProblemSpec
+from kernel_pipeline.measure.runner import Measurement
 from kernel_pipeline.runtime.ops import OPS
 
 Pair = tuple[tuple[int, ...], str]

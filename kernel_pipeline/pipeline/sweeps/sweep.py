@@ -10,11 +10,10 @@ from pathlib import Path
 from kernel_pipeline.common.devices import record_detected
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.measure.bench import Measurement, NotPrepared
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.refusals import screen
-from kernel_pipeline.measure.runner import Runner, Task, spread_over
+from kernel_pipeline.measure.runner import Measurement, NotPrepared, Runner, Task, spread_over
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.sweeps.journal import Journal
 from kernel_pipeline.runtime.errors import PipelineError

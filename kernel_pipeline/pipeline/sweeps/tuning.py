@@ -14,10 +14,9 @@ from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import normalize_file
-from kernel_pipeline.measure.bench import Measurement
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.messages import ProblemSpec
-from kernel_pipeline.measure.runner import Task
+from kernel_pipeline.measure.runner import Measurement, Task
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.sweeps.journal import Journal

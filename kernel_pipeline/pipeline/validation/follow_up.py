@@ -9,10 +9,10 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.faults import FAILED, NOT_ONE_PAIR, WRONG_RESULT
 from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.validations import FATAL
-from kernel_pipeline.measure.bench import NotPrepared
 from kernel_pipeline.measure.comparison import Comparison
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.runner import NotPrepared
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector

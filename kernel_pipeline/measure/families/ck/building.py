@@ -15,10 +15,10 @@ from typing import Any
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.kernel_sets.kernel_set import NINE
 from kernel_pipeline.kernel_sets.listed import describe_ck_kernel
-from kernel_pipeline.measure.child import WorkerProcess
 from kernel_pipeline.measure.families.ck import build_log, relay
 from kernel_pipeline.measure.families.ck.checkout import MODULES, Checkout
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.worker.process import WorkerProcess
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.values import digest

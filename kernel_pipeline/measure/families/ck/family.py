@@ -17,8 +17,6 @@ from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.bench import Measurement, NotPrepared
-from kernel_pipeline.measure.child import WorkerProcess, last_words
 from kernel_pipeline.measure.families.base import Capabilities, Family
 from kernel_pipeline.measure.families.ck import relay
 from kernel_pipeline.measure.families.ck.building import build_kernels
@@ -26,7 +24,8 @@ from kernel_pipeline.measure.families.ck.checkout import WORKERS, Checkout
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import exclusive
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, ProblemSpec
-from kernel_pipeline.measure.runner import Runner, Task
+from kernel_pipeline.measure.runner import Measurement, NotPrepared, Runner, Task
+from kernel_pipeline.measure.worker.process import WorkerProcess, last_words
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import CONV, GEMM
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS

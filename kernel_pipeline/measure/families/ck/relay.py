@@ -7,8 +7,8 @@ import tempfile
 
 from msgspec import Struct
 
-from kernel_pipeline.measure.child import serve
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.worker.process import serve
 
 
 class Start(Struct, tag=True):

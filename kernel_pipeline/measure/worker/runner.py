@@ -2,11 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from statistics import median
 
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.child import WorkerProcess
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import WORKER
 from kernel_pipeline.measure.messages import (
@@ -20,27 +17,13 @@ from kernel_pipeline.measure.messages import (
     Time,
     Timing,
 )
+from kernel_pipeline.measure.runner import Measurement, NotPrepared
+from kernel_pipeline.measure.worker.process import WorkerProcess
 from kernel_pipeline.runtime.errors import PipelineError
 
 _MIN_FLUSH_BYTES = 256 * 2**20
 _SETUP_SECONDS = 600
 _OUT_OF_MEMORY = re.compile("(?i)out.?of.?memory")
-
-
-@dataclass(frozen=True)
-class Measurement:
-    samples_ms: list[float] = field(default_factory=list)
-    failure: Failure | None = None
-    registers: int | None = None
-    spills: int | None = None
-
-    @property
-    def latency_ms(self) -> float | None:
-        return median(self.samples_ms) if self.samples_ms else None
-
-
-class NotPrepared(PipelineError):
-    """The problem's operands could not be set up. That is no kernel's fault."""
 
 
 class Bench:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from kernel_pipeline.measure.backends.base import Call, Driver
 from kernel_pipeline.measure.messages import Failure, Plan, Prepare
-from kernel_pipeline.measure.reference import reference_for
+from kernel_pipeline.measure.ops import reference_for
 
 COMPARE_BLOCK = 4096
 _POISON = 0xFF  # NaN in every float type

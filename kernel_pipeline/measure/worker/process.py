@@ -74,7 +74,7 @@ class WorkerProcess:
                 process.wait()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
+        paths = [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]
         importable = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by stop()
         self._process = subprocess.Popen(

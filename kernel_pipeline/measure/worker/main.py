@@ -1,10 +1,10 @@
 """The process that touches the device. A fault in a kernel ends this process and no other."""
 
 from kernel_pipeline.measure.backends import load_driver
-from kernel_pipeline.measure.child import serve
 from kernel_pipeline.measure.messages import Check, Failure, Open, Prepare, Probe, Time
-from kernel_pipeline.measure.operands import Operands
-from kernel_pipeline.measure.timing import time_in_turns
+from kernel_pipeline.measure.worker.operands import Operands
+from kernel_pipeline.measure.worker.process import serve
+from kernel_pipeline.measure.worker.timing import time_in_turns
 
 Request = Probe | Open | Prepare | Check | Time
 

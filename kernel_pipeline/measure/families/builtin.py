@@ -10,13 +10,13 @@ from pathlib import Path
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.bench import Bench, Measurement
 from kernel_pipeline.measure.builds import Builds, Recipe
 from kernel_pipeline.measure.families.base import Family
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import exclusive
 from kernel_pipeline.measure.messages import Failure, Plan, ProblemSpec, Step
-from kernel_pipeline.measure.runner import Runner, Task
+from kernel_pipeline.measure.runner import Measurement, Runner, Task
+from kernel_pipeline.measure.worker.runner import Bench
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.builtin import parse_builtin
 from kernel_pipeline.runtime.ops import CONV
