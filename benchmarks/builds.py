@@ -11,6 +11,7 @@ from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.store.workspace import Workspace
 
 # Aligned sizes are pipelined most deeply, and so need the most shared memory.
@@ -20,13 +21,14 @@ PROBLEMS = {
 }
 
 
-def count(subject: BenchmarkTarget, device: Device, problem: dict[str, int]) -> str:
-    work, kernels = subject.work(problem), subject.kernels(device)
-    subject.family.build(device, [(work, kernels)], Observer())
+def count(target: BenchmarkTarget, device: Device, fields: dict[str, int]) -> str:
+    problem = target.problem(fields)
+    kernels = target.kernels(device)
+    target.family.build(device, [(problem, kernels)], Observer())
     steps = []
     for kernel in kernels:
         with suppress(Failure):
-            steps.append(subject.family.plan(kernel, work, device).steps[0])
+            steps.append(target.family.plan(kernel, problem, device).steps[0])
     fit = sum(step.shared_bytes <= device.lds_capacity for step in steps)
     spill = sum(bool(step.spills) for step in steps)
     return f"{len(kernels)} listed, {len(steps)} built, {fit} fit, {spill} spill"
@@ -42,11 +44,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         workspace = Workspace.open(given.workspace or scratch)
         for device in map(Catalog.load(workspace.settings).named, given.devices):
-            for op, problem in PROBLEMS.items():
+            for op, fields in PROBLEMS.items():
                 layout = given.layout if op == "gemm" else None
-                subject = BenchmarkTarget.choose(workspace, "triton", op, None, given.dtype, layout)
-                found = count(subject, device, problem)
-                print(f"{subject.family.toolchain()}, {device.arch} {op}: {found}", flush=True)
+                target = choose_target(workspace, "triton", op, None, given.dtype, layout)
+                found = count(target, device, fields)
+                print(f"{target.family.toolchain()}, {device.arch} {op}: {found}", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from common import CLI, Cost, cost_of, options
 
 from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES
 from kernel_pipeline.runtime.ops import CONV
-from kernel_pipeline.workloads.synthetic import spread
+from kernel_pipeline.workloads.synthetic import synthetic_problems
 
 ROWS = 1_000_000
 
@@ -30,7 +30,7 @@ def conv_csv(path: Path, rows: int) -> Path:
     problems = pd.DataFrame(
         [
             CONV.defaults | each
-            for each in spread("grouped_conv", on_host=False, count=rows // len(names))
+            for each in synthetic_problems("grouped_conv", on_host=False, count=rows // len(names))
         ]
     )
     table = pd.DataFrame({"kernel": names}).merge(
@@ -45,7 +45,7 @@ def conv_csv(path: Path, rows: int) -> Path:
 
 def sweep_json(path: Path, rows: int) -> Path:
     problems, random, results = (
-        spread("gemm_universal", on_host=False, count=rows // 1000),
+        synthetic_problems("gemm_universal", on_host=False, count=rows // 1000),
         np.random.default_rng(0),
         [],
     )
@@ -102,7 +102,7 @@ def tuning_log(path: Path, rows: int, samples: str = "") -> Path:
             "DataType\tOutDataType\tChip\tnumCU\tTransA\tTransB\tG\tM\tK\tN\tPerfConfig\tTFlops\tMeasurementsMs\n"
         )
         for p, config in product(
-            spread("gemm_universal", on_host=False, count=rows // len(configs)), configs
+            synthetic_problems("gemm_universal", on_host=False, count=rows // len(configs)), configs
         ):
             file.write(
                 f"f16\tf16\tgfx942\t304\tFalse\tTrue\t1\t{p['m']}\t{p['k']}\t{p['n']}\t{config}\t{next(speeds)}\t{samples}\n"

@@ -21,7 +21,7 @@ from kernel_pipeline.pipeline.stages import (
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.synthetic import spread
+from kernel_pipeline.workloads.synthetic import synthetic_problems
 
 
 def table(
@@ -42,7 +42,7 @@ def table(
 
 def drops(shared: Path, workspace: Workspace) -> None:
     problems, tiles = (
-        spread("gemm_universal", on_host=False, count=100),
+        synthetic_problems("gemm_universal", on_host=False, count=100),
         list(product((32, 64, 128), (32, 64, 128), (32, 64))),
     )
     with socket.socket() as free:
@@ -77,7 +77,7 @@ def drops(shared: Path, workspace: Workspace) -> None:
 def tick(shared: Path, workspace: Workspace) -> None:
     """Files are linked copies of ten drops, since an unchanged file is never opened."""
     tiles = list(product((32, 64), (32, 64), (32, 64)))
-    for night, problem in enumerate(spread("gemm_universal", on_host=False, count=10)):
+    for night, problem in enumerate(synthetic_problems("gemm_universal", on_host=False, count=10)):
         first = workspace.inbox / "mi300x" / f"night{night}" / "0.csv"
         first.parent.mkdir(parents=True)
         table([problem], tiles).to_csv(first, index=False)
@@ -96,7 +96,7 @@ def rows(shared: Path, workspace: Workspace) -> None:
     tiles = list(product(range(16, 176, 16), range(16, 176, 16), (16, 32, 48, 64, 96)))
     path = workspace.inbox / "mi300x" / "all.parquet"
     path.parent.mkdir()
-    table(spread("gemm_universal", on_host=False, count=20_000), tiles).to_parquet(path)
+    table(synthetic_problems("gemm_universal", on_host=False, count=20_000), tiles).to_parquet(path)
     print(
         f"ten million rows under one key: {cost_of(*CLI, 'run', '--workspace', workspace.root)}",
         flush=True,

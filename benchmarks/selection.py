@@ -19,12 +19,12 @@ from sklearn.cluster import KMeans
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.expectations import first_pick_efficiency
 from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.training.acquisition import next_pairs, round_ends
 from kernel_pipeline.training.cross_validation import cross_validate, folds_of
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.metrics import metrics_of
-from kernel_pipeline.workloads.synthetic import spread
+from kernel_pipeline.workloads.synthetic import synthetic_problems
 
 SETTINGS = Settings().training
 TILED = ("h200 GEMM", "h200 conv", "CK conv")
@@ -44,15 +44,16 @@ def compare(
     if recipe:
         scores["CK's recipe"] = [by_recipe(data, split(data)) for data in sets]
     figures = metrics_of(found[0]["model"])
-    more = f"; shortlist {figures.shortlist}, speed error {figures.speed_error_median:.1%}" * (
-        len(sets) == 1
-    )
+    more = ""
+    if len(sets) == 1:
+        more = f"; shortlist {figures.shortlist}, speed error {figures.speed_error_median:.1%}"
     cells = "; ".join(f"{name} {cell(*each)}" for name, each in scores.items())
     print(f"{title}, {sum(map(len, scores['model']))} problems: {cells}{more}", flush=True)
 
 
 def by_recipe(data: TrainingSet, folds: np.ndarray) -> np.ndarray:
-    cost, fold = np.full(len(data.pairs), np.nan), folds[data.problem]
+    cost = np.full(len(data.pairs), np.nan)
+    fold = folds[data.problem]
     for held in np.unique(folds[folds >= 0]):
         scored = np.flatnonzero(data.works & (fold == held))
         booster = ck_recipe.fit(data, np.flatnonzero(data.works & (fold != held)), scored)
@@ -65,7 +66,8 @@ def by_training_on(data: TrainingSet, choose: Callable[[np.ndarray], np.ndarray]
 
     `choose` takes a mask of the training problems, and gives one of the pairs to learn from.
     """
-    trainer, folds = Trainer(data, SETTINGS), folds_of(data, 5)
+    trainer = Trainer(data, SETTINGS)
+    folds = folds_of(data, 5)
     cost = np.full(len(data.pairs), np.nan)
     for fold in range(5):
         rows = np.flatnonzero((folds == fold)[data.problem])
@@ -127,7 +129,7 @@ def kernels(shared: Path) -> None:
 
 
 def budget(shared: Path) -> None:
-    """A replay of recorded tables: a strategy sees a timing only once it has chosen that pair."""
+    """Replays recorded tables: a strategy sees a timing only once it has chosen that pair."""
     for name in TILED[:2]:
         (data,) = training_sets(shared, name)
         cells = [
@@ -143,17 +145,7 @@ def budget(shared: Path) -> None:
 
 
 def _chosen(data: TrainingSet, known: np.ndarray) -> np.ndarray:
-    measured, everything = np.zeros(len(data.pairs), bool), np.arange(len(data.kernels))
-    for end in round_ends(known[data.problem].sum() // 10):
-        pairs = next_pairs(
-            data.with_pairs(measured),
-            np.flatnonzero(known),
-            everything,
-            end - measured.sum(),
-            SETTINGS,
-        )
-        measured[data.find_pairs(*pairs)] = True
-    return measured
+    return replay_budget_sweep(data, known, known[data.problem].sum() // 10, Settings())
 
 
 def _whole(data: TrainingSet, known: np.ndarray) -> np.ndarray:
@@ -177,7 +169,8 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
 
 def speed(shared: Path) -> None:
     for name in TILED[:2]:
-        (data,), boosters = training_sets(shared, name), []
+        (data,) = training_sets(shared, name)
+        boosters = []
         theirs = seconds(lambda: boosters.append(ck_recipe.fit(data, np.flatnonzero(data.works))))
         ours = seconds(lambda: Trainer(data, SETTINGS).fit(), 3)
         print(
@@ -186,14 +179,15 @@ def speed(shared: Path) -> None:
         )
         with tempfile.TemporaryDirectory() as folder:
             selector = trained(Workspace.open(folder), shared, name)
-        problem, rows = data.problems.iloc[7].to_dict(), np.flatnonzero(data.problem == 7)
+        problem = data.problems.iloc[7].to_dict()
+        rows = np.flatnonzero(data.problem == 7)
         theirs = seconds(lambda: boosters[0].predict(ck_recipe.features(data, rows)), 50)
         ours = seconds(partial(selector.best, problem), 500)
         print(
             f"{name}, best of {len(rows)}: {1e3 * ours:.2f} ms against {1e3 * theirs:.1f} ms,"
             f" {theirs / ours:.1f} times faster"
         )
-        many = spread(data.about.key.op_type, on_host=False, count=10_000)
+        many = synthetic_problems(data.about.key.op_type, on_host=False, count=10_000)
         print(
             f"{name}, 10,000 problems in one call:"
             f" {seconds(partial(selector.rank_many, many)):.1f} s",

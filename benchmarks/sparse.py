@@ -12,8 +12,8 @@ from common import options, training_sets
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
 from kernel_pipeline.runtime.model import Model
-from kernel_pipeline.training.acquisition import next_pairs, round_ends
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.train import train, with_measured_pairs
 
@@ -22,7 +22,7 @@ SPLITS = range(100, 105)
 
 
 def part_of(whole: TrainingSet, keep: np.ndarray, absent: str) -> TrainingSet:
-    """The table as a user would have it, with no trace of the kernels that it lacks."""
+    """Gives the table as a user would have it, with no trace of the kernels that it lacks."""
     part = replace(whole.with_pairs(keep), origins=whole.origins.assign(absent=absent))
     return part.without_kernels(np.delete(whole.kernels.index, np.unique(part.kernel)))
 
@@ -61,11 +61,8 @@ def cut(whole: TrainingSet) -> None:
 
 
 def budget(whole: TrainingSet) -> None:
-    known, measured = known_problems(whole, SPLITS[-1]), np.zeros(len(whole.pairs), bool)
-    pool = (np.flatnonzero(known), np.arange(len(whole.kernels)))
-    for end in round_ends(300):
-        pairs = next_pairs(whole.with_pairs(measured), *pool, end - measured.sum(), SETTINGS)
-        measured[whole.find_pairs(*pairs)] = True
+    known = known_problems(whole, SPLITS[-1])
+    measured = replay_budget_sweep(whole, known, 300, Settings())
     claims("300 pairs", whole, known, part_of(whole, measured, "untried"))
 
 

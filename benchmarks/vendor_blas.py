@@ -13,11 +13,11 @@ import torch
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.backends import load_driver
+from kernel_pipeline.measure.backends import load_backend
 from kernel_pipeline.measure.messages import Prepare, Timing
-from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.measure.worker.operands import Operands
 from kernel_pipeline.measure.worker.timing import time_in_turns
+from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.store.workspace import Workspace
 
 # QKV, output, up and down projections of 8B and 70B Llama models, from decode to prefill.
@@ -34,45 +34,47 @@ def main() -> None:
     parser.add_argument("--workspace", help="reuse this workspace's build cache")
     options = parser.parse_args()
     workspace = Workspace.open(options.workspace or tempfile.mkdtemp())
-    subject = BenchmarkTarget.choose(
-        workspace, "triton", "gemm_universal", dtype=options.dtype, layout="rcr"
-    )
-    cards = subject.cards(Catalog.load(workspace.settings), None)
-    kernels = subject.kernels(cards[0].device)
-    works = {
-        shape: subject.work(dict(zip("mnk", shape, strict=True)))
+    target = choose_target(workspace, "triton", "gemm_universal", dtype=options.dtype, layout="rcr")
+    cards = target.cards(Catalog.load(workspace.settings))
+    kernels = target.kernels(cards[0].device)
+    problems = {
+        shape: target.problem(dict(zip("mnk", shape, strict=True)))
         for shapes in SHAPES.values()
         for shape in shapes
     }
-    tasks = [(work, kernels) for work in works.values()]
+    tasks = [(problem, kernels) for problem in problems.values()]
     dtype = torch.float16 if options.dtype == "fp16" else torch.bfloat16
     ratios = {}
-    family, device = subject.family, cards[0].device
-    with family.open(cards[:1], tasks, Observer(print)) as (session,):
-        driver = load_driver(session.card.driver)
-        driver.open(session.card.index, 512 * 2**20)
-        operands = Operands(driver)
-        print(f"{session.card.product}, {subject.family.toolchain()}, torch {torch.__version__}")
+    family = target.family
+    device = cards[0].device
+    with family.open(cards[:1], tasks, Observer(print)) as (runner,):
+        backend = load_backend(runner.card.driver)
+        backend.open(runner.card.index, 512 * 2**20)
+        operands = Operands(backend)
+        print(f"{runner.card.product}, {target.family.toolchain()}, torch {torch.__version__}")
         print(f"{'m × n × k':>22} {'ours':>7} {'vendor':>7} {'ratio':>6}  best (TFLOPS)")
-        for (m, n, k), work in works.items():
-            timed = session.measure(work, kernels, workspace.settings.validation.sweep_timing)
-            outcomes = dict(zip(kernels, timed, strict=True))
+        for (m, n, k), problem in problems.items():
+            timed = runner.measure(problem, kernels, workspace.settings.validation.sweep_timing)
+            measurements = dict(zip(kernels, timed, strict=True))
             wrong = [
-                n for n, o in outcomes.items() if o.failure and o.failure.kind != "unsupported"
+                each
+                for each, m in measurements.items()
+                if m.failure and m.failure.kind != "unsupported"
             ]
-            assert not wrong, f"{wrong[0]}: {outcomes[wrong[0]].failure}"
-            best = min(outcomes, key=lambda name: outcomes[name].latency_ms or float("inf"))
-            plan = family.plan(best, work, device)
-            comparer = family.builds.step(family.comparer(work.dtype, device))
-            operands.prepare(Prepare(work, plan.scratch_bytes, comparer))
+            assert not wrong, f"{wrong[0].name}: {measurements[wrong[0]].failure}"
+            best = min(measurements, key=lambda each: measurements[each].latency_ms or float("inf"))
+            plan = family.plan(best, problem, device)
+            comparer = family.builds.step(family.comparer(problem.dtype, device))
+            operands.prepare(Prepare(problem, plan.scratch_bytes, comparer))
             a, b = (torch.randn(rows, k, dtype=dtype, device="cuda") for rows in (m, n))
             c = torch.empty(m, n, dtype=dtype, device="cuda")
             calls = [operands.bind(plan), partial(torch.mm, a, b.T, out=c)]
-            ours, vendor = map(median, time_in_turns(driver.time, calls, Timing(30, 25, 100)))
-            ratios[m, n, k], giga = vendor / ours, 2 * m * n * k / 1e9
+            ours, vendor = map(median, time_in_turns(backend.time, calls, Timing(30, 25, 100)))
+            ratios[m, n, k] = vendor / ours
+            giga = 2 * m * n * k / 1e9
             print(
                 f"{f'{m} × {n} × {k}':>22} {giga / ours:7.1f} {giga / vendor:7.1f} "
-                f"{vendor / ours:6.2f}  {best}",
+                f"{vendor / ours:6.2f}  {best.name}",
                 flush=True,
             )
     for name, shapes in SHAPES.items():

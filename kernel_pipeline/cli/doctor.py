@@ -5,9 +5,9 @@ from kernel_pipeline.cli.terminal import show
 
 
 def doctor(workspace: o.WorkspaceOption = None) -> None:
-    """What this machine can build and run, and what is missing."""
+    """Show what this machine can build and run, and what is missing."""
     from kernel_pipeline.pipeline.doctor import examine
     from kernel_pipeline.store.workspace import Workspace
 
     for finding in examine(Workspace.at(workspace)):
-        show(f"{'ok     ' if finding.ok else 'missing'}  {finding.subject}: {finding.detail}")
+        show(f"{'ok     ' if finding.ok else 'missing'}  {finding.topic}: {finding.detail}")

@@ -1,13 +1,14 @@
 """The `sweep` command."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import observing
-from kernel_pipeline.runtime.errors import WrongCall
+from kernel_pipeline.cli.terminal import deliver, observing, show, tell, warn
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
 
 def sweep(
@@ -28,7 +29,7 @@ def sweep(
         str | None,
         typer.Option(
             metavar="F.csv",
-            help="Or a built-in spread: llm, cnn, general or edge. By default, a mix.",
+            help="Or built-in problems: llm, cnn, general or edge. By default, a mix.",
         ),
     ] = None,
     limit: Annotated[
@@ -57,17 +58,38 @@ def sweep(
     """Measure a family of kernels on the attached device, and write a drop."""
     if pairs and not budget:
         raise WrongCall("--pairs needs --budget")
-    from kernel_pipeline.cli import sweeping
+    from kernel_pipeline.measure.local_devices import NotAttached
+    from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
+    from kernel_pipeline.pipeline.sweeps.sweep import build_sweep, next_pairs_text, run_sweep
     from kernel_pipeline.store.workspace import Workspace
 
-    place = Workspace.open(workspace)
-    order = sweeping.read_order(
-        place, family, op, variant, dtype, layout, config, device, problems, limit
-    )
-    with observing() as observer:
-        if build_only:
-            sweeping.build(order, observer)
-        elif pairs and budget:
-            sweeping.write_pairs(order, budget, pairs)
-        else:
-            sweeping.measure(order, budget, observer)
+    opened = Workspace.open(workspace)
+    plan = partial(plan_sweep, opened, family, op, variant, dtype, layout)
+    spec = plan(config=config, device=device, problems=problems, limit=limit, warn=warn)
+    if build_only:
+        with observing() as observer:
+            builds = build_sweep(spec, observer)
+        paths = [str(each) for each in builds if isinstance(each, Path)]
+        for path in paths:
+            show(path)
+        if failed := len(builds) - len(paths):
+            raise PipelineError(f"{failed} of {len(builds)} builds failed")
+    elif pairs and budget:
+        text, count = next_pairs_text(opened, spec, budget)
+        deliver(text, pairs)
+        tell(f"{count:,} pairs. Measure them, `run` the result, and ask again")
+    else:
+        try:
+            with observing() as observer:
+                result = run_sweep(opened, spec, observer, budget)
+        except NotAttached:
+            if not opened.settings.cluster.enabled:
+                raise
+            from kernel_pipeline.defs.cluster.worker import sweep_on_worker
+
+            result = sweep_on_worker(opened, spec, budget)
+        tell(
+            f"{result.rows:,} pairs were measured on {result.device}, and {result.failed_rows:,}"
+            " failed. `kernel-pipeline run` trains on them"
+        )
+        show(str(result.drop))

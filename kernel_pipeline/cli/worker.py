@@ -21,9 +21,11 @@ def worker(
         raise WrongCall("give either --cpu-only or --devices-only")
     from kernel_pipeline.store.workspace import Workspace
 
-    place = Workspace.open(workspace)
-    if not place.settings.cluster.enabled:
-        raise PipelineError(f"set `enabled: true` in {place.root}/assets_config/cluster.yaml first")
+    opened = Workspace.open(workspace)
+    if not opened.settings.cluster.enabled:
+        raise PipelineError(
+            f"set `enabled: true` in {opened.root}/assets_config/cluster.yaml first"
+        )
     from kernel_pipeline.defs.cluster.worker import serve
 
-    serve(place, tell, cpu_steps=not devices_only, measuring=not cpu_only)
+    serve(opened, tell, cpu_steps=not devices_only, measuring=not cpu_only)

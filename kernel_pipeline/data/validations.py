@@ -11,9 +11,10 @@ from kernel_pipeline.common.intervals import interval_of_mean
 
 Sample = Literal["held_out", "training", "fresh"]
 Grade = Literal["excellent", "good", "failed"]
+Status = Literal["passed", "failed", "not_run"]
 RULES = 2
 ENOUGH_PROBLEMS = 10
-"""A validation that judges fewer is a spot check."""
+"""A validation that grades fewer is a spot check."""
 FATAL = ("wrong result", "crash", "timeout", "launch")
 """A pick that fails in one of these ways fails the validation, whatever the mean."""
 
@@ -68,7 +69,7 @@ class Validation(BaseModel):
     time: datetime
     sample: Sample
     device: str
-    status: Literal["passed", "failed", "not_run"]
+    status: Status
     reason: str | None = None
     problems: int = 0
     efficiency_mean: float | None = None
@@ -86,7 +87,7 @@ class Validation(BaseModel):
     results: list[ProblemResult] = []
     rules: int = 1
     spot_check: bool = False
-    """Too few problems were judged for the mean to decide anything."""
+    """Too few problems were graded for the mean to decide anything."""
     reduced: bool = False
     """A person asked for a smaller or easier sample, so the usual validation is still due."""
     partial: bool = False
@@ -99,13 +100,14 @@ class Validation(BaseModel):
     @model_validator(mode="after")
     def _apply_todays_rules(self) -> Self:
         """Corrects a record of rules 1, which averaged wrong results and resampled only timings."""
-        if self.rules < RULES and (
-            counted := [r.efficiency for r in self.results if r.efficiency is not None]
-        ):
+        counted = [r.efficiency for r in self.results if r.efficiency is not None]
+        if self.rules < RULES and counted:
             self.interval = interval_of_mean(np.array(counted))
             self.spot_check = len(counted) < ENOUGH_PROBLEMS
             if reason := fatal_reason(self.results):
-                self.status, self.grade, self.reason = "failed", "failed", reason
+                self.status = "failed"
+                self.grade = "failed"
+                self.reason = reason
         return self
 
     @property
@@ -114,7 +116,7 @@ class Validation(BaseModel):
 
     @property
     def is_conclusive(self) -> bool:
-        """Whether it may promote, roll back, or stop an export."""
+        """Tells whether it may promote, roll back, or stop an export."""
         if self.status == "failed":
             return self.is_fatal or not self.spot_check
         return self.status == "passed" and not self.spot_check and self.sample != "training"
@@ -146,7 +148,7 @@ class Validation(BaseModel):
         ]
 
     def remarks(self) -> list[str]:
-        remarks = [f"{count} picks count 0: {kind}" for kind, count in self.failed_picks.items()]
+        remarks = [f"{n} picks count 0: {kind}" for kind, n in self.failed_picks.items()]
         remarks += [
             f"{r.problem} is not in the mean: {r.left_out}" for r in self.results if r.left_out
         ]
@@ -163,15 +165,10 @@ class Validation(BaseModel):
                 "the hardware figure is partial too: `validate --fresh 20` times every kernel"
             )
         if (drift := self.drift) and drift.stale:
-            ways = (
-                ""
-                if drift.slower is None
-                else f" ({drift.slower} are slower, {drift.drifted - drift.slower} faster)"
-            )
-            differ = (
-                f"{drift.drifted} of {drift.timings} timings differ from it by more than the"
-                f" noise{ways}"
-            )
+            count = f"{drift.drifted} of {drift.timings}"
+            differ = f"{count} timings differ from it by more than the noise"
+            if drift.slower is not None:
+                differ += f" ({drift.slower} are slower, {drift.drifted - drift.slower} faster)"
             if self.device.startswith(HOST_PREFIX):
                 remarks.append(
                     f"the recorded data may be stale: {differ}. A virtual machine's cores change"
@@ -183,6 +180,7 @@ class Validation(BaseModel):
 
 
 def fatal_reason(results: list[ProblemResult]) -> str | None:
+    """Names the first pick that fails a validation whatever its mean, if there is one."""
     found = [failure for result in results if (failure := result.fatal_failure())]
     more = f", and {len(found) - 1} more" if len(found) > 1 else ""
     return f"it picks {found[0]}{more}" if found else None

@@ -15,7 +15,7 @@ from kernel_pipeline.measure.worker.process import WorkerProcess
 from kernel_pipeline.runtime.values import digest
 
 
-class Recipe(msgspec.Struct, frozen=True):
+class BuildSpec(msgspec.Struct, frozen=True):
     """All that decides one binary."""
 
     label: str
@@ -39,40 +39,37 @@ class Knobs(msgspec.Struct, tag=True):
     """Asks a builder for the settings that its compiler takes from the environment."""
 
 
-class Builds:
+class BuildCache:
     def __init__(self, folder: Path, seconds: float) -> None:
-        self._folder, self._seconds = folder, seconds
+        self._folder = folder
+        self._seconds = seconds
         self._known: dict[str, Step | Failure] = {}
 
-    def step(self, recipe: Recipe) -> Step:
-        """The launch of a build that `ensure` was given, less its grid and leading arguments."""
-        result = self._known[recipe.file_name]
+    def step(self, build: BuildSpec) -> Step:
+        """Gives the launch of a build that `ensure` got, less its grid and leading arguments."""
+        result = self._known[build.file_name]
         if isinstance(result, Failure):
             raise result.with_traceback(None)
         return result
 
-    def ensure(self, recipes: Iterable[Recipe], progress: Callable[[int, int], None]) -> None:
-        """Build what the cache lacks, on every core. A failure is kept only for this run."""
-        wanted = {recipe.file_name: recipe for recipe in recipes}
-        missing = [
-            r for name, r in wanted.items() if name not in self._known and not self._load(name)
-        ]
-        children: dict[tuple[int, str], WorkerProcess] = {}
+    def ensure(self, builds: Iterable[BuildSpec], progress: Callable[[int, int], None]) -> None:
+        """Builds what the cache lacks, on every core. A failure is kept only for this run."""
+        wanted = {build.file_name: build for build in builds}
+        missing = [wanted[n] for n in wanted if n not in self._known and not self._load(n)]
+        builders: dict[tuple[int, str], WorkerProcess] = {}
 
-        def build(recipe: Recipe) -> None:
-            child = children.setdefault(
-                (threading.get_ident(), recipe.builder), WorkerProcess(recipe.builder)
-            )
-            self._build(recipe, child)
+        def on_this_threads_builder(build: BuildSpec) -> None:
+            owner = (threading.get_ident(), build.builder)
+            self._build(build, builders.setdefault(owner, WorkerProcess(build.builder)))
 
-        pool = ThreadPoolExecutor(usable_cores())
+        pool = ThreadPoolExecutor(_usable_cores())
         try:
-            for done, _ in enumerate(pool.map(build, missing), 1):
+            for done, _ in enumerate(pool.map(on_this_threads_builder, missing), 1):
                 progress(done, len(missing))
         finally:
             pool.shutdown(cancel_futures=True)
-            for child in children.values():
-                child.stop()
+            for builder in builders.values():
+                builder.close()
 
     def _load(self, name: str) -> bool:
         binary = self._folder / name
@@ -85,11 +82,11 @@ class Builds:
         self._known[name] = step
         return True
 
-    def _build(self, recipe: Recipe, child: WorkerProcess) -> None:
-        name = recipe.file_name
+    def _build(self, build: BuildSpec, builder: WorkerProcess) -> None:
+        name = build.file_name
         try:
             with atomic(self._folder / name) as draft:
-                launch = child.ask(BuildRequest(recipe.options, str(draft)), self._seconds)
+                launch = builder.ask(BuildRequest(build.options, str(draft)), self._seconds)
         except Failure as failure:
             self._known[name] = Failure("build", failure.detail)
             return
@@ -97,5 +94,5 @@ class Builds:
         self._known[name] = msgspec.convert({**launch, "binary": str(self._folder / name)}, Step)
 
 
-def usable_cores() -> int:
+def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -8,7 +8,14 @@ import numpy as np
 from kernel_pipeline.common.intervals import RESAMPLES
 from kernel_pipeline.common.settings import TimingSettings, ValidationSettings
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
-from kernel_pipeline.measure.runner import Measurement, NotPrepared, Runner
+from kernel_pipeline.measure.runner import (
+    Kernel,
+    Measurement,
+    NotPrepared,
+    Runner,
+    Task,
+    refuse_replays,
+)
 from kernel_pipeline.runtime.errors import PipelineError
 
 _FINALISTS = 4
@@ -16,60 +23,65 @@ _FINALISTS = 4
 
 @dataclass(frozen=True)
 class Trial:
-    problem: dict[str, int]
-    pick: str | None
+    """A pick that is to be compared with its problem's oracle."""
+
+    fields: dict[str, int]
+    pick: Kernel | None
     """None if the model holds that nothing can run."""
     predicted_ms: float | None
-    rivals: list[str]
-    """The recorded oracle, or for a fresh problem every kernel."""
-    recorded_ms: dict[str, float] = field(default_factory=dict)
+    candidates: list[Kernel]
+    """For the oracle: the recorded one, or for a fresh problem every kernel."""
+    recorded_ms: dict[Kernel, float] = field(default_factory=dict)
     from_newest_drops: bool = False
-    served: str | None = None
-    """What `select` gives. A held-out pick may be another kernel, and this one must work too."""
+    served: Kernel | None = None
+    """What `select` gives. A held-out pick may be another kernel, and this one must problem too."""
 
 
 @dataclass
 class Comparison:
     trial: Trial
-    work: ProblemSpec
-    oracle: str = ""
+    problem: ProblemSpec
+    oracle: Kernel | None = None
     pick_ms: list[float] = field(default_factory=list)
     oracle_ms: list[float] = field(default_factory=list)
-    twin_ms: list[float] = field(default_factory=list)
-    """The oracle again. Sample i of all three comes from one round."""
+    control_ms: list[float] = field(default_factory=list)
+    """The oracle again, as an A/A control. Sample i of all three comes from one round."""
     pick_failure: Failure | None = None
     oracle_failure: Failure | None = None
     not_prepared: str | None = None
-    failures: dict[str, Failure] = field(default_factory=dict)
+    failures: dict[Kernel, Failure] = field(default_factory=dict)
     """Of every kernel that was run on this problem."""
-    later_ms: dict[str, list[float]] = field(default_factory=dict)
+    later_ms: dict[Kernel, list[float]] = field(default_factory=dict)
     """The medians of further looks at the kernels that have a recorded time."""
 
     @property
     def is_contested(self) -> bool:
         return bool(self.pick_ms and self.oracle_ms) and self.trial.pick != self.oracle
 
-    def fight(self, session: Runner, settings: ValidationSettings) -> "Comparison":
-        """Each call adds rounds."""
+    @property
+    def task(self) -> Task:
+        trial = self.trial
+        return self.problem, [*trial.candidates, *filter(None, [trial.pick, trial.served])]
+
+    def measure(self, runner: Runner, settings: ValidationSettings) -> None:
+        """Adds rounds. The first call also finds the oracle, and checks the served pick."""
         try:
             if not self.oracle:
-                self.oracle = self._find_oracle(session, settings)
-                if self.trial.served not in (None, self.oracle, self.trial.pick):
-                    self._measure(session, [self.trial.served or ""], settings.sweep_timing)
-            self._add_rounds(session, settings)
+                self.oracle = self._find_oracle(runner, settings)
+                if self.trial.served and self.trial.served not in (self.oracle, self.trial.pick):
+                    self._time(runner, [self.trial.served], settings.sweep_timing)
+            self._add_rounds(runner, self.oracle, settings.timing)
         except NotPrepared as error:
             self.not_prepared = str(error)
-        return self
 
-    def look_again(self, session: Runner, settings: ValidationSettings) -> None:
+    def look_again(self, runner: Runner, settings: ValidationSettings) -> None:
         """Times the recorded kernels once more, for drift alone."""
         kernels = list(self._today_ms())
         with suppress(PipelineError):  # the verdict does not depend on this look
-            for kernel, outcome in zip(
-                kernels, session.measure(self.work, kernels, settings.timing), strict=True
-            ):
-                if outcome.latency_ms:
-                    self.later_ms.setdefault(kernel, []).append(outcome.latency_ms)
+            measurements = runner.measure(self.problem, kernels, settings.timing)
+            for kernel, measurement in zip(kernels, measurements, strict=True):
+                if measurement.latency_ms:
+                    self.later_ms.setdefault(kernel, []).append(measurement.latency_ms)
 
     def beside_record(self) -> list[tuple[float, float]]:
         """Gives each kernel's time today, by the look that came closest, and its recorded time."""
@@ -81,7 +93,7 @@ class Comparison:
         return found
 
     def efficiency(self) -> float | None:
-        """A pick that beats the recorded oracle is today's oracle, so 1 is the most."""
+        """Gives the pick's share of the oracle's speed. One that beats it is today's oracle: 1."""
         if self.pick_failure:
             return 0.0
         if self.not_prepared or self.oracle_failure:
@@ -89,62 +101,54 @@ class Comparison:
         return min(1.0, float(np.median(self.oracle_ms) / np.median(self.pick_ms)))
 
     def noise(self) -> float | None:
-        if not self.oracle_ms or not self.twin_ms:
+        """Gives the control's distance from the oracle, as a share."""
+        if not self.oracle_ms or not self.control_ms:
             return None
-        return abs(float(np.median(self.twin_ms) / np.median(self.oracle_ms)) - 1)
+        return abs(float(np.median(self.control_ms) / np.median(self.oracle_ms)) - 1)
 
     def resampled(self, random: np.random.Generator) -> np.ndarray:
-        """Efficiencies that the same rounds might have given, blurred by this problem's noise."""
+        """Draws efficiencies that the same rounds might have given, blurred by the noise."""
         if not self.is_contested:
             return np.full(RESAMPLES, self.efficiency())
         rounds = random.integers(len(self.pick_ms), size=(RESAMPLES, len(self.pick_ms)))
-        oracle, pick = (
-            np.median(np.array(ms)[rounds], axis=1) for ms in (self.oracle_ms, self.pick_ms)
-        )
+        oracle = np.median(np.array(self.oracle_ms)[rounds], axis=1)
+        pick = np.median(np.array(self.pick_ms)[rounds], axis=1)
         return np.minimum(1, oracle / pick * (1 + random.normal(0, self.noise() or 0, RESAMPLES)))
 
-    def _today_ms(self) -> dict[str, float]:
-        samples = {self.trial.pick or "": self.pick_ms, self.oracle: self.oracle_ms}
-        return {
-            kernel: float(np.median(ms))
-            for kernel, ms in samples.items()
-            if ms and kernel in self.trial.recorded_ms
-        }
+    def _today_ms(self) -> dict[Kernel, float]:
+        samples = {self.trial.pick: self.pick_ms, self.oracle: self.oracle_ms}
+        return {k: float(np.median(samples[k])) for k in self.trial.recorded_ms if samples.get(k)}
 
-    def _measure(
-        self, session: Runner, kernels: list[str], timing: TimingSettings
+    def _time(
+        self, runner: Runner, kernels: list[Kernel], timing: TimingSettings
     ) -> list[Measurement]:
-        outcomes = session.measure(self.work, kernels, timing)
-        self.failures |= {k: o.failure for k, o in zip(kernels, outcomes, strict=True) if o.failure}
-        return outcomes
+        found = runner.measure(self.problem, kernels, timing)
+        refuse_replays(found)
+        self.failures |= {k: m.failure for k, m in zip(kernels, found, strict=True) if m.failure}
+        return found
 
-    def _find_oracle(self, session: Runner, settings: ValidationSettings) -> str:
-        """The best of many short timings is a lucky one, so the finalists are timed again."""
-        rivals = self.trial.rivals
+    def _find_oracle(self, runner: Runner, settings: ValidationSettings) -> Kernel:
+        """Finds the fastest candidate. The best of many short timings is lucky, so a few retry."""
+        left = self.trial.candidates
         for timing, keep in ((settings.sweep_timing, _FINALISTS), (settings.timing, 1)):
-            if len(rivals) > keep:
-                outcomes = self._measure(session, rivals, timing)
-                times = [outcome.latency_ms or np.inf for outcome in outcomes]
-                rivals = [rivals[place] for place in np.argsort(times, kind="stable")[:keep]]
-        return rivals[0]
+            if len(left) > keep:
+                times = [each.latency_ms or np.inf for each in self._time(runner, left, timing)]
+                left = [left[position] for position in np.argsort(times, kind="stable")[:keep]]
+        return left[0]
 
-    def _add_rounds(self, session: Runner, settings: ValidationSettings) -> None:
+    def _add_rounds(self, runner: Runner, best: Kernel, timing: TimingSettings) -> None:
         pick = self.trial.pick
-        other = [pick] if pick and pick != self.oracle else []
-        oracle, twin, *rest = self._measure(
-            session, [self.oracle, self.oracle, *other], settings.timing
-        )
-        unpicked = Measurement(failure=Failure("unsupported", "the model proposes no kernel"))
-        picked = rest[0] if other else oracle if pick else unpicked
-        # A kernel that failed only once, even in another pass, has still failed.
-        self.pick_failure = picked.failure or self.failures.get(pick or "")
+        other = [pick] if pick and pick != best else []
+        oracle, control, *rest = self._time(runner, [best, best, *other], timing)
+        if pick:
+            picked = rest[0] if rest else oracle
+            # A kernel that failed only once, even in another pass, has still failed.
+            self.pick_failure = picked.failure or self.failures.get(pick)
+        else:
+            picked = Measurement()
+            self.pick_failure = Failure("unsupported", "the model proposes no kernel")
         self.oracle_failure = oracle.failure
-        rounds = min(
-            (len(each.samples_ms) for each in (oracle, twin, picked) if each.samples_ms), default=0
-        )
-        for samples, outcome in (
-            (self.pick_ms, picked),
-            (self.oracle_ms, oracle),
-            (self.twin_ms, twin),
-        ):
-            samples[:] = [*samples, *outcome.samples_ms[:rounds]] if outcome.samples_ms else []
+        new = (picked.samples_ms, oracle.samples_ms, control.samples_ms)
+        rounds = min(map(len, filter(None, new)), default=0)
+        for samples, more in zip((self.pick_ms, self.oracle_ms, self.control_ms), new, strict=True):
+            samples[:] = [*samples, *more[:rounds]] if more else []

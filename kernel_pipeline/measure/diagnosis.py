@@ -34,7 +34,7 @@ class Diagnosis:
 
 
 def diagnose(driver: str, cause: str) -> Diagnosis:
-    """`cause` is the failure of the driver's probe."""
+    """Finds the mend for the failure of a driver's probe, from the vendor's own words."""
     cause = cause.rstrip(".")
     has_node = (DEVICE_FOLDER / _NODES[driver]).exists()
     if "No module named" in cause:
@@ -95,8 +95,9 @@ def _why_no_card(driver: str) -> str:
 
 
 def _access_faults() -> list[str]:
-    """ROCm needs to read and write /dev/kfd, and the card's render node."""
-    kfd, renders = DEVICE_FOLDER / "kfd", sorted(DEVICE_FOLDER.glob("dri/renderD*"))
+    """Says why ROCm cannot read and write /dev/kfd and a render node, if it cannot."""
+    kfd = DEVICE_FOLDER / "kfd"
+    renders = sorted(DEVICE_FOLDER.glob("dri/renderD*"))
     if (DEVICE_FOLDER / "dxg").exists():  # WSL has neither
         return []
     if not kfd.exists() or not renders:

@@ -8,14 +8,14 @@ import numpy as np
 from kernel_pipeline.common.settings import ValidationSettings
 from kernel_pipeline.data.validations import Drift
 from kernel_pipeline.measure.comparison import Comparison
-from kernel_pipeline.measure.runner import Runner, spread_over
+from kernel_pipeline.measure.runner import Runner, map_on_runners
 
 _LOOKS = 6
 
 
 def confirmed_drift(
-    sessions: Sequence[Runner],
-    duels: Sequence[Comparison],
+    runners: Sequence[Runner],
+    comparisons: Sequence[Comparison],
     noise_floor: float | None,
     settings: ValidationSettings,
 ) -> Drift | None:
@@ -27,20 +27,18 @@ def confirmed_drift(
     allowed = np.log1p(max(settings.drift, 3 * (noise_floor or 0)))
 
     def has_drifted(today: float, recorded: float) -> bool:
-        return (
-            abs(np.log(today / recorded)) > allowed
-            and abs(today - recorded) > settings.drift_least_ms
-        )
+        is_large = abs(today - recorded) > settings.drift_least_ms
+        return is_large and abs(np.log(today / recorded)) > allowed
 
     for look in range(_LOOKS + 1):
-        timings = [timing for duel in duels for timing in duel.beside_record()]
+        timings = [timing for each in comparisons for timing in each.beside_record()]
         drifted = [timing for timing in timings if has_drifted(*timing)]
         stale = 3 * len(drifted) > len(timings)
         if not stale or look == _LOOKS:
             break
         time.sleep(settings.drift_wait_seconds / _LOOKS)
-        due = [duel for duel in duels if any(has_drifted(*each) for each in duel.beside_record())]
-        list(spread_over(sessions, lambda session, duel: duel.look_again(session, settings), due))
+        due = [each for each in comparisons if any(has_drifted(*t) for t in each.beside_record())]
+        list(map_on_runners(runners, lambda runner, each: each.look_again(runner, settings), due))
     if not timings:
         return None
     return Drift(

@@ -1,8 +1,8 @@
-"""Turns the duels of a validation into its verdict."""
+"""Turns the comparisons of a validation into its verdict."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,13 +12,32 @@ from kernel_pipeline.data.validations import (
     ENOUGH_PROBLEMS,
     Grade,
     ProblemResult,
+    Status,
     Timed,
     fatal_reason,
 )
 from kernel_pipeline.measure.comparison import Comparison
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import describe
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The fields of a Validation that follow from the timings."""
+
+    status: Status
+    reason: str | None
+    results: list[ProblemResult] = field(default_factory=list)
+    grade: Grade | None = None
+    problems: int = 0
+    efficiency_mean: float | None = None
+    interval: tuple[float, float] | None = None
+    noise_floor: float | None = None
+    unclear: bool = False
+    spot_check: bool = False
+    failed_picks: dict[str, int] = field(default_factory=dict)
 
 
 def grade(efficiency: float, settings: ValidationSettings) -> Grade:
@@ -27,108 +46,101 @@ def grade(efficiency: float, settings: ValidationSettings) -> Grade:
     return "good" if efficiency >= settings.good else "failed"
 
 
-def verdict(
-    duels: Sequence[Comparison], settings: ValidationSettings, poor: float = 1.0
-) -> dict[str, Any]:
-    """Gives the fields of a Validation that follow from the timings.
-
-    `poor` is a low efficiency that the model's picks are known to have on other problems.
-    """
+def verdict_of(
+    comparisons: Sequence[Comparison], settings: ValidationSettings, poor: float = 1.0
+) -> Verdict:
+    """Grades the comparisons. `poor` is a low efficiency that the picks have on other problems."""
     random = np.random.default_rng(0)
-    draws = [None if duel.efficiency() is None else duel.resampled(random) for duel in duels]
-    results = [_result(duel, drawn, settings) for duel, drawn in zip(duels, draws, strict=True)]
+    draws = [None if each.efficiency() is None else each.resampled(random) for each in comparisons]
+    results = [_result(*both, settings) for both in zip(comparisons, draws, strict=True)]
     counted = [result.efficiency for result in results if result.efficiency is not None]
-    failures = [failure for duel in duels for failure in (duel.oracle_failure, duel.pick_failure)]
+    failures = [f for each in comparisons for f in (each.oracle_failure, each.pick_failure)]
     if all(failure and failure.kind == "build" for failure in failures):
-        return {
-            "status": "not_run",
-            "reason": f"none of its kernels can be built here: {failures[0]}",
-        }
-    if fault := device_fault(duels):
-        return {"status": "not_run", "reason": fault}
+        return Verdict("not_run", f"none of its kernels can be built here: {failures[0]}")
+    if fault := device_fault(comparisons):
+        return Verdict("not_run", fault)
     fatal = fatal_reason(results)
     if fatal and not counted:
-        return {"status": "failed", "reason": fatal, "grade": "failed", "results": results}
+        return Verdict("failed", fatal, results, "failed")
     if not fatal and 2 * len(counted) < len(results):
         why = next(result.left_out for result in results if result.left_out)
-        return {
-            "status": "not_run",
-            "reason": f"only {len(counted)} of {len(results)} problems could be judged: {why}",
-            "results": results,
-        }
+        reason = f"only {len(counted)} of {len(results)} problems could be judged: {why}"
+        return Verdict("not_run", reason, results)
     mean = float(np.mean(counted))
     redrawn = np.column_stack([drawn for drawn in draws if drawn is not None])
     interval = interval_of_mean(np.array(counted), redrawn, poor)
     noises = [result.noise for result in results if result.noise is not None]
-    too_slow = (
-        f"{mean:.1%} of the oracle is below {settings.good:.0%}" if mean < settings.good else None
-    )
-    return {
-        "status": "failed" if fatal or too_slow else "passed",
-        "reason": fatal or too_slow,
-        "problems": len(counted),
-        "efficiency_mean": mean,
-        "interval": interval,
-        "noise_floor": float(np.median(noises)) if noises else None,
-        "grade": "failed" if fatal else grade(mean, settings),
-        "unclear": not fatal and _could_flip(interval, settings),
+    overall = "failed" if fatal else grade(mean, settings)
+    too_slow = f"{mean:.1%} of the oracle is below {settings.good:.0%}"
+    return Verdict(
+        status="failed" if overall == "failed" else "passed",
+        reason=(fatal or too_slow) if overall == "failed" else None,
+        results=results,
+        grade=overall,
+        problems=len(counted),
+        efficiency_mean=mean,
+        interval=interval,
+        noise_floor=float(np.median(noises)) if noises else None,
+        unclear=not fatal and _could_flip(interval, settings),
         # Where validation.yaml asks for fewer, that is the user's own idea of enough.
-        "spot_check": len(counted) < min(ENOUGH_PROBLEMS, settings.problems),
-        "failed_picks": Counter(r.pick.failure_kind for r in results if r.pick.failure_kind),
-        "results": results,
-    }
+        spot_check=len(counted) < min(ENOUGH_PROBLEMS, settings.problems),
+        failed_picks=Counter(r.pick.failure_kind for r in results if r.pick.failure_kind),
+    )
 
 
-def device_fault(duels: Sequence[Comparison]) -> str | None:
+def device_fault(comparisons: Sequence[Comparison]) -> str | None:
     """Says so if most oracles, which ran before, cannot even be launched: no kernel is to blame."""
     stuck = [
-        duel
-        for duel in duels
-        if duel.oracle_failure and duel.oracle_failure.kind in ("launch", "timeout")
+        each
+        for each in comparisons
+        if each.oracle_failure and each.oracle_failure.kind in ("launch", "timeout")
     ]
-    kernels = {kernel for duel in stuck for kernel in duel.failures}
-    if 2 * len(stuck) <= len(duels) or len(kernels) < 2:
+    kernels = {kernel for each in stuck for kernel in each.failures}
+    if 2 * len(stuck) <= len(comparisons) or len(kernels) < 2:
         return None
     return (
-        f"the device is busy or broken: the oracle did not run on {len(stuck)} of {len(duels)}"
-        f" problems ({stuck[0].oracle_failure})"
+        f"the device is busy or broken: the oracle did not run on {len(stuck)} of"
+        f" {len(comparisons)} problems ({stuck[0].oracle_failure})"
     )
 
 
 def _result(
-    duel: Comparison, drawn: np.ndarray | None, settings: ValidationSettings
+    comparison: Comparison, drawn: np.ndarray | None, settings: ValidationSettings
 ) -> ProblemResult:
-    trial, op, efficiency = duel.trial, OPS[duel.work.op_type], duel.efficiency()
-    gflop = float(op.flops(duel.work.fields)) / 1e9
+    trial = comparison.trial
+    op = OPS[comparison.problem.op_type]
+    gflop = float(op.flops(comparison.problem.fields)) / 1e9
 
-    def timed(kernel: str, samples: list[float], failure: Failure | None) -> Timed:
+    def timed(kernel: Kernel | None, samples: list[float], failure: Failure | None) -> Timed:
         latency = float(np.median(samples)) if samples else None
         return Timed(
-            kernel=kernel,
+            kernel=kernel.name if kernel else "",
             latency_ms=latency,
             tflops=latency and gflop / latency,
-            recorded_ms=trial.recorded_ms.get(kernel),
+            recorded_ms=trial.recorded_ms.get(kernel) if kernel else None,
             failure_kind=failure.kind if failure else None,
             failure=failure.detail if failure else None,
         )
 
     result = ProblemResult(
-        problem=describe(trial.problem, op),
+        problem=describe(trial.fields, op),
         from_newest_drops=trial.from_newest_drops,
-        pick=timed(trial.pick or "", duel.pick_ms, duel.pick_failure),
-        oracle=timed(duel.oracle, duel.oracle_ms, duel.oracle_failure),
-        same_kernel=trial.pick == duel.oracle,
+        pick=timed(trial.pick, comparison.pick_ms, comparison.pick_failure),
+        oracle=timed(comparison.oracle, comparison.oracle_ms, comparison.oracle_failure),
+        same_kernel=bool(trial.pick) and trial.pick == comparison.oracle,
         predicted_tflops=trial.predicted_ms and gflop / trial.predicted_ms,
-        efficiency=efficiency,
-        noise=duel.noise(),
-        repeats=len(duel.pick_ms),
+        efficiency=comparison.efficiency(),
+        noise=comparison.noise(),
+        repeats=len(comparison.pick_ms),
     )
-    if trial.served and trial.served != trial.pick and (failure := duel.failures.get(trial.served)):
-        result.served = timed(trial.served, [], failure)
-    if efficiency is None or drawn is None:
-        result.left_out = duel.not_prepared or f"its oracle failed ({duel.oracle_failure})"
+    if trial.served != trial.pick and trial.served in comparison.failures:
+        result.served = timed(trial.served, [], comparison.failures[trial.served])
+    if result.efficiency is None or drawn is None:
+        failed = f"its oracle failed ({comparison.oracle_failure})"
+        result.left_out = comparison.not_prepared or failed
     else:
-        result.interval, result.grade = _interval(drawn, efficiency), grade(efficiency, settings)
+        result.interval = _interval(drawn, result.efficiency)
+        result.grade = grade(result.efficiency, settings)
         result.unclear = _could_flip(result.interval, settings)
     return result
 

@@ -40,7 +40,7 @@ class LocalDevice:
 
 
 def identify(card: DeviceInfo, catalog: Catalog) -> LocalDevice:
-    """Goes by the card's name, then its chip id, then its memory."""
+    """Finds the part that a card is: by its name, then its chip id, then its memory."""
     fitting = _fitting(list(catalog.root.values()), card)
     own = [part for part in fitting if part.is_users]
     own.sort(key=lambda part: not _has_memory_of(card, part))

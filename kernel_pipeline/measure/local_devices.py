@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.measure.backends import GPU_DRIVERS, load_driver
+from kernel_pipeline.measure.backends import GPU_DRIVERS, load_backend
 from kernel_pipeline.measure.diagnosis import Diagnosis, diagnose
 from kernel_pipeline.measure.identity import LocalDevice, identify
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, Probe
@@ -47,18 +47,16 @@ class Gpus:
             return f"no GPU can be used ({'; '.join(faults)})"
         return "no GPU is attached (`kernel-pipeline doctor` says what was tried)"
 
-    def of_first_part(self) -> list[LocalDevice]:
-        return [each for each in self.usable if each.device == self.usable[0].device]
-
 
 def find_host(catalog: Catalog) -> LocalDevice:
-    card = load_driver("host").cards()[0]
+    card = load_backend("host").cards()[0]
     return LocalDevice(card, catalog.named(card.product))
 
 
 def probe(driver: str) -> list[DeviceInfo]:
-    with WorkerProcess(WORKER) as child:
-        return msgspec.convert(child.ask(Probe(driver), _PROBE_SECONDS), list[DeviceInfo])
+    """Asks a driver for its cards, in a child process. Raises Failure if it finds none."""
+    with WorkerProcess(WORKER) as worker:
+        return msgspec.convert(worker.ask(Probe(driver), _PROBE_SECONDS), list[DeviceInfo])
 
 
 def find_gpus(catalog: Catalog) -> Gpus:
@@ -77,23 +75,19 @@ def find_gpus(catalog: Catalog) -> Gpus:
 
 
 def find_matching(device: Device | DeviceProperties, catalog: Catalog) -> list[LocalDevice]:
-    """The attached cards that may be this very part. Raises, with the reason, if there is none."""
-    if device.is_host:
-        present, absent = [find_host(catalog)], ""
-    else:
-        gpus = find_gpus(catalog)
-        present, absent = gpus.usable, gpus.why_none()
+    """Finds the cards that may be this very part. Raises, with the reason, if there is none."""
+    gpus = Gpus([], {}) if device.is_host else find_gpus(catalog)
+    present = [find_host(catalog)] if device.is_host else gpus.usable
     if matching := [each.taken_as(device.name) for each in present if device.name in each.names]:
         return matching
     others = ", ".join(dict.fromkeys(each.device.name for each in present))
-    raise NotAttached(
-        f"{device.name} is not attached: {f'this machine has {others}' if others else absent}"
-    )
+    why = f"this machine has {others}" if others else gpus.why_none()
+    raise NotAttached(f"{device.name} is not attached: {why}")
 
 
 @contextmanager
 def exclusive(cards: list[LocalDevice], warn: Warn) -> Iterator[list[LocalDevice]]:
-    """Hold those of these cards that are free, waiting if none is. A dead process holds no lock."""
+    """Holds those of the cards that are free, waiting if none is. A dead process holds no lock."""
     with suppress(FileExistsError):
         LOCK_FOLDER.mkdir()
         LOCK_FOLDER.chmod(0o777)
@@ -101,9 +95,8 @@ def exclusive(cards: list[LocalDevice], warn: Warn) -> Iterator[list[LocalDevice
     with ExitStack() as locks:
         for attempt in count():
             for each in cards:
-                lock = FileLock(
-                    LOCK_FOLDER / f"{each.card.bus_id}.lock", mode=0o666, fallback_to_soft=False
-                )
+                path = LOCK_FOLDER / f"{each.card.bus_id}.lock"
+                lock = FileLock(path, mode=0o666, fallback_to_soft=False)
                 with suppress(Timeout):
                     locks.enter_context(lock.acquire(blocking=False))
                     held.append(each)

@@ -35,6 +35,10 @@ class ProblemSpec(Struct, frozen=True):
     fields: dict[str, int]
     variant: str | None = None
 
+    @property
+    def values(self) -> tuple[int, ...]:
+        return tuple(self.fields.values())
+
 
 class Step(Struct, frozen=True):
     """One launch. An argument is a 32-bit integer, a float or the name of a buffer."""
@@ -73,7 +77,7 @@ class Open(Struct, tag=True):
 
 
 class Prepare(Struct, tag=True):
-    work: ProblemSpec
+    problem: ProblemSpec
     scratch_bytes: int
     comparer: Step | None
     """A kernel that compares on the device, which spares copying every output back."""
@@ -91,4 +95,5 @@ class Time(Struct, tag=True):
 class Failure(Exception):
     def __init__(self, kind: FailureKind, detail: str) -> None:
         super().__init__(f"{kind}: {detail}")
-        self.kind, self.detail = kind, detail
+        self.kind = kind
+        self.detail = detail

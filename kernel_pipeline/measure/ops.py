@@ -1,4 +1,4 @@
-"""What each op should give, by numpy, on flat operands in the kernel's own layout."""
+"""The ops that the product's own kernels compute. A new one is two functions and one row."""
 
 from collections.abc import Callable
 from math import prod
@@ -7,22 +7,53 @@ from typing import NamedTuple
 import numpy as np
 
 from kernel_pipeline.measure.messages import ProblemSpec
+from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.runtime.ops.conv import output_sizes
+
+_WINDOW = tuple(f"{name}_{axis}" for name in ("stride", "pad", "dilation") for axis in "hw")
+CONV_FIELDS = (*CONV.required, "G", *_WINDOW)
 
 
 class Reference(NamedTuple):
+    """The sizes of a problem's two flat inputs, and its output by numpy, in the kernel's layout."""
+
     a_size: int
     b_size: int
     compute: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def reference_for(work: ProblemSpec) -> Reference:
-    return _conv(work.fields) if work.op_type == "grouped_conv" else _gemm(work)
+class MeasurableOp(NamedTuple):
+    short_name: str
+    """For `--op`. It also names the Triton function and the C file."""
+    in_kernel_names: str
+    arguments: Callable[[ProblemSpec], dict[str, int]]
+    """Gives the sizes that a kernel takes after its buffers, in their order."""
+    reference: Callable[[ProblemSpec], Reference]
 
 
-def _conv(f: dict[str, int]) -> Reference:
-    """Input NHWGC, filter GKYXC, output NHWGK."""
-    groups, (_, height, width) = f["G"], output_sizes(f)
+def _conv_arguments(problem: ProblemSpec) -> dict[str, int]:
+    f = problem.fields
+    _, height_out, width_out = map(int, output_sizes(f))
+    return {
+        "pixels": f["N"] * height_out * width_out,
+        "groups": f["G"],
+        "channels_in": f["C"] // f["G"],
+        "channels_out": f["K"] // f["G"],
+        "height": f["Hi"],
+        "width": f["Wi"],
+        "height_out": height_out,
+        "width_out": width_out,
+        "taps_y": f["Y"],
+        "taps_x": f["X"],
+        **{name: f[name] for name in _WINDOW},
+    }
+
+
+def _conv_reference(problem: ProblemSpec) -> Reference:
+    """Convolves an NHWGC input with a GKYXC filter, into NHWGK."""
+    f = problem.fields
+    groups = f["G"]
+    _, height, width = output_sizes(f)
     image_shape = (f["N"], f["Hi"], f["Wi"], groups, f["C"] // groups)
     filter_shape = (groups, f["K"] // groups, f["Y"], f["X"], f["C"] // groups)
 
@@ -42,12 +73,18 @@ def _conv(f: dict[str, int]) -> Reference:
     return Reference(prod(image_shape), prod(filter_shape), compute)
 
 
-def _gemm(work: ProblemSpec) -> Reference:
-    m, n, k = (work.fields[name] for name in "mnk")
+def _gemm_reference(problem: ProblemSpec) -> Reference:
+    m, n, k = (problem.fields[name] for name in "mnk")
 
-    def matrix(flat: np.ndarray, rows: int, columns: int, order: str) -> np.ndarray:
-        return flat.reshape(rows, columns) if order == "r" else flat.reshape(columns, rows).T
+    def compute(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        left = a.reshape(m, k) if problem.layout[0] == "r" else a.reshape(k, m).T
+        right = b.reshape(k, n) if problem.layout[1] == "r" else b.reshape(n, k).T
+        return left @ right
 
-    return Reference(
-        m * k, k * n, lambda a, b: matrix(a, m, k, work.layout[0]) @ matrix(b, k, n, work.layout[1])
-    )
+    return Reference(m * k, k * n, compute)
+
+
+MEASURABLE_OPS = {
+    "gemm_universal": MeasurableOp("gemm", "gemm", lambda gemm: gemm.fields, _gemm_reference),
+    "grouped_conv": MeasurableOp("conv", "conv_fwd", _conv_arguments, _conv_reference),
+}

@@ -2,27 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Any
 
 from kernel_pipeline.common.devices import Catalog, Device
-from kernel_pipeline.measure.families.base import Family
-from kernel_pipeline.measure.families.table import FAMILIES
+from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
 from kernel_pipeline.measure.identity import LocalDevice
-from kernel_pipeline.measure.local_devices import find_gpus, find_host, find_matching
+from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.measure.messages import ProblemSpec
+from kernel_pipeline.measure.ops import MEASURABLE_OPS
+from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.runtime.problems import describe
 
-_SHORT_OP_NAMES = {"gemm": "gemm_universal", "conv": "grouped_conv"}
+_BY_SHORT_NAME = {op.short_name: op_type for op_type, op in MEASURABLE_OPS.items()}
+_REFUSED_NAMED = 10
 
 
 @dataclass(frozen=True)
 class BenchmarkTarget:
-    family: Family
+    family: MeasurableFamily
     op_type: str
     variant: str | None
     dtype: str
@@ -31,56 +32,52 @@ class BenchmarkTarget:
     @classmethod
     def choose(
         cls,
-        workspace: Workspace,
-        family: str,
+        family: MeasurableFamily,
         op_type: str,
         variant: str | None = None,
         dtype: str | None = None,
         layout: str | None = None,
     ) -> "BenchmarkTarget":
-        def one_of(what: str, wanted: str | None, offered: Sequence[str]) -> str:
-            if wanted is not None and wanted not in offered:
-                has = f"it has {', '.join(offered)}" if offered else "this op takes none"
-                raise WrongCall(f"the {family} family has no {what} {wanted!r}: {has}")
-            return wanted or next(iter(offered), "")
+        """Fills in the family's defaults. Raises WrongCall for a part that it does not have."""
 
-        if family not in FAMILIES:
-            raise WrongCall(f"the {family} family cannot be built here, only {', '.join(FAMILIES)}")
-        offers = FAMILIES[family].offers
-        op_type = one_of("op", _SHORT_OP_NAMES.get(op_type, op_type), list(offers))
-        offer = offers[op_type]
+        def one_of(what: str, wanted: str | None, known: Sequence[str]) -> str:
+            if wanted is not None and wanted not in known:
+                has = f"it has {', '.join(known)}" if known else "this op takes none"
+                raise WrongCall(f"the {family.name} family has no {what} {wanted!r}: {has}")
+            return wanted or next(iter(known), "")
+
+        op_type = one_of("op", _BY_SHORT_NAME.get(op_type, op_type), list(family.capabilities))
+        has = family.capabilities[op_type]
         variant = variant and canonical_direction(variant)
-        if variant == "forward" and not offer.variants:
+        if variant == "forward" and not has.variants:
             variant = None
         return cls(
-            FAMILIES[family](workspace),
+            family,
             op_type,
-            one_of("variant", variant, offer.variants) or None,
-            one_of("dtype", dtype and canonical_dtype(dtype), offer.dtypes),
-            one_of("layout", layout and layout.lower(), offer.layouts),
+            one_of("variant", variant, has.variants) or None,
+            one_of("dtype", dtype and canonical_dtype(dtype), has.dtypes),
+            one_of("layout", layout and layout.lower(), has.layouts),
         )
 
-    def work(self, problem: Mapping[str, object]) -> ProblemSpec:
-        op, free = OPS[self.op_type], self.family.offers[self.op_type].fields
-        if fixed := [
-            n for n, value in problem.items() if n not in free and value != op.defaults.get(n)
-        ]:
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.family.capabilities[self.op_type]
+
+    def problem(self, fields: Mapping[str, Any]) -> ProblemSpec:
+        """Makes a problem of these fields. Raises if they vary one that the family cannot."""
+        op = OPS[self.op_type]
+        free = self.capabilities.fields
+        if fixed := [n for n in fields if n not in free and fields[n] != op.defaults.get(n)]:
             raise PipelineError(f"the {self.family.name} family cannot vary {some_of(fixed)}")
-        filled = op.filled(problem)
-        return ProblemSpec(
-            self.op_type,
-            self.dtype,
-            self.layout,
-            {name: int(filled[name]) for name in free},
-            self.variant,
-        )
+        filled = op.filled(fields)
+        own = {name: int(filled[name]) for name in free}
+        return ProblemSpec(self.op_type, self.dtype, self.layout, own, self.variant)
 
-    def kernels(self, device: Device) -> list[str]:
+    def kernels(self, device: Device) -> list[Kernel]:
         return self.family.kernels(self.op_type, self.dtype, self.layout, device)
 
-    def cards(self, catalog: Catalog, device_name: str | None) -> list[LocalDevice]:
-        if device_name:
-            return find_matching(self.suited(catalog.named(device_name)), catalog)
+    def cards(self, catalog: Catalog) -> list[LocalDevice]:
+        """Finds the cards that the family runs on when no device is named."""
         if self.family.on_host:
             return [find_host(catalog)]
         gpus = find_gpus(catalog)
@@ -88,15 +85,30 @@ class BenchmarkTarget:
             raise PipelineError(
                 f"{gpus.why_none()}. To compile only, pass --build-only and --device"
             )
-        return gpus.of_first_part()
+        return [each for each in gpus.usable if each.device == gpus.usable[0].device]
 
-    def suited(self, device: Device) -> Device:
+    def screen(self, problems: Sequence[Mapping[str, Any]]) -> tuple[list[bool], list[str]]:
+        """Tells whether each problem may be run, with notes on the rest. Raises if none may."""
+        reasons = [self.family.refusal(fields) for fields in problems]
+        refused: dict[str, list[str]] = {}
+        for fields, reason in zip(problems, reasons, strict=True):
+            if reason:
+                refused.setdefault(reason, []).append(describe(fields, OPS[self.op_type]))
+        notes = [
+            f"{len(named):,} of {len(problems):,} problems are left out, as {reason}:"
+            f" {some_of(named, _REFUSED_NAMED)}"
+            for reason, named in refused.items()
+        ]
+        if problems and all(reasons):
+            raise PipelineError("; ".join(notes))
+        return [not reason for reason in reasons], notes
+
+    def check_device(self, device: Device) -> None:
         if device.is_host != self.family.on_host:
             raise PipelineError(f"the {self.family.name} family does not run on {device.name}")
-        return device
 
     def check_dtype(self) -> None:
-        if reason := self.family.offers[self.op_type].never_run.get(self.dtype):
+        if reason := self.capabilities.never_run.get(self.dtype):
             raise PipelineError(
                 f"the {self.family.name} family does not run {self.dtype} {self.op_type}: {reason}"
             )
@@ -105,9 +117,3 @@ class BenchmarkTarget:
         self.check_dtype()
         if missing := self.family.missing(self.op_type):
             raise PipelineError("; ".join(missing))
-
-
-def thinned(names: list[str], limit: int | None) -> list[str]:
-    """A limit keeps kernels from all over the list, not its first few."""
-    kept = np.linspace(0, len(names) - 1, min(limit or len(names), len(names)))
-    return [names[index] for index in np.round(kept).astype(int)]

@@ -1,19 +1,19 @@
 """What the demo feeds the pipeline."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from kernel_pipeline.cli.terminal import tell
-from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
-from kernel_pipeline.measure.target import BenchmarkTarget
-from kernel_pipeline.pipeline.sweeps.sweep import sweep
+from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
+from kernel_pipeline.pipeline.sweeps.sweep import run_sweep
+from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.synthetic import spread
+from kernel_pipeline.workloads.synthetic import synthetic_problems
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 _PROBLEMS = 160
@@ -31,19 +31,19 @@ def sweep_this_machine(workspace: Workspace, observer: Observer) -> Path:
         observer.warn(f"a GPU is not used: {fault}")
     if gpus.usable:
         try:
-            return _sweep_gemm(workspace, "triton", gpus.of_first_part(), observer)
+            return _sweep_gemm(workspace, "triton", gpus.usable[0].device, observer)
         except PipelineError as error:
             observer.warn(f"the GPU is not used: {error}")
-    return _sweep_gemm(workspace, "cpu", [find_host(catalog)], observer)
+    return _sweep_gemm(workspace, "cpu", find_host(catalog).device, observer)
 
 
-def _sweep_gemm(
-    workspace: Workspace, family: str, cards: list[LocalDevice], observer: Observer
-) -> Path:
-    subject, device = BenchmarkTarget.choose(workspace, family, "gemm"), cards[0].device
-    subject.check_ready()
-    kernels = subject.kernels(device)
-    problems = spread(subject.op_type, on_host=subject.family.on_host, count=_PROBLEMS)
-    tell(f"Timing {len(kernels)} {family} kernels on {len(problems)} problems on {device.name}")
-    tasks = [(subject.work(problem), kernels) for problem in problems]
-    return sweep(subject, cards, tasks, observer).drop
+def _sweep_gemm(workspace: Workspace, family: str, device: Device, observer: Observer) -> Path:
+    target = choose_target(workspace, family, "gemm")
+    drawn = synthetic_problems(target.op_type, on_host=device.is_host, count=_PROBLEMS)
+    spec = SweepSpec(target, device, target.kernels(device), [target.problem(p) for p in drawn])
+
+    def progress(step: str, done: int, total: int) -> None:
+        what = f"{step} {len(spec.kernels)} {family} kernels for {device.name}"
+        observer.progress(what, done, total)
+
+    return run_sweep(workspace, spec, replace(observer, progress=progress)).drop

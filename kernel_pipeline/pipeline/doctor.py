@@ -1,4 +1,4 @@
-"""What this machine can build and run, and how to mend what it cannot."""
+"""Finds what this machine can build and run, and how to mend what it cannot."""
 
 import tempfile
 from collections import Counter
@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.families.builtin import OwnFamily
-from kernel_pipeline.measure.families.table import FAMILIES
+from kernel_pipeline.measure.families.base import MeasurableFamily
+from kernel_pipeline.measure.families.table import load_families
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.measure.target import BenchmarkTarget
@@ -21,14 +21,16 @@ _VENDORS = {"hip": "AMD GPU (HIP)", "cuda": "NVIDIA GPU (CUDA)"}
 
 @dataclass(frozen=True)
 class Finding:
-    subject: str
+    topic: str
     ok: bool
     detail: str
 
 
 def examine(workspace: Workspace) -> Iterator[Finding]:
+    """Yields a finding on the processor, on each kind of GPU and on each family."""
     catalog = Catalog.load(workspace.settings)
-    host, gpus = find_host(catalog), find_gpus(catalog)
+    host = find_host(catalog)
+    gpus = find_gpus(catalog)
     yield Finding("processor", True, host.device.name)
     for detail, count in Counter(_describe(each, gpus.usable) for each in gpus.usable).items():
         yield Finding("GPU" if count == 1 else f"{count} GPUs", True, detail)
@@ -36,52 +38,44 @@ def examine(workspace: Workspace) -> Iterator[Finding]:
         # A machine with one vendor's card does not lack the other's.
         if diagnosis.suggests_a_card or not gpus.usable:
             yield Finding(_VENDORS[driver], False, str(diagnosis))
-    for name, kind in FAMILIES.items():
-        family, subject = kind(workspace), f"{name} family"
-        cards = [host] if family.on_host else gpus.usable[:1]
-        if missing := family.missing():
-            yield from (Finding(subject, False, cause) for cause in missing)
-        elif not cards:
-            yield Finding(
-                subject,
-                True,
-                f"{family.toolchain()} can build (sweep --build-only); there is no GPU to run on",
-            )
-        elif isinstance(family, OwnFamily):
-            failure = _try_one_kernel(name, cards)
-            yield Finding(
-                subject,
-                not failure,
-                failure or f"{family.toolchain()}: a kernel ran right on {cards[0].device.name}",
-            )
-        else:
-            yield Finding(subject, True, f"{family.toolchain()} has all that it needs")
+    with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as build_cache:
+        for name, family in load_families(workspace.settings, Path(build_cache)).items():
+            if missing := family.missing():
+                yield from (Finding(f"{name} family", False, cause) for cause in missing)
+            else:
+                cards = [host] if family.on_host else gpus.usable[:1]
+                yield Finding(f"{name} family", *_try_one_kernel(family, cards))
 
 
-def _describe(attached: LocalDevice, everyone: list[LocalDevice]) -> str:
-    card, device = attached.card, attached.device
+def _describe(local: LocalDevice, everyone: list[LocalDevice]) -> str:
+    card = local.card
+    device = local.device
     parts = [
         f"{card.product} is {device.name} ({card.arch}, {device.num_cus} CUs), with"
         f" {card.driver.upper()} {card.driver_version}",
-        attached.remark(),
+        local.remark(),
     ]
-    if attached.is_detected:
+    if local.is_detected:
         parts.append("its profile is made from the driver's report")
     if sum(each.card.bus_id == card.bus_id for each in everyone) > 1:
         parts.append("the partitions of a card share its memory, so only one measures at a time")
     return "; ".join(filter(None, parts))
 
 
-def _try_one_kernel(family: str, cards: list[LocalDevice]) -> str | None:
-    with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
-        scratch = Workspace(Path(folder))
-        subject = BenchmarkTarget.choose(scratch, family, "gemm")
-        task = (subject.work({"m": 64, "n": 64, "k": 64}), subject.kernels(cards[0].device)[:1])
-        try:
-            with subject.family.open(cards, [task], Observer()) as sessions:
-                failure = (
-                    sessions[0].measure(*task, scratch.settings.validation.sweep_timing)[0].failure
-                )
-        except PipelineError as error:
-            return str(error)
-    return f"a trial kernel failed ({failure})" if failure else None
+def _try_one_kernel(family: MeasurableFamily, cards: list[LocalDevice]) -> tuple[bool, str]:
+    """Tells whether the family works, and how that is known. It runs a kernel if it lists any."""
+    toolchain = family.toolchain()
+    if not cards:
+        return True, f"{toolchain} can build (sweep --build-only); there is no GPU to run on"
+    target = BenchmarkTarget.choose(family, "gemm")
+    task = (target.problem({"m": 64, "n": 64, "k": 64}), target.kernels(cards[0].device)[:1])
+    if not task[1]:
+        return True, f"{toolchain} has all that it needs"
+    try:
+        with family.open(cards, [task], Observer()) as (runner,):
+            (measurement,) = runner.measure(*task, family.settings.validation.sweep_timing)
+    except PipelineError as error:
+        return False, str(error)
+    if measurement.failure:
+        return False, f"a trial kernel failed ({measurement.failure})"
+    return True, f"{toolchain}: a kernel ran right on {cards[0].device.name}"

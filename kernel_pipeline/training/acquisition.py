@@ -23,7 +23,7 @@ _CAN_LEARN_FROM = 3  # problems
 
 
 def round_ends(budget: int) -> Iterator[int]:
-    """The number of pairs that are measured by the end of each round."""
+    """Gives the number of pairs that are measured by the end of each round."""
     rounds = _ROUND_SHARES if budget >= 10 * _LEAST_GROUP else (1.0,)
     return (round(budget * share) for share in np.cumsum(rounds))
 
@@ -35,17 +35,19 @@ def next_pairs(
     count: int,
     settings: TrainingSettings,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `count` untried pairs among these positions, by problem."""
+    """Chooses up to `count` untried pairs among these positions, by problem."""
     p, k = (axis.ravel() for axis in np.meshgrid(problems, kernels, indexing="ij"))
     untried = data.find_pairs(p, k) < 0 if len(data.pairs) else np.ones(len(p), bool)
-    p, k = p[untried], k[untried]
+    p = p[untried]
+    k = k[untried]
     if not len(p) or count < 1:
         return p[:0], k[:0]
     random = np.random.default_rng([settings.seed, len(data.pairs)])
     cost = _cost(Trainer(data, settings), p, k, random)
     p, k, cost = (part[np.isfinite(cost)] for part in (p, k, cost))
     order = np.lexsort((cost, p))
-    p, k = p[order], k[order]
+    p = p[order]
+    k = k[order]
 
     # Each problem is filled to a scorable group before the next is begun; then all grow evenly.
     tried = np.bincount(data.problem, minlength=len(data.problems))
@@ -69,7 +71,7 @@ def _cost(
     cost = np.empty(len(p))
     for rows in chunks(np.arange(len(p))):
         log_ms, objections = model.assess(trainer.pairs(p[rows], k[rows]))
-        # Only a measurement settles these two.
+        # Only a measurement can decide these two.
         doubted = objections.pop(EXPECTED_TO_FAIL)
         objections.pop(UNTRIED_AND_LARGE, None)
         cost[rows] = np.where(Assessment(log_ms, objections).excluded, np.inf, log_ms + doubted)

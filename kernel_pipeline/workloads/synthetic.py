@@ -1,91 +1,88 @@
 """Built-in problems for sweeps. A seed gives the same list on every machine."""
 
 from collections.abc import Callable
-from math import exp, log
+from functools import partial
+from math import exp, gcd, inf, log
 from random import Random
+from typing import NamedTuple
 
 from kernel_pipeline.runtime.errors import WrongCall
-from kernel_pipeline.runtime.ops import CONV, OPS
+from kernel_pipeline.runtime.ops import OPS
 
 Problem = dict[str, int]
-Draw = Callable[[Random], Problem]
+Mix = dict[str, tuple[Callable[[Random], Problem], int]]
+"""Each kind of problem: how to draw one, and its weight."""
 KINDS = ("llm", "cnn", "general", "edge")
 
 # Hidden and feed-forward widths of widely used open language models.
 _LLM_WIDTHS = (
-    (768, 3072),
-    (1024, 4096),
-    (2048, 5632),
-    (2560, 10240),
-    (3584, 18944),
-    (4096, 11008),
-    (4096, 14336),
-    (5120, 13824),
-    (7168, 2048),
-    (8192, 28672),
+    *((768, 3072), (1024, 4096), (2048, 5632), (2560, 10240), (3584, 18944)),
+    *((4096, 11008), (4096, 14336), (5120, 13824), (7168, 2048), (8192, 28672)),
 )
 # The image size and the channels of each stage of ResNet-like and U-Net-like networks.
 _CNN_STAGES = (
-    (112, 32),
-    (112, 64),
-    (56, 64),
-    (56, 128),
-    (28, 128),
-    (28, 256),
-    (14, 256),
-    (14, 512),
-    (7, 512),
-    (64, 320),
-    (32, 640),
-    (16, 1280),
-    (128, 128),
+    *((112, 32), (112, 64), (56, 64), (56, 128), (28, 128), (28, 256), (14, 256), (14, 512)),
+    *((7, 512), (64, 320), (32, 640), (16, 1280), (128, 128)),
 )
-_MAX_GPU_ELEMENTS = 2**26  # of a convolution's input or output; its reference is slow beyond
+_HOST_FLOPS = (2e5, 3e7)
 
 
-def spread(
+class _Shapes(NamedTuple):
+    """How to make problems of one op."""
+
+    on_gpu: Mix
+    on_host: Mix
+    aligned: tuple[str, ...]
+    """The sizes whose alignment decides which kernels are fast."""
+    most_gpu_flops: float
+    most_elements: float = inf
+    """Of the inputs or the output. The reference is slow beyond."""
+
+
+def synthetic_problems(
     op_type: str, *, on_host: bool, count: int | None = None, seed: int = 0, kind: str | None = None
 ) -> list[Problem]:
-    """Distinct problems of the sizes that suit the device. `kind` keeps one part of the mix."""
+    """Draws distinct problems of sizes that suit the device. `kind` keeps one part of the mix."""
     op = OPS[op_type]
-    mix = _MIXES[op is CONV, on_host]
+    shapes = _SHAPES[op_type]
+    mix = shapes.on_host if on_host else shapes.on_gpu
     if kind and kind not in mix:
-        raise WrongCall(f"there is no {kind} spread for this op and family, only {', '.join(mix)}")
-    draws = [
-        draw for name, (draw, weight) in mix.items() if kind in (None, name) for _ in range(weight)
-    ]
-    least, most = (2e5, 3e7) if on_host else (1e5, 6e10 if op is CONV else 6e11)
-    random, problems = Random(seed), dict[tuple[int, ...], Problem]()
+        raise WrongCall(
+            f"there are no {kind} problems for this op and family, only {', '.join(mix)}"
+        )
+    draws = [draw for name, (draw, n) in mix.items() if kind in (None, name) for _ in range(n)]
+    least, most = _HOST_FLOPS if on_host else (1e5, shapes.most_gpu_flops)
+    random = Random(seed)
+    problems: dict[tuple[int, ...], Problem] = {}
     while len(problems) < (count or (160 if on_host else 500)):
         problem = random.choice(draws)(random)
-        if op_type == "batched_gemm":
-            problem["batch_count"] = 2 ** random.randint(1, 6)
-        if op is CONV and (
-            any(bad for bad, _ in op.faults(problem))
-            or max(CONV.elements(problem, None)) > _MAX_GPU_ELEMENTS
-        ):
+        if any(bad for bad, _ in op.faults(problem)) or not least <= op.flops(problem) <= most:
             continue
-        if least <= op.flops(problem) <= most:
+        if max(op.elements(problem, None) or ()) <= shapes.most_elements:
             problems[tuple(problem.values())] = problem
     return list(problems.values())
 
 
+def varied(op_type: str, problem: Problem, random: Random) -> Problem:
+    """Changes each of a problem's sizes by up to a half, and keeps the alignment that matters."""
+    changed = dict(problem)
+    for name in OPS[op_type].sizes:
+        unit = gcd(problem[name], 256) if name in _SHAPES[op_type].aligned else 1
+        changed[name] = unit * max(1, round(problem[name] / unit * random.uniform(0.5, 1.5)))
+    return changed
+
+
 def _between(random: Random, low: int, high: int, multiple: int = 1) -> int:
-    """Uniform in the logarithm."""
+    """Draws a size that is uniform in the logarithm."""
     return max(multiple, round(exp(random.uniform(log(low), log(high))) / multiple) * multiple)
 
 
 def _llm_layer(random: Random) -> Problem:
     hidden, wide = random.choice(_LLM_WIDTHS)
     shards = random.choice((1, 1, 2, 4, 8))
-    n, k = random.choice(
-        (
-            (3 * hidden // shards, hidden),
-            (hidden, hidden // shards),
-            (wide // shards, hidden),
-            (hidden, wide // shards),
-        )
-    )
+    attention = ((3 * hidden // shards, hidden), (hidden, hidden // shards))
+    feed_forward = ((wide // shards, hidden), (hidden, wide // shards))
+    n, k = random.choice(attention + feed_forward)
     tokens = 2 ** random.randint(0, 13) if random.random() < 0.6 else _between(random, 1, 8192)
     return {"m": tokens, "n": n, "k": k}
 
@@ -96,7 +93,7 @@ def _general_gemm(random: Random) -> Problem:
 
 
 def _edge_gemm(random: Random, most: int = 4096) -> Problem:
-    """Sizes just off a tile boundary, and sizes that defeat wide loads."""
+    """Draws sizes just off a tile boundary, and sizes that defeat wide loads."""
     problem = {name: _between(random, 32, most, 64) for name in "mnk"}
     for name in random.sample("mnk", random.randint(1, 3)):
         problem[name] += random.choice((-1, 1, 3, 8, -8))
@@ -124,47 +121,34 @@ def _conv(
     padded: bool = True,
 ) -> Problem:
     dilation = dilation if taps > 1 else 1
-    problem = {
-        "N": batch,
-        "C": channels[0],
-        "K": channels[1],
-        "Hi": size[0],
-        "Wi": size[1],
-        "Y": taps,
-        "X": taps,
-        "G": groups,
-    }
+    problem = {"N": batch, "C": channels[0], "K": channels[1], "Hi": size[0], "Wi": size[1]}
+    problem |= {"Y": taps, "X": taps, "G": groups}
     options = {"stride": stride, "pad": dilation * (taps // 2) * padded, "dilation": dilation}
     return problem | {f"{name}_{axis}": value for name, value in options.items() for axis in "hw"}
 
 
 def _cnn_layer(random: Random) -> Problem:
     size, width = random.choice(_CNN_STAGES)
-    batch, stride = 2 ** random.randint(0, 7), random.choice((1, 1, 1, 2))
+    batch = 2 ** random.randint(0, 7)
+    stride = random.choice((1, 1, 1, 2))
     if random.random() < 0.05:
-        return _conv(
-            batch, (3, random.choice((32, 64))), (224, 224), random.choice((3, 7)), stride=2
-        )
+        channels = (3, random.choice((32, 64)))
+        return _conv(batch, channels, (224, 224), random.choice((3, 7)), stride=2)
     if random.random() < 0.4:
         channels = random.choice(((width, 4 * width), (4 * width, width), (width, 2 * width)))
         return _conv(batch, channels, (size, size), 1, stride=stride)
-    groups, dilation = random.choice((1, 1, 1, 1, 4, 32)), random.choice((1, 1, 1, 1, 2))
-    return _conv(
-        batch,
-        (width, width * stride),
-        (size, size),
-        3,
-        groups=groups,
-        stride=stride,
-        dilation=dilation,
-    )
+    groups = random.choice((1, 1, 1, 1, 4, 32))
+    dilation = random.choice((1, 1, 1, 1, 2))
+    channels = (width, width * stride)
+    return _conv(batch, channels, (size, size), 3, groups=groups, stride=stride, dilation=dilation)
 
 
 def _general_conv(
     random: Random, multiple: int = 8, most: tuple[int, int, int] = (64, 512, 128)
 ) -> Problem:
     batch, channels, size = most
-    groups, side = random.choice((1, 1, 1, 2, 4, 8)), _between(random, 7, size)
+    groups = random.choice((1, 1, 1, 2, 4, 8))
+    side = _between(random, 7, size)
     c, k = (groups * _between(random, 8, max(16, channels // groups), multiple) for _ in "ck")
     return _conv(
         _between(random, 1, batch),
@@ -178,25 +162,29 @@ def _general_conv(
     )
 
 
-# By (is a convolution, is on the host): each kind of problem, with its weight in the mix.
-_MIXES: dict[tuple[bool, bool], dict[str, tuple[Draw, int]]] = {
-    (False, False): {
-        "llm": (_llm_layer, 5),
-        "general": (_general_gemm, 3),
-        "edge": (_edge_gemm, 2),
-    },
-    (False, True): {
-        "general": (_small_gemm, 9),
-        "edge": (lambda random: _edge_gemm(random, 512), 1),
-    },
-    (True, False): {
-        "cnn": (_cnn_layer, 5),
-        "general": (_general_conv, 4),
-        "edge": (lambda random: _general_conv(random, 1), 1),
-    },
-    (True, True): {
-        "cnn": (_cnn_layer, 3),
-        "general": (lambda random: _general_conv(random, 8, (4, 128, 32)), 6),
-        "edge": (lambda random: _general_conv(random, 1, (4, 128, 32)), 2),
-    },
+def _batched(mix: Mix) -> Mix:
+    """Gives each problem of a GEMM mix a batch count."""
+
+    def batch(draw: Callable[[Random], Problem], random: Random) -> Problem:
+        return draw(random) | {"batch_count": 2 ** random.randint(1, 6)}
+
+    return {kind: (partial(batch, draw), weight) for kind, (draw, weight) in mix.items()}
+
+
+_GPU_GEMM: Mix = {"llm": (_llm_layer, 5), "general": (_general_gemm, 3), "edge": (_edge_gemm, 2)}
+_HOST_GEMM: Mix = {"general": (_small_gemm, 9), "edge": (partial(_edge_gemm, most=512), 1)}
+_GPU_CONV: Mix = {
+    "cnn": (_cnn_layer, 5),
+    "general": (_general_conv, 4),
+    "edge": (partial(_general_conv, multiple=1), 1),
+}
+_HOST_CONV: Mix = {
+    "cnn": (_cnn_layer, 3),
+    "general": (partial(_general_conv, most=(4, 128, 32)), 6),
+    "edge": (partial(_general_conv, multiple=1, most=(4, 128, 32)), 2),
+}
+_SHAPES = {
+    "gemm_universal": _Shapes(_GPU_GEMM, _HOST_GEMM, ("m", "n", "k"), 6e11),
+    "batched_gemm": _Shapes(_batched(_GPU_GEMM), _batched(_HOST_GEMM), ("m", "n", "k"), 6e11),
+    "grouped_conv": _Shapes(_GPU_CONV, _HOST_CONV, ("C", "K"), 6e10, 2**26),
 }

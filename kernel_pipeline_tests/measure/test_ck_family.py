@@ -12,7 +12,8 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.families.ck.build_log import own_reports, reason
 from kernel_pipeline.measure.families.ck.checkout import Checkout
-from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.measure.runner import Kernel
+from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline_tests.ingest.samples import CK, FORMATS, conv_csv, driver_rows
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
@@ -33,15 +34,17 @@ def calls(checkout):
 
 
 def build(workspace, op, names, device="mi300x"):
-    subject = BenchmarkTarget.choose(workspace, "ck", op)
-    task = (subject.work(CONV if op == "conv" else GEMM), names)
-    return subject.family.build(Catalog.load(workspace.settings).named(device), [task], Observer())
+    target = choose_target(workspace, "ck", op)
+    task = (target.problem(CONV if op == "conv" else GEMM), [*map(Kernel.named, names)])
+    return target.family.build(Catalog.load(workspace.settings).named(device), [task], Observer())
 
 
 def test_one_call_builds_all_and_the_cache_follows_arch_sources_and_compiler(workspace, checkout):
     names = [ck_gemm(), ck_gemm("64x64x64", "mem")]
     config = json.loads(build(workspace, "gemm", names)[names[0]].read_text())
-    assert (config["pad_m"], config["dtype_c"], config["gfx_arch"]) == (False, "bf16", "gfx942")
+    assert not config["pad_m"]
+    assert config["dtype_c"] == "bf16"
+    assert config["gfx_arch"] == "gfx942"
     build(workspace, "gemm", [name.replace("_universal", "") for name in names])
     assert calls(checkout) == ["2"]
     build(workspace, "gemm", names, "mi355x")
@@ -148,16 +151,16 @@ def test_each_fault_costs_only_its_own_kernel(workspace, checkout, mi300x, monke
         "fails": "launch",
         "compv3": None,
     }
-    subject = BenchmarkTarget.choose(workspace, "ck", "gemm", dtype="bf16")
-    task = (subject.work(GEMM), [ck_gemm(pipeline=name) for name in kinds])
-    with subject.family.open(
-        subject.cards(Catalog.load(workspace.settings), None), [task], Observer()
-    ) as (session,):
-        outcomes = session.measure(*task, workspace.settings.validation.timing)
-    assert [each.failure and each.failure.kind for each in outcomes] == list(kinds.values())
-    assert "no such pipeline" in outcomes[0].failure.detail
-    assert "a HIP call or the launch failed" in outcomes[-2].failure.detail
-    assert len(outcomes[2].samples_ms) == len(outcomes[-1].samples_ms) == 5
+    target = choose_target(workspace, "ck", "gemm", dtype="bf16")
+    task = (target.problem(GEMM), [Kernel.named(ck_gemm(pipeline=name)) for name in kinds])
+    with target.family.open(target.cards(Catalog.load(workspace.settings)), [task], Observer()) as (
+        runner,
+    ):
+        measurements = runner.measure(*task, workspace.settings.validation.timing)
+    assert [each.failure and each.failure.kind for each in measurements] == list(kinds.values())
+    assert "no such pipeline" in measurements[0].failure.detail
+    assert "a HIP call or the launch failed" in measurements[-2].failure.detail
+    assert len(measurements[2].samples_ms) == len(measurements[-1].samples_ms) == 5
     assert set((checkout / "cards.log").read_text().split()) == {"5"}
 
 
@@ -170,9 +173,12 @@ def test_a_drop_of_cks_is_validated_through_the_checkout(workspace, checkout, mi
     (workspace.inbox / "mi300x" / "drop.csv").write_text(text)
     catch_up(workspace)
     result, _ = validate(workspace, key, Observer(), problems=2)
-    assert (result.problems, result.failed_picks, len(calls(checkout))) == (2, {}, 1)
+    assert result.problems == 2
+    assert result.failed_picks == {}
+    assert len(calls(checkout)) == 1
     assert ("NOT checked" in result.method) == ("conv" in name)
-    assert ("caches warm" in result.method, "flush" in result.method) == (True, False)
+    assert "caches warm" in result.method
+    assert "flush" not in result.method
     assert "HIP 7.1.0" in result.toolchain
 
 
@@ -183,34 +189,26 @@ def test_unresolved_names_and_a_missing_checkout_give_not_run(workspace, mi300x,
     )
     catch_up(workspace)
     result, _ = validate(workspace, CK, Observer())
-    assert (result.status, "ck.yaml" in result.reason) == ("not_run", True)
+    assert result.status == "not_run"
+    assert "ck.yaml" in result.reason
     configure(workspace, ck=make_ck_checkout(tmp_path / "ck"))
     result, _ = validate(workspace, FORMATS["conv forward"][1], Observer())
-    assert (result.status, "do not tell" in result.reason) == ("not_run", True)
+    assert result.status == "not_run"
+    assert "do not tell" in result.reason
 
 
-def test_a_sweep_takes_a_kernel_set_and_spreads_over_the_cards(
+def test_a_sweep_takes_a_kernel_set_and_uses_every_card(
     workspace, checkout, mi300x, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("STAND_IN_CARDS", "2")
     (tmp_path / "p.json").write_text(
         json.dumps([{"M": 64 * i, "N": 64, "K": 64} for i in range(1, 5)])
     )
-    done = call(
-        "sweep",
-        "--family",
-        "ck",
-        "--op",
-        "gemm_universal",
-        "--config",
-        "sample",
-        "--limit",
-        3,
-        "--problems",
-        tmp_path / "p.json",
-    )
+    flags = ["--config", "sample", "--limit", 3, "--problems", tmp_path / "p.json"]
+    done = call("sweep", "--family", "ck", "--op", "gemm_universal", *flags)
     rows = pd.read_csv(done.out.strip())
-    assert (len(rows), rows["is_valid"].all()) == (12, True)
+    assert len(rows) == 12
+    assert rows["is_valid"].all()
     assert set((checkout / "cards.log").read_text().split()) == {"0", "1"}
     assert call("sweep", "--family", "ck", "--op", "gemm_universal").code == 2
 
@@ -223,10 +221,8 @@ def test_doctor_names_each_missing_prerequisite(workspace, checkout):
     ):
         (checkout / name).unlink()
     missing = [line for line in call("doctor").out.splitlines() if line.startswith("missing  ck")]
-    assert [
-        mend in line
-        for mend, line in zip(("install ROCm", "cmake", "update it"), missing, strict=True)
-    ] == [True] * 3
+    for mend, line in zip(("install ROCm", "cmake", "update it"), missing, strict=True):
+        assert mend in line
 
 
 def test_what_only_some_runs_need_is_named_but_stops_no_build(workspace, checkout, tmp_path):

@@ -9,8 +9,8 @@ import pytest
 from kernel_pipeline import Selector
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.runner import NotPrepared
-from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.measure.runner import Kernel, NotPrepared
+from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.pipeline.validation.sampling import fresh_trials
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.store.models import read_out_of_fold
@@ -53,14 +53,15 @@ def test_groups_run_only_where_the_checkout_is_said_to_be_mended(
     workspace, ck, mi300x, sweep, tmp_path
 ):
     done = sweep("conv", KERNEL, [CONV | {"G": 2}])
-    assert (done.code, "allow_groups" in done.err) == (1, True)
+    assert done.code == 1
+    assert "allow_groups" in done.err
     assert not (tmp_path / "ck/dispatcher/build/calls.log").exists()
 
-    subject = BenchmarkTarget.choose(workspace, "ck", "conv", dtype="bf16")
-    task = (subject.work(CONV | {"G": 2}), [KERNEL])
-    cards = subject.cards(Catalog.load(workspace.settings), None)
-    with subject.family.open(cards, [task], Observer()) as (session,), pytest.raises(NotPrepared):
-        session.measure(*task, workspace.settings.validation.timing)
+    target = choose_target(workspace, "ck", "conv", dtype="bf16")
+    task = (target.problem(CONV | {"G": 2}), [Kernel.named(KERNEL)])
+    cards = target.cards(Catalog.load(workspace.settings))
+    with target.family.open(cards, [task], Observer()) as (runner,), pytest.raises(NotPrepared):
+        runner.measure(*task, workspace.settings.validation.timing)
 
     (tmp_path / "ck" / "mended").touch()
     configure(workspace, ck=ck | {"allow_groups": True})
@@ -75,12 +76,15 @@ def test_a_validation_samples_only_problems_without_groups(workspace, ck, mi300x
     catch_up(workspace)
     configure(workspace, validation={"drift": 1e9, "extra_passes": 0})  # no further timings
     result, _ = validate(workspace, key, Observer())
-    assert (result.problems, result.failed_picks, result.feedback) == (2, {}, None)
+    assert result.problems == 2
+    assert result.failed_picks == {}
+    assert result.feedback is None
     assert any("12 of 14 problems are left out" in remark for remark in result.remarks())
 
-    selector, subject = Selector.load(), BenchmarkTarget.choose(workspace, "ck", "conv")
-    fresh = fresh_trials(selector, read_out_of_fold(workspace, selector.record), subject, 5)
-    assert [trial.problem.get("G", 1) for trial in fresh.values()] == [1] * 5
+    selector = Selector.load()
+    target = choose_target(workspace, "ck", "conv")
+    fresh = fresh_trials(selector, read_out_of_fold(workspace, selector.record), target, 5)
+    assert [trial.fields.get("G", 1) for trial in fresh.values()] == [1] * 5
 
 
 @pytest.mark.parametrize("flags", [[], ["--build-only"]])
@@ -94,7 +98,8 @@ def test_a_validation_samples_only_problems_without_groups(workspace, ck, mi300x
 )
 def test_a_dtype_that_ck_gets_wrong_is_refused(ck, sweep, op, kernel, reason, flags):
     done = sweep(op, kernel, [CONV if op == "conv" else dict.fromkeys("mnk", 128)], *flags)
-    assert (done.code, reason in done.err) == (1, True)
+    assert done.code == 1
+    assert reason in done.err
 
 
 def test_a_model_of_such_a_dtype_serves_but_is_not_validated(workspace, sweep, tmp_path):
@@ -102,9 +107,11 @@ def test_a_model_of_such_a_dtype_serves_but_is_not_validated(workspace, sweep, t
     drop(workspace, "gemm.csv", table)
     catch_up(workspace)
     result, _ = validate(workspace, CK.replace("bf16", "int8"), Observer())
-    assert (result.status, "to zero" in result.reason) == ("not_run", True)
+    assert result.status == "not_run"
+    assert "to zero" in result.reason
     assert "int8" in call("select", "--problem", "m=512,n=512,k=512").out
     assert call("export", "--format", "tile-engine", "--output", tmp_path / "out").code == 0
-    kernel, pairs = table["kernel"][0], tmp_path / "pairs.json"
+    kernel = table["kernel"][0]
+    pairs = tmp_path / "pairs.json"
     sweep("gemm", kernel, [dict.fromkeys("mnk", 512)], "--budget", 1, "--pairs", pairs)
     assert json.loads(pairs.read_text()) == {"512x512x512": [kernel]}

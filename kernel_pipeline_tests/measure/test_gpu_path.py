@@ -12,11 +12,13 @@ import pytest
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure import diagnosis, local_devices
-from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.measure.runner import Kernel
+from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline_tests.support import call, configure, normalize
 
 pytestmark = pytest.mark.skipif(not find_spec("triton"), reason="needs the gpu extra")
-PLAIN, SPLIT = "triton_gemm_fp16_rcr_32x32x32_w4_s2", "triton_gemm_fp16_rcr_16x64x32_w4_s2_sk4"
+PLAIN = "triton_gemm_fp16_rcr_32x32x32_w4_s2"
+SPLIT = "triton_gemm_fp16_rcr_16x64x32_w4_s2_sk4"
 EM_AMDGPU = 224
 
 
@@ -33,26 +35,12 @@ def test_builds_for_amd_with_no_gpu(workspace, tmp_path, device, op):
     (tmp_path / "p.csv").write_text(
         "m,n,k\n64,64,64\n" if op.startswith("gemm") else "N,C,K,Hi,Wi,Y,X\n1,16,16,8,8,3,3\n"
     )
-    done = call(
-        "sweep",
-        "--family",
-        "triton",
-        "--op",
-        op,
-        "--device",
-        device,
-        "--build-only",
-        "--limit",
-        1,
-        "--problems",
-        tmp_path / "p.csv",
-    )
+    flags = ["--device", device, "--build-only", "--limit", 1, "--problems", tmp_path / "p.csv"]
+    done = call("sweep", "--family", "triton", "--op", op, *flags)
     (image,) = (Path(line).read_bytes() for line in done.out.splitlines())
-    assert (done.code, image[:4], int.from_bytes(image[18:20], "little")) == (
-        0,
-        b"\x7fELF",
-        EM_AMDGPU,
-    )
+    assert done.code == 0
+    assert image[:4] == b"\x7fELF"
+    assert int.from_bytes(image[18:20], "little") == EM_AMDGPU
     assert Catalog.load(workspace.settings).named(device).arch.encode() in image
 
 
@@ -67,22 +55,21 @@ def test_builds_for_amd_with_no_gpu(workspace, tmp_path, device, op):
         ("refuse", "launch"),
     ],
 )
-def test_the_hip_driver_survives_each_fault(workspace, mi300x, builds, monkeypatch, fault, kind):
+def test_the_hip_back_end_survives_each_fault(workspace, mi300x, builds, monkeypatch, fault, kind):
     monkeypatch.setenv("STAND_IN_FAULT", fault)
     monkeypatch.chdir(workspace.root)
     (workspace.root / "cache").symlink_to(builds)
     configure(workspace, validation={"run_seconds": 2 if fault == "hang" else 60})
-    subject = BenchmarkTarget.choose(workspace, "triton", "gemm")
-    cards, task = (
-        subject.cards(Catalog.load(workspace.settings), None),
-        (subject.work({"m": 9, "n": 24, "k": 40}), [SPLIT, PLAIN]),
-    )
+    target = choose_target(workspace, "triton", "gemm")
+    cards = target.cards(Catalog.load(workspace.settings))
+    task = (target.problem({"m": 9, "n": 24, "k": 40}), [Kernel.named(SPLIT), Kernel.named(PLAIN)])
     assert [(each.device.name, each.card.driver, each.card.arch) for each in cards] == [
         ("mi300x", "hip", "gfx942")
     ]
-    with subject.family.open(cards, [task], Observer()) as (session,):
-        split, plain = session.measure(*task, workspace.settings.validation.sweep_timing)
-    assert (split.failure and split.failure.kind, plain.failure) == (kind, None)
+    with target.family.open(cards, [task], Observer()) as (runner,):
+        split, plain = runner.measure(*task, workspace.settings.validation.sweep_timing)
+    assert (split.failure and split.failure.kind) == kind
+    assert plain.failure is None
     assert plain.latency_ms > 0
     if fault == "crash":
         assert "Memory access fault" in split.failure.detail
@@ -94,17 +81,8 @@ def test_a_sweep_uses_every_matching_card(workspace, mi300x, builds, monkeypatch
     (workspace.root / "cache").symlink_to(builds)
     (tmp_path / "k.txt").write_text(PLAIN)
     (tmp_path / "p.csv").write_text("m,n,k\n" + "".join(f"{m},24,40\n" for m in range(1, 7)))
-    done = call(
-        "sweep",
-        "--family",
-        "triton",
-        "--op",
-        "gemm",
-        "--config",
-        tmp_path / "k.txt",
-        "--problems",
-        tmp_path / "p.csv",
-    )
+    files = ["--config", tmp_path / "k.txt", "--problems", tmp_path / "p.csv"]
+    done = call("sweep", "--family", "triton", "--op", "gemm", *files)
     assert sorted(pd.read_csv(done.out.strip())["m"]) == [1, 2, 3, 4, 5, 6]
     assert len(list(local_devices.LOCK_FOLDER.iterdir())) == 2
 
@@ -175,20 +153,20 @@ def test_doctor_on_a_sound_machine_of_partitions(workspace, mi300x, monkeypatch,
 
 def test_more_threads_than_hip_can_launch_are_unsupported(workspace, mi300x, builds):
     (workspace.root / "cache").symlink_to(builds)
-    subject = BenchmarkTarget.choose(workspace, "triton", "conv")
-    work = subject.work(
+    target = choose_target(workspace, "triton", "conv")
+    problem = target.problem(
         {"N": 256, "C": 256, "K": 256, "G": 256, "Hi": 64, "Wi": 64, "Y": 1, "X": 1}
     )
-    task = (work, ["triton_conv_fwd_fp16_nhwgc_16x64x16_w4_s2"])
-    cards = subject.cards(Catalog.load(workspace.settings), None)
-    with subject.family.open(cards, [task], Observer()) as (session,):
-        (outcome,) = session.measure(*task, workspace.settings.validation.sweep_timing)
-    assert outcome.failure.kind == "unsupported"
-    assert "4294967296 threads" in outcome.failure.detail
+    task = (problem, [Kernel.named("triton_conv_fwd_fp16_nhwgc_16x64x16_w4_s2")])
+    cards = target.cards(Catalog.load(workspace.settings))
+    with target.family.open(cards, [task], Observer()) as (runner,):
+        (measurement,) = runner.measure(*task, workspace.settings.validation.sweep_timing)
+    assert measurement.failure.kind == "unsupported"
+    assert "4294967296 threads" in measurement.failure.detail
 
 
 def test_hip_python_6_and_7_fill_the_callers_structure(monkeypatch):
-    driver = pytest.importorskip("kernel_pipeline.measure.backends.hip")
+    backend = pytest.importorskip("kernel_pipeline.measure.backends.hip")
 
     def properties(into, index):
         vars(into).update(
@@ -212,9 +190,11 @@ def test_hip_python_6_and_7_fill_the_callers_structure(monkeypatch):
         hipGetDeviceCount=lambda: (0, 1),
         hipRuntimeGetVersion=lambda: (0, 60342134),
     )
-    monkeypatch.setattr(driver, "hip", older)
-    (card,) = driver.HipDriver().cards()
-    assert (card.product, card.arch, card.cus) == ("AMD Instinct MI210", "gfx90a", 104)
+    monkeypatch.setattr(backend, "hip", older)
+    (card,) = backend.HipBackend().cards()
+    assert card.product == "AMD Instinct MI210"
+    assert card.arch == "gfx90a"
+    assert card.cus == 104
     assert card.driver_version == "6.3.42134"
 
 

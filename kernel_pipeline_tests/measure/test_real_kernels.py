@@ -4,7 +4,8 @@ import pytest
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.target import BenchmarkTarget, thinned
+from kernel_pipeline.pipeline.sweeps.spec import thinned
+from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
 from kernel_pipeline.store.workspace import Workspace
@@ -41,20 +42,22 @@ CASES = [
 @pytest.mark.parametrize(("family", "op", "dtype", "layout"), CASES)
 def test_kernels_give_numpys_result(tmp_path, family, op, dtype, layout):
     workspace = Workspace.open(tmp_path)
-    subject = BenchmarkTarget.choose(workspace, family, op, dtype=dtype, layout=layout)
+    target = choose_target(workspace, family, op, dtype=dtype, layout=layout)
     try:
-        subject.check_ready()
-        cards = subject.cards(Catalog.load(workspace.settings), None)
+        target.check_ready()
+        cards = target.cards(Catalog.load(workspace.settings))
     except PipelineError as error:
         pytest.skip(str(error))
     problems = CONVS if op == "conv" else [dict(zip("mnk", sizes, strict=True)) for sizes in GEMMS]
-    kernels = thinned(subject.kernels(cards[0].device), 5)
-    tasks = [(subject.work(problem), kernels) for problem in problems]
-    with subject.family.open(cards, tasks, Observer()) as sessions:
-        for work, _ in tasks:
-            outcomes = sessions[0].measure(
-                work, kernels, workspace.settings.validation.sweep_timing
+    kernels = thinned(target.kernels(cards[0].device), 5)
+    tasks = [(target.problem(problem), kernels) for problem in problems]
+    with target.family.open(cards, tasks, Observer()) as runners:
+        for problem, _ in tasks:
+            measurements = runners[0].measure(
+                problem, kernels, workspace.settings.validation.sweep_timing
             )
-            faults = [o.failure for o in outcomes if o.failure and o.failure.kind != "unsupported"]
-            assert not faults, work
-            assert sum(bool(outcome.latency_ms) for outcome in outcomes) >= 3
+            faults = [
+                o.failure for o in measurements if o.failure and o.failure.kind != "unsupported"
+            ]
+            assert not faults, problem
+            assert sum(bool(measurement.latency_ms) for measurement in measurements) >= 3

@@ -1,4 +1,4 @@
-"""What the real Triton makes of our recipes. benchmarks/builds.py checks every configuration."""
+"""What the real Triton makes of our build specs. benchmarks/builds.py checks every configuration."""
 
 from importlib.util import find_spec
 
@@ -9,7 +9,9 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure.families.configurations import configurations
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline_tests.support import catch_up, drop, timings, true_efficiency
 
@@ -20,18 +22,31 @@ PREFIX = "triton_gemm_fp16_rcr_"
 SMALL = {"m": 64, "n": 64, "k": 64}
 
 
+def gemm(end):
+    return Kernel.named(PREFIX + end)
+
+
 @pytest.mark.parametrize("device", ["mi250x", "mi300x", "mi355x", "rx7900xtx"])
-def test_each_amd_target_has_enough_configurations_and_each_name_says_all(workspace, device):
+def test_each_amd_target_has_enough_configurations(workspace, device):
     for op, least in (("gemm", 120), ("conv", 100)):
-        names = BenchmarkTarget.choose(workspace, "triton", op).kernels(DEVICES.named(device))
-        assert len({str(parse_name(name).parameters) for name in names}) == len(names) >= least
-        assert not any(parse_name(name).guessed for name in names)
+        kernels = choose_target(workspace, "triton", op).kernels(DEVICES.named(device))
+        assert len({str(kernel.parameters) for kernel in kernels}) == len(kernels) >= least
+
+
+@pytest.mark.parametrize("op", ["gemm", "conv"])
+@pytest.mark.parametrize(
+    ("family", "device"),
+    [("cpu", "cpu"), ("triton", "h200"), ("triton", "mi300x"), ("triton", "rx7900xtx")],
+)
+def test_a_kernels_name_says_all_that_it_carries(workspace, family, device, op):
+    for kernel in choose_target(workspace, family, op).kernels(DEVICES.named(device)):
+        assert vars(kernel) == vars(Kernel.named(kernel.name))
 
 
 def test_the_lists_hold_amds_own_choice_and_keep_the_bundled_models_kernels(workspace):
-    subject = BenchmarkTarget.choose(workspace, "triton", "gemm")
-    assert PREFIX + "256x256x64_w8_s2_mfma16_eu2" in subject.kernels(MI300X)
-    assert len(subject.kernels(DEVICES.named("h200"))) == 142
+    target = choose_target(workspace, "triton", "gemm")
+    assert gemm("256x256x64_w8_s2_mfma16_eu2") in target.kernels(MI300X)
+    assert len(target.kernels(DEVICES.named("h200"))) == 142
     assert len(configurations("grouped_conv", DEVICES.named("h200"))) == 119
 
 
@@ -61,11 +76,13 @@ def test_the_model_learns_from_the_knobs(workspace):
 @needs_triton
 @pytest.mark.parametrize("device", ["mi300x", "mi355x", "rx7900xtx"])
 def test_no_build_needs_more_shared_memory_than_was_reckoned(workspace, device):
-    subject, part = BenchmarkTarget.choose(workspace, "triton", "gemm"), DEVICES.named(device)
-    tile = [each for each in configurations("gemm", part) if (each.m, each.n) == (16, 32)]
-    deepest, work = max(tile, key=lambda each: each.stages), subject.work(SMALL)
-    subject.family.build(part, [(work, [PREFIX + deepest.name])], Observer())
-    (step,) = subject.family.plan(PREFIX + deepest.name, work, part).steps
+    target = choose_target(workspace, "triton", "gemm")
+    part = DEVICES.named(device)
+    tile = [each for each in configurations("gemm_universal", part) if (each.m, each.n) == (16, 32)]
+    deepest = max(tile, key=lambda each: each.stages)
+    problem = target.problem(SMALL)
+    target.family.build(part, [(problem, [gemm(deepest.name)])], Observer())
+    (step,) = target.family.plan(gemm(deepest.name), problem, part).steps
     assert 0.9 < step.shared_bytes / deepest.shared_bytes(part.arch) <= 1
 
 
@@ -73,9 +90,9 @@ def test_no_build_needs_more_shared_memory_than_was_reckoned(workspace, device):
 def test_a_build_has_buffer_loads_and_the_knobs_of_its_name(workspace, monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_KERNEL_DUMP", "1")
     monkeypatch.setenv("TRITON_DUMP_DIR", str(tmp_path / "stages"))
-    subject = BenchmarkTarget.choose(workspace, "triton", "gemm")
-    task = (subject.work(SMALL), [PREFIX + "64x64x32_w4_s2_mfma16_eu2"])
-    subject.family.build(MI300X, [task], Observer())
+    target = choose_target(workspace, "triton", "gemm")
+    task = (target.problem(SMALL), [gemm("64x64x32_w4_s2_mfma16_eu2")])
+    target.family.build(MI300X, [task], Observer())
     code = "".join(path.read_text() for path in (tmp_path / "stages").glob("*/*.amdgcn"))
     assert "buffer_load" in code
     assert "global_load" not in code
@@ -85,32 +102,32 @@ def test_a_build_has_buffer_loads_and_the_knobs_of_its_name(workspace, monkeypat
 
 @needs_triton
 def test_only_buffers_under_2_gib_get_a_pointer_range(workspace):
-    def small(op, kernel, device=MI300X, **problem):
-        subject = BenchmarkTarget(family, *op)
-        recipes = family.recipes(kernel, subject.work(problem), device)
-        return [recipe.options["small_buffers"] for recipe in recipes]
+    family = choose_target(workspace, "triton", "gemm").family
 
-    family = BenchmarkTarget.choose(workspace, "triton", "gemm").family
-    gemm, plain = ("gemm_universal", None, "fp16", "rcr"), PREFIX + "64x64x64_w4_s2"
-    assert small(gemm, plain, m=2**15, n=8, k=2**15) == [["b", "c"]]
-    assert small(gemm, plain, m=2**15 - 1, n=8, k=2**15) == [["a", "b", "c"]]
+    def small(op, name, device=MI300X, **fields):
+        problem = BenchmarkTarget.choose(family, op).problem(fields)
+        launches = family.launches_of(Kernel.named(name), problem, device)
+        return [launch.build.options["small_buffers"] for launch in launches]
+
+    plain = PREFIX + "64x64x64_w4_s2"
+    assert small("gemm", plain, m=2**15, n=8, k=2**15) == [["b", "c"]]
+    assert small("gemm", plain, m=2**15 - 1, n=8, k=2**15) == [["a", "b", "c"]]
     # The partial products are fp32, one for each split.
-    assert small(gemm, plain + "_sk2", m=2**14, n=2**14, k=8) == [["a", "b"], ["c"]]
-    assert small(gemm, plain, DEVICES.named("h200"), **SMALL) == [[]]
-    conv = ("grouped_conv", "forward", "fp16", "nhwgc")
+    assert small("gemm", plain + "_sk2", m=2**14, n=2**14, k=8) == [["a", "b"], ["c"]]
+    assert small("gemm", plain, DEVICES.named("h200"), **SMALL) == [[]]
     sizes = {"N": 2**10, "C": 8, "K": 2**10, "Hi": 32, "Wi": 32, "Y": 1, "X": 1}
     name = "triton_conv_fwd_fp16_nhwgc_64x64x32_w4_s2"
-    assert small(conv, name, **sizes) == [["image", "weights"]]
+    assert small("conv", name, **sizes) == [["image", "weights"]]
     with pytest.raises(Failure, match="only for AMD"):
-        small(gemm, plain + "_mfma16", DEVICES.named("h200"), **SMALL)
+        small("gemm", plain + "_mfma16", DEVICES.named("h200"), **SMALL)
 
 
 @needs_triton
 def test_tritons_knobs_make_another_build_and_another_toolchain(workspace, monkeypatch):
     def now():
-        subject = BenchmarkTarget.choose(workspace, "triton", "gemm")
-        (recipe,) = subject.family.recipes(PREFIX + "64x64x64_w4_s2", subject.work(SMALL), MI300X)
-        return recipe.file_name, subject.family.toolchain_for(MI300X)
+        target = choose_target(workspace, "triton", "gemm")
+        (launch,) = target.family.launches_of(gemm("64x64x64_w4_s2"), target.problem(SMALL), MI300X)
+        return launch.build.file_name, target.family.toolchain(MI300X)
 
     usual = now()
     monkeypatch.setenv("AMDGCN_ENABLE_DUMP", "1")
@@ -123,10 +140,11 @@ def test_tritons_knobs_make_another_build_and_another_toolchain(workspace, monke
 
 @needs_triton
 def test_spills_and_a_build_that_cannot_fit_are_pointed_out(workspace):
-    subject, warnings = BenchmarkTarget.choose(workspace, "triton", "gemm"), []
-    kernels = [PREFIX + "128x128x32_w4_s2_mfma16_eu8", PREFIX + "16x64x256_w4_s4"]
-    subject.family.build(MI300X, [(subject.work(SMALL), kernels)], Observer(warnings.append))
+    target = choose_target(workspace, "triton", "gemm")
+    warnings = []
+    kernels = [gemm("128x128x32_w4_s2_mfma16_eu8"), gemm("16x64x256_w4_s4")]
+    target.family.build(MI300X, [(target.problem(SMALL), kernels)], Observer(warnings.append))
     spills, too_large = warnings
-    assert spills.startswith(kernels[0])
+    assert spills.startswith(kernels[0].name)
     assert "spills" in spills
     assert "needs 122880 bytes of shared memory" in too_large

@@ -10,17 +10,20 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure.comparison import Comparison, Trial
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.messages import Failure, ProblemSpec, Timing
-from kernel_pipeline.measure.runner import Measurement, Runner
+from kernel_pipeline.measure.runner import Kernel, Measurement, Runner
 from kernel_pipeline.measure.worker.timing import time_in_turns
-from kernel_pipeline.pipeline.validation.validate import settle
+from kernel_pipeline.pipeline.validation.validate import compare
 
 SETTINGS = Settings().validation
 
 
 class Device(Runner):
     def __init__(self, speeds, warming=0.0, noise=0.0):
-        self.speeds, self.warming, self.noise = speeds, warming, noise
-        self.launches, self.random = count(), np.random.default_rng(1)
+        self.speeds = speeds
+        self.warming = warming
+        self.noise = noise
+        self.launches = count()
+        self.random = np.random.default_rng(1)
 
     def clock(self, calls):
         return [
@@ -31,47 +34,54 @@ class Device(Runner):
             for call in calls
         ]
 
-    def measure(self, work, kernels, timing):
-        sound = [name for name in kernels if not isinstance(self.speeds[name], Failure)]
+    def measure(self, problem, kernels, timing):
+        names = [kernel.name for kernel in kernels]
+        sound = [name for name in names if not isinstance(self.speeds[name], Failure)]
         calls = [lambda name=name: self.speeds[name] for name in sound]
         samples = iter(
             time_in_turns(self.clock, calls, Timing(**timing.model_dump())) if calls else []
         )
         return [
             Measurement(next(samples)) if name in sound else Measurement(failure=self.speeds[name])
-            for name in kernels
+            for name in names
         ]
 
 
-def duels_of(matches, recorded=None):
+def comparisons_of(matches, recorded=None):
     problems = [{"m": 64 * (i + 1), "n": 64, "k": 64} for i in range(len(matches))]
     return [
         Comparison(
-            Trial(p, pick, None, list(rivals), recorded or {}),
+            Trial(
+                p,
+                pick and Kernel.named(pick),
+                None,
+                [*map(Kernel.named, candidates)],
+                recorded or {},
+            ),
             ProblemSpec("gemm", "fp16", "rcr", p),
         )
-        for p, (pick, rivals) in zip(problems, matches, strict=True)
+        for p, (pick, candidates) in zip(problems, matches, strict=True)
     ]
 
 
-def judge(device, *matches):
-    return settle([device], duels_of(matches), SETTINGS, Observer())
+def verdict_on(device, *matches):
+    return compare([device], comparisons_of(matches), SETTINGS, Observer())
 
 
 def drift(device, recorded):
-    duels = duels_of([("a", "a")] * 6, {"a": recorded})
-    found = settle([device], duels, SETTINGS, Observer())
-    return confirmed_drift([device], duels, found["noise_floor"], SETTINGS)
+    comparisons = comparisons_of([("a", "a")] * 6, {Kernel.named("a"): recorded})
+    found = compare([device], comparisons, SETTINGS, Observer())
+    return confirmed_drift([device], comparisons, found.noise_floor, SETTINGS)
 
 
 @pytest.mark.parametrize("match", [("a", "b"), ("b", "a")])
 def test_equal_kernels_tie_on_a_device_that_speeds_up(match):
     device = Device({"a": 1.0, "b": 1.0}, warming=0.01)
-    found = judge(device, match)
+    found = verdict_on(device, match)
     assert device.clock([lambda: 1.0])[0] < 0.7
-    assert found["efficiency_mean"] > 0.99
-    assert found["results"][0].pick.latency_ms == pytest.approx(
-        found["results"][0].oracle.latency_ms, rel=0.01
+    assert found.efficiency_mean > 0.99
+    assert found.results[0].pick.latency_ms == pytest.approx(
+        found.results[0].oracle.latency_ms, rel=0.01
     )
 
 
@@ -80,60 +90,68 @@ def test_equal_kernels_tie_on_a_device_that_speeds_up(match):
     [(1.03, "excellent", "passed"), (1.08, "good", "passed"), (1.2, "failed", "failed")],
 )
 def test_grades(slower, grade, status):
-    found = judge(Device({"a": 1.0, "b": slower}, noise=0.002), *[("b", "a")] * 100)
-    assert (found["grade"], found["status"], found["unclear"]) == (grade, status, False)
-    assert found["interval"][0] <= 1 / slower <= found["interval"][1]
-    assert 0 < found["noise_floor"] < 0.005
+    found = verdict_on(Device({"a": 1.0, "b": slower}, noise=0.002), *[("b", "a")] * 100)
+    assert found.grade == grade
+    assert found.status == status
+    assert not found.unclear
+    assert found.interval[0] <= 1 / slower <= found.interval[1]
+    assert 0 < found.noise_floor < 0.005
 
 
 def test_a_close_call_gets_more_repeats_and_says_so_if_it_stays_close():
     clear, close = (
-        judge(Device({"a": 1.0, "b": b}, noise=0.03), ("b", "a")) for b in (1.5, 1 / 0.9)
+        verdict_on(Device({"a": 1.0, "b": b}, noise=0.03), ("b", "a")) for b in (1.5, 1 / 0.9)
     )
-    assert close["results"][0].repeats > 3 * clear["results"][0].repeats
-    assert not clear["results"][0].unclear
-    assert close["results"][0].unclear
+    assert close.results[0].repeats > 3 * clear.results[0].repeats
+    assert not clear.results[0].unclear
+    assert close.results[0].unclear
 
 
 def test_a_failed_pick_counts_0_and_a_failed_oracle_is_set_apart():
     device = Device(
         {"a": 1.0, "x": Failure("crash", "SIGSEGV"), "y": Failure("wrong result", "3 differ")}
     )
-    found = judge(device, ("a", "a"), ("x", "a"), ("y", "y"), ("a", "x"), (None, "a"))
-    assert (found["problems"], found["efficiency_mean"]) == (4, 0.25)
-    assert found["failed_picks"] == {"crash": 1, "wrong result": 1, "unsupported": 1}
-    assert "its oracle failed (crash" in found["results"][3].left_out
+    found = verdict_on(device, ("a", "a"), ("x", "a"), ("y", "y"), ("a", "x"), (None, "a"))
+    assert found.problems == 4
+    assert found.efficiency_mean == 0.25
+    assert found.failed_picks == {"crash": 1, "wrong result": 1, "unsupported": 1}
+    assert "its oracle failed (crash" in found.results[3].left_out
 
 
 @pytest.mark.parametrize("kind", ["wrong result", "crash", "timeout", "launch"])
 def test_one_such_pick_in_a_hundred_fails_the_validation(kind):
-    found = judge(Device({"a": 1.0, "x": Failure(kind, "…")}), ("x", "a"), *[("a", "a")] * 99)
-    assert found["efficiency_mean"] == 0.99
-    assert found["status"] == found["grade"] == "failed"
-    assert kind in found["reason"]
+    found = verdict_on(Device({"a": 1.0, "x": Failure(kind, "…")}), ("x", "a"), *[("a", "a")] * 99)
+    assert found.efficiency_mean == 0.99
+    assert found.status == found.grade == "failed"
+    assert kind in found.reason
 
 
-def test_one_judged_problem_of_twenty_is_no_verdict():
-    found = judge(Device({"a": 1.0, "x": Failure("build", "…")}), ("a", "a"), *[("a", "x")] * 19)
-    assert found["status"] == "not_run"
-    assert "only 1 of 20" in found["reason"]
+def test_one_graded_problem_of_twenty_is_no_verdict():
+    found = verdict_on(
+        Device({"a": 1.0, "x": Failure("build", "…")}), ("a", "a"), *[("a", "x")] * 19
+    )
+    assert found.status == "not_run"
+    assert "only 1 of 20" in found.reason
 
 
 def test_the_interval_covers_the_choice_of_problems():
-    found = judge(Device({"a": 1.0, "b": 2.0}), *[("b", "a")] * 3, *[("a", "a")] * 17)
-    assert found["interval"][0] < 0.85
-    assert found["interval"][1] > 0.97
-    assert found["unclear"]
+    found = verdict_on(Device({"a": 1.0, "b": 2.0}), *[("b", "a")] * 3, *[("a", "a")] * 17)
+    assert found.interval[0] < 0.85
+    assert found.interval[1] > 0.97
+    assert found.unclear
 
 
 def test_nothing_that_builds_is_no_verdict():
-    assert judge(Device({"a": Failure("build", "no compiler")}), ("a", "a"))["status"] == "not_run"
+    assert (
+        verdict_on(Device({"a": Failure("build", "no compiler")}), ("a", "a")).status == "not_run"
+    )
 
 
 def test_a_fresh_problem_finds_its_oracle_among_all_kernels():
     speeds = dict(zip("abcdefg", (3, 2.5, 1.0, 2, 1.25, 4, 5), strict=True))
-    (result,) = judge(Device(speeds), ("e", "abcdefg"))["results"]
-    assert (result.oracle.kernel, result.efficiency) == ("c", 0.8)
+    (result,) = verdict_on(Device(speeds), ("e", "abcdefg")).results
+    assert result.oracle.kernel == "c"
+    assert result.efficiency == 0.8
 
 
 @pytest.mark.parametrize(
@@ -145,7 +163,8 @@ def test_drift_from_the_recorded_timings(monkeypatch, now, then, stale):
 
 
 def test_a_slow_spell_of_the_machine_is_no_drift(monkeypatch):
-    device, waited = Device({"a": 1.4}), []
+    device = Device({"a": 1.4})
+    waited = []
 
     def wait(seconds):
         waited.append(seconds)

@@ -56,8 +56,8 @@ class Device(Runner):
     def __init__(self):
         self.special = lambda problem, kernel: None
 
-    def measure(self, work, kernels, timing):
-        found = [self.special(work.fields, kernel) or 1.0 for kernel in kernels]
+    def measure(self, problem, kernels, timing):
+        found = [self.special(problem.fields, kernel.name) or 1.0 for kernel in kernels]
         return [
             Measurement(failure=ms) if isinstance(ms, Failure) else Measurement([ms] * 5)
             for ms in found
@@ -69,7 +69,7 @@ def device(monkeypatch):
     made = Device()
     monkeypatch.setattr(CpuFamily, "open", contextmanager(lambda *_: (yield [made])))
     monkeypatch.setattr(CpuFamily, "missing", lambda *_: [])
-    monkeypatch.setattr(CpuFamily, "toolchain", lambda _: "cc 99.0")
+    monkeypatch.setattr(CpuFamily, "toolchain", lambda *_: "cc 99.0")
     return made
 
 
@@ -124,7 +124,8 @@ def test_a_failed_pick_stops_a_first_version_and_is_never_proposed_again(
     serving, device, tmp_path, kind
 ):
     workspace = serving(1)
-    key, (problem, kernel) = Selector.load().key, failing_pair(workspace, device, kind)
+    key = Selector.load().key
+    problem, kernel = failing_pair(workspace, device, kind)
     publish(workspace, key, print)
     assert call("validate").code == 1
     assert ship(workspace) == "No"
@@ -211,7 +212,8 @@ def test_deleting_a_failures_drop_lets_a_new_verdict_stand(serving, device):
 
 
 def test_failures_on_a_broken_device_do_not_retrain_for_ever(serving, device):
-    workspace, trainings = serving(1), []
+    workspace = serving(1)
+    trainings = []
     device.special = lambda *_: Failure("crash", "SIGSEGV")
     for _ in range(5):
         check(workspace, problems=2)
@@ -235,7 +237,8 @@ def test_a_real_kernel_that_computes_wrongly_is_caught(workspace, tmp_path, monk
     )
     (tmp_path / "cc").chmod(0o755)
     monkeypatch.setenv("CC", str(tmp_path / "cc"))
-    good, bad = NAMES[0], NAMES[6]
+    good = NAMES[0]
+    bad = NAMES[6]
     rows = timings(20, kernels=[good, bad])
     rows = rows.assign(
         **{axis: rows[axis] // 64 for axis in "mnk"}, latency_ms=2.0 - rows.index % 2

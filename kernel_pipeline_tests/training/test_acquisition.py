@@ -2,31 +2,49 @@ import json
 
 import numpy as np
 import pandas as pd
+import pytest
 
-from kernel_pipeline.pipeline.inputs import all_inputs, training_set
-from kernel_pipeline.training.acquisition import next_pairs, round_ends
-from kernel_pipeline_tests.support import KEY, call, drop, ingest, timings
+from kernel_pipeline import PipelineError
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.data.merge import merge
+from kernel_pipeline.measure.comparison import Comparison, Trial
+from kernel_pipeline.measure.messages import ProblemSpec
+from kernel_pipeline.measure.runner import Kernel
+from kernel_pipeline.pipeline.sweeps.journal import FileJournal
+from kernel_pipeline.pipeline.sweeps.replay import ReplayRunner, replay_budget_sweep
+from kernel_pipeline.pipeline.validation.validate import compare
+from kernel_pipeline_tests.support import call, drop, ingest, normalize, timings
 
 
-def test_a_replay_spends_its_budget_on_the_contenders(workspace):
-    drop(workspace, "a.csv", timings(80))
-    ingest(workspace)
-    data = training_set(workspace, all_inputs(workspace)[KEY])
-    measured = np.zeros(len(data.pairs), bool)
-    for end in round_ends(360):
-        rows = data.find_pairs(
-            *next_pairs(
-                data.with_pairs(measured),
-                np.arange(80),
-                np.arange(18),
-                end - measured.sum(),
-                workspace.settings.training,
-            )
-        )
-        assert not measured[rows].any()
-        measured[rows] = True
+@pytest.fixture
+def recorded(workspace, tmp_path):
+    key, table = next(normalize(tmp_path, timings(80).to_csv(index=False)).by_key())
+    return merge(key, Catalog.load(workspace.settings).named("mi300x"), [table])
+
+
+def test_a_replay_spends_its_budget_on_the_contenders(workspace, recorded):
+    among = np.arange(80) < 70
+    measured = replay_budget_sweep(recorded, among, 360, workspace.settings)
     assert measured.sum() == 360
-    assert data.efficiency()[rows].mean() > data.efficiency().mean() + 0.1
+    assert among[recorded.problem[measured]].all()
+    # The first quarter is chosen blind, and the rest must be a tenth better than chance.
+    assert recorded.efficiency()[measured].mean() > recorded.efficiency().mean() + 0.75 * 0.1
+
+
+def test_a_replay_becomes_neither_a_drop_nor_a_verdict(workspace, recorded, tmp_path):
+    fields = recorded.problems[list("mnk")].to_dict("records")[0]
+    problem = ProblemSpec("gemm_universal", "fp16", "rcr", fields)
+    kernel = Kernel.named(recorded.kernels.index[0])
+    runner = ReplayRunner(recorded)
+    settings = workspace.settings.validation
+    replayed = runner.measure(problem, [kernel], settings.timing)
+    assert replayed[0].latency_ms == recorded.pairs["latency_ms"][0]
+    with pytest.raises(PipelineError, match="no hardware result"):
+        FileJournal(tmp_path / "sweep.csv", "mnk", False).append(problem, [kernel], replayed)
+    comparison = Comparison(Trial(fields, kernel, None, [kernel]), problem)
+    with pytest.raises(PipelineError, match="no hardware result"):
+        compare([runner], [comparison], settings, Observer())
 
 
 def test_the_pairs_file_leaves_out_what_is_measured_or_cannot_run(workspace, tmp_path):
@@ -35,18 +53,8 @@ def test_the_pairs_file_leaves_out_what_is_measured_or_cannot_run(workspace, tmp
     )
 
     def ask():
-        arguments = [
-            "--config",
-            "sample",
-            "--device",
-            "mi300x",
-            "--problems",
-            tmp_path / "p.csv",
-            "--budget",
-            40,
-            "--pairs",
-            tmp_path / "pairs.json",
-        ]
+        arguments = ["--config", "sample", "--device", "mi300x", "--problems", tmp_path / "p.csv"]
+        arguments += ["--budget", 40, "--pairs", tmp_path / "pairs.json"]
         assert call("sweep", "--family", "ck", "--op", "gemm_universal", *arguments).code == 0
         return {
             (size, name)
@@ -63,5 +71,7 @@ def test_the_pairs_file_leaves_out_what_is_measured_or_cannot_run(workspace, tmp
     )
     ingest(workspace)
     second = ask()
-    assert (len(first), len(second), first & second) == (40, 40, set())
+    assert len(first) == 40
+    assert len(second) == 40
+    assert first & second == set()
     assert not any(size.endswith("x513") for size, _ in first | second)

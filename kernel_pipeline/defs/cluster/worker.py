@@ -19,9 +19,10 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.cluster.queues import Watched, cancel_mark, celery_settings
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.measure.messages import ProblemSpec
-from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
-from kernel_pipeline.pipeline.sweeps.sweep import Swept
+from kernel_pipeline.pipeline.sweeps.sweep import SweepResult, run_sweep
+from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.leases import count_leases, hold_lease
 from kernel_pipeline.store.workers import is_served, queue_for
@@ -31,7 +32,7 @@ _SWEEP_TASK = "kernel_pipeline.sweep"
 
 
 class _IfStillWanted(Task):
-    """A task stays in Redis until a worker comes, which may be long after it was given up."""
+    """Refuses to start a task that was given up while it waited in Redis for a worker."""
 
     throws = (PipelineError,)
 
@@ -49,17 +50,20 @@ class _IfStillWanted(Task):
 def serve(
     workspace: Workspace, tell: Callable[[str], None], *, cpu_steps: bool, measuring: bool
 ) -> None:
-    """One task at a time, in this very process, so that a measurement never shares it."""
+    """Takes tasks one at a time, in this very process, so that a measurement never shares it."""
     os.environ |= {
         ENVIRONMENT_VARIABLE: str(workspace.root),
         "DAGSTER_HOME": str(workspace.dagster_home()),
     }
-    catalog, devices = Catalog.load(workspace.settings), list[str | None]()
+    devices: list[str | None] = []
     if measuring:
+        catalog = Catalog.load(workspace.settings)
         cards = [find_host(catalog), *find_gpus(catalog).usable]
         devices += dict.fromkeys(name for each in cards for name in each.names)
-    devices += [None] * cpu_steps
-    app, queues = _app(workspace), [queue_for(workspace, device) for device in devices]
+    if cpu_steps:
+        devices.append(None)
+    app = _app(workspace)
+    queues = [queue_for(workspace, device) for device in devices]
     create_task(app, base=_IfStillWanted)
     app.task(name=_SWEEP_TASK, base=_IfStillWanted)(_sweep)
     with ExitStack() as serving, ExitStack() as task:
@@ -82,18 +86,16 @@ def serve(
         ).start()
 
 
-def sweep_elsewhere(workspace: Workspace, order: SweepSpec, budget: int | None) -> Swept:
-    subject, device = order.subject, order.device.name
+def sweep_on_worker(workspace: Workspace, spec: SweepSpec, budget: int | None) -> SweepResult:
+    """Sends a sweep to a worker that has its device, and waits for the result."""
+    device = spec.device.name
     if not is_served(workspace, device):
         raise PipelineError(f"{device} is not attached, and no worker has one")
-    parts = [subject.family.name, subject.op_type, subject.variant, subject.dtype, subject.layout]
-    arguments, app = (
-        [parts, device, order.kernels, msgspec.to_builtins(order.works), budget],
-        _app(workspace),
-    )
-    result = Watched(
-        workspace, lambda queue: app.send_task(_SWEEP_TASK, arguments, queue=queue), device
-    )
+    target = spec.target
+    parts = [target.family.name, target.op_type, target.variant, target.dtype, target.layout]
+    arguments = msgspec.to_builtins([parts, device, spec.kernels, spec.problems, budget])
+    app = _app(workspace)
+    result = Watched(workspace, lambda q: app.send_task(_SWEEP_TASK, arguments, queue=q), device)
     try:
         while not result.ready():
             time.sleep(0.5)
@@ -103,24 +105,24 @@ def sweep_elsewhere(workspace: Workspace, order: SweepSpec, budget: int | None) 
     found = result.get()
     if "error" in found:
         raise PipelineError(found["error"])
-    return Swept(**found | {"drop": Path(found["drop"])})
+    return SweepResult(**found | {"drop": Path(found["drop"])})
 
 
 def _sweep(
-    parts: list[str], device: str, kernels: list[str], works: list[Any], budget: int | None
+    parts: list[str], device: str, kernels: list[Any], problems: list[Any], budget: int | None
 ) -> dict[str, Any]:
     workspace = Workspace.open()
     try:
-        order = SweepSpec(
-            BenchmarkTarget.choose(workspace, *parts),
+        spec = SweepSpec(
+            choose_target(workspace, *parts),
             Catalog.load(workspace.settings).named(device),
-            kernels,
-            msgspec.convert(works, list[ProblemSpec]),
+            msgspec.convert(kernels, list[Kernel]),
+            msgspec.convert(problems, list[ProblemSpec]),
         )
-        swept = order.carry_out(budget, Observer(print))
+        result = run_sweep(workspace, spec, Observer(print), budget)
     except PipelineError as error:
         return {"error": str(error)}
-    return vars(swept) | {"drop": str(swept.drop)}
+    return vars(result) | {"drop": str(result.drop)}
 
 
 def _app(workspace: Workspace) -> Celery:

@@ -1,12 +1,12 @@
-"""Drivers load, launch and time code. Each is imported on first use, in the worker only."""
+"""Back ends load, launch and time code, each through one driver. Each is imported on first use."""
 
 from importlib import import_module
 
-from kernel_pipeline.measure.backends.base import Driver
+from kernel_pipeline.measure.backends.base import Backend
 
 GPU_DRIVERS = ("hip", "cuda")
-_CLASSES = {"hip": "HipDriver", "cuda": "CudaDriver", "host": "HostDriver"}
+_CLASSES = {"hip": "HipBackend", "cuda": "CudaBackend", "host": "HostBackend"}
 
 
-def load_driver(name: str) -> Driver:
-    return getattr(import_module(f"{__name__}.{name}"), _CLASSES[name])()
+def load_backend(driver: str) -> Backend:
+    return getattr(import_module(f"{__name__}.{driver}"), _CLASSES[driver])()

@@ -28,8 +28,8 @@ def _c_value(
     return ctypes.c_float(argument) if isinstance(argument, float) else ctypes.c_int32(argument)
 
 
-class Driver(ABC):
-    """Addresses are plain integers. A failed call raises messages.Failure."""
+class Backend(ABC):
+    """Drives one kind of device. Addresses are plain integers, and a failed call raises Failure."""
 
     @abstractmethod
     def cards(self) -> list[DeviceInfo]: ...
@@ -48,15 +48,15 @@ class Driver(ABC):
 
     @abstractmethod
     def download(self, array: np.ndarray, address: int) -> None:
-        """Waits for the launches before it."""
+        """Copies device memory to the array, once the launches before it have ended."""
 
     @abstractmethod
     def fill(self, address: int, byte: int, size: int) -> None: ...
 
     @abstractmethod
     def bind(self, step: Step, buffers: Mapping[str, int]) -> Call:
-        """A call that launches the step, with all slow work done beforehand."""
+        """Gives a call that launches the step, with all slow work done beforehand."""
 
     @abstractmethod
     def time(self, calls: Sequence[Call]) -> list[float]:
-        """Run each call once, in order, and return the milliseconds of each."""
+        """Runs each call once, in order, and gives the milliseconds of each."""

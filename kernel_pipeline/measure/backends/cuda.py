@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from kernel_pipeline.measure.backends.gpu import GpuDriver, text, unwrap
+from kernel_pipeline.measure.backends.gpu import GpuBackend, text, unwrap
 from kernel_pipeline.measure.messages import DeviceInfo, Step
 
 
@@ -33,7 +33,7 @@ def _card(index: int) -> DeviceInfo:
     )
 
 
-class CudaDriver(GpuDriver):
+class CudaBackend(GpuBackend):
     def cards(self) -> list[DeviceInfo]:
         unwrap(cu.cuInit(0))
         return [_card(index) for index in range(unwrap(cu.cuDeviceGetCount()))]
@@ -55,9 +55,8 @@ class CudaDriver(GpuDriver):
 
     def _select(self, index: int) -> None:
         unwrap(cu.cuInit(0))
-        unwrap(
-            cu.cuCtxSetCurrent(unwrap(cu.cuDevicePrimaryCtxRetain(unwrap(cu.cuDeviceGet(index)))))
-        )
+        context = unwrap(cu.cuDevicePrimaryCtxRetain(unwrap(cu.cuDeviceGet(index))))
+        unwrap(cu.cuCtxSetCurrent(context))
 
     def _load(self, image: bytes, entry: bytes, shared_bytes: int) -> Any:
         function = unwrap(cu.cuModuleGetFunction(unwrap(cu.cuModuleLoadData(image)), entry))

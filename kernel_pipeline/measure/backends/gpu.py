@@ -1,16 +1,16 @@
-"""All that the HIP and CUDA drivers share. They add only their bindings."""
+"""All that the HIP and CUDA back ends share. They add only their bindings."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.measure.backends.base import Arguments, Call, Driver
+from kernel_pipeline.measure.backends.base import Arguments, Backend, Call
 from kernel_pipeline.measure.messages import Failure, Step
 
 
 def unwrap(answer: tuple[Any, ...]) -> Any:
-    """Both bindings return (status, value…)."""
+    """Gives the value of a binding's (status, value…), and raises Failure for a bad status."""
     status, *values = answer
     if int(status) != 0:
         raise Failure("launch", getattr(status, "name", str(status)))
@@ -21,7 +21,7 @@ def text(value: bytes | str) -> str:
     return (value.decode() if isinstance(value, bytes) else str(value)).split("\0")[0].strip()
 
 
-class GpuDriver(Driver):
+class GpuBackend(Backend):
     def open(self, index: int, flush_bytes: int) -> None:
         self._select(index)
         self._functions: dict[tuple[str, str], Any] = {}
@@ -33,7 +33,8 @@ class GpuDriver(Driver):
         if name not in self._functions:
             image = Path(step.binary).read_bytes()
             self._functions[name] = self._load(image, step.entry.encode(), step.shared_bytes)
-        function, arguments = self._functions[name], Arguments(step, buffers)
+        function = self._functions[name]
+        arguments = Arguments(step, buffers)
         return lambda: self._launch(function, step, arguments.address)
 
     def time(self, calls: Sequence[Call]) -> list[float]:

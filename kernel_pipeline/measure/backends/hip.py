@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from hip import hip
 
-from kernel_pipeline.measure.backends.gpu import GpuDriver, text, unwrap
+from kernel_pipeline.measure.backends.gpu import GpuBackend, text, unwrap
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, Step
 
 
@@ -33,7 +33,7 @@ def _runtime_version() -> str:
     return f"{major}.{minor}.{patch}"
 
 
-class HipDriver(GpuDriver):
+class HipBackend(GpuBackend):
     def cards(self) -> list[DeviceInfo]:
         found = [_properties(index) for index in range(unwrap(hip.hipGetDeviceCount()))]
         return [

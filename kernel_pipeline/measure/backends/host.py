@@ -8,17 +8,16 @@ from time import perf_counter_ns
 import numpy as np
 
 from kernel_pipeline.common.host import host_device_name
-from kernel_pipeline.measure.backends.base import Arguments, Call, Driver
+from kernel_pipeline.measure.backends.base import Arguments, Backend, Call
 from kernel_pipeline.measure.messages import DeviceInfo, Step
 
 _ALIGNMENT = 4096
 
 
-class HostDriver(Driver):
+class HostBackend(Backend):
     def cards(self) -> list[DeviceInfo]:
-        return [
-            DeviceInfo("host", 0, host_device_name(), "cpu", 1, 1, 0, "cpu", platform.release())
-        ]
+        name = host_device_name()
+        return [DeviceInfo("host", 0, name, "cpu", 1, 1, 0, "cpu", platform.release())]
 
     def open(self, index: int, flush_bytes: int) -> None:
         self._memory: dict[int, np.ndarray] = {}
@@ -46,7 +45,8 @@ class HostDriver(Driver):
         if step.binary not in self._libraries:
             self._libraries[step.binary] = ctypes.CDLL(step.binary)
         function = self._libraries[step.binary][step.entry]
-        function.argtypes, function.restype = [ctypes.c_void_p], None
+        function.argtypes = [ctypes.c_void_p]
+        function.restype = None
         arguments = Arguments(step, buffers)
         return lambda: function(arguments.address)
 

@@ -1,18 +1,18 @@
-"""A family: kernels that one builder can make, and that compete with each other."""
+"""The interface of a family whose kernels can be built and timed here."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.runner import Runner, Task
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.measure.runner import Kernel, Runner, Task
 
 
 @dataclass(frozen=True)
@@ -28,42 +28,43 @@ class Capabilities:
     """Why, for each dtype whose pairs can be planned but must not be built or run here."""
 
 
-class Family(ABC):
-    name: ClassVar[str]
-    on_host: ClassVar[bool]
-    offers: ClassVar[dict[str, Capabilities]]
-    counts_registers: ClassVar[bool] = False
+class MeasurableFamily(ABC):
+    """Lists, builds and runs one family's kernels. A class or an instance sets the attributes."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
+    name: str
+    capabilities: Mapping[str, Capabilities]
+    """By op."""
+    on_host = False
+    counts_registers = False
 
-    def refusal(self, problem: Mapping[str, Any]) -> str | None:
-        """Say why no kernel of this family may be run on a problem, if that is so."""
-        return None
+    def __init__(self, settings: Settings, build_cache: Path) -> None:
+        self.settings = settings
+        self.build_folder = build_cache / self.name
 
     @abstractmethod
     def missing(self, op_type: str | None = None) -> list[str]:
-        """What this machine lacks to build the family, each with its mend."""
+        """Lists what this machine lacks to build the family, each with its mend."""
 
     @abstractmethod
-    def toolchain(self) -> str: ...
+    def toolchain(self, device: Device | None = None) -> str:
+        """Names all that decides the code, for a device if given. Other timings do not mix."""
 
-    def toolchain_for(self, device: Device) -> str:
-        """Names all that decides the code for this device. Timings under another do not mix."""
-        return self.toolchain()
+    def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[Kernel]:
+        """Lists the kernels that suit the device. With none, a kernel set must say which."""
+        return []
 
-    @abstractmethod
-    def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[str]:
-        """Lists the kernels that suit the device."""
+    def refusal(self, fields: Mapping[str, Any]) -> str | None:
+        """Says why no kernel of this family may be run on a problem, if that is so."""
+        return None
 
     @abstractmethod
     def build(
         self, device: Device, tasks: Sequence[Task], observer: Observer
     ) -> dict[str, Path | Failure]:
-        """The code object of each build, or why there is none. It needs no GPU."""
+        """Builds what the tasks need, with no GPU. Gives each code object, or why there is none."""
 
     @abstractmethod
     def open(
         self, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
     ) -> AbstractContextManager[list[Runner]]:
-        """Builds first, and only then takes the cards that are free."""
+        """Builds what the tasks need, and only then takes the free cards, a runner for each."""

@@ -50,6 +50,17 @@ class Configuration:
             name += f"_eu{self.waves_per_eu}"
         return name
 
+    @property
+    def parameters(self) -> dict[str, int]:
+        """Gives its parameters under the names that a model knows."""
+        found = {"tile_m": self.m, "tile_n": self.n, "tile_k": self.k}
+        found |= {"num_warps": self.num_warps, "num_stages": self.stages}
+        if self.split > 1:
+            found["split_k_factor"] = self.split
+        if self.mfma or self.waves_per_eu:
+            found |= {"matrix_instr_nonkdim": self.mfma, "waves_per_eu": self.waves_per_eu}
+        return found
+
     def shared_bytes(self, arch: str) -> int:
         """Gives the most that Triton allots to it, over all layouts and alignments."""
         stage = (self.m + self.n) * self.k * 2
@@ -60,15 +71,17 @@ class Configuration:
 
 
 def configurations(op_type: str, device: Device) -> list[Configuration]:
-    is_conv, arch = op_type == "grouped_conv", device.arch
+    """Lists an op's configurations for the device's kind of GPU, less those that do not fit."""
+    arch = device.arch
+    nvidia, cdna, radeon = _LISTS[op_type]
     if not is_amd(arch):
-        listed = [_within_hopper(each) for each in (_nvidia_conv() if is_conv else _nvidia_gemm())]
+        listed = [_within_hopper(each) for each in nvidia()]
     elif _MFMA_ARCHS.fullmatch(arch):
-        listed = list(_cdna_conv() if is_conv else _cdna_gemm())
+        listed = list(cdna())
+    elif _WMMA_ARCHS.fullmatch(arch):
+        listed = list(radeon())
     else:
-        listed = list(_radeon_conv() if is_conv else _radeon_gemm())
-        if not _WMMA_ARCHS.fullmatch(arch):
-            listed = [each for each in listed if _products(each, device) <= _MOST_PRODUCTS]
+        listed = [each for each in radeon() if _products(each, device) <= _MOST_PRODUCTS]
     capacity = device.lds_capacity or _LEAST_SHARED
     return list({c.name: c for c in listed if c.shared_bytes(arch) <= capacity}.values())
 
@@ -162,3 +175,9 @@ def _radeon_conv() -> Iterator[Configuration]:
         yield Configuration(*tile, stages)
     for m, n in _DEEP_CONV_TILES:
         yield Configuration(m, n, 128, stages=2)
+
+
+_LISTS = {
+    "gemm_universal": (_nvidia_gemm, _cdna_gemm, _radeon_gemm),
+    "grouped_conv": (_nvidia_conv, _cdna_conv, _radeon_conv),
+}

@@ -26,7 +26,8 @@ _ONLY_TELLS = re.compile(
 
 def compile_kernel(options: dict) -> triton.compiler.CompiledKernel:
     function = getattr(triton_kernels, options["function"])
-    constants, arch = options["constants"], options["arch"]
+    constants = options["constants"]
+    arch = options["arch"]
     signature = {name: options["types"].get(name, "constexpr") for name in function.arg_names}
     promises = {
         (function.arg_names.index(name),): [["tt.divisibility", divisor]]
@@ -43,16 +44,16 @@ def compile_kernel(options: dict) -> triton.compiler.CompiledKernel:
     )
 
 
-def build(order: BuildRequest) -> dict[str, object]:
+def build(request: BuildRequest) -> dict[str, object]:
     # Triton's own cache would keep a second copy of every stage, without limit.
     with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as scratch:
         os.environ["TRITON_CACHE_DIR"] = scratch
         try:
-            kernel = compile_kernel(order.options)
+            kernel = compile_kernel(request.options)
         except Exception as error:  # Triton raises many kinds
             lines = str(error).strip().splitlines() or [type(error).__name__]
             raise Failure("build", lines[-1][:300]) from None
-        Path(order.output).write_bytes(kernel.kernel)
+        Path(request.output).write_bytes(kernel.kernel)
     facts = kernel.metadata
     if getattr(facts, "global_scratch_size", 0) or getattr(facts, "profile_scratch_size", 0):
         raise Failure("build", "it needs Triton's scratch memory")
@@ -61,7 +62,7 @@ def build(order: BuildRequest) -> dict[str, object]:
         "arguments": ["null", "null"],  # Triton appends the two scratch pointers
         "threads": facts.num_warps * facts.warp_size,
         "shared_bytes": facts.shared,
-        **_register_use(kernel, order.output),
+        **_register_use(kernel, request.output),
     }
 
 

@@ -1,6 +1,6 @@
 """The process that touches the device. A fault in a kernel ends this process and no other."""
 
-from kernel_pipeline.measure.backends import load_driver
+from kernel_pipeline.measure.backends import load_backend
 from kernel_pipeline.measure.messages import Check, Failure, Open, Prepare, Probe, Time
 from kernel_pipeline.measure.worker.operands import Operands
 from kernel_pipeline.measure.worker.process import serve
@@ -21,18 +21,18 @@ class Worker:
     def _handle(self, request: Request) -> object:
         match request:
             case Probe():
-                return load_driver(request.driver).cards()
+                return load_backend(request.driver).cards()
             case Open():
-                self._driver = load_driver(request.card.driver)
-                self._driver.open(request.card.index, request.flush_bytes)
-                self._operands = Operands(self._driver)
+                self._backend = load_backend(request.card.driver)
+                self._backend.open(request.card.index, request.flush_bytes)
+                self._operands = Operands(self._backend)
             case Prepare():
                 self._operands.prepare(request)
             case Check():
                 self._operands.check(request.plan)
             case Time():
                 calls = [self._operands.bind(plan) for plan in request.plans]
-                return time_in_turns(self._driver.time, calls, request.timing)
+                return time_in_turns(self._backend.time, calls, request.timing)
         return None
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 from msgspec.structs import replace
 
-from kernel_pipeline.measure.backends.base import Call, Driver
+from kernel_pipeline.measure.backends.base import Backend, Call
 from kernel_pipeline.measure.messages import Failure, Plan, Prepare
-from kernel_pipeline.measure.ops import reference_for
+from kernel_pipeline.measure.ops import MEASURABLE_OPS
 
 COMPARE_BLOCK = 4096
 _POISON = 0xFF  # NaN in every float type
@@ -16,22 +16,24 @@ _TOLERANCES = {"fp32": (1e-5, 1e-4), "fp16": (2**-9, 2e-3), "bf16": (2**-6, 2e-3
 
 
 class Operands:
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self._allocations: dict[str, tuple[int, int]] = {}
-        self._inputs, self._dtype = np.empty(0, np.float32), ""
+        self._inputs = np.empty(0, np.float32)
+        self._dtype = ""
         self.buffers: dict[str, int] = {"null": 0}
 
     def prepare(self, request: Prepare) -> None:
-        work = request.work
-        reference = reference_for(work)
-        size = 4 if work.dtype == "fp32" else 2
+        problem = request.problem
+        reference = MEASURABLE_OPS[problem.op_type].reference(problem)
+        size = 4 if problem.dtype == "fp32" else 2
         b_start = reference.a_size + -reference.a_size % 1024
-        self._draw_inputs(b_start + reference.b_size, work.dtype)
-        a, b = self._inputs[: reference.a_size], self._inputs[b_start:][: reference.b_size]
+        self._draw_inputs(b_start + reference.b_size, problem.dtype)
+        a = self._inputs[: reference.a_size]
+        b = self._inputs[b_start:][: reference.b_size]
         self._expected = np.ascontiguousarray(reference.compute(a, b), np.float32).ravel()
         self._output_bytes = self._expected.size * size
-        relative, of_typical = _TOLERANCES[work.dtype]
+        relative, of_typical = _TOLERANCES[problem.dtype]
         sample = self._expected[:: max(1, self._expected.size // 65521)]
         self._tolerance = (relative, of_typical * max(1.0, float(np.sqrt(np.mean(sample**2)))))
 
@@ -41,63 +43,65 @@ class Operands:
         self._compare: Call | None = None
         if comparer := request.comparer:
             count = self._expected.size
-            self._driver.upload(self._reserve("expected", 4 * count), self._expected)
+            self._backend.upload(self._reserve("expected", 4 * count), self._expected)
             self._reserve("wrong", 4)
             arguments = ["c", "expected", "wrong", count, *self._tolerance, *comparer.arguments]
             step = replace(comparer, arguments=arguments, grid=(-(-count // COMPARE_BLOCK), 1, 1))
-            self._compare = self._driver.bind(step, self.buffers)
+            self._compare = self._backend.bind(step, self.buffers)
         self._poison()
         if self._count_wrong() != self._expected.size:
             raise Failure("launch", "the comparison accepts an output that nothing wrote")
 
     def bind(self, plan: Plan) -> Call:
-        calls = [self._driver.bind(step, self.buffers) for step in plan.steps]
+        calls = [self._backend.bind(step, self.buffers) for step in plan.steps]
         return calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
 
     def check(self, plan: Plan) -> None:
-        """Run the kernel once, in a launch of its own, and compare every element."""
+        """Runs the kernel once, in a launch of its own, and compares every element."""
         call = self.bind(plan)
         self._poison()
         if plan.scratch_bytes:
-            self._driver.fill(self.buffers["scratch"], _POISON, plan.scratch_bytes)
+            self._backend.fill(self.buffers["scratch"], _POISON, plan.scratch_bytes)
         call()
         if wrong := self._count_wrong():
             raise Failure("wrong result", f"{wrong} of {self._expected.size} elements differ")
         guard = np.empty(_GUARD_BYTES, np.uint8)
-        self._driver.download(guard, self.buffers["c"] + self._output_bytes)
+        self._backend.download(guard, self.buffers["c"] + self._output_bytes)
         if (guard != _POISON).any():
             raise Failure("wrong result", "it wrote past the end of the output")
 
     def _poison(self) -> None:
-        self._driver.fill(self.buffers["c"], _POISON, self._output_bytes + _GUARD_BYTES)
+        self._backend.fill(self.buffers["c"], _POISON, self._output_bytes + _GUARD_BYTES)
 
     def _count_wrong(self) -> int:
         if self._compare:
             count = np.empty(1, np.int32)
-            self._driver.fill(self.buffers["wrong"], 0, 4)
+            self._backend.fill(self.buffers["wrong"], 0, 4)
             self._compare()
-            self._driver.download(count, self.buffers["wrong"])
+            self._backend.download(count, self.buffers["wrong"])
             return int(count[0])
         stored = np.empty(self._output_bytes, np.uint8)
-        self._driver.download(stored, self.buffers["c"])
+        self._backend.download(stored, self.buffers["c"])
         relative, absolute = self._tolerance
         close = np.isclose(decode(stored, self._dtype), self._expected, relative, absolute)
         return int((~close).sum())
 
     def _draw_inputs(self, count: int, dtype: str) -> None:
-        """All problems share one pool of random values: drawing them costs more than timing."""
+        """Grows the random values that all problems share: drawing costs more than timing."""
         if count > self._inputs.size or dtype != self._dtype:
             count = max(count, min(2 * self._inputs.size, 2**28))
             stored = encode(np.random.default_rng(0).standard_normal(count, np.float32), dtype)
-            self._inputs, self._dtype = decode(stored, dtype), dtype
-            self._driver.upload(self._reserve("inputs", stored.nbytes), stored)
+            self._inputs = decode(stored, dtype)
+            self._dtype = dtype
+            self._backend.upload(self._reserve("inputs", stored.nbytes), stored)
 
     def _reserve(self, name: str, size: int) -> int:
         address, capacity = self._allocations.pop(name, (0, -1))
         if size > capacity:
             if address:
-                self._driver.free(address)
-            address, capacity = self._driver.allocate(max(size, 256)), size
+                self._backend.free(address)
+            address = self._backend.allocate(max(size, 256))
+            capacity = size
         self._allocations[name] = (address, capacity)
         self.buffers[name] = address
         return address

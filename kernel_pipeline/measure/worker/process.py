@@ -1,4 +1,4 @@
-"""A child process that answers requests, one JSON line each, under a time limit."""
+"""Child processes whose output is awaited under a time limit, and that never outlive this one."""
 
 import os
 import re
@@ -7,12 +7,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, Any
 
 import msgspec
 
@@ -22,79 +21,132 @@ from kernel_pipeline.measure.messages import Failure
 _NO_GPU_CORE = {"HSA_DISABLE_COREDUMP_ON_EXCEPTION": "1"}
 _GPU_FAULT = re.compile("Memory access fault|HW Exception|HSA_STATUS_ERROR")
 _LOG_TAIL_BYTES = 65536
+# A killed parent's device lock is free at once, so its child must leave the device too. This
+# shell reads until the parent's end of a pipe closes, then kills the child's process group.
+_WATCHDOG = ("/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"')
 
 
-class WorkerProcess:
-    """Starts on the first request, and again after a crash or a hang."""
+class Child:
+    """A running process, read line by line."""
 
-    def __init__(self, module: str, environment: dict[str, str] | None = None) -> None:
-        self._module, self._environment = module, environment or {}
-        self._process: subprocess.Popen[bytes] | None = None
-        self._log: IO[bytes] | None = None
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdout
+        self.stdin = process.stdin
+        self._process = process
+        self._output = process.stdout.fileno()
+        self._unread = b""
 
-    def __enter__(self) -> "WorkerProcess":
-        return self
+    def lines(self, seconds: float) -> Iterator[str]:
+        """Yields the output until a clean end. Raises Failure at a crash, or after `seconds`."""
+        deadline = time.monotonic() + seconds
+        timeout = Failure("timeout", f"no answer in {seconds:g} s")
+        waiting = select.poll()
+        waiting.register(self._output, select.POLLIN)
+        while True:
+            while b"\n" in self._unread:
+                line, _, self._unread = self._unread.partition(b"\n")
+                yield line.decode(errors="replace") + "\n"
+            left = deadline - time.monotonic()
+            if left <= 0 or not waiting.poll(1000 * left):
+                raise timeout
+            if not (more := os.read(self._output, 1 << 20)):
+                break
+            self._unread += more
+        if self._unread:
+            yield self._unread.decode(errors="replace")
+        try:
+            code = self._process.wait(left)
+        except subprocess.TimeoutExpired:
+            raise timeout from None
+        if code:
+            cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            raise Failure("crash", str(cause))
 
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
-    @property
-    def running(self) -> bool:
-        return self._process is not None
+@contextmanager
+def _started(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    stdin: IO[bytes] | int,
+    stderr: IO[bytes] | int,
+) -> Iterator[Child]:
+    process = subprocess.Popen(
+        command,
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        env={**_NO_GPU_CORE, **os.environ, **environment},
+        start_new_session=True,
+    )
+    watch = [*_WATCHDOG, str(process.pid)]
+    with process, subprocess.Popen(watch, stdin=subprocess.PIPE, start_new_session=True) as dog:
+        try:
+            yield Child(process)
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)  # with any compiler that it started
+            dog.kill()
+            if process.stdin:
+                with suppress(BrokenPipeError):  # of a request that the child never read
+                    process.stdin.close()
+
+
+@contextmanager
+def run_script(
+    command: Sequence[str], environment: Mapping[str, str], request: object
+) -> Iterator[Child]:
+    """Starts another tool's script with a JSON request as its input. Its errors join its output."""
+    with tempfile.TemporaryFile() as given:
+        given.write(msgspec.json.encode(request))
+        given.seek(0)
+        with _started(command, environment, given, subprocess.STDOUT) as child:
+            yield child
+
+
+class WorkerProcess(ExitStack):
+    """A module of ours that answers requests, one JSON line each.
+
+    It starts on the first request, and again after a crash, a hang or `close`.
+    """
+
+    def __init__(self, module: str, environment: Mapping[str, str] | None = None) -> None:
+        super().__init__()
+        paths = [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]
+        self._command = [sys.executable, "-P", "-m", module]
+        self._environment = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+        self._environment.update(environment or {})
+        self.is_running = False
 
     def ask(self, request: object, seconds: float) -> Any:
-        process = self._process or self._start()
-        assert process.stdin and process.stdout
-        deadline, answer = time.monotonic() + seconds, b""
+        """Gives the answer to a request. Raises Failure if there is none."""
+        if not self.is_running:
+            self._start()
+        assert self._child.stdin
+        with suppress(BrokenPipeError):  # the reading that follows tells why
+            self._child.stdin.write(msgspec.json.encode(request) + b"\n")
+            self._child.stdin.flush()
         try:
-            process.stdin.write(msgspec.json.encode(request) + b"\n")
-            process.stdin.flush()
-        except BrokenPipeError:
-            self._report_crash(process)
-        waiting = select.poll()
-        waiting.register(process.stdout, select.POLLIN)
-        while not answer.endswith(b"\n"):
-            if not waiting.poll(max(0.0, deadline - time.monotonic()) * 1000):
-                self.stop()
-                raise Failure("timeout", f"no answer in {seconds:g} s")
-            if not (more := os.read(process.stdout.fileno(), 1 << 20)):
-                self._report_crash(process)
-            answer += more
+            answer = next((line for line in self._child.lines(seconds) if line.endswith("\n")), "")
+            if not answer:
+                raise Failure("crash", "exit status 0")
+        except Failure as failure:
+            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+            words = last_words(self._log.read().decode(errors="replace").splitlines())
+            self.close()
+            if failure.kind == "crash" and words:
+                raise Failure("crash", f"{failure.detail}; {words}") from None
+            raise
         reply = msgspec.json.decode(answer)
         if "failure" in reply:
             raise Failure(*reply["failure"])
         return reply["result"]
 
-    def stop(self) -> None:
-        process, self._process = self._process, None
-        if process and self._log:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)  # with any compiler that it started
-            with suppress(BrokenPipeError), process, self._log:
-                process.wait()
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        paths = [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]
-        importable = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by stop()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", self._module],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=_NO_GPU_CORE | dict(os.environ) | importable | self._environment,
-            start_new_session=True,
-        )
-        return self._process
-
-    def _report_crash(self, process: subprocess.Popen[bytes]) -> NoReturn:
-        assert self._log
-        code = process.wait()
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-        words = last_words(self._log.read().decode(errors="replace").splitlines())
-        self.stop()
-        cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        raise Failure("crash", f"{cause}; {words}" if words else str(cause))
+    def _start(self) -> None:
+        self._log = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        started = _started(self._command, self._environment, subprocess.PIPE, self._log)
+        self._child = self.enter_context(started)
+        self.is_running = True
+        self.callback(setattr, self, "is_running", False)
 
 
 def last_words(lines: Sequence[str]) -> str:
@@ -104,10 +156,9 @@ def last_words(lines: Sequence[str]) -> str:
 
 
 def serve(request_type: Any, handle: Callable[[Any], object]) -> None:
-    """The child's side."""
+    """Answers a WorkerProcess's requests, in the child."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what libraries print must not be taken for an answer
-    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     for line in sys.stdin.buffer:
         reply: dict[str, object]
         try:
@@ -116,10 +167,3 @@ def serve(request_type: Any, handle: Callable[[Any], object]) -> None:
             reply = {"failure": (failure.kind, failure.detail)}
         answers.write(msgspec.json.encode(reply) + b"\n")
         answers.flush()
-
-
-def _exit_with_parent(parent: int) -> None:
-    """A killed parent's device lock is free at once, so its child must leave the device too."""
-    while os.getppid() == parent:
-        time.sleep(0.25)
-    os.killpg(0, signal.SIGKILL)

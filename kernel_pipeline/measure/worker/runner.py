@@ -1,70 +1,88 @@
 """Checks and times kernels through the worker, and carries on when one of them fails."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.settings import TimingSettings
+from kernel_pipeline.measure import messages
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import WORKER
-from kernel_pipeline.measure.messages import (
-    Check,
-    Failure,
-    Open,
-    Plan,
-    Prepare,
-    ProblemSpec,
-    Step,
-    Time,
-    Timing,
-)
-from kernel_pipeline.measure.runner import Measurement, NotPrepared
+from kernel_pipeline.measure.messages import Failure, Plan, Prepare, ProblemSpec, Step, Timing
+from kernel_pipeline.measure.runner import Kernel, Measurement, NotPrepared, Runner
 from kernel_pipeline.measure.worker.process import WorkerProcess
 from kernel_pipeline.runtime.errors import PipelineError
 
 _MIN_FLUSH_BYTES = 256 * 2**20
 _SETUP_SECONDS = 600
-_OUT_OF_MEMORY = re.compile("(?i)out.?of.?memory")
+_MOST_HIP_THREADS = 2**32 - 1  # along one axis of a launch
+_OUT_OF_MEMORY = re.compile("(?i)out.?of.?memory")  # each driver has its own spelling
+# On the host, BLAS threads that spin after the reference would disturb the timing.
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
-class Bench:
-    def __init__(self, attached: LocalDevice, run_seconds: float, comparer: Step | None) -> None:
-        device = attached.device
-        cache_bytes = 1024 * max(device.l2_cache_kb or 0, device.l3_cache_kb or 0)
-        self._open = Open(attached.card, max(_MIN_FLUSH_BYTES, 2 * cache_bytes))
-        self._seconds, self._comparer = run_seconds, comparer
-        # On the host, BLAS threads that spin after the reference would disturb the timing.
-        quiet = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"} if device.is_host else {}
-        self._worker = WorkerProcess(WORKER, quiet)
+class WorkerRunner(Runner):
+    def __init__(
+        self,
+        local: LocalDevice,
+        plan: Callable[[Kernel, ProblemSpec, Device], Plan],
+        comparer: Step | None,
+        run_seconds: float,
+    ) -> None:
+        self.card = local.card
+        self._device = local.device
+        self._plan = plan
+        self._comparer = comparer
+        self._seconds = run_seconds
         self._prepared: Prepare | None = None
-
-    def __enter__(self) -> "Bench":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._worker.stop()
+        self.worker = WorkerProcess(WORKER, _ONE_THREAD if local.device.is_host else None)
+        clock = "device events, caches flushed before each launch"
+        if local.device.is_host:
+            clock = "the host's clock, caches warm"
+        self.method = (
+            f"outputs checked against numpy; warmed, then timed in shuffled turns by {clock};"
+            " medians"
+        )
 
     def measure(
-        self, work: ProblemSpec, listed: Sequence[Plan | Failure], timing: TimingSettings
+        self, problem: ProblemSpec, kernels: Sequence[Kernel], timing: TimingSettings
     ) -> list[Measurement]:
-        """Only kernels whose output is right are timed."""
-        plans = dict(enumerate(listed))
-        outcomes = {
-            place: Measurement(failure=p) for place, p in plans.items() if isinstance(p, Failure)
-        }
-        sound = {place: plan for place, plan in plans.items() if isinstance(plan, Plan)}
-        scratch = max((plan.scratch_bytes for plan in sound.values()), default=0)
-        setup = Prepare(work, scratch, self._comparer)
-        for place, plan in list(sound.items()):
-            if (first := listed.index(plan)) == place:
-                try:
-                    self._ask(setup, Check(plan), self._seconds)
-                except Failure as failure:
-                    outcomes[place] = Measurement(failure=failure)
-            if first in outcomes:
-                outcomes[place] = outcomes[first]
-                del sound[place]
-        outcomes |= self._time(setup, sound, Timing(**timing.model_dump()))
-        return [outcomes[place] for place in plans]
+        """Checks each kernel's output once, and times those whose output is right."""
+        plans: dict[Kernel, Plan] = {}
+        failures: dict[Kernel, Failure] = {}
+        for kernel in kernels:
+            try:
+                plans[kernel] = self._within_limits(self._plan(kernel, problem, self._device))
+            except Failure as failure:
+                failures[kernel] = failure
+        scratch = max((plan.scratch_bytes for plan in plans.values()), default=0)
+        setup = Prepare(problem, scratch, self._comparer)
+        for kernel, plan in plans.items():
+            try:
+                self._ask(setup, messages.Check(plan), self._seconds)
+            except Failure as failure:
+                failures[kernel] = failure
+        sound = {turn: plans[each] for turn, each in enumerate(kernels) if each not in failures}
+        timed = self._time(setup, sound, Timing(**timing.model_dump()))
+        measurements = []
+        for turn, kernel in enumerate(kernels):
+            found = timed.get(turn) or Measurement(failure=failures[kernel])
+            if kernel in plans:
+                main = plans[kernel].steps[0]
+                found = replace(found, registers=main.registers, spills=main.spills)
+            measurements.append(found)
+        return measurements
+
+    def _within_limits(self, plan: Plan) -> Plan:
+        """Gives the plan back. Raises Failure if the card cannot launch it."""
+        needed = max(step.shared_bytes for step in plan.steps)
+        if needed > (limit := self.card.max_shared_bytes):
+            raise Failure("unsupported", f"needs {needed} bytes of shared memory, has {limit}")
+        threads = max(step.grid[0] * step.threads for step in plan.steps)
+        if self.card.driver == "hip" and threads > _MOST_HIP_THREADS:
+            raise Failure("unsupported", f"needs {threads} threads, more than HIP can launch")
+        return plan
 
     def _time(
         self, setup: Prepare, plans: dict[int, Plan], timing: Timing
@@ -73,40 +91,43 @@ class Bench:
             return {}
         limit = self._seconds * min(len(plans), 4)
         try:
-            samples = self._ask(setup, Time(list(plans.values()), timing), limit)
-            return {place: Measurement(each) for place, each in zip(plans, samples, strict=True)}
+            samples = self._ask(setup, messages.Time(list(plans.values()), timing), limit)
+            return {turn: Measurement(each) for turn, each in zip(plans, samples, strict=True)}
         except Failure as failure:
             if len(plans) == 1:
                 return dict.fromkeys(plans, Measurement(failure=failure))
         # One of them failed after passing its check. Find it, then time the rest in turns.
-        alone = {
-            place: self._time(setup, {place: plan}, timing)[place] for place, plan in plans.items()
-        }
-        rest = {place: plan for place, plan in plans.items() if not alone[place].failure}
+        alone = {turn: self._time(setup, {turn: plans[turn]}, timing)[turn] for turn in plans}
+        rest = {turn: plan for turn, plan in plans.items() if not alone[turn].failure}
         return alone | (self._time(setup, rest, timing) if len(rest) < len(plans) else {})
 
-    def _ask(self, setup: Prepare, request: Check | Time, seconds: float) -> list[list[float]]:
-        if not self._worker.running:
+    def _ask(self, setup: Prepare, request: object, seconds: float) -> list[list[float]]:
+        """Sends a request, to a worker that has the card open and the operands set up."""
+        if not self.worker.is_running:
             self._prepared = None
+            cache_kb = max(self._device.l2_cache_kb or 0, self._device.l3_cache_kb or 0)
+            opening = messages.Open(self.card, max(_MIN_FLUSH_BYTES, 2 * 1024 * cache_kb))
             try:
-                self._worker.ask(self._open, _SETUP_SECONDS)
+                self._send(opening, _SETUP_SECONDS)
             except Failure as failure:
-                self._worker.stop()
-                raise PipelineError(
-                    f"{self._open.card.product} cannot be opened: {failure}"
-                ) from None
+                raise PipelineError(f"{self.card.product} cannot be opened: {failure}") from None
         if setup != self._prepared:
             try:
-                self._worker.ask(setup, _SETUP_SECONDS)
+                self._send(setup, _SETUP_SECONDS)
             except Failure as failure:
-                self._worker.stop()
                 raise NotPrepared(f"its operands could not be set up ({failure})") from None
             self._prepared = setup
         try:
-            return self._worker.ask(request, seconds)
+            return self._send(request, seconds)
         except Failure as failure:
-            # A GPU fault poisons the context, and a wrong kernel may have written anywhere.
-            self._worker.stop()
             if failure.kind == "launch" and _OUT_OF_MEMORY.search(failure.detail):
                 raise NotPrepared(f"memory ran out ({failure.detail})") from None
+            raise
+
+    def _send(self, request: object, seconds: float) -> list[list[float]]:
+        try:
+            return self.worker.ask(request, seconds)
+        except Failure:
+            # A GPU fault poisons the context, and a wrong kernel may have written anywhere.
+            self.worker.close()
             raise

@@ -12,16 +12,14 @@ _CONTENDER = 2.0
 
 
 def time_in_turns(clock: Clock, calls: Sequence[Call], timing: Timing) -> list[list[float]]:
-    """Samples in milliseconds for each call. Sample i of every call comes from round i."""
+    """Gives each call's samples, in milliseconds. Sample i of every call comes from round i."""
     estimates = np.maximum(clock(calls), 1e-4)  # and the warm-up
-    rounds = int(
-        np.clip(timing.budget_ms / estimates.min(), timing.min_repeats, timing.max_repeats)
-    )
+    affordable = int(min(timing.budget_ms / estimates.min(), timing.max_repeats))
     samples: list[list[float]] = [[] for _ in calls]
     # A fresh order each round: a kernel's time depends a little on the one before it.
     shuffle = np.random.default_rng(0).permutation
     taking_part = np.arange(len(calls))
-    for number in range(max(rounds, timing.min_repeats)):
+    for number in range(max(affordable, timing.min_repeats)):
         if number == timing.min_repeats:
             medians = np.median(samples, axis=1)
             taking_part = np.flatnonzero(medians <= _CONTENDER * medians.min())

@@ -1,62 +1,85 @@
-"""The CSV of a sweep in progress. A problem is one write, so a kill costs one at most."""
+"""What a sweep has measured so far. A problem is one write to a CSV, so a kill costs no more."""
 
 import csv
 import io
+import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from kernel_pipeline.data.faults import FAILED, WRONG_RESULT
 from kernel_pipeline.measure.messages import ProblemSpec
-from kernel_pipeline.measure.runner import Measurement
+from kernel_pipeline.measure.runner import Kernel, Measurement, refuse_replays
 from kernel_pipeline.runtime.ops import OPS
 
 Pair = tuple[tuple[int, ...], str]
+"""The values of a problem's fields, and a kernel's name."""
 
 
-@dataclass(frozen=True)
+class Outcome(NamedTuple):
+    latency_ms: float
+    """Infinite for a failure."""
+    error: str = ""
+    """As a drop words it."""
+
+
 class Journal:
-    path: Path
-    fields: list[str]
-    counts_registers: bool = False
+    """Keeps the outcomes in memory alone, so that they can become no drop."""
 
-    def resume(self) -> set[Pair]:
-        """The pairs that are measured. A row that a kill cut short is taken away."""
-        whole = self.path.read_bytes().rfind(b"\n") + 1 if self.path.exists() else 0
-        if not whole:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            columns = ["kernel", *self.fields, "latency_ms", "tflops", "is_valid", "error"]
-            if self.counts_registers:
-                columns += ["n_regs", "n_spills"]
-            self.path.write_text(",".join(columns) + "\n")
-            return set()
-        os.truncate(self.path, whole)
-        return {(tuple(int(row[n]) for n in self.fields), row["kernel"]) for row in self.rows()}
+    def __init__(self) -> None:
+        self.outcomes: dict[Pair, Outcome] = {}
 
     def append(
-        self, work: ProblemSpec, kernels: Sequence[str], outcomes: Sequence[Measurement]
+        self, problem: ProblemSpec, kernels: Sequence[Kernel], measurements: Sequence[Measurement]
     ) -> None:
-        with self.path.open(encoding="utf-8") as file:
-            columns = next(csv.reader(file))  # an older release may have begun it
+        for kernel, measurement in zip(kernels, measurements, strict=True):
+            self.outcomes[problem.values, kernel.name] = _outcome(measurement)
+
+
+class FileJournal(Journal):
+    """Also writes each outcome as a row of the drop to be."""
+
+    def __init__(self, path: Path, fields: Sequence[str], counts_registers: bool) -> None:
+        """Starts the file, or resumes it. A row that a kill cut short is taken away."""
+        super().__init__()
+        self.path = path
+        if whole := path.exists() and path.read_bytes().rfind(b"\n") + 1:
+            os.truncate(path, whole)
+        else:
+            columns = ["kernel", *fields, "latency_ms", "tflops", "is_valid", "error"]
+            if counts_registers:
+                columns += ["n_regs", "n_spills"]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(",".join(columns) + "\n")
+        with path.open(encoding="utf-8") as file:
+            rows = csv.DictReader(file)
+            self._columns = rows.fieldnames or []  # an older release may have begun it
+            for row in rows:
+                pair = (tuple(int(row[name]) for name in fields), row["kernel"])
+                self.outcomes[pair] = Outcome(float(row["latency_ms"]) or math.inf, row["error"])
+
+    def append(
+        self, problem: ProblemSpec, kernels: Sequence[Kernel], measurements: Sequence[Measurement]
+    ) -> None:
+        refuse_replays(measurements)
+        super().append(problem, kernels, measurements)
         text = io.StringIO()
-        writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
-        flops = OPS[work.op_type].flops(work.fields)
-        for kernel, outcome in zip(kernels, outcomes, strict=True):
-            writer.writerow({"kernel": kernel, **work.fields, **_result(outcome, flops)})
+        writer = csv.DictWriter(text, self._columns, extrasaction="ignore", lineterminator="\n")
+        gflop = OPS[problem.op_type].flops(problem.fields) / 1e9
+        for kernel, measurement in zip(kernels, measurements, strict=True):
+            ms, error = _outcome(measurement)
+            row = {"kernel": kernel.name, **problem.fields, "is_valid": not error, "error": error}
+            row |= {"latency_ms": 0 if error else f"{ms:.6g}", "tflops": f"{gflop / ms:.6g}"}
+            writer.writerow(row | {"n_regs": measurement.registers, "n_spills": measurement.spills})
         with self.path.open("a", encoding="utf-8") as file:
             file.write(text.getvalue())
 
-    def rows(self) -> list[dict[str, str]]:
-        with self.path.open(encoding="utf-8") as file:
-            return list(csv.DictReader(file))
 
-
-def _result(outcome: Measurement, flops: float) -> dict[str, object]:
-    counts = {"n_regs": outcome.registers, "n_spills": outcome.spills}
-    if latency := outcome.latency_ms:
-        speed = f"{flops / latency / 1e9:.6g}"
-        return {"latency_ms": f"{latency:.6g}", "tflops": speed, "is_valid": True, **counts}
-    reason = " ".join(str(outcome.failure or "the clock did not advance").split())
-    error = reason if reason.startswith(WRONG_RESULT) else f"{FAILED}: {reason}"
-    return {"latency_ms": 0, "tflops": 0, "is_valid": False, "error": error, **counts}
+def _outcome(measurement: Measurement) -> Outcome:
+    if latency := measurement.latency_ms:
+        return Outcome(latency)
+    failure = measurement.failure
+    reason = " ".join(str(failure or "the clock did not advance").split())
+    is_wrong = failure and failure.kind == WRONG_RESULT
+    return Outcome(math.inf, reason if is_wrong else f"{FAILED}: {reason}")

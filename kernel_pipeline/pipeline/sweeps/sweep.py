@@ -1,127 +1,120 @@
-"""Measures a family over a spread of problems, and writes the result as a drop."""
+"""Carries out a planned sweep: measures it into a drop, only builds it, or lists its next pairs."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import compress
 from pathlib import Path
 
-from kernel_pipeline.common.devices import record_detected
+import msgspec
+
+from kernel_pipeline.common.devices import Catalog, record_detected
 from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.measure.identity import LocalDevice
-from kernel_pipeline.measure.messages import ProblemSpec
-from kernel_pipeline.measure.refusals import screen
-from kernel_pipeline.measure.runner import Measurement, NotPrepared, Runner, Task, spread_over
-from kernel_pipeline.measure.target import BenchmarkTarget
-from kernel_pipeline.pipeline.sweeps.journal import Journal
-from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.ops import OPS
-from kernel_pipeline.runtime.problems import describe
+from kernel_pipeline.measure.local_devices import find_matching
+from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.pipeline.sweeps.journal import FileJournal
+from kernel_pipeline.pipeline.sweeps.measuring import Sweep
+from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store import inbox
+from kernel_pipeline.store.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Swept:
+class SweepResult:
     drop: Path
     device: str
     rows: int
     failed_rows: int
 
 
-def sweep(
-    subject: BenchmarkTarget, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
-) -> Swept:
-    tasks = list(compress(tasks, may_run(subject, [work for work, _ in tasks], observer)))
-    with open_sweep(subject, cards, tasks, observer) as run:
-        run.measure(tasks)
-        return run.finish()
+def run_sweep(
+    workspace: Workspace, spec: SweepSpec, observer: Observer, budget: int | None = None
+) -> SweepResult:
+    """Measures every pair, or the `budget` that teach most, and puts the drop in the inbox.
 
-
-def may_run(
-    subject: BenchmarkTarget, works: Sequence[ProblemSpec], observer: Observer
-) -> list[bool]:
-    """Tell of each problem whether the family may run it, and warn of those that it may not."""
-    allowed, notes = screen(subject, [work.fields for work in works])
+    The same sweep resumes after a kill. Raises NotAttached if this machine lacks the device.
+    """
+    target = spec.target
+    target.check_dtype()
+    cards = find_matching(spec.device, Catalog.load(workspace.settings))
+    allowed, notes = target.screen([problem.fields for problem in spec.problems])
     for note in notes:
         observer.warn(note)
-    return allowed
-
-
-@contextmanager
-def open_sweep(
-    subject: BenchmarkTarget, cards: list[LocalDevice], identity: object, observer: Observer
-) -> Iterator["Sweep"]:
-    """Rows are appended as they come, so a sweep of the same `identity` resumes."""
-    subject.check_ready()
-    workspace, family = subject.family.workspace, subject.family
-    timing = workspace.settings.validation.sweep_timing
-    device = cards[0].device
-    name = digest(device.name, family.toolchain_for(device), identity, timing.model_dump())
-    fields = list(family.offers[subject.op_type].fields)
+    spec = replace(spec, device=cards[0].device, problems=list(compress(spec.problems, allowed)))
+    target.check_ready()
     if cards[0].is_detected:
-        record_detected(workspace.settings, device)
+        record_detected(workspace.settings, spec.device)
+    toolchain = target.family.toolchain(spec.device)
+    timing = workspace.settings.validation.sweep_timing
+    name = journal_name(spec, toolchain, timing, budget)
     with workspace.lock(f"sweep-{name}"):
-        journal = Journal(
-            workspace.root / "sweeps" / f"{name}.csv", fields, family.counts_registers
-        )
-        if done := journal.resume():
-            observer.warn(f"resuming: {len(done):,} pairs are already measured")
-        yield Sweep(subject, cards, journal, observer)
+        path = workspace.root / "sweeps" / f"{name}.csv"
+        journal = FileJournal(path, target.capabilities.fields, target.family.counts_registers)
+        if journal.outcomes:
+            observer.warn(f"resuming: {len(journal.outcomes):,} pairs are already measured")
+        open_runners = partial(target.family.open, cards, observer=observer)
+        sweep = Sweep(open_runners, timing, journal, observer)
+        if budget:
+            from kernel_pipeline.pipeline.sweeps.tuning import search_space  # a slow import
+
+            search_space(workspace, spec, toolchain).spend(budget, sweep)
+        else:
+            sweep.measure(spec.tasks)
+        return _hand_in(workspace, spec, toolchain, journal)
 
 
-@dataclass(frozen=True)
-class Sweep:
-    subject: BenchmarkTarget
-    cards: list[LocalDevice]
-    journal: Journal
-    observer: Observer
+def build_sweep(spec: SweepSpec, observer: Observer) -> list[Path | Failure]:
+    """Builds the kernels, with no GPU. Gives each code object, or warns of why there is none."""
+    spec.target.check_ready()
+    results = spec.target.family.build(spec.device, spec.tasks, observer)
+    if not results:
+        raise PipelineError("no kernel is of this family")
+    for name, result in results.items():
+        if isinstance(result, Failure):
+            observer.warn(f"{name}: {result}")
+    return list(results.values())
 
-    def measure(self, tasks: Sequence[Task]) -> None:
-        family, observer, done = self.subject.family, self.observer, self.journal.resume()
-        timing = family.workspace.settings.validation.sweep_timing
-        left = [
-            (work, [k for k in kernels if (tuple(work.fields.values()), k) not in done])
-            for work, kernels in tasks
-        ]
-        left = [task for task in left if task[1]]
 
-        def one(
-            session: Runner, task: Task
-        ) -> tuple[ProblemSpec, Sequence[str], list[Measurement]]:
-            try:
-                return *task, session.measure(*task, timing)
-            except NotPrepared as error:
-                observer.warn(
-                    f"{describe(task[0].fields, OPS[task[0].op_type])} is left out: {error}"
-                )
-                return task[0], [], []
+def next_pairs_text(workspace: Workspace, spec: SweepSpec, budget: int) -> tuple[str, int]:
+    """Gives the pairs that teach most as a file for CK's driver, and their number."""
+    from kernel_pipeline.export.pairs import pairs_text
+    from kernel_pipeline.pipeline.sweeps.tuning import search_space
 
-        if left:
-            with family.open(self.cards, left, observer) as sessions:
-                for number, result in enumerate(spread_over(sessions, one, left), 1):
-                    self.journal.append(*result)
-                    observer.progress("measuring", number, len(left))
+    if spec.target.op_type != "gemm_universal":
+        raise WrongCall("CK's pairs file is for gemm_universal")
+    tasks = search_space(workspace, spec).next_tasks(budget, {})
+    text = pairs_text((problem.fields, [k.name for k in kernels]) for problem, kernels in tasks)
+    return text, sum(len(kernels) for _, kernels in tasks)
 
-    def source(self) -> Source:
-        return Source(
-            device=self.cards[0].device.name,
-            toolchain=self.subject.family.toolchain_for(self.cards[0].device),
-            measured_at=datetime.now(UTC),
-        )
 
-    def finish(self) -> Swept:
-        subject, errors = self.subject, [row["error"] for row in self.journal.rows()]
-        if all(errors):
-            self.journal.path.unlink()
-            raise PipelineError(
-                f"no kernel ran: {errors[0] if errors else 'nothing was left to measure'}"
-            )
-        source = self.source()
-        what = f"{subject.family.name}_{subject.op_type}_{subject.dtype}"
-        title = f"sweep_{what}_{source.measured_at:%Y%m%d_%H%M%S}.csv"
-        drop = inbox.add(subject.family.workspace, self.journal.path, source, name=title)
-        self.journal.path.unlink()
-        return Swept(drop, self.cards[0].device.name, len(errors), sum(map(bool, errors)))
+def journal_name(
+    spec: SweepSpec, toolchain: str, timing: TimingSettings, budget: int | None
+) -> str:
+    """Names a sweep by all that decides it, in the spelling that journals on disk were named by."""
+    kernels = [kernel.name for kernel in spec.kernels]
+    problems = [
+        f"Work({', '.join(f'{n}={v!r}' for n, v in msgspec.structs.asdict(problem).items())})"
+        for problem in spec.problems
+    ]
+    pairs = (problems, kernels, budget) if budget else [(each, kernels) for each in problems]
+    return digest(spec.device.name, toolchain, pairs, timing.model_dump())
+
+
+def _hand_in(
+    workspace: Workspace, spec: SweepSpec, toolchain: str, journal: FileJournal
+) -> SweepResult:
+    """Makes a drop of the journal, with a sidecar that states its model key."""
+    errors = [outcome.error for outcome in journal.outcomes.values()]
+    if all(errors):
+        journal.path.unlink()
+        raise PipelineError(f"no kernel ran: {next(iter(errors), 'nothing was left to measure')}")
+    now = datetime.now(UTC)
+    source = Source.model_validate(spec.key.parts() | {"toolchain": toolchain, "measured_at": now})
+    what = f"{spec.target.family.name}_{spec.target.op_type}_{spec.target.dtype}"
+    drop = inbox.add(workspace, journal.path, source, name=f"sweep_{what}_{now:%Y%m%d_%H%M%S}.csv")
+    journal.path.unlink()
+    return SweepResult(drop, spec.device.name, len(errors), sum(map(bool, errors)))

@@ -1,99 +1,120 @@
 """Sweeps that measure only the pairs that teach most, retraining between rounds."""
 
-import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import compress
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
-from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.data.measurements import Normalized
+from kernel_pipeline.common.settings import TrainingSettings
+from kernel_pipeline.data.faults import WRONG_RESULT
+from kernel_pipeline.data.frames import typed_parameters
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.ingest.normalize import normalize_file
-from kernel_pipeline.measure.identity import LocalDevice
+from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.measure.messages import ProblemSpec
-from kernel_pipeline.measure.runner import Measurement, Task
-from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.pipeline.sweeps.journal import Journal
-from kernel_pipeline.pipeline.sweeps.sweep import Swept, may_run, open_sweep
+from kernel_pipeline.pipeline.sweeps.journal import Outcome, Pair
+from kernel_pipeline.pipeline.sweeps.measuring import Sweep
+from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.store.normalized import read_normalized
+from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.acquisition import next_pairs, round_ends
 
 
-@dataclass(frozen=True)
-class Pool:
-    """The pairs to choose from."""
+class SearchSpace:
+    """The pairs to choose from, as positions in a training set of what is already known."""
 
-    subject: BenchmarkTarget
-    device: Device
-    works: Sequence[ProblemSpec]
-    kernels: Sequence[str]
+    def __init__(
+        self,
+        known: TrainingSet,
+        problems: Sequence[ProblemSpec],
+        kernels: Sequence[Kernel],
+        settings: TrainingSettings,
+    ) -> None:
+        self._op = OPS[known.about.key.op_type]
+        self._settings = settings
+        by_id = {problem_id(problem.fields, self._op): problem for problem in problems}
+        self._known = _with_kernels(_with_problems(known, by_id), kernels)
+        rows = self._known.problems.index.get_indexer(list(by_id))
+        columns = self._known.find_kernels(kernel.name for kernel in kernels)
+        self._problems = dict(zip(rows.tolist(), by_id.values(), strict=True))
+        self._kernels = dict(zip(columns.tolist(), kernels, strict=True))
 
-    def choose(
-        self, count: int, journal: Journal | None = None, toolchain: str | None = None
-    ) -> list[Task]:
-        """The next pairs, given the workspace's drops and the sweep so far.
-
-        With a `toolchain`, drops of another are left out: the sweep is about to replace them.
-        """
-        workspace, op = self.subject.family.workspace, OPS[self.subject.op_type]
-        key, outline = next(self._outline().by_key())
-        inputs = all_inputs(workspace).get(str(key))
-        earlier = [
-            drop for drop in (inputs.drops if inputs else []) if toolchain in (None, drop.toolchain)
-        ]
-        drops = [read_normalized(workspace, str(key), d.id, RESULT_COLUMNS) for d in earlier]
-        if journal and journal.rows():
-            drops.append(self._read(journal.path, toolchain))
-        data = merge(key, self.device, [outline, *drops])
-        data = data.with_pairs((data.pairs["drop"] > 0).to_numpy())
-        problems = data.problems.index.get_indexer(
-            [problem_id(work.fields, op) for work in self.works]
-        )
-        works = dict(zip(problems.tolist(), self.works, strict=True))
-        names = {
-            k: name
-            for k, name in zip(data.find_kernels(self.kernels).tolist(), self.kernels, strict=True)
-            if k >= 0
-        }
-        p, k = next_pairs(
-            data,
-            np.array(sorted(works)),
-            np.array(sorted(names)),
-            count,
-            workspace.settings.training,
-        )
-        return [
-            (works[problem], [names[each] for each in k[p == problem]]) for problem in np.unique(p)
-        ]
-
-    def _outline(self) -> Normalized:
-        """Every problem and kernel once, with no timing, so that all of them get a position."""
-        with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
-            sheet = Journal(Path(folder) / "outline.csv", list(self.works[0].fields))
-            sheet.resume()
-            for work in self.works:
-                kernels = self.kernels if work is self.works[0] else self.kernels[:1]
-                sheet.append(work, kernels, [Measurement()] * len(kernels))
-            return self._read(sheet.path, None)
-
-    def _read(self, path: Path, toolchain: str | None) -> Normalized:
-        source = Source(device=self.device.name, toolchain=toolchain)
-        return normalize_file(path, source, self.subject.family.workspace.settings)
-
-
-def budget_sweep(pool: Pool, cards: list[LocalDevice], budget: int, observer: Observer) -> Swept:
-    allowed = may_run(pool.subject, pool.works, observer)
-    pool = replace(pool, works=list(compress(pool.works, allowed)))
-    with open_sweep(pool.subject, cards, (pool.works, pool.kernels, budget), observer) as run:
+    def spend(self, budget: int, sweep: Sweep) -> None:
+        """Measures `budget` pairs in rounds, each chosen by what the earlier ones found."""
+        outcomes = sweep.journal.outcomes
         for end in round_ends(budget):
-            if (count := end - len(run.journal.resume())) > 0:
-                run.measure(pool.choose(count, run.journal, run.source().toolchain))
-        return run.finish()
+            if end > len(outcomes):
+                sweep.measure(self.next_tasks(end - len(outcomes), outcomes))
+
+    def next_tasks(self, count: int, outcomes: Mapping[Pair, Outcome]) -> list[Task]:
+        """Chooses `count` pairs that are neither known nor among the outcomes."""
+        among = (np.array(sorted(self._problems)), np.array(sorted(self._kernels)))
+        p, k = next_pairs(self.with_outcomes(outcomes), *among, count, self._settings)
+        return [
+            (self._problems[row], [self._kernels[n] for n in k[p == row]]) for row in np.unique(p)
+        ]
+
+    def with_outcomes(self, outcomes: Mapping[Pair, Outcome]) -> TrainingSet:
+        """Gives what is known, and these outcomes, as one training set."""
+        rows = {problem.values: row for row, problem in self._problems.items()}
+        columns = {kernel.name: column for column, kernel in self._kernels.items()}
+        p = np.array([rows[values] for values, _ in outcomes], np.int32)
+        ms = np.array([outcome.latency_ms for outcome in outcomes.values()], float)
+        gflop = [self._op.flops(self._problems[row].fields) / 1e9 for row in p]
+        new = {
+            "problem": p,
+            "kernel": np.array([columns[name] for _, name in outcomes], np.int32),
+            "latency_ms": ms,
+            "label_ms": ms,
+            "gflop": np.where(np.isfinite(ms), gflop, np.nan),
+            "wrong": np.array([o.error.startswith(WRONG_RESULT) for o in outcomes.values()], bool),
+        }
+        pairs = pd.concat([self._known.pairs, pd.DataFrame(new)]).astype({"wrong": bool})
+        pairs = pairs.drop_duplicates(["problem", "kernel"], keep="last")
+        return replace(
+            self._known, pairs=pairs.sort_values(["problem", "kernel"], ignore_index=True)
+        )
+
+
+def search_space(
+    workspace: Workspace, spec: SweepSpec, toolchain: str | None = None
+) -> SearchSpace:
+    """Gives a sweep's pairs, with what the workspace's drops know.
+
+    With a `toolchain`, drops of another are left out: the sweep is about to replace them.
+    """
+    inputs = all_inputs(workspace).get(str(spec.key))
+    drops = (
+        read_normalized(workspace, str(spec.key), drop.id, RESULT_COLUMNS)
+        for drop in (inputs.drops if inputs else [])
+        if toolchain in (None, drop.toolchain)
+    )
+    known = merge(spec.key, spec.device, drops)
+    return SearchSpace(known, spec.problems, spec.kernels, workspace.settings.training)
+
+
+def _with_problems(data: TrainingSet, by_id: Mapping[int, ProblemSpec]) -> TrainingSet:
+    """Adds the problems that the set lacks, with no pairs."""
+    op = OPS[data.about.key.op_type]
+    ids = pd.Index(list(by_id)).difference(data.problems.index)
+    new = pd.DataFrame([op.filled(by_id[each].fields) for each in ids], ids)
+    problems = pd.concat([data.problems, new]).fillna(op.defaults).sort_index()
+    moved = problems.index.get_indexer(data.problems.index)
+    origins = data.origins.set_axis(moved).reindex(range(len(problems)))
+    origins = origins.fillna({"toolchain": "", "absent": "untried"})
+    pairs = data.pairs.assign(problem=moved[data.problem])
+    return replace(data, problems=problems, pairs=pairs, origins=origins)
+
+
+def _with_kernels(data: TrainingSet, kernels: Sequence[Kernel]) -> TrainingSet:
+    """Adds the kernels that the set lacks under any spelling, with no pairs."""
+    found = data.find_kernels(kernel.name for kernel in kernels)
+    new = {k.identity: k for k, at in zip(kernels, found, strict=True) if at < 0}.values()
+    added = pd.DataFrame([k.parameters for k in new], [k.name for k in new], dtype=object)
+    table = typed_parameters(pd.concat([data.kernels.astype(object), added]).sort_index())
+    pairs = data.pairs.assign(kernel=table.index.get_indexer(data.kernels.index)[data.kernel])
+    return replace(data, kernels=table, pairs=pairs)

@@ -1,6 +1,6 @@
 """Follows up a kernel that failed in a validation, and says what to tell the pipeline."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 import pandas as pd
@@ -12,7 +12,7 @@ from kernel_pipeline.data.validations import FATAL
 from kernel_pipeline.measure.comparison import Comparison
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.runner import NotPrepared
+from kernel_pipeline.measure.runner import Kernel, NotPrepared
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
@@ -20,16 +20,16 @@ from kernel_pipeline.store.feedback import FailedPair
 
 _ENOUGH_FAILURES = 3
 _MOST_RANKED = 2000
-Failures = dict[str, dict[int, Failure]]
+Failures = dict[Kernel, dict[int, Failure]]
 """By kernel and problem id."""
 
 
 def failed_pairs(
-    subject: BenchmarkTarget,
+    target: BenchmarkTarget,
     cards: list[LocalDevice],
     selector: Selector,
-    judged: OutOfFold,
-    duels: Mapping[int, Comparison],
+    out_of_fold: OutOfFold,
+    comparisons: Mapping[int, Comparison],
     observer: Observer,
 ) -> list[FailedPair]:
     """Gives the failures that tell of a kernel. A failed build tells only of this machine.
@@ -37,61 +37,60 @@ def failed_pairs(
     Barring one pair would hide a kernel that is wrong on many, so each is tried on more problems.
     """
     found: Failures = {}
-    for identity, duel in duels.items():
-        on_trial = (duel.trial.pick, duel.trial.served, duel.oracle)
-        for kernel, failure in duel.failures.items():
+    for identity, comparison in comparisons.items():
+        on_trial = (comparison.trial.pick, comparison.trial.served, comparison.oracle)
+        for kernel, failure in comparison.failures.items():
             if failure.kind in FATAL or (failure.kind == "unsupported" and kernel in on_trial):
                 found.setdefault(kernel, {})[identity] = failure
-    suspects = [kernel for kernel, own in found.items() if 0 < _fatal(own) < _ENOUGH_FAILURES]
-    if suspects:
-        try:
-            _try_elsewhere(subject, cards, selector, judged, suspects, found, observer)
-        except PipelineError as error:  # what was already found must not be lost with it
-            observer.warn(f"the kernels that failed could not be tried on more problems: {error}")
+    try:
+        _try_elsewhere(found, target, cards, selector, out_of_fold.problems, observer)
+    except PipelineError as error:  # what was already found must not be lost with it
+        observer.warn(f"the kernels that failed could not be tried on more problems: {error}")
+
+    def fields_of(identity: int) -> Mapping[str, object]:
+        if identity in out_of_fold.problems.index:
+            return out_of_fold.problems.loc[identity].dropna().to_dict()
+        return comparisons[identity].trial.fields
+
     return [
-        (
-            judged.problems.loc[identity].dropna().to_dict()
-            if identity in judged.problems.index
-            else duels[identity].trial.problem,
-            kernel,
-            _error(failure, is_broken=_fatal(own) >= _ENOUGH_FAILURES),
-        )
+        (fields_of(identity), kernel.name, _error(failure, _fatal(own) >= _ENOUGH_FAILURES))
         for kernel, own in found.items()
         for identity, failure in own.items()
     ]
 
 
 def _try_elsewhere(
-    subject: BenchmarkTarget,
+    found: Failures,
+    target: BenchmarkTarget,
     cards: list[LocalDevice],
     selector: Selector,
-    judged: OutOfFold,
-    suspects: Collection[str],
-    found: Failures,
+    recorded: pd.DataFrame,
     observer: Observer,
 ) -> None:
-    """Checks each suspect on the recorded problems for which the model ranks it highest."""
-    settings = subject.family.workspace.settings.validation
-    problems = judged.problems.head(_MOST_RANKED)
+    """Checks each kernel with too few failures on the problems where the model ranks it highest."""
+    suspects = [kernel for kernel, own in found.items() if 0 < _fatal(own) < _ENOUGH_FAILURES]
+    if not suspects:
+        return
+    settings = target.family.settings.validation
+    problems = recorded.head(_MOST_RANKED)
     ranked = pd.DataFrame(selector.rank_many(problems, top=None)).sort_values("rank", kind="stable")
-    sizes = problems[[name for name in problems if name in selector.features.op.fields]]
+    sizes = problems.filter(selector.features.op.fields)
     checks = [
-        (kernel, problems.index[row], subject.work(sizes.iloc[row].to_dict()))
+        (kernel, problems.index[row], target.problem(sizes.iloc[row].to_dict()))
         for kernel in suspects
-        for row in ranked.loc[ranked["kernel"] == kernel, "problem"].head(settings.most_problems)
+        for row in ranked["problem"][ranked["kernel"] == kernel.name].head(settings.most_problems)
         if problems.index[row] not in found[kernel]
     ]
     if not checks:
         return
-    with subject.family.open(
-        cards, [(work, [kernel]) for kernel, _, work in checks], observer
-    ) as sessions:
-        for number, (kernel, identity, work) in enumerate(checks, 1):
+    tasks = [(problem, [kernel]) for kernel, _, problem in checks]
+    with target.family.open(cards, tasks, observer) as runners:
+        for number, (kernel, identity, problem) in enumerate(checks, 1):
             if _fatal(found[kernel]) < _ENOUGH_FAILURES:
                 with suppress(NotPrepared):
-                    (outcome,) = sessions[0].measure(work, [kernel], settings.sweep_timing)
-                    if outcome.failure and outcome.failure.kind in FATAL:
-                        found[kernel][identity] = outcome.failure
+                    (measurement,) = runners[0].measure(problem, [kernel], settings.sweep_timing)
+                    if measurement.failure and measurement.failure.kind in FATAL:
+                        found[kernel][identity] = measurement.failure
             observer.progress("checking the kernels that failed", number, len(checks))
 
 
@@ -99,7 +98,7 @@ def _fatal(failures: Mapping[int, Failure]) -> int:
     return sum(failure.kind in FATAL for failure in failures.values())
 
 
-def _error(failure: Failure, *, is_broken: bool) -> str:
+def _error(failure: Failure, is_broken: bool) -> str:
     text = " ".join(str(failure).split())
     text = text if failure.kind == WRONG_RESULT else f"{FAILED}: {text}"
     return f"{text} {NOT_ONE_PAIR}" if is_broken else text

@@ -5,22 +5,24 @@ from functools import cache
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
-from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.validations import not_run, read_validations
+from kernel_pipeline.store.workers import is_served
 from kernel_pipeline.store.workspace import Workspace
 
 _LONGEST_WAIT = timedelta(days=1)
 
 
 def can_run_now(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
-    """By key, the version whose validation did not run, if its device and builder are here now.
+    """Finds, by key, each version whose validation did not run, and now could.
 
     With `back_off`, one that keeps not running waits twice as long each time.
     """
-    settings, keys = workspace.settings, read_drop_index(workspace).keys
+    settings = workspace.settings
+    keys = read_drop_index(workspace).keys
 
     @cache
     def attached(on_host: bool) -> set[str]:
@@ -30,17 +32,13 @@ def can_run_now(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
 
     def is_ready(key: ModelKey) -> bool:
         try:
-            subject = BenchmarkTarget.choose(
-                workspace, key.family, key.op_type, key.variant, key.dtype, key.layout
-            )
+            target = target_of(workspace, key)
             if settings.cluster.enabled:
-                from kernel_pipeline.store.workers import is_served
-
                 return is_served(workspace, key.device)
-            subject.check_ready()
+            target.check_ready()
         except PipelineError:
             return False
-        return key.device in attached(subject.family.on_host)
+        return key.device in attached(target.family.on_host)
 
     return {
         key: number
@@ -52,12 +50,9 @@ def can_run_now(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
 
 
 def _must_wait(workspace: Workspace, key: str, number: int) -> bool:
-    tries = [
-        each for each in read_validations(workspace, key, number)[0] if each.status == "not_run"
-    ]
+    validations, _ = read_validations(workspace, key, number)
+    tries = [each for each in validations if each.status == "not_run"]
     if len(tries) < 2:
         return False
-    wait = timedelta(
-        seconds=workspace.settings.schedule.retry_wait_seconds * 2 ** min(len(tries), 20)
-    )
-    return datetime.now(UTC) - tries[-1].time < min(wait, _LONGEST_WAIT)
+    seconds = workspace.settings.schedule.retry_wait_seconds * 2 ** min(len(tries), 20)
+    return datetime.now(UTC) - tries[-1].time < min(timedelta(seconds=seconds), _LONGEST_WAIT)

@@ -1,9 +1,8 @@
 """Builds a model's picks and their oracles, and times them on the attached device."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -14,14 +13,14 @@ from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.validations import ENOUGH_PROBLEMS, RULES, Sample, Validation
 from kernel_pipeline.measure.comparison import Comparison, Trial
 from kernel_pipeline.measure.drift import confirmed_drift
-from kernel_pipeline.measure.grading import device_fault, verdict
+from kernel_pipeline.measure.grading import Verdict, device_fault, verdict_of
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_matching
-from kernel_pipeline.measure.refusals import screen
-from kernel_pipeline.measure.runner import Runner, spread_over
+from kernel_pipeline.measure.runner import Runner, map_on_runners
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.pipeline.promotion import heed_validation
+from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.pipeline.validation.follow_up import failed_pairs
 from kernel_pipeline.pipeline.validation.sampling import fresh_trials, recorded_trials
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
@@ -51,27 +50,34 @@ def validate(
         workspace, key, version or read_entry(workspace, key).awaiting_validation
     )
     selector = load_selector(workspace, record)
-    judged = read_out_of_fold(workspace, record)
+    out_of_fold = read_out_of_fold(workspace, record)
     sample = sample or settings.sample
+    is_smaller = (problems or settings.problems) < settings.problems
+    is_easier = sample == "training" and settings.sample != "training"
+
+    def record_of(verdict: Verdict) -> Validation:
+        return Validation(
+            key=key,
+            version=selector.version,
+            time=datetime.now(UTC),
+            sample=sample,
+            device=selector.features.key.device,
+            rules=RULES,
+            reduced=is_smaller or is_easier,
+            partial=record.partial and sample != "fresh" and verdict.efficiency_mean is not None,
+            **vars(verdict),
+        )
+
     try:
-        found, failed = _measure(workspace, selector, judged, sample, problems, observer)
+        validation, failed = _measure(
+            workspace, selector, out_of_fold, sample, problems, observer, record_of
+        )
     except PipelineError as error:
-        found, failed = {"status": "not_run", "reason": str(error)}, []
+        validation = record_of(Verdict("not_run", str(error)))
+        failed = []
     if failed:
         path = write_feedback(workspace, selector.features.key, failed)
-        found["feedback"] = path.relative_to(workspace.root).as_posix()
-    validation = Validation(
-        key=key,
-        version=selector.version,
-        time=datetime.now(UTC),
-        sample=sample,
-        device=selector.features.key.device,
-        rules=RULES,
-        reduced=(problems or settings.problems) < settings.problems
-        or (sample == "training" and settings.sample != "training"),
-        partial=record.partial and sample != "fresh" and "efficiency_mean" in found,
-        **found,
-    )
+        validation.feedback = path.relative_to(workspace.root).as_posix()
     write_validation(workspace, validation)
     decision = heed_validation(workspace, validation)
     if validation.status == "failed":
@@ -84,122 +90,112 @@ def validate(
 def _measure(
     workspace: Workspace,
     selector: Selector,
-    judged: OutOfFold,
+    out_of_fold: OutOfFold,
     sample: Sample,
     asked: int | None,
     observer: Observer,
-) -> tuple[dict[str, Any], list[FailedPair]]:
+    record_of: Callable[[Verdict], Validation],
+) -> tuple[Validation, list[FailedPair]]:
     """Times problems until the verdict is clear or none is left. Also gives the failed pairs."""
-    duels: dict[int, Comparison] = {}
-    key, settings = selector.features.key, workspace.settings.validation
-    subject, cards = _subject_and_cards(workspace, selector)
-    allowed, left_out = screen(subject, judged.problems.to_dict("records"))
-    refused = judged.problems.index[np.logical_not(allowed)]
-    failed, scored = failed_on_device(workspace, key), judged.picks["best_of_1"].dropna()
+    settings = workspace.settings.validation
+    target, cards = _target_and_cards(workspace, selector)
+    allowed, left_out = target.screen(out_of_fold.problems.to_dict("records"))
+    scored = out_of_fold.picks["best_of_1"].dropna()
     poor = float(scored.quantile(_POOR_PICKS)) if len(scored) else 1.0
-
-    def more(count: int) -> dict[int, Trial]:
-        if sample == "fresh":
-            return fresh_trials(selector, judged, subject, count, duels)
-        return recorded_trials(
+    draw: Callable[..., dict[int, Trial]] = partial(fresh_trials, selector, out_of_fold, target)
+    if sample != "fresh":
+        draw = partial(
+            recorded_trials,
             selector,
-            judged,
-            count,
+            out_of_fold,
             held_out=sample == "held_out",
-            done=duels,
-            refused=refused,
-            failed=failed,
+            refused=out_of_fold.problems.index[np.logical_not(allowed)],
+            failed=failed_on_device(workspace, selector.features.key),
         )
-
-    trials = more(asked or settings.problems)
+    by_id: dict[int, Comparison] = {}
+    drift = None
+    trials = draw(asked or settings.problems)
     if not trials:
         raise PipelineError("no problem was found that the model has not seen")
     while trials:
-        duels |= {
-            identity: Comparison(each, subject.work(each.problem))
-            for identity, each in trials.items()
-        }
-        tasks = [
-            (duel.work, [*duel.trial.rivals, *filter(None, [duel.trial.pick, duel.trial.served])])
-            for duel in duels.values()
-        ]
-        with subject.family.open(cards, tasks, observer) as sessions:
-            found = settle(sessions, list(duels.values()), settings, observer, poor)
-            count = more_problems_needed(found, settings, fixed_size=asked is not None)
-            trials = more(count) if count else {}
-            if not trials and "efficiency_mean" in found:
-                found["drift"] = confirmed_drift(
-                    sessions, list(duels.values()), found["noise_floor"], settings
-                )
+        by_id |= {n: Comparison(trial, target.problem(trial.fields)) for n, trial in trials.items()}
+        comparisons = list(by_id.values())
+        with target.family.open(cards, [each.task for each in comparisons], observer) as runners:
+            verdict = compare(runners, comparisons, settings, observer, poor)
+            count = _more_problems_needed(verdict, settings, fixed_size=asked is not None)
+            trials = draw(count, done=by_id) if count else {}
+            if not trials and verdict.efficiency_mean is not None:
+                drift = confirmed_drift(runners, comparisons, verdict.noise_floor, settings)
+    failed = []
+    if not device_fault(comparisons):
+        failed = failed_pairs(target, cards, selector, out_of_fold, by_id, observer)
+    used = [runner.card for runner in runners]
     assumed = f"; {remark}" if (remark := cards[0].remark()) else ""
-    found |= {
-        "method": sessions[0].method,
-        "cards": [f"{s.card.product} ({s.card.arch}, {s.card.bus_id}{assumed})" for s in sessions],
-        "driver_version": f"{sessions[0].card.driver} {sessions[0].card.driver_version}",
-        "toolchain": subject.family.toolchain_for(cards[0].device),
-        "left_out": left_out,
-    }
-    if device_fault(list(duels.values())):
-        return found, []
-    return found, failed_pairs(subject, cards, selector, judged, duels, observer)
+    validation = record_of(verdict)
+    validation.drift = drift
+    validation.method = runners[0].method
+    validation.cards = [f"{card.product} ({card.arch}, {card.bus_id}{assumed})" for card in used]
+    validation.driver_version = f"{used[0].driver} {used[0].driver_version}"
+    validation.toolchain = target.family.toolchain(cards[0].device)
+    validation.left_out = left_out
+    return validation, failed
 
 
-def _subject_and_cards(
+def _target_and_cards(
     workspace: Workspace, selector: Selector
 ) -> tuple[BenchmarkTarget, list[LocalDevice]]:
+    """Finds what to build, and where to run it. Raises with the first reason why it cannot."""
     key = selector.features.key
-    wanted = (key.family, key.op_type, key.variant, key.dtype, key.layout)
-    # A dtype that no machine may run is the first thing to tell. Other faults follow the device's.
-    with suppress(WrongCall):
-        BenchmarkTarget.choose(workspace, *wanted).check_dtype()
-    cards = find_matching(selector.features.device, Catalog.load(workspace.settings))
-    subject = BenchmarkTarget.choose(workspace, *wanted)
-    subject.check_ready()
-    fields = subject.family.offers[subject.op_type].fields
-    if missing := [name for name in fields if name not in selector.features.op.fields]:
+    find_cards = partial(find_matching, selector.features.device, Catalog.load(workspace.settings))
+    try:
+        target = target_of(workspace, key)
+    except WrongCall:
+        find_cards()  # a missing device is told first
+        raise
+    target.check_dtype()  # but not where no machine may run the dtype
+    cards = find_cards()
+    target.check_ready()
+    if missing := [n for n in target.capabilities.fields if n not in selector.features.op.fields]:
         raise PipelineError(f"its problems do not give {', '.join(missing)}")
-    subject.suited(cards[0].device)
-    return subject, cards
+    target.check_device(cards[0].device)
+    return target, cards
 
 
-def settle(
-    sessions: Sequence[Runner],
-    duels: list[Comparison],
+def compare(
+    runners: Sequence[Runner],
+    comparisons: list[Comparison],
     settings: ValidationSettings,
     observer: Observer,
     poor: float = 1.0,
-) -> dict[str, Any]:
-    """Times the problems that are new, then again those whose grade noise could flip."""
-    due = new = [duel for duel in duels if not duel.oracle]
+) -> Verdict:
+    """Times the comparisons that are new, then again those whose grade noise could flip."""
+    due = new = [n for n, each in enumerate(comparisons) if not each.oracle]
     for attempt in range(1 + settings.extra_passes):
-        fought = spread_over(sessions, lambda session, duel: duel.fight(session, settings), due)
-        for number, _ in enumerate(fought, 1):
-            observer.progress(
-                "timing close calls again" if attempt else "validating", number, len(due)
-            )
-        found = verdict(duels, settings, poor)
-        close = {
-            id(duel) for duel, r in zip(duels, found.get("results", []), strict=False) if r.unclear
-        }
-        due = [duel for duel in new if duel.is_contested and id(duel) in close]
+        step = "timing close calls again" if attempt else "validating"
+        done = map_on_runners(runners, lambda r, n: comparisons[n].measure(r, settings), due)
+        for number, _ in enumerate(done, 1):
+            observer.progress(step, number, len(due))
+        verdict = verdict_of(comparisons, settings, poor)
+        close = {n for n, result in enumerate(verdict.results) if result.unclear}
+        due = [n for n in new if n in close and comparisons[n].is_contested]
         if not due:
             break
-    return found
+    return verdict
 
 
-def more_problems_needed(
-    found: dict[str, Any], settings: ValidationSettings, *, fixed_size: bool
+def _more_problems_needed(
+    verdict: Verdict, settings: ValidationSettings, *, fixed_size: bool
 ) -> int:
-    """How many problems to add to a verdict whose interval holds the pass mark.
+    """Counts the problems to add to a verdict whose interval holds the pass mark.
 
     A sample whose size was asked for grows only if it would otherwise condemn the version.
     """
-    if "interval" not in found or not found["unclear"]:
+    if not verdict.interval or not verdict.unclear:
         return 0
-    low, high = found["interval"]
-    would_condemn = found["status"] == "failed" and not found["spot_check"]
+    low, high = verdict.interval
+    would_condemn = verdict.status == "failed" and not verdict.spot_check
     is_small = fixed_size or settings.problems < ENOUGH_PROBLEMS
     if not low < settings.good <= high or (is_small and not would_condemn):
         return 0
-    tried = len(found["results"])
+    tried = len(verdict.results)
     return max(0, min(tried, settings.most_problems - tried))

@@ -151,7 +151,8 @@ def _build(configs, seconds):
     with (BUILD / "calls.log").open("a") as log:
         print(len(configs), file=log)
     time.sleep(float(os.environ.get("STAND_IN_BUILD_SECONDS", 0)))
-    paths, reasons = [], {}
+    paths = []
+    reasons = {}
     for config in configs:
         path = BUILD / config.library
         if config.pipeline == "broken":

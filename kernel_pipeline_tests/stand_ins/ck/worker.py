@@ -20,7 +20,8 @@ request = json.load(sys.stdin)
 with (ROOT / "cards.log").open("a") as log:
     print(os.environ["HIP_VISIBLE_DEVICES"], file=log)
 for index, item in enumerate(request["items"]):
-    config, problem = json.loads(Path(item["so_path"]).read_text()), item["problem"]
+    config = json.loads(Path(item["so_path"]).read_text())
+    problem = item["problem"]
     print('launching {"grid": 1}\nno newline follows this: ', end="", flush=True)
     fault = config["pipeline"]
     overruns = IS_CONV and (

@@ -13,7 +13,7 @@ _LONGEST = 300
 
 
 def own_reports(log: str, names: Sequence[str]) -> dict[str, str]:
-    """Give the report of each failed kernel. `names` are CK's own, in the order that it got them.
+    """Gives the report of each failed kernel. `names` are CK's own, in the order that it got them.
 
     A report that cannot be tied to one kernel is given to none.
     """
@@ -39,7 +39,7 @@ def own_reports(log: str, names: Sequence[str]) -> dict[str, str]:
 
 
 def reason(report: str) -> str:
-    """Give a report's first error, or else its start, in one line."""
+    """Gives a report's first error, or else its start, in one line."""
     lines = report.splitlines()
     error = next((line for line in lines if "error:" in line.lower()), " ".join(lines))
     # Folders and the kernel's name would leave no room for the message.
@@ -48,7 +48,7 @@ def reason(report: str) -> str:
 
 
 def _reports(log: str) -> list[str]:
-    """Give each line that tells of a failure, with the lines under it."""
+    """Gives each line that tells of a failure, with the lines under it."""
     reports: list[list[str]] = []
     is_open = False
     for line in log.splitlines():

@@ -21,19 +21,16 @@ ENTRIES = {
 
 
 def tile_table(codegen: Path) -> Any:
-    """The module with the waves and warp tile of each convolution tile. It has moved before."""
-    for path in sorted(
-        codegen.rglob("*.py"), key=lambda path: (path.stem != "grouped_config_rules", path)
-    ):
+    """Finds the module with each convolution tile's waves and warp tile. It has moved before."""
+    for path in sorted(codegen.rglob("*.py"), key=lambda p: (p.stem != "grouped_config_rules", p)):
         if "def get_tile_full_config" in path.read_text(errors="replace"):
-            return importlib.import_module(
-                ".".join(path.relative_to(codegen).with_suffix("").parts)
-            )
+            parts = path.relative_to(codegen).with_suffix("").parts
+            return importlib.import_module(".".join(parts))
     return None
 
 
 def resolve(kernel: dict[str, Any], table: Any) -> str | None:
-    """Fill in what a convolution's name leaves out. Returns why that cannot be done."""
+    """Fills in what a convolution's name leaves out, or says why that cannot be done."""
     fields = kernel["fields"]
     tile = tuple(fields[f"tile_{axis}"] for axis in "mnk")
     known = table and table.get_tile_full_config(*tile)
@@ -44,38 +41,33 @@ def resolve(kernel: dict[str, Any], table: Any) -> str | None:
     if kernel["old_name"] and fields["pipeline"] == "compv4":
         return "today's compv4 needs a double buffer, and the name does not say if this had one"
     for axis in "mnk" if known else ():
-        fields[f"wave_{axis}"], fields[f"warp_tile_{axis}"] = (
-            known[f"wave_{axis}"],
-            known[f"warp_{axis}"],
-        )
+        fields[f"wave_{axis}"] = known[f"wave_{axis}"]
+        fields[f"warp_tile_{axis}"] = known[f"warp_{axis}"]
     return None
 
 
 def build(request: dict[str, Any]) -> list[dict[str, Any]]:
     module = importlib.import_module(request["module"])
     make, setup = (getattr(module, name) for name in ENTRIES[request["module"]])
-    kernels, accepted = request["kernels"], {field.name for field in dataclasses.fields(make)}
-    table = (
-        tile_table(Path(request["import_path"][1]))
-        if any(k["from_table"] for k in kernels)
-        else None
-    )
+    kernels = request["kernels"]
+    accepted = {field.name for field in dataclasses.fields(make)}
+    needs_table = any(kernel["from_table"] for kernel in kernels)
+    table = tile_table(Path(request["import_path"][1])) if needs_table else None
     for kernel in kernels:
         kernel["unresolved"] = resolve(kernel, table) if kernel["from_table"] else None
     if any(kernel["unresolved"] for kernel in kernels):
         return kernels
     configs = []
     for kernel in kernels:
+        # A field that this revision lacks shows afterwards, in the name of what it built.
+        fields = {name: value for name, value in kernel["fields"].items() if name in accepted}
         try:
-            # A field that this revision lacks shows afterwards, in the name of what it built.
-            configs.append(
-                (kernel, make(**{n: v for n, v in kernel["fields"].items() if n in accepted}))
-            )
+            configs.append((kernel, make(**fields)))
         except (TypeError, ValueError) as error:
             kernel["error"] = str(error)
     errors: dict[str, str] = {}
-    offered = {"errors": errors, "build_timeout": request["seconds"]}
-    newer = {n: v for n, v in offered.items() if n in inspect.signature(setup).parameters}
+    optional = {"errors": errors, "build_timeout": request["seconds"]}
+    newer = {n: v for n, v in optional.items() if n in inspect.signature(setup).parameters}
     for kernel, config in configs:
         kernel["their_name"] = config.name
     paths = setup([config for _, config in configs], verbose=True, **newer) if configs else []

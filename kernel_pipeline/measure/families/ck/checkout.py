@@ -52,21 +52,18 @@ class Checkout:
 
     @property
     def environment(self) -> dict[str, str]:
-        """Give what CK's workers need: one loads the HIP runtime by its bare name."""
+        """Gives what CK's workers need: one loads the HIP runtime by its bare name."""
         rocm = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
         folders = [os.environ.get("LD_LIBRARY_PATH"), str(rocm / "lib")]
         return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
 
     def lock(self) -> FileLock:
-        """CK clears its work folders on each call, so two builds at once would clash."""
-        return FileLock(
-            self.root / "dispatcher" / "build" / ".kernel-pipeline.lock",
-            mode=0o666,
-            fallback_to_soft=False,
-        )
+        """Gives the lock on building: CK clears its work folders on each call."""
+        path = self.root / "dispatcher" / "build" / ".kernel-pipeline.lock"
+        return FileLock(path, mode=0o666, fallback_to_soft=False)
 
     def missing(self, op_type: str | None) -> list[str]:
-        """Give what stops a build of one op, or else all that any build or run would lack."""
+        """Gives what stops a build of one op, or else all that any build or run would lack."""
         if not self.settings.checkout:
             return [
                 "no CK checkout is named: set `checkout` in the workspace's assets_config/ck.yaml"
@@ -76,7 +73,8 @@ class Checkout:
                 f"{self.root} has no dispatcher/python: set `checkout` to CK's root (in"
                 " rocm-libraries, projects/composablekernel)"
             ]
-        build, missing = self.root / "dispatcher" / "build", []
+        build = self.root / "dispatcher" / "build"
+        missing = []
         if not self.compiler:
             missing.append(
                 f"{self.settings.hipcc} does not run, and CK builds with no other compiler: install"
@@ -94,19 +92,13 @@ class Checkout:
                 f"{self.python} cannot import numpy: install it there, or set `python` in ck.yaml"
             )
         for op in [op_type] if op_type else WORKERS:
-            if absent := [
-                p
-                for p in (f"dispatcher/python/{MODULES[op]}.py", WORKERS[op])
-                if not (self.root / p).is_file()
-            ]:
-                missing.append(
-                    f"the checkout is too old for {op}, as it lacks {' and '.join(absent)}:"
-                    " update it"
-                )
+            needed = (f"dispatcher/python/{MODULES[op]}.py", WORKERS[op])
+            if absent := " and ".join(p for p in needed if not (self.root / p).is_file()):
+                missing.append(f"the checkout is too old for {op}, as it lacks {absent}: update it")
         return missing if op_type else [*missing, *self._missing_to_run()]
 
     def _missing_to_run(self) -> list[str]:
-        """Give what only some runs need. It must not stop the others, or a build."""
+        """Gives what only some runs need. It must not stop the others, or a build."""
         missing = []
         if self._imports_ml_dtypes() and not self._can("import ml_dtypes"):
             missing.append(
@@ -127,7 +119,7 @@ class Checkout:
         return bool(re.search(r"^\s*(import|from) ml_dtypes\b", text, re.MULTILINE))
 
     def _can(self, code: str) -> bool:
-        """Tell whether CK's Python runs this code."""
+        """Tells whether CK's Python runs this code."""
         command = (self.python, "-c", f"{code}; print('yes')")
         return _output(*command, environment=self.environment).endswith("yes")
 
@@ -137,14 +129,12 @@ class Checkout:
 
     @cached_property
     def revision(self) -> str:
-        return (
-            _output("git", "-C", str(self.root), "rev-parse", "--short=10", "HEAD")
-            or self.sources[:10]
-        )
+        commit = _output("git", "-C", str(self.root), "rev-parse", "--short=10", "HEAD")
+        return commit or self.sources[:10]
 
     @cached_property
     def sources(self) -> str:
-        """A digest of all that goes into a build, since a commit says nothing of local edits."""
+        """Hashes all that goes into a build, since a commit says nothing of local edits."""
         found = hashlib.sha256()
         files = [path for folder in _SOURCES for path in sorted((self.root / folder).rglob("*"))]
         for path in (*files, self.root / _LIBRARY):
@@ -154,15 +144,10 @@ class Checkout:
 
 
 def _output(*command: str, environment: dict[str, str] | None = None) -> str:
+    """Gives what a command prints, or nothing if it fails."""
+    env = os.environ | (environment or {})
     try:
-        done = subprocess.run(
-            command,
-            capture_output=True,
-            text=True,
-            timeout=60,
-            errors="replace",
-            env=os.environ | (environment or {}),
-        )
+        done = subprocess.run(command, capture_output=True, timeout=60, errors="replace", env=env)
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return done.stdout.strip() if done.returncode == 0 else ""

@@ -1,0 +1,27 @@
+"""Finds what a workspace can measure, by name."""
+
+from kernel_pipeline.measure.families.table import load_families
+from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.runtime.errors import WrongCall
+from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.store.workspace import Workspace
+
+
+def choose_target(
+    workspace: Workspace,
+    family: str,
+    op_type: str,
+    variant: str | None = None,
+    dtype: str | None = None,
+    layout: str | None = None,
+) -> BenchmarkTarget:
+    """Gives a family's target, with the workspace's settings and build cache."""
+    families = load_families(workspace.settings, workspace.build_cache)
+    if family not in families:
+        raise WrongCall(f"the {family} family cannot be built here, only {', '.join(families)}")
+    return BenchmarkTarget.choose(families[family], op_type, variant, dtype, layout)
+
+
+def target_of(workspace: Workspace, key: ModelKey) -> BenchmarkTarget:
+    """Gives the target that measures a model's kernels."""
+    return choose_target(workspace, key.family, key.op_type, key.variant, key.dtype, key.layout)
