@@ -13,7 +13,7 @@ from statistics import median
 from common import CLI, options, trained
 
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.synthetic import spread
+from kernel_pipeline.workloads.synthetic import synthetic_problems
 
 TABLES = {"bundled GEMM": "gemm_universal", "bundled conv": "grouped_conv"}
 ROUNDS = 9
@@ -53,7 +53,7 @@ def measure(shared: Path, name: str, folder: Path) -> None:
     selector.save(folder / "m.kpmodel")
     export = ["export", "--format", "python", "--output", "picker", "--workspace", "workspace"]
     subprocess.run([*CLI, *export], cwd=folder, check=True)
-    problems = json.dumps(spread(TABLES[name], on_host=False, count=100))
+    problems = json.dumps(synthetic_problems(TABLES[name], on_host=False, count=100))
     found: dict[str, list[list[float]]] = {way: [] for way in WAYS}
     for _ in range(ROUNDS):
         for way, load in WAYS.items():

@@ -66,7 +66,9 @@ class GemmKernelConfig(_Shape):
             *flags,
             *self.triples(),
         ]
-        return "_".join(["gemm", *parts]) + "_batched" * (self.variant == "batched")
+        if self.variant == "batched":
+            parts.append("batched")
+        return "_".join(["gemm", *parts])
 
     @property
     def library(self):
@@ -94,10 +96,13 @@ class GroupedConvKernelConfig(_Shape):
             self.pipeline = "compv3"
 
     def _end(self):
-        options = f"_gm{self.num_groups_to_merge}" * (self.num_groups_to_merge > 1)
-        options += (
-            "_dsb" * self.double_smem_buffer + "_si" * self.split_image + "_2stage" * self.two_stage
-        )
+        suffixes = {
+            f"_gm{self.num_groups_to_merge}": self.num_groups_to_merge > 1,
+            "_dsb": self.double_smem_buffer,
+            "_si": self.split_image,
+            "_2stage": self.two_stage,
+        }
+        options = "".join(suffix for suffix, is_set in suffixes.items() if is_set)
         return f"{self.pipeline}_{self.scheduler}{options}"
 
     @property
