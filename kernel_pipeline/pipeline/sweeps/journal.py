@@ -17,7 +17,7 @@ Pair = tuple[tuple[int, ...], str]
 """The values of a problem's fields, and a kernel's name."""
 
 
-class Outcome(NamedTuple):
+class PairResult(NamedTuple):
     latency_ms: float
     """Infinite for a failure."""
     error: str = ""
@@ -25,20 +25,20 @@ class Outcome(NamedTuple):
 
 
 class Journal:
-    """Keeps the outcomes in memory alone, so that they can become no drop."""
+    """Keeps the results in memory alone, so that they can become no drop."""
 
     def __init__(self) -> None:
-        self.outcomes: dict[Pair, Outcome] = {}
+        self.results: dict[Pair, PairResult] = {}
 
     def append(
         self, problem: ProblemSpec, kernels: Sequence[Kernel], measurements: Sequence[Measurement]
     ) -> None:
         for kernel, measurement in zip(kernels, measurements, strict=True):
-            self.outcomes[problem.values, kernel.name] = _outcome(measurement)
+            self.results[problem.values, kernel.name] = _result(measurement)
 
 
 class FileJournal(Journal):
-    """Also writes each outcome as a row of the drop to be."""
+    """Also writes each result as a row of the drop to be."""
 
     def __init__(self, path: Path, fields: Sequence[str], counts_registers: bool) -> None:
         """Starts the file, or resumes it. A row that a kill cut short is taken away."""
@@ -57,7 +57,7 @@ class FileJournal(Journal):
             self._columns = rows.fieldnames or []  # an older release may have begun it
             for row in rows:
                 pair = (tuple(int(row[name]) for name in fields), row["kernel"])
-                self.outcomes[pair] = Outcome(float(row["latency_ms"]) or math.inf, row["error"])
+                self.results[pair] = PairResult(float(row["latency_ms"]) or math.inf, row["error"])
 
     def append(
         self, problem: ProblemSpec, kernels: Sequence[Kernel], measurements: Sequence[Measurement]
@@ -68,7 +68,7 @@ class FileJournal(Journal):
         writer = csv.DictWriter(text, self._columns, extrasaction="ignore", lineterminator="\n")
         gflop = OPS[problem.op_type].flops(problem.fields) / 1e9
         for kernel, measurement in zip(kernels, measurements, strict=True):
-            ms, error = _outcome(measurement)
+            ms, error = _result(measurement)
             row = {"kernel": kernel.name, **problem.fields, "is_valid": not error, "error": error}
             row |= {"latency_ms": 0 if error else f"{ms:.6g}", "tflops": f"{gflop / ms:.6g}"}
             writer.writerow(row | {"n_regs": measurement.registers, "n_spills": measurement.spills})
@@ -76,10 +76,10 @@ class FileJournal(Journal):
             file.write(text.getvalue())
 
 
-def _outcome(measurement: Measurement) -> Outcome:
+def _result(measurement: Measurement) -> PairResult:
     if latency := measurement.latency_ms:
-        return Outcome(latency)
+        return PairResult(latency)
     failure = measurement.failure
     reason = " ".join(str(failure or "the clock did not advance").split())
     is_wrong = failure and failure.kind == WRONG_RESULT
-    return Outcome(math.inf, reason if is_wrong else f"{FAILED}: {reason}")
+    return PairResult(math.inf, reason if is_wrong else f"{FAILED}: {reason}")

@@ -23,7 +23,7 @@ class Sweep:
         """Measures the pairs that the journal lacks, and appends them to it."""
         left: list[Task] = []
         for problem, kernels in tasks:
-            if due := [k for k in kernels if (problem.values, k.name) not in self.journal.outcomes]:
+            if due := [k for k in kernels if (problem.values, k.name) not in self.journal.results]:
                 left.append((problem, due))
         if not left:
             return

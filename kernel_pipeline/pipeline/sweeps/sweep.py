@@ -54,8 +54,8 @@ def run_sweep(
     with workspace.lock(f"sweep-{name}"):
         path = workspace.root / "sweeps" / f"{name}.csv"
         journal = FileJournal(path, target.capabilities.fields, target.family.counts_registers)
-        if journal.outcomes:
-            observer.warn(f"resuming: {len(journal.outcomes):,} pairs are already measured")
+        if journal.results:
+            observer.warn(f"resuming: {len(journal.results):,} pairs are already measured")
         open_runners = partial(target.family.open, cards, observer=observer)
         sweep = Sweep(open_runners, timing, journal, observer)
         if budget:
@@ -108,7 +108,7 @@ def _hand_in(
     workspace: Workspace, spec: SweepSpec, toolchain: str, journal: FileJournal
 ) -> SweepResult:
     """Makes a drop of the journal, with a sidecar that states its model key."""
-    errors = [outcome.error for outcome in journal.outcomes.values()]
+    errors = [result.error for result in journal.results.values()]
     if all(errors):
         journal.path.unlink()
         raise PipelineError(f"no kernel ran: {next(iter(errors), 'nothing was left to measure')}")

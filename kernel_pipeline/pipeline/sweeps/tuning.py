@@ -14,7 +14,7 @@ from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.pipeline.sweeps.journal import Outcome, Pair
+from kernel_pipeline.pipeline.sweeps.journal import Pair, PairResult
 from kernel_pipeline.pipeline.sweeps.measuring import Sweep
 from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
 from kernel_pipeline.runtime.ops import OPS
@@ -45,33 +45,33 @@ class SearchSpace:
 
     def spend(self, budget: int, sweep: Sweep) -> None:
         """Measures `budget` pairs in rounds, each chosen by what the earlier ones found."""
-        outcomes = sweep.journal.outcomes
+        results = sweep.journal.results
         for end in round_ends(budget):
-            if end > len(outcomes):
-                sweep.measure(self.next_tasks(end - len(outcomes), outcomes))
+            if end > len(results):
+                sweep.measure(self.next_tasks(end - len(results), results))
 
-    def next_tasks(self, count: int, outcomes: Mapping[Pair, Outcome]) -> list[Task]:
-        """Chooses `count` pairs that are neither known nor among the outcomes."""
+    def next_tasks(self, count: int, results: Mapping[Pair, PairResult]) -> list[Task]:
+        """Chooses `count` pairs that are neither known nor among the results."""
         among = (np.array(sorted(self._problems)), np.array(sorted(self._kernels)))
-        p, k = next_pairs(self.with_outcomes(outcomes), *among, count, self._settings)
+        p, k = next_pairs(self.with_results(results), *among, count, self._settings)
         return [
             (self._problems[row], [self._kernels[n] for n in k[p == row]]) for row in np.unique(p)
         ]
 
-    def with_outcomes(self, outcomes: Mapping[Pair, Outcome]) -> TrainingSet:
-        """Gives what is known, and these outcomes, as one training set."""
+    def with_results(self, results: Mapping[Pair, PairResult]) -> TrainingSet:
+        """Gives what is known, and these results, as one training set."""
         rows = {problem.values: row for row, problem in self._problems.items()}
         columns = {kernel.name: column for column, kernel in self._kernels.items()}
-        p = np.array([rows[values] for values, _ in outcomes], np.int32)
-        ms = np.array([outcome.latency_ms for outcome in outcomes.values()], float)
+        p = np.array([rows[values] for values, _ in results], np.int32)
+        ms = np.array([result.latency_ms for result in results.values()], float)
         gflop = [self._op.flops(self._problems[row].fields) / 1e9 for row in p]
         new = {
             "problem": p,
-            "kernel": np.array([columns[name] for _, name in outcomes], np.int32),
+            "kernel": np.array([columns[name] for _, name in results], np.int32),
             "latency_ms": ms,
             "label_ms": ms,
             "gflop": np.where(np.isfinite(ms), gflop, np.nan),
-            "wrong": np.array([o.error.startswith(WRONG_RESULT) for o in outcomes.values()], bool),
+            "wrong": np.array([r.error.startswith(WRONG_RESULT) for r in results.values()], bool),
         }
         pairs = pd.concat([self._known.pairs, pd.DataFrame(new)]).astype({"wrong": bool})
         pairs = pairs.drop_duplicates(["problem", "kernel"], keep="last")

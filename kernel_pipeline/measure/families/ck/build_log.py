@@ -20,7 +20,7 @@ def own_reports(log: str, names: Sequence[str]) -> dict[str, str]:
     reports = _reports(log)
     refused = {int(found[1]) for report in reports if (found := _REFUSED.match(report))}
     # A convolution's generator counts only the distinct kernels that passed the first check.
-    generated = list(dict.fromkeys(n for place, n in enumerate(names) if place not in refused))
+    generated = list(dict.fromkeys(n for index, n in enumerate(names) if index not in refused))
     if (count := _GENERATING.search(log)) and int(count[1]) != len(generated):
         generated = []
     own: dict[str, str] = {}
