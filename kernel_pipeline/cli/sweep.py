@@ -10,6 +10,13 @@ from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import deliver, observing, show, tell, warn
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
+_CONFIG = "A kernel set, or one kernel name a line. By default, the whole family."
+_PROBLEMS = "Or built-in problems: llm, cnn, general or edge. By default, a mix."
+_LIMIT = "At most this many kernels."
+_BUDGET = "Measure only the N pairs that teach most."
+_PAIRS = "With --budget: write the next pairs for CK's driver, and measure nothing."
+_BUILD_ONLY = "Compile for --device, with no GPU, and print each code object's path."
+
 
 def sweep(
     family: Annotated[str, typer.Option(help="triton, cpu or ck.")],
@@ -17,42 +24,13 @@ def sweep(
     variant: o.VariantOption = None,
     dtype: o.DtypeOption = None,
     layout: o.LayoutOption = None,
-    config: Annotated[
-        str | None,
-        typer.Option(
-            metavar="F",
-            help="A kernel set, or one kernel name a line. By default, the whole family.",
-        ),
-    ] = None,
+    config: Annotated[str | None, typer.Option(metavar="F", help=_CONFIG)] = None,
     device: o.DeviceOption = None,
-    problems: Annotated[
-        str | None,
-        typer.Option(
-            metavar="F.csv",
-            help="Or built-in problems: llm, cnn, general or edge. By default, a mix.",
-        ),
-    ] = None,
-    limit: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="At most this many kernels.")
-    ] = None,
-    budget: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Measure only the N pairs that teach most."),
-    ] = None,
-    pairs: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="F.json",
-            help="With --budget: write the next pairs for CK's driver, and measure nothing.",
-        ),
-    ] = None,
-    build_only: Annotated[
-        bool,
-        typer.Option(
-            "--build-only",
-            help="Compile for --device, with no GPU, and print each code object's path.",
-        ),
-    ] = False,
+    problems: Annotated[str | None, typer.Option(metavar="F.csv", help=_PROBLEMS)] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help=_LIMIT)] = None,
+    budget: Annotated[int | None, typer.Option(min=1, metavar="N", help=_BUDGET)] = None,
+    pairs: Annotated[Path | None, typer.Option(metavar="F.json", help=_PAIRS)] = None,
+    build_only: Annotated[bool, typer.Option("--build-only", help=_BUILD_ONLY)] = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Measure a family of kernels on the attached device, and write a drop."""

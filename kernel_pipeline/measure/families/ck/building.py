@@ -34,10 +34,8 @@ _THEIR_NAMES = {
 }
 _SHARED = (*NINE, "pipeline", "scheduler", "epilogue")
 _CONV_PARTS = (*_SHARED, "ndim_spatial", "num_groups_to_merge", "has_dsb", "has_si", "two_stage")
-_GEMM_PARTS = (
-    *(*_SHARED, "persistent", "reduction", "pad_m", "pad_n", "pad_k"),
-    *("vec_a", "vec_b", "vec_c", "dtype_a", "dtype_b", "dtype_c", "dtype_acc"),
-)
+_OPERANDS = ("dtype_a", "dtype_b", "dtype_c", "dtype_acc", "vec_a", "vec_b", "vec_c")
+_GEMM_PARTS = (*_SHARED, *_OPERANDS, "persistent", "reduction", "pad_m", "pad_n", "pad_k")
 
 
 def build_kernels(
