@@ -58,8 +58,8 @@ def main() -> None:
             measurements = dict(zip(kernels, timed, strict=True))
             wrong = [
                 each
-                for each, m in measurements.items()
-                if m.failure and m.failure.kind != "unsupported"
+                for each, found in measurements.items()
+                if found.failure and found.failure.kind != "unsupported"
             ]
             assert not wrong, f"{wrong[0].name}: {measurements[wrong[0]].failure}"
             best = min(measurements, key=lambda each: measurements[each].latency_ms or float("inf"))
