@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ _EVIDENCE_ROWS = 20_000
 
 
 def distinct_text(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """Codes into the column's distinct values as text. A missing value is the empty text."""
+    """Gives each cell's code, and the distinct values as text. A gap is the empty text."""
     codes, values = pd.factorize(column)
     text = pd.concat([pd.Series(values.astype("str")), pd.Series([""])], ignore_index=True)
     return np.where(codes < 0, len(values), codes), text
@@ -34,8 +35,19 @@ def map_text(column: pd.Series, change: Callable[[str], str]) -> pd.Series:
     return pd.Series(pd.array([change(text) for text in texts], "str").take(codes))
 
 
+def column_of(values: list[Any]) -> pd.Series:
+    """Gives JSON values as a typed column, or as text where they are of mixed types."""
+    try:
+        typed = pa.array(values)
+        if pa.types.is_nested(typed.type) or pa.types.is_null(typed.type):
+            raise TypeError
+        return typed.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
+    except (pa.ArrowException, TypeError, OverflowError):
+        return pd.Series([None if value is None else str(value) for value in values], dtype="str")
+
+
 def decimal_mark(timings: list[pd.Series], lines: np.ndarray) -> str:
-    """Whether these columns use a decimal point or a decimal comma."""
+    """Tells whether these columns use a decimal point or a decimal comma."""
     texts = [column.iloc[:_EVIDENCE_ROWS] for column in timings if is_text(column)]
     if not texts:
         return "."
@@ -53,7 +65,7 @@ def decimal_mark(timings: list[pd.Series], lines: np.ndarray) -> str:
 
 
 def numbers(column: pd.Series, decimal: str = ".") -> tuple[np.ndarray, np.ndarray]:
-    """Values, NaN where there is none, and a mask of the cells that hold something else."""
+    """Reads floats, NaN where there is none. Also masks the cells that hold something else."""
     if not is_text(column):
         return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool)
     if decimal == "." and isinstance(column.dtype, pd.StringDtype):
@@ -77,7 +89,7 @@ def numbers(column: pd.Series, decimal: str = ".") -> tuple[np.ndarray, np.ndarr
 
 
 def plain_integers(column: pd.Series) -> np.ndarray | None:
-    """The quick way, for text in which every cell is a small integer."""
+    """Reads a column of small integers quickly, or gives None if it holds anything else."""
     if not isinstance(column.dtype, pd.StringDtype) or column.hasnans:
         return None
     try:
@@ -87,26 +99,25 @@ def plain_integers(column: pd.Series) -> np.ndarray | None:
 
 
 def flags(column: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Masks of the cells that say yes, that say no, and that say something else."""
+    """Masks the cells that say yes, that say no, and that say something else."""
     if column.dtype == bool:
         return column.to_numpy(), ~column.to_numpy(), np.zeros(len(column), bool)
     codes, text = distinct_text(column)
     words = text.str.strip().str.lower()
-    yes, no = words.isin(TRUE).to_numpy(), words.isin(FALSE).to_numpy()
-    return yes[codes], no[codes], (~yes & ~no & ~words.isin(MISSING).to_numpy())[codes]
+    yes, no, gap = (words.isin(each).to_numpy() for each in (TRUE, FALSE, MISSING))
+    return yes[codes], no[codes], (~yes & ~no & ~gap)[codes]
 
 
 def inferred(column: pd.Series, decimal: str, kernels: int) -> tuple[pd.Series, np.ndarray]:
-    """A column of unknown meaning as flags, numbers or text, and a mask of its bad cells."""
+    """Reads a column of unknown meaning as flags, numbers or text, and masks its bad cells."""
     none = np.zeros(len(column), bool)
     if not is_text(column):
         return column, none
     codes, text = distinct_text(column)
     words = text.str.lower()
     if words.isin(["true", "false", ""]).all():
-        return pd.Series(
-            pd.array(words.map({"true": True, "false": False}), "boolean")[codes]
-        ), none
+        booleans = pd.array(words.map({"true": True, "false": False}), "boolean")
+        return pd.Series(booleans[codes]), none
     values, bad = (part[codes] for part in numbers(text, decimal))
     # A typo is in a row or two. A real word, such as "full" among window sizes, fills problems.
     share = bad.sum() / max(1, (bad | ~np.isnan(values)).sum())

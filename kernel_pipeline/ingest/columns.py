@@ -3,9 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
-from kernel_pipeline.runtime.column_names import (
-    plain,
-)
+from kernel_pipeline.runtime.column_names import plain
 from kernel_pipeline.runtime.ops import ATTENTION, CONV, GEMM
 
 # Our name for a column, and the plain forms that files use for it, best first.
@@ -44,14 +42,14 @@ def looks_like_kernel_parameter(name: str) -> bool:
 
 
 def locate(wanted: str, names: Collection[str]) -> str | None:
-    """The column that the user means, in whatever letter case the file has it."""
+    """Finds the column that the user means, in whatever letter case the file has it."""
     if wanted in names:
         return wanted
     return next((name for name in names if plain(name) == plain(wanted)), None)
 
 
 def known_names(names: Collection[str]) -> dict[str, str]:
-    """Our names for the columns that have a fixed meaning."""
+    """Maps the columns that have a fixed meaning to our names for them."""
     by_plain = {plain(name): name for name in reversed(list(names))}
     renamed = {}
     for ours, forms in KNOWN.items():
@@ -61,7 +59,7 @@ def known_names(names: Collection[str]) -> dict[str, str]:
 
 
 def field_names(names: Iterable[str]) -> dict[str, str]:
-    """An op's own spelling of its fields: M, N, K become m, n, k."""
+    """Maps columns to an op's own spelling of its fields: M, N, K become m, n, k."""
     listed = list(names)
     for op in (CONV, ATTENTION, GEMM):
         if all(locate(field, listed) for field in op.required):

@@ -25,12 +25,12 @@ class DeviceConflict(PipelineError):
 
 
 def source_beside(path: Path, flags: Source, catalog: Catalog) -> Source:
-    """For a file outside the inbox: the flags, then its sidecars, then its folder's name."""
+    """Gives a file's settings outside the inbox: flags, then sidecars, then its folder's name."""
     return with_folders(flags.over(read_sidecars(path)), [path.absolute().parent.name], catalog)
 
 
 def with_folders(source: Source, folders: Sequence[str], catalog: Catalog) -> Source:
-    """Where `source` names no hardware, the innermost folder that is named after some does."""
+    """Takes the hardware from the innermost folder named after some, if `source` names none."""
     for folder in reversed(folders):
         if catalog.find(folder):
             source = source.over(Source(device=folder))
@@ -41,7 +41,7 @@ def with_folders(source: Source, folders: Sequence[str], catalog: Catalog) -> So
 
 
 def mark_odd_archs(table: RawTable) -> None:
-    """A damaged cell among sound ones costs its row, and not the file."""
+    """Marks damaged arch cells among sound ones, so that they cost their rows and not the file."""
     if "arch" in table.rows:
         codes, texts = cells.distinct_text(table.rows["arch"])
         odd = np.array([bool(text) and not _ARCH.fullmatch(text) for text in texts])[codes]
@@ -49,10 +49,10 @@ def mark_odd_archs(table: RawTable) -> None:
             table.mark_bad_cells(odd, "arch", table.rows["arch"], "an arch")
 
 
-def place(
+def resolve_devices(
     table: RawTable, source: Source, catalog: Catalog, fallback_arch: str | None, warn: Warn
 ) -> tuple[np.ndarray, list[Device]]:
-    """An index for each row into a list of devices. Takes the file's device columns away."""
+    """Gives each row's index into a list of devices, and takes the device columns away."""
     rows = table.rows
     mark_odd_archs(table)
     if "device" in rows and not cells.numbers(rows["device"], table.decimal)[1].any():
@@ -71,11 +71,12 @@ def place(
     devices = []
     for row in first_rows(codes):
         claim = {name: value for name, value in claims.iloc[row].items() if pd.notna(value)}
-        name, arch = str(claim.get("device", "")).strip(), str(claim.get("arch", "")).strip()
-        if _ARCH.fullmatch(name) and name != "cpu":
-            name, arch = "", name
+        name, arch = (str(claim.get(key, "")).strip() for key in ("device", "arch"))
         cus = int(claim.get("num_cus", 0)) or None
-        devices.append(_resolve(name, arch or None, cus, source, catalog, fallback_arch, warn))
+        if _ARCH.fullmatch(name) and name != "cpu":
+            devices.append(_resolve("", name, cus, source, catalog, fallback_arch, warn))
+        else:
+            devices.append(_resolve(name, arch or None, cus, source, catalog, fallback_arch, warn))
     return codes, devices
 
 
@@ -124,11 +125,9 @@ def _resolve(
         warn(f"the file says {name}, and is taken as {device.name}")
         is_other_part = False
     if not device.fits(arch, cus) or not device.fits(source.arch) or is_other_part:
-        given = (
-            source.arch
-            if device is in_file and source.arch
-            else f"{device.name} ({device.arch}, {device.num_cus} CUs)"
-        )
+        given = f"{device.name} ({device.arch}, {device.num_cus} CUs)"
+        if device is in_file and source.arch:
+            given = source.arch
         said = ", ".join(filter(None, [name, arch, f"{cus} CUs" if cus else None]))
         raise DeviceConflict(
             f"the device is given as {given}, but the file says {said}. Correct the flag, the "

@@ -7,11 +7,7 @@ import pandas as pd
 
 from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline.data.faults import UNREADABLE
-from kernel_pipeline.data.frames import (
-    first_rows,
-    group_codes,
-    typed_parameters,
-)
+from kernel_pipeline.data.frames import first_rows, group_codes, typed_parameters
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError, some_of
@@ -36,9 +32,9 @@ class Kernels:
 
 def describe_kernels(table: RawTable, request: Request) -> Kernels:
     """Takes the kernel and key columns out of the table. Each name is parsed once."""
-    rows, source = table.rows, request.source
-    said = [name for name in KEY_PARTS if name in rows]
-    own = ["kernel_name", *said, *table.kernel_columns]
+    rows = table.rows
+    source = request.source
+    own = ["kernel_name", *(name for name in KEY_PARTS if name in rows), *table.kernel_columns]
     of_row = group_codes(rows, own)
     distinct = rows[own].iloc[first_rows(of_row)].reset_index(drop=True)
     names = distinct["kernel_name"].astype("str").fillna("").str.strip()
@@ -47,12 +43,10 @@ def describe_kernels(table: RawTable, request: Request) -> Kernels:
     for name in own:
         del rows[name]
 
-    parsed = [
-        table.parse_name(name)
-        if table.parse_name
-        else parse_by_pattern(name, source.kernel_pattern, match_pattern)
-        for name in names
-    ]
+    if table.parse_name:
+        parsed = [table.parse_name(name) for name in names]
+    else:
+        parsed = [parse_by_pattern(name, source.kernel_pattern, match_pattern) for name in names]
     sound = (np.bincount(of_row, ~table.faults.of_kind(UNREADABLE)) > 0) & ~unusable
     keys = pd.DataFrame({"kernel_name": names})
     for part in KEY_PARTS:
@@ -60,17 +54,16 @@ def describe_kernels(table: RawTable, request: Request) -> Kernels:
         if sound.any():  # a cut-off name must not found a model of its own
             keys.loc[~sound, part] = keys[part].iloc[sound.argmax()]
     _warn_of_damage(names[sound].drop_duplicates(), request)
-    _warn_of_guesses(names[sound & np.array([p.guessed for p in parsed])], keys, table, request)
+    _warn_of_guesses(keys[sound & np.array([name.guessed for name in parsed])], request)
 
     parameters = pd.DataFrame([name.parameters for name in parsed], index=names.index, dtype=object)
-    if clash := [name for name in parameters if name in table.problem_columns]:
-        if not source.kernel_pattern:
-            table.problem_columns = [name for name in table.problem_columns if name not in clash]
-        else:
-            raise PipelineError(
-                f"{some_of(clash)} is both a column of the problem and a group of the kernel "
-                "pattern: rename the group, or list the column under kernel_parameters"
-            )
+    clash = [name for name in parameters if name in table.problem_columns]
+    if clash and source.kernel_pattern:
+        raise PipelineError(
+            f"{some_of(clash)} is both a column of the problem and a group of the kernel "
+            "pattern: rename the group, or list the column under kernel_parameters"
+        )
+    table.problem_columns = [name for name in table.problem_columns if name not in clash]
     for name in table.kernel_columns:
         values = cells.inferred(_plain(distinct[name]), table.decimal, kernels=0)[0].astype(object)
         parameters[name] = values.where(values.notna(), parameters.get(name))
@@ -84,7 +77,7 @@ def describe_kernels(table: RawTable, request: Request) -> Kernels:
 
 
 def apply_pad_fixup(kernels: Kernels) -> int:
-    """Set the pad flags of `mem` kernels, and return how many rows that changed."""
+    """Sets the pad flags of `mem` kernels, and counts the rows that changed."""
     parameters = kernels.parameters
     if not {"pipeline", *PAD_FLAGS} <= set(parameters):
         return 0
@@ -100,7 +93,7 @@ def _plain(column: pd.Series) -> pd.Series:
 
 
 def _tell_apart(names: pd.Series, parameters: pd.DataFrame) -> pd.Series:
-    """Where one name is used with several settings, each setting is a kernel of its own."""
+    """Makes each setting a kernel of its own, where one name is used with several."""
     varies = [n for n in parameters if parameters[n].groupby(names).nunique(dropna=False).max() > 1]
     for name in varies:
         names = names + f"|{name}=" + parameters[name].map(value_text).astype("str")
@@ -110,7 +103,7 @@ def _tell_apart(names: pd.Series, parameters: pd.DataFrame) -> pd.Series:
 def _key_part(
     part: str, parsed: list[ParsedName], distinct: pd.DataFrame, table: RawTable, request: Request
 ) -> pd.Series:
-    """The strongest word on it: the user, the file, the name, the format, a guess."""
+    """Gives each kernel's key part: from the user, the file, the name, the format, or a guess."""
     in_file = distinct[part].astype("str").fillna("") if part in distinct else [""] * len(parsed)
     by_columns = op_type_of(table.problem_columns)
     values = []
@@ -143,16 +136,13 @@ def _warn_of_damage(names: pd.Series, request: Request) -> None:
         )
 
 
-def _warn_of_guesses(
-    names: pd.Series, keys: pd.DataFrame, table: RawTable, request: Request
-) -> None:
-    if names.empty:
+def _warn_of_guesses(guessed: pd.DataFrame, request: Request) -> None:
+    pattern = request.source.kernel_pattern
+    if guessed.empty or (request.source.describes_table and not pattern):
         return
-    source = request.source
-    cause = (
-        "do not match the kernel pattern" if source.kernel_pattern else "follow no known grammar"
-    )
-    ops = keys["op_type"][names.index].unique()
+    cause = "do not match the kernel pattern" if pattern else "follow no known grammar"
+    names = guessed["kernel_name"]
+    ops = guessed["op_type"].unique()
     message = (
         f"{names.nunique():,} kernel names {cause} (such as {names.iloc[0]!r}): "
         f"op ({some_of(ops)}), dtype and pipeline are guessed from them where not given. "
@@ -160,5 +150,4 @@ def _warn_of_guesses(
     )
     if len(ops) > 1:
         message += ". Kernels of different ops never compete: if these do, set --op-type"
-    if source.kernel_pattern or not source.describes_table:
-        request.warn(message)
+    request.warn(message)

@@ -14,7 +14,7 @@ from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells, problem_fields, timings
 from kernel_pipeline.ingest.companions import companion_of
-from kernel_pipeline.ingest.device_resolution import place
+from kernel_pipeline.ingest.device_resolution import resolve_devices
 from kernel_pipeline.ingest.formats import read_raw
 from kernel_pipeline.ingest.kernel_fields import Kernels, apply_pad_fixup, describe_kernels
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -37,11 +37,10 @@ def normalize_file(
     fallback_arch: str | None = None,
     catalog: Catalog | None = None,
 ) -> Normalized:
-    """Read a benchmark file. A refusal gives the cause; the caller adds the file's name."""
+    """Reads a benchmark file. A refusal gives the cause; the caller adds the file's name."""
     warnings: list[str] = []
-    request = Request(
-        path, name or path.name, source, warnings.append, companion or companion_of(path)
-    )
+    companion = companion or companion_of(path)
+    request = Request(path, name or path.name, source, warnings.append, companion)
     catalog = catalog or Catalog.load(settings)
     if source.device:
         catalog.named(source.device)  # before the slow part
@@ -85,43 +84,39 @@ def _normalize(
     rows, source = table.rows, request.source
     if not table.problem_columns:
         raise PipelineError("no column describes the problem: all are kernels, results or notes")
-    shape = shape_for(source.op_type or "", table.problem_columns)
-    problem_fields.type_problem_columns(table, shape)
+    op = shape_for(source.op_type or "", table.problem_columns)
+    problem_fields.type_problem_columns(table, op)
     problem_fields.set_notes_aside(table, request.warn)
-    device_of_row, devices = place(table, source, catalog, fallback_arch, request.warn)
+    device_of_row, devices = resolve_devices(table, source, catalog, fallback_arch, request.warn)
     kernels = describe_kernels(table, request)
-    fixed = (
-        apply_pad_fixup(kernels) if table.takes_pad_fixup and settings.ingest.mem_pad_fixup else 0
-    )
+    takes_pad_fixup = table.takes_pad_fixup and settings.ingest.mem_pad_fixup
+    fixed = apply_pad_fixup(kernels) if takes_pad_fixup else 0
 
     problem_of_row = group_codes(rows, table.problem_columns)
     firsts = first_rows(problem_of_row)
     fields = {
         name: rows[name].iloc[firsts].to_numpy(np.float64, na_value=np.nan)
-        for name in shape.fields
+        for name in op.fields
         if name in table.problem_columns
     }
-    problem_fields.mark_impossible(table, shape, fields, problem_of_row)
-    flops, traffic = _work(kernels, fields, problem_of_row)
+    problem_fields.mark_impossible(table, op, fields, problem_of_row)
+    flops, traffic = _flops_and_bytes(kernels, fields, problem_of_row)
     latency, tflops = timings.reconcile(table, flops, problem_of_row, request.warn)
     timings.refine_by_bandwidth(table, latency, tflops, traffic)
     peak = _peaks(table, kernels, devices, device_of_row, source)
     timings.mark_above_peak(table, tflops, peak, settings.ingest.peak_margin)
     valid = table.faults.clean
     with np.errstate(divide="ignore", invalid="ignore"):
-        bandwidth = np.where(
-            np.isnan(traffic), rows.get("bandwidth_gb_s", np.nan), traffic / latency / 1e6
-        )
-    if shape is CONV and "ndim_spatial" in kernels.parameters:
+        bandwidth = traffic / latency / 1e6
+    bandwidth = np.where(np.isnan(traffic), rows.get("bandwidth_gb_s", np.nan), bandwidth)
+    if op is CONV and "ndim_spatial" in kernels.parameters:
         _warn_of_ck_groups(rows, valid, request)
 
-    out = {name: _spread(column, kernels.of_row) for name, column in kernels.keys.items()}
-    device_table = pd.DataFrame(
-        [{"device": d.name, "arch": d.arch, **d.columns()} for d in devices]
-    )
-    hardware = {name: _spread(column, device_of_row) for name, column in device_table.items()}
+    out = {name: _broadcast(column, kernels.of_row) for name, column in kernels.keys.items()}
+    profiles = pd.DataFrame([{"device": d.name, "arch": d.arch, **d.columns()} for d in devices])
+    hardware = {name: _broadcast(column, device_of_row) for name, column in profiles.items()}
     out |= {name: hardware.pop(name) for name in ("device", "arch")}
-    problem_columns = _add_default_fields(table, shape, kernels)
+    problem_columns = _add_default_fields(table, op, kernels)
     out |= {name: rows.pop(name) for name in problem_columns}
     # As in CK's parquet, a row that is not valid has zeros, so no tool takes it for a result.
     out["latency_ms"] = np.where(valid, latency, 0.0)
@@ -131,15 +126,13 @@ def _normalize(
     if not valid.all():
         out |= {f"reported_{n}": rows[n].mask(valid) for n in ("latency_ms", "tflops") if n in rows}
     if source.toolchain or "toolchain" not in rows:
-        out["toolchain"] = _spread(
-            pd.Series([source.toolchain], dtype="str"), np.zeros(len(rows), int)
-        )
+        toolchain = pd.Series([source.toolchain], dtype="str")
+        out["toolchain"] = _broadcast(toolchain, np.zeros(len(rows), int))
     else:
-        out["toolchain"] = (
-            rows["toolchain"].astype("str").replace(["", "Unknown"], None).astype("category")
-        )
+        toolchain = rows["toolchain"].astype("str").replace(["", "Unknown"], None)
+        out["toolchain"] = toolchain.astype("category")
     kernel_columns = [n for n in kernels.parameters if n not in out and n not in hardware]
-    out |= {name: _spread(kernels.parameters[name], kernels.of_row) for name in kernel_columns}
+    out |= {name: _broadcast(kernels.parameters[name], kernels.of_row) for name in kernel_columns}
     out |= {name: _carried(rows[name], table) for name in rows if name not in out}
     out.setdefault("run_id", np.zeros(len(valid), np.int8))
     return Normalized(
@@ -153,8 +146,10 @@ def _normalize(
     )
 
 
-def _spread(column: pd.Series, codes: np.ndarray) -> pd.api.extensions.ExtensionArray | np.ndarray:
-    """A small table's column, repeated for each row in about one byte a row."""
+def _broadcast(
+    column: pd.Series, codes: np.ndarray
+) -> pd.api.extensions.ExtensionArray | np.ndarray:
+    """Repeats a small table's column for each row, in about one byte a row."""
     if column.isna().all() and not isinstance(column.dtype, pd.StringDtype):
         column = column.astype("Int64")
     elif pd.api.types.is_float_dtype(column):
@@ -169,28 +164,28 @@ def _spread(column: pd.Series, codes: np.ndarray) -> pd.api.extensions.Extension
 
 
 def _carried(column: pd.Series, table: RawTable) -> pd.Series:
-    """A column with no role keeps its content: numbers if all are, else text."""
+    """Types a column that has no role: numbers if all are, else text."""
     if not is_text(column) or column.name == "run_id":
         return column
     values, bad = cells.numbers(column, table.decimal)
     return column if bad.any() else pd.Series(whole_numbers(values))
 
 
-def _add_default_fields(table: RawTable, shape: Op, kernels: Kernels) -> list[str]:
-    """The problem's columns in the op's order, with those that older files lack."""
-    known = [n for n in shape.fields if n in table.problem_columns or n not in kernels.parameters]
-    if shape is GEMM and "batch_count" not in table.problem_columns:
+def _add_default_fields(table: RawTable, op: Op, kernels: Kernels) -> list[str]:
+    """Adds the fields that older files lack, and lists the problem's columns in the op's order."""
+    known = [n for n in op.fields if n in table.problem_columns or n not in kernels.parameters]
+    if op is GEMM and "batch_count" not in table.problem_columns:
         known = [name for name in known if name != "batch_count"]
     for name in known:
         if name not in table.problem_columns:
-            table.rows[name] = np.full(len(table.rows), shape.defaults[name], np.int8)
+            table.rows[name] = np.full(len(table.rows), op.defaults[name], np.int8)
     return list(dict.fromkeys([*known, *table.problem_columns]))
 
 
-def _work(
+def _flops_and_bytes(
     kernels: Kernels, fields: dict[str, np.ndarray], problem_of_row: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """FLOPs and bytes for each row, NaN where the op or the dtype does not give them."""
+    """Counts each row's FLOPs and bytes, NaN where the op or the dtype does not give them."""
     flops, traffic = np.full((2, len(problem_of_row)), np.nan)
     parts = kernels.keys[["op_type", "variant", "dtype"]].fillna("")
     for (op_type, variant, dtype), group in parts.groupby(list(parts)):

@@ -34,14 +34,14 @@ def type_problem_columns(table: RawTable, op: Op) -> None:
 
 
 def mark_impossible(table: RawTable, op: Op, fields: dict[str, np.ndarray], of: np.ndarray) -> None:
-    """`fields` has one entry a problem, and `of` gives each row's problem."""
+    """Marks the rows of impossible problems. `of` gives each row's position in `fields`."""
     for wrong, reason in op.faults(fields):
         if np.any(wrong):
-            table.faults.mark(wrong[of], UNREADABLE, lambda row: f"{table.where(row)}: {reason}")  # noqa: B023
+            table.mark_unreadable(wrong[of], f": {reason}")
 
 
 def set_notes_aside(table: RawTable, warn: Warn) -> None:
-    """Take out of the problem each column that only scatters the kernels of one problem.
+    """Takes out of the problem each column that only scatters the kernels of one problem.
 
     A real field makes problems on which the same kernels were timed again. A note does not.
     """
@@ -63,23 +63,17 @@ def set_notes_aside(table: RawTable, warn: Warn) -> None:
 
 def _is_note(rows: pd.DataFrame, name: str, others: list[str]) -> bool:
     column = rows[name]
-    counts = pd.DataFrame(
-        {
-            "rest": group_codes(rows, others),
-            "own": column.array,
-            "kernel": rows["kernel_name"].array,
-        }
-    )
+    counts = pd.DataFrame({"own": column.array, "kernel": rows["kernel_name"].array})
+    counts["rest"] = group_codes(rows, others)
     problems, split, pairs, split_pairs = (
         group_codes(counts, names).max() + 1
         for names in (["rest"], ["rest", "own"], ["rest", "kernel"], ["rest", "own", "kernel"])
     )
-    is_prose = is_text(column) and bool(
-        column.isna().any() or column.cat.categories.str.contains(r"\s").any()
-    )
+    has_gaps = bool(column.isna().any())
+    is_prose = is_text(column) and (has_gaps or column.cat.categories.str.contains(r"\s").any())
     if split == problems:
         # It splits nothing here, but would set these problems apart from another file's.
-        return is_prose and op_type_of(others) in OPS
+        return bool(is_prose) and op_type_of(others) in OPS
     timed_again = (split_pairs - pairs) / (split - problems)
     scatters = split_pairs / split < 2 <= pairs / problems
-    return bool(scatters or (timed_again < 1.5 and (is_prose or column.isna().any())))
+    return bool(scatters or (timed_again < 1.5 and (is_prose or has_gaps)))

@@ -1,7 +1,7 @@
 """What a reader hands to the normalization."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -11,6 +11,8 @@ import pandas as pd
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.data.faults import UNREADABLE, Faults
 from kernel_pipeline.data.source import Absent, Source
+from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.delimited import Block
 from kernel_pipeline.runtime.families.base import ParsedName
 
 
@@ -23,6 +25,10 @@ class Request:
     warn: Warn
     companion: Path | None = None
 
+    def with_roles(self, roles: dict[str, tuple[str, ...]]) -> "Request":
+        """Gives the request as if its sidecar also declared these columns."""
+        return replace(self, source=self.source.model_copy(update=roles))
+
 
 @dataclass
 class RawTable:
@@ -33,12 +39,11 @@ class RawTable:
     """
 
     rows: pd.DataFrame
-    problem_columns: list[str]
-    faults: Faults
     lines: np.ndarray | None = None
+    problem_columns: list[str] = field(default_factory=list)
     kernel_columns: list[str] = field(default_factory=list)
     doubtful_columns: list[str] = field(default_factory=list)
-    """Problem columns that nobody vouched for: one may be a note."""
+    """Problem columns that neither the op nor a sidecar declares: one may be a note."""
     key_defaults: dict[str, str] = field(default_factory=dict)
     parse_name: Callable[[str], ParsedName] | None = None
     """For formats whose kernel names follow no general grammar."""
@@ -54,12 +59,40 @@ class RawTable:
     kernel_pattern: str | None = None
     unit: str = "line"
 
+    def __post_init__(self) -> None:
+        self.faults = Faults(len(self.rows))
+
     def where(self, row: int) -> str:
         return f"row {row + 1}" if self.lines is None else f"{self.unit} {self.lines[row]}"
 
-    def mark_bad_cells(self, bad: np.ndarray, name: str, cells: pd.Series, expected: str) -> None:
+    def mark_bad_cells(self, bad: np.ndarray, name: str, column: pd.Series, expected: str) -> None:
         def detail(row: int) -> str:
-            cell = "" if pd.isna(cells.iloc[row]) else str(cells.iloc[row])[:40]
+            cell = "" if pd.isna(column.iloc[row]) else str(column.iloc[row])[:40]
             return f"{self.where(row)}, column {name}: {cell!r} is not {expected}"
 
         self.faults.mark(bad, UNREADABLE, detail)
+
+    def mark_unreadable(self, rows: np.ndarray, cause: str) -> None:
+        self.faults.mark(rows, UNREADABLE, lambda row: self.where(row) + cause)
+
+    def numbers(self, name: str) -> np.ndarray:
+        """Reads a column as floats, and marks the rows whose cell is no number."""
+        values, bad = cells.numbers(self.rows[name], self.decimal)
+        self.mark_bad_cells(bad, name, self.rows[name], "a number")
+        return values
+
+    def flags(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Gives masks of the cells that say yes and no, and marks the rows that say neither."""
+        yes, no, bad = cells.flags(self.rows[name])
+        self.mark_bad_cells(bad, name, self.rows[name], "True or False")
+        return yes, no
+
+
+def table_of(block: Block, rows: pd.DataFrame) -> RawTable:
+    """Starts a table from a block's rows, with the lines that could not be split marked."""
+    table = RawTable(rows, block.lines)
+    broken = np.isin(block.lines, list(block.broken))
+    table.faults.mark(
+        broken, UNREADABLE, lambda row: f"{table.where(row)} {block.broken[block.lines[row]]}"
+    )
+    return table

@@ -17,14 +17,14 @@ def is_sidecar(name: str) -> bool:
 
 
 def sidecar_names(name: str) -> list[str]:
-    """For a.csv.gz: a.csv.gz.source.yaml, a.csv.source.yaml and a.source.yaml."""
+    """Names a file's sidecars, as a.csv.gz.source.yaml, a.csv.source.yaml and a.source.yaml."""
     plain = re.sub(r"\.(gz|bz2)$", "", name)
     stem = re.sub(r"(?<=.)\.[A-Za-z]+$", "", plain)
     return [each + SIDECAR_SUFFIX for each in dict.fromkeys([name, plain, stem])]
 
 
 def sidecars_of(path: Path, top: Path | None = None) -> list[Path]:
-    """Where a file's sidecars may lie, strongest first. Folders are searched up to `top`."""
+    """Lists where a file's sidecars may lie, strongest first, in folders up to `top`."""
     folders = [f for f in path.parents if f.is_relative_to(top)] if top else [path.parent]
     own = [path.with_name(name) for name in sidecar_names(path.name)]
     return own + [folder / FOLDER_SIDECAR for folder in folders]

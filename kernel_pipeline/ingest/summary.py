@@ -41,7 +41,7 @@ class Summary(BaseModel):
     warnings: list[str]
 
     def lines(self) -> list[str]:
-        """The summary as plain text, less the warnings."""
+        """Gives the summary as plain text, less the warnings."""
         ranges = (
             f"{name} {low:g}" if low == high else f"{name} {low:.10g}–{high:.10g}"
             for name, (low, high) in self.ranges.items()
@@ -55,9 +55,8 @@ class Summary(BaseModel):
             if counts:
                 lines.append(f"{title}: " + ", ".join(f"{k} {v:,}" for k, v in counts.items()))
         if self.pad_fixup_rows:
-            lines.append(
-                f"pad fix-up: set pad_m/n/k in {self.pad_fixup_rows:,} rows of mem kernels"
-            )
+            changed = f"{self.pad_fixup_rows:,} rows of mem kernels"
+            lines.append(f"pad fix-up: set pad_m/n/k in {changed}")
         lines += [f"not valid: {count:,} × {cause}" for cause, count in self.failures.items()]
         lines += [f"  {example}" for example in self.unreadable_examples]
         for best in self.best:
@@ -93,9 +92,7 @@ def summarize(table: Normalized) -> Summary:
         pad_flags=_counts(rows, list(PAD_FLAGS)),
         pad_fixup_rows=table.pad_fixup_rows,
         failures=causes.nlargest(20).to_dict(),
-        unreadable_examples=[
-            reason.removeprefix(f"{UNREADABLE}: ") for reason in unreadable[:_EXAMPLES]
-        ],
+        unreadable_examples=[why.removeprefix(f"{UNREADABLE}: ") for why in unreadable[:_EXAMPLES]],
         best=_best_kernels(rows, problem, table.problem_columns),
         warnings=table.warnings,
     )
@@ -121,12 +118,7 @@ def _best_kernels(rows: pd.DataFrame, problem: np.ndarray, names: list[str]) -> 
     for code in solved[np.linspace(0, len(solved) - 1, min(3, len(solved))).astype(int)]:
         timed = rows.iloc[np.flatnonzero((problem == code) & valid)]
         row = timed.sort_values(["latency_ms", "tflops"], ascending=[True, False]).iloc[0]
-        best.append(
-            BestKernel(
-                problem=describe(row[names].to_dict(), shape_for(row["op_type"], names)),
-                kernel=row["kernel_name"],
-                latency_ms=None if pd.isna(row["latency_ms"]) else row["latency_ms"],
-                tflops=None if pd.isna(row["tflops"]) else row["tflops"],
-            )
-        )
+        text = describe(row[names].to_dict(), shape_for(row["op_type"], names))
+        speeds = {n: None if pd.isna(row[n]) else row[n] for n in ("latency_ms", "tflops")}
+        best.append(BestKernel(problem=text, kernel=row["kernel_name"], **speeds))
     return best

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.data.faults import NO_TIMING, TOO_FAST, UNREADABLE
+from kernel_pipeline.data.faults import NO_TIMING, TOO_FAST
 from kernel_pipeline.ingest.raw import RawTable
 
 _AGREEMENT = 0.05
@@ -13,50 +13,46 @@ _AGREEMENT = 0.05
 def reconcile(
     table: RawTable, flops: np.ndarray, problem: np.ndarray, warn: Warn
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Latency and TFLOPS for each row. `flops` is NaN where the op has no count."""
-    rows, faults = table.rows, table.faults
+    """Gives each row's latency and TFLOPS. `flops` is NaN where the op has no count."""
+    rows = table.rows
     absent = np.full(len(rows), np.nan)
-    latency, tflops = (
-        rows[name].to_numpy(np.float64) if name in rows else absent
-        for name in ("latency_ms", "tflops")
-    )
-    latency_step = _rounding(latency[faults.clean], table.latency_step_ms)
-    tflops_step = _rounding(tflops[faults.clean], None)
-    work = flops / 1e9  # ms × TFLOPS
-    counted = not np.isnan(work).all()
+    latency = rows["latency_ms"].to_numpy(np.float64) if "latency_ms" in rows else absent
+    tflops = rows["tflops"].to_numpy(np.float64) if "tflops" in rows else absent
+    latency_step = _rounding(latency[table.faults.clean], table.latency_step_ms)
+    tflops_step = _rounding(tflops[table.faults.clean], None)
+    gflop = flops / 1e9  # ms × TFLOPS
+    counted = not np.isnan(gflop).all()
     if not counted:
-        work = _implied_work(latency, tflops, problem, faults.clean)
+        gflop = _implied_gflop(latency, tflops, problem, table.faults.clean)
 
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        slowest, fastest = latency + latency_step / 2, latency - latency_step / 2
-        agree = (fastest * (tflops - tflops_step / 2) <= work * (1 + _AGREEMENT)) & (
-            slowest * (tflops + tflops_step / 2) >= work * (1 - _AGREEMENT)
-        )
+        least = (latency - latency_step / 2) * (tflops - tflops_step / 2)
+        most = (latency + latency_step / 2) * (tflops + tflops_step / 2)
+        agree = (least <= gflop * (1 + _AGREEMENT)) & (most >= gflop * (1 - _AGREEMENT))
         trusted = agree | (counted and table.latency_step_ms is not None)
         # Two decimals of a latency are recomputed unless the TFLOPS are coarser still.
-        finer = (tflops_step / tflops < latency_step / latency) | (latency_step >= 0.01) & (
-            tflops_step / tflops < 0.01
-        )
+        finer = tflops_step / tflops < latency_step / latency
+        finer |= (latency_step >= 0.01) & (tflops_step / tflops < 0.01)
         from_tflops = trusted & finer & (tflops > 0) & (latency >= 0) & np.isfinite(latency)
         from_tflops |= "latency_ms" not in rows
         rounded_away = (tflops == 0) & agree & (tflops_step > 0)
         from_latency = ~from_tflops & (np.isnan(tflops) | rounded_away)
-        latency = np.where(from_tflops & np.isfinite(work), work / tflops, latency)
-        tflops = np.where(from_latency & (latency > 0), work / latency, tflops)
+        latency = np.where(from_tflops & np.isfinite(gflop), gflop / tflops, latency)
+        tflops = np.where(from_latency & (latency > 0), gflop / latency, tflops)
 
     if "tflops" in rows:
         _mark_no_timing(table, tflops, "TFLOPS", missing_too="latency_ms" not in rows)
     if "latency_ms" in rows:
         _mark_no_timing(table, latency, "latency", missing_too=True)
     if counted and "latency_ms" in rows and "tflops" in rows:
-        _mark_disagreement(table, ~trusted & ~from_latency & faults.clean, problem, warn)
+        _mark_disagreement(table, ~trusted & ~from_latency & table.faults.clean, problem, warn)
     return latency, tflops
 
 
 def refine_by_bandwidth(
     table: RawTable, latency: np.ndarray, tflops: np.ndarray, traffic: np.ndarray
 ) -> None:
-    """Two decimals of TFLOPS make kernels tie on a tiny problem. Its bandwidth has more digits."""
+    """Recomputes tiny problems' timings from the bandwidth, as two decimals of TFLOPS tie."""
     if table.latency_step_ms != 0.01 or "bandwidth_gb_s" not in table.rows:
         return
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -82,15 +78,13 @@ def _mark_no_timing(table: RawTable, values: np.ndarray, name: str, *, missing_t
 
 
 def _mark_disagreement(table: RawTable, odd: np.ndarray, problem: np.ndarray, warn: Warn) -> None:
-    """One odd row has a damaged cell. If most are odd, the file counts FLOPs its own way."""
+    """Marks a lone odd row as damaged. If most are odd, the file counts FLOPs its own way."""
     if not odd.any():
         return
     clean = table.faults.clean
     mostly_odd = 2 * np.bincount(problem, odd) > np.bincount(problem, clean)
     lone = odd & (~mostly_odd[problem] | (odd.sum() == 1 and clean.sum() > 3))
-    table.faults.mark(
-        lone, UNREADABLE, lambda row: f"{table.where(row)}: latency and TFLOPS disagree"
-    )
+    table.mark_unreadable(lone, ": latency and TFLOPS disagree")
     if count := int((odd & ~lone).sum()):
         warn(
             f"in {count:,} rows, TFLOPS is not the problem's FLOP count over the latency; "
@@ -99,7 +93,7 @@ def _mark_disagreement(table: RawTable, odd: np.ndarray, problem: np.ndarray, wa
 
 
 def _rounding(values: np.ndarray, declared: float | None) -> float:
-    """The step that a column was rounded to, or 0."""
+    """Finds the step that a column was rounded to, or 0."""
     values = values[np.isfinite(values)]
     for step in (0.01, 0.001, 0.0001):
         if _on_grid(values[:1000], step).all() and _on_grid(values, step).all():
@@ -112,10 +106,10 @@ def _on_grid(values: np.ndarray, step: float) -> np.ndarray:
         return np.abs(values / step - np.round(values / step)) < 1e-6
 
 
-def _implied_work(
+def _implied_gflop(
     latency: np.ndarray, tflops: np.ndarray, problem: np.ndarray, clean: np.ndarray
 ) -> np.ndarray:
-    """For an op with no FLOP count: what the file's own two figures imply for each problem."""
+    """Gives the work that the file's own two figures imply, for an op with no FLOP count."""
     both = clean & (latency > 0) & (tflops > 0) & np.isfinite(latency) & np.isfinite(tflops)
     implied = pd.Series(latency[both] * tflops[both]).groupby(problem[both]).median()
     return implied.reindex(np.arange(problem.max() + 1)).to_numpy()[problem]

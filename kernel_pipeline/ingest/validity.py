@@ -15,32 +15,31 @@ _WRONG = r"mismatch|wrong|incorrect|verification failed"
 _OUR_KINDS = tuple(f"{kind}:" for kind in KINDS)
 
 
-def mark_verdicts(table: RawTable) -> None:
-    rows, faults = table.rows, table.faults
+def mark_reported_failures(table: RawTable) -> None:
+    rows = table.rows
     if "verified" in rows:
-        yes, no = _flag(table, "verified")
-        faults.mark(no, WRONG_RESULT, "verified=False")
+        yes, no = table.flags("verified")
+        table.faults.mark(no, WRONG_RESULT, "verified=False")
         rows["verified"] = pd.arrays.BooleanArray(yes, ~yes & ~no)
 
-    said_valid = said_failed = np.zeros(len(rows), bool)
+    valid = failed = np.zeros(len(rows), bool)
     if "is_valid" in rows:
-        said_valid, said_failed = _flag(table, "is_valid")
+        valid, failed = table.flags("is_valid")
         del rows["is_valid"]
     if "error" in rows:
-        faults.adopt(_reasons(rows.pop("error"), only_if=None).mask(said_valid))
+        table.faults.adopt(_reasons(rows.pop("error"), only_if=None).mask(valid))
     if "status" in rows:
-        faults.adopt(_reasons(rows["status"], only_if=f"{_BAD_STATUS}|{_WRONG}").mask(said_valid))
-    faults.mark(said_failed, FAILED, "marked failed in the file")
+        table.faults.adopt(_reasons(rows["status"], only_if=f"{_BAD_STATUS}|{_WRONG}").mask(valid))
+    table.faults.mark(failed, FAILED, "marked failed in the file")
 
     if "non_zero" in rows:
-        counts, bad = cells.numbers(rows["non_zero"], table.decimal)
-        table.mark_bad_cells(bad, "non_zero", rows["non_zero"], "a number")
-        faults.mark(counts == 0, WRONG_RESULT, "non_zero=0")
+        counts = table.numbers("non_zero")
+        table.faults.mark(counts == 0, WRONG_RESULT, "non_zero=0")
         rows["non_zero"] = whole_numbers(counts)
 
 
 def mark_over_limit(table: RawTable, name: str, limit: str) -> None:
-    """The sidecar's wrong-result column. An error that is not a number counts as over the limit."""
+    """Marks as wrong the rows whose error is over the sidecar's limit, or is NaN."""
     text = table.rows[name].astype("str").fillna("")
     in_percent = text.str.endswith("%").to_numpy(bool)
     if in_percent.any() and not limit.endswith("%"):
@@ -57,13 +56,8 @@ def mark_over_limit(table: RawTable, name: str, limit: str) -> None:
     table.faults.mark(over | not_a_number, WRONG_RESULT, f"{name} is above {limit}")
 
 
-def _flag(table: RawTable, name: str) -> tuple[np.ndarray, np.ndarray]:
-    yes, no, bad = cells.flags(table.rows[name])
-    table.mark_bad_cells(bad, name, table.rows[name], "True or False")
-    return yes, no
-
-
 def _reasons(column: pd.Series, only_if: str | None) -> pd.Series:
+    """Turns a column of messages into reasons, with gaps where a cell tells of no failure."""
     codes, text = cells.distinct_text(column)
     words = text.str.lower()
     # A numeric error column measures accuracy, and only a sidecar can give its limit.

@@ -1,10 +1,14 @@
 """The readers. Each has `recognises(head, source)` and `read(request)`; the first match wins."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.json_io import read_json
-from kernel_pipeline.ingest.delimited import find_header
+from kernel_pipeline.data.source import Source
+from kernel_pipeline.ingest.delimited import Block, IsHeader, find_header, read_blocks
 from kernel_pipeline.ingest.formats import (
     ck_failures,
     ck_fmha,
@@ -21,14 +25,30 @@ from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 
-READERS = {
+
+@dataclass(frozen=True)
+class _ByHeader:
+    """A delimited format that its header tells, and whose blocks are read one by one."""
+
+    is_header: IsHeader
+    interpret: Callable[[Block, Request], RawTable]
+
+    def recognises(self, head: str, source: Source) -> bool:
+        return not source.describes_table and find_header(head, self.is_header) is not None
+
+    def read(self, request: Request) -> list[RawTable]:
+        blocks = read_blocks(request.path, self.is_header, request.warn)
+        return [self.interpret(block, request) for block in blocks]
+
+
+READERS: dict[str, Any] = {
     "parquet": parquet,
     "CK sweep JSON": ck_sweep,
     "CK runner JSON": ck_runner_json,
-    "CK tile_engine CSV": ck_tile_csv,
+    "CK tile_engine CSV": _ByHeader(ck_tile_csv.is_header, ck_tile_csv.interpret),
     "CK benchmark output": ck_log,
-    "CK failures CSV": ck_failures,
-    "CK FMHA CSV": ck_fmha,
+    "CK failures CSV": _ByHeader(ck_failures.is_header, ck_failures.interpret),
+    "CK FMHA CSV": _ByHeader(ck_fmha.is_header, ck_fmha.interpret),
     "rocMLIR tuning log": rocmlir,
     "MIOpen find-db": miopen,
     "table": table,
@@ -50,9 +70,8 @@ def _why_unknown(head: str, request: Request) -> str:
         hint = "; save a spreadsheet as CSV, and unpack a zip" if head.startswith("PK") else ""
         return f"binary data in no known format{hint}"
     if re.search(r"testVector\t|\t(conv\w* -F |-t \w+ -)", head):
-        return (
-            f"a rocMLIR tuning database holds only the winners: put {request.name}.debug beside it"
-        )
+        advice = f"put {request.name}.debug beside it"
+        return f"a rocMLIR tuning database holds only the winners: {advice}"
     if head.lstrip().startswith(("{", "[")):
         read_json(request.path)
         return "valid JSON, but not a benchmark file in any known format"

@@ -5,12 +5,10 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.data.faults import FAILED, NOT_MEASURED, WRONG_RESULT, Faults
-from kernel_pipeline.data.source import Source
+from kernel_pipeline.data.faults import FAILED, NOT_MEASURED, WRONG_RESULT
 from kernel_pipeline.ingest import columns
-from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
-from kernel_pipeline.ingest.formats.table import mark_broken
-from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.delimited import Block
+from kernel_pipeline.ingest.raw import RawTable, Request, table_of
 from kernel_pipeline.runtime.column_names import plain
 
 # These tell of the run, or of no problem at all, and not of a kernel on a problem.
@@ -23,22 +21,13 @@ def is_header(names: Collection[str]) -> bool:
     return {"kernel", "kind", "error", "m"} <= simple and not {"latency_ms", "tflops"} & simple
 
 
-def recognises(head: str, source: Source) -> bool:
-    return not source.describes_table and find_header(head, is_header) is not None
-
-
-def read(request: Request) -> list[RawTable]:
-    return [_interpret(block) for block in read_blocks(request.path, is_header, request.warn)]
-
-
-def _interpret(block: Block) -> RawTable:
+def interpret(block: Block, request: Request) -> RawTable:
     fields = columns.field_names(block.cells)
     rows = block.cells.rename(columns=lambda name: fields.get(name) or plain(name))
     rows = rows.rename(columns={"kernel": "kernel_name"}).assign(latency_ms=np.nan)
-    table = RawTable(
-        rows, list(fields.values()), Faults(len(rows)), block.lines, key_defaults={"family": "ck"}
-    )
-    mark_broken(table, block)
+    table = table_of(block, rows)
+    table.problem_columns = list(fields.values())
+    table.key_defaults = {"family": "ck"}
     kind = rows.pop("kind").str.lower()
     ours = pd.Series(kind.map(_KINDS), dtype="str").fillna(FAILED)
     table.faults.adopt((ours + ": " + kind + ": " + rows.pop("error")).str.removesuffix(": "))

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.data.faults import UNREADABLE, WRONG_RESULT, Faults
+from kernel_pipeline.data.faults import UNREADABLE, WRONG_RESULT
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.formats.tile_engine import finish, flat_record, frame_of
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.validity import mark_verdicts
+from kernel_pipeline.ingest.validity import mark_reported_failures
 from kernel_pipeline.runtime.values import digest
 
 _HEADER = r"^[ \t]*Shape +[0-9]+ *:(?P<shape>[^\n]*)"
@@ -22,12 +22,13 @@ _EVENT = re.compile(
 )
 _NOT_A_NUMBER = re.compile(r'("[ \t]*:[ \t]*)(-?(?:nan|inf))\b')  # as C++ prints them
 _LONGEST_OBJECT = 16384
+_SHAPE_KEYS = ("m", "n", "k", "dtype", "layout")
+_CUT_OFF = "the object is cut off, or other output runs through it"
 
 
 def recognises(head: str, source: Source) -> bool:
-    return not source.describes_table and bool(
-        re.search(rf'(?m){_HEADER}M *=|"perf_result"\s*:', head)
-    )
+    marks = rf'(?m){_HEADER}M *=|"perf_result"\s*:'
+    return not source.describes_table and bool(re.search(marks, head))
 
 
 def read(request: Request) -> list[RawTable]:
@@ -38,9 +39,9 @@ def read(request: Request) -> list[RawTable]:
     if not log.records:
         return []
     rows = frame_of(log.records).assign(run_id=digest(text[:65536], len(text))[:12])
-    table = RawTable(rows, [], Faults(len(rows)), np.array(log.lines), latency_step_ms=0.01)
+    table = RawTable(rows, np.array(log.lines), latency_step_ms=0.01)
     if "error" in rows:
-        mark_verdicts(table)
+        mark_reported_failures(table)
     return [finish(table, request)]
 
 
@@ -48,7 +49,8 @@ class _Log:
     def __init__(self, text: str) -> None:
         self.records: list[dict[str, Any]] = []
         self.lines: list[int] = []
-        self._text, self._shape = text, dict[str, Any]()
+        self._text = text
+        self._shape: dict[str, Any] = {}
         self._shape_starts = self._read_to = self._counted_to = 0
         self._line = 1
 
@@ -59,11 +61,7 @@ class _Log:
         self._counted_to = event.start()
         if event["shape"] is not None:
             pairs = re.findall(r"(\w+) *= *([^\s,]+)", event["shape"])
-            self._shape = {
-                key.lower(): value
-                for key, value in pairs
-                if key.lower() in ("m", "n", "k", "dtype", "layout")
-            }
+            self._shape = {k.lower(): value for k, value in pairs if k.lower() in _SHAPE_KEYS}
             self._shape_starts = len(self.records)
         elif event["wrong"]:
             self._mark_wrong(event["wrong"].removeprefix("benchmark_"))
@@ -76,18 +74,14 @@ class _Log:
             found, length = json.JSONDecoder().raw_decode(piece)
         except (ValueError, RecursionError):
             name = re.search(r'"name"\s*:\s*"([^"\n]*)"', piece[:2100])
-            cause = (
-                f"{UNREADABLE}: line {self._line}: the object is cut off, or other output runs"
-                " through it"
-            )
+            cause = f"{UNREADABLE}: line {self._line}: {_CUT_OFF}"
             self._add(self._shape | {"kernel_name": name and name[1], "error": cause})
             return
-        self._read_to, record = start + length, self._shape | flat_record(found)
+        self._read_to = start + length
+        record = self._shape | flat_record(found)
         # With logging on, older binaries print each result twice.
-        if (
-            "perf_result" in found
-            and record not in self.records[max(self._shape_starts, len(self.records) - 1) :]
-        ):
+        is_repeat = len(self.records) > self._shape_starts and record == self.records[-1]
+        if "perf_result" in found and not is_repeat:
             self._add(record)
 
     def _mark_wrong(self, name: str) -> None:

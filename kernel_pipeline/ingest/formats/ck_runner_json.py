@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 
 from kernel_pipeline.common.json_io import read_json
-from kernel_pipeline.data.faults import Faults
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.formats.tile_engine import finish, flat_record, frame_of
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -28,4 +27,4 @@ def read(request: Request) -> list[RawTable]:
     if not records:
         return []
     rows = frame_of([flat_record(record) for record in records])
-    return [finish(RawTable(rows, [], Faults(len(rows)), latency_step_ms=0.01), request)]
+    return [finish(RawTable(rows, latency_step_ms=0.01), request)]

@@ -10,25 +10,14 @@ from typing import Any
 import msgspec
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from kernel_pipeline.common.json_io import read_json
-from kernel_pipeline.data.faults import Faults
 from kernel_pipeline.data.source import Source
+from kernel_pipeline.ingest.cells import column_of
 from kernel_pipeline.ingest.formats.table import read_metrics
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.validity import mark_verdicts
+from kernel_pipeline.ingest.validity import mark_reported_failures
 from kernel_pipeline.runtime.errors import PipelineError
-
-_FIELDS = {
-    "m": "m",
-    "n": "n",
-    "k": "k",
-    "avg_time_ms": "latency_ms",
-    "tflops": "tflops",
-    "is_valid": "is_valid",
-    "error": "error",
-}
 
 
 class _Run(msgspec.Struct, gc=False):
@@ -68,10 +57,10 @@ def read(request: Request) -> list[RawTable]:
         if not isinstance(kernel.kernel_config.get("name"), str):
             raise PipelineError(f"results[{index}].kernel_config has no name")
 
-    rows = pd.DataFrame({ours: _field(runs, key) for key, ours in _FIELDS.items()}, copy=False)
-    owner = np.repeat(
-        np.arange(len(sweep.results)), [len(k.benchmarks or ()) for k in sweep.results]
-    )
+    rows = pd.DataFrame({key: _field(runs, key) for key in _Run.__struct_fields__}, copy=False)
+    rows = rows.rename(columns={"avg_time_ms": "latency_ms"})
+    counts = [len(kernel.benchmarks or ()) for kernel in sweep.results]
+    owner = np.repeat(np.arange(len(counts)), counts)
     configs = [kernel.kernel_config for kernel in sweep.results]
     del runs, sweep, document
     parameters = []
@@ -85,24 +74,23 @@ def read(request: Request) -> list[RawTable]:
             parameters.append(name)
 
     defaults = {"op_type": "gemm_universal", "family": "ck", "dtype": "fp16", "layout": "rcr"}
+    defaults |= {key: str(metadata[key]) for key in ("dtype", "layout") if metadata.get(key)}
     table = RawTable(
         rows,
-        ["m", "n", "k"],
-        Faults(len(rows)),
+        problem_columns=["m", "n", "k"],
         kernel_columns=parameters,
-        key_defaults=defaults
-        | {k: str(metadata[k]) for k in ("dtype", "layout") if metadata.get(k)},
+        key_defaults=defaults,
         latency_step_ms=0.01,
         takes_pad_fixup=True,
         measured_at=_timestamp(metadata.get("timestamp")),
     )
     read_metrics(table, request)
-    mark_verdicts(table)
+    mark_reported_failures(table)
     return [table]
 
 
 def _field(runs: list[_Run], key: str) -> pd.Series:
-    """A sound file takes the quick way. Text or a gap among numbers takes the careful one."""
+    """Gives one key of all runs as a column, quickly unless text or a gap is among its numbers."""
     values = list(map(attrgetter(key), runs))
     with suppress(TypeError, ValueError, OverflowError):
         if key == "is_valid" and values.count(True) + values.count(False) == len(values):
@@ -113,17 +101,6 @@ def _field(runs: list[_Run], key: str) -> pd.Series:
         if key != "is_valid":
             return pd.Series(np.frombuffer(array("d", values)))
     return column_of(values)
-
-
-def column_of(values: list[Any]) -> pd.Series:
-    """JSON values as a typed column, or as text where they are of mixed types."""
-    try:
-        typed = pa.array(values)
-        if pa.types.is_nested(typed.type) or pa.types.is_null(typed.type):
-            raise TypeError
-        return typed.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
-    except (pa.ArrowException, TypeError, OverflowError):
-        return pd.Series([None if value is None else str(value) for value in values], dtype="str")
 
 
 def _timestamp(text: object) -> datetime | None:

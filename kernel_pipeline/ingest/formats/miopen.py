@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.data.faults import UNREADABLE, Faults
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -17,7 +16,7 @@ from kernel_pipeline.runtime.ops import CONV
 
 
 def _axes(*names: str, joint: str) -> str:
-    """Depth is there only in 3-D problems."""
+    """Gives the pattern of three sizes, of which depth is there only in 3-D problems."""
     depth, height, width = (rf"(?P<{name}>[0-9]+)" for name in names)
     return f"(?:{depth}{joint})?{height}{joint}{width}"
 
@@ -68,17 +67,14 @@ def read(request: Request) -> list[RawTable]:
     rows = rows.drop(columns=[name for name in _OPTIONAL if name not in extra])
     table = RawTable(
         rows.assign(**device_in_name(request.name)),
-        [*CONV.fields, *extra],
-        Faults(len(rows)),
         lines,
+        [*CONV.fields, *extra],
         key_defaults={"op_type": "grouped_conv", "family": "miopen"},
         parse_name=ParsedName,
         lists_all_that_apply=True,
     )
-    table.faults.mark(bad_key, UNREADABLE, lambda row: f"line {lines[row]} has no find-db key")
-    table.faults.mark(
-        bad_entry, UNREADABLE, lambda row: f"line {lines[row]} has a cut-off or damaged solver"
-    )
+    table.mark_unreadable(bad_key, " has no find-db key")
+    table.mark_unreadable(bad_entry, " has a cut-off or damaged solver")
     times, bad = cells.numbers(rows["latency_ms"])
     table.mark_bad_cells(bad, "time", rows["latency_ms"], "a number")
     table.rows["latency_ms"] = times
@@ -86,7 +82,7 @@ def read(request: Request) -> list[RawTable]:
 
 
 def device_in_name(name: str) -> dict[str, str | int]:
-    """gfx942130 and gfx1030_36 hold the arch and the CU count."""
+    """Reads the arch and the CU count from a name such as gfx942130 or gfx1030_36."""
     match = _FILE_NAME.match(name)
     if match is None:
         return {}
@@ -101,18 +97,14 @@ def _entries(lines: pa.Array, first: int) -> pd.DataFrame:
     listed = pc.split_pattern(pc.struct_field(keys, "entries").fill_null(""), ";")
     owner = pc.list_parent_indices(listed).to_numpy()
     entries = pc.extract_regex(pc.list_flatten(listed), _ENTRY)
-    return (
-        _problems(keys)
-        .take(owner)
-        .reset_index(drop=True)
-        .assign(
-            kernel_name=_text(entries, "solver").str.strip(),
-            latency_ms=_text(entries, "ms"),
-            workspace_bytes=_number(entries, "workspace"),
-            line=numbers[owner] + first,
-            bad_key=keys.is_null().to_numpy(False)[owner],
-            bad_entry=entries.is_null().to_numpy(False),
-        )
+    rows = _problems(keys).take(owner).reset_index(drop=True)
+    return rows.assign(
+        kernel_name=_text(entries, "solver").str.strip(),
+        latency_ms=_text(entries, "ms"),
+        workspace_bytes=_number(entries, "workspace"),
+        line=numbers[owner] + first,
+        bad_key=keys.is_null().to_numpy(False)[owner],
+        bad_entry=entries.is_null().to_numpy(False),
     )
 
 
@@ -121,13 +113,14 @@ def _problems(keys: pa.StructArray) -> pd.DataFrame:
     forward = (variant == "forward").to_numpy(bool)
 
     def side(ours: str, theirs: str) -> np.ndarray:
-        """Backward keys call the forward pass's output "in"."""
+        """Reads one side's size. Backward keys call the forward pass's output "in"."""
         return np.where(forward, _number(keys, ours), _number(keys, theirs))
 
     fields = {"C": side("in_c", "out_c"), "K": side("out_c", "in_c")}
     fields |= {f"{axis.upper()}i": side(f"in_{axis}", f"out_{axis}") for axis in "dhw"}
     fields |= {name: _number(keys, name) for name in CONV.fields if name not in fields}
-    bias, options = _number(keys, "bias"), _text(keys, "options").str.removeprefix("_")
+    bias = _number(keys, "bias")
+    options = _text(keys, "options").str.removeprefix("_")
     written = _text(keys, "dtype")
     types = {text: _types(text) for text in written.dropna().unique()}
     return pd.DataFrame(
@@ -152,7 +145,8 @@ def _types(text: str) -> tuple[str, str | None]:
 
 
 def _one_layout(words: str) -> str:
-    return "-".join(words.split("-")[:1] if len(set(words.split("-"))) == 1 else [words])
+    layouts = words.split("-")
+    return layouts[0] if len(set(layouts)) == 1 else words
 
 
 def _text(found: pa.StructArray, name: str) -> pd.Series:

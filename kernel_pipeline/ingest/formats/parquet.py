@@ -1,7 +1,6 @@
 """Parquet: our own, that of CK's converters, or any table."""
 
 import json
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -47,9 +46,8 @@ def read(request: Request) -> list[RawTable]:
     if not roles:
         _mend_ck_columns(rows)
     codes = group_codes(rows, [name for name in ("op_type", "family") if name in rows])
-    return [
-        _interpret(rows, np.flatnonzero(codes == code), roles, request) for code in np.unique(codes)
-    ]
+    parts = (np.flatnonzero(codes == code) for code in np.unique(codes))
+    return [_interpret(rows, chosen, roles, request) for chosen in parts]
 
 
 def _load(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -59,18 +57,16 @@ def _load(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     try:
         metadata = pq.read_metadata(stored)
         if metadata.num_rows > limits.MAX_ROWS or metadata.num_columns > limits.MAX_COLUMNS:
-            raise PipelineError(
-                f"more than {limits.MAX_ROWS:,} rows or {limits.MAX_COLUMNS:,} columns"
-            )
+            most = f"{limits.MAX_ROWS:,} rows or {limits.MAX_COLUMNS:,} columns"
+            raise PipelineError(f"more than {most}")
         # Profiles are joined afresh. CK's are of an assumed part, and say nothing of the real one.
         names = [
             field.name
             for field in metadata.schema.to_arrow_schema()
             if not field.name.startswith(("hw_", "__")) and not pa.types.is_nested(field.type)
         ]
-        return read_columns(stored, names), json.loads(
-            (metadata.metadata or {}).get(METADATA_KEY, "{}")
-        )
+        roles = json.loads((metadata.metadata or {}).get(METADATA_KEY, "{}"))
+        return read_columns(stored, names), roles
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         if isinstance(error, OSError) and error.errno:  # Arrow gives bad content no number
             raise Unreadable(f"cannot be read: {error.strerror}") from None
@@ -78,18 +74,18 @@ def _load(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
 
 
 def _mend_ck_columns(rows: pd.DataFrame) -> None:
-    """Where CK's converter missed a name, it wrote guesses, such as "grouped" for the op."""
+    """Clears what CK's converter guessed for a name that it missed, such as the op "grouped"."""
     if not {"op_type", "kernel_name"} <= set(rows):
         return
     codes, names = cells.distinct_text(rows["kernel_name"])
     known = np.array([not parse_name(name).guessed for name in names])[codes]
     guessed = ~rows["op_type"].isin(list(OPS)) | (rows["op_type"] == "gemm")
     for name in (name for name in ("op_type", "variant", "dtype", "layout") if name in rows):
-        rows[name] = rows[name].mask(
-            (rows[name] == "unknown") | (known & guessed & (name == "op_type"))
-        )
-    for name in set(_CK_PARAMETERS) & set(rows) if known.all() else ():
-        del rows[name]
+        rows[name] = rows[name].mask(rows[name] == "unknown")
+    rows["op_type"] = rows["op_type"].mask(known & guessed)
+    if known.all():
+        for name in set(_CK_PARAMETERS) & set(rows):
+            del rows[name]
 
 
 def _interpret(
@@ -98,29 +94,18 @@ def _interpret(
     rows = whole if len(chosen) == len(whole) else whole.take(chosen).reset_index(drop=True)
     if roles and rows["measured_tflops"].gt(0).any() and not rows["latency_ms"].gt(0).any():
         rows = rows.drop(columns="latency_ms")  # an op with no FLOP count, timed in TFLOPS alone
-    figures = columns.known_names(list(rows))
-    rows = rows[
-        [
-            name
-            for name in rows
-            if rows[name].notna().any()
-            or figures.get(name) in ("latency_ms", "tflops", "kernel_name")
-        ]
-    ]
-    said = {
-        "problem_columns": tuple(name for name in roles.get("problem_columns", ()) if name in rows),
-        "kernel_parameters": tuple(
-            name
-            for name in (roles["kernel_columns"] if roles else _parameters(rows))
-            if name in rows
-        ),
+    needed = ("latency_ms", "tflops", "kernel_name")
+    known = columns.known_names(list(rows))
+    rows = rows[[name for name in rows if rows[name].notna().any() or known.get(name) in needed]]
+    stored = {
+        "problem_columns": roles.get("problem_columns", ()),
+        "kernel_parameters": roles["kernel_columns"] if roles else _parameters(rows),
     }
-    said = {
-        name: value for name, value in said.items() if value and not getattr(request.source, name)
+    declared = {
+        key: getattr(request.source, key) or tuple(name for name in names if name in rows)
+        for key, names in stored.items()
     }
-    table = interpret(
-        Block(rows, chosen + 1), replace(request, source=request.source.model_copy(update=said))
-    )
+    table = interpret(Block(rows, chosen + 1), request.with_roles(declared))
     table.unit = "row"
     if roles:
         table.kernel_pattern = roles["kernel_pattern"]
@@ -132,26 +117,22 @@ def _interpret(
 
 
 def _parameters(rows: pd.DataFrame) -> list[str]:
-    """In a converter's output, the columns that follow from the kernel's name."""
+    """Finds the columns of a converter's output that follow from the kernel's name."""
     if not {"kernel_name", "op_type"} <= set(rows):
         return []
     fields = shape_for(op_type_of(list(rows)) or "", list(rows)).fields
-    settled, kernels = {*columns.known_names(list(rows)), *fields}, rows["kernel_name"].nunique()
-    return [
-        name
-        for name in rows
-        if name not in settled
-        and not is_not_problem(name)
-        and (
-            rows[name].nunique() > 1
-            or name in _CK_PARAMETERS
-            or columns.looks_like_kernel_parameter(name)
-        )
-        and group_codes(rows, ["kernel_name", name]).max() < kernels
-    ]
+    settled = {*columns.known_names(list(rows)), *fields}
+    kernels = rows["kernel_name"].nunique()
+    found = []
+    for name in (name for name in rows if name not in settled and not is_not_problem(name)):
+        is_known = name in _CK_PARAMETERS or columns.looks_like_kernel_parameter(name)
+        follows_name = group_codes(rows, ["kernel_name", name]).max() < kernels
+        if follows_name and (is_known or rows[name].nunique() > 1):
+            found.append(name)
+    return found
 
 
 def _described(pattern: str | None, name: str) -> ParsedName:
-    """Our own parquet has the key and the parameters in columns, so nothing is guessed."""
+    """Parses a name without guessing, as our own parquet has the key and the parameters."""
     parsed = parse_by_pattern(name, pattern, match_pattern)
     return ParsedName(name) if parsed.guessed else parsed

@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.archs import bare_arch
-from kernel_pipeline.data.faults import AMBIGUOUS, FAILED, NOT_MEASURED, UNREADABLE, Faults
+from kernel_pipeline.data.faults import AMBIGUOUS, FAILED, NOT_MEASURED, UNREADABLE
 from kernel_pipeline.data.frames import group_codes
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.cells import map_text
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.device_resolution import mark_odd_archs
 from kernel_pipeline.ingest.formats.rocmlir_groups import recover_groups
-from kernel_pipeline.ingest.formats.table import mark_broken, mark_cut_off, read_metrics
-from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.formats.table import mark_cut_off, read_metrics
+from kernel_pipeline.ingest.raw import RawTable, Request, table_of
 from kernel_pipeline.runtime.column_names import is_not_problem, plain
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.base import ParsedName
@@ -50,31 +49,22 @@ _ATTENTION = {
     "HeadDimQK": "hdim_q",
     "HeadDimV": "hdim_v",
 }
-# The column that tells the op (the first match wins), the op, its fields, and the columns that
-# older writers lack, with the values that they implied.
+# The columns that older writers lack, with the values that they implied.
+_OLD_ATTENTION = dict.fromkeys(("Causal", "ReturnLSE", "WithAttnBias", "TransBias"), "False")
+_OLD_ATTENTION |= {"SlidingWindowSize": "0", "SplitKV": "1", "nhead_q": "1", "nhead_k": "1"}
+_OLD_GEMM = dict.fromkeys(("ScaledGemm", "TransScaleA", "TransScaleB", "TransO"), "False")
+# The column that tells the op (the first match wins), the op, its fields, and what is implied.
 _OPS: list[tuple[str, str, dict[str, str], dict[str, str]]] = [
-    (
-        "TransQ",
-        "attention",
-        _ATTENTION,
-        dict.fromkeys(("Causal", "ReturnLSE", "WithAttnBias", "TransBias"), "False")
-        | {"SlidingWindowSize": "0"}
-        | dict.fromkeys(("SplitKV", "nhead_q", "nhead_k"), "1"),
-    ),
+    ("TransQ", "attention", _ATTENTION, _OLD_ATTENTION),
     ("Direction", "grouped_conv", _CONV, {}),
     ("FilterLayout", "conv_gemm", _CONV, {}),
     ("TransC", "gemm_gemm", _GEMM, {}),
-    (
-        "TransA",
-        "gemm_universal",
-        _GEMM,
-        dict.fromkeys(("ScaledGemm", "TransScaleA", "TransScaleB", "TransO"), "False")
-        | {"out_dtype": ""},
-    ),
+    ("TransA", "gemm_universal", _GEMM, _OLD_GEMM | {"out_dtype": ""}),
 ]
 _TRANSPOSES = tuple(f"Trans{operand}" for operand in "QKVABCO")
 _LAYOUTS = ("InputLayout", "FilterLayout", "OutputLayout")
 _USUAL_LAYOUTS = {"nchw-kchw-nkhw": "nchw", "nhwc-khwc-nhwk": "nhwc"}
+_NOT_PROBLEM = ("kernel_name", "tflops", "dtype", "layout", "variant", "arch", "num_cus")
 _NOT_READ = ("numChiplets", "LDSBankConflict", "Unnamed: 0")
 
 
@@ -90,11 +80,7 @@ def read(request: Request) -> list[RawTable]:
     by_op: dict[str, list[Block]] = {}
     for block in read_blocks(request.path, is_header, request.warn):
         by_op.setdefault(_rename(block), []).append(block)
-    return [
-        table
-        for op_type, blocks in by_op.items()
-        for table in _tables(op_type, _joined(blocks), request)
-    ]
+    return [each for op, blocks in by_op.items() for each in _tables(op, _joined(blocks), request)]
 
 
 def _letters(name: str) -> str:
@@ -102,13 +88,12 @@ def _letters(name: str) -> str:
 
 
 def _rename(block: Block) -> str:
-    """Give the block's columns our names, and return its op."""
+    """Gives the block's columns our names, and tells its op."""
     names = list(block.cells)
     found = next((each for each in _OPS if _letters(each[0]) in map(_letters, names)), None)
+    header = f"the header above line {block.lines[0]}"
     if found is None:
-        raise PipelineError(
-            f"the header above line {block.lines[0]} is of no known rocMLIR operation"
-        )
+        raise PipelineError(f"{header} is of no known rocMLIR operation")
     _, op_type, fields, implied = found
     kept = {name: name for name in (*_TRANSPOSES, *_LAYOUTS, *_NOT_READ, *implied)}
     spelling = {_letters(theirs): ours for theirs, ours in (kept | fields | _COMMON).items()}
@@ -116,25 +101,13 @@ def _rename(block: Block) -> str:
     # What follows the timing is about the run, never about the problem.
     after = list(rows)[list(rows).index("tflops") + 1 :]
     known = set(spelling.values())
-    rows = rows.drop(
-        columns=[
-            n
-            for n in rows
-            if n in _NOT_READ or (n not in known and (n in after or is_not_problem(n)))
-        ]
-    )
-    if lacking := [
-        theirs for theirs, ours in fields.items() if ours not in rows and ours not in implied
-    ]:
-        raise PipelineError(f"the header above line {block.lines[0]} lacks {', '.join(lacking)}")
+    extra = [n for n in rows if n not in known and (n in after or is_not_problem(n))]
+    rows = rows.drop(columns=[*extra, *_NOT_READ], errors="ignore")
+    if lacking := [theirs for theirs, ours in fields.items() if ours not in {*rows, *implied}]:
+        raise PipelineError(f"{header} lacks {', '.join(lacking)}")
     block.open_ended &= not after
-    block.cells = rows.assign(
-        **{
-            name: pd.Series(value, rows.index, "str")
-            for name, value in implied.items()
-            if name not in rows
-        }
-    )
+    absent = {n: pd.Series(implied[n], rows.index, "str") for n in implied if n not in rows}
+    block.cells = rows.assign(**absent)
     return op_type
 
 
@@ -145,28 +118,20 @@ def _joined(blocks: list[Block]) -> Block:
     order = np.argsort(lines, kind="stable")
     rows = pd.concat([block.cells for block in blocks], ignore_index=True).astype("str").fillna("")
     broken = {line: why for block in blocks for line, why in block.broken.items()}
-    return Block(
-        rows.take(order).reset_index(drop=True),
-        lines[order],
-        broken,
-        any(b.open_ended for b in blocks),
-    )
+    open_ended = any(block.open_ended for block in blocks)
+    return Block(rows.take(order).reset_index(drop=True), lines[order], broken, open_ended)
 
 
 def _tables(op_type: str, block: Block, request: Request) -> list[RawTable]:
-    """One for each chip and type, because those decide what a PerfConfig means."""
-    whole = RawTable(block.cells, [], Faults(len(block.lines)), block.lines)
-    rows, faults = whole.rows, whole.faults
-    mark_broken(whole, block)
+    """Makes a table for each chip and type, because those decide what a PerfConfig means."""
+    whole = table_of(block, block.cells)
+    rows = whole.rows
+    faults = whole.faults
     mark_odd_archs(whole)
     empty = (rows["tflops"] == "").to_numpy(bool)
     if block.open_ended:
         mark_cut_off(whole, rows["tflops"])
-        faults.mark(
-            empty & (block.lines == block.lines[-1]),
-            UNREADABLE,
-            f"line {block.lines[-1]} may be cut off",
-        )
+        whole.mark_unreadable(empty & (block.lines == block.lines[-1]), " may be cut off")
     if "status" in rows:
         discarded = (rows.pop("status").str.lower() == "discarded").to_numpy(bool)
         faults.mark(empty & discarded, NOT_MEASURED, "discarded by the tuner's coarse pass")
@@ -175,17 +140,12 @@ def _tables(op_type: str, block: Block, request: Request) -> list[RawTable]:
     rows["layout"] = _layout(whole)
     rows["dtype"] = map_text(rows["dtype"], canonical_dtype)
     if "out_dtype" in rows:
-        rows["out_dtype"] = map_text(rows["out_dtype"], canonical_dtype).where(
-            rows["out_dtype"] != "", map_text(rows["dtype"], _usual_output)
-        )
+        given = map_text(rows["out_dtype"], canonical_dtype)
+        usual = map_text(rows["dtype"], _usual_output)
+        rows["out_dtype"] = given.where(rows["out_dtype"] != "", usual)
     if op_type == "grouped_conv":
         rows["G"], unclear = recover_groups(whole, request)
         faults.mark(unclear, AMBIGUOUS, "problems with different group counts share these columns")
-    problem = [
-        n
-        for n in rows
-        if n not in ("kernel_name", "tflops", "dtype", "layout", "variant", "arch", "num_cus")
-    ]
 
     readable = ~faults.of_kind(UNREADABLE)
     stands_for = np.where(readable, np.arange(len(rows)), readable.argmax())
@@ -195,23 +155,16 @@ def _tables(op_type: str, block: Block, request: Request) -> list[RawTable]:
         chosen = np.flatnonzero(kinds == kind)
         sample = rows.iloc[stands_for[chosen[0]]]
         part = rows if len(chosen) == len(rows) else rows.take(chosen).reset_index(drop=True)
-        table = RawTable(
-            part,
-            list(problem),
-            Faults(len(chosen)),
-            block.lines[chosen],
-            key_defaults={"op_type": op_type, "family": "rocmlir"},
-            parse_name=partial(
-                _parse, arch=bare_arch(sample.get("arch", "")), dtype=sample["dtype"]
-            ),
-            decimal=whole.decimal,
-        )
+        table = RawTable(part, block.lines[chosen], [n for n in rows if n not in _NOT_PROBLEM])
+        table.key_defaults = {"op_type": op_type, "family": "rocmlir"}
+        table.parse_name = partial(_parse, bare_arch(sample.get("arch", "")), sample["dtype"])
+        table.decimal = whole.decimal
         table.faults.adopt(reasons.take(chosen))
         tables.append(table)
     return tables
 
 
-def _parse(name: str, arch: str, dtype: str) -> ParsedName:
+def _parse(arch: str, dtype: str, name: str) -> ParsedName:
     return parse_perf_config(name, arch, dtype) or ParsedName(name, guessed=True)
 
 
@@ -221,21 +174,16 @@ def _layout(table: RawTable) -> pd.Series:
     axes = [map_text(rows.pop(name), _axes) for name in _LAYOUTS if name in rows]
     letters = pd.Series("", rows.index, "str")
     for name in (name for name in _TRANSPOSES if name in rows):
-        transposed, _, bad = cells.flags(rows[name])
-        table.mark_bad_cells(bad, name, rows.pop(name), "True or False")
-        letters += pd.array(["r", "c"], "str").take(transposed.astype(int))
-    return (
-        map_text(
-            letters.str.cat(axes, sep="-").str.strip("-"),
-            lambda text: _USUAL_LAYOUTS.get(text, text),
-        )
-        if axes
-        else letters
-    )
+        letters += pd.array(["r", "c"], "str").take(table.flags(name)[0].astype(int))
+        del rows[name]
+    if not axes:
+        return letters
+    joined = letters.str.cat(axes, sep="-").str.strip("-")
+    return map_text(joined, lambda text: _USUAL_LAYOUTS.get(text, text))
 
 
 def _axes(layout: str) -> str:
-    """nchw, nc01 and ngc01 are one layout."""
+    """Spells a layout one way: nchw, nc01 and ngc01 are the same."""
     return re.sub("g(?=[ck])", "", layout.lower()).translate(str.maketrans("01yx", "hwhw"))
 
 

@@ -16,21 +16,9 @@ from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
 
-_FLAGS = {
-    "n": "N",
-    "c": "C",
-    "H": "Hi",
-    "W": "Wi",
-    "k": "K",
-    "y": "Y",
-    "x": "X",
-    "p": "pad_h",
-    "q": "pad_w",
-    "u": "stride_h",
-    "v": "stride_w",
-    "l": "dilation_h",
-    "j": "dilation_w",
-}
+_FLAGS = {"n": "N", "c": "C", "H": "Hi", "W": "Wi", "k": "K", "y": "Y", "x": "X"}
+_FLAGS |= {"p": "pad_h", "q": "pad_w", "u": "stride_h", "v": "stride_w"}
+_FLAGS |= {"l": "dilation_h", "j": "dilation_w"}
 _DIRECTIONS = {"1": "forward", "2": "bwd_data", "4": "bwd_weight"}
 _ENTRY = re.compile(r"\t\s*conv(?P<dtype>\w*) (?P<flags>-[^\t]*)\t(?P<winner>[^\t]*)")
 _REPEAT_SPREAD = np.log(1.3)
@@ -44,8 +32,8 @@ class Tuned(NamedTuple):
 
 
 def recover_groups(table: RawTable, request: Request) -> tuple[np.ndarray, np.ndarray]:
-    """G for each row, and a mask of the rows whose G cannot be told."""
-    rows, lines = table.rows, np.asarray(table.lines)
+    """Gives each row's G, and masks the rows whose G cannot be told."""
+    rows = table.rows
     tuned = _read_database(request.companion) if request.companion else {}
     groups, unclear = np.ones(len(rows), np.int32), np.zeros(len(rows), bool)
     assumed, clashes = 0, []
@@ -57,19 +45,16 @@ def recover_groups(table: RawTable, request: Request) -> tuple[np.ndarray, np.nd
         assumed += len(unknown)
         for same in _with_equal_columns(rows, unknown):
             if len(same) > 1 or signature in tuned:
-                clashes.append(" and ".join(str(lines[run[0]]) for run in same))
+                clashes.append(" and ".join(str(np.asarray(table.lines)[run[0]]) for run in same))
                 if signature in tuned or not _agree([rows.iloc[run] for run in same]):
                     unclear[np.concatenate(same)] = True
-    companion = re.sub(r"\.debug(\.\w+)?$", "", request.name)
     if assumed:
-        where = (
-            f"{companion} does not give it"
-            if request.companion
-            else "put the tuner's .tsv beside this file to recover it"
-        )
+        advice = "put the tuner's .tsv beside this file to recover it"
+        if request.companion:
+            advice = re.sub(r"\.debug(\.\w+)?$", "", request.name) + " does not give it"
         request.warn(
             f"rocMLIR's conv rows have no group count, so 1 is assumed for {assumed:,} problems:"
-            f" {where}"
+            f" {advice}"
         )
     if clashes:
         request.warn(
@@ -81,7 +66,7 @@ def recover_groups(table: RawTable, request: Request) -> tuple[np.ndarray, np.nd
 
 
 def _runs(table: RawTable) -> dict[Signature, list[np.ndarray]]:
-    """The rows of each tuning of a problem. They are contiguous, and try a PerfConfig once."""
+    """Finds the rows of each tuning of a problem. They are contiguous, and try a config once."""
     rows = table.rows
     problem = group_codes(rows, [name for name in rows if name not in ("kernel_name", "tflops")])
     config, starts = pd.factorize(rows["kernel_name"])[0], []
@@ -106,7 +91,7 @@ def _runs(table: RawTable) -> dict[Signature, list[np.ndarray]]:
 
 
 def _match(entries: list[Tuned], runs: list[pd.DataFrame]) -> list[int | None]:
-    """Both files list problems in one order. Where their counts differ, the winners must tell."""
+    """Gives each run's group count: by the order of both files, or else by their winners."""
     if len({entry.groups for entry in entries}) == 1:
         return [entries[0].groups] * len(runs)
     if len(entries) == len(runs):
@@ -120,7 +105,7 @@ def _match(entries: list[Tuned], runs: list[pd.DataFrame]) -> list[int | None]:
 
 
 def _with_equal_columns(rows: pd.DataFrame, runs: list[np.ndarray]) -> list[list[np.ndarray]]:
-    """A signature leaves out the layout and the device, which also tell runs apart."""
+    """Groups runs by all their columns, as a signature leaves out the layout and the device."""
     found: dict[tuple[object, ...], list[np.ndarray]] = {}
     for run in runs:
         found.setdefault(tuple(rows.iloc[run[0]].drop(["kernel_name", "tflops"])), []).append(run)
@@ -143,14 +128,10 @@ def _read_database(path: Path) -> dict[Signature, list[Tuned]]:
     for line in text.split("\n"):
         if line.startswith("#") or not (entry := _ENTRY.search(line)):
             continue
-        flags = dict(re.findall(r"-(\w+) +(\w+)", entry["flags"]))
-        if (
-            all(flags.get(flag, "").isdecimal() for flag in _FLAGS)
-            and flags.get("g", "1").isdecimal()
-        ):
-            kind = (_DIRECTIONS.get(flags.get("F", "1")), canonical_dtype(entry["dtype"] or "fp32"))
+        flags = {"g": "1", "F": "1"} | dict(re.findall(r"-(\w+) +(\w+)", entry["flags"]))
+        if all(flags.get(flag, "").isdecimal() for flag in (*_FLAGS, "g")):
+            kind = (_DIRECTIONS.get(flags["F"]), canonical_dtype(entry["dtype"] or "fp32"))
             signature = (*kind, *(float(flags[flag]) for flag in _FLAGS))
-            tuned.setdefault(signature, []).append(
-                Tuned(int(flags.get("g", "1")[:9]), entry["winner"].strip())
-            )
+            winner = entry["winner"].strip()
+            tuned.setdefault(signature, []).append(Tuned(int(flags["g"][:9]), winner))
     return tuned

@@ -6,13 +6,12 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.data.faults import UNREADABLE, Faults
 from kernel_pipeline.data.frames import group_codes
-from kernel_pipeline.data.source import Source
+from kernel_pipeline.data.source import Source, WrongResult
 from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
-from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.validity import mark_over_limit, mark_verdicts
+from kernel_pipeline.ingest.raw import RawTable, Request, table_of
+from kernel_pipeline.ingest.validity import mark_over_limit, mark_reported_failures
 from kernel_pipeline.runtime.column_names import is_not_problem, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops import op_type_of, shape_for
@@ -42,66 +41,52 @@ def read(request: Request) -> list[RawTable]:
 
 
 def interpret(block: Block, request: Request) -> RawTable:
-    """Give each column its role. What has no other role is the problem."""
+    """Gives each column its role. What has no other role is the problem."""
     source = request.source
     header = list(block.cells)
-    rows = block.cells.drop(columns=_find(source.ignore, block.cells, "ignore"))
-    block.cells, lines = pd.DataFrame(), block.lines  # so that text is freed as it is converted
-    time_names = list(source.time_columns or filter(None, [source.time_column]))
-    time_names = _find(time_names, rows, "time_columns" if source.time_columns else "time_column")
+    rows = block.cells.drop(columns=_find(source, "ignore", block.cells))
+    block.cells = pd.DataFrame()  # so that text is freed as it is converted
+    time_names = _find(source, "time_columns" if source.time_columns else "time_column", rows)
     scale = _unit_scale(time_names, source)
     if source.time_columns:
-        rows, lines = _lengthen(rows, lines, time_names, list(source.time_columns.values()))
+        kernels = list(source.time_columns.values())
+        rows, block.lines = _lengthen(rows, block.lines, time_names, kernels)
         renamed = {"kernel_name": "kernel_name", "latency_ms": "latency_ms"}
     else:
-        kernel = _find(filter(None, [source.kernel_column]), rows, "kernel_column")
+        kernel = _find(source, "kernel_column", rows)
         renamed = dict.fromkeys(kernel, "kernel_name") | dict.fromkeys(time_names, "latency_ms")
 
-    parameters = _find(source.kernel_parameters, rows, "kernel_parameters")
-    vouched = _find(source.problem_columns, rows, "problem_columns")
-    checked = _find(
-        [source.wrong_result.column] if source.wrong_result else [], rows, "wrong_result"
-    )
-    free = [name for name in rows if name not in {*renamed, *parameters, *vouched, *checked}]
-    known = {a: b for a, b in columns.known_names(free).items() if b not in renamed.values()}
-    renamed |= known
-    renamed |= columns.field_names(name for name in [*free, *vouched] if name not in renamed)
+    parameters = _find(source, "kernel_parameters", rows)
+    declared = _find(source, "problem_columns", rows)
+    checked = _find(source, "wrong_result", rows)
+    free = [name for name in rows if name not in {*renamed, *parameters, *declared, *checked}]
+    renamed |= {a: b for a, b in columns.known_names(free).items() if b not in renamed.values()}
+    renamed |= columns.field_names(name for name in [*free, *declared] if name not in renamed)
     # A column that lost its name or role to another must not collide with it.
     taken = {*columns.KNOWN, "measured_tflops", *renamed.values()}
     displaced = {name: f"file_{name}" for name in rows if name in taken and name not in renamed}
     rows = rows.rename(columns=renamed | displaced)
-    parameters, vouched, checked = (
+    parameters, declared, checked = (
         [(renamed | displaced).get(name, name) for name in names]
-        for names in (parameters, vouched, checked)
+        for names in (parameters, declared, checked)
     )
 
-    table = RawTable(rows, [], Faults(len(rows)), lines, kernel_columns=parameters)
-    mark_broken(table, block)
+    table = table_of(block, rows)
+    table.kernel_columns = parameters
     # Each later step groups by the kernel, which is quick once its names are numbered.
     rows["kernel_name"] = rows["kernel_name"].astype("category")
     is_cut_off = block.open_ended and renamed.get(header[-1]) == "latency_ms"
     read_metrics(table, request, scale, check_last=is_cut_off)
     if source.wrong_result:
         mark_over_limit(table, checked[0], source.wrong_result.limit)
-    mark_verdicts(table)
+    mark_reported_failures(table)
     # CK's repeats file re-times each problem's fastest few kernels.
     if {"rep", "ok", "problem_idx"} <= set(map(plain, header)):
         rows["is_retiming"] = True
-    settled = {"is_retiming", *columns.KNOWN, *parameters, *checked, *displaced.values()} - set(
-        vouched
-    )
-    _choose_problem_columns(table, [name for name in rows if name not in settled], vouched)
+    settled = {"is_retiming", *columns.KNOWN, *parameters, *checked, *displaced.values()}
+    open_names = [name for name in rows if name in declared or name not in settled]
+    _choose_problem_columns(table, open_names, declared)
     return table
-
-
-def mark_broken(table: RawTable, block: Block) -> None:
-    lines = table.lines
-    if block.broken and lines is not None:
-        table.faults.mark(
-            np.isin(lines, list(block.broken)),
-            UNREADABLE,
-            lambda row: f"line {lines[row]} {block.broken[lines[row]]}",
-        )
 
 
 def read_metrics(
@@ -114,32 +99,29 @@ def read_metrics(
     if check_last and "tflops" not in rows:
         mark_cut_off(table, rows["latency_ms"])
     for name in present:
-        values, bad = cells.numbers(rows[name], table.decimal)
-        if name != "bandwidth_gb_s":
-            table.mark_bad_cells(bad, name, rows[name], "a number")
+        if name == "bandwidth_gb_s":  # a bad one costs no row
+            values = cells.numbers(rows[name], table.decimal)[0]
+        else:
+            values = table.numbers(name)
         rows[name] = values * ms_per_unit if name == "latency_ms" else values
 
 
 def mark_cut_off(table: RawTable, times: pd.Series) -> None:
-    """With no second figure to check it by, a last time that is shorter than all is suspect."""
+    """Marks the last row if its time has fewer decimals than all others, as if cut off."""
     decimals = times.iloc[-1000:].str.replace(r"^[^.,]*[.,]?", "", regex=True).str.len()
     earlier = decimals.iloc[:-1][times.iloc[-1000:-1] != ""]
-    if (
-        len(earlier) >= 3
-        and times.iloc[-1]
-        and decimals.iloc[-1] < min(earlier.min(), _ENOUGH_DECIMALS)
-    ):
-        last = np.arange(len(times)) == len(times) - 1
-        table.faults.mark(last, UNREADABLE, lambda row: f"{table.where(row)} looks cut off")
+    is_shortest = len(earlier) >= 3 and decimals.iloc[-1] < min(earlier.min(), _ENOUGH_DECIMALS)
+    if is_shortest and times.iloc[-1]:
+        table.mark_unreadable(np.arange(len(times)) == len(times) - 1, " looks cut off")
 
 
-def _choose_problem_columns(table: RawTable, open_names: list[str], vouched: list[str]) -> None:
+def _choose_problem_columns(table: RawTable, open_names: list[str], declared: list[str]) -> None:
     rows = table.rows
     fields = shape_for(op_type_of(open_names) or "", open_names).fields
     for name in open_names:
-        if name in vouched or name in fields:
+        if name in declared or name in fields:
             table.problem_columns.append(name)
-        elif vouched or is_not_problem(name):
+        elif declared or is_not_problem(name):
             continue
         elif columns.looks_like_kernel_parameter(name) and _follows_kernel(rows, name):
             table.kernel_columns.append(name)
@@ -149,14 +131,17 @@ def _choose_problem_columns(table: RawTable, open_names: list[str], vouched: lis
 
 
 def _follows_kernel(rows: pd.DataFrame, name: str) -> bool:
-    return (
-        group_codes(rows, ["kernel_name", name]).max() == group_codes(rows, ["kernel_name"]).max()
-    )
+    kernels = group_codes(rows, ["kernel_name"])
+    return group_codes(rows, ["kernel_name", name]).max() == kernels.max()
 
 
-def _find(wanted: Collection[str] | filter | None, rows: pd.DataFrame, key: str) -> list[str]:
+def _find(source: Source, key: str, rows: pd.DataFrame) -> list[str]:
+    """Finds the columns that one key of the sidecar names."""
+    wanted = getattr(source, key) or ()
+    if isinstance(wanted, str | WrongResult):
+        wanted = [wanted if isinstance(wanted, str) else wanted.column]
     found = []
-    for name in wanted or ():
+    for name in wanted:
         if (column := columns.locate(name, list(rows.columns))) is None:
             raise PipelineError(
                 f"the sidecar's {key} names column {name!r}, but the file has only "
@@ -181,7 +166,7 @@ def _unit_scale(time_names: list[str], source: Source) -> float:
 def _lengthen(
     rows: pd.DataFrame, lines: np.ndarray, time_names: list[str], kernels: list[str]
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """A wide table as one row a measurement, still in the file's order."""
+    """Turns a wide table into one row a measurement, still in the file's order."""
     source_row = np.repeat(np.arange(len(rows)), len(kernels))
     which = np.tile(np.arange(len(kernels)), len(rows))
     times = pd.concat([rows[name] for name in time_names], ignore_index=True)
