@@ -29,7 +29,7 @@ GPU_ARCH = r"gfx[0-9a-f]{3,4}|sm_[0-9]{2,3}"
 
 
 def bare_arch(arch: str) -> str:
-    """gfx942:sramecc+:xnack- is gfx942."""
+    """Strips an arch's features: gfx942:sramecc+:xnack- is gfx942."""
     return arch.split(":")[0].strip().lower()
 
 
@@ -38,7 +38,7 @@ def is_amd(arch: str) -> bool:
 
 
 def is_rdna(arch: str) -> bool:
-    """Whether its CUs come in pairs, the WGPs, which are what HIP counts."""
+    """Tells whether its CUs come in pairs, the WGPs, which are what HIP counts."""
     return bool(re.fullmatch(_RDNA_ARCHS, arch))
 
 

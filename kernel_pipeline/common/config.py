@@ -20,13 +20,13 @@ class Strict(BaseModel):
 
 
 def shipped(name: str) -> Path:
-    """A top-level file of the project: inside the package in a wheel, beside it in a checkout."""
+    """Finds a top-level file of the project: inside the package in a wheel, else beside it."""
     package = Path(__file__).parents[1]
     return package / name if (package / name).exists() else package.parent / name
 
 
 def read_mapping(path: Path, *, keep_text: bool = False) -> dict[str, Any]:
-    """Read YAML or JSON. With `keep_text` scalars stay as typed, so version 6.10 is not 6.1."""
+    """Reads YAML or JSON. With `keep_text` scalars stay as typed, so version 6.10 is not 6.1."""
     loader = yaml.BaseLoader if keep_text else getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
         content = yaml.load(path.read_bytes(), loader)
@@ -40,7 +40,7 @@ def read_mapping(path: Path, *, keep_text: bool = False) -> dict[str, Any]:
 
 
 def checked(model: type[Model], content: object, origin: object) -> Model:
-    """Validate `content`, naming each mistake by its key path."""
+    """Validates `content`, naming each mistake by its key path."""
     try:
         return model.model_validate(content)
     except ValidationError as error:
@@ -71,5 +71,6 @@ def load(
     content = read_mapping(origin)
     for path in [overrides / (name + suffix) for suffix in SUFFIXES] if overrides else []:
         if path.is_file():
-            content, origin = merge(content, read_mapping(path)), path
+            content = merge(content, read_mapping(path))
+            origin = path
     return checked(model, content, origin)

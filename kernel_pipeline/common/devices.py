@@ -64,7 +64,8 @@ class Device(Strict):
     def _fill_in_from_arch(cls, entry: Any) -> Any:
         if not isinstance(entry, dict) or not isinstance(arch := entry.get("arch"), str):
             return entry
-        defaults, cus = arch_defaults(bare_arch(arch)), entry.get("num_cus")
+        defaults = arch_defaults(bare_arch(arch))
+        cus = entry.get("num_cus")
         if is_rdna(bare_arch(arch)) and isinstance(cus, int) and cus > 0 and cus % 2 == 0:
             defaults["num_wgps"] = cus // 2
         return defaults | entry | {"arch": bare_arch(arch)}
@@ -74,12 +75,12 @@ class Device(Strict):
         return self.name.startswith(HOST_PREFIX)
 
     def fits(self, arch: str | None, cus: int | None = None) -> bool:
-        """Whether a report of this arch and CU count can come from this part."""
+        """Tells whether a report of this arch and CU count can come from this part."""
         same_arch = arch is None or bare_arch(arch) in (self.arch, *self.other_arch_names)
         return same_arch and (cus is None or cus in (self.num_cus, self.num_wgps))
 
     def is_twin_of(self, other: "Device") -> bool:
-        """Whether both would report the same arch and count."""
+        """Tells whether both would report the same arch and count."""
         return any(self.fits(other.arch, cus) for cus in (other.num_cus, other.num_wgps) if cus)
 
     def peak(self, dtype: str | None) -> float | None:
@@ -207,15 +208,14 @@ class Catalog(RootModel[dict[str, Device]]):
         return [*parts, *(each for each in own if any(map(each.is_twin_of, parts)))]
 
     def find(self, name: str) -> Device | None:
+        name = name.lower()
         listed = next((d for d in self.root.values() if _plain(d.name) == _plain(name)), None)
-        if listed is None and name.lower() == "cpu":
+        if listed is None and name == "cpu":
             return self.find(host_device_name())
-        if listed is None and re.fullmatch(HOST_PREFIX + r"[a-z0-9-]+", name.lower()):
+        if listed is None and re.fullmatch(HOST_PREFIX + r"[a-z0-9-]+", name):
             # The cpu family runs on one thread, so any processor is one compute unit.
-            return Device(
-                name=name.lower(), arch="cpu", num_cus=1, simds_per_cu=1, wavefront_size=1
-            )
-        return listed or self._described_by(name.lower())
+            return Device(name=name, arch="cpu", num_cus=1, simds_per_cu=1, wavefront_size=1)
+        return listed or self._described_by(name)
 
     def named(self, name: str) -> Device:
         if device := self.find(name):
@@ -229,13 +229,12 @@ class Catalog(RootModel[dict[str, Device]]):
         return [device for device in self.root.values() if device.fits(arch, cus)]
 
     def assume(self, arch: str | None, cus: int | None, warn: Warn) -> Device:
-        """The part that an arch, a CU count or both point to."""
+        """Gives the part that an arch, a CU count or both point to."""
+        arch = arch and bare_arch(arch)
         parts = self.with_arch(arch, cus)
-        given = " with ".join(
-            filter(None, [arch and bare_arch(arch), f"{cus} CUs" if cus else None])
-        )
+        given = " with ".join(filter(None, [arch, f"{cus} CUs" if cus else None]))
         if not parts:
-            raise self._unknown(f"device ({given})", "my_gpu", arch and bare_arch(arch), cus)
+            raise self._unknown(f"device ({given})", "my_gpu", arch, cus)
         first = [part for part in parts if not part.assumed_last] or parts
         if len({part.arch for part in first}) > 1:
             names = ", ".join(part.name for part in parts)

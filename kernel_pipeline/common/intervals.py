@@ -25,6 +25,7 @@ def interval_of_mean(
         weights = random.standard_exponential(count + 1)
         weights /= weights.sum()
         seen = (weights[1:] * (efficiency if redrawn is None else redrawn[draw])).sum()
-        lows[draw], highs[draw] = seen + weights[0] * unseen, seen + weights[0]
-    low, high = np.quantile(lows, 0.025), np.quantile(highs, 0.975)
-    return float(min(low, efficiency.mean())), float(np.clip(high, efficiency.mean(), 1))
+        lows[draw] = seen + weights[0] * unseen
+        highs[draw] = seen + weights[0]
+    low = min(np.quantile(lows, 0.025), efficiency.mean())
+    return float(low), float(np.clip(np.quantile(highs, 0.975), efficiency.mean(), 1))

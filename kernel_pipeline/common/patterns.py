@@ -51,7 +51,7 @@ class _LimitedPattern:
 
 
 def match_pattern(pattern: str, name: str) -> re.Match[str] | None:
-    """Match as `re.match` does, but refuse a pattern that is slow on one name or on many."""
+    """Matches as `re.match` does, but refuses a pattern that is slow on one name or on many."""
     return _limited(pattern).match(name)
 
 
@@ -61,7 +61,7 @@ def _limited(pattern: str) -> _LimitedPattern:
 
 
 def _as_re_reads_it(token: re.Match[str]) -> str:
-    """Escape what is plain text to `re`, but a fuzzy match or a POSIX class to `regex`."""
+    """Escapes what is plain text to `re`, but a fuzzy match or a POSIX class to `regex`."""
     if token[0] == "{":
         return r"\{"
     return token[0][0] + token[0][1:].replace("[:", r"[\:")

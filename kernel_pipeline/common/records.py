@@ -15,13 +15,13 @@ _SEAL = re.compile(rb'\{\n "checksum": "([^"]*)",')
 
 
 def write_sealed(path: Path, record: BaseModel) -> None:
-    """Write the record as JSON, whose first key is the checksum of all that follows it."""
+    """Writes the record as JSON, whose first key is the checksum of all that follows it."""
     rest = record.model_dump_json(indent=1).removeprefix("{") + "\n"
     write_text(path, f'{{\n "checksum": "{_checksum(rest.encode())}",{rest}')
 
 
 def read_sealed(model: type[Record], path: Path) -> Record | None:
-    """Read the record, or give None if it is missing or damaged. Older ones have no checksum."""
+    """Reads the record, or gives None if it is missing or damaged. An older one has no seal."""
     try:
         text = path.read_bytes()
         seal = _SEAL.match(text)

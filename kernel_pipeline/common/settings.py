@@ -16,7 +16,7 @@ from pydantic import (
     field_validator,
 )
 
-from kernel_pipeline.common.config import Strict, load
+from kernel_pipeline.common.config import Model, Strict, load
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -119,50 +119,28 @@ class ScheduleSettings(Strict):
     retry_wait_seconds: NonNegativeFloat
 
 
+def _read_once(model: type[Model], name: str) -> cached_property[Model]:
+    return cached_property(lambda settings: load(model, name, settings.overrides))
+
+
 @dataclass(frozen=True)
 class Settings:
     """Each file is read when first needed, so a mistake in one does not stop unrelated work."""
 
     overrides: Path | None = None
 
+    ingest = _read_once(IngestSettings, "ingest")
+    training = _read_once(TrainingSettings, "training")
+    promotion = _read_once(PromotionSettings, "promotion")
+    validation = _read_once(ValidationSettings, "validation")
+    exports = _read_once(ExportSettings, "exports")
+    ck = _read_once(CkSettings, "ck")
+    upkeep = _read_once(UpkeepSettings, "upkeep")
+    cluster = _read_once(ClusterSettings, "cluster")
+    schedule = _read_once(ScheduleSettings, "schedule")
+
     def check(self) -> None:
-        """Read every file now."""
+        """Reads every file now."""
         for name, member in vars(Settings).items():
             if isinstance(member, cached_property):
                 getattr(self, name)
-
-    @cached_property
-    def ingest(self) -> IngestSettings:
-        return load(IngestSettings, "ingest", self.overrides)
-
-    @cached_property
-    def training(self) -> TrainingSettings:
-        return load(TrainingSettings, "training", self.overrides)
-
-    @cached_property
-    def promotion(self) -> PromotionSettings:
-        return load(PromotionSettings, "promotion", self.overrides)
-
-    @cached_property
-    def validation(self) -> ValidationSettings:
-        return load(ValidationSettings, "validation", self.overrides)
-
-    @cached_property
-    def exports(self) -> ExportSettings:
-        return load(ExportSettings, "exports", self.overrides)
-
-    @cached_property
-    def ck(self) -> CkSettings:
-        return load(CkSettings, "ck", self.overrides)
-
-    @cached_property
-    def upkeep(self) -> UpkeepSettings:
-        return load(UpkeepSettings, "upkeep", self.overrides)
-
-    @cached_property
-    def cluster(self) -> ClusterSettings:
-        return load(ClusterSettings, "cluster", self.overrides)
-
-    @cached_property
-    def schedule(self) -> ScheduleSettings:
-        return load(ScheduleSettings, "schedule", self.overrides)

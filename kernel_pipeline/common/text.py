@@ -5,18 +5,19 @@ import io
 import os
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _ONLY_NUMBERS = re.compile(r"[+-]([0-9.,; -]*([eE][+-]?[0-9]+)?|inf)")
 
 
 def for_terminal(text: str) -> str:
-    """Control characters would move the cursor or recolour the screen."""
+    """Escapes control characters, which would move the cursor or recolour the screen."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def as_one_line(name: str) -> str:
-    """Escape the line breaks in a file's name, and the bytes that are not UTF-8."""
+    """Escapes the line breaks in a file's name, and the bytes that are not UTF-8."""
     if name.isascii() and name.isprintable():
         return name
     text = os.fsencode(name).decode("utf-8", "backslashreplace")
@@ -24,7 +25,7 @@ def as_one_line(name: str) -> str:
 
 
 def for_spreadsheet(cell: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+    """Puts an apostrophe before a cell that a spreadsheet would run as a formula."""
     risky = cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if risky and not _ONLY_NUMBERS.fullmatch(cell) else cell
 
@@ -32,10 +33,8 @@ def for_spreadsheet(cell: str) -> str:
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    for part in ([header], rows):
-        writer.writerows(
-            [for_spreadsheet(c) if isinstance(c, str) else c for c in row] for row in part
-        )
+    for row in chain([header], rows):
+        writer.writerow(for_spreadsheet(cell) if isinstance(cell, str) else cell for cell in row)
     return out.getvalue()
 
 
@@ -44,12 +43,12 @@ def percent(share: float | None) -> str:
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits, and no exponent for a speed of any usual size."""
+    """Formats three significant digits, with no exponent for a speed of any usual size."""
     if value is None or value != value:
         return "–"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
 
 
 def is_figure(column: Iterable[str]) -> bool:
-    """Whether a table's column is of figures, and so is set to the right."""
+    """Tells whether a table's column is of figures, and so is set to the right."""
     return all(re.fullmatch(r"[-+–0-9.,%e]*", cell) for cell in column)

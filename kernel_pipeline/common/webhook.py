@@ -29,7 +29,7 @@ class Failure:
 
 
 def post(url: HttpUrl, body: dict[str, str]) -> Failure | None:
-    """Send `body` as JSON, and give None if the receiver took it."""
+    """Sends `body` as JSON, and gives None if the receiver took it."""
     login = None
     if url.username or url.password:
         login = HTTPBasicAuth(*(unquote_to_bytes(s or "") for s in (url.username, url.password)))

@@ -26,28 +26,19 @@ from kernel_pipeline.store.models import read_model, read_out_of_fold
 from kernel_pipeline.store.workspace import Workspace
 
 _COLOURS = {"model": BLUE, "fixed": GREY, "nearest": ORANGE}
-_MAX_POINTS, _SIZE = 4000, (5.2, 3.3)
+_MAX_POINTS = 4000
 
 
 class Charts:
     def __init__(self, workspace: Workspace, version: Version) -> None:
-        self._version, self._folder = (
-            version,
-            workspace.root
-            / "cache"
-            / "plots"
-            / version.key
-            / f"v{version.number}-{version.fingerprint}",
-        )
-        self.model, self.judged = (
-            read_model(workspace, version),
-            read_out_of_fold(workspace, version),
-        )
+        self._version = version
+        name = f"v{version.number}-{version.fingerprint}"
+        self._folder = workspace.root / "cache" / "plots" / version.key / name
+        self.model = read_model(workspace, version)
+        self.out_of_fold = read_out_of_fold(workspace, version)
 
     def image(self, name: str) -> bytes | None:
-        """None where the version has nothing to show. A version never changes, so each is drawn
-        once.
-        """
+        """Gives a chart as PNG, or None if there is nothing to show. Each is drawn only once."""
         path = self._folder / f"{name}.png"
         if not path.exists():
             draw: Callable[[], Figure | None] = getattr(self, f"_{name}")
@@ -60,14 +51,11 @@ class Charts:
         page, axes = _canvas()
         for name, colour in _COLOURS.items():
             shares = np.linspace(0, 1, 400)
-            if len(scored := self.judged.picks[f"efficiency_{name}"].dropna()):
+            if len(scored := self.out_of_fold.picks[f"efficiency_{name}"].dropna()):
                 curve = np.quantile(scored, shares, method="lower")
                 axes.plot(shares, curve, color=colour, label=METHODS[name])
-        axes.set(
-            xlabel="held-out problems, worst first",
-            ylabel="efficiency of the first pick",
-            xlim=(0, 1),
-        )
+        axes.set(xlabel="held-out problems, worst first", xlim=(0, 1))
+        axes.set(ylabel="efficiency of the first pick")
         _percent(axes, "x", "y")
         axes.legend(loc="lower right")
         return page
@@ -75,18 +63,10 @@ class Charts:
     def _top_k(self) -> Figure:
         page, axes = _canvas()
         for name, figures in self._version.by_method().items():
-            axes.plot(
-                list(figures.top_k),
-                list(figures.top_k.values()),
-                "o-",
-                color=_COLOURS[name],
-                label=METHODS[name],
-            )
-        axes.set(
-            xlabel="kernels timed, in the order ranked",
-            ylabel="mean efficiency of the best of them",
-            xticks=[1, 3, 5, 10],
-        )
+            counts, means = zip(*figures.top_k.items(), strict=True)
+            axes.plot(counts, means, "o-", color=_COLOURS[name], label=METHODS[name])
+        axes.set(xlabel="kernels timed, in the order ranked", xticks=[1, 3, 5, 10])
+        axes.set(ylabel="mean efficiency of the best of them")
         _percent(axes, "y")
         axes.legend(loc="lower right")
         return page
@@ -94,41 +74,23 @@ class Charts:
     def _weakness(self) -> Figure:
         page, axes = _canvas()
         picks = self._sample().sort_values("best_of_1", ascending=False)
-        loss = 1 - picks["best_of_1"]
-        dots = axes.scatter(
-            *self._place(axes, picks),
-            c=picks["best_of_1"],
-            s=12 + 250 * np.minimum(loss, 0.2),
-            cmap="YlOrRd_r",
-            vmin=0.8,
-            vmax=1,
-            edgecolors="#999999",
-            linewidths=0.3,
-        )
-        page.colorbar(
-            dots,
-            format=PercentFormatter(1, 0),
-            label="efficiency",
-            extend="min",
-            ticks=np.linspace(0.8, 1, 5),
-        )
+        sizes = 12 + 250 * np.minimum(1 - picks["best_of_1"], 0.2)
+        x, y = self._position(axes, picks)
+        dots = axes.scatter(x, y, sizes, picks["best_of_1"], cmap="YlOrRd_r", vmin=0.8, vmax=1)
+        dots.set(edgecolor="#999999", linewidth=0.3)
+        bar = page.colorbar(dots, format=PercentFormatter(1, 0), label="efficiency", extend="min")
+        bar.set_ticks([0.8, 0.85, 0.9, 0.95, 1])
         return page
 
     def _winners(self) -> Figure:
         page, axes = _canvas(4.3)
         picks, names = self._sample(), pd.Index(self.model.kernels.names)
-        x, y = self._place(axes, picks)
+        x, y = self._position(axes, picks)
         counts = picks["oracle"].value_counts().head(len(PALETTE))
         shared = "".join(os.path.commonprefix(list(names)).rpartition("_")[:2])
         if (rest := ~picks["oracle"].isin(counts.index).to_numpy()).any():
-            axes.scatter(
-                x[rest],
-                y[rest],
-                s=8,
-                color="#cccccc",
-                linewidths=0,
-                label=f"others ({rest.mean():.0%})",
-            )
+            label = f"others ({rest.mean():.0%})"
+            axes.scatter(x[rest], y[rest], s=8, color="#cccccc", linewidths=0, label=label)
         labels = [
             _shortened(names[kernel].removeprefix(shared)) + f" ({count / len(picks):.0%})"
             for kernel, count in counts.items()
@@ -136,9 +98,8 @@ class Charts:
         for kernel, label, colour in zip(counts.index, labels, PALETTE, strict=False):
             own = (picks["oracle"] == kernel).to_numpy()
             axes.scatter(x[own], y[own], s=14, color=colour, linewidths=0, label=label.lstrip("_"))
-        page.legend(
-            loc="outside lower center", ncols=1 if max(map(len, labels)) > 36 else 2, fontsize=8
-        )
+        columns = 1 if max(map(len, labels)) > 36 else 2
+        page.legend(loc="outside lower center", ncols=columns, fontsize=8)
         return page
 
     def _importance(self) -> Figure | None:
@@ -146,56 +107,45 @@ class Charts:
         if weights is None or not weights.any():
             return None
         gains = pd.Series(weights / weights.sum(), self.model.features.names.all())
-        top, (page, axes) = gains[gains > 0].nlargest(14)[::-1], _canvas(4.3)
-        axes.barh(
-            range(len(top)),
-            top,
-            color=BLUE,
-            tick_label=[_shortened(name.replace("_", " "), 32) for name in top.index],
-        )
+        top = gains[gains > 0].nlargest(14)[::-1]
+        labels = [_shortened(name.replace("_", " "), 32) for name in top.index]
+        page, axes = _canvas(4.3)
+        axes.barh(range(len(top)), top, color=BLUE, tick_label=labels)
         axes.set(xlabel="share of the trees' gain")
         axes.grid(axis="y", visible=False)
         _percent(axes, "x")
         return page
 
     def _sample(self) -> pd.DataFrame:
-        """The first problems in the order of their hashes, which are a fair sample."""
-        return self.judged.picks.dropna(subset="best_of_1").head(_MAX_POINTS)
+        """Takes the first problems in the order of their hashes, which are a fair sample."""
+        return self.out_of_fold.picks.dropna(subset="best_of_1").head(_MAX_POINTS)
 
-    def _place(self, axes: Axes, picks: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        """Where each problem lies: as a GEMM if it is one, else by its two most varied fields."""
+    def _position(self, axes: Axes, picks: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Sets the axes and places each problem: as a GEMM, or by its two most varied fields."""
         features = self.model.features
-        fields = columns_of(self.judged.problems.loc[picks.index], features.text_columns)
+        fields = columns_of(self.out_of_fold.problems.loc[picks.index], features.text_columns)
         if view := features.problems(fields).view:
-            spans = {
-                "outputs (m × n × batch)": view.batch * view.m * view.n,
-                "reduction length (k)": view.k,
-            }
+            outputs = view.batch * view.m * view.n
+            spans = {"outputs (m × n × batch)": outputs, "reduction length (k)": view.k}
         else:
             sizes = {n: v for n, v in fields.items() if v.dtype != object and (v > 0).all()}
             spans = dict(sorted(sizes.items(), key=lambda item: -len(np.unique(item[1])))[:2])
-            spans |= {
-                "the oracle's time (ms)": picks["oracle_ms"].to_numpy(),
-                "problem": np.arange(len(picks)) + 1.0,
-            }
+            spans["the oracle's time (ms)"] = picks["oracle_ms"].to_numpy()
+            spans["problem"] = np.arange(len(picks)) + 1.0
         (x_label, x), (y_label, y) = list(spans.items())[:2]
-        axes.set(
-            xlabel=_shortened(x_label),
-            ylabel=_shortened(y_label),
-            xlim=(x.min() / 1.5, x.max() * 1.5),
-            ylim=(y.min() / 1.5, y.max() * 1.5),
-        )
+        axes.set(xlabel=_shortened(x_label), xlim=(x.min() / 1.5, x.max() * 1.5))
+        axes.set(ylabel=_shortened(y_label), ylim=(y.min() / 1.5, y.max() * 1.5))
         log_axis(axes, "x", "y")
         return x, y
 
 
 def history_image(versions: list[Version]) -> bytes | None:
-    judged = {version.number: version.figures for version in versions if version.figures}
-    if len(judged) < 2:
+    scored = {version.number: version.figures for version in versions if version.figures}
+    if len(scored) < 2:
         return None
     page, axes = _canvas()
-    axes.plot(list(judged), [each.mean for each in judged.values()], "o-", color=BLUE, label="mean")
-    axes.plot(list(judged), [each.p10 for each in judged.values()], "o-", color=ORANGE, label="P10")
+    axes.plot(list(scored), [each.mean for each in scored.values()], "o-", color=BLUE, label="mean")
+    axes.plot(list(scored), [each.p10 for each in scored.values()], "o-", color=ORANGE, label="P10")
     axes.set(xlabel="version", ylabel="held-out efficiency")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _percent(axes, "y")
@@ -203,8 +153,8 @@ def history_image(versions: list[Version]) -> bytes | None:
     return png(page)
 
 
-def _canvas(height: float = _SIZE[1]) -> tuple[Figure, Axes]:
-    page = figure(_SIZE[0], height)
+def _canvas(height: float = 3.3) -> tuple[Figure, Axes]:
+    page = figure(5.2, height)
     return page, page.add_subplot()
 
 

@@ -46,38 +46,36 @@ class Section:
 
 def write_report(workspace: Workspace) -> Path:
     with workspace.lock("report"):
-        stamp, status = report_stamp(workspace), read_status(workspace)
-        templates = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(Path(__file__).parent),
-            autoescape=True,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            undefined=jinja2.StrictUndefined,
-        )
-        templates.filters |= {
-            "percent": percent,
-            "span": tables.span,
-            "is_figure": is_figure,
-            "limits": tables.limits_of,
-        }
-        page = templates.get_template("page.html.j2").render(
+        stamp = report_stamp(workspace)
+        status = read_status(workspace)
+        troubled = [drop for drop in status.drops if drop.status != "ingested"]
+        page = _template().render(
             stamp=stamp,
             written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
             sections=[_section(workspace, model) for model in status.models],
-            troubled=[
-                {"file": d.path, "status": d.status, "why": d.reason}
-                for d in status.drops
-                if d.status != "ingested"
-            ],
+            troubled=[{"file": d.path, "status": d.status, "why": d.reason} for d in troubled],
         )
         write_text(report_path(workspace), page)
     return report_path(workspace)
 
 
+def _template() -> jinja2.Template:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters |= {"percent": percent, "is_figure": is_figure}
+    templates.filters |= {"span": tables.span, "limits": tables.limits_of}
+    return templates.get_template("page.html.j2")
+
+
 def ship_answer(
     model: ModelStatus, validation: Validation | None, good: float
 ) -> tuple[str, str, str]:
-    """The answer, its tone, and the reason."""
+    """Answers "can I ship this model?". Gives the answer, its tone, and the reason."""
     if model.damage:
         return "No", "bad", f"Its files are damaged: {model.damage}."
     if model.version is None:
@@ -91,19 +89,10 @@ def ship_answer(
     doubt = _doubt(model, validation, good)
     if doubt or validation is None:
         return "Not yet", "open", doubt
-    stale = (
-        " Its recorded timings have drifted, so sweep again soon."
-        if validation.drift and validation.drift.stale
-        else ""
-    )
-    return (
-        "Yes",
-        "good",
-        (
-            f"Its picks were built and timed on {validation.device}, and are"
-            f" {validation.grade}.{stale}"
-        ),
-    )
+    why = f"Its picks were built and timed on {validation.device}, and are {validation.grade}."
+    if validation.drift and validation.drift.stale:
+        why += " Its recorded timings have drifted, so sweep again soon."
+    return "Yes", "good", why
 
 
 def _doubt(model: ModelStatus, validation: Validation | None, good: float) -> str:
@@ -132,11 +121,8 @@ def _doubt(model: ModelStatus, validation: Validation | None, good: float) -> st
 def _section(workspace: Workspace, model: ModelStatus) -> Section:
     entry = read_entry(workspace, model.key)
     validation = standing_validation(workspace, model.key, model.version) if model.version else None
-    section = Section(
-        model,
-        *ship_answer(model, validation, workspace.settings.validation.good),
-        validation=validation,
-    )
+    answer = ship_answer(model, validation, workspace.settings.validation.good)
+    section = Section(model, *answer, validation=validation)
     versions = []
     for number in range(max(1, entry.latest - _LISTED + 1), entry.latest + 1):
         with suppress(Damaged):
@@ -151,10 +137,8 @@ def _section(workspace: Workspace, model: ModelStatus) -> Section:
         version = section.version = read_version(workspace, model.key, model.version)
         charts = Charts(workspace, version)
         images |= {name: charts.image(name) for name in _CHARTS}
-        quality = read_record(
-            Quality, version_folder(workspace, model.key, model.version) / "quality.json"
-        )
-        section.quality = quality.remarks()
+        folder = version_folder(workspace, model.key, model.version)
+        section.quality = read_record(Quality, folder / "quality.json").remarks()
         section.rows |= {
             "methods": tables.method_rows(version),
             "slices": tables.slice_rows(version),
@@ -167,16 +151,14 @@ def _section(workspace: Workspace, model: ModelStatus) -> Section:
 
 
 def _history_row(workspace: Workspace, version: Version, model: ModelStatus, decision: str) -> Row:
-    figures, validation = (
-        version.figures,
-        standing_validation(workspace, version.key, version.number),
-    )
+    figures = version.figures
+    validation = standing_validation(workspace, version.key, version.number)
+    partial = " (partial)" if figures and version.partial else ""
     return {
-        "version": f"{version.number}" + " (in service)" * (version.number == model.version),
+        "version": f"{version.number}{' (in service)' if version.number == model.version else ''}",
         "trained": f"{version.created_at:%Y-%m-%d %H:%M}",
         "problems": f"{version.problems:,}",
-        "mean": percent(figures.mean if figures else None)
-        + (" (partial)" if figures and version.partial else ""),
+        "mean": percent(figures.mean if figures else None) + partial,
         "P10": percent(figures.p10 if figures else None),
         "on hardware": percent(validation.efficiency_mean if validation else None),
         "decision": decision,
@@ -184,23 +166,20 @@ def _history_row(workspace: Workspace, version: Version, model: ModelStatus, dec
 
 
 def _worst_rows(charts: Charts) -> list[Row]:
-    picks = charts.judged.picks
+    picks = charts.out_of_fold.picks
+    worst = picks[picks["best_of_1"] < 1].nsmallest(10, "best_of_1") if len(picks) else picks
     names = charts.model.kernels.names
     op = charts.model.features.op
     return [
         {
-            "problem": describe(charts.judged.problems.loc[row.Index].to_dict(), op),
+            "problem": describe(charts.out_of_fold.problems.loc[row.Index].to_dict(), op),
             "efficiency": percent(row.best_of_1),
             "pick": names[row.pick_1] if row.pick_1 >= 0 else "none",
             "oracle": names[row.oracle],
             "pick (µs)": figure(1e3 * row.pick_ms) if row.best_of_1 else "cannot run",
             "oracle (µs)": figure(1e3 * row.oracle_ms),
         }
-        for row in (
-            picks[picks["best_of_1"] < 1].nsmallest(10, "best_of_1").itertuples()
-            if len(picks)
-            else ()
-        )
+        for row in worst.itertuples()
     ]
 
 
@@ -208,11 +187,8 @@ def _drop_rows(workspace: Workspace, version: Version) -> list[Row]:
     rows = []
     for drop in version.drops[: -_LISTED - 1 : -1]:
         summary = summary_of(workspace, drop.id)
-        faults = (
-            [f"{count:,} × {cause}" for cause, count in summary.failures.items()][:3]
-            if summary
-            else []
-        )
+        failures = summary.failures if summary else {}
+        faults = [f"{count:,} × {cause}" for cause, count in failures.items()][:3]
         rows.append(
             {
                 "file": drop.name,

@@ -28,7 +28,7 @@ def held_out_mean(model: ModelStatus) -> str:
 
 
 def limits_of(validation: ValidationStatus) -> str:
-    """Words, to follow a hardware figure, for what keeps it from being a full verdict."""
+    """Words what keeps a hardware figure from being a full verdict, to follow that figure."""
     limits = {
         "spot check": validation.spot_check,
         "training problems": validation.sample == "training",
@@ -102,13 +102,8 @@ def best_rows(analysis: "Analysis", most: int) -> list[Row]:
 
 
 def correlation_rows(analysis: "Analysis") -> list[Row]:
-    return [
-        {
-            "parameter": name,
-            **{metric: "–" if value != value else f"{value:+.2f}" for metric, value in row.items()},
-        }
-        for name, row in analysis.correlations().iterrows()
-    ]
+    cells = analysis.correlations().map(lambda r: "–" if r != r else f"{r:+.2f}")
+    return [{"parameter": name, **row} for name, row in cells.iterrows()]
 
 
 def curve_rows(points: Sequence[CurvePoint]) -> list[Row]:

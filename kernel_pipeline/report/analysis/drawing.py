@@ -12,18 +12,12 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"
 PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 
-matplotlib.rcParams.update(
-    {
-        "font.size": 9,
-        "text.parse_math": False,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "axes.grid": True,
-        "axes.axisbelow": True,
-        "grid.alpha": 0.25,
-        "legend.frameon": False,
-    }
-)
+matplotlib.rc("font", size=9)
+matplotlib.rc("text", parse_math=False)
+matplotlib.rc("axes", grid=True, axisbelow=True)
+matplotlib.rc("axes.spines", top=False, right=False)
+matplotlib.rc("grid", alpha=0.25)
+matplotlib.rc("legend", frameon=False)
 
 
 def figure(width: float, height: float, title: str = "") -> Figure:
@@ -38,11 +32,8 @@ def log_axis(axes: Axes, *which: str) -> None:
         axes.set(**{f"{name}scale": "log"})
         axis = getattr(axes, f"{name}axis")
         low, high = sorted(axis.get_view_interval())
-        axis.set_major_locator(
-            LogLocator(
-                subs=(1,) if high > 100 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
-            )
-        )
+        steps = (1,) if high > 100 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
+        axis.set_major_locator(LogLocator(subs=steps))
         axis.set_minor_locator(NullLocator())
         axis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
 

@@ -34,7 +34,7 @@ class Analysis:
     problems: int
 
     def correlations(self) -> pd.DataFrame:
-        """Pearson's, over the chosen rows: one row a parameter. NaN where a side is constant."""
+        """Gives Pearson's r over the chosen rows, one row a parameter. NaN for a constant."""
         table = self.rows[[*self.parameters, *METRICS]].astype(float)
         return table.corr().loc[self.parameters, list(METRICS)]
 
@@ -51,7 +51,7 @@ def analyze(
     percent: float = 5,
     cus: int | None = None,
 ) -> Analysis:
-    """`cus` replaces the device's count."""
+    """Chooses each problem's best rows, and adds their metrics. `cus` replaces the device's."""
     valid = table.rows[table.rows["is_valid"].to_numpy(bool)]
     problem = group_codes(valid, table.problem_columns)
     speed = valid["tflops"] if valid["tflops"].notna().all() else 1 / valid["latency_ms"]
@@ -59,34 +59,27 @@ def analyze(
     if threshold == "qn":
         least = by_problem.quantile(1 - percent / 100).to_numpy()[problem]
     else:
-        least = by_problem.transform("max").to_numpy() * (1 - percent / 100 * (threshold == "mn"))
+        share = 1 - percent / 100 if threshold == "mn" else 1
+        least = by_problem.transform("max").to_numpy() * share
     chosen = np.flatnonzero(speed.to_numpy() >= least)
     chosen = chosen[np.lexsort((-speed.to_numpy()[chosen], problem[chosen]))]
-    rows = valid.iloc[chosen][
-        ["kernel_name", *table.problem_columns, *table.kernel_columns, "latency_ms", "tflops"]
-    ].reset_index(drop=True)
+    columns = ["kernel_name", *table.problem_columns, *table.kernel_columns, "latency_ms", "tflops"]
+    rows = valid.iloc[chosen][columns].reset_index(drop=True)
     if cus and cus not in (device.num_cus, device.num_wgps):
         device = device.model_copy(update={"num_cus": cus})
     distinct = distinct_parameters(table.kernel_columns)
     varying = [name for name in distinct if not is_text(valid[name]) and valid[name].nunique() > 1]
-    return Analysis(
-        key,
-        device,
-        rows.assign(**_metrics(key, device, rows, table)),
-        table.problem_columns,
-        varying,
-        len(valid),
-        len(np.unique(problem)),
-    )
+    rows = rows.assign(**_metrics(key, device, rows, table))
+    problems = len(np.unique(problem))
+    return Analysis(key, device, rows, table.problem_columns, varying, len(valid), problems)
 
 
 def _metrics(
     key: ModelKey, device: Device, rows: pd.DataFrame, table: Normalized
 ) -> dict[str, np.ndarray | float]:
     def numbers(names: list[str]) -> dict[str, np.ndarray]:
-        return {
-            n: rows[n].to_numpy(np.float64, na_value=np.nan) for n in names if not is_text(rows[n])
-        }
+        numeric = (name for name in names if not is_text(rows[name]))
+        return {name: rows[name].to_numpy(np.float64, na_value=np.nan) for name in numeric}
 
     fields, size = numbers(table.problem_columns), element_bytes(key.dtype) or np.nan
     op = shape_for(key.op_type, fields)
@@ -97,22 +90,12 @@ def _metrics(
         return found
     written = element_bytes(output_dtype(key.dtype or "")) or size
     if "out_dtype" in rows:
-        written = (
-            rows["out_dtype"]
-            .astype("str")
-            .map(element_bytes)
-            .astype(float)
-            .fillna(written)
-            .to_numpy()
-        )
+        sizes = rows["out_dtype"].astype("str").map(element_bytes)
+        written = sizes.astype(float).fillna(written).to_numpy()
     _, m, n, k = view
     found["arithmetic_intensity"] = op.flops(fields) / (elements[0] * size + elements[1] * written)
-    found |= {
-        "intensity_per_element": m * n * k / (m * n + m * k + n * k),
-        "gemm_m": m,
-        "gemm_n": n,
-        "gemm_k": k,
-    }
+    found["intensity_per_element"] = m * n * k / (m * n + m * k + n * k)
+    found |= {"gemm_m": m, "gemm_n": n, "gemm_k": k}
     if tiles := tiles_of(numbers(table.kernel_columns)):
         tiles = tiles._replace(split=np.fmax(tiles.split, fields.get("split_k", 1)))
         workgroups = Geometry(view, tiles, device.properties(key.dtype), size).workgroups

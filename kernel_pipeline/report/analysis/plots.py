@@ -52,10 +52,10 @@ def _metric(
     across = min(4, len(parameters))
     down = -(-len(parameters) // across)
     page = figure(max(6, 2.7 * across + 0.6), 2.5 * down + 0.5, title)
-    for place, name in enumerate(parameters, 1):
-        axes = page.add_subplot(down, across, place)
+    for index, name in enumerate(parameters, 1):
+        axes = page.add_subplot(down, across, index)
         _strip(axes, rows[name], rows[metric], logarithmic=metric != "work_imbalance")
-        axes.set(xlabel=name, ylabel=label if place % across == 1 or across == 1 else "")
+        axes.set(xlabel=name, ylabel=label if index % across == 1 or across == 1 else "")
     return page
 
 
@@ -65,45 +65,36 @@ def _sizes(rows: pd.DataFrame, parameters: list[str], title: str) -> Figure:
     for line, axis in zip(grid, "nmk", strict=True):
         for axes, name in zip(line, parameters, strict=True):
             _strip(axes, rows[name], rows[f"gemm_{axis}"], logarithmic=True)
-            axes.set(
-                xlabel=name if axis == "k" else "", ylabel=axis if name == parameters[0] else ""
-            )
+            axes.set_xlabel(name if axis == "k" else "")
+            axes.set_ylabel(axis if name == parameters[0] else "")
     return page
 
 
 def _strip(axes: Axes, parameter: pd.Series, values: pd.Series, *, logarithmic: bool) -> None:
-    """A parameter has few values, so each gets a column, with its points spread across it."""
+    """Draws a strip plot: a column for each of a parameter's few values, with jittered points."""
     codes, levels = pd.factorize(parameter, sort=True)
     jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(codes))
-    axes.scatter(
-        (codes + jitter)[codes >= 0], values[codes >= 0], s=9, alpha=0.5, color=BLUE, linewidths=0
-    )
+    known = codes >= 0
+    axes.scatter((codes + jitter)[known], values[known], s=9, alpha=0.5, color=BLUE, linewidths=0)
     shown = range(0, len(levels), -(-len(levels) // 6) or 1)
-    axes.set_xticks(shown, [f"{float(levels[place]):g}" for place in shown])
+    axes.set_xticks(shown, [f"{float(levels[index]):g}" for index in shown])
     if logarithmic:
         log_axis(axes, "y")
 
 
 def _roofline(analysis: Analysis, rows: pd.DataFrame) -> Figure:
-    page, device = figure(7, 4.2, str(analysis.key)), analysis.device
-    axes, intensity = page.add_subplot(), rows["arithmetic_intensity"]
-    axes.scatter(
-        intensity, rows["tflops"], s=12, alpha=0.6, color=BLUE, linewidths=0, label="best kernels"
-    )
-    peak, span = (
-        device.peak(analysis.key.dtype),
-        np.geomspace(intensity.min() / 1.5, intensity.max() * 1.5, 200),
-    )
-    if device.memory_gb_s or peak:
-        roof = np.minimum(span * (device.memory_gb_s or np.inf) / 1e3, peak or np.inf)
-        limits = [f"{device.memory_gb_s:,} GB/s"] if device.memory_gb_s else []
-        axes.plot(
-            span,
-            roof,
-            color=GREY,
-            label=f"{device.name}: "
-            + ", ".join([*limits, *([f"{peak:,.0f} TFLOPS"] if peak else [])]),
-        )
+    page = figure(7, 4.2, str(analysis.key))
+    axes = page.add_subplot()
+    x = rows["arithmetic_intensity"]
+    axes.scatter(x, rows["tflops"], s=12, alpha=0.6, color=BLUE, linewidths=0, label="best kernels")
+    bandwidth = analysis.device.memory_gb_s
+    peak = analysis.device.peak(analysis.key.dtype)
+    if bandwidth or peak:
+        span = np.geomspace(x.min() / 1.5, x.max() * 1.5, 200)
+        roof = np.minimum(span * (bandwidth or np.inf) / 1e3, peak or np.inf)
+        limits = {"GB/s": bandwidth, "TFLOPS": peak}
+        label = ", ".join(f"{value:,.0f} {unit}" for unit, value in limits.items() if value)
+        axes.plot(span, roof, color=GREY, label=f"{analysis.device.name}: {label}")
     axes.set(xlabel=PLOTS["ai"][2], ylabel="TFLOPS")
     log_axis(axes, "x", "y")
     axes.legend(loc="lower right")
