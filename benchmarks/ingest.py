@@ -44,11 +44,9 @@ def conv_csv(path: Path, rows: int) -> Path:
 
 
 def sweep_json(path: Path, rows: int) -> Path:
-    problems, random, results = (
-        synthetic_problems("gemm_universal", on_host=False, count=rows // 1000),
-        np.random.default_rng(0),
-        [],
-    )
+    problems = synthetic_problems("gemm_universal", on_host=False, count=rows // 1000)
+    random = np.random.default_rng(0)
+    results = []
     for m, n, k, pipeline in product(
         range(16, 176, 16), range(16, 176, 16), range(32, 192, 32), ("mem", "compv3")
     ):

@@ -276,9 +276,11 @@ class Catalog(RootModel[dict[str, Device]]):
         self, what: str, name: str, arch: str | None = None, cus: int | None = None
     ) -> PipelineError:
         partitions = [each.name for part in self.with_arch(arch) if (each := part.partition(cus))]
-        count, remark = str(cus or "COUNT"), ""
+        count = str(cus or "COUNT")
+        remark = ""
         if arch and cus and is_rdna(arch):
-            count, remark = str(2 * cus), f" (if {cus} counts WGPs, as HIP and MIOpen do)"
+            count = str(2 * cus)
+            remark = f" (if {cus} counts WGPs, as HIP and MIOpen do)"
         if arch and partitions:
             remark = f", or for a partition one of {', '.join(partitions)}"
         return PipelineError(

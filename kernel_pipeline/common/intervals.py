@@ -18,7 +18,8 @@ def interval_of_mean(
     `redrawn` has RESAMPLES rows of efficiencies that timing the same problems again might give.
     `poor` is a low efficiency that other such problems are known to have.
     """
-    count, random = len(efficiency), np.random.default_rng(0)
+    count = len(efficiency)
+    random = np.random.default_rng(0)
     unseen = min(efficiency.min(), poor, 1 - max(_LEAST_UNSEEN_LOSS, 1 / count))
     lows, highs = np.empty((2, RESAMPLES))
     for draw in range(RESAMPLES):

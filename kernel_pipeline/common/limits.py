@@ -1,6 +1,7 @@
 """Limits on input. They lie well above real files, and stop a bad one early."""
 
-MIB, GIB = 2**20, 2**30
+MIB = 2**20
+GIB = 2**30
 
 MAX_STREAMED_BYTES = 256 * GIB
 MAX_WHOLE_BYTES = 8 * GIB  # JSON and logs are parsed in memory

@@ -131,7 +131,8 @@ def _join_quoted(
 
 class _Splitter:
     def __init__(self, delimiter: str, is_header: IsHeader) -> None:
-        self.delimiter, self.is_header = delimiter, is_header
+        self.delimiter = delimiter
+        self.is_header = is_header
         self.header: tuple[str, ...] = ()
         self.pieces: dict[tuple[str, ...], list[tuple[pa.Table, np.ndarray]]] = {}
         self.broken: dict[int, str] = {}
@@ -169,7 +170,8 @@ class _Splitter:
             return Block(pd.DataFrame(), np.empty(0, int))
         tables, numbers = zip(*self.pieces[header], strict=True)
         self.pieces[header] = []
-        table, lines = pa.concat_tables(tables), np.concatenate(numbers)
+        table = pa.concat_tables(tables)
+        lines = np.concatenate(numbers)
         totals = _opens_with_total(table)
         if totals.any() or not all(pc.min(pc.binary_length(c)).as_py() for c in table.columns[:2]):
             filled = np.zeros(len(lines), np.int16)
@@ -178,7 +180,8 @@ class _Splitter:
             keep = (filled > 1) & ~_total_rows(totals, filled)
             self.passed_over += lines[~keep & (filled > 0)].tolist()
             if not keep.all():
-                table, lines = table.filter(keep), lines[keep]
+                table = table.filter(keep)
+                lines = lines[keep]
         text = {name: pd.array(table[name], dtype="str") for name in table.column_names}
         broken = {line: self.broken[line] for line in lines[np.isin(lines, list(self.broken))]}
         open_ended = bool(len(lines)) and lines[-1] == self.open_line
@@ -203,7 +206,8 @@ class _Splitter:
             return None
         if has_quotes and (chunk.count(b'"') % 2 or f'{self.delimiter} "'.encode() in chunk):
             return None
-        positions, wanted = [str(i) for i in range(len(self.header))], self._wanted()
+        positions = [str(i) for i in range(len(self.header))]
+        wanted = self._wanted()
         reading = arrow_csv.ReadOptions(column_names=positions, block_size=len(chunk) // 4 + MIB)
         parsing = arrow_csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False)
         as_text = arrow_csv.ConvertOptions(

@@ -55,7 +55,8 @@ def normalize_file(
     if all(table.faults.of_kind(UNREADABLE).all() for table in tables):
         first = result.rows["error"].iloc[0].removeprefix(f"{UNREADABLE}: ")
         raise PipelineError(f"no row can be read; the first: {first}")
-    result.format, result.warnings = format_name, list(dict.fromkeys(warnings))
+    result.format = format_name
+    result.warnings = list(dict.fromkeys(warnings))
     result.measured_at = source.measured_at or tables[0].measured_at
     return result
 
@@ -81,7 +82,8 @@ def _normalize(
     catalog: Catalog,
     fallback_arch: str | None,
 ) -> Normalized:
-    rows, source = table.rows, request.source
+    rows = table.rows
+    source = request.source
     if not table.problem_columns:
         raise PipelineError("no column describes the problem: all are kernels, results or notes")
     op = shape_for(source.op_type or "", table.problem_columns)
@@ -213,7 +215,8 @@ def _peaks(
     computed = source.compute_dtype and canonical_dtype(source.compute_dtype)
     dtypes = [computed or dtype for dtype in kernels.keys["dtype"]]
     peaks = np.array([[device.peak(dtype) or np.nan for dtype in dtypes] for device in devices])
-    peak, is_fp32 = peaks[device_of_row, kernels.of_row], [dtype == "fp32" for dtype in dtypes]
+    peak = peaks[device_of_row, kernels.of_row]
+    is_fp32 = [dtype == "fp32" for dtype in dtypes]
     if not any(is_fp32):
         return peak
     as_tf32 = _say_tf32([kernels.keys["kernel_name"], *dict(kernels.parameters).values()])

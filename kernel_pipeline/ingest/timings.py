@@ -59,7 +59,8 @@ def refine_by_bandwidth(
         finer_ms = traffic / table.rows["bandwidth_gb_s"].to_numpy(np.float64) / 1e6
         finer_tflops = latency * tflops / finer_ms
     better = (tflops > 0) & (tflops < 0.5) & (np.abs(finer_tflops - tflops) <= 0.005)
-    latency[better], tflops[better] = finer_ms[better], finer_tflops[better]
+    latency[better] = finer_ms[better]
+    tflops[better] = finer_tflops[better]
 
 
 def mark_above_peak(table: RawTable, tflops: np.ndarray, peak: np.ndarray, margin: float) -> None:

@@ -84,7 +84,8 @@ class Charts:
 
     def _winners(self) -> Figure:
         page, axes = _canvas(4.3)
-        picks, names = self._sample(), pd.Index(self.model.kernels.names)
+        picks = self._sample()
+        names = pd.Index(self.model.kernels.names)
         x, y = self._position(axes, picks)
         counts = picks["oracle"].value_counts().head(len(PALETTE))
         shared = "".join(os.path.commonprefix(list(names)).rpartition("_")[:2])

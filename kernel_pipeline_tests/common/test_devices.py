@@ -90,9 +90,11 @@ def test_every_shipped_part_is_found_by_what_it_would_report():
 
 
 def test_a_partition_has_its_share_and_the_whole_last_level_cache():
-    whole, eighth = SHIPPED.named("mi300x"), SHIPPED.named("MI300X-38CU")
+    whole = SHIPPED.named("mi300x")
+    eighth = SHIPPED.named("MI300X-38CU")
     assert eighth.peak("fp16") == whole.peak("fp16") / 8
-    assert (eighth.num_xcd, eighth.l2_cache_kb) == (1, 4096)
+    assert eighth.num_xcd == 1
+    assert eighth.l2_cache_kb == 4096
     assert eighth.l3_cache_kb == whole.l3_cache_kb == SHIPPED.named("gfx942-64cu").l3_cache_kb
     assert not any(map(SHIPPED.find, ["mi300x-228cu", "mi300x-19cu", "mi100-60cu", "x-1cu"]))
 

@@ -29,7 +29,8 @@ def population(kind):
 )
 def test_the_interval_holds_the_true_mean_about_95_times_in_100(monkeypatch, kind, count):
     monkeypatch.setattr(intervals, "RESAMPLES", 200)
-    everything, random = population(kind), np.random.default_rng(count)
+    everything = population(kind)
+    random = np.random.default_rng(count)
     poor = np.quantile(everything, 0.02)  # as a validation takes it from the held-out picks
     low, high = np.array(
         [

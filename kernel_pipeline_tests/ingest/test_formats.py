@@ -45,17 +45,21 @@ def test_each_format_ends_in_a_model(workspace, name):
     put(workspace, "file", text)
     catch_up(workspace)
     (model,) = read_status(workspace).models
-    assert (model.key, model.version, model.candidates) == (key, 1, 6)
+    assert model.key == key
+    assert model.version == 1
+    assert model.candidates == 6
     assert model.problems == (28 if name == "FMHA" else 14)
     assert model.efficiency_mean > 0.7
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_our_parquet_reads_back_as_it_was(tmp_path, name):
-    first, path = normalize(tmp_path, FORMATS[name][0]), tmp_path / "first.parquet"
+    first = normalize(tmp_path, FORMATS[name][0])
+    path = tmp_path / "first.parquet"
     first.write(path)
     normalize_file(path, Source(), Settings()).write(tmp_path / "second.parquet")
-    again, before = pd.read_parquet(tmp_path / "second.parquet"), pd.read_parquet(path)
+    again = pd.read_parquet(tmp_path / "second.parquet")
+    before = pd.read_parquet(path)
     filled = before.dropna(axis=1, how="all")
     pd.testing.assert_frame_equal(again[list(filled)], filled, check_dtype=False)
 
@@ -66,7 +70,8 @@ def test_cks_gemm_formats_are_repeats_of_the_same_pairs(workspace):
             put(workspace, name, text)
     ingest(workspace)
     data = training_set(workspace, all_inputs(workspace)[samples.CK])
-    assert (len(data.problems), len(data.kernels)) == (14, 6)
+    assert len(data.problems) == 14
+    assert len(data.kernels) == 6
     assert set(data.pairs["repeats"]) == {6}
 
 
@@ -146,7 +151,9 @@ def test_a_log_with_noise_doubles_cut_objects_and_wrong_results(tmp_path):
     assert rows["is_valid"].tolist() == [True, False, False]
     assert rows["error"][1].startswith("unreadable: line")
     assert rows["error"][2] == "wrong result: verification failed"
-    assert (rows["m"][0], rows["dtype"][0], rows["layout"][0]) == (ROWS[0]["m"], "bf16", "rcr")
+    assert rows["m"][0] == ROWS[0]["m"]
+    assert rows["dtype"][0] == "bf16"
+    assert rows["layout"][0] == "rcr"
 
 
 def test_one_run_with_a_padded_stride_is_a_problem_of_its_own(tmp_path):
@@ -184,7 +191,8 @@ def test_the_drivers_failures_void_and_its_repeats_only_judge(workspace):
     )
     assert {outcome.status for outcome in ingest(workspace)} == {"ingested"}
     data = training_set(workspace, all_inputs(workspace)[samples.CK])
-    assert (len(data.pairs), int((~data.works).sum())) == (len(rows), 1)
+    assert len(data.pairs) == len(rows)
+    assert int((~data.works).sum()) == 1
     retimed = data.pairs[data.pairs["latency_ms"] == 8.0]
     assert retimed["label_ms"].tolist() == pytest.approx([rows["latency_ms"][5]])
 

@@ -61,10 +61,11 @@ def clean(tmp_path_factory):
 def test_any_mix_of_habits_reads_as_the_clean_file(
     tmp_path_factory, clean, habits, tabs, newline, encoding, ends_with_newline
 ):
-    folder, lines = tmp_path_factory.mktemp("habits"), CLEAN.splitlines()
+    folder = tmp_path_factory.mktemp("habits")
+    lines = CLEAN.splitlines()
     for name, habit in HABITS.items():
         lines = habit(lines) if name in habits else lines
-    text = newline.join(lines) + newline * ends_with_newline
+    text = newline.join(lines) + (newline if ends_with_newline else "")
     if tabs:
         text = text.replace(";" if "decimal commas" in habits else ",", "\t")
     table = normalize(folder, text.encode(encoding))
@@ -113,7 +114,8 @@ def test_a_huge_quoted_cell_loads_and_the_hosts_csv_limit_stays(tmp_path):
 @pytest.mark.parametrize("size", [97, 1000])
 def test_chunk_boundaries_change_nothing(tmp_path, monkeypatch, size):
     text = "\r\n".join(HABITS["repeated header"](CLEAN.splitlines())).encode("utf-16")
-    expected, whole = normalize(tmp_path, text).rows, streams.utf8_chunks
+    expected = normalize(tmp_path, text).rows
+    whole = streams.utf8_chunks
     monkeypatch.setattr(
         streams, "utf8_chunks", lambda path, *given: whole(path, *(given or [size]))
     )
@@ -169,7 +171,8 @@ def test_a_pattern_types_its_groups_and_without_one_the_name_is_guessed_at(tmp_p
     ]
     assert "guessed" in guessed.warnings[0]
     rows = normalize(tmp_path, text, kernel_pattern=r".*_t(?P<tile>\d+)_(?P<fused>\w+)").rows
-    assert (rows["tile"].dtype.kind, rows["fused"].dtype.kind) == ("i", "b")
+    assert rows["tile"].dtype.kind == "i"
+    assert rows["fused"].dtype.kind == "b"
 
 
 @pytest.mark.parametrize(
@@ -185,7 +188,9 @@ def test_a_pattern_types_its_groups_and_without_one_the_name_is_guessed_at(tmp_p
     ],
 )
 def test_the_device(tmp_path, source, said, outcome):
-    text = f"kernel,m,n,k,latency_ms{',arch,num_cus' * bool(said)}\na,8,8,8,1.5{f',{said}' * bool(said)}\n"
+    text = "kernel,m,n,k,latency_ms\na,8,8,8,1.5\n"
+    if said:
+        text = f"kernel,m,n,k,latency_ms,arch,num_cus\na,8,8,8,1.5,{said}\n"
     if outcome.isalnum():
         table = normalize(tmp_path, text, **{"device": None} | source)
         assert table.rows["device"][0] == outcome

@@ -54,7 +54,9 @@ def test_every_form_counts(kernels):
         "trait_config": {"persistent": {"values": [False, True]}},
     }
     found = json.loads(kernels(content, "--json", arch=None).out)
-    assert (found["total"], found["valid"], found["targets"]) == (48, 48, ["gfx90a", "gfx942"])
+    assert found["total"] == 48
+    assert found["valid"] == 48
+    assert found["targets"] == ["gfx90a", "gfx942"]
     assert (
         found["kernels"][1]
         == "gemm_bf16_rcr_compv4_cshuffle_intrawave_False_False_False_True_64x64x32_2x2x1_32x32x16"
@@ -138,13 +140,15 @@ def test_each_rule(kernels, content, arch, reason):
 )
 def test_a_mistake_is_named_by_its_path(kernels, content, path):
     done = kernels(content)
-    assert (done.code, f"set.json: {path}" in done.err) == (1, True)
+    assert done.code == 1
+    assert f"set.json: {path}" in done.err
 
 
 @pytest.mark.parametrize(("arch", "warns"), [("gfx942", True), ("gfx950", False)])
 def test_an_asynchronous_pipeline_is_doubted_before_gfx950(kernels, arch, warns):
     done = kernels(one(pipeline="comp_async"), "--validate", arch=arch)
-    assert (done.code, "not known to build" in done.err) == (0, warns)
+    assert done.code == 0
+    assert ("not known to build" in done.err) == warns
 
 
 def test_a_vast_set_is_counted_but_not_filtered(kernels):

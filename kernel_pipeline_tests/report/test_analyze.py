@@ -31,7 +31,8 @@ def analyze(folder, text, *flags):
 
 def test_the_worked_example(tmp_path):
     (row,) = analyze(tmp_path, FILE).to_dict("records")
-    assert (row["occupancy"], row["work_imbalance"]) == pytest.approx((0.582, 0.418), abs=5e-4)
+    assert row["occupancy"] == pytest.approx(0.582, abs=5e-4)
+    assert row["work_imbalance"] == pytest.approx(0.418, abs=5e-4)
     assert (
         row["arithmetic_intensity"]
         == row["intensity_per_element"]

@@ -13,7 +13,8 @@ HOSTILE = "<script>document.title='broken'</script><img src=//example.invalid/x>
 @pytest.fixture
 def browser():
     webdriver = pytest.importorskip("selenium.webdriver")
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    program = shutil.which("chromium")
+    driver = shutil.which("chromedriver")
     if not (program and driver):
         pytest.skip("needs chromium and chromedriver on the PATH")
     options = webdriver.ChromeOptions()
@@ -25,7 +26,9 @@ def browser():
         "--disable-component-update",
         "--disable-dev-shm-usage",
     ]
-    for flag in flags + ["--no-sandbox"] * (os.geteuid() == 0):
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")
+    for flag in flags:
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:

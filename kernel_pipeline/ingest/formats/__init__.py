@@ -80,7 +80,8 @@ def _why_unknown(head: str, request: Request) -> str:
     if header is None:
         return "not a benchmark file in any known format"
     source = request.source
-    kernel, time = source.kernel_column or "kernel", source.time_column or "latency_ms or tflops"
+    kernel = source.kernel_column or "kernel"
+    time = source.time_column or "latency_ms or tflops"
     needs = some_of(source.time_columns) if source.time_columns else f"{kernel} and {time}"
     return (
         f"line {header.line} has the columns {some_of((c[:40] for c in header.names), 30)}, but a "

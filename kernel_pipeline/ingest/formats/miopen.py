@@ -56,7 +56,8 @@ def recognises(head: str, source: Source) -> bool:
 
 
 def read(request: Request) -> list[RawTable]:
-    pieces, first = [], 1
+    pieces = []
+    first = 1
     for chunk in streams.line_chunks(request.path):
         lines = pc.utf8_trim_whitespace(pa.array(chunk.decode().removesuffix("\n").split("\n")))
         pieces.append(_entries(lines, first))

@@ -150,7 +150,8 @@ def _tables(op_type: str, block: Block, request: Request) -> list[RawTable]:
     readable = ~faults.of_kind(UNREADABLE)
     stands_for = np.where(readable, np.arange(len(rows)), readable.argmax())
     kinds = group_codes(rows, [name for name in ("arch", "dtype") if name in rows])[stands_for]
-    reasons, tables = pd.Series(faults.column()), []
+    reasons = pd.Series(faults.column())
+    tables = []
     for kind in np.unique(kinds):
         chosen = np.flatnonzero(kinds == kind)
         sample = rows.iloc[stands_for[chosen[0]]]

@@ -35,8 +35,10 @@ def recover_groups(table: RawTable, request: Request) -> tuple[np.ndarray, np.nd
     """Gives each row's G, and masks the rows whose G cannot be told."""
     rows = table.rows
     tuned = _read_database(request.companion) if request.companion else {}
-    groups, unclear = np.ones(len(rows), np.int32), np.zeros(len(rows), bool)
-    assumed, clashes = 0, []
+    groups = np.ones(len(rows), np.int32)
+    unclear = np.zeros(len(rows), bool)
+    assumed = 0
+    clashes = []
     for signature, runs in _runs(table).items():
         counts = _match(tuned.get(signature, []), [rows.iloc[run] for run in runs])
         for run, count in zip(runs, counts, strict=True):
@@ -69,7 +71,8 @@ def _runs(table: RawTable) -> dict[Signature, list[np.ndarray]]:
     """Finds the rows of each tuning of a problem. They are contiguous, and try a config once."""
     rows = table.rows
     problem = group_codes(rows, [name for name in rows if name not in ("kernel_name", "tflops")])
-    config, starts = pd.factorize(rows["kernel_name"])[0], []
+    config = pd.factorize(rows["kernel_name"])[0]
+    starts = []
     edges = np.flatnonzero(np.diff(problem, prepend=-1, append=-1)).tolist()
     for start, end in pairwise(edges):
         starts.append(start)

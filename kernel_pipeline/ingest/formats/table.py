@@ -29,7 +29,8 @@ def is_header(names: Collection[str], source: Source) -> bool:
     if source.time_columns:
         return any(columns.locate(name, names) for name in source.time_columns)
     known = columns.known_names(names).values()
-    kernel, time = source.kernel_column, source.time_column
+    kernel = source.kernel_column
+    time = source.time_column
     has_kernel = columns.locate(kernel, names) if kernel else "kernel_name" in known
     has_time = columns.locate(time, names) if time else "latency_ms" in known or "tflops" in known
     return bool(has_kernel and has_time)

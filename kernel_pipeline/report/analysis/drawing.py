@@ -9,7 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"
+BLUE = "#0072b2"
+ORANGE = "#d55e00"
+GREY = "#777777"
 PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 
 matplotlib.rc("font", size=9)

@@ -81,7 +81,8 @@ def _metrics(
         numeric = (name for name in names if not is_text(rows[name]))
         return {name: rows[name].to_numpy(np.float64, na_value=np.nan) for name in numeric}
 
-    fields, size = numbers(table.problem_columns), element_bytes(key.dtype) or np.nan
+    fields = numbers(table.problem_columns)
+    size = element_bytes(key.dtype) or np.nan
     op = shape_for(key.op_type, fields)
     found: dict[str, np.ndarray | float] = dict.fromkeys(METRICS, np.nan)
     view = family_named(key.family).tiled_view(key, op, fields)
@@ -99,7 +100,8 @@ def _metrics(
     if tiles := tiles_of(numbers(table.kernel_columns)):
         tiles = tiles._replace(split=np.fmax(tiles.split, fields.get("split_k", 1)))
         workgroups = Geometry(view, tiles, device.properties(key.dtype), size).workgroups
-        waves, simds = workgroups * tiles.waves, device.num_cus * device.simds_per_cu
+        waves = workgroups * tiles.waves
+        simds = device.num_cus * device.simds_per_cu
         found |= {"occupancy": waves / simds, "work_imbalance": -waves % simds / simds}
         found |= {"workgroups": workgroups, "waves_per_workgroup": tiles.waves}
     return found

@@ -18,7 +18,8 @@ PLOTS = {
     "wi": ("WorkImbalance", "work_imbalance", "idle share of the last round"),
 }
 _SUFFIX = "_vs_perfconfig_params.png"
-_MAX_POINTS, _MAX_PARAMETERS = 3000, 8
+_MAX_POINTS = 3000
+_MAX_PARAMETERS = 8
 
 
 def write_plots(analysis: Analysis, wanted: str, folder: Path) -> list[Path]:
