@@ -67,6 +67,12 @@ def test_the_cu_count_comes_from_the_flag_then_the_file_then_the_gpu(tmp_path, m
     }
 
 
+def test_a_file_that_gives_its_cu_count_starts_no_probe(tmp_path, monkeypatch):
+    monkeypatch.delattr("kernel_pipeline.pipeline.analyze._attached_gpu")
+    (tmp_path / "a.tsv.debug").write_text(FILE)
+    assert "110 CUs" in call("analyze", tmp_path / "a.tsv.debug").out
+
+
 def test_files_dtypes_and_chips_stay_apart(tmp_path):
     texts = {
         "one/a.debug": rocmlir(rocmlir_gemm) + rocmlir(rocmlir_gemm, DataType="i8"),
