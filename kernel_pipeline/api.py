@@ -58,16 +58,16 @@ class Selector(runtime.Selector):
         from kernel_pipeline.store.versions import chosen_version
         from kernel_pipeline.store.workspace import Workspace
 
-        place = Workspace.at(workspace)
-        record = chosen_version(place, one_key(place, model), version)
-        return cls.of(read_model_file(place, record))
+        opened = Workspace.at(workspace)
+        record = chosen_version(opened, one_key(opened, model), version)
+        return runtime.selector_of(read_model_file(opened, record), cls)
 
     @cached_property
     def record(self) -> "Version":
         """Gives the version's whole record: its drops, settings, figures and notes."""
         from kernel_pipeline.data.versions import Version
 
-        return Version.from_info(self.file.version)
+        return Version.from_info(self._file.version)
 
     def rank_many(
         self, problems: Any, candidates: Iterable[str] | None = None, top: int | None = 1
@@ -116,7 +116,7 @@ def train(
         rows = tables.read_file(Path(table).expanduser(), _source(source), settings, _warn)
     else:
         rows = tables.read_frame(table, _source(source), settings, _warn)
-    return Selector.of(tables.train_table(rows, model, settings, _warn))
+    return runtime.selector_of(tables.train_table(rows, model, settings, _warn), Selector)
 
 
 def _source(given: dict[str, Any]) -> "Source":

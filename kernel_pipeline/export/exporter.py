@@ -16,7 +16,7 @@ from kernel_pipeline.export import FORMATS, USUAL_NAMESPACE, USUAL_SHARE
 from kernel_pipeline.export.few_kernels import Choice, Efficiencies
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
-from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.runtime.selector import Selector, file_of
 from kernel_pipeline.store.models import read_out_of_fold
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.training_sets import gather
@@ -61,7 +61,7 @@ class Exporter:
 
     @cached_property
     def version(self) -> Version:
-        return Version.from_info(self.selector.file.version)
+        return Version.from_info(file_of(self.selector).version)
 
     @cached_property
     def held_out(self) -> OutOfFold:

@@ -12,6 +12,7 @@ from kernel_pipeline.common.files import atomic
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
+from kernel_pipeline.runtime.selector import file_of
 
 _MARK = "# Written by `kernel-pipeline export --format python`. The next export replaces it.\n"
 _BY_CONTENT = py_compile.PycInvalidationMode.CHECKED_HASH
@@ -22,13 +23,12 @@ from pkgutil import get_data
 
 from ._runtime.errors import NothingFits, PipelineError
 from ._runtime.model_file import ModelFile
-from ._runtime.selector import Pick, Selector
+from ._runtime.selector import Pick, Selector, selector_of
 
 __all__ = ["NothingFits", "Pick", "PipelineError", "Selector", "selector"]
 
-selector = Selector.of(
-    ModelFile.from_bytes(get_data(__name__, "{_MODEL}") or b"", f"{{__name__}}/{_MODEL}")
-)
+_content = get_data(__name__, "{_MODEL}") or b""
+selector = selector_of(ModelFile.from_bytes(_content, f"{{__name__}}/{_MODEL}"), Selector)
 '''
 
 
@@ -90,7 +90,7 @@ def _model_of(exporter: Exporter) -> ModelFile:
     if not candidates.names:
         raise PipelineError("there is no kernel to export")
     return replace(
-        exporter.selector.file, candidates=candidates.names if candidates.listed else None
+        file_of(exporter.selector), candidates=candidates.names if candidates.listed else None
     )
 
 

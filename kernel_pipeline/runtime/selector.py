@@ -82,7 +82,7 @@ class Selector:
         self.reader = ProblemReader(model.domain, model.features.op, key)
         self._usual = None if candidates is None else tuple(candidates)
         usual = None if candidates is None else list(candidates)
-        self.file = ModelFile(model, version, list(retired), sorted(failed), usual)
+        self._file = ModelFile(model, version, list(retired), sorted(failed), usual)
         kernels = CandidateReader(model, retired, self._match)
         self._choose = lru_cache(maxsize=16)(kernels.read)
         self._answers: BoundedCache[_Answer] = BoundedCache(_CACHE_CAPACITY)
@@ -94,35 +94,30 @@ class Selector:
     @classmethod
     def from_file(cls: type[AnySelector], path: str | os.PathLike[str]) -> AnySelector:
         """Loads a file that `save` or `export --format model` wrote."""
-        return cls.of(ModelFile.read(path))
-
-    @classmethod
-    def of(cls: type[AnySelector], file: ModelFile) -> AnySelector:
-        """Makes the selector that a model file describes."""
-        return cls(file.model, file.version, file.retired, file.failed, file.candidates)
+        return selector_of(ModelFile.read(path), cls)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file that gives the same picks, with no workspace."""
-        self.file.write(path)
+        self._file.write(path)
 
     @property
     def key(self) -> str:
-        return self.file.version.key
+        return self._file.version.key
 
     @property
     def version(self) -> int:
-        return self.file.version.number
+        return self._file.version.number
 
     @property
     def figures(self) -> dict[str, Any] | None:
         """Gives the held-out figures, as `status --json` does. None with too little data."""
-        figures = self.file.version.record["figures"]
+        figures = self._file.version.record["figures"]
         return figures and dict(figures)
 
     @property
     def caveat(self) -> str | None:
         """Says so if the model learned from winners only, or its figures are partial."""
-        return self.file.version.caveat
+        return self._file.version.caveat
 
     @property
     def kernels(self) -> list[str]:
@@ -140,7 +135,7 @@ class Selector:
 
         It is all of them where the data is too little or too sparse to promise that.
         """
-        return self.file.version.shortlist_size
+        return self._file.version.shortlist_size
 
     def best(self, problem: Problem, candidates: Iterable[str] | None = None) -> Pick:
         """Picks the fastest kernel. Raises NothingFits if no candidate can run the problem."""
@@ -312,6 +307,16 @@ class Selector:
         if candidates.listed and self.model.constraints.lists_all_that_apply:
             del found[NOT_LISTED]
         objections |= found
+
+
+def selector_of(file: ModelFile, kind: type[AnySelector]) -> AnySelector:
+    """Makes the selector that a model file describes."""
+    return kind(file.model, file.version, file.retired, file.failed, file.candidates)
+
+
+def file_of(selector: Selector) -> ModelFile:
+    """Gives what `save` would write."""
+    return selector._file
 
 
 def _as_picks(answer: _Answer) -> list[Pick]:

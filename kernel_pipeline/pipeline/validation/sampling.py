@@ -13,7 +13,7 @@ from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import problem_id
-from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.runtime.selector import Selector, file_of
 from kernel_pipeline.workloads.synthetic import synthetic_problems, varied
 
 _SHARE_FOR_NEWEST = 0.25
@@ -79,7 +79,7 @@ def fresh_trials(
     They lie within its range where possible: built-in ones, then variations of its own.
     """
     op = OPS[target.op_type]
-    seed = int(selector.file.version.record["fingerprint"], 16) + len(done)
+    seed = int(file_of(selector).version.record["fingerprint"], 16) + len(done)
     own = out_of_fold.problems.filter(op.fields).astype(int).to_dict("records")
     on_host = target.family.on_host
     drawn = synthetic_problems(
