@@ -15,8 +15,6 @@ AMBIGUOUS = "ambiguous"
 SILENT = (UNREADABLE, NOT_MEASURED, AMBIGUOUS)
 """Such a row says nothing about its kernel. The other kinds count as the kernel's failure."""
 KINDS = (FAILED, WRONG_RESULT, NO_TIMING, TOO_FAST, *SILENT)
-NOT_ONE_PAIR = "(the kernel failed on several problems, and is barred from all)"
-"""A validation ends a reason with this, so that none of the kernel's earlier timings count."""
 
 
 class Faults:

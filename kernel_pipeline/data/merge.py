@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.data.faults import NOT_ONE_PAIR, SILENT, WRONG_RESULT, kinds
+from kernel_pipeline.data.faults import SILENT, WRONG_RESULT, kinds
 from kernel_pipeline.data.frames import first_rows, group_codes, problem_ids, typed_parameters
 from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.source import Absent
 from kernel_pipeline.data.superseding import current_rows, void_broken_kernels
 from kernel_pipeline.data.training_set import DatasetInfo, Quality, TrainingSet
+from kernel_pipeline.data.versions import NOT_ONE_PAIR
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import is_bare_index, parse_name
 from kernel_pipeline.runtime.ops import shape_for

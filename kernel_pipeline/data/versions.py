@@ -14,6 +14,8 @@ FEW_PROBLEMS = 30
 """With fewer scored problems than this, a figure is only rough."""
 TOO_LITTLE_DATA = "too_little_data"
 FEEDBACK_PREFIX = "validation_failures_"
+NOT_ONE_PAIR = "(the kernel failed on several problems, and is barred from all)"
+"""A validation ends a reason with this, so that none of the kernel's earlier timings count."""
 NEARLY_COMPLETE = 0.99
 """With results for this share of the kernels that apply, a figure is not partial."""
 _ALWAYS_STORED = (

@@ -7,14 +7,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kernel_pipeline.data.faults import NOT_ONE_PAIR
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.data.versions import FEEDBACK_PREFIX
+from kernel_pipeline.data.versions import FEEDBACK_PREFIX, NOT_ONE_PAIR
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.runtime.values import digest, value_text
-from kernel_pipeline.store import inbox
 from kernel_pipeline.store.workspace import Workspace
 
 _RESULT = ("kernel", "latency_ms", "is_valid", "error")
@@ -24,6 +22,8 @@ FailedPair = tuple[Mapping[str, object], str, str]
 
 def write_feedback(workspace: Workspace, key: ModelKey, failed: Sequence[FailedPair]) -> Path:
     """Puts the failures in the inbox. The drop names no toolchain, so it holds for any."""
+    from kernel_pipeline.store import inbox  # it loads pandas, which `Selector.load` does without
+
     fields = list(dict.fromkeys(name for problem, _, _ in failed for name in problem))
     now = datetime.now(UTC)
     source = Source.model_validate(key.parts() | {"problem_columns": fields, "measured_at": now})

@@ -6,9 +6,10 @@ from contextlib import suppress
 import pandas as pd
 
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.data.faults import FAILED, NOT_ONE_PAIR, WRONG_RESULT
+from kernel_pipeline.data.faults import FAILED, WRONG_RESULT
 from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.validations import FATAL
+from kernel_pipeline.data.versions import NOT_ONE_PAIR
 from kernel_pipeline.measure.comparison import Comparison
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.messages import Failure
