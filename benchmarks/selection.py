@@ -179,10 +179,11 @@ def speed(shared: Path) -> None:
         )
         with tempfile.TemporaryDirectory() as folder:
             selector = trained(Workspace.open(folder), shared, name)
-        problem = data.problems.iloc[7].to_dict()
+        # Each is asked once, since a repeated one comes from the cache.
+        problems = iter(data.problems.to_dict("records"))
         rows = np.flatnonzero(data.problem == 7)
         theirs = seconds(lambda: boosters[0].predict(ck_recipe.features(data, rows)), 50)
-        ours = seconds(partial(selector.best, problem), 500)
+        ours = seconds(lambda: selector.best(next(problems)), len(data.problems))
         print(
             f"{name}, best of {len(rows)}: {1e3 * ours:.2f} ms against {1e3 * theirs:.1f} ms,"
             f" {theirs / ours:.1f} times faster"
