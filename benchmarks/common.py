@@ -61,10 +61,8 @@ def options(description: str, parts: list[str]) -> argparse.Namespace:
 def training_sets(shared: Path, name: str) -> list[TrainingSet]:
     """One for each model key in the file."""
     path, source = (FILES | SECOND_PASSES)[name]
-    table, catalog = (
-        normalize_file(shared / "data" / path, source, Settings()),
-        Catalog.load(Settings()),
-    )
+    table = normalize_file(shared / "data" / path, source, Settings())
+    catalog = Catalog.load(Settings())
     return [merge(key, catalog.named(key.device), [part]) for key, part in table.by_key()]
 
 

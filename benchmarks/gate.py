@@ -24,7 +24,9 @@ from kernel_pipeline.store.registry import Decision
 from kernel_pipeline.store.workspace import Workspace
 
 TABLES = ["h200 GEMM", "h200 conv", "CK conv", "bundled GEMM"]
-SEED, GOOD_SEEDS, BAD_SEEDS = 1000, 3, 10
+SEED = 1000
+GOOD_SEEDS = 3
+BAD_SEEDS = 10
 Random = np.random.Generator
 
 
@@ -42,7 +44,8 @@ class Table:
 
     @classmethod
     def load(cls, shared: Path, name: str) -> "Table":
-        (data,), random = training_sets(shared, name), np.random.default_rng(SEED)
+        (data,) = training_sets(shared, name)
+        random = np.random.default_rng(SEED)
         rows = _rows(data)
         second = f"{name}, second pass"
         again = (
@@ -165,7 +168,8 @@ BAD: list[Night] = [false_on_all_shapes, false_on_some_shapes, shuffled]
 def run_night(
     workspace: Workspace, name: str, rows: pd.DataFrame, day: int, toolchain: str
 ) -> list[Decision]:
-    path, valid = workspace.root / f"night{day}.csv", np.isfinite(rows["latency_ms"])
+    path = workspace.root / f"night{day}.csv"
+    valid = np.isfinite(rows["latency_ms"])
     rows = rows.assign(latency_ms=rows["latency_ms"].where(valid, 0), is_valid=valid)
     rows.drop(columns="problem").to_csv(path, index=False)
     said = {"toolchain": toolchain, "measured_at": datetime(2026, 1, day)}
@@ -175,7 +179,8 @@ def run_night(
 
 
 def judge(shared: Path, name: str, folder: Path, nights: Counter, passed: Counter) -> None:
-    table, first = Table.load(shared, name), Workspace.open(folder / "first")
+    table = Table.load(shared, name)
+    first = Workspace.open(folder / "first")
     run_night(first, name, table.first, 1, "rocm 7.0")
     for place, night in enumerate([*BAD, *GOOD]):
         for seed in range(GOOD_SEEDS if night in GOOD else BAD_SEEDS):
@@ -191,7 +196,9 @@ def judge(shared: Path, name: str, folder: Path, nights: Counter, passed: Counte
 
 
 if __name__ == "__main__":
-    asked, nights, passed = options(__doc__, TABLES), Counter(), Counter()
+    asked = options(__doc__, TABLES)
+    nights = Counter()
+    passed = Counter()
     for name in asked.only:
         with tempfile.TemporaryDirectory() as scratch:
             judge(asked.shared, name, Path(scratch), nights, passed)

@@ -41,10 +41,8 @@ def table(
 
 
 def drops(shared: Path, workspace: Workspace) -> None:
-    problems, tiles = (
-        synthetic_problems("gemm_universal", on_host=False, count=100),
-        list(product((32, 64, 128), (32, 64, 128), (32, 64))),
-    )
+    problems = synthetic_problems("gemm_universal", on_host=False, count=100)
+    tiles = list(product((32, 64, 128), (32, 64, 128), (32, 64)))
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]

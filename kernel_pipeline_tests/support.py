@@ -127,7 +127,8 @@ class Called:
 
 def call(*arguments):
     """The command line, in this process."""
-    out, err = io.StringIO(), io.StringIO()
+    out = io.StringIO()
+    err = io.StringIO()
     argv = mock.patch.object(sys, "argv", ["kernel-pipeline", *map(str, arguments)])
     with argv, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:

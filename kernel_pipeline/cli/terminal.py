@@ -89,7 +89,8 @@ def observing() -> Iterator["Observer"]:
 
     def advance(what: str, done: int, total: int) -> None:
         if what not in tasks:
-            tasks[what], logged[what] = bars.add_task(what, total=total), time.monotonic()
+            tasks[what] = bars.add_task(what, total=total)
+            logged[what] = time.monotonic()
             bars.start()
         bars.update(tasks[what], completed=done, total=total, refresh=True)
         if not console.is_terminal and (

@@ -39,7 +39,8 @@ def suspect_drops(
         return {}, []
     earlier = [merged(old)] if any(drop.valid_rows for drop in old) else []
     model = _trusted_model(workspace, inputs, data, current) if earlier else None
-    screen, suspects = Screen(workspace.settings.promotion, earlier, model), {}
+    screen = Screen(workspace.settings.promotion, earlier, model)
+    suspects = {}
     cautions = []
     for drop in new:
         if not len((own := merged([drop])).pairs):

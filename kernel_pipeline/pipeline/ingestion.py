@@ -160,7 +160,8 @@ class Ingested:
 
 def receive(workspace: Workspace, batch: str) -> list[Received]:
     """Keep a copy of each file, and note which drop it is."""
-    catalog, recipe = Catalog.load(workspace.settings), ingest_recipe(workspace.settings)
+    catalog = Catalog.load(workspace.settings)
+    recipe = ingest_recipe(workspace.settings)
     received = []
     with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
         present = inbox.scan(workspace)
@@ -223,7 +224,8 @@ def _take(
             reason = _why_it_failed(workspace, digest(name), error)
             drop_index.unread[name] = Unread(mark="", reason=reason, try_again=True)
             return Received(name, "", "failed")
-        drop, news = digest(name), "refused"
+        drop = digest(name)
+        news = "refused"
         drop_index.drops[drop] = IngestResult(
             name=name, status="refused", reason=as_one_line(str(error)), recipe=recipe
         )

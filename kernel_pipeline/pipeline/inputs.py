@@ -55,12 +55,12 @@ class Inputs:
 
 def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
     """For each model key that has a valid row outside quarantine."""
-    drop_index, registry, settings = (
-        read_drop_index(workspace),
-        read_registry(workspace),
-        workspace.settings,
-    )
-    catalog, retired, found = Catalog.load(settings), retired_kernels(workspace), {}
+    drop_index = read_drop_index(workspace)
+    registry = read_registry(workspace)
+    settings = workspace.settings
+    catalog = Catalog.load(settings)
+    retired = retired_kernels(workspace)
+    found = {}
     for key, outcomes in drop_index.feeding().items():
         entry = registry.get(key) or RegistryEntry(key=key)
         drops = [
@@ -109,7 +109,8 @@ def _needs_replacing(workspace: Workspace, entry: RegistryEntry) -> bool:
         return False
     if damage_of(workspace, entry.key, number):
         return True
-    version, move = read_version(workspace, entry.key, number), entry.last_move
+    version = read_version(workspace, entry.key, number)
+    move = entry.last_move
     # An upgrade must not undo a rollback, or a person's choice.
     if version.rules == RULES or (move and (move.action == "rolled back" or move.by == "person")):
         return False

@@ -64,7 +64,8 @@ def change_champion(
 
 def release(workspace: Workspace, name: str, reason: str) -> list[str]:
     """Take a drop out of quarantine, by its name or id. Returns the keys that it feeds again."""
-    outcomes, registry = read_drop_index(workspace).active(), read_registry(workspace)
+    outcomes = read_drop_index(workspace).active()
+    registry = read_registry(workspace)
     held = {
         drop: outcomes[drop].name
         for s in registry.values()
@@ -96,7 +97,9 @@ def heed_validation(workspace: Workspace, validation: Validation) -> Decision | 
 
     Only a conclusive verdict acts, and only if no weightier one stands against it.
     """
-    key, number, summary = validation.key, validation.version, validation.summary()
+    key = validation.key
+    number = validation.version
+    summary = validation.summary()
     with changing_entry(workspace, key) as entry:
         if validation.is_fatal or not validation.reduced:
             entry.validated = sorted({*entry.validated, number})
@@ -156,7 +159,9 @@ def withdraw_relabelled(workspace: Workspace) -> None:
                 entry.record(
                     "withdrawn", entry.champion, "gate", "its files now feed another model"
                 )
-                entry.served, entry.trained_on, entry.awaiting_validation = [], "", None
+                entry.served = []
+                entry.trained_on = ""
+                entry.awaiting_validation = None
 
 
 def _release(entry: RegistryEntry, drops: list[str]) -> None:

@@ -132,7 +132,8 @@ def _verdict(
     entry: RegistryEntry,
     current: Version | None,
 ) -> Verdict:
-    number, move = entry.champion, entry.last_move
+    number = entry.champion
+    move = entry.last_move
     if number is None:
         return Verdict(True, "the first version")
     if _undoes_a_rollback(workspace, inputs, entry):
@@ -210,7 +211,8 @@ def _champion(workspace: Workspace, entry: RegistryEntry) -> Version | None:
 
 def _unused_drops(inputs: Inputs, data: TrainingSet, current: Version | None) -> list[str]:
     """Names the new drops of which an earlier drop's newer toolchain leaves nothing."""
-    known, quality = {drop.id for drop in current.drops} if current else set(), data.about.quality
+    known = {drop.id for drop in current.drops} if current else set()
+    quality = data.about.quality
     last_used = max(set(range(len(inputs.drops))) - set(quality.replaced_drops))
     return [
         f"{drop.name} is not used: its toolchain ({drop.toolchain or 'not given'}) counts as older"

@@ -18,7 +18,9 @@ from kernel_pipeline.store import inbox
 from kernel_pipeline.store.drop_index import Drop, DropIndex, drop_folder
 from kernel_pipeline.store.workspace import Workspace
 
-CONTENT, COMPANION, RECORD = "content", "companion", "drop.json"
+CONTENT = "content"
+COMPANION = "companion"
+RECORD = "drop.json"
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,8 @@ def wanted_stamp(workspace: Workspace, entry: RegistryEntry) -> str:
 
 def is_current(workspace: Workspace, entry: RegistryEntry) -> bool:
     """Whether the folder holds just what the version in service calls for, undamaged."""
-    folder, found = exports_folder(workspace, entry.key), read_published(workspace, entry.key)
+    folder = exports_folder(workspace, entry.key)
+    found = read_published(workspace, entry.key)
     if not entry.served:
         return entry.is_lost or not folder.exists()
     return bool(

@@ -89,7 +89,8 @@ def _read_keeping_devices(
     workspace: Workspace, drop: Drop, name: str, devices: set[str]
 ) -> Normalized:
     """Normalizes a drop. A part that was listed after it came does not take it from `devices`."""
-    folder, catalog = drop_folder(workspace, drop.id), Catalog.load(workspace.settings)
+    folder = drop_folder(workspace, drop.id)
+    catalog = Catalog.load(workspace.settings)
     companion = folder / COMPANION if (folder / COMPANION).exists() else None
     read = partial(
         normalize_file,

@@ -14,7 +14,8 @@ from kernel_pipeline.store.workspace import Workspace
 
 Action = Literal["promoted", "refused", "held", "rolled back", "released", "withdrawn"]
 Decider = Literal["gate", "validation", "person"]
-_RECORD, _COPY = "service.json", "service.copy.json"
+_RECORD = "service.json"
+_COPY = "service.copy.json"
 
 
 class Decision(BaseModel):
@@ -88,7 +89,8 @@ class RegistryEntry(BaseModel):
 
     def promote(self, version: int, by: Decider, reason: str) -> Decision:
         self.served = [*(other for other in self.served if other != version), version]
-        self.awaiting_validation, self.is_lost = None, False
+        self.awaiting_validation = None
+        self.is_lost = False
         return self.record("promoted", version, by, reason)
 
     def roll_back(self, version: int, by: Decider, reason: str) -> Decision:
@@ -98,7 +100,8 @@ class RegistryEntry(BaseModel):
             if version in self.served
             else self.served[:-1]
         )
-        self.served, self.awaiting_validation = [*earlier, version], None
+        self.served = [*earlier, version]
+        self.awaiting_validation = None
         self.is_lost = False
         return self.record("rolled back", version, by, reason)
 

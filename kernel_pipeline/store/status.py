@@ -73,7 +73,8 @@ class Status(BaseModel):
 
 
 def read_status(workspace: Workspace) -> Status:
-    drop_index, registry = read_drop_index(workspace), read_registry(workspace)
+    drop_index = read_drop_index(workspace)
+    registry = read_registry(workspace)
     fed = drop_index.feeding()
     models = [
         _model(workspace, entry, key in fed)
@@ -135,7 +136,8 @@ def _add_version(status: ModelStatus, version: Version) -> None:
     if figures := version.figures:
         status.problems = figures.problems + figures.unscored
         status.candidates = figures.candidates
-        status.efficiency_mean, status.efficiency_p10 = figures.mean, figures.p10
+        status.efficiency_mean = figures.mean
+        status.efficiency_p10 = figures.p10
         status.figures = figures.model_dump()
 
 

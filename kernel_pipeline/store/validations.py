@@ -23,7 +23,8 @@ def read_validations(
 
     A damaged one may have overturned an earlier pass, so such a pass is left out.
     """
-    found, damaged = [], []
+    found = []
+    damaged = []
     for path in sorted(_folder(workspace, key, version).glob("*.json")):
         try:
             found.append(read_record(Validation, path))

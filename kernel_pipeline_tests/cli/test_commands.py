@@ -20,7 +20,9 @@ def test_convert_has_the_defaults_and_output_names_of_cks_scripts(tmp_path):
     done = call(
         "convert", "--input", tmp_path / "conv forward", "--output", tmp_path / "conv.parquet"
     )
-    assert (done.code, "gfx950" in done.err, "84 valid" in done.out) == (0, True, True)
+    assert done.code == 0
+    assert "gfx950" in done.err
+    assert "84 valid" in done.out
     merged = [tmp_path / "conv.parquet"] * 2
     assert (
         call(
@@ -38,11 +40,9 @@ def test_convert_has_the_defaults_and_output_names_of_cks_scripts(tmp_path):
     )
     rows = pd.read_parquet(tmp_path / "new" / "g_merged.parquet")
     assert rows["device"].tolist() == ["mi300a"] * 84 + ["mi355x"] * 168
-    assert (rows["hw_num_xcd"][0], rows["hw_lds_capacity"][84], rows["block_size"][84]) == (
-        6,
-        163840,
-        32,
-    )
+    assert rows["hw_num_xcd"][0] == 6
+    assert rows["hw_lds_capacity"][84] == 163840
+    assert rows["block_size"][84] == 32
     assert not (tmp_path / "workspace").exists()
 
 
@@ -78,22 +78,18 @@ def test_run_refuses_a_broken_file_and_goes_on(workspace, tmp_path):
         "--device",
         "mi100",
     )
-    assert (
-        done.code,
-        "broken.csv is refused" in done.err,
-        "absent.csv: no such file" in done.err,
-    ) == (1, True, True)
+    assert done.code == 1
+    assert "broken.csv is refused" in done.err
+    assert "absent.csv: no such file" in done.err
     status = json.loads(call("status", "--json").out)
     assert [(each["name"], each["status"]) for each in status["drops"]] == [
         ("broken.csv", "refused"),
         ("good.csv", "ingested"),
     ]
     (model,) = status["models"]
-    assert (model["version"], model["problems"], model["validation"]["status"]) == (
-        1,
-        12,
-        "not_run",
-    )
+    assert model["version"] == 1
+    assert model["problems"] == 12
+    assert model["validation"]["status"] == "not_run"
     assert "mi100 is not attached" in model["validation"]["reason"]
     assert call("run").code == 0
     assert json.loads(call("status", "--json").out) == status
@@ -113,7 +109,8 @@ def test_a_newer_workspace_and_a_mistaken_setting_are_refused_by_name(workspace)
     assert "validation.yaml: problem: unknown key" in call("ui").err
     (workspace.root / "workspace.json").write_text('{"format": 99}')
     done = call("status")
-    assert (done.code, "format 99" in done.err) == (1, True)
+    assert done.code == 1
+    assert "format 99" in done.err
 
 
 @needs_cc
@@ -124,12 +121,14 @@ def test_a_budget_sweep_of_convolutions_is_validated_three_ways(workspace):
             "sweep", "--family", "cpu", "--op", "grouped_conv", "--limit", 8, "--budget", 150
         ).out.strip()
     )
-    assert (len(swept.drop_duplicates(list(swept)[:-4])), swept["is_valid"].all()) == (150, True)
+    assert len(swept.drop_duplicates(list(swept)[:-4])) == 150
+    assert swept["is_valid"].all()
     call("run", "--no-validate")
     samples = {}
     for flags in (["--problems", 3], ["--problems", 3, "--training"], ["--fresh", 3]):
         (found,) = json.loads(call("validate", "--json", *flags).out)
-        assert (found["status"], found["problems"]) == ("passed", 3)
+        assert found["status"] == "passed"
+        assert found["problems"] == 3
         assert all(
             r["pick"]["tflops"] > 0 < r["predicted_tflops"] and r["interval"]
             for r in found["results"]
@@ -164,8 +163,6 @@ def test_a_killed_sweep_frees_its_device_and_resumes_without_repeating(workspace
     kept = journal.read_text().rpartition("\n")[0]
     done = call(*command[3:])
     text = Path(done.out.strip()).read_text()
-    assert ("resuming" in done.err, text.startswith(kept), text.count("\n")) == (
-        True,
-        True,
-        1 + 160 * 4,
-    )
+    assert "resuming" in done.err
+    assert text.startswith(kept)
+    assert text.count("\n") == 1 + 160 * 4

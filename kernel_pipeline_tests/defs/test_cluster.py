@@ -51,7 +51,8 @@ def cluster(workspace, scratch, start):
     )
     if not (initdb and shutil.which("redis-server")):
         pytest.skip("needs redis-server and PostgreSQL")
-    redis, postgres = free_port(), free_port()
+    redis = free_port()
+    postgres = free_port()
     quiet = {"cwd": scratch, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     owner = quiet | {"user": "nobody" if os.geteuid() == 0 else None}
     subprocess.run(
@@ -107,7 +108,8 @@ def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
         "--problems",
         tmp_path / "p.csv",
     )
-    assert (swept.code, Path(swept.out.strip()).parent.name) == (0, "mi300x")
+    assert swept.code == 0
+    assert Path(swept.out.strip()).parent.name == "mi300x"
     drop(cluster, "elsewhere.csv", timings(10), device="mi100")
 
     with cluster.lock("intake"):  # holds the first step up, so the kill lands in the middle of it

@@ -70,8 +70,10 @@ def test_a_new_toolchain_replaces_three_old_nights(serving):
 def test_a_falsely_fast_kernel_is_caught(serving, seed):
     drop(serving, "bad.csv", falsely_fast(timings(seed=seed, night=1)), toolchain="rocm 6.4")
     (decision,) = catch_up(serving)
-    assert (decision.action, KERNELS[8] in decision.reason) == ("refused", True)
-    assert (Selector.load().version, statuses(serving)["bad.csv"]) == (1, "quarantined")
+    assert decision.action == "refused"
+    assert KERNELS[8] in decision.reason
+    assert Selector.load().version == 1
+    assert statuses(serving)["bad.csv"] == "quarantined"
 
 
 @pytest.mark.parametrize("how", ["replaced", "voided"])
@@ -100,7 +102,8 @@ def test_feeding_back_only_the_pick_adds_no_scored_problem(serving):
     )
     catch_up(serving)
     newest = Selector.load(version=2).record
-    assert (newest.figures.problems, newest.problems > 240) == (60, True)
+    assert newest.figures.problems == 60
+    assert newest.problems > 240
     assert any("not scored" in note for note in newest.notes)
 
 
@@ -133,7 +136,8 @@ def test_a_night_of_failures_under_a_new_toolchain_is_held_back(serving):
 
 def test_worse_settings_are_refused_once(serving):
     configure(serving, training={"trees": 1, "networks": 1, "network_steps": 1, "max_pairs": 18})
-    assert (actions(serving), actions(serving)) == (["refused"], [])
+    assert actions(serving) == ["refused"]
+    assert actions(serving) == []
     assert set(statuses(serving).values()) == {"ingested"}
 
 
@@ -239,11 +243,13 @@ def test_promote_pin_and_rollback(serving):
     catch_up(serving)
     assert call("rollback", "--reason", "slow in production", "--pin").code == 0
     drop(serving, "c.csv", timings(seed=2), toolchain="rocm 6.4")
-    assert (actions(serving), Selector.load().version) == (["held"], 1)
+    assert actions(serving) == ["held"]
+    assert Selector.load().version == 1
     assert call("promote", "--version", "9").code == 1
     assert call("promote", "v3", "--reason", "fixed").code == 0
     entry = read_entry(serving, KEY)
-    assert (entry.champion, entry.pinned) == (3, False)
+    assert entry.champion == 3
+    assert not entry.pinned
     assert [d.reason for d in entry.decisions if d.by == "person"] == [
         "slow in production",
         "fixed",
@@ -292,12 +298,14 @@ def test_exactly_the_models_that_a_drop_fed_are_trained_again(workspace):
     assert len(catch_up(workspace)) == 1
     shutil.copy(extra, extra.with_name("same under another name.csv"))
     extra.unlink()
-    assert (catch_up(workspace), len(statuses(workspace))) == ([], 2)
+    assert catch_up(workspace) == []
+    assert len(statuses(workspace)) == 2
     extra.with_name("same under another name.csv").unlink()
     assert [decision.version for decision in catch_up(workspace)] == [3]
     workspace.inbox.rename(workspace.root / "unmounted")
     workspace.inbox.mkdir()
-    assert (catch_up(workspace), len(statuses(workspace))) == ([], 1)
+    assert catch_up(workspace) == []
+    assert len(statuses(workspace)) == 1
 
 
 def test_a_corrected_sidecar_moves_the_model(serving):

@@ -62,10 +62,8 @@ def result(workspace):
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
     """A workspace that serves version 1 and has a new drop waiting; its writes; how it should end."""
-    before, after = (
-        configure(Workspace.open(tmp_path_factory.mktemp("before"))),
-        tmp_path_factory.mktemp("after") / "w",
-    )
+    before = configure(Workspace.open(tmp_path_factory.mktemp("before")))
+    after = tmp_path_factory.mktemp("after") / "w"
     configure(
         before,
         validation={"problems": 2, "good": 0.01, "extra_passes": 0, "timing": {"budget_ms": 1}},
@@ -80,10 +78,8 @@ def story(tmp_path_factory):
 @pytest.mark.parametrize("part", range(6))
 def test_after_a_kill_or_a_full_disk_the_next_run_ends_as_an_undisturbed_one(story, tmp_path, part):
     before, writes, expected = story
-    workspace, how = (
-        Workspace.open(shutil.copytree(before, tmp_path / "w")),
-        "full" if part % 3 == 1 else "kill",
-    )
+    workspace = Workspace.open(shutil.copytree(before, tmp_path / "w"))
+    how = "full" if part % 3 == 1 else "kill"
     at = writes - 1 if part == 5 else 1 + int(writes * (part + random.Random(part).random()) / 5.1)
     assert disturbed(workspace.root, how, at).returncode == (-9 if how == "kill" else 1)
     assert Selector.load(workspace=workspace.root).best(PROBLEM).kernel in CPU_KERNELS
@@ -99,14 +95,13 @@ def test_a_killed_run_is_ended_and_two_at_once_train_once(workspace):
         wait_for(lambda: len(list((workspace.root / "running").glob("*"))) == 2)
         first.kill()
     with subprocess.Popen(command) as second:
-        assert (call("run", "--no-validate").code, second.wait()) == (0, 0)
+        assert call("run", "--no-validate").code == 0
+        assert second.wait() == 0
     with open_launcher(workspace, Observer()) as launcher:
         statuses = [run.status.name for run in reversed(launcher.instance.get_runs())]
-    assert (statuses[0], set(statuses[1:]), read_entry(workspace, KEY).latest) == (
-        "FAILURE",
-        {"SUCCESS"},
-        1,
-    )
+    assert statuses[0] == "FAILURE"
+    assert set(statuses[1:]) == {"SUCCESS"}
+    assert read_entry(workspace, KEY).latest == 1
 
 
 def test_pruning_spares_what_serves_its_fallback_and_what_was_kept(workspace):
@@ -117,7 +112,8 @@ def test_pruning_spares_what_serves_its_fallback_and_what_was_kept(workspace):
     for number in (1, 3, 4):
         call("promote", number, *["--pin"] * (number == 1))
     with changing_entry(workspace, KEY) as entry:
-        assert (entry.champion, entry.fallback) == (4, 3)
+        assert entry.champion == 4
+        assert entry.fallback == 3
     builds = [workspace.build_cache / "cpu" / name for name in ("old.so", "old.so.json", "used.so")]
     builds[0].parent.mkdir(parents=True)
     for path in builds:
@@ -125,10 +121,8 @@ def test_pruning_spares_what_serves_its_fallback_and_what_was_kept(workspace):
     os.utime(builds[0], (0, 0))
     prune(workspace)
     assert version_numbers(workspace, KEY) == [1, 3, 4, 6]
-    assert (read_version(workspace, KEY, 2).problems, [path.exists() for path in builds]) == (
-        6,
-        [False, False, True],
-    )
+    assert read_version(workspace, KEY, 2).problems == 6
+    assert [path.exists() for path in builds] == [False, False, True]
     assert call("report").code == 0
 
 

@@ -43,8 +43,11 @@ class Watched:
         self, workspace: Workspace, submit: Callable[[str], AsyncResult], device: str | None
     ) -> None:
         """Where no host has `device`, a CPU worker takes the task, and reports that it lacks it."""
-        self._workspace, self._submit, self._wanted = workspace, submit, device
-        self._attempts, self._error = 0, ""
+        self._workspace = workspace
+        self._submit = submit
+        self._wanted = device
+        self._attempts = 0
+        self._error = ""
         self._send()
 
     def ready(self) -> bool:
@@ -82,7 +85,8 @@ class Watched:
         self._result.revoke()
 
     def _send(self) -> None:
-        self._attempts, self._served_at = self._attempts + 1, time.monotonic()
+        self._attempts = self._attempts + 1
+        self._served_at = time.monotonic()
         if self._attempts > self._workspace.settings.schedule.attempts:
             self._error = f"its worker was lost {self._attempts - 1} times"
             return
