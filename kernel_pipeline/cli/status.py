@@ -4,7 +4,7 @@ from kernel_pipeline.cli import options as o
 
 
 def status(as_json: o.JsonOption = False, workspace: o.WorkspaceOption = None) -> None:
-    """The models in service, their figures and verdicts, and the drops."""
+    """Show the models in service, their figures and verdicts, and the drops."""
     from kernel_pipeline.cli.views import show_drops, show_models
     from kernel_pipeline.store.status import read_status
     from kernel_pipeline.store.workspace import Workspace

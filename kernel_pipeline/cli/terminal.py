@@ -30,7 +30,7 @@ def warn(text: str) -> None:
 
 
 def deliver(text: str, output: Path | None) -> None:
-    """To the file if one is named, whole or not at all."""
+    """Writes text to standard output, or to the named file, whole or not at all."""
     from kernel_pipeline.common.files import write_text
 
     if output is None or str(output) == "-":
@@ -44,7 +44,7 @@ def deliver(text: str, output: Path | None) -> None:
 
 
 def show_table(rows: Sequence[Mapping[str, str]]) -> None:
-    """Cells fold on a narrow terminal. Into a pipe, each row is one line."""
+    """Prints a table. Cells fold on a narrow terminal; into a pipe, each row is one line."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -65,7 +65,7 @@ def show_table(rows: Sequence[Mapping[str, str]]) -> None:
 
 @contextmanager
 def observing() -> Iterator["Observer"]:
-    """Bars on a terminal, and a line now and then in a log."""
+    """Shows progress: as bars on a terminal, and as a line now and then in a log."""
     from rich import progress
     from rich.console import Console
 

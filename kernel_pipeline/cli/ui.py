@@ -12,7 +12,7 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="P")] = 3000,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Dagster's UI and daemon on 127.0.0.1, with the sensors and the schedule on."""
+    """Start Dagster's UI and daemon on 127.0.0.1, with the sensors and the schedule on."""
     from kernel_pipeline.defs.server import serve
     from kernel_pipeline.store.workspace import Workspace
 

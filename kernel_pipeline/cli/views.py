@@ -93,7 +93,7 @@ def show_models(status: Status) -> None:
 
 
 def show_drops(status: Status) -> None:
-    """All that need attention, and the rest if they are few."""
+    """Lists the drops that need attention, and the rest if they are few."""
     sound = [drop for drop in status.drops if drop.status == "ingested"]
     show(f"\n{len(sound):,} of {len(status.drops):,} drops are ingested")
     for drop in status.drops:

@@ -38,7 +38,7 @@ class _WithoutSql:
 
 @contextmanager
 def open_history(workspace: Workspace) -> Iterator[dg.DagsterInstance]:
-    """Open the workspace's instance. Any failure of its storage becomes a short message."""
+    """Opens the workspace's instance. Any failure of its storage becomes a short message."""
     with workspace.lock("dagster-home"):  # two processes must not both create its tables
         home = workspace.dagster_home()
         try:
@@ -55,7 +55,7 @@ def open_history(workspace: Workspace) -> Iterator[dg.DagsterInstance]:
 
 
 def check_history(workspace: Workspace) -> None:
-    """Raise if a database that the UI and the daemon need all the time is damaged."""
+    """Raises if a database that the UI and the daemon need all the time is damaged."""
     with open_history(workspace) as instance:
         instance.get_dynamic_partitions(MODEL_KEY)  # an emptied database is sound, but lacks tables
         if workspace.settings.cluster.enabled:
@@ -69,7 +69,7 @@ def check_history(workspace: Workspace) -> None:
 
 
 def history_trouble(workspace: Workspace, cause: str) -> str:
-    """Word a failure of the history, with the way out."""
+    """Words a failure of the history, with the way out."""
     cause = cause.strip().partition("\n")[0][:200].rstrip(".")
     opening = f"Dagster's run history cannot be used: {cause}."
     if workspace.settings.cluster.enabled:
@@ -89,7 +89,7 @@ def _trouble(workspace: Workspace, error: Exception) -> PipelineError:
 
 
 def _is_of_storage(error: BaseException) -> bool:
-    """Go also by where it was raised, since a damaged record can raise anything."""
+    """Tells whether storage raised the error. A damaged record can raise any type."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
     return isinstance(error, sqlite3.Error) or any(name.startswith(_STORAGE) for name in modules)
 

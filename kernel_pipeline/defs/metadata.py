@@ -25,7 +25,7 @@ def table(rows: Iterable[Mapping[str, object]]) -> dg.MetadataValue:
 
 
 def bullets(lines: Iterable[str]) -> dg.MetadataValue:
-    """Not as Markdown, which the UI hides behind a link."""
+    """Shows lines as text or a table. Markdown would be hidden behind a link."""
     listed = list(lines)
     return (
         dg.MetadataValue.text(listed[0])
@@ -35,7 +35,7 @@ def bullets(lines: Iterable[str]) -> dg.MetadataValue:
 
 
 def images(title: str, pictures: Mapping[str, bytes | None]) -> dict[str, dg.MetadataValue]:
-    """Dagster has no image type, so they go inside Markdown."""
+    """Shows pictures inside Markdown, since Dagster has no image type."""
     from kernel_pipeline.report.analysis.drawing import data_url
 
     parts = [f"![{name}]({data_url(image)})" for name, image in pictures.items() if image]

@@ -21,7 +21,7 @@ _GRACE_SECONDS = 15
 
 
 def serve(workspace: Workspace, port: int, tell: Callable[[str], None]) -> None:
-    """Returns on SIGINT, SIGTERM or SIGHUP."""
+    """Runs the UI and the daemon until SIGINT, SIGTERM or SIGHUP."""
     _check_before_starting(workspace, port)
     stop = threading.Event()
     # Set even where they were inherited as ignored: `dagster dev` copies what it finds.
@@ -49,7 +49,7 @@ def serve(workspace: Workspace, port: int, tell: Callable[[str], None]) -> None:
 
 
 def _check_before_starting(workspace: Workspace, port: int) -> None:
-    """A mistake is clearer here than in Dagster's log."""
+    """Checks the settings, the port and the history. Dagster's log would bury a mistake."""
     workspace.settings.check()
     Catalog.load(workspace.settings)
     with socket.socket() as probe:
@@ -97,7 +97,7 @@ def _start(workspace: Workspace, port: int) -> subprocess.Popen[bytes]:
 
 
 def _stop(dagster: subprocess.Popen[bytes]) -> None:
-    """Every write is atomic, so whatever outstays its time can be killed."""
+    """Stops Dagster, and kills what outstays its time: every write is atomic."""
     dagster.send_signal(signal.SIGINT)
     with suppress(subprocess.TimeoutExpired):
         dagster.wait(_GRACE_SECONDS)

@@ -58,7 +58,7 @@ def suspect_drops(
 def _trusted_model(
     workspace: Workspace, inputs: Inputs, data: TrainingSet, current: Version | None
 ) -> Model | None:
-    """The model in service, if its predictions can stand in for earlier timings."""
+    """Reads the champion's model, if its predictions can stand in for earlier timings."""
     if not current or not current.figures or current.figures.problems < ENOUGH_TO_TRUST:
         return None
     # It learned times that were withdrawn since, or that nobody measured.

@@ -49,12 +49,13 @@ class Batch(BaseModel):
 
 
 def ingest_recipe(settings: Settings) -> str:
+    """Digests all that decides how a file is normalized."""
     rules = settings.ingest.model_dump(exclude={"settle_seconds", "batch_wait_seconds"})
     return digest(NORMALIZATION_VERSION, rules, Catalog.load(settings).model_dump())
 
 
 def waiting(workspace: Workspace) -> dict[str, str]:
-    """The inbox paths that need work, each with a mark that holds still once the file does."""
+    """Finds the inbox paths that need work, each with a mark that holds still once it does."""
     drop_index = mended_drop_index(workspace)
     present = inbox.scan(workspace)
     recipe = ingest_recipe(workspace.settings)
@@ -82,7 +83,7 @@ def waiting(workspace: Workspace) -> dict[str, str]:
 
 
 def _gone(workspace: Workspace, drop_index: DropIndex, present: dict[str, inbox.Entry]) -> set[str]:
-    """Find the paths that were removed. One that is only out of reach is not among them."""
+    """Finds the paths that were removed. One that is only out of reach is not among them."""
     missing = drop_index.unread.keys() - present.keys()
     is_mounted = inbox.is_mounted(workspace)
     for name in drop_index.files.keys() - present.keys():
@@ -159,7 +160,7 @@ class Ingested:
 
 
 def receive(workspace: Workspace, batch: str) -> list[Received]:
-    """Keep a copy of each file, and note which drop it is."""
+    """Keeps a copy of each file, and notes which drop it is."""
     catalog = Catalog.load(workspace.settings)
     recipe = ingest_recipe(workspace.settings)
     received = []
@@ -176,7 +177,7 @@ def receive(workspace: Workspace, batch: str) -> list[Received]:
 
 
 def ingest(workspace: Workspace, batch: str) -> Ingested:
-    """Normalize the batch's drops. One that is refused, or that fails, holds up no other."""
+    """Normalizes the batch's drops. One that is refused, or that fails, holds up no other."""
     recipe = ingest_recipe(workspace.settings)
     with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
         names = batch_files(workspace, batch)
@@ -247,14 +248,14 @@ def _forget(workspace: Workspace, drop_index: DropIndex, name: str) -> Received:
         return Received(name, "", "removed")
     drop = drop_index.files.pop(name).drop
     copy = drop_folder(workspace, drop) / copies.CONTENT
-    # An older ledger lacks the hash by which a moved file is known again.
+    # An older index lacks the hash by which a moved file is known again.
     if not drop_index.drops[drop].file_hash and copy.is_file():
         drop_index.drops[drop].file_hash = content_hash(copy)
     return Received(name, drop, "removed")
 
 
 def _was_received(drop_index: DropIndex, name: str) -> bool:
-    """Tell whether the file's drop is what it holds now, and not what it held before."""
+    """Tells whether the file's drop is what it holds now, and not what it held before."""
     return (
         name not in drop_index.unread or drop_index.unread[name].mark == drop_index.files[name].mark
     )
@@ -276,7 +277,7 @@ def _bring_up_to_date(workspace: Workspace, drop_index: DropIndex, drop: str, re
 
 
 def _why_it_failed(workspace: Workspace, drop: str, error: Exception) -> str:
-    """Word a failure that is not the file's fault. A full disk is raised: all would meet it."""
+    """Words a failure that is not the file's fault. A full disk is raised: all would meet it."""
     if is_full_disk(error):
         raise error
     if isinstance(error, MemoryError):
@@ -292,7 +293,7 @@ def _why_it_failed(workspace: Workspace, drop: str, error: Exception) -> str:
 
 
 def _rename_after_moves(drop_index: DropIndex) -> None:
-    """A drop goes by the name of a file that is still in the inbox."""
+    """Names each drop after a file that is still in the inbox."""
     for name, file in drop_index.files.items():
         outcome = drop_index.drops[file.drop]
         if outcome.name not in drop_index.files or drop_index.files[outcome.name].drop != file.drop:

@@ -54,7 +54,7 @@ class Inputs:
 
 
 def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
-    """For each model key that has a valid row outside quarantine."""
+    """Gives the inputs of each model key that has a valid row outside quarantine."""
     drop_index = read_drop_index(workspace)
     registry = read_registry(workspace)
     settings = workspace.settings
@@ -103,7 +103,7 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
 
 
 def _needs_replacing(workspace: Workspace, entry: RegistryEntry) -> bool:
-    """Whether the version in service is damaged, or today's rules would give another."""
+    """Tells whether the champion is damaged, or today's rules would give another."""
     number = entry.champion
     if number is None or number == entry.retrained_instead_of:
         return False
@@ -134,7 +134,7 @@ def _without_runaway_feedback(drops: list[DropRef]) -> list[DropRef]:
 
 @lru_cache(maxsize=16384)
 def _kernels_in(workspace: Workspace, key: str, drop: str, content: str) -> frozenset[str]:
-    """Give the identities of the kernels in a drop's table. `content` keys the cache."""
+    """Gives the identities of the kernels in a drop's table. `content` keys the cache."""
     names = read_normalized(workspace, key, drop, ("kernel_name",)).rows["kernel_name"]
     return frozenset(parse_name(name).identity for name in names.dropna().unique())
 

@@ -36,7 +36,7 @@ class Notice(BaseModel):
 
 
 def notify(workspace: Workspace, event: Event, text: str, *, occasion: object = None) -> None:
-    """Send a notice, once for each text and occasion. A webhook that is down stops no work."""
+    """Sends a notice, once for each text and occasion. A webhook that is down stops no work."""
     settings = workspace.settings.upkeep
     if not settings.webhook_url or event not in settings.webhook_events:
         return
@@ -56,7 +56,7 @@ def notify(workspace: Workspace, event: Event, text: str, *, occasion: object = 
 
 
 def send_queued(workspace: Workspace, *, early: bool = False) -> None:
-    """Send the notices that are due, oldest first. `early` waits only where the receiver asked."""
+    """Sends the notices that are due, oldest first. `early` waits only where the receiver asked."""
     queue = _queue(workspace)
     if not any(queue.glob("[!.]*")) or not (url := workspace.settings.upkeep.webhook_url):
         return
@@ -84,7 +84,7 @@ def _receipt(queued: Path) -> Path:
 
 
 def _read_queue(queue: Path) -> dict[Path, Notice]:
-    """Read the notices, oldest first, and give up those that are damaged or too old."""
+    """Reads the notices, oldest first, and gives up those that are damaged or too old."""
     notices = {}
     for path in queue.glob("[!.]*"):
         notice = read_sealed(Notice, path)
@@ -97,7 +97,7 @@ def _read_queue(queue: Path) -> dict[Path, Notice]:
 
 
 def _post(workspace: Workspace, url: HttpUrl, notice: Notice) -> "Failure | None":
-    """Post a notice. A new one gets a second try at once, if the pause for it is short."""
+    """Posts a notice. A new one gets a second try at once, if the pause for it is short."""
     from kernel_pipeline.common.webhook import post
 
     body = {"event": notice.event, "text": notice.text, "workspace": str(workspace.root)}

@@ -63,7 +63,7 @@ def change_champion(
 
 
 def release(workspace: Workspace, name: str, reason: str) -> list[str]:
-    """Take a drop out of quarantine, by its name or id. Returns the keys that it feeds again."""
+    """Takes a drop out of quarantine, by its name or id. Returns the keys that it feeds again."""
     outcomes = read_drop_index(workspace).active()
     registry = read_registry(workspace)
     held = {
@@ -133,9 +133,9 @@ def _whole_version(workspace: Workspace, key: str, number: int | None) -> Versio
 
 
 def withdraw_relabelled(workspace: Workspace) -> None:
-    """A model whose every file now feeds another key was a mislabelling, and leaves service.
+    """Takes out of service each model whose files all feed another key now.
 
-    One whose files were only taken out of the inbox keeps serving.
+    That was a mislabelling. One whose files were only taken out of the inbox keeps serving.
     """
     drop_index = read_drop_index(workspace)
     fed = drop_index.feeding()

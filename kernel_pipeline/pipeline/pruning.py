@@ -15,7 +15,7 @@ _DAY = 24 * 3600
 
 
 def prune_versions(workspace: Workspace, key: str) -> list[int]:
-    """A pruned version loses its model, and keeps its record and figures."""
+    """Removes the models of old versions. Their records and figures stay."""
     with workspace.lock(f"service-{key}"):
         entry = read_entry(workspace, key)
         safe = {entry.champion, entry.fallback, entry.awaiting_validation, *entry.kept}
@@ -68,7 +68,7 @@ def _remove_older(paths: list[Path], days: float) -> None:
 
 
 def _remove(path: Path) -> None:
-    """A folder goes all at once, so that nobody reads half of it."""
+    """Removes a file, or a folder all at once, so that nobody reads half of it."""
     if path.is_dir():
         shutil.rmtree(path.rename(path.with_name(f".{uuid.uuid4().hex}.tmp")))
     else:

@@ -25,7 +25,7 @@ class Replacement:
 
 
 def namesakes(workspace: Workspace, added: Collection[Path]) -> dict[Path, list[Path]]:
-    """For each file just added, find the inbox's earlier files of that name."""
+    """Finds, for each file just added, the inbox's earlier files of that name."""
     new = set(added)
     earlier: dict[str, list[Path]] = {path.name: [] for path in added}
     for entry in inbox.scan(workspace).values() if added else ():
@@ -51,7 +51,7 @@ def replace_namesakes(
 def _replace(
     workspace: Workspace, new: Path, earlier: list[Path], originals: Collection[Path]
 ) -> Replacement:
-    """Remove the earlier files if `new` was ingested. `originals` are the user's, and stay."""
+    """Removes the earlier files if `new` was ingested. `originals` are the user's, and stay."""
     done = Replacement(new)
     with workspace.lock("inbox"), changing_drop_index(workspace) as drop_index:
         drop = _ingested_drop(workspace, drop_index, new)
@@ -95,7 +95,7 @@ def _is_same_entry(path: Path, other: Path) -> bool:
 
 
 def _own_extras(path: Path) -> list[Path]:
-    """List a file's sidecars and companions, less those that a neighbour reads too."""
+    """Lists a file's sidecars and companions, less those that a neighbour reads too."""
     own = _extra_names(path.name)
     for neighbour in path.parent.iterdir():
         if neighbour != path and neighbour.name not in own:
@@ -108,7 +108,7 @@ def _extra_names(name: str) -> set[str]:
 
 
 def _remove(workspace: Workspace, path: Path) -> None:
-    """Remove a file, its extras, and the folders that were made only to set it apart."""
+    """Removes a file, its extras, and the folders that were made only to set it apart."""
     folder = path.parent
     made_for_it = inbox.folder_apart(stored_hash(path))
     extras = _own_extras(path)
@@ -121,7 +121,7 @@ def _remove(workspace: Workspace, path: Path) -> None:
 
 
 def _move_up(workspace: Workspace, path: Path) -> Path:
-    """Move a file that was set apart from its namesake to the place that is now free."""
+    """Moves a file that was set apart from its namesake to the place that is now free."""
     folder = path.parent
     made_for_it = inbox.folder_apart(stored_hash(path))
     while folder.name == made_for_it and folder != workspace.inbox:
@@ -137,7 +137,7 @@ def _move_up(workspace: Workspace, path: Path) -> Path:
 
 
 def _judge_afresh(workspace: Workspace, drop: str) -> None:
-    """Lift a quarantine that the replaced files may have caused. The gate then looks again."""
+    """Lifts a quarantine that the replaced files may have caused. The gate then looks again."""
     for key, before in read_registry(workspace).items():
         if drop in before.quarantined:
             with changing_entry(workspace, key) as entry:

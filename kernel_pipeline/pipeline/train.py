@@ -95,6 +95,7 @@ def _attempt(
     cautions: list[str],
     observer: Observer,
 ) -> Decision:
+    """Trains a version, puts it before the gate, and stores it with the decision."""
     key = str(inputs.key)
     trained = train(data, inputs.settings, partial(observer.progress, f"training {key}"))
     while True:
@@ -177,7 +178,7 @@ def _gate(
 
 
 def _undoes_a_rollback(workspace: Workspace, inputs: Inputs, entry: RegistryEntry) -> bool:
-    """Whether only an upgrade or a device profile sets this training apart from a rejected one."""
+    """Tells whether this repeats a rejected training, but for an upgrade or a device profile."""
     move = entry.last_move
     if not (move and move.action == "rolled back" and move.by == "person"):
         return False
@@ -193,7 +194,7 @@ def _undoes_a_rollback(workspace: Workspace, inputs: Inputs, entry: RegistryEntr
 
 
 def _repeats_a_failure(workspace: Workspace, inputs: Inputs, entry: RegistryEntry) -> bool:
-    """Whether these are the timings of a version that the hardware kept or took out of service."""
+    """Tells whether these are the timings of a version that failed on hardware."""
     last = entry.latest
     if last == entry.champion or not condemnation(workspace, entry.key, last):
         return False

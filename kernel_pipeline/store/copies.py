@@ -34,7 +34,7 @@ class Original:
 
 
 def identify(workspace: Workspace, path: Path, catalog: Catalog) -> Original:
-    """Read an inbox file and its sidecars to find which drop it is."""
+    """Reads an inbox file and its sidecars to find which drop it is."""
     name = inbox.name_of(workspace, path)
     source = inbox.source_of(workspace, path, catalog)
     files = {CONTENT: path}
@@ -53,7 +53,7 @@ def identify(workspace: Workspace, path: Path, catalog: Catalog) -> Original:
 
 
 def keep(workspace: Workspace, original: Original) -> None:
-    """Copy the file to drops/, unless its drop is there already."""
+    """Copies the file to drops/, unless its drop is there already."""
     folder = drop_folder(workspace, original.drop.id)
     if folder.exists():
         return
@@ -67,7 +67,7 @@ def keep(workspace: Workspace, original: Original) -> None:
 
 
 def checked_drop(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> Drop:
-    """Give a drop's record once its copy is known to be whole, restoring it if need be."""
+    """Gives a drop's record once its copy is known to be whole, restoring it if need be."""
     folder = drop_folder(workspace, drop_id)
     record = read_sealed(Drop, folder / RECORD)
     if record and record.id == drop_id and _holds(folder, record):

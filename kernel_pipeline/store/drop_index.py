@@ -72,11 +72,11 @@ class DropIndex(BaseModel):
     unread: dict[str, Unread] = {}
 
     def active(self) -> dict[str, IngestResult]:
-        """The drops that have a file in the inbox."""
+        """Gives the drops that have a file in the inbox."""
         return {file.drop: self.drops[file.drop] for file in self.files.values()}
 
     def successors(self, drop: str, name: str) -> list[IngestResult]:
-        """Find what became of a drop that came as `name`: nothing, if it was merely removed.
+        """Finds what became of a drop that came as `name`: nothing, if it was merely removed.
 
         Its file may have been changed in place, replaced, or moved to another folder.
         """
@@ -95,7 +95,7 @@ class DropIndex(BaseModel):
         return []
 
     def feeding(self) -> dict[str, dict[str, IngestResult]]:
-        """For each model key that has a valid row, its active drops."""
+        """Gives the active drops of each model key that has a valid row."""
         fed: dict[str, dict[str, IngestResult]] = {}
         for drop, outcome in sorted(self.active().items()):
             for key in outcome.valid_rows:
@@ -121,7 +121,7 @@ def read_drop_index(workspace: Workspace) -> DropIndex:
 
 
 def mended_drop_index(workspace: Workspace) -> DropIndex:
-    """Read the ledger. A damaged one is begun again, so that every file is ingested anew."""
+    """Reads the index. A damaged one is begun again, so that every file is ingested anew."""
     if drop_index := _sound_drop_index(workspace):
         return drop_index
     with workspace.lock("ledger"):
@@ -134,9 +134,7 @@ def mended_drop_index(workspace: Workspace) -> DropIndex:
 def changing_drop_index(workspace: Workspace) -> Iterator[DropIndex]:
     with workspace.lock("ledger"):
         drop_index = mended_drop_index(workspace)
-        if not drop_index_path(
-            workspace
-        ).exists():  # drops without a ledger would mean that it is lost
+        if not drop_index_path(workspace).exists():  # drops with no index would mean it is lost
             write_sealed(drop_index_path(workspace), drop_index)
         yield drop_index
         write_sealed(drop_index_path(workspace), drop_index)
@@ -168,5 +166,5 @@ def summary_path(workspace: Workspace, drop: str) -> Path:
 
 
 def read_summary(workspace: Workspace, drop: str) -> Summary | None:
-    """Read a drop's summary as it is stored, or give None if it is missing or damaged."""
+    """Reads a drop's summary as it is stored, or gives None if it is missing or damaged."""
     return read_sealed(Summary, summary_path(workspace, drop))

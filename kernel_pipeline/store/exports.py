@@ -23,14 +23,14 @@ def exports_folder(workspace: Workspace, key: str) -> Path:
 
 
 def read_published(workspace: Workspace, key: str) -> Published | None:
-    """None if the record is missing or damaged. The exports are then made again."""
+    """Reads the exports' record. If it is missing or damaged, they are due again."""
     with suppress(FileNotFoundError, PipelineError):
         return read_record(Published, exports_folder(workspace, key) / "exports.json")
     return None
 
 
 def wanted_stamp(workspace: Workspace, entry: RegistryEntry) -> str:
-    """A digest of all that the exports depend on."""
+    """Digests all that the exports depend on."""
     failed = entry.champion and condemnation(workspace, entry.key, entry.champion)
     return digest(
         entry.champion,
@@ -43,7 +43,7 @@ def wanted_stamp(workspace: Workspace, entry: RegistryEntry) -> str:
 
 
 def is_current(workspace: Workspace, entry: RegistryEntry) -> bool:
-    """Whether the folder holds just what the version in service calls for, undamaged."""
+    """Tells whether the folder holds just what the champion calls for, undamaged."""
     folder = exports_folder(workspace, entry.key)
     found = read_published(workspace, entry.key)
     if not entry.served:

@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
 
 def scan(workspace: Workspace) -> dict[str, Entry]:
-    """List the inbox's files, by the names that `name_of` gives."""
+    """Lists the inbox's files, by the names that `name_of` gives."""
     found: dict[str, Entry] = {}
     try:
         _scan_folder(workspace.inbox, "", "", found, set())
@@ -52,7 +52,7 @@ def scan(workspace: Workspace) -> dict[str, Entry]:
 
 
 def name_of(workspace: Workspace, path: Path) -> str:
-    """Give a file's path in the inbox, as text that can be stored and printed."""
+    """Gives a file's path in the inbox, as text that can be stored and printed."""
     return as_one_line(path.relative_to(workspace.inbox).as_posix())
 
 
@@ -61,7 +61,7 @@ def is_mounted(workspace: Workspace) -> bool:
 
 
 def source_of(workspace: Workspace, path: Path, catalog: Catalog) -> Source:
-    """The sidecars' settings, and failing those the device that a folder is named after."""
+    """Reads the sidecars' settings, and failing those the device that a folder is named after."""
     source = read_sidecars(path, top=workspace.inbox)
     return with_folders(source, path.relative_to(workspace.inbox).parts[:-1], catalog)
 
@@ -74,7 +74,7 @@ def add(
     *,
     overwrite: bool = True,
 ) -> Path:
-    """Copy a file into the inbox, with a sidecar for its settings, and return where it lies.
+    """Copies a file into the inbox, with a sidecar for its settings, and gives where it lies.
 
     Where the same content is there already, `overwrite` gives it these settings. Without it, an
     earlier file stays exactly as it is.
@@ -107,12 +107,12 @@ def add(
 
 
 def folder_apart(content: str) -> str:
-    """Name the folder that sets a file with this hash apart from another of its name."""
+    """Names the folder that sets a file with this hash apart from another of its name."""
     return content[:8]
 
 
 def _usable_name(name: str) -> str:
-    """Change a name that the inbox would pass over, or that leaves no room for a sidecar."""
+    """Changes a name that the inbox would pass over, or that leaves no room for a sidecar."""
     name = name.lstrip(".~") or "unnamed"
     if _is_passed_over(name):
         name += ".txt"
@@ -132,7 +132,7 @@ def _has_content(path: Path, content: str) -> bool:
 
 
 def _has_extras(path: Path, source: Source, companion: Path | None) -> bool:
-    """Tell whether a file in the inbox has just these settings and this companion."""
+    """Tells whether a file in the inbox has just these settings and this companion."""
     try:
         if read_sidecars(path) != source:
             return False
@@ -145,7 +145,7 @@ def _has_extras(path: Path, source: Source, companion: Path | None) -> bool:
 
 
 def _drop_refused_copies(workspace: Workspace, mended: Path, content: str) -> None:
-    """The same file was added before, with flags that got it refused. This copy replaces that."""
+    """Removes earlier copies of the file that were refused for their flags."""
     drop_index = mended_drop_index(workspace)
     ending = f"/{as_one_line(mended.name)}"
     for name, file in drop_index.files.items():
@@ -157,7 +157,7 @@ def _drop_refused_copies(workspace: Workspace, mended: Path, content: str) -> No
 
 
 def copy(path: Path, target: Path) -> None:
-    """Copy a file atomically, with its time, which is also its drop's."""
+    """Copies a file atomically, with its time, which is also its drop's."""
     if not (target.exists() and _has_content(target, stored_hash(path))):
         with atomic(target) as draft:
             shutil.copyfile(path, draft)
@@ -165,7 +165,7 @@ def copy(path: Path, target: Path) -> None:
 
 
 def _amend(workspace: Workspace, relative: Path, flags: Source) -> Path:
-    """Write the flags beside a file that is in the inbox already."""
+    """Writes the flags beside a file that is in the inbox already."""
     path = workspace.inbox / relative
     if hidden := next(filter(_is_passed_over, relative.parts), None):
         raise PipelineError(f"the inbox passes over a name such as {hidden}: rename it")
@@ -216,7 +216,7 @@ def _scan_folder(
 
 
 def _sort_out(entries: list[os.DirEntry[str]]) -> tuple[dict[str, Entry], list[os.DirEntry[str]]]:
-    """Part a folder's entries into its folders and the rest, each with a mark of its own."""
+    """Parts a folder's entries into its folders and the rest, each with a mark of its own."""
     files = {}
     folders = []
     for entry in entries:

@@ -32,7 +32,7 @@ from kernel_pipeline.store.workspace import Workspace
 
 
 def read_normalized(workspace: Workspace, key: str, drop: str, also: tuple[str, ...]) -> Normalized:
-    """Read a drop's table for a key, checked against its hash and made again if it is damaged.
+    """Reads a drop's table for a key, checked against its hash and made again if it is damaged.
 
     The table has the problem and kernel columns, and those in `also`.
     """
@@ -49,7 +49,7 @@ def read_normalized(workspace: Workspace, key: str, drop: str, also: tuple[str, 
 
 
 def summary_of(workspace: Workspace, drop: str) -> Summary | None:
-    """Read an ingested drop's summary, made again if it is damaged."""
+    """Reads an ingested drop's summary, made again if it is damaged."""
     if summary := read_summary(workspace, drop):
         return summary
     _make_again(workspace, drop, summary_path(workspace, drop))
@@ -57,7 +57,7 @@ def summary_of(workspace: Workspace, drop: str) -> Summary | None:
 
 
 def normalize_drop(workspace: Workspace, drop: Drop, drop_index: DropIndex) -> IngestResult:
-    """Write a drop's tables and summary, and give its outcome, which may be a refusal."""
+    """Writes a drop's tables and summary, and gives the result, which may be a refusal."""
     before = drop_index.drops.get(drop.id) or IngestResult(name=drop.name, status="received")
     outcome = IngestResult(
         name=before.name,
@@ -110,20 +110,20 @@ def _read_keeping_devices(
 
 
 def _hashes_if_whole(workspace: Workspace, drop: str, outcome: IngestResult) -> dict[str, str]:
-    """Hashes the tables of a drop for which an older ledger has only one digest."""
+    """Hashes the tables of a drop for which an older index has only one digest."""
     if not outcome.valid_rows or _content(workspace, drop, outcome) != outcome.content:
         return {}
     return {key: stored_hash(normalized_path(workspace, key, drop)) for key in outcome.valid_rows}
 
 
 def is_intact(workspace: Workspace, drop: str, outcome: IngestResult) -> bool:
-    """Check an ingested drop's tables and summary by reading them."""
+    """Checks an ingested drop's tables and summary by reading them."""
     whole = _content(workspace, drop, outcome) == outcome.content
     return whole and read_summary(workspace, drop) is not None
 
 
 def note_stored_files(workspace: Workspace, drop: str, outcome: IngestResult) -> None:
-    """Record in `outcome` what its sound files hold, and what tells later that they changed."""
+    """Records in `result` what its sound files hold, and what tells later that they changed."""
     paths = {key: normalized_path(workspace, key, drop) for key in outcome.valid_rows}
     outcome.hashes |= {key: stored_hash(path) for key, path in paths.items()}
     outcome.content = digest([outcome.hashes[key] for key in paths])
@@ -132,7 +132,7 @@ def note_stored_files(workspace: Workspace, drop: str, outcome: IngestResult) ->
 
 
 def stored_mark(workspace: Workspace, drop: str, outcome: IngestResult) -> str:
-    """Give a mark that changes when any stored file of the drop does. It opens none of them."""
+    """Gives a mark that changes when any stored file of the drop does. It opens none of them."""
     # Plain text, since Path objects would cost more than the look itself.
     root = os.fspath(workspace.root)
     paths = [f"{root}/drops/{drop}/{name}" for name in (CONTENT, COMPANION, RECORD)]
@@ -143,14 +143,14 @@ def stored_mark(workspace: Workspace, drop: str, outcome: IngestResult) -> str:
 
 @lru_cache(maxsize=1)
 def _outcomes(workspace: Workspace, index_mark: str) -> dict[str, IngestResult]:
-    """Read the ledger once for all the drops of a training set. `ledger_mark` keys the cache."""
+    """Reads the index once for all the drops of a training set. `index_mark` keys the cache."""
     return read_drop_index(workspace).drops
 
 
 def _is_whole(workspace: Workspace, key: str, drop: str, outcome: IngestResult) -> bool:
     if key in outcome.hashes:
         return _hash(normalized_path(workspace, key, drop)) == outcome.hashes[key]
-    # An older ledger has one digest for all of a drop's tables.
+    # An older index has one digest for all of a drop's tables.
     return key in outcome.valid_rows and _content(workspace, drop, outcome) == outcome.content
 
 
@@ -185,7 +185,7 @@ def _make_again(workspace: Workspace, drop: str, damaged: Path) -> IngestResult:
 
 
 def _main_toolchain(tables: list[Path]) -> str | None:
-    """Find the toolchain of most rows, whether a setting or the file itself gave it."""
+    """Finds the toolchain of most rows, whether a setting or the file itself gave it."""
     rows: Counter[str] = Counter()
     for path in tables:
         counts = read_columns(path, ["toolchain"])["toolchain"].value_counts()

@@ -31,7 +31,7 @@ class Decision(BaseModel):
 
 
 class RegistryEntry(BaseModel):
-    """One file, so that a decision and all that follows from it land together."""
+    """One model's decisions. It is one file, so a decision and its effects land together."""
 
     key: str
     served: list[int] = []
@@ -66,7 +66,7 @@ class RegistryEntry(BaseModel):
 
     @property
     def last_move(self) -> Decision | None:
-        """The decision that put the version in service."""
+        """Finds the decision that put the champion in service."""
         moves = (
             each for each in reversed(self.decisions) if each.action in ("promoted", "rolled back")
         )
@@ -94,7 +94,7 @@ class RegistryEntry(BaseModel):
         return self.record("promoted", version, by, reason)
 
     def roll_back(self, version: int, by: Decider, reason: str) -> Decision:
-        """What served after `version` is no fallback any more."""
+        """Puts `version` back in service. What served after it is no fallback any more."""
         earlier = (
             self.served[: self.served.index(version)]
             if version in self.served
@@ -114,7 +114,7 @@ def model_folder(workspace: Workspace, key: str) -> Path:
 
 
 def numbers_on_disk(workspace: Workspace, key: str) -> list[int]:
-    """The versions that have a folder, whatever the record says."""
+    """Lists the versions that have a folder, whatever the record says."""
     digits = (path.name[1:] for path in model_folder(workspace, key).glob("v*"))
     return sorted(int(each) for each in digits if each.isascii() and each.isdigit())
 
@@ -168,7 +168,7 @@ def _readable(path: Path) -> RegistryEntry | None:
 
 
 def matching_keys(workspace: Workspace, part: str | None) -> list[str]:
-    """Keys that hold `part`, or all of its words. Whole words win over parts of words."""
+    """Finds the keys that hold `part`, or all its words. Whole words win over parts of words."""
     registry = read_registry(workspace)
     if not registry:
         raise PipelineError(

@@ -15,7 +15,7 @@ def version_folder(workspace: Workspace, key: str, number: int) -> Path:
 
 
 def version_numbers(workspace: Workspace, key: str) -> list[int]:
-    """Those that still have their model. Pruning leaves the record alone."""
+    """Lists the versions that still have their model. Pruning leaves the record alone."""
     decided = range(1, read_entry(workspace, key).latest + 1)
     return [n for n in decided if (version_folder(workspace, key, n) / "model").exists()]
 
@@ -44,7 +44,7 @@ def damaged(key: str, number: int, fault: str) -> Damaged:
 
 
 def chosen_version(workspace: Workspace, key: str, number: int | None) -> Version:
-    """The named version, or the one in service."""
+    """Reads the named version, or else the champion."""
     entry = read_entry(workspace, key)
     if number is None and entry.champion is None:
         entry.check_is_whole(workspace)

@@ -7,7 +7,7 @@ from kernel_pipeline.store.workspace import Workspace
 
 
 def queue_for(workspace: Workspace, device: str | None) -> str:
-    """None is for CPU steps. The name holds the workspace's, so teams can share one Redis."""
+    """Names a device's queue, or with None the CPU steps'. Workspaces can share one Redis."""
     return f"{digest(str(workspace.root))[:8]}-{f'device-{safe_name(device)}' if device else 'cpu'}"
 
 

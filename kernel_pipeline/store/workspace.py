@@ -26,7 +26,7 @@ class Workspace:
 
     @classmethod
     def at(cls, given: str | os.PathLike[str] | None = None) -> "Workspace":
-        """Where the workspace is, whether or not it has been made."""
+        """Finds the workspace, whether or not it has been made."""
         chosen = given or os.environ.get(ENVIRONMENT_VARIABLE) or "workspace"
         workspace = cls(Path(chosen).expanduser().resolve())
         if workspace._stamp.is_file():
@@ -35,7 +35,7 @@ class Workspace:
 
     @classmethod
     def open(cls, given: str | os.PathLike[str] | None = None) -> "Workspace":
-        """The workspace, made if this is its first use."""
+        """Opens the workspace, and makes it if this is its first use."""
         workspace = cls.at(given)
         try:
             if not workspace._stamp.exists():
@@ -65,6 +65,7 @@ class Workspace:
         return Settings(self.root / "assets_config")
 
     def dagster_home(self) -> Path:
+        """Gives the folder of Dagster's instance, and writes its dagster.yaml if need be."""
         home = self.root / "dagster"
         if not (home / "dagster.yaml").exists():
             write_text(home / "dagster.yaml", shipped("dagster.yaml").read_text())
@@ -83,7 +84,7 @@ class Workspace:
         return path.parent
 
     def lock(self, name: str) -> FileLock:
-        """Re-entrant within a thread. The operating system frees it when its holder dies."""
+        """Gives a named lock. It is re-entrant within a thread, and dies with its holder."""
         (self.root / "locks").mkdir(exist_ok=True)
         # A soft lock, which filelock falls back to where there is no flock, outlives its holder.
         return FileLock(

@@ -15,7 +15,7 @@ from kernel_pipeline.store.workspace import Workspace
 
 
 class RoutingExecutor(CeleryExecutor):
-    """Dagster's own takes a step's queue from its tags, which cannot depend on the partition."""
+    """Chooses a step's queue by its partition. Dagster's own goes by tags, which cannot."""
 
     def __init__(self, workspace: Workspace) -> None:
         url = workspace.settings.cluster.broker_url

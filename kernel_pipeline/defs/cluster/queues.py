@@ -42,7 +42,7 @@ class Watched:
     def __init__(
         self, workspace: Workspace, submit: Callable[[str], AsyncResult], device: str | None
     ) -> None:
-        """Where no host has `device`, a CPU worker takes the task, and reports that it lacks it."""
+        """Sends the task. If no host has `device`, a CPU worker takes it and reports the lack."""
         self._workspace = workspace
         self._submit = submit
         self._wanted = device
@@ -80,7 +80,7 @@ class Watched:
         self._error = "the run was stopped"
 
     def _cancel(self) -> None:
-        """Celery tells only the workers that are running now, so a mark tells the later ones."""
+        """Revokes the task. Celery tells only running workers, so a file tells later ones."""
         write_text(cancel_mark(self._workspace, self._result.id), "")
         self._result.revoke()
 
