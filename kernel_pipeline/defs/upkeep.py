@@ -73,9 +73,9 @@ def tell_of_failure(workspace: Workspace, instance: dg.DagsterInstance, run: dg.
     """Sends a failed run to the webhook, and gives the text."""
     cause = f"see run {run.run_id} in the UI"
     kinds = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}
-    for entry in instance.all_logs(run.run_id, of_type=kinds)[:1]:
-        cause = entry.message
-        if error := getattr(entry.get_dagster_event().event_specific_data, "error", None):
+    for event in instance.all_logs(run.run_id, of_type=kinds)[:1]:
+        cause = event.message
+        if error := getattr(event.get_dagster_event().event_specific_data, "error", None):
             cause = _in_plain_words(workspace, (error.cause or error).message.strip())
     partition = run.tags.get("dagster/partition")
     text = f"{run.job_name} failed{f' for {partition}' if partition else ''}: {cause}"

@@ -19,17 +19,17 @@ _DROPS_REMEMBERED = 8
 
 
 def suspect_drops(
-    workspace: Workspace, inputs: Inputs, data: TrainingSet, current: Version | None
+    workspace: Workspace, inputs: Inputs, data: TrainingSet, champion: Version | None
 ) -> tuple[dict[DropRef, str], list[str]]:
     """Gives the new drops that are not fit to train on, each with the reason, and any cautions.
 
-    `data` is the merge of all drops, and `current` the version in service.
+    `data` is the merge of all drops, and `champion` the version in service.
     """
 
     def merged(drops: Sequence[DropRef]) -> TrainingSet:
         return gather(workspace, inputs.key, inputs.device, drops, inputs.retired)
 
-    trusted = {drop.id for drop in current.drops} if current else set()
+    trusted = {drop.id for drop in champion.drops} if champion else set()
     old = [drop for drop in inputs.drops if drop.id in trusted or drop.id in inputs.entry.released]
     replaced = data.replaced(inputs.drops)
     new = [
@@ -38,7 +38,7 @@ def suspect_drops(
     if not new or len(old) + len(new) == 1:
         return {}, []
     earlier = [merged(old)] if any(drop.valid_rows for drop in old) else []
-    model = _trusted_model(workspace, inputs, data, current) if earlier else None
+    model = _trusted_model(workspace, inputs, data, champion) if earlier else None
     screen = Screen(workspace.settings.promotion, earlier, model)
     suspects = {}
     cautions = []
@@ -56,17 +56,19 @@ def suspect_drops(
 
 
 def _trusted_model(
-    workspace: Workspace, inputs: Inputs, data: TrainingSet, current: Version | None
+    workspace: Workspace, inputs: Inputs, data: TrainingSet, champion: Version | None
 ) -> Model | None:
     """Reads the champion's model, if its predictions can stand in for earlier timings."""
-    if not current or not current.figures or current.figures.problems < ENOUGH_TO_TRUST:
+    if not champion or not champion.figures or champion.figures.problems < ENOUGH_TO_TRUST:
         return None
     # It learned times that were withdrawn since, or that nobody measured.
-    withdrawn = {drop.id for drop in current.drops} - {drop.id for drop in inputs.drops}
+    withdrawn = {drop.id for drop in champion.drops} - {drop.id for drop in inputs.drops}
     if withdrawn or data.absent_means("slow").any():
         return None
     with suppress(Damaged):
-        model = read_model(workspace, current)
-        same_build = current.newest_toolchain == next(reversed(data.about.quality.toolchains), None)
+        model = read_model(workspace, champion)
+        same_build = champion.newest_toolchain == next(
+            reversed(data.about.quality.toolchains), None
+        )
         return model if same_build or not any(map(is_bare_index, model.kernels.names)) else None
     return None

@@ -48,48 +48,50 @@ class Batch(BaseModel):
     """Paths in the inbox: new, changed, gone, or ingested under other settings."""
 
 
-def ingest_recipe(settings: Settings) -> str:
+def hash_settings(settings: Settings) -> str:
     """Digests all that decides how a file is normalized."""
-    rules = settings.ingest.model_dump(exclude={"settle_seconds", "batch_wait_seconds"})
-    return digest(NORMALIZATION_VERSION, rules, Catalog.load(settings).model_dump())
+    chosen = settings.ingest.model_dump(exclude={"settle_seconds", "batch_wait_seconds"})
+    return digest(NORMALIZATION_VERSION, chosen, Catalog.load(settings).model_dump())
 
 
 def waiting(workspace: Workspace) -> dict[str, str]:
     """Finds the inbox paths that need work, each with a mark that holds still once it does."""
     drop_index = mended_drop_index(workspace)
-    present = inbox.scan(workspace)
-    recipe = ingest_recipe(workspace.settings)
+    in_inbox = inbox.scan(workspace)
+    settings_hash = hash_settings(workspace.settings)
     disturbed = {
         drop
-        for drop, outcome in drop_index.active().items()
-        if outcome.status == "ingested"
-        and outcome.stored_mark != normalized.stored_mark(workspace, drop, outcome)
+        for drop, result in drop_index.active().items()
+        if result.status == "ingested"
+        and result.stored_mark != normalized.stored_mark(workspace, drop, result)
     }
     found = {}
-    for name, entry in present.items():
+    for name, file in in_inbox.items():
         known = drop_index.files.get(name)
         if unread := drop_index.unread.get(name):
-            if unread.try_again or unread.mark != entry.mark:
-                found[name] = entry.mark + recipe
+            if unread.try_again or unread.mark != file.mark:
+                found[name] = file.mark + settings_hash
         elif (
             known is None
-            or known.mark != entry.mark
-            or drop_index.drops[known.drop].recipe != recipe
+            or known.mark != file.mark
+            or drop_index.drops[known.drop].recipe != settings_hash
         ):
-            found[name] = entry.mark + recipe
+            found[name] = file.mark + settings_hash
         elif known.drop in disturbed:
             found[name] = "lost"
-    return found | dict.fromkeys(_gone(workspace, drop_index, present), "gone")
+    return found | dict.fromkeys(_gone(workspace, drop_index, in_inbox), "gone")
 
 
-def _gone(workspace: Workspace, drop_index: DropIndex, present: dict[str, inbox.Entry]) -> set[str]:
+def _gone(
+    workspace: Workspace, drop_index: DropIndex, in_inbox: dict[str, inbox.ScannedFile]
+) -> set[str]:
     """Finds the paths that were removed. One that is only out of reach is not among them."""
-    missing = drop_index.unread.keys() - present.keys()
+    missing = drop_index.unread.keys() - in_inbox.keys()
     is_mounted = inbox.is_mounted(workspace)
-    for name in drop_index.files.keys() - present.keys():
+    for name in drop_index.files.keys() - in_inbox.keys():
         if is_mounted or drop_index.drops[drop_index.files[name].drop].replaced_by:
             missing.add(name)
-    closed = tuple(f"{name}/" for name, entry in present.items() if entry.fault)
+    closed = tuple(f"{name}/" for name, file in in_inbox.items() if file.fault)
     return {name for name in missing if not name.startswith(closed)}
 
 
@@ -162,14 +164,16 @@ class Ingested:
 def receive(workspace: Workspace, batch: str) -> list[Received]:
     """Keeps a copy of each file, and notes which drop it is."""
     catalog = Catalog.load(workspace.settings)
-    recipe = ingest_recipe(workspace.settings)
+    settings_hash = hash_settings(workspace.settings)
     received = []
     with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
-        present = inbox.scan(workspace)
-        gone = _gone(workspace, drop_index, present)
+        in_inbox = inbox.scan(workspace)
+        gone = _gone(workspace, drop_index, in_inbox)
         for name in batch_files(workspace, batch):
-            if name in present:
-                received.append(_take(workspace, drop_index, name, present[name], catalog, recipe))
+            if name in in_inbox:
+                received.append(
+                    _take(workspace, drop_index, name, in_inbox[name], catalog, settings_hash)
+                )
             elif name in gone:
                 received.append(_forget(workspace, drop_index, name))
         _rename_after_moves(drop_index)
@@ -178,7 +182,7 @@ def receive(workspace: Workspace, batch: str) -> list[Received]:
 
 def ingest(workspace: Workspace, batch: str) -> Ingested:
     """Normalizes the batch's drops. One that is refused, or that fails, holds up no other."""
-    recipe = ingest_recipe(workspace.settings)
+    settings_hash = hash_settings(workspace.settings)
     with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
         names = batch_files(workspace, batch)
         by_drop: dict[str, list[str]] = {}
@@ -188,7 +192,7 @@ def ingest(workspace: Workspace, batch: str) -> Ingested:
                 by_drop.setdefault(drop_index.files[name].drop, []).append(name)
         for drop, its_names in by_drop.items():
             try:
-                _bring_up_to_date(workspace, drop_index, drop, recipe)
+                _bring_up_to_date(workspace, drop_index, drop, settings_hash)
             except Exception as error:
                 reason = _why_it_failed(workspace, drop, error)
                 for name in its_names:
@@ -210,15 +214,15 @@ def _take(
     workspace: Workspace,
     drop_index: DropIndex,
     name: str,
-    entry: inbox.Entry,
+    file: inbox.ScannedFile,
     catalog: Catalog,
-    recipe: str,
+    settings_hash: str,
 ) -> Received:
-    if entry.fault:
-        drop_index.unread[name] = Unread(mark=entry.mark, reason=entry.fault, try_again=False)
+    if file.fault:
+        drop_index.unread[name] = Unread(mark=file.mark, reason=file.fault, try_again=False)
         return Received(name, "", "refused")
     try:
-        original = copies.identify(workspace, Path(entry.path), catalog)
+        original = copies.identify(workspace, Path(file.path), catalog)
         copies.keep(workspace, original)
     except Exception as error:
         if isinstance(error, Unreadable) or not isinstance(error, PipelineError):
@@ -228,17 +232,17 @@ def _take(
         drop = digest(name)
         news = "refused"
         drop_index.drops[drop] = IngestResult(
-            name=name, status="refused", reason=as_one_line(str(error)), recipe=recipe
+            name=name, status="refused", reason=as_one_line(str(error)), recipe=settings_hash
         )
     else:
         drop = original.drop.id
         first = drop_index.drops.get(drop)
         news = "new" if first is None else f"the same drop as {first.name}"
-        outcome = drop_index.drops.setdefault(drop, IngestResult(name=name, status="received"))
-        outcome.file_hash = original.file_hash
-        outcome.replaced_by = None
+        result = drop_index.drops.setdefault(drop, IngestResult(name=name, status="received"))
+        result.file_hash = original.file_hash
+        result.replaced_by = None
     drop_index.unread.pop(name, None)
-    drop_index.files[name] = InboxFile(mark=entry.mark, drop=drop)
+    drop_index.files[name] = InboxFile(mark=file.mark, drop=drop)
     return Received(name, drop, news)
 
 
@@ -261,9 +265,11 @@ def _was_received(drop_index: DropIndex, name: str) -> bool:
     )
 
 
-def _bring_up_to_date(workspace: Workspace, drop_index: DropIndex, drop: str, recipe: str) -> None:
+def _bring_up_to_date(
+    workspace: Workspace, drop_index: DropIndex, drop: str, settings_hash: str
+) -> None:
     before = drop_index.drops[drop]
-    is_current = before.recipe == recipe
+    is_current = before.recipe == settings_hash
     if before.status == "refused" and is_current:
         return
     if is_current and before.stored_mark == normalized.stored_mark(workspace, drop, before):
@@ -273,7 +279,7 @@ def _bring_up_to_date(workspace: Workspace, drop_index: DropIndex, drop: str, re
         normalized.note_stored_files(workspace, drop, before)
     else:
         drop_index.drops[drop] = normalized.normalize_drop(workspace, record, drop_index)
-        drop_index.drops[drop].recipe = recipe
+        drop_index.drops[drop].recipe = settings_hash
 
 
 def _why_it_failed(workspace: Workspace, drop: str, error: Exception) -> str:
@@ -295,6 +301,6 @@ def _why_it_failed(workspace: Workspace, drop: str, error: Exception) -> str:
 def _rename_after_moves(drop_index: DropIndex) -> None:
     """Names each drop after a file that is still in the inbox."""
     for name, file in drop_index.files.items():
-        outcome = drop_index.drops[file.drop]
-        if outcome.name not in drop_index.files or drop_index.files[outcome.name].drop != file.drop:
-            outcome.name = name
+        result = drop_index.drops[file.drop]
+        if result.name not in drop_index.files or drop_index.files[result.name].drop != file.drop:
+            result.name = name

@@ -61,25 +61,25 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
     catalog = Catalog.load(settings)
     retired = retired_kernels(workspace)
     found = {}
-    for key, outcomes in drop_index.feeding().items():
+    for key, results in drop_index.feeding().items():
         entry = registry.get(key) or RegistryEntry(key=key)
         drops = [
             DropRef(
                 id=drop,
-                name=o.name,
-                time=o.time,
-                toolchain=o.toolchain,
-                valid_rows=o.valid_rows[key],
+                name=result.name,
+                time=result.time,
+                toolchain=result.toolchain,
+                valid_rows=result.valid_rows[key],
             )
-            for drop, o in outcomes.items()
-            if drop not in entry.quarantined and o.time
+            for drop, result in results.items()
+            if drop not in entry.quarantined and result.time
         ]
         drops.sort(key=lambda drop: (drop.time, drop.name))
         drops = _without_runaway_feedback(drops)
         device = catalog.find(drop_index.keys[key].device)
         if device is None or not any(drop.valid_rows for drop in drops):
             continue
-        contents = [outcomes[drop.id].content for drop in drops]
+        contents = [results[drop.id].content for drop in drops]
         own = (
             [_kernels_in(workspace, key, d.id, c) for d, c in zip(drops, contents, strict=True)]
             if retired
@@ -128,7 +128,9 @@ def _without_runaway_feedback(drops: list[DropRef]) -> list[DropRef]:
     On a broken device that would never end. The later ones wait for the next sweep, and `select`
     leaves their pairs out meanwhile.
     """
-    swept = max((place + 1 for place, drop in enumerate(drops) if not drop.is_feedback), default=0)
+    swept = max(
+        (position + 1 for position, drop in enumerate(drops) if not drop.is_feedback), default=0
+    )
     return drops[: swept + _MOST_FEEDBACK]
 
 

@@ -64,13 +64,13 @@ def change_champion(
 
 def release(workspace: Workspace, name: str, reason: str) -> list[str]:
     """Takes a drop out of quarantine, by its name or id. Returns the keys that it feeds again."""
-    outcomes = read_drop_index(workspace).active()
+    results = read_drop_index(workspace).active()
     registry = read_registry(workspace)
     held = {
-        drop: outcomes[drop].name
-        for s in registry.values()
-        for drop in s.quarantined
-        if drop in outcomes
+        drop: results[drop].name
+        for entry in registry.values()
+        for drop in entry.quarantined
+        if drop in results
     }
     drops = [d for d, path in held.items() if name in (d, path)] or [
         d for d, path in held.items() if path.endswith(f"/{name}")
@@ -152,8 +152,8 @@ def withdraw_relabelled(workspace: Workspace) -> None:
             continue
         successors = [drop_index.successors(drop.id, drop.name) for drop in drops]
         if all(
-            any(o.valid_rows and key not in o.valid_rows for o in outcomes)
-            for outcomes in successors
+            any(result.valid_rows and key not in result.valid_rows for result in results)
+            for results in successors
         ):
             with changing_entry(workspace, key) as entry:
                 entry.record(

@@ -28,9 +28,9 @@ def namesakes(workspace: Workspace, added: Collection[Path]) -> dict[Path, list[
     """Finds, for each file just added, the inbox's earlier files of that name."""
     new = set(added)
     earlier: dict[str, list[Path]] = {path.name: [] for path in added}
-    for entry in inbox.scan(workspace).values() if added else ():
-        path = Path(entry.path)
-        if path.name in earlier and path not in new and not entry.fault:
+    for file in inbox.scan(workspace).values() if added else ():
+        path = Path(file.path)
+        if path.name in earlier and path not in new and not file.fault:
             earlier[path.name].append(path)
     return {path: earlier[path.name] for path in added if earlier[path.name]}
 
@@ -60,7 +60,7 @@ def _replace(
             old = drop_index.files.get(name)
             if drop is None:
                 done.kept[name] = "its replacement was not ingested"
-            elif any(_is_same_entry(path, original) for original in originals):
+            elif any(_is_same_file(path, original) for original in originals):
                 done.kept[name] = "through a linked folder, it is the very file that you named"
             elif old is None or name in drop_index.unread:
                 done.kept[name] = "it could not be read, so there is no copy of it"
@@ -90,7 +90,7 @@ def _ingested_drop(workspace: Workspace, drop_index: DropIndex, path: Path) -> s
     return file.drop
 
 
-def _is_same_entry(path: Path, other: Path) -> bool:
+def _is_same_file(path: Path, other: Path) -> bool:
     return other.is_file() and path.parent.resolve() / path.name == other.resolve()
 
 

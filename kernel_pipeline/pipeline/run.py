@@ -121,9 +121,9 @@ def _file_result(workspace: Workspace, index: DropIndex, name: str) -> FileResul
     if name not in index.files:
         return FileResult(name)
     drop = index.files[name].drop
-    outcome = index.drops[drop]
-    if outcome.status == "refused":
-        return FileResult(name, refusal=str(outcome.reason))
-    if outcome.name != name:
-        return FileResult(name, same_as=outcome.name)
+    result = index.drops[drop]
+    if result.status == "refused":
+        return FileResult(name, refusal=str(result.reason))
+    if result.name != name:
+        return FileResult(name, same_as=result.name)
     return FileResult(name, summary=read_summary(workspace, drop))

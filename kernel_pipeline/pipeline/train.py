@@ -99,23 +99,23 @@ def _attempt(
     key = str(inputs.key)
     trained = train(data, inputs.settings, partial(observer.progress, f"training {key}"))
     while True:
-        judged = read_entry(workspace, key)
-        current = _champion(workspace, judged)
-        verdict = _verdict(workspace, inputs, data, trained, judged, current)
+        before = read_entry(workspace, key)
+        champion = _champion(workspace, before)
+        verdict = _verdict(workspace, inputs, data, trained, before, champion)
         needs_validation = workspace.settings.promotion.require_validation or _repeats_a_failure(
-            workspace, inputs, judged
+            workspace, inputs, before
         )
         warnings = [Note("toolchain_jump", text) for text in cautions]
-        warnings += [Note("unused_drop", text) for text in _unused_drops(inputs, data, current)]
+        warnings += [Note("unused_drop", text) for text in _unused_drops(inputs, data, champion)]
         with changing_entry(workspace, key) as entry:
-            if entry.champion != judged.champion:
+            if entry.champion != before.champion:
                 continue  # a person or a validation moved it meanwhile, so the verdict is void
             version = trained.version(data, inputs.settings, warnings)
             version.fingerprint = inputs.fingerprint
             version.drops = inputs.drops
             version.retired = inputs.retired
             version.behind = verdict.behind
-            number = entry.latest = _store(workspace, entry, version, data, trained, current)
+            number = entry.latest = _store(workspace, entry, version, data, trained, champion)
             # After a quarantine the data is no longer this version's.
             if not verdict.suspects:
                 inputs.mark_done(entry)
@@ -131,7 +131,7 @@ def _verdict(
     data: TrainingSet,
     trained: Trained,
     entry: RegistryEntry,
-    current: Version | None,
+    champion: Version | None,
 ) -> Verdict:
     number = entry.champion
     move = entry.last_move
@@ -143,8 +143,8 @@ def _verdict(
             " from that. `promote` puts it in service"
         )
         return Verdict(False, reason, can_be_judged=False)
-    if current and not damage_of(workspace, entry.key, number):
-        return _gate(workspace, inputs, data, entry, current).judge(trained.held_out)
+    if champion and not damage_of(workspace, entry.key, number):
+        return _gate(workspace, inputs, data, entry, champion).judge(trained.held_out)
     if move and move.action == "rolled back":
         reason = (
             f"version {number} is damaged, but this one may have the data that the rollback to it"
@@ -155,23 +155,26 @@ def _verdict(
 
 
 def _gate(
-    workspace: Workspace, inputs: Inputs, data: TrainingSet, entry: RegistryEntry, current: Version
+    workspace: Workspace, inputs: Inputs, data: TrainingSet, entry: RegistryEntry, champion: Version
 ) -> Gate:
     def read_drop(drop: DropRef) -> TrainingSet:
         return gather(workspace, inputs.key, inputs.device, [drop], inputs.retired)
 
     def read_best() -> tuple[Model, OutOfFold] | None:
         # A person's choice starts the count of small losses afresh.
-        if current.behind and not (entry.last_move and entry.last_move.by == "person"):
+        if champion.behind and not (entry.last_move and entry.last_move.by == "person"):
             with suppress(Damaged):
-                best = read_version(workspace, current.key, current.behind)
+                best = read_version(workspace, champion.key, champion.behind)
                 return read_model(workspace, best), read_out_of_fold(workspace, best)
         return None
 
     return Gate(
         Challenger(data, inputs.drops, entry.released, inputs.retired, inputs.settings, read_drop),
         Champion(
-            current, read_model(workspace, current), read_out_of_fold(workspace, current), read_best
+            champion,
+            read_model(workspace, champion),
+            read_out_of_fold(workspace, champion),
+            read_best,
         ),
         workspace.settings.promotion,
     )
@@ -210,19 +213,19 @@ def _champion(workspace: Workspace, entry: RegistryEntry) -> Version | None:
     return None
 
 
-def _unused_drops(inputs: Inputs, data: TrainingSet, current: Version | None) -> list[str]:
+def _unused_drops(inputs: Inputs, data: TrainingSet, champion: Version | None) -> list[str]:
     """Names the new drops of which an earlier drop's newer toolchain leaves nothing."""
-    known = {drop.id for drop in current.drops} if current else set()
+    known = {drop.id for drop in champion.drops} if champion else set()
     quality = data.about.quality
     last_used = max(set(range(len(inputs.drops))) - set(quality.replaced_drops))
     return [
         f"{drop.name} is not used: its toolchain ({drop.toolchain or 'not given'}) counts as older"
         f" than {quality.toolchains[-1]}, which replaces all its rows. If it is not, correct its"
         " --toolchain"
-        for place in quality.replaced_drops
-        if (drop := inputs.drops[place]).id not in known
+        for position in quality.replaced_drops
+        if (drop := inputs.drops[position]).id not in known
         and not drop.is_feedback
-        and (current or place > last_used)
+        and (champion or position > last_used)
     ]
 
 
@@ -252,7 +255,7 @@ def _store(
     version: Version,
     data: TrainingSet,
     trained: Trained,
-    current: Version | None,
+    champion: Version | None,
 ) -> int:
     """Writes the version under a number that no folder has, and returns that number."""
     last = max(entry.latest, *numbers_on_disk(workspace, version.key), 0)
@@ -260,9 +263,9 @@ def _store(
         return last  # a run stored it, and was killed before its decision
     newest = data.problems.index[:0]
     with suppress(Damaged):
-        if current:
+        if champion:
             newest = data.problems.index.difference(
-                read_out_of_fold(workspace, current).problems.index
+                read_out_of_fold(workspace, champion).problems.index
             )
     version.number = last + 1
     held_out = OutOfFold(trained.held_out, data.problems, newest)

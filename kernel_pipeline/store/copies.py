@@ -72,17 +72,17 @@ def checked_drop(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> D
     record = read_sealed(Drop, folder / RECORD)
     if record and record.id == drop_id and _holds(folder, record):
         return record
-    outcome = drop_index.drops.get(drop_id)
+    result = drop_index.drops.get(drop_id)
     if original := _find_original(workspace, drop_id, drop_index):
         # The file may have been touched since, and a drop's time orders it among the others.
-        first_seen = record.modified_at if record else outcome and outcome.time
+        first_seen = record.modified_at if record else result and result.time
         drop = original.drop.model_copy(
             update={"modified_at": first_seen or original.drop.modified_at}
         )
         _restore(folder, original.files, drop)
         if _holds(folder, drop):
             return drop
-    known = outcome or record
+    known = result or record
     raise PipelineError(
         f"{folder / (CONTENT if record else RECORD)} is damaged or missing, and the inbox no"
         f" longer holds {known.name if known else 'its file'}. Restore {folder} from a backup, or"
@@ -102,9 +102,9 @@ def _holds(folder: Path, drop: Drop) -> bool:
 
 def _find_original(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> Original | None:
     catalog = Catalog.load(workspace.settings)
-    for name, entry in inbox.scan(workspace).items():
-        if name in drop_index.files and drop_index.files[name].drop == drop_id and not entry.fault:
-            original = identify(workspace, Path(entry.path), catalog)
+    for name, file in inbox.scan(workspace).items():
+        if name in drop_index.files and drop_index.files[name].drop == drop_id and not file.fault:
+            original = identify(workspace, Path(file.path), catalog)
             if original.drop.id == drop_id:
                 return original
     return None

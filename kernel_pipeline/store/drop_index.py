@@ -97,13 +97,13 @@ class DropIndex(BaseModel):
     def feeding(self) -> dict[str, dict[str, IngestResult]]:
         """Gives the active drops of each model key that has a valid row."""
         fed: dict[str, dict[str, IngestResult]] = {}
-        for drop, outcome in sorted(self.active().items()):
-            for key in outcome.valid_rows:
-                fed.setdefault(key, {})[drop] = outcome
+        for drop, result in sorted(self.active().items()):
+            for key in result.valid_rows:
+                fed.setdefault(key, {})[drop] = result
         return {
             key: drops
             for key, drops in sorted(fed.items())
-            if any(outcome.valid_rows[key] for outcome in drops.values())
+            if any(result.valid_rows[key] for result in drops.values())
         }
 
 
@@ -147,7 +147,7 @@ def _sound_drop_index(workspace: Workspace) -> DropIndex | None:
     if drop_index is None or not drop_index.model_fields_set >= {"files", "drops", "keys"}:
         return None
     drops = {file.drop for file in drop_index.files.values()}
-    keys = {key for outcome in drop_index.drops.values() for key in outcome.valid_rows}
+    keys = {key for result in drop_index.drops.values() for key in result.valid_rows}
     return (
         drop_index if drops <= drop_index.drops.keys() and keys <= drop_index.keys.keys() else None
     )

@@ -33,17 +33,17 @@ _UNFINISHED = (".tmp", ".part", ".filepart", ".crdownload", ".swp", "~")
 _LONGEST_NAME = 255 - len(SIDECAR_SUFFIX)
 
 
-class Entry(NamedTuple):
+class ScannedFile(NamedTuple):
     path: str
     mark: str
     """It changes when the file or a sidecar does."""
     fault: str | None = None
-    """Why it cannot be read. Only then may the entry be a folder."""
+    """Why it cannot be read. Only then may it be a folder."""
 
 
-def scan(workspace: Workspace) -> dict[str, Entry]:
+def scan(workspace: Workspace) -> dict[str, ScannedFile]:
     """Lists the inbox's files, by the names that `name_of` gives."""
-    found: dict[str, Entry] = {}
+    found: dict[str, ScannedFile] = {}
     try:
         _scan_folder(workspace.inbox, "", "", found, set())
     except OSError as error:  # to go on would take every file for removed
@@ -81,9 +81,9 @@ def add(
     """
     catalog = Catalog.load(workspace.settings)
     inside = workspace.inbox.resolve()
-    place = path.parent.resolve() / path.name
-    if place.is_relative_to(inside):
-        return _amend(workspace, place.relative_to(inside), flags)
+    location = path.parent.resolve() / path.name
+    if location.is_relative_to(inside):
+        return _amend(workspace, location.relative_to(inside), flags)
     source = source_beside(path, flags, catalog)
     device = source.device and catalog.find(source.device)
     folder = workspace.inbox / device.name if device else workspace.inbox
@@ -187,16 +187,16 @@ def _scan_folder(
     folder: Path | str,
     prefix: str,
     inherited: str,
-    found: dict[str, Entry],
+    found: dict[str, ScannedFile],
     visited: set[tuple[int, int]],
 ) -> None:
     try:
         status = os.stat(folder)  # noqa: PTH116
-        entries = [] if (status.st_dev, status.st_ino) in visited else list(os.scandir(folder))
+        items = [] if (status.st_dev, status.st_ino) in visited else list(os.scandir(folder))
         visited.add((status.st_dev, status.st_ino))
     except (FileNotFoundError, NotADirectoryError):
         return
-    files, folders = _sort_out(entries)
+    files, folders = _sort_out(items)
     marks = {name: file.mark for name, file in files.items()}
     inherited += marks.get(FOLDER_SIDECAR, "")
     companions = {other for name in files for other in companion_names(name)}
@@ -206,42 +206,44 @@ def _scan_folder(
         elif not is_sidecar(name) and name not in companions:
             beside = [marks.get(other) for other in (*sidecar_names(name), *companion_names(name))]
             mark = digest(file.mark, inherited, beside)
-            found[prefix + as_one_line(name)] = Entry(file.path, mark)
-    for entry in sorted(folders, key=lambda entry: entry.name):
-        name = prefix + as_one_line(entry.name)
+            found[prefix + as_one_line(name)] = ScannedFile(file.path, mark)
+    for item in sorted(folders, key=lambda item: item.name):
+        name = prefix + as_one_line(item.name)
         try:
-            _scan_folder(entry.path, f"{name}/", inherited, found, visited)
+            _scan_folder(item.path, f"{name}/", inherited, found, visited)
         except OSError as error:
-            found[name] = _faulty(entry, f"the folder cannot be listed: {error.strerror}")
+            found[name] = _faulty(item, f"the folder cannot be listed: {error.strerror}")
 
 
-def _sort_out(entries: list[os.DirEntry[str]]) -> tuple[dict[str, Entry], list[os.DirEntry[str]]]:
+def _sort_out(
+    items: list[os.DirEntry[str]],
+) -> tuple[dict[str, ScannedFile], list[os.DirEntry[str]]]:
     """Parts a folder's entries into its folders and the rest, each with a mark of its own."""
     files = {}
     folders = []
-    for entry in entries:
-        if _is_passed_over(entry.name):
+    for item in items:
+        if _is_passed_over(item.name):
             continue
         try:
-            status = entry.stat()
+            status = item.stat()
         except FileNotFoundError:
-            if entry.is_symlink():
-                files[entry.name] = _faulty(entry, "it is a link to nothing")
+            if item.is_symlink():
+                files[item.name] = _faulty(item, "it is a link to nothing")
             continue
         except OSError as error:
-            files[entry.name] = _faulty(entry, f"it cannot be read: {error.strerror}")
+            files[item.name] = _faulty(item, f"it cannot be read: {error.strerror}")
             continue
         if stat.S_ISDIR(status.st_mode):
-            folders.append(entry)
+            folders.append(item)
         elif not stat.S_ISREG(status.st_mode):
-            files[entry.name] = _faulty(entry, "it is a pipe, a socket or a device, not a file")
-        elif not os.access(entry.path, os.R_OK):
-            files[entry.name] = _faulty(entry, f"it cannot be read: {os.strerror(errno.EACCES)}")
+            files[item.name] = _faulty(item, "it is a pipe, a socket or a device, not a file")
+        elif not os.access(item.path, os.R_OK):
+            files[item.name] = _faulty(item, f"it cannot be read: {os.strerror(errno.EACCES)}")
         else:
             mark = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-            files[entry.name] = Entry(entry.path, mark)
+            files[item.name] = ScannedFile(item.path, mark)
     return files, folders
 
 
-def _faulty(entry: os.DirEntry[str], fault: str) -> Entry:
-    return Entry(entry.path, mark=fault, fault=fault)
+def _faulty(item: os.DirEntry[str], fault: str) -> ScannedFile:
+    return ScannedFile(item.path, mark=fault, fault=fault)

@@ -37,12 +37,12 @@ def read_normalized(workspace: Workspace, key: str, drop: str, also: tuple[str, 
     The table has the problem and kernel columns, and those in `also`.
     """
     path = normalized_path(workspace, key, drop)
-    outcome = _outcomes(workspace, mark_of(drop_index_path(workspace))).get(drop)
-    if not (outcome and _is_whole(workspace, key, drop, outcome)):
-        outcome = _make_again(workspace, drop, path)
-        if key not in outcome.valid_rows:
+    result = _results(workspace, mark_of(drop_index_path(workspace))).get(drop)
+    if not (result and _is_whole(workspace, key, drop, result)):
+        result = _make_again(workspace, drop, path)
+        if key not in result.valid_rows:
             raise PipelineError(
-                f"{path} is damaged or missing, and under today's settings {outcome.name} no"
+                f"{path} is damaged or missing, and under today's settings {result.name} no"
                 f" longer feeds {key}. Restore it from a backup, or undo the change of settings"
             )
     return Normalized.read(path, also)
@@ -59,7 +59,7 @@ def summary_of(workspace: Workspace, drop: str) -> Summary | None:
 def normalize_drop(workspace: Workspace, drop: Drop, drop_index: DropIndex) -> IngestResult:
     """Writes a drop's tables and summary, and gives the result, which may be a refusal."""
     before = drop_index.drops.get(drop.id) or IngestResult(name=drop.name, status="received")
-    outcome = IngestResult(
+    result = IngestResult(
         name=before.name,
         status="ingested",
         file_hash=before.file_hash,
@@ -74,15 +74,15 @@ def normalize_drop(workspace: Workspace, drop: Drop, drop_index: DropIndex) -> I
     except Unreadable:
         raise
     except PipelineError as error:
-        return outcome.model_copy(update={"status": "refused", "reason": str(error)})
+        return result.model_copy(update={"status": "refused", "reason": str(error)})
     for key, part in table.by_key():
         part.write(normalized_path(workspace, str(key), drop.id))
         drop_index.keys[str(key)] = key
-        outcome.valid_rows[str(key)] = int(part.rows["is_valid"].sum())
+        result.valid_rows[str(key)] = int(part.rows["is_valid"].sum())
     write_sealed(summary_path(workspace, drop.id), summary)
-    outcome.time = (table.measured_at or drop.modified_at).astimezone(UTC)
-    note_stored_files(workspace, drop.id, outcome)
-    return outcome
+    result.time = (table.measured_at or drop.modified_at).astimezone(UTC)
+    note_stored_files(workspace, drop.id, result)
+    return result
 
 
 def _read_keeping_devices(
@@ -109,53 +109,53 @@ def _read_keeping_devices(
     return table
 
 
-def _hashes_if_whole(workspace: Workspace, drop: str, outcome: IngestResult) -> dict[str, str]:
+def _hashes_if_whole(workspace: Workspace, drop: str, result: IngestResult) -> dict[str, str]:
     """Hashes the tables of a drop for which an older index has only one digest."""
-    if not outcome.valid_rows or _content(workspace, drop, outcome) != outcome.content:
+    if not result.valid_rows or _content(workspace, drop, result) != result.content:
         return {}
-    return {key: stored_hash(normalized_path(workspace, key, drop)) for key in outcome.valid_rows}
+    return {key: stored_hash(normalized_path(workspace, key, drop)) for key in result.valid_rows}
 
 
-def is_intact(workspace: Workspace, drop: str, outcome: IngestResult) -> bool:
+def is_intact(workspace: Workspace, drop: str, result: IngestResult) -> bool:
     """Checks an ingested drop's tables and summary by reading them."""
-    whole = _content(workspace, drop, outcome) == outcome.content
+    whole = _content(workspace, drop, result) == result.content
     return whole and read_summary(workspace, drop) is not None
 
 
-def note_stored_files(workspace: Workspace, drop: str, outcome: IngestResult) -> None:
+def note_stored_files(workspace: Workspace, drop: str, result: IngestResult) -> None:
     """Records in `result` what its sound files hold, and what tells later that they changed."""
-    paths = {key: normalized_path(workspace, key, drop) for key in outcome.valid_rows}
-    outcome.hashes |= {key: stored_hash(path) for key, path in paths.items()}
-    outcome.content = digest([outcome.hashes[key] for key in paths])
-    outcome.toolchain = _main_toolchain(list(paths.values()))
-    outcome.stored_mark = stored_mark(workspace, drop, outcome)
+    paths = {key: normalized_path(workspace, key, drop) for key in result.valid_rows}
+    result.hashes |= {key: stored_hash(path) for key, path in paths.items()}
+    result.content = digest([result.hashes[key] for key in paths])
+    result.toolchain = _main_toolchain(list(paths.values()))
+    result.stored_mark = stored_mark(workspace, drop, result)
 
 
-def stored_mark(workspace: Workspace, drop: str, outcome: IngestResult) -> str:
+def stored_mark(workspace: Workspace, drop: str, result: IngestResult) -> str:
     """Gives a mark that changes when any stored file of the drop does. It opens none of them."""
     # Plain text, since Path objects would cost more than the look itself.
     root = os.fspath(workspace.root)
     paths = [f"{root}/drops/{drop}/{name}" for name in (CONTENT, COMPANION, RECORD)]
     paths.append(f"{root}/summaries/{drop}.json")
-    paths += [f"{root}/normalized/{key}/{drop}.parquet" for key in outcome.valid_rows]
+    paths += [f"{root}/normalized/{key}/{drop}.parquet" for key in result.valid_rows]
     return digest([mark_of(path) for path in paths])
 
 
 @lru_cache(maxsize=1)
-def _outcomes(workspace: Workspace, index_mark: str) -> dict[str, IngestResult]:
+def _results(workspace: Workspace, index_mark: str) -> dict[str, IngestResult]:
     """Reads the index once for all the drops of a training set. `index_mark` keys the cache."""
     return read_drop_index(workspace).drops
 
 
-def _is_whole(workspace: Workspace, key: str, drop: str, outcome: IngestResult) -> bool:
-    if key in outcome.hashes:
-        return _hash(normalized_path(workspace, key, drop)) == outcome.hashes[key]
+def _is_whole(workspace: Workspace, key: str, drop: str, result: IngestResult) -> bool:
+    if key in result.hashes:
+        return _hash(normalized_path(workspace, key, drop)) == result.hashes[key]
     # An older index has one digest for all of a drop's tables.
-    return key in outcome.valid_rows and _content(workspace, drop, outcome) == outcome.content
+    return key in result.valid_rows and _content(workspace, drop, result) == result.content
 
 
-def _content(workspace: Workspace, drop: str, outcome: IngestResult) -> str:
-    return digest([_hash(normalized_path(workspace, key, drop)) for key in outcome.valid_rows])
+def _content(workspace: Workspace, drop: str, result: IngestResult) -> str:
+    return digest([_hash(normalized_path(workspace, key, drop)) for key in result.valid_rows])
 
 
 def _hash(path: Path) -> str | None:
@@ -165,23 +165,23 @@ def _hash(path: Path) -> str | None:
 def _make_again(workspace: Workspace, drop: str, damaged: Path) -> IngestResult:
     try:
         with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
-            outcome = normalize_drop(
+            result = normalize_drop(
                 workspace, checked_drop(workspace, drop, drop_index), drop_index
             )
-            if outcome.status == "refused":
+            if result.status == "refused":
                 raise PipelineError(
-                    f"today's settings refuse {outcome.name} ({outcome.reason}). Restore it from a"
+                    f"today's settings refuse {result.name} ({result.reason}). Restore it from a"
                     " backup, or undo the change of settings"
                 )
             before = drop_index.drops.get(drop)
-            if before and before.content == outcome.content:
-                outcome.recipe = before.recipe
-            drop_index.drops[drop] = outcome
+            if before and before.content == result.content:
+                result.recipe = before.recipe
+            drop_index.drops[drop] = result
     except (PipelineError, OSError) as error:
         raise PipelineError(
             f"{damaged} is damaged or missing, and cannot be made again: {cause_of(error)}"
         ) from None
-    return outcome
+    return result
 
 
 def _main_toolchain(tables: list[Path]) -> str | None:

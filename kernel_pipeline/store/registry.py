@@ -174,9 +174,9 @@ def matching_keys(workspace: Workspace, part: str | None) -> list[str]:
         raise PipelineError(
             f"{workspace.root} has no model yet: add timings with `kernel-pipeline run FILE`"
         )
-    live = [key for key, s in registry.items() if s.served or s.awaiting_validation] or list(
-        registry
-    )
+    live = [
+        key for key, entry in registry.items() if entry.served or entry.awaiting_validation
+    ] or list(registry)
     if part is None:
         return live
     if part in registry:

@@ -117,8 +117,8 @@ def _model(workspace: Workspace, entry: RegistryEntry, is_fed: bool) -> ModelSta
         status.damage = str(error)
     if status.damage:
         status.notes.insert(0, status.damage)
-    if judged := number or entry.awaiting_validation:
-        _add_validation(status, workspace, judged)
+    if candidate := number or entry.awaiting_validation:
+        _add_validation(status, workspace, candidate)
     if is_current(workspace, entry) and (published := read_published(workspace, entry.key)):
         status.header = published.header if "selector.hpp" in published.files else None
         if published.problem:
@@ -155,21 +155,21 @@ def _add_validation(status: ModelStatus, workspace: Workspace, number: int) -> N
 
 def _drops(drop_index: DropIndex, registry: dict[str, RegistryEntry]) -> list[DropStatus]:
     drops = []
-    for drop, outcome in drop_index.active().items():
+    for drop, result in drop_index.active().items():
         held = [
-            f"{key}: {s.quarantined[drop]}"
-            for key in outcome.valid_rows
-            if (s := registry.get(key)) and drop in s.quarantined
+            f"{key}: {entry.quarantined[drop]}"
+            for key in result.valid_rows
+            if (entry := registry.get(key)) and drop in entry.quarantined
         ]
-        if outcome.status != "received":
+        if result.status != "received":
             drops.append(
                 DropStatus(
-                    name=outcome.name.rpartition("/")[2],
-                    status="quarantined" if held else outcome.status,
-                    reason="; ".join(held) or outcome.reason,
+                    name=result.name.rpartition("/")[2],
+                    status="quarantined" if held else result.status,
+                    reason="; ".join(held) or result.reason,
                     id=drop,
-                    path=outcome.name,
-                    models=list(outcome.valid_rows),
+                    path=result.name,
+                    models=list(result.valid_rows),
                 )
             )
     for path, unread in drop_index.unread.items():
