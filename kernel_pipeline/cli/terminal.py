@@ -6,13 +6,12 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+from kernel_pipeline.common.files import write_text
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.text import for_terminal, is_figure
 from kernel_pipeline.runtime.errors import PipelineError
-
-if TYPE_CHECKING:
-    from kernel_pipeline.common.progress import Observer
 
 _LOG_SECONDS = 10
 
@@ -31,8 +30,6 @@ def warn(text: str) -> None:
 
 def deliver(text: str, output: Path | None) -> None:
     """Writes text to standard output, or to the named file, whole or not at all."""
-    from kernel_pipeline.common.files import write_text
-
     if output is None or str(output) == "-":
         sys.stdout.write(text)
     elif output.is_dir():
@@ -52,24 +49,19 @@ def show_table(rows: Sequence[Mapping[str, str]]) -> None:
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in rows[0] if rows else ():
-        numeric = is_figure(row[name] for row in rows)
-        table.add_column(
-            Text(for_terminal(name)), justify="right" if numeric else "left", overflow="fold"
-        )
+        justify: Any = "right" if is_figure(row[name] for row in rows) else "left"
+        table.add_column(Text(for_terminal(name)), justify=justify, overflow="fold")
     for row in rows:
         table.add_row(*(Text(for_terminal(cell)) for cell in row.values()))
-    Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000).print(
-        table
-    )
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
+    Console(width=width).print(table)
 
 
 @contextmanager
-def observing() -> Iterator["Observer"]:
+def observing() -> Iterator[Observer]:
     """Shows progress: as bars on a terminal, and as a line now and then in a log."""
     from rich import progress
     from rich.console import Console
-
-    from kernel_pipeline.common.progress import Observer
 
     console = Console(stderr=True)
     label = progress.TextColumn("{task.description}", markup=False)
@@ -93,14 +85,11 @@ def observing() -> Iterator["Observer"]:
             logged[what] = time.monotonic()
             bars.start()
         bars.update(tasks[what], completed=done, total=total, refresh=True)
-        if not console.is_terminal and (
-            done == total or time.monotonic() - logged[what] > _LOG_SECONDS
-        ):
+        is_due = done == total or time.monotonic() - logged[what] > _LOG_SECONDS
+        if is_due and not console.is_terminal:
             left = next(task.time_remaining for task in bars.tasks if task.id == tasks[what])
-            tell(
-                f"{what}: {done:,} of {total:,}"
-                + (f", about {left:.0f} s remaining" if left else "")
-            )
+            remaining = f", about {left:.0f} s remaining" if left else ""
+            tell(f"{what}: {done:,} of {total:,}{remaining}")
             logged[what] = time.monotonic()
         if done == total:
             bars.remove_task(tasks.pop(what))

@@ -82,13 +82,12 @@ def show_models(status: Status) -> None:
         ]
     )
     for model in status.models:
-        unproven = (
-            [f"not validated: {model.validation.reason}"]
-            if model.validation.status == "not_run"
-            else []
-        )
-        header = [f"exported header: {model.header.describe()}"] if model.header else []
-        if lines := unproven + model.notes + header:
+        lines = list(model.notes)
+        if model.validation.status == "not_run":
+            lines.insert(0, f"not validated: {model.validation.reason}")
+        if model.header:
+            lines.append(f"exported header: {model.header.describe()}")
+        if lines:
             show("\n  - ".join([f"\n{model.key}", *lines]))
 
 
@@ -104,12 +103,9 @@ def show_drops(status: Status) -> None:
 def show_validation(validation: Validation) -> None:
     show(f"\n{validation.key}, version {validation.version}")
     if validation.results:
-        names = [
-            side.kernel for result in validation.results for side in (result.pick, result.oracle)
-        ]
-        shared = (
-            "".join(os.path.commonprefix(names).rpartition("_")[:2]) if sys.stdout.isatty() else ""
-        )
+        names = [side.kernel for each in validation.results for side in (each.pick, each.oracle)]
+        start, separator, _ = os.path.commonprefix(names).rpartition("_")
+        shared = start + separator if sys.stdout.isatty() else ""
         if shared:
             show(f"kernel names start with {shared}")
         show_table(validation_rows(validation, shared))

@@ -14,9 +14,8 @@ def table(rows: Iterable[Mapping[str, object]]) -> dg.MetadataValue:
     if not listed:
         return dg.MetadataValue.text("none")
     if len(listed) > MAX_ROWS:
-        more = dict.fromkeys(listed[0], "") | {
-            next(iter(listed[0])): f"and {len(listed) - MAX_ROWS:,} more"
-        }
+        more = dict.fromkeys(listed[0], "")
+        more[next(iter(more))] = f"and {len(listed) - MAX_ROWS:,} more"
         listed[MAX_ROWS:] = [more]
     return dg.MetadataValue.table(
         [dg.TableRecord(row) for row in listed],
@@ -27,11 +26,9 @@ def table(rows: Iterable[Mapping[str, object]]) -> dg.MetadataValue:
 def bullets(lines: Iterable[str]) -> dg.MetadataValue:
     """Shows lines as text or a table. Markdown would be hidden behind a link."""
     listed = list(lines)
-    return (
-        dg.MetadataValue.text(listed[0])
-        if len(listed) == 1
-        else table({"each": line} for line in listed)
-    )
+    if len(listed) == 1:
+        return dg.MetadataValue.text(listed[0])
+    return table({"each": line} for line in listed)
 
 
 def images(title: str, pictures: Mapping[str, bytes | None]) -> dict[str, dg.MetadataValue]:

@@ -43,11 +43,8 @@ def analysis(step: Step) -> dg.MaterializeResult:
     if not inputs or not data or not data.works.any():
         return dg.MaterializeResult(metadata={"nothing to analyze": "there is no valid timing"})
     found, path = analyse_model(workspace, data, inputs.data_fingerprint)
-    shown = {
-        name: (path / name).read_bytes()
-        for name in ("roofline.png", "Occupancy_vs_perfconfig_params.png")
-        if (path / name).exists()
-    }
+    plots = [path / "roofline.png", path / "Occupancy_vs_perfconfig_params.png"]
+    shown = {plot.name: plot.read_bytes() for plot in plots if plot.exists()}
     return dg.MaterializeResult(
         metadata={
             "path": dg.MetadataValue.path(path),
@@ -73,21 +70,18 @@ def exports(step: Step) -> dg.MaterializeResult:
     workspace = step.workspace
     found = publish(workspace, step.partition, step.context.log.warning, **step.config.model_dump())
     if found is None or not found.files:
-        return dg.MaterializeResult(
-            metadata={"nothing to export": found.problem if found else "no version is in service"}
-        )
+        why = found.problem if found else "no version is in service"
+        return dg.MaterializeResult(metadata={"nothing to export": why})
+    header = found.header.describe() if found.header and not found.problem else found.problem
+    within = found.options["within"]
     return dg.MaterializeResult(
         metadata={
             "version": found.version,
             "path": dg.MetadataValue.path(exports_folder(workspace, step.partition)),
             "files": ", ".join(found.files),
-            "the header": found.header.describe()
-            if found.header and not found.problem
-            else found.problem,
+            "the header": header,
             "kernels that the header scores": found.shortlist,
-            f"kernels that keep every problem within {found.options['within']:.0%}": len(
-                found.kernels
-            ),
+            f"kernels that keep every problem within {within:.0%}": len(found.kernels),
             "caveat": read_version(workspace, step.partition, found.version).caveat() or "none",
             "efficiency against kernels": table(tables.curve_rows(found.curve)),
         }

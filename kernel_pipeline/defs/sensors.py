@@ -3,79 +3,54 @@
 import json
 import time
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import dagster as dg
 
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline import ingestion
-from kernel_pipeline.pipeline.stages import (
-    EXPORT,
-    INGEST,
-    REPORT,
-    STAGES,
-    TRAIN,
-    VALIDATE,
-    Due,
-    Stage,
-)
+from kernel_pipeline.pipeline.stages import INGEST, REPORT, STAGES, TRAIN, Due, Stage
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.inbox import is_mounted
 
-WORK_TAG = "kernel_pipeline/work"
+Context = dg.SensorEvaluationContext
+_WORK_TAG = "kernel_pipeline/work"
 _UNDER_WAY = [
     dg.DagsterRunStatus[name]
     for name in ("NOT_STARTED", "QUEUED", "STARTING", "STARTED", "CANCELING")
 ]
 _PROBE_SECONDS = 60
 _DAY = 24 * 3600
-
-
-class _Wording(NamedTuple):
-    name: str
-    description: str
-    idle: str
-
-
+# By stage: the sensor's name, and what it says when nothing is due.
 _SENSORS = {
-    INGEST: _Wording(
-        "inbox_sensor",
-        "Ingests new, changed and removed files in one run, once they have stopped growing.",
-        "nothing is new",
-    ),
-    TRAIN: _Wording(
-        "training_sensor",
-        "Retrains each model whose data or settings changed, once no file is being ingested.",
-        "every model is up to date",
-    ),
-    VALIDATE: _Wording(
-        "validation_sensor",
-        "Starts a hardware validation for each new model, and again once an absent device is back.",
-        "no model is new",
-    ),
-    EXPORT: _Wording(
-        "export_sensor",
-        "Exports again after a decision, a change to the retired kernels, or damage to the files.",
-        "every export is current",
-    ),
-    REPORT: _Wording(
-        "report_sensor",
-        "Writes the report again once something has changed and the other jobs are idle.",
-        "the report is current",
-    ),
+    "ingest": ("inbox_sensor", "nothing is new"),
+    "train": ("training_sensor", "every model is up to date"),
+    "validate": ("validation_sensor", "no model is new"),
+    "export": ("export_sensor", "every export is current"),
+    "report": ("report_sensor", "the report is current"),
+}
+_DESCRIPTIONS = {
+    "ingest": "Ingests new, changed and removed files in one run, once they have stopped growing.",
+    "train": "Retrains each model whose data or settings changed, once no file is being ingested.",
+    "validate": "Validates each new model on hardware, and again once an absent device is back.",
+    "export": "Exports again after a decision, a change to the retired kernels, or damage.",
+    "report": "Writes the report again once something has changed and the other jobs are idle.",
 }
 
 
 def stage_sensor(project: Project, stage: Stage, job: Any) -> dg.SensorDefinition:
+    name, idle = _SENSORS[stage.name]
+
     @dg.sensor(
-        name=project.name(_SENSORS[stage].name),
-        description=_SENSORS[stage].description,
+        name=project.name(name),
+        description=_DESCRIPTIONS[stage.name],
         job=job,
         minimum_interval_seconds=project.workspace.settings.schedule.sensor_seconds,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        return _inbox_tick(project, context) if stage is INGEST else _tick(project, stage, context)
+    def tick(context: Context) -> dg.SensorResult:
+        evaluate = _inbox_tick if stage is INGEST else _tick
+        return evaluate(project, stage, context, idle)
 
     return tick
 
@@ -101,7 +76,7 @@ def nightly_training(project: Project, job: Any) -> dg.ScheduleDefinition:
     return night
 
 
-def _tick(project: Project, stage: Stage, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+def _tick(project: Project, stage: Stage, context: Context, idle: str) -> dg.SensorResult:
     workspace = project.open()
     if _under_way(project, context.instance, stage.waits_for):
         return _skip("other jobs are running" if stage is REPORT else "a batch is being ingested")
@@ -113,30 +88,30 @@ def _tick(project: Project, stage: Stage, context: dg.SensorEvaluationContext) -
         context.update_cursor(str(time.time()))
     works = {key: f"{key}:{stamp}" for key, stamp in due.items() if key not in busy}
     if not works:
-        return _skip(_SENSORS[stage].idle)
+        return _skip(idle)
     allowed = {k: w for k, w in works.items() if _may_start(project, context.instance, stage, w)}
     if not allowed:
         return _skip(f"runs failed for {', '.join(works) or 'the report'}: see their logs")
     return _request(project, stage, allowed)
 
 
-def _inbox_tick(project: Project, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+def _inbox_tick(project: Project, stage: Stage, context: Context, idle: str) -> dg.SensorResult:
     workspace = project.open()
-    waiting = INGEST.due(workspace)
+    waiting = stage.due(workspace)
     seen = json.loads(context.cursor or "{}")
     ready = ingestion.debounce(waiting, seen, time.time(), workspace.settings.ingest)
     context.update_cursor(json.dumps(seen))
     if not waiting:
         unmounted = f"{workspace.inbox} has lost its marker file, so nothing counts as removed"
-        return _skip(_SENSORS[INGEST].idle if is_mounted(workspace) else unmounted)
-    if _under_way(project, context.instance, INGEST.waits_for):
+        return _skip(idle if is_mounted(workspace) else unmounted)
+    if _under_way(project, context.instance, stage.waits_for):
         return _skip("a batch is being ingested")
     if not ready:
         return _skip(f"waiting for {len(waiting)} files to stop changing")
     work = digest({name: waiting[name] for name in ready})
-    if not _may_start(project, context.instance, INGEST, work):
+    if not _may_start(project, context.instance, stage, work):
         return _skip("ingesting these files failed: see the last ingest run")
-    return _request(project, INGEST, {ingestion.open_batch(workspace, ready): work})
+    return _request(project, stage, {ingestion.open_batch(workspace, ready): work})
 
 
 def _request(project: Project, stage: Stage, works: Due) -> dg.SensorResult:
@@ -145,7 +120,7 @@ def _request(project: Project, stage: Stage, works: Due) -> dg.SensorResult:
     additions = [project.partitions(stage).build_add_request(keys)] if keys else []
     return dg.SensorResult(
         [
-            dg.RunRequest(partition_key=key or None, run_config=config, tags={WORK_TAG: work})
+            dg.RunRequest(partition_key=key or None, run_config=config, tags={_WORK_TAG: work})
             for key, work in works.items()
         ],
         dynamic_partitions_requests=additions,
@@ -174,7 +149,7 @@ def _may_start(project: Project, instance: dg.DagsterInstance, stage: Stage, wor
     the instance, which in an older workspace or a user's own project is not ours to change.
     """
     settings = project.workspace.settings.schedule
-    same_work = dg.RunsFilter(job_name=project.name(stage.job), tags={WORK_TAG: work})
+    same_work = dg.RunsFilter(job_name=project.name(stage.job), tags={_WORK_TAG: work})
     records = instance.get_run_records(same_work, limit=settings.attempts)
     ages = [time.time() - (r.end_time or r.update_timestamp.timestamp()) for r in records]
     ages = [age for age in ages if age < _DAY]

@@ -69,23 +69,9 @@ def _start(workspace: Workspace, port: int) -> subprocess.Popen[bytes]:
         "DAGSTER_HOME": str(home),
         ENVIRONMENT_VARIABLE: str(workspace.root),
     }
-    command = [
-        sys.executable,
-        "-m",
-        "kernel_pipeline.defs.dev_server",
-        "--host",
-        _HOST,
-        "--port",
-        str(port),
-    ]
-    command += [
-        "--module-name",
-        "kernel_pipeline.definitions",
-        "--log-level",
-        "warning",
-        "--code-server-log-level",
-        "warning",
-    ]
+    options = f"--host {_HOST} --port {port} --module-name kernel_pipeline.definitions"
+    options += " --log-level warning --code-server-log-level warning"
+    command = [sys.executable, "-m", "kernel_pipeline.defs.dev_server", *options.split()]
     return subprocess.Popen(
         command,
         env=environment,

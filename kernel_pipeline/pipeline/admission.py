@@ -67,8 +67,7 @@ def _trusted_model(
         return None
     with suppress(Damaged):
         model = read_model(workspace, champion)
-        same_build = champion.newest_toolchain == next(
-            reversed(data.about.quality.toolchains), None
-        )
+        newest = next(reversed(data.about.quality.toolchains), None)
+        same_build = champion.newest_toolchain == newest
         return model if same_build or not any(map(is_bare_index, model.kernels.names)) else None
     return None

@@ -41,6 +41,7 @@ from kernel_pipeline.store.workspace import Workspace
 # Raise this when the same file would normalize differently: every drop is then read again.
 NORMALIZATION_VERSION = 1
 _STILL_SECONDS = 0.5
+Scan = dict[str, inbox.ScannedFile]
 
 
 class Batch(BaseModel):
@@ -59,6 +60,7 @@ def waiting(workspace: Workspace) -> dict[str, str]:
     drop_index = mended_drop_index(workspace)
     in_inbox = inbox.scan(workspace)
     settings_hash = hash_settings(workspace.settings)
+    outdated = {drop for drop, result in drop_index.drops.items() if result.recipe != settings_hash}
     disturbed = {
         drop
         for drop, result in drop_index.active().items()
@@ -71,20 +73,14 @@ def waiting(workspace: Workspace) -> dict[str, str]:
         if unread := drop_index.unread.get(name):
             if unread.try_again or unread.mark != file.mark:
                 found[name] = file.mark + settings_hash
-        elif (
-            known is None
-            or known.mark != file.mark
-            or drop_index.drops[known.drop].recipe != settings_hash
-        ):
+        elif known is None or known.mark != file.mark or known.drop in outdated:
             found[name] = file.mark + settings_hash
         elif known.drop in disturbed:
             found[name] = "lost"
     return found | dict.fromkeys(_gone(workspace, drop_index, in_inbox), "gone")
 
 
-def _gone(
-    workspace: Workspace, drop_index: DropIndex, in_inbox: dict[str, inbox.ScannedFile]
-) -> set[str]:
+def _gone(workspace: Workspace, drop_index: DropIndex, in_inbox: Scan) -> set[str]:
     """Finds the paths that were removed. One that is only out of reach is not among them."""
     missing = drop_index.unread.keys() - in_inbox.keys()
     is_mounted = inbox.is_mounted(workspace)
@@ -164,16 +160,13 @@ class Ingested:
 def receive(workspace: Workspace, batch: str) -> list[Received]:
     """Keeps a copy of each file, and notes which drop it is."""
     catalog = Catalog.load(workspace.settings)
-    settings_hash = hash_settings(workspace.settings)
     received = []
     with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
         in_inbox = inbox.scan(workspace)
         gone = _gone(workspace, drop_index, in_inbox)
         for name in batch_files(workspace, batch):
             if name in in_inbox:
-                received.append(
-                    _take(workspace, drop_index, name, in_inbox[name], catalog, settings_hash)
-                )
+                received.append(_take(workspace, drop_index, name, in_inbox[name], catalog))
             elif name in gone:
                 received.append(_forget(workspace, drop_index, name))
         _rename_after_moves(drop_index)
@@ -216,7 +209,6 @@ def _take(
     name: str,
     file: inbox.ScannedFile,
     catalog: Catalog,
-    settings_hash: str,
 ) -> Received:
     if file.fault:
         drop_index.unread[name] = Unread(mark=file.mark, reason=file.fault, try_again=False)
@@ -231,9 +223,9 @@ def _take(
             return Received(name, "", "failed")
         drop = digest(name)
         news = "refused"
-        drop_index.drops[drop] = IngestResult(
-            name=name, status="refused", reason=as_one_line(str(error)), recipe=settings_hash
-        )
+        refusal = IngestResult(name=name, status="refused", reason=as_one_line(str(error)))
+        refusal.recipe = hash_settings(workspace.settings)
+        drop_index.drops[drop] = refusal
     else:
         drop = original.drop.id
         first = drop_index.drops.get(drop)

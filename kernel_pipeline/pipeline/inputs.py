@@ -12,7 +12,7 @@ from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.drop_index import read_drop_index, read_summary
+from kernel_pipeline.store.drop_index import IngestResult, read_drop_index, read_summary
 from kernel_pipeline.store.normalized import read_normalized
 from kernel_pipeline.store.registry import RegistryEntry, read_registry
 from kernel_pipeline.store.retired import retired_kernels
@@ -63,31 +63,16 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
     found = {}
     for key, results in drop_index.feeding().items():
         entry = registry.get(key) or RegistryEntry(key=key)
-        drops = [
-            DropRef(
-                id=drop,
-                name=result.name,
-                time=result.time,
-                toolchain=result.toolchain,
-                valid_rows=result.valid_rows[key],
-            )
-            for drop, result in results.items()
-            if drop not in entry.quarantined and result.time
-        ]
-        drops.sort(key=lambda drop: (drop.time, drop.name))
-        drops = _without_runaway_feedback(drops)
+        drops = _usable_drops(key, results, entry)
         device = catalog.find(drop_index.keys[key].device)
         if device is None or not any(drop.valid_rows for drop in drops):
             continue
         contents = [results[drop.id].content for drop in drops]
-        own = (
-            [_kernels_in(workspace, key, d.id, c) for d, c in zip(drops, contents, strict=True)]
-            if retired
-            else []
+        measured = (
+            _kernels_in(workspace, key, drop.id, results[drop.id].content) for drop in drops
         )
-        withdrawn = sorted(
-            name for name in retired if any(parse_name(name).identity in kernels for kernels in own)
-        )
+        identities = frozenset[str]().union(*measured) if retired else frozenset()
+        withdrawn = sorted(name for name in retired if parse_name(name).identity in identities)
         fingerprint = digest([drop.id for drop in drops], contents, withdrawn, device.figures())
         found[key] = Inputs(
             drop_index.keys[key],
@@ -122,16 +107,25 @@ def _needs_replacing(workspace: Workspace, entry: RegistryEntry) -> bool:
     )
 
 
-def _without_runaway_feedback(drops: list[DropRef]) -> list[DropRef]:
-    """Lets only a few failed validations in a row cause a training, and so another validation.
+def _usable_drops(
+    key: str, results: dict[str, IngestResult], entry: RegistryEntry
+) -> list[DropRef]:
+    """Lists the drops to train on, oldest first.
 
-    On a broken device that would never end. The later ones wait for the next sweep, and `select`
-    leaves their pairs out meanwhile.
+    Only a few failed validations in a row cause a training, and so another validation: on a broken
+    device that would never end. The later ones wait for the next sweep, and `select` leaves their
+    pairs out meanwhile.
     """
-    swept = max(
-        (position + 1 for position, drop in enumerate(drops) if not drop.is_feedback), default=0
-    )
-    return drops[: swept + _MOST_FEEDBACK]
+    drops = [
+        DropRef(
+            id=drop, name=r.name, time=r.time, toolchain=r.toolchain, valid_rows=r.valid_rows[key]
+        )
+        for drop, r in results.items()
+        if drop not in entry.quarantined and r.time
+    ]
+    drops.sort(key=lambda drop: (drop.time, drop.name))
+    swept = [count for count, drop in enumerate(drops, 1) if not drop.is_feedback]
+    return drops[: max(swept, default=0) + _MOST_FEEDBACK]
 
 
 @lru_cache(maxsize=16384)

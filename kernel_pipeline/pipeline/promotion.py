@@ -66,21 +66,13 @@ def release(workspace: Workspace, name: str, reason: str) -> list[str]:
     """Takes a drop out of quarantine, by its name or id. Returns the keys that it feeds again."""
     results = read_drop_index(workspace).active()
     registry = read_registry(workspace)
-    held = {
-        drop: results[drop].name
-        for entry in registry.values()
-        for drop in entry.quarantined
-        if drop in results
-    }
-    drops = [d for d, path in held.items() if name in (d, path)] or [
-        d for d, path in held.items() if path.endswith(f"/{name}")
-    ]
+    quarantined = (drop for entry in registry.values() for drop in entry.quarantined)
+    held = {drop: results[drop].name for drop in quarantined if drop in results}
+    drops = [drop for drop, path in held.items() if name in (drop, path)]
+    drops = drops or [drop for drop, path in held.items() if path.endswith(f"/{name}")]
     if len(drops) != 1:
-        known = (
-            f"In quarantine: {some_of(sorted(held.values()), 20)}"
-            if held
-            else "No drop is in quarantine"
-        )
+        names = some_of(sorted(held.values()), 20)
+        known = f"In quarantine: {names}" if held else "No drop is in quarantine"
         raise PipelineError(
             f"{name!r} names {'several drops' if drops else 'no quarantined drop'}. {known}"
         )
@@ -151,14 +143,10 @@ def withdraw_relabelled(workspace: Workspace) -> None:
         if version.rules < RULES and all(drop.id in drop_index.active() for drop in drops):
             continue
         successors = [drop_index.successors(drop.id, drop.name) for drop in drops]
-        if all(
-            any(result.valid_rows and key not in result.valid_rows for result in results)
-            for results in successors
-        ):
+        if all(any(r.valid_rows and key not in r.valid_rows for r in each) for each in successors):
             with changing_entry(workspace, key) as entry:
-                entry.record(
-                    "withdrawn", entry.champion, "gate", "its files now feed another model"
-                )
+                reason = "its files now feed another model"
+                entry.record("withdrawn", entry.champion, "gate", reason)
                 entry.served = []
                 entry.trained_on = ""
                 entry.awaiting_validation = None

@@ -12,51 +12,38 @@ from kernel_pipeline.store.versions import read_version, version_folder, version
 from kernel_pipeline.store.workspace import Workspace
 
 _DAY = 24 * 3600
+_DRAFT = f".{'?' * 32}.tmp"
 
 
-def prune_versions(workspace: Workspace, key: str) -> list[int]:
+def _prune_versions(workspace: Workspace, key: str) -> None:
     """Removes the models of old versions. Their records and figures stay."""
     with workspace.lock(f"service-{key}"):
         entry = read_entry(workspace, key)
         safe = {entry.champion, entry.fallback, entry.awaiting_validation, *entry.kept}
         mend_record(workspace, entry)
         if entry.is_lost:  # which versions were pinned or exported is not known
-            return []
+            return
         for number in {entry.champion, entry.awaiting_validation}:
             with suppress(Damaged):
                 safe.add(number and read_version(workspace, key, number).behind)
-        old = [
-            n
-            for n in version_numbers(workspace, key)[: -workspace.settings.upkeep.keep_versions]
-            if n not in safe
-        ]
-        for number in old:
-            for path in (
-                version_folder(workspace, key, number) / "model",
-                *(workspace.root / "cache" / "plots" / key).glob(f"v{number}-*"),
-            ):
-                _remove(path)
-    return old
+        older = version_numbers(workspace, key)[: -workspace.settings.upkeep.keep_versions]
+        for number in (each for each in older if each not in safe):
+            _remove(version_folder(workspace, key, number) / "model")
+            for plot in (workspace.root / "cache" / "plots" / key).glob(f"v{number}-*"):
+                _remove(plot)
 
 
 def prune(workspace: Workspace) -> None:
     for key in read_registry(workspace):
-        prune_versions(workspace, key)
-    _remove_older(
-        [p for p in workspace.build_cache.glob("*/*") if p.suffix != ".json"],
-        workspace.settings.upkeep.keep_builds_days,
-    )
+        _prune_versions(workspace, key)
+    builds = [path for path in workspace.build_cache.glob("*/*") if path.suffix != ".json"]
+    _remove_older(builds, workspace.settings.upkeep.keep_builds_days)
     # What a killed process was writing. The inbox is the user's, and is left alone.
-    ours = [
-        path
-        for path in workspace.root.iterdir()
-        if path.is_dir() and path != workspace.inbox and not path.name.startswith("dagster")
-    ]
-    _remove_older(
-        [draft for path in ours for draft in path.rglob(f".{'?' * 32}.tmp")]
-        + list(workspace.root.glob(f".{'?' * 32}.tmp")),
-        1,
-    )
+    drafts = list(workspace.root.glob(_DRAFT))
+    for path in workspace.root.iterdir():
+        if path.is_dir() and path != workspace.inbox and not path.name.startswith("dagster"):
+            drafts += path.rglob(_DRAFT)
+    _remove_older(drafts, days=1)
 
 
 def _remove_older(paths: list[Path], days: float) -> None:

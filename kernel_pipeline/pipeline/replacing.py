@@ -80,14 +80,10 @@ def _replace(
 
 def _ingested_drop(workspace: Workspace, drop_index: DropIndex, path: Path) -> str | None:
     name = inbox.name_of(workspace, path)
-    file = drop_index.files.get(name)
-    if (
-        file is None
-        or name in drop_index.unread
-        or drop_index.drops[file.drop].status != "ingested"
-    ):
+    if name not in drop_index.files or name in drop_index.unread:
         return None
-    return file.drop
+    drop = drop_index.files[name].drop
+    return drop if drop_index.drops[drop].status == "ingested" else None
 
 
 def _is_same_file(path: Path, other: Path) -> bool:

@@ -102,9 +102,8 @@ def _attempt(
         before = read_entry(workspace, key)
         champion = _champion(workspace, before)
         verdict = _verdict(workspace, inputs, data, trained, before, champion)
-        needs_validation = workspace.settings.promotion.require_validation or _repeats_a_failure(
-            workspace, inputs, before
-        )
+        must_validate = workspace.settings.promotion.require_validation
+        needs_validation = must_validate or _repeats_a_failure(workspace, inputs, before)
         warnings = [Note("toolchain_jump", text) for text in cautions]
         warnings += [Note("unused_drop", text) for text in _unused_drops(inputs, data, champion)]
         with changing_entry(workspace, key) as entry:
@@ -168,14 +167,10 @@ def _gate(
                 return read_model(workspace, best), read_out_of_fold(workspace, best)
         return None
 
+    model = read_model(workspace, champion)
     return Gate(
         Challenger(data, inputs.drops, entry.released, inputs.retired, inputs.settings, read_drop),
-        Champion(
-            champion,
-            read_model(workspace, champion),
-            read_out_of_fold(workspace, champion),
-            read_best,
-        ),
+        Champion(champion, model, read_out_of_fold(workspace, champion), read_best),
         workspace.settings.promotion,
     )
 
@@ -238,14 +233,12 @@ def _decide(
         entry.quarantined |= verdict.suspects
         return entry.record("refused", number, "gate", verdict.reason)
     if entry.pinned:
-        return entry.record(
-            "held", number, "gate", f"{verdict.reason}, but version {entry.champion} is pinned"
-        )
+        reason = f"{verdict.reason}, but version {entry.champion} is pinned"
+        return entry.record("held", number, "gate", reason)
     if needs_validation:
         entry.awaiting_validation = number
-        return entry.record(
-            "held", number, "gate", f"{verdict.reason}; it needs a passed hardware validation"
-        )
+        reason = f"{verdict.reason}; it needs a passed hardware validation"
+        return entry.record("held", number, "gate", reason)
     return entry.promote(number, "gate", verdict.reason)
 
 
@@ -264,9 +257,8 @@ def _store(
     newest = data.problems.index[:0]
     with suppress(Damaged):
         if champion:
-            newest = data.problems.index.difference(
-                read_out_of_fold(workspace, champion).problems.index
-            )
+            known = read_out_of_fold(workspace, champion).problems.index
+            newest = data.problems.index.difference(known)
     version.number = last + 1
     held_out = OutOfFold(trained.held_out, data.problems, newest)
     write_version(workspace, version, trained.model, held_out, data.about.quality)

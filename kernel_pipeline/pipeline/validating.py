@@ -8,10 +8,10 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.drop_index import read_drop_index
+from kernel_pipeline.store.leases import is_served
 from kernel_pipeline.store.registry import Decision, read_entry
 from kernel_pipeline.store.validations import not_run, read_validations, standing_validation
 from kernel_pipeline.store.versions import chosen_version
-from kernel_pipeline.store.workers import is_served
 from kernel_pipeline.store.workspace import Workspace
 
 

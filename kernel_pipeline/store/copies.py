@@ -76,9 +76,8 @@ def checked_drop(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> D
     if original := _find_original(workspace, drop_id, drop_index):
         # The file may have been touched since, and a drop's time orders it among the others.
         first_seen = record.modified_at if record else result and result.time
-        drop = original.drop.model_copy(
-            update={"modified_at": first_seen or original.drop.modified_at}
-        )
+        drop = original.drop
+        drop.modified_at = first_seen or drop.modified_at
         _restore(folder, original.files, drop)
         if _holds(folder, drop):
             return drop

@@ -148,9 +148,8 @@ def _sound_drop_index(workspace: Workspace) -> DropIndex | None:
         return None
     drops = {file.drop for file in drop_index.files.values()}
     keys = {key for result in drop_index.drops.values() for key in result.valid_rows}
-    return (
-        drop_index if drops <= drop_index.drops.keys() and keys <= drop_index.keys.keys() else None
-    )
+    is_whole = drops <= drop_index.drops.keys() and keys <= drop_index.keys.keys()
+    return drop_index if is_whole else None
 
 
 def drop_folder(workspace: Workspace, drop: str) -> Path:

@@ -1,4 +1,7 @@
-"""Leases: files that are locked while a process works, so any host can tell work from death."""
+"""Leases: files that are locked while a process works, so any host can tell work from death.
+
+A cluster's worker holds one for each queue that it serves.
+"""
 
 import tempfile
 import uuid
@@ -8,6 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from kernel_pipeline.runtime.model_key import safe_name
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -55,3 +60,12 @@ def clear_leases(workspace: Workspace, name: str) -> None:
 
 def _lock_of(lease: Path) -> Path:
     return lease.with_name(f"{lease.name}.lock")
+
+
+def queue_for(workspace: Workspace, device: str | None) -> str:
+    """Names a device's queue, or with None the CPU steps'. Workspaces can share one Redis."""
+    return f"{digest(str(workspace.root))[:8]}-{f'device-{safe_name(device)}' if device else 'cpu'}"
+
+
+def is_served(workspace: Workspace, device: str | None) -> bool:
+    return count_leases(workspace, queue_for(workspace, device))[0] > 0

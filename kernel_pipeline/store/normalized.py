@@ -92,18 +92,11 @@ def _read_keeping_devices(
     folder = drop_folder(workspace, drop.id)
     catalog = Catalog.load(workspace.settings)
     companion = folder / COMPANION if (folder / COMPANION).exists() else None
-    read = partial(
-        normalize_file,
-        folder / CONTENT,
-        drop.source,
-        workspace.settings,
-        name=name,
-        companion=companion,
-    )
-    table = read(catalog=catalog)
+    read = partial(normalize_file, folder / CONTENT, drop.source, workspace.settings, name=name)
+    table = read(catalog=catalog, companion=companion)
     if devices and set(table.rows["device"].unique()) != devices:
         with suppress(PipelineError):
-            as_before = read(catalog=catalog.without_rarer_parts())
+            as_before = read(catalog=catalog.without_rarer_parts(), companion=companion)
             if set(as_before.rows["device"].unique()) == devices:
                 return as_before
     return table
@@ -165,9 +158,8 @@ def _hash(path: Path) -> str | None:
 def _make_again(workspace: Workspace, drop: str, damaged: Path) -> IngestResult:
     try:
         with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
-            result = normalize_drop(
-                workspace, checked_drop(workspace, drop, drop_index), drop_index
-            )
+            record = checked_drop(workspace, drop, drop_index)
+            result = normalize_drop(workspace, record, drop_index)
             if result.status == "refused":
                 raise PipelineError(
                     f"today's settings refuse {result.name} ({result.reason}). Restore it from a"

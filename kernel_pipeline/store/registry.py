@@ -67,10 +67,8 @@ class RegistryEntry(BaseModel):
     @property
     def last_move(self) -> Decision | None:
         """Finds the decision that put the champion in service."""
-        moves = (
-            each for each in reversed(self.decisions) if each.action in ("promoted", "rolled back")
-        )
-        return next(moves, None)
+        moves = [each for each in self.decisions if each.action in ("promoted", "rolled back")]
+        return moves[-1] if moves else None
 
     def check_is_whole(self, workspace: Workspace) -> None:
         if self.is_lost:
@@ -95,12 +93,8 @@ class RegistryEntry(BaseModel):
 
     def roll_back(self, version: int, by: Decider, reason: str) -> Decision:
         """Puts `version` back in service. What served after it is no fallback any more."""
-        earlier = (
-            self.served[: self.served.index(version)]
-            if version in self.served
-            else self.served[:-1]
-        )
-        self.served = [*earlier, version]
+        position = self.served.index(version) if version in self.served else -1
+        self.served = [*self.served[:position], version]
         self.awaiting_validation = None
         self.is_lost = False
         return self.record("rolled back", version, by, reason)
@@ -174,9 +168,8 @@ def matching_keys(workspace: Workspace, part: str | None) -> list[str]:
         raise PipelineError(
             f"{workspace.root} has no model yet: add timings with `kernel-pipeline run FILE`"
         )
-    live = [
-        key for key, entry in registry.items() if entry.served or entry.awaiting_validation
-    ] or list(registry)
+    live = [key for key, entry in registry.items() if entry.served or entry.awaiting_validation]
+    live = live or list(registry)
     if part is None:
         return live
     if part in registry:

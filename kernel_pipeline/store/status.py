@@ -117,8 +117,8 @@ def _model(workspace: Workspace, entry: RegistryEntry, is_fed: bool) -> ModelSta
         status.damage = str(error)
     if status.damage:
         status.notes.insert(0, status.damage)
-    if candidate := number or entry.awaiting_validation:
-        _add_validation(status, workspace, candidate)
+    if shown := number or entry.awaiting_validation:
+        _add_validation(status, workspace, shown)
     if is_current(workspace, entry) and (published := read_published(workspace, entry.key)):
         status.header = published.header if "selector.hpp" in published.files else None
         if published.problem:
@@ -143,9 +143,7 @@ def _add_version(status: ModelStatus, version: Version) -> None:
 
 def _add_validation(status: ModelStatus, workspace: Workspace, number: int) -> None:
     if found := standing_validation(workspace, status.key, number):
-        status.validation = ValidationStatus(
-            **found.model_dump(include=set(ValidationStatus.model_fields))
-        )
+        status.validation = ValidationStatus.model_validate(found, from_attributes=True)
         status.notes += found.remarks()
     status.notes += [
         f"{path} is damaged, so no earlier pass counts: `validate` again, and delete it"

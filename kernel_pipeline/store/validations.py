@@ -36,17 +36,12 @@ def read_validations(
 
 def standing_validation(workspace: Workspace, key: str, version: int) -> Validation | None:
     """Gives the verdict that counts. A later one replaces it only with as much evidence."""
-    standing = None
+    standing: Validation | None = None
     for validation in read_validations(workspace, key, version)[0]:
         # To delete a failure's drop is to say that the device was at fault.
-        disowned = (
-            standing and standing.feedback and not (workspace.root / standing.feedback).exists()
-        )
-        if (
-            standing is None
-            or _replaces(validation, standing)
-            or (disowned and validation.is_conclusive)
-        ):
+        drop = standing and standing.feedback
+        disowned = drop and validation.is_conclusive and not (workspace.root / drop).exists()
+        if standing is None or disowned or _replaces(validation, standing):
             standing = validation
     return standing
 

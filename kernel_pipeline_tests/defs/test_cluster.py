@@ -87,7 +87,7 @@ def cluster(workspace, scratch, start):
 def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
     cluster, start, tmp_path, mi300x, monkeypatch
 ):
-    from kernel_pipeline.store.workers import is_served
+    from kernel_pipeline.store.leases import is_served
 
     measurer = start(*CLI, "worker", "--devices-only")
     monkeypatch.setenv("STAND_IN_CARDS", "0")

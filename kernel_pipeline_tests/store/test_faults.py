@@ -109,8 +109,9 @@ def test_pruning_spares_what_serves_its_fallback_and_what_was_kept(workspace):
     for seed in range(6):
         drop(workspace, f"{seed}.csv", timings(3, seed=seed))
         catch_up(workspace)
-    for number in (1, 3, 4):
-        call("promote", number, *["--pin"] * (number == 1))
+    call("promote", 1, "--pin")
+    call("promote", 3)
+    call("promote", 4)
     with changing_entry(workspace, KEY) as entry:
         assert entry.champion == 4
         assert entry.fallback == 3

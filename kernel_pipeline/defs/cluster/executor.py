@@ -29,15 +29,14 @@ class RoutingExecutor(CeleryExecutor):
     def _submit(
         self, app: Any, context: Any, step: Any, _: str, priority: int, known: Any
     ) -> Watched:
-        key = read_drop_index(self._workspace).keys.get(
-            context.dagster_run.tags.get("dagster/partition", "")
-        )
+        partition = context.dagster_run.tags.get("dagster/partition", "")
+        key = read_drop_index(self._workspace).keys.get(partition)
         device = key.device if key and step.key.endswith("hardware_validation") else None
-        return Watched(
-            self._workspace,
-            lambda queue: _submit_task(app, context, step, queue, priority, known),
-            device,
-        )
+
+        def send(queue: str) -> Any:
+            return _submit_task(app, context, step, queue, priority, known)
+
+        return Watched(self._workspace, send, device)
 
 
 def cluster_executor(workspace: Workspace) -> dg.ExecutorDefinition:

@@ -9,8 +9,7 @@ from celery.result import AsyncResult
 
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.leases import clear_leases, count_leases
-from kernel_pipeline.store.workers import is_served, queue_for
+from kernel_pipeline.store.leases import clear_leases, count_leases, is_served, queue_for
 from kernel_pipeline.store.workspace import Workspace
 
 _NEVER = 10 * 365 * 24 * 3600
@@ -46,6 +45,7 @@ class Watched:
         self._workspace = workspace
         self._submit = submit
         self._wanted = device
+        self._wait_seconds = workspace.settings.cluster.worker_wait_seconds
         self._attempts = 0
         self._error = ""
         self._send()
@@ -62,10 +62,7 @@ class Watched:
         elif self._device:
             self._cancel()
             self._send()
-        elif (
-            time.monotonic() - self._served_at
-            > self._workspace.settings.cluster.worker_wait_seconds
-        ):
+        elif time.monotonic() - self._served_at > self._wait_seconds:
             self._cancel()
             self._error = "no worker takes CPU steps: start `kernel-pipeline worker` on some host"
         return False
@@ -85,7 +82,7 @@ class Watched:
         self._result.revoke()
 
     def _send(self) -> None:
-        self._attempts = self._attempts + 1
+        self._attempts += 1
         self._served_at = time.monotonic()
         if self._attempts > self._workspace.settings.schedule.attempts:
             self._error = f"its worker was lost {self._attempts - 1} times"

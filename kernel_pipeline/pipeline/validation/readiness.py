@@ -9,8 +9,8 @@ from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store.drop_index import read_drop_index
+from kernel_pipeline.store.leases import is_served
 from kernel_pipeline.store.validations import not_run, read_validations
-from kernel_pipeline.store.workers import is_served
 from kernel_pipeline.store.workspace import Workspace
 
 _LONGEST_WAIT = timedelta(days=1)
