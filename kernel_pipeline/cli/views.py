@@ -12,7 +12,7 @@ from kernel_pipeline.store.status import Status, ValidationStatus
 
 if TYPE_CHECKING:
     from kernel_pipeline.pipeline.run import RunResult
-    from kernel_pipeline.pipeline.validating import Validated
+    from kernel_pipeline.pipeline.validation.dispatch import Validated
 
 _LISTED_DROPS = 20
 

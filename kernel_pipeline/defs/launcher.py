@@ -19,7 +19,7 @@ from kernel_pipeline.pipeline.ingestion import batch_files
 from kernel_pipeline.pipeline.notices import send_queued
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.stages import INGEST, VALIDATE, Stage
-from kernel_pipeline.pipeline.validating import Validated, has_worker, validate_on_request
+from kernel_pipeline.pipeline.validation.dispatch import Validated, has_worker, validate_on_request
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
 from kernel_pipeline.store.workspace import Workspace
 

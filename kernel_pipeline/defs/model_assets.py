@@ -11,7 +11,7 @@ from kernel_pipeline.defs.metadata import bullets, check, table
 from kernel_pipeline.defs.project import Project, Step, asset
 from kernel_pipeline.pipeline import inputs as model_inputs
 from kernel_pipeline.pipeline.stages import TRAIN, VALIDATE
-from kernel_pipeline.pipeline.validating import Validated, validate_model
+from kernel_pipeline.pipeline.validation.dispatch import Validated, validate_model
 from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.versions import read_version

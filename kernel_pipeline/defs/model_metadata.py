@@ -5,7 +5,7 @@ from typing import Any
 from kernel_pipeline.common.text import percent
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.defs.metadata import bullets, images, table
-from kernel_pipeline.pipeline.validating import Validated
+from kernel_pipeline.pipeline.validation.dispatch import Validated
 from kernel_pipeline.report.tables import method_rows, slice_rows, span, validation_rows
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.workspace import Workspace

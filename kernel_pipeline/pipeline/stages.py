@@ -11,7 +11,7 @@ from typing import Any
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.pipeline.validating import validate_model
+from kernel_pipeline.pipeline.validation.dispatch import validate_model
 from kernel_pipeline.pipeline.validation.readiness import can_run_now
 from kernel_pipeline.store.drop_index import drop_index_path
 from kernel_pipeline.store.exports import is_current, wanted_stamp
