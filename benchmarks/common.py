@@ -59,7 +59,7 @@ def options(description: str, parts: list[str]) -> argparse.Namespace:
 
 
 def training_sets(shared: Path, name: str) -> list[TrainingSet]:
-    """One for each model key in the file."""
+    """Makes a training set for each model key in the file."""
     path, source = (FILES | SECOND_PASSES)[name]
     table = normalize_file(shared / "data" / path, source, Settings())
     catalog = Catalog.load(Settings())
@@ -76,7 +76,7 @@ class Cost:
 
 
 def cost_of(*command: object) -> Cost:
-    """Of the whole process. A small launcher starts it: a child inherits its parent's peak."""
+    """Measures a whole process. A small launcher starts it, as a child inherits its parent's peak."""
     launcher = (
         "import resource, subprocess, sys;"
         "code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL);"

@@ -71,7 +71,7 @@ class Table:
         return self.rest[self.rest["problem"].isin(problems)]
 
     def any_shapes(self, random: Random) -> pd.DataFrame:
-        """The same problems, new ones, or both."""
+        """Gives the same problems, new ones, or both."""
         return pd.concat(
             [[self.again], [new := self.new_shapes(random)], [self.again, new]][random.integers(3)]
         )
@@ -92,13 +92,13 @@ def _some_kernels(rows: pd.DataFrame, share: float, random: Random) -> pd.Series
 
 
 def _some_shapes(table: Table, rows: pd.DataFrame, random: Random) -> pd.Series:
-    """A fifth to three fifths of the problems: those that are largest in one field."""
+    """Chooses a fifth to three fifths of the problems: the largest in one field."""
     field = random.choice([name for name in table.fields if rows[name].nunique() > 5])
     return rows[field] >= rows[field].quantile(random.uniform(0.4, 0.8))
 
 
 def noise(table: Table, random: Random) -> pd.DataFrame:
-    """Up to 3% more noise, and one timing in 200 disturbed to two to five times its length."""
+    """Adds up to 3% more noise, and disturbs one timing in 200 to two to five times its length."""
     rows = _noisy(table.again, random.uniform(0, 0.03), random)
     spikes = np.where(random.random(len(rows)) < 0.005, random.uniform(2, 5, len(rows)), 1)
     return rows.assign(latency_ms=rows["latency_ms"] * spikes)
@@ -109,7 +109,7 @@ def new_shapes(table: Table, random: Random) -> pd.DataFrame:
 
 
 def faster_new_kernels(table: Table, random: Random) -> pd.DataFrame:
-    """Real winners that the first night lacked, made up to a third faster still."""
+    """Adds real winners that the first night lacked, made up to a third faster still."""
     later = table.later_kernels
     later = later.assign(latency_ms=later["latency_ms"] / random.uniform(1, 1.33))
     return pd.concat([table.again, later]) if random.random() < 0.5 else later
@@ -124,7 +124,7 @@ def unsupported_rows(table: Table, random: Random) -> pd.DataFrame:
 
 
 def new_toolchain(table: Table, random: Random) -> pd.DataFrame:
-    """Each kernel moves by about 10%, and all by up to 20%."""
+    """Moves each kernel by about 10%, and all by up to 20%."""
     rows = (
         pd.concat([table.again, table.new_shapes(random)]) if random.random() < 0.5 else table.again
     )
@@ -144,14 +144,14 @@ def false_on_some_shapes(table: Table, random: Random) -> pd.DataFrame:
 
 
 def _falsely_fast(rows: pd.DataFrame, where: pd.Series, random: Random) -> pd.DataFrame:
-    """1 to 30% of the kernels, 1.5 to 5 times as fast. Both favour the small end, the harder one."""
+    """Makes 1 to 30% of the kernels 1.5 to 5 times as fast. Both favour the small end, the harder one."""
     share, factor = np.exp(random.uniform(np.log([0.01, 1.5]), np.log([0.3, 5])))
     false = _some_kernels(rows, share, random).to_numpy() & where.to_numpy()
     return rows.assign(latency_ms=rows["latency_ms"] / np.where(false, factor, 1))
 
 
 def shuffled(table: Table, random: Random) -> pd.DataFrame:
-    """Among the kernels of each problem: of all problems, or of some."""
+    """Shuffles the times among the kernels of each problem: of all problems, or of some."""
     rows = table.any_shapes(random).reset_index(drop=True)
     where = np.isfinite(rows["latency_ms"])
     if random.random() < 0.5:
@@ -182,9 +182,9 @@ def judge(shared: Path, name: str, folder: Path, nights: Counter, passed: Counte
     table = Table.load(shared, name)
     first = Workspace.open(folder / "first")
     run_night(first, name, table.first, 1, "rocm 7.0")
-    for place, night in enumerate([*BAD, *GOOD]):
+    for position, night in enumerate([*BAD, *GOOD]):
         for seed in range(GOOD_SEEDS if night in GOOD else BAD_SEEDS):
-            rows = night(table, np.random.default_rng([SEED, TABLES.index(name), place, seed]))
+            rows = night(table, np.random.default_rng([SEED, TABLES.index(name), position, seed]))
             workspace = Workspace.open(shutil.copytree(first.root, folder / "second"))
             toolchain = "rocm 7.1" if night is new_toolchain else "rocm 7.0"
             decision = run_night(workspace, name, rows, 2, toolchain)[0]

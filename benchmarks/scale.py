@@ -27,7 +27,7 @@ from kernel_pipeline.workloads.synthetic import synthetic_problems
 def table(
     problems: list[dict[str, int]], tiles: list[tuple[int, ...]], layout: str = "rcr"
 ) -> pd.DataFrame:
-    """Times by a simple law of tiles and rounds."""
+    """Makes up times by a simple law of tiles and rounds."""
     kernels = pd.DataFrame(tiles, columns=["tm", "tn", "tk"])
     kernels["kernel"] = pd.Categorical(
         f"triton_gemm_fp16_{layout}_{m}x{n}x{k}_w4_s2" for m, n, k in tiles
@@ -73,7 +73,7 @@ def drops(shared: Path, workspace: Workspace) -> None:
 
 
 def tick(shared: Path, workspace: Workspace) -> None:
-    """Files are linked copies of ten drops, since an unchanged file is never opened."""
+    """Times the inbox sensor on links to ten drops, since an unchanged file is never opened."""
     tiles = list(product((32, 64), (32, 64), (32, 64)))
     for night, problem in enumerate(synthetic_problems("gemm_universal", on_host=False, count=10)):
         first = workspace.inbox / "mi300x" / f"night{night}" / "0.csv"

@@ -34,7 +34,7 @@ def ck_gemm(tile="128x128x64", pipeline="compv3", padded=False):
 
 
 def configure(workspace, **files):
-    """Small models, so that the tests are quick."""
+    """Writes settings files. With none given, it makes the models small, for speed."""
     files = files or {
         "training": {
             "trees": 40,
@@ -54,7 +54,7 @@ def configure(workspace, **files):
 
 
 def timings(problems=60, seed=0, *, night=0, kernels=KERNELS):
-    """A GEMM table that follows a simple law. `seed` sets the problems, and `night` the noise."""
+    """Makes a GEMM table by a simple law. `seed` sets the problems, and `night` the noise."""
     sizes = np.exp(np.random.default_rng(seed).uniform(np.log(2), np.log(100), (problems, 3)))
     rows = [
         (name, *size, *tile)
@@ -70,7 +70,7 @@ def timings(problems=60, seed=0, *, night=0, kernels=KERNELS):
 
 
 def drop(workspace, name, table, **sidecar):
-    """Each drop is later than the one before."""
+    """Writes a table into the inbox, with a later time than the one before."""
     path = workspace.inbox / "mi300x" / name
     path.parent.mkdir(exist_ok=True)
     table.to_csv(path, index=False)
@@ -126,7 +126,7 @@ class Called:
 
 
 def call(*arguments):
-    """The command line, in this process."""
+    """Runs the command line in this process."""
     out = io.StringIO()
     err = io.StringIO()
     argv = mock.patch.object(sys, "argv", ["kernel-pipeline", *map(str, arguments)])
@@ -152,12 +152,12 @@ def free_port():
 
 
 def best_of(table, count):
-    """Each problem's fastest few rows."""
+    """Keeps each problem's fastest few rows."""
     return table[table.groupby(list("mnk"))["latency_ms"].rank(method="first") <= count]
 
 
 def true_efficiency(truth, selector=None):
-    """The served picks' mean efficiency on a full table."""
+    """Gives the served picks' mean efficiency on a full table."""
     problems = truth.drop_duplicates(list("mnk"))[list("mnk")].reset_index(drop=True)
     picks = problems.join((selector or Selector.load()).rank_many(problems)["kernel"])
     best = truth.groupby(list("mnk"))["latency_ms"].transform("min")
@@ -165,7 +165,7 @@ def true_efficiency(truth, selector=None):
 
 
 def two_stages(values=("up", "down")):
-    """Half of the kernels serve each stage, and those of the first are far faster."""
+    """Makes a table where half of the kernels serve each stage, and the first are far faster."""
     table = timings(80)
     second = table.index // 18 % 2 == 1
     own = (table.index % 2 == 1) == second

@@ -27,7 +27,7 @@ from kernel_pipeline.cli import (
     worker,
 )
 from kernel_pipeline.cli.options import WorkspaceOption
-from kernel_pipeline.common.text import for_terminal
+from kernel_pipeline.cli.terminal import tell
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, cause_of
 
 app = typer.Typer(
@@ -91,5 +91,5 @@ def main() -> None:
     try:
         app(prog_name="kernel-pipeline")
     except (PipelineError, OSError) as error:
-        print(for_terminal(f"error: {cause_of(error)}"), file=sys.stderr)
+        tell(f"error: {cause_of(error)}")
         sys.exit(2 if isinstance(error, WrongCall) else 1)

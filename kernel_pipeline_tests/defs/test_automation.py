@@ -1,3 +1,5 @@
+from functools import partial
+
 import dagster as dg
 import pytest
 
@@ -6,7 +8,9 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.definitions import build_definitions
 from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline.ingestion import debounce
-from kernel_pipeline.pipeline.stages import INGEST, TRAIN, run_stage
+from kernel_pipeline.pipeline.inputs import TRAINING_VERSION
+from kernel_pipeline.pipeline.stages import INGEST, TRAIN, VALIDATE, run_stage
+from kernel_pipeline.pipeline.validation.dispatch import validate_on_request
 from kernel_pipeline_tests.support import (
     KEY,
     call,
@@ -129,6 +133,7 @@ def test_a_refusal_is_a_failed_check_and_the_training_set_leaves_it_out(workspac
     assert "bad.csv" in promotion.description
     assert [row.data["file"] for row in drops.records] == ["mi300x/a.csv", "mi300x/good.csv"]
     assert model.metadata["version"].value == 2
+    assert model.tags["dagster/code_version"] == str(TRAINING_VERSION)
 
 
 def test_a_local_validation_shows_in_dagster_and_needs_no_history(workspace):
@@ -150,3 +155,17 @@ def test_a_local_validation_shows_in_dagster_and_needs_no_history(workspace):
     assert "not_run: mi100 is not attached" in done.out
     assert "warning: the verdict is stored" in done.err
     assert len(list((workspace.root / "validations").rglob("*.json"))) == 2
+
+
+def test_a_job_takes_the_options_of_validate(workspace):
+    drop(workspace, "a.csv", timings(3), device="mi100")
+    catch_up(workspace)
+    key = KEY.replace("mi300x", "mi100")
+    announced = []
+    with open_launcher(workspace, Observer()) as launcher:
+        run_job = partial(launcher.execute, VALIDATE, key)
+        found = validate_on_request(
+            workspace, key, Observer(), announced.append, run_job, sample="fresh", problems=2
+        )
+    assert found.sample == "fresh"
+    assert [each.validation for each in announced] == [found]
