@@ -4,12 +4,12 @@ import re
 from array import array
 from contextlib import suppress
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.data.source import Source
@@ -19,13 +19,21 @@ from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.validity import mark_reported_failures
 from kernel_pipeline.runtime.errors import PipelineError
 
-_NUMBERS = dict.fromkeys(("m", "n", "k", "avg_time_ms", "tflops"), pa.float64())
-_RUN = pa.struct(_NUMBERS | {"is_valid": pa.bool_(), "error": pa.string()})
+
+class _Run(msgspec.Struct, gc=False):
+    # Any, so that a bad value costs its row and not the file.
+    m: Any = None
+    n: Any = None
+    k: Any = None
+    avg_time_ms: Any = None
+    tflops: Any = None
+    is_valid: Any = None
+    error: Any = None
 
 
 class _Kernel(msgspec.Struct):
     kernel_config: dict[str, Any]
-    benchmarks: list[Any] | None = None
+    benchmarks: list[_Run] | None = None
 
 
 class _Sweep(msgspec.Struct):
@@ -48,9 +56,9 @@ def read(request: Request) -> list[RawTable]:
     for index, kernel in enumerate(sweep.results):
         if not isinstance(kernel.kernel_config.get("name"), str):
             raise PipelineError(f"results[{index}].kernel_config has no name")
-    if set(map(type, runs)) != {dict}:
-        raise PipelineError("unexpected JSON content: an item of `benchmarks` is no object")
-    rows = _frame_of(runs).rename(columns={"avg_time_ms": "latency_ms"})
+
+    rows = pd.DataFrame({key: _field(runs, key) for key in _Run.__struct_fields__}, copy=False)
+    rows = rows.rename(columns={"avg_time_ms": "latency_ms"})
     counts = [len(kernel.benchmarks or ()) for kernel in sweep.results]
     owner = np.repeat(np.arange(len(counts)), counts)
     configs = [kernel.kernel_config for kernel in sweep.results]
@@ -81,17 +89,16 @@ def read(request: Request) -> list[RawTable]:
     return [table]
 
 
-def _frame_of(runs: list[dict[str, Any]]) -> pd.DataFrame:
-    """Reads sound runs in one pass, and others by column, so that a bad value costs its row."""
-    with suppress(pa.ArrowException, TypeError, OverflowError):
-        typed = pa.Table.from_struct_array(pa.array(runs, _RUN))
-        return typed.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
-    return pd.DataFrame({key: _column([run.get(key) for run in runs], key) for key in _RUN.names})
-
-
-def _column(values: list[Any], key: str) -> pd.Series:
-    with suppress(TypeError, OverflowError):
-        if key in _NUMBERS:
+def _field(runs: list[_Run], key: str) -> pd.Series:
+    """Gives one key of all runs as a column, quickly unless text or a gap is among its numbers."""
+    values = list(map(attrgetter(key), runs))
+    with suppress(TypeError, ValueError, OverflowError):
+        if key == "is_valid" and values.count(True) + values.count(False) == len(values):
+            return pd.Series(np.frombuffer(bytes(values), bool))
+        if key == "error":
+            codes, texts = pd.factorize(np.fromiter(values, object, len(values)))
+            return pd.Series(pd.Categorical(texts.astype(str)).take(codes, allow_fill=True))
+        if key != "is_valid":
             return pd.Series(np.frombuffer(array("d", values)))
     return column_of(values)
 
