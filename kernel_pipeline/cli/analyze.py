@@ -2,12 +2,15 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
+
+if TYPE_CHECKING:
+    from kernel_pipeline.data.source import Source
 
 _ROWS_SHOWN = 20
 _THRESHOLD_HELP = "Keep each problem's best (m), those within n% of it (mn), or its top n% (qn)."
@@ -27,6 +30,7 @@ class Threshold(StrEnum):
     QN = "qn"
 
 
+@o.with_source_flags
 def analyze(
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE...", help="Benchmark files in any known format.")
@@ -45,36 +49,18 @@ def analyze(
     cus: Annotated[
         int | None, typer.Option("--c", min=1, help="The CU count, whatever the file says.")
     ] = None,
-    device: o.DeviceOption = None,
-    arch: o.ArchOption = None,
-    op_type: o.OpTypeOption = None,
-    variant: o.VariantOption = None,
-    dtype: o.DtypeOption = None,
-    layout: o.LayoutOption = None,
-    family: o.FamilyOption = None,
-    toolchain: o.ToolchainOption = None,
-    kernel_pattern: o.PatternOption = None,
     workspace: o.WorkspaceOption = None,
+    *,
+    source: "Source",
 ) -> None:
     """Arithmetic intensity, occupancy and work imbalance of each problem's best kernels."""
     from kernel_pipeline.pipeline.analyze import analyze_files, write_analyses
     from kernel_pipeline.report.tables import best_rows, correlation_rows
     from kernel_pipeline.store.workspace import Workspace
 
-    flags = o.source_of(
-        device=device,
-        arch=arch,
-        op_type=op_type,
-        variant=variant,
-        dtype=dtype,
-        layout=layout,
-        family=family,
-        toolchain=toolchain,
-        kernel_pattern=kernel_pattern,
-    )
     paths = [o.existing_file(path) for path in files]
     settings = Workspace.at(workspace).settings
-    analyses = analyze_files(paths, flags, settings, threshold, n, cus, warn)
+    analyses = analyze_files(paths, source, settings, threshold, n, cus, warn)
     for (file, key), found in analyses.items():
         show(f"{file}: {key}, {found.device.num_cus} CUs × {found.device.simds_per_cu} SIMDs")
         best = f"{len(found.rows):,} of {found.valid_rows:,} valid rows"

@@ -1,7 +1,10 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -59,7 +62,36 @@ PatternOption = Annotated[
 ]
 
 
-def source_of(**flags: str | None) -> "Source":
+_SOURCE_FLAGS = {
+    "device": DeviceOption,
+    "arch": ArchOption,
+    "op_type": OpTypeOption,
+    "variant": VariantOption,
+    "dtype": DtypeOption,
+    "layout": LayoutOption,
+    "family": FamilyOption,
+    "toolchain": ToolchainOption,
+    "kernel_pattern": PatternOption,
+}
+
+
+def with_source_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the flags that describe a file, as its argument `source`."""
+
+    @wraps(command)
+    def with_flags(**given: Any) -> None:
+        source = _source_of({name: given.pop(name) for name in _SOURCE_FLAGS})
+        command(source=source, **given)
+
+    own = dict(signature(command).parameters)
+    kind = own.pop("source").kind
+    flags = [Parameter(name, kind, default=None, annotation=a) for name, a in _SOURCE_FLAGS.items()]
+    with_flags.__signature__ = Signature([*own.values(), *flags])  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {each.name: each.annotation for each in (*own.values(), *flags)}
+    return with_flags
+
+
+def _source_of(flags: dict[str, str | None]) -> "Source":
     from kernel_pipeline.common.config import checked
     from kernel_pipeline.data.source import Source
 

@@ -11,9 +11,11 @@ from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.runtime.errors import WrongCall, some_of
 
 if TYPE_CHECKING:
+    from kernel_pipeline.data.source import Source
     from kernel_pipeline.store.workspace import Workspace
 
 
+@o.with_source_flags
 def run(
     files: Annotated[
         list[Path] | None,
@@ -22,15 +24,6 @@ def run(
             metavar="[FILE]...", readable=False, help="Benchmark files to add as drops."
         ),
     ] = None,
-    device: o.DeviceOption = None,
-    arch: o.ArchOption = None,
-    op_type: o.OpTypeOption = None,
-    variant: o.VariantOption = None,
-    dtype: o.DtypeOption = None,
-    layout: o.LayoutOption = None,
-    family: o.FamilyOption = None,
-    toolchain: o.ToolchainOption = None,
-    kernel_pattern: o.PatternOption = None,
     replace: Annotated[
         bool,
         typer.Option(
@@ -41,23 +34,14 @@ def run(
         bool, typer.Option("--no-validate", help="Leave the hardware alone.")
     ] = False,
     workspace: o.WorkspaceOption = None,
+    *,
+    source: "Source",
 ) -> None:
     """Add files as drops, then bring every stale asset up to date."""
     from kernel_pipeline.pipeline.replacing import namesakes
     from kernel_pipeline.pipeline.run import add_files
     from kernel_pipeline.store.workspace import Workspace
 
-    source = o.source_of(
-        device=device,
-        arch=arch,
-        op_type=op_type,
-        variant=variant,
-        dtype=dtype,
-        layout=layout,
-        family=family,
-        toolchain=toolchain,
-        kernel_pattern=kernel_pattern,
-    )
     if source.given() and not files:
         raise WrongCall(
             "source flags apply to the files that are named; for a file in the inbox, name it or"
