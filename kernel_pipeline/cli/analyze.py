@@ -8,6 +8,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
+from kernel_pipeline.common.files import existing_file
 
 if TYPE_CHECKING:
     from kernel_pipeline.data.source import Source
@@ -58,7 +59,7 @@ def analyze(
     from kernel_pipeline.report.tables import best_rows, correlation_rows
     from kernel_pipeline.store.workspace import Workspace
 
-    paths = [o.existing_file(path) for path in files]
+    paths = [existing_file(path) for path in files]
     settings = Workspace.at(workspace).settings
     analyses = analyze_files(paths, source, settings, threshold, n, cus, warn)
     for (file, key), found in analyses.items():

@@ -7,6 +7,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import show, warn
+from kernel_pipeline.common.files import existing_file
 from kernel_pipeline.runtime.errors import WrongCall
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def convert(
     if context.args and not merge_with:
         raise WrongCall(f"unexpected argument {context.args[0]!r}")
     given = [input_file, *(merge_with or []), *map(Path, context.args)]
-    paths = [o.existing_file(path) for path in given]
+    paths = [existing_file(path) for path in given]
     written = convert_files(paths, output, source, Workspace.at(workspace).settings, warn)
     show("\n".join([*summarize(written.pop(output)).lines(), f"wrote {output}"]))
     for target, merged in written.items():

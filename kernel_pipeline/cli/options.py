@@ -108,9 +108,3 @@ def version_number(text: str | None) -> int | None:
     if not (digits.isascii() and digits.isdigit() and len(digits) < 10):
         raise WrongCall(f"a version is a number such as 3, not {text!r}")
     return int(digits)
-
-
-def existing_file(path: Path) -> Path:
-    if not path.is_file():
-        raise PipelineError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
-    return path

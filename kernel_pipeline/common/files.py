@@ -63,3 +63,10 @@ def _sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def existing_file(path: Path) -> Path:
+    """Gives the path back if it is a file, and refuses it otherwise."""
+    if not path.is_file():
+        raise PipelineError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+    return path

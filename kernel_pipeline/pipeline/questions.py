@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kernel_pipeline.common.files import existing_file
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
 from kernel_pipeline.runtime.candidates import Candidates
@@ -40,8 +41,7 @@ def read_problem_flags(reader: ProblemReader, texts: list[str], warn: Warn) -> A
 
 def read_problem_file(reader: ProblemReader, path: Path, warn: Warn) -> Asked:
     """Reads a file of problems. A fault in a row costs only that row."""
-    if not path.is_file():
-        raise PipelineError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+    existing_file(path)
     given = read_problems(path, reader.words)
     try:
         question = reader.read(given.columns, len(given.places))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernel_pipeline.common.files import existing_file
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.validations import Validation
@@ -64,8 +65,7 @@ def add_files(
     companions = {companion_of(path) for path in filter(os.path.isfile, files)}
     for path in files:
         try:
-            if not path.is_file():
-                raise PipelineError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+            existing_file(path)
             if not is_sidecar(path.name) and path not in companions:
                 added.append(inbox.add(workspace, path, source, overwrite=not replace))
         except (PipelineError, OSError) as error:

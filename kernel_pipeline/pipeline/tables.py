@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.files import errors_name, existing_file
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.anomalies import note_anomalies
@@ -22,12 +23,9 @@ from kernel_pipeline.runtime.model_file import ModelFile
 
 def read_file(path: Path, source: Source, settings: Settings, warn: Warn) -> Normalized:
     """Normalizes a file as the inbox would, with the sidecars that lie beside it."""
-    if not path.is_file():
-        raise PipelineError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
-    try:
+    existing_file(path)
+    with errors_name(path):
         table = normalize_file(path, source_beside(path, source, Catalog.load(settings)), settings)
-    except PipelineError as error:
-        raise PipelineError(f"{path}: {error}") from None
     for warning in table.warnings:
         warn(f"{path}: {warning}")
     return table
