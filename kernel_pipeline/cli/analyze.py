@@ -54,7 +54,7 @@ def analyze(
     *,
     source: "Source",
 ) -> None:
-    """Arithmetic intensity, occupancy and work imbalance of each problem's best kernels."""
+    """Show the arithmetic intensity, occupancy and imbalance of each problem's best kernels."""
     from kernel_pipeline.pipeline.analyze import analyze_files, write_analyses
     from kernel_pipeline.report.tables import best_rows, correlation_rows
     from kernel_pipeline.store.workspace import Workspace

@@ -31,7 +31,7 @@ def convert(
     *,
     source: "Source",
 ) -> None:
-    """One benchmark file to normalized parquet. It needs no workspace."""
+    """Convert one benchmark file to normalized parquet. It needs no workspace."""
     from kernel_pipeline.ingest.summary import summarize
     from kernel_pipeline.pipeline.convert import convert_files
     from kernel_pipeline.store.workspace import Workspace

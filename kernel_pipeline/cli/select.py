@@ -40,7 +40,7 @@ def select(
     version: o.VersionOption = None,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """The kernels to run, as CSV."""
+    """Print the kernels to run, as CSV."""
     if bool(problem) == bool(problems):
         raise WrongCall("give either --problem or --problems")
     if shortlist and top:
