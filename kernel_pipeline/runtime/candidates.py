@@ -66,7 +66,7 @@ class CandidateReader:
                 passed_over.setdefault(objection, []).append(name)
             else:
                 chosen[name] = len(own) + len(fresh)
-                pads = {n: v for n, v in parsed.parameters.items() if n.startswith("pad_")}
+                pads = {n: v for n, v in parsed.parameters.items() if f"built_{n}" in own.columns}
                 fresh[name] = {f"built_{n}": v for n, v in pads.items()} | parsed.parameters
         block = self._model.features.kernels(own.extended(fresh)) if fresh else self._own
         positions = np.array(list(chosen.values()), np.int64)

@@ -20,6 +20,7 @@ from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.rules import Rule
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests.ingest.samples import FORMATS
 from kernel_pipeline_tests.support import TILES, call, catch_up, ck_gemm, configure, drop, timings
 
 PROBLEM = {"m": 512, "n": 1024, "k": 256}
@@ -186,3 +187,16 @@ def test_parameters_keep_the_users_names_and_types(workspace):
 def test_a_version_keeps_trees_that_load_in_xgboost(saved):
     (path,) = saved[1].parent.glob("models/*/v1/model/trees.json")
     assert xgboost.Booster(model_file=path).num_features() == len(saved[0].features.names.all())
+
+
+def test_an_unmeasured_candidate_costs_a_measured_one_no_parameter(tmp_path):
+    (tmp_path / "a").write_text(FORMATS["FMHA"][0])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        selector = train(tmp_path / "a", device="mi300x")
+    measured = selector.kernels[0]
+    alone = selector.choose([measured]).parameters(measured)
+    both = selector.choose([measured, measured.replace("_bpc=", "_x=1_bpc=")])
+    assert len(both.names) == 2
+    assert "pad_s" in alone
+    assert both.parameters(measured) == alone
