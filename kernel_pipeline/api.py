@@ -5,7 +5,6 @@ loads a model file and picks pays for numpy alone.
 """
 
 import os
-import warnings
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -98,7 +97,9 @@ def read(path: str | os.PathLike[str], **source: Any) -> "pd.DataFrame":
     """
     from kernel_pipeline.pipeline.tables import read_file
 
-    return read_file(Path(path).expanduser(), _source(source), _settings(), _warn).to_frame()
+    return read_file(
+        Path(path).expanduser(), _source(source), _settings(), runtime.warn_caller
+    ).to_frame()
 
 
 def train(
@@ -113,10 +114,14 @@ def train(
 
     settings = _settings()
     if isinstance(table, str | os.PathLike):
-        rows = tables.read_file(Path(table).expanduser(), _source(source), settings, _warn)
+        rows = tables.read_file(
+            Path(table).expanduser(), _source(source), settings, runtime.warn_caller
+        )
     else:
-        rows = tables.read_frame(table, _source(source), settings, _warn)
-    return runtime.selector_of(tables.train_table(rows, model, settings, _warn), Selector)
+        rows = tables.read_frame(table, _source(source), settings, runtime.warn_caller)
+    return runtime.selector_of(
+        tables.train_table(rows, model, settings, runtime.warn_caller), Selector
+    )
 
 
 def _source(given: dict[str, Any]) -> "Source":
@@ -131,7 +136,3 @@ def _settings() -> "Settings":
     from kernel_pipeline.store.workspace import Workspace
 
     return Workspace.at().settings
-
-
-def _warn(text: str) -> None:
-    warnings.warn(text, stacklevel=4)

@@ -19,7 +19,10 @@ class BoundedCache(Generic[Answer]):
         self.get = self._answers.get
 
     def put(self, question: Hashable, answer: Answer, size: int) -> None:
-        with self._lock:
+        """Stores an answer, unless another thread is storing one. So no fork can hang on it."""
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
             self._room += self._sizes.pop(question, 0) - size
             self._sizes[question] = size
             self._answers[question] = answer
@@ -27,3 +30,5 @@ class BoundedCache(Generic[Answer]):
                 oldest, freed = self._sizes.popitem(last=False)
                 del self._answers[oldest]
                 self._room += freed
+        finally:
+            self._lock.release()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 
@@ -146,7 +147,9 @@ def _contradicts(part: str, said: str, own: str) -> bool:
 
 
 def _text(value: Any) -> str:
-    return "" if is_missing(value) else str(value).strip()
+    return (
+        "" if is_missing(value) else str(value.value if isinstance(value, Enum) else value).strip()
+    )
 
 
 def _on_axis(value: Any, back: int) -> Any:

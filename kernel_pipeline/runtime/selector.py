@@ -2,10 +2,14 @@
 
 import os
 import re
+import sys
+import traceback
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -25,11 +29,17 @@ from .values import Value
 
 Problem = Mapping[str, Any]
 AnySelector = TypeVar("AnySelector", bound="Selector")
-PICK_COLUMNS = ("kernel", "rank", "predicted_tflops", "predicted_ms", "in_range")
+PICK_COLUMNS = {
+    "kernel": object,
+    "rank": int,
+    "predicted_tflops": float,
+    "predicted_ms": float,
+    "in_range": bool,
+}
 _CHUNK_CELLS = 250_000
 # In fields, candidates and picks: about 10,000 answers of `best` for a GEMM, in a few megabytes.
 _CACHE_CAPACITY = 40_000
-_IMMUTABLE = (int, float, str, np.number, np.bool_, type(None))
+_PLAIN = (bool, int, float, str, type(None))
 
 
 @dataclass(frozen=True)
@@ -186,6 +196,8 @@ class Selector:
         if not given:
             return {name: np.empty(0) for name in self.model.domain.names(self.features.op)}
         count = row_count(given)
+        if any(len(column) != count for column in given.values()):
+            raise PipelineError("the columns of the problems differ in length")
         question = self.reader.read(given, count)
         _warn(question.notes)
         return question.whole([f"problem {position}: " for position in range(count)])
@@ -198,8 +210,8 @@ class Selector:
             part = self._ranked(take(fields, slice(start, start + step)), candidates, top)
             parts.append(part | {"problem": part["problem"] + start})
         return {
-            name: np.concatenate([part[name] for part in parts] or [np.empty(0, int)])
-            for name in ("problem", *PICK_COLUMNS)
+            name: np.concatenate([np.empty(0, kind), *(part[name] for part in parts)])
+            for name, kind in {"problem": int, **PICK_COLUMNS}.items()
         }
 
     def grid(self, fields: Columns, candidates: Candidates) -> Grid:
@@ -226,6 +238,10 @@ class Selector:
         reasons = "; ".join(f"{reason} ({count})" for reason, count in counts.items() if count)
         return f"no kernel can run this problem: {reasons or 'there are no candidates'}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets a selector be copied, or sent to another process, as its model file."""
+        return _from_bytes, (self._file.to_bytes(), type(self))
+
     @staticmethod
     def _match(pattern: str, name: str) -> re.Match[str] | None:
         return re.match(pattern, name)
@@ -242,11 +258,10 @@ class Selector:
         if answer is None:
             answer = self._work_out(problem, self.choose(names), top)
             # A tensor is hashed by its identity, and could change under the cached answer.
-            if all(_is_immutable(value) for _, value in question[0]):
+            if all(_is_plain(value) for _, value in question[0]):
                 size = len(question[0]) + len(names or ()) + len(answer.picks)
                 self._answers.put(question, answer, size)
-        for note in answer.notes:
-            warnings.warn(note, stacklevel=3)
+        _warn(answer.notes)
         return answer
 
     def _work_out(self, problem: Problem, candidates: Candidates, top: int | None) -> _Answer:
@@ -319,6 +334,18 @@ def file_of(selector: Selector) -> ModelFile:
     return selector._file
 
 
+def warn_caller(text: str) -> None:
+    """Warns at the line of the program that called into this package."""
+    package = __name__.rsplit(".", 2)[0] + "."
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    ours = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith(package), frames)
+    warnings.warn(text, stacklevel=len(list(ours)) + 1)
+
+
+def _from_bytes(content: bytes, kind: type[AnySelector]) -> AnySelector:
+    return selector_of(ModelFile.from_bytes(content, "a copied selector"), kind)
+
+
 def _as_picks(answer: _Answer) -> list[Pick]:
     return [Pick(*row, parameters=parameters.copy()) for row, parameters in answer.picks]  # type: ignore[misc]
 
@@ -328,13 +355,16 @@ def _as_names(candidates: Iterable[str]) -> tuple[str, ...]:
 
 
 def _as_column(values: Any) -> Any:
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        raise PipelineError(f"a column of problems is a list of values, not {values!r}")
     return values.to_numpy() if hasattr(values, "to_numpy") else values
 
 
-def _is_immutable(value: object) -> bool:
+def _is_plain(value: object) -> bool:
+    """Tells whether a value cannot change, and reads as any value that equals it does."""
     if isinstance(value, tuple):
-        return all(map(_is_immutable, value))
-    return isinstance(value, _IMMUTABLE)
+        return all(map(_is_plain, value))
+    return type(value) in _PLAIN or isinstance(value, np.generic | Enum)
 
 
 def _passed_over(candidates: Candidates) -> list[str]:
@@ -347,4 +377,4 @@ def _passed_over(candidates: Candidates) -> list[str]:
 
 def _warn(notes: list[str]) -> None:
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warn_caller(note)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from enum import Enum
 
 import numpy as np
 
@@ -39,6 +40,8 @@ def is_missing(value: object) -> bool:
 
 def value_text(value: object) -> str:
     """Spells a field's value: 12, 12.0 and "12" are the same, as are True and 1."""
+    if isinstance(value, Enum):
+        value = value.value
     if isinstance(value, bool | np.bool_):
         return str(int(value))
     if isinstance(value, float | np.floating) and float(value).is_integer():

@@ -1,10 +1,12 @@
 """A model that travels: its file, its picks' parameters, and what a pick costs its host."""
 
+import copy
 import pickle
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from enum import Enum
 
 import numpy as np
 import pytest
@@ -21,7 +23,16 @@ from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.rules import Rule
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.ingest.samples import FORMATS
-from kernel_pipeline_tests.support import TILES, call, catch_up, ck_gemm, configure, drop, timings
+from kernel_pipeline_tests.support import (
+    TILES,
+    call,
+    catch_up,
+    ck_gemm,
+    configure,
+    drop,
+    timings,
+    two_stages,
+)
 
 PROBLEM = {"m": 512, "n": 1024, "k": 256}
 RAGGED = {"m": 512, "n": 1024, "k": 264}
@@ -200,3 +211,30 @@ def test_an_unmeasured_candidate_costs_a_measured_one_no_parameter(tmp_path):
     assert len(both.names) == 2
     assert "pad_s" in alone
     assert both.parameters(measured) == alone
+
+
+def test_an_enum_reads_as_its_value(workspace):
+    stage = Enum("Stage", {"UP": "up"}, type=str)
+    drop(workspace, "a.csv", two_stages())
+    catch_up(workspace)
+    by_enum = Selector.load().best(PROBLEM | {"stage": stage.UP})
+    assert by_enum == Selector.load().best(PROBLEM | {"stage": "up"})
+
+
+def test_a_selector_can_be_copied_and_sent(saved):
+    for other in (copy.deepcopy(saved[0]), pickle.loads(pickle.dumps(saved[0]))):
+        assert type(other) is Selector
+        assert other.rank(RAGGED) == saved[0].rank(RAGGED)
+
+
+def test_a_warning_points_at_the_callers_line(saved):
+    with pytest.warns(UserWarning, match="layer") as caught:
+        saved[0].rank_many([PROBLEM | {"layer": "q"}])
+        saved[0].best(PROBLEM | {"layer": "q"})
+    assert [each.filename for each in caught] == [__file__] * 2
+
+
+@pytest.mark.parametrize("m", ["64", 64, [64]])
+def test_columns_of_problems_must_be_lists_of_one_length(saved, m):
+    with pytest.raises(PipelineError, match="column"):
+        saved[0].read_problems({"m": m, "n": [64, 64], "k": [64, 64]})
