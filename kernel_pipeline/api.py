@@ -110,6 +110,8 @@ def train(
     `model` chooses among several model keys, by words of one. `source` takes a sidecar's keys, for
     a table that did not come from `read`.
     """
+    import pandas as pd
+
     from kernel_pipeline.pipeline import tables
 
     settings = _settings()
@@ -118,7 +120,8 @@ def train(
             Path(table).expanduser(), _source(source), settings, runtime.warn_caller
         )
     else:
-        rows = tables.read_frame(table, _source(source), settings, runtime.warn_caller)
+        frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
+        rows = tables.read_frame(frame, _source(source), settings, runtime.warn_caller)
     return runtime.selector_of(
         tables.train_table(rows, model, settings, runtime.warn_caller), Selector
     )

@@ -76,3 +76,15 @@ def test_mistakes_are_named(tmp_path):
         train(pd.DataFrame({"m": [1]}), device="mi300x")
     with pytest.raises(PipelineError, match="no valid timing"):
         train(timings(1).assign(is_valid=False), device="mi300x")
+
+
+def test_no_column_is_lost_or_taken_up_in_silence(workspace):
+    table = read(drop(workspace, "a.csv", timings(6)))
+    assert "m" in train(table.set_index("m")).features.problem_columns
+    with_more = train(table.assign(unroll=table["tile_k"] // 8), kernel_parameters=["unroll"])
+    assert {"unroll", "tile_m"} <= set(with_more.best(PROBLEM).parameters)
+    counts = table[["m"]].drop_duplicates().assign(weight=lambda t: t["m"] % 7)
+    with pytest.warns(UserWarning, match="taken to be m, n, k, split_k, weight"):
+        train(table.merge(counts))
+    with pytest.raises(PipelineError, match="no column stage"):
+        train(table, problem_columns=["stage"])

@@ -1,6 +1,7 @@
 """Reads a benchmark file into a DataFrame, and trains on one, with no workspace's files."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -34,15 +35,25 @@ def read_file(path: Path, source: Source, settings: Settings, warn: Warn) -> Nor
 def read_frame(frame: pd.DataFrame, source: Source, settings: Settings, warn: Warn) -> Normalized:
     """Normalizes a DataFrame. One from `read` may have been changed, so it is checked again."""
     roles = dict(frame.attrs.get(ROLES_ATTRIBUTE, {}))
-    source = source.over(Source(absent=roles.get("absent")))
-    named = (*roles.pop("columns", ()), *(source.problem_columns or ()))
+    if levels := [name for name in frame.index.names if name and name not in frame]:
+        frame = frame.reset_index(levels)
+    source = source.over(
+        Source(absent=roles.get("absent"), kernel_pattern=roles.get("kernel_pattern"))
+    )
+    known = roles.pop("columns", ())
     is_whole = bool(roles) and {"latency_ms", "measured_tflops"} <= set(frame)
-    added = [name for name in frame if name not in (*named, *(source.kernel_parameters or ()))]
-    if is_whole and added:
-        warn(
-            f"the model does not use {some_of(added)}, unless problem_columns= or"
-            " kernel_parameters= names it with the others"
-        )
+    if is_whole:
+        # The arguments add to what `read` found.
+        roles["problem_columns"] = _joined(roles["problem_columns"], source.problem_columns)
+        roles["kernel_columns"] = _joined(roles["kernel_columns"], source.kernel_parameters)
+        source = source.model_copy(update={"problem_columns": None, "kernel_parameters": None})
+        used = {*known, *roles["problem_columns"], *roles["kernel_columns"]}
+        if missing := used - {*known, *frame}:
+            raise PipelineError(f"the table has no column {some_of(sorted(missing))}")
+        if added := [name for name in frame if name not in used]:
+            warn(
+                f"the model does not use {some_of(added)}: name it in problem_columns= if it should"
+            )
     with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
         path = Path(folder) / "table.parquet"
         try:
@@ -53,9 +64,19 @@ def read_frame(frame: pd.DataFrame, source: Source, settings: Settings, warn: Wa
             table = normalize_file(path, source, settings)
         except (PipelineError, pa.ArrowException, ValueError) as error:
             raise PipelineError(f"the table cannot be read: {error}") from None
+    if not is_whole and "measured_tflops" in frame and not source.problem_columns:
+        warn(
+            "the table has lost what `read` knew of it, as in a merge. Its problem's fields are taken"
+            f" to be {some_of(table.problem_columns, 40)}; say problem_columns=, and any"
+            " kernel_pattern= or absent=, again"
+        )
     for warning in table.warnings:
         warn(warning)
     return table
+
+
+def _joined(names: list[str], more: Sequence[str] | None) -> list[str]:
+    return list(dict.fromkeys([*names, *(more or ())]))
 
 
 def train_table(table: Normalized, part: str | None, settings: Settings, warn: Warn) -> ModelFile:
