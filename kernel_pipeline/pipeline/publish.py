@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ from kernel_pipeline.store.workspace import Workspace
 
 _USUAL_OPTIONS = {"namespace": USUAL_NAMESPACE, "within": USUAL_SHARE, "candidates": None}
 _RECORD = "exports.json"
+_FULL = ("model", "python")
 
 
 def publish(
@@ -54,10 +55,14 @@ def publish(
         stamp = wanted_stamp(workspace, entry)
         record = Published(version=entry.champion, stamp=stamp, options=options)
         names = _names(key)
-        if before is None or before.version != record.version:
-            # Whatever happens next, those are of a version that left.
-            _remove(folder, [_RECORD, *names.values()])
-        made = {names[form]: each for form, each in _make(workspace, key, record, warn).items()}
+        with ExitStack() as unless_made:
+            if before is None or before.version != record.version:
+                # Those are of a version that left. A program may load the full model at any
+                # time, so that stays until the next one takes its place.
+                _remove(folder, [_RECORD, *(names[form] for form in names if form not in _FULL)])
+                unless_made.callback(_remove, folder, names.values())
+            made = {names[form]: each for form, each in _make(workspace, key, record, warn).items()}
+            unless_made.pop_all()
         if options != (entry.export_options or _USUAL_OPTIONS):
             with changing_entry(workspace, key) as changing:
                 changing.export_options = options
@@ -103,7 +108,7 @@ def _make(workspace: Workspace, key: str, record: Published, warn: Warn) -> dict
     exporter = Exporter(workspace, selector, candidates, options)
     made = {}
     try:
-        for form in ("model", "python", "kernel-set"):
+        for form in (*_FULL, "kernel-set"):
             made[form] = exporter.export(form)
         record.kernels = exporter.few_kernels.names
         record.curve = exporter.few_kernels.curve

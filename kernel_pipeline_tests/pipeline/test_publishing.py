@@ -129,6 +129,19 @@ def test_a_rollback_leaves_no_header_of_the_withdrawn_version(exported):
         assert Selector.from_file(exports_folder(exported, KEY) / name).version == 1
 
 
+def test_the_full_model_can_be_loaded_all_through_a_rollback(exported, monkeypatch):
+    seen = []
+    export = Exporter.export
+
+    def watched(exporter, name):
+        seen.append(Selector.from_file(exports_folder(exported, KEY) / "selector.kpmodel").version)
+        return export(exporter, name)
+
+    monkeypatch.setattr(Exporter, "export", watched)
+    assert call("rollback").code == 0
+    assert set(seen) == {2}
+
+
 def test_it_is_gone_even_if_the_next_one_cannot_be_made(exported, monkeypatch):
     monkeypatch.setattr(Exporter, "export", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
