@@ -7,6 +7,7 @@ import dagster as dg
 
 from kernel_pipeline.defs.assembly import assemble
 from kernel_pipeline.defs.project import Project
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -17,6 +18,8 @@ def build_definitions(
 
     With the prefix `kp`, the asset `model` is `kp/model`, and the job `train` is `kp_train`.
     """
+    if prefix and not (prefix.isascii() and prefix.isidentifier()):
+        raise PipelineError(f"Dagster takes no prefix {prefix!r}: use one such as team_a")
     return assemble(Project(Workspace.at(workspace), prefix, is_merged=True))
 
 
