@@ -83,7 +83,7 @@ def test_no_column_is_lost_or_taken_up_in_silence(workspace):
     assert "m" in train(table.set_index("m")).features.problem_columns
     with_more = train(table.assign(unroll=table["tile_k"] // 8), kernel_parameters=["unroll"])
     assert {"unroll", "tile_m"} <= set(with_more.best(PROBLEM).parameters)
-    counts = table[["m"]].drop_duplicates().assign(weight=lambda t: t["m"] % 7)
+    counts = pd.DataFrame({"m": table["m"].unique()}).assign(weight=lambda t: t["m"] % 7)
     with pytest.warns(UserWarning, match="taken to be m, n, k, split_k, weight"):
         train(table.merge(counts))
     with pytest.raises(PipelineError, match="no column stage"):

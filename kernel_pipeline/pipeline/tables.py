@@ -66,8 +66,8 @@ def read_frame(frame: pd.DataFrame, source: Source, settings: Settings, warn: Wa
             raise PipelineError(f"the table cannot be read: {error}") from None
     if not is_whole and "measured_tflops" in frame and not source.problem_columns:
         warn(
-            "the table has lost what `read` knew of it, as in a merge. Its problem's fields are taken"
-            f" to be {some_of(table.problem_columns, 40)}; say problem_columns=, and any"
+            "the table has lost what `read` knew of it, as in a merge. Its problem's fields are"
+            f" taken to be {some_of(table.problem_columns, 40)}; say problem_columns=, and any"
             " kernel_pattern= or absent=, again"
         )
     for warning in table.warnings:
