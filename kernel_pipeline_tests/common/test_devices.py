@@ -10,6 +10,7 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure import local_devices
 from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.measure.messages import DeviceInfo
+from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline_tests.support import configure, ingest, normalize, timings
 
 NAMELESS = "AMD Radeon Graphics"
@@ -184,8 +185,8 @@ def test_a_part_that_is_listed_later_takes_only_later_drops(workspace):
     assert add("new.csv", 1) == {"old.csv": "rx7900xtx", "new.csv": "w7950"}
 
 
-def test_an_integrated_gpu_is_not_the_default(monkeypatch):
+def test_an_integrated_gpu_is_not_the_default(workspace, monkeypatch):
     cards = [card(NAMELESS, "gfx1036", 1), card("AMD Radeon RX 7900 XT", "gfx1100", 42)]
     monkeypatch.setattr(local_devices, "probe", lambda driver: cards if driver == "hip" else [])
-    (chosen,) = local_devices.find_gpus(SHIPPED).of_first_part()
+    (chosen,) = choose_target(workspace, "triton", "gemm").cards(SHIPPED)
     assert chosen.device.arch == "gfx1100"
