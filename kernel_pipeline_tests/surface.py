@@ -96,6 +96,7 @@ def signature(name, member):
 def definitions():
     import kernel_pipeline.definitions
 
+    yield from signature("build_definitions", kernel_pipeline.definitions.build_definitions)
     repository = reload(kernel_pipeline.definitions).defs.get_repository_def()
     graph = repository.asset_graph
     for key in graph.get_all_asset_keys():
