@@ -21,7 +21,7 @@ from kernel_pipeline.store import format1
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.ingest.samples import FORMATS
-from kernel_pipeline_tests.support import TILES, call, catch_up, ck_gemm, drop, timings
+from kernel_pipeline_tests.support import call, catch_up, drop, timings
 from kernel_pipeline_tests.surface import PROBLEM, public_surface, unpack_workspace
 
 ROOT = Path(__file__).parents[1]
@@ -103,12 +103,9 @@ def test_a_format_2_workspace_and_its_model_file_open_whole_and_go_on(tmp_path):
     problems = pd.read_csv(workspace.root / "problems.csv")
     picks = Selector.from_file(workspace.root / "exported.kpmodel").rank_many(problems, top=3)
     assert picks["kernel"].tolist() == then["kernel"].tolist()
-    drop(
-        workspace,
-        "more.csv",
-        timings(10, seed=2, kernels=[ck_gemm(f"{m}x{n}x{k}") for m, n, k in TILES]),
-    )
-    assert [decision.version for decision in catch_up(workspace)][-1] == 3
+    # Its list of retired kernels is newer than its versions.
+    assert [decision.version for decision in catch_up(workspace)] == [3]
+    assert Selector.load(version=3).record.kernels == 17
 
 
 def test_the_walk_through(tmp_path, workspace):
