@@ -57,14 +57,14 @@ def analysis(step: Step) -> dg.MaterializeResult:
 
 @asset(
     "ship",
-    {"cplusplus"},
+    {"cplusplus", "python"},
     EXPORT,
     deps=["model", "hardware_validation", "kernel_sets"],
     config=ExportConfig,
     code_version=EXPORTS_VERSION,
 )
 def exports(step: Step) -> dg.MaterializeResult:
-    """The version in service as a C++ header, and the few kernels worth compiling."""
+    """The version in service as a C++ header and a Python package, and the kernels to compile."""
     from kernel_pipeline.pipeline.publish import publish
 
     workspace = step.workspace
