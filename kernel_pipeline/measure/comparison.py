@@ -34,7 +34,7 @@ class Trial:
     recorded_ms: dict[Kernel, float] = field(default_factory=dict)
     from_newest_drops: bool = False
     served: Kernel | None = None
-    """What `select` gives. A held-out pick may be another kernel, and this one must problem too."""
+    """What `select` gives. A held-out pick may be another kernel, and this one must work too."""
 
 
 @dataclass
