@@ -55,7 +55,7 @@ def unvalidated(workspace: Workspace) -> dict[str, int]:
     return {
         key: number
         for key, entry in read_registry(workspace).items()
-        if (number := entry.awaiting_validation or entry.champion) and number not in entry.validated
+        if (number := entry.to_validate) and number not in entry.validated
     }
 
 

@@ -61,6 +61,11 @@ class RegistryEntry(BaseModel):
         return self.served[-1] if self.served else None
 
     @property
+    def to_validate(self) -> int | None:
+        """The version that validation is about: the one that waits for it, or else the champion."""
+        return self.awaiting_validation or self.champion
+
+    @property
     def fallback(self) -> int | None:
         return self.served[-2] if len(self.served) > 1 else None
 

@@ -71,7 +71,7 @@ def not_run(workspace: Workspace) -> dict[str, int]:
     return {
         key: number
         for key, entry in read_registry(workspace).items()
-        if (number := entry.awaiting_validation or entry.champion)
+        if (number := entry.to_validate)
         and number in entry.validated
         and all(
             each.status == "not_run" or (each.reduced and not each.is_fatal)

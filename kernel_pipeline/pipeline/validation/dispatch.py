@@ -85,7 +85,7 @@ def _validate_by_job(
 
 def _earlier_verdict(workspace: Workspace, key: str) -> Validation | None:
     entry = read_entry(workspace, key)
-    number = entry.awaiting_validation or entry.champion
+    number = entry.to_validate
     if not number or number not in entry.validated or key in not_run(workspace):
         return None
     return standing_validation(workspace, key, number)
