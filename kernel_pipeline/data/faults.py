@@ -56,3 +56,9 @@ def kinds(errors: pd.Series) -> pd.Series:
     codes, reasons = pd.factorize(errors)
     names = np.array([*(reason.partition(":")[0] for reason in reasons), None], object)
     return pd.Series(names[codes], index=errors.index, dtype=object)
+
+
+def as_reason(kind: str, message: str) -> str:
+    """Words a measured failure as a row's reason: one line that starts with its cause."""
+    line = " ".join(message.split())
+    return line if kind == WRONG_RESULT else f"{FAILED}: {line}"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kernel_pipeline.data.faults import FAILED, WRONG_RESULT
+from kernel_pipeline.data.faults import FAILED, as_reason
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Measurement, refuse_replays
 from kernel_pipeline.runtime.ops import OPS
@@ -79,7 +79,6 @@ class FileJournal(Journal):
 def _result(measurement: Measurement) -> PairResult:
     if latency := measurement.latency_ms:
         return PairResult(latency)
-    failure = measurement.failure
-    reason = " ".join(str(failure or "the clock did not advance").split())
-    is_wrong = failure and failure.kind == WRONG_RESULT
-    return PairResult(math.inf, reason if is_wrong else f"{FAILED}: {reason}")
+    if failure := measurement.failure:
+        return PairResult(math.inf, as_reason(failure.kind, str(failure)))
+    return PairResult(math.inf, as_reason(FAILED, "the clock did not advance"))

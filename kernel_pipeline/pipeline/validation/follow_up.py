@@ -6,7 +6,7 @@ from contextlib import suppress
 import pandas as pd
 
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.data.faults import FAILED, WRONG_RESULT
+from kernel_pipeline.data.faults import as_reason
 from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.validations import FATAL
 from kernel_pipeline.data.versions import NOT_ONE_PAIR
@@ -100,6 +100,5 @@ def _fatal(failures: Mapping[int, Failure]) -> int:
 
 
 def _error(failure: Failure, is_broken: bool) -> str:
-    text = " ".join(str(failure).split())
-    text = text if failure.kind == WRONG_RESULT else f"{FAILED}: {text}"
+    text = as_reason(failure.kind, str(failure))
     return f"{text} {NOT_ONE_PAIR}" if is_broken else text
