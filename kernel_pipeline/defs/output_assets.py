@@ -9,6 +9,7 @@ from kernel_pipeline.pipeline.inputs import all_inputs, training_set
 from kernel_pipeline.pipeline.stages import EXPORT, TRAIN
 from kernel_pipeline.report import tables
 from kernel_pipeline.store.exports import EXPORTS_VERSION, exports_folder
+from kernel_pipeline.store.ship_answer import ship_answer
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.validations import standing_validation
 from kernel_pipeline.store.versions import read_version
@@ -108,7 +109,6 @@ def kernel_sets(step: Step) -> dg.MaterializeResult:
 def report(step: Step) -> dg.MaterializeResult:
     """One page that answers "can I ship this model?" for every model."""
     from kernel_pipeline.pipeline.outputs import update_report
-    from kernel_pipeline.report.page import ship_answer
 
     path = update_report(step.workspace)
     rows = []

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernel_pipeline.common.cpp_names import check_namespace
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.export import FORMATS
-from kernel_pipeline.export.cpp.header import check_namespace
 from kernel_pipeline.export.exporter import Export, Exporter, Options
 from kernel_pipeline.pipeline.questions import read_candidates, read_problem_file
 from kernel_pipeline.runtime.errors import PipelineError

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from pathlib import Path
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.common.config import SUFFIXES, shipped
 from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.kernel_sets.declarations import NAME_MARK
@@ -14,23 +13,13 @@ from kernel_pipeline.kernel_sets.reading import Context, read_set
 from kernel_pipeline.kernel_sets.rules import valid_names
 from kernel_pipeline.kernel_sets.tables import Tables
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.store.named_sets import named_sets
 from kernel_pipeline.store.retired import read_names
 from kernel_pipeline.store.workspace import Workspace
 
 
 def context_of(op_type: str, dtype: str | None, layout: str | None, arch: str) -> Context:
     return Context(arch, dtype, layout, GEMM_VARIANTS.get(op_type, "standard"))
-
-
-def named_sets(workspace: Workspace) -> dict[str, Path]:
-    """Lists the kernel sets by name. A workspace's set replaces a shipped one."""
-    folders = (shipped("assets_config"), workspace.root / "assets_config")
-    return {
-        path.stem: path
-        for folder in folders
-        for path in sorted((folder / "kernel_sets").glob("*"))
-        if path.suffix in SUFFIXES
-    }
 
 
 def find_list(workspace: Workspace, given: str) -> Path:

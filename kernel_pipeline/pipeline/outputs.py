@@ -6,9 +6,9 @@ from pathlib import Path
 from kernel_pipeline.kernel_sets.reading import Context, read_set
 from kernel_pipeline.kernel_sets.rules import sift
 from kernel_pipeline.kernel_sets.tables import Tables
-from kernel_pipeline.pipeline.kernel_lists import named_sets
 from kernel_pipeline.report.page import write_report
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.store.named_sets import named_sets
 from kernel_pipeline.store.reports import has_stamp, report_path, report_stamp
 from kernel_pipeline.store.workspace import Workspace
 

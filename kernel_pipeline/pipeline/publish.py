@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common.checksums import checksums
+from kernel_pipeline.common.cpp_names import check_namespace
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.exports import Published
 from kernel_pipeline.export import USUAL_NAMESPACE, USUAL_SHARE
-from kernel_pipeline.export.cpp.header import check_namespace
 from kernel_pipeline.export.exporter import Export, Exporter, Options
 from kernel_pipeline.export.package import is_package
 from kernel_pipeline.kernel_sets.declarations import identifier

@@ -19,8 +19,8 @@ from kernel_pipeline.measure.runner import Measurement, Runner
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.stages import unpublished, unvalidated
 from kernel_pipeline.pipeline.validation.validate import validate
-from kernel_pipeline.report.page import ship_answer
 from kernel_pipeline.store.exports import exports_folder
+from kernel_pipeline.store.ship_answer import ship_answer
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.validations import standing_validation
 from kernel_pipeline.store.workspace import Workspace

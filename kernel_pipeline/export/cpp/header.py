@@ -10,27 +10,15 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from kernel_pipeline.common.cpp_names import RESERVED, check_namespace
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export.cpp.ck_adapter import ck_adapter
 from kernel_pipeline.export.cpp.expressions import Block, Value, literal
 from kernel_pipeline.export.cpp.features import HeaderEncoder
 from kernel_pipeline.export.cpp.student import RESERVE, Branch, Student
 from kernel_pipeline.kernel_sets.declarations import identifier
-from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.ops import GEMM
 from kernel_pipeline.runtime.values import digest
-
-_RESERVED = frozenset(
-    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
-    char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr
-    constinit continue decltype default delete do double dynamic_cast else enum explicit export
-    extern false float for friend goto if inline int long mutable namespace new noexcept not not_eq
-    nullptr operator or or_eq private protected public register reinterpret_cast requires return
-    short signed sizeof static static_assert static_cast struct switch template this thread_local
-    throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t
-    while xor xor_eq errno linux unix i386 stdin stdout stderr std
-    unknown math_errhandling""".split()  # noqa: SIM905
-)
 
 
 def header_text(student: Student, version: Version, namespace: str, figure: str = "") -> str:
@@ -65,14 +53,6 @@ def header_text(student: Student, version: Version, namespace: str, figure: str 
     )
 
 
-def check_namespace(namespace: str) -> None:
-    if not all(
-        re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", part) and part not in _RESERVED
-        for part in namespace.split("::")
-    ):
-        raise WrongCall(f"--namespace: {namespace!r} cannot name a C++ namespace")
-
-
 def string_literal(text: str) -> str:
     """Quotes text for C++. Octal escapes have a fixed length, so no neighbour can extend one."""
     plain = re.compile(rb"[A-Za-z0-9_ .,:=+|-]")
@@ -90,7 +70,7 @@ def _members(encoder: HeaderEncoder) -> Iterator[dict[str, str]]:
     for field in encoder.fields:
         # Lower case keeps a column from being taken for a macro.
         name = field if field in op.fields else identifier(field).lower()
-        while field not in op.fields and (name in taken or name in _RESERVED):
+        while field not in op.fields and (name in taken or name in RESERVED):
             name += "_field"
         taken.add(name)
         usual = domain.usual(field, op)
