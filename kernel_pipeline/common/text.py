@@ -42,6 +42,16 @@ def percent(share: float | None) -> str:
     return "–" if share is None else f"{share:.1%}"
 
 
+def exact_percent(share: float) -> str:
+    """Formats a share that someone set, such as a pass mark, with all its digits."""
+    return f"{100 * share:.10g}%"
+
+
+def counted(number: int, noun: str) -> str:
+    """Gives a number with its noun, such as `1 drop` or `1,200 drops`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def figure(value: float | None) -> str:
     """Formats three significant digits, with no exponent for a speed of any usual size."""
     if value is None or value != value:

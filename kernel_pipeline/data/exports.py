@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel
 
+from kernel_pipeline.common.text import counted
+
 
 class CurvePoint(BaseModel):
     """With this many kernels, chosen without the problem: the best of them against its oracle."""
@@ -31,7 +33,7 @@ class HeaderFigure(BaseModel):
         return None if self.predicted_share is None else 1 - self.predicted_share
 
     def describe(self) -> str:
-        where = f"on {self.problems:,} problems that it was not distilled from"
+        where = f"on {counted(self.problems, 'problem')} that it was not distilled from"
         if self.efficiency_mean is not None and self.full_model is not None:
             oracle = "the best kernel timed (a partial figure)" if self.partial else "the oracle"
             text = (

@@ -8,6 +8,7 @@ from pydantic import BaseModel, model_validator
 
 from kernel_pipeline.common.host import HOST_PREFIX
 from kernel_pipeline.common.intervals import interval_of_mean
+from kernel_pipeline.common.text import counted
 
 Sample = Literal["held_out", "training", "fresh"]
 Grade = Literal["excellent", "good", "failed"]
@@ -100,10 +101,10 @@ class Validation(BaseModel):
     @model_validator(mode="after")
     def _apply_todays_rules(self) -> Self:
         """Corrects a record of rules 1, which averaged wrong results and resampled only timings."""
-        counted = [r.efficiency for r in self.results if r.efficiency is not None]
-        if self.rules < RULES and counted:
-            self.interval = interval_of_mean(np.array(counted))
-            self.spot_check = len(counted) < ENOUGH_PROBLEMS
+        graded = [r.efficiency for r in self.results if r.efficiency is not None]
+        if self.rules < RULES and graded:
+            self.interval = interval_of_mean(np.array(graded))
+            self.spot_check = len(graded) < ENOUGH_PROBLEMS
             if reason := fatal_reason(self.results):
                 self.status = "failed"
                 self.grade = "failed"
@@ -129,15 +130,15 @@ class Validation(BaseModel):
         if self.efficiency_mean is None:
             return f"{self.status.replace('_', ' ')}: {self.reason}"
         oracle = "the best kernel timed" if self.partial else "the oracle"
-        figure = (
-            f"{self.efficiency_mean:.1%} of {oracle} over {self.problems}"
-            f" {self.sample.replace('_', '-')} problem{'' if self.problems == 1 else 's'}"
-        )
+        problems = counted(self.problems, f"{self.sample.replace('_', '-')} problem")
+        figure = f"{self.efficiency_mean:.1%} of {oracle} over {problems}"
         if self.is_fatal:
             return f"failed on {self.device}: {self.reason}; {figure}"
         if self.spot_check:
             return f"{self.status} a spot check on {self.device}: {figure}, too few for a verdict"
         doubt = ", though another sample could change the grade" if self.unclear else ""
+        if self.status == "failed":
+            return f"failed on {self.device}: {figure}, below the pass mark{doubt}"
         return f"{self.status} on {self.device}: {figure} ({self.grade}{doubt})"
 
     def conditions(self) -> list[str]:
@@ -148,7 +149,10 @@ class Validation(BaseModel):
         ]
 
     def remarks(self) -> list[str]:
-        remarks = [f"{n} picks count 0: {kind}" for kind, n in self.failed_picks.items()]
+        remarks = [
+            f"{'1 pick counts' if n == 1 else f'{n} picks count'} 0: {kind}"
+            for kind, n in self.failed_picks.items()
+        ]
         remarks += [
             f"{r.problem} is not in the mean: {r.left_out}" for r in self.results if r.left_out
         ]

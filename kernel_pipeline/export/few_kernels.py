@@ -6,6 +6,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from kernel_pipeline.common.settings import TrainingSettings
+from kernel_pipeline.common.text import counted, exact_percent
 from kernel_pipeline.data.exports import CurvePoint
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.errors import PipelineError
@@ -60,7 +61,8 @@ class Efficiencies:
             names, missed = self.fewest(share)
             if missed:
                 warnings.append(
-                    f"no candidate comes within {share:.0%} of the oracle on {missed:,} problems"
+                    f"no candidate comes within {exact_percent(share)} of the oracle on"
+                    f" {counted(missed, 'problem')}"
                 )
         return Choice(names, self.curve(len(names)), len(self.folds), warnings)
 
@@ -69,7 +71,9 @@ class Efficiencies:
         covers = (self.efficiency >= share - 1e-12).astype(float)
         covered = covers[covers.sum(axis=1) > 0]
         if not covered.shape[0]:
-            raise PipelineError(f"none of these kernels comes within {share:.0%} of any oracle")
+            raise PipelineError(
+                f"none of these kernels comes within {exact_percent(share)} of any oracle"
+            )
         chosen = greedy_cover(covered, len(self.names), least_gain=0)
         if covered.nnz <= _EXACT_UP_TO:
             ones = np.ones(len(self.names))

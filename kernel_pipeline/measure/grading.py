@@ -8,6 +8,7 @@ import numpy as np
 
 from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.common.settings import ValidationSettings
+from kernel_pipeline.common.text import exact_percent
 from kernel_pipeline.data.validations import (
     ENOUGH_PROBLEMS,
     Grade,
@@ -71,7 +72,7 @@ def verdict_of(
     interval = interval_of_mean(np.array(counted), redrawn, poor)
     noises = [result.noise for result in results if result.noise is not None]
     overall = "failed" if fatal else grade(mean, settings)
-    too_slow = f"{mean:.1%} of the oracle is below {settings.good:.0%}"
+    too_slow = f"{mean:.1%} of the oracle is below {exact_percent(settings.good)}"
     return Verdict(
         status="failed" if overall == "failed" else "passed",
         reason=(fatal or too_slow) if overall == "failed" else None,

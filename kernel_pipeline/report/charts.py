@@ -23,6 +23,7 @@ from kernel_pipeline.report.analysis.drawing import (
 )
 from kernel_pipeline.report.tables import METHODS
 from kernel_pipeline.store.models import read_model, read_out_of_fold
+from kernel_pipeline.store.reports import REPORT_VERSION
 from kernel_pipeline.store.workspace import Workspace
 
 _COLOURS = {"model": BLUE, "fixed": GREY, "nearest": ORANGE}
@@ -32,7 +33,7 @@ _MAX_POINTS = 4000
 class Charts:
     def __init__(self, workspace: Workspace, version: Version) -> None:
         self._version = version
-        name = f"v{version.number}-{version.fingerprint}"
+        name = f"v{version.number}-{version.fingerprint}-{REPORT_VERSION}"
         self._folder = workspace.root / "cache" / "plots" / version.key / name
         self.model = read_model(workspace, version)
         self.out_of_fold = read_out_of_fold(workspace, version)
@@ -114,6 +115,7 @@ class Charts:
         axes.barh(range(len(top)), top, color=BLUE, tick_label=labels)
         axes.set(xlabel="share of the trees' gain")
         axes.grid(axis="y", visible=False)
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))  # long labels narrow it
         _percent(axes, "x")
         return page
 

@@ -1,15 +1,17 @@
 """The HTML report: one file that needs no network and runs no script."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup, escape
 
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.records import read_record
-from kernel_pipeline.common.text import figure, is_figure, percent
+from kernel_pipeline.common.text import counted, figure, is_figure, percent
 from kernel_pipeline.data.training_set import Quality
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.data.versions import Version
@@ -68,9 +70,14 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    templates.filters |= {"percent": percent, "is_figure": is_figure}
-    templates.filters |= {"span": tables.span, "limits": tables.limits_of}
+    templates.filters |= {"percent": percent, "is_figure": is_figure, "counted": counted}
+    templates.filters |= {"span": tables.span, "limits": tables.limits_of, "prose": _prose}
     return templates.get_template("page.html.j2")
+
+
+def _prose(message: object) -> Markup:
+    """Escapes a message, and sets the commands that it quotes in backticks as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(message))))
 
 
 def _section(workspace: Workspace, model: ModelStatus) -> Section:

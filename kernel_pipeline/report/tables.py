@@ -72,15 +72,15 @@ def validation_rows(validation: Validation, shared_prefix: str = "") -> list[Row
     return [
         {
             "problem": result.problem,
+            "efficiency": percent(result.efficiency),
+            "grade": (result.grade or "left out") + (" (unclear)" if result.unclear else ""),
             "pick": result.pick.kernel.removeprefix(shared_prefix) or "none",
             "oracle": result.oracle.kernel.removeprefix(shared_prefix),
             "same": "yes" if result.same_kernel else "no",
-            "predicted": figure(result.predicted_tflops),
+            "predicted TFLOPS": figure(result.predicted_tflops),
             "pick TFLOPS": speed(result.pick),
             "oracle TFLOPS": speed(result.oracle),
-            "efficiency": percent(result.efficiency),
             "timing noise (95%)": "" if result.same_kernel else span(result.interval),
-            "grade": (result.grade or "left out") + (" (unclear)" if result.unclear else ""),
         }
         for result in validation.results
     ]

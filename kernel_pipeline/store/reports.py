@@ -7,6 +7,9 @@ from kernel_pipeline.store.registry import read_registry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
 
+# Raise this when the page changes: it is then written again, with its charts.
+REPORT_VERSION = 2
+
 
 def report_path(workspace: Workspace) -> Path:
     return workspace.root / "reports" / "report.html"
@@ -15,7 +18,8 @@ def report_path(workspace: Workspace) -> Path:
 def report_stamp(workspace: Workspace) -> str:
     """Digests all that the report shows."""
     decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
-    return digest(read_status(workspace).model_dump(), decided, workspace.settings.validation.good)
+    good = workspace.settings.validation.good
+    return digest(read_status(workspace).model_dump(), decided, good, REPORT_VERSION)
 
 
 def has_stamp(workspace: Workspace, stamp: str) -> bool:
