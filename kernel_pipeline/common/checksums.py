@@ -13,6 +13,14 @@ def checksums(folder: Path) -> dict[str, str]:
     return {path.relative_to(folder).as_posix(): _checksum(path) for path in paths}
 
 
+def content_mark(path: Path) -> object:
+    """Gives a value that changes with a file's or folder's content, or None if it is unreadable."""
+    try:
+        return checksums(path) if path.is_dir() else _checksum(path)
+    except OSError:
+        return None
+
+
 def first_fault(folder: Path, expected: Mapping[str, str]) -> str | None:
     """Names a file that is missing or has changed. An empty checksum asks only that it exists."""
     for name, checksum in expected.items():

@@ -1,12 +1,14 @@
 """Reads assets_config: the shipped files, with a workspace's own laid over them key by key."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from kernel_pipeline.common.files import atomic, write_text
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -69,8 +71,40 @@ def load(
 ) -> Model:
     origin = shipped("assets_config") / f"{name}.yaml"
     content = read_mapping(origin)
-    for path in [overrides / (name + suffix) for suffix in SUFFIXES] if overrides else []:
-        if path.is_file():
-            content = merge(content, read_mapping(path))
-            origin = path
+    for path in override_files(name, overrides):
+        content = merge(content, read_mapping(path))
+        origin = path
     return checked(model, content, origin)
+
+
+def with_overrides(settings: Model, name: str, overrides: Path | None) -> Model:
+    """Lays the files called `name` over settings that are already loaded."""
+    for path in override_files(name, overrides):
+        settings = checked(type(settings), overlay(settings.model_dump(), read_mapping(path)), path)
+    return settings
+
+
+def override_files(name: str, overrides: Path | None) -> list[Path]:
+    """Finds a workspace's settings files of one name. The last has the last word."""
+    paths = [overrides / (name + suffix) for suffix in SUFFIXES] if overrides else []
+    return [path for path in paths if path.is_file()]
+
+
+def set_keys(path: Path, values: Mapping[str, Any]) -> None:
+    """Sets top-level keys in a YAML or JSON file, and keeps its other keys and its comments."""
+    from ruamel.yaml import YAML
+
+    if path.suffix == ".json":
+        write_text(path, json.dumps(read_mapping(path) | dict(values), indent=1) + "\n")
+        return
+    editor = YAML()
+    editor.preserve_quotes = True
+    before = path.read_bytes() if path.exists() else b""
+    content = editor.load(before)
+    with atomic(path) as draft, draft.open("wb") as file:
+        if content is None:  # it has comments at most
+            file.write(before + b"\n" if before else b"")
+            content = {}
+        # By way of PyYAML, which reads the file, and so knows which words need quotes.
+        content.update(editor.load(yaml.safe_dump(dict(values))))
+        editor.dump(content, file)

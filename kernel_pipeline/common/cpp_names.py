@@ -17,9 +17,13 @@ RESERVED = frozenset(
 )
 
 
-def check_namespace(namespace: str) -> None:
-    if not all(
+def is_namespace(namespace: str) -> bool:
+    return all(
         re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", part) and part not in RESERVED
         for part in namespace.split("::")
-    ):
+    )
+
+
+def check_namespace(namespace: str) -> None:
+    if not is_namespace(namespace):
         raise WrongCall(f"--namespace: {namespace!r} cannot name a C++ namespace")

@@ -14,14 +14,21 @@ from kernel_pipeline.runtime.errors import PipelineError
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """Yields a path to fill, as a file or a folder. It becomes `target` whole, or not at all."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
+    with draft_beside(target) as draft:
         yield draft
         for path in draft.rglob("*") if draft.is_dir() else [draft]:
             _sync(path)
         draft.replace(target)
         _sync(target.parent)
+
+
+@contextmanager
+def draft_beside(target: Path) -> Iterator[Path]:
+    """Yields a free, hidden path beside `target`, and then removes whatever is left there."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield draft
     finally:
         if draft.is_dir():
             shutil.rmtree(draft, ignore_errors=True)

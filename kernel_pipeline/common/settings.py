@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import (
+    AfterValidator,
     Field,
     HttpUrl,
     NonNegativeFloat,
@@ -16,7 +17,8 @@ from pydantic import (
     field_validator,
 )
 
-from kernel_pipeline.common.config import Model, Strict, load
+from kernel_pipeline.common.config import Model, Strict, load, with_overrides
+from kernel_pipeline.common.cpp_names import is_namespace
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -73,7 +75,21 @@ class ValidationSettings(Strict):
     run_seconds: PositiveFloat
 
 
+def _namespace(text: str) -> str:
+    if not is_namespace(text):
+        raise ValueError(f"{text!r} cannot name a C++ namespace")
+    return text
+
+
+Namespace = Annotated[str, AfterValidator(_namespace)]
+KeptFormat = Literal["cpp", "kernel-set", "decl", "tile-engine", "model", "python"]
+
+
 class ExportSettings(Strict):
+    formats: list[KeptFormat]
+    namespace: Namespace | None
+    candidates: str | None
+    within: Share
     largest_header_gap: Share
 
 
@@ -138,6 +154,10 @@ class Settings:
     upkeep = _read_once(UpkeepSettings, "upkeep")
     cluster = _read_once(ClusterSettings, "cluster")
     schedule = _read_once(ScheduleSettings, "schedule")
+
+    def exports_of(self, key: str) -> ExportSettings:
+        """Gives one model's export settings: its own file, laid over those of all models."""
+        return with_overrides(self.exports, f"exports/{key}", self.overrides)
 
     def check(self) -> None:
         """Reads every file now."""

@@ -55,6 +55,8 @@ class Published(BaseModel):
     version: int
     stamp: str
     options: dict[str, str | float | None] = {}
+    formats: list[str] | None = None
+    """Those that the folder holds. An earlier release did not note them."""
     files: list[str] = []
     checksums: dict[str, str] = {}
     header: HeaderFigure | None = None
@@ -63,3 +65,5 @@ class Published(BaseModel):
     curve: list[CurvePoint] = []
     problem: str | None = None
     """Why the header, or everything, was not exported."""
+    is_behind: bool = False
+    """No complete set could take this one's place, so it is not what `stamp` calls for."""

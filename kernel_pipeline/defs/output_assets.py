@@ -69,7 +69,12 @@ def exports(step: Step) -> dg.MaterializeResult:
     from kernel_pipeline.pipeline.publish import publish
 
     workspace = step.workspace
-    found = publish(workspace, step.partition, step.context.log.warning, **step.config.model_dump())
+    found = publish(
+        workspace,
+        step.partition,
+        step.context.log.warning,
+        **step.config.model_dump(exclude_none=True),
+    )
     if found is None or not found.files:
         why = found.problem if found else "no version is in service"
         return dg.MaterializeResult(metadata={"nothing to export": why})

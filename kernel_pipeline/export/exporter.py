@@ -25,7 +25,8 @@ from kernel_pipeline.store.workspace import Workspace
 
 @dataclass(frozen=True)
 class Options:
-    namespace: str = USUAL_NAMESPACE
+    namespace: str | None = USUAL_NAMESPACE
+    """With None, the header has one of its own, and answers to the usual one too."""
     top: int | None = None
     within: float = USUAL_SHARE
     problems: Columns = field(default_factory=dict)

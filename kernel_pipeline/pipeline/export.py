@@ -36,7 +36,8 @@ def export(
 ) -> tuple[Export, list[str]]:
     """Writes the export, and keeps its version from pruning. Also gives the problems' errors."""
     options = request.options
-    check_namespace(options.namespace)
+    if options.namespace is not None:
+        check_namespace(options.namespace)
     failed = condemnation(workspace, selector.key, selector.version)
     if failed and FORMATS[request.format].ships and not request.force:
         raise PipelineError(

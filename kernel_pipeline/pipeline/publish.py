@@ -1,44 +1,55 @@
 """Keeps the workspace's exports/ folder in step with the version in service."""
 
 import shutil
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Container
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.common.checksums import checksums
-from kernel_pipeline.common.cpp_names import check_namespace
-from kernel_pipeline.common.files import write_text
+from kernel_pipeline.common.checksums import checksums, first_fault
+from kernel_pipeline.common.config import checked
+from kernel_pipeline.common.files import draft_beside, write_text
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.records import write_record
+from kernel_pipeline.common.settings import ExportSettings
 from kernel_pipeline.data.exports import Published
 from kernel_pipeline.export import USUAL_NAMESPACE, USUAL_SHARE
 from kernel_pipeline.export.exporter import Export, Exporter, Options
-from kernel_pipeline.export.package import is_package
 from kernel_pipeline.kernel_sets.declarations import identifier
 from kernel_pipeline.pipeline.questions import read_candidates
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_file import SUFFIX
-from kernel_pipeline.store.exports import exports_folder, is_current, read_published, wanted_stamp
+from kernel_pipeline.store.export_settings import (
+    as_setting,
+    candidates_path,
+    own_settings,
+    save_settings,
+)
+from kernel_pipeline.store.exports import (
+    RECORD,
+    exports_folder,
+    is_current,
+    put_in_place,
+    read_published,
+    remove_exports,
+    wanted_stamp,
+)
 from kernel_pipeline.store.models import load_selector
-from kernel_pipeline.store.registry import changing_entry, read_entry
+from kernel_pipeline.store.registry import RegistryEntry, changing_entry, read_entry
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
 
-_USUAL_OPTIONS = {"namespace": USUAL_NAMESPACE, "within": USUAL_SHARE, "candidates": None}
-_RECORD = "exports.json"
-_FULL = ("model", "python")
+_EARLIER_DEFAULTS = {"namespace": USUAL_NAMESPACE, "within": USUAL_SHARE}
+_OF_FEW_KERNELS = ("kernel-set", "decl", "tile-engine")
 
 
-def publish(
-    workspace: Workspace, key: str, warn: Warn, **given: str | float | None
-) -> Published | None:
-    """Writes the exports, unless they are current. The record goes last, so a killed run repeats.
+def publish(workspace: Workspace, key: str, warn: Warn, **given: Any) -> Published | None:
+    """Writes the exports, unless they are current. Only a complete set replaces an earlier one.
 
-    `given` may set the namespace, within and candidates. They last until they are set again.
+    `given` are export settings. They are saved as the model's own once they have worked.
     """
-    with workspace.lock(f"exports-{key}"):
+    with workspace.lock(f"exports-{key}"), ExitStack() as on_failure:
         folder = exports_folder(workspace, key)
         entry = read_entry(workspace, key)
         if not entry.champion:
@@ -46,31 +57,38 @@ def publish(
             shutil.rmtree(folder, ignore_errors=True)
             return None
         before = read_published(workspace, key)
-        lasting = entry.export_options or (before.options if before else {})
-        options: dict[str, Any] = _USUAL_OPTIONS | lasting
-        options |= {name: value or None for name, value in given.items() if value is not None}
-        check_namespace(options["namespace"] or "")
-        if before and before.options == options and is_current(workspace, entry):
+        if not given and is_current(workspace, entry):
             return before
-        stamp = wanted_stamp(workspace, entry)
-        record = Published(version=entry.champion, stamp=stamp, options=options)
-        names = _names(key)
-        with ExitStack() as unless_made:
-            if before is None or before.version != record.version:
-                # Those are of a version that left. A program may load the full model at any
-                # time, so that stays until the next one takes its place.
-                _remove(folder, [_RECORD, *(names[form] for form in names if form not in _FULL)])
-                unless_made.callback(_remove, folder, names.values())
-            made = {names[form]: each for form, each in _make(workspace, key, record, warn).items()}
-            unless_made.pop_all()
-        if options != (entry.export_options or _USUAL_OPTIONS):
-            with changing_entry(workspace, key) as changing:
-                changing.export_options = options
-        _remove(folder, [_RECORD, *(name for name in names.values() if name not in made)])
-        _write(folder, made, record)
-        if record.problem:
-            warn(f"{key}: {record.problem}")
-        return record
+        # To go on shipping a version that was withdrawn is worse than to ship none.
+        held = before.version if before else entry.latest
+        is_withdrawn = held not in entry.served or bool(condemnation(workspace, key, held))
+        if is_withdrawn:
+            on_failure.callback(remove_exports, folder, [RECORD, *_names(key).values()])
+        _keep_earlier_choices(workspace, entry, before)
+        if "candidates" in given:
+            given["candidates"] = as_setting(workspace, given["candidates"])
+        own = workspace.settings.exports_of(key).model_dump()
+        settings = checked(ExportSettings, own | given, "the export's settings")
+        record = Published(version=entry.champion, stamp=wanted_stamp(workspace, entry, settings))
+        made = _make(workspace, entry, settings, record, warn)
+        if before and not is_withdrawn and (lost := _lost(folder, before, settings, made)):
+            why = f": {record.problem}" if record.problem else ""
+            problem = f"exports/ keeps its set of version {held}, as a new one lacks {lost}{why}"
+            if given:
+                raise PipelineError(problem)
+            changes = {"stamp": record.stamp, "problem": problem, "is_behind": True}
+            record = before.model_copy(update=changes)
+            write_record(folder / RECORD, record)
+        else:
+            with draft_beside(folder) as draft:
+                _write(draft, key, made, record)
+                save_settings(workspace, key, given)
+                outdated = {*_names(key).values(), *(before.checksums if before else ())}
+                put_in_place(draft, folder, outdated - {*record.files, *record.checksums})
+        on_failure.pop_all()
+    if record.problem:
+        warn(f"{key}: {record.problem}")
+    return record
 
 
 def follow_champion(workspace: Workspace, key: str, warn: Warn) -> Published | None:
@@ -91,60 +109,87 @@ def _names(key: str) -> dict[str, str]:
         "cpp": "selector.hpp",
         "kernel-set": "kernel_set.json",
         "decl": "kernel_set.inc",
+        "tile-engine": "tile_engine",
         "model": f"selector{SUFFIX}",
         "python": identifier(key),
     }
 
 
-def _make(workspace: Workspace, key: str, record: Published, warn: Warn) -> dict[str, Export]:
-    """Makes each format's export, and fills in the record."""
-    given: dict[str, Any] = record.options
-    if failed := condemnation(workspace, key, record.version):
+def _keep_earlier_choices(
+    workspace: Workspace, entry: RegistryEntry, before: Published | None
+) -> None:
+    """Moves what an earlier release was told in the launchpad into the model's settings file."""
+    options = entry.export_options or (before.options if before and before.formats is None else {})
+    chosen = {
+        name: as_setting(workspace, str(value)) if name == "candidates" else value
+        for name, value in options.items()
+        if value and value != _EARLIER_DEFAULTS.get(name)
+    }
+    save_settings(workspace, entry.key, chosen | own_settings(workspace, entry.key))
+    if entry.export_options:
+        with changing_entry(workspace, entry.key) as changing:
+            changing.export_options = {}
+
+
+def _lost(folder: Path, before: Published, settings: ExportSettings, made: Container[str]) -> str:
+    """Names the wanted files that the folder's set has and the new one lacks, if that is whole."""
+    lacking = [_names(folder.name)[form] for form in settings.formats if form not in made]
+    lost = ", ".join(name for name in lacking if name in before.files)
+    return "" if first_fault(folder, before.checksums) else lost
+
+
+def _make(
+    workspace: Workspace,
+    entry: RegistryEntry,
+    settings: ExportSettings,
+    record: Published,
+    warn: Warn,
+) -> dict[str, Export]:
+    """Makes each format that can be made, and fills in the record."""
+    record.options = settings.model_dump(include={"namespace", "within", "candidates"})
+    if failed := condemnation(workspace, entry.key, record.version):
         record.problem = f"version {record.version} is not exported: it {failed.summary()}"
         return {}
-    selector = load_selector(workspace, chosen_version(workspace, key, record.version))
-    candidates = read_candidates(selector, given["candidates"], workspace, warn)
-    options = Options(given["namespace"], within=given["within"])
-    exporter = Exporter(workspace, selector, candidates, options)
-    made = {}
-    try:
-        for form in (*_FULL, "kernel-set"):
-            made[form] = exporter.export(form)
-        record.kernels = exporter.few_kernels.names
-        record.curve = exporter.few_kernels.curve
-        with suppress(PipelineError):  # only CK's kernels have declarations
-            made["decl"] = exporter.export("decl")
-        header = exporter.export("cpp")
-        record.header = header.header
-        record.shortlist = header.scored_kernels
-        record.problem = header.refusal
-        if not header.refusal:
-            made["cpp"] = header
-    except PipelineError as error:
-        record.problem = str(error)
-    return {form: made[form] for form in _names(key) if form in made}
+    selector = load_selector(workspace, chosen_version(workspace, entry.key, record.version))
+    listed = settings.candidates and str(candidates_path(workspace, settings.candidates))
+    candidates = read_candidates(selector, listed or None, workspace, warn)
+    namespace = settings.namespace or (None if entry.has_own_namespace else USUAL_NAMESPACE)
+    exporter = Exporter(workspace, selector, candidates, Options(namespace, within=settings.within))
+    # Few kernels can be declared, and only CK's have configurations. That is no fault.
+    optional = ["decl"] if selector.features.key.family == "ck" else ["decl", "tile-engine"]
+    made: dict[str, Export] = {}
+    problems = []
+    for form in (form for form in _names(entry.key) if form in settings.formats):
+        try:
+            export = exporter.export(form)
+        except PipelineError as error:
+            if form not in optional:
+                problems.append(str(error))
+            continue
+        if form == "cpp":
+            record.header = export.header
+            record.shortlist = export.scored_kernels
+        elif form in _OF_FEW_KERNELS:
+            record.kernels = exporter.few_kernels.names
+            record.curve = export.curve
+        if export.refusal:
+            problems.append(export.refusal)
+        else:
+            made[form] = export
+    record.problem = "; ".join(dict.fromkeys(problems)) or None
+    return made
 
 
-def _write(folder: Path, made: dict[str, Export], record: Published) -> None:
-    for name, export in made.items():
+def _write(draft: Path, key: str, made: dict[str, Export], record: Published) -> None:
+    names = _names(key)
+    for form, export in made.items():
         if isinstance(export.content, str):
-            write_text(folder / name, export.content)
+            write_text(draft / names[form], export.content)
         else:
-            if (folder / name).is_dir() and not is_package(folder / name):
-                shutil.rmtree(folder / name)  # its mark is damaged
-            export.content(folder / name)
-    record.files = list(made)
+            export.content(draft / names[form])
+    record.formats = list(made)
+    record.files = [names[form] for form in made]
     record.checksums = {
-        name: checksum
-        for name, checksum in checksums(folder).items()
-        if name.partition("/")[0] in made and "__pycache__" not in name
+        name: checksum for name, checksum in checksums(draft).items() if "__pycache__" not in name
     }
-    write_record(folder / _RECORD, record)
-
-
-def _remove(folder: Path, names: Iterable[str]) -> None:
-    for path in (folder / name for name in names):
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+    write_record(draft / RECORD, record)

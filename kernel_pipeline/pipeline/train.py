@@ -114,6 +114,7 @@ def _attempt(
             version.drops = inputs.drops
             version.retired = inputs.retired
             version.behind = verdict.behind
+            entry.has_own_namespace |= not entry.latest
             number = entry.latest = _store(workspace, entry, version, data, trained, champion)
             # After a quarantine the data is no longer this version's.
             if not verdict.suspects:

@@ -1,21 +1,27 @@
 """The exports, and whether they are current."""
 
+import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_pipeline.common.checksums import first_fault
+from kernel_pipeline.common.checksums import checksums, first_fault
 from kernel_pipeline.common.records import read_record
+from kernel_pipeline.common.settings import ExportSettings
 from kernel_pipeline.data.exports import Published
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.store.export_settings import candidates_path
 from kernel_pipeline.store.feedback import feedback_files
+from kernel_pipeline.store.named_sets import sets_stamp
 from kernel_pipeline.store.registry import RegistryEntry
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the folder should hold other files: every model is then exported again.
-EXPORTS_VERSION = 2
+EXPORTS_VERSION = 3
+RECORD = "exports.json"
 
 
 def exports_folder(workspace: Workspace, key: str) -> Path:
@@ -25,19 +31,28 @@ def exports_folder(workspace: Workspace, key: str) -> Path:
 def read_published(workspace: Workspace, key: str) -> Published | None:
     """Reads the exports' record. If it is missing or damaged, they are due again."""
     with suppress(FileNotFoundError, PipelineError):
-        return read_record(Published, exports_folder(workspace, key) / "exports.json")
+        return read_record(Published, exports_folder(workspace, key) / RECORD)
     return None
 
 
-def wanted_stamp(workspace: Workspace, entry: RegistryEntry) -> str:
-    """Digests all that the exports depend on."""
+def wanted_stamp(
+    workspace: Workspace, entry: RegistryEntry, settings: ExportSettings | None = None
+) -> str:
+    """Digests all that the exports depend on: under `settings`, or else the model's own."""
+    try:
+        settings = settings or workspace.settings.exports_of(entry.key)
+    except PipelineError as error:  # the export will tell of it, and other work goes on
+        return digest(str(error))
+    listed = settings.candidates and [candidates_path(workspace, settings.candidates)]
     failed = entry.champion and condemnation(workspace, entry.key, entry.champion)
     return digest(
         entry.champion,
+        entry.served,
         retired_kernels(workspace),
         bool(failed),
         [path.name for path in feedback_files(workspace, entry.key)],
-        workspace.settings.exports.model_dump(),
+        settings.model_dump(),
+        listed and sets_stamp(workspace, listed),
         EXPORTS_VERSION,
     )
 
@@ -53,3 +68,27 @@ def is_current(workspace: Workspace, entry: RegistryEntry) -> bool:
         and found.stamp == wanted_stamp(workspace, entry)
         and not first_fault(folder, found.checksums)
     )
+
+
+def put_in_place(draft: Path, folder: Path, outdated: Iterable[str]) -> None:
+    """Moves a finished set into the folder, and then removes the `outdated` files and folders.
+
+    A program may read the folder at any time, so it is never away. A file that is the same keeps
+    its time, and so causes no rebuild. The record goes last, so a killed run repeats.
+    """
+    held = checksums(folder)
+    for name, checksum in checksums(draft).items():
+        if name != RECORD and held.get(name) != checksum:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).replace(folder / name)
+    remove_exports(folder, outdated)
+    folder.mkdir(exist_ok=True)
+    (draft / RECORD).replace(folder / RECORD)
+
+
+def remove_exports(folder: Path, names: Iterable[str]) -> None:
+    for path in (folder / name for name in names):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)

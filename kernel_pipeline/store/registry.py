@@ -52,7 +52,9 @@ class RegistryEntry(BaseModel):
     retrained_instead_of: int | None = None
     """The damaged or outdated version in whose place another was trained."""
     export_options: dict[str, str | float | None] = {}
-    """What was last set for the `exports` asset."""
+    """From before such settings had a file. The next export moves them there."""
+    has_own_namespace: bool = False
+    """Its header's default namespace is its key. An older model keeps the one that all shared."""
     is_lost: bool = False
     """The record was lost, and nobody has said since which version should serve."""
 

@@ -1,14 +1,18 @@
 """The header's own figure, and the exports/ folder."""
 
+import errno
 import json
 import os
+import re
 import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
+from kernel_pipeline.common.checksums import checksums
 from kernel_pipeline.export.cpp import distill
 from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter
@@ -17,6 +21,7 @@ from kernel_pipeline.pipeline.stages import unpublished
 from kernel_pipeline.store.exports import exports_folder
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.support import (
+    KERNELS,
     KEY,
     call,
     catch_up,
@@ -25,6 +30,7 @@ from kernel_pipeline_tests.support import (
     model_status,
     timings,
 )
+from kernel_pipeline_tests.surface import unpack_workspace
 
 PACKAGE = KEY.replace(".", "_")
 
@@ -142,7 +148,7 @@ def test_the_full_model_can_be_loaded_all_through_a_rollback(exported, monkeypat
     assert set(seen) == {2}
 
 
-def test_it_is_gone_even_if_the_next_one_cannot_be_made(exported, monkeypatch):
+def test_a_withdrawn_version_is_gone_even_if_the_next_one_cannot_be_made(exported, monkeypatch):
     monkeypatch.setattr(Exporter, "export", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         call("rollback")
@@ -172,20 +178,128 @@ def test_a_withdrawn_models_exports_are_removed(exported):
     assert not exports_folder(exported, KEY).exists()
 
 
-def test_what_was_set_for_an_export_lasts_and_a_typo_costs_nothing(exported):
-    publish(exported, KEY, print, namespace="acme", within=0.8)
-    with pytest.raises(PipelineError, match="cannot name a C"):
-        publish(exported, KEY, print, namespace="my-kernels")
-    assert "namespace acme" in header(exported)
+def own_file(workspace):
+    path = workspace.root / "assets_config" / "exports" / f"{KEY}.yaml"
+    path.parent.mkdir(exist_ok=True)
+    return path
+
+
+def shipped_files(workspace):
+    found = checksums(exports_folder(workspace, KEY))
+    del found["exports.json"]
+    return found
+
+
+def test_what_was_set_for_an_export_lasts_in_the_models_own_file(exported):
+    own_file(exported).write_text("# ours\nformats: [cpp, kernel-set]  # no Python here\n")
+    publish(exported, KEY, print, namespace="on", within=0.8)
+    assert own_file(exported).read_text() == (
+        "# ours\nformats: [cpp, kernel-set]  # no Python here\nnamespace: 'on'\nwithin: 0.8\n"
+    )
+    assert set(shipped_files(exported)) == {"selector.hpp", "kernel_set.json"}
+    assert not unpublished(exported)
     shutil.rmtree(exports_folder(exported, KEY))
     assert call("run", "--no-validate").code == 0
-    assert "namespace acme" in header(exported)
-    assert (
-        json.loads((exports_folder(exported, KEY) / "exports.json").read_text())["options"][
-            "within"
-        ]
-        == 0.8
-    )
+    assert "namespace on {" in header(exported)
+    assert "kernel_selector" not in header(exported)
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"namespace": "my-kernels"}, "cannot name a C"),
+        ({"candidates": "no_such_set"}, "no such file"),
+        ({"formats": ["cp"]}, "formats.0"),
+        ({"withn": 0.9}, "withn: unknown key"),
+    ],
+)
+def test_a_mistake_costs_no_file_even_after_a_promotion(exported, setting, cause):
+    before = shipped_files(exported)
+    with pytest.raises(PipelineError, match=cause):
+        publish(exported, KEY, print, **setting)
+    assert not own_file(exported).exists()
+    own_file(exported).write_text(json.dumps(setting))
+    drop(exported, "2.csv", timings(40, seed=2))
+    catch_up(exported)
+    with pytest.raises(PipelineError, match=cause):
+        publish(exported, KEY, print)
+    assert model_status()["version"] == 3
+    assert shipped_files(exported) == before
+
+
+def test_a_set_that_lacks_its_header_replaces_nothing(exported, monkeypatch):
+    def no_header(_):
+        raise PipelineError("it cannot be distilled")
+
+    before = shipped_files(exported)
+    monkeypatch.setattr("kernel_pipeline.export.cpp.writer.header", no_header)
+    drop(exported, "2.csv", timings(40, seed=2))
+    catch_up(exported)
+    assert publish(exported, KEY, print).is_behind
+    assert shipped_files(exported) == before
+    assert not unpublished(exported)
+    assert "keeps its set of version 2" in "".join(model_status()["notes"])
+    own_file(exported).write_text("formats: [model]")
+    assert publish(exported, KEY, print).version == 3
+    assert list(shipped_files(exported)) == ["selector.kpmodel"]
+
+
+def test_a_full_disk_leaves_the_earlier_set_whole(exported, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = checksums(exported.root / "exports")
+    monkeypatch.setattr("kernel_pipeline.export.package.write_package", full)
+    with pytest.raises(OSError, match="No space"):
+        publish(exported, KEY, print, namespace="acme")
+    assert checksums(exported.root / "exports") == before
+
+
+def test_the_exports_follow_their_list_of_candidates(exported):
+    listed = exported.root / "assets_config" / "built.txt"
+    own_file(exported).write_text("candidates: built.txt\nformats: [model]")
+    for names in (KERNELS[:3], KERNELS[5:7]):
+        listed.write_text("\n".join(names))
+        assert KEY in unpublished(exported)
+        publish(exported, KEY, print)
+        selector = Selector.from_file(exports_folder(exported, KEY) / "selector.kpmodel")
+        assert {pick.kernel for pick in selector.rank({"m": 64, "n": 64, "k": 64})} == set(names)
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+def test_two_headers_share_a_source_file_and_one_keeps_the_short_name(exported):
+    drop(exported, "other.csv", timings(10), device="mi325x")
+    catch_up(exported)
+    keys = [KEY, KEY.replace("mi300x", "mi325x")]
+    publish(exported, keys[1], print)
+    for included, names in (
+        (keys, [key.replace(".", "_") for key in keys]),
+        (keys[:1], ["kernel_selector"]),
+    ):
+        source = [f'#include "{key}/selector.hpp"' for key in included]
+        source += [f"auto pick_{name} = {name}::select(64, 64, 64);" for name in names]
+        command = ["c++", "-std=c++17", "-fsyntax-only", "-I", exported.root / "exports"]
+        subprocess.run([*command, "-xc++", "-"], input="\n".join(source), text=True, check=True)
+
+
+@pytest.mark.parametrize("chosen", [None, "acme"])
+def test_a_model_of_the_first_release_keeps_its_namespace(tmp_path, chosen):
+    workspace = Workspace.open(unpack_workspace(1, tmp_path))
+    (key,) = unpublished(workspace)
+    folder = exports_folder(workspace, key)
+    if chosen:
+        folder.mkdir(parents=True)
+        options = {"namespace": chosen, "within": 0.95, "candidates": None}
+        record = {"version": 1, "stamp": "", "options": options}
+        (folder / "exports.json").write_text(json.dumps(record))
+    for seed in (2, 3):
+        publish(workspace, key, print)
+        opened = re.findall(r"^namespace (\w+)", (folder / "selector.hpp").read_text(), re.M)
+        assert opened == [chosen or "kernel_selector", "detail"]
+        if seed == 2:
+            shutil.rmtree(folder)
+            drop(workspace, "more.csv", timings(10, seed=seed))
+            catch_up(workspace)
 
 
 def test_a_workspace_that_cannot_be_written_to_still_exports(exported, tmp_path, monkeypatch):

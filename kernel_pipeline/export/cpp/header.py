@@ -12,6 +12,7 @@ import numpy as np
 
 from kernel_pipeline.common.cpp_names import RESERVED, check_namespace
 from kernel_pipeline.data.versions import Version
+from kernel_pipeline.export import USUAL_NAMESPACE
 from kernel_pipeline.export.cpp.ck_adapter import ck_adapter
 from kernel_pipeline.export.cpp.expressions import Block, Value, literal
 from kernel_pipeline.export.cpp.features import HeaderEncoder
@@ -21,7 +22,9 @@ from kernel_pipeline.runtime.ops import GEMM
 from kernel_pipeline.runtime.values import digest
 
 
-def header_text(student: Student, version: Version, namespace: str, figure: str = "") -> str:
+def header_text(student: Student, version: Version, namespace: str | None, figure: str = "") -> str:
+    alias = None if namespace else USUAL_NAMESPACE
+    namespace = namespace or identifier(version.key)
     check_namespace(namespace)
     encoder = student.encoder
     key = student.encoder.features.key
@@ -41,6 +44,7 @@ def header_text(student: Student, version: Version, namespace: str, figure: str 
         version=version.number,
         figure=textwrap.wrap(figure, 97),
         namespace=namespace,
+        alias=alias,
         guard=f"KERNEL_PIPELINE_{identity.upper()}_HPP",
         members=list(_members(encoder)),
         has_text=bool(encoder.domain.levels),

@@ -32,7 +32,7 @@ def header(exporter: Exporter) -> Export:
         header=figure,
         scored_kernels=student.shortlist,
     )
-    limit = exporter.workspace.settings.exports.largest_header_gap
+    limit = exporter.workspace.settings.exports_of(exporter.selector.key).largest_header_gap
     # Among very few problems, one poor pick must not decide.
     if figure.gap is not None and figure.gap > max(limit, 1 / figure.problems):
         export.refusal = (

@@ -1,0 +1,39 @@
+"""Each model's own export settings, in the workspace's assets_config/exports/."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kernel_pipeline.common.config import SUFFIXES, override_files, read_mapping, set_keys
+from kernel_pipeline.store.named_sets import named_sets
+from kernel_pipeline.store.workspace import Workspace
+
+
+def settings_files(workspace: Workspace) -> list[Path]:
+    folder = workspace.root / "assets_config" / "exports"
+    return sorted(path for path in folder.glob("[!.]*") if path.suffix in SUFFIXES)
+
+
+def own_settings(workspace: Workspace, key: str) -> dict[str, Any]:
+    """Reads what is set for this model alone."""
+    paths = override_files(f"exports/{key}", workspace.settings.overrides)
+    return {name: value for path in paths for name, value in read_mapping(path).items()}
+
+
+def save_settings(workspace: Workspace, key: str, values: Mapping[str, Any]) -> None:
+    """Writes the values into the model's own file, unless it has them."""
+    if own_settings(workspace, key) | dict(values) != own_settings(workspace, key):
+        paths = override_files(f"exports/{key}", workspace.settings.overrides)
+        new = workspace.root / "assets_config" / "exports" / f"{key}.yaml"
+        set_keys(paths[-1] if paths else new, values)
+
+
+def candidates_path(workspace: Workspace, candidates: str) -> Path:
+    """Finds what the `candidates` setting names, whatever the working directory."""
+    return named_sets(workspace).get(candidates) or workspace.root / "assets_config" / candidates
+
+
+def as_setting(workspace: Workspace, candidates: str) -> str:
+    """Turns a path from the working directory into one that holds anywhere."""
+    is_local = Path(candidates).exists() and not candidates_path(workspace, candidates).exists()
+    return str(Path(candidates).resolve()) if is_local else candidates
