@@ -131,6 +131,8 @@ class ScheduleSettings(Strict):
     nightly_cron: str
     timezone: str
     sensor_seconds: PositiveInt
+    train_only_at_night: bool
+    revalidate_after_days: PositiveFloat | None
     attempts: PositiveInt
     retry_wait_seconds: NonNegativeFloat
 

@@ -87,6 +87,7 @@ class Validation(BaseModel):
     toolchain: str | None = None
     results: list[ProblemResult] = []
     rules: int = 1
+    pass_mark: float | None = None
     spot_check: bool = False
     """Too few problems were graded for the mean to decide anything."""
     reduced: bool = False
@@ -125,6 +126,10 @@ class Validation(BaseModel):
     @property
     def condemns(self) -> bool:
         return self.status == "failed" and self.is_conclusive
+
+    def would_pass(self, pass_mark: float) -> bool:
+        """Tells whether its timings meet a pass mark, which may not be the one of its day."""
+        return not self.is_fatal and (self.efficiency_mean or 0) >= pass_mark
 
     def summary(self) -> str:
         if self.efficiency_mean is None:

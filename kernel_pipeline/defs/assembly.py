@@ -4,7 +4,7 @@ import dagster as dg
 
 from kernel_pipeline.defs import ingest_assets, model_assets, output_assets, sensors, upkeep
 from kernel_pipeline.defs.project import Project
-from kernel_pipeline.pipeline.stages import STAGES, TRAIN
+from kernel_pipeline.pipeline.stages import STAGES, TRAIN, VALIDATE
 from kernel_pipeline.store.workspace import Workspace
 
 _ASSETS = [*ingest_assets.ASSETS, *model_assets.ASSETS, *output_assets.ASSETS]
@@ -20,7 +20,9 @@ def assemble(project: Project) -> dg.Definitions:
             *(sensors.stage_sensor(project, stage, job) for stage, job in jobs.items()),
             *upkeep.upkeep_sensors(project),
         ],
-        schedules=[sensors.nightly_training(project, jobs[TRAIN])],
+        schedules=[
+            sensors.nightly_schedule(project, each, jobs[each]) for each in (TRAIN, VALIDATE)
+        ],
         resources={project.name("folder"): project.folder()},
         executor=None if project.is_merged else executor,  # for "Materialize all"
     )

@@ -2,14 +2,15 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import dagster as dg
 
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline import ingestion
-from kernel_pipeline.pipeline.stages import INGEST, REPORT, STAGES, TRAIN, Due, Stage
+from kernel_pipeline.pipeline.stages import INGEST, REPORT, STAGES, Due, Stage
+from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.inbox import is_mounted
 
@@ -36,6 +37,21 @@ _DESCRIPTIONS = {
     "export": "Exports again after a decision, a change to the retired kernels, or damage.",
     "report": "Writes the report again once something has changed and the other jobs are idle.",
 }
+# By stage: the schedule's name, what it does, and what it says when nothing is due.
+_SCHEDULES = {
+    "train": (
+        "nightly_training",
+        "Retrains the stale models: all of them with train_only_at_night in schedule.yaml, and"
+        " otherwise those that the sensor gave up on.",
+        "no model's data or settings have changed",
+    ),
+    "validate": (
+        "nightly_validation",
+        "Validates a served version again after revalidate_after_days in schedule.yaml, so that"
+        " drift is found.",
+        "no model whose device is attached is due",
+    ),
+}
 
 
 def stage_sensor(project: Project, stage: Stage, job: Any) -> dg.SensorDefinition:
@@ -55,23 +71,23 @@ def stage_sensor(project: Project, stage: Stage, job: Any) -> dg.SensorDefinitio
     return tick
 
 
-def nightly_training(project: Project, job: Any) -> dg.ScheduleDefinition:
+def nightly_schedule(project: Project, stage: Stage, job: Any) -> dg.ScheduleDefinition:
     settings = project.workspace.settings.schedule
+    name, description, idle = _SCHEDULES[stage.name]
 
     @dg.schedule(
         settings.nightly_cron,
-        name=project.name("nightly_training"),
-        description="Retrains the models that are stale, also those that the sensor gave up on.",
+        name=project.name(name),
+        description=description,
         job=job,
         execution_timezone=settings.timezone,
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def night(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-        busy = _under_way(project, context.instance, TRAIN.waits_by_key)
-        keys = [key for key in TRAIN.due(project.open()) if key not in busy]
-        project.add_partitions(context.instance, TRAIN, keys)
-        requests = [dg.RunRequest(run_key=key, partition_key=key) for key in keys]
-        return requests or dg.SkipReason("no model's data or settings have changed")
+        busy = _under_way(project, context.instance, stage.waits_by_key)
+        works = _works(stage.all_due(project.open()), busy)
+        project.add_partitions(context.instance, stage, list(works))
+        return _run_requests(project, stage, works, keyed=True) or dg.SkipReason(idle)
 
     return night
 
@@ -86,7 +102,10 @@ def _tick(project: Project, stage: Stage, context: Context, idle: str) -> dg.Sen
     if time.time() - float(context.cursor or 0) > _PROBE_SECONDS:
         due |= stage.due_again(workspace, back_off=True)
         context.update_cursor(str(time.time()))
-    works = {key: f"{key}:{stamp}" for key, stamp in due.items() if key not in busy}
+    works = _works(due, busy)
+    if works and stage.is_left_to_the_night(workspace):
+        idle = f"waiting for the night: {some_of(works)}"
+        works = {k: w for k, w in works.items() if _tries(project, context.instance, stage, w)}
     if not works:
         return _skip(idle)
     allowed = {k: w for k, w in works.items() if _may_start(project, context.instance, stage, w)}
@@ -114,17 +133,30 @@ def _inbox_tick(project: Project, stage: Stage, context: Context, idle: str) -> 
     return _request(project, stage, {ingestion.open_batch(workspace, ready): work})
 
 
+def _works(due: Due, busy: Container[str]) -> Due:
+    """Names each piece of work, so that its runs can be found again."""
+    return {key: f"{key}:{stamp}" for key, stamp in due.items() if key not in busy}
+
+
 def _request(project: Project, stage: Stage, works: Due) -> dg.SensorResult:
-    config = project.run_config(stage)
     keys = list(filter(None, works))
     additions = [project.partitions(stage).build_add_request(keys)] if keys else []
     return dg.SensorResult(
-        [
-            dg.RunRequest(partition_key=key or None, run_config=config, tags={_WORK_TAG: work})
-            for key, work in works.items()
-        ],
-        dynamic_partitions_requests=additions,
+        _run_requests(project, stage, works), dynamic_partitions_requests=additions
     )
+
+
+def _run_requests(
+    project: Project, stage: Stage, works: Due, *, keyed: bool = False
+) -> list[dg.RunRequest]:
+    """Asks for a run for each. A schedule's runs must be `keyed`, which holds for one tick."""
+    config = project.run_config(stage)
+    return [
+        dg.RunRequest(
+            key if keyed else None, config, tags={_WORK_TAG: work}, partition_key=key or None
+        )
+        for key, work in works.items()
+    ]
 
 
 def _skip(reason: str) -> dg.SensorResult:
@@ -149,8 +181,7 @@ def _may_start(project: Project, instance: dg.DagsterInstance, stage: Stage, wor
     the instance, which in an older workspace or a user's own project is not ours to change.
     """
     settings = project.workspace.settings.schedule
-    same_work = dg.RunsFilter(job_name=project.name(stage.job), tags={_WORK_TAG: work})
-    records = instance.get_run_records(same_work, limit=settings.attempts)
+    records = _tries(project, instance, stage, work)
     ages = [time.time() - (r.end_time or r.update_timestamp.timestamp()) for r in records]
     ages = [age for age in ages if age < _DAY]
     if not ages:
@@ -159,3 +190,11 @@ def _may_start(project: Project, instance: dg.DagsterInstance, stage: Stage, wor
         return ages[0] >= settings.retry_wait_seconds
     wait = settings.retry_wait_seconds * 2 ** (len(ages) - 1)
     return len(ages) < settings.attempts and ages[0] >= wait
+
+
+def _tries(
+    project: Project, instance: dg.DagsterInstance, stage: Stage, work: str
+) -> Sequence[dg.RunRecord]:
+    """Finds the latest runs that were started for this work."""
+    same_work = dg.RunsFilter(job_name=project.name(stage.job), tags={_WORK_TAG: work})
+    return instance.get_run_records(same_work, limit=project.workspace.settings.schedule.attempts)

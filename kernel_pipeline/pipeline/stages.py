@@ -12,7 +12,7 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.validation.dispatch import validate_model
-from kernel_pipeline.pipeline.validation.readiness import can_run_now
+from kernel_pipeline.pipeline.validation.readiness import due_again, due_for_age, unvalidated
 from kernel_pipeline.store.drop_index import drop_index_path
 from kernel_pipeline.store.exports import is_current, wanted_stamp
 from kernel_pipeline.store.registry import Decision, read_registry
@@ -39,6 +39,15 @@ class Stage:
     """The keys that the sensor leaves alone, since another stage's job will do this too."""
     due_again: Callable[..., Due] = lambda _, back_off: {}
     """Work that could not be done when it was due, and can now. It is costly to find."""
+    due_at_night: Callable[[Workspace], Due] = lambda _: {}
+    """Work that the sensor does not look for."""
+    is_left_to_the_night: Callable[[Workspace], bool] = lambda _: False
+    """If so, the sensor only tries again what the night began."""
+
+    def all_due(self, workspace: Workspace) -> Due:
+        """Finds all its work, as `run` and the night do."""
+        again = self.due_again(workspace, back_off=False)
+        return self.due_at_night(workspace) | again | self.due(workspace)
 
 
 def stale_models(workspace: Workspace) -> dict[str, str]:
@@ -47,15 +56,6 @@ def stale_models(workspace: Workspace) -> dict[str, str]:
         key: f"{inputs.fingerprint}:{len(inputs.entry.decisions)}"
         for key, inputs in all_inputs(workspace).items()
         if inputs.stale
-    }
-
-
-def unvalidated(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, the version that waits or serves and was never tried on hardware."""
-    return {
-        key: number
-        for key, entry in read_registry(workspace).items()
-        if (number := entry.to_validate) and number not in entry.validated
     }
 
 
@@ -104,7 +104,13 @@ def _report(workspace: Workspace, *_: object) -> object:
 
 INGEST = Stage("ingest", "ingest", ingestion.waiting, _ingest, waits_for=("ingest",))
 TRAIN = Stage(
-    "train", "train", stale_models, _train, waits_for=("ingest",), waits_by_key=("train",)
+    "train",
+    "train",
+    stale_models,
+    _train,
+    waits_for=("ingest",),
+    waits_by_key=("train",),
+    is_left_to_the_night=lambda workspace: workspace.settings.schedule.train_only_at_night,
 )
 VALIDATE = Stage(
     "validate",
@@ -112,7 +118,8 @@ VALIDATE = Stage(
     unvalidated,
     _validate,
     waits_by_key=("train", "validate"),
-    due_again=can_run_now,
+    due_again=due_again,
+    due_at_night=due_for_age,
 )
 EXPORT = Stage(
     "export",
@@ -147,7 +154,7 @@ def run_stage(
     workspace: Workspace, stage: Stage, execute: Execute | None = None, *, debounce: bool = False
 ) -> StageRun:
     """Does all that is due in a stage. `debounce` first waits for files to stop growing."""
-    due = stage.due(workspace) | stage.due_again(workspace, back_off=False)
+    due = stage.all_due(workspace)
     partitions = list(due)
     if stage is INGEST:
         if debounce:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from kernel_pipeline.common.text import exact_percent
 from kernel_pipeline.data.exports import HeaderFigure
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged
@@ -145,6 +146,12 @@ def _add_validation(status: ModelStatus, workspace: Workspace, number: int) -> N
     if found := standing_validation(workspace, status.key, number):
         status.validation = ValidationStatus.model_validate(found, from_attributes=True)
         status.notes += found.remarks()
+        good = workspace.settings.validation.good
+        if found.status == "passed" and not found.would_pass(good):
+            status.notes.append(
+                f"it passed under a lower pass mark than today's {exact_percent(good)}:"
+                " `validate` judges it again"
+            )
     status.notes += [
         f"{path} is damaged, so no earlier pass counts: `validate` again, and delete it"
         for path in read_validations(workspace, status.key, number)[1]

@@ -1,5 +1,6 @@
 """Hardware verdicts. Each is kept, and none is changed."""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from kernel_pipeline.common.records import read_record, write_record
@@ -35,7 +36,10 @@ def read_validations(
 
 
 def standing_validation(workspace: Workspace, key: str, version: int) -> Validation | None:
-    """Gives the verdict that counts. A later one replaces it only with as much evidence."""
+    """Gives the verdict that counts. A later one replaces it only with as much evidence.
+
+    Its drift is the newest that a full validation found, since that tells of the device today.
+    """
     standing: Validation | None = None
     for validation in read_validations(workspace, key, version)[0]:
         # To delete a failure's drop is to say that the device was at fault.
@@ -43,6 +47,8 @@ def standing_validation(workspace: Workspace, key: str, version: int) -> Validat
         disowned = drop and validation.is_conclusive and not (workspace.root / drop).exists()
         if standing is None or disowned or _replaces(validation, standing):
             standing = validation
+        elif validation.drift and not validation.reduced:
+            standing.drift = validation.drift
     return standing
 
 
@@ -52,6 +58,8 @@ def _replaces(later: Validation, earlier: Validation) -> bool:
     # The device may have changed since a larger pass, so a clear failure counts whatever its size.
     if later.condemns and (later.sample != "training" or later.problems >= earlier.problems):
         return True
+    if earlier.condemns and later.is_conclusive and earlier.would_pass(later.pass_mark or 1):
+        return True  # the pass mark was lowered since
     return _evidence(later) >= _evidence(earlier)
 
 
@@ -78,6 +86,39 @@ def not_run(workspace: Workspace) -> dict[str, int]:
             for each in read_validations(workspace, key, number)[0]
         )
     }
+
+
+def failed_a_higher_mark(workspace: Workspace) -> dict[str, int]:
+    """Finds, by key, a version that waits or serves, and whose failure would pass today."""
+    found = {}
+    for key, entry in read_registry(workspace).items():
+        failed = entry.to_validate and condemnation(workspace, key, entry.to_validate)
+        if failed and failed.would_pass(good := workspace.settings.validation.good):
+            last = _last_full(workspace, key, failed.version)
+            if not last or last.pass_mark != good:
+                found[key] = failed.version
+    return found
+
+
+def validated_long_ago(workspace: Workspace) -> dict[str, int]:
+    """Finds, by key, a version in service whose last validation is older than settings allow."""
+    if not (days := workspace.settings.schedule.revalidate_after_days):
+        return {}
+    # Last night's validation ended a little after this hour, and must not cost another day.
+    limit = timedelta(days=days) - min(timedelta(hours=2), timedelta(days=days / 10))
+    return {
+        key: entry.champion
+        for key, entry in read_registry(workspace).items()
+        if entry.champion
+        and (last := _last_full(workspace, key, entry.champion))
+        and datetime.now(UTC) - last.time > limit
+    }
+
+
+def _last_full(workspace: Workspace, key: str, version: int) -> Validation | None:
+    validations, _ = read_validations(workspace, key, version)
+    full = [each for each in validations if each.status != "not_run" and not each.reduced]
+    return full[-1] if full else None
 
 
 def _folder(workspace: Workspace, key: str, version: int) -> Path:

@@ -67,6 +67,24 @@ def test_the_night_skips_what_has_not_changed(workspace):
     assert night() == [KEY]
 
 
+def test_with_training_left_to_the_night_the_sensor_only_tries_its_failures_again(
+    workspace, instance
+):
+    configure(workspace, schedule={"train_only_at_night": True, "retry_wait_seconds": 0})
+    drop(workspace, "a.csv", timings(3))
+    ingest(workspace)
+    definitions = build_definitions()
+    assert tick(definitions, "training_sensor", instance).skip_message == (
+        f"waiting for the night: {KEY}"
+    )
+    (request,) = definitions.resolve_schedule_def("nightly_training")(
+        dg.build_schedule_context(instance)
+    )
+    job = definitions.resolve_job_def("train")
+    instance.create_run_for_job(job, tags=request.tags, status=dg.DagsterRunStatus.FAILURE)
+    assert len(tick(definitions, "training_sensor", instance).run_requests) == 1
+
+
 @pytest.mark.parametrize(
     ("ending", "wait", "expected"),
     [

@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from types import SimpleNamespace
 
 import dagster as dg
@@ -17,7 +18,7 @@ from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.runner import Measurement, Runner
 from kernel_pipeline.pipeline.publish import publish
-from kernel_pipeline.pipeline.stages import unpublished, unvalidated
+from kernel_pipeline.pipeline.stages import VALIDATE, run_stage, unpublished, unvalidated
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.store.exports import exports_folder
 from kernel_pipeline.store.ship_answer import ship_answer
@@ -362,3 +363,55 @@ def test_a_cut_verdict_is_named_and_the_version_is_validated_again(serving, devi
     assert f"{path} is damaged" in call("status").out
     call("run")
     assert model_status()["validation"]["status"] == "passed"
+
+
+def age(workspace, **by):
+    for path in workspace.root.glob("validations/*/*/*.json"):
+        record = json.loads(path.read_text())
+        then = datetime.fromisoformat(record["time"]) - timedelta(**by)
+        path.write_text(json.dumps(record | {"time": then.isoformat()}))
+
+
+def test_an_old_verdict_is_due_at_night_and_the_newest_drift_counts(serving, device, monkeypatch):
+    workspace = serving(1)
+    with monkeypatch.context() as steady:
+        steady.setattr(
+            "kernel_pipeline.pipeline.validation.validate.confirmed_drift", lambda *_: None
+        )
+        check(workspace, problems=40)
+    age(workspace, hours=20)
+    assert not VALIDATE.all_due(workspace)
+    configure(workspace, schedule={"revalidate_after_days": 1})
+    assert not VALIDATE.all_due(workspace)
+    age(workspace, hours=3, minutes=50)  # it ended ten minutes after last night's tick
+    assert list(VALIDATE.all_due(workspace).values()) == [1]
+    with dg.instance_for_test() as instance:
+        assert not tick(build_definitions(), "validation_sensor", instance).run_requests
+    with monkeypatch.context() as away:
+        away.setattr(CpuFamily, "missing", lambda *_: ["no C compiler"])
+        assert not VALIDATE.all_due(workspace)
+    assert "stale" not in "".join(model_status()["notes"])
+    run_stage(workspace, VALIDATE)
+    assert not VALIDATE.all_due(workspace)
+    assert model_status()["validation"]["problems"] == 40
+    assert "stale" in "".join(model_status()["notes"])
+
+
+def test_a_failure_under_a_higher_pass_mark_is_judged_again(serving, device):
+    workspace = serving(1)
+    slow_picks(device, check(workspace, problems=100).results, 1, 2.0)
+    configure(workspace, validation={"good": 0.999, "excellent": 1})
+    assert check(workspace, problems=60).condemns
+    assert not VALIDATE.all_due(workspace)
+    assert not publish(workspace, Selector.load().key, print).files
+    configure(workspace, validation={"good": 0.4})
+    assert call("run").code == 0
+    assert model_status()["validation"]["status"] == "passed"
+    assert model_status()["header"]
+    assert not VALIDATE.all_due(workspace)
+
+    # A stricter mark shows at once, but withdraws nothing until the hardware is asked.
+    configure(workspace, validation={"good": 0.9995, "excellent": 1})
+    assert "lower pass mark than today's 99.95%" in "".join(model_status()["notes"])
+    assert not VALIDATE.all_due(workspace)
+    assert not unpublished(workspace)

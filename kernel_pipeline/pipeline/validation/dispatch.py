@@ -6,11 +6,12 @@ from typing import Any
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.validations import Validation
+from kernel_pipeline.pipeline.validation.readiness import version_due
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.leases import is_served
 from kernel_pipeline.store.registry import Decision, read_entry
-from kernel_pipeline.store.validations import not_run, read_validations, standing_validation
+from kernel_pipeline.store.validations import read_validations, standing_validation
 from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
 
@@ -31,12 +32,19 @@ def validate_model(
     only_if_missing: bool = False,
     **options: Any,
 ) -> Validated:
-    """Validates a model on this host. `options` are the version, the sample and the problems."""
+    """Validates a model on this host. `options` are the version, the sample and the problems.
+
+    With `only_if_missing`, a verdict stands unless another is due.
+    """
     from kernel_pipeline.pipeline.validation.validate import validate
 
     with workspace.lock(f"validate-{key}"):
-        if only_if_missing and (earlier := _earlier_verdict(workspace, key)):
-            return Validated(earlier, None, earlier)
+        if only_if_missing:
+            due = version_due(workspace, key)
+            number = read_entry(workspace, key).to_validate
+            if not due and number and (earlier := standing_validation(workspace, key, number)):
+                return Validated(earlier, None, earlier)
+            options["version"] = options.get("version") or due
         return _with_standing(workspace, *validate(workspace, key, observer, **options))
 
 
@@ -81,14 +89,6 @@ def _validate_by_job(
         raise PipelineError(failure or f"the validation of {key} left no verdict")
     decisions = read_entry(workspace, key).decisions[len(before.decisions) :]
     return _with_standing(workspace, validations[-1], decisions[0] if decisions else None)
-
-
-def _earlier_verdict(workspace: Workspace, key: str) -> Validation | None:
-    entry = read_entry(workspace, key)
-    number = entry.to_validate
-    if not number or number not in entry.validated or key in not_run(workspace):
-        return None
-    return standing_validation(workspace, key, number)
 
 
 def _with_standing(

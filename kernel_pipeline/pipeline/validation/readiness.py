@@ -1,4 +1,4 @@
-"""Finds the validations that did not run, and could now."""
+"""Finds the validations that are due."""
 
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -10,17 +10,52 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.leases import is_served
-from kernel_pipeline.store.validations import not_run, read_validations
+from kernel_pipeline.store.registry import read_registry
+from kernel_pipeline.store.validations import (
+    failed_a_higher_mark,
+    not_run,
+    read_validations,
+    validated_long_ago,
+)
 from kernel_pipeline.store.workspace import Workspace
 
 _LONGEST_WAIT = timedelta(days=1)
 
 
-def can_run_now(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
-    """Finds, by key, each version whose validation did not run, and now could.
+def unvalidated(workspace: Workspace) -> dict[str, int]:
+    """Finds, by key, the version that waits or serves and was never tried on hardware."""
+    return {
+        key: number
+        for key, entry in read_registry(workspace).items()
+        if (number := entry.to_validate) and number not in entry.validated
+    }
+
+
+def due_again(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
+    """Finds, by key, each version that has no verdict under today's pass mark, and now could.
 
     With `back_off`, one that keeps not running waits twice as long each time.
     """
+    wanted = not_run(workspace) | failed_a_higher_mark(workspace)
+    if back_off:
+        wanted = {key: n for key, n in wanted.items() if not _must_wait(workspace, key, n)}
+    return _can_run_now(workspace, wanted)
+
+
+def due_for_age(workspace: Workspace) -> dict[str, int]:
+    """Finds, by key, each version in service whose verdict is old, and whose device is there."""
+    return _can_run_now(workspace, validated_long_ago(workspace))
+
+
+def version_due(workspace: Workspace, key: str) -> int | None:
+    """Gives the version of one model that is due for any of these reasons."""
+    if number := unvalidated(workspace).get(key):
+        return number
+    wanted = validated_long_ago(workspace) | not_run(workspace) | failed_a_higher_mark(workspace)
+    return _can_run_now(workspace, {key: wanted[key]} if key in wanted else {}).get(key)
+
+
+def _can_run_now(workspace: Workspace, wanted: dict[str, int]) -> dict[str, int]:
     settings = workspace.settings
     keys = read_drop_index(workspace).keys
 
@@ -40,13 +75,7 @@ def can_run_now(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
             return False
         return key.device in attached(target.family.on_host)
 
-    return {
-        key: number
-        for key, number in not_run(workspace).items()
-        if key in keys
-        and not (back_off and _must_wait(workspace, key, number))
-        and is_ready(keys[key])
-    }
+    return {key: number for key, number in wanted.items() if key in keys and is_ready(keys[key])}
 
 
 def _must_wait(workspace: Workspace, key: str, number: int) -> bool:

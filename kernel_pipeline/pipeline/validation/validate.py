@@ -63,6 +63,7 @@ def validate(
             sample=sample,
             device=selector.features.key.device,
             rules=RULES,
+            pass_mark=settings.good,
             reduced=is_smaller or is_easier,
             partial=record.partial and sample != "fresh" and verdict.efficiency_mean is not None,
             **vars(verdict),
