@@ -21,7 +21,7 @@ def promote(
 ) -> Decision:
     """Puts a version in service, by default the newest. That vouches for its drops."""
     with changing_entry(workspace, key) as entry:
-        version = _whole_version(workspace, key, entry.latest if number is None else number)
+        version = version_to_promote(workspace, entry, number)
         freed = [drop.id for drop in version.drops if drop.id in entry.quarantined]
         _release(entry, freed)
         if freed:
@@ -35,13 +35,21 @@ def roll_back(
 ) -> Decision:
     """Puts an earlier version back in service, by default the one that served before."""
     with changing_entry(workspace, key) as entry:
-        if number is None and entry.fallback is None:
-            raise PipelineError(
-                f"no version of {key} served before this one: name one with --version"
-            )
-        version = _whole_version(workspace, key, entry.fallback if number is None else number)
+        version = version_to_restore(workspace, entry, number)
         _pin(entry, version.number, pin)
         return entry.roll_back(version.number, "person", reason)
+
+
+def version_to_promote(workspace: Workspace, entry: RegistryEntry, number: int | None) -> Version:
+    return _whole_version(workspace, entry.key, entry.latest if number is None else number)
+
+
+def version_to_restore(workspace: Workspace, entry: RegistryEntry, number: int | None) -> Version:
+    if number is None and entry.fallback is None:
+        raise PipelineError(
+            f"no version of {entry.key} served before this one: name one with --version"
+        )
+    return _whole_version(workspace, entry.key, entry.fallback if number is None else number)
 
 
 def change_champion(
@@ -64,9 +72,20 @@ def change_champion(
 
 def release(workspace: Workspace, name: str, reason: str) -> list[str]:
     """Takes a drop out of quarantine, by its name or id. Returns the keys that it feeds again."""
+    drop, path = quarantined_drop(workspace, name)
+    keys = [key for key, entry in read_registry(workspace).items() if drop in entry.quarantined]
+    for key in keys:
+        with changing_entry(workspace, key) as entry:
+            _release(entry, [drop])
+            entry.record("released", None, "person", f"{path}: {reason}")
+    return keys
+
+
+def quarantined_drop(workspace: Workspace, name: str) -> tuple[str, str]:
+    """Finds the one quarantined drop with this name or id. Gives its id and its path."""
     results = read_drop_index(workspace).active()
-    registry = read_registry(workspace)
-    quarantined = (drop for entry in registry.values() for drop in entry.quarantined)
+    entries = read_registry(workspace).values()
+    quarantined = (drop for entry in entries for drop in entry.quarantined)
     held = {drop: results[drop].name for drop in quarantined if drop in results}
     drops = [drop for drop, path in held.items() if name in (drop, path)]
     drops = drops or [drop for drop, path in held.items() if path.endswith(f"/{name}")]
@@ -76,12 +95,7 @@ def release(workspace: Workspace, name: str, reason: str) -> list[str]:
         raise PipelineError(
             f"{name!r} names {'several drops' if drops else 'no quarantined drop'}. {known}"
         )
-    keys = [key for key, entry in registry.items() if drops[0] in entry.quarantined]
-    for key in keys:
-        with changing_entry(workspace, key) as entry:
-            _release(entry, drops)
-            entry.record("released", None, "person", f"{held[drops[0]]}: {reason}")
-    return keys
+    return drops[0], held[drops[0]]
 
 
 def heed_validation(workspace: Workspace, validation: Validation) -> Decision | None:
