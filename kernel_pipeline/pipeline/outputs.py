@@ -1,20 +1,22 @@
 """The use cases behind the `report` and `kernel_sets` assets."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
 
 from kernel_pipeline.kernel_sets.reading import Context, read_set
 from kernel_pipeline.kernel_sets.rules import sift
 from kernel_pipeline.kernel_sets.tables import Tables
-from kernel_pipeline.report.page import write_report
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.named_sets import named_sets
+from kernel_pipeline.store.named_sets import named_sets, sets_stamp
 from kernel_pipeline.store.reports import has_stamp, report_path, report_stamp
 from kernel_pipeline.store.workspace import Workspace
 
 
 def update_report(workspace: Workspace) -> Path:
     """Writes the report. A workspace that cannot be written to hands out its own, if current."""
+    from kernel_pipeline.report.page import write_report  # a slow import, which sensors do without
+
     if not os.access(workspace.root, os.W_OK) and has_stamp(workspace, report_stamp(workspace)):
         return report_path(workspace)
     return write_report(workspace)
@@ -22,6 +24,14 @@ def update_report(workspace: Workspace) -> Path:
 
 def check_kernel_sets(workspace: Workspace) -> tuple[list[dict[str, object]], list[str]]:
     """Reads each named set. Gives a row on each that loads, and what is wrong with any."""
+    return _check_kernel_sets(workspace, sets_stamp(workspace))
+
+
+@lru_cache(maxsize=8)
+def _check_kernel_sets(
+    workspace: Workspace, stamp: str
+) -> tuple[list[dict[str, object]], list[str]]:
+    """A sensor asks every few seconds, so the answer is kept while `stamp` holds."""
     rows: list[dict[str, object]] = []
     faults = []
     rules = Tables.load(workspace.settings)

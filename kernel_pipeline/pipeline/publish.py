@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common.checksums import checksums, first_fault
-from kernel_pipeline.common.config import checked
 from kernel_pipeline.common.files import draft_beside, write_text
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.records import write_record
@@ -23,6 +22,7 @@ from kernel_pipeline.store.export_settings import (
     as_setting,
     candidates_path,
     own_settings,
+    read_settings,
     save_settings,
 )
 from kernel_pipeline.store.exports import (
@@ -67,8 +67,7 @@ def publish(workspace: Workspace, key: str, warn: Warn, **given: Any) -> Publish
         _keep_earlier_choices(workspace, entry, before)
         if "candidates" in given:
             given["candidates"] = as_setting(workspace, given["candidates"])
-        own = workspace.settings.exports_of(key).model_dump()
-        settings = checked(ExportSettings, own | given, "the export's settings")
+        settings = read_settings(workspace, key, **given)
         record = Published(version=entry.champion, stamp=wanted_stamp(workspace, entry, settings))
         made = _make(workspace, entry, settings, record, warn)
         if before and not is_withdrawn and (lost := _lost(folder, before, settings, made)):

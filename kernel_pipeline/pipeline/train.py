@@ -15,6 +15,7 @@ from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.models import read_model, read_out_of_fold, write_version
 from kernel_pipeline.store.registry import (
+    NOTHING_VALID,
     Decision,
     RegistryEntry,
     changing_entry,
@@ -81,9 +82,7 @@ def _refuse_data(workspace: Workspace, inputs: Inputs, suspects: dict[DropRef, s
             reason = "; ".join(f"{drop.name}: {why}" for drop, why in suspects.items())
         else:
             inputs.mark_done(entry)
-            reason = (
-                "no valid timing is left: all are void, replaced by failures, or of retired kernels"
-            )
+            reason = NOTHING_VALID
         decision = entry.record("refused", None, "gate", reason)
     return _tell_if_refused(workspace, entry.key, decision)
 

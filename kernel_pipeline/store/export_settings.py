@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.common.config import SUFFIXES, override_files, read_mapping, set_keys
+from kernel_pipeline.common.config import SUFFIXES, checked, override_files, read_mapping, set_keys
+from kernel_pipeline.common.settings import ExportSettings
+from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.store.named_sets import named_sets
 from kernel_pipeline.store.workspace import Workspace
 
@@ -12,6 +14,23 @@ from kernel_pipeline.store.workspace import Workspace
 def settings_files(workspace: Workspace) -> list[Path]:
     folder = workspace.root / "assets_config" / "exports"
     return sorted(path for path in folder.glob("[!.]*") if path.suffix in SUFFIXES)
+
+
+def read_settings(workspace: Workspace, key: str, **changes: Any) -> ExportSettings:
+    """Gives a model's export settings with `changes`. Raises if its candidates are not there."""
+    own = workspace.settings.exports_of(key).model_dump()
+    settings = checked(ExportSettings, own | changes, "the export's settings")
+    if settings.candidates:
+        check_candidates(workspace, settings.candidates)
+    return settings
+
+
+def check_candidates(workspace: Workspace, candidates: str) -> None:
+    if not (path := candidates_path(workspace, candidates)).exists():
+        known = some_of(named_sets(workspace), 20)
+        raise PipelineError(
+            f"candidates: no such file as {path}, and no such kernel set (there are {known})"
+        )
 
 
 def own_settings(workspace: Workspace, key: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from kernel_pipeline.store.workspace import Workspace
 
 Action = Literal["promoted", "refused", "held", "rolled back", "released", "withdrawn"]
 Decider = Literal["gate", "validation", "person"]
+NOTHING_VALID = "no valid timing is left: all are void, replaced by failures, or of retired kernels"
 _RECORD = "service.json"
 _COPY = "service.copy.json"
 

@@ -82,7 +82,7 @@ def read_status(workspace: Workspace) -> Status:
         for key, entry in registry.items()
         if entry.served or entry.is_lost or key in fed
     ]
-    return Status(models=models, drops=_drops(drop_index, registry))
+    return Status(models=models, drops=drop_statuses(drop_index, registry))
 
 
 def cautions(workspace: Workspace, version: Version, *, shortlist: bool) -> list[str]:
@@ -158,7 +158,7 @@ def _add_validation(status: ModelStatus, workspace: Workspace, number: int) -> N
     ]
 
 
-def _drops(drop_index: DropIndex, registry: dict[str, RegistryEntry]) -> list[DropStatus]:
+def drop_statuses(drop_index: DropIndex, registry: dict[str, RegistryEntry]) -> list[DropStatus]:
     drops = []
     for drop, result in drop_index.active().items():
         held = [

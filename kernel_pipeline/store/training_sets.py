@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -12,8 +13,9 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
-from kernel_pipeline.data.training_set import DatasetInfo, TrainingSet
+from kernel_pipeline.data.training_set import DatasetInfo, Quality, TrainingSet
 from kernel_pipeline.data.versions import DropRef
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store.normalized import read_normalized
 from kernel_pipeline.store.workspace import Workspace
@@ -61,3 +63,11 @@ def _is_whole(folder: Path) -> bool:
         return not first_fault(folder, json.loads((folder / _CHECKSUMS).read_bytes()))
     except (FileNotFoundError, ValueError):
         return False
+
+
+def stored_quality(workspace: Workspace, key: str) -> Quality | None:
+    """Reads what was noticed in a key's stored training set, if there is a whole record of it."""
+    for path in (workspace.root / "training_sets" / key).glob("[!.]*/about.json"):
+        with suppress(FileNotFoundError, PipelineError):
+            return read_record(DatasetInfo, path).quality
+    return None

@@ -1,0 +1,175 @@
+"""What is wrong in a workspace now. Each function looks at all of it, whatever ran last."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from kernel_pipeline.common.text import counted, exact_percent
+from kernel_pipeline.data.validations import Validation
+from kernel_pipeline.data.versions import TOO_LITTLE_DATA
+from kernel_pipeline.pipeline.outputs import check_kernel_sets
+from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
+from kernel_pipeline.store.damage import damage_of
+from kernel_pipeline.store.drop_index import read_drop_index, read_summary
+from kernel_pipeline.store.export_settings import read_settings, settings_files
+from kernel_pipeline.store.exports import is_current, read_published
+from kernel_pipeline.store.registry import NOTHING_VALID, Decision, RegistryEntry, read_registry
+from kernel_pipeline.store.status import drop_statuses
+from kernel_pipeline.store.training_sets import stored_quality
+from kernel_pipeline.store.validations import standing_validation
+from kernel_pipeline.store.versions import read_version
+from kernel_pipeline.store.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Findings:
+    all_well: str | None
+    """What to say if nothing is wrong. None where nothing was judged."""
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def refused_files(workspace: Workspace) -> Findings:
+    drops = drop_statuses(read_drop_index(workspace), {})
+    errors = [f"{drop.path}: {drop.reason}" for drop in drops if drop.status != "ingested"]
+    return Findings(f"{counted(len(drops), 'drop')} ingested, and no file refused", errors)
+
+
+def unreadable_rows(workspace: Workspace) -> Findings:
+    found = (
+        f"{result.name}: {fault}"
+        for drop, result in read_drop_index(workspace).active().items()
+        if result.status == "ingested" and (fault := _unread(workspace, drop, result.stored_mark))
+    )
+    return Findings("every row was read", warnings=sorted(found))
+
+
+def odd_timings(workspace: Workspace) -> Findings:
+    qualities = {
+        key: stored_quality(workspace, key) for key in read_drop_index(workspace).feeding()
+    }
+    found = [f"{key}: {odd}" for key, each in qualities.items() if each for odd in each.oddities()]
+    return Findings("nothing stands out", warnings=found)
+
+
+def refused_by_the_gate(workspace: Workspace) -> Findings:
+    """Finds quarantined drops, refused data that a model still has, and damaged versions."""
+    drop_index = read_drop_index(workspace)
+    registry = read_registry(workspace)
+    fed = drop_index.feeding()
+    errors = [
+        f"{drop.path} is in quarantine for {drop.reason}"
+        for drop in drop_statuses(drop_index, registry)
+        if drop.status == "quarantined"
+    ]
+    for key, entry in registry.items():
+        if key in fed and (refusal := _standing_refusal(workspace, entry)):
+            errors.append(f"{key}: {refusal.describe()}")
+        try:
+            entry.check_is_whole(workspace)
+        except Damaged as error:
+            errors.append(str(error))
+        if entry.champion and (damage := damage_of(workspace, key, entry.champion)):
+            errors.append(damage)
+    return Findings("no drop is in quarantine, and no model's data is refused", errors)
+
+
+def thin_data(workspace: Workspace) -> Findings:
+    found = []
+    for key, entry in read_registry(workspace).items():
+        with suppress(Damaged):
+            if number := entry.champion or entry.awaiting_validation:
+                version = read_version(workspace, key, number)
+                notes = [*version.notes_of(TOO_LITTLE_DATA), version.caveat()]
+                found += [f"{key}: {note}" for note in notes if note]
+    return Findings("each model had enough problems to hold out", warnings=found)
+
+
+def failed_on_hardware(workspace: Workspace) -> Findings:
+    """Finds the versions in service that failed, or that fall short of today's pass mark."""
+    good = workspace.settings.validation.good
+    errors: list[str] = []
+    warnings: list[str] = []
+    passed = []
+    not_run = []
+    for key, verdict in _verdicts(workspace):
+        if verdict is None or verdict.status == "not_run":
+            not_run.append(key)
+            continue
+        line = f"{key}, version {verdict.version}, {verdict.summary()}"
+        if verdict.status == "failed":
+            (errors if verdict.condemns else warnings).append(line)
+        elif verdict.is_conclusive and not verdict.would_pass(good):
+            errors.append(f"{line}, but the pass mark is now {exact_percent(good)}")
+        else:
+            passed.append(key)
+    rest = f". Not run: {some_of(not_run)}" if not_run else ""
+    return Findings(f"Passed: {some_of(passed)}{rest}" if passed else None, errors, warnings)
+
+
+def drifted_timings(workspace: Workspace) -> Findings:
+    drifts = {key: each.drift for key, each in _verdicts(workspace) if each and each.drift}
+    found = [
+        f"{key}: {drift.drifted} of {counted(drift.timings, 'timing')} moved beyond the noise"
+        for key, drift in drifts.items()
+        if drift.stale
+    ]
+    return Findings(f"no drift on {some_of(drifts)}" if drifts else None, warnings=found)
+
+
+def incomplete_exports(workspace: Workspace) -> Findings:
+    registry = read_registry(workspace)
+    errors = []
+    warnings = [
+        f"{path} is not used: it is named after no model key"
+        for path in settings_files(workspace)
+        if path.stem not in registry
+    ]
+    for key, entry in registry.items():
+        if not entry.champion:
+            continue
+        try:
+            read_settings(workspace, key)
+        except PipelineError as error:
+            errors.append(f"{key} keeps its earlier exports: {error}")
+        record = read_published(workspace, key)
+        if record and record.problem and is_current(workspace, entry):
+            (errors if record.is_behind else warnings).append(f"{key}: {record.problem}")
+    return Findings("no export was refused or held back", list(dict.fromkeys(errors)), warnings)
+
+
+def unsound_sets(workspace: Workspace) -> Findings:
+    rows, faults = check_kernel_sets(workspace)
+    return Findings(f"{counted(len(rows), 'set')}, each with a valid kernel", warnings=faults)
+
+
+def _verdicts(workspace: Workspace) -> Iterator[tuple[str, Validation | None]]:
+    for key, entry in read_registry(workspace).items():
+        if entry.champion:
+            yield key, standing_validation(workspace, key, entry.champion)
+
+
+def _standing_refusal(workspace: Workspace, entry: RegistryEntry) -> Decision | None:
+    """Finds the refusal of the data that the model has now, unless a promotion overruled it."""
+    for decision in reversed(entry.decisions):
+        if decision.action in ("promoted", "held", "withdrawn"):
+            return None
+        if decision.reason == NOTHING_VALID:
+            return decision
+        if decision.action == "refused" and decision.version:
+            with suppress(Damaged):
+                refused = read_version(workspace, entry.key, decision.version)
+                if refused.fingerprint == entry.trained_on:
+                    return decision
+    return None
+
+
+@lru_cache(maxsize=16384)
+def _unread(workspace: Workspace, drop: str, mark: str) -> str | None:
+    """Says what could not be read in a drop. `mark` keys the cache."""
+    summary = read_summary(workspace, drop)
+    if summary and summary.unreadable_rows:
+        rows = counted(summary.unreadable_rows, "row")
+        return f"{rows} cannot be read, such as {summary.unreadable_examples[0]}"
+    return "no row is valid" if summary and not summary.valid_rows else None
