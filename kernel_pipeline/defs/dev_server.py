@@ -7,6 +7,11 @@ import sys
 import threading
 import time
 import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from dagster._cli import dev
+from dagster_shared.ipc import open_ipc_subprocess
 
 
 def _follow_parent() -> None:
@@ -16,7 +21,14 @@ def _follow_parent() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def _start_part(command: Sequence[str], **options: Any) -> Any:
+    """Starts one of Dagster's processes, with our web server in place of its own."""
+    ours = {"dagster_webserver": "kernel_pipeline.defs.web_server"}
+    return open_ipc_subprocess([ours.get(word, word) for word in command], **options)
+
+
 if __name__ == "__main__":
+    dev.open_ipc_subprocess = _start_part  # type: ignore[assignment]
     threading.Thread(target=_follow_parent, daemon=True).start()
     # Its successor, `dg dev`, is a separate package that lags Dagster's releases.
     warnings.filterwarnings("ignore", message=".*dev_command.*superseded")

@@ -9,6 +9,8 @@ from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the page changes: it is then written again, with its charts.
 REPORT_VERSION = 2
+REPORT_ADDRESS = "/report.html"
+"""Where `ui` serves it."""
 
 
 def report_path(workspace: Workspace) -> Path:
