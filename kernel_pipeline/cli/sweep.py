@@ -36,9 +36,9 @@ def sweep(
     """Measure a family of kernels on the attached device, and write a drop."""
     if pairs and not budget:
         raise WrongCall("--pairs needs --budget")
-    from kernel_pipeline.measure.local_devices import NotAttached
+    from kernel_pipeline.defs.sweeping import sweep_where_attached
     from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
-    from kernel_pipeline.pipeline.sweeps.sweep import build_sweep, next_pairs_text, run_sweep
+    from kernel_pipeline.pipeline.sweeps.sweep import build_sweep, next_pairs_text
     from kernel_pipeline.store.workspace import Workspace
 
     opened = Workspace.open(workspace)
@@ -57,15 +57,8 @@ def sweep(
         deliver(text, pairs)
         tell(f"{count:,} pairs. Measure them, `run` the result, and ask again")
     else:
-        try:
-            with observing() as observer:
-                result = run_sweep(opened, spec, observer, budget)
-        except NotAttached:
-            if not opened.settings.cluster.enabled:
-                raise
-            from kernel_pipeline.defs.cluster.worker import sweep_on_worker
-
-            result = sweep_on_worker(opened, spec, budget)
+        with observing() as observer:
+            result = sweep_where_attached(opened, spec, observer, budget)
         tell(
             f"{result.rows:,} pairs were measured on {result.device}, and {result.failed_rows:,}"
             " failed. `kernel-pipeline run` trains on them"

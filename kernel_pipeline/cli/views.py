@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.text import percent
 from kernel_pipeline.data.validations import Validation
-from kernel_pipeline.report.tables import held_out_mean, limits_of, span, validation_rows
-from kernel_pipeline.store.status import Status, ValidationStatus
+from kernel_pipeline.report.tables import held_out_mean, on_hardware, span, validation_rows
+from kernel_pipeline.store.status import Status
 
 if TYPE_CHECKING:
     from kernel_pipeline.pipeline.run import RunResult
@@ -76,7 +76,7 @@ def show_models(status: Status) -> None:
                 "candidates": f"{model.candidates:,}",
                 "held-out mean": held_out_mean(model),
                 "P10": percent(model.efficiency_p10),
-                "on hardware": _verdict(model.validation),
+                "on hardware": on_hardware(model.validation),
             }
             for model in status.models
         ]
@@ -120,10 +120,3 @@ def show_validation(validation: Validation) -> None:
             f" {len(validation.results)}"
         )
         show("\n".join([*validation.remarks(), *validation.conditions()]))
-
-
-def _verdict(validation: ValidationStatus) -> str:
-    if not validation.problems:
-        return validation.status
-    figure = f"{percent(validation.efficiency_mean)} over {validation.problems}"
-    return f"{validation.status}, {figure}{limits_of(validation)}"

@@ -38,6 +38,13 @@ def limits_of(validation: ValidationStatus) -> str:
     return f" ({found})" if found else ""
 
 
+def on_hardware(validation: ValidationStatus) -> str:
+    if not validation.problems:
+        return validation.status
+    figure = f"{percent(validation.efficiency_mean)} over {validation.problems}"
+    return f"{validation.status}, {figure}{limits_of(validation)}"
+
+
 def slice_rows(version: Version) -> list[Row]:
     return [
         {
