@@ -1,15 +1,18 @@
 import hashlib
 import os
 import pickle
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from matplotlib.figure import Figure
 
+from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.mlp import fit_networks
 from kernel_pipeline_tests.stand_ins import build_hip_library
+from kernel_pipeline_tests.stand_ins.device import Device
 from kernel_pipeline_tests.support import configure
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -79,3 +82,12 @@ def mi300x(hip_library, monkeypatch, tmp_path):
     monkeypatch.setattr(
         "kernel_pipeline.measure.local_devices.LOCK_FOLDER", tmp_path / "device-locks"
     )
+
+
+@pytest.fixture
+def device(monkeypatch):
+    made = Device()
+    monkeypatch.setattr(CpuFamily, "open", contextmanager(lambda *_, **__: (yield [made])))
+    monkeypatch.setattr(CpuFamily, "missing", lambda *_: [])
+    monkeypatch.setattr(CpuFamily, "toolchain", lambda *_: "cc 99.0")
+    return made

@@ -2,9 +2,7 @@
 
 import json
 import shutil
-from contextlib import contextmanager
 from datetime import datetime, timedelta
-from types import SimpleNamespace
 
 import dagster as dg
 import pytest
@@ -16,7 +14,6 @@ from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.runner import Measurement, Runner
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.stages import VALIDATE, run_stage, unpublished, unvalidated
 from kernel_pipeline.pipeline.validation.validate import validate
@@ -26,8 +23,8 @@ from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.validations import standing_validation
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.files import parse_problems
+from kernel_pipeline_tests.stand_ins.device import NAMES, table
 from kernel_pipeline_tests.support import (
-    TILES,
     call,
     catch_up,
     configure,
@@ -36,42 +33,6 @@ from kernel_pipeline_tests.support import (
     tick,
     timings,
 )
-
-NAMES = [f"cpu_gemm_fp32_rrr_{m // 32}x{n // 2}x{k}" for m, n, k in TILES]
-
-
-def table(problems=80, seed=0):
-    """Slow enough for any processor's peak."""
-    rows = timings(problems, seed, kernels=NAMES)
-    return rows.assign(latency_ms=rows["latency_ms"] * 1e4)
-
-
-class Device(Runner):
-    """Every kernel takes 1 ms, but where `special` says otherwise."""
-
-    method = "made up"
-    card = SimpleNamespace(
-        product="stand-in", arch="cpu", bus_id="0", driver="none", driver_version="0"
-    )
-
-    def __init__(self):
-        self.special = lambda problem, kernel: None
-
-    def measure(self, problem, kernels, timing):
-        found = [self.special(problem.fields, kernel.name) or 1.0 for kernel in kernels]
-        return [
-            Measurement(failure=ms) if isinstance(ms, Failure) else Measurement([ms] * 5)
-            for ms in found
-        ]
-
-
-@pytest.fixture
-def device(monkeypatch):
-    made = Device()
-    monkeypatch.setattr(CpuFamily, "open", contextmanager(lambda *_: (yield [made])))
-    monkeypatch.setattr(CpuFamily, "missing", lambda *_: [])
-    monkeypatch.setattr(CpuFamily, "toolchain", lambda *_: "cc 99.0")
-    return made
 
 
 @pytest.fixture(scope="module")
