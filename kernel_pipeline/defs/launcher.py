@@ -1,7 +1,7 @@
 """Runs the jobs and waits, on the workspace's own Dagster instance, so the UI shows them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,10 +10,10 @@ import dagster as dg
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.validations import Validation
-from kernel_pipeline.defs.assembly import assemble, job_named
+from kernel_pipeline.defs import views
 from kernel_pipeline.defs.history import open_history
-from kernel_pipeline.defs.model_assets import record_validation
-from kernel_pipeline.defs.project import Project
+from kernel_pipeline.defs.project import BATCH_TAG, LATEST, PARTITION_TAG, Project
+from kernel_pipeline.defs.reconcile import reconcile, reconcile_checks
 from kernel_pipeline.defs.upkeep import end_dead_runs, tell_of_failure
 from kernel_pipeline.pipeline.ingestion import batch_files
 from kernel_pipeline.pipeline.notices import send_queued
@@ -31,32 +31,40 @@ class JobLauncher:
 
     @cached_property
     def definitions(self) -> dg.Definitions:
+        from kernel_pipeline.defs.assembly import assemble  # one of its jobs uses this class
+
         return assemble(self.project)
 
     def execute(self, stage: Stage, partition: str, **validation: Any) -> str | None:
         """Runs a stage's job on one partition, and gives the cause if it failed."""
-        workspace = self.project.workspace
-        if partition:
-            self.project.add_partitions(self.instance, stage, [partition])
+        project = self.project
+        workspace = project.workspace
+        tags = {}
         if stage is INGEST:
-            shown = {"new or changed": len(batch_files(workspace, partition)), "batch": partition}
+            shown = views.inbox_metadata(workspace, batch_files(workspace, partition))
             self.instance.report_runless_asset_event(
-                dg.AssetMaterialization("inbox", metadata=dict[str, Any](shown))
+                dg.AssetMaterialization(project.key("inbox"), metadata=shown)
             )
-        config = self.project.run_config(stage, "CRITICAL", **validation)
+            tags[BATCH_TAG] = partition
+            partition = LATEST
+        if partition:
+            project.add_partitions(self.instance, stage, [partition])
+            tags[PARTITION_TAG] = partition
+        config = project.run_config(stage, "CRITICAL", **validation)
+        name = project.name(stage.job)
         result: dg.ExecuteInProcessResult | dg.JobExecutionResult
         if workspace.settings.cluster.enabled:
+            where = {"root": str(workspace.root), "name": name, "prefix": project.prefix}
             remote = dg.build_reconstructable_job(
-                job_named.__module__,
-                job_named.__name__,
-                reconstructable_kwargs={"root": str(workspace.root), "name": stage.job},
+                "kernel_pipeline.defs.assembly",
+                "job_named",
+                reconstructable_kwargs=where,
                 reconstructor_working_directory=str(workspace.dagster_home()),
             )
-            tags = {"dagster/partition": partition} if partition else {}
             result = dg.execute_job(remote, self.instance, config, tags)
         else:
-            result = self.definitions.resolve_job_def(stage.job).execute_in_process(
-                config, self.instance, partition_key=partition or None, raise_on_error=False
+            result = self.definitions.resolve_job_def(name).execute_in_process(
+                config, self.instance, partition or None, raise_on_error=False, tags=tags
             )
         if result.success:
             return None
@@ -74,6 +82,8 @@ def open_launcher(workspace: Workspace, observer: Observer) -> Iterator[JobLaunc
     with open_history(workspace) as instance:
         end_dead_runs(project, instance)
         yield JobLauncher(project, instance)
+        with suppress(PipelineError):  # a mistake in the workspace is for the command to tell of
+            reconcile(project, instance)
     prune(workspace)
 
 
@@ -94,9 +104,21 @@ def validate_and_record(
         announce(done)
         try:
             with open_history(workspace) as instance:
-                record_validation(Project(workspace), instance, done)
+                _show_validation(Project(workspace), instance, done.validation)
         except (PipelineError, OSError) as error:
             observer.warn(f"the verdict is stored, but the UI will not show it: {cause_of(error)}")
 
     # Not as a job, so that no verdict depends on the history.
     return validate_on_request(workspace, key, observer, record, **options)
+
+
+def _show_validation(
+    project: Project, instance: dg.DagsterInstance, validation: Validation
+) -> None:
+    """Shows a validation that was made outside any run, just as the asset would."""
+    project.add_partitions(instance, VALIDATE, [validation.key])
+    view = views.of_validation(project, validation)
+    instance.report_runless_asset_event(
+        view.event(project.key("hardware_validation"), validation.key)
+    )
+    reconcile_checks(project, instance)

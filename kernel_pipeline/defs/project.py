@@ -1,7 +1,8 @@
-"""A workspace as Dagster sees it: its names, its jobs, and the way to define its assets."""
+"""A workspace as Dagster sees it: its names, its partitions, its jobs and their runs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
@@ -13,9 +14,18 @@ from kernel_pipeline.store.workspace import Workspace
 
 BATCH = "batch"
 MODEL_KEY = "model_key"
+LATEST = "latest"
+"""The one partition of batches. With one for each, a backfill would run them all again."""
+BATCH_TAG = "kernel_pipeline/batch"
+PARTITION_TAG = "dagster/partition"
+UPDATE_ALL = "update_all"
 _PROJECT_TAG = "kernel_pipeline/project"
+_UNDER_WAY = [
+    dg.DagsterRunStatus[name]
+    for name in ("NOT_STARTED", "QUEUED", "STARTING", "STARTED", "CANCELING")
+]
 _JOBS = {
-    INGEST: (["raw", "normalized"], "One batch of files, to normalized parquet."),
+    INGEST: (["raw", "normalized"], "The files that wait in the inbox, to normalized parquet."),
     TRAIN: (
         ["training_set", "model", "analysis"],
         "One model key, from its drops to a gated version.",
@@ -24,8 +34,8 @@ _JOBS = {
         ["hardware_validation", "exports"],
         "One model's picks, timed on the attached device; then its exports.",
     ),
-    EXPORT: (["exports"], "One model's header and kernel set, after a decision by hand."),
-    REPORT: (["report", "kernel_sets"], "The HTML report."),
+    EXPORT: (["exports"], "One model's exports, after a decision or a change of settings."),
+    REPORT: (["report", "kernel_sets"], "The HTML report, and the table of all models."),
 }
 
 
@@ -64,8 +74,11 @@ class Project:
             description=description,
             config=self.logging("WARNING") or None,  # the UI has every event
             executor_def=executor,
-            tags={_PROJECT_TAG: self.name("pipeline")},
+            tags=self.tags(),
         )
+
+    def tags(self) -> dict[str, str]:
+        return {_PROJECT_TAG: self.name("pipeline")}
 
     def logging(self, level: str) -> dict[str, Any]:
         """Gives the run config that sets how much reaches the terminal."""
@@ -86,6 +99,21 @@ class Project:
         keys = {self.key("inbox")} | {self.key(a) for assets, _ in _JOBS.values() for a in assets}
         return bool(run.asset_selection and run.asset_selection <= keys)
 
+    def under_way(self, instance: dg.DagsterInstance) -> dict[str, set[str]]:
+        """Gives, by stage, the partitions of the runs that have not ended.
+
+        A run that someone began from the graph counts for each stage whose assets it has.
+        """
+        found: dict[str, set[str]] = defaultdict(set)
+        for run in instance.get_runs(dg.RunsFilter(statuses=_UNDER_WAY)):
+            if run.job_name == self.name(UPDATE_ALL):
+                found[UPDATE_ALL].add("")
+            for stage, (assets, _) in _JOBS.items():
+                is_selected = {*map(self.key, assets)} & {*(run.asset_selection or ())}
+                if is_selected or run.job_name == self.name(stage.job):
+                    found[stage.name].add(run.tags.get(PARTITION_TAG, ""))
+        return dict(found)
+
     def folder(self) -> dg.ResourceDefinition:
         """Defines the resource that opens the workspace, and holds a lease while a run uses it."""
 
@@ -96,73 +124,3 @@ class Project:
                 yield workspace
 
         return folder
-
-
-@dataclass(frozen=True)
-class Step:
-    """What an asset's function is given."""
-
-    project: Project
-    context: dg.AssetExecutionContext
-    workspace: Workspace
-    observer: Observer
-    config: Any
-
-    @property
-    def partition(self) -> str:
-        return self.context.partition_key
-
-
-Compute = Callable[[Step], dg.MaterializeResult | Iterator[dg.MaterializeResult]]
-DefineAsset = Callable[[Project], dg.AssetsDefinition]
-
-
-@dataclass(frozen=True)
-class asset:
-    """Like `dg.asset`, but gives a function that defines the asset under a project's names."""
-
-    group: str
-    kinds: set[str]
-    stage: Stage | None = None
-    """The stage whose partitions it has."""
-    deps: Sequence[str] = ()
-    deps_on_all: Sequence[str] = ()
-    """Assets with other partitions. The store knows which feed which; Dagster needs the lineage."""
-    checks: Mapping[str, str] = field(default_factory=dict)
-    config: type[dg.Config] | None = None
-    code_version: int | None = None
-
-    def __call__(self, compute: Compute) -> DefineAsset:
-        return lambda project: self._define(compute, project)
-
-    def _define(self, compute: Compute, project: Project) -> dg.AssetsDefinition:
-        key = project.key(compute.__name__)
-        folder = project.name("folder")
-        every = dg.AllPartitionMapping()
-
-        @dg.asset(
-            key=key,
-            description=compute.__doc__,
-            group_name=project.name(self.group),
-            kinds=self.kinds,
-            partitions_def=project.partitions(self.stage) if self.stage else None,
-            deps=[
-                *map(project.key, self.deps),
-                *(dg.AssetDep(project.key(d), partition_mapping=every) for d in self.deps_on_all),
-            ],
-            check_specs=[
-                dg.AssetCheckSpec(name, asset=key, description=description)
-                for name, description in self.checks.items()
-            ],
-            config_schema=self.config.to_config_schema().as_field() if self.config else None,
-            code_version=str(self.code_version) if self.code_version else None,
-            required_resource_keys={folder},
-        )
-        def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult]:
-            config = self.config and self.config(**context.op_execution_context.op_config)
-            observer = project.observer or Observer(context.log.warning)
-            workspace = getattr(context.resources, folder)
-            results = compute(Step(project, context, workspace, observer, config))
-            yield from [results] if isinstance(results, dg.MaterializeResult) else results
-
-        return materialize

@@ -1,25 +1,23 @@
-"""A sensor for each stage, and the nightly schedule. They go by the state of the workspace."""
+"""A sensor for each stage, and the nightly schedules. They go by the state of the workspace."""
 
 import json
 import time
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
 
-from kernel_pipeline.defs.project import Project
+from kernel_pipeline.common.text import counted
+from kernel_pipeline.defs.project import BATCH_TAG, LATEST, UPDATE_ALL, Project
+from kernel_pipeline.defs.views import inbox_metadata
 from kernel_pipeline.pipeline import ingestion
-from kernel_pipeline.pipeline.stages import INGEST, REPORT, STAGES, Due, Stage
+from kernel_pipeline.pipeline.stages import INGEST, REPORT, Due, Stage
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.inbox import is_mounted
 
 Context = dg.SensorEvaluationContext
 _WORK_TAG = "kernel_pipeline/work"
-_UNDER_WAY = [
-    dg.DagsterRunStatus[name]
-    for name in ("NOT_STARTED", "QUEUED", "STARTING", "STARTED", "CANCELING")
-]
 _PROBE_SECONDS = 60
 _DAY = 24 * 3600
 # By stage: the sensor's name, and what it says when nothing is due.
@@ -34,7 +32,7 @@ _DESCRIPTIONS = {
     "ingest": "Ingests new, changed and removed files in one run, once they have stopped growing.",
     "train": "Retrains each model whose data or settings changed, once no file is being ingested.",
     "validate": "Validates each new model on hardware, and again once an absent device is back.",
-    "export": "Exports again after a decision, a change to the retired kernels, or damage.",
+    "export": "Exports again after a decision, a change of settings or kernels, or damage.",
     "report": "Writes the report again once something has changed and the other jobs are idle.",
 }
 # By stage: the schedule's name, what it does, and what it says when nothing is due.
@@ -65,8 +63,11 @@ def stage_sensor(project: Project, stage: Stage, job: Any) -> dg.SensorDefinitio
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def tick(context: Context) -> dg.SensorResult:
+        under_way = project.under_way(context.instance)
+        if UPDATE_ALL in under_way:
+            return _skip(f"{project.name(UPDATE_ALL)} is running")
         evaluate = _inbox_tick if stage is INGEST else _tick
-        return evaluate(project, stage, context, idle)
+        return evaluate(project, stage, context, under_way, idle)
 
     return tick
 
@@ -84,7 +85,7 @@ def nightly_schedule(project: Project, stage: Stage, job: Any) -> dg.ScheduleDef
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def night(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-        busy = _under_way(project, context.instance, stage.waits_by_key)
+        busy = _busy(project.under_way(context.instance), stage.waits_by_key)
         works = _works(stage.all_due(project.open()), busy)
         project.add_partitions(context.instance, stage, list(works))
         return _run_requests(project, stage, works, keyed=True) or dg.SkipReason(idle)
@@ -92,11 +93,13 @@ def nightly_schedule(project: Project, stage: Stage, job: Any) -> dg.ScheduleDef
     return night
 
 
-def _tick(project: Project, stage: Stage, context: Context, idle: str) -> dg.SensorResult:
+def _tick(
+    project: Project, stage: Stage, context: Context, under_way: Mapping[str, set[str]], idle: str
+) -> dg.SensorResult:
     workspace = project.open()
-    if _under_way(project, context.instance, stage.waits_for):
+    if _busy(under_way, stage.waits_for):
         return _skip("other jobs are running" if stage is REPORT else "a batch is being ingested")
-    busy = {*_under_way(project, context.instance, stage.waits_by_key), *stage.leaves(workspace)}
+    busy = {*_busy(under_way, stage.waits_by_key), *stage.leaves(workspace)}
     due = stage.due(workspace)
     # To look for a GPU takes a process of its own, so not on every tick.
     if time.time() - float(context.cursor or 0) > _PROBE_SECONDS:
@@ -114,7 +117,9 @@ def _tick(project: Project, stage: Stage, context: Context, idle: str) -> dg.Sen
     return _request(project, stage, allowed)
 
 
-def _inbox_tick(project: Project, stage: Stage, context: Context, idle: str) -> dg.SensorResult:
+def _inbox_tick(
+    project: Project, stage: Stage, context: Context, under_way: Mapping[str, set[str]], idle: str
+) -> dg.SensorResult:
     workspace = project.open()
     waiting = stage.due(workspace)
     seen = json.loads(context.cursor or "{}")
@@ -123,14 +128,20 @@ def _inbox_tick(project: Project, stage: Stage, context: Context, idle: str) -> 
     if not waiting:
         unmounted = f"{workspace.inbox} has lost its marker file, so nothing counts as removed"
         return _skip(idle if is_mounted(workspace) else unmounted)
-    if _under_way(project, context.instance, stage.waits_for):
+    if _busy(under_way, stage.waits_for):
         return _skip("a batch is being ingested")
     if not ready:
-        return _skip(f"waiting for {len(waiting)} files to stop changing")
+        return _skip(f"waiting for {counted(len(waiting), 'file')} to stop changing")
     work = digest({name: waiting[name] for name in ready})
     if not _may_start(project, context.instance, stage, work):
         return _skip("ingesting these files failed: see the last ingest run")
-    return _request(project, stage, {ingestion.open_batch(workspace, ready): work})
+    tags = {_WORK_TAG: work, BATCH_TAG: ingestion.open_batch(workspace, ready)}
+    shown = inbox_metadata(workspace, ready)
+    return dg.SensorResult(
+        [dg.RunRequest(run_config=project.run_config(stage), tags=tags, partition_key=LATEST)],
+        dynamic_partitions_requests=[project.partitions(stage).build_add_request([LATEST])],
+        asset_events=[dg.AssetMaterialization(project.key("inbox"), metadata=shown)],
+    )
 
 
 def _works(due: Due, busy: Container[str]) -> Due:
@@ -163,14 +174,9 @@ def _skip(reason: str) -> dg.SensorResult:
     return dg.SensorResult(skip_reason=reason)
 
 
-def _under_way(project: Project, instance: dg.DagsterInstance, stages: Iterable[str]) -> set[str]:
+def _busy(under_way: Mapping[str, set[str]], stages: Iterable[str]) -> set[str]:
     """Gives the partitions of these stages' runs that have not ended."""
-    jobs = [project.name(STAGES[name].job) for name in stages]
-    return {
-        run.tags.get("dagster/partition", "")
-        for job in jobs
-        for run in instance.get_runs(dg.RunsFilter(job_name=job, statuses=_UNDER_WAY))
-    }
+    return {partition for stage in stages for partition in under_way.get(stage, ())}
 
 
 def _may_start(project: Project, instance: dg.DagsterInstance, stage: Stage, work: str) -> bool:

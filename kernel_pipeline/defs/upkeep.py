@@ -5,8 +5,10 @@ import time
 
 import dagster as dg
 
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.defs.history import history_trouble
-from kernel_pipeline.defs.project import Project
+from kernel_pipeline.defs.project import LATEST, PARTITION_TAG, Project
+from kernel_pipeline.defs.reconcile import reconcile
 from kernel_pipeline.pipeline.notices import notify, send_queued
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.runtime.errors import FREE_SPACE, FULL_DISK
@@ -33,8 +35,21 @@ def upkeep_sensors(project: Project) -> list[dg.SensorDefinition]:
             prune(workspace)
             context.update_cursor(str(time.time()))
         return dg.SkipReason(
-            f"ended {ended} runs whose process was killed" if ended else "every run is alive"
+            f"ended {counted(ended, 'run')} whose process was killed"
+            if ended
+            else "every run is alive"
         )
+
+    @dg.sensor(
+        name=project.name("status_sensor"),
+        description="Keeps checks, partitions and metadata true to the workspace.",
+        minimum_interval_seconds=project.workspace.settings.schedule.sensor_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def status(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        project.open()
+        reconcile(project, context.instance)
+        return dg.SkipReason("the UI shows the workspace as it is")
 
     @dg.run_failure_sensor(
         name=project.name("failure_sensor"),
@@ -45,7 +60,7 @@ def upkeep_sensors(project: Project) -> list[dg.SensorDefinition]:
         if project.owns(context.dagster_run):
             tell_of_failure(project.open(), context.instance, context.dagster_run)
 
-    return [upkeep, failure]
+    return [upkeep, status, failure]
 
 
 def end_dead_runs(project: Project, instance: dg.DagsterInstance) -> int:
@@ -77,8 +92,8 @@ def tell_of_failure(workspace: Workspace, instance: dg.DagsterInstance, run: dg.
         cause = event.message
         if error := getattr(event.get_dagster_event().event_specific_data, "error", None):
             cause = _in_plain_words(workspace, (error.cause or error).message.strip())
-    partition = run.tags.get("dagster/partition")
-    text = f"{run.job_name} failed{f' for {partition}' if partition else ''}: {cause}"
+    partition = run.tags.get(PARTITION_TAG, LATEST)
+    text = f"{run.job_name} failed{'' if partition == LATEST else f' for {partition}'}: {cause}"
     notify(workspace, "run_failed", text, occasion=run.run_id)
     return text
 

@@ -134,9 +134,9 @@ def open_batch(workspace: Workspace, files: Iterable[str]) -> str:
 def batch_files(workspace: Workspace, batch: str) -> list[str]:
     path = workspace.root / "batches" / f"{Path(batch).name}.json"
     record = read_sealed(Batch, path)
-    # One that is damaged, or that someone added by hand in the UI, stands for whatever is waiting.
+    # One that is damaged, or that nobody opened, stands for whatever is waiting.
     if record is None:
-        record = Batch(files=sorted(waiting(workspace)))
+        record = Batch(files=sorted(wait_until_still(workspace, waiting(workspace))))
         write_sealed(path, record)
     return record.files
 
@@ -230,6 +230,8 @@ def _take(
         drop = original.drop.id
         first = drop_index.drops.get(drop)
         news = "new" if first is None else f"the same drop as {first.name}"
+        if first and first.name == name:
+            news = "read again"
         result = drop_index.drops.setdefault(drop, IngestResult(name=name, status="received"))
         result.file_hash = original.file_hash
         result.replaced_by = None

@@ -38,6 +38,7 @@ def prune(workspace: Workspace) -> None:
         _prune_versions(workspace, key)
     builds = [path for path in workspace.build_cache.glob("*/*") if path.suffix != ".json"]
     _remove_older(builds, workspace.settings.upkeep.keep_builds_days)
+    _remove_older(list(workspace.root.glob("batches/*.json")), days=7)
     # What a killed process was writing. The inbox is the user's, and is left alone.
     drafts = list(workspace.root.glob(_DRAFT))
     for path in workspace.root.iterdir():

@@ -32,7 +32,8 @@ def instance():
 
 def latest_check(instance, asset, name):
     key = dg.AssetCheckKey(dg.AssetKey(asset), name)
-    return instance.get_latest_asset_check_evaluation_record(key).evaluation
+    record = instance.get_latest_asset_check_evaluation_record(key)
+    return record and record.evaluation
 
 
 def latest_materialization(instance, asset):
@@ -160,12 +161,11 @@ def test_a_local_validation_shows_in_dagster_and_needs_no_history(workspace):
     assert call("validate").code == 0
     with open_launcher(workspace, Observer()) as launcher:
         shown = latest_materialization(launcher.instance, "hardware_validation")
-        verdict = latest_check(launcher.instance, "hardware_validation", "hardware_verdict")
+        assert not latest_check(launcher.instance, "hardware_validation", "hardware_verdict")
         assert launcher.instance.get_dynamic_partitions("model_key") == [shown.partition]
     assert shown.partition == KEY.replace("mi300x", "mi100")
     assert shown.metadata["version"].value == decision.version
-    assert not verdict.passed
-    assert "mi100 is not attached" in verdict.description
+    assert "not run: mi100 is not attached" in shown.metadata["verdict"].value
 
     (workspace.root / "dagster" / "history" / "runs.db").write_text("not a database" * 99)
     done = call("validate")

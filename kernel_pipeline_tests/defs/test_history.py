@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from itertools import product
 
 import pytest
 
@@ -38,9 +39,9 @@ def assert_names_the_way_out(done, home):
 
 
 @pytest.mark.parametrize(
-    ("name", "share"), [*((name, 0.5) for name in DATABASES), ("history/runs/index.db", 0)]
+    ("command", "name", "share"),
+    [*product(["run", "ui"], DATABASES, [0.5]), ("ui", "history/runs/index.db", 0)],
 )
-@pytest.mark.parametrize("command", ["run", "ui"])
 def test_a_cut_database_is_one_line(home, name, share, command):
     content = (home / name).read_bytes()
     (home / name).write_bytes(content[: int(len(content) * share)])

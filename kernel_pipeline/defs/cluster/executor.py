@@ -9,6 +9,7 @@ from dagster_celery.core_execution_loop import core_celery_execution_loop
 from dagster_celery.executor import CeleryExecutor, _submit_task
 
 from kernel_pipeline.defs.cluster.queues import Watched, celery_settings
+from kernel_pipeline.defs.project import PARTITION_TAG
 from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.leases import hold_lease
 from kernel_pipeline.store.workspace import Workspace
@@ -29,7 +30,7 @@ class RoutingExecutor(CeleryExecutor):
     def _submit(
         self, app: Any, context: Any, step: Any, _: str, priority: int, known: Any
     ) -> Watched:
-        partition = context.dagster_run.tags.get("dagster/partition", "")
+        partition = context.dagster_run.tags.get(PARTITION_TAG, "")
         key = read_drop_index(self._workspace).keys.get(partition)
         device = key.device if key and step.key.endswith("hardware_validation") else None
 

@@ -1,0 +1,241 @@
+"""What the UI shows of each asset. Numbers at the top level plot over time."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import dagster as dg
+
+from kernel_pipeline.common.text import counted, exact_percent, percent
+from kernel_pipeline.data.validations import Validation
+from kernel_pipeline.data.versions import DropRef, Version
+from kernel_pipeline.defs.metadata import as_markdown, bullets, images, plain, table, wide_table
+from kernel_pipeline.defs.project import Project
+from kernel_pipeline.pipeline.inputs import Inputs, training_set
+from kernel_pipeline.pipeline.outputs import check_kernel_sets
+from kernel_pipeline.report import tables
+from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.store.damage import damage_of
+from kernel_pipeline.store.exports import exports_folder, read_published
+from kernel_pipeline.store.inbox import scan
+from kernel_pipeline.store.named_sets import sets_stamp
+from kernel_pipeline.store.registry import read_entry
+from kernel_pipeline.store.validations import read_validations, standing_validation
+from kernel_pipeline.store.versions import read_version
+from kernel_pipeline.store.workspace import Workspace
+
+DATA_VERSION = "dagster/data_version"
+UNFED = "no file in the inbox feeds this model, or none that is outside quarantine"
+UNSERVED = "no version is in service"
+Metadata = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class View:
+    stamp: str
+    """It changes when the metadata would. Dagster keeps it as the data version."""
+    metadata: Callable[[], Metadata]
+
+    def result(self) -> dg.MaterializeResult:
+        version = dg.DataVersion(self.stamp)
+        return dg.MaterializeResult(metadata=self.metadata(), data_version=version)
+
+    def event(self, asset: dg.AssetKey, partition: str | None = None) -> dg.AssetMaterialization:
+        """Gives the same for a change that was made outside the asset's own step."""
+        return dg.AssetMaterialization(
+            asset, metadata=self.metadata(), partition=partition, tags={DATA_VERSION: self.stamp}
+        )
+
+
+def nothing(what: str, why: str) -> View:
+    return View("none", lambda: {what: why})
+
+
+def page_of(project: Project, asset: str, key: str) -> str:
+    """Gives the address of an asset's page for one model."""
+    path = project.key(asset).to_user_string()
+    return f"/assets/{path}?view=partitions&partition={quote(key)}"
+
+
+def inbox_metadata(workspace: Workspace, changed: Sequence[str]) -> Metadata:
+    return {
+        "path": dg.MetadataValue.path(workspace.inbox),
+        "files": len(scan(workspace)),
+        "new or changed": len(changed),
+        "which": bullets("file", changed),
+    }
+
+
+def of_training_set(workspace: Workspace, inputs: Inputs | None) -> View:
+    if inputs is None:
+        return nothing("nothing to train on", f"{UNFED}. A version in service keeps serving")
+
+    def metadata() -> Metadata:
+        data = training_set(workspace, inputs)
+        return {
+            "dagster/row_count": len(data.pairs),
+            "problems": len(data.problems),
+            "kernels": len(data.kernels),
+            "failed pairs": int((~data.works).sum()),
+            "drops": _drops(inputs.drops),
+            "remarks": bullets("remark", data.about.quality.remarks()),
+        }
+
+    return View(inputs.data_fingerprint, metadata)
+
+
+def of_model(project: Project, key: str) -> View | None:
+    workspace = project.workspace
+    entry = read_entry(workspace, key)
+    if not entry.decisions:
+        return None
+    number = entry.champion or entry.awaiting_validation
+    damage = number and damage_of(workspace, key, number)
+
+    def metadata() -> Metadata:
+        shown: Metadata = {"model": key, "decision": plain(entry.decisions[-1].describe())}
+        if not number:
+            return shown
+        state = "in service" if entry.champion else "waits for a passed validation"
+        shown |= {"version": number, "state": f"{state}, pinned" if entry.pinned else state}
+        if damage:
+            return shown | {"damage": plain(damage)}
+        version = read_version(workspace, key, number)
+        pages = {"training_set": "Training set", "hardware_validation": "On hardware"}
+        pages["exports"] = "Exports"
+        links = (f"[{title}]({page_of(project, asset, key)})" for asset, title in pages.items())
+        shown["see also"] = dg.MetadataValue.md(" · ".join(links))
+        return shown | _of_version(workspace, version)
+
+    return View(digest(number, len(entry.decisions), damage), metadata)
+
+
+def of_validation(project: Project, validation: Validation) -> View:
+    """Shows one validation, which may be of a version that is no longer in service."""
+    workspace = project.workspace
+
+    def metadata() -> Metadata:
+        shown: Metadata = {"model": validation.key, "version": validation.version}
+        shown["verdict"] = plain(validation.summary())
+        number = read_entry(workspace, validation.key).champion
+        standing = standing_validation(workspace, validation.key, number) if number else None
+        if number and (standing is None or standing.time != validation.time):
+            verdict = standing.summary() if standing else "not run"
+            shown["verdict that stands"] = plain(f"version {number}, in service: {verdict}")
+        if validation.efficiency_mean is None:
+            return shown
+        rows = tables.validation_rows(validation)
+        return shown | {
+            "efficiency on hardware (%)": round(100 * validation.efficiency_mean, 2),
+            "95% interval": tables.span(validation.interval),
+            "noise floor (%)": round(100 * (validation.noise_floor or 0), 2),
+            "problems": table(
+                {
+                    "efficiency": row["efficiency"],
+                    "grade": row["grade"],
+                    "problem": row["problem"].replace(",", ", "),  # so that it can wrap
+                }
+                for row in rows
+            ),
+            "kernels and speeds": _wide(rows),
+            "remarks": bullets("remark", validation.remarks()),
+            "method": bullets("condition", validation.conditions()),
+        }
+
+    newest = _newest_validation(workspace, validation.key)
+    return View(digest(newest and str(newest.time)), metadata)
+
+
+def of_newest_validation(project: Project, key: str) -> View | None:
+    newest = _newest_validation(project.workspace, key)
+    return of_validation(project, newest) if newest else None
+
+
+def of_exports(project: Project, key: str) -> View | None:
+    found = read_published(project.workspace, key)
+    if found is None:
+        return None
+
+    def metadata() -> Metadata:
+        if not found.files:
+            return {"model": key, "nothing to export": plain(found.problem or "no format is set")}
+        shown: Metadata = {
+            "model": key,
+            "version": found.version,
+            "path": dg.MetadataValue.path(exports_folder(project.workspace, key)),
+            "files": ", ".join(found.files),
+        }
+        if found.problem:
+            shown["problem"] = plain(found.problem)
+        if found.header and "selector.hpp" in found.files:
+            shown["the header"] = found.header.describe()
+            shown["kernels that the header scores"] = found.shortlist
+        if found.kernels:
+            within = exact_percent(float(found.options.get("within") or 0))
+            shown[f"kernels that keep every problem within {within}"] = len(found.kernels)
+            shown["efficiency against kernels"] = table(tables.curve_rows(found.curve))
+        with suppress(Damaged):
+            if caveat := read_version(project.workspace, key, found.version).caveat():
+                shown["caveat"] = plain(caveat)
+        return shown
+
+    return View(found.stamp, metadata)
+
+
+def of_kernel_sets(workspace: Workspace) -> View:
+    def metadata() -> Metadata:
+        rows, faults = check_kernel_sets(workspace)
+        return {"sets": table(rows), "faults": bullets("fault", faults)}
+
+    return View(sets_stamp(workspace), metadata)
+
+
+def _newest_validation(workspace: Workspace, key: str) -> Validation | None:
+    number = read_entry(workspace, key).to_validate
+    found = read_validations(workspace, key, number)[0] if number else []
+    return found[-1] if found else None
+
+
+def _wide(rows: list[tables.Row]) -> dg.MetadataValue:
+    return wide_table([{name: as_markdown(cell) for name, cell in row.items()} for row in rows])
+
+
+def _drops(drops: Sequence[DropRef]) -> dg.MetadataValue:
+    rows = (
+        {
+            "file": drop.name,
+            "about": f"{counted(drop.valid_rows, 'valid row')} of {drop.time:%Y-%m-%d %H:%M},"
+            f" toolchain {drop.toolchain or 'not given'}; a copy is in drops/{drop.id}",
+        }
+        for drop in drops
+    )
+    return table(rows, most=None)
+
+
+def _of_version(workspace: Workspace, version: Version) -> Metadata:
+    from kernel_pipeline.report.charts import Charts
+
+    shown: Metadata = {}
+    if caveat := version.caveat():
+        shown["caveat"] = plain(caveat)
+    if figures := version.figures:
+        charts = Charts(workspace, version)
+        methods = tables.method_rows(version)
+        shown |= {
+            "efficiency, mean (%)": round(100 * figures.mean, 2),
+            "efficiency, P10 (%)": round(100 * figures.p10, 2),
+            "partial": version.partial,
+            "held-out picks with a timing": percent(version.picks_timed),
+            "held-out problems": figures.problems + figures.unscored,
+            "candidates a problem": figures.candidates,
+            "beside the baselines": table(
+                {name: row[name] for name in ("method", "mean", "P10")} for row in methods
+            ),
+            "in full": _wide(methods),
+            "by size": table(tables.slice_rows(version)),
+            **images("plots", {name: charts.image(name) for name in ("distribution", "weakness")}),
+        }
+    return shown | {"notes": bullets("note", version.notes), "drops": _drops(version.drops)}
