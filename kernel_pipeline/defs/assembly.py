@@ -3,6 +3,7 @@
 import dagster as dg
 
 from kernel_pipeline.defs import ingest_assets, model_assets, output_assets, sensors, upkeep
+from kernel_pipeline.defs.actions import ACTIONS, action_job
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.stages import STAGES, TRAIN, VALIDATE
 from kernel_pipeline.store.workspace import Workspace
@@ -15,7 +16,7 @@ def assemble(project: Project) -> dg.Definitions:
     jobs = {stage: project.job(stage, executor) for stage in STAGES.values()}
     return dg.Definitions(
         assets=[define(project) for define in _ASSETS],
-        jobs=list(jobs.values()),
+        jobs=[*jobs.values(), *(action_job(project, name) for name in ACTIONS)],
         sensors=[
             *(sensors.stage_sensor(project, stage, job) for stage, job in jobs.items()),
             *upkeep.upkeep_sensors(project),
@@ -28,9 +29,9 @@ def assemble(project: Project) -> dg.Definitions:
     )
 
 
-def job_named(root: str, name: str) -> dg.JobDefinition:
+def job_named(root: str, name: str, prefix: str | None = None) -> dg.JobDefinition:
     """Finds, on a cluster's worker, a job that `run` started."""
-    return assemble(Project(Workspace.at(root))).resolve_job_def(name)
+    return assemble(Project(Workspace.at(root), prefix)).resolve_job_def(name)
 
 
 def _executor(workspace: Workspace) -> dg.ExecutorDefinition:
