@@ -3,6 +3,10 @@ telemetry:
 nux:
   enabled: false
 
+# The UI has every event, so the terminal needs no DEBUG lines.
+python_logs:
+  python_log_level: INFO
+
 # Training uses every core, so more runs at once would only cost memory.
 concurrency:
   runs:

@@ -11,8 +11,10 @@ from contextlib import suppress
 
 from filelock import Timeout
 
+from kernel_pipeline.common.config import read_mapping, set_keys, shipped
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.defs.history import check_history
+from kernel_pipeline.defs.project import UPDATE_ALL
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.workspace import ENVIRONMENT_VARIABLE, Workspace
 
@@ -35,9 +37,10 @@ def serve(workspace: Workspace, port: int, tell: Callable[[str], None]) -> None:
         ) from None
     with lock:
         dagster = _start(workspace, port)
-        tell(
-            f"Dagster is starting on http://{_HOST}:{port}. Drop files in {workspace.inbox}/DEVICE/"
-        )
+        address = f"http://{_HOST}:{port}"
+        tell(f"Dagster is starting on {address}. Drop files in {workspace.inbox}/DEVICE/")
+        tell(f"All models: {address}/assets/report")
+        tell(f"To bring everything up to date at once, launch {UPDATE_ALL} under Jobs.")
         try:
             while not stop.wait(0.2):
                 if dagster.poll() is not None:
@@ -61,6 +64,14 @@ def _check_before_starting(workspace: Workspace, port: int) -> None:
                 f"port {port}: {error.strerror}; choose another with --port"
             ) from None
     check_history(workspace)
+    _quieten(workspace)
+
+
+def _quieten(workspace: Workspace) -> None:
+    """Gives an older workspace the log level of a new one, unless it has its own."""
+    path = workspace.root / "dagster" / "dagster.yaml"
+    if "python_logs" not in read_mapping(path):
+        set_keys(path, {"python_logs": read_mapping(shipped("dagster.yaml"))["python_logs"]})
 
 
 def _start(workspace: Workspace, port: int) -> subprocess.Popen[bytes]:
