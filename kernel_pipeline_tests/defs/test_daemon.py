@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -13,7 +14,17 @@ import pytest
 from kernel_pipeline.pipeline.stages import stale_report
 from kernel_pipeline.store.reports import report_path
 from kernel_pipeline.store.status import read_status
-from kernel_pipeline_tests.support import call, configure, free_port, wait_for
+from kernel_pipeline.store.validations import read_validations
+from kernel_pipeline_tests.support import (
+    KEY,
+    call,
+    configure,
+    drop,
+    free_port,
+    ingest,
+    timings,
+    wait_for,
+)
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -74,3 +85,50 @@ def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(wo
     assert [jobs.count(name) for name in ("ingest", "train", "validate")] == [1, 1, 1]
     with socket.socket() as again, pytest.raises(ConnectionRefusedError):
         again.connect(("127.0.0.1", port))
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_real_schedule_ticks_train_and_validate_again_and_the_link_opens_the_report(
+    workspace, tmp_path, device
+):
+    configure(workspace, validation={"problems": 2, "good": 0.01}, exports={"formats": ["model"]})
+    assert call("sweep", "--family", "cpu", "--op", "gemm", "--limit", 5).code == 0
+    assert call("run").code == 0
+    (on_host,) = read_status(workspace).models
+    drop(workspace, "a.csv", timings(10))
+    ingest(workspace)
+    night = {"train_only_at_night": True, "revalidate_after_days": 1e-6}
+    configure(workspace, schedule={"nightly_cron": "* * * * *", **night})
+    older = workspace.dagster_home() / "dagster.yaml"
+    older.write_text("telemetry: {enabled: false}\n")
+    port = free_port()
+    with (tmp_path / "terminal").open("w") as terminal:
+        command = [sys.executable, "-m", "kernel_pipeline", "ui", "--port", str(port)]
+        ui = subprocess.Popen(command, stderr=terminal)
+    try:
+        wait_for(
+            lambda: (
+                len(read_validations(workspace, on_host.key, 1)[0]) > 1
+                and KEY in report_path(workspace).read_text()
+            )
+        )
+        browser = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        assert KEY in browser.open(f"http://127.0.0.1:{port}/report.html").read().decode()
+        launch = """mutation { launchRun(executionParams: {selector: {jobName: "update_all",
+            repositoryName: "__repository__",
+            repositoryLocationName: "kernel_pipeline.definitions"}}) { __typename } }"""
+        as_json = {"Content-Type": "application/json"}
+        query = json.dumps({"query": launch}).encode()
+        browser.open(urllib.request.Request(f"http://127.0.0.1:{port}/graphql", query, as_json))
+        with dg.DagsterInstance.from_config(os.fspath(workspace.dagster_home())) as instance:
+            wait_for(lambda: instance.get_runs(dg.RunsFilter(job_name="update_all"))[0].is_success)
+            by_night = {
+                (run.job_name, run.tags["dagster/partition"])
+                for run in instance.get_runs()
+                if "dagster/schedule_name" in run.tags
+            }
+    finally:
+        ui.send_signal(signal.SIGTERM)
+        assert ui.wait(60) == 0
+    assert {("train", KEY), ("validate", on_host.key)} <= by_night
+    assert " DEBUG " not in (tmp_path / "terminal").read_text()

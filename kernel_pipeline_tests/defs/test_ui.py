@@ -1,0 +1,298 @@
+"""What the UI shows and does, through Dagster's GraphQL API and its daemons' loops."""
+
+import re
+import shutil
+
+import dagster as dg
+import pytest
+
+from kernel_pipeline import Selector
+from kernel_pipeline.common.checksums import checksums
+from kernel_pipeline.defs.actions import ACTIONS
+from kernel_pipeline.defs.model_assets import TrainingOptions, ValidationOptions
+from kernel_pipeline.defs.output_assets import ExportOptions
+from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.pipeline.stages import REPORT, run_until
+from kernel_pipeline.store.exports import exports_folder
+from kernel_pipeline.store.reports import report_path
+from kernel_pipeline.store.status import read_status
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests.defs.ui import open_ui
+from kernel_pipeline_tests.stand_ins.device import table
+from kernel_pipeline_tests.support import (
+    KERNELS,
+    KEY,
+    call,
+    catch_up,
+    configure,
+    drop,
+    ingest,
+    model_status,
+    scrambled,
+    timings,
+)
+
+VERDICT = ("hardware_validation", "hardware_verdict")
+NO_HEADER = {"formats": ["kernel-set"]}  # to distill one takes longer than all the rest
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Two versions of one model, whose device is not attached."""
+    workspace = configure(Workspace.open(tmp_path_factory.mktemp("trained")))
+    configure(
+        workspace,
+        ingest={"settle_seconds": 0},
+        schedule={"retry_wait_seconds": 0, "attempts": 1},
+        exports=NO_HEADER,
+    )
+    for seed in (0, 1):
+        drop(workspace, f"{seed}.csv", timings(60 if seed == 0 else 10, seed=seed))
+        catch_up(workspace)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+        run_until(workspace, REPORT)
+    return workspace.root
+
+
+@pytest.fixture
+def served(trained, tmp_path):
+    workspace = Workspace.open(shutil.copytree(trained, tmp_path / "workspace"))
+    catch_up(workspace)  # the copies have new times
+    return workspace
+
+
+@pytest.fixture
+def ui(served):
+    with open_ui(served) as opened:
+        yield opened
+
+
+def test_a_check_is_red_while_a_refused_file_or_a_quarantined_drop_remains(served, ui):
+    broken = served.inbox / "![a](b).csv"
+    broken.touch()
+    drop(served, "bad.csv", scrambled(timings(seed=2)))
+    ui.sensors()
+    drop(served, "other.csv", timings(10, seed=3), device="mi325x")
+    assert ui.sensors() == {"ingest", "train", "validate", "publish_report"}
+    assert ui.shown("inbox")["new or changed"] == 1
+    assert ui.check("normalized", "drops_accepted") == ("red", r"!\[a\](b).csv: the file is empty")
+    colour, text = ui.check("model", "promotion")
+    assert colour == "red"
+    assert f"mi300x/bad.csv is in quarantine for {KEY}" in text
+    assert ui.check(*VERDICT)[0] == "grey"
+
+    overview = ui.shown("report")
+    assert overview["open the report"] == "/report.html"
+    figure = f"{model_of(served)['efficiency_mean']:.1%}"
+    assert f"{KEY} version 2. Held out: {figure}. On hardware: not run." in overview["models"]
+    assert "mi325x" in overview["models"]
+    assert "mi300x/bad.csv: quarantined" in overview["refused and in quarantine"]
+    assert "![a](b).csv: refused" in overview["refused and in quarantine"]
+    assert f"(/assets/model?view=partitions&partition={KEY})" in overview["with links to each"]
+    fed_by = re.findall(r"mi300x/\S+", ui.shown("model", KEY)["drops"])
+    assert fed_by == ["mi300x/0.csv", "mi300x/1.csv"]
+
+    broken.unlink()
+    (served.inbox / "mi300x" / "bad.csv").unlink()
+    assert ui.sensors() == {"ingest", "publish_report"}
+    assert ui.check("normalized", "drops_accepted")[0] == "green"
+    assert ui.check("model", "promotion")[0] == "green"
+
+
+def model_of(workspace):
+    return next(m for m in read_status(workspace).model_dump()["models"] if m["key"] == KEY)
+
+
+def test_a_failed_model_stays_red_whichever_is_validated_last(served, ui, device):
+    drop(served, "cpu.csv", table(), device="cpu", toolchain="cc 12.0")
+    ui.sensors()
+    key = Selector.load("cpu").key
+    assert ui.check(*VERDICT)[0] == "green"
+    assert "Not run: gemm" in ui.check(*VERDICT)[1]
+    assert ui.check("hardware_validation", "timings_current")[0] == "yellow"
+
+    first = ui.shown("hardware_validation", key)["kernels and speeds"].splitlines()[2]
+    oracle = first.split(" | ")[4]
+    device.special = lambda _, kernel: kernel != oracle and Failure("wrong result", "it differs")
+    assert ui.launch("validate", partition=key) == "SUCCESS"
+    assert ui.launch("validate", partition=KEY) == "SUCCESS"
+    colour, text = ui.check(*VERDICT)
+    assert colour == "red"
+    assert text.startswith(f"{key}, version 1, failed")
+
+    # With the failed model gone, nothing has run. No step of this asset tells the check so.
+    shutil.rmtree(served.root / "models" / key)
+    for path in (*served.inbox.glob("mi300x/cpu.csv*"), *served.inbox.glob("cpu*/*")):
+        path.unlink()
+    ingest(served)
+    assert "validate" not in ui.sensors()
+    assert ui.check(*VERDICT)[0] == "grey"
+
+
+def test_runs_that_end_out_of_order_leave_no_check_blank(served, ui):
+    (served.inbox / "empty.csv").touch()
+    ui.sensors()
+    ui.instance.report_runless_asset_event(
+        dg.AssetMaterialization("normalized", partition="latest")
+    )
+    assert ui.check("normalized", "drops_accepted")[0] == "grey"
+    assert not ui.sensors()
+    assert ui.check("normalized", "drops_accepted")[0] == "red"
+    newest = ui.instance.event_log_storage.get_maximum_record_id()
+    assert not ui.sensors()
+    assert ui.instance.event_log_storage.get_maximum_record_id() == newest
+
+    (served.inbox / "empty.csv").unlink()
+    catch_up(served)
+    assert ui.launch("__ASSET_JOB", only_check=("normalized", "drops_accepted")) == "SUCCESS"
+    assert ui.check("normalized", "drops_accepted")[0] == "green"
+
+
+def test_materialize_all_and_update_all_work_on_an_empty_workspace(workspace):
+    configure(workspace, exports=NO_HEADER)
+    with open_ui(workspace) as ui:
+        for _ in range(2):  # before the sensors have added any partition, and after
+            ui.materialize_all()
+            assert ui.shown("report")["models"] == "none"
+            assert not ui.sensors()
+        assert ui.launch("update_all") == "SUCCESS"
+        drop(workspace, "a.csv", timings(10))
+        before = len(ui.runs())
+        assert ui.launch("update_all") == "SUCCESS"
+        jobs = [run.job_name for run in ui.runs()[before:]]
+        assert jobs == ["update_all", "ingest", "train", "validate", "publish_report"]
+        assert KEY in ui.shown("report")["models"]
+        assert not ui.sensors()
+
+
+def test_materialize_all_does_only_what_is_due_after_a_year_of_batches(served, ui, device):
+    past = [f"2026-01-01_{day}" for day in range(365)]
+    ui.instance.add_dynamic_partitions("batch", past)
+    for batch in past:
+        event = dg.AssetMaterialization("normalized", partition=batch, metadata={"files": 1})
+        ui.instance.report_runless_asset_event(event)
+    ui.instance.add_dynamic_partitions("model_key", ["no.such.model"])
+    assert ui.launch("train", partition="no.such.model") == "FAILURE"
+    assert ui.launch("ingest", partition=past[0]) == "SUCCESS"
+    drop(served, "cpu.csv", table(), device="cpu", toolchain="cc 12.0")
+    ui.sensors()
+    assert ui.instance.get_dynamic_partitions("batch") == ["latest"]
+    assert len(ui.instance.get_dynamic_partitions("model_key")) == 2
+
+    def state():
+        folders = ("models", "validations", "exports", "reports")
+        times = {p: p.stat().st_mtime_ns for f in folders for p in (served.root / f).rglob("*")}
+        return times, ui.shown("raw"), ui.shown("normalized"), ui.shown("normalized", past[0])
+
+    before = state()
+    assert len(ui.materialize_all()) == 5
+    assert state() == before
+    assert "cpu.csv" in before[1]["received"]
+    assert before[3] == {"files": 1}
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_materialize_all_works_after_files_were_removed_or_moved(served, ui, moved):
+    ui.sensors()
+    if moved:
+        (served.inbox / "mi300x").rename(served.inbox / "mi355x")
+    else:
+        shutil.rmtree(served.inbox / "mi300x")
+    ui.materialize_all()
+    assert exports_folder(served, KEY).exists() != moved
+    ui.sensors()
+    serving = KEY.replace("mi300x", "mi355x") if moved else KEY
+    assert model_status()["key"] == serving
+    assert ui.instance.get_dynamic_partitions("model_key") == [serving]
+
+
+def test_export_settings_last_and_a_mistake_loses_nothing(served, ui):
+    ui.sensors()
+    folder = exports_folder(served, KEY)
+    assert ui.launch("export", "exports", KEY, formats=["cpp"], namespace="acme") == "SUCCESS"
+    shipped = checksums(folder)
+    assert "namespace acme" in (folder / "selector.hpp").read_text()
+    assert "cannot name a C++" in ui.launch("export", "exports", KEY, namespace="my-kernels")
+    as_it_opens = ui.launchpad("export")[0]["exports"]["config"]
+    assert ui.launch("export", "exports", KEY, **as_it_opens) == "SUCCESS"
+    ui.materialize_all()
+    assert checksums(folder) == shipped
+
+    own = served.root / "assets_config" / "exports" / f"{KEY}.yaml"
+    own.write_text("namespace: my-kernels")
+    assert "export" in ui.sensors()
+    assert [run for run in ui.runs() if run.job_name == "export"][-1].is_failure
+    assert checksums(folder) == shipped
+    colour, text = ui.check("exports", "exports_complete")
+    assert colour == "red"
+    assert "my-kernels" in text
+
+
+def test_a_pass_mark_a_retired_kernel_and_a_set_each_make_their_outputs_stale(served, ui):
+    ui.sensors()
+    configure(served, validation={"good": 0.9999, "excellent": 1})
+    assert ui.sensors() == {"publish_report"}
+    assert "Ship? No. Its held-out efficiency is below 99.99%" in ui.shown("report")["models"]
+    assert "below 99.99%" in report_path(served).read_text()
+
+    listed = exports_folder(served, KEY) / "kernel_set.json"
+    retired = next(name for name in KERNELS if name in listed.read_text())
+    (served.root / "retired_kernels.txt").write_text(retired)
+    assert "train" in ui.sensors()
+    assert retired not in listed.read_text()
+
+    (served.root / "assets_config" / "kernel_sets").mkdir()
+    (served.root / "assets_config" / "kernel_sets" / "cut.json").write_text("{")
+    ui.sensors()
+    assert ui.check("kernel_sets", "sets_valid")[0] == "yellow"
+
+
+def test_the_launchpad_shows_every_setting_and_refuses_a_bad_one_before_the_run(ui):
+    ui.sensors()
+    steps = {"validate": ValidationOptions, "export": ExportOptions, "train": TrainingOptions}
+    names = {"validate": "hardware_validation", "export": "exports", "train": "model"}
+    for job, options in (steps | ACTIONS).items():
+        opens_with, shapes = ui.launchpad(job)
+        assert set(opens_with[names.get(job, job)]["config"]) == set(options.model_fields)
+        assert any(
+            set(shape) == set(options.model_fields) and all(shape.values()) for shape in shapes
+        )
+    for job, config, cause in [
+        ("validate", {"problems": 0}, "problems: Input should be greater than 0"),
+        ("validate", {"problems": "many"}, "problems: Input should be a valid integer"),
+        ("validate", {"sample": "all"}, "not in enum"),
+        ("export", {"within": 95}, "within: Input should be less than or equal to 1"),
+        ("export", {"candidates": "none.txt"}, "no such kernel set"),
+        ("sweep", {}, "needs family and op"),
+        ("sweep", {"family": "cpu", "op": "gemm", "dtype": "fp4"}, "has no dtype"),
+        ("sweep", {"family": "cpu", "op": "gemm", "problems": "none.csv"}, "no such file"),
+        ("promote", {"version": 9}, "has no version 9"),
+        ("rollback", {"model": "h100"}, "no model matches"),
+        ("release", {"drop": "0.csv"}, "names no quarantined drop"),
+    ]:
+        assert cause in ui.launch(job, names.get(job), KEY if job in names else None, **config)
+
+
+def test_decisions_and_sweeps_start_from_the_launchpad_and_show(served, ui, device):
+    ui.sensors()
+    assert ui.launch("rollback", reason="slow", pin=True) == "SUCCESS"
+    assert Selector.load().version == 1
+    ui.sensors()
+    assert ui.shown("model", KEY)["decision"] == "rolled back to version 1: slow"
+    assert ui.shown("exports", KEY)["version"] == 1
+    assert ui.launch("promote", model="mi300x", version=2) == "SUCCESS"
+    assert Selector.load().version == 2
+    assert call("rollback").code == 0  # a command, whose history is not this one
+    ui.sensors()
+    assert ui.shown("model", KEY)["version"] == 1
+
+    drop(served, "bad.csv", scrambled(timings(seed=2)))
+    catch_up(served)
+    assert ui.launch("release", drop="bad.csv") == "SUCCESS"
+    assert {each.status for each in read_status(served).drops} == {"ingested"}
+
+    (served.root / "mine.csv").write_text("m,n,k\n8,16,32\n")
+    assert ui.launch("sweep", family="cpu", op="gemm", limit=2, problems="mine.csv") == "SUCCESS"
+    (swept,) = served.inbox.glob("*/sweep_*.csv")
+    assert len(swept.read_text().splitlines()) == 3
