@@ -8,6 +8,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import show, warn
+from kernel_pipeline.pipeline import NO_REASON
 
 if TYPE_CHECKING:
     from kernel_pipeline.store.registry import Decision
@@ -17,7 +18,6 @@ Reason = Annotated[str, typer.Option("--reason", help="It is recorded with the d
 Pin = Annotated[
     bool, typer.Option("--pin", help="Keep it in service until the next promote or rollback.")
 ]
-_NO_REASON = "no reason was given"
 
 
 def promote(
@@ -26,7 +26,7 @@ def promote(
     version: Annotated[
         str | None, typer.Option(metavar="N", help="By default, the newest.")
     ] = None,
-    reason: Reason = _NO_REASON,
+    reason: Reason = NO_REASON,
     pin: Pin = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
@@ -42,7 +42,7 @@ def rollback(
     version: Annotated[
         str | None, typer.Option(metavar="N", help="By default, the one that served before.")
     ] = None,
-    reason: Reason = _NO_REASON,
+    reason: Reason = NO_REASON,
     pin: Pin = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
@@ -54,7 +54,7 @@ def rollback(
 
 def release(
     drop: Annotated[str, typer.Argument(help="Its name or id, as `status` gives it.")],
-    reason: Reason = _NO_REASON,
+    reason: Reason = NO_REASON,
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Vouch for a quarantined drop, so that the next training uses it."""

@@ -15,7 +15,7 @@ from kernel_pipeline.defs.launcher import JobLauncher
 from kernel_pipeline.defs.launchpad import Options, config_schema
 from kernel_pipeline.defs.project import UPDATE_ALL, Project
 from kernel_pipeline.defs.reconcile import reconcile
-from kernel_pipeline.pipeline import promotion
+from kernel_pipeline.pipeline import NO_REASON, promotion
 from kernel_pipeline.pipeline.kernel_lists import find_list
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import PipelineError
@@ -23,7 +23,6 @@ from kernel_pipeline.store.registry import Decision, one_key, read_entry
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.synthetic import KINDS
 
-_NO_REASON = "no reason was given"
 _PROGRESS_LINES = 10
 
 
@@ -136,7 +135,7 @@ class _Move(Action):
         None, description="Any unambiguous part of a model key. It may be empty if there is one."
     )
     version: int | None = None
-    reason: str = Field(_NO_REASON, description="It is recorded with the decision.")
+    reason: str = Field(NO_REASON, description="It is recorded with the decision.")
     pin: bool = Field(False, description="Keep it in service until the next promote or rollback.")
 
     def move(self, call: Call, how: Callable[..., Decision]) -> None:
@@ -184,7 +183,7 @@ class Release(Action):
     """Vouches for a quarantined drop, so that the next training uses it."""
 
     drop: str = Field("", description="Needed: its name or id, as the promotion check gives it.")
-    reason: str = Field(_NO_REASON, description="It is recorded with the decision.")
+    reason: str = Field(NO_REASON, description="It is recorded with the decision.")
 
     def check(self, workspace: Workspace) -> None:
         promotion.quarantined_drop(workspace, self.drop)

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import NothingFits, Selector
-from kernel_pipeline.defs import model_metadata
+from kernel_pipeline.defs import views
+from kernel_pipeline.defs.project import Project
 from kernel_pipeline.runtime.ops import GENERIC
 from kernel_pipeline.store.reports import report_path
 from kernel_pipeline.training.constraints import learn_restrictions
@@ -97,7 +98,9 @@ def test_a_sparse_table_says_so_everywhere_and_promises_no_shortlist(workspace):
     assert status["problems"] == 120
     assert status["figures"]["problems"] == round(120 * status["picks_timed"])
     assert "(partial)" in shown
-    assert "partial figures" in model_metadata.of_version(workspace, selector.record)["caveat"]
+    assert "partial figures" in str(
+        views.of_model(Project(workspace), selector.key).metadata()["caveat"]
+    )
     page = report_path(workspace).read_text()
     assert "These figures are partial" in page
     assert "9 problems in 10" not in page
