@@ -20,7 +20,7 @@ def build_definitions(
     """
     if prefix and not (prefix.isascii() and prefix.isidentifier()):
         raise PipelineError(f"Dagster takes no prefix {prefix!r}: use one such as team_a")
-    return assemble(Project(Workspace.at(workspace), prefix, is_merged=True))
+    return assemble(Project(Workspace.at(workspace), prefix, is_merged=True, links_report=False))
 
 
 @cache

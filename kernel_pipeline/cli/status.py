@@ -1,15 +1,20 @@
 """The `status` command."""
 
 from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.terminal import warn
 
 
 def status(as_json: o.JsonOption = False, workspace: o.WorkspaceOption = None) -> None:
     """Show the models in service, their figures and verdicts, and the drops."""
     from kernel_pipeline.cli.views import show_drops, show_models
+    from kernel_pipeline.common.mistakes import settings_mistakes
     from kernel_pipeline.store.status import read_status
     from kernel_pipeline.store.workspace import Workspace
 
-    found = read_status(Workspace.open(workspace))
+    opened = Workspace.open(workspace)
+    for mistake in settings_mistakes(opened.settings):
+        warn(mistake)
+    found = read_status(opened)
     if as_json:
         print(found.model_dump_json(indent=1))
     else:

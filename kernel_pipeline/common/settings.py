@@ -86,7 +86,7 @@ KeptFormat = Literal["cpp", "kernel-set", "decl", "tile-engine", "model", "pytho
 
 
 class ExportSettings(Strict):
-    formats: list[KeptFormat]
+    formats: list[KeptFormat] = Field(min_length=1)
     namespace: Namespace | None
     candidates: str | None
     within: Share
@@ -161,8 +161,12 @@ class Settings:
         """Gives one model's export settings: its own file, laid over those of all models."""
         return with_overrides(self.exports, f"exports/{key}", self.overrides)
 
+    @classmethod
+    def names(cls) -> list[str]:
+        """Lists the attributes that each read a file."""
+        return [name for name, member in vars(cls).items() if isinstance(member, cached_property)]
+
     def check(self) -> None:
         """Reads every file now."""
-        for name, member in vars(Settings).items():
-            if isinstance(member, cached_property):
-                getattr(self, name)
+        for name in self.names():
+            getattr(self, name)

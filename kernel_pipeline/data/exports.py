@@ -67,3 +67,9 @@ class Published(BaseModel):
     """Why the header, or everything, was not exported."""
     is_behind: bool = False
     """No complete set could take this one's place, so it is not what `stamp` calls for."""
+
+
+class FailedExport(BaseModel):
+    stamp: str
+    """Of the exports that were wanted."""
+    cause: str

@@ -108,6 +108,8 @@ class Version(BaseModel):
     """Oldest first."""
     behind: int | None = None
     """The best earlier version, if this one did not reach it. The gate keeps that one in view."""
+    has_own_namespace: bool = False
+    """As in the model's record, which may be lost."""
     files: dict[str, str] = {}
     """The checksum of each file in the version's folder."""
 

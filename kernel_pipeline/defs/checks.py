@@ -1,6 +1,7 @@
 """The asset checks. Each judges the whole workspace, since the graph shows only its last result."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import dagster as dg
@@ -41,6 +42,12 @@ class Check:
 
 
 CHECKS = [
+    Check(
+        "inbox",
+        "settings_valid",
+        health.wrong_settings,
+        "Red while a file in assets_config has a mistake, which stops the work that needs it.",
+    ),
     Check(
         "normalized",
         "drops_accepted",
@@ -90,8 +97,8 @@ CHECKS = [
         "exports",
         "exports_complete",
         health.incomplete_exports,
-        "Red while earlier exports are kept, since no complete set can be made. Yellow while a"
-        " set lacks a file.",
+        "Red while a model's exports are behind or missing, since no complete set can be made."
+        " Yellow while a first set lacks a file.",
     ),
     Check(
         "kernel_sets",
@@ -100,3 +107,12 @@ CHECKS = [
         "Yellow while a set does not load, or has no kernel that can be built.",
     ),
 ]
+
+
+def is_shown_by_a_check(workspace: Workspace, error: PipelineError) -> bool:
+    """Tells whether some check is red for this very cause."""
+    for check in CHECKS:
+        with suppress(PipelineError):
+            if any(str(error) in line for line in check.find(workspace).errors):
+                return True
+    return False

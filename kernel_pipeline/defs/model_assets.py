@@ -11,7 +11,9 @@ from kernel_pipeline.defs.steps import Step, asset
 from kernel_pipeline.pipeline.inputs import TRAINING_VERSION, all_inputs
 from kernel_pipeline.pipeline.stages import TRAIN, VALIDATE
 from kernel_pipeline.pipeline.validation.dispatch import validate_model
-from kernel_pipeline.store.registry import read_entry
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.store.registry import read_entry, read_registry
+from kernel_pipeline.store.workspace import Workspace
 
 
 class TrainingOptions(Options):
@@ -35,6 +37,12 @@ class ValidationOptions(Options):
     only_if_missing: bool = Field(
         False, description="Keep an earlier verdict, unless another is due."
     )
+
+    def check(self, workspace: Workspace) -> None:
+        # The partition is not known before the run.
+        newest = max((entry.latest for entry in read_registry(workspace).values()), default=0)
+        if (self.version or 0) > newest:
+            raise PipelineError(f"no model has a version {self.version}")
 
 
 @asset("train", {"pandas", "parquet"}, TRAIN, deps_on_all=["normalized"])

@@ -25,7 +25,9 @@ _LASTS = " It is saved in assets_config/exports/KEY.yaml. If empty, what is set 
 
 class ExportOptions(Options):
     formats: list[KeptFormat] | None = Field(
-        None, description=f"A list of some of {', '.join(get_args(KeptFormat))}.{_LASTS}"
+        None,
+        min_length=1,
+        description=f"A list of some of {', '.join(get_args(KeptFormat))}.{_LASTS}",
     )
     namespace: Namespace | None = Field(None, description=f"The header's C++ namespace.{_LASTS}")
     within: float | None = Field(

@@ -25,10 +25,8 @@ def of_all_models(project: Project) -> View:
         status = read_status(workspace)
         rows = [_row(workspace, model) for model in status.models]
         troubled = [drop for drop in status.drops if drop.status != "ingested"]
-        # A page may not link to a file, and only `ui` serves the report.
-        link = (
-            {} if project.is_merged else {"open the report": dg.MetadataValue.url(REPORT_ADDRESS)}
-        )
+        address = dg.MetadataValue.url(REPORT_ADDRESS)
+        link = {"open the report": address} if project.links_report else {}
         return link | {
             # One column, as the page leaves room for no more.
             "models": table(({"model": _LINE.format_map(row)} for row in rows), most=None),

@@ -45,6 +45,8 @@ class Project:
     prefix: str | None = None
     is_merged: bool = False
     """The definitions may lie beside a user's own, whose executor and loggers then hold."""
+    links_report: bool = True
+    """Only `ui` serves the report, and a page may not link to a file."""
     observer: Observer | None = None
     """With none, warnings go to the run's log."""
 

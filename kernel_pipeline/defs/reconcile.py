@@ -35,6 +35,13 @@ _PATIENCE_SECONDS = 20
 
 def reconcile(project: Project, instance: dg.DagsterInstance) -> None:
     """Mends the partitions, the assets' metadata and the checks, but for what is being run."""
+    try:
+        _reconcile_assets(project, instance)
+    finally:  # what stops the rest is just what a check must show
+        reconcile_checks(project, instance)
+
+
+def _reconcile_assets(project: Project, instance: dg.DagsterInstance) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     under_way = project.under_way(instance)
     busy = set().union(*under_way.values())
@@ -46,7 +53,6 @@ def reconcile(project: Project, instance: dg.DagsterInstance) -> None:
             break
     if REPORT.name not in under_way:
         _reconcile_report(project, instance)
-    reconcile_checks(project, instance)
 
 
 def reconcile_checks(project: Project, instance: dg.DagsterInstance) -> None:
@@ -94,6 +100,8 @@ def _missing_events(
         )
         for key in keys:
             view = view_of(project, key)
+            if view is None and asset == "exports" and shown.get(key):
+                view = views.nothing("nothing is exported", "see the check exports_complete")
             if view and view.stamp != shown.get(key, {}).get(views.DATA_VERSION):
                 yield view.event(project.key(asset), key)
 

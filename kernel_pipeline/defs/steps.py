@@ -8,10 +8,12 @@ from typing import Any
 import dagster as dg
 
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.defs.checks import CHECKS
+from kernel_pipeline.defs.checks import CHECKS, is_shown_by_a_check
 from kernel_pipeline.defs.launchpad import Options, config_schema
+from kernel_pipeline.defs.metadata import plain
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.stages import INGEST, Stage
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.registry import read_registry
 from kernel_pipeline.store.workspace import Workspace
@@ -88,7 +90,7 @@ class asset:
                 config = self.config and self.config.read(context.op_execution_context.op_config)
                 observer = project.observer or Observer(context.log.warning)
                 step = Step(project, context, workspace, observer, config)
-                yield _no_such_model(step) if self._lacks_its_model(step) else compute(step)
+                yield self._result(compute, step)
             for check in checks:
                 is_selected = dg.AssetCheckKey(key, check.name) in context.selected_asset_check_keys
                 if is_selected and (result := check.evaluate(workspace)) is not None:
@@ -111,13 +113,23 @@ class asset:
             code_version=str(self.code_version) if self.code_version else None,
         )
 
-    def _lacks_its_model(self, step: Step) -> bool:
-        """Tells whether the partition is one that somebody added by hand, for no known model."""
-        return (
-            self.stage not in (None, INGEST)
-            and step.partition not in read_drop_index(step.workspace).keys
-            and step.partition not in read_registry(step.workspace)
-        )
+    def _result(self, compute: Compute, step: Step) -> dg.MaterializeResult:
+        """Does the step. In a backfill, one model's trouble must not hold up the report on all."""
+        if self.stage in (None, INGEST):
+            return compute(step)
+        key = step.partition
+        workspace = step.workspace
+        # Somebody may have added a partition by hand.
+        is_known = key in read_drop_index(workspace).keys or key in read_registry(workspace)
+        try:
+            if not is_known:
+                raise PipelineError(f"there is no model {key}: one comes from a file in the inbox")
+            return compute(step)
+        except PipelineError as error:
+            if step.is_in_backfill and (not is_known or is_shown_by_a_check(workspace, error)):
+                step.context.log.error(str(error))
+                return dg.MaterializeResult(metadata={"nothing was done": plain(str(error))})
+            raise
 
 
 def _with_config(
@@ -128,10 +140,3 @@ def _with_config(
     op = definition.op.with_replaced_properties(definition.op.name, config_schema=schema)
     parts: Any = definition.get_attributes_dict() | {"node_def": op}
     return dg.AssetsDefinition.dagster_internal_init(**parts)
-
-
-def _no_such_model(step: Step) -> dg.MaterializeResult:
-    cause = f"there is no model {step.partition}: a model comes from a file in the inbox"
-    if step.is_in_backfill:  # a failure would hold up the report on all the others
-        return dg.MaterializeResult(metadata={"nothing was done": cause})
-    raise dg.Failure(cause, allow_retries=False)

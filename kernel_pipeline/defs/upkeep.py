@@ -11,7 +11,7 @@ from kernel_pipeline.defs.project import LATEST, PARTITION_TAG, Project
 from kernel_pipeline.defs.reconcile import reconcile
 from kernel_pipeline.pipeline.notices import notify, send_queued
 from kernel_pipeline.pipeline.pruning import prune
-from kernel_pipeline.runtime.errors import FREE_SPACE, FULL_DISK
+from kernel_pipeline.runtime.errors import FREE_SPACE, FULL_DISK, PipelineError
 from kernel_pipeline.store.leases import clear_leases, count_leases
 from kernel_pipeline.store.workspace import Workspace
 
@@ -48,7 +48,10 @@ def upkeep_sensors(project: Project) -> list[dg.SensorDefinition]:
     )
     def status(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         project.open()
-        reconcile(project, context.instance)
+        try:
+            reconcile(project, context.instance)
+        except PipelineError as error:
+            return dg.SkipReason(f"only the checks are up to date: {error}")
         return dg.SkipReason("the UI shows the workspace as it is")
 
     @dg.run_failure_sensor(

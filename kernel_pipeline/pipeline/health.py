@@ -5,15 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from kernel_pipeline.common.mistakes import settings_mistakes
 from kernel_pipeline.common.text import counted, exact_percent
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.data.versions import TOO_LITTLE_DATA
 from kernel_pipeline.pipeline.outputs import check_kernel_sets
-from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
+from kernel_pipeline.runtime.errors import Damaged, some_of
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import read_drop_index, read_summary
-from kernel_pipeline.store.export_settings import read_settings, settings_files
-from kernel_pipeline.store.exports import is_current, read_published
+from kernel_pipeline.store.export_settings import settings_files
+from kernel_pipeline.store.exports import is_current, read_published, why_not_exported
 from kernel_pipeline.store.registry import NOTHING_VALID, Decision, RegistryEntry, read_registry
 from kernel_pipeline.store.status import drop_statuses
 from kernel_pipeline.store.training_sets import stored_quality
@@ -28,6 +29,10 @@ class Findings:
     """What to say if nothing is wrong. None where nothing was judged."""
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+
+def wrong_settings(workspace: Workspace) -> Findings:
+    return Findings("every settings file can be read", settings_mistakes(workspace.settings))
 
 
 def refused_files(workspace: Workspace) -> Findings:
@@ -127,15 +132,12 @@ def incomplete_exports(workspace: Workspace) -> Findings:
         if path.stem not in registry
     ]
     for key, entry in registry.items():
-        if not entry.champion:
-            continue
-        try:
-            read_settings(workspace, key)
-        except PipelineError as error:
-            errors.append(f"{key} keeps its earlier exports: {error}")
+        if cause := why_not_exported(workspace, entry):
+            errors.append(f"{key}: {cause}")
         record = read_published(workspace, key)
         if record and record.problem and is_current(workspace, entry):
-            (errors if record.is_behind else warnings).append(f"{key}: {record.problem}")
+            is_usable = record.files and not record.is_behind
+            (warnings if is_usable else errors).append(f"{key}: {record.problem}")
     return Findings("no export was refused or held back", list(dict.fromkeys(errors)), warnings)
 
 

@@ -29,6 +29,7 @@ from kernel_pipeline.store.exports import (
     RECORD,
     exports_folder,
     is_current,
+    note_failure,
     put_in_place,
     read_published,
     remove_exports,
@@ -49,30 +50,39 @@ def publish(workspace: Workspace, key: str, warn: Warn, **given: Any) -> Publish
 
     `given` are export settings. They are saved as the model's own once they have worked.
     """
+    try:
+        return _publish(workspace, key, warn, given)
+    except PipelineError as error:
+        if not given:
+            note_failure(workspace, read_entry(workspace, key), str(error))
+        raise
+
+
+def _publish(workspace: Workspace, key: str, warn: Warn, given: dict[str, Any]) -> Published | None:
     with workspace.lock(f"exports-{key}"), ExitStack() as on_failure:
         folder = exports_folder(workspace, key)
         entry = read_entry(workspace, key)
+        if "candidates" in given:
+            given["candidates"] = as_setting(workspace, given["candidates"])
         if not entry.champion:
             entry.check_is_whole(workspace)
+            save_settings(workspace, key, given)
             shutil.rmtree(folder, ignore_errors=True)
             return None
         before = read_published(workspace, key)
         if not given and is_current(workspace, entry):
             return before
         # To go on shipping a version that was withdrawn is worse than to ship none.
-        held = before.version if before else entry.latest
-        is_withdrawn = held not in entry.served or bool(condemnation(workspace, key, held))
-        if is_withdrawn:
+        if is_withdrawn := _is_withdrawn(workspace, entry, before):
             on_failure.callback(remove_exports, folder, [RECORD, *_names(key).values()])
         _keep_earlier_choices(workspace, entry, before)
-        if "candidates" in given:
-            given["candidates"] = as_setting(workspace, given["candidates"])
         settings = read_settings(workspace, key, **given)
         record = Published(version=entry.champion, stamp=wanted_stamp(workspace, entry, settings))
         made = _make(workspace, entry, settings, record, warn)
         if before and not is_withdrawn and (lost := _lost(folder, before, settings, made)):
             why = f": {record.problem}" if record.problem else ""
-            problem = f"exports/ keeps its set of version {held}, as a new one lacks {lost}{why}"
+            problem = f"exports/ keeps its set of version {before.version}, as a new one lacks"
+            problem += f" {lost}{why}"
             if given:
                 raise PipelineError(problem)
             changes = {"stamp": record.stamp, "problem": problem, "is_behind": True}
@@ -100,6 +110,15 @@ def follow_champion(workspace: Workspace, key: str, warn: Warn) -> Published | N
     except PipelineError as error:
         warn(f"{key} could not be exported again: {error}")
         return None
+
+
+def _is_withdrawn(workspace: Workspace, entry: RegistryEntry, before: Published | None) -> bool:
+    """Tells whether the folder's version was rolled back or failed, or with no record, may be."""
+    if before is None:
+        was_undone = entry.last_move is not None and entry.last_move.action == "rolled back"
+        return was_undone or bool(condemnation(workspace, entry.key, entry.served[-1]))
+    is_served = before.version in entry.served
+    return not is_served or bool(condemnation(workspace, entry.key, before.version))
 
 
 def _names(key: str) -> dict[str, str]:
@@ -149,10 +168,12 @@ def _make(
     if failed := condemnation(workspace, entry.key, record.version):
         record.problem = f"version {record.version} is not exported: it {failed.summary()}"
         return {}
-    selector = load_selector(workspace, chosen_version(workspace, entry.key, record.version))
+    version = chosen_version(workspace, entry.key, record.version)
+    selector = load_selector(workspace, version)
     listed = settings.candidates and str(candidates_path(workspace, settings.candidates))
     candidates = read_candidates(selector, listed or None, workspace, warn)
-    namespace = settings.namespace or (None if entry.has_own_namespace else USUAL_NAMESPACE)
+    has_own = entry.has_own_namespace or version.has_own_namespace
+    namespace = settings.namespace or (None if has_own else USUAL_NAMESPACE)
     exporter = Exporter(workspace, selector, candidates, Options(namespace, within=settings.within))
     # Few kernels can be declared, and only CK's have configurations. That is no fault.
     optional = ["decl"] if selector.features.key.family == "ck" else ["decl", "tile-engine"]
@@ -175,6 +196,10 @@ def _make(
             problems.append(export.refusal)
         else:
             made[form] = export
+    if not made and not problems:
+        raise PipelineError(
+            f"formats: {', '.join(settings.formats)} can be made only for CK's kernels"
+        )
     record.problem = "; ".join(dict.fromkeys(problems)) or None
     return made
 

@@ -113,7 +113,8 @@ def _attempt(
             version.drops = inputs.drops
             version.retired = inputs.retired
             version.behind = verdict.behind
-            entry.has_own_namespace |= not entry.latest
+            entry.has_own_namespace |= champion.has_own_namespace if champion else not entry.latest
+            version.has_own_namespace = entry.has_own_namespace
             number = entry.latest = _store(workspace, entry, version, data, trained, champion)
             # After a quarantine the data is no longer this version's.
             if not verdict.suspects:

@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_pipeline.common.checksums import checksums, first_fault
-from kernel_pipeline.common.records import read_record
+from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.common.settings import ExportSettings
-from kernel_pipeline.data.exports import Published
+from kernel_pipeline.data.exports import FailedExport, Published
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.export_settings import candidates_path
+from kernel_pipeline.store.export_settings import candidates_path, read_settings
 from kernel_pipeline.store.feedback import feedback_files
 from kernel_pipeline.store.named_sets import sets_stamp
 from kernel_pipeline.store.registry import RegistryEntry
@@ -68,6 +68,31 @@ def is_current(workspace: Workspace, entry: RegistryEntry) -> bool:
         and found.stamp == wanted_stamp(workspace, entry)
         and not first_fault(folder, found.checksums)
     )
+
+
+def note_failure(workspace: Workspace, entry: RegistryEntry, cause: str) -> None:
+    with suppress(OSError):
+        failure = FailedExport(stamp=wanted_stamp(workspace, entry), cause=cause)
+        write_record(_failure_path(workspace, entry.key), failure)
+
+
+def why_not_exported(workspace: Workspace, entry: RegistryEntry) -> str | None:
+    """Says so if a wrong setting or a failure keeps the exports from being brought up to date."""
+    if not entry.champion:
+        return None
+    try:
+        read_settings(workspace, entry.key)
+    except PipelineError as error:
+        return f"it cannot be exported: {error}"
+    with suppress(FileNotFoundError, PipelineError):
+        failure = read_record(FailedExport, _failure_path(workspace, entry.key))
+        if failure.stamp == wanted_stamp(workspace, entry) and not is_current(workspace, entry):
+            return f"it cannot be exported: {failure.cause}"
+    return None
+
+
+def _failure_path(workspace: Workspace, key: str) -> Path:
+    return workspace.root / "logs" / f"export-{key}.json"
 
 
 def put_in_place(draft: Path, folder: Path, outdated: Iterable[str]) -> None:

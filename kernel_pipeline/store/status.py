@@ -12,7 +12,7 @@ from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import DropIndex, read_drop_index
-from kernel_pipeline.store.exports import is_current, read_published
+from kernel_pipeline.store.exports import is_current, read_published, why_not_exported
 from kernel_pipeline.store.registry import RegistryEntry, read_registry
 from kernel_pipeline.store.validations import condemnation, read_validations, standing_validation
 from kernel_pipeline.store.versions import read_version
@@ -124,6 +124,7 @@ def _model(workspace: Workspace, entry: RegistryEntry, is_fed: bool) -> ModelSta
         status.header = published.header if "selector.hpp" in published.files else None
         if published.problem:
             status.notes.append(published.problem)
+    status.notes += filter(None, [why_not_exported(workspace, entry)])
     return status
 
 

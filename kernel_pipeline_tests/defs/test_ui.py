@@ -227,6 +227,19 @@ def test_export_settings_last_and_a_mistake_loses_nothing(served, ui):
     colour, text = ui.check("exports", "exports_complete")
     assert colour == "red"
     assert "my-kernels" in text
+    assert "report" in {key.path[0] for run in ui.materialize_all() for key in run.asset_selection}
+    assert ui.check("exports", "exports_complete")[0] == "red"
+
+
+def test_a_mistake_in_the_settings_is_red_and_stops_no_other_check(served, ui):
+    configure(served, validation={"god": 0.9})
+    (served.inbox / "empty.csv").touch()
+    ui.sensors(may_fail=True)
+    colour, text = ui.check("inbox", "settings_valid")
+    assert colour == "red"
+    assert "god: unknown key" in text
+    assert ui.check("normalized", "drops_accepted")[0] == "red"
+    assert "god: unknown key" in call("status").err
 
 
 def test_a_pass_mark_a_retired_kernel_and_a_set_each_make_their_outputs_stale(served, ui):
@@ -261,6 +274,7 @@ def test_the_launchpad_shows_every_setting_and_refuses_a_bad_one_before_the_run(
     for job, config, cause in [
         ("validate", {"problems": 0}, "problems: Input should be greater than 0"),
         ("validate", {"problems": "many"}, "problems: Input should be a valid integer"),
+        ("validate", {"version": 99}, "no model has a version 99"),
         ("validate", {"sample": "all"}, "not in enum"),
         ("export", {"within": 95}, "within: Input should be less than or equal to 1"),
         ("export", {"candidates": "none.txt"}, "no such kernel set"),

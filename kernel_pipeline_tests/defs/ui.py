@@ -78,7 +78,7 @@ class Ui:
     def runs(self):
         return self.instance.get_runs(ascending=True)
 
-    def sensors(self):
+    def sensors(self, may_fail=False):
         """Lets every sensor tick until a round starts nothing. Gives the jobs that ran, once each."""
         before = len(self.runs())
         for _ in range(20):
@@ -88,7 +88,8 @@ class Ui:
                     last_tick_timestamp=None, last_tick_start_timestamp=None
                 )
                 self.instance.update_instigator_state(state.with_data(data))
-            assert not any(execute_sensor_iteration(self._context, _LOG, None, None, None))
+            errors = list(execute_sensor_iteration(self._context, _LOG, None, None, None))
+            assert may_fail or not any(errors)
             if len(self.runs()) == count and not waiting(self._workspace):
                 return {run.job_name for run in self.runs()[before:]}
         raise AssertionError("the sensors never came to rest")

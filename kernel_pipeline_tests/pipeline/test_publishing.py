@@ -210,6 +210,8 @@ def test_what_was_set_for_an_export_lasts_in_the_models_own_file(exported):
         ({"namespace": "my-kernels"}, "cannot name a C"),
         ({"candidates": "no_such_set"}, "no such file"),
         ({"formats": ["cp"]}, "formats.0"),
+        ({"formats": []}, "at least 1 item"),
+        ({"formats": ["tile-engine"]}, "only for CK"),
         ({"withn": 0.9}, "withn: unknown key"),
     ],
 )
@@ -224,7 +226,32 @@ def test_a_mistake_costs_no_file_even_after_a_promotion(exported, setting, cause
     with pytest.raises(PipelineError, match=cause):
         publish(exported, KEY, print)
     assert model_status()["version"] == 3
+    assert "cannot be exported" in model_status()["notes"][-1]
     assert shipped_files(exported) == before
+
+
+def test_a_lost_record_costs_neither_the_files_nor_the_namespace(exported):
+    before = shipped_files(exported)
+    for path in (exported.root / "models" / KEY).glob("service*.json"):
+        path.write_text("{")
+    assert call("promote", "--version", 2, "--pin").code == 0
+    assert shipped_files(exported) == before
+    drop(exported, "2.csv", timings(40, seed=2))
+    catch_up(exported)  # version 3 is held
+    record = exports_folder(exported, KEY) / "exports.json"
+    record.unlink()
+    own_file(exported).write_text("namespace: my-kernels")
+    with pytest.raises(PipelineError, match="cannot name"):
+        publish(exported, KEY, print)
+    assert checksums(record.parent) == before
+
+
+def test_settings_that_come_before_any_version_serves_last(workspace):
+    configure(workspace, promotion={"require_validation": True})
+    drop(workspace, "a.csv", timings(40))
+    catch_up(workspace)
+    assert publish(workspace, KEY, print, namespace="acme") is None
+    assert own_file(workspace).read_text() == "namespace: acme\n"
 
 
 def test_a_set_that_lacks_its_header_replaces_nothing(exported, monkeypatch):
