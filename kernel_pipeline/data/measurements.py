@@ -21,6 +21,8 @@ METADATA_KEY = b"kernel_pipeline"
 ROLES_ATTRIBUTE = "kernel_pipeline"
 _ROW_GROUP = 250_000
 _ROLES = ("problem_columns", "kernel_columns", "kernel_pattern", "lists_all_that_apply")
+# Stored only where set, so that the bytes stay those that stored models were trained on.
+_LATER_ROLES = ("absent", "as_gemm")
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Normalized:
     warnings: list[str] = field(default_factory=list)
     absent: Absent | None = None
     """What the user says that a missing pair means."""
+    as_gemm: dict[str, str] | None = None
 
     def by_key(self) -> Iterator[tuple[ModelKey, "Normalized"]]:
         """Gives one table a model key, without the columns that only other keys fill."""
@@ -56,6 +59,7 @@ class Normalized:
                     self.kernel_pattern,
                     self.lists_all_that_apply,
                     absent=self.absent,
+                    as_gemm=self.as_gemm,
                 ),
             )
 
@@ -65,7 +69,7 @@ class Normalized:
         wide = {"category": "str", "int32": "int64", "Int32": "Int64"}
         types = {name: wide.get(str(kind), kind) for name, kind in self.rows.dtypes.items()}
         frame = self.rows.astype(types)
-        roles = {name: getattr(self, name) for name in (*_ROLES, "absent")}
+        roles = {name: getattr(self, name) for name in (*_ROLES, *_LATER_ROLES)}
         frame.attrs[ROLES_ATTRIBUTE] = roles | {"columns": sorted(frame)}
         return frame
 
@@ -75,8 +79,7 @@ class Normalized:
         schema = pa.schema(pa.field(f.name, _stored_type(f.type)) for f in table.schema)
         roles = {name: getattr(self, name) for name in _ROLES}
         roles["measured_at"] = self.measured_at and self.measured_at.isoformat()
-        if self.absent:  # without it, the bytes stay those that stored models were trained on
-            roles["absent"] = self.absent
+        roles |= {name: value for name in _LATER_ROLES if (value := getattr(self, name))}
         measured = ("latency_ms", "tflops", "measured_tflops", "bandwidth_gb_s")
         repeating = [name for name in schema.names if name not in measured]
         # Without Arrow's own schema, other tools read plain strings rather than categories.
@@ -103,6 +106,7 @@ class Normalized:
             roles["kernel_pattern"],
             roles["lists_all_that_apply"],
             absent=roles.get("absent"),
+            as_gemm=roles.get("as_gemm"),
         )
 
 

@@ -38,6 +38,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     kernels: _Kernels = {}
     meanings: dict[int, Absent] = {}
     spelling: dict[str, str] = {}
+    as_gemm = None
     complete = True
     declared_kernels = 0
     for order, drop in enumerate(drops):
@@ -55,6 +56,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
             _measurements(rows, ids[codes], _kernel_numbers(rows, drop, kernels), order)
         )
         patterns += filter(None, [drop.kernel_pattern])
+        as_gemm = drop.as_gemm or as_gemm
         if rows["is_valid"].any():  # a list of failures says nothing of what else applies
             complete &= drop.lists_all_that_apply
             meaning = drop.absent or ("unsupported" if drop.lists_all_that_apply else "untried")
@@ -105,6 +107,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         key=key,
         device=device,
         kernel_patterns=list(dict.fromkeys(reversed(patterns))),
+        as_gemm=as_gemm,
         lists_all_that_apply=complete and bool(meanings),
         later_kernels=[
             name for number, name, _ in by_name if meanings and number >= declared_kernels

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError, ValidatorFunctionWrapHandler, field_validator
 
+from kernel_pipeline.common.as_gemm import AsGemm
 from kernel_pipeline.common.config import Strict
 
 TimeUnit = Literal["s", "ms", "us", "ns"]
@@ -33,6 +34,7 @@ class Source(Strict):
     compute_dtype: str | None = None
     absent: Absent | None = None
     """What it means that the file has no row for a kernel on a problem."""
+    as_gemm: AsGemm | None = None
 
     kernel_column: str | None = None
     time_column: str | None = None

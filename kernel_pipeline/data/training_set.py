@@ -99,6 +99,9 @@ class DatasetInfo(BaseModel):
     key: ModelKey
     device: Device
     kernel_patterns: list[str] = []
+    as_gemm: dict[str, str] | None = None
+    conditions: list[str] = []
+    """What the family's `where` asks of a pair."""
     lists_all_that_apply: bool = False
     later_kernels: list[str] = []
     """Kernels that came after every drop that says what a missing pair means."""

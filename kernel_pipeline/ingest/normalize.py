@@ -2,10 +2,12 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.as_gemm import whole_tiling
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.faults import UNREADABLE
@@ -72,6 +74,7 @@ def combine(parts: list[Normalized]) -> Normalized:
         all(part.lists_all_that_apply for part in parts),
         pad_fixup_rows=sum(part.pad_fixup_rows for part in parts),
         absent=parts[0].absent if len({part.absent for part in parts}) == 1 else None,
+        as_gemm=next((part.as_gemm for part in parts if part.as_gemm), None),
     )
 
 
@@ -137,6 +140,9 @@ def _normalize(
     out |= {name: _broadcast(kernels.parameters[name], kernels.of_row) for name in kernel_columns}
     out |= {name: _carried(rows[name], table) for name in rows if name not in out}
     out.setdefault("run_id", np.zeros(len(valid), np.int8))
+    as_gemm = source.as_gemm.told() if source.as_gemm else table.as_gemm
+    if as_gemm and valid.any():  # a list of failures need not have the parameters
+        _check_as_gemm(as_gemm, {name: out[name] for name in (*problem_columns, *kernel_columns)})
     return Normalized(
         pd.DataFrame(out | hardware, copy=False),
         problem_columns,
@@ -145,7 +151,16 @@ def _normalize(
         table.lists_all_that_apply and source.absent in (None, "unsupported"),
         pad_fixup_rows=fixed,
         absent=source.absent or table.absent,
+        as_gemm=as_gemm,
     )
+
+
+def _check_as_gemm(told: dict[str, str], columns: dict[str, Any]) -> None:
+    texts = [name for name, column in columns.items() if is_text(column)]
+    try:
+        whole_tiling(told, [name for name in columns if name not in texts], texts)
+    except ValueError as error:
+        raise PipelineError(f"the sidecar's {error}") from None
 
 
 def _broadcast(

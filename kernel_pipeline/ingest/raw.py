@@ -55,6 +55,7 @@ class RawTable:
     """A kernel that is absent from a problem cannot run it, rather than was not tried."""
     absent: Absent | None = None
     """What a sidecar said of missing pairs when the file was converted."""
+    as_gemm: dict[str, str] | None = None
     measured_at: datetime | None = None
     kernel_pattern: str | None = None
     unit: str = "line"

@@ -37,9 +37,8 @@ def read_frame(frame: pd.DataFrame, source: Source, settings: Settings, warn: Wa
     roles = dict(frame.attrs.get(ROLES_ATTRIBUTE, {}))
     if levels := [name for name in frame.index.names if name and name not in frame]:
         frame = frame.reset_index(levels)
-    source = source.over(
-        Source(absent=roles.get("absent"), kernel_pattern=roles.get("kernel_pattern"))
-    )
+    said = {name: roles.get(name) for name in ("absent", "kernel_pattern", "as_gemm")}
+    source = source.over(Source.model_validate(said))
     known = roles.pop("columns", ())
     is_whole = bool(roles) and {"latency_ms", "measured_tflops"} <= set(frame)
     if is_whole:

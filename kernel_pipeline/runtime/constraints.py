@@ -13,7 +13,7 @@ from .model_key import ModelKey
 from .ops import GENERIC, OPS
 from .ops.base import Fields
 from .ops.dtypes import element_bytes
-from .rules import TILES_TOO_LARGE, UNTRIED_AND_LARGE, Parameters, Rule
+from .rules import RULED_OUT, TILES_TOO_LARGE, UNTRIED_AND_LARGE, Parameters, Rule
 
 _CHUNK_ROWS = 250_000
 _TILE = ("tile_m", "tile_n", "tile_k")
@@ -52,6 +52,9 @@ def rules_by_chunk(pairs: Pairs) -> Iterator[tuple[slice, Rule, np.ndarray]]:
         kernel = {name: values[pairs.k[rows]] for name, values in parameters.items()}
         for rule, mask in known_rules(features.key, features.device, problem, kernel).items():
             yield rows, rule, mask
+        if features.conditions:
+            run = pairs.others(pairs.p[rows], pairs.k[rows])
+            yield rows, RULED_OUT, features.is_ruled_out(run.values(features.told_names))
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ class CostModel:
     step_latency: float
     round_latency: float
     launch: float
+    memory_passes: float = 0
+    """How often the operands cross the memory bus, whatever the tiles are."""
 
     def roofline(self, device: DeviceProperties, flops: Any, moved_bytes: Any) -> Any:
         """Gives the time of a kernel that wastes nothing."""
@@ -35,11 +37,16 @@ class CostModel:
         traffic = g.workgroups * g.steps * g.step_bytes / (self.cache_gain * self.memory_bytes)
         waiting = g.steps * self.step_latency / tile.stages + self.round_latency
         latency = g.resident_rounds * waiting
+        total = compute + loads + latency + self.launch
+        if self.memory_passes:
+            batch, m, n, k = g.view
+            moved = batch * ((m + n) * k + m * n) * g.element_bytes
+            total = total + self.memory_passes * moved / self.memory_bytes
         return {
             "compute": compute,
             "load": loads,
             "traffic": traffic,
             "latency": latency,
             "bound": np.maximum(np.maximum(compute, loads), np.maximum(traffic, latency)),
-            "total": compute + loads + latency + self.launch,
+            "total": total,
         }

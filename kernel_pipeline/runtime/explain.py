@@ -30,7 +30,8 @@ def explanations(
         gain = ms[row + 1] / ms[row] - 1
         margin = "about as fast as" if gain < _TOO_CLOSE else f"{gain:.0%} faster than"
         sentences = [f"Predicted {margin} {kernel[row + 1]}.", model.predictor.remark]
-        if geometry := both.geometry():
+        tiling = model.features.tiling
+        if (geometry := both.geometry()) and not (tiling and tiling.is_inferred):
             sentences += _trade_offs(geometry)
         sentences.append(_differences(candidates, k))
         texts.append(" ".join(filter(None, sentences)))

@@ -4,9 +4,9 @@ A model names the features that it reads, and holds the constants of their formu
 feature changes no stored model. To change a formula, add it under a new name and keep the old one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,15 @@ import numpy as np
 from .costs import CostModel
 from .device import DeviceProperties
 from .encoding import Columns, Encoding, name_parts, row_count
+from .expressions import parsed
 from .families import family_named
-from .geometry import Geometry, Tiles, tiles_of
+from .geometry import SPLITS, Geometry, Tiles, tiles_of, usual_tiles
 from .kernels import KernelTable
 from .model_key import ModelKey
-from .ops import shape_for
+from .ops import GEMM, shape_for
 from .ops.base import Fields, GemmView, Op
 from .ops.dtypes import element_bytes
+from .tiling import Tiling
 from .values import Value, value_text
 
 _GRID_CELLS = 200_000
@@ -93,6 +95,10 @@ class Features:
     own_tiles: list[list[float]]
     cost_model: CostModel
     names: FeatureNames
+    tiling: Tiling | None = None
+    """It stands in for the op's own view as a GEMM, and for the tile's usual names."""
+    conditions: list[str] = field(default_factory=list)
+    """What the family's `where` asks of a pair."""
 
     @cached_property
     def op(self) -> Op:
@@ -102,9 +108,44 @@ class Features:
     def element_bytes(self) -> float:
         return element_bytes(self.key.dtype) or 2.0
 
+    @cached_property
+    def told_names(self) -> list[str]:
+        """Lists the fields and parameters that the tiling and the conditions read."""
+        asked = (name for text in self.conditions for name in parsed(text).names)
+        return list(dict.fromkeys([*(self.tiling.typical if self.tiling else ()), *asked]))
+
+    def is_ruled_out(self, values: Fields) -> Any:
+        """Marks the pairs that break a condition. `values` has each pair's `told_names`."""
+        return reduce(np.logical_or, (parsed(text)(values) == 0 for text in self.conditions))
+
     def tiled_view(self, problem: Fields) -> GemmView | None:
         """Gives the problem as a GEMM, with the axes as this family's tiles see them."""
+        if self.tiling:
+            return self.tiling.view(problem)
         return family_named(self.key.family).tiled_view(self.key, self.op, problem)
+
+    def counted_as(self, problem: Fields) -> tuple[Op, Fields]:
+        """Gives the op and the fields by which a problem's FLOPs and bytes are counted."""
+        if self.tiling is None or self.op.required:
+            return self.op, problem
+        batch, m, n, k = self.tiling.view(problem)
+        return GEMM, {"batch_count": batch, "m": m, "n": n, "k": k}
+
+    def tiles(self, parameters: Columns, count: int) -> Tiles | None:
+        """Gives the tiles of `count` kernels, if their parameters tell."""
+        if self.tiling is None:
+            return tiles_of(parameters)
+        # A split that the tiling itself speaks of must not count twice.
+        told = [name for name in self.tiling.typical if name.lower() in SPLITS]
+        rest = {name: values for name, values in parameters.items() if name not in told}
+        return self.tiling.tiles(parameters, usual_tiles(rest, count))
+
+    def geometry(self, view: GemmView, tiles: Tiles, values: Fields) -> Geometry:
+        """Lays tiles over problems. `values` has each pair's `told_names`."""
+        if self.tiling:
+            view = self.tiling.view(values)
+            tiles = self.tiling.tiles(values, tiles)
+        return Geometry(view, tiles, self.device, self.element_bytes)
 
     def kernels(self, table: KernelTable) -> KernelBlock:
         """Works out the features of kernels."""
@@ -116,7 +157,7 @@ class Features:
             gaps |= {name: np.full(len(table), "", object) for name in encoding.levels}
             columns = gaps | columns | name_parts(table.names)
         features = encoding.apply(columns)
-        tiles = tiles_of(parameters) if self.own_tiles else None
+        tiles = self.tiles(parameters, len(table)) if self.own_tiles else None
         if tiles:
             threads = tiles.waves * self.device.wavefront_size
             step = (tiles.m + tiles.n) * tiles.k * self.element_bytes
@@ -132,7 +173,6 @@ class Features:
 
     def problems(self, fields: Columns) -> ProblemBlock:
         """Works out the features of problems."""
-        op = self.op
         count = row_count(fields)
         features = self.problem_encoding.apply(fields)
         view = self.tiled_view(fields)
@@ -142,17 +182,21 @@ class Features:
             prior = np.zeros(count)
             return ProblemBlock(count, fields, None, features, self.names.problem, None, prior)
         view = GemmView(*(np.zeros(count) + extent for extent in view))
-        flops = op.flops(fields)
-        moved = sum(op.elements(fields, self.key.variant) or ())
+        op, own = self.counted_as(fields)
+        flops = np.zeros(count) + op.flops(own)
+        moved = np.zeros(count) + sum(op.elements(own, self.key.variant) or ())
         features |= _logs(flops=flops, bytes=moved, intensity=flops / moved)
         features |= _logs(outputs=view.batch * view.m * view.n, aspect=view.m / view.n)
-        if "m" not in fields:
+        if "m" not in fields or self.tiling:
             features |= _logs(gemm_m=view.m, gemm_n=view.n, gemm_k=view.k)
-        extents = op.contiguous(fields, self.key.variant, self.key.layout)
-        for operand, extent in zip("abc", extents, strict=True):
+        extents = op.contiguous(own, self.key.variant, self.key.layout)
+        by_name = dict(zip("abc", extents, strict=True))
+        if op is not self.op:  # nothing says which of its fields is contiguous
+            by_name = {f"of_{name}": fields[name] for name in self.problem_encoding.numbers}
+        for name, extent in by_name.items():
             whole = np.nan_to_num(extent).astype(np.int64)
-            features[f"alignment_{operand}"] = np.log2(np.gcd(whole, _WIDEST_LOAD))
-        features |= _logs(**op.telling_sizes(fields, self.key.variant))
+            features[f"alignment_{name}"] = np.log2(np.gcd(whole, _WIDEST_LOAD))
+        features |= _logs(**op.telling_sizes(own, self.key.variant))
         least = self._least_costs(view) if self.own_tiles else None
         prior = np.log(self.cost_model.roofline(self.device, flops, moved * self.element_bytes))
         return ProblemBlock(count, fields, view, features, self.names.problem, least, prior)
@@ -208,8 +252,16 @@ class Pairs:
         if self.problems.view is None or self.kernels.tiles is None:
             return None
         view = GemmView(*(extent[self.p] for extent in self.problems.view))
-        tiles = self.kernels.tiles.take(self.k)
-        return Geometry(view, tiles, self.features.device, self.features.element_bytes)
+        values = self.values(self.features.told_names)
+        return self.features.geometry(view, self.kernels.tiles.take(self.k), values)
+
+    def values(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        """Gives these problem fields and kernel parameters, for each pair."""
+        fields = self.problems.fields
+        return {
+            name: fields[name][self.p] if name in fields else self.kernels.parameters[name][self.k]
+            for name in names
+        }
 
     def matrix(self) -> tuple[np.ndarray, np.ndarray]:
         """Gives a row of features for each pair, and an analytic guess at its log time."""

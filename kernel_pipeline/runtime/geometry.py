@@ -1,6 +1,6 @@
 """How a kernel's tiles cover a problem and fill a device. All arrays broadcast."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from .ops.base import GemmView
 
 _REGISTER_BYTES = {32: 256 * 1024, 64: 512 * 1024}  # a CU's register file, by wave size
 _SPELLINGS = ("tile_{}", "block_{}", "block_size_{}", "tile_{}0", "b{}", "{}_per_block")
+SPLITS = ("split_k_factor", "split_k", "splitk", "ksplit")
 _DOUBLE_BUFFERED = ("compv4", "compv6", "comp_async", "preshufflev1", "preshufflev2")
 
 
@@ -27,21 +28,31 @@ class Tiles(NamedTuple):
         return Tiles(*(values[index] for values in self))
 
 
+def tile_parameters(names: Collection[str]) -> list[str | None]:
+    """Finds the parameters that give the tile's m, n and k, under any of their usual names."""
+    lower = {name.lower(): name for name in names}
+    spellings = ([form.format(axis) for form in _SPELLINGS] for axis in "mnk")
+    return [next((lower[name] for name in each if name in lower), None) for each in spellings]
+
+
 def tiles_of(parameters: Mapping[str, np.ndarray]) -> Tiles | None:
-    """Finds the tile geometry in columns of kernel parameters, under any of its usual names."""
+    """Finds the tile geometry in columns of kernel parameters. None if they name no tile."""
+    m, n, _ = tile_parameters([name for name, v in parameters.items() if v.dtype != object])
+    return usual_tiles(parameters, len(parameters[m])) if m and n else None
+
+
+def usual_tiles(parameters: Mapping[str, np.ndarray], count: int) -> Tiles:
+    """Reads what the usual parameter names tell of `count` kernels."""
     lower = {name.lower(): v for name, v in parameters.items() if v.dtype != object}
 
     def first(*names: str) -> Any:
         return next((lower[name] for name in names if name in lower), None)
 
-    m, n, k = (first(*(form.format(axis) for form in _SPELLINGS)) for axis in "mnk")
-    if m is None or n is None:
-        return None
-
     def known(values: Any, default: Any) -> np.ndarray:
-        values = np.full(len(m), np.nan) if values is None else values
+        values = np.full(count, np.nan) if values is None else values
         return np.where(values > 0, values, default)
 
+    m, n, k = (lower[name] if name else None for name in tile_parameters(lower))
     layout = [
         known(first(f"warp_{axis}", f"wave_{axis}"), np.nan if axis != "k" else 1) for axis in "mnk"
     ]
@@ -50,7 +61,7 @@ def tiles_of(parameters: Mapping[str, np.ndarray]) -> Tiles | None:
     if "pipeline" in parameters:
         doubled |= np.isin(parameters["pipeline"], _DOUBLE_BUFFERED)
     stages = known(first("num_stages", "stages"), np.where(doubled, 2, 1))
-    split = known(first("split_k_factor", "split_k", "splitk", "ksplit"), 1)
+    split = known(first(*SPLITS), 1)
     return Tiles(known(m, np.nan), known(n, np.nan), known(k, 32), waves, stages, split)
 
 

@@ -26,6 +26,7 @@ TILES_TOO_LARGE = Rule("shared_memory", "its tiles do not fit in shared memory")
 UNTRIED_AND_LARGE = Rule(
     "untried_and_large", "it was never measured, and its stages do not fit in shared memory"
 )
+RULED_OUT = Rule("where", "the `where` of its family rules it out")
 EXPECTED_TO_FAIL = Rule("expected_to_fail", "the model expects it to fail, as like pairs did")
 FAILED_BEFORE = Rule("failed_before", "it failed on this very problem")
 NOT_LISTED = Rule(

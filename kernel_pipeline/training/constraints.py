@@ -21,7 +21,8 @@ def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
     """Learns the constraints. `pairs` has one pair for each row of `data`."""
     tries = np.bincount(data.kernel, minlength=len(data.kernels))
     successes = np.bincount(data.kernel, data.works, len(tries))
-    capacity = pairs.features.device.lds_capacity
+    # Where the work is only told as a GEMM, its tiles need not lie in shared memory.
+    capacity = None if pairs.features.tiling else pairs.features.device.lds_capacity
     working = pairs.kernels.shared_bytes[2 * successes > tries]
     # A problem on which nothing ran tells of the run, not of the kernels.
     telling = np.bincount(data.kernel, data.timed_count[data.problem] > 0, len(tries))

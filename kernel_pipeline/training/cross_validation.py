@@ -63,11 +63,12 @@ def cross_validate(
         held_out = folds == number
         learn = ~held_out[data.problem]
         if (held_out & scored).any() and (learn & data.works).any():
-            models = trainer.fit(learn)
+            own = trainer.seeing(learn)
+            models = own.fit(learn)
             # As in `select`, the candidates are the kernels that the model measured.
             unknown = np.bincount(data.kernel[learn], minlength=len(data.kernels)) == 0
             for grid in grids(data, np.flatnonzero(held_out & scored)):
-                pairs = trainer.pairs(*grid.pairs)
+                pairs = own.pairs(*grid.pairs)
                 assessed = {name: model.assess(pairs) for name, model in models.items()}
                 assessed["nearest"] = _by_nearest_problem(
                     trainer, models["fixed"], ~held_out & scorable, grid

@@ -1,21 +1,26 @@
 """Chooses the features of a new model from its training set."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from kernel_pipeline.common.as_gemm import in_columns, whole_tiling
 from kernel_pipeline.data.frames import columns_of, kernel_table
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.costs import CostModel
 from kernel_pipeline.runtime.device import DeviceProperties
 from kernel_pipeline.runtime.encoding import Columns, Encoding, name_parts, take
+from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.families import distinct_parameters
 from kernel_pipeline.runtime.features import FeatureNames, Features
 from kernel_pipeline.runtime.geometry import tiles_of
-from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.tiling import Tiling
+from kernel_pipeline.training.tiling_search import search_tiling
 
 _MAX_LEVELS = 48
+_MEMORY_PASSES = 2
 
 
 def features_for(data: TrainingSet) -> Features:
@@ -28,8 +33,6 @@ def features_for(data: TrainingSet) -> Features:
     encoded = {name: parameters[name] for name in distinct_parameters(parameters)}
     if reads_names:
         encoded |= name_parts(list(data.kernels.index))
-    tiles = tiles_of(parameters) if shape_for(key.op_type, fields).required else None
-    rows = np.column_stack(tiles) if tiles else np.empty((0, 6))
     device = data.about.device.properties(key.dtype)
     features = Features(
         key=key,
@@ -41,12 +44,60 @@ def features_for(data: TrainingSet) -> Features:
         kernel_text_columns=_text_columns(parameters),
         kernel_encoding=_encoding(encoded),
         reads_names=reads_names,
-        own_tiles=np.unique(rows[np.isfinite(rows).all(axis=1)], axis=0).tolist(),
+        own_tiles=[],
         cost_model=cost_model(device),
         names=FeatureNames([], [], []),
+        conditions=_conditions(data),
     )
+    # An op that is only told as a GEMM may well be bound by memory, which no tile can mend.
+    by_memory = replace(
+        features, cost_model=replace(features.cost_model, memory_passes=_MEMORY_PASSES)
+    )
+    if tiling := _tiling(data, by_memory, fields | parameters):
+        features = replace(by_memory, tiling=tiling)
+    is_tiled = features.tiling or features.op.required
+    if is_tiled and (tiles := features.tiles(parameters, len(data.kernels))):
+        rows = np.column_stack(tiles)
+        own = np.unique(rows[np.isfinite(rows).all(axis=1)], axis=0)
+        features = replace(features, own_tiles=own.tolist())
     names = features.available(take(fields, slice(1)), kernel_table(data.kernels.head(1)))
     return replace(features, names=names)
+
+
+def told_tiling(data: TrainingSet) -> dict[str, str] | None:
+    """Gives the data's `as_gemm` in full. Raises ValueError if it does not fit the columns."""
+    told = data.about.as_gemm
+    return whole_tiling(told, *_numbers_and_texts(data)) if told else None
+
+
+def _tiling(data: TrainingSet, features: Features, columns: Columns) -> Tiling | None:
+    """Gives the tiling that was told, or else, where no usual names tell, one that is found."""
+    told = None
+    with suppress(ValueError):  # the version's notes say why
+        told = told_tiling(data)
+    if not told and features.op.required and tiles_of(columns_of(data.kernels)):
+        return None
+    if not (expressions := told or search_tiling(data, features)):
+        return None
+    names = (name for text in expressions.values() for name in parsed(text).names)
+    known = {name: np.sort(columns[name][np.isfinite(columns[name])]) for name in names}
+    typical = {name: float(v[len(v) // 2]) if len(v) else 1.0 for name, v in known.items()}
+    return Tiling(expressions, typical, is_inferred=not told)
+
+
+def _conditions(data: TrainingSet) -> list[str]:
+    """Keeps the family's conditions that are about numbers. The others are learned as failures."""
+    found = []
+    for text in data.about.conditions:
+        with suppress(ValueError):
+            found.append(in_columns(text, *_numbers_and_texts(data)).text)
+    return found
+
+
+def _numbers_and_texts(data: TrainingSet) -> tuple[list[str], list[str]]:
+    columns = columns_of(data.problems.head(1)) | columns_of(data.kernels.head(1))
+    texts = _text_columns(columns)
+    return [name for name in columns if name not in texts], texts
 
 
 def cost_model(device: DeviceProperties) -> CostModel:

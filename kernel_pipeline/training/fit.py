@@ -40,10 +40,19 @@ FITS: dict[str, Callable[[TrainingSample, Mapping[str, Predictor]], Predictor]] 
 class Trainer:
     data: TrainingSet
     settings: TrainingSettings
+    chosen: Features | None = None
 
     @cached_property
     def features(self) -> Features:
-        return features_for(self.data)
+        return self.chosen or features_for(self.data)
+
+    def seeing(self, keep: np.ndarray) -> "Trainer":
+        """Gives a trainer whose features owe nothing to the timings outside the mask `keep`."""
+        tiling = self.features.tiling
+        if tiling is None or not tiling.is_inferred:
+            return self
+        features = features_for(self.data.with_pairs(keep))
+        return self if features.tiling == tiling else Trainer(self.data, self.settings, features)
 
     @cached_property
     def problems(self) -> ProblemBlock:

@@ -20,6 +20,7 @@ from kernel_pipeline.data.versions import (
 )
 from kernel_pipeline.runtime.model import MeasuredPairs, Model
 from kernel_pipeline.training.cross_validation import cross_validate, folds_of, grids, most_problems
+from kernel_pipeline.training.features import told_tiling
 from kernel_pipeline.training.fit import FITS, Trainer
 from kernel_pipeline.training.metrics import is_partial, metrics_of
 
@@ -204,6 +205,12 @@ def _notes(
             "restricted_kernels",
             f"{count:,} kernels are proposed only for the {name} values that they were seen with",
         )
+    try:
+        told_tiling(data)
+    except ValueError as error:
+        note("unused_as_gemm", f"as_gemm is not used, since it does not fit the data: {error}")
+    if (tiling := trainer.features.tiling) and tiling.is_inferred:
+        note("inferred_tiling", f"the timings suggest, and the model uses, as_gemm: {tiling}")
     if served == "fixed":
         note(
             "fixed_ranking",

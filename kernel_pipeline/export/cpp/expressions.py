@@ -23,6 +23,7 @@ _FORMS = {name: f"{{}} {sign} {{}}" for name, sign in _INFIX.items()} | {
     "maximum": "std::max<double>({}, {})",
     "minimum": "std::min<double>({}, {})",
     "fmax": "std::fmax({}, {})",
+    "power": "std::pow({}, {})",
     "floor_divide": "std::floor({} / {})",
     "remainder": "{0} - std::floor({0} / {1}) * {1}",
     "gcd": "double(std::gcd(static_cast<long long>({}), static_cast<long long>({})))",
@@ -75,4 +76,6 @@ class Block:
 
 def literal(value: Any) -> str:
     number = float(value)
-    return repr(number) if np.isfinite(number) else "unknown" if np.isnan(number) else "HUGE_VAL"
+    if np.isnan(number):
+        return "unknown"
+    return repr(number).replace("inf", "HUGE_VAL")

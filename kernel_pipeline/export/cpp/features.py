@@ -11,11 +11,12 @@ from kernel_pipeline.runtime.constraints import RULE_PARAMETERS, Restriction, kn
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.features import Features, KernelBlock
-from kernel_pipeline.runtime.geometry import Geometry, Tiles
-from kernel_pipeline.runtime.rules import FAILED_BEFORE, Rule
+from kernel_pipeline.runtime.geometry import Tiles
+from kernel_pipeline.runtime.rules import FAILED_BEFORE, RULED_OUT, Rule
 
 Numbers = Mapping[str, Any]
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64)
+_TOLD = "told:"
 _TILE = tuple(f"geometry_{name}" for name in Tiles._fields)
 
 
@@ -48,6 +49,8 @@ class HeaderEncoder:
                 values.dtype != object or name.removeprefix("for_") in self.domain.levels
             ):
                 columns[name] = self._codes(name.removeprefix("for_"), values)
+        told = (name for name in self.features.told_names if name in kernels.parameters)
+        columns |= {_TOLD + name: kernels.parameters[name] for name in told}
         columns["position"] = np.arange(len(kernels.table), dtype=np.float64)
         for place, each in enumerate(self.restrictions):
             columns[f"restriction_{place}"] = np.isin(columns["position"], each.kernels).astype(
@@ -56,7 +59,6 @@ class HeaderEncoder:
         return columns
 
     def of_problem(self, problem: Numbers) -> list[Any]:
-        op = self.features.op
         key = self.features.key
         encoding = self.features.problem_encoding
         found = [
@@ -71,15 +73,17 @@ class HeaderEncoder:
                 if each in self.domain.levels[name]
             ]
         if view := self.features.tiled_view(problem):
-            flops = op.flops(problem)
-            moved = sum(op.elements(problem, key.variant) or ())
+            op, own = self.features.counted_as(problem)
+            flops = op.flops(own)
+            moved = sum(op.elements(own, key.variant) or ())
             found += map(
                 np.log2,
                 (flops, flops / moved, view.batch * view.m * view.n, view.m, view.n, view.k),
             )
-            for extent in {
-                id(each): each for each in op.contiguous(problem, key.variant, key.layout)
-            }.values():
+            extents = op.contiguous(own, key.variant, key.layout)
+            if op is not self.features.op:
+                extents = [problem[name] for name in encoding.numbers]
+            for extent in {id(each): each for each in extents}.values():
                 found += [extent % alignment == 0 for alignment in _ALIGNMENTS]
         return found or [problem[self.fields[0]] == 0]
 
@@ -89,9 +93,8 @@ class HeaderEncoder:
         view = features.tiled_view(problem)
         if view is None or _TILE[0] not in kernel:
             return [], 0.0
-        g = Geometry(
-            view, Tiles(*(kernel[name] for name in _TILE)), features.device, features.element_bytes
-        )
+        tiles = Tiles(*(kernel[name] for name in _TILE))
+        g = features.geometry(view, tiles, self._told(problem, kernel))
         fills = [
             g.per_cu / g.rounds,
             g.per_cu / (g.resident * g.resident_rounds),
@@ -115,6 +118,8 @@ class HeaderEncoder:
     def rules(self, problem: Numbers, kernel: Numbers) -> dict[Rule, Any]:
         """Tells, for each rule, whether it bars the pair."""
         found = known_rules(self.features.key, self.features.device, problem, kernel)
+        if self.features.conditions:
+            found[RULED_OUT] = self.features.is_ruled_out(self._told(problem, kernel))
         for place, each in enumerate(self.restrictions):
             bars = (kernel[f"restriction_{place}"] == 1) & self._is_restricted(
                 each, problem[each.field]
@@ -148,6 +153,10 @@ class HeaderEncoder:
         if domain.flops:
             outside += [op.flops(problem) < domain.flops[0], op.flops(problem) > domain.flops[1]]
         return reduce(np.logical_or, outside)
+
+    def _told(self, problem: Numbers, kernel: Numbers) -> dict[str, Any]:
+        names = self.features.told_names
+        return {name: problem[name] if name in problem else kernel[_TOLD + name] for name in names}
 
     def _is_restricted(self, restriction: Restriction, value: Any) -> Any:
         listed = restriction.never or self._codes(

@@ -112,6 +112,7 @@ def _interpret(
         table.parse_name = partial(_described, request.source.kernel_pattern)
         table.lists_all_that_apply = roles["lists_all_that_apply"]
         table.absent = roles.get("absent")
+        table.as_gemm = roles.get("as_gemm")
         table.measured_at = roles["measured_at"] and datetime.fromisoformat(roles["measured_at"])
     return table
 

@@ -14,7 +14,9 @@ from kernel_pipeline.ingest.raw import RawTable, Request, table_of
 from kernel_pipeline.ingest.validity import mark_over_limit, mark_reported_failures
 from kernel_pipeline.runtime.column_names import is_not_problem, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.ops import op_type_of, shape_for
+from kernel_pipeline.runtime.tiling import TILES
 
 _MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
 _ENOUGH_DECIMALS = 7  # a cut after so many changes nothing
@@ -86,7 +88,7 @@ def interpret(block: Block, request: Request) -> RawTable:
         rows["is_retiming"] = True
     settled = {"is_retiming", *columns.KNOWN, *parameters, *checked, *displaced.values()}
     open_names = [name for name in rows if name in declared or name not in settled]
-    _choose_problem_columns(table, open_names, declared)
+    _choose_problem_columns(table, open_names, declared, source)
     return table
 
 
@@ -116,15 +118,23 @@ def mark_cut_off(table: RawTable, times: pd.Series) -> None:
         table.mark_unreadable(np.arange(len(times)) == len(times) - 1, " looks cut off")
 
 
-def _choose_problem_columns(table: RawTable, open_names: list[str], declared: list[str]) -> None:
+def _choose_problem_columns(
+    table: RawTable, open_names: list[str], declared: list[str], source: Source
+) -> None:
     rows = table.rows
+    told = source.as_gemm.told() if source.as_gemm else {}
+    tiles = {name for part in TILES if part in told for name in parsed(told[part]).names}
+
+    def is_tile_or_knob(name: str) -> bool:
+        return name in tiles or columns.looks_like_kernel_parameter(name)
+
     fields = shape_for(op_type_of(open_names) or "", open_names).fields
     for name in open_names:
         if name in declared or name in fields:
             table.problem_columns.append(name)
         elif declared or is_not_problem(name):
             continue
-        elif columns.looks_like_kernel_parameter(name) and _follows_kernel(rows, name):
+        elif is_tile_or_knob(name) and _follows_kernel(rows, name):
             table.kernel_columns.append(name)
         else:
             table.problem_columns.append(name)

@@ -1,0 +1,69 @@
+"""`as_gemm`, by which a sidecar or a family tells how the work is tiled."""
+
+from collections.abc import Collection, Mapping
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from kernel_pipeline.common.config import Strict
+from kernel_pipeline.runtime.expressions import Expression, parsed
+from kernel_pipeline.runtime.geometry import tile_parameters
+from kernel_pipeline.runtime.tiling import AXES
+
+
+def _formula(text: str) -> str:
+    if text.count("(") > text.count(")"):
+        raise ValueError(f"{text!r} is cut off. Within {{…}}, one with a comma needs quotes")
+    return parsed(text).text
+
+
+Formula = Annotated[str, AfterValidator(_formula)]
+
+
+class AsGemm(Strict):
+    batch: Formula | None = None
+    m: Formula | None = None
+    n: Formula | None = None
+    k: Formula | None = None
+    tile_m: Formula | None = None
+    tile_n: Formula | None = None
+    tile_k: Formula | None = None
+
+    def told(self) -> dict[str, str]:
+        return self.model_dump(exclude_none=True)
+
+
+def in_columns(text: str, numbers: Collection[str], texts: Collection[str] = ()) -> Expression:
+    """Spells an expression's names as a table's columns, where M has become m.
+
+    Raises ValueError if one is missing, or is text.
+    """
+    columns = [*numbers, *texts]
+    by_lower = {name.lower(): name for name in reversed(columns)}
+    names = {n: by_lower.get(n.lower(), n) for n in parsed(text).names if n not in columns}
+    expression = parsed(text).renamed(names)
+    expression.check(numbers, texts)
+    if words := [name for name in expression.names if name in texts]:
+        raise ValueError(f"{words[0]} is text, and only numbers can be used here")
+    return expression
+
+
+def whole_tiling(
+    told: Mapping[str, str], numbers: Collection[str], texts: Collection[str] = ()
+) -> dict[str, str]:
+    """Fills in what `as_gemm` leaves out. Raises ValueError, naming the key that is wrong.
+
+    An axis is then the field of its name, or 1. A tile is the parameter of a usual name, or else
+    its whole axis.
+    """
+    found = {}
+    for part, text in told.items():
+        try:
+            found[part] = in_columns(text, numbers, texts).text
+        except ValueError as error:
+            raise ValueError(f"as_gemm.{part}: {error}") from None
+    axes = {axis: found.get(axis, axis if axis in numbers else "1") for axis in AXES}
+    usual = zip("mnk", tile_parameters(numbers), strict=True)
+    used = {name for text in found.values() for name in parsed(text).names}
+    tiles = {f"tile_{a}": name if name and name not in used else axes[a] for a, name in usual}
+    return axes | {part: found.get(part, text) for part, text in tiles.items()}
