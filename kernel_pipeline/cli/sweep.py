@@ -1,26 +1,31 @@
 """The `sweep` command."""
 
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import deliver, observing, show, tell, warn
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
+if TYPE_CHECKING:
+    from kernel_pipeline.store.workspace import Workspace
+
+_FAMILY = "triton, cpu, ck, or one of your own in assets_config/families."
+_OP = "gemm_universal, batched_gemm or grouped_conv. A family of your own needs none."
 _CONFIG = "A kernel set, or one kernel name a line. By default, the whole family."
 _PROBLEMS = "Or built-in problems: llm, cnn, general or edge. By default, a mix."
 _LIMIT = "At most this many kernels."
 _BUDGET = "Measure only the N pairs that teach most."
-_PAIRS = "With --budget: write the next pairs for CK's driver, and measure nothing."
+_PAIRS = "With --budget: write the next pairs as JSON, or as a CSV to fill in. It measures nothing."
 _BUILD_ONLY = "Compile for --device, with no GPU, and print each code object's path."
 
 
 def sweep(
-    family: Annotated[str, typer.Option(help="triton, cpu or ck.")],
-    op: Annotated[str, typer.Option(help="gemm_universal, batched_gemm or grouped_conv.")],
+    family: Annotated[str, typer.Option(help=_FAMILY)],
+    op: Annotated[str | None, typer.Option(help=_OP)] = None,
     variant: o.VariantOption = None,
     dtype: o.DtypeOption = None,
     layout: o.LayoutOption = None,
@@ -38,12 +43,17 @@ def sweep(
         raise WrongCall("--pairs needs --budget")
     from kernel_pipeline.defs.sweeping import sweep_where_attached
     from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
-    from kernel_pipeline.pipeline.sweeps.sweep import build_sweep, next_pairs_text
+    from kernel_pipeline.pipeline.sweeps.sweep import build_sweep
     from kernel_pipeline.store.workspace import Workspace
 
     opened = Workspace.open(workspace)
-    plan = partial(plan_sweep, opened, family, op, variant, dtype, layout)
-    spec = plan(config=config, device=device, problems=problems, limit=limit, warn=warn)
+    parts = (op, variant, dtype, layout)
+    flags: dict[str, Any] = {"config": config, "device": device, "problems": problems}
+    flags |= {"limit": limit, "warn": warn}
+    if pairs and budget and not build_only:
+        _list_pairs(opened, pairs, budget, family, *parts, **flags)
+        return
+    spec = plan_sweep(opened, family, *parts, **flags)
     if build_only:
         with observing() as observer:
             builds = build_sweep(spec, observer)
@@ -52,10 +62,6 @@ def sweep(
             show(path)
         if failed := len(builds) - len(paths):
             raise PipelineError(f"{failed} of {len(builds)} builds failed")
-    elif pairs and budget:
-        text, count = next_pairs_text(opened, spec, budget)
-        deliver(text, pairs)
-        tell(f"{count:,} pairs. Measure them, `run` the result, and ask again")
     else:
         with observing() as observer:
             result = sweep_where_attached(opened, spec, observer, budget)
@@ -64,3 +70,19 @@ def sweep(
             " failed. `kernel-pipeline run` trains on them"
         )
         show(str(result.drop))
+
+
+def _list_pairs(workspace: "Workspace", path: Path, budget: int, *parts: Any, **flags: Any) -> None:
+    from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX
+    from kernel_pipeline.pipeline.sweeps import planning
+
+    pool = planning.plan_pool(workspace, *parts, **flags)
+    tasks = planning.next_tasks(workspace, pool, budget)
+    if path.suffix.lower() == ".csv":
+        table, sidecar = planning.as_table(pool.key, tasks)
+        deliver(table, path)
+        deliver(sidecar, path.with_name(path.name + SIDECAR_SUFFIX))
+    else:
+        deliver(planning.as_json(pool.key, tasks), path)
+    count = counted(sum(len(kernels) for _, kernels in tasks), "pair")
+    tell(f"{count}. Measure them, `run` the result, and ask again")

@@ -80,7 +80,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     quality = Quality(rows=len(rows))
     is_index = np.array([is_bare_index(name) for _, name, _ in kernels.values()])
     rows, toolchains = current_rows(rows, len(ids), is_index, quality)
-    if quality.of_renumbered_kernels:
+    if quality.of_renumbered_kernels or quality.of_edited_sources:
         kept, rows["problem"] = np.unique(rows["problem"], return_inverse=True)
         fields = fields.iloc[kept]
         toolchains = toolchains[kept]

@@ -7,6 +7,7 @@ from kernel_pipeline.data.frames import columns_of
 from kernel_pipeline.data.toolchains import oldest_first
 from kernel_pipeline.data.training_set import Quality
 from kernel_pipeline.runtime.encoding import Columns, take
+from kernel_pipeline.runtime.sources import newest_stamp, stamp_in
 
 _ENOUGH_FAILURES = 5
 _WIDEST_ALIGNMENT = 1024
@@ -25,12 +26,17 @@ def current_rows(
     age, quality.toolchains = _ages(rows.pop("toolchain"), drop)
     indexed = is_index[rows["kernel"].to_numpy()]
     renumbered = indexed & (age != age[indexed & timed].max(initial=-1))
-    timed &= ~renumbered
+    # Other source code is another kernel, on whichever problem it was timed.
+    stamps = [*map(stamp_in, quality.toolchains), None]
+    today = newest_stamp([quality.toolchains[each] for each in np.unique(age[timed]) if each >= 0])
+    edited = np.array([bool(today) and each not in (None, today) for each in stamps])[age]
+    void = renumbered | edited
+    timed &= ~void
 
     # Only a timing moves a problem to a newer toolchain: a list of failures is no new sweep.
     newest = np.full(problems, -1, np.int32)
     np.maximum.at(newest, problem[timed], age[timed])
-    current = (age >= newest[problem]) & ~renumbered
+    current = (age >= newest[problem]) & ~void
     if (unlabelled := ~current & ~timed & ~indexed & (age < 0)).any():
         # A later failure that names no toolchain, as a validation's does, holds for any.
         since = np.full(problems, drop.max(), np.int32)
@@ -38,7 +44,8 @@ def current_rows(
         current |= unlabelled & (drop > since[problem])
 
     quality.of_renumbered_kernels = int(renumbered.sum())
-    quality.replaced_by_newer_toolchain = int((~current & ~renumbered).sum())
+    quality.of_edited_sources = int(edited.sum())
+    quality.replaced_by_newer_toolchain = int((~current & ~void).sum())
     quality.replaced_drops = np.flatnonzero(
         (np.bincount(drop, current) == 0) & (np.bincount(drop) > 0)
     ).tolist()

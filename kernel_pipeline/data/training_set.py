@@ -26,6 +26,7 @@ class Quality(BaseModel):
     rows: int = 0
     replaced_by_newer_toolchain: int = 0
     of_renumbered_kernels: int = 0
+    of_edited_sources: int = 0
     voided_by_wrong_result: int = 0
     voided_by_failure: int = 0
     broken_kernels: list[str] = []
@@ -52,6 +53,10 @@ class Quality(BaseModel):
             remarks.append(
                 f"{self.of_renumbered_kernels:,} rows of older toolchains are left out: their"
                 " kernels are named by bare indices, which mean other kernels in each build"
+            )
+        if self.of_edited_sources:
+            remarks.append(
+                f"{self.of_edited_sources:,} rows are left out: the sources have changed since"
             )
         if self.kernels_left_behind:
             remarks.append(

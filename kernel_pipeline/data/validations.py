@@ -16,7 +16,7 @@ Status = Literal["passed", "failed", "not_run"]
 RULES = 2
 ENOUGH_PROBLEMS = 10
 """A validation that grades fewer is a spot check."""
-FATAL = ("wrong result", "crash", "timeout", "launch")
+FATAL = ("wrong result", "crash", "timeout", "launch", "garbled reply")
 """A pick that fails in one of these ways fails the validation, whatever the mean."""
 
 
@@ -38,6 +38,7 @@ class ProblemResult(BaseModel):
     """What `select` gives on this problem, where that is a third kernel and it failed."""
     same_kernel: bool
     predicted_tflops: float | None = None
+    predicted_ms: float | None = None
     efficiency: float | None = None
     interval: tuple[float, float] | None = None
     noise: float | None = None
@@ -94,6 +95,10 @@ class Validation(BaseModel):
     """A person asked for a smaller or easier sample, so the usual validation is still due."""
     partial: bool = False
     """Each oracle was only the best of the kernels that had been timed on its problem."""
+    unchecked: bool = False
+    """No output was checked, so a kernel that is fast and wrong would pass."""
+    of_other_sources: bool = False
+    """The family's sources have changed since the version's timings were taken."""
     feedback: str | None = None
     """The drop, in the inbox, that tells of the pairs that failed."""
     left_out: list[str] = []
@@ -137,6 +142,8 @@ class Validation(BaseModel):
         oracle = "the best kernel timed" if self.partial else "the oracle"
         problems = counted(self.problems, f"{self.sample.replace('_', '-')} problem")
         figure = f"{self.efficiency_mean:.1%} of {oracle} over {problems}"
+        if self.unchecked:
+            figure += ", with outputs not checked"
         if self.is_fatal:
             return f"failed on {self.device}: {self.reason}; {figure}"
         if self.spot_check:
@@ -162,6 +169,12 @@ class Validation(BaseModel):
             f"{r.problem} is not in the mean: {r.left_out}" for r in self.results if r.left_out
         ]
         remarks += self.left_out
+        if self.unchecked:
+            remarks.append(
+                "outputs were not checked, so a kernel that is fast and wrong would pass"
+            )
+        if self.of_other_sources:
+            remarks.append("the sources have changed since its timings were taken: sweep again")
         if self.feedback:
             remarks.append(
                 f"what failed is in {self.feedback}, and is not proposed again. If the device was"

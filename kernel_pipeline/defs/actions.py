@@ -70,9 +70,11 @@ class UpdateAll(Action):
 class Sweep(Action):
     """Measures a family of kernels on the attached device, and puts the drop in the inbox."""
 
-    family: str | None = Field(None, description="Needed: triton, cpu or ck.")
+    family: str | None = Field(
+        None, description="Needed: triton, cpu, ck, or one in assets_config/families."
+    )
     op: str | None = Field(
-        None, description="Needed: gemm_universal, batched_gemm or grouped_conv."
+        None, description="For a built-in family: gemm_universal, batched_gemm or grouped_conv."
     )
     variant: str | None = Field(None, description="For a convolution, such as forward or bwd_data.")
     dtype: str | None = Field(None, description="Such as fp16. If empty, the family's first.")
@@ -95,8 +97,8 @@ class Sweep(Action):
     )
 
     def check(self, workspace: Workspace) -> None:
-        if not (self.family and self.op):
-            raise PipelineError("a sweep needs family and op, such as triton and gemm_universal")
+        if not self.family:
+            raise PipelineError("a sweep needs a family, such as triton")
         choose_target(workspace, self.family, self.op, self.variant, self.dtype, self.layout)
         if self.device:
             Catalog.load(workspace.settings).named(self.device)
@@ -113,7 +115,7 @@ class Sweep(Action):
         spec = plan_sweep(
             workspace,
             str(self.family),
-            str(self.op),
+            self.op,
             self.variant,
             self.dtype,
             self.layout,

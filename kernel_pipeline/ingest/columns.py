@@ -3,33 +3,9 @@
 import re
 from collections.abc import Collection, Iterable
 
-from kernel_pipeline.runtime.column_names import plain
+from kernel_pipeline.runtime.column_names import KNOWN, plain
 from kernel_pipeline.runtime.ops import ATTENTION, CONV, GEMM
 
-# Our name for a column, and the plain forms that files use for it, best first.
-KNOWN = {
-    "kernel_name": ("kernel_name", "kernel", "kernelname"),
-    "latency_ms": ("latency_ms", "avg_time_ms", "time_ms"),
-    "tflops": ("measured_tflops", "tflops", "tflops_tflops"),
-    "bandwidth_gb_s": ("bandwidth_gb_s",),
-    "is_valid": ("is_valid", "valid", "ok"),
-    "error": ("error", "error_msg", "error_message"),
-    "status": ("status",),
-    "verified": ("verified",),
-    "non_zero": ("non_zero",),
-    "max_rel": ("max_rel",),
-    "problem_idx": ("problem_idx",),
-    "run_id": ("run_id",),
-    "device": ("device", "device_name", "gpu"),
-    "arch": ("arch", "chip", "gfx", "gfx_arch"),
-    "num_cus": ("num_cus", "numcu", "numcus", "cu_num", "hw_num_cus"),
-    "toolchain": ("toolchain", "rocm_version"),
-    "op_type": ("op_type",),
-    "variant": ("variant",),
-    "dtype": ("dtype", "data_type", "datatype"),
-    "layout": ("layout",),
-    "family": ("family",),
-}
 _KERNEL_PARAMETER = re.compile(
     r"(tile|warp|wave|warp_tile|block|block_size|pad|built_pad)_[mnk]|vec_[abc]|pipeline"
     r"|scheduler|epilogue|persistent|num_warps|num_stages|waves_per_eu|kpack"

@@ -34,7 +34,7 @@ class Request:
 class RawTable:
     """One row a measurement, with `kernel_name`, and `latency_ms` or `tflops` as floats.
 
-    Columns named as in columns.KNOWN have that meaning. Those in none of the lists below are
+    Columns named as in column_names.KNOWN have that meaning. Those in none of the lists below are
     carried along. Problem and kernel columns may still be text.
     """
 

@@ -1,6 +1,7 @@
 """The build cache. A build is known by its source, target, toolchain and options together."""
 
 import os
+import subprocess
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,9 @@ from kernel_pipeline.common.files import atomic, write_text
 from kernel_pipeline.measure.messages import Failure, Step
 from kernel_pipeline.measure.worker.process import WorkerProcess
 from kernel_pipeline.runtime.values import digest
+
+OUTPUT = "\0"
+"""In a command, it stands for the build's path until that is known. No argument can hold it."""
 
 
 class BuildSpec(msgspec.Struct, frozen=True):
@@ -62,7 +66,7 @@ class BuildCache:
             owner = (threading.get_ident(), build.builder)
             self._build(build, builders.setdefault(owner, WorkerProcess(build.builder)))
 
-        pool = ThreadPoolExecutor(_usable_cores())
+        pool = ThreadPoolExecutor(usable_cores())
         try:
             for done, _ in enumerate(pool.map(on_this_threads_builder, missing), 1):
                 progress(done, len(missing))
@@ -94,5 +98,24 @@ class BuildCache:
         self._known[name] = msgspec.convert({**launch, "binary": str(self._folder / name)}, Step)
 
 
-def _usable_cores() -> int:
+def run_compiler(command: list[str], folder: Path | None = None) -> None:
+    """Runs a compiler, in a builder's process. Raises Failure with its first error."""
+    try:
+        result = subprocess.run(
+            command,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise Failure("build", f"{command[0]}: {error.strerror}") from None
+    if result.returncode:
+        said = result.stderr.strip() or result.stdout.strip()
+        errors = [line for line in said.splitlines() if "error" in line]
+        raise Failure("build", (errors or [said or f"exit status {result.returncode}"])[0][-300:])
+
+
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _FINALISTS = 4
 class Trial:
     """A pick that is to be compared with its problem's oracle."""
 
-    fields: dict[str, int]
+    fields: dict[str, Any]
     pick: Kernel | None
     """None if the model holds that nothing can run."""
     predicted_ms: float | None

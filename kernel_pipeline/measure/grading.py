@@ -20,7 +20,6 @@ from kernel_pipeline.data.validations import (
 from kernel_pipeline.measure.comparison import Comparison
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.runner import Kernel
-from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import describe
 
 
@@ -109,27 +108,27 @@ def _result(
     comparison: Comparison, drawn: np.ndarray | None, settings: ValidationSettings
 ) -> ProblemResult:
     trial = comparison.trial
-    op = OPS[comparison.problem.op_type]
-    gflop = float(op.flops(comparison.problem.fields)) / 1e9
+    gflop = comparison.problem.gflop
 
     def timed(kernel: Kernel | None, samples: list[float], failure: Failure | None) -> Timed:
         latency = float(np.median(samples)) if samples else None
         return Timed(
             kernel=kernel.name if kernel else "",
             latency_ms=latency,
-            tflops=latency and gflop / latency,
+            tflops=latency and gflop and gflop / latency,
             recorded_ms=trial.recorded_ms.get(kernel) if kernel else None,
             failure_kind=failure.kind if failure else None,
             failure=failure.detail if failure else None,
         )
 
     result = ProblemResult(
-        problem=describe(trial.fields, op),
+        problem=describe(trial.fields, comparison.problem.op),
         from_newest_drops=trial.from_newest_drops,
         pick=timed(trial.pick, comparison.pick_ms, comparison.pick_failure),
         oracle=timed(comparison.oracle, comparison.oracle_ms, comparison.oracle_failure),
         same_kernel=bool(trial.pick) and trial.pick == comparison.oracle,
-        predicted_tflops=trial.predicted_ms and gflop / trial.predicted_ms,
+        predicted_tflops=trial.predicted_ms and gflop and gflop / trial.predicted_ms,
+        predicted_ms=trial.predicted_ms,
         efficiency=comparison.efficiency(),
         noise=comparison.noise(),
         repeats=len(comparison.pick_ms),

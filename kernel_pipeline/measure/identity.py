@@ -10,6 +10,7 @@ from kernel_pipeline.measure.messages import DeviceInfo
 _BRAND_WORDS = frozenset(
     ("amd", "radeon", "instinct", "nvidia", "geforce", "tesla", "pro", "graphics", "gpu", "tm")
 )
+_MIN_FLUSH_BYTES = 256 * 2**20
 _MEMORY_SLACK = 0.12  # drivers keep some of it, and vendors round
 
 
@@ -28,6 +29,12 @@ class LocalDevice:
     @property
     def names(self) -> list[str]:
         return [part.name for part in (self.device, *self.others)]
+
+    @property
+    def flush_bytes(self) -> int:
+        """Says how much to write so that the caches hold nothing of a kernel's operands."""
+        cache_kb = max(self.device.l2_cache_kb or 0, self.device.l3_cache_kb or 0)
+        return max(_MIN_FLUSH_BYTES, 2 * 1024 * cache_kb)
 
     def taken_as(self, name: str) -> "LocalDevice":
         """Gives the card as one of the parts in `names`."""

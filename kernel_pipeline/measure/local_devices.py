@@ -1,5 +1,6 @@
 """The devices of this machine, and the lock that allows one measurement at a time on each."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,6 +25,10 @@ WORKER = "kernel_pipeline.measure.worker.main"
 # Not TMPDIR: every user and workspace on the host must find the same lock.
 LOCK_FOLDER = Path("/tmp/kernel-pipeline-locks")
 _PROBE_SECONDS = 60
+_VISIBLE = {
+    "hip": ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    "cuda": ("CUDA_VISIBLE_DEVICES",),
+}
 
 
 class NotAttached(PipelineError):
@@ -83,6 +88,16 @@ def find_matching(device: Device | DeviceProperties, catalog: Catalog) -> list[L
     others = ", ".join(dict.fromkeys(each.device.name for each in present))
     why = f"this machine has {others}" if others else gpus.why_none()
     raise NotAttached(f"{device.name} is not attached: {why}")
+
+
+def only_this_card(card: DeviceInfo) -> dict[str, str]:
+    """Gives the environment in which another program sees just this card."""
+    if card.driver not in _VISIBLE:
+        return {}
+    names = _VISIBLE[card.driver]
+    # A card's index counts only those that the caller left visible.
+    visible = next(filter(None, map(os.environ.get, names)), None)
+    return {names[0]: visible.split(",")[card.index].strip() if visible else str(card.index)}
 
 
 @contextmanager

@@ -1,10 +1,16 @@
 """What the parent and the measuring worker say to each other."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
-FailureKind = Literal["build", "unsupported", "launch", "crash", "timeout", "wrong result"]
+from kernel_pipeline.runtime.ops import op_for, shape_for
+from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.values import value_text
+
+FailureKind = Literal[
+    "build", "unsupported", "launch", "crash", "timeout", "wrong result", "garbled reply"
+]
 
 
 class DeviceInfo(Struct, frozen=True):
@@ -32,12 +38,23 @@ class ProblemSpec(Struct, frozen=True):
     op_type: str
     dtype: str
     layout: str
-    fields: dict[str, int]
+    fields: dict[str, Any]
+    """Whole numbers. Only a user's own family may have other values."""
     variant: str | None = None
 
     @property
-    def values(self) -> tuple[int, ...]:
-        return tuple(self.fields.values())
+    def values(self) -> tuple[str, ...]:
+        return tuple(map(value_text, self.fields.values()))
+
+    @property
+    def op(self) -> Op:
+        return shape_for(self.op_type, self.fields)
+
+    @property
+    def gflop(self) -> float | None:
+        """Gives its work. None for an op with no FLOP count."""
+        flops = op_for(self.op_type, self.fields).flops(self.fields)
+        return None if flops is None else float(flops) / 1e9
 
 
 class Step(Struct, frozen=True):
@@ -89,6 +106,26 @@ class Check(Struct, tag=True):
 
 class Time(Struct, tag=True):
     plans: list[Plan]
+    timing: Timing
+
+
+class Load(Struct, tag=True):
+    """Imports the function of a user's family."""
+
+    file: str
+    function: str
+    driver: str
+    flush_bytes: int
+
+
+class TryFunction(Struct, tag=True):
+    problem: dict[str, Any]
+    parameters: dict[str, Any]
+
+
+class TimeFunction(Struct, tag=True):
+    problem: dict[str, Any]
+    parameters: list[dict[str, Any]]
     timing: Timing
 
 

@@ -1,5 +1,6 @@
 """The interface through which sweeps and validations time kernels."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -8,11 +9,16 @@ from queue import SimpleQueue
 from statistics import median
 from typing import TypeVar
 
+import numpy as np
+
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, ProblemSpec
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.values import Value
+
+_LAUNCHES_WORTH_A_ROUND = 3
+_OUT_OF_MEMORY = re.compile("(?i)out.?of.?memory")  # each driver has its own spelling
 
 
 @dataclass(frozen=True)
@@ -61,12 +67,41 @@ class Runner(ABC):
 
     card: DeviceInfo
     method: str
+    checks_outputs = True
 
     @abstractmethod
     def measure(
         self, problem: ProblemSpec, kernels: Sequence[Kernel], timing: TimingSettings
     ) -> list[Measurement]:
         """Times the kernels in turns. A kernel that is listed twice is timed twice."""
+
+
+def time_those_that_run(
+    time: Callable[[list[int]], list[list[float]]], turns: list[int]
+) -> dict[int, Measurement]:
+    """Times kernels together, by their turns. `time` raises Failure if any of them fails."""
+    if not turns:
+        return {}
+    try:
+        return {turn: Measurement(each) for turn, each in zip(turns, time(turns), strict=True)}
+    except Failure as failure:
+        if len(turns) == 1:
+            return dict.fromkeys(turns, Measurement(failure=failure))
+    # One of them failed after passing its check. Find it, then time the rest in turns.
+    alone = {turn: time_those_that_run(time, [turn])[turn] for turn in turns}
+    rest = [turn for turn in turns if not alone[turn].failure]
+    return alone | (time_those_that_run(time, rest) if len(rest) < len(turns) else {})
+
+
+def shuffled_turns(count: int, timing: TimingSettings) -> list[int]:
+    """Orders the runs of a tool that repeats a kernel itself, and so needs fewer rounds."""
+    shuffle = np.random.default_rng(0).permutation
+    rounds = max(1, timing.min_repeats // _LAUNCHES_WORTH_A_ROUND)
+    return [int(position) for _ in range(rounds) for position in shuffle(count)]
+
+
+def is_out_of_memory(failure: Failure) -> bool:
+    return failure.kind == "launch" and bool(_OUT_OF_MEMORY.search(failure.detail))
 
 
 def refuse_replays(measurements: Iterable[Measurement]) -> None:

@@ -1,10 +1,11 @@
 """What is to be measured: a family's kernels for one op, dtype and layout."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kernel_pipeline.common.devices import Catalog, Device
+from kernel_pipeline.common.family_file import LABEL
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
@@ -12,7 +13,7 @@ from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.ops import MEASURABLE_OPS
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
-from kernel_pipeline.runtime.ops import OPS
+from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
 from kernel_pipeline.runtime.problems import describe
@@ -33,7 +34,7 @@ class BenchmarkTarget:
     def choose(
         cls,
         family: MeasurableFamily,
-        op_type: str,
+        op_type: str | None,
         variant: str | None = None,
         dtype: str | None = None,
         layout: str | None = None,
@@ -41,22 +42,28 @@ class BenchmarkTarget:
         """Fills in the family's defaults. Raises WrongCall for a part that it does not have."""
 
         def one_of(what: str, wanted: str | None, known: Sequence[str]) -> str:
-            if wanted is not None and wanted not in known:
+            # A family's file need not list the parts that its commands do not depend on.
+            is_label = not (known or family.names_give_key) and LABEL.fullmatch(wanted or "")
+            if wanted is not None and wanted not in known and not is_label:
                 has = f"it has {', '.join(known)}" if known else "this op takes none"
                 raise WrongCall(f"the {family.name} family has no {what} {wanted!r}: {has}")
             return wanted or next(iter(known), "")
 
-        op_type = one_of("op", _BY_SHORT_NAME.get(op_type, op_type), list(family.capabilities))
+        if op_type is None and len(family.capabilities) > 1:
+            raise WrongCall(f"the {family.name} family needs an op: {some_of(family.capabilities)}")
+        if op_type and op_type not in family.capabilities:
+            op_type = _BY_SHORT_NAME.get(op_type, op_type.lower())
+        op_type = one_of("op", op_type, list(family.capabilities))
         has = family.capabilities[op_type]
         variant = variant and canonical_direction(variant)
-        if variant == "forward" and not has.variants:
+        if variant == "forward" and not has.variants and family.names_give_key:
             variant = None
         return cls(
             family,
             op_type,
             one_of("variant", variant, has.variants) or None,
-            one_of("dtype", dtype and canonical_dtype(dtype), has.dtypes),
-            one_of("layout", layout and layout.lower(), has.layouts),
+            one_of("dtype", canonical_dtype(dtype) if dtype else None, has.dtypes),
+            one_of("layout", layout.lower() if layout else None, has.layouts),
         )
 
     @property
@@ -65,16 +72,20 @@ class BenchmarkTarget:
 
     def problem(self, fields: Mapping[str, Any]) -> ProblemSpec:
         """Makes a problem of these fields. Raises if they vary one that the family cannot."""
-        op = OPS[self.op_type]
-        free = self.capabilities.fields
-        if fixed := [n for n in fields if n not in free and fields[n] != op.defaults.get(n)]:
-            raise PipelineError(f"the {self.family.name} family cannot vary {some_of(fixed)}")
-        filled = op.filled(fields)
-        own = {name: int(filled[name]) for name in free}
+        own = self.family.fields(self.op_type, fields)
         return ProblemSpec(self.op_type, self.dtype, self.layout, own, self.variant)
 
     def kernels(self, device: Device) -> list[Kernel]:
-        return self.family.kernels(self.op_type, self.dtype, self.layout, device)
+        listed = self.family.kernels(self.op_type, self.dtype, self.layout, device)
+        return [self.with_key(kernel) for kernel in listed]
+
+    def with_key(self, kernel: Kernel) -> Kernel:
+        """Gives the kernel this target's model key, unless the family's names tell their own."""
+        if self.family.names_give_key:
+            return kernel
+        parts = {"family": self.family.name, "op_type": self.op_type, "variant": self.variant}
+        parts |= {"dtype": self.dtype, "layout": self.layout}
+        return replace(kernel, key={name: part for name, part in parts.items() if part})
 
     def cards(self, catalog: Catalog) -> list[LocalDevice]:
         """Finds the cards that the family runs on when no device is named."""
@@ -93,7 +104,8 @@ class BenchmarkTarget:
         refused: dict[str, list[str]] = {}
         for fields, reason in zip(problems, reasons, strict=True):
             if reason:
-                refused.setdefault(reason, []).append(describe(fields, OPS[self.op_type]))
+                op = shape_for(self.op_type, fields)
+                refused.setdefault(reason, []).append(describe(fields, op))
         notes = [
             f"{len(named):,} of {len(problems):,} problems are left out, as {reason}:"
             f" {some_of(named, _REFUSED_NAMED)}"

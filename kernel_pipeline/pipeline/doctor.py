@@ -4,19 +4,23 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
+from typing import Any
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.families.base import MeasurableFamily
-from kernel_pipeline.measure.families.table import load_families
+from kernel_pipeline.measure.families.table import family_names, load_family
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.pipeline.sweeps.spec import thinned
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.workspace import Workspace
 
 _VENDORS = {"hip": "AMD GPU (HIP)", "cuda": "NVIDIA GPU (CUDA)"}
+_TRIAL_KERNELS = 8
 
 
 @dataclass(frozen=True)
@@ -39,12 +43,17 @@ def examine(workspace: Workspace) -> Iterator[Finding]:
         if diagnosis.suggests_a_card or not gpus.usable:
             yield Finding(_VENDORS[driver], False, str(diagnosis))
     with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as build_cache:
-        for name, family in load_families(workspace.settings, Path(build_cache)).items():
-            if missing := family.missing():
-                yield from (Finding(f"{name} family", False, cause) for cause in missing)
-            else:
-                cards = [host] if family.on_host else gpus.usable[:1]
-                yield Finding(f"{name} family", *_try_one_kernel(family, cards))
+        for name in family_names(workspace.settings):
+            topic = f"{name} family"
+            try:
+                family = load_family(name, workspace.settings, Path(build_cache))
+                if missing := family.missing():
+                    yield from (Finding(topic, False, cause) for cause in missing)
+                else:
+                    cards = [host] if family.on_host else gpus.usable[:1]
+                    yield Finding(topic, *_try_one_kernel(family, cards))
+            except PipelineError as error:
+                yield Finding(topic, False, str(error))
 
 
 def _describe(local: LocalDevice, everyone: list[LocalDevice]) -> str:
@@ -66,16 +75,23 @@ def _try_one_kernel(family: MeasurableFamily, cards: list[LocalDevice]) -> tuple
     """Tells whether the family works, and how that is known. It runs a kernel if it lists any."""
     toolchain = family.toolchain()
     if not cards:
-        return True, f"{toolchain} can build (sweep --build-only); there is no GPU to run on"
-    target = BenchmarkTarget.choose(family, "gemm")
-    task = (target.problem({"m": 64, "n": 64, "k": 64}), target.kernels(cards[0].device)[:1])
-    if not task[1]:
+        can = "can build (sweep --build-only)" if family.names_give_key else "is all there"
+        return True, f"{toolchain} {can}; there is no GPU to run on"
+    target = BenchmarkTarget.choose(family, next(iter(family.capabilities)))
+    drawn = family.problems() or [{"m": 64, "n": 64, "k": 64}]
+    problem = target.problem(min(drawn, key=_size))
+    if not (kernels := thinned(target.kernels(cards[0].device), _TRIAL_KERNELS)):
         return True, f"{toolchain} has all that it needs"
-    try:
-        with family.open(cards, [task], Observer()) as (runner,):
-            (measurement,) = runner.measure(*task, family.settings.validation.sweep_timing)
-    except PipelineError as error:
-        return False, str(error)
-    if measurement.failure:
-        return False, f"a trial kernel failed ({measurement.failure})"
-    return True, f"{toolchain}: a kernel ran right on {cards[0].device.name}"
+    for kernel in kernels:  # not every one need suit the problem
+        with family.open(cards, [(problem, [kernel])], Observer()) as (runner,):
+            (found,) = runner.measure(problem, [kernel], family.settings.validation.sweep_timing)
+        if not found.failure:
+            how = "right" if runner.checks_outputs else "with no check of its output"
+            return True, f"{toolchain}: a kernel ran {how} on {cards[0].device.name}"
+        if found.failure.kind != "unsupported":
+            break
+    return False, f"a trial kernel failed ({found.failure})"
+
+
+def _size(fields: dict[str, Any]) -> float:
+    return prod(max(value, 1) for value in fields.values() if not isinstance(value, str))

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from kernel_pipeline.common.devices import Catalog, Device
-from kernel_pipeline.common.settings import TrainingSettings
+from kernel_pipeline.common.settings import Settings, TrainingSettings
 from kernel_pipeline.data.anomalies import note_anomalies
+from kernel_pipeline.data.told import as_told, told_of
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import RULES, DropRef
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.values import digest
@@ -73,7 +75,9 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
         )
         identities = frozenset[str]().union(*measured) if retired else frozenset()
         withdrawn = sorted(name for name in retired if parse_name(name).identity in identities)
-        fingerprint = digest([drop.id for drop in drops], contents, withdrawn, device.figures())
+        told = _told(drop_index.keys[key], settings)
+        ids = [drop.id for drop in drops]
+        fingerprint = digest(ids, contents, withdrawn, device.figures(), *filter(None, [told]))
         found[key] = Inputs(
             drop_index.keys[key],
             device,
@@ -85,6 +89,13 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
             _needs_replacing(workspace, entry),
         )
     return found
+
+
+def _told(key: ModelKey, settings: Settings) -> object:
+    try:
+        return told_of(key, settings)
+    except PipelineError as error:  # its own training will tell of it, and the others go on
+        return str(error)
 
 
 def _needs_replacing(workspace: Workspace, entry: RegistryEntry) -> bool:
@@ -142,6 +153,6 @@ def training_set(workspace: Workspace, inputs: Inputs) -> TrainingSet:
         data = gather(workspace, inputs.key, inputs.device, inputs.drops, inputs.retired)
         if data.works.any():
             note_anomalies(data)
-        return data
+        return as_told(data, workspace.settings)
 
     return stored_training_set(workspace, inputs.key, inputs.data_fingerprint, build)

@@ -15,6 +15,7 @@ from kernel_pipeline.data.anomalies import note_anomalies
 from kernel_pipeline.data.measurements import ROLES_ATTRIBUTE, Normalized
 from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
+from kernel_pipeline.data.told import as_told
 from kernel_pipeline.data.versions import TOO_LITTLE_DATA
 from kernel_pipeline.ingest.device_resolution import source_beside
 from kernel_pipeline.ingest.normalize import normalize_file
@@ -97,7 +98,7 @@ def train_table(table: Normalized, part: str | None, settings: Settings, warn: W
     if not data.works.any():
         raise PipelineError("the table has no valid timing: a later wrong result voids each")
     note_anomalies(data)
-    trained = train(data, settings.training)
+    trained = train(as_told(data, settings), settings.training)
     version = trained.version(data, settings.training, [])
     for warning in filter(None, [version.caveat(), *version.notes_of(TOO_LITTLE_DATA)]):
         warn(warning)

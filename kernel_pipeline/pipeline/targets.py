@@ -1,8 +1,7 @@
 """Finds what a workspace can measure, by name."""
 
-from kernel_pipeline.measure.families.table import load_families
+from kernel_pipeline.measure.families.table import load_family
 from kernel_pipeline.measure.target import BenchmarkTarget
-from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store.workspace import Workspace
 
@@ -10,16 +9,14 @@ from kernel_pipeline.store.workspace import Workspace
 def choose_target(
     workspace: Workspace,
     family: str,
-    op_type: str,
+    op_type: str | None,
     variant: str | None = None,
     dtype: str | None = None,
     layout: str | None = None,
 ) -> BenchmarkTarget:
     """Gives a family's target, with the workspace's settings and build cache."""
-    families = load_families(workspace.settings, workspace.build_cache)
-    if family not in families:
-        raise WrongCall(f"the {family} family cannot be built here, only {', '.join(families)}")
-    return BenchmarkTarget.choose(families[family], op_type, variant, dtype, layout)
+    loaded = load_family(family, workspace.settings, workspace.build_cache)
+    return BenchmarkTarget.choose(loaded, op_type, variant, dtype, layout)
 
 
 def target_of(workspace: Workspace, key: ModelKey) -> BenchmarkTarget:

@@ -73,8 +73,11 @@ def method_rows(version: Version) -> list[Row]:
 
 
 def validation_rows(validation: Validation, shared_prefix: str = "") -> list[Row]:
+    counts_flops = any(result.oracle.tflops for result in validation.results)
+    unit = "TFLOPS" if counts_flops else "ms"
+
     def speed(side: Timed) -> str:
-        return side.failure_kind or figure(side.tflops)
+        return side.failure_kind or figure(side.tflops if counts_flops else side.latency_ms)
 
     return [
         {
@@ -84,9 +87,11 @@ def validation_rows(validation: Validation, shared_prefix: str = "") -> list[Row
             "pick": result.pick.kernel.removeprefix(shared_prefix) or "none",
             "oracle": result.oracle.kernel.removeprefix(shared_prefix),
             "same": "yes" if result.same_kernel else "no",
-            "predicted TFLOPS": figure(result.predicted_tflops),
-            "pick TFLOPS": speed(result.pick),
-            "oracle TFLOPS": speed(result.oracle),
+            f"predicted {unit}": figure(
+                result.predicted_tflops if counts_flops else result.predicted_ms
+            ),
+            f"pick {unit}": speed(result.pick),
+            f"oracle {unit}": speed(result.oracle),
             "timing noise (95%)": "" if result.same_kernel else span(result.interval),
         }
         for result in validation.results

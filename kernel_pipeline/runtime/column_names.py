@@ -1,8 +1,32 @@
-"""Tells from a column's name that it says nothing of the problem."""
+"""The column names that have a fixed meaning, or that say nothing of the problem."""
 
 import re
 from functools import lru_cache
 
+# Our name for a column, and the plain forms that files use for it, best first.
+KNOWN = {
+    "kernel_name": ("kernel_name", "kernel", "kernelname"),
+    "latency_ms": ("latency_ms", "avg_time_ms", "time_ms"),
+    "tflops": ("measured_tflops", "tflops", "tflops_tflops"),
+    "bandwidth_gb_s": ("bandwidth_gb_s",),
+    "is_valid": ("is_valid", "valid", "ok"),
+    "error": ("error", "error_msg", "error_message"),
+    "status": ("status",),
+    "verified": ("verified",),
+    "non_zero": ("non_zero",),
+    "max_rel": ("max_rel",),
+    "problem_idx": ("problem_idx",),
+    "run_id": ("run_id",),
+    "device": ("device", "device_name", "gpu"),
+    "arch": ("arch", "chip", "gfx", "gfx_arch"),
+    "num_cus": ("num_cus", "numcu", "numcus", "cu_num", "hw_num_cus"),
+    "toolchain": ("toolchain", "rocm_version"),
+    "op_type": ("op_type",),
+    "variant": ("variant",),
+    "dtype": ("dtype", "data_type", "datatype"),
+    "layout": ("layout",),
+    "family": ("family",),
+}
 _NOTE = re.compile(r"(.*_)?(notes?|comments?|remarks?|description|memo|todo)(_?[0-9]+)?")
 _BOOKKEEPING = re.compile(
     r"(.*_)?(idx|index|id|timestamp)|unnamed_[0-9]+|row|no|date|datetime|time|host|hostname|user"
@@ -19,6 +43,12 @@ _RESULT = re.compile(
 def plain(name: str) -> str:
     """Simplifies a name: `Latency (ms)` is latency_ms."""
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
+
+
+def is_reserved(name: str) -> bool:
+    """Tells whether a drop or its normalized table has a column of its own under this name."""
+    others = ("kernel", "measured_tflops", "is_retiming", "n_regs", "n_spills")
+    return name in KNOWN or name in others or name.startswith(("hw_", "reported_"))
 
 
 def is_note(name: str) -> bool:

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from .families import FAMILIES
 from .families.base import ParsedName, split_groups
+from .families.own import parse_own
 from .values import Value
 
 MAX_NAME_LENGTH = 2000
@@ -22,7 +23,7 @@ def parse_name(name: str) -> ParsedName:
     """Reads a name by the first grammar that it follows, or else by a guess."""
     name = name[:MAX_NAME_LENGTH]
     readings = (family.parse(name) for family in FAMILIES.values())
-    return next(filter(None, readings), None) or _guess(name)
+    return parse_own(name) or next(filter(None, readings), None) or _guess(name)
 
 
 @lru_cache(maxsize=65536)

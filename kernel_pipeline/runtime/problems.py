@@ -2,6 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
 
 from .ops.base import Op
 from .values import is_missing, value_text
@@ -33,3 +36,13 @@ def describe(problem: Mapping[str, object], op: Op) -> str:
         for name, value in problem.items()
         if not is_missing(value) and value != op.defaults.get(name)
     )
+
+
+def plain_fields(problem: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives a table's row as plain values, with whole numbers as integers and without its gaps."""
+    values = {n: v.item() if isinstance(v, np.generic) else v for n, v in problem.items()}
+    return {
+        name: int(value) if isinstance(value, float) and value.is_integer() else value
+        for name, value in values.items()
+        if not is_missing(value) and value != ""
+    }

@@ -23,6 +23,12 @@ def typed(text: str) -> Value:
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
+def typed_setting(text: str) -> Value:
+    """Does as `typed`, and also reads 1e-05, which in a kernel's name need not be a number."""
+    is_scientific = re.fullmatch(r"[+-]?[0-9]+(\.[0-9]*)?[eE][+-][0-9]{1,2}", text)
+    return float(text) if is_scientific else typed(text)
+
+
 def parse_number(text: str) -> float:
     """Reads a number as a spreadsheet may write it: NaN for none, and ValueError for a word."""
     text = text.strip().removeprefix("'").replace("−", "-")

@@ -24,6 +24,8 @@ def ship_answer(
     if doubt or validation is None:
         return "Not yet", "open", doubt
     why = f"Its picks were built and timed on {validation.device}, and are {validation.grade}."
+    if validation.unchecked:
+        why += " Their outputs were not checked."
     if validation.drift and validation.drift.stale:
         why += " Its recorded timings have drifted, so sweep again soon."
     return "Yes", "good", why

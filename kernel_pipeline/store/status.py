@@ -31,6 +31,7 @@ class ValidationStatus(BaseModel):
     time: datetime | None = None
     spot_check: bool = False
     partial: bool = False
+    unchecked: bool = False
 
 
 class ModelStatus(BaseModel):

@@ -15,6 +15,7 @@ from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import FEW_PROBLEMS, DropRef, Version
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.names import is_bare_index
+from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY, newest_stamp
 from kernel_pipeline.training.cross_validation import cross_validate, folds_of
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.metrics import standard_error
@@ -130,6 +131,8 @@ class Gate:
             return Verdict(
                 True, f"version {number} was judged only among the kernels timed on each problem"
             )
+        if self._is_edited and self._data.about.key.family == AUTOTUNE_FAMILY:
+            return Verdict(True, f"version {number} is of other source code, and is not used")
         if len(picks) and (why := self._why_obsolete()):
             reason = f"version {number} cannot be compared, as {why}"
             if shortfall := self._shortfall(picks):
@@ -180,6 +183,8 @@ class Gate:
         """Says why the version in service no longer describes the data, if it does not."""
         if self._is_renumbered:
             return "its kernels are indices into the build of an older toolchain"
+        if self._is_edited:
+            return "the kernel's source has changed since"
         if (self._data.find_kernels(self._champion.model.kernels.names) < 0).all():
             return "none of its kernels is measured any more"
         return None
@@ -224,6 +229,11 @@ class Gate:
         return bool(best_case < usual - max(limits.unexplained_loss, 2 * (1 - usual)))
 
     @cached_property
+    def _is_edited(self) -> bool:
+        then = newest_stamp(self._version.toolchains)
+        return then is not None and then != newest_stamp(self._data.about.quality.toolchains)
+
+    @cached_property
     def _is_renumbered(self) -> bool:
         newest = next(reversed(self._data.about.quality.toolchains), None)
         return newest != self._version.newest_toolchain and any(
@@ -260,6 +270,7 @@ class Gate:
             or figures.problems < ENOUGH_TO_TRUST
             or self._version.partial
             or self._is_renumbered
+            or self._is_edited
         ):
             return None
         own = self._challenger.read_drop(drop)

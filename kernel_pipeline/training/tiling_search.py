@@ -39,6 +39,12 @@ class _Guess:
     tiles: frozenset[tuple[str, str]] = frozenset()
     """Each is an axis and its parameter. One workgroup spans any other axis whole."""
 
+    @property
+    def is_sensible(self) -> bool:
+        """Tells whether each tile has something to cover."""
+        filled = {axis for axis, _, power in self.factors if power > 0}
+        return all(axis in filled for axis, _ in self.tiles)
+
     def with_field(self, name: str, **powers: int) -> "_Guess":
         kept = {each for each in self.factors if each[1] != name}
         factors = kept | {(axis, name, power) for axis, power in powers.items()}
@@ -79,7 +85,8 @@ def search_tiling(data: TrainingSet, features: Features) -> dict[str, str] | Non
 
 def _descend(guess: _Guess, fit: "_Fit", fields: list[str], tiles: list[str]) -> _Guess:
     for _ in range(_MOST_STEPS):
-        better = min(_neighbours(guess, fields, tiles), key=fit.error)
+        near = (each for each in _neighbours(guess, fields, tiles) if each.is_sensible)
+        better = min(near, key=fit.error)
         if fit.error(better) > (1 - _LEAST_STEP) * fit.error(guess):
             break
         guess = better

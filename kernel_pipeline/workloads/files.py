@@ -11,6 +11,7 @@ from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.delimited import check_header, find_header, split_rows
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.expressions import is_name
 
 # Not `sum` or `mean`, as in a file of timings: here they may name a layer or a reduction.
 _TOTAL = re.compile(r"(?i)((grand|sub)[ -]?)?totals?:?")
@@ -30,7 +31,10 @@ class ProblemList:
 
 
 def read_problems(path: Path, fields: Collection[str]) -> ProblemList:
-    """Reads a file of problems. A table's header is the first line that names one of `fields`."""
+    """Reads a file of problems.
+
+    A table's header is the first line that names one of `fields`, or with none, that is all names.
+    """
     with errors_name(path):
         text = streams.read_text(path)
         is_json = text.lstrip().startswith(("{", "["))
@@ -65,7 +69,10 @@ def _parse_problem(text: str) -> dict[str, str]:
 
 
 def _from_table(text: str, fields: Collection[str]) -> ProblemList:
-    header = find_header(text + "\n", lambda names: any(locate(name, names) for name in fields))
+    def is_header(names: list[str]) -> bool:
+        return any(locate(name, names) for name in fields) if fields else all(map(is_name, names))
+
+    header = find_header(text + "\n", is_header)
     if header is None:
         raise PipelineError(f"no line names the problem's columns, such as {some_of(fields)}")
     check_header(header)

@@ -188,3 +188,4 @@ _SHAPES = {
     "batched_gemm": _Shapes(_batched(_GPU_GEMM), _batched(_HOST_GEMM), ("m", "n", "k"), 6e11),
     "grouped_conv": _Shapes(_GPU_CONV, _HOST_CONV, ("C", "K"), 6e10, 2**26),
 }
+DRAWN_OPS = tuple(_SHAPES)

@@ -86,5 +86,6 @@ def _why_unknown(head: str, request: Request) -> str:
     return (
         f"line {header.line} has the columns {some_of((c[:40] for c in header.names), 30)}, but a "
         f"table needs {needs}. To use other columns, set kernel_column and time_column in "
-        f"{request.name}{SIDECAR_SUFFIX}"
+        f"{request.name}{SIDECAR_SUFFIX}. Where no column names the kernel, list its"
+        " kernel_parameters there"
     )

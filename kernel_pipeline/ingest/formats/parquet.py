@@ -38,8 +38,8 @@ def read(request: Request) -> list[RawTable]:
     rows, roles = _load(request.path)
     if not is_header(list(rows), request.source):
         raise PipelineError(
-            f"it has the columns {some_of(rows.columns, 30)}, but a table needs kernel_name, and"
-            " latency_ms or tflops"
+            f"it has the columns {some_of(rows.columns, 30)}, but a table needs kernel_name or"
+            " kernel_parameters, and latency_ms or tflops"
         )
     if {"tflops", "measured_tflops"} <= set(rows):
         rows["measured_tflops"] = rows["measured_tflops"].astype(float).fillna(rows.pop("tflops"))

@@ -1,4 +1,4 @@
-"""Any table with a kernel column and a time: CK's driver CSVs, and what a sidecar describes."""
+"""Any table with kernels and a time: CK's driver CSVs, and what a sidecar describes."""
 
 import re
 from collections.abc import Collection
@@ -7,18 +7,17 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.data.frames import group_codes
-from kernel_pipeline.data.source import Source, WrongResult
-from kernel_pipeline.ingest import cells, columns
+from kernel_pipeline.data.source import MS_PER_UNIT, Source, WrongResult
+from kernel_pipeline.ingest import cells, columns, nameless
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.raw import RawTable, Request, table_of
 from kernel_pipeline.ingest.validity import mark_over_limit, mark_reported_failures
-from kernel_pipeline.runtime.column_names import is_not_problem, plain
+from kernel_pipeline.runtime.column_names import KNOWN, is_not_problem, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.ops import op_type_of, shape_for
 from kernel_pipeline.runtime.tiling import TILES
 
-_MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
 _ENOUGH_DECIMALS = 7  # a cut after so many changes nothing
 _METRICS = ("latency_ms", "tflops", "bandwidth_gb_s")
 
@@ -35,7 +34,7 @@ def is_header(names: Collection[str], source: Source) -> bool:
     time = source.time_column
     has_kernel = columns.locate(kernel, names) if kernel else "kernel_name" in known
     has_time = columns.locate(time, names) if time else "latency_ms" in known or "tflops" in known
-    return bool(has_kernel and has_time)
+    return bool(has_time and (has_kernel or nameless.parameters_in(names, source)))
 
 
 def read(request: Request) -> list[RawTable]:
@@ -60,13 +59,16 @@ def interpret(block: Block, request: Request) -> RawTable:
         renamed = dict.fromkeys(kernel, "kernel_name") | dict.fromkeys(time_names, "latency_ms")
 
     parameters = _find(source, "kernel_parameters", rows)
+    is_nameless = "kernel_name" not in [*renamed.values(), *columns.known_names(rows).values()]
+    if is_nameless:
+        parameters = parameters or nameless.parameters_in(header, source)
     declared = _find(source, "problem_columns", rows)
     checked = _find(source, "wrong_result", rows)
     free = [name for name in rows if name not in {*renamed, *parameters, *declared, *checked}]
     renamed |= {a: b for a, b in columns.known_names(free).items() if b not in renamed.values()}
     renamed |= columns.field_names(name for name in [*free, *declared] if name not in renamed)
     # A column that lost its name or role to another must not collide with it.
-    taken = {*columns.KNOWN, "measured_tflops", *renamed.values()}
+    taken = {*KNOWN, "measured_tflops", *renamed.values()}
     displaced = {name: f"file_{name}" for name in rows if name in taken and name not in renamed}
     rows = rows.rename(columns=renamed | displaced)
     parameters, declared, checked = (
@@ -76,17 +78,19 @@ def interpret(block: Block, request: Request) -> RawTable:
 
     table = table_of(block, rows)
     table.kernel_columns = parameters
-    # Each later step groups by the kernel, which is quick once its names are numbered.
-    rows["kernel_name"] = rows["kernel_name"].astype("category")
     is_cut_off = block.open_ended and renamed.get(header[-1]) == "latency_ms"
     read_metrics(table, request, scale, check_last=is_cut_off)
+    if is_nameless:
+        nameless.name_kernels(table, source.op_type or op_type_of(list(rows)) or "generic")
+    # Each later step groups by the kernel, which is quick once its names are numbered.
+    rows["kernel_name"] = rows["kernel_name"].astype("category")
     if source.wrong_result:
         mark_over_limit(table, checked[0], source.wrong_result.limit)
     mark_reported_failures(table)
     # CK's repeats file re-times each problem's fastest few kernels.
     if {"rep", "ok", "problem_idx"} <= set(map(plain, header)):
         rows["is_retiming"] = True
-    settled = {"is_retiming", *columns.KNOWN, *parameters, *checked, *displaced.values()}
+    settled = {"is_retiming", *KNOWN, *parameters, *checked, *displaced.values()}
     open_names = [name for name in rows if name in declared or name not in settled]
     _choose_problem_columns(table, open_names, declared, source)
     return table
@@ -164,14 +168,14 @@ def _find(source: Source, key: str, rows: pd.DataFrame) -> list[str]:
 
 def _unit_scale(time_names: list[str], source: Source) -> float:
     if source.time_unit:
-        return _MS_PER_UNIT[source.time_unit]
+        return MS_PER_UNIT[source.time_unit]
     units = {re.sub("[µμ]", "u", plain(name)).split("_")[-1] for name in time_names} or {"ms"}
-    if len(units) > 1 or not units <= set(_MS_PER_UNIT):
+    if len(units) > 1 or not units <= set(MS_PER_UNIT):
         raise PipelineError(
             f"the unit of {some_of(time_names)} is not clear: add time_unit (s, ms, us or ns) "
             "to the sidecar"
         )
-    return _MS_PER_UNIT[units.pop()]
+    return MS_PER_UNIT[units.pop()]
 
 
 def _lengthen(

@@ -13,6 +13,8 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.runner import Kernel, Runner, Task
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.ops import OPS
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class MeasurableFamily(ABC):
     """By op."""
     on_host = False
     counts_registers = False
+    names_give_key = True
+    """A kernel's name says its family, variant, dtype and layout."""
 
     def __init__(self, settings: Settings, build_cache: Path) -> None:
         self.settings = settings
@@ -52,6 +56,20 @@ class MeasurableFamily(ABC):
     def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[Kernel]:
         """Lists the kernels that suit the device. With none, a kernel set must say which."""
         return []
+
+    def fields(self, op_type: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Gives the fields that its kernels take. Raises if `given` varies one that they cannot."""
+        op = OPS[op_type]
+        free = self.capabilities[op_type].fields
+        others = (name for name in op.fields if name in given and name not in free)
+        if fixed := [name for name in others if given[name] != op.defaults.get(name)]:
+            raise PipelineError(f"the {self.name} family cannot vary {some_of(fixed)}")
+        filled = op.filled(given)
+        return {name: int(filled[name]) for name in free}
+
+    def problems(self, count: int | None = None, seed: int = 0) -> list[dict[str, Any]] | None:
+        """Draws problems from the family's own ranges. None where the built-in mixes apply."""
+        return None
 
     def refusal(self, fields: Mapping[str, Any]) -> str | None:
         """Says why no kernel of this family may be run on a problem, if that is so."""

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import msgspec
 
@@ -21,6 +21,8 @@ from kernel_pipeline.measure.messages import Failure
 _NO_GPU_CORE = {"HSA_DISABLE_COREDUMP_ON_EXCEPTION": "1"}
 _GPU_FAULT = re.compile("Memory access fault|HW Exception|HSA_STATUS_ERROR")
 _LOG_TAIL_BYTES = 65536
+_OUTPUT_TAIL_BYTES = 1 << 20
+SETUP_SECONDS = 600
 # A killed parent's device lock is free at once, so its child must leave the device too. This
 # shell reads until the parent's end of a pipe closes, then kills the child's process group.
 _WATCHDOG = ("/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"')
@@ -59,8 +61,46 @@ class Child:
         except subprocess.TimeoutExpired:
             raise timeout from None
         if code:
-            cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-            raise Failure("crash", str(cause))
+            raise Failure("crash", _exit_cause(code))
+
+    def finish(self, seconds: float) -> "Finished":
+        """Waits for the end, and keeps the last of both outputs. Raises Failure after `seconds`."""
+        assert self._process.stderr
+        deadline = time.monotonic() + seconds
+        tails = {self._output: b"", self._process.stderr.fileno(): b""}
+        waiting = select.poll()
+        for stream in tails:
+            waiting.register(stream, select.POLLIN)
+        still_open = len(tails)
+        while time.monotonic() < deadline:
+            has_ended = self._process.poll() is not None
+            # A helper that it left behind may hold the pipes open.
+            ready = waiting.poll(0 if has_ended else 100 if still_open else 1)
+            if has_ended and not ready:
+                out, errors = (tail.decode(errors="replace") for tail in tails.values())
+                return Finished(self._process.returncode, out, errors)
+            for stream, _ in ready:
+                more = os.read(stream, _OUTPUT_TAIL_BYTES)
+                tails[stream] = (tails[stream] + more)[-_OUTPUT_TAIL_BYTES:]
+                if not more:
+                    waiting.unregister(stream)
+                    still_open -= 1
+        raise Failure("timeout", f"it did not end in {seconds:g} s")
+
+
+class Finished(NamedTuple):
+    code: int
+    out: str
+    errors: str
+
+    def cause(self) -> str:
+        """Says how it failed, in its own last words if it had any."""
+        words = last_words(self.errors.splitlines() or self.out.splitlines())
+        return f"{_exit_cause(self.code)}; {words}".removesuffix("; ")
+
+
+def _exit_cause(code: int) -> str:
+    return str(signal.strsignal(-code)) if code < 0 else f"exit status {code}"
 
 
 @contextmanager
@@ -69,6 +109,7 @@ def _started(
     environment: Mapping[str, str],
     stdin: IO[bytes] | int,
     stderr: IO[bytes] | int,
+    folder: Path | None = None,
 ) -> Iterator[Child]:
     process = subprocess.Popen(
         command,
@@ -76,6 +117,7 @@ def _started(
         stdout=subprocess.PIPE,
         stderr=stderr,
         env={**_NO_GPU_CORE, **os.environ, **environment},
+        cwd=folder,
         start_new_session=True,
     )
     watch = [*_WATCHDOG, str(process.pid)]
@@ -101,6 +143,17 @@ def run_script(
         given.seek(0)
         with _started(command, environment, given, subprocess.STDOUT) as child:
             yield child
+
+
+def run_command(
+    command: Sequence[str], environment: Mapping[str, str], folder: Path, seconds: float
+) -> Finished:
+    """Runs a user's program, with no shell. Raises Failure if it cannot start, or does not end."""
+    try:
+        with _started(command, environment, subprocess.DEVNULL, subprocess.PIPE, folder) as child:
+            return child.finish(seconds)
+    except OSError as error:
+        raise Failure("launch", f"{command[0]}: {error.strerror}") from None
 
 
 class WorkerProcess(ExitStack):

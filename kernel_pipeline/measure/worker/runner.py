@@ -1,6 +1,5 @@
 """Checks and times kernels through the worker, and carries on when one of them fails."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -10,14 +9,18 @@ from kernel_pipeline.measure import messages
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import WORKER
 from kernel_pipeline.measure.messages import Failure, Plan, Prepare, ProblemSpec, Step, Timing
-from kernel_pipeline.measure.runner import Kernel, Measurement, NotPrepared, Runner
-from kernel_pipeline.measure.worker.process import WorkerProcess
+from kernel_pipeline.measure.runner import (
+    Kernel,
+    Measurement,
+    NotPrepared,
+    Runner,
+    is_out_of_memory,
+    time_those_that_run,
+)
+from kernel_pipeline.measure.worker.process import SETUP_SECONDS, WorkerProcess
 from kernel_pipeline.runtime.errors import PipelineError
 
-_MIN_FLUSH_BYTES = 256 * 2**20
-_SETUP_SECONDS = 600
 _MOST_HIP_THREADS = 2**32 - 1  # along one axis of a launch
-_OUT_OF_MEMORY = re.compile("(?i)out.?of.?memory")  # each driver has its own spelling
 # On the host, BLAS threads that spin after the reference would disturb the timing.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
@@ -31,7 +34,7 @@ class WorkerRunner(Runner):
         run_seconds: float,
     ) -> None:
         self.card = local.card
-        self._device = local.device
+        self._local = local
         self._plan = plan
         self._comparer = comparer
         self._seconds = run_seconds
@@ -53,7 +56,7 @@ class WorkerRunner(Runner):
         failures: dict[Kernel, Failure] = {}
         for kernel in kernels:
             try:
-                plans[kernel] = self._within_limits(self._plan(kernel, problem, self._device))
+                plans[kernel] = self._within_limits(self._plan(kernel, problem, self._local.device))
             except Failure as failure:
                 failures[kernel] = failure
         scratch = max((plan.scratch_bytes for plan in plans.values()), default=0)
@@ -87,40 +90,31 @@ class WorkerRunner(Runner):
     def _time(
         self, setup: Prepare, plans: dict[int, Plan], timing: Timing
     ) -> dict[int, Measurement]:
-        if not plans:
-            return {}
-        limit = self._seconds * min(len(plans), 4)
-        try:
-            samples = self._ask(setup, messages.Time(list(plans.values()), timing), limit)
-            return {turn: Measurement(each) for turn, each in zip(plans, samples, strict=True)}
-        except Failure as failure:
-            if len(plans) == 1:
-                return dict.fromkeys(plans, Measurement(failure=failure))
-        # One of them failed after passing its check. Find it, then time the rest in turns.
-        alone = {turn: self._time(setup, {turn: plans[turn]}, timing)[turn] for turn in plans}
-        rest = {turn: plan for turn, plan in plans.items() if not alone[turn].failure}
-        return alone | (self._time(setup, rest, timing) if len(rest) < len(plans) else {})
+        def time(turns: list[int]) -> list[list[float]]:
+            request = messages.Time([plans[turn] for turn in turns], timing)
+            return self._ask(setup, request, self._seconds * min(len(turns), 4))
+
+        return time_those_that_run(time, list(plans))
 
     def _ask(self, setup: Prepare, request: object, seconds: float) -> list[list[float]]:
         """Sends a request, to a worker that has the card open and the operands set up."""
         if not self.worker.is_running:
             self._prepared = None
-            cache_kb = max(self._device.l2_cache_kb or 0, self._device.l3_cache_kb or 0)
-            opening = messages.Open(self.card, max(_MIN_FLUSH_BYTES, 2 * 1024 * cache_kb))
+            opening = messages.Open(self.card, self._local.flush_bytes)
             try:
-                self._send(opening, _SETUP_SECONDS)
+                self._send(opening, SETUP_SECONDS)
             except Failure as failure:
                 raise PipelineError(f"{self.card.product} cannot be opened: {failure}") from None
         if setup != self._prepared:
             try:
-                self._send(setup, _SETUP_SECONDS)
+                self._send(setup, SETUP_SECONDS)
             except Failure as failure:
                 raise NotPrepared(f"its operands could not be set up ({failure})") from None
             self._prepared = setup
         try:
             return self._send(request, seconds)
         except Failure as failure:
-            if failure.kind == "launch" and _OUT_OF_MEMORY.search(failure.detail):
+            if is_out_of_memory(failure):
                 raise NotPrepared(f"memory ran out ({failure.detail})") from None
             raise
 

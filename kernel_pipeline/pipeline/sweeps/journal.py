@@ -11,9 +11,8 @@ from typing import NamedTuple
 from kernel_pipeline.data.faults import FAILED, as_reason
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Measurement, refuse_replays
-from kernel_pipeline.runtime.ops import OPS
 
-Pair = tuple[tuple[int, ...], str]
+Pair = tuple[tuple[str, ...], str]
 """The values of a problem's fields, and a kernel's name."""
 
 
@@ -51,12 +50,12 @@ class FileJournal(Journal):
             if counts_registers:
                 columns += ["n_regs", "n_spills"]
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(",".join(columns) + "\n")
+            path.write_text(",".join(columns) + "\n", "utf-8")
         with path.open(encoding="utf-8") as file:
             rows = csv.DictReader(file)
             self._columns = rows.fieldnames or []  # an older release may have begun it
             for row in rows:
-                pair = (tuple(int(row[name]) for name in fields), row["kernel"])
+                pair = (tuple(row[name] for name in fields), row["kernel"])
                 self.results[pair] = PairResult(float(row["latency_ms"]) or math.inf, row["error"])
 
     def append(
@@ -66,11 +65,13 @@ class FileJournal(Journal):
         super().append(problem, kernels, measurements)
         text = io.StringIO()
         writer = csv.DictWriter(text, self._columns, extrasaction="ignore", lineterminator="\n")
-        gflop = OPS[problem.op_type].flops(problem.fields) / 1e9
+        fields = dict(zip(problem.fields, problem.values, strict=True))
+        gflop = problem.gflop
         for kernel, measurement in zip(kernels, measurements, strict=True):
             ms, error = _result(measurement)
-            row = {"kernel": kernel.name, **problem.fields, "is_valid": not error, "error": error}
-            row |= {"latency_ms": 0 if error else f"{ms:.6g}", "tflops": f"{gflop / ms:.6g}"}
+            row = {"kernel": kernel.name, **fields, "is_valid": not error, "error": error}
+            row["latency_ms"] = 0 if error else f"{ms:.6g}"
+            row["tflops"] = gflop and f"{gflop / ms:.6g}"
             writer.writerow(row | {"n_regs": measurement.registers, "n_spills": measurement.spills})
         with self.path.open("a", encoding="utf-8") as file:
             file.write(text.getvalue())

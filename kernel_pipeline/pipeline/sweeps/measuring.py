@@ -8,7 +8,6 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.measure.runner import Measurement, NotPrepared, Runner, Task, map_on_runners
 from kernel_pipeline.pipeline.sweeps.journal import Journal
-from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import describe
 
 
@@ -37,6 +36,6 @@ class Sweep:
         try:
             return task, runner.measure(*task, self.timing)
         except NotPrepared as error:
-            problem = describe(task[0].fields, OPS[task[0].op_type])
+            problem = describe(task[0].fields, task[0].op)
             self.observer.warn(f"{problem} is left out: {error}")
             return task, []

@@ -13,7 +13,6 @@ from kernel_pipeline.measure.runner import Kernel, Measurement, Runner
 from kernel_pipeline.pipeline.sweeps.journal import Journal
 from kernel_pipeline.pipeline.sweeps.measuring import Sweep
 from kernel_pipeline.pipeline.sweeps.tuning import SearchSpace
-from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import problem_id
 
 
@@ -30,7 +29,7 @@ class ReplayRunner(Runner):
         self, problem: ProblemSpec, kernels: Sequence[Kernel], timing: TimingSettings
     ) -> list[Measurement]:
         data = self._recorded
-        p = data.problems.index.get_indexer([problem_id(problem.fields, OPS[problem.op_type])])
+        p = data.problems.index.get_indexer([problem_id(problem.fields, problem.op)])
         rows = data.find_pairs(p, data.find_kernels(kernel.name for kernel in kernels))
         self.seen[rows[rows >= 0]] = True
         untimed = Failure("unsupported", "no timing was recorded")

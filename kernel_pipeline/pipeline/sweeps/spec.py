@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.measure.families.own.family import MOST_KERNELS, OwnFamily
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.measure.target import BenchmarkTarget
@@ -17,11 +19,24 @@ from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import OPS
+from kernel_pipeline.runtime.problems import plain_fields
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.spellings import KEY_SPELLINGS
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.synthetic import KINDS, synthetic_problems
+from kernel_pipeline.workloads.synthetic import DRAWN_OPS, KINDS, synthetic_problems
+
+ANY_VALUES = Domain(bounds={}, levels={}, optional=[], flops=None)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The pairs that a sweep chooses among."""
+
+    key: ModelKey
+    device: Device
+    kernels: list[Kernel]
+    problems: list[ProblemSpec]
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,10 @@ class SweepSpec:
         return ModelKey(device=self.device.name, **self.kernels[0].key)
 
     @property
+    def pool(self) -> Pool:
+        return Pool(self.key, self.device, self.kernels, self.problems)
+
+    @property
     def tasks(self) -> list[Task]:
         return [(problem, self.kernels) for problem in self.problems]
 
@@ -45,7 +64,7 @@ class SweepSpec:
 def plan_sweep(
     workspace: Workspace,
     family: str,
-    op_type: str,
+    op_type: str | None,
     variant: str | None = None,
     dtype: str | None = None,
     layout: str | None = None,
@@ -63,7 +82,8 @@ def plan_sweep(
     target.check_device(part)
     if config:
         context = context_of(target.op_type, target.dtype, target.layout, part.arch)
-        listed = [Kernel.named(name) for name in read_kernels(workspace, config, context, warn)]
+        names = read_kernels(workspace, config, context, warn)
+        listed = [target.with_key(Kernel.named(name)) for name in names]
         # Where a flag is silent the set decides.
         flags = {"variant": variant, "dtype": dtype, "layout": layout}
         kernels = _of_one_key(listed, target, [name for name in flags if flags[name]], config)
@@ -71,13 +91,28 @@ def plan_sweep(
             warn(f"{config}: {left_out:,} kernels of another op, type or layout are left out")
         parts = (kernels[0].key.get(name) for name in flags)
         target = BenchmarkTarget.choose(target.family, target.op_type, *parts)
-    elif not (kernels := target.kernels(part)):
+    elif not (kernels := _whole_family(target, part, limit, warn)):
         raise WrongCall(f"the {family} family needs a kernel set: pass --config")
-    retired = {Kernel.named(name).identity for name in retired_kernels(workspace)}
-    kernels = thinned([kernel for kernel in kernels if kernel.identity not in retired], limit)
-    if not kernels:
-        raise PipelineError("every kernel is retired")
+    kernels = thinned(not_retired(workspace, kernels), limit)
     return SweepSpec(target, part, kernels, _problems(target, problems, warn))
+
+
+def not_retired(workspace: Workspace, kernels: list[Kernel]) -> list[Kernel]:
+    retired = {Kernel.named(name).identity for name in retired_kernels(workspace)}
+    if not (kept := [kernel for kernel in kernels if kernel.identity not in retired]):
+        raise PipelineError("every kernel is retired")
+    return kept
+
+
+def _whole_family(
+    target: BenchmarkTarget, device: Device, limit: int | None, warn: Warn
+) -> list[Kernel]:
+    if not isinstance(target.family, OwnFamily):
+        return target.kernels(device)
+    kernels, remark = target.family.sample(limit or MOST_KERNELS)
+    if kernels and remark:
+        warn(f"the {target.family.name} family: {remark}")
+    return [target.with_key(kernel) for kernel in kernels]
 
 
 def thinned(kernels: list[Kernel], limit: int | None) -> list[Kernel]:
@@ -99,19 +134,31 @@ def _of_one_key(
 
 
 def _problems(target: BenchmarkTarget, given: str | None, warn: Warn) -> list[ProblemSpec]:
-    """Gives the problems of a file, or else synthetic ones: of the kind given, or a mix."""
+    """Gives the problems of a file, or else drawn ones: of the kind given, or the usual."""
+    family = target.family
     if given is None or (given in KINDS and not Path(given).exists()):
-        drawn = synthetic_problems(target.op_type, on_host=target.family.on_host, kind=given)
+        if given and target.op_type not in DRAWN_OPS:
+            raise WrongCall(f"there are no {given} problems for {target.op_type}: give a file")
+        drawn = None if given else family.problems()
+        drawn = drawn or synthetic_problems(target.op_type, on_host=family.on_host, kind=given)
         return [target.problem(fields) for fields in drawn]
     key = {part: getattr(target, part) for part in KEY_SPELLINGS}
-    anything = Domain(bounds={}, levels={}, optional=[], flops=None)
-    asked = read_problem_file(ProblemReader(anything, OPS[target.op_type], key), Path(given), warn)
-    # A sweep takes long, so it is better mended before it starts.
-    if asked.errors:
-        raise PipelineError(some_of(asked.errors, 5))
-    columns = [values.astype(int).tolist() for values in asked.fields.values()]
-    rows = dict.fromkeys(zip(*columns, strict=True))
+    if isinstance(family, OwnFamily):
+        reader = ProblemReader(family.domain(), family.op, key)
+    else:
+        reader = ProblemReader(ANY_VALUES, OPS[target.op_type], key)
+    rows = problems_in(reader, Path(given), warn)
     try:
-        return [target.problem(dict(zip(asked.fields, row, strict=True))) for row in rows]
+        problems = [target.problem(row) for row in rows]
     except PipelineError as error:
         raise PipelineError(f"{given}: {error}") from None
+    return list({problem.values: problem for problem in problems}.values())
+
+
+def problems_in(reader: ProblemReader, path: Path, warn: Warn) -> list[dict[str, Any]]:
+    """Reads a whole file of problems. A sweep takes long, so a bad row is better mended first."""
+    asked = read_problem_file(reader, path, warn)
+    if asked.errors:
+        raise PipelineError(some_of(asked.errors, 5))
+    rows = zip(*(values.tolist() for values in asked.fields.values()), strict=True)
+    return [plain_fields(dict(zip(asked.fields, row, strict=True))) for row in rows]

@@ -1,4 +1,4 @@
-"""Carries out a planned sweep: measures it into a drop, only builds it, or lists its next pairs."""
+"""Carries out a planned sweep: measures it into a drop, or only builds it."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -17,7 +17,7 @@ from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.pipeline.sweeps.journal import FileJournal
 from kernel_pipeline.pipeline.sweeps.measuring import Sweep
 from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
-from kernel_pipeline.runtime.errors import PipelineError, WrongCall
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.workspace import Workspace
@@ -61,7 +61,7 @@ def run_sweep(
         if budget:
             from kernel_pipeline.pipeline.sweeps.tuning import search_space  # a slow import
 
-            search_space(workspace, spec, toolchain).spend(budget, sweep)
+            search_space(workspace, spec.pool, toolchain).spend(budget, sweep)
         else:
             sweep.measure(spec.tasks)
         return _hand_in(workspace, spec, toolchain, journal)
@@ -77,18 +77,6 @@ def build_sweep(spec: SweepSpec, observer: Observer) -> list[Path | Failure]:
         if isinstance(result, Failure):
             observer.warn(f"{name}: {result}")
     return list(results.values())
-
-
-def next_pairs_text(workspace: Workspace, spec: SweepSpec, budget: int) -> tuple[str, int]:
-    """Gives the pairs that teach most as a file for CK's driver, and their number."""
-    from kernel_pipeline.export.pairs import pairs_text
-    from kernel_pipeline.pipeline.sweeps.tuning import search_space
-
-    if spec.target.op_type != "gemm_universal":
-        raise WrongCall("CK's pairs file is for gemm_universal")
-    tasks = search_space(workspace, spec).next_tasks(budget, {})
-    text = pairs_text((problem.fields, [k.name for k in kernels]) for problem, kernels in tasks)
-    return text, sum(len(kernels) for _, kernels in tasks)
 
 
 def journal_name(
@@ -113,8 +101,12 @@ def _hand_in(
         journal.path.unlink()
         raise PipelineError(f"no kernel ran: {next(iter(errors), 'nothing was left to measure')}")
     now = datetime.now(UTC)
-    source = Source.model_validate(spec.key.parts() | {"toolchain": toolchain, "measured_at": now})
-    what = f"{spec.target.family.name}_{spec.target.op_type}_{spec.target.dtype}"
+    target = spec.target
+    said: dict[str, object] = {"toolchain": toolchain, "measured_at": now}
+    if not target.family.names_give_key:
+        said["problem_columns"] = target.capabilities.fields
+    source = Source.model_validate(spec.key.parts() | said)
+    what = "_".join(filter(None, dict.fromkeys([target.family.name, target.op_type, target.dtype])))
     drop = inbox.add(workspace, journal.path, source, name=f"sweep_{what}_{now:%Y%m%d_%H%M%S}.csv")
     journal.path.unlink()
     return SweepResult(drop, spec.device.name, len(errors), sum(map(bool, errors)))

@@ -6,18 +6,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.faults import WRONG_RESULT
 from kernel_pipeline.data.frames import typed_parameters
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
+from kernel_pipeline.data.told import as_told
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.sweeps.journal import Pair, PairResult
 from kernel_pipeline.pipeline.sweeps.measuring import Sweep
-from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
-from kernel_pipeline.runtime.ops import OPS
+from kernel_pipeline.pipeline.sweeps.spec import Pool
+from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.store.normalized import read_normalized
 from kernel_pipeline.store.workspace import Workspace
@@ -34,9 +36,8 @@ class SearchSpace:
         kernels: Sequence[Kernel],
         settings: TrainingSettings,
     ) -> None:
-        self._op = OPS[known.about.key.op_type]
         self._settings = settings
-        by_id = {problem_id(problem.fields, self._op): problem for problem in problems}
+        by_id = {problem_id(problem.fields, problem.op): problem for problem in problems}
         self._known = _with_kernels(_with_problems(known, by_id), kernels)
         rows = self._known.problems.index.get_indexer(list(by_id))
         columns = self._known.find_kernels(kernel.name for kernel in kernels)
@@ -64,7 +65,7 @@ class SearchSpace:
         columns = {kernel.name: column for column, kernel in self._kernels.items()}
         p = np.array([rows[values] for values, _ in results], np.int32)
         ms = np.array([result.latency_ms for result in results.values()], float)
-        gflop = [self._op.flops(self._problems[row].fields) / 1e9 for row in p]
+        gflop = [self._problems[row].gflop or np.nan for row in p]
         new = {
             "problem": p,
             "kernel": np.array([columns[name] for _, name in results], np.int32),
@@ -80,28 +81,34 @@ class SearchSpace:
         )
 
 
-def search_space(
-    workspace: Workspace, spec: SweepSpec, toolchain: str | None = None
-) -> SearchSpace:
+def search_space(workspace: Workspace, pool: Pool, toolchain: str | None = None) -> SearchSpace:
     """Gives a sweep's pairs, with what the workspace's drops know.
 
     With a `toolchain`, drops of another are left out: the sweep is about to replace them.
     """
-    inputs = all_inputs(workspace).get(str(spec.key))
+    known = as_told(recorded(workspace, pool.key, pool.device, toolchain), workspace.settings)
+    return SearchSpace(known, pool.problems, pool.kernels, workspace.settings.training)
+
+
+def recorded(
+    workspace: Workspace, key: ModelKey, device: Device, toolchain: str | None = None
+) -> TrainingSet:
+    """Merges the workspace's drops for a model key, if it has any."""
+    inputs = all_inputs(workspace).get(str(key))
     drops = (
-        read_normalized(workspace, str(spec.key), drop.id, RESULT_COLUMNS)
+        read_normalized(workspace, str(key), drop.id, RESULT_COLUMNS)
         for drop in (inputs.drops if inputs else [])
         if toolchain in (None, drop.toolchain)
     )
-    known = merge(spec.key, spec.device, drops)
-    return SearchSpace(known, spec.problems, spec.kernels, workspace.settings.training)
+    return merge(key, device, drops)
 
 
 def _with_problems(data: TrainingSet, by_id: Mapping[int, ProblemSpec]) -> TrainingSet:
     """Adds the problems that the set lacks, with no pairs."""
-    op = OPS[data.about.key.op_type]
+    op = next(iter(by_id.values())).op
     ids = pd.Index(list(by_id)).difference(data.problems.index)
     new = pd.DataFrame([op.filled(by_id[each].fields) for each in ids], ids)
+    new = new.astype(dict.fromkeys(new.select_dtypes(bool), int))  # as a drop has them
     problems = pd.concat([data.problems, new]).fillna(op.defaults).sort_index()
     moved = problems.index.get_indexer(data.problems.index)
     origins = data.origins.set_axis(moved).reindex(range(len(problems)))

@@ -74,10 +74,10 @@ def _try_elsewhere(
         return
     settings = target.family.settings.validation
     problems = recorded.head(_MOST_RANKED)
+    problems = problems[[not target.family.refusal(row) for row in problems.to_dict("records")]]
     ranked = pd.DataFrame(selector.rank_many(problems, top=None)).sort_values("rank", kind="stable")
-    sizes = problems.filter(selector.features.op.fields)
     checks = [
-        (kernel, problems.index[row], target.problem(sizes.iloc[row].to_dict()))
+        (kernel, problems.index[row], target.problem(problems.iloc[row].to_dict()))
         for kernel in suspects
         for row in ranked["problem"][ranked["kernel"] == kernel.name].head(settings.most_problems)
         if problems.index[row] not in found[kernel]

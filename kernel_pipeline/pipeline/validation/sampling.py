@@ -1,7 +1,9 @@
 """Chooses the problems of a hardware validation, each with the pick that is on trial."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from random import Random
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +13,8 @@ from kernel_pipeline.measure.comparison import Trial
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.ops import OPS
-from kernel_pipeline.runtime.problems import problem_id
+from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.problems import plain_fields, problem_id
 from kernel_pipeline.runtime.selector import Selector, file_of
 from kernel_pipeline.workloads.synthetic import synthetic_problems, varied
 
@@ -47,16 +49,15 @@ def recorded_trials(
     trials = {}
     for identity in picks.index[picks.index.isin(chosen)]:
         row = picks.loc[identity]
-        oracle = Kernel.named(names[picks.at[identity, "oracle"]])
-        problem = out_of_fold.problems.loc[identity].to_dict()
-        fields = {n: int(problem[n]) for n in problem if n in selector.features.op.fields}
+        oracle = _kernel(selector, names[picks.at[identity, "oracle"]])
+        fields = plain_fields(out_of_fold.problems.loc[identity].to_dict())
         recorded = {oracle: float(row["oracle_ms"])}
-        served, predicted = _served_pick(selector, problem)
+        served, predicted = _served_pick(selector, fields)
         pick = served
         if held_out:
             ranked = [names[int(k)] for k in (row[f"pick_{n + 1}"] for n in range(TOP)) if k >= 0]
             usable = [name for name in ranked if name in live and (identity, name) not in failed]
-            pick = Kernel.named(usable[0]) if usable else None
+            pick = _kernel(selector, usable[0]) if usable else None
             predicted = None
             if pick and pick.name == ranked[0]:
                 predicted = float(row["predicted_ms"])
@@ -76,20 +77,18 @@ def fresh_trials(
 ) -> dict[int, Trial]:
     """Chooses problems that the model never saw, by id, and not among `done`.
 
-    They lie within its range where possible: built-in ones, then variations of its own.
+    They lie within its range where possible: the family's, or built-in ones and variations.
     """
-    op = OPS[target.op_type]
+    op = selector.features.op
     seed = int(file_of(selector).version.record["fingerprint"], 16) + len(done)
-    own = out_of_fold.problems.filter(op.fields).astype(int).to_dict("records")
-    on_host = target.family.on_host
-    drawn = synthetic_problems(
-        target.op_type, on_host=on_host, count=min(4 * count, 5000), seed=seed
-    )
-    random = Random(seed)
-    drawn += [varied(target.op_type, random.choice(own), random) for _ in range(20 * count)]
+    own = [plain_fields(row) for row in out_of_fold.problems.to_dict("records")]
+    drawn = target.family.problems(min(20 * count, 5000), seed)
+    if drawn is None:
+        own = [{name: row[name] for name in op.fields if name in row} for row in own]
+        drawn = _built_in_problems(target, own, count, seed)
     seen = {problem_id(fields, op) for fields in own}.union(done)
-    inside: list[dict[str, int]] = []
-    outside: list[dict[str, int]] = []
+    inside: list[dict[str, Any]] = []
+    outside: list[dict[str, Any]] = []
     for fields in drawn:
         identity = problem_id(fields, op)
         is_impossible = any(bad for bad, _ in op.faults(fields))
@@ -100,14 +99,33 @@ def fresh_trials(
         (inside if is_inside else outside).append(fields)
         if len(inside) == count:
             break
-    kernels = [Kernel.named(name) for name in selector.kernels]
-    chosen = sorted([*inside, *outside][:count], key=op.flops)
+    kernels = [_kernel(selector, name) for name in selector.kernels]
+    chosen = sorted([*inside, *outside][:count], key=lambda fields: op.flops(fields) or 0)
     return {problem_id(p, op): Trial(p, *_served_pick(selector, p), kernels) for p in chosen}
+
+
+def _built_in_problems(
+    target: BenchmarkTarget, own: list[dict[str, Any]], count: int, seed: int
+) -> list[dict[str, Any]]:
+    op_type = target.op_type
+    on_host = target.family.on_host
+    drawn = synthetic_problems(op_type, on_host=on_host, count=min(4 * count, 5000), seed=seed)
+    random = Random(seed)
+    return drawn + [varied(op_type, random.choice(own), random) for _ in range(20 * count)]
 
 
 def _served_pick(selector: Selector, problem: dict) -> tuple[Kernel | None, float | None]:
     ranked = selector.rank(problem)
-    return (Kernel.named(ranked[0].kernel), ranked[0].predicted_ms) if ranked else (None, None)
+    return (_kernel(selector, ranked[0].kernel), ranked[0].predicted_ms) if ranked else (None, None)
+
+
+def _kernel(selector: Selector, name: str) -> Kernel:
+    """Gives one of a model's kernels. If its name has no parameters, the model's table has."""
+    kernel = Kernel.named(name)
+    if not parse_name(name).guessed:
+        return kernel
+    table = selector.model.kernels
+    return replace(kernel, parameters=table.parameters(table.names.index(name)))
 
 
 def _evenly(table: pd.DataFrame, count: int) -> pd.DataFrame:

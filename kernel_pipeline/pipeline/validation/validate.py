@@ -24,7 +24,8 @@ from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.pipeline.validation.follow_up import failed_pairs
 from kernel_pipeline.pipeline.validation.sampling import fresh_trials, recorded_trials
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
-from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.runtime.selector import Selector, file_of
+from kernel_pipeline.runtime.sources import newest_stamp, stamp_in
 from kernel_pipeline.store.feedback import FailedPair, failed_on_device, write_feedback
 from kernel_pipeline.store.models import load_selector, read_out_of_fold
 from kernel_pipeline.store.registry import Decision, read_entry
@@ -138,6 +139,9 @@ def _measure(
     validation.cards = [f"{card.product} ({card.arch}, {card.bus_id}{assumed})" for card in used]
     validation.driver_version = f"{used[0].driver} {used[0].driver_version}"
     validation.toolchain = target.family.toolchain(cards[0].device)
+    validation.unchecked = not all(runner.checks_outputs for runner in runners)
+    then = newest_stamp(file_of(selector).version.record["toolchains"])
+    validation.of_other_sources = then not in (None, stamp_in(validation.toolchain))
     validation.left_out = left_out
     return validation, failed
 
@@ -156,7 +160,8 @@ def _target_and_cards(
     target.check_dtype()  # but not where no machine may run the dtype
     cards = find_cards()
     target.check_ready()
-    if missing := [n for n in target.capabilities.fields if n not in selector.features.op.fields]:
+    known = {name.lower() for name in selector.model.domain.names(selector.features.op)}
+    if missing := [name for name in target.capabilities.fields if name.lower() not in known]:
         raise PipelineError(f"its problems do not give {', '.join(missing)}")
     target.check_device(cards[0].device)
     return target, cards

@@ -10,8 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
@@ -20,9 +18,16 @@ from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
 from kernel_pipeline.measure.families.ck.building import build_kernels
 from kernel_pipeline.measure.families.ck.checkout import WORKERS, Checkout
 from kernel_pipeline.measure.identity import LocalDevice
-from kernel_pipeline.measure.local_devices import exclusive
+from kernel_pipeline.measure.local_devices import exclusive, only_this_card
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, ProblemSpec
-from kernel_pipeline.measure.runner import Kernel, Measurement, NotPrepared, Runner, Task
+from kernel_pipeline.measure.runner import (
+    Kernel,
+    Measurement,
+    NotPrepared,
+    Runner,
+    Task,
+    shuffled_turns,
+)
 from kernel_pipeline.measure.worker.process import Child, last_words, run_script
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import CONV, GEMM
@@ -38,7 +43,6 @@ _TIMING = {
     "CK_TILE_BENCH_FLUSH": "1",
     "CK_TILE_BENCH_ROTATING": "1000",
 }
-_LAUNCHES_WORTH_A_ROUND = 3
 _NO_INT8 = {"int8": "CK's worker rounds its random inputs to zero, so every kernel seems wrong"}
 _NO_FP32 = {"fp32": "CK's worker allocates fp16 buffers, which the kernel would overrun"}
 _NO_GROUPS = (
@@ -106,9 +110,9 @@ class CkRunner(Runner):
     ) -> None:
         self._family = family
         self._libraries = libraries
-        self._can_verify = op_type != "grouped_conv"
+        self.checks_outputs = op_type != "grouped_conv"
         self.card = card
-        how = _CHECKED if self._can_verify else _UNCHECKED
+        how = _CHECKED if self.checks_outputs else _UNCHECKED
         self.method = f"{how}, caches warm, taken in shuffled turns; medians"
 
     def measure(
@@ -119,9 +123,7 @@ class CkRunner(Runner):
         names = [kernel.name for kernel in kernels]
         failures = {n: built for n in names if isinstance(built := self._libraries[n], Failure)}
         self._run(problem, list(dict.fromkeys(names)), failures, verify=True)  # and the warm-up
-        shuffle = np.random.default_rng(0).permutation
-        rounds = max(1, timing.min_repeats // _LAUNCHES_WORTH_A_ROUND)
-        turns = [position for _ in range(rounds) for position in shuffle(len(names))]
+        turns = shuffled_turns(len(names), timing)
         times = self._run(problem, [names[position] for position in turns], failures, verify=False)
         samples: list[list[float]] = [[] for _ in names]
         for turn, ms in sorted(times.items()):
@@ -144,7 +146,7 @@ class CkRunner(Runner):
                     except Failure as failure:
                         failures.setdefault(names[turn], failure)
                         break
-                    if fault := _fault(result, verify and self._can_verify):
+                    if fault := _fault(result, verify and self.checks_outputs):
                         failures.setdefault(names[turn], fault)
                     else:
                         times[turn] = result["ms"]
@@ -180,11 +182,8 @@ class CkRunner(Runner):
         items = [{"so_path": str(self._libraries[n]), "kernel_name": n, **shared} for n in names]
         tolerance = checkout.settings.tolerance.get(problem.dtype, 0.02)
         request = {"items": items, "verify": verify, "verify_tol": tolerance}
-        # A card's index counts only those that the caller left visible.
-        visible = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES")
-        card = visible.split(",")[self.card.index].strip() if visible else str(self.card.index)
         path = os.pathsep.join(checkout.import_path)
-        own = {"GEMM_PYPATH": path, "GCONV_PYPATH": path, "HIP_VISIBLE_DEVICES": card}
+        own = {"GEMM_PYPATH": path, "GCONV_PYPATH": path} | only_this_card(self.card)
         command = [checkout.python, str(checkout.root / WORKERS[problem.op_type])]
         return run_script(command, checkout.environment | _TIMING | own, request)
 

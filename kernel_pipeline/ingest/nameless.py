@@ -1,0 +1,44 @@
+"""Names the kernels of a table that gives only their parameters."""
+
+from collections.abc import Collection
+
+import pandas as pd
+
+from kernel_pipeline.data.frames import first_rows, group_codes, kernel_table
+from kernel_pipeline.data.source import Source
+from kernel_pipeline.ingest import cells, columns
+from kernel_pipeline.ingest.raw import RawTable
+from kernel_pipeline.runtime.column_names import is_not_problem
+from kernel_pipeline.runtime.families.own import own_name
+
+
+def parameters_in(names: Collection[str], source: Source) -> list[str]:
+    """Finds the columns that can stand in for a kernel's name. With any doubt, there are none."""
+    if source.kernel_column or source.time_columns:
+        return []
+    if source.kernel_parameters:
+        return [
+            found for name in source.kernel_parameters if (found := columns.locate(name, names))
+        ]
+    said = [*(source.problem_columns or ()), *(source.ignore or ()), source.time_column or ""]
+    said.append(source.wrong_result.column if source.wrong_result else "")
+    settled = {columns.locate(name, names) for name in said if name}
+    settled |= {*columns.known_names(names), *columns.field_names(names)}
+    rest = [name for name in names if name and name not in settled and not is_not_problem(name)]
+    is_clear = source.problem_columns or all(map(columns.looks_like_kernel_parameter, rest))
+    return rest if is_clear else []
+
+
+def name_kernels(table: RawTable, op_type: str) -> None:
+    """Adds `kernel_name`, from the table's kernel columns."""
+    rows = table.rows
+    typed = {}
+    for name in table.kernel_columns:
+        typed[name], bad = cells.inferred(rows[name], table.decimal, kernels=0)
+        table.mark_bad_cells(bad, name, rows[name], "a number")
+    settings = pd.DataFrame(typed)
+    codes = group_codes(settings, table.kernel_columns)
+    distinct = kernel_table(settings.iloc[first_rows(codes)])
+    parameters = map(distinct.parameters, range(len(distinct)))
+    names = [own_name(op_type, each) if each else "" for each in parameters]
+    rows["kernel_name"] = pd.Categorical(pd.array(names, "str")).take(codes)

@@ -1,0 +1,174 @@
+"""A family whose kernels a user's own commands build and time."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.family_file import KEY_WORDS
+from kernel_pipeline.common.files import stored_hash
+from kernel_pipeline.common.placeholders import filled, placeholders
+from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.settings import TimingSettings
+from kernel_pipeline.measure.builds import OUTPUT, BuildCache, BuildSpec
+from kernel_pipeline.measure.families.own.family import OwnFamily
+from kernel_pipeline.measure.families.own.replies import read_reply
+from kernel_pipeline.measure.identity import LocalDevice
+from kernel_pipeline.measure.local_devices import exclusive, only_this_card
+from kernel_pipeline.measure.messages import Failure, ProblemSpec
+from kernel_pipeline.measure.runner import Kernel, Measurement, Runner, Task, shuffled_turns
+from kernel_pipeline.measure.worker.process import run_command
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.expressions import parsed
+from kernel_pipeline.runtime.values import digest, value_text
+
+
+class CommandFamily(OwnFamily):
+    @cached_property
+    def builds(self) -> BuildCache:
+        return BuildCache(self.build_folder, self.settings.validation.build_seconds)
+
+    def recipe(self) -> object:
+        return self.file.model_dump(include={"build", "run", "time_pattern", "time_unit"})
+
+    def tools(self) -> list[str]:
+        return self._tools
+
+    def missing(self, op_type: str | None = None) -> list[str]:
+        absent = [
+            f"{self.path}: {part}.0: there is no program {name}"
+            for part, name in self._programs.items()
+            if not self._found(name)
+        ]
+        return super().missing() + absent
+
+    def is_passed(self, name: str) -> bool:
+        arguments = [*(self.file.build or ()), *(self.file.run or ())]
+        texts = (text for argument in arguments for text in placeholders(argument))
+        return any(name in parsed(text).names for text in texts)
+
+    def build(
+        self, device: Device, tasks: Sequence[Task], observer: Observer
+    ) -> dict[str, Path | Failure]:
+        if not self.file.build:
+            raise PipelineError(f"{self.path} has no `build`")
+        results: dict[str, Path | Failure] = {}
+        for name, build in self._ensure(device, tasks, observer).items():
+            try:
+                results[name] = Path(self.builds.step(build).binary)
+            except Failure as failure:
+                results[name] = failure
+        return results
+
+    @contextmanager
+    def open(
+        self, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
+    ) -> Iterator[list[Runner]]:
+        if self.file.build:
+            self._ensure(cards[0].device, tasks, observer)
+        with exclusive(cards, observer.warn) as held:
+            yield [CommandRunner(self, each) for each in held]
+
+    def arguments(self, kernel: Kernel, problem: ProblemSpec, device: Device) -> list[str]:
+        """Gives the arguments that time a pair. Raises Failure if it cannot be run."""
+        command = self._filled(self.file.run or (), kernel, problem, device)
+        built = self.file.build and self.builds.step(self._build_of(kernel, problem, device))
+        return [each.replace(OUTPUT, built.binary) for each in command] if built else command
+
+    def _ensure(
+        self, device: Device, tasks: Sequence[Task], observer: Observer
+    ) -> dict[str, BuildSpec]:
+        """Builds all that the tasks need, and gives the builds, each under a kernel's name."""
+        builds: dict[str, tuple[str, BuildSpec]] = {}
+        for problem, kernels in tasks:
+            for kernel in kernels:
+                with suppress(Failure):  # it comes up again, and is recorded, when it is run
+                    build = self._build_of(kernel, problem, device)
+                    builds[build.file_name] = (kernel.name, build)
+        wanted = [build for _, build in builds.values()]
+        self.builds.ensure(wanted, partial(observer.progress, "building"))
+        return {f"{name} ({file})": build for file, (name, build) in builds.items()}
+
+    def _build_of(self, kernel: Kernel, problem: ProblemSpec, device: Device) -> BuildSpec:
+        command = self._filled(self.file.build or (), kernel, problem, device)
+        options = {"command": command, "folder": str(self.path.parent)}
+        # A compiler may build for the very device that it runs beside.
+        fingerprint = digest(self.toolchain(), device.name)
+        return BuildSpec(self.name, f"{__name__}_builder", "", fingerprint, options)
+
+    def _filled(
+        self, command: Sequence[str], kernel: Kernel, problem: ProblemSpec, device: Device
+    ) -> list[str]:
+        values = self.as_spelt(problem.fields) | self.configuration(kernel, problem)
+
+        def words_of(text: str) -> list[str]:
+            if text in KEY_WORDS:
+                if not (part := getattr(problem, text)):
+                    raise PipelineError(f"{self.path} uses {{{text}}}, so give --{text}")
+                return getattr(self.file, text).get(part, [part])
+            known = {"output": OUTPUT, "arch": device.arch, **values}
+            return [value_text(known[text] if text in known else parsed(text)(values) + 0.0)]
+
+        arguments = []
+        for argument in command:
+            if argument.startswith("{") and placeholders(argument) == [argument[1:-1]]:
+                arguments += words_of(argument[1:-1])
+            else:
+                arguments.append(filled(argument, lambda text: " ".join(words_of(text))))
+        return arguments
+
+    @cached_property
+    def _programs(self) -> dict[str, str]:
+        commands = {"build": self.file.build, "run": self.file.run}
+        return {part: c[0] for part, c in commands.items() if c and not placeholders(c[0])}
+
+    @cached_property
+    def _tools(self) -> list[str]:
+        """Names each program by its content: not every one can be asked for its version."""
+        found = {Path(name).name: self._found(name) for name in self._programs.values()}
+        return [f"{name} {stored_hash(path)[:8]}" for name, path in found.items() if path]
+
+    def _found(self, program: str) -> Path | None:
+        path = shutil.which(self.path.parent / program if "/" in program else program)
+        return Path(path) if path else None
+
+
+class CommandRunner(Runner):
+    def __init__(self, family: CommandFamily, local: LocalDevice) -> None:
+        self._family = family
+        self._device = local.device
+        self._seconds = family.settings.validation.run_seconds
+        self.card = local.card
+
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        checked = "checked" if self.checks_outputs else "NOT checked"
+        return (
+            f"outputs {checked} by the family's command; its own times, in shuffled turns; medians"
+        )
+
+    def measure(
+        self, problem: ProblemSpec, kernels: Sequence[Kernel], timing: TimingSettings
+    ) -> list[Measurement]:
+        samples: list[list[float]] = [[] for _ in kernels]
+        failures: dict[Kernel, Failure] = {}
+        for turn in shuffled_turns(len(kernels), timing):
+            if kernels[turn] not in failures:
+                try:
+                    samples[turn].append(self._time(kernels[turn], problem))
+                except Failure as failure:
+                    failures[kernels[turn]] = failure
+        return [
+            Measurement(failure=failures[kernel]) if kernel in failures else Measurement(own)
+            for kernel, own in zip(kernels, samples, strict=True)
+        ]
+
+    def _time(self, kernel: Kernel, problem: ProblemSpec) -> float:
+        family = self._family
+        command = family.arguments(kernel, problem, self._device)
+        done = run_command(command, only_this_card(self.card), family.path.parent, self._seconds)
+        reply = read_reply(family.file, done)
+        self.checks_outputs &= reply.is_checked
+        return reply.latency_ms

@@ -1,0 +1,196 @@
+"""What both forms of a user's family share: its kernels, its problems, and the checks on them.
+
+Every value that reaches a command or a function passes through `fields` or `configuration`. They
+let through only numbers, and text that the family's own file allows.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.family_file import KEY_WORDS, FamilyFile
+from kernel_pipeline.common.files import stored_hash
+from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.ingest.columns import field_names
+from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
+from kernel_pipeline.measure.families.own import space
+from kernel_pipeline.measure.messages import Failure, ProblemSpec
+from kernel_pipeline.measure.runner import Kernel
+from kernel_pipeline.runtime.domain import Domain
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.families.own import own_name
+from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.sources import FAMILY_FILES, source_stamp
+from kernel_pipeline.runtime.values import MISSING, Value, is_missing, value_text
+
+MOST_KERNELS = 1000
+_USUAL_PROBLEMS = 100
+
+
+class OwnFamily(MeasurableFamily):
+    names_give_key = False
+
+    def __init__(self, settings: Settings, build_cache: Path, path: Path, file: FamilyFile) -> None:
+        self.name = path.stem.lower()
+        super().__init__(settings, build_cache)
+        self.path = path
+        self.file = file
+        self.on_host = file.runs_on == "host"
+        # A table's M, N and K become m, n and k, so a model knows them by those.
+        renamed = field_names(file.problem)
+        self.spelling = {renamed.get(name, name): name for name in file.problem}
+        self.op = shape_for(file.op, self.spelling)
+        variants, dtypes, layouts = (tuple(getattr(file, part)) for part in KEY_WORDS)
+        self.capabilities = {file.op: Capabilities(variants, dtypes, layouts, tuple(self.spelling))}
+
+    @abstractmethod
+    def recipe(self) -> object:
+        """Gives all in the file that decides what is timed, beside the sources."""
+
+    @abstractmethod
+    def tools(self) -> list[str]:
+        """Names what builds and runs the kernels, so that a new release of one shows."""
+
+    @property
+    def source_names(self) -> list[str]:
+        return self.file.sources
+
+    def missing(self, op_type: str | None = None) -> list[str]:
+        return [
+            f"{self.path}: no such file as {self.path.parent / name}"
+            for name in self.source_names
+            if not self._files_of(name)
+        ]
+
+    def toolchain(self, device: Device | None = None) -> str:
+        return ", ".join([self.stamp, *self.tools()])
+
+    @cached_property
+    def stamp(self) -> str:
+        try:
+            hashes = [stored_hash(p) for name in self.source_names for p in self._files_of(name)]
+        except OSError as error:
+            raise PipelineError(f"{self.path}: {error.filename}: {error.strerror}") from None
+        return source_stamp(FAMILY_FILES, hashes, self.recipe())
+
+    def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[Kernel]:
+        return self.sample(MOST_KERNELS)[0]
+
+    def sample(self, most: int) -> tuple[list[Kernel], str | None]:
+        """Draws at most so many kernels, with a remark if they are not all."""
+        drawn = space.sample_configurations(self.file, most)
+        if drawn.combinations and not drawn.configurations:
+            which = "none" if drawn.is_counted else "none that was drawn"
+            raise PipelineError(
+                f"{self.path}: where: of {drawn.combinations:,} configurations, it allows {which}"
+            )
+        naming = self.file.naming_parameter
+        names = (
+            value_text(each[naming]) if naming else own_name(self.file.op, each)
+            for each in drawn.configurations
+        )
+        return [Kernel.named(name) for name in names], drawn.remark()
+
+    def problems(self, count: int | None = None, seed: int = 0) -> list[dict[str, Any]]:
+        count = count or _USUAL_PROBLEMS
+        drawn = space.draw_problems(self.file, count, seed)
+        renamed = (dict(zip(self.spelling, each.values(), strict=True)) for each in drawn)
+        possible = (each for each in renamed if not any(bad for bad, _ in self.op.faults(each)))
+        if not (found := list(islice(possible, count))):
+            raise PipelineError(
+                f"{self.path}: problem: none was found that `where` and the op allow"
+            )
+        return found
+
+    def domain(self) -> Domain:
+        """Describes its fields for the reader of a file of problems."""
+        axes = {name: self.file.problem[spelt] for name, spelt in self.spelling.items()}
+        levels = {n: list(map(value_text, a.choices)) for n, a in axes.items() if a.is_text}
+        # The reader takes a field with equal bounds as one that may be left out.
+        numbers = {name: axis.choices for name, axis in axes.items() if not axis.is_text}
+        bounds = {name: (float(own[0]), float(own[-1])) for name, own in numbers.items()}
+        return Domain(bounds, levels, optional=[], flops=None)
+
+    def refusal(self, fields: Mapping[str, Any]) -> str | None:
+        try:
+            self.fields(self.file.op, fields)
+        except PipelineError as error:
+            return str(error)
+        return None
+
+    def fields(self, op_type: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        by_lower = {name.lower(): value for name, value in given.items() if not is_missing(value)}
+        found = {name: self._field(name, by_lower.get(name.lower())) for name in self.spelling}
+        own = {name.lower() for name in found}
+        for name in (name for name in given if name.lower() in by_lower.keys() - own):
+            if value_text(given[name]) not in ("", value_text(self.op.defaults.get(name, 0))):
+                raise PipelineError(f"{self.path.name} has no field {name} under `problem`")
+        if condition := space.broken_condition(self.file, self.as_spelt(found)):
+            raise PipelineError(f"{self.path.name} asks for {condition}")
+        return found
+
+    def as_spelt(self, fields: Mapping[str, Value]) -> dict[str, Value]:
+        """Gives a problem's fields under the file's own names."""
+        return {spelt: fields[name] for name, spelt in self.spelling.items()}
+
+    def configuration(self, kernel: Kernel, problem: ProblemSpec) -> dict[str, Value]:
+        """Gives a kernel's parameters. Raises Failure unless the file allows this pair."""
+        axes = self.file.parameters
+        naming = self.file.naming_parameter
+        given = dict(kernel.parameters)
+        if naming and naming not in given:
+            given = {naming: kernel.name}
+        for name in given.keys() - axes.keys():
+            raise Failure("build", f"{self.path.name} has no parameter {name}")
+        found = {}
+        for name, axis in axes.items():
+            if name not in given and len(axis.choices) != 1:
+                raise Failure("build", f"the kernel's name gives no {name}")
+            value = axis.member(given[name]) if name in given else axis.choices[0]
+            if value is None:
+                shown = value_text(given[name])[:80]
+                raise Failure("build", f"{self.path.name} does not allow {shown!r} for {name}")
+            found[name] = value
+        if condition := space.broken_condition(self.file, self.as_spelt(problem.fields) | found):
+            raise Failure("unsupported", f"it breaks {condition}")
+        return found
+
+    def is_passed(self, name: str) -> bool:
+        """Tells whether a kernel gets to see this field, and so can follow an unlisted value."""
+        return True
+
+    def _field(self, name: str, value: Any) -> Value:
+        spelt = self.spelling[name]
+        axis = self.file.problem[spelt]
+        choices = axis.choices
+        if value is None or value == "":
+            # A table's reader takes such a word as `none` for an empty cell.
+            words = (each for each in axis.values or () if value_text(each).lower() in MISSING)
+            value = self.op.defaults.get(
+                name, choices[0] if len(choices) == 1 else next(words, None)
+            )
+        if value is None:
+            raise PipelineError(f"{spelt} is not given")
+        if (listed := axis.member(value)) is not None:
+            return listed
+        if not axis.is_text and not isinstance(value, str) and self.is_passed(spelt):
+            kinds = {type(each) for each in axis.values or [0]}
+            is_apt = float in kinds or (int in kinds and float(value).is_integer())
+            # A tool would take a negative number for an option.
+            if is_apt and math.isfinite(value) and 0 <= value < 2**53:
+                return float(value) if float in kinds else int(value)
+        raise PipelineError(
+            f"{self.path.name} does not allow {value_text(value)[:80]!r} for {spelt}"
+        )
+
+    def _files_of(self, name: str) -> list[Path]:
+        path = self.path.parent / name
+        if not path.is_dir():
+            return [path] if path.is_file() else []
+        inside = (each for each in sorted(path.rglob("[!.]*")) if each.is_file())
+        return [each for each in inside if "__pycache__" not in each.parts]

@@ -1,0 +1,174 @@
+"""A family whose kernels a user's Python function sets up, in a process of its own."""
+
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import metadata
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.family_file import KEY_WORDS
+from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.settings import TimingSettings
+from kernel_pipeline.measure.builds import usable_cores
+from kernel_pipeline.measure.families.own.family import OwnFamily
+from kernel_pipeline.measure.identity import LocalDevice
+from kernel_pipeline.measure.local_devices import exclusive, only_this_card
+from kernel_pipeline.measure.messages import (
+    Failure,
+    Load,
+    ProblemSpec,
+    TimeFunction,
+    Timing,
+    TryFunction,
+)
+from kernel_pipeline.measure.runner import (
+    Kernel,
+    Measurement,
+    NotPrepared,
+    Runner,
+    Task,
+    is_out_of_memory,
+    time_those_that_run,
+)
+from kernel_pipeline.measure.worker.process import SETUP_SECONDS, WorkerProcess
+from kernel_pipeline.runtime.errors import PipelineError
+
+_LIBRARIES = re.compile(r"(?m)^\s*(?:import|from)\s+(triton|torch|numba|jax)\b")
+_GROUP = 12  # kernels that are timed in turns. Each may hold operands of its own.
+_MOST_WORKERS = 8
+_HARMLESS = ("build", "unsupported")
+
+
+class FunctionFamily(OwnFamily):
+    @property
+    def module(self) -> str:
+        return str(self.file.python).rpartition(":")[0]
+
+    @property
+    def source_names(self) -> list[str]:
+        return list(dict.fromkeys([self.module, *self.file.sources]))
+
+    def recipe(self) -> object:
+        return self.file.python
+
+    def tools(self) -> list[str]:
+        paths = (self.path.parent / name for name in self.source_names if name.endswith(".py"))
+        text = "\n".join(path.read_text("utf-8", "replace") for path in paths)
+        found = []
+        for name in sorted(set(_LIBRARIES.findall(text))):
+            with suppress(metadata.PackageNotFoundError):
+                found.append(f"{name} {metadata.version(name)}")
+        return found
+
+    def build(
+        self, device: Device, tasks: Sequence[Task], observer: Observer
+    ) -> dict[str, Path | Failure]:
+        raise PipelineError(f"{self.path}: a Python function builds only as it runs on its device")
+
+    @contextmanager
+    def open(
+        self, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
+    ) -> Iterator[list[Runner]]:
+        with exclusive(cards, observer.warn) as held, ExitStack() as workers:
+            yield [FunctionRunner(self, each, workers) for each in held]
+
+
+class FunctionRunner(Runner):
+    def __init__(self, family: FunctionFamily, local: LocalDevice, stack: ExitStack) -> None:
+        self._family = family
+        self._seconds = family.settings.validation.run_seconds
+        self.card = local.card
+        function = str(family.file.python).rpartition(":")[2]
+        file = str(family.path.parent / family.module)
+        self._load = Load(file, function, local.card.driver, local.flush_bytes)
+        self._workers = [
+            stack.enter_context(WorkerProcess(f"{__name__}_worker", only_this_card(local.card)))
+            for _ in range(min(usable_cores(), _MOST_WORKERS))
+        ]
+
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        checked = "checked" if self.checks_outputs else "NOT checked"
+        clock = "device events, caches flushed before each launch"
+        if self._family.on_host:
+            clock = "the host's clock, caches warm"
+        return f"outputs {checked} by the family's function; timed in turns by {clock}; medians"
+
+    def measure(
+        self, problem: ProblemSpec, kernels: Sequence[Kernel], timing: TimingSettings
+    ) -> list[Measurement]:
+        family = self._family
+        given: dict[str, Any] = family.as_spelt(problem.fields)
+        given |= {part: getattr(problem, part) for part in KEY_WORDS if getattr(problem, part)}
+        failures: dict[Kernel, Failure] = {}
+        parameters = {}
+        for kernel in kernels:
+            try:
+                parameters[kernel] = family.configuration(kernel, problem)
+            except Failure as failure:
+                failures[kernel] = failure
+        failures |= self._try_all({k: TryFunction(given, own) for k, own in parameters.items()})
+        repeats = Timing(**timing.model_dump())
+
+        def time(turns: list[int]) -> list[list[float]]:
+            request = TimeFunction(given, [parameters[kernels[turn]] for turn in turns], repeats)
+            return self._ask(self._workers[0], request, self._seconds * min(len(turns), 4))
+
+        sound = [turn for turn, kernel in enumerate(kernels) if kernel not in failures]
+        groups = ceil(len(sound) / _GROUP)
+        timed: dict[int, Measurement] = {}
+        for first in range(groups):
+            timed |= time_those_that_run(time, sound[first::groups])
+        found = [timed.get(n) or Measurement(failure=failures[k]) for n, k in enumerate(kernels)]
+        if any(each.failure and is_out_of_memory(each.failure) for each in found):
+            raise NotPrepared("memory ran out")
+        return found
+
+    def _try_all(self, requests: dict[Kernel, TryFunction]) -> dict[Kernel, Failure]:
+        """Launches and checks each kernel once. That compiles it, so several workers share it."""
+        workers = self._workers[: ceil(len(requests) / _GROUP)]
+        kernels = list(requests)
+        failures: dict[Kernel, Failure] = {}
+
+        def try_each(worker: WorkerProcess, own: list[Kernel]) -> None:
+            for kernel in own:
+                try:
+                    if not self._ask(worker, requests[kernel], self._seconds):
+                        self.checks_outputs = False
+                    failures.pop(kernel, None)
+                except Failure as failure:
+                    failures[kernel] = failure
+
+        if len(workers) <= 1:
+            try_each(self._workers[0], kernels)
+            return failures
+        with ThreadPoolExecutor(len(workers)) as pool:
+            list(
+                pool.map(
+                    try_each, workers, (kernels[n :: len(workers)] for n in range(len(workers)))
+                )
+            )
+        if short := [kernel for kernel in failures if is_out_of_memory(failures[kernel])]:
+            for worker in workers:  # one alone may have room
+                worker.close()
+            try_each(workers[0], short)
+        return failures
+
+    def _ask(self, worker: WorkerProcess, request: object, seconds: float) -> Any:
+        if not worker.is_running:
+            try:
+                worker.ask(self._load, SETUP_SECONDS)
+            except Failure as failure:
+                worker.close()
+                raise PipelineError(f"{self._family.path}: python: {failure.detail}") from None
+        try:
+            return worker.ask(request, seconds)
+        except Failure as failure:
+            # A GPU fault poisons the context, and a wrong kernel may have written anywhere.
+            if failure.kind not in _HARMLESS:
+                worker.close()
+            raise

@@ -1,0 +1,133 @@
+"""The process that imports a family's Python function, and launches and times what it returns."""
+
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kernel_pipeline.measure.backends import load_backend
+from kernel_pipeline.measure.backends.base import Call
+from kernel_pipeline.measure.messages import Failure, FailureKind, Load, TimeFunction, TryFunction
+from kernel_pipeline.measure.worker.process import serve
+from kernel_pipeline.measure.worker.timing import Clock, time_in_turns
+
+Request = Load | TryFunction | TimeFunction
+# By name, since none of the libraries that raise them is ours to import.
+_KINDS: dict[str, FailureKind] = {
+    "NotImplementedError": "unsupported",
+    "OutOfResources": "unsupported",
+    "CompileTimeAssertionFailure": "unsupported",
+    "CompilationError": "build",
+    "PTXASError": "build",
+    "CompileException": "build",
+    "MemoryError": "launch",
+    "OutOfMemoryError": "launch",
+}
+
+
+class FunctionWorker:
+    def handle(self, request: Request) -> object:
+        match request:
+            case Load():
+                self._load = request
+                with _failing_as("build"):
+                    self._function = _imported(Path(request.file), request.function)
+                return None
+            case TryFunction():
+                return self._try(request)
+            case TimeFunction():
+                launches = [self._set_up(request.problem, each)[0] for each in request.parameters]
+                with _failing_as("launch"):
+                    self._clock(launches)  # each loads its code now, and not while it is timed
+                    return time_in_turns(self._clock, launches, request.timing)
+
+    def _try(self, request: TryFunction) -> bool:
+        """Launches a kernel once, and tells whether there was a check of its output."""
+        launch, check = self._set_up(request.problem, request.parameters)
+        with _failing_as("launch"):
+            self._clock([launch])
+        if check is None:
+            return False
+        with _failing_as("launch", AssertionError="wrong result"):
+            # A check that asserts returns nothing.
+            if (answer := check()) is not None and not answer:
+                raise Failure("wrong result", "the family's check returned False")
+        return True
+
+    def _set_up(self, problem: dict[str, Any], parameters: dict[str, Any]) -> tuple[Call, Any]:
+        with _failing_as("build"):
+            made = self._function(dict(problem), dict(parameters))
+        match made:
+            case (launch, check) if callable(launch) and (check is None or callable(check)):
+                return launch, check
+        raise Failure("garbled reply", f"it returned {repr(made)[:80]}, not (launch, check)")
+
+    @cached_property
+    def _clock(self) -> Clock:
+        load = self._load
+        # PyTorch may bring a runtime of its own, whose launches another's events would not see.
+        torch = sys.modules.get("torch")
+        if torch and load.driver != "host" and torch.cuda.is_available():
+            return _torch_clock(torch, load.flush_bytes)
+        backend = load_backend(load.driver)
+        backend.open(0, load.flush_bytes)
+        return backend.time
+
+
+def _torch_clock(torch: Any, flush_bytes: int) -> Clock:
+    flush = torch.empty(flush_bytes, dtype=torch.int8, device="cuda")
+
+    def time(calls: Sequence[Call]) -> list[float]:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in calls]
+        # A second flush gives the host a lead, so that Python's time stays out of the interval.
+        for call, (start, stop) in zip(calls, events, strict=True):
+            flush.zero_()
+            flush.zero_()
+            start.record()
+            call()
+            stop.record()
+        torch.cuda.synchronize()
+        return [start.elapsed_time(stop) for start, stop in events]
+
+    return time
+
+
+def _imported(path: Path, name: str) -> Callable[..., Any]:
+    sys.dont_write_bytecode = True  # Python would miss an edit within the same second
+    sys.path.insert(0, str(path.parent))
+    os.chdir(path.parent)
+    spec: Any = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(path.stem, module)
+    spec.loader.exec_module(module)
+    if not callable(function := getattr(module, name, None)):
+        raise Failure("build", f"{path.name} has no function {name}")
+    return function
+
+
+@contextmanager
+def _failing_as(usual: FailureKind, **others: FailureKind) -> Iterator[None]:
+    """Turns an exception of the user's code into a failure of the right kind."""
+    try:
+        yield
+    except Failure:
+        raise
+    except Exception as error:
+        kinds = _KINDS | others
+        names = (each.__name__ for each in type(error).__mro__)
+        kind = next((kinds[name] for name in names if name in kinds), usual)
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if Path(frame.filename).is_relative_to(sys.path[0])]
+        place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+        said = "out of memory" if isinstance(error, MemoryError) else " ".join(str(error).split())
+        shown = said if len(said) <= 300 else f"{said[:100]} … {said[-200:]}"
+        raise Failure(kind, f"{type(error).__name__}: {shown}{place}") from None
+
+
+if __name__ == "__main__":
+    serve(Request, FunctionWorker().handle)
