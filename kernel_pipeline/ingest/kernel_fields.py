@@ -148,6 +148,8 @@ def _warn_of_guesses(guessed: pd.DataFrame, request: Request) -> None:
         f"op ({some_of(ops)}), dtype and pipeline are guessed from them where not given. "
         "Set --kernel-pattern to give the model their parameters"
     )
+    if len(ops) == 1 and request.source.kernel_parameters and not pattern:
+        return
     if len(ops) > 1:
         message += ". Kernels of different ops never compete: if these do, set --op-type"
     request.warn(message)
