@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 from kernel_pipeline.runtime.errors import NothingFits, PipelineError
 
 if TYPE_CHECKING:
-    from kernel_pipeline.api import Selector, read, train
+    from kernel_pipeline.api import Selector, autotune, read, train
     from kernel_pipeline.runtime.selector import Pick
 
-__all__ = ["NothingFits", "Pick", "PipelineError", "Selector", "read", "train"]
-_HOMES = {"Pick": "runtime.selector", "Selector": "api", "read": "api", "train": "api"}
+__all__ = ["NothingFits", "Pick", "PipelineError", "Selector", "autotune", "read", "train"]
+_HOMES = {"Pick": "runtime.selector"} | dict.fromkeys(
+    ("Selector", "autotune", "read", "train"), "api"
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,11 +1,11 @@
-"""What `import kernel_pipeline` gives a program: `Selector`, `read` and `train`.
+"""What `import kernel_pipeline` gives a program: `Selector`, `read`, `train` and `autotune`.
 
 pandas, pydantic and XGBoost are imported only by the calls that need them, so a program that
 loads a model file and picks pays for numpy alone.
 """
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -125,6 +125,30 @@ def train(
     return runtime.selector_of(
         tables.train_table(rows, model, settings, runtime.warn_caller), Selector
     )
+
+
+def autotune(
+    configs: Sequence[Any],
+    key: Sequence[str],
+    *args: Any,
+    top: int = 1,
+    model: Any = None,
+    workspace: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+    **kwargs: Any,
+) -> Callable[[Any], Any]:
+    """Stands in for `triton.autotune`, and takes all its arguments.
+
+    With no model it tunes as Triton does, and puts the timings in the workspace's inbox. With one,
+    it launches the pick, or times the `top` few. `model` is by default the workspace's model for
+    this kernel; it may be words of a key, a model file, a Selector, a list of those, or False for
+    none. `name` stands for the function's own in the model key.
+    """
+    from kernel_pipeline.pipeline.autotuning import WorkspaceHome
+    from kernel_pipeline.runtime.autotune.tuner import decorator
+
+    home = WorkspaceHome(model, workspace)
+    return decorator((configs, key, *args), kwargs, top=top, name=name, home=home)
 
 
 def _source(given: dict[str, Any]) -> "Source":

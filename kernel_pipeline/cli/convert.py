@@ -39,7 +39,7 @@ def convert(
     if context.args and not merge_with:
         raise WrongCall(f"unexpected argument {context.args[0]!r}")
     given = [input_file, *(merge_with or []), *map(Path, context.args)]
-    paths = [existing_file(path) for path in given]
+    paths = [path if path.is_dir() else existing_file(path) for path in given]
     written = convert_files(paths, output, source, Workspace.at(workspace).settings, warn)
     show("\n".join([*summarize(written.pop(output)).lines(), f"wrote {output}"]))
     for target, merged in written.items():

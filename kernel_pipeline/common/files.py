@@ -42,7 +42,7 @@ def errors_name(path: Path) -> Iterator[None]:
     try:
         yield
     except PipelineError as error:
-        raise PipelineError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+        raise type(error)(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
 
 
 def write_text(target: Path, text: str) -> None:

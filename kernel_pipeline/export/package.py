@@ -17,18 +17,42 @@ from kernel_pipeline.runtime.selector import file_of
 _MARK = "# Written by `kernel-pipeline export --format python`. The next export replaces it.\n"
 _BY_CONTENT = py_compile.PycInvalidationMode.CHECKED_HASH
 _MODEL = f"model{SUFFIX}"
-_INIT = f'''{_MARK}"""Picks a kernel: `selector.best(problem)`. It needs only numpy."""
+_INIT = f'''{_MARK}"""Picks a kernel: `selector.best(problem)`, or `@autotune`."""
 
-from pkgutil import get_data
+import sys as _sys
+from pkgutil import get_data as _get_data
 
 from ._runtime.errors import NothingFits, PipelineError
-from ._runtime.model_file import ModelFile
-from ._runtime.selector import Pick, Selector, selector_of
+from ._runtime.model_file import ModelFile as _ModelFile
+from ._runtime.selector import Pick, Selector, selector_of as _selector_of
 
-__all__ = ["NothingFits", "Pick", "PipelineError", "Selector", "selector"]
+__all__ = ["NothingFits", "Pick", "PipelineError", "Selector", "autotune", "selector"]
 
-_content = get_data(__name__, "{_MODEL}") or b""
-selector = selector_of(ModelFile.from_bytes(_content, f"{{__name__}}/{_MODEL}"), Selector)
+
+def _load():
+    content = _get_data(__name__, "{_MODEL}") or b""
+    return _selector_of(_ModelFile.from_bytes(content, f"{{__name__}}/{_MODEL}"), Selector)
+
+
+def __getattr__(name):
+    if name != "selector":
+        raise AttributeError(f"module {{__name__!r}} has no attribute {{name!r}}")
+    return _load()
+
+
+try:
+    selector = _load()
+except (OSError, PipelineError):
+    pass  # whoever asks for `selector` gets the error, and `autotune` goes on without it
+
+
+def autotune(configs, key, *args, top=1, model=None, workspace=None, name=None, **kwargs):
+    """Stands in for `triton.autotune`, with this package's model. It writes to no workspace."""
+    from ._runtime.autotune.home import Home
+    from ._runtime.autotune.tuner import decorator
+
+    home = Home(_sys.modules[__name__] if model is None else model)
+    return decorator((configs, key, *args), kwargs, top=top, name=name, home=home)
 '''
 
 

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.ingest.device_resolution import DeviceConflict, source_beside
-from kernel_pipeline.ingest.normalize import combine, normalize_file
+from kernel_pipeline.ingest.device_resolution import DeviceConflict
+from kernel_pipeline.ingest.normalize import combine
+from kernel_pipeline.pipeline.tables import read_file
 from kernel_pipeline.runtime.errors import PipelineError
 
 _DEFAULT_ARCH = "gfx950"  # as in CK's converter
@@ -29,20 +28,14 @@ def convert_files(
         raise PipelineError(f"{output}: the output would replace an input")
 
     def read(path: Path, given: Source) -> Normalized:
-        source = source_beside(path, given, Catalog.load(settings))
-        table = normalize_file(path, source, settings, fallback_arch=flags.arch or _DEFAULT_ARCH)
-        for warning in table.warnings:
-            warn(f"{path}: {warning}")
-        return table
+        return read_file(path, given, settings, warn, fallback_arch=flags.arch or _DEFAULT_ARCH)
 
-    with errors_name(paths[0]):
-        tables = [read(paths[0], flags)]
+    tables = [read(paths[0], flags)]
     for path in paths[1:]:
-        with errors_name(path):
-            try:
-                tables.append(read(path, Source(device=flags.device)))
-            except DeviceConflict:
-                tables.append(read(path, Source()))
+        try:
+            tables.append(read(path, Source(device=flags.device)))
+        except DeviceConflict:
+            tables.append(read(path, Source()))
     written = {output: tables[0]}
     if len(tables) > 1:
         written[output.with_name(f"{output.stem}_merged.parquet")] = combine(tables)

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernel_pipeline.common.files import existing_file
+from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.ingest.companions import companion_of
+from kernel_pipeline.ingest.folders import files_of
 from kernel_pipeline.ingest.sidecars import is_sidecar
 from kernel_pipeline.ingest.summary import Summary
 from kernel_pipeline.pipeline.replacing import Replacement, replace_namesakes
@@ -65,9 +66,9 @@ def add_files(
     companions = {companion_of(path) for path in filter(os.path.isfile, files)}
     for path in files:
         try:
-            existing_file(path)
-            if not is_sidecar(path.name) and path not in companions:
-                added.append(inbox.add(workspace, path, source, overwrite=not replace))
+            for file, name, flags in files_of(path, source, Catalog.load(workspace.settings)):
+                if not is_sidecar(name) and file not in companions:
+                    added.append(inbox.add(workspace, file, flags, name, overwrite=not replace))
         except (PipelineError, OSError) as error:
             cause = cause_of(error)
             errors.append(as_one_line(cause if str(path) in cause else f"{path}: {cause}"))

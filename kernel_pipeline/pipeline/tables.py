@@ -3,12 +3,13 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.files import errors_name, existing_file
+from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.anomalies import note_anomalies
@@ -18,19 +19,25 @@ from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.told import as_told
 from kernel_pipeline.data.versions import TOO_LITTLE_DATA
 from kernel_pipeline.ingest.device_resolution import source_beside
-from kernel_pipeline.ingest.normalize import normalize_file
+from kernel_pipeline.ingest.folders import files_of
+from kernel_pipeline.ingest.normalize import combine, normalize_file
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_file import ModelFile
 
 
-def read_file(path: Path, source: Source, settings: Settings, warn: Warn) -> Normalized:
+def read_file(
+    path: Path, source: Source, settings: Settings, warn: Warn, **options: Any
+) -> Normalized:
     """Normalizes a file as the inbox would, with the sidecars that lie beside it."""
-    existing_file(path)
-    with errors_name(path):
-        table = normalize_file(path, source_beside(path, source, Catalog.load(settings)), settings)
-    for warning in table.warnings:
+    catalog = Catalog.load(settings)
+    tables = []
+    for file, _, flags in files_of(path, source, catalog):
+        with errors_name(file):
+            said = source_beside(file, flags, catalog)
+            tables.append(normalize_file(file, said, settings, catalog=catalog, **options))
+    for warning in dict.fromkeys(warning for table in tables for warning in table.warnings):
         warn(f"{path}: {warning}")
-    return table
+    return tables[0] if len(tables) == 1 else combine(tables)
 
 
 def read_frame(frame: pd.DataFrame, source: Source, settings: Settings, warn: Warn) -> Normalized:

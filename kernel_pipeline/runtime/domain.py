@@ -8,7 +8,7 @@ import numpy as np
 
 from .encoding import Columns, row_count
 from .ops.base import Op
-from .values import is_missing, value_text
+from .values import MISSING, is_missing, value_text
 
 
 @dataclass(frozen=True)
@@ -70,4 +70,6 @@ class Domain:
         text = "" if is_missing(value) else value_text(value).strip()
         if text in self.levels[name]:
             return text
+        if text.lower() in MISSING and name in self.optional:  # a table's reader took it for a gap
+            return ""
         return next((level for level in self.levels[name] if level.lower() == text.lower()), text)

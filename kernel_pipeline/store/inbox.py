@@ -15,6 +15,7 @@ from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.companions import companion_names, companion_of
 from kernel_pipeline.ingest.device_resolution import source_beside, with_folders
+from kernel_pipeline.ingest.formats.triton_cache import is_compiled_code
 from kernel_pipeline.ingest.sidecars import (
     FOLDER_SIDECAR,
     SIDECAR_SUFFIX,
@@ -196,7 +197,8 @@ def _scan_folder(
         visited.add((status.st_dev, status.st_ino))
     except (FileNotFoundError, NotADirectoryError):
         return
-    files, folders = _sort_out(items)
+    here = os.path.basename(folder)  # noqa: PTH119
+    files, folders = _sort_out([item for item in items if not is_compiled_code(here, item.name)])
     marks = {name: file.mark for name, file in files.items()}
     inherited += marks.get(FOLDER_SIDECAR, "")
     companions = {other for name in files for other in companion_names(name)}

@@ -20,6 +20,7 @@ from kernel_pipeline.ingest.formats import (
     parquet,
     rocmlir,
     table,
+    triton_cache,
 )
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX
@@ -43,6 +44,7 @@ class _ByHeader:
 
 READERS: dict[str, Any] = {
     "parquet": parquet,
+    "Triton autotune cache": triton_cache,
     "CK sweep JSON": ck_sweep,
     "CK runner JSON": ck_runner_json,
     "CK tile_engine CSV": _ByHeader(ck_tile_csv.is_header, ck_tile_csv.interpret),

@@ -1,0 +1,111 @@
+"""The workspace as the home of kernels under `autotune`: it has their models, and takes drops.
+
+This runs inside a user's program, so it imports no pandas, takes no lock and changes no file.
+"""
+
+import json
+import math
+import os
+import uuid
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.files import write_text
+from kernel_pipeline.common.text import csv_text
+from kernel_pipeline.measure.identity import identify
+from kernel_pipeline.measure.messages import DeviceInfo
+from kernel_pipeline.runtime.autotune.card import Card
+from kernel_pipeline.runtime.autotune.home import Home, Tuned, Use
+from kernel_pipeline.runtime.autotune.terms import NOT_LAUNCHED
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.model_key import ModelKey, safe_name
+from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
+from kernel_pipeline.runtime.values import value_text
+from kernel_pipeline.store.models import load_selector
+from kernel_pipeline.store.registry import matching_keys, read_entry, read_registry
+from kernel_pipeline.store.versions import chosen_version
+from kernel_pipeline.store.workspace import Workspace
+
+_FAILURE = f"failed: {NOT_LAUNCHED}"
+
+
+class WorkspaceHome(Home):
+    def __init__(self, model: Any, workspace: str | os.PathLike[str] | None) -> None:
+        super().__init__(model)
+        self._root = workspace
+        self._names: dict[Card, list[str]] = {}
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace.at(self._root)
+
+    def stored(self, words: str | None, use: Use) -> Iterator[Selector]:
+        devices = self.device_names(use.card)
+        if words is None:
+            keys = [self._own_key(use, devices)]
+        else:
+            keys = matching_keys(self.workspace, words)
+            keys.sort(key=lambda key: not set(devices) & set(key.split(".")))
+        for key in keys:
+            yield load_selector(self.workspace, chosen_version(self.workspace, key, None))
+
+    def device_names(self, card: Card) -> list[str]:
+        if card not in self._names:
+            self._names[card] = _parts(card, Catalog.load(self.workspace.settings))
+        return self._names[card]
+
+    def keep(self, tuned: Tuned) -> None:
+        """Writes one drop, under a name that no other process can have chosen."""
+        # A program that brings its own model has not asked for a workspace.
+        is_self_contained = not any(each is None or each is False for each in self.given)
+        if is_self_contained and not self._root and not self.workspace.inbox.exists():
+            return
+        key = _key(tuned.use, self.device_names(tuned.use.card)[0])
+        now = datetime.now(UTC)
+        inbox = Workspace.open(self.workspace.root).inbox
+        folder = inbox / key.device / AUTOTUNE_FAMILY / safe_name(key.op_type)
+        path = folder / f"{now:%Y%m%d_%H%M%S}_{uuid.uuid4().hex[:12]}.csv"
+        sidecar = key.parts() | {"toolchain": tuned.toolchain, "measured_at": now.isoformat()}
+        said = sidecar | {"problem_columns": list(tuned.problem), "absent": tuned.absent}
+        write_text(path.with_name(f"{path.name}.source.yaml"), json.dumps(said, indent=1) + "\n")
+        fields = [value_text(value) for value in tuned.problem.values()]
+        rows = (
+            [name, *fields, *((f"{ms:.6g}", "") if math.isfinite(ms) else (0, _FAILURE))]
+            for name, ms in tuned.latency_ms.items()
+        )
+        write_text(path, csv_text(["kernel", *tuned.problem, "latency_ms", "error"], rows))
+
+    def _own_key(self, use: Use, devices: list[str]) -> str:
+        """Finds the model that this kernel's own drops train. Raises if none is in service."""
+        for key in (str(_key(use, device)) for device in devices):
+            entry = read_entry(self.workspace, key)
+            entry.check_is_whole(self.workspace)
+            if entry.champion:
+                return key
+        start = f"{safe_name(use.op_type)}."
+        others = [key for key in read_registry(self.workspace) if key.startswith(start)]
+        beside = f", only {some_of(others)}" if others else ""
+        raise PipelineError(
+            f"{self.workspace.root} has no model {_key(use, devices[0])} in service yet{beside}."
+            " The timings go there, and `kernel-pipeline run` or the sensor trains one"
+        )
+
+
+def _key(use: Use, device: str) -> ModelKey:
+    return ModelKey(op_type=use.op_type, dtype=use.dtype, device=device, family=AUTOTUNE_FAMILY)
+
+
+def _parts(card: Card, catalog: Catalog) -> list[str]:
+    """Names the parts that a card may be, the likeliest first."""
+    if card.is_host:
+        return [catalog.named("cpu").name]
+    if not card.cus:
+        named = [part for part in catalog.in_product(card.product) if part.fits(card.arch)]
+        return [(named[0] if named else catalog.assume(card.arch, None, lambda _: None)).name]
+    return identify(
+        DeviceInfo("", 0, card.product, card.arch, card.cus, 0, 0, "", ""), catalog
+    ).names

@@ -1,0 +1,146 @@
+"""Triton's own autotuner, with a model in front of its benchmark."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import triton
+from triton.runtime.autotuner import Autotuner
+
+from .advisor import Advice, Advisor, Config
+from .card import HOST, Card, card_of
+from .home import Home
+
+_FAILED = [math.inf] * 3
+
+
+def decorator(
+    stock_arguments: tuple[Any, ...],
+    stock_options: dict[str, Any],
+    *,
+    top: int,
+    name: str | None,
+    home: Home,
+) -> Callable[[Any], Any]:
+    """Gives the decorator that `triton.autotune` would for these arguments, with a model added."""
+    if not isinstance(top, int) or top < 1:
+        raise ValueError(f"top must be a whole number from 1 up, not {top!r}")
+    stock = triton.autotune(*stock_arguments, **stock_options)
+
+    def decorate(kernel: Any) -> Any:
+        # Triton makes the object, so each release's own arguments and hooks keep their meaning.
+        tuner = stock(kernel)
+        tuner.__class__ = LearnedAutotuner
+        tuner.known_names = frozenset(tuner.arg_names)
+        tuner.timed = {}
+        tuner.advisor = Advisor(
+            kernel,
+            name or tuner.base_fn.__name__,
+            list(tuner.keys),
+            top,
+            home,
+            wants_model=home.given != [False],
+            triton_version=triton.__version__,
+            find_card=_current_card,
+        )
+        return tuner
+
+    return decorate
+
+
+class LearnedAutotuner(Autotuner):
+    advisor: Advisor
+    known_names: frozenset[str]
+    timed: dict[Config, Any]
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        if len(self.configs) == 1:
+            return super().run(*args, **kwargs)
+        given = dict(zip(self.arg_names, args, strict=False))
+        for name in kwargs:
+            if name in self.known_names:
+                given[name] = kwargs[name]
+        # As Triton spells it, so that `cache` means what it does there.
+        key = (
+            *[given[name] for name in self.keys if name in given],
+            *[str(value.dtype) for value in given.values() if hasattr(value, "dtype")],
+        )
+        config = self.cache.get(key)
+        if config is None:
+            in_order = {name: given[name] for name in self.arg_names if name in given}
+            return self._first_call(key, in_order, args, kwargs)
+        return self._launch(config, given, args, kwargs)
+
+    def _bench(self, *args: Any, config: Config, **meta: Any) -> Any:
+        self.timed[config] = super()._bench(*args, config=config, **meta)
+        return self.timed[config]
+
+    def _launch(self, config: Config, given: dict[str, Any], args: Any, kwargs: Any) -> Any:
+        self.best_config = config
+        if config.pre_hook is not None:
+            config.pre_hook({**given, **kwargs, **config.all_kwargs()})
+        return self.fn.run(*args, **kwargs, **config.all_kwargs())
+
+    def _first_call(self, key: Any, given: dict[str, Any], args: Any, kwargs: Any) -> Any:
+        self.nargs: Any = dict(zip(self.arg_names, args, strict=False))
+        self.timed = {}
+        configs = self.prune_configs(kwargs)
+        if not (advice := self.advisor.advise(given, configs)):
+            result = super().run(*args, **kwargs)
+            self.cache[key] = self.best_config
+            absent = "slow" if self.perf_model else "unsupported"
+            was_pruned = len(configs) < len(self.configs)
+            self.advisor.record(given, self._medians(), absent if was_pruned else None)
+            return result
+        order = self._by_timing(advice, args, kwargs) if advice.count > 1 else advice.configs
+        errors = []
+        for config in order:
+            # Triton does this after tuning. A result must not depend on whether there is a model.
+            self.pre_hook({**given, **kwargs, **config.all_kwargs()}, reset_only=True)
+            try:
+                result = self._launch(config, given, args, kwargs)
+            except Exception as error:
+                errors.append(error)
+                continue
+            errors.clear()  # their tracebacks hold the caller's tensors
+            self.cache[key] = config
+            self.nargs = None
+            if triton.knobs.autotuning.print:
+                print(f"{self.advisor.name}, with key {key}: the model's choice is {config}")
+            if self.timed:
+                self.advisor.record(given, self._medians())
+            return result
+        raise errors[0]
+
+    def _by_timing(self, advice: Advice, args: Any, kwargs: Any) -> list[Config]:
+        """Times the first few that run, and puts them in front, fastest first."""
+        start = time.time()
+        for config in advice.configs:
+            try:
+                self._bench(*args, config=config, **kwargs)
+            except Exception:
+                self.timed[config] = _FAILED
+            ran = {each: ms for each, ms in self._medians().items() if math.isfinite(ms)}
+            if len(ran) == advice.count:
+                break
+        self.bench_time = time.time() - start
+        self.configs_timings = self.timed
+        rest = [each for each in advice.configs if each not in self.timed]
+        # If none ran, to launch the first gives the user its error.
+        return [*sorted(ran, key=ran.__getitem__), *rest] or advice.configs[:1]
+
+    def _medians(self) -> dict[Config, Any]:
+        """Reads the timings. A caller's own `do_bench` may give one number for the quantiles."""
+        return {c: t[0] if hasattr(t, "__len__") else t for c, t in self.timed.items()}
+
+
+def _current_card() -> Card:
+    # The interpreter's timings are the host's, whatever GPU is attached.
+    if triton.knobs.runtime.interpret:
+        return HOST
+    try:
+        driver = triton.runtime.driver.active
+    except RuntimeError:  # there is no GPU
+        return HOST
+    return card_of(driver)

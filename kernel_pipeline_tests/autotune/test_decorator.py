@@ -1,0 +1,318 @@
+"""`autotune`, through the real Triton and its compiler, on a stand-in driver."""
+
+import os
+import shutil
+import subprocess
+import sys
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+pytest.importorskip("triton", reason="Triton comes with the gpu extra")
+import triton
+
+import kernel_pipeline
+from kernel_pipeline import Selector, autotune
+from kernel_pipeline.runtime.autotune.source import kernel_stamp
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests import stand_ins
+from kernel_pipeline_tests.autotune import kernels
+from kernel_pipeline_tests.autotune.kernels import CONFIGS, KEY, count, shapes
+from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor, made_up_ms
+from kernel_pipeline_tests.support import call, catch_up, configure, model_status
+
+MODEL = "count.fp16.h100.autotune"
+SOURCE = Path(kernels.__file__).read_text()
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@contextmanager
+def attached(cache, driver):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_CACHE_DIR", str(cache))
+        patch.setenv("TRITON_DEFAULT_FP_FUSION", "1")  # or Triton warns
+        triton.runtime.driver.set_active(driver)  # it stays, to unload kernels that are freed later
+        yield driver
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("triton")
+
+
+@pytest.fixture
+def gpu(cache):
+    with attached(cache, Driver()) as driver:
+        yield driver
+
+
+def fresh(kernel=count):
+    """Gives the kernel as a new process has it."""
+    return triton.jit(kernel.fn, do_not_specialize=KEY)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, cache):
+    workspace = configure(Workspace.open(tmp_path_factory.mktemp("trained")))
+    with attached(cache, Driver()):
+        tuned = autotune(CONFIGS, KEY, workspace=workspace.root, model=False)(fresh())
+        for rows, cols in [(32, 32), (8192, 8192), *shapes(38, 0)]:
+            tuned[(1,)](Tensor(), rows, cols)
+    catch_up(workspace)
+    return workspace.root
+
+
+@pytest.fixture
+def served(trained, tmp_path):
+    return Workspace.open(shutil.copytree(trained, tmp_path / "workspace"))
+
+
+def drops(workspace):
+    return sorted(workspace.inbox.rglob("*.csv"))
+
+
+def efficiency(launch):
+    times = [
+        made_up_ms(launch["rows"], launch["cols"], c.kwargs["BLOCK"], c.num_warps) for c in CONFIGS
+    ]
+    return min(times) / made_up_ms(*(launch[n] for n in ("rows", "cols", "BLOCK", "num_warps")))
+
+
+def edited(tmp_path, old, new):
+    path = tmp_path / f"edited_{len(list(tmp_path.glob('edited_*')))}.py"
+    assert old in SOURCE
+    path.write_text(SOURCE.replace(old, new))
+    scope = {"__name__": path.stem}
+    exec(compile(path.read_text(), path, "exec"), scope)
+    return scope["count"]
+
+
+def program(cache, *arguments, **environment):
+    folders = [Path(stand_ins.__file__).parent, *environment.pop("paths", ())]
+    paths = os.pathsep.join([*map(str, folders), os.environ.get("PYTHONPATH", "")])
+    environment = os.environ | {"PYTHONPATH": paths, "TRITON_CACHE_DIR": str(cache)}
+    environment["TRITON_DEFAULT_FP_FUSION"] = "1"
+    command = [sys.executable, kernels.__file__, *map(str, arguments)]
+    return subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+
+
+def test_with_no_model_it_tunes_as_triton_does_and_keeps_every_timing(gpu, workspace):
+    gpu.most_threads = 128
+    stock = triton.autotune(CONFIGS, KEY)(fresh())
+    stock[(1,)](Tensor(), 100, cols=3000)
+    theirs = list(gpu.launches)
+    tuned = autotune(CONFIGS, KEY)(fresh())
+    with pytest.warns(UserWarning, match=f"has no model {MODEL}") as told:
+        for rows in (100, 100, 200):
+            tuned[(1,)](Tensor(), rows, cols=3000)
+    assert len(told) == 1
+    own = gpu.launches[len(theirs) : 2 * len(theirs)]
+    assert [each | {"out": 0} for each in own] == [each | {"out": 0} for each in theirs]
+    assert stock.cache.items() <= tuned.cache.items()
+    table = pd.concat(map(kernel_pipeline.read, drops(workspace)))
+    assert len(table) == 2 * len(CONFIGS)
+    assert set(table.loc[~table["is_valid"], "num_warps"]) == {8}
+    row = table[table["is_valid"]].iloc[5]
+    assert row["latency_ms"] == pytest.approx(made_up_ms(*row[[*KEY, "BLOCK", "num_warps"]]), 1e-5)
+
+
+def test_several_processes_write_at_once_and_the_next_one_uses_the_model(cache, trained, tmp_path):
+    for process in [program(cache, seed) for seed in (1, 2, 3)]:
+        out, errors = process.communicate()
+        assert out.split()[:2] == [str(5 * len(CONFIGS)), "False"], errors
+    workspace = configure(Workspace.open(tmp_path / "workspace"))
+    catch_up(workspace)
+    assert (model_status()["key"], model_status()["problems"]) == (MODEL, 15)
+    assert program(cache, 2).communicate() == ("0 False True\n", "")
+
+
+def test_with_a_model_it_compiles_and_launches_only_its_pick(gpu, served):
+    kernel = fresh()
+    tuned = autotune(CONFIGS, KEY)(kernel)
+    tuned[(1,)](Tensor(), 500, 500)
+    assert len(kernel.device_caches[0][0]) == 1
+    for rows, cols in 2 * shapes(20, seed=9):
+        tuned[(1,)](Tensor(), rows, cols)
+    assert (len(gpu.launches), gpu.timed, len(drops(served))) == (41, 0, 40)
+    assert np.mean(list(map(efficiency, gpu.launches))) > 0.95
+    pick = Selector.load().best({"rows": rows, "cols": cols}).parameters
+    assert (tuned.best_config.kwargs["BLOCK"], tuned.best_config.num_warps) == (
+        pick["BLOCK"],
+        pick["num_warps"],
+    )
+
+
+def test_top_times_a_shortlist_and_a_shape_out_of_range_a_wider_one(gpu, served):
+    tuned = autotune(CONFIGS, KEY, top=3)(fresh())
+    tuned[(1,)](Tensor(), 500, 500)
+    assert gpu.timed == 3
+    assert efficiency(gpu.launches[-1]) == max(map(efficiency, gpu.launches))
+    autotune(CONFIGS, KEY)(fresh())[(1,)](Tensor(), 100_000, 500)
+    assert 8 <= gpu.timed - 3 < len(CONFIGS)
+    catch_up(served)
+    assert Selector.load().best({"rows": 100_000, "cols": 500}).in_range
+
+
+@pytest.mark.parametrize("top", [1, 2])
+def test_a_pick_that_cannot_launch_or_compile_gives_way_to_the_next(gpu, served, top):
+    ranked = Selector.load().rank({"rows": 5000, "cols": 5000})
+    assert ranked[0].parameters["num_warps"] > 1
+    gpu.most_threads = 32
+    autotune(CONFIGS, KEY, top=top)(fresh())[(1,)](Tensor(), 5000, 5000)
+    usable = [pick.parameters["BLOCK"] for pick in ranked if pick.parameters["num_warps"] == 1]
+    assert {each["BLOCK"] for each in gpu.launches} == set(usable[:top])
+    with pytest.raises(TypeError, match="BLOCK"):  # the caller's own mistake
+        autotune(CONFIGS, KEY, top=top)(fresh())[(1,)](Tensor(), 5000, 5000, 64)
+
+
+@pytest.mark.parametrize("fault", ["damaged", "missing", "device", "dtype", "source", "words"])
+def test_a_model_that_cannot_serve_means_one_warning_and_plain_tuning(gpu, served, tmp_path, fault):
+    Selector.load().save(model := tmp_path / "count.kpmodel")
+    kernel = fresh()
+    tensor = Tensor(dtype="torch.float32" if fault == "dtype" else "torch.float16")
+    if fault == "damaged":
+        model = None
+        (path,) = served.root.glob("models/*/v1/model/*.kpmodel")
+        path.write_bytes(path.read_bytes()[:-9])
+    elif fault == "missing":
+        model.unlink()
+    elif fault == "device":
+        gpu._product = "NVIDIA H200"
+    elif fault == "source":
+        kernel = edited(tmp_path, "rows + cols", "rows - cols")
+    elif fault == "words":
+        model = "nothing_like_it"
+    tuned = autotune(CONFIGS[:3], KEY, model=model)(kernel)
+    cause = {"missing": "No such file", "source": "outdated", "words": "no model matches"}
+    cause["damaged"] = "is cut short"
+    with pytest.warns(UserWarning, match=cause.get(fault, fault)) as told:
+        for rows in (100, 200):
+            tuned[(1,)](tensor, rows, 100)
+    assert (len(told), gpu.timed) == (1, 6)
+
+
+def test_no_trouble_of_ours_reaches_a_program_that_makes_errors_of_warnings(gpu, tmp_path, capsys):
+    (tmp_path / "taken").touch()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        autotune(CONFIGS, KEY, workspace=tmp_path / "taken")(fresh())[(1,)](Tensor(), 9, 9)
+    assert gpu.timed == len(CONFIGS)
+    assert "keeps no timings" in capsys.readouterr().err
+
+
+def test_after_an_edit_the_old_timings_stop_counting_and_the_new_model_serves(
+    gpu, served, tmp_path
+):
+    kernel = edited(tmp_path, "rows + cols", "rows - cols")
+    with pytest.warns(UserWarning, match="outdated"):
+        tuned = autotune(CONFIGS[:3], KEY)(kernel)
+        for rows, cols in shapes(6, seed=5):
+            tuned[(1,)](Tensor(), rows, cols)
+    catch_up(served)
+    assert (Selector.load().version, Selector.load().record.problems) == (2, 6)
+    gpu.timed = 0
+    autotune(CONFIGS[:3], KEY)(kernel)[(1,)](Tensor(), rows, cols)
+    assert gpu.timed == 0
+
+
+def test_only_code_that_the_kernel_runs_outdates_its_model(tmp_path):
+    def stamp(old, new):
+        return kernel_stamp(edited(tmp_path, old, new), KEY)
+
+    body = "    tl.store(out + tl.arange(0, 1), rows + cols + BLOCK)\n"
+    assert stamp(body, f'    """Words."""\n    # More.\n{body}') == kernel_stamp(count, KEY)
+    assert stamp("CONFIGS = [", "\n\n\nCONFIGS = [") == kernel_stamp(count, KEY)
+    helper = "    tl.store(out, more(rows))\n\nSTEP = tl.constexpr({})\n@triton.jit\ndef more(x):\n    return x {} STEP\n"
+    stamps = {stamp(body, helper.format(*each)) for each in ((1, "+"), (2, "+"), (1, "*"))}
+    assert len({*stamps, kernel_stamp(count, KEY), kernel_stamp(count, KEY[:1])}) == 5
+
+
+@pytest.mark.parametrize("top", [1, 3])
+@pytest.mark.parametrize("option", ["reset_to_zero", "restore_value"])
+def test_a_buffer_ends_as_it_would_under_triton(gpu, served, top, option):
+    found = []
+    for decorate in (triton.autotune, lambda *a, **k: autotune(*a, top=top, **k)):
+        tuned = decorate(CONFIGS, KEY, **{option: ["out"]})(fresh())
+        out = Tensor(10)
+        for _ in range(2):
+            tuned[(1,)](out, 500, 500)
+        found.append(out.value)
+    assert found == 2 * [2 if option == "reset_to_zero" else 12]
+
+
+def test_hooks_pruning_and_heuristics_keep_their_meaning(gpu, served):
+    seen = []
+    configs = [
+        triton.Config(c.kwargs, c.num_warps, pre_hook=lambda given: seen.append(given["BLOCK"]))
+        for c in CONFIGS
+    ]
+    kernel = triton.heuristics({"cols": lambda given: given["cols"] + given["BLOCK"]})(fresh())
+    tuned = autotune(
+        configs,
+        KEY,
+        {"early_config_prune": lambda among, *_, **__: among[4:8]},
+        pre_hook=lambda _, reset_only=False: seen.append("reset" if reset_only else "before"),
+        post_hook=lambda _, exception: seen.append("after"),
+        top=2,
+    )(kernel)
+    for _ in range(2):
+        tuned[(1,)](Tensor(), 5000, cols=5000)
+    assert seen == [*4 * [256, "before", "after"], "reset", 256, 256]
+    assert {each["cols"] for each in gpu.launches} == {5256}
+
+
+def test_a_model_of_a_users_own_table_serves_by_its_parameters(gpu, tmp_path):
+    rows = [
+        (f"k{n}", *shape, c.kwargs["BLOCK"], c.num_warps)
+        for shape in [(32, 32), (8192, 8192), *shapes(30, 0)]
+        for n, c in enumerate(CONFIGS)
+    ]
+    table = pd.DataFrame(rows, columns=["kernel", "ROWS", "COLS", "BLOCK", "num_warps"])
+    table["latency_ms"] = [made_up_ms(*row[1:]) for row in rows]
+    configure(Workspace.open(tmp_path / "workspace"))
+    selector = kernel_pipeline.train(table, device="h100", kernel_parameters=["BLOCK", "num_warps"])
+    autotune(CONFIGS, KEY, model=selector)(fresh())[(1,)](Tensor(), 700, 900)
+    (launch,) = gpu.launches
+    assert selector.best({"ROWS": 700, "COLS": 900}).parameters.items() <= launch.items()
+
+
+def test_the_python_export_serves_with_no_workspace_and_survives_damage(cache, served, tmp_path):
+    assert call("export", "--format", "python", "--output", tmp_path / "src" / "picker").code == 0
+    shutil.rmtree(served.root)
+    assert program(cache, 7, "picker", paths=[tmp_path / "src"]).communicate() == (
+        "0 False False\n",
+        "",
+    )
+    (tmp_path / "src" / "picker" / "model.kpmodel").write_bytes(b"cut")
+    out, errors = program(cache, 7, "picker", paths=[tmp_path / "src"]).communicate()
+    assert out.split()[0] == str(5 * len(CONFIGS))
+    assert errors.count("is cut short") == 1
+    assert not served.root.exists()
+
+
+@pytest.mark.parametrize("how", ["named", "copied"])
+def test_tritons_own_cache_trains_a_model_that_the_decorator_uses(cache, trained, workspace, how):
+    own = shutil.copytree(cache, workspace.root.parent / "cache")
+    with attached(own, Driver()) as gpu:
+        gpu.most_threads = 128
+        stock = triton.autotune(CONFIGS, KEY, cache_results=True)(fresh())
+        for rows, cols in shapes(12, 0):
+            stock[(1,)](Tensor(), rows, cols)
+        if how == "named":
+            (own / "source.yaml").write_text("problem_columns: [rows, cols]")
+            done = call("run", own, "--device", "h100", "--no-validate")
+            assert (done.code, "earlier" in done.err) == (0, False)
+            assert len(kernel_pipeline.read(own, device="h100")) == 12 * len(CONFIGS)
+        else:
+            shutil.copytree(own, workspace.inbox / "h100" / "cache")
+            assert "12 of 12 drops" in call("run", "--no-validate").out + call("status").out
+        assert (model_status()["key"], model_status()["problems"]) == (MODEL, 12)
+        gpu.launches.clear()
+        autotune(CONFIGS, KEY)(fresh())[(1,)](Tensor(), rows, cols)
+        assert len(gpu.launches) == 1

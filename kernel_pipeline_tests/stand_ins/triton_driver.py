@@ -1,0 +1,76 @@
+"""A driver for the real Triton, which compiles for an H100 as ever and then launches nothing.
+
+A launch adds 1 to its first tensor, and its time follows a made-up law.
+"""
+
+from types import SimpleNamespace
+
+import numpy as np
+from triton.backends.compiler import GPUTarget
+
+
+class Tensor:
+    def __init__(self, value=0, dtype="torch.float16"):
+        self.value = value
+        self.dtype = dtype
+
+    def data_ptr(self):
+        return 4096
+
+    def zero_(self):
+        self.value = 0
+
+    def clone(self):
+        return Tensor(self.value, self.dtype)
+
+    def copy_(self, other):
+        self.value = other.value
+
+
+def made_up_ms(rows, cols, block, warps):
+    steps = np.ceil(cols / block)
+    return float(0.003 + np.ceil(rows / 132) * steps * (block / warps + 24 * warps) * 1e-6)
+
+
+class Driver:
+    def __init__(self, product="NVIDIA H100 80GB HBM3"):
+        self.launches = []
+        self.timed = 0
+        self.most_threads = 1024
+        self._product = product
+        self.utils = SimpleNamespace(
+            get_device_properties=lambda _: {"max_shared_mem": 232448, "multiprocessor_count": 132},
+            load_binary=lambda *_: ("module", "function", 32, 0, self.most_threads),
+            unload_module=lambda _: None,
+        )
+
+    def get_current_target(self):
+        return GPUTarget("cuda", 90, 32)
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, _):
+        return 0
+
+    def get_device_interface(self):
+        return SimpleNamespace(get_device_name=lambda _: self._product)
+
+    def launcher_cls(self, source, metadata):
+        def launch(*arguments):
+            given = dict(zip(source.fn.arg_names, arguments[9:], strict=True))
+            arguments[9].value += 1
+            self.launches.append(given | {"num_warps": metadata.num_warps})
+
+        return launch
+
+    def get_benchmarker(self):
+        def do_bench(call, quantiles):
+            call()
+            call()
+            self.timed += 1
+            last = self.launches[-1]
+            ms = made_up_ms(last["rows"], last["cols"], last["BLOCK"], last["num_warps"])
+            return [ms, 0.99 * ms, 1.01 * ms]
+
+        return do_bench
