@@ -61,7 +61,11 @@ class _Guess:
             above = " * ".join(name for name, power in own if power > 0) or "1"
             found[axis] = " / ".join([above, *(name for name, power in own if power < 0)])
         tiles = dict(self.tiles)
-        return found | {f"tile_{axis}": tiles.get(axis, found[axis]) for axis in "mnk"}
+        found |= {f"tile_{axis}": tiles.get(axis, found[axis]) for axis in "mnk"}
+        if "n" in tiles and "m" not in tiles:  # the two are alike, and people tile m first
+            swapped = {"m": "n", "n": "m", "tile_m": "tile_n", "tile_n": "tile_m"}
+            return {part: found[swapped.get(part, part)] for part in found}
+        return found
 
 
 def search_tiling(data: TrainingSet, features: Features) -> dict[str, str] | None:
