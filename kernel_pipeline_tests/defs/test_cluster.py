@@ -110,6 +110,14 @@ def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
     )
     assert swept.code == 0
     assert Path(swept.out.strip()).parent.name == "mi300x"
+    (families := cluster.root / "assets_config" / "families").mkdir()
+    (families / "own.yaml").write_text(
+        "{op: own, runs_on: gpu, problem: {size: [1, 2], mode: up}, parameters: {FAST: [true]},"
+        " run: [echo, '{mode} {size}{FAST} us'], time_pattern: 'up ([0-9]+)', time_unit: us}"
+    )
+    own = Path(call("sweep", "--family", "own", "--device", "mi300x").out.strip())
+    assert "own:FAST=true,2,up,0.021," in own.read_text()
+    own.unlink()
     drop(cluster, "elsewhere.csv", timings(10), device="mi100")
 
     with cluster.lock("intake"):  # holds the first step up, so the kill lands in the middle of it

@@ -76,7 +76,20 @@ def test_miopens_picks_are_validated_through_its_driver(workspace, commands, mon
 
 
 def test_rocmlirs_picks_are_validated_through_its_driver(workspace, commands):
-    header = ["DataType", "OutDataType", "Chip", "numCU", "TransA", "TransB", "G", "M", "K", "N", "PerfConfig", "TFlops"]
+    header = [
+        "DataType",
+        "OutDataType",
+        "Chip",
+        "numCU",
+        "TransA",
+        "TransB",
+        "G",
+        "M",
+        "K",
+        "N",
+        "PerfConfig",
+        "TFlops",
+    ]
     rows = [
         [
             "f16",

@@ -11,6 +11,7 @@ from kernel_pipeline.measure.families.own.command import CommandFamily
 from kernel_pipeline.measure.families.own.function import FunctionFamily
 from kernel_pipeline.measure.families.triton import TritonFamily
 from kernel_pipeline.runtime.errors import WrongCall
+from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
 
 _BUILT_IN: dict[str, type[MeasurableFamily]] = {
     "triton": TritonFamily,
@@ -29,6 +30,8 @@ def load_family(name: str, settings: Settings, build_cache: Path) -> MeasurableF
     if name in _BUILT_IN:
         return _BUILT_IN[name](settings, build_cache)
     if (path := family_paths(settings).get(name.lower())) is None:
+        if name == AUTOTUNE_FAMILY:
+            raise WrongCall("only your own program can launch a kernel under `autotune`")
         raise WrongCall(
             f"the {name} family cannot be built here, only {', '.join(family_names(settings))}."
             f" To add it, describe it in assets_config/families/{name}.yaml"
