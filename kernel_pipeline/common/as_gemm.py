@@ -36,15 +36,13 @@ class AsGemm(Strict):
 def in_columns(text: str, numbers: Collection[str], texts: Collection[str] = ()) -> Expression:
     """Spells an expression's names as a table's columns, where M has become m.
 
-    Raises ValueError if one is missing, or is text.
+    Raises ValueError if one is missing, or is text where a number is needed.
     """
     columns = [*numbers, *texts]
     by_lower = {name.lower(): name for name in reversed(columns)}
     names = {n: by_lower.get(n.lower(), n) for n in parsed(text).names if n not in columns}
     expression = parsed(text).renamed(names)
     expression.check(numbers, texts)
-    if words := [name for name in expression.names if name in texts]:
-        raise ValueError(f"{words[0]} is text, and only numbers can be used here")
     return expression
 
 
@@ -59,7 +57,10 @@ def whole_tiling(
     found = {}
     for part, text in told.items():
         try:
-            found[part] = in_columns(text, numbers, texts).text
+            expression = in_columns(text, numbers, texts)
+            if words := [name for name in expression.names if name in texts]:
+                raise ValueError(f"{words[0]} is text, and only numbers can be used here")
+            found[part] = expression.text
         except ValueError as error:
             raise ValueError(f"as_gemm.{part}: {error}") from None
     axes = {axis: found.get(axis, axis if axis in numbers else "1") for axis in AXES}

@@ -9,7 +9,11 @@ from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.raw import RawTable
 from kernel_pipeline.runtime.column_names import is_not_problem
+from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.families.own import own_name
+from kernel_pipeline.runtime.ops import op_type_of
+
+_FEW_ROWS = 20
 
 
 def parameters_in(names: Collection[str], source: Source) -> list[str]:
@@ -29,16 +33,24 @@ def parameters_in(names: Collection[str], source: Source) -> list[str]:
     return rest if is_clear else []
 
 
-def name_kernels(table: RawTable, op_type: str) -> None:
+def name_kernels(table: RawTable, source: Source) -> None:
     """Adds `kernel_name`, from the table's kernel columns."""
     rows = table.rows
     typed = {}
     for name in table.kernel_columns:
-        typed[name], bad = cells.inferred(rows[name], table.decimal, kernels=0)
+        # By way of text, a float32 of 0.1 does not become 0.10000000149.
+        column = rows[name].astype("str") if rows[name].dtype == "float32" else rows[name]
+        typed[name], bad = cells.inferred(column, table.decimal, kernels=0)
         table.mark_bad_cells(bad, name, rows[name], "a number")
     settings = pd.DataFrame(typed)
     codes = group_codes(settings, table.kernel_columns)
     distinct = kernel_table(settings.iloc[first_rows(codes)])
+    if not source.kernel_parameters and len(distinct) > max(_FEW_ROWS, 0.9 * len(rows)):
+        raise PipelineError(
+            f"with {some_of(table.kernel_columns, 20)} as its parameters, nearly every row is a"
+            " kernel of its own: list the kernel_parameters in a sidecar"
+        )
+    op_type = source.op_type or op_type_of(list(rows)) or "generic"
     parameters = map(distinct.parameters, range(len(distinct)))
     names = [own_name(op_type, each) if each else "" for each in parameters]
     rows["kernel_name"] = pd.Categorical(pd.array(names, "str")).take(codes)

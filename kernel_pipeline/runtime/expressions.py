@@ -57,6 +57,12 @@ class Expression:
             raise ValueError("the expression has too many terms")
         self.names = list(dict.fromkeys(_names_in(self._tree)))
 
+    @property
+    def words(self) -> list[str]:
+        """Lists the texts that it compares with."""
+        constants = (node.value for node in ast.walk(self._tree) if isinstance(node, ast.Constant))
+        return [each for each in constants if isinstance(each, str)]
+
     def __call__(self, values: Mapping[str, Any]) -> Any:
         with np.errstate(all="ignore"):
             return _value(self._tree, values)

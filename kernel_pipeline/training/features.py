@@ -47,7 +47,7 @@ def features_for(data: TrainingSet) -> Features:
         own_tiles=[],
         cost_model=cost_model(device),
         names=FeatureNames([], [], []),
-        conditions=_conditions(data),
+        conditions=list(usable_conditions(data).values()),
     )
     # An op that is only told as a GEMM may well be bound by memory, which no tile can mend.
     by_memory = replace(
@@ -85,12 +85,12 @@ def _tiling(data: TrainingSet, features: Features, columns: Columns) -> Tiling |
     return Tiling(expressions, typical, is_inferred=not told)
 
 
-def _conditions(data: TrainingSet) -> list[str]:
-    """Keeps the family's conditions that are about numbers. The others are learned as failures."""
-    found = []
+def usable_conditions(data: TrainingSet) -> dict[str, str]:
+    """Spells each of the family's conditions in the data's columns, if the data has them."""
+    found = {}
     for text in data.about.conditions:
         with suppress(ValueError):
-            found.append(in_columns(text, *_numbers_and_texts(data)).text)
+            found[text] = in_columns(text, *_numbers_and_texts(data)).text
     return found
 
 

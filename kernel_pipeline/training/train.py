@@ -20,7 +20,7 @@ from kernel_pipeline.data.versions import (
 )
 from kernel_pipeline.runtime.model import MeasuredPairs, Model
 from kernel_pipeline.training.cross_validation import cross_validate, folds_of, grids, most_problems
-from kernel_pipeline.training.features import told_tiling
+from kernel_pipeline.training.features import told_tiling, usable_conditions
 from kernel_pipeline.training.fit import FITS, Trainer
 from kernel_pipeline.training.metrics import is_partial, metrics_of
 
@@ -209,6 +209,8 @@ def _notes(
         told_tiling(data)
     except ValueError as error:
         note("unused_as_gemm", f"as_gemm is not used, since it does not fit the data: {error}")
+    for text in sorted(set(data.about.conditions) - set(usable_conditions(data))):
+        note("unused_where", f"a pick may break `{text}`: the data lacks what it speaks of")
     if (tiling := trainer.features.tiling) and tiling.is_inferred:
         note("inferred_tiling", f"the timings suggest, and the model uses, as_gemm: {tiling}")
     if served == "fixed":

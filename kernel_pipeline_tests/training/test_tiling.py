@@ -172,6 +172,35 @@ def test_as_gemm_lasts_through_parquet_and_reaches_the_header(workspace, tmp_pat
     assert len(set(expected)) > 2
 
 
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+def test_neither_the_model_nor_its_header_picks_what_where_rules_out(workspace, tmp_path):
+    rows = product(range(1, 40), ("up", "down"), ("up", "down", "any"), (2, 3, 5))
+    t = pd.DataFrame(rows, columns=["size", "way", "FOR", "STEP"])
+    t["is_valid"] = ((t.way == t.FOR) & (t["size"] % t.STEP == 0)) | (t.FOR == "any")
+    t["latency_ms"] = t["size"] / t.STEP * np.where(t.FOR == "any", 3, 1)
+    drop(workspace, "a.csv", t, op_type="sum", kernel_parameters=["FOR", "STEP"])
+    (folder := workspace.root / "assets_config" / "families").mkdir()
+    (folder / "custom.yaml").write_text(
+        "{op: sum, runs_on: gpu, run: [x], problem: {size: 1, way: up}, parameters: {FOR: any, STEP: 1},"
+        " where: FOR == way and size % STEP == 0 or not FOR != 'any'}"
+    )
+    catch_up(workspace)
+    assert call("export", "--format", "cpp", "--force", "--output", tmp_path / "s.hpp").code == 0
+    source = """#include <cstdio>
+        #include "s.hpp"
+        int main() { for (double n = 41; n < 99; n++) std::puts(kernel_selector::select({n, "down"})); }"""
+    command = ["c++", "-std=c++17", "-I", tmp_path, "-xc++", "-", "-o", tmp_path / "s"]
+    subprocess.run(command, input=source, text=True, check=True)
+    picks = list(enumerate(subprocess.check_output([tmp_path / "s"], text=True).split(), 41))
+    selector = Selector.load()
+    picks += [
+        (n, p.kernel) for n in range(41, 99) for p in selector.rank({"size": n, "way": "down"})
+    ]
+    own = [(size, parse_name(name).parameters) for size, name in picks if "any" not in name]
+    assert own
+    assert all(each["FOR"] == "down" and size % each["STEP"] == 0 for size, each in own)
+
+
 @pytest.mark.parametrize(
     ("as_gemm", "cause"),
     [
@@ -193,6 +222,9 @@ def test_a_table_needs_no_name_column_unless_its_parameters_are_in_doubt(tmp_pat
     with pytest.raises(PipelineError, match="list its kernel_parameters"):
         normalize(tmp_path, text)
     by_fields = normalize(tmp_path, text, problem_columns=["copies", "height", "width"])
+    noisy = table(3).assign(jitter=np.arange(27) / 7).to_csv(index=False)
+    with pytest.raises(PipelineError, match="nearly every row is a kernel"):
+        normalize(tmp_path, noisy, problem_columns=["copies", "height", "width"])
     by_parameters = normalize(tmp_path, text, kernel_parameters=["chunk", "lines"])
     assert list(by_fields.rows["kernel_name"]) == list(by_parameters.rows["kernel_name"])
     assert by_parameters.problem_columns == ["copies", "height", "width"]

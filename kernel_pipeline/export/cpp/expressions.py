@@ -51,6 +51,22 @@ class Value(NDArrayOperatorsMixin):
         raise TypeError("a value in generated code cannot decide a Python branch")
 
 
+class Text:
+    """A text, which generated code holds as its place among `levels`. It can only be compared."""
+
+    def __init__(self, place: Any, levels: list[str]) -> None:
+        self._place = place
+        self._levels = levels
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, Text):
+            return sum((1.0 * (self == each) * (other == each) for each in self._levels), 0.0)
+        return self._place == self._levels.index(other) if other in self._levels else 0.0
+
+    def __ne__(self, other: object) -> Any:
+        return 1.0 - (self == other)
+
+
 class Block:
     """Statements that compute some values, each distinct step once."""
 

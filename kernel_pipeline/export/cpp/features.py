@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from kernel_pipeline.export.cpp.expressions import Text
 from kernel_pipeline.runtime.constraints import RULE_PARAMETERS, Restriction, known_rules
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.features import Features, KernelBlock
 from kernel_pipeline.runtime.geometry import Tiles
 from kernel_pipeline.runtime.rules import FAILED_BEFORE, RULED_OUT, Rule
@@ -49,8 +51,11 @@ class HeaderEncoder:
                 values.dtype != object or name.removeprefix("for_") in self.domain.levels
             ):
                 columns[name] = self._codes(name.removeprefix("for_"), values)
-        told = (name for name in self.features.told_names if name in kernels.parameters)
-        columns |= {_TOLD + name: kernels.parameters[name] for name in told}
+        for name in (name for name in self.features.told_names if name in kernels.parameters):
+            values = kernels.parameters[name]
+            if values.dtype == object:
+                values = np.array([self._words.get(each, -1) for each in values], np.float64)
+            columns[_TOLD + name] = values
         columns["position"] = np.arange(len(kernels.table), dtype=np.float64)
         for place, each in enumerate(self.restrictions):
             columns[f"restriction_{place}"] = np.isin(columns["position"], each.kernels).astype(
@@ -155,8 +160,22 @@ class HeaderEncoder:
         return reduce(np.logical_or, outside)
 
     def _told(self, problem: Numbers, kernel: Numbers) -> dict[str, Any]:
-        names = self.features.told_names
-        return {name: problem[name] if name in problem else kernel[_TOLD + name] for name in names}
+        found = {}
+        for name in self.features.told_names:
+            found[name] = problem[name] if name in problem else kernel[_TOLD + name]
+            if name in self.domain.levels:
+                found[name] = Text(found[name], self.domain.levels[name])
+            elif name in self.features.kernel_text_columns:
+                found[name] = Text(found[name], list(self._words))
+        return found
+
+    @cached_property
+    def _words(self) -> dict[str, int]:
+        """Numbers each text that a condition may compare a parameter with."""
+        words = [word for text in self.features.conditions for word in parsed(text).words]
+        words += [level for levels in self.domain.levels.values() for level in levels]
+        words += [w for levels in self.features.kernel_encoding.levels.values() for w in levels]
+        return {word: place for place, word in enumerate(dict.fromkeys(words))}
 
     def _is_restricted(self, restriction: Restriction, value: Any) -> Any:
         listed = restriction.never or self._codes(

@@ -81,7 +81,7 @@ def interpret(block: Block, request: Request) -> RawTable:
     is_cut_off = block.open_ended and renamed.get(header[-1]) == "latency_ms"
     read_metrics(table, request, scale, check_last=is_cut_off)
     if is_nameless:
-        nameless.name_kernels(table, source.op_type or op_type_of(list(rows)) or "generic")
+        nameless.name_kernels(table, source)
     # Each later step groups by the kernel, which is quick once its names are numbered.
     rows["kernel_name"] = rows["kernel_name"].astype("category")
     if source.wrong_result:
