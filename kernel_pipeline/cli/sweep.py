@@ -76,13 +76,12 @@ def _list_pairs(workspace: "Workspace", path: Path, budget: int, *parts: Any, **
     from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX
     from kernel_pipeline.pipeline.sweeps import planning
 
-    pool = planning.plan_pool(workspace, *parts, **flags)
-    tasks = planning.next_tasks(workspace, pool, budget)
+    plan = planning.plan_pairs(workspace, budget, *parts, **flags)
     if path.suffix.lower() == ".csv":
-        table, sidecar = planning.as_table(pool.key, tasks)
+        table, sidecar = planning.as_table(plan)
         deliver(table, path)
         deliver(sidecar, path.with_name(path.name + SIDECAR_SUFFIX))
     else:
-        deliver(planning.as_json(pool.key, tasks), path)
-    count = counted(sum(len(kernels) for _, kernels in tasks), "pair")
+        deliver(planning.as_json(plan), path)
+    count = counted(sum(len(kernels) for _, kernels in plan.tasks), "pair")
     tell(f"{count}. Measure them, `run` the result, and ask again")

@@ -27,7 +27,7 @@ Pattern = Annotated[str, AfterValidator(_compiles)]
 class Axis(Strict):
     """A list, a range of whole numbers, or whatever text fits a pattern."""
 
-    values: list[Value] | None = None
+    listed: list[str] | None = None
     min: _Extent | None = None
     max: _Extent | None = None
     step: int = Field(1, gt=0)
@@ -43,16 +43,25 @@ class Axis(Strict):
             isinstance(each, str) and each.isprintable() and each for each in texts
         ):
             raise ValueError("give a value, a list of values, or {min: …, max: …}")
-        return {"values": list(dict.fromkeys(map(typed_setting, texts)))}
+        return {"listed": texts}
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
         given = self.model_fields_set
-        if given not in ({"values"}, {"pattern"}, {"min", "max"}, {"min", "max", "step"}):
+        if given not in ({"listed"}, {"pattern"}, {"min", "max"}, {"min", "max", "step"}):
             raise ValueError("give a list, or min and max with an optional step, or a pattern")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError(f"min ({self.min}) is above max ({self.max})")
         return self
+
+    @cached_property
+    def values(self) -> list[Value] | None:
+        return None if self.listed is None else list(dict.fromkeys(map(typed_setting, self.listed)))
+
+    def spelling(self, value: Value) -> str:
+        """Gives a value as it was typed in the file, such as 1.0 or 007. A flag is 1 or 0."""
+        typed = (each for each in self.listed or () if typed_setting(each) == value)
+        return value_text(value) if isinstance(value, bool) else next(typed, value_text(value))
 
     @property
     def choices(self) -> Sequence[Value]:

@@ -42,8 +42,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     complete = True
     declared_kernels = 0
     for order, drop in enumerate(drops):
-        rows = drop.rows.assign(kind=kinds(drop.rows["error"]))
-        rows = rows[~rows["kind"].isin(SILENT)]
+        rows = drop.rows[~kinds(drop.rows["error"]).isin(SILENT)]
         if rows.empty:
             continue
         codes = group_codes(rows, drop.problem_columns)
@@ -162,7 +161,7 @@ def _measurements(
     columns = {
         "latency_ms": np.where(valid, latency, np.inf),
         "gflop": np.where(valid, latency * tflops, np.nan),
-        "wrong": (rows["kind"] == WRONG_RESULT).to_numpy(bool),
+        "wrong": (kinds(rows["error"]) == WRONG_RESULT).to_numpy(bool),
         "bars_kernel": rows["error"].isin(sweeping).to_numpy(bool),
         "retiming": retiming,
         "toolchain": pd.Categorical(rows["toolchain"]),

@@ -50,6 +50,7 @@ def current_rows(
         (np.bincount(drop, current) == 0) & (np.bincount(drop) > 0)
     ).tolist()
     toolchains = np.array([*quality.toolchains, ""], object)[newest]
+    quality.toolchains = [each for each in quality.toolchains if stamp_in(each) in (None, today)]
     return rows if current.all() else rows[current], toolchains
 
 

@@ -1,18 +1,38 @@
 """What a family's file tells a model, beside the timings: its tiling and its conditions."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from kernel_pipeline.common.family_file import BUILT_IN, family_paths, read_family
+from kernel_pipeline.common.family_file import BUILT_IN, FamilyFile, family_paths, read_family
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.names import parse_name
 
 
-def told_of(key: ModelKey, settings: Settings) -> dict[str, Any]:
-    """Gives the fields of DatasetInfo that the key's family sets. Raises if its file is wrong."""
+def family_file(key: ModelKey, settings: Settings) -> FamilyFile | None:
+    """Reads the file of the key's family, if there is one for its op. Raises if it is wrong."""
     path = family_paths(settings).get(key.family)
     if path is None or key.family in BUILT_IN or (file := read_family(path)).op != key.op_type:
+        return None
+    return file
+
+
+def taken_out(file: FamilyFile, names: Iterable[str]) -> list[str]:
+    """Finds the kernels of earlier sweeps that have a value which the file no longer lists."""
+
+    def is_out(name: str) -> bool:
+        naming = file.naming_parameter
+        own = {naming: name} if naming else parse_name(name).parameters
+        return any(file.parameters[n].member(own[n]) is None for n in own if n in file.parameters)
+
+    return list(filter(is_out, names))
+
+
+def told_of(file: FamilyFile | None) -> dict[str, Any]:
+    """Gives the fields of DatasetInfo that a family's file sets."""
+    if file is None:
         return {}
     told = {
         "as_gemm": file.as_gemm and file.as_gemm.told(),
@@ -23,4 +43,5 @@ def told_of(key: ModelKey, settings: Settings) -> dict[str, Any]:
 
 def as_told(data: TrainingSet, settings: Settings) -> TrainingSet:
     """Adds what the family's file tells. That outranks any sidecar."""
-    return replace(data, about=data.about.model_copy(update=told_of(data.about.key, settings)))
+    told = told_of(family_file(data.about.key, settings))
+    return replace(data, about=data.about.model_copy(update=told))

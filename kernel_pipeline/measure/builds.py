@@ -1,6 +1,7 @@
 """The build cache. A build is known by its source, target, toolchain and options together."""
 
 import os
+import shutil
 import subprocess
 import threading
 from collections.abc import Callable, Iterable
@@ -75,6 +76,10 @@ class BuildCache:
             for builder in builders.values():
                 builder.close()
 
+    def discard(self, builds: Iterable[BuildSpec]) -> None:
+        for build in builds:
+            (self._folder / f"{build.file_name}.json").unlink(missing_ok=True)
+
     def _load(self, name: str) -> bool:
         binary = self._folder / name
         try:
@@ -88,6 +93,7 @@ class BuildCache:
 
     def _build(self, build: BuildSpec, builder: WorkerProcess) -> None:
         name = build.file_name
+        shutil.rmtree(self._folder / name, ignore_errors=True)  # a folder with no record
         try:
             with atomic(self._folder / name) as draft:
                 launch = builder.ask(BuildRequest(build.options, str(draft)), self._seconds)

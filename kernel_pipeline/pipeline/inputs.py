@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from kernel_pipeline.common.devices import Catalog, Device
-from kernel_pipeline.common.settings import Settings, TrainingSettings
+from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.anomalies import note_anomalies
-from kernel_pipeline.data.told import as_told, told_of
+from kernel_pipeline.data.told import as_told, family_file, taken_out, told_of
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import RULES, DropRef
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.sources import stamp_in
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import IngestResult, read_drop_index, read_summary
@@ -75,7 +76,16 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
         )
         identities = frozenset[str]().union(*measured) if retired else frozenset()
         withdrawn = sorted(name for name in retired if parse_name(name).identity in identities)
-        told = _told(drop_index.keys[key], settings)
+        told: object
+        try:
+            told = told_of(file := family_file(drop_index.keys[key], settings))
+        except PipelineError as error:  # its own training will tell of it, and the others go on
+            told = str(error)
+            file = None
+        if file:
+            swept = (drop.id for drop in drops if stamp_in(drop.toolchain))
+            names = (_kernels_in(workspace, key, drop, results[drop].content) for drop in swept)
+            withdrawn = sorted({*withdrawn, *taken_out(file, frozenset[str]().union(*names))})
         ids = [drop.id for drop in drops]
         fingerprint = digest(ids, contents, withdrawn, device.figures(), *filter(None, [told]))
         found[key] = Inputs(
@@ -89,13 +99,6 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
             _needs_replacing(workspace, entry),
         )
     return found
-
-
-def _told(key: ModelKey, settings: Settings) -> object:
-    try:
-        return told_of(key, settings)
-    except PipelineError as error:  # its own training will tell of it, and the others go on
-        return str(error)
 
 
 def _needs_replacing(workspace: Workspace, entry: RegistryEntry) -> bool:

@@ -20,13 +20,16 @@ FailedPair = tuple[Mapping[str, object], str, str]
 """A problem's fields, a kernel, and what went wrong."""
 
 
-def write_feedback(workspace: Workspace, key: ModelKey, failed: Sequence[FailedPair]) -> Path:
-    """Puts the failures in the inbox. The drop names no toolchain, so it holds for any."""
+def write_feedback(
+    workspace: Workspace, key: ModelKey, failed: Sequence[FailedPair], toolchain: str | None = None
+) -> Path:
+    """Puts the failures in the inbox. With no toolchain, they hold for any."""
     from kernel_pipeline.store import inbox  # it loads pandas, which `Selector.load` does without
 
     fields = list(dict.fromkeys(name for problem, _, _ in failed for name in problem))
     now = datetime.now(UTC)
-    source = Source.model_validate(key.parts() | {"problem_columns": fields, "measured_at": now})
+    said = {"problem_columns": fields, "measured_at": now, "toolchain": toolchain}
+    source = Source.model_validate(key.parts() | said)
     with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
         path = Path(folder) / f"{_prefix(key)}{now:%Y%m%d_%H%M%S_%f}.csv"
         with path.open("w", encoding="utf-8", newline="") as file:

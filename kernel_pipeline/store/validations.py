@@ -53,6 +53,8 @@ def standing_validation(workspace: Workspace, key: str, version: int) -> Validat
 
 
 def _replaces(later: Validation, earlier: Validation) -> bool:
+    if earlier.of_other_sources and later.is_conclusive and later.toolchain != earlier.toolchain:
+        return True  # that was of an edit which has been undone or changed since
     if later.is_fatal or earlier.is_fatal:
         return later.is_fatal
     # The device may have changed since a larger pass, so a clear failure counts whatever its size.

@@ -103,6 +103,71 @@ def test_a_command_goes_from_a_sweep_to_a_verdict_and_an_edit_voids_its_timings(
     assert Selector.load().best({"rows": 77, "cols": 1024}).parameters == {"BLOCK": 8}
 
 
+def test_a_failure_counts_only_against_the_source_that_failed(workspace, tmp_path):
+    source = family(workspace) / "bench.c"
+    sound = source.read_text()
+    sweep(*problems(tmp_path, 33))
+    catch_up(workspace)
+    wide = {"rows": 20, "cols": 1024}
+    source.write_text(
+        sound.replace('arguments[3] : ""', 'arguments[3] : BLOCK == 128 ? "wrong" : ""')
+    )
+    assert verdict(workspace).is_fatal
+    source.write_text(sound)
+    assert verdict(workspace, version=1).status == "passed"
+    assert model_status()["validation"]["status"] == "passed"
+    catch_up(workspace)
+    assert Selector.load(version=2).best(wide).parameters == {"BLOCK": 128}
+
+
+def test_a_value_that_is_taken_out_of_the_file_is_picked_no_more(workspace, tmp_path):
+    family(workspace)
+    sweep(*problems(tmp_path, 33))
+    catch_up(workspace)
+    family(workspace, parameters={"BLOCK": [8, 32, 128, 256]})
+    assert not catch_up(workspace)
+    family(workspace, parameters={"BLOCK": [8, 32]})
+    catch_up(workspace)
+    assert Selector.load().best({"rows": 20, "cols": 1024}).parameters == {"BLOCK": 32}
+    (tmp_path / "k.txt").write_text("scan:BLOCK=128")
+    assert (
+        "does not allow '128'"
+        in call("sweep", "--family", "mine", "--config", tmp_path / "k.txt").err
+    )
+
+
+def test_values_go_as_typed_and_an_edit_stops_a_sweep(workspace, tmp_path):
+    problem = {"kind": ["a", "b c"], "n": {"min": 1, "max": 6}}
+    run = ["sh", "src/time.sh", "{SCALE}f", "{MASK}", "{n}"]
+    parameters = {"SCALE": ["1.0", "2.50"], "MASK": "007"}
+    folder = family(
+        workspace, problem=problem, parameters=parameters, sources=["src"], build=None, run=run
+    )
+    (folder / "src" / ".git").mkdir(parents=True)
+    reply = 'echo $1 $2 >> src/.git/log; echo "{\\"latency_ms\\": $3}"\n'
+    (folder / "src" / "time.sh").write_text(reply)
+    sweep()
+    assert set((folder / "src/.git/log").read_text().splitlines()) == {"1.0f 007", "2.50f 007"}
+    catch_up(workspace)
+    assert Selector.load().model.domain.levels == {"kind": ["a", "b c"]}
+    (folder / "src" / "time.sh").write_text(f"{reply}echo >> src/more.h")
+    assert "changed while it was measured" in call("sweep", "--family", "mine").err
+
+
+def test_pairs_that_are_timed_elsewhere_join_the_sweeps_of_the_same_source(workspace, tmp_path):
+    folder = family(workspace)
+    sweep("--budget", 20, *problems(tmp_path, 10))
+    catch_up(workspace)
+    path = tmp_path / "next.csv"
+    plan = ["sweep", "--family", "mine", "--budget", 99, *problems(tmp_path, 10), "--pairs", path]
+    assert "10 pairs" in call(*plan).err
+    pd.read_csv(path).assign(latency_ms=0.5).to_csv(path, index=False)
+    call("run", path, "--no-validate")
+    assert Selector.load(version=2).record.pairs == 30
+    (folder / "bench.c").write_text("")
+    assert "30 pairs" in call(*plan).err
+
+
 def test_each_kind_of_failure_costs_one_pair(workspace, tmp_path):
     faults = ["none", "crash", "hang", "flood", "daemon", "garbled", "unsupported", "wrong"]
     parameters = {"BLOCK": [7, 8], "FAULT": faults}

@@ -71,6 +71,10 @@ def test_miopens_picks_are_validated_through_its_driver(workspace, commands, mon
     start = "0 convfp16 --forw 2 --solution ConvBinWinogradRxSf2x3<2-1> --time 1 --verify 1 --in_layout NHWC"
     assert all(line.startswith(start) and " -c 32 -k 64 -H 14 " in line for line in commands())
     assert validated(workspace, "a.fdb.txt", lines, sample="fresh", problems=2).problems == 2
+    planned = call(
+        "sweep", "--family", "miopen", "--budget", 6, "--problems", "cnn", "--pairs", "-"
+    )
+    assert planned.out.count('"Conv') == 6, planned.err
     monkeypatch.setenv("VERDICT", "FAILED: 0.3 > 0.0082")
     assert validated(workspace, "a.fdb.txt", lines).is_fatal
 

@@ -2,27 +2,30 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.family_file import BUILT_IN
+from kernel_pipeline.common.family_file import BUILT_IN, family_paths
 from kernel_pipeline.common.files import existing_file
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import csv_text
 from kernel_pipeline.data.frames import columns_of, kernel_table
+from kernel_pipeline.data.toolchains import oldest_first
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.export.pairs import pairs_text
-from kernel_pipeline.measure.families.table import family_names
+from kernel_pipeline.measure.families.own.family import OwnFamily
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
+from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
 from kernel_pipeline.pipeline.sweeps import spec
 from kernel_pipeline.pipeline.sweeps.spec import Pool
 from kernel_pipeline.pipeline.sweeps.tuning import recorded, search_space
+from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.errors import WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -31,6 +34,7 @@ from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
 from kernel_pipeline.runtime.problems import describe, plain_fields
 from kernel_pipeline.runtime.questions import ProblemReader
+from kernel_pipeline.runtime.sources import stamp_in
 from kernel_pipeline.runtime.spellings import KEY_SPELLINGS
 from kernel_pipeline.runtime.values import typed, value_text
 from kernel_pipeline.store.drop_index import read_drop_index
@@ -39,28 +43,52 @@ from kernel_pipeline.workloads.files import read_problems
 from kernel_pipeline.workloads.synthetic import DRAWN_OPS, KINDS, synthetic_problems
 
 
-def plan_pool(workspace: Workspace, family: str, *parts: str | None, **flags: Any) -> Pool:
-    """Takes the arguments of `plan_sweep`, for any family. One with no file goes by its drops."""
-    if family.lower() in family_names(workspace.settings):
-        return spec.plan_sweep(workspace, family, *parts, **flags).pool
-    return _pool_of_drops(workspace, _key(workspace, family, parts, flags.pop("device")), **flags)
+@dataclass(frozen=True)
+class Plan:
+    key: ModelKey
+    tasks: list[Task]
+    toolchain: str | None
+    """Under which the timings will join the earlier ones, and neither replace them nor be lost."""
 
 
-def next_tasks(workspace: Workspace, pool: Pool, budget: int) -> list[Task]:
-    return search_space(workspace, pool).next_tasks(budget, {})
+def plan_pairs(
+    workspace: Workspace, budget: int, family: str, *parts: str | None, **flags: Any
+) -> Plan:
+    """Takes the arguments of `plan_sweep`, for any family. Its drops say what its file does not."""
+    own: OwnFamily | None = None
+    if family.lower() in family_paths(workspace.settings) and family not in BUILT_IN:
+        chosen = choose_target(workspace, family, *parts).family
+        assert isinstance(chosen, OwnFamily)
+        own = chosen
+        devices = {key.device for key in _keys(workspace, _parts(workspace, family, parts, None))}
+        if len(devices) == 1 and not own.on_host:
+            flags["device"] = flags["device"] or devices.pop()
+    if family in BUILT_IN or (own and (flags["config"] or own.sample(1)[0])):
+        pool = spec.plan_sweep(workspace, family, *parts, **flags).pool
+    else:
+        key = _key(workspace, _parts(workspace, family, parts, flags.pop("device")))
+        pool = _pool_of_drops(workspace, key, **flags)
+    inputs = all_inputs(workspace).get(str(pool.key))
+    known = [drop.toolchain for drop in (inputs.drops if inputs else ()) if drop.valid_rows]
+    is_swept = own and (not known or any(map(stamp_in, known)))
+    if own and is_swept:
+        known = [own.stamp, *(each for each in known if stamp_in(each) == own.stamp)]
+    toolchain = next(reversed(oldest_first(list(filter(None, known)))), None)
+    space = search_space(workspace, pool, toolchain if is_swept else None)
+    return Plan(pool.key, space.next_tasks(budget, {}), toolchain)
 
 
-def as_json(key: ModelKey, tasks: Sequence[Task]) -> str:
+def as_json(plan: Plan) -> str:
     """Lists each problem's kernels. A built-in GEMM is spelt as CK's driver takes it."""
-    named = [(problem, [kernel.name for kernel in kernels]) for problem, kernels in tasks]
-    if key.family in BUILT_IN and key.op_type == "gemm_universal":
+    named = [(problem, [kernel.name for kernel in kernels]) for problem, kernels in plan.tasks]
+    if plan.key.family in BUILT_IN and plan.key.op_type == "gemm_universal":
         return pairs_text((problem.fields, names) for problem, names in named)
     return json.dumps({describe(p.fields, p.op): names for p, names in named}, indent=1) + "\n"
 
 
-def as_table(key: ModelKey, tasks: Sequence[Task]) -> tuple[str, str]:
+def as_table(plan: Plan) -> tuple[str, str]:
     """Gives a CSV that lacks only its times, and the sidecar that makes it a drop."""
-    pairs = [(problem, kernel) for problem, kernels in tasks for kernel in kernels]
+    pairs = [(problem, kernel) for problem, kernels in plan.tasks for kernel in kernels]
     fields = list(dict.fromkeys(name for problem, _ in pairs for name in problem.fields))
     parameters = list(dict.fromkeys(n for _, k in pairs for n in k.parameters if n not in fields))
     rows = (
@@ -72,15 +100,16 @@ def as_table(key: ModelKey, tasks: Sequence[Task]) -> tuple[str, str]:
         ]
         for problem, kernel in pairs
     )
-    sidecar = key.parts() | {"problem_columns": fields, "kernel_parameters": parameters}
+    sidecar = plan.key.parts() | {"toolchain": plan.toolchain, "problem_columns": fields}
+    sidecar["kernel_parameters"] = parameters
     text = csv_text(["kernel", *fields, *parameters, "latency_ms"], rows)
     return text, yaml.safe_dump(sidecar, sort_keys=False)
 
 
-def _key(
+def _parts(
     workspace: Workspace, family: str, parts: Sequence[str | None], device: str | None
-) -> ModelKey:
-    """Finds the one model key with these parts among the drops', or else makes it."""
+) -> dict[str, str]:
+    """Spells the flags that were given as parts of a model key."""
     op_type, variant, dtype, layout = (part and part.lower() for part in parts)
     given = {
         "family": family.lower(),
@@ -90,16 +119,24 @@ def _key(
         "layout": layout,
         "device": device and Catalog.load(workspace.settings).named(device).name,
     }
-    wanted = {name: part for name, part in given.items() if part}
+    return {name: part for name, part in given.items() if part}
+
+
+def _keys(workspace: Workspace, wanted: dict[str, str]) -> list[ModelKey]:
     index = read_drop_index(workspace)
-    keys = [index.keys[name] for name in index.feeding()]
-    found = [key for key in keys if wanted.items() <= key.parts().items()]
+    keys = (index.keys[name] for name in index.feeding())
+    return [key for key in keys if wanted.items() <= key.parts().items()]
+
+
+def _key(workspace: Workspace, wanted: dict[str, str]) -> ModelKey:
+    """Finds the one model key with these parts among the drops', or else makes it."""
+    found = _keys(workspace, wanted)
     if len(found) > 1:
         raise WrongCall(f"say which, with --op, --dtype, --device and so on: {some_of(found, 20)}")
-    if not found and not (op_type and device):
+    if not found and not {"op_type", "device"} <= set(wanted):
         raise WrongCall(
-            f"the {family} family has no file in assets_config/families, and no such drops: give"
-            " --op, --device, --config and --problems"
+            f"no such drops, and no file in assets_config/families, list the {wanted['family']}"
+            " family's kernels: give --op, --device, --config and --problems"
         )
     return found[0] if found else ModelKey(**wanted)
 

@@ -94,7 +94,10 @@ def plan_sweep(
     elif not (kernels := _whole_family(target, part, limit, warn)):
         raise WrongCall(f"the {family} family needs a kernel set: pass --config")
     kernels = thinned(not_retired(workspace, kernels), limit)
-    return SweepSpec(target, part, kernels, _problems(target, problems, warn))
+    spec = SweepSpec(target, part, kernels, _problems(target, problems, warn))
+    if config and isinstance(target.family, OwnFamily):
+        target.family.check_listed(kernels, spec.problems[0], config)
+    return spec
 
 
 def not_retired(workspace: Workspace, kernels: list[Kernel]) -> list[Kernel]:

@@ -78,7 +78,9 @@ def validate(
         validation = record_of(Verdict("not_run", str(error)))
         failed = []
     if failed:
-        path = write_feedback(workspace, selector.features.key, failed)
+        # A failure of a user's own source says nothing of an earlier or a mended one.
+        toolchain = validation.toolchain if newest_stamp(record.toolchains) else None
+        path = write_feedback(workspace, selector.features.key, failed, toolchain)
         validation.feedback = path.relative_to(workspace.root).as_posix()
     write_validation(workspace, validation)
     decision = heed_validation(workspace, validation)
@@ -104,6 +106,9 @@ def _measure(
     allowed, left_out = target.screen(out_of_fold.problems.to_dict("records"))
     scored = out_of_fold.picks["best_of_1"].dropna()
     poor = float(scored.quantile(_POOR_PICKS)) if len(scored) else 1.0
+    record = file_of(selector).version.record
+    stamp = newest_stamp(record["toolchains"])
+    void = [d["name"] for d in record["drops"] if stamp_in(d["toolchain"]) not in (None, stamp)]
     draw: Callable[..., dict[int, Trial]] = partial(fresh_trials, selector, out_of_fold, target)
     if sample != "fresh":
         draw = partial(
@@ -112,7 +117,7 @@ def _measure(
             out_of_fold,
             held_out=sample == "held_out",
             refused=out_of_fold.problems.index[np.logical_not(allowed)],
-            failed=failed_on_device(workspace, selector.features.key),
+            failed=failed_on_device(workspace, selector.features.key, without=void),
         )
     by_id: dict[int, Comparison] = {}
     drift = None
@@ -140,8 +145,7 @@ def _measure(
     validation.driver_version = f"{used[0].driver} {used[0].driver_version}"
     validation.toolchain = target.family.toolchain(cards[0].device)
     validation.unchecked = not all(runner.checks_outputs for runner in runners)
-    then = newest_stamp(file_of(selector).version.record["toolchains"])
-    validation.of_other_sources = then not in (None, stamp_in(validation.toolchain))
+    validation.of_other_sources = stamp not in (None, stamp_in(validation.toolchain))
     validation.left_out = left_out
     return validation, failed
 

@@ -89,6 +89,11 @@ class CommandFamily(OwnFamily):
                     builds[build.file_name] = (kernel.name, build)
         wanted = [build for _, build in builds.values()]
         self.builds.ensure(wanted, partial(observer.progress, "building"))
+        try:
+            self.check_unchanged()
+        except PipelineError:
+            self.builds.discard(wanted)  # some may be of the new code, under the old code's name
+            raise
         return {f"{name} ({file})": build for file, (name, build) in builds.items()}
 
     def _build_of(self, kernel: Kernel, problem: ProblemSpec, device: Device) -> BuildSpec:
@@ -108,8 +113,10 @@ class CommandFamily(OwnFamily):
                 if not (part := getattr(problem, text)):
                     raise PipelineError(f"{self.path} uses {{{text}}}, so give --{text}")
                 return getattr(self.file, text).get(part, [part])
-            known = {"output": OUTPUT, "arch": device.arch, **values}
-            return [value_text(known[text] if text in known else parsed(text)(values) + 0.0)]
+            if text in values:
+                return [self.file.axes[text].spelling(values[text])]
+            known = {"output": OUTPUT, "arch": device.arch}
+            return [known.get(text) or value_text(parsed(text)(values) + 0.0)]
 
         arguments = []
         for argument in command:
@@ -160,6 +167,7 @@ class CommandRunner(Runner):
                     samples[turn].append(self._time(kernels[turn], problem))
                 except Failure as failure:
                     failures[kernels[turn]] = failure
+        self._family.check_unchanged()
         return [
             Measurement(failure=failures[kernel]) if kernel in failures else Measurement(own)
             for kernel, own in zip(kernels, samples, strict=True)

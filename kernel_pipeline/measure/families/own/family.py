@@ -6,7 +6,7 @@ let through only numbers, and text that the family's own file allows.
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.family_file import KEY_WORDS, FamilyFile
-from kernel_pipeline.common.files import stored_hash
+from kernel_pipeline.common.files import mark_of, stored_hash
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.ingest.columns import field_names
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
@@ -72,11 +72,15 @@ class OwnFamily(MeasurableFamily):
 
     @cached_property
     def stamp(self) -> str:
-        try:
-            hashes = [stored_hash(p) for name in self.source_names for p in self._files_of(name)]
-        except OSError as error:
-            raise PipelineError(f"{self.path}: {error.filename}: {error.strerror}") from None
-        return source_stamp(FAMILY_FILES, hashes, self.recipe())
+        self._marks = self._source_marks()
+        return self._digest()
+
+    def check_unchanged(self) -> None:
+        """Raises if a source was edited since `stamp` was taken: no timing may go under it now."""
+        stamp = self.stamp
+        if (marks := self._source_marks()) != self._marks and self._digest() != stamp:
+            raise PipelineError(f"{self.path}: a source was changed while it was measured")
+        self._marks = marks
 
     def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[Kernel]:
         return self.sample(MOST_KERNELS)[0]
@@ -160,6 +164,15 @@ class OwnFamily(MeasurableFamily):
             raise Failure("unsupported", f"it breaks {condition}")
         return found
 
+    def check_listed(self, kernels: Sequence[Kernel], problem: ProblemSpec, origin: str) -> None:
+        """Raises if a user's list has a kernel that is none of the family's."""
+        for kernel in kernels:
+            try:
+                self.configuration(kernel, problem)
+            except Failure as failure:
+                if failure.kind == "build":
+                    raise PipelineError(f"{origin}: {kernel.name}: {failure.detail}") from None
+
     def is_passed(self, name: str) -> bool:
         """Tells whether a kernel gets to see this field, and so can follow an unlisted value."""
         return True
@@ -188,9 +201,25 @@ class OwnFamily(MeasurableFamily):
             f"{self.path.name} does not allow {value_text(value)[:80]!r} for {spelt}"
         )
 
+    def _source_marks(self) -> dict[Path, str]:
+        return {path: mark_of(path) for name in self.source_names for path in self._files_of(name)}
+
+    def _digest(self) -> str:
+        try:
+            hashes = [stored_hash(path) for path in self._source_marks()]
+        except OSError as error:
+            raise PipelineError(f"{self.path}: {error.filename}: {error.strerror}") from None
+        return source_stamp(FAMILY_FILES, hashes, self.recipe())
+
     def _files_of(self, name: str) -> list[Path]:
         path = self.path.parent / name
         if not path.is_dir():
             return [path] if path.is_file() else []
-        inside = (each for each in sorted(path.rglob("[!.]*")) if each.is_file())
-        return [each for each in inside if "__pycache__" not in each.parts]
+        inside = (each for each in sorted(path.rglob("*")) if each.is_file())
+        return [
+            each for each in inside if not any(map(_is_not_source, each.relative_to(path).parts))
+        ]
+
+
+def _is_not_source(name: str) -> bool:
+    return name.startswith(".") or name == "__pycache__"

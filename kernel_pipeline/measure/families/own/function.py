@@ -123,6 +123,7 @@ class FunctionRunner(Runner):
         timed: dict[int, Measurement] = {}
         for first in range(groups):
             timed |= time_those_that_run(time, sound[first::groups])
+        family.check_unchanged()
         found = [timed.get(n) or Measurement(failure=failures[k]) for n, k in enumerate(kernels)]
         if any(each.failure and is_out_of_memory(each.failure) for each in found):
             raise NotPrepared("memory ran out")
