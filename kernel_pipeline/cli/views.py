@@ -8,6 +8,7 @@ from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.text import percent
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.report.tables import held_out_mean, on_hardware, span, validation_rows
+from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.store.status import Status
 
 if TYPE_CHECKING:
@@ -23,16 +24,23 @@ def show_ingested(result: "RunResult") -> None:
             tell(f"replaced the earlier {name}; {copy} keeps a copy")
         for name, why in replacement.kept.items():
             warn(f"kept the earlier {name}: {why}")
+    is_short = len(result.files) <= _LISTED_DROPS
+    warned: dict[str, list[str]] = {}
     for file in result.files:
         if file.refusal is not None:
             tell(f"error: {file.name} is refused: {file.refusal}")
         elif file.same_as:
             show(f"{file.name}: the same drop as {file.same_as}")
         elif file.summary:
-            lines = file.summary.lines()[: None if len(result.files) <= _LISTED_DROPS else 1]
+            lines = file.summary.lines()[: None if is_short else 1]
             show(f"{file.name}: " + "\n  ".join(lines))
             for warning in file.summary.warnings:
-                warn(f"{file.name}: {warning}")
+                if is_short:
+                    warn(f"{file.name}: {warning}")
+                else:
+                    warned.setdefault(warning, []).append(file.name)
+    for warning, names in warned.items():
+        warn(f"{some_of(names, 3)}: {warning}")
 
 
 def show_run(result: "RunResult", status: Status) -> None:

@@ -119,6 +119,8 @@ def inferred(column: pd.Series, decimal: str, kernels: int) -> tuple[pd.Series, 
         booleans = pd.array(words.map({"true": True, "false": False}), "boolean")
         return pd.Series(booleans[codes]), none
     values, bad = (part[codes] for part in numbers(text, decimal))
+    bad |= np.isinf(values)  # no model can take it for a size
+    values = np.where(bad, np.nan, values)
     # A typo is in a row or two. A real word, such as "full" among window sizes, fills problems.
     share = bad.sum() / max(1, (bad | ~np.isnan(values)).sum())
     if share > 0.3 or (share >= 0.02 and bad.sum() >= max(kernels, 4)):
