@@ -10,12 +10,13 @@ from kernel_pipeline.data.faults import SILENT, WRONG_RESULT, kinds
 from kernel_pipeline.data.frames import first_rows, group_codes, problem_ids, typed_parameters
 from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.source import Absent
-from kernel_pipeline.data.superseding import current_rows, void_broken_kernels
+from kernel_pipeline.data.superseding import current_rows, in_one_naming, void_broken_kernels
 from kernel_pipeline.data.training_set import DatasetInfo, Quality, TrainingSet
 from kernel_pipeline.data.versions import NOT_ONE_PAIR
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import is_bare_index, parse_name
 from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
 
 RESULT_COLUMNS = (
     "kernel_name",
@@ -71,7 +72,6 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         .iloc[first]
         .set_axis(pd.Index(ids, name="problem_id"))
     )
-    fields = fields.fillna(shape_for(key.op_type, list(fields)).defaults)
 
     rows = stack(measurements)
     del measurements
@@ -79,10 +79,13 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     quality = Quality(rows=len(rows))
     is_index = np.array([is_bare_index(name) for _, name, _ in kernels.values()])
     rows, toolchains = current_rows(rows, len(ids), is_index, quality)
-    if quality.of_renumbered_kernels or quality.of_edited_sources:
+    if key.family == AUTOTUNE_FAMILY:
+        rows = in_one_naming(rows, fields, quality)
+    if quality.of_renumbered_kernels or quality.of_edited_sources or quality.of_other_fields:
         kept, rows["problem"] = np.unique(rows["problem"], return_inverse=True)
-        fields = fields.iloc[kept]
+        fields = fields.iloc[kept].dropna(axis=1, how="all")
         toolchains = toolchains[kept]
+    fields = fields.fillna(shape_for(key.op_type, list(fields)).defaults)
 
     # A kernel that only an older toolchain has timed may no longer exist.
     has_rows = np.bincount(rows["kernel"], minlength=len(kernels)) > 0

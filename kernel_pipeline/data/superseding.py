@@ -6,8 +6,9 @@ import pandas as pd
 from kernel_pipeline.data.frames import columns_of
 from kernel_pipeline.data.toolchains import oldest_first
 from kernel_pipeline.data.training_set import Quality
+from kernel_pipeline.runtime.autotune.terms import is_unnamed_key
 from kernel_pipeline.runtime.encoding import Columns, take
-from kernel_pipeline.runtime.sources import newest_stamp, stamp_in
+from kernel_pipeline.runtime.sources import TRITON_KERNEL, newest_stamp, stamp_in
 
 _ENOUGH_FAILURES = 5
 _WIDEST_ALIGNMENT = 1024
@@ -30,6 +31,11 @@ def current_rows(
     stamps = [*map(stamp_in, quality.toolchains), None]
     today = newest_stamp([quality.toolchains[each] for each in np.unique(age[timed]) if each >= 0])
     edited = np.array([bool(today) and each not in (None, today) for each in stamps])[age]
+    if today and today.startswith(TRITON_KERNEL):
+        # Triton's cache names no source: it is taken to be of the one before it, or else after.
+        is_stamped = np.array([each is not None for each in stamps])[age]
+        nearest = pd.Series(np.where(is_stamped, edited, np.nan)).ffill().bfill()
+        edited = nearest.to_numpy(bool)
     void = renumbered | edited
     timed &= ~void
 
@@ -52,6 +58,15 @@ def current_rows(
     toolchains = np.array([*quality.toolchains, ""], object)[newest]
     quality.toolchains = [each for each in quality.toolchains if stamp_in(each) in (None, today)]
     return rows if current.all() else rows[current], toolchains
+
+
+def in_one_naming(rows: pd.DataFrame, fields: pd.DataFrame, quality: Quality) -> pd.DataFrame:
+    """Keeps the problems whose tuning key has names, or those where it has none: the more."""
+    by_place = fields[list(filter(is_unnamed_key, fields))].notna().any(axis=1).to_numpy()
+    problem = rows["problem"].to_numpy()
+    kept = by_place[problem] == (by_place[np.unique(problem)].mean() > 0.5)
+    quality.of_other_fields = int((~kept).sum())
+    return rows if kept.all() else rows[kept]
 
 
 def void_broken_kernels(rows: pd.DataFrame, fields: pd.DataFrame) -> list[int]:

@@ -27,6 +27,7 @@ class Quality(BaseModel):
     replaced_by_newer_toolchain: int = 0
     of_renumbered_kernels: int = 0
     of_edited_sources: int = 0
+    of_other_fields: int = 0
     voided_by_wrong_result: int = 0
     voided_by_failure: int = 0
     broken_kernels: list[str] = []
@@ -57,6 +58,11 @@ class Quality(BaseModel):
         if self.of_edited_sources:
             remarks.append(
                 f"{self.of_edited_sources:,} rows are left out: the sources have changed since"
+            )
+        if self.of_other_fields:
+            remarks.append(
+                f"{self.of_other_fields:,} rows are left out: some drops name the key's arguments,"
+                " and some do not. List the problem_columns in a source.yaml in Triton's cache"
             )
         if self.kernels_left_behind:
             remarks.append(

@@ -8,6 +8,7 @@ import math
 import os
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -19,7 +20,7 @@ from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.measure.messages import DeviceInfo
 from kernel_pipeline.runtime.autotune.card import Card
 from kernel_pipeline.runtime.autotune.home import Home, Tuned, Use
-from kernel_pipeline.runtime.autotune.terms import NOT_LAUNCHED
+from kernel_pipeline.runtime.autotune.terms import NOT_LAUNCHED, is_unnamed_key
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 from kernel_pipeline.runtime.selector import Selector
@@ -38,6 +39,7 @@ class WorkspaceHome(Home):
         super().__init__(model)
         self._root = workspace
         self._names: dict[Card, list[str]] = {}
+        self._by_place: dict[Use, bool] = {}
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -70,14 +72,24 @@ class WorkspaceHome(Home):
         folder = inbox / key.device / AUTOTUNE_FAMILY / safe_name(key.op_type)
         path = folder / f"{now:%Y%m%d_%H%M%S}_{uuid.uuid4().hex[:12]}.csv"
         sidecar = key.parts() | {"toolchain": tuned.toolchain, "measured_at": now.isoformat()}
-        said = sidecar | {"problem_columns": list(tuned.problem), "absent": tuned.absent}
+        problem = tuned.by_place if self._goes_by_place(tuned.use) else tuned.problem
+        said = sidecar | {"problem_columns": list(problem), "absent": tuned.absent}
         write_text(path.with_name(f"{path.name}.source.yaml"), json.dumps(said, indent=1) + "\n")
-        fields = [value_text(value) for value in tuned.problem.values()]
+        fields = [value_text(value) for value in problem.values()]
         rows = (
             [name, *fields, *((f"{ms:.6g}", "") if math.isfinite(ms) else (0, _FAILURE))]
             for name, ms in tuned.latency_ms.items()
         )
-        write_text(path, csv_text(["kernel", *tuned.problem, "latency_ms", "error"], rows))
+        write_text(path, csv_text(["kernel", *problem, "latency_ms", "error"], rows))
+
+    def _goes_by_place(self, use: Use) -> bool:
+        """Tells whether the model began with a cache that has no names. New drops must join it."""
+        if use not in self._by_place:
+            self._by_place[use] = False
+            with suppress(PipelineError):
+                fields = next(self.stored(None, use)).features.problem_columns
+                self._by_place[use] = any(map(is_unnamed_key, fields))
+        return self._by_place[use]
 
     def _own_key(self, use: Use, devices: list[str]) -> str:
         """Finds the model that this kernel's own drops train. Raises if none is in service."""

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -167,8 +168,73 @@ def test_a_pick_that_cannot_launch_or_compile_gives_way_to_the_next(gpu, served,
     autotune(CONFIGS, KEY, top=top)(fresh())[(1,)](Tensor(), 5000, 5000)
     usable = [pick.parameters["BLOCK"] for pick in ranked if pick.parameters["num_warps"] == 1]
     assert {each["BLOCK"] for each in gpu.launches} == set(usable[:top])
-    with pytest.raises(TypeError, match="BLOCK"):  # the caller's own mistake
-        autotune(CONFIGS, KEY, top=top)(fresh())[(1,)](Tensor(), 5000, 5000, 64)
+
+
+@pytest.mark.parametrize("top", [1, 2])
+def test_an_error_that_is_not_the_configurations_is_raised_at_once(gpu, served, top):
+    tried = []
+
+    def grid(meta):
+        tried.append(meta)
+        raise MemoryError
+
+    tuned = autotune(CONFIGS, KEY, top=top)(fresh())
+    with pytest.raises(MemoryError):
+        tuned[grid](Tensor(), 500, 500)
+    with pytest.raises(ValueError, match="Conflicting meta-parameters: BLOCK"):
+        tuned[(1,)](Tensor(), 500, 500, BLOCK=64)
+    assert (len(tried), tuned.cache, len(drops(served))) == (1, {}, 40)
+
+
+def test_what_the_model_never_saw_is_timed(gpu, served):
+    added = triton.Config({"BLOCK": 512}, num_warps=2)
+    tuned = autotune([*CONFIGS, added], KEY)(fresh())
+    tuned[(1,)](Tensor(), 500, 500)
+    assert (gpu.timed, added in tuned.configs_timings) == (2, True)
+    gpu.timed = 0
+    advisor = autotune(CONFIGS, KEY)(fresh()).advisor
+    same = {"out": Tensor(), "more": Tensor(), "rows": 500, "cols": 500}
+    assert advisor.advise(same, CONFIGS).count == 1
+    assert advisor.advise(same | {"more": Tensor(dtype="torch.int8")}, CONFIGS).count >= 8
+
+
+def test_threads_store_their_timings_under_their_own_shapes(gpu, workspace):
+    tuned = autotune(CONFIGS, KEY, model=False)(fresh())
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda shape: tuned[(1,)](Tensor(), *shape), 2 * shapes(4, 0)))
+    table = pd.concat(map(kernel_pipeline.read, drops(workspace)))
+    assert len(table) == 4 * len(CONFIGS)
+    expected = [made_up_ms(*row) for row in table[[*KEY, "BLOCK", "num_warps"]].to_numpy()]
+    assert list(table["latency_ms"]) == pytest.approx(expected, 1e-5)
+
+
+def test_odd_keys_neither_stop_the_pipeline_nor_mislead_the_model(gpu, workspace):
+    def advisor():
+        made = autotune(CONFIGS, KEY)(fresh()).advisor
+        made.key = ["M", "N", "K", "cap"]
+        return made
+
+    def arguments(m, cap=30.0):
+        return {"k": Tensor(), "M": m, "N": 64, "K": 64, "cap": cap, "SPLIT_K": 4}
+
+    writer = advisor()
+    for m, cap in [(0, 1.0), (99, np.inf), *((64 * n, 30.0) for n in range(1, 9))]:
+        timings = {c: made_up_ms(m, 64, c.kwargs["BLOCK"], c.num_warps) for c in CONFIGS}
+        writer.record(arguments(m, cap), timings)
+    assert call("run", "--no-validate").code == 0
+    assert model_status()["problems"] == 9
+    counts = [advisor().advise(arguments(*each), CONFIGS).count for each in ((99, np.inf), (200,))]
+    assert counts == [1, 1]
+    assert advisor().advise(arguments(0), CONFIGS).count < len(CONFIGS)
+
+
+def test_the_first_model_that_fits_is_used_and_each_dtype_has_its_warning(gpu, served):
+    tuned = autotune(CONFIGS[:2], KEY, model=["no/such.kpmodel", "nothing", "count"])(fresh())
+    tuned[(1,)](Tensor(), 500, 500)
+    assert gpu.timed == 0
+    for dtype in ("float32", "bfloat16"):
+        with pytest.warns(UserWarning, match="another dtype"):
+            tuned[(1,)](Tensor(dtype=f"torch.{dtype}"), 500, 500)
 
 
 @pytest.mark.parametrize("fault", ["damaged", "missing", "device", "dtype", "source", "words"])
@@ -297,13 +363,17 @@ def test_the_python_export_serves_with_no_workspace_and_survives_damage(cache, s
 
 
 @pytest.mark.parametrize("how", ["named", "copied"])
-def test_tritons_own_cache_trains_a_model_that_the_decorator_uses(cache, trained, workspace, how):
+def test_tritons_own_cache_trains_a_model_that_the_decorator_uses(
+    cache, trained, workspace, tmp_path, how
+):
     own = shutil.copytree(cache, workspace.root.parent / "cache")
     with attached(own, Driver()) as gpu:
         gpu.most_threads = 128
         stock = triton.autotune(CONFIGS, KEY, cache_results=True)(fresh())
         for rows, cols in shapes(12, 0):
             stock[(1,)](Tensor(), rows, cols)
+        autotune(CONFIGS, KEY, model=False)(fresh())[(1,)](Tensor(), 77, 77)
+        known = 13 if how == "named" else 12  # with no names, that drop cannot join them
         if how == "named":
             (own / "source.yaml").write_text("problem_columns: [rows, cols]")
             done = call("run", own, "--device", "h100", "--no-validate")
@@ -311,8 +381,17 @@ def test_tritons_own_cache_trains_a_model_that_the_decorator_uses(cache, trained
             assert len(kernel_pipeline.read(own, device="h100")) == 12 * len(CONFIGS)
         else:
             shutil.copytree(own, workspace.inbox / "h100" / "cache")
-            assert "12 of 12 drops" in call("run", "--no-validate").out + call("status").out
-        assert (model_status()["key"], model_status()["problems"]) == (MODEL, 12)
+            assert "13 of 13 drops" in call("run", "--no-validate").out + call("status").out
+        assert (model_status()["key"], model_status()["problems"]) == (MODEL, known)
         gpu.launches.clear()
         autotune(CONFIGS, KEY)(fresh())[(1,)](Tensor(), rows, cols)
         assert len(gpu.launches) == 1
+        autotune(CONFIGS, KEY)(fresh())[(1,)](Tensor(), 100_000, cols)
+        assert call("run", "--no-validate").code == 0
+        selector = Selector.load()
+        assert (selector.record.problems, len(selector.features.problem_columns)) == (known + 1, 2)
+        with pytest.warns(UserWarning, match="outdated"):
+            kernel = edited(tmp_path, "rows + cols", "rows - cols")
+            autotune(CONFIGS[:3], KEY)(kernel)[(1,)](Tensor(), rows, cols)
+        catch_up(workspace)
+        assert Selector.load().record.problems == 1

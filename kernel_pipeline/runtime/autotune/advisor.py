@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import PipelineError, cause_of
 from ..families.own import own_name
 from ..selector import Selector, file_of, warn_caller
-from ..sources import TRITON_KERNEL, newest_stamp
+from ..sources import AUTOTUNE_FAMILY, TRITON_KERNEL, newest_stamp
 from ..values import MISSING, Value, value_text
 from . import terms
 from .card import Card
@@ -22,6 +22,7 @@ from .source import kernel_stamp
 Config = Any
 Arguments = Mapping[str, Any]
 _LEAST_WIDE = 8
+_PLAIN_TUNING = "is tuned as Triton does"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,13 @@ class Advice:
     """All of them, best first."""
     count: int
     """How many are worth timing. With 1, none is timed."""
+
+
+class Call(NamedTuple):
+    use: Use
+    problem: dict[str, Value]
+    by_place: dict[str, Value]
+    dtypes: list[str]
 
 
 @dataclass
@@ -45,48 +53,55 @@ class Advisor:
 
     def __post_init__(self) -> None:
         self._models: dict[Use, Selector | None] = {}
-        self._warned: set[str] = set()
+        self._warned: set[tuple[str, Use | None]] = set()
 
     def advise(self, arguments: Arguments, configs: Sequence[Config]) -> Advice | None:
         """Gives None where Triton should time them all."""
-        with self._at_most_a_warning("is tuned as Triton does"):
-            use, problem, dtypes = self._call(arguments)
-            if self.wants_model and use not in self._models:
-                self._models[use] = None
-                self._models[use] = self._model_for(use, dtypes)
-            if selector := self._models.get(use):
-                return self._ranked(selector, problem, arguments, configs)
+        with self._at_most_a_warning(_PLAIN_TUNING):
+            call = self._call(arguments)
+            if self.wants_model and call.use not in self._models:
+                self._models[call.use] = None
+                with self._at_most_a_warning(_PLAIN_TUNING, call.use):
+                    self._models[call.use] = self._model_for(call)
+            if selector := self._models.get(call.use):
+                return self._ranked(selector, call, arguments, configs)
         return None
 
     def record(
         self, arguments: Arguments, timings: Mapping[Config, float], absent: str | None = None
     ) -> None:
         with self._at_most_a_warning("keeps no timings"):
-            use, problem, _ = self._call(arguments)
+            use, problem, by_place, _ = self._call(arguments)
             named: dict[str, float] = {}
             for config, ms in timings.items():
                 name = own_name(use.op_type, terms.parameters_of(vars(config)))
                 named[name] = min(ms, named.get(name, np.inf))
-            if np.isfinite(list(named.values())).any():
+            if np.isfinite(list(named.values())).any() and not terms.impossible_fields(problem):
                 toolchain = f"triton {self.triton_version}, {self._stamp}"
-                self.home.keep(Tuned(use, toolchain, problem, named, absent))
+                self.home.keep(Tuned(use, toolchain, problem, by_place, named, absent))
 
     @cached_property
     def _stamp(self) -> str:
         return kernel_stamp(self.kernel, self.key)
 
-    def _call(self, arguments: Arguments) -> tuple[Use, dict[str, Value], list[str]]:
+    def _call(self, arguments: Arguments) -> Call:
         tensors = (v for v in arguments.values() if hasattr(v, "dtype") and not np.isscalar(v))
         dtypes = terms.dtypes_of(each.dtype for each in tensors)
-        problem = terms.problem_of({n: arguments[n] for n in self.key if n in arguments}, dtypes)
-        return Use(self.name.lower(), terms.main_dtype(dtypes), self.find_card()), problem, dtypes
+        key = {name: arguments[name] for name in self.key if name in arguments}
+        by_place = {terms.unnamed_key(place): value for place, value in enumerate(key.values())}
+        use = Use(self.name.lower(), terms.main_dtype(dtypes), self.find_card())
+        return Call(use, terms.problem_of(key, dtypes), terms.problem_of(by_place, dtypes), dtypes)
 
-    def _model_for(self, use: Use, dtypes: list[str]) -> Selector:
+    def _model_for(self, call: Call) -> Selector:
         objections = []
-        for selector in self.home.models(use):
-            if not (objection := self._objection(selector, use, dtypes)):
-                return selector
-            objections.append(f"model {selector.key} {objection}")
+        for model in self.home.given:
+            try:
+                for selector in self.home.models(model, call.use):
+                    if not (objection := self._objection(selector, call.use, call.dtypes)):
+                        return selector
+                    objections.append(f"model {selector.key} {objection}")
+            except Exception as error:
+                objections.append(_in_words(error))
         raise PipelineError("; ".join(objections[:3]) or "no model was given")
 
     def _objection(self, selector: Selector, use: Use, dtypes: list[str]) -> str | None:
@@ -99,17 +114,18 @@ class Advisor:
         # Only the decorator's own timings tell which source they are of.
         stamp = newest_stamp(file_of(selector).version.record["toolchains"]) or ""
         if stamp.startswith(TRITON_KERNEL) and stamp != self._stamp:
-            return "is outdated: it was trained on other source code, or another key"
+            return (
+                "is outdated: it was trained on other source code, or another key."
+                " If two kernels have this name, give each a name= of its own"
+            )
         return None
 
     def _ranked(
-        self,
-        selector: Selector,
-        problem: dict[str, Value],
-        arguments: Arguments,
-        configs: Sequence[Config],
+        self, selector: Selector, call: Call, arguments: Arguments, configs: Sequence[Config]
     ) -> Advice | None:
-        question, is_whole = self._question(selector, problem, arguments)
+        # A model of a table or a family may know arguments that are not in the key, or fewer.
+        is_own = selector.features.key.family == AUTOTUNE_FAMILY
+        question, is_whole = _question(selector, call, {} if is_own else arguments)
         names = _kernel_names(selector, configs)
         candidates = selector.choose(dict.fromkeys(names))
         if not candidates.names:
@@ -120,40 +136,49 @@ class Advisor:
             return None
         order = sorted(range(len(configs)), key=lambda n: places.get(names[n], len(places)))
         count = self.top
-        if not (is_whole and all(ranked["in_range"])):
+        if (is_own and not is_whole) or not all(ranked["in_range"]):
             count = max(_LEAST_WIDE, 2 * self.top, 2 * selector.shortlist_size)
-        return Advice([configs[n] for n in order], min(count, len(configs)))
-
-    def _question(
-        self, selector: Selector, problem: dict[str, Value], arguments: Arguments
-    ) -> tuple[dict[str, Any], bool]:
-        """Gives the model's fields, and tells whether they cover the call's whole key."""
-        wanted = selector.model.domain.names(selector.features.op)
-        by_place = {terms.unnamed_key(n): arguments.get(name) for n, name in enumerate(self.key)}
-        offered = {**arguments, **by_place, **problem}
-        by_lower = {name.lower(): name for name in offered}
-        found = {name: name if name in offered else by_lower.get(name.lower()) for name in wanted}
-        question = {name: terms.plain_value(offered[own]) for name, own in found.items() if own}
-        used = {*found.values(), terms.MIXED_DTYPES}
-        used |= {name for n, name in enumerate(self.key) if terms.unnamed_key(n) in wanted}
-        unused = (value for name, value in problem.items() if name not in used)
-        is_own = selector.features.key.op_type == self.name.lower()
-        return question, not is_own or all(value_text(v).lower() in MISSING for v in unused)
+        # A configuration that was added since the training would otherwise never get its turn.
+        known = {*(selector.model.kernels.names if is_own else names), *file_of(selector).retired}
+        new = [n for n in order if names[n] not in known]
+        order = new + [n for n in order if names[n] in known]
+        return Advice([configs[n] for n in order], min(len(new) + count, len(configs)))
 
     @contextmanager
-    def _at_most_a_warning(self, outcome: str) -> Iterator[None]:
+    def _at_most_a_warning(self, outcome: str, use: Use | None = None) -> Iterator[None]:
         """Keeps any trouble of ours from the user's program, and tells of each outcome once."""
         try:
             yield
         except Exception as error:
-            if outcome not in self._warned:
-                self._warned.add(outcome)
-                is_worded = isinstance(error, OSError) or type(error).__module__.endswith(".errors")
-                text = f"{self.name} {outcome}: {cause_of(error) if is_worded else repr(error)}"
+            if (outcome, use) not in self._warned:
+                self._warned.add((outcome, use))
+                text = f"{self.name} {outcome}: {_in_words(error)}"
                 try:
                     warn_caller(text)
                 except Warning:  # the program turns warnings into errors
                     print(f"warning: {text}", file=sys.stderr)
+
+
+def _in_words(error: Exception) -> str:
+    is_worded = isinstance(error, OSError) or type(error).__module__.endswith(".errors")
+    return cause_of(error) if is_worded else repr(error)
+
+
+def _question(selector: Selector, call: Call, others: Arguments) -> tuple[dict[str, Any], bool]:
+    """Gives the model's fields, and tells whether they are just those of the call's key."""
+    domain = selector.model.domain
+    op = selector.features.op
+    wanted = domain.names(op)
+    problem = call.by_place if any(map(terms.is_unnamed_key, wanted)) else call.problem
+    problem = problem | dict.fromkeys(terms.impossible_fields(problem), 1)
+    found: dict[str, Any] = {}
+    for offered in (others, problem):
+        by_lower = {name.lower(): value for name, value in offered.items()}
+        found |= {n: offered.get(n, by_lower[n.lower()]) for n in wanted if n.lower() in by_lower}
+    given = {name.lower() for name, v in problem.items() if value_text(v).lower() not in MISSING}
+    needed = {name.lower() for name in wanted if name not in (*domain.optional, *op.defaults)}
+    is_whole = needed <= set(map(str.lower, problem)) and given <= set(map(str.lower, wanted))
+    return {name: terms.plain_value(value) for name, value in found.items()}, is_whole
 
 
 def _kernel_names(selector: Selector, configs: Sequence[Config]) -> list[str]:

@@ -29,6 +29,8 @@ class Tuned:
     use: Use
     toolchain: str
     problem: dict[str, Value]
+    by_place: dict[str, Value]
+    """The same problem, as a cache of Triton's with no names has it."""
     latency_ms: dict[str, float]
     """By kernel name. Infinite for a failure."""
     absent: str | None
@@ -41,17 +43,16 @@ class Home:
     def __init__(self, model: Any) -> None:
         self.given = list(model) if isinstance(model, list | tuple) else [model]
 
-    def models(self, use: Use) -> Iterator[Selector]:
-        """Yields the models that may serve, likeliest first. Raises where one cannot be read."""
-        for model in self.given:
-            if isinstance(model, ModuleType):
-                yield model.selector
-            elif hasattr(model, "rank"):  # it may be of an exported package's own class
-                yield model
-            elif is_file(model):
-                yield Selector.from_file(model)
-            else:
-                yield from self.stored(model, use)
+    def models(self, model: Any, use: Use) -> Iterator[Selector]:
+        """Yields what one of the given stands for, likeliest first. Raises if it cannot be read."""
+        if isinstance(model, ModuleType):
+            yield model.selector
+        elif hasattr(model, "rank"):  # it may be of an exported package's own class
+            yield model
+        elif is_file(model):
+            yield Selector.from_file(model)
+        else:
+            yield from self.stored(model, use)
 
     def stored(self, words: str | None, use: Use) -> Iterator[Selector]:
         raise PipelineError(f"there is no model file {words}")

@@ -1,5 +1,6 @@
 """Triton's configurations and tuning keys, as kernel parameters and problem fields."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..column_names import is_reserved
+from ..ops import shape_for
 from ..ops.dtypes import canonical_dtype
 from ..values import Value
 
@@ -43,6 +45,22 @@ def main_dtype(dtypes: Sequence[str]) -> str | None:
 def unnamed_key(place: int) -> str:
     """Names a key's value where, as in Triton's cache, only its place is known."""
     return f"key_{place}"
+
+
+def is_unnamed_key(field: str) -> bool:
+    return bool(re.fullmatch(r"key_[0-9]+", field))
+
+
+def impossible_fields(problem: Mapping[str, Value]) -> list[str]:
+    """Finds the sizes that no drop may hold, such as the M of 0 in an empty batch."""
+    names = {name.lower(): name for name in problem}
+    op = shape_for("", names)
+    given = ((field, problem[names[field]]) for field in op.fields if field in names)
+    return [
+        names[field]
+        for field, value in given
+        if isinstance(value, int | float) and value < op.least(field)
+    ]
 
 
 def _named(values: Mapping[str, Any]) -> dict[str, Value]:

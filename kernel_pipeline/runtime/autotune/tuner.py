@@ -1,11 +1,13 @@
 """Triton's own autotuner, with a model in front of its benchmark."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 import triton
+from triton.errors import TritonError
 from triton.runtime.autotuner import Autotuner
 
 from .advisor import Advice, Advisor, Config
@@ -34,6 +36,7 @@ def decorator(
         tuner.__class__ = LearnedAutotuner
         tuner.known_names = frozenset(tuner.arg_names)
         tuner.timed = {}
+        tuner.first_calls = threading.RLock()
         tuner.advisor = Advisor(
             kernel,
             name or tuner.base_fn.__name__,
@@ -53,6 +56,9 @@ class LearnedAutotuner(Autotuner):
     advisor: Advisor
     known_names: frozenset[str]
     timed: dict[Config, Any]
+    first_calls: "threading.RLock"
+    """Threads take turns to tune, or one's timings would be stored under the other's shape."""
+    pruned: list[Config] | None = None
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         if len(self.configs) == 1:
@@ -68,9 +74,14 @@ class LearnedAutotuner(Autotuner):
         )
         config = self.cache.get(key)
         if config is None:
-            in_order = {name: given[name] for name in self.arg_names if name in given}
-            return self._first_call(key, in_order, args, kwargs)
+            with self.first_calls:
+                if (config := self.cache.get(key)) is None:
+                    in_order = {name: given[name] for name in self.arg_names if name in given}
+                    return self._first_call(key, in_order, args, kwargs)
         return self._launch(config, given, args, kwargs)
+
+    def prune_configs(self, kwargs: Any) -> Any:
+        return self.pruned or super().prune_configs(kwargs)
 
     def _bench(self, *args: Any, config: Config, **meta: Any) -> Any:
         self.timed[config] = super()._bench(*args, config=config, **meta)
@@ -86,8 +97,14 @@ class LearnedAutotuner(Autotuner):
         self.nargs: Any = dict(zip(self.arg_names, args, strict=False))
         self.timed = {}
         configs = self.prune_configs(kwargs)
-        if not (advice := self.advisor.advise(given, configs)):
-            result = super().run(*args, **kwargs)
+        # Triton has its own ways with a lone configuration, and with a clash of arguments.
+        is_choice = len(configs) > 1 and all(kwargs.keys().isdisjoint(c.kwargs) for c in configs)
+        if not (advice := is_choice and self.advisor.advise(given, configs)):
+            self.pruned = configs
+            try:
+                result = super().run(*args, **kwargs)
+            finally:
+                self.pruned = None
             self.cache[key] = self.best_config
             absent = "slow" if self.perf_model else "unsupported"
             was_pruned = len(configs) < len(self.configs)
@@ -101,6 +118,8 @@ class LearnedAutotuner(Autotuner):
             try:
                 result = self._launch(config, given, args, kwargs)
             except Exception as error:
+                if not _blames_the_config(error):
+                    raise
                 errors.append(error)
                 continue
             errors.clear()  # their tracebacks hold the caller's tensors
@@ -119,7 +138,9 @@ class LearnedAutotuner(Autotuner):
         for config in advice.configs:
             try:
                 self._bench(*args, config=config, **kwargs)
-            except Exception:
+            except Exception as error:
+                if not _blames_the_config(error):
+                    raise
                 self.timed[config] = _FAILED
             ran = {each: ms for each, ms in self._medians().items() if math.isfinite(ms)}
             if len(ran) == advice.count:
@@ -133,6 +154,13 @@ class LearnedAutotuner(Autotuner):
     def _medians(self) -> dict[Config, Any]:
         """Reads the timings. A caller's own `do_bench` may give one number for the quantiles."""
         return {c: t[0] if hasattr(t, "__len__") else t for c, t in self.timed.items()}
+
+
+def _blames_the_config(error: Exception) -> bool:
+    """Tells a failure to compile or launch from the caller's mistake, or a lack of memory."""
+    # The compiler's passes and the driver raise a plain RuntimeError, and PyTorch its subclasses.
+    is_plain = type(error) is RuntimeError and "out of memory" not in str(error)
+    return is_plain or isinstance(error, TritonError)
 
 
 def _current_card() -> Card:

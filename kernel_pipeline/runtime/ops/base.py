@@ -84,11 +84,13 @@ class Op:
     def faults(self, problem: Fields) -> list[tuple[Any, str]]:
         """Gives masks of the problems that cannot exist, each with the reason."""
         filled = self.filled(problem)
-        least = {name: min(self.defaults.get(name, 1), 1) for name in self.fields}
         return [
-            (np.less(filled[name], floor), f"{name} must be at least {floor}")
-            for name, floor in least.items()
+            (np.less(filled[name], self.least(name)), f"{name} must be at least {self.least(name)}")
+            for name in self.fields
         ]
+
+    def least(self, field: str) -> int:
+        return min(self.defaults.get(field, 1), 1)
 
     def filled(self, problem: Fields) -> Fields:
         """Adds the defaults of the fields that are left out."""
