@@ -5,23 +5,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from kernel_pipeline.common.config import Strict
+from kernel_pipeline.common.config import Pattern, Strict
 from kernel_pipeline.runtime.values import Value, typed_setting, value_text
 
 _Extent = Annotated[int, Field(gt=-(2**53), lt=2**53)]
-
-
-def _compiles(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"not a regular expression: {error}") from None
-    return pattern
-
-
-Pattern = Annotated[str, AfterValidator(_compiles)]
 
 
 class Axis(Strict):

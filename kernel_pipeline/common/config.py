@@ -1,12 +1,13 @@
 """Reads assets_config: the shipped files, with a workspace's own laid over them key by key."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from kernel_pipeline.common.files import atomic, write_text
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable
@@ -19,6 +20,17 @@ class Strict(BaseModel):
     """Settings that people write: a misspelt key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
 
 
 def shipped(name: str) -> Path:

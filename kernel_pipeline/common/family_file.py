@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from kernel_pipeline.common.as_gemm import AsGemm, Formula, whole_tiling
-from kernel_pipeline.common.axis import Axis, Pattern
-from kernel_pipeline.common.config import SUFFIXES, Strict, checked, read_mapping
+from kernel_pipeline.common.axis import Axis
+from kernel_pipeline.common.config import SUFFIXES, Pattern, Strict, checked, read_mapping
 from kernel_pipeline.common.placeholders import placeholders
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.runtime.column_names import is_reserved

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from kernel_pipeline.common.as_gemm import AsGemm
-from kernel_pipeline.common.config import Strict
+from kernel_pipeline.common.config import Pattern, Strict
 
 TimeUnit = Literal["s", "ms", "us", "ns"]
 MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
@@ -30,7 +30,7 @@ class Source(Strict):
     layout: str | None = None
     family: str | None = None
     toolchain: str | None = None
-    kernel_pattern: str | None = None
+    kernel_pattern: Pattern | None = None
     measured_at: datetime | None = None
     compute_dtype: str | None = None
     absent: Absent | None = None
@@ -47,15 +47,6 @@ class Source(Strict):
     wrong_result: WrongResult | None = None
     ignore: tuple[str, ...] | None = None
     decimal: Literal[".", ","] | None = None
-
-    @field_validator("kernel_pattern")
-    @classmethod
-    def _compiles(cls, pattern: str | None) -> str | None:
-        try:
-            re.compile(pattern or "")
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"not a regular expression: {error}") from None
-        return pattern
 
     @field_validator("measured_at", mode="wrap")
     @classmethod
