@@ -7,14 +7,13 @@ from typing import Any
 from kernel_pipeline.common.family_file import BUILT_IN, FamilyFile, family_paths, read_family
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 
 
-def family_file(key: ModelKey, settings: Settings) -> FamilyFile | None:
-    """Reads the file of the key's family, if there is one for its op. Raises if it is wrong."""
-    path = family_paths(settings).get(key.family)
-    if path is None or key.family in BUILT_IN or (file := read_family(path)).op != key.op_type:
+def family_file(family: str, op_type: str, settings: Settings) -> FamilyFile | None:
+    """Reads a family's file, if there is one for this op. Raises if it is wrong."""
+    path = family_paths(settings).get(family)
+    if path is None or family in BUILT_IN or (file := read_family(path)).op != op_type:
         return None
     return file
 
@@ -43,5 +42,6 @@ def told_of(file: FamilyFile | None) -> dict[str, Any]:
 
 def as_told(data: TrainingSet, settings: Settings) -> TrainingSet:
     """Adds what the family's file tells. That outranks any sidecar."""
-    told = told_of(family_file(data.about.key, settings))
+    key = data.about.key
+    told = told_of(family_file(key.family, key.op_type, settings))
     return replace(data, about=data.about.model_copy(update=told))

@@ -1,10 +1,11 @@
 """What each model should be trained on today. A sensor can afford to ask every few seconds."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 from kernel_pipeline.common.devices import Catalog, Device
-from kernel_pipeline.common.settings import TrainingSettings
+from kernel_pipeline.common.family_file import FamilyFile
+from kernel_pipeline.common.settings import Settings, TrainingSettings
 from kernel_pipeline.data.anomalies import note_anomalies
 from kernel_pipeline.data.told import as_told, family_file, taken_out, told_of
 from kernel_pipeline.data.training_set import TrainingSet
@@ -63,6 +64,7 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
     settings = workspace.settings
     catalog = Catalog.load(settings)
     retired = retired_kernels(workspace)
+    family_of = cache(partial(_family, settings))  # many keys may share one file
     found = {}
     for key, results in drop_index.feeding().items():
         entry = registry.get(key) or RegistryEntry(key=key)
@@ -76,12 +78,7 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
         )
         identities = frozenset[str]().union(*measured) if retired else frozenset()
         withdrawn = sorted(name for name in retired if parse_name(name).identity in identities)
-        told: object
-        try:
-            told = told_of(file := family_file(drop_index.keys[key], settings))
-        except PipelineError as error:  # its own training will tell of it, and the others go on
-            told = str(error)
-            file = None
+        file, told = family_of(drop_index.keys[key].family, drop_index.keys[key].op_type)
         if file:
             swept = (drop.id for drop in drops if stamp_in(drop.toolchain))
             names = (_kernels_in(workspace, key, drop, results[drop].content) for drop in swept)
@@ -99,6 +96,15 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
             _needs_replacing(workspace, entry),
         )
     return found
+
+
+def _family(settings: Settings, name: str, op_type: str) -> tuple[FamilyFile | None, object]:
+    """Gives a family's file if it has one, and what that adds to a fingerprint."""
+    try:
+        file = family_file(name, op_type, settings)
+    except PipelineError as error:  # its own training will tell of it, and the others go on
+        return None, str(error)
+    return file, told_of(file)
 
 
 def _needs_replacing(workspace: Workspace, entry: RegistryEntry) -> bool:
