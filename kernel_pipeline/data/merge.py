@@ -43,7 +43,9 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     complete = True
     declared_kernels = 0
     for order, drop in enumerate(drops):
-        rows = drop.rows[~kinds(drop.rows["error"]).isin(SILENT)]
+        kind = kinds(drop.rows["error"])
+        counts = ~kind.isin(SILENT)
+        rows = drop.rows[counts]
         if rows.empty:
             continue
         codes = group_codes(rows, drop.problem_columns)
@@ -52,9 +54,8 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
             fields = fields.rename(columns=lambda name: spelling.setdefault(name.lower(), name))
         ids = problem_ids(fields, shape_for(key.op_type, list(fields)))
         problems.append((ids, fields.reset_index(drop=True)))
-        measurements.append(
-            _measurements(rows, ids[codes], _kernel_numbers(rows, drop, kernels), order)
-        )
+        numbers = _kernel_numbers(rows, drop, kernels)
+        measurements.append(_measurements(rows, kind[counts], ids[codes], numbers, order))
         patterns += filter(None, [drop.kernel_pattern])
         as_gemm = drop.as_gemm or as_gemm
         if rows["is_valid"].any():  # a list of failures says nothing of what else applies
@@ -151,7 +152,7 @@ def _kernel_numbers(rows: pd.DataFrame, drop: Normalized, kernels: _Kernels) -> 
 
 
 def _measurements(
-    rows: pd.DataFrame, ids: np.ndarray, kernel: np.ndarray, order: int
+    rows: pd.DataFrame, kind: pd.Series, ids: np.ndarray, kernel: np.ndarray, order: int
 ) -> pd.DataFrame:
     latency = rows["latency_ms"].to_numpy()
     tflops = rows["tflops"].to_numpy()
@@ -164,7 +165,7 @@ def _measurements(
     columns = {
         "latency_ms": np.where(valid, latency, np.inf),
         "gflop": np.where(valid, latency * tflops, np.nan),
-        "wrong": (kinds(rows["error"]) == WRONG_RESULT).to_numpy(bool),
+        "wrong": (kind == WRONG_RESULT).to_numpy(bool),
         "bars_kernel": rows["error"].isin(sweeping).to_numpy(bool),
         "retiming": retiming,
         "toolchain": pd.Categorical(rows["toolchain"]),

@@ -29,7 +29,8 @@ def current_rows(
     renumbered = indexed & (age != age[indexed & timed].max(initial=-1))
     # Other source code is another kernel, on whichever problem it was timed.
     stamps = [*map(stamp_in, quality.toolchains), None]
-    today = newest_stamp([quality.toolchains[each] for each in np.unique(age[timed]) if each >= 0])
+    with_timings = np.flatnonzero(np.bincount(age[timed & (age >= 0)]))
+    today = newest_stamp([quality.toolchains[each] for each in with_timings])
     edited = np.array([bool(today) and each not in (None, today) for each in stamps])[age]
     if today and today.startswith(TRITON_KERNEL):
         # Triton's cache names no source: it is taken to be of the one before it, or else after.
