@@ -55,11 +55,7 @@ def plan_pairs(
     workspace: Workspace, budget: int, family: str, *parts: str | None, **flags: Any
 ) -> Plan:
     """Takes the arguments of `plan_sweep`, for any family. Its drops say what its file does not."""
-    own: OwnFamily | None = None
-    if family.lower() in family_paths(workspace.settings) and family not in BUILT_IN:
-        chosen = choose_target(workspace, family, *parts).family
-        assert isinstance(chosen, OwnFamily)
-        own = chosen
+    if own := _own_family(workspace, family, parts):
         devices = {key.device for key in _keys(workspace, _parts(workspace, family, parts, None))}
         if len(devices) == 1 and not own.on_host:
             flags["device"] = flags["device"] or devices.pop()
@@ -104,6 +100,13 @@ def as_table(plan: Plan) -> tuple[str, str]:
     sidecar["kernel_parameters"] = parameters
     text = csv_text(["kernel", *fields, *parameters, "latency_ms"], rows)
     return text, yaml.safe_dump(sidecar, sort_keys=False)
+
+
+def _own_family(workspace: Workspace, name: str, parts: Sequence[str | None]) -> OwnFamily | None:
+    if name.lower() not in family_paths(workspace.settings):
+        return None
+    family = choose_target(workspace, name, *parts).family
+    return family if isinstance(family, OwnFamily) else None
 
 
 def _parts(
