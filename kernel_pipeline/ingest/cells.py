@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from kernel_pipeline.data.frames import is_text, whole_numbers
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.values import MISSING
+from kernel_pipeline.runtime.values import MISSING, value_text
 
 TRUE = frozenset({"true", "1", "1.0", "1,0", "yes", "y", "t", "wahr", "vrai"})
 FALSE = frozenset({"false", "0", "0.0", "0,0", "no", "n", "f", "falsch", "faux"})
@@ -111,6 +111,8 @@ def flags(column: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def inferred(column: pd.Series, decimal: str, kernels: int) -> tuple[pd.Series, np.ndarray]:
     """Reads a column of unknown meaning as flags, numbers or text, and masks its bad cells."""
     none = np.zeros(len(column), bool)
+    if column.dtype.kind == "f" and np.isinf(column).any():  # as it would be read from a CSV
+        column = column.map(value_text, na_action="ignore").astype("str")
     if not is_text(column):
         return column, none
     codes, text = distinct_text(column)

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import kernel_pipeline
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common import streams
 from kernel_pipeline.ingest.summary import summarize
@@ -247,3 +248,14 @@ def test_the_documented_sidecars_load_aiters_files(workspace, shared_data):
         (workspace.inbox / f"{name}.source.yaml").write_text(sidecar)
     catch_up(workspace)
     assert sorted(model.problems for model in read_status(workspace).models) == [64, 2528]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_an_infinite_field_is_a_word_however_the_table_is_stored(tmp_path, suffix):
+    rows = [(f"k{k}", n, 30.0 if n % 4 else float("inf"), 1.0) for n in range(1, 9) for k in (0, 1)]
+    table = pd.DataFrame(rows, columns=["kernel", "size", "cap", "latency_ms"])
+    getattr(table, f"to_{suffix}")(tmp_path / f"a.{suffix}", index=False)
+    with pytest.warns(UserWarning, match="no known grammar"):
+        found = kernel_pipeline.read(tmp_path / f"a.{suffix}", device="h100")
+    assert found["is_valid"].all()
+    assert (found["cap"] == "inf").sum() == 4
