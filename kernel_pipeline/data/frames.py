@@ -8,7 +8,7 @@ import pandas as pd
 
 from kernel_pipeline.runtime.kernels import KernelTable
 from kernel_pipeline.runtime.ops.base import Op
-from kernel_pipeline.runtime.problems import field_text, hash_of, in_order
+from kernel_pipeline.runtime.problems import ids_of
 from kernel_pipeline.runtime.values import Value, is_missing, typed, value_text
 
 _CHUNK_ROWS = 500_000
@@ -93,13 +93,7 @@ def columns_of(frame: pd.DataFrame, text: Collection[str] = ()) -> dict[str, np.
 
 def problem_ids(problems: pd.DataFrame, op: Op) -> np.ndarray:
     """Gives the `problem_id` of each row."""
-    text = pd.Series("", index=problems.index, dtype="str")
-    for name in in_order(problems.columns):
-        codes, values = pd.factorize(problems[name])
-        text += pd.array([*(field_text(name, value, op) for value in values), ""], "str").take(
-            codes
-        )
-    return np.fromiter(map(hash_of, text.tolist()), np.int64, len(text))
+    return ids_of({name: column.to_numpy(object) for name, column in problems.items()}, op)
 
 
 def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -38,6 +38,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     patterns = list[str]()
     kernels: _Kernels = {}
     meanings: dict[int, Absent] = {}
+    shortlists = []
     spelling: dict[str, str] = {}
     as_gemm = None
     complete = True
@@ -58,7 +59,9 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         measurements.append(_measurements(rows, kind[counts], ids[codes], numbers, order))
         patterns += filter(None, [drop.kernel_pattern])
         as_gemm = drop.as_gemm or as_gemm
-        if rows["is_valid"].any():  # a list of failures says nothing of what else applies
+        if drop.absent == "unlikely":
+            shortlists.append(order)
+        elif rows["is_valid"].any():  # a list of failures says nothing of what else applies
             complete &= drop.lists_all_that_apply
             meaning = drop.absent or ("unsupported" if drop.lists_all_that_apply else "untried")
             if meaning != "untried":
@@ -103,7 +106,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
 
     quality.broken_kernels = list(names[void_broken_kernels(rows, fields)])
     origins = pd.DataFrame(
-        {"toolchain": toolchains, "absent": _absent(rows, len(fields), meanings)}
+        {"toolchain": toolchains, "absent": _absent(rows, len(fields), meanings, shortlists)}
     )
     pairs = _merge_repeats(rows, len(names), quality)
     about = DatasetInfo(
@@ -126,9 +129,18 @@ def _empty(about: DatasetInfo) -> TrainingSet:
     return TrainingSet(about, pd.DataFrame(), pd.DataFrame(), pairs, origins)
 
 
-def _absent(rows: pd.DataFrame, problems: int, meanings: dict[int, Absent]) -> np.ndarray:
-    """Says what a missing pair means on each problem, by the newest of its drops that says."""
+def _absent(
+    rows: pd.DataFrame, problems: int, meanings: dict[int, Absent], shortlists: list[int]
+) -> np.ndarray:
+    """Says what a missing pair means on each problem, by the newest of its drops that says.
+
+    It is `unlikely` only where nothing but shortlists was timed.
+    """
     found = np.full(problems, "untried", object)
+    if shortlists:
+        timed = rows[np.isfinite(rows["latency_ms"])]
+        is_listed = timed["drop"].isin(shortlists)
+        found[np.setdiff1d(timed["problem"][is_listed], timed["problem"][~is_listed])] = "unlikely"
     for drop, meaning in meanings.items():
         found[rows["problem"].to_numpy()[rows["drop"].to_numpy() == drop]] = meaning
     return found

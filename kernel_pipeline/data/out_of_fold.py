@@ -1,6 +1,6 @@
 """A version's out-of-fold picks, and the problems that they were made for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -15,3 +15,9 @@ class OutOfFold:
     """Every training problem's fields, scored or not, indexed by id."""
     newest: pd.Index
     """The ids of the problems that this version's new drops added."""
+    shortlisted: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """As `picks`, for the problems on which only a shortlist was timed. They are in no figure."""
+
+    @property
+    def all_picks(self) -> pd.DataFrame:
+        return pd.concat([self.picks, self.shortlisted]) if len(self.shortlisted) else self.picks

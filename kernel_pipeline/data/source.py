@@ -12,7 +12,7 @@ from kernel_pipeline.common.config import Pattern, Strict
 TimeUnit = Literal["s", "ms", "us", "ns"]
 MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
 _YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})")
-Absent = Literal["untried", "slow", "unsupported"]
+Absent = Literal["untried", "slow", "unsupported", "unlikely"]
 
 
 class WrongResult(Strict):

@@ -160,9 +160,9 @@ class TrainingSet:
     @cached_property
     def is_winners_only(self) -> bool:
         """Tells whether nearly every problem has one timing, although several kernels compete."""
-        timed = self.timed_count > 0
+        timed = (self.timed_count > 0) & ~self.absent_means("unlikely")
         alone = np.bincount(self.problem, minlength=len(timed)) == 1
-        several = len(np.unique(self.kernel[self.works])) > 1
+        several = bool(timed.any()) and len(np.unique(self.kernel[self.works])) > 1
         return several and bool(
             (alone & ~self.absent_means("unsupported"))[timed].mean() >= _NEARLY_ALL
         )
@@ -220,7 +220,15 @@ class TrainingSet:
         all_tried = self.absent_means("unsupported") | (tried >= len(np.unique(self.kernel)))
         # A cut table has the true oracle. With nothing beside it, no other pick can be scored.
         all_tried |= self.absent_means("slow") & (self.timed_count > 1)
-        return (self.timed_count >= min_candidates) | (all_tried & (self.timed_count > 0))
+        # The best of a model's own shortlist is no oracle to judge that model by.
+        enough = (self.timed_count >= min_candidates) & ~self.absent_means("unlikely")
+        return enough | (all_tried & (self.timed_count > 0))
+
+    def shortlisted(self, min_candidates: int) -> np.ndarray:
+        """Marks the problems that are not scored because only a shortlist was timed on them."""
+        return (
+            self.absent_means("unlikely") & (self.timed_count > 0) & ~self.scorable(min_candidates)
+        )
 
     def find_pairs(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:
         """Finds the row of each pair of positions, or -1 if it was not tried."""

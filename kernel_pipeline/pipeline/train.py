@@ -261,7 +261,7 @@ def _store(
             known = read_out_of_fold(workspace, champion).problems.index
             newest = data.problems.index.difference(known)
     version.number = last + 1
-    held_out = OutOfFold(trained.held_out, data.problems, newest)
+    held_out = OutOfFold(trained.held_out, data.problems, newest, trained.shortlisted)
     write_version(workspace, version, trained.model, held_out, data.about.quality)
     return version.number
 

@@ -12,6 +12,7 @@ from .kernels import KernelTable
 from .predictors.base import Predictor
 from .probe import Probe
 from .rules import EXPECTED_TO_FAIL, FAILED_BEFORE, NOT_LISTED, Rule
+from .timings import Timings, no_rows
 
 
 class Assessment(NamedTuple):
@@ -25,18 +26,14 @@ class Assessment(NamedTuple):
         return np.logical_or.reduce([np.zeros(len(self.log_ms), bool), *self.objections.values()])
 
 
-def _no_rows() -> np.ndarray:
-    return np.empty(0, np.int64)
-
-
 @dataclass(frozen=True)
 class MeasuredPairs:
     """Pairs whose measurement overrules the rules and the predictor, sorted by problem id."""
 
-    problem_id: np.ndarray = field(default_factory=_no_rows)
-    kernel: np.ndarray = field(default_factory=_no_rows)
-    works: np.ndarray = field(default_factory=_no_rows)
-    absent: np.ndarray = field(default_factory=_no_rows)
+    problem_id: np.ndarray = field(default_factory=no_rows)
+    kernel: np.ndarray = field(default_factory=no_rows)
+    works: np.ndarray = field(default_factory=no_rows)
+    absent: np.ndarray = field(default_factory=no_rows)
     """It is known not to work only because a complete table lacks it."""
 
     @classmethod
@@ -70,6 +67,7 @@ class Model:
     """Positions of the kernels that were measured to work on some problem."""
     probe: Probe
     measured: MeasuredPairs = field(default_factory=MeasuredPairs)
+    timings: Timings = field(default_factory=Timings)
 
     def assess(self, pairs: Pairs, *, listed: bool = False) -> Assessment:
         """Scores each pair, and says why any cannot run. `listed`: the caller named the kernels."""

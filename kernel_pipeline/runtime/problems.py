@@ -12,20 +12,30 @@ from .values import is_missing, value_text
 
 def problem_id(problem: Mapping[str, object], op: Op) -> int:
     """Hashes a problem to 63 bits. A field that is absent, empty or at its default is left out."""
-    return hash_of("".join(field_text(name, problem[name], op) for name in in_order(problem)))
+    return _hash_of("".join(_field_text(name, problem[name], op) for name in _in_order(problem)))
 
 
-def in_order(names: Iterable[str]) -> list[str]:
+def ids_of(fields: Mapping[str, np.ndarray], op: Op) -> np.ndarray:
+    """Gives the `problem_id` of each problem in these columns."""
+    columns = []
+    for name in _in_order(fields):
+        values = fields[name].tolist()
+        texts = {value: _field_text(name, value, op) for value in set(values)}
+        columns.append([texts[value] for value in values])
+    return np.array([_hash_of("".join(row)) for row in zip(*columns, strict=True)], np.int64)
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (name.lower(), name))
 
 
-def field_text(name: str, value: object, op: Op) -> str:
+def _field_text(name: str, value: object, op: Op) -> str:
     text = "" if is_missing(value) else value_text(value)
     default = 0 if name in op.later_switches else op.defaults.get(name)
     return "" if text in ("", str(default)) else f"{name.lower()}={text};"
 
 
-def hash_of(text: str) -> int:
+def _hash_of(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "big") >> 1
 
 

@@ -21,10 +21,11 @@ from .errors import NothingFits, PipelineError, some_of
 from .features import Pairs, ProblemBlock
 from .model import Model
 from .model_file import ModelFile, VersionInfo
-from .problems import problem_id
+from .problems import ids_of
 from .questions import ProblemReader
 from .rules import FAILED_BEFORE, NOT_LISTED, Rule
 from .spellings import KEY_SPELLINGS
+from .timings import Winner
 from .values import Value
 
 Problem = Mapping[str, Any]
@@ -65,6 +66,7 @@ class Grid(NamedTuple):
     log_ms: np.ndarray
     """Infinite where the kernel cannot run."""
     objections: dict[Rule, np.ndarray]
+    ids: np.ndarray
 
 
 class _Answer(NamedTuple):
@@ -215,20 +217,39 @@ class Selector:
         }
 
     def grid(self, fields: Columns, candidates: Candidates) -> Grid:
-        """Scores every candidate on every problem."""
+        """Predicts every candidate's time on every problem."""
         problems = self.features.problems(fields)
+        ids = ids_of(fields, self.features.op)
         shape = (problems.count, len(candidates.names))
         if not candidates.names:
-            return Grid(problems, np.empty(shape), {})
+            return Grid(problems, np.empty(shape), {}, ids)
         p = np.repeat(np.arange(shape[0]), shape[1])
         k = np.tile(candidates.positions, shape[0])
         pairs = Pairs(self.features, problems, candidates.block, p, k)
         found = self.model.assess(pairs, listed=candidates.listed)
         objections = {rule: mask.reshape(shape) for rule, mask in found.objections.items()}
         if self._failed or len(self.model.measured.kernel):
-            self._overrule(fields, candidates, objections)
+            self._overrule(ids, candidates, objections)
         excluded = np.logical_or.reduce(list(objections.values()))
-        return Grid(problems, np.where(excluded, np.inf, found.log_ms.reshape(shape)), objections)
+        log_ms = np.where(excluded, np.inf, found.log_ms.reshape(shape))
+        return Grid(problems, log_ms, objections, ids)
+
+    def winners(
+        self, grid: Grid, candidates: Candidates, picks: np.ndarray | None = None
+    ) -> dict[int, Winner]:
+        """Finds, by row, the kernels that were measured to beat the pick beyond noise.
+
+        `picks` has a column for each row. By default they are the model's own.
+        """
+        timings = self.model.timings
+        places = timings.find(grid.ids)
+        found = {}
+        for row in np.flatnonzero(places >= 0).tolist() if candidates.names else ():
+            predicted = grid.log_ms[row]
+            pick = int(predicted.argmin() if picks is None else picks[row])
+            if winner := timings.winner(places[row], candidates.positions, predicted, pick):
+                found[row] = winner
+        return found
 
     def why_nothing_fits(self, fields: Columns, candidates: Candidates) -> str:
         """Counts, for the first problem, the candidates that each reason bars."""
@@ -287,7 +308,12 @@ class Selector:
         if top is not None and top < 1:
             raise PipelineError(f"top must be at least 1, not {top}")
         op = self.features.op
-        log_ms = self.grid(fields, candidates).log_ms
+        grid = self.grid(fields, candidates)
+        log_ms = grid.log_ms
+        for row, winner in self.winners(grid, candidates).items():
+            # The others follow in the model's order, from the time of the one that it picked.
+            log_ms[row] += winner.pick_log_ms - log_ms[row].min()
+            log_ms[row, winner.column] = winner.log_ms
         order = np.argsort(log_ms, axis=1, kind="stable")[:, :top]
         ranked = np.take_along_axis(log_ms, order, axis=1)
         problem, place = np.nonzero(np.isfinite(ranked))
@@ -303,14 +329,12 @@ class Selector:
         }
 
     def _overrule(
-        self, fields: Columns, candidates: Candidates, objections: dict[Rule, np.ndarray]
+        self, ids: np.ndarray, candidates: Candidates, objections: dict[Rule, np.ndarray]
     ) -> None:
         """Lets what was measured on this very problem outrank any rule or guess."""
         guesses = list(objections.values())
         found = {rule: np.zeros_like(guesses[0]) for rule in (FAILED_BEFORE, NOT_LISTED)}
-        problems = zip(*(column.tolist() for column in fields.values()), strict=True)
-        for row, values in enumerate(problems):
-            identity = problem_id(dict(zip(fields, values, strict=True)), self.features.op)
+        for row, identity in enumerate(ids.tolist()):
             measured = self.model.measured.of(identity) | self._failed.get(identity, {})
             for kernel, rule in measured.items():
                 own = candidates.positions == kernel

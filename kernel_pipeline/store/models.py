@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from kernel_pipeline.data.training_set import Quality
 
 MODEL_FILE = f"model{SUFFIX}"
+_SHORTLISTED = "shortlisted.parquet"
 
 
 class StoredSelector(Selector):
@@ -43,6 +44,8 @@ def write_version(
         for name, content in model.predictor.for_times().native_files().items():
             (folder / name).write_bytes(content)
         held_out.picks.to_parquet(folder / "held_out.parquet")
+        if len(held_out.shortlisted):
+            held_out.shortlisted.to_parquet(folder / _SHORTLISTED)
         held_out.problems.to_parquet(folder / "problems.parquet")
         newest = held_out.newest.to_frame(index=False, name="problem_id")
         newest.to_parquet(folder / "newest.parquet")
@@ -87,4 +90,6 @@ def read_out_of_fold(workspace: Workspace, version: Version) -> "OutOfFold":
         picks = pd.read_parquet(folder / "held_out.parquet")
         problems = pd.read_parquet(folder / "problems.parquet")
         newest = pd.read_parquet(folder / "newest.parquet")
-    return OutOfFold(picks, problems, pd.Index(newest["problem_id"]))
+        has_more = f"model/{_SHORTLISTED}" in version.files
+        shortlisted = pd.read_parquet(folder / _SHORTLISTED) if has_more else pd.DataFrame()
+    return OutOfFold(picks, problems, pd.Index(newest["problem_id"]), shortlisted)

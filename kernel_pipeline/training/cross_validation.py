@@ -48,15 +48,19 @@ def folds_of(data: TrainingSet, count: int) -> np.ndarray:
 
 
 def cross_validate(
-    trainer: Trainer, folds: np.ndarray, progress: Callable[[int, int], None] = lambda *_: None
+    trainer: Trainer,
+    folds: np.ndarray,
+    progress: Callable[[int, int], None] = lambda *_: None,
+    also: np.ndarray | bool = False,
 ) -> dict[str, pd.DataFrame]:
     """Gives each method's out-of-fold picks, as `picks_table` has them.
 
-    `folds` has an entry for each problem; -1 keeps it in training.
+    `folds` has an entry for each problem; -1 keeps it in training. `also` marks problems that
+    get picks although they cannot be scored.
     """
     data = trainer.data
     scorable = data.scorable(trainer.settings.min_candidates)
-    scored = scorable & (np.cumsum(scorable) <= most_problems(data))
+    scored = (scorable & (np.cumsum(scorable) <= most_problems(data))) | also
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in METHODS}
     numbers = np.unique(folds[folds >= 0])
     for done, number in enumerate(numbers, 1):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.settings import TrainingSettings
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.frames import chunks
 from kernel_pipeline.data.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.data.versions import (
@@ -23,6 +24,7 @@ from kernel_pipeline.training.cross_validation import cross_validate, folds_of, 
 from kernel_pipeline.training.features import told_tiling, usable_conditions
 from kernel_pipeline.training.fit import FITS, Trainer
 from kernel_pipeline.training.metrics import is_partial, metrics_of
+from kernel_pipeline.training.timings import timings_of
 
 _AS_GOOD = 0.0005
 
@@ -32,6 +34,8 @@ class Trained:
     model: Model
     predictor: str
     held_out: pd.DataFrame
+    shortlisted: pd.DataFrame
+    """Held-out picks that are in no figure, since only a shortlist was timed on their problems."""
     figures: Metrics | None
     baselines: dict[str, Metrics]
     picks_timed: float | None
@@ -75,16 +79,21 @@ def train(
 ) -> Trained:
     """Cross-validates every predictor, and fits the one to serve to all the data."""
     trainer = Trainer(data, settings)
-    tables = cross_validate(
+    shortlisted = data.shortlisted(settings.min_candidates)
+    picks = cross_validate(
         trainer,
         folds_of(data, settings.folds),
         lambda done, total: progress(done, settings.folds + 1),
+        shortlisted,
     )
+    apart = data.problems.index[shortlisted]
+    tables = {name: table.drop(apart, errors="ignore") for name, table in picks.items()}
     figures = {
         name: metrics_of(table, predicts_speed=name != "nearest") for name, table in tables.items()
     }
     served = method_to_serve(tables)
     model = with_measured_pairs(trainer, trainer.fit()[served])
+    model = replace(model, timings=timings_of(data))
     progress(settings.folds + 1, settings.folds + 1)
 
     held_out = tables[served].assign(
@@ -94,6 +103,7 @@ def train(
         model,
         served,
         held_out,
+        picks[served].drop(held_out.index),
         figures[served],
         {name: each for name, each in figures.items() if each and name != served},
         float(held_out["pick_ms"].notna().mean()) if len(held_out) else None,
@@ -111,9 +121,8 @@ def method_to_serve(tables: dict[str, pd.DataFrame]) -> str:
 
 def _has_untried_pairs(data: TrainingSet) -> bool:
     tried = np.bincount(data.problem, minlength=len(data.problems))
-    return bool(
-        ((tried < len(data.kernels)) & data.absent_means("untried"))[data.timed_count > 0].any()
-    )
+    is_open = data.absent_means("untried") | data.absent_means("unlikely")
+    return bool(((tried < len(data.kernels)) & is_open)[data.timed_count > 0].any())
 
 
 def with_measured_pairs(trainer: Trainer, model: Model) -> Model:
@@ -167,7 +176,13 @@ def _notes(
         )
     if len(data.kernels) == 1:
         note("one_kernel", "there is only one kernel, so there is nothing to choose")
-    if thin := int((~data.scorable(least)).sum()):
+    if shortlisted := int(data.shortlisted(least).sum()):
+        note(
+            "shortlisted_problems",
+            f"on {counted(shortlisted, 'problem')} only a shortlist was timed: the fastest of it is"
+            " served, and the held-out figures leave them out",
+        )
+    if thin := int((~data.scorable(least)).sum()) - shortlisted:
         note(
             "unscored_problems",
             f"{thin:,} of {len(data.problems):,} problems are not scored: fewer than {least}"

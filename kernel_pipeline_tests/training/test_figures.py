@@ -169,7 +169,7 @@ def test_absent_survives_conversion_and_refuses_other_words(workspace, tmp_path)
     ]
     (tmp_path / "a.csv.source.yaml").write_text("absent: fast")
     assert (
-        "absent: Input should be 'untried', 'slow' or 'unsupported'"
+        "absent: Input should be 'untried', 'slow', 'unsupported' or 'unlikely'"
         in call("convert", *arguments).err
     )
     (tmp_path / "a.csv.source.yaml").write_text("absent: slow")

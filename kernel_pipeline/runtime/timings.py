@@ -1,0 +1,68 @@
+"""What was measured on a model's own problems. There, a clear winner outranks the prediction."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Winner(NamedTuple):
+    column: int
+    """Among the candidates."""
+    log_ms: float
+    pick_log_ms: float
+    """Of the pick that it beats. If that was not timed, it is an estimate."""
+
+
+def no_rows() -> np.ndarray:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Timings:
+    problem_id: np.ndarray = field(default_factory=no_rows)
+    """Every training problem, sorted. It is empty in a model of an earlier release."""
+    starts: np.ndarray = field(default_factory=no_rows)
+    """Where each problem's rows of `kernel` and `ms` begin, and where the last one's end."""
+    noise: np.ndarray = field(default_factory=no_rows)
+    """For each problem, in log time: a smaller lead than this may be chance."""
+    handicap: np.ndarray = field(default_factory=no_rows)
+    """For each problem, in log time: how much slower than predicted an untimed kernel counts."""
+    later_kernels: np.ndarray = field(default_factory=no_rows)
+    """These came after the drops that set the handicaps, and so have none."""
+    kernel: np.ndarray = field(default_factory=no_rows)
+    ms: np.ndarray = field(default_factory=no_rows)
+
+    def find(self, problem_ids: np.ndarray) -> np.ndarray:
+        """Finds each problem's position, or -1."""
+        if not len(self.problem_id):
+            return np.full(len(problem_ids), -1)
+        places = np.minimum(self.problem_id.searchsorted(problem_ids), len(self.problem_id) - 1)
+        return np.where(self.problem_id[places] == problem_ids, places, -1)
+
+    def winner(
+        self, problem: int, kernels: np.ndarray, predicted: np.ndarray, pick: int
+    ) -> Winner | None:
+        """Finds the candidate that was measured to beat the one in column `pick` beyond noise.
+
+        `kernels` are the candidates' positions, and `predicted` their log times, which are
+        infinite for those that cannot run.
+        """
+        rows = slice(self.starts[problem], self.starts[problem + 1])
+        by_kernel = np.full(max(kernels.max(), self.kernel[rows].max(initial=0)) + 1, np.inf)
+        by_kernel[self.kernel[rows]] = np.log(self.ms[rows], dtype=np.float64)
+        measured = np.where(np.isfinite(predicted), by_kernel[kernels], np.inf)
+        timed = np.isfinite(measured)
+        if not timed.any():
+            return None
+        best = int(measured.argmin())
+        picked = counted = measured[pick]
+        if not timed[pick]:
+            # The timed kernels show how far the predictions are off on this problem.
+            error = np.median(np.append(measured[timed] - predicted[timed], 0))
+            picked = counted = predicted[pick] + error
+            if kernels[pick] not in self.later_kernels:
+                counted = picked + self.handicap[problem]
+        if counted - measured[best] <= self.noise[problem]:
+            return None
+        return Winner(best, measured[best], max(picked, measured[best] + self.noise[problem]))

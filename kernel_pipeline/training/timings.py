@@ -1,0 +1,51 @@
+"""Keeps a training set's timings in its model, with how far each problem's can be trusted."""
+
+import numpy as np
+
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.runtime.timings import Timings
+
+LEAST_NOISE = 0.015
+"""On an H200, a near winner's time moves by 1.1% (median) from one sweep to the next."""
+_MOST_KEPT = 500_000
+_LEAST_KEPT_EACH = 4
+# On a shortlisted problem, a pick that was not timed must promise this much more than the winner.
+_OFF_THE_SHORTLIST = 0.1
+
+
+def timings_of(data: TrainingSet) -> Timings:
+    """Gives each problem's timings, fastest first. Of a huge table it keeps only the first few."""
+    timed = data.with_pairs(data.works)
+    ms = timed.pairs["latency_ms"].to_numpy()
+    order = np.lexsort((ms, timed.problem))
+    counts = data.timed_count
+    firsts = np.cumsum(counts) - counts
+    most = len(ms) if len(ms) <= _MOST_KEPT else max(_LEAST_KEPT_EACH, _MOST_KEPT // len(counts))
+    kept = order[np.arange(len(order)) - np.repeat(firsts, counts) < most]
+    rest_is_slower = (counts > most) | data.absent_means("slow")
+    if data.is_winners_only:
+        rest_is_slower |= counts == 1
+    handicap = np.where(data.absent_means("unlikely"), _OFF_THE_SHORTLIST, 0)
+    return Timings(
+        problem_id=data.problems.index.to_numpy(),
+        starts=np.append(0, np.cumsum(np.minimum(counts, most))),
+        noise=np.log1p(_noise(timed)).astype(np.float32),
+        handicap=np.where(rest_is_slower, np.inf, handicap).astype(np.float32),
+        later_kernels=np.flatnonzero(data.kernels.index.isin(data.about.later_kernels)),
+        kernel=timed.kernel[kept].astype(np.min_scalar_type(len(data.kernels))),
+        ms=ms[kept].astype(np.float32),
+    )
+
+
+def _noise(timed: TrainingSet) -> np.ndarray:
+    """Gives each problem's noise, as a share: by its repeats, else by those of the others."""
+    noise = np.full(len(timed.problems), LEAST_NOISE)
+    is_repeated = timed.pairs["repeats"].to_numpy() > 1
+    if is_repeated.any():
+        spread = timed.pairs["spread"][is_repeated]
+        usual = spread.groupby(timed.problem[is_repeated]).median().reindex(range(len(noise)))
+        noise = np.maximum(noise, 2 * usual.fillna(spread.median()).to_numpy())
+        # A winner whose own repeats disagree may owe its place to one of them.
+        won = timed.pairs[timed.efficiency() == 1]
+        np.maximum.at(noise, won["problem"].to_numpy(), won["spread"].to_numpy() / 2)
+    return noise
