@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -177,7 +178,7 @@ def _teacher_times(
     )
 
 
-def _weights(inputs: np.ndarray, prior: np.ndarray, log_ms: np.ndarray) -> dict[str, np.ndarray]:
+def _weights(inputs: np.ndarray, prior: np.ndarray, log_ms: np.ndarray) -> dict[str, Any]:
     problem, kernel = np.nonzero(np.isfinite(log_ms))
     width = inputs.shape[2]
     rows = np.hstack([inputs[problem, kernel], np.eye(log_ms.shape[1])[kernel]]).astype(np.float32)

@@ -30,7 +30,7 @@ def header_text(student: Student, version: Version, namespace: str | None, figur
     key = student.encoder.features.key
     problem = {name: Value(f"p[{place}]") for place, name in enumerate(encoder.fields)}
     traits = [*student.kernels.values(), *student.waived.values(), np.zeros(len(student.names))]
-    identity = digest(namespace, version.key, version.number, student.names)
+    identity = digest(namespace, version.key, version.number, student.all_names)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         trim_blocks=True,
@@ -50,9 +50,10 @@ def header_text(student: Student, version: Version, namespace: str | None, figur
         has_text=bool(encoder.domain.levels),
         is_gemm=encoder.features.op is GEMM,
         problem_inputs=len(encoder.of_problem(problem)),
+        winners=[(_table(np.array(key)), kernel) for key, kernel in student.winners.items()],
         traits=np.column_stack(traits),
         functions=list(_functions(student, problem)),
-        ck=ck_adapter(encoder.features.op, student.names) if key.family == "ck" else None,
+        ck=ck_adapter(encoder.features.op, student.all_names) if key.family == "ck" else None,
         reserve=literal(RESERVE),
     )
 

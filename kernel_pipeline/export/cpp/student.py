@@ -1,6 +1,7 @@
 """The small model that a header holds, and its evaluation in Python."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,19 @@ class Student:
     second: np.ndarray
     second_bias: np.ndarray
     output: np.ndarray
+    spare: Sequence[str] = ()
+    """Further kernels, which it gives only where they are measured winners."""
+    winners: Mapping[tuple[float, ...], int] = field(default_factory=dict)
+    """By a problem's `lookup_keys`, a position in `all_names` that outranks the network."""
+
+    @property
+    def all_names(self) -> list[str]:
+        return [*self.names, *self.spare]
+
+    def lookup_keys(self, fields: Columns) -> list[tuple[float, ...]]:
+        """Encodes each problem so that it can be sorted: a gap is the least of all numbers."""
+        encoded = np.column_stack(list(self.encoder.encode(fields).values()))
+        return list(map(tuple, np.where(np.isnan(encoded), -np.inf, encoded).tolist()))
 
     def picks(self, fields: Columns) -> list[str | None]:
         problem = self.encoder.encode(fields)
@@ -45,6 +59,10 @@ class Student:
         for start in range(0, row_count(problem), _CHUNK):
             cost = self.costs(take(problem, np.s_[start : start + _CHUNK, None]))
             found += [self.names[row.argmin()] if np.isfinite(row.min()) else None for row in cost]
+        names = self.all_names
+        for row, key in enumerate(self.lookup_keys(fields) if self.winners else ()):
+            if key in self.winners:
+                found[row] = names[self.winners[key]]
         return found
 
     def costs(self, problem: Numbers) -> np.ndarray:

@@ -11,6 +11,7 @@ from kernel_pipeline.export.cpp.distill import distill, sizes_to_vary, without_f
 from kernel_pipeline.export.cpp.header import header_text
 from kernel_pipeline.export.cpp.scoring import header_figure
 from kernel_pipeline.export.cpp.student import Student
+from kernel_pipeline.export.cpp.winners import MOST_WINNERS, with_winners
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.problems import problem_id
@@ -32,6 +33,11 @@ def header(exporter: Exporter) -> Export:
         header=figure,
         scored_kernels=student.shortlist,
     )
+    if distilled.winners_left_out:
+        export.warnings.append(
+            f"the header lists the {MOST_WINNERS:,} measured winners that save most time, and"
+            f" leaves out {distilled.winners_left_out:,}. --format python has them all"
+        )
     limit = exporter.workspace.settings.exports_of(exporter.selector.key).largest_header_gap
     # Among very few problems, one poor pick must not decide.
     if figure.gap is not None and figure.gap > max(limit, 1 / figure.problems):
@@ -47,15 +53,24 @@ def header(exporter: Exporter) -> Export:
 class Distillation:
     exporter: Exporter
 
-    @cached_property
+    @property
     def student(self) -> Student:
+        return self._finished[0]
+
+    @property
+    def winners_left_out(self) -> int:
+        return self._finished[1]
+
+    @cached_property
+    def _finished(self) -> tuple[Student, int]:
         """Gives the header's model. With no sizes to vary, it needs the problems of its test."""
         exporter = self.exporter
         if self._can_vary:
             student = self._tested
         else:
             student = distill(exporter.selector, self._measured, exporter.candidates)
-        return without_failed_pairs(student, *self._failures())
+        student = without_failed_pairs(student, *self._failures())
+        return with_winners(student, exporter.selector, self._measured, exporter.candidates)
 
     @cached_property
     def figure(self) -> HeaderFigure:
