@@ -25,6 +25,7 @@ from kernel_pipeline.cli import (
     ui,
     validate,
     worker,
+    workload,
 )
 from kernel_pipeline.cli.options import WorkspaceOption
 from kernel_pipeline.cli.terminal import tell
@@ -44,6 +45,7 @@ for command in (
     ui.ui,
     status.status,
     select.select,
+    workload.workload,
     sweep.sweep,
     validate.validate,
     doctor.doctor,

@@ -10,6 +10,7 @@ from kernel_pipeline.cli.terminal import deliver, tell, warn
 from kernel_pipeline.runtime.errors import WrongCall
 
 _ERRORS_SHOWN = 20
+_PROBLEMS = "A table, or any file that `workload` reads. Each problem goes to its own model."
 
 
 def select(
@@ -18,9 +19,7 @@ def select(
         list[str] | None,
         typer.Option(metavar="m=…,n=…,k=…", help="One problem. It may be repeated."),
     ] = None,
-    problems: Annotated[
-        Path | None, typer.Option(metavar="F.csv", help="One problem a row.")
-    ] = None,
+    problems: Annotated[Path | None, typer.Option(metavar="F", help=_PROBLEMS)] = None,
     candidates: o.CandidatesOption = None,
     top: Annotated[
         int | None, typer.Option(min=1, metavar="K", help="Kernels for each problem.  [default: 1]")
@@ -45,25 +44,37 @@ def select(
         raise WrongCall("give either --problem or --problems")
     if shortlist and top:
         raise WrongCall("give either --top or --shortlist")
-    from kernel_pipeline.api import Selector
+    from kernel_pipeline.data.versions import Version
     from kernel_pipeline.pipeline import questions
     from kernel_pipeline.pipeline import select as use_case
+    from kernel_pipeline.pipeline.served import models_to_ask
+    from kernel_pipeline.runtime.selector import file_of
     from kernel_pipeline.store.status import cautions
     from kernel_pipeline.store.workspace import Workspace
 
-    selector = Selector.load(model, workspace, o.version_number(version))
+    opened = Workspace.at(workspace)
+    selectors = models_to_ask(opened, model, o.version_number(version), warn, only_one=not problems)
+    readers = {key: selector.reader for key, selector in selectors.items()}
     if problems:
-        asked = questions.read_problem_file(selector.reader, problems, warn)
+        by_model, errors = questions.read_for_models(readers, problems, warn)
     else:
-        asked = questions.read_problem_flags(selector.reader, problem or [], warn)
-    for warning in cautions(Workspace.at(workspace), selector.record, shortlist=shortlist):
-        warn(warning)
-    chosen = questions.read_candidates(selector, candidates, Workspace.at(workspace), warn)
-    count = selector.shortlist_size if shortlist else top or 1
-    answers = use_case.select(selector, asked, chosen, count, explain=explain)
-    deliver(answers.csv, output)
-    tell_errors(answers.errors, answers.unanswered)
-    raise typer.Exit(1 if answers.unanswered else 0)
+        ((key, reader),) = readers.items()
+        by_model, errors = {key: questions.read_problem_flags(reader, problem or [], warn)}, []
+    answers = {}
+    unanswered = len(errors)
+    for key, asked in by_model.items():
+        selector = selectors[key]
+        record = Version.from_info(file_of(selector).version)
+        for warning in cautions(opened, record, shortlist=shortlist):
+            warn(f"{key}: {warning}" if len(selectors) > 1 else warning)
+        chosen = questions.read_candidates(selector, candidates, opened, warn)
+        count = selector.shortlist_size if shortlist else top or 1
+        answers[key] = use_case.select(selector, asked, chosen, count, explain=explain)
+        errors += answers[key].errors
+        unanswered += answers[key].unanswered
+    deliver(use_case.as_csv(answers, name_models=len(selectors) > 1), output)
+    tell_errors(errors, unanswered)
+    raise typer.Exit(1 if unanswered else 0)
 
 
 def tell_errors(errors: list[str], total: int | None = None) -> None:

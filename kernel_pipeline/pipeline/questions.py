@@ -1,11 +1,12 @@
 """Reads a user's problems and candidates for a model."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from kernel_pipeline.common.files import existing_file
+from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
 from kernel_pipeline.runtime.candidates import Candidates
@@ -13,7 +14,10 @@ from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.files import ProblemList, parse_problems, read_problems
+from kernel_pipeline.workloads.files import parse_problems, read_problems
+from kernel_pipeline.workloads.problem_list import ProblemList
+from kernel_pipeline.workloads.routing import route
+from kernel_pipeline.workloads.workload import Kind
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Asked:
     fields: dict[str, np.ndarray]
     errors: list[str]
     """One for each problem that could not be read."""
+    rows: Sequence[int] = ()
+    """The position of each problem in its file's list."""
 
 
 def read_problem_flags(reader: ProblemReader, texts: list[str], warn: Warn) -> Asked:
@@ -36,28 +42,68 @@ def read_problem_flags(reader: ProblemReader, texts: list[str], warn: Warn) -> A
         raise WrongCall(f"--problem: {error}") from None
     for note in question.notes:
         warn(f"--problem: {note}")
-    return Asked(given, fields, [])
+    return Asked(given, fields, [], range(len(given.places)))
 
 
 def read_problem_file(reader: ProblemReader, path: Path, warn: Warn) -> Asked:
-    """Reads a file of problems. A fault in a row costs only that row."""
-    existing_file(path)
-    given = read_problems(path, reader.words)
-    try:
-        question = reader.read(given.columns, len(given.places))
-    except PipelineError as error:
-        raise PipelineError(f"{path}: {error}") from None
-    for note in (*question.notes, *(f"{line} is a total, and no problem" for line in given.totals)):
-        warn(f"{path}: {note}")
-    errors = [
-        *given.broken,
-        *(given.places[row] + why for row, why in sorted(question.faults.items())),
-    ]
-    sound = ProblemList(
-        {name: [cells[row] for row in question.rows] for name, cells in given.columns.items()},
-        [f"{path}: {given.places[row]}" for row in question.rows],
-    )
-    return Asked(sound, question.fields, [f"{path}: {error}" for error in errors])
+    """Reads one model's problems from a file. A fault in a row costs only that row."""
+    found, errors = read_for_models({"": reader}, path, warn)
+    return replace(found[""], errors=[*errors, *found[""].errors])
+
+
+def read_for_models(
+    readers: Mapping[str, ProblemReader], path: Path, warn: Warn
+) -> tuple[dict[str, Asked], list[str]]:
+    """Gives each model its own problems of a file. Also gives the errors that are of no model."""
+    words = dict.fromkeys(word for reader in readers.values() for word in reader.words)
+    given = read_problems(path, words)
+    with errors_name(path):
+        for note in given.notes:
+            warn(f"{path}: {note}")
+        errors = [f"{path}: {each}" for each in given.broken]
+        routing = route(given, readers)
+        if len(readers) == 1 and given.is_table and not (routing.is_workload and routing.models):
+            # All of it is meant for this model, whose reader says what is wrong with each row.
+            ((key, reader),) = readers.items()
+            rows = range(len(given.places))
+            return {key: ask(reader, given, rows, given.problem_columns, f"{path}: ", warn)}, errors
+        routing.check_is_clear()
+        unserved = some_of(routing.unserved, 20)
+        if not routing.models:
+            raise PipelineError("; ".join([_why_none(readers, unserved), *given.broken[:5]]))
+        if unserved and routing.is_workload:
+            warn(f"{path}: left out, with no model here: {unserved}")
+        elif unserved:
+            errors.append(f"{path}: there is no model for {unserved}")
+        return {
+            key: ask(readers[key], given, *routing.question(key), f"{path}: ", warn)
+            for key in routing.models
+        }, errors
+
+
+def ask(
+    reader: ProblemReader,
+    given: ProblemList,
+    rows: Sequence[int],
+    columns: Mapping[str, Sequence[str]],
+    origin: str,
+    warn: Warn,
+) -> Asked:
+    """Reads some `rows` of a list from their `columns`. Each message opens with `origin`."""
+    question = reader.read(columns, len(rows))
+    for note in question.notes:
+        warn(origin + note)
+    errors = [origin + given.places[rows[n]] + why for n, why in sorted(question.faults.items())]
+    sound = [rows[place] for place in question.rows]
+    own = replace(given.take(sound), places=[origin + given.places[row] for row in sound])
+    return Asked(own, question.fields, errors, sound)
+
+
+def _why_none(readers: Mapping[str, ProblemReader], unserved: str) -> str:
+    if not unserved:
+        return "no problem can be read"
+    kinds = dict.fromkeys(str(Kind(**reader.key)) for reader in readers.values())
+    return f"none of its problems is of {some_of(kinds)}. It has {unserved}"
 
 
 def read_candidates(

@@ -73,3 +73,7 @@ class Domain:
         if text.lower() in MISSING and name in self.optional:  # a table's reader took it for a gap
             return ""
         return next((level for level in self.levels[name] if level.lower() == text.lower()), text)
+
+
+ANY_VALUES = Domain(bounds={}, levels={}, optional=[], flops=None)
+"""For reading an op's own fields where there is no model."""

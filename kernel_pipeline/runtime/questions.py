@@ -23,6 +23,10 @@ _MAX_EXTENT = 2**40
 _WORDS = {"true": 1.0, "false": 0.0}
 
 
+class _Lacking(PipelineError):
+    """No column gives one of the model's fields."""
+
+
 @dataclass(frozen=True)
 class Question:
     fields: dict[str, np.ndarray]
@@ -45,9 +49,9 @@ class Question:
 class ProblemReader:
     def __init__(self, domain: Domain, op: Op, key: Mapping[str, str | None]) -> None:
         """Makes a reader. `key` has the parts of the model key that no question may contradict."""
-        self._domain = domain
-        self._op = op
-        self._key = {part: value for part, value in key.items() if value}
+        self.domain = domain
+        self.op = op
+        self.key = {part: value for part, value in key.items() if value}
         self._match = lru_cache(maxsize=64)(self._matched)
 
     @property
@@ -55,8 +59,8 @@ class ProblemReader:
         """Lists the column names by which a header can be recognised."""
         # A single letter of a title or a note is too easily taken for one.
         return [
-            *self._domain.names(self._op),
-            *(word for word in self._op.spellings if len(word) > 2),
+            *self.domain.names(self.op),
+            *(word for word in self.op.spellings if len(word) > 2),
         ]
 
     def read(self, given: Mapping[str, Sequence[Any]], count: int) -> Question:
@@ -70,24 +74,34 @@ class ProblemReader:
             self._check_key(part, given[column], faults)
         fields = {
             name: self._field(name, matched, given, count, faults)
-            for name in self._domain.names(self._op)
+            for name in self.domain.names(self.op)
         }
         if matched.shared:
             shared = [name for name, column in matched.fields.items() if column in matched.shared]
-            fields |= self._op.narrowed(fields, shared)
-        for wrong, reason in self._op.faults(fields):
+            fields |= self.op.narrowed(fields, shared)
+        for wrong, reason in self.op.faults(fields):
             for row in np.flatnonzero(wrong).tolist():
                 faults.setdefault(row, reason)
         rows = np.delete(np.arange(count), list(faults))
         return Question(take(fields, rows) if faults else fields, rows, faults, notes)
 
+    def can_read(self, columns: Sequence[str], parts: Mapping[str, str]) -> bool:
+        """Tells whether problems with these columns and parts of a key are for its model."""
+        if any(_contradicts(p, parts[p], own) for p, own in self.key.items() if parts.get(p)):
+            return False
+        try:
+            self._match(tuple(columns))
+        except _Lacking:
+            return False
+        return True
+
     def _matched(self, columns: tuple[str, ...]) -> tuple[Matched, list[str]]:
-        names = self._domain.names(self._op)
-        matched = match_columns(columns, names, self._op, list(self._key))
-        usual = {name: self._domain.usual(name, self._op) for name in names}
+        names = self.domain.names(self.op)
+        matched = match_columns(columns, names, self.op, list(self.key))
+        usual = {name: self.domain.usual(name, self.op) for name in names}
         if missing := [n for n in names if n not in matched.fields and usual[n] is None]:
             needed = [name for name in names if usual[name] is None]
-            raise PipelineError(
+            raise _Lacking(
                 f"the problem lacks {some_of(missing, 20)}; this model needs {some_of(needed, 30)}"
             )
         if not matched.unused:
@@ -109,22 +123,22 @@ class ProblemReader:
         faults: dict[int, str],
     ) -> np.ndarray:
         column = matched.fields.get(name)
-        usual = self._domain.usual(name, self._op)
-        if name in self._domain.levels:
+        usual = self.domain.usual(name, self.op)
+        if name in self.domain.levels:
             texts = [""] * count if column is None else given[column]
             return np.array(
-                [self._domain.level(name, text) or usual or "" for text in texts], object
+                [self.domain.level(name, text) or usual or "" for text in texts], object
             )
         if column is None:
             return np.full(count, usual, np.float64)
         values = given[column]
-        if column in matched.shared and self._op.has_axes:
+        if column in matched.shared and self.op.has_axes:
             back = matched.shared[column][::-1].index(name)
             values = [_on_axis(value, back) for value in values]
-        return _numbers(column, values, usual, name in self._op.fields, faults)
+        return _numbers(column, values, usual, name in self.op.fields, faults)
 
     def _check_key(self, part: str, values: Sequence[Any], faults: dict[int, str]) -> None:
-        own = self._key[part]
+        own = self.key[part]
         texts = [_text(value) for value in values]
         wrong = {text for text in set(texts) if text and _contradicts(part, text, own)}
         for row, text in enumerate(texts):

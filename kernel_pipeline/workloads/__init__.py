@@ -1,1 +1,1 @@
-"""Lists of problems: built in, or from a file."""
+"""Lists of problems: built in, or from a file that says how often each is called."""

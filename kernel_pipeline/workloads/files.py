@@ -1,47 +1,64 @@
-"""Reads a user's list of problems: a table, or CK's problems JSON."""
+"""Reads a user's problems: a table, a trace, a library's log, or the command line's flags."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.common.files import errors_name
-from kernel_pipeline.common.json_io import read_json
+from kernel_pipeline.common.files import errors_name, existing_file
 from kernel_pipeline.ingest.columns import locate
-from kernel_pipeline.ingest.delimited import check_header, find_header, split_rows
+from kernel_pipeline.ingest.delimited import find_header
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import is_name
-
-# Not `sum` or `mean`, as in a file of timings: here they may name a layer or a reduction.
-_TOTAL = re.compile(r"(?i)((grand|sub)[ -]?)?totals?:?")
-_EXAMPLE = '{"M": …, "N": …, "K": …}'
-
-
-@dataclass(frozen=True)
-class ProblemList:
-    columns: dict[str, list[str]]
-    """As the user wrote them."""
-    places: list[str]
-    """Where each problem stands, to open an error with."""
-    broken: list[str] = field(default_factory=list)
-    """What is wrong with each line that is no problem at all."""
-    totals: list[str] = field(default_factory=list)
-    """The lines that sum up the others."""
+from kernel_pipeline.workloads.formats import blas, log, miopen, pytorch_trace, table, tracelens
+from kernel_pipeline.workloads.kinds import op_type_in
+from kernel_pipeline.workloads.problem_list import ProblemList
 
 
-def read_problems(path: Path, fields: Collection[str]) -> ProblemList:
-    """Reads a file of problems.
-
-    A table's header is the first line that names one of `fields`, or with none, that is all names.
-    """
+def read_problems(path: Path, fields: Collection[str] = ()) -> ProblemList:
+    """Reads a file of problems in any known format. `fields` help to find a table's header."""
+    existing_file(path)
     with errors_name(path):
-        text = streams.read_text(path)
-        is_json = text.lstrip().startswith(("{", "["))
-        found = _from_json(path) if is_json else _from_table(text, fields)
+        found = _read(path, fields)
     if not found.places and not found.broken:
-        raise PipelineError(f"{path}: it holds no problems")
+        raise PipelineError("; ".join([f"{path}: it holds no problems", *found.notes]))
     return found
+
+
+def _read(path: Path, fields: Collection[str]) -> ProblemList:
+    head = streams.head(path)
+    if pytorch_trace.recognises(head):
+        return pytorch_trace.read(path).as_list()
+    if blas.is_table(head):
+        return blas.read_table(_lines(path)).as_list()
+    if miopen.has_keys(head):
+        return miopen.read_keys(list(_lines(path))).as_list()
+    if header := find_header(head + "\n", tracelens.is_header):
+        return tracelens.read(table.from_text(streams.read_text(path), header)).as_list()
+
+    def names_fields(names: list[str]) -> bool:
+        return any(locate(name, names) for name in fields) or bool(op_type_in(names))
+
+    header = find_header(head + "\n", names_fields)
+    if log.has_calls(head) and not (header and len(header.names) > 1):
+        return log.read(_lines(path)).as_list()
+    if re.match(r'\s*(\{|\[\s*([{\]"[]|[0-9.]+\s*,|$))', head):  # a log's line may open with [
+        return table.with_roles(table.from_json(path), fields)
+    if not header:
+        if (calls := log.read(_lines(path))).counts:  # after a long start of other output
+            return calls.as_list()
+        header = None if fields else find_header(head + "\n", lambda n: all(map(is_name, n)))
+    if not header:
+        raise PipelineError(
+            f"no line names the problem's columns, such as {some_of(fields or 'mnk')}, and it is"
+            " no trace, and no log of hipBLASLt, rocBLAS, MIOpen or TunableOp"
+        )
+    return table.with_roles(table.from_text(streams.read_text(path), header), fields)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    for chunk in streams.line_chunks(path):
+        yield from chunk.decode().removesuffix("\n").split("\n")
 
 
 def parse_problems(texts: Sequence[str]) -> ProblemList:
@@ -66,40 +83,3 @@ def _parse_problem(text: str) -> dict[str, str]:
         else:
             raise PipelineError(f"expected name=value, not {part!r}")
     return columns
-
-
-def _from_table(text: str, fields: Collection[str]) -> ProblemList:
-    def is_header(names: list[str]) -> bool:
-        return any(locate(name, names) for name in fields) if fields else all(map(is_name, names))
-
-    header = find_header(text + "\n", is_header)
-    if header is None:
-        raise PipelineError(f"no line names the problem's columns, such as {some_of(fields)}")
-    check_header(header)
-    line, delimiter, names = header
-    found = ProblemList({name: [] for name in names if name}, [])
-    for index, cells, fault in split_rows(text.split("\n"), line, delimiter, len(names)):
-        place = f"line {index + 1}"
-        if not any(cells) or cells[0].startswith("#") or cells == names:
-            continue
-        if _TOTAL.fullmatch(next(filter(None, cells))):
-            found.totals.append(place)
-        elif fault or any(cells[len(names) :]) or any(names[len(cells) :]):
-            fault = fault or f"has {len(cells)} cells, the header has {len(names)}"
-            found.broken.append(f"{place} {fault}")
-        else:
-            found.places.append(f"{place}: ")
-            for name, cell in zip(names, cells, strict=False):
-                if name:
-                    found.columns[name].append(cell)
-    return found
-
-
-def _from_json(path: Path) -> ProblemList:
-    document = read_json(path)
-    listed = document.get("problems") if isinstance(document, dict) else document
-    if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
-        raise PipelineError(f'expected {{"problems": [{_EXAMPLE}, …]}}, or the list alone')
-    names = dict.fromkeys(name for each in listed for name in each)
-    columns = {name: [str(each.get(name, "")) for each in listed] for name in names}
-    return ProblemList(columns, [f"problem {number + 1}: " for number in range(len(listed))])

@@ -21,7 +21,7 @@ def _axes(*names: str, joint: str) -> str:
     return f"(?:{depth}{joint})?{height}{joint}{width}"
 
 
-_KEY = "-".join(
+KEY = "-".join(
     [
         r"(?P<in_c>[0-9]+)",
         _axes("in_d", "in_h", "in_w", joint="-"),
@@ -52,7 +52,7 @@ _FILE_NAME = re.compile(
 
 
 def recognises(head: str, source: Source) -> bool:
-    return bool(re.search(rf"(?m)^\s*{_KEY}\s*=", head))
+    return bool(re.search(rf"(?m)^\s*{KEY}\s*=", head))
 
 
 def read(request: Request) -> list[RawTable]:
@@ -91,10 +91,15 @@ def device_in_name(name: str) -> dict[str, str | int]:
     return {"arch": match["arch"].lower(), **({"num_cus": cus} if cus else {})}
 
 
+def problems_of_keys(keys: list[str]) -> pd.DataFrame:
+    """Gives the fields, direction, type and layout of each key."""
+    return _problems(pc.extract_regex(pa.array(keys, pa.string()), f"^{KEY}$"))
+
+
 def _entries(lines: pa.Array, first: int) -> pd.DataFrame:
     numbers = np.flatnonzero(pc.match_substring_regex(lines, "^[0-9]|^[^#].*-.*=").to_numpy(False))
     lines = lines.take(numbers)
-    keys = pc.extract_regex(lines, rf"^{_KEY}\s*=(?P<entries>.*?)[;\s]*$")
+    keys = pc.extract_regex(lines, rf"^{KEY}\s*=(?P<entries>.*?)[;\s]*$")
     listed = pc.split_pattern(pc.struct_field(keys, "entries").fill_null(""), ";")
     owner = pc.list_parent_indices(listed).to_numpy()
     entries = pc.extract_regex(pc.list_flatten(listed), _ENTRY)
@@ -132,7 +137,7 @@ def _problems(keys: pa.StructArray) -> pd.DataFrame:
             "variant": variant,
             "dtype": written.map({text: both[0] for text, both in types.items()}).astype("str"),
             "out_dtype": written.map({text: both[1] for text, both in types.items()}).astype("str"),
-            "layout": _text(keys, "layout").map(_one_layout, na_action="ignore").astype("str"),
+            "layout": _text(keys, "layout").map(one_layout, na_action="ignore").astype("str"),
         }
     )
 
@@ -145,7 +150,7 @@ def _types(text: str) -> tuple[str, str | None]:
     return image if image == weights else f"{image}_{weights}", out
 
 
-def _one_layout(words: str) -> str:
+def one_layout(words: str) -> str:
     layouts = words.split("-")
     return layouts[0] if len(set(layouts)) == 1 else words
 

@@ -10,7 +10,6 @@ import yaml
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.family_file import BUILT_IN, family_paths
-from kernel_pipeline.common.files import existing_file
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import csv_text
 from kernel_pipeline.data.frames import columns_of, kernel_table
@@ -26,8 +25,8 @@ from kernel_pipeline.pipeline.sweeps import spec
 from kernel_pipeline.pipeline.sweeps.spec import Pool
 from kernel_pipeline.pipeline.sweeps.tuning import recorded, search_space
 from kernel_pipeline.pipeline.targets import choose_target
-from kernel_pipeline.runtime.domain import Domain
-from kernel_pipeline.runtime.errors import WrongCall, some_of
+from kernel_pipeline.runtime.domain import ANY_VALUES, Domain
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import OPS, shape_for
 from kernel_pipeline.runtime.ops.conv import canonical_direction
@@ -36,10 +35,10 @@ from kernel_pipeline.runtime.problems import describe, plain_fields
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.sources import stamp_in
 from kernel_pipeline.runtime.spellings import KEY_SPELLINGS
-from kernel_pipeline.runtime.values import typed, value_text
+from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.files import read_problems
+from kernel_pipeline.workloads.merging import read_workload
 from kernel_pipeline.workloads.synthetic import DRAWN_OPS, KINDS, synthetic_problems
 
 
@@ -186,10 +185,13 @@ def _problems(known: TrainingSet, given: str | None, warn: Warn) -> list[dict[st
         domain = Domain.of(columns_of(known.problems), op)
     elif key.op_type in DRAWN_OPS:
         op = OPS[key.op_type]
-        domain = spec.ANY_VALUES
+        domain = ANY_VALUES
     else:  # nothing but the file says what the fields are
-        columns = read_problems(existing_file(path), ()).columns
-        cells = zip(*columns.values(), strict=True)
-        return [plain_fields(dict(zip(columns, map(typed, row), strict=True))) for row in cells]
+        workload = read_workload([path])
+        if workload.broken:
+            raise PipelineError(some_of(workload.broken))
+        for note in workload.notes:
+            warn(note)
+        return [dict(problem.fields) for problem in workload.counts]
     parts = {part: getattr(key, part) for part in KEY_SPELLINGS}
     return spec.problems_in(ProblemReader(domain, op, parts), path, warn)

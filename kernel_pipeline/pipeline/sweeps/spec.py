@@ -15,7 +15,7 @@ from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
 from kernel_pipeline.pipeline.questions import read_problem_file
 from kernel_pipeline.pipeline.targets import choose_target
-from kernel_pipeline.runtime.domain import Domain
+from kernel_pipeline.runtime.domain import ANY_VALUES
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import OPS
@@ -25,8 +25,6 @@ from kernel_pipeline.runtime.spellings import KEY_SPELLINGS
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.synthetic import DRAWN_OPS, KINDS, synthetic_problems
-
-ANY_VALUES = Domain(bounds={}, levels={}, optional=[], flops=None)
 
 
 @dataclass(frozen=True)

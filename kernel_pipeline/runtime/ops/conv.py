@@ -9,7 +9,7 @@ import numpy as np
 from ..rules import OTHER_DIMENSIONS, Parameters, Rule
 from .base import Fields, GemmView, Op, spelt
 
-_AXES = (("Di", "Z", "d"), ("Hi", "Y", "h"), ("Wi", "X", "w"))
+AXES = (("Di", "Z", "d"), ("Hi", "Y", "h"), ("Wi", "X", "w"))
 DIRECTIONS = ("forward", "bwd_data", "bwd_weight")
 _DIRECTIONS = {
     "fwd": "forward",
@@ -31,7 +31,7 @@ def output_sizes(problem: Fields) -> list[Any]:
         (p[size] + 2 * p[f"pad_{axis}"] - (p[taps] - 1) * p[f"dilation_{axis}"] - 1)
         // np.maximum(p[f"stride_{axis}"], 1)
         + 1
-        for size, taps, axis in _AXES
+        for size, taps, axis in AXES
     ]
 
 

@@ -1,0 +1,33 @@
+"""The `workload` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.select import tell_errors
+from kernel_pipeline.cli.terminal import deliver, tell, warn
+
+_FILES = (
+    "PyTorch profiler traces, logs of hipBLASLt, rocBLAS or MIOpen, find-dbs, TunableOp lists, or"
+    " tables."
+)
+
+
+def workload(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help=_FILES)],
+    output: Annotated[Path | None, typer.Option(metavar="F.csv")] = None,
+    workspace: o.WorkspaceOption = None,
+) -> None:
+    """List the problems that a program runs, with the calls of each, as CSV."""
+    from kernel_pipeline.pipeline.workload import list_workload
+    from kernel_pipeline.store.workspace import Workspace
+
+    listing = list_workload(Workspace.at(workspace), files, warn)
+    if listing.csv:
+        deliver(listing.csv, output)
+    for line in listing.summary:
+        tell(line)
+    tell_errors(listing.errors)
+    raise typer.Exit(1 if listing.errors else 0)

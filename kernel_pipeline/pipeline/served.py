@@ -1,0 +1,35 @@
+"""Loads the models that a file of mixed problems may be meant for."""
+
+from collections.abc import Sequence
+
+from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.store.models import load_selector
+from kernel_pipeline.store.registry import matching_keys, one_key
+from kernel_pipeline.store.versions import chosen_version
+from kernel_pipeline.store.workspace import Workspace
+
+
+def served_models(workspace: Workspace, keys: Sequence[str], warn: Warn) -> dict[str, Selector]:
+    """Loads each key's version in service. One that cannot serve is left out, with a warning."""
+    found = {}
+    for key in keys:
+        try:
+            found[key] = load_selector(workspace, chosen_version(workspace, key, None))
+        except PipelineError as error:
+            warn(str(error))
+    return found
+
+
+def models_to_ask(
+    workspace: Workspace, part: str | None, version: int | None, warn: Warn, *, only_one: bool
+) -> dict[str, Selector]:
+    """Loads the models whose keys hold `part`. Raises if there is none."""
+    keys = matching_keys(workspace, part)
+    if only_one or version is not None or len(keys) == 1:
+        key = one_key(workspace, part)
+        return {key: load_selector(workspace, chosen_version(workspace, key, version))}
+    if not (found := served_models(workspace, keys, warn)):
+        raise PipelineError("no model is in service")
+    return found

@@ -1,0 +1,1 @@
+"""The readers of workloads, one a format. `files.py` chooses among them."""

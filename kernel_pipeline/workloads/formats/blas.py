@@ -1,0 +1,101 @@
+"""hipBLASLt and rocBLAS: bench commands, profile logs, and tables such as a tuning file."""
+
+import re
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from math import isnan
+
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.workloads.formats.commands import flags_of, whole
+from kernel_pipeline.workloads.problem_list import count_in
+from kernel_pipeline.workloads.workload import Call, NotRead, Workload, column_major_gemm
+
+COMMAND = r"(?:hipblaslt|rocblas)-bench(?:\.exe)?\s+-"
+PROFILE = r"-\s+\{?\s*[\"']?(?:rocblas_)?function[\"']?\s*:|-\s+\{?(?=.*\btransA\s*:)"
+_PAIR = re.compile(r"(\w+)[\"']?\s*:\s*[\"']?([^\s,{}\"']*)")
+_SPELLINGS = {"transposea": "transa", "transposeb": "transb", "trans_a": "transa"}
+_SPELLINGS |= {"trans_b": "transb", "sizem": "m", "sizen": "n", "sizek": "k"}
+_SPELLINGS |= {"r": "precision", "f": "function", "rocblas_function": "function"}
+_SPELLINGS |= {"batch": "batch_count", "count": "call_count", "soulution_index": "solution_index"}
+_LETTERS = {"h": "fp16", "s": "fp32", "d": "fp64", "c": "f32_c", "z": "f64_c"}
+_GEMM = re.compile(
+    r"(?:rocblas_([hsdcz]?))?gemm(?:_strided)?(?:_batched)?(?:_ex3?)?(?:_64)?|matmul"
+)
+
+
+def from_command(command: str) -> list[Call]:
+    given = _named((flag.lstrip("-"), value) for flag, value in flags_of(command).items())
+    defaults = {"precision": "f32_r" if command.startswith("rocblas") else "f16_r"}
+    return [_call(defaults | {"transa": "N", "transb": "N"} | given)]
+
+
+def from_profile(entry: str) -> list[Call]:
+    if entry.count("{") > entry.count("}"):
+        raise ValueError("it is cut off")
+    return [_call(_named(_PAIR.findall(entry)))]
+
+
+def is_table(head: str) -> bool:
+    """Tells whether a header with transA has N or T below it. rocMLIR's has True or False."""
+    lines = [line for line in head.split("\n") if line.strip()]
+    return any(
+        _is_header(line) and _row(line, below).get("transa", "").upper() in ("N", "T", "C")
+        for line, below in pairwise(lines)
+    )
+
+
+def read_table(lines: Iterable[str]) -> Workload:
+    """Reads each row by the header above it. A tuning file has one before every row."""
+    workload = Workload()
+    header = ""
+    for number, line in enumerate(lines, 1):
+        if _is_header(line):
+            header = line
+        elif header and len(_cells(line)) > 2 and not re.match(r"\s*(#|--|Total)|[\s,;]*$", line):
+            with workload.reading(f"line {number}"):
+                if len(_cells(line)) != len(_cells(header)):
+                    raise ValueError("it has not as many cells as its header")
+                workload.add(*_call(_row(header, line)))
+    return workload
+
+
+def _is_header(line: str) -> bool:
+    return "trans" in line.lower() and {"transa", "transb", "k"} <= set(_row(line, line))
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip(' "') for cell in re.split(r"[,;\t]", line.strip(" "))]
+
+
+def _row(header: str, line: str) -> dict[str, str]:
+    names = (re.sub(r"^\[[0-9]+\]:", "", name) for name in _cells(header))
+    return _named(zip(names, _cells(line), strict=False))
+
+
+def _named(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    return {_SPELLINGS.get(name.lower(), name.lower()): value for name, value in pairs}
+
+
+def _call(given: Mapping[str, str]) -> Call:
+    function = given.get("function", "matmul")
+    if not (gemm := _GEMM.fullmatch(function)):
+        raise NotRead(function[:40])
+    if given.get("grouped_gemm", "0").lower() not in ("0", "false"):
+        raise NotRead("a grouped GEMM")
+    transposes = given.get("transa", "?") + given.get("transb", "?")
+    if not re.fullmatch("(?i)[NTC]{2}", transposes):
+        raise ValueError("transA and transB must each be N or T")
+    usual = gemm[1] or given.get("precision") or given.get("dtype", "")
+    a, b = (_dtype(given.get(name) or usual) for name in ("a_type", "b_type"))
+    m, n, k = (whole(given, name) for name in "mnk")
+    problem = column_major_gemm(m, n, k, whole(given, "batch_count", 1), (a, b), transposes)
+    if isnan(count := count_in(given.get("call_count", "1"))):
+        raise ValueError(f"call_count must be a number from 0, not {given['call_count'][:40]!r}")
+    index = given.get("solution_index", "")
+    # 0 and -1 stand for the library's own choice.
+    return Call(problem, count, given.get("kernel_name") or ("" if index in ("0", "-1") else index))
+
+
+def _dtype(word: str) -> str:
+    plain = word.lower().removesuffix("_r").removesuffix("_fnuz")
+    return _LETTERS.get(plain) or canonical_dtype(plain)

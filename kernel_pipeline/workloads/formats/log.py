@@ -1,0 +1,66 @@
+"""A log with one call a line. Several libraries, and the program itself, may write to one."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from kernel_pipeline.common.text import counted
+from kernel_pipeline.runtime.errors import some_of
+from kernel_pipeline.workloads.formats import blas, miopen, tunableop
+from kernel_pipeline.workloads.workload import Call, Workload
+
+# How an entry begins, and what reads it from there to its end.
+_ENTRIES: dict[str, Callable[[str], list[Call]]] = {
+    blas.COMMAND: blas.from_command,
+    blas.PROFILE: blas.from_profile,
+    miopen.COMMAND: miopen.from_command,
+    tunableop.ENTRY: tunableop.from_entry,
+}
+_START = re.compile("|".join(f"({start})" for start in _ENTRIES))
+_READERS = list(_ENTRIES.values())
+_UNIQ_COUNT = re.compile(r"\s*([0-9]{1,15})\s+\S*")  # from `sort | uniq -c`
+_SAYS_NOTHING = re.compile(r"[\s,;\"]*($|#|Validator\b|---)")
+
+
+def has_calls(head: str) -> bool:
+    return any(_START.search(entry) for _, entry in _joined(head.split("\n")))
+
+
+def read(lines: Iterable[str]) -> Workload:
+    calls = Counter[tuple[int, str]]()
+    first_lines: dict[tuple[int, str], int] = {}
+    others = []
+    for number, line in _joined(lines):
+        if _SAYS_NOTHING.match(line):
+            continue
+        if start := _START.search(line):
+            entry = (start.lastindex or 1) - 1, line[start.start() :]
+            summed = _UNIQ_COUNT.fullmatch(line, 0, start.start())
+            calls[entry] += int(summed[1]) if summed else 1
+            first_lines.setdefault(entry, number)
+        else:
+            others.append(number)
+    workload = Workload()
+    for (reader, text), repeats in calls.items():
+        with workload.reading(f"line {first_lines[reader, text]}", repeats):
+            for problem, count, pick in _READERS[reader](text):
+                workload.add(problem, count * repeats, pick)
+    if others:
+        workload.notes.append(
+            f"passed over {counted(len(others), 'line')} with no call: {some_of(others)}"
+        )
+    return workload
+
+
+def _joined(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Joins a command that goes on after a backslash, and a YAML item that goes on indented."""
+    first, entry = 0, ""
+    for number, line in enumerate(lines, 1):
+        is_open_item = entry.startswith("- ") and not entry.endswith("}")
+        goes_on = is_open_item and line[:1].isspace() and not line.lstrip().startswith("- ")
+        if goes_on or entry.endswith("\\"):
+            entry = entry.removesuffix("\\") + " " + line.strip()
+        else:
+            yield first, entry
+            first, entry = number, line.strip()
+    yield first, entry

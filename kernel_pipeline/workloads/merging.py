@@ -1,0 +1,86 @@
+"""Makes one workload of problem lists in any format."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kernel_pipeline.ingest.columns import known_names
+from kernel_pipeline.runtime.column_names import is_not_problem, plain
+from kernel_pipeline.runtime.domain import ANY_VALUES
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.ops import GEMM, GENERIC, OPS
+from kernel_pipeline.runtime.questions import ProblemReader
+from kernel_pipeline.runtime.spellings import match_columns
+from kernel_pipeline.runtime.values import Value, typed
+from kernel_pipeline.workloads.files import read_problems
+from kernel_pipeline.workloads.kinds import by_kind, kind_columns, op_type_in
+from kernel_pipeline.workloads.problem_list import ProblemList
+from kernel_pipeline.workloads.workload import BATCHED, Kind, Problem, Workload
+
+# Such a column tells of a row's origin, and would keep equal problems apart.
+_LABELS = {"name", "layer", "module", "model", "op", "source"}
+
+
+def read_workload(paths: Sequence[Path]) -> Workload:
+    """Adds up the calls of each problem. Every fault and note names its file."""
+    workload = Workload()
+    for path in paths:
+        given = read_problems(path)
+        faults = given.count_faults()
+        unused = list(given.kernel_columns)
+        problems: dict[int, Problem] = {}
+        for kind, rows, filled in by_kind(given):
+            try:
+                problems |= _problems(given, kind, rows, filled, faults, unused)
+            except PipelineError as error:
+                raise PipelineError(f"{path}: {error}") from None
+        for row in sorted(problems.keys() - faults.keys()):
+            workload.add(problems[row], given.counts[row])
+        broken = [*given.broken, *(given.places[row] + why for row, why in sorted(faults.items()))]
+        workload.broken += [f"{path}: {each}" for each in broken]
+        workload.notes += [f"{path}: {note}" for note in given.notes]
+        if unused:
+            workload.notes.append(
+                f"{path}: no part of a problem: {some_of(dict.fromkeys(unused), 20)}"
+            )
+    return workload
+
+
+def _problems(
+    given: ProblemList,
+    kind: Kind,
+    rows: list[int],
+    filled: list[str],
+    faults: dict[int, str],
+    unused: list[str],
+) -> dict[int, Problem]:
+    """Reads one kind's rows. It adds to `faults`, by row, and to the `unused` columns."""
+    names = [name for name in filled if name not in kind_columns(given.columns).values()]
+    kind = kind._replace(op_type=kind.op_type or op_type_in(names))
+    op = OPS.get(kind.op_type, GENERIC)
+    own = match_columns(names, op.fields, op, []).fields.values()
+    others = [name for name in names if name not in own]
+    unused += [name for name in others if _is_label(name)]
+    further = [name for name in others if not _is_label(name)]
+    if not own and not further:
+        raise PipelineError("no column describes the problem")
+    cells = {name: [given.columns[name][row] for row in rows] for name in own}
+    question = ProblemReader(ANY_VALUES, op, {}).read(cells, len(rows))
+    faults |= {rows[place]: why for place, why in question.faults.items()}
+    sizes = {name: values.astype(int).tolist() for name, values in question.fields.items()}
+    found = {}
+    for place, row in enumerate(rows[each] for each in question.rows):
+        fields: dict[str, Value] = {name: values[place] for name, values in sizes.items()}
+        fields |= {n: typed(given.columns[n][row]) for n in further if given.columns[n][row]}
+        found[row] = _gemm(kind, fields) if op is GEMM else Problem(kind, tuple(fields.items()))
+    return found
+
+
+def _is_label(name: str) -> bool:
+    return is_not_problem(name) or plain(name) in _LABELS or bool(known_names([name]))
+
+
+def _gemm(kind: Kind, fields: Mapping[str, Value]) -> Problem:
+    """Spells a GEMM as the readers of logs and traces do."""
+    if kind.op_type in ("gemm", "gemm_universal", BATCHED):
+        kind = kind._replace(op_type="gemm_universal" if fields["batch_count"] == 1 else BATCHED)
+    return Problem(kind, tuple(each for each in fields.items() if each != ("split_k", 1)))

@@ -1,0 +1,65 @@
+"""Problems as columns of text, before any model has read them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import inf, nan
+
+from kernel_pipeline.runtime.values import parse_number
+
+
+@dataclass(frozen=True)
+class ProblemList:
+    columns: dict[str, list[str]]
+    """A table's, as the user wrote them. For any other format, those that `workload` writes."""
+    places: list[str]
+    """Where each problem stands, to open an error with."""
+    broken: list[str] = field(default_factory=list)
+    """What is wrong with each line that is no problem at all."""
+    notes: list[str] = field(default_factory=list)
+    """What else in the file was not taken."""
+    count_column: str | None = None
+    picks: list[str] = field(default_factory=list)
+    """The kernel that runs each problem today, or "". Empty if the file names none."""
+    is_table: bool = True
+    kernel_columns: tuple[str, ...] = ()
+    """In a file of winners, those that tell more of the pick."""
+
+    @property
+    def problem_columns(self) -> dict[str, list[str]]:
+        others = (self.count_column, *self.kernel_columns)
+        return {name: cells for name, cells in self.columns.items() if name not in others}
+
+    @cached_property
+    def counts(self) -> list[float]:
+        """Gives each problem's calls: 1 with no such column, and NaN where its cell is no count."""
+        if self.count_column is None:
+            return [1.0] * len(self.places)
+        return [count_in(cell) for cell in self.columns[self.count_column]]
+
+    def count_faults(self) -> dict[int, str]:
+        """Says, by position, which cells are no count."""
+        cells = self.columns.get(self.count_column or "", [])
+        return {
+            row: f"{self.count_column} must be a number from 0, not {cells[row][:40]!r}"
+            for row, count in enumerate(self.counts)
+            if count != count
+        }
+
+    def take(self, rows: Iterable[int]) -> "ProblemList":
+        kept = list(rows)
+        return replace(
+            self,
+            columns={name: [cells[row] for row in kept] for name, cells in self.columns.items()},
+            places=[self.places[row] for row in kept],
+            picks=[self.picks[row] for row in kept] if self.picks else [],
+        )
+
+
+def count_in(cell: str) -> float:
+    """Reads a count of calls, which may be a fraction. What is none reads as NaN."""
+    try:
+        count = parse_number(cell)
+    except ValueError:
+        return nan
+    return count if 0 <= count < inf else nan
