@@ -6,12 +6,22 @@ from typing import TYPE_CHECKING, Any
 from kernel_pipeline.runtime.errors import NothingFits, PipelineError
 
 if TYPE_CHECKING:
-    from kernel_pipeline.api import Selector, autotune, read, train
+    from kernel_pipeline.api import Evaluation, Selector, autotune, evaluate, read, train
     from kernel_pipeline.runtime.selector import Pick
 
-__all__ = ["NothingFits", "Pick", "PipelineError", "Selector", "autotune", "read", "train"]
+__all__ = [
+    "Evaluation",
+    "NothingFits",
+    "Pick",
+    "PipelineError",
+    "Selector",
+    "autotune",
+    "evaluate",
+    "read",
+    "train",
+]
 _HOMES = {"Pick": "runtime.selector"} | dict.fromkeys(
-    ("Selector", "autotune", "read", "train"), "api"
+    ("Evaluation", "Selector", "autotune", "evaluate", "read", "train"), "api"
 )
 
 

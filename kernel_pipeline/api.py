@@ -1,4 +1,4 @@
-"""What `import kernel_pipeline` gives a program: `Selector`, `read`, `train` and `autotune`.
+"""What `import kernel_pipeline` gives a program: `Selector`, and a few functions.
 
 pandas, pydantic and XGBoost are imported only by the calls that need them, so a program that
 loads a model file and picks pays for numpy alone.
@@ -14,6 +14,7 @@ from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline.runtime import selector as runtime
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_file import VersionInfo
 
@@ -23,12 +24,15 @@ if TYPE_CHECKING:
     from kernel_pipeline.common.settings import Settings
     from kernel_pipeline.data.source import Source
     from kernel_pipeline.data.versions import Version
+    from kernel_pipeline.pipeline.evaluation.evaluate import Contestant, Scored
+    from kernel_pipeline.store.workspace import Workspace
 
 
 class Selector(runtime.Selector):
     """One version of one model. It holds no file open, and threads may share it."""
 
     _match = staticmethod(match_pattern)
+    _workspace: "Workspace | None" = None
 
     def __init__(
         self,
@@ -59,7 +63,9 @@ class Selector(runtime.Selector):
 
         opened = Workspace.at(workspace)
         record = chosen_version(opened, one_key(opened, model), version)
-        return runtime.selector_of(read_model_file(opened, record), cls)
+        selector = runtime.selector_of(read_model_file(opened, record), cls)
+        selector._workspace = opened
+        return selector
 
     @cached_property
     def record(self) -> "Version":
@@ -110,21 +116,90 @@ def train(
     `model` chooses among several model keys, by words of one. `source` takes a sidecar's keys, for
     a table that did not come from `read`.
     """
-    import pandas as pd
-
     from kernel_pipeline.pipeline import tables
 
     settings = _settings()
-    if isinstance(table, str | os.PathLike):
-        rows = tables.read_file(
-            Path(table).expanduser(), _source(source), settings, runtime.warn_caller
-        )
+    given = _path_or_frame(table)
+    if isinstance(given, Path):
+        rows = tables.read_file(given, _source(source), settings, runtime.warn_caller)
     else:
-        frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
-        rows = tables.read_frame(frame, _source(source), settings, runtime.warn_caller)
+        rows = tables.read_frame(given, _source(source), settings, runtime.warn_caller)
     return runtime.selector_of(
         tables.train_table(rows, model, settings, runtime.warn_caller), Selector
     )
+
+
+class Evaluation(dict[str, Any]):
+    """What `evaluate --json` prints, with each problem's picks and a picture."""
+
+    def __init__(self, scored: "Scored") -> None:
+        super().__init__(scored.evaluation.model_dump(mode="json"))
+        self._scored = scored
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """Gives each problem's picks and times: NaN if untimed, and infinite if it fails."""
+        return self._scored.table
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Writes the picture as PNG."""
+        self._scored.plot(Path(path).expanduser())
+
+
+def evaluate(
+    selector: runtime.Selector | Sequence[runtime.Selector],
+    table: "pd.DataFrame | str | os.PathLike[str]",
+    baseline: "str | os.PathLike[str] | pd.DataFrame | runtime.Selector | None" = None,
+    weight: Any = None,
+    *,
+    workload: "pd.DataFrame | str | os.PathLike[str] | None" = None,
+    candidates: Sequence[str] | None = None,
+    header: str | os.PathLike[str] | None = None,
+    **source: Any,
+) -> Evaluation:
+    """Scores the picks of one selector, or of several, on a table of timings. It stores nothing.
+
+    `baseline` is a kernel's name, picks with a column `kernel`, or a selector. `weight` names a
+    column, or has a number for each row. `source` takes a sidecar's keys.
+    """
+    import pandas as pd
+
+    from kernel_pipeline.pipeline.evaluation import evaluate as use_case
+    from kernel_pipeline.pipeline.evaluation.timings import read_table
+
+    timings = _path_or_frame(table)
+    if isinstance(weight, pd.DataFrame) and workload is None:
+        weight, workload = None, weight
+    if weight is not None and not isinstance(weight, str):
+        if isinstance(timings, Path) or len(weight) != len(timings):
+            raise WrongCall("weight names a column, or has a number for each row of a DataFrame")
+        timings, weight = timings.assign(weight_of_row=weight), "weight_of_row"
+    selectors = selector if isinstance(selector, Sequence) else [selector]
+    if len({each.key for each in selectors}) != 1:
+        raise WrongCall("evaluate takes one selector, or several of one model key")
+    contestants: dict[str, Contestant] = {}
+    for place, each in enumerate(selectors, 1):
+        name = f"version {each.version}"
+        name += f" ({place})" if name in contestants else ""
+        contestants[name] = _contestant(each, candidates)
+    versions = {each.selector.version: each.trained_on for each in contestants.values()}
+    shipped: Any = baseline
+    if hasattr(baseline, "rank_fields"):
+        shipped = _contestant(shipped, None)
+    elif baseline is not None and not isinstance(baseline, str):
+        shipped = _path_or_frame(baseline)
+    request = use_case.Request(
+        contestants,
+        shipped,
+        weight or "",
+        None if workload is None else _path_or_frame(workload),
+        None if header is None else Path(header).expanduser(),
+        versions.get,
+    )
+    settings, warn = _settings(), runtime.warn_caller
+    devices = [selectors[0].features.key.device]
+    rows = read_table(timings, _source(source), settings, devices, warn, request.weight)
+    return Evaluation(use_case.evaluate(rows, request, settings, warn))
 
 
 def autotune(
@@ -149,6 +224,26 @@ def autotune(
 
     home = WorkspaceHome(model, workspace)
     return decorator((configs, key, *args), kwargs, top=top, name=name, home=home)
+
+
+def _path_or_frame(given: Any) -> "Path | pd.DataFrame":
+    import pandas as pd
+
+    if isinstance(given, str | os.PathLike):
+        return Path(given).expanduser()
+    return given if isinstance(given, pd.DataFrame) else pd.DataFrame(given)
+
+
+def _contestant(selector: runtime.Selector, candidates: Sequence[str] | None) -> "Contestant":
+    from kernel_pipeline.pipeline.evaluation.evaluate import Contestant
+    from kernel_pipeline.store.models import training_problems
+
+    trained_on = selector.model.timings.problem_id
+    # A model of an earlier release does not hold them, but its workspace does.
+    if not len(trained_on) and isinstance(selector, Selector) and selector._workspace:
+        trained_on = training_problems(selector._workspace, selector.record)
+    chosen = selector.choose(candidates)
+    return Contestant(selector, chosen, trained_on if len(trained_on) else None)
 
 
 def _source(given: dict[str, Any]) -> "Source":

@@ -37,7 +37,7 @@ def draft_beside(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def errors_name(path: Path) -> Iterator[None]:
+def errors_name(path: Path | str) -> Iterator[None]:
     """Opens the message of any refusal raised inside with the file's path."""
     try:
         yield

@@ -1,9 +1,10 @@
-"""The 95% interval of a mean efficiency."""
+"""The 95% intervals of a mean efficiency, and of a speed-up."""
 
 import numpy as np
 
 RESAMPLES = 1000
 _LEAST_UNSEEN_LOSS = 0.2
+_MOST_GROUPS = 2000
 
 
 def interval_of_mean(
@@ -30,3 +31,20 @@ def interval_of_mean(
         highs[draw] = seen + weights[0]
     low = min(np.quantile(lows, 0.025), efficiency.mean())
     return float(low), float(np.clip(np.quantile(highs, 0.975), efficiency.mean(), 1))
+
+
+def interval_of_ratio(above: np.ndarray, below: np.ndarray) -> tuple[float, float]:
+    """Gives the 95% range of one total over another, by a Bayesian bootstrap over the problems."""
+    from scipy.special import ndtri, stdtrit  # `status` and `select` do without it
+
+    if len(above) > _MOST_GROUPS:  # sums over groups scatter as those over their members do
+        groups = np.arange(len(above)) % _MOST_GROUPS
+        above, below = np.bincount(groups, above), np.bincount(groups, below)
+    weights = np.random.default_rng(0).standard_exponential((RESAMPLES, len(above)))
+    ratios = np.log((weights @ above) / (weights @ below))
+    # A bootstrap is too narrow among a few problems, or where a few take most of the time.
+    count = max(below.sum() ** 2 / (below**2).sum(), 2)
+    widening = stdtrit(count - 1, 0.975) / ndtri(0.975) * np.sqrt((count + 1) / (count - 1))
+    middle = np.log(above.sum() / below.sum())
+    low, high = np.exp(middle + widening * (np.quantile(ratios, [0.025, 0.975]) - middle))
+    return float(low), float(high)

@@ -59,6 +59,10 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
 
 
+def milliseconds(value: float | None) -> str:
+    return "–" if value is None else f"{figure(value)} ms"
+
+
 def is_figure(column: Iterable[str]) -> bool:
     """Tells whether a table's column is of figures, and so is set to the right."""
     return all(re.fullmatch(r"[-+–0-9.,%e]*", cell) for cell in column)

@@ -24,6 +24,10 @@ class DeviceConflict(PipelineError):
     """The file names another device than the one given for it."""
 
 
+class DeviceUnknown(PipelineError):
+    """Nothing says which device the file was measured on."""
+
+
 def source_beside(path: Path, flags: Source, catalog: Catalog) -> Source:
     """Gives a file's settings outside the inbox: flags, then sidecars, then its folder's name."""
     return with_folders(flags.over(read_sidecars(path)), [path.absolute().parent.name], catalog)
@@ -115,7 +119,7 @@ def _resolve(
         warn(f"no device was given and the file names none: taking --arch {fallback_arch}")
         device = catalog.assume(fallback_arch, None, warn)
     else:
-        raise PipelineError(
+        raise DeviceUnknown(
             "the device is not known. Pass --device, put the file in a folder named after it "
             f"(such as inbox/mi300x/), or write `device: mi300x` in NAME{SIDECAR_SUFFIX} beside it"
         )

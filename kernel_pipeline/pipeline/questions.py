@@ -14,6 +14,7 @@ from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workloads.calls import Calls
 from kernel_pipeline.workloads.files import parse_problems, read_problems
 from kernel_pipeline.workloads.problem_list import ProblemList
 from kernel_pipeline.workloads.routing import route
@@ -47,7 +48,11 @@ def read_problem_flags(reader: ProblemReader, texts: list[str], warn: Warn) -> A
 
 def read_problem_file(reader: ProblemReader, path: Path, warn: Warn) -> Asked:
     """Reads one model's problems from a file. A fault in a row costs only that row."""
-    found, errors = read_for_models({"": reader}, path, warn)
+    return read_listed(reader, read_problems(path, reader.words), f"{path}: ", warn)
+
+
+def read_listed(reader: ProblemReader, given: ProblemList, origin: str, warn: Warn) -> Asked:
+    found, errors = _share_out({"": reader}, given, origin, warn)
     return replace(found[""], errors=[*errors, *found[""].errors])
 
 
@@ -56,27 +61,32 @@ def read_for_models(
 ) -> tuple[dict[str, Asked], list[str]]:
     """Gives each model its own problems of a file. Also gives the errors that are of no model."""
     words = dict.fromkeys(word for reader in readers.values() for word in reader.words)
-    given = read_problems(path, words)
-    with errors_name(path):
-        for note in given.notes:
-            warn(f"{path}: {note}")
-        errors = [f"{path}: {each}" for each in given.broken]
+    return _share_out(readers, read_problems(path, words), f"{path}: ", warn)
+
+
+def _share_out(
+    readers: Mapping[str, ProblemReader], given: ProblemList, origin: str, warn: Warn
+) -> tuple[dict[str, Asked], list[str]]:
+    for note in given.notes:
+        warn(origin + note)
+    errors = [origin + each for each in given.broken]
+    with errors_name(origin.removesuffix(": ")):
         routing = route(given, readers)
         if len(readers) == 1 and given.is_table and not (routing.is_workload and routing.models):
             # All of it is meant for this model, whose reader says what is wrong with each row.
             ((key, reader),) = readers.items()
             rows = range(len(given.places))
-            return {key: ask(reader, given, rows, given.problem_columns, f"{path}: ", warn)}, errors
+            return {key: ask(reader, given, rows, given.problem_columns, origin, warn)}, errors
         routing.check_is_clear()
         unserved = some_of(routing.unserved, 20)
         if not routing.models:
             raise PipelineError("; ".join([_why_none(readers, unserved), *given.broken[:5]]))
         if unserved and routing.is_workload:
-            warn(f"{path}: left out, with no model here: {unserved}")
+            warn(f"{origin}left out, with no model here: {unserved}")
         elif unserved:
-            errors.append(f"{path}: there is no model for {unserved}")
+            errors.append(f"{origin}there is no model for {unserved}")
         return {
-            key: ask(readers[key], given, *routing.question(key), f"{path}: ", warn)
+            key: ask(readers[key], given, *routing.question(key), origin, warn)
             for key in routing.models
         }, errors
 
@@ -97,6 +107,22 @@ def ask(
     sound = [rows[place] for place in question.rows]
     own = replace(given.take(sound), places=[origin + given.places[row] for row in sound])
     return Asked(own, question.fields, errors, sound)
+
+
+def own_part(reader: ProblemReader, given: ProblemList, origin: str, warn: Warn) -> Asked | None:
+    """Reads the problems of a mixed list that suit one model. None if it has none."""
+    with errors_name(origin.removesuffix(": ")):
+        routing = route(given, {"": reader})
+        return ask(reader, given, *routing.question(""), origin, warn) if routing.models else None
+
+
+def calls_in(asked: Asked, reader: ProblemReader) -> Calls:
+    """Adds up the calls of each problem. A bad row raises, since every total would be wrong."""
+    given = asked.given
+    faults = [given.places[row] + why for row, why in given.count_faults().items()]
+    if errors := [*asked.errors, *faults]:
+        raise PipelineError(some_of(errors))
+    return Calls.of(asked.fields, given.counts, reader.op)
 
 
 def _why_none(readers: Mapping[str, ProblemReader], unserved: str) -> str:

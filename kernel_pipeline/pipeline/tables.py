@@ -18,7 +18,8 @@ from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.told import as_told
 from kernel_pipeline.data.versions import TOO_LITTLE_DATA
-from kernel_pipeline.ingest.device_resolution import source_beside
+from kernel_pipeline.ingest.columns import locate
+from kernel_pipeline.ingest.device_resolution import DeviceUnknown, source_beside
 from kernel_pipeline.ingest.folders import files_of
 from kernel_pipeline.ingest.normalize import combine, normalize_file
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
@@ -26,14 +27,20 @@ from kernel_pipeline.runtime.model_file import ModelFile
 
 
 def read_file(
-    path: Path, source: Source, settings: Settings, warn: Warn, **options: Any
+    path: Path, source: Source, settings: Settings, warn: Warn, keep: str = "", **options: Any
 ) -> Normalized:
-    """Normalizes a file as the inbox would, with the sidecars that lie beside it."""
+    """Normalizes a file as the inbox would, with the sidecars that lie beside it.
+
+    `keep` names a column to carry along even if a sidecar ignores it.
+    """
     catalog = Catalog.load(settings)
     tables = []
     for file, _, flags in files_of(path, source, catalog):
         with errors_name(file):
             said = source_beside(file, flags, catalog)
+            if keep and said.ignore:
+                ignored = tuple(name for name in said.ignore if not locate(keep, [name]))
+                said = said.model_copy(update={"ignore": ignored})
             tables.append(normalize_file(file, said, settings, catalog=catalog, **options))
     for warning in dict.fromkeys(warning for table in tables for warning in table.warnings):
         warn(f"{path}: {warning}")
@@ -69,6 +76,8 @@ def read_frame(frame: pd.DataFrame, source: Source, settings: Settings, warn: Wa
             else:
                 frame.to_parquet(path, index=False)
             table = normalize_file(path, source, settings)
+        except DeviceUnknown:
+            raise DeviceUnknown("the table's device is not known: pass device=") from None
         except (PipelineError, pa.ArrowException, ValueError) as error:
             raise PipelineError(f"the table cannot be read: {error}") from None
     if not is_whole and "measured_tflops" in frame and not source.problem_columns:

@@ -11,7 +11,9 @@ from .features import Features, Pairs
 from .kernels import KernelTable
 from .predictors.base import Predictor
 from .probe import Probe
+from .questions import ProblemReader
 from .rules import EXPECTED_TO_FAIL, FAILED_BEFORE, NOT_LISTED, Rule
+from .spellings import KEY_SPELLINGS
 from .timings import Timings, no_rows
 
 
@@ -68,6 +70,11 @@ class Model:
     probe: Probe
     measured: MeasuredPairs = field(default_factory=MeasuredPairs)
     timings: Timings = field(default_factory=Timings)
+
+    def reader(self) -> ProblemReader:
+        """Makes the reader of its problems."""
+        key = {part: getattr(self.features.key, part) for part in KEY_SPELLINGS}
+        return ProblemReader(self.domain, self.features.op, key)
 
     def assess(self, pairs: Pairs, *, listed: bool = False) -> Assessment:
         """Scores each pair, and says why any cannot run. `listed`: the caller named the kernels."""

@@ -22,9 +22,7 @@ from .features import Pairs, ProblemBlock
 from .model import Model
 from .model_file import ModelFile, VersionInfo
 from .problems import ids_of
-from .questions import ProblemReader
 from .rules import FAILED_BEFORE, NOT_LISTED, Rule
-from .spellings import KEY_SPELLINGS
 from .timings import Winner
 from .values import Value
 
@@ -90,8 +88,7 @@ class Selector:
         """Makes a selector. `ModelFile` describes the arguments."""
         self.model = model
         self.features = model.features
-        key = {part: getattr(model.features.key, part) for part in KEY_SPELLINGS}
-        self.reader = ProblemReader(model.domain, model.features.op, key)
+        self.reader = model.reader()
         self._usual = None if candidates is None else tuple(candidates)
         usual = None if candidates is None else list(candidates)
         self._file = ModelFile(model, version, list(retired), sorted(failed), usual)

@@ -5,6 +5,8 @@ Loading a selector imports no pandas, unless the version is of workspace format 
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from kernel_pipeline.common.checksums import checksums
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.patterns import match_pattern
@@ -78,6 +80,11 @@ def read_model_file(workspace: Workspace, version: Version) -> ModelFile:
 def load_selector(workspace: Workspace, version: Version) -> Selector:
     """Gives the selector that `select` uses for this version."""
     return selector_of(read_model_file(workspace, version), StoredSelector)
+
+
+def training_problems(workspace: Workspace, version: Version) -> np.ndarray:
+    """Gives the ids of the problems that a version was trained on."""
+    return read_out_of_fold(workspace, version).problems.index.to_numpy()
 
 
 def read_out_of_fold(workspace: Workspace, version: Version) -> "OutOfFold":

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.files import errors_name, existing_file
@@ -10,6 +11,7 @@ from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.delimited import find_header
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import is_name
+from kernel_pipeline.runtime.values import is_missing, value_text
 from kernel_pipeline.workloads.formats import blas, log, miopen, pytorch_trace, table, tracelens
 from kernel_pipeline.workloads.kinds import op_type_in
 from kernel_pipeline.workloads.problem_list import ProblemList
@@ -23,6 +25,16 @@ def read_problems(path: Path, fields: Collection[str] = ()) -> ProblemList:
     if not found.places and not found.broken:
         raise PipelineError("; ".join([f"{path}: it holds no problems", *found.notes]))
     return found
+
+
+def from_frame(frame: Any, fields: Collection[str] = ()) -> ProblemList:
+    """Takes a DataFrame as a table of problems."""
+    columns = {
+        str(name): ["" if is_missing(cell) else value_text(cell) for cell in column.tolist()]
+        for name, column in frame.items()
+    }
+    places = [f"row {label}: " for label in frame.index]
+    return table.with_roles(ProblemList(columns, places), fields)
 
 
 def _read(path: Path, fields: Collection[str]) -> ProblemList:

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from kernel_pipeline.export.cpp.features import HeaderEncoder
 from kernel_pipeline.export.cpp.student import RESERVE, Branch, Student
 from kernel_pipeline.kernel_sets.declarations import identifier
 from kernel_pipeline.runtime.ops import GEMM
+from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.values import digest
 
 
@@ -68,16 +69,24 @@ def string_literal(text: str) -> str:
     )
 
 
-def _members(encoder: HeaderEncoder) -> Iterator[dict[str, str]]:
-    op = encoder.features.op
-    domain = encoder.domain
-    taken = set(encoder.features.op.fields)
-    for field in encoder.fields:
+def member_names(fields: Sequence[str], op: Op) -> dict[str, str]:
+    """Names each field's member of `Problem`."""
+    taken = set(op.fields)
+    names = {}
+    for field in fields:
         # Lower case keeps a column from being taken for a macro.
         name = field if field in op.fields else identifier(field).lower()
         while field not in op.fields and (name in taken or name in RESERVED):
             name += "_field"
         taken.add(name)
+        names[field] = name
+    return names
+
+
+def _members(encoder: HeaderEncoder) -> Iterator[dict[str, str]]:
+    op = encoder.features.op
+    domain = encoder.domain
+    for field, name in member_names(encoder.fields, op).items():
         usual = domain.usual(field, op)
         if field in domain.levels:
             levels = ", ".join(map(string_literal, domain.levels[field]))

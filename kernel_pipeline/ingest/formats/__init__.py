@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common import streams
@@ -55,6 +56,11 @@ READERS: dict[str, Any] = {
     "MIOpen find-db": miopen,
     "table": table,
 }
+
+
+def is_benchmark(path: Path, source: Source) -> bool:
+    head = streams.head(path)
+    return any(reader.recognises(head, source) for reader in READERS.values())
 
 
 def read_raw(request: Request) -> tuple[str, list[RawTable]]:

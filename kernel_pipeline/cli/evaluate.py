@@ -1,0 +1,103 @@
+"""The `evaluate` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.terminal import deliver, show, show_table, tell, warn
+from kernel_pipeline.common.text import counted, csv_text, milliseconds
+from kernel_pipeline.runtime.errors import WrongCall
+
+if TYPE_CHECKING:
+    from kernel_pipeline.data.evaluations import Evaluation
+    from kernel_pipeline.data.source import Source
+
+_VERSION = "It may be repeated. By default, the version in service."
+_BASELINE = "What you ship today: one kernel, a file of picks, or an exported header."
+_WEIGHT = "The table's column that has each problem's calls."
+_WORKLOAD = "Score only this workload's problems, weighted by their calls."
+_HEADER = "Also compile the header in the workspace's exports, and score it."
+_OUTPUT = "Write each problem's picks and times."
+_REGRESSIONS_SHOWN = 5
+
+
+@o.with_source_flags
+def evaluate(
+    table: Annotated[Path, typer.Argument(metavar="TABLE", help="Timings in any known format.")],
+    model: o.ModelOption = None,
+    version: Annotated[list[str] | None, typer.Option(metavar="N", help=_VERSION)] = None,
+    baseline: Annotated[str | None, typer.Option(metavar="KERNEL|F", help=_BASELINE)] = None,
+    weight: Annotated[str | None, typer.Option(metavar="COLUMN", help=_WEIGHT)] = None,
+    workload: Annotated[Path | None, typer.Option(metavar="F", help=_WORKLOAD)] = None,
+    header: Annotated[bool, typer.Option("--header", help=_HEADER)] = False,
+    candidates: o.CandidatesOption = None,
+    plot: Annotated[Path | None, typer.Option(metavar="F.png", help="Draw the result.")] = None,
+    output: Annotated[Path | None, typer.Option(metavar="F.csv", help=_OUTPUT)] = None,
+    as_json: o.JsonOption = False,
+    workspace: o.WorkspaceOption = None,
+    *,
+    source: "Source",
+) -> None:
+    """Score a model's picks on a table of timings, against what you ship. It stores nothing."""
+    if weight and workload:
+        raise WrongCall("give either --weight or --workload")
+    from kernel_pipeline.pipeline.evaluation.evaluate import evaluate_in_workspace
+    from kernel_pipeline.store.workspace import Workspace
+
+    scored = evaluate_in_workspace(
+        Workspace.at(workspace),
+        table,
+        source,
+        warn,
+        model=model,
+        versions=[o.version_number(each) for each in version or ()] or [None],
+        candidates=candidates,
+        header=header,
+        baseline=baseline,
+        weight=weight or "",
+        workload=workload,
+    )
+    if as_json:
+        print(scored.evaluation.model_dump_json(indent=1))
+    else:
+        _show(scored.evaluation)
+    if output:
+        rows = scored.table.astype(object).fillna("").itertuples(index=False)
+        deliver(csv_text(list(scored.table), rows), output)
+    if plot:
+        scored.plot(plot)
+        tell(f"wrote {plot}")
+    elif not as_json:
+        tell("pass --plot F.png for a picture, and --output F.csv for every problem")
+
+
+def _show(evaluation: "Evaluation") -> None:
+    from kernel_pipeline.report import evaluations as views
+
+    problems = counted(evaluation.problems, "problem")
+    oracle = milliseconds(evaluation.oracle_ms)
+    show(f"{evaluation.model}: {problems}, on which the oracle takes {oracle}\n")
+    show_table(views.result_rows(evaluation))
+    show()
+    for result in evaluation.results:
+        if saving := result.saving():
+            show(f"{result.name} {saving}.")
+    seen = evaluation.in_training
+    if seen is None:
+        show("It is not known which of the problems were in the training data.")
+    elif evaluation.unseen is None:
+        show("Every problem was in the training data, so this says nothing of new ones.")
+    else:
+        show(f"{seen:,} of the {problems} were in the training data.")
+    if seen and evaluation.unseen:
+        show(f"\nOn the other {evaluation.unseen.problems:,} alone:")
+        show_table(views.result_rows(evaluation.unseen))
+    is_compared = any(result.against != "oracle" for result in evaluation.results)
+    for result in evaluation.results:
+        if result.regressions and (result.against != "oracle" or not is_compared):
+            show(f"\n{views.regressions_title(result)}:")
+            show_table(views.regression_rows(result)[:_REGRESSIONS_SHOWN])
+    if caveats := views.caveats(evaluation):
+        show("\n" + "\n".join(caveats))

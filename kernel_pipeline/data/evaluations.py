@@ -1,0 +1,89 @@
+"""The record of picks that were scored on a table of timings."""
+
+from pydantic import BaseModel
+
+from kernel_pipeline.common.text import counted, milliseconds
+
+BASELINE = "baseline"
+ORACLE = "oracle"
+
+
+class Regression(BaseModel):
+    """A problem on which a pick is slower than the one that it is set against."""
+
+    problem: str
+    weight: float
+    kernel: str
+    ms: float | None
+    """Of one call. None if the pick fails, or there is none."""
+    against_kernel: str
+    against_ms: float
+    lost_ms: float | None
+    """Weighted."""
+
+
+class Result(BaseModel):
+    """One version's picks, or the header's, or the baseline's."""
+
+    name: str
+    efficiency_mean: float | None
+    efficiency_p10: float | None
+    total_ms: float | None
+    """Weighted, over the problems on which its pick has a time."""
+    untimed: int
+    """Picks that the table has no result for. They are in no figure."""
+    failed: int
+    """Picks that fail, and problems with none. They count 0, and are in no time."""
+    oracle_ms: float
+    """Over the same problems as `total_ms`."""
+    efficiency_interval: tuple[float, float] | None
+    in_training: int | None
+    against: str
+    """The baseline, else the first version, else the oracle. What follows is set against it."""
+    compared: int
+    """The problems on which both have a time."""
+    against_ms: float
+    saved_ms: float
+    speedup: float | None
+    """None against the oracle."""
+    speedup_interval: tuple[float, float] | None
+    slower: int
+    regressions: list[Regression]
+
+    @property
+    def share_of_best_time(self) -> float | None:
+        return self.oracle_ms / self.total_ms if self.total_ms else None
+
+    def saving(self) -> str | None:
+        """Words the time saved, with all that qualifies it."""
+        if self.speedup is None:
+            return None
+        low, high = self.speedup_interval or (0, 0)
+        interval = f" (95% interval {low:.2f}–{high:.2f}×)" if high else ""
+        against = "the baseline" if self.against == BASELINE else self.against
+        failed = f", and {self.failed:,} of its picks cannot run" if self.failed else ""
+        return (
+            f"{'saves' if self.saved_ms >= 0 else 'loses'} {milliseconds(abs(self.saved_ms))} of"
+            f" {against}'s {milliseconds(self.against_ms)}: {self.speedup:.2f}× as fast{interval}"
+            f" over {counted(self.compared, 'problem')}. It is slower on {self.slower:,}{failed}"
+        )
+
+
+class Scores(BaseModel):
+    problems: int
+    oracle_ms: float
+    results: list[Result]
+
+    def named(self, name: str) -> Result | None:
+        return next((each for each in self.results if each.name == name), None)
+
+
+class Evaluation(Scores):
+    model: str
+    in_training: int | None
+    """The problems that any of the versions was trained on. None if that is not known."""
+    unseen: Scores | None
+    """The same on the other problems alone."""
+    partial: bool
+    """The oracle is only the best of some of the kernels."""
+    notes: list[str] = []

@@ -1,0 +1,240 @@
+"""Scores versions, a header and a baseline on a user's table of timings."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.common.files import atomic
+from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.common.text import counted
+from kernel_pipeline.data.evaluations import BASELINE, Evaluation
+from kernel_pipeline.data.measurements import Normalized
+from kernel_pipeline.data.source import Source
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.export.cpp.running import header_picks
+from kernel_pipeline.pipeline.evaluation import timings
+from kernel_pipeline.pipeline.evaluation.baselines import Baseline, read_baseline
+from kernel_pipeline.pipeline.questions import calls_in, read_candidates, read_listed
+from kernel_pipeline.runtime.candidates import Candidates
+from kernel_pipeline.runtime.encoding import Columns, row_count, take
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
+from kernel_pipeline.runtime.problems import describe, ids_of
+from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.store.exports import exports_folder
+from kernel_pipeline.store.models import load_selector, training_problems
+from kernel_pipeline.store.registry import matching_keys, one_key
+from kernel_pipeline.store.versions import chosen_version
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.training.evaluation import Picks, Scorer
+from kernel_pipeline.workloads.files import from_frame, read_problems
+
+
+@dataclass(frozen=True)
+class Contestant:
+    selector: Selector
+    candidates: Candidates
+    trained_on: np.ndarray | None
+    """The ids of its training problems, if they are known."""
+
+    def picks(self, name: str, fields: Columns) -> Picks:
+        """Picks as `select` does."""
+        selector = self.selector
+        ranked = selector.rank_fields(fields, self.candidates, 1)
+        kernels = np.full(row_count(fields), "", object)
+        kernels[np.asarray(ranked["problem"])] = np.asarray(ranked["kernel"])
+        return Picks(name, kernels, _among(fields, selector, self.trained_on))
+
+
+@dataclass(frozen=True)
+class Request:
+    contestants: Mapping[str, Contestant]
+    """By name. All are of one model key."""
+    baseline: str | Path | pd.DataFrame | Contestant | None = None
+    weight: str = ""
+    workload: Path | pd.DataFrame | None = None
+    header: Path | None = None
+    trained_on: Callable[[int], np.ndarray | None] = lambda _: None
+    """Gives the training problems of the version that a header came from."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    evaluation: Evaluation
+    table: pd.DataFrame
+    """One row a problem: its fields, its weight, and each pick with its time."""
+
+    def plot(self, path: Path) -> None:
+        """Writes the picture as PNG."""
+        from kernel_pipeline.report.evaluation_plot import evaluation_image  # a slow import
+
+        if path.exists() and not path.is_file():
+            raise PipelineError(f"{path} is a folder or a device, not a file")
+        with atomic(path.resolve()) as draft:
+            draft.write_bytes(evaluation_image(self.evaluation, self.table))
+
+
+def evaluate_in_workspace(
+    workspace: Workspace,
+    path: Path,
+    source: Source,
+    warn: Warn,
+    *,
+    model: str | None,
+    versions: Sequence[int | None],
+    candidates: str | None,
+    header: bool,
+    baseline: str | None,
+    weight: str,
+    workload: Path | None,
+) -> Scored:
+    """Does the `evaluate` command. Among several models, the table's own key decides."""
+    keys = matching_keys(workspace, model)
+    settings = workspace.settings
+    devices = [key.split(".")[-2] for key in keys]
+    table = timings.read_table(path, source, settings, devices, warn, weight)
+    own = [str(key) for key, _ in table.by_key() if str(key) in keys]
+    key = own[0] if len(own) == 1 else one_key(workspace, model)
+
+    def trained_on(number: int) -> np.ndarray | None:
+        with suppress(PipelineError):
+            return training_problems(workspace, chosen_version(workspace, key, number))
+        return None
+
+    contestants = {}
+    for number in versions:
+        selector = load_selector(workspace, chosen_version(workspace, key, number))
+        chosen = read_candidates(selector, candidates, workspace, warn)
+        name = f"version {selector.version}"
+        contestants[name] = Contestant(selector, chosen, trained_on(selector.version))
+    exported = exports_folder(workspace, key) / "selector.hpp" if header else None
+    if exported and not exported.exists():
+        raise PipelineError(f"{exported} is not there: `kernel-pipeline run` exports it")
+    request = Request(contestants, baseline, weight, workload, exported, trained_on)
+    try:
+        return evaluate(table, request, settings, warn)
+    except WrongCall:
+        raise
+    except PipelineError as error:
+        raise PipelineError(str(error).replace("the table", str(path), 1)) from None
+
+
+def evaluate(table: Normalized, request: Request, settings: Settings, warn: Warn) -> Scored:
+    if request.weight and request.workload is not None:
+        raise WrongCall("give either a weight or a workload")
+    selector = next(iter(request.contestants.values())).selector
+    key, own = timings.own_rows(table, selector.features.key, warn)
+    data = timings.merged(key, own, settings)
+    notes = []
+    rows = np.flatnonzero(data.timed_count > 0)
+    if dead := len(data.problems) - len(rows):
+        notes.append(f"no kernel has a valid timing on {counted(dead, 'further problem')}")
+    fields = _fields(data, rows, selector, warn)
+    weights = timings.weights_in(own, request.weight, data, rows) if request.weight else None
+    if request.workload is not None:
+        counts = _counts(request.workload, selector, fields, notes, warn)
+        rows, weights, fields = rows[counts > 0], counts[counts > 0], take(fields, counts > 0)
+
+    entrants = [
+        each.picks(name, _fields(data, rows, each.selector, lambda _: None))
+        for name, each in request.contestants.items()
+    ]
+    if request.header:
+        names, version = header_picks(request.header, fields, selector.features.op)
+        seen = _among(fields, selector, request.trained_on(version))
+        entrants.append(Picks("header", np.array(names, object), seen))
+    if request.baseline is not None:
+        picks = _baseline(request.baseline, selector, data, fields, settings, warn)
+        entrants.append(Picks(BASELINE, picks))
+        if silent := int(pd.isna(picks).sum()):
+            notes.append(f"the baseline names no kernel for {counted(silent, 'problem')}")
+
+    scorer = Scorer(data, rows, np.ones(len(rows)) if weights is None else weights, entrants)
+    evaluation = scorer.evaluation().model_copy(update={"model": selector.key, "notes": notes})
+    scores = scorer.table().reset_index(drop=True)
+    problems = data.problems.iloc[rows].reset_index(drop=True)
+    return Scored(evaluation, problems.join(scores, lsuffix=" (field)"))
+
+
+def _fields(data: TrainingSet, rows: np.ndarray, selector: Selector, warn: Warn) -> Columns:
+    problems = data.problems.iloc[rows]
+    columns = {str(name): column.to_numpy(object) for name, column in problems.items()}
+    try:
+        question = selector.reader.read(columns, len(rows))
+        if question.faults:
+            row = min(question.faults)
+            problem = describe(problems.iloc[[row]].to_dict("records")[0], selector.features.op)
+            raise PipelineError(f"{problem}: {question.faults[row]}")
+    except PipelineError as error:
+        raise PipelineError(f"the table does not suit {selector.key}: {error}") from None
+    for note in question.notes:
+        warn(note)
+    return question.fields
+
+
+def _among(fields: Columns, selector: Selector, ids: np.ndarray | None) -> np.ndarray | None:
+    return None if ids is None else np.isin(ids_of(fields, selector.features.op), ids)
+
+
+def _counts(
+    workload: Path | pd.DataFrame, selector: Selector, fields: Columns, notes: list[str], warn: Warn
+) -> np.ndarray:
+    """Gives the calls of the table's problems, and notes the calls that the table lacks."""
+    reader = selector.reader
+    if isinstance(workload, Path):
+        given, origin = read_problems(workload, reader.words), f"{workload}: "
+    else:
+        given, origin = from_frame(workload, reader.words), "the workload: "
+    calls = calls_in(read_listed(reader, given, origin, warn), reader)
+    ids = ids_of(fields, reader.op)
+    lacking = ~np.isin(calls.ids, ids)
+    if lacking.all():
+        raise PipelineError(f"{origin}none of its problems is in the table")
+    if lacking.any():
+        named = (describe(each, reader.op) for each in compress(calls.problems(), lacking))
+        notes.append(
+            f"the table lacks {lacking.sum():,} of the workload's {len(calls):,} problems, with"
+            f" {calls.counts[lacking].sum() / calls.counts.sum():.1%} of their calls:"
+            f" {some_of(named, 3)}"
+        )
+    if len(np.unique(ids)) < len(ids):
+        notes.append("problems that differ only in what the model does not use share their calls")
+    _, place, twins = np.unique(ids, return_inverse=True, return_counts=True)
+    return calls.counts_of(ids) / twins[place]
+
+
+def _baseline(
+    given: str | Path | pd.DataFrame | Contestant,
+    selector: Selector,
+    data: TrainingSet,
+    fields: Columns,
+    settings: Settings,
+    warn: Warn,
+) -> np.ndarray:
+    if isinstance(given, Contestant):
+        return given.picks(BASELINE, fields).kernels
+    if isinstance(given, str):
+        named = Baseline(kernel=given).picks(np.zeros(1, int), data.kernels.index)[0]
+        if named and data.find_kernels([named])[0] >= 0:
+            return np.full(row_count(fields), named, object)
+        if not os.path.isfile(given):  # noqa: PTH113  (a kernel's name may be too long for a path)
+            raise PipelineError(
+                f"the baseline {given!r} is no file, and no kernel of the table, which has"
+                f" {some_of(data.kernels.index, 3)}"
+            )
+        given = Path(given)
+    op = selector.features.op
+    if isinstance(given, Path) and given.suffix in (".hpp", ".h"):
+        return np.array(header_picks(given, fields, op)[0], object)
+    baseline = read_baseline(given, selector, settings, warn)
+    picks = baseline.picks(ids_of(fields, op), data.kernels.index)
+    if pd.isna(picks).all():
+        origin = given if isinstance(given, Path) else "the baseline"
+        raise PipelineError(f"{origin}: none of its problems is in the table")
+    return picks

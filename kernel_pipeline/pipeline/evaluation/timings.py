@@ -1,0 +1,120 @@
+"""Reads a table of timings for one model, without adding it to anything."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.faults import UNREADABLE, kinds
+from kernel_pipeline.data.frames import problem_ids
+from kernel_pipeline.data.measurements import Normalized
+from kernel_pipeline.data.merge import merge
+from kernel_pipeline.data.source import Source
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.columns import locate
+from kernel_pipeline.ingest.device_resolution import DeviceUnknown
+from kernel_pipeline.pipeline.tables import read_file, read_frame
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
+from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.problems import describe
+
+
+def read_table(
+    table: Path | pd.DataFrame,
+    source: Source,
+    settings: Settings,
+    devices: Sequence[str],
+    warn: Warn,
+    weight: str = "",
+) -> Normalized:
+    """Normalizes a table. One that names no device is taken for the models', if they have one."""
+
+    def heard(text: str) -> None:
+        is_of_weight = weight and (f"column {weight} is" in text or f"use {weight}:" in text)
+        if not is_of_weight:
+            warn(text)
+
+    def read(said: Source) -> Normalized:
+        if isinstance(table, Path):
+            return read_file(table, said, settings, heard, weight)
+        return read_frame(table, said, settings, heard)
+
+    try:
+        found = read(source)
+    except DeviceUnknown:
+        if len(set(devices)) != 1:
+            raise
+        found = read(source.over(Source(device=devices[0])))
+    errors = found.rows["error"]
+    if len(unreadable := errors[kinds(errors) == UNREADABLE]):
+        warn(f"{len(unreadable):,} rows of the table are left out: {some_of(unreadable, 3)}")
+    if weight:
+        if (column := locate(weight, list(found.rows))) is None:
+            raise WrongCall(f"the table has no column {weight!r} to weight by")
+        found.problem_columns = [name for name in found.problem_columns if name != column]
+    return found
+
+
+def own_rows(table: Normalized, key: ModelKey, warn: Warn) -> tuple[ModelKey, Normalized]:
+    """Finds the rows of the model key that is most like `key`."""
+    tables = {own: rows for own, rows in table.by_key() if rows.rows["is_valid"].any()}
+    if not tables:
+        raise PipelineError("the table has no valid timing")
+    gaps = {own: _differences(own, key) for own in tables}
+    fewest = min(map(len, gaps.values()))
+    nearest = [key] if key in tables else [own for own in tables if len(gaps[own]) == fewest]
+    if len(nearest) > 1:
+        raise PipelineError(f"the table has no rows for {key}, only for {some_of(tables, 20)}")
+    (own,) = nearest
+    if gaps[own]:
+        warn(f"the table is not of this model: {'; '.join(gaps[own])}")
+    if others := [str(each) for each in tables if each != own]:
+        warn(f"the table's rows of other models are left out: {some_of(others)}")
+    return own, tables[own]
+
+
+def merged(key: ModelKey, table: Normalized, settings: Settings) -> TrainingSet:
+    data = merge(key, Catalog.load(settings).named(key.device), [table])
+    if not data.works.any():
+        raise PipelineError("the table has no valid timing: a later wrong result voids each")
+    return data
+
+
+def weights_in(table: Normalized, name: str, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
+    """Reads the weight of some problems of the merged table. One row of each may give it."""
+    column = table.rows[locate(name, list(table.rows))]
+    values, bad = cells.numbers(column)
+    sound = (kinds(table.rows["error"]) != UNREADABLE).to_numpy()
+    if (wrong := sound & (bad | (values < 0) | np.isinf(values))).any():
+        raise PipelineError(f"{name} must be a number from 0, not {str(column[wrong].iloc[0])!r}")
+    op = shape_for(data.about.key.op_type, table.problem_columns)
+    ids = problem_ids(table.rows.loc[sound, table.problem_columns], op)
+    found = pd.Series(values[sound]).groupby(ids).agg(["min", "max"]).loc[data.problems.index[rows]]
+    for faulty, fault in (
+        (found["min"].isna(), "is empty"),
+        (found["min"] < found["max"], "differs between the rows"),
+    ):
+        if faulty.any():
+            problem = describe(data.problems.loc[[faulty.idxmax()]].to_dict("records")[0], op)
+            raise PipelineError(
+                f"{name} {fault} for {problem}. Give each problem one weight, or use a workload,"
+                " whose counts add up"
+            )
+    if not found["min"].any():
+        raise PipelineError(f"every {name} is 0")
+    return found["min"].to_numpy()
+
+
+def _differences(own: ModelKey, key: ModelKey) -> list[str]:
+    theirs = key.parts()
+    return [
+        f"its {part} is {word}, and the model's {theirs[part]}"
+        for part, word in own.parts().items()
+        if theirs.get(part, word) != word and word != "generic"
+    ]

@@ -1,0 +1,154 @@
+"""Scores picks by a table's timings: in efficiency, in time, and against each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.common.intervals import interval_of_mean, interval_of_ratio
+from kernel_pipeline.data.evaluations import (
+    BASELINE,
+    ORACLE,
+    Evaluation,
+    Regression,
+    Result,
+    Scores,
+)
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.data.versions import NEARLY_COMPLETE
+from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.problems import describe
+from kernel_pipeline.training.timings import LEAST_NOISE
+
+_REGRESSIONS_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Picks:
+    name: str
+    kernels: np.ndarray
+    """A name for each problem: "" where it holds that none can run, and None where it is silent."""
+    trained_on: np.ndarray | None = None
+    """A mask of the problems, if it was trained and that is known."""
+
+
+@dataclass(frozen=True)
+class Scorer:
+    data: TrainingSet
+    rows: np.ndarray
+    """The positions of the problems to score. Each has a valid timing."""
+    weights: np.ndarray
+    entrants: Sequence[Picks]
+
+    def table(self) -> pd.DataFrame:
+        """Gives the weights, and each pick with its time: NaN if untimed, and inf if it fails."""
+        data = self.data
+        best = data.with_pairs(data.efficiency() == 1)
+        oracle = np.zeros(len(data.problems), int)
+        oracle[best.problem] = best.kernel
+        columns = {"weight": self.weights, ORACLE: data.kernels.index[oracle[self.rows]]}
+        columns[f"{ORACLE} ms"] = data.best_ms()[self.rows]
+        for each in self.entrants:
+            columns |= {each.name: each.kernels, f"{each.name} ms": self._times(each.kernels)}
+        return pd.DataFrame(columns, self.rows)
+
+    def evaluation(self) -> Evaluation:
+        table = self.table()
+        masks = [each.trained_on for each in self.entrants if each.trained_on is not None]
+        is_known = bool(masks) and all(
+            each.trained_on is not None for each in self.entrants if each.name != BASELINE
+        )
+        seen = np.logical_or.reduce([np.zeros(len(table), bool), *masks])
+        whole = self._scores(table, np.ones(len(table), bool))
+        unseen = (self._scores(table, ~seen) if seen.any() else whole) if (~seen).any() else None
+        return Evaluation(
+            **dict(whole),
+            model=str(self.data.about.key),
+            in_training=int(seen.sum()) if is_known else None,
+            unseen=unseen if is_known else None,
+            partial=self._is_partial(),
+        )
+
+    def _times(self, kernels: np.ndarray) -> np.ndarray:
+        data = self.data
+        codes, names = pd.factorize(kernels)
+        positions = np.append(data.find_kernels(names), -1)[codes]
+        pairs = data.find_pairs(self.rows, positions)
+        # A table of all that applies tells of a failure. A time for a cut pair would be a guess.
+        fails = (positions >= 0) & np.isinf(data.implied_ms(self.rows, positions))
+        missing = np.where(fails | (kernels == ""), np.inf, np.nan)
+        return np.where(pairs >= 0, data.pairs["latency_ms"].to_numpy()[pairs], missing)
+
+    def _is_partial(self) -> bool:
+        data = self.data
+        is_open = (data.absent_means("untried") | data.absent_means("unlikely"))[self.rows]
+        tried = np.bincount(data.problem, minlength=len(data.problems))[self.rows]
+        picked = {name for each in self.entrants for name in each.kernels if name}
+        # A pick that the table lacks altogether shows that its kernels are not all.
+        kernels = len(data.kernels) + int((data.find_kernels(picked) < 0).sum())
+        return bool((kernels - tried)[is_open].sum() > (1 - NEARLY_COMPLETE) * kernels * len(tried))
+
+    def _scores(self, table: pd.DataFrame, kept: np.ndarray) -> Scores:
+        table = table[kept]
+        names = [each.name for each in self.entrants]
+        reference = BASELINE if BASELINE in names else names[0]
+        results = [
+            self._result(
+                table,
+                each.name,
+                ORACLE if each.name == reference else reference,
+                None if each.trained_on is None else int(each.trained_on[kept].sum()),
+            )
+            for each in self.entrants
+        ]
+        oracle_ms = table["weight"] @ table[f"{ORACLE} ms"]
+        return Scores(problems=len(table), oracle_ms=oracle_ms, results=results)
+
+    def _result(self, table: pd.DataFrame, name: str, against: str, seen: int | None) -> Result:
+        weight = table["weight"].to_numpy()
+        own, other, oracle = (table[f"{each} ms"].to_numpy() for each in (name, against, ORACLE))
+        efficiency = (oracle / own)[~np.isnan(own)]
+        runs = np.isfinite(own)
+        both = runs & np.isfinite(other) & (weight > 0)
+        ours, theirs = weight[both] * own[both], weight[both] * other[both]
+        has_speedup = both.any() and against != ORACLE
+        has_interval = has_speedup and len(ours) > 1
+        is_slower = np.isfinite(other) & (weight > 0) & (own > other * (1 + LEAST_NOISE))
+        return Result(
+            name=name,
+            efficiency_mean=efficiency.mean() if len(efficiency) else None,
+            efficiency_p10=np.quantile(efficiency, 0.1) if len(efficiency) else None,
+            total_ms=weight[runs] @ own[runs] if runs.any() else None,
+            untimed=np.isnan(own).sum(),
+            failed=np.isinf(own).sum(),
+            oracle_ms=weight[runs] @ oracle[runs],
+            efficiency_interval=interval_of_mean(efficiency) if len(efficiency) > 1 else None,
+            in_training=seen,
+            against=against,
+            compared=both.sum(),
+            against_ms=theirs.sum(),
+            saved_ms=theirs.sum() - ours.sum(),
+            speedup=theirs.sum() / ours.sum() if has_speedup else None,
+            speedup_interval=interval_of_ratio(theirs, ours) if has_interval else None,
+            slower=(is_slower & runs).sum(),
+            regressions=self._regressions(table[is_slower], name, against),
+        )
+
+    def _regressions(self, slower: pd.DataFrame, name: str, against: str) -> list[Regression]:
+        """Lists the failures, and then the problems that lose most time."""
+        problems = self.data.problems
+        op = shape_for(self.data.about.key.op_type, list(problems))
+        lost = slower["weight"] * (slower[f"{name} ms"] - slower[f"{against} ms"])
+        return [
+            Regression(
+                problem=describe(problems.iloc[[row]].to_dict("records")[0], op),
+                weight=slower.at[row, "weight"],
+                kernel=slower.at[row, name],
+                ms=slower.at[row, f"{name} ms"] if np.isfinite(loss) else None,
+                against_kernel=slower.at[row, against],
+                against_ms=slower.at[row, f"{against} ms"],
+                lost_ms=loss if np.isfinite(loss) else None,
+            )
+            for row, loss in lost.nlargest(_REGRESSIONS_LISTED).items()
+        ]
