@@ -26,10 +26,10 @@ class Timings:
     """Where each problem's rows of `kernel` and `ms` begin, and where the last one's end."""
     noise: np.ndarray = field(default_factory=no_rows)
     """For each problem, in log time: a smaller lead than this may be chance."""
-    handicap: np.ndarray = field(default_factory=no_rows)
-    """For each problem, in log time: how much slower than predicted an untimed kernel counts."""
+    rest_is_slower: np.ndarray = field(default_factory=no_rows)
+    """For each problem, whether a kernel with no timing counts as slower than the winner."""
     later_kernels: np.ndarray = field(default_factory=no_rows)
-    """These came after the drops that set the handicaps, and so have none."""
+    """These came after the drops that say so, and are not among that rest."""
     kernel: np.ndarray = field(default_factory=no_rows)
     ms: np.ndarray = field(default_factory=no_rows)
 
@@ -56,13 +56,12 @@ class Timings:
         if not timed.any():
             return None
         best = int(measured.argmin())
-        picked = counted = measured[pick]
+        to_beat = measured[best] + self.noise[problem]
+        picked = measured[pick]
         if not timed[pick]:
             # The timed kernels show how far the predictions are off on this problem.
             error = np.median(np.append(measured[timed] - predicted[timed], 0))
-            picked = counted = predicted[pick] + error
-            if kernels[pick] not in self.later_kernels:
-                counted = picked + self.handicap[problem]
-        if counted - measured[best] <= self.noise[problem]:
-            return None
-        return Winner(best, measured[best], max(picked, measured[best] + self.noise[problem]))
+            picked = predicted[pick] + error
+            if self.rest_is_slower[problem] and kernels[pick] not in self.later_kernels:
+                return Winner(best, measured[best], max(picked, to_beat))
+        return Winner(best, measured[best], picked) if picked > to_beat else None

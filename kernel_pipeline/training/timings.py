@@ -9,8 +9,6 @@ LEAST_NOISE = 0.015
 """On an H200, a near winner's time moves by 1.1% (median) from one sweep to the next."""
 _MOST_KEPT = 500_000
 _LEAST_KEPT_EACH = 4
-# On a shortlisted problem, a pick that was not timed must promise this much more than the winner.
-_OFF_THE_SHORTLIST = 0.1
 
 
 def timings_of(data: TrainingSet) -> Timings:
@@ -22,15 +20,14 @@ def timings_of(data: TrainingSet) -> Timings:
     firsts = np.cumsum(counts) - counts
     most = len(ms) if len(ms) <= _MOST_KEPT else max(_LEAST_KEPT_EACH, _MOST_KEPT // len(counts))
     kept = order[np.arange(len(order)) - np.repeat(firsts, counts) < most]
-    rest_is_slower = (counts > most) | data.absent_means("slow")
+    rest_is_slower = (counts > most) | data.absent_means("slow") | data.absent_means("unlikely")
     if data.is_winners_only:
         rest_is_slower |= counts == 1
-    handicap = np.where(data.absent_means("unlikely"), _OFF_THE_SHORTLIST, 0)
     return Timings(
         problem_id=data.problems.index.to_numpy(),
         starts=np.append(0, np.cumsum(np.minimum(counts, most))),
         noise=np.log1p(_noise(timed)).astype(np.float32),
-        handicap=np.where(rest_is_slower, np.inf, handicap).astype(np.float32),
+        rest_is_slower=rest_is_slower,
         later_kernels=np.flatnonzero(data.kernels.index.isin(data.about.later_kernels)),
         kernel=timed.kernel[kept].astype(np.min_scalar_type(len(data.kernels))),
         ms=ms[kept].astype(np.float32),
