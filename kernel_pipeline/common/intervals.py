@@ -33,10 +33,14 @@ def interval_of_mean(
     return float(low), float(np.clip(np.quantile(highs, 0.975), efficiency.mean(), 1))
 
 
-def interval_of_ratio(above: np.ndarray, below: np.ndarray) -> tuple[float, float]:
-    """Gives the 95% range of one total over another, by a Bayesian bootstrap over the problems."""
+def interval_of_ratio(above: np.ndarray, below: np.ndarray, noise: float) -> tuple[float, float]:
+    """Gives the 95% range of one total over another, by a Bayesian bootstrap over the problems.
+
+    `noise` is that of one problem's ratio, as a share.
+    """
     from scipy.special import ndtri, stdtrit  # `status` and `select` do without it
 
+    each = np.log(above / below)
     if len(above) > _MOST_GROUPS:  # sums over groups scatter as those over their members do
         groups = np.arange(len(above)) % _MOST_GROUPS
         above, below = np.bincount(groups, above), np.bincount(groups, below)
@@ -46,5 +50,8 @@ def interval_of_ratio(above: np.ndarray, below: np.ndarray) -> tuple[float, floa
     count = max(below.sum() ** 2 / (below**2).sum(), 2)
     widening = stdtrit(count - 1, 0.975) / ndtri(0.975) * np.sqrt((count + 1) / (count - 1))
     middle = np.log(above.sum() / below.sum())
-    low, high = np.exp(middle + widening * (np.quantile(ratios, [0.025, 0.975]) - middle))
-    return float(low), float(high)
+    spread = widening * (np.quantile(ratios, [0.025, 0.975]) - middle)
+    # No choice among such problems lies beyond the most extreme of them.
+    reach = np.abs(np.clip(middle + spread, each.min(), each.max()) - middle)
+    below_by, above_by = np.hypot(reach, 2 * noise / np.sqrt(count))
+    return float(np.exp(middle - below_by)), float(np.exp(middle + above_by))

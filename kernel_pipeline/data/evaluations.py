@@ -61,11 +61,12 @@ class Result(BaseModel):
         low, high = self.speedup_interval or (0, 0)
         interval = f" (95% interval {low:.2f}–{high:.2f}×)" if high else ""
         against = "the baseline" if self.against == BASELINE else self.against
+        slower = f"{self.slower:,}" if self.slower else "none"
         failed = f", and {self.failed:,} of its picks cannot run" if self.failed else ""
         return (
             f"{'saves' if self.saved_ms >= 0 else 'loses'} {milliseconds(abs(self.saved_ms))} of"
             f" {against}'s {milliseconds(self.against_ms)}: {self.speedup:.2f}× as fast{interval}"
-            f" over {counted(self.compared, 'problem')}. It is slower on {self.slower:,}{failed}"
+            f" over {counted(self.compared, 'problem')}. It is slower on {slower}{failed}"
         )
 
 
@@ -87,3 +88,41 @@ class Evaluation(Scores):
     partial: bool
     """The oracle is only the best of some of the kernels."""
     notes: list[str] = []
+
+
+class Comparison(BaseModel):
+    """A model's versions on the workspace's workload, and against its baseline."""
+
+    stamp: str
+    held_out: Evaluation | None = None
+    """Each pick comes from a model that never saw the problem."""
+    served: Evaluation | None = None
+    """What `select` gives, measured winners included. It is there only with a workload."""
+    problems: int = 0
+    """Of the workload, for this model."""
+    calls_measured: float | None = None
+    """The share of their calls that are of problems with timings."""
+    baselines: list[str] = []
+    """The entries of the setting that apply to this model."""
+    error: str | None = None
+
+    @property
+    def main(self) -> Evaluation | None:
+        """A workload's own shapes are what will run. Without one, only new problems tell."""
+        return self.served or self.held_out
+
+    def of_version(self, number: int | None) -> Result | None:
+        return self.main.named(f"version {number}") if self.main else None
+
+    def of_one_version(self, number: int) -> "Comparison":
+        """Leaves the other versions out."""
+
+        def narrowed(whole: Evaluation | None) -> Evaluation | None:
+            if whole is None:
+                return None
+            kept = [each for each in whole.results if each.name in (f"version {number}", BASELINE)]
+            return whole.model_copy(update={"results": kept, "unseen": None})
+
+        return self.model_copy(
+            update={"held_out": narrowed(self.held_out), "served": narrowed(self.served)}
+        )

@@ -40,6 +40,8 @@ class Scorer:
     """The positions of the problems to score. Each has a valid timing."""
     weights: np.ndarray
     entrants: Sequence[Picks]
+    against_first: bool = True
+    """With no baseline, the others are set against the first. Else each is against the oracle."""
 
     def table(self) -> pd.DataFrame:
         """Gives the weights, and each pick with its time: NaN if untimed, and inf if it fails."""
@@ -92,7 +94,7 @@ class Scorer:
     def _scores(self, table: pd.DataFrame, kept: np.ndarray) -> Scores:
         table = table[kept]
         names = [each.name for each in self.entrants]
-        reference = BASELINE if BASELINE in names else names[0]
+        reference = BASELINE if BASELINE in names else names[0] if self.against_first else ORACLE
         results = [
             self._result(
                 table,
@@ -113,7 +115,7 @@ class Scorer:
         both = runs & np.isfinite(other) & (weight > 0)
         ours, theirs = weight[both] * own[both], weight[both] * other[both]
         has_speedup = both.any() and against != ORACLE
-        has_interval = has_speedup and len(ours) > 1
+        interval = interval_of_ratio(theirs, ours, LEAST_NOISE) if has_speedup else None
         is_slower = np.isfinite(other) & (weight > 0) & (own > other * (1 + LEAST_NOISE))
         return Result(
             name=name,
@@ -130,7 +132,7 @@ class Scorer:
             against_ms=theirs.sum(),
             saved_ms=theirs.sum() - ours.sum(),
             speedup=theirs.sum() / ours.sum() if has_speedup else None,
-            speedup_interval=interval_of_ratio(theirs, ours) if has_interval else None,
+            speedup_interval=interval,
             slower=(is_slower & runs).sum(),
             regressions=self._regressions(table[is_slower], name, against),
         )
