@@ -44,11 +44,10 @@ def select(
         raise WrongCall("give either --problem or --problems")
     if shortlist and top:
         raise WrongCall("give either --top or --shortlist")
-    from kernel_pipeline.data.versions import Version
     from kernel_pipeline.pipeline import questions
     from kernel_pipeline.pipeline import select as use_case
     from kernel_pipeline.pipeline.served import models_to_ask
-    from kernel_pipeline.runtime.selector import file_of
+    from kernel_pipeline.store.models import record_of
     from kernel_pipeline.store.status import cautions
     from kernel_pipeline.store.workspace import Workspace
 
@@ -64,7 +63,7 @@ def select(
     unanswered = len(errors)
     for key, asked in by_model.items():
         selector = selectors[key]
-        record = Version.from_info(file_of(selector).version)
+        record = record_of(selector)
         for warning in cautions(opened, record, shortlist=shortlist):
             warn(f"{key}: {warning}" if len(selectors) > 1 else warning)
         chosen = questions.read_candidates(selector, candidates, opened, warn)

@@ -93,6 +93,16 @@ class ExportSettings(Strict):
     largest_header_gap: Share
 
 
+class WorkloadSettings(Strict):
+    files: list[str]
+    baseline: list[str]
+
+    @field_validator("files", "baseline", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: object) -> object:
+        return [] if given is None else given if isinstance(given, list) else [given]
+
+
 class CkSettings(Strict):
     checkout: str | None
     python: str | None
@@ -152,6 +162,7 @@ class Settings:
     promotion = _read_once(PromotionSettings, "promotion")
     validation = _read_once(ValidationSettings, "validation")
     exports = _read_once(ExportSettings, "exports")
+    workload = _read_once(WorkloadSettings, "workload")
     ck = _read_once(CkSettings, "ck")
     upkeep = _read_once(UpkeepSettings, "upkeep")
     cluster = _read_once(ClusterSettings, "cluster")

@@ -52,7 +52,7 @@ def read_problem_file(reader: ProblemReader, path: Path, warn: Warn) -> Asked:
 
 
 def read_listed(reader: ProblemReader, given: ProblemList, origin: str, warn: Warn) -> Asked:
-    found, errors = _share_out({"": reader}, given, origin, warn)
+    found, errors = share_out({"": reader}, given, origin, warn)
     return replace(found[""], errors=[*errors, *found[""].errors])
 
 
@@ -60,11 +60,14 @@ def read_for_models(
     readers: Mapping[str, ProblemReader], path: Path, warn: Warn
 ) -> tuple[dict[str, Asked], list[str]]:
     """Gives each model its own problems of a file. Also gives the errors that are of no model."""
-    words = dict.fromkeys(word for reader in readers.values() for word in reader.words)
-    return _share_out(readers, read_problems(path, words), f"{path}: ", warn)
+    return share_out(readers, read_problems(path, words_of(readers)), f"{path}: ", warn)
 
 
-def _share_out(
+def words_of(readers: Mapping[str, ProblemReader]) -> list[str]:
+    return list(dict.fromkeys(word for reader in readers.values() for word in reader.words))
+
+
+def share_out(
     readers: Mapping[str, ProblemReader], given: ProblemList, origin: str, warn: Warn
 ) -> tuple[dict[str, Asked], list[str]]:
     for note in given.notes:

@@ -14,7 +14,7 @@ from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
-from kernel_pipeline.runtime.selector import Selector, selector_of
+from kernel_pipeline.runtime.selector import Selector, file_of, selector_of
 from kernel_pipeline.store.damage import reading
 from kernel_pipeline.store.feedback import broken_on_device, failed_on_device
 from kernel_pipeline.store.retired import retired_kernels
@@ -80,6 +80,10 @@ def read_model_file(workspace: Workspace, version: Version) -> ModelFile:
 def load_selector(workspace: Workspace, version: Version) -> Selector:
     """Gives the selector that `select` uses for this version."""
     return selector_of(read_model_file(workspace, version), StoredSelector)
+
+
+def record_of(selector: Selector) -> Version:
+    return Version.from_info(file_of(selector).version)
 
 
 def training_problems(workspace: Workspace, version: Version) -> np.ndarray:

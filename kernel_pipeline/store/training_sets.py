@@ -14,10 +14,12 @@ from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
 from kernel_pipeline.data.training_set import DatasetInfo, Quality, TrainingSet
-from kernel_pipeline.data.versions import DropRef
+from kernel_pipeline.data.versions import DropRef, Version
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.features import Features
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store.normalized import read_normalized
+from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
 
 _TABLES = ("problems", "kernels", "pairs", "origins")
@@ -71,3 +73,10 @@ def stored_quality(workspace: Workspace, key: str) -> Quality | None:
         with suppress(FileNotFoundError, PipelineError):
             return read_record(DatasetInfo, path).quality
     return None
+
+
+def timings_of_version(workspace: Workspace, version: Version, features: Features) -> TrainingSet:
+    """Merges a version's drops again, less the kernels that are retired today."""
+    # Merging reads nothing of the profile, and today's catalog may no longer list the part.
+    device = Device(name=features.device.name, arch=features.device.arch, num_cus=1)
+    return gather(workspace, features.key, device, version.drops, retired_kernels(workspace))

@@ -1,0 +1,56 @@
+"""The workspace's workload and baseline, and each model's figures on them."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from kernel_pipeline.common.files import mark_of
+from kernel_pipeline.common.records import read_record
+from kernel_pipeline.data.evaluations import Comparison
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.store.feedback import feedback_files
+from kernel_pipeline.store.registry import RegistryEntry
+from kernel_pipeline.store.retired import retired_kernels
+from kernel_pipeline.store.workspace import Workspace
+
+# Raise this when the figures change: they are then worked out again.
+_COMPARISONS_VERSION = 1
+
+
+def setting_path(workspace: Workspace, given: str) -> Path:
+    # Unlike Path's, this one takes a name such as ~nobody.csv as it is.
+    return workspace.root / "assets_config" / os.path.expanduser(given)  # noqa: PTH111
+
+
+def stamp_of(workspace: Workspace, setting: str) -> str:
+    """Digests `files` or `baseline`, with the state of what it names. Empty if it is not set."""
+    try:
+        entries = getattr(workspace.settings.workload, setting)
+    except PipelineError as error:  # whatever reads the setting will tell of it
+        return digest(str(error))
+    marks = [mark_of(setting_path(workspace, each)) for each in entries]
+    return digest(entries, marks) if entries else ""
+
+
+def comparison_stamp(workspace: Workspace, entry: RegistryEntry) -> str:
+    """Digests all that a model's comparison depends on. Empty if it is to have none."""
+    settings = [stamp_of(workspace, "files"), stamp_of(workspace, "baseline")]
+    if not (entry.champion and any(settings)):
+        return ""
+    failures = [path.name for path in feedback_files(workspace, entry.key)]
+    versions = [entry.champion, entry.latest]
+    return digest(settings, versions, retired_kernels(workspace), failures, _COMPARISONS_VERSION)
+
+
+def comparison_path(workspace: Workspace, key: str, suffix: str = ".json") -> Path:
+    return workspace.root / "cache" / "comparisons" / f"{key}{suffix}"
+
+
+def read_comparison(workspace: Workspace, entry: RegistryEntry) -> Comparison | None:
+    """Reads a model's comparison, if it is current."""
+    if stamp := comparison_stamp(workspace, entry):
+        with suppress(FileNotFoundError, PipelineError):
+            found = read_record(Comparison, comparison_path(workspace, entry.key))
+            return found if found.stamp == stamp else None
+    return None
