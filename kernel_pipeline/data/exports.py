@@ -62,6 +62,7 @@ class Published(BaseModel):
     header: HeaderFigure | None = None
     shortlist: int = 0
     kernels: list[str] = []
+    chosen_by: str | None = None
     curve: list[CurvePoint] = []
     problem: str | None = None
     """Why the header, or everything, was not exported."""

@@ -176,6 +176,7 @@ def of_exports(project: Project, key: str) -> View | None:
         if found.kernels:
             within = exact_percent(float(found.options.get("within") or 0))
             shown[f"kernels that keep every problem within {within}"] = len(found.kernels)
+            shown["chosen by"] = found.chosen_by or "every scored problem"
             shown["efficiency against kernels"] = table(tables.curve_rows(found.curve))
         with suppress(Damaged):
             if caveat := read_version(project.workspace, key, found.version).caveat():

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.exports import CurvePoint, HeaderFigure
 from kernel_pipeline.data.out_of_fold import OutOfFold
@@ -14,13 +13,14 @@ from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export import FORMATS, USUAL_NAMESPACE, USUAL_SHARE
 from kernel_pipeline.export.few_kernels import Choice, Efficiencies
+from kernel_pipeline.export.workload_kernels import workload_table
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
-from kernel_pipeline.runtime.selector import Selector, file_of
-from kernel_pipeline.store.models import read_out_of_fold
-from kernel_pipeline.store.retired import retired_kernels
-from kernel_pipeline.store.training_sets import gather
+from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.store.models import read_out_of_fold, record_of
+from kernel_pipeline.store.training_sets import timings_of_version
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workloads.calls import Calls
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Options:
     problems: Columns = field(default_factory=dict)
     places: list[str] = field(default_factory=list)
     """Where each of the problems came from, as the start of a message."""
+    workload: Calls | None = None
+    """What the few kernels are for. By default, every scored problem alike."""
 
 
 @dataclass
@@ -62,7 +64,7 @@ class Exporter:
 
     @cached_property
     def version(self) -> Version:
-        return Version.from_info(file_of(self.selector).version)
+        return record_of(self.selector)
 
     @cached_property
     def held_out(self) -> OutOfFold:
@@ -70,16 +72,15 @@ class Exporter:
 
     @cached_property
     def data(self) -> TrainingSet:
-        """Merges the version's drops again, less the kernels that are retired today."""
-        features = self.selector.features
-        # Merging reads nothing of the profile, and today's catalog may no longer list the part.
-        device = Device(name=features.device.name, arch=features.device.arch, num_cus=1)
-        retired = retired_kernels(self.workspace)
-        return gather(self.workspace, features.key, device, self.version.drops, retired)
+        return timings_of_version(self.workspace, self.version, self.selector.features)
 
     @cached_property
     def few_kernels(self) -> Choice:
         """Chooses the best `top` kernels, or else the fewest that keep each problem `within`."""
         settings = TrainingSettings.model_construct(**self.version.settings)
         table = Efficiencies.of(self.data, self.candidates.names, settings)
-        return table.choose(self.options.top, self.options.within)
+        top, within = self.options.top, self.options.within
+        if not (calls := self.options.workload):
+            return table.choose(top, within)
+        own = workload_table(self.selector, self.candidates, self.data, calls, table.names)
+        return own.choose(top, within, table)

@@ -12,7 +12,7 @@ from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.training.cross_validation import folds_of
 
-_SIZES_SHOWN = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64)
+SIZES_SHOWN = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64)
 _SEARCH_NODES = 500
 _EXACT_UP_TO = 200_000
 
@@ -21,7 +21,8 @@ _EXACT_UP_TO = 200_000
 class Choice:
     names: list[str]
     curve: list[CurvePoint]
-    problems: int
+    basis: str
+    """What they were chosen by."""
     warnings: list[str]
 
 
@@ -31,6 +32,7 @@ class Efficiencies:
     """One row a scored problem, and one column a kernel. Untried counts 0."""
     names: list[str]
     folds: np.ndarray
+    ids: np.ndarray
 
     @classmethod
     def of(
@@ -50,24 +52,20 @@ class Efficiencies:
             whole[scored][:, columns],
             list(data.kernels.index[columns]),
             folds_of(data, settings.folds)[scored],
+            data.problems.index[scored].to_numpy(),
         )
 
     def choose(self, count: int | None, share: float) -> Choice:
         """Chooses the best `count` kernels, or else the fewest for `share`."""
-        warnings = []
         if count:
             names = [self.names[k] for k in greedy_cover(self.efficiency, count)]
+            warnings: list[str] = []
         else:
-            names, missed = self.fewest(share)
-            if missed:
-                warnings.append(
-                    f"no candidate comes within {exact_percent(share)} of the oracle on"
-                    f" {counted(missed, 'problem')}"
-                )
-        return Choice(names, self.curve(len(names)), len(self.folds), warnings)
+            names, warnings = self.fewest(share)
+        return Choice(names, self.curve(len(names)), counted(len(self.ids), "problem"), warnings)
 
-    def fewest(self, share: float) -> tuple[list[str], int]:
-        """Finds the fewest that keep every problem within `share`, and counts those none can."""
+    def fewest(self, share: float) -> tuple[list[str], list[str]]:
+        """Finds the fewest that keep every problem within `share`, and warns of those none can."""
         covers = (self.efficiency >= share - 1e-12).astype(float)
         covered = covers[covers.sum(axis=1) > 0]
         if not covered.shape[0]:
@@ -88,22 +86,30 @@ class Efficiencies:
             if exact.x is not None and round(exact.fun) < len(chosen):
                 chosen = np.flatnonzero(exact.x > 0.5).tolist()
         ordered = greedy_cover(self.efficiency[:, chosen], len(chosen))
-        return [self.names[chosen[k]] for k in ordered], covers.shape[0] - covered.shape[0]
+        missed = covers.shape[0] - covered.shape[0]
+        warning = f"no candidate comes within {exact_percent(share)} of the oracle on"
+        warnings = [f"{warning} {counted(missed, 'problem')}"] if missed else []
+        return [self.names[chosen[k]] for k in ordered], warnings
 
     def curve(self, also: int) -> list[CurvePoint]:
         """Scores sets of several sizes, `also` among them, on problems that did not choose them."""
-        sizes = sorted({size for size in (*_SIZES_SHOWN, also) if size <= len(self.names)})
-        found: dict[int, list[np.ndarray]] = {size: [] for size in sizes}
+        tests = []
         for fold in np.unique(self.folds) if len(set(self.folds)) > 1 else ():
-            order = greedy_cover(self.efficiency[self.folds != fold], sizes[-1])
-            held = self.efficiency[self.folds == fold]
-            for size in sizes:
-                found[size].append(held[:, order[:size]].max(axis=1).toarray().ravel())
-        joined = {size: np.concatenate(parts) for size, parts in found.items() if parts}
-        return [
-            CurvePoint(kernels=size, mean=v.mean(), p10=np.quantile(v, 0.1), worst=v.min())
-            for size, v in joined.items()
-        ]
+            order = greedy_cover(self.efficiency[self.folds != fold], max(also, *SIZES_SHOWN))
+            tests.append((order, self.efficiency[self.folds == fold]))
+        return curve_of(tests, also)
+
+
+def curve_of(tests: list[tuple[list[int], sparse.csr_array]], also: int) -> list[CurvePoint]:
+    """Scores the first few of each order of kernels on the problems that are given with it."""
+    points = []
+    for size in sorted({*SIZES_SHOWN, also}):
+        if tests and size <= len(tests[0][0]):
+            parts = [held[:, order[:size]].max(axis=1).toarray().ravel() for order, held in tests]
+            best = np.concatenate(parts)
+            p10 = np.quantile(best, 0.1)
+            points.append(CurvePoint(kernels=size, mean=best.mean(), p10=p10, worst=best.min()))
+    return points
 
 
 def greedy_cover(worth: sparse.csr_array, count: int, least_gain: float = -1) -> list[int]:

@@ -54,5 +54,5 @@ def _export(
     exporter: Exporter, content: str | Callable[[Path], str | None], warnings: list[str]
 ) -> Export:
     choice = exporter.few_kernels
-    summary = f"{len(choice.names)} kernels, by {choice.problems:,} problems"
+    summary = f"{len(choice.names)} kernels, by {choice.basis}"
     return Export(content, summary, [*choice.warnings, *warnings], curve=choice.curve)

@@ -9,6 +9,7 @@ from kernel_pipeline.common.cpp_names import check_namespace
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.export import FORMATS
 from kernel_pipeline.export.exporter import Export, Exporter, Options
+from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.pipeline.questions import read_candidates, read_problem_file
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
@@ -45,6 +46,8 @@ def export(
             " Name another with --version, or pass --force"
         )
     candidates = read_candidates(selector, request.candidates, workspace, warn)
+    if "within" in FORMATS[request.format].takes:
+        options = replace(options, workload=own_calls(workspace, selector.reader))
     errors: list[str] = []
     if request.problems:
         asked = read_problem_file(selector.reader, request.problems, warn)

@@ -15,6 +15,7 @@ from kernel_pipeline.data.exports import Published
 from kernel_pipeline.export import USUAL_NAMESPACE, USUAL_SHARE
 from kernel_pipeline.export.exporter import Export, Exporter, Options
 from kernel_pipeline.kernel_sets.declarations import identifier
+from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.pipeline.questions import read_candidates
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_file import SUFFIX
@@ -174,7 +175,9 @@ def _make(
     candidates = read_candidates(selector, listed or None, workspace, warn)
     has_own = entry.has_own_namespace or version.has_own_namespace
     namespace = settings.namespace or (None if has_own else USUAL_NAMESPACE)
-    exporter = Exporter(workspace, selector, candidates, Options(namespace, within=settings.within))
+    workload = own_calls(workspace, selector.reader)
+    options = Options(namespace, within=settings.within, workload=workload)
+    exporter = Exporter(workspace, selector, candidates, options)
     # Few kernels can be declared, and only CK's have configurations. That is no fault.
     optional = ["decl"] if selector.features.key.family == "ck" else ["decl", "tile-engine"]
     made: dict[str, Export] = {}
@@ -191,6 +194,7 @@ def _make(
             record.shortlist = export.scored_kernels
         elif form in _OF_FEW_KERNELS:
             record.kernels = exporter.few_kernels.names
+            record.chosen_by = exporter.few_kernels.basis
             record.curve = export.curve
         if export.refusal:
             problems.append(export.refusal)

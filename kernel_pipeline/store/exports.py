@@ -11,6 +11,7 @@ from kernel_pipeline.common.settings import ExportSettings
 from kernel_pipeline.data.exports import FailedExport, Published
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.store.comparisons import stamp_of
 from kernel_pipeline.store.export_settings import candidates_path, read_settings
 from kernel_pipeline.store.feedback import feedback_files
 from kernel_pipeline.store.named_sets import sets_stamp
@@ -54,6 +55,7 @@ def wanted_stamp(
         settings.model_dump(),
         listed and sets_stamp(workspace, listed),
         EXPORTS_VERSION,
+        *filter(None, [stamp_of(workspace, "files")]),
     )
 
 
