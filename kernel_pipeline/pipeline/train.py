@@ -10,6 +10,7 @@ from kernel_pipeline.data.versions import DropRef, Note, Version
 from kernel_pipeline.pipeline.admission import suspect_drops
 from kernel_pipeline.pipeline.inputs import Inputs, all_inputs, training_set
 from kernel_pipeline.pipeline.notices import notify
+from kernel_pipeline.pipeline.own_workload import own_calls, own_workload
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.store.damage import damage_of
@@ -96,6 +97,8 @@ def _attempt(
 ) -> Decision:
     """Trains a version, puts it before the gate, and stores it with the decision."""
     key = str(inputs.key)
+    if inputs.entry.champion:
+        own_workload(workspace)  # the gate needs it, so a mistake is best found now
     trained = train(data, inputs.settings, partial(observer.progress, f"training {key}"))
     while True:
         before = read_entry(workspace, key)
@@ -144,7 +147,7 @@ def _verdict(
         )
         return Verdict(False, reason, can_be_judged=False)
     if champion and not damage_of(workspace, entry.key, number):
-        return _gate(workspace, inputs, data, entry, champion).judge(trained.held_out)
+        return _gate(workspace, inputs, data, trained, entry, champion).judge(trained.held_out)
     if move and move.action == "rolled back":
         reason = (
             f"version {number} is damaged, but this one may have the data that the rollback to it"
@@ -155,7 +158,12 @@ def _verdict(
 
 
 def _gate(
-    workspace: Workspace, inputs: Inputs, data: TrainingSet, entry: RegistryEntry, champion: Version
+    workspace: Workspace,
+    inputs: Inputs,
+    data: TrainingSet,
+    trained: Trained,
+    entry: RegistryEntry,
+    champion: Version,
 ) -> Gate:
     def read_drop(drop: DropRef) -> TrainingSet:
         return gather(workspace, inputs.key, inputs.device, [drop], inputs.retired)
@@ -169,8 +177,11 @@ def _gate(
         return None
 
     model = read_model(workspace, champion)
+    workload = own_calls(workspace, trained.model.reader())
+    calls = workload.counts_of(data.problems.index.to_numpy()) if workload else None
+    trained_on = (data, inputs.drops, entry.released, inputs.retired, inputs.settings)
     return Gate(
-        Challenger(data, inputs.drops, entry.released, inputs.retired, inputs.settings, read_drop),
+        Challenger(*trained_on, read_drop, calls, trained.shortlisted),
         Champion(champion, model, read_out_of_fold(workspace, champion), read_best),
         workspace.settings.promotion,
     )

@@ -1,13 +1,14 @@
 """Decides whether a new version may replace the one in service, and which drops to blame if not."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.settings import PromotionSettings, TrainingSettings
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.data.out_of_fold import TOP, OutOfFold
 from kernel_pipeline.data.quality import IF_NEW_TOOLCHAIN, LEAST_PROBLEMS
@@ -19,7 +20,7 @@ from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY, newest_stamp
 from kernel_pipeline.training.cross_validation import cross_validate, folds_of
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.metrics import standard_error
-from kernel_pipeline.training.paired import in_words, is_worse, most_loss, paired
+from kernel_pipeline.training.paired import in_words, is_worse, is_worse_in_time, most_loss, paired
 from kernel_pipeline.training.train import method_to_serve
 
 ENOUGH_TO_TRUST = 20
@@ -48,6 +49,10 @@ class Challenger:
     retired: list[str]
     settings: TrainingSettings
     read_drop: Callable[[DropRef], TrainingSet]
+    calls: np.ndarray | None = None
+    """Of each problem, in the workspace's workload."""
+    shortlisted: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Its out-of-fold picks where only a shortlist was timed."""
 
 
 @dataclass(frozen=True)
@@ -160,9 +165,35 @@ class Gate:
         reason = in_words("worse" if worse else "no worse", number, new, old)
         if worse:
             return Verdict(False, reason)
+        is_slower, on_workload = self._on_workload(picks)
+        if is_slower:  # the drops are sound, so none is to blame
+            reason += f"; but worse{on_workload}. {_OVERRULE}"
+            return Verdict(False, reason, can_be_judged=False)
+        reason += f"; and no worse{on_workload}" if on_workload else ""
         return self._beside_the_best(ours, reason) or Verdict(
             True, reason, behind=number if new.mean() < old.mean() else None
         )
+
+    def _on_workload(self, picks: pd.DataFrame) -> tuple[bool, str]:
+        """Tells whether the new picks are worse on the workload, with the figures if it has any."""
+        calls = self._challenger.calls
+        if calls is None or not calls.any():
+            return False, ""
+        model, held_out = self._champion.model, self._champion.held_out
+        own = [each for each in (picks, self._challenger.shortlisted) if len(each)]
+        ours = pd.concat(own or [picks])["first_known_efficiency"]
+        new = ours.reindex(self._data.problems.index).to_numpy()
+        old = self._todays_efficiency(model, replace(held_out, picks=held_out.all_picks))
+        old = np.where(np.isnan(old), self._on_unseen_problems(model, held_out, calls > 0), old)
+        if not (both := np.isfinite(new + old) & (calls > 0)).any():
+            return False, ""
+        new, old, best_ms = new[both], old[both], calls[both] * self._data.best_ms()[both]
+        figures = (
+            f" on the workload: {np.average(new, weights=best_ms):.1%} against"
+            f" {np.average(old, weights=best_ms):.1%} on {counted(len(new), 'problem')}, weighted"
+            " by their time"
+        )
+        return is_worse_in_time(new, old, best_ms, self._limits), figures
 
     def _beside_the_best(self, ours: np.ndarray, reason: str) -> Verdict | None:
         """Keeps small losses from adding up. None if the new version reaches the best so far."""
@@ -255,9 +286,11 @@ class Gate:
         found[p[picks["pick_1"].to_numpy() < 0]] = 0
         return found
 
-    def _on_unseen_problems(self, model: Model, held_out: OutOfFold) -> np.ndarray:
+    def _on_unseen_problems(
+        self, model: Model, held_out: OutOfFold, among: np.ndarray | bool = True
+    ) -> np.ndarray:
         """Scores the served model on the problems that it was not trained on."""
-        unseen = ~self._data.problems.index.isin(held_out.problems.index)
+        unseen = ~self._data.problems.index.isin(held_out.problems.index) & among
         part = self._data.with_pairs(unseen[self._data.problem])
         return first_pick_efficiency(part, predicted_log_ms(part, model)[0])
 
