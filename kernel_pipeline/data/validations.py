@@ -103,6 +103,8 @@ class Validation(BaseModel):
     """The drop, in the inbox, that tells of the pairs that failed."""
     left_out: list[str] = []
     """Tells of the recorded problems that the family may not run, and so were not sampled."""
+    from_workload: int = 0
+    """How many of the first `results` are of the workspace's workload."""
 
     @model_validator(mode="after")
     def _apply_todays_rules(self) -> Self:
@@ -154,7 +156,9 @@ class Validation(BaseModel):
         return f"{self.status} on {self.device}: {figure} ({self.grade}{doubt})"
 
     def conditions(self) -> list[str]:
+        heaviest = f"sample: the first {self.from_workload} problems are the workload's heaviest"
         return [
+            *([heaviest] if self.from_workload else []),
             f"method: {self.method}",
             f"device: {', '.join(self.cards)}",
             f"driver: {self.driver_version}; toolchain: {self.toolchain}",

@@ -75,6 +75,12 @@ class BenchmarkTarget:
         own = self.family.fields(self.op_type, fields)
         return ProblemSpec(self.op_type, self.dtype, self.layout, own, self.variant)
 
+    def can_run(self, fields: Mapping[str, Any]) -> bool:
+        try:
+            return not self.family.refusal(self.problem(fields).fields)
+        except PipelineError:
+            return False
+
     def kernels(self, device: Device) -> list[Kernel]:
         listed = self.family.kernels(self.op_type, self.dtype, self.layout, device)
         return [self.with_key(kernel) for kernel in listed]

@@ -1,7 +1,6 @@
 """Chooses the problems of a hardware validation, each with the pick that is on trial."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -9,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.data.out_of_fold import TOP, OutOfFold
+from kernel_pipeline.data.validations import Sample
 from kernel_pipeline.measure.comparison import Trial
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.pipeline.targets import kernel_of
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.problems import plain_fields, problem_id
 from kernel_pipeline.runtime.selector import Selector, file_of
+from kernel_pipeline.workloads.calls import Calls
 from kernel_pipeline.workloads.synthetic import synthetic_problems, varied
 
 _SHARE_FOR_NEWEST = 0.25
@@ -30,11 +31,12 @@ def recorded_trials(
     done: Collection[int] = (),
     refused: Collection[int] = (),
     failed: Collection[tuple[int, str]] = (),
+    only: Collection[int] | None = None,
 ) -> dict[int, Trial]:
     """Chooses problems evenly by size, so the same version always gets the same sample.
 
-    They are by id, and not among `done` or `refused`. Pairs in `failed` failed in an earlier
-    validation. They are not proposed again, so they are not put on trial again.
+    They are by id, and not among `done` or `refused`, but among `only`. Pairs in `failed` failed in
+    an earlier validation. They are not proposed again, so they are not put on trial again.
     """
     names = selector.model.kernels.names
     live = set(selector.kernels)
@@ -42,29 +44,68 @@ def recorded_trials(
     picks = picks[~picks.index.isin(refused)]
     if picks.empty:
         raise PipelineError("no problem has enough timed kernels to have an oracle; try --fresh")
-    picks = picks.drop(list(done)).sort_values(["gflop", "oracle_ms"], kind="stable")
+    picks = picks if only is None else picks[picks.index.isin(only)]
+    picks = picks[~picks.index.isin(done)].sort_values(["gflop", "oracle_ms"], kind="stable")
     is_newest = picks.index.isin(out_of_fold.newest)
     newest = _evenly(picks[is_newest], int(np.ceil(count * _SHARE_FOR_NEWEST)))
     chosen = newest.index.union(_evenly(picks.drop(newest.index), count - len(newest)).index)
     trials = {}
     for identity in picks.index[picks.index.isin(chosen)]:
         row = picks.loc[identity]
-        oracle = _kernel(selector, names[picks.at[identity, "oracle"]])
+        oracle = kernel_of(selector, names[picks.at[identity, "oracle"]])
         fields = plain_fields(out_of_fold.problems.loc[identity].to_dict())
         recorded = {oracle: float(row["oracle_ms"])}
         served, predicted = _served_pick(selector, fields)
         pick = served
         if held_out:
-            ranked = [names[int(k)] for k in (row[f"pick_{n + 1}"] for n in range(TOP)) if k >= 0]
-            usable = [name for name in ranked if name in live and (identity, name) not in failed]
-            pick = _kernel(selector, usable[0]) if usable else None
-            predicted = None
-            if pick and pick.name == ranked[0]:
-                predicted = float(row["predicted_ms"])
-                if np.isfinite(row["pick_ms"]):
-                    recorded[pick] = float(row["pick_ms"])
+            pick, predicted = _held_out_pick(selector, row, failed)
+            if pick and predicted and np.isfinite(row["pick_ms"]):
+                recorded[pick] = float(row["pick_ms"])
         is_new = identity in out_of_fold.newest
         trials[identity] = Trial(fields, pick, predicted, [oracle], recorded, is_new, served)
+    return trials
+
+
+def workload_trials(
+    selector: Selector,
+    out_of_fold: OutOfFold,
+    target: BenchmarkTarget,
+    calls: Calls,
+    count: int,
+    *,
+    sample: Sample,
+    failed: Collection[tuple[int, str]],
+) -> dict[int, Trial]:
+    """Chooses the workload's problems that take most time, by id.
+
+    One with no recorded oracle is set against every kernel.
+    """
+    ranked = selector.rank_fields(calls.fields, selector.choose(None), 1)
+    total_ms = np.zeros(len(calls))
+    total_ms[np.asarray(ranked["problem"])] = ranked["predicted_ms"]
+    problems = list(calls.problems())
+    kernels = [kernel_of(selector, name) for name in selector.kernels]
+    trials: dict[int, Trial] = {}
+    for row in np.argsort(-total_ms * calls.counts, kind="stable")[: np.count_nonzero(total_ms)]:
+        identity, fields = int(calls.ids[row]), problems[row]
+        is_seen = identity in out_of_fold.problems.index
+        if len(trials) == count:
+            break
+        if not target.can_run(fields) or (is_seen and sample == "fresh"):
+            continue
+        served, predicted = _served_pick(selector, fields)
+        if identity in out_of_fold.picks.index:
+            is_held_out = sample == "held_out"
+            trials |= recorded_trials(
+                selector, out_of_fold, 1, held_out=is_held_out, failed=failed, only=[identity]
+            )
+        elif not is_seen or sample == "training":
+            trials[identity] = Trial(fields, served, predicted, kernels)
+        elif identity in out_of_fold.shortlisted.index:
+            pick, predicted = _held_out_pick(
+                selector, out_of_fold.shortlisted.loc[identity], failed
+            )
+            trials[identity] = Trial(fields, pick, predicted, kernels, served=served)
     return trials
 
 
@@ -99,7 +140,7 @@ def fresh_trials(
         (inside if is_inside else outside).append(fields)
         if len(inside) == count:
             break
-    kernels = [_kernel(selector, name) for name in selector.kernels]
+    kernels = [kernel_of(selector, name) for name in selector.kernels]
     chosen = sorted([*inside, *outside][:count], key=lambda fields: op.flops(fields) or 0)
     return {problem_id(p, op): Trial(p, *_served_pick(selector, p), kernels) for p in chosen}
 
@@ -114,18 +155,25 @@ def _built_in_problems(
     return drawn + [varied(op_type, random.choice(own), random) for _ in range(20 * count)]
 
 
+def _held_out_pick(
+    selector: Selector, row: pd.Series, failed: Collection[tuple[int, str]]
+) -> tuple[Kernel | None, float | None]:
+    """Gives the first out-of-fold pick that may be proposed. Only the very first has a time."""
+    names = selector.model.kernels.names
+    ranked = [names[int(k)] for k in (row[f"pick_{n + 1}"] for n in range(TOP)) if k >= 0]
+    live = selector.kernels
+    usable = [name for name in ranked if name in live and (row.name, name) not in failed]
+    if not usable:
+        return None, None
+    predicted = float(row["predicted_ms"]) if usable[0] == ranked[0] else None
+    return kernel_of(selector, usable[0]), predicted
+
+
 def _served_pick(selector: Selector, problem: dict) -> tuple[Kernel | None, float | None]:
     ranked = selector.rank(problem)
-    return (_kernel(selector, ranked[0].kernel), ranked[0].predicted_ms) if ranked else (None, None)
-
-
-def _kernel(selector: Selector, name: str) -> Kernel:
-    """Gives one of a model's kernels. If its name has no parameters, the model's table has."""
-    kernel = Kernel.named(name)
-    if not parse_name(name).guessed:
-        return kernel
-    table = selector.model.kernels
-    return replace(kernel, parameters=table.parameters(table.names.index(name)))
+    return (
+        (kernel_of(selector, ranked[0].kernel), ranked[0].predicted_ms) if ranked else (None, None)
+    )
 
 
 def _evenly(table: pd.DataFrame, count: int) -> pd.DataFrame:

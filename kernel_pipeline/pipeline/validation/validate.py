@@ -19,10 +19,15 @@ from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.runner import Runner, map_on_runners
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.notices import notify
+from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.pipeline.promotion import heed_validation
 from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.pipeline.validation.follow_up import failed_pairs
-from kernel_pipeline.pipeline.validation.sampling import fresh_trials, recorded_trials
+from kernel_pipeline.pipeline.validation.sampling import (
+    fresh_trials,
+    recorded_trials,
+    workload_trials,
+)
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.selector import Selector, file_of
 from kernel_pipeline.runtime.sources import newest_stamp, stamp_in
@@ -109,6 +114,7 @@ def _measure(
     record = file_of(selector).version.record
     stamp = newest_stamp(record["toolchains"])
     void = [d["name"] for d in record["drops"] if stamp_in(d["toolchain"]) not in (None, stamp)]
+    known_bad = failed_on_device(workspace, selector.features.key, without=void)
     draw: Callable[..., dict[int, Trial]] = partial(fresh_trials, selector, out_of_fold, target)
     if sample != "fresh":
         draw = partial(
@@ -117,11 +123,18 @@ def _measure(
             out_of_fold,
             held_out=sample == "held_out",
             refused=out_of_fold.problems.index[np.logical_not(allowed)],
-            failed=failed_on_device(workspace, selector.features.key, without=void),
+            failed=known_bad,
         )
     by_id: dict[int, Comparison] = {}
     drift = None
-    trials = draw(asked or settings.problems)
+    size = asked or settings.problems
+    own: dict[int, Trial] = {}
+    # Half at most, since the version must also serve the shapes that the workload lacks.
+    if calls := own_calls(workspace, selector.reader):
+        own = workload_trials(
+            selector, out_of_fold, target, calls, size // 2, sample=sample, failed=known_bad
+        )
+    trials = own | draw(size - len(own), done=own)
     if not trials:
         raise PipelineError("no problem was found that the model has not seen")
     while trials:
@@ -147,6 +160,7 @@ def _measure(
     validation.unchecked = not all(runner.checks_outputs for runner in runners)
     validation.of_other_sources = stamp not in (None, stamp_in(validation.toolchain))
     validation.left_out = left_out
+    validation.from_workload = len(own)
     return validation, failed
 
 
