@@ -8,75 +8,110 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import deliver, observing, show, tell, warn
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.runtime.errors import PipelineError, WrongCall
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 
 if TYPE_CHECKING:
+    from kernel_pipeline.pipeline.sweeps.planning import Plan
+    from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
     from kernel_pipeline.store.workspace import Workspace
 
 _FAMILY = "triton, cpu, ck, or one of your own in assets_config/families."
 _OP = "gemm_universal, batched_gemm or grouped_conv. A family of your own needs none."
 _CONFIG = "A kernel set, or one kernel name a line. By default, the whole family."
-_PROBLEMS = "Or built-in problems: llm, cnn, general or edge. By default, a mix."
+_PROBLEMS = "A table or a workload, or built-in ones: llm, cnn, general or edge. By default, a mix."
+_SHORTLIST = "Time only the served model's shortlist on each problem. It needs no --family."
+_MODEL = "With --shortlist: any part of a model key."
 _LIMIT = "At most this many kernels."
 _BUDGET = "Measure only the N pairs that teach most."
-_PAIRS = "With --budget: write the next pairs as JSON, or as a CSV to fill in. It measures nothing."
+_PAIRS = "With --budget or --shortlist: only write the pairs, as JSON or as a CSV to fill in."
 _BUILD_ONLY = "Compile for --device, with no GPU, and print each code object's path."
 
 
 def sweep(
-    family: Annotated[str, typer.Option(help=_FAMILY)],
+    family: Annotated[str | None, typer.Option(help=_FAMILY)] = None,
     op: Annotated[str | None, typer.Option(help=_OP)] = None,
     variant: o.VariantOption = None,
     dtype: o.DtypeOption = None,
     layout: o.LayoutOption = None,
     config: Annotated[str | None, typer.Option(metavar="F", help=_CONFIG)] = None,
     device: o.DeviceOption = None,
-    problems: Annotated[str | None, typer.Option(metavar="F.csv", help=_PROBLEMS)] = None,
+    problems: Annotated[str | None, typer.Option(metavar="F", help=_PROBLEMS)] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help=_LIMIT)] = None,
     budget: Annotated[int | None, typer.Option(min=1, metavar="N", help=_BUDGET)] = None,
     pairs: Annotated[Path | None, typer.Option(metavar="F.json", help=_PAIRS)] = None,
     build_only: Annotated[bool, typer.Option("--build-only", help=_BUILD_ONLY)] = False,
+    shortlist: Annotated[bool, typer.Option("--shortlist", help=_SHORTLIST)] = False,
+    model: Annotated[str | None, typer.Option(metavar="KEY", help=_MODEL)] = None,
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Measure a family of kernels on the attached device, and write a drop."""
-    if pairs and not budget:
-        raise WrongCall("--pairs needs --budget")
-    from kernel_pipeline.defs.sweeping import sweep_where_attached
+    if budget and shortlist:
+        raise WrongCall("give either --budget or --shortlist")
+    if pairs and not (budget or shortlist):
+        raise WrongCall("--pairs needs --budget or --shortlist")
+    if not shortlist and (model or not family):
+        raise WrongCall("a sweep needs --family, or else --shortlist, which also takes --model")
     from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
-    from kernel_pipeline.pipeline.sweeps.sweep import build_sweep
     from kernel_pipeline.store.workspace import Workspace
 
     opened = Workspace.open(workspace)
     parts = (op, variant, dtype, layout)
     flags: dict[str, Any] = {"config": config, "device": device, "problems": problems}
     flags |= {"limit": limit, "warn": warn}
-    if pairs and budget and not build_only:
-        _list_pairs(opened, pairs, budget, family, *parts, **flags)
+    if shortlist:
+        from kernel_pipeline.pipeline.sweeps.shortlists import plan_shortlists
+
+        measures = not (pairs or build_only)
+        lists = plan_shortlists(opened, model, family, *parts, **flags, measures=measures)
+        if pairs and not build_only:
+            if len(lists) > 1:
+                keys = some_of(each.selector.key for each in lists)
+                raise WrongCall(f"--pairs is for one model; name it with --model: {keys}")
+            _write_pairs(lists[0].as_plan(), pairs)
+            return
+        specs = [each.as_sweep(opened, warn) for each in lists]
+    elif pairs and budget and not build_only:
+        from kernel_pipeline.pipeline.sweeps.planning import plan_pairs
+
+        _write_pairs(plan_pairs(opened, budget, str(family), *parts, **flags), pairs)
         return
-    spec = plan_sweep(opened, family, *parts, **flags)
-    if build_only:
-        with observing() as observer:
-            builds = build_sweep(spec, observer)
-        paths = [str(each) for each in builds if isinstance(each, Path)]
-        for path in paths:
-            show(path)
-        if failed := len(builds) - len(paths):
-            raise PipelineError(f"{failed} of {len(builds)} builds failed")
     else:
-        with observing() as observer:
-            result = sweep_where_attached(opened, spec, observer, budget)
-        tell(
-            f"{result.rows:,} pairs were measured on {result.device}, and {result.failed_rows:,}"
-            " failed. `kernel-pipeline run` trains on them"
-        )
-        show(str(result.drop))
+        specs = [plan_sweep(opened, str(family), *parts, **flags)]
+    for spec in specs:
+        if build_only:
+            _build(spec)
+        else:
+            _measure(opened, spec, budget)
 
 
-def _list_pairs(workspace: "Workspace", path: Path, budget: int, *parts: Any, **flags: Any) -> None:
+def _build(spec: "SweepSpec") -> None:
+    from kernel_pipeline.pipeline.sweeps.sweep import build_sweep
+
+    with observing() as observer:
+        builds = build_sweep(spec, observer)
+    paths = [str(each) for each in builds if isinstance(each, Path)]
+    for path in paths:
+        show(path)
+    if failed := len(builds) - len(paths):
+        raise PipelineError(f"{failed} of {len(builds)} builds failed")
+
+
+def _measure(workspace: "Workspace", spec: "SweepSpec", budget: int | None) -> None:
+    from kernel_pipeline.defs.sweeping import sweep_where_attached
+
+    with observing() as observer:
+        result = sweep_where_attached(workspace, spec, observer, budget)
+    tell(
+        f"{result.rows:,} pairs were measured on {result.device}, and {result.failed_rows:,}"
+        " failed. `kernel-pipeline run` trains on them"
+    )
+    show(str(result.drop))
+
+
+def _write_pairs(plan: "Plan", path: Path) -> None:
     from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX
     from kernel_pipeline.pipeline.sweeps import planning
 
-    plan = planning.plan_pairs(workspace, budget, *parts, **flags)
     if path.suffix.lower() == ".csv":
         table, sidecar = planning.as_table(plan)
         deliver(table, path)
@@ -84,4 +119,9 @@ def _list_pairs(workspace: "Workspace", path: Path, budget: int, *parts: Any, **
     else:
         deliver(planning.as_json(plan), path)
     count = counted(sum(len(kernels) for _, kernels in plan.tasks), "pair")
-    tell(f"{count}. Measure them, `run` the result, and ask again")
+    if not plan.is_shortlist:
+        tell(f"{count}. Measure them, `run` the result, and ask again")
+    elif path.suffix.lower() == ".csv":
+        tell(f"{count}. Measure them, and `run` the result")
+    else:
+        tell(f"{count}. Measure them, and `run` the result with `absent: unlikely` in its sidecar")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
@@ -71,7 +72,8 @@ class Sweep(Action):
     """Measures a family of kernels on the attached device, and puts the drop in the inbox."""
 
     family: str | None = Field(
-        None, description="Needed: triton, cpu, ck, or one in assets_config/families."
+        None,
+        description="triton, cpu, ck, or one in assets_config/families. A shortlist needs none.",
     )
     op: str | None = Field(
         None, description="For a built-in family: gemm_universal, batched_gemm or grouped_conv."
@@ -87,7 +89,7 @@ class Sweep(Action):
     device: str | None = Field(None, description="Such as mi300x. If empty, the attached one.")
     problems: str | None = Field(
         None,
-        description=f"A CSV file in the workspace, or one of {', '.join(KINDS)}. If empty, a mix.",
+        description=f"A file in the workspace, or one of {', '.join(KINDS)}. If empty, a mix.",
     )
     limit: int | None = Field(None, gt=0, description="At most this many kernels. If empty, all.")
     budget: int | None = Field(
@@ -95,11 +97,17 @@ class Sweep(Action):
         gt=0,
         description="Measure only this many pairs, those that teach most. If empty, all.",
     )
+    shortlist: bool = Field(
+        False, description="Time only each served model's shortlist, by default on the workload."
+    )
 
     def check(self, workspace: Workspace) -> None:
-        if not self.family:
-            raise PipelineError("a sweep needs a family, such as triton")
-        choose_target(workspace, self.family, self.op, self.variant, self.dtype, self.layout)
+        if self.shortlist and self.budget:
+            raise PipelineError("give either a budget or shortlist")
+        if not self.shortlist:
+            if not self.family:
+                raise PipelineError("a sweep needs a family, such as triton")
+            choose_target(workspace, self.family, self.op, self.variant, self.dtype, self.layout)
         if self.device:
             Catalog.load(workspace.settings).named(self.device)
         if (config := _located(workspace, self.config)) and not Path(config).is_dir():
@@ -109,27 +117,25 @@ class Sweep(Action):
 
     def do(self, call: Call) -> None:
         from kernel_pipeline.defs.sweeping import sweep_where_attached
+        from kernel_pipeline.pipeline.sweeps.shortlists import plan_shortlists
         from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
 
         workspace = call.project.workspace
-        spec = plan_sweep(
-            workspace,
-            str(self.family),
-            self.op,
-            self.variant,
-            self.dtype,
-            self.layout,
-            config=_located(workspace, self.config),
-            device=self.device,
-            problems=_located(workspace, self.problems),
-            limit=self.limit,
-            warn=call.observer.warn,
-        )
-        result = sweep_where_attached(workspace, spec, call.observer, self.budget)
-        call.tell(
-            f"{counted(result.rows, 'pair')} measured on {result.device}, of which"
-            f" {result.failed_rows:,} failed: {result.drop}"
-        )
+        parts = (self.op, self.variant, self.dtype, self.layout)
+        flags: dict[str, Any] = {"device": self.device, "limit": self.limit}
+        flags |= {name: _located(workspace, getattr(self, name)) for name in ("config", "problems")}
+        warn = flags["warn"] = call.observer.warn
+        if self.shortlist:
+            lists = plan_shortlists(workspace, None, self.family, *parts, **flags)
+            specs = [each.as_sweep(workspace, warn) for each in lists]
+        else:
+            specs = [plan_sweep(workspace, str(self.family), *parts, **flags)]
+        for spec in specs:
+            result = sweep_where_attached(workspace, spec, call.observer, self.budget)
+            call.tell(
+                f"{counted(result.rows, 'pair')} measured on {result.device}, of which"
+                f" {result.failed_rows:,} failed: {result.drop}"
+            )
 
 
 class _Move(Action):

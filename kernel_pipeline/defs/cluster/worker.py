@@ -20,7 +20,7 @@ from kernel_pipeline.defs.cluster.queues import Watched, cancel_mark, celery_set
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel
-from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
+from kernel_pipeline.pipeline.sweeps.spec import Shortlists, SweepSpec
 from kernel_pipeline.pipeline.sweeps.sweep import SweepResult, run_sweep
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import PipelineError
@@ -92,7 +92,8 @@ def sweep_on_worker(workspace: Workspace, spec: SweepSpec, budget: int | None) -
         raise PipelineError(f"{device} is not attached, and no worker has one")
     target = spec.target
     parts = [target.family.name, target.op_type, target.variant, target.dtype, target.layout]
-    arguments = msgspec.to_builtins([parts, device, spec.kernels, spec.problems, budget])
+    pairs = [spec.kernels, spec.problems]
+    arguments = msgspec.to_builtins([parts, device, *pairs, budget, spec.shortlists])
     app = _app(workspace)
     result = Watched(workspace, lambda q: app.send_task(_SWEEP_TASK, arguments, queue=q), device)
     try:
@@ -108,7 +109,12 @@ def sweep_on_worker(workspace: Workspace, spec: SweepSpec, budget: int | None) -
 
 
 def _sweep(
-    parts: list[str], device: str, kernels: list[Any], problems: list[Any], budget: int | None
+    parts: list[str],
+    device: str,
+    kernels: list[Any],
+    problems: list[Any],
+    budget: int | None,
+    shortlists: Any = None,
 ) -> dict[str, Any]:
     workspace = Workspace.open()
     try:
@@ -117,6 +123,7 @@ def _sweep(
             Catalog.load(workspace.settings).named(device),
             msgspec.convert(kernels, list[Kernel]),
             msgspec.convert(problems, list[ProblemSpec]),
+            msgspec.convert(shortlists, Shortlists | None),
         )
         result = run_sweep(workspace, spec, Observer(print), budget)
     except PipelineError as error:

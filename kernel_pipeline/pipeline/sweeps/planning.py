@@ -48,6 +48,7 @@ class Plan:
     tasks: list[Task]
     toolchain: str | None
     """Under which the timings will join the earlier ones, and neither replace them nor be lost."""
+    is_shortlist: bool = False
 
 
 def plan_pairs(
@@ -55,13 +56,15 @@ def plan_pairs(
 ) -> Plan:
     """Takes the arguments of `plan_sweep`, for any family. Its drops say what its file does not."""
     if own := _own_family(workspace, family, parts):
-        devices = {key.device for key in _keys(workspace, _parts(workspace, family, parts, None))}
+        devices = {
+            key.device for key in _keys(workspace, key_parts(workspace, family, parts, None))
+        }
         if len(devices) == 1 and not own.on_host:
             flags["device"] = flags["device"] or devices.pop()
     if family in BUILT_IN or (own and (flags["config"] or own.sample(1)[0])):
         pool = spec.plan_sweep(workspace, family, *parts, **flags).pool
     else:
-        key = _key(workspace, _parts(workspace, family, parts, flags.pop("device")))
+        key = _key(workspace, key_parts(workspace, family, parts, flags.pop("device")))
         pool = _pool_of_drops(workspace, key, **flags)
     inputs = all_inputs(workspace).get(str(pool.key))
     known = [drop.toolchain for drop in (inputs.drops if inputs else ()) if drop.valid_rows]
@@ -97,6 +100,8 @@ def as_table(plan: Plan) -> tuple[str, str]:
     )
     sidecar = plan.key.parts() | {"toolchain": plan.toolchain, "problem_columns": fields}
     sidecar["kernel_parameters"] = parameters
+    if plan.is_shortlist:
+        sidecar["absent"] = "unlikely"
     text = csv_text(["kernel", *fields, *parameters, "latency_ms"], rows)
     return text, yaml.safe_dump(sidecar, sort_keys=False)
 
@@ -108,13 +113,13 @@ def _own_family(workspace: Workspace, name: str, parts: Sequence[str | None]) ->
     return family if isinstance(family, OwnFamily) else None
 
 
-def _parts(
-    workspace: Workspace, family: str, parts: Sequence[str | None], device: str | None
+def key_parts(
+    workspace: Workspace, family: str | None, parts: Sequence[str | None], device: str | None
 ) -> dict[str, str]:
     """Spells the flags that were given as parts of a model key."""
     op_type, variant, dtype, layout = (part and part.lower() for part in parts)
     given = {
-        "family": family.lower(),
+        "family": family and family.lower(),
         "op_type": op_type,
         "variant": variant and canonical_direction(variant),
         "dtype": dtype and canonical_dtype(dtype),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernel_pipeline.common.devices import Catalog, Device
+from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.measure.families.own.family import MOST_KERNELS, OwnFamily
 from kernel_pipeline.measure.messages import ProblemSpec
@@ -19,7 +20,7 @@ from kernel_pipeline.runtime.domain import ANY_VALUES
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import OPS
-from kernel_pipeline.runtime.problems import plain_fields
+from kernel_pipeline.runtime.problems import describe, plain_fields
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.spellings import KEY_SPELLINGS
 from kernel_pipeline.store.retired import retired_kernels
@@ -38,6 +39,19 @@ class Pool:
 
 
 @dataclass(frozen=True)
+class Shortlists:
+    """The few kernels that a model wants timed on each problem."""
+
+    key: ModelKey
+    names: dict[str, list[str]]
+    """By the problem, as `describe` spells it."""
+
+    def tasks(self, problems: list[ProblemSpec], kernels: list[Kernel]) -> list[Task]:
+        by_name = {kernel.name: kernel for kernel in kernels}
+        return [(p, [by_name[n] for n in self.names[describe(p.fields, p.op)]]) for p in problems]
+
+
+@dataclass(frozen=True)
 class SweepSpec:
     target: BenchmarkTarget
     device: Device
@@ -45,9 +59,12 @@ class SweepSpec:
     kernels: list[Kernel]
     """All of one model key."""
     problems: list[ProblemSpec]
+    shortlists: Shortlists | None = None
 
     @property
     def key(self) -> ModelKey:
+        if self.shortlists:
+            return self.shortlists.key
         return ModelKey(device=self.device.name, **self.kernels[0].key)
 
     @property
@@ -56,6 +73,8 @@ class SweepSpec:
 
     @property
     def tasks(self) -> list[Task]:
+        if self.shortlists:
+            return self.shortlists.tasks(self.problems, self.kernels)
         return [(problem, self.kernels) for problem in self.problems]
 
 
@@ -92,7 +111,7 @@ def plan_sweep(
     elif not (kernels := _whole_family(target, part, limit, warn)):
         raise WrongCall(f"the {family} family needs a kernel set: pass --config")
     kernels = thinned(not_retired(workspace, kernels), limit)
-    spec = SweepSpec(target, part, kernels, _problems(target, problems, warn))
+    spec = SweepSpec(target, part, kernels, problems_for(target, problems, warn))
     if config and isinstance(target.family, OwnFamily):
         target.family.check_listed(kernels, spec.problems[0], config)
     return spec
@@ -134,7 +153,7 @@ def _of_one_key(
     raise PipelineError(f"{config}: none of its kernels is for {' '.join(wanted.values())}")
 
 
-def _problems(target: BenchmarkTarget, given: str | None, warn: Warn) -> list[ProblemSpec]:
+def problems_for(target: BenchmarkTarget, given: str | None, warn: Warn) -> list[ProblemSpec]:
     """Gives the problems of a file, or else drawn ones: of the kind given, or the usual."""
     family = target.family
     if given is None or (given in KINDS and not Path(given).exists()):
@@ -149,10 +168,8 @@ def _problems(target: BenchmarkTarget, given: str | None, warn: Warn) -> list[Pr
     else:
         reader = ProblemReader(ANY_VALUES, OPS[target.op_type], key)
     rows = problems_in(reader, Path(given), warn)
-    try:
+    with errors_name(given):
         problems = [target.problem(row) for row in rows]
-    except PipelineError as error:
-        raise PipelineError(f"{given}: {error}") from None
     return list({problem.values: problem for problem in problems}.values())
 
 

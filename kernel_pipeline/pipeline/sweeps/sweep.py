@@ -89,6 +89,8 @@ def journal_name(
         for problem in spec.problems
     ]
     pairs = (problems, kernels, budget) if budget else [(each, kernels) for each in problems]
+    if spec.shortlists:
+        return digest(spec.device.name, toolchain, spec.shortlists.names, timing.model_dump())
     return digest(spec.device.name, toolchain, pairs, timing.model_dump())
 
 
@@ -103,6 +105,8 @@ def _hand_in(
     now = datetime.now(UTC)
     target = spec.target
     said: dict[str, object] = {"toolchain": toolchain, "measured_at": now}
+    if spec.shortlists:
+        said["absent"] = "unlikely"
     if not target.family.names_give_key:
         said["problem_columns"] = target.capabilities.fields
     source = Source.model_validate(spec.key.parts() | said)
