@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.text import percent
 from kernel_pipeline.data.validations import Validation
+from kernel_pipeline.report.evaluations import headlines
 from kernel_pipeline.report.tables import held_out_mean, on_hardware, span, validation_rows
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.store.status import Status
@@ -93,6 +94,7 @@ def show_models(status: Status) -> None:
         lines = list(model.notes)
         if model.validation.status == "not_run":
             lines.insert(0, f"not validated: {model.validation.reason}")
+        lines += headlines(model)
         if model.header:
             lines.append(f"exported header: {model.header.describe()}")
         if lines:

@@ -2,13 +2,25 @@
 
 import dagster as dg
 
-from kernel_pipeline.defs import ingest_assets, model_assets, output_assets, sensors, upkeep
+from kernel_pipeline.defs import (
+    ingest_assets,
+    model_assets,
+    output_assets,
+    sensors,
+    upkeep,
+    workload_assets,
+)
 from kernel_pipeline.defs.actions import ACTIONS, action_job
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.stages import STAGES, TRAIN, VALIDATE
 from kernel_pipeline.store.workspace import Workspace
 
-_ASSETS = [*ingest_assets.ASSETS, *model_assets.ASSETS, *output_assets.ASSETS]
+_ASSETS = [
+    *ingest_assets.ASSETS,
+    *model_assets.ASSETS,
+    *output_assets.ASSETS,
+    *workload_assets.ASSETS,
+]
 
 
 def assemble(project: Project) -> dg.Definitions:

@@ -106,6 +106,20 @@ CHECKS = [
         health.unsound_sets,
         "Yellow while a set does not load, or has no kernel that can be built.",
     ),
+    Check(
+        "workload",
+        "workload_readable",
+        health.unread_workload,
+        "Red while a file of workload.yaml cannot be read, which stops the gate, validation and"
+        " exports. Yellow while some of its lines cannot. Grey means that none is named.",
+    ),
+    Check(
+        "baseline",
+        "baseline_applies",
+        health.unused_baseline,
+        "Red while a model cannot be set against the baseline. Yellow while an entry of it applies"
+        " to no model. Grey means that none is named.",
+    ),
 ]
 
 

@@ -59,7 +59,7 @@ def training_set(step: Step) -> dg.MaterializeResult:
     "train",
     {"xgboost", "scikitlearn"},
     TRAIN,
-    deps=["training_set"],
+    deps=["training_set", "workload"],
     config=TrainingOptions,
     code_version=TRAINING_VERSION,
 )
@@ -79,7 +79,7 @@ def model(step: Step) -> dg.MaterializeResult:
     return view.result()
 
 
-@asset("validate", {"gpu"}, VALIDATE, deps=["model"], config=ValidationOptions)
+@asset("validate", {"gpu"}, VALIDATE, deps=["model", "workload"], config=ValidationOptions)
 def hardware_validation(step: Step) -> dg.MaterializeResult:
     """The model's picks and their oracles, built just now and timed on the attached device."""
     key = step.partition

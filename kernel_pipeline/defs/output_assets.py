@@ -73,7 +73,7 @@ def analysis(step: Step) -> dg.MaterializeResult:
     "ship",
     {"cplusplus", "python"},
     EXPORT,
-    deps=["model", "hardware_validation", "kernel_sets"],
+    deps=["model", "hardware_validation", "kernel_sets", "workload"],
     config=ExportOptions,
     code_version=EXPORTS_VERSION,
 )
@@ -93,7 +93,7 @@ def kernel_sets(step: Step) -> dg.MaterializeResult:
     return views.of_kernel_sets(step.workspace).result()
 
 
-@asset("ship", {"html"}, deps_on_all=["hardware_validation", "exports"])
+@asset("ship", {"html"}, deps=["baseline"], deps_on_all=["hardware_validation", "exports"])
 def report(step: Step) -> dg.MaterializeResult:
     """All models in one table, and the report: can I ship them?"""
     if not has_stamp(step.workspace, report_stamp(step.workspace)):

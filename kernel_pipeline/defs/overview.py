@@ -5,6 +5,7 @@ import dagster as dg
 from kernel_pipeline.defs.metadata import as_markdown, table, wide_table
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.defs.views import Metadata, View, page_of
+from kernel_pipeline.report.evaluations import headlines
 from kernel_pipeline.report.tables import Row, held_out_mean, on_hardware
 from kernel_pipeline.store.reports import REPORT_ADDRESS, report_path, report_stamp
 from kernel_pipeline.store.ship_answer import ship_answer
@@ -49,7 +50,7 @@ def _row(workspace: Workspace, model: ModelStatus) -> Row:
         "held out": held_out_mean(model),
         "on hardware": on_hardware(model.validation).replace("not_run", "not run"),
         "ship?": answer,
-        "why": why,
+        "why": " ".join([why, *headlines(model)]),
     }
 
 

@@ -35,7 +35,10 @@ _JOBS = {
         "One model's picks, timed on the attached device; then its exports.",
     ),
     EXPORT: (["exports"], "One model's exports, after a decision or a change of settings."),
-    REPORT: (["report", "kernel_sets"], "The HTML report, and the table of all models."),
+    REPORT: (
+        ["report", "kernel_sets", "workload", "baseline"],
+        "The HTML report, and the table of all models.",
+    ),
 }
 
 

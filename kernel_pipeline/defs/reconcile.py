@@ -18,6 +18,7 @@ from kernel_pipeline.defs import views
 from kernel_pipeline.defs.checks import CHECKS, Check
 from kernel_pipeline.defs.overview import of_all_models
 from kernel_pipeline.defs.project import LATEST, Project
+from kernel_pipeline.defs.workload_assets import of_baseline, of_workload
 from kernel_pipeline.pipeline.stages import INGEST, REPORT, TRAIN
 from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.exports import exports_folder
@@ -107,11 +108,12 @@ def _missing_events(
 
 
 def _reconcile_report(project: Project, instance: dg.DagsterInstance) -> None:
-    """Shows a report that a command wrote, and sets that were edited."""
+    """Shows a report that a command wrote, and sets or a workload that were edited."""
     current = {"kernel_sets": views.of_kernel_sets(project.workspace)}
+    current["workload"] = of_workload(project.workspace)
     overview = of_all_models(project)
     if has_stamp(project.workspace, overview.stamp):  # otherwise its own job is due
-        current["report"] = overview
+        current |= {"report": overview, "baseline": of_baseline(project.workspace)}
     for asset, view in current.items():
         last = _last_materialization(instance, project.key(asset))
         shown = last and last.asset_materialization

@@ -9,8 +9,11 @@ from kernel_pipeline.common.mistakes import settings_mistakes
 from kernel_pipeline.common.text import counted, exact_percent
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.data.versions import TOO_LITTLE_DATA
+from kernel_pipeline.pipeline.evaluation.findings import baseline_findings
 from kernel_pipeline.pipeline.outputs import check_kernel_sets
+from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.runtime.errors import Damaged, some_of
+from kernel_pipeline.store.comparisons import read_comparison
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import read_drop_index, read_summary
 from kernel_pipeline.store.export_settings import settings_files
@@ -144,6 +147,20 @@ def incomplete_exports(workspace: Workspace) -> Findings:
 def unsound_sets(workspace: Workspace) -> Findings:
     rows, faults = check_kernel_sets(workspace)
     return Findings(f"{counted(len(rows), 'set')}, each with a valid kernel", warnings=faults)
+
+
+def unread_workload(workspace: Workspace) -> Findings:
+    if (given := own_workload(workspace)) is None:
+        return Findings(None)
+    return Findings(f"{counted(len(given.places), 'problem')} read", warnings=given.broken)
+
+
+def unused_baseline(workspace: Workspace) -> Findings:
+    found = {key: read_comparison(workspace, e) for key, e in read_registry(workspace).items()}
+    errors = [f"{key}: {each.error}" for key, each in found.items() if each and each.error]
+    used = sum(bool(each and each.baselines) for each in found.values())
+    all_well = f"it applies to {counted(used, 'model')}" if used else None
+    return Findings(all_well, errors, baseline_findings(workspace))
 
 
 def _verdicts(workspace: Workspace) -> Iterator[tuple[str, Validation | None]]:

@@ -1,24 +1,29 @@
 """An evaluation as rows and sentences, for the terminal, the Dagster UI and the HTML page."""
 
-from collections.abc import Iterable
-
 from kernel_pipeline.common.text import counted, figure, percent
-from kernel_pipeline.data.evaluations import BASELINE, ORACLE, Evaluation, Result, Scores
+from kernel_pipeline.data.evaluations import (
+    BASELINE,
+    ORACLE,
+    Comparison,
+    Evaluation,
+    Result,
+    Scores,
+)
 from kernel_pipeline.report.tables import Row, span
 from kernel_pipeline.runtime.values import value_text
+from kernel_pipeline.store.status import ModelStatus
 
 
 def result_rows(scores: Scores) -> list[Row]:
     rows = []
     for each in scores.results:
-        is_short = each.total_ms is not None and each.untimed + each.failed
         rows.append(
             {
                 "picks": each.name,
                 "mean": percent(each.efficiency_mean),
                 "95% interval": span(each.efficiency_interval),
                 "P10": percent(each.efficiency_p10),
-                "total ms": figure(each.total_ms) + ("*" if is_short else ""),
+                "total ms": _total(each),
                 "of oracle": percent(each.share_of_best_time),
                 "speed-up": speedup(each),
                 "untimed": f"{each.untimed:,}",
@@ -53,10 +58,10 @@ def regressions_title(result: Result) -> str:
     return f"Where {result.name} loses most against {against}"
 
 
-def caveats(evaluation: Evaluation, results: Iterable[Result] | None = None) -> list[str]:
+def caveats(evaluation: Evaluation) -> list[str]:
     """Gives what must be said beside the figures."""
     found = list(evaluation.notes)
-    if short := [r for r in results or evaluation.results if r.untimed or r.failed]:
+    if short := [r for r in evaluation.results if r.untimed or r.failed]:
         counts = (f"{r.name}: {counted(r.untimed + r.failed, 'problem')}" for r in short)
         found.append(
             f"* a total leaves out the picks that fail or have no timing ({'; '.join(counts)})."
@@ -68,3 +73,59 @@ def caveats(evaluation: Evaluation, results: Iterable[Result] | None = None) -> 
             " That flatters the efficiencies, and not the speed-ups"
         )
     return found
+
+
+def headlines(model: ModelStatus) -> list[str]:
+    """Says how the version in service does on the workload, and against the baseline."""
+    comparison = model.comparison
+    if comparison is None:
+        return []
+    own = comparison.of_version(model.version)
+    if own is None or comparison.main is None:
+        unmeasured = f"None of the workload's {counted(comparison.problems, 'problem')} is measured"
+        return [f"{unmeasured}: `sweep --shortlist` times them."] if comparison.problems else []
+    lines = []
+    where = "On the workload" if comparison.served else "Held out, with each problem run once,"
+    if saving := own.saving():
+        lines.append(f"{where} it {saving}.")
+    elif comparison.baselines:
+        lines.append("No problem has a time for both its pick and the baseline's.")
+    if comparison.served:
+        best = "best time measured" if comparison.served.partial else "oracle's time"
+        untimed = f" {counted(own.untimed, 'pick')} went untimed." if own.untimed else ""
+        lines.append(
+            f"It reaches {percent(own.share_of_best_time)} of the workload's {best}."
+            f" {comparison.served.problems:,} of {counted(comparison.problems, 'problem')} are"
+            f" measured, with {percent(comparison.calls_measured)} of the calls.{untimed}"
+        )
+    return lines
+
+
+def comparison_rows(comparison: Comparison, number: int | None) -> list[Row]:
+    """Sets one version's picks, as served and as held out, beside the baseline's."""
+    rows = []
+    for label, scores in (("as served", comparison.served), ("held out", comparison.held_out)):
+        for row in result_rows(scores) if scores else ():
+            if row["picks"] == f"version {number}":
+                rows.append(row | {"picks": label})
+    every = result_rows(comparison.main) if comparison.main else []
+    return rows + [row for row in every if row["picks"] == BASELINE]
+
+
+def version_cells(comparison: Comparison | None, number: int) -> Row:
+    """Gives a version's columns for a table of versions."""
+    if comparison is None or comparison.main is None:
+        return {}
+    own = comparison.of_version(number)
+    cells = {}
+    if comparison.served:
+        cells["workload ms"] = _total(own)
+    if comparison.baselines:
+        cells["over the baseline"] = speedup(own)
+    return cells
+
+
+def _total(result: Result | None) -> str:
+    if result is None or result.total_ms is None:
+        return "–"
+    return figure(result.total_ms) + ("*" if result.untimed or result.failed else "")

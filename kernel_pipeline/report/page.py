@@ -11,16 +11,18 @@ from markupsafe import Markup, escape
 
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.records import read_record
-from kernel_pipeline.common.text import counted, figure, is_figure, percent
+from kernel_pipeline.common.text import counted, figure, is_figure, milliseconds, percent
+from kernel_pipeline.data.evaluations import Result
 from kernel_pipeline.data.training_set import Quality
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.data.versions import Version
-from kernel_pipeline.report import tables
+from kernel_pipeline.report import evaluations, tables
 from kernel_pipeline.report.analysis.drawing import data_url
 from kernel_pipeline.report.charts import Charts, history_image
 from kernel_pipeline.report.tables import Row
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.problems import describe
+from kernel_pipeline.store.comparisons import comparison_path, read_comparison
 from kernel_pipeline.store.normalized import summary_of
 from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.reports import report_path, report_stamp
@@ -45,9 +47,14 @@ class Section:
     images: dict[str, str] = field(default_factory=dict)
     rows: dict[str, list[Row]] = field(default_factory=dict)
     quality: list[str] = field(default_factory=list)
+    headlines: list[str] = field(default_factory=list)
+    """On the workload, and against the baseline."""
+    caveats: list[str] = field(default_factory=list)
+    regressions_title: str = ""
 
 
-def write_report(workspace: Workspace) -> Path:
+def write_report(workspace: Workspace, unserved: list[str]) -> Path:
+    """Writes the page. `unserved` tells what is amiss with the workload and the baseline."""
     with workspace.lock("report"):
         stamp = report_stamp(workspace)
         status = read_status(workspace)
@@ -55,7 +62,9 @@ def write_report(workspace: Workspace) -> Path:
         page = _template().render(
             stamp=stamp,
             written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+            saved=_saved(status.models),
             sections=[_section(workspace, model) for model in status.models],
+            unserved=unserved,
             troubled=[{"file": d.path, "status": d.status, "why": d.reason} for d in troubled],
         )
         write_text(report_path(workspace), page)
@@ -80,6 +89,31 @@ def _prose(message: object) -> Markup:
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(message))))
 
 
+def _saved(models: list[ModelStatus]) -> str | None:
+    """Sums up the time saved on the workload, where it has several models of one device."""
+    by_device: dict[str, list[Result]] = {}
+    kinds = set()
+    for model in models:
+        comparison = model.comparison
+        own = comparison.of_version(model.version) if comparison and comparison.served else None
+        if own and own.speedup:
+            kind, device, _ = model.key.rsplit(".", 2)
+            if (kind, device) in kinds:  # two families serve the same calls, and only one will run
+                return None
+            kinds.add((kind, device))
+            by_device.setdefault(device, []).append(own)
+    lines = []
+    for device, results in by_device.items():
+        saved = sum(each.saved_ms for each in results)
+        whole = sum(each.against_ms for each in results)
+        if len(results) > 1:
+            lines.append(
+                f"On {device}, {len(results)} models together {'save' if saved >= 0 else 'lose'}"
+                f" {milliseconds(abs(saved))} of the baseline's {milliseconds(whole)}."
+            )
+    return " ".join(lines) or None
+
+
 def _section(workspace: Workspace, model: ModelStatus) -> Section:
     entry = read_entry(workspace, model.key)
     validation = standing_validation(workspace, model.key, model.version) if model.version else None
@@ -90,8 +124,11 @@ def _section(workspace: Workspace, model: ModelStatus) -> Section:
         with suppress(Damaged):
             versions.append(read_version(workspace, model.key, number))
     last_word = {each.version: f"{each.action}: {each.reason}" for each in entry.decisions}
+    comparison = read_comparison(workspace, entry)
     section.rows["history"] = [
-        _history_row(workspace, v, model, last_word.get(v.number, "none is on record"))
+        _history_row(workspace, v, model)
+        | evaluations.version_cells(comparison, v.number)
+        | {"decision": last_word.get(v.number, "none is on record")}
         for v in reversed(versions)
     ]
     images = {"history": history_image(versions)}
@@ -108,11 +145,20 @@ def _section(workspace: Workspace, model: ModelStatus) -> Section:
             "validation": tables.validation_rows(validation) if validation else [],
             "drops": _drop_rows(workspace, version),
         }
+    section.headlines = evaluations.headlines(model)
+    own = model.comparison and model.comparison.of_version(model.version)
+    if model.comparison and model.comparison.main and own:
+        section.rows["comparison"] = evaluations.comparison_rows(model.comparison, model.version)
+        section.rows["regressions"] = evaluations.regression_rows(own)
+        section.regressions_title = evaluations.regressions_title(own)
+        section.caveats = evaluations.caveats(model.comparison.main)
+        with suppress(FileNotFoundError):
+            images["comparison"] = comparison_path(workspace, model.key, ".png").read_bytes()
     section.images = {name: data_url(image) for name, image in images.items() if image}
     return section
 
 
-def _history_row(workspace: Workspace, version: Version, model: ModelStatus, decision: str) -> Row:
+def _history_row(workspace: Workspace, version: Version, model: ModelStatus) -> Row:
     figures = version.figures
     validation = standing_validation(workspace, version.key, version.number)
     partial = " (partial)" if figures and version.partial else ""
@@ -123,7 +169,6 @@ def _history_row(workspace: Workspace, version: Version, model: ModelStatus, dec
         "mean": percent(figures.mean if figures else None) + partial,
         "P10": percent(figures.p10 if figures else None),
         "on hardware": percent(validation.efficiency_mean if validation else None),
-        "decision": decision,
     }
 
 

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.store.comparisons import stamp_of
 from kernel_pipeline.store.registry import read_registry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the page changes: it is then written again, with its charts.
-REPORT_VERSION = 2
+REPORT_VERSION = 3
 REPORT_ADDRESS = "/report.html"
 """Where `ui` serves it."""
 
@@ -21,7 +22,8 @@ def report_stamp(workspace: Workspace) -> str:
     """Digests all that the report shows."""
     decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
     good = workspace.settings.validation.good
-    return digest(read_status(workspace).model_dump(), decided, good, REPORT_VERSION)
+    settings = [stamp_of(workspace, "files"), stamp_of(workspace, "baseline")]
+    return digest(read_status(workspace).model_dump(), decided, good, settings, REPORT_VERSION)
 
 
 def has_stamp(workspace: Workspace, stamp: str) -> bool:

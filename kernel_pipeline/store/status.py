@@ -6,10 +6,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from kernel_pipeline.common.text import exact_percent
+from kernel_pipeline.data.evaluations import Comparison
 from kernel_pipeline.data.exports import HeaderFigure
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.store.comparisons import read_comparison
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import DropIndex, read_drop_index
 from kernel_pipeline.store.exports import is_current, read_published, why_not_exported
@@ -57,6 +59,8 @@ class ModelStatus(BaseModel):
     header: HeaderFigure | None = None
     """Of the header in exports/."""
     damage: str | None = None
+    comparison: Comparison | None = None
+    """Of the version in service, on the workspace's workload and against its baseline."""
 
 
 class DropStatus(BaseModel):
@@ -125,6 +129,9 @@ def _model(workspace: Workspace, entry: RegistryEntry, is_fed: bool) -> ModelSta
         status.header = published.header if "selector.hpp" in published.files else None
         if published.problem:
             status.notes.append(published.problem)
+    if number and (comparison := read_comparison(workspace, entry)):
+        status.comparison = comparison.of_one_version(number)
+        status.notes += filter(None, [comparison.error])
     status.notes += filter(None, [why_not_exported(workspace, entry)])
     return status
 
