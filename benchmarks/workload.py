@@ -1,0 +1,88 @@
+"""From a profiler trace to picks: how good a shortlist sweep is, and what a large trace costs.
+
+`gpu` needs the H100 that the data was measured on, and both need data/h100.
+"""
+
+import gzip
+import io
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+from common import CLI, cost_of, options
+
+FIELDS = ["m", "n", "k"]
+TRACE = "data/h100/llama.pt.trace.json.gz"
+_PASSES = 3
+
+
+def run(workspace: Path, *arguments: object) -> str:
+    command = [*CLI, *map(str, arguments), "--workspace", str(workspace)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def picks(workspace: Path, trace: Path) -> pd.DataFrame:
+    table = pd.read_csv(io.StringIO(run(workspace, "select", "--problems", trace)))
+    return table[[*FIELDS, "count", "kernel"]]
+
+
+def total_ms(chosen: pd.DataFrame, times: pd.DataFrame) -> float:
+    found = chosen.merge(times, on=[*FIELDS, "kernel"], validate="1:1")
+    assert len(found) == len(chosen), "a pick failed"
+    return found["count"] @ found["latency_ms"]
+
+
+def gpu(shared: Path, folder: Path) -> None:
+    trace = shared / TRACE
+    user, judge = folder / "user", folder / "judge"
+    run(user, "run", shared / "data/h100/gemm_fp16_rcr.csv.gz", "--device", "h100", "--no-validate")
+    before = picks(user, trace)
+    timed = pd.read_csv(run(user, "sweep", "--shortlist", "--problems", trace).strip())
+    run(user, "run", "--no-validate")
+    after = picks(user, trace)
+
+    sweep = ("sweep", "--family", "triton", "--op", "gemm", "--problems", trace)
+    drops = [Path(run(judge, *sweep).strip()) for _ in range(1 + _PASSES)]
+    exhaustive, *again = (pd.read_csv(drop).query("is_valid") for drop in drops)
+    later = pd.concat(again).groupby([*FIELDS, "kernel"], as_index=False)["latency_ms"].median()
+    winners = exhaustive.loc[exhaustive.groupby(FIELDS)["latency_ms"].idxmin(), [*FIELDS, "kernel"]]
+    winners = winners.merge(after[[*FIELDS, "count"]])
+    every = len(pd.read_csv(drops[0]))
+    print(
+        f"{len(after)} problems; {len(timed)} timings against {every:,}: 1 in {every / len(timed):.1f}"
+    )
+    for name, chosen in (("the model alone", before), ("after the shortlist sweep", after)):
+        print(
+            f"{name}: {total_ms(winners, exhaustive) / total_ms(chosen, exhaustive):.2%} of the"
+            " exhaustive sweep's total time by its own timings, and"
+            f" {total_ms(winners, later) / total_ms(chosen, later):.2%} with both timed again"
+        )
+    print(f"the exhaustive sweep's picks take {total_ms(winners, later):.3f} ms")
+
+
+def memory(shared: Path, folder: Path) -> None:
+    """Repeats the real trace's events, each time later, up to a gigabyte."""
+    events = json.loads(gzip.decompress((shared / TRACE).read_bytes()))["traceEvents"]
+    path = folder / "large.json"
+    with path.open("w") as file:
+        file.write('{"schemaVersion": 1, "traceEvents": [{}')
+        copies = 0
+        while file.tell() < 1e9:
+            later = (each | {"ts": each.get("ts", 0) + 1e8 * copies} for each in events)
+            file.writelines(f",\n{json.dumps(each)}" for each in later)
+            copies += 1
+        file.write("]}")
+    listed = folder / "workload.csv"
+    cost = cost_of(*CLI, "workload", path, "--output", listed, "--workspace", folder / "none")
+    calls = pd.read_csv(listed)["count"].sum()
+    print(f"{path.stat().st_size / 1e9:.2f} GB, {calls:,} calls of {96 * copies:,}: {cost}")
+
+
+if __name__ == "__main__":
+    parts = {"gpu": gpu, "memory": memory}
+    chosen = options(__doc__, list(parts))
+    for part in chosen.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[part](chosen.shared.resolve(), Path(scratch))
