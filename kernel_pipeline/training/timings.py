@@ -7,6 +7,7 @@ from kernel_pipeline.runtime.timings import Timings
 
 LEAST_NOISE = 0.015
 """On an H200, a near winner's time moves by 1.1% (median) from one sweep to the next."""
+_LEAST_COMPANY = 3
 _MOST_KEPT = 500_000
 _LEAST_KEPT_EACH = 4
 
@@ -36,13 +37,18 @@ def timings_of(data: TrainingSet) -> Timings:
 
 def _noise(timed: TrainingSet) -> np.ndarray:
     """Gives each problem's noise, as a share: by its repeats, else by those of the others."""
-    noise = np.full(len(timed.problems), LEAST_NOISE)
-    is_repeated = timed.pairs["repeats"].to_numpy() > 1
-    if is_repeated.any():
-        spread = timed.pairs["spread"][is_repeated]
-        usual = spread.groupby(timed.problem[is_repeated]).median().reindex(range(len(noise)))
-        noise = np.maximum(noise, 2 * usual.fillna(spread.median()).to_numpy())
-        # A winner whose own repeats disagree may owe its place to one of them.
-        won = timed.pairs[timed.efficiency() == 1]
-        np.maximum.at(noise, won["problem"].to_numpy(), won["spread"].to_numpy() / 2)
-    return noise
+    count = len(timed.problems)
+    repeated = timed.pairs[timed.pairs["repeats"] > 1]
+    if repeated.empty:
+        return np.full(count, LEAST_NOISE)
+    # A slower day moves all of a problem's kernels alike, and changes no winner.
+    by_problem = repeated.groupby("problem")["spread"]
+    has_company = by_problem.transform("size") >= _LEAST_COMPANY
+    shared = by_problem.transform("median").where(has_company, repeated["spread"].median())
+    own = repeated["spread"] - shared
+    usual = own[has_company].abs().groupby(repeated["problem"]).median()
+    noise = 3 * usual.reindex(range(count)).fillna(own.abs().median()).to_numpy(np.float64)
+    # A winner whose own repeats disagree may owe its place to one of them.
+    won = timed.efficiency()[repeated.index] == 1
+    np.maximum.at(noise, repeated["problem"].to_numpy()[won], own.to_numpy()[won] / 2)
+    return np.maximum(noise, LEAST_NOISE)
