@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline.runtime import selector as runtime
 from kernel_pipeline.runtime.candidates import Candidates
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
     from kernel_pipeline.common.settings import Settings
     from kernel_pipeline.data.source import Source
     from kernel_pipeline.data.versions import Version
-    from kernel_pipeline.pipeline.evaluation.evaluate import Contestant, Scored
+    from kernel_pipeline.pipeline.evaluation.evaluate import Scored
+    from kernel_pipeline.pipeline.evaluation.picks import Contestant
     from kernel_pipeline.store.workspace import Workspace
 
 
@@ -171,8 +174,10 @@ def evaluate(
     if isinstance(weight, pd.DataFrame) and workload is None:
         weight, workload = None, weight
     if weight is not None and not isinstance(weight, str):
-        if isinstance(timings, Path) or len(weight) != len(timings):
+        if isinstance(timings, Path) or np.shape(weight) != (len(timings),):
             raise WrongCall("weight names a column, or has a number for each row of a DataFrame")
+        if isinstance(weight, pd.Series) and not weight.index.equals(timings.index):
+            raise WrongCall("weight has another index than the table")
         timings, weight = timings.assign(weight_of_row=weight), "weight_of_row"
     selectors = selector if isinstance(selector, Sequence) else [selector]
     if len({each.key for each in selectors}) != 1:
@@ -196,10 +201,11 @@ def evaluate(
         None if header is None else Path(header).expanduser(),
         versions.get,
     )
+    origin = timings if isinstance(timings, Path) else "the table"
     settings, warn = _settings(), runtime.warn_caller
     devices = [selectors[0].features.key.device]
     rows = read_table(timings, _source(source), settings, devices, warn, request.weight)
-    return Evaluation(use_case.evaluate(rows, request, settings, warn))
+    return Evaluation(use_case.evaluate(rows, origin, request, settings, warn))
 
 
 def autotune(
@@ -235,7 +241,7 @@ def _path_or_frame(given: Any) -> "Path | pd.DataFrame":
 
 
 def _contestant(selector: runtime.Selector, candidates: Sequence[str] | None) -> "Contestant":
-    from kernel_pipeline.pipeline.evaluation.evaluate import Contestant
+    from kernel_pipeline.pipeline.evaluation.picks import Contestant
     from kernel_pipeline.store.models import training_problems
 
     trained_on = selector.model.timings.problem_id

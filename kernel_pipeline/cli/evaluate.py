@@ -43,6 +43,8 @@ def evaluate(
     """Score a model's picks on a table of timings, against what you ship. It stores nothing."""
     if weight and workload:
         raise WrongCall("give either --weight or --workload")
+    if str(output) == "-":
+        raise WrongCall("the figures go to standard output, so --output names a file")
     from kernel_pipeline.pipeline.evaluation.evaluate import evaluate_in_workspace
     from kernel_pipeline.store.workspace import Workspace
 

@@ -14,6 +14,8 @@ from kernel_pipeline.data.versions import DropRef
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.problems import describe
 
 CUT_SLOWDOWN = 1.15
 """A pair that was cut for being slow is taken as this many times the slowest that was kept."""
@@ -166,6 +168,11 @@ class TrainingSet:
         return several and bool(
             (alone & ~self.absent_means("unsupported"))[timed].mean() >= _NEARLY_ALL
         )
+
+    def describe(self, problem: int) -> str:
+        """Spells the problem at a position as `select --problem` takes it."""
+        (fields,) = self.problems.iloc[[problem]].to_dict("records")
+        return describe(fields, shape_for(self.about.key.op_type, list(fields)))
 
     def replaced(self, drops: Sequence[DropRef]) -> list[DropRef]:
         """Gives those of the merged drops of which newer toolchains leave nothing."""

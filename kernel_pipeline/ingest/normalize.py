@@ -1,6 +1,7 @@
 """One normalization for every format."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from kernel_pipeline.data.frames import first_rows, group_codes, is_text, whole_
 from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells, problem_fields, timings
+from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.companions import companion_of
 from kernel_pipeline.ingest.device_resolution import resolve_devices
 from kernel_pipeline.ingest.formats import read_raw
@@ -38,8 +40,18 @@ def normalize_file(
     companion: Path | None = None,
     fallback_arch: str | None = None,
     catalog: Catalog | None = None,
+    carried: str = "",
 ) -> Normalized:
-    """Reads a benchmark file. A refusal gives the cause; the caller adds the file's name."""
+    """Reads a benchmark file. A refusal gives the cause; the caller adds the file's name.
+
+    `carried` names a column to keep with no role, even if a sidecar ignores it.
+    """
+
+    def others(names: Iterable[str]) -> list[str]:
+        return [name for name in names if not (carried and locate(carried, [name]))]
+
+    if carried and source.ignore:
+        source = source.model_copy(update={"ignore": tuple(others(source.ignore))})
     warnings: list[str] = []
     companion = companion or companion_of(path)
     request = Request(path, name or path.name, source, warnings.append, companion)
@@ -49,6 +61,9 @@ def normalize_file(
     format_name, tables = read_raw(request)
     if not tables:
         raise PipelineError("it holds no measurements")
+    for table in tables:
+        table.problem_columns = others(table.problem_columns)
+        table.doubtful_columns = others(table.doubtful_columns)
     parts = [_normalize(table, request, settings, catalog, fallback_arch) for table in tables]
     result = combine(parts)
     if len(tables) > 1 and all(table.lines is not None for table in tables):

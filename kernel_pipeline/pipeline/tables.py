@@ -18,7 +18,6 @@ from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.told import as_told
 from kernel_pipeline.data.versions import TOO_LITTLE_DATA
-from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.device_resolution import DeviceUnknown, source_beside
 from kernel_pipeline.ingest.folders import files_of
 from kernel_pipeline.ingest.normalize import combine, normalize_file
@@ -27,27 +26,23 @@ from kernel_pipeline.runtime.model_file import ModelFile
 
 
 def read_file(
-    path: Path, source: Source, settings: Settings, warn: Warn, keep: str = "", **options: Any
+    path: Path, source: Source, settings: Settings, warn: Warn, **options: Any
 ) -> Normalized:
-    """Normalizes a file as the inbox would, with the sidecars that lie beside it.
-
-    `keep` names a column to carry along even if a sidecar ignores it.
-    """
+    """Normalizes a file as the inbox would, with the sidecars that lie beside it."""
     catalog = Catalog.load(settings)
     tables = []
     for file, _, flags in files_of(path, source, catalog):
         with errors_name(file):
             said = source_beside(file, flags, catalog)
-            if keep and said.ignore:
-                ignored = tuple(name for name in said.ignore if not locate(keep, [name]))
-                said = said.model_copy(update={"ignore": ignored})
             tables.append(normalize_file(file, said, settings, catalog=catalog, **options))
     for warning in dict.fromkeys(warning for table in tables for warning in table.warnings):
         warn(f"{path}: {warning}")
     return tables[0] if len(tables) == 1 else combine(tables)
 
 
-def read_frame(frame: pd.DataFrame, source: Source, settings: Settings, warn: Warn) -> Normalized:
+def read_frame(
+    frame: pd.DataFrame, source: Source, settings: Settings, warn: Warn, carried: str = ""
+) -> Normalized:
     """Normalizes a DataFrame. One from `read` may have been changed, so it is checked again."""
     roles = dict(frame.attrs.get(ROLES_ATTRIBUTE, {}))
     if levels := [name for name in frame.index.names if name and name not in frame]:
@@ -64,7 +59,7 @@ def read_frame(frame: pd.DataFrame, source: Source, settings: Settings, warn: Wa
         used = {*known, *roles["problem_columns"], *roles["kernel_columns"]}
         if missing := used - {*known, *frame}:
             raise PipelineError(f"the table has no column {some_of(sorted(missing))}")
-        if added := [name for name in frame if name not in used]:
+        if added := [name for name in frame if name not in used and name != carried]:
             warn(
                 f"the model does not use {some_of(added)}: name it in problem_columns= if it should"
             )
@@ -75,7 +70,7 @@ def read_frame(frame: pd.DataFrame, source: Source, settings: Settings, warn: Wa
                 Normalized(frame, **roles).write(path)
             else:
                 frame.to_parquet(path, index=False)
-            table = normalize_file(path, source, settings)
+            table = normalize_file(path, source, settings, carried=carried)
         except DeviceUnknown:
             raise DeviceUnknown("the table's device is not known: pass device=") from None
         except (PipelineError, pa.ArrowException, ValueError) as error:

@@ -28,6 +28,11 @@ class ModelKey:
         return {name: part for name in KEY_COLUMNS if (part := getattr(self, name))}
 
 
+def device_in(key: str) -> str:
+    """Gives the device of a key that is spelt out. Only the family comes after it."""
+    return key.split(".")[-2]
+
+
 def safe_name(text: str, length: int = 40) -> str:
     """Makes a file name of a user's text."""
     safe = re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-")

@@ -17,8 +17,6 @@ from kernel_pipeline.data.evaluations import (
 )
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import NEARLY_COMPLETE
-from kernel_pipeline.runtime.ops import shape_for
-from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.training.timings import LEAST_NOISE
 
 _REGRESSIONS_LISTED = 10
@@ -139,12 +137,10 @@ class Scorer:
 
     def _regressions(self, slower: pd.DataFrame, name: str, against: str) -> list[Regression]:
         """Lists the failures, and then the problems that lose most time."""
-        problems = self.data.problems
-        op = shape_for(self.data.about.key.op_type, list(problems))
         lost = slower["weight"] * (slower[f"{name} ms"] - slower[f"{against} ms"])
         return [
             Regression(
-                problem=describe(problems.iloc[[row]].to_dict("records")[0], op),
+                problem=self.data.describe(row),
                 weight=slower.at[row, "weight"],
                 kernel=slower.at[row, name],
                 ms=slower.at[row, f"{name} ms"] if np.isfinite(loss) else None,

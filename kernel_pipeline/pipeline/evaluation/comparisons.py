@@ -9,7 +9,7 @@ from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.evaluations import BASELINE, Comparison
 from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.pipeline.evaluation.evaluate import Contestant
+from kernel_pipeline.pipeline.evaluation.picks import served_kernels
 from kernel_pipeline.pipeline.own_workload import own_baseline, own_calls
 from kernel_pipeline.report.evaluation_plot import evaluation_image
 from kernel_pipeline.runtime.errors import Damaged, PipelineError
@@ -89,17 +89,12 @@ def _compare(workspace: Workspace, entry: RegistryEntry, comparison: Comparison)
 def _served(
     selector: Selector, seen: OutOfFold, data: TrainingSet, rows: np.ndarray, *, unseen_only: bool
 ) -> Picks:
-    """Gives what `select` gives. It is silent where the version cannot read today's problems."""
+    """Gives what `select` gives: on every problem, or only on those that it never saw."""
     name = f"version {selector.version}"
     trained_on = data.problems.index[rows].isin(seen.problems.index)
     wanted = np.flatnonzero(~trained_on) if unseen_only else np.arange(len(rows))
     kernels = np.full(len(rows), None, object)
-    with suppress(PipelineError):
-        problems = data.problems.iloc[rows[wanted]]
-        columns = {str(field): cells.to_numpy(object) for field, cells in problems.items()}
-        question = selector.reader.read(columns, len(problems))
-        contestant = Contestant(selector, selector.choose(None), None)
-        kernels[wanted[question.rows]] = contestant.picks(name, question.fields).kernels
+    kernels[wanted] = served_kernels(selector, data, rows[wanted])
     return Picks(name, kernels, trained_on)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.common.files import atomic
+from kernel_pipeline.common.files import atomic, errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
@@ -21,10 +21,11 @@ from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.export.cpp.running import header_picks
 from kernel_pipeline.pipeline.evaluation import timings
 from kernel_pipeline.pipeline.evaluation.baselines import Baseline, read_baseline
+from kernel_pipeline.pipeline.evaluation.picks import Contestant, question_of
 from kernel_pipeline.pipeline.questions import calls_in, read_candidates, read_listed
-from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns, row_count, take
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
+from kernel_pipeline.runtime.model_key import device_in
 from kernel_pipeline.runtime.problems import describe, ids_of
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.exports import exports_folder
@@ -34,22 +35,6 @@ from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.evaluation import Picks, Scorer
 from kernel_pipeline.workloads.files import from_frame, read_problems
-
-
-@dataclass(frozen=True)
-class Contestant:
-    selector: Selector
-    candidates: Candidates
-    trained_on: np.ndarray | None
-    """The ids of its training problems, if they are known."""
-
-    def picks(self, name: str, fields: Columns) -> Picks:
-        """Picks as `select` does."""
-        selector = self.selector
-        ranked = selector.rank_fields(fields, self.candidates, 1)
-        kernels = np.full(row_count(fields), "", object)
-        kernels[np.asarray(ranked["problem"])] = np.asarray(ranked["kernel"])
-        return Picks(name, kernels, _among(fields, selector, self.trained_on))
 
 
 @dataclass(frozen=True)
@@ -74,6 +59,8 @@ class Scored:
         """Writes the picture as PNG."""
         from kernel_pipeline.report.evaluation_plot import evaluation_image  # a slow import
 
+        if path.suffix.lower() != ".png":
+            raise WrongCall(f"{path}: the picture is a PNG, so its name must end in .png")
         if path.exists() and not path.is_file():
             raise PipelineError(f"{path} is a folder or a device, not a file")
         with atomic(path.resolve()) as draft:
@@ -97,7 +84,7 @@ def evaluate_in_workspace(
     """Does the `evaluate` command. Among several models, the table's own key decides."""
     keys = matching_keys(workspace, model)
     settings = workspace.settings
-    devices = [key.split(".")[-2] for key in keys]
+    devices = [device_in(key) for key in keys]
     table = timings.read_table(path, source, settings, devices, warn, weight)
     own = [str(key) for key, _ in table.by_key() if str(key) in keys]
     key = own[0] if len(own) == 1 else one_key(workspace, model)
@@ -117,34 +104,35 @@ def evaluate_in_workspace(
     if exported and not exported.exists():
         raise PipelineError(f"{exported} is not there: `kernel-pipeline run` exports it")
     request = Request(contestants, baseline, weight, workload, exported, trained_on)
-    try:
-        return evaluate(table, request, settings, warn)
-    except WrongCall:
-        raise
-    except PipelineError as error:
-        raise PipelineError(str(error).replace("the table", str(path), 1)) from None
+    return evaluate(table, path, request, settings, warn)
 
 
-def evaluate(table: Normalized, request: Request, settings: Settings, warn: Warn) -> Scored:
+def evaluate(
+    table: Normalized, origin: Path | str, request: Request, settings: Settings, warn: Warn
+) -> Scored:
+    """Scores the request's picks. `origin` names the table in an error."""
     if request.weight and request.workload is not None:
         raise WrongCall("give either a weight or a workload")
     selector = next(iter(request.contestants.values())).selector
-    key, own = timings.own_rows(table, selector.features.key, warn)
-    data = timings.merged(key, own, settings)
+    with errors_name(origin):
+        key, own = timings.own_rows(table, selector.features.key, warn)
+        own = timings.without_kernel_columns(own, selector)
+        data = timings.merged(key, own, settings)
+        rows = np.flatnonzero(data.timed_count > 0)
+        fields = _fields(data, rows, selector, warn)
+        weights = timings.weights_in(own, request.weight, data, rows) if request.weight else None
     notes = []
-    rows = np.flatnonzero(data.timed_count > 0)
     if dead := len(data.problems) - len(rows):
         notes.append(f"no kernel has a valid timing on {counted(dead, 'further problem')}")
-    fields = _fields(data, rows, selector, warn)
-    weights = timings.weights_in(own, request.weight, data, rows) if request.weight else None
     if request.workload is not None:
         counts = _counts(request.workload, selector, fields, notes, warn)
         rows, weights, fields = rows[counts > 0], counts[counts > 0], take(fields, counts > 0)
 
-    entrants = [
-        each.picks(name, _fields(data, rows, each.selector, lambda _: None))
-        for name, each in request.contestants.items()
-    ]
+    entrants = []
+    for name, each in request.contestants.items():
+        asked = _fields(data, rows, each.selector, lambda _: None)
+        seen = _among(asked, each.selector, each.trained_on)
+        entrants.append(Picks(name, each.kernels(asked), seen))
     if request.header:
         names, version = header_picks(request.header, fields, selector.features.op)
         seen = _among(fields, selector, request.trained_on(version))
@@ -159,20 +147,17 @@ def evaluate(table: Normalized, request: Request, settings: Settings, warn: Warn
     evaluation = scorer.evaluation().model_copy(update={"model": selector.key, "notes": notes})
     scores = scorer.table().reset_index(drop=True)
     problems = data.problems.iloc[rows].reset_index(drop=True)
-    return Scored(evaluation, problems.join(scores, lsuffix=" (field)"))
+    problems = problems.rename(columns={name: f"{name} (field)" for name in scores})
+    return Scored(evaluation, pd.concat([problems, scores], axis=1))
 
 
 def _fields(data: TrainingSet, rows: np.ndarray, selector: Selector, warn: Warn) -> Columns:
-    problems = data.problems.iloc[rows]
-    columns = {str(name): column.to_numpy(object) for name, column in problems.items()}
     try:
-        question = selector.reader.read(columns, len(rows))
-        if question.faults:
-            row = min(question.faults)
-            problem = describe(problems.iloc[[row]].to_dict("records")[0], selector.features.op)
-            raise PipelineError(f"{problem}: {question.faults[row]}")
+        question = question_of(data, rows, selector)
     except PipelineError as error:
-        raise PipelineError(f"the table does not suit {selector.key}: {error}") from None
+        raise PipelineError(f"it does not suit {selector.key}: {error}") from None
+    for row, fault in question.faults.items():
+        raise PipelineError(f"{data.describe(rows[row])}: {fault}")
     for note in question.notes:
         warn(note)
     return question.fields
@@ -218,7 +203,7 @@ def _baseline(
     warn: Warn,
 ) -> np.ndarray:
     if isinstance(given, Contestant):
-        return given.picks(BASELINE, fields).kernels
+        return given.kernels(fields)
     if isinstance(given, str):
         named = Baseline(kernel=given).picks(np.zeros(1, int), data.kernels.index)[0]
         if named and data.find_kernels([named])[0] >= 0:

@@ -1,6 +1,8 @@
 """Reads a table of timings for one model, without adding it to anything."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.faults import UNREADABLE, kinds
-from kernel_pipeline.data.frames import problem_ids
+from kernel_pipeline.data.frames import group_codes, problem_ids
 from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
@@ -22,7 +24,7 @@ from kernel_pipeline.pipeline.tables import read_file, read_frame
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import shape_for
-from kernel_pipeline.runtime.problems import describe
+from kernel_pipeline.runtime.selector import Selector
 
 
 def read_table(
@@ -35,15 +37,10 @@ def read_table(
 ) -> Normalized:
     """Normalizes a table. One that names no device is taken for the models', if they have one."""
 
-    def heard(text: str) -> None:
-        is_of_weight = weight and (f"column {weight} is" in text or f"use {weight}:" in text)
-        if not is_of_weight:
-            warn(text)
-
     def read(said: Source) -> Normalized:
         if isinstance(table, Path):
-            return read_file(table, said, settings, heard, weight)
-        return read_frame(table, said, settings, heard)
+            return read_file(table, said, settings, warn, carried=weight)
+        return read_frame(table, said, settings, warn, carried=weight)
 
     try:
         found = read(source)
@@ -54,10 +51,8 @@ def read_table(
     errors = found.rows["error"]
     if len(unreadable := errors[kinds(errors) == UNREADABLE]):
         warn(f"{len(unreadable):,} rows of the table are left out: {some_of(unreadable, 3)}")
-    if weight:
-        if (column := locate(weight, list(found.rows))) is None:
-            raise WrongCall(f"the table has no column {weight!r} to weight by")
-        found.problem_columns = [name for name in found.problem_columns if name != column]
+    if weight and not locate(weight, list(found.rows)):
+        raise WrongCall(f"the table has no column {weight!r} to weight by")
     return found
 
 
@@ -65,12 +60,12 @@ def own_rows(table: Normalized, key: ModelKey, warn: Warn) -> tuple[ModelKey, No
     """Finds the rows of the model key that is most like `key`."""
     tables = {own: rows for own, rows in table.by_key() if rows.rows["is_valid"].any()}
     if not tables:
-        raise PipelineError("the table has no valid timing")
+        raise PipelineError("it has no valid timing")
     gaps = {own: _differences(own, key) for own in tables}
     fewest = min(map(len, gaps.values()))
     nearest = [key] if key in tables else [own for own in tables if len(gaps[own]) == fewest]
     if len(nearest) > 1:
-        raise PipelineError(f"the table has no rows for {key}, only for {some_of(tables, 20)}")
+        raise PipelineError(f"it has no rows for {key}, only for {some_of(tables, 20)}")
     (own,) = nearest
     if gaps[own]:
         warn(f"the table is not of this model: {'; '.join(gaps[own])}")
@@ -79,10 +74,28 @@ def own_rows(table: Normalized, key: ModelKey, warn: Warn) -> tuple[ModelKey, No
     return own, tables[own]
 
 
+def without_kernel_columns(table: Normalized, selector: Selector) -> Normalized:
+    """Takes out of the problem each column that only tells its kernels apart.
+
+    The model's own drops may have had a sidecar that said so.
+    """
+    rows = table.rows
+    fields = selector.model.domain.names(selector.features.op)
+    kernels = group_codes(rows, ["kernel_name"]).max()
+
+    def is_of_kernel(name: str) -> bool:
+        follows = group_codes(rows, ["kernel_name", name]).max() == kernels
+        is_parameter = bool(locate(name, selector.model.kernels.parameter_names))
+        varies = rows[name].nunique() > 1
+        return not locate(name, fields) and (is_parameter or (follows and varies))
+
+    return replace(table, problem_columns=list(filterfalse(is_of_kernel, table.problem_columns)))
+
+
 def merged(key: ModelKey, table: Normalized, settings: Settings) -> TrainingSet:
     data = merge(key, Catalog.load(settings).named(key.device), [table])
     if not data.works.any():
-        raise PipelineError("the table has no valid timing: a later wrong result voids each")
+        raise PipelineError("it has no valid timing: a later wrong result voids each")
     return data
 
 
@@ -101,7 +114,7 @@ def weights_in(table: Normalized, name: str, data: TrainingSet, rows: np.ndarray
         (found["min"] < found["max"], "differs between the rows"),
     ):
         if faulty.any():
-            problem = describe(data.problems.loc[[faulty.idxmax()]].to_dict("records")[0], op)
+            problem = data.describe(rows[faulty.argmax()])
             raise PipelineError(
                 f"{name} {fault} for {problem}. Give each problem one weight, or use a workload,"
                 " whose counts add up"
