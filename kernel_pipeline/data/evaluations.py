@@ -22,6 +22,12 @@ class Regression(BaseModel):
     """Weighted."""
 
 
+class Untimed(BaseModel):
+    problem: str
+    kernel: str | None
+    """None if a baseline names none."""
+
+
 class Result(BaseModel):
     """One version's picks, or the header's, or the baseline's."""
 
@@ -49,6 +55,12 @@ class Result(BaseModel):
     speedup_interval: tuple[float, float] | None
     slower: int
     regressions: list[Regression]
+    left_out_share: float
+    """Of the oracle's time, that of the problems which `total_ms` leaves out."""
+    compared_share: float
+    """Likewise, of those that are `compared`."""
+    untimed_picks: list[Untimed]
+    """The heaviest few."""
 
     @property
     def share_of_best_time(self) -> float | None:
@@ -61,12 +73,14 @@ class Result(BaseModel):
         low, high = self.speedup_interval or (0, 0)
         interval = f" (95% interval {low:.2f}–{high:.2f}×)" if high else ""
         against = "the baseline" if self.against == BASELINE else self.against
+        is_whole = self.compared_share > 0.9995
+        part = "" if is_whole else f", which take {self.compared_share:.1%} of the oracle's time"
         slower = f"{self.slower:,}" if self.slower else "none"
         failed = f", and {self.failed:,} of its picks cannot run" if self.failed else ""
         return (
             f"{'saves' if self.saved_ms >= 0 else 'loses'} {milliseconds(abs(self.saved_ms))} of"
             f" {against}'s {milliseconds(self.against_ms)}: {self.speedup:.2f}× as fast{interval}"
-            f" over {counted(self.compared, 'problem')}. It is slower on {slower}{failed}"
+            f" over {counted(self.compared, 'problem')}{part}. It is slower on {slower}{failed}"
         )
 
 

@@ -62,11 +62,18 @@ def caveats(evaluation: Evaluation) -> list[str]:
     """Gives what must be said beside the figures."""
     found = list(evaluation.notes)
     if short := [r for r in evaluation.results if r.untimed or r.failed]:
-        counts = (f"{r.name}: {counted(r.untimed + r.failed, 'problem')}" for r in short)
-        found.append(
-            f"* a total leaves out the picks that fail or have no timing ({'; '.join(counts)})."
-            " A speed-up is over the problems on which both have a time"
+        counts = (
+            f"{each.name}: {counted(each.untimed + each.failed, 'problem')}, with"
+            f" {each.left_out_share:.1%} of the oracle's time"
+            for each in short
         )
+        found.append(
+            f"* a total leaves out the picks that fail or have no timing ({'; '.join(counts)})"
+        )
+    for each in evaluation.results:
+        if named := [f"{p.kernel or 'no pick'} on {p.problem}" for p in each.untimed_picks[:3]]:
+            more = f"; and {each.untimed - len(named):,} more" if each.untimed > len(named) else ""
+            found.append(f"untimed for {each.name}: {'; '.join(named)}{more}")
     if evaluation.partial:
         found.append(
             "partial figures: each oracle is only the best of the kernels timed on its problem."

@@ -14,12 +14,13 @@ from kernel_pipeline.data.evaluations import (
     Regression,
     Result,
     Scores,
+    Untimed,
 )
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import NEARLY_COMPLETE
 from kernel_pipeline.training.timings import LEAST_NOISE
 
-_REGRESSIONS_LISTED = 10
+_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Scorer:
         data = self.data
         is_open = (data.absent_means("untried") | data.absent_means("unlikely"))[self.rows]
         tried = np.bincount(data.problem, minlength=len(data.problems))[self.rows]
-        picked = {name for each in self.entrants for name in each.kernels if name}
+        picked = {k for each in self.entrants if each.name != BASELINE for k in each.kernels if k}
         # A pick that the table lacks altogether shows that its kernels are not all.
         kernels = len(data.kernels) + int((data.find_kernels(picked) < 0).sum())
         return bool((kernels - tried)[is_open].sum() > (1 - NEARLY_COMPLETE) * kernels * len(tried))
@@ -114,13 +115,16 @@ class Scorer:
         ours, theirs = weight[both] * own[both], weight[both] * other[both]
         has_speedup = both.any() and against != ORACLE
         interval = interval_of_ratio(theirs, ours, LEAST_NOISE) if has_speedup else None
+        best = weight * oracle
+        untimed = np.flatnonzero(np.isnan(own))
+        untimed = untimed[np.argsort(-best[untimed], kind="stable")]
         is_slower = np.isfinite(other) & (weight > 0) & (own > other * (1 + LEAST_NOISE))
         return Result(
             name=name,
             efficiency_mean=efficiency.mean() if len(efficiency) else None,
             efficiency_p10=np.quantile(efficiency, 0.1) if len(efficiency) else None,
             total_ms=weight[runs] @ own[runs] if runs.any() else None,
-            untimed=np.isnan(own).sum(),
+            untimed=len(untimed),
             failed=np.isinf(own).sum(),
             oracle_ms=weight[runs] @ oracle[runs],
             efficiency_interval=interval_of_mean(efficiency) if len(efficiency) > 1 else None,
@@ -133,6 +137,14 @@ class Scorer:
             speedup_interval=interval,
             slower=(is_slower & runs).sum(),
             regressions=self._regressions(table[is_slower], name, against),
+            left_out_share=best[~runs].sum() / (best.sum() or 1),
+            compared_share=best[both].sum() / (best.sum() or 1),
+            untimed_picks=[
+                Untimed(
+                    problem=self.data.describe(row), kernel=kernel if pd.notna(kernel) else None
+                )
+                for row, kernel in table[name].iloc[untimed[:_LISTED]].items()
+            ],
         )
 
     def _regressions(self, slower: pd.DataFrame, name: str, against: str) -> list[Regression]:
@@ -148,5 +160,5 @@ class Scorer:
                 against_ms=slower.at[row, f"{against} ms"],
                 lost_ms=loss if np.isfinite(loss) else None,
             )
-            for row, loss in lost.nlargest(_REGRESSIONS_LISTED).items()
+            for row, loss in lost.nlargest(_LISTED).items()
         ]
