@@ -8,9 +8,10 @@ from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import DropRef, Note, Version
 from kernel_pipeline.pipeline.admission import suspect_drops
+from kernel_pipeline.pipeline.evaluation.for_gate import on_workload
 from kernel_pipeline.pipeline.inputs import Inputs, all_inputs, training_set
 from kernel_pipeline.pipeline.notices import notify
-from kernel_pipeline.pipeline.own_workload import own_calls, own_workload
+from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.store.damage import damage_of
@@ -177,11 +178,10 @@ def _gate(
         return None
 
     model = read_model(workspace, champion)
-    workload = own_calls(workspace, trained.model.reader())
-    calls = workload.counts_of(data.problems.index.to_numpy()) if workload else None
+    workload = on_workload(workspace, data, trained, champion)
     trained_on = (data, inputs.drops, entry.released, inputs.retired, inputs.settings)
     return Gate(
-        Challenger(*trained_on, read_drop, calls, trained.shortlisted),
+        Challenger(*trained_on, read_drop, workload),
         Champion(champion, model, read_out_of_fold(workspace, champion), read_best),
         workspace.settings.promotion,
     )

@@ -51,7 +51,8 @@ class Scorer:
         columns = {"weight": self.weights, ORACLE: data.kernels.index[oracle[self.rows]]}
         columns[f"{ORACLE} ms"] = data.best_ms()[self.rows]
         for each in self.entrants:
-            columns |= {each.name: each.kernels, f"{each.name} ms": self._times(each.kernels)}
+            ms = times_of(data, self.rows, each.kernels)
+            columns |= {each.name: each.kernels, f"{each.name} ms": ms}
         return pd.DataFrame(columns, self.rows)
 
     def evaluation(self) -> Evaluation:
@@ -70,16 +71,6 @@ class Scorer:
             unseen=unseen if is_known else None,
             partial=self._is_partial(),
         )
-
-    def _times(self, kernels: np.ndarray) -> np.ndarray:
-        data = self.data
-        codes, names = pd.factorize(kernels)
-        positions = np.append(data.find_kernels(names), -1)[codes]
-        pairs = data.find_pairs(self.rows, positions)
-        # A table of all that applies tells of a failure. A time for a cut pair would be a guess.
-        fails = (positions >= 0) & np.isinf(data.implied_ms(self.rows, positions))
-        missing = np.where(fails | (kernels == ""), np.inf, np.nan)
-        return np.where(pairs >= 0, data.pairs["latency_ms"].to_numpy()[pairs], missing)
 
     def _is_partial(self) -> bool:
         data = self.data
@@ -162,3 +153,14 @@ class Scorer:
             )
             for row, loss in lost.nlargest(_LISTED).items()
         ]
+
+
+def times_of(data: TrainingSet, rows: np.ndarray, kernels: np.ndarray) -> np.ndarray:
+    """Gives the time of a kernel on each problem, as `Picks` names them and `table` has them."""
+    codes, names = pd.factorize(kernels)
+    positions = np.append(data.find_kernels(names), -1)[codes]
+    pairs = data.find_pairs(rows, positions)
+    # A table of all that applies tells of a failure. A time for a cut pair would be a guess.
+    fails = (positions >= 0) & np.isinf(data.implied_ms(rows, positions))
+    missing = np.where(fails | (kernels == ""), np.inf, np.nan)
+    return np.where(pairs >= 0, data.pairs["latency_ms"].to_numpy()[pairs], missing)

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.settings import PromotionSettings, TrainingSettings
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.data.out_of_fold import TOP, OutOfFold
 from kernel_pipeline.data.quality import IF_NEW_TOOLCHAIN, LEAST_PROBLEMS
@@ -20,7 +19,8 @@ from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY, newest_stamp
 from kernel_pipeline.training.cross_validation import cross_validate, folds_of
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.metrics import standard_error
-from kernel_pipeline.training.paired import in_words, is_worse, is_worse_in_time, most_loss, paired
+from kernel_pipeline.training.on_workload import OnWorkload
+from kernel_pipeline.training.paired import in_words, is_worse, most_loss, paired
 from kernel_pipeline.training.train import method_to_serve
 
 ENOUGH_TO_TRUST = 20
@@ -49,10 +49,7 @@ class Challenger:
     retired: list[str]
     settings: TrainingSettings
     read_drop: Callable[[DropRef], TrainingSet]
-    calls: np.ndarray | None = None
-    """Of each problem, in the workspace's workload."""
-    shortlisted: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """Its out-of-fold picks where only a shortlist was timed."""
+    workload: OnWorkload | None = None
 
 
 @dataclass(frozen=True)
@@ -176,24 +173,12 @@ class Gate:
 
     def _on_workload(self, picks: pd.DataFrame) -> tuple[bool, str]:
         """Tells whether the new picks are worse on the workload, with the figures if it has any."""
-        calls = self._challenger.calls
-        if calls is None or not calls.any():
+        if (workload := self._challenger.workload) is None:
             return False, ""
         model, held_out = self._champion.model, self._champion.held_out
-        own = [each for each in (picks, self._challenger.shortlisted) if len(each)]
-        ours = pd.concat(own or [picks])["first_known_efficiency"]
-        new = ours.reindex(self._data.problems.index).to_numpy()
         old = self._todays_efficiency(model, replace(held_out, picks=held_out.all_picks))
-        old = np.where(np.isnan(old), self._on_unseen_problems(model, held_out, calls > 0), old)
-        if not (both := np.isfinite(new + old) & (calls > 0)).any():
-            return False, ""
-        new, old, best_ms = new[both], old[both], calls[both] * self._data.best_ms()[both]
-        figures = (
-            f" on the workload: {np.average(new, weights=best_ms):.1%} against"
-            f" {np.average(old, weights=best_ms):.1%} on {counted(len(new), 'problem')}, weighted"
-            " by their time"
-        )
-        return is_worse_in_time(new, old, best_ms, self._limits), figures
+        unseen = self._on_unseen_problems(model, held_out, workload.calls > 0)
+        return workload.judge(self._data, picks, np.where(np.isnan(old), unseen, old), self._limits)
 
     def _beside_the_best(self, ours: np.ndarray, reason: str) -> Verdict | None:
         """Keeps small losses from adding up. None if the new version reaches the best so far."""

@@ -17,20 +17,6 @@ def is_worse(new: np.ndarray, old: np.ndarray, limits: PromotionSettings) -> boo
     return bool(-gain.mean() > min(noise, most_loss(len(gain), limits)) or fails_more)
 
 
-def is_worse_in_time(
-    new: np.ndarray, old: np.ndarray, best_ms: np.ndarray, limits: PromotionSettings
-) -> bool:
-    """Does as `is_worse`, where each problem counts by the time that its calls take at best."""
-    share = best_ms / best_ms.sum()
-    gain = share @ (new - old)
-    # A few heavy problems tell no more than a few problems do.
-    count = 1 / (share @ share)
-    variance = share**2 @ (new - old - gain) ** 2 * count / max(count - 1, 1e-9)
-    noise = max(limits.least_loss, limits.standard_errors * np.sqrt(variance))
-    cap = most_loss(count, limits)
-    return bool(-gain > (min(noise, cap) if count >= 2 else cap))
-
-
 def most_loss(problems: float, limits: PromotionSettings) -> float:
     """Caps the tolerated loss. Among very few problems, one poor pick must not decide."""
     return max(limits.most_loss, 0.5 / problems)
