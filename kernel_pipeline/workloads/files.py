@@ -41,10 +41,8 @@ def _read(path: Path, fields: Collection[str]) -> ProblemList:
     head = streams.head(path)
     if pytorch_trace.recognises(head):
         return pytorch_trace.read(path).as_list()
-    if blas.is_table(head):
-        return blas.read_table(_lines(path)).as_list()
-    if miopen.has_keys(head):
-        return miopen.read_keys(list(_lines(path))).as_list()
+    if blas.has_table(head) or miopen.has_keys(head):
+        return log.read(_lines(path)).as_list()
     if header := find_header(head + "\n", tracelens.is_header):
         return tracelens.read(table.from_text(streams.read_text(path), header)).as_list()
 

@@ -7,6 +7,11 @@ from math import inf, nan
 
 from kernel_pipeline.runtime.values import parse_number
 
+COUNT_NAMES = (
+    *("call_count", "count", "counts", "calls", "num_calls", "n_calls", "ncalls"),
+    *("trace_count", "occurrences", "weight"),
+)
+
 
 @dataclass(frozen=True)
 class ProblemList:

@@ -16,6 +16,8 @@ from kernel_pipeline.workloads.problem_list import ProblemList
 COUNT = "count"
 BATCHED = "batched_gemm"
 _MAX_EXTENT = 2**40
+Lines = Iterator[tuple[int, str]]
+"""A file's lines, each with its number."""
 
 
 class Kind(NamedTuple):

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
 from math import isnan
 
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
 from kernel_pipeline.workloads.formats.commands import flags_of, whole
-from kernel_pipeline.workloads.problem_list import count_in
-from kernel_pipeline.workloads.workload import Call, NotRead, Workload, column_major_gemm
+from kernel_pipeline.workloads.problem_list import COUNT_NAMES, count_in
+from kernel_pipeline.workloads.workload import Call, Lines, NotRead, Workload, column_major_gemm
 
 COMMAND = r"(?:hipblaslt|rocblas)-bench(?:\.exe)?\s+-"
 PROFILE = r"-\s+\{?\s*[\"']?(?:rocblas_)?function[\"']?\s*:|-\s+\{?(?=.*\btransA\s*:)"
@@ -16,7 +15,8 @@ _PAIR = re.compile(r"(\w+)[\"']?\s*:\s*[\"']?([^\s,{}\"']*)")
 _SPELLINGS = {"transposea": "transa", "transposeb": "transb", "trans_a": "transa"}
 _SPELLINGS |= {"trans_b": "transb", "sizem": "m", "sizen": "n", "sizek": "k"}
 _SPELLINGS |= {"r": "precision", "f": "function", "rocblas_function": "function"}
-_SPELLINGS |= {"batch": "batch_count", "count": "call_count", "soulution_index": "solution_index"}
+_SPELLINGS |= {"batch": "batch_count", "soulution_index": "solution_index"}
+_SPELLINGS |= dict.fromkeys(COUNT_NAMES, "call_count")
 _LETTERS = {"h": "fp16", "s": "fp32", "d": "fp64", "c": "f32_c", "z": "f64_c"}
 _GEMM = re.compile(
     r"(?:rocblas_([hsdcz]?))?gemm(?:_strided)?(?:_batched)?(?:_ex3?)?(?:_64)?|matmul"
@@ -35,32 +35,34 @@ def from_profile(entry: str) -> list[Call]:
     return [_call(_named(_PAIR.findall(entry)))]
 
 
-def is_table(head: str) -> bool:
-    """Tells whether a header with transA has N or T below it. rocMLIR's has True or False."""
-    lines = [line for line in head.split("\n") if line.strip()]
-    return any(
-        _is_header(line) and _row(line, below).get("transa", "").upper() in ("N", "T", "C")
-        for line, below in pairwise(lines)
-    )
+def has_table(head: str) -> bool:
+    return any(map(_is_header, head.split("\n")))
 
 
-def read_table(lines: Iterable[str]) -> Workload:
-    """Reads each row by the header above it. A tuning file has one before every row."""
-    workload = Workload()
+def take_tables(lines: Lines, workload: Workload) -> Lines:
+    """Adds each row, by the header above it, and yields the other lines.
+
+    A tuning file has a header before every row.
+    """
     header = ""
-    for number, line in enumerate(lines, 1):
+    for number, line in lines:
         if _is_header(line):
             header = line
-        elif header and len(_cells(line)) > 2 and not re.match(r"\s*(#|--|Total)|[\s,;]*$", line):
+        elif header and {"N", "T", "C"} & {*_cells(line.upper())}:
             with workload.reading(f"line {number}"):
                 if len(_cells(line)) != len(_cells(header)):
                     raise ValueError("it has not as many cells as its header")
                 workload.add(*_call(_row(header, line)))
-    return workload
+        else:
+            yield number, line
 
 
 def _is_header(line: str) -> bool:
-    return "trans" in line.lower() and {"transa", "transb", "k"} <= set(_row(line, line))
+    """Tells a tool's own header. In a user's table, transA need not mean column-major."""
+    if "trans" not in line.lower():
+        return False
+    names = set(_row(line, line))
+    return {"transa", "transb", "k"} <= names and bool({"lda", "a_type"} & names)
 
 
 def _cells(line: str) -> list[str]:

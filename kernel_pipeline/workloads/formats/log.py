@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.workloads.formats import blas, miopen, tunableop
-from kernel_pipeline.workloads.workload import Call, Workload
+from kernel_pipeline.workloads.workload import Call, Lines, Workload
 
 # How an entry begins, and what reads it from there to its end.
 _ENTRIES: dict[str, Callable[[str], list[Call]]] = {
@@ -19,18 +19,20 @@ _ENTRIES: dict[str, Callable[[str], list[Call]]] = {
 _START = re.compile("|".join(f"({start})" for start in _ENTRIES))
 _READERS = list(_ENTRIES.values())
 _UNIQ_COUNT = re.compile(r"\s*([0-9]{1,15})\s+\S*")  # from `sort | uniq -c`
-_SAYS_NOTHING = re.compile(r"[\s,;\"]*($|#|Validator\b|---)")
+_SAYS_NOTHING = re.compile(r"[\s,;\"]*($|#|Validator\b|Git Version|--)")
 
 
 def has_calls(head: str) -> bool:
-    return any(_START.search(entry) for _, entry in _joined(head.split("\n")))
+    return any(_START.search(entry) for _, entry in _joined(enumerate(head.split("\n"))))
 
 
 def read(lines: Iterable[str]) -> Workload:
+    workload = Workload()
+    left = blas.take_tables(miopen.take_keys(enumerate(lines, 1), workload), workload)
     calls = Counter[tuple[int, str]]()
     first_lines: dict[tuple[int, str], int] = {}
     others = []
-    for number, line in _joined(lines):
+    for number, line in _joined(left):
         if _SAYS_NOTHING.match(line):
             continue
         if start := _START.search(line):
@@ -40,7 +42,6 @@ def read(lines: Iterable[str]) -> Workload:
             first_lines.setdefault(entry, number)
         else:
             others.append(number)
-    workload = Workload()
     for (reader, text), repeats in calls.items():
         with workload.reading(f"line {first_lines[reader, text]}", repeats):
             for problem, count, pick in _READERS[reader](text):
@@ -52,10 +53,10 @@ def read(lines: Iterable[str]) -> Workload:
     return workload
 
 
-def _joined(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+def _joined(lines: Lines) -> Lines:
     """Joins a command that goes on after a backslash, and a YAML item that goes on indented."""
     first, entry = 0, ""
-    for number, line in enumerate(lines, 1):
+    for number, line in lines:
         is_open_item = entry.startswith("- ") and not entry.endswith("}")
         goes_on = is_open_item and line[:1].isspace() and not line.lstrip().startswith("- ")
         if goes_on or entry.endswith("\\"):

@@ -1,7 +1,7 @@
 """MIOpen: MIOpenDriver commands, and the keys of a find-db."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from kernel_pipeline.ingest.formats.miopen import KEY, one_layout, problems_of_keys
 from kernel_pipeline.runtime.ops import CONV
@@ -11,6 +11,7 @@ from kernel_pipeline.runtime.problems import plain_fields
 from kernel_pipeline.workloads.formats.commands import flags_of, whole
 from kernel_pipeline.workloads.workload import (
     Call,
+    Lines,
     NotRead,
     Workload,
     convolution,
@@ -78,22 +79,25 @@ def has_keys(head: str) -> bool:
     return bool(_KEY_LINE.search(head))
 
 
-def read_keys(lines: Sequence[str]) -> Workload:
-    """Reads a find-db, or its keys alone. A key counts once, however often it stands there."""
-    workload = Workload()
+def take_keys(lines: Lines, workload: Workload) -> Lines:
+    """Adds the keys of a find-db, or keys alone, and yields the other lines.
+
+    A key counts once, however often it stands there.
+    """
     keys: dict[str, int] = {}
-    for number, line in enumerate(lines, 1):
+    for number, line in lines:
         if _KEY_LINE.match(line):
             keys.setdefault(line.partition("=")[0].strip(' \t"'), number)
-        elif re.match(r"\s*[0-9]+-", line):
+        elif re.match(r"\s*([0-9]+-){3}[0-9]", line):
             workload.broken.append(f"line {number} has no find-db key")
+        else:
+            yield number, line
     table = problems_of_keys(list(keys)).to_dict("records")
     for number, row in zip(keys.values(), map(plain_fields, table), strict=True):
         variant, dtype, layout = (row.pop(name).lower() for name in ("variant", "dtype", "layout"))
         fields = {name: row.pop(name) for name in CONV.fields if name in row}
         with workload.reading(f"line {number}"):
             workload.add(convolution(variant, canonical_dtype(dtype), layout, fields, **row))
-    return workload
 
 
 def _padding(fields: Mapping[str, int], mode: str | None) -> dict[str, int]:

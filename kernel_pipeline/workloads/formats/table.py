@@ -9,12 +9,8 @@ from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.ingest.columns import known_names, locate
 from kernel_pipeline.ingest.delimited import Header, check_header, split_rows
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.workloads.problem_list import ProblemList
+from kernel_pipeline.workloads.problem_list import COUNT_NAMES, ProblemList
 
-_COUNT_NAMES = (
-    *("call_count", "count", "counts", "calls", "num_calls", "n_calls", "ncalls"),
-    *("trace_count", "occurrences"),
-)
 _AITER_KERNEL = ("libtype", "kernelId", "solidx", "splitK", "errRatio", "err_ratio")
 # Not `sum` or `mean`, as in a file of timings: here they may name a layer or a reduction.
 _TOTAL = re.compile(r"(?i)((grand|sub)[ -]?)?totals?:?")
@@ -55,7 +51,7 @@ def from_json(path: Path) -> ProblemList:
 def with_roles(table: ProblemList, fields: Collection[str]) -> ProblemList:
     """Finds the count and today's picks, among the columns that are none of a model's `fields`."""
     free = [name for name in table.columns if not locate(name, fields)]
-    count = next(filter(None, (locate(name, free) for name in _COUNT_NAMES)), None)
+    count = next(filter(None, (locate(name, free) for name in COUNT_NAMES)), None)
     kernel = next((name for name, ours in known_names(free).items() if ours == "kernel_name"), "")
     of_kernel = tuple(name for name in _AITER_KERNEL if kernel and name in free)
     picks = table.columns.get(kernel, [])
