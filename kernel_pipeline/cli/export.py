@@ -53,7 +53,7 @@ def export(
         ),
     ] = None,
     problems: Annotated[
-        Path | None, typer.Option(metavar="F.csv", help=f"For {_taking('problems')}.")
+        Path | None, typer.Option(metavar="F", help=f"For {_taking('problems')}.")
     ] = None,
     force: Annotated[
         bool,
@@ -81,9 +81,12 @@ def export(
     from kernel_pipeline.api import Selector
     from kernel_pipeline.export.exporter import Options
     from kernel_pipeline.pipeline import export as use_case
+    from kernel_pipeline.pipeline.served import model_for
     from kernel_pipeline.report.tables import curve_rows
     from kernel_pipeline.store.workspace import Workspace
 
+    if problems:
+        model = model_for(Workspace.at(workspace), model, problems)
     selector = Selector.load(model, workspace, o.version_number(version))
     options = Options(namespace, top, within or USUAL_SHARE)
     request = use_case.ExportRequest(form, output, options, candidates, problems, force)

@@ -72,6 +72,8 @@ def share_out(
 ) -> tuple[dict[str, Asked], list[str]]:
     for note in given.notes:
         warn(origin + note)
+    for row, fault in list(given.count_faults().items())[:3]:
+        warn(origin + given.places[row] + fault)
     errors = [origin + each for each in given.broken]
     with errors_name(origin.removesuffix(": ")):
         routing = route(given, readers)
@@ -79,7 +81,10 @@ def share_out(
             # All of it is meant for this model, whose reader says what is wrong with each row.
             ((key, reader),) = readers.items()
             rows = range(len(given.places))
-            return {key: ask(reader, given, rows, given.problem_columns, origin, warn)}, errors
+            asked = ask(reader, given, rows, given.problem_columns, origin, warn)
+            if others := [each for each in routing.unserved if {*each.rows} & {*asked.rows}]:
+                warn(f"{origin}no model is for {some_of(others)}: taken as {Kind(**reader.key)}")
+            return {key: asked}, errors
         routing.check_is_clear()
         unserved = some_of(routing.unserved, 20)
         if not routing.models:
@@ -88,6 +93,8 @@ def share_out(
             warn(f"{origin}left out, with no model here: {unserved}")
         elif unserved:
             errors.append(f"{origin}there is no model for {unserved}")
+        for remark in routing.remarks():
+            warn(origin + remark)
         return {
             key: ask(readers[key], given, *routing.question(key), origin, warn)
             for key in routing.models

@@ -1,14 +1,18 @@
 """Loads the models that a file of mixed problems may be meant for."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.pipeline.questions import words_of
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.models import load_selector
 from kernel_pipeline.store.registry import matching_keys, one_key
 from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workloads.files import read_problems
+from kernel_pipeline.workloads.routing import route
 
 
 def served_models(workspace: Workspace, keys: Sequence[str], warn: Warn) -> dict[str, Selector]:
@@ -20,6 +24,17 @@ def served_models(workspace: Workspace, keys: Sequence[str], warn: Warn) -> dict
         except PipelineError as error:
             warn(str(error))
     return found
+
+
+def model_for(workspace: Workspace, part: str | None, path: Path) -> str | None:
+    """Narrows `part` to one key, if only one of its models suits any of a file's problems."""
+    keys = matching_keys(workspace, part)
+    if len(keys) == 1:
+        return part
+    selectors = served_models(workspace, keys, lambda _: None)
+    readers = {key: each.reader for key, each in selectors.items()}
+    suited = route(read_problems(path, words_of(readers)), readers).models
+    return suited[0] if len(suited) == 1 else part
 
 
 def models_to_ask(

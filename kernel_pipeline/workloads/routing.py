@@ -9,6 +9,7 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.ops import GEMM, OPS
+from kernel_pipeline.runtime.ops.gemm import LAYOUTS
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.workloads.kinds import by_kind, is_aiter, kind_columns
 from kernel_pipeline.workloads.problem_list import ProblemList
@@ -60,6 +61,16 @@ class Routing:
             models = some_of(share.models, 20)
             raise WrongCall(f"there are several models{which}; name one with --model: {models}")
 
+    def remarks(self) -> list[str]:
+        """Tells of the problems that a model takes in other terms than they are given in."""
+        return [
+            f"{share.kind} is taken as the same GEMM in column-major terms: call its kernel with A"
+            " and B, and m and n, swapped"
+            for share in self.shares
+            for model in share.models
+            if _is_mirrored(share.kind, self.readers[model])
+        ]
+
     def question(self, model: str) -> tuple[list[int], dict[str, list[str]]]:
         """Gives a model's rows, and their columns as it should read them."""
         shares = [share for share in self.shares if model in share.models]
@@ -90,19 +101,20 @@ def route(given: ProblemList, readers: Mapping[str, ProblemReader]) -> Routing:
 
 
 def _fit(kind: Kind, names: list[str], reader: ProblemReader) -> int:
-    """Says how well a model suits a kind: 0 not at all, and best if it is of that very op."""
+    """Says how well a model suits a kind: 0 not at all, and best if it is of that op and layout."""
     op_type = reader.key.get("op_type", "")
     takes_batches = op_type == BATCHED or reader.domain.bounds.get("batch_count", (1, 1))[1] > 1
     if kind.op_type == BATCHED and not takes_batches:
         return 0
-    fit = 2 if OPS.get(kind.op_type) is reader.op and op_type in OPS else 1
+    fit = 4 if OPS.get(kind.op_type) is reader.op and op_type in OPS else 2
     if op_type == kind.op_type or {op_type, kind.op_type} <= {*_PLAIN_GEMMS}:
-        fit = 3
-    parts = (kind._replace(layout="") if _is_mirrored(kind, reader) else kind)._asdict()
+        fit = 6
+    is_mirrored = _is_mirrored(kind, reader)
+    parts = (kind._replace(layout="") if is_mirrored else kind)._asdict()
     try:
-        return fit if reader.can_read(names, parts) else 0
+        return fit - is_mirrored if reader.can_read(names, parts) else 0
     except PipelineError:
-        if fit > 1 or not kind.op_type:
+        if fit > 2 or not kind.op_type:
             raise
         return 0  # another op's field that is nearly one of its own is no slip of the keys
 
@@ -110,5 +122,5 @@ def _fit(kind: Kind, names: list[str], reader: ProblemReader) -> int:
 def _is_mirrored(kind: Kind, reader: ProblemReader) -> bool:
     """Tells whether the model has this GEMM in column-major terms, where m and n change places."""
     other = kind.layout.translate(str.maketrans("rc", "cr"))
-    is_same = len(other) == 3 and reader.key.get("layout") == other[1] + other[0] + other[2]
+    is_same = kind.layout in LAYOUTS and reader.key.get("layout") == other[1] + other[0] + other[2]
     return reader.op is GEMM and is_same
