@@ -10,6 +10,7 @@ from kernel_pipeline.pipeline.questions import Asked
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.explain import explanations
+from kernel_pipeline.runtime.problems import ids_of
 from kernel_pipeline.runtime.selector import Selector
 
 _ANSWER = ("rank", "kernel", "predicted_tflops", "in_range", "predicted_ms")
@@ -38,7 +39,8 @@ def select(
     ranked = {name: np.asarray(values) for name, values in found.items()}
     names = list(_ANSWER)
     if explain and len(ranked["rank"]):
-        why = explanations(selector.model, asked.fields, candidates, ranked)
+        measured = _with_winners(selector, asked, candidates)
+        why = explanations(selector.model, asked.fields, candidates, ranked, measured)
         ranked = take(ranked | {"explanation": np.array(why, object)}, ranked["rank"] <= top)
         names.append("explanation")
     answer = {name: ranked[name].tolist() for name in names}
@@ -87,6 +89,16 @@ def as_csv(by_model: Mapping[str, Answers], *, name_models: bool) -> str:
     picks = list(zip(*columns, strict=True))
     order = np.argsort([row for part in parts for row in part.rows], kind="stable")
     return csv_text(header, (picks[place] for place in order))
+
+
+def _with_winners(selector: Selector, asked: Asked, candidates: Candidates) -> set[int]:
+    """Finds the problems whose pick is a measured winner."""
+    known = selector.model.timings.find(ids_of(asked.fields, selector.features.op)) >= 0
+    return {
+        row
+        for row in np.flatnonzero(known).tolist()
+        if selector.winners(selector.grid(take(asked.fields, [row]), candidates), candidates)
+    }
 
 
 def _parameters(candidates: Candidates, kernels: Sequence[str]) -> dict[str, list[object]]:

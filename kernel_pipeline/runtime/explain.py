@@ -1,5 +1,7 @@
 """Says why one kernel is ranked above another, in a kernel engineer's terms."""
 
+from collections.abc import Container
+
 import numpy as np
 
 from .candidates import Candidates
@@ -14,9 +16,16 @@ _TOO_CLOSE = 0.01
 
 
 def explanations(
-    model: Model, fields: Columns, candidates: Candidates, ranked: Columns
+    model: Model,
+    fields: Columns,
+    candidates: Candidates,
+    ranked: Columns,
+    measured: Container[int] = (),
 ) -> list[str]:
-    """Says, for each row that `rank_fields` gave, why it beat the next one of its problem."""
+    """Says, for each row that `rank_fields` gave, why it beat the next one of its problem.
+
+    `measured` has the problems whose first pick is a measured winner.
+    """
     problems = model.features.problems(fields)
     problem, kernel, ms = (list(ranked[name]) for name in ("problem", "kernel", "predicted_ms"))
     texts = []
@@ -26,6 +35,10 @@ def explanations(
             texts.append(only if rank == 1 else "No further candidate can run it.")
             continue
         k = np.array([candidates.position_of[name] for name in kernel[row : row + 2]])
+        if rank == 1 and problem[row] in measured:
+            why = f"Measured fastest on this very problem. The model would pick {kernel[row + 1]}."
+            texts.append(f"{why} {_differences(candidates, k)}")
+            continue
         both = Pairs(model.features, problems, candidates.block, np.full(2, problem[row]), k)
         gain = ms[row + 1] / ms[row] - 1
         margin = "about as fast as" if gain < _TOO_CLOSE else f"{gain:.0%} faster than"
