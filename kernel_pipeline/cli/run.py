@@ -69,10 +69,13 @@ def run_and_show(workspace: "Workspace", added: list[Path], **options: Any) -> b
     """Brings the workspace up to date, prints what came of it, and tells whether all is well."""
     from kernel_pipeline.cli.views import show_ingested, show_run
     from kernel_pipeline.defs.launcher import open_launcher
+    from kernel_pipeline.pipeline.evaluation.findings import workload_findings
     from kernel_pipeline.pipeline.run import bring_up_to_date
     from kernel_pipeline.store.status import read_status
 
     with observing() as observer, open_launcher(workspace, observer) as launcher:
         result = bring_up_to_date(workspace, launcher.execute, added, show_ingested, **options)
     show_run(result, read_status(workspace))
+    for finding in workload_findings(workspace):
+        warn(finding)
     return result.succeeded

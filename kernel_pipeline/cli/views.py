@@ -68,6 +68,8 @@ def show_validated(done: "Validated", *, with_table: bool) -> None:
 
 
 def show_models(status: Status) -> None:
+    for note in status.notes:
+        warn(note)
     if not status.models:
         taken = any(drop.status == "ingested" for drop in status.drops)
         show(

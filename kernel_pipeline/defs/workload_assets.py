@@ -6,12 +6,12 @@ from kernel_pipeline.common.text import percent
 from kernel_pipeline.defs.metadata import as_markdown, bullets, plain, table, wide_table
 from kernel_pipeline.defs.steps import Step, asset
 from kernel_pipeline.defs.views import Metadata, View, nothing
-from kernel_pipeline.pipeline.evaluation.findings import baseline_findings, own_shares, shares_stamp
+from kernel_pipeline.pipeline.evaluation.findings import own_shares, shares_stamp
 from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.report.evaluations import headlines, version_cells
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.comparisons import read_comparison, stamp_of
+from kernel_pipeline.store.comparisons import baseline_findings, read_comparison, stamp_of
 from kernel_pipeline.store.registry import read_registry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.versions import version_numbers

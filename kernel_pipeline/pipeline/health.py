@@ -9,11 +9,10 @@ from kernel_pipeline.common.mistakes import settings_mistakes
 from kernel_pipeline.common.text import counted, exact_percent
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.data.versions import TOO_LITTLE_DATA
-from kernel_pipeline.pipeline.evaluation.findings import baseline_findings
 from kernel_pipeline.pipeline.outputs import check_kernel_sets
 from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.runtime.errors import Damaged, some_of
-from kernel_pipeline.store.comparisons import read_comparison
+from kernel_pipeline.store.comparisons import baseline_findings, read_comparison
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import read_drop_index, read_summary
 from kernel_pipeline.store.export_settings import settings_files

@@ -7,7 +7,7 @@ from pathlib import Path
 from kernel_pipeline.kernel_sets.reading import Context, read_set
 from kernel_pipeline.kernel_sets.rules import sift
 from kernel_pipeline.kernel_sets.tables import Tables
-from kernel_pipeline.pipeline.evaluation.findings import baseline_findings, workload_findings
+from kernel_pipeline.pipeline.evaluation.findings import workload_findings
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.named_sets import named_sets, sets_stamp
 from kernel_pipeline.store.reports import has_stamp, report_path, report_stamp
@@ -23,7 +23,7 @@ def update_report(workspace: Workspace) -> Path:
     if not os.access(workspace.root, os.W_OK) and has_stamp(workspace, report_stamp(workspace)):
         return report_path(workspace)
     update_comparisons(workspace)
-    return write_report(workspace, [*workload_findings(workspace), *baseline_findings(workspace)])
+    return write_report(workspace, workload_findings(workspace))
 
 
 def check_kernel_sets(workspace: Workspace) -> tuple[list[dict[str, object]], list[str]]:

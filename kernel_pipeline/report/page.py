@@ -54,7 +54,7 @@ class Section:
 
 
 def write_report(workspace: Workspace, unserved: list[str]) -> Path:
-    """Writes the page. `unserved` tells what is amiss with the workload and the baseline."""
+    """Writes the page. `unserved` tells what is amiss with the workload."""
     with workspace.lock("report"):
         stamp = report_stamp(workspace)
         status = read_status(workspace)
@@ -64,7 +64,7 @@ def write_report(workspace: Workspace, unserved: list[str]) -> Path:
             written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
             saved=_saved(status.models),
             sections=[_section(workspace, model) for model in status.models],
-            unserved=unserved,
+            unserved=[*unserved, *status.notes],
             troubled=[{"file": d.path, "status": d.status, "why": d.reason} for d in troubled],
         )
         write_text(report_path(workspace), page)

@@ -10,7 +10,7 @@ from kernel_pipeline.data.evaluations import Comparison
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.feedback import feedback_files
-from kernel_pipeline.store.registry import RegistryEntry
+from kernel_pipeline.store.registry import RegistryEntry, read_registry
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
 
@@ -54,3 +54,20 @@ def read_comparison(workspace: Workspace, entry: RegistryEntry) -> Comparison | 
             found = read_record(Comparison, comparison_path(workspace, entry.key))
             return found if found.stamp == stamp else None
     return None
+
+
+def baseline_findings(workspace: Workspace) -> list[str]:
+    """Tells of each entry of the baseline that applies to no model, once all have been compared."""
+    if not stamp_of(workspace, "baseline"):
+        return []
+    entries = [entry for entry in read_registry(workspace).values() if entry.champion]
+    found = [each for entry in entries if (each := read_comparison(workspace, entry))]
+    if not entries or len(found) < len(entries) or any(each.error for each in found):
+        return []
+    used = {name for each in found for name in each.baselines}
+    return [
+        f"workload.yaml: the baseline {name!r} is no kernel of any model, and no file with a pick"
+        " for one"
+        for name in workspace.settings.workload.baseline
+        if name not in used
+    ]

@@ -11,7 +11,7 @@ from kernel_pipeline.data.exports import HeaderFigure
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.comparisons import read_comparison
+from kernel_pipeline.store.comparisons import baseline_findings, read_comparison
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import DropIndex, read_drop_index
 from kernel_pipeline.store.exports import is_current, read_published, why_not_exported
@@ -76,6 +76,8 @@ class DropStatus(BaseModel):
 class Status(BaseModel):
     models: list[ModelStatus]
     drops: list[DropStatus]
+    notes: list[str] = []
+    """What is amiss, and is of no one model."""
 
 
 def read_status(workspace: Workspace) -> Status:
@@ -87,7 +89,8 @@ def read_status(workspace: Workspace) -> Status:
         for key, entry in registry.items()
         if entry.served or entry.is_lost or key in fed
     ]
-    return Status(models=models, drops=drop_statuses(drop_index, registry))
+    drops = drop_statuses(drop_index, registry)
+    return Status(models=models, drops=drops, notes=baseline_findings(workspace))
 
 
 def cautions(workspace: Workspace, version: Version, *, shortlist: bool) -> list[str]:

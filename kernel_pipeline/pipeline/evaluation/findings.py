@@ -1,4 +1,4 @@
-"""What the workspace's workload holds, and what is amiss with it or with the baseline."""
+"""What the workspace's workload holds, and what is amiss with it."""
 
 from functools import lru_cache
 
@@ -6,7 +6,7 @@ from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.pipeline.workload import shares_of
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.comparisons import read_comparison, stamp_of
+from kernel_pipeline.store.comparisons import stamp_of
 from kernel_pipeline.store.registry import read_registry
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.routing import Share
@@ -33,23 +33,8 @@ def workload_findings(workspace: Workspace) -> list[str]:
         return [str(error)]
     found = [f"left out of the workload: {each}" for each in given.broken[:20]] if given else []
     if unserved:
-        found.append(f"No model serves the workload's {some_of(unserved, 20)}.")
+        found.append(f"no model serves the workload's {some_of(unserved, 20)}")
     return found
-
-
-def baseline_findings(workspace: Workspace) -> list[str]:
-    """Tells of each entry of the baseline that applies to no model, once all have been compared."""
-    entries = [entry for entry in read_registry(workspace).values() if entry.champion]
-    found = [each for entry in entries if (each := read_comparison(workspace, entry))]
-    if not entries or len(found) < len(entries) or any(each.error for each in found):
-        return []
-    used = {name for each in found for name in each.baselines}
-    return [
-        f"workload.yaml: the baseline {name!r} is no kernel of any model, and no file with a pick"
-        " for one"
-        for name in workspace.settings.workload.baseline
-        if name not in used
-    ]
 
 
 @lru_cache(maxsize=8)
