@@ -16,6 +16,8 @@ from kernel_pipeline.workloads.formats import blas, log, miopen, pytorch_trace, 
 from kernel_pipeline.workloads.kinds import op_type_in
 from kernel_pipeline.workloads.problem_list import ProblemList
 
+_COLOUR = re.compile("\x1b\\[[0-9;]*m")
+
 
 def read_problems(path: Path, fields: Collection[str] = ()) -> ProblemList:
     """Reads a file of problems in any known format. `fields` help to find a table's header."""
@@ -39,6 +41,8 @@ def from_frame(frame: Any, fields: Collection[str] = ()) -> ProblemList:
 
 def _read(path: Path, fields: Collection[str]) -> ProblemList:
     head = streams.head(path)
+    if not head.strip():
+        raise PipelineError("the file is empty")
     if pytorch_trace.recognises(head):
         return pytorch_trace.read(path).as_list()
     if blas.has_table(head) or miopen.has_keys(head):
@@ -68,7 +72,7 @@ def _read(path: Path, fields: Collection[str]) -> ProblemList:
 
 def _lines(path: Path) -> Iterator[str]:
     for chunk in streams.line_chunks(path):
-        yield from chunk.decode().removesuffix("\n").split("\n")
+        yield from _COLOUR.sub("", chunk.decode()).removesuffix("\n").split("\n")
 
 
 def parse_problems(texts: Sequence[str]) -> ProblemList:

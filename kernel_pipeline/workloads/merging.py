@@ -54,15 +54,20 @@ def _problems(
     unused: list[str],
 ) -> dict[int, Problem]:
     """Reads one kind's rows. It adds to `faults`, by row, and to the `unused` columns."""
-    names = [name for name in filled if name not in kind_columns(given.columns).values()]
+    parts = kind_columns(given.columns).values()
+    names = [name for name in filled if name not in parts]
+    if not kind.op_type and not op_type_in(names):
+        # These rows may have left a field empty, which must not make them another op's.
+        every = [name for name in given.problem_columns if name not in parts]
+        names = every if op_type_in(every) else names
     kind = kind._replace(op_type=kind.op_type or op_type_in(names))
     op = OPS.get(kind.op_type, GENERIC)
     own = match_columns(names, op.fields, op, []).fields.values()
     others = [name for name in names if name not in own]
     unused += [name for name in others if _is_label(name)]
     further = [name for name in others if not _is_label(name)]
-    if not own and not further:
-        raise PipelineError("no column describes the problem")
+    if not own and not any(cell.isdigit() for name in further for cell in given.columns[name]):
+        raise PipelineError("no column gives a problem's size")
     cells = {name: [given.columns[name][row] for row in rows] for name in own}
     question = ProblemReader(ANY_VALUES, op, {}).read(cells, len(rows))
     faults |= {rows[place]: why for place, why in question.faults.items()}

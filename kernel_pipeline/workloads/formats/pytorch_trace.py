@@ -131,7 +131,7 @@ def _gemm(op: _Op, a: int) -> Problem:
     *_, also_k, n = map(int, op.dims[a + 1])
     if k != also_k or len(batch) > 1:
         raise ValueError("its matrices cannot be multiplied")
-    layout = layout_of_strides(op.strides[a], op.strides[a + 1]) if op.strides else ""
+    layout = layout_of_strides(_strides(op, a), _strides(op, a + 1)) if op.strides else ""
     dtype = pair_type(_dtype(op, a), _dtype(op, a + 1))
     return gemm(m, n, k, batch[0] if batch else 1, dtype, layout)
 
@@ -172,13 +172,17 @@ def _memory_format(op: _Op, image: int) -> str:
     """Tells the layout that runs: channels come last if they do in the image or in the weights."""
     if not op.strides:
         return ""
-    tensors = [(op.dims[place], op.strides[place]) for place in (image, image + 1)]
+    tensors = [([*map(int, op.dims[place])], _strides(op, place)) for place in (image, image + 1)]
     is_last = any(
         len(dims) > 3 and strides[1] == 1 and strides[-1] == dims[1] > 1
         for dims, strides in tensors
     )
     space = "dhw" if len(op.dims[image]) == 5 else "hw"
     return f"n{space}c" if is_last else f"nc{space}"
+
+
+def _strides(op: _Op, place: int) -> list[int]:
+    return [int(each) for each in op.strides[place]]
 
 
 def _dtype(op: _Op, place: int) -> str:
