@@ -93,12 +93,13 @@ def as_csv(by_model: Mapping[str, Answers], *, name_models: bool) -> str:
 
 def _with_winners(selector: Selector, asked: Asked, candidates: Candidates) -> set[int]:
     """Finds the problems whose pick is a measured winner."""
-    known = selector.model.timings.find(ids_of(asked.fields, selector.features.op)) >= 0
-    return {
-        row
-        for row in np.flatnonzero(known).tolist()
-        if selector.winners(selector.grid(take(asked.fields, [row]), candidates), candidates)
-    }
+    timings = selector.model.timings
+    found = set()
+    for row in np.flatnonzero(timings.find(ids_of(asked.fields, selector.features.op)) >= 0):
+        grid = selector.grid(take(asked.fields, [row]), candidates)
+        if timings.winners(grid.ids, candidates.positions, grid.log_ms):
+            found.add(int(row))
+    return found
 
 
 def _parameters(candidates: Candidates, kernels: Sequence[str]) -> dict[str, list[object]]:

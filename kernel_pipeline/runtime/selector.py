@@ -23,7 +23,6 @@ from .model import Model
 from .model_file import ModelFile, VersionInfo
 from .problems import ids_of
 from .rules import FAILED_BEFORE, NOT_LISTED, Rule
-from .timings import Winner
 from .values import Value
 
 Problem = Mapping[str, Any]
@@ -231,23 +230,6 @@ class Selector:
         log_ms = np.where(excluded, np.inf, found.log_ms.reshape(shape))
         return Grid(problems, log_ms, objections, ids)
 
-    def winners(
-        self, grid: Grid, candidates: Candidates, picks: np.ndarray | None = None
-    ) -> dict[int, Winner]:
-        """Finds, by row, the kernels that were measured to beat the pick beyond noise.
-
-        `picks` has a column for each row. By default they are the model's own.
-        """
-        timings = self.model.timings
-        places = timings.find(grid.ids)
-        found = {}
-        for row in np.flatnonzero(places >= 0).tolist() if candidates.names else ():
-            predicted = grid.log_ms[row]
-            pick = int(predicted.argmin() if picks is None else picks[row])
-            if winner := timings.winner(places[row], candidates.positions, predicted, pick):
-                found[row] = winner
-        return found
-
     def why_nothing_fits(self, fields: Columns, candidates: Candidates) -> str:
         """Counts, for the first problem, the candidates that each reason bars."""
         objections = self.grid(fields, candidates).objections
@@ -307,7 +289,8 @@ class Selector:
         op = self.features.op
         grid = self.grid(fields, candidates)
         log_ms = grid.log_ms
-        for row, winner in self.winners(grid, candidates).items():
+        winners = self.model.timings.winners(grid.ids, candidates.positions, log_ms)
+        for row, winner in winners.items():
             # The others follow in the model's order, from the time of the one that it picked.
             log_ms[row] += winner.pick_log_ms - log_ms[row].min()
             log_ms[row, winner.column] = winner.log_ms

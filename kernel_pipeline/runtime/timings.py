@@ -40,14 +40,29 @@ class Timings:
         places = np.minimum(self.problem_id.searchsorted(problem_ids), len(self.problem_id) - 1)
         return np.where(self.problem_id[places] == problem_ids, places, -1)
 
-    def winner(
+    def winners(
+        self,
+        problem_ids: np.ndarray,
+        kernels: np.ndarray,
+        predicted: np.ndarray,
+        picks: np.ndarray | None = None,
+    ) -> dict[int, Winner]:
+        """Finds, by row, the candidates that were measured to beat the pick beyond noise.
+
+        `predicted` has a row of log times for each problem, infinite where a candidate cannot run,
+        and `kernels` the position of each column. `picks` are columns: by default the least.
+        """
+        places = self.find(problem_ids)
+        found = {}
+        for row in np.flatnonzero(places >= 0).tolist() if len(kernels) else ():
+            pick = int(predicted[row].argmin() if picks is None else picks[row])
+            if winner := self._winner(places[row], kernels, predicted[row], pick):
+                found[row] = winner
+        return found
+
+    def _winner(
         self, problem: int, kernels: np.ndarray, predicted: np.ndarray, pick: int
     ) -> Winner | None:
-        """Finds the candidate that was measured to beat the one in column `pick` beyond noise.
-
-        `kernels` are the candidates' positions, and `predicted` their log times, which are
-        infinite for those that cannot run.
-        """
         rows = slice(self.starts[problem], self.starts[problem + 1])
         by_kernel = np.full(max(kernels.max(), self.kernel[rows].max(initial=0)) + 1, np.inf)
         by_kernel[self.kernel[rows]] = np.log(self.ms[rows], dtype=np.float64)

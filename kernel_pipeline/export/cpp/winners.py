@@ -1,6 +1,7 @@
 """Gives a header the measured winners: those that `select` gives, and those that beat its picks."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -37,7 +38,8 @@ def _winners(
     picks = student.picks(fields)
     full = grid.log_ms.argmin(axis=1)
     own = np.array([columns[name] if name else full[row] for row, name in enumerate(picks)])
-    winners = selector.winners(grid, candidates) | selector.winners(grid, candidates, own)
+    beating = partial(selector.model.timings.winners, grid.ids, candidates.positions, grid.log_ms)
+    winners = beating(full) | beating(own)
     keys = student.lookup_keys(fields)
     return [
         (np.exp(each.pick_log_ms) - np.exp(each.log_ms), keys[row], candidates.names[each.column])
