@@ -60,4 +60,4 @@ def _problems(
     if len(cost):
         axes.set(xlim=(cost.min() / 1.5, cost.max() * 1.5))
         log_axis(axes, "x", "y")
-    axes.legend()
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)

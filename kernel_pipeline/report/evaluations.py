@@ -98,10 +98,10 @@ def headlines(model: ModelStatus) -> list[str]:
     elif comparison.baselines:
         lines.append("No problem has a time for both its pick and the baseline's.")
     if comparison.served:
-        best = "best time measured" if comparison.served.partial else "oracle's time"
+        best = "the best kernels timed" if comparison.served.partial else "the oracle"
         untimed = f" {counted(own.untimed, 'pick')} went untimed." if own.untimed else ""
         lines.append(
-            f"It reaches {percent(own.share_of_best_time)} of the workload's {best}."
+            f"In total time it reaches {percent(own.share_of_best_time)} of {best}."
             f" {comparison.served.problems:,} of {counted(comparison.problems, 'problem')} are"
             f" measured, with {percent(comparison.calls_measured)} of the calls.{untimed}"
         )
