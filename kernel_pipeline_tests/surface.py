@@ -133,6 +133,9 @@ def outputs(root):
     timings = min((root / "inbox").rglob("*.csv"), key=lambda path: -path.stat().st_size)
     call("convert", "--input", timings, "--output", root / "rows.parquet", "--device", "mi300x")
     yield from (f"normalized {name}" for name in pd.read_parquet(root / "rows.parquet"))
+    yield from columns("workload", call("workload", root / "problems.csv").table)
+    scored = call("evaluate", timings, "--baseline", timings, "--device", "mi300x", "--json")
+    yield from keys("evaluate", json.loads(scored.out))
     call("run", "--no-validate")
     (exports,) = (root / "exports").iterdir()
     yield f"model key {exports.name}"

@@ -311,3 +311,19 @@ def test_decisions_and_sweeps_start_from_the_launchpad_and_show(served, ui, devi
     assert ui.launch("sweep", family="cpu", op="gemm", limit=2, problems="mine.csv") == "SUCCESS"
     (swept,) = served.inbox.glob("*/sweep_*.csv")
     assert len(swept.read_text().splitlines()) == 3
+
+
+def test_the_workload_and_the_baseline_are_assets_that_follow_their_files(served, ui):
+    ui.sensors()
+    assert "no workload" in ui.shown("workload")
+    calls = served.root / "assets_config" / "calls.csv"
+    configure(served, workload={"files": "calls.csv", "baseline": KERNELS[0]})
+    timings().head(1)[list("mnk")].assign(count=7, dtype="fp16").to_csv(calls, index=False)
+    assert ui.sensors() == {"export", "publish_report"}
+    assert KEY in ui.shown("workload")["kinds"]
+    assert "On the workload it saves" in ui.shown("baseline")["in service"]
+    assert "On the workload it saves" in ui.shown("report")["models"]
+    assert ui.check("baseline", "baseline_applies")[0] == "green"
+    calls.write_text("nothing of use")
+    ui.sensors(may_fail=True)
+    assert ui.check("workload", "workload_readable")[0] == "red"
