@@ -34,6 +34,11 @@ def total_ms(chosen: pd.DataFrame, times: pd.DataFrame) -> float:
     return found["count"] @ found["latency_ms"]
 
 
+def best_of(sweep: pd.DataFrame, calls: pd.DataFrame) -> pd.DataFrame:
+    winners = sweep.loc[sweep.groupby(FIELDS)["latency_ms"].idxmin(), [*FIELDS, "kernel"]]
+    return winners.merge(calls[[*FIELDS, "count"]])
+
+
 def gpu(shared: Path, folder: Path) -> None:
     trace = shared / TRACE
     user, judge = folder / "user", folder / "judge"
@@ -45,21 +50,23 @@ def gpu(shared: Path, folder: Path) -> None:
 
     sweep = ("sweep", "--family", "triton", "--op", "gemm", "--problems", trace)
     drops = [Path(run(judge, *sweep).strip()) for _ in range(1 + _PASSES)]
-    exhaustive, *again = (pd.read_csv(drop).query("is_valid") for drop in drops)
-    later = pd.concat(again).groupby([*FIELDS, "kernel"], as_index=False)["latency_ms"].median()
-    winners = exhaustive.loc[exhaustive.groupby(FIELDS)["latency_ms"].idxmin(), [*FIELDS, "kernel"]]
-    winners = winners.merge(after[[*FIELDS, "count"]])
+    sweeps = [pd.read_csv(drop).query("is_valid") for drop in drops]
+    later = (
+        pd.concat(sweeps[1:]).groupby([*FIELDS, "kernel"], as_index=False)["latency_ms"].median()
+    )
+    winners = best_of(sweeps[0], after)
     every = len(pd.read_csv(drops[0]))
     print(
         f"{len(after)} problems; {len(timed)} timings against {every:,}: 1 in {every / len(timed):.1f}"
     )
-    for name, chosen in (("the model alone", before), ("after the shortlist sweep", after)):
+    rows = {"the model alone": before, "after the shortlist sweep": after, "exhaustive": winners}
+    for name, chosen in rows.items():
+        shares = [total_ms(best_of(each, after), each) / total_ms(chosen, each) for each in sweeps]
         print(
-            f"{name}: {total_ms(winners, exhaustive) / total_ms(chosen, exhaustive):.2%} of the"
-            " exhaustive sweep's total time by its own timings, and"
-            f" {total_ms(winners, later) / total_ms(chosen, later):.2%} with both timed again"
+            f"{name}: {total_ms(chosen, later):.3f} ms in the later sweeps,"
+            f" {total_ms(winners, later) / total_ms(chosen, later):.2%} of the exhaustive picks' speed;"
+            f" of each sweep's own best, {', '.join(f'{share:.2%}' for share in shares)}"
         )
-    print(f"the exhaustive sweep's picks take {total_ms(winners, later):.3f} ms")
 
 
 def memory(shared: Path, folder: Path) -> None:
