@@ -94,8 +94,10 @@ def test_a_command_goes_from_a_sweep_to_a_verdict_and_an_edit_voids_its_timings(
     builds = {path: path.stat().st_ino for path in workspace.build_cache.glob("mine/*")}
     sweep(*problems(tmp_path, 3))
     assert {path: path.stat().st_ino for path in workspace.build_cache.glob("mine/*")} == builds
+    assert "2 pairs were" in call("sweep", "--shortlist", "--limit", 1, *problems(tmp_path, 2)).err
     source = folder / "bench.c"
     source.write_text(source.read_text().replace("BLOCK + 12.0", "BLOCK * BLOCK"))
+    assert "its sources have changed" in call("sweep", "--shortlist").err
     assert "sources have changed" in "".join(verdict(workspace, problems=3).remarks())
     sweep(*problems(tmp_path, 33, start=21))
     catch_up(workspace)

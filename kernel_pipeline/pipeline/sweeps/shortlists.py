@@ -22,6 +22,7 @@ from kernel_pipeline.runtime.encoding import Columns, row_count
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.runtime.sources import newest_stamp, stamp_in
 from kernel_pipeline.store.models import record_of
 from kernel_pipeline.store.status import cautions
 from kernel_pipeline.store.workspace import Workspace
@@ -40,6 +41,10 @@ class Shortlisted:
         selector = self.selector
         key = selector.features.key
         target = target_of(workspace, key)
+        # Timings of other sources void all earlier ones, and shortlists alone make no model.
+        then = newest_stamp(record_of(selector).toolchains)
+        if then and then != stamp_in(target.family.toolchain()):
+            raise PipelineError(f"{key}: its sources have changed, so it needs a whole sweep first")
         names: dict[str, list[str]] = {}
         problems = []
         refused = []
