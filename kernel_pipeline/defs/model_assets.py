@@ -79,7 +79,7 @@ def model(step: Step) -> dg.MaterializeResult:
     return view.result()
 
 
-@asset("validate", {"gpu"}, VALIDATE, deps=["model", "workload"], config=ValidationOptions)
+@asset("validate", {"gpu"}, VALIDATE, deps=["model"], config=ValidationOptions)
 def hardware_validation(step: Step) -> dg.MaterializeResult:
     """The model's picks and their oracles, built just now and timed on the attached device."""
     key = step.partition

@@ -73,7 +73,7 @@ def analysis(step: Step) -> dg.MaterializeResult:
     "ship",
     {"cplusplus", "python"},
     EXPORT,
-    deps=["model", "hardware_validation", "kernel_sets", "workload"],
+    deps=["model", "hardware_validation", "kernel_sets"],
     config=ExportOptions,
     code_version=EXPORTS_VERSION,
 )

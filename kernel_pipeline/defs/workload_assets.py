@@ -18,13 +18,13 @@ from kernel_pipeline.store.versions import version_numbers
 from kernel_pipeline.store.workspace import Workspace
 
 
-@asset("ship", {"file"})
+@asset("train", {"file"})
 def workload(step: Step) -> dg.MaterializeResult:
     """The problems that you run, from workload.yaml. They weight the gate, exports and report."""
     return of_workload(step.workspace).result()
 
 
-@asset("ship", {"pandas"}, deps=["workload"], deps_on_all=["hardware_validation"])
+@asset("ship", {"pandas"}, deps_on_all=["hardware_validation"])
 def baseline(step: Step) -> dg.MaterializeResult:
     """What you ship today, from workload.yaml, and the time that each version saves against it."""
     from kernel_pipeline.pipeline.evaluation.comparisons import update_comparisons
