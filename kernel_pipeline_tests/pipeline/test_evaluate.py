@@ -126,9 +126,9 @@ def test_untimed_and_failed_picks_are_counted_and_regressions_lead(table, scored
 
 
 def test_a_column_that_tells_kernels_apart_splits_no_problem(table, scored):
-    assert scored(table.assign(stages=table.index % 3), "--weight", "calls") == scored(
-        table, "--weight", "calls"
-    )
+    assert scored(
+        table.assign(stages=table.index % 3, M=table.index % 2), "--weight", "calls"
+    ) == scored(table, "--weight", "calls")
 
 
 def test_a_workload_weights_its_own_problems(table, scored, tmp_path):

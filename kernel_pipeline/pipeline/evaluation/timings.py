@@ -80,14 +80,15 @@ def without_kernel_columns(table: Normalized, selector: Selector) -> Normalized:
     The model's own drops may have had a sidecar that said so.
     """
     rows = table.rows
-    fields = selector.model.domain.names(selector.features.op)
+    names = selector.model.domain.names(selector.features.op)
+    fields = {locate(name, table.problem_columns) for name in names}
     kernels = group_codes(rows, ["kernel_name"]).max()
 
     def is_of_kernel(name: str) -> bool:
         follows = group_codes(rows, ["kernel_name", name]).max() == kernels
         is_parameter = bool(locate(name, selector.model.kernels.parameter_names))
         varies = rows[name].nunique() > 1
-        return not locate(name, fields) and (is_parameter or (follows and varies))
+        return name not in fields and (is_parameter or (follows and varies))
 
     return replace(table, problem_columns=list(filterfalse(is_of_kernel, table.problem_columns)))
 
