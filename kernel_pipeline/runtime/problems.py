@@ -1,7 +1,7 @@
 """The identity of a problem: the same in every file, process and release."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -56,3 +56,9 @@ def plain_fields(problem: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in values.items()
         if not is_missing(value) and value != ""
     }
+
+
+def plain_rows(fields: Mapping[str, np.ndarray]) -> Iterator[dict[str, Any]]:
+    """Gives the `plain_fields` of each problem in these columns."""
+    rows = zip(*(values.tolist() for values in fields.values()), strict=True)
+    return (plain_fields(dict(zip(fields, row, strict=True))) for row in rows)

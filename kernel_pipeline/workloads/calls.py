@@ -8,7 +8,7 @@ import numpy as np
 
 from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.ops.base import Op
-from kernel_pipeline.runtime.problems import ids_of, plain_fields
+from kernel_pipeline.runtime.problems import ids_of, plain_rows
 
 
 @dataclass(frozen=True)
@@ -36,5 +36,4 @@ class Calls:
         return np.array([counts.get(each, 0.0) for each in ids.tolist()])
 
     def problems(self) -> Iterator[dict[str, Any]]:
-        rows = zip(*(values.tolist() for values in self.fields.values()), strict=True)
-        return (plain_fields(dict(zip(self.fields, row, strict=True))) for row in rows)
+        return plain_rows(self.fields)

@@ -20,7 +20,7 @@ from kernel_pipeline.runtime.domain import ANY_VALUES
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import OPS
-from kernel_pipeline.runtime.problems import describe, plain_fields
+from kernel_pipeline.runtime.problems import describe, plain_rows
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.spellings import KEY_SPELLINGS
 from kernel_pipeline.store.retired import retired_kernels
@@ -178,5 +178,4 @@ def problems_in(reader: ProblemReader, path: Path, warn: Warn) -> list[dict[str,
     asked = read_problem_file(reader, path, warn)
     if asked.errors:
         raise PipelineError(some_of(asked.errors, 5))
-    rows = zip(*(values.tolist() for values in asked.fields.values()), strict=True)
-    return [plain_fields(dict(zip(asked.fields, row, strict=True))) for row in rows]
+    return list(plain_rows(asked.fields))
