@@ -15,7 +15,7 @@ from kernel_pipeline.export.few_kernels import (
     greedy_cover,
 )
 from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.encoding import take
+from kernel_pipeline.runtime.encoding import chunks, take
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.training.cross_validation import Grid
@@ -23,7 +23,6 @@ from kernel_pipeline.training.timings import LEAST_NOISE
 from kernel_pipeline.workloads.calls import Calls
 
 _MOST_CELLS = 2_000_000
-_CHUNK_CELLS = 250_000
 # A kernel that cannot run a problem counts as this many times slower than the best.
 _CANNOT_RUN = 1000
 
@@ -67,9 +66,7 @@ def workload_table(
     kept = min(len(calls), max(1, _MOST_CELLS // len(data.kernels)))
     positions = data.find_kernels(candidates.names)
     ms = np.full((kept, len(data.kernels)), np.inf)
-    step = max(1, _CHUNK_CELLS // len(positions))
-    for start in range(0, kept, step):
-        part = slice(start, min(start + step, kept))
+    for part in chunks(kept, len(positions)):
         log_ms = selector.grid(take(calls.fields, part), candidates).log_ms
         ms[part, positions[positions >= 0]] = np.exp(log_ms[:, positions >= 0])
     rows = data.problems.index.get_indexer(calls.ids[:kept])

@@ -9,6 +9,7 @@ import numpy as np
 
 Columns = Mapping[str, np.ndarray]
 """Numbers are float arrays, with NaN for a gap. Text is an object array, with "" for a gap."""
+_CHUNK_CELLS = 250_000
 
 
 def take(columns: Columns, index: Any) -> dict[str, np.ndarray]:
@@ -18,6 +19,12 @@ def take(columns: Columns, index: Any) -> dict[str, np.ndarray]:
 
 def row_count(columns: Columns) -> int:
     return len(next(iter(columns.values())))
+
+
+def chunks(problems: int, kernels: int) -> list[slice]:
+    """Cuts the problems into parts, so that a grid of one part against all kernels stays small."""
+    step = max(1, _CHUNK_CELLS // max(kernels, 1))
+    return [slice(start, min(start + step, problems)) for start in range(0, problems, step)]
 
 
 @dataclass(frozen=True)

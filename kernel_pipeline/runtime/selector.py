@@ -16,7 +16,7 @@ import numpy as np
 
 from .cache import BoundedCache
 from .candidates import RETIRED, CandidateReader, Candidates
-from .encoding import Columns, row_count, take
+from .encoding import Columns, chunks, row_count, take
 from .errors import NothingFits, PipelineError, some_of
 from .features import Pairs, ProblemBlock
 from .model import Model
@@ -34,7 +34,6 @@ PICK_COLUMNS = {
     "predicted_ms": float,
     "in_range": bool,
 }
-_CHUNK_CELLS = 250_000
 # In fields, candidates and picks: about 10,000 answers of `best` for a GEMM, in a few megabytes.
 _CACHE_CAPACITY = 40_000
 _PLAIN = (bool, int, float, str, type(None))
@@ -202,11 +201,10 @@ class Selector:
 
     def rank_fields(self, fields: Columns, candidates: Candidates, top: int | None) -> Any:
         """Does the work of `rank_many`, on problems and candidates that are already read."""
-        step = max(1, _CHUNK_CELLS // max(len(candidates.names), 1))
         parts = []
-        for start in range(0, row_count(fields), step):
-            part = self._ranked(take(fields, slice(start, start + step)), candidates, top)
-            parts.append(part | {"problem": part["problem"] + start})
+        for rows in chunks(row_count(fields), len(candidates.names)):
+            part = self._ranked(take(fields, rows), candidates, top)
+            parts.append(part | {"problem": part["problem"] + rows.start})
         return {
             name: np.concatenate([np.empty(0, kind), *(part[name] for part in parts)])
             for name, kind in {"problem": int, **PICK_COLUMNS}.items()

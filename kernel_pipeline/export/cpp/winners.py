@@ -7,21 +7,20 @@ import numpy as np
 
 from kernel_pipeline.export.cpp.student import Student
 from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.encoding import Columns, row_count, take
+from kernel_pipeline.runtime.encoding import Columns, chunks, row_count, take
 from kernel_pipeline.runtime.selector import Selector
 
 MOST_WINNERS = 10_000
-_CHUNK_CELLS = 250_000
 
 
 def with_winners(
     student: Student, selector: Selector, measured: Columns, candidates: Candidates
 ) -> tuple[Student, int]:
     """Adds a table of the winners that save most time. Also counts those that it leaves out."""
-    step = max(1, _CHUNK_CELLS // len(candidates.names))
+    count = row_count(measured) if len(selector.model.timings.ms) else 0
     found = []
-    for start in range(0, row_count(measured) if len(selector.model.timings.ms) else 0, step):
-        found += _winners(student, selector, take(measured, slice(start, start + step)), candidates)
+    for rows in chunks(count, len(candidates.names)):
+        found += _winners(student, selector, take(measured, rows), candidates)
     kept = sorted(found, reverse=True)[:MOST_WINNERS]
     spare = sorted({name for _, _, name in kept} - set(student.names))
     places = {name: place for place, name in enumerate([*student.names, *spare])}
