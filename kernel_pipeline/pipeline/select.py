@@ -8,7 +8,7 @@ import numpy as np
 from kernel_pipeline.common.text import csv_text
 from kernel_pipeline.pipeline.questions import Asked
 from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.encoding import take
+from kernel_pipeline.runtime.encoding import chunks, take
 from kernel_pipeline.runtime.explain import explanations
 from kernel_pipeline.runtime.problems import ids_of
 from kernel_pipeline.runtime.selector import Selector
@@ -94,11 +94,14 @@ def as_csv(by_model: Mapping[str, Answers], *, name_models: bool) -> str:
 def _with_winners(selector: Selector, asked: Asked, candidates: Candidates) -> set[int]:
     """Finds the problems whose pick is a measured winner."""
     timings = selector.model.timings
-    found = set()
-    for row in np.flatnonzero(timings.find(ids_of(asked.fields, selector.features.op)) >= 0):
-        grid = selector.grid(take(asked.fields, [row]), candidates)
-        if timings.winners(grid.ids, candidates.positions, grid.log_ms):
-            found.add(int(row))
+    measured = np.flatnonzero(timings.find(ids_of(asked.fields, selector.features.op)) >= 0)
+    found: set[int] = set()
+    for part in chunks(len(measured), len(candidates.names)):
+        rows = measured[part].tolist()
+        grid = selector.grid(take(asked.fields, rows), candidates)
+        found.update(
+            rows[at] for at in timings.winners(grid.ids, candidates.positions, grid.log_ms)
+        )
     return found
 
 
