@@ -10,8 +10,7 @@ from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable
 from kernel_pipeline.runtime.ops import OPS, op_type_of
 from kernel_pipeline.runtime.ops.base import Op
-
-_MAX_EXTENT = 2**40
+from kernel_pipeline.runtime.questions import MAX_EXTENT
 
 
 def type_problem_columns(table: RawTable, op: Op) -> None:
@@ -25,7 +24,7 @@ def type_problem_columns(table: RawTable, op: Op) -> None:
             values, bad = cells.numbers(text, table.decimal)
             if name in op.defaults:
                 values = np.where(np.isnan(values) & ~bad, op.defaults[name], values)
-            bad = ~((values == np.floor(values)) & (np.abs(values) < _MAX_EXTENT))
+            bad = ~((values == np.floor(values)) & (np.abs(values) < MAX_EXTENT))
             rows[name] = whole_numbers(np.where(bad, np.nan, values))
             table.mark_bad_cells(bad, name, text, "a whole number")
         else:

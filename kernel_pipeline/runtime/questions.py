@@ -19,7 +19,7 @@ from .ops.dtypes import canonical_dtype
 from .spellings import Matched, match_columns
 from .values import is_missing, parse_number, value_text
 
-_MAX_EXTENT = 2**40
+MAX_EXTENT = 2**40
 _WORDS = {"true": 1.0, "false": 0.0}
 
 
@@ -187,7 +187,7 @@ def _numbers(
     values = np.where(gaps, usual or 0, values)
     bad = bad | (gaps & (usual is None))
     if whole:
-        bad |= (values != np.floor(values)) | (np.abs(values) >= _MAX_EXTENT)
+        bad |= (values != np.floor(values)) | (np.abs(values) >= MAX_EXTENT)
     for row in np.flatnonzero(bad).tolist():
         cell = _text(given[row])[:40]
         kind = "a whole number below 2^40" if whole else "a number"

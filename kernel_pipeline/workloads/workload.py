@@ -10,12 +10,12 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.ops import CONV, OPS
 from kernel_pipeline.runtime.ops.conv import AXES
+from kernel_pipeline.runtime.questions import MAX_EXTENT
 from kernel_pipeline.runtime.values import Value, value_text
 from kernel_pipeline.workloads.problem_list import ProblemList
 
 COUNT = "count"
 BATCHED = "batched_gemm"
-_MAX_EXTENT = 2**40
 Lines = Iterator[tuple[int, str]]
 """A file's lines, each with its number."""
 
@@ -152,7 +152,7 @@ def transposed_convolution(
 
 
 def _check(op_type: str, fields: Mapping[str, int]) -> None:
-    if large := [name for name, value in fields.items() if abs(value) >= _MAX_EXTENT]:
+    if large := [name for name, value in fields.items() if abs(value) >= MAX_EXTENT]:
         raise ValueError(f"{large[0]} must be below 2^40")
     for is_wrong, reason in OPS[op_type].faults(fields):
         if is_wrong:
