@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.ingest.columns import known_names
 from kernel_pipeline.runtime.column_names import is_not_problem, plain
 from kernel_pipeline.runtime.domain import ANY_VALUES
@@ -29,10 +30,8 @@ def read_workload(paths: Sequence[Path]) -> Workload:
         unused = list(given.kernel_columns)
         problems: dict[int, Problem] = {}
         for kind, rows, filled in by_kind(given):
-            try:
+            with errors_name(path):
                 problems |= _problems(given, kind, rows, filled, faults, unused)
-            except PipelineError as error:
-                raise PipelineError(f"{path}: {error}") from None
         for row in sorted(problems.keys() - faults.keys()):
             workload.add(problems[row], given.counts[row])
         broken = [*given.broken, *(given.places[row] + why for row, why in sorted(faults.items()))]
