@@ -17,12 +17,14 @@ from kernel_pipeline.data.measurements import ROLES_ATTRIBUTE, Normalized
 from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.told import as_told
+from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import TOO_LITTLE_DATA
 from kernel_pipeline.ingest.device_resolution import DeviceUnknown, source_beside
 from kernel_pipeline.ingest.folders import files_of
 from kernel_pipeline.ingest.normalize import combine, normalize_file
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_file import ModelFile
+from kernel_pipeline.runtime.model_key import ModelKey
 
 
 def read_file(
@@ -90,13 +92,27 @@ def _joined(names: list[str], more: Sequence[str] | None) -> list[str]:
     return list(dict.fromkeys([*names, *(more or ())]))
 
 
+def timed_by_key(table: Normalized, subject: str) -> dict[ModelKey, Normalized]:
+    """Gives the rows of each model key with a valid timing. An error opens with `subject`."""
+    tables = {key: own for key, own in table.by_key() if own.rows["is_valid"].any()}
+    if not tables:
+        raise PipelineError(f"{subject} has no valid timing")
+    return tables
+
+
+def merged(key: ModelKey, table: Normalized, settings: Settings, subject: str) -> TrainingSet:
+    """Merges one model key's rows. An error opens with `subject`."""
+    data = merge(key, Catalog.load(settings).named(key.device), [table])
+    if not data.works.any():
+        raise PipelineError(f"{subject} has no valid timing: a later wrong result voids each")
+    return data
+
+
 def train_table(table: Normalized, part: str | None, settings: Settings, warn: Warn) -> ModelFile:
     """Trains the table's one model key, or the one that has all the words of `part`."""
     from kernel_pipeline.training.train import train  # reading needs no XGBoost
 
-    tables = {key: own for key, own in table.by_key() if own.rows["is_valid"].any()}
-    if not tables:
-        raise PipelineError("the table has no valid timing")
+    tables = timed_by_key(table, "the table")
     words = set(part.lower().split(".")) if part else set()
     keys = [key for key in tables if str(key) == part]
     keys = keys or [key for key in tables if words <= set(str(key).lower().split("."))]
@@ -105,9 +121,7 @@ def train_table(table: Normalized, part: str | None, settings: Settings, warn: W
             f"name one of the table's models with model=: {some_of(keys or tables, 20)}"
         )
     (key,) = keys
-    data = merge(key, Catalog.load(settings).named(key.device), [tables[key]])
-    if not data.works.any():
-        raise PipelineError("the table has no valid timing: a later wrong result voids each")
+    data = merged(key, tables[key], settings, "the table")
     note_anomalies(data)
     trained = train(as_told(data, settings), settings.training)
     version = trained.version(data, settings.training, [])

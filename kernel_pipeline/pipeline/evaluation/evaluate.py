@@ -23,6 +23,7 @@ from kernel_pipeline.pipeline.evaluation import timings
 from kernel_pipeline.pipeline.evaluation.baselines import Baseline, read_baseline
 from kernel_pipeline.pipeline.evaluation.picks import Contestant, question_of
 from kernel_pipeline.pipeline.questions import calls_in, read_candidates, read_listed
+from kernel_pipeline.pipeline.tables import merged
 from kernel_pipeline.runtime.encoding import Columns, row_count, take
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import device_in
@@ -117,7 +118,7 @@ def evaluate(
     with errors_name(origin):
         key, own = timings.own_rows(table, selector.features.key, warn)
         own = timings.without_kernel_columns(own, selector)
-        data = timings.merged(key, own, settings)
+        data = merged(key, own, settings, "it")
         rows = np.flatnonzero(data.timed_count > 0)
         fields = _fields(data, rows, selector, warn)
         weights = timings.weights_in(own, request.weight, data, rows) if request.weight else None

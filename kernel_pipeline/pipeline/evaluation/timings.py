@@ -8,19 +8,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.faults import UNREADABLE, kinds
 from kernel_pipeline.data.frames import group_codes, problem_ids
 from kernel_pipeline.data.measurements import Normalized
-from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.device_resolution import DeviceUnknown
-from kernel_pipeline.pipeline.tables import read_file, read_frame
+from kernel_pipeline.pipeline.tables import read_file, read_frame, timed_by_key
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import shape_for
@@ -58,9 +56,7 @@ def read_table(
 
 def own_rows(table: Normalized, key: ModelKey, warn: Warn) -> tuple[ModelKey, Normalized]:
     """Finds the rows of the model key that is most like `key`."""
-    tables = {own: rows for own, rows in table.by_key() if rows.rows["is_valid"].any()}
-    if not tables:
-        raise PipelineError("it has no valid timing")
+    tables = timed_by_key(table, "it")
     gaps = {own: _differences(own, key) for own in tables}
     fewest = min(map(len, gaps.values()))
     nearest = [key] if key in tables else [own for own in tables if len(gaps[own]) == fewest]
@@ -91,13 +87,6 @@ def without_kernel_columns(table: Normalized, selector: Selector) -> Normalized:
         return name not in fields and (is_parameter or (follows and varies))
 
     return replace(table, problem_columns=list(filterfalse(is_of_kernel, table.problem_columns)))
-
-
-def merged(key: ModelKey, table: Normalized, settings: Settings) -> TrainingSet:
-    data = merge(key, Catalog.load(settings).named(key.device), [table])
-    if not data.works.any():
-        raise PipelineError("it has no valid timing: a later wrong result voids each")
-    return data
 
 
 def weights_in(table: Normalized, name: str, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
