@@ -116,3 +116,9 @@ def _parameter(value: Any) -> Value | None:
     if is_missing(value):
         return None
     return value.item() if isinstance(value, np.generic) else value
+
+
+def follows_kernel(rows: pd.DataFrame, name: str) -> bool:
+    """Tells whether a column has one value for each kernel."""
+    kernels = group_codes(rows, ["kernel_name"])
+    return group_codes(rows, ["kernel_name", name]).max() == kernels.max()

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.data.frames import group_codes
+from kernel_pipeline.data.frames import follows_kernel
 from kernel_pipeline.data.source import MS_PER_UNIT, Source, WrongResult
 from kernel_pipeline.ingest import cells, columns, nameless
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
@@ -138,16 +138,11 @@ def _choose_problem_columns(
             table.problem_columns.append(name)
         elif declared or is_not_problem(name):
             continue
-        elif is_tile_or_knob(name) and _follows_kernel(rows, name):
+        elif is_tile_or_knob(name) and follows_kernel(rows, name):
             table.kernel_columns.append(name)
         else:
             table.problem_columns.append(name)
             table.doubtful_columns.append(name)
-
-
-def _follows_kernel(rows: pd.DataFrame, name: str) -> bool:
-    kernels = group_codes(rows, ["kernel_name"])
-    return group_codes(rows, ["kernel_name", name]).max() == kernels.max()
 
 
 def _find(source: Source, key: str, rows: pd.DataFrame) -> list[str]:

@@ -11,7 +11,7 @@ import pandas as pd
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.faults import UNREADABLE, kinds
-from kernel_pipeline.data.frames import group_codes, problem_ids
+from kernel_pipeline.data.frames import follows_kernel, problem_ids
 from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.training_set import TrainingSet
@@ -78,13 +78,12 @@ def without_kernel_columns(table: Normalized, selector: Selector) -> Normalized:
     rows = table.rows
     names = selector.model.domain.names(selector.features.op)
     fields = {locate(name, table.problem_columns) for name in names}
-    kernels = group_codes(rows, ["kernel_name"]).max()
 
     def is_of_kernel(name: str) -> bool:
-        follows = group_codes(rows, ["kernel_name", name]).max() == kernels
+        if name in fields:
+            return False
         is_parameter = bool(locate(name, selector.model.kernels.parameter_names))
-        varies = rows[name].nunique() > 1
-        return name not in fields and (is_parameter or (follows and varies))
+        return is_parameter or (rows[name].nunique() > 1 and follows_kernel(rows, name))
 
     return replace(table, problem_columns=list(filterfalse(is_of_kernel, table.problem_columns)))
 
