@@ -182,6 +182,10 @@ class TrainingSet:
         """Marks the problems on which a missing pair has this meaning."""
         return (self.origins["absent"] == meaning).to_numpy(bool)
 
+    def absent_is_unknown(self) -> np.ndarray:
+        """Marks the problems on which a missing pair was never tried, and so might be the best."""
+        return self.absent_means("untried") | self.absent_means("unlikely")
+
     def implied_ms(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:
         """Gives the time that pairs count as if they are missing.
 

@@ -74,7 +74,7 @@ class Scorer:
 
     def _is_partial(self) -> bool:
         data = self.data
-        is_open = (data.absent_means("untried") | data.absent_means("unlikely"))[self.rows]
+        is_open = data.absent_is_unknown()[self.rows]
         tried = np.bincount(data.problem, minlength=len(data.problems))[self.rows]
         picked = {k for each in self.entrants if each.name != BASELINE for k in each.kernels if k}
         # A pick that the table lacks altogether shows that its kernels are not all.

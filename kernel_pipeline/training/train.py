@@ -121,7 +121,7 @@ def method_to_serve(tables: dict[str, pd.DataFrame]) -> str:
 
 def _has_untried_pairs(data: TrainingSet) -> bool:
     tried = np.bincount(data.problem, minlength=len(data.problems))
-    is_open = data.absent_means("untried") | data.absent_means("unlikely")
+    is_open = data.absent_is_unknown()
     return bool(((tried < len(data.kernels)) & is_open)[data.timed_count > 0].any())
 
 
