@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,7 @@ class Scorer:
     against_first: bool = True
     """With no baseline, the others are set against the first. Else each is against the oracle."""
 
+    @cached_property
     def table(self) -> pd.DataFrame:
         """Gives the weights, and each pick with its time: NaN if untimed, and inf if it fails."""
         data = self.data
@@ -56,7 +58,7 @@ class Scorer:
         return pd.DataFrame(columns, self.rows)
 
     def evaluation(self) -> Evaluation:
-        table = self.table()
+        table = self.table
         masks = [each.trained_on for each in self.entrants if each.trained_on is not None]
         is_known = bool(masks) and all(
             each.trained_on is not None for each in self.entrants if each.name != BASELINE

@@ -83,7 +83,7 @@ def _compare(workspace: Workspace, entry: RegistryEntry, comparison: Comparison)
         scorer = Scorer(data, rows, weights[rows], [*served, *shipped], against_first=False)
         comparison.served = scorer.evaluation().model_copy(update={"notes": notes})
     shown = comparison.of_one_version(entry.champion).main
-    return evaluation_image(shown, scorer.table()) if shown else b""
+    return evaluation_image(shown, scorer.table) if shown else b""
 
 
 def _served(

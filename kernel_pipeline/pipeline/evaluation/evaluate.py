@@ -146,7 +146,7 @@ def evaluate(
 
     scorer = Scorer(data, rows, np.ones(len(rows)) if weights is None else weights, entrants)
     evaluation = scorer.evaluation().model_copy(update={"model": selector.key, "notes": notes})
-    scores = scorer.table().reset_index(drop=True)
+    scores = scorer.table.reset_index(drop=True)
     problems = data.problems.iloc[rows].reset_index(drop=True)
     problems = problems.rename(columns={name: f"{name} (field)" for name in scores})
     return Scored(evaluation, pd.concat([problems, scores], axis=1))
