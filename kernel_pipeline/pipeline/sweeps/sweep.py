@@ -83,14 +83,14 @@ def journal_name(
     spec: SweepSpec, toolchain: str, timing: TimingSettings, budget: int | None
 ) -> str:
     """Names a sweep by all that decides it, in the spelling that journals on disk were named by."""
+    if spec.shortlists:
+        return digest(spec.device.name, toolchain, spec.shortlists.names, timing.model_dump())
     kernels = [kernel.name for kernel in spec.kernels]
     problems = [
         f"Work({', '.join(f'{n}={v!r}' for n, v in msgspec.structs.asdict(problem).items())})"
         for problem in spec.problems
     ]
     pairs = (problems, kernels, budget) if budget else [(each, kernels) for each in problems]
-    if spec.shortlists:
-        return digest(spec.device.name, toolchain, spec.shortlists.names, timing.model_dump())
     return digest(spec.device.name, toolchain, pairs, timing.model_dump())
 
 

@@ -93,15 +93,15 @@ def workload_trials(
             break
         if not target.can_run(fields) or (is_seen and sample == "fresh"):
             continue
-        served, predicted = _served_pick(selector, fields)
         if identity in out_of_fold.picks.index:
             is_held_out = sample == "held_out"
             trials |= recorded_trials(
                 selector, out_of_fold, 1, held_out=is_held_out, failed=failed, only=[identity]
             )
         elif not is_seen or sample == "training":
-            trials[identity] = Trial(fields, served, predicted, kernels)
+            trials[identity] = Trial(fields, *_served_pick(selector, fields), kernels)
         elif identity in out_of_fold.shortlisted.index:
+            served, _ = _served_pick(selector, fields)
             pick, predicted = _held_out_pick(
                 selector, out_of_fold.shortlisted.loc[identity], failed
             )
