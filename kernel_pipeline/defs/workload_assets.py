@@ -11,8 +11,11 @@ from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.report.evaluations import headlines, version_cells
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.comparisons import baseline_findings, read_comparison, stamp_of
-from kernel_pipeline.store.registry import read_registry
+from kernel_pipeline.store.comparisons import (
+    baseline_findings,
+    read_comparisons,
+    stamp_of,
+)
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.versions import version_numbers
 from kernel_pipeline.store.workspace import Workspace
@@ -63,7 +66,7 @@ def of_workload(workspace: Workspace) -> View:
 def of_baseline(workspace: Workspace) -> View:
     if not (stamp := stamp_of(workspace, "baseline")):
         return nothing("no baseline", "name a kernel or a file of picks in workload.yaml")
-    found = {key: read_comparison(workspace, e) for key, e in read_registry(workspace).items()}
+    found = read_comparisons(workspace)
 
     def metadata() -> Metadata:
         try:

@@ -12,7 +12,7 @@ from kernel_pipeline.data.versions import TOO_LITTLE_DATA
 from kernel_pipeline.pipeline.outputs import check_kernel_sets
 from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.runtime.errors import Damaged, some_of
-from kernel_pipeline.store.comparisons import baseline_findings, read_comparison
+from kernel_pipeline.store.comparisons import baseline_findings, read_comparisons
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import read_drop_index, read_summary
 from kernel_pipeline.store.export_settings import settings_files
@@ -155,7 +155,7 @@ def unread_workload(workspace: Workspace) -> Findings:
 
 
 def unused_baseline(workspace: Workspace) -> Findings:
-    found = {key: read_comparison(workspace, e) for key, e in read_registry(workspace).items()}
+    found = read_comparisons(workspace)
     errors = [f"{key}: {each.error}" for key, each in found.items() if each and each.error]
     used = sum(bool(each and each.baselines) for each in found.values())
     all_well = f"it applies to {counted(used, 'model')}" if used else None

@@ -33,9 +33,13 @@ def stamp_of(workspace: Workspace, setting: str) -> str:
     return digest(entries, marks) if entries else ""
 
 
+def settings_stamps(workspace: Workspace) -> list[str]:
+    return [stamp_of(workspace, "files"), stamp_of(workspace, "baseline")]
+
+
 def comparison_stamp(workspace: Workspace, entry: RegistryEntry) -> str:
     """Digests all that a model's comparison depends on. Empty if it is to have none."""
-    settings = [stamp_of(workspace, "files"), stamp_of(workspace, "baseline")]
+    settings = settings_stamps(workspace)
     if not (entry.champion and any(settings)):
         return ""
     failures = [path.name for path in feedback_files(workspace, entry.key)]
@@ -54,6 +58,11 @@ def read_comparison(workspace: Workspace, entry: RegistryEntry) -> Comparison | 
             found = read_record(Comparison, comparison_path(workspace, entry.key))
             return found if found.stamp == stamp else None
     return None
+
+
+def read_comparisons(workspace: Workspace) -> dict[str, Comparison | None]:
+    """Gives `read_comparison` of every model, by key."""
+    return {key: read_comparison(workspace, e) for key, e in read_registry(workspace).items()}
 
 
 def baseline_findings(workspace: Workspace) -> list[str]:

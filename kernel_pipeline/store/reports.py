@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.comparisons import stamp_of
+from kernel_pipeline.store.comparisons import settings_stamps
 from kernel_pipeline.store.registry import read_registry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
@@ -22,7 +22,7 @@ def report_stamp(workspace: Workspace) -> str:
     """Digests all that the report shows."""
     decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
     good = workspace.settings.validation.good
-    settings = [stamp_of(workspace, "files"), stamp_of(workspace, "baseline")]
+    settings = settings_stamps(workspace)
     return digest(read_status(workspace).model_dump(), decided, good, settings, REPORT_VERSION)
 
 
