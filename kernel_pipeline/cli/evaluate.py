@@ -76,6 +76,7 @@ def evaluate(
 
 
 def _show(evaluation: "Evaluation") -> None:
+    from kernel_pipeline.data.evaluations import ORACLE
     from kernel_pipeline.report import evaluations as views
 
     problems = counted(evaluation.problems, "problem")
@@ -96,9 +97,9 @@ def _show(evaluation: "Evaluation") -> None:
     if seen and evaluation.unseen:
         show(f"\nOn the other {evaluation.unseen.problems:,} alone:")
         show_table(views.result_rows(evaluation.unseen))
-    is_compared = any(result.against != "oracle" for result in evaluation.results)
+    is_compared = any(result.against != ORACLE for result in evaluation.results)
     for result in evaluation.results:
-        if result.regressions and (result.against != "oracle" or not is_compared):
+        if result.regressions and (result.against != ORACLE or not is_compared):
             show(f"\n{views.regressions_title(result)}:")
             show_table(views.regression_rows(result)[:_REGRESSIONS_SHOWN])
     if caveats := views.caveats(evaluation):
