@@ -59,8 +59,8 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
 
 
-def milliseconds(value: float | None) -> str:
-    return "–" if value is None else f"{figure(value)} ms"
+def milliseconds(value: float) -> str:
+    return f"{figure(value)} ms"
 
 
 def is_figure(column: Iterable[str]) -> bool:

@@ -68,10 +68,10 @@ class Result(BaseModel):
 
     def saving(self) -> str | None:
         """Words the time saved, with all that qualifies it."""
-        if self.speedup is None:
+        if self.speedup is None or self.speedup_interval is None:
             return None
-        low, high = self.speedup_interval or (0, 0)
-        interval = f" (95% interval {low:.2f}–{high:.2f}×)" if high else ""
+        low, high = self.speedup_interval
+        interval = f" (95% interval {low:.2f}–{high:.2f}×)"
         against = "the baseline" if self.against == BASELINE else self.against
         is_whole = self.compared_share > 0.9995
         part = "" if is_whole else f", which take {self.compared_share:.1%} of the oracle's time"
