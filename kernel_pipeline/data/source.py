@@ -2,23 +2,47 @@
 
 import re
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import ValidationError, ValidatorFunctionWrapHandler, field_validator
+from pydantic import (
+    AliasChoices,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from kernel_pipeline.common.as_gemm import AsGemm
 from kernel_pipeline.common.config import Pattern, Strict
 
-TimeUnit = Literal["s", "ms", "us", "ns"]
+TimeUnit = Literal["s", "ms", "us", "ns", "gflops", "tflops"]
+TFLOPS_PER_UNIT = {"gflops": 1e-3, "tflops": 1.0}
 MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
 _YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})")
 Absent = Literal["untried", "slow", "unsupported", "unlikely"]
 
 
 class WrongResult(Strict):
-    column: str
-    limit: str
+    column: str | tuple[str, ...] = Field(validation_alias=AliasChoices("column", "columns"))
+    limit: str | None = None
     """A number, or a percentage where the column holds percentages."""
+    words: tuple[str, ...] | None = Field(None, validation_alias=AliasChoices("words", "values"))
+
+    @field_validator("words", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, words: Any) -> Any:
+        return [str(word) for word in words] if isinstance(words, list | tuple) else [str(words)]
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        if self.limit is None and not self.words:
+            raise ValueError("give a limit, or the words that tell of a wrong result")
+        return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,) if isinstance(self.column, str) else self.column
 
 
 class Source(Strict):
@@ -44,7 +68,7 @@ class Source(Strict):
     time_unit: TimeUnit | None = None
     kernel_parameters: tuple[str, ...] | None = None
     problem_columns: tuple[str, ...] | None = None
-    wrong_result: WrongResult | None = None
+    wrong_result: WrongResult | tuple[WrongResult, ...] | None = None
     ignore: tuple[str, ...] | None = None
     decimal: Literal[".", ","] | None = None
 
@@ -66,7 +90,8 @@ class Source(Strict):
     def _name_kernels(cls, columns: Any) -> Any:
         if not isinstance(columns, list):
             return columns
-        return {str(name): re.sub(r"[_ (]+(s|ms|us|ns)\)?$", "", str(name)) for name in columns}
+        unit = r"[_ (]+(s|ms|us|ns|(?i:[gt]flops))\)?$"
+        return {str(name): re.sub(unit, "", str(name)) for name in columns}
 
     @field_validator("kernel_parameters", "problem_columns", "ignore", mode="before")
     @classmethod
@@ -76,7 +101,26 @@ class Source(Strict):
     @field_validator("time_unit", mode="before")
     @classmethod
     def _micro_sign(cls, unit: Any) -> Any:
-        return re.sub("[µμ]", "u", unit.lower()) if isinstance(unit, str) else unit
+        if not isinstance(unit, str):
+            return unit
+        return re.sub("[µμ]", "u", unit.lower()).replace("flop/s", "flops")
+
+    @field_validator("wrong_result", mode="before")
+    @classmethod
+    def _read_each_rule(cls, given: Any) -> Any:
+        """Reads them here, so that an error tells of the rule and not of both of its forms."""
+        if isinstance(given, list | tuple):
+            return tuple(map(WrongResult.model_validate, given))
+        return None if given is None else WrongResult.model_validate(given)
+
+    @property
+    def wrong_results(self) -> tuple[WrongResult, ...]:
+        rules = self.wrong_result or ()
+        return (rules,) if isinstance(rules, WrongResult) else rules
+
+    @property
+    def checked_columns(self) -> list[str]:
+        return [name for rule in self.wrong_results for name in rule.columns]
 
     @property
     def describes_table(self) -> bool:

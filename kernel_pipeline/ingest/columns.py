@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterable
+from typing import get_args
 
+from kernel_pipeline.data.source import TimeUnit
 from kernel_pipeline.runtime.column_names import KNOWN, plain
 from kernel_pipeline.runtime.ops import ATTENTION, CONV, GEMM
 
@@ -41,3 +43,9 @@ def field_names(names: Iterable[str]) -> dict[str, str]:
         if all(locate(field, listed) for field in op.required):
             return {theirs: field for field in op.fields if (theirs := locate(field, listed))}
     return {}
+
+
+def unit_of(name: str) -> str:
+    """Gives the unit of time or of speed that a column's name ends in, or ""."""
+    last = re.sub("[µμ]", "u", plain(name)).replace("flop_s", "flops").split("_")[-1]
+    return last if last in get_args(TimeUnit) else ""

@@ -25,7 +25,7 @@ def parameters_in(names: Collection[str], source: Source) -> list[str]:
             found for name in source.kernel_parameters if (found := columns.locate(name, names))
         ]
     said = [*(source.problem_columns or ()), *(source.ignore or ()), source.time_column or ""]
-    said.append(source.wrong_result.column if source.wrong_result else "")
+    said += source.checked_columns
     settled = {columns.locate(name, names) for name in said if name}
     settled |= {*columns.known_names(names), *columns.field_names(names)}
     rest = [name for name in names if name and name not in settled and not is_not_problem(name)]

@@ -1,5 +1,7 @@
 """Types a table's problem columns, and tells a note from a field."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -8,9 +10,13 @@ from kernel_pipeline.data.faults import UNREADABLE
 from kernel_pipeline.data.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable
+from kernel_pipeline.runtime.column_names import plain
 from kernel_pipeline.runtime.ops import OPS, op_type_of
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.questions import MAX_EXTENT
+
+# Where a problem of a known op came from.
+_LABEL = re.compile(r"(layer|module|model|network)(_name)?")
 
 
 def type_problem_columns(table: RawTable, op: Op) -> None:
@@ -18,8 +24,8 @@ def type_problem_columns(table: RawTable, op: Op) -> None:
     kernels = rows["kernel_name"].nunique()
     for name in table.problem_columns:
         text = rows[name]
-        if name in op.fields and (plain := cells.plain_integers(text)) is not None:
-            rows[name] = plain
+        if name in op.fields and (integers := cells.plain_integers(text)) is not None:
+            rows[name] = integers
         elif name in op.fields:
             values, bad = cells.numbers(text, table.decimal)
             if name in op.defaults:
@@ -70,6 +76,8 @@ def _is_note(rows: pd.DataFrame, name: str, others: list[str]) -> bool:
     )
     has_gaps = bool(column.isna().any())
     is_prose = is_text(column) and (has_gaps or column.cat.categories.str.contains(r"\s").any())
+    if _LABEL.fullmatch(plain(name)) and op_type_of(others) in OPS:
+        return True
     if split == problems:
         # It splits nothing here, but would set these problems apart from another file's.
         return bool(is_prose) and op_type_of(others) in OPS

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.data.faults import NO_TIMING, TOO_FAST
+from kernel_pipeline.data.faults import FAILED, NO_TIMING, TOO_FAST
 from kernel_pipeline.ingest.raw import RawTable
 
 _AGREEMENT = 0.05
+_ABSURD_MS = 1e8  # over a day: tuners write 1e20 and the like for a failure
 
 
 def reconcile(
@@ -44,6 +45,7 @@ def reconcile(
         _mark_no_timing(table, tflops, "TFLOPS", missing_too="latency_ms" not in rows)
     if "latency_ms" in rows:
         _mark_no_timing(table, latency, "latency", missing_too=True)
+        table.faults.mark(latency >= _ABSURD_MS, FAILED, "its time is absurd, and so a placeholder")
     if counted and "latency_ms" in rows and "tflops" in rows:
         _mark_disagreement(table, ~trusted & ~from_latency & table.faults.clean, problem, warn)
     return latency, tflops

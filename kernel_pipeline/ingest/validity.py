@@ -1,18 +1,40 @@
 """Reads the columns in which a file itself says that a run failed or gave wrong numbers."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.data.faults import FAILED, KINDS, WRONG_RESULT
+from kernel_pipeline.data.faults import FAILED, KINDS, NOT_MEASURED, WRONG_RESULT
 from kernel_pipeline.data.frames import whole_numbers
+from kernel_pipeline.data.source import WrongResult
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable
+from kernel_pipeline.runtime import column_names
+from kernel_pipeline.runtime.column_names import plain
 from kernel_pipeline.runtime.errors import PipelineError
 
-_NO_ERROR = cells.MISSING | {"ok", "no", "false", "success", "passed", "pass"}
-_BAD_STATUS = r"fail|error|time.?out|timed|crash|abort|skip|unsupported|invalid|discard|^n/a$|oom"
+_GOOD = frozenset({"ok", "success", "passed", "pass", "correct"})
+_NO_ERROR = cells.MISSING | _GOOD | {"no", "false"}
+_BAD_STATUS = (
+    r"fail|error|time.?out|timed|crash|abort|skip|unsupported|not.?supported|invalid|discard"
+    r"|^n/a$|oom"
+)
 _WRONG = r"mismatch|wrong|incorrect|verification failed"
+_NO_RESULT = (
+    r"^(?:start(?:ed|ing)|running|pending|queued|tbd|todo|not.?(?:run|measured)|deduplicated"
+    r"|filtered)$"
+)
 _OUR_KINDS = tuple(f"{kind}:" for kind in KINDS)
+# By a column's name: the answer that tells of a fault, and which fault.
+_VERDICTS = (
+    (column_names.IS_RIGHT, False, WRONG_RESULT),
+    (column_names.IS_WRONG, True, WRONG_RESULT),
+    (column_names.HAS_RUN, False, FAILED),
+    (column_names.HAS_FAILED, True, FAILED),
+)
+# These may as well be fields, as `pass` is with fwd and bwd, so their cells must tell.
+_MAYBE_VERDICTS = ("pass", "check", "verify", "result", "outcome", "state", "match", "accuracy")
 
 
 def mark_reported_failures(table: RawTable) -> None:
@@ -29,7 +51,8 @@ def mark_reported_failures(table: RawTable) -> None:
     if "error" in rows:
         table.faults.adopt(_reasons(rows.pop("error"), only_if=None).mask(valid))
     if "status" in rows:
-        table.faults.adopt(_reasons(rows["status"], only_if=f"{_BAD_STATUS}|{_WRONG}").mask(valid))
+        only_if = f"{_BAD_STATUS}|{_WRONG}|{_NO_RESULT}"
+        table.faults.adopt(_reasons(rows["status"], only_if).mask(valid))
     table.faults.mark(failed, FAILED, "marked failed in the file")
 
     if "non_zero" in rows:
@@ -38,9 +61,52 @@ def mark_reported_failures(table: RawTable) -> None:
         rows["non_zero"] = whole_numbers(counts)
 
 
-def mark_over_limit(table: RawTable, name: str, limit: str) -> None:
-    """Marks as wrong the rows whose error is over the sidecar's limit, or is NaN."""
+def mark_verdicts(table: RawTable, names: Collection[str]) -> list[str]:
+    """Marks the rows that columns such as `correct` speak against, and lists those columns."""
+    found = []
+    for name in names:
+        rule = next((rule for rule in _VERDICTS if rule[0].fullmatch(plain(name))), None)
+        if rule is None and plain(name) not in _MAYBE_VERDICTS:
+            continue
+        column = table.rows[name]
+        reasons = _reasons(column, f"{_BAD_STATUS}|{_WRONG}|{_NO_RESULT}")
+        codes, text = cells.distinct_text(column)
+        words = text.str.lower()
+        is_verdict = words.isin([*_GOOD, "true", "false"]).to_numpy()[codes] | reasons.notna()
+        if rule is None and is_verdict.mean() <= 0.5:
+            continue
+        _, answer, kind = rule or _VERDICTS[0]
+        yes, no, _ = cells.flags(column)
+        table.faults.mark(yes if answer else no, kind, f"{name}={answer}")
+        # Here n/a says that nothing was checked, and a bare FAIL that the check failed.
+        if plain(name) != "disposition":
+            table.faults.mark(
+                words.isin(["fail", "failed"]).to_numpy()[codes], kind, f"{name} failed"
+            )
+        table.faults.adopt(reasons.mask(words.isin(["n/a", "skip", "skipped"]).to_numpy()[codes]))
+        found.append(name)
+    return found
+
+
+def read_timings(table: RawTable, name: str) -> np.ndarray:
+    """Reads a column of times or rates. A word in a cell, such as `OOM`, is its kernel's failure."""
+    column = table.rows[name]
+    values, bad = cells.numbers(column, table.decimal)
+    if bad.any():
+        # One letter, or one among digits, is a slip of the keys.
+        table.faults.adopt(_reasons(column.where(bad), only_if=r"^[^\W\d_]{2}"))
+        table.mark_bad_cells(bad, name, column, "a number")
+    return values
+
+
+def mark_wrong_results(table: RawTable, name: str, rule: WrongResult) -> None:
+    """Marks the rows whose cell is one of the rule's words, is over its limit, or is NaN."""
     text = table.rows[name].astype("str").fillna("")
+    for word in rule.words or ():
+        is_word = (text.str.lower() == word.lower()).to_numpy(bool)
+        table.faults.mark(is_word, WRONG_RESULT, f"{name} is {word}")
+    if (limit := rule.limit) is None:
+        return
     in_percent = text.str.endswith("%").to_numpy(bool)
     if in_percent.any() and not limit.endswith("%"):
         raise PipelineError(
@@ -63,6 +129,7 @@ def _reasons(column: pd.Series, only_if: str | None) -> pd.Series:
     # A numeric error column measures accuracy, and only a sidecar can give its limit.
     is_message = ~words.isin(_NO_ERROR) & cells.numbers(text.str.removesuffix("%"))[1]
     failed = words.str.contains(only_if) if only_if else is_message
-    kind = pd.Series(np.where(words.str.contains(_WRONG), WRONG_RESULT, FAILED), dtype="str")
+    said = [words.str.contains(_NO_RESULT), words.str.contains(_WRONG)]
+    kind = pd.Series(np.select(said, [NOT_MEASURED, WRONG_RESULT], FAILED), dtype="str")
     reasons = text.where(text.str.startswith(_OUR_KINDS), kind + ": " + text).where(failed)
     return pd.Series(pd.Categorical(reasons).take(codes))

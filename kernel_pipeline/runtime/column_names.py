@@ -36,7 +36,22 @@ _BOOKKEEPING = re.compile(
 _RESULT = re.compile(
     r"(.*_)?(ms|us|ns|[gt]?flops|tops|gb_s|gbps|bw|std|stdev|stddev|err|speedup|efficiency)"
     r"|(latency|bandwidth|throughput|power|temperature)(_.*)?|max_(abs|rel)(_.*)?|n_regs|n_spills"
+    r"|(.*_)?(err(or)?_?ratio|abs_error|rel_error|norm_error)|workspace_bytes"
 )
+_TELEMETRY = re.compile(
+    r"(.*_)?([smf]clk|[mg]hz|watts?|joules?|celsius|deg_?c|util|utili[sz]ation|throttl(e|ed|ing))"
+    r"(_.*)?|(.*_)?(temp|temperature)(_c)?|(gpu|avg|mean|max|socket|package)_power(_.*)?"
+    r"|((gpu|sm|mem|memory|core|gfx)_)?clocks?(_(current|sm|mem).*)?|(energy|voltage|fan)(_.*)?"
+)
+_IS = r"(is_|was_|results?_|outputs?_|test_|check_)?"
+# What a yes in a column of this name says: the result is right, the run ended well, or not.
+IS_RIGHT = re.compile(
+    _IS + r"(correct|correctness|passed|validation|validated|verification|verdict|disposition"
+    r"|allclose|matches)"
+)
+IS_WRONG = re.compile(_IS + r"(wrong|incorrect|mismatch|mismatched)")
+HAS_RUN = re.compile(_IS + r"(success|succeeded|successful)")
+HAS_FAILED = re.compile(_IS + r"(failed|crashed|timed_out)")
 
 
 @lru_cache(maxsize=4096)
@@ -56,5 +71,6 @@ def is_note(name: str) -> bool:
 
 
 def is_not_problem(name: str) -> bool:
-    """Tells whether a column holds a note, a counter or a result."""
-    return any(words.fullmatch(plain(name)) for words in (_NOTE, _BOOKKEEPING, _RESULT))
+    """Tells whether a column holds a note, a counter, a result, a verdict or telemetry."""
+    kinds = (_NOTE, _BOOKKEEPING, _RESULT, _TELEMETRY, IS_RIGHT, IS_WRONG, HAS_RUN, HAS_FAILED)
+    return any(words.fullmatch(plain(name)) for words in kinds)

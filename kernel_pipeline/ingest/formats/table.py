@@ -1,17 +1,21 @@
 """Any table with kernels and a time: CK's driver CSVs, and what a sidecar describes."""
 
-import re
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
 from kernel_pipeline.data.frames import follows_kernel
-from kernel_pipeline.data.source import MS_PER_UNIT, Source, WrongResult
+from kernel_pipeline.data.source import MS_PER_UNIT, TFLOPS_PER_UNIT, Source
 from kernel_pipeline.ingest import cells, columns, nameless
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.raw import RawTable, Request, table_of
-from kernel_pipeline.ingest.validity import mark_over_limit, mark_reported_failures
+from kernel_pipeline.ingest.validity import (
+    mark_reported_failures,
+    mark_verdicts,
+    mark_wrong_results,
+    read_timings,
+)
 from kernel_pipeline.runtime.column_names import KNOWN, is_not_problem, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import parsed
@@ -49,14 +53,15 @@ def interpret(block: Block, request: Request) -> RawTable:
     rows = block.cells.drop(columns=_find(source, "ignore", block.cells))
     block.cells = pd.DataFrame()  # so that text is freed as it is converted
     time_names = _find(source, "time_columns" if source.time_columns else "time_column", rows)
-    scale = _unit_scale(time_names, source)
+    unit = _unit(time_names, source)
+    metric = "tflops" if unit in TFLOPS_PER_UNIT else "latency_ms"
     if source.time_columns:
         kernels = list(source.time_columns.values())
-        rows, block.lines = _lengthen(rows, block.lines, time_names, kernels)
-        renamed = {"kernel_name": "kernel_name", "latency_ms": "latency_ms"}
+        rows, block.lines = _lengthen(rows, block.lines, time_names, kernels, metric)
+        renamed = {"kernel_name": "kernel_name", metric: metric}
     else:
         kernel = _find(source, "kernel_column", rows)
-        renamed = dict.fromkeys(kernel, "kernel_name") | dict.fromkeys(time_names, "latency_ms")
+        renamed = dict.fromkeys(kernel, "kernel_name") | dict.fromkeys(time_names, metric)
 
     parameters = _find(source, "kernel_parameters", rows)
     is_nameless = "kernel_name" not in [*renamed.values(), *columns.known_names(rows).values()]
@@ -79,13 +84,15 @@ def interpret(block: Block, request: Request) -> RawTable:
     table = table_of(block, rows)
     table.kernel_columns = parameters
     is_cut_off = block.open_ended and renamed.get(header[-1]) == "latency_ms"
-    read_metrics(table, request, scale, check_last=is_cut_off)
+    read_metrics(table, request, unit, check_last=is_cut_off)
     if is_nameless:
         nameless.name_kernels(table, source)
     # Each later step groups by the kernel, which is quick once its names are numbered.
     rows["kernel_name"] = rows["kernel_name"].astype("category")
-    if source.wrong_result:
-        mark_over_limit(table, checked[0], source.wrong_result.limit)
+    rules = (rule for rule in source.wrong_results for _ in rule.columns)
+    for name, rule in zip(checked, rules, strict=True):
+        mark_wrong_results(table, name, rule)
+    checked += mark_verdicts(table, [name for name in free if name in rows and name not in taken])
     mark_reported_failures(table)
     # CK's repeats file re-times each problem's fastest few kernels.
     if {"rep", "ok", "problem_idx"} <= set(map(plain, header)):
@@ -97,7 +104,7 @@ def interpret(block: Block, request: Request) -> RawTable:
 
 
 def read_metrics(
-    table: RawTable, request: Request, ms_per_unit: float = 1.0, *, check_last: bool = False
+    table: RawTable, request: Request, unit: str = "ms", *, check_last: bool = False
 ) -> None:
     rows = table.rows
     present = [name for name in _METRICS if name in rows]
@@ -109,8 +116,9 @@ def read_metrics(
         if name == "bandwidth_gb_s":  # a bad one costs no row
             values = cells.numbers(rows[name], table.decimal)[0]
         else:
-            values = table.numbers(name)
-        rows[name] = values * ms_per_unit if name == "latency_ms" else values
+            values = read_timings(table, name)
+        scale = {"latency_ms": MS_PER_UNIT, "tflops": TFLOPS_PER_UNIT}.get(name, {}).get(unit, 1)
+        rows[name] = values * scale if scale != 1 else values
 
 
 def mark_cut_off(table: RawTable, times: pd.Series) -> None:
@@ -147,11 +155,9 @@ def _choose_problem_columns(
 
 def _find(source: Source, key: str, rows: pd.DataFrame) -> list[str]:
     """Finds the columns that one key of the sidecar names."""
-    wanted = getattr(source, key) or ()
-    if isinstance(wanted, str | WrongResult):
-        wanted = [wanted if isinstance(wanted, str) else wanted.column]
+    wanted = source.checked_columns if key == "wrong_result" else getattr(source, key) or ()
     found = []
-    for name in wanted:
+    for name in [wanted] if isinstance(wanted, str) else wanted:
         if (column := columns.locate(name, list(rows.columns))) is None:
             raise PipelineError(
                 f"the sidecar's {key} names column {name!r}, but the file has only "
@@ -161,20 +167,20 @@ def _find(source: Source, key: str, rows: pd.DataFrame) -> list[str]:
     return found
 
 
-def _unit_scale(time_names: list[str], source: Source) -> float:
+def _unit(time_names: list[str], source: Source) -> str:
     if source.time_unit:
-        return MS_PER_UNIT[source.time_unit]
-    units = {re.sub("[µμ]", "u", plain(name)).split("_")[-1] for name in time_names} or {"ms"}
-    if len(units) > 1 or not units <= set(MS_PER_UNIT):
+        return source.time_unit
+    units = set(map(columns.unit_of, time_names)) or {"ms"}
+    if len(units) > 1 or "" in units:
         raise PipelineError(
-            f"the unit of {some_of(time_names)} is not clear: add time_unit (s, ms, us or ns) "
-            "to the sidecar"
+            f"the unit of {some_of(time_names)} is not clear: add time_unit (s, ms, us, ns, gflops"
+            " or tflops) to the sidecar"
         )
-    return MS_PER_UNIT[units.pop()]
+    return units.pop()
 
 
 def _lengthen(
-    rows: pd.DataFrame, lines: np.ndarray, time_names: list[str], kernels: list[str]
+    rows: pd.DataFrame, lines: np.ndarray, time_names: list[str], kernels: list[str], metric: str
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Turns a wide table into one row a measurement, still in the file's order."""
     source_row = np.repeat(np.arange(len(rows)), len(kernels))
@@ -182,5 +188,5 @@ def _lengthen(
     times = pd.concat([rows[name] for name in time_names], ignore_index=True)
     long = rows.drop(columns=time_names).take(source_row).reset_index(drop=True)
     long["kernel_name"] = pd.array(kernels, dtype="str").take(which)
-    long["latency_ms"] = times.array.take(which * len(rows) + source_row)
+    long[metric] = times.array.take(which * len(rows) + source_row)
     return long, lines[source_row]
