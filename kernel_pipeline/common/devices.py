@@ -30,6 +30,7 @@ _HW_FIELDS = (
     "memory_gb_s",
 )
 _DETECTED = "detected_devices"
+_MAKER = re.compile(r"(?i)(amd|instinct|radeon|nvidia|geforce|tesla)[ _]")
 _PARTITION = re.compile(r"(?P<part>.+)-(?P<cus>[1-9][0-9]{0,3})cu")
 _BY_ARCH = re.compile(rf"([a-z0-9]+-)?(?P<arch>{GPU_ARCH})-(?P<cus>[1-9][0-9]{{0,3}})cu")
 
@@ -217,8 +218,13 @@ class Catalog(RootModel[dict[str, Device]]):
             return Device(name=name, arch="cpu", num_cus=1, simds_per_cu=1, wavefront_size=1)
         return listed or self._described_by(name)
 
+    def meant_by(self, name: str) -> Device | None:
+        """Finds a device by our name, or by its maker's, such as "AMD Instinct MI300X"."""
+        parts = self.in_product(name) if _MAKER.match(name) else []
+        return self.find(name) or (likeliest(parts) if parts else None)
+
     def named(self, name: str) -> Device:
-        if device := self.find(name):
+        if device := self.meant_by(name):
             return device
         if parts := self.with_arch(name):
             names = ", ".join(part.name for part in parts)

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Catalog, Device, likeliest
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.faults import UNREADABLE
 from kernel_pipeline.data.frames import first_rows, group_codes, whole_numbers
 from kernel_pipeline.data.source import Source
@@ -18,6 +20,18 @@ from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX, read_sidecars
 from kernel_pipeline.runtime.errors import PipelineError
 
 _ARCH = re.compile(r"(?i)(gfx[0-9a-f]+|sm_[0-9]+|cpu)(:.*)?")
+_RUNTIME = re.compile(r"(?i)^(cuda|hip|gpu)[: ]?(?=[0-9]*$)")
+
+
+class Claim(NamedTuple):
+    """What a row says of its device."""
+
+    name: str
+    arch: str | None
+    cus: int | None
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [self.name, self.arch, self.cus and f"{self.cus} CUs"]))
 
 
 class DeviceConflict(PipelineError):
@@ -40,7 +54,7 @@ def with_folders(source: Source, folders: Sequence[str], catalog: Catalog) -> So
             source = source.over(Source(device=folder))
         elif catalog.with_arch(folder):
             source = source.over(Source(arch=folder.lower()))
-    device = source.device and catalog.find(source.device)
+    device = source.device and catalog.meant_by(source.device)
     return source.model_copy(update={"device": device.name}) if device else source
 
 
@@ -53,14 +67,21 @@ def mark_odd_archs(table: RawTable) -> None:
             table.mark_bad_cells(odd, "arch", table.rows["arch"], "an arch")
 
 
+def are_device_numbers(column: pd.Series) -> bool:
+    """Tells whether a column only says which of a host's cards ran, as 0 and cuda:0 do."""
+    texts = cells.distinct_text(column)[1]
+    return not cells.numbers(texts.str.replace(_RUNTIME, "", regex=True))[1].any()
+
+
 def resolve_devices(
     table: RawTable, source: Source, catalog: Catalog, fallback_arch: str | None, warn: Warn
 ) -> tuple[np.ndarray, list[Device]]:
     """Gives each row's index into a list of devices, and takes the device columns away."""
     rows = table.rows
     mark_odd_archs(table)
-    if "device" in rows and not cells.numbers(rows["device"], table.decimal)[1].any():
-        rows["device_index"] = whole_numbers(cells.numbers(rows.pop("device"))[0])
+    if "device" in rows and are_device_numbers(rows["device"]):
+        numbers = cells.map_text(rows.pop("device"), lambda text: _RUNTIME.sub("", text))
+        rows["device_index"] = whole_numbers(cells.numbers(numbers, table.decimal)[0])
     claims = pd.DataFrame({n: rows.pop(n) for n in ("device", "arch", "num_cus") if n in rows})
     claims = claims.reindex(rows.index)
     if "num_cus" in claims:
@@ -72,16 +93,38 @@ def resolve_devices(
     if not sound.all():
         claims = claims.iloc[np.where(sound, np.arange(len(rows)), sound.argmax())]
     codes = group_codes(claims, claims.columns)
-    devices = []
-    for row in first_rows(codes):
-        claim = {name: value for name, value in claims.iloc[row].items() if pd.notna(value)}
-        name, arch = (str(claim.get(key, "")).strip() for key in ("device", "arch"))
-        cus = int(claim.get("num_cus", 0)) or None
-        if _ARCH.fullmatch(name) and name != "cpu":
-            devices.append(_resolve("", name, cus, source, catalog, fallback_arch, warn))
-        else:
-            devices.append(_resolve(name, arch or None, cus, source, catalog, fallback_arch, warn))
-    return codes, devices
+    distinct = [_claim(claims.iloc[row]) for row in first_rows(codes)]
+    found: dict[int, Device] = {}
+    errors: dict[int, PipelineError] = {}
+    for code, claim in enumerate(distinct):
+        try:
+            found[code] = _resolve(claim, source, catalog, fallback_arch, warn)
+        except PipelineError as error:
+            errors[code] = error
+    if not found:
+        raise errors[0]
+    # The device that was given fits some rows, so the others are of the one that they name.
+    for code, cause in errors.items():
+        claim = distinct[code]
+        if isinstance(cause, DeviceConflict):
+            try:
+                found[code] = _resolve(claim, Source(), catalog, None, warn)
+                warn(f"the rows that say {claim} are taken as {found[code].name}")
+                continue
+            except PipelineError as error:
+                cause = error
+        own = codes == code
+        table.mark_unreadable(own, f": its device ({claim}) is not known")
+        warn(f"{counted(int(own.sum()), 'row')} left out: {cause}")
+    return codes, [found.get(code, found[min(found)]) for code in range(len(distinct))]
+
+
+def _claim(row: pd.Series) -> Claim:
+    said = row.dropna()
+    name, arch = (str(said.get(key, "")).strip() for key in ("device", "arch"))
+    if _ARCH.fullmatch(name) and name != "cpu":
+        name, arch = "", name
+    return Claim(name, arch or None, int(said.get("num_cus", 0)) or None)
 
 
 def _named_in_file(name: str, arch: str | None, cus: int | None, catalog: Catalog) -> list[Device]:
@@ -93,14 +136,9 @@ def _named_in_file(name: str, arch: str | None, cus: int | None, catalog: Catalo
 
 
 def _resolve(
-    name: str,
-    arch: str | None,
-    cus: int | None,
-    source: Source,
-    catalog: Catalog,
-    fallback_arch: str | None,
-    warn: Warn,
+    claim: Claim, source: Source, catalog: Catalog, fallback_arch: str | None, warn: Warn
 ) -> Device:
+    name, arch, cus = claim
     named = _named_in_file(name, arch, cus, catalog)
     in_file = likeliest(catalog.with_users_twins(named)) if named else None
     if source.device:
@@ -110,7 +148,7 @@ def _resolve(
     elif in_file:
         device = in_file
     elif source.arch and arch and not any(d.fits(source.arch) for d in catalog.with_arch(arch)):
-        raise PipelineError(f"--arch is {source.arch}, but the file says {arch}: drop the setting")
+        raise DeviceConflict(f"--arch is {source.arch}, but the file says {arch}: drop the setting")
     elif source.arch or arch or cus or (catalog.needs_no_clue and not name):
         device = catalog.assume(source.arch or arch, cus, warn)
     elif name:
@@ -132,9 +170,8 @@ def _resolve(
         given = f"{device.name} ({device.arch}, {device.num_cus} CUs)"
         if device is in_file and source.arch:
             given = source.arch
-        said = ", ".join(filter(None, [name, arch, f"{cus} CUs" if cus else None]))
         raise DeviceConflict(
-            f"the device is given as {given}, but the file says {said}. Correct the flag, the "
+            f"the device is given as {given}, but the file says {claim}. Correct the flag, the "
             "sidecar or the folder, or remove it to let the file decide"
         )
     return device

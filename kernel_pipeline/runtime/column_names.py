@@ -17,9 +17,18 @@ KNOWN = {
     "max_rel": ("max_rel",),
     "problem_idx": ("problem_idx",),
     "run_id": ("run_id",),
-    "device": ("device", "device_name", "gpu"),
-    "arch": ("arch", "chip", "gfx", "gfx_arch"),
-    "num_cus": ("num_cus", "numcu", "numcus", "cu_num", "hw_num_cus"),
+    "device": (
+        *("device", "device_name", "gpu", "devicename", "gpu_name", "gpuname", "gpu_model"),
+        *("gpu_type", "product_name", "marketing_name", "card"),
+    ),
+    "arch": (
+        *("arch", "chip", "gfx", "gfx_arch", "gcnarchname", "gcn_arch_name", "gcn_arch"),
+        *("gpu_arch", "device_arch", "gfx_target"),
+    ),
+    "num_cus": (
+        *("num_cus", "numcu", "numcus", "cu_num", "hw_num_cus", "cus", "num_cu", "cu_count"),
+        *("compute_units", "sm_count", "multi_processor_count", "multiprocessorcount"),
+    ),
     "toolchain": ("toolchain", "rocm_version"),
     "op_type": ("op_type",),
     "variant": ("variant",),
@@ -27,6 +36,7 @@ KNOWN = {
     "layout": ("layout",),
     "family": ("family",),
 }
+HARDWARE = frozenset(form for part in ("device", "arch", "num_cus") for form in KNOWN[part])
 _NOTE = re.compile(r"(.*_)?(notes?|comments?|remarks?|description|memo|todo)(_?[0-9]+)?")
 _BOOKKEEPING = re.compile(
     r"(.*_)?(idx|index|id|timestamp)|unnamed_[0-9]+|row|no|date|datetime|time|host|hostname|user"

@@ -9,6 +9,7 @@ from kernel_pipeline.data.frames import follows_kernel
 from kernel_pipeline.data.source import MS_PER_UNIT, TFLOPS_PER_UNIT, Source
 from kernel_pipeline.ingest import cells, columns, nameless
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
+from kernel_pipeline.ingest.device_resolution import are_device_numbers
 from kernel_pipeline.ingest.raw import RawTable, Request, table_of
 from kernel_pipeline.ingest.validity import (
     mark_reported_failures,
@@ -16,7 +17,7 @@ from kernel_pipeline.ingest.validity import (
     mark_wrong_results,
     read_timings,
 )
-from kernel_pipeline.runtime.column_names import KNOWN, is_not_problem, plain
+from kernel_pipeline.runtime.column_names import HARDWARE, KNOWN, is_not_problem, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.ops import op_type_of, shape_for
@@ -70,7 +71,8 @@ def interpret(block: Block, request: Request) -> RawTable:
     declared = _find(source, "problem_columns", rows)
     checked = _find(source, "wrong_result", rows)
     free = [name for name in rows if name not in {*renamed, *parameters, *declared, *checked}]
-    renamed |= {a: b for a, b in columns.known_names(free).items() if b not in renamed.values()}
+    known = columns.known_names(_without_device_numbers(free, rows))
+    renamed |= {a: b for a, b in known.items() if b not in renamed.values()}
     renamed |= columns.field_names(name for name in [*free, *declared] if name not in renamed)
     # A column that lost its name or role to another must not collide with it.
     taken = {*KNOWN, "measured_tflops", *renamed.values()}
@@ -130,6 +132,14 @@ def mark_cut_off(table: RawTable, times: pd.Series) -> None:
         table.mark_unreadable(np.arange(len(times)) == len(times) - 1, " looks cut off")
 
 
+def _without_device_numbers(names: list[str], rows: pd.DataFrame) -> list[str]:
+    """Leaves out a column such as `gpu` that only numbers the cards, if another may name them."""
+    devices = [name for name in names if plain(name) in KNOWN["device"]]
+    if len(devices) < 2:
+        return names
+    return [name for name in names if not (name in devices and are_device_numbers(rows[name]))]
+
+
 def _choose_problem_columns(
     table: RawTable, open_names: list[str], declared: list[str], source: Source
 ) -> None:
@@ -144,7 +154,7 @@ def _choose_problem_columns(
     for name in open_names:
         if name in declared or name in fields:
             table.problem_columns.append(name)
-        elif declared or is_not_problem(name):
+        elif declared or is_not_problem(name) or plain(name) in HARDWARE:
             continue
         elif is_tile_or_knob(name) and follows_kernel(rows, name):
             table.kernel_columns.append(name)
