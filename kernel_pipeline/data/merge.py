@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.data.faults import SILENT, WRONG_RESULT, kinds
+from kernel_pipeline.data.faults import NOT_MEASURED, SILENT, WRONG_RESULT, kinds
 from kernel_pipeline.data.frames import first_rows, group_codes, problem_ids, typed_parameters
 from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.source import Absent
@@ -38,6 +38,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     patterns = list[str]()
     kernels: _Kernels = {}
     meanings: dict[int, Absent] = {}
+    unfinished: dict[int, np.ndarray] = {}
     shortlists = []
     spelling: dict[str, str] = {}
     as_gemm = None
@@ -66,6 +67,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
             meaning = drop.absent or ("unsupported" if drop.lists_all_that_apply else "untried")
             if meaning != "untried":
                 meanings[order] = meaning
+                unfinished[order] = ids[codes[_is_unfinished(drop, kind)[counts]]]
                 declared_kernels = len(kernels)
 
     if not problems:
@@ -105,9 +107,8 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     rows["kernel"] = positions[rows["kernel"]]
 
     quality.broken_kernels = list(names[void_broken_kernels(rows, fields)])
-    origins = pd.DataFrame(
-        {"toolchain": toolchains, "absent": _absent(rows, len(fields), meanings, shortlists)}
-    )
+    absent = _absent(rows, fields.index, meanings, unfinished, shortlists)
+    origins = pd.DataFrame({"toolchain": toolchains, "absent": absent})
     pairs = _merge_repeats(rows, len(names), quality)
     about = DatasetInfo(
         key=key,
@@ -129,20 +130,36 @@ def _empty(about: DatasetInfo) -> TrainingSet:
     return TrainingSet(about, pd.DataFrame(), pd.DataFrame(), pairs, origins)
 
 
+def _is_unfinished(drop: Normalized, kind: pd.Series) -> np.ndarray:
+    """Marks the rows of each problem on which a kernel is listed, but was never measured."""
+    is_open = (kind == NOT_MEASURED).to_numpy(bool)
+    if not is_open.any():
+        return is_open
+    problem = group_codes(drop.rows, drop.problem_columns)
+    pair = group_codes(drop.rows, [*drop.problem_columns, "kernel_name"])
+    return np.isin(problem, problem[is_open & ~np.isin(pair, pair[~is_open])])
+
+
 def _absent(
-    rows: pd.DataFrame, problems: int, meanings: dict[int, Absent], shortlists: list[int]
+    rows: pd.DataFrame,
+    ids: pd.Index,
+    meanings: dict[int, Absent],
+    unfinished: dict[int, np.ndarray],
+    shortlists: list[int],
 ) -> np.ndarray:
     """Says what a missing pair means on each problem, by the newest of its drops that says.
 
     It is `unlikely` only where nothing but shortlists was timed.
     """
-    found = np.full(problems, "untried", object)
+    found = np.full(len(ids), "untried", object)
     if shortlists:
         timed = rows[np.isfinite(rows["latency_ms"])]
         is_listed = timed["drop"].isin(shortlists)
         found[np.setdiff1d(timed["problem"][is_listed], timed["problem"][~is_listed])] = "unlikely"
     for drop, meaning in meanings.items():
-        found[rows["problem"].to_numpy()[rows["drop"].to_numpy() == drop]] = meaning
+        own = rows["problem"].to_numpy()[rows["drop"].to_numpy() == drop]
+        found[own] = meaning
+        found[own[ids.isin(unfinished[drop])[own]]] = "untried"
     return found
 
 

@@ -91,7 +91,10 @@ def checked_drop(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> D
 
 def _drop_id(hashes: list[str], source: Source, name: str) -> str:
     # A find-db's name is its only word on the device, so it is part of what the drop is.
-    return digest(hashes, source.given() | {"in_name": miopen.device_in_name(Path(name).name)})
+    in_name = miopen.device_in_name(Path(name).name)
+    if int(in_name.get("num_cus", 10)) < 10:  # stored ids were made without so short a count
+        del in_name["num_cus"]
+    return digest(hashes, source.given() | {"in_name": in_name})
 
 
 def _holds(folder: Path, drop: Drop) -> bool:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernel_pipeline.common import streams
+from kernel_pipeline.data.faults import NOT_MEASURED
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -47,8 +48,9 @@ _OPTIONAL = ("bias", "options", "out_dtype")
 _DIRECTIONS = {"f": "forward", "b": "bwd_data", "w": "bwd_weight"}
 _FILE_NAME = re.compile(
     r"(?i)(?P<arch>gfx(?:1[0-9]{3}|[89][0-9][0-9a-f]))"
-    r"(?:_(?P<decimal>[0-9]{2,3})|(?P<hexadecimal>[0-9a-f]{2,3}))?(?![0-9a-z])"
+    r"(?:_(?P<decimal>[0-9]{1,3})|(?P<hexadecimal>[0-9a-f]{2,3}))?(?![0-9a-z])"
 )
+_VERSION = re.compile(r"(?i)\.(?:HIP|OpenCL)\.([0-9]+)_([0-9]+)_([0-9]+)_?([\w+-]*)")
 
 
 def recognises(head: str, source: Source) -> bool:
@@ -67,7 +69,7 @@ def read(request: Request) -> list[RawTable]:
     extra = [name for name in _OPTIONAL if rows[name].notna().any()]
     rows = rows.drop(columns=[name for name in _OPTIONAL if name not in extra])
     table = RawTable(
-        rows.assign(**device_in_name(request.name)),
+        rows.assign(**device_in_name(request.name), toolchain=toolchain_in_name(request.name)),
         lines,
         [*CONV.fields, *extra],
         key_defaults={"op_type": "grouped_conv", "family": "miopen"},
@@ -78,6 +80,7 @@ def read(request: Request) -> list[RawTable]:
     table.mark_unreadable(bad_entry, " has a cut-off or damaged solver")
     times, bad = cells.numbers(rows["latency_ms"])
     table.mark_bad_cells(bad, "time", rows["latency_ms"], "a number")
+    table.faults.mark(times < 0, NOT_MEASURED, "a negative time is MIOpen's estimate")
     table.rows["latency_ms"] = times
     return [table]
 
@@ -89,6 +92,13 @@ def device_in_name(name: str) -> dict[str, str | int]:
         return {}
     cus = int(match["decimal"] or 0) or int(match["hexadecimal"] or "0", 16)
     return {"arch": match["arch"].lower(), **({"num_cus": cus} if cus else {})}
+
+
+def toolchain_in_name(name: str) -> str | None:
+    """Reads the build from a user find-db's name, which has it as HIP.3_5_1_a668483b."""
+    if not (match := _VERSION.search(name)):
+        return None
+    return f"MIOpen {match[1]}.{match[2]}.{match[3]}+{match[4]}".removesuffix("+")
 
 
 def problems_of_keys(keys: list[str]) -> pd.DataFrame:
