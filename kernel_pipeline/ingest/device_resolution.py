@@ -31,7 +31,8 @@ class Claim(NamedTuple):
     cus: int | None
 
     def __str__(self) -> str:
-        return ", ".join(filter(None, [self.name, self.arch, self.cus and f"{self.cus} CUs"]))
+        cus = f"{self.cus} CUs" if self.cus else ""
+        return ", ".join(filter(None, [self.name, self.arch, cus]))
 
 
 class DeviceConflict(PipelineError):

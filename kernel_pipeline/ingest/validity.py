@@ -89,7 +89,7 @@ def mark_verdicts(table: RawTable, names: Collection[str]) -> list[str]:
 
 
 def read_timings(table: RawTable, name: str) -> np.ndarray:
-    """Reads a column of times or rates. A word in a cell, such as `OOM`, is its kernel's failure."""
+    """Reads a column of times or rates. A word such as `OOM` is its kernel's failure."""
     column = table.rows[name]
     values, bad = cells.numbers(column, table.decimal)
     if bad.any():
