@@ -10,6 +10,7 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.ops import CONV, OPS
 from kernel_pipeline.runtime.ops.conv import AXES
+from kernel_pipeline.runtime.ops.dtypes import pair_type
 from kernel_pipeline.runtime.questions import MAX_EXTENT
 from kernel_pipeline.runtime.values import Value, value_text
 from kernel_pipeline.workloads.problem_list import ProblemList
@@ -116,10 +117,6 @@ def layout_of_strides(a: Sequence[int], b: Sequence[int]) -> str:
     An operand with no contiguous axis is copied first, and is then row-major.
     """
     return ("c" if a[-2] == 1 != a[-1] else "r") + ("c" if b[-2] == 1 else "r") + "r"
-
-
-def pair_type(a: str, b: str) -> str:
-    return a if a == b else f"{a}_{b}"
 
 
 def convolution(

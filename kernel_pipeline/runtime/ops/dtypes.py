@@ -24,6 +24,7 @@ _SPELLINGS = {
     "int8": ("i8",),
     "fp4": ("f4e2m1fn", "float4_e2m1fn_x2"),
 }
+_BLAS_LETTERS = {"h": "fp16", "s": "fp32", "d": "fp64", "c": "f32_c", "z": "f64_c"}
 _CANONICAL = {other: name for name, others in _SPELLINGS.items() for other in others}
 
 
@@ -49,3 +50,13 @@ def usual_dtypes(dtype: str) -> dict[str, str]:
     a, b = dtype.split("_") if dtype in ("fp8_bf8", "bf8_fp8") else (dtype, dtype)
     accumulator = "int32" if dtype == "int8" else "fp32"
     return {"dtype_a": a, "dtype_b": b, "dtype_c": output_dtype(dtype), "dtype_acc": accumulator}
+
+
+def blas_dtype(word: str) -> str:
+    """Reads a type as hipBLASLt and rocBLAS spell it: `bf16_r`, `f8_fnuz_r`, or one letter."""
+    plain = word.lower().removesuffix("_r").removesuffix("_fnuz")
+    return _BLAS_LETTERS.get(plain) or canonical_dtype(plain)
+
+
+def pair_type(a: str, b: str) -> str:
+    return a if a == b else f"{a}_{b}"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from math import isnan
 
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.ops.dtypes import blas_dtype
 from kernel_pipeline.workloads.formats.commands import flags_of, whole
 from kernel_pipeline.workloads.problem_list import COUNT_NAMES, count_in
 from kernel_pipeline.workloads.workload import Call, Lines, NotRead, Workload, column_major_gemm
@@ -17,7 +17,6 @@ _SPELLINGS |= {"trans_b": "transb", "sizem": "m", "sizen": "n", "sizek": "k"}
 _SPELLINGS |= {"r": "precision", "f": "function", "rocblas_function": "function"}
 _SPELLINGS |= {"batch": "batch_count", "soulution_index": "solution_index"}
 _SPELLINGS |= dict.fromkeys(COUNT_NAMES, "call_count")
-_LETTERS = {"h": "fp16", "s": "fp32", "d": "fp64", "c": "f32_c", "z": "f64_c"}
 _GEMM = re.compile(
     r"(?:rocblas_([hsdcz]?))?gemm(?:_strided)?(?:_batched)?(?:_ex3?)?(?:_64)?|matmul"
 )
@@ -88,7 +87,7 @@ def _call(given: Mapping[str, str]) -> Call:
     if not re.fullmatch("(?i)[NTC]{2}", transposes):
         raise ValueError("transA and transB must each be N or T")
     usual = gemm[1] or given.get("precision") or given.get("dtype", "")
-    a, b = (_dtype(given.get(name) or usual) for name in ("a_type", "b_type"))
+    a, b = (blas_dtype(given.get(name) or usual) for name in ("a_type", "b_type"))
     m, n, k = (whole(given, name) for name in "mnk")
     problem = column_major_gemm(m, n, k, whole(given, "batch_count", 1), (a, b), transposes)
     if isnan(count := count_in(given.get("call_count", "1"))):
@@ -96,8 +95,3 @@ def _call(given: Mapping[str, str]) -> Call:
     index = given.get("solution_index", "")
     # 0 and -1 stand for the library's own choice.
     return Call(problem, count, given.get("kernel_name") or ("" if index in ("0", "-1") else index))
-
-
-def _dtype(word: str) -> str:
-    plain = word.lower().removesuffix("_r").removesuffix("_fnuz")
-    return _LETTERS.get(plain) or canonical_dtype(plain)

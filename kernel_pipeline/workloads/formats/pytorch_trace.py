@@ -13,7 +13,7 @@ import numpy as np
 
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops.conv import AXES
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, pair_type
 from kernel_pipeline.workloads.formats.trace_events import events_in
 from kernel_pipeline.workloads.workload import (
     NotRead,
@@ -22,7 +22,6 @@ from kernel_pipeline.workloads.workload import (
     convolution,
     gemm,
     layout_of_strides,
-    pair_type,
     transposed_convolution,
 )
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection
 
 from kernel_pipeline.runtime.column_names import plain
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, pair_type
 from kernel_pipeline.workloads.formats.commands import whole
 from kernel_pipeline.workloads.problem_list import ProblemList
-from kernel_pipeline.workloads.workload import Workload, gemm, layout_of_strides, pair_type
+from kernel_pipeline.workloads.workload import Workload, gemm, layout_of_strides
 
 
 def is_header(names: Collection[str]) -> bool:
