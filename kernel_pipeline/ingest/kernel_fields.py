@@ -1,6 +1,6 @@
 """Gives each row its kernel's parameters and the parts of its model key."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.model_key import KEY_PARTS
-from kernel_pipeline.runtime.names import MAX_NAME_LENGTH, guess_op, parse_by_pattern
+from kernel_pipeline.runtime.names import MAX_NAME_LENGTH, guess_op, parse_name, with_pattern
 from kernel_pipeline.runtime.ops import op_type_of
 from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
@@ -43,10 +43,7 @@ def describe_kernels(table: RawTable, request: Request) -> Kernels:
     for name in own:
         del rows[name]
 
-    if table.parse_name:
-        parsed = [table.parse_name(name) for name in names]
-    else:
-        parsed = [parse_by_pattern(name, source.kernel_pattern, match_pattern) for name in names]
+    parsed = [_parsed(name, table, source.kernel_pattern) for name in names]
     sound = (np.bincount(of_row, ~table.faults.of_kind(UNREADABLE)) > 0) & ~unusable
     keys = pd.DataFrame({"kernel_name": names})
     for part in KEY_PARTS:
@@ -54,7 +51,9 @@ def describe_kernels(table: RawTable, request: Request) -> Kernels:
         if sound.any():  # a cut-off name must not found a model of its own
             keys.loc[~sound, part] = keys[part].iloc[sound.argmax()]
     _warn_of_damage(names[sound].drop_duplicates(), request)
-    _warn_of_guesses(keys[sound & np.array([name.guessed for name in parsed])], request)
+    # A library's grammar needs no pattern, but one that the user gave should match.
+    unread = [name.guessed and (source.kernel_pattern or not name.series) for name in parsed]
+    _warn_of_guesses(keys[sound & np.array(unread, bool)], request)
 
     parameters = pd.DataFrame([name.parameters for name in parsed], index=names.index, dtype=object)
     clash = [name for name in parameters if name in table.problem_columns]
@@ -86,6 +85,14 @@ def apply_pad_fixup(kernels: Kernels) -> int:
     for flag in PAD_FLAGS:
         parameters[flag] = flags[flag].to_numpy(bool) | changed
     return int(changed[kernels.of_row].sum())
+
+
+def _parsed(name: str, table: RawTable, pattern: str | None) -> ParsedName:
+    parsed = (table.parse_name or parse_name)(name)
+    if parsed.series:  # a library's short words must not take the place of a user's fields
+        own = {n: v for n, v in parsed.parameters.items() if n not in table.problem_columns}
+        parsed = replace(parsed, parameters=own)
+    return with_pattern(parsed, name, pattern, match_pattern)
 
 
 def _plain(column: pd.Series) -> pd.Series:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .families import family_named
+from .families import LIBRARIES, family_named
 from .families.base import ParsedName
 from .features import KernelBlock
 from .model import Model
@@ -89,16 +89,28 @@ class CandidateReader:
             return parsed
         patterns = self._model.kernel_patterns
         readings = (parse_by_pattern(name, pattern, self._matcher) for pattern in patterns)
-        return next((each for each in readings if not each.guessed), None) or parse_name(name)
+        parsed = next((each for each in readings if not each.guessed), None) or parse_name(name)
+        if parsed.guessed and (library := LIBRARIES.get(features.key.family)):
+            return library.read(name)
+        return parsed
 
     def _objection(self, parsed: ParsedName) -> str | None:
-        if parsed.guessed:
+        has_tile = "tile_m" in parsed.parameters and "tile_m" in self._model.kernels.columns
+        if (parsed.guessed or parsed.series) and not (parsed.series and has_tile):
             return "never measured, and the name gives no parameters"
+        if parsed.series:
+            return (
+                None if parsed.series in self._own_series else "of another kind than this model's"
+            )
         for part in KEY_PARTS:
             said = parsed.key.get(part)
             if said and (part, _spelling(part, said)) not in self._own_key_parts:
                 return f"of another {part.removesuffix('_type')} than this model's"
         return None
+
+    @cached_property
+    def _own_series(self) -> set[str]:
+        return {self._parse(name).series for name in self._by_name}
 
     @cached_property
     def _own_key_parts(self) -> set[tuple[str, str]]:

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
-from .families import FAMILIES
+from .families import FAMILIES, LIBRARIES
 from .families.base import ParsedName, split_groups
 from .families.own import parse_own
 from .values import Value
@@ -29,13 +30,26 @@ def parse_name(name: str) -> ParsedName:
 @lru_cache(maxsize=65536)
 def parse_by_pattern(name: str, pattern: str | None, matcher: Matcher) -> ParsedName:
     """Reads a name by a user's pattern, whose groups win over a known grammar's."""
-    parsed = parse_name(name)
+    return with_pattern(parse_name(name), name, pattern, matcher)
+
+
+def with_pattern(
+    parsed: ParsedName, name: str, pattern: str | None, matcher: Matcher
+) -> ParsedName:
+    """Lays the groups of a user's pattern over what is known of a name."""
     match = matcher(pattern, name[:MAX_NAME_LENGTH]) if pattern else None
     if match is None:
         return parsed
     key, parameters = split_groups(match)
-    known = ParsedName(parsed.identity) if parsed.guessed else parsed
+    known = without_guesses(parsed)
     return ParsedName(known.identity, known.key | key, known.parameters | parameters)
+
+
+def without_guesses(parsed: ParsedName) -> ParsedName:
+    if not parsed.guessed:
+        return parsed
+    parameters = parsed.parameters if parsed.series else {}
+    return ParsedName(parsed.identity, {}, parameters, series=parsed.series)
 
 
 def is_bare_index(name: str) -> bool:
@@ -59,4 +73,7 @@ def _guess(name: str) -> ParsedName:
         key["dtype"] = dtype[1]
     if pipeline := re.search(r"_(async|mem|compv[0-9]+)", name):
         parameters["pipeline"] = pipeline[1]
+    if library := next((each for each in LIBRARIES.values() if each.marks.search(name)), None):
+        read = library.read(name)
+        return replace(read, key=key, parameters=parameters | read.parameters, guessed=True)
     return ParsedName(name, key, parameters, guessed=True)

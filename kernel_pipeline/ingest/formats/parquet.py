@@ -2,7 +2,6 @@
 
 import json
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kernel_pipeline.common import limits, streams
-from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline.data.frames import group_codes
 from kernel_pipeline.data.measurements import METADATA_KEY, read_columns
 from kernel_pipeline.data.source import Source
@@ -24,7 +22,7 @@ from kernel_pipeline.runtime.column_names import is_not_problem
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable, some_of
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.families.ck_conv import CK_ALIASES
-from kernel_pipeline.runtime.names import parse_by_pattern, parse_name
+from kernel_pipeline.runtime.names import parse_name, without_guesses
 from kernel_pipeline.runtime.ops import OPS, op_type_of, shape_for
 
 _CK_PARAMETERS = (*CK_ALIASES, "ndim_spatial", "has_dsb", "has_si")
@@ -109,7 +107,7 @@ def _interpret(
     table.unit = "row"
     if roles:
         table.kernel_pattern = roles["kernel_pattern"]
-        table.parse_name = partial(_described, request.source.kernel_pattern)
+        table.parse_name = _described
         table.lists_all_that_apply = roles["lists_all_that_apply"]
         table.absent = roles.get("absent")
         table.as_gemm = roles.get("as_gemm")
@@ -133,7 +131,6 @@ def _parameters(rows: pd.DataFrame) -> list[str]:
     return found
 
 
-def _described(pattern: str | None, name: str) -> ParsedName:
+def _described(name: str) -> ParsedName:
     """Parses a name without guessing, as our own parquet has the key and the parameters."""
-    parsed = parse_by_pattern(name, pattern, match_pattern)
-    return ParsedName(name) if parsed.guessed else parsed
+    return without_guesses(parse_name(name))

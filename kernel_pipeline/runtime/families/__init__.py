@@ -2,16 +2,24 @@
 
 from collections.abc import Collection
 
+from .aiter import Aiter
 from .base import Family
 from .builtin import Builtin
 from .ck import ComposableKernel
+from .ck_profiler import CkProfiler
+from .cutlass import Cutlass
+from .library import Library
 from .rocmlir import RocMlir
+from .tensile import HipBlasLt, Tensile
 
 # A name is tried against each grammar in this order.
 FAMILIES: dict[str, Family] = {
     "ck": ComposableKernel(),
     **dict.fromkeys(("triton", "cpu"), Builtin()),
     "rocmlir": RocMlir(),
+}
+LIBRARIES: dict[str, Library] = {
+    each.name: each for each in (Aiter(), CkProfiler(), Cutlass(), HipBlasLt(), Tensile())
 }
 _UNKNOWN = Family()
 

@@ -21,6 +21,9 @@ class ParsedName:
     """The parts of the model key that the name holds."""
     parameters: dict[str, Value] = field(default_factory=dict)
     guessed: bool = False
+    """The key is a guess. So are the parameters, unless there is a `series`."""
+    series: str = ""
+    """For a library's kernel: the library, and what the name says of the problems it solves."""
 
 
 class Family:

@@ -1,0 +1,43 @@
+"""The kernels of the CUTLASS library, 2.x and 3.x."""
+
+import re
+
+from ..values import Value
+from .library import NUMBER, TILE, Library, sizes, whole
+
+_THREE = rf"{NUMBER}x{NUMBER}x{NUMBER}"
+_FORMS = {
+    re.compile(rf"_{_THREE}_{_THREE}(_{NUMBER}(?=_))?"): (
+        *TILE,
+        *("cluster_m", "cluster_n", "cluster_k", "stages"),
+    ),
+    re.compile(rf"_{NUMBER}x{NUMBER}_{NUMBER}(x{NUMBER})?(?=_)"): (*TILE, "stages"),
+    re.compile(rf"_{_THREE}(?=_|$)"): TILE,
+}
+_LAYOUT = re.compile(r"_([tnhc]{2,3}|nd?hwc)(?=_|$)")
+_TAIL = re.compile(rf"_align(?P<alignment>{NUMBER})(?:_(?P<schedule>\w+))?")
+_OP_CLASS = re.compile(r"simt|wmma_tensorop|sptensorop|tensorop")
+
+
+class Cutlass(Library):
+    name = "cutlass"
+    marks = re.compile(r"^cutlass(3x)?_.*[0-9]x[0-9]")
+
+    def parameters(self, name: str, settings: dict[str, Value]) -> dict[str, Value]:
+        readings = (
+            sizes(keys, hit[0]) for form, keys in _FORMS.items() if (hit := form.search(name))
+        )
+        found = next(readings, {})
+        if op_class := _OP_CLASS.search(name):
+            found["op_class"] = op_class[0]
+        if tail := _TAIL.search(name):
+            found["alignment"] = int(tail["alignment"])
+            if tail["schedule"]:
+                found["schedule"] = tail["schedule"]
+        if split := whole(settings.get("split_k_slices")):
+            found["split_k_factor"] = split
+        return found
+
+    def series(self, name: str) -> str:
+        layout = _LAYOUT.search(name)
+        return f"{self.name} {layout[1][:2]}" if layout else self.name
