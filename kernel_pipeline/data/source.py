@@ -27,7 +27,9 @@ class WrongResult(Strict):
     column: str | tuple[str, ...] = Field(validation_alias=AliasChoices("column", "columns"))
     limit: str | None = None
     """A number, or a percentage where the column holds percentages."""
-    words: tuple[str, ...] | None = Field(None, validation_alias=AliasChoices("words", "values"))
+    words: tuple[str, ...] | None = Field(
+        default=None, validation_alias=AliasChoices("words", "values")
+    )
 
     @field_validator("words", mode="before")
     @classmethod

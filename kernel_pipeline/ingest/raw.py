@@ -1,6 +1,6 @@
 """What a reader hands to the normalization."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -25,7 +25,7 @@ class Request:
     warn: Warn
     companion: Path | None = None
 
-    def with_roles(self, roles: dict[str, tuple[str, ...]]) -> "Request":
+    def with_roles(self, roles: Mapping[str, object]) -> "Request":
         """Gives the request as if its sidecar also declared these columns."""
         return replace(self, source=self.source.model_copy(update=roles))
 

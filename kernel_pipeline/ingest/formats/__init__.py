@@ -11,16 +11,21 @@ from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.delimited import Block, IsHeader, find_header, read_blocks
 from kernel_pipeline.ingest.formats import (
+    aiter,
     ck_failures,
     ck_fmha,
     ck_log,
+    ck_profiler,
     ck_runner_json,
     ck_sweep,
     ck_tile_csv,
+    cutlass,
+    hipblaslt,
     miopen,
     parquet,
     rocmlir,
     table,
+    tensile,
     triton_cache,
 )
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -54,6 +59,11 @@ READERS: dict[str, Any] = {
     "CK FMHA CSV": _ByHeader(ck_fmha.is_header, ck_fmha.interpret),
     "rocMLIR tuning log": rocmlir,
     "MIOpen find-db": miopen,
+    "ckProfiler output": ck_profiler,
+    "AITER CSV": aiter,
+    "hipblaslt-bench output": hipblaslt,
+    "Tensile CSV": tensile,
+    "CUTLASS profiler CSV": cutlass,
     "table": table,
 }
 

@@ -1,0 +1,120 @@
+"""AITER's tuned and all-results files, for GEMMs and for the fused MoE."""
+
+from collections.abc import Collection
+
+import pandas as pd
+
+from kernel_pipeline.data.source import Source, WrongResult
+from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.columns import locate
+from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
+from kernel_pipeline.ingest.formats import library_table
+from kernel_pipeline.ingest.formats.library_table import Roles, unless, with_settings, word
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.runtime.column_names import is_not_problem
+from kernel_pipeline.runtime.families.aiter import STAGE_JOINT
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+
+_INDEXES = ("kernelId", "solidx")
+_SWITCHES = ("bias", "scaleAB", "bpreshuffle")
+_GEMM = ("M", "N", "K", "B", "q_dtype_w", "dtype", "outdtype", "libtype", "splitK", *_SWITCHES)
+_MOE = ("token", "model_dim", "inter_dim", "expert", "topk")
+_MOE_MORE = (
+    *("stage", "act_type", "q_dtype_a", "q_dtype_w", "q_type", "use_g1u1", "doweight_stage1"),
+    *("shared_expert_id", "hidden_pad", "intermediate_pad", "gate_mode"),
+)
+_MOE_CHOICES = {"block_m": "", "ksplit": "0", "run_1stage": "0", "xbf16": "0", "flat": "0"}
+_NAMES = ("kernelName", "kernelName1", "kernelName2")
+# The tuners' own limit. The GEMM tuners write a share, and the MoE tuner a percentage.
+_CHECKS = tuple(
+    WrongResult(column=name, limit="5%")
+    for name in ("errRatio", "err_ratio", "err", "err1", "err2")
+)
+_COLUMNS = (*_GEMM, *_INDEXES, *_MOE, *_MOE_MORE, *_MOE_CHOICES, *_NAMES, "us")
+_DEVICE = ("gfx", "cu_num")
+_SCALINGS = ("blockscale", "bpreshuffle")
+
+
+def recognises(head: str, source: Source) -> bool:
+    is_ours = library_table.is_left_to_us(source, (*_NAMES, "us"))
+    return is_ours and find_header(head, _is_header) is not None
+
+
+def read(request: Request) -> list[RawTable]:
+    tables = []
+    for block in read_blocks(request.path, _is_header, request.warn):
+        names = (*_COLUMNS, *_DEVICE, *(check.columns[0] for check in _CHECKS))
+        block.cells = library_table.spelt_as(block.cells, names)
+        roles = _lay_out_moe(block) if "token" in block.cells else _lay_out_gemm(block, request)
+        tables.append(library_table.interpret(block, request, roles))
+    return tables
+
+
+def _is_header(names: Collection[str]) -> bool:
+    def has(*wanted: str) -> bool:
+        return all(locate(name, names) for name in wanted)
+
+    is_gemm = has("M", "N", "K", "splitK", "kernelName") and any(map(has, _INDEXES))
+    return has("us") and (is_gemm or (has(*_MOE) and any(map(has, _NAMES))))
+
+
+def _lay_out_gemm(block: Block, request: Request) -> Roles:
+    rows = block.cells
+    others = _others(rows)
+    names = word(rows.pop("kernelName"))
+    index = word(rows[next(name for name in _INDEXES if name in rows)])
+    libtype = word(rows["libtype"]).str.lower() if "libtype" in rows else names.str[:0]
+    # A name such as `auto` or `native` says nothing without its library.
+    is_vague = ~names.str.contains("[0-9]x[0-9]") & (libtype != "")
+    by_index = (names == "") | (libtype == "hipblaslt")
+    names = names.where(~by_index, (index + "|" + names).str.strip("|"))
+    names = names.where(~is_vague | (names == ""), names + "|libtype=" + libtype)
+    rows["kernel_name"] = with_settings(names, rows, {"splitK": "0"})
+
+    written = next((rows.pop(name) for name in ("q_dtype_w", "dtype") if name in rows), None)
+    if written is not None:
+        rows = rows.rename(columns={"dtype": "file_dtype"})
+        rows["dtype"] = cells.map_text(written, canonical_dtype)
+    if "outdtype" in rows:
+        out = cells.map_text(rows.pop("outdtype"), canonical_dtype)
+        rows["outdtype"] = out.mask(out == rows.get("dtype", ""), "")
+    for name in (name for name in _SWITCHES if name in rows):
+        rows[name] = unless(rows[name], *cells.FALSE)
+    block.cells = rows.rename(columns={"M": "m", "N": "n", "K": "k", "B": "batch_count"})
+    key = {"layout": "rcr"} | _which_table(rows, request.name)
+    if "B" in rows:
+        key["op_type"] = "batched_gemm"
+    problem = ("m", "n", "k", "batch_count", "outdtype", *_SWITCHES, *others)
+    return Roles("aiter", "us", "us", problem, ("libtype", *_INDEXES, "splitK"), _CHECKS, key)
+
+
+def _which_table(rows: pd.DataFrame, file_name: str) -> dict[str, str]:
+    """Tells which of AITER's tables this is. Several have one header, and never compete."""
+    kernels = " ".join(rows["kernel_name"].unique()).lower()
+    # A kernel's own type word can be that of its output, as in fp8gemm_bf16.
+    types = {"a4w4": "fp4", "f4gemm": "fp4", "bf16_batched": "bf16", "a8w8_batched": "int8"}
+    dtype = next((dtype for mark, dtype in types.items() if mark in kernels), "fp8")
+    if "solidx" in rows or dtype != "fp8":
+        return {"dtype": dtype}
+    said = ("_".join(s for s in _SCALINGS if s in text) for text in (file_name.lower(), kernels))
+    return {"dtype": dtype, "variant": next(filter(None, said), "")}
+
+
+def _lay_out_moe(block: Block) -> Roles:
+    rows = block.cells
+    others = _others(rows)
+    first, *rest = (word(rows.pop(name)) for name in _NAMES if name in rows)
+    for second in rest:
+        first = first.where(second == "", first + STAGE_JOINT + second)
+    rows["kernel_name"] = with_settings(first, rows, _MOE_CHOICES)
+    choices = [*_MOE_CHOICES, *others] if "tile_m" in others else list(_MOE_CHOICES)
+    problem = [*_MOE, *_MOE_MORE, *(name for name in others if name not in choices)]
+    if "tile_m" in others:  # the grouped MoE's file spells its kernels out in columns
+        rows["kernel_name"] = with_settings(rows["kernel_name"], rows, dict.fromkeys(others, ""))
+    return Roles("aiter", "us", "us", problem, choices, _CHECKS, {"op_type": "fused_moe"})
+
+
+def _others(rows: pd.DataFrame) -> list[str]:
+    """Lists the columns that a newer AITER, or a user, has added."""
+    known = {*_COLUMNS, *_DEVICE, "us1", "us2", *(check.columns[0] for check in _CHECKS)}
+    return [name for name in rows if name not in known and not is_not_problem(name)]

@@ -1,0 +1,92 @@
+"""ckProfiler's console output, for GEMMs, batched GEMMs and grouped convolutions."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from kernel_pipeline.common import streams
+from kernel_pipeline.data.faults import FAILED, NOT_MEASURED, UNREADABLE, WRONG_RESULT
+from kernel_pipeline.data.source import Source
+from kernel_pipeline.ingest.formats import library_table
+from kernel_pipeline.ingest.formats.ck_profiler_problems import problem_of
+from kernel_pipeline.ingest.formats.ck_profiler_runs import PERF, Run, Trial, runs_in
+from kernel_pipeline.ingest.formats.library_table import Roles
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.ops import CONV, GEMM
+
+_USUAL_SPLITS = (1, 2, 4, 8, 16, 19, 32, 38)
+_FIELDS = (*GEMM.fields, *CONV.fields, "stride_a", "stride_b", "stride_c", "right_pads")
+Records = dict[int, dict[str, str]]
+"""By line."""
+
+
+def recognises(head: str, source: Source) -> bool:
+    lines = (line.strip() for line in head.split("\n") if "TFlops" in line or "support" in line)
+    marks = (
+        PERF.search(line) or line.endswith("> does not support this problem") for line in lines
+    )
+    return library_table.is_left_to_us(source) and any(marks)
+
+
+def read(request: Request) -> list[RawTable]:
+    runs = runs_in(streams.read_text(request.path))
+    splits = sorted({trial.split for run in runs for trial in run.timed})
+    by_op: dict[str, Records] = {}
+    lost: Records = {}
+    dtype = ""
+    for run in runs:
+        try:
+            problem = {name: str(value) for name, value in problem_of(run, dtype).items()}
+        except ValueError as cause:
+            lost |= {trial.line: _unreadable(trial.line, f": {cause}") for trial in run.timed}
+            continue
+        dtype = problem["dtype"]
+        if not dtype and not request.source.dtype:
+            request.warn("the log does not give the type of every problem: pass --dtype")
+        records = by_op.setdefault(problem["op_type"], {})
+        records |= {line: problem | record for line, record in _records(run, splits)}
+    if not by_op and lost:
+        raise PipelineError(next(iter(lost.values()))["error"].removeprefix(f"{UNREADABLE}: "))
+    tables: list[RawTable] = []
+    for records in by_op.values():
+        ordered = dict(sorted((records | ({} if tables else lost)).items()))
+        block = library_table.block_of(list(ordered.values()), list(ordered), {})
+        if "ms" in block.cells:
+            roles = Roles("ckprofiler", "ms", "ms", _FIELDS)
+            tables.append(library_table.interpret(block, request, roles))
+    return tables
+
+
+def _records(run: Run, splits_in_file: list[int]) -> Iterator[tuple[int, dict[str, str]]]:
+    wrong = run.wrong
+    for place, trial in enumerate(run.timed):
+        error = f"{WRONG_RESULT}: incorrect results" if place in wrong else ""
+        if trial.ms == "0":
+            error = f"{NOT_MEASURED}: timing was off"
+        yield trial.line, {"kernel_name": _name(trial), "ms": trial.ms, "error": error}
+    for trial in _refusals(run, splits_in_file):
+        error = f"{FAILED}: does not support this problem"
+        yield trial.line, {"kernel_name": _name(trial), "ms": "", "error": error}
+    for line in run.damaged:
+        yield line, _unreadable(line, " is cut off, or other output runs through it")
+
+
+def _refusals(run: Run, splits_in_file: list[int]) -> Iterator[Trial]:
+    """Gives each refusal its split, which its line leaves out: one that has no timing."""
+    tries = Counter(trial.name for trial in (*run.timed, *run.refused))
+    in_run = sorted({trial.split for trial in run.timed})
+    guesses = (in_run, splits_in_file, _USUAL_SPLITS if run.checks_first else (1,))
+    tried = next((each for each in guesses if len(each) >= max(tries.values(), default=0)), in_run)
+    seen = {(trial.name, trial.split) for trial in run.timed}
+    for trial in run.refused:
+        if untimed := [split for split in tried if (trial.name, split) not in seen]:
+            seen.add((trial.name, untimed[0]))
+            yield trial._replace(split=untimed[0])
+
+
+def _name(trial: Trial) -> str:
+    return trial.name if trial.split == 1 else f"{trial.name}|KBatch={trial.split}"
+
+
+def _unreadable(line: int, cause: str) -> dict[str, str]:
+    return {"error": f"{UNREADABLE}: line {line}{cause}"}

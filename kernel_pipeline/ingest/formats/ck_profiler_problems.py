@@ -1,0 +1,120 @@
+"""Works out which problem a run of ckProfiler timed. No single line of its output says it all."""
+
+from contextlib import suppress
+
+from kernel_pipeline.ingest.formats.ck_profiler_runs import Run, Tensor
+from kernel_pipeline.runtime.ops.conv import AXES
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, element_bytes
+
+Fields = dict[str, int | str]
+# What the command's first two numbers stand for.
+_USUAL_TYPES = ("fp32", "fp16", "bf16", "int8")
+_GEMM_TYPES = {"gemm_universal": (*_USUAL_TYPES, "fp8_fp16", "fp16_fp8", "fp16_as_fp8", "fp8")}
+_CONVOLUTIONS = {
+    "grouped_conv_fwd": (
+        "forward",
+        (*_USUAL_TYPES, "fp8", "bf8", "fp8_bf8", "bf8_fp8"),
+        ("gnhwc", "nhwgc", "ngchw"),
+    ),
+    "grouped_conv_bwd_data": ("bwd_data", _USUAL_TYPES[:3], ("gnhwc", "nhwgc")),
+    "grouped_conv_bwd_weight": (
+        "bwd_weight",
+        ("fp32", "fp16", "bf16_fp32", "fp16_as_fp8", "int8", "bf16"),
+        ("gnchw", "gnhwc", "nhwgc", "ngchw"),
+    ),
+}
+_SIX_DIGITS = 1e-4  # what two rounded figures can be off by, with room
+
+
+def problem_of(run: Run, dtype_before: str) -> Fields:
+    """Gives the fields and the key. Raises ValueError with what the log lacks."""
+    return _convolution(run) if "weight" in run.tensors else _gemm(run, dtype_before)
+
+
+def _gemm(run: Run, dtype_before: str) -> Fields:
+    a, b, c = (run.tensors.get(name) for name in "abc")
+    said = run.summary
+    if a and b and c and len({len(part) for each in (a, b, c) for part in each}) == 1:
+        *batch, m, k = [1, *a.lengths]
+        n = b.lengths[-1]
+        layout = "".join(_order(*each) for each in zip((a, b, c), "ABC", [said] * 3, strict=True))
+        strides = [max(each.strides[-2:]) for each in (a, b, c)]
+    elif all(said.get(name, "").isdigit() for name in "MNK") and "BLayout" in said:
+        batch = [1]
+        m, n, k = (int(said[name]) for name in "MNK")
+        layout = "".join(said.get(f"{name}Layout", "r")[0].lower() for name in "ABC")
+        strides = [int(s) if (s := said.get(f"Stride{x}", "")).isdigit() else 0 for x in "ABC"]
+    else:
+        raise ValueError("no line before or after it gives the problem")
+    fields: Fields = {"m": m, "n": n, "k": k, "layout": layout, "op_type": "gemm_universal"}
+    if len(batch) > 1:
+        fields |= {"batch_count": batch[-1], "op_type": "batched_gemm"}
+    shapes = ((m, k), (k, n), (m, n))
+    for name, order, shape, stride in zip("abc", layout, shapes, strides, strict=True):
+        if stride > shape[order == "r"]:
+            fields[f"stride_{name}"] = stride
+    elements = [batch[-1] * rows * columns for rows, columns in shapes]
+    return fields | {"dtype": _gemm_type(run, elements, dtype_before)}
+
+
+def _order(tensor: Tensor, name: str, said: dict[str, str]) -> str:
+    if word := said.get(f"{name}Layout"):
+        return word[0].lower()
+    outer, inner = tensor.strides[-2:]
+    is_row_major = inner == 1 and (outer > 1 or tensor.lengths[-1] == 1)
+    return "r" if is_row_major else "c"
+
+
+def _gemm_type(run: Run, elements: list[int], before: str) -> str:
+    """Gives the inputs' type. The log names only C's, but its GB/s tell the inputs' sizes."""
+    codes = _GEMM_TYPES.get(run.op, _USUAL_TYPES)
+    if run.arguments and 0 <= run.arguments[0] < len(codes):
+        return codes[run.arguments[0]]
+    out = canonical_dtype(run.summary.get("datatype", ""))
+    if size := element_bytes(out):
+        sizes = {out: (size, size, size), "fp8": (1, 1, size), f"fp8_{out}": (1, size, size)}
+        sizes |= {f"{out}_fp8": (size, 1, size), f"{out}_int4": (size, 0.5, size)}
+    else:  # a run that was cut off, or a profiler that names no type
+        sizes = {"fp32": (4, 4, 4)}
+        if size := element_bytes(before):
+            sizes = {before: (size, size, size)} | sizes
+    moved = 0.0
+    with suppress(ValueError, IndexError):
+        moved = float(run.timed[0].ms) * float(run.timed[0].gb_s) * 1e6
+    fitting = [
+        dtype
+        for dtype, each in sizes.items()
+        if abs(sum(x * y for x, y in zip(each, elements, strict=True)) - moved)
+        < _SIX_DIGITS * moved
+    ]
+    return before if before in fitting else [*fitting, out][0]
+
+
+def _convolution(run: Run) -> Fields:
+    if run.op not in _CONVOLUTIONS:
+        raise ValueError(
+            "ckProfiler prints no convolution's strides and pads, so the log needs each command"
+            f" ({', '.join(_CONVOLUTIONS)}) before its output, as `set -x` writes it"
+        )
+    variant, dtypes, layouts = _CONVOLUTIONS[run.op]
+    groups, k, c, *taps = run.tensors["weight"].lengths
+    _, batch, _, *image = run.tensors.get("input", Tensor([0, 0, 0], [])).lengths
+    count = len(taps)
+    # Releases differ in the switches that come first, so look for the sizes themselves.
+    sizes = [count, groups, batch, k, c, *taps, *image]
+    given = run.arguments
+    ends = [i + len(sizes) for i in range(2, len(given)) if given[i : i + len(sizes)] == sizes]
+    rest = given[ends[0] :] if ends and 0 < count == len(image) <= 3 else []
+    if not 0 < 4 * count <= len(rest):
+        raise ValueError("the command before it is not that of its tensors")
+    strides, dilations, left, right = (rest[i * count : (i + 1) * count] for i in range(4))
+    fields: Fields = {"N": batch, "G": groups, "C": groups * c, "K": groups * k}
+    fields |= {"Hi": 1, "Y": 1, "op_type": "grouped_conv", "variant": variant}
+    for place, (size, tap, axis) in enumerate(AXES[-count:]):
+        fields |= {size: image[place], tap: taps[place], f"stride_{axis}": strides[place]}
+        fields |= {f"dilation_{axis}": dilations[place], f"pad_{axis}": left[place]}
+    if left != right:
+        fields["right_pads"] = "x".join(map(str, right))
+    for part, words, code in (("dtype", dtypes, given[0]), ("layout", layouts, given[1])):
+        fields[part] = words[code] if 0 <= code < len(words) else f"{part}{code}"
+    return fields

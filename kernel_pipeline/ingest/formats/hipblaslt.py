@@ -1,0 +1,152 @@
+"""What hipblaslt-bench prints, and the tuning file that it writes: a header before each row."""
+
+import re
+from collections.abc import Collection
+
+import pandas as pd
+
+from kernel_pipeline.common import streams
+from kernel_pipeline.data.source import Source, WrongResult
+from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.delimited import Header, check_header, find_header, split_rows
+from kernel_pipeline.ingest.formats import library_table
+from kernel_pipeline.ingest.formats.library_table import Roles, unless, with_settings, word
+from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.ops.dtypes import blas_dtype, pair_type
+
+BUILD = "hipBLASLt "
+"""With the git revision after it, this is the toolchain."""
+VERSION_LINE = re.compile(r"(?i)git version: *([\w.+-]+)")
+_DEVICE = re.compile(r"(?i)Device ID [0-9]+ *: *(?P<device>.*?) *(?P<gcnarchname>gfx\w+)")
+_ABOUT = re.compile(r"(?i)--(solution index|solution name|kernel name): *([^\s,;\"]*)")
+_POSITION = re.compile(r"^\[[0-9]+\]:")
+_SPELLINGS = {"soulution_index": "solution_index", "solution index": "solution_index"}
+_SPELLINGS |= {"solution name": "solution_name", "kernel name": "kernel_name", "splitk": "splitK"}
+_NEEDED = ("transa", "transb", "m", "n", "k", "a_type", "us")
+_FIELDS = ("out_dtype", "compute_type", "bias", "activation", "grouped_gemm")
+_CHECKS = tuple(WrongResult(column=name, words=("failed",)) for name in ("atol", "rtol"))
+
+
+def recognises(head: str, source: Source) -> bool:
+    is_ours = library_table.is_left_to_us(source, ("solution_index", "us"))
+    return is_ours and find_header(head, _is_header) is not None
+
+
+def read(request: Request) -> list[RawTable]:
+    log = _Log()
+    for number, line in enumerate(streams.read_text(request.path).split("\n"), 1):
+        log.take(number, line.strip())
+    records, lines = log.candidates()
+    if not records:
+        return []
+    block = library_table.block_of(records, lines, log.broken)
+    if "solution_index" not in block.cells:
+        raise PipelineError(
+            "hipblaslt-bench names no solution here, so there is nothing to choose among: run it"
+            " with --algo_method all --print_kernel_info. As a list of problems, this file serves"
+            " `select --problems`"
+        )
+    block.cells = _lay_out(block.cells)
+    problem = ("m", "n", "k", "batch_count", *_FIELDS)
+    table = library_table.interpret(
+        block, request, Roles("hipblaslt", "us", "us", problem, checks=_CHECKS)
+    )
+    table.mark_bad_cells(
+        (table.rows["layout"] == "").to_numpy(bool), "transA", table.rows["transa"], "N or T"
+    )
+    return [table]
+
+
+def _names(header: Collection[str]) -> list[str]:
+    names = (_POSITION.sub("", name).lower() for name in header)
+    return [_SPELLINGS.get(name, name) for name in names]
+
+
+def _is_header(names: Collection[str]) -> bool:
+    own = set(_names(names))
+    return own >= set(_NEEDED) and bool(own & {"hipblaslt-gflops", "solution_index"})
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.broken: dict[int, str] = {}
+        self._records: dict[int, dict[str, str]] = {}
+        self._winners: set[int] = set()
+        self._header: Header | None = None
+        self._run: dict[str, str] = {}
+        self._last: dict[str, str] = {}
+        self._is_winner = self._awaits_row = False
+
+    def take(self, number: int, line: str) -> None:
+        if "transa" in line.lower() and (header := find_header(line, _is_header)):
+            self._header = Header(number, header.delimiter, _names(header.names))
+            check_header(self._header)
+            self._last = {}
+            self._awaits_row = True
+        elif about := _ABOUT.search(line):
+            self._last.setdefault(_SPELLINGS[about[1].lower()], about[2])
+        elif version := VERSION_LINE.search(line):
+            self._run["toolchain"] = BUILD + version[1]
+        elif device := _DEVICE.search(line):
+            self._run |= device.groupdict()
+        elif line.lower().startswith("winner:"):
+            self._is_winner = True
+        elif self._header and line and not line.startswith("#"):
+            self._row(number, line, self._header)
+
+    def candidates(self) -> tuple[list[dict[str, str]], list[int]]:
+        """Gives the records and their lines, less each `Winner` that only repeats a candidate."""
+        kept: dict[int, dict[str, str]] = {}
+        seen = set()
+        for number, record in self._records.items():
+            trial = tuple(record.get(name) for name in (*_NEEDED[:-1], "solution_index"))
+            is_cut_off = "solution_index" not in record
+            if number not in self._winners or not (trial in seen or is_cut_off):
+                kept[number] = record
+            seen.add(trial)
+        return list(kept.values()), list(kept)
+
+    def _row(self, number: int, line: str, header: Header) -> None:
+        _, values, fault = next(split_rows([line], 0, header.delimiter, len(header.names)))
+        filled = sum(map(bool, values))
+        starts_well = values[0].upper() in ("N", "T", "C") and self._awaits_row
+        if 2 * filled < sum(map(bool, header.names)) and not starts_well:
+            return  # other output
+        if fault or any(values[len(header.names) :]) or any(header.names[len(values) :]):
+            cause = f"has {len(values)} cells, the header has {len(header.names)}"
+            self.broken[number] = fault or cause
+        self._last = self._run | {n: v for n, v in zip(header.names, values, strict=False) if n}
+        self._records[number] = self._last
+        if self._is_winner:
+            self._winners.add(number)
+        self._is_winner = self._awaits_row = False
+
+
+def _lay_out(rows: pd.DataFrame) -> pd.DataFrame:
+    """Turns the calls into the row-major GEMMs on the same memory, as workloads have them."""
+
+    def column(name: str, otherwise: str = "") -> pd.Series:
+        given = rows[name] if name in rows else pd.Series("", rows.index, "str")
+        return given.mask(given == "", rows[otherwise]) if otherwise else given
+
+    index = word(rows["solution_index"])
+    names = column("solution_name")
+    names = names.mask(names == "", column("kernel_name"))
+    names = (index + "|" + names).str.removesuffix("|").mask(index == "", "")
+    a, b = (cells.map_text(column(name, "a_type"), blas_dtype) for name in ("a_type", "b_type"))
+    out = cells.map_text(column("d_type", "c_type" if "c_type" in rows else "a_type"), blas_dtype)
+    letters = {"N": "r", "T": "c", "C": "c"}
+    first, second = (rows[name].str.upper().map(letters) for name in ("transb", "transa"))
+    return rows.assign(
+        kernel_name=with_settings(names, rows, {"splitK": "0", "wgm": "0"}),
+        m=rows["n"],
+        n=rows["m"],
+        dtype=pd.Series(map(pair_type, b, a), dtype="str"),
+        layout=(first + second + "r").fillna(""),
+        out_dtype=out.mask(out == a, ""),
+        compute_type=unless(column("compute_type"), "f32_r", "c_f32_r"),
+        bias=unless(column("bias_vector"), *cells.FALSE),
+        activation=unless(column("activation_type"), "none"),
+        grouped_gemm=unless(column("grouped_gemm"), *cells.FALSE),
+    )
