@@ -19,7 +19,7 @@ from kernel_pipeline.runtime.problems import describe
 
 CUT_SLOWDOWN = 1.15
 """A pair that was cut for being slow is taken as this many times the slowest that was kept."""
-_NEARLY_ALL = 0.9
+NEARLY_ALL = 0.9
 
 
 class Quality(BaseModel):
@@ -166,7 +166,7 @@ class TrainingSet:
         alone = np.bincount(self.problem, minlength=len(timed)) == 1
         several = bool(timed.any()) and len(np.unique(self.kernel[self.works])) > 1
         return several and bool(
-            (alone & ~self.absent_means("unsupported"))[timed].mean() >= _NEARLY_ALL
+            (alone & ~self.absent_means("unsupported"))[timed].mean() >= NEARLY_ALL
         )
 
     def describe(self, problem: int) -> str:

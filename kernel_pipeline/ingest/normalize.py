@@ -21,6 +21,7 @@ from kernel_pipeline.ingest.companions import companion_of
 from kernel_pipeline.ingest.device_resolution import resolve_devices
 from kernel_pipeline.ingest.formats import read_raw
 from kernel_pipeline.ingest.kernel_fields import Kernels, apply_pad_fixup, describe_kernels
+from kernel_pipeline.ingest.lone_rows import warn_of_lone_rows
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import CONV, GEMM, op_for, shape_for
@@ -72,6 +73,8 @@ def normalize_file(
     if all(table.faults.of_kind(UNREADABLE).all() for table in tables):
         first = result.rows["error"].iloc[0].removeprefix(f"{UNREADABLE}: ")
         raise PipelineError(f"no row can be read; the first: {first}")
+    doubtful = {name for table in tables for name in table.doubtful_columns}
+    warn_of_lone_rows(result, doubtful, warnings.append)
     result.format = format_name
     result.warnings = list(dict.fromkeys(warnings))
     result.measured_at = source.measured_at or tables[0].measured_at
