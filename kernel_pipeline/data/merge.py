@@ -11,7 +11,7 @@ from kernel_pipeline.data.frames import first_rows, group_codes, problem_ids, ty
 from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.source import Absent
 from kernel_pipeline.data.superseding import current_rows, in_one_naming, void_broken_kernels
-from kernel_pipeline.data.training_set import DatasetInfo, Quality, TrainingSet
+from kernel_pipeline.data.training_set import NEARLY_ALL, DatasetInfo, Quality, TrainingSet
 from kernel_pipeline.data.versions import NOT_ONE_PAIR
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import is_bare_index, parse_name
@@ -42,7 +42,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     shortlists = []
     spelling: dict[str, str] = {}
     as_gemm = None
-    complete = True
+    complete = only_winners = True
     declared_kernels = 0
     for order, drop in enumerate(drops):
         kind = kinds(drop.rows["error"])
@@ -64,6 +64,8 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
             shortlists.append(order)
         elif rows["is_valid"].any():  # a list of failures says nothing of what else applies
             complete &= drop.lists_all_that_apply
+            is_one_each = (np.bincount(codes) == 1).mean() >= NEARLY_ALL
+            only_winners &= bool(is_one_each and np.ptp(numbers) > 0)
             meaning = drop.absent or ("unsupported" if drop.lists_all_that_apply else "untried")
             if meaning != "untried":
                 meanings[order] = meaning
@@ -119,6 +121,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         later_kernels=[
             name for number, name, _ in by_name if meanings and number >= declared_kernels
         ],
+        has_only_winner_lists=only_winners,
         quality=quality,
     )
     return TrainingSet(about, fields, parameters, pairs, origins)

@@ -118,6 +118,8 @@ class DatasetInfo(BaseModel):
     lists_all_that_apply: bool = False
     later_kernels: list[str] = []
     """Kernels that came after every drop that says what a missing pair means."""
+    has_only_winner_lists: bool = False
+    """Each drop names one kernel a problem, though several drops may name the same problem."""
     quality: Quality = Quality()
 
 
@@ -161,13 +163,18 @@ class TrainingSet:
 
     @cached_property
     def is_winners_only(self) -> bool:
-        """Tells whether nearly every problem has one timing, although several kernels compete."""
+        """Tells whether nearly every problem has only winners, although several kernels compete."""
         timed = (self.timed_count > 0) & ~self.absent_means("unlikely")
-        alone = np.bincount(self.problem, minlength=len(timed)) == 1
         several = bool(timed.any()) and len(np.unique(self.kernel[self.works])) > 1
-        return several and bool(
-            (alone & ~self.absent_means("unsupported"))[timed].mean() >= NEARLY_ALL
-        )
+        alone = self.has_only_winners & ~self.absent_means("unsupported")
+        return several and bool(alone[timed].mean() >= NEARLY_ALL)
+
+    @cached_property
+    def has_only_winners(self) -> np.ndarray:
+        """Marks the problems with one tried kernel, or with one from each list of winners."""
+        tried = np.bincount(self.problem, minlength=len(self.problems))
+        is_listed = self.about.has_only_winner_lists & (tried < len(self.kernels))
+        return (tried == 1) | is_listed
 
     def describe(self, problem: int) -> str:
         """Spells the problem at a position as `select --problem` takes it."""

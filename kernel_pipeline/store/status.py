@@ -98,6 +98,8 @@ def cautions(workspace: Workspace, version: Version, *, shortlist: bool) -> list
     found = []
     if (caveat := version.caveat()) and (version.winners_only or shortlist):
         found.append(caveat)
+    if not version.figures:
+        found.append("the model is unproven: too few problems have rival timings to score it on")
     if shortlist and not (version.figures and version.figures.shortlist):
         found.append(
             "the data is too little or too sparse to promise a shortlist, so every kernel is listed"

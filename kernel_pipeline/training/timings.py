@@ -23,7 +23,7 @@ def timings_of(data: TrainingSet) -> Timings:
     kept = order[np.arange(len(order)) - np.repeat(firsts, counts) < most]
     rest_is_slower = (counts > most) | data.absent_means("slow") | data.absent_means("unlikely")
     if data.is_winners_only:
-        rest_is_slower |= counts == 1
+        rest_is_slower |= (counts == 1) | data.has_only_winners
     return Timings(
         problem_id=data.problems.index.to_numpy(),
         starts=np.append(0, np.cumsum(np.minimum(counts, most))),
