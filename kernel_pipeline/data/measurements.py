@@ -90,6 +90,14 @@ class Normalized:
             writer.add_key_value_metadata({METADATA_KEY: json.dumps(roles)})
 
     @classmethod
+    def outline(cls, path: Path) -> "Normalized":
+        """Reads which columns a file that `write` made has, and their roles, but no row."""
+        metadata = pq.read_metadata(path)
+        roles = json.loads(metadata.metadata[METADATA_KEY])
+        rows = pd.DataFrame(columns=metadata.schema.names)
+        return cls(rows, roles["problem_columns"], roles["kernel_columns"])
+
+    @classmethod
     def read(cls, path: Path, also: tuple[str, ...]) -> "Normalized":
         """Reads the problem and kernel columns of a file that `write` made, and those in `also`."""
         metadata = pq.read_metadata(path)

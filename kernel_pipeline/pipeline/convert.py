@@ -8,6 +8,7 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.device_resolution import DeviceConflict
+from kernel_pipeline.ingest.disputes import in_agreement
 from kernel_pipeline.ingest.normalize import combine
 from kernel_pipeline.pipeline.tables import read_file
 from kernel_pipeline.runtime.errors import PipelineError
@@ -38,7 +39,7 @@ def convert_files(
             tables.append(read(path, Source()))
     written = {output: tables[0]}
     if len(tables) > 1:
-        written[output.with_name(f"{output.stem}_merged.parquet")] = combine(tables)
+        written[output.with_name(f"{output.stem}_merged.parquet")] = combine(in_agreement(tables))
     for target, table in written.items():
         table.write(target)
     return written

@@ -20,6 +20,7 @@ from kernel_pipeline.data.told import as_told
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import TOO_LITTLE_DATA
 from kernel_pipeline.ingest.device_resolution import DeviceUnknown, source_beside
+from kernel_pipeline.ingest.disputes import in_agreement
 from kernel_pipeline.ingest.folders import files_of
 from kernel_pipeline.ingest.normalize import combine, normalize_file
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
@@ -39,7 +40,7 @@ def read_file(
             tables.append(normalize_file(file, said, settings, catalog=catalog, **options))
     for warning in dict.fromkeys(warning for table in tables for warning in table.warnings):
         warn(f"{path}: {warning}")
-    return tables[0] if len(tables) == 1 else combine(tables)
+    return tables[0] if len(tables) == 1 else combine(in_agreement(tables))
 
 
 def read_frame(

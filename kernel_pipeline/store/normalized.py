@@ -32,10 +32,12 @@ from kernel_pipeline.store.workspace import Workspace
 
 
 def read_normalized(workspace: Workspace, key: str, drop: str, also: tuple[str, ...]) -> Normalized:
-    """Reads a drop's table for a key, checked against its hash and made again if it is damaged.
+    """Reads a drop's problem and kernel columns for a key, and those in `also`."""
+    return Normalized.read(sound_table(workspace, key, drop), also)
 
-    The table has the problem and kernel columns, and those in `also`.
-    """
+
+def sound_table(workspace: Workspace, key: str, drop: str) -> Path:
+    """Gives the path of a drop's table for a key, made again if it is damaged."""
     path = normalized_path(workspace, key, drop)
     result = _results(workspace, mark_of(drop_index_path(workspace))).get(drop)
     if not (result and _is_whole(workspace, key, drop, result)):
@@ -45,7 +47,7 @@ def read_normalized(workspace: Workspace, key: str, drop: str, also: tuple[str, 
                 f"{path} is damaged or missing, and under today's settings {result.name} no"
                 f" longer feeds {key}. Restore it from a backup, or undo the change of settings"
             )
-    return Normalized.read(path, also)
+    return path
 
 
 def summary_of(workspace: Workspace, drop: str) -> Summary | None:

@@ -12,13 +12,15 @@ from kernel_pipeline.common.checksums import checksums, first_fault
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.records import read_record, write_record
+from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
 from kernel_pipeline.data.training_set import DatasetInfo, Quality, TrainingSet
 from kernel_pipeline.data.versions import DropRef, Version
+from kernel_pipeline.ingest.disputes import disputed, settle, with_roles
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.features import Features
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.store.normalized import read_normalized
+from kernel_pipeline.store.normalized import sound_table
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
 
@@ -32,9 +34,15 @@ def gather(
     device: Device,
     drops: Sequence[DropRef],
     retired: Sequence[str],
+    *,
+    settles_roles: bool = True,
 ) -> TrainingSet:
     """Merges the drops' normalized tables, less the retired kernels."""
-    tables = (read_normalized(workspace, str(key), drop.id, RESULT_COLUMNS) for drop in drops)
+    paths = [sound_table(workspace, str(key), drop.id) for drop in drops]
+    roles = {}
+    if settles_roles and (names := disputed([Normalized.outline(path) for path in paths])):
+        roles = settle(names, (Normalized.read(path, tuple(names)) for path in paths))
+    tables = (with_roles(Normalized.read(p, (*RESULT_COLUMNS, *roles)), roles) for p in paths)
     return merge(key, device, tables).without_kernels(retired)
 
 
@@ -79,4 +87,7 @@ def timings_of_version(workspace: Workspace, version: Version, features: Feature
     """Merges a version's drops again, less the kernels that are retired today."""
     # Merging reads nothing of the profile, and today's catalog may no longer list the part.
     device = Device(name=features.device.name, arch=features.device.arch, num_cus=1)
-    return gather(workspace, features.key, device, version.drops, retired_kernels(workspace))
+    retired = retired_kernels(workspace)
+    # Under rules 1, each drop kept its own fields, and the version knows its problems by those.
+    settles = version.rules > 1
+    return gather(workspace, features.key, device, version.drops, retired, settles_roles=settles)
