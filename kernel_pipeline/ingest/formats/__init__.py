@@ -28,6 +28,7 @@ from kernel_pipeline.ingest.formats import (
     tensile,
     triton_cache,
 )
+from kernel_pipeline.ingest.formats.refusal import why_unknown
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX
 from kernel_pipeline.runtime.errors import PipelineError, some_of
@@ -78,32 +79,4 @@ def read_raw(request: Request) -> tuple[str, list[RawTable]]:
     for name, reader in READERS.items():
         if reader.recognises(head, request.source):
             return name, reader.read(request)
-    raise PipelineError(_why_unknown(head, request))
-
-
-def _why_unknown(head: str, request: Request) -> str:
-    if not head.strip():
-        return "the file is empty"
-    if "\0" in head:
-        hint = "; save a spreadsheet as CSV, and unpack a zip" if head.startswith("PK") else ""
-        return f"binary data in no known format{hint}"
-    if re.search(r"testVector\t|\t(conv\w* -F |-t \w+ -)", head):
-        advice = f"put {request.name}.debug beside it"
-        return f"a rocMLIR tuning database holds only the winners: {advice}"
-    if head.lstrip().startswith(("{", "[")):
-        read_json(request.path)
-        return "valid JSON, but not a benchmark file in any known format"
-    header = find_header(head, lambda names: sum(map(bool, names)) > 2)
-    header = header or find_header(head, lambda names: len(names) > 1 and all(names))
-    if header is None:
-        return "not a benchmark file in any known format"
-    source = request.source
-    kernel = source.kernel_column or "kernel"
-    time = source.time_column or "latency_ms or tflops"
-    needs = some_of(source.time_columns) if source.time_columns else f"{kernel} and {time}"
-    return (
-        f"line {header.line} has the columns {some_of((c[:40] for c in header.names), 30)}, but a "
-        f"table needs {needs}. To use other columns, set kernel_column and time_column in "
-        f"{request.name}{SIDECAR_SUFFIX}. Where no column names the kernel, list its"
-        " kernel_parameters there"
-    )
+    raise PipelineError(why_unknown(head, request))
