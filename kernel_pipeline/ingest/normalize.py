@@ -124,6 +124,7 @@ def _normalize(
     }
     problem_fields.mark_impossible(table, op, fields, problem_of_row)
     flops, traffic = _flops_and_bytes(kernels, fields, problem_of_row)
+    timings.mark_predicted(table, request.warn)
     latency, tflops = timings.reconcile(table, flops, problem_of_row, request.warn)
     timings.refine_by_bandwidth(table, latency, tflops, traffic)
     peak = _peaks(table, kernels, devices, device_of_row, source)

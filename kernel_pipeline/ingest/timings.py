@@ -4,11 +4,22 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.data.faults import FAILED, NO_TIMING, TOO_FAST
+from kernel_pipeline.data.faults import FAILED, NO_TIMING, NOT_MEASURED, TOO_FAST
+from kernel_pipeline.data.predicted import are_predicted
 from kernel_pipeline.ingest.raw import RawTable
 
 _AGREEMENT = 0.05
 _ABSURD_MS = 1e8  # over a day: tuners write 1e20 and the like for a failure
+
+
+def mark_predicted(table: RawTable, warn: Warn) -> None:
+    """Keeps the times that `export` wrote from being learned as measurements."""
+    if "latency_ms" not in table.rows:
+        return
+    predicted = are_predicted(table.rows["latency_ms"].to_numpy(np.float64))
+    table.faults.mark(predicted, NOT_MEASURED, "its time was predicted by an export")
+    if count := int(predicted.sum()):
+        warn(f"the times that an export predicted are no measurements, and are left out: {count:,}")
 
 
 def reconcile(

@@ -55,6 +55,7 @@ def interpret(block: Block, request: Request) -> RawTable:
     block.cells = pd.DataFrame()  # so that text is freed as it is converted
     time_names = _find(source, "time_columns" if source.time_columns else "time_column", rows)
     unit = _unit(time_names, source)
+    _warn_of_predictions(time_names, header, request)
     metric = "tflops" if unit in TFLOPS_PER_UNIT else "latency_ms"
     if source.time_columns:
         kernels = list(source.time_columns.values())
@@ -130,6 +131,16 @@ def mark_cut_off(table: RawTable, times: pd.Series) -> None:
     is_shortest = len(earlier) >= 3 and decimals.iloc[-1] < min(earlier.min(), _ENOUGH_DECIMALS)
     if is_shortest and times.iloc[-1]:
         table.mark_unreadable(np.arange(len(times)) == len(times) - 1, " looks cut off")
+
+
+def _warn_of_predictions(time_names: list[str], header: list[str], request: Request) -> None:
+    if predicted := [name for name in time_names if "predicted" in plain(name)]:
+        request.warn(f"{some_of(predicted)} holds predicted times, and is learned as if measured")
+    elif {"rank", "predicted_ms", "in_range"} <= set(map(plain, header)):
+        request.warn(
+            "it has the columns of `select`, whose kernels are predicted picks: make sure that"
+            " its times were measured with those kernels"
+        )
 
 
 def _without_device_numbers(names: list[str], rows: pd.DataFrame) -> list[str]:
