@@ -1,13 +1,11 @@
 """The readers. Each has `recognises(head, source)` and `read(request)`; the first match wins."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.delimited import Block, IsHeader, find_header, read_blocks
 from kernel_pipeline.ingest.formats import (
@@ -30,8 +28,7 @@ from kernel_pipeline.ingest.formats import (
 )
 from kernel_pipeline.ingest.formats.refusal import why_unknown
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX
-from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.errors import PipelineError
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Aiter(Library):
         first, _, second = name.partition(STAGE_JOINT)
         found = _of_one(first) | {f"stage2_{key}": value for key, value in _of_one(second).items()}
         split = whole(settings.get("splitK"))
-        if split and found.get("libtype") in ("ck", "cktile"):  # these take it as an exponent
+        if split and found.get("backend") in ("ck", "cktile"):  # these take it as an exponent
             split = 2 ** min(split, _MAX_EXPONENT)
         if split := split or whole(settings.get("ksplit")):
             found["split_k_factor"] = split
@@ -50,5 +50,5 @@ def _of_one(name: str) -> dict[str, Value]:
         found |= sizes((f"wave{place}_{axis}" for axis in "mn"), run)
     for word in _WORDS.finditer(name):
         found |= {key: text for key, text in word.groupdict().items() if text}
-    found["libtype"] = next((backend for mark, backend in _BACKENDS.items() if mark in name), "ck")
+    found["backend"] = next((word for mark, word in _BACKENDS.items() if mark in name), "ck")
     return found
