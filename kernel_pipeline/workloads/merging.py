@@ -34,6 +34,8 @@ def read_workload(paths: Sequence[Path]) -> Workload:
                 problems |= _problems(given, kind, rows, filled, faults, unused)
         for row in sorted(problems.keys() - faults.keys()):
             workload.add(problems[row], given.counts[row])
+            for details in given.details[row] if given.details else ():
+                workload.add(problems[row], 0, details=details)
         broken = [*given.broken, *(given.places[row] + why for row, why in sorted(faults.items()))]
         workload.broken += [f"{path}: {each}" for each in broken]
         workload.notes += [f"{path}: {note}" for note in given.notes]

@@ -11,6 +11,11 @@ COUNT_NAMES = (
     *("call_count", "count", "counts", "calls", "num_calls", "n_calls", "ncalls"),
     *("trace_count", "occurrences", "weight"),
 )
+Details = dict[str, str]
+"""What else a BLAS call says, under hipblaslt-bench's names: `lda`, `c_type`, `bias_vector`.
+
+It is no part of the problem, but a library may look its pick up by it.
+"""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class ProblemList:
     is_table: bool = True
     kernel_columns: tuple[str, ...] = ()
     """In a file of winners, those that tell more of the pick."""
+    details: list[list[Details]] = field(default_factory=list)
+    """For each problem, the distinct ways in which it was called. Empty if the file tells none."""
 
     @property
     def problem_columns(self) -> dict[str, list[str]]:
@@ -58,6 +65,7 @@ class ProblemList:
             columns={name: [cells[row] for row in kept] for name, cells in self.columns.items()},
             places=[self.places[row] for row in kept],
             picks=[self.picks[row] for row in kept] if self.picks else [],
+            details=[self.details[row] for row in kept] if self.details else [],
         )
 
 

@@ -13,7 +13,7 @@ from kernel_pipeline.runtime.ops.conv import AXES
 from kernel_pipeline.runtime.ops.dtypes import pair_type
 from kernel_pipeline.runtime.questions import MAX_EXTENT
 from kernel_pipeline.runtime.values import Value, value_text
-from kernel_pipeline.workloads.problem_list import ProblemList
+from kernel_pipeline.workloads.problem_list import Details, ProblemList
 
 COUNT = "count"
 BATCHED = "batched_gemm"
@@ -42,6 +42,7 @@ class Call(NamedTuple):
     problem: Problem
     times: float = 1
     pick: str = ""
+    details: Details | None = None
 
 
 class NotRead(Exception):
@@ -53,14 +54,19 @@ class Workload:
     counts: dict[Problem, float] = field(default_factory=dict)
     picks: dict[Problem, str] = field(default_factory=dict)
     """The kernel that the file names first for a problem."""
+    details: dict[Problem, list[Details]] = field(default_factory=dict)
     broken: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     not_read: Counter[str] = field(default_factory=Counter)
 
-    def add(self, problem: Problem, count: float = 1, pick: str = "") -> None:
+    def add(
+        self, problem: Problem, count: float = 1, pick: str = "", details: Details | None = None
+    ) -> None:
         self.counts[problem] = self.counts.get(problem, 0) + count
         if pick:
             self.picks.setdefault(problem, pick)
+        if details and details not in self.details.setdefault(problem, []):
+            self.details[problem].append(details)
 
     @contextmanager
     def reading(self, place: str, calls: int = 1) -> Iterator[None]:
@@ -90,7 +96,17 @@ class Workload:
             notes.append(f"not read: {some_of(calls, 8)}")
         places = [f"{_in_short(problem)}: " for problem in self.counts]
         picks = [self.picks.get(problem, "") for problem in self.counts] if self.picks else []
-        return ProblemList(columns, places, self.broken, notes, count_column, picks, is_table=False)
+        details = [self.details.get(problem, []) for problem in self.counts if self.details]
+        return ProblemList(
+            columns,
+            places,
+            self.broken,
+            notes,
+            count_column,
+            picks,
+            is_table=False,
+            details=details,
+        )
 
 
 def gemm(m: int, n: int, k: int, batch: int, dtype: str, layout: str) -> Problem:

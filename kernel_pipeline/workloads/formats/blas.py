@@ -17,6 +17,18 @@ _SPELLINGS |= {"trans_b": "transb", "sizem": "m", "sizen": "n", "sizek": "k"}
 _SPELLINGS |= {"r": "precision", "f": "function", "rocblas_function": "function"}
 _SPELLINGS |= {"batch": "batch_count", "soulution_index": "solution_index"}
 _SPELLINGS |= dict.fromkeys(COUNT_NAMES, "call_count")
+_DETAILS = (
+    "lda",
+    "ldb",
+    "ldc",
+    "a_type",
+    "b_type",
+    "c_type",
+    "d_type",
+    "compute_type",
+    "bias_vector",
+    "activation_type",
+)
 _GEMM = re.compile(
     r"(?:rocblas_([hsdcz]?))?gemm(?:_strided)?(?:_batched)?(?:_ex3?)?(?:_64)?|matmul"
 )
@@ -94,4 +106,8 @@ def _call(given: Mapping[str, str]) -> Call:
         raise ValueError(f"call_count must be a number from 0, not {given['call_count'][:40]!r}")
     index = given.get("solution_index", "")
     # 0 and -1 stand for the library's own choice.
-    return Call(problem, count, given.get("kernel_name") or ("" if index in ("0", "-1") else index))
+    pick = given.get("kernel_name") or ("" if index in ("0", "-1") else index)
+    details = {name: given[name] for name in _DETAILS if given.get(name)}
+    if given.get("bias_vector") == "":  # on a command line it is a bare switch
+        details["bias_vector"] = "1"
+    return Call(problem, count, pick, details)

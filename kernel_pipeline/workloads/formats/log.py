@@ -44,8 +44,8 @@ def read(lines: Iterable[str]) -> Workload:
             others.append(number)
     for (reader, text), repeats in calls.items():
         with workload.reading(f"line {first_lines[reader, text]}", repeats):
-            for problem, count, pick in _READERS[reader](text):
-                workload.add(problem, count * repeats, pick)
+            for problem, count, pick, details in _READERS[reader](text):
+                workload.add(problem, count * repeats, pick, details)
     if others:
         workload.notes.append(
             f"passed over {counted(len(others), 'line')} with no call: {some_of(others)}"

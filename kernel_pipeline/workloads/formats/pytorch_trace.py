@@ -15,6 +15,7 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops.conv import AXES
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, pair_type
 from kernel_pipeline.workloads.formats.trace_events import events_in
+from kernel_pipeline.workloads.problem_list import Details
 from kernel_pipeline.workloads.workload import (
     NotRead,
     Problem,
@@ -61,7 +62,7 @@ def read(path: Path) -> Workload:
             except (LookupError, TypeError, AttributeError):
                 raise ValueError("its inputs are not those of this op") from None
             for problem in problems:
-                workload.add(problem, count)
+                workload.add(problem, count, details=_details(op) if op.name in _GEMMS else None)
     if not all(problem.kind.layout for problem in workload.counts):
         workload.notes.append("the trace has no strides, so the layouts are not known")
     return workload
@@ -123,6 +124,18 @@ def _problems(op: _Op) -> list[Problem]:
     if not op.dims:
         raise NotRead(f"aten::{op.name} with no shapes")
     return [_gemm(op, _GEMMS[op.name])] if op.name in _GEMMS else _convolutions(op)
+
+
+def _details(op: _Op) -> Details:
+    """Tells whether a GEMM has a bias, and the leading dimension of an operand that is a slice."""
+    a = _GEMMS[op.name]
+    details = {"bias_vector": str(int("addmm" in op.name and len(op.dims[0]) == 1))}
+    # In BLAS's terms, the two operands change places.
+    for name, place in (("ldb", a), ("lda", a + 1)) if op.strides else ():
+        strides = _strides(op, place)[-2:]
+        if min(strides) == 1 and min(map(int, op.dims[place][-2:])) > 1:
+            details[name] = str(max(strides))
+    return details
 
 
 def _gemm(op: _Op, a: int) -> Problem:

@@ -21,7 +21,11 @@ def from_entry(line: str) -> list[Call]:
         raise NotRead(name[:60])
     if not (sizes := _PARAMS.fullmatch(params)):
         raise ValueError(f"{params[:60]!r} is not of the form tn_M_N_K_ld_…")
-    a, b, *_ = (canonical_dtype(word) for word in 2 * _TYPE.findall(op["types"]))
+    types = [canonical_dtype(word) for word in _TYPE.findall(op["types"])]
+    a, b, *_ = 2 * types
     m, n, k, batch = (int(sizes[name] or 1) for name in ("m", "n", "k", "batch"))
     problem = column_major_gemm(m, n, k, batch, (a, b), sizes["transposes"])
-    return [Call(problem, pick="" if pick.startswith("BLAS_PARAMS") else pick)]
+    details = {"signature": f"{name},{params}", "c_type": types[-1]}
+    if "AndBias" in name or re.search("_bias_(?!None)", params):
+        details["bias_vector"] = "1"
+    return [Call(problem, 1, "" if pick.startswith("BLAS_PARAMS") else pick, details)]
