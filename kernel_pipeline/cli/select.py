@@ -1,5 +1,7 @@
 """The `select` command."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -35,6 +37,15 @@ def select(
         bool,
         typer.Option("--explain", help="Add a column that says why each kernel beat the next."),
     ] = False,
+    max_workspace: Annotated[
+        str | None,
+        typer.Option(
+            "--max-workspace",
+            "--workspace-limit",
+            metavar="SIZE",
+            help="Only MIOpen solvers that need at most this workspace: bytes, or as in 512MiB.",
+        ),
+    ] = None,
     output: Annotated[Path | None, typer.Option(metavar="F.csv")] = None,
     version: o.VersionOption = None,
     workspace: o.WorkspaceOption = None,
@@ -44,6 +55,7 @@ def select(
         raise WrongCall("give either --problem or --problems")
     if shortlist and top:
         raise WrongCall("give either --top or --shortlist")
+    most_bytes = None if max_workspace is None else _bytes_in(max_workspace)
     from kernel_pipeline.pipeline import questions
     from kernel_pipeline.pipeline import select as use_case
     from kernel_pipeline.pipeline.served import models_to_ask
@@ -68,12 +80,25 @@ def select(
             warn(f"{key}: {warning}" if len(selectors) > 1 else warning)
         chosen = questions.read_candidates(selector, candidates, opened, warn)
         count = selector.shortlist_size if shortlist else top or 1
-        answers[key] = use_case.select(selector, asked, chosen, count, explain=explain)
+        scratch = use_case.scratch_for(opened, selector, warn, is_needed=most_bytes is not None)
+        answers[key] = use_case.select(
+            selector, asked, chosen, count, explain=explain, scratch=scratch, most_bytes=most_bytes
+        )
         errors += answers[key].errors
         unanswered += answers[key].unanswered
     deliver(use_case.as_csv(answers, name_models=len(selectors) > 1), output)
     tell_errors(errors, unanswered)
     raise typer.Exit(1 if unanswered else 0)
+
+
+def _bytes_in(size: str) -> float:
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    # pydantic reads only as far as it can, and would take 1,5GB for one byte.
+    if re.fullmatch(r"[0-9]*\.?[0-9]+ ?[A-Za-z]*", size):
+        with suppress(ValidationError):
+            return TypeAdapter(ByteSize).validate_python(size)
+    raise WrongCall(f"--max-workspace takes bytes, or a size such as 512MiB or 0.6GB, not {size!r}")
 
 
 def tell_errors(errors: list[str], total: int | None = None) -> None:

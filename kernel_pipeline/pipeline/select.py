@@ -5,13 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import csv_text
+from kernel_pipeline.data.scratch import SCRATCH_COLUMN, Scratch
 from kernel_pipeline.pipeline.questions import Asked
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import chunks, take
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.explain import explanations
 from kernel_pipeline.runtime.problems import ids_of
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.store.models import record_of
+from kernel_pipeline.store.workspace import Workspace
 
 _ANSWER = ("rank", "kernel", "predicted_tflops", "in_range", "predicted_ms")
 _MOST_EXPLAINED_FAILURES = 20
@@ -31,12 +36,23 @@ class Answers:
 
 
 def select(
-    selector: Selector, asked: Asked, candidates: Candidates, top: int, *, explain: bool
+    selector: Selector,
+    asked: Asked,
+    candidates: Candidates,
+    top: int,
+    *,
+    explain: bool,
+    scratch: Scratch | None = None,
+    most_bytes: float | None = None,
 ) -> Answers:
-    """Gives each problem's picks."""
+    """Gives each problem's picks. With `scratch`, it shows their workspace and can limit it."""
     # One more, so that the last pick has a next one to be compared with.
-    found = selector.rank_fields(asked.fields, candidates, top + explain)
+    found = selector.rank_fields(asked.fields, candidates, None if scratch else top + explain)
     ranked = {name: np.asarray(values) for name, values in found.items()}
+    runnable = set(ranked["problem"].tolist())
+    if scratch:
+        ranked[SCRATCH_COLUMN] = scratch.sizes(asked.fields, ranked["problem"], found["kernel"])
+        ranked = _within(ranked, most_bytes, top + explain)
     names = list(_ANSWER)
     if explain and len(ranked["rank"]):
         measured = _with_winners(selector, asked, candidates)
@@ -51,17 +67,44 @@ def select(
     places = asked.given.places
     unanswered = sorted(set(range(len(places))) - set(ranked["problem"].tolist()))
     unfit = [
-        places[row] + selector.why_nothing_fits(take(asked.fields, [row]), candidates)
+        places[row] + f"every solver needs more than {most_bytes:,.0f} bytes of workspace"
+        if row in runnable
+        else places[row] + selector.why_nothing_fits(take(asked.fields, [row]), candidates)
         for row in unanswered[:_MOST_EXPLAINED_FAILURES]
     ]
+    parameters = _parameters(candidates, answer["kernel"])
+    if scratch:
+        sizes = ranked[SCRATCH_COLUMN].tolist()
+        parameters[SCRATCH_COLUMN] = ["" if np.isnan(size) else int(size) for size in sizes]
     return Answers(
         given,
         answer,
-        _parameters(candidates, answer["kernel"]),
+        parameters,
         [asked.rows[row] for row in problems],
         asked.errors + unfit,
         len(asked.errors) + len(unanswered),
     )
+
+
+def scratch_for(
+    workspace: Workspace, selector: Selector, warn: Warn, *, is_needed: bool
+) -> Scratch | None:
+    """Reads the solvers' workspace sizes. Unless they are needed, a pick does without them."""
+    key = selector.features.key
+    if key.family != "miopen" and not is_needed:
+        return None
+    from kernel_pipeline.store.training_sets import scratch_of_version  # it needs pandas
+
+    try:
+        scratch = scratch_of_version(workspace, record_of(selector), key)
+    except PipelineError as error:
+        if is_needed:
+            raise
+        warn(f"the solvers' workspace is not shown: {error}")
+        return None
+    if is_needed and not scratch:
+        raise PipelineError(f"the timings of {key} record no workspace, so none can be limited")
+    return scratch
 
 
 def as_csv(by_model: Mapping[str, Answers], *, name_models: bool) -> str:
@@ -89,6 +132,17 @@ def as_csv(by_model: Mapping[str, Answers], *, name_models: bool) -> str:
     picks = list(zip(*columns, strict=True))
     order = np.argsort([row for part in parts for row in part.rows], kind="stable")
     return csv_text(header, (picks[place] for place in order))
+
+
+def _within(
+    ranked: dict[str, np.ndarray], most_bytes: float | None, top: int
+) -> dict[str, np.ndarray]:
+    """Keeps each problem's first few solvers that fit the workspace, and ranks them anew."""
+    if most_bytes is not None:
+        ranked = take(ranked, ranked[SCRATCH_COLUMN] <= most_bytes)
+    problem = ranked["problem"]
+    rank = np.arange(len(problem)) - np.searchsorted(problem, problem) + 1
+    return take(ranked | {"rank": rank}, rank <= top)
 
 
 def _with_winners(selector: Selector, asked: Asked, candidates: Candidates) -> set[int]:

@@ -12,14 +12,17 @@ from kernel_pipeline.common.checksums import checksums, first_fault
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.records import read_record, write_record
-from kernel_pipeline.data.measurements import Normalized
+from kernel_pipeline.data.frames import is_text
+from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
+from kernel_pipeline.data.scratch import SCRATCH_COLUMN, Scratch
 from kernel_pipeline.data.training_set import DatasetInfo, Quality, TrainingSet
 from kernel_pipeline.data.versions import DropRef, Version
 from kernel_pipeline.ingest.disputes import disputed, settle, with_roles
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.features import Features
 from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.ops import CONV, OPS
 from kernel_pipeline.store.normalized import sound_table
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
@@ -91,3 +94,17 @@ def timings_of_version(workspace: Workspace, version: Version, features: Feature
     # Under rules 1, each drop kept its own fields, and the version knows its problems by those.
     settles = version.rules > 1
     return gather(workspace, features.key, device, version.drops, retired, settles_roles=settles)
+
+
+def scratch_of_version(workspace: Workspace, version: Version, key: ModelKey) -> Scratch | None:
+    """Gives the workspace sizes of a convolution model's solvers, if its drops record them."""
+    if OPS.get(key.op_type) is not CONV:
+        return None
+    also = ("kernel_name", SCRATCH_COLUMN)
+    tables = (Normalized.read(sound_table(workspace, str(key), d.id), also) for d in version.drops)
+    names = [*CONV.fields, *also]
+    parts = [table.rows[names].dropna() for table in tables if set(names) <= set(table.rows)]
+    parts = [part for part in parts if len(part) and not is_text(part[SCRATCH_COLUMN])]
+    if not parts:
+        return None
+    return Scratch.of(key, {str(name): column.to_numpy() for name, column in stack(parts).items()})
