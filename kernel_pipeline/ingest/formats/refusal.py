@@ -18,7 +18,8 @@ from kernel_pipeline.runtime.ops import op_type_of
 from kernel_pipeline.runtime.values import typed_setting
 
 _TIME = re.compile(r"(.*_)?(run)?(time|latency|duration|elapsed|median|mean|perf|p50)(_.*)?")
-_NO_TIME = re.compile(r".*(compile|build|stamp|std|date|total_time|wall|predicted|winner).*")
+_RATE = re.compile(r".*([gt]flop_?s|tops|speed|throughput)")
+_NO_TIME = re.compile(r".*(compile|build|stamp|std|date|predicted|winner|count|calls|weight).*")
 _KERNEL = re.compile(
     r"(.*_)?(kernel|config|configuration|solution|solver|algo|algorithm|impl|implementation"
     r"|backend|instance|operation|candidate|provider|method|name)(_?(name|id|idx|index))?"
@@ -93,7 +94,7 @@ def _starter(sample: dict[str, list[Any]]) -> dict[str, Any]:
     times = [name for name in numbers if columns.unit_of(name) in ("s", "ms", "us", "ns")]
     times = [name for name in times if not re.search(r"(?i)b[/_]s$|^s$", name)]
     times = times or [name for name in numbers if _TIME.fullmatch(plain(name))]
-    times = times or [name for name in numbers if columns.unit_of(name).endswith("flops")]
+    times = times or [name for name in numbers if _RATE.fullmatch(plain(name))]
     times = times or [name for name in numbers if holds(name, float) and name not in fields]
     if not times:
         return {}
@@ -114,4 +115,6 @@ def _starter(sample: dict[str, list[Any]]) -> dict[str, Any]:
             starter["kernel_parameters"] = knobs or (rest if fields else rest[-1:])
         if others := [name for name in times[1:] if not is_not_problem(name)]:
             starter["ignore"] = others
-    return starter if columns.unit_of(times[0]) else starter | {"time_unit": "ms"}
+    if not columns.unit_of(times[0]):
+        starter["time_unit"] = "gflops" if _RATE.fullmatch(plain(times[0])) else "ms"
+    return starter
