@@ -27,7 +27,12 @@ def export(
         ),
     ],
     output: Annotated[
-        Path, typer.Option(metavar="F", help="For python and tile-engine, a folder.")
+        Path,
+        typer.Option(
+            metavar="F",
+            help="For python and tile-engine, a folder. For miopen and vllm, a folder gets the"
+            " file under the name that the library looks for.",
+        ),
     ],
     model: o.ModelOption = None,
     version: o.VersionOption = None,
@@ -40,8 +45,8 @@ def export(
             "--count",
             min=1,
             metavar="N",
-            help=f"For {_taking('within')}: the best N. For {_taking('problems')}: N a problem; by"
-            " default, the shortlist.",
+            help=f"For {_taking('within')}: the best N. For pairs and json: N a problem; by"
+            " default, the shortlist and one.",
         ),
     ] = None,
     within: Annotated[
@@ -55,19 +60,30 @@ def export(
     problems: Annotated[
         Path | None, typer.Option(metavar="F", help=f"For {_taking('problems')}.")
     ] = None,
+    like: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="F",
+            help=f"For {_taking('like')}: a file that the target's build wrote, for its name, its"
+            " header and its version lines.",
+        ),
+    ] = None,
     force: Annotated[
         bool,
         typer.Option(
             "--force",
-            help="Export a version that failed on hardware, or a header that picks much worse.",
+            help="Export a version that failed on hardware, a header that picks much worse, or"
+            " indices of an unknown build; or write over measured timings.",
         ),
     ] = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Write a model's selector, or its best kernels. The version is then never pruned."""
+    """Write a selector, its best kernels, or a library's picks. The version is never pruned."""
     takes = FORMATS[form].takes
     if ("problems" in takes) != (problems is not None):
         raise WrongCall(f"--problems and --format {_taking('problems')} go only together")
+    if like and "like" not in takes:
+        raise WrongCall(f"--like goes only with --format {_taking('like')}")
     if within is not None and (top or "within" not in takes or not 0 < within <= 1):
         raise WrongCall(
             f"--within takes a share such as 0.95, for {_taking('within')}, without --top"
@@ -81,17 +97,24 @@ def export(
     from kernel_pipeline.api import Selector
     from kernel_pipeline.export.exporter import Options
     from kernel_pipeline.pipeline import export as use_case
-    from kernel_pipeline.pipeline.served import model_for
+    from kernel_pipeline.pipeline.served import model_for, models_to_ask
     from kernel_pipeline.report.tables import curve_rows
     from kernel_pipeline.store.workspace import Workspace
 
-    if problems:
-        model = model_for(Workspace.at(workspace), model, problems)
-    selector = Selector.load(model, workspace, o.version_number(version))
-    options = Options(namespace, top, within or USUAL_SHARE)
+    opened = Workspace.at(workspace)
+    number = o.version_number(version)
+    options = Options(namespace, top, within or USUAL_SHARE, like=like)
     request = use_case.ExportRequest(form, output, options, candidates, problems, force)
-    made, errors = use_case.export(Workspace.at(workspace), selector, request, deliver, warn)
-    tell(f"wrote {output} from {selector.key}, version {selector.version}: {made.summary}")
+    if FORMATS[form].kept_as:
+        selectors = models_to_ask(opened, model, number, warn, only_one=False)
+        made, used, errors = use_case.export_picks(opened, selectors, request, deliver, warn)
+    else:
+        if problems:
+            model = model_for(opened, model, problems)
+        used = [Selector.load(model, workspace, number)]
+        made, errors = use_case.export(opened, used[0], request, deliver, warn)
+    origins = "; ".join(f"{each.key}, version {each.version}" for each in used)
+    tell(f"wrote {output} from {origins}: {made.summary}")
     if made.curve and str(output) != "-":
         show_table(curve_rows(made.curve))
     tell_errors(errors)

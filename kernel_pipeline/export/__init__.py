@@ -1,7 +1,8 @@
 """The export formats. A new one is one writer and one row.
 
-A writer takes an `Exporter`, and gives an `Export`. It is imported only when it is used,
-so that `--help` can list the formats at no cost.
+A writer takes an `Exporter`, and gives an `Export`. One in `picks` takes the exporters of all the
+models that a workload needs. It is imported only when it is used, so that `--help` can list the
+formats at no cost.
 """
 
 from typing import NamedTuple
@@ -12,13 +13,16 @@ class Format(NamedTuple):
     """As MODULE:FUNCTION within this package."""
     about: str
     takes: tuple[str, ...] = ()
-    """Which of `top`, `within` and `problems` it reads. With `problems`, it needs them."""
+    """Which of `top`, `within`, `like` and `problems` it reads. With `problems`, it needs them."""
     is_text: bool = True
     ships: bool = True
     """It ends up in a product, so a version that failed on hardware is refused."""
+    kept_as: str = ""
+    """For a file of picks: its name in the workspace's exports. With no suffix, a folder."""
 
 
 _FEW = ("top", "within")
+_LIKE = ("problems", "like")
 FORMATS = {
     "cpp": Format("cpp.writer:header", "a header that selects"),
     "python": Format("package:package", "a package that needs only numpy", is_text=False),
@@ -36,6 +40,21 @@ FORMATS = {
         _FEW,
     ),
     "pairs": Format("pairs:pairs", "for CK's GEMM driver", ("top", "problems"), ships=False),
+    "json": Format(
+        "picks.plain:write", "each problem's pick", ("top", "problems"), kept_as="picks.json"
+    ),
+    "miopen": Format("picks.miopen:write", "a user find-db", _LIKE, kept_as="miopen"),
+    "aiter": Format("picks.aiter:write", "a tuned GEMM table", _LIKE, kept_as="aiter_gemm.csv"),
+    "vllm": Format("picks.vllm:write", "fused-MoE configurations", _LIKE, kept_as="vllm"),
+    "hipblaslt": Format(
+        "picks.hipblaslt:write", "an override file", _LIKE, kept_as="hipblaslt_override.txt"
+    ),
+    "tunableop": Format(
+        "picks.tunableop:write", "PyTorch's results file", _LIKE, kept_as="tunableop_results0.csv"
+    ),
+    "rocmlir": Format(
+        "picks.rocmlir:write", "a tuning database", _LIKE, kept_as="rocmlir_tuning.tsv"
+    ),
 }
 USUAL_SHARE = 0.95
 USUAL_NAMESPACE = "kernel_selector"

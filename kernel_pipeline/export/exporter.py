@@ -1,10 +1,11 @@
 """What every export format is given, and what it gives back."""
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.exports import CurvePoint, HeaderFigure
@@ -16,11 +17,13 @@ from kernel_pipeline.export.few_kernels import Choice, Efficiencies
 from kernel_pipeline.export.workload_kernels import workload_table
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.models import read_out_of_fold, record_of
 from kernel_pipeline.store.training_sets import timings_of_version
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.calls import Calls
+from kernel_pipeline.workloads.problem_list import ProblemList
 
 
 @dataclass(frozen=True)
@@ -30,16 +33,19 @@ class Options:
     top: int | None = None
     within: float = USUAL_SHARE
     problems: Columns = field(default_factory=dict)
-    places: list[str] = field(default_factory=list)
-    """Where each of the problems came from, as the start of a message."""
+    listed: ProblemList = field(default_factory=lambda: ProblemList({}, []))
+    """The same problems, as their file gives them."""
+    like: Path | None = None
+    """A file that the target's build wrote."""
     workload: Calls | None = None
     """What the few kernels are for. By default, every scored problem alike."""
 
 
 @dataclass
 class Export:
-    content: str | Callable[[Path], str | None]
-    """The text, or a function that writes a file or folder, and may add to the summary."""
+    content: str | dict[str, str] | Callable[[Path], str | None]
+    """The text; or texts by the only names that a library finds them under; or a function that
+    writes a file or folder, and may add to the summary."""
     summary: str
     warnings: list[str] = field(default_factory=list)
     refusal: str | None = None
@@ -60,7 +66,7 @@ class Exporter:
 
     def export(self, name: str) -> Export:
         """Makes the export of one of the FORMATS."""
-        return pkgutil.resolve_name(f"{__package__}.{FORMATS[name].writer}")(self)
+        return export_together(name, [self]) if FORMATS[name].kept_as else _writer(name)(self)
 
     @cached_property
     def version(self) -> Version:
@@ -84,3 +90,29 @@ class Exporter:
             return table.choose(top, within)
         own = workload_table(self.selector, self.candidates, self.data, calls, table.names)
         return own.choose(top, within, table)
+
+
+def export_together(name: str, exporters: Sequence[Exporter]) -> Export:
+    """Makes one file of picks from several models."""
+    for exporter in exporters:
+        if cause := why_not(name, exporter.selector):
+            raise PipelineError(cause)
+    return _writer(name)(exporters)
+
+
+def why_not(name: str, selector: Selector) -> str | None:
+    """Says so if a library could not run a model's kernels."""
+    module = pkgutil.resolve_name(f"{__package__}.{FORMATS[name].writer.partition(':')[0]}")
+    if not hasattr(module, "is_own"):
+        return None
+    kernels = selector.model.kernels
+    key = selector.features.key
+    if any(
+        module.is_own(key, each, kernels.parameters(at)) for at, each in enumerate(kernels.names)
+    ):
+        return None
+    return f"--format {name} needs a model trained on {module.OWN_KERNELS}, and {key} is not"
+
+
+def _writer(name: str) -> Callable[[Any], Export]:
+    return pkgutil.resolve_name(f"{__package__}.{FORMATS[name].writer}")

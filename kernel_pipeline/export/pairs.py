@@ -34,7 +34,7 @@ def pairs(exporter: Exporter) -> Export:
     if ranked.empty:
         raise PipelineError("no kernel can run any of these problems")
     picks = (({axis: fields[axis][row] for axis in "mnk"}, names) for row, names in ranked.items())
-    left_out = [place for row, place in enumerate(options.places) if row not in ranked.index]
+    left_out = [place for row, place in enumerate(options.listed.places) if row not in ranked.index]
     return Export(
         pairs_text(picks),
         f"{len(ranked):,} problems",

@@ -1,21 +1,28 @@
 """Exports a version of a model to a place that the user names."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from kernel_pipeline.common.cpp_names import check_namespace
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.export import FORMATS
-from kernel_pipeline.export.exporter import Export, Exporter, Options
+from kernel_pipeline.export.exporter import Export, Exporter, Options, export_together, why_not
+from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.pipeline.own_workload import own_calls
-from kernel_pipeline.pipeline.questions import read_candidates, read_problem_file
-from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.pipeline.questions import read_candidates, read_for_models, read_problem_file
+from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.registry import changing_entry
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
+
+WriteText = Callable[[str, Path], None]
 
 
 @dataclass(frozen=True)
@@ -32,19 +39,14 @@ def export(
     workspace: Workspace,
     selector: Selector,
     request: ExportRequest,
-    write_text: Callable[[str, Path], None],
+    write_text: WriteText,
     warn: Warn,
 ) -> tuple[Export, list[str]]:
     """Writes the export, and keeps its version from pruning. Also gives the problems' errors."""
     options = request.options
     if options.namespace is not None:
         check_namespace(options.namespace)
-    failed = condemnation(workspace, selector.key, selector.version)
-    if failed and FORMATS[request.format].ships and not request.force:
-        raise PipelineError(
-            f"version {selector.version} of {selector.key} is not exported: it {failed.summary()}."
-            " Name another with --version, or pass --force"
-        )
+    _check_has_not_failed(workspace, selector, request)
     candidates = read_candidates(selector, request.candidates, workspace, warn)
     if "within" in FORMATS[request.format].takes:
         options = replace(options, workload=own_calls(workspace, selector.reader))
@@ -52,23 +54,110 @@ def export(
     if request.problems:
         asked = read_problem_file(selector.reader, request.problems, warn)
         errors = asked.errors
-        options = replace(options, problems=asked.fields, places=asked.given.places)
+        options = replace(options, problems=asked.fields, listed=asked.given)
     try:
         made = Exporter(workspace, selector, candidates, options).export(request.format)
     except PipelineError as error:
         if request.problems:
             raise PipelineError("; ".join([f"{request.problems}: {error}", *errors[:5]])) from None
         raise
+    _deliver(workspace, [selector], made, request, write_text, warn)
+    return made, errors
+
+
+def export_picks(
+    workspace: Workspace,
+    selectors: Mapping[str, Selector],
+    request: ExportRequest,
+    write_text: WriteText,
+    warn: Warn,
+) -> tuple[Export, list[Selector], list[str]]:
+    """Writes a file of picks, from those of the models that suit its library and its problems."""
+    assert request.problems
+    causes = {key: why_not(request.format, selector) for key, selector in selectors.items()}
+    readers = {key: selectors[key].reader for key, cause in causes.items() if not cause}
+    if not readers:
+        raise PipelineError(some_of(causes.values(), 3))
+    by_model, errors = read_for_models(readers, request.problems, warn)
+    exporters = []
+    for key, asked in by_model.items():
+        _check_has_not_failed(workspace, selectors[key], request)
+        candidates = read_candidates(selectors[key], request.candidates, workspace, warn)
+        options = replace(request.options, problems=asked.fields, listed=asked.given)
+        exporters.append(Exporter(workspace, selectors[key], candidates, options))
+        errors += asked.errors
+    if not any(asked.rows for asked in by_model.values()):
+        raise PipelineError(f"no problem can be read: {some_of(errors)}")
+    made = export_together(request.format, exporters)
+    used = [each.selector for each in exporters]
+    _deliver(workspace, used, made, request, partial(_write_picks, request, write_text), warn)
+    return made, used, errors
+
+
+def _check_has_not_failed(workspace: Workspace, selector: Selector, request: ExportRequest) -> None:
+    failed = condemnation(workspace, selector.key, selector.version)
+    if failed and FORMATS[request.format].ships and not request.force:
+        raise PipelineError(
+            f"version {selector.version} of {selector.key} is not exported: it {failed.summary()}."
+            " Name another with --version, or pass --force"
+        )
+
+
+def _deliver(
+    workspace: Workspace,
+    selectors: list[Selector],
+    made: Export,
+    request: ExportRequest,
+    write_text: WriteText,
+    warn: Warn,
+) -> None:
     if made.refusal and not request.force:
         raise PipelineError(made.refusal)
     # What cannot be written to is not pruned from here either.
-    if os.access(workspace.root, os.W_OK):
+    for selector in selectors if os.access(workspace.root, os.W_OK) else ():
         with changing_entry(workspace, selector.key) as entry:
             entry.keep(selector.version)
     if isinstance(made.content, str):
         write_text(made.content, request.output)
+    elif isinstance(made.content, dict):
+        for path, text in _placed(made, made.content, request.output).items():
+            write_text(text, path)
     elif remark := made.content(request.output):
         made.summary += f"; {remark}"
-    for warning in filter(None, [*made.warnings, selector.caveat]):
+    caveats = (selector.caveat for selector in selectors)
+    for warning in dict.fromkeys(filter(None, [*made.warnings, *caveats])):
         warn(warning)
-    return made, errors
+
+
+def _placed(made: Export, files: dict[str, str], output: Path) -> dict[Path, str]:
+    """Puts files that a library finds by their name into the folder, if `output` is one."""
+    if output.is_dir() or not (output.suffix or output.exists() or str(output) == "-"):
+        made.summary += f"; in {some_of(files)}"
+        return {output / name: text for name, text in files.items()}
+    if len(files) > 1:
+        raise PipelineError(
+            f"these picks take several files, so --output must be a folder: {some_of(files)}"
+        )
+    ((name, text),) = files.items()
+    if output.name != name:
+        made.warnings.append(f"the library finds this file only under the name {name}")
+    return {output: text}
+
+
+def _write_picks(request: ExportRequest, write_text: WriteText, text: str, path: Path) -> None:
+    """Writes a file, unless that would destroy an input or timings that a library measured."""
+    if path.is_file() and not request.force:
+        inputs = filter(None, (request.problems, request.options.like))
+        if any(path.samefile(each) for each in inputs) or _holds_timings(path):
+            raise PipelineError(
+                f"{path} is an input, or holds measured timings, and would be lost: write to"
+                " another place, or pass --force"
+            )
+    write_text(text, path)
+
+
+def _holds_timings(path: Path) -> bool:
+    with suppress(PipelineError):
+        table = normalize_file(path, Source(), Settings(), fallback_arch="gfx942")
+        return bool(table.rows["is_valid"].any())
+    return False

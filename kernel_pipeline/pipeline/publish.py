@@ -213,6 +213,9 @@ def _write(draft: Path, key: str, made: dict[str, Export], record: Published) ->
     for form, export in made.items():
         if isinstance(export.content, str):
             write_text(draft / names[form], export.content)
+        elif isinstance(export.content, dict):
+            for name, text in export.content.items():
+                write_text(draft / names[form] / name, text)
         else:
             export.content(draft / names[form])
     record.formats = list(made)

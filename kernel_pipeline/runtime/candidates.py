@@ -1,7 +1,7 @@
 """Reads a caller's kernel names against a model's own kernels."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +37,11 @@ class Candidates:
         if name not in self._parameters:
             self._parameters[name] = self.block.table.parameters(self.position_of[name])
         return self._parameters[name]
+
+    def only(self, names: list[str]) -> "Candidates":
+        """Keeps these few, which come in the order that they have here."""
+        positions = np.array([self.position_of[name] for name in names], np.int64)
+        return replace(self, names=names, positions=positions)
 
     @cached_property
     def position_of(self) -> dict[str, int]:

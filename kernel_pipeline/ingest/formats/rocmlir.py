@@ -40,7 +40,7 @@ _CONV |= {
     for theirs, ours in (("Stride", "stride"), ("Padding", "pad"), ("Dilation", "dilation"))
     for a in "HW"
 }
-_ATTENTION = {
+ATTENTION_FIELDS = {
     "G": "batch",
     "SeqLenQ": "seqlen_q",
     "SeqLenK": "seqlen_k",
@@ -55,7 +55,7 @@ _OLD_ATTENTION |= {"SlidingWindowSize": "0", "SplitKV": "1", "nhead_q": "1", "nh
 _OLD_GEMM = dict.fromkeys(("ScaledGemm", "TransScaleA", "TransScaleB", "TransO"), "False")
 # The column that tells the op (the first match wins), the op, its fields, and what is implied.
 _OPS: list[tuple[str, str, dict[str, str], dict[str, str]]] = [
-    ("TransQ", "attention", _ATTENTION, _OLD_ATTENTION),
+    ("TransQ", "attention", ATTENTION_FIELDS, _OLD_ATTENTION),
     ("Direction", "grouped_conv", _CONV, {}),
     ("FilterLayout", "conv_gemm", _CONV, {}),
     ("TransC", "gemm_gemm", _GEMM, {}),
@@ -69,7 +69,7 @@ _NOT_READ = ("numChiplets", "LDSBankConflict", "Unnamed: 0")
 
 
 def is_header(names: Collection[str]) -> bool:
-    return {"perfconfig", "tflops", "datatype"} <= set(map(_letters, names))
+    return {"perfconfig", "tflops", "datatype"} <= set(map(letters, names))
 
 
 def recognises(head: str, source: Source) -> bool:
@@ -83,21 +83,21 @@ def read(request: Request) -> list[RawTable]:
     return [each for op, blocks in by_op.items() for each in _tables(op, _joined(blocks), request)]
 
 
-def _letters(name: str) -> str:
+def letters(name: str) -> str:
     return plain(name).replace("_", "")
 
 
 def _rename(block: Block) -> str:
     """Gives the block's columns our names, and tells its op."""
     names = list(block.cells)
-    found = next((each for each in _OPS if _letters(each[0]) in map(_letters, names)), None)
+    found = next((each for each in _OPS if letters(each[0]) in map(letters, names)), None)
     header = f"the header above line {block.lines[0]}"
     if found is None:
         raise PipelineError(f"{header} is of no known rocMLIR operation")
     _, op_type, fields, implied = found
     kept = {name: name for name in (*_TRANSPOSES, *_LAYOUTS, *_NOT_READ, *implied)}
-    spelling = {_letters(theirs): ours for theirs, ours in (kept | fields | _COMMON).items()}
-    rows = block.cells.rename(columns=lambda name: spelling.get(_letters(name), name))
+    spelling = {letters(theirs): ours for theirs, ours in (kept | fields | _COMMON).items()}
+    rows = block.cells.rename(columns=lambda name: spelling.get(letters(name), name))
     # What follows the timing is about the run, never about the problem.
     after = list(rows)[list(rows).index("tflops") + 1 :]
     known = set(spelling.values())

@@ -1,0 +1,76 @@
+"""What `--like` tells of the target's build, and whether the models were timed on such a one."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel_pipeline.common import streams
+from kernel_pipeline.common.archs import bare_arch
+from kernel_pipeline.common.files import errors_name, existing_file
+from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.runtime.device import DeviceProperties
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+
+_REVISION = re.compile(r"(?<![0-9a-z])[0-9a-f]{7,40}(?![0-9a-z])")
+
+
+@dataclass(frozen=True)
+class Like:
+    path: Path
+    text: str
+
+    @property
+    def rows(self) -> list[list[str]]:
+        """Splits the lines into cells, also where a spreadsheet has saved the file."""
+        lines = (line.strip(" ,;\t") for line in self.text.split("\n"))
+        return [[cell.strip(' "') for cell in re.split("[,;\t]", line)] for line in lines if line]
+
+    def fault(self, cause: str) -> PipelineError:
+        return PipelineError(f"--like {self.path}: {cause}")
+
+    def check_arch(self, arch: str, device: DeviceProperties) -> None:
+        if bare_arch(arch) != device.arch:
+            raise self.fault(f"it is of {arch}, but the model is of {device.name} ({device.arch})")
+
+
+def like_of(exporters: Sequence[Exporter]) -> Like | None:
+    if (path := exporters[0].options.like) is None:
+        return None
+    with errors_name(f"--like {existing_file(path)}"):
+        return Like(path, streams.read_text(path))
+
+
+def device_of(exporters: Sequence[Exporter]) -> DeviceProperties:
+    """Gives the one device of a file that cannot tell several apart."""
+    devices = {
+        each.selector.features.device.name: each.selector.features.device for each in exporters
+    }
+    if len(devices) > 1:
+        raise PipelineError(
+            f"one file serves one device: name one of {some_of(devices)} with --model"
+        )
+    return next(iter(devices.values()))
+
+
+def check_build(exporters: Sequence[Exporter], build: str, library: str) -> str | None:
+    """Raises if a model's indices are of another build. Gives a refusal if that is not known."""
+    refusal = None
+    for exporter in exporters:
+        own = exporter.version.newest_toolchain or ""
+        ours, theirs = (_REVISION.findall(text.lower()) for text in (own, build))
+        is_same = any(a.startswith(b) or b.startswith(a) for a in ours for b in theirs)
+        if is_same or re.search(rf"(?<![\w.]){re.escape(build)}(?![\w.])", own):
+            continue
+        key = exporter.selector.key
+        if (ours and theirs) or own.lower().startswith(library.lower()):
+            raise PipelineError(
+                f"{key} was timed on {own}, but the target has {library} {build}. An index means"
+                " another kernel in each build, so time the kernels again on the target's"
+            )
+        refusal = (
+            f"an index holds for one build only, and the timings of {key} do not say that theirs"
+            f" is the target's. If it is, add `toolchain: {library} {build}` to their sidecar, or"
+            " pass --force"
+        )
+    return refusal
