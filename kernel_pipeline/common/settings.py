@@ -82,7 +82,21 @@ def _namespace(text: str) -> str:
 
 
 Namespace = Annotated[str, AfterValidator(_namespace)]
-KeptFormat = Literal["cpp", "kernel-set", "decl", "tile-engine", "model", "python"]
+KeptFormat = Literal[
+    "cpp",
+    "kernel-set",
+    "decl",
+    "tile-engine",
+    "model",
+    "python",
+    "json",
+    "miopen",
+    "aiter",
+    "vllm",
+    "hipblaslt",
+    "tunableop",
+    "rocmlir",
+]
 
 
 class ExportSettings(Strict):
@@ -91,6 +105,11 @@ class ExportSettings(Strict):
     candidates: str | None
     within: Share
     largest_header_gap: Share
+    problems: str | None
+    like: str | dict[KeptFormat, str] | None
+
+    def like_for(self, form: KeptFormat) -> str | None:
+        return self.like.get(form) if isinstance(self.like, dict) else self.like
 
 
 class WorkloadSettings(Strict):

@@ -40,6 +40,14 @@ class ExportOptions(Options):
     candidates: str | None = Field(
         None, description=f"A kernel set's name, or a path relative to assets_config.{_LASTS}"
     )
+    problems: str | None = Field(
+        None,
+        description="For the files of picks: a workload file, relative to assets_config. By default,"
+        f" the workspace's workload.{_LASTS}",
+    )
+    like: str | None = Field(
+        None, description=f"For a library's picks: a file that the target's build wrote.{_LASTS}"
+    )
 
     def check(self, workspace: Workspace) -> None:
         if self.candidates:
@@ -78,7 +86,7 @@ def analysis(step: Step) -> dg.MaterializeResult:
     code_version=EXPORTS_VERSION,
 )
 def exports(step: Step) -> dg.MaterializeResult:
-    """The version in service as a C++ header and a Python package, and the kernels to compile."""
+    """The version in service as a header, a package or a library's picks; the kernels to build."""
     from kernel_pipeline.pipeline.publish import publish
 
     given = step.config.model_dump(exclude_none=True)

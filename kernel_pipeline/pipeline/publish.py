@@ -12,9 +12,10 @@ from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.records import write_record
 from kernel_pipeline.common.settings import ExportSettings
 from kernel_pipeline.data.exports import Published
-from kernel_pipeline.export import USUAL_NAMESPACE, USUAL_SHARE
+from kernel_pipeline.export import FORMATS, USUAL_NAMESPACE, USUAL_SHARE
 from kernel_pipeline.export.exporter import Export, Exporter, Options
 from kernel_pipeline.kernel_sets.declarations import identifier
+from kernel_pipeline.pipeline.kept_picks import kept_picks
 from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.pipeline.questions import read_candidates
 from kernel_pipeline.runtime.errors import PipelineError
@@ -65,6 +66,7 @@ def _publish(workspace: Workspace, key: str, warn: Warn, given: dict[str, Any]) 
         entry = read_entry(workspace, key)
         if "candidates" in given:
             given["candidates"] = as_setting(workspace, given["candidates"])
+        given |= {n: as_setting(workspace, given[n]) for n in ("problems", "like") if n in given}
         if not entry.champion:
             entry.check_is_whole(workspace)
             save_settings(workspace, key, given)
@@ -79,8 +81,12 @@ def _publish(workspace: Workspace, key: str, warn: Warn, given: dict[str, Any]) 
         _keep_earlier_choices(workspace, entry, before)
         settings = read_settings(workspace, key, **given)
         record = Published(version=entry.champion, stamp=wanted_stamp(workspace, entry, settings))
-        made = _make(workspace, entry, settings, record, warn)
-        if before and not is_withdrawn and (lost := _lost(folder, before, settings, made)):
+        made, passed = _make(workspace, entry, settings, record, warn)
+        if (
+            before
+            and not is_withdrawn
+            and (lost := _lost(folder, before, settings, [*made, *passed]))
+        ):
             why = f": {record.problem}" if record.problem else ""
             problem = f"exports/ keeps its set of version {before.version}, as a new one lacks"
             problem += f" {lost}{why}"
@@ -131,6 +137,7 @@ def _names(key: str) -> dict[str, str]:
         "tile-engine": "tile_engine",
         "model": f"selector{SUFFIX}",
         "python": identifier(key),
+        **{name: form.kept_as for name, form in FORMATS.items() if form.kept_as},
     }
 
 
@@ -163,12 +170,15 @@ def _make(
     settings: ExportSettings,
     record: Published,
     warn: Warn,
-) -> dict[str, Export]:
-    """Makes each format that can be made, and fills in the record."""
+) -> tuple[dict[str, Export], list[str]]:
+    """Makes each format that can be made, and fills in the record.
+
+    It also lists the files of picks that are not for this model, and so are not missed.
+    """
     record.options = settings.model_dump(include={"namespace", "within", "candidates"})
     if failed := condemnation(workspace, entry.key, record.version):
         record.problem = f"version {record.version} is not exported: it {failed.summary()}"
-        return {}
+        return {}, []
     version = chosen_version(workspace, entry.key, record.version)
     selector = load_selector(workspace, version)
     listed = settings.candidates and str(candidates_path(workspace, settings.candidates))
@@ -182,12 +192,19 @@ def _make(
     optional = ["decl"] if selector.features.key.family == "ck" else ["decl", "tile-engine"]
     made: dict[str, Export] = {}
     problems = []
-    for form in (form for form in _names(entry.key) if form in settings.formats):
+    passed: list[str] = []
+    for form in sorted(set(settings.formats), key=list(_names(entry.key)).index):
         try:
-            export = exporter.export(form)
+            is_picks = FORMATS[form].kept_as
+            export = (
+                kept_picks(exporter, settings, form, warn) if is_picks else exporter.export(form)
+            )
         except PipelineError as error:
             if form not in optional:
                 problems.append(str(error))
+            continue
+        if export is None:
+            passed.append(form)
             continue
         if form == "cpp":
             record.header = export.header
@@ -200,12 +217,12 @@ def _make(
             problems.append(export.refusal)
         else:
             made[form] = export
-    if not made and not problems:
+    if not made and not problems and not passed:
         raise PipelineError(
             f"formats: {', '.join(settings.formats)} can be made only for CK's kernels"
         )
     record.problem = "; ".join(dict.fromkeys(problems)) or None
-    return made
+    return made, passed
 
 
 def _write(draft: Path, key: str, made: dict[str, Export], record: Published) -> None:

@@ -6,12 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_pipeline.common.checksums import checksums, first_fault
+from kernel_pipeline.common.files import mark_of
 from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.common.settings import ExportSettings
 from kernel_pipeline.data.exports import FailedExport, Published
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.comparisons import stamp_of
+from kernel_pipeline.store.comparisons import setting_path, stamp_of
 from kernel_pipeline.store.export_settings import candidates_path, read_settings
 from kernel_pipeline.store.feedback import feedback_files
 from kernel_pipeline.store.named_sets import sets_stamp
@@ -45,6 +46,7 @@ def wanted_stamp(
     except PipelineError as error:  # the export will tell of it, and other work goes on
         return digest(str(error))
     listed = settings.candidates and [candidates_path(workspace, settings.candidates)]
+    named = [settings.problems, *map(settings.like_for, settings.formats)]
     failed = entry.champion and condemnation(workspace, entry.key, entry.champion)
     return digest(
         entry.champion,
@@ -52,10 +54,12 @@ def wanted_stamp(
         retired_kernels(workspace),
         bool(failed),
         [path.name for path in feedback_files(workspace, entry.key)],
-        settings.model_dump(),
+        # Left out where not set, so that an earlier release's exports stay current.
+        settings.model_dump(exclude={n for n in ("problems", "like") if not getattr(settings, n)}),
         listed and sets_stamp(workspace, listed),
         EXPORTS_VERSION,
         *filter(None, [stamp_of(workspace, "files")]),
+        *(mark_of(setting_path(workspace, each)) for each in named if each),
     )
 
 

@@ -1,0 +1,38 @@
+"""Makes a model's files of picks from the workspace's settings, for exports/."""
+
+from dataclasses import replace
+
+from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.settings import ExportSettings, KeptFormat
+from kernel_pipeline.export import FORMATS
+from kernel_pipeline.export.exporter import Export, Exporter, why_not
+from kernel_pipeline.pipeline.own_workload import own_workload
+from kernel_pipeline.pipeline.questions import own_part
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.store.comparisons import setting_path
+from kernel_pipeline.workloads.files import read_problems
+
+
+def kept_picks(
+    exporter: Exporter, settings: ExportSettings, form: KeptFormat, warn: Warn
+) -> Export | None:
+    """Gives None if the model is of another library, or none of the problems is its own."""
+    workspace, selector = exporter.workspace, exporter.selector
+    if why_not(form, selector):
+        return None
+    named = settings.problems and setting_path(workspace, settings.problems)
+    given = read_problems(named, selector.reader.words) if named else own_workload(workspace)
+    if given is None:
+        raise PipelineError(f"{form} needs problems: set `problems`, or the files of workload.yaml")
+    origin = f"{settings.problems or 'workload.yaml'}: "
+    if (asked := own_part(selector.reader, given, origin, lambda _: None)) is None:
+        return None
+    like = settings.like_for(form) if "like" in FORMATS[form].takes else None
+    path = setting_path(workspace, like) if like else None
+    options = replace(exporter.options, problems=asked.fields, listed=asked.given, like=path)
+    made = replace(exporter, options=options).export(form)
+    for warning in [*(origin + each for each in given.broken), *asked.errors, *made.warnings][:20]:
+        warn(f"{selector.key}, {form}: {warning}")
+    if isinstance(made.content, str) and "." not in FORMATS[form].kept_as:
+        made.content = {"unnamed.txt": made.content}  # a warning has said what to call it
+    return made
