@@ -42,7 +42,7 @@ class ExportOptions(Options):
     )
     problems: str | None = Field(
         None,
-        description="For the files of picks: a workload file, relative to assets_config. By default,"
+        description="For the files of picks: a workload, relative to assets_config. By default,"
         f" the workspace's workload.{_LASTS}",
     )
     like: str | None = Field(
