@@ -96,7 +96,9 @@ class CandidateReader:
         readings = (parse_by_pattern(name, pattern, self._matcher) for pattern in patterns)
         parsed = next((each for each in readings if not each.guessed), None) or parse_name(name)
         if parsed.guessed and (library := LIBRARIES.get(features.key.family)):
-            return library.read(name)
+            parsed = library.read(name)
+            usual = {n: v for n, v in library.usual.items() if n in self._model.kernels.columns}
+            return replace(parsed, parameters=usual | parsed.parameters)
         return parsed
 
     def _objection(self, parsed: ParsedName) -> str | None:

@@ -35,7 +35,9 @@ def recognises(head: str, source: Source) -> bool:
 
 def read(request: Request) -> list[RawTable]:
     log = _Log()
-    for number, line in enumerate(streams.read_text(request.path).split("\n"), 1):
+    *whole, last = streams.read_text(request.path).split("\n")
+    # An index or a name that the file ends in may have lost its tail.
+    for number, line in enumerate(whole if _ABOUT.search(last) else [*whole, last], 1):
         log.take(number, line.strip())
     records, lines = log.candidates()
     if not records:
@@ -133,6 +135,8 @@ def _lay_out(rows: pd.DataFrame) -> pd.DataFrame:
     index = word(rows["solution_index"])
     names = column("solution_name")
     names = names.mask(names == "", column("kernel_name"))
+    known = names.mask(names == "").groupby([index, column("toolchain")]).transform("first")
+    names = known.fillna("")
     names = (index + "|" + names).str.removesuffix("|").mask(index == "", "")
     a, b = (cells.map_text(column(name, "a_type"), blas_dtype) for name in ("a_type", "b_type"))
     out = cells.map_text(column("d_type", "c_type" if "c_type" in rows else "a_type"), blas_dtype)

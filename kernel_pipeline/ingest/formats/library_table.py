@@ -13,6 +13,7 @@ from kernel_pipeline.ingest.formats import table
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.families import LIBRARIES
 from kernel_pipeline.runtime.families.base import ParsedName
+from kernel_pipeline.runtime.families.library import Library
 from kernel_pipeline.runtime.values import MISSING, parse_number, value_text
 
 
@@ -96,7 +97,7 @@ def block_of(records: list[dict[str, str]], lines: list[int], broken: dict[int, 
 
 def _read_name(library: str, name: str) -> ParsedName:
     parsed = LIBRARIES[library].read(name)
-    return replace(parsed, parameters={"split_k_factor": 1} | parsed.parameters)
+    return replace(parsed, parameters=Library.usual | parsed.parameters)
 
 
 def _word(cell: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.data.frames import follows_kernel
+from kernel_pipeline.data.frames import follows_kernel, is_text
 from kernel_pipeline.data.source import MS_PER_UNIT, TFLOPS_PER_UNIT, Source
 from kernel_pipeline.ingest import cells, columns, nameless
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
@@ -95,6 +95,8 @@ def interpret(block: Block, request: Request) -> RawTable:
     rules = (rule for rule in source.wrong_results for _ in rule.columns)
     for name, rule in zip(checked, rules, strict=True):
         mark_wrong_results(table, name, rule)
+        if block.open_ended and rule.limit and is_text(rows[name]):  # 0.41 may be cut to 0
+            mark_cut_off(table, rows[name], empty_too=True)
     checked += mark_verdicts(table, [name for name in free if name in rows and name not in taken])
     mark_reported_failures(table)
     # CK's repeats file re-times each problem's fastest few kernels.
@@ -124,12 +126,12 @@ def read_metrics(
         rows[name] = values * scale if scale != 1 else values
 
 
-def mark_cut_off(table: RawTable, times: pd.Series) -> None:
+def mark_cut_off(table: RawTable, times: pd.Series, *, empty_too: bool = False) -> None:
     """Marks the last row if its time has fewer decimals than all others, as if cut off."""
     decimals = times.iloc[-1000:].str.replace(r"^[^.,]*[.,]?", "", regex=True).str.len()
     earlier = decimals.iloc[:-1][times.iloc[-1000:-1] != ""]
     is_shortest = len(earlier) >= 3 and decimals.iloc[-1] < min(earlier.min(), _ENOUGH_DECIMALS)
-    if is_shortest and times.iloc[-1]:
+    if is_shortest and (times.iloc[-1] or empty_too):
         table.mark_unreadable(np.arange(len(times)) == len(times) - 1, " looks cut off")
 
 

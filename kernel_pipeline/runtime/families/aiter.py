@@ -16,6 +16,7 @@ _MAX_EXPONENT = 20
 
 class Aiter(Library):
     name = "aiter"
+    usual = Library.usual | {"splitK": 0, "ksplit": 0}
     marks = re.compile(
         r"^(_ZN5aiter|(a[48]w[48]|bf16_batched|moe_ck2stages|moe_cktile2stages|flydsl|opus)_)"
         r".*[0-9]x[0-9]"

@@ -21,6 +21,7 @@ _OP_CLASS = re.compile(r"simt|wmma_tensorop|sptensorop|tensorop")
 
 class Cutlass(Library):
     name = "cutlass"
+    usual = Library.usual | {"split_k_slices": 1, "swizzle_size": 1}
     marks = re.compile(r"^cutlass(3x)?_.*[0-9]x[0-9]")
 
     def parameters(self, name: str, settings: dict[str, Value]) -> dict[str, Value]:

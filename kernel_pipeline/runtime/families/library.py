@@ -20,6 +20,8 @@ class Library:
     name: ClassVar[str]
     marks: ClassVar[re.Pattern[str]]
     """Tells the library's names from all others."""
+    usual: ClassVar[dict[str, Value]] = {"split_k_factor": 1}
+    """The run-time choices of a name that gives none."""
 
     def read(self, name: str) -> ParsedName:
         """Reads as much as it can of a name that is known to be the library's."""
