@@ -1,0 +1,273 @@
+"""Files of picks, each read by a loader that follows its library's."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+from kernel_pipeline import Selector
+from kernel_pipeline.pipeline.publish import publish
+from kernel_pipeline.pipeline.stages import EXPORT, run_until
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests.export import loaders
+from kernel_pipeline_tests.ingest import library_samples as samples
+from kernel_pipeline_tests.support import TILES, call, catch_up, configure, drop, normalize, timings
+
+SHAPES = [{"m": 48, "n": 1024, "k": 512}, {"m": 4096, "n": 4096, "k": 256}]
+VALIDATORS = {
+    "PT_VERSION": "2.9.1",
+    "HIPBLASLT_VERSION": f"100201-{samples.REVISION}ef",
+    "GCN_ARCH_NAME": "gfx942:sramecc+:xnack-",
+}
+NEW_KEY = "600-30-30-3x3-64-30-30-8-1x1-1x1-1x1-0-NHWC-NHWC-NHWC-FP16-F"
+NEW_CONV = "N=8,C=600,K=64,Hi=30,Wi=30,Y=3,X=3,pad=1"
+IM2COL = 600 * 9 * 30 * 30 * 2
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_problems(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(SHAPES * 2).to_csv("shapes.csv", index=False)
+
+
+def train(workspace, text, name="timings.txt"):
+    (workspace.inbox / "mi300x").mkdir(exist_ok=True)
+    (workspace.inbox / "mi300x" / name).write_text(text)
+    catch_up(workspace)
+
+
+def export(form, *more, problems="shapes.csv", output="out.txt"):
+    return call("export", "--format", form, "--problems", problems, "--output", output, *more)
+
+
+def validators(given=VALIDATORS):
+    return "".join(f"Validator,{name},{value}\r\n" for name, value in given.items())
+
+
+def index_of(problem):
+    return int(Selector.load().best(problem).kernel.partition("|")[0])
+
+
+def assert_is_no_measurement(path):
+    table = normalize(path.parent, path.read_bytes(), path.name)
+    assert not table.rows["is_valid"].any()
+    assert "predicted" in table.warnings[0]
+
+
+def test_json_has_each_problem_once_and_no_library_takes_another_ones_kernels(workspace, tmp_path):
+    drop(workspace, "a.csv", timings())
+    catch_up(workspace)
+    assert export("json", "--top", 2).code == 0
+    entries = json.loads((tmp_path / "out.txt").read_text())["problems"]
+    wanted = [pick for shape in SHAPES for pick in Selector.load().rank(shape)[:2]]
+    assert [(e["kernel"], e["parameters"]) for e in entries] == [
+        (p.kernel, p.parameters) for p in wanted
+    ]
+    assert (
+        "predicted and not measured"
+        in call("convert", "--input", "out.txt", "--output", "x.parquet").err
+    )
+    for form in ("miopen", "aiter", "vllm", "hipblaslt", "tunableop", "rocmlir"):
+        refused = export(form, "--force", output="other.txt")
+        assert refused.code == 1 and "needs a model trained on" in refused.err
+    assert not (tmp_path / "other.txt").exists()
+
+
+def test_miopen_gets_its_name_real_workspaces_and_a_fallback(workspace, tmp_path):
+    backward = samples.find_db().replace("-F=", "-B=").replace("Fwd", "Bwd")
+    only_gemm = "\n".join(
+        line.split("=")[0] + "=" + line.split(";")[1] for line in backward.split()
+    )
+    train(workspace, samples.find_db() + only_gemm + "\n", samples.FIND_DB)
+    command = (
+        "MIOpenDriver convfp16 -n 8 -c 600 -H 30 -W 30 -k 64 -p 1 -q 1 -I NHWC -f NHWC -O NHWC"
+    )
+    (tmp_path / "calls.txt").write_text(f"{command} -F 1\n{command} -F 2 -u 2 -v 2 -g 2\n")
+    assert export("miopen", problems="calls.txt", output="db").code == 0
+    path = tmp_path / "db" / samples.FIND_DB
+    assert loaders.miopen(path, NEW_KEY) == ("GemmFwdRest", IM2COL)
+    assert loaders.miopen(path, NEW_KEY, IM2COL - 1) == ("ConvBinWinogradRxSf2x3", 0)
+    strided = "64-15-15-3x3-600-30-30-8-1x1-2x2-1x1-0-NHWC-NHWC-NHWC-FP16-B_g2"
+    assert loaders.miopen(path, strided, 0) == ("ConvDirectNaiveConvBwd", 0)
+    assert_is_no_measurement(path)
+    assert f"only under the name {samples.FIND_DB}" in export("miopen", problems="calls.txt").err
+
+    path.write_text(samples.find_db())
+    assert "measured timings" in export("miopen", problems="calls.txt", output="db").err
+    assert path.read_text() == samples.find_db()
+    for name, code in (("gfx942130.HIP.3_6_0_.ufdb.txt", 0), ("gfx950100.HIP.3_6_0_.ufdb.txt", 1)):
+        shutil.copy(path, name)
+        assert export("miopen", "--like", name, problems="calls.txt", output="new").code == code
+        assert (tmp_path / "new" / name).exists() != code
+
+
+def test_select_shows_each_solvers_workspace_and_takes_a_limit(workspace):
+    train(workspace, samples.find_db(), samples.FIND_DB)
+
+    def picks(*more):
+        table = call("select", "--problem", NEW_CONV, "--top", 2, *more).table
+        return table[["rank", "kernel", "workspace_bytes"]].values.tolist()
+
+    assert picks() == [[1, "GemmFwdRest", IM2COL], [2, "ConvBinWinogradRxSf2x3", 0]]
+    assert picks("--max-workspace", IM2COL) == picks()
+    assert picks("--max-workspace", "9MiB") == [[1, "ConvBinWinogradRxSf2x3", 0]]
+    assert call("select", "--problem", NEW_CONV, "--max-workspace", "1,5GB").code == 2
+
+
+def test_aiter_rows_are_unique_and_run_for_the_smaller_m_that_they_serve(workspace, tmp_path):
+    rows = [
+        f"gfx942,304,{m},1024,512,ck,{index},0,{us},{samples.aiter_name(tile)},1,1,{error}\n"
+        for m, error_of_first in ((48, 0), (40, 0.5), (24, 0))
+        for index, tile, us, error in ((0, "32x32x32", 5, error_of_first), (1, "32x32x64", 6, 0))
+    ]
+    train(workspace, samples.aiter(40) + "".join(rows))
+    assert Selector.load().best(SHAPES[0]).parameters["kernelId"] == 0
+    assert export("aiter").code == 0
+    path = tmp_path / "out.txt"
+    assert path.read_text().startswith(samples.AITER_HEADER + "\n")
+    for m in (40, 48):
+        assert loaders.aiter(path, "gfx942", 304, m, 1024, 512)["kernelId"] != "0"
+    row = loaders.aiter(path, "gfx942", 304, *SHAPES[1].values())
+    pick = Selector.load().best(SHAPES[1])
+    assert (row["kernelName"], row["splitK"]) == (pick.kernel, "0")
+    assert_is_no_measurement(path)
+
+    pd.DataFrame([SHAPES[0] | {"m": 24}]).to_csv("odd.csv", index=False)
+    export("aiter", problems="odd.csv")  # nothing is rounded up to 24
+    assert loaders.aiter(path, "gfx942", 304, 24, 1024, 512)["kernelId"] == "0"
+    (tmp_path / "like.csv").write_text(samples.aiter(1).replace(",ck,", ",ck,1"))
+    assert "another build" in export("aiter", "--like", "like.csv").err
+
+
+def test_vllm_gets_its_file_name_and_only_the_keys_that_it_can_convert(workspace, tmp_path):
+    table = timings(kernels=range(18)).rename(columns={"m": "M", "n": "N", "k": "hidden"})
+    tiles = pd.DataFrame([TILES[each] for each in table.pop("kernel")], columns=[*"MNK"])
+    table = table.join(tiles.add_prefix("BLOCK_SIZE_")).assign(num_warps=4, E=8)
+    knobs = ["BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "num_warps"]
+    drop(workspace, "a.csv", table, op_type="fused_moe", dtype="bf16", kernel_parameters=knobs)
+    catch_up(workspace)
+    shapes = [{"M": m, "N": n, "hidden": 512} for m, n in ((4096, 4096), (128, 4096), (128, 256))]
+    pd.DataFrame(shapes).to_csv("moe.csv", index=False)
+    assert "must be a folder" in export("vllm", problems="moe.csv", output="one.json").err
+    assert export("vllm", problems="moe.csv", output="configs").code == 0
+    for shape in shapes:
+        name = f"E=8,N={shape['N']},device_name=AMD_Instinct_MI300X.json"
+        wanted = Selector.load().best(shape).parameters | {"GROUP_SIZE_M": 1}
+        assert loaders.vllm(tmp_path / "configs", name, shape["M"] + 1) == wanted
+    for device, code in (("AMD_Instinct_MI300X_VF", 0), ("NVIDIA_H200", 1)):
+        like = tmp_path / f"E=1,N=1,device_name={device},dtype=fp8_w8a8.json"
+        like.write_text('{"triton_version": "3.4.0"}')
+        assert export("vllm", "--like", like, problems="moe.csv", output="new").code == code
+    body = json.loads(
+        (tmp_path / "new/E=8,N=4096,device_name=AMD_Instinct_MI300X_VF.json").read_text()
+    )
+    assert list(body) == ["triton_version", "128", "4096"]
+
+
+def test_hipblaslt_and_tunableop_get_column_major_keys_of_their_own_build(workspace, tmp_path):
+    train(workspace, samples.hipblaslt(40))
+    path, like = tmp_path / "out.txt", tmp_path / "like.txt"
+    key = "T,N,1,{n},{m},{k},bf16_r,bf16_r,bf16_r,f32_r"
+    wanted = {key.format(**shape): index_of(shape) for shape in SHAPES}
+    like.write_bytes(samples.tuning_file().replace("\n", " \r\n").encode())
+    for more in ([], ["--like", like]):
+        assert export("hipblaslt", *more).code == 0
+        assert loaders.hipblaslt(path, samples.REVISION) == wanted
+        assert {line.count(",") for line in path.read_text().splitlines()[1:]} == {36}
+    assert_is_no_measurement(path)
+    for text in (samples.tuning_file("fedcba98"), samples.tuning_file(arch="gfx950"), "transA\n"):
+        like.write_text(text)
+        assert export("hipblaslt", "--like", like, "--force").code == 1
+
+    assert "--like" in export("tunableop").err
+    like.write_bytes(validators().encode())
+    assert export("tunableop", "--like", like).code == 0
+    key = "GemmTunableOp_BFloat16_TN,tn_{n}_{m}_{k}_ld_{k}_{k}_{n}"
+    wanted = {key.format(**shape): f"Gemm_Hipblaslt_{index_of(shape)}" for shape in SHAPES}
+    assert loaders.tunableop(path, VALIDATORS) == wanted
+    calls = {
+        "GemmTunableOp_BFloat16_TN,tn_1024_48_512_ld_512_768_1024": index_of(SHAPES[0]),
+        "GemmAndBiasTunableOp_BFloat16_TN,tn_1024_48_512_ld_512_512_1024": 502,
+    }
+    (tmp_path / "untuned.csv").write_text("\n".join([*calls, "GemmTunableOp_float_NN,nn_1_1_1"]))
+    assert "no model here" in export("tunableop", "--like", like, problems="untuned.csv").err
+    assert loaders.tunableop(path, VALIDATORS) == {
+        k: f"Gemm_Hipblaslt_{i}" for k, i in calls.items()
+    }
+    like.write_text(validators(VALIDATORS | {"HIPBLASLT_VERSION": "100201-fedcba98"}))
+    assert "another kernel in each build" in export("tunableop", "--like", like, "--force").err
+
+
+def test_indices_of_an_unknown_build_need_force(workspace, tmp_path):
+    train(workspace, samples.hipblaslt(12).partition("\n")[2])
+    (tmp_path / "like.txt").write_text(samples.tuning_file())
+    assert "git revision" in export("hipblaslt").err
+    assert "toolchain: hipBLASLt 0123abcd" in export("hipblaslt", "--like", "like.txt").err
+    assert not (tmp_path / "out.txt").exists()
+    assert export("hipblaslt", "--like", "like.txt", "--force").code == 0
+
+
+def test_rocmlir_gets_the_whole_arch_and_the_targets_own_flags(workspace, tmp_path):
+    table = timings(kernels=[f"v3:{m},{n},{k // 8},32,32,8,1,1,2,1,1" for m, n, k in TILES])
+    gemm = pd.DataFrame({"DataType": "f16", "OutDataType": "f32", "Chip": "gfx942"}, table.index)
+    gemm = gemm.assign(TransA=False, TransB=True, G=1, M=table.m, K=table.k, N=table.n)
+    speed = table.m * table.n * table.k / table.latency_ms / 5e8
+    gemm = gemm.assign(PerfConfig=table.kernel, TFlops=speed)
+    conv = (
+        gemm[:36].drop(columns=["OutDataType", "TransA", "TransB", "G"]).rename(columns={"M": "C"})
+    )
+    conv = conv.assign(
+        Direction="fwd", FilterLayout="gk01c", InputLayout="n01gc", OutputLayout="n01gk"
+    )
+    conv = conv.assign(
+        **dict.fromkeys(["H", "W", "Y", "X", "StrideH", "StrideW", "DilationH", "DilationW"], 1)
+    )
+    conv = conv.assign(PaddingH=0, PaddingW=0)
+    conv = conv[[*conv.columns.drop("TFlops"), "TFlops"]]
+    train(workspace, "".join(each.to_csv(sep="\t", index=False) for each in (gemm, conv)))
+    arch = "gfx942:sramecc+:xnack-"
+    assert "--like" in export("rocmlir").err
+    for flag in ("", " -transO false"):
+        vector = f"-t f16 -out_datatype f32 -transA false -transB true{flag} -g 1 -m {{m}} -n {{n}} -k {{k}}"
+        sample = vector.format(m=1, n=2, k=3).replace("f32", "f16").replace("true", "false")
+        (tmp_path / "like.tsv").write_text(f"# arch\tnumCUs\n{arch}\t304\t8\t{sample}\tv3:1\t2.5\n")
+        assert export("rocmlir", "--like", "like.tsv").code == 0
+        selector = Selector.load("gemm")
+        wanted = {(arch, vector.format(**s)): selector.best(s).kernel for s in SHAPES}
+        assert loaders.rocmlir(tmp_path / "out.txt") == wanted
+    (tmp_path / "conv.csv").write_text("N,C,K,Hi,Wi,Y,X,pad\n2,64,32,7,9,3,3,1\n")
+    export("rocmlir", "--like", "like.tsv", problems="conv.csv")
+    assert [vector for _, vector in loaders.rocmlir(tmp_path / "out.txt")] == [
+        "convfp16 -F 1 -f GN01C -I N01GC -O N01GC -n 2 -c 64 -H 7 -W 9 -k 32 -y 3 -x 3 -p 1 -q 1"
+        " -u 1 -v 1 -l 1 -j 1 -m conv -g 1 -t 1"
+    ]
+
+
+def test_the_exports_folder_follows_the_workload_and_the_target(workspace, tmp_path):
+    train(workspace, samples.hipblaslt(12))
+    like = workspace.root / "assets_config" / "results.csv"
+    like.write_text(validators())
+    settings = {"formats": ["tunableop", "json", "miopen"], "like": {"tunableop": "results.csv"}}
+    configure(workspace, exports=settings, workload={"files": [str(tmp_path / "shapes.csv")]})
+    key = Selector.load().key
+    path = workspace.root / "exports" / key / "tunableop_results0.csv"
+
+    def kept(wanted):
+        run_until(Workspace.open(workspace.root), EXPORT)
+        return loaders.tunableop(path, wanted)
+
+    assert len(kept(VALIDATORS)) == 2
+    assert sorted(each.name for each in path.parent.iterdir()) == [
+        "exports.json",
+        "picks.json",
+        path.name,
+    ]
+    newer = VALIDATORS | {"PT_VERSION": "2.10.0"}
+    like.write_text(validators(newer))
+    assert len(kept(newer)) == 2
+    pd.DataFrame(SHAPES[:1]).to_csv("shapes.csv", index=False)
+    assert len(kept(newer)) == 1
+    like.write_text(validators(VALIDATORS | {"HIPBLASLT_VERSION": "1-fedcba98"}))
+    record = publish(Workspace.open(workspace.root), key, print)
+    assert record.is_behind and "another kernel in each build" in record.problem
