@@ -27,7 +27,7 @@ _DELIMITERS = ",\t;|"
 # Lists of raw samples: several MB a cell, and of no use here.
 _NEVER_READ = {"measurementsms"}
 _OPEN_QUOTE = "has a quote that is never closed"
-_SUMMARY_WORDS = r"(?i)((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|avg|mean)\b.{0,20}"
+SUMMARY_WORDS = r"(?i)((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|avg|mean)\b.{0,20}"
 
 # A copy of the csv module's parser, whose limit on a cell we can lift without lifting the host's.
 _CSV_SPEC: Any = importlib.util.find_spec("_csv")
@@ -262,7 +262,7 @@ def _opens_with_total(table: pa.Table) -> np.ndarray:
     found = np.zeros(table.num_rows, bool)
     for column in table.columns[:2]:
         words = pc.unique(column)
-        words = words.filter(pc.match_substring_regex(words, f"^{_SUMMARY_WORDS}$"))
+        words = words.filter(pc.match_substring_regex(words, f"^{SUMMARY_WORDS}$"))
         if len(words):
             found |= pc.is_in(column, words).to_numpy()
     return found

@@ -93,8 +93,9 @@ def read_timings(table: RawTable, name: str) -> np.ndarray:
     column = table.rows[name]
     values, bad = cells.numbers(column, table.decimal)
     if bad.any():
-        # One letter, or one among digits, is a slip of the keys.
-        table.faults.adopt(_reasons(column.where(bad), only_if=r"^[^\W\d_]{2}"))
+        # One letter, or one among digits, is a slip of the keys. So is a word before a figure.
+        is_word = bad & ~column.astype("str").str.contains(r"[0-9][.,][0-9]+$").to_numpy(bool)
+        table.faults.adopt(_reasons(column.where(is_word), only_if=r"^[^\W\d_]{2}"))
         table.mark_bad_cells(bad, name, column, "a number")
     return values
 

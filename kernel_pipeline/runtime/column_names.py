@@ -70,6 +70,11 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
+def letters(name: str) -> str:
+    """Simplifies a name further: `Kernel Name` and `kernelName` are the same."""
+    return plain(name).replace("_", "")
+
+
 def is_reserved(name: str) -> bool:
     """Tells whether a drop or its normalized table has a column of its own under this name."""
     others = ("kernel", "measured_tflops", "is_retiming", "n_regs", "n_spills")

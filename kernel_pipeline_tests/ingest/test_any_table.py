@@ -57,9 +57,15 @@ def test_wrong_result_takes_words_and_several_columns(tmp_path):
 
 
 def test_words_and_absurd_times_fail_and_a_started_row_does_not(tmp_path):
-    times = ["RuntimeFailedConfig", "1e20", "", "", "0.5"]
+    times = ["RuntimeFailedConfig", "1e20", "", "", "about 0.5"]
     table = SMALL[:5].assign(latency_ms=times, status=["", "", "started", "timeout", "ok"])
-    assert kinds(read(tmp_path, table)) == ["failed", "failed", "not measured", "failed", ""]
+    assert kinds(read(tmp_path, table)) == [
+        "failed",
+        "failed",
+        "not measured",
+        "failed",
+        "unreadable",
+    ]
 
 
 def test_a_wide_table_may_hold_rates(tmp_path):

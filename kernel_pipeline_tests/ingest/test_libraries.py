@@ -61,6 +61,9 @@ def test_a_file_as_windows_saves_it_reads_as_the_clean_one(tmp_path, library):
     saved = text
     if library in TABLES:
         saved = "results\n\n" + re.sub(r"(?<=[0-9])\.(?=[0-9])", ",", text.replace(",", ";"))
+        saved = saved.replace("libtype", "Lib Type").replace("\n0;", "\nn/a;")
+    elif library == "ckprofiler":
+        saved = text.replace(" ", "\u00a0")
     saved = saved.replace("\n", "\r\n").encode("utf-16")
     pd.testing.assert_frame_equal(
         *(

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.export.picks.ranking import Tally, Wanted, wanted_of
 from kernel_pipeline.export.picks.target import Like, device_of, like_of
-from kernel_pipeline.ingest.formats.rocmlir import ATTENTION_FIELDS, letters
+from kernel_pipeline.ingest.formats.rocmlir import ATTENTION_FIELDS
+from kernel_pipeline.runtime.column_names import letters
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
 from kernel_pipeline.runtime.model_key import ModelKey

@@ -6,12 +6,12 @@ import pandas as pd
 
 from kernel_pipeline.data.source import Source, WrongResult
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.columns import locate
+from kernel_pipeline.ingest.columns import known_names
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.formats import library_table
 from kernel_pipeline.ingest.formats.library_table import Roles, unless, with_settings, word
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.runtime.column_names import is_not_problem
+from kernel_pipeline.runtime.column_names import is_not_problem, letters
 from kernel_pipeline.runtime.families.aiter import STAGE_JOINT
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
 
@@ -30,8 +30,18 @@ _CHECKS = tuple(
     WrongResult(column=name, limit="5%")
     for name in ("errRatio", "err_ratio", "err", "err1", "err2")
 )
-_COLUMNS = (*_GEMM, *_INDEXES, *_MOE, *_MOE_MORE, *_MOE_CHOICES, *_NAMES, "us")
-_DEVICE = ("gfx", "cu_num")
+_COLUMNS: tuple[str, ...] = (
+    *_GEMM,
+    *_INDEXES,
+    *_MOE,
+    *_MOE_MORE,
+    *_MOE_CHOICES,
+    *_NAMES,
+    "us",
+    "us1",
+    "us2",
+)
+_COLUMNS += ("gfx", "cu_num", *(check.columns[0] for check in _CHECKS))
 _SCALINGS = ("blockscale", "bpreshuffle")
 
 
@@ -43,16 +53,17 @@ def recognises(head: str, source: Source) -> bool:
 def read(request: Request) -> list[RawTable]:
     tables = []
     for block in read_blocks(request.path, _is_header, request.warn):
-        names = (*_COLUMNS, *_DEVICE, *(check.columns[0] for check in _CHECKS))
-        block.cells = library_table.spelt_as(block.cells, names)
+        block.cells = library_table.spelt_as(block.cells, _COLUMNS)
         roles = _lay_out_moe(block) if "token" in block.cells else _lay_out_gemm(block, request)
         tables.append(library_table.interpret(block, request, roles))
     return tables
 
 
 def _is_header(names: Collection[str]) -> bool:
+    present = set(map(letters, names))
+
     def has(*wanted: str) -> bool:
-        return all(locate(name, names) for name in wanted)
+        return present.issuperset(map(letters, wanted))
 
     is_gemm = has("M", "N", "K", "splitK", "kernelName") and any(map(has, _INDEXES))
     return has("us") and (is_gemm or (has(*_MOE) and any(map(has, _NAMES))))
@@ -116,5 +127,5 @@ def _lay_out_moe(block: Block) -> Roles:
 
 def _others(rows: pd.DataFrame) -> list[str]:
     """Lists the columns that a newer AITER, or a user, has added."""
-    known = {*_COLUMNS, *_DEVICE, "us1", "us2", *(check.columns[0] for check in _CHECKS)}
+    known = {*_COLUMNS, *known_names(list(rows))}
     return [name for name in rows if name not in known and not is_not_problem(name)]

@@ -21,7 +21,11 @@ Records = dict[int, dict[str, str]]
 
 
 def recognises(head: str, source: Source) -> bool:
-    lines = (line.strip() for line in head.split("\n") if "TFlops" in line or "support" in line)
+    lines = (
+        line.strip()
+        for line in head.replace("\u00a0", " ").split("\n")
+        if "TFlops" in line or "support" in line
+    )
     marks = (
         PERF.search(line) or line.endswith("> does not support this problem") for line in lines
     )

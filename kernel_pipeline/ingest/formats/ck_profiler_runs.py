@@ -56,7 +56,7 @@ class Run:
 
 def runs_in(text: str) -> list[Run]:
     runs = [Run()]
-    lines = text.split("\n")
+    lines = text.replace("\u00a0", " ").split("\n")  # as pasted from a web page
     for number, line in enumerate(lines, 1):
         run = runs[-1]
         line = line.strip()

@@ -11,6 +11,7 @@ from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.delimited import Block
 from kernel_pipeline.ingest.formats import table
 from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.runtime.column_names import letters
 from kernel_pipeline.runtime.families import LIBRARIES
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.families.library import Library
@@ -39,9 +40,9 @@ def is_left_to_us(source: Source, own_columns: Collection[str] = ()) -> bool:
 
 
 def spelt_as(rows: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
-    """Gives columns the library's own spelling, in whatever letter case they were saved."""
-    found = {columns.locate(name, [n for n in rows if n not in names]): name for name in names}
-    return rows.rename(columns={a: b for a, b in found.items() if a and b not in rows})
+    """Gives columns the library's own spelling, however they were capitalised or spaced."""
+    own = {letters(name): name for name in names if name not in rows}
+    return rows.rename(columns={n: own.pop(letters(n), n) for n in rows if n not in names})
 
 
 def word(column: pd.Series) -> pd.Series:

@@ -17,7 +17,7 @@ from kernel_pipeline.ingest.device_resolution import mark_odd_archs
 from kernel_pipeline.ingest.formats.rocmlir_groups import recover_groups
 from kernel_pipeline.ingest.formats.table import mark_cut_off, read_metrics
 from kernel_pipeline.ingest.raw import RawTable, Request, table_of
-from kernel_pipeline.runtime.column_names import is_not_problem, plain
+from kernel_pipeline.runtime.column_names import is_not_problem, letters
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
@@ -81,10 +81,6 @@ def read(request: Request) -> list[RawTable]:
     for block in read_blocks(request.path, is_header, request.warn):
         by_op.setdefault(_rename(block), []).append(block)
     return [each for op, blocks in by_op.items() for each in _tables(op, _joined(blocks), request)]
-
-
-def letters(name: str) -> str:
-    return plain(name).replace("_", "")
 
 
 def _rename(block: Block) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.ingest.delimited import Block, Header, find_header, split_rows
+from kernel_pipeline.ingest.delimited import SUMMARY_WORDS, Block, Header, find_header, split_rows
 from kernel_pipeline.ingest.formats import library_table, table
 from kernel_pipeline.ingest.formats.library_table import Roles
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -56,7 +56,7 @@ def _lengthen(header: Header, lines: list[str], start: int) -> Block | None:
     names = header.names
     wide, numbers, broken = [], [], {}
     for index, cells, fault in split_rows(lines, start, header.delimiter, len(names)):
-        if not cells[0][:1].isalpha() and sum(map(bool, cells)) > 1:  # no title and no total
+        if sum(map(bool, cells)) > 1 and not re.fullmatch(SUMMARY_WORDS, cells[0]):
             if fault or any(cells[len(names) :]) or any(names[len(cells) :]):
                 broken[index + 1] = fault or f"has {len(cells)} cells, the header has {len(names)}"
             wide.append((cells + [""] * len(names))[: len(names)])
