@@ -51,7 +51,7 @@ class BlasCall:
         given = (
             (self.details.get(name, ""), size) for name, size in (dense | {"ldc": self.m}).items()
         )
-        lda, ldb, ldc = (max(int(text), size) if text.isdigit() else size for text, size in given)
+        lda, ldb, ldc = (int(text) if text.isdigit() else size for text, size in given)
         return lda, ldb, ldc
 
 

@@ -41,7 +41,7 @@ def is_left_to_us(source: Source, own_columns: Collection[str] = ()) -> bool:
 
 def spelt_as(rows: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
     """Gives columns the library's own spelling, however they were capitalised or spaced."""
-    own = {letters(name): name for name in names if name not in rows}
+    own = {letters(name): name for name in reversed([*names]) if name not in rows}
     return rows.rename(columns={n: own.pop(letters(n), n) for n in rows if n not in names})
 
 

@@ -127,14 +127,19 @@ def _problems(op: _Op) -> list[Problem]:
 
 
 def _details(op: _Op) -> Details:
-    """Tells whether a GEMM has a bias, and the leading dimension of an operand that is a slice."""
+    """Tells whether a GEMM has a bias, and gives its operands' leading dimensions."""
     a = _GEMMS[op.name]
     details = {"bias_vector": str(int("addmm" in op.name and len(op.dims[0]) == 1))}
+    if not op.strides:
+        return details
+    operands = [_strides(op, place) for place in (a, a + 1)]
     # In BLAS's terms, the two operands change places.
-    for name, place in (("ldb", a), ("lda", a + 1)) if op.strides else ():
-        strides = _strides(op, place)[-2:]
-        if min(strides) == 1 and min(map(int, op.dims[place][-2:])) > 1:
-            details[name] = str(max(strides))
+    for name, order, strides in zip(
+        ("ldb", "lda"), layout_of_strides(*operands), operands, strict=False
+    ):
+        leading, contiguous = strides[-2:] if order == "r" else strides[:-3:-1]
+        if contiguous == 1 and leading > 0:  # else PyTorch makes a dense copy
+            details[name] = str(leading)
     return details
 
 
