@@ -15,12 +15,13 @@ from .errors import PipelineError, some_of
 from .ops import OPS
 from .ops.base import Op
 from .ops.conv import DIRECTIONS, canonical_direction
-from .ops.dtypes import canonical_dtype
+from .ops.dtypes import blas_dtype, canonical_dtype
 from .spellings import Matched, match_columns
 from .values import is_missing, parse_number, value_text
 
 MAX_EXTENT = 2**40
 _WORDS = {"true": 1.0, "false": 0.0}
+_OUTPUT_TYPES = ("out_dtype", "outdtype")
 
 
 class _Lacking(PipelineError):
@@ -126,16 +127,27 @@ class ProblemReader:
         usual = self.domain.usual(name, self.op)
         if name in self.domain.levels:
             texts = [""] * count if column is None else given[column]
-            return np.array(
-                [self.domain.level(name, text) or usual or "" for text in texts], object
-            )
+            return np.array([self._level(name, text) or usual or "" for text in texts], object)
         if column is None:
             return np.full(count, usual, np.float64)
         values = given[column]
         if column in matched.shared and self.op.has_axes:
             back = matched.shared[column][::-1].index(name)
             values = [_on_axis(value, back) for value in values]
-        return _numbers(column, values, usual, name in self.op.fields, faults)
+        numbers = _numbers(column, values, usual, name in self.op.fields, faults)
+        # A switch that the timings name only where it is on.
+        is_switch = name in self.domain.optional and self.domain.bounds[name] == (1, 1)
+        return np.where(numbers == 0, np.nan, numbers) if is_switch else numbers
+
+    def _level(self, name: str, value: Any) -> str:
+        """Spells a text field's value as the timings do. They name only an unusual output type."""
+        level = self.domain.level(name, value)
+        if name not in _OUTPUT_TYPES or level in self.domain.levels[name]:
+            return level
+        dtype = blas_dtype(level)
+        if dtype in self.domain.levels[name]:
+            return dtype
+        return "" if dtype == self.key.get("dtype") and name in self.domain.optional else level
 
     def _check_key(self, part: str, values: Sequence[Any], faults: dict[int, str]) -> None:
         own = self.key[part]

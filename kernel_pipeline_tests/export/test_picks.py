@@ -140,6 +140,36 @@ def test_aiter_rows_are_unique_and_run_for_the_smaller_m_that_they_serve(workspa
     assert "another build" in export("aiter", "--like", "like.csv").err
 
 
+def test_aiter_gives_a_call_only_a_kernel_that_ran_with_its_weights_and_output(workspace, tmp_path):
+    header = "M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle"
+
+    def problem(m, bias, out, shuffled):
+        return f"{m},64,64,{bias},torch.bfloat16,torch.{out},False,{shuffled}"
+
+    timed = [
+        f"{problem(m, False, out, shuffled)},asm,{index},0,{index + 1},bf16gemm_{index}x64\n"
+        for m in (3, 5, 7)
+        for index, out, shuffled in (
+            (1, "bfloat16", True),
+            (2, "bfloat16", False),
+            (3, "float32", False),
+        )
+    ]
+    train(workspace, f"{header},libtype,solidx,splitK,us,kernelName\n" + "".join(timed))
+    asked = [
+        (3, False, "float32", False),
+        (3, False, "bfloat16", False),
+        (9, False, "bfloat16", False),
+    ]
+    asked += [(9, False, "bfloat16", True), (9, True, "bfloat16", False)]
+    (tmp_path / "untuned.csv").write_text("\n".join([header, *(problem(*each) for each in asked)]))
+    said = export("aiter", problems="untuned.csv").err
+    assert "left out 1 problem" in said and "2 of them for problems that were measured" in said
+    table = pd.read_csv("out.txt")
+    assert table["solidx"].tolist() == [3, 2, 2, 1]
+    assert table[header.split(",")].equals(pd.read_csv("untuned.csv")[:4])
+
+
 def test_vllm_gets_its_file_name_and_only_the_keys_that_it_can_convert(workspace, tmp_path):
     table = timings(kernels=range(18)).rename(columns={"m": "M", "n": "N", "k": "hidden"})
     tiles = pd.DataFrame([TILES[each] for each in table.pop("kernel")], columns=[*"MNK"])
@@ -195,6 +225,13 @@ def test_hipblaslt_and_tunableop_get_column_major_keys_of_their_own_build(worksp
     assert loaders.tunableop(path, VALIDATORS) == {
         k: f"Gemm_Hipblaslt_{i}" for k, i in calls.items()
     }
+    inputs = {"Input Dims": [[1024], [48, 512], [512, 1024]], "Input type": ["c10::BFloat16"] * 3}
+    inputs["Input Strides"] = [[1], [768, 1], [1, 512]]
+    trace = {"traceEvents": [{"name": "aten::addmm", "cat": "cpu_op", "args": inputs}]}
+    (tmp_path / "trace.json").write_text(json.dumps(trace))
+    export("tunableop", "--like", like, problems="trace.json")
+    sliced = "GemmAndBiasTunableOp_BFloat16_TN,tn_1024_48_512_ld_512_768_1024"
+    assert loaders.tunableop(path, VALIDATORS) == {sliced: "Gemm_Hipblaslt_502"}
     like.write_text(validators(VALIDATORS | {"HIPBLASLT_VERSION": "100201-fedcba98"}))
     assert "another kernel in each build" in export("tunableop", "--like", like, "--force").err
 

@@ -1,6 +1,7 @@
 """AITER's tuned GEMM tables. A row also serves the smaller M that are rounded up to it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from kernel_pipeline.runtime.families.library import split_settings
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import GEMM, OPS
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.problems import plain_fields
 from kernel_pipeline.runtime.values import Value, value_text
 
 OWN_KERNELS = "AITER's own GEMM kernels, with their kernelId or solidx"
@@ -40,8 +42,21 @@ def write(exporters: Sequence[Exporter]) -> Export:
     like = like_of(exporters)
     header = _header(exporters, like)
     by_key: dict[tuple[str, ...], Wanted] = {}
-    for wanted in wanted_of(exporters, tally, is_own, _RUNNERS_UP):
-        by_key.setdefault(_key(_problem(wanted), header), wanted)
+    # One table holds kernels for several kinds of call, so the best of a kind may rank far down.
+    is_mixed = "solidx" in header
+    suited = {each.selector.key: _kernels_by_call(each) for each in exporters if is_mixed}
+    for wanted in wanted_of(exporters, tally, is_own, None if is_mixed else _RUNNERS_UP):
+        row = _problem(wanted)
+        ranked = wanted.ranked
+        if is_mixed:
+            names = suited[wanted.exporter.selector.key].get(_call(row, wanted.kind.dtype), set())
+            ranked = [pick for pick in ranked if pick.kernel in names][:_RUNNERS_UP]
+        if ranked:
+            by_key.setdefault(_key(row, header), replace(wanted, ranked=ranked))
+        else:
+            tally.leave_out(
+                wanted.place, "no kernel was timed with its bias, scales, shuffle and output"
+            )
     rows = []
     for wanted in by_key.values():
         if pick := _pick(wanted, _served(wanted, by_key, header)):
@@ -103,6 +118,23 @@ def _problem(wanted: Wanted) -> Row:
         "outdtype": torch_type(canonical_dtype(said("outdtype")) or dtype),
         **{name: said(name).lower() in TRUE for name in _SWITCHES},
     }
+
+
+def _call(row: Mapping[str, object], dtype: str) -> tuple[object, ...]:
+    """Gives what a kernel is built for. On weights that it does not expect, its result is wrong."""
+    out = canonical_dtype(str(row.get("outdtype", dtype)))
+    return out, *(value_text(row.get(name, "")).lower() in TRUE for name in _SWITCHES)
+
+
+def _kernels_by_call(exporter: Exporter) -> dict[tuple[object, ...], set[str]]:
+    data = exporter.data
+    dtype = data.about.key.dtype or "fp8"
+    calls = [_call(plain_fields(row), dtype) for row in data.problems.to_dict("records")]
+    found: dict[tuple[object, ...], set[str]] = {}
+    names = data.kernels.index[data.kernel[data.works]]
+    for problem, name in zip(data.problem[data.works].tolist(), names, strict=True):
+        found.setdefault(calls[problem], set()).add(name)
+    return found
 
 
 def _key(row: Mapping[str, object], header: Sequence[str]) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from kernel_pipeline.common.text import counted
+from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.runtime.candidates import Candidates
@@ -78,18 +79,23 @@ class Tally:
         summary = counted(len(self.written), "pick")
         if measured := sum(each.is_measured for each in self.written):
             summary += f", {measured:,} of them for problems that were measured"
-        figures = [each.exporter.version.figures for each in self.written if not each.is_measured]
-        if figures and all(figures):
-            mean = sum(each.mean for each in figures if each) / len(figures)
-            summary += (
-                f"; on problems that it had not seen, the model reached {mean:.1%} of the oracle"
-            )
-        elif figures:
-            summary += "; the model is unproven on problems that it has not seen"
+        summary += _figure([each.exporter.version for each in self.written if not each.is_measured])
         warnings = [*left_out, *dict.fromkeys(self.warnings)]
         if outside := sum(not each.in_range for each in self.written):
             warnings.append(f"picks outside the range that the model was trained on: {outside:,}")
         return Export(content, summary, warnings, self.refusal)
+
+
+def _figure(versions: list[Version]) -> str:
+    """Says what to expect of the picks that these versions made, one for each, with no timing."""
+    figures = [each.figures for each in versions if each.figures]
+    if len(figures) < len(versions):
+        return f"; {len(versions) - len(figures):,} are of an unproven model"
+    if not figures:
+        return ""
+    mean = sum(each.mean for each in figures) / len(figures)
+    scored = sum({each.key: each.figures.problems for each in versions if each.figures}.values())
+    return f"; held out, its picks reached {mean:.1%} of the oracle on {counted(scored, 'problem')}"
 
 
 def wanted_of(
