@@ -138,6 +138,8 @@ def test_aiter_rows_are_unique_and_run_for_the_smaller_m_that_they_serve(workspa
     assert loaders.aiter(path, "gfx942", 304, 24, 1024, 512)["kernelId"] == "0"
     (tmp_path / "like.csv").write_text(samples.aiter(1).replace(",ck,", ",ck,1"))
     assert "another build" in export("aiter", "--like", "like.csv").err
+    (tmp_path / "like.csv").write_text(samples.aiter(1).replace("scale", "scale_bpreshuffle"))
+    assert "no tuned table of these kernels" in export("aiter", "--like", "like.csv").err
 
 
 def test_aiter_gives_a_call_only_a_kernel_that_ran_with_its_weights_and_output(workspace, tmp_path):

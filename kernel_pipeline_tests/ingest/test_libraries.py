@@ -113,6 +113,13 @@ def test_aiter_splits_belong_to_the_kernel_and_its_errors_are_wrong_results(tmp_
     assert lenient.rows["is_valid"].all()
 
 
+def test_aiter_kernels_for_shuffled_weights_are_of_another_model_whatever_the_files_name(tmp_path):
+    text = samples.aiter().replace("blockscale", "blockscale_bpreshuffle")
+    assert set(normalize(tmp_path, text, "blockscale.csv").rows["variant"]) == {
+        "blockscale_bpreshuffle"
+    }
+
+
 def test_aiter_moe_pairs_are_one_kernel_that_either_stage_can_make_wrong(tmp_path):
     header = "cu_num,token,model_dim,inter_dim,expert,topk,dtype,block_m,ksplit"
     text = f"{header},us1,kernelName1,err1,us2,kernelName2,err2,us,tflops\n" + "".join(

@@ -11,6 +11,7 @@ from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.export.picks.ranking import Ranked, Tally, Wanted, wanted_of
 from kernel_pipeline.export.picks.target import Like, like_of
 from kernel_pipeline.ingest.cells import TRUE
+from kernel_pipeline.ingest.formats.aiter import scaling_in
 from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.library import split_settings
@@ -80,8 +81,10 @@ def _header(exporters: Sequence[Exporter], like: Like | None) -> list[str]:
     header = usual.pop().split(",")
     if like is None:
         return header
-    needed = {"M", "N", "K", "splitK", "kernelName"} | {"B", "kernelId", "solidx"} & {*header}
-    if own := next((row for row in like.rows if needed <= {*row}), None):
+    needed = {"splitK", "kernelName"} | {*_KEY[1:], "kernelId", "solidx"} & {*header}
+    variant = exporters[0].selector.features.key.variant
+    is_other = variant and "blockscale" in like.text and scaling_in(like.text) != variant
+    if not is_other and (own := next((row for row in like.rows if needed <= {*row}), None)):
         return own
     raise like.fault(f"it is no tuned table of these kernels, which has {','.join(header)}")
 

@@ -107,8 +107,14 @@ def _which_table(rows: pd.DataFrame, file_name: str) -> dict[str, str]:
     dtype = next((dtype for mark, dtype in types.items() if mark in kernels), "fp8")
     if "solidx" in rows or dtype != "fp8":
         return {"dtype": dtype}
-    said = ("_".join(s for s in _SCALINGS if s in text) for text in (file_name.lower(), kernels))
-    return {"dtype": dtype, "variant": next(filter(None, said), "")}
+    # FlyDSL's names, for one, leave the scaling open.
+    is_clear = "blockscale" in kernels or "rowwise" in kernels
+    return {"dtype": dtype, "variant": scaling_in(kernels if is_clear else kernels + file_name)}
+
+
+def scaling_in(text: str) -> str:
+    """Gives the variant that kernels' names tell."""
+    return "_".join(scaling for scaling in _SCALINGS if scaling in text.lower())
 
 
 def _lay_out_moe(block: Block) -> Roles:
