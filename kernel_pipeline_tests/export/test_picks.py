@@ -238,6 +238,22 @@ def test_hipblaslt_and_tunableop_get_column_major_keys_of_their_own_build(worksp
     assert "another kernel in each build" in export("tunableop", "--like", like, "--force").err
 
 
+def test_a_call_gets_a_solution_of_its_own_scales_under_its_own_c_type(workspace, tmp_path):
+    scalar = samples.hipblaslt(12)
+    vector = scalar.replace("f32_r,0,0,", "f32_r,2,2,").replace("index: 5", "index: 7")
+    train(workspace, scalar + vector)
+    entry = "- {{function: matmul, M: 512, N: {}, K: 512, transA: T, transB: N, a_type: bf16_r"
+    entry += ", b_type: bf16_r, c_type: f32_r, d_type: bf16_r, scaleA: {}}}\n"
+    (tmp_path / "log.yaml").write_text("".join(entry.format(128 * n, n) for n in (1, 2, 3)))
+    assert "left out 1 problem" in export("hipblaslt", problems="log.yaml").err
+    found = loaders.hipblaslt(tmp_path / "out.txt", samples.REVISION)
+    key = "T,N,1,512,{},512,bf16_r,bf16_r,f32_r,f32_r"
+    assert {k: index // 100 for k, index in found.items()} == {
+        key.format(128): 5,
+        key.format(256): 7,
+    }
+
+
 def test_indices_of_an_unknown_build_need_force(workspace, tmp_path):
     train(workspace, samples.hipblaslt(12).partition("\n")[2])
     (tmp_path / "like.txt").write_text(samples.tuning_file())

@@ -159,6 +159,8 @@ def test_hipblaslt_blocks_are_read_by_their_own_header(tmp_path):
         1,
         "wrong result: atol is failed",
     ]
+    unsound = more.replace("atol", "norm_error").replace("failed", "nan")
+    assert not normalize(tmp_path, unsound).rows["is_valid"].any()
     with pytest.raises(PipelineError, match="--print_kernel_info"):
         normalize(tmp_path, f"[0]:{samples.BLAS_HEADER}\n{row}\n")
 

@@ -17,6 +17,7 @@ from kernel_pipeline.export.picks.ranking import (
     wanted_of,
 )
 from kernel_pipeline.ingest.cells import TRUE
+from kernel_pipeline.ingest.formats.hipblaslt import scales_of
 from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.families.library import split_settings
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -92,6 +93,7 @@ def calls_of(exporters: Sequence[Exporter], tally: Tally, is_own: IsOwn) -> Iter
             out = blas_dtype(named or fields.get("out_dtype", a))
             has_bias = details.get("bias_vector", wanted.given("bias")).lower() in TRUE
             asked = {"out_dtype": "" if out == a else out, "bias": "1" * has_bias}
+            asked["scales"] = scales_of(details.get("scalea", ""), details.get("scaleb", ""))
             if compute := details.get("compute_type", "").removeprefix("c_"):
                 asked["compute_type"] = "" if compute == "f32_r" else compute
             pick = _pick(wanted, asked, is_own)
@@ -107,7 +109,8 @@ def _pick(wanted: Wanted, asked: dict[str, str], is_own: IsOwn) -> Ranked | None
     for name, word in asked.items():
         known = [*domain.levels.get(name, [""]), *[""] * (name in domain.optional)]
         # An 8-bit type is never its own output, so timings that name none do not tell.
-        if word not in known and (name in domain.levels or "8" not in wanted.kind.dtype):
+        is_open = name == "out_dtype" and name not in domain.levels and "8" in wanted.kind.dtype
+        if word not in known and not is_open:
             return None
         fields |= {name: np.array([word], object)} if name in domain.levels else {}
     candidates = own_candidates(exporter, is_own)

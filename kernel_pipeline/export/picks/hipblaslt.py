@@ -48,7 +48,9 @@ def write(exporters: Sequence[Exporter]) -> Export:
     # The key has no bias, and a solution that takes one also runs without.
     for call in sorted(calls_of(exporters, tally, is_own), key=lambda call: not call.has_bias):
         if call.pick is None:
-            tally.leave_out(call.wanted.place, "no solution was timed with its bias or types")
+            tally.leave_out(
+                call.wanted.place, "no solution was timed with its bias, scales or types"
+            )
             continue
         row = usual | _row(call, call.pick, device.arch, like)
         if (key := tuple(row[name] for name in _KEY.split(","))) not in rows:
@@ -85,9 +87,11 @@ def _columns(like: Like) -> tuple[list[str], dict[str, str]]:
 def _row(call: BlasCall, pick: Ranked, arch: str, like: Like | None) -> dict[str, object]:
     def spelt(name: str, dtype: str) -> str:
         """Prefers the call's own word for a type, then the target's."""
-        words = [call.details.get(name, ""), *re.findall(r"\b\w+_r\b", like.text if like else "")]
+        if re.fullmatch(r"\w+_r", own := call.details.get(name, "")):
+            return own
+        words = re.findall(r"\b\w+_r\b", like.text if like else "")
         fnuz = "_fnuz" * (dtype in ("fp8", "bf8") and arch == "gfx942")
-        known = (word for word in words if word.endswith("_r") and blas_dtype(word) == dtype)
+        known = (word for word in words if blas_dtype(word) == dtype)
         return next(known, f"{_TYPES.get(dtype, dtype)}{fnuz}_r")
 
     a, b, out = call.types

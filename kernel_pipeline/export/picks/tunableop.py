@@ -78,7 +78,7 @@ def _kernel(call: BlasCall, tally: Tally, *, is_old: bool) -> str:
     # Without a row PyTorch would tune on the spot, and on an unknown kernel it may raise.
     if call.pick is None:
         tally.warnings.append(
-            "a call with a bias or types that no kernel was timed with gets Default"
+            "a call gets Default where no kernel was timed with its bias, scales or types"
         )
         return "Default"
     if _NAME.fullmatch(call.pick.kernel):

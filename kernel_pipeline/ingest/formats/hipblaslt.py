@@ -24,8 +24,12 @@ _POSITION = re.compile(r"^\[[0-9]+\]:")
 _SPELLINGS = {"soulution_index": "solution_index", "solution index": "solution_index"}
 _SPELLINGS |= {"solution name": "solution_name", "kernel name": "kernel_name", "splitk": "splitK"}
 _NEEDED = ("transa", "transb", "m", "n", "k", "a_type", "us")
-_FIELDS = ("out_dtype", "compute_type", "bias", "activation", "grouped_gemm")
-_CHECKS = tuple(WrongResult(column=name, words=("failed",)) for name in ("atol", "rtol"))
+_FIELDS = ("out_dtype", "compute_type", "bias", "activation", "scales", "grouped_gemm")
+_CHECKS = (
+    *(WrongResult(column=name, words=("failed",)) for name in ("atol", "rtol")),
+    WrongResult(column="norm_error", limit="0.25"),  # more than even an 8-bit type's rounding
+)
+_SCALES = {"2": "vector", "vector": "vector", "3": "block", "block": "block"}
 
 
 def recognises(head: str, source: Source) -> bool:
@@ -58,6 +62,15 @@ def read(request: Request) -> list[RawTable]:
         (table.rows["layout"] == "").to_numpy(bool), "transA", table.rows["transa"], "N or T"
     )
     return [table]
+
+
+def scales_of(a: str, b: str) -> str:
+    """Names the modes of scaleA and scaleB. A scalar needs no other solutions than no scale does."""
+    modes = (
+        _SCALES.get(mode.lower(), f"mode{mode}" if mode.isdigit() and int(mode) > 1 else "")
+        for mode in (a, b)
+    )
+    return "_".join(dict.fromkeys(filter(None, modes)))
 
 
 def _names(header: Collection[str]) -> list[str]:
@@ -152,5 +165,8 @@ def _lay_out(rows: pd.DataFrame) -> pd.DataFrame:
         compute_type=unless(column("compute_type"), "f32_r", "c_f32_r"),
         bias=unless(column("bias_vector"), *cells.FALSE),
         activation=unless(column("activation_type"), "none"),
+        scales=pd.Series(
+            map(scales_of, word(column("scalea")), word(column("scaleb"))), dtype="str"
+        ),
         grouped_gemm=unless(column("grouped_gemm"), *cells.FALSE),
     )

@@ -27,7 +27,8 @@ _DETAILS = (
     "d_type",
     "compute_type",
     "bias_vector",
-    "activation_type",
+    "scalea",
+    "scaleb",
 )
 _GEMM = re.compile(
     r"(?:rocblas_([hsdcz]?))?gemm(?:_strided)?(?:_batched)?(?:_ex3?)?(?:_64)?|matmul"

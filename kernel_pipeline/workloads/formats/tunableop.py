@@ -26,6 +26,8 @@ def from_entry(line: str) -> list[Call]:
     m, n, k, batch = (int(sizes[name] or 1) for name in ("m", "n", "k", "batch"))
     problem = column_major_gemm(m, n, k, batch, (a, b), sizes["transposes"])
     details = {"signature": f"{name},{params}", "c_type": types[-1]}
+    if "_rw_1" in params:
+        details["scalea"] = "vector"
     if "AndBias" in name or re.search("_bias_(?!None)", params):
         details["bias_vector"] = "1"
     return [Call(problem, 1, "" if pick.startswith("BLAS_PARAMS") else pick, details)]
