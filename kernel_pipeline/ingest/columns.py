@@ -11,7 +11,7 @@ from kernel_pipeline.runtime.ops import ATTENTION, CONV, GEMM
 _KERNEL_PARAMETER = re.compile(
     r"(tile|warp|wave|warp_tile|block|block_size|pad|built_pad)_[mnk]|vec_[abc]|pipeline"
     r"|scheduler|epilogue|persistent|num_warps|num_stages|waves_per_eu|kpack"
-    r"|matrix_instr_nonkdim"
+    r"|matrix_instr_nonkdim|group_(size_)?m|num_ctas|maxnreg"
 )
 
 

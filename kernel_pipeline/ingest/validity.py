@@ -14,13 +14,16 @@ from kernel_pipeline.runtime import column_names
 from kernel_pipeline.runtime.column_names import plain
 from kernel_pipeline.runtime.errors import PipelineError
 
+AITER_LIMIT = "5%"
+"""Its tuners' own, on the share of wrong elements."""
 _GOOD = frozenset({"ok", "success", "passed", "pass", "correct"})
 _NO_ERROR = cells.MISSING | _GOOD | {"no", "false"}
 _BAD_STATUS = (
     r"fail|error|time.?out|timed|crash|abort|skip|unsupported|not.?supported|invalid|discard"
     r"|^n/a$|oom"
 )
-_WRONG = r"mismatch|wrong|incorrect|verification failed"
+_WRONG = r"mismatch|wrong|incorrect|verification failed|^not.?(?:pass|ok|correct)|^bad$"
+_UNCHECKED = r"^(?:not.?|un)(?:verified|checked|validated)|^skip|^off$"
 _NO_RESULT = (
     r"^(?:start(?:ed|ing)|running|pending|queued|tbd|todo|not.?(?:run|measured)|deduplicated"
     r"|filtered)$"
@@ -76,7 +79,7 @@ def mark_verdicts(table: RawTable, names: Collection[str]) -> list[str]:
         if rule is None and is_verdict.mean() <= 0.5:
             continue
         _, answer, kind = rule or _VERDICTS[0]
-        yes, no, _ = cells.flags(column)
+        yes, no, is_word = cells.flags(column)
         table.faults.mark(yes if answer else no, kind, f"{name}={answer}")
         # Here n/a says that nothing was checked, and a bare FAIL that the check failed.
         if plain(name) != "disposition":
@@ -84,6 +87,11 @@ def mark_verdicts(table: RawTable, names: Collection[str]) -> list[str]:
                 words.isin(["fail", "failed"]).to_numpy()[codes], kind, f"{name} failed"
             )
         table.faults.adopt(reasons.mask(words.isin(["n/a", "skip", "skipped"]).to_numpy()[codes]))
+        # Among passes, a word that we do not know may well be a failure.
+        is_known = (words.isin(_GOOD) | words.str.contains(_UNCHECKED)).to_numpy()[codes]
+        if words.isin(_GOOD).any():
+            expected = "a known verdict: list it under wrong_result, or ignore the column"
+            table.mark_bad_cells(is_word & ~is_known, name, column, expected)
         found.append(name)
     return found
 

@@ -19,7 +19,7 @@ KNOWN = {
     "run_id": ("run_id",),
     "device": (
         *("device", "device_name", "gpu", "devicename", "gpu_name", "gpuname", "gpu_model"),
-        *("gpu_type", "product_name", "marketing_name", "card"),
+        *("gpu_type", "product_name", "marketing_name"),
     ),
     "arch": (
         *("arch", "chip", "gfx", "gfx_arch", "gcnarchname", "gcn_arch_name", "gcn_arch"),
@@ -51,13 +51,14 @@ _RESULT = re.compile(
 _TELEMETRY = re.compile(
     r"(.*_)?([smf]clk|[mg]hz|watts?|joules?|celsius|deg_?c|util|utili[sz]ation|throttl(e|ed|ing))"
     r"(_.*)?|(.*_)?(temp|temperature)(_c)?|(gpu|avg|mean|max|socket|package)_power(_.*)?"
-    r"|((gpu|sm|mem|memory|core|gfx)_)?clocks?(_(current|sm|mem).*)?|(energy|voltage|fan)(_.*)?"
+    r"|((gpu|sm|mem|memory|core|gfx)_)?clocks?(_(current|sm|mem).*)?|(energy|voltage)(_.*)?"
+    r"|fan(_(speed|rpm|pct|percent))?"
 )
 _IS = r"(is_|was_|results?_|outputs?_|test_|check_)?"
 # What a yes in a column of this name says: the result is right, the run ended well, or not.
 IS_RIGHT = re.compile(
     _IS + r"(correct|correctness|passed|validation|validated|verification|verdict|disposition"
-    r"|allclose|matches)"
+    r"|allclose)"
 )
 IS_WRONG = re.compile(_IS + r"(wrong|incorrect|mismatch|mismatched)")
 HAS_RUN = re.compile(_IS + r"(success|succeeded|successful)")

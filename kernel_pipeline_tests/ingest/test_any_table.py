@@ -50,6 +50,19 @@ def test_verdicts_and_telemetry_are_no_fields(tmp_path):
     assert kinds(found)[:2] == ["wrong result", ""]
 
 
+def test_no_doubtful_verdict_or_large_error_is_valid(tmp_path):
+    words = ["passed", "not_verified", "not passed", "BAD", "dubious", "passed"]
+    table = SMALL[:6].assign(verification=words, errRatio=[0.01] * 5 + [0.41])
+    wrong = "wrong result"
+    assert kinds(read(tmp_path, table)) == ["", "", wrong, wrong, "unreadable", wrong]
+
+
+@pytest.mark.parametrize("name", ["fan_in", "card", "matches"])
+def test_a_field_is_not_taken_for_telemetry_or_a_verdict(tmp_path, name):
+    found = read(tmp_path, pd.concat([SMALL.assign(**{name: size}) for size in (0, 8)]))
+    assert name in found.problem_columns and found.rows["is_valid"].all()
+
+
 def test_wrong_result_takes_words_and_several_columns(tmp_path):
     table = SMALL[:4].assign(a=["bad", "fine", "fine", "fine"], b=[0, 0.2, 0, 0], c=[0, 0, 0.2, 0])
     rules = [{"column": "a", "words": ["bad"]}, {"columns": ["b", "c"], "limit": "0.1"}]
@@ -157,6 +170,8 @@ def test_a_file_with_no_timings_is_named_with_its_command(tmp_path, content, wha
         "M,N,K,impl: x,Runtime\n8,8,8,a,0.5\n8,8,8,b,0.25\n",
         "rows,cols,a_us,b_us\n8,8,500,250\n",
         "m,n,k,BLOCK_M,time\n8,8,8,16,0.5\n8,8,8,32,0.25\n",
+        "tokens,BLOCK_SIZE_M,GROUP_SIZE_M,time\n8,16,1,0.5\n8,16,8,0.25\n",
+        "tokens,BLOCK_SIZE_M,USE_TMA,time\n8,16,0,0.5\n8,16,1,0.25\n",
     ],
 )
 def test_the_sidecar_that_a_refusal_prints_reads_the_file(tmp_path, text):

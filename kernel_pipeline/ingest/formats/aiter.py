@@ -11,6 +11,7 @@ from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.formats import library_table
 from kernel_pipeline.ingest.formats.library_table import Roles, unless, with_settings, word
 from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.validity import AITER_LIMIT
 from kernel_pipeline.runtime.column_names import is_not_problem, letters
 from kernel_pipeline.runtime.families.aiter import STAGE_JOINT
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
@@ -25,9 +26,9 @@ _MOE_MORE = (
 )
 _MOE_CHOICES = {"block_m": "", "ksplit": "0", "run_1stage": "0", "xbf16": "0", "flat": "0"}
 _NAMES = ("kernelName", "kernelName1", "kernelName2")
-# The tuners' own limit. The GEMM tuners write a share, and the MoE tuner a percentage.
+# The GEMM tuners write a share, and the MoE tuner a percentage.
 _CHECKS = tuple(
-    WrongResult(column=name, limit="5%")
+    WrongResult(column=name, limit=AITER_LIMIT)
     for name in ("errRatio", "err_ratio", "err", "err1", "err2")
 )
 _COLUMNS: tuple[str, ...] = (

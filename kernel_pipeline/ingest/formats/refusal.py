@@ -111,6 +111,8 @@ def _starter(sample: dict[str, list[Any]]) -> dict[str, Any]:
         kernels += [] if knobs else [name for name in rest if holds(name, str)]
         if kernels:
             starter = {"kernel_column": kernels[0], **starter}
+        # Triton's constants are in capitals.
+        knobs += [n for n in rest if knobs and re.fullmatch("[A-Z]+_[A-Z_]+", n) and n not in knobs]
         if knobs or (rest and not kernels):
             starter["kernel_parameters"] = knobs or (rest if fields else rest[-1:])
         if others := [name for name in times[1:] if not is_not_problem(name)]:

@@ -6,18 +6,19 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.data.frames import follows_kernel, is_text
-from kernel_pipeline.data.source import MS_PER_UNIT, TFLOPS_PER_UNIT, Source
+from kernel_pipeline.data.source import MS_PER_UNIT, TFLOPS_PER_UNIT, Source, WrongResult
 from kernel_pipeline.ingest import cells, columns, nameless
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.device_resolution import are_device_numbers
 from kernel_pipeline.ingest.raw import RawTable, Request, table_of
 from kernel_pipeline.ingest.validity import (
+    AITER_LIMIT,
     mark_reported_failures,
     mark_verdicts,
     mark_wrong_results,
     read_timings,
 )
-from kernel_pipeline.runtime.column_names import HARDWARE, KNOWN, is_not_problem, plain
+from kernel_pipeline.runtime.column_names import HARDWARE, KNOWN, is_not_problem, letters, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.ops import op_type_of, shape_for
@@ -97,6 +98,8 @@ def interpret(block: Block, request: Request) -> RawTable:
         mark_wrong_results(table, name, rule)
         if block.open_ended and rule.limit and is_text(rows[name]):  # 0.41 may be cut to 0
             mark_cut_off(table, rows[name], empty_too=True)
+    for name in (name for name in free if letters(name) == "errratio" and name in rows):
+        mark_wrong_results(table, name, WrongResult(column=name, limit=AITER_LIMIT))
     checked += mark_verdicts(table, [name for name in free if name in rows and name not in taken])
     mark_reported_failures(table)
     # CK's repeats file re-times each problem's fastest few kernels.
