@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from math import isclose, prod
 
 from kernel_pipeline.common import streams
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.faults import FAILED, NOT_MEASURED, UNREADABLE, WRONG_RESULT
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.formats import library_table
 from kernel_pipeline.ingest.formats.ck_profiler_problems import problem_of
-from kernel_pipeline.ingest.formats.ck_profiler_runs import PERF, Run, Trial, runs_in
+from kernel_pipeline.ingest.formats.ck_profiler_runs import COMPLAINT, PERF, Run, Trial, runs_in
 from kernel_pipeline.ingest.formats.library_table import Roles
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError
@@ -33,7 +35,13 @@ def recognises(head: str, source: Source) -> bool:
 
 
 def read(request: Request) -> list[RawTable]:
-    runs = runs_in(streams.read_text(request.path))
+    text = streams.read_text(request.path)
+    runs = runs_in(text)
+    if loose := text.count(COMPLAINT) - sum(len(run.wrong) for run in runs):
+        request.warn(
+            f"{counted(loose, 'complaint')} of incorrect results cannot be matched to a kernel, so"
+            " a wrong one may be picked: log both streams together, with 2>&1"
+        )
     splits = sorted({trial.split for run in runs for trial in run.timed})
     by_op: dict[str, Records] = {}
     lost: Records = {}
@@ -62,9 +70,13 @@ def read(request: Request) -> list[RawTable]:
 
 
 def _records(run: Run, splits_in_file: list[int]) -> Iterator[tuple[int, dict[str, str]]]:
-    wrong = run.wrong
+    wrong, strays = run.wrong, _strays(run)
     for place, trial in enumerate(run.timed):
         error = f"{WRONG_RESULT}: incorrect results" if place in wrong else ""
+        if trial.line in strays:
+            error = (
+                f"{UNREADABLE}: line {trial.line} is of another problem than the next `Best Perf`"
+            )
         if trial.ms == "0":
             error = f"{NOT_MEASURED}: timing was off"
         yield trial.line, {"kernel_name": _name(trial), "ms": trial.ms, "error": error}
@@ -73,6 +85,16 @@ def _records(run: Run, splits_in_file: list[int]) -> Iterator[tuple[int, dict[st
         yield trial.line, {"kernel_name": _name(trial), "ms": "", "error": error}
     for line in run.damaged:
         yield line, _unreadable(line, " is cut off, or other output runs through it")
+
+
+def _strays(run: Run) -> set[int]:
+    """Finds the lines of a run that crashed, which in a filtered log open the next run."""
+    sizes = [run.summary.get(name, "") for name in "MNK"]
+    if run.tensors or not all(size.isdigit() for size in sizes):
+        return set()
+    gflop = 2 * prod(map(int, sizes)) / 1e9
+    others = {t.line for t in run.timed if not isclose(t.total(t.tflops), gflop, rel_tol=1e-3)}
+    return others if len(others) < len(run.timed) else set()
 
 
 def _refusals(run: Run, splits_in_file: list[int]) -> Iterator[Trial]:

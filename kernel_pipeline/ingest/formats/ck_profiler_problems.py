@@ -1,6 +1,6 @@
 """Works out which problem a run of ckProfiler timed. No single line of its output says it all."""
 
-from contextlib import suppress
+import re
 
 from kernel_pipeline.ingest.formats.ck_profiler_runs import Run, Tensor
 from kernel_pipeline.runtime.ops.conv import AXES
@@ -10,6 +10,7 @@ Fields = dict[str, int | str]
 # What the command's first two numbers stand for.
 _USUAL_TYPES = ("fp32", "fp16", "bf16", "int8")
 _GEMM_TYPES = {"gemm_universal": (*_USUAL_TYPES, "fp8_fp16", "fp16_fp8", "fp16_as_fp8", "fp8")}
+_PLAIN_GEMM = re.compile(r"(batched_)?gemm(_universal)?(_(splitk|streamk|reduce|batched))?")
 _CONVOLUTIONS = {
     "grouped_conv_fwd": (
         "forward",
@@ -32,7 +33,8 @@ def problem_of(run: Run, dtype_before: str) -> Fields:
 
 
 def _gemm(run: Run, dtype_before: str) -> Fields:
-    a, b, c = (run.tensors.get(name) for name in "abc")
+    a, b, c, e = (run.tensors.get(name) for name in "abce")
+    c = c or e
     said = run.summary
     if a and b and c and len({len(part) for each in (a, b, c) for part in each}) == 1:
         *batch, m, k = [1, *a.lengths]
@@ -47,6 +49,11 @@ def _gemm(run: Run, dtype_before: str) -> Fields:
     else:
         raise ValueError("no line before or after it gives the problem")
     fields: Fields = {"m": m, "n": n, "k": k, "layout": layout, "op_type": "gemm_universal"}
+    # A fused op does other work on the same sizes.
+    if run.op and not _PLAIN_GEMM.fullmatch(run.op):
+        fields["variant"] = run.op
+    elif any(name.startswith("d") for name in run.tensors):
+        fields["variant"] = "fused"
     if len(batch) > 1:
         fields |= {"batch_count": batch[-1], "op_type": "batched_gemm"}
     shapes = ((m, k), (k, n), (m, n))
@@ -67,7 +74,7 @@ def _order(tensor: Tensor, name: str, said: dict[str, str]) -> str:
 
 def _gemm_type(run: Run, elements: list[int], before: str) -> str:
     """Gives the inputs' type. The log names only C's, but its GB/s tell the inputs' sizes."""
-    codes = _GEMM_TYPES.get(run.op, _USUAL_TYPES)
+    codes = _GEMM_TYPES.get(run.op, _USUAL_TYPES if _PLAIN_GEMM.fullmatch(run.op) else ())
     if run.arguments and 0 <= run.arguments[0] < len(codes):
         return codes[run.arguments[0]]
     out = canonical_dtype(run.summary.get("datatype", ""))
@@ -78,9 +85,7 @@ def _gemm_type(run: Run, elements: list[int], before: str) -> str:
         sizes = {"fp32": (4, 4, 4)}
         if size := element_bytes(before):
             sizes = {before: (size, size, size)} | sizes
-    moved = 0.0
-    with suppress(ValueError, IndexError):
-        moved = float(run.timed[0].ms) * float(run.timed[0].gb_s) * 1e6
+    moved = sum(trial.total(trial.gb_s) * 1e6 for trial in run.timed[-1:])
     fitting = [
         dtype
         for dtype, each in sizes.items()

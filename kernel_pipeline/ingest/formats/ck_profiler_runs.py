@@ -2,17 +2,19 @@
 
 import re
 from dataclasses import dataclass, field
+from math import nan
 from typing import NamedTuple
 
-_FIGURES = r"(?P<ms>\S+) ms, +\S+ TFlops, +(?P<gb_s>\S+) GB/s, *"
+_FIGURES = r"(?P<ms>\S+) ms, +(?P<tflops>\S+) TFlops, +(?P<gb_s>\S+) GB/s, *"
 _SPLIT = r"(?:, (?P<tail>KBatch|SplitK) (?P<split>-?[0-9]{1,9}))?"
 PERF = re.compile(rf"Perf(?P<about>[^:]*): *{_FIGURES}(?P<name>.*?){_SPLIT}$")
 _TENSOR = re.compile(
-    r"\b(?P<name>[abc]_(?:g_)?[mk]_[kn]|input|weight|output|in|wei|out): dim [0-9]+, "
+    r"\b(?P<name>[a-e][0-9]?_(?:g_)?[mk]_[kn]|input|weight|output|in|wei|out): dim [0-9]+, "
     r"lengths \{(?P<lengths>[0-9, ]+)\}, strides \{(?P<strides>[0-9, ]+)\}"
 )
 _COMMAND = re.compile(r"ckProfiler\w*(?:\.exe)? +(?P<op>\w+)(?P<numbers>(?: +-?[0-9]{1,18})+)")
 _REFUSAL = re.compile(r"(?P<name>\b(Device|Gemm)\w.*?) does not support this problem")
+COMPLAINT = "Incorrect results"
 _ROLES = {"in": "input", "wei": "weight", "out": "output"}
 
 
@@ -27,6 +29,14 @@ class Trial(NamedTuple):
     split: int = 1
     ms: str = ""
     gb_s: str = ""
+    tflops: str = ""
+
+    def total(self, rate: str) -> float:
+        """Multiplies one of its rates by its time. NaN if either is damaged."""
+        try:
+            return float(rate) * float(self.ms)
+        except ValueError:
+            return nan
 
 
 @dataclass
@@ -47,7 +57,8 @@ class Run:
     @property
     def wrong(self) -> set[int]:
         """Gives the places in `timed` of the wrong results."""
-        return {count if self.checks_first else count - 1 for count in self.errors_after}
+        places = {count if self.checks_first else count - 1 for count in self.errors_after}
+        return places & {*range(len(self.timed))}
 
     @property
     def has_begun(self) -> bool:
@@ -65,7 +76,7 @@ def runs_in(text: str) -> list[Run]:
             runs += [Run()] if is_over else []
         elif refusal := _REFUSAL.search(line):
             run.refused.append(Trial(number, refusal["name"]))
-        elif "Incorrect results" in line:
+        elif COMPLAINT in line and (run.tensors or run.has_begun):
             run.errors_after.append(len(run.timed))
         elif tensor := _TENSOR.search(line):
             name = _ROLES.get(tensor["name"], tensor["name"].partition("_")[0])
@@ -91,7 +102,9 @@ def _take_perf(run: Run, number: int, line: str, *, is_last: bool) -> bool:
         run.damaged += [number] if re.search(r"Perf( for|:)", line) else []
     else:
         split = [*_numbers(perf["split"] or run.summary.get("KBatch", "")), 1][0]
-        run.timed.append(Trial(number, perf["name"], split, perf["ms"], perf["gb_s"]))
+        run.timed.append(
+            Trial(number, perf["name"], split, perf["ms"], perf["gb_s"], perf["tflops"])
+        )
         run.checks_first |= perf["tail"] == "KBatch"
     return is_best
 
