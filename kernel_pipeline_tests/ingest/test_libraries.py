@@ -181,6 +181,8 @@ def test_cutlass_rows_of_other_providers_and_of_convolutions(tmp_path):
     table = normalize(tmp_path, text + text.split("\n")[1].replace("CUTLASS", "cuBLAS") + "\n")
     assert errors(table) == {"wrong result: incorrect": 1}
     assert table.warnings == ["left out 1 row that time cuBLAS"]
+    clustered = normalize(tmp_path, text + text.split("\n")[1].replace(",,2,", ",4,2,") + "\n").rows
+    assert clustered["kernel_name"].iloc[-1] == clustered["kernel_name"].iloc[0] + "|cluster=4"
     conv = (
         "Provider,Operation,Disposition,conv_kind,n,h,w,c,k,r,s,p,q,pad_h,pad_w,stride_h,stride_w"
         ",Activation,Filter,Output,Runtime\nCUTLASS,cutlass_simt_sdgrad_128x64_8x2_nhwc,not_verified"

@@ -21,9 +21,10 @@ _CHOICES = {"split_k_slices": "1", "split_k_mode": "serial"}
 _CHOICES |= {"raster_order": "heuristic", "swizzle_size": "1"}
 _RENAMED = {f"cta_{axis}": f"tile_{axis}" for axis in "mnk"}
 _RENAMED |= {f"warps_{axis}": f"warp_{axis}" for axis in "mnk"}
+_CLUSTER = ("cluster_m", "cluster_n", "cluster_k")
 _PARAMETERS = (
     *("op_class", "accum", "stages", "iterator_algorithm", *_RENAMED.values(), *_CHOICES),
-    *(f"{part}_{axis}" for part in ("cluster", "inst") for axis in "mnk"),
+    *("inst_m", "inst_n", "inst_k", *_CLUSTER),
 )
 _CONV_FIELDS = {"n": "N", "c": "C", "k": "K", "g": "G", "d": "Di", "h": "Hi", "w": "Wi"}
 _CONV_FIELDS |= {"t": "Z", "r": "Y", "s": "X"}
@@ -83,7 +84,7 @@ def _lay_out(block: Block, *, is_conv: bool) -> Roles:
     if "D" in rows:
         tensors[2] = tensors[2].assign(written=rows.pop("D").str.lower().str.partition(":")[0])
     a, b, out = (cells.map_text(each.get("written", each[0]), _dtype) for each in tensors)
-    rows["kernel_name"] = with_settings(rows.pop("Operation"), rows, _CHOICES)
+    rows["kernel_name"] = with_settings(_with_cluster(rows.pop("Operation"), rows), rows, _CHOICES)
     rows["dtype"] = pd.Series(map(pair_type, a, b), dtype="str")
     rows["out_dtype"] = out.mask(out == a, "")
     if "beta" in rows:  # at 0 the output is not read
@@ -103,6 +104,21 @@ def _lay_out(block: Block, *, is_conv: bool) -> Roles:
     return Roles(
         "cutlass", "Runtime", "ms", (*"mnk", "batch_count", "out_dtype", "beta"), _PARAMETERS
     )
+
+
+def _with_cluster(names: pd.Series, rows: pd.DataFrame) -> pd.Series:
+    """Adds the cluster's shape where it is chosen at run time, and so is not in the name."""
+    sides = [word(rows[name]) for name in _CLUSTER if name in rows]
+    shapes = ["x".join(filter(None, shape)) for shape in zip(*sides, strict=True)] or [""] * len(
+        names
+    )
+    named = (
+        name
+        if not name or set(shape) <= {"1", "x"} or f"_{shape}_" in name
+        else f"{name}|cluster={shape}"
+        for name, shape in zip(names, shapes, strict=True)
+    )
+    return pd.Series(named, dtype="str")
 
 
 def _dtype(name: str) -> str:
