@@ -1,12 +1,14 @@
 """Exports a version of a model to a place that the user names."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from kernel_pipeline.common import streams
 from kernel_pipeline.common.cpp_names import check_namespace
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
@@ -22,6 +24,8 @@ from kernel_pipeline.store.registry import changing_entry
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
 
+# A winner with its time, as TunableOp and rocMLIR write one. Ours have none.
+_TUNED_ROW = re.compile(r"TunableOp_\w+,\w+,[\w-]+,[0-9]|\t(\w+:)?v[0-9]:\S+\t[0-9]")
 WriteText = Callable[[str, Path], None]
 
 
@@ -131,7 +135,8 @@ def _deliver(
 
 def _placed(made: Export, files: dict[str, str], output: Path) -> dict[Path, str]:
     """Puts files that a library finds by their name into the folder, if `output` is one."""
-    if output.is_dir() or not (output.suffix or output.exists() or str(output) == "-"):
+    is_new_folder = output.suffix in ("", ".d") and not output.exists() and str(output) != "-"
+    if output.is_dir() or is_new_folder:
         made.summary += f"; in {some_of(files)}"
         return {output / name: text for name, text in files.items()}
     if len(files) > 1:
@@ -158,6 +163,8 @@ def _write_picks(request: ExportRequest, write_text: WriteText, text: str, path:
 
 def _holds_timings(path: Path) -> bool:
     with suppress(PipelineError):
+        if _TUNED_ROW.search(streams.head(path)):
+            return True
         table = normalize_file(path, Source(), Settings(), fallback_arch="gfx942")
         return bool(table.rows["is_valid"].any())
     return False

@@ -57,6 +57,8 @@ def select(
     if explain and len(ranked["rank"]):
         measured = _with_winners(selector, asked, candidates)
         why = explanations(selector.model, asked.fields, candidates, ranked, measured)
+        if most_bytes is not None:
+            why = [text.replace("can run this problem", "runs within the limit") for text in why]
         ranked = take(ranked | {"explanation": np.array(why, object)}, ranked["rank"] <= top)
         names.append("explanation")
     answer = {name: ranked[name].tolist() for name in names}

@@ -218,6 +218,8 @@ def test_hipblaslt_and_tunableop_get_column_major_keys_of_their_own_build(worksp
     key = "GemmTunableOp_BFloat16_TN,tn_{n}_{m}_{k}_ld_{k}_{k}_{n}"
     wanted = {key.format(**shape): f"Gemm_Hipblaslt_{index_of(shape)}" for shape in SHAPES}
     assert loaders.tunableop(path, VALIDATORS) == wanted
+    (tmp_path / "tuned.csv").write_text(path.read_text().strip() + ",0.0198\n")
+    assert "measured timings" in export("tunableop", "--like", like, output="tuned.csv").err
     calls = {
         "GemmTunableOp_BFloat16_TN,tn_1024_48_512_ld_512_768_1024": index_of(SHAPES[0]),
         "GemmAndBiasTunableOp_BFloat16_TN,tn_1024_48_512_ld_512_512_1024": 502,
