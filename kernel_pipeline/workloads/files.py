@@ -9,6 +9,7 @@ from kernel_pipeline.common import streams
 from kernel_pipeline.common.files import errors_name, existing_file
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.delimited import find_header
+from kernel_pipeline.ingest.formats.no_timings import what_it_is_if_no_workload
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import is_name
 from kernel_pipeline.runtime.values import is_missing, value_text
@@ -23,7 +24,12 @@ def read_problems(path: Path, fields: Collection[str] = ()) -> ProblemList:
     """Reads a file of problems in any known format. `fields` help to find a table's header."""
     existing_file(path)
     with errors_name(path):
-        found = _read(path, fields)
+        try:
+            found = _read(path, fields)
+        except PipelineError:
+            if what := what_it_is_if_no_workload(streams.head(path)):
+                raise PipelineError(f"it lists no problems: {what}") from None
+            raise
     if not found.places and not found.broken:
         raise PipelineError("; ".join([f"{path}: it holds no problems", *found.notes]))
     return found

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.export.picks.ranking import Tally, Wanted, wanted_of
 from kernel_pipeline.export.picks.target import Like, device_of, like_of
-from kernel_pipeline.ingest.formats.rocmlir import ATTENTION_FIELDS
+from kernel_pipeline.ingest.formats.rocmlir import ATTENTION_FIELDS, USUAL_LAYOUTS
 from kernel_pipeline.runtime.column_names import letters
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
@@ -21,7 +21,7 @@ _GEMM = "-t f16 -out_datatype f16 -transA false -transB false -g 1 -m 1 -n 1 -k 
 _CONV_FLAGS = {"n": "N", "c": "C", "H": "Hi", "W": "Wi", "k": "K", "y": "Y", "x": "X"}
 _CONV_FLAGS |= {"p": "pad_h", "q": "pad_w", "u": "stride_h", "v": "stride_w"}
 _CONV_FLAGS |= {"l": "dilation_h", "j": "dilation_w"}
-_USUAL_LAYOUTS = {"nchw": "nchw-kchw-nkhw", "nhwc": "nhwc-khwc-nhwk"}
+_IN_FULL = {short: whole for whole, short in USUAL_LAYOUTS.items()}
 # The flag that tells an op's test vector; the first match wins.
 _MARKS = {"-transQ": "attention", "-F": "grouped_conv", "-f": "conv_gemm", "-transC": "gemm_gemm"}
 _MARKS |= {"-transA": "gemm_universal"}
@@ -118,7 +118,7 @@ def _in_the_form_of(sample: str, wanted: Wanted, tally: Tally) -> str:
 
 def _convolution(wanted: Wanted, sample: str) -> str:
     kind, fields = wanted.kind, wanted.fields
-    layouts = _USUAL_LAYOUTS.get(kind.layout, kind.layout).upper().split("-")
+    layouts = _IN_FULL.get(kind.layout, kind.layout).upper().split("-")
     if len(layouts) != 3 or kind.variant not in _DIRECTIONS:
         raise PipelineError(f"{wanted.place}rocMLIR has no test vector for {kind}")
     # Older releases write NCHW, and newer ones NGC01.

@@ -65,7 +65,7 @@ def read(request: Request) -> list[RawTable]:
 
 
 def scales_of(a: str, b: str) -> str:
-    """Names the modes of scaleA and scaleB. A scalar needs no other solutions than no scale does."""
+    """Names the modes of scaleA and scaleB. A scalar takes the same solutions as no scale."""
     modes = (
         _SCALES.get(mode.lower(), f"mode{mode}" if mode.isdigit() and int(mode) > 1 else "")
         for mode in (a, b)

@@ -106,8 +106,8 @@ _KNOWN = (
     Known(
         r"testVector\t|\t(conv\w* -F |-t \w+ -)",
         "a rocMLIR tuning database, which holds only the winners",
-        "Put {name}.debug beside it, and give that to `run`. This one serves as --like to"
-        " `export --format rocmlir`",
+        "Put {name}.debug beside it, and give that to `run`. This one serves as --problems, or as"
+        " --like to `export --format rocmlir`",
     ),
 )
 
@@ -116,6 +116,12 @@ def what_it_is(head: str, name: str) -> str | None:
     """Says what a file is and which command takes it, if it is one of these."""
     known = next((each for each in _KNOWN if re.search(each.marks, head)), None)
     return known and f"it is {known.what}. {known.use.format(name=name)}"
+
+
+def what_it_is_if_no_workload(head: str) -> str | None:
+    """Says what a file is, if it is one of these and gives no problems either."""
+    what = what_it_is(head, "")
+    return what if what and not re.search("--problems|--baseline|sweep", what) else None
 
 
 def list_of_problems(is_aiter: bool) -> str:

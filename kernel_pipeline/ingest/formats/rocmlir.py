@@ -63,7 +63,7 @@ _OPS: list[tuple[str, str, dict[str, str], dict[str, str]]] = [
 ]
 _TRANSPOSES = tuple(f"Trans{operand}" for operand in "QKVABCO")
 _LAYOUTS = ("InputLayout", "FilterLayout", "OutputLayout")
-_USUAL_LAYOUTS = {"nchw-kchw-nkhw": "nchw", "nhwc-khwc-nhwk": "nhwc"}
+USUAL_LAYOUTS = {"nchw-kchw-nkhw": "nchw", "nhwc-khwc-nhwk": "nhwc"}
 _NOT_PROBLEM = ("kernel_name", "tflops", "dtype", "layout", "variant", "arch", "num_cus")
 _NOT_READ = ("numChiplets", "LDSBankConflict", "Unnamed: 0")
 
@@ -168,7 +168,7 @@ def _parse(arch: str, dtype: str, name: str) -> ParsedName:
 def _layout(table: RawTable) -> pd.Series:
     """Takes the layout columns away. TransA=False with TransB=True is rcr."""
     rows = table.rows
-    axes = [map_text(rows.pop(name), _axes) for name in _LAYOUTS if name in rows]
+    axes = [map_text(rows.pop(name), axes_of) for name in _LAYOUTS if name in rows]
     letters = pd.Series("", rows.index, "str")
     for name in (name for name in _TRANSPOSES if name in rows):
         letters += pd.array(["r", "c"], "str").take(table.flags(name)[0].astype(int))
@@ -176,10 +176,10 @@ def _layout(table: RawTable) -> pd.Series:
     if not axes:
         return letters
     joined = letters.str.cat(axes, sep="-").str.strip("-")
-    return map_text(joined, lambda text: _USUAL_LAYOUTS.get(text, text))
+    return map_text(joined, lambda text: USUAL_LAYOUTS.get(text, text))
 
 
-def _axes(layout: str) -> str:
+def axes_of(layout: str) -> str:
     """Spells a layout one way: nchw, nc01 and ngc01 are the same."""
     return re.sub("g(?=[ck])", "", layout.lower()).translate(str.maketrans("01yx", "hwhw"))
 

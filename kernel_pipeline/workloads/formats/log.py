@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import some_of
-from kernel_pipeline.workloads.formats import blas, miopen, tunableop
+from kernel_pipeline.workloads.formats import blas, miopen, rocmlir, tunableop
 from kernel_pipeline.workloads.workload import Call, Lines, Workload
 
 # How an entry begins, and what reads it from there to its end.
@@ -14,6 +14,7 @@ _ENTRIES: dict[str, Callable[[str], list[Call]]] = {
     blas.COMMAND: blas.from_command,
     blas.PROFILE: blas.from_profile,
     miopen.COMMAND: miopen.from_command,
+    rocmlir.ENTRY: rocmlir.from_entry,
     tunableop.ENTRY: tunableop.from_entry,
 }
 _START = re.compile("|".join(f"({start})" for start in _ENTRIES))
