@@ -16,6 +16,7 @@ _RELEASE = re.compile(
 )
 # More digits than this are a date or a commit hash.
 _LONE_NUMBER = re.compile(r"(?P<tool>[^0-9]*)(?P<version>[0-9]{1,3})")
+_REVISION = re.compile(r"(?<![0-9a-z])[0-9a-f]{7,40}(?![0-9a-z])")
 
 
 def oldest_first(toolchains: Sequence[str]) -> list[str]:
@@ -45,3 +46,11 @@ def _split(name: str) -> tuple[str, list[Version]]:
         texts = [match["version"] for match in _RELEASE.finditer(name)]
     tool = re.sub(r"[^a-z0-9#]|\bv(?=#)", "", rest)
     return tool, [Version(re.sub("[~ ]", "-", text)) for text in texts]
+
+
+def is_same_build(first: str, second: str) -> bool | None:
+    """Compares the git revisions in two texts. None if either has none."""
+    ours, theirs = (_REVISION.findall(text.lower()) for text in (first, second))
+    if not (ours and theirs):
+        return None
+    return any(a.startswith(b) or b.startswith(a) for a in ours for b in theirs)

@@ -194,6 +194,7 @@ def test_vllm_gets_its_file_name_and_only_the_keys_that_it_can_convert(workspace
     body = json.loads(
         (tmp_path / "new/E=8,N=4096,device_name=AMD_Instinct_MI300X_VF.json").read_text()
     )
+    assert "vLLM's fused MoE" in call("workload", next((tmp_path / "new").iterdir())).err
     assert list(body) == ["triton_version", "128", "4096"]
 
 
@@ -256,6 +257,16 @@ def test_a_call_gets_a_solution_of_its_own_scales_under_its_own_c_type(workspace
     }
 
 
+def test_a_librarys_file_is_a_baseline_only_in_its_own_build(workspace, tmp_path):
+    train(workspace, samples.hipblaslt(12))
+    log = workspace.inbox / "mi300x" / "timings.txt"
+    (tmp_path / "like.csv").write_text(validators())
+    export("tunableop", "--like", "like.csv", problems=log)
+    assert "1.00× as fast" in call("evaluate", log, "--baseline", "out.txt").out
+    (tmp_path / "other.txt").write_text(samples.tuning_file("fedcba98"))
+    assert "mean other kernels" in call("evaluate", log, "--baseline", "other.txt").err
+
+
 def test_indices_of_an_unknown_build_need_force(workspace, tmp_path):
     train(workspace, samples.hipblaslt(12).partition("\n")[2])
     (tmp_path / "like.txt").write_text(samples.tuning_file())
@@ -299,6 +310,10 @@ def test_rocmlir_gets_the_whole_arch_and_the_targets_own_flags(workspace, tmp_pa
         "convfp16 -F 1 -f GN01C -I N01GC -O N01GC -n 2 -c 64 -H 7 -W 9 -k 32 -y 3 -x 3 -p 1 -q 1"
         " -u 1 -v 1 -l 1 -j 1 -m conv -g 1 -t 1"
     ]
+    both = loaders.rocmlir(tmp_path / "out.txt") | wanted
+    (tmp_path / "db.tsv").write_text("".join(f"{a}\t304\t{vector}\tv3:1\n" for a, vector in both))
+    export("rocmlir", "--like", "db.tsv", problems="db.tsv")
+    assert loaders.rocmlir(tmp_path / "out.txt") == both
 
 
 def test_the_exports_folder_follows_the_workload_and_the_target(workspace, tmp_path):

@@ -8,11 +8,10 @@ from pathlib import Path
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.archs import bare_arch
 from kernel_pipeline.common.files import errors_name, existing_file
+from kernel_pipeline.data.toolchains import is_same_build
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.runtime.device import DeviceProperties
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-
-_REVISION = re.compile(r"(?<![0-9a-z])[0-9a-f]{7,40}(?![0-9a-z])")
 
 
 @dataclass(frozen=True)
@@ -58,12 +57,11 @@ def check_build(exporters: Sequence[Exporter], build: str, library: str) -> str 
     refusal = None
     for exporter in exporters:
         own = exporter.version.newest_toolchain or ""
-        ours, theirs = (_REVISION.findall(text.lower()) for text in (own, build))
-        is_same = any(a.startswith(b) or b.startswith(a) for a in ours for b in theirs)
+        is_same = is_same_build(own, build)
         if is_same or re.search(rf"(?<![\w.]){re.escape(build)}(?![\w.])", own):
             continue
         key = exporter.selector.key
-        if (ours and theirs) or own.lower().startswith(library.lower()):
+        if is_same is False or own.lower().startswith(library.lower()):
             raise PipelineError(
                 f"{key} was timed on {own}, but the target has {library} {build}. An index means"
                 " another kernel in each build, so time the kernels again on the target's"

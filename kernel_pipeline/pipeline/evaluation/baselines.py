@@ -1,5 +1,6 @@
 """What a user ships today: one kernel, or a file of picks."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,24 +8,28 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common import streams
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.faults import UNREADABLE, kinds
 from kernel_pipeline.data.source import Source
+from kernel_pipeline.data.toolchains import is_same_build
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.formats import is_benchmark
 from kernel_pipeline.ingest.sidecars import read_sidecars
 from kernel_pipeline.pipeline.evaluation.timings import read_table
 from kernel_pipeline.pipeline.questions import own_part
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.names import is_bare_index
+from kernel_pipeline.runtime.names import is_bare_index, parse_name
 from kernel_pipeline.runtime.problems import ids_of
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.store.models import record_of
 from kernel_pipeline.workloads.files import from_frame, read_problems
 from kernel_pipeline.workloads.problem_list import ProblemList, count_in
 
 _ORDERS = ("rank", "latency_ms", "us")
+_BUILD = re.compile(r"(?i)(?:git version: *|HIPBLASLT_VERSION,)(\S+)")
 _TUNABLEOP_INDEX = "Gemm_Hipblaslt_"
 
 
@@ -42,7 +47,7 @@ class Baseline:
 
     def picks(self, ids: np.ndarray, known: Iterable[str]) -> np.ndarray:
         """Gives each problem's kernel, or None. A solution index is spelt as in `known`."""
-        spelt = {_index(name): name for name in known if is_bare_index(name)}
+        spelt = {parse_name(name).identity: name for name in known if is_bare_index(name)}
         names = [self.by_problem.get(each, self.kernel) for each in ids.tolist()]
         return np.array([name and spelt.get(_index(name), name) for name in names], object)
 
@@ -60,6 +65,12 @@ def read_baseline(
         listed = read_problems(given, selector.reader.words)
     if not any(listed.picks):
         raise PipelineError(f"{origin}it names no kernel. A table of picks needs a column `kernel`")
+    if isinstance(given, Path) and (build := _BUILD.search(streams.head(given))):
+        own = record_of(selector).newest_toolchain or ""
+        if is_same_build(own, build[0]) is False:
+            raise PipelineError(
+                f"{origin}its indices are of hipBLASLt {build[1]}, and mean other kernels in {own}"
+            )
     # Such a file has many columns that are no fields, and none is worth a warning.
     asked = own_part(selector.reader, listed, origin, lambda _: None)
     for error in [*(origin + each for each in listed.broken), *(asked.errors if asked else ())][:5]:
