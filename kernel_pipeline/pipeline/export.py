@@ -1,21 +1,15 @@
 """Exports a version of a model to a place that the user names."""
 
 import os
-import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-from kernel_pipeline.common import streams
 from kernel_pipeline.common.cpp_names import check_namespace
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.source import Source
 from kernel_pipeline.export import FORMATS
 from kernel_pipeline.export.exporter import Export, Exporter, Options, export_together, why_not
-from kernel_pipeline.ingest.normalize import normalize_file
+from kernel_pipeline.pipeline.export_places import check_nothing_is_lost, placed
 from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.pipeline.questions import read_candidates, read_for_models, read_problem_file
 from kernel_pipeline.runtime.errors import PipelineError, some_of
@@ -24,8 +18,6 @@ from kernel_pipeline.store.registry import changing_entry
 from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
 
-# A winner with its time, as TunableOp and rocMLIR write one. Ours have none.
-_TUNED_ROW = re.compile(r"TunableOp_\w+,\w+,[\w-]+,[0-9]|\t(\w+:)?v[0-9]:\S+\t[0-9]")
 WriteText = Callable[[str, Path], None]
 
 
@@ -94,7 +86,13 @@ def export_picks(
         raise PipelineError(f"no problem can be read: {some_of(errors)}")
     made = export_together(request.format, exporters)
     used = [each.selector for each in exporters]
-    _deliver(workspace, used, made, request, partial(_write_picks, request, write_text), warn)
+
+    def write_picks(text: str, path: Path) -> None:
+        if not request.force:
+            check_nothing_is_lost(path, filter(None, (request.problems, request.options.like)))
+        write_text(text, path)
+
+    _deliver(workspace, used, made, request, write_picks, warn)
     return made, used, errors
 
 
@@ -124,47 +122,10 @@ def _deliver(
     if isinstance(made.content, str):
         write_text(made.content, request.output)
     elif isinstance(made.content, dict):
-        for path, text in _placed(made, made.content, request.output).items():
+        for path, text in placed(made, made.content, request.output).items():
             write_text(text, path)
     elif remark := made.content(request.output):
         made.summary += f"; {remark}"
     caveats = (selector.caveat for selector in selectors)
     for warning in dict.fromkeys(filter(None, [*made.warnings, *caveats])):
         warn(warning)
-
-
-def _placed(made: Export, files: dict[str, str], output: Path) -> dict[Path, str]:
-    """Puts files that a library finds by their name into the folder, if `output` is one."""
-    is_new_folder = output.suffix in ("", ".d") and not output.exists() and str(output) != "-"
-    if output.is_dir() or is_new_folder:
-        made.summary += f"; in {some_of(files)}"
-        return {output / name: text for name, text in files.items()}
-    if len(files) > 1:
-        raise PipelineError(
-            f"these picks take several files, so --output must be a folder: {some_of(files)}"
-        )
-    ((name, text),) = files.items()
-    if output.name != name:
-        made.warnings.append(f"the library finds this file only under the name {name}")
-    return {output: text}
-
-
-def _write_picks(request: ExportRequest, write_text: WriteText, text: str, path: Path) -> None:
-    """Writes a file, unless that would destroy an input or timings that a library measured."""
-    if path.is_file() and not request.force:
-        inputs = filter(None, (request.problems, request.options.like))
-        if any(path.samefile(each) for each in inputs) or _holds_timings(path):
-            raise PipelineError(
-                f"{path} is an input, or holds measured timings, and would be lost: write to"
-                " another place, or pass --force"
-            )
-    write_text(text, path)
-
-
-def _holds_timings(path: Path) -> bool:
-    with suppress(PipelineError):
-        if _TUNED_ROW.search(streams.head(path)):
-            return True
-        table = normalize_file(path, Source(), Settings(), fallback_arch="gfx942")
-        return bool(table.rows["is_valid"].any())
-    return False
