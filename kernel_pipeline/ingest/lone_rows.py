@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.data.faults import UNREADABLE, kinds
+from kernel_pipeline.data.faults import UNREADABLE
 from kernel_pipeline.data.frames import follows_kernel, group_codes
 from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.training_set import NEARLY_ALL
@@ -23,7 +23,7 @@ def warn_of_lone_rows(table: Normalized, doubtful: Collection[str], warn: Warn) 
     rows = table.rows
     if table.absent or table.lists_all_that_apply or not rows["is_valid"].any():
         return
-    is_sound = (kinds(rows["error"]) != UNREADABLE).to_numpy()
+    is_sound = ~rows["error"].str.startswith(UNREADABLE, na=False).to_numpy(bool)
     counts = np.bincount(group_codes(rows, [*KEY_COLUMNS, *table.problem_columns]), is_sound)
     problems, alone = np.count_nonzero(counts), np.count_nonzero(counts == 1)
     if problems < _FEW_PROBLEMS or alone < NEARLY_ALL * problems:
