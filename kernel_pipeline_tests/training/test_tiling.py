@@ -219,7 +219,7 @@ def test_a_table_needs_no_name_column_unless_its_parameters_are_in_doubt(tmp_pat
     names = normalize(tmp_path, gemm).rows["kernel_name"]
     assert list(names) == [f"gemm_universal:BLOCK_M={m}:num_warps=4" for m in (16, 32)]
     text = table(3).to_csv(index=False)
-    with pytest.raises(PipelineError, match="list its kernel_parameters"):
+    with pytest.raises(PipelineError, match=r"kernel_parameters:\s+- LINES\s+- CHUNK"):
         normalize(tmp_path, text)
     by_fields = normalize(tmp_path, text, problem_columns=["copies", "height", "width"])
     noisy = table(3).assign(jitter=np.arange(27) / 7).to_csv(index=False)

@@ -104,6 +104,12 @@ def _starter(sample: dict[str, list[Any]]) -> dict[str, Any]:
     kernels += [name for name in rest if _KERNEL.fullmatch(plain(name))]
     knobs = [name for name in rest if columns.looks_like_kernel_parameter(name)]
     rest = [name for name in rest if not is_not_problem(name) and len(set(sample[name])) != 1]
+    if knobs or not all(name.isupper() for name in rest):  # Triton's constants are in capitals
+        knobs += [
+            name
+            for name in rest
+            if re.fullmatch("[A-Z_]{4,}", name) and name not in (*knobs, *kernels)
+        ]
     if not kernels and not knobs and len(times) > 1:
         starter: dict[str, Any] = {"time_columns": times}
     else:
@@ -111,8 +117,6 @@ def _starter(sample: dict[str, list[Any]]) -> dict[str, Any]:
         kernels += [] if knobs else [name for name in rest if holds(name, str)]
         if kernels:
             starter = {"kernel_column": kernels[0], **starter}
-        # Triton's constants are in capitals.
-        knobs += [n for n in rest if knobs and re.fullmatch("[A-Z]+_[A-Z_]+", n) and n not in knobs]
         if knobs or (rest and not kernels):
             starter["kernel_parameters"] = knobs or (rest if fields else rest[-1:])
         if others := [name for name in times[1:] if not is_not_problem(name)]:
