@@ -26,6 +26,11 @@ def locate(wanted: str, names: Collection[str]) -> str | None:
     return next((name for name in names if plain(name) == plain(wanted)), None)
 
 
+def locate_first(wanted: Iterable[str], names: Collection[str]) -> str | None:
+    """Finds the column of the first of several names that the file has."""
+    return next(filter(None, (locate(name, names) for name in wanted)), None)
+
+
 def known_names(names: Collection[str]) -> dict[str, str]:
     """Maps the columns that have a fixed meaning to our names for them."""
     by_plain = {plain(name): name for name in reversed(list(names))}

@@ -91,6 +91,13 @@ def split_rows(
         index += 1 + extra
 
 
+def width_fault(cells: list[str], names: list[str]) -> str | None:
+    """Says so if a row has filled cells beyond its header, or lacks some for named columns."""
+    if any(cells[len(names) :]) or any(names[len(cells) :]):
+        return f"has {len(cells)} cells, the header has {len(names)}"
+    return None
+
+
 def read_blocks(path: Path, is_header: IsHeader, warn: Warn) -> list[Block]:
     """Reads one block for each distinct header, without blank, comment, title and total lines."""
     found = find_header(head(path), is_header)

@@ -23,7 +23,7 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.features import Features
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import CONV, OPS
-from kernel_pipeline.store.normalized import sound_table
+from kernel_pipeline.store.normalized import read_normalized, sound_table
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
 
@@ -101,7 +101,7 @@ def scratch_of_version(workspace: Workspace, version: Version, key: ModelKey) ->
     if OPS.get(key.op_type) is not CONV:
         return None
     also = ("kernel_name", SCRATCH_COLUMN)
-    tables = (Normalized.read(sound_table(workspace, str(key), d.id), also) for d in version.drops)
+    tables = (read_normalized(workspace, str(key), drop.id, also) for drop in version.drops)
     names = [*CONV.fields, *also]
     parts = [table.rows[names].dropna() for table in tables if set(names) <= set(table.rows)]
     parts = [part for part in parts if len(part) and not is_text(part[SCRATCH_COLUMN])]

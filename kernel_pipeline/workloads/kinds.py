@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from kernel_pipeline.ingest.columns import locate
+from kernel_pipeline.ingest.columns import locate, locate_first
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.ops.conv import canonical_direction
@@ -39,10 +39,7 @@ def kind_columns(names: Collection[str]) -> dict[str, str]:
     spellings = dict(KEY_SPELLINGS)
     if is_aiter(names):
         spellings["dtype"] = (_AITER_TYPE, *spellings["dtype"])
-    found = {
-        part: next(filter(None, (locate(word, names) for word in words)), None)
-        for part, words in spellings.items()
-    }
+    found = {part: locate_first(words, names) for part, words in spellings.items()}
     return {part: column for part, column in found.items() if column}
 
 

@@ -11,7 +11,7 @@ from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.export.picks.ranking import Ranked, Tally, Wanted, wanted_of
 from kernel_pipeline.export.picks.target import Like, like_of
 from kernel_pipeline.ingest.cells import TRUE
-from kernel_pipeline.ingest.formats.aiter import scaling_in
+from kernel_pipeline.ingest.formats.aiter import SWITCHES, scaling_in
 from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.library import split_settings
@@ -22,8 +22,7 @@ from kernel_pipeline.runtime.problems import plain_fields
 from kernel_pipeline.runtime.values import Value, value_text
 
 OWN_KERNELS = "AITER's own GEMM kernels, with their kernelId or solidx"
-_SWITCHES = ("bias", "scaleAB", "bpreshuffle")
-_KEY = ("gfx", "cu_num", "B", "M", "N", "K", "q_dtype_w", "dtype", "outdtype", *_SWITCHES)
+_KEY = ("gfx", "cu_num", "B", "M", "N", "K", "q_dtype_w", "dtype", "outdtype", *SWITCHES)
 _QUANTISED = "kernelId,splitK,us,kernelName,tflops,bw,errRatio"
 _PLAIN = (
     "gfx,cu_num,M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle,libtype,solidx,splitK,us,kernelName"
@@ -119,14 +118,14 @@ def _problem(wanted: Wanted) -> Row:
         **{name.upper(): fields[name] for name in "mnk"},
         **dict.fromkeys(("q_dtype_w", "dtype"), torch_type(dtype)),
         "outdtype": torch_type(canonical_dtype(said("outdtype")) or dtype),
-        **{name: said(name).lower() in TRUE for name in _SWITCHES},
+        **{name: said(name).lower() in TRUE for name in SWITCHES},
     }
 
 
 def _call(row: Mapping[str, object], dtype: str) -> tuple[object, ...]:
     """Gives what a kernel is built for. On weights that it does not expect, its result is wrong."""
     out = canonical_dtype(str(row.get("outdtype", dtype)))
-    return out, *(value_text(row.get(name, "")).lower() in TRUE for name in _SWITCHES)
+    return out, *(value_text(row.get(name, "")).lower() in TRUE for name in SWITCHES)
 
 
 def _kernels_by_call(exporter: Exporter) -> dict[tuple[object, ...], set[str]]:

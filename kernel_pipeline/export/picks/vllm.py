@@ -10,7 +10,7 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.export.picks.ranking import Tally, Wanted, own_candidates, wanted_of
 from kernel_pipeline.export.picks.target import Like, device_of, like_of
-from kernel_pipeline.ingest.columns import locate
+from kernel_pipeline.ingest.columns import locate, locate_first
 from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -92,7 +92,7 @@ def _device_name(exporters: Sequence[Exporter], like: Like | None, said: dict[st
 
 
 def _tokens(wanted: Wanted) -> str:
-    if name := next(filter(None, (locate(name, wanted.fields) for name in _TOKENS)), None):
+    if name := locate_first(_TOKENS, wanted.fields):
         return name
     raise PipelineError(
         f"the model has no field for the count of tokens, such as {some_of(_TOKENS)}"
@@ -101,8 +101,8 @@ def _tokens(wanted: Wanted) -> str:
 
 def _file_name(wanted: Wanted, device: str, said: dict[str, str]) -> str:
     def value(*names: str) -> str:
-        own = (wanted.fields[found] for name in names if (found := locate(name, wanted.fields)))
-        return value_text(next(own, "")) or wanted.given(*names)
+        own = locate_first(names, wanted.fields)
+        return value_text(wanted.fields[own]) if own else wanted.given(*names)
 
     sizes = {part: value(*names) or said.get(part, "") for part, names in _SIZES.items()}
     if not all(size.isdigit() for size in sizes.values()):

@@ -17,8 +17,8 @@ from kernel_pipeline.runtime.families.aiter import STAGE_JOINT
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
 
 _INDEXES = ("kernelId", "solidx")
-_SWITCHES = ("bias", "scaleAB", "bpreshuffle")
-_GEMM = ("M", "N", "K", "B", "q_dtype_w", "dtype", "outdtype", "libtype", "splitK", *_SWITCHES)
+SWITCHES = ("bias", "scaleAB", "bpreshuffle")
+_GEMM = ("M", "N", "K", "B", "q_dtype_w", "dtype", "outdtype", "libtype", "splitK", *SWITCHES)
 _MOE = ("token", "model_dim", "inter_dim", "expert", "topk")
 _MOE_MORE = (
     *("stage", "act_type", "q_dtype_a", "q_dtype_w", "q_type", "use_g1u1", "doweight_stage1"),
@@ -90,13 +90,13 @@ def _lay_out_gemm(block: Block, request: Request) -> Roles:
     if "outdtype" in rows:
         out = cells.map_text(rows.pop("outdtype"), canonical_dtype)
         rows["outdtype"] = out.mask(out == rows.get("dtype", ""), "")
-    for name in (name for name in _SWITCHES if name in rows):
+    for name in (name for name in SWITCHES if name in rows):
         rows[name] = unless(rows[name], *cells.FALSE)
     block.cells = rows.rename(columns={"M": "m", "N": "n", "K": "k", "B": "batch_count"})
     key = {"layout": "rcr"} | _which_table(rows, request.name)
     if "B" in rows:
         key["op_type"] = "batched_gemm"
-    problem = ("m", "n", "k", "batch_count", "outdtype", *_SWITCHES, *others)
+    problem = ("m", "n", "k", "batch_count", "outdtype", *SWITCHES, *others)
     return Roles("aiter", "us", "us", problem, ("libtype", *_INDEXES, "splitK"), _CHECKS, key)
 
 

@@ -8,7 +8,13 @@ import pandas as pd
 from kernel_pipeline.common import streams
 from kernel_pipeline.data.source import Source, WrongResult
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.delimited import Header, check_header, find_header, split_rows
+from kernel_pipeline.ingest.delimited import (
+    Header,
+    check_header,
+    find_header,
+    split_rows,
+    width_fault,
+)
 from kernel_pipeline.ingest.formats import library_table
 from kernel_pipeline.ingest.formats.library_table import Roles, unless, with_settings, word
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -128,9 +134,8 @@ class _Log:
         starts_well = values[0].upper() in ("N", "T", "C") and self._awaits_row
         if 2 * filled < sum(map(bool, header.names)) and not starts_well:
             return  # other output
-        if fault or any(values[len(header.names) :]) or any(header.names[len(values) :]):
-            cause = f"has {len(values)} cells, the header has {len(header.names)}"
-            self.broken[number] = fault or cause
+        if fault := fault or width_fault(values, header.names):
+            self.broken[number] = fault
         self._last = self._run | {n: v for n, v in zip(header.names, values, strict=False) if n}
         self._records[number] = self._last
         if self._is_winner:

@@ -8,7 +8,14 @@ import pandas as pd
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.data.source import Source
-from kernel_pipeline.ingest.delimited import SUMMARY_WORDS, Block, Header, find_header, split_rows
+from kernel_pipeline.ingest.delimited import (
+    SUMMARY_WORDS,
+    Block,
+    Header,
+    find_header,
+    split_rows,
+    width_fault,
+)
 from kernel_pipeline.ingest.formats import library_table, table
 from kernel_pipeline.ingest.formats.library_table import Roles
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -57,8 +64,8 @@ def _lengthen(header: Header, lines: list[str], start: int) -> Block | None:
     wide, numbers, broken = [], [], {}
     for index, cells, fault in split_rows(lines, start, header.delimiter, len(names)):
         if sum(map(bool, cells)) > 1 and not re.fullmatch(SUMMARY_WORDS, cells[0]):
-            if fault or any(cells[len(names) :]) or any(names[len(cells) :]):
-                broken[index + 1] = fault or f"has {len(cells)} cells, the header has {len(names)}"
+            if fault := fault or width_fault(cells, names):
+                broken[index + 1] = fault
             wide.append((cells + [""] * len(names))[: len(names)])
             numbers.append(index + 1)
     if not wide:

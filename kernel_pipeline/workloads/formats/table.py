@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernel_pipeline.common.json_io import read_json
-from kernel_pipeline.ingest.columns import known_names, locate
-from kernel_pipeline.ingest.delimited import Header, check_header, split_rows
+from kernel_pipeline.ingest.columns import known_names, locate, locate_first
+from kernel_pipeline.ingest.delimited import Header, check_header, split_rows, width_fault
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.workloads.problem_list import COUNT_NAMES, ProblemList
 
@@ -27,8 +27,7 @@ def from_text(text: str, header: Header) -> ProblemList:
             continue
         if _TOTAL.fullmatch(next(filter(None, cells))):
             found.notes.append(f"{place} is a total, and no problem")
-        elif fault or any(cells[len(names) :]) or any(names[len(cells) :]):
-            fault = fault or f"has {len(cells)} cells, the header has {len(names)}"
+        elif fault := fault or width_fault(cells, names):
             found.broken.append(f"{place} {fault}")
         else:
             found.places.append(f"{place}: ")
@@ -51,7 +50,7 @@ def from_json(path: Path) -> ProblemList:
 def with_roles(table: ProblemList, fields: Collection[str]) -> ProblemList:
     """Finds the count and today's picks, among the columns that are none of a model's `fields`."""
     free = [name for name in table.columns if not locate(name, fields)]
-    count = next(filter(None, (locate(name, free) for name in COUNT_NAMES)), None)
+    count = locate_first(COUNT_NAMES, free)
     kernel = next((name for name, ours in known_names(free).items() if ours == "kernel_name"), "")
     of_kernel = tuple(name for name in _AITER_KERNEL if kernel and name in free)
     picks = table.columns.get(kernel, [])
