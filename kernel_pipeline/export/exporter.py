@@ -17,7 +17,6 @@ from kernel_pipeline.export.few_kernels import Choice, Efficiencies
 from kernel_pipeline.export.workload_kernels import workload_table
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
-from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.models import read_out_of_fold, record_of
 from kernel_pipeline.store.training_sets import timings_of_version
@@ -65,8 +64,8 @@ class Exporter:
     options: Options = field(default_factory=Options)
 
     def export(self, name: str) -> Export:
-        """Makes the export of one of the FORMATS."""
-        return export_together(name, [self]) if FORMATS[name].kept_as else _writer(name)(self)
+        """Makes the export of one of the FORMATS. For files of picks, see `export_together`."""
+        return _writer(name)(self)
 
     @cached_property
     def version(self) -> Version:
@@ -93,10 +92,7 @@ class Exporter:
 
 
 def export_together(name: str, exporters: Sequence[Exporter]) -> Export:
-    """Makes one file of picks from several models."""
-    for exporter in exporters:
-        if cause := why_not(name, exporter.selector):
-            raise PipelineError(cause)
+    """Makes one file of picks, from models against which `why_not` has nothing."""
     return _writer(name)(exporters)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import ExportSettings, KeptFormat
 from kernel_pipeline.export import FORMATS
-from kernel_pipeline.export.exporter import Export, Exporter, why_not
+from kernel_pipeline.export.exporter import Export, Exporter, export_together, why_not
 from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.pipeline.questions import own_part
 from kernel_pipeline.runtime.errors import PipelineError
@@ -30,7 +30,7 @@ def kept_picks(
     like = settings.like_for(form) if "like" in FORMATS[form].takes else None
     path = setting_path(workspace, like) if like else None
     options = replace(exporter.options, problems=asked.fields, listed=asked.given, like=path)
-    made = replace(exporter, options=options).export(form)
+    made = export_together(form, [replace(exporter, options=options)])
     for warning in [*(origin + each for each in given.broken), *asked.errors, *made.warnings][:20]:
         warn(f"{selector.key}, {form}: {warning}")
     if isinstance(made.content, str) and "." not in FORMATS[form].kept_as:

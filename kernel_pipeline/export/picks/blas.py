@@ -92,20 +92,19 @@ def calls_of(exporters: Sequence[Exporter], tally: Tally, is_own: IsOwn) -> Iter
             )
             out = blas_dtype(named or fields.get("out_dtype", a))
             has_bias = details.get("bias_vector", wanted.given("bias")).lower() in TRUE
-            asked = {"out_dtype": "" if out == a else out, "bias": "1" * has_bias}
+            asked = {"out_dtype": "" if out == a else out}
             asked["scales"] = scales_of(details.get("scalea", ""), details.get("scaleb", ""))
             if compute := details.get("compute_type", "").removeprefix("c_"):
                 asked["compute_type"] = "" if compute == "f32_r" else compute
-            pick = _pick(wanted, asked, is_own)
+            pick = _pick(wanted, asked, is_own, has_bias=has_bias)
             yield BlasCall(wanted, details, transposes, m, n, k, batch, (a, b, out), has_bias, pick)
 
 
-def _pick(wanted: Wanted, asked: dict[str, str], is_own: IsOwn) -> Ranked | None:
+def _pick(wanted: Wanted, asked: dict[str, str], is_own: IsOwn, *, has_bias: bool) -> Ranked | None:
     """Ranks again for a call's own bias and types. A solution is built for one set of types."""
     exporter = wanted.exporter
     domain = exporter.selector.model.domain
     fields = take(exporter.options.problems, [wanted.row])
-    has_bias = bool(asked.pop("bias"))
     for name, word in asked.items():
         known = [*domain.levels.get(name, [""]), *[""] * (name in domain.optional)]
         # An 8-bit type is never its own output, so timings that name none do not tell.
@@ -113,13 +112,13 @@ def _pick(wanted: Wanted, asked: dict[str, str], is_own: IsOwn) -> Ranked | None
         if word not in known and not is_open:
             return None
         fields |= {name: np.array([word], object)} if name in domain.levels else {}
+    if not has_bias and not {*asked, "bias"} & fields.keys():
+        return wanted.ranked[0]
     candidates = own_candidates(exporter, is_own)
     if "bias" in domain.bounds:
         fields["bias"] = np.array([1.0 if has_bias else np.nan])
     if has_bias:
         candidates = candidates.only(_taking_bias(exporter, candidates.names))
-    elif not {*asked, "bias"} & fields.keys():
-        return wanted.ranked[0]
     rankings, _ = rank(exporter, fields, candidates, 1)
     return rankings[0][0] if rankings else None
 

@@ -44,6 +44,7 @@ def write(exporters: Sequence[Exporter]) -> Export:
         like.check_arch(sample["gcnArchName"], device)
     usual = _USUAL | {"gcnArchName": device.arch, "CUs": str(device.num_cus)}
     usual |= {name: sample[name] for name in ("gcnArchName", "CUs") if name in sample}
+    type_words = list(dict.fromkeys(re.findall(r"\b\w+_r\b", like.text))) if like else []
     rows: dict[tuple[object, ...], str] = {}
     # The key has no bias, and a solution that takes one also runs without.
     for call in sorted(calls_of(exporters, tally, is_own), key=lambda call: not call.has_bias):
@@ -52,7 +53,7 @@ def write(exporters: Sequence[Exporter]) -> Export:
                 call.wanted.place, "no solution was timed with its bias, scales or types"
             )
             continue
-        row = usual | _row(call, call.pick, device.arch, like)
+        row = usual | _row(call, call.pick, device.arch, type_words)
         if (key := tuple(row[name] for name in _KEY.split(","))) not in rows:
             rows[key] = ",".join(str(row.get(name, 0)) for name in header)
             tally.written.append(call.wanted)
@@ -84,14 +85,13 @@ def _columns(like: Like) -> tuple[list[str], dict[str, str]]:
     return _HEADER.split(","), {"gcnArchName": arch[0]} if arch else {}
 
 
-def _row(call: BlasCall, pick: Ranked, arch: str, like: Like | None) -> dict[str, object]:
+def _row(call: BlasCall, pick: Ranked, arch: str, type_words: list[str]) -> dict[str, object]:
     def spelt(name: str, dtype: str) -> str:
         """Prefers the call's own word for a type, then the target's."""
         if re.fullmatch(r"\w+_r", own := call.details.get(name, "")):
             return own
-        words = re.findall(r"\b\w+_r\b", like.text if like else "")
         fnuz = "_fnuz" * (dtype in ("fp8", "bf8") and arch == "gfx942")
-        known = (word for word in words if blas_dtype(word) == dtype)
+        known = (word for word in type_words if blas_dtype(word) == dtype)
         return next(known, f"{_TYPES.get(dtype, dtype)}{fnuz}_r")
 
     a, b, out = call.types
