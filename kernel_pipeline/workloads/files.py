@@ -9,7 +9,7 @@ from kernel_pipeline.common import streams
 from kernel_pipeline.common.files import errors_name, existing_file
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.delimited import find_header
-from kernel_pipeline.ingest.formats.no_timings import what_it_is_if_no_workload
+from kernel_pipeline.ingest.formats.no_timings import known_as
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import is_name
 from kernel_pipeline.runtime.values import is_missing, value_text
@@ -27,8 +27,8 @@ def read_problems(path: Path, fields: Collection[str] = ()) -> ProblemList:
         try:
             found = _read(path, fields)
         except PipelineError:
-            if what := what_it_is_if_no_workload(streams.head(path)):
-                raise PipelineError(f"it lists no problems: {what}") from None
+            if (known := known_as(streams.head(path))) and not known.has_problems:
+                raise PipelineError(f"it lists no problems: {known.describe(path.name)}") from None
             raise
     if not found.places and not found.broken:
         raise PipelineError("; ".join([f"{path}: it holds no problems", *found.notes]))

@@ -26,7 +26,7 @@ from kernel_pipeline.runtime.ops.dtypes import blas_dtype
 from kernel_pipeline.runtime.values import Value
 from kernel_pipeline.workloads.problem_list import Details
 
-_INDEX = re.compile(r"(?P<prefix>Gemm_Hipblaslt_([NT]{2}_)?)?(?P<index>[0-9]+)(\|(?P<name>.*))?")
+_INDEX = re.compile(r"(?P<prefix>Gemm_Hipblaslt_([NT]{2}_)?)?(?P<index>[0-9]+)(\|.*)?")
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,16 @@ from kernel_pipeline.runtime.values import Value, value_text
 
 OWN_KERNELS = "vLLM's own Triton kernel, with the parameters BLOCK_SIZE_M, _N and _K"
 _TILE = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K")
-_KNOBS = (*_TILE, "GROUP_SIZE_M", "SPLIT_K", "num_warps", "num_stages", "waves_per_eu")
-_AMD_KNOBS = ("matrix_instr_nonkdim", "kpack")
+_KNOBS = (
+    *_TILE,
+    "GROUP_SIZE_M",
+    "SPLIT_K",
+    "num_warps",
+    "num_stages",
+    "waves_per_eu",
+    "matrix_instr_nonkdim",
+    "kpack",
+)
 _TOKENS = ("M", "num_tokens", "tokens", "token", "batch_size")
 _SIZES = {
     "E": ("E", "num_experts", "experts", "expert"),
@@ -122,7 +130,7 @@ def _file_name(wanted: Wanted, device: str, said: dict[str, str]) -> str:
 
 def _config(wanted: Wanted, tally: Tally) -> dict[str, int]:
     given = wanted.ranked[0].parameters
-    found = {name: given[own] for name in (*_KNOBS, *_AMD_KNOBS) if (own := locate(name, given))}
+    found = {name: given[own] for name in _KNOBS if (own := locate(name, given))}
     if odd := [name for name, value in found.items() if not isinstance(value, int)]:
         raise PipelineError(f"{wanted.ranked[0].kernel}: vLLM needs a whole number for {odd[0]}")
     if "GROUP_SIZE_M" not in found:

@@ -124,11 +124,10 @@ def _lay_out_moe(block: Block) -> Roles:
     first, *rest = (word(rows.pop(name)) for name in _NAMES if name in rows)
     for second in rest:
         first = first.where(second == "", first + STAGE_JOINT + second)
-    rows["kernel_name"] = with_settings(first, rows, _MOE_CHOICES)
-    choices = [*_MOE_CHOICES, *others] if "tile_m" in others else list(_MOE_CHOICES)
+    # The grouped MoE's file spells its kernels out in columns.
+    choices = _MOE_CHOICES | dict.fromkeys(others if "tile_m" in others else (), "")
+    rows["kernel_name"] = with_settings(first, rows, choices)
     problem = [*_MOE, *_MOE_MORE, *(name for name in others if name not in choices)]
-    if "tile_m" in others:  # the grouped MoE's file spells its kernels out in columns
-        rows["kernel_name"] = with_settings(rows["kernel_name"], rows, dict.fromkeys(others, ""))
     return Roles("aiter", "us", "us", problem, choices, _CHECKS, {"op_type": "fused_moe"})
 
 

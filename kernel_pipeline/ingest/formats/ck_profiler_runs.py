@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 _FIGURES = r"(?P<ms>\S+) ms, +(?P<tflops>\S+) TFlops, +(?P<gb_s>\S+) GB/s, *"
 _SPLIT = r"(?:, (?P<tail>KBatch|SplitK) (?P<split>-?[0-9]{1,9}))?"
-PERF = re.compile(rf"Perf(?P<about>[^:]*): *{_FIGURES}(?P<name>.*?){_SPLIT}$")
+PERF = re.compile(rf"Perf[^:]*: *{_FIGURES}(?P<name>.*?){_SPLIT}$")
 _TENSOR = re.compile(
     r"\b(?P<name>[a-e][0-9]?_(?:g_)?[mk]_[kn]|input|weight|output|in|wei|out): dim [0-9]+, "
     r"lengths \{(?P<lengths>[0-9, ]+)\}, strides \{(?P<strides>[0-9, ]+)\}"

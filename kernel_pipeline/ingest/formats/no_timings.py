@@ -9,6 +9,11 @@ class Known(NamedTuple):
     """A pattern for the file's start."""
     what: str
     use: str
+    has_problems: bool = True
+
+    def describe(self, name: str) -> str:
+        """Says what the file is, and which command takes it."""
+        return f"it is {self.what}. {self.use.format(name=name)}"
 
 
 _PROBLEMS = "Give it to `workload`, or as --problems to `select`, `sweep` or `export`"
@@ -46,11 +51,13 @@ _KNOWN = (
         r"\ASQLite format 3\x00(?s:.*)(perf_db|kern_db)",
         "an MIOpen perf-db or kernel cache in SQLite, with no timings",
         _PERF_DB,
+        has_problems=False,
     ),
     Known(
         r"(?m)^\W*([0-9]+x){12,}\w+=\w",
         "an MIOpen perf-db, with each solver's best parameters and no timings",
         _PERF_DB,
+        has_problems=False,
     ),
     Known(
         r"MIOpenDriver(\.exe)?\s+\w+\s+-",
@@ -61,6 +68,7 @@ _KNOWN = (
         r'"[0-9]+"\s*:\s*\{[^{}]*"BLOCK_SIZE_M"',
         "a configuration of vLLM's fused MoE, with winners and no timings",
         "Give it as --like to `export --format vllm`",
+        has_problems=False,
     ),
     Known(
         r'"traceEvents"\s*:|"deviceProperties"\s*:',
@@ -77,16 +85,19 @@ _KNOWN = (
         "a kernel trace of rocprof, which gives no problem's shape",
         "Log the shapes with HIPBLASLT_LOG_MASK=64 or PyTorch's profiler, and give that to"
         " `workload`",
+        has_problems=False,
     ),
     Known(
         r'"tune_params_keys"\s*:',
         "a Kernel Tuner cache, which holds one problem only",
         _ONE_PROBLEM,
+        has_problems=False,
     ),
     Known(
         r'(?s)"results"\s*:.*"invalidity"\s*:',
         "a tuner's results in the T4 format, which holds one problem only",
         _ONE_PROBLEM,
+        has_problems=False,
     ),
     Known(
         r"(?i)rocblas-Gflops",
@@ -112,16 +123,8 @@ _KNOWN = (
 )
 
 
-def what_it_is(head: str, name: str) -> str | None:
-    """Says what a file is and which command takes it, if it is one of these."""
-    known = next((each for each in _KNOWN if re.search(each.marks, head)), None)
-    return known and f"it is {known.what}. {known.use.format(name=name)}"
-
-
-def what_it_is_if_no_workload(head: str) -> str | None:
-    """Says what a file is, if it is one of these and gives no problems either."""
-    what = what_it_is(head, "")
-    return what if what and not re.search("--problems|--baseline|sweep", what) else None
+def known_as(head: str) -> Known | None:
+    return next((each for each in _KNOWN if re.search(each.marks, head)), None)
 
 
 def list_of_problems(is_aiter: bool) -> str:

@@ -31,8 +31,8 @@ _SAMPLE_LINES = 200
 def why_unknown(head: str, request: Request) -> str:
     if not head.strip():
         return "the file is empty"
-    if known := no_timings.what_it_is(head, request.name):
-        return known
+    if known := no_timings.known_as(head):
+        return known.describe(request.name)
     if "\0" in head:
         hint = "; save a spreadsheet as CSV, and unpack a zip" if head.startswith("PK") else ""
         return f"binary data in no known format{hint}"

@@ -169,13 +169,13 @@ def _layout(table: RawTable) -> pd.Series:
     """Takes the layout columns away. TransA=False with TransB=True is rcr."""
     rows = table.rows
     axes = [map_text(rows.pop(name), axes_of) for name in _LAYOUTS if name in rows]
-    letters = pd.Series("", rows.index, "str")
+    orders = pd.Series("", rows.index, "str")
     for name in (name for name in _TRANSPOSES if name in rows):
-        letters += pd.array(["r", "c"], "str").take(table.flags(name)[0].astype(int))
+        orders += pd.array(["r", "c"], "str").take(table.flags(name)[0].astype(int))
         del rows[name]
     if not axes:
-        return letters
-    joined = letters.str.cat(axes, sep="-").str.strip("-")
+        return orders
+    joined = orders.str.cat(axes, sep="-").str.strip("-")
     return map_text(joined, lambda text: USUAL_LAYOUTS.get(text, text))
 
 

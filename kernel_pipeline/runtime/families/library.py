@@ -4,6 +4,7 @@ What is chosen at run time follows the library's own name after a bar, as in `na
 """
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -14,7 +15,7 @@ NUMBER = "[0-9]{1,9}"
 TILE = ("tile_m", "tile_n", "tile_k")
 
 
-class Library:
+class Library(ABC):
     """Kernels whose names give their parameters, but no part of the model key."""
 
     name: ClassVar[str]
@@ -29,8 +30,9 @@ class Library:
         parameters = settings | self.parameters(own, settings)
         return ParsedName(self.identity(name), {}, parameters, series=self.series(own))
 
+    @abstractmethod
     def parameters(self, name: str, settings: dict[str, Value]) -> dict[str, Value]:
-        raise NotImplementedError
+        """Reads the library's own part of a name, with the run-time choices that follow it."""
 
     def identity(self, name: str) -> str:
         return name
