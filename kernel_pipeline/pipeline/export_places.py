@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.predicted import are_predicted
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.export.exporter import Export
-from kernel_pipeline.ingest.normalize import normalize_file
+from kernel_pipeline.ingest.formats import read_raw
+from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 
 # A winner with its time, as TunableOp and rocMLIR write one. Ours have none.
@@ -45,6 +46,12 @@ def _holds_timings(path: Path) -> bool:
     with suppress(PipelineError):
         if _TUNED_ROW.search(streams.head(path)):
             return True
-        table = normalize_file(path, Source(), Settings(), fallback_arch="gfx942")
-        return bool(table.rows["is_valid"].any())
+        # Not normalized, since that would refuse the timings of a device that is not listed.
+        _, tables = read_raw(Request(path, path.name, Source(), lambda _: None))
+        return any(map(_has_measured_row, tables))
     return False
+
+
+def _has_measured_row(table: RawTable) -> bool:
+    figures = table.rows["latency_ms" if "latency_ms" in table.rows else "tflops"].to_numpy(float)
+    return bool(((figures > 0) & ~are_predicted(figures)).any())

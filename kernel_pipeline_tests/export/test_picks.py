@@ -96,6 +96,8 @@ def test_miopen_gets_its_name_real_workspaces_and_a_fallback(workspace, tmp_path
     path.write_text(samples.find_db())
     assert "measured timings" in export("miopen", problems="calls.txt", output="db").err
     assert path.read_text() == samples.find_db()
+    unlisted = shutil.copy(path, "gfx1150_6.HIP.3_3_0_.ufdb.txt")
+    assert "measured timings" in export("miopen", problems="calls.txt", output=unlisted).err
     for name, code in (("gfx942130.HIP.3_6_0_.ufdb.txt", 0), ("gfx950100.HIP.3_6_0_.ufdb.txt", 1)):
         shutil.copy(path, name)
         assert export("miopen", "--like", name, problems="calls.txt", output="new").code == code
