@@ -318,6 +318,30 @@ def test_rocmlir_gets_the_whole_arch_and_the_targets_own_flags(workspace, tmp_pa
     assert loaders.rocmlir(tmp_path / "out.txt") == both
 
 
+def test_rocmlir_attention_follows_the_targets_vector(workspace, tmp_path):
+    flags = "TransQ TransK TransV TransO Causal WithAttnScale"
+    header = f"DataType Chip {flags} G SeqLenQ SeqLenK HeadDimQK HeadDimV PerfConfig TFlops"
+    rows = [
+        f"f16 gfx942 False True False False {causal} False 2 {length} 64 32 16 attn:v2:{tile}"
+        f",128,32,8,32,16,4,2,1,2,1 {tile / 64}"
+        for causal in (False, True)
+        for length in (64, 128)
+        for tile in (32, 64)
+    ]
+    train(workspace, "\n".join([header, *rows, ""]).replace(" ", "\t"))
+    vector = "-t f16 -transQ false -transK {} -transV false -transO false -causal {} -g {}"
+    vector += " -seq_len_q {} -seq_len_k 64 -head_dim_qk 32 -head_dim_v 16 -with-attn-scale false"
+    (tmp_path / "like.tsv").write_text(f"gfx942\t{vector.format('false', 'false', 1, 9)}\tv3:1\n")
+    (tmp_path / "q.csv").write_text(
+        "batch,seqlen_q,seqlen_k,nhead_q,nhead_k,hdim_q,hdim_v,Causal\n2,128,64,1,1,32,16,1\n"
+    )
+    assert "no test vector of attention" in export("rocmlir", problems="q.csv").err
+    assert export("rocmlir", "--like", "like.tsv", problems="q.csv").code == 0
+    assert loaders.rocmlir(tmp_path / "out.txt") == {
+        ("gfx942", vector.format("true", "true", 2, 128)): "attn:v2:64,128,32,8,32,16,4,2,1,2,1"
+    }
+
+
 def test_the_exports_folder_follows_the_workload_and_the_target(workspace, tmp_path):
     train(workspace, samples.hipblaslt(12))
     like = workspace.root / "assets_config" / "results.csv"
