@@ -92,12 +92,12 @@ class Exporter:
 
 
 def export_together(name: str, exporters: Sequence[Exporter]) -> Export:
-    """Makes one file of picks, from models against which `why_not` has nothing."""
+    """Makes one file of picks, from models that have the library's kernels."""
     return _writer(name)(exporters)
 
 
-def why_not(name: str, selector: Selector) -> str | None:
-    """Says so if a library could not run a model's kernels."""
+def kernels_lacked(name: str, selector: Selector) -> str | None:
+    """Says which kernels a format's library can run, if the model has none of them."""
     module = pkgutil.resolve_name(f"{__package__}.{FORMATS[name].writer.partition(':')[0]}")
     if not hasattr(module, "is_own"):
         return None
@@ -107,7 +107,7 @@ def why_not(name: str, selector: Selector) -> str | None:
         module.is_own(key, each, kernels.parameters(at)) for at, each in enumerate(kernels.names)
     ):
         return None
-    return f"--format {name} needs a model trained on {module.OWN_KERNELS}, and {key} is not"
+    return module.OWN_KERNELS
 
 
 def _writer(name: str) -> Callable[[Any], Export]:

@@ -8,7 +8,13 @@ from pathlib import Path
 from kernel_pipeline.common.cpp_names import check_namespace
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.export import FORMATS
-from kernel_pipeline.export.exporter import Export, Exporter, Options, export_together, why_not
+from kernel_pipeline.export.exporter import (
+    Export,
+    Exporter,
+    Options,
+    export_together,
+    kernels_lacked,
+)
 from kernel_pipeline.pipeline.export_places import check_nothing_is_lost, placed
 from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.pipeline.questions import read_candidates, read_for_models, read_problem_file
@@ -70,10 +76,13 @@ def export_picks(
 ) -> tuple[Export, list[Selector], list[str]]:
     """Writes a file of picks, from those of the models that suit its library and its problems."""
     assert request.problems
-    causes = {key: why_not(request.format, selector) for key, selector in selectors.items()}
-    readers = {key: selectors[key].reader for key, cause in causes.items() if not cause}
+    lacked = {key: kernels_lacked(request.format, each) for key, each in selectors.items()}
+    readers = {key: selectors[key].reader for key, kernels in lacked.items() if not kernels}
     if not readers:
-        raise PipelineError(some_of(causes.values(), 3))
+        raise PipelineError(
+            f"--format {request.format} needs a model trained on {some_of(set(lacked.values()))},"
+            f" unlike {some_of(lacked, 3)}"
+        )
     by_model, errors = read_for_models(readers, request.problems, warn)
     exporters = []
     for key, asked in by_model.items():

@@ -5,7 +5,7 @@ from dataclasses import replace
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import ExportSettings, KeptFormat
 from kernel_pipeline.export import FORMATS
-from kernel_pipeline.export.exporter import Export, Exporter, export_together, why_not
+from kernel_pipeline.export.exporter import Export, Exporter, export_together, kernels_lacked
 from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.pipeline.questions import own_part
 from kernel_pipeline.runtime.errors import PipelineError
@@ -18,7 +18,7 @@ def kept_picks(
 ) -> Export | None:
     """Gives None if the model is of another library, or none of the problems is its own."""
     workspace, selector = exporter.workspace, exporter.selector
-    if why_not(form, selector):
+    if kernels_lacked(form, selector):
         return None
     named = settings.problems and setting_path(workspace, settings.problems)
     given = read_problems(named, selector.reader.words) if named else own_workload(workspace)
