@@ -9,6 +9,7 @@ from kernel_pipeline.common import streams
 from kernel_pipeline.data.predicted import are_predicted
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.export.exporter import Export
+from kernel_pipeline.export.picks import vllm
 from kernel_pipeline.ingest.formats import read_raw
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError, some_of
@@ -34,17 +35,17 @@ def placed(made: Export, files: dict[str, str], output: Path) -> dict[Path, str]
 
 
 def check_nothing_is_lost(path: Path, inputs: Iterable[Path]) -> None:
-    """Raises if the path holds an input, or timings that a library measured."""
-    if path.is_file() and (any(map(path.samefile, inputs)) or _holds_timings(path)):
+    """Raises if the path holds an input, or what a library measured."""
+    if path.is_file() and (any(map(path.samefile, inputs)) or _is_measured(path)):
         raise PipelineError(
-            f"{path} is an input, or holds measured timings, and would be lost: write to another"
-            " place, or pass --force"
+            f"{path} is an input, or holds measured timings or tuned picks, and would be lost:"
+            " write to another place, or pass --force"
         )
 
 
-def _holds_timings(path: Path) -> bool:
+def _is_measured(path: Path) -> bool:
     with suppress(PipelineError):
-        if _TUNED_ROW.search(streams.head(path)):
+        if _TUNED_ROW.search(streams.head(path)) or vllm.is_tuned_elsewhere(path):
             return True
         # Not normalized, since that would refuse the timings of a device that is not listed.
         _, tables = read_raw(Request(path, path.name, Source(), lambda _: None))

@@ -199,6 +199,14 @@ def test_vllm_gets_its_file_name_and_only_the_keys_that_it_can_convert(workspace
     assert "vLLM's fused MoE" in call("workload", next((tmp_path / "new").iterdir())).err
     assert list(body) == ["triton_version", "128", "4096"]
 
+    assert export("vllm", problems="moe.csv", output="configs").code == 0  # over its own
+    tuned = min((tmp_path / "configs").iterdir())
+    for text in (json.dumps(body, indent=4) + "\n", json.dumps(body), "[]", '{"1": '):
+        tuned.write_text(text)
+        assert "would be lost" in export("vllm", problems="moe.csv", output="configs").err
+        assert tuned.read_text() == text
+    assert export("vllm", "--force", problems="moe.csv", output="configs").code == 0
+
 
 def test_hipblaslt_and_tunableop_get_column_major_keys_of_their_own_build(workspace, tmp_path):
     train(workspace, samples.hipblaslt(40))
