@@ -10,13 +10,14 @@ from kernel_pipeline.data.faults import UNREADABLE
 from kernel_pipeline.data.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable
-from kernel_pipeline.runtime.column_names import plain
+from kernel_pipeline.runtime.column_names import is_telemetry, plain
 from kernel_pipeline.runtime.ops import OPS, op_type_of
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.questions import MAX_EXTENT
 
 # Where a problem of a known op came from.
 _LABEL = re.compile(r"(layer|module|model|network)(_name)?")
+_NEARLY_ALL = 0.8
 
 
 def type_problem_columns(table: RawTable, op: Op) -> None:
@@ -64,6 +65,20 @@ def set_notes_aside(table: RawTable, warn: Warn) -> None:
                     f"column {name} is taken for a note, not for part of the problem; "
                     "if it is one, list the problem_columns in a sidecar"
                 )
+
+
+def warn_of_swept_telemetry(table: RawTable, warn: Warn) -> None:
+    """Warns of a column that is named like a sensor's reading, but varies like a field."""
+    rows = table.rows
+    pair = [*table.problem_columns, "kernel_name"]
+    for name in (name for name in rows if is_telemetry(name) and name not in pair):
+        pairs, split = (group_codes(rows, names).max() + 1 for names in (pair, [*pair, name]))
+        values = rows[name].nunique()
+        if values > 1 and pairs > 1 and split >= _NEARLY_ALL * pairs * values:
+            warn(
+                f"column {name} is taken for telemetry, though the kernels were timed at each of"
+                " its values; if it is part of the problem, list the problem_columns in a sidecar"
+            )
 
 
 def _is_note(rows: pd.DataFrame, name: str, others: list[str]) -> bool:

@@ -86,6 +86,10 @@ def is_note(name: str) -> bool:
     return bool(_NOTE.fullmatch(plain(name)))
 
 
+def is_telemetry(name: str) -> bool:
+    return bool(_TELEMETRY.fullmatch(plain(name)))
+
+
 def is_not_problem(name: str) -> bool:
     """Tells whether a column holds a note, a counter, a result, a verdict or telemetry."""
     kinds = (_NOTE, _BOOKKEEPING, _RESULT, _TELEMETRY, IS_RIGHT, IS_WRONG, HAS_RUN, HAS_FAILED)
