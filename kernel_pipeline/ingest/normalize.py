@@ -110,6 +110,8 @@ def _normalize(
     op = shape_for(source.op_type or "", table.problem_columns)
     problem_fields.type_problem_columns(table, op)
     problem_fields.set_notes_aside(table, request.warn)
+    if op is GEMM:
+        problem_fields.warn_of_uncounted_batch(table, request.warn)
     if not source.problem_columns:
         problem_fields.warn_of_swept_telemetry(table, request.warn)
     device_of_row, devices = resolve_devices(table, source, catalog, fallback_arch, request.warn)

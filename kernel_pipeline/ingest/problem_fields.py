@@ -11,7 +11,7 @@ from kernel_pipeline.data.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable
 from kernel_pipeline.runtime.column_names import is_telemetry, plain
-from kernel_pipeline.runtime.ops import OPS, op_type_of
+from kernel_pipeline.runtime.ops import GEMM, OPS, op_type_of
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.questions import MAX_EXTENT
 
@@ -65,6 +65,20 @@ def set_notes_aside(table: RawTable, warn: Warn) -> None:
                     f"column {name} is taken for a note, not for part of the problem; "
                     "if it is one, list the problem_columns in a sidecar"
                 )
+
+
+def warn_of_uncounted_batch(table: RawTable, warn: Warn) -> None:
+    """Warns of a GEMM's `batch`. It may count the products, or be part of `m` already."""
+    if "batch_count" in table.problem_columns:
+        return
+    for name in table.problem_columns:
+        column = table.rows[name]
+        is_batch = GEMM.spellings.get(plain(name)) == ("batch_count",)
+        if is_batch and not is_text(column) and (column > 1).any():
+            warn(
+                f"column {name} is a field of its own, so times and TFLOPS are converted as for"
+                " one GEMM a row; if it counts the GEMMs of a batch, rename it to batch_count"
+            )
 
 
 def warn_of_swept_telemetry(table: RawTable, warn: Warn) -> None:
