@@ -85,10 +85,14 @@ def warn_of_swept_telemetry(table: RawTable, warn: Warn) -> None:
     """Warns of a column that is named like a sensor's reading, but varies like a field."""
     rows = table.rows
     pair = [*table.problem_columns, "kernel_name"]
-    for name in (name for name in rows if is_telemetry(name) and name not in pair):
-        pairs, split = (group_codes(rows, names).max() + 1 for names in (pair, [*pair, name]))
-        values = rows[name].nunique()
-        if values > 1 and pairs > 1 and split >= _NEARLY_ALL * pairs * values:
+    values = {name: rows[name].nunique() for name in rows if is_telemetry(name)}
+    varying = [name for name, count in values.items() if count > 1 and name not in pair]
+    if not varying:
+        return
+    pairs = group_codes(rows, pair).max() + 1
+    for name in varying:
+        split = group_codes(rows, [*pair, name]).max() + 1
+        if pairs > 1 and split >= _NEARLY_ALL * pairs * values[name]:
             warn(
                 f"column {name} is taken for telemetry, though the kernels were timed at each of"
                 " its values; if it is part of the problem, list the problem_columns in a sidecar"
