@@ -11,6 +11,7 @@ from kernel_pipeline.data.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable
 from kernel_pipeline.runtime.column_names import is_telemetry, plain
+from kernel_pipeline.runtime.model_key import KEY_COLUMNS
 from kernel_pipeline.runtime.ops import GEMM, OPS, op_type_of
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.questions import MAX_EXTENT
@@ -84,7 +85,8 @@ def warn_of_uncounted_batch(table: RawTable, warn: Warn) -> None:
 def warn_of_swept_telemetry(table: RawTable, warn: Warn) -> None:
     """Warns of a column that is named like a sensor's reading, but varies like a field."""
     rows = table.rows
-    pair = [*table.problem_columns, "kernel_name"]
+    key = [name for name in (*KEY_COLUMNS, "arch", "num_cus") if name in rows]
+    pair = [*key, *table.problem_columns, "kernel_name"]
     values = {name: rows[name].nunique() for name in rows if is_telemetry(name)}
     varying = [name for name, count in values.items() if count > 1 and name not in pair]
     if not varying:

@@ -214,3 +214,11 @@ def test_a_predicted_time_is_known_again_in_any_unit_and_a_rounded_one_is_not(ti
     assert marked == pytest.approx(time, rel=1e-4)
     times = np.array([marked, float(f"{time:.6g}"), float(f"{time:.4f}")]) * scale
     assert are_predicted(times).tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("column", "values"), [("device", ("mi300x", "mi355x")), ("dtype", ("fp16", "bf16"))]
+)
+def test_telemetry_that_follows_the_model_key_was_not_swept(tmp_path, column, values):
+    parts = [SMALL.assign(**{column: value}, sclk_mhz=2100 + at) for at, value in enumerate(values)]
+    assert not any("telemetry" in each for each in read(tmp_path, pd.concat(parts)).warnings)
