@@ -13,9 +13,9 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.pipeline.demo import EXAMPLES
 from kernel_pipeline.pipeline.stages import TRAIN, run_until
+from kernel_pipeline.pipeline.tables import read_file
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.workspace import Workspace
 
@@ -42,7 +42,26 @@ FILES = {
     ),
     "bundled GEMM": (EXAMPLES / "h200_triton_gemm.csv.gz", Source(device="h200")),
     "bundled conv": (EXAMPLES / "h200_triton_conv.csv.gz", Source(device="h200")),
+    "h100 fp16 rcr": ("h100/gemm_fp16_rcr.csv.gz", Source(device="h100")),
+    "h100 bf16 rrr": ("h100/gemm_bf16_rrr.csv.gz", Source(device="h100")),
 }
+# Each has a sidecar. Which gfx906 card it was is not recorded.
+POOLS = {
+    f"Tensile {name.replace('_', ' ')}": (
+        f"tensile/{name}.csv.gz",
+        Source(device="mi50" if "gfx906" in name else "mi100"),
+    )
+    for name in ("gfx906_fp16_nn", "gfx906_fp16_tn", "gfx908_fp32_nt", "gfx906_fp32_grid_nn")
+}
+UNKNOWN_OPS = {
+    f"h100 {op}": (f"h100/{op}.csv.gz", Source(device="h100", kernel_parameters=names.split()))
+    for op, names in {
+        "attention": "BLOCK_M BLOCK_N num_warps num_stages",
+        "moe": "BLOCK_SIZE_M BLOCK_SIZE_N BLOCK_SIZE_K num_warps num_stages",
+        "rmsnorm": "ROWS BLOCK num_warps num_stages",
+    }.items()
+}
+LARGE = {"MIOpen gfx90a": ("miopen/gfx90a68.HIP.fdb.txt.bz2", Source())}
 SECOND_PASSES = {
     f"{name}, second pass": (FILES[name][0].replace(".csv", "_second_pass.csv"), FILES[name][1])
     for name in ("h200 GEMM", "h200 conv")
@@ -60,8 +79,8 @@ def options(description: str, parts: list[str]) -> argparse.Namespace:
 
 def training_sets(shared: Path, name: str) -> list[TrainingSet]:
     """Makes a training set for each model key in the file."""
-    path, source = (FILES | SECOND_PASSES)[name]
-    table = normalize_file(shared / "data" / path, source, Settings())
+    path, source = (FILES | POOLS | UNKNOWN_OPS | LARGE | SECOND_PASSES)[name]
+    table = read_file(shared / "data" / path, source, Settings(), lambda _: None)
     catalog = Catalog.load(Settings())
     return [merge(key, catalog.named(key.device), [part]) for key, part in table.by_key()]
 
@@ -92,7 +111,7 @@ def cost_of(*command: object) -> Cost:
 
 
 def trained(workspace: Workspace, shared: Path, name: str) -> Selector:
-    path, source = FILES[name]
+    path, source = (FILES | POOLS)[name]
     inbox.add(workspace, shared / "data" / path, source)
     run_until(workspace, TRAIN)
     return Selector.load(workspace=workspace.root)
