@@ -13,10 +13,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from kernel_pipeline.runtime.predictors.mlp import (
+    GATES,
+    RAMP_SLOPE,
     Network,
     depth_of,
     scaled_inputs,
-    sigmoid,
     with_steps,
 )
 
@@ -29,13 +30,18 @@ _MAX_STEP_LEVELS = 8
 _FOCUS = 0.3  # a kernel is drawn e times less often for each such step of log time behind
 _NOISE = 0.05  # the loss is quadratic for errors below this, and linear above
 _LEVEL_WEIGHT = 0.05  # of a problem's absolute time, beside the differences between its kernels
+_LEVEL_NOISE = 0.1
 
 
 @dataclass(frozen=True)
 class Shape:
     hidden: tuple[int, ...] = (64, 64)
     rectified: bool = False
-    """ReLU and no step inputs, which is cheap to run. Otherwise SiLU, which picks better."""
+    """ReLU and no step inputs, which is cheap to run. Else a hard swish, which picks better."""
+
+    @property
+    def gate(self) -> str:
+        return "step" if self.rectified else "ramp"
 
 
 def fit_networks(
@@ -63,7 +69,7 @@ def fit_networks(
         weights = _adamw(
             inputs, target, _batches(problem, log_time, assumed, steps, random), shape, random
         )
-        return Network(scaling | weights | {"offset": weights["offset"] + centre})
+        return Network(scaling | weights | {"offset": weights["offset"] + centre}, shape.gate)
 
     # One BLAS thread each: the result then depends on no machine's core count.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(len(seeds)) as pool:
@@ -94,7 +100,7 @@ def _adamw(
         array[:] = random.normal(size=array.shape) * size / np.sqrt(max(len(array), 1))
 
     for step, rows in enumerate(batches, 1):
-        _gradient(weights, grads, inputs[rows.ravel()], target[rows], shape.rectified)
+        gradient(weights, grads, inputs.take(rows.ravel(), axis=0), target[rows], shape.gate)
         rate = _RATE * min(1, step / _WARM_UP_STEPS) * (1 - step / (len(batches) + 1))
         momentum += 0.1 * (grad - momentum)
         variance += 0.01 * (grad * grad - variance)
@@ -104,47 +110,58 @@ def _adamw(
     return {name: array.astype(np.float64) for name, array in weights.items()}
 
 
-def _gradient(
+def gradient(
     w: dict[str, np.ndarray],
     grads: dict[str, np.ndarray],
     inputs: np.ndarray,
     target: np.ndarray,
-    rectified: bool,
+    gate: str,
 ) -> None:
     """Writes the loss's gradient to `grads`. `target` has a row a problem, `inputs` one a cell.
 
-    The loss is pseudo-Huber on the errors, centred within each problem, since only the differences
-    between kernels decide a pick. A little on each problem's mean error keeps the scale right.
+    With `error` the output less the target, and `level` its mean over a problem's kernels:
+
+        loss = mean(hypot(error - level, _NOISE) + _LEVEL_WEIGHT * hypot(level, _LEVEL_NOISE))
+
+    Only the differences between kernels decide a pick. The second term keeps the scale right.
     """
+    depth = depth_of(w)
     layers = [inputs]
-    gates = []
-    for layer in range(depth_of(w)):
+    slopes = []
+    for layer in range(depth):
         summed = layers[-1] @ w[f"weights_{layer}"]
         summed += w[f"bias_{layer}"]
-        gates.append(summed > 0 if rectified else sigmoid(summed))
-        summed *= gates[-1]
+        opened = GATES[gate](summed)
+        slopes.append(_slope_of_ramp(summed, opened) if gate == "ramp" else opened)
+        summed *= opened
         layers.append(summed)
     output = layers[-1] @ w["output"] + inputs @ w["direct"] + w["offset"]
     error = output.reshape(target.shape) - target
-    level = error.mean(axis=1, keepdims=True)
+    averaging = np.full((target.shape[1], 1), 1 / target.shape[1], error.dtype)
+    level = error @ averaging
     error -= level
-    d_loss = error / np.sqrt(error * error + _NOISE**2)
-    d_loss += _LEVEL_WEIGHT * level / np.sqrt(level * level + 0.01) - d_loss.mean(
-        axis=1, keepdims=True
-    )
+    d_loss = error / np.hypot(error, _NOISE)
+    d_loss += _LEVEL_WEIGHT * level / np.hypot(level, _LEVEL_NOISE) - d_loss @ averaging
     d_loss = d_loss.ravel() / d_loss.size
-    grads["output"][:] = d_loss @ layers[-1]
-    grads["direct"][:] = d_loss @ inputs
-    grads["offset"][:] = d_loss.sum()
-    d_hidden = np.outer(d_loss, w["output"])
-    ones = np.ones_like(d_loss)
-    for layer in reversed(range(depth_of(w))):
-        gate = gates[layer]
-        d_hidden *= gate if rectified else (1 - gate) * layers[layer + 1] + gate
-        grads[f"weights_{layer}"][:] = layers[layer].T @ d_hidden
-        grads[f"bias_{layer}"][:] = ones @ d_hidden
+    ones = np.ones(len(d_loss), d_loss.dtype)
+    np.matmul(d_loss, layers[-1], out=grads["output"])
+    np.matmul(d_loss, inputs, out=grads["direct"])
+    grads["offset"][:] = d_loss @ ones
+    d_hidden = d_loss[:, None] * w["output"]
+    for layer in reversed(range(depth)):
+        d_hidden *= slopes[layer]
+        np.matmul(layers[layer].T, d_hidden, out=grads[f"weights_{layer}"])
+        np.matmul(ones, d_hidden, out=grads[f"bias_{layer}"])
         if layer:
             d_hidden = d_hidden @ w[f"weights_{layer}"].T
+
+
+def _slope_of_ramp(summed: np.ndarray, opened: np.ndarray) -> np.ndarray:
+    """Gives the derivative of `summed * ramp(summed)`."""
+    slope = summed * RAMP_SLOPE
+    slope *= np.abs(slope) < 0.5
+    slope += opened
+    return slope
 
 
 def _batches(
