@@ -23,20 +23,33 @@ def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
     successes = np.bincount(data.kernel, data.works, len(tries))
     # Where the work is only told as a GEMM, its tiles need not lie in shared memory.
     capacity = None if pairs.features.tiling else pairs.features.device.lds_capacity
-    working = pairs.kernels.shared_bytes[2 * successes > tries]
+    sizes = pairs.kernels.shared_bytes
     # A problem on which nothing ran tells of the run, not of the kernels.
     telling = np.bincount(data.kernel, data.timed_count[data.problem] > 0, len(tries))
     worked = data.with_pairs(data.works)
     return Constraints(
         waived=_waived(pairs, data.works),
         tried=np.flatnonzero(tries).tolist(),
-        most_shared_bytes=capacity and float(np.nanmax([capacity, *working])),
+        most_shared_bytes=capacity and _most_shared_bytes(capacity, sizes, successes, tries),
         restrictions=learn_restrictions(
             pairs.problems.fields, pairs.features.op, worked.problem, worked.kernel
         ),
         never_worked=np.flatnonzero((telling >= _ENOUGH_FAILURES) & (successes == 0)).tolist(),
         lists_all_that_apply=data.about.lists_all_that_apply,
     )
+
+
+def _most_shared_bytes(
+    capacity: float, sizes: np.ndarray, successes: np.ndarray, tries: np.ndarray
+) -> float:
+    """Gives the estimate of shared memory up to which an untried kernel can be expected to fit.
+
+    Compilers differ in how many stages they keep, so kernels above the capacity may work. One
+    alone may be an exception, and so is any that is as large as one that fails.
+    """
+    failing = sizes[(2 * successes < tries) & (sizes > capacity)].min(initial=np.inf)
+    working = np.sort(sizes[(2 * successes > tries) & (sizes < failing)])
+    return float(max([capacity, *working[-2:-1]]))
 
 
 def _waived(pairs: Pairs, works: np.ndarray) -> dict[str, list[int]]:

@@ -12,6 +12,7 @@ from kernel_pipeline import NothingFits, PipelineError, Selector
 from kernel_pipeline.runtime.predictors.trees import Forest
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.training.constraints import _most_shared_bytes
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,
@@ -117,6 +118,18 @@ def test_unmeasured_kernels_are_scored_unless_they_cannot_run(selector):
         pytest.raises(NothingFits, match=r"another dtype.*no parameters"),
     ):
         selector.best(PROBLEM, [fresh.replace("fp16", "bf16"), "typo"])
+
+
+@pytest.mark.parametrize(
+    ("working", "failing", "most"),
+    [([90], [], 64), ([80, 90], [], 80), ([80, 90, 96], [85], 64), ([70, 80, 90], [120], 80)],
+)
+def test_only_several_kernels_below_any_failure_raise_the_limit_on_shared_memory(
+    working, failing, most
+):
+    sizes = np.array([32, np.nan, *working, *failing], float)
+    successes = np.where(np.isin(sizes, failing), 0, 9)
+    assert _most_shared_bytes(64, sizes, successes, np.full(len(sizes), 9)) == most
 
 
 def test_failures_are_learned(workspace):
