@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -51,36 +52,56 @@ def _metric(
     rows: pd.DataFrame, parameters: list[str], metric: str, label: str, title: str
 ) -> Figure:
     across = min(4, len(parameters))
-    down = -(-len(parameters) // across)
-    page = figure(max(6, 2.7 * across + 0.6), 2.5 * down + 0.5, title)
-    for index, name in enumerate(parameters, 1):
-        axes = page.add_subplot(down, across, index)
-        _strip(axes, rows[name], rows[metric], logarithmic=metric != "work_imbalance")
-        axes.set(xlabel=name, ylabel=label if index % across == 1 or across == 1 else "")
+    lines = [parameters[start : start + across] for start in range(0, len(parameters), across)]
+    page, bands = _bands(2.7 * across, len(lines), title)
+    for axes, names in zip(bands, lines, strict=True):
+        _strips(axes, rows[names], rows[metric], across)
+        axes.set_ylabel(label)
+        if metric != "work_imbalance":
+            log_axis(axes, "y")
     return page
 
 
 def _sizes(rows: pd.DataFrame, parameters: list[str], title: str) -> Figure:
-    page = figure(max(6, 2.1 * len(parameters) + 0.6), 6.6, title)
-    grid = page.subplots(3, len(parameters), sharey="row", sharex="col", squeeze=False)
-    for line, axis in zip(grid, "nmk", strict=True):
-        for axes, name in zip(line, parameters, strict=True):
-            _strip(axes, rows[name], rows[f"gemm_{axis}"], logarithmic=True)
-            axes.set_xlabel(name if axis == "k" else "")
-            axes.set_ylabel(axis if name == parameters[0] else "")
+    page, bands = _bands(2.1 * len(parameters), 3, title)
+    for axes, axis in zip(bands, "nmk", strict=True):
+        _strips(axes, rows[parameters], rows[f"gemm_{axis}"], len(parameters))
+        axes.set_ylabel(axis)
+        log_axis(axes, "y")
     return page
 
 
-def _strip(axes: Axes, parameter: pd.Series, values: pd.Series, *, logarithmic: bool) -> None:
-    """Draws a strip plot: a column for each of a parameter's few values, with jittered points."""
-    codes, levels = pd.factorize(parameter, sort=True)
-    jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(codes))
-    known = codes >= 0
-    axes.scatter((codes + jitter)[known], values[known], s=9, alpha=0.5, color=BLUE, linewidths=0)
-    shown = range(0, len(levels), -(-len(levels) // 6) or 1)
-    axes.set_xticks(shown, [f"{float(levels[index]):g}" for index in shown])
-    if logarithmic:
-        log_axis(axes, "y")
+def _bands(width: float, count: int, title: str) -> tuple[Figure, list[Axes]]:
+    """Gives a page of axes, one above the other. Fitting its margins would double the time."""
+    width = max(6, width + 0.9)
+    height = 2.7 * count + 0.4
+    page = figure(width, height)
+    page.set_layout_engine(None)
+    page.suptitle(title, y=1 - 0.1 / height)
+    places = ((2.7 * above + 0.55) / height for above in reversed(range(count)))
+    return page, [page.add_axes((0.8 / width, y, 1 - 0.9 / width, 2.1 / height)) for y in places]
+
+
+def _strips(axes: Axes, parameters: pd.DataFrame, values: pd.Series, across: int) -> None:
+    """Draws a strip plot for each parameter: a column of jittered points for each of its values.
+
+    They share one set of axes, and have text for ticks, since both are slow to make.
+    """
+    below: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "ha": "center", "va": "top"}
+    for place, (name, parameter) in enumerate(parameters.items()):
+        codes, levels = pd.factorize(parameter, sort=True)
+        step = 0.9 / max(len(levels), 1)
+        centres = place + 0.05 + step * (np.arange(len(levels)) + 0.5)
+        known = codes >= 0
+        x = centres[codes[known]] + step * np.random.default_rng(0).uniform(
+            -0.25, 0.25, known.sum()
+        )
+        axes.plot(x, values[known], "o", markersize=3, markeredgewidth=0, alpha=0.5, color=BLUE)
+        for index in range(0, len(levels), -(-len(levels) // 6) or 1):
+            axes.text(centres[index], -0.03, f"{float(levels[index]):g}", **below)
+        axes.text(place + 0.5, -0.13, str(name), **below)
+        axes.axvline(place, color=GREY, linewidth=0.8)
+    axes.set(xlim=(0, across), xticks=[])
 
 
 def _roofline(analysis: Analysis, rows: pd.DataFrame) -> Figure:
