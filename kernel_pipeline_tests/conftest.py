@@ -16,6 +16,8 @@ from kernel_pipeline_tests.stand_ins.device import Device
 from kernel_pipeline_tests.support import configure
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+# The tests' own workers fill the cores. Those that are about cores ask for more.
+os.environ["KERNEL_PIPELINE_CORES"] = "1"
 
 
 @pytest.fixture(autouse=True)

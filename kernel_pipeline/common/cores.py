@@ -1,0 +1,141 @@
+"""Spreads work over the machine's cores. No result may depend on how many there are."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+from joblib.externals import loky
+
+from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.runtime.errors import PipelineError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CORES_VARIABLE = "KERNEL_PIPELINE_CORES"
+_IDLE_SECONDS = 20
+_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_POLL_SECONDS = 0.1
+_pool_lock = threading.Lock()
+_to_parent: Any = None
+
+
+def core_count() -> int:
+    """Counts the cores that this process may use, within its affinity and its container's quota."""
+    if not (given := os.environ.get(CORES_VARIABLE)):
+        return int(loky.cpu_count())
+    if not (given.isascii() and given.isdigit() and int(given)):
+        raise PipelineError(f"{CORES_VARIABLE} must be a whole number from 1, not {given!r}")
+    return int(given)
+
+
+def can_start_workers() -> bool:
+    """Tells whether other processes would help. A worker of a `multiprocessing` pool has none."""
+    return core_count() > 1 and not multiprocessing.current_process().daemon
+
+
+def on_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], most: int | None = None
+) -> Iterator[Result]:
+    """Maps in order, on a thread for each core, or `most`. It suits work that frees the GIL."""
+    count = min(core_count(), most or core_count())
+    if count == 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(count) as pool:
+        yield from pool.map(function, items)
+
+
+def in_worker(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Calls a function in one of the processes that all threads share, and waits for it."""
+    with _naming_a_kill():
+        with _pool_lock:
+            pool = loky.get_reusable_executor(
+                core_count(),
+                timeout=_IDLE_SECONDS,
+                initializer=_start_worker,
+                initargs=(os.getpid(), None),
+                env=_ONE_THREAD,
+            )
+            future = pool.submit(function, *arguments)
+        result: Result = future.result()
+    return result
+
+
+class Workers:
+    """Processes that divide the cores among them, and report to this one's observer."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._messages = loky.backend.get_context().SimpleQueue()
+        self._pool = loky.ProcessPoolExecutor(
+            count,
+            initializer=_start_worker,
+            initargs=(os.getpid(), self._messages),
+            env=_ONE_THREAD | {CORES_VARIABLE: str(-(-core_count() // count))},
+        )
+
+    def map(
+        self,
+        function: Callable[[Item, Observer], Result],
+        items: Iterable[Item],
+        observer: Observer,
+    ) -> list[Result]:
+        """Maps in order. Any error stops the rest."""
+        told = Observer(partial(_tell_parent, "warn"), partial(_tell_parent, "progress"))
+        try:
+            with _naming_a_kill():
+                left = futures = [self._pool.submit(function, item, told) for item in items]
+                while left:
+                    done, waiting = wait(left, _POLL_SECONDS)
+                    left = list(waiting)
+                    while not self._messages.empty():
+                        name, arguments = self._messages.get()
+                        getattr(observer, name)(*arguments)
+                    for future in done:
+                        future.result()
+                return [future.result() for future in futures]
+        except BaseException:
+            self._pool.shutdown(kill_workers=True)
+            raise
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+
+@contextmanager
+def _naming_a_kill() -> Iterator[None]:
+    try:
+        yield
+    except loky.process_executor.TerminatedWorkerError:
+        raise PipelineError(
+            "a worker process was killed, perhaps for lack of memory. Try again, with fewer cores"
+            f" in {CORES_VARIABLE}"
+        ) from None
+
+
+def _tell_parent(name: str, *arguments: object) -> None:
+    _to_parent.put((name, arguments))
+
+
+def _start_worker(parent: int, messages: Any) -> None:
+    """Makes a worker leave Ctrl-C to its parent, and end with it, even if that is killed."""
+    global _to_parent
+    _to_parent = messages
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_POLL_SECONDS)
+        os._exit(1)
+
+    gc.set_threshold(100_000)  # as the command line does
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
