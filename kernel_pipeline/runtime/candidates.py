@@ -44,6 +44,10 @@ class Candidates:
         return replace(self, names=names, positions=positions)
 
     @cached_property
+    def name_column(self) -> np.ndarray:
+        return np.array(self.names, object)
+
+    @cached_property
     def position_of(self) -> dict[str, int]:
         return dict(zip(self.names, self.positions.tolist(), strict=True))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .encoding import Columns, row_count
+from .encoding import Columns, quickest, row_count
 from .ops.base import Op
 from .values import MISSING, is_missing, value_text
 
@@ -44,17 +44,18 @@ class Domain:
 
     def contains(self, fields: Columns, op: Op) -> np.ndarray:
         """Marks the problems whose fields, and FLOP count, all lie within what was measured."""
-        inside = np.ones(row_count(fields), bool)
-        for name, values in fields.items():
+        plain = quickest(fields)
+        outside: Any = False
+        for name, values in plain.items():
             if name in self.levels:
-                inside &= np.isin(values, ["", *self.levels[name]])
+                outside |= ~np.isin(fields[name], ["", *self.levels[name]])
             else:
                 low, high = self.bounds.get(name) or (op.defaults[name],) * 2
-                inside &= ~((values < low) | (values > high))
+                outside |= (values < low) | (values > high)
         if self.flops:
-            flops = op.flops(fields)
-            inside &= (flops >= self.flops[0]) & (flops <= self.flops[1])
-        return inside
+            flops = op.flops(plain)
+            outside |= ~((flops >= self.flops[0]) & (flops <= self.flops[1]))
+        return np.ones(row_count(fields), bool) ^ outside
 
     def usual(self, name: str, op: Op) -> float | str | None:
         """Gives a field's value where the caller leaves it out. None if it must be given."""

@@ -10,6 +10,7 @@ import numpy as np
 Columns = Mapping[str, np.ndarray]
 """Numbers are float arrays, with NaN for a gap. Text is an object array, with "" for a gap."""
 _CHUNK_CELLS = 250_000
+_SPARSE = 16
 
 
 def take(columns: Columns, index: Any) -> dict[str, np.ndarray]:
@@ -19,6 +20,24 @@ def take(columns: Columns, index: Any) -> dict[str, np.ndarray]:
 
 def row_count(columns: Columns) -> int:
     return len(next(iter(columns.values())))
+
+
+def quickest(columns: Columns) -> Mapping[str, Any]:
+    """Gives a lone row as scalars, whose arithmetic is ten times as quick. Others stay columns."""
+    if columns and row_count(columns) == 1:
+        return {name: values[0] for name, values in columns.items()}
+    return columns
+
+
+def distinct(values: np.ndarray, end: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gives the sorted distinct ones of whole numbers below `end`, and each one's place there."""
+    if end == 1:
+        return values[:1], values
+    if end > _SPARSE * len(values):
+        return np.unique(values, return_inverse=True)
+    is_there = np.zeros(end, bool)
+    is_there[values] = True
+    return is_there.nonzero()[0], is_there.cumsum()[values] - 1
 
 
 def chunks(problems: int, kernels: int) -> list[slice]:

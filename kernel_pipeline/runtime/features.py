@@ -4,19 +4,19 @@ A model names the features that it reads, and holds the constants of their formu
 feature changes no stored model. To change a formula, add it under a new name and keep the old one.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
-from typing import Any
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .costs import CostModel
 from .device import DeviceProperties
-from .encoding import Columns, Encoding, name_parts, row_count
+from .encoding import Columns, Encoding, distinct, name_parts, quickest, row_count
 from .expressions import parsed
 from .families import family_named
-from .geometry import SPLITS, Geometry, Tiles, tiles_of, usual_tiles
+from .geometry import SPLITS, Footprint, Geometry, Tiles, tiles_of, usual_tiles
 from .kernels import KernelTable
 from .model_key import ModelKey
 from .ops import GEMM, shape_for
@@ -50,10 +50,32 @@ class KernelBlock:
     tiles: Tiles | None
     features: dict[str, np.ndarray]
     used: list[str]
+    told: list[str]
+    """The names that the tiling and the conditions read."""
+    own_tiles: list[list[float]]
+    derived: dict[Any, Any] = field(default_factory=dict)
+    """What the parts of a predictor worked out for these kernels, each under itself."""
 
     @cached_property
     def matrix(self) -> np.ndarray:
         return _matrix(self.features, self.used, len(self.table))
+
+    @cached_property
+    def tiled_alike(self) -> np.ndarray:
+        """Gives, for each kernel, the first that has the same features with every problem."""
+        told = (self.parameters[name] for name in self.told if name in self.parameters)
+        columns = [np.zeros(len(self.table)), *(self.tiles or ()), *told]
+        first: dict[str, int] = {}
+        rows = map(repr, zip(*(values.tolist() for values in columns), strict=True))
+        return np.array([first.setdefault(row, place) for place, row in enumerate(rows)], int)
+
+    @cached_property
+    def own_tile(self) -> np.ndarray | None:
+        """Gives each kernel's place among the model's own tiles. None unless all have one."""
+        places = {tuple(tile): place for place, tile in enumerate(self.own_tiles)}
+        rows = np.column_stack(self.tiles).tolist() if self.tiles else [[]]
+        found = np.array([places.get(tuple(row), -1) for row in rows], int)
+        return found if (found >= 0).all() else None
 
     @cached_property
     def shared_bytes(self) -> np.ndarray:
@@ -68,16 +90,21 @@ class ProblemBlock:
     count: int
     fields: Columns
     view: GemmView | None
-    features: dict[str, np.ndarray]
+    features: dict[str, Any]
+    """Columns, or scalars that hold for all."""
     used: list[str]
-    least_costs: np.ndarray | None
-    """Each analytic cost at its best over the model's own kernels, whatever the candidates are."""
+    find_least_costs: Callable[[], np.ndarray] | None
     prior: np.ndarray
     """A roofline's log time, for kernels whose tiles are not known."""
 
     @cached_property
     def matrix(self) -> np.ndarray:
         return _matrix(self.features, self.used, self.count)
+
+    @cached_property
+    def least_costs(self) -> np.ndarray | None:
+        """Gives each analytic cost at its best over the model's own kernels, whichever compete."""
+        return self.find_least_costs() if self.find_least_costs else None
 
 
 @dataclass(frozen=True)
@@ -145,7 +172,7 @@ class Features:
         if self.tiling:
             view = self.tiling.view(values)
             tiles = self.tiling.tiles(values, tiles)
-        return Geometry(view, tiles, self.device, self.element_bytes)
+        return Geometry(view, Footprint(tiles, self.device, self.element_bytes))
 
     def kernels(self, table: KernelTable) -> KernelBlock:
         """Works out the features of kernels."""
@@ -169,22 +196,24 @@ class Features:
                 outputs_a_thread=tiles.m * tiles.n / threads,
                 loads_a_thread=step / threads,
             )
-        return KernelBlock(table, parameters, tiles, features, self.names.kernel)
+        return KernelBlock(
+            table, parameters, tiles, features, self.names.kernel, self.told_names, self.own_tiles
+        )
 
     def problems(self, fields: Columns) -> ProblemBlock:
         """Works out the features of problems."""
         count = row_count(fields)
         features = self.problem_encoding.apply(fields)
-        view = self.tiled_view(fields)
+        plain = fields if self.tiling else quickest(fields)
+        view = self.tiled_view(plain)
         if view is None:
             sizes = [np.nan_to_num(features[name]) for name in self.problem_encoding.numbers]
             features["size"] = sum(sizes, np.zeros(count))
             prior = np.zeros(count)
             return ProblemBlock(count, fields, None, features, self.names.problem, None, prior)
-        view = GemmView(*(np.zeros(count) + extent for extent in view))
-        op, own = self.counted_as(fields)
-        flops = np.zeros(count) + op.flops(own)
-        moved = np.zeros(count) + sum(op.elements(own, self.key.variant) or ())
+        op, own = self.counted_as(plain)
+        flops = op.flops(own)
+        moved = sum(op.elements(own, self.key.variant) or ())
         features |= _logs(flops=flops, bytes=moved, intensity=flops / moved)
         features |= _logs(outputs=view.batch * view.m * view.n, aspect=view.m / view.n)
         if "m" not in fields or self.tiling:
@@ -193,13 +222,16 @@ class Features:
         by_name = dict(zip("abc", extents, strict=True))
         if op is not self.op:  # nothing says which of its fields is contiguous
             by_name = {f"of_{name}": fields[name] for name in self.problem_encoding.numbers}
-        for name, extent in by_name.items():
-            whole = np.nan_to_num(extent).astype(np.int64)
-            features[f"alignment_{name}"] = np.log2(np.gcd(whole, _WIDEST_LOAD))
+        sides = np.array(list(by_name.values()), float)
+        whole = np.where(np.isfinite(sides), sides, 0).astype(np.int64)
+        for name, alignment in zip(by_name, np.log2(np.gcd(whole, _WIDEST_LOAD)), strict=True):
+            features[f"alignment_{name}"] = alignment
         features |= _logs(**op.telling_sizes(own, self.key.variant))
-        least = self._least_costs(view) if self.own_tiles else None
+        zeros = np.zeros(count)
+        view = GemmView(*(zeros + extent for extent in view))
+        least = partial(self._least_costs, view) if self.own_tiles else None
         prior = np.log(self.cost_model.roofline(self.device, flops, moved * self.element_bytes))
-        return ProblemBlock(count, fields, view, features, self.names.problem, least, prior)
+        return ProblemBlock(count, fields, view, features, self.names.problem, least, zeros + prior)
 
     def available(self, fields: Columns, table: KernelTable) -> FeatureNames:
         """Names every feature that this release can work out for such problems and kernels."""
@@ -214,13 +246,25 @@ class Features:
         step = max(1, _GRID_CELLS // len(self.own_tiles))
         for start in range(0, len(view.m), step):
             part = GemmView(*(extent[start : start + step, None] for extent in view))
-            geometry = Geometry(part, self._own_tiles, self.device, self.element_bytes)
+            geometry = Geometry(part, self.own_footprint)
             least.append(np.min(list(self.cost_model.costs(geometry).values()), axis=2))
         return np.hstack(least)
 
     @cached_property
-    def _own_tiles(self) -> Tiles:
-        return Tiles(*np.array(self.own_tiles).T.copy())
+    def own_footprint(self) -> Footprint:
+        tiles = Tiles(*np.array(self.own_tiles).T.copy())
+        return Footprint(tiles, self.device, self.element_bytes)
+
+
+class Joint(NamedTuple):
+    """The features that depend on both problem and kernel. Kernels that tile alike share a row."""
+
+    matrix: np.ndarray
+    prior: np.ndarray
+    """An analytic guess at the log time."""
+    p: np.ndarray
+    row: np.ndarray
+    """Of each pair, in the three above."""
 
 
 @dataclass(frozen=True)
@@ -244,6 +288,8 @@ class Pairs:
 
     def chunks(self, size: int) -> list["Pairs"]:
         """Splits the pairs into runs of at most `size`."""
+        if 0 < len(self) <= size:
+            return [self]
         runs = (slice(start, start + size) for start in range(0, len(self), size))
         return [self.others(self.p[run], self.k[run]) for run in runs]
 
@@ -265,22 +311,57 @@ class Pairs:
 
     def matrix(self) -> tuple[np.ndarray, np.ndarray]:
         """Gives a row of features for each pair, and an analytic guess at its log time."""
-        joint = self.joint_features()
-        prior = self.problems.prior[self.p]
-        if joint:
-            prior = np.where(np.isnan(joint["total_cost"]), prior, joint["total_cost"] * np.log(2))
+        joint = self.joint()
+        return self.rows(joint, slice(None)), joint.prior[joint.row]
+
+    def rows(self, joint: Joint, which: Any) -> np.ndarray:
+        """Gives all the features of some of the pairs."""
         parts = [
-            self.problems.matrix[self.p],
-            self.kernels.matrix[self.k],
-            _matrix(joint, self.features.names.pair, len(self)),
+            self.problems.matrix.take(self.p[which], axis=0),
+            self.kernels.matrix.take(self.k[which], axis=0),
+            joint.matrix.take(joint.row[which], axis=0),
         ]
-        return np.hstack(parts), prior
+        return np.concatenate(parts, axis=1)
+
+    def joint(self) -> Joint:
+        """Works out the features that depend on both the problem and the kernel."""
+        own_tile = self.kernels.own_tile
+        view = self.problems.view
+        if self.problems.count == 1 and view and own_tile is not None and not self.features.tiling:
+            # The least costs need all the model's tiles anyway, and what they take is known.
+            row = own_tile[self.k]
+            p = np.zeros(len(self.features.own_tiles), int)
+            lone = GemmView(*(extent[0] for extent in view))
+            found = self._joint_features(Geometry(lone, self.features.own_footprint), p, None)
+        else:
+            few, row = self.distinct(self.p, self.kernels.tiled_alike[self.k])
+            p = few.p
+            found = few.joint_features()
+        prior = self.problems.prior[p]
+        if found:
+            prior = np.where(np.isnan(found["total_cost"]), prior, found["total_cost"] * np.log(2))
+        return Joint(_matrix(found, self.features.names.pair, len(p)), prior, p, row)
+
+    def distinct(self, p: np.ndarray, k: np.ndarray) -> tuple["Pairs", np.ndarray]:
+        """Gives other pairs, sorted and each once, and the place of each given one among them."""
+        width = len(self.kernels.table)
+        if self.problems.count == 1:
+            k, place = distinct(k, width)
+            return self.others(p[: len(k)], k), place
+        cells, place = distinct(p * np.int64(width) + k, self.problems.count * width)
+        return self.others(*np.divmod(cells, width)), place
 
     def joint_features(self) -> dict[str, Any]:
-        """Works out the features that depend on both the problem and the kernel."""
+        """Gives each pair's joint features, by name."""
         g = self.geometry()
         if g is None or self.problems.least_costs is None:
             return {}
+        return self._joint_features(g, self.p, self.problems.least_costs.take(self.p, axis=1))
+
+    def _joint_features(
+        self, g: Geometry, p: np.ndarray, least: np.ndarray | None
+    ) -> dict[str, Any]:
+        """With no `least` costs, they are the least of these."""
         useful_m, useful_n, useful_k = g.useful
         found = _logs(
             tiles_m=g.tiles_m,
@@ -303,15 +384,17 @@ class Pairs:
             **{f"fill_if_{n}_resident": g.rounds / (n * np.ceil(g.rounds / n)) for n in (2, 3, 4)}
         )
         features = self.features
-        channels = features.op.channels_a_tap(self.problems.fields, features.key.variant)
+        channels = features.op.channels_a_tap(quickest(self.problems.fields), features.key.variant)
         if channels is not None:
-            channels = channels[self.p].round()
+            channels = np.atleast_1d(channels)[p].round()
             turns = np.ceil(channels / g.tile.k)
             found |= _logs(useful_channels=channels / (turns * g.tile.k), channel_steps=turns)
         costs = features.cost_model.costs(g)
-        for (name, cost), least in zip(costs.items(), self.problems.least_costs, strict=True):
-            found[f"{name}_cost"] = np.log2(cost)
-            found[f"{name}_cost_over_least"] = np.log2(cost / least[self.p])
+        own = np.array(list(costs.values()))
+        over_least = np.log2(own / (own.min(axis=1, keepdims=True) if least is None else least))
+        for name, cost, over in zip(costs, np.log2(own), over_least, strict=True):
+            found[f"{name}_cost"] = cost
+            found[f"{name}_cost_over_least"] = over
         return found
 
 
@@ -338,7 +421,7 @@ def _logs(**values: Any) -> dict[str, Any]:
 
 
 def _matrix(features: Mapping[str, Any], names: Sequence[str], rows: int) -> np.ndarray:
-    matrix = np.empty((rows, len(names)), np.float32)
+    columns = np.empty((len(names), rows))
     for place, name in enumerate(names):
-        matrix[:, place] = features[name]
-    return matrix
+        columns[place] = features[name]
+    return columns.T.astype(np.float32, order="C")

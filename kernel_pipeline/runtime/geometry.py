@@ -66,39 +66,12 @@ def usual_tiles(parameters: Mapping[str, np.ndarray], count: int) -> Tiles:
 
 
 @dataclass(frozen=True)
-class Geometry:
-    view: GemmView
+class Footprint:
+    """What tiles take of a device, on any problem."""
+
     tile: Tiles
     device: DeviceProperties
     element_bytes: float
-
-    @cached_property
-    def tiles_m(self) -> Any:
-        return np.ceil(self.view.m / self.tile.m)
-
-    @cached_property
-    def tiles_n(self) -> Any:
-        return np.ceil(self.view.n / self.tile.n)
-
-    @cached_property
-    def steps(self) -> Any:
-        """Counts the turns of one workgroup's loop over K."""
-        return np.ceil(self.view.k / (self.tile.k * self.tile.split))
-
-    @cached_property
-    def workgroups(self) -> Any:
-        return self.tiles_m * self.tiles_n * (self.view.batch * self.tile.split)
-
-    @cached_property
-    def useful(self) -> tuple[Any, Any, Any]:
-        """Gives, on each axis, the share of the tiles that is not padding."""
-        view = self.view
-        tile = self.tile
-        return (
-            view.m / (self.tiles_m * tile.m),
-            view.n / (self.tiles_n * tile.n),
-            view.k / (self.steps * tile.k * tile.split),
-        )
 
     @cached_property
     def step_bytes(self) -> Any:
@@ -119,15 +92,33 @@ class Geometry:
         by_registers = _REGISTER_BYTES.get(device.wavefront_size, 0) / registers
         return np.maximum(np.floor(np.minimum(np.minimum(by_shared, by_waves), by_registers)), 1)
 
-    @cached_property
-    def per_cu(self) -> Any:
-        return self.workgroups / self.device.num_cus
 
-    @cached_property
-    def rounds(self) -> Any:
-        """Counts the workgroups that the busiest CU runs."""
-        return np.ceil(self.per_cu)
+class Geometry:
+    def __init__(self, view: GemmView, footprint: Footprint) -> None:
+        self.view = view
+        self.tile = tile = footprint.tile
+        self.device = footprint.device
+        self.element_bytes = footprint.element_bytes
+        self.step_bytes = footprint.step_bytes
+        self.shared_bytes = footprint.shared_bytes
+        self.resident = footprint.resident
+        self.tiles_m = np.ceil(view.m / tile.m)
+        self.tiles_n = np.ceil(view.n / tile.n)
+        self.steps = np.ceil(view.k / (tile.k * tile.split))
+        """The turns of one workgroup's loop over K."""
+        self.workgroups = self.tiles_m * self.tiles_n * (view.batch * tile.split)
+        self.per_cu = self.workgroups / self.device.num_cus
+        self.rounds = np.ceil(self.per_cu)
+        """The workgroups that the busiest CU runs."""
+        self.resident_rounds = np.ceil(self.per_cu / self.resident)
 
-    @cached_property
-    def resident_rounds(self) -> Any:
-        return np.ceil(self.per_cu / self.resident)
+    @property
+    def useful(self) -> tuple[Any, Any, Any]:
+        """Gives, on each axis, the share of the tiles that is not padding."""
+        view = self.view
+        tile = self.tile
+        return (
+            view.m / (self.tiles_m * tile.m),
+            view.n / (self.tiles_n * tile.n),
+            view.k / (self.steps * tile.k * tile.split),
+        )

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,7 @@ def ids_of(fields: Mapping[str, np.ndarray], op: Op) -> np.ndarray:
     columns = []
     for name in _in_order(fields):
         values = fields[name].tolist()
-        texts = {value: _field_text(name, value, op) for value in set(values)}
-        columns.append([texts[value] for value in values])
+        columns.append([_known_text(name, value, op) for value in values])
     return np.array([_hash_of("".join(row)) for row in zip(*columns, strict=True)], np.int64)
 
 
@@ -33,6 +33,9 @@ def _field_text(name: str, value: object, op: Op) -> str:
     text = "" if is_missing(value) else value_text(value)
     default = 0 if name in op.later_switches else op.defaults.get(name)
     return "" if text in ("", str(default)) else f"{name.lower()}={text};"
+
+
+_known_text = lru_cache(maxsize=4096)(_field_text)
 
 
 def _hash_of(text: str) -> int:

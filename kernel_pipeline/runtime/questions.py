@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .domain import Domain
-from .encoding import take
+from .encoding import quickest, take
 from .errors import PipelineError, some_of
 from .ops import OPS
 from .ops.base import Op
@@ -80,11 +80,13 @@ class ProblemReader:
         if matched.shared:
             shared = [name for name, column in matched.fields.items() if column in matched.shared]
             fields |= self.op.narrowed(fields, shared)
-        for wrong, reason in self.op.faults(fields):
-            for row in np.flatnonzero(wrong).tolist():
+        for wrong, reason in self.op.faults(quickest(fields)):
+            for row in () if wrong is np.False_ else np.flatnonzero(wrong).tolist():
                 faults.setdefault(row, reason)
+        if not faults:
+            return Question(fields, np.arange(count), faults, notes)
         rows = np.delete(np.arange(count), list(faults))
-        return Question(take(fields, rows) if faults else fields, rows, faults, notes)
+        return Question(take(fields, rows), rows, faults, notes)
 
     def can_read(self, columns: Sequence[str], parts: Mapping[str, str]) -> bool:
         """Tells whether problems with these columns and parts of a key are for its model."""
@@ -129,7 +131,7 @@ class ProblemReader:
             texts = [""] * count if column is None else given[column]
             return np.array([self._level(name, text) or usual or "" for text in texts], object)
         if column is None:
-            return np.full(count, usual, np.float64)
+            return np.array([usual], np.float64).repeat(count)
         values = given[column]
         if column in matched.shared and self.op.has_axes:
             back = matched.shared[column][::-1].index(name)
@@ -190,6 +192,8 @@ def _numbers(
     name: str, given: Sequence[Any], usual: Any, whole: bool, faults: dict[int, str]
 ) -> np.ndarray:
     """Reads a column of numbers. A bad cell goes into `faults`, and reads as 1."""
+    if len(given) == 1 and type(only := next(iter(given))) is int and abs(only) < MAX_EXTENT:
+        return np.array([only], np.float64)  # the usual question, which needs none of the checks
     try:
         values = np.array(given, np.float64).reshape(len(given))
     except (TypeError, ValueError, OverflowError):

@@ -16,7 +16,7 @@ import numpy as np
 
 from .cache import BoundedCache
 from .candidates import RETIRED, CandidateReader, Candidates
-from .encoding import Columns, chunks, row_count, take
+from .encoding import Columns, chunks, quickest, row_count, take
 from .errors import NothingFits, PipelineError, some_of
 from .features import Pairs, ProblemBlock
 from .model import Model
@@ -217,8 +217,8 @@ class Selector:
         shape = (problems.count, len(candidates.names))
         if not candidates.names:
             return Grid(problems, np.empty(shape), {}, ids)
-        p = np.repeat(np.arange(shape[0]), shape[1])
-        k = np.tile(candidates.positions, shape[0])
+        p = np.arange(shape[0]).repeat(shape[1])
+        k = candidates.positions[None].repeat(shape[0], axis=0).ravel()
         pairs = Pairs(self.features, problems, candidates.block, p, k)
         found = self.model.assess(pairs, listed=candidates.listed)
         objections = {rule: mask.reshape(shape) for rule, mask in found.objections.items()}
@@ -292,14 +292,19 @@ class Selector:
             # The others follow in the model's order, from the time of the one that it picked.
             log_ms[row] += winner.pick_log_ms - log_ms[row].min()
             log_ms[row, winner.column] = winner.log_ms
-        order = np.argsort(log_ms, axis=1, kind="stable")[:, :top]
-        ranked = np.take_along_axis(log_ms, order, axis=1)
+        if top == 1 and log_ms.size:
+            order = log_ms.argmin(axis=1)[:, None]
+        else:
+            order = log_ms.argsort(axis=1, kind="stable")[:, :top]
+        ranked = log_ms[np.arange(len(order))[:, None], order]
         problem, place = np.nonzero(np.isfinite(ranked))
         ms = np.exp(ranked[problem, place])
-        flops = op.flops(fields)[problem] if self.model.counts_flops else np.nan
+        flops: Any = np.nan
+        if self.model.counts_flops:
+            flops = np.atleast_1d(op.flops(quickest(fields)))[problem]
         return {
             "problem": problem,
-            "kernel": np.array(candidates.names, object)[order[problem, place]],
+            "kernel": candidates.name_column[order[problem, place]],
             "rank": place + 1,
             "predicted_tflops": flops / ms / 1e9,
             "predicted_ms": ms,

@@ -10,6 +10,8 @@ import numpy as np
 Value = bool | int | float | str
 MISSING = frozenset({"", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "-nan", "null", "none"})
 """What people and spreadsheets write for no value, in lower case."""
+_FLOATS = (float, np.floating)
+_FLAGS = (bool, np.bool_)
 _SEPARATOR = "[ \u00a0\u202f'’_,]"
 _GROUPED = re.compile(rf"[+-]?[1-9][0-9]{{0,2}}({_SEPARATOR}[0-9]{{3}})+(\.[0-9]*)?")
 
@@ -39,7 +41,7 @@ def parse_number(text: str) -> float:
 
 def is_missing(value: object) -> bool:
     """Tells whether a value is None, NaN, or one of pandas' marks for a gap."""
-    if isinstance(value, float | np.floating):
+    if isinstance(value, _FLOATS):
         return bool(value != value)
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
@@ -48,9 +50,9 @@ def value_text(value: object) -> str:
     """Spells a field's value: 12, 12.0 and "12" are the same, as are True and 1."""
     if isinstance(value, Enum):
         value = value.value
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, _FLAGS):
         return str(int(value))
-    if isinstance(value, float | np.floating) and float(value).is_integer():
+    if isinstance(value, _FLOATS) and float(value).is_integer():
         return str(int(value))
     return str(value)
 

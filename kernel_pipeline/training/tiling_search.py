@@ -16,7 +16,7 @@ from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.expressions import is_name
 from kernel_pipeline.runtime.features import Features
-from kernel_pipeline.runtime.geometry import Geometry, usual_tiles
+from kernel_pipeline.runtime.geometry import Footprint, Geometry, usual_tiles
 from kernel_pipeline.runtime.ops.base import GemmView
 from kernel_pipeline.runtime.tiling import AXES
 
@@ -180,7 +180,9 @@ class _Fit:
         tiled = {axis: self._values[name] for axis, name in guess.tiles}
         sizes = {axis: tiled.get(axis, getattr(view, axis)) for axis in "mnk"}
         features = self._features
-        g = Geometry(view, self._usual._replace(**sizes), features.device, features.element_bytes)
+        g = Geometry(
+            view, Footprint(self._usual._replace(**sizes), features.device, features.element_bytes)
+        )
         costs = features.cost_model.costs(g)
         fills = [np.minimum(g.per_cu, 1), np.minimum(g.per_cu, 4), g.per_cu / g.rounds]
         return np.array([*g.useful, *fills, g.steps, *costs.values()])

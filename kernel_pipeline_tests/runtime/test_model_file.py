@@ -91,19 +91,21 @@ def test_a_file_of_a_newer_release_or_of_none_is_refused(saved, tmp_path, monkey
 
 def test_a_new_feature_changes_no_stored_model(saved, monkeypatch):
     before = Selector.from_file(saved[1]).rank(PROBLEM)
-    joint = features.Pairs.joint_features
+    joint = features.Pairs._joint_features
     monkeypatch.setattr(
-        features.Pairs, "joint_features", lambda pairs: {"new": pairs.k + 1.0} | joint(pairs)
+        features.Pairs,
+        "_joint_features",
+        lambda pairs, g, *more: {"new": g.rounds} | joint(pairs, g, *more),
     )
     assert Selector.from_file(saved[1]).rank(PROBLEM) == before
 
 
 def test_a_model_that_needs_an_unknown_feature_is_refused(saved, monkeypatch):
-    joint = features.Pairs.joint_features
+    joint = features.Pairs._joint_features
     monkeypatch.setattr(
         features.Pairs,
-        "joint_features",
-        lambda pairs: {name: each for name, each in joint(pairs).items() if name != "rounds"},
+        "_joint_features",
+        lambda *given: {name: each for name, each in joint(*given).items() if name != "rounds"},
     )
     with pytest.raises(PipelineError, match="lacks its feature 'rounds'"):
         Selector.from_file(saved[1])

@@ -13,7 +13,7 @@ from kernel_pipeline.data.frames import group_codes, is_text
 from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.ingest.cells import map_text
 from kernel_pipeline.runtime.families import distinct_parameters, family_named
-from kernel_pipeline.runtime.geometry import Geometry, tiles_of
+from kernel_pipeline.runtime.geometry import Footprint, Geometry, tiles_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.ops.dtypes import element_bytes, output_dtype
@@ -99,7 +99,7 @@ def _metrics(
     found |= {"gemm_m": m, "gemm_n": n, "gemm_k": k}
     if tiles := tiles_of(numbers(table.kernel_columns)):
         tiles = tiles._replace(split=np.fmax(tiles.split, fields.get("split_k", 1)))
-        workgroups = Geometry(view, tiles, device.properties(key.dtype), size).workgroups
+        workgroups = Geometry(view, Footprint(tiles, device.properties(key.dtype), size)).workgroups
         waves = workgroups * tiles.waves
         simds = device.num_cus * device.simds_per_cu
         found |= {"occupancy": waves / simds, "work_imbalance": -waves % simds / simds}

@@ -1,9 +1,8 @@
 """What every op tells the rest of the pipeline. All of it works on whole columns."""
 
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
-
-import numpy as np
 
 from ..rules import Parameters, Rule
 
@@ -84,10 +83,11 @@ class Op:
     def faults(self, problem: Fields) -> list[tuple[Any, str]]:
         """Gives masks of the problems that cannot exist, each with the reason."""
         filled = self.filled(problem)
-        return [
-            (np.less(filled[name], self.least(name)), f"{name} must be at least {self.least(name)}")
-            for name in self.fields
-        ]
+        return [(filled[name] < least, reason) for name, least, reason in self._limits]
+
+    @cached_property
+    def _limits(self) -> list[tuple[str, int, str]]:
+        return [(n, self.least(n), f"{n} must be at least {self.least(n)}") for n in self.fields]
 
     def least(self, field: str) -> int:
         return min(self.defaults.get(field, 1), 1)

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..features import Pairs
+from ..encoding import distinct
+from ..features import Joint, Pairs
 from .base import Prediction, Predictor
-from .mlp import Network, predict_mean
+from .mlp import Network, Networks
 from .trees import Forest
 
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS = 16384
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,10 @@ class Blend:
     tree_share: float
     far_behind: float
     """In log time. The trees are not asked about a kernel that is so far behind."""
-    few_kernels: int
-    """With no more anchors than this, they are asked all the same."""
     least_discounted: float
     """From this chance of failure on, a pair's time is raised by it."""
+    few_kernels: int = 0
+    """See `Ensemble.timed`."""
 
 
 class Scores(NamedTuple):
@@ -37,7 +38,15 @@ class Scores(NamedTuple):
     """Of the pair's problem."""
 
 
-@dataclass(frozen=True)
+class _Prepared(NamedTuple):
+    """What is worked out once for some kernels."""
+
+    networks: Networks
+    may_fail: np.ndarray
+    far_behind: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Ensemble(Predictor):
     networks: list[Network]
     trees: Forest | None
@@ -46,21 +55,25 @@ class Ensemble(Predictor):
     """Positions of the kernels that win most. The best of them stands for a problem's oracle."""
     reliable: np.ndarray
     """Positions of the kernels that were tried often and never failed."""
-    timed: np.ndarray
-    """Positions of the kernels that the networks learned from."""
     blend: Blend
+    timed: np.ndarray | None = None
+    """In an older model, `far_behind` holds only for these, and only among over `few_kernels`."""
 
     def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
-        log_ms, failure, _ = self.score(pairs)
+        return self.discounted(self.score(pairs), all_run=all_run)
+
+    def discounted(self, scores: Scores, *, all_run: bool) -> Prediction:
+        """Raises the time of each pair that may fail."""
+        log_ms, failure, _ = scores
         if all_run:
-            return Prediction(log_ms, np.zeros(len(pairs)))
+            return Prediction(log_ms, np.zeros(len(log_ms)))
         risk = np.where(failure < self.blend.least_discounted, 0, np.minimum(failure, 0.5))
         return Prediction(log_ms - np.log1p(-risk), failure)
 
     def failure(self, pairs: Pairs) -> np.ndarray:
         if self.failures is None:
             return np.zeros(len(pairs))
-        return self._failure(pairs.matrix()[0], pairs.k)
+        return self._failure(pairs, pairs.joint())
 
     def importance(self) -> np.ndarray | None:
         return None if self.trees is None else self.trees.gain
@@ -72,50 +85,60 @@ class Ensemble(Predictor):
     def score(self, pairs: Pairs) -> Scores:
         """Scores each pair, with no discount for failures. No score depends on another pair."""
         if id(self) not in pairs.scores:
-            parts = map(self._score, pairs.chunks(_CHUNK_ROWS))
-            pairs.scores[id(self)] = Scores(*map(np.concatenate, zip(*parts, strict=True)))
+            first, *more = map(self._score, pairs.chunks(_CHUNK_ROWS))
+            joined = map(np.concatenate, zip(first, *more, strict=True))
+            pairs.scores[id(self)] = Scores(*joined) if more else first
         return pairs.scores[id(self)]
 
     def _score(self, pairs: Pairs) -> Scores:
-        width = np.int64(len(pairs.kernels.table))
-        asked, which = np.unique(pairs.p, return_inverse=True)
-        with_anchors = (asked[:, None] * width + self.anchors).ravel()
-        wanted = np.concatenate([pairs.p * width + pairs.k, with_anchors])
-        distinct, place = np.unique(wanted, return_inverse=True)
-        matrix, prior = pairs.others(*np.divmod(distinct, width)).matrix()
-        log_ms = prior + predict_mean(self.networks, matrix)
-        failure = self._failure(matrix, distinct % width)
+        asked, which = distinct(pairs.p, pairs.problems.count)
+        wanted, place = pairs.distinct(
+            np.concatenate([pairs.p, asked.repeat(len(self.anchors))]),
+            np.concatenate([pairs.k, self.anchors[None].repeat(len(asked), axis=0).ravel()]),
+        )
+        joint = wanted.joint()
+        log_ms = joint.prior[joint.row] + self._prepared(pairs).networks.predict(wanted, joint)
+        failure = self._failure(wanted, joint)
 
         rows = place[: len(pairs)]
         at_anchors = place[len(pairs) :].reshape(len(asked), len(self.anchors))
         doubtful = failure[at_anchors] > 0.5
         doubtful &= ~doubtful.all(axis=1, keepdims=True)
         best = np.where(doubtful, np.inf, log_ms[at_anchors]).min(axis=1)[which]
-        behind = self._blended(log_ms[rows] - best, matrix[rows], pairs.k)
+        behind = self._blended(log_ms[rows] - best, pairs, joint._replace(row=joint.row[rows]))
         return Scores(best + behind, failure[rows], best)
 
-    def _failure(self, matrix: np.ndarray, k: np.ndarray) -> np.ndarray:
-        chance = np.zeros(len(k))
-        if self.failures is not None and (asked := ~np.isin(k, self.reliable)).any():
-            chance[asked] = self.failures.predict(matrix[asked])
+    def _prepared(self, pairs: Pairs) -> _Prepared:
+        if self not in pairs.kernels.derived:
+            k = np.arange(len(pairs.kernels.table))
+            far_behind = np.full(len(k), self.blend.far_behind)
+            if self.timed is not None:
+                sure = np.isin(k, self.timed) & (len(self.anchors) > self.blend.few_kernels)
+                far_behind[~sure] = 1
+            networks = Networks(self.networks, pairs.features.names, pairs.kernels)
+            may_fail = ~np.isin(k, self.reliable)
+            pairs.kernels.derived[self] = _Prepared(networks, may_fail, far_behind)
+        return pairs.kernels.derived[self]
+
+    def _failure(self, pairs: Pairs, joint: Joint) -> np.ndarray:
+        chance = np.zeros(len(pairs))
+        asked = self._prepared(pairs).may_fail[pairs.k].nonzero()[0]
+        if self.failures is not None and len(asked):
+            chance[asked] = self.failures.predict(pairs.rows(joint, asked))
         return chance
 
-    def _blended(self, behind: np.ndarray, matrix: np.ndarray, k: np.ndarray) -> np.ndarray:
+    def _blended(self, behind: np.ndarray, pairs: Pairs, joint: Joint) -> np.ndarray:
         """Corrects, by the trees, how far the networks put each pair behind the best."""
         blend = self.blend
-        near = np.maximum(behind, -0.25)
         # Trees are the slow part, and could not lift a kernel that is far behind to the top.
-        # For a kernel that was never timed, though, the networks alone are not to be trusted.
-        sure = np.isin(k, self.timed) & (len(self.anchors) > blend.few_kernels)
-        asked = near < np.where(sure, blend.far_behind, 1)
-        if self.trees is None or not asked.any():
+        asked = (behind < self._prepared(pairs).far_behind[pairs.k]).nonzero()[0]
+        if self.trees is None or not len(asked):
             return behind
-        by_networks = np.exp(-blend.power * near[asked])
-        by_trees = self.trees.predict(matrix[asked])
+        by_networks = np.exp(-blend.power * np.maximum(behind[asked], -0.25))
+        by_trees = self.trees.predict(pairs.rows(joint, asked))
         # Among slow kernels the trees' error exceeds their signal, so the networks order those.
         by_trees = np.where(
             by_trees < blend.contender, np.minimum(by_networks, blend.contender), by_trees
         )
-        blended = behind.copy()
-        blended[asked] -= np.log(1 + blend.tree_share * (by_trees / by_networks - 1)) / blend.power
-        return blended
+        behind[asked] -= np.log(1 + blend.tree_share * (by_trees / by_networks - 1)) / blend.power
+        return behind

@@ -72,16 +72,20 @@ class Forest:
 
     def predict(self, matrix: np.ndarray) -> np.ndarray:
         """Gives what XGBoost would, for each row of features."""
-        missing = np.isnan(matrix)
-        both = np.stack([np.where(missing, -np.inf, matrix), np.where(missing, np.inf, matrix)], 2)
+        both = np.empty((*matrix.shape, 2), matrix.dtype)
+        np.fmax(matrix, -np.inf, out=both[..., 0])
+        np.fmin(matrix, np.inf, out=both[..., 1])
         total = np.empty(len(matrix))
         for start in range(0, len(matrix), _ROWS_IN_CACHE):
             part = both[start : start + _ROWS_IN_CACHE]
             cells = part.ravel()
-            starts = np.arange(len(part))[:, None] * part[0].size
-            nodes = np.broadcast_to(self.roots, (len(part), len(self.roots)))
+            # Flat arrays, since each call on so few nodes costs more than its work.
+            starts = np.arange(0, part.size, part[0].size).repeat(len(self.roots))
+            nodes = self.roots[None].repeat(len(part), axis=0).ravel()
             for _ in range(self.depth):
-                values = cells.take(self.column.take(nodes) + starts)
-                nodes = self.left.take(nodes) + (values >= self.threshold.take(nodes))
-            total[start : start + len(part)] = self.value.take(nodes).sum(axis=1) + self.base
+                goes_right = cells[self.column[nodes] + starts] >= self.threshold[nodes]
+                nodes = self.left[nodes]
+                nodes += goes_right
+            leaves = self.value[nodes].reshape(len(part), -1)
+            total[start : start + len(part)] = leaves.sum(axis=1) + self.base
         return 1 / (1 + np.exp(-total)) if self.is_logistic else total
