@@ -1,45 +1,53 @@
 """Fits the ensemble: networks for the log time, and XGBoost for efficiency and for failures."""
 
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xgboost
 
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.runtime.predictors import Ensemble, Predictor
+from kernel_pipeline.runtime.predictors import Ensemble
 from kernel_pipeline.runtime.predictors.ensemble import Blend
 from kernel_pipeline.runtime.predictors.mlp import Network
 from kernel_pipeline.runtime.predictors.trees import Forest
 from kernel_pipeline.training.mlp import Shape, fit_networks
 from kernel_pipeline.training.sample import TrainingSample, feature_matrix
 
-_BLEND = Blend(
-    power=4, contender=0.1, tree_share=0.35, far_behind=0.2, few_kernels=12, least_discounted=0.1
-)
+_BLEND = Blend(power=4, contender=0.1, tree_share=0.35, far_behind=0.05, least_discounted=0.1)
 _MAX_ANCHORS = 48
 _MIN_STEPS = 400
 _OFTEN = 50
 _MANY_PROBLEMS = 2500
 _FEW_KERNELS = 24
 _SLOW_ROWS_KEPT = 0.2
+_LEAST_GAIN = 0.003  # smaller splits follow noise, and would be half of all
 _FAILURE_OPTIONS = {
     "objective": "binary:logistic",
     "max_depth": 6,
     "eta": 0.4,
     "min_child_weight": 0.2,
     "base_score": 0.1,
+    "max_bin": 128,
+}
+# A library's own tests of what applies have many clauses, which so many rows can show.
+_MANY_ROWS = 30_000
+_INTRICATE_OPTIONS = _FAILURE_OPTIONS | {
+    "max_depth": 10,
+    "min_child_weight": 1,
+    "colsample_bytree": 0.4,
+    "max_bin": 64,
 }
 
 
-def fit_ensemble(sample: TrainingSample, fitted: Mapping[str, Predictor]) -> Predictor:
+def fit_ensemble(sample: TrainingSample) -> Ensemble:
     """Fits the networks, and the trees beside them on another thread."""
     data = sample.data
     matrix, prior = feature_matrix(sample.pairs)
     wins = np.bincount(data.kernel, sample.efficiency**50, len(data.kernels))
     with ThreadPoolExecutor(1) as beside:
-        trees = beside.submit(_trees, sample, matrix)
+        trees = beside.submit(fit_trees, sample, matrix)
         failures = beside.submit(_failures, sample, matrix)
         networks = _networks(sample, matrix, prior)
     return Ensemble(
@@ -48,8 +56,10 @@ def fit_ensemble(sample: TrainingSample, fitted: Mapping[str, Predictor]) -> Pre
         failures=failures.result(),
         anchors=np.argsort(-wins, kind="stable")[: min(_MAX_ANCHORS, (wins > 0).sum())],
         reliable=_reliable(data),
-        timed=np.unique(data.kernel[data.works]),
-        blend=_BLEND,
+        # A few kernels are too few for the networks alone to judge a new one by.
+        blend=replace(_BLEND, far_behind=1)
+        if len(np.unique(data.kernel)) <= _FEW_KERNELS
+        else _BLEND,
     )
 
 
@@ -64,12 +74,13 @@ def _networks(sample: TrainingSample, matrix: np.ndarray, prior: np.ndarray) -> 
     settings = sample.settings
     rows = data.works
     log_ms = np.log(data.pairs["label_ms"].to_numpy()[rows])
-    steps = min(settings.network_steps, max(_MIN_STEPS, len(log_ms) // 2))
+    steps = min(settings.network_steps, max(_MIN_STEPS, len(log_ms) // 4))
     was_cut = data.pairs["was_cut"].to_numpy()[rows] if "was_cut" in data.pairs else None
     # With so few real timings, more networks average out more of each one's guesses.
     count = settings.networks * (1 if was_cut is None else 2)
     # Among a few kernels, and with this many problems, a lighter network leaves little to lose.
-    if np.count_nonzero(data.timed_count) >= _MANY_PROBLEMS and len(data.kernels) <= _FEW_KERNELS:
+    rivals = data.timed_count.max() if data.about.lists_all_that_apply else len(data.kernels)
+    if np.count_nonzero(data.timed_count) >= _MANY_PROBLEMS and rivals <= _FEW_KERNELS:
         steps = steps // 2 + 1
         count = 1
     seeds = [settings.seed * 1000 + number for number in range(count)]
@@ -79,7 +90,10 @@ def _networks(sample: TrainingSample, matrix: np.ndarray, prior: np.ndarray) -> 
     )
 
 
-def _trees(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
+def fit_trees(
+    sample: TrainingSample, matrix: np.ndarray, power: int = _BLEND.power
+) -> Forest | None:
+    """Fits XGBoost to a power of the efficiency. None if no problem has an oracle."""
     settings = sample.settings
     # Where few kernels were timed, the best seen is not the oracle, and the trees' target
     # would be too high. The networks compare only what was timed, so they take every row.
@@ -95,8 +109,10 @@ def _trees(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
         "subsample": settings.row_share,
         "colsample_bytree": max(settings.column_share, min(1.0, 12 / matrix.shape[1])),
         "min_child_weight": 5 if rows.sum() > 1000 else 1,
+        "gamma": _LEAST_GAIN,
+        "max_bin": 64,
     }
-    target = sample.efficiency[rows] ** _BLEND.power
+    target = sample.efficiency[rows] ** power
     return _boost(matrix[rows], target, settings.trees, options, settings.seed)
 
 
@@ -107,6 +123,7 @@ def _failures(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
     telling = ((data.timed_count > 0) | complete)[data.problem]
     matrix = matrix[telling]
     failed = ~data.works[telling]
+    weights = np.ones(len(failed))
     listed = np.unique(data.problem[complete[data.problem]])
     if len(listed := listed[: sample.settings.max_pairs // len(data.kernels) + 1]):
         p, k = (axis.ravel() for axis in np.meshgrid(listed, np.arange(len(data.kernels))))
@@ -114,17 +131,30 @@ def _failures(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
         if absent.any():
             # Problems beyond the cap would show only their successes.
             kept = ~(complete[data.problem] & (data.problem > listed[-1]))[telling]
+            # They may be ten times the rest, and a weighted sample teaches as much.
+            share = min(1, max(_MANY_ROWS, 1.5 * kept.sum()) / absent.sum())
+            absent &= np.random.default_rng(sample.settings.seed).random(len(absent)) < share
             unsupported, _ = feature_matrix(sample.pairs.others(p[absent], k[absent]))
             matrix = np.vstack([matrix[kept], unsupported])
             failed = np.append(failed[kept], np.ones(absent.sum(), bool))
+            weights = np.append(weights[kept], np.full(absent.sum(), 1 / share))
     if not failed.any():
         return None
-    return _boost(matrix, failed, 30, _FAILURE_OPTIONS, sample.settings.seed)
+    if len(listed) and len(failed) > _MANY_ROWS:
+        return _boost(matrix, failed, 20, _INTRICATE_OPTIONS, sample.settings.seed, weights)
+    return _boost(matrix, failed, 30, _FAILURE_OPTIONS, sample.settings.seed, weights)
 
 
 def _boost(
-    matrix: np.ndarray, target: np.ndarray, rounds: int, options: dict[str, Any], seed: int
+    matrix: np.ndarray,
+    target: np.ndarray,
+    rounds: int,
+    options: dict[str, Any],
+    seed: int,
+    weights: np.ndarray | None = None,
 ) -> Forest:
-    rows = xgboost.QuantileDMatrix(matrix, target, nthread=1, max_bin=128)
-    booster = xgboost.train(options | {"nthread": 1, "max_bin": 128, "seed": seed}, rows, rounds)
+    rows = xgboost.QuantileDMatrix(
+        matrix, target, weight=weights, nthread=1, max_bin=options["max_bin"]
+    )
+    booster = xgboost.train(options | {"nthread": 1, "seed": seed}, rows, rounds)
     return Forest.from_xgboost(bytes(booster.save_raw("json")))

@@ -5,13 +5,13 @@ reverse. It is written out here because its loss compares the kernels of one pro
 other, which scikit-learn's networks cannot do, and a deep-learning library would outweigh the rest.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from kernel_pipeline.common.cores import can_start_workers, in_worker, on_threads
 from kernel_pipeline.runtime.predictors.mlp import (
     GATES,
     RAMP_SLOPE,
@@ -24,20 +24,25 @@ from kernel_pipeline.runtime.predictors.mlp import (
 _BATCH_ROWS = 256
 _MAX_KERNELS_A_PROBLEM = 16
 _RATE = 1.5e-2
-_DECAY = 0.05
 _WARM_UP_STEPS = 50
+_TUNING_RATE = 1.2e-3
+_TUNING_STEPS = 80
+_SCALING = ("step_columns", "step_thresholds", "low", "high", "mean", "scale")
 _MAX_STEP_LEVELS = 8
 _FOCUS = 0.3  # a kernel is drawn e times less often for each such step of log time behind
 _NOISE = 0.05  # the loss is quadratic for errors below this, and linear above
 _LEVEL_WEIGHT = 0.05  # of a problem's absolute time, beside the differences between its kernels
 _LEVEL_NOISE = 0.1
+_MOST_BYTES_SENT = 100e6
 
 
 @dataclass(frozen=True)
 class Shape:
-    hidden: tuple[int, ...] = (64, 64)
+    hidden: tuple[int, ...] = (56, 32)
     rectified: bool = False
     """ReLU and no step inputs, which is cheap to run. Else a hard swish, which picks better."""
+    decay: float = 0.35
+    """Of the weights. A strong one keeps a network smooth across kernels that it never saw."""
 
     @property
     def gate(self) -> str:
@@ -64,48 +69,80 @@ def fit_networks(
     inputs = scaled_inputs(features, scaling)
     target = (target - centre).astype(np.float32)
 
+    # A step is many small calls, so threads would mostly wait for the GIL.
+    is_sent = can_start_workers() and inputs.nbytes <= _MOST_BYTES_SENT
+
     def fit(seed: int) -> Network:
         random = np.random.default_rng(seed)
-        weights = _adamw(
-            inputs, target, _batches(problem, log_time, assumed, steps, random), shape, random
-        )
+        batches = _batches(problem, log_time, assumed, steps, random)
+        first = _first_weights(inputs.shape[1], shape.hidden, random)
+        work = (first, inputs, target, batches, shape.gate, _RATE, shape.decay)
+        weights = in_worker(_adamw, *work) if is_sent else _adamw(*work)
         return Network(scaling | weights | {"offset": weights["offset"] + centre}, shape.gate)
 
     # One BLAS thread each: the result then depends on no machine's core count.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(len(seeds)) as pool:
-        return list(pool.map(fit, seeds))
+    with threadpool_limits(1, "blas"):
+        return list(on_threads(fit, seeds))
+
+
+def tune_networks(
+    networks: list[Network],
+    features: np.ndarray,
+    problem: np.ndarray,
+    log_time: np.ndarray,
+    target: np.ndarray,
+) -> list[Network]:
+    """Nudges fitted networks toward a few new timings. The arguments are as for `fit_networks`."""
+    inputs = scaled_inputs(features, networks[0].arrays)
+    tuned = []
+    for seed, network in enumerate(networks):
+        weights = {name: network.arrays[name] for name in network.arrays if name not in _SCALING}
+        output = _forward(weights, inputs, network.gate)[0]
+        weights["offset"] = weights["offset"] + np.median(target - output)
+        batches = _batches(problem, log_time, None, _TUNING_STEPS, np.random.default_rng(seed))
+        weights = _adamw(
+            weights, inputs, target.astype(np.float32), batches, network.gate, _TUNING_RATE, 0
+        )
+        tuned.append(Network(network.arrays | weights, network.gate))
+    return tuned
+
+
+def _first_weights(
+    inputs: int, hidden: tuple[int, ...], random: np.random.Generator
+) -> dict[str, np.ndarray]:
+    weights = {
+        "output": 0.1 * random.normal(size=hidden[-1]) / np.sqrt(hidden[-1]),
+        "direct": np.zeros(inputs),
+        "offset": np.zeros(1),
+    }
+    for layer, sides in enumerate(pairwise((inputs, *hidden))):
+        weights[f"weights_{layer}"] = random.normal(size=sides) / np.sqrt(max(sides[0], 1))
+        weights[f"bias_{layer}"] = np.zeros(sides[1])
+    return weights
 
 
 def _adamw(
+    first: dict[str, np.ndarray],
     inputs: np.ndarray,
     target: np.ndarray,
     batches: np.ndarray,
-    shape: Shape,
-    random: np.random.Generator,
+    gate: str,
+    top_rate: float,
+    decay: float,
 ) -> dict[str, np.ndarray]:
-    widths = (inputs.shape[1], *shape.hidden)
-    shapes: dict[str, tuple[int, ...]] = {
-        "output": widths[-1:],
-        "direct": widths[:1],
-        "offset": (1,),
-    }
-    for layer, sides in enumerate(pairwise(widths)):
-        shapes |= {f"weights_{layer}": sides, f"bias_{layer}": sides[1:]}
-    flat = np.zeros(sum(int(np.prod(sides)) for sides in shapes.values()), np.float32)
+    shapes = {name: array.shape for name, array in first.items()}
+    flat = np.concatenate([array.ravel() for array in first.values()], dtype=np.float32)
     grad, momentum, variance = np.zeros((3, len(flat)), np.float32)
     weights = _views(flat, shapes)
     grads = _views(grad, shapes)
-    for name, array in weights.items():
-        size = 0.1 if name == "output" else float(name.startswith("weights"))
-        array[:] = random.normal(size=array.shape) * size / np.sqrt(max(len(array), 1))
-
+    warm_up = min(_WARM_UP_STEPS, len(batches) / 8)
     for step, rows in enumerate(batches, 1):
-        gradient(weights, grads, inputs.take(rows.ravel(), axis=0), target[rows], shape.gate)
-        rate = _RATE * min(1, step / _WARM_UP_STEPS) * (1 - step / (len(batches) + 1))
+        gradient(weights, grads, inputs.take(rows.ravel(), axis=0), target[rows], gate)
+        rate = top_rate * min(1, step / warm_up) * (1 - step / (len(batches) + 1))
         momentum += 0.1 * (grad - momentum)
         variance += 0.01 * (grad * grad - variance)
         unbiased = (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
-        flat *= 1 - rate * _DECAY
+        flat *= 1 - rate * decay
         flat -= rate * unbiased * momentum / (np.sqrt(variance) + 1e-8)
     return {name: array.astype(np.float64) for name, array in weights.items()}
 
@@ -125,17 +162,7 @@ def gradient(
 
     Only the differences between kernels decide a pick. The second term keeps the scale right.
     """
-    depth = depth_of(w)
-    layers = [inputs]
-    slopes = []
-    for layer in range(depth):
-        summed = layers[-1] @ w[f"weights_{layer}"]
-        summed += w[f"bias_{layer}"]
-        opened = GATES[gate](summed)
-        slopes.append(_slope_of_ramp(summed, opened) if gate == "ramp" else opened)
-        summed *= opened
-        layers.append(summed)
-    output = layers[-1] @ w["output"] + inputs @ w["direct"] + w["offset"]
+    output, layers, slopes = _forward(w, inputs, gate)
     error = output.reshape(target.shape) - target
     averaging = np.full((target.shape[1], 1), 1 / target.shape[1], error.dtype)
     level = error @ averaging
@@ -148,7 +175,7 @@ def gradient(
     np.matmul(d_loss, inputs, out=grads["direct"])
     grads["offset"][:] = d_loss @ ones
     d_hidden = d_loss[:, None] * w["output"]
-    for layer in reversed(range(depth)):
+    for layer in reversed(range(len(slopes))):
         d_hidden *= slopes[layer]
         np.matmul(layers[layer].T, d_hidden, out=grads[f"weights_{layer}"])
         np.matmul(ones, d_hidden, out=grads[f"bias_{layer}"])
@@ -156,8 +183,28 @@ def gradient(
             d_hidden = d_hidden @ w[f"weights_{layer}"].T
 
 
-def _slope_of_ramp(summed: np.ndarray, opened: np.ndarray) -> np.ndarray:
-    """Gives the derivative of `summed * ramp(summed)`."""
+def _forward(
+    w: dict[str, np.ndarray], inputs: np.ndarray, gate: str
+) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+    """Gives the output, each layer's values from the inputs on, and each hidden layer's slopes."""
+    layers = [inputs]
+    slopes = []
+    for layer in range(depth_of(w)):
+        summed = layers[-1] @ w[f"weights_{layer}"]
+        summed += w[f"bias_{layer}"]
+        opened = GATES[gate](summed)
+        slopes.append(_slope(gate, summed, opened))
+        summed *= opened
+        layers.append(summed)
+    return layers[-1] @ w["output"] + inputs @ w["direct"] + w["offset"], layers, slopes
+
+
+def _slope(gate: str, summed: np.ndarray, opened: np.ndarray) -> np.ndarray:
+    """Gives the derivative of a sum times its gate."""
+    if gate == "step":
+        return opened
+    if gate == "sigmoid":
+        return opened * (1 + summed * (1 - opened))
     slope = summed * RAMP_SLOPE
     slope *= np.abs(slope) < 0.5
     slope += opened

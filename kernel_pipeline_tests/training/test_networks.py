@@ -20,7 +20,7 @@ def loss(w, inputs, target, gate):
     return np.mean(np.hypot(error - level, 0.05) + 0.05 * np.hypot(level, 0.1))
 
 
-@pytest.mark.parametrize("gate", ["ramp", "step"])
+@pytest.mark.parametrize("gate", GATES)
 @pytest.mark.parametrize("seed", range(4))
 def test_the_gradient_is_that_of_the_loss_by_finite_differences(gate, seed):
     random = np.random.default_rng(seed)

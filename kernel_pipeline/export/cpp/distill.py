@@ -28,7 +28,7 @@ from kernel_pipeline.runtime.rules import (
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.training.mlp import Shape, fit_networks
 
-_SHAPE = Shape(hidden=(32, 16), rectified=True)
+_SHAPE = Shape(hidden=(32, 16), rectified=True, decay=0.05)  # its teacher has no noise
 _MAX_SHORTLIST = 24
 _MAX_RESERVE = 1000
 _WORTH_A_PLACE = 0.0001  # the gain in mean efficiency for which the shortlist takes a kernel
@@ -198,7 +198,8 @@ def _weights(inputs: np.ndarray, prior: np.ndarray, log_ms: np.ndarray) -> dict[
         "second_bias": a["bias_1"],
         "output": a["output"],
     }
-    # Rounded here, so that Python and the header hold the very same numbers.
+    # Rounded here, so that Python and the header hold the same numbers, and none is subnormal.
+    weights = {name: array * (np.abs(array) > 1e-12) for name, array in weights.items()}
     return {name: np.char.mod("%.6g", array).astype(np.float64) for name, array in weights.items()}
 
 
