@@ -76,6 +76,15 @@ class DropRef(BaseModel, frozen=True):
         return not self.valid_rows and self.name.rpartition("/")[2].startswith(FEEDBACK_PREFIX)
 
 
+class SourceRef(BaseModel, frozen=True):
+    """The related model that a version started from. The version holds its own copy."""
+
+    key: str
+    version: int
+    share: float
+    """Its part of each predicted log time."""
+
+
 class Version(BaseModel):
     key: str
     number: int
@@ -97,6 +106,7 @@ class Version(BaseModel):
     """One for each note. Code goes by these, so a note's wording may change."""
     predictor: str = ""
     """The name of the one that is served."""
+    source: SourceRef | None = None
     rules: int = 1
     """How its data was merged and its picks were judged. See RULES."""
     picks_timed: float | None = None

@@ -14,6 +14,7 @@ from kernel_pipeline.data.frames import columns_of
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.report.analysis.drawing import (
     BLUE,
+    GREEN,
     GREY,
     ORANGE,
     PALETTE,
@@ -65,7 +66,7 @@ class Charts:
         page, axes = _canvas()
         for name, figures in self._version.by_method().items():
             counts, means = zip(*figures.top_k.items(), strict=True)
-            axes.plot(counts, means, "o-", color=_COLOURS[name], label=METHODS[name])
+            axes.plot(counts, means, "o-", color=_COLOURS.get(name, GREEN), label=METHODS[name])
         axes.set(xlabel="kernels timed, in the order ranked", xticks=[1, 3, 5, 10])
         axes.set(ylabel="mean efficiency of the best of them")
         _percent(axes, "y")

@@ -15,7 +15,13 @@ if TYPE_CHECKING:
     from kernel_pipeline.report.analysis.metrics import Analysis
 
 Row = dict[str, str]
-METHODS = {"model": "model", "fixed": "one fixed ranking", "nearest": "nearest problem"}
+METHODS = {
+    "model": "model",
+    "fixed": "one fixed ranking",
+    "nearest": "nearest problem",
+    "fixed_first": "one kernel, then the model",
+    "nearest_first": "nearest problem, then the model",
+}
 
 
 def span(interval: tuple[float, float] | None) -> str:
@@ -57,10 +63,9 @@ def slice_rows(version: Version) -> list[Row]:
 
 
 def method_rows(version: Version) -> list[Row]:
-    served = "fixed" if version.serves_fixed_ranking else "model"
     return [
         {
-            "method": METHODS[name] + (" (served)" if name == served else ""),
+            "method": METHODS[name] + (" (served)" if name == version.predictor else ""),
             "mean": percent(each.mean),
             "95% interval": span(each.interval),
             "P10": percent(each.p10),

@@ -33,6 +33,11 @@ def device_in(key: str) -> str:
     return key.split(".")[-2]
 
 
+def op_and_family(key: str) -> tuple[str, str]:
+    """Gives the first and last parts of a key that is spelt out. Related models share them."""
+    return key.partition(".")[0], key.rpartition(".")[2]
+
+
 def safe_name(text: str, length: int = 40) -> str:
     """Makes a file name of a user's text."""
     safe = re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-")

@@ -1,20 +1,29 @@
 """Judges the recipe on whole problems that it never saw, beside two simple baselines."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
+from threadpoolctl import threadpool_limits
 
+from kernel_pipeline.common.cores import Item, Result, core_count, on_threads
 from kernel_pipeline.data.out_of_fold import TOP
-from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.data.training_set import NEARLY_ALL, TrainingSet
+from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Assessment, Model
 from kernel_pipeline.runtime.predictors import FixedRanking
-from kernel_pipeline.training.fit import FITS, Trainer
+from kernel_pipeline.runtime.predictors.led import problem_points
+from kernel_pipeline.training.fit import Trainer
 
 NEAR_ORACLE = 0.99
-METHODS = (*FITS, "nearest")
+BASELINES = ("fixed", "nearest")
+METHODS = ("model", *BASELINES)
+AS_GOOD = 0.0005
+"""A smaller difference in mean efficiency decides nothing."""
+_PAIRS_A_CORE = 500_000
 _CHUNK_ROWS = 500_000
 _MOST_CELLS = 4_000_000
 
@@ -47,46 +56,110 @@ def folds_of(data: TrainingSet, count: int) -> np.ndarray:
     return data.problems.index.to_numpy() % count
 
 
-def cross_validate(
-    trainer: Trainer,
-    folds: np.ndarray,
-    progress: Callable[[int, int], None] = lambda *_: None,
-    also: np.ndarray | bool = False,
-) -> dict[str, pd.DataFrame]:
+@dataclass(frozen=True)
+class Fold:
+    """What was fitted without some problems."""
+
+    trainer: Trainer
+    held_out: np.ndarray
+    """A mask of the problems."""
+    models: dict[str, Model]
+
+
+def cross_validate(trainer: Trainer, folds: np.ndarray) -> dict[str, pd.DataFrame]:
     """Gives each method's out-of-fold picks, as `picks_table` has them.
 
-    `folds` has an entry for each problem; -1 keeps it in training. `also` marks problems that
-    get picks although they cannot be scored.
+    `folds` has an entry for each problem; -1 keeps it in training.
     """
-    data = trainer.data
-    scorable = data.scorable(trainer.settings.min_candidates)
-    scored = (scorable & (np.cumsum(scorable) <= most_problems(data))) | also
-    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in METHODS}
-    numbers = np.unique(folds[folds >= 0])
-    for done, number in enumerate(numbers, 1):
-        held_out = folds == number
-        learn = ~held_out[data.problem]
-        if (held_out & scored).any() and (learn & data.works).any():
-            own = trainer.seeing(learn)
-            models = own.fit(learn)
-            # As in `select`, the candidates are the kernels that the model measured.
-            unknown = np.bincount(data.kernel[learn], minlength=len(data.kernels)) == 0
-            for grid in grids(data, np.flatnonzero(held_out & scored)):
-                pairs = own.pairs(*grid.pairs)
-                assessed = {name: model.assess(pairs) for name, model in models.items()}
-                assessed["nearest"] = _by_nearest_problem(
-                    trainer, models["fixed"], ~held_out & scorable, grid
-                )
-                doubted = _barred_by_a_number_alone(models["model"], assessed["model"])
-                doubted = doubted.reshape(grid.shape)
-                for name, found in assessed.items():
-                    excluded = found.excluded.reshape(grid.shape) | unknown
-                    log_ms = found.log_ms.reshape(grid.shape)
-                    parts[name].append(picks_table(grid, log_ms, excluded, doubted))
-        progress(done, len(numbers))
-    nothing = Grid(data, np.empty(0, int))
-    empty = picks_table(nothing, np.empty(nothing.shape), np.empty(nothing.shape, bool))
-    return {name: pd.concat(found or [empty]).sort_index() for name, found in parts.items()}
+    scored = scored_problems(trainer)
+    fitted = list(fit_folds(trainer, held_out_masks(trainer.data, folds, scored)))
+    return out_of_fold_picks(trainer.data, fitted, scored)
+
+
+def scored_problems(trainer: Trainer) -> np.ndarray:
+    scorable = trainer.data.scorable(trainer.settings.min_candidates)
+    return scorable & (np.cumsum(scorable) <= most_problems(trainer.data))
+
+
+def held_out_masks(data: TrainingSet, folds: np.ndarray, scored: np.ndarray) -> list[np.ndarray]:
+    """Marks the problems of each fold that has one to score, and leaves one to learn from."""
+    masks = (folds == number for number in np.unique(folds[folds >= 0]))
+    return [mask for mask in masks if (mask & scored).any() and data.timed_count[~mask].any()]
+
+
+def fit_folds(trainer: Trainer, masks: Sequence[np.ndarray]) -> Iterator[Fold]:
+    """Fits without each mask's problems, several at a time, and yields the folds in order."""
+
+    def fit(held_out: np.ndarray) -> Fold:
+        if not held_out.any():
+            return Fold(trainer, held_out, trainer.fit())
+        learn = ~held_out[trainer.data.problem]
+        own = trainer.seeing(learn)
+        return Fold(own, held_out, own.fit(learn))
+
+    return in_parallel(trainer.data, fit, masks)
+
+
+def in_parallel(
+    data: TrainingSet, function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
+    """Maps on as many threads as the cores, and the memory that usually comes with them, allow."""
+    with threadpool_limits(1, "blas"):
+        most = max(1, core_count() * _PAIRS_A_CORE // max(len(data.pairs), 1))
+        yield from on_threads(function, items, most)
+
+
+def out_of_fold_picks(
+    data: TrainingSet, folds: Sequence[Fold], scored: np.ndarray
+) -> dict[str, pd.DataFrame]:
+    """Gives the picks of the model and the baselines, and of each mix of them that could win."""
+
+    def picks(names: Sequence[str]) -> dict[str, pd.DataFrame]:
+        nothing = Grid(data, np.empty(0, int))
+        empty = picks_table(nothing, np.empty(nothing.shape), np.empty(nothing.shape, bool))
+        found = in_parallel(data, lambda fold: list(_picks_of(fold, scored, names)), folds)
+        parts = list(chain.from_iterable(found))
+        return {n: pd.concat([part[n] for part in parts] or [empty]).sort_index() for n in names}
+
+    tables = picks(METHODS)
+    means = {name: table["first_known_efficiency"].mean() for name, table in tables.items()}
+    ahead = [name for name in BASELINES if means[name] > means["model"] + AS_GOOD]
+    led = [f"{name}_first" for name in ahead if is_proven(tables[name])]
+    return tables | (picks(led) if led else {})
+
+
+def is_proven(picks: pd.DataFrame | None) -> bool:
+    """Tells whether nearly all first picks have a result.
+
+    Among a few well-chosen kernels any order looks good, though the first of all may be poor.
+    """
+    return picks is not None and bool(picks["best_of_1"].notna().mean() >= NEARLY_ALL)
+
+
+def _picks_of(
+    fold: Fold, scored: np.ndarray, names: Sequence[str]
+) -> Iterator[dict[str, pd.DataFrame]]:
+    data = fold.trainer.data
+    models = fold.models
+    # As in `select`, the candidates are the kernels that the model measured.
+    unknown = (
+        np.bincount(data.kernel[~fold.held_out[data.problem]], minlength=len(data.kernels)) == 0
+    )
+    for grid in grids(data, np.flatnonzero(fold.held_out & scored)):
+        pairs = fold.trainer.pairs(*grid.pairs)
+        assessed = {n: models[n].assess(pairs) for n in {"model", *names} if n in models}
+        if "nearest" in names:
+            assessed["nearest"] = _by_nearest_problem(fold, pairs, grid)
+        doubted = _barred_by_a_number_alone(models["model"], assessed["model"])
+        yield {
+            name: picks_table(
+                grid,
+                assessed[name].log_ms.reshape(grid.shape),
+                assessed[name].excluded.reshape(grid.shape) | unknown,
+                doubted.reshape(grid.shape),
+            )
+            for name in names
+        }
 
 
 def most_problems(data: TrainingSet) -> int:
@@ -158,18 +231,16 @@ def _barred_by_a_number_alone(model: Model, found: Assessment) -> np.ndarray:
     return found.excluded & ~Assessment(found.log_ms, others).excluded
 
 
-def _by_nearest_problem(
-    trainer: Trainer, fixed: Model, known: np.ndarray, grid: Grid
-) -> Assessment:
+def _by_nearest_problem(fold: Fold, pairs: Pairs, grid: Grid) -> Assessment:
     """Ranks as the most similar training problem did, by the logarithms of the fields."""
-    assert isinstance(fixed.predictor, FixedRanking)
-    cost = np.tile(2 - fixed.predictor.mean_efficiency, (len(grid.problems), 1))
-    fields = list(trainer.features.problem_encoding.apply(trainer.problems.fields).values())
-    if known.any() and fields:
-        points = np.nan_to_num(np.column_stack(fields).astype(float))
-        index = NearestNeighbors(n_neighbors=1).fit(points[known])
-        found = index.kneighbors(points[grid.problems], return_distance=False)
-        latency = Grid(grid.data, np.flatnonzero(known)[found[:, 0]]).recorded_ms()
+    fixed = fold.models["fixed"].predictor
+    assert isinstance(fixed, FixedRanking)
+    cost = np.tile(2 - fixed.mean_efficiency, (len(grid.problems), 1))
+    scorable = grid.data.scorable(fold.trainer.settings.min_candidates)
+    if len(known := np.flatnonzero(~fold.held_out & scorable)):
+        index = NearestNeighbors(n_neighbors=1).fit(problem_points(pairs, known))
+        found = index.kneighbors(problem_points(pairs, grid.problems), return_distance=False)
+        latency = Grid(grid.data, known[found[:, 0]]).recorded_ms()
         best = np.fmin.reduce(latency, axis=1, keepdims=True)
         cost = np.where(np.isfinite(latency), -best / latency, cost)
     return Assessment(cost.ravel(), {})

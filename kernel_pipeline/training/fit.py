@@ -1,10 +1,11 @@
 """Fits a model, with each kind of predictor, to any part of one training set."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.frames import columns_of, kernel_table
@@ -14,26 +15,43 @@ from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.features import Features, KernelBlock, Pairs, ProblemBlock
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.ops import GENERIC, op_for
-from kernel_pipeline.runtime.predictors import Ensemble, FixedRanking, Predictor
+from kernel_pipeline.runtime.predictors import Ensemble, FixedRanking, Predictor, Transferred
+from kernel_pipeline.runtime.predictors.led import FixedFirst, NearestFirst, problem_points
 from kernel_pipeline.runtime.probe import Probe
 from kernel_pipeline.training.constraints import learn_constraints
+from kernel_pipeline.training.correction import fit_correction
 from kernel_pipeline.training.ensemble import fit_ensemble
 from kernel_pipeline.training.features import features_for
+from kernel_pipeline.training.related import Start, tuned
 from kernel_pipeline.training.sample import TrainingSample
 
 
-def fit_fixed_ranking(sample: TrainingSample, fitted: Mapping[str, Predictor]) -> Predictor:
-    """Ranks the kernels by their mean efficiency."""
-    ensemble = fitted["model"]
+def _fixed_ranking(sample: TrainingSample, model: Predictor) -> Predictor:
+    ensemble = model.own if isinstance(model, Transferred) else model
     assert isinstance(ensemble, Ensemble)
     return FixedRanking(sample.mean_efficiency, ensemble)
 
 
-FITS: dict[str, Callable[[TrainingSample, Mapping[str, Predictor]], Predictor]] = {
-    "model": fit_ensemble,
-    "fixed": fit_fixed_ranking,
+def _fixed_first(sample: TrainingSample, model: Predictor) -> Predictor:
+    return FixedFirst(model, int(sample.mean_efficiency.argmax()))
+
+
+def _nearest_first(sample: TrainingSample, model: Predictor) -> Predictor:
+    data = sample.data
+    won = data.efficiency() == 1
+    rows = np.flatnonzero(won & sample.scorable if sample.scorable.any() else won)
+    problems, first = np.unique(data.problem[rows], return_index=True)
+    points = problem_points(sample.pairs, problems).T.copy()
+    return NearestFirst(model, points, data.kernel[rows[first]])
+
+
+FITS: dict[str, Callable[[TrainingSample, Predictor], Predictor]] = {
+    "fixed": _fixed_ranking,
+    "model": lambda _, model: model,
+    "fixed_first": _fixed_first,
+    "nearest_first": _nearest_first,
 }
-"""How each of the runtime's PREDICTORS is fitted, given those above it. The simplest is last."""
+"""How each predictor that may be served is made from the fitted model. The simplest is first."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,7 @@ class Trainer:
     data: TrainingSet
     settings: TrainingSettings
     chosen: Features | None = None
+    start: Start | None = None
 
     @cached_property
     def features(self) -> Features:
@@ -52,7 +71,7 @@ class Trainer:
         if tiling is None or not tiling.is_inferred:
             return self
         features = features_for(self.data.with_pairs(keep))
-        return self if features.tiling == tiling else Trainer(self.data, self.settings, features)
+        return self if features.tiling == tiling else replace(self, chosen=features)
 
     @cached_property
     def problems(self) -> ProblemBlock:
@@ -71,9 +90,8 @@ class Trainer:
         data = self.data if keep is None else self.data.with_pairs(keep)
         pairs = self.pairs(data.problem, data.kernel)
         sample = TrainingSample.of(data, pairs, self.settings)
-        predictors: dict[str, Predictor] = {}
-        for name, fit in FITS.items():
-            predictors[name] = fit(sample, predictors)
+        with threadpool_limits(1, "blas"):
+            fitted = self._with_source(fit_ensemble(sample), data)
         op = self.features.op
         constraints = learn_constraints(data, pairs)
         domain = Domain.of(take(self.problems.fields, data.timed_count > 0), op)
@@ -82,7 +100,7 @@ class Trainer:
             name: Model(
                 features=self.features,
                 kernels=self.kernels.table,
-                predictor=predictor,
+                predictor=fit(sample, fitted),
                 constraints=constraints,
                 domain=domain,
                 kernel_patterns=data.about.kernel_patterns,
@@ -90,5 +108,17 @@ class Trainer:
                 proven=np.flatnonzero(sample.mean_efficiency).tolist(),
                 probe=probe,
             )
-            for name, predictor in predictors.items()
+            for name, fit in FITS.items()
         }
+
+    def _with_source(self, own: Ensemble, data: TrainingSet) -> Predictor:
+        """Blends in the related model, corrected by `data`, if there is one to start from."""
+        if self.start is None:
+            return own
+        held_out = (self.data.timed_count > 0) & (data.timed_count == 0)
+        source = self.start.sources.without(data.problems.index[held_out])
+        rows = np.flatnonzero(data.works)
+        pairs = self.pairs(data.problem[rows], data.kernel[rows])
+        log_ms = np.log(data.pairs["label_ms"].to_numpy()[rows])
+        correction = fit_correction(pairs, source, log_ms)
+        return Transferred(source, correction, tuned(source, pairs, log_ms), self.start.share, own)

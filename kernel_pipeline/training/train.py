@@ -1,6 +1,6 @@
 """Trains and judges one candidate for service. It writes nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -17,16 +17,36 @@ from kernel_pipeline.data.versions import (
     TOO_LITTLE_DATA,
     Metrics,
     Note,
+    SourceRef,
     Version,
 )
 from kernel_pipeline.runtime.model import MeasuredPairs, Model
-from kernel_pipeline.training.cross_validation import cross_validate, folds_of, grids, most_problems
+from kernel_pipeline.training.cross_validation import (
+    AS_GOOD,
+    METHODS,
+    fit_folds,
+    folds_of,
+    grids,
+    held_out_masks,
+    is_proven,
+    most_problems,
+    out_of_fold_picks,
+    scored_problems,
+)
 from kernel_pipeline.training.features import told_tiling, usable_conditions
 from kernel_pipeline.training.fit import FITS, Trainer
 from kernel_pipeline.training.metrics import is_partial, metrics_of
+from kernel_pipeline.training.related import Related
 from kernel_pipeline.training.timings import timings_of
+from kernel_pipeline.training.transfer import started
 
-_AS_GOOD = 0.0005
+_SERVED = {
+    "fixed": "one fixed ranking is as good as the model here, so the fixed ranking is served",
+    "fixed_first": "one kernel beats the model's first pick here, so it comes first, and the model"
+    " orders the rest",
+    "nearest_first": "the nearest problem's winner beats the model's first pick here, so it comes"
+    " first, and the model orders the rest",
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +60,7 @@ class Trained:
     baselines: dict[str, Metrics]
     picks_timed: float | None
     partial: bool
+    source: SourceRef | None
     notes: list[Note]
 
     def version(
@@ -64,6 +85,7 @@ class Trained:
             baselines=self.baselines,
             notes=[note.text for note in notes],
             note_ids=[note.id for note in notes],
+            source=self.source,
             rules=RULES,
             picks_timed=self.picks_timed,
             partial=self.partial,
@@ -76,29 +98,38 @@ def train(
     data: TrainingSet,
     settings: TrainingSettings,
     progress: Callable[[int, int], None] = lambda *_: None,
+    related: Sequence[Related] = (),
 ) -> Trained:
-    """Cross-validates every predictor, and fits the one to serve to all the data."""
-    trainer = Trainer(data, settings)
+    """Cross-validates every predictor, and fits the one to serve to all the data.
+
+    It starts from one of the `related` models, as far as that helps.
+    """
+    trainer = started(Trainer(data, settings), related)
     shortlisted = data.shortlisted(settings.min_candidates)
-    picks = cross_validate(
-        trainer,
-        folds_of(data, settings.folds),
-        lambda done, total: progress(done, settings.folds + 1),
-        shortlisted,
-    )
+    scored = scored_problems(trainer) | shortlisted
+    masks = [*held_out_masks(data, folds_of(data, settings.folds), scored), np.zeros_like(scored)]
+    folds = []
+    for fold in fit_folds(trainer, masks):
+        folds.append(fold)
+        progress(len(folds), len(masks))
+    whole = folds.pop()
+    picks = out_of_fold_picks(data, folds, scored)
     apart = data.problems.index[shortlisted]
     tables = {name: table.drop(apart, errors="ignore") for name, table in picks.items()}
+    served = method_to_serve(tables)
+    tables = {name: tables[name] for name in (*METHODS, served)}
     figures = {
         name: metrics_of(table, predicts_speed=name != "nearest") for name, table in tables.items()
     }
-    served = method_to_serve(tables)
-    model = with_measured_pairs(trainer, trainer.fit()[served])
+    model = with_measured_pairs(trainer, whole.models[served])
     model = replace(model, timings=timings_of(data))
-    progress(settings.folds + 1, settings.folds + 1)
 
     held_out = tables[served].assign(
         **{f"efficiency_{n}": t["best_of_1"] for n, t in tables.items()}
     )
+    source = None
+    if (start := trainer.start) and served != "fixed":
+        source = SourceRef(key=start.related.key, version=start.related.number, share=start.share)
     return Trained(
         model,
         served,
@@ -108,15 +139,29 @@ def train(
         {name: each for name, each in figures.items() if each and name != served},
         float(held_out["pick_ms"].notna().mean()) if len(held_out) else None,
         is_partial(held_out) if len(held_out) else _has_untried_pairs(data),
-        _notes(trainer, held_out, figures[served], model, served),
+        source,
+        _notes(trainer, held_out, figures[served], model, served) + _of_source(source, related),
     )
 
 
 def method_to_serve(tables: dict[str, pd.DataFrame]) -> str:
-    """Names the simplest predictor that is as good as the best, on the same problems."""
-    means = {name: tables[name]["first_known_efficiency"].mean() for name in FITS}
-    as_good = [name for name, mean in means.items() if mean >= max(means.values()) - _AS_GOOD]
-    return as_good[-1] if as_good else next(iter(FITS))
+    """Names the simplest predictor whose first pick, and then first few, are as good as any."""
+    names = [name for name in FITS if name == "model" or is_proven(tables.get(name))]
+    for column in ("first_known_efficiency", "best_of_3"):
+        means = {name: np.nan_to_num(tables[name][column].mean()) for name in names}
+        names = [name for name in names if means[name] >= max(means.values()) - AS_GOOD]
+    return names[0]
+
+
+def _of_source(source: SourceRef | None, related: Sequence[Related]) -> list[Note]:
+    if source:
+        text = f"it starts from version {source.version} of {source.key}, corrected by its own"
+        return [Note("source", f"{text} timings, and gives that {source.share:.0%} of the say")]
+    if related:
+        others = ", or from others like it" if len(related) > 1 else ""
+        text = f"held-out problems show no gain in starting from {related[0].key}{others}"
+        return [Note("no_source", text)]
+    return []
 
 
 def _has_untried_pairs(data: TrainingSet) -> bool:
@@ -228,9 +273,6 @@ def _notes(
         note("unused_where", f"a pick may break `{text}`: the data lacks what it speaks of")
     if (tiling := trainer.features.tiling) and tiling.is_inferred:
         note("inferred_tiling", f"the timings suggest, and the model uses, as_gemm: {tiling}")
-    if served == "fixed":
-        note(
-            "fixed_ranking",
-            "one fixed ranking is as good as the model here, so the fixed ranking is served",
-        )
+    if served in _SERVED:
+        note("fixed_ranking" if served == "fixed" else served, _SERVED[served])
     return notes + [Note("data_quality", text) for text in data.about.quality.remarks()]

@@ -11,8 +11,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 BLUE = "#0072b2"
 ORANGE = "#d55e00"
+GREEN = "#009e73"
 GREY = "#777777"
-PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+PALETTE = (BLUE, ORANGE, GREEN, "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 
 matplotlib.rc("font", size=9)
 matplotlib.rc("text", parse_math=False)

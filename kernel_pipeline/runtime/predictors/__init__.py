@@ -3,5 +3,13 @@
 from .base import Predictor
 from .ensemble import Ensemble
 from .fixed import FixedRanking
+from .led import FixedFirst, NearestFirst
+from .transferred import Transferred
 
-PREDICTORS: dict[str, type[Predictor]] = {"model": Ensemble, "fixed": FixedRanking}
+PREDICTORS: dict[str, type[Predictor]] = {
+    "model": Ensemble,
+    "transferred": Transferred,
+    "fixed": FixedRanking,
+    "fixed_first": FixedFirst,
+    "nearest_first": NearestFirst,
+}

@@ -1,0 +1,115 @@
+"""Learns how a few timings differ from a related model's, by a Gaussian process.
+
+The covariance is a sum of parts, each a likeness of problems times a likeness of kernels. The
+timings decide how much of each there is, so where the source is already right, little changes.
+"""
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.optimize import minimize
+
+from kernel_pipeline.runtime.features import Pairs
+from kernel_pipeline.runtime.predictors.transferred import Correction, Points, SourceModel
+
+_MOST_ROWS = 1500
+_ROWS_FOR_VARIANCES = 400
+_USUAL_SIZE = 0.03  # of each part, in log time
+_SIZE_DOUBT = 1.5  # the deviation of the logarithm of its variance
+_OFFSET = 3  # the variance of a shift of all times, beside that of a smooth change over problems
+_OUTLIER = 2  # noise deviations
+
+
+def fit_correction(pairs: Pairs, source: SourceModel, log_ms: np.ndarray) -> Correction:
+    """Fits the correction to pairs that are sorted by problem, and their measured log times."""
+    rows = _sample(pairs.p, log_ms, _MOST_ROWS)
+    timed, p = np.unique(pairs.p[rows], return_inverse=True)
+    positions, k = np.unique(pairs.k[rows], return_inverse=True)
+    problems, like_problem = _points(pairs.problems.matrix, timed)
+    kernels, like_kernel = _points(pairs.kernels.matrix, positions)
+    theirs = source.score(pairs.others(pairs.p[rows], pairs.k[rows]))
+    behind = theirs.log_ms - theirs.best_log_ms
+    difference = log_ms[rows] - theirs.log_ms
+    offset = np.median(difference)
+    difference -= offset
+
+    def parts(own: np.ndarray) -> list[np.ndarray]:
+        problem = like_problem[np.ix_(p[own], p[own])]
+        kernel = like_kernel[np.ix_(k[own], k[own])]
+        same_kernel = k[own, None] == k[own]
+        return [
+            kernel,
+            problem * kernel,
+            same_kernel,
+            problem * same_kernel,
+            problem + _OFFSET,
+            np.outer(behind[own], behind[own]),
+            p[own, None] == p[own],  # a problem's own offset tells nothing of another's
+            np.eye(len(own)),
+        ]
+
+    few = _sample(p, log_ms[rows], _ROWS_FOR_VARIANCES)
+    variances = _likeliest_variances(np.array(parts(few), float), difference[few])
+    covariance = sum(map(np.multiply, variances, parts(np.arange(len(rows)))))
+    weights = _robust_weights(np.asarray(covariance), variances[-1], difference)
+
+    by_pair = np.zeros((len(timed), len(positions)))
+    by_pair[p, k] = weights
+    by_kernel = by_pair.sum(axis=0)
+    like, like_here, same, same_here, of_problem, of_slope = variances[:6]
+    return Correction(
+        problems=problems,
+        kernels=kernels,
+        positions=positions,
+        of_like_kernels=np.vstack([like_here * by_pair, like * by_kernel]),
+        of_same_kernel=np.vstack([same_here * by_pair, same * by_kernel]),
+        of_any_kernel=np.append(
+            of_problem * by_pair.sum(axis=1), of_problem * _OFFSET * weights.sum() + offset
+        ),
+        slope=float(of_slope * weights @ behind),
+    )
+
+
+def _sample(problem: np.ndarray, log_ms: np.ndarray, most: int) -> np.ndarray:
+    """Chooses the fastest kernels of the first problems, which are a fair sample."""
+    if len(problem) <= most:
+        return np.arange(len(problem))
+    order = np.lexsort((log_ms, problem))
+    place = np.arange(len(order)) - np.searchsorted(problem, problem)
+    width = max(16, most // len(np.unique(problem)))
+    return np.sort(order[place < width])[:most]
+
+
+def _points(features: np.ndarray, timed: np.ndarray) -> tuple[Points, np.ndarray]:
+    """Standardizes the timed rows, so that two typical ones are a third alike. Gives how alike."""
+    known = np.ma.masked_invalid(features[timed].astype(np.float64))
+    mean = known.mean(axis=0).filled(0)
+    spread = known.std(axis=0).filled(0)
+    varies = spread > 1e-6
+    scale = varies / np.maximum(spread, 1e-6) / np.sqrt(max(varies.sum(), 1))
+    points = Points(mean, scale, ((known - mean) * scale).filled(0))
+    return points, points.likeness(features[timed])
+
+
+def _likeliest_variances(parts: np.ndarray, difference: np.ndarray) -> np.ndarray:
+    usual = np.full(len(parts), 2 * np.log(_USUAL_SIZE))
+
+    def surprise(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        """Gives the negative log of the marginal likelihood times the prior, and its gradient."""
+        variances = np.exp(logs)
+        factor = cho_factor(np.tensordot(variances, parts, 1))
+        inverse = cho_solve(factor, np.eye(len(difference)))
+        weights = inverse @ difference
+        unusual = (logs - usual) / _SIZE_DOUBT
+        value = (difference @ weights + unusual @ unusual) / 2 + np.log(np.diag(factor[0])).sum()
+        slopes = np.tensordot(parts, inverse - np.outer(weights, weights), 2) * variances / 2
+        return value, slopes + unusual / _SIZE_DOUBT
+
+    bounds = [(-14, 4)] * len(parts)
+    return np.exp(minimize(surprise, usual, jac=True, bounds=bounds, tol=1e-4).x)
+
+
+def _robust_weights(covariance: np.ndarray, noise: float, difference: np.ndarray) -> np.ndarray:
+    """Solves twice. The second time, a timing that the first could not follow counts as noisier."""
+    weights = cho_solve(cho_factor(covariance), difference)
+    excess = np.maximum((weights / _OUTLIER) ** 2 * noise - 1, 0)
+    return cho_solve(cho_factor(covariance + np.diag(noise * excess)), difference)
