@@ -18,3 +18,7 @@ network_steps: 5000
 # One fit uses this many pairs at most, as whole problems. Every problem is still scored.
 max_pairs: 1000000
 seed: 0
+
+# The related model (same op and family) to start from, as far as held-out problems show that it
+# helps. `auto` finds one for a model with few timings. Any part of a key names one. `none` is off.
+start_from: auto

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -14,13 +14,16 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SerializerFunctionWrapHandler,
     field_validator,
+    model_serializer,
 )
 
 from kernel_pipeline.common.config import Model, Strict, load, with_overrides
 from kernel_pipeline.common.cpp_names import is_namespace
 
 Share = Annotated[float, Field(gt=0, le=1)]
+AUTOMATIC = "auto"
 
 
 class IngestSettings(Strict):
@@ -42,6 +45,21 @@ class TrainingSettings(Strict):
     network_steps: PositiveInt
     max_pairs: PositiveInt
     seed: NonNegativeInt
+    start_from: str | None = AUTOMATIC
+
+    @field_validator("start_from", mode="before")
+    @classmethod
+    def _on_or_off(cls, given: object) -> object:
+        """Reads `on` and `off`, which YAML may have made booleans of, and their like."""
+        word = str(given).strip().lower()
+        if word in ("none", "off", "no", "false", ""):
+            return None
+        return AUTOMATIC if word in (AUTOMATIC, "on", "true") else given
+
+    @model_serializer(mode="wrap")
+    def _without_usual_start(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leaves out the default `start_from`, so that models from before it are not stale."""
+        return {n: v for n, v in dump(self).items() if (n, v) != ("start_from", AUTOMATIC)}
 
 
 class PromotionSettings(Strict):

@@ -87,6 +87,9 @@ def nightly_schedule(project: Project, stage: Stage, job: Any) -> dg.ScheduleDef
     def night(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         busy = _busy(project.under_way(context.instance), stage.waits_by_key)
         works = _works(stage.all_due(project.open()), busy)
+        # The queue starts runs in this order, so a model that others start from goes first.
+        awaited = stage.awaited(project.open(), works)
+        works = dict(sorted(works.items(), key=lambda item: len(awaited.get(item[0], ()))))
         project.add_partitions(context.instance, stage, list(works))
         return _run_requests(project, stage, works, keyed=True) or dg.SkipReason(idle)
 
@@ -114,7 +117,11 @@ def _tick(
     allowed = {k: w for k, w in works.items() if _may_start(project, context.instance, stage, w)}
     if not allowed:
         return _skip(f"runs failed for {', '.join(works) or 'the report'}: see their logs")
-    return _request(project, stage, allowed)
+    running = _busy(under_way, [stage.name]) & set(due)
+    awaited = stage.awaited(workspace, {*allowed, *running})
+    if not (ready := {key: work for key, work in allowed.items() if not awaited.get(key)}):
+        return _skip(f"waiting for a model to start from: {some_of(allowed)}")
+    return _request(project, stage, ready)
 
 
 def _inbox_tick(

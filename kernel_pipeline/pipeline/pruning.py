@@ -25,7 +25,11 @@ def _prune_versions(workspace: Workspace, key: str) -> None:
             return
         for number in {entry.champion, entry.awaiting_validation}:
             with suppress(Damaged):
-                safe.add(number and read_version(workspace, key, number).behind)
+                if number:
+                    version = read_version(workspace, key, number)
+                    safe.add(version.behind)
+                    if version.source and version.source.key == key:  # the next starts there too
+                        safe.add(version.source.version)
         older = version_numbers(workspace, key)[: -workspace.settings.upkeep.keep_versions]
         for number in (each for each in older if each not in safe):
             _remove(version_folder(workspace, key, number) / "model")

@@ -12,6 +12,7 @@ from kernel_pipeline.pipeline.evaluation.for_gate import on_workload
 from kernel_pipeline.pipeline.inputs import Inputs, all_inputs, training_set
 from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.pipeline.own_workload import own_workload
+from kernel_pipeline.pipeline.related import related_models, unmatched_setting
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.store.damage import damage_of
@@ -100,7 +101,8 @@ def _attempt(
     key = str(inputs.key)
     if inputs.entry.champion:
         own_workload(workspace)  # the gate needs it, so a mistake is best found now
-    trained = train(data, inputs.settings, partial(observer.progress, f"training {key}"))
+    related = related_models(workspace, data, inputs.settings)
+    trained = train(data, inputs.settings, partial(observer.progress, f"training {key}"), related)
     while True:
         before = read_entry(workspace, key)
         champion = _champion(workspace, before)
@@ -109,6 +111,7 @@ def _attempt(
         needs_validation = must_validate or _repeats_a_failure(workspace, inputs, before)
         warnings = [Note("toolchain_jump", text) for text in cautions]
         warnings += [Note("unused_drop", text) for text in _unused_drops(inputs, data, champion)]
+        warnings += unmatched_setting(workspace, inputs)
         with changing_entry(workspace, key) as entry:
             if entry.champion != before.champion:
                 continue  # a person or a validation moved it meanwhile, so the verdict is void
@@ -181,7 +184,7 @@ def _gate(
     workload = on_workload(workspace, data, trained, champion)
     trained_on = (data, inputs.drops, entry.released, inputs.retired, inputs.settings)
     return Gate(
-        Challenger(*trained_on, read_drop, workload),
+        Challenger(*trained_on, read_drop, partial(related_models, workspace, data), workload),
         Champion(champion, model, read_out_of_fold(workspace, champion), read_best),
         workspace.settings.promotion,
     )

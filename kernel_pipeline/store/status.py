@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from kernel_pipeline.common.text import exact_percent
 from kernel_pipeline.data.evaluations import Comparison
 from kernel_pipeline.data.exports import HeaderFigure
-from kernel_pipeline.data.versions import Version
+from kernel_pipeline.data.versions import SourceRef, Version
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.comparisons import baseline_findings, read_comparison
@@ -61,6 +61,8 @@ class ModelStatus(BaseModel):
     damage: str | None = None
     comparison: Comparison | None = None
     """Of the version in service, on the workspace's workload and against its baseline."""
+    source: SourceRef | None = None
+    """The related model that the version in service started from."""
 
 
 class DropStatus(BaseModel):
@@ -147,6 +149,7 @@ def _add_version(status: ModelStatus, version: Version) -> None:
     status.baselines = {name: each.model_dump() for name, each in version.baselines.items()}
     status.picks_timed = version.picks_timed
     status.partial = version.partial
+    status.source = version.source
     status.winners_only = version.winners_only
     if figures := version.figures:
         status.problems = figures.problems + figures.unscored

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.common.settings import PromotionSettings, TrainingSettings
+from kernel_pipeline.common.settings import AUTOMATIC, PromotionSettings, TrainingSettings
 from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.data.out_of_fold import TOP, OutOfFold
 from kernel_pipeline.data.quality import IF_NEW_TOOLCHAIN, LEAST_PROBLEMS
@@ -21,7 +21,9 @@ from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.metrics import standard_error
 from kernel_pipeline.training.on_workload import OnWorkload
 from kernel_pipeline.training.paired import in_words, is_worse, most_loss, paired
+from kernel_pipeline.training.related import Related
 from kernel_pipeline.training.train import method_to_serve
+from kernel_pipeline.training.transfer import started
 
 ENOUGH_TO_TRUST = 20
 _OVERRULE = "`promote` overrules this"
@@ -49,6 +51,7 @@ class Challenger:
     retired: list[str]
     settings: TrainingSettings
     read_drop: Callable[[DropRef], TrainingSet]
+    related_under: Callable[[TrainingSettings], list[Related]]
     workload: OnWorkload | None = None
 
 
@@ -326,6 +329,8 @@ class Gate:
         return ranks
 
     def _picks_under_old_settings(self) -> pd.DataFrame:
-        settings = self._challenger.settings.model_copy(update=self._version.settings)
-        tables = cross_validate(Trainer(self._data, settings), folds_of(self._data, settings.folds))
+        old = {"start_from": AUTOMATIC} | self._version.settings
+        settings = self._challenger.settings.model_copy(update=old)
+        trainer = started(Trainer(self._data, settings), self._challenger.related_under(settings))
+        tables = cross_validate(trainer, folds_of(self._data, settings.folds))
         return tables[method_to_serve(tables)]

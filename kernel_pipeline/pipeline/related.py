@@ -1,0 +1,99 @@
+"""Finds the workspace's models that another may start from: those of the same op and family."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from kernel_pipeline.common.settings import AUTOMATIC, TrainingSettings
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.data.versions import Note, Version
+from kernel_pipeline.pipeline.inputs import Inputs
+from kernel_pipeline.pipeline.ordering import is_worth_trying
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
+from kernel_pipeline.runtime.model_key import ModelKey, op_and_family
+from kernel_pipeline.store.models import read_model
+from kernel_pipeline.store.registry import keys_with, matching_keys, read_registry
+from kernel_pipeline.store.training_sets import timings_of_version
+from kernel_pipeline.store.validations import condemnation
+from kernel_pipeline.store.versions import chosen_version, read_version
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.training.related import Related
+from kernel_pipeline.training.transfer import can_judge
+
+_MOST_TRIED = 3
+_PLENTY = 200  # timings a kernel
+
+
+def related_models(
+    workspace: Workspace, data: TrainingSet, settings: TrainingSettings
+) -> list[Related]:
+    """Loads the few models that a training should try to start from, the most alike first."""
+    key = data.about.key
+    is_plenty = settings.start_from == AUTOMATIC and len(data.pairs) > _PLENTY * len(data.kernels)
+    if is_plenty or not can_judge(data):
+        return []
+    versions = [
+        version
+        for version in _served_relatives(workspace, data)
+        if is_worth_trying(settings, version.key, version.pairs, len(data.pairs))
+    ]
+    versions.sort(key=lambda version: (_distance(key, version.key), -version.pairs))
+    found: list[Related] = []
+    for version in versions:
+        with suppress(PipelineError):  # its own status tells of the damage
+            model = read_model(workspace, version)
+            theirs = partial(timings_of_version, workspace, version, model.features)
+            found.append(Related(version.key, version.number, model, theirs))
+        if len(found) == _MOST_TRIED:
+            break
+    return found
+
+
+def unmatched_setting(workspace: Workspace, inputs: Inputs) -> list[Note]:
+    """Says so if `start_from` names no model at all."""
+    named = inputs.settings.start_from
+    if named in (AUTOMATIC, None) or keys_with(
+        str(named), [*read_registry(workspace), str(inputs.key)]
+    ):
+        return []
+    return [Note("unknown_source", f"start_from in training.yaml names no model: {named!r}")]
+
+
+def named_model(workspace: Workspace, part: str, key: ModelKey) -> Related:
+    """Loads the one model in service that `--from` names. It must be related to `key`."""
+    keys = matching_keys(workspace, part)
+    related = [each for each in keys if op_and_family(each) == op_and_family(str(key))]
+    if not related:
+        raise WrongCall(
+            f"--from needs a model of the same op and family as {key}, and {some_of(keys)} is not"
+        )
+    if len(related) > 1:
+        raise WrongCall(f"--from {part!r} matches several models: {some_of(related, 20)}")
+    version = chosen_version(workspace, related[0], None)
+    return Related(version.key, version.number, read_model(workspace, version))
+
+
+def _served_relatives(workspace: Workspace, data: TrainingSet) -> Iterator[Version]:
+    own = str(data.about.key)
+    for key, entry in read_registry(workspace).items():
+        if op_and_family(key) != op_and_family(own) or not entry.champion:
+            continue
+        with suppress(PipelineError):
+            version = read_version(workspace, key, entry.champion)
+            if key == own and version.source and version.source.key == own:
+                version = read_version(workspace, key, version.source.version)
+            # Its own earlier version adds nothing while the data still has that one's timings.
+            is_known = key == own and (version.newest_toolchain or "") in _toolchains(data)
+            if not is_known and not condemnation(workspace, key, version.number):
+                yield version
+
+
+def _toolchains(data: TrainingSet) -> set[str]:
+    return set(data.origins["toolchain"][data.timed_count > 0])
+
+
+def _distance(key: ModelKey, other: str) -> tuple[bool, int]:
+    """Orders keys by how they differ. Another direction has other kernels, so that comes last."""
+    parts = other.split(".")
+    differing = len(set(str(key).split(".")) - set(parts))
+    return bool(key.variant) and key.variant not in parts, differing
