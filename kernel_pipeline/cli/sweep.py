@@ -1,5 +1,6 @@
 """The `sweep` command."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,6 +24,7 @@ _SHORTLIST = "Time only the served model's shortlist on each problem. It needs n
 _MODEL = "With --shortlist: any part of a model key."
 _LIMIT = "At most this many kernels."
 _BUDGET = "Measure only the N pairs that teach most."
+_FROM = "With --budget: plan from this related model. Any part of its key will do."
 _PAIRS = "With --budget or --shortlist: only write the pairs, as JSON or as a CSV to fill in."
 _BUILD_ONLY = "Compile for --device, with no GPU, and print each code object's path."
 
@@ -38,6 +40,7 @@ def sweep(
     problems: Annotated[str | None, typer.Option(metavar="F", help=_PROBLEMS)] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help=_LIMIT)] = None,
     budget: Annotated[int | None, typer.Option(min=1, metavar="N", help=_BUDGET)] = None,
+    source: Annotated[str | None, typer.Option("--from", metavar="KEY", help=_FROM)] = None,
     pairs: Annotated[Path | None, typer.Option(metavar="F.json", help=_PAIRS)] = None,
     build_only: Annotated[bool, typer.Option("--build-only", help=_BUILD_ONLY)] = False,
     shortlist: Annotated[bool, typer.Option("--shortlist", help=_SHORTLIST)] = False,
@@ -49,6 +52,8 @@ def sweep(
         raise WrongCall("give either --budget or --shortlist")
     if pairs and not (budget or shortlist):
         raise WrongCall("--pairs needs --budget or --shortlist")
+    if source is not None and not (source and budget and not build_only):
+        raise WrongCall("--from needs a model's key and --budget, and is of no use to --build-only")
     if not shortlist and (model or not family):
         raise WrongCall("a sweep needs --family, or else --shortlist, which also takes --model")
     from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
@@ -73,10 +78,10 @@ def sweep(
     elif pairs and budget and not build_only:
         from kernel_pipeline.pipeline.sweeps.planning import plan_pairs
 
-        _write_pairs(plan_pairs(opened, budget, str(family), *parts, **flags), pairs)
+        _write_pairs(plan_pairs(opened, budget, str(family), *parts, source=source, **flags), pairs)
         return
     else:
-        specs = [plan_sweep(opened, str(family), *parts, **flags)]
+        specs = [replace(plan_sweep(opened, str(family), *parts, **flags), source=source)]
     for spec in specs:
         if build_only:
             _build(spec)

@@ -93,7 +93,7 @@ def sweep_on_worker(workspace: Workspace, spec: SweepSpec, budget: int | None) -
     target = spec.target
     parts = [target.family.name, target.op_type, target.variant, target.dtype, target.layout]
     pairs = [spec.kernels, spec.problems]
-    arguments = msgspec.to_builtins([parts, device, *pairs, budget, spec.shortlists])
+    arguments = msgspec.to_builtins([parts, device, *pairs, budget, spec.shortlists, spec.source])
     app = _app(workspace)
     result = Watched(workspace, lambda q: app.send_task(_SWEEP_TASK, arguments, queue=q), device)
     try:
@@ -115,6 +115,7 @@ def _sweep(
     problems: list[Any],
     budget: int | None,
     shortlists: Any = None,
+    source: str | None = None,
 ) -> dict[str, Any]:
     workspace = Workspace.open()
     try:
@@ -124,6 +125,7 @@ def _sweep(
             msgspec.convert(kernels, list[Kernel]),
             msgspec.convert(problems, list[ProblemSpec]),
             msgspec.convert(shortlists, Shortlists | None),
+            source,
         )
         result = run_sweep(workspace, spec, Observer(print), budget)
     except PipelineError as error:

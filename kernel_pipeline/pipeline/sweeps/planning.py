@@ -52,7 +52,12 @@ class Plan:
 
 
 def plan_pairs(
-    workspace: Workspace, budget: int, family: str, *parts: str | None, **flags: Any
+    workspace: Workspace,
+    budget: int,
+    family: str,
+    *parts: str | None,
+    source: str | None,
+    **flags: Any,
 ) -> Plan:
     """Takes the arguments of `plan_sweep`, for any family. Its drops say what its file does not."""
     if own := _own_family(workspace, family, parts):
@@ -72,7 +77,7 @@ def plan_pairs(
     if own and is_swept:
         known = [own.stamp, *(each for each in known if stamp_in(each) == own.stamp)]
     toolchain = next(reversed(oldest_first(list(filter(None, known)))), None)
-    space = search_space(workspace, pool, toolchain if is_swept else None)
+    space = search_space(workspace, pool, toolchain if is_swept else None, source)
     return Plan(pool.key, space.next_tasks(budget, {}), toolchain)
 
 

@@ -14,6 +14,7 @@ from kernel_pipeline.pipeline.sweeps.journal import Journal
 from kernel_pipeline.pipeline.sweeps.measuring import Sweep
 from kernel_pipeline.pipeline.sweeps.tuning import SearchSpace
 from kernel_pipeline.runtime.problems import problem_id
+from kernel_pipeline.training.related import Related
 
 
 class ReplayRunner(Runner):
@@ -42,7 +43,11 @@ class ReplayRunner(Runner):
 
 
 def replay_budget_sweep(
-    recorded: TrainingSet, among: np.ndarray, budget: int, settings: Settings
+    recorded: TrainingSet,
+    among: np.ndarray,
+    budget: int,
+    settings: Settings,
+    related: Related | None = None,
 ) -> np.ndarray:
     """Marks the pairs that a budget sweep measures. `among` marks the problems that it may take."""
     key = recorded.about.key
@@ -55,5 +60,5 @@ def replay_budget_sweep(
     timing = settings.validation.sweep_timing
     sweep = Sweep(lambda _: nullcontext([runner]), timing, Journal(), Observer())
     nothing = recorded.with_pairs(runner.seen)
-    SearchSpace(nothing, problems, kernels, settings.training).spend(budget, sweep)
+    SearchSpace(nothing, problems, kernels, settings.training, related).spend(budget, sweep)
     return runner.seen

@@ -60,6 +60,8 @@ class SweepSpec:
     """All of one model key."""
     problems: list[ProblemSpec]
     shortlists: Shortlists | None = None
+    source: str | None = None
+    """Under a budget, any part of the key of a related model to plan from."""
 
     @property
     def key(self) -> ModelKey:

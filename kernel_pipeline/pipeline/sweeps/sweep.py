@@ -61,7 +61,7 @@ def run_sweep(
         if budget:
             from kernel_pipeline.pipeline.sweeps.tuning import search_space  # a slow import
 
-            search_space(workspace, spec.pool, toolchain).spend(budget, sweep)
+            search_space(workspace, spec.pool, toolchain, spec.source).spend(budget, sweep)
         else:
             sweep.measure(spec.tasks)
         return _hand_in(workspace, spec, toolchain, journal)
@@ -91,7 +91,8 @@ def journal_name(
         for problem in spec.problems
     ]
     pairs = (problems, kernels, budget) if budget else [(each, kernels) for each in problems]
-    return digest(spec.device.name, toolchain, pairs, timing.model_dump())
+    source = [spec.source] if spec.source else []
+    return digest(spec.device.name, toolchain, pairs, timing.model_dump(), *source)
 
 
 def _hand_in(

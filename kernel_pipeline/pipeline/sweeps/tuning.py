@@ -16,6 +16,7 @@ from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline.inputs import all_inputs
+from kernel_pipeline.pipeline.related import named_model
 from kernel_pipeline.pipeline.sweeps.journal import Pair, PairResult
 from kernel_pipeline.pipeline.sweeps.measuring import Sweep
 from kernel_pipeline.pipeline.sweeps.spec import Pool
@@ -24,6 +25,7 @@ from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.store.normalized import read_normalized
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.acquisition import next_pairs, round_ends
+from kernel_pipeline.training.related import Related
 
 
 class SearchSpace:
@@ -35,8 +37,10 @@ class SearchSpace:
         problems: Sequence[ProblemSpec],
         kernels: Sequence[Kernel],
         settings: TrainingSettings,
+        related: Related | None = None,
     ) -> None:
         self._settings = settings
+        self._related = related
         by_id = {problem_id(problem.fields, problem.op): problem for problem in problems}
         self._known = _with_kernels(_with_problems(known, by_id), kernels)
         rows = self._known.problems.index.get_indexer(list(by_id))
@@ -54,7 +58,7 @@ class SearchSpace:
     def next_tasks(self, count: int, results: Mapping[Pair, PairResult]) -> list[Task]:
         """Chooses `count` pairs that are neither known nor among the results."""
         among = (np.array(sorted(self._problems)), np.array(sorted(self._kernels)))
-        p, k = next_pairs(self.with_results(results), *among, count, self._settings)
+        p, k = next_pairs(self.with_results(results), *among, count, self._settings, self._related)
         return [
             (self._problems[row], [self._kernels[n] for n in k[p == row]]) for row in np.unique(p)
         ]
@@ -81,13 +85,17 @@ class SearchSpace:
         )
 
 
-def search_space(workspace: Workspace, pool: Pool, toolchain: str | None = None) -> SearchSpace:
+def search_space(
+    workspace: Workspace, pool: Pool, toolchain: str | None, source: str | None
+) -> SearchSpace:
     """Gives a sweep's pairs, with what the workspace's drops know.
 
     With a `toolchain`, drops of another are left out: the sweep is about to replace them.
+    `source` names a related model to plan from.
     """
+    related = named_model(workspace, source, pool.key) if source else None
     known = as_told(recorded(workspace, pool.key, pool.device, toolchain), workspace.settings)
-    return SearchSpace(known, pool.problems, pool.kernels, workspace.settings.training)
+    return SearchSpace(known, pool.problems, pool.kernels, workspace.settings.training, related)
 
 
 def recorded(
