@@ -74,7 +74,7 @@ def run_and_show(workspace: "Workspace", added: list[Path], **options: Any) -> b
     from kernel_pipeline.store.status import read_status
 
     with observing() as observer, open_launcher(workspace, observer) as launcher:
-        result = bring_up_to_date(workspace, launcher.execute, added, show_ingested, **options)
+        result = bring_up_to_date(workspace, launcher.execute_all, added, show_ingested, **options)
     show_run(result, read_status(workspace))
     for finding in workload_findings(workspace):
         warn(finding)

@@ -1,6 +1,7 @@
 """The jobs that a person starts from the launchpad: the commands that change a workspace."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from kernel_pipeline.pipeline import NO_REASON, promotion
 from kernel_pipeline.pipeline.kernel_lists import find_list
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.registry import Decision, one_key, read_entry
+from kernel_pipeline.store.registry import Decision, matching_keys, one_key, read_entry
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.synthetic import KINDS
 
@@ -54,13 +55,14 @@ class UpdateAll(Action):
 
         # Each stage is a run of its own job. Those bring their executor and logger.
         launcher = JobLauncher(replace(call.project, is_merged=False), call.instance)
-        result = bring_up_to_date(
-            call.project.workspace,
-            launcher.execute,
-            [],
-            lambda so_far: call.tell(f"{counted(len(so_far.files), 'file')} came or went"),
-            validate=self.validate_on_hardware,
-        )
+        with closing(launcher):
+            result = bring_up_to_date(
+                call.project.workspace,
+                launcher.execute_all,
+                [],
+                lambda so_far: call.tell(f"{counted(len(so_far.files), 'file')} came or went"),
+                validate=self.validate_on_hardware,
+            )
         for key, decision in result.decisions:
             call.tell(f"{key}: {decision.describe()}")
         reconcile(call.project, call.instance)
@@ -97,6 +99,9 @@ class Sweep(Action):
         gt=0,
         description="Measure only this many pairs, those that teach most. If empty, all.",
     )
+    start_from: str | None = Field(
+        None, description="With a budget: any part of the key of a related model to plan from."
+    )
     shortlist: bool = Field(
         False, description="Time only each served model's shortlist, by default on the workload."
     )
@@ -104,6 +109,10 @@ class Sweep(Action):
     def check(self, workspace: Workspace) -> None:
         if self.shortlist and self.budget:
             raise PipelineError("give either a budget or shortlist")
+        if self.start_from and not self.budget:
+            raise PipelineError("start_from needs a budget")
+        if self.start_from:
+            matching_keys(workspace, self.start_from)
         if not self.shortlist:
             if not self.family:
                 raise PipelineError("a sweep needs a family, such as triton")
@@ -129,7 +138,8 @@ class Sweep(Action):
             lists = plan_shortlists(workspace, None, self.family, *parts, **flags)
             specs = [each.as_sweep(workspace, warn) for each in lists]
         else:
-            specs = [plan_sweep(workspace, str(self.family), *parts, **flags)]
+            planned = plan_sweep(workspace, str(self.family), *parts, **flags)
+            specs = [replace(planned, source=self.start_from)]
         for spec in specs:
             result = sweep_where_attached(workspace, spec, call.observer, self.budget)
             call.tell(

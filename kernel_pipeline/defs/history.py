@@ -37,12 +37,13 @@ class _WithoutSql:
 
 
 @contextmanager
-def open_history(workspace: Workspace) -> Iterator[dg.DagsterInstance]:
-    """Opens the workspace's instance. Any failure of its storage becomes a short message."""
+def open_history(workspace: Workspace, ref: Any = None) -> Iterator[dg.DagsterInstance]:
+    """Opens the workspace's instance, or `ref`. A failure of its storage gets a short message."""
     with workspace.lock("dagster-home"):  # two processes must not both create its tables
         home = workspace.dagster_home()
         try:
-            instance = dg.DagsterInstance.from_config(str(home))
+            instances = dg.DagsterInstance
+            instance = instances.from_ref(ref) if ref else instances.from_config(str(home))
         except Exception as error:  # each storage has errors of its own
             raise _trouble(workspace, error) from None
     try:

@@ -1,13 +1,14 @@
 """Runs the jobs and waits, on the workspace's own Dagster instance, so the UI shows them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import dagster as dg
 
+from kernel_pipeline.common.cores import Workers, can_start_workers, core_count
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.defs import views
@@ -18,22 +19,47 @@ from kernel_pipeline.defs.upkeep import end_dead_runs, tell_of_failure
 from kernel_pipeline.pipeline.ingestion import batch_files
 from kernel_pipeline.pipeline.notices import send_queued
 from kernel_pipeline.pipeline.pruning import prune
-from kernel_pipeline.pipeline.stages import INGEST, VALIDATE, Stage
+from kernel_pipeline.pipeline.stages import INGEST, STAGES, VALIDATE, Stage
 from kernel_pipeline.pipeline.validation.dispatch import Validated, has_worker, validate_on_request
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
 from kernel_pipeline.store.workspace import Workspace
+
+# A worker takes seconds to import Dagster, and one key's folds fill several cores by themselves.
+_FEW_KEYS = 2
+_CORES_A_KEY = 6
 
 
 @dataclass
 class JobLauncher:
     project: Project
     instance: dg.DagsterInstance
+    _workers: Workers | None = None
 
     @cached_property
     def definitions(self) -> dg.Definitions:
         from kernel_pipeline.defs.assembly import assemble  # one of its jobs uses this class
 
         return assemble(self.project)
+
+    def execute_all(self, stage: Stage, partitions: list[str]) -> list[str | None]:
+        """Runs a stage's job on each partition, side by side where that is sooner."""
+        count = min(core_count(), len(partitions))
+        is_worth_it = len(partitions) > (
+            1 if self._workers or core_count() > _CORES_A_KEY else _FEW_KEYS
+        )
+        if not (is_worth_it and can_start_workers() and self.instance.is_persistent):
+            return [self.execute(stage, partition) for partition in partitions]
+        if self._workers is None or self._workers.count < count:
+            self.close()
+            self._workers = Workers(count)
+        self.project.add_partitions(self.instance, stage, partitions)
+        project = replace(self.project, observer=None)
+        work = partial(_execute_apart, project, self.instance.get_ref(), stage.name)
+        return self._workers.map(work, partitions, self.project.observer or Observer())
+
+    def close(self) -> None:
+        if self._workers:
+            self._workers.close()
 
     def execute(self, stage: Stage, partition: str, **validation: Any) -> str | None:
         """Runs a stage's job on one partition, and gives the cause if it failed."""
@@ -74,6 +100,14 @@ class JobLauncher:
         return tell_of_failure(workspace, self.instance, result.dagster_run)
 
 
+def _execute_apart(
+    project: Project, ref: Any, stage: str, partition: str, observer: Observer
+) -> str | None:
+    with open_history(project.workspace, ref) as instance:
+        launcher = JobLauncher(replace(project, observer=observer), instance)
+        return launcher.execute(STAGES[stage], partition)
+
+
 @contextmanager
 def open_launcher(workspace: Workspace, observer: Observer) -> Iterator[JobLauncher]:
     """Opens the history for a command's jobs, and does the upkeep that a daemon would."""
@@ -81,7 +115,8 @@ def open_launcher(workspace: Workspace, observer: Observer) -> Iterator[JobLaunc
     send_queued(workspace, early=True)
     with open_history(workspace) as instance:
         end_dead_runs(project, instance)
-        yield JobLauncher(project, instance)
+        with closing(JobLauncher(project, instance)) as launcher:
+            yield launcher
         with suppress(PipelineError):  # a mistake in the workspace is for the command to tell of
             reconcile(project, instance)
     prune(workspace)

@@ -11,8 +11,14 @@ from typing import Any
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import all_inputs
+from kernel_pipeline.pipeline.ordering import awaited_sources, waves
 from kernel_pipeline.pipeline.validation.dispatch import validate_model
-from kernel_pipeline.pipeline.validation.readiness import due_again, due_for_age, unvalidated
+from kernel_pipeline.pipeline.validation.readiness import (
+    can_run_now,
+    due_again,
+    due_for_age,
+    unvalidated,
+)
 from kernel_pipeline.store.drop_index import drop_index_path
 from kernel_pipeline.store.exports import is_current, wanted_stamp
 from kernel_pipeline.store.registry import Decision, read_registry
@@ -35,6 +41,10 @@ class Stage:
     """While one of these stages runs, the sensor starts nothing."""
     waits_by_key: tuple[str, ...] = ()
     """While one of these runs for a model key, the sensor starts nothing for that key."""
+    awaited: Callable[[Workspace, Collection[str]], dict[str, set[str]]] = lambda *_: {}
+    """Gives, for some of these keys, the others among them that must be done first."""
+    alone: Callable[[Workspace, Due], Collection[str]] = lambda _, due: due
+    """Gives those of the due partitions beside which nothing else may run."""
     leaves: Callable[[Workspace], Collection[str]] = lambda _: ()
     """The keys that the sensor leaves alone, since another stage's job will do this too."""
     due_again: Callable[..., Due] = lambda _, back_off: {}
@@ -110,6 +120,8 @@ TRAIN = Stage(
     _train,
     waits_for=("ingest",),
     waits_by_key=("train",),
+    awaited=awaited_sources,
+    alone=lambda *_: (),
     is_left_to_the_night=lambda workspace: workspace.settings.schedule.train_only_at_night,
 )
 VALIDATE = Stage(
@@ -118,6 +130,7 @@ VALIDATE = Stage(
     unvalidated,
     _validate,
     waits_by_key=("train", "validate"),
+    alone=can_run_now,  # other work would disturb the timings
     due_again=due_again,
     due_at_night=due_for_age,
 )
@@ -127,6 +140,7 @@ EXPORT = Stage(
     unpublished,
     _export,
     waits_by_key=("train", "validate", "export"),
+    alone=lambda *_: (),
     leaves=unvalidated,
 )
 REPORT = Stage(
@@ -138,8 +152,8 @@ REPORT = Stage(
 )
 STAGES = {stage.name: stage for stage in (INGEST, TRAIN, VALIDATE, EXPORT, REPORT)}
 
-Execute = Callable[[Stage, str], Any]
-"""Does one partition of a stage in another way, such as by its Dagster job."""
+Execute = Callable[[Stage, list[str]], list[Any]]
+"""Does partitions that may run side by side in another way, such as by their Dagster jobs."""
 
 
 @dataclass(frozen=True)
@@ -160,11 +174,16 @@ def run_stage(
         if debounce:
             due = ingestion.wait_until_still(workspace, due)
         partitions = [ingestion.open_batch(workspace, due)] if due else []
-    results = [
-        execute(stage, partition) if execute else stage.do(workspace, partition, Observer())
-        for partition in partitions
-    ]
-    return StageRun(stage, due, results)
+    groups = [[partition] for partition in partitions]
+    if len(groups) > 1:
+        alone = stage.alone(workspace, due)
+        rest = [partition for partition in partitions if partition not in alone]
+        groups = [[each] for each in alone] + waves(workspace, rest, stage.awaited(workspace, rest))
+    results: dict[str, Any] = {}
+    for group in groups:
+        here = (stage.do(workspace, partition, Observer()) for partition in group)
+        results |= zip(group, execute(stage, group) if execute else here, strict=True)
+    return StageRun(stage, due, [results[partition] for partition in partitions])
 
 
 def each_stage(

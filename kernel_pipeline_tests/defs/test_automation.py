@@ -141,7 +141,7 @@ def test_a_refusal_is_a_failed_check_and_the_training_set_leaves_it_out(workspac
     (workspace.inbox / "broken.csv").touch()
     with open_launcher(workspace, Observer()) as launcher:
         for stage in (INGEST, TRAIN):
-            assert run_stage(workspace, stage, launcher.execute).results == [None]
+            assert run_stage(workspace, stage, launcher.execute_all).results == [None]
         accepted = latest_check(launcher.instance, "normalized", "drops_accepted")
         promotion = latest_check(launcher.instance, "model", "promotion")
         drops = latest_materialization(launcher.instance, "training_set").metadata["drops"]

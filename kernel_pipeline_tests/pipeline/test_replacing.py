@@ -35,9 +35,10 @@ def contents(workspace):
 def replace(workspace, *paths, **flags):
     """Does `run --replace` without Dagster, and with no stage but the ingest."""
 
-    def only_ingest(stage, partition):
+    def only_ingest(stage, partitions):
         if stage is INGEST:
-            stage.do(workspace, partition, Observer())
+            stage.do(workspace, *partitions, Observer())
+        return [None] * len(partitions)
 
     added, _ = add_files(workspace, list(paths), Source(**flags), replace=True)
     bring_up_to_date(

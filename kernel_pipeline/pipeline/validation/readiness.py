@@ -39,12 +39,12 @@ def due_again(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
     wanted = not_run(workspace) | failed_a_higher_mark(workspace)
     if back_off:
         wanted = {key: n for key, n in wanted.items() if not _must_wait(workspace, key, n)}
-    return _can_run_now(workspace, wanted)
+    return can_run_now(workspace, wanted)
 
 
 def due_for_age(workspace: Workspace) -> dict[str, int]:
     """Finds, by key, each version in service whose verdict is old, and whose device is there."""
-    return _can_run_now(workspace, validated_long_ago(workspace))
+    return can_run_now(workspace, validated_long_ago(workspace))
 
 
 def version_due(workspace: Workspace, key: str) -> int | None:
@@ -52,10 +52,11 @@ def version_due(workspace: Workspace, key: str) -> int | None:
     if number := unvalidated(workspace).get(key):
         return number
     wanted = validated_long_ago(workspace) | not_run(workspace) | failed_a_higher_mark(workspace)
-    return _can_run_now(workspace, {key: wanted[key]} if key in wanted else {}).get(key)
+    return can_run_now(workspace, {key: wanted[key]} if key in wanted else {}).get(key)
 
 
-def _can_run_now(workspace: Workspace, wanted: dict[str, int]) -> dict[str, int]:
+def can_run_now(workspace: Workspace, wanted: dict[str, int]) -> dict[str, int]:
+    """Keeps the keys whose kernels can be built and timed, here or by a worker."""
     settings = workspace.settings
     keys = read_drop_index(workspace).keys
 

@@ -1,0 +1,95 @@
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kernel_pipeline import PipelineError, Selector
+from kernel_pipeline.common.cores import CORES_VARIABLE, core_count, in_worker
+from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.defs.launcher import open_launcher
+from kernel_pipeline.pipeline.ordering import awaited_sources, waves
+from kernel_pipeline.pipeline.stages import TRAIN, run_stage
+from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.training.mlp import fit_networks
+from kernel_pipeline_tests.support import KEY, catch_up, configure, drop, ingest, timings, wait_for
+
+PROBLEMS = {"mi300x": 30, "mi325x": 29, "mi355x": 28, "mi250x": 8}
+
+
+def filled(workspace):
+    for device, count in PROBLEMS.items():
+        (workspace.inbox / device).mkdir()
+        timings(count, seed=count).to_csv(workspace.inbox / device / "a.csv", index=False)
+    return workspace
+
+
+def model_bytes(workspace, device):
+    model = Selector.load(device, workspace=workspace.root).model
+    return ModelFile(model, VersionInfo("", 0, 0, None, {})).to_bytes()
+
+
+def test_keys_in_worker_processes_give_the_models_of_one_core(workspace, tmp_path, monkeypatch):
+    catch_up(filled(workspace))
+    other = filled(configure(Workspace.open(tmp_path / "other")))
+    monkeypatch.setenv(CORES_VARIABLE, "2")
+    ingest(other)
+    told = []
+    with open_launcher(other, Observer(progress=lambda *step: told.append(step))) as launcher:
+        assert run_stage(other, TRAIN, launcher.execute_all).results == [None] * 4
+        assert [run.is_success for run in launcher.instance.get_runs()] == [True] * 4
+    assert (f"training {KEY}", 4, 4) in told
+    for device in PROBLEMS:
+        assert model_bytes(other, device) == model_bytes(workspace, device)
+
+
+def test_folds_on_several_cores_give_the_model_of_one(workspace, tmp_path, monkeypatch):
+    monkeypatch.setattr("kernel_pipeline.training.ensemble.fit_networks", fit_networks)
+    found = []
+    for cores in ("1", "3"):
+        monkeypatch.setenv(CORES_VARIABLE, cores)
+        own = configure(Workspace.open(tmp_path / cores))
+        drop(own, "a.csv", timings(20))
+        catch_up(own)
+        found.append((model_bytes(own, "mi300x"), Selector.load(workspace=own.root).figures))
+    assert found[0] == found[1]
+
+
+def test_a_key_waits_only_for_those_that_it_may_start_from(workspace):
+    ingest(filled(workspace))
+    keys = [KEY.replace("mi300x", device) for device in PROBLEMS]
+    assert waves(workspace, keys, awaited_sources(workspace, keys)) == [keys[:3], keys[3:]]
+    for named, expected in (
+        ("none", [keys]),
+        ("mi250x", [keys[3:], keys[:3]]),
+        ("gemm", [[k] for k in keys]),
+    ):
+        configure(workspace, training={"start_from": named})
+        assert waves(workspace, keys, awaited_sources(workspace, keys)) == expected
+
+
+@pytest.mark.parametrize("given", ["0", "two", "-1", "1.5"])
+def test_a_wrong_core_count_is_named(monkeypatch, given):
+    monkeypatch.setenv(CORES_VARIABLE, given)
+    with pytest.raises(PipelineError, match=CORES_VARIABLE):
+        core_count()
+
+
+def test_a_killed_worker_gives_a_cause_and_the_next_call_works():
+    with pytest.raises(PipelineError, match="lack of memory"):
+        in_worker(signal.raise_signal, signal.SIGKILL)
+    assert in_worker(abs, -1) == 1
+
+
+def test_workers_end_with_a_killed_parent():
+    program = (
+        "import os, time; from kernel_pipeline.common.cores import in_worker;"
+        "print(in_worker(os.getpid), flush=True); in_worker(time.sleep, 300)"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:
+        worker = Path(f"/proc/{int(parent.stdout.readline())}/cmdline")
+        assert worker.read_bytes()
+        parent.kill()
+    wait_for(lambda: not (worker.exists() and worker.read_bytes()), 15)
