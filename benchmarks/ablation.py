@@ -1,0 +1,94 @@
+"""What each part of the recipe adds: the first pick's mean efficiency without it, on five folds.
+
+A fold is fitted once, and its parts are then recombined. Where a pick has no timing, the next that
+has one counts.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xgboost
+from common import FILES, POOLS, UNKNOWN_OPS, options, training_sets
+
+from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.runtime.predictors import Ensemble
+from kernel_pipeline.training.cross_validation import (
+    Fold,
+    Grid,
+    fit_folds,
+    folds_of,
+    held_out_masks,
+    picks_table,
+    scored_problems,
+)
+from kernel_pipeline.training.ensemble import fit_trees
+from kernel_pipeline.training.fit import Trainer
+from kernel_pipeline.training.sample import TrainingSample, feature_matrix
+
+SETTINGS = Settings().training
+
+
+def ranking_trees(sample: TrainingSample, matrix: np.ndarray) -> xgboost.Booster:
+    """Fits the same trees to NDCG, with 32 grades of the same power of efficiency."""
+    rows = sample.data.works
+    grades = (31 * sample.efficiency[rows] ** 4).round()
+    options = {"objective": "rank:ndcg", "ndcg_exp_gain": False, "nthread": 1, "max_bin": 128}
+    options |= {"max_depth": SETTINGS.max_depth, "eta": SETTINGS.learning_rate}
+    options |= {"subsample": SETTINGS.row_share, "colsample_bytree": SETTINGS.column_share}
+    table = xgboost.DMatrix(matrix[rows], grades, qid=sample.data.problem[rows])
+    return xgboost.train(options, table, SETTINGS.trees)
+
+
+def variants(fold: Fold, grid: Grid) -> Iterator[tuple[str, np.ndarray]]:
+    """Gives each variant's cost of the grid's pairs."""
+    whole = fold.models["model"].predictor
+    trainer = fold.trainer
+    data = trainer.data.with_pairs(~fold.held_out[trainer.data.problem])
+    sample = TrainingSample.of(data, trainer.pairs(data.problem, data.kernel), SETTINGS)
+    learned = feature_matrix(sample.pairs)[0]
+    pairs = trainer.pairs(*grid.pairs)
+    asked = feature_matrix(pairs)[0]
+
+    def cost(ensemble: Ensemble = whole, **constants: float) -> np.ndarray:
+        changed = replace(ensemble, blend=replace(whole.blend, **constants))
+        return changed.predict(trainer.pairs(*grid.pairs)).log_ms
+
+    yield "blend", cost()
+    yield "trees alone", -whole.trees.predict(asked)
+    yield "ranking trees", -ranking_trees(sample, learned).inplace_predict(asked)
+    yield "networks alone", cost(replace(whole, trees=None))
+    yield "one network in the blend", cost(replace(whole, networks=whole.networks[:1]))
+    yield "power 1", cost(replace(whole, trees=fit_trees(sample, learned, power=1)), power=1)
+    yield "tree_share 0.2", cost(tree_share=0.2)
+    yield "tree_share 0.5", cost(tree_share=0.5)
+    yield "no far_behind", cost(far_behind=9)
+    yield "no contender", cost(contender=0)
+    yield "no discount for failures", cost(least_discounted=2)
+    yield "one anchor", cost(replace(whole, anchors=whole.anchors[:1]))
+
+
+def picks(data: TrainingSet) -> Iterator[pd.DataFrame]:
+    trainer = Trainer(data, SETTINGS)
+    scored = scored_problems(trainer)
+    for fold in fit_folds(trainer, held_out_masks(data, folds_of(data, 5), scored)):
+        grid = Grid(data, np.flatnonzero(fold.held_out & scored))
+        excluded = fold.models["model"].excluded(fold.trainer.pairs(*grid.pairs))
+        for name, cost in variants(fold, grid):
+            table = picks_table(grid, cost.reshape(grid.shape), excluded.reshape(grid.shape))
+            yield table[["first_known_efficiency", "best_of_3"]].assign(variant=name)
+
+
+def ablate(shared: Path, name: str) -> pd.DataFrame:
+    found = pd.concat(table for data in training_sets(shared, name) for table in picks(data))
+    return found.groupby("variant", sort=False).mean()
+
+
+if __name__ == "__main__":
+    given = options(__doc__, [*FILES, *UNKNOWN_OPS, *POOLS])
+    for name in given.only:
+        means = ablate(given.shared, name).set_axis(["first pick", "best of 3"], axis=1)
+        print(name, means.round(4).to_string(), sep="\n", flush=True)

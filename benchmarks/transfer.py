@@ -1,0 +1,149 @@
+"""How well a new device is served from a few timings: with a related model, and from nothing.
+
+Each third of the target's problems is held out in turn, from the source too. A sweep is replayed on
+the rest: it sees a timing only once it has chosen that pair. A figure is the first pick's mean
+efficiency on the held-out problems, among the kernels that the sweep timed.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from common import options, training_sets
+
+from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
+from kernel_pipeline.training.acquisition import next_pairs
+from kernel_pipeline.training.cross_validation import Grid, folds_of, picks_table
+from kernel_pipeline.training.fit import Trainer
+from kernel_pipeline.training.related import Related
+from kernel_pipeline.training.train import train
+
+SETTINGS = Settings()
+BUDGETS = (100, 300, 1000, 3000)
+SPLITS = 3
+
+
+def related_to(source: TrainingSet, unseen: np.ndarray) -> Related:
+    """Fits the source without the problems that have these ids."""
+    data = source.with_pairs(~source.problems.index.isin(unseen)[source.problem])
+    model = Trainer(data, SETTINGS.training).fit()["model"]
+    return Related(str(data.about.key), 1, model, lambda: data)
+
+
+def shuffled(data: TrainingSet) -> TrainingSet:
+    """Gives each kernel another's timings, which makes a useless source."""
+    other = np.random.default_rng(0).permutation(len(data.kernels))
+    pairs = data.pairs.assign(kernel=other[data.kernel].astype(np.int32))
+    return replace(data, pairs=pairs.sort_values(["problem", "kernel"], ignore_index=True))
+
+
+def as_dropped(data: TrainingSet, timed: np.ndarray) -> TrainingSet:
+    """Keeps what a file of these pairs alone would give."""
+    part = data.with_pairs(timed)
+    part = part.without_kernels(part.kernels.index.delete(np.unique(part.kernel)))
+    kept, problem = np.unique(part.problem, return_inverse=True)
+    origins = part.origins.iloc[kept].reset_index(drop=True).assign(absent="untried")
+    pairs = part.pairs.assign(problem=problem.astype(np.int32))
+    return replace(part, problems=part.problems.iloc[kept], origins=origins, pairs=pairs)
+
+
+def planned_at_once(
+    data: TrainingSet, known: np.ndarray, budget: int, related: Related | None
+) -> np.ndarray:
+    """Marks the pairs that one `sweep --budget --pairs` asks for."""
+    nothing = data.with_pairs(np.zeros(len(data.pairs), bool))
+    among = (np.flatnonzero(known), np.arange(len(data.kernels)))
+    rows = data.find_pairs(*next_pairs(nothing, *among, budget, SETTINGS.training, related))
+    return np.isin(np.arange(len(data.pairs)), rows)
+
+
+def efficiency(
+    data: TrainingSet, held_out: np.ndarray, timed: np.ndarray, related: Related | None
+) -> np.ndarray:
+    own = as_dropped(data, timed)
+    model = train(own, SETTINGS.training, related=[related] if related else []).model
+    trainer = Trainer(replace(data, kernels=own.kernels), SETTINGS.training, model.features)
+    problems = np.flatnonzero(held_out)
+    found = model.assess(trainer.pairs(*Grid(trainer.data, problems).pairs))
+    log_ms = np.full((len(problems), len(data.kernels)), np.inf)
+    cost = np.where(found.excluded, np.inf, found.log_ms)
+    log_ms[:, data.find_kernels(own.kernels.index)] = cost.reshape(len(problems), -1)
+    return first_picks(Grid(data, problems), log_ms)
+
+
+def as_it_is(data: TrainingSet, held_out: np.ndarray, related: Related) -> np.ndarray:
+    grid = Grid(data, np.flatnonzero(held_out))
+    log_ms, failure, _ = related.source().score(Trainer(data, SETTINGS.training).pairs(*grid.pairs))
+    return first_picks(grid, np.where(failure > 0.5, np.inf, log_ms).reshape(grid.shape))
+
+
+def first_picks(grid: Grid, log_ms: np.ndarray) -> np.ndarray:
+    """Scores the first picks. As MIOpen does, it passes over a solver that does not apply."""
+    excluded = np.isinf(log_ms) | np.isnan(grid.recorded_ms())
+    return picks_table(grid, log_ms, excluded)["best_of_1"].to_numpy()
+
+
+def one_split(
+    source: TrainingSet, data: TrainingSet, held_out: np.ndarray, *, is_sweepable: bool
+) -> Iterator[tuple[str, np.ndarray]]:
+    unseen = data.problems.index[held_out]
+    starts = {"from nothing": None, "from the source": related_to(source, unseen)}
+    yield "the source as it is", as_it_is(data, held_out, starts["from the source"])
+    if is_sweepable:
+        starts["from a shuffled source"] = related_to(shuffled(source), unseen)
+    for budget in BUDGETS:
+        for title, related in starts.items():
+            if not is_sweepable:
+                # A find-db times every solver of a problem, so its timings come in whole problems.
+                rows = np.flatnonzero(~held_out[data.problem])
+                timed = ~held_out[data.problem] & (data.problem < data.problem[rows[budget]])
+            elif "shuffled" in title and budget not in (300, 1000):
+                continue
+            else:
+                timed = replay_budget_sweep(data, ~held_out, budget, SETTINGS, related)
+            yield f"{budget} timings {title}", efficiency(data, held_out, timed, related)
+            if is_sweepable and budget == 300:
+                timed = planned_at_once(data, ~held_out, budget, related)
+                yield (
+                    f"{budget} timings {title}, planned at once",
+                    efficiency(data, held_out, timed, related),
+                )
+
+
+def curve(title: str, pairs: list[tuple[TrainingSet, TrainingSet]], *, is_sweepable: bool) -> None:
+    found: dict[str, list[np.ndarray]] = {}
+    for source, data in pairs:
+        for split in range(SPLITS):
+            held_out = folds_of(data, SPLITS) == split
+            for name, each in one_split(source, data, held_out, is_sweepable=is_sweepable):
+                found.setdefault(name, []).append(each)
+    for name, parts in found.items():
+        means = [part.mean() for part in parts]
+        print(
+            f"{title}, {name}: {np.concatenate(parts).mean():.4f} (splits {min(means):.3f} to {max(means):.3f})",
+            flush=True,
+        )
+
+
+def miopen(shared: Path) -> list[tuple[TrainingSet, TrainingSet]]:
+    """Pairs gfx942's large fp16 tables with gfx90a's of the same direction and layout."""
+    sources = {replace(d.about.key, device=""): d for d in training_sets(shared, "MIOpen gfx90a")}
+    targets = [
+        d
+        for d in training_sets(shared, "MIOpen")
+        if len(d.problems) > 1000 and d.about.key.dtype == "fp16"
+    ]
+    return [(sources[replace(data.about.key, device="")], data) for data in targets]
+
+
+if __name__ == "__main__":
+    asked = options(__doc__, ["h100 fp16 rcr", "h100 bf16 rrr", "MIOpen"])
+    for name in asked.only:
+        if name == "MIOpen":
+            curve("MIOpen, gfx90a to gfx942", miopen(asked.shared), is_sweepable=False)
+        else:
+            tables = [training_sets(asked.shared, each)[0] for each in ("bundled GEMM", name)]
+            curve(name, [(tables[0], tables[1])], is_sweepable=True)
