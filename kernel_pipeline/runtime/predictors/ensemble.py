@@ -11,7 +11,7 @@ from .base import Prediction, Predictor
 from .mlp import Network, Networks
 from .trees import Forest
 
-_CHUNK_ROWS = 16384
+_CHUNK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,8 @@ class Ensemble(Predictor):
     def score(self, pairs: Pairs) -> Scores:
         """Scores each pair, with no discount for failures. No score depends on another pair."""
         if id(self) not in pairs.scores:
-            first, *more = map(self._score, pairs.chunks(_CHUNK_ROWS))
+            size = len(pairs) if pairs.problems.count == 1 else _CHUNK_ROWS
+            first, *more = map(self._score, pairs.chunks(size))
             joined = map(np.concatenate, zip(first, *more, strict=True))
             pairs.scores[id(self)] = Scores(*joined) if more else first
         return pairs.scores[id(self)]
