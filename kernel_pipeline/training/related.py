@@ -30,6 +30,10 @@ class Related:
     read_data: Callable[[], TrainingSet] | None = None
     """Gives what it was trained on. Only figures need that, so a plan does without."""
 
+    def can_read(self, data: TrainingSet) -> bool:
+        """Tells whether the problems have its op's fields. Two tables may only share a name."""
+        return set(self.model.features.op.required) <= set(data.problems)
+
     def source(self) -> SourceModel:
         """Gives what it learned from its own timings."""
         predictor = self.model.predictor.for_times()

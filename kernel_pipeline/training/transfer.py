@@ -40,7 +40,8 @@ def started(trainer: Trainer, related: Sequence[Related]) -> Trainer:
 
 def _closest(trainer: Trainer, related: Sequence[Related]) -> Start | None:
     timed = trainer.data.problems.index[trainer.data.timed_count > 0]
-    for each in sorted(related, key=lambda each: _error_as_it_is(trainer, each)):
+    usable = (each for each in related if each.can_read(trainer.data))
+    for each in sorted(usable, key=lambda each: _error_as_it_is(trainer, each)):
         with suppress(PipelineError):  # without its timings, no figure could be fair
             theirs = each.read_data() if each.read_data else None
             return Start(each, BlindSources(each.source(), theirs, timed, trainer.settings), 1)

@@ -20,6 +20,7 @@ from kernel_pipeline.pipeline.related import named_model
 from kernel_pipeline.pipeline.sweeps.journal import Pair, PairResult
 from kernel_pipeline.pipeline.sweeps.measuring import Sweep
 from kernel_pipeline.pipeline.sweeps.spec import Pool
+from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.store.normalized import read_normalized
@@ -43,6 +44,8 @@ class SearchSpace:
         self._related = related
         by_id = {problem_id(problem.fields, problem.op): problem for problem in problems}
         self._known = _with_kernels(_with_problems(known, by_id), kernels)
+        if related and not related.can_read(self._known):
+            raise WrongCall(f"these problems lack the fields that {related.key} needs")
         rows = self._known.problems.index.get_indexer(list(by_id))
         columns = self._known.find_kernels(kernel.name for kernel in kernels)
         self._problems = dict(zip(rows.tolist(), by_id.values(), strict=True))
