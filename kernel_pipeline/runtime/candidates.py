@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from .blocks import KernelBlock
 from .families import LIBRARIES, family_named
 from .families.base import ParsedName
-from .features import KernelBlock
 from .model import Model
 from .model_key import KEY_PARTS
 from .names import Matcher, parse_by_pattern, parse_name

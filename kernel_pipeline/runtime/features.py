@@ -4,13 +4,14 @@ A model names the features that it reads, and holds the constants of their formu
 feature changes no stored model. To change a formula, add it under a new name and keep the old one.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .blocks import KernelBlock, ProblemBlock, as_matrix
 from .costs import CostModel
 from .device import DeviceProperties
 from .encoding import Columns, Encoding, distinct, name_parts, quickest, row_count
@@ -39,72 +40,6 @@ class FeatureNames:
 
     def all(self) -> list[str]:
         return [*self.problem, *self.kernel, *self.pair]
-
-
-@dataclass(frozen=True)
-class KernelBlock:
-    """Some kernels, with all that depends on no problem worked out."""
-
-    table: KernelTable
-    parameters: Columns
-    tiles: Tiles | None
-    features: dict[str, np.ndarray]
-    used: list[str]
-    told: list[str]
-    """The names that the tiling and the conditions read."""
-    own_tiles: list[list[float]]
-    derived: dict[Any, Any] = field(default_factory=dict)
-    """What the parts of a predictor worked out for these kernels, each under itself."""
-
-    @cached_property
-    def matrix(self) -> np.ndarray:
-        return _matrix(self.features, self.used, len(self.table))
-
-    @cached_property
-    def tiled_alike(self) -> np.ndarray:
-        """Gives, for each kernel, the first that has the same features with every problem."""
-        told = (self.parameters[name] for name in self.told if name in self.parameters)
-        columns = [np.zeros(len(self.table)), *(self.tiles or ()), *told]
-        first: dict[str, int] = {}
-        rows = map(repr, zip(*(values.tolist() for values in columns), strict=True))
-        return np.array([first.setdefault(row, place) for place, row in enumerate(rows)], int)
-
-    @cached_property
-    def own_tile(self) -> np.ndarray | None:
-        """Gives each kernel's place among the model's own tiles. None unless all have one."""
-        places = {tuple(tile): place for place, tile in enumerate(self.own_tiles)}
-        rows = np.column_stack(self.tiles).tolist() if self.tiles else [[]]
-        found = np.array([places.get(tuple(row), -1) for row in rows], int)
-        return found if (found >= 0).all() else None
-
-    @cached_property
-    def shared_bytes(self) -> np.ndarray:
-        """Estimates each kernel's shared memory, with every stage. NaN where it is not known."""
-        return np.exp2(self.features.get("shared_memory", np.full(len(self.table), np.nan))).round()
-
-
-@dataclass(frozen=True)
-class ProblemBlock:
-    """Some problems, with all that depends on no kernel worked out."""
-
-    count: int
-    fields: Columns
-    view: GemmView | None
-    features: dict[str, Any]
-    """Columns, or scalars that hold for all."""
-    used: list[str]
-    find_least_costs: Callable[[], np.ndarray] | None
-    prior: np.ndarray
-    """A roofline's log time, for kernels whose tiles are not known."""
-
-    @cached_property
-    def matrix(self) -> np.ndarray:
-        return _matrix(self.features, self.used, self.count)
-
-    @cached_property
-    def least_costs(self) -> np.ndarray | None:
-        """Gives each analytic cost at its best over the model's own kernels, whichever compete."""
-        return self.find_least_costs() if self.find_least_costs else None
 
 
 @dataclass(frozen=True)
@@ -340,7 +275,7 @@ class Pairs:
         prior = self.problems.prior[p]
         if found:
             prior = np.where(np.isnan(found["total_cost"]), prior, found["total_cost"] * np.log(2))
-        return Joint(_matrix(found, self.features.names.pair, len(p)), prior, p, row)
+        return Joint(as_matrix(found, self.features.names.pair, len(p)), prior, p, row)
 
     def distinct(self, p: np.ndarray, k: np.ndarray) -> tuple["Pairs", np.ndarray]:
         """Gives other pairs, sorted and each once, and the place of each given one among them."""
@@ -418,10 +353,3 @@ def _number(value: Value | None) -> float:
 
 def _logs(**values: Any) -> dict[str, Any]:
     return {name: np.log2(value) for name, value in values.items()}
-
-
-def _matrix(features: Mapping[str, Any], names: Sequence[str], rows: int) -> np.ndarray:
-    columns = np.empty((len(names), rows))
-    for place, name in enumerate(names):
-        columns[place] = features[name]
-    return columns.T.astype(np.float32, order="C")

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .blocks import ProblemBlock
 from .cache import BoundedCache
 from .candidates import RETIRED, CandidateReader, Candidates
 from .encoding import Columns, chunks, quickest, row_count, take
 from .errors import NothingFits, PipelineError, some_of
-from .features import Pairs, ProblemBlock
+from .features import Pairs
 from .model import Model
 from .model_file import ModelFile, VersionInfo
 from .problems import ids_of

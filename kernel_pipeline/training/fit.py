@@ -10,9 +10,10 @@ from threadpoolctl import threadpool_limits
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.frames import columns_of, kernel_table
 from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.runtime.blocks import KernelBlock, ProblemBlock
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.encoding import take
-from kernel_pipeline.runtime.features import Features, KernelBlock, Pairs, ProblemBlock
+from kernel_pipeline.runtime.features import Features, Pairs
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.ops import GENERIC, op_for
 from kernel_pipeline.runtime.predictors import Ensemble, FixedRanking, Predictor, Transferred

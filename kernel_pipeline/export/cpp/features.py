@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from kernel_pipeline.export.cpp.expressions import Text
+from kernel_pipeline.runtime.blocks import KernelBlock
 from kernel_pipeline.runtime.constraints import RULE_PARAMETERS, Restriction, known_rules
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.expressions import parsed
-from kernel_pipeline.runtime.features import Features, KernelBlock
+from kernel_pipeline.runtime.features import Features
 from kernel_pipeline.runtime.geometry import Tiles
 from kernel_pipeline.runtime.rules import FAILED_BEFORE, RULED_OUT, Rule
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..blocks import KernelBlock
 from ..encoding import row_count
 from ..families import distinct_parameters
-from ..features import Features, KernelBlock, Pairs
+from ..features import Features, Pairs
 from ..kernels import KernelTable
 from ..values import Value
 from .base import Prediction, Predictor
