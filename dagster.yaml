@@ -7,7 +7,7 @@ nux:
 python_logs:
   python_log_level: INFO
 
-# Training uses every core, so more runs at once would only cost memory.
+# A run's folds fill about a dozen cores. On a larger machine, with many models, allow more runs.
 concurrency:
   runs:
     max_concurrent_runs: 2

@@ -10,7 +10,7 @@ row_share: 0.8
 column_share: 0.3
 
 # The networks that the trees are blended with. Small training sets take fewer steps, and those
-# with thousands of problems and few kernels take one network and half the steps. A table that
+# with thousands of problems and few rivals take one network and half the steps. A table that
 # was cut to its best kernels takes twice as many networks.
 networks: 2
 network_steps: 5000

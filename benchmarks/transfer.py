@@ -2,7 +2,8 @@
 
 Each third of the target's problems is held out in turn, from the source too. A sweep is replayed on
 the rest: it sees a timing only once it has chosen that pair. A figure is the first pick's mean
-efficiency on the held-out problems, among the kernels that the sweep timed.
+efficiency on the held-out problems, among the kernels that the sweep timed. To save time, the
+source is not fitted again for each of the folds that decide its share, as it is in a workspace.
 """
 
 from collections.abc import Iterator
@@ -19,10 +20,10 @@ from kernel_pipeline.training.acquisition import next_pairs
 from kernel_pipeline.training.cross_validation import Grid, folds_of, picks_table
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.related import Related
-from kernel_pipeline.training.train import train
+from kernel_pipeline.training.transfer import started
 
 SETTINGS = Settings()
-BUDGETS = (100, 300, 1000, 3000)
+BUDGETS = (100, 300, 1000)
 SPLITS = 3
 
 
@@ -30,7 +31,7 @@ def related_to(source: TrainingSet, unseen: np.ndarray) -> Related:
     """Fits the source without the problems that have these ids."""
     data = source.with_pairs(~source.problems.index.isin(unseen)[source.problem])
     model = Trainer(data, SETTINGS.training).fit()["model"]
-    return Related(str(data.about.key), 1, model, lambda: data)
+    return Related(str(data.about.key), 1, model)
 
 
 def shuffled(data: TrainingSet) -> TrainingSet:
@@ -64,7 +65,7 @@ def efficiency(
     data: TrainingSet, held_out: np.ndarray, timed: np.ndarray, related: Related | None
 ) -> np.ndarray:
     own = as_dropped(data, timed)
-    model = train(own, SETTINGS.training, related=[related] if related else []).model
+    model = started(Trainer(own, SETTINGS.training), [related] if related else []).fit()["model"]
     trainer = Trainer(replace(data, kernels=own.kernels), SETTINGS.training, model.features)
     problems = np.flatnonzero(held_out)
     found = model.assess(trainer.pairs(*Grid(trainer.data, problems).pairs))
