@@ -13,7 +13,7 @@ from statistics import median
 
 import ck_recipe
 import numpy as np
-from common import FILES, options, trained, training_sets
+from common import FILES, POOLS, options, trained, training_sets
 from sklearn.cluster import KMeans
 
 from kernel_pipeline.common.settings import Settings
@@ -24,6 +24,7 @@ from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.cross_validation import cross_validate, folds_of
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.metrics import metrics_of
+from kernel_pipeline.training.train import method_to_serve
 from kernel_pipeline.workloads.synthetic import synthetic_problems
 
 SETTINGS = Settings().training
@@ -85,6 +86,20 @@ def folds(shared: Path) -> None:
             lambda data: folds_of(data, 5),
             recipe=name in TILED,
         )
+
+
+def pools(shared: Path) -> None:
+    """Trains on each Tensile table whole. Where a pick has no timing, the next that has one counts."""
+    for name in POOLS:
+        (data,) = training_sets(shared, name)
+        trainer = Trainer(data, SETTINGS)
+        tables = cross_validate(trainer, folds_of(data, 5))
+        cells = [
+            f"{method} {cell(table['first_known_efficiency'].to_numpy())},"
+            f" {table['tries_to_near_oracle'].quantile(0.9, interpolation='higher')} tries"
+            for method, table in tables.items()
+        ]
+        print(f"{name}: {'; '.join(cells)}; served: {method_to_serve(tables)}", flush=True)
 
 
 def larger(shared: Path) -> None:
@@ -196,7 +211,7 @@ def speed(shared: Path) -> None:
         )
 
 
-PARTS = {part.__name__: part for part in (speed, folds, larger, clusters, kernels, budget)}
+PARTS = {part.__name__: part for part in (speed, folds, pools, larger, clusters, kernels, budget)}
 
 if __name__ == "__main__":
     asked = options(__doc__, list(PARTS))
