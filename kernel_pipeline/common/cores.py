@@ -76,11 +76,13 @@ class Workers:
     def __init__(self, count: int) -> None:
         self.count = count
         self._messages = loky.backend.get_context().SimpleQueue()
+        # Work is uneven, so on a large machine the longest piece may use what the rest leave.
+        share = max(-(-core_count() // count), core_count() // 4)
         self._pool = loky.ProcessPoolExecutor(
             count,
             initializer=_start_worker,
             initargs=(os.getpid(), self._messages),
-            env=_ONE_THREAD | {CORES_VARIABLE: str(-(-core_count() // count))},
+            env=_ONE_THREAD | {CORES_VARIABLE: str(share)},
         )
 
     def map(
