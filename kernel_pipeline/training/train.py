@@ -35,7 +35,7 @@ from kernel_pipeline.training.cross_validation import (
 )
 from kernel_pipeline.training.features import told_tiling, usable_conditions
 from kernel_pipeline.training.fit import FITS, Trainer
-from kernel_pipeline.training.metrics import is_partial, metrics_of
+from kernel_pipeline.training.metrics import SHORTLIST_COVERAGE, is_partial, metrics_of
 from kernel_pipeline.training.related import Related
 from kernel_pipeline.training.timings import timings_of
 from kernel_pipeline.training.transfer import started
@@ -145,11 +145,15 @@ def train(
 
 
 def method_to_serve(tables: dict[str, pd.DataFrame]) -> str:
-    """Names the simplest predictor whose first pick, and then first few, are as good as any."""
+    """Names the simplest predictor whose first pick, and then shortlist, are as good as any."""
     names = [name for name in FITS if name == "model" or is_proven(tables.get(name))]
-    for column in ("first_known_efficiency", "best_of_3"):
-        means = {name: np.nan_to_num(tables[name][column].mean()) for name in names}
-        names = [name for name in names if means[name] >= max(means.values()) - AS_GOOD]
+    for merit in (
+        lambda picks: picks["first_known_efficiency"].mean(),
+        lambda picks: -picks["tries_to_near_oracle"].quantile(SHORTLIST_COVERAGE),
+        lambda picks: picks["best_of_3"].mean(),
+    ):
+        merits = {name: np.nan_to_num(merit(tables[name])) for name in names}
+        names = [name for name in names if merits[name] >= max(merits.values()) - AS_GOOD]
     return names[0]
 
 

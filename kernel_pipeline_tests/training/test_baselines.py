@@ -65,9 +65,10 @@ def test_the_rest_follow_in_the_models_order_among_any_candidates(led, sizes, le
     ]
 
 
-def picks(first, three, timed=1.0):
+def picks(first, three, timed=1.0, tries=5):
     best = np.where(np.arange(100) < 100 * timed, first, np.nan)
-    return pd.DataFrame({"first_known_efficiency": first, "best_of_1": best, "best_of_3": three})
+    table = pd.DataFrame({"first_known_efficiency": first, "best_of_1": best, "best_of_3": three})
+    return table.assign(tries_to_near_oracle=tries)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +76,7 @@ def picks(first, three, timed=1.0):
     [
         ({"fixed": picks(0.98, 0.99)}, "fixed"),
         ({"fixed": picks(0.98, 0.985)}, "model"),
+        ({"fixed": picks(0.98, 0.991, tries=16)}, "model"),
         ({"fixed": picks(0.985, 0.986), "fixed_first": picks(0.985, 0.99)}, "fixed_first"),
         ({"fixed": picks(0.99, 0.995, timed=0.5)}, "model"),
     ],
