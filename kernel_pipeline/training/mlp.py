@@ -41,7 +41,7 @@ class Shape:
     hidden: tuple[int, ...] = (56, 32)
     rectified: bool = False
     """ReLU and no step inputs, which is cheap to run. Else a hard swish, which picks better."""
-    decay: float = 0.35
+    decay: float = 0.25
     """Of the weights. A strong one keeps a network smooth across kernels that it never saw."""
 
     @property
