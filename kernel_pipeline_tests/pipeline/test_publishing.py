@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -64,9 +65,8 @@ def test_the_header_is_scored_on_problems_that_it_was_not_distilled_from(exporte
     exporter = Exporter(exported, selector, selector.choose(None))
     table = pd.concat([timings(40), timings(40, seed=1)])
     problems = table[list("mnk")].drop_duplicates()
-    picks = problems.assign(
-        kernel=Distillation(exporter).student.picks(selector.read_problems(problems))
-    )
+    student = replace(Distillation(exporter).student, winners={})  # the figure leaves them out
+    picks = problems.assign(kernel=student.picks(selector.read_problems(problems)))
     (lessons,) = taught
     unseen = picks[
         ~picks.set_index(list("mnk")).index.isin(pd.DataFrame(lessons).set_index(list("mnk")).index)
