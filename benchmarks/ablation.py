@@ -66,7 +66,8 @@ def variants(fold: Fold, grid: Grid) -> Iterator[tuple[str, np.ndarray]]:
     yield "tree_share 0.2", cost(tree_share=0.2)
     yield "tree_share 0.5", cost(tree_share=0.5)
     yield "no far_behind", cost(far_behind=9)
-    yield "with older models' guards", cost(contender=0.1, least_discounted=0.1)
+    yield "no contender", cost(contender=0)
+    yield "with older models' discount for failures", cost(least_discounted=0.1)
     yield "one anchor", cost(replace(whole, anchors=whole.anchors[:1]))
 
 

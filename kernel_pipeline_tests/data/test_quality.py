@@ -100,7 +100,8 @@ def test_a_bad_night_is_stopped_before_any_training(serving, night):
 @pytest.mark.parametrize("night", GOOD)
 def test_a_good_night_passes(serving, night):
     drop(serving, "good.csv", GOOD[night], **SAME)
-    assert [decision.action for decision in catch_up(serving)] == ["promoted"]
+    made = catch_up(serving)
+    assert [decision.action for decision in made] == ["promoted"], made[0].reason
 
 
 @pytest.mark.parametrize(("in_file", "action"), [("rocm 6.4", "refused"), ("rocm 7.0", "promoted")])
@@ -134,7 +135,8 @@ def test_a_false_night_that_comes_first_is_pointed_out(workspace):
 
 def test_wrong_results_are_never_set_aside_as_a_broken_night(serving):
     drop(serving, "b.csv", AGAIN.assign(verified=AGAIN.index % 18 < 6), **SAME)
-    assert [decision.action for decision in catch_up(serving)] == ["promoted"]
+    made = catch_up(serving)
+    assert [decision.action for decision in made] == ["promoted"], made[0].reason
     assert {pick.kernel for pick in Selector.load().rank(dict.fromkeys("mnk", 999))} == set(
         KERNELS[:6]
     )

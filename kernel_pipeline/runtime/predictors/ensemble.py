@@ -20,13 +20,13 @@ class Blend:
 
     power: int
     """Trees learn efficiency to this power, so their effort goes to the kernels that can win."""
+    contender: float
+    """Below this, on the trees' scale, only the networks order the kernels."""
     tree_share: float
     far_behind: float
     """In log time. The trees are not asked about a kernel that is so far behind."""
 
     # These gain nothing. Older models set them, and keep their picks.
-    contender: float = 0
-    """Below this, on the trees' scale, only the networks order the kernels."""
     least_discounted: float = 1
     """From this chance of failure on, a pair's time is raised by it."""
     few_kernels: int = 0
