@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..encoding import chunks
+from ..encoding import chunks, distinct
 from ..features import Pairs
 from .base import Prediction, Predictor
 
@@ -23,7 +23,7 @@ class Led(Predictor):
 
     def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
         log_ms, failure = self.model.predict(pairs, all_run=all_run)
-        asked, which = np.unique(pairs.p, return_inverse=True)
+        asked, which = distinct(pairs.p, pairs.problems.count)
         leaders = self.leaders(pairs, asked)
         first = self.model.predict(pairs.others(asked, leaders), all_run=True).log_ms[which]
         # What the model puts ahead of the leader goes just behind it, in the same order.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blocks import KernelBlock
-from ..encoding import row_count
+from ..encoding import distinct, row_count
 from ..families import distinct_parameters
 from ..features import Features, Pairs
 from ..kernels import KernelTable
@@ -41,7 +41,7 @@ class SourceModel:
         if self not in pairs.kernels.derived:
             pairs.kernels.derived[self] = self._translate(pairs.kernels.table)
         block, positions = pairs.kernels.derived[self]
-        asked, p = np.unique(pairs.p, return_inverse=True)
+        asked, p = distinct(pairs.p, pairs.problems.count)
         fields = {name: values[asked] for name, values in pairs.problems.fields.items()}
         problems = self.features.problems(self._with_own_fields(fields))
         return Pairs(self.features, problems, block, p, positions[pairs.k])
@@ -124,7 +124,7 @@ class Correction:
         weights = pairs.kernels.derived[self]
         parts = []
         for chunk in pairs.chunks(_CHUNK_ROWS):
-            asked, which = np.unique(chunk.p, return_inverse=True)
+            asked, which = distinct(chunk.p, pairs.problems.count)
             likeness = self.problems.likeness(pairs.problems.matrix[asked])[which]
             own = weights[chunk.k]
             parts.append(np.einsum("ij,ij->i", likeness, own[:, :-1]) + own[:, -1])
