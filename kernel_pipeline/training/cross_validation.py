@@ -238,6 +238,7 @@ def _by_nearest_problem(fold: Fold, pairs: Pairs, grid: Grid) -> Assessment:
     cost = np.tile(2 - fixed.mean_efficiency, (len(grid.problems), 1))
     scorable = grid.data.scorable(fold.trainer.settings.min_candidates)
     if len(known := np.flatnonzero(~fold.held_out & scorable)):
+        # The runtime's own search compares every two problems, which is too slow for so many.
         index = NearestNeighbors(n_neighbors=1).fit(problem_points(pairs, known))
         found = index.kneighbors(problem_points(pairs, grid.problems), return_distance=False)
         latency = Grid(grid.data, known[found[:, 0]]).recorded_ms()

@@ -28,7 +28,7 @@ from kernel_pipeline.training.sample import TrainingSample
 
 
 def _fixed_ranking(sample: TrainingSample, model: Predictor) -> Predictor:
-    ensemble = model.own if isinstance(model, Transferred) else model
+    ensemble = model.unaided()
     assert isinstance(ensemble, Ensemble)
     return FixedRanking(sample.mean_efficiency, ensemble)
 

@@ -12,7 +12,7 @@ from kernel_pipeline.data.frames import columns_of, kernel_table
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Model
-from kernel_pipeline.runtime.predictors import Ensemble, Transferred
+from kernel_pipeline.runtime.predictors import Ensemble
 from kernel_pipeline.runtime.predictors.transferred import SourceModel
 from kernel_pipeline.training.ensemble import fit_ensemble
 from kernel_pipeline.training.mlp import tune_networks
@@ -36,8 +36,7 @@ class Related:
 
     def source(self) -> SourceModel:
         """Gives what it learned from its own timings."""
-        predictor = self.model.predictor.for_times()
-        ensemble = predictor.own if isinstance(predictor, Transferred) else predictor
+        ensemble = self.model.predictor.unaided()
         assert isinstance(ensemble, Ensemble)
         return SourceModel(self.model.features, self.model.kernels, ensemble)
 

@@ -32,6 +32,11 @@ class Predictor(ABC):
         """Gives the predictor to ask for true times, where this one only ranks."""
         return self
 
+    def unaided(self) -> "Predictor":
+        """Gives the predictor of times that learned from the model's own timings alone."""
+        times = self.for_times()
+        return self if times is self else times.unaided()
+
     def importance(self) -> np.ndarray | None:
         """Gives a weight for each feature, if the predictor has such a thing."""
         return None

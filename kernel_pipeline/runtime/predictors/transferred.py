@@ -168,6 +168,9 @@ class Transferred(Predictor):
     def failure(self, pairs: Pairs) -> np.ndarray:
         return self.own.failure(pairs)
 
+    def unaided(self) -> Predictor:
+        return self.own
+
     def importance(self) -> np.ndarray | None:
         return self.own.importance()
 
