@@ -71,8 +71,7 @@ class BlindSources:
 
     def _fit(self, data: TrainingSet) -> SourceModel:
         features = self.whole.features
-        table = data.problems.reindex(columns=features.problem_columns)
-        problems = features.problems(columns_of(table, features.text_columns))
+        problems = features.problems(self.whole.own_fields(columns_of(data.problems)))
         kernels = features.kernels(kernel_table(data.kernels))
         pairs = Pairs(features, problems, kernels, data.problem, data.kernel)
         ensemble = fit_ensemble(TrainingSample.of(data, pairs, self.settings))

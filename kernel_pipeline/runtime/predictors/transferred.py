@@ -43,10 +43,10 @@ class SourceModel:
         block, positions = pairs.kernels.derived[self]
         asked, p = distinct(pairs.p, pairs.problems.count)
         fields = {name: values[asked] for name, values in pairs.problems.fields.items()}
-        problems = self.features.problems(self._with_own_fields(fields))
+        problems = self.features.problems(self.own_fields(fields))
         return Pairs(self.features, problems, block, p, positions[pairs.k])
 
-    def _with_own_fields(self, fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def own_fields(self, fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Gives the source's fields. One that the target lacks is at its default, or a gap."""
         features = self.features
         count = row_count(fields)
