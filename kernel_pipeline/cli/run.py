@@ -67,6 +67,11 @@ def run(
 
 def run_and_show(workspace: "Workspace", added: list[Path], **options: Any) -> bool:
     """Brings the workspace up to date, prints what came of it, and tells whether all is well."""
+    from kernel_pipeline.pipeline.ingestion import look
+
+    # Files must hold still for a moment, and that passes while Dagster loads.
+    options["first_look"] = look(workspace)
+
     from kernel_pipeline.cli.views import show_ingested, show_run
     from kernel_pipeline.defs.launcher import open_launcher
     from kernel_pipeline.pipeline.evaluation.findings import workload_findings

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -91,16 +92,27 @@ def _gone(workspace: Workspace, drop_index: DropIndex, in_inbox: Scan) -> set[st
     return {name for name in missing if not name.startswith(closed)}
 
 
-def wait_until_still(workspace: Workspace, before: dict[str, str]) -> dict[str, str]:
+class Look(NamedTuple):
+    """What was waiting in the inbox at one moment."""
+
+    marks: dict[str, str]
+    time: float
+
+
+def look(workspace: Workspace) -> Look:
+    return Look(waiting(workspace), time.monotonic())
+
+
+def wait_until_still(workspace: Workspace, before: Look) -> dict[str, str]:
     """Gives what is waiting once it holds still, less what still grows when patience runs out."""
     deadline = time.monotonic() + workspace.settings.ingest.batch_wait_seconds
-    while before:
-        time.sleep(_STILL_SECONDS)
-        now = waiting(workspace)
-        if now == before or time.monotonic() > deadline:
-            return {name: mark for name, mark in now.items() if before.get(name) == mark}
+    while before.marks:
+        time.sleep(max(0, before.time + _STILL_SECONDS - time.monotonic()))
+        now = look(workspace)
+        if now.marks == before.marks or now.time > deadline:
+            return dict(pair for pair in now.marks.items() if pair in before.marks.items())
         before = now
-    return before
+    return {}
 
 
 def debounce(
@@ -136,7 +148,7 @@ def batch_files(workspace: Workspace, batch: str) -> list[str]:
     record = read_sealed(Batch, path)
     # One that is damaged, or that nobody opened, stands for whatever is waiting.
     if record is None:
-        record = Batch(files=sorted(wait_until_still(workspace, waiting(workspace))))
+        record = Batch(files=sorted(wait_until_still(workspace, look(workspace))))
         write_sealed(path, record)
     return record.files
 

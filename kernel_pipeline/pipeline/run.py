@@ -13,6 +13,7 @@ from kernel_pipeline.ingest.companions import companion_of
 from kernel_pipeline.ingest.folders import files_of
 from kernel_pipeline.ingest.sidecars import is_sidecar
 from kernel_pipeline.ingest.summary import Summary
+from kernel_pipeline.pipeline.ingestion import Look, look
 from kernel_pipeline.pipeline.replacing import Replacement, replace_namesakes
 from kernel_pipeline.pipeline.stages import INGEST, VALIDATE, Execute, each_stage, run_stage
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
@@ -83,6 +84,7 @@ def bring_up_to_date(
     *,
     validate: bool,
     corrections: list[Path] | None = None,
+    first_look: Look | None = None,
 ) -> RunResult:
     """Does every stage that is due, through `execute`, which gives a job's failure if any.
 
@@ -91,13 +93,14 @@ def bring_up_to_date(
     # A job may decide on another host, so decisions are read from the registry's log afterwards.
     decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
     result = RunResult()
-    for done in each_stage(workspace, execute, skip=[] if validate else [VALIDATE], debounce=True):
+    skip = [] if validate else [VALIDATE]
+    for done in each_stage(workspace, execute, skip=skip, look=first_look or look(workspace)):
         result.failures += filter(None, done.results)
         if done.stage is INGEST:
             taken = list(done.due)
             if corrections:
                 added, result.replacements = replace_namesakes(workspace, added, corrections)
-                again = run_stage(workspace, INGEST, execute, debounce=True)
+                again = run_stage(workspace, INGEST, execute, look=look(workspace))
                 result.failures += filter(None, again.results)
                 taken += again.due
             result.added = [inbox.name_of(workspace, path) for path in added]

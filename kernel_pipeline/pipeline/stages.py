@@ -165,14 +165,19 @@ class StageRun:
 
 
 def run_stage(
-    workspace: Workspace, stage: Stage, execute: Execute | None = None, *, debounce: bool = False
+    workspace: Workspace,
+    stage: Stage,
+    execute: Execute | None = None,
+    *,
+    look: ingestion.Look | None = None,
 ) -> StageRun:
-    """Does all that is due in a stage. `debounce` first waits for files to stop growing."""
-    due = stage.all_due(workspace)
+    """Does all that is due in a stage. Given an earlier `look`, it waits for files to hold still."""
+    if look and stage is INGEST:
+        due = ingestion.wait_until_still(workspace, look)
+    else:
+        due = stage.all_due(workspace)
     partitions = list(due)
     if stage is INGEST:
-        if debounce:
-            due = ingestion.wait_until_still(workspace, due)
         partitions = [ingestion.open_batch(workspace, due)] if due else []
     groups = [[partition] for partition in partitions]
     if len(groups) > 1:
@@ -191,12 +196,12 @@ def each_stage(
     execute: Execute | None = None,
     *,
     skip: Collection[Stage] = (),
-    debounce: bool = False,
+    look: ingestion.Look | None = None,
 ) -> Iterator[StageRun]:
     """Does the stages in order, and yields after each."""
     for stage in STAGES.values():
         if stage not in skip:
-            yield run_stage(workspace, stage, execute, debounce=debounce)
+            yield run_stage(workspace, stage, execute, look=look)
 
 
 def run_until(workspace: Workspace, last: Stage) -> list[Any]:

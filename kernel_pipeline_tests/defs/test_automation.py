@@ -7,6 +7,7 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.definitions import build_definitions
 from kernel_pipeline.defs.launcher import open_launcher
+from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.ingestion import debounce
 from kernel_pipeline.pipeline.inputs import TRAINING_VERSION
 from kernel_pipeline.pipeline.stages import INGEST, TRAIN, VALIDATE, run_stage
@@ -49,6 +50,20 @@ def test_files_are_taken_together_once_all_have_stopped_growing():
     ]
     assert ready == [[], [], [], [], ["growing", "still"]]
     assert debounce({"still": "x", "growing": "4"}, seen, 61, settings) == ["still"]
+
+
+def test_a_file_that_grew_since_an_early_look_must_hold_still_again(workspace, monkeypatch):
+    monkeypatch.setattr(ingestion, "_STILL_SECONDS", 50)
+    waits = []
+    monkeypatch.setattr(ingestion.time, "sleep", waits.append)
+    drop(workspace, "a.csv", timings(2))
+    early = ingestion.look(workspace)
+    early = early._replace(time=early.time - 50)
+    assert ingestion.wait_until_still(workspace, early) == early.marks
+    assert waits == [0]
+    drop(workspace, "a.csv", timings(3))
+    assert ingestion.wait_until_still(workspace, early) == ingestion.waiting(workspace)
+    assert waits[1:] == [0, pytest.approx(50, abs=10)]
 
 
 def test_the_night_skips_what_has_not_changed(workspace):
