@@ -15,6 +15,7 @@ from kernel_pipeline.pipeline.stages import INGEST, REPORT, Due, Stage
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.inbox import is_mounted
+from kernel_pipeline.store.registry import read_registry
 
 Context = dg.SensorEvaluationContext
 _WORK_TAG = "kernel_pipeline/work"
@@ -85,13 +86,16 @@ def nightly_schedule(project: Project, stage: Stage, job: Any) -> dg.ScheduleDef
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def night(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+        workspace = project.open()
         busy = _busy(project.under_way(context.instance), stage.waits_by_key)
-        works = _works(stage.all_due(project.open()), busy)
-        # The queue starts runs in this order, so a model that others start from goes first.
-        awaited = stage.awaited(project.open(), works)
-        works = dict(sorted(works.items(), key=lambda item: len(awaited.get(item[0], ()))))
+        works = _works(stage.all_due(workspace), busy)
+        # A schedule cannot wait, so the sensor starts a model whose source has no version yet.
+        served = {key for key, entry in read_registry(workspace).items() if entry.champion}
+        awaited = stage.awaited(workspace, works)
+        put_off = [works.pop(key) for key, sources in awaited.items() if sources - served]
         project.add_partitions(context.instance, stage, list(works))
-        return _run_requests(project, stage, works, keyed=True) or dg.SkipReason(idle)
+        requests = _run_requests(project, stage, works, keyed=True, then=put_off)
+        return requests or dg.SkipReason(idle)
 
     return night
 
@@ -111,7 +115,7 @@ def _tick(
     works = _works(due, busy)
     if works and stage.is_left_to_the_night(workspace):
         idle = f"waiting for the night: {some_of(works)}"
-        works = {k: w for k, w in works.items() if _tries(project, context.instance, stage, w)}
+        works = {k: w for k, w in works.items() if _was_begun(project, context.instance, stage, w)}
     if not works:
         return _skip(idle)
     allowed = {k: w for k, w in works.items() if _may_start(project, context.instance, stage, w)}
@@ -165,13 +169,17 @@ def _request(project: Project, stage: Stage, works: Due) -> dg.SensorResult:
 
 
 def _run_requests(
-    project: Project, stage: Stage, works: Due, *, keyed: bool = False
+    project: Project, stage: Stage, works: Due, *, keyed: bool = False, then: Sequence[str] = ()
 ) -> list[dg.RunRequest]:
-    """Asks for a run for each. A schedule's runs must be `keyed`, which holds for one tick."""
+    """Asks for a run for each. A schedule's runs must be `keyed`, which holds for one tick.
+
+    `then` is the work that the sensor should start after these.
+    """
     config = project.run_config(stage)
+    tags = {name: value for work in then for name, value in _put_off_tag(work).items()}
     return [
         dg.RunRequest(
-            key if keyed else None, config, tags={_WORK_TAG: work}, partition_key=key or None
+            key if keyed else None, config, tags=tags | {_WORK_TAG: work}, partition_key=key or None
         )
         for key, work in works.items()
     ]
@@ -203,6 +211,16 @@ def _may_start(project: Project, instance: dg.DagsterInstance, stage: Stage, wor
         return ages[0] >= settings.retry_wait_seconds
     wait = settings.retry_wait_seconds * 2 ** (len(ages) - 1)
     return len(ages) < settings.attempts and ages[0] >= wait
+
+
+def _put_off_tag(work: str) -> dict[str, str]:
+    return {f"kernel_pipeline/then-{digest(work)[:16]}": work}
+
+
+def _was_begun(project: Project, instance: dg.DagsterInstance, stage: Stage, work: str) -> bool:
+    """Tells whether the night tried this work, or put it off until another was done."""
+    put_off = dg.RunsFilter(tags=_put_off_tag(work))
+    return bool(_tries(project, instance, stage, work) or instance.get_run_ids(put_off, limit=1))
 
 
 def _tries(

@@ -171,7 +171,7 @@ def run_stage(
     *,
     look: ingestion.Look | None = None,
 ) -> StageRun:
-    """Does all that is due in a stage. Given an earlier `look`, it waits for files to hold still."""
+    """Does all that is due in a stage. After an earlier `look`, it waits for files to settle."""
     if look and stage is INGEST:
         due = ingestion.wait_until_still(workspace, look)
     else:

@@ -187,6 +187,26 @@ def test_the_sensor_trains_a_source_first(workspace):
         assert "to start from" in tick(definitions, "training_sensor", instance).skip_message
 
 
+def test_the_night_leaves_a_model_to_the_sensor_until_its_source_is_trained(workspace):
+    configure(workspace, schedule={"train_only_at_night": True})
+    drop(workspace, "a.csv", timings(20))
+    drop_new(workspace, FEW)
+    ingest(workspace)
+    definitions = build_definitions()
+    night = definitions.resolve_schedule_def("nightly_training")
+    with dg.instance_for_test() as instance:
+        (request,) = night(dg.build_schedule_context(instance))
+        assert request.partition_key == KEY
+        assert "for the night" in tick(definitions, "training_sensor", instance).skip_message
+        tags = request.tags | {"dagster/partition": KEY}
+        run = instance.create_run_for_job(definitions.resolve_job_def("train"), tags=tags)
+        assert "to start from" in tick(definitions, "training_sensor", instance).skip_message
+        update_model(workspace, KEY)
+        instance.report_run_canceled(run)
+        (request,) = tick(definitions, "training_sensor", instance).run_requests
+        assert request.partition_key == NEW
+
+
 def plan(tmp_path, *flags):
     table = timings(30, seed=6)
     table[list("mnk")].drop_duplicates().to_csv(tmp_path / "p.csv", index=False)
