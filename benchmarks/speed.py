@@ -30,8 +30,7 @@ RELEASE = "a18de0d"
 TODAY = Path(__file__).resolve().parents[1]
 SCRATCH = tempfile.TemporaryDirectory()
 ASKER = """
-import json
-import os, statistics, sys, time
+import json, statistics, sys, time
 from kernel_pipeline import Selector
 selector = Selector.load(workspace=sys.argv[1])
 for line in sys.stdin:

@@ -25,6 +25,7 @@ from kernel_pipeline.training.transfer import started
 SETTINGS = Settings()
 BUDGETS = (100, 300, 1000)
 SPLITS = 3
+SEEDS = 4
 
 
 def related_to(source: TrainingSet, unseen: np.ndarray) -> Related:
@@ -129,6 +130,20 @@ def curve(title: str, pairs: list[tuple[TrainingSet, TrainingSet]], *, is_sweepa
         )
 
 
+def seeds(source: TrainingSet, data: TrainingSet) -> None:
+    """Repeats the sweep of 1,000 timings with other seeds, which move it more than a fit does."""
+    found = np.zeros((SEEDS, len(data.problems)))
+    for split in range(SPLITS):
+        held_out = folds_of(data, SPLITS) == split
+        related = related_to(source, data.problems.index[held_out])
+        for seed in range(SEEDS):
+            settings = Settings()
+            vars(settings)["training"] = SETTINGS.training.model_copy(update={"seed": seed})
+            timed = replay_budget_sweep(data, ~held_out, 1000, settings, related)
+            found[seed, held_out] = efficiency(data, held_out, timed, related)
+    print(f"1000 timings from the source: {found.mean():.4f}; by seed", found.mean(axis=1).round(4))
+
+
 def miopen(shared: Path) -> list[tuple[TrainingSet, TrainingSet]]:
     """Pairs gfx942's large fp16 tables with gfx90a's of the same direction and layout."""
     sources = {replace(d.about.key, device=""): d for d in training_sets(shared, "MIOpen gfx90a")}
@@ -141,10 +156,12 @@ def miopen(shared: Path) -> list[tuple[TrainingSet, TrainingSet]]:
 
 
 if __name__ == "__main__":
-    asked = options(__doc__, ["h100 fp16 rcr", "h100 bf16 rrr", "MIOpen"])
+    asked = options(__doc__, ["h100 fp16 rcr", "h100 bf16 rrr", "MIOpen", "seeds"])
     for name in asked.only:
         if name == "MIOpen":
             curve("MIOpen, gfx90a to gfx942", miopen(asked.shared), is_sweepable=False)
+        elif name == "seeds":
+            seeds(*(training_sets(asked.shared, n)[0] for n in ("bundled GEMM", "h100 bf16 rrr")))
         else:
             tables = [training_sets(asked.shared, each)[0] for each in ("bundled GEMM", name)]
             curve(name, [(tables[0], tables[1])], is_sweepable=True)

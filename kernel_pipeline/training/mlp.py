@@ -25,8 +25,11 @@ _BATCH_ROWS = 256
 _MAX_KERNELS_A_PROBLEM = 16
 _RATE = 1.5e-2
 _WARM_UP_STEPS = 50
+# Up to so many timings, tuning takes these small steps. More timings allow more, and larger ones.
+_TUNING_ROWS = 300
 _TUNING_RATE = 1.2e-3
 _TUNING_STEPS = 80
+_BOLDEST = 2.75
 _SCALING = ("step_columns", "step_thresholds", "low", "high", "mean", "scale")
 _MAX_STEP_LEVELS = 8
 _FOCUS = 0.3  # a kernel is drawn e times less often for each such step of log time behind
@@ -94,15 +97,16 @@ def tune_networks(
 ) -> list[Network]:
     """Nudges fitted networks toward a few new timings. The arguments are as for `fit_networks`."""
     inputs = scaled_inputs(features, networks[0].arrays)
+    boldness = min(max(len(target) / _TUNING_ROWS, 1), _BOLDEST)
+    steps = round(_TUNING_STEPS * boldness**2)
+    rate = _TUNING_RATE * boldness
     tuned = []
     for seed, network in enumerate(networks):
         weights = {name: network.arrays[name] for name in network.arrays if name not in _SCALING}
         output = _forward(weights, inputs, network.gate)[0]
         weights["offset"] = weights["offset"] + np.median(target - output)
-        batches = _batches(problem, log_time, None, _TUNING_STEPS, np.random.default_rng(seed))
-        weights = _adamw(
-            weights, inputs, target.astype(np.float32), batches, network.gate, _TUNING_RATE, 0
-        )
+        batches = _batches(problem, log_time, None, steps, np.random.default_rng(seed))
+        weights = _adamw(weights, inputs, target.astype(np.float32), batches, network.gate, rate, 0)
         tuned.append(Network(network.arrays | weights, network.gate))
     return tuned
 
