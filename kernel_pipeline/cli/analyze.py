@@ -9,6 +9,7 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.files import existing_file
+from kernel_pipeline.common.text import counted, out_of
 
 if TYPE_CHECKING:
     from kernel_pipeline.data.source import Source
@@ -63,9 +64,11 @@ def analyze(
     settings = Workspace.at(workspace).settings
     analyses = analyze_files(paths, source, settings, threshold, n, cus, warn)
     for (file, key), found in analyses.items():
-        show(f"{file}: {key}, {found.device.num_cus} CUs × {found.device.simds_per_cu} SIMDs")
-        best = f"{len(found.rows):,} of {found.valid_rows:,} valid rows"
-        show(f"{best} are the best for {found.problems:,} problems\n")
+        device = found.device
+        size = f"{counted(device.num_cus, 'CU')} × {counted(device.simds_per_cu, 'SIMD')}"
+        show(f"{file}: {key}, {size}")
+        best = out_of(len(found.rows), found.valid_rows, "valid row", "is")
+        show(f"{best} the best for {counted(found.problems, 'problem')}\n")
         show_table(best_rows(found, _ROWS_SHOWN))
         if len(found.rows) > _ROWS_SHOWN:
             show(f"and {len(found.rows) - _ROWS_SHOWN:,} more")

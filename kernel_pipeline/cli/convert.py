@@ -8,6 +8,7 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import show, warn
 from kernel_pipeline.common.files import existing_file
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import WrongCall
 
 if TYPE_CHECKING:
@@ -43,4 +44,4 @@ def convert(
     written = convert_files(paths, output, source, Workspace.at(workspace).settings, warn)
     show("\n".join([*summarize(written.pop(output)).lines(), f"wrote {output}"]))
     for target, merged in written.items():
-        show(f"wrote {target}: {len(merged.rows):,} rows")
+        show(f"wrote {target}: {counted(len(merged.rows), 'row')}")

@@ -63,7 +63,9 @@ def kernels(
 
 
 def _summary(found: "KernelSet", facts: dict[str, Any]) -> list[str]:
-    lines = [f"{found.name}: {found.count} kernels for {', '.join(found.targets)}"]
+    lines = [
+        f"{found.name}: {found.count} {'kernel' if found.count == 1 else 'kernels'} for {', '.join(found.targets)}"
+    ]
     if found.products and not found.products[0].name:
         lines.append(f"  variant: {found.products[0].variant}")
         for name in found.products[0].axes:

@@ -9,6 +9,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import deliver, tell, warn
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import WrongCall
 
 _ERRORS_SHOWN = 20
@@ -106,4 +107,4 @@ def tell_errors(errors: list[str], total: int | None = None) -> None:
     for error in errors[:_ERRORS_SHOWN]:
         tell(f"error: {error}")
     if (more := (total or len(errors)) - min(len(errors), _ERRORS_SHOWN)) > 0:
-        tell(f"error: and {more:,} more problems have no answer")
+        tell(f"error: and {counted(more, 'more problem', 'has')} no answer")

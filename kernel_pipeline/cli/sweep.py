@@ -8,7 +8,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.terminal import deliver, observing, show, tell, warn
-from kernel_pipeline.common.text import counted
+from kernel_pipeline.common.text import counted, out_of
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def _build(spec: "SweepSpec") -> None:
     for path in paths:
         show(path)
     if failed := len(builds) - len(paths):
-        raise PipelineError(f"{failed} of {len(builds)} builds failed")
+        raise PipelineError(f"{out_of(failed, len(builds), 'build')} failed")
 
 
 def _measure(workspace: "Workspace", spec: "SweepSpec", budget: int | None) -> None:
@@ -107,8 +107,8 @@ def _measure(workspace: "Workspace", spec: "SweepSpec", budget: int | None) -> N
     with observing() as observer:
         result = sweep_where_attached(workspace, spec, observer, budget)
     tell(
-        f"{result.rows:,} pairs were measured on {result.device}, and {result.failed_rows:,}"
-        " failed. `kernel-pipeline run` trains on them"
+        f"{counted(result.rows, 'pair', 'was')} measured on {result.device}, and"
+        f" {result.failed_rows:,} failed. `kernel-pipeline run` trains on them"
     )
     show(str(result.drop))
 

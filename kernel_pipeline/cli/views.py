@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
-from kernel_pipeline.common.text import percent
+from kernel_pipeline.common.text import out_of, percent
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.report.evaluations import headlines
 from kernel_pipeline.report.tables import held_out_mean, on_hardware, span, validation_rows
@@ -106,7 +106,7 @@ def show_models(status: Status) -> None:
 def show_drops(status: Status) -> None:
     """Lists the drops that need attention, and the rest if they are few."""
     sound = [drop for drop in status.drops if drop.status == "ingested"]
-    show(f"\n{len(sound):,} of {len(status.drops):,} drops are ingested")
+    show(f"\n{out_of(len(sound), len(status.drops), 'drop', 'is')} ingested")
     for drop in status.drops:
         if drop.status != "ingested" or len(sound) <= _LISTED_DROPS:
             show(f"  {drop.path}: {drop.status}" + (f": {drop.reason}" if drop.reason else ""))

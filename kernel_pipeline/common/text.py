@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PLURAL_VERBS = {"is": "are", "was": "were", "has": "have", "does": "do"}
 _ONLY_NUMBERS = re.compile(r"[+-]([0-9.,; -]*([eE][+-]?[0-9]+)?|inf)")
 
 
@@ -47,9 +48,19 @@ def exact_percent(share: float) -> str:
     return f"{100 * share:.10g}%"
 
 
-def counted(number: int, noun: str) -> str:
-    """Gives a number with its noun, such as `1 drop` or `1,200 drops`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def counted(number: float, noun: str, verb: str = "") -> str:
+    """Gives a number with its noun and verb, such as `1 drop` or `1,200 drops are`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'} {agreeing(number, verb)}".rstrip()
+
+
+def out_of(part: int, whole: int, noun: str, verb: str = "") -> str:
+    """Gives a share with its noun and verb, such as `1 of 3 drops is`."""
+    return f"{part:,} of {counted(whole, noun)} {agreeing(part, verb)}".rstrip()
+
+
+def agreeing(number: float, verb: str) -> str:
+    """Gives the form of a verb that suits the number. `verb` is the singular, such as `has`."""
+    return verb if number == 1 else _PLURAL_VERBS.get(verb, verb.removesuffix("s"))
 
 
 def figure(value: float | None) -> str:

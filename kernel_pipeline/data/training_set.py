@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.text import agreeing, counted
 from kernel_pipeline.data.source import Absent
 from kernel_pipeline.data.versions import DropRef
 from kernel_pipeline.runtime.errors import some_of
@@ -47,25 +48,15 @@ class Quality(BaseModel):
     """Oldest first."""
 
     def remarks(self) -> list[str]:
-        remarks = []
-        if self.replaced_by_newer_toolchain:
-            remarks.append(
-                f"{self.replaced_by_newer_toolchain:,} rows are replaced by a newer toolchain's"
-            )
-        if self.of_renumbered_kernels:
-            remarks.append(
-                f"{self.of_renumbered_kernels:,} rows of older toolchains are left out: their"
-                " kernels are named by bare indices, which mean other kernels in each build"
-            )
-        if self.of_edited_sources:
-            remarks.append(
-                f"{self.of_edited_sources:,} rows are left out: the sources have changed since"
-            )
-        if self.of_other_fields:
-            remarks.append(
-                f"{self.of_other_fields:,} rows are left out: some drops name the key's arguments,"
-                " and some do not. List the problem_columns in a source.yaml in Triton's cache"
-            )
+        left_out = {
+            "replaced by a newer toolchain's": self.replaced_by_newer_toolchain,
+            "left out: older toolchains name their kernels by bare indices, which mean other"
+            " kernels in each build": self.of_renumbered_kernels,
+            "left out: the sources have changed since": self.of_edited_sources,
+            "left out: some drops name the key's arguments, and some do not. List the"
+            " problem_columns in a source.yaml in Triton's cache": self.of_other_fields,
+        }
+        remarks = [f"{counted(rows, 'row', 'is')} {why}" for why, rows in left_out.items() if rows]
         if self.kernels_left_behind:
             remarks.append(
                 "these kernels have no timing under the newest toolchain, and are no longer"
@@ -73,8 +64,8 @@ class Quality(BaseModel):
             )
         if self.voided_by_failure:
             remarks.append(
-                f"{self.voided_by_failure:,} pairs that worked before failed in a later drop, and"
-                " are no longer proposed"
+                f"{counted(self.voided_by_failure, 'pair')} that worked before failed in a later"
+                f" drop, and {agreeing(self.voided_by_failure, 'is')} no longer proposed"
             )
         if self.broken_kernels:
             remarks.append(
@@ -83,20 +74,24 @@ class Quality(BaseModel):
             )
         if self.voided_by_wrong_result:
             remarks.append(
-                f"{self.voided_by_wrong_result:,} timings are void: a later result was wrong"
+                f"{counted(self.voided_by_wrong_result, 'timing', 'is')} void: a later result was"
+                " wrong"
             )
         if self.repeated_pairs:
             remarks.append(
-                f"{self.repeated_pairs:,} pairs were timed more than once; their spread is "
+                f"{counted(self.repeated_pairs, 'pair', 'was')} timed more than once; the spread is "
                 f"{self.repeat_spread_median:.1%} (median), {self.repeat_spread_p95:.1%} (P95)"
             )
         return remarks + self.oddities()
 
     def oddities(self) -> list[str]:
-        spikes = (
-            f"{self.spikes:,} timings are lone spikes, such as {'; '.join(self.spike_examples)}"
-        )
-        found = [spikes] if self.spikes else []
+        found = []
+        if self.spikes:
+            what = "a lone spike:" if self.spikes == 1 else "lone spikes, such as"
+            found.append(
+                f"{counted(self.spikes, 'timing', 'is')} {what} {self.spike_examples[0]}. Spikes"
+                " hardly move a model. To be rid of one, correct its file and `run --replace` it"
+            )
         if self.disputed_kernels:
             found.append(
                 f"the drops disagree widely on {some_of(self.disputed_kernels)}. Of two timings the"

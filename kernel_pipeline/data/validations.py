@@ -8,7 +8,7 @@ from pydantic import BaseModel, model_validator
 
 from kernel_pipeline.common.host import HOST_PREFIX
 from kernel_pipeline.common.intervals import interval_of_mean
-from kernel_pipeline.common.text import counted
+from kernel_pipeline.common.text import counted, out_of
 
 Sample = Literal["held_out", "training", "fresh"]
 Grade = Literal["excellent", "good", "failed"]
@@ -156,7 +156,9 @@ class Validation(BaseModel):
         return f"{self.status} on {self.device}: {figure} ({self.grade}{doubt})"
 
     def conditions(self) -> list[str]:
-        heaviest = f"sample: the first {self.from_workload} problems are the workload's heaviest"
+        heaviest = (
+            f"sample: it starts with {counted(self.from_workload, 'problem')} of the workload"
+        )
         return [
             *([heaviest] if self.from_workload else []),
             f"method: {self.method}",
@@ -166,8 +168,7 @@ class Validation(BaseModel):
 
     def remarks(self) -> list[str]:
         remarks = [
-            f"{'1 pick counts' if n == 1 else f'{n} picks count'} 0: {kind}"
-            for kind, n in self.failed_picks.items()
+            f"{counted(n, 'pick', 'counts')} 0: {kind}" for kind, n in self.failed_picks.items()
         ]
         remarks += [
             f"{r.problem} is not in the mean: {r.left_out}" for r in self.results if r.left_out
@@ -191,10 +192,10 @@ class Validation(BaseModel):
                 "the hardware figure is partial too: `validate --fresh 20` times every kernel"
             )
         if (drift := self.drift) and drift.stale:
-            count = f"{drift.drifted} of {drift.timings}"
-            differ = f"{count} timings differ from it by more than the noise"
+            count = out_of(drift.drifted, drift.timings, "timing", "differs")
+            differ = f"{count} from it by more than the noise"
             if drift.slower is not None:
-                differ += f" ({drift.slower} are slower, {drift.drifted - drift.slower} faster)"
+                differ += f" ({drift.slower} slower, {drift.drifted - drift.slower} faster)"
             if self.device.startswith(HOST_PREFIX):
                 remarks.append(
                     f"the recorded data may be stale: {differ}. A virtual machine's cores change"

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.kernel_sets.declarations import declare, identifier
 from kernel_pipeline.kernel_sets.folder import write_folder
@@ -41,7 +42,7 @@ def tile_engine(exporter: Exporter) -> Export:
 
     def write(folder: Path) -> str | None:
         stale = write_folder(folder, by_kernel)
-        return f"{len(stale):,} files of an earlier export are removed" if stale else None
+        return f"removed {counted(len(stale), 'file')} of an earlier export" if stale else None
 
     return _export(exporter, write, found.warnings)
 
@@ -54,5 +55,5 @@ def _export(
     exporter: Exporter, content: str | Callable[[Path], str | None], warnings: list[str]
 ) -> Export:
     choice = exporter.few_kernels
-    summary = f"{len(choice.names)} kernels, by {choice.basis}"
+    summary = f"{counted(len(choice.names), 'kernel')}, chosen by {choice.basis}"
     return Export(content, summary, [*choice.warnings, *warnings], curve=choice.curve)

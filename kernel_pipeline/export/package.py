@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kernel_pipeline import runtime
 from kernel_pipeline.common.files import atomic
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
@@ -119,4 +120,4 @@ def _model_of(exporter: Exporter) -> ModelFile:
 
 
 def _summary(exporter: Exporter) -> str:
-    return f"the full model, which picks among {len(exporter.candidates.names):,} kernels"
+    return f"the full model, which picks among {counted(len(exporter.candidates.names), 'kernel')}"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name
@@ -37,6 +38,6 @@ def pairs(exporter: Exporter) -> Export:
     left_out = [place for row, place in enumerate(options.listed.places) if row not in ranked.index]
     return Export(
         pairs_text(picks),
-        f"{len(ranked):,} problems",
+        counted(len(ranked), "problem"),
         [f"{place}no kernel can run it, so it is left out" for place in left_out],
     )

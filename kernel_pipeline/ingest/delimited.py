@@ -19,6 +19,7 @@ from kernel_pipeline.common import limits
 from kernel_pipeline.common.limits import MIB
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.streams import head, line_chunks
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.column_names import is_note, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 
@@ -94,7 +95,7 @@ def split_rows(
 def width_fault(cells: list[str], names: list[str]) -> str | None:
     """Says so if a row has filled cells beyond its header, or lacks some for named columns."""
     if any(cells[len(names) :]) or any(names[len(cells) :]):
-        return f"has {len(cells)} cells, the header has {len(names)}"
+        return f"has {counted(len(cells), 'cell')}, the header has {len(names)}"
     return None
 
 
@@ -252,7 +253,7 @@ class _Splitter:
             is_short = any(name and not is_note(name) for name in header[len(cells) :])
             if fault or is_short or any(cells[len(header) :]):
                 self.broken[number] = (
-                    fault or f"has {len(cells)} cells, the header has {len(header)}"
+                    fault or f"has {counted(len(cells), 'cell')}, the header has {len(header)}"
                 )
             cells += [""] * (len(header) - len(cells))
             rows[number] = [cells[i] for i in wanted]

@@ -11,6 +11,7 @@ import pandas as pd
 from kernel_pipeline.common.as_gemm import whole_tiling
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.faults import UNREADABLE
 from kernel_pipeline.data.frames import first_rows, group_codes, is_text, whole_numbers
 from kernel_pipeline.data.measurements import Normalized, stack
@@ -275,6 +276,6 @@ def _say_tf32(columns: list[pd.Series]) -> np.ndarray:
 def _warn_of_ck_groups(rows: pd.DataFrame, valid: np.ndarray, request: Request) -> None:
     if "G" in rows and (count := int((rows["G"][valid] > 1).sum())):
         request.warn(
-            f"{count:,} rows have G > 1. Some CK revisions pass total channel counts where "
-            "the kernel expects one group's, and so time more work than they count"
+            f"{counted(count, 'row', 'has')} G > 1. Some CK revisions pass total channel counts "
+            "where the kernel expects one group's, and so time more work than they count"
         )

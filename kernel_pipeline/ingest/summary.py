@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.faults import UNREADABLE
 from kernel_pipeline.data.frames import first_rows, group_codes, is_text
 from kernel_pipeline.data.measurements import Normalized
@@ -47,15 +48,15 @@ class Summary(BaseModel):
             for name, (low, high) in self.ranges.items()
         )
         lines = [
-            f"{self.format}: {self.rows:,} rows, {self.valid_rows:,} valid, "
-            f"{self.problems:,} problems, {self.kernels:,} kernels",
+            f"{self.format}: {counted(self.rows, 'row')}, {self.valid_rows:,} valid, "
+            f"{counted(self.problems, 'problem')}, {counted(self.kernels, 'kernel')}",
             f"dimensions: {', '.join(ranges)}",
         ]
         for title, counts in (("pipelines", self.pipelines), ("pad flags m/n/k", self.pad_flags)):
             if counts:
                 lines.append(f"{title}: " + ", ".join(f"{k} {v:,}" for k, v in counts.items()))
         if self.pad_fixup_rows:
-            changed = f"{self.pad_fixup_rows:,} rows of mem kernels"
+            changed = f"{counted(self.pad_fixup_rows, 'row')} of mem kernels"
             lines.append(f"pad fix-up: set pad_m/n/k in {changed}")
         lines += [f"not valid: {count:,} × {cause}" for cause, count in self.failures.items()]
         lines += [f"  {example}" for example in self.unreadable_examples]

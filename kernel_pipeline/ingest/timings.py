@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.faults import FAILED, NO_TIMING, NOT_MEASURED, TOO_FAST
 from kernel_pipeline.data.predicted import are_predicted
 from kernel_pipeline.ingest.raw import RawTable
@@ -101,8 +102,8 @@ def _mark_disagreement(table: RawTable, odd: np.ndarray, problem: np.ndarray, wa
     table.mark_unreadable(lone, ": latency and TFLOPS disagree")
     if count := int((odd & ~lone).sum()):
         warn(
-            f"in {count:,} rows, TFLOPS is not the problem's FLOP count over the latency; "
-            "both are kept as written, and kernels are ranked by latency"
+            f"in {counted(count, 'row')}, TFLOPS is not the problem's FLOP count over the "
+            "latency; both are kept as written, and kernels are ranked by latency"
         )
 
 

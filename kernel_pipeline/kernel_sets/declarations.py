@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.kernel_sets.kernel_set import (
     CONV_DEFAULTS,
     GEMM_DEFAULTS,
@@ -61,13 +62,14 @@ def declare(
     if not blocks:
         raise PipelineError("there is no valid kernel to declare")
     warnings = [
-        f"the declarations cannot express {what}, which {count:,} kernels have: they are declared"
-        " without it"
+        f"the declarations cannot express {what}, which {counted(count, 'kernel', 'has')}: it is"
+        " left out"
         for what, count in lost.items()
     ]
     warnings += [
-        f"CK's example_kernel_builder.py would build something else for {len(names):,} kernels, as"
-        f" it {change}: {some_of(names, 3)}. `export --format tile-engine` avoids that script"
+        f"CK's example_kernel_builder.py would build something else for"
+        f" {counted(len(names), 'kernel')}, as it {change}: {some_of(names, 3)}."
+        " `export --format tile-engine` avoids that script"
         for change, names in misread.items()
     ]
     lines = [f"// Note: {note}." for note in (_NO_INCLUDE, *warnings)]

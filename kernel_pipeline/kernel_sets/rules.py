@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.text import agreeing, out_of
 from kernel_pipeline.kernel_sets.kernel_set import Chunks, KernelSet, Product, kernel_names
 from kernel_pipeline.kernel_sets.tables import Arch, Tables, Triple
 from kernel_pipeline.runtime.errors import PipelineError
@@ -68,7 +69,8 @@ def valid_names(
     for warning in kernel_set.warnings:
         warn(warning)
     if left_out := kernel_set.count - len(names):
-        warn(f"{left_out:,} of its {kernel_set.count:,} kernels break CK's rules and are left out")
+        broken = out_of(left_out, kernel_set.count, "kernel", "breaks")
+        warn(f"{broken} CK's rules and {agreeing(left_out, 'is')} left out")
     return names
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.common.settings import ValidationSettings
-from kernel_pipeline.common.text import exact_percent
+from kernel_pipeline.common.text import exact_percent, out_of
 from kernel_pipeline.data.validations import (
     ENOUGH_PROBLEMS,
     Grade,
@@ -64,7 +64,7 @@ def verdict_of(
         return Verdict("failed", fatal, results, "failed")
     if not fatal and 2 * len(counted) < len(results):
         why = next(result.left_out for result in results if result.left_out)
-        reason = f"only {len(counted)} of {len(results)} problems could be judged: {why}"
+        reason = f"only {out_of(len(counted), len(results), 'problem')} could be judged: {why}"
         return Verdict("not_run", reason, results)
     mean = float(np.mean(counted))
     redrawn = np.column_stack([drawn for drawn in draws if drawn is not None])
@@ -99,8 +99,8 @@ def device_fault(comparisons: Sequence[Comparison]) -> str | None:
     if 2 * len(stuck) <= len(comparisons) or len(kernels) < 2:
         return None
     return (
-        f"the device is busy or broken: the oracle did not run on {len(stuck)} of"
-        f" {len(comparisons)} problems ({stuck[0].oracle_failure})"
+        f"the device is busy or broken: the oracle did not run on"
+        f" {out_of(len(stuck), len(comparisons), 'problem')} ({stuck[0].oracle_failure})"
     )
 
 

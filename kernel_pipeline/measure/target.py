@@ -6,6 +6,7 @@ from typing import Any
 
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.family_file import LABEL
+from kernel_pipeline.common.text import out_of
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
@@ -113,7 +114,7 @@ class BenchmarkTarget:
                 op = shape_for(self.op_type, fields)
                 refused.setdefault(reason, []).append(describe(fields, op))
         notes = [
-            f"{len(named):,} of {len(problems):,} problems are left out, as {reason}:"
+            f"{out_of(len(named), len(problems), 'problem', 'is')} left out, as {reason}:"
             f" {some_of(named, _REFUSED_NAMED)}"
             for reason, named in refused.items()
         ]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.settings import AUTOMATIC, PromotionSettings, TrainingSettings
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.data.out_of_fold import TOP, OutOfFold
 from kernel_pipeline.data.quality import IF_NEW_TOOLCHAIN, LEAST_PROBLEMS
@@ -157,8 +158,8 @@ class Gate:
                 return Verdict(True, f"version {number} rests on too little data to be compared")
             if len(new) < len(held_out.picks):
                 reason = (
-                    f"it cannot be compared with version {number}: {len(new)} problems can be"
-                    f" scored for both, and {LEAST_PROBLEMS} are needed. {_OVERRULE}"
+                    f"it cannot be compared with version {number}: {counted(len(new), 'problem')}"
+                    f" can be scored for both, and {LEAST_PROBLEMS} are needed. {_OVERRULE}"
                 )
                 return Verdict(False, reason, can_be_judged=False)
         worse = is_worse(new, old, self._limits)
@@ -213,7 +214,7 @@ class Gate:
         figures = self._version.figures
         own = picks["first_known_efficiency"].to_numpy()
         if figures and len(own) < min(FEW_PROBLEMS, figures.problems):
-            return f"this one rests on {len(own)} problems, against {figures.problems:,}"
+            return f"this one rests on {counted(len(own), 'problem')}, against {figures.problems:,}"
         if figures and self._is_far_below_usual(own):
             return (
                 f"this one scores {own.mean():.1%} on its own problems, against {figures.mean:.1%}"
@@ -235,7 +236,7 @@ class Gate:
             return None
         return (
             f"the newest toolchain has no timing for {lost:,} of version {self._version.number}'s"
-            f" {timed.sum():,} picks, as if its sweep was cut short"
+            f" {counted(timed.sum(), 'pick')}, as if its sweep was cut short"
         )
 
     def _is_far_below_usual(self, efficiency: np.ndarray) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kernel_pipeline.common.settings import PromotionSettings
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.training.metrics import standard_error
 
 
@@ -30,8 +31,9 @@ def paired(new: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def in_words(outcome: str, number: int, new: np.ndarray, old: np.ndarray) -> str:
     failures = [int((each == 0).sum()) for each in (new, old)]
-    failed = f"; {failures[0]} picks fail against {failures[1]}" if any(failures) else ""
+    ours, theirs = failures
+    failed = f"; {counted(ours, 'pick', 'fails')} against {theirs}" if ours or theirs else ""
     return (
         f"{outcome} than version {number}: {new.mean():.1%} against {old.mean():.1%} on"
-        f" {len(new):,} problems, by today's timings{failed}"
+        f" {counted(len(new), 'problem')}, by today's timings{failed}"
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.common.text import counted
+from kernel_pipeline.common.text import counted, out_of
 from kernel_pipeline.data.frames import chunks
 from kernel_pipeline.data.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.data.versions import (
@@ -220,8 +220,8 @@ def _notes(
     elif figures.problems < FEW_PROBLEMS:
         note(
             TOO_LITTLE_DATA,
-            f"too little data: {figures.problems} problems give only a rough figure; measure at"
-            f" least {FEW_PROBLEMS}",
+            f"too little data: {counted(figures.problems, 'problem', 'gives')} only a rough figure;"
+            f" measure at least {FEW_PROBLEMS}",
         )
     if len(data.kernels) == 1:
         note("one_kernel", "there is only one kernel, so there is nothing to choose")
@@ -234,28 +234,29 @@ def _notes(
     if thin := int((~data.scorable(least)).sum()) - shortlisted:
         note(
             "unscored_problems",
-            f"{thin:,} of {len(data.problems):,} problems are not scored: fewer than {least}"
+            f"{out_of(thin, len(data.problems), 'problem', 'is')} not scored: fewer than {least}"
             " kernels were timed on each",
         )
     if figures and figures.unscored:
         note(
             "untimed_picks",
-            f"{figures.unscored:,} of {len(held_out):,} held-out picks have no"
-            " timing, and are not in the figures. With the next timed kernel in their place, the"
+            f"{out_of(figures.unscored, len(held_out), 'held-out pick', 'has')} no timing, and"
+            " the figures leave such picks out. With the next timed kernel in their place, the"
             f" mean is {held_out['first_known_efficiency'].mean():.1%}",
         )
     assumed = held_out.loc[held_out["pick_ms"].isna(), "best_of_1"]
     if cut := int((assumed > 0).sum()):
         note(
             "cut_picks",
-            f"{cut:,} of {len(held_out):,} held-out picks were among the kernels cut for being"
-            f" slow. Each is assumed to take {CUT_SLOWDOWN} times as long as the slowest one kept",
+            f"{out_of(cut, len(held_out), 'held-out pick', 'was')} among the kernels cut for"
+            f" being slow. Each is assumed to take {CUT_SLOWDOWN} times as long as the slowest one"
+            " kept",
         )
     if unsupported := int((assumed == 0).sum()):
         note(
             "unsupported_picks",
-            f"{unsupported:,} of {len(held_out):,} held-out picks count 0: the data lists every"
-            " kernel that applies, and not these",
+            f"{out_of(unsupported, len(held_out), 'held-out pick', 'counts')} 0: the data lists"
+            " every kernel that applies, and not these",
         )
     if data.is_winners_only and not data.scorable(least).any():
         note(
@@ -267,7 +268,8 @@ def _notes(
         count = sum(len(each.kernels) for each in restrictions if each.field == name)
         note(
             "restricted_kernels",
-            f"{count:,} kernels are proposed only for the {name} values that they were seen with",
+            f"{counted(count, 'kernel', 'is')} proposed only for the {name} values that each was"
+            " seen with",
         )
     try:
         told_tiling(data)

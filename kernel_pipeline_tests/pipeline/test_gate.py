@@ -326,5 +326,5 @@ def test_repeats_spikes_and_twins_are_reported(workspace):
     catch_up(workspace)
     notes = " ".join(read_status(workspace).models[0].notes)
     assert "5 pairs were timed more than once; their spread is 10.0%" in notes
-    assert f"1 timings are lone spikes, such as {KERNELS[4]}" in notes
+    assert f"1 timing is a lone spike: {KERNELS[4]}" in notes
     assert f"one build: {KERNELS[0]}, {KERNELS[1]}" in notes

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.exports import HeaderFigure
 from kernel_pipeline.export.cpp.distill import distill, sizes_to_vary, without_failed_pairs
 from kernel_pipeline.export.cpp.header import header_text
@@ -29,7 +30,8 @@ def header(exporter: Exporter) -> Export:
     reserve = len(student.names) - student.shortlist
     export = Export(
         header_text(student, exporter.version, exporter.options.namespace, f"{efficiency}."),
-        f"it scores {student.shortlist} kernels, and has {reserve} in reserve. {efficiency}",
+        f"it scores {counted(student.shortlist, 'kernel')}, and has {reserve} in reserve."
+        f" {efficiency}",
         header=figure,
         scored_kernels=student.shortlist,
     )

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common import streams
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.frames import group_codes
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -55,14 +56,14 @@ def recover_groups(table: RawTable, request: Request) -> tuple[np.ndarray, np.nd
         if request.companion:
             advice = re.sub(r"\.debug(\.\w+)?$", "", request.name) + " does not give it"
         request.warn(
-            f"rocMLIR's conv rows have no group count, so 1 is assumed for {assumed:,} problems:"
-            f" {advice}"
+            f"rocMLIR's conv rows have no group count, so 1 is assumed for"
+            f" {counted(assumed, 'problem')}: {advice}"
         )
     if clashes:
         request.warn(
             f"group count clash: the same conv columns start again at lines {some_of(clashes)}."
-            f" Where the timings agree they count as repeats; {int(unclear.sum()):,} other rows are"
-            " not valid"
+            f" Where the timings agree they count as repeats;"
+            f" {counted(int(unclear.sum()), 'other row', 'is')} not valid"
         )
     return groups, unclear
 

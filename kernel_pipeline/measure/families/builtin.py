@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.measure.builds import BuildCache, BuildSpec
 from kernel_pipeline.measure.families.base import MeasurableFamily
 from kernel_pipeline.measure.identity import LocalDevice
@@ -92,7 +93,7 @@ class BuiltinFamily(MeasurableFamily):
                     f" has {device.lds_capacity}"
                 )
             if step.spills:
-                observer.warn(f"{name} spills {step.spills} registers")
+                observer.warn(f"{name} spills {counted(step.spills, 'register')}")
         return results
 
     @contextmanager

@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
+from kernel_pipeline.common.text import out_of
 from kernel_pipeline.measure.backends.base import Backend, Call
 from kernel_pipeline.measure.messages import Failure, Plan, Prepare
 from kernel_pipeline.measure.ops import MEASURABLE_OPS
@@ -64,7 +65,7 @@ class Operands:
             self._backend.fill(self.buffers["scratch"], _POISON, plan.scratch_bytes)
         call()
         if wrong := self._count_wrong():
-            raise Failure("wrong result", f"{wrong} of {self._expected.size} elements differ")
+            raise Failure("wrong result", out_of(wrong, self._expected.size, "element", "differs"))
         guard = np.empty(_GUARD_BYTES, np.uint8)
         self._backend.download(guard, self.buffers["c"] + self._output_bytes)
         if (guard != _POISON).any():

@@ -185,7 +185,8 @@ def _counts(
     if lacking.any():
         named = (describe(each, reader.op) for each in compress(calls.problems(), lacking))
         notes.append(
-            f"the table lacks {lacking.sum():,} of the workload's {len(calls):,} problems, with"
+            f"the table lacks {lacking.sum():,} of the workload's"
+            f" {counted(len(calls), 'problem')}, with"
             f" {calls.counts[lacking].sum() / calls.counts.sum():.1%} of their calls:"
             f" {some_of(named, 3)}"
         )

@@ -10,6 +10,7 @@ import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.faults import UNREADABLE, kinds
 from kernel_pipeline.data.frames import follows_kernel, problem_ids
 from kernel_pipeline.data.measurements import Normalized
@@ -48,7 +49,7 @@ def read_table(
         found = read(source.over(Source(device=devices[0])))
     errors = found.rows["error"]
     if len(unreadable := errors[kinds(errors) == UNREADABLE]):
-        warn(f"{len(unreadable):,} rows of the table are left out: {some_of(unreadable, 3)}")
+        warn(f"{counted(len(unreadable), 'row', 'is')} left out: {some_of(unreadable, 3)}")
     if weight and not locate(weight, list(found.rows)):
         raise WrongCall(f"the table has no column {weight!r} to weight by")
     return found

@@ -9,6 +9,7 @@ import numpy as np
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.text import agreeing, counted
 from kernel_pipeline.measure.families.own.family import MOST_KERNELS, OwnFamily
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
@@ -107,7 +108,8 @@ def plan_sweep(
         flags = {"variant": variant, "dtype": dtype, "layout": layout}
         kernels = _of_one_key(listed, target, [name for name in flags if flags[name]], config)
         if left_out := len(listed) - len(kernels):
-            warn(f"{config}: {left_out:,} kernels of another op, type or layout are left out")
+            others = f"{counted(left_out, 'kernel')} of another op, type or layout"
+            warn(f"{config}: {others} {agreeing(left_out, 'is')} left out")
         parts = (kernels[0].key.get(name) for name in flags)
         target = BenchmarkTarget.choose(target.family, target.op_type, *parts)
     elif not (kernels := _whole_family(target, part, limit, warn)):

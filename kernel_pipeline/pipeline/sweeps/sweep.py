@@ -11,6 +11,7 @@ import msgspec
 from kernel_pipeline.common.devices import Catalog, record_detected
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.messages import Failure
@@ -55,7 +56,9 @@ def run_sweep(
         path = workspace.root / "sweeps" / f"{name}.csv"
         journal = FileJournal(path, target.capabilities.fields, target.family.counts_registers)
         if journal.results:
-            observer.warn(f"resuming: {len(journal.results):,} pairs are already measured")
+            observer.warn(
+                f"resuming: {counted(len(journal.results), 'pair', 'is')} already measured"
+            )
         open_runners = partial(target.family.open, cards, observer=observer)
         sweep = Sweep(open_runners, timing, journal, observer)
         if budget:

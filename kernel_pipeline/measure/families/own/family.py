@@ -16,6 +16,7 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.family_file import KEY_WORDS, FamilyFile
 from kernel_pipeline.common.files import mark_of, stored_hash
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.ingest.columns import field_names
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
 from kernel_pipeline.measure.families.own import space
@@ -91,7 +92,8 @@ class OwnFamily(MeasurableFamily):
         if drawn.combinations and not drawn.configurations:
             which = "none" if drawn.is_counted else "none that was drawn"
             raise PipelineError(
-                f"{self.path}: where: of {drawn.combinations:,} configurations, it allows {which}"
+                f"{self.path}: where: of {counted(drawn.combinations, 'configuration')}, it"
+                f" allows {which}"
             )
         naming = self.file.naming_parameter
         names = (

@@ -35,7 +35,7 @@ class Sample:
             count += (
                 f", of which `where` allows {'' if self.is_counted else 'about '}{self.allowed:,}"
             )
-        return f"it has {count}. {len(self.configurations):,} are drawn; --limit sets how many"
+        return f"it has {count}. The sweep draws {len(self.configurations):,}"
 
 
 def sample_configurations(file: FamilyFile, most: int) -> Sample:
