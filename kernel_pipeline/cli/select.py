@@ -20,7 +20,9 @@ def select(
     model: o.ModelOption = None,
     problem: Annotated[
         list[str] | None,
-        typer.Option(metavar="m=…,n=…,k=…", help="One problem. It may be repeated."),
+        typer.Option(
+            metavar="m=…,n=…,k=…", help="One problem; a GEMM also as MxNxK. Repeat it for more."
+        ),
     ] = None,
     problems: Annotated[Path | None, typer.Option(metavar="F", help=_PROBLEMS)] = None,
     candidates: o.CandidatesOption = None,

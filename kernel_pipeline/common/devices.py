@@ -1,6 +1,7 @@
 """Device profiles from assets_config, and how a name or an arch leads to one."""
 
 import re
+from difflib import get_close_matches
 from typing import Any, ClassVar, Self
 
 import yaml
@@ -229,7 +230,15 @@ class Catalog(RootModel[dict[str, Device]]):
         if parts := self.with_arch(name):
             names = ", ".join(part.name for part in parts)
             raise PipelineError(f"{name} is an arch, not a device: use --arch, or one of {names}")
-        raise self._unknown(f"device {name!r}", _plain(name))
+        plain = _plain(name)
+        near = [known for known in self.root if len(plain) > 3 and plain in _plain(known)]
+        if near := near or get_close_matches(plain, list(self.root), cutoff=0.8):
+            raise PipelineError(
+                f"unknown device {name!r}. Did you mean {' or '.join(near[:3])}? A card that is"
+                " not listed goes by its arch and CU count, as in gfx1100-84cu, or by a profile"
+                " in the workspace's assets_config/devices.yaml"
+            )
+        raise self._unknown(f"device {name!r}", plain)
 
     def with_arch(self, arch: str | None, cus: int | None = None) -> list[Device]:
         return [device for device in self.root.values() if device.fits(arch, cus)]

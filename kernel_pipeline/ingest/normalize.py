@@ -110,6 +110,7 @@ def _normalize(
         raise PipelineError("no column describes the problem: all are kernels, results or notes")
     op = shape_for(source.op_type or "", table.problem_columns)
     problem_fields.type_problem_columns(table, op)
+    problem_fields.warn_of_misnamed_op(table, source, request.warn)
     problem_fields.set_notes_aside(table, request.warn)
     if op is GEMM:
         problem_fields.warn_of_uncounted_batch(table, request.warn)

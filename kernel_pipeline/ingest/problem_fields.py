@@ -1,6 +1,7 @@
 """Types a table's problem columns, and tells a note from a field."""
 
 import re
+from difflib import get_close_matches
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.data.faults import UNREADABLE
 from kernel_pipeline.data.frames import group_codes, is_text, whole_numbers
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable
 from kernel_pipeline.runtime.column_names import is_telemetry, plain
@@ -17,6 +19,11 @@ from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.questions import MAX_EXTENT
 
 # Where a problem of a known op came from.
+_OTHER_OP_NAMES = {
+    "grouped_conv": ("conv", "conv1d", "conv2d", "conv3d", "convolution"),
+    "gemm_universal": ("matmul", "mm", "bmm", "sgemm", "hgemm"),
+    "fmha": ("attn", "mha", "sdpa", "flash_attention"),
+}
 _LABEL = re.compile(r"(layer|module|model|network)(_name)?")
 _NEARLY_ALL = 0.8
 
@@ -119,3 +126,20 @@ def _is_note(rows: pd.DataFrame, name: str, others: list[str]) -> bool:
     timed_again = (split_pairs - pairs) / (split - problems)
     scatters = split_pairs / split < 2 <= pairs / problems
     return bool(scatters or (timed_again < 1.5 and (is_prose or has_gaps)))
+
+
+def warn_of_misnamed_op(table: RawTable, source: Source, warn: Warn) -> None:
+    """Points out an op type that is nearly the name of the known op whose fields the table has."""
+    said = (source.op_type or "").strip().lower()
+    meant = op_type_of(table.problem_columns)
+    # The decorator names an op after its function, which is no slip.
+    if not said or not meant or said in OPS or source.family == "autotune":
+        return
+    names = [name for name, op in OPS.items() if op is OPS[meant]]
+    near = get_close_matches(said, names, 1, 0.8)
+    if near or said in _OTHER_OP_NAMES.get(meant, ()):
+        warn(
+            f"the op type {said!r} is not known, so its model gets no FLOP count and cannot be"
+            f" validated with built-in kernels. Did you mean {near[0] if near else meant}? If so,"
+            " correct it and `run` the file again"
+        )

@@ -36,7 +36,7 @@ class Asked:
 def read_problem_flags(reader: ProblemReader, texts: list[str], warn: Warn) -> Asked:
     """Reads each `--problem`. Any fault in one is a wrong call."""
     try:
-        given = parse_problems(texts)
+        given = parse_problems(texts, reader.needed)
         question = reader.read(given.columns, len(given.places))
         fields = question.whole(given.places)
     except PipelineError as error:

@@ -64,6 +64,11 @@ class ProblemReader:
             *(word for word in self.op.spellings if len(word) > 2),
         ]
 
+    @property
+    def needed(self) -> list[str]:
+        """Lists the fields that have no default."""
+        return [n for n in self.domain.names(self.op) if self.domain.usual(n, self.op) is None]
+
     def read(self, given: Mapping[str, Sequence[Any]], count: int) -> Question:
         """Reads `count` problems from columns of numbers or text.
 
@@ -102,8 +107,8 @@ class ProblemReader:
         names = self.domain.names(self.op)
         matched = match_columns(columns, names, self.op, list(self.key))
         usual = {name: self.domain.usual(name, self.op) for name in names}
-        if missing := [n for n in names if n not in matched.fields and usual[n] is None]:
-            needed = [name for name in names if usual[name] is None]
+        needed = self.needed
+        if missing := [name for name in needed if name not in matched.fields]:
             raise _Lacking(
                 f"the problem lacks {some_of(missing, 20)}; this model needs {some_of(needed, 30)}"
             )

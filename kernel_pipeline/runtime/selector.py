@@ -188,7 +188,7 @@ class Selector:
         if hasattr(table, "items"):
             given = {str(name): _as_column(column) for name, column in table.items()}
         else:
-            rows = list(table)
+            rows = [self._as_mapping(row) for row in table]
             names = dict.fromkeys(name for row in rows for name in row)
             given = {str(name): [row.get(name) for row in rows] for name in names}
         if not given:
@@ -274,11 +274,19 @@ class Selector:
         return _Answer(picks, [*notes, *_passed_over(candidates)], why_none)
 
     def _read_one(self, problem: Problem) -> tuple[dict[str, np.ndarray], list[str]]:
-        if not hasattr(problem, "items"):
-            example = ", ".join(f"{name!r}: …" for name in self.reader.words[:3])
-            raise PipelineError(f"a problem is a mapping such as {{{example}}}, not {problem!r}")
-        question = self.reader.read({str(name): [value] for name, value in problem.items()}, 1)
+        given = {str(name): [value] for name, value in self._as_mapping(problem).items()}
+        question = self.reader.read(given, 1)
         return question.whole([""]), question.notes
+
+    def _as_mapping(self, problem: Problem) -> Problem:
+        """Gives the problem, or raises with the form that it should have."""
+        if hasattr(problem, "items"):
+            return problem
+        needed = self.reader.needed
+        fits = isinstance(problem, tuple | list) and len(problem) == len(needed)
+        values = problem if fits else "…" * len(needed)
+        example = ", ".join(f"{n!r}: {value}" for n, value in zip(needed, values, strict=True))
+        raise PipelineError(f"a problem is a mapping such as {{{example}}}, not {problem!r}")
 
     def _ranked(
         self, fields: Columns, candidates: Candidates, top: int | None

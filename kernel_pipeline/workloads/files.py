@@ -17,6 +17,7 @@ from kernel_pipeline.workloads.formats import blas, log, miopen, pytorch_trace, 
 from kernel_pipeline.workloads.kinds import op_type_in
 from kernel_pipeline.workloads.problem_list import ProblemList
 
+_MNK = re.compile(r"\s*[xX×]\s*".join(["([0-9]+)"] * 3))
 _COLOUR = re.compile("\x1b\\[[0-9;]*m")
 
 
@@ -81,16 +82,18 @@ def _lines(path: Path) -> Iterator[str]:
         yield from _COLOUR.sub("", chunk.decode()).removesuffix("\n").split("\n")
 
 
-def parse_problems(texts: Sequence[str]) -> ProblemList:
-    """Reads the values of `--problem`."""
-    listed = [_parse_problem(text) for text in texts]
+def parse_problems(texts: Sequence[str], needed: Sequence[str] = ()) -> ProblemList:
+    """Reads the values of `--problem`. `needed` are the fields that the model must be given."""
+    listed = [_parse_problem(text, needed) for text in texts]
     names = dict.fromkeys(name for each in listed for name in each)
     places = [f"{text}: " for text in texts] if len(texts) > 1 else [""]
     return ProblemList({name: [each.get(name, "") for each in listed] for name in names}, places)
 
 
-def _parse_problem(text: str) -> dict[str, str]:
-    """Parses m=1,n=2. A comma that no `name=` follows belongs to the value."""
+def _parse_problem(text: str, needed: Sequence[str]) -> dict[str, str]:
+    """Parses m=1,n=2, or a GEMM's MxNxK. A comma that no `name=` follows belongs to the value."""
+    if (sizes := _MNK.fullmatch(text.strip())) and set("mnk") <= {n.lower() for n in needed}:
+        return dict(zip("mnk", sizes.groups(), strict=True))
     columns: dict[str, str] = {}
     for part in text.strip().strip(",").split(","):
         name, equals, value = (piece.strip() for piece in part.partition("="))
@@ -101,5 +104,6 @@ def _parse_problem(text: str) -> dict[str, str]:
         elif name in columns:
             raise PipelineError(f"{name} is given twice")
         else:
-            raise PipelineError(f"expected name=value, not {part!r}")
+            example = ",".join(f"{name}=…" for name in needed)
+            raise PipelineError(f"expected name=value, not {text!r}. Write it as {example}")
     return columns
