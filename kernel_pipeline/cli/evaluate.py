@@ -71,8 +71,9 @@ def evaluate(
     if plot:
         scored.plot(plot)
         tell(f"wrote {plot}")
-    elif not as_json:
-        tell("pass --plot F.png for a picture, and --output F.csv for every problem")
+    more = {"--plot F.png for a picture": plot, "--output F.csv for every problem": output}
+    if not as_json and (unused := [hint for hint, given in more.items() if not given]):
+        tell(f"pass {', and '.join(unused)}")
 
 
 def _show(evaluation: "Evaluation") -> None:

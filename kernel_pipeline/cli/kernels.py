@@ -57,7 +57,7 @@ def kernels(
     else:
         show("\n".join([*_summary(found, facts), "", *facts["kernels"]]))
         if (more := listed - len(facts["kernels"])) > 0:
-            show(f"and {more:,} more (--all)")
+            show(f"and {more:,} more{'' if every else ' (--all)'}")
     if validate and not listed:
         raise PipelineError(f"{config}: no kernel is valid for {', '.join(found.targets)}")
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.patterns import match_pattern
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.faults import UNREADABLE
 from kernel_pipeline.data.frames import first_rows, group_codes, typed_parameters
 from kernel_pipeline.ingest import cells
@@ -53,7 +54,8 @@ def describe_kernels(table: RawTable, request: Request) -> Kernels:
     _warn_of_damage(names[sound].drop_duplicates(), request)
     # A library's grammar needs no pattern, but one that the user gave should match.
     unread = [name.guessed and (source.kernel_pattern or not name.series) for name in parsed]
-    _warn_of_guesses(keys[sound & np.array(unread, bool)], request)
+    guessed = keys[sound & np.array(unread, bool)]
+    _warn_of_guesses(guessed, request, is_only_name=names[sound].nunique() == 1)
 
     parameters = pd.DataFrame([name.parameters for name in parsed], index=names.index, dtype=object)
     clash = [name for name in parameters if name in table.problem_columns]
@@ -143,20 +145,25 @@ def _warn_of_damage(names: pd.Series, request: Request) -> None:
         )
 
 
-def _warn_of_guesses(guessed: pd.DataFrame, request: Request) -> None:
-    pattern = request.source.kernel_pattern
-    if guessed.empty or (request.source.describes_table and not pattern):
+def _warn_of_guesses(guessed: pd.DataFrame, request: Request, *, is_only_name: bool) -> None:
+    source = request.source
+    if guessed.empty or (source.describes_table and not source.kernel_pattern):
         return
-    cause = "do not match the kernel pattern" if pattern else "follow no known grammar"
     names = guessed["kernel_name"]
     ops = guessed["op_type"].unique()
-    message = (
-        f"{names.nunique():,} kernel names {cause} (such as {names.iloc[0]!r}): "
-        f"op ({some_of(ops)}), dtype and pipeline are guessed from them where not given. "
-        "Set --kernel-pattern to give the model their parameters"
-    )
-    if len(ops) == 1 and request.source.kernel_parameters and not pattern:
-        return
+    if source.kernel_pattern:
+        cause = f"{counted(names.nunique(), 'kernel name', 'does')} not match the kernel pattern"
+        advice = ["Correct the pattern if they have parameters that the model should see"]
+    else:
+        cause = f"{counted(names.nunique(), 'kernel name', 'follows')} no known grammar"
+        advice = ["Set --kernel-pattern to give the model their parameters"]
+        # One name holds no parameter that could tell kernels apart.
+        if source.kernel_parameters or is_only_name:
+            advice = []
     if len(ops) > 1:
-        message += ". Kernels of different ops never compete: if these do, set --op-type"
-    request.warn(message)
+        advice.append("Kernels of different ops never compete: if these do, set --op-type")
+    if advice:
+        request.warn(
+            f"{cause} (such as {names.iloc[0]!r}): op ({some_of(ops)}), dtype and pipeline are"
+            f" guessed from them where not given. {'. '.join(advice)}"
+        )
