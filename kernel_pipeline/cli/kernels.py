@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _NAMES_SHOWN = 20
 _NAMES_IN_JSON = 10_000
 _VALUES_SHOWN = 12
-_CONFIG_HELP = "A tile_engine JSON file, or the name of a set in assets_config."
+_CONFIG_HELP = "A tile_engine JSON file, exported declarations, or a set in assets_config."
 _ARCH_HELP = "By default the attached AMD GPU's, else the file's targets."
 _CPP_HELP = "Print C++ declarations; with --validate, of the valid kernels."
 

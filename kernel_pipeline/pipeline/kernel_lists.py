@@ -33,6 +33,15 @@ def find_list(workspace: Workspace, given: str) -> Path:
     return sets[given]
 
 
+def is_set_file(path: Path) -> bool:
+    return streams.head(path).lstrip().startswith("{") or path.suffix in (".yaml", ".yml")
+
+
+def declared_names(path: Path) -> list[str]:
+    """Reads the kernels' names from C++ declarations that were exported."""
+    return [line.removeprefix(NAME_MARK) for line in read_names(path) if line.startswith(NAME_MARK)]
+
+
 def read_kernels(
     workspace: Workspace, given: str, context: Context, warn: Warn, proven: Collection[str] = ()
 ) -> list[str]:
@@ -42,15 +51,13 @@ def read_kernels(
             raise PipelineError(f"{given}: the folder has no file of `export --format tile-engine`")
         return list(exported.values())
     path = find_list(workspace, given)
-    if streams.head(path).lstrip().startswith("{") or path.suffix in (".yaml", ".yml"):
+    if is_set_file(path):
         tables = Tables.load(workspace.settings)
         with errors_name(path):
             kernel_set = read_set(path, tables, context)
             names = valid_names(kernel_set, tables, proven, lambda text: warn(f"{path}: {text}"))
     else:
-        lines = read_names(path)
-        declared = [line.removeprefix(NAME_MARK) for line in lines if line.startswith(NAME_MARK)]
-        names = declared or lines
+        names = declared_names(path) or read_names(path)
     if not names:
         target = f" for {context.arch}" if context.arch else ""
         raise PipelineError(f"{path}: it names no valid kernel{target}")

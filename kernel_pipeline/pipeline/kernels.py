@@ -5,15 +5,16 @@ from functools import partial
 from typing import Any
 
 from kernel_pipeline.common.archs import is_amd
+from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.kernel_sets.declarations import declare
 from kernel_pipeline.kernel_sets.kernel_set import KernelSet
-from kernel_pipeline.kernel_sets.reading import Context, read_set
+from kernel_pipeline.kernel_sets.reading import Context, read_content, read_set
 from kernel_pipeline.kernel_sets.rules import MAX_LISTED, is_valid, sift
 from kernel_pipeline.kernel_sets.tables import Tables
 from kernel_pipeline.measure.local_devices import probe
 from kernel_pipeline.measure.messages import DeviceInfo, Failure
-from kernel_pipeline.pipeline.kernel_lists import find_list
+from kernel_pipeline.pipeline.kernel_lists import declared_names, find_list, is_set_file
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.workspace import Workspace
 
@@ -43,7 +44,12 @@ def describe_set(
     if not context.arch and (gpu := attached_amd_gpu()):
         context = replace(context, arch=gpu.arch)
     tables = Tables.load(workspace.settings)
-    found = read_set(find_list(workspace, given), tables, context)
+    path = find_list(workspace, given)
+    if names := [] if is_set_file(path) else declared_names(path):
+        with errors_name(path):
+            found = read_content({"kernels": names}, path.stem, tables, context)
+    else:
+        found = read_set(path, tables, context)
     most_names = most_names or MAX_LISTED
     facts: dict[str, Any] = {"name": found.name, "targets": found.targets, "total": found.count}
     facts |= {"valid": None, "invalid": None, "reasons": {}, "examples": {}}
