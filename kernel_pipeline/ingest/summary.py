@@ -1,6 +1,7 @@
 """What a file holds, in figures that a person can check against what they expect."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,8 @@ class BestKernel(BaseModel):
     kernel: str
     latency_ms: float | None
     tflops: float | None
+    kind: str = ""
+    """Its direction, type and so on, where the file has several."""
 
 
 class Summary(BaseModel):
@@ -40,6 +43,8 @@ class Summary(BaseModel):
     unreadable_examples: list[str]
     best: list[BestKernel]
     warnings: list[str]
+    kinds: dict[str, int] = {}
+    """The problems of each direction, type and so on, where the file has several."""
 
     def lines(self) -> list[str]:
         """Gives the summary as plain text, less the warnings."""
@@ -52,7 +57,11 @@ class Summary(BaseModel):
             f"{counted(self.problems, 'problem')}, {counted(self.kernels, 'kernel')}",
             f"dimensions: {', '.join(ranges)}",
         ]
-        for title, counts in (("pipelines", self.pipelines), ("pad flags m/n/k", self.pad_flags)):
+        for title, counts in (
+            ("problems by model", self.kinds),
+            ("pipelines", self.pipelines),
+            ("pad flags m/n/k", self.pad_flags),
+        ):
             if counts:
                 lines.append(f"{title}: " + ", ".join(f"{k} {v:,}" for k, v in counts.items()))
         if self.pad_fixup_rows:
@@ -62,7 +71,8 @@ class Summary(BaseModel):
         lines += [f"  {example}" for example in self.unreadable_examples]
         for best in self.best:
             speed = f"{best.tflops:.4g} TFLOPS" if best.tflops else f"{best.latency_ms:.4g} ms"
-            lines.append(f"best for {best.problem}: {best.kernel} ({speed})")
+            problem = f"{best.kind} {best.problem}".lstrip()
+            lines.append(f"best for {problem}: {best.kernel} ({speed})")
         return lines
 
 
@@ -75,6 +85,9 @@ def summarize(table: Normalized) -> Summary:
         rows = rows[~rows["error"].isin(unreadable)]
     problem = group_codes(rows, [*KEY_COLUMNS, *table.problem_columns])
     problems = rows[table.problem_columns].iloc[first_rows(problem)]
+    keys = rows[list(KEY_COLUMNS)].iloc[first_rows(problem)]
+    varying = [name for name in keys if keys[name].nunique(dropna=False) > 1]
+    kinds = keys.groupby(varying, observed=True, dropna=False).size().items() if varying else ()
     causes = reasons.groupby([_cause(reason) for reason in reasons.index]).sum()
     return Summary(
         format=table.format,
@@ -94,9 +107,14 @@ def summarize(table: Normalized) -> Summary:
         pad_fixup_rows=table.pad_fixup_rows,
         failures=causes.nlargest(20).to_dict(),
         unreadable_examples=[why.removeprefix(f"{UNREADABLE}: ") for why in unreadable[:_EXAMPLES]],
-        best=_best_kernels(rows, problem, table.problem_columns),
+        best=_best_kernels(rows, problem, table.problem_columns, varying),
         warnings=table.warnings,
+        kinds={_kind(parts if len(varying) > 1 else [parts]): count for parts, count in kinds},
     )
+
+
+def _kind(parts: Any) -> str:
+    return ".".join(str(part) for part in parts if pd.notna(part))
 
 
 def _cause(reason: str) -> str:
@@ -112,7 +130,9 @@ def _counts(rows: pd.DataFrame, names: list[str]) -> dict[str, int]:
     return {"/".join(map(str, row[:-1])): int(row[-1]) for row in top}
 
 
-def _best_kernels(rows: pd.DataFrame, problem: np.ndarray, names: list[str]) -> list[BestKernel]:
+def _best_kernels(
+    rows: pd.DataFrame, problem: np.ndarray, names: list[str], varying: list[str]
+) -> list[BestKernel]:
     valid = rows["is_valid"].to_numpy(bool)
     solved = np.flatnonzero(np.bincount(problem, valid))
     best = []
@@ -121,5 +141,6 @@ def _best_kernels(rows: pd.DataFrame, problem: np.ndarray, names: list[str]) -> 
         row = timed.sort_values(["latency_ms", "tflops"], ascending=[True, False]).iloc[0]
         text = describe(row[names].to_dict(), shape_for(row["op_type"], names))
         speeds = {n: None if pd.isna(row[n]) else row[n] for n in ("latency_ms", "tflops")}
-        best.append(BestKernel(problem=text, kernel=row["kernel_name"], **speeds))
+        kind = _kind(row[varying])
+        best.append(BestKernel(problem=text, kernel=row["kernel_name"], kind=kind, **speeds))
     return best
