@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import deliver, show
+from kernel_pipeline.cli.terminal import deliver, show_as_it_is
 
 
 def report(
@@ -24,4 +24,4 @@ def report(
     if output:
         deliver(path.read_text(encoding="utf-8"), output)
     if str(output) != "-":
-        show(str(output or path))
+        show_as_it_is(output or path)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import deliver, observing, show, tell, warn
+from kernel_pipeline.cli.terminal import deliver, observing, show_as_it_is, tell, warn
 from kernel_pipeline.common.text import counted, out_of
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 
@@ -96,7 +96,7 @@ def _build(spec: "SweepSpec") -> None:
         builds = build_sweep(spec, observer)
     paths = [str(each) for each in builds if isinstance(each, Path)]
     for path in paths:
-        show(path)
+        show_as_it_is(path)
     if failed := len(builds) - len(paths):
         raise PipelineError(f"{out_of(failed, len(builds), 'build')} failed")
 
@@ -110,7 +110,7 @@ def _measure(workspace: "Workspace", spec: "SweepSpec", budget: int | None) -> N
         f"{counted(result.rows, 'pair', 'was')} measured on {result.device}, and"
         f" {result.failed_rows:,} failed. `kernel-pipeline run` trains on them"
     )
-    show(str(result.drop))
+    show_as_it_is(result.drop)
 
 
 def _write_pairs(plan: "Plan", path: Path) -> None:

@@ -1,27 +1,60 @@
 """Results go to standard output. Progress and warnings go to standard error."""
 
-import shutil
+import os
 import sys
+import textwrap
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TextIO
 
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.common.text import for_terminal, is_figure
+from kernel_pipeline.common.text import for_terminal
 from kernel_pipeline.runtime.errors import PipelineError
 
+USUAL_WIDTH = 80
 _LOG_SECONDS = 10
 
 
+def width_of(stream: TextIO) -> int | None:
+    """Gives the columns to fit: $COLUMNS, or else the terminal's. A pipe has no limit."""
+    if (given := os.environ.get("COLUMNS", "")).isdecimal() and int(given):
+        return int(given)
+    return os.get_terminal_size(stream.fileno()).columns or USUAL_WIDTH if stream.isatty() else None
+
+
+def wrapped(text: str, width: int | None) -> str:
+    """Breaks long lines between words. A terminal would break them within a name or a number."""
+    if not width:
+        return text
+    lines = []
+    for line in text.split("\n"):
+        indent = " " * (len(line) - len(line.lstrip(" -")))
+        lines += textwrap.wrap(
+            line,
+            width,
+            subsequent_indent=indent or "  ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        ) or [""]
+    return "\n".join(lines)
+
+
 def show(text: str = "") -> None:
-    print(for_terminal(text), flush=True)
+    """Prints text for a person."""
+    print(wrapped(for_terminal(text), width_of(sys.stdout)), flush=True)
+
+
+def show_as_it_is(text: object) -> None:
+    """Prints a path or a name, which a program may read."""
+    print(for_terminal(str(text)), flush=True)
 
 
 def tell(text: str) -> None:
-    print(for_terminal(text), file=sys.stderr, flush=True)
+    width = width_of(sys.stderr) if sys.stderr.isatty() else None
+    print(wrapped(for_terminal(text), width), file=sys.stderr, flush=True)
 
 
 def warn(text: str) -> None:
@@ -40,21 +73,12 @@ def deliver(text: str, output: Path | None) -> None:
         write_text(output.resolve(), text)
 
 
-def show_table(rows: Sequence[Mapping[str, str]]) -> None:
-    """Prints a table. Cells fold on a narrow terminal; into a pipe, each row is one line."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+def show_table(rows: Sequence[Mapping[str, str]], width: int | None = None) -> None:
+    """Prints a table that fits the terminal. Into a pipe, each row is one line."""
+    from kernel_pipeline.cli.tables import table_lines
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in rows[0] if rows else ():
-        justify: Any = "right" if is_figure(row[name] for row in rows) else "left"
-        table.add_column(Text(for_terminal(name)), justify=justify, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(for_terminal(cell)) for cell in row.values()))
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
-    Console(width=width).print(table)
+    for line in table_lines(rows, width or width_of(sys.stdout)):
+        print(line, flush=True)
 
 
 @contextmanager

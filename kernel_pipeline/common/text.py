@@ -76,4 +76,4 @@ def milliseconds(value: float) -> str:
 
 def is_figure(column: Iterable[str]) -> bool:
     """Tells whether a table's column is of figures, and so is set to the right."""
-    return all(re.fullmatch(r"[-+–0-9.,%e]*", cell) for cell in column)
+    return all(re.fullmatch(r"[-+–0-9.,%e×*]*", cell) for cell in column)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from kernel_pipeline.common.text import figure, percent
 from kernel_pipeline.data.exports import CurvePoint
-from kernel_pipeline.data.validations import Timed, Validation
+from kernel_pipeline.data.validations import ProblemResult, Timed, Validation
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.problems import describe
@@ -84,11 +84,17 @@ def validation_rows(validation: Validation, shared_prefix: str = "") -> list[Row
     def speed(side: Timed) -> str:
         return side.failure_kind or figure(side.tflops if counts_flops else side.latency_ms)
 
+    def grade(result: ProblemResult) -> str:
+        # In a row, "failed" is kept for a kernel that did not run.
+        is_slow = result.grade == "failed" and result.efficiency and not result.fatal_failure()
+        word = "poor" if is_slow else result.grade or "left out"
+        return word + (" (unclear)" if result.unclear else "")
+
     return [
         {
             "problem": result.problem,
             "efficiency": percent(result.efficiency),
-            "grade": (result.grade or "left out") + (" (unclear)" if result.unclear else ""),
+            "grade": grade(result),
             "pick": result.pick.kernel.removeprefix(shared_prefix) or "none",
             "oracle": result.oracle.kernel.removeprefix(shared_prefix),
             "same": "yes" if result.same_kernel else "no",
