@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.files import existing_file
 from kernel_pipeline.common.text import counted, out_of
@@ -62,7 +63,8 @@ def analyze(
 
     paths = [existing_file(path) for path in files]
     settings = Workspace.at(workspace).settings
-    analyses = analyze_files(paths, source, settings, threshold, n, cus, warn)
+    with observing("reading the timings"):
+        analyses = analyze_files(paths, source, settings, threshold, n, cus, warn)
     for (file, key), found in analyses.items():
         device = found.device
         size = f"{counted(device.num_cus, 'CU')} × {counted(device.simds_per_cu, 'SIMD')}"
@@ -77,7 +79,8 @@ def analyze(
             show_table(correlation_rows(found))
         show()
     if folder:
-        write_analyses(analyses, plot, folder)
+        with observing("drawing the plots"):
+            write_analyses(analyses, plot, folder)
         tell(f"wrote the plots and metrics.csv to {folder}")
     else:
         tell("pass --o DIR for the plots and for every chosen row")

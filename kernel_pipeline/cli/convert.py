@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import show, warn
 from kernel_pipeline.common.files import existing_file
 from kernel_pipeline.common.text import counted
@@ -41,7 +42,8 @@ def convert(
         raise WrongCall(f"unexpected argument {context.args[0]!r}")
     given = [input_file, *(merge_with or []), *map(Path, context.args)]
     paths = [path if path.is_dir() else existing_file(path) for path in given]
-    written = convert_files(paths, output, source, Workspace.at(workspace).settings, warn)
+    with observing(f"converting {input_file}"):
+        written = convert_files(paths, output, source, Workspace.at(workspace).settings, warn)
     show("\n".join([*summarize(written.pop(output)).lines(), f"wrote {output}"]))
     for target, merged in written.items():
         show(f"wrote {target}: {counted(len(merged.rows), 'row')}")

@@ -3,8 +3,9 @@
 import typer
 
 from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.run import run_and_show
-from kernel_pipeline.cli.terminal import observing, show
+from kernel_pipeline.cli.terminal import show
 
 
 def demo(workspace: o.WorkspaceOption = None) -> None:

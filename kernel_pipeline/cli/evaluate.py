@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import deliver, show, show_table, tell, warn
 from kernel_pipeline.common.text import counted, csv_text, milliseconds
 from kernel_pipeline.runtime.errors import WrongCall
@@ -48,19 +49,20 @@ def evaluate(
     from kernel_pipeline.pipeline.evaluation.evaluate import evaluate_in_workspace
     from kernel_pipeline.store.workspace import Workspace
 
-    scored = evaluate_in_workspace(
-        Workspace.at(workspace),
-        table,
-        source,
-        warn,
-        model=model,
-        versions=[o.version_number(each) for each in version or ()] or [None],
-        candidates=candidates,
-        header=header,
-        baseline=baseline,
-        weight=weight or "",
-        workload=workload,
-    )
+    with observing(f"scoring the picks on {table}"):
+        scored = evaluate_in_workspace(
+            Workspace.at(workspace),
+            table,
+            source,
+            warn,
+            model=model,
+            versions=[o.version_number(each) for each in version or ()] or [None],
+            candidates=candidates,
+            header=header,
+            baseline=baseline,
+            weight=weight or "",
+            workload=workload,
+        )
     if as_json:
         print(scored.evaluation.model_dump_json(indent=1))
     else:

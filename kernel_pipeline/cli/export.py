@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.select import tell_errors
 from kernel_pipeline.cli.terminal import deliver, show_table, tell, warn
 from kernel_pipeline.export import FORMATS, USUAL_NAMESPACE, USUAL_SHARE
@@ -105,14 +106,15 @@ def export(
     number = o.version_number(version)
     options = Options(namespace, top, within or USUAL_SHARE, like=like)
     request = use_case.ExportRequest(form, output, options, candidates, problems, force)
-    if FORMATS[form].kept_as:
-        selectors = models_to_ask(opened, model, number, warn, only_one=False)
-        made, used, errors = use_case.export_picks(opened, selectors, request, deliver, warn)
-    else:
-        if problems:
-            model = model_for(opened, model, problems)
-        used = [Selector.load(model, workspace, number)]
-        made, errors = use_case.export(opened, used[0], request, deliver, warn)
+    with observing(f"exporting as {form}"):
+        if FORMATS[form].kept_as:
+            selectors = models_to_ask(opened, model, number, warn, only_one=False)
+            made, used, errors = use_case.export_picks(opened, selectors, request, deliver, warn)
+        else:
+            if problems:
+                model = model_for(opened, model, problems)
+            used = [Selector.load(model, workspace, number)]
+            made, errors = use_case.export(opened, used[0], request, deliver, warn)
     origins = "; ".join(f"{each.key}, version {each.version}" for each in used)
     tell(f"wrote {output} from {origins}: {made.summary}")
     if made.curve and str(output) != "-":

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import show, tell, warn
 from kernel_pipeline.runtime.errors import PipelineError
 
@@ -38,16 +39,17 @@ def kernels(
     from kernel_pipeline.pipeline.kernels import describe_set
     from kernel_pipeline.store.workspace import Workspace
 
-    found, facts = describe_set(
-        Workspace.at(workspace),
-        config,
-        Context(arch, dtype, layout),
-        warn,
-        most_names=None if every else _NAMES_IN_JSON if as_json else _NAMES_SHOWN,
-        only_valid=validate,
-        count_valid=as_json,
-        with_cpp=export_cpp,
-    )
+    with observing(f"going through {config}"):
+        found, facts = describe_set(
+            Workspace.at(workspace),
+            config,
+            Context(arch, dtype, layout),
+            warn,
+            most_names=None if every else _NAMES_IN_JSON if as_json else _NAMES_SHOWN,
+            only_valid=validate,
+            count_valid=as_json,
+            with_cpp=export_cpp,
+        )
     listed = facts["valid"] if validate else found.count
     if as_json:
         print(json.dumps(facts, indent=1))

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import deliver, show_as_it_is
 
 
@@ -20,7 +21,8 @@ def report(
     from kernel_pipeline.pipeline.outputs import update_report
     from kernel_pipeline.store.workspace import Workspace
 
-    path = update_report(Workspace.open(workspace))
+    with observing("writing the report"):
+        path = update_report(Workspace.open(workspace))
     if output:
         deliver(path.read_text(encoding="utf-8"), output)
     if str(output) != "-":

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import observing, tell, warn
+from kernel_pipeline.cli.progress import observing
+from kernel_pipeline.cli.terminal import tell, warn
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.runtime.errors import WrongCall, some_of
 
@@ -79,7 +80,9 @@ def run_and_show(workspace: "Workspace", added: list[Path], **options: Any) -> b
     from kernel_pipeline.store.status import read_status
 
     with observing() as observer, open_launcher(workspace, observer) as launcher:
-        result = bring_up_to_date(workspace, launcher.execute_all, added, show_ingested, **options)
+        result = bring_up_to_date(
+            workspace, launcher.execute_all, added, show_ingested, observer=observer, **options
+        )
     show_run(result, read_status(workspace))
     for finding in workload_findings(workspace):
         warn(finding)

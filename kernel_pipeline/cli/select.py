@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import deliver, tell, warn
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import WrongCall
@@ -84,9 +85,16 @@ def select(
         chosen = questions.read_candidates(selector, candidates, opened, warn)
         count = selector.shortlist_size if shortlist else top or 1
         scratch = use_case.scratch_for(opened, selector, warn, is_needed=most_bytes is not None)
-        answers[key] = use_case.select(
-            selector, asked, chosen, count, explain=explain, scratch=scratch, most_bytes=most_bytes
-        )
+        with observing(f"asking {key}"):
+            answers[key] = use_case.select(
+                selector,
+                asked,
+                chosen,
+                count,
+                explain=explain,
+                scratch=scratch,
+                most_bytes=most_bytes,
+            )
         errors += answers[key].errors
         unanswered += answers[key].unanswered
     deliver(use_case.as_csv(answers, name_models=len(selectors) > 1), output)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.terminal import deliver, observing, show_as_it_is, tell, warn
+from kernel_pipeline.cli.progress import observing
+from kernel_pipeline.cli.terminal import deliver, show_as_it_is, tell, warn
 from kernel_pipeline.common.text import counted, out_of
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 
@@ -78,7 +79,9 @@ def sweep(
     elif pairs and budget and not build_only:
         from kernel_pipeline.pipeline.sweeps.planning import plan_pairs
 
-        _write_pairs(plan_pairs(opened, budget, str(family), *parts, source=source, **flags), pairs)
+        with observing("choosing the pairs"):
+            plan = plan_pairs(opened, budget, str(family), *parts, source=source, **flags)
+        _write_pairs(plan, pairs)
         return
     else:
         specs = [replace(plan_sweep(opened, str(family), *parts, **flags), source=source)]
@@ -104,7 +107,7 @@ def _build(spec: "SweepSpec") -> None:
 def _measure(workspace: "Workspace", spec: "SweepSpec", budget: int | None) -> None:
     from kernel_pipeline.defs.sweeping import sweep_where_attached
 
-    with observing() as observer:
+    with observing(f"sweeping on {spec.device.name}") as observer:
         result = sweep_where_attached(workspace, spec, observer, budget)
     tell(
         f"{counted(result.rows, 'pair', 'was')} measured on {result.device}, and"

@@ -3,19 +3,15 @@
 import os
 import sys
 import textwrap
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
 from kernel_pipeline.common.files import write_text
-from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.text import for_terminal
 from kernel_pipeline.runtime.errors import PipelineError
 
 USUAL_WIDTH = 80
-_LOG_SECONDS = 10
 
 
 def width_of(stream: TextIO) -> int | None:
@@ -79,48 +75,3 @@ def show_table(rows: Sequence[Mapping[str, str]], width: int | None = None) -> N
 
     for line in table_lines(rows, width or width_of(sys.stdout)):
         print(line, flush=True)
-
-
-@contextmanager
-def observing() -> Iterator[Observer]:
-    """Shows progress: as bars on a terminal, and as a line now and then in a log."""
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    label = progress.TextColumn("{task.description}", markup=False)
-    bars = progress.Progress(
-        label,
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        auto_refresh=False,
-        disable=not console.is_terminal,
-    )
-    tasks: dict[str, progress.TaskID] = {}
-    logged: dict[str, float] = {}
-
-    def advance(what: str, done: int, total: int) -> None:
-        if what not in tasks:
-            tasks[what] = bars.add_task(what, total=total)
-            logged[what] = time.monotonic()
-            bars.start()
-        bars.update(tasks[what], completed=done, total=total, refresh=True)
-        is_due = done == total or time.monotonic() - logged[what] > _LOG_SECONDS
-        if is_due and not console.is_terminal:
-            left = next(task.time_remaining for task in bars.tasks if task.id == tasks[what])
-            remaining = f", about {left:.0f} s remaining" if left else ""
-            tell(f"{what}: {done:,} of {total:,}{remaining}")
-            logged[what] = time.monotonic()
-        if done == total:
-            bars.remove_task(tasks.pop(what))
-            if not tasks:
-                bars.stop()
-
-    try:
-        yield Observer(warn, advance)
-    finally:
-        bars.stop()

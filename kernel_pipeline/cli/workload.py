@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.select import tell_errors
 from kernel_pipeline.cli.terminal import deliver, tell, warn
 
@@ -24,7 +25,8 @@ def workload(
     from kernel_pipeline.pipeline.workload import list_workload
     from kernel_pipeline.store.workspace import Workspace
 
-    listing = list_workload(Workspace.at(workspace), files, warn)
+    with observing("reading the workload"):
+        listing = list_workload(Workspace.at(workspace), files, warn)
     if listing.csv:
         deliver(listing.csv, output)
     for line in listing.summary:

@@ -85,26 +85,24 @@ class Workers:
             env=_ONE_THREAD | {CORES_VARIABLE: str(share)},
         )
 
-    def map(
+    def as_completed(
         self,
         function: Callable[[Item, Observer], Result],
         items: Iterable[Item],
         observer: Observer,
-    ) -> list[Result]:
-        """Maps in order. Any error stops the rest."""
+    ) -> Iterator[tuple[Item, Result]]:
+        """Yields each item with its result, as soon as that is done. Any error stops the rest."""
         told = Observer(partial(_tell_parent, "warn"), partial(_tell_parent, "progress"))
         try:
             with _naming_a_kill():
-                left = futures = [self._pool.submit(function, item, told) for item in items]
+                left = {self._pool.submit(function, item, told): item for item in items}
                 while left:
-                    done, waiting = wait(left, _POLL_SECONDS)
-                    left = list(waiting)
+                    done, _ = wait(left, _POLL_SECONDS)
                     while not self._messages.empty():
                         name, arguments = self._messages.get()
                         getattr(observer, name)(*arguments)
                     for future in done:
-                        future.result()
-                return [future.result() for future in futures]
+                        yield left.pop(future), future.result()
         except BaseException:
             self._pool.shutdown(kill_workers=True)
             raise

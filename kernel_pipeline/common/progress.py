@@ -1,9 +1,22 @@
 """How long work tells of its progress and its warnings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from kernel_pipeline.common.text import out_of
 
 Warn = Callable[[str], None]
+Item = TypeVar("Item")
+
+
+class Work(NamedTuple):
+    doing: str
+    unit: str = ""
+    """What its steps are, such as `problem`. Work that cannot be counted has none."""
+
+    def describe(self, done: int, total: int) -> str:
+        return f"{self.doing}: {out_of(done, total, self.unit)}" if self.unit else self.doing
 
 
 @dataclass(frozen=True)
@@ -11,4 +24,12 @@ class Observer:
     """Where long work tells of itself."""
 
     warn: Warn = lambda _: None
-    progress: Callable[[str, int, int], None] = lambda *_: None
+    progress: Callable[[Work, int, int], None] = lambda *_: None
+    """It is told how many steps are done, of how many. The work ends when all are."""
+
+    def following(self, work: Work, items: Iterable[Item], total: int) -> Iterator[Item]:
+        """Yields the items, and counts each as a step once the caller has dealt with it."""
+        self.progress(work, 0, total)
+        for done, item in enumerate(items, 1):
+            yield item
+            self.progress(work, done, total)

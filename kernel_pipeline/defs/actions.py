@@ -11,7 +11,7 @@ from pydantic import Field
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import existing_file
-from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.defs.launcher import JobLauncher
 from kernel_pipeline.defs.launchpad import Options, config_schema
@@ -232,9 +232,9 @@ def action_job(project: Project, name: str) -> dg.JobDefinition:
         out=dg.Out(dg.Nothing),
     )
     def step(context: dg.OpExecutionContext) -> None:
-        def progress(what: str, done: int, total: int) -> None:
-            if done == total or done % max(1, total // _PROGRESS_LINES) == 0:
-                context.log.info(f"{what}: {done:,} of {total:,}")
+        def progress(work: Work, done: int, total: int) -> None:
+            if total and (done == total or done % max(1, total // _PROGRESS_LINES) == 0):
+                context.log.info(work.describe(done, total))
 
         observer = Observer(context.log.warning, progress)
         action.read(context.op_config).do(

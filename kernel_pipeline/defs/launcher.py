@@ -41,21 +41,21 @@ class JobLauncher:
 
         return assemble(self.project)
 
-    def execute_all(self, stage: Stage, partitions: list[str]) -> list[str | None]:
+    def execute_all(self, stage: Stage, partitions: list[str]) -> Iterator[tuple[str, str | None]]:
         """Runs a stage's job on each partition, side by side where that is sooner."""
         count = min(core_count(), len(partitions))
         is_worth_it = len(partitions) > (
             1 if self._workers or core_count() > _CORES_A_KEY else _FEW_KEYS
         )
         if not (is_worth_it and can_start_workers() and self.instance.is_persistent):
-            return [self.execute(stage, partition) for partition in partitions]
+            return ((partition, self.execute(stage, partition)) for partition in partitions)
         if self._workers is None or self._workers.count < count:
             self.close()
             self._workers = Workers(count)
         self.project.add_partitions(self.instance, stage, partitions)
         project = replace(self.project, observer=None)
         work = partial(_execute_apart, project, self.instance.get_ref(), stage.name)
-        return self._workers.map(work, partitions, self.project.observer or Observer())
+        return self._workers.as_completed(work, partitions, self.project.observer or Observer())
 
     def close(self) -> None:
         if self._workers:

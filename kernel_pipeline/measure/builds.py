@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,14 @@ from typing import Any
 import msgspec
 
 from kernel_pipeline.common.files import atomic, write_text
+from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.measure.messages import Failure, Step
 from kernel_pipeline.measure.worker.process import WorkerProcess
 from kernel_pipeline.runtime.values import digest
 
 OUTPUT = "\0"
 """In a command, it stands for the build's path until that is known. No argument can hold it."""
+BUILDING = Work("building", "kernel")
 
 
 class BuildSpec(msgspec.Struct, frozen=True):
@@ -57,7 +59,7 @@ class BuildCache:
             raise result.with_traceback(None)
         return result
 
-    def ensure(self, builds: Iterable[BuildSpec], progress: Callable[[int, int], None]) -> None:
+    def ensure(self, builds: Iterable[BuildSpec], observer: Observer) -> None:
         """Builds what the cache lacks, on every core. A failure is kept only for this run."""
         wanted = {build.file_name: build for build in builds}
         missing = [wanted[n] for n in wanted if n not in self._known and not self._load(n)]
@@ -69,8 +71,8 @@ class BuildCache:
 
         pool = ThreadPoolExecutor(usable_cores())
         try:
-            for done, _ in enumerate(pool.map(on_this_threads_builder, missing), 1):
-                progress(done, len(missing))
+            built = pool.map(on_this_threads_builder, missing)
+            list(observer.following(BUILDING, built, len(missing)))
         finally:
             pool.shutdown(cancel_futures=True)
             for builder in builders.values():

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog, Device
-from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
@@ -42,8 +42,8 @@ def _sweep_gemm(workspace: Workspace, family: str, device: Device, observer: Obs
     drawn = synthetic_problems(target.op_type, on_host=device.is_host, count=_PROBLEMS)
     spec = SweepSpec(target, device, target.kernels(device), [target.problem(p) for p in drawn])
 
-    def progress(step: str, done: int, total: int) -> None:
-        what = f"{step} {len(spec.kernels)} {family} kernels for {device.name}"
-        observer.progress(what, done, total)
+    def progress(work: Work, done: int, total: int) -> None:
+        doing = f"{work.doing} {family} kernels for {device.name}"
+        observer.progress(work._replace(doing=doing), done, total)
 
     return run_sweep(workspace, spec, replace(observer, progress=progress)).drop

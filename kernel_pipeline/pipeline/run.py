@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.validations import Validation
@@ -85,6 +86,7 @@ def bring_up_to_date(
     validate: bool,
     corrections: list[Path] | None = None,
     first_look: Look | None = None,
+    observer: Observer | None = None,
 ) -> RunResult:
     """Does every stage that is due, through `execute`, which gives a job's failure if any.
 
@@ -94,7 +96,8 @@ def bring_up_to_date(
     decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
     result = RunResult()
     skip = [] if validate else [VALIDATE]
-    for done in each_stage(workspace, execute, skip=skip, look=first_look or look(workspace)):
+    first_look = first_look or look(workspace)
+    for done in each_stage(workspace, execute, skip=skip, look=first_look, observer=observer):
         result.failures += filter(None, done.results)
         if done.stage is INGEST:
             taken = list(done.due)

@@ -4,11 +4,11 @@ The sensors, `run` and the tests all go by this table. A sensor asks what is due
 so heavy libraries are imported only by the functions that do the work.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.ordering import awaited_sources, waves
@@ -37,6 +37,7 @@ class Stage:
     due: Callable[[Workspace], Due]
     do: Callable[[Workspace, str, Observer], Any]
     """Does one partition, in this process."""
+    work: Work
     waits_for: tuple[str, ...] = ()
     """While one of these stages runs, the sensor starts nothing."""
     waits_by_key: tuple[str, ...] = ()
@@ -112,12 +113,15 @@ def _report(workspace: Workspace, *_: object) -> object:
     return update_report(workspace)
 
 
-INGEST = Stage("ingest", "ingest", ingestion.waiting, _ingest, waits_for=("ingest",))
+INGEST = Stage(
+    "ingest", "ingest", ingestion.waiting, _ingest, Work("reading the files"), waits_for=("ingest",)
+)
 TRAIN = Stage(
     "train",
     "train",
     stale_models,
     _train,
+    Work("training", "model"),
     waits_for=("ingest",),
     waits_by_key=("train",),
     awaited=awaited_sources,
@@ -129,6 +133,7 @@ VALIDATE = Stage(
     "validate",
     unvalidated,
     _validate,
+    Work("validating", "model"),
     waits_by_key=("train", "validate"),
     alone=can_run_now,  # other work would disturb the timings
     due_again=due_again,
@@ -139,6 +144,7 @@ EXPORT = Stage(
     "export",
     unpublished,
     _export,
+    Work("exporting", "model"),
     waits_by_key=("train", "validate", "export"),
     alone=lambda *_: (),
     leaves=unvalidated,
@@ -148,12 +154,16 @@ REPORT = Stage(
     "publish_report",
     stale_report,
     _report,
+    Work("writing the report"),
     waits_for=("ingest", "train", "validate", "export", "report"),
 )
 STAGES = {stage.name: stage for stage in (INGEST, TRAIN, VALIDATE, EXPORT, REPORT)}
 
-Execute = Callable[[Stage, list[str]], list[Any]]
-"""Does partitions that may run side by side in another way, such as by their Dagster jobs."""
+Execute = Callable[[Stage, list[str]], Iterable[tuple[str, Any]]]
+"""Does partitions that may run side by side in another way, such as by their Dagster jobs.
+
+It yields each partition with its result, as soon as that is done.
+"""
 
 
 @dataclass(frozen=True)
@@ -170,6 +180,7 @@ def run_stage(
     execute: Execute | None = None,
     *,
     look: ingestion.Look | None = None,
+    observer: Observer | None = None,
 ) -> StageRun:
     """Does all that is due in a stage. After an earlier `look`, it waits for files to settle."""
     if look and stage is INGEST:
@@ -184,10 +195,14 @@ def run_stage(
         alone = stage.alone(workspace, due)
         rest = [partition for partition in partitions if partition not in alone]
         groups = [[each] for each in alone] + waves(workspace, rest, stage.awaited(workspace, rest))
-    results: dict[str, Any] = {}
-    for group in groups:
-        here = (stage.do(workspace, partition, Observer()) for partition in group)
-        results |= zip(group, execute(stage, group) if execute else here, strict=True)
+
+    def here(_: Stage, group: list[str]) -> Iterator[tuple[str, Any]]:
+        return ((partition, stage.do(workspace, partition, Observer())) for partition in group)
+
+    done = (each for group in groups for each in (execute or here)(stage, group))
+    place = f"step {list(STAGES).index(stage.name) + 1} of {len(STAGES)}"
+    work = stage.work._replace(doing=f"{place}, {stage.work.doing}")
+    results = dict((observer or Observer()).following(work, done, len(partitions)))
     return StageRun(stage, due, [results[partition] for partition in partitions])
 
 
@@ -197,11 +212,12 @@ def each_stage(
     *,
     skip: Collection[Stage] = (),
     look: ingestion.Look | None = None,
+    observer: Observer | None = None,
 ) -> Iterator[StageRun]:
     """Does the stages in order, and yields after each."""
     for stage in STAGES.values():
         if stage not in skip:
-            yield run_stage(workspace, stage, execute, look=look)
+            yield run_stage(workspace, stage, execute, look=look, observer=observer)
 
 
 def run_until(workspace: Workspace, last: Stage) -> list[Any]:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
-from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import DropRef, Note, Version
@@ -102,7 +102,8 @@ def _attempt(
     if inputs.entry.champion:
         own_workload(workspace)  # the gate needs it, so a mistake is best found now
     related = related_models(workspace, data, inputs.settings)
-    trained = train(data, inputs.settings, partial(observer.progress, f"training {key}"), related)
+    progress = partial(observer.progress, Work(f"training {key}", "fit"))
+    trained = train(data, inputs.settings, progress, related)
     while True:
         before = read_entry(workspace, key)
         champion = _champion(workspace, before)

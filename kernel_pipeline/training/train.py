@@ -109,6 +109,7 @@ def train(
     scored = scored_problems(trainer) | shortlisted
     masks = [*held_out_masks(data, folds_of(data, settings.folds), scored), np.zeros_like(scored)]
     folds = []
+    progress(0, len(masks))
     for fold in fit_folds(trainer, masks):
         folds.append(fold)
         progress(len(folds), len(masks))

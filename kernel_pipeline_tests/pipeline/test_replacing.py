@@ -38,7 +38,7 @@ def replace(workspace, *paths, **flags):
     def only_ingest(stage, partitions):
         if stage is INGEST:
             stage.do(workspace, *partitions, Observer())
-        return [None] * len(partitions)
+        return [(partition, None) for partition in partitions]
 
     added, _ = add_files(workspace, list(paths), Source(**flags), replace=True)
     bring_up_to_date(

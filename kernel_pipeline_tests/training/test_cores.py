@@ -40,7 +40,7 @@ def test_keys_in_worker_processes_give_the_models_of_one_core(workspace, tmp_pat
     with open_launcher(other, Observer(progress=lambda *step: told.append(step))) as launcher:
         assert run_stage(other, TRAIN, launcher.execute_all).results == [None] * 4
         assert [run.is_success for run in launcher.instance.get_runs()] == [True] * 4
-    assert (f"training {KEY}", 4, 4) in told
+    assert ((f"training {KEY}", "fit"), 4, 4) in told
     for device in PROBLEMS:
         assert model_bytes(other, device) == model_bytes(workspace, device)
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -133,5 +133,5 @@ class BuiltinFamily(MeasurableFamily):
                 with suppress(Failure):  # it comes up again, and is recorded, when it is planned
                     for launch in self.launches_of(kernel, problem, device):
                         builds[launch.build.file_name] = launch.build
-        self.builds.ensure(builds.values(), partial(observer.progress, "building"))
+        self.builds.ensure(builds.values(), observer)
         return builds

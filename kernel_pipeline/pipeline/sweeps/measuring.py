@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.measure.runner import Measurement, NotPrepared, Runner, Task, map_on_runners
 from kernel_pipeline.pipeline.sweeps.journal import Journal
@@ -27,10 +27,11 @@ class Sweep:
         if not left:
             return
         with self.open_runners(left) as runners:
-            for number, (task, found) in enumerate(map_on_runners(runners, self._one, left), 1):
+            measured = map_on_runners(runners, self._one, left)
+            work = Work("measuring", "problem")
+            for task, found in self.observer.following(work, measured, len(left)):
                 if found:
                     self.journal.append(*task, found)
-                self.observer.progress("measuring", number, len(left))
 
     def _one(self, runner: Runner, task: Task) -> tuple[Task, list[Measurement]]:
         try:

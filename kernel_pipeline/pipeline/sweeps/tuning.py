@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.progress import Work
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.faults import WRONG_RESULT
 from kernel_pipeline.data.frames import typed_parameters
@@ -54,7 +55,8 @@ class SearchSpace:
     def spend(self, budget: int, sweep: Sweep) -> None:
         """Measures `budget` pairs in rounds, each chosen by what the earlier ones found."""
         results = sweep.journal.results
-        for end in round_ends(budget):
+        ends = list(round_ends(budget))
+        for end in sweep.observer.following(Work("spending the budget", "round"), ends, len(ends)):
             if end > len(results):
                 sweep.measure(self.next_tasks(end - len(results), results))
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pandas as pd
 
-from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.data.faults import as_reason
 from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.validations import FATAL
@@ -86,13 +86,13 @@ def _try_elsewhere(
         return
     tasks = [(problem, [kernel]) for kernel, _, problem in checks]
     with target.family.open(cards, tasks, observer) as runners:
-        for number, (kernel, identity, problem) in enumerate(checks, 1):
+        work = Work("checking the kernels that failed", "pair")
+        for kernel, identity, problem in observer.following(work, checks, len(checks)):
             if _fatal(found[kernel]) < _ENOUGH_FAILURES:
                 with suppress(NotPrepared):
                     (measurement,) = runners[0].measure(problem, [kernel], settings.sweep_timing)
                     if measurement.failure and measurement.failure.kind in FATAL:
                         found[kernel][identity] = measurement.failure
-            observer.progress("checking the kernels that failed", number, len(checks))
 
 
 def _fatal(failures: Mapping[int, Failure]) -> int:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.settings import ValidationSettings
 from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.validations import ENOUGH_PROBLEMS, RULES, Sample, Validation
@@ -195,10 +195,9 @@ def compare(
     """Times the comparisons that are new, then again those whose grade noise could flip."""
     due = new = [n for n, each in enumerate(comparisons) if not each.oracle]
     for attempt in range(1 + settings.extra_passes):
-        step = "timing close calls again" if attempt else "validating"
+        work = Work("timing close calls again" if attempt else "timing the picks", "problem")
         done = map_on_runners(runners, lambda r, n: comparisons[n].measure(r, settings), due)
-        for number, _ in enumerate(done, 1):
-            observer.progress(step, number, len(due))
+        list(observer.following(work, done, len(due)))
         verdict = verdict_of(comparisons, settings, poor)
         close = {n for n, result in enumerate(verdict.results) if result.unclear}
         due = [n for n in new if n in close and comparisons[n].is_contested]

@@ -14,6 +14,7 @@ from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
+from kernel_pipeline.measure.builds import BUILDING
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
 from kernel_pipeline.measure.families.ck.building import build_kernels
 from kernel_pipeline.measure.families.ck.checkout import WORKERS, Checkout
@@ -90,9 +91,9 @@ class CkFamily(MeasurableFamily):
             raise PipelineError(f"CK builds for AMD GPUs, and {device.name} is none")
         kernels = list(dict.fromkeys(kernel for _, listed in tasks for kernel in listed))
         op_type = tasks[0][0].op_type
-        observer.progress("building", 0, len(kernels))
+        observer.progress(BUILDING, 0, len(kernels))
         built = build_kernels(self.checkout, self.build_folder, op_type, device.arch, kernels)
-        observer.progress("building", len(kernels), len(kernels))
+        observer.progress(BUILDING, len(kernels), len(kernels))
         return built
 
     @contextmanager

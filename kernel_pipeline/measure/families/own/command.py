@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Device
@@ -88,7 +88,7 @@ class CommandFamily(OwnFamily):
                     build = self._build_of(kernel, problem, device)
                     builds[build.file_name] = (kernel.name, build)
         wanted = [build for _, build in builds.values()]
-        self.builds.ensure(wanted, partial(observer.progress, "building"))
+        self.builds.ensure(wanted, observer)
         try:
             self.check_unchanged()
         except PipelineError:

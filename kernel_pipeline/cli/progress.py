@@ -1,0 +1,115 @@
+"""Shows what long work is doing and what is left: in place on a terminal, and as lines in a log."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from kernel_pipeline.cli.terminal import tell, warn
+from kernel_pipeline.common.progress import Observer, Work
+from kernel_pipeline.common.text import for_terminal
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+_TICK_SECONDS = 0.5
+_LOG_SECONDS = 5
+_SELDOM_SECONDS = 30  # between a log's lines, once the work has taken minutes
+
+
+@dataclass
+class _Task:
+    work: Work
+    done: int = 0
+    total: int = 1
+    started: float = field(default_factory=time.monotonic)
+    advanced: float = 0
+    is_logged: bool = False
+
+    def describe(self) -> str:
+        taken = time.monotonic() - self.started
+        left = (self.advanced - self.started) * self.total / self.done - taken if self.done else 0
+        when = f"about {_duration(left)} remaining" if left >= 1 else f"{_duration(taken)} so far"
+        return f"{self.work.describe(self.done, self.total)}, {when}"
+
+
+class _Display:
+    """The work under way. A thread keeps it current, since one step may take minutes."""
+
+    def __init__(self) -> None:
+        self._tasks: dict[Work, _Task] = {}
+        self._lock = threading.Lock()
+        self._is_terminal = sys.stderr.isatty()
+        self._live: Live | None = None
+        self._started = self._logged = time.monotonic()
+
+    def advance(self, work: Work, done: int, total: int) -> None:
+        with self._lock:
+            task = self._tasks.setdefault(work, _Task(work))
+            task.done, task.total, task.advanced = done, total, time.monotonic()
+            if done >= total:
+                del self._tasks[work]
+                if work.unit and (task.is_logged or total > 1) and not self._is_terminal:
+                    tell(work.describe(done, total))
+                if not self._tasks:
+                    self.clear()  # the results that follow go to standard output
+
+    def follow(self, ended: threading.Event) -> None:
+        while not ended.wait(_TICK_SECONDS):
+            with self._lock:
+                if self._tasks and self._is_terminal:
+                    self._draw()
+                elif self._tasks:
+                    self._log()
+
+    def clear(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def _draw(self) -> None:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        if self._live is None:
+            console = Console(stderr=True)
+            self._live = Live(
+                console=console, auto_refresh=False, transient=True, redirect_stdout=False
+            )
+            self._live.start()
+        lines = (for_terminal(task.describe()) for task in self._tasks.values())
+        self._live.update(Text("\n".join(lines)), refresh=True)
+
+    def _log(self) -> None:
+        now = time.monotonic()
+        wait = min(max(_LOG_SECONDS, (now - self._started) / 30), _SELDOM_SECONDS)
+        if now - self._logged >= wait:
+            self._logged = now
+            for task in self._tasks.values():
+                task.is_logged = True
+                tell(task.describe())
+
+
+@contextmanager
+def observing(doing: str = "") -> Iterator[Observer]:
+    """Shows the progress that the observer is told of. `doing` names the work as a whole."""
+    display = _Display()
+    ended = threading.Event()
+    clock = threading.Thread(target=display.follow, args=[ended], daemon=True)
+    if doing:
+        display.advance(Work(doing), 0, 1)
+    clock.start()
+    try:
+        yield Observer(warn, display.advance)
+    finally:
+        ended.set()
+        clock.join()
+        display.clear()
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
