@@ -6,17 +6,18 @@ from kernel_pipeline.cli.terminal import warn
 
 def status(as_json: o.JsonOption = False, workspace: o.WorkspaceOption = None) -> None:
     """Show the models in service, their figures and verdicts, and the drops."""
-    from kernel_pipeline.cli.views import show_drops, show_models
+    from kernel_pipeline.cli.views import show_drops, show_models, show_waiting
     from kernel_pipeline.common.mistakes import settings_mistakes
-    from kernel_pipeline.store.status import read_status
+    from kernel_pipeline.pipeline.waiting import full_status
     from kernel_pipeline.store.workspace import Workspace
 
     opened = Workspace.open(workspace)
     for mistake in settings_mistakes(opened.settings):
         warn(mistake)
-    found = read_status(opened)
+    found = full_status(opened)
     if as_json:
         print(found.model_dump_json(indent=1))
     else:
         show_models(found)
         show_drops(found)
+        show_waiting(found)

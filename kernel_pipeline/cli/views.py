@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn, width_of
-from kernel_pipeline.common.text import out_of, percent
+from kernel_pipeline.common.text import counted, out_of, percent
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.report.evaluations import headlines
 from kernel_pipeline.report.tables import held_out_mean, on_hardware, span, validation_rows
@@ -15,6 +15,7 @@ from kernel_pipeline.store.status import Status
 if TYPE_CHECKING:
     from kernel_pipeline.pipeline.run import RunResult
     from kernel_pipeline.pipeline.validation.dispatch import Validated
+    from kernel_pipeline.pipeline.waiting import FullStatus
 
 _LISTED_DROPS = 20
 
@@ -110,6 +111,18 @@ def show_drops(status: Status) -> None:
     for drop in status.drops:
         if drop.status != "ingested" or len(sound) <= _LISTED_DROPS:
             show(f"  {drop.path}: {drop.status}" + (f": {drop.reason}" if drop.reason else ""))
+
+
+def show_waiting(status: "FullStatus") -> None:
+    for names, noun, what in (
+        (status.waiting_files, "file", "to be read"),
+        (status.waiting_models, "model", "for training"),
+    ):
+        if names:
+            show(f"\n{counted(len(names), noun, 'waits')} {what}; use `kernel-pipeline run`:")
+            show("\n".join(f"  {name}" for name in names[:_LISTED_DROPS]))
+            if len(names) > _LISTED_DROPS:
+                show(f"  and {len(names) - _LISTED_DROPS:,} more")
 
 
 def show_validation(validation: Validation) -> None:
