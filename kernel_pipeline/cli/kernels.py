@@ -8,6 +8,7 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import show, tell, warn
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import PipelineError
 
 if TYPE_CHECKING:
@@ -65,9 +66,8 @@ def kernels(
 
 
 def _summary(found: "KernelSet", facts: dict[str, Any]) -> list[str]:
-    lines = [
-        f"{found.name}: {found.count} {'kernel' if found.count == 1 else 'kernels'} for {', '.join(found.targets)}"
-    ]
+    count = counted(found.count, "kernel").replace(",", "")
+    lines = [f"{found.name}: {count} for {', '.join(found.targets)}"]
     if found.products and not found.products[0].name:
         lines.append(f"  variant: {found.products[0].variant}")
         for name in found.products[0].axes:

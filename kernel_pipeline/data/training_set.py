@@ -79,8 +79,8 @@ class Quality(BaseModel):
             )
         if self.repeated_pairs:
             remarks.append(
-                f"{counted(self.repeated_pairs, 'pair', 'was')} timed more than once; the spread is "
-                f"{self.repeat_spread_median:.1%} (median), {self.repeat_spread_p95:.1%} (P95)"
+                f"{counted(self.repeated_pairs, 'pair', 'was')} timed more than once; the spread"
+                f" is {self.repeat_spread_median:.1%} (median), {self.repeat_spread_p95:.1%} (P95)"
             )
         return remarks + self.oddities()
 

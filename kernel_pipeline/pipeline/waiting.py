@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from pydantic import Field
+
 from kernel_pipeline.pipeline.stages import INGEST, TRAIN
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.status import Status, read_status
@@ -9,9 +11,9 @@ from kernel_pipeline.store.workspace import Workspace
 
 
 class FullStatus(Status):
-    waiting_files: list[str] = []
+    waiting_files: list[str] = Field(default_factory=list)
     """In the inbox: new, changed or removed, and not yet read."""
-    waiting_models: list[str] = []
+    waiting_models: list[str] = Field(default_factory=list)
     """The keys that are untrained, or whose data or settings have changed."""
 
 

@@ -103,7 +103,7 @@ class BuiltinFamily(MeasurableFamily):
         device = cards[0].device
         comparer = None
         if build := self.comparer(tasks[0][0].dtype, device):
-            self.builds.ensure([build], lambda *_: None)
+            self.builds.ensure([build], Observer())
             try:
                 comparer = self.builds.step(build)
             except Failure as failure:
