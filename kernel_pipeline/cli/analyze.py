@@ -56,7 +56,7 @@ def analyze(
     *,
     source: "Source",
 ) -> None:
-    """Show the arithmetic intensity, occupancy and imbalance of each problem's best kernels."""
+    """Show the intensity, occupancy and imbalance of the best kernels."""
     from kernel_pipeline.pipeline.analyze import analyze_files, write_analyses
     from kernel_pipeline.report.tables import best_rows, correlation_rows
     from kernel_pipeline.store.workspace import Workspace

@@ -24,7 +24,7 @@ def convert(
     input_file: Annotated[
         Path, typer.Option("--input", metavar="F", help="A benchmark file in any known format.")
     ],
-    output: Annotated[Path, typer.Option(metavar="F.parquet")],
+    output: Annotated[Path, typer.Option(metavar="F.parquet", help="The file to write.")],
     merge_with: Annotated[
         list[Path] | None,
         typer.Option("--merge_with", "--merge-with", metavar="F...", help=_MERGE_HELP),
@@ -33,7 +33,10 @@ def convert(
     *,
     source: "Source",
 ) -> None:
-    """Convert one benchmark file to normalized parquet. It needs no workspace."""
+    """Convert a benchmark file to normalized parquet.
+
+    It needs no workspace.
+    """
     from kernel_pipeline.ingest.summary import summarize
     from kernel_pipeline.pipeline.convert import convert_files
     from kernel_pipeline.store.workspace import Workspace

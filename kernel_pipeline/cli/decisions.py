@@ -30,7 +30,10 @@ def promote(
     pin: Pin = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Put a version in service, whatever the gate said. Its drops leave quarantine."""
+    """Put a version in service, whatever the gate said.
+
+    The files that it was trained on leave quarantine.
+    """
     from kernel_pipeline.pipeline.promotion import promote
 
     _move(promote, workspace, model, version or named, reason, pin)
@@ -57,7 +60,7 @@ def release(
     reason: Reason = NO_REASON,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Vouch for a quarantined drop, so that the next training uses it."""
+    """Free a file from quarantine, so that the next training uses it."""
     from kernel_pipeline.pipeline import promotion
     from kernel_pipeline.store.workspace import Workspace
 

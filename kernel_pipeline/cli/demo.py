@@ -9,7 +9,7 @@ from kernel_pipeline.cli.terminal import show
 
 
 def demo(workspace: o.WorkspaceOption = None) -> None:
-    """Run the whole flow, on the bundled measurements and on a live sweep of this machine."""
+    """Train on bundled GPU timings, and on a live sweep of this machine."""
     from kernel_pipeline.pipeline.demo import add_examples, sweep_this_machine
     from kernel_pipeline.store.reports import report_path
     from kernel_pipeline.store.workspace import Workspace

@@ -41,7 +41,10 @@ def evaluate(
     *,
     source: "Source",
 ) -> None:
-    """Score a model's picks on a table of timings, against what you ship. It stores nothing."""
+    """Score a model on a table of timings, against what you ship today.
+
+    It stores nothing.
+    """
     if weight and workload:
         raise WrongCall("give either --weight or --workload")
     if str(output) == "-":

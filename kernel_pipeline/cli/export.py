@@ -79,7 +79,10 @@ def export(
     ] = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Write a selector, its best kernels, or a library's picks. The version is never pruned."""
+    """Write a C++ header, a Python package, or a library's file of picks.
+
+    A version that was exported is never pruned.
+    """
     takes = FORMATS[form].takes
     if ("problems" in takes) != (problems is not None):
         raise WrongCall(f"--problems and --format {_taking('problems')} go only together")

@@ -35,7 +35,10 @@ def kernels(
     as_json: o.JsonOption = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Show a kernel set, filter it for an arch, or declare it in C++."""
+    """List a Composable Kernel kernel set, or check it for an arch.
+
+    It can also declare the set in C++.
+    """
     from kernel_pipeline.kernel_sets.reading import Context
     from kernel_pipeline.pipeline.kernels import describe_set
     from kernel_pipeline.store.workspace import Workspace

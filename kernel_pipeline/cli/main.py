@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -16,6 +17,7 @@ from kernel_pipeline.cli import (
     demo,
     doctor,
     evaluate,
+    examples,
     export,
     kernels,
     report,
@@ -28,6 +30,7 @@ from kernel_pipeline.cli import (
     worker,
     workload,
 )
+from kernel_pipeline.cli.help import JOBS, ByJob, epilog
 from kernel_pipeline.cli.options import WorkspaceOption
 from kernel_pipeline.cli.terminal import tell
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, cause_of
@@ -35,33 +38,39 @@ from kernel_pipeline.runtime.errors import PipelineError, WrongCall, cause_of
 app = typer.Typer(
     name="kernel-pipeline",
     no_args_is_help=True,
-    add_completion=False,
+    cls=ByJob,
+    epilog="New here? Try `kernel-pipeline demo`. `COMMAND --help` gives examples.",
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (
-    demo.demo,
-    run.run,
-    ui.ui,
-    status.status,
-    select.select,
-    workload.workload,
-    evaluate.evaluate,
-    sweep.sweep,
-    validate.validate,
-    doctor.doctor,
-    worker.worker,
-    decisions.promote,
-    decisions.rollback,
-    decisions.release,
-    kernels.kernels,
-    export.export,
+_COMMANDS: list[Callable[..., None]] = [
     analyze.analyze,
+    convert.convert,
+    decisions.promote,
+    decisions.release,
+    decisions.rollback,
+    demo.demo,
+    doctor.doctor,
+    evaluate.evaluate,
+    examples.examples,
+    export.export,
+    kernels.kernels,
     report.report,
-):
-    app.command()(command)
-app.command(context_settings={"allow_extra_args": True})(convert.convert)
+    run.run,
+    select.select,
+    status.status,
+    sweep.sweep,
+    ui.ui,
+    validate.validate,
+    worker.worker,
+    workload.workload,
+]
+_EXAMPLES = {name: lines for commands in JOBS.values() for name, lines in commands.items()}
+for command in _COMMANDS:
+    # As in CK's script, `--merge_with` is followed by any number of files.
+    settings = {"allow_extra_args": command is convert.convert}
+    app.command(epilog=epilog(_EXAMPLES[command.__name__]), context_settings=settings)(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -79,7 +88,7 @@ def common(
         bool, typer.Option("--version", callback=_show_version, help="Print the release.")
     ] = False,
 ) -> None:
-    """Turns kernel benchmarks into a kernel selector, and checks its picks on hardware."""
+    """Learn from benchmark timings which GPU kernel to run on each problem."""
     if workspace:
         os.environ["KERNEL_PIPELINE_WORKSPACE"] = str(workspace)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from kernel_pipeline.cli.completion import device_names, model_keys
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
 if TYPE_CHECKING:
@@ -22,7 +23,13 @@ WorkspaceOption = Annotated[
     ),
 ]
 ModelOption = Annotated[
-    str | None, Option("--model", metavar="KEY", help="Any unambiguous part of a model key.")
+    str | None,
+    Option(
+        "--model",
+        metavar="KEY",
+        help="Any unambiguous part of a model key.",
+        autocompletion=model_keys,
+    ),
 ]
 VersionOption = Annotated[
     str | None, Option("--version", metavar="N", help="By default, the version in service.")
@@ -32,7 +39,9 @@ CandidatesOption = Annotated[
     str | None, Option("--candidates", metavar="F", help="One kernel name a line, or a kernel set.")
 ]
 
-DeviceOption = Annotated[str | None, Option("--device", help="The part, such as mi300x.")]
+DeviceOption = Annotated[
+    str | None, Option("--device", help="The part, such as mi300x.", autocompletion=device_names)
+]
 ArchOption = Annotated[
     str | None, Option("--arch", help="Such as gfx942. Alone, it assumes a part, and says which.")
 ]

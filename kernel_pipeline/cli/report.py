@@ -17,7 +17,7 @@ def report(
     ] = None,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Write one self-contained HTML page on every model, and print its path."""
+    """Write one HTML page on every model, and print its path."""
     from kernel_pipeline.pipeline.outputs import update_report
     from kernel_pipeline.store.workspace import Workspace
 

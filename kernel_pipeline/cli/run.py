@@ -22,7 +22,7 @@ def run(
         list[Path] | None,
         # A file that cannot be read is no wrong call: it costs only itself.
         typer.Argument(
-            metavar="[FILE]...", readable=False, help="Benchmark files to add as drops."
+            metavar="[FILE]...", readable=False, help="Benchmark files, or folders of them."
         ),
     ] = None,
     replace: Annotated[
@@ -38,7 +38,10 @@ def run(
     *,
     source: "Source",
 ) -> None:
-    """Add files as drops, then bring every stale asset up to date."""
+    """Read benchmark files, and train, validate and export their models.
+
+    The files are copied into the workspace. With no file, it does whatever is still due there.
+    """
     from kernel_pipeline.pipeline.replacing import namesakes
     from kernel_pipeline.pipeline.run import add_files
     from kernel_pipeline.store.workspace import Workspace

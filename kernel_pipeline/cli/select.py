@@ -50,11 +50,13 @@ def select(
             help="Only MIOpen solvers that need at most this workspace: bytes, or as in 512MiB.",
         ),
     ] = None,
-    output: Annotated[Path | None, typer.Option(metavar="F.csv")] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="F.csv", help="Write the picks here.")
+    ] = None,
     version: o.VersionOption = None,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Print the kernels to run, as CSV."""
+    """Print the kernel to run on each problem, as CSV."""
     if bool(problem) == bool(problems):
         raise WrongCall("give either --problem or --problems")
     if shortlist and top:

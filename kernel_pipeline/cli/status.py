@@ -5,7 +5,7 @@ from kernel_pipeline.cli.terminal import warn
 
 
 def status(as_json: o.JsonOption = False, workspace: o.WorkspaceOption = None) -> None:
-    """Show the models in service, their figures and verdicts, and the drops."""
+    """Show the models, their figures, the files, and what still waits."""
     from kernel_pipeline.cli.views import show_drops, show_models, show_waiting
     from kernel_pipeline.common.mistakes import settings_mistakes
     from kernel_pipeline.pipeline.waiting import full_status

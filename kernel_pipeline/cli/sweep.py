@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.completion import model_keys
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import deliver, show_as_it_is, tell, warn
 from kernel_pipeline.common.text import counted, out_of
@@ -41,14 +42,21 @@ def sweep(
     problems: Annotated[str | None, typer.Option(metavar="F", help=_PROBLEMS)] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help=_LIMIT)] = None,
     budget: Annotated[int | None, typer.Option(min=1, metavar="N", help=_BUDGET)] = None,
-    source: Annotated[str | None, typer.Option("--from", metavar="KEY", help=_FROM)] = None,
+    source: Annotated[
+        str | None, typer.Option("--from", metavar="KEY", help=_FROM, autocompletion=model_keys)
+    ] = None,
     pairs: Annotated[Path | None, typer.Option(metavar="F.json", help=_PAIRS)] = None,
     build_only: Annotated[bool, typer.Option("--build-only", help=_BUILD_ONLY)] = False,
     shortlist: Annotated[bool, typer.Option("--shortlist", help=_SHORTLIST)] = False,
-    model: Annotated[str | None, typer.Option(metavar="KEY", help=_MODEL)] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="KEY", help=_MODEL, autocompletion=model_keys)
+    ] = None,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Measure a family of kernels on the attached device, and write a drop."""
+    """Time a family of kernels on the attached device.
+
+    The timings go into the workspace's inbox, and `run` then trains on them.
+    """
     if budget and shortlist:
         raise WrongCall("give either --budget or --shortlist")
     if pairs and not (budget or shortlist):

@@ -9,10 +9,15 @@ from kernel_pipeline.cli.terminal import tell
 
 
 def ui(
-    port: Annotated[int, typer.Option(min=1, max=65535, metavar="P")] = 3000,
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, metavar="P", help="The port to listen on.")
+    ] = 3000,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Start Dagster's UI and daemon on 127.0.0.1, with the sensors and the schedule on."""
+    """Start the Dagster UI, which trains on each file put in the inbox.
+
+    It listens on 127.0.0.1, and runs the sensors and the nightly schedules.
+    """
     from kernel_pipeline.defs.server import serve
     from kernel_pipeline.store.workspace import Workspace
 

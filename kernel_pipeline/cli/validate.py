@@ -33,13 +33,20 @@ def validate(
     ] = False,
     problems: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="How many recorded problems.  [default: 20]"),
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="How many of the recorded problems to time: a count, not a file.  [default: 20]",
+        ),
     ] = None,
     version: o.VersionOption = None,
     as_json: o.JsonOption = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Build the picks and the oracles, and time them on the device. By default, for every model."""
+    """Time a model's picks against the best known kernels, on its device.
+
+    By default it does so for every model.
+    """
     if fresh and (training or problems):
         raise WrongCall("--fresh goes with neither --training nor --problems")
     import json

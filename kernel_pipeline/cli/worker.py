@@ -16,7 +16,7 @@ def worker(
     ] = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Serve a cluster's CPU steps, and the queues of this host's devices."""
+    """Do a cluster's work on this host and its devices."""
     if cpu_only and devices_only:
         raise WrongCall("give either --cpu-only or --devices-only")
     from kernel_pipeline.store.workspace import Workspace

@@ -18,10 +18,12 @@ _FILES = (
 
 def workload(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help=_FILES)],
-    output: Annotated[Path | None, typer.Option(metavar="F.csv")] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="F.csv", help="Write the list here.")
+    ] = None,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """List the problems that a program runs, with the calls of each, as CSV."""
+    """List the problems in a program's trace or log, with their calls."""
     from kernel_pipeline.pipeline.workload import list_workload
     from kernel_pipeline.store.workspace import Workspace
 

@@ -1,0 +1,27 @@
+"""Hands out the files that the manual's how-tos start from."""
+
+import filecmp
+import os
+from pathlib import Path
+
+from kernel_pipeline.common.files import copy
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def copy_examples(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Copies the examples that the folder lacks. Gives those, and the ones that differ there."""
+    in_wheel = _PACKAGE / "how_to_examples"
+    origin = in_wheel if in_wheel.is_dir() else _PACKAGE.parent / "examples"
+    copied = []
+    changed = []
+    for path in sorted(origin.rglob("*")):
+        target = folder / path.relative_to(origin)
+        if not path.is_file() or "__pycache__" in path.parts:
+            continue
+        if not os.path.lexists(target):
+            copy(path, target)
+            copied.append(target)
+        elif not (target.is_file() and filecmp.cmp(path, target, shallow=False)):
+            changed.append(target)
+    return copied, changed
