@@ -1,22 +1,100 @@
 """The `demo` command."""
 
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
-from kernel_pipeline.cli.run import run_and_show
-from kernel_pipeline.cli.terminal import show
+from kernel_pipeline.cli.run import catch_up
+from kernel_pipeline.cli.terminal import (
+    USUAL_WIDTH,
+    show_as_it_is,
+    show_table,
+    tell,
+    warn,
+    width_of,
+    wrapped,
+)
+
+if TYPE_CHECKING:
+    from kernel_pipeline.pipeline.run import RunResult
+    from kernel_pipeline.store.status import ModelStatus
+
+_STORY = """\
+The demo timed GEMM kernels on this machine, and read the bundled timings of GEMMs and \
+convolutions on an NVIDIA H200. It trained a model on each table, exported each as a C++ header \
+and a Python package, and timed the picks again wherever the model's device is attached.
+"""
+_LEGEND = """
+A percentage is the mean speed of the model's pick, as a share of the best kernel's. "Held out" is \
+on problems that the model never saw. "Timed here" is on the real device.
+"""
 
 
 def demo(workspace: o.WorkspaceOption = None) -> None:
     """Train on bundled GPU timings, and on a live sweep of this machine."""
-    from kernel_pipeline.pipeline.demo import add_examples, sweep_this_machine
+    from kernel_pipeline.cli.views import show_decisions, show_failures
+    from kernel_pipeline.pipeline.demo import add_examples, models_fed_by, sweep_this_machine
     from kernel_pipeline.store.reports import report_path
     from kernel_pipeline.store.workspace import Workspace
 
     opened = Workspace.open(workspace)
     with observing() as observer:
         live = sweep_this_machine(opened, observer)
-    succeeded = run_and_show(opened, [*add_examples(opened), live], validate=True)
-    show(f"\nOpen {report_path(opened)}, or browse the pipeline with `kernel-pipeline ui`.")
-    raise typer.Exit(0 if succeeded else 1)
+    result = catch_up(opened, [*add_examples(opened), live], _tell_refusals, validate=True)
+    show_decisions(result)
+    show_failures(result)
+    for verdict in result.verdicts:
+        if verdict.status != "passed":
+            warn(f"{verdict.key}: {verdict.summary()}")
+    models = models_fed_by(opened, result.added)
+    width = min(width_of(sys.stdout) or USUAL_WIDTH, USUAL_WIDTH)
+    show_as_it_is(wrapped(_STORY, width, hanging=""))
+    show_table([_row(model) for model in models], width)
+    show_as_it_is(wrapped(_LEGEND, width, hanging=""))
+    show_as_it_is("\n".join(_next_steps(workspace, report_path(opened))))
+    raise typer.Exit(0 if result.succeeded else 1)
+
+
+def _tell_refusals(result: "RunResult") -> None:
+    for file in result.files:
+        if file.refusal is not None:
+            tell(f"error: {file.name} is refused: {file.refusal}")
+
+
+def _row(model: "ModelStatus") -> dict[str, str]:
+    from kernel_pipeline.report.tables import held_out_mean, on_hardware
+
+    return {
+        "model": model.key,
+        "problems": f"{model.problems:,}",
+        "kernels": f"{model.candidates:,}",
+        "held out": held_out_mean(model),
+        "timed here": on_hardware(model.validation).replace("not_run", "not run"),
+    }
+
+
+def _next_steps(workspace: Path | None, report: Path) -> list[str]:
+    # After `make demo`, the environment that holds the program is not active.
+    program = "kernel-pipeline"
+    steps = ["Try next:"]
+    activate = Path(sys.prefix, "bin", "activate")
+    if not shutil.which(program) and activate.exists():
+        steps.append(f"  source {shlex.quote(str(activate))}")
+    if workspace:
+        program += f" --workspace {shlex.quote(str(workspace))}"
+    return [
+        *steps,
+        f"  {program} select --model gemm.fp16.h200 --problem 512x4096x4096",
+        f"  {program} status    # each model's notes, and why one was not run",
+        f"  {program} ui        # the pipeline in a browser",
+        f"  {program} run YOUR_TIMINGS.csv --device mi300x",
+        "",
+        "The report has the rest:",
+        f"  {report}",
+    ]

@@ -1,5 +1,6 @@
 """The `run` command."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,7 @@ from kernel_pipeline.runtime.errors import WrongCall, some_of
 
 if TYPE_CHECKING:
     from kernel_pipeline.data.source import Source
+    from kernel_pipeline.pipeline.run import RunResult
     from kernel_pipeline.store.workspace import Workspace
 
 
@@ -42,8 +44,11 @@ def run(
 
     The files are copied into the workspace. With no file, it does whatever is still due there.
     """
+    from kernel_pipeline.cli.views import show_ingested, show_run
+    from kernel_pipeline.pipeline.evaluation.findings import workload_findings
     from kernel_pipeline.pipeline.replacing import namesakes
     from kernel_pipeline.pipeline.run import add_files
+    from kernel_pipeline.store.status import read_status
     from kernel_pipeline.store.workspace import Workspace
 
     if source.given() and not files:
@@ -65,28 +70,32 @@ def run(
             )
         )
     corrections = files if replace else None
-    succeeded = run_and_show(opened, added, validate=not no_validate, corrections=corrections)
-    raise typer.Exit(0 if succeeded and not errors else 1)
+    result = catch_up(
+        opened, added, show_ingested, validate=not no_validate, corrections=corrections
+    )
+    show_run(result, read_status(opened))
+    for finding in workload_findings(opened):
+        warn(finding)
+    raise typer.Exit(0 if result.succeeded and not errors else 1)
 
 
-def run_and_show(workspace: "Workspace", added: list[Path], **options: Any) -> bool:
-    """Brings the workspace up to date, prints what came of it, and tells whether all is well."""
+def catch_up(
+    workspace: "Workspace",
+    added: list[Path],
+    on_ingested: Callable[["RunResult"], None],
+    **options: Any,
+) -> "RunResult":
+    """Brings the workspace up to date by Dagster's jobs, and shows the progress."""
     from kernel_pipeline.pipeline.ingestion import look
 
     # Files must hold still for a moment, and that passes while Dagster loads.
     options["first_look"] = look(workspace)
 
-    from kernel_pipeline.cli.views import show_ingested, show_run
     from kernel_pipeline.defs.launcher import open_launcher
-    from kernel_pipeline.pipeline.evaluation.findings import workload_findings
     from kernel_pipeline.pipeline.run import bring_up_to_date
-    from kernel_pipeline.store.status import read_status
 
     with observing() as observer, open_launcher(workspace, observer) as launcher:
-        result = bring_up_to_date(
-            workspace, launcher.execute_all, added, show_ingested, observer=observer, **options
+        execute = launcher.execute_all
+        return bring_up_to_date(
+            workspace, execute, added, on_ingested, observer=observer, **options
         )
-    show_run(result, read_status(workspace))
-    for finding in workload_findings(workspace):
-        warn(finding)
-    return result.succeeded

@@ -21,7 +21,7 @@ def width_of(stream: TextIO) -> int | None:
     return os.get_terminal_size(stream.fileno()).columns or USUAL_WIDTH if stream.isatty() else None
 
 
-def wrapped(text: str, width: int | None) -> str:
+def wrapped(text: str, width: int | None, hanging: str = "  ") -> str:
     """Breaks long lines between words. A terminal would break them within a name or a number."""
     if not width:
         return text
@@ -31,7 +31,7 @@ def wrapped(text: str, width: int | None) -> str:
         lines += textwrap.wrap(
             line,
             width,
-            subsequent_indent=indent or "  ",
+            subsequent_indent=indent or hanging,
             break_long_words=False,
             break_on_hyphens=False,
         ) or [""]

@@ -49,12 +49,20 @@ def show_run(result: "RunResult", status: Status) -> None:
     for verdict in result.verdicts:
         show_validation(verdict)
     show()
+    show_decisions(result)
+    show_models(status)
+    show_failures(result)
+
+
+def show_decisions(result: "RunResult") -> None:
     for key, decision in result.decisions:
         say = warn if decision.action == "refused" else tell
         say(f"{key}: {decision.describe()}")
     for path in result.quarantined:
         warn(f"{path} is in quarantine until `kernel-pipeline release` frees it")
-    show_models(status)
+
+
+def show_failures(result: "RunResult") -> None:
     for failure in dict.fromkeys(result.failures):
         tell(f"error: {failure}")
 

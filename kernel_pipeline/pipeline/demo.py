@@ -1,5 +1,6 @@
 """What the demo feeds the pipeline."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from kernel_pipeline.pipeline.sweeps.sweep import run_sweep
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store import inbox
+from kernel_pipeline.store.drop_index import read_drop_index
+from kernel_pipeline.store.status import ModelStatus, read_status
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.synthetic import synthetic_problems
 
@@ -21,6 +24,14 @@ _PROBLEMS = 160
 
 def add_examples(workspace: Workspace) -> list[Path]:
     return [inbox.add(workspace, path, Source()) for path in sorted(EXAMPLES.glob("*.csv.gz"))]
+
+
+def models_fed_by(workspace: Workspace, files: Collection[str]) -> list[ModelStatus]:
+    """Gives the status of the models that these files of the inbox feed."""
+    index = read_drop_index(workspace)
+    drops = (index.drops[index.files[name].drop] for name in files if name in index.files)
+    keys = {key for drop in drops for key in drop.valid_rows}
+    return [model for model in read_status(workspace).models if model.key in keys]
 
 
 def sweep_this_machine(workspace: Workspace, observer: Observer) -> Path:
