@@ -39,8 +39,8 @@ def commands():
         for parameter in command.params:
             for flag in parameter.opts:
                 yield f"command {name} {flag} default={parameter.default}"
-    choices = re.search(r"--format\s+\W([\w|-]+)", call("export", "--help").out)[1]
-    yield from (f"command export --format {choice}" for choice in choices.split("|"))
+    choices = re.findall(r"'([\w-]+)'", call("export", "--format", "?").err.partition("one of")[2])
+    yield from (f"command export --format {choice}" for choice in choices)
 
 
 def python_names():

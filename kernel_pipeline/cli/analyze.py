@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kernel_pipeline.data.source import Source
 
 _ROWS_SHOWN = 20
+_PLOT_HELP = "The plot: intensity, occupancy, imbalance, or sizes."
 _THRESHOLD_HELP = "Keep each problem's best (m), those within n% of it (mn), or its top n% (qn)."
 
 
@@ -42,9 +43,11 @@ def analyze(
         float, typer.Option("--n", min=0, max=100, help="The percentage for --t mn and qn.")
     ] = 5,
     plot: Annotated[
-        Plot, typer.Option("--m", help="The plot: intensity, occupancy, imbalance, or sizes.")
+        Plot, typer.Option("--m", metavar="ai|oc|wi|nmk|all", help=_PLOT_HELP)
     ] = Plot.ALL,
-    threshold: Annotated[Threshold, typer.Option("--t", help=_THRESHOLD_HELP)] = Threshold.M,
+    threshold: Annotated[
+        Threshold, typer.Option("--t", metavar="m|mn|qn", help=_THRESHOLD_HELP)
+    ] = Threshold.M,
     folder: Annotated[
         Path | None,
         typer.Option("--o", metavar="DIR", help="Write the plots and metrics.csv here."),

@@ -56,7 +56,9 @@ def rollback(
 
 
 def release(
-    drop: Annotated[str, typer.Argument(help="Its name or id, as `status` gives it.")],
+    drop: Annotated[
+        str, typer.Argument(metavar="DROP", help="Its name or id, as `status` gives it.")
+    ],
     reason: Reason = NO_REASON,
     workspace: o.WorkspaceOption = None,
 ) -> None:

@@ -9,11 +9,11 @@ from kernel_pipeline.cli.terminal import show, warn
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import some_of
 
+_FOLDER = "Where to put them. By default, ./examples."
+
 
 def examples(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put them.")] = Path(
-        "examples"
-    ),
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help=_FOLDER)] = Path("examples"),
 ) -> None:
     """Copy out the files that the manual's how-tos start from.
 

@@ -1,5 +1,6 @@
 """The `export` command."""
 
+import inspect
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -23,9 +24,7 @@ def _taking(option: str) -> str:
 def export(
     form: Annotated[
         FormatName,
-        typer.Option(
-            "--format", help=" ".join(f"{name}: {form.about}." for name, form in FORMATS.items())
-        ),
+        typer.Option("--format", metavar="FORMAT", help="One of those listed above."),
     ],
     output: Annotated[
         Path,
@@ -124,3 +123,9 @@ def export(
         show_table(curve_rows(made.curve))
     tell_errors(errors)
     raise typer.Exit(1 if errors else 0)
+
+
+# The backspace keeps the list from being wrapped as a paragraph.
+export.__doc__ = f"{inspect.getdoc(export)}\n\n\b\nFormats:\n" + "\n".join(
+    f"  {name:<13}{form.about}" for name, form in FORMATS.items()
+)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 # By job: each command, and its examples. The tests run them all through the parser.
 JOBS = {
@@ -23,7 +23,7 @@ JOBS = {
         ],
         "export": [
             "export --format cpp --output selector.hpp",
-            "export --format hipblaslt --problems app.log --output picks.txt",
+            "export --format hipblaslt --problems app.log --output out.txt",
         ],
         "workload": ["workload trace.json.gz --output workload.csv"],
     },
@@ -61,6 +61,28 @@ class ByJob(TyperGroup):
             lines = ((name, self.commands[name].help or "") for name in names)
             with formatter.section(job):
                 formatter.write_dl([(n.ljust(widest), text.split("\n")[0]) for n, text in lines])
+
+
+class Plain(TyperCommand):
+    """Names arguments and values in a user's words, where Typer would show Python's types."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(name for name, _ in self._arguments())]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        options: list[Any] = [p for p in self.get_params(ctx) if p.param_type_name == "option"]
+        for option in options:
+            if not (option.metavar or option.is_flag):
+                option.metavar = option.name.upper()
+        records = [option.get_help_record(ctx) for option in options]
+        for title, rows in (("Arguments", self._arguments()), ("Options", records)):
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows, col_max=22)
+
+    def _arguments(self) -> list[tuple[str, str]]:
+        found: list[Any] = [each for each in self.params if each.param_type_name == "argument"]
+        return [(each.metavar, each.help) for each in found]
 
 
 def epilog(examples: list[str]) -> str:

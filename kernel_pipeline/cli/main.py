@@ -30,7 +30,7 @@ from kernel_pipeline.cli import (
     worker,
     workload,
 )
-from kernel_pipeline.cli.help import JOBS, ByJob, epilog
+from kernel_pipeline.cli.help import JOBS, ByJob, Plain, epilog
 from kernel_pipeline.cli.options import WorkspaceOption
 from kernel_pipeline.cli.terminal import tell
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, cause_of
@@ -70,7 +70,9 @@ _EXAMPLES = {name: lines for commands in JOBS.values() for name, lines in comman
 for command in _COMMANDS:
     # As in CK's script, `--merge_with` is followed by any number of files.
     settings = {"allow_extra_args": command is convert.convert}
-    app.command(epilog=epilog(_EXAMPLES[command.__name__]), context_settings=settings)(command)
+    app.command(cls=Plain, epilog=epilog(_EXAMPLES[command.__name__]), context_settings=settings)(
+        command
+    )
 
 
 def _show_version(wanted: bool) -> None:

@@ -36,7 +36,7 @@ def validate(
         typer.Option(
             min=1,
             metavar="N",
-            help="How many of the recorded problems to time: a count, not a file.  [default: 20]",
+            help="How many recorded problems to time.  [default: 20]",
         ),
     ] = None,
     version: o.VersionOption = None,
@@ -63,9 +63,9 @@ def validate(
     opened = Workspace.at(workspace)
     results = []
     keys = [one_key(opened, model)] if model or version else matching_keys(opened, None)
-    for key in keys:
+    for number, key in enumerate(keys, 1):
         with observing() as observer:
-            work = Work(f"model {len(results) + 1} of {len(keys)}, validating {key}")
+            work = Work(f"model {number} of {len(keys)}, validating {key}")
             observer.progress(work, 0, 1)
             result = validate_and_record(
                 opened,

@@ -36,7 +36,7 @@ FORMATS = {
     "decl": Format("kernel_sets:declarations", "the same as CK declarations", _FEW),
     "kernel-set": Format(
         "kernel_sets:kernel_set",
-        "the same in this product's own form, which CK does not read",
+        "the same as a list of names, which CK does not read",
         _FEW,
     ),
     "pairs": Format("pairs:pairs", "for CK's GEMM driver", ("top", "problems"), ships=False),

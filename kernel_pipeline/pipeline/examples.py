@@ -2,9 +2,10 @@
 
 import filecmp
 import os
+import shutil
 from pathlib import Path
 
-from kernel_pipeline.common.files import copy
+from kernel_pipeline.common.files import atomic
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -20,7 +21,8 @@ def copy_examples(folder: Path) -> tuple[list[Path], list[Path]]:
         if not path.is_file() or "__pycache__" in path.parts:
             continue
         if not os.path.lexists(target):
-            copy(path, target)
+            with atomic(target) as draft:
+                shutil.copyfile(path, draft)
             copied.append(target)
         elif not (target.is_file() and filecmp.cmp(path, target, shallow=False)):
             changed.append(target)
