@@ -7,6 +7,7 @@ import compileall
 import hashlib
 import io
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -56,7 +57,8 @@ def trees() -> dict[str, Path]:
 
 def within(tree: Path, **variables: object) -> list[str]:
     """Gives the start of a command that imports the product from this tree."""
-    given = {"PYTHONPATH": tree, "PYTHONSAFEPATH": 1, **variables}
+    path = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
+    given = {"PYTHONPATH": path, "PYTHONSAFEPATH": 1, **variables}
     return ["env", *(f"{name}={value}" for name, value in given.items())]
 
 
