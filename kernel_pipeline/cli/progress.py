@@ -91,7 +91,7 @@ class _Display:
             self._logged = now
             for task in self._tasks.values():
                 task.is_logged = True
-                tell(task.describe())
+            tell("; ".join(task.describe() for task in self._tasks.values()))
 
 
 @contextmanager
