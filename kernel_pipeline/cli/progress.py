@@ -31,7 +31,9 @@ class _Task:
 
     def describe(self) -> str:
         taken = time.monotonic() - self.started
-        left = (self.advanced - self.started) * self.total / self.done - taken if self.done else 0
+        left = 0.0
+        if self.done and self.work.is_even:
+            left = (self.advanced - self.started) * self.total / self.done - taken
         when = f"about {_duration(left)} remaining" if left >= 1 else f"{_duration(taken)} so far"
         return f"{self.work.describe(self.done, self.total)}, {when}"
 

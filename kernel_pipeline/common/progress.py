@@ -14,6 +14,8 @@ class Work(NamedTuple):
     doing: str
     unit: str = ""
     """What its steps are, such as `problem`. Work that cannot be counted has none."""
+    is_even: bool = True
+    """Its steps take about as long as each other, so the time that remains can be estimated."""
 
     def describe(self, done: int, total: int) -> str:
         return f"{self.doing}: {out_of(done, total, self.unit)}" if self.unit else self.doing

@@ -201,7 +201,7 @@ def run_stage(
 
     done = (each for group in groups for each in (execute or here)(stage, group))
     place = f"step {list(STAGES).index(stage.name) + 1} of {len(STAGES)}"
-    work = stage.work._replace(doing=f"{place}, {stage.work.doing}")
+    work = stage.work._replace(doing=f"{place}, {stage.work.doing}", is_even=False)
     results = dict((observer or Observer()).following(work, done, len(partitions)))
     return StageRun(stage, due, [results[partition] for partition in partitions])
 

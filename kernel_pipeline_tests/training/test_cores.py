@@ -7,7 +7,7 @@ import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.cores import CORES_VARIABLE, core_count, in_worker
-from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline.ordering import awaited_sources, waves
 from kernel_pipeline.pipeline.stages import TRAIN, run_stage
@@ -40,7 +40,7 @@ def test_keys_in_worker_processes_give_the_models_of_one_core(workspace, tmp_pat
     with open_launcher(other, Observer(progress=lambda *step: told.append(step))) as launcher:
         assert run_stage(other, TRAIN, launcher.execute_all).results == [None] * 4
         assert [run.is_success for run in launcher.instance.get_runs()] == [True] * 4
-    assert ((f"training {KEY}", "fit"), 4, 4) in told
+    assert (Work(f"training {KEY}", "fit"), 4, 4) in told
     for device in PROBLEMS:
         assert model_bytes(other, device) == model_bytes(workspace, device)
 
