@@ -1,5 +1,6 @@
 """Fits the ensemble: networks for the log time, and XGBoost for efficiency and for failures."""
 
+from functools import partial
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,7 @@ _MIN_STEPS = 400
 _OFTEN = 50
 _MANY_PROBLEMS = 2500
 _FEW_KERNELS = 24
+_ROWS_FOR_BINS = 5000
 _SLOW_ROWS_KEPT = 0.2
 _LEAST_GAIN = 0.003  # smaller splits follow noise, and would be half of all
 _FAILURE_OPTIONS = {
@@ -69,6 +71,12 @@ def _reliable(data: TrainingSet) -> np.ndarray:
     return np.flatnonzero(spotless & (tries >= _OFTEN) & ~data.absent_means("unsupported").any())
 
 
+def _is_easy(data: TrainingSet) -> bool:
+    """Tells whether so many problems have so few rivals that a lighter fit loses nothing."""
+    rivals = data.timed_count.max() if data.about.lists_all_that_apply else len(data.kernels)
+    return bool(np.count_nonzero(data.timed_count) >= _MANY_PROBLEMS and rivals <= _FEW_KERNELS)
+
+
 def _networks(sample: TrainingSample, matrix: np.ndarray, prior: np.ndarray) -> list[Network]:
     data = sample.data
     settings = sample.settings
@@ -78,9 +86,7 @@ def _networks(sample: TrainingSample, matrix: np.ndarray, prior: np.ndarray) -> 
     was_cut = data.pairs["was_cut"].to_numpy()[rows] if "was_cut" in data.pairs else None
     # With so few real timings, more networks average out more of each one's guesses.
     count = settings.networks * (1 if was_cut is None else 2)
-    # Among a few kernels, and with this many problems, a lighter network leaves little to lose.
-    rivals = data.timed_count.max() if data.about.lists_all_that_apply else len(data.kernels)
-    if np.count_nonzero(data.timed_count) >= _MANY_PROBLEMS and rivals <= _FEW_KERNELS:
+    if _is_easy(data):
         steps = steps // 2 + 1
         count = 1
     seeds = [settings.seed * 1000 + number for number in range(count)]
@@ -103,9 +109,10 @@ def fit_trees(
         rows &= (sample.efficiency > 0.5) | lucky
     if not rows.any():
         return None
+    stride = 2 if _is_easy(sample.data) else 1
     options = {
         "max_depth": settings.max_depth,
-        "eta": settings.learning_rate,
+        "eta": min(stride * settings.learning_rate, 1),
         "subsample": settings.row_share,
         "colsample_bytree": max(settings.column_share, min(1.0, 12 / matrix.shape[1])),
         "min_child_weight": 5 if rows.sum() > 1000 else 1,
@@ -113,7 +120,7 @@ def fit_trees(
         "max_bin": 64,
     }
     target = sample.efficiency[rows] ** power
-    return _boost(matrix[rows], target, settings.trees, options, settings.seed)
+    return _boost(sample, matrix[rows], target, -(-settings.trees // stride), options)
 
 
 def _failures(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
@@ -141,20 +148,25 @@ def _failures(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
     if not failed.any():
         return None
     if len(listed) and len(failed) > _MANY_ROWS:
-        return _boost(matrix, failed, 20, _INTRICATE_OPTIONS, sample.settings.seed, weights)
-    return _boost(matrix, failed, 30, _FAILURE_OPTIONS, sample.settings.seed, weights)
+        return _boost(sample, matrix, failed, 20, _INTRICATE_OPTIONS, weights)
+    return _boost(sample, matrix, failed, 30, _FAILURE_OPTIONS, weights)
 
 
 def _boost(
+    sample: TrainingSample,
     matrix: np.ndarray,
     target: np.ndarray,
     rounds: int,
     options: dict[str, Any],
-    seed: int,
     weights: np.ndarray | None = None,
 ) -> Forest:
-    rows = xgboost.QuantileDMatrix(
-        matrix, target, weight=weights, nthread=1, max_bin=options["max_bin"]
-    )
+    seed = sample.settings.seed
+    binned = partial(xgboost.QuantileDMatrix, nthread=1, max_bin=options["max_bin"])
+    bins = None
+    if _is_easy(sample.data) and len(matrix) > 2 * _ROWS_FOR_BINS:
+        # Finding the bins would take longer than the trees. The extremes keep rare flags in view.
+        some = np.random.default_rng(seed).choice(len(matrix), _ROWS_FOR_BINS, replace=False)
+        bins = binned(np.vstack([matrix[some], np.fmin.reduce(matrix), np.fmax.reduce(matrix)]))
+    rows = binned(matrix, target, weight=weights, ref=bins)
     booster = xgboost.train(options | {"nthread": 1, "seed": seed}, rows, rounds)
     return Forest.from_xgboost(bytes(booster.save_raw("json")))
