@@ -161,7 +161,7 @@ def method_to_serve(tables: dict[str, pd.DataFrame]) -> str:
 def _of_source(source: SourceRef | None, related: Sequence[Related]) -> list[Note]:
     if source:
         text = f"it starts from version {source.version} of {source.key}, corrected by its own"
-        return [Note("source", f"{text} timings, and gives that {source.share:.0%} of the say")]
+        return [Note("source", f"{text} timings. That makes {source.share:.0%} of each prediction")]
     if related:
         others = ", or from others like it" if len(related) > 1 else ""
         text = f"held-out problems show no gain in starting from {related[0].key}{others}"
