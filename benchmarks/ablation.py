@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xgboost
-from common import FILES, POOLS, UNKNOWN_OPS, options, training_sets
+from common import FILES, LARGE, POOLS, UNKNOWN_OPS, options, training_sets
 
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.training_set import TrainingSet
@@ -67,7 +67,7 @@ def variants(fold: Fold, grid: Grid) -> Iterator[tuple[str, np.ndarray]]:
     yield "tree_share 0.5", cost(tree_share=0.5)
     yield "no far_behind", cost(far_behind=9)
     yield "no contender", cost(contender=0)
-    yield "with older models' discount for failures", cost(least_discounted=0.1)
+    yield "no discount for failures", cost(least_discounted=2)
     yield "one anchor", cost(replace(whole, anchors=whole.anchors[:1]))
 
 
@@ -83,12 +83,15 @@ def picks(data: TrainingSet) -> Iterator[pd.DataFrame]:
 
 
 def ablate(shared: Path, name: str) -> pd.DataFrame:
-    found = pd.concat(table for data in training_sets(shared, name) for table in picks(data))
+    sets = training_sets(shared, name)
+    if name in LARGE:  # one of its large models is enough to wait for
+        sets = [each for each in sets if ".forward.fp16.nchw." in str(each.about.key)]
+    found = pd.concat(table for data in sets for table in picks(data))
     return found.groupby("variant", sort=False).mean()
 
 
 if __name__ == "__main__":
-    given = options(__doc__, [*FILES, *UNKNOWN_OPS, *POOLS])
+    given = options(__doc__, [*FILES, *UNKNOWN_OPS, *POOLS, *LARGE])
     for name in given.only:
         means = ablate(given.shared, name).set_axis(["first pick", "best of 3"], axis=1)
         print(name, means.round(4).to_string(), sep="\n", flush=True)

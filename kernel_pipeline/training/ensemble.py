@@ -1,8 +1,8 @@
 """Fits the ensemble: networks for the log time, and XGBoost for efficiency and for failures."""
 
-from functools import partial
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from kernel_pipeline.runtime.predictors.trees import Forest
 from kernel_pipeline.training.mlp import Shape, fit_networks
 from kernel_pipeline.training.sample import TrainingSample, feature_matrix
 
-_BLEND = Blend(power=4, contender=0.1, tree_share=0.35, far_behind=0.05)
+_BLEND = Blend(power=4, contender=0.1, tree_share=0.35, far_behind=0.05, least_discounted=0.1)
 _MAX_ANCHORS = 48
 _MIN_STEPS = 400
 _OFTEN = 50

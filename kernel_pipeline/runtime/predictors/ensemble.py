@@ -25,12 +25,10 @@ class Blend:
     tree_share: float
     far_behind: float
     """In log time. The trees are not asked about a kernel that is so far behind."""
-
-    # These gain nothing. Older models set them, and keep their picks.
     least_discounted: float = 1
     """From this chance of failure on, a pair's time is raised by it."""
     few_kernels: int = 0
-    """See `Ensemble.timed`."""
+    """Only older models set it. See `Ensemble.timed`."""
 
 
 class Scores(NamedTuple):
