@@ -3,7 +3,7 @@ webhook_url: null
 webhook_events: [run_failed, drop_refused, promotion_refused, validation_failed]
 
 # The newest versions of each model are kept. So, always, are the one in service, its fallback,
-# one that waits for validation, and any that was pinned or exported.
+# one that waits for validation, the best earlier one, its source, and any pinned or exported one.
 keep_versions: 10
 # A build that nothing has used for this long is removed.
 keep_builds_days: 30

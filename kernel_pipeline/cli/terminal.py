@@ -27,11 +27,11 @@ def wrapped(text: str, width: int | None, hanging: str = "  ") -> str:
         return text
     lines = []
     for line in text.split("\n"):
-        indent = " " * (len(line) - len(line.lstrip(" -")))
+        indent = line[: len(line) - len(line.lstrip(" "))] + hanging
         lines += textwrap.wrap(
             line,
             width,
-            subsequent_indent=indent or hanging,
+            subsequent_indent=indent,
             break_long_words=False,
             break_on_hyphens=False,
         ) or [""]

@@ -33,7 +33,7 @@ class HeaderFigure(BaseModel):
         return None if self.predicted_share is None else 1 - self.predicted_share
 
     def describe(self) -> str:
-        where = f"on {counted(self.problems, 'problem')} that it was not distilled from"
+        where = f"on {counted(self.problems, 'problem')} that it did not learn from"
         if self.efficiency_mean is not None and self.full_model is not None:
             oracle = "the best kernel timed (a partial figure)" if self.partial else "the oracle"
             text = (
@@ -41,7 +41,10 @@ class HeaderFigure(BaseModel):
                 f" {self.full_model:.1%} for the full model"
             )
             if round(self.efficiency_mean, 3) > round(self.full_model, 3):
-                text += ". Its teacher had seen them, so expect the lower figure on new problems"
+                text += (
+                    ". The model that it copies had seen them, so expect the lower figure on new"
+                    " problems"
+                )
             return text
         if self.predicted_share is None:
             return "not known, as no problem could be kept back to score it"

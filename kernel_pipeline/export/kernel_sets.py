@@ -55,5 +55,5 @@ def _export(
     exporter: Exporter, content: str | Callable[[Path], str | None], warnings: list[str]
 ) -> Export:
     choice = exporter.few_kernels
-    summary = f"{counted(len(choice.names), 'kernel')}, chosen by {choice.basis}"
+    summary = f"{counted(len(choice.names), 'kernel')}, chosen for {choice.basis}"
     return Export(content, summary, [*choice.warnings, *warnings], curve=choice.curve)

@@ -20,7 +20,7 @@ from kernel_pipeline.training.related import Related
 from kernel_pipeline.training.transfer import can_judge, started
 
 _ROUND_SHARES = (0.25, 0.15, 0.15, 0.15, 0.15, 0.15)
-# Each is in log time: with no related model, and with one that has earned half of the say.
+# Each is in log time: with no related model, and with one that has earned a share of a half.
 _SHUFFLE = (0.1, 0.05)
 _CURIOSITY = (1.0, 0.2)  # the head start of a kernel that was never tried
 _FIRST_TRUST = 0.5

@@ -82,7 +82,8 @@ class Tally:
         summary += _figure([each.exporter.version for each in self.written if not each.is_measured])
         warnings = [*left_out, *dict.fromkeys(self.warnings)]
         if outside := sum(not each.in_range for each in self.written):
-            warnings.append(f"picks outside the range that the model was trained on: {outside:,}")
+            lie = counted(outside, "problem", "lies")
+            warnings.append(f"{lie} outside the range that the model was trained on")
         return Export(content, summary, warnings, self.refusal)
 
 
