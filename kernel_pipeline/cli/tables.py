@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from kernel_pipeline.common.text import for_terminal, is_figure
 
 _GAP = "  "
-_LONGEST_WORD_KEPT = 10
+_NARROW = 10
 
 Row = Mapping[str, str]
 
@@ -28,10 +28,11 @@ def table_lines(rows: Sequence[Row], width: int | None) -> list[str]:
     if width and _total(widths) > width:
         widths = {n: max([size, *map(cell_len, n.split())]) for n, size in cells.items()}
 
-    # Names go first, the widest before the others, and then the rest from the right.
-    names = [n for n in cells if n not in figures and cells[n] > _LONGEST_WORD_KEPT]
+    # Names leave first, then phrases, each from the widest, and then the rest from the right.
+    names = [n for n in cells if n not in figures and cells[n] > _NARROW]
     first = next(iter(cells))
-    for name in dict.fromkeys([*sorted(names, key=lambda n: -cells[n]), *reversed(cells)]):
+    names.sort(key=lambda name: (any(" " in row[name] for row in rows), -cells[name]))
+    for name in dict.fromkeys([*names, *reversed(cells)]):
         indent = "" if first in widths else _GAP
         if not width or len(widths) == 1 or len(indent) + _total(widths) <= width:
             break
