@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 import zipfile
@@ -20,7 +19,6 @@ from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store import format1
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline_tests.ingest.samples import FORMATS
 from kernel_pipeline_tests.support import call, catch_up, drop, timings
 from kernel_pipeline_tests.surface import PROBLEM, public_surface, unpack_workspace
 
@@ -108,27 +106,16 @@ def test_a_format_2_workspace_and_its_model_file_open_whole_and_go_on(tmp_path):
     assert Selector.load(version=3).record.kernels == 17
 
 
-def test_the_walk_through(tmp_path, workspace):
-    (tmp_path / "timings.csv").write_text(FORMATS["driver CSV"][0])
-    script = "".join(
-        re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "walk-through.md").read_text(), re.DOTALL)
-    )
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    out = subprocess.check_output(
-        ["bash", "-ec", script], cwd=tmp_path, env=os.environ | path, text=True
-    )
-    assert (tmp_path / "kernels" / f"{out.splitlines()[-1]}.json").is_file()
-
-
 def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path, workspace):
     wheel = pytest.importorskip("hatchling.builders.wheel")
     (built,) = wheel.WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     zipfile.ZipFile(built).extractall(tmp_path / "site")
     code = "import kernel_pipeline.definitions as d; assert '/site/' in d.__file__; from kernel_pipeline.cli.main import main; main()"
+    env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     out = subprocess.check_output(
         [sys.executable, "-c", code, "demo"],
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        env=env,
         text=True,
     )
     models = {
@@ -139,4 +126,12 @@ def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path, workspa
     assert models["tritongemm"].efficiency_mean > 0.9
     # The timings are real, and an unclear verdict takes more problems.
     assert max(model.validation.problems for model in models.values()) >= 20
-    assert "report.html" in out
+    *story, report = out.splitlines()
+    assert report.endswith("report.html")
+    assert len(story) < 40
+    assert max(len(line) for line in story if "source " not in line) <= 80
+    assert all(model.key in out for model in models.values())
+    advice = next(line for line in story if " select " in line)
+    assert call(*advice.split()[1:]).code == 0
+    subprocess.run([sys.executable, "-c", code, "examples"], cwd=tmp_path, env=env, check=True)
+    assert (tmp_path / "examples" / "blur" / "blur.c").is_file()

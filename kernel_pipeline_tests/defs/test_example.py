@@ -1,14 +1,9 @@
 """The manual's C example, with real timings, from its commands through the sensors to a verdict."""
 
-import os
-import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 from kernel_pipeline_tests.defs.ui import open_ui
 from kernel_pipeline_tests.support import call, configure, model_status
@@ -18,14 +13,8 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_the_blur_example_gets_a_verdict_from_the_sensors(workspace, tmp_path):
-    manual = (ROOT / "docs" / "own-kernels.md").read_text()
-    shown, commands = (
-        re.search(f"```{kind}\n(.*?)```", manual, re.S)[1] for kind in ("yaml", "sh")
-    )
-    assert yaml.safe_load(shown) == yaml.safe_load((ROOT / "examples/blur/blur.yaml").read_text())
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=os.environ | path, check=True)
+    shutil.copytree(ROOT / "examples" / "blur", workspace.root / "assets_config" / "families")
+    assert call("sweep", "--family", "blur").code == 0
     # Other tests disturb the timings, so any grade will do.
     configure(workspace, ingest={"settle_seconds": 0}, validation={"good": 0.01, "extra_passes": 0})
     with open_ui(workspace) as ui:

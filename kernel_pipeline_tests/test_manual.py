@@ -1,0 +1,72 @@
+"""The manual's commands run, give what it shows, and its links lead somewhere."""
+
+import re
+import shutil
+
+import pytest
+import yaml
+
+from kernel_pipeline_tests.manual import ROOT, blocks, run_block
+from kernel_pipeline_tests.support import call, configure
+
+HOW_TOS = sorted((ROOT / "docs" / "how-to").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *(ROOT / "docs").rglob("*.md")]
+
+
+def opening(text):
+    """Gives the first words. Figures and picks differ, since the tests train smaller models."""
+    return re.findall("[A-Za-z]{2,}", text)[:3]
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+@pytest.mark.parametrize("page", [ROOT / "README.md", *HOW_TOS], ids=lambda page: page.stem)
+def test_a_reader_can_follow(page, workspace, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    # Other tests disturb real timings, so any grade will do.
+    configure(workspace, validation={"good": 0.01, "extra_passes": 0, "problems": 10})
+    if page.stem == "README":
+        (tmp_path / "examples").symlink_to(ROOT / "examples")
+    printed = None
+    for language, text in blocks(page):
+        if language in ("sh", "python"):
+            printed = run_block(language, text)
+        elif language == "text":
+            assert " ".join(opening(text)) in " ".join(re.findall("[A-Za-z]{2,}", printed))
+    assert printed is not None
+
+
+def test_the_files_that_the_manual_shows_are_the_examples():
+    shown = dict(blocks(ROOT / "docs" / "how-to" / "own-kernel.md"))["yaml"]
+    assert yaml.safe_load(shown) == yaml.safe_load((ROOT / "examples/blur/blur.yaml").read_text())
+    shown = dict(blocks(ROOT / "README.md"))["csv"]
+    assert (ROOT / "examples" / "timings.csv").read_text().startswith(shown)
+
+
+def anchors(page):
+    text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    titles = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_leads_somewhere_and_every_page_is_in_the_readme():
+    broken = []
+    for page in PAGES:
+        for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text()):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
+    assert broken == []
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[2:] if f"({page.relative_to(ROOT)}" not in readme] == []
+
+
+def test_examples_spares_what_the_reader_changed(tmp_path):
+    assert call("examples", tmp_path / "e").code == 0
+    (tmp_path / "e" / "timings.csv").write_text("mine")
+    (tmp_path / "e" / "kernels.txt").unlink()
+    done = call("examples", tmp_path / "e")
+    assert "1 file was copied" in done.out
+    assert "timings.csv" in done.err
+    assert (tmp_path / "e" / "timings.csv").read_text() == "mine"
