@@ -10,6 +10,8 @@ from traceback import walk_tb
 from typing import Any, TextIO, cast
 
 import dagster as dg
+from dagster._core.instance.ref import InstanceRef
+from dagster._serdes import ConfigurableClassData
 
 from kernel_pipeline.defs.project import MODEL_KEY
 from kernel_pipeline.runtime.errors import FREE_SPACE, PipelineError
@@ -19,6 +21,10 @@ from kernel_pipeline.store.workspace import Workspace
 _FULL = re.compile("disk is full|disk I/O error|No space left|quota exceeded|File too large")
 _LITTLE_BYTES = 2**20
 _STORAGE = ("sqlalchemy.", "dagster._core.storage.event_log.", "dagster._core.storage.runs.")
+# To capture a job's output, Dagster would take the terminal away from the command that runs it.
+_NO_CAPTURE = ConfigurableClassData(
+    "dagster._core.storage.noop_compute_log_manager", "NoOpComputeLogManager", "{}"
+)
 
 
 class _WithoutSql:
@@ -42,8 +48,8 @@ def open_history(workspace: Workspace, ref: Any = None) -> Iterator[dg.DagsterIn
     with workspace.lock("dagster-home"):  # two processes must not both create its tables
         home = workspace.dagster_home()
         try:
-            instances = dg.DagsterInstance
-            instance = instances.from_ref(ref) if ref else instances.from_config(str(home))
+            ref = ref or InstanceRef.from_dir(str(home))._replace(compute_logs_data=_NO_CAPTURE)
+            instance = dg.DagsterInstance.from_ref(ref)
         except Exception as error:  # each storage has errors of its own
             raise _trouble(workspace, error) from None
     try:
