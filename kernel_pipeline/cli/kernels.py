@@ -7,7 +7,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
-from kernel_pipeline.cli.terminal import show, tell, warn
+from kernel_pipeline.cli.terminal import show, show_as_it_is, tell, warn
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import PipelineError
 
@@ -61,7 +61,8 @@ def kernels(
         tell("\n".join(_summary(found, facts)))
         print(facts.get("cpp", ""), end="")
     else:
-        show("\n".join([*_summary(found, facts), "", *facts["kernels"]]))
+        show("\n".join(_summary(found, facts)))
+        show_as_it_is("\n".join(["", *facts["kernels"]]))
         if (more := listed - len(facts["kernels"])) > 0:
             show(f"and {more:,} more{'' if every else ' (--all)'}")
     if validate and not listed:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from kernel_pipeline.cli.terminal import tell, warn
+from kernel_pipeline.cli.terminal import erasers, screen, tell, warn
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.text import for_terminal
 
@@ -43,25 +43,27 @@ class _Display:
 
     def __init__(self) -> None:
         self._tasks: dict[Work, _Task] = {}
-        self._lock = threading.Lock()
         self._is_terminal = sys.stderr.isatty()
         self._live: Live | None = None
         self._started = self._logged = time.monotonic()
 
     def advance(self, work: Work, done: int, total: int) -> None:
-        with self._lock:
+        with screen:
             task = self._tasks.setdefault(work, _Task(work))
             task.done, task.total, task.advanced = done, total, time.monotonic()
             if done >= total:
                 del self._tasks[work]
-                if work.unit and (task.is_logged or total > 1) and not self._is_terminal:
+                self.clear()
+                if (
+                    not self._is_terminal
+                    and work.unit
+                    and (total > 1 or (total and task.is_logged))
+                ):
                     tell(work.describe(done, total))
-                if not self._tasks:
-                    self.clear()  # the results that follow go to standard output
 
     def follow(self, ended: threading.Event) -> None:
         while not ended.wait(_TICK_SECONDS):
-            with self._lock:
+            with screen:
                 if self._tasks and self._is_terminal:
                     self._draw()
                 elif self._tasks:
@@ -80,7 +82,11 @@ class _Display:
         if self._live is None:
             console = Console(stderr=True)
             self._live = Live(
-                console=console, auto_refresh=False, transient=True, redirect_stdout=False
+                console=console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
             )
             self._live.start()
         lines = (for_terminal(task.describe()) for task in self._tasks.values())
@@ -104,12 +110,14 @@ def observing(doing: str = "") -> Iterator[Observer]:
     clock = threading.Thread(target=display.follow, args=[ended], daemon=True)
     if doing:
         display.advance(Work(doing), 0, 1)
+    erasers.append(display.clear)
     clock.start()
     try:
         yield Observer(warn, display.advance)
     finally:
         ended.set()
         clock.join()
+        erasers.remove(display.clear)
         display.clear()
 
 

@@ -3,7 +3,8 @@
 import os
 import sys
 import textwrap
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -12,10 +13,14 @@ from kernel_pipeline.common.text import for_terminal
 from kernel_pipeline.runtime.errors import PipelineError
 
 USUAL_WIDTH = 80
+screen = threading.RLock()
+"""Held by whoever writes to the terminal."""
+erasers: list[Callable[[], None]] = []
+"""Each takes a display of progress off the screen."""
 
 
 def width_of(stream: TextIO) -> int | None:
-    """Gives the columns to fit: $COLUMNS, or else the terminal's. A pipe has no limit."""
+    """Gives the columns that a table must fit: $COLUMNS, or the terminal's. A pipe has no limit."""
     if (given := os.environ.get("COLUMNS", "")).isdecimal() and int(given):
         return int(given)
     return os.get_terminal_size(stream.fileno()).columns or USUAL_WIDTH if stream.isatty() else None
@@ -40,17 +45,16 @@ def wrapped(text: str, width: int | None, hanging: str = "  ") -> str:
 
 def show(text: str = "") -> None:
     """Prints text for a person."""
-    print(wrapped(for_terminal(text), width_of(sys.stdout)), flush=True)
+    _say(text, sys.stdout)
 
 
 def show_as_it_is(text: object) -> None:
-    """Prints a path or a name, which a program may read."""
-    print(for_terminal(str(text)), flush=True)
+    """Prints paths or names, which someone may copy."""
+    _write(f"{for_terminal(str(text))}\n", sys.stdout)
 
 
 def tell(text: str) -> None:
-    width = width_of(sys.stderr) if sys.stderr.isatty() else None
-    print(wrapped(for_terminal(text), width), file=sys.stderr, flush=True)
+    _say(text, sys.stderr)
 
 
 def warn(text: str) -> None:
@@ -60,7 +64,7 @@ def warn(text: str) -> None:
 def deliver(text: str, output: Path | None) -> None:
     """Writes text to standard output, or to the named file, whole or not at all."""
     if output is None or str(output) == "-":
-        sys.stdout.write(text)
+        _write(text, sys.stdout)
     elif output.is_dir():
         raise PipelineError(f"{output} is a folder")
     elif output.exists() and not output.is_file():  # a pipe or a device
@@ -74,4 +78,17 @@ def show_table(rows: Sequence[Mapping[str, str]], width: int | None = None) -> N
     from kernel_pipeline.cli.tables import table_lines
 
     for line in table_lines(rows, width or width_of(sys.stdout)):
-        print(line, flush=True)
+        show_as_it_is(line)
+
+
+def _say(text: str, stream: TextIO) -> None:
+    """Wraps the text only on a terminal, since a program or grep may read a pipe."""
+    width = width_of(stream) if stream.isatty() else None
+    _write(f"{wrapped(for_terminal(text), width)}\n", stream)
+
+
+def _write(text: str, stream: TextIO) -> None:
+    with screen:
+        for erase in erasers:
+            erase()
+        print(text, end="", file=stream, flush=True)

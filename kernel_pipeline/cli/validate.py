@@ -1,18 +1,13 @@
 """The `validate` command."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
-from kernel_pipeline.common.progress import Work
 from kernel_pipeline.runtime.errors import WrongCall
-
-if TYPE_CHECKING:
-    from kernel_pipeline.pipeline.validation.dispatch import Validated
 
 
 def validate(
@@ -56,22 +51,16 @@ def validate(
     from kernel_pipeline.store.registry import matching_keys, one_key
     from kernel_pipeline.store.workspace import Workspace
 
-    def announce(end_progress: Callable[[], None], done: "Validated") -> None:
-        end_progress()
-        show_validated(done, with_table=not as_json)
-
     opened = Workspace.at(workspace)
     results = []
     keys = [one_key(opened, model)] if model or version else matching_keys(opened, None)
     for number, key in enumerate(keys, 1):
-        with observing() as observer:
-            work = Work(f"model {number} of {len(keys)}, validating {key}")
-            observer.progress(work, 0, 1)
+        with observing(f"model {number} of {len(keys)}, validating {key}") as observer:
             result = validate_and_record(
                 opened,
                 key,
                 observer,
-                partial(announce, partial(observer.progress, work, 1, 1)),
+                partial(show_validated, with_table=not as_json),
                 version=o.version_number(version),
                 sample="fresh" if fresh else "training" if training else None,
                 problems=fresh or problems,

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from kernel_pipeline.cli.terminal import show, show_table, tell, warn, width_of
+from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.text import counted, out_of, percent
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.report.evaluations import headlines
@@ -138,7 +138,7 @@ def show_validation(validation: Validation) -> None:
     if validation.results:
         names = [side.kernel for each in validation.results for side in (each.pick, each.oracle)]
         start, separator, _ = os.path.commonprefix(names).rpartition("_")
-        shared = start + separator if width_of(sys.stdout) else ""
+        shared = start + separator if sys.stdout.isatty() else ""
         if shared:
             show(f"kernel names start with {shared}")
         show_table(validation_rows(validation, shared))
