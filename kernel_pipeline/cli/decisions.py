@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
+from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import show, warn
 from kernel_pipeline.pipeline import NO_REASON
 
@@ -89,6 +90,7 @@ def _move(
     workspace = Workspace.at(folder)
     key = one_key(workspace, model)
     how = {"number": o.version_number(version), "reason": reason, "pin": pin}
-    published = change_champion(workspace, key, move, announce, warn, **how)
+    with observing("bringing the exports in step"):
+        published = change_champion(workspace, key, move, announce, warn, **how)
     if published and published.files:
         show(f"{exports_folder(workspace, key)} now holds version {published.version}")

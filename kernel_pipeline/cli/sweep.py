@@ -76,7 +76,8 @@ def sweep(
         from kernel_pipeline.pipeline.sweeps.shortlists import plan_shortlists
 
         measures = not (pairs or build_only)
-        lists = plan_shortlists(opened, model, family, *parts, **flags, measures=measures)
+        with observing("choosing the shortlists"):
+            lists = plan_shortlists(opened, model, family, *parts, **flags, measures=measures)
         if pairs and not build_only:
             if len(lists) > 1:
                 keys = some_of(each.selector.key for each in lists)

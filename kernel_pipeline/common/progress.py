@@ -1,7 +1,9 @@
 """How long work tells of its progress and its warnings."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from kernel_pipeline.common.text import out_of
@@ -29,9 +31,19 @@ class Observer:
     progress: Callable[[Work, int, int], None] = lambda *_: None
     """It is told how many steps are done, of how many. The work ends when all are."""
 
+    @contextmanager
+    def counting(self, work: Work) -> Iterator[Callable[[int, int], None]]:
+        """Yields a function that takes the work's counts. Work that is given up is ended too."""
+        try:
+            yield partial(self.progress, work)
+        except BaseException:
+            self.progress(work, 0, 0)
+            raise
+
     def following(self, work: Work, items: Iterable[Item], total: int) -> Iterator[Item]:
         """Yields the items, and counts each as a step once the caller has dealt with it."""
-        self.progress(work, 0, total)
-        for done, item in enumerate(items, 1):
-            yield item
-            self.progress(work, done, total)
+        with self.counting(work) as count:
+            count(0, total)
+            for done, item in enumerate(items, 1):
+                yield item
+                count(done, total)

@@ -103,7 +103,9 @@ def bring_up_to_date(
             taken = list(done.due)
             if corrections:
                 added, result.replacements = replace_namesakes(workspace, added, corrections)
-                again = run_stage(workspace, INGEST, execute, look=look(workspace))
+                again = run_stage(
+                    workspace, INGEST, execute, look=look(workspace), observer=observer
+                )
                 result.failures += filter(None, again.results)
                 taken += again.due
             result.added = [inbox.name_of(workspace, path) for path in added]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernel_pipeline.common.progress import Observer, Work
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.ordering import awaited_sources, waves
@@ -114,7 +115,7 @@ def _report(workspace: Workspace, *_: object) -> object:
 
 
 INGEST = Stage(
-    "ingest", "ingest", ingestion.waiting, _ingest, Work("reading the files"), waits_for=("ingest",)
+    "ingest", "ingest", ingestion.waiting, _ingest, Work("reading {files}"), waits_for=("ingest",)
 )
 TRAIN = Stage(
     "train",
@@ -183,8 +184,12 @@ def run_stage(
     observer: Observer | None = None,
 ) -> StageRun:
     """Does all that is due in a stage. After an earlier `look`, it waits for files to settle."""
+    observer = observer or Observer()
     if look and stage is INGEST:
-        due = ingestion.wait_until_still(workspace, look)
+        with observer.counting(Work("waiting for the files to stop changing")) as count:
+            count(0, 1)
+            due = ingestion.wait_until_still(workspace, look)
+            count(1, 1)
     else:
         due = stage.all_due(workspace)
     partitions = list(due)
@@ -201,8 +206,9 @@ def run_stage(
 
     done = (each for group in groups for each in (execute or here)(stage, group))
     place = f"step {list(STAGES).index(stage.name) + 1} of {len(STAGES)}"
-    work = stage.work._replace(doing=f"{place}, {stage.work.doing}", is_even=False)
-    results = dict((observer or Observer()).following(work, done, len(partitions)))
+    doing = stage.work.doing.format(files=counted(len(due), "file"))
+    work = stage.work._replace(doing=f"{place}, {doing}", is_even=False)
+    results = dict(observer.following(work, done, len(partitions)))
     return StageRun(stage, due, [results[partition] for partition in partitions])
 
 

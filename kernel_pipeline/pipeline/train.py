@@ -102,8 +102,8 @@ def _attempt(
     if inputs.entry.champion:
         own_workload(workspace)  # the gate needs it, so a mistake is best found now
     related = related_models(workspace, data, inputs.settings)
-    progress = partial(observer.progress, Work(f"training {key}", "fit"))
-    trained = train(data, inputs.settings, progress, related)
+    with observer.counting(Work(f"training {key}", "fit")) as progress:
+        trained = train(data, inputs.settings, progress, related)
     while True:
         before = read_entry(workspace, key)
         champion = _champion(workspace, before)
