@@ -1,11 +1,9 @@
 """What still waits to be done, as `status` tells it."""
 
-from contextlib import suppress
-
 from pydantic import Field
 
 from kernel_pipeline.pipeline.stages import INGEST, TRAIN
-from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError, cause_of
 from kernel_pipeline.store.status import Status, read_status
 from kernel_pipeline.store.workspace import Workspace
 
@@ -19,7 +17,9 @@ class FullStatus(Status):
 
 def full_status(workspace: Workspace) -> FullStatus:
     status = FullStatus(**dict(read_status(workspace)))
-    with suppress(PipelineError):  # the rest of the status tells of damage and mistaken settings
-        status.waiting_files = sorted(INGEST.due(workspace))
-        status.waiting_models = sorted(TRAIN.due(workspace))
+    for stage, names in ((INGEST, status.waiting_files), (TRAIN, status.waiting_models)):
+        try:
+            names += sorted(stage.due(workspace))
+        except (PipelineError, OSError) as error:
+            status.notes.append(f"it is not known what waits for {stage.name}: {cause_of(error)}")
     return status
