@@ -8,7 +8,7 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import deliver, show, show_table, tell, warn
-from kernel_pipeline.common.text import counted, csv_text, milliseconds
+from kernel_pipeline.common.text import agreeing, counted, csv_text, milliseconds
 from kernel_pipeline.runtime.errors import WrongCall
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def _show(evaluation: "Evaluation") -> None:
     elif evaluation.unseen is None:
         show("Every problem was in the training data, so this says nothing of new ones.")
     else:
-        show(f"{seen:,} of the {problems} were in the training data.")
+        show(f"{seen:,} of the {problems} {agreeing(seen, 'was')} in the training data.")
     if seen and evaluation.unseen:
         show(f"\nOn the other {evaluation.unseen.problems:,} alone:")
         show_table(views.result_rows(evaluation.unseen))

@@ -46,7 +46,7 @@ JOBS = {
         "release": ['release night.csv --reason "the speed-up is real"'],
     },
     "Look into a file": {
-        "convert": ["convert --input sweep.json --output sweep.parquet --device mi300x"],
+        "convert": ["convert --input sweep.json --output rows.parquet"],
         "analyze": ["analyze timings.csv --device mi300x --o plots"],
     },
 }

@@ -233,11 +233,8 @@ class Catalog(RootModel[dict[str, Device]]):
         plain = _plain(name)
         near = [known for known in self.root if len(plain) > 3 and plain in _plain(known)]
         if near := near or get_close_matches(plain, list(self.root), cutoff=0.8):
-            raise PipelineError(
-                f"unknown device {name!r}. Did you mean {' or '.join(near[:3])}? A card that is"
-                " not listed goes by its arch and CU count, as in gfx1100-84cu, or by a profile"
-                " in the workspace's assets_config/devices.yaml"
-            )
+            meant = f"Did you mean {' or '.join(near[:3])}?"
+            raise self._unknown(f"device {name!r}", plain, hint=meant)
         raise self._unknown(f"device {name!r}", plain)
 
     def with_arch(self, arch: str | None, cus: int | None = None) -> list[Device]:
@@ -288,7 +285,7 @@ class Catalog(RootModel[dict[str, Device]]):
         return None
 
     def _unknown(
-        self, what: str, name: str, arch: str | None = None, cus: int | None = None
+        self, what: str, name: str, arch: str | None = None, cus: int | None = None, hint: str = ""
     ) -> PipelineError:
         partitions = [each.name for part in self.with_arch(arch) if (each := part.partition(cus))]
         count = str(cus or "COUNT")
@@ -298,8 +295,9 @@ class Catalog(RootModel[dict[str, Device]]):
             remark = f" (if {cus} counts WGPs, as HIP and MIOpen do)"
         if arch and partitions:
             remark = f", or for a partition one of {', '.join(partitions)}"
+        hint = hint or f"Known: {', '.join(sorted(self.root))}."
         return PipelineError(
-            f"unknown {what}. Known: {', '.join(sorted(self.root))}. Any other goes by its arch and"
+            f"unknown {what}. {hint} Any other goes by its arch and"
             f" CU count: --device {arch or 'ARCH'}-{count}cu{remark}. To give it a name and more"
             " figures, put a line like this in the workspace's assets_config/devices.yaml:\n"
             f"  {name or 'my_gpu'}: {{arch: {arch or 'ARCH'}, num_cus: {count}}}"

@@ -23,7 +23,7 @@ def note_anomalies(data: TrainingSet) -> None:
     quality.spike_examples = [
         f"{data.kernels.index[pair.kernel]} at {pair.latency_ms:.4g} ms on "
         + describe(data.problems.iloc[pair.problem].to_dict(), op)
-        for pair in spikes.head(4).itertuples()
+        for pair in spikes.head(1).itertuples()
     ]
     quality.alike_kernels = _alike(timed)[:20]
     quality.disputed_kernels = _disputed(timed)[:20]

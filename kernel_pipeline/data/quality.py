@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from kernel_pipeline.common.settings import PromotionSettings
+from kernel_pipeline.common.text import agreeing, counted
 from kernel_pipeline.data.expectations import (
     first_pick_efficiency,
     predicted_log_ms,
@@ -192,8 +193,8 @@ def lost_timings(before: TrainingSet, after: TrainingSet, own: TrainingSet) -> s
     emptied = int((ran & (np.bincount(before.problem, lost, len(ran)) == before.timed_count)).sum())
     if emptied >= max(LEAST_PROBLEMS, ran.sum() / 5) or emptied == ran.sum() > 0:
         return (
-            f"{emptied:,} of the {ran.sum():,} earlier problems no longer have enough valid"
-            " timings: every kernel failed on them"
+            f"{emptied:,} of the {counted(ran.sum(), 'earlier problem')} no longer"
+            f" {agreeing(emptied, 'has')} enough valid timings: every kernel failed there"
         )
     # A wrong result among kernels that ran well is the kernel's, and must never be set aside.
     lost &= ~own.pairs["wrong"].to_numpy()[mine]

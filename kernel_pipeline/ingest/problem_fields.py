@@ -18,12 +18,12 @@ from kernel_pipeline.runtime.ops import GEMM, OPS, op_type_of
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.questions import MAX_EXTENT
 
-# Where a problem of a known op came from.
 _OTHER_OP_NAMES = {
     "grouped_conv": ("conv", "conv1d", "conv2d", "conv3d", "convolution"),
     "gemm_universal": ("matmul", "mm", "bmm", "sgemm", "hgemm"),
     "fmha": ("attn", "mha", "sdpa", "flash_attention"),
 }
+# Where a problem of a known op came from.
 _LABEL = re.compile(r"(layer|module|model|network)(_name)?")
 _NEARLY_ALL = 0.8
 

@@ -24,7 +24,8 @@ from kernel_pipeline.store.training_sets import gather, stored_training_set
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
 
-# Raise this when the same data would give another model: every model is then trained again.
+# Raise this to have every model trained again. A better recipe alone is no cause: users' versions
+# keep their picks until their data or settings change.
 TRAINING_VERSION = 1
 _MOST_FEEDBACK = 3
 

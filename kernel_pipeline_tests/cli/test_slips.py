@@ -11,10 +11,10 @@ TABLE = timings(9).to_csv(index=False)
 
 
 @pytest.mark.parametrize(("said", "meant"), [("MI355", "mi355x"), ("mi3000x", "mi300x")])
-def test_a_near_device_name_gets_a_hint_and_no_profile_to_add(tmp_path, said, meant):
+def test_a_near_device_name_gets_a_hint_and_no_made_up_arch(tmp_path, said, meant):
     with pytest.raises(PipelineError, match=f"Did you mean {meant}") as caught:
         normalize(tmp_path, TABLE, device=said)
-    assert "num_cus" not in str(caught.value)
+    assert "gfx" not in str(caught.value)
 
 
 def test_a_near_op_name_gets_a_hint_and_an_op_of_ones_own_does_not(tmp_path):
@@ -41,7 +41,7 @@ def test_a_problem_may_be_sizes_and_other_forms_get_an_example(workspace):
 
 
 def test_no_warning_advises_what_was_done_or_cannot_help(tmp_path):
-    rows = (f"mine,{m},{n},{n // 8},0.{m}{n}" for m in range(1, 6) for n in (128, 256))
+    rows = (f"mine,{m},512,{b},0.{m}{b}" for m in range(1, 6) for b in (128, 256))
     table = "kernel,M,N,BLOCK_M,latency_ms\n" + "\n".join(rows) + "\n"
     (warning,) = normalize(tmp_path, table).warnings
     assert "kernel_parameters" in warning

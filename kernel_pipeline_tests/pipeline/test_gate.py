@@ -325,6 +325,6 @@ def test_repeats_spikes_and_twins_are_reported(workspace):
     )
     catch_up(workspace)
     notes = " ".join(read_status(workspace).models[0].notes)
-    assert "5 pairs were timed more than once; their spread is 10.0%" in notes
+    assert "5 pairs were timed more than once; the spread is 10.0%" in notes
     assert f"1 timing is a lone spike: {KERNELS[4]}" in notes
     assert f"one build: {KERNELS[0]}, {KERNELS[1]}" in notes
