@@ -162,8 +162,6 @@ def _warn_of_guesses(guessed: pd.DataFrame, request: Request, *, is_only_name: b
             advice = []
     if len(ops) > 1:
         advice.append("Kernels of different ops never compete: if these do, set --op-type")
-    if advice:
-        request.warn(
-            f"{cause} (such as {names.iloc[0]!r}): op ({some_of(ops)}), dtype and pipeline are"
-            f" guessed from them where not given. {'. '.join(advice)}"
-        )
+    if advice or not source.kernel_parameters:
+        guess = f"op ({some_of(ops)}), dtype and pipeline are guessed from names where not given"
+        request.warn(". ".join([f"{cause} (such as {names.iloc[0]!r}): {guess}", *advice]))

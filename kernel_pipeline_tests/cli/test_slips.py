@@ -43,8 +43,9 @@ def test_a_problem_may_be_sizes_and_other_forms_get_an_example(workspace):
 def test_no_warning_advises_what_was_done_or_cannot_help(tmp_path):
     rows = (f"mine,{m},512,{b},0.{m}{b}" for m in range(1, 6) for b in (128, 256))
     table = "kernel,M,N,BLOCK_M,latency_ms\n" + "\n".join(rows) + "\n"
-    (warning,) = normalize(tmp_path, table).warnings
-    assert "kernel_parameters" in warning
+    warnings = " ".join(normalize(tmp_path, table).warnings)
+    assert "kernel_parameters" in warnings
+    assert "--kernel-pattern" not in warnings
     assert normalize(tmp_path, table, kernel_parameters=["BLOCK_M"]).warnings == []
     renamed = TABLE.replace("triton_gemm", "mine")
     (warning,) = normalize(tmp_path, renamed, kernel_pattern="x(?P<tile_m>[0-9]+)").warnings
