@@ -13,9 +13,10 @@ HOW_TOS = sorted((ROOT / "docs" / "how-to").glob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *(ROOT / "docs").rglob("*.md")]
 
 
-def opening(text):
-    """Gives the first words. Figures and picks differ, since the tests train smaller models."""
-    return re.findall("[A-Za-z]{2,}", text)[:3]
+def wording(text):
+    """Gives the words alone. Figures and picks differ, since the tests train smaller models."""
+    words = re.split(r"[\s,]+", text)
+    return "".join(f" {word}" for word in words if re.fullmatch(r"[A-Za-z_:.;`'()/-]+", word))
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
@@ -24,7 +25,8 @@ def test_a_reader_can_follow(page, workspace, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
     # Other tests disturb real timings, so any grade will do.
-    configure(workspace, validation={"good": 0.01, "extra_passes": 0, "problems": 10})
+    validation = {"good": 0.01, "extra_passes": 0, "problems": 10}
+    configure(workspace, validation=validation, exports={"formats": ["model"]})
     if page.stem == "README":
         (tmp_path / "examples").symlink_to(ROOT / "examples")
     printed = None
@@ -32,7 +34,9 @@ def test_a_reader_can_follow(page, workspace, tmp_path, monkeypatch):
         if language in ("sh", "python"):
             printed = run_block(language, text)
         elif language == "text":
-            assert " ".join(opening(text)) in " ".join(re.findall("[A-Za-z]{2,}", printed))
+            # A verdict's grade, and which picks lose, depend on the timings and the model.
+            for line in re.sub(r"(?s)\(excellent.*|Where .*", "", text).splitlines():
+                assert wording(line) in wording(printed), line
     assert printed is not None
 
 

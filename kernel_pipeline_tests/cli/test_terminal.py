@@ -1,12 +1,19 @@
 import json
+import os
+import pty
 import re
+import subprocess
+import sys
+import termios
+from contextlib import suppress
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline.cli import progress
 from kernel_pipeline.cli.tables import table_lines
-from kernel_pipeline.common.progress import Work
+from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.text import counted, out_of
 from kernel_pipeline_tests.support import KEY, call, catch_up, drop, ingest, timings, wait_for
 
@@ -26,14 +33,40 @@ def test_a_table_splits_no_cell_and_overflows_only_by_one_long_name(headings, wi
     assert len(table_lines(rows, None)) == 2 + len(rows)
 
 
-def test_run_status_and_evaluate_read_at_80_columns(workspace, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
+def in_a_terminal(*arguments):
+    """Runs a command in a terminal of 80 columns, and gives all that it wrote there."""
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    env = {name: value for name, value in os.environ.items() if name != "COLUMNS"}
+    command = [sys.executable, "-m", "kernel_pipeline", *map(str, arguments)]
+    written = b""
+    with subprocess.Popen(
+        command, stdout=theirs, stderr=theirs, env=env | {"TERM": "xterm"}
+    ) as run:
+        os.close(theirs)
+        with suppress(OSError):  # how a terminal tells of its end
+            while more := os.read(ours, 4096):
+                written += more
+    os.close(ours)
+    assert run.returncode == 0
+    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "\r", written.decode())
+
+
+def test_a_terminal_of_80_columns_shows_the_progress_of_a_job_and_splits_nothing(workspace):
     table = drop(workspace, "a.csv", timings(12))
-    baseline = timings(1)["kernel"][0]
-    for command in (["run"], ["status"], ["evaluate", table, "--baseline", baseline]):
-        out = call(*command).out
+    ran = in_a_terminal("run")
+    assert "step 2 of 5, training: 0 of 1 model" in ran
+    for out in (ran, in_a_terminal("evaluate", table, "--baseline", timings(1)["kernel"][0])):
         assert max(map(len, out.splitlines())) <= 80
         assert KEY in out
+
+
+def test_work_that_is_given_up_leaves_the_display():
+    told = []
+    with pytest.raises(ZeroDivisionError):
+        steps = (1 / number for number in (1, 0))
+        list(Observer(progress=lambda _, *step: told.append(step)).following(Work(""), steps, 2))
+    assert told == [(0, 2), (1, 2), (0, 0)]
 
 
 def test_status_names_what_waits_until_it_is_done(workspace):

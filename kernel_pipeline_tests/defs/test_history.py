@@ -12,7 +12,7 @@ from itertools import product
 import pytest
 
 from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline_tests.support import call, drop, free_port, timings
+from kernel_pipeline_tests.support import PROGRESS, call, drop, free_port, timings
 
 DATABASES = ["history/runs.db", "history/runs/index.db", "schedules/schedules.db"]
 
@@ -74,7 +74,7 @@ def test_a_disk_that_fills_in_the_middle_of_a_run_is_one_line(workspace, home):
         text=True,
     )
     assert done.returncode == 1
-    (line,) = [line for line in done.stderr.splitlines() if not line.startswith("training")]
+    (line,) = [line for line in done.stderr.splitlines() if not PROGRESS.match(line)]
     assert "Free some space" in line
 
 
@@ -91,5 +91,5 @@ def test_a_full_disk_is_named_in_and_outside_a_step_and_refuses_no_drop(
     monkeypatch.setattr(f"kernel_pipeline.{write}", full)
     done = call("run")
     assert done.code == 1
-    (line,) = done.err.splitlines()
+    (line,) = [line for line in done.err.splitlines() if not PROGRESS.match(line)]
     assert "No space left on device. Free some space" in line

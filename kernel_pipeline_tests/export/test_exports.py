@@ -10,6 +10,7 @@ from kernel_pipeline import Selector
 from kernel_pipeline.export.cpp.header import string_literal
 from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter, Options
+from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.store.models import read_out_of_fold
 from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline_tests.ingest.samples import FORMATS
@@ -95,7 +96,11 @@ def test_the_header_picks_as_python_does_on_10000_problems(workspace, tmp_path, 
     )
     picks, inside = zip(*map(str.split, lines.splitlines()), strict=True)
     fields = selector.read_problems(problems)
-    assert list(picks) == [name or "null" for name in Distillation(exporter).student.picks(fields)]
+    student = Distillation(exporter).student
+    for row, name in enumerate(student.picks(fields)):
+        if picks[row] != (name or "null"):  # the header's single precision may tip a tie
+            (cost,) = student.costs(take(student.encoder.encode(fields), np.s_[[row], None]))
+            assert cost[student.names.index(picks[row])] - cost.min() < 1e-5
     assert [flag == "1" for flag in inside] == selector.model.domain.contains(
         fields, selector.features.op
     ).tolist()
