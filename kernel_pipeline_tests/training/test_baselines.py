@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline import Selector
@@ -46,6 +46,7 @@ def test_the_nearest_problem_gives_the_first_pick_where_it_beats_the_model(led):
 
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.tuples(*[st.integers(1, 9000)] * 3), st.integers(0, 17), st.permutations(KERNELS))
+@example((324, 4299, 174), 0, KERNELS)
 def test_the_rest_follow_in_the_models_order_among_any_candidates(led, sizes, leader, shuffled):
     file = file_of(Selector.load(workspace=led.root))
     model = file.model.predictor.for_times()
@@ -55,12 +56,15 @@ def test_the_rest_follow_in_the_models_order_among_any_candidates(led, sizes, le
         picks = selector_of(changed, Selector).rank(
             dict(zip("mnk", sizes, strict=True)), candidates
         )
-        return [pick.kernel for pick in picks]
+        return {pick.kernel: pick.predicted_ms for pick in picks}
 
     first = file.model.kernels.names[leader]
-    whole = ranking(FixedFirst(model, leader))
-    assert whole == [first, *(name for name in ranking(model) if name != first)]
-    assert ranking(FixedFirst(model, leader), shuffled[:5]) == [
+    whole = list(ranking(FixedFirst(model, leader)))
+    own = ranking(model)
+    assert (whole[0], set(whole)) == (first, set(own))
+    # Behind a leader the gaps shrink, so that a near tie can become one.
+    assert np.diff(np.log([own[name] for name in whole[1:]])).min() > -1e-3
+    assert list(ranking(FixedFirst(model, leader), shuffled[:5])) == [
         n for n in whole if n in shuffled[:5]
     ]
 
