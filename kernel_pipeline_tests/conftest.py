@@ -1,3 +1,4 @@
+import gc
 import hashlib
 import os
 import pickle
@@ -6,9 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import sqlalchemy
 from matplotlib.figure import Figure
 
 from kernel_pipeline.measure.families.cpu import CpuFamily
+from kernel_pipeline.measure.local_devices import probe
+from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.mlp import fit_networks
 from kernel_pipeline_tests.stand_ins import build_hip_library
@@ -18,6 +22,7 @@ from kernel_pipeline_tests.support import configure
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 # The tests' own workers fill the cores. Those that are about cores ask for more.
 os.environ["KERNEL_PIPELINE_CORES"] = "1"
+gc.set_threshold(100_000)  # as the command line does
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +44,50 @@ def _each_network_is_fitted_once():
     with pytest.MonkeyPatch.context() as patch:
         for module in ("training.ensemble", "export.cpp.distill"):
             patch.setattr(f"kernel_pipeline.{module}.fit_networks", remembered)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_query_is_compiled_once():
+    """Dagster makes an engine for every query. A kept one holds no connection, only its SQL."""
+    engines = {}
+
+    def create_engine(url, **options):
+        if len(engines) > 64:
+            engines.clear()
+        if (key := (url, repr(options))) not in engines:
+            engines[key] = sqlalchemy.create_engine(url, **options)
+        return engines[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (
+            "event_log.sqlite.sqlite_event_log",
+            "runs.sqlite.sqlite_run_storage",
+            "schedules.sqlite.sqlite_schedule_storage",
+        ):
+            patch.setattr(f"dagster._core.storage.{module}.create_engine", create_engine)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _an_absent_gpu_is_looked_for_once():
+    """Each look starts a process. A stand-in card is attached through the environment."""
+    failures = {}
+
+    def remembered(driver):
+        own = ("PYTEST_", "KERNEL_PIPELINE_", "DAGSTER_")
+        key = (driver, *(each for each in os.environ.items() if not each[0].startswith(own)))
+        if key in failures:
+            raise failures[key].with_traceback(None)
+        try:
+            return probe(driver)
+        except Failure as failure:
+            if "ROCM_PATH" not in os.environ:
+                failures[key] = failure
+            raise
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("kernel_pipeline.measure.local_devices.probe", remembered)
         yield
 
 

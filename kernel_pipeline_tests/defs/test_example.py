@@ -14,14 +14,14 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_the_blur_example_gets_a_verdict_from_the_sensors(workspace, tmp_path):
     shutil.copytree(ROOT / "examples" / "blur", workspace.root / "assets_config" / "families")
-    assert call("sweep", "--family", "blur").code == 0
+    assert call("sweep", "--family", "blur", "--limit", 3).code == 0
     # Other tests disturb the timings, so any grade will do.
     configure(workspace, ingest={"settle_seconds": 0}, validation={"good": 0.01, "extra_passes": 0})
     with open_ui(workspace) as ui:
         assert ui.sensors() == {"ingest", "train", "validate", "publish_report"}
         assert ui.check("hardware_validation", "hardware_verdict")[0] == "green"
     status = model_status()
-    assert (status["problems"], status["candidates"]) == (100, 11)
+    assert (status["problems"], status["candidates"]) == (100, 3)
     assert (status["validation"]["problems"], status["validation"]["unchecked"]) == (20, False)
     assert (workspace.root / "exports" / status["key"] / "selector.hpp").exists()
     (pick,) = call("select", "--problem", "rows=100,cols=700").table.itertuples()

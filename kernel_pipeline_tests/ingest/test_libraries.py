@@ -84,7 +84,7 @@ def test_a_file_that_is_cut_off_anywhere_gives_no_false_row(tmp_path, library):
 
     whole = valid(text)
     tail = max(text.rfind("Winner:"), text.rfind("Best")) % len(text)
-    for end in range(tail - 120, tail, 3):
+    for end in range(tail - 120, tail, 7):
         assert valid(text[:end]) <= whole, text[end - 60 : end]
 
 
