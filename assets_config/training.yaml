@@ -2,7 +2,7 @@ folds: 5
 # A problem is scored if this many kernels were timed on it, or all that apply to it.
 min_candidates: 5
 
-# XGBoost. A table with thousands of problems and few rivals takes half the trees, at twice the rate.
+# XGBoost. A table of thousands of problems with few rivals takes half the trees, at twice the rate.
 trees: 160
 max_depth: 8
 learning_rate: 0.12
