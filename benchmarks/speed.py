@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from statistics import median
@@ -70,6 +70,8 @@ def run_anew(shared: Path, name: str, start: list[str]) -> tuple[Path, float]:
     (folder / path.name).write_bytes(path.read_bytes())
     own = path.with_name(f"{path.name}.source.yaml")
     said = (yaml.safe_load(own.read_text()) if own.exists() else {}) | source.given()
+    if name in POOLS:  # the release knows no MI50, and the name does not bear on the speed
+        said["device"] = "mi100"
     (folder / own.name).write_text(json.dumps(said))
     command = ["run", folder / path.name, "--workspace", folder / "workspace", "--no-validate"]
     return folder / "workspace", cost_of(*start, *CLI, *command).seconds
@@ -122,8 +124,8 @@ def new_problems(shared: Path, name: str, count: int) -> list[dict[str, float]]:
     ][:count]
 
 
-def best(shared: Path) -> None:
-    for name in ("h200 GEMM", "h200 conv", "Tensile gfx906 fp16 tn"):
+def best(shared: Path, names: Sequence[str] = ("h200 GEMM", "h200 conv")) -> None:
+    for name in names:
         problems = new_problems(shared, name, 600)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         askers = {
@@ -142,6 +144,10 @@ def best(shared: Path) -> None:
         in_turns(f"a new best among {kernels:,}, {name}", "ms", 30, sides)
         for asker in askers.values():
             asker.communicate()
+
+
+def pool(shared: Path) -> None:
+    best(shared, ["Tensile gfx906 fp16 tn"])
 
 
 def header(shared: Path) -> None:
@@ -190,7 +196,7 @@ def cores(shared: Path) -> None:
         print("the models are", "the same, byte for byte" if len(digests) == 1 else "NOT the same")
 
 
-PARTS = {part.__name__: part for part in (ck, best, header, cores, miopen)}
+PARTS = {part.__name__: part for part in (ck, best, pool, header, cores, miopen)}
 
 if __name__ == "__main__":
     given = options(__doc__, list(PARTS))

@@ -130,18 +130,19 @@ def curve(title: str, pairs: list[tuple[TrainingSet, TrainingSet]], *, is_sweepa
         )
 
 
-def seeds(source: TrainingSet, data: TrainingSet) -> None:
-    """Repeats the sweep of 1,000 timings with other seeds, which move it more than a fit does."""
+def repeated(source: TrainingSet | None, data: TrainingSet, budget: int, title: str) -> None:
+    """Repeats a sweep with other seeds, which move its figure by up to a point."""
     found = np.zeros((SEEDS, len(data.problems)))
     for split in range(SPLITS):
         held_out = folds_of(data, SPLITS) == split
-        related = related_to(source, data.problems.index[held_out])
+        related = source and related_to(source, data.problems.index[held_out])
         for seed in range(SEEDS):
             settings = Settings()
             vars(settings)["training"] = SETTINGS.training.model_copy(update={"seed": seed})
-            timed = replay_budget_sweep(data, ~held_out, 1000, settings, related)
+            timed = replay_budget_sweep(data, ~held_out, budget, settings, related)
             found[seed, held_out] = efficiency(data, held_out, timed, related)
-    print(f"1000 timings from the source: {found.mean():.4f}; by seed", found.mean(axis=1).round(4))
+    by_seed = found.mean(axis=1).round(4)
+    print(f"{budget} timings {title}: {found.mean():.4f}; by seed {by_seed}", flush=True)
 
 
 def miopen(shared: Path) -> list[tuple[TrainingSet, TrainingSet]]:
@@ -156,12 +157,21 @@ def miopen(shared: Path) -> list[tuple[TrainingSet, TrainingSet]]:
 
 
 if __name__ == "__main__":
-    asked = options(__doc__, ["h100 fp16 rcr", "h100 bf16 rrr", "MIOpen", "seeds"])
+    asked = options(
+        __doc__, ["h100 fp16 rcr", "h100 bf16 rrr", "MIOpen", "seeds", "seeds, shuffled"]
+    )
     for name in asked.only:
         if name == "MIOpen":
             curve("MIOpen, gfx90a to gfx942", miopen(asked.shared), is_sweepable=False)
-        elif name == "seeds":
-            seeds(*(training_sets(asked.shared, n)[0] for n in ("bundled GEMM", "h100 bf16 rrr")))
+        elif name.startswith("seeds"):
+            source, data = (
+                training_sets(asked.shared, n)[0] for n in ("bundled GEMM", "h100 bf16 rrr")
+            )
+            if name == "seeds":
+                repeated(source, data, 1000, "from the source")
+            else:
+                repeated(None, data, 300, "from nothing")
+                repeated(shuffled(source), data, 300, "from a shuffled source")
         else:
             tables = [training_sets(asked.shared, each)[0] for each in ("bundled GEMM", name)]
             curve(name, [(tables[0], tables[1])], is_sweepable=True)
