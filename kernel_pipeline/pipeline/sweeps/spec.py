@@ -135,7 +135,8 @@ def _whole_family(
         return target.kernels(device)
     kernels, remark = target.family.sample(limit or MOST_KERNELS)
     if kernels and remark:
-        warn(f"the {target.family.name} family: {remark}")
+        advice = "" if limit else "; --limit sets how many"
+        warn(f"the {target.family.name} family: {remark}{advice}")
     return [target.with_key(kernel) for kernel in kernels]
 
 
