@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
 from itertools import takewhile
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -278,10 +278,10 @@ class Selector:
         question = self.reader.read(given, 1)
         return question.whole([""]), question.notes
 
-    def _as_mapping(self, problem: Problem) -> Problem:
+    def _as_mapping(self, problem: Any) -> Problem:
         """Gives the problem, or raises with the form that it should have."""
         if hasattr(problem, "items"):
-            return problem
+            return cast(Problem, problem)
         needed = self.reader.needed
         fits = isinstance(problem, tuple | list) and len(problem) == len(needed)
         values = problem if fits else "…" * len(needed)
