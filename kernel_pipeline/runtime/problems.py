@@ -1,7 +1,7 @@
 """The identity of a problem: the same in every file, process and release."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -13,19 +13,21 @@ from .values import is_missing, value_text
 
 def problem_id(problem: Mapping[str, object], op: Op) -> int:
     """Hashes a problem to 63 bits. A field that is absent, empty or at its default is left out."""
-    return _hash_of("".join(_field_text(name, problem[name], op) for name in _in_order(problem)))
+    names = _in_order(tuple(problem))
+    return _hash_of("".join(_field_text(name, problem[name], op) for name in names))
 
 
 def ids_of(fields: Mapping[str, np.ndarray], op: Op) -> np.ndarray:
     """Gives the `problem_id` of each problem in these columns."""
     columns = []
-    for name in _in_order(fields):
+    for name in _in_order(tuple(fields)):
         values = fields[name].tolist()
         columns.append([_known_text(name, value, op) for value in values])
     return np.array([_hash_of("".join(row)) for row in zip(*columns, strict=True)], np.int64)
 
 
-def _in_order(names: Iterable[str]) -> list[str]:
+@lru_cache(maxsize=64)
+def _in_order(names: tuple[str, ...]) -> list[str]:
     return sorted(names, key=lambda name: (name.lower(), name))
 
 

@@ -37,8 +37,9 @@ class Timings:
         """Finds each problem's position, or -1."""
         if not len(self.problem_id):
             return np.full(len(problem_ids), -1)
-        places = np.minimum(self.problem_id.searchsorted(problem_ids), len(self.problem_id) - 1)
-        return np.where(self.problem_id[places] == problem_ids, places, -1)
+        places = self.problem_id.searchsorted(problem_ids)
+        places[self.problem_id.take(places, mode="clip") != problem_ids] = -1
+        return places
 
     def winners(
         self,
@@ -52,11 +53,12 @@ class Timings:
         `predicted` has a row of log times for each problem, infinite where a candidate cannot run,
         and `kernels` the position of each column. `picks` are columns: by default the least.
         """
-        places = self.find(problem_ids)
         found = {}
-        for row in np.flatnonzero(places >= 0).tolist() if len(kernels) else ():
+        for row, place in enumerate(self.find(problem_ids).tolist()):
+            if place < 0 or not len(kernels):
+                continue
             pick = int(predicted[row].argmin() if picks is None else picks[row])
-            if winner := self._winner(places[row], kernels, predicted[row], pick):
+            if winner := self._winner(place, kernels, predicted[row], pick):
                 found[row] = winner
         return found
 

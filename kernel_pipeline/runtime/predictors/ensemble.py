@@ -44,6 +44,8 @@ class _Prepared(NamedTuple):
     networks: Networks
     may_fail: np.ndarray
     far_behind: np.ndarray
+    every_kernel: bytes
+    """The positions of them all, as the usual question has them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,21 +95,31 @@ class Ensemble(Predictor):
 
     def _score(self, pairs: Pairs) -> Scores:
         asked, which = distinct(pairs.p, pairs.problems.count)
-        wanted, place = pairs.distinct(
-            np.concatenate([pairs.p, asked.repeat(len(self.anchors))]),
-            np.concatenate([pairs.k, self.anchors[None].repeat(len(asked), axis=0).ravel()]),
-        )
+        wanted, rows, at_anchors = self._with_anchors(pairs, asked)
         joint = wanted.joint()
         log_ms = joint.prior[joint.row] + self._prepared(pairs).networks.predict(wanted, joint)
         failure = self._failure(wanted, joint)
 
-        rows = place[: len(pairs)]
-        at_anchors = place[len(pairs) :].reshape(len(asked), len(self.anchors))
+        of_anchors = log_ms[at_anchors]
         doubtful = failure[at_anchors] > 0.5
-        doubtful &= ~doubtful.all(axis=1, keepdims=True)
-        best = np.where(doubtful, np.inf, log_ms[at_anchors]).min(axis=1)[which]
+        if np.count_nonzero(doubtful):
+            of_anchors[doubtful & ~doubtful.all(axis=1, keepdims=True)] = np.inf
+        best = of_anchors.min(axis=1)[which]
         behind = self._blended(log_ms[rows] - best, pairs, joint._replace(row=joint.row[rows]))
         return Scores(best + behind, failure[rows], best)
+
+    def _with_anchors(
+        self, pairs: Pairs, asked: np.ndarray
+    ) -> tuple[Pairs, np.ndarray, np.ndarray]:
+        """Adds the asked problems' anchors. Also gives where the pairs are, and the anchors."""
+        if pairs.problems.count == 1 and pairs.k.tobytes() == self._prepared(pairs).every_kernel:
+            return pairs, pairs.k, self.anchors[None]
+        wanted, place = pairs.distinct(
+            np.concatenate([pairs.p, asked.repeat(len(self.anchors))]),
+            np.concatenate([pairs.k, self.anchors[None].repeat(len(asked), axis=0).ravel()]),
+        )
+        at_anchors = place[len(pairs) :].reshape(len(asked), len(self.anchors))
+        return wanted, place[: len(pairs)], at_anchors
 
     def _prepared(self, pairs: Pairs) -> _Prepared:
         if self not in pairs.kernels.derived:
@@ -118,7 +130,7 @@ class Ensemble(Predictor):
                 far_behind[~sure] = 1
             networks = Networks(self.networks, pairs.features.names, pairs.kernels)
             may_fail = ~np.isin(k, self.reliable)
-            pairs.kernels.derived[self] = _Prepared(networks, may_fail, far_behind)
+            pairs.kernels.derived[self] = _Prepared(networks, may_fail, far_behind, k.tobytes())
         return pairs.kernels.derived[self]
 
     def _failure(self, pairs: Pairs, joint: Joint) -> np.ndarray:

@@ -85,7 +85,7 @@ class Forest:
             for _ in range(self.depth):
                 goes_right = cells[self.column[nodes] + starts] >= self.threshold[nodes]
                 nodes = self.left[nodes]
-                nodes += goes_right
+                nodes += goes_right.astype(nodes.dtype)  # quicker than the sum's own cast
             leaves = self.value[nodes].reshape(len(part), -1)
             total[start : start + len(part)] = leaves.sum(axis=1) + self.base
         return 1 / (1 + np.exp(-total)) if self.is_logistic else total
