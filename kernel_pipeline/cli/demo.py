@@ -75,7 +75,7 @@ def _row(model: "ModelStatus") -> dict[str, str]:
         "problems": f"{model.problems:,}",
         "kernels": f"{model.candidates:,}",
         "held out": held_out_mean(model),
-        "timed here": on_hardware(model.validation).replace("not_run", "not run"),
+        "timed here": on_hardware(model.validation),
     }
 
 

@@ -48,7 +48,7 @@ def _row(workspace: Workspace, model: ModelStatus) -> Row:
         "model": model.key,
         "version": f"{model.version or 'none'}{' (pinned)' if model.pinned else ''}",
         "held out": held_out_mean(model),
-        "on hardware": on_hardware(model.validation).replace("not_run", "not run"),
+        "on hardware": on_hardware(model.validation),
         "ship?": answer,
         "why": " ".join([why, *headlines(model)]),
     }

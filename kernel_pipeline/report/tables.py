@@ -46,7 +46,7 @@ def limits_of(validation: ValidationStatus) -> str:
 
 def on_hardware(validation: ValidationStatus) -> str:
     if not validation.problems:
-        return validation.status
+        return validation.status.replace("_", " ")
     figure = f"{percent(validation.efficiency_mean)} over {validation.problems}"
     return f"{validation.status}, {figure}{limits_of(validation)}"
 
