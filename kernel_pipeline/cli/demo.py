@@ -15,14 +15,12 @@ from kernel_pipeline.cli.terminal import (
     USUAL_WIDTH,
     show_as_it_is,
     show_table,
-    tell,
     warn,
     width_of,
     wrapped,
 )
 
 if TYPE_CHECKING:
-    from kernel_pipeline.pipeline.run import RunResult
     from kernel_pipeline.store.status import ModelStatus
 
 _STORY = """\
@@ -38,7 +36,7 @@ on problems that the model never saw. "Timed here" is on the real device.
 
 def demo(workspace: o.WorkspaceOption = None) -> None:
     """Train on bundled GPU timings, and on a live sweep of this machine."""
-    from kernel_pipeline.cli.views import show_decisions, show_failures
+    from kernel_pipeline.cli.views import show_decisions, show_failures, show_refusals
     from kernel_pipeline.pipeline.demo import add_examples, models_fed_by, sweep_this_machine
     from kernel_pipeline.store.reports import report_path
     from kernel_pipeline.store.workspace import Workspace
@@ -46,7 +44,7 @@ def demo(workspace: o.WorkspaceOption = None) -> None:
     opened = Workspace.open(workspace)
     with observing() as observer:
         live = sweep_this_machine(opened, observer)
-    result = catch_up(opened, [*add_examples(opened), live], _tell_refusals, validate=True)
+    result = catch_up(opened, [*add_examples(opened), live], show_refusals, validate=True)
     show_decisions(result)
     show_failures(result)
     for verdict in result.verdicts:
@@ -59,12 +57,6 @@ def demo(workspace: o.WorkspaceOption = None) -> None:
     show_as_it_is(wrapped(_LEGEND, width, hanging=""))
     show_as_it_is("\n".join(_next_steps(workspace, report_path(opened))))
     raise typer.Exit(0 if result.succeeded else 1)
-
-
-def _tell_refusals(result: "RunResult") -> None:
-    for file in result.files:
-        if file.refusal is not None:
-            tell(f"error: {file.name} is refused: {file.refusal}")
 
 
 def _row(model: "ModelStatus") -> dict[str, str]:

@@ -29,9 +29,7 @@ def show_ingested(result: "RunResult") -> None:
     is_short = len(result.files) <= _LISTED_DROPS
     warned: dict[str, list[str]] = {}
     for file in result.files:
-        if file.refusal is not None:
-            tell(f"error: {file.name} is refused: {file.refusal}")
-        elif file.same_as:
+        if file.same_as:
             show(f"{file.name}: the same drop as {file.same_as}")
         elif file.summary:
             lines = file.summary.lines()[: None if is_short else 1]
@@ -43,6 +41,13 @@ def show_ingested(result: "RunResult") -> None:
                     warned.setdefault(warning, []).append(file.name)
     for warning, names in warned.items():
         warn(f"{some_of(names, 3)}: {warning}")
+    show_refusals(result)
+
+
+def show_refusals(result: "RunResult") -> None:
+    for file in result.files:
+        if file.refusal is not None:
+            tell(f"error: {file.name} is refused: {file.refusal}")
 
 
 def show_run(result: "RunResult", status: Status) -> None:
