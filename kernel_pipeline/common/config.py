@@ -33,10 +33,11 @@ def _compiles(pattern: str) -> str:
 Pattern = Annotated[str, AfterValidator(_compiles)]
 
 
-def shipped(name: str) -> Path:
+def shipped(name: str, name_in_wheel: str = "") -> Path:
     """Finds a top-level file of the project: inside the package in a wheel, else beside it."""
     package = Path(__file__).parents[1]
-    return package / name if (package / name).exists() else package.parent / name
+    in_wheel = package / (name_in_wheel or name)
+    return in_wheel if in_wheel.exists() else package.parent / name
 
 
 def read_mapping(path: Path, *, keep_text: bool = False) -> dict[str, Any]:

@@ -5,15 +5,13 @@ import os
 import shutil
 from pathlib import Path
 
+from kernel_pipeline.common.config import shipped
 from kernel_pipeline.common.files import atomic
-
-_PACKAGE = Path(__file__).parents[1]
 
 
 def copy_examples(folder: Path) -> tuple[list[Path], list[Path]]:
     """Copies the examples that the folder lacks. Gives those, and the ones that differ there."""
-    in_wheel = _PACKAGE / "how_to_examples"
-    origin = in_wheel if in_wheel.is_dir() else _PACKAGE.parent / "examples"
+    origin = shipped("examples", name_in_wheel="how_to_examples")
     copied = []
     changed = []
     for path in sorted(origin.rglob("*")):
