@@ -1,6 +1,6 @@
 """Where a list of kernels comes from: a set in assets_config, or a user's file."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from kernel_pipeline.common import streams
@@ -37,9 +37,9 @@ def is_set_file(path: Path) -> bool:
     return streams.head(path).lstrip().startswith("{") or path.suffix in (".yaml", ".yml")
 
 
-def declared_names(path: Path) -> list[str]:
-    """Reads the kernels' names from C++ declarations that were exported."""
-    return [line.removeprefix(NAME_MARK) for line in read_names(path) if line.startswith(NAME_MARK)]
+def declared_names(lines: Iterable[str]) -> list[str]:
+    """Finds the kernels' names among the lines of C++ declarations that were exported."""
+    return [line.removeprefix(NAME_MARK) for line in lines if line.startswith(NAME_MARK)]
 
 
 def read_kernels(
@@ -57,7 +57,8 @@ def read_kernels(
             kernel_set = read_set(path, tables, context)
             names = valid_names(kernel_set, tables, proven, lambda text: warn(f"{path}: {text}"))
     else:
-        names = declared_names(path) or read_names(path)
+        lines = read_names(path)
+        names = declared_names(lines) or lines
     if not names:
         target = f" for {context.arch}" if context.arch else ""
         raise PipelineError(f"{path}: it names no valid kernel{target}")

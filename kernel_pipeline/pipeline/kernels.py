@@ -16,6 +16,7 @@ from kernel_pipeline.measure.local_devices import probe
 from kernel_pipeline.measure.messages import DeviceInfo, Failure
 from kernel_pipeline.pipeline.kernel_lists import declared_names, find_list, is_set_file
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.store.retired import read_names
 from kernel_pipeline.store.workspace import Workspace
 
 _CHEAP_TO_FILTER = 2_000_000
@@ -45,7 +46,7 @@ def describe_set(
         context = replace(context, arch=gpu.arch)
     tables = Tables.load(workspace.settings)
     path = find_list(workspace, given)
-    if names := [] if is_set_file(path) else declared_names(path):
+    if names := [] if is_set_file(path) else declared_names(read_names(path)):
         with errors_name(path):
             found = read_content({"kernels": names}, path.stem, tables, context)
     else:
