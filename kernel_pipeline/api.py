@@ -89,7 +89,7 @@ class Selector(runtime.Selector):
 
         table = pd.DataFrame(problems)
         if isinstance(table.columns, pd.RangeIndex) and not table.empty:  # rows that name no field
-            self._as_mapping(tuple(table.iloc[0].tolist()))
+            raise self._no_mapping(tuple(table.iloc[0].tolist()))
         return super().rank_many([] if table.empty else table, candidates, top)
 
     def rank_fields(

@@ -232,10 +232,9 @@ class Catalog(RootModel[dict[str, Device]]):
             raise PipelineError(f"{name} is an arch, not a device: use --arch, or one of {names}")
         plain = _plain(name)
         near = [known for known in self.root if len(plain) > 3 and plain in _plain(known)]
-        if near := near or get_close_matches(plain, list(self.root), cutoff=0.8):
-            meant = f"Did you mean {' or '.join(near[:3])}?"
-            raise self._unknown(f"device {name!r}", plain, hint=meant)
-        raise self._unknown(f"device {name!r}", plain)
+        near = near or get_close_matches(plain, list(self.root), cutoff=0.8)
+        hint = f"Did you mean {' or '.join(near[:3])}?" if near else ""
+        raise self._unknown(f"device {name!r}", plain, hint=hint)
 
     def with_arch(self, arch: str | None, cus: int | None = None) -> list[Device]:
         return [device for device in self.root.values() if device.fits(arch, cus)]

@@ -279,14 +279,18 @@ class Selector:
         return question.whole([""]), question.notes
 
     def _as_mapping(self, problem: Any) -> Problem:
-        """Gives the problem, or raises with the form that it should have."""
-        if hasattr(problem, "items"):
-            return cast(Problem, problem)
+        if not hasattr(problem, "items"):
+            raise self._no_mapping(problem)
+        return cast(Problem, problem)
+
+    def _no_mapping(self, problem: object) -> PipelineError:
+        """Words the form that a problem should have."""
         needed = self.reader.needed
-        fits = isinstance(problem, tuple | list) and len(problem) == len(needed)
-        values = problem if fits else "…" * len(needed)
+        values: Sequence[object] = "…" * len(needed)
+        if isinstance(problem, tuple | list) and len(problem) == len(needed):
+            values = problem
         example = ", ".join(f"{n!r}: {value}" for n, value in zip(needed, values, strict=True))
-        raise PipelineError(f"a problem is a mapping such as {{{example}}}, not {problem!r}")
+        return PipelineError(f"a problem is a mapping such as {{{example}}}, not {problem!r}")
 
     def _ranked(
         self, fields: Columns, candidates: Candidates, top: int | None
