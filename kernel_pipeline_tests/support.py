@@ -27,7 +27,7 @@ KEY = "gemm_universal.fp16.rcr.mi300x.triton"
 TILES = list(product((32, 64, 128), (32, 64, 128), (32, 64)))
 KERNELS = [f"triton_gemm_fp16_rcr_{m}x{n}x{k}_w4_s2" for m, n, k in TILES]
 CK_GEMM = "gemm_universal_bf16_rcr_{pipeline}_cshuffle_intrawave_{pads}_False_{tile}_2x2x1_32x32x16"
-PROGRESS = re.compile(r"step \d of 5|training |waiting for the files")
+PROGRESS = re.compile(r"step \d of 5|training |copying: |reading: |waiting for the files")
 _minutes = count()
 
 

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -108,12 +108,12 @@ def observing(doing: str = "") -> Iterator[Observer]:
     display = _Display()
     ended = threading.Event()
     clock = threading.Thread(target=display.follow, args=[ended], daemon=True)
-    if doing:
-        display.advance(Work(doing), 0, 1)
     erasers.append(display.clear)
     clock.start()
+    observer = Observer(warn, display.advance)
     try:
-        yield Observer(warn, display.advance)
+        with observer.doing(doing) if doing else nullcontext():
+            yield observer
     finally:
         ended.set()
         clock.join()

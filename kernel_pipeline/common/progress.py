@@ -40,6 +40,14 @@ class Observer:
             self.progress(work, 0, 0)
             raise
 
+    @contextmanager
+    def doing(self, text: str) -> Iterator[None]:
+        """Tells of work that has no steps to count, for as long as the block lasts."""
+        with self.counting(Work(text)) as count:
+            count(0, 1)
+            yield
+            count(1, 1)
+
     def following(self, work: Work, items: Iterable[Item], total: int) -> Iterator[Item]:
         """Yields the items, and counts each as a step once the caller has dealt with it."""
         with self.counting(work) as count:
@@ -47,3 +55,6 @@ class Observer:
             for done, item in enumerate(items, 1):
                 yield item
                 count(done, total)
+
+
+SILENT = Observer()

@@ -66,14 +66,14 @@ def _one_batch(step: Step, take: Callable[[Step, str], dict[str, Any]]) -> dg.Ma
 
 
 def _receive(step: Step, batch: str) -> dict[str, Any]:
-    received = ingestion.receive(step.workspace, batch)
+    received = ingestion.receive(step.workspace, batch, step.observer)
     rows = ({"file": each.name, "drop": each.drop, "what": each.news} for each in received)
     return {"files": len(received), "received": table(rows)}
 
 
 def _normalize(step: Step, batch: str) -> dict[str, Any]:
     workspace = step.workspace
-    done = ingestion.ingest(workspace, batch)
+    done = ingestion.ingest(workspace, batch, step.observer)
     keys = list(read_drop_index(workspace).feeding())
     step.project.add_partitions(step.context.instance, TRAIN, keys)
     refused = [f"{name}: {reason}" for name, reason in done.refused]

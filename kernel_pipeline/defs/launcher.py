@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 
 from kernel_pipeline.common.cores import Workers, can_start_workers, core_count
-from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.progress import SILENT, Observer
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.defs import views
 from kernel_pipeline.defs.history import open_history
@@ -55,7 +55,7 @@ class JobLauncher:
         self.project.add_partitions(self.instance, stage, partitions)
         project = replace(self.project, observer=None)
         work = partial(_execute_apart, project, self.instance.get_ref(), stage.name)
-        return self._workers.as_completed(work, partitions, self.project.observer or Observer())
+        return self._workers.as_completed(work, partitions, self.project.observer or SILENT)
 
     def close(self) -> None:
         if self._workers:

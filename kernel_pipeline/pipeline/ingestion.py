@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import write_text
+from kernel_pipeline.common.progress import SILENT, Observer, Work
 from kernel_pipeline.common.records import read_sealed, write_sealed
 from kernel_pipeline.common.settings import IngestSettings, Settings
 from kernel_pipeline.common.streams import content_hash
@@ -169,14 +170,15 @@ class Ingested:
     """The same for the files that will be tried again."""
 
 
-def receive(workspace: Workspace, batch: str) -> list[Received]:
+def receive(workspace: Workspace, batch: str, observer: Observer = SILENT) -> list[Received]:
     """Keeps a copy of each file, and notes which drop it is."""
     catalog = Catalog.load(workspace.settings)
     received = []
     with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
         in_inbox = inbox.scan(workspace)
         gone = _gone(workspace, drop_index, in_inbox)
-        for name in batch_files(workspace, batch):
+        names = batch_files(workspace, batch)
+        for name in observer.following(Work("copying", "file"), names, len(names)):
             if name in in_inbox:
                 received.append(_take(workspace, drop_index, name, in_inbox[name], catalog))
             elif name in gone:
@@ -185,7 +187,7 @@ def receive(workspace: Workspace, batch: str) -> list[Received]:
     return received
 
 
-def ingest(workspace: Workspace, batch: str) -> Ingested:
+def ingest(workspace: Workspace, batch: str, observer: Observer = SILENT) -> Ingested:
     """Normalizes the batch's drops. One that is refused, or that fails, holds up no other."""
     settings_hash = hash_settings(workspace.settings)
     with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
@@ -195,7 +197,8 @@ def ingest(workspace: Workspace, batch: str) -> Ingested:
             if name in drop_index.files and _was_received(drop_index, name):
                 drop_index.unread.pop(name, None)
                 by_drop.setdefault(drop_index.files[name].drop, []).append(name)
-        for drop, its_names in by_drop.items():
+        reading = Work("reading", "file", is_even=False)
+        for drop, its_names in observer.following(reading, by_drop.items(), len(by_drop)):
             try:
                 _bring_up_to_date(workspace, drop_index, drop, settings_hash)
             except Exception as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.progress import SILENT, Observer
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.validations import Validation
@@ -86,7 +86,7 @@ def bring_up_to_date(
     validate: bool,
     corrections: list[Path] | None = None,
     first_look: Look | None = None,
-    observer: Observer | None = None,
+    observer: Observer = SILENT,
 ) -> RunResult:
     """Does every stage that is due, through `execute`, which gives a job's failure if any.
 

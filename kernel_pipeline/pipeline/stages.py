@@ -8,8 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from kernel_pipeline.common.progress import Observer, Work
-from kernel_pipeline.common.text import counted
+from kernel_pipeline.common.progress import SILENT, Observer, Work
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.ordering import awaited_sources, waves
@@ -87,9 +86,9 @@ def stale_report(workspace: Workspace) -> dict[str, str]:
     return {"": stamp} if is_wanted and not has_stamp(workspace, stamp) else {}
 
 
-def _ingest(workspace: Workspace, batch: str, _: Observer) -> ingestion.Ingested:
-    ingestion.receive(workspace, batch)
-    return ingestion.ingest(workspace, batch)
+def _ingest(workspace: Workspace, batch: str, observer: Observer) -> ingestion.Ingested:
+    ingestion.receive(workspace, batch, observer)
+    return ingestion.ingest(workspace, batch, observer)
 
 
 def _train(workspace: Workspace, key: str, observer: Observer) -> list[Decision]:
@@ -115,7 +114,7 @@ def _report(workspace: Workspace, *_: object) -> object:
 
 
 INGEST = Stage(
-    "ingest", "ingest", ingestion.waiting, _ingest, Work("reading {files}"), waits_for=("ingest",)
+    "ingest", "ingest", ingestion.waiting, _ingest, Work("ingesting"), waits_for=("ingest",)
 )
 TRAIN = Stage(
     "train",
@@ -181,15 +180,12 @@ def run_stage(
     execute: Execute | None = None,
     *,
     look: ingestion.Look | None = None,
-    observer: Observer | None = None,
+    observer: Observer = SILENT,
 ) -> StageRun:
     """Does all that is due in a stage. After an earlier `look`, it waits for files to settle."""
-    observer = observer or Observer()
     if look and stage is INGEST:
-        with observer.counting(Work("waiting for the files to stop changing")) as count:
-            count(0, 1)
+        with observer.doing("waiting for the files to stop changing"):
             due = ingestion.wait_until_still(workspace, look)
-            count(1, 1)
     else:
         due = stage.all_due(workspace)
     partitions = list(due)
@@ -202,12 +198,11 @@ def run_stage(
         groups = [[each] for each in alone] + waves(workspace, rest, stage.awaited(workspace, rest))
 
     def here(_: Stage, group: list[str]) -> Iterator[tuple[str, Any]]:
-        return ((partition, stage.do(workspace, partition, Observer())) for partition in group)
+        return ((partition, stage.do(workspace, partition, observer)) for partition in group)
 
     done = (each for group in groups for each in (execute or here)(stage, group))
     place = f"step {list(STAGES).index(stage.name) + 1} of {len(STAGES)}"
-    doing = stage.work.doing.format(files=counted(len(due), "file"))
-    work = stage.work._replace(doing=f"{place}, {doing}", is_even=False)
+    work = stage.work._replace(doing=f"{place}, {stage.work.doing}", is_even=False)
     results = dict(observer.following(work, done, len(partitions)))
     return StageRun(stage, due, [results[partition] for partition in partitions])
 
@@ -218,7 +213,7 @@ def each_stage(
     *,
     skip: Collection[Stage] = (),
     look: ingestion.Look | None = None,
-    observer: Observer | None = None,
+    observer: Observer = SILENT,
 ) -> Iterator[StageRun]:
     """Does the stages in order, and yields after each."""
     for stage in STAGES.values():

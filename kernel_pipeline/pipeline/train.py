@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
-from kernel_pipeline.common.progress import Observer, Work
+from kernel_pipeline.common.progress import SILENT, Observer, Work
 from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import DropRef, Note, Version
@@ -34,7 +34,7 @@ from kernel_pipeline.training.train import Trained, train
 
 
 def update_model(
-    workspace: Workspace, key: str, observer: Observer | None = None, *, again: bool = False
+    workspace: Workspace, key: str, observer: Observer = SILENT, *, again: bool = False
 ) -> list[Decision]:
     """Trains the model if it is stale, or `again`. After a quarantine, the other drops try anew."""
     decisions = []
@@ -46,9 +46,7 @@ def update_model(
             if suspects or not data.works.any():
                 decisions.append(_refuse_data(workspace, inputs, suspects))
             else:
-                decisions.append(
-                    _attempt(workspace, inputs, data, cautions, observer or Observer())
-                )
+                decisions.append(_attempt(workspace, inputs, data, cautions, observer))
     return decisions
 
 

@@ -15,6 +15,7 @@ from kernel_pipeline.cli import progress
 from kernel_pipeline.cli.tables import table_lines
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.text import counted, out_of
+from kernel_pipeline.pipeline.stages import INGEST, run_stage
 from kernel_pipeline_tests.support import KEY, call, catch_up, drop, ingest, timings, wait_for
 
 HEADINGS = st.lists(st.text("abc", min_size=1, max_size=10), min_size=1, max_size=3).map(" ".join)
@@ -67,6 +68,16 @@ def test_work_that_is_given_up_leaves_the_display():
         steps = (1 / number for number in (1, 0))
         list(Observer(progress=lambda _, *step: told.append(step)).following(Work(""), steps, 2))
     assert told == [(0, 2), (1, 2), (0, 0)]
+
+
+def test_a_batch_counts_its_files_as_they_are_read(workspace):
+    for seed in range(3):
+        drop(workspace, f"{seed}.csv", timings(2, seed=seed))
+    told = []
+    observer = Observer(progress=lambda work, *step: told.append(work.describe(*step)))
+    run_stage(workspace, INGEST, observer=observer)
+    reading = [line for line in told if line.startswith("reading")]
+    assert reading == [f"reading: {done} of 3 files" for done in range(4)]
 
 
 def test_status_names_what_waits_until_it_is_done(workspace):
