@@ -91,8 +91,12 @@ def nightly_schedule(project: Project, stage: Stage, job: Any) -> dg.ScheduleDef
         works = _works(stage.all_due(workspace), busy)
         # A schedule cannot wait, so the sensor starts a model whose source has no version yet.
         served = {key for key, entry in read_registry(workspace).items() if entry.champion}
-        awaited = stage.awaited(workspace, works)
-        put_off = [works.pop(key) for key, sources in awaited.items() if sources - served]
+        # That is done once, since the source may never get one, and the sensor may be off.
+        put_off = [
+            works.pop(key)
+            for key, sources in stage.awaited(workspace, works).items()
+            if sources - served and not _was_begun(project, context.instance, stage, works[key])
+        ]
         project.add_partitions(context.instance, stage, list(works))
         requests = _run_requests(project, stage, works, keyed=True, then=put_off)
         return requests or dg.SkipReason(idle)

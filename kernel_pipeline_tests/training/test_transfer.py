@@ -201,8 +201,10 @@ def test_the_night_leaves_a_model_to_the_sensor_until_its_source_is_trained(work
         tags = request.tags | {"dagster/partition": KEY}
         run = instance.create_run_for_job(definitions.resolve_job_def("train"), tags=tags)
         assert "to start from" in tick(definitions, "training_sensor", instance).skip_message
-        update_model(workspace, KEY)
         instance.report_run_canceled(run)
+        next_night = night(dg.build_schedule_context(instance))
+        assert {each.partition_key for each in next_night} == {KEY, NEW}
+        update_model(workspace, KEY)
         (request,) = tick(definitions, "training_sensor", instance).run_requests
         assert request.partition_key == NEW
 
