@@ -1,55 +1,10 @@
-"""What `--help` says beyond each command's own words: the jobs, and an example of each."""
+"""How `--help` lays out the commands, their flags and their examples."""
 
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
-# By job: each command, and its examples. The tests run them all through the parser.
-JOBS = {
-    "Get started": {
-        "demo": ["demo"],
-        "examples": ["examples"],
-        "doctor": ["doctor"],
-    },
-    "Train a model": {
-        "run": ["run timings.csv --device mi300x", "run timings.csv --device mi355x --replace"],
-        "status": ["status", "status --json"],
-        "ui": ["ui --port 3000"],
-    },
-    "Ask it, and ship it": {
-        "select": [
-            "select --problem 512x4096x4096 --top 3",
-            "select --model mi300x --problems layers.csv --output picks.csv",
-        ],
-        "export": [
-            "export --format cpp --output selector.hpp",
-            "export --format hipblaslt --problems app.log --output out.txt",
-        ],
-        "workload": ["workload trace.json.gz --output workload.csv"],
-    },
-    "Judge it": {
-        "evaluate": ["evaluate test.csv --baseline todays_picks.csv"],
-        "validate": ["validate --model mi300x --fresh 50"],
-        "report": ["report --output report.html"],
-    },
-    "Measure kernels": {
-        "sweep": [
-            "sweep --family triton --op gemm_universal",
-            "sweep --shortlist --problems trace.json.gz",
-        ],
-        "kernels": ["kernels --config set.json --validate --arch gfx950"],
-        "worker": ["worker --devices-only"],
-    },
-    "Overrule the gate": {
-        "promote": ['promote --model mi300x --version 4 --reason "checked by hand"'],
-        "rollback": ["rollback --model mi300x --pin"],
-        "release": ['release night.csv --reason "the speed-up is real"'],
-    },
-    "Look into a file": {
-        "convert": ["convert --input sweep.json --output rows.parquet"],
-        "analyze": ["analyze timings.csv --device mi300x --o plots"],
-    },
-}
+from kernel_pipeline.cli.commands import JOBS
 
 
 class ByJob(TyperGroup):
@@ -57,7 +12,8 @@ class ByJob(TyperGroup):
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         widest = max(map(len, self.commands))
-        for job, names in JOBS.items():
+        for job, commands in JOBS.items():
+            names = (command.__name__ for command in commands)
             lines = ((name, self.commands[name].help or "") for name in names)
             with formatter.section(job):
                 formatter.write_dl([(n.ljust(widest), text.split("\n")[0]) for n, text in lines])

@@ -5,32 +5,13 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from kernel_pipeline.cli import (
-    analyze,
-    convert,
-    decisions,
-    demo,
-    doctor,
-    evaluate,
-    examples,
-    export,
-    kernels,
-    report,
-    run,
-    select,
-    status,
-    sweep,
-    ui,
-    validate,
-    worker,
-    workload,
-)
-from kernel_pipeline.cli.help import JOBS, ByJob, Plain, epilog
+from kernel_pipeline.cli.commands import JOBS
+from kernel_pipeline.cli.convert import convert
+from kernel_pipeline.cli.help import ByJob, Plain, epilog
 from kernel_pipeline.cli.options import WorkspaceOption
 from kernel_pipeline.cli.terminal import tell
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, cause_of
@@ -44,35 +25,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-_COMMANDS: list[Callable[..., None]] = [
-    analyze.analyze,
-    convert.convert,
-    decisions.promote,
-    decisions.release,
-    decisions.rollback,
-    demo.demo,
-    doctor.doctor,
-    evaluate.evaluate,
-    examples.examples,
-    export.export,
-    kernels.kernels,
-    report.report,
-    run.run,
-    select.select,
-    status.status,
-    sweep.sweep,
-    ui.ui,
-    validate.validate,
-    worker.worker,
-    workload.workload,
-]
-_EXAMPLES = {name: lines for commands in JOBS.values() for name, lines in commands.items()}
-for command in _COMMANDS:
-    # As in CK's script, `--merge_with` is followed by any number of files.
-    settings = {"allow_extra_args": command is convert.convert}
-    app.command(cls=Plain, epilog=epilog(_EXAMPLES[command.__name__]), context_settings=settings)(
-        command
-    )
+for commands in JOBS.values():
+    for command, examples in commands.items():
+        # As in CK's script, `--merge_with` is followed by any number of files.
+        settings = {"allow_extra_args": command is convert}
+        app.command(cls=Plain, epilog=epilog(examples), context_settings=settings)(command)
 
 
 def _show_version(wanted: bool) -> None:

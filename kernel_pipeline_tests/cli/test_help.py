@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 import typer
 
-from kernel_pipeline.cli.help import JOBS
+from kernel_pipeline.cli.commands import JOBS
 from kernel_pipeline.cli.main import app
 from kernel_pipeline_tests.manual import ROOT
 from kernel_pipeline_tests.support import KEY, call, catch_up, drop, timings
 
 COMMANDS = typer.main.get_command(app).commands
-EXAMPLES = {name: lines for job in JOBS.values() for name, lines in job.items()}
+EXAMPLES = {each.__name__: lines for job in JOBS.values() for each, lines in job.items()}
 
 
 @pytest.fixture(autouse=True)
