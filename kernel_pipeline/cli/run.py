@@ -1,6 +1,8 @@
 """The `run` command."""
 
+import gc
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -94,8 +96,16 @@ def catch_up(
     from kernel_pipeline.defs.launcher import open_launcher
     from kernel_pipeline.pipeline.run import bring_up_to_date
 
+    _spare_the_collector()
+
     with observing() as observer, open_launcher(workspace, observer) as launcher:
         execute = launcher.execute_all
         return bring_up_to_date(
             workspace, execute, added, on_ingested, observer=observer, **options
         )
+
+
+@cache
+def _spare_the_collector() -> None:
+    """Keeps the collector from walking the modules that are loaded by now. It does so once."""
+    gc.freeze()
