@@ -105,7 +105,7 @@ def whole_run(shared: Path, name: str, rounds: int) -> None:
 
 
 def ck(shared: Path) -> None:
-    whole_run(shared, "CK conv", 5)
+    whole_run(shared, "CK conv", 9)
 
 
 def miopen(shared: Path) -> None:
