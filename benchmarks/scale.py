@@ -1,4 +1,4 @@
-"""Whole runs on many drops, many files and many rows. Only the MIOpen file holds measurements."""
+"""Whole runs on many drops, many files and many rows. The timings are made up."""
 
 import os
 import signal
@@ -7,17 +7,12 @@ import subprocess
 import tempfile
 import time
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from common import CLI, cost_of, options
 
-from kernel_pipeline.pipeline.stages import (
-    INGEST,
-    STAGES,
-    run_until,
-)
+from kernel_pipeline.pipeline.stages import INGEST, STAGES, run_until
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
@@ -40,7 +35,7 @@ def table(
     )
 
 
-def drops(shared: Path, workspace: Workspace) -> None:
+def drops(workspace: Workspace) -> None:
     problems = synthetic_problems("gemm_universal", on_host=False, count=100)
     tiles = list(product((32, 64, 128), (32, 64, 128), (32, 64)))
     with socket.socket() as free:
@@ -72,7 +67,7 @@ def drops(shared: Path, workspace: Workspace) -> None:
     )
 
 
-def tick(shared: Path, workspace: Workspace) -> None:
+def tick(workspace: Workspace) -> None:
     """Times the inbox sensor on links to ten drops, since an unchanged file is never opened."""
     tiles = list(product((32, 64), (32, 64), (32, 64)))
     for night, problem in enumerate(synthetic_problems("gemm_universal", on_host=False, count=10)):
@@ -90,7 +85,7 @@ def tick(shared: Path, workspace: Workspace) -> None:
     )
 
 
-def rows(shared: Path, workspace: Workspace) -> None:
+def rows(workspace: Workspace) -> None:
     tiles = list(product(range(16, 176, 16), range(16, 176, 16), (16, 32, 48, 64, 96)))
     path = workspace.inbox / "mi300x" / "all.parquet"
     path.parent.mkdir()
@@ -101,21 +96,10 @@ def rows(shared: Path, workspace: Workspace) -> None:
     )
 
 
-def miopen(shared: Path, workspace: Workspace) -> None:
-    cost = cost_of(
-        *CLI, "run", shared / "data/miopen/gfx90a68.HIP.fdb.txt.bz2", "--workspace", workspace.root
-    )
-    models = [model for model in read_status(workspace).models if model.problems]
-    mean = np.average(
-        [model.efficiency_mean for model in models], weights=[model.problems for model in models]
-    )
-    print(f"MIOpen gfx90a68 to {len(models)} models of efficiency {mean:.3f}: {cost}", flush=True)
-
-
-PARTS = {part.__name__: part for part in (tick, drops, rows, miopen)}
+PARTS = {part.__name__: part for part in (tick, drops, rows)}
 
 if __name__ == "__main__":
     asked = options(__doc__, list(PARTS))
     for part in asked.only:
         with tempfile.TemporaryDirectory() as scratch:
-            PARTS[part](asked.shared, Workspace.open(scratch))
+            PARTS[part](Workspace.open(scratch))
