@@ -14,8 +14,8 @@ PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *(ROOT / "docs").r
 
 
 def wording(text):
-    """Gives the words alone. Figures and picks differ, since the tests train smaller models."""
-    words = re.split(r"[\s,]+", text)
+    """Gives the words alone. The processor differs, and so do the figures of a smaller model."""
+    words = re.split(r"[\s,]+", re.sub(r"cpu-[\w-]+", "cpu", text))
     return "".join(f" {word}" for word in words if re.fullmatch(r"[A-Za-z_:.;`'()/-]+", word))
 
 
