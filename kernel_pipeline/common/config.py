@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Callable, Mapping
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -42,9 +44,8 @@ def shipped(name: str, name_in_wheel: str = "") -> Path:
 
 def read_mapping(path: Path, *, keep_text: bool = False) -> dict[str, Any]:
     """Reads YAML or JSON. With `keep_text` scalars stay as typed, so version 6.10 is not 6.1."""
-    loader = yaml.BaseLoader if keep_text else getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
-        content = yaml.load(path.read_bytes(), loader)
+        content = deepcopy(_parsed(path.read_bytes(), keep_text))
     except (yaml.YAMLError, RecursionError) as error:
         raise PipelineError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
     except OSError as error:
@@ -52,6 +53,13 @@ def read_mapping(path: Path, *, keep_text: bool = False) -> dict[str, Any]:
     if content and not isinstance(content, dict):
         raise PipelineError(f"{path}: expected lines of the form `key: value`")
     return content or {}
+
+
+@lru_cache(maxsize=64)
+def _parsed(text: bytes, keep_text: bool) -> Any:
+    """Each step and each sensor's tick reads the same few files, so the result is kept."""
+    loader = yaml.BaseLoader if keep_text else getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    return yaml.load(text, loader)
 
 
 def checked(model: type[Model], content: object, origin: object) -> Model:
