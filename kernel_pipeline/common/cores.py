@@ -4,15 +4,17 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from joblib.externals import loky
+from threadpoolctl import ThreadpoolController
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.runtime.errors import PipelineError
@@ -40,6 +42,20 @@ def core_count() -> int:
 def can_start_workers() -> bool:
     """Tells whether other processes would help. A worker of a `multiprocessing` pool has none."""
     return core_count() > 1 and not multiprocessing.current_process().daemon
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Keeps BLAS to one thread, since the order of its sums would depend on the cores."""
+    limit: AbstractContextManager[object] = _libraries(len(sys.modules)).limit(
+        limits=1, user_api="blas"
+    )
+    return limit
+
+
+@lru_cache(maxsize=1)
+def _libraries(modules_loaded: int) -> ThreadpoolController:
+    """Finds the loaded libraries. That is slow, and only an import can add one."""
+    return ThreadpoolController()
 
 
 def on_threads(

@@ -7,9 +7,8 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
-from threadpoolctl import threadpool_limits
 
-from kernel_pipeline.common.cores import Item, Result, core_count, on_threads
+from kernel_pipeline.common.cores import Item, Result, core_count, on_threads, one_blas_thread
 from kernel_pipeline.data.out_of_fold import TOP
 from kernel_pipeline.data.training_set import NEARLY_ALL, TrainingSet
 from kernel_pipeline.runtime.features import Pairs
@@ -104,7 +103,7 @@ def in_parallel(
     data: TrainingSet, function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
     """Maps on as many threads as the cores, and the memory that usually comes with them, allow."""
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         most = max(1, core_count() * _PAIRS_A_CORE // max(len(data.pairs), 1))
         yield from on_threads(function, items, most)
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from kernel_pipeline.common.cores import one_blas_thread
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.frames import columns_of, kernel_table
 from kernel_pipeline.data.training_set import TrainingSet
@@ -91,7 +91,7 @@ class Trainer:
         data = self.data if keep is None else self.data.with_pairs(keep)
         pairs = self.pairs(data.problem, data.kernel)
         sample = TrainingSample.of(data, pairs, self.settings)
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             fitted = self._with_source(fit_ensemble(sample), data)
         op = self.features.op
         constraints = learn_constraints(data, pairs)

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from kernel_pipeline.common.cores import can_start_workers, in_worker, on_threads
+from kernel_pipeline.common.cores import can_start_workers, in_worker, on_threads, one_blas_thread
 from kernel_pipeline.runtime.predictors.mlp import (
     GATES,
     RAMP_SLOPE,
@@ -83,8 +82,7 @@ def fit_networks(
         weights = in_worker(_adamw, *work) if is_sent else _adamw(*work)
         return Network(scaling | weights | {"offset": weights["offset"] + centre}, shape.gate)
 
-    # One BLAS thread each: the result then depends on no machine's core count.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         return list(on_threads(fit, seeds))
 
 

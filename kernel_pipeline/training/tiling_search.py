@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement, product
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from kernel_pipeline.common.cores import one_blas_thread
 from kernel_pipeline.data.frames import columns_of
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.encoding import Columns
@@ -76,7 +76,7 @@ def search_tiling(data: TrainingSet, features: Features) -> dict[str, str] | Non
     rows = _sample(data)
     if not fields or not tiles or len(np.unique(data.problem[rows])) < _LEAST_PROBLEMS:
         return None
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         fit = _Fit(data, rows, features, fields, parameters)
         singles = [
             _Guess().with_field(field, **{axis: 1}).with_tile(axis, tile)
