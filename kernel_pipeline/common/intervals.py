@@ -5,6 +5,7 @@ import numpy as np
 RESAMPLES = 1000
 _LEAST_UNSEEN_LOSS = 0.2
 _MOST_GROUPS = 2000
+_CELLS_AT_ONCE = 100_000
 
 
 def interval_of_mean(
@@ -22,13 +23,17 @@ def interval_of_mean(
     count = len(efficiency)
     random = np.random.default_rng(0)
     unseen = min(efficiency.min(), poor, 1 - max(_LEAST_UNSEEN_LOSS, 1 / count))
-    lows, highs = np.empty((2, RESAMPLES))
-    for draw in range(RESAMPLES):
-        weights = random.standard_exponential(count + 1)
-        weights /= weights.sum()
-        seen = (weights[1:] * (efficiency if redrawn is None else redrawn[draw])).sum()
-        lows[draw] = seen + weights[0] * unseen
-        highs[draw] = seen + weights[0]
+    seen, share_unseen = np.empty((2, RESAMPLES))
+    step = max(1, _CELLS_AT_ONCE // count)
+    for draws in (slice(start, start + step) for start in range(0, RESAMPLES, step)):
+        weights = random.standard_exponential((len(seen[draws]), count + 1))
+        weights /= weights.sum(axis=1, keepdims=True)
+        seen[draws] = (weights[:, 1:] * (efficiency if redrawn is None else redrawn[draws])).sum(
+            axis=1
+        )
+        share_unseen[draws] = weights[:, 0]
+    lows = seen + share_unseen * unseen
+    highs = seen + share_unseen
     low = min(np.quantile(lows, 0.025), efficiency.mean())
     return float(low), float(np.clip(np.quantile(highs, 0.975), efficiency.mean(), 1))
 
