@@ -1,6 +1,6 @@
 """An evaluation as rows and sentences, for the terminal, the Dagster UI and the HTML page."""
 
-from kernel_pipeline.common.text import counted, figure, percent
+from kernel_pipeline.common.text import counted, figure, out_of, percent
 from kernel_pipeline.data.evaluations import (
     BASELINE,
     ORACLE,
@@ -102,7 +102,7 @@ def headlines(model: ModelStatus) -> list[str]:
         untimed = f" {counted(own.untimed, 'pick')} went untimed." if own.untimed else ""
         lines.append(
             f"In total time it reaches {percent(own.share_of_best_time)} of {best}."
-            f" {comparison.served.problems:,} of {counted(comparison.problems, 'problem')} are"
+            f" {out_of(comparison.served.problems, comparison.problems, 'problem', 'is')}"
             f" measured, with {percent(comparison.calls_measured)} of the calls.{untimed}"
         )
     return lines

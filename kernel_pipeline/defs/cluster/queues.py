@@ -8,6 +8,7 @@ from typing import Any
 from celery.result import AsyncResult
 
 from kernel_pipeline.common.files import write_text
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.leases import clear_leases, count_leases, is_served, queue_for
 from kernel_pipeline.store.workspace import Workspace
@@ -85,7 +86,7 @@ class Watched:
         self._attempts += 1
         self._served_at = time.monotonic()
         if self._attempts > self._workspace.settings.schedule.attempts:
-            self._error = f"its worker was lost {self._attempts - 1} times"
+            self._error = f"its worker was lost {counted(self._attempts - 1, 'time')}"
             return
         self._device = self._wanted if is_served(self._workspace, self._wanted) else None
         self._result = self._submit(queue_for(self._workspace, self._device))
