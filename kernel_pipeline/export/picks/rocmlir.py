@@ -7,6 +7,7 @@ from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.export.picks.ranking import Tally, Wanted, wanted_of
 from kernel_pipeline.export.picks.target import Like, device_of, like_of
 from kernel_pipeline.ingest.formats.rocmlir import ATTENTION_FIELDS, USUAL_LAYOUTS
+from kernel_pipeline.ingest.formats.rocmlir_groups import CONV_FLAGS
 from kernel_pipeline.runtime.column_names import letters
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
@@ -18,9 +19,6 @@ _TYPES = {"fp32": "f32", "fp16": "f16", "int8": "i8", "int32": "i32"}
 _CONVOLUTIONS = {"fp32": "conv", "bf16": "convbfp16"}
 _DIRECTIONS = {"forward": 1, "bwd_data": 2, "bwd_weight": 4}
 _GEMM = "-t f16 -out_datatype f16 -transA false -transB false -g 1 -m 1 -n 1 -k 1"
-_CONV_FLAGS = {"n": "N", "c": "C", "H": "Hi", "W": "Wi", "k": "K", "y": "Y", "x": "X"}
-_CONV_FLAGS |= {"p": "pad_h", "q": "pad_w", "u": "stride_h", "v": "stride_w"}
-_CONV_FLAGS |= {"l": "dilation_h", "j": "dilation_w"}
 _IN_FULL = {short: whole for whole, short in USUAL_LAYOUTS.items()}
 # The flag that tells an op's test vector; the first match wins.
 _MARKS = {"-transQ": "attention", "-F": "grouped_conv", "-f": "conv_gemm", "-transC": "gemm_gemm"}
@@ -128,7 +126,7 @@ def _convolution(wanted: Wanted, sample: str) -> str:
         )
         layouts = [text.translate(str.maketrans("HW", "01")) for text in with_groups]
     image, weights, out = layouts
-    sizes = " ".join(f"-{flag} {fields[name]}" for flag, name in _CONV_FLAGS.items())
+    sizes = " ".join(f"-{flag} {fields[name]}" for flag, name in CONV_FLAGS.items())
     return (
         f"{_CONVOLUTIONS.get(kind.dtype, f'conv{kind.dtype}')} -F {_DIRECTIONS[kind.variant]}"
         f" -f {weights.replace('K', 'N')} -I {image} -O {out.replace('K', 'C')} {sizes}"

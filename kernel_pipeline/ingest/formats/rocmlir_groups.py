@@ -17,9 +17,9 @@ from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
 
-_FLAGS = {"n": "N", "c": "C", "H": "Hi", "W": "Wi", "k": "K", "y": "Y", "x": "X"}
-_FLAGS |= {"p": "pad_h", "q": "pad_w", "u": "stride_h", "v": "stride_w"}
-_FLAGS |= {"l": "dilation_h", "j": "dilation_w"}
+CONV_FLAGS = {"n": "N", "c": "C", "H": "Hi", "W": "Wi", "k": "K", "y": "Y", "x": "X"}
+CONV_FLAGS |= {"p": "pad_h", "q": "pad_w", "u": "stride_h", "v": "stride_w"}
+CONV_FLAGS |= {"l": "dilation_h", "j": "dilation_w"}
 _DIRECTIONS = {"1": "forward", "2": "bwd_data", "4": "bwd_weight"}
 _ENTRY = re.compile(r"\t\s*conv(?P<dtype>\w*) (?P<flags>-[^\t]*)\t(?P<winner>[^\t]*)")
 _REPEAT_SPREAD = np.log(1.3)
@@ -85,7 +85,7 @@ def _runs(table: RawTable) -> dict[Signature, list[np.ndarray]]:
                     seen.clear()
                 seen.add(config[row])
     firsts = rows.iloc[starts]
-    sizes = [cells.numbers(firsts[name], table.decimal)[0].tolist() for name in _FLAGS.values()]
+    sizes = [cells.numbers(firsts[name], table.decimal)[0].tolist() for name in CONV_FLAGS.values()]
     directions = map(canonical_direction, firsts["variant"].str.lower())
     runs: dict[Signature, list[np.ndarray]] = {}
     signatures = zip(directions, firsts["dtype"], *sizes, strict=True)
@@ -133,9 +133,9 @@ def _read_database(path: Path) -> dict[Signature, list[Tuned]]:
         if line.startswith("#") or not (entry := _ENTRY.search(line)):
             continue
         flags = {"g": "1", "F": "1"} | dict(re.findall(r"-(\w+) +(\w+)", entry["flags"]))
-        if all(flags.get(flag, "").isdecimal() for flag in (*_FLAGS, "g")):
+        if all(flags.get(flag, "").isdecimal() for flag in (*CONV_FLAGS, "g")):
             kind = (_DIRECTIONS.get(flags["F"]), canonical_dtype(entry["dtype"] or "fp32"))
-            signature = (*kind, *(float(flags[flag]) for flag in _FLAGS))
+            signature = (*kind, *(float(flags[flag]) for flag in CONV_FLAGS))
             winner = entry["winner"].strip()
             tuned.setdefault(signature, []).append(Tuned(int(flags["g"][:9]), winner))
     return tuned
