@@ -4,7 +4,7 @@ A regular chunk goes through Arrow's parser. A chunk with anything odd in it goe
 """
 
 import importlib.util
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,8 +95,12 @@ def split_rows(
 def width_fault(cells: list[str], names: list[str]) -> str | None:
     """Says so if a row has filled cells beyond its header, or lacks some for named columns."""
     if any(cells[len(names) :]) or any(names[len(cells) :]):
-        return f"has {counted(len(cells), 'cell')}, the header has {len(names)}"
+        return _other_width(cells, names)
     return None
+
+
+def _other_width(cells: Sized, names: Sized) -> str:
+    return f"has {counted(len(cells), 'cell')}, the header has {len(names)}"
 
 
 def read_blocks(path: Path, is_header: IsHeader, warn: Warn) -> list[Block]:
@@ -252,9 +256,7 @@ class _Splitter:
                 break
             is_short = any(name and not is_note(name) for name in header[len(cells) :])
             if fault or is_short or any(cells[len(header) :]):
-                self.broken[number] = (
-                    fault or f"has {counted(len(cells), 'cell')}, the header has {len(header)}"
-                )
+                self.broken[number] = fault or _other_width(cells, header)
             cells += [""] * (len(header) - len(cells))
             rows[number] = [cells[i] for i in wanted]
         if rows:
