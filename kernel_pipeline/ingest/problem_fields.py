@@ -17,6 +17,7 @@ from kernel_pipeline.runtime.model_key import KEY_COLUMNS
 from kernel_pipeline.runtime.ops import GEMM, OPS, op_type_of
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.questions import MAX_EXTENT
+from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
 
 _OTHER_OP_NAMES = {
     "grouped_conv": ("conv", "conv1d", "conv2d", "conv3d", "convolution"),
@@ -25,7 +26,8 @@ _OTHER_OP_NAMES = {
 }
 # Where a problem of a known op came from.
 _LABEL = re.compile(r"(layer|module|model|network)(_name)?")
-_NEARLY_ALL = 0.8
+# A column is swept if this share of its values was timed with each pair.
+_SWEPT = 0.8
 
 
 def type_problem_columns(table: RawTable, op: Op) -> None:
@@ -101,7 +103,7 @@ def warn_of_swept_telemetry(table: RawTable, warn: Warn) -> None:
     pairs = group_codes(rows, pair).max() + 1
     for name in varying:
         split = group_codes(rows, [*pair, name]).max() + 1
-        if pairs > 1 and split >= _NEARLY_ALL * pairs * values[name]:
+        if pairs > 1 and split >= _SWEPT * pairs * values[name]:
             warn(
                 f"column {name} is taken for telemetry, though the kernels were timed at each of"
                 " its values; if it is part of the problem, list the problem_columns in a sidecar"
@@ -133,7 +135,7 @@ def warn_of_misnamed_op(table: RawTable, source: Source, warn: Warn) -> None:
     said = (source.op_type or "").strip().lower()
     meant = op_type_of(table.problem_columns)
     # The decorator names an op after its function, which is no slip.
-    if not said or not meant or said in OPS or source.family == "autotune":
+    if not said or not meant or said in OPS or source.family == AUTOTUNE_FAMILY:
         return
     names = [name for name, op in OPS.items() if op is OPS[meant]]
     near = get_close_matches(said, names, 1, 0.8)

@@ -184,9 +184,9 @@ def _weights(inputs: np.ndarray, prior: np.ndarray, log_ms: np.ndarray) -> dict[
     rows = np.hstack([inputs[problem, kernel], np.eye(log_ms.shape[1])[kernel]]).astype(np.float32)
     times = log_ms[problem, kernel]
     steps = 1 if log_ms.shape[1] == 1 else min(_MAX_STEPS, 400 + len(rows) // 8)
-    a = fit_networks(rows, problem, times, times - prior[problem, kernel], steps, [0], _SHAPE)[
-        0
-    ].arrays
+    residuals = times - prior[problem, kernel]
+    (network,) = fit_networks(rows, problem, times, residuals, steps, [0], _SHAPE)
+    a = network.arrays
     first = np.column_stack([a["weights_0"], a["direct"]]) * a["scale"][:, None]
     bias = np.append(a["bias_0"], 0) - a["mean"] @ first
     weights = {
