@@ -55,7 +55,7 @@ class WorkloadTable:
         curve = curve_of([(order, others)] if others.shape[0] else [], len(names))
         basis = f"the workload's {counted(len(own.ids), 'problem')}"
         if self.predicted:
-            basis += f", of which {self.predicted:,} have only predicted times"
+            basis += f", {self.predicted:,} of them with only predicted times"
         return Choice(names, curve, basis, [*self.warnings, *warnings])
 
 

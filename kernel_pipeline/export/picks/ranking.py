@@ -91,7 +91,7 @@ def _figure(versions: list[Version]) -> str:
     """Says what to expect of the picks that these versions made, one for each, with no timing."""
     figures = [each.figures for each in versions if each.figures]
     if len(figures) < len(versions):
-        return f"; {len(versions) - len(figures):,} are of an unproven model"
+        return f"; {len(versions) - len(figures):,} of them from an unproven model"
     if not figures:
         return ""
     mean = sum(each.mean for each in figures) / len(figures)
