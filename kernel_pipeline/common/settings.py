@@ -170,7 +170,7 @@ class ClusterSettings(Strict):
     @classmethod
     def _is_installed(cls, enabled: bool) -> bool:
         if enabled and not all(map(find_spec, ("dagster_celery", "dagster_postgres", "redis"))):
-            raise ValueError("it needs the cluster extra: pip install '.[cluster]'")
+            raise ValueError("it needs Celery: install kernel-pipeline with its extra [cluster]")
         return enabled
 
 

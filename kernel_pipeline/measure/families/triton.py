@@ -40,7 +40,7 @@ class TritonFamily(BuiltinFamily):
     def missing(self, op_type: str | None = None) -> list[str]:
         if util.find_spec("triton"):
             return []
-        return ["Triton is not installed: in the checkout, run pip install '.[gpu]'"]
+        return ["Triton is not installed: install kernel-pipeline with its extra [gpu]"]
 
     def toolchain(self, device: Device | None = None) -> str:
         # ROCm's builds of PyTorch bring Triton under other package names.
