@@ -137,7 +137,7 @@ def test_the_few_kernels_are_those_for_the_workload(served):
     assert chosen("--top", 1)[0] == [weighted.groupby("kernel")["ms"].sum().idxmin()] != [for_all]
     assert len(chosen()[0]) < len(every)
     name_workload(served, NEW)
-    assert "the workload's 12 problems, of which 12 have only predicted times" in chosen()[1]
+    assert "the workload's 12 problems, 12 of them with only predicted times" in chosen()[1]
 
 
 def test_the_gate_holds_a_version_that_is_worse_only_on_the_workload(served, monkeypatch):
