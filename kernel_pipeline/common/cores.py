@@ -30,10 +30,15 @@ _pool_lock = threading.Lock()
 _to_parent: Any = None
 
 
-def core_count() -> int:
+def usable_cores() -> int:
     """Counts the cores that this process may use, within its affinity and its container's quota."""
+    return int(loky.cpu_count())
+
+
+def core_count() -> int:
+    """Counts the cores to train on: all that are usable, unless the environment gives a number."""
     if not (given := os.environ.get(CORES_VARIABLE)):
-        return int(loky.cpu_count())
+        return usable_cores()
     if not (given.isascii() and given.isdigit() and int(given)):
         raise PipelineError(f"{CORES_VARIABLE} must be a whole number from 1, not {given!r}")
     return int(given)

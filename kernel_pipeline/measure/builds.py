@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from kernel_pipeline.common.cores import usable_cores
 from kernel_pipeline.common.files import atomic, write_text
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.measure.messages import Failure, Step
@@ -123,7 +124,3 @@ def run_compiler(command: list[str], folder: Path | None = None) -> None:
         said = result.stderr.strip() or result.stdout.strip()
         errors = [line for line in said.splitlines() if "error" in line]
         raise Failure("build", (errors or [said or f"exit status {result.returncode}"])[0][-300:])
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
