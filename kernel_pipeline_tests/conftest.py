@@ -5,9 +5,11 @@ import pickle
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import sqlalchemy
+from alembic.script import ScriptDirectory
 from matplotlib.figure import Figure
 
 from kernel_pipeline.measure.families.cpu import CpuFamily
@@ -66,6 +68,21 @@ def _each_query_is_compiled_once():
             "schedules.sqlite.sqlite_schedule_storage",
         ):
             patch.setattr(f"dagster._core.storage.{module}.create_engine", create_engine)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _dagsters_migrations_are_read_once():
+    """Dagster reads them all for each database that it opens, and each run has its own."""
+    read = ScriptDirectory.from_config
+    scripts = {}
+
+    def remembered(config):
+        if (folder := config.get_main_option("script_location")) not in scripts:
+            scripts[folder] = read(config)
+        return scripts[folder]
+
+    with mock.patch.object(ScriptDirectory, "from_config", remembered):
         yield
 
 
