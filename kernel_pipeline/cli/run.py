@@ -50,6 +50,7 @@ def run(
     from kernel_pipeline.pipeline.evaluation.findings import workload_findings
     from kernel_pipeline.pipeline.replacing import namesakes
     from kernel_pipeline.pipeline.run import add_files
+    from kernel_pipeline.store.inbox import name_of
     from kernel_pipeline.store.status import read_status
     from kernel_pipeline.store.workspace import Workspace
 
@@ -64,17 +65,22 @@ def run(
     added, errors = add_files(opened, files or [], source, replace=replace)
     for error in errors:
         tell(f"error: {error}")
-    for path, earlier in namesakes(opened, [] if replace else added).items():
-        warn(
-            as_one_line(
-                f"kept the earlier {path.name}, at {some_of(earlier)}, so both count. If this one"
-                " corrects it, run the command again with --replace"
-            )
-        )
+    both_count = namesakes(opened, [] if replace else added)
+
+    def on_ingested(result: "RunResult") -> None:
+        show_ingested(result)
+        refused = {file.name for file in result.files if file.refusal is not None}
+        for path, earlier in both_count.items():
+            if name_of(opened, path) not in refused:
+                warn(
+                    as_one_line(
+                        f"kept the earlier {path.name}, at {some_of(earlier)}, so both count. If"
+                        " this one corrects it, run the command again with --replace"
+                    )
+                )
+
     corrections = files if replace else None
-    result = catch_up(
-        opened, added, show_ingested, validate=not no_validate, corrections=corrections
-    )
+    result = catch_up(opened, added, on_ingested, validate=not no_validate, corrections=corrections)
     show_run(result, read_status(opened))
     for finding in workload_findings(opened):
         warn(finding)

@@ -85,12 +85,7 @@ def show_models(status: Status) -> None:
     for note in status.notes:
         warn(note)
     if not status.models:
-        taken = any(drop.status == "ingested" for drop in status.drops)
-        show(
-            "No model yet: the drops have no valid timing, or still wait for `kernel-pipeline run`."
-            if taken
-            else "No model yet. Add timings with `kernel-pipeline run FILE --device DEVICE`."
-        )
+        show(_why_no_model(status))
         return
     show_table(
         [
@@ -117,8 +112,18 @@ def show_models(status: Status) -> None:
             show("\n  - ".join([f"\n{model.key}", *lines]))
 
 
+def _why_no_model(status: Status) -> str:
+    if not status.drops:
+        return "No model yet. Add timings with `kernel-pipeline run FILE --device DEVICE`."
+    if all(drop.status != "ingested" for drop in status.drops):
+        return "No model yet, because no file has been ingested."
+    return "No model yet: the drops have no valid timing, or still wait for `kernel-pipeline run`."
+
+
 def show_drops(status: Status) -> None:
     """Lists the drops that need attention, and the rest if they are few."""
+    if not status.drops:
+        return
     sound = [drop for drop in status.drops if drop.status == "ingested"]
     show(f"\n{out_of(len(sound), len(status.drops), 'drop', 'is')} ingested")
     for drop in status.drops:

@@ -52,6 +52,16 @@ def test_no_warning_advises_what_was_done_or_cannot_help(tmp_path):
     assert "--kernel-pattern" not in warning
 
 
+def test_a_refused_file_gets_no_advice_but_its_refusal(workspace, tmp_path):
+    (tmp_path / "t.csv").write_text(TABLE)
+    assert "Add timings" in call("status").out
+    done = call("run", tmp_path / "t.csv", "--device", "MI355")
+    assert "Did you mean mi355x?" in done.err
+    assert "Add timings" not in done.out
+    drop(workspace, "t.csv", timings(2))
+    assert "both count" not in call("run", tmp_path / "t.csv", "--device", "MI355").err
+
+
 def test_kernels_reads_its_own_declarations(tmp_path):
     flags = ["--validate", "--arch", "gfx950"]
     (tmp_path / "set.inc").write_text(call("kernels", *flags, "--export-cpp").out)
