@@ -30,7 +30,9 @@ class Diagnosis:
     """The machine has this vendor's device file or runtime, so a card was probably expected."""
 
     def __str__(self) -> str:
-        return f"{self.cause}. {self.mend}"
+        # hip-python prints its bytes as literals.
+        cause = re.sub(r"\bb'([^']*)'", r"\1", self.cause)
+        return f"{cause}. {self.mend}"
 
 
 def diagnose(driver: str, cause: str) -> Diagnosis:

@@ -50,7 +50,9 @@ def test_a_runtime_with_only_a_versioned_name(tmp_path, monkeypatch, dev):
     cause = (
         "failed to dlopen 'b'libamdhip64.so'': b'libamdhip64.so: cannot open shared object file'"
     )
-    assert "libamdhip64.so.6, and hip-python needs the bare name" in diagnose("hip", cause).mend
+    said = str(diagnose("hip", cause))
+    assert said.startswith("failed to dlopen 'libamdhip64.so': libamdhip64.so: cannot open")
+    assert "libamdhip64.so.6, and hip-python needs the bare name" in said
 
 
 def test_an_old_system_library_is_named(dev):
