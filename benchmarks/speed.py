@@ -112,6 +112,15 @@ def miopen(shared: Path) -> None:
     whole_run(shared, "MIOpen gfx90a", 1)
 
 
+def demo(_: Path) -> None:
+    def measure(tree: Path) -> float:
+        workspace = tempfile.mkdtemp(dir=SCRATCH.name)
+        return cost_of(*within(tree), *CLI, "demo", "--workspace", workspace).seconds
+
+    sides = {side: lambda _, tree=tree: measure(tree) for side, tree in trees().items()}
+    in_turns("demo", "s", 3, sides)
+
+
 def new_problems(shared: Path, name: str, count: int) -> list[dict[str, float]]:
     """Varies the measured problems, so that no answer is a cached or a measured one."""
     (data,) = training_sets(shared, name)
@@ -196,7 +205,7 @@ def cores(shared: Path) -> None:
         print("the models are", "the same, byte for byte" if len(digests) == 1 else "NOT the same")
 
 
-PARTS = {part.__name__: part for part in (ck, best, pool, header, cores, miopen)}
+PARTS = {part.__name__: part for part in (ck, best, pool, header, demo, cores, miopen)}
 
 if __name__ == "__main__":
     given = options(__doc__, list(PARTS))
