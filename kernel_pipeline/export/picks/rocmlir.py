@@ -7,7 +7,7 @@ from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.export.picks.ranking import Tally, Wanted, wanted_of
 from kernel_pipeline.export.picks.target import Like, device_of, like_of
 from kernel_pipeline.ingest.formats.rocmlir import ATTENTION_FIELDS, USUAL_LAYOUTS
-from kernel_pipeline.ingest.formats.rocmlir_groups import CONV_FLAGS
+from kernel_pipeline.ingest.formats.rocmlir_groups import CONV_DIRECTIONS, CONV_FLAGS
 from kernel_pipeline.runtime.column_names import letters
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
@@ -17,7 +17,6 @@ from kernel_pipeline.runtime.values import Value, value_text
 OWN_KERNELS = "rocMLIR's own PerfConfigs"
 _TYPES = {"fp32": "f32", "fp16": "f16", "int8": "i8", "int32": "i32"}
 _CONVOLUTIONS = {"fp32": "conv", "bf16": "convbfp16"}
-_DIRECTIONS = {"forward": 1, "bwd_data": 2, "bwd_weight": 4}
 _GEMM = "-t f16 -out_datatype f16 -transA false -transB false -g 1 -m 1 -n 1 -k 1"
 _IN_FULL = {short: whole for whole, short in USUAL_LAYOUTS.items()}
 # The flag that tells an op's test vector; the first match wins.
@@ -117,7 +116,7 @@ def _in_the_form_of(sample: str, wanted: Wanted, tally: Tally) -> str:
 def _convolution(wanted: Wanted, sample: str) -> str:
     kind, fields = wanted.kind, wanted.fields
     layouts = _IN_FULL.get(kind.layout, kind.layout).upper().split("-")
-    if len(layouts) != 3 or kind.variant not in _DIRECTIONS:
+    if len(layouts) != 3 or kind.variant not in CONV_DIRECTIONS:
         raise PipelineError(f"{wanted.place}rocMLIR has no test vector for {kind}")
     # Older releases write NCHW, and newer ones NGC01.
     if not re.search(r"-I [NCHW]{4}\b", sample):
@@ -128,7 +127,8 @@ def _convolution(wanted: Wanted, sample: str) -> str:
     image, weights, out = layouts
     sizes = " ".join(f"-{flag} {fields[name]}" for flag, name in CONV_FLAGS.items())
     return (
-        f"{_CONVOLUTIONS.get(kind.dtype, f'conv{kind.dtype}')} -F {_DIRECTIONS[kind.variant]}"
+        f"{_CONVOLUTIONS.get(kind.dtype, f'conv{kind.dtype}')}"
+        f" -F {CONV_DIRECTIONS[kind.variant]}"
         f" -f {weights.replace('K', 'N')} -I {image} -O {out.replace('K', 'C')} {sizes}"
         f" -m conv -g {fields['G']} -t 1"
     )

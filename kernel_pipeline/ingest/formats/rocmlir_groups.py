@@ -20,7 +20,8 @@ from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
 CONV_FLAGS = {"n": "N", "c": "C", "H": "Hi", "W": "Wi", "k": "K", "y": "Y", "x": "X"}
 CONV_FLAGS |= {"p": "pad_h", "q": "pad_w", "u": "stride_h", "v": "stride_w"}
 CONV_FLAGS |= {"l": "dilation_h", "j": "dilation_w"}
-_DIRECTIONS = {"1": "forward", "2": "bwd_data", "4": "bwd_weight"}
+CONV_DIRECTIONS = {"forward": "1", "bwd_data": "2", "bwd_weight": "4"}
+_DIRECTION_OF = {number: direction for direction, number in CONV_DIRECTIONS.items()}
 _ENTRY = re.compile(r"\t\s*conv(?P<dtype>\w*) (?P<flags>-[^\t]*)\t(?P<winner>[^\t]*)")
 _REPEAT_SPREAD = np.log(1.3)
 
@@ -134,7 +135,7 @@ def _read_database(path: Path) -> dict[Signature, list[Tuned]]:
             continue
         flags = {"g": "1", "F": "1"} | dict(re.findall(r"-(\w+) +(\w+)", entry["flags"]))
         if all(flags.get(flag, "").isdecimal() for flag in (*CONV_FLAGS, "g")):
-            kind = (_DIRECTIONS.get(flags["F"]), canonical_dtype(entry["dtype"] or "fp32"))
+            kind = (_DIRECTION_OF.get(flags["F"]), canonical_dtype(entry["dtype"] or "fp32"))
             signature = (*kind, *(float(flags[flag]) for flag in CONV_FLAGS))
             winner = entry["winner"].strip()
             tuned.setdefault(signature, []).append(Tuned(int(flags["g"][:9]), winner))
