@@ -5,7 +5,6 @@ import pickle
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import sqlalchemy
@@ -82,7 +81,8 @@ def _dagsters_migrations_are_read_once():
             scripts[folder] = read(config)
         return scripts[folder]
 
-    with mock.patch.object(ScriptDirectory, "from_config", remembered):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ScriptDirectory, "from_config", remembered)
         yield
 
 
