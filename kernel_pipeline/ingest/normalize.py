@@ -24,6 +24,7 @@ from kernel_pipeline.ingest.formats import read_raw
 from kernel_pipeline.ingest.kernel_fields import Kernels, apply_pad_fixup, describe_kernels
 from kernel_pipeline.ingest.lone_rows import warn_of_lone_rows
 from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.validity import complains_of_outputs, verified_column
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import CONV, GEMM, op_for, shape_for
 from kernel_pipeline.runtime.ops.base import Op
@@ -66,7 +67,11 @@ def normalize_file(
     for table in tables:
         table.problem_columns = others(table.problem_columns)
         table.doubtful_columns = others(table.doubtful_columns)
-    parts = [_normalize(table, request, settings, catalog, fallback_arch) for table in tables]
+    complains = any(map(complains_of_outputs, tables))
+    parts = [
+        _normalize(table, request, settings, catalog, fallback_arch, file_complains=complains)
+        for table in tables
+    ]
     result = combine(parts)
     if len(tables) > 1 and all(table.lines is not None for table in tables):
         order = np.argsort(np.concatenate([table.lines for table in tables]), kind="stable")
@@ -103,6 +108,8 @@ def _normalize(
     settings: Settings,
     catalog: Catalog,
     fallback_arch: str | None,
+    *,
+    file_complains: bool,
 ) -> Normalized:
     rows = table.rows
     source = request.source
@@ -136,6 +143,8 @@ def _normalize(
     peak = _peaks(table, kernels, devices, device_of_row, source)
     timings.mark_above_peak(table, tflops, peak, settings.ingest.peak_margin)
     valid = table.faults.clean
+    if (verified := verified_column(table, file_complains=file_complains)) is not None:
+        rows["verified"] = verified
     with np.errstate(divide="ignore", invalid="ignore"):
         bandwidth = traffic / latency / 1e6
     bandwidth = np.where(np.isnan(traffic), rows.get("bandwidth_gb_s", np.nan), bandwidth)

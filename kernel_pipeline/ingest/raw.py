@@ -62,6 +62,15 @@ class RawTable:
 
     def __post_init__(self) -> None:
         self.faults = Faults(len(self.rows))
+        self.passed = np.zeros(len(self.rows), bool)
+        """The rows whose output some check found right."""
+        self.has_check = np.zeros(len(self.rows), bool)
+        """The rows of which the file says whether they were checked, if only by a blank cell."""
+
+    def note_check(self, passed: np.ndarray) -> None:
+        """Records a column that checks outputs, by the rows that passed it."""
+        self.passed |= passed
+        self.has_check[:] = True
 
     def where(self, row: int) -> str:
         return f"row {row + 1}" if self.lines is None else f"{self.unit} {self.lines[row]}"

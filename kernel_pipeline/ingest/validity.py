@@ -1,11 +1,11 @@
-"""Reads the columns in which a file itself says that a run failed or gave wrong numbers."""
+"""Reads the columns in which a file says that a run failed, or how its output was checked."""
 
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.data.faults import FAILED, KINDS, NOT_MEASURED, WRONG_RESULT
+from kernel_pipeline.data.faults import FAILED, KINDS, NOT_MEASURED, WRONG_RESULT, kinds
 from kernel_pipeline.data.frames import whole_numbers
 from kernel_pipeline.data.source import WrongResult
 from kernel_pipeline.ingest import cells
@@ -16,14 +16,17 @@ from kernel_pipeline.runtime.errors import PipelineError
 
 AITER_LIMIT = "5%"
 """Its tuners' own, on the share of wrong elements."""
-_GOOD = frozenset({"ok", "success", "passed", "pass", "correct"})
+_PASSED = frozenset({"passed", "pass", "correct", "verified"})
+_GOOD = _PASSED | {"ok", "success"}
 _NO_ERROR = cells.MISSING | _GOOD | {"no", "false"}
 _BAD_STATUS = (
     r"fail|error|time.?out|timed|crash|abort|skip|unsupported|not.?supported|invalid|discard"
     r"|^n/a$|oom"
 )
 _WRONG = r"mismatch|wrong|incorrect|verification failed|^not.?(?:pass|ok|correct)|^bad$"
-_UNCHECKED = r"^(?:not.?|un)(?:verified|checked|validated)|^skip|^off$"
+_UNCHECKED = r"^(?:not?.?|un)(?:verified|check(?:ed)?|validated|tested)|^skip|^off$|^disabled$"
+# An output that is not all zeros may still be wrong.
+_ONLY_ZEROS = r"non_zero=0$|all zeros$"
 _NO_RESULT = (
     r"^(?:start(?:ed|ing)|running|pending|queued|tbd|todo|not.?(?:run|measured)|deduplicated"
     r"|filtered)$"
@@ -38,22 +41,29 @@ _VERDICTS = (
 )
 # These may as well be fields, as `pass` is with fwd and bwd, so their cells must tell.
 _MAYBE_VERDICTS = ("pass", "check", "verify", "result", "outcome", "state", "match", "accuracy")
+# In these, `ok` may only say that the run ended.
+_OF_THE_RUN = ("result", "outcome", "state")
 
 
 def mark_reported_failures(table: RawTable) -> None:
     rows = table.rows
-    if "verified" in rows:
-        yes, no = table.flags("verified")
-        table.faults.mark(no, WRONG_RESULT, "verified=False")
-        rows["verified"] = pd.arrays.BooleanArray(yes, ~yes & ~no)
-
     valid = failed = np.zeros(len(rows), bool)
     if "is_valid" in rows:
         valid, failed = table.flags("is_valid")
         del rows["is_valid"]
-    if "error" in rows:
-        table.faults.adopt(_reasons(rows.pop("error"), only_if=None).mask(valid))
+    reasons = _reasons(rows.pop("error"), only_if=None).mask(valid) if "error" in rows else None
+    if "verified" in rows:
+        yes, no = table.flags("verified")
+        if reasons is not None:  # they may say what was wrong
+            table.faults.adopt(reasons.where(no & (kinds(reasons) == WRONG_RESULT)))
+        table.faults.mark(no, WRONG_RESULT, "verified=False")
+        table.note_check(yes)
+    if reasons is not None:
+        table.faults.adopt(reasons)
     if "status" in rows:
+        codes, text = cells.distinct_text(rows["status"])
+        table.passed |= text.str.lower().isin(_PASSED).to_numpy()[codes]
+        table.has_check |= text.str.lower().str.contains(_UNCHECKED).to_numpy(bool)[codes]
         only_if = f"{_BAD_STATUS}|{_WRONG}|{_NO_RESULT}"
         table.faults.adopt(_reasons(rows["status"], only_if).mask(valid))
     table.faults.mark(failed, FAILED, "marked failed in the file")
@@ -62,6 +72,24 @@ def mark_reported_failures(table: RawTable) -> None:
         counts = table.numbers("non_zero")
         table.faults.mark(counts == 0, WRONG_RESULT, "non_zero=0")
         rows["non_zero"] = whole_numbers(counts)
+
+
+def complains_of_outputs(table: RawTable) -> bool:
+    """Tells whether the table has a wrong result that only a comparison of outputs can find."""
+    reasons = pd.Series(table.faults.column().remove_unused_categories().categories)
+    return bool((reasons.str.startswith(WRONG_RESULT) & ~reasons.str.contains(_ONLY_ZEROS)).any())
+
+
+def verified_column(table: RawTable, *, file_complains: bool) -> pd.arrays.BooleanArray | None:
+    """Gives True where a valid row's output was checked, False where it was wrong, else NA.
+
+    Many tools print only complaints. A file that holds one has checked its other rows too, unless
+    it says otherwise of them. A file with no sign of a check gets no column.
+    """
+    is_right = table.faults.clean & (table.passed | (file_complains & ~table.has_check))
+    if not (is_right.any() or file_complains or "verified" in table.rows):
+        return None
+    return pd.arrays.BooleanArray(is_right, ~is_right & ~table.faults.of_kind(WRONG_RESULT))
 
 
 def mark_verdicts(table: RawTable, names: Collection[str]) -> list[str]:
@@ -92,6 +120,10 @@ def mark_verdicts(table: RawTable, names: Collection[str]) -> list[str]:
         if words.isin(_GOOD).any():
             expected = "a known verdict: list it under wrong_result, or ignore the column"
             table.mark_bad_cells(is_word & ~is_known, name, column, expected)
+        if plain(name) in _OF_THE_RUN:
+            table.passed |= words.isin(_PASSED).to_numpy()[codes]
+        elif kind == WRONG_RESULT:
+            table.note_check((no if answer else yes) | words.isin(_GOOD).to_numpy()[codes])
         found.append(name)
     return found
 
@@ -115,6 +147,11 @@ def mark_wrong_results(table: RawTable, name: str, rule: WrongResult) -> None:
         is_word = (text.str.lower() == word.lower()).to_numpy(bool)
         table.faults.mark(is_word, WRONG_RESULT, f"{name} is {word}")
     if (limit := rule.limit) is None:
+        words = text.str.lower()
+        is_complaint = words.isin([word.lower() for word in rule.words or ()])
+        is_skipped = words.isin(cells.MISSING) | words.str.contains(_UNCHECKED)
+        if not (is_complaint | (words == "")).all():  # else it holds only complaints
+            table.note_check((~is_complaint & ~is_skipped).to_numpy(bool))
         return
     in_percent = text.str.endswith("%").to_numpy(bool)
     if in_percent.any() and not limit.endswith("%"):
@@ -129,6 +166,7 @@ def mark_wrong_results(table: RawTable, name: str, rule: WrongResult) -> None:
     over = np.abs(values) / np.where(in_percent, 100, 1) > bound / (100 if "%" in limit else 1)
     not_a_number = text.str.lower().str.removesuffix("%").isin(["nan", "-nan"]).to_numpy(bool)
     table.faults.mark(over | not_a_number, WRONG_RESULT, f"{name} is above {limit}")
+    table.note_check(~np.isnan(values) & ~over)
 
 
 def _reasons(column: pd.Series, only_if: str | None) -> pd.Series:

@@ -52,6 +52,8 @@ class Measurement:
     registers: int | None = None
     spills: int | None = None
     is_replayed: bool = False
+    is_checked: bool = False
+    """Its output was compared with a reference, and was right."""
 
     @property
     def latency_ms(self) -> float | None:

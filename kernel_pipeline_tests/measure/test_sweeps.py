@@ -10,6 +10,9 @@ from filelock import FileLock
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.normalize import normalize_file
+from kernel_pipeline.measure.messages import ProblemSpec
+from kernel_pipeline.measure.runner import Kernel, Measurement
+from kernel_pipeline.pipeline.sweeps.journal import FileJournal
 from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
 from kernel_pipeline.pipeline.sweeps.sweep import journal_name, run_sweep
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
@@ -44,8 +47,22 @@ def test_a_drop_states_the_model_key_that_its_names_give(
     sidecar = yaml.safe_load(drop.with_name(f"{drop.name}.source.yaml").read_text())
     assert spec.key.parts().items() <= sidecar.items()
     for source in (Source(**sidecar), Source(device=spec.device.name)):
-        ((key, _),) = normalize_file(drop, source, workspace.settings).by_key()
+        ((key, table),) = normalize_file(drop, source, workspace.settings).by_key()
         assert key == spec.key
+        # CK's worker compares no convolution's output.
+        assert table.rows["verified"].fillna(False).tolist() == [(family, op) != ("ck", "conv")]
+
+
+def test_a_journal_of_an_earlier_release_goes_on_to_record_checks(workspace, tmp_path):
+    path = tmp_path / "journal.csv"
+    path.write_text("kernel,n,latency_ms,tflops,is_valid,error\na,8,1,,True,\nb,8,0,,False,wrong\n")
+    problem = ProblemSpec("scan", "fp16", "", {"n": 8})
+    for name, is_checked in (("c", True), ("d", False)):
+        measured = [Measurement([2.0], is_checked=is_checked)]
+        FileJournal(path, ["n"], False).append(problem, [Kernel.named(name)], measured)
+    rows = normalize_file(path, Source(device="mi300x"), workspace.settings).rows
+    assert rows["latency_ms"].tolist() == [1, 0, 2, 2]
+    assert rows["verified"].fillna(False).tolist() == [False, False, True, False]
 
 
 @pytest.mark.parametrize(("budget", "name"), [(None, "6d23ff95431b5b19"), (5, "a6a746a1eba8a1a9")])

@@ -92,7 +92,7 @@ def _interpret(
     rows = whole if len(chosen) == len(whole) else whole.take(chosen).reset_index(drop=True)
     if roles and rows["measured_tflops"].gt(0).any() and not rows["latency_ms"].gt(0).any():
         rows = rows.drop(columns="latency_ms")  # an op with no FLOP count, timed in TFLOPS alone
-    needed = ("latency_ms", "tflops", "kernel_name")
+    needed = ("latency_ms", "tflops", "kernel_name", "verified")
     known = columns.known_names(list(rows))
     rows = rows[[name for name in rows if rows[name].notna().any() or known.get(name) in needed]]
     stored = {

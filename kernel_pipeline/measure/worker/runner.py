@@ -71,6 +71,7 @@ class WorkerRunner(Runner):
         measurements = []
         for turn, kernel in enumerate(kernels):
             found = timed.get(turn) or Measurement(failure=failures[kernel])
+            found = replace(found, is_checked=not found.failure)
             if kernel in plans:
                 main = plans[kernel].steps[0]
                 found = replace(found, registers=main.registers, spills=main.spills)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from kernel_pipeline.common.files import atomic
 from kernel_pipeline.data.faults import FAILED, as_reason
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Measurement, refuse_replays
@@ -46,17 +47,24 @@ class FileJournal(Journal):
         if whole := path.exists() and path.read_bytes().rfind(b"\n") + 1:
             os.truncate(path, whole)
         else:
-            columns = ["kernel", *fields, "latency_ms", "tflops", "is_valid", "error"]
+            columns = ["kernel", *fields, "latency_ms", "tflops", "is_valid", "error", "verified"]
             if counts_registers:
                 columns += ["n_regs", "n_spills"]
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(",".join(columns) + "\n", "utf-8")
         with path.open(encoding="utf-8") as file:
-            rows = csv.DictReader(file)
-            self._columns = rows.fieldnames or []  # an older release may have begun it
-            for row in rows:
-                pair = (tuple(row[name] for name in fields), row["kernel"])
-                self.results[pair] = PairResult(float(row["latency_ms"]) or math.inf, row["error"])
+            reader = csv.DictReader(file)
+            self._columns = list(reader.fieldnames or ())
+            rows = list(reader)
+        for row in rows:
+            pair = (tuple(row[name] for name in fields), row["kernel"])
+            self.results[pair] = PairResult(float(row["latency_ms"]) or math.inf, row["error"])
+        if "verified" not in self._columns:  # an older release began it
+            self._columns.append("verified")
+            with atomic(path) as draft, draft.open("w", encoding="utf-8") as file:
+                writer = csv.DictWriter(file, self._columns, lineterminator="\n")
+                writer.writeheader()
+                writer.writerows(rows)
 
     def append(
         self, problem: ProblemSpec, kernels: Sequence[Kernel], measurements: Sequence[Measurement]
@@ -72,6 +80,7 @@ class FileJournal(Journal):
             row = {"kernel": kernel.name, **fields, "is_valid": not error, "error": error}
             row["latency_ms"] = 0 if error else f"{ms:.6g}"
             row["tflops"] = gflop and f"{gflop / ms:.6g}"
+            row["verified"] = True if measurement.is_checked and not error else None
             writer.writerow(row | {"n_regs": measurement.registers, "n_spills": measurement.spills})
         with self.path.open("a", encoding="utf-8") as file:
             file.write(text.getvalue())

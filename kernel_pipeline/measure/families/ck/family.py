@@ -130,7 +130,9 @@ class CkRunner(Runner):
         for turn, ms in sorted(times.items()):
             samples[turns[turn]].append(ms)
         return [
-            Measurement(failure=failures[name]) if name in failures else Measurement(each)
+            Measurement(failure=failures[name])
+            if name in failures
+            else Measurement(each, is_checked=self.checks_outputs)
             for name, each in zip(names, samples, strict=True)
         ]
 

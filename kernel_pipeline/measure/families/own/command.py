@@ -14,7 +14,7 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.measure.builds import OUTPUT, BuildCache, BuildSpec
 from kernel_pipeline.measure.families.own.family import OwnFamily
-from kernel_pipeline.measure.families.own.replies import read_reply
+from kernel_pipeline.measure.families.own.replies import Reply, read_reply
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import exclusive, only_this_card
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
@@ -159,24 +159,29 @@ class CommandRunner(Runner):
     def measure(
         self, problem: ProblemSpec, kernels: Sequence[Kernel], timing: TimingSettings
     ) -> list[Measurement]:
-        samples: list[list[float]] = [[] for _ in kernels]
+        replies: list[list[Reply]] = [[] for _ in kernels]
         failures: dict[Kernel, Failure] = {}
         for turn in shuffled_turns(len(kernels), timing):
             if kernels[turn] not in failures:
                 try:
-                    samples[turn].append(self._time(kernels[turn], problem))
+                    replies[turn].append(self._run(kernels[turn], problem))
                 except Failure as failure:
                     failures[kernels[turn]] = failure
         self._family.check_unchanged()
         return [
-            Measurement(failure=failures[kernel]) if kernel in failures else Measurement(own)
-            for kernel, own in zip(kernels, samples, strict=True)
+            Measurement(failure=failures[kernel])
+            if kernel in failures
+            else Measurement(
+                [reply.latency_ms for reply in own],
+                is_checked=any(reply.is_checked for reply in own),
+            )
+            for kernel, own in zip(kernels, replies, strict=True)
         ]
 
-    def _time(self, kernel: Kernel, problem: ProblemSpec) -> float:
+    def _run(self, kernel: Kernel, problem: ProblemSpec) -> Reply:
         family = self._family
         command = family.arguments(kernel, problem, self._device)
         done = run_command(command, only_this_card(self.card), family.path.parent, self._seconds)
         reply = read_reply(family.file, done)
         self.checks_outputs &= reply.is_checked
-        return reply.latency_ms
+        return reply

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from importlib import metadata
 from math import ceil
 from pathlib import Path
@@ -111,7 +112,9 @@ class FunctionRunner(Runner):
                 parameters[kernel] = family.configuration(kernel, problem)
             except Failure as failure:
                 failures[kernel] = failure
-        failures |= self._try_all({k: TryFunction(given, own) for k, own in parameters.items()})
+        trials = {kernel: TryFunction(given, own) for kernel, own in parameters.items()}
+        checked, failed_trials = self._try_all(trials)
+        failures |= failed_trials
         repeats = Timing(**timing.model_dump())
 
         def time(turns: list[int]) -> list[list[float]]:
@@ -127,18 +130,29 @@ class FunctionRunner(Runner):
         found = [timed.get(n) or Measurement(failure=failures[k]) for n, k in enumerate(kernels)]
         if any(each.failure and is_out_of_memory(each.failure) for each in found):
             raise NotPrepared("memory ran out")
-        return found
+        return [
+            replace(measurement, is_checked=kernel in checked and not measurement.failure)
+            for kernel, measurement in zip(kernels, found, strict=True)
+        ]
 
-    def _try_all(self, requests: dict[Kernel, TryFunction]) -> dict[Kernel, Failure]:
-        """Launches and checks each kernel once. That compiles it, so several workers share it."""
+    def _try_all(
+        self, requests: dict[Kernel, TryFunction]
+    ) -> tuple[set[Kernel], dict[Kernel, Failure]]:
+        """Launches each kernel once, and gives those that passed a check and those that failed.
+
+        That compiles it, so several workers share the work.
+        """
         workers = self._workers[: ceil(len(requests) / _GROUP)]
         kernels = list(requests)
+        checked: set[Kernel] = set()
         failures: dict[Kernel, Failure] = {}
 
         def try_each(worker: WorkerProcess, own: list[Kernel]) -> None:
             for kernel in own:
                 try:
-                    if not self._ask(worker, requests[kernel], self._seconds):
+                    if self._ask(worker, requests[kernel], self._seconds):
+                        checked.add(kernel)
+                    else:
                         self.checks_outputs = False
                     failures.pop(kernel, None)
                 except Failure as failure:
@@ -146,7 +160,7 @@ class FunctionRunner(Runner):
 
         if len(workers) <= 1:
             try_each(self._workers[0], kernels)
-            return failures
+            return checked, failures
         with ThreadPoolExecutor(len(workers)) as pool:
             list(
                 pool.map(
@@ -157,7 +171,7 @@ class FunctionRunner(Runner):
             for worker in workers:  # one alone may have room
                 worker.close()
             try_each(workers[0], short)
-        return failures
+        return checked, failures
 
     def _ask(self, worker: WorkerProcess, request: object, seconds: float) -> Any:
         if not worker.is_running:
