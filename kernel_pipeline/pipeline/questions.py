@@ -8,16 +8,18 @@ import numpy as np
 
 from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
 from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
+from kernel_pipeline.runtime.encoding import take
+from kernel_pipeline.runtime.errors import NothingFits, PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.calls import Calls
 from kernel_pipeline.workloads.files import parse_problems, read_problems
 from kernel_pipeline.workloads.problem_list import ProblemList
-from kernel_pipeline.workloads.routing import route
+from kernel_pipeline.workloads.routing import Share, route
 from kernel_pipeline.workloads.workload import Kind
 
 
@@ -40,7 +42,8 @@ def read_problem_flags(reader: ProblemReader, texts: list[str], warn: Warn) -> A
         question = reader.read(given.columns, len(given.places))
         fields = question.whole(given.places)
     except PipelineError as error:
-        raise WrongCall(f"--problem: {error}") from None
+        kind = NothingFits if isinstance(error, NothingFits) else WrongCall
+        raise kind(f"--problem: {error}") from None
     for note in question.notes:
         warn(f"--problem: {note}")
     return Asked(given, fields, [], range(len(given.places)))
@@ -82,9 +85,7 @@ def share_out(
             ((key, reader),) = readers.items()
             rows = range(len(given.places))
             asked = ask(reader, given, rows, given.problem_columns, origin, warn)
-            if others := [each for each in routing.unserved if {*each.rows} & {*asked.rows}]:
-                warn(f"{origin}no model is for {some_of(others)}: taken as {Kind(**reader.key)}")
-            return {key: asked}, errors
+            return {key: _without_unserved(asked, routing.unserved)}, errors
         routing.check_is_clear()
         unserved = some_of(routing.unserved, 20)
         if not routing.models:
@@ -95,10 +96,32 @@ def share_out(
             errors.append(f"{origin}there is no model for {unserved}")
         for remark in routing.remarks():
             warn(origin + remark)
+        # A program makes many calls that no model is for. In any other list, each is an error.
+        read = ask_known if given.count_column else ask
         return {
-            key: ask(readers[key], given, *routing.question(key), origin, warn)
+            key: read(readers[key], given, *routing.question(key), origin, warn)
             for key in routing.models
         }, errors
+
+
+def _without_unserved(asked: Asked, unserved: Sequence[Share]) -> Asked:
+    """Turns each problem of another kind than the model's into an error."""
+    kinds = {row: share.kind for share in unserved for row in share.rows}
+    errors = {
+        n: f"{asked.given.places[n]}there is no model for {kinds[row]}"
+        for n, row in enumerate(asked.rows)
+        if row in kinds
+    }
+    if not errors:
+        return asked
+    kept = [n for n in range(len(asked.rows)) if n not in errors]
+    return replace(
+        asked,
+        given=asked.given.take(kept),
+        fields=take(asked.fields, np.array(kept, int)),
+        errors=[*asked.errors, *errors.values()],
+        rows=[asked.rows[n] for n in kept],
+    )
 
 
 def ask(
@@ -119,11 +142,33 @@ def ask(
     return Asked(own, question.fields, errors, sound)
 
 
+def ask_known(
+    reader: ProblemReader,
+    given: ProblemList,
+    rows: Sequence[int],
+    columns: Mapping[str, Sequence[str]],
+    origin: str,
+    warn: Warn,
+) -> Asked:
+    """Does as `ask`, but leaves out the computations that the model never saw."""
+    question = reader.read(columns, len(rows))
+    if foreign := question.foreign:
+        first = given.places[rows[min(foreign)]] + question.faults[min(foreign)]
+        warn(f"{origin}left out {counted(len(foreign), 'problem')} with no model, such as {first}")
+        kept = [n for n in range(len(rows)) if n not in foreign]
+        columns = {name: [cells[n] for n in kept] for name, cells in columns.items()}
+        rows = [rows[n] for n in kept]
+    return ask(reader, given, rows, columns, origin, warn)
+
+
 def own_part(reader: ProblemReader, given: ProblemList, origin: str, warn: Warn) -> Asked | None:
     """Reads the problems of a mixed list that suit one model. None if it has none."""
     with errors_name(origin.removesuffix(": ")):
         routing = route(given, {"": reader})
-        return ask(reader, given, *routing.question(""), origin, warn) if routing.models else None
+        if not routing.models:
+            return None
+        asked = ask_known(reader, given, *routing.question(""), origin, warn)
+        return asked if asked.rows or asked.errors else None
 
 
 def calls_in(asked: Asked, reader: ProblemReader) -> Calls:

@@ -1,14 +1,18 @@
 """What a model was trained on: the range and the values of each field."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .encoding import Columns, quickest, row_count
+from .ops import OPS
 from .ops.base import Op
 from .values import MISSING, is_missing, value_text
+
+BATCH = "batch_count"
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,26 @@ class Domain:
             flops = op.flops(plain)
             outside |= ~((flops >= self.flops[0]) & (flops <= self.flops[1]))
         return np.ones(row_count(fields), bool) ^ outside
+
+    def unseen_switches(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Marks, by numeric field, the problems that ask for another kind of computation.
+
+        That is a batch where none was measured, or the other value of a flag that never varied.
+        """
+        unseen = {name: fields[name] == other for name, other in self._constant_flags.items()}
+        if BATCH in fields and self.bounds.get(BATCH, (1, 1))[1] == 1:
+            unseen[BATCH] = fields[BATCH] > 1
+        return unseen
+
+    @cached_property
+    def _constant_flags(self) -> dict[str, float]:
+        """Gives the value that each such flag never had."""
+        sizes = {name for op in OPS.values() for name in op.fields}
+        return {
+            name: 1 - low
+            for name, (low, high) in self.bounds.items()
+            if low == high and low in (0, 1) and name not in sizes
+        }
 
     def usual(self, name: str, op: Op) -> float | str | None:
         """Gives a field's value where the caller leaves it out. None if it must be given."""

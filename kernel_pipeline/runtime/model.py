@@ -12,8 +12,9 @@ from .kernels import KernelTable
 from .predictors.base import Predictor
 from .probe import Probe
 from .questions import ProblemReader
-from .rules import EXPECTED_TO_FAIL, FAILED_BEFORE, NOT_LISTED, Rule
+from .rules import EXPECTED_TO_FAIL, FAILED_BEFORE, NOT_LISTED, WRONG_RESULTS, Rule
 from .spellings import KEY_SPELLINGS
+from .suspects import Suspects, barred_pairs
 from .timings import Timings, no_rows
 
 
@@ -70,11 +71,12 @@ class Model:
     probe: Probe
     measured: MeasuredPairs = field(default_factory=MeasuredPairs)
     timings: Timings = field(default_factory=Timings)
+    suspects: Suspects = field(default_factory=Suspects)
 
     def reader(self) -> ProblemReader:
         """Makes the reader of its problems."""
         key = {part: getattr(self.features.key, part) for part in KEY_SPELLINGS}
-        return ProblemReader(self.domain, self.features.op, key)
+        return ProblemReader(self.domain, self.features.op, key, only_known=True)
 
     def assess(self, pairs: Pairs, *, listed: bool = False) -> Assessment:
         """Scores each pair, and says why any cannot run. `listed`: the caller named the kernels."""
@@ -98,4 +100,13 @@ class Model:
         found[EXPECTED_TO_FAIL] = failure > 0.5
         if self.constraints.never_worked:
             found[EXPECTED_TO_FAIL] |= np.isin(pairs.k, self.constraints.never_worked)
+        found[WRONG_RESULTS] = self._is_suspect(pairs)
         return found
+
+    def _is_suspect(self, pairs: Pairs) -> np.ndarray:
+        if not self.suspects:
+            return np.zeros(len(pairs), bool)
+        derived = pairs.kernels.derived
+        if self.suspects not in derived:
+            derived[self.suspects] = self.suspects.groups(pairs.kernels.table)
+        return barred_pairs(derived[self.suspects], pairs.problems.fields, pairs.p, pairs.k)

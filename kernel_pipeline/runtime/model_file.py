@@ -21,7 +21,7 @@ from .errors import Damaged, PipelineError, Unreadable
 from .model import Model
 from .predictors import PREDICTORS, Predictor
 
-FORMAT = 1
+FORMAT = 2
 """Raise this when a field is added that an older release must not pass over."""
 SUFFIX = ".kpmodel"
 _INDEX = "model.json"

@@ -1,7 +1,7 @@
 """Reads a caller's problems for a model: the one reader behind the command line and Python."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
@@ -11,12 +11,12 @@ import numpy as np
 
 from .domain import Domain
 from .encoding import quickest, take
-from .errors import PipelineError, some_of
+from .errors import NothingFits, PipelineError, some_of
 from .ops import OPS
 from .ops.base import Op
 from .ops.conv import DIRECTIONS, canonical_direction
 from .ops.dtypes import blas_dtype, canonical_dtype
-from .spellings import Matched, match_columns
+from .spellings import Matched, changes_computation, match_columns
 from .values import is_missing, parse_number, value_text
 
 MAX_EXTENT = 2**40
@@ -38,18 +38,31 @@ class Question:
     """By position, why each other problem cannot be read."""
     notes: list[str]
     """What the caller should know of how the columns were read."""
+    foreign: Collection[int] = ()
+    """Those of the faults that are well formed, but of a computation that the model never saw."""
 
-    def whole(self, places: Sequence[str]) -> dict[str, np.ndarray]:
-        """Gives the fields, or raises for the first problem that cannot be read."""
+    def whole(self, places: Sequence[str] = ("",)) -> dict[str, np.ndarray]:
+        """Gives the fields, or raises for the first problem that has a fault."""
+        self.check_is_readable(places)
         if self.faults:
             row = min(self.faults)
-            raise PipelineError(places[row] + self.faults[row])
+            raise NothingFits(places[row] + self.faults[row])
         return self.fields
+
+    def check_is_readable(self, places: Sequence[str] = ("",)) -> None:
+        if unread := [row for row in self.faults if row not in self.foreign]:
+            raise PipelineError(places[min(unread)] + self.faults[min(unread)])
 
 
 class ProblemReader:
-    def __init__(self, domain: Domain, op: Op, key: Mapping[str, str | None]) -> None:
-        """Makes a reader. `key` has the parts of the model key that no question may contradict."""
+    def __init__(
+        self, domain: Domain, op: Op, key: Mapping[str, str | None], *, only_known: bool = False
+    ) -> None:
+        """Makes a reader. `key` has the parts of the model key that no question may contradict.
+
+        A model answers `only_known` computations, whereas a sweep may time any.
+        """
+        self._only_known = only_known
         self.domain = domain
         self.op = op
         self.key = {part: value for part, value in key.items() if value}
@@ -88,10 +101,11 @@ class ProblemReader:
         for wrong, reason in self.op.faults(quickest(fields)):
             for row in () if wrong is np.False_ else np.flatnonzero(wrong).tolist():
                 faults.setdefault(row, reason)
-        if not faults:
+        foreign = self._other_computations(fields, {n: given[n] for n in matched.unused})
+        if not faults and not foreign:
             return Question(fields, np.arange(count), faults, notes)
-        rows = np.delete(np.arange(count), list(faults))
-        return Question(take(fields, rows), rows, faults, notes)
+        rows = np.delete(np.arange(count), list(foreign | faults))
+        return Question(take(fields, rows), rows, foreign | faults, notes, foreign.keys() - faults)
 
     def can_read(self, columns: Sequence[str], parts: Mapping[str, str]) -> bool:
         """Tells whether problems with these columns and parts of a key are for its model."""
@@ -155,6 +169,32 @@ class ProblemReader:
         if dtype in self.domain.levels[name]:
             return dtype
         return "" if dtype == self.key.get("dtype") and name in self.domain.optional else level
+
+    def _other_computations(
+        self, fields: Mapping[str, np.ndarray], unused: Mapping[str, Sequence[Any]]
+    ) -> dict[int, str]:
+        """Says, by position, why a problem is of a computation that the model never saw."""
+        found: dict[int, str] = {}
+        if not self._only_known:
+            return found
+
+        def note(name: str, values: Any, rows: Any, known: str) -> None:
+            for row in np.flatnonzero(rows).tolist():
+                asked = value_text(values[row])[:40] or "empty"
+                found.setdefault(row, f"its {name} is {asked}, but the model {known}")
+
+        for name, levels in self.domain.levels.items():
+            seen = {*levels, ""} if name in self.domain.optional else set(levels)
+            unseen = [text not in seen for text in fields[name].tolist()]
+            note(name, fields[name], unseen, f"knows only {some_of(levels) or 'none'}")
+        for name, rows in self.domain.unseen_switches(quickest(fields)).items():
+            if rows is not np.False_:
+                note(name, fields[name], rows, f"was trained on no such {name}")
+        for name, values in unused.items():
+            texts = [_text(value) for value in values]
+            other = {text for text in set(texts) if changes_computation(name, text, self.key)}
+            note(name, texts, [text in other for text in texts], f"was trained on no such {name}")
+        return found
 
     def _check_key(self, part: str, values: Sequence[Any], faults: dict[int, str]) -> None:
         own = self.key[part]

@@ -28,6 +28,9 @@ UNTRIED_AND_LARGE = Rule(
 )
 RULED_OUT = Rule("where", "the `where` of its family rules it out")
 EXPECTED_TO_FAIL = Rule("expected_to_fail", "the model expects it to fail, as like pairs did")
+WRONG_RESULTS = Rule(
+    "wrong_results", "it has given wrong results, or is implausibly fast and was never checked"
+)
 FAILED_BEFORE = Rule("failed_before", "it failed on this very problem")
 NOT_LISTED = Rule(
     "not_listed", "the data lists every kernel that applies to this very problem, and not this one"

@@ -23,7 +23,8 @@ from .features import Pairs
 from .model import Model
 from .model_file import ModelFile, VersionInfo
 from .problems import ids_of
-from .rules import FAILED_BEFORE, NOT_LISTED, Rule
+from .questions import Question
+from .rules import FAILED_BEFORE, NOT_LISTED, WRONG_RESULTS, Rule
 from .values import Value
 
 Problem = Mapping[str, Any]
@@ -98,6 +99,11 @@ class Selector:
         for problem, name in failed:
             if (kernel := kernels.position(name)) is not None:
                 self._failed.setdefault(problem, {})[kernel] = FAILED_BEFORE
+        self._checked: dict[int, list[int]] = {}
+        for name, problems in model.suspects.checked.items():
+            if (kernel := kernels.position(name)) is not None:
+                for problem in problems:
+                    self._checked.setdefault(problem, []).append(kernel)
 
     @classmethod
     def from_file(cls: type[AnySelector], path: str | os.PathLike[str]) -> AnySelector:
@@ -168,10 +174,13 @@ class Selector:
         It gives the columns `problem`, a position, and PICK_COLUMNS. A problem that nothing fits
         has no row.
         """
-        fields = self.read_problems(problems)
+        question = self._read_many(problems)
+        question.check_is_readable(_places(question))
         chosen = self.choose(candidates)
         _warn(_passed_over(chosen))
-        return self.rank_fields(fields, chosen, top)
+        ranked = self.rank_fields(question.fields, chosen, top)
+        ranked["problem"] = question.rows[ranked["problem"]]
+        return ranked
 
     def choose(self, candidates: Iterable[str] | None) -> Candidates:
         """Reads a list of kernel names, for the methods that take `Candidates`."""
@@ -179,26 +188,15 @@ class Selector:
 
     def read_problem(self, problem: Problem) -> dict[str, np.ndarray]:
         """Reads one problem into typed fields."""
-        fields, notes = self._read_one(problem)
-        _warn(notes)
+        question = self._read_one(problem)
+        fields = question.whole()
+        _warn(question.notes)
         return fields
 
     def read_problems(self, table: Any) -> dict[str, np.ndarray]:
         """Reads a list of problems, or columns of them, into typed fields."""
-        if hasattr(table, "items"):
-            given = {str(name): _as_column(column) for name, column in table.items()}
-        else:
-            rows = [self._as_mapping(row) for row in table]
-            names = dict.fromkeys(name for row in rows for name in row)
-            given = {str(name): [row.get(name) for row in rows] for name in names}
-        if not given:
-            return {name: np.empty(0) for name in self.model.domain.names(self.features.op)}
-        count = row_count(given)
-        if any(len(column) != count for column in given.values()):
-            raise PipelineError("the columns of the problems differ in length")
-        question = self.reader.read(given, count)
-        _warn(question.notes)
-        return question.whole([f"problem {position}: " for position in range(count)])
+        question = self._read_many(table)
+        return question.whole(_places(question))
 
     def rank_fields(self, fields: Columns, candidates: Candidates, top: int | None) -> Any:
         """Does the work of `rank_many`, on problems and candidates that are already read."""
@@ -223,7 +221,7 @@ class Selector:
         pairs = Pairs(self.features, problems, candidates.block, p, k)
         found = self.model.assess(pairs, listed=candidates.listed)
         objections = {rule: mask.reshape(shape) for rule, mask in found.objections.items()}
-        if self._failed or len(self.model.measured.kernel):
+        if self._failed or self._checked or len(self.model.measured.kernel):
             self._overrule(ids, candidates, objections)
         excluded = np.logical_or.reduce(list(objections.values()))
         log_ms = np.where(excluded, np.inf, found.log_ms.reshape(shape))
@@ -264,7 +262,11 @@ class Selector:
         return answer
 
     def _work_out(self, problem: Problem, candidates: Candidates, top: int | None) -> _Answer:
-        fields, notes = self._read_one(problem)
+        question = self._read_one(problem)
+        question.check_is_readable()
+        if question.faults:
+            return _Answer([], [], question.faults[0])
+        fields, notes = question.fields, question.notes
         found = {n: values.tolist() for n, values in self._ranked(fields, candidates, top).items()}
         if not self.model.counts_flops:
             found["predicted_tflops"] = [None] * len(found["kernel"])
@@ -273,10 +275,26 @@ class Selector:
         why_none = "" if picks else self.why_nothing_fits(fields, candidates)
         return _Answer(picks, [*notes, *_passed_over(candidates)], why_none)
 
-    def _read_one(self, problem: Problem) -> tuple[dict[str, np.ndarray], list[str]]:
+    def _read_one(self, problem: Problem) -> Question:
         given = {str(name): [value] for name, value in self._as_mapping(problem).items()}
-        question = self.reader.read(given, 1)
-        return question.whole([""]), question.notes
+        return self.reader.read(given, 1)
+
+    def _read_many(self, table: Any) -> Question:
+        if hasattr(table, "items"):
+            given = {str(name): _as_column(column) for name, column in table.items()}
+        else:
+            rows = [self._as_mapping(row) for row in table]
+            names = dict.fromkeys(name for row in rows for name in row)
+            given = {str(name): [row.get(name) for row in rows] for name in names}
+        if not given:
+            fields = {name: np.empty(0) for name in self.model.domain.names(self.features.op)}
+            return Question(fields, np.empty(0, int), {}, [])
+        count = row_count(given)
+        if any(len(column) != count for column in given.values()):
+            raise PipelineError("the columns of the problems differ in length")
+        question = self.reader.read(given, count)
+        _warn(question.notes)
+        return question
 
     def _as_mapping(self, problem: Any) -> Problem:
         if not hasattr(problem, "items"):
@@ -328,16 +346,19 @@ class Selector:
         self, ids: np.ndarray, candidates: Candidates, objections: dict[Rule, np.ndarray]
     ) -> None:
         """Lets what was measured on this very problem outrank any rule or guess."""
-        guesses = list(objections.values())
-        found = {rule: np.zeros_like(guesses[0]) for rule in (FAILED_BEFORE, NOT_LISTED)}
+        # A timing shows that a kernel runs. Only a check of its output clears a suspect.
+        suspect = objections[WRONG_RESULTS]
+        guesses = [mask for mask in objections.values() if mask is not suspect]
+        found = {rule: np.zeros_like(suspect) for rule in (FAILED_BEFORE, NOT_LISTED)}
         for row, identity in enumerate(ids.tolist()):
-            measured = self.model.measured.of(identity) | self._failed.get(identity, {})
-            for kernel, rule in measured.items():
+            checked = self._checked.get(identity, ())
+            measured = self.model.measured.of(identity) | dict.fromkeys(checked)
+            for kernel, rule in (measured | self._failed.get(identity, {})).items():
                 own = candidates.positions == kernel
                 if rule:
                     found[rule][row, own] = True
                 else:
-                    for mask in guesses:
+                    for mask in [*guesses, suspect] if kernel in checked else guesses:
                         mask[row, own] = False
         if candidates.listed and self.model.constraints.lists_all_that_apply:
             del found[NOT_LISTED]
@@ -368,6 +389,10 @@ def _from_bytes(content: bytes, kind: type[AnySelector]) -> AnySelector:
 
 def _as_picks(answer: _Answer) -> list[Pick]:
     return [Pick(*row, parameters=parameters.copy()) for row, parameters in answer.picks]  # type: ignore[misc]
+
+
+def _places(question: Question) -> list[str]:
+    return [f"problem {position}: " for position in range(max(question.faults, default=-1) + 1)]
 
 
 def _as_names(candidates: Iterable[str]) -> tuple[str, ...]:

@@ -1,12 +1,15 @@
 """Matches the columns of a question to a model's fields, under the names that people use."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
 from .column_names import is_not_problem, plain
 from .errors import PipelineError, some_of
 from .ops.base import Op
+from .ops.dtypes import BYTES, blas_dtype, element_bytes
+from .values import MISSING
 
 KEY_SPELLINGS = {
     "dtype": (
@@ -27,6 +30,15 @@ KEY_SPELLINGS = {
 }
 """The parts of a model key that a question may repeat, and their usual names."""
 _ALIKE = 0.8
+_OPERAND_TYPE = re.compile(r"(.*_)?(dtype|type|prec|precision)(_.*)?|.*dtype")
+_OUTPUT_TYPE = re.compile(r"(out.*|[cdoy])_?(dtype|type|prec)|(dtype|type|prec)_(out.*|[cdoy])")
+_OTHER_TYPE = re.compile(r"acc|comp|scale|bias|index|aux")
+_FUSED = re.compile(
+    r"(.*_)?(act|activation)(_?(type|fn|func|function|mode))?|q_type|quant(ization)?(_type)?"
+    r"|(has_|use_)?bias|scaleab|b?preshuffle|(is_)?causal|mask(_type)?"
+)
+_BATCH = re.compile(r"batch(es|_size|_count)?")
+_OFF = MISSING | {"0", "0.0", "false", "no", "n", "off", "identity", "linear", "passthrough"}
 
 
 @dataclass
@@ -82,6 +94,27 @@ def match_columns(
         else:
             found.unused.append(column)
     return found
+
+
+def changes_computation(column: str, value: str, key: Mapping[str, str]) -> bool:
+    """Tells whether a cell, in a column that is no field of the model, asks for other work.
+
+    Any other such cell is only a label, like the name of a layer.
+    """
+    name, word = plain(column), value.lower()
+    if word in _OFF or word.rpartition(".")[2] in ("no", "none"):  # as in QuantType.No
+        return False
+    if _BATCH.fullmatch(name):
+        return word not in ("1", "1.0")
+    if _FUSED.fullmatch(name):
+        variant = key.get("variant", "").lower().split("_")
+        return name not in variant and word.rpartition(".")[2] not in variant
+    own, asked = key.get("dtype"), blas_dtype(word)
+    if not (own and asked in BYTES and _OPERAND_TYPE.fullmatch(name)) or _OTHER_TYPE.search(name):
+        return False
+    # Narrow inputs give a wider output, whose type a key does not say.
+    is_widened = _OUTPUT_TYPE.fullmatch(name) and (element_bytes(own) or 2) < 2
+    return not is_widened and asked != own and asked not in own.split("_")
 
 
 def _nearly(column: str, words: dict[str, str]) -> str | None:

@@ -168,7 +168,9 @@ def test_aiter_gives_a_call_only_a_kernel_that_ran_with_its_weights_and_output(w
     asked += [(9, False, "bfloat16", True), (9, True, "bfloat16", False)]
     (tmp_path / "untuned.csv").write_text("\n".join([header, *(problem(*each) for each in asked)]))
     said = export("aiter", problems="untuned.csv").err
-    assert "left out 1 problem" in said and "2 of them for problems that were measured" in said
+    assert (
+        "line 6: its bias is True" in said and "2 of them for problems that were measured" in said
+    )
     table = pd.read_csv("out.txt")
     assert table["solidx"].tolist() == [3, 2, 2, 1]
     assert table[header.split(",")].equals(pd.read_csv("untuned.csv")[:4])

@@ -81,7 +81,7 @@ def test_a_file_of_a_newer_release_or_of_none_is_refused(saved, tmp_path, monkey
     with monkeypatch.context() as later:
         later.setattr(model_file, "FORMAT", model_file.FORMAT + 1)
         saved[0].save(tmp_path / "newer")
-    with pytest.raises(PipelineError, match=r"newer has model format 2.*upgrade"):
+    with pytest.raises(PipelineError, match=rf"has model format {model_file.FORMAT + 1}.*upgrade"):
         Selector.from_file(tmp_path / "newer")
     with pytest.raises(PipelineError, match="absent: No such file"):
         Selector.from_file(tmp_path / "absent")

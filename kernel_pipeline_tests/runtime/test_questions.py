@@ -133,11 +133,9 @@ def test_every_way_of_asking_agrees(trained, tmp_path, more, answered, said):
 
 
 def test_a_batch_is_not_taken_for_one_gemm(trained, tmp_path):
-    meant = three_ways(trained, tmp_path, GEMM | {"batch_count": 64})[0][0]
-    assert not meant[1]
-    assert [answer for answer, _ in three_ways(trained, tmp_path, GEMM | {"batch": 64})] == [
-        meant
-    ] * 3
+    for answer, messages in three_ways(trained, tmp_path, GEMM | {"batch": 64}):
+        assert answer is None
+        assert "its batch_count is 64" in messages
 
 
 def test_a_bad_row_costs_only_itself(trained, tmp_path):

@@ -74,12 +74,14 @@ def test_export_and_sweep_take_one_models_part(mixed):
     assert "none of its problems is of gemm_universal fp16 rrr" in wrong.err
 
 
-def test_the_one_model_that_suits_is_found_and_another_answers_only_with_a_warning(mixed):
+def test_the_one_model_that_suits_is_found_and_another_does_not_answer(mixed):
     mixed.write_text(trace(linear(128, 256, 512)))
     pairs = call("export", "--format", "pairs", "--problems", mixed, "--output", "-")
     assert list(json.loads(pairs.out)) == ["128x256x512"]
     mixed.write_text("M,N,K,q_dtype_w\n128,128,128,torch.int8\n")
-    assert "no model is for int8 rcr" in call("select", "--model", KEY, "--problems", mixed).err
+    refused = call("select", "--model", KEY, "--problems", mixed)
+    assert (refused.code, len(refused.table)) == (1, 0)
+    assert "its q_dtype_w is torch.int8" in refused.err
 
 
 def test_a_table_must_say_enough_to_choose_a_model(mixed):

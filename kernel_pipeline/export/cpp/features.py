@@ -1,7 +1,7 @@
 """What a header's model sees. It all runs on numpy arrays, and equally on generated C++ values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any
 
@@ -15,7 +15,8 @@ from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.features import Features
 from kernel_pipeline.runtime.geometry import Tiles
-from kernel_pipeline.runtime.rules import FAILED_BEFORE, RULED_OUT, Rule
+from kernel_pipeline.runtime.rules import FAILED_BEFORE, RULED_OUT, WRONG_RESULTS, Rule
+from kernel_pipeline.runtime.suspects import Groups, is_unsafe
 
 Numbers = Mapping[str, Any]
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64)
@@ -28,6 +29,7 @@ class HeaderEncoder:
     features: Features
     domain: Domain
     restrictions: Sequence[Restriction] = ()
+    suspects: Groups = field(default_factory=dict)
     failed_pairs: Sequence[tuple[int, Numbers]] = ()
     """A kernel's position and an encoded problem, for each failure that nothing else would bar."""
 
@@ -62,6 +64,8 @@ class HeaderEncoder:
             columns[f"restriction_{place}"] = np.isin(columns["position"], each.kernels).astype(
                 float
             )
+        for place, kernels_of_group in enumerate(self.suspects.values()):
+            columns[f"suspect_{place}"] = kernels_of_group.astype(float)
         return columns
 
     def of_problem(self, problem: Numbers) -> list[Any]:
@@ -131,6 +135,10 @@ class HeaderEncoder:
                 each, problem[each.field]
             )
             found[each.rule] = found.get(each.rule, False) | bars
+        for place, conditions in enumerate(self.suspects):
+            is_barred = is_unsafe(conditions, self._with_texts(problem))
+            bars = (kernel[f"suspect_{place}"] == 1) & is_barred
+            found[WRONG_RESULTS] = found.get(WRONG_RESULTS, False) | bars
         for position, failed in self.failed_pairs:
             same = reduce(
                 np.bitwise_and, (_equals(problem[name], failed[name]) for name in self.fields)
@@ -141,9 +149,13 @@ class HeaderEncoder:
         return found
 
     def is_impossible(self, problem: Numbers) -> Any:
-        return reduce(
-            np.logical_or, (wrong for wrong, _ in self.features.op.faults(problem)), False
-        )
+        """Tells whether a problem cannot exist, or is of a computation that was never seen."""
+        domain = self.domain
+        faults = [wrong for wrong, _ in self.features.op.faults(problem)]
+        faults += domain.unseen_switches(problem).values()
+        faults += [problem[name] < 0 for name in domain.levels]
+        faults += [np.isnan(problem[name]) for name in domain.levels if name not in domain.optional]
+        return reduce(np.logical_or, faults, False)
 
     def is_outside(self, problem: Numbers) -> Any:
         op = self.features.op
@@ -161,14 +173,16 @@ class HeaderEncoder:
         return reduce(np.logical_or, outside)
 
     def _told(self, problem: Numbers, kernel: Numbers) -> dict[str, Any]:
-        found = {}
-        for name in self.features.told_names:
-            found[name] = problem[name] if name in problem else kernel[_TOLD + name]
-            if name in self.domain.levels:
-                found[name] = Text(found[name], self.domain.levels[name])
-            elif name in self.features.kernel_text_columns:
+        found = self._with_texts(problem)
+        for name in (name for name in self.features.told_names if name not in problem):
+            found[name] = kernel[_TOLD + name]
+            if name in self.features.kernel_text_columns:
                 found[name] = Text(found[name], list(self._words))
         return found
+
+    def _with_texts(self, problem: Numbers) -> dict[str, Any]:
+        levels = self.domain.levels
+        return {n: Text(v, levels[n]) if n in levels else v for n, v in problem.items()}
 
     @cached_property
     def _words(self) -> dict[str, int]:

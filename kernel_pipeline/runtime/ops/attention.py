@@ -7,6 +7,11 @@ from .base import Fields, GemmView, Op, spelt
 
 class Attention(Op):
     required = ("batch", "seqlen_q", "seqlen_k", "nhead_q", "nhead_k", "hdim_q", "hdim_v")
+    tensors = (
+        "batch*nhead_q*seqlen_q*hdim_q",
+        "batch*nhead_k*seqlen_k*hdim_q",
+        "batch*nhead_q*seqlen_q*seqlen_k",
+    )
     later_switches = ("SlidingWindowSize", "TransBias")
     spellings = spelt(
         {

@@ -39,6 +39,8 @@ class Op:
     """A name for several fields may give a value for each, as `stride=2x1` does."""
     sizes: ClassVar[tuple[str, ...]] = ()
     """The fields to scale, to make new problems from known ones."""
+    tensors: ClassVar[tuple[str, ...]] = ()
+    """Each tensor's number of elements, as an expression."""
     stages_tiles: ClassVar[bool] = False
     """Its kernels keep a tile of each input in shared memory."""
     rule_parameters: ClassVar[frozenset[str]] = frozenset()

@@ -87,6 +87,11 @@ class Conv(Op):
     )
     has_axes = True
     sizes = ("N", "C", "K", "Hi", "Wi")
+    tensors = (
+        "N*C*Di*Hi*Wi",
+        "K*C/G*Z*Y*X",
+        "N*K*cdiv(Di,stride_d)*cdiv(Hi,stride_h)*cdiv(Wi,stride_w)",
+    )
     stages_tiles = True
     rule_parameters = frozenset({"ndim_spatial"})
 

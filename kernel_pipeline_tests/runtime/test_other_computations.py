@@ -1,0 +1,81 @@
+"""A question about a computation that the model never saw gets no pick."""
+
+import pandas as pd
+import pytest
+
+from kernel_pipeline import NothingFits, Selector
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests.export.test_exports import compiled
+from kernel_pipeline_tests.support import call, catch_up, configure, drop, timings
+
+PROBLEM = {"m": 512, "n": 1024, "k": 2048}
+OTHERS = [
+    {"act_type": "ActivationType.Gelu"},
+    {"causal": 1},
+    {"batch": 16},
+    {"batch_count": 2},
+    {"q_dtype_w": "torch.int8"},
+    {"out_dtype": "float32"},
+    {"activation": "relu"},
+    {"bias": True},
+]
+THE_SAME = [
+    {"act_type": "activationtype.silu"},
+    {"causal": 0},
+    {"batch": 1},
+    {"q_dtype_w": "torch.float16"},
+    {"compute_type": "f32_r"},
+    {"activation": "none"},
+    {"bias": False},
+    {"layer": "gelu_proj"},
+]
+pytestmark = pytest.mark.filterwarnings("ignore:the model does not use")
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    workspace = configure(Workspace.open(tmp_path_factory.mktemp("silu")))
+    drop(workspace, "a.csv", timings(40).assign(act_type="ActivationType.Silu", causal=0))
+    catch_up(workspace)
+    return workspace.root
+
+
+@pytest.mark.parametrize(("other", "same"), [*zip(OTHERS, THE_SAME, strict=True)], ids=str)
+def test_it_is_an_error_for_that_row_alone(root, tmp_path, other, same):
+    selector = Selector.load(workspace=root)
+    (column,) = other
+    with pytest.raises(NothingFits, match=f"its {column}"):
+        selector.best(PROBLEM | other)
+    assert selector.rank(PROBLEM | other) == []
+    assert selector.best(PROBLEM | same) == selector.best(PROBLEM)
+    table = pd.DataFrame([PROBLEM | other, PROBLEM | same | {"m": 640}])
+    assert list(selector.rank_many(table)["problem"]) == [1]
+    table.to_csv(tmp_path / "p.csv", index=False)
+    asked = ["--workspace", root, "--problems", tmp_path / "p.csv"]
+    selected = call("select", *asked)
+    assert (selected.code, list(selected.table["m"])) == (1, [640])
+    assert "line 2" in selected.err
+    exported = call("export", "--format", "json", *asked, "--output", "-")
+    assert (exported.code, '"m": 512' in exported.out, '"m": 640' in exported.out) == (
+        1,
+        False,
+        True,
+    )
+
+
+def test_a_programs_other_calls_are_left_out(root, tmp_path):
+    (tmp_path / "w.csv").write_text("m,n,k,activation,calls\n512,512,512,relu,3\n640,512,512,,4\n")
+    done = call("select", "--workspace", root, "--problems", tmp_path / "w.csv")
+    assert (done.code, list(done.table["m"])) == (0, [640])
+    assert "left out 1 problem with no model" in done.err
+
+
+def test_the_header_gives_no_pick_either(root, tmp_path):
+    asked = ["--workspace", root, "--namespace", "s", "--output", tmp_path / "s.hpp"]
+    assert call("export", "--format", "cpp", *asked).code == 0
+    changes = ["", 'p.act_type = "ActivationType.Gelu";', "p.causal = 1;", "p.batch_count = 16;"]
+    body = "".join(
+        f'{{ s::Problem p{{512, 1024, 2048}}; {change} std::printf("%d", !!s::select(p)); }}'
+        for change in changes
+    )
+    assert compiled(tmp_path, body) == "1000"
