@@ -74,12 +74,12 @@ def timings(problems=60, seed=0, *, night=0, kernels=KERNELS):
 def drop(workspace, name, table, **sidecar):
     """Writes a table into the inbox, with a later time than the one before."""
     path = workspace.inbox / "mi300x" / name
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     table.to_csv(path, index=False)
     stamp = 1_750_000_000 + 60 * next(_minutes)
     os.utime(path, (stamp, stamp))
     if sidecar:
-        path.with_name(f"{name}.source.yaml").write_text(yaml.safe_dump(sidecar))
+        path.with_name(f"{path.name}.source.yaml").write_text(yaml.safe_dump(sidecar))
     return path
 
 

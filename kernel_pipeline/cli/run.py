@@ -10,7 +10,7 @@ import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
-from kernel_pipeline.cli.terminal import tell, warn
+from kernel_pipeline.cli.terminal import show, tell, warn
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.runtime.errors import WrongCall, some_of
 
@@ -69,9 +69,11 @@ def run(
 
     def on_ingested(result: "RunResult") -> None:
         show_ingested(result)
-        refused = {file.name for file in result.files if file.refusal is not None}
+        for file in filter(lambda file: file.corrects, result.files):
+            show(as_one_line(f"{file.name} corrects {some_of(file.corrects)}, which is left out"))
+        settled = {file.name for file in result.files if file.refusal is not None or file.corrects}
         for path, earlier in both_count.items():
-            if name_of(opened, path) not in refused:
+            if name_of(opened, path) not in settled:
                 warn(
                     as_one_line(
                         f"kept the earlier {path.name}, at {some_of(earlier)}, so both count. If"

@@ -5,13 +5,13 @@ import hashlib
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.data.suspects import remarks_on
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.problems import describe
 
 _SPIKE = np.log(4)
 _LEAST_COMPANY = 5
-_FAR_APART = 0.4
 
 
 def note_anomalies(data: TrainingSet) -> None:
@@ -26,7 +26,7 @@ def note_anomalies(data: TrainingSet) -> None:
         for pair in spikes.head(1).itertuples()
     ]
     quality.alike_kernels = _alike(timed)[:20]
-    quality.disputed_kernels = _disputed(timed)[:20]
+    quality.restrictions = remarks_on(data.about.suspects)
 
 
 def _spikes(data: TrainingSet) -> np.ndarray:
@@ -50,14 +50,6 @@ def _spikes(data: TrainingSet) -> np.ndarray:
         )
         found.append(outer[(apart > _SPIKE) & often_timed[kernel]])
     return np.sort(np.concatenate(found))
-
-
-def _disputed(data: TrainingSet) -> list[str]:
-    """Finds kernels whose repeats often lie far apart, where the typical kernel's agree."""
-    repeated = data.pairs[data.pairs["repeats"] > 1]
-    apart = (repeated["spread"] > _FAR_APART).groupby(repeated["kernel"]).agg(["sum", "mean"])
-    often = (apart["sum"] >= _LEAST_COMPANY) & (apart["mean"] > 0.2 + apart["mean"].median())
-    return list(data.kernels.index[apart.index[often]])
 
 
 def _alike(data: TrainingSet) -> list[list[str]]:

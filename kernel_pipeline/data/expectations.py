@@ -14,18 +14,18 @@ from kernel_pipeline.runtime.names import is_bare_index
 def recorded_log_ms(
     own: TrainingSet, earlier: Sequence[TrainingSet]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Gives each pair's newest earlier time, or NaN, and whether it is of the same toolchain."""
-    log_ms = np.full(len(own.pairs), np.nan)
-    same = np.zeros(len(own.pairs), bool)
+    """Gives each pair's newest earlier log time, and its least one. NaN where it has none."""
+    newest, fastest = np.full((2, len(own.pairs)), np.nan)
     toolchain = own.origins["toolchain"].to_numpy(object)[own.problem]
     is_index = np.array([is_bare_index(name) for name in own.kernels.index])[own.kernel]
     for data in earlier:
         rows = data.rows_of(own)
         alike = data.origins["toolchain"].to_numpy(object)[data.problem[rows]] == toolchain
         found = (rows >= 0) & data.works[rows] & (alike | ~is_index)
-        log_ms[found] = np.log(data.pairs["latency_ms"].to_numpy()[rows[found]])
-        same[found] = alike[found]
-    return log_ms, same
+        times = np.log(data.pairs[["latency_ms", "fastest_ms"]].to_numpy(float)[rows[found]])
+        newest[found] = times[:, 0]
+        fastest[found] = np.fmin(fastest[found], times[:, 1])
+    return newest, fastest
 
 
 def predicted_log_ms(own: TrainingSet, model: Model) -> tuple[np.ndarray, np.ndarray]:

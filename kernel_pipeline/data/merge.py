@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
+from kernel_pipeline.data.changes import find_changes
 from kernel_pipeline.data.faults import NOT_MEASURED, SILENT, WRONG_RESULT, kinds
 from kernel_pipeline.data.frames import first_rows, group_codes, problem_ids, typed_parameters
 from kernel_pipeline.data.measurements import Normalized, stack
@@ -26,6 +27,7 @@ RESULT_COLUMNS = (
     "error",
     "toolchain",
     "is_retiming",
+    "verified",
 )
 _Kernels = dict[tuple[str, str], tuple[int, str, dict[str, object]]]
 """By identity and, for a bare index, toolchain: the kernel's number, name and parameters."""
@@ -192,7 +194,10 @@ def _measurements(
         # With TFLOPS but no time and no FLOP count, any fixed amount of work ranks kernels alike.
         latency = np.where(np.isnan(latency), 1 / tflops, latency)
     valid = rows["is_valid"].to_numpy(bool)
-    retiming = rows["is_retiming"].fillna(False).to_numpy(bool) if "is_retiming" in rows else False
+    retiming, checked = (
+        rows[name].eq(True).fillna(False).to_numpy(bool) if name in rows else False
+        for name in ("is_retiming", "verified")
+    )
     sweeping = [error for error in rows["error"].dropna().unique() if error.endswith(NOT_ONE_PAIR)]
     columns = {
         "latency_ms": np.where(valid, latency, np.inf),
@@ -200,6 +205,7 @@ def _measurements(
         "wrong": (kind == WRONG_RESULT).to_numpy(bool),
         "bars_kernel": rows["error"].isin(sweeping).to_numpy(bool),
         "retiming": retiming,
+        "checked": valid & checked,
         "toolchain": pd.Categorical(rows["toolchain"]),
         "drop": np.int32(order),
     }
@@ -207,28 +213,28 @@ def _measurements(
 
 
 def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> pd.DataFrame:
-    """Gives each pair the median of its valid timings; of an even number, the faster middle one.
+    """Gives each pair the median of its valid timings since its speed last changed.
 
-    Disturbances only ever slow a kernel, so of two timings the faster is the one to believe.
+    Disturbances only ever slow a kernel, so of two middle timings the faster is the one to believe.
     """
     keys, pair = np.unique(
         rows["problem"].to_numpy(np.int64) * kernel_count + rows["kernel"].to_numpy(),
         return_inverse=True,
     )
     latency = rows["latency_ms"].to_numpy()
-    position = np.arange(len(rows))
-    wrong = rows["wrong"].to_numpy(bool)
-    retiming = rows["retiming"].to_numpy(bool)
-    last_wrong = np.full(len(keys), -1)
-    np.maximum.at(last_wrong, pair[wrong], position[wrong])
-    # Re-timings are never checked, so they cannot clear a kernel that gave wrong numbers.
-    void = np.isfinite(latency) & (
-        (position < last_wrong[pair]) | (retiming & (last_wrong[pair] >= 0))
+    drop, wrong, retiming, checked = (
+        rows[name].to_numpy() for name in ("drop", "wrong", "retiming", "checked")
     )
+    last_wrong, last_checked = np.full((2, len(keys)), -1, np.int32)
+    np.maximum.at(last_wrong, pair[wrong], drop[wrong])
+    clears = checked & ~retiming & np.isfinite(latency)
+    np.maximum.at(last_checked, pair[clears], drop[clears])
+    # Only a check in a later drop clears a wrong result. Within one drop, the fault comes and goes.
+    is_wrong = (last_wrong >= 0) & (last_checked <= last_wrong)
+    void = np.isfinite(latency) & (is_wrong[pair] | (drop <= last_wrong[pair]))
     counts = np.isfinite(latency) & ~void
     quality.voided_by_wrong_result = int(void.sum())
     # Within one drop a timing outranks a failed try. Between drops, the newer one does.
-    drop = rows["drop"].to_numpy()
     failed = ~np.isfinite(latency)
     last_failure = np.full(len(keys), -1, np.int32)
     np.maximum.at(last_failure, pair[failed], drop[failed])
@@ -237,6 +243,18 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
     quality.voided_by_failure = (
         len(np.setdiff1d(pair[outdated], pair[counts])) if outdated.any() else 0
     )
+
+    problem, kernel = (part.astype(np.int32) for part in np.divmod(keys, kernel_count))
+    fastest = np.full(len(keys), np.inf, np.float32)
+    np.minimum.at(fastest, pair[counts], latency[counts].astype(np.float32))
+    slowdown: np.ndarray | float = 1.0
+    if drop.min() < drop.max() and len(keys) < len(rows):
+        visits = _visits(pair, drop, latency, counts & ~retiming)
+        since, slowdown = find_changes(visits, problem, kernel)
+        outdated = counts & (drop < since[pair])
+        counts &= ~outdated
+        quality.changed_pairs = len(np.unique(pair[outdated]))
+        quality.estimated_pairs = int(np.count_nonzero(slowdown > 1))
 
     label, repeats, spread = _middles(pair, latency, counts & ~retiming, len(keys))
     retimed = _middles(pair, latency, counts & retiming, len(keys))[0]
@@ -251,18 +269,32 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
     np.maximum.at(newest_drop, pair, drop)
     return pd.DataFrame(
         {
-            "problem": (keys // kernel_count).astype(np.int32),
-            "kernel": (keys % kernel_count).astype(np.int32),
-            "latency_ms": np.where(np.isfinite(retimed), retimed, label),
-            "label_ms": np.where(np.isfinite(label), label, retimed),
+            "problem": problem,
+            "kernel": kernel,
+            "latency_ms": np.where(np.isfinite(retimed), retimed, label) * slowdown,
+            "label_ms": np.where(np.isfinite(label), label, retimed) * slowdown,
+            "fastest_ms": fastest,
+            "estimated": np.greater(slowdown, 1),
             "gflop": gflop,
             "repeats": repeats.astype(np.int32),
             "spread": spread.astype(np.float32),
             "drop": newest_drop,
-            "wrong": last_wrong >= 0,
+            "wrong": is_wrong,
+            "checked": np.bincount(pair[counts & checked], minlength=len(keys)) > 0,
         },
         copy=False,
     )
+
+
+def _visits(
+    pair: np.ndarray, drop: np.ndarray, latency: np.ndarray, chosen: np.ndarray
+) -> pd.DataFrame:
+    """Merges the chosen rows within each drop."""
+    width = np.int64(drop.max() + 1)
+    keys, visit = np.unique(pair[chosen] * width + drop[chosen], return_inverse=True)
+    middle, repeats, _ = _middles(visit, latency[chosen], np.ones(len(visit), bool), len(keys))
+    columns = {"pair": keys // width, "drop": keys % width, "repeats": repeats}
+    return pd.DataFrame(columns | {"log_ms": np.log(middle)})
 
 
 def _middles(

@@ -20,8 +20,9 @@ from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.names import is_bare_index
 
 LEAST_PROBLEMS = 8
-IF_NEW_TOOLCHAIN = "If the compiler or library changed, give the drop its --toolchain"
 _CHANCE = 0.001
+_CHANCE_OF_A_SHIFT = 0.02
+_WIDEST_SPREAD = 0.12  # of the kernels' log times under a new toolchain
 _LEAST_COMPANY = 3
 _MOST_PROBLEMS_PREDICTED = 2000
 # The shares of a kernel's pairs that may jump on a sound night. A prediction is wrong more often
@@ -49,33 +50,15 @@ class Screen:
         """Says why this drop should not be trained on, if there is a reason."""
         if not own.works.any() or not self.earlier:
             return None
-        recorded, same_toolchain = recorded_log_ms(own, self.earlier)
+        recorded, fastest = recorded_log_ms(own, self.earlier)
         predicted, in_range = self._predicted(own, np.isnan(recorded))
-        known = set(self.earlier[0].origins["toolchain"])
-        of_known_toolchain = own.origins["toolchain"].isin(known).to_numpy()[own.problem]
-        reason = self._noise(own, np.where(np.isnan(recorded), predicted, recorded))
-        if reason:
+        if reason := self._noise(own, np.where(np.isnan(recorded), predicted, recorded)):
             return reason
-        jumps = self._jumps(
-            own,
-            np.where(same_toolchain, recorded, np.nan),
-            np.where(of_known_toolchain, predicted, np.nan),
-            in_range,
+        jumps = self._jumps(own, recorded, fastest, predicted, in_range)
+        return jumps and (
+            f"{jumps}, as a kernel that computes wrong results does. Time it with a check of its"
+            " output, or `release` the file if you know that it is right"
         )
-        return (
-            jumps and f"{jumps}, as a kernel that computes wrong results does. {IF_NEW_TOOLCHAIN}"
-        )
-
-    def caution(self, own: TrainingSet) -> str | None:
-        """Points out kernels that jumped under a new toolchain, which may well be their due."""
-        recorded, same_toolchain = recorded_log_ms(own, self.earlier)
-        changed = np.where(same_toolchain, np.nan, recorded)
-        if np.isnan(changed).all():
-            return None
-        jumps = self._jumps(
-            own, changed, np.full(len(changed), np.nan), np.zeros(len(changed), bool)
-        )
-        return jumps and f"under its new toolchain, {jumps}. Check that their results are right"
 
     def _predicted(self, own: TrainingSet, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_ms = np.full(len(own.pairs), np.nan)
@@ -122,7 +105,12 @@ class Screen:
         return None
 
     def _jumps(
-        self, own: TrainingSet, recorded: np.ndarray, predicted: np.ndarray, in_range: np.ndarray
+        self,
+        own: TrainingSet,
+        recorded: np.ndarray,
+        fastest: np.ndarray,
+        predicted: np.ndarray,
+        in_range: np.ndarray,
     ) -> str | None:
         """Finds kernels that became much faster, on all shapes or on some, while the rest held.
 
@@ -132,7 +120,12 @@ class Screen:
         timed_gain = self._gain_on_record(own, recorded)
         predicted_gain = _gain(own, predicted)
         gain = np.where(np.isnan(timed_gain), predicted_gain, timed_gain)
-        jumped = gain > limit
+        known = set(self.earlier[0].origins["toolchain"])
+        if not own.origins["toolchain"].isin(known).all():
+            gain = _beyond_toolchain(own, gain, limit)
+        # It is no jump to return to an earlier speed, or to hold while the others slow down.
+        is_old_speed = fastest - _log_ms(own) < limit / 2
+        jumped = (gain > limit) & ~is_old_speed & ~own.pairs["checked"].to_numpy(bool)
         was_predicted = np.isfinite(predicted_gain)
         suspects = _standing_out(own, np.isfinite(timed_gain), jumped, _USUAL_IF_RECORDED)
         if was_predicted.any():
@@ -201,6 +194,21 @@ def lost_timings(before: TrainingSet, after: TrainingSet, own: TrainingSet) -> s
     if 2 * lost.sum() > before.works.sum() >= LEAST_PROBLEMS:
         return f"{lost.sum():,} of the {before.works.sum():,} pairs that worked before failed in it"
     return None
+
+
+def _beyond_toolchain(own: TrainingSet, gain: np.ndarray, limit: float) -> np.ndarray:
+    """Takes out of each kernel's gain what a new toolchain explains: a shift like the others'."""
+    by_kernel = pd.Series(gain).dropna().groupby(own.kernel[np.isfinite(gain)])
+    if by_kernel.ngroups < _LEAST_COMPANY:
+        return gain
+    # The lower quartile still shows a kernel's own shift if it jumped on half of the shapes.
+    shift = by_kernel.quantile(0.25)
+    shift += (by_kernel.median() - shift).median()
+    # Kernels that jumped would widen the spread, so it is measured on the slow side.
+    spread = min(shift.median() - shift.quantile(stats.norm.cdf(-1)), _WIDEST_SPREAD)
+    allowed = max(limit, spread * stats.norm.isf(_CHANCE_OF_A_SHIFT / len(shift)))
+    explained = shift.where(shift - shift.median() <= allowed, 0)
+    return gain - explained.reindex(own.kernel).to_numpy()
 
 
 def _noise_among_indices(own: TrainingSet) -> str | None:

@@ -50,6 +50,12 @@ def current_rows(
         np.minimum.at(since, problem[current], drop[current])
         current |= unlabelled & (drop > since[problem])
 
+    if (older := rows["wrong"].to_numpy(bool) & ~current & ~void).any():
+        # A new toolchain may have mended a kernel, but only a check of its output shows that.
+        pair = problem.astype(np.int64) * len(is_index) + rows["kernel"].to_numpy()
+        mended = np.isin(pair, pair[current & rows["checked"].to_numpy(bool)])
+        current |= older & ~(mended & (age >= 0))
+
     quality.of_renumbered_kernels = int(renumbered.sum())
     quality.of_edited_sources = int(edited.sum())
     quality.replaced_by_newer_toolchain = int((~current & ~void).sum())

@@ -36,6 +36,11 @@ def oldest_first(toolchains: Sequence[str]) -> list[str]:
     return ordered
 
 
+def differ_in_version(first: str, second: str) -> bool:
+    """Tells whether two toolchains' names alone put them in order."""
+    return oldest_first([first, second]) == oldest_first([second, first])
+
+
 def _split(name: str) -> tuple[str, list[Version]]:
     """Splits a name into its words and its version numbers."""
     if lone := _LONE_NUMBER.fullmatch(name):

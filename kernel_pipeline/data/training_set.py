@@ -17,6 +17,7 @@ from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.problems import describe
+from kernel_pipeline.runtime.suspects import Suspects
 
 CUT_SLOWDOWN = 1.15
 """A pair that was cut for being slow is taken as this many times the slowest that was kept."""
@@ -35,7 +36,10 @@ class Quality(BaseModel):
     voided_by_failure: int = 0
     broken_kernels: list[str] = []
     kernels_left_behind: list[str] = []
-    disputed_kernels: list[str] = []
+    restrictions: list[str] = []
+    """What wrong results have barred, in words."""
+    changed_pairs: int = 0
+    estimated_pairs: int = 0
     repeated_pairs: int = 0
     repeat_spread_median: float | None = None
     repeat_spread_p95: float | None = None
@@ -74,8 +78,19 @@ class Quality(BaseModel):
             )
         if self.voided_by_wrong_result:
             remarks.append(
-                f"{counted(self.voided_by_wrong_result, 'timing', 'is')} void: a later result was"
+                f"{counted(self.voided_by_wrong_result, 'timing', 'is')} void: another result was"
                 " wrong"
+            )
+        remarks += self.restrictions
+        if self.changed_pairs:
+            remarks.append(
+                f"{counted(self.changed_pairs, 'pair')} changed speed in a newer drop, whose"
+                " timings replace the earlier ones"
+            )
+        if self.estimated_pairs:
+            remarks.append(
+                f"the times of {counted(self.estimated_pairs, 'older pair')} are raised, since the"
+                " kernel became slower wherever it was timed again. Time them again too"
             )
         if self.repeated_pairs:
             remarks.append(
@@ -91,11 +106,6 @@ class Quality(BaseModel):
             found.append(
                 f"{counted(self.spikes, 'timing', 'is')} {what} {self.spike_examples[0]}. Spikes"
                 " hardly move a model. To be rid of one, correct its file and `run --replace` it"
-            )
-        if self.disputed_kernels:
-            found.append(
-                f"the drops disagree widely on {some_of(self.disputed_kernels)}. Of two timings the"
-                " faster counts, so if that one is false, remove its file or use `run --replace`"
             )
         return found + [
             f"these kernels time exactly alike everywhere, and may be one build: {some_of(names)}"
@@ -115,6 +125,7 @@ class DatasetInfo(BaseModel):
     """Kernels that came after every drop that says what a missing pair means."""
     has_only_winner_lists: bool = False
     """Each drop names one kernel a problem, though several drops may name the same problem."""
+    suspects: Suspects = Suspects()
     quality: Quality = Quality()
 
 
@@ -127,10 +138,11 @@ class TrainingSet:
     """The parameters, indexed by name."""
     pairs: pd.DataFrame
     """`problem` and `kernel` (positions), `latency_ms` (infinite for a failure), `label_ms`,
-    `gflop`, `repeats`, `spread`, `drop` (the newest one's position) and `wrong` (it once gave a
-    wrong result), sorted by the first two.
+    `gflop`, `repeats`, `spread`, `drop` (the newest one's position), `wrong` (a wrong result
+    stands) and `checked` (its output was found right), sorted by the first two.
 
-    `label_ms` leaves out re-timings of the fastest kernels, which only judge."""
+    `label_ms` leaves out re-timings of the fastest kernels, which only judge. `fastest_ms` is the
+    least of all its drops. An `estimated` time is an old one, raised by its kernel's slowdown."""
     origins: pd.DataFrame
     """For each problem: the `toolchain` of its timings, or "", and what an `absent` pair means."""
 

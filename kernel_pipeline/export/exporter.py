@@ -77,7 +77,7 @@ class Exporter:
 
     @cached_property
     def data(self) -> TrainingSet:
-        return timings_of_version(self.workspace, self.version, self.selector.features)
+        return timings_of_version(self.workspace, self.version, self.selector.model)
 
     @cached_property
     def few_kernels(self) -> Choice:

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import combinations
 
 from kernel_pipeline.data.quality import Screen, lost_timings
+from kernel_pipeline.data.toolchains import differ_in_version
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import DropRef, Version
 from kernel_pipeline.pipeline.inputs import Inputs
@@ -20,8 +22,8 @@ _DROPS_REMEMBERED = 8
 
 def suspect_drops(
     workspace: Workspace, inputs: Inputs, data: TrainingSet, champion: Version | None
-) -> tuple[dict[DropRef, str], list[str]]:
-    """Gives the new drops that are not fit to train on, each with the reason, and any cautions.
+) -> dict[DropRef, str]:
+    """Gives the new drops that are not fit to train on, each with the reason.
 
     `data` is the merge of all drops, and `champion` the version in service.
     """
@@ -32,27 +34,48 @@ def suspect_drops(
     trusted = {drop.id for drop in champion.drops} if champion else set()
     old = [drop for drop in inputs.drops if drop.id in trusted or drop.id in inputs.entry.released]
     replaced = data.replaced(inputs.drops)
-    new = [
-        drop for drop in inputs.drops if not (drop in old or drop in replaced or drop.is_feedback)
-    ]
+    new = [drop for drop in inputs.drops if not (drop in old or drop.is_feedback)]
+    if unordered := _of_unordered_builds(inputs, data, new, champion):
+        return unordered
+    new = [drop for drop in new if drop not in replaced]
     if not new or len(old) + len(new) == 1:
-        return {}, []
+        return {}
     earlier = [merged(old)] if any(drop.valid_rows for drop in old) else []
     model = _trusted_model(workspace, inputs, data, champion) if earlier else None
     screen = Screen(workspace.settings.promotion, earlier, model)
     suspects = {}
-    cautions = []
     for drop in new:
         if not len((own := merged([drop])).pairs):
             continue
         if reason := screen.objection(own) or (earlier and lost_timings(earlier[0], data, own)):
             suspects[drop] = reason
         elif own.works.any():
-            if caution := screen.caution(own):
-                cautions.append(f"{drop.name}: {caution}")
             earlier.append(own)
             del earlier[1:-_DROPS_REMEMBERED]
-    return suspects, cautions
+    return suspects
+
+
+def _of_unordered_builds(
+    inputs: Inputs, data: TrainingSet, new: list[DropRef], champion: Version | None
+) -> dict[DropRef, str]:
+    """Finds the new drops whose build only a file's time would order. Copying changes that."""
+    quality = data.about.quality
+    if not (quality.replaced_by_newer_toolchain or quality.of_renumbered_kernels):
+        return {}
+    last = {drop.toolchain: drop for drop in inputs.drops if drop.toolchain and drop.valid_rows}
+    settled = champion and champion.newest_toolchain
+    found: dict[DropRef, str] = {}
+    for first, second in combinations(sorted(last.values(), key=inputs.drops.index), 2):
+        builds = (str(first.toolchain), str(second.toolchain))
+        is_known = second.id not in inputs.undated or second.toolchain == settled
+        if is_known or second.id in inputs.entry.released or differ_in_version(*builds):
+            continue
+        doubt = (
+            f"it is not known whether {builds[0]} or {builds[1]} is the newer build, whose timings"
+            f" replace the other's. Give {second.name} a `measured_at` in its sidecar"
+        )
+        found |= {d: doubt for d in new if d.toolchain in builds and d.toolchain != settled}
+    return found
 
 
 def _trusted_model(

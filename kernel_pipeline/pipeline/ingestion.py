@@ -29,6 +29,7 @@ from kernel_pipeline.runtime.errors import (
 )
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store import copies, inbox, normalized
+from kernel_pipeline.store.corrections import note_repeats
 from kernel_pipeline.store.drop_index import (
     DropIndex,
     InboxFile,
@@ -41,7 +42,7 @@ from kernel_pipeline.store.drop_index import (
 from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the same file would normalize differently: every drop is then read again.
-NORMALIZATION_VERSION = 2
+NORMALIZATION_VERSION = 3
 _STILL_SECONDS = 0.5
 Scan = dict[str, inbox.ScannedFile]
 
@@ -178,13 +179,15 @@ def receive(workspace: Workspace, batch: str, observer: Observer = SILENT) -> li
         in_inbox = inbox.scan(workspace)
         gone = _gone(workspace, drop_index, in_inbox)
         names = batch_files(workspace, batch)
-        for name in observer.following(Work("copying", "file"), names, len(names)):
+        # Of two versions of a file that come together, the one written last is the correction.
+        in_order = sorted(names, key=lambda name: in_inbox[name].written if name in in_inbox else 0)
+        for name in observer.following(Work("copying", "file"), in_order, len(names)):
             if name in in_inbox:
                 received.append(_take(workspace, drop_index, name, in_inbox[name], catalog))
             elif name in gone:
                 received.append(_forget(workspace, drop_index, name))
         _rename_after_moves(drop_index)
-    return received
+    return sorted(received, key=lambda file: file.name)
 
 
 def ingest(workspace: Workspace, batch: str, observer: Observer = SILENT) -> Ingested:
@@ -206,6 +209,7 @@ def ingest(workspace: Workspace, batch: str, observer: Observer = SILENT) -> Ing
                 for name in its_names:
                     mark = drop_index.files[name].mark
                     drop_index.unread[name] = Unread(mark=mark, reason=reason, try_again=True)
+        note_repeats(workspace, drop_index, by_drop)
     drops = {drop: drop_index.drops[drop] for drop in by_drop}
     refused = {drop: result for drop, result in drops.items() if result.status == "refused"}
     done = Ingested(drops, [(result.name, result.reason) for result in refused.values()], [])

@@ -7,9 +7,12 @@ from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.family_file import FamilyFile
 from kernel_pipeline.common.settings import Settings, TrainingSettings
 from kernel_pipeline.data.anomalies import note_anomalies
+from kernel_pipeline.data.faults import WRONG_RESULT, kinds
+from kernel_pipeline.data.suspects import find_suspects, without_suspects
 from kernel_pipeline.data.told import as_told, family_file, taken_out, told_of
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import RULES, DropRef
+from kernel_pipeline.data.wrong_results import suspects_by_results
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
@@ -27,6 +30,8 @@ from kernel_pipeline.store.workspace import Workspace
 # Raise this to have every model trained again. A better recipe alone is no cause: users' versions
 # keep their picks until their data or settings change.
 TRAINING_VERSION = 1
+# Raise this when the same drops would merge differently.
+MERGING_VERSION = 2
 _MOST_FEEDBACK = 3
 
 
@@ -37,6 +42,12 @@ class Inputs:
     drops: list[DropRef]
     """Oldest first, without those in quarantine."""
     retired: list[str]
+    witnesses: list[DropRef]
+    """The drops in quarantine that tell of wrong results. Those count all the same."""
+    vouched: frozenset[str]
+    """The identities of the kernels in the drops that a person released."""
+    undated: frozenset[str]
+    """The ids of the drops whose time is only that of their file."""
     settings: TrainingSettings
     data_fingerprint: str
     entry: RegistryEntry
@@ -69,7 +80,9 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
     found = {}
     for key, results in drop_index.feeding().items():
         entry = registry.get(key) or RegistryEntry(key=key)
-        drops = _usable_drops(key, results, entry)
+        corrected = drop_index.corrections(entry.quarantined)
+        every = _in_order(key, {d: result for d, result in results.items() if d not in corrected})
+        drops = _usable_drops([drop for drop in every if drop.id not in entry.quarantined])
         device = catalog.find(drop_index.keys[key].device)
         if device is None or not any(drop.valid_rows for drop in drops):
             continue
@@ -85,12 +98,22 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
             names = (_kernels_in(workspace, key, drop, results[drop].content) for drop in swept)
             withdrawn = sorted({*withdrawn, *taken_out(file, frozenset[str]().union(*names))})
         ids = [drop.id for drop in drops]
-        fingerprint = digest(ids, contents, withdrawn, device.figures(), *filter(None, [told]))
+        held = (drop for drop in every if drop.id in entry.quarantined)
+        witnesses = [
+            d for d in held if _has_wrong_results(workspace, key, d.id, results[d.id].content)
+        ]
+        released = [drop for drop in ids if drop in entry.released]
+        vouched = (_kernels_in(workspace, key, drop, results[drop].content) for drop in released)
+        more = filter(None, [told, [drop.id for drop in witnesses]])
+        fingerprint = digest(ids, contents, withdrawn, device.figures(), *more)
         found[key] = Inputs(
             drop_index.keys[key],
             device,
             drops,
             withdrawn,
+            witnesses,
+            frozenset[str]().union(*vouched),
+            frozenset(drop for drop in ids if not results[drop].is_dated),
             settings.training,
             fingerprint,
             entry,
@@ -128,23 +151,24 @@ def _needs_replacing(workspace: Workspace, entry: RegistryEntry) -> bool:
     )
 
 
-def _usable_drops(
-    key: str, results: dict[str, IngestResult], entry: RegistryEntry
-) -> list[DropRef]:
-    """Lists the drops to train on, oldest first.
-
-    Only a few failed validations in a row cause a training, and so another validation: on a broken
-    device that would never end. The later ones wait for the next sweep, and `select` leaves their
-    pairs out meanwhile.
-    """
+def _in_order(key: str, results: dict[str, IngestResult]) -> list[DropRef]:
     drops = [
         DropRef(
             id=drop, name=r.name, time=r.time, toolchain=r.toolchain, valid_rows=r.valid_rows[key]
         )
         for drop, r in results.items()
-        if drop not in entry.quarantined and r.time
+        if r.time
     ]
-    drops.sort(key=lambda drop: (drop.time, drop.name))
+    return sorted(drops, key=lambda drop: (drop.time, drop.name))
+
+
+def _usable_drops(drops: list[DropRef]) -> list[DropRef]:
+    """Keeps the drops to train on.
+
+    Only a few failed validations in a row cause a training, and so another validation: on a broken
+    device that would never end. The later ones wait for the next sweep, and `select` leaves their
+    pairs out meanwhile.
+    """
     swept = [count for count, drop in enumerate(drops, 1) if not drop.is_feedback]
     return drops[: max(swept, default=0) + _MOST_FEEDBACK]
 
@@ -156,13 +180,27 @@ def _kernels_in(workspace: Workspace, key: str, drop: str, content: str) -> froz
     return frozenset(parse_name(name).identity for name in names.dropna().unique())
 
 
+@lru_cache(maxsize=16384)
+def _has_wrong_results(workspace: Workspace, key: str, drop: str, content: str) -> bool:
+    """Tells whether a drop's table reports a wrong result. `content` keys the cache."""
+    errors = read_normalized(workspace, key, drop, ("error",)).rows["error"]
+    return bool((kinds(errors) == WRONG_RESULT).any())
+
+
 def training_set(workspace: Workspace, inputs: Inputs) -> TrainingSet:
-    """Gives today's training set, with its anomalies noted."""
+    """Gives today's training set, without its suspects, and with its anomalies noted."""
+    lone_jump = workspace.settings.promotion.lone_jump
 
     def build() -> TrainingSet:
         data = gather(workspace, inputs.key, inputs.device, inputs.drops, inputs.retired)
+        suspects = find_suspects(data, lone_jump, inputs.vouched)
+        for drop in inputs.witnesses:
+            own = gather(workspace, inputs.key, inputs.device, [drop], inputs.retired)
+            suspects |= suspects_by_results(own)
+        data = without_suspects(data, suspects)
         if data.works.any():
             note_anomalies(data)
         return as_told(data, workspace.settings)
 
-    return stored_training_set(workspace, inputs.key, inputs.data_fingerprint, build)
+    name = digest(MERGING_VERSION, inputs.data_fingerprint, lone_jump, sorted(inputs.vouched))
+    return stored_training_set(workspace, inputs.key, name, build)

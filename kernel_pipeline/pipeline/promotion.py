@@ -73,10 +73,11 @@ def change_champion(
 def release(workspace: Workspace, name: str, reason: str) -> list[str]:
     """Takes a drop out of quarantine, by its name or id. Returns the keys that it feeds again."""
     drop, path = quarantined_drop(workspace, name)
-    keys = [key for key, entry in read_registry(workspace).items() if drop in entry.quarantined]
+    keys = [key for key, held in _held_back(workspace).items() if drop in held]
     for key in keys:
         with changing_entry(workspace, key) as entry:
             _release(entry, [drop])
+            entry.trained_on = ""
             entry.record("released", None, "person", f"{path}: {reason}")
     return keys
 
@@ -84,8 +85,7 @@ def release(workspace: Workspace, name: str, reason: str) -> list[str]:
 def quarantined_drop(workspace: Workspace, name: str) -> tuple[str, str]:
     """Finds the one quarantined drop with this name or id. Gives its id and its path."""
     results = read_drop_index(workspace).active()
-    entries = read_registry(workspace).values()
-    quarantined = (drop for entry in entries for drop in entry.quarantined)
+    quarantined = (drop for held in _held_back(workspace).values() for drop in held)
     held = {drop: results[drop].name for drop in quarantined if drop in results}
     drops = [drop for drop, path in held.items() if name in (drop, path)]
     drops = drops or [drop for drop, path in held.items() if path.endswith(f"/{name}")]
@@ -96,6 +96,15 @@ def quarantined_drop(workspace: Workspace, name: str) -> tuple[str, str]:
             f"{name!r} names {'several drops' if drops else 'no quarantined drop'}. {known}"
         )
     return drops[0], held[drops[0]]
+
+
+def _held_back(workspace: Workspace) -> dict[str, list[str]]:
+    """Lists, by key, the drops in quarantine, or all of them while a kernel's lead is in doubt."""
+    fed = read_drop_index(workspace).feeding()
+    return {
+        key: [*entry.quarantined, *(fed.get(key, ()) if entry.suspects.unchecked_leads else ())]
+        for key, entry in read_registry(workspace).items()
+    }
 
 
 def heed_validation(workspace: Workspace, validation: Validation) -> Decision | None:

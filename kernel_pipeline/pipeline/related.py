@@ -42,7 +42,7 @@ def related_models(
     for version in versions:
         with suppress(PipelineError):  # its own status tells of the damage
             model = read_model(workspace, version)
-            theirs = partial(timings_of_version, workspace, version, model.features)
+            theirs = partial(timings_of_version, workspace, version, model)
             found.append(Related(version.key, version.number, model, theirs))
         if len(found) == _MOST_TRIED:
             break

@@ -1,8 +1,9 @@
 """What `run` does: adds files, does every stage that is due, and judges what came of it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog
@@ -19,7 +20,12 @@ from kernel_pipeline.pipeline.replacing import Replacement, replace_namesakes
 from kernel_pipeline.pipeline.stages import INGEST, VALIDATE, Execute, each_stage, run_stage
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
 from kernel_pipeline.store import inbox
-from kernel_pipeline.store.drop_index import DropIndex, read_drop_index, read_summary
+from kernel_pipeline.store.drop_index import (
+    DropIndex,
+    changing_drop_index,
+    read_drop_index,
+    read_summary,
+)
 from kernel_pipeline.store.registry import Decision, read_registry
 from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.validations import standing_validation
@@ -34,6 +40,8 @@ class FileResult:
     refusal: str | None = None
     same_as: str | None = None
     summary: Summary | None = None
+    corrects: Sequence[str] = ()
+    """The earlier files that no longer count."""
 
 
 @dataclass
@@ -109,9 +117,10 @@ def bring_up_to_date(
                 result.failures += filter(None, again.results)
                 taken += again.due
             result.added = [inbox.name_of(workspace, path) for path in added]
-            index = read_drop_index(workspace)
+            index = _note_arrival(workspace, result.added)
             names = dict.fromkeys([*result.added, *taken])
-            result.files = [_file_result(workspace, index, name) for name in names]
+            corrected = index.corrections()
+            result.files = [_file_result(workspace, index, name, corrected) for name in names]
             on_ingested(result)
         elif done.stage is VALIDATE:
             verdicts = (standing_validation(workspace, *version) for version in done.due.items())
@@ -123,7 +132,21 @@ def bring_up_to_date(
     return result
 
 
-def _file_result(workspace: Workspace, index: DropIndex, name: str) -> FileResult:
+def _note_arrival(workspace: Workspace, names: list[str]) -> DropIndex:
+    """Makes each named file the latest of its versions, even if it was here before."""
+    index = read_drop_index(workspace)
+    named = {index.files[name].drop for name in names if name in index.files}
+    corrections = index.corrections()
+    if again := [old for old in named & corrections.keys() if corrections[old] not in named]:
+        with changing_drop_index(workspace) as index:
+            for drop in again:
+                index.drops[drop].arrived_at = datetime.now(UTC)
+    return index
+
+
+def _file_result(
+    workspace: Workspace, index: DropIndex, name: str, corrected: dict[str, str]
+) -> FileResult:
     if unread := index.unread.get(name):
         # One that is tried again is told of with the job that it failed.
         return FileResult(name, refusal=None if unread.try_again else unread.reason)
@@ -135,4 +158,5 @@ def _file_result(workspace: Workspace, index: DropIndex, name: str) -> FileResul
         return FileResult(name, refusal=str(result.reason))
     if result.name != name:
         return FileResult(name, same_as=result.name)
-    return FileResult(name, summary=read_summary(workspace, drop))
+    corrects = [index.drops[old].name for old, new in corrected.items() if new == drop]
+    return FileResult(name, summary=read_summary(workspace, drop), corrects=corrects)

@@ -16,6 +16,7 @@ from kernel_pipeline.data.anomalies import note_anomalies
 from kernel_pipeline.data.measurements import ROLES_ATTRIBUTE, Normalized
 from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
+from kernel_pipeline.data.suspects import find_suspects, leads_in_words, without_suspects
 from kernel_pipeline.data.told import as_told
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import TOO_LITTLE_DATA
@@ -123,6 +124,11 @@ def train_table(table: Normalized, part: str | None, settings: Settings, warn: W
         )
     (key,) = keys
     data = merged(key, tables[key], settings, "the table")
+    data = without_suspects(data, find_suspects(data, settings.promotion.lone_jump))
+    if not data.works.any():
+        raise PipelineError("every kernel of the table has given wrong results")
+    if data.about.suspects.unchecked_leads:
+        warn(leads_in_words(data.about.suspects, "say so in a column `correct`"))
     note_anomalies(data)
     trained = train(as_told(data, settings), settings.training)
     version = trained.version(data, settings.training, [])

@@ -3,8 +3,11 @@
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
+
 from kernel_pipeline.common.progress import SILENT, Observer, Work
 from kernel_pipeline.data.out_of_fold import OutOfFold
+from kernel_pipeline.data.suspects import leads_in_words, without_suspects
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import DropRef, Note, Version
 from kernel_pipeline.pipeline.admission import suspect_drops
@@ -42,11 +45,11 @@ def update_model(
         while (inputs := all_inputs(workspace).get(key)) and (inputs.stale or again):
             again = False
             inputs.entry.check_is_whole(workspace)
-            data, suspects, cautions = _screen(workspace, inputs)
-            if suspects or not data.works.any():
-                decisions.append(_refuse_data(workspace, inputs, suspects))
+            data, unfit = _screen(workspace, inputs)
+            if unfit or not data.works.any():
+                decisions.append(_refuse_data(workspace, inputs, unfit))
             else:
-                decisions.append(_attempt(workspace, inputs, data, cautions, observer))
+                decisions.append(_attempt(workspace, inputs, data, observer))
     return decisions
 
 
@@ -55,18 +58,21 @@ def admit_drops(workspace: Workspace, key: str) -> Inputs | None:
     with workspace.lock(f"train-{key}"):
         while (inputs := all_inputs(workspace).get(key)) and inputs.stale:
             inputs.entry.check_is_whole(workspace)
-            _, suspects, _ = _screen(workspace, inputs)
-            if not suspects:
+            _, unfit = _screen(workspace, inputs)
+            if not unfit:
                 break
-            _refuse_data(workspace, inputs, suspects)
+            _refuse_data(workspace, inputs, unfit)
     return inputs
 
 
-def _screen(
-    workspace: Workspace, inputs: Inputs
-) -> tuple[TrainingSet, dict[DropRef, str], list[str]]:
+def _screen(workspace: Workspace, inputs: Inputs) -> tuple[TrainingSet, dict[DropRef, str]]:
+    """Gives today's training set, and the new drops that are unfit for it."""
     data = training_set(workspace, inputs)
-    return data, *suspect_drops(workspace, inputs, data, _champion(workspace, inputs.entry))
+    if data.about.suspects or inputs.entry.suspects:
+        # The version in service must heed them too, whatever becomes of the next one.
+        with changing_entry(workspace, str(inputs.key)) as entry:
+            entry.suspects = data.about.suspects
+    return data, suspect_drops(workspace, inputs, data, _champion(workspace, inputs.entry))
 
 
 def _tell_if_refused(workspace: Workspace, key: str, decision: Decision) -> Decision:
@@ -92,7 +98,6 @@ def _attempt(
     workspace: Workspace,
     inputs: Inputs,
     data: TrainingSet,
-    cautions: list[str],
     observer: Observer,
 ) -> Decision:
     """Trains a version, puts it before the gate, and stores it with the decision."""
@@ -108,7 +113,7 @@ def _attempt(
         verdict = _verdict(workspace, inputs, data, trained, before, champion)
         must_validate = workspace.settings.promotion.require_validation
         needs_validation = must_validate or _repeats_a_failure(workspace, inputs, before)
-        warnings = [Note("toolchain_jump", text) for text in cautions]
+        warnings = [Note("unchecked_lead", text) for text in _leads(inputs, data)]
         warnings += [Note("unused_drop", text) for text in _unused_drops(inputs, data, champion)]
         warnings += unmatched_setting(workspace, inputs)
         with changing_entry(workspace, key) as entry:
@@ -169,7 +174,8 @@ def _gate(
     champion: Version,
 ) -> Gate:
     def read_drop(drop: DropRef) -> TrainingSet:
-        return gather(workspace, inputs.key, inputs.device, [drop], inputs.retired)
+        own = gather(workspace, inputs.key, inputs.device, [drop], inputs.retired)
+        return without_suspects(own, data.about.suspects)
 
     def read_best() -> tuple[Model, OutOfFold] | None:
         # A person's choice starts the count of small losses afresh.
@@ -220,6 +226,16 @@ def _champion(workspace: Workspace, entry: RegistryEntry) -> Version | None:
     with suppress(Damaged):
         return read_version(workspace, entry.key, entry.champion) if entry.champion else None
     return None
+
+
+def _leads(inputs: Inputs, data: TrainingSet) -> list[str]:
+    """Names the kernels that are withheld for their lead, and the file to release if it is real."""
+    suspects = data.about.suspects
+    if not suspects.unchecked_leads:
+        return []
+    rows = np.isin(data.kernel, data.find_kernels(suspects.unchecked_leads))
+    drop = inputs.drops[data.pairs["drop"][rows].max()]
+    return [leads_in_words(suspects, f"time it with a check, or `release {drop.name}`")]
 
 
 def _unused_drops(inputs: Inputs, data: TrainingSet, champion: Version | None) -> list[str]:

@@ -1,6 +1,6 @@
 """What is known of each drop, and which inbox file is which drop."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -49,6 +49,12 @@ class IngestResult(BaseModel):
     """Of the file alone, so the same under any settings."""
     replaced_by: str | None = None
     """The drop that `run --replace` put in its place."""
+    is_dated: bool = True
+    """Its `time` is stated. A file's own time tells only when it was last written or copied."""
+    arrived_at: datetime | None = None
+    """When it first came, or was last named to `run`."""
+    repeats: list[str] = []
+    """The drops of the same name and device, most of whose rows it has too."""
 
 
 class InboxFile(BaseModel):
@@ -93,6 +99,18 @@ class DropIndex(BaseModel):
                 return moved
             drop = self.drops[drop].replaced_by or ""
         return []
+
+    def corrections(self, distrusted: Collection[str] = ()) -> dict[str, str]:
+        """Gives, by drop, the later file that corrects it. One in `distrusted` corrects nothing."""
+        active = self.active()
+        corrected = {}
+        for drop, later in active.items():
+            for other in later.repeats if drop not in distrusted else ():
+                if (earlier := active.get(other)) and earlier.arrived_at and later.arrived_at:
+                    toolchains = {earlier.toolchain, later.toolchain} - {None}
+                    if earlier.arrived_at < later.arrived_at and len(toolchains) < 2:
+                        corrected[other] = drop
+        return corrected
 
     def feeding(self) -> dict[str, dict[str, IngestResult]]:
         """Gives the active drops of each model key that has a valid row."""

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from kernel_pipeline.common.checksums import checksums, first_fault
@@ -58,7 +59,7 @@ def wanted_stamp(
         settings.model_dump(exclude={n for n in ("problems", "like") if not getattr(settings, n)}),
         listed and sets_stamp(workspace, listed),
         EXPORTS_VERSION,
-        *filter(None, [stamp_of(workspace, "files")]),
+        *filter(None, [stamp_of(workspace, "files"), entry.suspects and asdict(entry.suspects)]),
         *(mark_of(setting_path(workspace, each)) for each in named if each),
     )
 

@@ -12,6 +12,7 @@ from kernel_pipeline.data.versions import FEEDBACK_PREFIX, NOT_ONE_PAIR
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.problems import problem_id
+from kernel_pipeline.runtime.suspects import Suspects
 from kernel_pipeline.runtime.values import digest, value_text
 from kernel_pipeline.store.workspace import Workspace
 
@@ -60,6 +61,12 @@ def broken_on_device(workspace: Workspace, key: ModelKey, without: Collection[st
     """Gives the kernels that failed on so many problems that they are barred from all."""
     rows = feedback_rows(workspace, key, without)
     return {kernel for _, kernel, error in rows if error.endswith(NOT_ONE_PAIR)}
+
+
+def wrong_on_device(workspace: Workspace, key: ModelKey, without: Collection[str]) -> Suspects:
+    """Bars the kernels that gave a wrong result, until a training finds where they are safe."""
+    rows = feedback_rows(workspace, key, without)
+    return Suspects({kernel: [] for _, kernel, error in rows if error.startswith("wrong result")})
 
 
 def feedback_rows(

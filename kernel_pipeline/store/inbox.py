@@ -40,6 +40,7 @@ class ScannedFile(NamedTuple):
     """It changes when the file or a sidecar does."""
     fault: str | None = None
     """Why it cannot be read. Only then may it be a folder."""
+    written: int = 0
 
 
 def scan(workspace: Workspace) -> dict[str, ScannedFile]:
@@ -93,7 +94,7 @@ def add(
     companion = companion_of(path)
     with workspace.lock("inbox"):
         target = folder / name
-        # Another night's file of the same name is more data, not a correction.
+        # Another night's file of the same name is more data. Only its rows can tell otherwise.
         while os.path.lexists(target) and not (
             _has_content(target, content) and (overwrite or _has_extras(target, source, companion))
         ):
@@ -208,7 +209,7 @@ def _scan_folder(
         elif not is_sidecar(name) and name not in companions:
             beside = [marks.get(other) for other in (*sidecar_names(name), *companion_names(name))]
             mark = digest(file.mark, inherited, beside)
-            found[prefix + as_one_line(name)] = ScannedFile(file.path, mark)
+            found[prefix + as_one_line(name)] = file._replace(mark=mark)
     for item in sorted(folders, key=lambda item: item.name):
         name = prefix + as_one_line(item.name)
         try:
@@ -243,7 +244,7 @@ def _sort_out(
             files[item.name] = _faulty(item, f"it cannot be read: {os.strerror(errno.EACCES)}")
         else:
             mark = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-            files[item.name] = ScannedFile(item.path, mark)
+            files[item.name] = ScannedFile(item.path, mark, written=status.st_mtime_ns)
     return files, folders
 
 

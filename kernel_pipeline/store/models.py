@@ -3,6 +3,7 @@
 Loading a selector imports no pandas, unless the version is of workspace format 1.
 """
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +17,8 @@ from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
 from kernel_pipeline.runtime.selector import Selector, file_of, selector_of
 from kernel_pipeline.store.damage import reading
-from kernel_pipeline.store.feedback import broken_on_device, failed_on_device
+from kernel_pipeline.store.feedback import broken_on_device, failed_on_device, wrong_on_device
+from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.versions import version_folder
 from kernel_pipeline.store.workspace import Workspace
@@ -67,10 +69,12 @@ def read_model(workspace: Workspace, version: Version) -> Model:
 
 
 def read_model_file(workspace: Workspace, version: Version) -> ModelFile:
-    """Gives a version's model, with what was retired or has failed since its training."""
+    """Gives a version's model, with the kernels that were retired or found faulty since."""
     model = read_model(workspace, version)
     key = model.features.key
     known = [drop.name for drop in version.drops]
+    suspects = model.suspects | read_entry(workspace, version.key).suspects
+    model = replace(model, suspects=suspects | wrong_on_device(workspace, key, known))
     retired = [*retired_kernels(workspace), *sorted(broken_on_device(workspace, key, known))]
     return ModelFile(
         model, version.info(), retired, sorted(failed_on_device(workspace, key, known))

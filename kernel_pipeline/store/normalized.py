@@ -66,6 +66,8 @@ def normalize_drop(workspace: Workspace, drop: Drop, drop_index: DropIndex) -> I
         status="ingested",
         file_hash=before.file_hash,
         replaced_by=before.replaced_by,
+        arrived_at=before.arrived_at or drop.received_at,
+        repeats=before.repeats,
         # Older versions may still read a key that it no longer feeds.
         hashes=before.hashes or _hashes_if_whole(workspace, drop.id, before),
     )
@@ -83,6 +85,7 @@ def normalize_drop(workspace: Workspace, drop: Drop, drop_index: DropIndex) -> I
         result.valid_rows[str(key)] = int(part.rows["is_valid"].sum())
     write_sealed(summary_path(workspace, drop.id), summary)
     result.time = (table.measured_at or drop.modified_at).astimezone(UTC)
+    result.is_dated = table.measured_at is not None
     note_stored_files(workspace, drop.id, result)
     return result
 

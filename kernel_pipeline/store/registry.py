@@ -11,11 +11,12 @@ from pydantic import BaseModel
 from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import op_and_family
+from kernel_pipeline.runtime.suspects import Suspects
 from kernel_pipeline.store.workspace import Workspace
 
 Action = Literal["promoted", "refused", "held", "rolled back", "released", "withdrawn"]
 Decider = Literal["gate", "validation", "person"]
-NOTHING_VALID = "no valid timing is left: all are void, replaced by failures, or of retired kernels"
+NOTHING_VALID = "no valid timing is left: each kernel failed, gave wrong results, or is retired"
 _RECORD = "service.json"
 _COPY = "service.copy.json"
 
@@ -48,6 +49,8 @@ class RegistryEntry(BaseModel):
     quarantined: dict[str, str] = {}
     """The reason, by drop."""
     released: list[str] = []
+    suspects: Suspects = Suspects()
+    """What today's drops bar. It binds every version, also one that is pinned."""
     kept: list[int] = []
     """Versions that were pinned or exported. They are never pruned."""
     decisions: list[Decision] = []

@@ -16,11 +16,12 @@ from kernel_pipeline.data.frames import is_text
 from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
 from kernel_pipeline.data.scratch import SCRATCH_COLUMN, Scratch
+from kernel_pipeline.data.suspects import without_suspects
 from kernel_pipeline.data.training_set import DatasetInfo, Quality, TrainingSet
 from kernel_pipeline.data.versions import DropRef, Version
 from kernel_pipeline.ingest.disputes import disputed, settle, with_roles
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.features import Features
+from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import CONV, OPS
 from kernel_pipeline.store.normalized import read_normalized, sound_table
@@ -86,14 +87,16 @@ def stored_quality(workspace: Workspace, key: str) -> Quality | None:
     return None
 
 
-def timings_of_version(workspace: Workspace, version: Version, features: Features) -> TrainingSet:
-    """Merges a version's drops again, less the kernels that are retired today."""
+def timings_of_version(workspace: Workspace, version: Version, model: Model) -> TrainingSet:
+    """Merges a version's drops again, less its suspects and the kernels that are retired today."""
+    features = model.features
     # Merging reads nothing of the profile, and today's catalog may no longer list the part.
     device = Device(name=features.device.name, arch=features.device.arch, num_cus=1)
     retired = retired_kernels(workspace)
     # Under rules 1, each drop kept its own fields, and the version knows its problems by those.
     settles = version.rules > 1
-    return gather(workspace, features.key, device, version.drops, retired, settles_roles=settles)
+    data = gather(workspace, features.key, device, version.drops, retired, settles_roles=settles)
+    return without_suspects(data, model.suspects)
 
 
 def scratch_of_version(workspace: Workspace, version: Version, key: ModelKey) -> Scratch | None:

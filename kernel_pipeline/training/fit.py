@@ -108,6 +108,7 @@ class Trainer:
                 counts_flops=op_for(data.about.key.op_type, op.required) is not GENERIC,
                 proven=np.flatnonzero(sample.mean_efficiency).tolist(),
                 probe=probe,
+                suspects=data.about.suspects,
             )
             for name, fit in FITS.items()
         }

@@ -11,7 +11,7 @@ from kernel_pipeline.common.settings import AUTOMATIC, PromotionSettings, Traini
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.data.out_of_fold import TOP, OutOfFold
-from kernel_pipeline.data.quality import IF_NEW_TOOLCHAIN, LEAST_PROBLEMS
+from kernel_pipeline.data.quality import LEAST_PROBLEMS
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import FEW_PROBLEMS, DropRef, Version
 from kernel_pipeline.runtime.model import Model
@@ -316,7 +316,8 @@ class Gate:
         return (
             f"no model, old or new, picks better than {best.mean():.1%} on its {len(best)}"
             f" problems, where {figures.mean:.1%} is usual: its timings look like noise, or"
-            f" contradict the others. {IF_NEW_TOOLCHAIN}; if it corrects a file, remove that"
+            " contradict the others. If the compiler or library changed, give the drop its"
+            " --toolchain; if it corrects a file, `run --replace` it"
         )
 
     def _ranks(self, own: TrainingSet, picks: pd.DataFrame) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Keeps a training set's timings in its model, with how far each problem's can be trusted."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from kernel_pipeline.data.training_set import TrainingSet
@@ -14,6 +16,9 @@ _LEAST_KEPT_EACH = 4
 
 def timings_of(data: TrainingSet) -> Timings:
     """Gives each problem's timings, fastest first. Of a huge table it keeps only the first few."""
+    latency = np.fmin(data.pairs["latency_ms"], data.pairs.get("checked_ms", np.inf))
+    latency = latency.mask(data.pairs["estimated"], np.inf)
+    data = replace(data, pairs=data.pairs.assign(latency_ms=latency))
     timed = data.with_pairs(data.works)
     ms = timed.pairs["latency_ms"].to_numpy()
     order = np.lexsort((ms, timed.problem))

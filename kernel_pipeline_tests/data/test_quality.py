@@ -15,8 +15,8 @@ from kernel_pipeline_tests.support import (
     catch_up,
     configure,
     drop,
-    model_status,
     timings,
+    true_efficiency,
 )
 
 SAME = {"toolchain": "rocm 6.4"}
@@ -70,6 +70,7 @@ GOOD = {
         latency_ms=AGAIN["latency_ms"] * np.where(NOISE.random(len(AGAIN)) < 0.02, 3, 1)
     ),
     "a faster clock": faster(AGAIN, range(18), 1.5),
+    "most kernels slower": faster(AGAIN, range(12), 0.5),
     "larger shapes": NEW.assign(k=NEW["k"] * 8, latency_ms=NEW["latency_ms"] * 8),
     "a new kernel that is twice as fast": pd.concat(
         [
@@ -104,12 +105,25 @@ def test_a_good_night_passes(serving, night):
     assert [decision.action for decision in made] == ["promoted"], made[0].reason
 
 
-@pytest.mark.parametrize(("in_file", "action"), [("rocm 6.4", "refused"), ("rocm 7.0", "promoted")])
-def test_the_toolchain_that_a_file_gives_decides_whether_a_jump_is_suspect(
-    serving, in_file, action
-):
-    drop(serving, "b.csv", faster(AGAIN, [7, 8], 2).assign(toolchain=in_file))
-    assert [decision.action for decision in catch_up(serving)] == [action]
+@pytest.mark.parametrize("toolchain", ["rocm 6.4", "rocm 7.0"])
+def test_a_jump_gains_nothing_under_any_toolchain_until_it_is_checked(serving, toolchain):
+    night = faster(AGAIN, [8], 1.6).assign(toolchain=toolchain)
+    drop(serving, "b.csv", night)
+    (decision,) = catch_up(serving)
+    assert (decision.action, KERNELS[8] in decision.reason) == ("refused", True)
+    assert "--toolchain" not in decision.reason
+    drop(serving, "b.csv", night.assign(correct=True))
+    assert [decision.action for decision in catch_up(serving)] == ["promoted"]
+
+
+def test_a_jump_on_some_shapes_shows_while_a_toolchain_moves_every_kernel(serving):
+    shifts = np.random.default_rng(0).lognormal(-0.2, 0.1, 18)
+    moved = AGAIN.assign(latency_ms=AGAIN["latency_ms"] * shifts[AGAIN.index % 18])
+    false = faster(moved, [shifts.argmax()], 1.5, AGAIN["k"] > 2000)
+    drop(serving, "b.csv", false, toolchain="rocm 7.0")
+    assert [decision.action for decision in catch_up(serving)] == ["refused"]
+    drop(serving, "b.csv", moved, toolchain="rocm 7.0")
+    assert [decision.action for decision in catch_up(serving)] == ["promoted"]
 
 
 def test_drops_that_arrive_together_are_checked_against_each_other(workspace):
@@ -120,17 +134,13 @@ def test_drops_that_arrive_together_are_checked_against_each_other(workspace):
     assert promoted.version == 1
 
 
-def test_a_jump_under_a_new_toolchain_is_pointed_out(serving):
-    drop(serving, "b.csv", faster(AGAIN, [8], 3), toolchain="rocm 7.0")
-    catch_up(serving)
-    assert any(KERNELS[8] in note and "Check that" in note for note in model_status()["notes"])
-
-
-def test_a_false_night_that_comes_first_is_pointed_out(workspace):
-    drop(workspace, "a.csv", faster(timings(), [8], 2))
-    drop(workspace, "b.csv", AGAIN)
+def test_a_true_night_outranks_a_false_one_that_came_first(workspace):
+    drop(workspace, "a.csv", faster(timings(), [8], 1.3))
     catch_up(workspace)
-    assert any(f"disagree widely on {KERNELS[8]}." in note for note in model_status()["notes"])
+    before = true_efficiency(AGAIN)
+    drop(workspace, "b.csv", AGAIN)
+    assert [decision.action for decision in catch_up(workspace)] == ["promoted"]
+    assert before < 0.98 < 0.995 < true_efficiency(AGAIN)
 
 
 def test_wrong_results_are_never_set_aside_as_a_broken_night(serving):

@@ -78,7 +78,7 @@ def test_a_falsely_fast_kernel_is_caught(serving, seed):
 
 @pytest.mark.parametrize("how", ["replaced", "voided"])
 def test_the_corrected_model_is_judged_by_todays_timings(workspace, how):
-    drop(workspace, "a.csv", falsely_fast(timings()))
+    drop(workspace, "a.csv", falsely_fast(timings()).assign(correct=True))
     catch_up(workspace)
     before = true_efficiency(timings())
     if how == "replaced":

@@ -50,8 +50,8 @@ def serving(workspace):
     return [model.key for model in read_status(workspace).models if model.version]
 
 
-def test_a_correction_is_added_with_a_warning_and_replaces_on_request(workspace, tmp_path):
-    wrong = timings(40)
+def test_a_namesake_is_added_with_a_warning_and_replaces_on_request(workspace, tmp_path):
+    wrong = timings(40, night=1).assign(correct=True)
     wrong.loc[wrong["kernel"] == KERNELS[0], "latency_ms"] /= 8
     path = write(tmp_path / "t.csv", wrong)
     old = inbox.add(workspace, path, Source(device="mi300x"))

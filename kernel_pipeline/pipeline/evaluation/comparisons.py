@@ -54,7 +54,7 @@ def _compare(workspace: Workspace, entry: RegistryEntry, comparison: Comparison)
     baseline, comparison.baselines = own_baseline(workspace, selector, notes.append)
     if not calls and not baseline:
         return b""
-    data = timings_of_version(workspace, version, selector.features)
+    data = timings_of_version(workspace, version, selector.model)
     ids = data.problems.index.to_numpy()
     if calls:
         weights = calls.counts_of(ids)

@@ -1,0 +1,94 @@
+"""Tells a lasting change in a kernel's speed from a spike, drop by drop.
+
+After a lasting change, the earlier timings no longer count.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+_LEAST_CHANGE = 0.05  # in log time, as is the next
+_NEVER_NOISE = 0.22
+_SPIKE_RATES = (0.005, 0.25)
+_CHANCE = 0.01
+_LEAST_COMPANY = 3
+_THROUGHOUT = 0.8
+_LEAST_PROBLEMS = 5
+
+
+class Changes(NamedTuple):
+    """Each has one entry a pair."""
+
+    since: np.ndarray
+    """The first drop whose timings count."""
+    slowdown: np.ndarray
+    """Above 1 if the kernel slowed throughout a newer drop that did not time this pair."""
+
+
+def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) -> Changes:
+    """Follows each pair through the drops. `problem` and `kernel` have one entry a pair.
+
+    `visits` has a row for each `pair` in each `drop`, with its `log_ms` and `repeats` there.
+    """
+    since = np.zeros(len(kernel), np.int32)
+    slowdown = np.zeros(len(kernel))
+    level = np.full(len(kernel), np.nan)
+    unconfirmed = np.zeros(len(kernel))
+    for drop, own in visits.groupby("drop"):
+        pair, log_ms = own["pair"].to_numpy(), own["log_ms"].to_numpy()
+        change = log_ms - level[pair]
+        level[pair] = np.fmin(level[pair], log_ms)
+        if not (again := np.isfinite(change)).any():
+            continue
+        timed, pair, log_ms, change = pair, pair[again], log_ms[again], change[again]
+        limit, spike_rate = _noise(change, problem[pair], kernel[pair])
+        moved = np.sign(change) * (np.abs(change) > limit)
+        # It is no lone spike if it came twice, or if the kernel moved on other problems too.
+        is_repeated = (own["repeats"].to_numpy()[again] > 1) | (moved == unconfirmed[pair])
+        lasts = (moved != 0) & is_repeated | (slowdown[pair] > 0)
+        for sign in (1, -1):
+            lasts |= (moved == sign) & _is_common(moved == sign, kernel[pair], spike_rate)
+        since[pair[lasts]] = drop
+        level[pair[lasts]] = log_ms[lasts]
+        slowdown[pair] = 0
+        unconfirmed[pair] = np.where(lasts, 0, moved)
+        if (slowed := _slowed_throughout(change, problem[pair], kernel[pair], limit)).size:
+            more = slowed.reindex(kernel, fill_value=0).to_numpy() * np.isfinite(level)
+            more[timed] = 0
+            slowdown += more
+            level += more
+    return Changes(since, np.exp(slowdown))
+
+
+def _noise(change: np.ndarray, problem: np.ndarray, kernel: np.ndarray) -> tuple[float, float]:
+    """Gives the change that noise explains, and the share of pairs that exceed it by chance."""
+    scatter = change - _by_problem(change, problem, 0.5)
+    scatter = np.abs(scatter - pd.Series(scatter).groupby(kernel).transform("median").to_numpy())
+    limit = float(np.clip(3 * 1.48 * np.median(scatter), _LEAST_CHANGE, _NEVER_NOISE))
+    return limit, float(np.clip((scatter > limit).mean(), *_SPIKE_RATES))
+
+
+def _is_common(moved: np.ndarray, kernel: np.ndarray, rate: float) -> np.ndarray:
+    """Marks the pairs of the kernels that moved more often than spikes explain."""
+    tries, counts = np.bincount(kernel), np.bincount(kernel, moved)
+    beyond_chance = stats.binom.sf(counts - 1, tries, rate) * np.count_nonzero(tries) < _CHANCE
+    return ((counts > 1) & (beyond_chance | (counts == tries)))[kernel]
+
+
+def _slowed_throughout(
+    change: np.ndarray, problem: np.ndarray, kernel: np.ndarray, limit: float
+) -> pd.Series:
+    """Gives, by kernel, the slowdown that it shows on nearly every problem, beyond the others'."""
+    own = change - np.maximum(_by_problem(change, problem, 0.25), 0)
+    tries = np.bincount(kernel)
+    slowed = (tries >= _LEAST_PROBLEMS) & (np.bincount(kernel, own > limit) >= _THROUGHOUT * tries)
+    return pd.Series(own[slowed[kernel]]).groupby(kernel[slowed[kernel]]).median()
+
+
+def _by_problem(change: np.ndarray, problem: np.ndarray, quantile: float) -> np.ndarray:
+    """Gives each pair a quantile of its problem's changes, or 0 where those are too few."""
+    groups = pd.Series(change).groupby(problem)
+    found = groups.quantile(quantile, interpolation="lower").where(groups.size() >= _LEAST_COMPANY)
+    return found.fillna(0).reindex(problem).to_numpy()
