@@ -1,4 +1,4 @@
-"""How many bad nights the gate stops, and how many good ones it holds.
+"""How many bad nights the gate stops, how many good ones it holds, and whether it follows changes.
 
 The first night is part of a real table. Each second night is made from the same table, by a seeded
 change, and goes through the inbox, the checks, training and the gate as a user's file does.
@@ -12,11 +12,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
 from common import FILES, SECOND_PASSES, options, training_sets
 
+from kernel_pipeline import Selector
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.pipeline.stages import TRAIN, run_until
 from kernel_pipeline.store import inbox
@@ -75,6 +78,14 @@ class Table:
         return pd.concat(
             [[self.again], [new := self.new_shapes(random)], [self.again, new]][random.integers(3)]
         )
+
+
+class Change(NamedTuple):
+    """Two nights, of which the second must outrank the first."""
+
+    before: pd.DataFrame
+    after: pd.DataFrame
+    truth: pd.DataFrame
 
 
 def _rows(data: TrainingSet) -> pd.DataFrame:
@@ -150,6 +161,13 @@ def _falsely_fast(rows: pd.DataFrame, where: pd.Series, random: Random) -> pd.Da
     return rows.assign(latency_ms=rows["latency_ms"] / np.where(false, factor, 1))
 
 
+def false_under_a_new_toolchain(table: Table, random: Random) -> pd.DataFrame:
+    """Makes some kernels falsely fast, on all shapes or on some, while all kernels move."""
+    rows = new_toolchain(table, random)
+    where = _some_shapes(table, rows, random) | (random.random() < 0.5)
+    return _falsely_fast(rows, where, random)
+
+
 def shuffled(table: Table, random: Random) -> pd.DataFrame:
     """Shuffles the times among the kernels of each problem: of all problems, or of some."""
     rows = table.any_shapes(random).reset_index(drop=True)
@@ -160,15 +178,59 @@ def shuffled(table: Table, random: Random) -> pd.DataFrame:
     return rows.assign(latency_ms=rows["latency_ms"].mask(where, mixed))
 
 
+def slower_winner(table: Table, random: Random) -> Change:
+    """Makes one of the three best kernels 1.3 to 3 times slower, on all shapes or on some.
+
+    Where it is on all, the night may time only a part of them.
+    """
+    wins = table.first.loc[table.first.groupby("problem")["latency_ms"].idxmin(), "kernel"]
+    rows = table.again
+    slowed = rows["kernel"] == random.choice(wins.value_counts().index[:3])
+    timed = rows["problem"].unique()
+    if random.random() < 0.33:
+        slowed &= _some_shapes(table, rows, random)
+    elif random.random() < 0.5:
+        timed = random.permutation(timed)[: len(timed) // 3]
+    truth = rows.assign(latency_ms=rows["latency_ms"] * np.where(slowed, random.uniform(1.3, 3), 1))
+    return Change(table.first, truth[truth["problem"].isin(timed)], truth)
+
+
+def corrected_file(table: Table, random: Random) -> Change:
+    """Gives the first night with falsely fast kernels, and then without, under the same name."""
+    where = _some_shapes(table, table.first, random) | (random.random() < 0.5)
+    return Change(_falsely_fast(table.first, where, random), table.first, table.first)
+
+
+def stale_picks(table: Table, change: Change, selector: Selector) -> tuple[int, int]:
+    """Counts the problems whose old winner is now over 10% behind: those it still serves, and all."""
+    old = change.before.loc[change.before.groupby("problem")["latency_ms"].idxmin()]
+    truth = change.truth.set_index(["problem", "kernel"])["latency_ms"]
+    behind = truth / truth.groupby("problem").transform("min") > 1.1
+    old = old[
+        behind.reindex(
+            pd.MultiIndex.from_frame(old[["problem", "kernel"]]), fill_value=False
+        ).to_numpy()
+    ]
+    picks = selector.rank_many(old[table.fields])
+    return (old["kernel"].to_numpy()[picks["problem"]] == picks["kernel"]).sum(), len(old)
+
+
 Night = Callable[[Table, Random], pd.DataFrame]
+TO_FOLLOW = [slower_winner, corrected_file]
+NEW_TOOLCHAIN = [new_toolchain, false_under_a_new_toolchain]
 GOOD: list[Night] = [noise, new_shapes, faster_new_kernels, unsupported_rows, new_toolchain]
-BAD: list[Night] = [false_on_all_shapes, false_on_some_shapes, shuffled]
+BAD: list[Night] = [
+    false_on_all_shapes,
+    false_on_some_shapes,
+    shuffled,
+    false_under_a_new_toolchain,
+]
 
 
 def run_night(
-    workspace: Workspace, name: str, rows: pd.DataFrame, day: int, toolchain: str
+    workspace: Workspace, name: str, rows: pd.DataFrame, day: int, toolchain: str, file: str = ""
 ) -> list[Decision]:
-    path = workspace.root / f"night{day}.csv"
+    path = workspace.root / (file or f"night{day}.csv")
     valid = np.isfinite(rows["latency_ms"])
     rows = rows.assign(latency_ms=rows["latency_ms"].where(valid, 0), is_valid=valid)
     rows.drop(columns="problem").to_csv(path, index=False)
@@ -178,21 +240,43 @@ def run_night(
     return decisions
 
 
+def random_for(name: str, night: Callable, seed: int) -> Random:
+    return np.random.default_rng([SEED, TABLES.index(name), crc32(night.__name__.encode()), seed])
+
+
 def judge(shared: Path, name: str, folder: Path, nights: Counter, passed: Counter) -> None:
     table = Table.load(shared, name)
     first = Workspace.open(folder / "first")
     run_night(first, name, table.first, 1, "rocm 7.0")
-    for position, night in enumerate([*BAD, *GOOD]):
+    for night in [*BAD, *GOOD]:
         for seed in range(GOOD_SEEDS if night in GOOD else BAD_SEEDS):
-            rows = night(table, np.random.default_rng([SEED, TABLES.index(name), position, seed]))
+            rows = night(table, random_for(name, night, seed))
             workspace = Workspace.open(shutil.copytree(first.root, folder / "second"))
-            toolchain = "rocm 7.1" if night is new_toolchain else "rocm 7.0"
+            toolchain = "rocm 7.1" if night in NEW_TOOLCHAIN else "rocm 7.0"
             decision = run_night(workspace, name, rows, 2, toolchain)[0]
             shutil.rmtree(workspace.root)
             nights[night] += 1
             passed[night] += decision.action == "promoted"
             if (decision.action == "promoted") != (night in GOOD):
                 print(f"{name}, {night.__name__}, seed {seed}: {decision.describe()}", flush=True)
+    for night in TO_FOLLOW:
+        for seed in range(GOOD_SEEDS):
+            change = night(table, random_for(name, night, seed))
+            if change.before is table.first:
+                workspace = Workspace.open(shutil.copytree(first.root, folder / "second"))
+            else:
+                workspace = Workspace.open(folder / "second")
+                run_night(workspace, name, change.before, 1, "rocm 7.0")
+            file = "night1.csv" if night is corrected_file else ""
+            decision = run_night(workspace, name, change.after, 2, "rocm 7.0", file)[0]
+            stale, changed = stale_picks(table, change, Selector.load(workspace=workspace.root))
+            shutil.rmtree(workspace.root)
+            nights[night] += 1
+            passed[night] += decision.action == "promoted" and stale <= 0.05 * changed
+            print(
+                f"{name}, {night.__name__}, seed {seed}: {decision.action}, and the old winner serves {stale} of the {changed} problems that it lost",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
@@ -203,7 +287,11 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             judge(asked.shared, name, Path(scratch), nights, passed)
         print(f"{name} is done", file=sys.stderr)
-    for title, kinds in (("bad nights stopped", BAD), ("good nights held", GOOD)):
+    for title, kinds in (
+        ("bad nights stopped", BAD),
+        ("good nights held", GOOD),
+        ("changes not followed", TO_FOLLOW),
+    ):
         stopped = {night: nights[night] - passed[night] for night in kinds}
         each = ", ".join(f"{night.__name__} {stopped[night]} of {nights[night]}" for night in kinds)
         total = sum(nights[night] for night in kinds)
