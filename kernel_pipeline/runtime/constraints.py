@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .device import DeviceProperties
-from .families import FAMILIES, family_named
+from .families import FAMILIES, REQUIREMENT_NAMES, REQUIREMENTS, family_named
 from .features import Pairs
 from .model_key import ModelKey
-from .ops import GENERIC, OPS
+from .ops import GENERIC, OPS, shape_for
 from .ops.base import Fields
 from .ops.dtypes import element_bytes
 from .rules import RULED_OUT, TILES_TOO_LARGE, UNTRIED_AND_LARGE, Parameters, Rule
@@ -18,6 +18,7 @@ from .rules import RULED_OUT, TILES_TOO_LARGE, UNTRIED_AND_LARGE, Parameters, Ru
 _CHUNK_ROWS = 250_000
 _TILE = ("tile_m", "tile_n", "tile_k")
 RULE_PARAMETERS = frozenset(_TILE).union(
+    REQUIREMENT_NAMES,
     *(op.rule_parameters for op in OPS.values()),
     *(family.rule_parameters for family in FAMILIES.values()),
 )
@@ -27,7 +28,7 @@ RULE_PARAMETERS = frozenset(_TILE).union(
 def known_rules(
     key: ModelKey, device: DeviceProperties, problem: Fields, kernel: Parameters
 ) -> dict[Rule, Any]:
-    """Gives, for each rule of the op, the device and the family, a mask of the pairs it bars."""
+    """Gives, for each rule of the op, device, family and library, a mask of the pairs it bars."""
     op = OPS.get(key.op_type, GENERIC)
     rules = op.rules(problem, kernel)
     size = element_bytes(key.dtype)
@@ -35,7 +36,14 @@ def known_rules(
         # One stage is the least that any pipeline needs.
         stage = (kernel["tile_m"] + kernel["tile_n"]) * kernel["tile_k"] * size
         rules[TILES_TOO_LARGE] = stage > device.lds_capacity
-    return rules | family_named(key.family).rules(key, problem, kernel)
+    rules |= family_named(key.family).rules(key, problem, kernel)
+    for library in REQUIREMENTS:
+        names = library.parameter_names
+        if needs := {own: kernel[name] for name, own in names.items() if name in kernel}:
+            shape = shape_for(key.op_type, list(problem))
+            for rule, mask in library.rules(key, shape, problem, needs).items():
+                rules[rule] = rules[rule] | mask if rule in rules else mask
+    return rules
 
 
 def rules_by_chunk(pairs: Pairs) -> Iterator[tuple[slice, Rule, np.ndarray]]:

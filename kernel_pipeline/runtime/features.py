@@ -16,7 +16,7 @@ from .costs import CostModel
 from .device import DeviceProperties
 from .encoding import Columns, Encoding, distinct, name_parts, quickest, row_count
 from .expressions import parsed
-from .families import family_named
+from .families import REQUIREMENTS, family_named
 from .geometry import SPLITS, Footprint, Geometry, Tiles, tiles_of, usual_tiles
 from .kernels import KernelTable
 from .model_key import ModelKey
@@ -131,6 +131,8 @@ class Features:
                 outputs_a_thread=tiles.m * tiles.n / threads,
                 loads_a_thread=step / threads,
             )
+        for library in REQUIREMENTS:
+            parameters |= library.columns(table.names, parameters, self.key)
         return KernelBlock(
             table, parameters, tiles, features, self.names.kernel, self.told_names, self.own_tiles
         )

@@ -6,9 +6,12 @@ from .aiter import Aiter
 from .base import Family
 from .builtin import Builtin
 from .ck import ComposableKernel
+from .ck_instances import CkInstances
 from .ck_profiler import CkProfiler
 from .cutlass import Cutlass
 from .library import Library
+from .miopen import MiopenSolvers
+from .requirements import Requirements
 from .rocmlir import RocMlir
 from .tensile import HipBlasLt, Tensile
 
@@ -21,6 +24,8 @@ FAMILIES: dict[str, Family] = {
 LIBRARIES: dict[str, Library] = {
     each.name: each for each in (Aiter(), CkProfiler(), Cutlass(), HipBlasLt(), Tensile())
 }
+REQUIREMENTS: tuple[Requirements, ...] = (CkInstances(), MiopenSolvers())
+REQUIREMENT_NAMES = frozenset(name for each in REQUIREMENTS for name in each.parameter_names)
 _UNKNOWN = Family()
 
 
@@ -30,6 +35,7 @@ def family_named(name: str) -> Family:
 
 
 def distinct_parameters(names: Collection[str]) -> list[str]:
-    """Leaves out second names for one thing, and the pad flags that the fix-up may have set."""
+    """Leaves out second names for one thing, what only rules read, and fixed-up pad flags."""
     aliases = {alias for family in FAMILIES.values() for alias in family.aliases(names)}
+    aliases |= REQUIREMENT_NAMES
     return [name for name in names if name not in aliases and f"built_{name}" not in names]

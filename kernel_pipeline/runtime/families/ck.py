@@ -8,13 +8,14 @@ import numpy as np
 from ..model_key import ModelKey
 from ..ops import ATTENTION, GEMM, OPS
 from ..ops.base import Fields
-from ..ops.dtypes import element_bytes, output_dtype
+from ..ops.dtypes import output_dtype
 from ..ops.gemm import contiguous_axes
 from ..rules import Parameters, Rule
 from .base import Family, ParsedName
 from .ck_conv import CK_ALIASES, parse_conv
 from .ck_fmha import FEATURES, parse_fmha
 from .ck_gemm import parse_gemm
+from .ck_rules import padding_rule, split_of, split_rule, vector_rule, widest_vector
 
 _TILES_AND_PADS = frozenset(f"{part}_{axis}" for part in ("tile", "built_pad") for axis in "mnk")
 
@@ -54,20 +55,15 @@ def _attention_rules(problem: Fields, kernel: Parameters) -> dict[Rule, Any]:
 def _gemm_rules(key: ModelKey, problem: Fields, kernel: Parameters) -> dict[Rule, Any]:
     """Checks each operand's contiguous extent, the only one that CK constrains."""
     axes = contiguous_axes(key.layout)
-    rules = {}
+    rules: dict[Rule, Any] = {}
     for axis in sorted(set(axes)):
-        message = f"{axis} is not a multiple of tile_{axis}, and it is built without pad_{axis}"
-        ragged = problem[axis] % np.maximum(kernel[f"tile_{axis}"], 1) > 0
-        rules[Rule(f"ck_pad_{axis}", message)] = ragged & (kernel[f"built_pad_{axis}"] == 0)
-    split = np.fmax(problem.get("split_k", 1), kernel.get("split_k_factor", 1))
-    ragged = problem["k"] % np.maximum(kernel["tile_k"] * split, 1) > 0
-    rules[Rule("ck_split_k", "k is not a multiple of tile_k × split_k")] = (split > 1) & ragged
+        rules |= padding_rule(problem, axis, kernel[f"tile_{axis}"], kernel[f"built_pad_{axis}"])
+    split = split_of(problem, kernel.get("split_k_factor", 1))
+    rules |= split_rule(problem, kernel["tile_k"], split)
     dtypes = (key.dtype, key.dtype, output_dtype(key.dtype or "fp16"))
     for operand, axis, dtype in zip("abc", axes, dtypes, strict=True):
         width = kernel.get(f"vec_{operand}", 0)
-        # CK's native width depends on the tile in a way that is not documented. It is at most
-        # 16 bytes, so assuming that never proposes a kernel that would refuse the problem.
-        width = np.where(width > 0, width, 16 // (element_bytes(dtype) or 2))
-        message = f"{axis} is not a multiple of its vector width for {operand.upper()}"
-        rules[Rule(f"ck_vector_{operand}", message)] = problem[axis] % width > 0
+        # CK's native width depends on the tile in a way that is not documented.
+        width = np.where(width > 0, width, widest_vector(dtype))
+        rules |= vector_rule(operand, axis, problem[axis], width)
     return rules

@@ -1,0 +1,197 @@
+"""What CK's classic instances need of a problem, as their `IsSupportedArgument` tests it.
+
+Each template prints other arguments in its `GetTypeString`. What it leaves out is taken at its
+most demanding, until a timing shows otherwise.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ..encoding import Columns
+from ..geometry import SPLITS
+from ..model_key import ModelKey
+from ..ops import CONV, GEMM
+from ..ops.base import Fields, Op
+from ..ops.conv import is_3d
+from ..ops.gemm import contiguous_axes
+from ..rules import Parameters, Rule
+from ..values import Value
+from .ck_profiler import CkProfiler
+from .ck_rules import padding_rule, split_of, split_rule, vector_rule, widest_vector
+from .library import TILE, whole
+from .requirements import Requirements, differs, not_plain_gemm, not_pointwise
+
+# By template: the places, among its numbers, of the widths for A, B and C, and the merged groups.
+_PLACES = {
+    r"DeviceGemmXdl": (9, 11),
+    r"DeviceGemmDpp": (10, 12),
+    r"DeviceGemmXdlSplitKCShuffle_LdsDirectLoad": (9, 10),
+    r"DeviceGemm(MultipleD(MultipleR)?)?_Xdl_CShuffle(V2|_LdsDirectLoad)?": (10, 11),
+    r"DeviceGroupedConvFwdMultiple(AB)?D_Xdl_CShuffle(_V3|_Large_Tensor)?": (8, 9, 10, 13),
+    r"DeviceGroupedConvBwdDataMultipleD_Xdl_CShuffle_v1": (10, 11),
+    r"DeviceGroupedConvBwdDataMultipleD_Wmma_CShuffle": (5, 6),
+    r"DeviceGroupedConvBwdWeight(MultipleD)?_Xdl_CShuffle": (7, 9, 13),
+    r"DeviceGroupedConvBwdWeightTwoStage_Xdl_CShuffle": (7, 9, 13, 14),
+    r"DeviceGroupedConvBwdWeight_Wmma_CShuffle": (5, 7, 11),
+}
+_SCALAR_STORES = re.compile(r"Device(Batched)?GemmXdl|DeviceGemm(Dpp|XdlSkipBLds)")
+# Their `tile_k` parameter is K0 alone, and the next number is K1.
+_K0_ALONE = re.compile(r"\w+(MultipleD_Dl|SkipBLds|SplitKCShuffle_LdsDirectLoad)")
+_PADDING = re.compile(r"(?<![A-Za-z])([MNKO]+)Padding")
+_LAYOUT = re.compile(r"(?:, ?|_)([RC]{3})[>_]")
+_LABELLED_WIDTH = re.compile(r"([AB])BlockTransferSrcScalarPerVector: ?([0-9]{1,9})")
+_TWO_STEPS_A_TURN = re.compile(
+    r"\b(PipelineVersion: ?v2|(Num)?Prefetch: ?2|NumGemmKPrefetchStage: ?2)"
+)
+_FILTERS = ("Filter1x1Pad0", "Filter1x1Stride1Pad0", "Filter3x3")
+_WIDEST_UNIVERSAL_STORE = 8  # it writes no type of one byte
+_SPLITS = (*SPLITS, "kbatch", "k_batch")
+_WIDTHS = (2, 4, 8, 16)
+
+_ASSUMED = {f"assumed_{operand}": 1 for operand in "abc"}
+_STATED = {f"vec_{operand}": 1 for operand in "abc"}
+_OF_GEMM = {
+    **{f"{kind}_{axis}": 1 for kind in ("tile", "pad") for axis in "mnk"},
+    **{f"along_{operand}": 0 for operand in "abc"},
+    **{"split": 1, "read_k": 0, "least_steps": 0, "steps_a_turn": 1},
+}
+_OF_CONV = {"filter": 0, "merged_groups": 1}
+
+
+class CkInstances(Requirements):
+    prefix = "ck_instance_"
+    neutral = _ASSUMED | _STATED | _OF_GEMM | _OF_CONV
+
+    def claims(self, name: str) -> bool:
+        return bool(CkProfiler.marks.search(name))
+
+    def columns(
+        self, names: Sequence[str], parameters: Columns, key: ModelKey
+    ) -> dict[str, np.ndarray]:
+        found = super().columns(names, parameters, key)
+        # A user's table may give the split in a column of its own.
+        for name, values in parameters.items() if found else ():
+            if name.lower() in _SPLITS and values.dtype != object:
+                found[f"{self.prefix}split"] = np.fmax(found.get(f"{self.prefix}split", 1), values)
+        return found
+
+    def read(self, name: str, key: ModelKey) -> dict[str, float]:
+        found = CkProfiler().read(name).parameters
+        if not all(whole(found.get(size)) for size in TILE):
+            return {}
+        widths = _widths(name, found)
+        if "Conv" in str(found.get("instance")):
+            filters = [place for place, word in enumerate(_FILTERS, 1) if word in name]
+            own = {"filter": max(filters, default=0), "merged_groups": widths.pop("merged", 1)}
+            return own | _vectors(widths, widest_vector(key.dtype) if widths else 1)
+        needs = _vectors(widths, widest_vector(key.dtype)) | _of_gemm(name, key, found)
+        if "BlkTile" in name:
+            needs["assumed_c"] = min(needs.get("assumed_c", 1), _WIDEST_UNIVERSAL_STORE)
+        return needs
+
+    def rules(self, key: ModelKey, op: Op, problem: Fields, needs: Parameters) -> dict[Rule, Any]:
+        needs = {**_STATED, **_OF_GEMM, **_OF_CONV, **needs}
+        if op is GEMM:
+            return _gemm_rules(problem, needs)
+        return _conv_rules(key, CONV.filled(problem), needs) if op is CONV else {}
+
+
+def _widths(name: str, found: Mapping[str, Value]) -> dict[str, int]:
+    """Gives the vector widths that the name states, by operand, and the merged groups."""
+    instance = str(found.get("instance"))
+    places = next((own for form, own in _PLACES.items() if re.fullmatch(form, instance)), ())
+    if "ConvFwd" in instance and "argument12" not in found:  # older names give no width for C
+        places = places[:2]
+    stated = {operand: whole(found.get(f"vec_{operand}")) for operand in "abc"}
+    stated |= {operand.lower(): int(width) for operand, width in _LABELLED_WIDTH.findall(name)}
+    for operand, place in zip(("a", "b", "c", "merged"), places, strict=False):
+        stated[operand] = whole(found.get(f"argument{place}"))
+    # An instance that loads single elements is there for odd sizes, and stores them singly too.
+    if _SCALAR_STORES.fullmatch(instance) or stated["a"] == stated["b"] == 1:
+        stated["c"] = stated["c"] or 1
+    return {operand: width for operand, width in stated.items() if width}
+
+
+def _vectors(widths: Mapping[str, int], widest: float) -> dict[str, float]:
+    stated = {f"vec_{operand}": float(width) for operand, width in widths.items()}
+    return stated | {f"assumed_{operand}": widest for operand in "abc" if operand not in widths}
+
+
+def _of_gemm(name: str, key: ModelKey, found: Mapping[str, Value]) -> dict[str, float]:
+    instance = str(found.get("instance"))
+    layout = _LAYOUT.search(name)
+    axes = contiguous_axes(layout[1].lower() if layout else key.layout)
+    padded = "".join(_PADDING.findall(name)).lower()
+    needs: dict[str, float] = {size: whole(found[size]) for size in TILE}
+    if _K0_ALONE.fullmatch(instance):
+        needs["tile_k"] *= whole(found.get("argument4")) or 1
+    if "BlkTile" in name:
+        # The universal GEMM needs no padding of an M or N that its inputs are not contiguous in.
+        padded += "".join(axis for axis in "mn" if axis not in axes[:2])
+        needs["read_k"] = widest_vector(key.dtype)
+        if found.get("pipeline", "v1") != "v1":  # each of the others prefetches two or more
+            needs["least_steps"] = (whole(found.get("prefetch_stages")) or 2) + 1
+    elif instance == "DeviceGemm_Xdl_CShuffleV2":
+        needs["least_steps"] = 4
+    elif _TWO_STEPS_A_TURN.search(name):
+        needs["steps_a_turn"] = 2
+    needs["split"] = max([1, *(whole(v) for n, v in found.items() if n.lower() in _SPLITS)])
+    needs |= {f"pad_{axis}": axis in padded for axis in "mnk"}
+    return needs | {f"along_{o}": "mnk".index(axis) for o, axis in zip("abc", axes, strict=True)}
+
+
+def _gemm_rules(problem: Fields, needs: Parameters) -> dict[Rule, Any]:
+    m, n, k = (problem[axis] for axis in "mnk")
+    rules: dict[Rule, Any] = {}
+    for axis in "mnk":
+        rules |= padding_rule(problem, axis, needs[f"tile_{axis}"], needs[f"pad_{axis}"])
+    split = split_of(problem, needs["split"])
+    rules |= split_rule(problem, needs["tile_k"], np.where(needs["pad_k"], 1, split))
+    # With padding, each part of K is rounded up to whole reads, and the last must not be empty.
+    read = np.maximum(needs["read_k"], 1)
+    is_empty = np.ceil(k / (split * read)) * read * (split - 1) >= k
+    is_tested = (needs["read_k"] > 0) & (needs["pad_k"] == 1)
+    rules[Rule("ck_empty_split", "k is too small for its split")] = is_tested & is_empty
+    steps = np.ceil(k / (split * needs["tile_k"]))
+    rule = Rule("ck_k_steps", "its pipeline cannot take this number of steps over k")
+    rules[rule] = (steps < needs["least_steps"]) | (steps % needs["steps_a_turn"] > 0)
+    along = (needs[f"along_{operand}"] for operand in "abc")
+    extents = [np.where(axis == 0, m, np.where(axis == 1, n, k)) for axis in along]
+    return rules | _vector_rules("the contiguous size", extents, needs)
+
+
+def _conv_rules(key: ModelKey, problem: Fields, needs: Parameters) -> dict[Rule, Any]:
+    groups = np.maximum(problem["G"], 1)
+    is_wide = problem["C"] > groups
+    not_3x3 = differs(problem, 3, *"YX") | is_wide | ((problem["Z"] != 3) & is_3d(problem))
+    wrong = enumerate((not_pointwise(problem), not_plain_gemm(problem), not_3x3), 1)
+    merged = needs["merged_groups"]
+    a, b, c = CONV.contiguous(problem, key.variant, key.layout)
+    if key.variant == "bwd_weight":
+        is_wide = is_wide | (problem["K"] > groups)
+        b = np.where(merged > 1, groups, b)
+    # A kernel that merges groups of one channel loads across them.
+    a = np.where(merged > 1, groups, a)
+    return {
+        Rule("ck_filter", "it is built for another filter, stride or padding"): reduce(
+            np.logical_or, ((needs["filter"] == place) & mask for place, mask in wrong)
+        ),
+        Rule("ck_merged_groups", "it cannot merge these groups"): (merged > 1)
+        & (is_wide | (groups % merged > 0)),
+    } | _vector_rules("a group's number of channels", [a, b, c], needs)
+
+
+def _vector_rules(label: str, extents: list[Any], needs: Parameters) -> dict[Rule, Any]:
+    rules: dict[Rule, Any] = {}
+    for operand, extent in zip("abc", extents, strict=True):
+        rules |= vector_rule(operand, label, extent, needs[f"vec_{operand}"])
+        # A rule for each width, so that a timing at an even size says nothing of odd ones.
+        for width in _WIDTHS if f"assumed_{operand}" in needs else ():
+            message = f"{label} is not a multiple of {width}, which {operand.upper()} may need"
+            rule = Rule(f"ck_assumed_{operand}_{width}", message)
+            rules[rule] = (extent % width == width // 2) & (needs[f"assumed_{operand}"] >= width)
+    return rules
