@@ -67,7 +67,7 @@ def variants(fold: Fold, grid: Grid) -> Iterator[tuple[str, np.ndarray]]:
     yield "tree_share 0.5", cost(tree_share=0.5)
     yield "no far_behind", cost(far_behind=9)
     yield "no contender", cost(contender=0)
-    yield "no discount for failures", cost(least_discounted=2)
+    yield "no discount for failures", cost(least_discounted=2, caution=0)
     yield "one anchor", cost(replace(whole, anchors=whole.anchors[:1]))
 
 

@@ -28,6 +28,7 @@ from .values import Value, value_text
 
 _GRID_CELLS = 200_000
 _WIDEST_LOAD = 64  # elements; alignment beyond it changes nothing
+_LARGEST_TILE = 256
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Features:
     """It stands in for the op's own view as a GEMM, and for the tile's usual names."""
     conditions: list[str] = field(default_factory=list)
     """What the family's `where` asks of a pair."""
+    reads_divisors: bool = False
+    """The kernels hide their tiles, so a model must learn which sizes each of them divides."""
 
     @cached_property
     def op(self) -> Op:
@@ -146,6 +149,7 @@ class Features:
         if view is None:
             sizes = [np.nan_to_num(features[name]) for name in self.problem_encoding.numbers]
             features["size"] = sum(sizes, np.zeros(count))
+            features |= self._divisors({n: fields[n] for n in self.problem_encoding.numbers})
             prior = np.zeros(count)
             return ProblemBlock(count, fields, None, features, self.names.problem, None, prior)
         op, own = self.counted_as(plain)
@@ -159,13 +163,11 @@ class Features:
         by_name = dict(zip("abc", extents, strict=True))
         if op is not self.op:  # nothing says which of its fields is contiguous
             by_name = {f"of_{name}": fields[name] for name in self.problem_encoding.numbers}
-        sides = np.array(list(by_name.values()), float)
-        whole = np.where(np.isfinite(sides), sides, 0).astype(np.int64)
-        for name, alignment in zip(by_name, np.log2(np.gcd(whole, _WIDEST_LOAD)), strict=True):
-            features[f"alignment_{name}"] = alignment
+        features |= _alignments("alignment", by_name, _WIDEST_LOAD)
         features |= _logs(**op.telling_sizes(own, self.key.variant))
         zeros = np.zeros(count)
         view = GemmView(*(zeros + extent for extent in view))
+        features |= self._divisors({"gemm_m": view.m, "gemm_n": view.n, "gemm_k": view.k})
         least = partial(self._least_costs, view) if self.own_tiles else None
         prior = np.log(self.cost_model.roofline(self.device, flops, moved * self.element_bytes))
         return ProblemBlock(count, fields, view, features, self.names.problem, least, zeros + prior)
@@ -177,6 +179,9 @@ class Features:
         first = np.zeros(1, int)
         pair = Pairs(self, problems, kernels, first, first).joint_features()
         return FeatureNames(list(problems.features), list(kernels.features), list(pair))
+
+    def _divisors(self, sizes: Fields) -> dict[str, Any]:
+        return _alignments("divisor_of", sizes, _LARGEST_TILE) if self.reads_divisors else {}
 
     def _least_costs(self, view: GemmView) -> np.ndarray:
         least = []
@@ -351,6 +356,14 @@ def parameter_columns(
 
 def _number(value: Value | None) -> float:
     return np.nan if value is None or isinstance(value, str) else value
+
+
+def _alignments(prefix: str, sizes: Fields, most: int) -> dict[str, Any]:
+    """Gives the logarithm of the largest power of two, up to `most`, that divides each size."""
+    sides = np.array(list(sizes.values()), float)
+    whole = np.where(np.isfinite(sides), sides, 0).astype(np.int64)
+    logs = np.log2(np.gcd(whole, most))
+    return {f"{prefix}_{name}": log for name, log in zip(sizes, logs, strict=True)}
 
 
 def _logs(**values: Any) -> dict[str, Any]:

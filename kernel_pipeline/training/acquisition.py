@@ -95,7 +95,7 @@ def _expected(
         else:
             log_ms, objections = expected[rows], Constraints().by_rule(pairs)
             if source:
-                log_ms, failure, _ = source.score(pairs)
+                log_ms, failure, *_ = source.score(pairs)
                 log_ms = log_ms + (failure > 0.5)
         expected[rows] = np.where(Assessment(log_ms, objections).excluded, np.inf, log_ms)
     if trainer.start:

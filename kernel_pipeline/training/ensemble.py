@@ -41,6 +41,18 @@ _INTRICATE_OPTIONS = _FAILURE_OPTIONS | {
     "colsample_bytree": 0.4,
     "max_bin": 64,
 }
+_BY_KERNEL_OPTIONS = {
+    "objective": "binary:logistic",
+    "max_depth": 6,
+    "eta": 0.25,
+    "lambda": 5,
+    "min_child_weight": 0.5,
+    "colsample_bytree": 0.5,
+    "base_score": 0.5,
+    "max_bin": 64,
+}
+_BY_KERNEL_ROUNDS = 40
+_CAUTION = 2  # more costs efficiency, and spares few failures
 
 
 def fit_ensemble(sample: TrainingSample) -> Ensemble:
@@ -48,20 +60,21 @@ def fit_ensemble(sample: TrainingSample) -> Ensemble:
     data = sample.data
     matrix, prior = feature_matrix(sample.pairs)
     wins = np.bincount(data.kernel, sample.efficiency**50, len(data.kernels))
+    by_kernel = sample.pairs.features.reads_divisors
     with ThreadPoolExecutor(1) as beside:
         trees = beside.submit(fit_trees, sample, matrix)
-        failures = beside.submit(_failures, sample, matrix)
+        failures = beside.submit(_failures_by_kernel if by_kernel else _failures, sample, matrix)
         networks = _networks(sample, matrix, prior)
+    blend = replace(_BLEND, caution=_CAUTION) if by_kernel else _BLEND
     return Ensemble(
         networks=networks,
         trees=trees.result(),
-        failures=failures.result(),
+        failures=None if by_kernel else failures.result(),
+        failures_by_kernel=failures.result() if by_kernel else None,
         anchors=np.argsort(-wins, kind="stable")[: min(_MAX_ANCHORS, (wins > 0).sum())],
         reliable=_reliable(data),
         # A few kernels are too few for the networks alone to judge a new one by.
-        blend=replace(_BLEND, far_behind=1)
-        if len(np.unique(data.kernel)) <= _FEW_KERNELS
-        else _BLEND,
+        blend=replace(blend, far_behind=1) if len(np.unique(data.kernel)) <= _FEW_KERNELS else blend,
     )
 
 
@@ -150,6 +163,29 @@ def _failures(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
     if len(listed) and len(failed) > _MANY_ROWS:
         return _boost(sample, matrix, failed, 20, _INTRICATE_OPTIONS, weights)
     return _boost(sample, matrix, failed, 30, _FAILURE_OPTIONS, weights)
+
+
+def _failures_by_kernel(sample: TrainingSample, _: np.ndarray) -> Forest:
+    """Fits trees of its own to each kernel, on the features of the problems."""
+    data = sample.data
+    problems = np.unique(data.problem)
+    telling = ((data.timed_count > 0) | data.absent_means("unsupported"))[problems]
+    problems = problems[telling][: sample.settings.max_pairs // len(data.kernels) + 1]
+    p, k = np.meshgrid(problems, np.arange(len(data.kernels)), indexing="ij")
+    rows = data.find_pairs(p, k)
+    failed = (rows < 0) | ~data.works[rows]
+    is_known = (rows >= 0) | np.isinf(data.implied_ms(p, k))
+
+    def logistic_loss(margins: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
+        """Gives XGBoost's own gradients, less those of the pairs that nobody tried."""
+        chance = 1 / (1 + np.exp(-margins.reshape(failed.shape)))
+        return (chance - failed) * is_known, chance * (1 - chance) * is_known
+
+    options = _BY_KERNEL_OPTIONS | {"nthread": 1, "seed": sample.settings.seed}
+    matrix = sample.pairs.problems.matrix[problems]
+    table = xgboost.QuantileDMatrix(matrix, failed, nthread=1, max_bin=options["max_bin"])
+    booster = xgboost.train(options, table, _BY_KERNEL_ROUNDS, obj=logistic_loss)
+    return Forest.from_xgboost(bytes(booster.save_raw("json")))
 
 
 def _boost(

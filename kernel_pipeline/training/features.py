@@ -21,6 +21,8 @@ from kernel_pipeline.training.tiling_search import search_tiling
 
 _MAX_LEVELS = 48
 _MEMORY_PASSES = 2
+_MOST_OPAQUE_KERNELS = 64
+_LEAST_COMPLETE_PROBLEMS = 50
 
 
 def features_for(data: TrainingSet) -> Features:
@@ -48,6 +50,7 @@ def features_for(data: TrainingSet) -> Features:
         cost_model=cost_model(device),
         names=FeatureNames([], [], []),
         conditions=list(usable_conditions(data).values()),
+        reads_divisors=has_opaque_kernels(data),
     )
     # An op that is only told as a GEMM may well be bound by memory, which no tile can mend.
     by_memory = replace(
@@ -62,6 +65,16 @@ def features_for(data: TrainingSet) -> Features:
         features = replace(features, own_tiles=own.tolist())
     names = features.available(take(fields, slice(1)), kernel_table(data.kernels.head(1)))
     return replace(features, names=names)
+
+
+def has_opaque_kernels(data: TrainingSet) -> bool:
+    """Tells whether the data lists which apply of a few kernels with no parameters.
+
+    These are a library's solvers. Each has a test of its own, which says nothing of another's.
+    """
+    complete = np.count_nonzero(data.absent_means("unsupported"))
+    is_few = len(data.kernels) <= _MOST_OPAQUE_KERNELS
+    return data.kernels.columns.empty and is_few and bool(complete >= _LEAST_COMPLETE_PROBLEMS)
 
 
 def told_tiling(data: TrainingSet) -> dict[str, str] | None:

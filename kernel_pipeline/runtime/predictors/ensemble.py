@@ -12,6 +12,7 @@ from .mlp import Network, Networks
 from .trees import Forest
 
 _CHUNK_ROWS = 4096
+_UNKNOWN_KERNEL_FAILURE = 0.5  # the most that still leaves it a candidate
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Blend:
     """From this chance of failure on, a pair's time is raised by it."""
     few_kernels: int = 0
     """Only older models set it. See `Ensemble.timed`."""
+    caution: float = 0
+    """In log time, for each unit of the chance of failure. It replaces `least_discounted`."""
 
 
 class Scores(NamedTuple):
@@ -36,6 +39,8 @@ class Scores(NamedTuple):
     failure: np.ndarray
     best_log_ms: np.ndarray
     """Of the pair's problem."""
+    lead_failure: np.ndarray
+    """That of the anchor which comes first on the pair's problem, with `caution` counted."""
 
 
 class _Prepared(NamedTuple):
@@ -60,28 +65,33 @@ class Ensemble(Predictor):
     blend: Blend
     timed: np.ndarray | None = None
     """In an older model, `far_behind` holds only for these, and only among over `few_kernels`."""
+    failures_by_kernel: Forest | None = None
+    """In place of `failures`: it reads the problem alone, and has an output for each kernel."""
 
     def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
         return self.discounted(self.score(pairs), all_run=all_run)
 
     def discounted(self, scores: Scores, *, all_run: bool) -> Prediction:
         """Raises the time of each pair that may fail."""
-        log_ms, failure, _ = scores
+        log_ms, failure, _, lead_failure = scores
         if all_run:
             return Prediction(log_ms, np.zeros(len(log_ms)))
+        if self.blend.caution:
+            # Counting from the likely pick keeps its predicted time true, and changes no order.
+            return Prediction(log_ms + self.blend.caution * (failure - lead_failure), failure)
         risk = np.where(failure < self.blend.least_discounted, 0, np.minimum(failure, 0.5))
         return Prediction(log_ms - np.log1p(-risk), failure)
 
     def failure(self, pairs: Pairs) -> np.ndarray:
         if self.failures is None:
-            return np.zeros(len(pairs))
+            return self._failure_by_kernel(pairs)
         return self._failure(pairs, pairs.joint())
 
     def importance(self) -> np.ndarray | None:
         return None if self.trees is None else self.trees.gain
 
     def native_files(self) -> dict[str, bytes]:
-        forests = {"trees.json": self.trees, "failures.json": self.failures}
+        forests = {"trees.json": self.trees, "failures.json": self.failures or self.failures_by_kernel}
         return {name: forest.source for name, forest in forests.items() if forest}
 
     def score(self, pairs: Pairs) -> Scores:
@@ -101,12 +111,14 @@ class Ensemble(Predictor):
         failure = self._failure(wanted, joint)
 
         of_anchors = log_ms[at_anchors]
-        doubtful = failure[at_anchors] > 0.5
+        risks = failure[at_anchors]
+        doubtful = risks > 0.5
         if np.count_nonzero(doubtful):
             of_anchors[doubtful & ~doubtful.all(axis=1, keepdims=True)] = np.inf
         best = of_anchors.min(axis=1)[which]
         behind = self._blended(log_ms[rows] - best, pairs, joint._replace(row=joint.row[rows]))
-        return Scores(best + behind, failure[rows], best)
+        lead = (of_anchors + self.blend.caution * risks).argmin(axis=1)
+        return Scores(best + behind, failure[rows], best, risks[which, lead[which]])
 
     def _with_anchors(
         self, pairs: Pairs, asked: np.ndarray
@@ -134,11 +146,22 @@ class Ensemble(Predictor):
         return pairs.kernels.derived[self]
 
     def _failure(self, pairs: Pairs, joint: Joint) -> np.ndarray:
+        if self.failures is None:
+            return self._failure_by_kernel(pairs)
         chance = np.zeros(len(pairs))
         asked = self._prepared(pairs).may_fail[pairs.k].nonzero()[0]
-        if self.failures is not None and len(asked):
+        if len(asked):
             chance[asked] = self.failures.predict(pairs.rows(joint, asked))
         return chance
+
+    def _failure_by_kernel(self, pairs: Pairs) -> np.ndarray:
+        forest = self.failures_by_kernel
+        if forest is None:
+            return np.zeros(len(pairs))
+        asked, which = distinct(pairs.p, pairs.problems.count)
+        chances = forest.predict_outputs(pairs.problems.matrix[asked])
+        is_own = pairs.k < forest.outputs
+        return np.where(is_own, chances[which, pairs.k * is_own], _UNKNOWN_KERNEL_FAILURE)
 
     def _blended(self, behind: np.ndarray, pairs: Pairs, joint: Joint) -> np.ndarray:
         """Corrects, by the trees, how far the networks put each pair behind the best."""

@@ -19,7 +19,7 @@ class FixedRanking(Predictor):
     remark = "One fixed ranking is served, and it is faster on average."
 
     def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
-        log_ms, failure, best = self.ensemble.score(pairs)
+        log_ms, failure, best, _ = self.ensemble.score(pairs)
         is_own = pairs.k < len(self.mean_efficiency)
         shares = np.maximum(self.mean_efficiency, 1e-6)[pairs.k * is_own]
         log_ms = np.where(is_own, best - np.log(shares), log_ms)

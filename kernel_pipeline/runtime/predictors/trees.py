@@ -27,6 +27,8 @@ class Forest:
     base: float
     is_logistic: bool
     depth: int
+    outputs: int = 1
+    """The trees take turns among the outputs."""
     source: bytes = field(default=b"", repr=False)
     """What XGBoost saved. No pick needs it, so a model file leaves it out."""
 
@@ -55,7 +57,7 @@ class Forest:
         number = joined("split_conditions").astype(np.float64)  # at a leaf, its value
         settings = learner["learner_model_param"]
         is_logistic = "logistic" in learner["objective"]["name"]
-        base = float(settings["base_score"].strip("[]"))
+        base = float(settings["base_score"].strip("[]").split(",")[0])  # we give all outputs one
         gain = joined("loss_changes")[~is_leaf]
         return cls(
             roots=roots,
@@ -67,15 +69,20 @@ class Forest:
             base=float(np.log(base / (1 - base))) if is_logistic else base,
             is_logistic=is_logistic,
             depth=depth,
+            outputs=int(settings.get("num_target", 1)),
             source=source,
         )
 
     def predict(self, matrix: np.ndarray) -> np.ndarray:
         """Gives what XGBoost would, for each row of features."""
+        return self.predict_outputs(matrix)[:, 0]
+
+    def predict_outputs(self, matrix: np.ndarray) -> np.ndarray:
+        """Gives a column for each output."""
         both = np.empty((*matrix.shape, 2), matrix.dtype)
         np.fmax(matrix, -np.inf, out=both[..., 0])
         np.fmin(matrix, np.inf, out=both[..., 1])
-        total = np.empty(len(matrix))
+        total = np.empty((len(matrix), self.outputs))
         for start in range(0, len(matrix), _ROWS_IN_CACHE):
             part = both[start : start + _ROWS_IN_CACHE]
             cells = part.ravel()
@@ -86,6 +93,6 @@ class Forest:
                 goes_right = cells[self.column[nodes] + starts] >= self.threshold[nodes]
                 nodes = self.left[nodes]
                 nodes += goes_right.astype(nodes.dtype)  # quicker than the sum's own cast
-            leaves = self.value[nodes].reshape(len(part), -1)
+            leaves = self.value[nodes].reshape(len(part), -1, self.outputs)
             total[start : start + len(part)] = leaves.sum(axis=1) + self.base
         return 1 / (1 + np.exp(-total)) if self.is_logistic else total
