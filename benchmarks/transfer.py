@@ -78,7 +78,9 @@ def efficiency(
 
 def as_it_is(data: TrainingSet, held_out: np.ndarray, related: Related) -> np.ndarray:
     grid = Grid(data, np.flatnonzero(held_out))
-    log_ms, failure, *_ = related.source().score(Trainer(data, SETTINGS.training).pairs(*grid.pairs))
+    log_ms, failure, *_ = related.source().score(
+        Trainer(data, SETTINGS.training).pairs(*grid.pairs)
+    )
     return first_picks(grid, np.where(failure > 0.5, np.inf, log_ms).reshape(grid.shape))
 
 

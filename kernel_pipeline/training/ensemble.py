@@ -74,7 +74,9 @@ def fit_ensemble(sample: TrainingSample) -> Ensemble:
         anchors=np.argsort(-wins, kind="stable")[: min(_MAX_ANCHORS, (wins > 0).sum())],
         reliable=_reliable(data),
         # A few kernels are too few for the networks alone to judge a new one by.
-        blend=replace(blend, far_behind=1) if len(np.unique(data.kernel)) <= _FEW_KERNELS else blend,
+        blend=replace(blend, far_behind=1)
+        if len(np.unique(data.kernel)) <= _FEW_KERNELS
+        else blend,
     )
 
 

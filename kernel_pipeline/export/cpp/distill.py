@@ -33,6 +33,7 @@ _MAX_SHORTLIST = 24
 _MAX_RESERVE = 1000
 _WORTH_A_PLACE = 0.0001  # the gain in mean efficiency for which the shortlist takes a kernel
 _MAX_PROBLEMS = 4000
+_MAX_PROBLEMS_FOR_SOLVERS = 12_000  # where each applies takes more examples to show
 _MAX_CELLS = 400_000
 _MAX_STEPS = 8000
 _MAX_FAILED_PAIRS = 500
@@ -55,7 +56,8 @@ def distill(
     model = selector.model
     real = row_count(measured)
     encoder = HeaderEncoder(selector.features, model.domain, model.constraints.restrictions)
-    count = min(_MAX_PROBLEMS, 8 * real, max(200, _MAX_CELLS // len(candidates.names)))
+    most = _MAX_PROBLEMS_FOR_SOLVERS if selector.features.reads_divisors else _MAX_PROBLEMS
+    count = min(most, 8 * real, max(200, _MAX_CELLS // len(candidates.names)))
     fields = _teaching_problems(encoder.features.op, measured, count)
     if withheld is not None:
         op = encoder.features.op

@@ -91,7 +91,10 @@ class Ensemble(Predictor):
         return None if self.trees is None else self.trees.gain
 
     def native_files(self) -> dict[str, bytes]:
-        forests = {"trees.json": self.trees, "failures.json": self.failures or self.failures_by_kernel}
+        forests = {
+            "trees.json": self.trees,
+            "failures.json": self.failures or self.failures_by_kernel,
+        }
         return {name: forest.source for name, forest in forests.items() if forest}
 
     def score(self, pairs: Pairs) -> Scores:
