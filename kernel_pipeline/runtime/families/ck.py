@@ -1,4 +1,4 @@
-"""Composable Kernel: its three grammars, and its rules for what can run."""
+"""Composable Kernel: its three grammars, and its rules, some of which classic instances share."""
 
 from collections.abc import Collection
 from typing import Any
@@ -8,15 +8,15 @@ import numpy as np
 from ..model_key import ModelKey
 from ..ops import ATTENTION, GEMM, OPS
 from ..ops.base import Fields
-from ..ops.dtypes import output_dtype
+from ..ops.dtypes import element_bytes, output_dtype
 from ..ops.gemm import contiguous_axes
 from ..rules import Parameters, Rule
 from .base import Family, ParsedName
 from .ck_conv import CK_ALIASES, parse_conv
 from .ck_fmha import FEATURES, parse_fmha
 from .ck_gemm import parse_gemm
-from .ck_rules import padding_rule, split_of, split_rule, vector_rule, widest_vector
 
+_WIDEST_BYTES = 16
 _TILES_AND_PADS = frozenset(f"{part}_{axis}" for part in ("tile", "built_pad") for axis in "mnk")
 
 
@@ -67,3 +67,33 @@ def _gemm_rules(key: ModelKey, problem: Fields, kernel: Parameters) -> dict[Rule
         width = np.where(width > 0, width, widest_vector(dtype))
         rules |= vector_rule(operand, axis, problem[axis], width)
     return rules
+
+
+def padding_rule(problem: Fields, axis: str, tile: Any, is_padded: Any) -> dict[Rule, Any]:
+    message = f"{axis} is not a multiple of tile_{axis}, and it is built without pad_{axis}"
+    return {Rule(f"ck_pad_{axis}", message): _is_ragged(problem[axis], tile) & (is_padded == 0)}
+
+
+def split_of(problem: Fields, own_split: Any) -> Any:
+    """Gives the number of parts of K, which the problem or the kernel may set."""
+    return np.fmax(problem.get("split_k", 1), own_split)
+
+
+def split_rule(problem: Fields, tile_k: Any, split: Any) -> dict[Rule, Any]:
+    rule = Rule("ck_split_k", "k is not a multiple of tile_k × split_k")
+    return {rule: (split > 1) & _is_ragged(problem["k"], tile_k * split)}
+
+
+def vector_rule(operand: str, label: str, extent: Any, width: Any) -> dict[Rule, Any]:
+    """Checks an operand's contiguous extent, which the message calls `label`."""
+    message = f"{label} is not a multiple of its vector width for {operand.upper()}"
+    return {Rule(f"ck_vector_{operand}", message): _is_ragged(extent, width)}
+
+
+def widest_vector(dtype: str | None) -> float:
+    """Gives the most elements that CK moves at once. A size that suits it suits any width."""
+    return _WIDEST_BYTES // (element_bytes(dtype) or 2)
+
+
+def _is_ragged(size: Any, step: Any) -> Any:
+    return size % np.maximum(step, 1) > 0

@@ -20,8 +20,8 @@ from ..ops.conv import is_3d
 from ..ops.gemm import contiguous_axes
 from ..rules import Parameters, Rule
 from ..values import Value
+from .ck import padding_rule, split_of, split_rule, vector_rule, widest_vector
 from .ck_profiler import CkProfiler
-from .ck_rules import padding_rule, split_of, split_rule, vector_rule, widest_vector
 from .library import TILE, whole
 from .requirements import Requirements, differs, not_plain_gemm, not_pointwise
 
