@@ -72,8 +72,8 @@ def export(
         bool,
         typer.Option(
             "--force",
-            help="Export a version that failed on hardware, a header that picks much worse, or"
-            " indices of an unknown build; or write over measured timings.",
+            help="Export a header that picks much worse, or indices of an unknown build; or write"
+            " over measured timings.",
         ),
     ] = False,
     workspace: o.WorkspaceOption = None,

@@ -155,6 +155,12 @@ class Validation(BaseModel):
             return f"failed on {self.device}: {figure}, below the pass mark{doubt}"
         return f"{self.status} on {self.device}: {figure} ({self.grade}{doubt})"
 
+    def remedy(self) -> str:
+        """Says how to get a version that answers, after this one failed."""
+        if self.is_fatal:
+            return "`kernel-pipeline run` trains a version without what failed"
+        return "`sweep` this device and `run`, or `rollback` to another version"
+
     def conditions(self) -> list[str]:
         heaviest = (
             f"sample: it starts with {counted(self.from_workload, 'problem')} of the workload"

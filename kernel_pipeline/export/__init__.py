@@ -15,8 +15,6 @@ class Format(NamedTuple):
     takes: tuple[str, ...] = ()
     """Which of `top`, `within`, `like` and `problems` it reads. With `problems`, it needs them."""
     is_text: bool = True
-    ships: bool = True
-    """It ends up in a product, so a version that failed on hardware is refused."""
     kept_as: str = ""
     """For a file of picks: its name in the workspace's exports. With no suffix, a folder."""
 
@@ -39,7 +37,7 @@ FORMATS = {
         "the same as a list of names, which CK does not read",
         _FEW,
     ),
-    "pairs": Format("pairs:pairs", "for CK's GEMM driver", ("top", "problems"), ships=False),
+    "pairs": Format("pairs:pairs", "for CK's GEMM driver", ("top", "problems")),
     "json": Format(
         "picks.plain:write", "each problem's pick", ("top", "problems"), kept_as="picks.json"
     ),

@@ -21,7 +21,6 @@ from kernel_pipeline.pipeline.questions import read_candidates, read_for_models,
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.registry import changing_entry
-from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
 
 WriteText = Callable[[str, Path], None]
@@ -48,7 +47,6 @@ def export(
     options = request.options
     if options.namespace is not None:
         check_namespace(options.namespace)
-    _check_has_not_failed(workspace, selector, request)
     candidates = read_candidates(selector, request.candidates, workspace, warn)
     if "within" in FORMATS[request.format].takes:
         options = replace(options, workload=own_calls(workspace, selector.reader))
@@ -86,7 +84,6 @@ def export_picks(
     by_model, errors = read_for_models(readers, request.problems, warn)
     exporters = []
     for key, asked in by_model.items():
-        _check_has_not_failed(workspace, selectors[key], request)
         candidates = read_candidates(selectors[key], request.candidates, workspace, warn)
         options = replace(request.options, problems=asked.fields, listed=asked.given)
         exporters.append(Exporter(workspace, selectors[key], candidates, options))
@@ -103,15 +100,6 @@ def export_picks(
 
     _deliver(workspace, used, made, request, write_picks, warn)
     return made, used, errors
-
-
-def _check_has_not_failed(workspace: Workspace, selector: Selector, request: ExportRequest) -> None:
-    failed = condemnation(workspace, selector.key, selector.version)
-    if failed and FORMATS[request.format].ships and not request.force:
-        raise PipelineError(
-            f"version {selector.version} of {selector.key} is not exported: it {failed.summary()}."
-            " Name another with --version, or pass --force"
-        )
 
 
 def _deliver(

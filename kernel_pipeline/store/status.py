@@ -16,7 +16,7 @@ from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import DropIndex, read_drop_index
 from kernel_pipeline.store.exports import is_current, read_published, why_not_exported
 from kernel_pipeline.store.registry import RegistryEntry, read_registry
-from kernel_pipeline.store.validations import condemnation, read_validations, standing_validation
+from kernel_pipeline.store.validations import read_validations, standing_validation
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
 
@@ -106,8 +106,6 @@ def cautions(workspace: Workspace, version: Version, *, shortlist: bool) -> list
         found.append(
             "the data is too little or too sparse to promise a shortlist, so every kernel is listed"
         )
-    if failed := condemnation(workspace, version.key, version.number):
-        found.append(f"version {version.number} {failed.summary()}")
     return found
 
 

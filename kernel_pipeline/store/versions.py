@@ -7,6 +7,7 @@ from kernel_pipeline.common.records import read_record
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.store.registry import model_folder, read_entry
+from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -44,13 +45,20 @@ def damaged(key: str, number: int, fault: str) -> Damaged:
 
 
 def chosen_version(workspace: Workspace, key: str, number: int | None) -> Version:
-    """Reads the named version, or else the champion."""
+    """Reads the named version, or else the champion, unless that one failed on hardware."""
     entry = read_entry(workspace, key)
     if number is None and entry.champion is None:
         entry.check_is_whole(workspace)
         why = f": {entry.decisions[-1].reason}" if entry.decisions else ""
         raise PipelineError(f"{key} has no version in service{why}")
-    number = entry.served[-1] if number is None else number
+    if number is None:
+        number = entry.served[-1]
+        if failed := condemnation(workspace, key, number):
+            raise PipelineError(
+                f"version {number} of {key} does not answer, as it {failed.summary()}."
+                f" {failed.remedy()}. To use it all the same, name it: --version {number}, or"
+                f" version={number} in Python"
+            )
     if number not in (stored := version_numbers(workspace, key)) and number != entry.champion:
         raise PipelineError(
             f"{key} has no version {number}; it has {some_of(reversed(stored), 10)}"

@@ -82,7 +82,7 @@ def _validate_by_job(
     workspace: Workspace, key: str, run_job: Callable[..., str | None], options: dict[str, Any]
 ) -> Validated:
     before = read_entry(workspace, key)
-    version = chosen_version(workspace, key, options.get("version") or before.awaiting_validation)
+    version = chosen_version(workspace, key, options.get("version") or before.to_validate)
     failure = run_job(**options | {"version": version.number})
     validations, _ = read_validations(workspace, key, version.number)
     if failure or not validations:

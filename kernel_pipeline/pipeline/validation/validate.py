@@ -52,9 +52,7 @@ def validate(
 ) -> tuple[Validation, Decision | None]:
     """Validates a version and acts on the verdict: by default the one that waits, or serves."""
     settings = workspace.settings.validation
-    record = chosen_version(
-        workspace, key, version or read_entry(workspace, key).awaiting_validation
-    )
+    record = chosen_version(workspace, key, version or read_entry(workspace, key).to_validate)
     selector = load_selector(workspace, record)
     out_of_fold = read_out_of_fold(workspace, record)
     sample = sample or settings.sample
