@@ -68,6 +68,7 @@ def _row(model: "ModelStatus") -> dict[str, str]:
         "kernels": f"{model.candidates:,}",
         "held out": held_out_mean(model),
         "timed here": on_hardware(model.validation),
+        "ship?": model.ship.answer,
     }
 
 

@@ -88,7 +88,7 @@ def _show(evaluation: "Evaluation") -> None:
     problems = counted(evaluation.problems, "problem")
     oracle = milliseconds(evaluation.oracle_ms)
     show(f"{evaluation.model}: {problems}, on which the oracle takes {oracle}\n")
-    show_table(views.result_rows(evaluation))
+    show_table(views.result_rows(evaluation, evaluation.partial))
     show()
     for result in evaluation.results:
         if saving := result.saving():
@@ -102,7 +102,7 @@ def _show(evaluation: "Evaluation") -> None:
         show(f"{seen:,} of the {problems} {agreeing(seen, 'was')} in the training data.")
     if seen and evaluation.unseen:
         show(f"\nOn the other {evaluation.unseen.problems:,} alone:")
-        show_table(views.result_rows(evaluation.unseen))
+        show_table(views.result_rows(evaluation.unseen, evaluation.partial))
     is_compared = any(result.against != ORACLE for result in evaluation.results)
     for result in evaluation.results:
         if result.regressions and (result.against != ORACLE or not is_compared):

@@ -102,6 +102,7 @@ def export(
     from kernel_pipeline.pipeline import export as use_case
     from kernel_pipeline.pipeline.served import model_for, models_to_ask
     from kernel_pipeline.report.tables import curve_rows
+    from kernel_pipeline.store.models import record_of
     from kernel_pipeline.store.workspace import Workspace
 
     opened = Workspace.at(workspace)
@@ -119,8 +120,8 @@ def export(
             made, errors = use_case.export(opened, used[0], request, deliver, warn)
     origins = "; ".join(f"{each.key}, version {each.version}" for each in used)
     tell(f"wrote {output} from {origins}: {made.summary}")
-    if made.curve and str(output) != "-":
-        show_table(curve_rows(made.curve))
+    if (curve := curve_rows(made.curve, record_of(used[0]))) and str(output) != "-":
+        show_table(curve)
     tell_errors(errors)
     raise typer.Exit(1 if errors else 0)
 

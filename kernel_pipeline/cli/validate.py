@@ -17,7 +17,7 @@ def validate(
         typer.Option(
             min=1,
             metavar="N",
-            help="Judge the served model on N new problems, against every kernel.",
+            help="Judge the served model on N new problems, against all the kernels that it knows.",
         ),
     ] = None,
     training: Annotated[
@@ -38,7 +38,7 @@ def validate(
     as_json: o.JsonOption = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
-    """Time a model's picks against the best known kernels, on its device.
+    """Time a model's picks against their rivals, on its device.
 
     By default it does so for every model.
     """

@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
-from kernel_pipeline.common.text import counted, out_of, percent
+from kernel_pipeline.common.text import counted, efficiency_text, out_of, percent
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.report.evaluations import headlines
 from kernel_pipeline.report.tables import held_out_mean, on_hardware, span, validation_rows
@@ -95,8 +95,9 @@ def show_models(status: Status) -> None:
                 "problems": f"{model.problems:,}",
                 "candidates": f"{model.candidates:,}",
                 "held-out mean": held_out_mean(model),
-                "P10": percent(model.efficiency_p10),
+                "P10": efficiency_text(model.efficiency_p10, model.at_most),
                 "on hardware": on_hardware(model.validation),
+                "ship?": model.ship.answer,
             }
             for model in status.models
         ]
@@ -105,6 +106,8 @@ def show_models(status: Status) -> None:
         lines = list(model.notes)
         if model.validation.status == "not_run":
             lines.insert(0, f"not validated: {model.validation.reason}")
+        elif model.ship.answer != "Yes":
+            lines.insert(0, f"ship? {model.ship.answer}. {model.ship.reason}")
         lines += headlines(model)
         if model.header:
             lines.append(f"exported header: {model.header.describe()}")

@@ -43,6 +43,11 @@ def percent(share: float | None) -> str:
     return "–" if share is None else f"{share:.1%}"
 
 
+def efficiency_text(share: float | None, at_most: bool) -> str:
+    """Formats an efficiency. One that is only an upper bound, as a partial figure is, says so."""
+    return f"at most {percent(share)}" if at_most and share is not None else percent(share)
+
+
 def exact_percent(share: float) -> str:
     """Formats a share that someone set, such as a pass mark, with all its digits."""
     return f"{100 * share:.10g}%"
@@ -76,4 +81,4 @@ def milliseconds(value: float) -> str:
 
 def is_figure(column: Iterable[str]) -> bool:
     """Tells whether a table's column is of figures, and so is set to the right."""
-    return all(re.fullmatch(r"[-+–0-9.,%e×*]*", cell) for cell in column)
+    return all(re.fullmatch(r"(at most )?[-+–0-9.,%e×*]*", cell) for cell in column)

@@ -33,6 +33,7 @@ class Result(BaseModel):
 
     name: str
     efficiency_mean: float | None
+    """None if too few of its picks have a result."""
     efficiency_p10: float | None
     total_ms: float | None
     """Weighted, over the problems on which its pick has a time."""

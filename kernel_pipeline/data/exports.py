@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from kernel_pipeline.common.text import counted
+from kernel_pipeline.common.text import counted, efficiency_text
 
 
 class CurvePoint(BaseModel):
@@ -35,10 +35,9 @@ class HeaderFigure(BaseModel):
     def describe(self) -> str:
         where = f"on {counted(self.problems, 'problem')} that it did not learn from"
         if self.efficiency_mean is not None and self.full_model is not None:
-            oracle = "the best kernel timed (a partial figure)" if self.partial else "the oracle"
             text = (
-                f"{self.efficiency_mean:.1%} of {oracle} {where}, against"
-                f" {self.full_model:.1%} for the full model"
+                f"{efficiency_text(self.efficiency_mean, self.partial)} of the oracle {where},"
+                f" against {efficiency_text(self.full_model, self.partial)} for the full model"
             )
             if round(self.efficiency_mean, 3) > round(self.full_model, 3):
                 text += (

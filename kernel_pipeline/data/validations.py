@@ -8,15 +8,17 @@ from pydantic import BaseModel, model_validator
 
 from kernel_pipeline.common.host import HOST_PREFIX
 from kernel_pipeline.common.intervals import interval_of_mean
-from kernel_pipeline.common.text import counted, out_of
+from kernel_pipeline.common.text import counted, efficiency_text, out_of
 
 Sample = Literal["held_out", "training", "fresh"]
 Grade = Literal["excellent", "good", "failed"]
 Status = Literal["passed", "failed", "not_run"]
-RULES = 2
+RULES = 3
+"""Under rules 1, wrong results were averaged. Until rules 3, only a fresh sample timed rivals."""
 ENOUGH_PROBLEMS = 10
 """A validation that grades fewer is a spot check."""
-FATAL = ("wrong result", "crash", "timeout", "launch", "garbled reply")
+WRONG_RESULT = "wrong result"
+FATAL = (WRONG_RESULT, "crash", "timeout", "launch", "garbled reply")
 """A pick that fails in one of these ways fails the validation, whatever the mean."""
 
 
@@ -44,6 +46,8 @@ class ProblemResult(BaseModel):
     noise: float | None = None
     """How far the oracle's time was from its own second timing, as a share."""
     repeats: int = 0
+    rivals: int = 0
+    """The kernels other than the pick that were timed."""
     grade: Grade | None = None
     unclear: bool = False
     left_out: str | None = None
@@ -63,6 +67,8 @@ class Drift(BaseModel):
     median_ratio: float
     """Today's time over the recorded one."""
     stale: bool
+    upsets: int = 0
+    """The problems on which a rival clearly won, although the record has another oracle."""
 
 
 class Validation(BaseModel):
@@ -95,6 +101,8 @@ class Validation(BaseModel):
     """A person asked for a smaller or easier sample, so the usual validation is still due."""
     partial: bool = False
     """Each oracle was only the best of the kernels that had been timed on its problem."""
+    lacks_kernels: bool = False
+    """The model knows only a part of its family, so even a fresh sample is partial."""
     unchecked: bool = False
     """No output was checked, so a kernel that is fast and wrong would pass."""
     of_other_sources: bool = False
@@ -110,14 +118,37 @@ class Validation(BaseModel):
     def _apply_todays_rules(self) -> Self:
         """Corrects a record of rules 1, which averaged wrong results and resampled only timings."""
         graded = [r.efficiency for r in self.results if r.efficiency is not None]
-        if self.rules < RULES and graded:
+        if self.rules == 1 and graded:
             self.interval = interval_of_mean(np.array(graded))
             self.spot_check = len(graded) < ENOUGH_PROBLEMS
             if reason := fatal_reason(self.results):
                 self.status = "failed"
                 self.grade = "failed"
                 self.reason = reason
+        if self.partial:
+            self._withhold_praise()
         return self
+
+    def mark_partial(self) -> None:
+        """Notes that the model knows only a part of its family."""
+        self.lacks_kernels = True
+        self.partial = self.efficiency_mean is not None
+        self._withhold_praise()
+
+    def _withhold_praise(self) -> None:
+        """Drops every grade but a failure, the only one that an upper bound can show."""
+        graded: list[Validation | ProblemResult] = [self, *self.results]
+        for each in graded:
+            if each.grade != "failed":
+                each.grade = None
+
+    @property
+    def timed_rivals(self) -> bool:
+        """Tells whether most picks met other kernels than a recorded oracle, which may be false."""
+        if self.rules < RULES:
+            return self.sample == "fresh"
+        rivals = [result.rivals for result in self.results if result.efficiency is not None]
+        return 2 * sum(map(bool, rivals)) > len(rivals)
 
     @property
     def is_fatal(self) -> bool:
@@ -141,9 +172,11 @@ class Validation(BaseModel):
     def summary(self) -> str:
         if self.efficiency_mean is None:
             return f"{self.status.replace('_', ' ')}: {self.reason}"
-        oracle = "the best kernel timed" if self.partial else "the oracle"
         problems = counted(self.problems, f"{self.sample.replace('_', '-')} problem")
-        figure = f"{self.efficiency_mean:.1%} of {oracle} over {problems}"
+        mean = efficiency_text(self.efficiency_mean, self.partial)
+        figure = f"{mean} of the oracle over {problems}"
+        if self.status == "passed" and not self.timed_rivals:
+            figure += ", with no rivals timed"
         if self.unchecked:
             figure += ", with outputs not checked"
         if self.is_fatal:
@@ -153,7 +186,8 @@ class Validation(BaseModel):
         doubt = ", though another sample could change the grade" if self.unclear else ""
         if self.status == "failed":
             return f"failed on {self.device}: {figure}, below the pass mark{doubt}"
-        return f"{self.status} on {self.device}: {figure} ({self.grade}{doubt})"
+        grade = f" ({self.grade}{doubt})" if self.grade and self.timed_rivals else ""
+        return f"{self.status} on {self.device}: {figure}{grade}"
 
     def remedy(self) -> str:
         """Says how to get a version that answers, after this one failed."""
@@ -193,16 +227,22 @@ class Validation(BaseModel):
             )
         if self.spot_check and not self.is_fatal:
             remarks.append("a spot check decides nothing: `validate --fresh 20` gives a verdict")
-        if self.partial:
+        if self.lacks_kernels:
+            remarks.append("each oracle is only the best of the kernels that the model knows")
+        elif self.partial:
             remarks.append(
-                "the hardware figure is partial too: `validate --fresh 20` times every kernel"
+                "the hardware figure is partial too: `validate --fresh 20` times all the model's"
+                " kernels"
             )
+        if self.drift and self.drift.upsets:
+            upsets = counted(self.drift.upsets, "recorded problem")
+            remarks.append(f"on {upsets}, a rival clearly beat the recorded oracle")
         if (drift := self.drift) and drift.stale:
             count = out_of(drift.drifted, drift.timings, "timing", "differs")
             differ = f"{count} from it by more than the noise"
             if drift.slower is not None:
                 differ += f" ({drift.slower} slower, {drift.drifted - drift.slower} faster)"
-            if self.device.startswith(HOST_PREFIX):
+            if self.device.startswith(HOST_PREFIX) and not drift.upsets:
                 remarks.append(
                     f"the recorded data may be stale: {differ}. A virtual machine's cores change"
                     " speed with their host's load; on cores of your own, sweep again"

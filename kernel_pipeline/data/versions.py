@@ -5,14 +5,18 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
 
+from kernel_pipeline.common.text import efficiency_text
 from kernel_pipeline.runtime.model_file import VersionInfo
 
 RULES = 2
 """Under rules 1, a held-out pick was chosen only among the kernels timed on its problem, a timing
 outranked a newer failure, and toolchains were ordered by all their digits."""
+LEAST_SCORED = 10
+"""With fewer scored problems than this, there is no figure."""
 FEW_PROBLEMS = 30
 """With fewer scored problems than this, a figure is only rough."""
 TOO_LITTLE_DATA = "too_little_data"
+CUT_PICKS = "cut_picks"
 FEEDBACK_PREFIX = "validation_failures_"
 NOT_ONE_PAIR = "(the kernel failed on several problems, and is barred from all)"
 """A validation ends a reason with this, so that none of the kernel's earlier timings count."""
@@ -99,7 +103,7 @@ class Version(BaseModel):
     pairs: int
     serves_fixed_ranking: bool
     figures: Metrics | None
-    """Of what is served, from out-of-fold picks. None where nothing could be held out."""
+    """Of what is served, from out-of-fold picks. None with fewer than LEAST_SCORED."""
     baselines: dict[str, Metrics]
     notes: list[str]
     note_ids: list[str] = []
@@ -122,6 +126,10 @@ class Version(BaseModel):
     """As in the model's record, which may be lost."""
     files: dict[str, str] = {}
     """The checksum of each file in the version's folder."""
+    scored: int = 0
+    """The held-out problems whose pick has a result, even if they are too few for figures."""
+    space: int = 0
+    """How many kernels its family has, or 0 if that is not known. It is set on reading."""
 
     @model_validator(mode="after")
     def _qualify_rules_1(self) -> Self:
@@ -143,6 +151,33 @@ class Version(BaseModel):
                 TOO_LITTLE_DATA if text.startswith("too little data") else "" for text in self.notes
             ]
         return self
+
+    @model_validator(mode="after")
+    def _withhold_thin_figures(self) -> Self:
+        if self.figures:
+            self.scored = self.figures.problems
+        if self.scored < LEAST_SCORED:
+            self.figures = None
+        self.baselines = {
+            name: each
+            for name, each in self.baselines.items()
+            if self.figures and each.problems >= LEAST_SCORED
+        }
+        return self
+
+    @property
+    def lacks_kernels(self) -> bool:
+        """Tells whether it knows only a part of its family, so that no oracle of its is true."""
+        return self.kernels + len(self.retired) < NEARLY_COMPLETE * self.space
+
+    @property
+    def has_partial_oracles(self) -> bool:
+        return self.partial or self.lacks_kernels
+
+    @property
+    def at_most(self) -> bool:
+        """Tells whether its figures are upper bounds: by their oracles, or by assumed times."""
+        return self.has_partial_oracles or CUT_PICKS in self.note_ids
 
     def notes_of(self, note_id: str) -> list[str]:
         """Gives the texts of the notes with this id."""
@@ -171,7 +206,7 @@ class Version(BaseModel):
         one_network = self.problems >= 2500 and self.kernels <= 24
         networks = range(1 if one_network else self.settings["networks"])
         names = [*_ALWAYS_STORED, *(f"network_{number}.npz" for number in networks)]
-        if self.figures:
+        if self.scored:
             names.append("trees.json")
         return dict.fromkeys(["quality.json", *(f"model/{name}" for name in names)], "")
 
@@ -182,17 +217,21 @@ class Version(BaseModel):
                 "winners only: nearly every problem has one timed kernel, so the data cannot show"
                 " how much slower another pick is"
             )
-        if not self.partial:
+        reasons = []
+        if self.lacks_kernels:
+            reasons.append(f"it knows only {self.kernels:,} of its family's {self.space:,} kernels")
+        if self.partial:
+            reasons.append("each oracle is only the best of the kernels timed on its problem")
+        if self.partial and self.picks_timed is not None:
+            reasons.append(f"{self.picks_timed:.0%} of the held-out picks had a timing")
+        if self.figures and CUT_PICKS in self.note_ids:
+            reasons.append("some picks were cut from the table, and their times are assumed")
+        if not reasons:
             return None
-        timed = (
-            ""
-            if self.picks_timed is None
-            else f", and {self.picks_timed:.0%} of the held-out picks had a timing"
-        )
-        return (
-            "partial figures: each oracle is only the best of the kernels timed on its"
-            f" problem{timed}. The true efficiency is likely lower"
-        )
+        text = f"partial figures: {', and '.join(reasons)}"
+        if self.figures:
+            text += f". Its efficiency is {efficiency_text(self.figures.mean, self.at_most)}"
+        return text
 
     def by_method(self) -> dict[str, Metrics]:
         """Gives the figures of what is served, and then those of the baselines."""

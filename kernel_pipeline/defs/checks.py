@@ -83,8 +83,8 @@ CHECKS = [
         "hardware_validation",
         "hardware_verdict",
         health.failed_on_hardware,
-        "Red while a version in service fails on its device. Grey means not run: no version in"
-        " service has been timed on its device.",
+        "Red while a version in service fails on its device, and yellow while it has not earned a"
+        " yes there. Grey means not run: no version in service has been timed on its device.",
     ),
     Check(
         "hardware_validation",

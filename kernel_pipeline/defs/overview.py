@@ -8,10 +8,7 @@ from kernel_pipeline.defs.views import Metadata, View, page_of
 from kernel_pipeline.report.evaluations import headlines
 from kernel_pipeline.report.tables import Row, held_out_mean, on_hardware
 from kernel_pipeline.store.reports import REPORT_ADDRESS, report_path, report_stamp
-from kernel_pipeline.store.ship_answer import ship_answer
 from kernel_pipeline.store.status import ModelStatus, read_status
-from kernel_pipeline.store.validations import standing_validation
-from kernel_pipeline.store.workspace import Workspace
 
 _LINE = (
     "{model} version {version}. Held out: {held out}. On hardware: {on hardware}."
@@ -24,7 +21,7 @@ def of_all_models(project: Project) -> View:
 
     def metadata() -> Metadata:
         status = read_status(workspace)
-        rows = [_row(workspace, model) for model in status.models]
+        rows = [_row(model) for model in status.models]
         troubled = [drop for drop in status.drops if drop.status != "ingested"]
         address = dg.MetadataValue.url(REPORT_ADDRESS)
         link = {"open the report": address} if project.links_report else {}
@@ -41,16 +38,14 @@ def of_all_models(project: Project) -> View:
     return View(report_stamp(workspace), metadata)
 
 
-def _row(workspace: Workspace, model: ModelStatus) -> Row:
-    verdict = standing_validation(workspace, model.key, model.version or 0)
-    answer, _, why = ship_answer(model, verdict, workspace.settings.validation.good)
+def _row(model: ModelStatus) -> Row:
     return {
         "model": model.key,
         "version": f"{model.version or 'none'}{' (pinned)' if model.pinned else ''}",
         "held out": held_out_mean(model),
         "on hardware": on_hardware(model.validation),
-        "ship?": answer,
-        "why": " ".join([why, *headlines(model)]),
+        "ship?": model.ship.answer,
+        "why": " ".join([model.ship.reason, *headlines(model)]),
     }
 
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import dagster as dg
 
-from kernel_pipeline.common.text import counted, exact_percent, percent
+from kernel_pipeline.common.text import counted, efficiency_text, exact_percent, percent
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.data.versions import DropRef, Version
 from kernel_pipeline.defs.metadata import as_markdown, bullets, images, plain, table, wide_table
@@ -129,7 +129,7 @@ def of_validation(project: Project, validation: Validation) -> View:
             return shown
         rows = tables.validation_rows(validation)
         return shown | {
-            "efficiency on hardware (%)": round(100 * validation.efficiency_mean, 2),
+            **_plotted("efficiency on hardware", validation.efficiency_mean, validation.partial),
             "95% interval": tables.span(validation.interval),
             "noise floor (%)": round(100 * (validation.noise_floor or 0), 2),
             "problems": table(
@@ -177,9 +177,11 @@ def of_exports(project: Project, key: str) -> View | None:
             within = exact_percent(float(found.options.get("within") or 0))
             shown[f"kernels that keep every problem within {within}"] = len(found.kernels)
             shown["chosen by"] = found.chosen_by or "every scored problem"
-            shown["efficiency against kernels"] = table(tables.curve_rows(found.curve))
         with suppress(Damaged):
-            if caveat := read_version(project.workspace, key, found.version).caveat():
+            version = read_version(project.workspace, key, found.version)
+            if found.kernels:
+                shown["efficiency against kernels"] = table(tables.curve_rows(found.curve, version))
+            if caveat := version.caveat():
                 shown["caveat"] = plain(caveat)
         return shown
 
@@ -198,6 +200,13 @@ def _newest_validation(workspace: Workspace, key: str) -> Validation | None:
     number = read_entry(workspace, key).to_validate
     found = read_validations(workspace, key, number)[0] if number else []
     return found[-1] if found else None
+
+
+def _plotted(label: str, efficiency: float, at_most: bool) -> Metadata:
+    """Gives an efficiency as a number, which the UI plots over time, unless it is only a bound."""
+    if at_most:
+        return {label: efficiency_text(efficiency, at_most)}
+    return {f"{label} (%)": round(100 * efficiency, 2)}
 
 
 def _wide(rows: list[tables.Row]) -> dg.MetadataValue:
@@ -226,11 +235,11 @@ def _of_version(workspace: Workspace, version: Version) -> Metadata:
         charts = Charts(workspace, version)
         methods = tables.method_rows(version)
         shown |= {
-            "efficiency, mean (%)": round(100 * figures.mean, 2),
-            "efficiency, P10 (%)": round(100 * figures.p10, 2),
-            "partial": version.partial,
+            **_plotted("efficiency, mean", figures.mean, version.at_most),
+            **_plotted("efficiency, P10", figures.p10, version.at_most),
+            "partial": version.has_partial_oracles,
             "held-out picks with a timing": percent(version.picks_timed),
-            "held-out problems": figures.problems + figures.unscored,
+            "held-out problems": figures.problems,
             "candidates a problem": figures.candidates,
             "beside the baselines": table(
                 {name: row[name] for name in ("method", "mean", "P10")} for row in methods

@@ -9,6 +9,7 @@ from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.common.text import counted, exact_percent
 from kernel_pipeline.data.exports import CurvePoint
 from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.data.versions import LEAST_SCORED
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.training.cross_validation import folds_of
 
@@ -102,9 +103,11 @@ class Efficiencies:
 
 def curve_of(tests: list[tuple[list[int], sparse.csr_array]], also: int) -> list[CurvePoint]:
     """Scores the first few of each order of kernels on the problems that are given with it."""
+    if sum(held.shape[0] for _, held in tests) < LEAST_SCORED:
+        return []
     points = []
     for size in sorted({*SIZES_SHOWN, also}):
-        if tests and size <= len(tests[0][0]):
+        if size <= len(tests[0][0]):
             parts = [held[:, order[:size]].max(axis=1).toarray().ravel() for order, held in tests]
             best = np.concatenate(parts)
             p10 = np.quantile(best, 0.1)

@@ -1,13 +1,15 @@
-"""One problem of a validation: the pick against the oracle, and the oracle against itself."""
+"""One problem of a validation: the pick against its best rival, and that against itself."""
 
+from collections.abc import Set
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from kernel_pipeline.common.intervals import RESAMPLES
 from kernel_pipeline.common.settings import TimingSettings, ValidationSettings
+from kernel_pipeline.data.validations import WRONG_RESULT
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
 from kernel_pipeline.measure.runner import (
     Kernel,
@@ -31,7 +33,7 @@ class Trial:
     """None if the model holds that nothing can run."""
     predicted_ms: float | None
     candidates: list[Kernel]
-    """For the oracle: the recorded one, or for a fresh problem every kernel."""
+    """For the oracle: the recorded one and then some rivals, or for a fresh problem all."""
     recorded_ms: dict[Kernel, float] = field(default_factory=dict)
     from_newest_drops: bool = False
     served: Kernel | None = None
@@ -52,6 +54,8 @@ class Comparison:
     not_prepared: str | None = None
     failures: dict[Kernel, Failure] = field(default_factory=dict)
     """Of every kernel that was run on this problem."""
+    latest_ms: dict[Kernel, float] = field(default_factory=dict)
+    """The last median of every kernel that was timed on this problem."""
     later_ms: dict[Kernel, list[float]] = field(default_factory=dict)
     """The medians of further looks at the kernels that have a recorded time."""
 
@@ -60,20 +64,46 @@ class Comparison:
         return bool(self.pick_ms and self.oracle_ms) and self.trial.pick != self.oracle
 
     @property
+    def rivals(self) -> int:
+        """Counts the kernels other than the pick that ran and were timed."""
+        return len(self.latest_ms.keys() - self.failures.keys() - {self.trial.pick})
+
+    @property
     def task(self) -> Task:
         trial = self.trial
-        return self.problem, [*trial.candidates, *filter(None, [trial.pick, trial.served])]
+        on_trial = filter(None, [trial.pick, trial.served])
+        return self.problem, list(dict.fromkeys([*trial.candidates, *trial.recorded_ms, *on_trial]))
 
     def measure(self, runner: Runner, settings: ValidationSettings) -> None:
         """Adds rounds. The first call also finds the oracle, and checks the served pick."""
         try:
             if not self.oracle:
                 self.oracle = self._find_oracle(runner, settings)
-                if self.trial.served and self.trial.served not in (self.oracle, self.trial.pick):
-                    self._time(runner, [self.trial.served], settings.sweep_timing)
+                served = self.trial.served
+                if served and served not in (self.trial.pick, *self.trial.candidates):
+                    self._time(runner, [served], settings.sweep_timing)
             self._add_rounds(runner, self.oracle, settings.timing)
         except NotPrepared as error:
             self.not_prepared = str(error)
+
+    def bar(self, kernels: Set[Kernel]) -> None:
+        """Keeps these from being the oracle, if there is another. One that was must be replaced."""
+        left = [each for each in self.trial.candidates if each not in kernels]
+        if left:
+            self.trial = replace(self.trial, candidates=left)
+        if left and self.oracle in kernels and self.oracle != self.trial.pick:
+            self.oracle = None
+            self.pick_ms, self.oracle_ms, self.control_ms = [], [], []
+
+    def is_upset(self, margin: float, least_ms: float) -> bool:
+        """Tells whether a rival beats the pick by clearly more than the record says any can."""
+        pick, recorded = self.trial.pick, self.trial.recorded_ms
+        if not self.is_contested or self.oracle in recorded or pick not in recorded:
+            return False
+        expected = min(recorded.values()) / recorded[pick]
+        at_best = np.quantile(self.resampled(np.random.default_rng(0)), 0.975)
+        lead_ms = np.median(self.pick_ms) - np.median(self.oracle_ms)
+        return bool(lead_ms > least_ms and at_best * (1 + margin) < expected)
 
     def look_again(self, runner: Runner, settings: ValidationSettings) -> None:
         """Times the recorded kernels once more, for drift alone."""
@@ -99,43 +129,56 @@ class Comparison:
             return 0.0
         if self.not_prepared or self.oracle_failure:
             return None
-        return min(1.0, float(np.median(self.oracle_ms) / np.median(self.pick_ms)))
+        return min(1.0, float(np.median(self._ratios())))
 
     def noise(self) -> float | None:
         """Gives the control's distance from the oracle, as a share."""
         if not self.oracle_ms or not self.control_ms:
             return None
-        return abs(float(np.median(self.control_ms) / np.median(self.oracle_ms)) - 1)
+        return abs(float(np.median(np.divide(self.control_ms, self.oracle_ms))) - 1)
 
     def resampled(self, random: np.random.Generator) -> np.ndarray:
         """Draws efficiencies that the same rounds might have given, blurred by the noise."""
         if not self.is_contested:
             return np.full(RESAMPLES, self.efficiency())
         rounds = random.integers(len(self.pick_ms), size=(RESAMPLES, len(self.pick_ms)))
-        oracle = np.median(np.array(self.oracle_ms)[rounds], axis=1)
-        pick = np.median(np.array(self.pick_ms)[rounds], axis=1)
-        return np.minimum(1, oracle / pick * (1 + random.normal(0, self.noise() or 0, RESAMPLES)))
+        drawn = np.median(self._ratios()[rounds], axis=1)
+        return np.minimum(1, drawn * (1 + random.normal(0, self.noise() or 0, RESAMPLES)))
+
+    def _ratios(self) -> np.ndarray:
+        """Compares within each round, since a busy spell slows both sides of a round alike."""
+        return np.divide(self.oracle_ms, self.pick_ms)
 
     def _today_ms(self) -> dict[Kernel, float]:
         samples = {self.trial.pick: self.pick_ms, self.oracle: self.oracle_ms}
-        return {k: float(np.median(samples[k])) for k in self.trial.recorded_ms if samples.get(k)}
+        today = self.latest_ms | {k: float(np.median(ms)) for k, ms in samples.items() if k and ms}
+        return {kernel: today[kernel] for kernel in self.trial.recorded_ms if kernel in today}
 
     def _time(
         self, runner: Runner, kernels: list[Kernel], timing: TimingSettings
     ) -> list[Measurement]:
         found = runner.measure(self.problem, kernels, timing)
         refuse_replays(found)
-        self.failures |= {k: m.failure for k, m in zip(kernels, found, strict=True) if m.failure}
+        by_kernel = list(zip(kernels, found, strict=True))
+        self.failures |= {k: m.failure for k, m in by_kernel if m.failure}
+        self.latest_ms |= {k: m.latency_ms for k, m in by_kernel if m.latency_ms}
         return found
 
     def _find_oracle(self, runner: Runner, settings: ValidationSettings) -> Kernel:
-        """Finds the fastest candidate. The best of many short timings is lucky, so a few retry."""
+        """Finds the fastest candidate. The best of many short timings is lucky, so a few retry.
+
+        None of these timings goes into the efficiency, which would else gain from that luck too.
+        """
         left = self.trial.candidates
+        first = left[0]
         for timing, keep in ((settings.sweep_timing, _FINALISTS), (settings.timing, 1)):
             if len(left) > keep:
-                times = [each.latency_ms or np.inf for each in self._time(runner, left, timing)]
-                left = [left[position] for position in np.argsort(times, kind="stable")[:keep]]
-        return left[0]
+                self._time(runner, left, timing)
+                sound = (kernel for kernel in left if kernel not in self.failures)
+                left = sorted(sound, key=lambda k: self.latest_ms.get(k, np.inf))[:keep]
+        # The best of a few rivals cannot stand in for a recorded oracle that does not run here.
+        failure = self.failures.get(first) if first in self.trial.recorded_ms else None
+        return first if not left or (failure and failure.kind != WRONG_RESULT) else left[0]
 
     def _add_rounds(self, runner: Runner, best: Kernel, timing: TimingSettings) -> None:
         pick = self.trial.pick

@@ -47,4 +47,7 @@ def confirmed_drift(
         slower=sum(today > recorded for today, recorded in drifted),
         median_ratio=float(np.median([today / recorded for today, recorded in timings])),
         stale=stale,
+        upsets=sum(
+            each.is_upset(2 * settings.drift, settings.drift_least_ms) for each in comparisons
+        ),
     )

@@ -132,6 +132,7 @@ def _result(
         efficiency=comparison.efficiency(),
         noise=comparison.noise(),
         repeats=len(comparison.pick_ms),
+        rivals=comparison.rivals,
     )
     if trial.served != trial.pick and trial.served in comparison.failures:
         result.served = timed(trial.served, [], comparison.failures[trial.served])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from kernel_pipeline.common.mistakes import settings_mistakes
-from kernel_pipeline.common.text import counted, exact_percent
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.data.versions import TOO_LITTLE_DATA
 from kernel_pipeline.pipeline.outputs import check_kernel_sets
@@ -18,7 +18,7 @@ from kernel_pipeline.store.drop_index import read_drop_index, read_summary
 from kernel_pipeline.store.export_settings import settings_files
 from kernel_pipeline.store.exports import is_current, read_published, why_not_exported
 from kernel_pipeline.store.registry import NOTHING_VALID, Decision, RegistryEntry, read_registry
-from kernel_pipeline.store.status import drop_statuses
+from kernel_pipeline.store.status import drop_statuses, read_status, verdict_on
 from kernel_pipeline.store.training_sets import stored_quality
 from kernel_pipeline.store.validations import standing_validation
 from kernel_pipeline.store.versions import read_version
@@ -94,23 +94,23 @@ def thin_data(workspace: Workspace) -> Findings:
 
 
 def failed_on_hardware(workspace: Workspace) -> Findings:
-    """Finds the versions in service that failed, or that fall short of today's pass mark."""
-    good = workspace.settings.validation.good
+    """Finds the versions in service that were timed on their device, and have not earned a yes."""
     errors: list[str] = []
     warnings: list[str] = []
     passed = []
     not_run = []
-    for key, verdict in _verdicts(workspace):
-        if verdict is None or verdict.status == "not_run":
-            not_run.append(key)
+    for model in read_status(workspace).models:
+        if not model.version:
             continue
-        line = f"{key}, version {verdict.version}, {verdict.summary()}"
-        if verdict.status == "failed":
-            (errors if verdict.condemns else warnings).append(line)
-        elif verdict.is_conclusive and not verdict.would_pass(good):
-            errors.append(f"{line}, but the pass mark is now {exact_percent(good)}")
+        verdict = verdict_on(workspace, model.key, model.version)
+        if verdict is None or verdict.status == "not_run":
+            not_run.append(model.key)
+        elif model.ship.answer == "Yes":
+            passed.append(model.key)
         else:
-            passed.append(key)
+            line = f"{model.key}, version {verdict.version}, {verdict.summary()}"
+            line += "" if verdict.condemns else f". {model.ship.reason}"
+            (errors if model.ship.answer == "No" else warnings).append(line)
     rest = f". Not run: {some_of(not_run)}" if not_run else ""
     return Findings(f"Passed: {some_of(passed)}{rest}" if passed else None, errors, warnings)
 

@@ -56,7 +56,8 @@ def select(
     names = list(_ANSWER)
     if explain and len(ranked["rank"]):
         measured = _with_winners(selector, asked, candidates)
-        why = explanations(selector.model, asked.fields, candidates, ranked, measured)
+        error = _speed_error(selector)
+        why = explanations(selector.model, asked.fields, candidates, ranked, measured, error)
         if most_bytes is not None:
             why = [text.replace("can run this problem", "runs within the limit") for text in why]
         ranked = take(ranked | {"explanation": np.array(why, object)}, ranked["rank"] <= top)
@@ -145,6 +146,14 @@ def _within(
     problem = ranked["problem"]
     rank = np.arange(len(problem)) - np.searchsorted(problem, problem) + 1
     return take(ranked | {"rank": rank}, rank <= top)
+
+
+def _speed_error(selector: Selector) -> float | None:
+    """Gives the median error of the predicted times, if rivals' timings have shown it."""
+    version = record_of(selector)
+    if version.winners_only or not version.figures:
+        return None
+    return version.figures.speed_error_median
 
 
 def _with_winners(selector: Selector, asked: Asked, candidates: Candidates) -> set[int]:

@@ -1,6 +1,6 @@
 """An evaluation as rows and sentences, for the terminal, the Dagster UI and the HTML page."""
 
-from kernel_pipeline.common.text import counted, figure, out_of, percent
+from kernel_pipeline.common.text import counted, efficiency_text, figure, out_of, percent
 from kernel_pipeline.data.evaluations import (
     BASELINE,
     ORACLE,
@@ -14,17 +14,17 @@ from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.store.status import ModelStatus
 
 
-def result_rows(scores: Scores) -> list[Row]:
+def result_rows(scores: Scores, partial: bool) -> list[Row]:
     rows = []
     for each in scores.results:
         rows.append(
             {
                 "picks": each.name,
-                "mean": percent(each.efficiency_mean),
+                "mean": efficiency_text(each.efficiency_mean, partial),
                 "95% interval": span(each.efficiency_interval),
-                "P10": percent(each.efficiency_p10),
+                "P10": efficiency_text(each.efficiency_p10, partial),
                 "total ms": _total(each),
-                "of oracle": percent(each.share_of_best_time),
+                "of oracle": efficiency_text(each.share_of_best_time, partial),
                 "speed-up": speedup(each),
                 "untimed": f"{each.untimed:,}",
                 "fail": f"{each.failed:,}",
@@ -98,10 +98,10 @@ def headlines(model: ModelStatus) -> list[str]:
     elif comparison.baselines:
         lines.append("No problem has a time for both its pick and the baseline's.")
     if comparison.served:
-        best = "the best kernels timed" if comparison.served.partial else "the oracle"
+        share = efficiency_text(own.share_of_best_time, comparison.served.partial)
         untimed = f" {counted(own.untimed, 'pick')} went untimed." if own.untimed else ""
         lines.append(
-            f"In total time it reaches {percent(own.share_of_best_time)} of {best}."
+            f"In total time it reaches {share} of the oracle."
             f" {out_of(comparison.served.problems, comparison.problems, 'problem', 'is')}"
             f" measured, with {percent(comparison.calls_measured)} of the calls.{untimed}"
         )
@@ -112,10 +112,10 @@ def comparison_rows(comparison: Comparison, number: int | None) -> list[Row]:
     """Sets one version's picks, as served and as held out, beside the baseline's."""
     rows = []
     for label, scores in (("as served", comparison.served), ("held out", comparison.held_out)):
-        for row in result_rows(scores) if scores else ():
+        for row in result_rows(scores, scores.partial) if scores else ():
             if row["picks"] == f"version {number}":
                 rows.append(row | {"picks": label})
-    every = result_rows(comparison.main) if comparison.main else []
+    every = result_rows(comparison.main, comparison.main.partial) if comparison.main else []
     return rows + [row for row in every if row["picks"] == BASELINE]
 
 

@@ -11,7 +11,14 @@ from markupsafe import Markup, escape
 
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.records import read_record
-from kernel_pipeline.common.text import counted, figure, is_figure, milliseconds, percent
+from kernel_pipeline.common.text import (
+    counted,
+    efficiency_text,
+    figure,
+    is_figure,
+    milliseconds,
+    percent,
+)
 from kernel_pipeline.data.evaluations import Result
 from kernel_pipeline.data.training_set import Quality
 from kernel_pipeline.data.validations import Validation
@@ -26,9 +33,7 @@ from kernel_pipeline.store.comparisons import comparison_path, read_comparison
 from kernel_pipeline.store.normalized import summary_of
 from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.reports import report_path, report_stamp
-from kernel_pipeline.store.ship_answer import ship_answer
-from kernel_pipeline.store.status import ModelStatus, read_status
-from kernel_pipeline.store.validations import standing_validation
+from kernel_pipeline.store.status import ModelStatus, read_status, verdict_on
 from kernel_pipeline.store.versions import read_version, version_folder
 from kernel_pipeline.store.workspace import Workspace
 
@@ -39,9 +44,6 @@ _LISTED = 50
 @dataclass
 class Section:
     status: ModelStatus
-    answer: str
-    tone: str
-    why: str
     version: Version | None = None
     validation: Validation | None = None
     images: dict[str, str] = field(default_factory=dict)
@@ -80,6 +82,7 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
     )
     templates.filters |= {"percent": percent, "is_figure": is_figure, "counted": counted}
+    templates.filters |= {"efficiency": efficiency_text}
     templates.filters |= {"span": tables.span, "limits": tables.limits_of, "prose": _prose}
     return templates.get_template("page.html.j2")
 
@@ -116,9 +119,8 @@ def _saved(models: list[ModelStatus]) -> str | None:
 
 def _section(workspace: Workspace, model: ModelStatus) -> Section:
     entry = read_entry(workspace, model.key)
-    validation = standing_validation(workspace, model.key, model.version) if model.version else None
-    answer = ship_answer(model, validation, workspace.settings.validation.good)
-    section = Section(model, *answer, validation=validation)
+    validation = verdict_on(workspace, model.key, model.version) if model.version else None
+    section = Section(model, validation=validation)
     versions = []
     for number in range(max(1, entry.latest - _LISTED + 1), entry.latest + 1):
         with suppress(Damaged):
@@ -141,7 +143,7 @@ def _section(workspace: Workspace, model: ModelStatus) -> Section:
         section.rows |= {
             "methods": tables.method_rows(version),
             "slices": tables.slice_rows(version),
-            "worst": _worst_rows(charts),
+            "worst": _worst_rows(charts, version),
             "validation": tables.validation_rows(validation) if validation else [],
             "drops": _drop_rows(workspace, version),
         }
@@ -160,19 +162,19 @@ def _section(workspace: Workspace, model: ModelStatus) -> Section:
 
 def _history_row(workspace: Workspace, version: Version, model: ModelStatus) -> Row:
     figures = version.figures
-    validation = standing_validation(workspace, version.key, version.number)
-    partial = " (partial)" if figures and version.partial else ""
+    validation = verdict_on(workspace, version.key, version.number)
+    on_hardware = validation and efficiency_text(validation.efficiency_mean, validation.partial)
     return {
         "version": f"{version.number}{' (in service)' if version.number == model.version else ''}",
         "trained": f"{version.created_at:%Y-%m-%d %H:%M}",
         "problems": f"{version.problems:,}",
-        "mean": percent(figures.mean if figures else None) + partial,
-        "P10": percent(figures.p10 if figures else None),
-        "on hardware": percent(validation.efficiency_mean if validation else None),
+        "mean": efficiency_text(figures.mean if figures else None, version.at_most),
+        "P10": efficiency_text(figures.p10 if figures else None, version.at_most),
+        "on hardware": on_hardware or "–",
     }
 
 
-def _worst_rows(charts: Charts) -> list[Row]:
+def _worst_rows(charts: Charts, version: Version) -> list[Row]:
     picks = charts.out_of_fold.picks
     worst = picks[picks["best_of_1"] < 1].nsmallest(10, "best_of_1") if len(picks) else picks
     names = charts.model.kernels.names
@@ -180,7 +182,7 @@ def _worst_rows(charts: Charts) -> list[Row]:
     return [
         {
             "problem": describe(charts.out_of_fold.problems.loc[row.Index].to_dict(), op),
-            "efficiency": percent(row.best_of_1),
+            "efficiency": efficiency_text(row.best_of_1, version.at_most),
             "pick": names[row.pick_1] if row.pick_1 >= 0 else "none",
             "oracle": names[row.oracle],
             "pick (µs)": figure(1e3 * row.pick_ms) if row.best_of_1 else "cannot run",

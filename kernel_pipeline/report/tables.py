@@ -1,9 +1,10 @@
 """Rows of text, shared by the terminal, the Dagster UI and the HTML page."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
-from kernel_pipeline.common.text import figure, percent
+from kernel_pipeline.common.text import efficiency_text, figure
 from kernel_pipeline.data.exports import CurvePoint
 from kernel_pipeline.data.validations import ProblemResult, Timed, Validation
 from kernel_pipeline.data.versions import Version
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from kernel_pipeline.report.analysis.metrics import Analysis
 
 Row = dict[str, str]
+_MOSTLY_TIMED = 0.9
 METHODS = {
     "model": "model",
     "fixed": "one fixed ranking",
@@ -29,8 +31,7 @@ def span(interval: tuple[float, float] | None) -> str:
 
 
 def held_out_mean(model: ModelStatus) -> str:
-    is_partial = model.partial and model.efficiency_mean is not None
-    return percent(model.efficiency_mean) + (" (partial)" if is_partial else "")
+    return efficiency_text(model.efficiency_mean, model.at_most)
 
 
 def limits_of(validation: ValidationStatus) -> str:
@@ -38,7 +39,6 @@ def limits_of(validation: ValidationStatus) -> str:
     limits = {
         "spot check": validation.spot_check,
         "training problems": validation.sample == "training",
-        "partial": validation.partial,
     }
     found = ", ".join(word for word, holds in limits.items() if holds)
     return f" ({found})" if found else ""
@@ -47,8 +47,8 @@ def limits_of(validation: ValidationStatus) -> str:
 def on_hardware(validation: ValidationStatus) -> str:
     if not validation.problems:
         return validation.status.replace("_", " ")
-    figure = f"{percent(validation.efficiency_mean)} over {validation.problems}"
-    return f"{validation.status}, {figure}{limits_of(validation)}"
+    mean = efficiency_text(validation.efficiency_mean, validation.partial)
+    return f"{validation.status}, {mean} over {validation.problems}{limits_of(validation)}"
 
 
 def slice_rows(version: Version) -> list[Row]:
@@ -56,22 +56,23 @@ def slice_rows(version: Version) -> list[Row]:
         {
             f"size ({each.unit})": f"{figure(each.low)} to {figure(each.high)}",
             "problems": f"{each.problems:,}",
-            "mean efficiency": percent(each.mean),
+            "mean efficiency": efficiency_text(each.mean, version.at_most),
         }
         for each in (version.figures.slices if version.figures else [])
     ]
 
 
 def method_rows(version: Version) -> list[Row]:
+    shown = partial(efficiency_text, at_most=version.at_most)
     return [
         {
             "method": METHODS[name] + (" (served)" if name == version.predictor else ""),
-            "mean": percent(each.mean),
+            "mean": shown(each.mean),
             "95% interval": span(each.interval),
-            "P10": percent(each.p10),
-            "worst": percent(each.worst),
-            "hit rate": percent(each.hit_rate),
-            **{f"best of {k}": percent(value) for k, value in each.top_k.items() if k > 1},
+            "P10": shown(each.p10),
+            "worst": shown(each.worst),
+            "hit rate": shown(each.hit_rate),
+            **{f"best of {k}": shown(value) for k, value in each.top_k.items() if k > 1},
         }
         for name, each in version.by_method().items()
     ]
@@ -87,13 +88,15 @@ def validation_rows(validation: Validation, shared_prefix: str = "") -> list[Row
     def grade(result: ProblemResult) -> str:
         # In a row, "failed" is kept for a kernel that did not run.
         is_slow = result.grade == "failed" and result.efficiency and not result.fatal_failure()
-        word = "poor" if is_slow else result.grade or "left out"
+        if not result.grade:
+            return "left out" if result.efficiency is None else "–"
+        word = "poor" if is_slow else result.grade
         return word + (" (unclear)" if result.unclear else "")
 
     return [
         {
             "problem": result.problem,
-            "efficiency": percent(result.efficiency),
+            "efficiency": efficiency_text(result.efficiency, validation.partial),
             "grade": grade(result),
             "pick": result.pick.kernel.removeprefix(shared_prefix) or "none",
             "oracle": result.oracle.kernel.removeprefix(shared_prefix),
@@ -129,13 +132,17 @@ def correlation_rows(analysis: "Analysis") -> list[Row]:
     return [{"parameter": name, **row} for name, row in cells.iterrows()]
 
 
-def curve_rows(points: Sequence[CurvePoint]) -> list[Row]:
+def curve_rows(points: Sequence[CurvePoint], version: Version) -> list[Row]:
+    # A curve counts an untimed kernel as 0, so on a sparse table it is not even an upper bound.
+    if version.partial and (version.picks_timed or 0) < _MOSTLY_TIMED:
+        return []
+    shown = partial(efficiency_text, at_most=version.at_most)
     return [
         {
             "kernels": str(p.kernels),
-            "held-out efficiency of the best of them": percent(p.mean),
-            "P10": percent(p.p10),
-            "worst": percent(p.worst),
+            "held-out efficiency of the best of them": shown(p.mean),
+            "P10": shown(p.p10),
+            "worst": shown(p.worst),
         }
         for p in points
     ]

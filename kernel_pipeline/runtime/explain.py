@@ -21,10 +21,12 @@ def explanations(
     candidates: Candidates,
     ranked: Columns,
     measured: Container[int] = (),
+    error: float | None = None,
 ) -> list[str]:
     """Says, for each row that `rank_fields` gave, why it beat the next one of its problem.
 
-    `measured` has the problems whose first pick is a measured winner.
+    `measured` has the problems whose first pick is a measured winner. `error` is the usual one
+    of the model's predicted times, as a share, or None if no held-out timings have shown it.
     """
     problems = model.features.problems(fields)
     problem, kernel, ms = (list(ranked[name]) for name in ("problem", "kernel", "predicted_ms"))
@@ -41,14 +43,25 @@ def explanations(
             continue
         both = Pairs(model.features, problems, candidates.block, np.full(2, problem[row]), k)
         gain = ms[row + 1] / ms[row] - 1
-        margin = "about as fast as" if gain < _TOO_CLOSE else f"{gain:.0%} faster than"
-        sentences = [f"Predicted {margin} {kernel[row + 1]}.", model.predictor.remark]
+        claim = _claim(kernel[row + 1], gain, error, ranked["in_range"][row])
+        sentences = [claim, model.predictor.remark]
         tiling = model.features.tiling
         if (geometry := both.geometry()) and not (tiling and tiling.is_inferred):
             sentences += _trade_offs(geometry)
         sentences.append(_differences(candidates, k))
         texts.append(" ".join(filter(None, sentences)))
     return texts
+
+
+def _claim(other: str, gain: float, error: float | None, in_range: bool) -> str:
+    """Words a predicted lead, with its size only where the data can show that."""
+    if error is None:
+        return f"Ranked above {other}, but the data cannot show by how much."
+    if not in_range:
+        return f"Ranked above {other}, but outside the trained range no margin is known."
+    if gain < max(error, _TOO_CLOSE):
+        return f"Predicted about as fast as {other}, within the model's error."
+    return f"Predicted {gain:.0%} faster than {other}."
 
 
 def _trade_offs(g: Geometry) -> list[str]:

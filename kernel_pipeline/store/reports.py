@@ -9,7 +9,7 @@ from kernel_pipeline.store.status import read_status
 from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the page changes: it is then written again, with its charts.
-REPORT_VERSION = 3
+REPORT_VERSION = 4
 REPORT_ADDRESS = "/report.html"
 """Where `ui` serves it."""
 

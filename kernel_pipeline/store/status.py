@@ -1,5 +1,6 @@
 """The state of a workspace, as `status --json` gives it."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -8,14 +9,16 @@ from pydantic import BaseModel
 from kernel_pipeline.common.text import exact_percent
 from kernel_pipeline.data.evaluations import Comparison
 from kernel_pipeline.data.exports import HeaderFigure
+from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.data.versions import SourceRef, Version
-from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.errors import Damaged, PipelineError
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.comparisons import baseline_findings, read_comparison
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import DropIndex, read_drop_index
 from kernel_pipeline.store.exports import is_current, read_published, why_not_exported
 from kernel_pipeline.store.registry import RegistryEntry, read_registry
+from kernel_pipeline.store.ship_answer import ShipAnswer, ship_answer
 from kernel_pipeline.store.validations import read_validations, standing_validation
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
@@ -42,7 +45,7 @@ class ModelStatus(BaseModel):
     latest_version: int
     pinned: bool
     problems: int = 0
-    """Those that were held out. The figures are of those whose pick has a result."""
+    """Those that were held out and scored, which are all that the figures cover."""
     candidates: int = 0
     efficiency_mean: float | None = None
     efficiency_p10: float | None = None
@@ -55,6 +58,8 @@ class ModelStatus(BaseModel):
     """The share of the held-out picks that had a timing."""
     partial: bool = False
     """The oracle is only the best of some of the kernels that apply."""
+    at_most: bool = False
+    """The figures are upper bounds: they are partial, or rest on assumed times."""
     winners_only: bool = False
     header: HeaderFigure | None = None
     """Of the header in exports/."""
@@ -63,6 +68,7 @@ class ModelStatus(BaseModel):
     """Of the version in service, on the workspace's workload and against its baseline."""
     source: SourceRef | None = None
     """The related model that the version in service started from."""
+    ship: ShipAnswer = ShipAnswer(answer="No", reason="No version is in service.")
 
 
 class DropStatus(BaseModel):
@@ -109,6 +115,15 @@ def cautions(workspace: Workspace, version: Version, *, shortlist: bool) -> list
     return found
 
 
+def verdict_on(workspace: Workspace, key: str, number: int) -> Validation | None:
+    """Gives the standing verdict, marked as partial if the family has kernels that it never met."""
+    verdict = standing_validation(workspace, key, number)
+    with suppress(Damaged):
+        if verdict and read_version(workspace, key, number).lacks_kernels:
+            verdict.mark_partial()
+    return verdict
+
+
 def _model(workspace: Workspace, entry: RegistryEntry, is_fed: bool) -> ModelStatus:
     number = entry.champion
     status = ModelStatus(
@@ -119,17 +134,27 @@ def _model(workspace: Workspace, entry: RegistryEntry, is_fed: bool) -> ModelSta
         status.notes.append(last.describe())
     if not is_fed:
         status.notes.append("no file in the inbox feeds it any more")
+    version = None
     try:
         entry.check_is_whole(workspace)
         if number:
-            _add_version(status, read_version(workspace, entry.key, number))
+            version = read_version(workspace, entry.key, number)
+            _add_version(status, version)
             status.damage = damage_of(workspace, entry.key, number)
     except Damaged as error:
         status.damage = str(error)
     if status.damage:
         status.notes.insert(0, status.damage)
+    verdict = None
     if shown := number or entry.awaiting_validation:
-        _add_validation(status, workspace, shown)
+        verdict = verdict_on(workspace, entry.key, shown)
+        _add_validation(status, workspace, shown, verdict)
+    if version or status.damage:
+        try:
+            good = workspace.settings.validation.good
+            status.ship = ship_answer(version, status.damage, verdict, good)
+        except PipelineError as error:  # a mistake in the settings must not hide the rest
+            status.ship = ShipAnswer(answer="Not yet", reason=f"{error}.")
     if is_current(workspace, entry) and (published := read_published(workspace, entry.key)):
         status.header = published.header if "selector.hpp" in published.files else None
         if published.problem:
@@ -146,19 +171,22 @@ def _add_version(status: ModelStatus, version: Version) -> None:
     status.drops = [drop.name for drop in version.drops]
     status.baselines = {name: each.model_dump() for name, each in version.baselines.items()}
     status.picks_timed = version.picks_timed
-    status.partial = version.partial
+    status.partial = version.has_partial_oracles
+    status.at_most = version.at_most
+    status.problems = version.scored
     status.source = version.source
     status.winners_only = version.winners_only
     if figures := version.figures:
-        status.problems = figures.problems + figures.unscored
         status.candidates = figures.candidates
         status.efficiency_mean = figures.mean
         status.efficiency_p10 = figures.p10
         status.figures = figures.model_dump()
 
 
-def _add_validation(status: ModelStatus, workspace: Workspace, number: int) -> None:
-    if found := standing_validation(workspace, status.key, number):
+def _add_validation(
+    status: ModelStatus, workspace: Workspace, number: int, found: Validation | None
+) -> None:
+    if found:
         status.validation = ValidationStatus.model_validate(found, from_attributes=True)
         status.notes += found.remarks()
         good = workspace.settings.validation.good

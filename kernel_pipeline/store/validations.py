@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from kernel_pipeline.common.records import read_record, write_record
-from kernel_pipeline.data.validations import Validation
+from kernel_pipeline.data.validations import RULES, Validation
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.registry import read_registry
 from kernel_pipeline.store.workspace import Workspace
@@ -46,9 +46,12 @@ def standing_validation(workspace: Workspace, key: str, version: int) -> Validat
         drop = standing and standing.feedback
         disowned = drop and validation.is_conclusive and not (workspace.root / drop).exists()
         if standing is None or disowned or _replaces(validation, standing):
+            validation.drift = validation.drift or (standing.drift if standing else None)
             standing = validation
-        elif validation.drift and not validation.reduced:
-            standing.drift = validation.drift
+        elif (drift := validation.drift) and (
+            not validation.reduced or (drift.stale and validation.is_conclusive)
+        ):
+            standing.drift = drift
     return standing
 
 
@@ -65,9 +68,11 @@ def _replaces(later: Validation, earlier: Validation) -> bool:
     return _evidence(later) >= _evidence(earlier)
 
 
-def _evidence(validation: Validation) -> tuple[bool, bool, int]:
+def _evidence(validation: Validation) -> tuple[bool, bool, bool, int]:
     conclusive = validation.is_conclusive
-    return conclusive, conclusive and not validation.partial, validation.problems
+    # A failure needs no rivals: they could only have lowered its figure.
+    is_earned = conclusive and (validation.timed_rivals or validation.condemns)
+    return conclusive, is_earned, conclusive and not validation.partial, validation.problems
 
 
 def condemnation(workspace: Workspace, key: str, version: int) -> Validation | None:
@@ -77,14 +82,19 @@ def condemnation(workspace: Workspace, key: str, version: int) -> Validation | N
 
 
 def not_run(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, a version that waits or serves, and was tried but has no verdict."""
+    """Finds, by key, a version that waits or serves, and was tried but has no verdict.
+
+    A pass under earlier rules is none, as it lacks the rivals or the look at the record.
+    """
     return {
         key: number
         for key, entry in read_registry(workspace).items()
         if (number := entry.to_validate)
         and number in entry.validated
         and all(
-            each.status == "not_run" or (each.reduced and not each.is_fatal)
+            each.status == "not_run"
+            or (each.reduced and not each.is_fatal)
+            or (each.rules < RULES and not each.condemns)
             for each in read_validations(workspace, key, number)[0]
         )
     }

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kernel_pipeline.common.checksums import first_fault
 from kernel_pipeline.common.records import read_record
+from kernel_pipeline.data.family_size import family_size
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.store.registry import model_folder, read_entry
@@ -24,10 +25,13 @@ def version_numbers(workspace: Workspace, key: str) -> list[int]:
 def read_version(workspace: Workspace, key: str, number: int) -> Version:
     path = version_folder(workspace, key, number) / "version.json"
     try:
-        return read_record(Version, path)
+        version = read_record(Version, path)
     except (PipelineError, FileNotFoundError) as error:
         fault = f"{path} is missing" if isinstance(error, OSError) else str(error)
         raise damaged(key, number, fault) from None
+    # A family may grow after a training, and the version's oracles are then partial too.
+    version.space = family_size(workspace.settings, key)
+    return version
 
 
 def check_files(workspace: Workspace, version: Version) -> None:

@@ -18,7 +18,7 @@ from kernel_pipeline.data.evaluations import (
     Untimed,
 )
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import NEARLY_COMPLETE
+from kernel_pipeline.data.versions import LEAST_SCORED, NEARLY_COMPLETE
 from kernel_pipeline.training.timings import LEAST_NOISE
 
 _LISTED = 10
@@ -42,6 +42,8 @@ class Scorer:
     entrants: Sequence[Picks]
     against_first: bool = True
     """With no baseline, the others are set against the first. Else each is against the oracle."""
+    space: int = 0
+    """How many kernels the family has, if that is known."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -81,6 +83,8 @@ class Scorer:
         picked = {k for each in self.entrants if each.name != BASELINE for k in each.kernels if k}
         # A pick that the table lacks altogether shows that its kernels are not all.
         kernels = len(data.kernels) + int((data.find_kernels(picked) < 0).sum())
+        if kernels < NEARLY_COMPLETE * self.space:
+            return True
         return bool((kernels - tried)[is_open].sum() > (1 - NEARLY_COMPLETE) * kernels * len(tried))
 
     def _scores(self, table: pd.DataFrame, kept: np.ndarray) -> Scores:
@@ -103,6 +107,7 @@ class Scorer:
         weight = table["weight"].to_numpy()
         own, other, oracle = (table[f"{each} ms"].to_numpy() for each in (name, against, ORACLE))
         efficiency = (oracle / own)[~np.isnan(own)]
+        is_enough = len(efficiency) >= LEAST_SCORED
         runs = np.isfinite(own)
         both = runs & np.isfinite(other) & (weight > 0)
         ours, theirs = weight[both] * own[both], weight[both] * other[both]
@@ -114,13 +119,13 @@ class Scorer:
         is_slower = np.isfinite(other) & (weight > 0) & (own > other * (1 + LEAST_NOISE))
         return Result(
             name=name,
-            efficiency_mean=efficiency.mean() if len(efficiency) else None,
-            efficiency_p10=np.quantile(efficiency, 0.1) if len(efficiency) else None,
+            efficiency_mean=efficiency.mean() if is_enough else None,
+            efficiency_p10=np.quantile(efficiency, 0.1) if is_enough else None,
             total_ms=weight[runs] @ own[runs] if runs.any() else None,
             untimed=len(untimed),
             failed=np.isinf(own).sum(),
             oracle_ms=weight[runs] @ oracle[runs],
-            efficiency_interval=interval_of_mean(efficiency) if len(efficiency) > 1 else None,
+            efficiency_interval=interval_of_mean(efficiency) if is_enough else None,
             in_training=seen,
             against=against,
             compared=both.sum(),

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.common.text import counted, out_of
+from kernel_pipeline.common.text import counted, efficiency_text, out_of
 from kernel_pipeline.data.frames import chunks
 from kernel_pipeline.data.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.data.versions import (
+    CUT_PICKS,
     FEW_PROBLEMS,
+    LEAST_SCORED,
     RULES,
     TOO_LITTLE_DATA,
     Metrics,
@@ -24,6 +26,7 @@ from kernel_pipeline.runtime.model import MeasuredPairs, Model
 from kernel_pipeline.training.cross_validation import (
     AS_GOOD,
     METHODS,
+    Fold,
     fit_folds,
     folds_of,
     grids,
@@ -141,7 +144,9 @@ def train(
         float(held_out["pick_ms"].notna().mean()) if len(held_out) else None,
         is_partial(held_out) if len(held_out) else _has_untried_pairs(data),
         source,
-        _notes(trainer, held_out, figures[served], model, served) + _of_source(source, related),
+        _notes(trainer, held_out, figures[served], model, served)
+        + _of_tiling(trainer, folds, figures[served] if served == "model" else None)
+        + _of_source(source, related),
     )
 
 
@@ -167,6 +172,20 @@ def _of_source(source: SourceRef | None, related: Sequence[Related]) -> list[Not
         text = f"held-out problems show no gain in starting from {related[0].key}{others}"
         return [Note("no_source", text)]
     return []
+
+
+def _of_tiling(trainer: Trainer, folds: Sequence[Fold], figures: Metrics | None) -> list[Note]:
+    """Names an inferred tiling only if many problems show it, whichever of them are left out.
+
+    Otherwise it is one of several formulas that fit, and says nothing of how the kernel works.
+    `figures` are the model's, if it beats the baselines.
+    """
+    tiling = trainer.features.tiling
+    if not (tiling and tiling.is_inferred and figures and figures.problems >= FEW_PROBLEMS):
+        return []
+    if any(fold.trainer.features.tiling != tiling for fold in folds):
+        return []
+    return [Note("inferred_tiling", f"the model guesses from the timings, as_gemm: {tiling}")]
 
 
 def _has_untried_pairs(data: TrainingSet) -> bool:
@@ -218,6 +237,12 @@ def _notes(
             TOO_LITTLE_DATA,
             "too little data: no problem could be held out and scored, so this model is unproven",
         )
+    elif figures.problems < LEAST_SCORED:
+        note(
+            TOO_LITTLE_DATA,
+            f"too little data: {counted(figures.problems, 'scored problem', 'gives')} no figure, so"
+            f" this model is unproven; measure at least {FEW_PROBLEMS}",
+        )
     elif figures.problems < FEW_PROBLEMS:
         note(
             TOO_LITTLE_DATA,
@@ -239,16 +264,16 @@ def _notes(
             " kernels were timed on each",
         )
     if figures and figures.unscored:
-        note(
-            "untimed_picks",
-            f"{out_of(figures.unscored, len(held_out), 'held-out pick', 'has')} no timing, and"
-            " the figures leave such picks out. With the next timed kernel in their place, the"
-            f" mean is {held_out['first_known_efficiency'].mean():.1%}",
-        )
+        untimed = out_of(figures.unscored, len(held_out), "held-out pick", "has")
+        text = f"{untimed} no timing, and the figures leave such picks out"
+        if len(held_out) >= LEAST_SCORED:
+            mean = efficiency_text(held_out["first_known_efficiency"].mean(), is_partial(held_out))
+            text += f". With the next timed kernel in their place, the mean is {mean}"
+        note("untimed_picks", text)
     assumed = held_out.loc[held_out["pick_ms"].isna(), "best_of_1"]
     if cut := int((assumed > 0).sum()):
         note(
-            "cut_picks",
+            CUT_PICKS,
             f"{out_of(cut, len(held_out), 'held-out pick', 'was')} among the kernels cut for"
             f" being slow. Each is assumed to take {CUT_SLOWDOWN} times as long as the slowest one"
             " kept",
@@ -278,8 +303,6 @@ def _notes(
         note("unused_as_gemm", f"as_gemm is not used, since it does not fit the data: {error}")
     for text in sorted(set(data.about.conditions) - set(usable_conditions(data))):
         note("unused_where", f"a pick may break `{text}`: the data lacks what it speaks of")
-    if (tiling := trainer.features.tiling) and tiling.is_inferred:
-        note("inferred_tiling", f"the timings suggest, and the model uses, as_gemm: {tiling}")
     if served in _SERVED:
         note("fixed_ranking" if served == "fixed" else served, _SERVED[served])
     return notes + [Note("data_quality", text) for text in data.about.quality.remarks()]

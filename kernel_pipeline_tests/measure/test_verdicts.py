@@ -10,7 +10,7 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure.comparison import Comparison, Trial
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.messages import Failure, ProblemSpec, Timing
-from kernel_pipeline.measure.runner import Kernel, Measurement, Runner
+from kernel_pipeline.measure.runner import Kernel, Measurement, Runner, shuffled_turns
 from kernel_pipeline.measure.worker.timing import time_in_turns
 from kernel_pipeline.pipeline.validation.validate import compare
 
@@ -152,6 +152,33 @@ def test_a_fresh_problem_finds_its_oracle_among_all_kernels():
     (result,) = verdict_on(Device(speeds), ("e", "abcdefg")).results
     assert result.oracle.kernel == "c"
     assert result.efficiency == 0.8
+
+
+class BusyDevice(Runner):
+    """As a command is timed: in few rounds, with bursts that outlast several launches, and spikes."""
+
+    def __init__(self, speeds, seed):
+        self.speeds = speeds
+        self.random = np.random.default_rng(seed)
+        self.in_burst = False
+
+    def measure(self, problem, kernels, timing):
+        samples = [[] for _ in kernels]
+        for turn in shuffled_turns(len(kernels), timing):
+            self.in_burst ^= self.random.random() < (0.2 if self.in_burst else 0.1)
+            spike = 4 if self.random.random() < 0.1 else 1
+            noise = self.random.lognormal(0, 0.03) * spike * (2 if self.in_burst else 1)
+            samples[turn].append(self.speeds[kernels[turn].name] * noise)
+        return [Measurement(each) for each in samples]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("pick_ms", "status"), [(1.04, "passed"), (1.2, "failed")])
+def test_a_busy_machine_neither_fails_a_good_pick_nor_passes_a_poor_one(seed, pick_ms, status):
+    speeds = {f"rival{n}": 1.0 for n in range(40)} | {"pick": pick_ms}
+    found = verdict_on(BusyDevice(speeds, seed), *[("pick", list(speeds))] * 20)
+    assert found.status == status
+    assert found.efficiency_mean == pytest.approx(1 / pick_ms, abs=0.03)
 
 
 @pytest.mark.parametrize(

@@ -7,23 +7,24 @@ from datetime import datetime, timedelta
 import dagster as dg
 import pytest
 
-from kernel_pipeline import Selector
+from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.data.versions import NOT_ONE_PAIR
 from kernel_pipeline.definitions import build_definitions
 from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.pipeline.health import failed_on_hardware
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.stages import VALIDATE, run_stage, unpublished, unvalidated
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.store.exports import exports_folder
-from kernel_pipeline.store.ship_answer import ship_answer
+from kernel_pipeline.store.registry import read_registry
 from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.validations import standing_validation
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.files import parse_problems
-from kernel_pipeline_tests.stand_ins.device import NAMES, table
+from kernel_pipeline_tests.stand_ins.device import NAMES, table, true_ms
 from kernel_pipeline_tests.support import (
     call,
     catch_up,
@@ -53,12 +54,13 @@ def serving(versions, tmp_path):
 
 
 def check(workspace, **options):
-    return validate(workspace, Selector.load().key, Observer(), **options)[0]
+    (key,) = read_registry(workspace)
+    return validate(workspace, key, Observer(), **options)[0]
 
 
 def ship(workspace):
     (model,) = read_status(workspace).models
-    return ship_answer(model, standing_validation(workspace, model.key, model.version), 0.9)[0]
+    return model.ship.answer
 
 
 def problem_of(result):
@@ -70,7 +72,9 @@ def slow_picks(device, found, share, slowdown):
     slow = {
         tuple(problem_of(r).values()): r.oracle.kernel for r in found[: round(share * len(found))]
     }
-    device.special = lambda p, kernel: slowdown * (slow.get(tuple(p.values()), kernel) != kernel)
+    device.special = lambda p, kernel: (
+        slowdown * true_ms(p, kernel) * (slow.get(tuple(p.values()), kernel) != kernel)
+    )
 
 
 def failing_pair(workspace, device, kind="wrong result"):
@@ -94,10 +98,10 @@ def test_a_failed_pick_stops_a_first_version_and_is_never_proposed_again(
     assert not (exports_folder(workspace, key) / "selector.hpp").exists()
     assert not unpublished(workspace)
     export = ["export", "--format", "kernel-set", "--output", tmp_path / "set.json"]
-    assert "is not exported" in call(*export).err
-    assert call(*export, "--force").code == 0
+    assert "`kernel-pipeline run` trains a version without what failed" in call(*export).err
+    assert call(*export, "--version", 1).code == 0
 
-    selector = Selector.load()
+    selector = Selector.load(version=1)
     assert kernel not in [pick.kernel for pick in selector.rank(problem)]
     student = Distillation(Exporter(workspace, selector, selector.choose(None))).student
     assert student.picks(selector.read_problem(problem)) != [kernel]
@@ -111,6 +115,123 @@ def test_a_failed_pick_stops_a_first_version_and_is_never_proposed_again(
     assert ship(workspace) == "Yes"
 
 
+def test_a_false_record_fails_a_plain_run_and_then_answers_only_by_number(
+    serving, device, tmp_path
+):
+    workspace = serving(1)
+    device.special = lambda *pair: 1e4 / true_ms(*pair)
+    assert call("run").code == 1
+    verdict = model_status()["validation"]
+    assert (verdict["status"], verdict["sample"]) == ("failed", "fresh")
+    assert verdict["efficiency_mean"] < 0.5
+
+    table(20, seed=3).to_csv(other := tmp_path / "other.csv", index=False)
+    for command in (
+        ["select", "--problem", "512x512x512"],
+        ["evaluate", other],
+        ["export", "--format", "model", "--output", tmp_path / "m.kpmodel"],
+        ["export", "--format", "json", "--problems", other, "--output", tmp_path / "p.json"],
+        ["sweep", "--shortlist", "--problems", other, "--pairs", tmp_path / "pairs.csv"],
+    ):
+        refused = call(*command)
+        assert (refused.code, refused.out) == (1, "")
+        assert "does not answer" in refused.err
+        if command[0] != "sweep":
+            named = call(*command, "--version", 1)
+            assert named.code == 0
+            assert "failed on" not in named.err
+    with pytest.raises(PipelineError, match="version=1"):
+        Selector.load()
+    assert call("report").code == call("promote", "--version", 1).code == 0
+    assert "does not answer" in call("select", "--problem", "512x512x512").err
+
+    swept = table()
+    swept["latency_ms"] = 1e4 / swept["latency_ms"]
+    drop(workspace, "swept.csv", swept, device="cpu", toolchain="cc 99.0")
+    assert [decision.action for decision in catch_up(workspace)] == ["promoted"]
+    assert Selector.load().version == 2
+
+
+def test_one_kernel_that_the_record_calls_slow_is_found_to_win(serving, device):
+    workspace = serving(1)
+    slowest = table().groupby("kernel")["latency_ms"].sum().idxmax()
+    device.special = lambda p, kernel: kernel == slowest and min(true_ms(p, k) for k in NAMES) / 2
+    found = check(workspace)
+    assert not found.drift.stale  # the picks and the recorded oracles are as fast as ever
+    assert (found.status, found.sample) == ("failed", "fresh")
+    assert {result.oracle.kernel for result in found.results} == {slowest}
+
+
+def test_a_true_record_takes_a_few_rivals_and_no_fresh_sample(serving, device):
+    workspace = serving(1)
+    found = check(workspace)
+    assert found.sample == "held_out"
+    assert all(5 <= result.rivals <= 7 for result in found.results)
+    assert model_status()["ship"]["answer"] == "Yes"
+    assert failed_on_hardware(workspace).all_well
+
+
+def test_a_slower_machine_passes_but_no_sample_earns_a_yes_until_the_record_agrees(serving, device):
+    workspace = serving(1)
+    device.special = lambda *pair: 1.7 * true_ms(*pair)
+    for sample in ("fresh", None):
+        found = check(workspace, sample=sample)
+        assert (found.status, found.sample) == ("passed", "fresh")
+        assert ship(workspace) == "Not yet"
+    assert "disagree with the hardware" in failed_on_hardware(workspace).warnings[0]
+    device.special = lambda *_: None
+    check(workspace)
+    assert ship(workspace) == "Yes"
+
+
+def test_unchecked_outputs_earn_no_yes(serving, device):
+    workspace = serving(1)
+    device.checks_outputs = False
+    assert check(workspace).status == "passed"
+    assert "ship? Not yet. No output was checked" in call("status").out
+
+
+def test_a_rival_that_is_wrong_once_is_reported_and_is_no_oracle_elsewhere(serving, device):
+    workspace = serving(1)
+    slowest = table().groupby("kernel")["latency_ms"].sum().idxmax()
+    met = []
+
+    def fast_and_wrong_at_last(problem, kernel):
+        if kernel != slowest:
+            return None
+        met.extend([problem] if problem not in met else [])
+        return Failure("wrong result", "3 differ") if met.index(problem) == 1 else 0.001
+
+    device.special = fast_and_wrong_at_last
+    found = check(workspace)
+    assert found.status == "passed"
+    assert slowest not in {result.oracle.kernel for result in found.results}
+    (row,) = (workspace.root / found.feedback).read_text().splitlines()[1:]
+    assert slowest in row
+
+
+def test_wrong_results_are_left_to_their_own_rule_however_many(serving, device):
+    workspace = serving(1)
+    _, kernel = failing_pair(workspace, device)
+    device.special = lambda _, name: name == kernel and Failure("wrong result", "3 differ")
+    told = (workspace.root / check(workspace).feedback).read_text()
+    assert told.count(kernel) >= 3
+    assert NOT_ONE_PAIR not in told
+
+
+def test_a_stored_pass_that_timed_no_rivals_earns_no_yes_and_is_due_again(serving, device):
+    workspace = serving(1)
+    check(workspace, problems=40)
+    (path,) = workspace.root.glob("validations/*/v1/*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"rules": 2}))
+    assert ship(workspace) == "Not yet"
+    assert list(VALIDATE.all_due(workspace).values()) == [1]
+    run_stage(workspace, VALIDATE)
+    assert model_status()["validation"]["problems"] == 20
+    assert ship(workspace) == "Yes"
+    assert not VALIDATE.all_due(workspace)
+
+
 def test_a_wrong_result_in_a_spot_check_rolls_back(serving, device):
     workspace = serving(2)
     assert check(workspace).status == "passed"
@@ -120,17 +241,19 @@ def test_a_wrong_result_in_a_spot_check_rolls_back(serving, device):
 
 
 @pytest.mark.parametrize("every", [1, 4], ids=["everywhere", "on a quarter of the problems"])
-def test_a_kernel_that_is_wrong_on_many_problems_is_barred_from_all(serving, device, every):
+def test_a_kernel_that_crashes_on_many_problems_is_barred_from_all(serving, device, every):
     workspace = serving(1)
     problem, kernel = failing_pair(workspace, device)
-    wrong = Failure("wrong result", "3 of 9 differ")
+    crash = Failure("crash", "SIGSEGV")
     device.special = lambda p, name: (
-        wrong if name == kernel and (p["m"] - problem["m"]) // 64 % every == 0 else None
+        crash if name == kernel and (p["m"] - problem["m"]) // 64 % every == 0 else None
     )
     assert check(workspace).status == "failed"
     unseen = table(40, seed=5)[list("mnk")].drop_duplicates()
-    for _ in ("at once", "and once it is trained on"):
-        assert kernel not in set(Selector.load().rank_many(unseen, top=None)["kernel"])
+    for version in (1, 2):  # at once, and once it is trained on
+        assert kernel not in set(
+            Selector.load(version=version).rank_many(unseen, top=None)["kernel"]
+        )
         catch_up(workspace)
     assert check(workspace).status == "passed"
     drop(
@@ -185,7 +308,8 @@ def test_failures_on_a_broken_device_do_not_retrain_for_ever(serving, device):
 
 def test_only_a_gpus_drift_is_called_stale_for_certain(serving, device, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)
-    found = check(serving(1))  # the stand-in's 1 ms is far from the recorded times
+    device.special = lambda *pair: 2 * true_ms(*pair)
+    found = check(serving(1))
     assert "may be stale" in found.remarks()[-1]
     assert "is stale" in found.model_copy(update={"device": "mi300x"}).remarks()[-1]
 
@@ -222,7 +346,7 @@ def test_less_evidence_replaces_no_verdict(serving, device, options):
     everything = check(workspace, problems=80).results
     oracles = {tuple(problem_of(r).values()): r.oracle.kernel for r in everything}
     shutil.rmtree(workspace.root / "validations")
-    device.special = lambda p, kernel: 100.0 * (oracles[tuple(p.values())] != kernel)
+    device.special = lambda p, kernel: 1e6 * (oracles.get(tuple(p.values())) not in (kernel, None))
     failed = check(workspace)
     assert failed.status == "failed"
     device.special = lambda *_: None
@@ -274,7 +398,7 @@ def test_recorded_oracles_of_sparse_data_give_a_partial_verdict(workspace, devic
         workspace, "a.csv", table(120).groupby(list("mnk")).sample(6, random_state=0), device="cpu"
     )
     catch_up(workspace)
-    assert "of the best kernel timed" in check(workspace).summary()
+    assert "at most" in check(workspace).summary()
     assert ship(workspace) == "Not yet"
     check(workspace, sample="fresh", problems=15)
     assert model_status()["validation"]["sample"] == "fresh"
@@ -335,11 +459,8 @@ def age(workspace, **by):
 
 def test_an_old_verdict_is_due_at_night_and_the_newest_drift_counts(serving, device, monkeypatch):
     workspace = serving(1)
-    with monkeypatch.context() as steady:
-        steady.setattr(
-            "kernel_pipeline.pipeline.validation.validate.confirmed_drift", lambda *_: None
-        )
-        check(workspace, problems=40)
+    check(workspace, problems=40)
+    device.special = lambda *pair: 2 * true_ms(*pair)
     age(workspace, hours=20)
     assert not VALIDATE.all_due(workspace)
     configure(workspace, schedule={"revalidate_after_days": 1})
@@ -364,7 +485,7 @@ def test_a_failure_under_a_higher_pass_mark_is_judged_again(serving, device):
     configure(workspace, validation={"good": 0.999, "excellent": 1})
     assert check(workspace, problems=60).condemns
     assert not VALIDATE.all_due(workspace)
-    assert not publish(workspace, Selector.load().key, print).files
+    assert not publish(workspace, Selector.load(version=1).key, print).files
     configure(workspace, validation={"good": 0.4})
     assert call("run").code == 0
     assert model_status()["validation"]["status"] == "passed"

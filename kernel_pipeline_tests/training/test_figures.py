@@ -1,5 +1,8 @@
 """Figures describe what `select` serves, and say so where they cannot."""
 
+import json
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,6 +26,52 @@ from kernel_pipeline_tests.support import (
 )
 
 PROBLEM = "m=512,n=512,k=512"
+
+
+def exported_summary(workspace, problems, *flags):
+    problems[list("mnk")].drop_duplicates().to_csv(path := workspace.root / "p.csv", index=False)
+    return call("export", "--format", "json", "--problems", path, "--output", "-", *flags).err
+
+
+def explained(problem):
+    return " ".join(
+        call("select", "--problem", problem, "--top", 17, "--explain").table.explanation
+    )
+
+
+def test_too_few_problems_give_no_figure_even_if_one_was_stored(workspace):
+    drop(workspace, "a.csv", timings(12))
+    catch_up(workspace)
+    assert model_status()["efficiency_mean"]
+    assert "unproven" in exported_summary(workspace, timings(5, seed=4))
+    (path,) = workspace.root.glob("models/*/v1/version.json")
+    record = json.loads(path.read_text())
+    del record["scored"]
+    record["figures"]["problems"] = 9
+    path.write_text(json.dumps(record))
+    status = model_status()
+    assert (status["problems"], status["efficiency_mean"], status["baselines"]) == (9, None, {})
+    assert Selector.load().figures is None
+    assert "faster" not in explained("m=1024,n=1024,k=1024")
+
+
+def test_an_export_and_an_explanation_claim_only_what_the_figures_cover(workspace):
+    table = timings()
+    first = table.head(18)
+    drop(workspace, "a.csv", table.drop(index=3))
+    catch_up(workspace)
+    inside = pd.DataFrame({"m": [1024], "n": 1024, "k": 1024})
+    assert "1 pick; held out, its picks reached" in exported_summary(workspace, inside)
+    assert "held out" not in exported_summary(workspace, inside * 50)
+    assert "1 of them measured" in exported_summary(workspace, first)
+    untimed = ["--candidates", workspace.root / "one.txt"]
+    untimed[1].write_text(KERNELS[3])
+    assert "measured" not in exported_summary(workspace, first, *untimed)
+
+    error = model_status()["figures"]["speed_error_median"]
+    margins = [int(each) for each in re.findall(r"(\d+)% faster", explained("1024x1024x1024"))]
+    assert min(margins) >= round(100 * error)
+    assert "faster" not in explained("51200x51200x51200")
 
 
 @pytest.mark.parametrize("values", [("up", "down"), (1, 2), (False, True)], ids=str)
@@ -95,14 +144,19 @@ def test_a_sparse_table_says_so_everywhere_and_promises_no_shortlist(workspace):
     selector = Selector.load()
     assert status["partial"]
     assert 0.15 < status["picks_timed"] < 0.55  # a third of the kernels were timed on each
-    assert status["problems"] == 120
-    assert status["figures"]["problems"] == round(120 * status["picks_timed"])
-    assert "(partial)" in shown
+    assert status["problems"] == status["figures"]["problems"] == round(120 * status["picks_timed"])
+    mean = f"{status['efficiency_mean']:.1%}"
+    assert f"at most {mean}" in shown
+    assert f"at most {mean}" in selector.caveat
+    assert f"at most {mean}" in exported_summary(workspace, timings(5, seed=4))
+    table.to_csv(full := workspace.root / "full.csv", index=False)
+    assert "at most" not in call("evaluate", full).out
+    assert "at most" in call("evaluate", workspace.inbox / "mi300x" / "a.csv").out
     assert "partial figures" in str(
         views.of_model(Project(workspace), selector.key).metadata()["caveat"]
     )
     page = report_path(workspace).read_text()
-    assert "These figures are partial" in page
+    assert f"<b>at most {mean}</b>" in page
     assert "9 problems in 10" not in page
     assert "Good on recorded timings" not in page
     listed = call("select", "--problem", PROBLEM, "--shortlist")
@@ -124,6 +178,7 @@ def test_a_table_cut_to_its_best_kernels_learns_from_what_is_absent(workspace, a
     assert status["partial"] == (absent == "untried")
     if absent == "slow":
         assert truth > 0.93
+        assert f"at most {status['efficiency_mean']:.1%}" in call("status").out
     else:
         assert truth < 0.8
         assert status["picks_timed"] < 0.7
@@ -187,5 +242,6 @@ def test_winners_only_data_is_named_and_still_tells_problems_apart(workspace, sa
     assert model_status()["efficiency_mean"] is None
     assert "winners only" in call("status").out
     assert "warning: winners only" in call("select", "--problem", PROBLEM).err
+    assert "% faster" not in explained(PROBLEM)
     picks = Selector.load().rank_many(winners[list("mnk")])["kernel"]
     assert (picks == winners["kernel"]).mean() > 0.8

@@ -5,10 +5,9 @@ import pandas as pd
 
 from kernel_pipeline.data.exports import HeaderFigure
 from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.data.versions import LEAST_SCORED
 from kernel_pipeline.export.cpp.student import Student
 from kernel_pipeline.export.exporter import Exporter
-
-_ENOUGH_PROBLEMS = 8
 
 
 def header_figure(student: Student, exporter: Exporter, problems: pd.DataFrame) -> HeaderFigure:
@@ -28,12 +27,12 @@ def header_figure(student: Student, exporter: Exporter, problems: pd.DataFrame) 
     figure = HeaderFigure(
         problems=int(answered.sum()),
         predicted_share=float(agreement.mean()) if answered.any() else None,
-        partial=exporter.version.partial,
+        partial=exporter.version.at_most,
     )
     ours = _efficiency(exporter.data, problems.index, names[own])
     theirs = _efficiency(exporter.data, problems.index, names[full])
     both = np.isfinite(ours + theirs) & problems.index.isin(held_out.index)
-    if both.sum() >= _ENOUGH_PROBLEMS:
+    if both.sum() >= LEAST_SCORED:
         # The full model was fitted to these problems. Its held-out figure is as fair a mark.
         unseen = held_out["best_of_1"].reindex(problems.index[both]).mean()
         figure.problems = int(both.sum())

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from kernel_pipeline.common.text import counted
-from kernel_pipeline.data.versions import Version
+import numpy as np
+
+from kernel_pipeline.common.text import counted, efficiency_text
+from kernel_pipeline.data.versions import FEW_PROBLEMS
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.runtime.candidates import Candidates
@@ -39,7 +41,13 @@ class Wanted:
     fields: dict[str, Any]
     ranked: list[Ranked]
     in_range: bool
-    is_measured: bool
+    timed: np.ndarray
+    """The positions of the kernels that were timed on this problem."""
+
+    @property
+    def is_measured(self) -> bool:
+        """Tells whether its first kernel was timed on this very problem."""
+        return self.exporter.candidates.position_of[self.ranked[0].kernel] in self.timed
 
     @property
     def place(self) -> str:
@@ -76,27 +84,35 @@ class Tally:
         ]
         if not self.written:
             raise PipelineError("; ".join(["there is no pick to write", *left_out]))
-        summary = counted(len(self.written), "pick")
-        if measured := sum(each.is_measured for each in self.written):
-            summary += f", {measured:,} of them for problems that were measured"
-        summary += _figure([each.exporter.version for each in self.written if not each.is_measured])
         warnings = [*left_out, *dict.fromkeys(self.warnings)]
         if outside := sum(not each.in_range for each in self.written):
             lie = counted(outside, "problem", "lies")
             warnings.append(f"{lie} outside the range that the model was trained on")
-        return Export(content, summary, warnings, self.refusal)
+        return Export(content, _summary(self.written), warnings, self.refusal)
 
 
-def _figure(versions: list[Version]) -> str:
-    """Says what to expect of the picks that these versions made, one for each, with no timing."""
-    figures = [each.figures for each in versions if each.figures]
-    if len(figures) < len(versions):
-        return f"; {len(versions) - len(figures):,} of them from an unproven model"
-    if not figures:
-        return ""
-    mean = sum(each.mean for each in figures) / len(figures)
-    scored = sum({each.key: each.figures.problems for each in versions if each.figures}.values())
-    return f"; held out, its picks reached {mean:.1%} of the oracle on {counted(scored, 'problem')}"
+def _summary(written: list[Wanted]) -> str:
+    """Counts the picks by what speaks for them, and gives a figure for those that one covers."""
+    predicted = [each for each in written if not each.is_measured]
+    proven = [each for each in predicted if each.exporter.version.scored >= FEW_PROBLEMS]
+    covered = [each.exporter.version for each in proven if each.in_range]
+    counts = {
+        "measured": len(written) - len(predicted),
+        "from an unproven model": len(predicted) - len(proven),
+        "out of range, where no figure applies": len(proven) - len(covered),
+    }
+    parts = [counted(len(written), "pick")]
+    parts += [f"{count:,} of them {how}" for how, count in counts.items() if count]
+    summary = ", ".join(parts)
+    if not covered:
+        return summary
+    mean = np.mean([each.figures.mean for each in covered if each.figures])
+    figure = efficiency_text(float(mean), any(each.at_most for each in covered))
+    scored = counted(sum({each.key: each.scored for each in covered}.values()), "problem")
+    picks = (
+        "its picks" if len(covered) == len(written) else f"picks like the other {len(covered):,}"
+    )
+    return f"{summary}; held out, {picks} reached {figure} of the oracle on {scored}"
 
 
 def wanted_of(
@@ -107,7 +123,8 @@ def wanted_of(
         selector, options = exporter.selector, exporter.options
         fields = options.problems
         rankings, in_range = rank(exporter, fields, own_candidates(exporter, is_own), top)
-        is_measured = selector.model.timings.find(ids_of(fields, selector.features.op)) >= 0
+        timings = selector.model.timings
+        places = timings.find(ids_of(fields, selector.features.op))
         own = selector.reader.key
         kinds = {
             row: kind._replace(**{part: own[part] for part in Kind._fields if own.get(part)})
@@ -119,9 +136,10 @@ def wanted_of(
             if row not in kinds:
                 tally.leave_out(options.listed.places[row], "no model is for its type")
             elif row in rankings:
-                ranked = rankings[row]
+                at = places[row]
+                timed = timings.kernel[slice(*timings.starts[at : at + 2]) if at >= 0 else slice(0)]
                 yield Wanted(
-                    exporter, row, kinds[row], problem, ranked, in_range[row], is_measured[row]
+                    exporter, row, kinds[row], problem, rankings[row], in_range[row], timed
                 )
             else:
                 tally.leave_out(options.listed.places[row], "no kernel can run it")

@@ -30,7 +30,7 @@ from kernel_pipeline.runtime.model_key import device_in
 from kernel_pipeline.runtime.problems import describe, ids_of
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.exports import exports_folder
-from kernel_pipeline.store.models import load_selector, training_problems
+from kernel_pipeline.store.models import load_selector, record_of, training_problems
 from kernel_pipeline.store.registry import matching_keys, one_key
 from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
@@ -144,7 +144,8 @@ def evaluate(
         if silent := int(pd.isna(picks).sum()):
             notes.append(f"the baseline names no kernel for {counted(silent, 'problem')}")
 
-    scorer = Scorer(data, rows, np.ones(len(rows)) if weights is None else weights, entrants)
+    weights = np.ones(len(rows)) if weights is None else weights
+    scorer = Scorer(data, rows, weights, entrants, space=record_of(selector).space)
     evaluation = scorer.evaluation().model_copy(update={"model": selector.key, "notes": notes})
     scores = scorer.table.reset_index(drop=True)
     problems = data.problems.iloc[rows].reset_index(drop=True)

@@ -1,6 +1,6 @@
 """Follows up a kernel that failed in a validation, and says what to tell the pipeline."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.data.faults import as_reason
 from kernel_pipeline.data.out_of_fold import OutOfFold
-from kernel_pipeline.data.validations import FATAL
+from kernel_pipeline.data.validations import FATAL, WRONG_RESULT
 from kernel_pipeline.data.versions import NOT_ONE_PAIR
 from kernel_pipeline.measure.comparison import Comparison
 from kernel_pipeline.measure.identity import LocalDevice
@@ -21,6 +21,7 @@ from kernel_pipeline.store.feedback import FailedPair
 
 _ENOUGH_FAILURES = 3
 _MOST_RANKED = 2000
+_CRASHES = set(FATAL) - {WRONG_RESULT}
 Failures = dict[Kernel, dict[int, Failure]]
 """By kernel and problem id."""
 
@@ -30,18 +31,24 @@ def failed_pairs(
     cards: list[LocalDevice],
     selector: Selector,
     out_of_fold: OutOfFold,
-    comparisons: Mapping[int, Comparison],
+    comparisons: Sequence[tuple[int, Comparison]],
     observer: Observer,
 ) -> list[FailedPair]:
     """Gives the failures that tell of a kernel. A failed build tells only of this machine.
 
+    `comparisons` come with their problems' ids.
     Barring one pair would hide a kernel that is wrong on many, so each is tried on more problems.
     """
     found: Failures = {}
-    for identity, comparison in comparisons.items():
+    for identity, comparison in comparisons:
         on_trial = (comparison.trial.pick, comparison.trial.served, comparison.oracle)
         for kernel, failure in comparison.failures.items():
-            if failure.kind in FATAL or (failure.kind == "unsupported" and kernel in on_trial):
+            if kernel in on_trial:
+                counts = failure.kind in (*FATAL, "unsupported")
+            else:  # where nothing runs, a rival's crash tells of the device or the problem
+                is_own = failure.kind in _CRASHES and not comparison.oracle_failure
+                counts = is_own or failure.kind == WRONG_RESULT
+            if counts:
                 found.setdefault(kernel, {})[identity] = failure
     try:
         _try_elsewhere(found, target, cards, selector, out_of_fold.problems, observer)
@@ -51,10 +58,10 @@ def failed_pairs(
     def fields_of(identity: int) -> Mapping[str, object]:
         if identity in out_of_fold.problems.index:
             return out_of_fold.problems.loc[identity].dropna().to_dict()
-        return comparisons[identity].trial.fields
+        return dict(comparisons)[identity].trial.fields
 
     return [
-        (fields_of(identity), kernel.name, _error(failure, _fatal(own) >= _ENOUGH_FAILURES))
+        (fields_of(identity), kernel.name, _error(failure, own))
         for kernel, own in found.items()
         for identity, failure in own.items()
     ]
@@ -99,6 +106,9 @@ def _fatal(failures: Mapping[int, Failure]) -> int:
     return sum(failure.kind in FATAL for failure in failures.values())
 
 
-def _error(failure: Failure, is_broken: bool) -> str:
+def _error(failure: Failure, all_failures: Mapping[int, Failure]) -> str:
+    """Words a failure. Several crashes or hangs bar a kernel; wrong results have their own rule."""
     text = as_reason(failure.kind, str(failure))
+    crashes = [each for each in all_failures.values() if each.kind in _CRASHES]
+    is_broken = failure.kind in _CRASHES and len(crashes) >= _ENOUGH_FAILURES
     return f"{text} {NOT_ONE_PAIR}" if is_broken else text

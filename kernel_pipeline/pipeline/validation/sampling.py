@@ -1,6 +1,9 @@
 """Chooses the problems of a hardware validation, each with the pick that is on trial."""
 
+from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
+from functools import cache, partial
 from random import Random
 from typing import Any
 
@@ -13,6 +16,12 @@ from kernel_pipeline.measure.comparison import Trial
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.targets import kernel_of
+from kernel_pipeline.pipeline.validation.rivals import (
+    barred_as_wrong,
+    eligible,
+    recorded_ms,
+    some_rivals,
+)
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.problems import plain_fields, problem_id
 from kernel_pipeline.runtime.selector import Selector, file_of
@@ -20,6 +29,7 @@ from kernel_pipeline.workloads.calls import Calls
 from kernel_pipeline.workloads.synthetic import synthetic_problems, varied
 
 _SHARE_FOR_NEWEST = 0.25
+_PROBES = 10
 
 
 def recorded_trials(
@@ -50,19 +60,47 @@ def recorded_trials(
     newest = _evenly(picks[is_newest], int(np.ceil(count * _SHARE_FOR_NEWEST)))
     chosen = newest.index.union(_evenly(picks.drop(newest.index), count - len(newest)).index)
     trials = {}
+    uses = Counter[str]()
     for identity in picks.index[picks.index.isin(chosen)]:
         row = picks.loc[identity]
-        oracle = kernel_of(selector, names[picks.at[identity, "oracle"]])
         fields = plain_fields(out_of_fold.problems.loc[identity].to_dict())
-        recorded = {oracle: float(row["oracle_ms"])}
+        record = recorded_ms(selector, identity)
+        record[names[picks.at[identity, "oracle"]]] = float(row["oracle_ms"])
+        allowed = eligible(selector, fields)
+        if not (rivals := some_rivals(allowed, record, uses, abs(identity))):
+            continue
         served, predicted = _served_pick(selector, fields)
         pick = served
         if held_out:
-            pick, predicted = _held_out_pick(selector, row, failed)
+            pick, predicted = _held_out_pick(selector, row, fields, failed)
             if pick and predicted and np.isfinite(row["pick_ms"]):
-                recorded[pick] = float(row["pick_ms"])
+                record[pick.name] = float(row["pick_ms"])
+        on_trial = [*filter(None, [pick, served])]
+        candidates = [kernel_of(selector, name) for name in rivals]
+        recorded = {k: record[k.name] for k in (candidates[0], pick) if k and k.name in record}
+        candidates += [kernel for kernel in on_trial if kernel.name in allowed]
         is_new = identity in out_of_fold.newest
-        trials[identity] = Trial(fields, pick, predicted, [oracle], recorded, is_new, served)
+        trials[identity] = Trial(
+            fields, pick, predicted, list(dict.fromkeys(candidates)), recorded, is_new, served
+        )
+    return trials
+
+
+def record_probes(
+    selector: Selector, out_of_fold: OutOfFold, refused: Collection[int]
+) -> dict[int, Trial]:
+    """Chooses a few recorded winners to time again, for drift alone.
+
+    Problems lie in the order of their hashes, so the first ones are a fair sample.
+    """
+    trials = {}
+    problems = out_of_fold.problems.drop(list(refused)).head(_PROBES)
+    for identity, row in zip(problems.index, problems.to_dict("records"), strict=True):
+        fields = plain_fields(row)
+        record = recorded_ms(selector, identity)
+        if timed := [name for name in eligible(selector, fields) if name in record]:
+            best = kernel_of(selector, min(timed, key=record.__getitem__))
+            trials[identity] = Trial(fields, best, None, [best], {best: record[best.name]})
     return trials
 
 
@@ -78,13 +116,12 @@ def workload_trials(
 ) -> dict[int, Trial]:
     """Chooses the workload's problems that take most time, by id.
 
-    One with no recorded oracle is set against every kernel.
+    One with no recorded oracle is set against all the model's kernels.
     """
     ranked = selector.rank_fields(calls.fields, selector.choose(None), 1)
     total_ms = np.zeros(len(calls))
     total_ms[np.asarray(ranked["problem"])] = ranked["predicted_ms"]
     problems = list(calls.problems())
-    kernels = [kernel_of(selector, name) for name in selector.kernels]
     trials: dict[int, Trial] = {}
     for row in np.argsort(-total_ms * calls.counts, kind="stable")[: np.count_nonzero(total_ms)]:
         identity, fields = int(calls.ids[row]), problems[row]
@@ -99,13 +136,14 @@ def workload_trials(
                 selector, out_of_fold, 1, held_out=is_held_out, failed=failed, only=[identity]
             )
         elif not is_seen or sample == "training":
-            trials[identity] = Trial(fields, *_served_pick(selector, fields), kernels)
+            trials |= _against_all(selector, {identity: fields})
         elif identity in out_of_fold.shortlisted.index:
-            served, _ = _served_pick(selector, fields)
-            pick, predicted = _held_out_pick(
-                selector, out_of_fold.shortlisted.loc[identity], failed
-            )
-            trials[identity] = Trial(fields, pick, predicted, kernels, served=served)
+            held_out = out_of_fold.shortlisted.loc[identity]
+            pick, predicted = _held_out_pick(selector, held_out, fields, failed)
+            for trial in _against_all(selector, {identity: fields}).values():
+                trials[identity] = replace(
+                    trial, pick=pick, predicted_ms=predicted, served=trial.pick
+                )
     return trials
 
 
@@ -140,9 +178,18 @@ def fresh_trials(
         (inside if is_inside else outside).append(fields)
         if len(inside) == count:
             break
-    kernels = [kernel_of(selector, name) for name in selector.kernels]
     chosen = sorted([*inside, *outside][:count], key=lambda fields: op.flops(fields) or 0)
-    return {problem_id(p, op): Trial(p, *_served_pick(selector, p), kernels) for p in chosen}
+    return _against_all(selector, {problem_id(fields, op): fields for fields in chosen})
+
+
+def _against_all(selector: Selector, problems: dict[int, dict[str, Any]]) -> dict[int, Trial]:
+    """Sets each served pick against every eligible kernel. A problem with none is left out."""
+    kernel = cache(partial(kernel_of, selector))
+    return {
+        identity: Trial(fields, *_served_pick(selector, fields), list(map(kernel, names)))
+        for identity, fields in problems.items()
+        if (names := eligible(selector, fields))
+    }
 
 
 def _built_in_problems(
@@ -156,12 +203,12 @@ def _built_in_problems(
 
 
 def _held_out_pick(
-    selector: Selector, row: pd.Series, failed: Collection[tuple[int, str]]
+    selector: Selector, row: pd.Series, fields: dict[str, Any], failed: Collection[tuple[int, str]]
 ) -> tuple[Kernel | None, float | None]:
     """Gives the first out-of-fold pick that may be proposed. Only the very first has a time."""
     names = selector.model.kernels.names
     ranked = [names[int(k)] for k in (row[f"pick_{n + 1}"] for n in range(TOP)) if k >= 0]
-    live = selector.kernels
+    live = set(selector.kernels) - barred_as_wrong(selector, fields)
     usable = [name for name in ranked if name in live and (row.name, name) not in failed]
     if not usable:
         return None, None

@@ -1,22 +1,34 @@
-"""Builds a model's picks and their oracles, and times them on the attached device."""
+"""Builds a model's picks and their rivals, and times them on the attached device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence, Set
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.settings import ValidationSettings
 from kernel_pipeline.data.out_of_fold import OutOfFold
-from kernel_pipeline.data.validations import ENOUGH_PROBLEMS, RULES, Sample, Validation
+from kernel_pipeline.data.validations import (
+    ENOUGH_PROBLEMS,
+    RULES,
+    WRONG_RESULT,
+    Drift,
+    ProblemResult,
+    Sample,
+    Validation,
+    fatal_reason,
+)
 from kernel_pipeline.measure.comparison import Comparison, Trial
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.grading import Verdict, device_fault, verdict_of
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_matching
-from kernel_pipeline.measure.runner import Runner, map_on_runners
+from kernel_pipeline.measure.runner import Kernel, Runner, map_on_runners
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.pipeline.own_workload import own_calls
@@ -25,6 +37,7 @@ from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.pipeline.validation.follow_up import failed_pairs
 from kernel_pipeline.pipeline.validation.sampling import (
     fresh_trials,
+    record_probes,
     recorded_trials,
     workload_trials,
 )
@@ -34,11 +47,12 @@ from kernel_pipeline.runtime.sources import newest_stamp, stamp_in
 from kernel_pipeline.store.feedback import FailedPair, failed_on_device, write_feedback
 from kernel_pipeline.store.models import load_selector, read_out_of_fold
 from kernel_pipeline.store.registry import Decision, read_entry
-from kernel_pipeline.store.validations import write_validation
+from kernel_pipeline.store.validations import condemnation, write_validation
 from kernel_pipeline.store.versions import chosen_version
 from kernel_pipeline.store.workspace import Workspace
 
 _POOR_PICKS = 0.02  # a tail that twenty problems mostly miss, and that still moves the mean
+_WIDEST_INTERVAL = 0.1  # of one problem: a poor grade may be certain, and its size still noise
 
 
 def validate(
@@ -59,26 +73,34 @@ def validate(
     is_smaller = (problems or settings.problems) < settings.problems
     is_easier = sample == "training" and settings.sample != "training"
 
-    def record_of(verdict: Verdict) -> Validation:
-        return Validation(
+    def record_of(verdict: Verdict, taken: Sample) -> Validation:
+        validation = Validation(
             key=key,
             version=selector.version,
             time=datetime.now(UTC),
-            sample=sample,
+            sample=taken,
             device=selector.features.key.device,
             rules=RULES,
             pass_mark=settings.good,
             reduced=is_smaller or is_easier,
-            partial=record.partial and sample != "fresh" and verdict.efficiency_mean is not None,
+            partial=record.partial and taken != "fresh" and verdict.efficiency_mean is not None,
             **vars(verdict),
         )
+        if record.lacks_kernels:
+            validation.mark_partial()
+        return validation
 
     try:
-        validation, failed = _measure(
-            workspace, selector, out_of_fold, sample, problems, observer, record_of
-        )
+        target, cards = _target_and_cards(workspace, selector)
+        session = _Session(workspace, selector, out_of_fold, target, cards, problems, observer)
+        outcome, drift = session.judge(sample)
+        failed = session.failed_pairs()
+        validation = record_of(outcome.verdict, outcome.sample)
+        validation.drift = drift
+        validation.from_workload = outcome.from_workload
+        session.note_conditions(validation)
     except PipelineError as error:
-        validation = record_of(Verdict("not_run", str(error)))
+        validation = record_of(Verdict("not_run", str(error)), sample)
         failed = []
     if failed:
         # A failure of a user's own source says nothing of an earlier or a mended one.
@@ -88,78 +110,170 @@ def validate(
     write_validation(workspace, validation)
     decision = heed_validation(workspace, validation)
     if validation.status == "failed":
-        outcome = f"; {decision.describe()}" if decision else ""
-        text = f"{key}, version {validation.version}, {validation.summary()}{outcome}"
+        decided = f"; {decision.describe()}" if decision else ""
+        text = f"{key}, version {validation.version}, {validation.summary()}{decided}"
         notify(workspace, "validation_failed", text, occasion=validation.time)
     return validation, decision
 
 
-def _measure(
-    workspace: Workspace,
-    selector: Selector,
-    out_of_fold: OutOfFold,
-    sample: Sample,
-    asked: int | None,
-    observer: Observer,
-    record_of: Callable[[Verdict], Validation],
-) -> tuple[Validation, list[FailedPair]]:
-    """Times problems until the verdict is clear or none is left. Also gives the failed pairs."""
-    settings = workspace.settings.validation
-    target, cards = _target_and_cards(workspace, selector)
-    allowed, left_out = target.screen(out_of_fold.problems.to_dict("records"))
-    scored = out_of_fold.picks["best_of_1"].dropna()
-    poor = float(scored.quantile(_POOR_PICKS)) if len(scored) else 1.0
-    record = file_of(selector).version.record
-    stamp = newest_stamp(record["toolchains"])
-    void = [d["name"] for d in record["drops"] if stamp_in(d["toolchain"]) not in (None, stamp)]
-    known_bad = failed_on_device(workspace, selector.features.key, without=void)
-    draw: Callable[..., dict[int, Trial]] = partial(fresh_trials, selector, out_of_fold, target)
-    if sample != "fresh":
-        draw = partial(
-            recorded_trials,
-            selector,
-            out_of_fold,
+@dataclass(frozen=True)
+class _Outcome:
+    sample: Sample
+    verdict: Verdict
+    drift: Drift | None
+    from_workload: int = 0
+
+
+@dataclass
+class _Session:
+    """The samples of one validation."""
+
+    workspace: Workspace
+    selector: Selector
+    out_of_fold: OutOfFold
+    target: BenchmarkTarget
+    cards: list[LocalDevice]
+    asked: int | None
+    """The size of a sample, where a person gave it."""
+    observer: Observer
+    timed: list[tuple[int, Comparison]] = field(default_factory=list)
+    """Of every sample, each with its problem's id."""
+    runners: list[Runner] = field(default_factory=list)
+    checked_outputs: bool = True
+
+    def judge(self, sample: Sample) -> tuple[_Outcome, Drift | None]:
+        """Gives the outcome that counts, and how the device differs from the record."""
+        first = self._take(sample)
+        if first.verdict.status == "not_run" or fatal_reason(first.verdict.results):
+            return first, first.drift
+        if sample == "fresh":
+            return first, self._probe_record()
+        if sample == "held_out" and self._needs_fresh_sample(first.drift):
+            # A family may have no problem that the model has not seen.
+            with suppress(PipelineError):
+                fresh = self._take("fresh")
+                if self._outweighs(fresh.verdict, first.verdict):
+                    return fresh, first.drift
+        return first, first.drift
+
+    def failed_pairs(self) -> list[FailedPair]:
+        if device_fault([comparison for _, comparison in self.timed]):
+            return []
+        return failed_pairs(
+            self.target, self.cards, self.selector, self.out_of_fold, self.timed, self.observer
+        )
+
+    def note_conditions(self, validation: Validation) -> None:
+        used = [runner.card for runner in self.runners]
+        assumed = f"; {remark}" if (remark := self.cards[0].remark()) else ""
+        validation.method = self.runners[0].method
+        validation.cards = [f"{c.product} ({c.arch}, {c.bus_id}{assumed})" for c in used]
+        validation.driver_version = f"{used[0].driver} {used[0].driver_version}"
+        validation.toolchain = self.target.family.toolchain(self.cards[0].device)
+        validation.unchecked = not self.checked_outputs
+        validation.of_other_sources = self._stamp not in (None, stamp_in(validation.toolchain))
+        validation.left_out = self._screened[1]
+
+    @property
+    def _settings(self) -> ValidationSettings:
+        return self.workspace.settings.validation
+
+    @cached_property
+    def _screened(self) -> tuple[pd.Index, list[str]]:
+        """Gives the ids of the recorded problems that the family may not run, and notes on them."""
+        problems = self.out_of_fold.problems
+        allowed, notes = self.target.screen(problems.to_dict("records"))
+        return problems.index[np.logical_not(allowed)], notes
+
+    @cached_property
+    def _stamp(self) -> str | None:
+        return newest_stamp(file_of(self.selector).version.record["toolchains"])
+
+    @cached_property
+    def _known_bad(self) -> set[tuple[int, str]]:
+        drops = file_of(self.selector).version.record["drops"]
+        void = [d["name"] for d in drops if stamp_in(d["toolchain"]) not in (None, self._stamp)]
+        return failed_on_device(self.workspace, self.selector.features.key, without=void)
+
+    def _needs_fresh_sample(self, drift: Drift | None) -> bool:
+        """Tells whether the record is in doubt, so that its oracles and a few rivals do not do."""
+        if drift and (drift.stale or drift.upsets):
+            return True
+        failed = condemnation(self.workspace, self.selector.key, self.selector.version)
+        return bool(failed and failed.sample == "fresh")
+
+    def _outweighs(self, fresh: Verdict, recorded: Verdict) -> bool:
+        """Tells whether the fresh verdict counts. A pass does not undo a clear failure."""
+        if fresh.status == "not_run" or (fresh.spot_check and not recorded.spot_check):
+            return bool(fatal_reason(fresh.results))
+        has_failed = recorded.interval and recorded.interval[1] < self._settings.good
+        return fresh.status == "failed" or not has_failed
+
+    def _draw(self, sample: Sample, count: int, done: Collection[int]) -> dict[int, Trial]:
+        refused, _ = self._screened
+        if sample == "fresh":
+            return fresh_trials(self.selector, self.out_of_fold, self.target, count, done)
+        return recorded_trials(
+            self.selector,
+            self.out_of_fold,
+            count,
             held_out=sample == "held_out",
-            refused=out_of_fold.problems.index[np.logical_not(allowed)],
-            failed=known_bad,
+            done=done,
+            refused=refused,
+            failed=self._known_bad,
         )
-    by_id: dict[int, Comparison] = {}
-    drift = None
-    size = asked or settings.problems
-    own: dict[int, Trial] = {}
-    # Half at most, since the version must also serve the shapes that the workload lacks.
-    if calls := own_calls(workspace, selector.reader):
-        own = workload_trials(
-            selector, out_of_fold, target, calls, size // 2, sample=sample, failed=known_bad
-        )
-    trials = own | draw(size - len(own), done=own)
-    if not trials:
-        raise PipelineError("no problem was found that the model has not seen")
-    while trials:
-        by_id |= {n: Comparison(trial, target.problem(trial.fields)) for n, trial in trials.items()}
-        comparisons = list(by_id.values())
-        with target.family.open(cards, [each.task for each in comparisons], observer) as runners:
-            verdict = compare(runners, comparisons, settings, observer, poor)
-            count = _more_problems_needed(verdict, settings, fixed_size=asked is not None)
-            trials = draw(count, done=by_id) if count else {}
-            if not trials and verdict.efficiency_mean is not None:
-                drift = confirmed_drift(runners, comparisons, verdict.noise_floor, settings)
-    failed = []
-    if not device_fault(comparisons):
-        failed = failed_pairs(target, cards, selector, out_of_fold, by_id, observer)
-    used = [runner.card for runner in runners]
-    assumed = f"; {remark}" if (remark := cards[0].remark()) else ""
-    validation = record_of(verdict)
-    validation.drift = drift
-    validation.method = runners[0].method
-    validation.cards = [f"{card.product} ({card.arch}, {card.bus_id}{assumed})" for card in used]
-    validation.driver_version = f"{used[0].driver} {used[0].driver_version}"
-    validation.toolchain = target.family.toolchain(cards[0].device)
-    validation.unchecked = not all(runner.checks_outputs for runner in runners)
-    validation.of_other_sources = stamp not in (None, stamp_in(validation.toolchain))
-    validation.left_out = left_out
-    validation.from_workload = len(own)
-    return validation, failed
+
+    def _take(self, sample: Sample) -> _Outcome:
+        """Times problems until the verdict is clear or none is left."""
+        size = self.asked or self._settings.problems
+        own: dict[int, Trial] = {}
+        # Half at most, since the version must also serve the shapes that the workload lacks.
+        if calls := own_calls(self.workspace, self.selector.reader):
+            given = (self.selector, self.out_of_fold, self.target, calls, size // 2)
+            own = workload_trials(*given, sample=sample, failed=self._known_bad)
+        trials = own | self._draw(sample, size - len(own), own)
+        if not trials:
+            raise PipelineError("no problem was found that the model has not seen")
+
+        def more(verdict: Verdict, done: Collection[int]) -> dict[int, Trial]:
+            count = _more_problems_needed(verdict, self._settings, fixed_size=bool(self.asked))
+            return self._draw(sample, count, done) if count else {}
+
+        return _Outcome(sample, *self._time(trials, more), len(own))
+
+    def _probe_record(self) -> Drift | None:
+        """Times some recorded winners again, since a fresh sample alone cannot show drift."""
+        probes = record_probes(self.selector, self.out_of_fold, self._screened[0])
+        with suppress(PipelineError):  # the verdict does not depend on it
+            return self._time(probes, lambda *_: {})[1] if probes else None
+        return None
+
+    def _time(
+        self, trials: dict[int, Trial], more: Callable[[Verdict, Collection[int]], dict[int, Trial]]
+    ) -> tuple[Verdict, Drift | None]:
+        """Times the trials, and then as many `more` as each verdict calls for."""
+        settings = self._settings
+        scored = self.out_of_fold.picks["best_of_1"].dropna()
+        poor = float(scored.quantile(_POOR_PICKS)) if len(scored) else 1.0
+        wrong = _wrong_kernels([comparison for _, comparison in self.timed])
+        by_id: dict[int, Comparison] = {}
+        drift = None
+        while trials:
+            new = {
+                n: Comparison(each, self.target.problem(each.fields)) for n, each in trials.items()
+            }
+            by_id |= new
+            self.timed += new.items()
+            comparisons = list(by_id.values())
+            tasks = [each.task for each in comparisons]
+            with self.target.family.open(self.cards, tasks, self.observer) as runners:
+                verdict = compare(runners, comparisons, settings, self.observer, poor, wrong)
+                trials = more(verdict, by_id)
+                if not trials and verdict.efficiency_mean is not None:
+                    drift = confirmed_drift(runners, comparisons, verdict.noise_floor, settings)
+            self.runners = runners
+            self.checked_outputs &= all(runner.checks_outputs for runner in runners)
+        return verdict, drift
 
 
 def _target_and_cards(
@@ -189,19 +303,49 @@ def compare(
     settings: ValidationSettings,
     observer: Observer,
     poor: float = 1.0,
+    wrong: Set[Kernel] = frozenset(),
 ) -> Verdict:
-    """Times the comparisons that are new, then again those whose grade noise could flip."""
-    due = new = [n for n, each in enumerate(comparisons) if not each.oracle]
-    for attempt in range(1 + settings.extra_passes):
-        work = Work("timing close calls again" if attempt else "timing the picks", "problem")
-        done = map_on_runners(runners, lambda r, n: comparisons[n].measure(r, settings), due)
-        list(observer.following(work, done, len(due)))
-        verdict = verdict_of(comparisons, settings, poor)
-        close = {n for n, result in enumerate(verdict.results) if result.unclear}
-        due = [n for n in new if n in close and comparisons[n].is_contested]
+    """Times the comparisons that are new, then again those that noise leaves in doubt.
+
+    A kernel that is known to be `wrong`, or is found so on any problem, is the oracle of none.
+    """
+
+    def measure(due: list[Comparison], doing: str) -> None:
+        done = map_on_runners(runners, lambda runner, each: each.measure(runner, settings), due)
+        list(observer.following(Work(doing, "problem"), done, len(due)))
+
+    new: set[int] = set()
+    while True:
+        wrong = wrong | _wrong_kernels(comparisons)
+        for each in comparisons:
+            each.bar(wrong)
+        due = [n for n, each in enumerate(comparisons) if not (each.oracle or each.not_prepared)]
         if not due:
             break
+        new.update(due)
+        measure([comparisons[n] for n in due], "timing the picks")
+    verdict = verdict_of(comparisons, settings, poor)
+    for _ in range(settings.extra_passes):
+        close = [comparisons[n] for n, r in enumerate(verdict.results) if n in new and _is_noisy(r)]
+        if not (contested := [each for each in close if each.is_contested]):
+            break
+        measure(contested, "timing close calls again")
+        verdict = verdict_of(comparisons, settings, poor)
     return verdict
+
+
+def _is_noisy(result: ProblemResult) -> bool:
+    low, high = result.interval or (0, 0)
+    return result.unclear or high - low > _WIDEST_INTERVAL
+
+
+def _wrong_kernels(comparisons: Sequence[Comparison]) -> set[Kernel]:
+    return {
+        kernel
+        for each in comparisons
+        for kernel, failure in each.failures.items()
+        if failure.kind == WRONG_RESULT
+    }
 
 
 def _more_problems_needed(
