@@ -13,7 +13,7 @@ good: 0.90
 timing: {budget_ms: 40, min_repeats: 15, max_repeats: 200}
 sweep_timing: {budget_ms: 3, min_repeats: 5, max_repeats: 9}
 
-# A problem whose grade noise could flip is timed again, this many times at most.
+# A problem that noise leaves in doubt is timed again, this many times at most.
 extra_passes: 3
 # A timing has drifted if it is this far from the recorded one, and three noise floors too.
 drift: 0.05

@@ -97,7 +97,6 @@ def show_models(status: Status) -> None:
                 "held-out mean": held_out_mean(model),
                 "P10": efficiency_text(model.efficiency_p10, model.at_most),
                 "on hardware": on_hardware(model.validation),
-                "ship?": model.ship.answer,
             }
             for model in status.models
         ]
@@ -106,7 +105,7 @@ def show_models(status: Status) -> None:
         lines = list(model.notes)
         if model.validation.status == "not_run":
             lines.insert(0, f"not validated: {model.validation.reason}")
-        elif model.ship.answer != "Yes":
+        else:
             lines.insert(0, f"ship? {model.ship.answer}. {model.ship.reason}")
         lines += headlines(model)
         if model.header:

@@ -161,6 +161,8 @@ def _model(workspace: Workspace, entry: RegistryEntry, is_fed: bool) -> ModelSta
             status.notes.append(published.problem)
     if number and (comparison := read_comparison(workspace, entry)):
         status.comparison = comparison.of_one_version(number)
+        for evaluation in filter(None, [status.comparison.held_out, status.comparison.served]):
+            evaluation.partial |= bool(version and version.lacks_kernels)
         status.notes += filter(None, [comparison.error])
     status.notes += filter(None, [why_not_exported(workspace, entry)])
     return status

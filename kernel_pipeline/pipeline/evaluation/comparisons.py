@@ -1,7 +1,6 @@
 """Keeps each model's figures on the workspace's workload, and against its baseline, current."""
 
 from contextlib import suppress
-from functools import partial
 
 import numpy as np
 
@@ -78,11 +77,10 @@ def _compare(workspace: Workspace, entry: RegistryEntry, comparison: Comparison)
             held_out.append(_held_out(own, out_of_fold, ids[rows], picks))
             served.append(picks)
     shipped = [Picks(BASELINE, baseline.picks(ids[rows], data.kernels.index))] if baseline else []
-    score = partial(Scorer, data, rows, weights[rows], against_first=False, space=version.space)
-    scorer = score([*held_out, *shipped])
+    scorer = Scorer(data, rows, weights[rows], [*held_out, *shipped], against_first=False)
     comparison.held_out = scorer.evaluation().model_copy(update={"notes": notes})
     if calls:
-        scorer = score([*served, *shipped])
+        scorer = Scorer(data, rows, weights[rows], [*served, *shipped], against_first=False)
         comparison.served = scorer.evaluation().model_copy(update={"notes": notes})
     shown = comparison.of_one_version(entry.champion).main
     return evaluation_image(shown, scorer.table) if shown else b""

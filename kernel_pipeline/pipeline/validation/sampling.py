@@ -174,7 +174,10 @@ def fresh_trials(
         if identity in seen or is_impossible or target.family.refusal(fields):
             continue
         seen.add(identity)
-        is_inside = selector.model.domain.contains(selector.read_problem(fields), op)[0]
+        try:
+            is_inside = selector.model.domain.contains(selector.read_problem(fields), op)[0]
+        except PipelineError:  # the family has a value that the model does not answer for
+            continue
         (inside if is_inside else outside).append(fields)
         if len(inside) == count:
             break
