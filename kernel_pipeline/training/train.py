@@ -22,6 +22,7 @@ from kernel_pipeline.data.versions import (
     SourceRef,
     Version,
 )
+from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.model import MeasuredPairs, Model
 from kernel_pipeline.training.cross_validation import (
     AS_GOOD,
@@ -145,7 +146,7 @@ def train(
         is_partial(held_out) if len(held_out) else _has_untried_pairs(data),
         source,
         _notes(trainer, held_out, figures[served], model, served)
-        + _of_tiling(trainer, folds, figures[served] if served == "model" else None)
+        + _of_tiling(trainer, folds, figures[served])
         + _of_source(source, related),
     )
 
@@ -175,17 +176,25 @@ def _of_source(source: SourceRef | None, related: Sequence[Related]) -> list[Not
 
 
 def _of_tiling(trainer: Trainer, folds: Sequence[Fold], figures: Metrics | None) -> list[Note]:
-    """Names an inferred tiling only if many problems show it, whichever of them are left out.
+    """Names an inferred tiling only where the data tells it from others that would fit as well.
 
-    Otherwise it is one of several formulas that fit, and says nothing of how the kernel works.
-    `figures` are the model's, if it beats the baselines.
+    That takes many problems, two fields (one alone fits any axis), and the same tiles in each fold.
     """
     tiling = trainer.features.tiling
     if not (tiling and tiling.is_inferred and figures and figures.problems >= FEW_PROBLEMS):
         return []
-    if any(fold.trainer.features.tiling != tiling for fold in folds):
+    names = {name for text in tiling.expressions.values() for name in parsed(text).names}
+    guesses = {_tiled_axes(each) for each in (trainer, *(fold.trainer for fold in folds))}
+    if len(names & set(trainer.data.problems)) < 2 or len(guesses) > 1:
         return []
     return [Note("inferred_tiling", f"the model guesses from the timings, as_gemm: {tiling}")]
+
+
+def _tiled_axes(trainer: Trainer) -> frozenset[tuple[str, str]]:
+    """Pairs each axis that a kernel parameter tiles with that parameter."""
+    tiling = trainer.features.tiling
+    parts = tiling.expressions.items() if tiling else ()
+    return frozenset((part, text) for part, text in parts if text in trainer.data.kernels)
 
 
 def _has_untried_pairs(data: TrainingSet) -> bool:

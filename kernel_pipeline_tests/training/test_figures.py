@@ -63,7 +63,7 @@ def test_an_export_and_an_explanation_claim_only_what_the_figures_cover(workspac
     inside = pd.DataFrame({"m": [1024], "n": 1024, "k": 1024})
     assert "1 pick; held out, its picks reached" in exported_summary(workspace, inside)
     assert "held out" not in exported_summary(workspace, inside * 50)
-    assert "1 of them measured" in exported_summary(workspace, first)
+    assert "1 of them for problems that were measured" in exported_summary(workspace, first)
     untimed = ["--candidates", workspace.root / "one.txt"]
     untimed[1].write_text(KERNELS[3])
     assert "measured" not in exported_summary(workspace, first, *untimed)

@@ -118,6 +118,15 @@ def test_the_tiling_is_found_from_the_timings(workspace):
     assert ("height" in covered["LINES"], covered["CHUNK"]) == (True, "width")
     assert "as_gemm: {" in "".join(selector.record.notes)
 
+    one_field = table().query("copies == 1").drop(columns=["copies", "width"])
+    one_field = pd.concat(one_field.assign(height=one_field["height"] + n) for n in range(3))
+    rounds = np.ceil(one_field["height"] / one_field["LINES"] / 304)
+    one_field["latency_ms"] = rounds * (one_field["LINES"] + 5 + one_field["CHUNK"] / 999)
+    guessed = kernel_pipeline.train(one_field, device="mi300x", kernel_parameters=PARAMETERS)
+    assert guessed.features.tiling
+    assert guessed.figures["problems"] >= 30
+    assert "as_gemm" not in "".join(guessed.record.notes)
+
     noise = table().assign(latency_ms=np.random.default_rng(0).lognormal(size=540))
     assert (
         kernel_pipeline.train(noise, device="mi300x", kernel_parameters=PARAMETERS).features.tiling

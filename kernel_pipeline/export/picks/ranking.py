@@ -97,7 +97,7 @@ def _summary(written: list[Wanted]) -> str:
     proven = [each for each in predicted if each.exporter.version.scored >= FEW_PROBLEMS]
     covered = [each.exporter.version for each in proven if each.in_range]
     counts = {
-        "measured": len(written) - len(predicted),
+        "for problems that were measured": len(written) - len(predicted),
         "from an unproven model": len(predicted) - len(proven),
         "out of range, where no figure applies": len(proven) - len(covered),
     }
