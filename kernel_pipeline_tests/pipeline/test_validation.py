@@ -209,6 +209,12 @@ def test_a_rival_that_is_wrong_once_is_reported_and_is_no_oracle_elsewhere(servi
     (row,) = (workspace.root / found.feedback).read_text().splitlines()[1:]
     assert slowest in row
 
+    # Once it is barred it is not even run, though it would now pass every check and win.
+    met.clear()
+    for sample in (None, "fresh"):
+        assert check(workspace, sample=sample).status == "passed"
+    assert not met
+
 
 def test_wrong_results_are_left_to_their_own_rule_however_many(serving, device):
     workspace = serving(1)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_pipeline.runtime.rules import EXPECTED_TO_FAIL
+from kernel_pipeline.runtime.rules import EXPECTED_TO_FAIL, WRONG_RESULTS
 from kernel_pipeline.runtime.selector import Selector
 
 _FASTEST = 3
@@ -33,8 +33,7 @@ def barred_as_wrong(selector: Selector, fields: Mapping[str, Any]) -> set[str]:
     """Gives the kernels whose output cannot be trusted on a problem."""
     candidates = selector.choose(None)
     objections = selector.grid(selector.read_problem(fields), candidates).objections
-    masks = (mask[0] for rule, mask in objections.items() if rule.id == "wrong_results")
-    return {name for mask in masks for name in candidates.name_column[mask]}
+    return set(candidates.name_column[objections[WRONG_RESULTS][0]])
 
 
 def recorded_ms(selector: Selector, identity: int) -> dict[str, float]:
