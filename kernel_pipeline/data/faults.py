@@ -34,6 +34,11 @@ class Faults:
         else:
             self._codes[fresh] = [self._code(f"{kind}: {detail(row)}") for row in fresh.tolist()]
 
+    def overrule(self, rows: np.ndarray, kind: str, detail: str) -> None:
+        """Marks the rows of a mask, also those that are only known to have failed."""
+        self._codes[rows & self.of_kind(FAILED, NO_TIMING)] = -1
+        self.mark(rows, kind, detail)
+
     def adopt(self, reasons: pd.Series) -> None:
         """Takes reasons that are already written out, or missing for a good row."""
         codes, texts = pd.factorize(reasons)

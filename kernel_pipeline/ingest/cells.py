@@ -35,6 +35,15 @@ def map_text(column: pd.Series, change: Callable[[str], str]) -> pd.Series:
     return pd.Series(pd.array([change(text) for text in texts], "str").take(codes))
 
 
+def mention(columns: list[pd.Series], pattern: re.Pattern[str]) -> np.ndarray:
+    """Marks the rows in which some column's text matches."""
+    found = np.zeros(len(columns[0]), bool)
+    for column in filter(is_text, columns):
+        codes, texts = distinct_text(column)
+        found |= np.array([bool(pattern.search(text)) for text in texts])[codes]
+    return found
+
+
 def column_of(values: list[Any]) -> pd.Series:
     """Gives JSON values as a typed column, or as text where they are of mixed types."""
     try:

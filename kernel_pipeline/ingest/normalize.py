@@ -20,6 +20,7 @@ from kernel_pipeline.ingest import cells, problem_fields, timings
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.companions import companion_of
 from kernel_pipeline.ingest.device_resolution import resolve_devices
+from kernel_pipeline.ingest.error_columns import mark_large_errors
 from kernel_pipeline.ingest.formats import read_raw
 from kernel_pipeline.ingest.kernel_fields import Kernels, apply_pad_fixup, describe_kernels
 from kernel_pipeline.ingest.lone_rows import warn_of_lone_rows
@@ -137,7 +138,10 @@ def _normalize(
     }
     problem_fields.mark_impossible(table, op, fields, problem_of_row)
     flops, traffic = _flops_and_bytes(kernels, fields, problem_of_row)
+    out = {name: _broadcast(column, kernels.of_row) for name, column in kernels.keys.items()}
     timings.mark_predicted(table, request.warn)
+    if table.error_columns:
+        mark_large_errors(table, pd.DataFrame(out), request)
     latency, tflops = timings.reconcile(table, flops, problem_of_row, request.warn)
     timings.refine_by_bandwidth(table, latency, tflops, traffic)
     peak = _peaks(table, kernels, devices, device_of_row, source)
@@ -151,7 +155,6 @@ def _normalize(
     if op is CONV and "ndim_spatial" in kernels.parameters:
         _warn_of_ck_groups(rows, valid, request)
 
-    out = {name: _broadcast(column, kernels.of_row) for name, column in kernels.keys.items()}
     profiles = pd.DataFrame([{"device": d.name, "arch": d.arch, **d.columns()} for d in devices])
     hardware = {name: _broadcast(column, device_of_row) for name, column in profiles.items()}
     out |= {name: hardware.pop(name) for name in ("device", "arch")}
@@ -268,19 +271,11 @@ def _peaks(
     is_fp32 = [dtype == "fp32" for dtype in dtypes]
     if not any(is_fp32):
         return peak
-    as_tf32 = _say_tf32([kernels.keys["kernel_name"], *dict(kernels.parameters).values()])
-    as_tf32 = as_tf32[kernels.of_row] | _say_tf32([table.rows[n] for n in table.problem_columns])
+    of_kernel = [kernels.keys["kernel_name"], *dict(kernels.parameters).values()]
+    as_tf32 = cells.mention(of_kernel, _AS_TF32)[kernels.of_row]
+    as_tf32 |= cells.mention([table.rows[name] for name in table.problem_columns], _AS_TF32)
     tf32 = np.array([device.peak("tf32") or np.nan for device in devices])
     return np.where(as_tf32 & np.array(is_fp32)[kernels.of_row], tf32[device_of_row], peak)
-
-
-def _say_tf32(columns: list[pd.Series]) -> np.ndarray:
-    """Marks the rows in which some text says that fp32 is multiplied at a lower precision."""
-    found = np.zeros(len(columns[0]), bool)
-    for column in filter(is_text, columns):
-        codes, texts = cells.distinct_text(column)
-        found |= np.array([bool(_AS_TF32.search(text)) for text in texts])[codes]
-    return found
 
 
 def _warn_of_ck_groups(rows: pd.DataFrame, valid: np.ndarray, request: Request) -> None:

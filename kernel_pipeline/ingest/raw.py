@@ -13,7 +13,11 @@ from kernel_pipeline.data.faults import UNREADABLE, Faults
 from kernel_pipeline.data.source import Absent, Source
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.delimited import Block
+from kernel_pipeline.runtime.column_names import ErrorMeasure
 from kernel_pipeline.runtime.families.base import ParsedName
+
+FILE_ERROR = "file_error"
+"""Where a file's `error` is kept if it holds numbers, since ours gives each row's fault."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,35 @@ class Request:
     def with_roles(self, roles: Mapping[str, object]) -> "Request":
         """Gives the request as if its sidecar also declared these columns."""
         return replace(self, source=self.source.model_copy(update=roles))
+
+
+@dataclass(frozen=True)
+class ErrorColumn:
+    """A column of the errors of kernels' outputs, as numbers."""
+
+    key: str
+    """Its name in the table."""
+    measure: ErrorMeasure
+    values: np.ndarray
+    """Magnitudes, with a percentage as a fraction. NaN where there is none."""
+    is_nan: np.ndarray
+    """The cells that spell out NaN."""
+    gaps_may_be_nan: bool
+    scale: float
+    """What a cell's number was multiplied by."""
+    suffix: str
+    limit: str | None = None
+    """As a sidecar or a library gave it."""
+    bound: float = np.nan
+    """The same limit, on the scale of `values`."""
+
+    @property
+    def name(self) -> str:
+        return "error" if self.key == FILE_ERROR else self.key
+
+    def spell(self, value: float) -> str:
+        """Writes a value as the file would."""
+        return f"{value / self.scale:.3g}{self.suffix}"
 
 
 @dataclass
@@ -59,6 +92,7 @@ class RawTable:
     measured_at: datetime | None = None
     kernel_pattern: str | None = None
     unit: str = "line"
+    error_columns: list[ErrorColumn] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.faults = Faults(len(self.rows))

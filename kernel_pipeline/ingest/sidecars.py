@@ -2,7 +2,11 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from textwrap import indent
+
+import yaml
 
 from kernel_pipeline.common.config import checked, read_mapping
 from kernel_pipeline.data.source import Source
@@ -21,6 +25,13 @@ def sidecar_names(name: str) -> list[str]:
     plain = re.sub(r"\.(gz|bz2)$", "", name)
     stem = re.sub(r"(?<=.)\.[A-Za-z]+$", "", plain)
     return [each + SIDECAR_SUFFIX for each in dict.fromkeys([name, plain, stem])]
+
+
+def sidecar_advice(cause: str, name: str, keys: Mapping[str, object]) -> str:
+    """Words a refusal that ends in the sidecar which would settle it."""
+    text = yaml.safe_dump(dict(keys), sort_keys=False, allow_unicode=True)
+    place = f"{Path(name).name}{SIDECAR_SUFFIX}"
+    return f"{cause}, in {place} or as an argument in Python:\n{indent(text, '  ').rstrip()}"
 
 
 def sidecars_of(path: Path, top: Path | None = None) -> list[Path]:

@@ -1,17 +1,19 @@
 """Reads the columns in which a file says that a run failed, or how its output was checked."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
 
 from kernel_pipeline.data.faults import FAILED, KINDS, NOT_MEASURED, WRONG_RESULT, kinds
 from kernel_pipeline.data.frames import whole_numbers
-from kernel_pipeline.data.source import WrongResult
+from kernel_pipeline.data.source import Source, WrongResult
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.raw import RawTable
+from kernel_pipeline.ingest.columns import locate
+from kernel_pipeline.ingest.raw import FILE_ERROR, ErrorColumn, RawTable
 from kernel_pipeline.runtime import column_names
-from kernel_pipeline.runtime.column_names import plain
+from kernel_pipeline.runtime.column_names import letters, plain
 from kernel_pipeline.runtime.errors import PipelineError
 
 AITER_LIMIT = "5%"
@@ -31,6 +33,7 @@ _NO_RESULT = (
     r"^(?:start(?:ed|ing)|running|pending|queued|tbd|todo|not.?(?:run|measured)|deduplicated"
     r"|filtered)$"
 )
+_FP16_ULP = 2.0**-10
 _OUR_KINDS = tuple(f"{kind}:" for kind in KINDS)
 # By a column's name: the answer that tells of a fault, and which fault.
 _VERDICTS = (
@@ -43,6 +46,54 @@ _VERDICTS = (
 _MAYBE_VERDICTS = ("pass", "check", "verify", "result", "outcome", "state", "match", "accuracy")
 # In these, `ok` may only say that the run ended.
 _OF_THE_RUN = ("result", "outcome", "state")
+
+
+def read_checks(
+    table: RawTable, rules: Mapping[str, list[WrongResult]], free: list[str]
+) -> list[str]:
+    """Reads all that a table says of failures and wrong results, and lists the columns that did.
+
+    `rules` are for the columns that a sidecar or a library names. `free` columns have no role yet.
+    """
+    rows = table.rows
+    if "error" in rows and FILE_ERROR not in rows and _holds_errors(table, "error"):
+        rows[FILE_ERROR] = rows.pop("error")
+        free = [*free, FILE_ERROR]
+    for name, own in rules.items():
+        for rule in own:
+            _mark_words(table, name, rule)
+            if rule.limit is not None:
+                _read_errors(table, name, rule.limit)
+    free = [name for name in free if name in rows and name not in rules and name != "error"]
+    errors = [name for name in free if _holds_errors(table, name)]
+    verdicts = _mark_verdicts(table, [name for name in free if name not in errors])
+    mark_reported_failures(table)
+    for name in errors:
+        # Under `verified`, another limit may have been applied already.
+        is_aiters = letters(name) == "errratio" and "verified" not in rows
+        _read_errors(table, name, AITER_LIMIT if is_aiters else None)
+    return [*rules, *errors, *verdicts]
+
+
+def read_added_checks(table: RawTable, source: Source) -> None:
+    """Does the same for a format with fixed columns, to which a user may have added some."""
+    names = list(table.rows)
+    rules: dict[str, list[WrongResult]] = {}
+    for rule in source.wrong_results:
+        for name in filter(None, (locate(wanted, names) for wanted in rule.columns)):
+            rules.setdefault(FILE_ERROR if name == "error" else name, []).append(rule)
+    if FILE_ERROR in rules and "error" in names:
+        table.rows[FILE_ERROR] = table.rows.pop("error")
+    for name in filter(None, (locate(wanted, names) for wanted in source.ignore or ())):
+        if is_check(name) and name in table.rows:
+            del table.rows[name]
+    read_checks(table, rules, [name for name in names if is_check(name)])
+
+
+def is_check(name: str) -> bool:
+    """Tells whether a column's name is that of a verdict or of an error."""
+    is_verdict = name == "verified" or any(rule[0].fullmatch(plain(name)) for rule in _VERDICTS)
+    return is_verdict or bool(column_names.error_measure(name))
 
 
 def mark_reported_failures(table: RawTable) -> None:
@@ -92,7 +143,7 @@ def verified_column(table: RawTable, *, file_complains: bool) -> pd.arrays.Boole
     return pd.arrays.BooleanArray(is_right, ~is_right & ~table.faults.of_kind(WRONG_RESULT))
 
 
-def mark_verdicts(table: RawTable, names: Collection[str]) -> list[str]:
+def _mark_verdicts(table: RawTable, names: Collection[str]) -> list[str]:
     """Marks the rows that columns such as `correct` speak against, and lists those columns."""
     found = []
     for name in names:
@@ -140,41 +191,89 @@ def read_timings(table: RawTable, name: str) -> np.ndarray:
     return values
 
 
-def mark_wrong_results(table: RawTable, name: str, rule: WrongResult) -> None:
-    """Marks the rows whose cell is one of the rule's words, is over its limit, or is NaN."""
-    text = table.rows[name].astype("str").fillna("")
+def _mark_words(table: RawTable, name: str, rule: WrongResult) -> None:
+    words = table.rows[name].astype("str").fillna("").str.lower()
     for word in rule.words or ():
-        is_word = (text.str.lower() == word.lower()).to_numpy(bool)
-        table.faults.mark(is_word, WRONG_RESULT, f"{name} is {word}")
-    if (limit := rule.limit) is None:
-        words = text.str.lower()
-        is_complaint = words.isin([word.lower() for word in rule.words or ()])
+        is_word = (words == word.lower()).to_numpy(bool)
+        table.faults.mark(is_word, WRONG_RESULT, f"{name.removeprefix('file_')} is {word}")
+    is_complaint = words.isin([word.lower() for word in rule.words or ()])
+    if rule.limit is None and not (is_complaint | (words == "")).all():
         is_skipped = words.isin(cells.MISSING) | words.str.contains(_UNCHECKED)
-        if not (is_complaint | (words == "")).all():  # else it holds only complaints
-            table.note_check((~is_complaint & ~is_skipped).to_numpy(bool))
-        return
-    in_percent = text.str.endswith("%").to_numpy(bool)
-    if in_percent.any() and not limit.endswith("%"):
-        raise PipelineError(
-            f"column {name} holds percentages, so write wrong_result.limit as one, such as 5%"
+        table.note_check((~is_complaint & ~is_skipped).to_numpy(bool))
+
+
+def _read_errors(table: RawTable, name: str, limit: str | None) -> None:
+    """Reads a column of errors, for `mark_large_errors` to judge. Its words tell of failures."""
+    column = table.rows[name]
+    codes, text = cells.distinct_text(column)
+    words = text.str.strip().str.lower()
+    in_percent = words.str.endswith("%").to_numpy(bool)
+    words = words.str.removesuffix("%").str.rstrip()
+    values, is_word = cells.numbers(words, table.decimal)
+    is_nan = words.str.fullmatch(r"[+-]?nan(\(ind\))?").to_numpy(bool)
+    is_word &= ~is_nan & ~(words.isin(_NO_ERROR) | words.str.contains(_UNCHECKED)).to_numpy(bool)
+    messages = column.where(is_word[codes])
+    if is_word.any():
+        failure = r"^[^\W\d_]{2}" if name == FILE_ERROR else f"{_BAD_STATUS}|{_WRONG}|{_NO_RESULT}"
+        table.faults.adopt(_reasons(messages, failure))
+        table.mark_bad_cells(is_word[codes], name, column, "a number")
+    if set(values[values < 0]) == {-1}:  # a placeholder for no check
+        values = np.where(values < 0, np.nan, values)
+
+    measure = column_names.error_measure(name) or "unknown"
+    suffix = "%" * bool(in_percent.any())
+    is_named_percent = bool(re.search(r"%|pct|percent", name.lower()))
+    scale = 0.01 if suffix or is_named_percent else 1.0
+    if scale != 1 and measure != "relative":
+        measure = "share"
+    elif limit is None and "ulp" in name.lower():
+        scale = _FP16_ULP
+    values = np.abs(values) * np.where(
+        in_percent, 0.01, 1 if suffix and not is_named_percent else scale
+    )
+    bound = np.nan
+    if limit is not None:
+        if suffix and not limit.endswith("%"):
+            raise PipelineError(
+                f"column {name} holds percentages, so write wrong_result.limit as one, such as 5%"
+            )
+        bound = cells.numbers(pd.Series([limit.removesuffix("%")], dtype="str"))[0][0]
+        if np.isnan(bound):
+            raise PipelineError(f"wrong_result.limit: {limit!r} is not a number")
+        bound *= 0.01 if limit.endswith("%") else scale
+    is_float = column.dtype.kind == "f"
+    table.error_columns.append(
+        ErrorColumn(
+            name, measure, values[codes], is_nan[codes], is_float, scale, suffix, limit, bound
         )
-    bound = cells.numbers(pd.Series([limit.removesuffix("%")], dtype="str"))[0][0]
-    if np.isnan(bound):
-        raise PipelineError(f"wrong_result.limit: {limit!r} is not a number")
-    values, bad = cells.numbers(text.str.removesuffix("%"), table.decimal)
-    table.mark_bad_cells(bad, name, text, "a number")
-    over = np.abs(values) / np.where(in_percent, 100, 1) > bound / (100 if "%" in limit else 1)
-    not_a_number = text.str.lower().str.removesuffix("%").isin(["nan", "-nan"]).to_numpy(bool)
-    table.faults.mark(over | not_a_number, WRONG_RESULT, f"{name} is above {limit}")
-    table.note_check(~np.isnan(values) & ~over)
+    )
+
+
+def _holds_errors(table: RawTable, name: str) -> bool:
+    """Tells a column of numerical errors from one of messages, flags or error codes."""
+    measure = column_names.error_measure(name)
+    if measure is None or table.rows[name].dtype.kind == "b":
+        return False
+    text = cells.distinct_text(table.rows[name])[1].str.strip()
+    values = cells.numbers(text.str.removesuffix("%"), table.decimal)[0]
+    known = values[~np.isnan(values)]
+    if text.str.endswith("%").to_numpy(bool)[~np.isnan(values)].any():
+        return True
+    if column_names.IS_WRONG.fullmatch(plain(name)):
+        return not np.isin(known, (0, 1)).all()
+    if measure != "unknown":
+        return True
+    # Whole numbers are codes, except for an error of 1.0 beside exact results.
+    is_one = text.str.fullmatch(r"1[.,]0+").any() and np.isin(known, (0, 1)).all()
+    return bool(is_one or (known != np.round(known)).any() or np.isinf(known).any())
 
 
 def _reasons(column: pd.Series, only_if: str | None) -> pd.Series:
     """Turns a column of messages into reasons, with gaps where a cell tells of no failure."""
     codes, text = cells.distinct_text(column)
     words = text.str.lower()
-    # A numeric error column measures accuracy, and only a sidecar can give its limit.
-    is_message = ~words.isin(_NO_ERROR) & cells.numbers(text.str.removesuffix("%"))[1]
+    numbers, is_word = cells.numbers(text)
+    is_message = ~words.isin(_NO_ERROR) & (is_word | (np.abs(numbers) > 0))  # or an error code
     failed = words.str.contains(only_if) if only_if else is_message
     said = [words.str.contains(_NO_RESULT), words.str.contains(_WRONG)]
     kind = pd.Series(np.select(said, [NOT_MEASURED, WRONG_RESULT], FAILED), dtype="str")

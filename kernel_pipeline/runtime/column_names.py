@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from typing import Literal
 
 # Our name for a column, and the plain forms that files use for it, best first.
 KNOWN = {
@@ -63,6 +64,26 @@ IS_RIGHT = re.compile(
 IS_WRONG = re.compile(_IS + r"(wrong|incorrect|mismatch|mismatched)")
 HAS_RUN = re.compile(_IS + r"(success|succeeded|successful)")
 HAS_FAILED = re.compile(_IS + r"(failed|crashed|timed_out)")
+ErrorMeasure = Literal["share", "count", "relative", "absolute", "unknown"]
+_ERROR = re.compile(
+    r"\b(err|errors?|mismatch(es|ed)?|rmse|mse|mae|ulps?)\b|^(max|mean|avg) (abs|rel)$"
+    r"|\b(max|mean|avg|abs|absolute|rel|relative|norm|l2|cos|logits)\b.*\b(diff|difference|delta)\b"
+    r"|\bdiff (max|abs|rel)$|\b(wrong|incorrect|bad) (elem|values|pct|percent|ratio|frac|count)"
+)
+# The error of a timing or of a forecast, an error's code or text, or a setting.
+_OTHER_ERROR = re.compile(
+    r"\b(std|stdev|stddev|standard|sem|ci|bars?|margin|lat|latency|time|timing|runtime|duration|[mun]s"
+    r"|[gt]?flops|bw|bandwidth|gb|throughput|perf|speed|speedup|pred|predicted|prediction|fit|model"
+    r"|measurement|clock|power|temp|ecc|code|no|id|msg|message|text|str|string|log|type|kind|class"
+    r"|name|status|reason|details?|info|exit|return|compile|build|launch|cuda|hip|is|has|tol"
+    r"|tolerance|limit|threshold|allowed|bound|mode)\b"
+)
+_MEASURES: tuple[tuple[ErrorMeasure, str], ...] = (
+    ("relative", r"\b(rel|relative|norm|normali[sz]ed|cos|cosine)\b"),
+    ("share", r"\b(pct|percent|percentage|ratio|rate|frac|fraction|share)\b"),
+    ("count", r"\b(errors|mismatch\w*|wrong|incorrect|bad|count|num)\b"),
+    ("absolute", r"\b(abs|absolute|max|mean|avg|l[12]|linf|rms|rmse|mse|mae|ulps?|diff)\b"),
+)
 
 
 @lru_cache(maxsize=4096)
@@ -74,6 +95,17 @@ def plain(name: str) -> str:
 def letters(name: str) -> str:
     """Simplifies a name further: `Kernel Name` and `kernelName` are the same."""
     return plain(name).replace("_", "")
+
+
+@lru_cache(maxsize=4096)
+def error_measure(name: str) -> ErrorMeasure | None:
+    """Tells what a column of this name measures, if it is the error of a kernel's output."""
+    text = plain(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.replace("%", "_pct")))
+    text = re.sub(r"(max|abs|rel|norm|err)(?=abs|rel|err|diff|ratio|[0-9])", r"\1_", text)
+    words = text.replace("_", " ")
+    if not _ERROR.search(words) or _OTHER_ERROR.search(words):
+        return None
+    return next((measure for measure, marks in _MEASURES if re.search(marks, words)), "unknown")
 
 
 def is_reserved(name: str) -> bool:
@@ -93,4 +125,4 @@ def is_telemetry(name: str) -> bool:
 def is_not_problem(name: str) -> bool:
     """Tells whether a column holds a note, a counter, a result, a verdict or telemetry."""
     kinds = (_NOTE, _BOOKKEEPING, _RESULT, _TELEMETRY, IS_RIGHT, IS_WRONG, HAS_RUN, HAS_FAILED)
-    return any(words.fullmatch(plain(name)) for words in kinds)
+    return any(words.fullmatch(plain(name)) for words in kinds) or bool(error_measure(name))

@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
-from kernel_pipeline import read
+from kernel_pipeline import PipelineError, read
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.pipeline.tables import read_frame
 from kernel_pipeline_tests.ingest import library_samples
-from kernel_pipeline_tests.support import call, normalize, timings
+from kernel_pipeline_tests.support import KERNELS, call, normalize, timings
 
 FOUR = timings(1)[:4]
 
@@ -68,3 +69,147 @@ def test_a_log_with_no_complaint_shows_no_check(tmp_path):
     quiet = library_samples.ck_profiler().replace("Error: Incorrect results!\n", "")
     for log in (quiet, library_samples.hipblaslt()):
         assert "verified" not in normalize(tmp_path, log).rows
+
+
+TABLE = timings(12)
+IS_BAD = (TABLE["kernel"] == KERNELS[3]).to_numpy()
+NOISE = np.random.default_rng(0).lognormal(0, 0.4, len(TABLE))
+GROWTH = (TABLE["k"] / 128).to_numpy() ** 2
+EVERY_OTHER = np.arange(len(TABLE)) % 2
+
+
+def through(form, tmp_path, table, **source):
+    """Reads a table as a CSV or as a DataFrame."""
+    if form == "frame":
+        return read_frame(table, Source(device="mi300x", **source), Settings(), pytest.fail)
+    return normalize(tmp_path, table.to_csv(index=False, na_rep="nan"), **source)
+
+
+def wrong(table):
+    return table.rows["error"].astype("str").str.startswith("wrong result").fillna(False).tolist()
+
+
+@pytest.mark.parametrize("form", ["csv", "frame"])
+@pytest.mark.parametrize(
+    ("name", "usual", "bad"),
+    [
+        ("max_rel", 4e-4 * NOISE, 1.0),
+        ("max_rel", 4e-4 * NOISE, np.nan),
+        ("relErr", 1e-3 * EVERY_OTHER, 0.3),
+        ("norm_error", 4e-4, np.inf),
+        ("error", 4e-4 * NOISE, 1.0),
+        ("error", 0.0, 1.0),
+        ("err", "1.5%", "6.25 %"),
+        ("Mismatch (%)", NOISE / 2, 12),
+        ("num_mismatches", 0, 3),
+        ("max_abs_err", 1e-3 * GROWTH * NOISE, 0.5 * GROWTH),
+        ("max_diff", 1e-7 + 1e-3 * EVERY_OTHER, 1.0),
+    ],
+)
+def test_errors_that_stand_out_are_wrong_results(tmp_path, form, name, usual, bad):
+    table = through(form, tmp_path, TABLE.assign(**{name: np.where(IS_BAD, bad, usual)}))
+    assert wrong(table) == IS_BAD.tolist()
+    assert verdicts(table.rows) == (~IS_BAD).tolist()
+    assert table.problem_columns == [*"mnk", "split_k"]
+    again = read_frame(table.to_frame(), Source(), Settings(), pytest.fail)
+    assert verdicts(again.rows) == verdicts(table.rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "errors", "source"),
+    [
+        ("max_abs_err", 1e-3 * IS_BAD, {}),
+        ("max_abs_err", 1e-3 * GROWTH * NOISE * np.where(IS_BAD, 4, 1), {}),
+        ("rel_err", 0.06 * NOISE, {"dtype": "fp8"}),
+        ("rel_err", 0.12 * NOISE, {"compute_dtype": "fp4"}),
+    ],
+)
+def test_rounding_is_no_wrong_result(tmp_path, name, errors, source):
+    table = through("csv", tmp_path, TABLE.assign(**{name: errors}), **source)
+    assert table.rows["verified"].fillna(False).all()
+
+
+@pytest.mark.parametrize("name", ["std_err", "latency_err", "err_ms", "error_code", "err_tol"])
+def test_other_errors_check_no_output(tmp_path, name):
+    rows = through("csv", tmp_path, TABLE.assign(**{name: np.where(IS_BAD, 9.5, 0.001)})).rows
+    assert rows["is_valid"].all() and "verified" not in rows
+
+
+def test_an_error_code_is_a_failure_and_no_check(tmp_path):
+    rows = through("csv", tmp_path, FOUR.assign(error=[0, 700, 0, 0])).rows
+    assert rows["error"].dropna().tolist() == ["failed: 700"] and "verified" not in rows
+
+
+def test_most_rows_may_be_wrong(tmp_path):
+    table = through("csv", tmp_path, TABLE.assign(max_rel=np.where(IS_BAD, 4e-4, 1.0)))
+    assert wrong(table) == (~IS_BAD).tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "errors"),
+    [
+        ("max_rel", 1.0),
+        ("error", 0.9 * NOISE),
+        ("error", "40%"),
+        ("rel_error", 0.06 * NOISE),
+        ("max_abs_err", np.where(IS_BAD, 4e-4, 1.0)),
+        ("max_abs_err", np.where(IS_BAD, 1.0, 0.0)),
+        ("max_abs_err", np.where(IS_BAD, 2.5, 0.1)),
+    ],
+)
+def test_with_no_clear_limit_a_file_is_refused_with_its_sidecar(tmp_path, name, errors):
+    table = TABLE.assign(**{name: errors})
+    with pytest.raises(PipelineError, match=f"column {name} holds errors") as refusal:
+        through("csv", tmp_path, table)
+    sidecar = yaml.safe_load(str(refusal.value).partition("\n")[2])
+    assert any(wrong(through("csv", tmp_path, table, **sidecar)))
+    assert through("csv", tmp_path, table, ignore=[name]).rows["is_valid"].all()
+    assert through("csv", tmp_path, table.assign(correct=True)).rows["verified"].all()
+
+
+@pytest.mark.parametrize("source", [{}, {"wrong_result": {"column": "error", "limit": "5%"}}])
+def test_percentages_mix_with_words(tmp_path, source):
+    table = FOUR.assign(error=["4.99%", "5.01%", "failed", ""], latency_ms=[1, 1, np.inf, 1])
+    rows = through("csv", tmp_path, table, **source).rows
+    assert rows["error"].dropna().tolist() == ["wrong result: error is above 5%", "failed: failed"]
+    assert verdicts(rows) == [True, False, None, None]
+
+
+def test_a_kernel_that_did_not_run_gave_no_wrong_result(tmp_path):
+    table = FOUR.assign(errRatio=[0, 1, 1, 0.4], latency_ms=[1, -1, 1, np.nan])
+    assert wrong(through("csv", tmp_path, table)) == [False, False, True, True]
+
+
+def test_a_limit_that_was_given_survives_conversion(tmp_path):
+    rule = {"column": "errRatio", "limit": "0.5"}
+    table = through("csv", tmp_path, FOUR.assign(errRatio=[0, 0.3, 0.6, 0]), wrong_result=rule)
+    again = read_frame(table.to_frame(), Source(), Settings(), pytest.fail)
+    assert verdicts(again.rows) == [True, True, False, True]
+
+
+def test_gaps_on_whole_problems_are_checks_that_were_not_run(tmp_path):
+    is_large = (TABLE["m"] > TABLE["m"].median()).to_numpy()
+    rows = through("frame", tmp_path, TABLE.assign(max_rel=np.where(is_large, np.nan, 1e-3))).rows
+    assert rows["is_valid"].all() and rows["verified"].isna().tolist() == is_large.tolist()
+
+
+def test_a_wide_tables_errors_belong_to_their_own_kernels(tmp_path):
+    text = "m,n,k,ck_ms,ck_rel_err,ck_v2_ms,ck_v2_rel_err,ref_ms\n64,64,64,1,0.001,1,0.97,1\n"
+    table = normalize(tmp_path, text, time_columns=["ck_ms", "ck_v2_ms", "ref_ms"])
+    assert verdicts(table.rows) == [True, False, None]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("name,m,n,k,latency(ms),tflops(TFlops)", "k{},1000,1000,1000,1,2"),
+        ("DataType,Chip,TransA,TransB,G,M,K,N,PerfConfig,TFlops", "f16,gfx942,0,0,1,8,8,8,v{},2"),
+    ],
+    ids=["tile_engine", "rocMLIR"],
+)
+def test_a_column_of_errors_counts_in_a_format_that_has_none_of_its_own(tmp_path, header, row):
+    lines = [f"{row.format(place)},{error}" for place, error in enumerate([0.001, 0.002, 1.0])]
+    text = "\n".join([f"{header},max_rel", *lines, ""])
+    assert wrong(normalize(tmp_path, text)) == [False, False, True]
+    rule = {"column": "max_rel", "limit": "0.0015"}
+    assert wrong(normalize(tmp_path, text, wrong_result=rule)) == [False, True, True]

@@ -40,8 +40,7 @@ def read(request: Request) -> list[RawTable]:
         return []
     rows = frame_of(log.records).assign(run_id=digest(text[:65536], len(text))[:12])
     table = RawTable(rows, np.array(log.lines), latency_step_ms=0.01)
-    if "error" in rows:
-        mark_reported_failures(table)
+    mark_reported_failures(table)
     return [finish(table, request)]
 
 

@@ -16,7 +16,7 @@ from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.cells import column_of
 from kernel_pipeline.ingest.formats.table import read_metrics
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.validity import mark_reported_failures
+from kernel_pipeline.ingest.validity import read_added_checks
 from kernel_pipeline.runtime.errors import PipelineError
 
 
@@ -85,7 +85,7 @@ def read(request: Request) -> list[RawTable]:
         measured_at=_timestamp(metadata.get("timestamp")),
     )
     read_metrics(table, request)
-    mark_reported_failures(table)
+    read_added_checks(table, request.source)
     return [table]
 
 

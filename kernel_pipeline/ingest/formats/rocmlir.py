@@ -17,6 +17,7 @@ from kernel_pipeline.ingest.device_resolution import mark_odd_archs
 from kernel_pipeline.ingest.formats.rocmlir_groups import recover_groups
 from kernel_pipeline.ingest.formats.table import mark_cut_off, read_metrics
 from kernel_pipeline.ingest.raw import RawTable, Request, table_of
+from kernel_pipeline.ingest.validity import is_check, read_added_checks
 from kernel_pipeline.runtime.column_names import is_not_problem, letters
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.base import ParsedName
@@ -96,7 +97,7 @@ def _rename(block: Block) -> str:
     rows = block.cells.rename(columns=lambda name: spelling.get(letters(name), name))
     # What follows the timing is about the run, never about the problem.
     after = list(rows)[list(rows).index("tflops") + 1 :]
-    known = set(spelling.values())
+    known = {*spelling.values(), *filter(is_check, rows)}
     extra = [n for n in rows if n not in known and (n in after or is_not_problem(n))]
     rows = rows.drop(columns=[*extra, *_NOT_READ], errors="ignore")
     if lacking := [theirs for theirs, ours in fields.items() if ours not in {*rows, *implied}]:
@@ -152,11 +153,13 @@ def _tables(op_type: str, block: Block, request: Request) -> list[RawTable]:
         chosen = np.flatnonzero(kinds == kind)
         sample = rows.iloc[stands_for[chosen[0]]]
         part = rows if len(chosen) == len(rows) else rows.take(chosen).reset_index(drop=True)
-        table = RawTable(part, block.lines[chosen], [n for n in rows if n not in _NOT_PROBLEM])
+        problem = [name for name in rows if name not in _NOT_PROBLEM and not is_check(name)]
+        table = RawTable(part, block.lines[chosen], problem)
         table.key_defaults = {"op_type": op_type, "family": "rocmlir"}
         table.parse_name = partial(_parse, bare_arch(sample.get("arch", "")), sample["dtype"])
         table.decimal = whole.decimal
         table.faults.adopt(reasons.take(chosen))
+        read_added_checks(table, request.source)
         tables.append(table)
     return tables
 

@@ -11,14 +11,14 @@ from kernel_pipeline.ingest import cells, columns, nameless
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.device_resolution import are_device_numbers
 from kernel_pipeline.ingest.raw import RawTable, Request, table_of
-from kernel_pipeline.ingest.validity import (
-    AITER_LIMIT,
-    mark_reported_failures,
-    mark_verdicts,
-    mark_wrong_results,
-    read_timings,
+from kernel_pipeline.ingest.validity import read_checks, read_timings
+from kernel_pipeline.runtime.column_names import (
+    HARDWARE,
+    KNOWN,
+    error_measure,
+    is_not_problem,
+    plain,
 )
-from kernel_pipeline.runtime.column_names import HARDWARE, KNOWN, is_not_problem, letters, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.ops import op_type_of, shape_for
@@ -60,7 +60,10 @@ def interpret(block: Block, request: Request) -> RawTable:
     metric = "tflops" if unit in TFLOPS_PER_UNIT else "latency_ms"
     if source.time_columns:
         kernels = list(source.time_columns.values())
-        rows, block.lines = _lengthen(rows, block.lines, time_names, kernels, metric)
+        own_errors = _errors_by_kernel(
+            [name for name in rows if not columns.locate(name, source.checked_columns)], kernels
+        )
+        rows, block.lines = _lengthen(rows, block.lines, time_names, kernels, metric, own_errors)
         renamed = {"kernel_name": "kernel_name", metric: metric}
     else:
         kernel = _find(source, "kernel_column", rows)
@@ -93,15 +96,16 @@ def interpret(block: Block, request: Request) -> RawTable:
         nameless.name_kernels(table, source)
     # Each later step groups by the kernel, which is quick once its names are numbered.
     rows["kernel_name"] = rows["kernel_name"].astype("category")
-    rules = (rule for rule in source.wrong_results for _ in rule.columns)
-    for name, rule in zip(checked, rules, strict=True):
-        mark_wrong_results(table, name, rule)
-        if block.open_ended and rule.limit and is_text(rows[name]):  # 0.41 may be cut to 0
-            mark_cut_off(table, rows[name], empty_too=True)
-    for name in (name for name in free if letters(name) == "errratio" and name in rows):
-        mark_wrong_results(table, name, WrongResult(column=name, limit=AITER_LIMIT))
-    checked += mark_verdicts(table, [name for name in free if name in rows and name not in taken])
-    mark_reported_failures(table)
+    rules: dict[str, list[WrongResult]] = {}
+    each_columns = (rule for rule in source.wrong_results for _ in rule.columns)
+    for name, rule in zip(checked, each_columns, strict=True):
+        rules.setdefault(name, []).append(rule)
+    has_no_role = [name for name in free if name not in taken]
+    checked = read_checks(table, rules, has_no_role + ["max_rel"] * ("max_rel" in renamed.values()))
+    for errors in table.error_columns:
+        column = rows[errors.key]
+        if block.open_ended and errors.limit and is_text(column):  # 0.41 may be cut to 0
+            mark_cut_off(table, column, empty_too=True)
     # CK's repeats file re-times each problem's fastest few kernels.
     if {"rep", "ok", "problem_idx"} <= set(map(plain, header)):
         rows["is_retiming"] = True
@@ -206,13 +210,35 @@ def _unit(time_names: list[str], source: Source) -> str:
 
 
 def _lengthen(
-    rows: pd.DataFrame, lines: np.ndarray, time_names: list[str], kernels: list[str], metric: str
+    rows: pd.DataFrame,
+    lines: np.ndarray,
+    time_names: list[str],
+    kernels: list[str],
+    metric: str,
+    own_errors: dict[str, dict[str, str]],
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Turns a wide table into one row a measurement, still in the file's order."""
     source_row = np.repeat(np.arange(len(rows)), len(kernels))
     which = np.tile(np.arange(len(kernels)), len(rows))
     times = pd.concat([rows[name] for name in time_names], ignore_index=True)
-    long = rows.drop(columns=time_names).take(source_row).reset_index(drop=True)
+    gathered = [name for own in own_errors.values() for name in own.values()]
+    long = rows.drop(columns=[*time_names, *gathered]).take(source_row).reset_index(drop=True)
+    for measure, own in own_errors.items():
+        blank = pd.Series("", rows.index)
+        errors = [rows[own[kernel]].astype("str") if kernel in own else blank for kernel in kernels]
+        long[measure] = pd.concat(errors).array.take(which * len(rows) + source_row)
     long["kernel_name"] = pd.array(kernels, dtype="str").take(which)
     long[metric] = times.array.take(which * len(rows) + source_row)
     return long, lines[source_row]
+
+
+def _errors_by_kernel(names: list[str], kernels: list[str]) -> dict[str, dict[str, str]]:
+    """Finds a wide table's columns such as `ck_max_rel`, by their measure and their kernel."""
+    found: dict[str, dict[str, str]] = {}
+    for name in filter(error_measure, names):
+        for kernel in sorted(kernels, key=len, reverse=True):
+            rest = f"_{plain(name)}_".replace(f"_{plain(kernel)}_", "_").strip("_")
+            if rest != plain(name) and error_measure(rest):
+                found.setdefault(rest, {})[kernel] = name
+                break
+    return found

@@ -11,6 +11,7 @@ from kernel_pipeline.data.frames import first_rows, group_codes, whole_numbers
 from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.formats.table import read_metrics
 from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.validity import read_added_checks
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops import GEMM
@@ -43,6 +44,7 @@ def finish(table: RawTable, request: Request) -> RawTable:
         raise PipelineError(f"its problems lack {', '.join(lacking)}")
     rows["kernel_name"] = rows["kernel_name"].astype("str").str.removeprefix("benchmark_")
     read_metrics(table, request)
+    read_added_checks(table, request.source)
     table.key_defaults = {"op_type": "gemm_universal", "family": "ck"}
     _dtype_and_layout(rows)
     table.problem_columns = [name for name in GEMM.fields if name in rows]
