@@ -1,6 +1,7 @@
 """Families from a user's YAML file. Their commands and functions really run; most times are made up."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from kernel_pipeline.measure.families.own.replies import read_reply
 from kernel_pipeline.measure.families.own.space import sample_configurations
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.worker.process import Finished
+from kernel_pipeline.measure.worker.tail import Tail
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.pipeline.validation.dispatch import validate_model
 from kernel_pipeline_tests import stand_ins
@@ -183,6 +185,39 @@ def test_each_kind_of_failure_costs_one_pair(workspace, tmp_path):
         *("", "crash", "timeout", "timeout", "", "garbled reply", "unsupported", "wrong result")
     ]
     assert len(list(workspace.build_cache.glob("mine/*.json"))) == 1
+
+
+@pytest.mark.parametrize("stream", [1, 2])
+def test_a_verdict_before_a_long_output_counts(workspace, tmp_path, stream):
+    script = f"(echo $0; yes 'got 0.5' | head -c 5000000) >&{stream}; echo took 1"
+    patterns = {"wrong_pattern": "^MISMATCH$", "unsupported_pattern": "NO_TILE"}
+    family(
+        workspace,
+        parameters={"SAYS": ["MISMATCH", "NO_TILE", "fine"]},
+        build=None,
+        run=["sh", "-c", script, "{SAYS}"],
+        time_pattern="took (.*)",
+        time_unit="ms",
+        **patterns,
+    )
+    assert sweep(*problems(tmp_path))[["error", "verified"]].values.tolist() == [
+        ["wrong result: MISMATCH", ""],
+        ["failed: unsupported: NO_TILE", ""],
+        ["", "True"],
+    ]
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.lists(st.sampled_from(["\n", "é", "BAD", "xxxxxxx"]), max_size=40), st.integers(1, 9))
+def test_a_tail_sees_what_the_whole_output_shows_however_it_is_split(pieces, size):
+    text, patterns = "".join(pieces), ["^BAD$", "BADé", "BAD\nx"]
+    tail = Tail(patterns, kept=8)
+    for start in range(0, len(text.encode()), size):
+        tail.add(text.encode()[start : start + size])
+        assert len(tail.text) <= 16
+    done = Finished(0, tail.text, "", tail.earlier)
+    for pattern in patterns:
+        assert bool(done.line_with(pattern)) == bool(re.search(pattern, text, re.MULTILINE))
 
 
 def test_a_verdict_says_that_no_output_was_checked(workspace, tmp_path):

@@ -16,12 +16,13 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.worker.tail import Tail, line_with
 
 # After a GPU fault, ROCm would otherwise write a core file the size of the GPU's memory in use.
 _NO_GPU_CORE = {"HSA_DISABLE_COREDUMP_ON_EXCEPTION": "1"}
 _GPU_FAULT = re.compile("Memory access fault|HW Exception|HSA_STATUS_ERROR")
 _LOG_TAIL_BYTES = 65536
-_OUTPUT_TAIL_BYTES = 1 << 20
+_READ_BYTES = 1 << 20
 SETUP_SECONDS = 600
 # A killed parent's device lock is free at once, so its child must leave the device too. This
 # shell reads until the parent's end of a pipe closes, then kills the child's process group.
@@ -51,7 +52,7 @@ class Child:
             left = deadline - time.monotonic()
             if left <= 0 or not waiting.poll(1000 * left):
                 raise timeout
-            if not (more := os.read(self._output, 1 << 20)):
+            if not (more := os.read(self._output, _READ_BYTES)):
                 break
             self._unread += more
         if self._unread:
@@ -63,11 +64,15 @@ class Child:
         if code:
             raise Failure("crash", _exit_cause(code))
 
-    def finish(self, seconds: float) -> "Finished":
-        """Waits for the end, and keeps the last of both outputs. Raises Failure after `seconds`."""
+    def finish(self, seconds: float, patterns: Sequence[str]) -> "Finished":
+        """Waits for the end, and keeps the last of both outputs. Raises Failure after `seconds`.
+
+        All of the output is searched for `patterns`.
+        """
         assert self._process.stderr
         deadline = time.monotonic() + seconds
-        tails = {self._output: b"", self._process.stderr.fileno(): b""}
+        streams = (self._output, self._process.stderr.fileno())
+        tails = {stream: Tail(patterns) for stream in streams}
         waiting = select.poll()
         for stream in tails:
             waiting.register(stream, select.POLLIN)
@@ -77,11 +82,12 @@ class Child:
             # A helper that it left behind may hold the pipes open.
             ready = waiting.poll(0 if has_ended else 100 if still_open else 1)
             if has_ended and not ready:
-                out, errors = (tail.decode(errors="replace") for tail in tails.values())
-                return Finished(self._process.returncode, out, errors)
+                out, errors = tails.values()
+                earlier = errors.earlier | out.earlier
+                return Finished(self._process.returncode, out.text, errors.text, earlier)
             for stream, _ in ready:
-                more = os.read(stream, _OUTPUT_TAIL_BYTES)
-                tails[stream] = (tails[stream] + more)[-_OUTPUT_TAIL_BYTES:]
+                more = os.read(stream, _READ_BYTES)
+                tails[stream].add(more)
                 if not more:
                     waiting.unregister(stream)
                     still_open -= 1
@@ -92,6 +98,12 @@ class Finished(NamedTuple):
     code: int
     out: str
     errors: str
+    earlier: Mapping[str, str] = {}
+    """For each pattern, the first line that matched in what is no longer kept."""
+
+    def line_with(self, pattern: str) -> str | None:
+        """Finds a line of the whole output that matches a pattern which `run_command` was given."""
+        return self.earlier.get(pattern) or line_with(pattern, f"{self.out}\n{self.errors}")
 
     def cause(self) -> str:
         """Says how it failed, in its own last words if it had any."""
@@ -146,12 +158,16 @@ def run_script(
 
 
 def run_command(
-    command: Sequence[str], environment: Mapping[str, str], folder: Path, seconds: float
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    folder: Path,
+    seconds: float,
+    patterns: Sequence[str] = (),
 ) -> Finished:
     """Runs a user's program, with no shell. Raises Failure if it cannot start, or does not end."""
     try:
         with _started(command, environment, subprocess.DEVNULL, subprocess.PIPE, folder) as child:
-            return child.finish(seconds)
+            return child.finish(seconds, patterns)
     except OSError as error:
         raise Failure("launch", f"{command[0]}: {error.strerror}") from None
 

@@ -181,7 +181,9 @@ class CommandRunner(Runner):
     def _run(self, kernel: Kernel, problem: ProblemSpec) -> Reply:
         family = self._family
         command = family.arguments(kernel, problem, self._device)
-        done = run_command(command, only_this_card(self.card), family.path.parent, self._seconds)
+        verdicts = list(filter(None, [family.file.wrong_pattern, family.file.unsupported_pattern]))
+        environment = only_this_card(self.card)
+        done = run_command(command, environment, family.path.parent, self._seconds, verdicts)
         reply = read_reply(family.file, done)
         self.checks_outputs &= reply.is_checked
         return reply

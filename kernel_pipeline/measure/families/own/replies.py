@@ -19,14 +19,14 @@ class Reply(NamedTuple):
 
 def read_reply(file: FamilyFile, done: Finished) -> Reply:
     """Gives the time, or raises Failure. The command's words outrank its exit status."""
-    text = f"{done.out}\n{done.errors}"
     last_line = done.out.rstrip().rpartition("\n")[2].strip()
     reply = {} if file.time_pattern else _as_json(last_line)
-    if line := _line_with(file.wrong_pattern, text):
+    if line := file.wrong_pattern and done.line_with(file.wrong_pattern):
         raise Failure("wrong result", line)
     if reply.get("correct") is False:
         raise Failure("wrong result", "the command's own check failed")
-    if why := _line_with(file.unsupported_pattern, text) or reply.get("unsupported"):
+    refusal = file.unsupported_pattern and done.line_with(file.unsupported_pattern)
+    if why := refusal or reply.get("unsupported"):
         raise Failure("unsupported", str(why)[:_SHOWN])
     if done.code:
         raise Failure("crash", done.cause())
@@ -48,14 +48,6 @@ def _as_json(line: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return reply if isinstance(reply, dict) else {}
-
-
-def _line_with(pattern: str | None, text: str) -> str | None:
-    found = re.search(pattern, text, re.MULTILINE) if pattern else None
-    if found is None:
-        return None
-    start = text.rfind("\n", 0, found.start()) + 1
-    return text[start:].partition("\n")[0].strip()[:_SHOWN] or repr(pattern)
 
 
 def _matched_ms(file: FamilyFile, done: Finished) -> float:
