@@ -5,19 +5,24 @@ the others, against all their kernels.
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from common import options, training_sets
 
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
+from kernel_pipeline.data.measurements import Normalized
+from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
+from kernel_pipeline.pipeline.tables import merged, read_file, read_frame
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.train import train, with_measured_pairs
 
 SETTINGS = Settings().training
+EXAMPLE = Path(__file__).parents[1] / "examples" / "timings.csv"
 SPLITS = range(100, 105)
 
 
@@ -60,13 +65,39 @@ def cut(whole: TrainingSet) -> None:
         claims("  the last split", whole, known, trainer.data)
 
 
+def recognised(whole: TrainingSet) -> None:
+    """Trains on files with no sidecar: the best 5 of this table, and of the example's."""
+    example = read_file(EXAMPLE, Source(device="h200"), Settings(), print)
+    for title, table in (("H200 GEMM", whole), ("examples/timings.csv", one_model(example))):
+        ranks = table.pairs.groupby("problem")["latency_ms"].rank(method="first").to_numpy()
+        for seed in SPLITS:
+            known = known_problems(table, seed)
+            keep = (ranks <= 5) & known[table.problem]
+            claims(f"best 5 of {title}, split {seed}", table, known, as_read(table, keep))
+
+
+def as_read(whole: TrainingSet, keep: np.ndarray) -> TrainingSet:
+    """Gives some pairs with the meaning that the reader finds for the missing ones."""
+    rows = whole.problems.iloc[whole.problem[keep]].reset_index(drop=True)
+    rows["kernel"] = whole.kernels.index[whole.kernel[keep]]
+    rows["latency_ms"] = whole.pairs["latency_ms"].to_numpy()[keep]
+    source = Source(device="h200", op_type="gemm_universal")
+    table = read_frame(rows, source, Settings(), lambda _: None)
+    return part_of(whole, keep, table.absent or "untried")
+
+
+def one_model(table: Normalized) -> TrainingSet:
+    ((key, rows),) = table.by_key()
+    return merged(key, rows, Settings(), "the table")
+
+
 def budget(whole: TrainingSet) -> None:
     known = known_problems(whole, SPLITS[-1])
     measured = replay_budget_sweep(whole, known, 300, Settings())
     claims("300 pairs", whole, known, part_of(whole, measured, "untried"))
 
 
-PARTS = {part.__name__: part for part in (cut, budget)}
+PARTS = {part.__name__: part for part in (cut, recognised, budget)}
 
 if __name__ == "__main__":
     asked = options(__doc__, list(PARTS))

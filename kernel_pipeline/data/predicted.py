@@ -2,6 +2,7 @@
 
 The libraries' files have no room for a remark, and a library may add measured rows to one of ours.
 So each predicted time carries the mark itself: five digits, and then always the same seven.
+Rounding removes that, so a cell beside the time carries a second mark.
 """
 
 from decimal import Decimal
@@ -10,6 +11,7 @@ import numpy as np
 
 _DIGITS = 5
 _TAIL = "0027182"
+PREDICTED_SIZE = r"0[0-9]+"
 
 
 def predicted_text(time: float) -> str:
@@ -18,7 +20,18 @@ def predicted_text(time: float) -> str:
     return format(Decimal(f"{mantissa}{_TAIL}e{exponent}"), "f")
 
 
+def predicted_size(size: int) -> str:
+    """Spells the workspace of a predicted find-db entry, with a zero that MIOpen reads past."""
+    return f"0{size}"
+
+
 def are_predicted(times: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         scaled = times / 10 ** (np.floor(np.log10(times)) - _DIGITS + 1)
-        return np.abs(scaled % 1 - float(f"0.{_TAIL}")) < 1e-9
+        tails = scaled % 1
+    whole, *cut_short = (
+        np.abs(tails - round(float(f"0.{_TAIL}"), digits)) < 1e-9 for digits in (7, 6, 5, 4)
+    )
+    # A spreadsheet keeps about ten digits. A measured time may end so by chance, but few do.
+    likely = np.any(cut_short, axis=0)
+    return whole | (likely & (likely.sum() > max(1, np.isfinite(tails).sum() / 10)))

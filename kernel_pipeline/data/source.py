@@ -7,7 +7,6 @@ from typing import Any, Literal, Self
 from pydantic import (
     AliasChoices,
     Field,
-    ValidationError,
     ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
@@ -20,6 +19,13 @@ TimeUnit = Literal["s", "ms", "us", "ns", "gflops", "tflops"]
 TFLOPS_PER_UNIT = {"gflops": 1e-3, "tflops": 1.0}
 MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
 _YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})")
+_DIGITS_ONLY = re.compile(
+    r"(?P<day>[0-9]{8})(\.0+|[-_ T]?(?P<hour>[0-9]{2})"
+    r"(:?(?P<minute>[0-9]{2})(:?(?P<second>[0-9]{2}))?)?"
+    r"(?P<zone> ?(Z|[+-][0-9]{2}:?[0-9]{2}))?)?"
+)
+_YEARS = range(2000, 2100)
+BatchMeaning = Literal["count", "in_m"]
 Absent = Literal["untried", "slow", "unsupported", "unlikely"]
 
 
@@ -62,6 +68,8 @@ class Source(Strict):
     absent: Absent | None = None
     """What it means that the file has no row for a kernel on a problem."""
     as_gemm: AsGemm | None = None
+    batch_is: BatchMeaning | None = None
+    """Whether a GEMM's column `batch` counts the GEMMs, or is already part of `m`."""
 
     kernel_column: str | None = None
     time_column: str | None = None
@@ -81,8 +89,12 @@ class Source(Strict):
         if isinstance(given, str) and (day := _YEAR_FIRST.match(given)):
             text = f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}{given[day.end() :]}"
         try:
+            if spelt := _from_digits(str(text).strip()):
+                return spelt
+            if _is_number(text):  # it would be taken for seconds since 1970
+                raise ValueError
             return read(text)
-        except ValidationError:
+        except ValueError:
             raise ValueError(
                 f"{given!r} is not a date such as 2026-03-04, or 2026-03-04 18:30"
             ) from None
@@ -116,6 +128,18 @@ class Source(Strict):
         return None if given is None else WrongResult.model_validate(given)
 
     @property
+    def measurement_time(self) -> datetime | None:
+        """Gives `measured_at`, mended where an earlier release took 20260304 for seconds.
+
+        The field itself stays as it was stored, since a drop's id is made from it.
+        """
+        stored = self.measured_at
+        if stored is None or stored.tzinfo is None or stored.year in _YEARS:
+            return stored
+        counts = (stored.timestamp(), stored.timestamp() * 1000)
+        return next(filter(None, (_from_digits(f"{count:.0f}") for count in counts)), stored)
+
+    @property
     def wrong_results(self) -> tuple[WrongResult, ...]:
         rules = self.wrong_result or ()
         return (rules,) if isinstance(rules, WrongResult) else rules
@@ -138,3 +162,23 @@ class Source(Strict):
             fallback.pop("device", None)
             fallback.pop("arch", None)
         return Source.model_validate(fallback | self.given())
+
+
+def _from_digits(text: str) -> datetime | None:
+    """Reads a time such as 20260304 or 202603041830, or gives None."""
+    match = _DIGITS_ONLY.fullmatch(text)
+    if match is None or int(match["day"][:4]) not in _YEARS:
+        return None
+    clock = ":".join(match[part] or "00" for part in ("hour", "minute", "second"))
+    try:
+        return datetime.fromisoformat(f"{match['day']}T{clock}{(match['zone'] or '').strip()}")
+    except ValueError:
+        return None
+
+
+def _is_number(given: Any) -> bool:
+    try:
+        float(given)
+    except (TypeError, ValueError):
+        return False
+    return True

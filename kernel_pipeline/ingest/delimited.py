@@ -20,6 +20,7 @@ from kernel_pipeline.common.limits import MIB
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.streams import head, line_chunks
 from kernel_pipeline.common.text import counted
+from kernel_pipeline.ingest.complaints import COMPLAINT, refuse_loose_complaints
 from kernel_pipeline.runtime.column_names import is_note, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 
@@ -191,11 +192,14 @@ class _Splitter:
                 filled += pc.binary_length(column).to_numpy() > 0
             keep = (filled > 1) & ~_total_rows(totals, filled)
             self.passed_over += lines[~keep & (filled > 0)].tolist()
+            _refuse_complaints(table.filter(~keep), lines[~keep])
             if not keep.all():
                 table = table.filter(keep)
                 lines = lines[keep]
         text = {name: pd.array(table[name], dtype="str") for name in table.column_names}
         broken = {line: self.broken[line] for line in lines[np.isin(lines, list(self.broken))]}
+        is_broken = np.isin(lines, list(broken))
+        _refuse_complaints(table.filter(is_broken).select([0]), lines[is_broken])
         open_ended = bool(len(lines)) and lines[-1] == self.open_line
         return Block(pd.DataFrame(text, copy=False), lines, broken, open_ended)
 
@@ -266,6 +270,15 @@ class _Splitter:
             table = pa.table(columns, names=[header[i] for i in wanted])
             self.pieces[header].append((table, np.array(list(rows))))
         return end
+
+
+def _refuse_complaints(no_rows: pa.Table, lines: np.ndarray) -> None:
+    """Looks for a tool's complaint in the lines that are no rows."""
+    complains = np.zeros(len(lines), bool)
+    for column in no_rows.columns:
+        complains |= pc.match_substring_regex(column, COMPLAINT.pattern).to_numpy()
+    advice = "give each row's verdict in a column such as `correct`, and take those lines out"
+    refuse_loose_complaints(lines[complains].tolist(), advice)
 
 
 def _opens_with_total(table: pa.Table) -> np.ndarray:

@@ -17,6 +17,8 @@ from kernel_pipeline.data.frames import first_rows, group_codes, is_text, whole_
 from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells, problem_fields, timings
+from kernel_pipeline.ingest.batches import settle_batch
+from kernel_pipeline.ingest.best_few import keeps_best_few
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.companions import companion_of
 from kernel_pipeline.ingest.device_resolution import resolve_devices
@@ -80,11 +82,13 @@ def normalize_file(
     if all(table.faults.of_kind(UNREADABLE).all() for table in tables):
         first = result.rows["error"].iloc[0].removeprefix(f"{UNREADABLE}: ")
         raise PipelineError(f"no row can be read; the first: {first}")
+    if result.absent is None and keeps_best_few(result):
+        result.absent = "slow"
     doubtful = {name for table in tables for name in table.doubtful_columns}
     warn_of_lone_rows(result, doubtful, warnings.append)
     result.format = format_name
     result.warnings = list(dict.fromkeys(warnings))
-    result.measured_at = source.measured_at or tables[0].measured_at
+    result.measured_at = source.measurement_time or tables[0].measured_at
     return result
 
 
@@ -120,14 +124,22 @@ def _normalize(
     problem_fields.type_problem_columns(table, op)
     problem_fields.warn_of_misnamed_op(table, source, request.warn)
     problem_fields.set_notes_aside(table, request.warn)
-    if op is GEMM:
-        problem_fields.warn_of_uncounted_batch(table, request.warn)
     if not source.problem_columns:
         problem_fields.warn_of_swept_telemetry(table, request.warn)
     device_of_row, devices = resolve_devices(table, source, catalog, fallback_arch, request.warn)
     kernels = describe_kernels(table, request)
     takes_pad_fixup = table.takes_pad_fixup and settings.ingest.mem_pad_fixup
     fixed = apply_pad_fixup(kernels) if takes_pad_fixup else 0
+
+    out = {name: _broadcast(column, kernels.of_row) for name, column in kernels.keys.items()}
+    peak = _peaks(table, kernels, devices, device_of_row, source)
+    # An unknown op has no FLOP count, whatever its columns.
+    if any(
+        op_for(op_type, table.problem_columns) is GEMM
+        for op_type in kernels.keys["op_type"].unique()
+    ):
+        keys = pd.DataFrame(out | {"device": device_of_row}).drop(columns="kernel_name")
+        settle_batch(table, keys, peak, request)
 
     problem_of_row = group_codes(rows, table.problem_columns)
     firsts = first_rows(problem_of_row)
@@ -138,13 +150,11 @@ def _normalize(
     }
     problem_fields.mark_impossible(table, op, fields, problem_of_row)
     flops, traffic = _flops_and_bytes(kernels, fields, problem_of_row)
-    out = {name: _broadcast(column, kernels.of_row) for name, column in kernels.keys.items()}
     timings.mark_predicted(table, request.warn)
     if table.error_columns:
         mark_large_errors(table, pd.DataFrame(out), request)
     latency, tflops = timings.reconcile(table, flops, problem_of_row, request.warn)
     timings.refine_by_bandwidth(table, latency, tflops, traffic)
-    peak = _peaks(table, kernels, devices, device_of_row, source)
     timings.mark_above_peak(table, tflops, peak, settings.ingest.peak_margin)
     valid = table.faults.clean
     if (verified := verified_column(table, file_complains=file_complains)) is not None:

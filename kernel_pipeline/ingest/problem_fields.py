@@ -14,7 +14,7 @@ from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable
 from kernel_pipeline.runtime.column_names import is_telemetry, plain
 from kernel_pipeline.runtime.model_key import KEY_COLUMNS
-from kernel_pipeline.runtime.ops import GEMM, OPS, op_type_of
+from kernel_pipeline.runtime.ops import OPS, op_type_of
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.questions import MAX_EXTENT
 from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
@@ -34,19 +34,25 @@ def type_problem_columns(table: RawTable, op: Op) -> None:
     rows = table.rows
     kernels = rows["kernel_name"].nunique()
     for name in table.problem_columns:
-        text = rows[name]
-        if name in op.fields and (integers := cells.plain_integers(text)) is not None:
-            rows[name] = integers
-        elif name in op.fields:
-            values, bad = cells.numbers(text, table.decimal)
-            if name in op.defaults:
-                values = np.where(np.isnan(values) & ~bad, op.defaults[name], values)
-            bad = ~((values == np.floor(values)) & (np.abs(values) < MAX_EXTENT))
-            rows[name] = whole_numbers(np.where(bad, np.nan, values))
-            table.mark_bad_cells(bad, name, text, "a whole number")
+        if name in op.fields:
+            type_op_field(table, op, name)
         else:
+            text = rows[name]
             rows[name], bad = cells.inferred(text, table.decimal, kernels)
             table.mark_bad_cells(bad, name, text, "a number")
+
+
+def type_op_field(table: RawTable, op: Op, name: str) -> None:
+    text = table.rows[name]
+    if (integers := cells.plain_integers(text)) is not None:
+        table.rows[name] = integers
+        return
+    values, bad = cells.numbers(text, table.decimal)
+    if name in op.defaults:
+        values = np.where(np.isnan(values) & ~bad, op.defaults[name], values)
+    bad = ~((values == np.floor(values)) & (np.abs(values) < MAX_EXTENT))
+    table.rows[name] = whole_numbers(np.where(bad, np.nan, values))
+    table.mark_bad_cells(bad, name, text, "a whole number")
 
 
 def mark_impossible(table: RawTable, op: Op, fields: dict[str, np.ndarray], of: np.ndarray) -> None:
@@ -75,20 +81,6 @@ def set_notes_aside(table: RawTable, warn: Warn) -> None:
                     f"column {name} is taken for a note, not for part of the problem; "
                     "if it is one, list the problem_columns in a sidecar"
                 )
-
-
-def warn_of_uncounted_batch(table: RawTable, warn: Warn) -> None:
-    """Warns of a GEMM's `batch`. It may count the products, or be part of `m` already."""
-    if "batch_count" in table.problem_columns:
-        return
-    for name in table.problem_columns:
-        column = table.rows[name]
-        is_batch = GEMM.spellings.get(plain(name)) == ("batch_count",)
-        if is_batch and not is_text(column) and (column > 1).any():
-            warn(
-                f"column {name} is a field of its own, so times and TFLOPS are converted as for"
-                " one GEMM a row; if it counts the GEMMs of a batch, rename it to batch_count"
-            )
 
 
 def warn_of_swept_telemetry(table: RawTable, warn: Warn) -> None:

@@ -92,10 +92,14 @@ class RawTable:
     measured_at: datetime | None = None
     kernel_pattern: str | None = None
     unit: str = "line"
+    has_final_fields: bool = False
+    """Its fields were named by this program, or are a tuned function's arguments."""
     error_columns: list[ErrorColumn] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.faults = Faults(len(self.rows))
+        self.is_predicted = np.zeros(len(self.rows), bool)
+        """The rows that an export wrote, as far as their other cells show it."""
         self.passed = np.zeros(len(self.rows), bool)
         """The rows whose output some check found right."""
         self.has_check = np.zeros(len(self.rows), bool)

@@ -11,6 +11,7 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.faults import UNREADABLE
 from kernel_pipeline.data.frames import first_rows, group_codes, is_text
 from kernel_pipeline.data.measurements import Normalized
+from kernel_pipeline.data.source import Absent
 from kernel_pipeline.ingest.kernel_fields import PAD_FLAGS
 from kernel_pipeline.runtime.model_key import KEY_COLUMNS
 from kernel_pipeline.runtime.ops import shape_for
@@ -45,6 +46,7 @@ class Summary(BaseModel):
     warnings: list[str]
     kinds: dict[str, int] = {}
     """The problems of each direction, type and so on, where the file has several."""
+    absent: Absent | None = None
 
     def lines(self) -> list[str]:
         """Gives the summary as plain text, less the warnings."""
@@ -64,6 +66,8 @@ class Summary(BaseModel):
         ):
             if counts:
                 lines.append(f"{title}: " + ", ".join(f"{k} {v:,}" for k, v in counts.items()))
+        if self.absent == "slow":
+            lines.append("each problem's best few: a kernel with no row is slower (absent: slow)")
         if self.pad_fixup_rows:
             changed = f"{counted(self.pad_fixup_rows, 'row')} of mem kernels"
             lines.append(f"pad fix-up: set pad_m/n/k in {changed}")
@@ -109,6 +113,7 @@ def summarize(table: Normalized) -> Summary:
         unreadable_examples=[why.removeprefix(f"{UNREADABLE}: ") for why in unreadable[:_EXAMPLES]],
         best=_best_kernels(rows, problem, table.problem_columns, varying),
         warnings=table.warnings,
+        absent=table.absent,
         kinds={_kind(parts if len(varying) > 1 else [parts]): count for parts, count in kinds},
     )
 

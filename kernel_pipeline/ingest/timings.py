@@ -15,9 +15,10 @@ _ABSURD_MS = 1e8  # over a day: tuners write 1e20 and the like for a failure
 
 def mark_predicted(table: RawTable, warn: Warn) -> None:
     """Keeps the times that `export` wrote from being learned as measurements."""
-    if "latency_ms" not in table.rows:
-        return
-    predicted = are_predicted(table.rows["latency_ms"].to_numpy(np.float64))
+    predicted = table.is_predicted
+    if "latency_ms" in table.rows:
+        predicted = predicted | are_predicted(table.rows["latency_ms"].to_numpy(np.float64))
+    predicted = predicted & table.faults.clean
     table.faults.mark(predicted, NOT_MEASURED, "its time was predicted by an export")
     if count := int(predicted.sum()):
         warn(f"the times that an export predicted are no measurements, and are left out: {count:,}")

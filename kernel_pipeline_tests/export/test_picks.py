@@ -1,6 +1,7 @@
 """Files of picks, each read by a loader that follows its library's."""
 
 import json
+import re
 import shutil
 
 import pandas as pd
@@ -50,9 +51,13 @@ def index_of(problem):
 
 
 def assert_is_no_measurement(path):
-    table = normalize(path.parent, path.read_bytes(), path.name)
-    assert not table.rows["is_valid"].any()
-    assert "predicted" in table.warnings[0]
+    text = path.read_text()
+    rounded = re.sub(r"[0-9]+\.[0-9]{5,}", lambda time: f"{float(time[0]):.4f}", text)
+    assert rounded != text
+    for content in (rounded, text):
+        table = normalize(path.parent, content, path.name)
+        assert not table.rows["is_valid"].any()
+        assert "predicted" in table.warnings[0]
 
 
 def test_json_has_each_problem_once_and_no_library_takes_another_ones_kernels(workspace, tmp_path):

@@ -61,15 +61,6 @@ def test_telemetry_that_varies_like_a_field_gets_a_warning(tmp_path):
     assert not warned(swept.assign(temp=60))
 
 
-@pytest.mark.parametrize(
-    ("name", "count", "is_warned"),
-    [("batch", 4, True), ("Batch Size", 4, True), ("batch", 1, False), ("batch_count", 4, False)],
-)
-def test_a_batch_that_is_not_in_the_flops_gets_a_warning(tmp_path, name, count, is_warned):
-    found = read(tmp_path, SMALL.assign(**{name: count}))
-    assert any("rename it to batch_count" in each for each in found.warnings) == is_warned
-
-
 def test_no_doubtful_verdict_or_large_error_is_valid(tmp_path):
     words = ["passed", "not_verified", "not passed", "BAD", "dubious", "passed"]
     table = SMALL[:6].assign(verification=words, errRatio=[0.01] * 5 + [0.41])

@@ -213,3 +213,35 @@ def test_a_column_of_errors_counts_in_a_format_that_has_none_of_its_own(tmp_path
     assert wrong(normalize(tmp_path, text)) == [False, False, True]
     rule = {"column": "max_rel", "limit": "0.0015"}
     assert wrong(normalize(tmp_path, text, wrong_result=rule)) == [False, True, True]
+
+
+COMPLAINT = "Error: Incorrect results!\n"
+PROFILER = library_samples.ck_profiler(1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PROFILER.replace(COMPLAINT, "") + COMPLAINT,
+        PROFILER.replace(COMPLAINT, COMPLAINT * 2),
+        PROFILER.replace(f"{COMPLAINT}Perf: ", f"{COMPLAINT}Perf: cut off\nPerf: "),
+        library_samples.hipblaslt(1) + COMPLAINT,
+        FOUR.to_csv(index=False) + COMPLAINT,
+        FOUR.to_csv(index=False) + "MISMATCH at 3, got 1, not 2\n",
+        '{"name": "a", "problem": {"m": 8, "n": 8, "k": 8}, "perf_result": {"latency(ms)": 1}}\n'
+        "Verification failed, skip kernel: b\n",
+    ],
+    ids=["streams apart", "in a lump", "damaged line", "hipBLASLt", "table", "with commas", "CK"],
+)
+def test_a_complaint_that_matches_no_row_refuses_the_file(tmp_path, text):
+    with pytest.raises(PipelineError, match=r"1 complaint of a wrong result .* \(line [0-9]+\)"):
+        normalize(tmp_path, text)
+
+
+def test_a_run_whose_command_turned_the_check_off_is_not_verified(tmp_path):
+    command = "+ ckProfiler gemm_universal 2 1 {} 1 0 1\n"
+    text = command.format(1) + PROFILER + command.format(0) + PROFILER.replace(COMPLAINT, "")
+    rows = normalize(tmp_path, text).rows
+    checked, unchecked = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+    assert checked["verified"].sum() == checked["is_valid"].sum() > 0
+    assert unchecked["verified"].isna().all()

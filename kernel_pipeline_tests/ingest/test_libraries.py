@@ -212,19 +212,16 @@ def test_ck_profiler_logs_that_are_filtered_or_of_narrower_inputs(tmp_path):
         assert (len(rows), set(rows["m"]), set(rows["layout"])) == (count, set(whole["m"]), {"rcr"})
 
 
-def test_ck_profiler_gives_no_problem_anothers_timings_and_tells_of_loose_errors(tmp_path):
+def test_ck_profiler_gives_no_problem_anothers_timings(tmp_path):
     line = f"{{}} ms, {{}} TFlops, 1 GB/s, {samples.universal('32x32x32')}\n"
     best = "Best Perf for datatype = f16 ALayout =  RowMajor BLayout =  RowMajor M = 1000 N = 1000"
     crashed, own = line.format(0.01, 5), line.format(0.4, 5)
     rows = normalize(tmp_path, f"Perf: {crashed}Perf: {own}{best} K = 1000 : {own}").rows
     assert rows["is_valid"].tolist() == [False, True]
     plain = samples.ck_profiler(1)
-    table = normalize(
-        tmp_path, f"{plain}Error: Incorrect results!\n{plain}ckProfiler gemm_add_relu 1 1\n{plain}"
-    )
+    table = normalize(tmp_path, f"{plain}{plain}ckProfiler gemm_add_relu 1 1\n{plain}")
     assert table.rows["variant"].value_counts().to_dict() == {"gemm_add_relu": 18}
     assert errors(table)["wrong result: incorrect results"] == 3
-    assert table.warnings[0].startswith("1 complaint of incorrect results")
 
 
 def test_ck_profiler_convolutions_need_their_command(tmp_path):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from kernel_pipeline.common.archs import is_rdna
-from kernel_pipeline.data.predicted import predicted_text
+from kernel_pipeline.data.predicted import predicted_size, predicted_text
 from kernel_pipeline.data.scratch import Scratch
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.export.picks.ranking import Tally, Wanted, wanted_of
@@ -133,7 +133,8 @@ def _entries(wanted: Wanted, scratch: Scratch) -> str:
             entries.setdefault(solver, (ms, int(size)))
     entries.setdefault(fallback, (ms * _FALLBACK_SLOWDOWN, 0))
     return ";".join(
-        f"{solver}:{predicted_text(ms)},{size},miopenConvolution{direction}Algo{_algorithm(solver)}"
+        f"{solver}:{predicted_text(ms)},{predicted_size(size)}"
+        f",miopenConvolution{direction}Algo{_algorithm(solver)}"
         for solver, (ms, size) in entries.items()
     )
 

@@ -8,6 +8,7 @@ from kernel_pipeline.data.source import Source, WrongResult
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.columns import known_names
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
+from kernel_pipeline.ingest.exported_rows import in_aiter_table
 from kernel_pipeline.ingest.formats import library_table
 from kernel_pipeline.ingest.formats.library_table import Roles, unless, with_settings, word
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -55,8 +56,10 @@ def read(request: Request) -> list[RawTable]:
     tables = []
     for block in read_blocks(request.path, _is_header, request.warn):
         block.cells = library_table.spelt_as(block.cells, _COLUMNS)
+        is_predicted = in_aiter_table(block.cells)
         roles = _lay_out_moe(block) if "token" in block.cells else _lay_out_gemm(block, request)
         tables.append(library_table.interpret(block, request, roles))
+        tables[-1].is_predicted |= is_predicted
     return tables
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from kernel_pipeline.common import streams
 from kernel_pipeline.data.faults import UNREADABLE, WRONG_RESULT
 from kernel_pipeline.data.source import Source
+from kernel_pipeline.ingest.complaints import refuse_loose_complaints
 from kernel_pipeline.ingest.formats.tile_engine import finish, flat_record, frame_of
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.validity import mark_reported_failures
@@ -36,6 +37,7 @@ def read(request: Request) -> list[RawTable]:
     log = _Log(text)
     for event in _EVENT.finditer(text):
         log.take(event)
+    refuse_loose_complaints(log.loose, "print a line `Shape 1: M=… N=… K=…` before each problem")
     if not log.records:
         return []
     rows = frame_of(log.records).assign(run_id=digest(text[:65536], len(text))[:12])
@@ -48,6 +50,7 @@ class _Log:
     def __init__(self, text: str) -> None:
         self.records: list[dict[str, Any]] = []
         self.lines: list[int] = []
+        self.loose: list[int] = []
         self._text = text
         self._shape: dict[str, Any] = {}
         self._shape_starts = self._read_to = self._counted_to = 0
@@ -85,11 +88,15 @@ class _Log:
 
     def _mark_wrong(self, name: str) -> None:
         reason = f"{WRONG_RESULT}: verification failed"
-        for record in reversed(self.records[self._shape_starts :]):
+        # With no line that gives the shape, only the object just before is of this problem.
+        for record in reversed(self.records[self._shape_starts if self._shape else -1 :]):
             if str(record["kernel_name"]).removeprefix("benchmark_") == name:
                 record["error"] = reason
                 return
-        self._add(self._shape | {"kernel_name": name, "error": reason})
+        if self._shape:
+            self._add(self._shape | {"kernel_name": name, "error": reason})
+        else:
+            self.loose.append(self._line)
 
     def _add(self, record: dict[str, Any]) -> None:
         self.records.append(record)

@@ -4,13 +4,21 @@ from collections import Counter
 from collections.abc import Iterator
 from math import isclose, prod
 
+import numpy as np
+
 from kernel_pipeline.common import streams
-from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.faults import FAILED, NOT_MEASURED, UNREADABLE, WRONG_RESULT
 from kernel_pipeline.data.source import Source
+from kernel_pipeline.ingest.complaints import refuse_loose_complaints
 from kernel_pipeline.ingest.formats import library_table
-from kernel_pipeline.ingest.formats.ck_profiler_problems import problem_of
-from kernel_pipeline.ingest.formats.ck_profiler_runs import COMPLAINT, PERF, Run, Trial, runs_in
+from kernel_pipeline.ingest.formats.ck_profiler_problems import problem_of, was_checked
+from kernel_pipeline.ingest.formats.ck_profiler_runs import (
+    PERF,
+    Run,
+    Trial,
+    complaint_lines,
+    runs_in,
+)
 from kernel_pipeline.ingest.formats.library_table import Roles
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError
@@ -37,14 +45,11 @@ def recognises(head: str, source: Source) -> bool:
 def read(request: Request) -> list[RawTable]:
     text = streams.read_text(request.path)
     runs = runs_in(text)
-    if loose := text.count(COMPLAINT) - sum(len(run.wrong) for run in runs):
-        request.warn(
-            f"{counted(loose, 'complaint')} of incorrect results cannot be matched to a kernel, so"
-            " a wrong one may be picked: log both streams together, with 2>&1"
-        )
+    loose = set(complaint_lines(text))
     splits = sorted({trial.split for run in runs for trial in run.timed})
     by_op: dict[str, Records] = {}
     lost: Records = {}
+    unchecked: list[int] = []
     dtype = ""
     for run in runs:
         try:
@@ -53,12 +58,21 @@ def read(request: Request) -> list[RawTable]:
             lost |= {trial.line: _unreadable(trial.line, f": {cause}") for trial in run.timed}
             continue
         dtype = problem["dtype"]
+        strays = _strays(run)
+        loose -= {line for place, line in run.wrong.items() if run.timed[place].line not in strays}
+        if not was_checked(run):
+            unchecked += [trial.line for trial in run.timed]
         if not dtype and not request.source.dtype:
             request.warn("the log does not give the type of every problem: pass --dtype")
         records = by_op.setdefault(problem["op_type"], {})
         records |= {line: problem | record for line, record in _records(run, splits)}
     if not by_op and lost:
         raise PipelineError(next(iter(lost.values()))["error"].removeprefix(f"{UNREADABLE}: "))
+    refuse_loose_complaints(
+        loose,
+        "log both streams together, with 2>&1, one run at a time, and keep every line. If you know"
+        " the runs that they are of, take those runs and these lines out",
+    )
     tables: list[RawTable] = []
     for records in by_op.values():
         ordered = dict(sorted((records | ({} if tables else lost)).items()))
@@ -66,6 +80,7 @@ def read(request: Request) -> list[RawTable]:
         if "ms" in block.cells:
             roles = Roles("ckprofiler", "ms", "ms", _FIELDS)
             tables.append(library_table.interpret(block, request, roles))
+            tables[-1].has_check |= np.isin(block.lines, unchecked)
     return tables
 
 
@@ -77,7 +92,7 @@ def _records(run: Run, splits_in_file: list[int]) -> Iterator[tuple[int, dict[st
             error = (
                 f"{UNREADABLE}: line {trial.line} is of another problem than the next `Best Perf`"
             )
-        if trial.ms == "0":
+        if trial.ms == "0" and place not in wrong:
             error = f"{NOT_MEASURED}: timing was off"
         yield trial.line, {"kernel_name": _name(trial), "ms": trial.ms, "error": error}
     for trial in _refusals(run, splits_in_file):

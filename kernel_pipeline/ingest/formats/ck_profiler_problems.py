@@ -32,6 +32,15 @@ def problem_of(run: Run, dtype_before: str) -> Fields:
     return _convolution(run) if "weight" in run.tensors else _gemm(run, dtype_before)
 
 
+def was_checked(run: Run) -> bool:
+    """Tells whether outputs may have been checked. An echoed command can rule that out."""
+    if run.op in _CONVOLUTIONS:
+        # Four switches come before the sizes, and the first is `verify`.
+        switches = run.arguments[: _sizes_in_command(run).start]
+        return switches[-4:-3] != [0]
+    return not (_PLAIN_GEMM.fullmatch(run.op) and run.arguments[2:3] == [0])
+
+
 def _gemm(run: Run, dtype_before: str) -> Fields:
     a, b, c, e = (run.tensors.get(name) for name in "abce")
     c = c or e
@@ -95,6 +104,17 @@ def _gemm_type(run: Run, elements: list[int], before: str) -> str:
     return before if before in fitting else [*fitting, out][0]
 
 
+def _sizes_in_command(run: Run) -> range:
+    """Finds a convolution's sizes among its arguments. Releases differ in what comes before."""
+    if "weight" not in run.tensors:
+        return range(0)
+    groups, k, c, *taps = run.tensors["weight"].lengths
+    _, batch, _, *image = run.tensors.get("input", Tensor([0, 0, 0], [])).lengths
+    sizes = [len(taps), groups, batch, k, c, *taps, *image]
+    places = (range(start, start + len(sizes)) for start in range(2, len(run.arguments)))
+    return next((at for at in places if run.arguments[at.start : at.stop] == sizes), range(0))
+
+
 def _convolution(run: Run) -> Fields:
     if run.op not in _CONVOLUTIONS:
         raise ValueError(
@@ -105,11 +125,9 @@ def _convolution(run: Run) -> Fields:
     groups, k, c, *taps = run.tensors["weight"].lengths
     _, batch, _, *image = run.tensors.get("input", Tensor([0, 0, 0], [])).lengths
     count = len(taps)
-    # Releases differ in the switches that come first, so look for the sizes themselves.
-    sizes = [count, groups, batch, k, c, *taps, *image]
     given = run.arguments
-    ends = [i + len(sizes) for i in range(2, len(given)) if given[i : i + len(sizes)] == sizes]
-    rest = given[ends[0] :] if ends and 0 < count == len(image) <= 3 else []
+    sizes = _sizes_in_command(run)
+    rest = given[sizes.stop :] if sizes and 0 < count == len(image) <= 3 else []
     if not 0 < 4 * count <= len(rest):
         raise ValueError("the command before it is not that of its tensors")
     strides, dilations, left, right = (rest[i * count : (i + 1) * count] for i in range(4))

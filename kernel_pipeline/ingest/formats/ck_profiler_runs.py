@@ -14,7 +14,7 @@ _TENSOR = re.compile(
 )
 _COMMAND = re.compile(r"ckProfiler\w*(?:\.exe)? +(?P<op>\w+)(?P<numbers>(?: +-?[0-9]{1,18})+)")
 _REFUSAL = re.compile(r"(?P<name>\b(Device|Gemm)\w.*?) does not support this problem")
-COMPLAINT = "Incorrect results"
+_COMPLAINT = "Incorrect results"
 _ROLES = {"in": "input", "wei": "weight", "out": "output"}
 
 
@@ -50,19 +50,31 @@ class Run:
     timed: list[Trial] = field(default_factory=list)
     refused: list[Trial] = field(default_factory=list)
     damaged: list[int] = field(default_factory=list)
-    errors_after: list[int] = field(default_factory=list)
-    """For each complaint of incorrect results, how many timings came before it."""
+    complaints: dict[int, int] = field(default_factory=dict)
+    """For the line of each complaint of incorrect results, how many timings came before it."""
     checks_first: bool = False
 
     @property
-    def wrong(self) -> set[int]:
-        """Gives the places in `timed` of the wrong results."""
-        places = {count if self.checks_first else count - 1 for count in self.errors_after}
-        return places & {*range(len(self.timed))}
+    def wrong(self) -> dict[int, int]:
+        """Gives the places in `timed` of the wrong results, each with the line that says so."""
+        found = {}
+        for line, count in self.complaints.items():
+            place = count if self.checks_first else count - 1
+            if 0 <= place < len(self.timed):
+                first, last = sorted((line, self.timed[place].line))
+                # A damaged line in between is the kernel that was meant.
+                if not any(first < damaged < last for damaged in self.damaged):
+                    found[place] = line
+        return found
 
     @property
     def has_begun(self) -> bool:
         return bool(self.timed or self.refused or self.damaged)
+
+
+def complaint_lines(text: str) -> list[int]:
+    lines = text.replace("\u00a0", " ").split("\n")
+    return [number for number, line in enumerate(lines, 1) if _COMPLAINT in line]
 
 
 def runs_in(text: str) -> list[Run]:
@@ -76,8 +88,8 @@ def runs_in(text: str) -> list[Run]:
             runs += [Run()] if is_over else []
         elif refusal := _REFUSAL.search(line):
             run.refused.append(Trial(number, refusal["name"]))
-        elif COMPLAINT in line and (run.tensors or run.has_begun):
-            run.errors_after.append(len(run.timed))
+        elif _COMPLAINT in line and (run.tensors or run.has_begun):
+            run.complaints[number] = len(run.timed)
         elif tensor := _TENSOR.search(line):
             name = _ROLES.get(tensor["name"], tensor["name"].partition("_")[0])
             if run.has_begun or name in run.tensors:

@@ -8,6 +8,7 @@ import pandas as pd
 from kernel_pipeline.common import streams
 from kernel_pipeline.data.source import Source, WrongResult
 from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.complaints import COMPLAINT, refuse_loose_complaints
 from kernel_pipeline.ingest.delimited import (
     Header,
     check_header,
@@ -15,6 +16,7 @@ from kernel_pipeline.ingest.delimited import (
     split_rows,
     width_fault,
 )
+from kernel_pipeline.ingest.exported_rows import has_no_figure
 from kernel_pipeline.ingest.formats import library_table
 from kernel_pipeline.ingest.formats.library_table import Roles, unless, with_settings, word
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -49,6 +51,7 @@ def read(request: Request) -> list[RawTable]:
     # An index or a name that the file ends in may have lost its tail.
     for number, line in enumerate(whole if _ABOUT.search(last) else [*whole, last], 1):
         log.take(number, line.strip())
+    refuse_loose_complaints(log.loose, "run it with --verify, which gives each row its error")
     records, lines = log.candidates()
     if not records:
         return []
@@ -64,6 +67,10 @@ def read(request: Request) -> list[RawTable]:
     table = library_table.interpret(
         block, request, Roles("hipblaslt", "us", "us", problem, checks=_CHECKS)
     )
+    # A tuning file's row names its part. One that hipblaslt-bench timed also has a bandwidth.
+    if {"num_cus", "hipblaslt-gb/s"} <= set(table.rows):
+        bandwidth = table.rows["hipblaslt-gb/s"]
+        table.is_predicted |= has_no_figure(bandwidth) & ~has_no_figure(table.rows["num_cus"])
     table.mark_bad_cells(
         (table.rows["layout"] == "").to_numpy(bool), "transA", table.rows["transa"], "N or T"
     )
@@ -92,6 +99,7 @@ def _is_header(names: Collection[str]) -> bool:
 class _Log:
     def __init__(self) -> None:
         self.broken: dict[int, str] = {}
+        self.loose: list[int] = []
         self._records: dict[int, dict[str, str]] = {}
         self._winners: set[int] = set()
         self._header: Header | None = None
@@ -113,6 +121,8 @@ class _Log:
             self._run |= device.groupdict()
         elif line.lower().startswith("winner:"):
             self._is_winner = True
+        elif COMPLAINT.search(line):
+            self.loose.append(number)
         elif self._header and line and not line.startswith("#"):
             self._row(number, line, self._header)
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.data.faults import NOT_MEASURED
+from kernel_pipeline.data.predicted import PREDICTED_SIZE
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable, Request
@@ -66,6 +67,7 @@ def read(request: Request) -> list[RawTable]:
         first += len(lines)
     rows = pd.concat(pieces, ignore_index=True)
     lines, bad_key, bad_entry = (rows.pop(n).to_numpy() for n in ("line", "bad_key", "bad_entry"))
+    is_predicted = rows.pop("is_predicted").to_numpy(bool)
     extra = [name for name in _OPTIONAL if rows[name].notna().any()]
     rows = rows.drop(columns=[name for name in _OPTIONAL if name not in extra])
     table = RawTable(
@@ -76,6 +78,7 @@ def read(request: Request) -> list[RawTable]:
         parse_name=ParsedName,
         lists_all_that_apply=True,
     )
+    table.is_predicted |= is_predicted
     table.mark_unreadable(bad_key, " has no find-db key")
     table.mark_unreadable(bad_entry, " has a cut-off or damaged solver")
     times, bad = cells.numbers(rows["latency_ms"])
@@ -118,6 +121,7 @@ def _entries(lines: pa.Array, first: int) -> pd.DataFrame:
         kernel_name=_text(entries, "solver").str.strip(),
         latency_ms=_text(entries, "ms"),
         workspace_bytes=_number(entries, "workspace"),
+        is_predicted=_text(entries, "workspace").str.fullmatch(PREDICTED_SIZE),
         line=numbers[owner] + first,
         bad_key=keys.is_null().to_numpy(False)[owner],
         bad_entry=entries.is_null().to_numpy(False),

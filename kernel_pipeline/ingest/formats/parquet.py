@@ -16,6 +16,7 @@ from kernel_pipeline.data.measurements import METADATA_KEY, read_columns
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells, columns
 from kernel_pipeline.ingest.delimited import Block
+from kernel_pipeline.ingest.exported_rows import in_aiter_table
 from kernel_pipeline.ingest.formats.table import interpret, is_header
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.column_names import is_not_problem
@@ -92,6 +93,7 @@ def _interpret(
     rows = whole if len(chosen) == len(whole) else whole.take(chosen).reset_index(drop=True)
     if roles and rows["measured_tflops"].gt(0).any() and not rows["latency_ms"].gt(0).any():
         rows = rows.drop(columns="latency_ms")  # an op with no FLOP count, timed in TFLOPS alone
+    is_predicted = in_aiter_table(rows)  # told by columns that may be all empty
     needed = ("latency_ms", "tflops", "kernel_name", "verified")
     known = columns.known_names(list(rows))
     rows = rows[[name for name in rows if rows[name].notna().any() or known.get(name) in needed]]
@@ -105,9 +107,12 @@ def _interpret(
     }
     table = interpret(Block(rows, chosen + 1), request.with_roles(declared))
     table.unit = "row"
+    if not request.source.time_columns:
+        table.is_predicted |= is_predicted
     if roles:
         table.kernel_pattern = roles["kernel_pattern"]
         table.parse_name = _described
+        table.has_final_fields = True
         table.lists_all_that_apply = roles["lists_all_that_apply"]
         table.absent = roles.get("absent")
         table.as_gemm = roles.get("as_gemm")

@@ -10,6 +10,7 @@ from kernel_pipeline.data.source import MS_PER_UNIT, TFLOPS_PER_UNIT, Source, Wr
 from kernel_pipeline.ingest import cells, columns, nameless
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.device_resolution import are_device_numbers
+from kernel_pipeline.ingest.exported_rows import in_aiter_table
 from kernel_pipeline.ingest.raw import RawTable, Request, table_of
 from kernel_pipeline.ingest.validity import read_checks, read_timings
 from kernel_pipeline.runtime.column_names import (
@@ -52,6 +53,7 @@ def interpret(block: Block, request: Request) -> RawTable:
     """Gives each column its role. What has no other role is the problem."""
     source = request.source
     header = list(block.cells)
+    is_predicted = in_aiter_table(block.cells)
     rows = block.cells.drop(columns=_find(source, "ignore", block.cells))
     block.cells = pd.DataFrame()  # so that text is freed as it is converted
     time_names = _find(source, "time_columns" if source.time_columns else "time_column", rows)
@@ -90,6 +92,8 @@ def interpret(block: Block, request: Request) -> RawTable:
 
     table = table_of(block, rows)
     table.kernel_columns = parameters
+    if not source.time_columns:
+        table.is_predicted |= is_predicted
     is_cut_off = block.open_ended and renamed.get(header[-1]) == "latency_ms"
     read_metrics(table, request, unit, check_last=is_cut_off)
     if is_nameless:

@@ -53,7 +53,9 @@ def read(request: Request) -> list[RawTable]:
     names = [own_name(op_type, terms.parameters_of(each)) for each, _ in entry.configs_timings]
     rows = pd.DataFrame({"kernel_name": names, **fields}, dtype="str")
     rows["latency_ms"] = np.array(medians, float)
-    table = RawTable(rows, problem_columns=list(fields), unit="configuration")
+    table = RawTable(
+        rows, problem_columns=list(fields), unit="configuration", has_final_fields=True
+    )
     table.lines = np.arange(len(rows)) + 1
     table.key_defaults = {"family": AUTOTUNE_FAMILY, "dtype": terms.main_dtype(dtypes) or ""}
     table.faults.mark(np.isinf(rows["latency_ms"].to_numpy()), FAILED, terms.NOT_LAUNCHED)

@@ -105,8 +105,7 @@ def as_table(plan: Plan) -> tuple[str, str]:
     )
     sidecar = plan.key.parts() | {"toolchain": plan.toolchain, "problem_columns": fields}
     sidecar["kernel_parameters"] = parameters
-    if plan.is_shortlist:
-        sidecar["absent"] = "unlikely"
+    sidecar["absent"] = "unlikely" if plan.is_shortlist else "untried"
     text = csv_text(["kernel", *fields, *parameters, "latency_ms"], rows)
     return text, yaml.safe_dump(sidecar, sort_keys=False)
 

@@ -67,7 +67,7 @@ def run_sweep(
             search_space(workspace, spec.pool, toolchain, spec.source).spend(budget, sweep)
         else:
             sweep.measure(spec.tasks)
-        return _hand_in(workspace, spec, toolchain, journal)
+        return _hand_in(workspace, spec, toolchain, journal, is_sample=bool(budget))
 
 
 def build_sweep(spec: SweepSpec, observer: Observer) -> list[Path | Failure]:
@@ -99,7 +99,7 @@ def journal_name(
 
 
 def _hand_in(
-    workspace: Workspace, spec: SweepSpec, toolchain: str, journal: FileJournal
+    workspace: Workspace, spec: SweepSpec, toolchain: str, journal: FileJournal, *, is_sample: bool
 ) -> SweepResult:
     """Makes a drop of the journal, with a sidecar that states its model key."""
     errors = [result.error for result in journal.results.values()]
@@ -111,6 +111,8 @@ def _hand_in(
     said: dict[str, object] = {"toolchain": toolchain, "measured_at": now}
     if spec.shortlists:
         said["absent"] = "unlikely"
+    elif is_sample:  # it favours fast kernels, and must not pass for a table of the best few
+        said["absent"] = "untried"
     if not target.family.names_give_key:
         said["problem_columns"] = target.capabilities.fields
     source = Source.model_validate(spec.key.parts() | said)
