@@ -68,7 +68,8 @@ def read_checks(
     errors = [name for name in free if _holds_errors(table, name)]
     verdicts = _mark_verdicts(table, [name for name in free if name not in errors])
     mark_reported_failures(table)
-    for name in errors:
+    has_all_verdicts = "verified" in rows and not (table.faults.clean & ~table.passed).any()
+    for name in () if has_all_verdicts else errors:
         # Under `verified`, another limit may have been applied already.
         is_aiters = letters(name) == "errratio" and "verified" not in rows
         _read_errors(table, name, AITER_LIMIT if is_aiters else None)
@@ -254,15 +255,16 @@ def _holds_errors(table: RawTable, name: str) -> bool:
     measure = column_names.error_measure(name)
     if measure is None or table.rows[name].dtype.kind == "b":
         return False
+    may_be_flags = bool(column_names.IS_WRONG.fullmatch(plain(name)))
+    if measure != "unknown" and not may_be_flags:
+        return True
     text = cells.distinct_text(table.rows[name])[1].str.strip()
     values = cells.numbers(text.str.removesuffix("%"), table.decimal)[0]
     known = values[~np.isnan(values)]
     if text.str.endswith("%").to_numpy(bool)[~np.isnan(values)].any():
         return True
-    if column_names.IS_WRONG.fullmatch(plain(name)):
+    if may_be_flags:
         return not np.isin(known, (0, 1)).all()
-    if measure != "unknown":
-        return True
     # Whole numbers are codes, except for an error of 1.0 beside exact results.
     is_one = text.str.fullmatch(r"1[.,]0+").any() and np.isin(known, (0, 1)).all()
     return bool(is_one or (known != np.round(known)).any() or np.isinf(known).any())

@@ -67,8 +67,9 @@ HAS_FAILED = re.compile(_IS + r"(failed|crashed|timed_out)")
 ErrorMeasure = Literal["share", "count", "relative", "absolute", "unknown"]
 _ERROR = re.compile(
     r"\b(err|errors?|mismatch(es|ed)?|rmse|mse|mae|ulps?)\b|^(max|mean|avg) (abs|rel)$"
-    r"|\b(max|mean|avg|abs|absolute|rel|relative|norm|l2|cos|logits)\b.*\b(diff|difference|delta)\b"
-    r"|\bdiff (max|abs|rel)$|\b(wrong|incorrect|bad) (elem|values|pct|percent|ratio|frac|count)"
+    r"|\b(max|mean|avg|abs|absolute|rel|relative|norm|l2|cos|logits)\b.*\b(diff|difference)\b"
+    r"|\bdiff (max|abs|rel)$|^rel l[12]$"
+    r"|\b(wrong|incorrect|bad) (elem|values|pct|percent|ratio|frac|count)"
 )
 # The error of a timing or of a forecast, an error's code or text, or a setting.
 _OTHER_ERROR = re.compile(
