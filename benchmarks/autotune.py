@@ -70,7 +70,7 @@ def compare(count: int) -> None:
     compile_one(0, 64, False)  # Triton's own start falls on none of them
     waits: dict[str, list[float]] = {name: [] for name in tuners}
     speeds: dict[str, list[float]] = {name: [] for name in tuners}
-    outside = 0
+    timed: dict[str, list[int]] = {name: [] for name in tuners if name != "triton"}
     for *sizes, causal in shapes(count, seed=1):
         tensors = operands(*sizes)
         right = expected(tensors, causal)
@@ -79,7 +79,8 @@ def compare(count: int) -> None:
             tensors[-1].zero_()
             waits[name].append(seconds_for(call))
             torch.testing.assert_close(tensors[-1], right, atol=5e-3, rtol=1e-2)
-        outside += bool(tuners["top=1"].timed)
+        for name, counts in timed.items():
+            counts.append(len(tuners[name].timed))
         # Each choice is timed again, in turns: the winner of 90 short timings is a lucky one.
         rounds = [
             {n: triton.testing.do_bench(c, 2, 20, return_mode="median") for n, c in calls.items()}
@@ -95,7 +96,11 @@ def compare(count: int) -> None:
     calls = {name: partial(attend, tiny, False, tuner) for name, tuner in tuners.items()}
     rounds = [{name: seconds_for(call, 1000) for name, call in calls.items()} for _ in range(16)]
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}")
-    print(f"{outside} of {count} shapes lay outside the trained range, and had a shortlist timed")
+    for name, counts in timed.items():
+        print(
+            f"{name}: {statistics.mean(counts):.1f} of {len(CONFIGS)} configurations timed a shape;"
+            f" none on {counts.count(0)} of {count} shapes, and all on {counts.count(len(CONFIGS))}"
+        )
     for name in tuners:
         sooner = [theirs / own for theirs, own in zip(waits["triton"], waits[name], strict=True)]
         print(

@@ -222,10 +222,11 @@ def autotune(
 ) -> Callable[[Any], Any]:
     """Stands in for `triton.autotune`, and takes all its arguments.
 
-    With no model it tunes as Triton does, and puts the timings in the workspace's inbox. With one,
-    it launches the pick, or times the `top` few. `model` is by default the workspace's model for
-    this kernel; it may be words of a key, a model file, a Selector, a list of those, or False for
-    none. `name` stands for the function's own in the model key.
+    With no model it tunes as Triton does. With one, it times as many of the first picks as the
+    model's held-out figures call for, from all down to none, and at least `top` if that is over 1.
+    The timings go to the workspace's inbox. `model` is by default the workspace's model for this
+    kernel; it may be words of a key, a model file, a Selector, a list of those, or False for none.
+    `name` stands for the function's own in the model key.
     """
     from kernel_pipeline.pipeline.autotuning import WorkspaceHome
     from kernel_pipeline.runtime.autotune.tuner import decorator

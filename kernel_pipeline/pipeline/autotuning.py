@@ -1,6 +1,6 @@
 """The workspace as the home of kernels under `autotune`: it has their models, and takes drops.
 
-This runs inside a user's program, so it imports no pandas, takes no lock and changes no file.
+This runs inside a user's program, so it imports no pandas and never waits for the pipeline.
 """
 
 import json
@@ -9,6 +9,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -20,12 +21,14 @@ from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.measure.messages import DeviceInfo
 from kernel_pipeline.runtime.autotune.card import Card
 from kernel_pipeline.runtime.autotune.home import Home, Tuned, Use
+from kernel_pipeline.runtime.autotune.source import Origin
 from kernel_pipeline.runtime.autotune.terms import NOT_LAUNCHED, is_unnamed_key
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
 from kernel_pipeline.runtime.values import value_text
+from kernel_pipeline.store.kernel_names import drop_folder, own_op_type
 from kernel_pipeline.store.models import load_selector
 from kernel_pipeline.store.registry import matching_keys, read_entry, read_registry
 from kernel_pipeline.store.versions import chosen_version
@@ -60,16 +63,25 @@ class WorkspaceHome(Home):
             self._names[card] = _parts(card, Catalog.load(self.workspace.settings))
         return self._names[card]
 
-    def keep(self, tuned: Tuned) -> None:
-        """Writes one drop, under a name that no other process can have chosen."""
+    def own_use(self, use: Use, origin: Origin, *, is_named: bool) -> Use:
+        if not self.keeps_timings:
+            return use
+        keys = [_key(use, device) for device in self.device_names(use.card)]
+        return replace(use, op_type=own_op_type(self.workspace, keys, origin, is_named=is_named))
+
+    @property
+    def keeps_timings(self) -> bool:
         # A program that brings its own model has not asked for a workspace.
         is_self_contained = not any(each is None or each is False for each in self.given)
-        if is_self_contained and not self._root and not self.workspace.inbox.exists():
+        return not is_self_contained or bool(self._root) or self.workspace.inbox.exists()
+
+    def keep(self, tuned: Tuned) -> None:
+        """Writes one drop, under a name that no other process can have chosen."""
+        if not self.keeps_timings:
             return
         key = _key(tuned.use, self.device_names(tuned.use.card)[0])
         now = datetime.now(UTC)
-        inbox = Workspace.open(self.workspace.root).inbox
-        folder = inbox / key.device / AUTOTUNE_FAMILY / safe_name(key.op_type)
+        folder = drop_folder(Workspace.open(self.workspace.root), key)
         path = folder / f"{now:%Y%m%d_%H%M%S}_{uuid.uuid4().hex[:12]}.csv"
         sidecar = key.parts() | {"toolchain": tuned.toolchain, "measured_at": now.isoformat()}
         problem = tuned.by_place if self._goes_by_place(tuned.use) else tuned.problem

@@ -15,6 +15,7 @@ from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Assessment, Model
 from kernel_pipeline.runtime.predictors import FixedRanking
 from kernel_pipeline.runtime.predictors.led import problem_points
+from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
 from kernel_pipeline.training.fit import Trainer
 
 NEAR_ORACLE = 0.99
@@ -25,6 +26,7 @@ AS_GOOD = 0.0005
 _PAIRS_A_CORE = 500_000
 _CHUNK_ROWS = 500_000
 _MOST_CELLS = 4_000_000
+_LATEST_PROBLEMS = 10
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,29 @@ def cross_validate(trainer: Trainer, folds: np.ndarray) -> dict[str, pd.DataFram
 
 def scored_problems(trainer: Trainer) -> np.ndarray:
     scorable = trainer.data.scorable(trainer.settings.min_candidates)
+    scorable = scorable & ~_lacks_current_configs(trainer.data, scorable)
     return scorable & (np.cumsum(scorable) <= most_problems(trainer.data))
+
+
+def _has_own_list(data: TrainingSet) -> np.ndarray:
+    """Marks the problems that `autotune` tuned among the program's configurations of that day."""
+    return data.absent_means("untried") & (data.about.key.family == AUTOTUNE_FAMILY)
+
+
+def _lacks_current_configs(data: TrainingSet, scorable: np.ndarray) -> np.ndarray:
+    """Marks the problems whose list was much shorter than that of the latest ones.
+
+    Their best is no oracle: the list has grown since, or an earlier release timed a shortlist.
+    """
+    lacks = _has_own_list(data) & scorable
+    if not lacks.any():
+        return lacks
+    drop = np.zeros(len(data.problems), int)
+    np.maximum.at(drop, data.problem, data.pairs["drop"].to_numpy())
+    is_latest = lacks & (drop >= np.sort(drop[lacks])[-_LATEST_PROBLEMS:][0])
+    current = np.unique(data.kernel[is_latest[data.problem]])
+    tried = np.bincount(data.problem[np.isin(data.kernel, current)], minlength=len(lacks))
+    return lacks & (tried < NEARLY_ALL * len(current))
 
 
 def held_out_masks(data: TrainingSet, folds: np.ndarray, scored: np.ndarray) -> list[np.ndarray]:
@@ -150,12 +174,14 @@ def _picks_of(
         if "nearest" in names:
             assessed["nearest"] = _by_nearest_problem(fold, pairs, grid)
         doubted = _barred_by_a_number_alone(models["model"], assessed["model"])
+        # The decorator chooses only among the configurations that the program lists.
+        unlisted = (data.find_pairs(*grid.pairs) < 0) & _has_own_list(data)[grid.pairs[0]]
         yield {
             name: picks_table(
                 grid,
                 assessed[name].log_ms.reshape(grid.shape),
-                assessed[name].excluded.reshape(grid.shape) | unknown,
-                doubted.reshape(grid.shape),
+                (assessed[name].excluded | unlisted).reshape(grid.shape) | unknown,
+                (doubted & ~unlisted).reshape(grid.shape),
             )
             for name in names
         }

@@ -22,6 +22,7 @@ from kernel_pipeline.runtime.autotune.source import kernel_stamp
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests import stand_ins
 from kernel_pipeline_tests.autotune import kernels
+from kernel_pipeline_tests.autotune.helpers import defined, efficiency
 from kernel_pipeline_tests.autotune.kernels import CONFIGS, KEY, count, shapes
 from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor, made_up_ms
 from kernel_pipeline_tests.support import call, catch_up, configure, model_status
@@ -76,20 +77,9 @@ def drops(workspace):
     return sorted(workspace.inbox.rglob("*.csv"))
 
 
-def efficiency(launch):
-    times = [
-        made_up_ms(launch["rows"], launch["cols"], c.kwargs["BLOCK"], c.num_warps) for c in CONFIGS
-    ]
-    return min(times) / made_up_ms(*(launch[n] for n in ("rows", "cols", "BLOCK", "num_warps")))
-
-
-def edited(tmp_path, old, new):
-    path = tmp_path / f"edited_{len(list(tmp_path.glob('edited_*')))}.py"
+def edited(tmp_path, old="", new=""):
     assert old in SOURCE
-    path.write_text(SOURCE.replace(old, new))
-    scope = {"__name__": path.stem}
-    exec(compile(path.read_text(), path, "exec"), scope)
-    return scope["count"]
+    return defined(tmp_path / "edited.py", SOURCE.replace(old, new))["count"]
 
 
 def program(cache, *arguments, **environment):
@@ -149,15 +139,16 @@ def test_with_a_model_it_compiles_and_launches_only_its_pick(gpu, served):
     )
 
 
-def test_top_times_a_shortlist_and_a_shape_out_of_range_a_wider_one(gpu, served):
+def test_top_times_a_shortlist_and_a_shape_far_out_of_range_them_all(gpu, served):
     tuned = autotune(CONFIGS, KEY, top=3)(fresh())
     tuned[(1,)](Tensor(), 500, 500)
     assert gpu.timed == 3
     assert efficiency(gpu.launches[-1]) == max(map(efficiency, gpu.launches))
     autotune(CONFIGS, KEY)(fresh())[(1,)](Tensor(), 100_000, 500)
-    assert 8 <= gpu.timed - 3 < len(CONFIGS)
+    assert gpu.timed - 3 == len(CONFIGS)
     catch_up(served)
     assert Selector.load().best({"rows": 100_000, "cols": 500}).in_range
+    assert Selector.load().figures["problems"] == 41  # the shortlist is no oracle
 
 
 @pytest.mark.parametrize("top", [1, 2])
@@ -224,8 +215,8 @@ def test_odd_keys_neither_stop_the_pipeline_nor_mislead_the_model(gpu, workspace
     assert call("run", "--no-validate").code == 0
     assert model_status()["problems"] == 9
     counts = [advisor().advise(arguments(*each), CONFIGS).count for each in ((99, np.inf), (200,))]
-    assert counts == [1, 1]
-    assert advisor().advise(arguments(0), CONFIGS).count < len(CONFIGS)
+    assert counts == [1, len(CONFIGS)]
+    assert advisor().advise(arguments(0), CONFIGS).count == len(CONFIGS)
 
 
 def test_the_first_model_that_fits_is_used_and_each_dtype_has_its_warning(gpu, served):
@@ -270,21 +261,6 @@ def test_no_trouble_of_ours_reaches_a_program_that_makes_errors_of_warnings(gpu,
         autotune(CONFIGS, KEY, workspace=tmp_path / "taken")(fresh())[(1,)](Tensor(), 9, 9)
     assert gpu.timed == len(CONFIGS)
     assert "keeps no timings" in capsys.readouterr().err
-
-
-def test_after_an_edit_the_old_timings_stop_counting_and_the_new_model_serves(
-    gpu, served, tmp_path
-):
-    kernel = edited(tmp_path, "rows + cols", "rows - cols")
-    with pytest.warns(UserWarning, match="outdated"):
-        tuned = autotune(CONFIGS[:3], KEY)(kernel)
-        for rows, cols in shapes(6, seed=5):
-            tuned[(1,)](Tensor(), rows, cols)
-    catch_up(served)
-    assert (Selector.load().version, Selector.load().record.problems) == (2, 6)
-    gpu.timed = 0
-    autotune(CONFIGS[:3], KEY)(kernel)[(1,)](Tensor(), rows, cols)
-    assert gpu.timed == 0
 
 
 def test_only_code_that_the_kernel_runs_outdates_its_model(tmp_path):
@@ -366,6 +342,9 @@ def test_the_python_export_serves_with_no_workspace_and_survives_damage(cache, s
 def test_tritons_own_cache_trains_a_model_that_the_decorator_uses(
     cache, trained, workspace, tmp_path, how
 ):
+    def fresh():
+        return edited(tmp_path)
+
     own = shutil.copytree(cache, workspace.root.parent / "cache")
     with attached(own, Driver()) as gpu:
         gpu.most_threads = 128

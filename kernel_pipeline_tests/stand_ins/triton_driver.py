@@ -64,6 +64,15 @@ class Driver:
 
         return launch
 
+    def skip_compiler(self, kernel):
+        """Makes a jitted function launch with no compiling, for tests of many shapes or kernels."""
+
+        def run(*arguments, **settings):
+            self.launches.append(dict(zip(kernel.arg_names, arguments, strict=False)) | settings)
+
+        kernel.run = run
+        return kernel
+
     def get_benchmarker(self):
         def do_bench(call, quantiles):
             call()

@@ -3,34 +3,42 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import PipelineError, cause_of
+from ..candidates import RETIRED, Candidates
+from ..encoding import Columns
+from ..errors import NothingFits, PipelineError, cause_of
 from ..families.own import own_name
+from ..model import Model
+from ..problems import ids_of
+from ..rules import RULED_OUT, WRONG_RESULTS
 from ..selector import Selector, file_of, warn_caller
 from ..sources import AUTOTUNE_FAMILY, TRITON_KERNEL, newest_stamp
 from ..values import MISSING, Value, value_text
 from . import terms
+from .budget import LEAST_SCORED, Distance, configs_to_time, distance_of, is_sampled
 from .card import Card
 from .home import Home, Tuned, Use
-from .source import kernel_stamp
+from .source import Origin
 
 Config = Any
 Arguments = Mapping[str, Any]
-_LEAST_WIDE = 8
+_ALL = sys.maxsize
 _PLAIN_TUNING = "is tuned as Triton does"
 
 
 @dataclass(frozen=True)
 class Advice:
     configs: list[Config]
-    """All of them, best first."""
+    """Those that may be timed, best first."""
     count: int
     """How many are worth timing. With 1, none is timed."""
+    barred: list[Config] = field(default_factory=list)
+    """The others. One is launched only if none of `configs` runs."""
 
 
 class Call(NamedTuple):
@@ -44,6 +52,8 @@ class Call(NamedTuple):
 class Advisor:
     kernel: Any
     name: str
+    is_named: bool
+    """The caller chose the name."""
     key: Sequence[str]
     top: int
     home: Home
@@ -53,6 +63,7 @@ class Advisor:
 
     def __post_init__(self) -> None:
         self._models: dict[Use, Selector | None] = {}
+        self._uses: dict[Use, Use] = {}
         self._warned: set[tuple[str, Use | None]] = set()
 
     def advise(self, arguments: Arguments, configs: Sequence[Config]) -> Advice | None:
@@ -64,7 +75,7 @@ class Advisor:
                 with self._at_most_a_warning(_PLAIN_TUNING, call.use):
                     self._models[call.use] = self._model_for(call)
             if selector := self._models.get(call.use):
-                return self._ranked(selector, call, arguments, configs)
+                return self._advice(selector, call, arguments, configs)
         return None
 
     def record(
@@ -77,12 +88,12 @@ class Advisor:
                 name = own_name(use.op_type, terms.parameters_of(vars(config)))
                 named[name] = min(ms, named.get(name, np.inf))
             if np.isfinite(list(named.values())).any() and not terms.impossible_fields(problem):
-                toolchain = f"triton {self.triton_version}, {self._stamp}"
+                toolchain = f"triton {self.triton_version}, {self._origin.stamp}"
                 self.home.keep(Tuned(use, toolchain, problem, by_place, named, absent))
 
     @cached_property
-    def _stamp(self) -> str:
-        return kernel_stamp(self.kernel, self.key)
+    def _origin(self) -> Origin:
+        return Origin.of(self.kernel, self.key)
 
     def _call(self, arguments: Arguments) -> Call:
         tensors = (v for v in arguments.values() if hasattr(v, "dtype") and not np.isscalar(v))
@@ -90,6 +101,9 @@ class Advisor:
         key = {name: arguments[name] for name in self.key if name in arguments}
         by_place = {terms.unnamed_key(place): value for place, value in enumerate(key.values())}
         use = Use(self.name.lower(), terms.main_dtype(dtypes), self.find_card())
+        if use not in self._uses:
+            self._uses[use] = self.home.own_use(use, self._origin, is_named=self.is_named)
+        use = self._uses[use]
         return Call(use, terms.problem_of(key, dtypes), terms.problem_of(by_place, dtypes), dtypes)
 
     def _model_for(self, call: Call) -> Selector:
@@ -113,36 +127,59 @@ class Advisor:
             return f"is for another dtype than {use.dtype}"
         # Only the decorator's own timings tell which source they are of.
         stamp = newest_stamp(file_of(selector).version.record["toolchains"]) or ""
-        if stamp.startswith(TRITON_KERNEL) and stamp != self._stamp:
-            return (
-                "is outdated: it was trained on other source code, or another key."
-                " If two kernels have this name, give each a name= of its own"
-            )
+        if stamp.startswith(TRITON_KERNEL) and stamp != self._origin.stamp:
+            return "is outdated: it was trained on other source code, or another key"
         return None
 
-    def _ranked(
+    def _advice(
         self, selector: Selector, call: Call, arguments: Arguments, configs: Sequence[Config]
-    ) -> Advice | None:
-        # A model of a table or a family may know arguments that are not in the key, or fewer.
-        is_own = selector.features.key.family == AUTOTUNE_FAMILY
-        question, is_whole = _question(selector, call, {} if is_own else arguments)
+    ) -> Advice:
         names = _kernel_names(selector, configs)
         candidates = selector.choose(dict.fromkeys(names))
         if not candidates.names:
             raise PipelineError(f"model {selector.key} can rank none of its configurations")
-        ranked = selector.rank_fields(selector.read_problem(question), candidates, None)
-        places = {name: place for place, name in enumerate(ranked["kernel"])}
-        if not places:
-            return None
+        fields = _fields(selector, call, arguments)
+        barred = _barred(selector, fields, candidates)
+        allowed = [name for name in dict.fromkeys(names) if name not in barred]
+        if not allowed:
+            raise PipelineError(f"model {selector.key} bars all of its configurations")
+        first: list[str] = []
+        count = _ALL
+        if fields is not None:
+            first, count = self._shortlist(selector, call, fields, candidates, allowed)
+        places = {name: place for place, name in enumerate(dict.fromkeys([*first, *allowed]))}
         order = sorted(range(len(configs)), key=lambda n: places.get(names[n], len(places)))
-        count = self.top
-        if (is_own and not is_whole) or not all(ranked["in_range"]):
-            count = max(_LEAST_WIDE, 2 * self.top, 2 * selector.shortlist_size)
-        # A configuration that was added since the training would otherwise never get its turn.
-        known = {*(selector.model.kernels.names if is_own else names), *file_of(selector).retired}
-        new = [n for n in order if names[n] not in known]
-        order = new + [n for n in order if names[n] in known]
-        return Advice([configs[n] for n in order], min(len(new) + count, len(configs)))
+        usable = [configs[n] for n in order if names[n] in places]
+        return Advice(usable, min(count, len(usable)), [configs[n] for n in order[len(usable) :]])
+
+    def _shortlist(
+        self,
+        selector: Selector,
+        call: Call,
+        fields: Columns,
+        candidates: Candidates,
+        allowed: list[str],
+    ) -> tuple[list[str], int]:
+        """Gives the kernel names to try first, and how many of them to time."""
+        model = selector.model
+        picks = selector.rank_fields(fields, candidates, None)
+        if not (ranked := list(picks["kernel"])):
+            return [], _ALL
+        distance = Distance.OUTSIDE  # an empty batch has no work worth more timings
+        if not terms.impossible_fields(call.problem):
+            distance = distance_of(model, fields, picks["predicted_ms"][0])
+        count = configs_to_time(file_of(selector).version.record, distance, len(allowed))
+        (identity,) = ids_of(fields, selector.features.op)
+        timed, was_shortlisted = _timed_on(model, identity)
+        unproven = [name for name in _unproven(selector, allowed, ranked) if name not in timed]
+        ranked = [name for name in ranked if name not in unproven]
+        if not timed.isdisjoint(ranked) and (was_shortlisted or timed.issuperset(ranked[:count])):
+            count = 1
+        elif count >= max(len(ranked), 2) or (
+            self.home.keeps_timings and is_sampled(identity, count + len(unproven), len(allowed))
+        ):
+            count = _ALL
+        return unproven + ranked, len(unproven) + max(count, self.top)
 
     @contextmanager
     def _at_most_a_warning(self, outcome: str, use: Use | None = None) -> Iterator[None]:
@@ -150,18 +187,70 @@ class Advisor:
         try:
             yield
         except Exception as error:
-            if (outcome, use) not in self._warned:
-                self._warned.add((outcome, use))
-                text = f"{self.name} {outcome}: {_in_words(error)}"
-                try:
-                    warn_caller(text)
-                except Warning:  # the program turns warnings into errors
-                    print(f"warning: {text}", file=sys.stderr)
+            self.warn_once(outcome, _in_words(error), use)
+
+    def warn_once(self, outcome: str, cause: str, use: Use | None = None) -> None:
+        if (outcome, use) not in self._warned:
+            self._warned.add((outcome, use))
+            text = f"{self.name} {outcome}: {cause}"
+            try:
+                warn_caller(text)
+            except Warning:  # the program turns warnings into errors
+                print(f"warning: {text}", file=sys.stderr)
 
 
 def _in_words(error: Exception) -> str:
     is_worded = isinstance(error, OSError) or type(error).__module__.endswith(".errors")
     return cause_of(error) if is_worded else repr(error)
+
+
+def _fields(selector: Selector, call: Call, arguments: Arguments) -> Columns | None:
+    """Reads the call as the model's problem. None if it is of a kind that the model never saw."""
+    # A model of a table or a family may know arguments that are not in the key, or fewer.
+    is_own = selector.features.key.family == AUTOTUNE_FAMILY
+    question, is_whole = _question(selector, call, {} if is_own else arguments)
+    if is_own and not is_whole:
+        return None
+    try:
+        return selector.read_problem(question)
+    except PipelineError as error:
+        if is_own or isinstance(error, NothingFits):
+            return None
+        raise
+
+
+def _barred(selector: Selector, fields: Columns | None, candidates: Candidates) -> set[str]:
+    """Names the kernels that no timing can vouch for, since they may run and yet be wrong."""
+    if fields is None:  # what made a suspect safe was learned on another computation
+        groups = selector.model.suspects.groups(candidates.block.table)
+        masks = [mask[candidates.positions] for mask in groups.values()]
+    else:
+        objections = selector.grid(fields, candidates).objections
+        masks = [objections[rule][0] for rule in (WRONG_RESULTS, RULED_OUT) if rule in objections]
+    barred = {name for mask in masks for name in candidates.name_column[mask]}
+    return barred.union(candidates.passed_over.get(RETIRED, ()))
+
+
+def _timed_on(model: Model, problem_id: int) -> tuple[set[str], bool]:
+    """Names the kernels that were timed on a problem, and tells whether the rest were ruled out."""
+    timings = model.timings
+    (place,) = timings.find(np.array([problem_id]))
+    if place < 0:
+        return set(), False
+    kernels = timings.kernel[timings.starts[place] : timings.starts[place + 1]]
+    return {model.kernels.names[k] for k in kernels}, bool(timings.rest_is_slower[place])
+
+
+def _unproven(selector: Selector, allowed: list[str], ranked: list[str]) -> list[str]:
+    """Names the kernels that were added lately. The model's figures say nothing of them."""
+    model = selector.model
+    tries = np.bincount(model.timings.kernel, minlength=len(model.kernels))
+    enough = 0
+    if selector.features.key.family == AUTOTUNE_FAMILY:
+        scored = (file_of(selector).version.record["figures"] or {}).get("problems", 0)
+        enough = min(LEAST_SCORED, scored // 3, len(model.timings.problem_id))
+    proven = dict(zip(model.kernels.names, tries >= enough, strict=True))
+    return [n for n in allowed if n not in proven or (not proven[n] and n in ranked)]
 
 
 def _question(selector: Selector, call: Call, others: Arguments) -> tuple[dict[str, Any], bool]:

@@ -11,6 +11,7 @@ from ..model_file import SUFFIX
 from ..selector import Selector
 from ..values import Value
 from .card import Card
+from .source import Origin
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,14 @@ class Home:
     def device_names(self, card: Card) -> list[str]:
         """Names the parts that the card is known to be."""
         return []
+
+    def own_use(self, use: Use, origin: Origin, *, is_named: bool) -> Use:
+        """Renames the use if another kernel has its name. `is_named`: the caller chose the name."""
+        return use
+
+    @property
+    def keeps_timings(self) -> bool:
+        return False
 
     def keep(self, tuned: Tuned) -> None:
         """Stores timings, if there is a place for them."""

@@ -1,4 +1,4 @@
-"""Digests a Triton kernel's source, so that a model of other code is known for what it is.
+"""Digests a Triton kernel's source, so that an edit and a namesake are known for what they are.
 
 Triton's own key holds the kernel's line number, so a new comment above it would outdate a model.
 """
@@ -6,11 +6,60 @@ Triton's own key holds the kernel's line number, so a new comment above it would
 import ast
 import inspect
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..sources import TRITON_KERNEL, source_stamp
+from ..values import digest
 from .terms import plain_value
+
+_PLAIN = (int, float, str, tuple, Enum, np.generic)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a kernel is defined, and as what."""
+
+    file: str
+    module: str
+    """By the file's place in its package, so it is the same for a script and for an import."""
+    qualname: str
+    code: str
+    """A digest of the function alone."""
+    variant: str
+    """A digest of the key and the captured values, in which one factory's kernels differ."""
+    stamp: str
+
+    @classmethod
+    def of(cls, kernel: Any, key: Sequence[str]) -> "Origin":
+        function, tree = _parsed(kernel)
+        file = Path(function.__code__.co_filename).resolve()
+        packages = takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents)
+        return cls(
+            file=str(file),
+            module=".".join([*reversed([folder.name for folder in packages]), file.stem]),
+            qualname=function.__qualname__,
+            code=digest(_spelling(tree)),
+            variant=digest(list(key), _captured(kernel)),
+            stamp=kernel_stamp(kernel, key),
+        )
+
+    def exists(self) -> bool:
+        """Tells whether its file still defines this very function."""
+        try:
+            module = ast.parse(Path(self.file).read_bytes())
+        except (OSError, SyntaxError, ValueError):
+            return False
+        return any(
+            qualname == self.qualname and digest(_spelling(_bare(tree))) == self.code
+            for qualname, tree in _functions(module)
+        )
 
 
 def kernel_stamp(kernel: Any, key: Sequence[str]) -> str:
@@ -21,25 +70,86 @@ def kernel_stamp(kernel: Any, key: Sequence[str]) -> str:
 
 
 def _add(kernel: Any, parts: dict[int, str]) -> None:
-    source = None
-    while not inspect.isfunction(kernel):
-        source = getattr(kernel, "src", None)  # as it was when it was decorated
-        kernel = kernel.fn
-    if id(kernel) in parts or (kernel.__module__ or "").startswith("triton."):
+    function = _layers(kernel)[-1]
+    if id(function) in parts or (function.__module__ or "").startswith("triton."):
         return
-    tree: Any = ast.parse(textwrap.dedent(source or inspect.getsource(kernel))).body[0]
-    tree.decorator_list = []
-    if ast.get_docstring(tree) is not None:
-        del tree.body[0]
-    # Pythons differ in where they print brackets around a tuple, but not in the nodes.
-    parts[id(kernel)] = " ".join(map(_word, ast.walk(tree)))
-    scope = {**kernel.__globals__, **inspect.getclosurevars(kernel).nonlocals}
+    _, tree = _parsed(kernel)
+    parts[id(function)] = _spelling(tree)
+    scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
     for node in ast.walk(tree):
         used = _looked_up(node, scope)
         if type(used).__name__ == "constexpr":
-            parts[id(kernel)] += f" {plain_value(used)}"
-        elif type(used).__module__.startswith("triton.") and "fn" in getattr(used, "__dict__", ()):
+            parts[id(function)] += f" {plain_value(used)}"
+        elif _is_jitted(used):
             _add(used, parts)
+
+
+def _captured(kernel: Any, callers: tuple[Any, ...] = ()) -> list[Any]:
+    """Lists the closure values and defaults of a kernel and of its `triton.heuristics`."""
+    *wrappers, function = _layers(kernel)
+    if function in callers:
+        return []
+    heuristics = (rule for each in wrappers for rule in getattr(each, "values", {}).values())
+    values = [
+        value
+        for each in (function, *filter(inspect.isfunction, heuristics))
+        for value in (*inspect.getclosurevars(each).nonlocals.values(), *(each.__defaults__ or ()))
+    ]
+    return [
+        [kernel_stamp(value, ()), _captured(value, (*callers, function))]
+        if _is_jitted(value)
+        else _constant(value)
+        for value in values
+    ]
+
+
+def _constant(value: Any) -> Any:
+    """Spells a captured value. Of an object whose state may differ between runs, only its type."""
+    is_tritons = type(value).__module__.startswith("triton.")
+    if is_tritons or isinstance(value, _PLAIN) or hasattr(value, "__name__"):
+        return plain_value(value)
+    return type(value).__name__
+
+
+def _is_jitted(value: Any) -> bool:
+    return type(value).__module__.startswith("triton.") and "fn" in getattr(value, "__dict__", ())
+
+
+def _layers(kernel: Any) -> list[Any]:
+    """Lists Triton's wrappers, outermost first, and then the Python function."""
+    return [kernel] if inspect.isfunction(kernel) else [kernel, *_layers(kernel.fn)]
+
+
+def _parsed(kernel: Any) -> tuple[Any, ast.FunctionDef]:
+    *wrappers, function = _layers(kernel)
+    source = getattr(wrappers[-1], "src", None) if wrappers else None  # as it was when decorated
+    tree: Any = ast.parse(textwrap.dedent(source or inspect.getsource(function))).body[0]
+    return function, _bare(tree)
+
+
+def _bare(tree: ast.FunctionDef) -> ast.FunctionDef:
+    tree.decorator_list = []
+    if ast.get_docstring(tree) is not None:
+        del tree.body[0]
+    return tree
+
+
+def _functions(node: ast.AST, scope: str = "") -> Iterator[tuple[str, ast.FunctionDef]]:
+    """Yields the functions below a node, each with its qualified name."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef):
+            yield scope + child.name, child
+        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield from _functions(child, f"{scope}{child.name}.<locals>.")
+        elif isinstance(child, ast.ClassDef):
+            yield from _functions(child, f"{scope}{child.name}.")
+        elif not isinstance(child, ast.expr):
+            yield from _functions(child, scope)
+
+
+def _spelling(tree: ast.AST) -> str:
+    # Pythons differ in where they print brackets around a tuple, but not in the nodes.
+    return " ".join(map(_word, ast.walk(tree)))
 
 
 def _word(node: ast.AST) -> str:

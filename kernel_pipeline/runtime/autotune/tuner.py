@@ -40,6 +40,7 @@ def decorator(
         tuner.advisor = Advisor(
             kernel,
             name or tuner.base_fn.__name__,
+            bool(name),
             list(tuner.keys),
             top,
             home,
@@ -99,20 +100,23 @@ class LearnedAutotuner(Autotuner):
         configs = self.prune_configs(kwargs)
         # Triton has its own ways with a lone configuration, and with a clash of arguments.
         is_choice = len(configs) > 1 and all(kwargs.keys().isdisjoint(c.kwargs) for c in configs)
-        if not (advice := is_choice and self.advisor.advise(given, configs)):
+        advice = self.advisor.advise(given, configs) if is_choice else None
+        absent = None
+        if len(configs) < len(self.configs):
+            absent = "slow" if self.perf_model else "unsupported"
+        # Triton's own cache may spare the timing of them all.
+        if advice is None or (advice.count == len(configs) and self.cache_results):
             self.pruned = configs
             try:
                 result = super().run(*args, **kwargs)
             finally:
                 self.pruned = None
             self.cache[key] = self.best_config
-            absent = "slow" if self.perf_model else "unsupported"
-            was_pruned = len(configs) < len(self.configs)
-            self.advisor.record(given, self._medians(), absent if was_pruned else None)
+            self.advisor.record(given, self._medians(), absent)
             return result
         order = self._by_timing(advice, args, kwargs) if advice.count > 1 else advice.configs
         errors = []
-        for config in order:
+        for config in [*order, *advice.barred]:
             # Triton does this after tuning. A result must not depend on whether there is a model.
             self.pre_hook({**given, **kwargs, **config.all_kwargs()}, reset_only=True)
             try:
@@ -125,10 +129,14 @@ class LearnedAutotuner(Autotuner):
             errors.clear()  # their tracebacks hold the caller's tensors
             self.cache[key] = config
             self.nargs = None
+            if config in advice.barred:
+                cause = f"only {config} runs, which is retired or may give wrong results"
+                self.advisor.warn_once("launches a barred configuration", cause)
             if triton.knobs.autotuning.print:
                 print(f"{self.advisor.name}, with key {key}: the model's choice is {config}")
             if self.timed:
-                self.advisor.record(given, self._medians())
+                is_whole = all(each in self.timed for each in advice.configs)
+                self.advisor.record(given, self._medians(), absent if is_whole else "unlikely")
             return result
         raise errors[0]
 

@@ -1,0 +1,166 @@
+"""Kernels under `autotune` that have one function name, and kernels that are edited or moved."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+pytest.importorskip("triton", reason="Triton comes with the gpu extra")
+import triton
+
+from kernel_pipeline import Selector, autotune
+from kernel_pipeline_tests.autotune.helpers import defined, timings_spent
+from kernel_pipeline_tests.autotune.kernels import CONFIGS, KEY
+from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor
+from kernel_pipeline_tests.support import catch_up
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(has no model|is outdated)")
+IMPORTS = "import triton\nimport triton.language as tl\n"
+PLAIN = f"""{IMPORTS}
+@triton.jit
+def kernel(out, rows, cols, BLOCK: tl.constexpr):
+    tl.store(out, rows + cols)
+"""
+OTHER = PLAIN.replace("+", "*")
+FACTORIES = f"""{IMPORTS}
+def one(adds=True):
+    if adds:
+        @triton.jit
+        def kernel(out, rows, cols, BLOCK: tl.constexpr):
+            tl.store(out, rows + cols)
+    else:
+        @triton.jit
+        def kernel(out, rows, cols, BLOCK: tl.constexpr):
+            tl.store(out, rows - cols)
+    return kernel
+
+def twin():
+    @triton.jit
+    def kernel(out, rows, cols, BLOCK: tl.constexpr):
+        tl.store(out, rows + cols)
+    return kernel
+
+def closing(value):
+    @triton.jit
+    def kernel(out, rows, cols, BLOCK: tl.constexpr):
+        tl.store(out, value)
+    return kernel
+
+def defaulting(value):
+    @triton.jit
+    def kernel(out, rows, cols, BLOCK: tl.constexpr, MODE: tl.constexpr = value):
+        tl.store(out, MODE)
+    return kernel
+
+def guessing(value):
+    return triton.heuristics({{"MODE": lambda _: value}})(defaulting(0))
+"""
+
+
+@pytest.fixture
+def gpu():
+    triton.runtime.driver.set_active(driver := Driver())
+    return driver
+
+
+@pytest.fixture
+def name_of(gpu, workspace):
+    """Gives the name under which a new process saves a kernel's timings."""
+
+    def name_of(kernel, key=KEY, **options):
+        before = set(workspace.inbox.rglob("*.csv"))
+        advisor = autotune(CONFIGS, key, **options)(kernel).advisor
+        advisor.record({"out": Tensor(), "rows": 9, "cols": 9}, dict.fromkeys(CONFIGS, 1.0))
+        (drop,) = set(workspace.inbox.rglob("*.csv")) - before
+        return drop.parent.name
+
+    return name_of
+
+
+def namesakes(folder):
+    made = defined(folder / "factories.py", FACTORIES)
+    tl = triton.language
+    helpers = [made["closing"](tl.constexpr(n)) for n in (3, 4)]
+    values = [tl.constexpr(1), tl.constexpr(2), tl.float16, tl.float32, *helpers]
+    kernels = [
+        defined(folder / "a.py", PLAIN)["kernel"],
+        defined(folder / "b.py", OTHER)["kernel"],
+        defined(folder / "same_as_a.py", PLAIN)["kernel"],
+        defined(folder / "x" / "main.py", PLAIN, "__main__")["kernel"],
+        defined(folder / "y" / "main.py", OTHER, "__main__")["kernel"],
+        made["one"](),
+        made["one"](adds=False),
+        made["twin"](),
+        *map(made["closing"], values),
+        *(made[factory](value) for factory in ("defaulting", "guessing") for value in (1, 2)),
+    ]
+    return [*((kernel, KEY) for kernel in kernels), (made["one"](), KEY[:1])]
+
+
+def test_each_namesake_has_its_own_name_in_any_order_and_after_a_move(name_of, tmp_path):
+    names = [name_of(*each) for each in namesakes(tmp_path / "checkout")]
+    assert (names[0], len(set(names))) == ("kernel", len(names))
+    assert [name_of(*each) for each in namesakes(tmp_path / "checkout")[::-1]] == names[::-1]
+    assert [name_of(*each) for each in namesakes(tmp_path / "copy")[::-1]] == names[::-1]
+    shutil.rmtree(tmp_path / "checkout")
+    shutil.rmtree(tmp_path / "copy")
+    assert [name_of(*each) for each in namesakes(tmp_path / "moved")[::-1]] == names[::-1]
+
+
+def test_namesakes_that_start_at_once_get_different_names(gpu, workspace, tmp_path):
+    def save(each):
+        advisor = autotune(CONFIGS, each[1])(each[0]).advisor
+        advisor.record({"out": Tensor(), "rows": 9, "cols": 9}, dict.fromkeys(CONFIGS, 1.0))
+
+    kernels = namesakes(tmp_path)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(save, kernels))
+    assert len({drop.parent for drop in workspace.inbox.rglob("*.csv")}) == len(kernels)
+
+
+def test_an_edit_keeps_the_name_unless_a_copy_still_has_the_old_code(name_of, tmp_path):
+    def name(place, source):
+        return name_of(defined(tmp_path / place, source)["kernel"])
+
+    assert name("old/a.py", PLAIN) == "kernel"
+    second = name("old/b.py", OTHER)
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert name("new/a.py", f"# A comment.\n{PLAIN}") == "kernel"
+    assert name("new/b.py", OTHER) == second
+    assert name("new/b.py", OTHER.replace("*", "//")) == second
+    assert name("new/a.py", OTHER) == name("copy/a.py", OTHER) == "kernel"
+    assert name("copy/a.py", PLAIN) not in ("kernel", second)
+    assert name("new/a.py", OTHER) == "kernel"
+
+
+def test_a_name_that_the_user_gives_is_kept_whatever_the_code(name_of, tmp_path):
+    first, second = (
+        defined(tmp_path / f"{n}.py", s)["kernel"] for n, s in enumerate((PLAIN, OTHER))
+    )
+    assert name_of(first, name="mine") == name_of(second, name="mine") == "mine"
+    assert name_of(first, name="kernel") == "kernel" != name_of(second)
+
+
+def test_a_namesake_discards_nothing_even_in_an_earlier_releases_workspace_but_an_edit_does(
+    gpu, workspace, tmp_path
+):
+    def spent(file, source, *shapes):
+        kernel = gpu.skip_compiler(defined(tmp_path / file, source)["kernel"])
+        return timings_spent(gpu, autotune(CONFIGS, KEY)(kernel), shapes)
+
+    def problems():
+        catch_up(workspace)
+        return Selector.load("kernel.fp16.h100.autotune").record.problems
+
+    spent("a.py", PLAIN, (32, 32), (900, 900))
+    assert problems() == 2
+    shutil.rmtree(workspace.root / "autotune")  # an earlier release recorded no claims
+    assert spent("b.py", OTHER, (32, 32)) == [16]
+    assert problems() == 2
+    assert spent("b.py", OTHER, (32, 32), (900, 900)) == [0, 16]
+    assert spent("a.py", PLAIN, (32, 32), (900, 900), (99, 99)) == [0, 0, 16]
+    assert problems() == 3
+    with pytest.warns(UserWarning, match="outdated"):
+        assert spent("a.py", PLAIN.replace("+", "-"), (32, 32)) == [16]
+    assert problems() == 1
+    assert spent("a.py", PLAIN.replace("+", "-"), (32, 32)) == [0]
