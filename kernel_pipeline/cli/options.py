@@ -60,6 +60,10 @@ ToolchainOption = Annotated[
     str | None,
     Option("--toolchain", help="Such as 'rocm 7.1'. A newer one's timings replace older ones."),
 ]
+MeasuredAtOption = Annotated[
+    str | None,
+    Option("--measured-at", metavar="DATE", help="When the timings were taken: 2026-03-04."),
+]
 PatternOption = Annotated[
     str | None,
     Option(
@@ -80,6 +84,7 @@ _SOURCE_FLAGS = {
     "layout": LayoutOption,
     "family": FamilyOption,
     "toolchain": ToolchainOption,
+    "measured_at": MeasuredAtOption,
     "kernel_pattern": PatternOption,
 }
 

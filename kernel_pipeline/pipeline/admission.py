@@ -72,7 +72,7 @@ def _of_unordered_builds(
             continue
         doubt = (
             f"it is not known whether {builds[0]} or {builds[1]} is the newer build, whose timings"
-            f" replace the other's. Give {second.name} a `measured_at` in its sidecar"
+            f" replace the other's. Date {second.name}, by --measured-at or a sidecar's measured_at"
         )
         found |= {d: doubt for d in new if d.toolchain in builds and d.toolchain != settled}
     return found

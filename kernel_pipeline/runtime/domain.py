@@ -1,7 +1,7 @@
 """What a model was trained on: the range and the values of each field."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from .ops.base import Op
 from .values import MISSING, is_missing, value_text
 
 BATCH = "batch_count"
+_WIDEST_LOAD = 8  # elements of two bytes
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Domain:
     optional: list[str]
     """Fields that some training problems lack."""
     flops: tuple[float, float] | None
+    alignment: dict[str, int] = field(default_factory=dict)
+    """By field, what every training problem was a multiple of."""
 
     @classmethod
     def of(cls, fields: Columns, op: Op) -> "Domain":
@@ -40,14 +43,19 @@ class Domain:
                 bounds[name] = (float(known.min()), float(known.max()))
         flops = op.flops(fields)
         span = None if flops is None else (float(flops.min()), float(flops.max()))
-        return cls(bounds=bounds, levels=levels, optional=optional, flops=span)
+        alignment = {
+            name: unit
+            for name in op.aligned
+            if (unit := int(np.gcd.reduce(fields[name].astype(int), initial=_WIDEST_LOAD))) > 1
+        }
+        return cls(bounds, levels, optional, span, alignment)
 
     def names(self, op: Op) -> list[str]:
         """Lists the op's fields, then the others."""
         return list(dict.fromkeys([*op.fields, *self.bounds, *self.levels]))
 
     def contains(self, fields: Columns, op: Op) -> np.ndarray:
-        """Marks the problems whose fields, and FLOP count, all lie within what was measured."""
+        """Marks the problems whose fields, alignment and FLOP count are like those measured."""
         plain = quickest(fields)
         outside: Any = False
         for name, values in plain.items():
@@ -56,6 +64,8 @@ class Domain:
             else:
                 low, high = self.bounds.get(name) or (op.defaults[name],) * 2
                 outside |= (values < low) | (values > high)
+        for name, unit in self.alignment.items():
+            outside |= plain[name] % unit > 0
         if self.flops:
             flops = op.flops(plain)
             outside |= ~((flops >= self.flops[0]) & (flops <= self.flops[1]))

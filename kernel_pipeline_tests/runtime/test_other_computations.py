@@ -63,6 +63,13 @@ def test_it_is_an_error_for_that_row_alone(root, tmp_path, other, same):
     )
 
 
+def test_an_alignment_that_was_never_seen_is_out_of_range(root):
+    selector = Selector.load(workspace=root)
+    changes = ({}, {"m": 513}, {"k": 2040}, {"k": 2044}, {"n": 1001})
+    in_range = [selector.best(PROBLEM | change).in_range for change in changes]
+    assert in_range == [True, True, True, False, False]
+
+
 def test_a_programs_other_calls_are_left_out(root, tmp_path):
     (tmp_path / "w.csv").write_text("m,n,k,activation,calls\n512,512,512,relu,3\n640,512,512,,4\n")
     done = call("select", "--workspace", root, "--problems", tmp_path / "w.csv")

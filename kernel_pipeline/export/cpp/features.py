@@ -168,6 +168,7 @@ class HeaderEncoder:
                 else domain.bounds.get(name) or (op.defaults[name],) * 2
             )
             outside += [problem[name] < low, problem[name] > high]
+        outside += [problem[name] % unit > 0 for name, unit in domain.alignment.items()]
         if domain.flops:
             outside += [op.flops(problem) < domain.flops[0], op.flops(problem) > domain.flops[1]]
         return reduce(np.logical_or, outside)

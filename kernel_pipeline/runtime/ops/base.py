@@ -39,6 +39,8 @@ class Op:
     """A name for several fields may give a value for each, as `stride=2x1` does."""
     sizes: ClassVar[tuple[str, ...]] = ()
     """The fields to scale, to make new problems from known ones."""
+    aligned: ClassVar[tuple[str, ...]] = ()
+    """The fields whose alignment usually decides how wide a kernel's loads may be."""
     tensors: ClassVar[tuple[str, ...]] = ()
     """Each tensor's number of elements, as an expression."""
     stages_tiles: ClassVar[bool] = False

@@ -87,6 +87,7 @@ class Conv(Op):
     )
     has_axes = True
     sizes = ("N", "C", "K", "Hi", "Wi")
+    aligned = ("C", "K")
     tensors = (
         "N*C*Di*Hi*Wi",
         "K*C/G*Z*Y*X",

@@ -19,6 +19,7 @@ class Gemm(Op):
     defaults: ClassVar[dict[str, int]] = {"split_k": 1, "batch_count": 1}
     spellings = spelt({"batch_count": "batch batches batch_size b", "split_k": "k_batch"})
     sizes = ("m", "n", "k")
+    aligned = ("n", "k")
     tensors = ("m*k*batch_count", "n*k*batch_count", "m*n*batch_count")
     stages_tiles = True
 
