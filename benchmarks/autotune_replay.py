@@ -12,6 +12,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -27,6 +28,7 @@ from kernel_pipeline.pipeline.stages import TRAIN, run_until
 from kernel_pipeline.store.workspace import Workspace
 
 STAGES = (2, 5, 20, 150)
+SCHEDULES = {"staged": STAGES, "at-once": STAGES[-1:]}
 TARGET = 0.98
 _LAUNCH_OPTIONS = ("num_warps", "num_stages")
 H100 = SimpleNamespace(
@@ -127,21 +129,18 @@ def main() -> None:
     parser.add_argument("--shared", type=Path, default=Path("../shared"), help="holds data/")
     parser.add_argument("--only", nargs="+", choices=list(tables), default=list(tables))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--runs", nargs="+", choices=list(SCHEDULES), default=list(SCHEDULES))
     options = parser.parse_args()
     triton.runtime.driver.set_active(H100)
     warnings.filterwarnings("ignore", ".*has no model")
-    schedules = {"in stages": STAGES, "at once": STAGES[-1:]}
     rows = []
-    for name in options.only:
+    for schedule, seed, name in product(options.runs, options.seeds, options.only):
         path, source = tables[name]
-        kernel = RecordedKernel(
-            pd.read_csv(options.shared / "data" / path), source.kernel_parameters
-        )
-        for seed in options.seeds:
-            for schedule, stages in schedules.items():
-                for row in replay(kernel, seed, stages):
-                    rows.append({"table": f"{name} ({len(kernel.configs)})", "run": schedule} | row)
-                    print(rows[-1], flush=True)
+        table = pd.read_csv(options.shared / "data" / path)
+        kernel = RecordedKernel(table, source.kernel_parameters)
+        for row in replay(kernel, seed, SCHEDULES[schedule]):
+            rows.append({"table": f"{name} ({len(kernel.configs)})", "run": schedule} | row)
+            print(rows[-1], flush=True)
     summary = (
         pd.DataFrame(rows)
         .groupby(["table", "run", "shapes"], sort=False)

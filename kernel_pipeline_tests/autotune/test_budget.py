@@ -60,7 +60,7 @@ def drop(workspace, name, rows):
 def record(problems=100, top_k=(0.995, 0.999, 1, 1), worst=0.9, shortlist=None, **others):
     means = dict(zip(("1", "3", "5", "10"), top_k, strict=True))
     figures = {"problems": problems, "top_k": means, "worst": worst, "shortlist": shortlist}
-    return {"figures": figures} | others
+    return {"key": "count.fp16.h100.autotune", "figures": figures} | others
 
 
 def with_figures(selector, **figures):
@@ -83,7 +83,9 @@ def with_figures(selector, **figures):
         (record(100, (0.7, 0.7, 0.7, 0.7), worst=0, shortlist=1), 100),
         (record(partial=True), 100),
         (record(winners_only=True), 100),
-        ({"figures": None}, 100),
+        (record(note_ids=["cut_picks"]), 1),
+        (record(note_ids=["cut_picks"], key="count.fp16.h100.table"), 100),
+        (record(figures=None), 100),
     ],
 )
 def test_the_count_follows_the_held_out_figures(version, expected):

@@ -9,6 +9,8 @@ import numpy as np
 
 from ..encoding import Columns
 from ..model import Model
+from ..model_key import op_and_family
+from ..sources import AUTOTUNE_FAMILY
 
 MOST_LOSS = 0.02
 """The share of exhaustive tuning's speed that may be lost, on average."""
@@ -33,7 +35,7 @@ def configs_to_time(record: Mapping[str, Any], distance: Distance, total: int) -
     `record` is the model version's, of any release.
     """
     figures = record["figures"]
-    is_partial = record.get("partial") or record.get("winners_only")
+    is_partial = _is_upper_bound(record)
     if not figures or figures["problems"] < LEAST_SCORED or is_partial or distance is Distance.FAR:
         return total
     scored = figures["problems"]
@@ -48,6 +50,13 @@ def configs_to_time(record: Mapping[str, Any], distance: Distance, total: int) -
     if scored < LEAST_SCORED_TO_SKIP or distance is Distance.OUTSIDE:
         count = max(count, _LEAST_IN_DOUBT)
     return min(count, total)
+
+
+def _is_upper_bound(record: Mapping[str, Any]) -> bool:
+    # What `autotune`'s own drops lack was pruned, and so cannot be its pick.
+    is_own = op_and_family(record["key"])[1] == AUTOTUNE_FAMILY
+    assumes_times = "cut_picks" in record.get("note_ids", ()) and not is_own
+    return bool(record.get("partial") or record.get("winners_only") or assumes_times)
 
 
 def is_sampled(problem_id: int, count: int, total: int) -> bool:
