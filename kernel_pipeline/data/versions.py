@@ -129,7 +129,7 @@ class Version(BaseModel):
     scored: int = 0
     """The held-out problems whose pick has a result, even if they are too few for figures."""
     space: int = 0
-    """How many kernels its family has, or 0 if that is not known. It is set on reading."""
+    """How many kernels its family has, or 0 if that is not known. A family's file tells anew."""
 
     @model_validator(mode="after")
     def _qualify_rules_1(self) -> Self:

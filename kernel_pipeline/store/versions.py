@@ -30,7 +30,7 @@ def read_version(workspace: Workspace, key: str, number: int) -> Version:
         fault = f"{path} is missing" if isinstance(error, OSError) else str(error)
         raise damaged(key, number, fault) from None
     # A family may grow after a training, and the version's oracles are then partial too.
-    version.space = family_size(workspace.settings, key)
+    version.space = family_size(workspace.settings, key) or version.space
     return version
 
 
