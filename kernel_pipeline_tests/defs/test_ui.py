@@ -110,7 +110,7 @@ def test_a_failed_model_stays_red_whichever_is_validated_last(served, ui, device
     key = Selector.load("cpu").key
     assert ui.check(*VERDICT)[0] == "green"
     assert "Not run: gemm" in ui.check(*VERDICT)[1]
-    assert ui.check("hardware_validation", "timings_current")[0] == "yellow"
+    assert ui.check("hardware_validation", "timings_current")[0] == "green"
 
     first = ui.shown("hardware_validation", key)["kernels and speeds"].splitlines()[2]
     oracle = first.split(" | ")[4]

@@ -15,7 +15,7 @@ from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.pipeline.health import failed_on_hardware
+from kernel_pipeline.pipeline.health import drifted_timings, failed_on_hardware
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.stages import VALIDATE, run_stage, unpublished, unvalidated
 from kernel_pipeline.pipeline.validation.validate import validate
@@ -179,6 +179,7 @@ def test_a_slower_machine_passes_but_no_sample_earns_a_yes_until_the_record_agre
         assert (found.status, found.sample) == ("passed", "fresh")
         assert ship(workspace) == "Not yet"
     assert "disagree with the hardware" in failed_on_hardware(workspace).warnings[0]
+    assert drifted_timings(workspace).warnings
     device.special = lambda *_: None
     check(workspace)
     assert ship(workspace) == "Yes"
