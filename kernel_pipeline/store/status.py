@@ -178,6 +178,8 @@ def _add_version(status: ModelStatus, version: Version) -> None:
     status.problems = version.scored
     status.source = version.source
     status.winners_only = version.winners_only
+    if version.scored:
+        status.candidates = round(version.pairs / version.problems)
     if figures := version.figures:
         status.candidates = figures.candidates
         status.efficiency_mean = figures.mean
