@@ -61,10 +61,13 @@ def settle_batch(table: RawTable, keys: pd.DataFrame, peak: np.ndarray, request:
     if (table.has_final_fields or is_familys) and not source.batch_is:
         return
     for name in list(table.problem_columns):
-        is_batch = GEMM.spellings.get(plain(name)) == (_COUNT,) and not is_text(rows[name])
-        if not is_batch or _COUNT in table.problem_columns:
+        if _COUNT in table.problem_columns or not _is_batch(rows[name]):
             continue
-        meaning = source.batch_is or _meaning(_problems(table, name, keys, peak), keys)
+        meaning = source.batch_is
+        if meaning is None and (rows[name] > 1).any():
+            meaning = _meaning(_problems(table, name, keys, peak), keys)
+        elif meaning is None:  # nothing depends on it here, and other files may have real batches
+            meaning = "count"
         if meaning is None:
             raise PipelineError(
                 sidecar_advice(
@@ -78,6 +81,14 @@ def settle_batch(table: RawTable, keys: pd.DataFrame, peak: np.ndarray, request:
             rows[_COUNT] = rows.pop(name)
             table.problem_columns[table.problem_columns.index(name)] = _COUNT
             type_op_field(table, GEMM, _COUNT)
+
+
+def _is_batch(column: pd.Series) -> bool:
+    """Goes by the name, unless the values are no counts: `b` may be a flag or a factor."""
+    if GEMM.spellings.get(plain(str(column.name))) != (_COUNT,) or is_text(column):
+        return False
+    values = column.dropna().to_numpy(np.float64)
+    return bool(((values >= 1) & (values % 1 == 0)).sum() >= _NEARLY_ALL * len(values))
 
 
 def _problems(table: RawTable, name: str, keys: pd.DataFrame, peak: np.ndarray) -> _Problems:
@@ -101,8 +112,8 @@ def _problems(table: RawTable, name: str, keys: pd.DataFrame, peak: np.ndarray) 
 def _meaning(problems: _Problems, keys: pd.DataFrame) -> BatchMeaning | None:
     """Goes through the kinds of evidence, strongest first."""
     batch, gflop = problems.batch, problems.gflop
-    if not (batch > 1).any():  # nothing depends on it here, and other files may have real batches
-        return "count"
+    if not (batch > 1).any():
+        return None
     work = problems.latency_ms * problems.tflops
     if problems.share(np.isclose(work, gflop * batch, _AGREEMENT, 0)) >= _NEARLY_ALL:
         return "count"

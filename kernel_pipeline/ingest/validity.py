@@ -215,7 +215,7 @@ def _read_errors(table: RawTable, name: str, limit: str | None) -> None:
     is_word &= ~is_nan & ~(words.isin(_NO_ERROR) | words.str.contains(_UNCHECKED)).to_numpy(bool)
     messages = column.where(is_word[codes])
     if is_word.any():
-        failure = r"^[^\W\d_]{2}" if name == FILE_ERROR else f"{_BAD_STATUS}|{_WRONG}|{_NO_RESULT}"
+        failure = r"[^\W\d_]{2}" if name == FILE_ERROR else f"{_BAD_STATUS}|{_WRONG}|{_NO_RESULT}"
         table.faults.adopt(_reasons(messages, failure))
         table.mark_bad_cells(is_word[codes], name, column, "a number")
     if set(values[values < 0]) == {-1}:  # a placeholder for no check

@@ -67,6 +67,11 @@ def test_where_nothing_tells_a_sidecar_must(tmp_path, batches):
     assert again.problem_columns == found.problem_columns
 
 
+def test_a_flag_named_b_is_no_batch(tmp_path):
+    found = read(tmp_path, gemms([0, 1], counts=False, name="b")[0])
+    assert "b" in found.problem_columns and found.rows["is_valid"].all()
+
+
 def test_the_fields_of_a_family_keep_their_names(tmp_path):
     table, _ = gemms([1, 4, 16], counts=True)
     found = read(tmp_path, table, family="mine", problem_columns=["batch", *"mnk"])
