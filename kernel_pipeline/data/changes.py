@@ -54,12 +54,26 @@ def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) 
         level[pair[lasts]] = log_ms[lasts]
         slowdown[pair] = 0
         unconfirmed[pair] = np.where(lasts, 0, moved)
-        if (slowed := _slowed_throughout(change, problem[pair], kernel[pair], limit)).size:
+        beyond_others = change - np.maximum(_by_problem(change, problem[pair], 0.25), 0)
+        if (slowed := _slowed_throughout(beyond_others, kernel[pair], limit)).size:
             more = slowed.reindex(kernel, fill_value=0).to_numpy() * np.isfinite(level)
             more[timed] = 0
             slowdown += more
             level += more
     return Changes(since, np.exp(slowdown))
+
+
+def toolchain_slowdowns(older: pd.DataFrame, newest: pd.DataFrame) -> pd.Series:
+    """Gives, by kernel, how many times slower the newest toolchain made it, where that is clear.
+
+    Both tables have a `problem`, a `kernel` and a `latency_ms` for each timing.
+    """
+    before, after = (t.groupby(["problem", "kernel"])["latency_ms"].min() for t in (older, newest))
+    change = np.log(after / before).dropna()
+    problem, kernel = (change.index.get_level_values(n).to_numpy() for n in ("problem", "kernel"))
+    # A toolchain moves all kernels a little, so the typical one is the mark.
+    own = change.to_numpy() - _by_problem(change.to_numpy(), problem, 0.5)
+    return np.exp(_slowed_throughout(own, kernel, _NEVER_NOISE))
 
 
 def _noise(change: np.ndarray, problem: np.ndarray, kernel: np.ndarray) -> tuple[float, float]:
@@ -77,11 +91,8 @@ def _is_common(moved: np.ndarray, kernel: np.ndarray, rate: float) -> np.ndarray
     return ((counts > 1) & (beyond_chance | (counts == tries)))[kernel]
 
 
-def _slowed_throughout(
-    change: np.ndarray, problem: np.ndarray, kernel: np.ndarray, limit: float
-) -> pd.Series:
-    """Gives, by kernel, the slowdown that it shows on nearly every problem, beyond the others'."""
-    own = change - np.maximum(_by_problem(change, problem, 0.25), 0)
+def _slowed_throughout(own: np.ndarray, kernel: np.ndarray, limit: float) -> pd.Series:
+    """Gives, by kernel, the slowdown that it shows on nearly every problem."""
     tries = np.bincount(kernel)
     slowed = (tries >= _LEAST_PROBLEMS) & (np.bincount(kernel, own > limit) >= _THROUGHOUT * tries)
     return pd.Series(own[slowed[kernel]]).groupby(kernel[slowed[kernel]]).median()

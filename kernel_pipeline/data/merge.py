@@ -254,7 +254,11 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
         outdated = counts & (drop < since[pair])
         counts &= ~outdated
         quality.changed_pairs = len(np.unique(pair[outdated]))
-        quality.estimated_pairs = int(np.count_nonzero(slowdown > 1))
+    if "slowdown" in rows:
+        by_toolchain = np.ones(len(keys))
+        by_toolchain[pair[counts]] = rows["slowdown"].to_numpy()[counts]
+        slowdown = np.maximum(slowdown, by_toolchain)
+    quality.estimated_pairs = int(np.count_nonzero(np.greater(slowdown, 1)))
 
     label, repeats, spread = _middles(pair, latency, counts & ~retiming, len(keys))
     retimed = _middles(pair, latency, counts & retiming, len(keys))[0]

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.data.changes import toolchain_slowdowns
 from kernel_pipeline.data.frames import columns_of
 from kernel_pipeline.data.toolchains import oldest_first
 from kernel_pipeline.data.training_set import Quality
@@ -55,6 +56,13 @@ def current_rows(
         pair = problem.astype(np.int64) * len(is_index) + rows["kernel"].to_numpy()
         mended = np.isin(pair, pair[current & rows["checked"].to_numpy(bool)])
         current |= older & ~(mended & (age >= 0))
+
+    latest = age == newest.max()
+    if (timed & current & ~latest).any() and (timed & ~current).any():
+        # What the newest toolchain slowed is also slower on the problems that it has not timed.
+        slowed = toolchain_slowdowns(rows[timed & ~current], rows[timed & latest])
+        factor = slowed.reindex(rows["kernel"], fill_value=1).to_numpy()
+        rows["slowdown"] = np.where(latest, 1, factor)
 
     quality.of_renumbered_kernels = int(renumbered.sum())
     quality.of_edited_sources = int(edited.sum())

@@ -75,6 +75,12 @@ def test_spikes_change_nothing(tmp_path_factory, seed, share):
     assert merged_over(tmp_path_factory.getbasetemp(), FIRST, FIRST, night).max() < 1.02
 
 
+def test_a_new_toolchains_slowdown_reaches_the_problems_that_it_did_not_time(tmp_path):
+    truth = slower(AGAIN)
+    nights = [FIRST.assign(toolchain="rocm 7.0"), truth.head(10 * 18).assign(toolchain="rocm 7.1")]
+    assert merged_over(tmp_path, truth, *nights) == pytest.approx(1, abs=0.03)
+
+
 def test_a_spike_that_comes_twice_is_a_slowdown(tmp_path):
     truth = slower(FIRST, 2, FIRST.index < 18)
     nights = [FIRST, AGAIN, timings(night=2), truth]
