@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .device import DeviceProperties
+from .encoding import quickest, take
 from .families import FAMILIES, REQUIREMENT_NAMES, REQUIREMENTS, family_named
 from .features import Pairs
 from .model_key import ModelKey
@@ -54,9 +55,10 @@ def rules_by_chunk(pairs: Pairs) -> Iterator[tuple[slice, Rule, np.ndarray]]:
         if name in RULE_PARAMETERS and (values.dtype != object or name.startswith("for_"))
     }
     features = pairs.features
+    fields = pairs.problems.fields
     for start in range(0, len(pairs), _CHUNK_ROWS):
         rows = slice(start, start + _CHUNK_ROWS)
-        problem = {name: values[pairs.p[rows]] for name, values in pairs.problems.fields.items()}
+        problem = quickest(fields) if pairs.problems.count == 1 else take(fields, pairs.p[rows])
         kernel = {name: values[pairs.k[rows]] for name, values in parameters.items()}
         for rule, mask in known_rules(features.key, features.device, problem, kernel).items():
             yield rows, rule, mask
