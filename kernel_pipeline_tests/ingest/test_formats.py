@@ -192,7 +192,8 @@ def test_the_drivers_failures_void_and_its_repeats_only_judge(workspace):
     assert {outcome.status for outcome in ingest(workspace)} == {"ingested"}
     data = training_set(workspace, all_inputs(workspace)[samples.CK])
     assert len(data.pairs) == len(rows)
-    assert int((~data.works).sum()) == 1
+    # The mismatch counts against its kernel, and the other kinds against none.
+    assert set(data.kernels.index[data.kernel[~data.works]]) == {rows["kernel"][0]}
     retimed = data.pairs[data.pairs["latency_ms"] == 8.0]
     assert retimed["label_ms"].tolist() == pytest.approx([rows["latency_ms"][5]])
 

@@ -247,7 +247,8 @@ def test_the_documented_sidecars_load_aiters_files(workspace, shared_data):
         shutil.copy(shared_data / "aiter" / name, workspace.inbox)
         (workspace.inbox / f"{name}.source.yaml").write_text(sidecar)
     catch_up(workspace)
-    assert sorted(model.problems for model in read_status(workspace).models) == [64, 2528]
+    selectors = (Selector.load(model.key) for model in read_status(workspace).models)
+    assert sorted(selector.record.problems for selector in selectors) == [64, 2528]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
