@@ -82,7 +82,7 @@ def select(
     for key, asked in by_model.items():
         selector = selectors[key]
         record = record_of(selector)
-        for warning in cautions(opened, record, shortlist=shortlist):
+        for warning in cautions(record, shortlist=shortlist):
             warn(f"{key}: {warning}" if len(selectors) > 1 else warning)
         chosen = questions.read_candidates(selector, candidates, opened, warn)
         count = selector.shortlist_size if shortlist else top or 1

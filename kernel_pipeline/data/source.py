@@ -67,6 +67,8 @@ class Source(Strict):
     compute_dtype: str | None = None
     absent: Absent | None = None
     """What it means that the file has no row for a kernel on a problem."""
+    space: int | None = Field(default=None, gt=0)
+    """How many kernels there were to choose from, where the file may hold only some of them."""
     as_gemm: AsGemm | None = None
     batch_is: BatchMeaning | None = None
     """Whether a GEMM's column `batch` counts the GEMMs, or is already part of `m`."""

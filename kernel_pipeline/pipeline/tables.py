@@ -13,6 +13,7 @@ from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.anomalies import note_anomalies
+from kernel_pipeline.data.family_size import family_size
 from kernel_pipeline.data.measurements import ROLES_ATTRIBUTE, Normalized
 from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
@@ -132,6 +133,7 @@ def train_table(table: Normalized, part: str | None, settings: Settings, warn: W
     note_anomalies(data)
     trained = train(as_told(data, settings), settings.training)
     version = trained.version(data, settings.training, [])
+    version.space = family_size(settings, version.key)
     for warning in filter(None, [version.caveat(), *version.notes_of(TOO_LITTLE_DATA)]):
         warn(warning)
     return ModelFile(trained.model, version.info())

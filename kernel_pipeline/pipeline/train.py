@@ -18,6 +18,7 @@ from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.pipeline.related import related_models, unmatched_setting
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.model import Model
+from kernel_pipeline.store.copies import stated_space
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.models import read_model, read_out_of_fold, write_version
 from kernel_pipeline.store.registry import (
@@ -122,6 +123,7 @@ def _attempt(
             version = trained.version(data, inputs.settings, warnings)
             version.fingerprint = inputs.fingerprint
             version.drops = inputs.drops
+            version.space = stated_space(workspace, [drop.id for drop in inputs.drops])
             version.retired = inputs.retired
             version.behind = verdict.behind
             entry.has_own_namespace |= champion.has_own_namespace if champion else not entry.latest

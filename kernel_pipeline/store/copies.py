@@ -89,6 +89,12 @@ def checked_drop(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> D
     )
 
 
+def stated_space(workspace: Workspace, drop_ids: list[str]) -> int:
+    """Gives the most kernels that any of these drops was chosen from, or 0 if none says."""
+    records = (read_sealed(Drop, drop_folder(workspace, each) / RECORD) for each in drop_ids)
+    return max((record.source.space or 0 for record in records if record), default=0)
+
+
 def _drop_id(hashes: list[str], source: Source, name: str) -> str:
     # A find-db's name is its only word on the device, so it is part of what the drop is.
     in_name = miopen.device_in_name(Path(name).name)

@@ -101,7 +101,7 @@ def read_status(workspace: Workspace) -> Status:
     return Status(models=models, drops=drops, notes=baseline_findings(workspace))
 
 
-def cautions(workspace: Workspace, version: Version, *, shortlist: bool) -> list[str]:
+def cautions(version: Version, *, shortlist: bool) -> list[str]:
     """Gives what someone who asks this version for picks should know first."""
     found = []
     if (caveat := version.caveat()) and (version.winners_only or shortlist):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from kernel_pipeline import PipelineError
+from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.families.ck.build_log import own_reports, reason
@@ -211,6 +211,8 @@ def test_a_sweep_takes_a_kernel_set_and_uses_every_card(
     assert rows["is_valid"].all()
     assert set((checkout / "cards.log").read_text().split()) == {"0", "1"}
     assert call("sweep", "--family", "ck", "--op", "gemm_universal").code == 2
+    catch_up(workspace)
+    assert "it knows only 3 of its family's" in Selector.load().caveat
 
 
 def test_doctor_names_each_missing_prerequisite(workspace, checkout):

@@ -71,7 +71,7 @@ def sweep(*flags, name="mine"):
 
 
 def verdict(workspace, **options):
-    return validate_model(workspace, Selector.load().key, Observer(), **options).validation
+    return validate_model(workspace, model_status()["key"], Observer(), **options).validation
 
 
 def test_a_command_goes_from_a_sweep_to_a_verdict_and_an_edit_voids_its_timings(

@@ -61,7 +61,7 @@ def write(exporters: Sequence[Exporter]) -> Export:
     for wanted in by_key.values():
         if pick := _pick(wanted, _served(wanted, by_key, header)):
             rows.append(_problem(wanted) | _kernel(wanted, pick))
-            tally.written.append(wanted)
+            tally.written.append(replace(wanted, ranked=[pick]))
         else:
             tally.leave_out(
                 wanted.place, "no kernel also runs the smaller M that its row would serve"

@@ -156,7 +156,7 @@ def _shortlisted(
     warn: Warn,
 ) -> Shortlisted:
     record = record_of(selector)
-    for caution in cautions(workspace, record, shortlist=not limit):
+    for caution in cautions(record, shortlist=not limit):
         warn(f"{selector.key}: {caution}")
     calls = Calls.of(dict(fields), [1] * row_count(fields), selector.features.op)
     candidates = read_candidates(selector, config, workspace, warn)

@@ -63,6 +63,8 @@ class SweepSpec:
     shortlists: Shortlists | None = None
     source: str | None = None
     """Under a budget, any part of the key of a related model to plan from."""
+    space: int = 0
+    """How many kernels there were before `--limit` thinned them."""
 
     @property
     def key(self) -> ModelKey:
@@ -114,8 +116,9 @@ def plan_sweep(
         target = BenchmarkTarget.choose(target.family, target.op_type, *parts)
     elif not (kernels := _whole_family(target, part, limit, warn)):
         raise WrongCall(f"the {family} family needs a kernel set: pass --config")
-    kernels = thinned(not_retired(workspace, kernels), limit)
-    spec = SweepSpec(target, part, kernels, problems_for(target, problems, warn))
+    space = not_retired(workspace, kernels)
+    kernels = thinned(space, limit)
+    spec = SweepSpec(target, part, kernels, problems_for(target, problems, warn), space=len(space))
     if config and isinstance(target.family, OwnFamily):
         target.family.check_listed(kernels, spec.problems[0], config)
     return spec

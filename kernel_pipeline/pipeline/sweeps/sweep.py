@@ -113,6 +113,8 @@ def _hand_in(
         said["absent"] = "unlikely"
     elif is_sample:  # it favours fast kernels, and must not pass for a table of the best few
         said["absent"] = "untried"
+    if spec.space > (0 if is_sample else len(spec.kernels)):
+        said["space"] = spec.space
     if not target.family.names_give_key:
         said["problem_columns"] = target.capabilities.fields
     source = Source.model_validate(spec.key.parts() | said)
