@@ -8,9 +8,10 @@ from pydantic import BaseModel, model_validator
 from kernel_pipeline.common.text import efficiency_text
 from kernel_pipeline.runtime.model_file import VersionInfo
 
-RULES = 2
+RULES = 3
 """Under rules 1, a held-out pick was chosen only among the kernels timed on its problem, a timing
-outranked a newer failure, and toolchains were ordered by all their digits."""
+outranked a newer failure, and toolchains were ordered by all their digits. Under rules 2, a wrong
+result barred only its own pair, and the faster of two nights' timings counted."""
 LEAST_SCORED = 10
 """With fewer scored problems than this, there is no figure."""
 FEW_PROBLEMS = 30

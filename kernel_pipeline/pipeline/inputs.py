@@ -145,7 +145,8 @@ def _needs_replacing(workspace: Workspace, entry: RegistryEntry) -> bool:
         return False
     later = (read_summary(workspace, drop.id) for drop in version.drops[1:])
     return (
-        version.partial
+        version.rules > 1
+        or version.partial
         or len({drop.toolchain for drop in version.drops}) > 1
         or any(summary and summary.valid_rows < summary.rows for summary in later)
     )

@@ -6,7 +6,7 @@ from typing import Any
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.data.exports import Published
 from kernel_pipeline.data.validations import Validation
-from kernel_pipeline.data.versions import RULES, Version
+from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import read_drop_index
@@ -163,7 +163,7 @@ def withdraw_relabelled(workspace: Workspace) -> None:
             continue
         drops = [drop for drop in version.drops if not drop.is_feedback]
         # It is today's reader, and no person, that files an older release's drops elsewhere.
-        if version.rules < RULES and all(drop.id in drop_index.active() for drop in drops):
+        if version.rules == 1 and all(drop.id in drop_index.active() for drop in drops):
             continue
         successors = [drop_index.successors(drop.id, drop.name) for drop in drops]
         if all(any(r.valid_rows and key not in r.valid_rows for r in each) for each in successors):

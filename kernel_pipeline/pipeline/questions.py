@@ -60,10 +60,14 @@ def read_listed(reader: ProblemReader, given: ProblemList, origin: str, warn: Wa
 
 
 def read_for_models(
-    readers: Mapping[str, ProblemReader], path: Path, warn: Warn
+    readers: Mapping[str, ProblemReader], path: Path, warn: Warn, *, every_row: bool = False
 ) -> tuple[dict[str, Asked], list[str]]:
-    """Gives each model its own problems of a file. Also gives the errors that are of no model."""
-    return share_out(readers, read_problems(path, words_of(readers)), f"{path}: ", warn)
+    """Gives each model its own problems of a file. Also gives the errors that are of no model.
+
+    With `every_row`, only a list with counts of calls may have rows that no model is for.
+    """
+    given = read_problems(path, words_of(readers))
+    return share_out(readers, given, f"{path}: ", warn, every_row=every_row)
 
 
 def words_of(readers: Mapping[str, ProblemReader]) -> list[str]:
@@ -71,7 +75,12 @@ def words_of(readers: Mapping[str, ProblemReader]) -> list[str]:
 
 
 def share_out(
-    readers: Mapping[str, ProblemReader], given: ProblemList, origin: str, warn: Warn
+    readers: Mapping[str, ProblemReader],
+    given: ProblemList,
+    origin: str,
+    warn: Warn,
+    *,
+    every_row: bool = False,
 ) -> tuple[dict[str, Asked], list[str]]:
     for note in given.notes:
         warn(origin + note)
@@ -80,7 +89,8 @@ def share_out(
     errors = [origin + each for each in given.broken]
     with errors_name(origin.removesuffix(": ")):
         routing = route(given, readers)
-        if len(readers) == 1 and given.is_table and not (routing.is_workload and routing.models):
+        is_workload = bool(given.count_column) if every_row else routing.is_workload
+        if len(readers) == 1 and given.is_table and not (is_workload and routing.models):
             # All of it is meant for this model, whose reader says what is wrong with each row.
             ((key, reader),) = readers.items()
             rows = range(len(given.places))
@@ -90,7 +100,7 @@ def share_out(
         unserved = some_of(routing.unserved, 20)
         if not routing.models:
             raise PipelineError("; ".join([_why_none(readers, unserved), *given.broken[:5]]))
-        if unserved and routing.is_workload:
+        if unserved and is_workload:
             warn(f"{origin}left out, with no model here: {unserved}")
         elif unserved:
             errors.append(f"{origin}there is no model for {unserved}")

@@ -23,7 +23,7 @@ from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the folder should hold other files: every model is then exported again.
-EXPORTS_VERSION = 3
+EXPORTS_VERSION = 4
 RECORD = "exports.json"
 
 

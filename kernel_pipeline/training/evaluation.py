@@ -18,7 +18,7 @@ from kernel_pipeline.data.evaluations import (
     Untimed,
 )
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import LEAST_SCORED, NEARLY_COMPLETE
+from kernel_pipeline.data.versions import NEARLY_COMPLETE
 from kernel_pipeline.training.timings import LEAST_NOISE
 
 _LISTED = 10
@@ -107,7 +107,6 @@ class Scorer:
         weight = table["weight"].to_numpy()
         own, other, oracle = (table[f"{each} ms"].to_numpy() for each in (name, against, ORACLE))
         efficiency = (oracle / own)[~np.isnan(own)]
-        is_enough = len(efficiency) >= LEAST_SCORED
         runs = np.isfinite(own)
         both = runs & np.isfinite(other) & (weight > 0)
         ours, theirs = weight[both] * own[both], weight[both] * other[both]
@@ -119,13 +118,13 @@ class Scorer:
         is_slower = np.isfinite(other) & (weight > 0) & (own > other * (1 + LEAST_NOISE))
         return Result(
             name=name,
-            efficiency_mean=efficiency.mean() if is_enough else None,
-            efficiency_p10=np.quantile(efficiency, 0.1) if is_enough else None,
+            efficiency_mean=efficiency.mean() if len(efficiency) else None,
+            efficiency_p10=np.quantile(efficiency, 0.1) if len(efficiency) else None,
             total_ms=weight[runs] @ own[runs] if runs.any() else None,
             untimed=len(untimed),
             failed=np.isinf(own).sum(),
             oracle_ms=weight[runs] @ oracle[runs],
-            efficiency_interval=interval_of_mean(efficiency) if is_enough else None,
+            efficiency_interval=interval_of_mean(efficiency) if len(efficiency) > 1 else None,
             in_training=seen,
             against=against,
             compared=both.sum(),

@@ -140,9 +140,9 @@ def test_a_workload_weights_its_own_problems(table, scored, tmp_path):
     (tmp_path / "log.yaml").write_text("".join(lines * 2))
     found = scored(table.drop(columns="calls"), "--workload", tmp_path / "log.yaml")
     assert found["problems"] == 3
-    expected = by_hand(used.assign(calls=2 * used["calls"]), picks_of(used))
-    too_few = {"efficiency_mean": None, "efficiency_p10": None}
-    assert agrees(found["results"][0], expected | too_few)
+    assert agrees(
+        found["results"][0], by_hand(used.assign(calls=2 * used["calls"]), picks_of(used))
+    )
     assert "lacks 1 of the workload's 4 problems, with 25.0% of their calls" in found["notes"][0]
 
 

@@ -23,11 +23,11 @@ THE_SAME = [
     {"act_type": "activationtype.silu"},
     {"causal": 0},
     {"batch": 1},
-    {"q_dtype_w": "torch.float16"},
     {"compute_type": "f32_r"},
+    {"q_dtype_w": "torch.float16"},
+    {"out_dtype": "half"},
     {"activation": "none"},
-    {"bias": False},
-    {"layer": "gelu_proj"},
+    {"bias": False, "layer": "gelu_proj"},
 ]
 pytestmark = pytest.mark.filterwarnings("ignore:the model does not use")
 
@@ -35,7 +35,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:the model does not use")
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     workspace = configure(Workspace.open(tmp_path_factory.mktemp("silu")))
-    drop(workspace, "a.csv", timings(40).assign(act_type="ActivationType.Silu", causal=0))
+    table = timings(40).assign(act_type="ActivationType.Silu", causal=0, is_valid=True)
+    never_ran = table.head(18).assign(act_type="ActivationType.Gelu", is_valid=False)
+    drop(workspace, "a.csv", pd.concat([table, never_ran]))
     catch_up(workspace)
     return workspace.root
 
@@ -55,6 +57,10 @@ def test_it_is_an_error_for_that_row_alone(root, tmp_path, other, same):
     selected = call("select", *asked)
     assert (selected.code, list(selected.table["m"])) == (1, [640])
     assert "line 2" in selected.err
+    if column == "q_dtype_w":  # AITER's lists mix types, of which a file of picks takes its own
+        table.head(1).to_csv(tmp_path / "p.csv", index=False)
+        assert call("export", "--format", "json", *asked, "--output", "-").code == 1
+        return
     exported = call("export", "--format", "json", *asked, "--output", "-")
     assert (exported.code, '"m": 512' in exported.out, '"m": 640' in exported.out) == (
         1,

@@ -55,7 +55,8 @@ def distill(
         raise PipelineError("there is no kernel to export")
     model = selector.model
     real = row_count(measured)
-    encoder = HeaderEncoder(selector.features, model.domain, model.constraints.restrictions)
+    suspects = model.suspects.groups(candidates.block.table)
+    encoder = HeaderEncoder(model.features, model.domain, model.constraints.restrictions, suspects)
     most = _MAX_PROBLEMS_FOR_SOLVERS if selector.features.reads_divisors else _MAX_PROBLEMS
     count = min(most, 8 * real, max(200, _MAX_CELLS // len(candidates.names)))
     fields = _teaching_problems(encoder.features.op, measured, count)

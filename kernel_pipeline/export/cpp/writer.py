@@ -16,6 +16,7 @@ from kernel_pipeline.export.cpp.winners import MOST_WINNERS, with_winners
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.problems import problem_id
+from kernel_pipeline.runtime.questions import Question
 from kernel_pipeline.store.feedback import feedback_rows
 
 _MOST_TESTED = 2000
@@ -76,14 +77,24 @@ class Distillation:
 
     @cached_property
     def figure(self) -> HeaderFigure:
-        problems = self.exporter.held_out.problems[self._withheld]
+        problems = self._problems[self._withheld]
         if problems.empty:
             return HeaderFigure(problems=0)
         return header_figure(self._tested, self.exporter, problems)
 
     @cached_property
+    def _problems(self) -> pd.DataFrame:
+        problems = self.exporter.held_out.problems
+        return problems.iloc[self._read(problems).rows]
+
+    @cached_property
     def _measured(self) -> Columns:
-        return self.exporter.selector.read_problems(self.exporter.held_out.problems)
+        return self._read(self._problems).fields
+
+    def _read(self, problems: pd.DataFrame) -> Question:
+        """Leaves out the problems of a kind on which nothing ran, since those get no pick."""
+        columns = {str(name): column.to_numpy() for name, column in problems.items()}
+        return self.exporter.selector.reader.read(columns, len(problems))
 
     @cached_property
     def _can_vary(self) -> bool:
@@ -93,7 +104,7 @@ class Distillation:
     def _withheld(self) -> np.ndarray:
         """Marks the problems of the header's test: half where variations can stand in for them."""
         every = 2 if self._can_vary else 5
-        places = np.arange(len(self.exporter.held_out.problems))
+        places = np.arange(len(self._problems))
         return (places % every == 1) & (places < every * _MOST_TESTED)
 
     @cached_property
@@ -124,4 +135,5 @@ class Distillation:
             problems[identity] = problem
             kernels.setdefault(identity, set()).update(own)
         table = pd.DataFrame(list(problems.values()), columns=exporter.held_out.problems.columns)
-        return exporter.selector.read_problems(table), list(kernels.values())
+        question, failing = self._read(table), list(kernels.values())
+        return question.fields, [failing[row] for row in question.rows]
