@@ -20,6 +20,7 @@ from kernel_pipeline.runtime.suspects import Groups, is_unsafe
 
 Numbers = Mapping[str, Any]
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64)
+_DIVISORS = (*_ALIGNMENTS, 128, 256)
 _TOLD = "told:"
 _TILE = tuple(f"geometry_{name}" for name in Tiles._fields)
 
@@ -95,6 +96,8 @@ class HeaderEncoder:
                 extents = [problem[name] for name in encoding.numbers]
             for extent in {id(each): each for each in extents}.values():
                 found += [extent % alignment == 0 for alignment in _ALIGNMENTS]
+            for extent in view[1:] if self.features.reads_divisors else ():
+                found.append(sum(1.0 * (extent % divisor == 0) for divisor in _DIVISORS))
         return found or [problem[self.fields[0]] == 0]
 
     def of_pair(self, problem: Numbers, kernel: Numbers) -> tuple[list[Any], Any]:
