@@ -14,6 +14,7 @@ from .values import MISSING, is_missing, value_text
 
 BATCH = "batch_count"
 _WIDEST_LOAD = 8  # elements of two bytes
+_FEW_VALUES = 4
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Domain:
     flops: tuple[float, float] | None
     alignment: dict[str, int] = field(default_factory=dict)
     """By field, what every training problem was a multiple of."""
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    """The problems that have each value of a text field, or of a number with few values."""
 
     @classmethod
     def of(cls, fields: Columns, op: Op) -> "Domain":
@@ -32,6 +35,7 @@ class Domain:
         bounds = {}
         levels = {}
         optional = []
+        counts = {}
         for name, values in fields.items():
             gaps = values == "" if values.dtype == object else ~np.isfinite(values)
             if gaps.any():
@@ -41,6 +45,9 @@ class Domain:
             else:
                 known = values[~gaps] if not gaps.all() else np.zeros(1)
                 bounds[name] = (float(known.min()), float(known.max()))
+            distinct, times = np.unique(values, return_counts=True)
+            if values.dtype == object or len(distinct) <= _FEW_VALUES:
+                counts[name] = dict(zip(map(str, distinct.tolist()), times.tolist(), strict=True))
         flops = op.flops(fields)
         span = None if flops is None else (float(flops.min()), float(flops.max()))
         alignment = {
@@ -48,7 +55,7 @@ class Domain:
             for name in op.aligned
             if (unit := int(np.gcd.reduce(fields[name].astype(int), initial=_WIDEST_LOAD))) > 1
         }
-        return cls(bounds, levels, optional, span, alignment)
+        return cls(bounds, levels, optional, span, alignment, counts)
 
     def names(self, op: Op) -> list[str]:
         """Lists the op's fields, then the others."""

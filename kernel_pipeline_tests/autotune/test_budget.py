@@ -219,3 +219,16 @@ def test_a_configuration_that_gave_wrong_results_runs_only_if_no_other_does(gpu,
     with pytest.warns(UserWarning, match="launches a barred configuration"):
         tuned[(1,)](Tensor(), *call, 0)
     assert tuned.best_config.kwargs["BLOCK"] > 64
+
+
+def test_a_value_that_few_shapes_had_is_not_covered_by_the_figure(gpu, workspace):
+    rows = table(SPANNING).assign(mode="silu", flag=64)
+    rows.loc[: ALL - 1, "mode"] = "gelu"
+    rows.loc[30 * ALL :, "flag"] = 128
+    selector = kernel_pipeline.train(rows, problem_columns=[*KEY, "mode", "flag"], **SOURCE)
+    tuned = with_modes(gpu, model=with_figures(selector))
+    asked = [(500, 500, *rest) for rest in (("silu", 128), ("gelu", 64), ("silu", 96))]
+    usual, rare_text, new_number = timings_spent(gpu, tuned, asked)
+    assert (usual, rare_text) == (0, ALL)
+    assert new_number >= 10
+    assert timings_spent(gpu, tuned, [(*SPANNING[0], "gelu", 64)]) == [0]

@@ -19,6 +19,7 @@ LEAST_SCORED_TO_SKIP = 30
 _UNSEEN_LOSS = 0.2
 _LEAST_IN_DOUBT = 10
 _FAR = 2
+_RARE = 0.1
 
 
 class Distance(Enum):
@@ -79,9 +80,19 @@ def distance_of(model: Model, fields: Columns, predicted_ms: float) -> Distance:
             return Distance.FAR
     if any(fields[name][0] not in ("", *levels) for name, levels in domain.levels.items()):
         return Distance.FAR
+    # A figure says little of a mode or a head size that only a few of its shapes have.
+    rare = {
+        name
+        for name, counts in domain.counts.items()
+        if counts.get(str(fields[name].tolist()[0]), 0)
+        < min(LEAST_SCORED, _RARE * sum(counts.values()))
+    }
+    if not rare.isdisjoint(domain.levels):
+        return Distance.FAR
     # Tiny and huge shapes span a range, but say nothing of its middle.
     timings = model.timings
     best_ms = timings.ms[timings.starts[:-1][np.diff(timings.starts) > 0]]
     if len(best_ms) and np.abs(np.log(best_ms / predicted_ms)).min() > math.log(_FAR):
         return Distance.FAR
-    return Distance.WITHIN if domain.contains(fields, model.features.op)[0] else Distance.OUTSIDE
+    is_within = not rare and domain.contains(fields, model.features.op)[0]
+    return Distance.WITHIN if is_within else Distance.OUTSIDE
