@@ -239,6 +239,10 @@ def test_python_withholds_a_lead_too_and_a_second_one_behind_it(workspace):
     assert {BAD, KERNELS[17]}.isdisjoint(selector.rank_many(NEW, top=None)["kernel"])
 
 
+def test_autotune_keeps_the_winner_that_triton_would_launch(tmp_path):
+    assert not find_suspects(data_of(tmp_path, fast(timings()).assign(family="autotune")), 1.4)
+
+
 LAWS = {
     "linear": lambda place: 1 + place,
     "geometric": lambda place: 1.6**place,
