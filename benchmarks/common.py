@@ -12,6 +12,7 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.data.merge import merge
 from kernel_pipeline.data.source import Source
+from kernel_pipeline.data.suspects import find_suspects, without_suspects
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.pipeline.demo import EXAMPLES
 from kernel_pipeline.pipeline.stages import TRAIN, run_until
@@ -82,7 +83,9 @@ def training_sets(shared: Path, name: str) -> list[TrainingSet]:
     path, source = (FILES | POOLS | UNKNOWN_OPS | LARGE | SECOND_PASSES)[name]
     table = read_file(shared / "data" / path, source, Settings(), lambda _: None)
     catalog = Catalog.load(Settings())
-    return [merge(key, catalog.named(key.device), [part]) for key, part in table.by_key()]
+    sets = [merge(key, catalog.named(key.device), [part]) for key, part in table.by_key()]
+    lone_jump = Settings().promotion.lone_jump
+    return [without_suspects(data, find_suspects(data, lone_jump)) for data in sets]
 
 
 @dataclass(frozen=True)
