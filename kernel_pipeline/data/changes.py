@@ -1,6 +1,7 @@
-"""Tells a lasting change in a kernel's speed from a spike, drop by drop.
+"""Tells a lasting change in a kernel's speed from a spike, night by night.
 
-After a lasting change, the earlier timings no longer count.
+A night is a drop, or one pass in a log that is appended to. After a lasting change, the earlier
+timings no longer count.
 """
 
 from typing import NamedTuple
@@ -22,21 +23,45 @@ class Changes(NamedTuple):
     """Each has one entry a pair."""
 
     since: np.ndarray
-    """The first drop whose timings count."""
+    """The first night whose timings count."""
     slowdown: np.ndarray
-    """Above 1 if the kernel slowed throughout a newer drop that did not time this pair."""
+    """Above 1 if a newer night did not time this pair, but shows that it must be slower."""
+
+
+def passes_in(drop: np.ndarray, pair: np.ndarray, problem: np.ndarray) -> np.ndarray:
+    """Numbers each row's night. The rows are in the order of their drops and files."""
+    starts = np.diff(drop, prepend=drop[0]) > 0
+    # Repeats that follow each other on one problem are of one pass.
+    run = np.cumsum(starts | (np.diff(problem, prepend=problem[0]) != 0))
+    order = np.argsort(pair, kind="stable")
+    later, earlier = order[1:], order[:-1]
+    again = (pair[later] == pair[earlier]) & (drop[later] == drop[earlier])
+    again &= run[later] != run[earlier]
+    previous = np.full(len(pair), -1)
+    previous[later[again]] = earlier[again]
+    for own in np.unique(drop[later[again]]):
+        first, end = np.searchsorted(drop, [own, own + 1])
+        repeats = np.unique(pair[first:end][previous[first:end] >= 0], return_counts=True)[1]
+        found = [first]
+        # Shuffled repeats would fall into far more passes than any pair has, and have no order.
+        while len(found) <= (most := 2 * repeats.max() + 1):
+            if not (is_again := previous[found[-1] : end] >= found[-1]).any():
+                break
+            found.append(found[-1] + is_again.argmax())
+        starts[found[1:]] = len(found) <= most
+    return np.cumsum(starts)
 
 
 def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) -> Changes:
-    """Follows each pair through the drops. `problem` and `kernel` have one entry a pair.
+    """Follows each pair through the nights. `problem` and `kernel` have one entry a pair.
 
-    `visits` has a row for each `pair` in each `drop`, with its `log_ms` and `repeats` there.
+    `visits` has a row for each `pair` in each `night`, with its `log_ms` and `repeats` there.
     """
     since = np.zeros(len(kernel), np.int32)
     slowdown = np.zeros(len(kernel))
     level = np.full(len(kernel), np.nan)
     unconfirmed = np.zeros(len(kernel))
-    for drop, own in visits.groupby("drop"):
+    for night, own in visits.groupby("night"):
         pair, log_ms = own["pair"].to_numpy(), own["log_ms"].to_numpy()
         change = log_ms - level[pair]
         level[pair] = np.fmin(level[pair], log_ms)
@@ -50,13 +75,16 @@ def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) 
         lasts = (moved != 0) & is_repeated | (slowdown[pair] > 0)
         for sign in (1, -1):
             lasts |= (moved == sign) & _is_common(moved == sign, kernel[pair], spike_rate)
-        since[pair[lasts]] = drop
+        since[pair[lasts]] = night
         level[pair[lasts]] = log_ms[lasts]
         slowdown[pair] = 0
         unconfirmed[pair] = np.where(lasts, 0, moved)
-        beyond_others = change - np.maximum(_by_problem(change, problem[pair], 0.25), 0)
-        if (slowed := _slowed_throughout(beyond_others, kernel[pair], limit)).size:
-            more = slowed.reindex(kernel, fill_value=0).to_numpy() * np.isfinite(level)
+        shared = _shared_slowdown(change, problem[pair], kernel[pair], limit)
+        beyond_others = change - np.maximum(_by_problem(change, problem[pair], 0.25), shared)
+        slowed = _slowed_throughout(beyond_others, kernel[pair], limit)
+        if shared or slowed.size:
+            more = slowed.reindex(kernel, fill_value=0).to_numpy()
+            more = (more + shared * np.isin(problem, problem[pair])) * np.isfinite(level)
             more[timed] = 0
             slowdown += more
             level += more
@@ -89,6 +117,19 @@ def _is_common(moved: np.ndarray, kernel: np.ndarray, rate: float) -> np.ndarray
     tries, counts = np.bincount(kernel), np.bincount(kernel, moved)
     beyond_chance = stats.binom.sf(counts - 1, tries, rate) * np.count_nonzero(tries) < _CHANCE
     return ((counts > 1) & (beyond_chance | (counts == tries)))[kernel]
+
+
+def _shared_slowdown(
+    change: np.ndarray, problem: np.ndarray, kernel: np.ndarray, limit: float
+) -> float:
+    """Gives the slowdown of a night that timed each problem's own few kernels, all slower alike.
+
+    That tells of the machine, so the kernels that it did not time have not overtaken them.
+    """
+    by_kernel = pd.Series(change).groupby(kernel).median()
+    if len(by_kernel) < max(_LEAST_PROBLEMS, 2 * len(change) / len(np.unique(problem))):
+        return 0.0
+    return float(by_kernel.median()) if by_kernel.quantile(0.1) > limit else 0.0
 
 
 def _slowed_throughout(own: np.ndarray, kernel: np.ndarray, limit: float) -> pd.Series:

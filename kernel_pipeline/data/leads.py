@@ -11,12 +11,15 @@ from kernel_pipeline.data.frames import is_text
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.encoding import name_parts
 from kernel_pipeline.runtime.families import distinct_parameters
+from kernel_pipeline.runtime.geometry import SPLITS
 
 _LEAST_PROBLEMS = 8
 _LEAST_KERNELS = 8
 _LEAST_WINS = 3
 _NEIGHBOURS = 4
 _FOR_THE_TREND = 12
+_MOST_VARIANTS = 3
+_FOR_VARIANTS = 1.5
 _MOST_EXAMINED = 200
 _SOME_SHAPES = 0.2
 _ALONE = 0.9
@@ -48,16 +51,15 @@ def unchecked_leads(data: TrainingSet, factor: float) -> list[str]:
         own = timed.pairs.iloc[rows_of_kernel[kernel]]
         behind = _log_ms(timed, own["problem"].to_numpy(), others[nearest])
         behind -= np.log(own["latency_ms"].to_numpy())[:, None]
-        neighbours = behind[:, distance[nearest] <= distance[nearest][_NEIGHBOURS - 1]]
-        judged = np.isfinite(neighbours).sum(axis=1) >= _NEIGHBOURS - 1
-        leads = judged & (np.fmin.reduce(neighbours, axis=1) > limit)
-        is_confirmed = np.count_nonzero(leads & own["checked"].to_numpy(bool)) >= _LEAST_WINS
-        if (
-            leads.any()
-            and not is_confirmed
-            and _over_trend(offsets[nearest], behind[leads]) > limit
-        ):
-            counts[kernel] = (leads.sum(), judged.sum())
+        leads, judged = _leads(offsets[nearest], behind, limit)
+        # A broken tile is fast in all its variants, which shield each other. That takes more proof.
+        is_variant = pd.DataFrame(behind).median().to_numpy() < limit
+        if 0 < is_variant.sum() <= _MOST_VARIANTS and 2 * leads.sum() < judged:
+            rest = offsets[nearest][~is_variant], behind[:, ~is_variant]
+            together, of = _leads(*rest, _FOR_VARIANTS * limit)
+            leads, judged = (together, of) if 2 * together.sum() >= of > 0 else (leads, judged)
+        if leads.any() and (leads & own["checked"].to_numpy(bool)).sum() < _LEAST_WINS:
+            counts[kernel] = (leads.sum(), judged)
     # If many kernels lead on a few shapes each, the op simply has sharp optima.
     total = sum(led for led, _ in counts.values())
     return sorted(
@@ -68,6 +70,18 @@ def unchecked_leads(data: TrainingSet, factor: float) -> list[str]:
     )
 
 
+def _leads(offsets: np.ndarray, behind: np.ndarray, limit: float) -> tuple[np.ndarray, int]:
+    """Marks the problems on which a kernel leads, and counts those on which it can be judged.
+
+    `behind` has a column for each nearby kernel, nearest first, and `offsets` a row.
+    """
+    distance = np.abs(offsets).sum(axis=1)
+    neighbours = behind[:, distance <= distance[_NEIGHBOURS - 1]]
+    judged = np.isfinite(neighbours).sum(axis=1) >= _NEIGHBOURS - 1
+    leads = judged & (np.fmin.reduce(neighbours, axis=1) > limit)
+    return leads & (leads.any() and _over_trend(offsets, behind[leads]) > limit), int(judged.sum())
+
+
 def _positions(kernels: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Places kernels by their numbers' ranks. Those of one kind share every word and flag."""
     table = kernels[distinct_parameters(list(kernels))]
@@ -75,8 +89,11 @@ def _positions(kernels: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         parts = pd.DataFrame(name_parts(list(kernels.index)), kernels.index).drop(columns="name")
         table = pd.concat([table, parts], axis=1) if table.nunique().gt(1).sum() < 2 else table
     is_word = [is_text(column) or pd.api.types.is_bool_dtype(column) for _, column in table.items()]
-    words = table.loc[:, is_word].astype(str).assign(any_kind="")
+    words = table.loc[:, is_word].astype(str)
     numbers = table.loc[:, [not each for each in is_word]].astype(float)
+    # To split k wins by far on skinny problems, so the only kernel that does has no neighbours.
+    is_split = (numbers[[name for name in numbers if name.lower() in SPLITS]] > 1).any(axis=1)
+    words["is_lone_split"] = is_split & (is_split.sum() == 1)
     kinds = words.groupby(list(words), dropna=False).ngroup().to_numpy()
     return numbers.rank(method="dense").fillna(0).to_numpy(), kinds
 

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.data.changes import find_changes
+from kernel_pipeline.data.changes import find_changes, passes_in
 from kernel_pipeline.data.faults import NOT_MEASURED, SILENT, WRONG_RESULT, kinds
 from kernel_pipeline.data.frames import first_rows, group_codes, problem_ids, typed_parameters
 from kernel_pipeline.data.measurements import Normalized, stack
+from kernel_pipeline.data.shifts import with_shifts
 from kernel_pipeline.data.source import Absent
 from kernel_pipeline.data.superseding import current_rows, in_one_naming, void_broken_kernels
 from kernel_pipeline.data.training_set import NEARLY_ALL, DatasetInfo, Quality, TrainingSet
@@ -126,7 +127,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         has_only_winner_lists=only_winners,
         quality=quality,
     )
-    return TrainingSet(about, fields, parameters, pairs, origins)
+    return with_shifts(TrainingSet(about, fields, parameters, pairs, origins))
 
 
 def _empty(about: DatasetInfo) -> TrainingSet:
@@ -248,10 +249,10 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
     fastest = np.full(len(keys), np.inf, np.float32)
     np.minimum.at(fastest, pair[counts], latency[counts].astype(np.float32))
     slowdown: np.ndarray | float = 1.0
-    if drop.min() < drop.max() and len(keys) < len(rows):
-        visits = _visits(pair, drop, latency, counts & ~retiming)
+    if len(keys) < len(rows) and (night := passes_in(drop, pair, problem[pair])).any():
+        visits = _visits(pair, night, latency, counts & ~retiming)
         since, slowdown = find_changes(visits, problem, kernel)
-        outdated = counts & (drop < since[pair])
+        outdated = counts & (night < since[pair])
         counts &= ~outdated
         quality.changed_pairs = len(np.unique(pair[outdated]))
     if "slowdown" in rows:
@@ -291,13 +292,13 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
 
 
 def _visits(
-    pair: np.ndarray, drop: np.ndarray, latency: np.ndarray, chosen: np.ndarray
+    pair: np.ndarray, night: np.ndarray, latency: np.ndarray, chosen: np.ndarray
 ) -> pd.DataFrame:
-    """Merges the chosen rows within each drop."""
-    width = np.int64(drop.max() + 1)
-    keys, visit = np.unique(pair[chosen] * width + drop[chosen], return_inverse=True)
+    """Merges the chosen rows within each pass."""
+    width = np.int64(night.max() + 1)
+    keys, visit = np.unique(pair[chosen] * width + night[chosen], return_inverse=True)
     middle, repeats, _ = _middles(visit, latency[chosen], np.ones(len(visit), bool), len(keys))
-    columns = {"pair": keys // width, "drop": keys % width, "repeats": repeats}
+    columns = {"pair": keys // width, "night": keys % width, "repeats": repeats}
     return pd.DataFrame(columns | {"log_ms": np.log(middle)})
 
 

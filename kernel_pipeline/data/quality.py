@@ -124,6 +124,7 @@ class Screen:
         if not own.origins["toolchain"].isin(known).all():
             gain = _beyond_toolchain(own, gain, limit)
         # It is no jump to return to an earlier speed, or to hold while the others slow down.
+        fastest = np.where(np.isnan(fastest) & in_range, predicted, fastest)
         is_old_speed = fastest - _log_ms(own) < limit / 2
         jumped = (gain > limit) & ~is_old_speed & ~own.pairs["checked"].to_numpy(bool)
         was_predicted = np.isfinite(predicted_gain)

@@ -89,8 +89,8 @@ class Quality(BaseModel):
             )
         if self.estimated_pairs:
             remarks.append(
-                f"the times of {counted(self.estimated_pairs, 'older pair')} are raised, since the"
-                " kernel became slower wherever it was timed again. Time them again too"
+                f"the times of {counted(self.estimated_pairs, 'older pair')} are raised, since a"
+                " newer drop shows a slowdown and did not time them. Time them again"
             )
         if self.repeated_pairs:
             remarks.append(

@@ -39,7 +39,8 @@ def suspects_by_results(data: TrainingSet) -> Suspects:
     right = data.works & data.pairs["checked"].to_numpy(bool)
     wrong_count = np.bincount(data.problem, wrong, len(data.problems))
     # Where every kernel is wrong, the reference or the tolerance may be at fault instead.
-    is_shared = ((wrong_count >= _ALL_KERNELS) & (data.timed_count == 0))[data.problem]
+    everyone = np.clip(len(data.kernels), 2, _ALL_KERNELS)
+    is_shared = ((wrong_count >= everyone) & (data.timed_count == 0))[data.problem]
     op = shape_for(data.about.key.op_type, list(data.problems))
     search = _RuleSearch(op, columns_of(data.problems))
     rows_of_kernel = data.pairs.groupby("kernel").indices
@@ -55,6 +56,14 @@ def suspects_by_results(data: TrainingSet) -> Suspects:
             safe_where[name] = conditions
             checked[name] = data.problems.index[good].tolist()
     return Suspects(safe_where, checked, list(_wrong_values(data, wrong & ~is_shared, right)))
+
+
+def without_cleared(earlier: TrainingSet, later: TrainingSet) -> TrainingSet:
+    """Takes out the pairs whose output a later set has checked and found right."""
+    rows = later.rows_of(earlier)
+    is_right = later.works & later.pairs["checked"].to_numpy(bool)
+    cleared = earlier.pairs["wrong"].to_numpy(bool) & (rows >= 0) & is_right[rows]
+    return earlier.with_pairs(~cleared)
 
 
 @dataclass(frozen=True)

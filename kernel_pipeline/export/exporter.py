@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from kernel_pipeline.export.few_kernels import Choice, Efficiencies
 from kernel_pipeline.export.workload_kernels import workload_table
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
-from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.runtime.selector import Selector, file_of, selector_of
 from kernel_pipeline.store.models import read_out_of_fold, record_of
 from kernel_pipeline.store.training_sets import timings_of_version
 from kernel_pipeline.store.workspace import Workspace
@@ -78,6 +78,15 @@ class Exporter:
     @cached_property
     def data(self) -> TrainingSet:
         return timings_of_version(self.workspace, self.version, self.selector.model)
+
+    @cached_property
+    def for_new_problems(self) -> Selector:
+        """Gives the selector without the exceptions that a suspect has on its own problems."""
+        file = file_of(self.selector)
+        model = replace(file.model, suspects=replace(file.model.suspects, checked={}))
+        if not file.model.suspects.checked:
+            return self.selector
+        return selector_of(replace(file, model=model), type(self.selector))
 
     @cached_property
     def few_kernels(self) -> Choice:

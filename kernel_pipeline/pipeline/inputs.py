@@ -12,7 +12,7 @@ from kernel_pipeline.data.suspects import find_suspects, without_suspects
 from kernel_pipeline.data.told import as_told, family_file, taken_out, told_of
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import RULES, DropRef
-from kernel_pipeline.data.wrong_results import suspects_by_results
+from kernel_pipeline.data.wrong_results import suspects_by_results, without_cleared
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
@@ -43,7 +43,7 @@ class Inputs:
     """Oldest first, without those in quarantine."""
     retired: list[str]
     witnesses: list[DropRef]
-    """The drops in quarantine that tell of wrong results. Those count all the same."""
+    """The drops that are corrected or in quarantine, but whose wrong results still count."""
     vouched: frozenset[str]
     """The identities of the kernels in the drops that a person released."""
     undated: frozenset[str]
@@ -80,9 +80,9 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
     found = {}
     for key, results in drop_index.feeding().items():
         entry = registry.get(key) or RegistryEntry(key=key)
-        corrected = drop_index.corrections(entry.quarantined)
-        every = _in_order(key, {d: result for d, result in results.items() if d not in corrected})
-        drops = _usable_drops([drop for drop in every if drop.id not in entry.quarantined])
+        left_out = {*drop_index.corrections(entry.quarantined), *entry.quarantined}
+        every = _in_order(key, results)
+        drops = _usable_drops([drop for drop in every if drop.id not in left_out])
         device = catalog.find(drop_index.keys[key].device)
         if device is None or not any(drop.valid_rows for drop in drops):
             continue
@@ -98,7 +98,7 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
             names = (_kernels_in(workspace, key, drop, results[drop].content) for drop in swept)
             withdrawn = sorted({*withdrawn, *taken_out(file, frozenset[str]().union(*names))})
         ids = [drop.id for drop in drops]
-        held = (drop for drop in every if drop.id in entry.quarantined)
+        held = [drop for drop in every if drop.id in left_out]
         witnesses = [
             d for d in held if _has_wrong_results(workspace, key, d.id, results[d.id].content)
         ]
@@ -197,6 +197,8 @@ def training_set(workspace: Workspace, inputs: Inputs) -> TrainingSet:
         suspects = find_suspects(data, lone_jump, inputs.vouched)
         for drop in inputs.witnesses:
             own = gather(workspace, inputs.key, inputs.device, [drop], inputs.retired)
+            if drop.id not in inputs.entry.quarantined and len(data.pairs):
+                own = without_cleared(own, data)
             suspects |= suspects_by_results(own)
         data = without_suspects(data, suspects)
         if data.works.any():

@@ -21,6 +21,7 @@ from .values import is_missing, parse_number, value_text
 
 MAX_EXTENT = 2**40
 _WORDS = {"true": 1.0, "false": 0.0}
+_OTHER_OP = re.compile(r"softmax|\w*norm|(fused_)?moe|\w*pool\w*|reduce|elementwise|embedding")
 _OUTPUT_TYPES = ("out_dtype", "outdtype")
 
 
@@ -216,7 +217,8 @@ def _contradicts(part: str, said: str, own: str) -> bool:
     # These columns often mean something else, so only a word that we know can contradict.
     if part == "variant":
         return own in DIRECTIONS and canonical_direction(said) in set(DIRECTIONS) - {own}
-    return own in OPS and OPS.get(said, OPS[own]) is not OPS[own]
+    is_other = OPS.get(said, OPS.get(own)) is not OPS.get(own) or _OTHER_OP.fullmatch(said)
+    return own in OPS and bool(is_other)
 
 
 def _text(value: Any) -> str:

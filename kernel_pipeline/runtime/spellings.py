@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from .column_names import is_not_problem, plain
 from .errors import PipelineError, some_of
 from .ops.base import Op
-from .ops.dtypes import BYTES, blas_dtype, element_bytes
+from .ops.dtypes import blas_dtype, element_bytes
 from .values import MISSING
 
 KEY_SPELLINGS = {
@@ -33,11 +33,15 @@ _ALIKE = 0.8
 _OPERAND_TYPE = re.compile(r"(.*_)?(dtype|type|prec|precision)(_.*)?|.*dtype")
 _OUTPUT_TYPE = re.compile(r"(out.*|[cdoy])_?(dtype|type|prec)|(dtype|type|prec)_(out.*|[cdoy])")
 _OTHER_TYPE = re.compile(r"acc|comp|scale|bias|index|aux")
+_TYPE_NAME = re.compile(r"(mx|nv|pk_)?(fp|bf|nf|u?int|b?float|e)[0-9]\w*")
 _FUSED = re.compile(
-    r"(.*_)?(act|activation)(_?(type|fn|func|function|mode))?|q_type|quant(ization)?(_type)?"
-    r"|(has_|use_)?bias|scaleab|b?preshuffle|(is_)?causal|mask(_type)?"
+    r"(.*_)?(act|activation)(_?(type|fn|func|function|mode))?|q_type|scaleab|b?preshuffle"
+    r"|(.*_)?(quant|quanti[sz](ed|ation)|bias|causal|mask|w[0-9]+a[0-9]+|softcap|alibi)(_.*)?"
 )
-_BATCH = re.compile(r"batch(es|_size|_count)?")
+# Such a column may as well name a kernel's algorithm or a layer, so its value must tell.
+_STAGE = re.compile(r"epilogue|fused|fusion|post_?ops?|direction|pass|variant")
+_OTHER_WORK = re.compile(r"[a-z]*(elu|silu|glu)|tanh|sigmoid|swish|bias|bwd|backward|wrw|[dw]grad")
+_BATCH = re.compile(r"(n_|num_)?batch(es|_?size|_?count)?|bsz?")
 _OFF = MISSING | {"0", "0.0", "false", "no", "n", "off", "identity", "linear", "passthrough"}
 
 
@@ -106,12 +110,17 @@ def changes_computation(column: str, value: str, key: Mapping[str, str]) -> bool
         return False
     if _BATCH.fullmatch(name):
         return word not in ("1", "1.0")
-    if _FUSED.fullmatch(name):
-        variant = key.get("variant", "").lower().split("_")
-        return name not in variant and word.rpartition(".")[2] not in variant
     own, asked = key.get("dtype"), blas_dtype(word)
-    if not (own and asked in BYTES and _OPERAND_TYPE.fullmatch(name)) or _OTHER_TYPE.search(name):
+    if not _TYPE_NAME.fullmatch(asked):
+        if not (_FUSED.fullmatch(name) or (_STAGE.fullmatch(name) and _OTHER_WORK.search(word))):
+            return False
+        # The key may say what every timing had, as `gelu` or `bpreshuffle` in its variant.
+        said = set("_".join(filter(None, key.values())).lower().split("_"))
+        return said.isdisjoint([name, word.rpartition(".")[2]])
+    is_operand = _OPERAND_TYPE.fullmatch(name) or "quant" in name
+    if not (own and is_operand) or _OTHER_TYPE.search(name):
         return False
+    asked = "fp8" if re.fullmatch(r"(fp8_)?e4m3\w*", asked) else asked
     # Narrow inputs give a wider output, whose type a key does not say.
     is_widened = _OUTPUT_TYPE.fullmatch(name) and (element_bytes(own) or 2) < 2
     return not is_widened and asked != own and asked not in own.split("_")

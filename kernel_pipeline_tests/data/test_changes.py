@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,6 +17,7 @@ from kernel_pipeline.store.status import read_status
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,
+    best_of,
     call,
     catch_up,
     drop,
@@ -79,6 +81,26 @@ def test_a_new_toolchains_slowdown_reaches_the_problems_that_it_did_not_time(tmp
     truth = slower(AGAIN)
     nights = [FIRST.assign(toolchain="rocm 7.0"), truth.head(10 * 18).assign(toolchain="rocm 7.1")]
     assert merged_over(tmp_path, truth, *nights) == pytest.approx(1, abs=0.03)
+
+
+def test_a_slowdown_shows_on_other_problems_and_a_change_of_size_is_none(tmp_path):
+    later = timings(40, seed=2)
+    assert merged_over(tmp_path, slower(FIRST), FIRST, slower(later)) == pytest.approx(1, abs=0.15)
+    for other in (later, later[later["m"] > 2000], later.assign(k=later["k"] + 1).pipe(slower)):
+        assert merged_over(tmp_path, FIRST, FIRST, other) == pytest.approx(1)
+
+
+def test_a_log_that_is_appended_to_holds_several_nights(tmp_path):
+    truth = slower(AGAIN)
+    log = pd.concat([FIRST, timings(night=2), truth])
+    assert merged_over(tmp_path, truth, log) == pytest.approx(1, abs=0.03)
+    shuffled = log.sample(frac=1, random_state=0)
+    assert merged_over(tmp_path, FIRST, shuffled) == pytest.approx(1, abs=0.03)
+
+
+def test_shortlists_that_are_timed_on_a_slower_card_change_no_order(tmp_path):
+    truth = AGAIN.assign(latency_ms=AGAIN["latency_ms"] * 1.4)
+    assert merged_over(tmp_path, truth, FIRST, best_of(truth, 3)) == pytest.approx(1, abs=0.03)
 
 
 def test_a_spike_that_comes_twice_is_a_slowdown(tmp_path):

@@ -145,9 +145,11 @@ def test_no_rule_is_made_of_chance_and_no_wrong_pair_is_left(tmp_path_factory, s
     assert not set(left.kernels.index[left.kernel[left.works]]) & set(suspects.safe_where)
 
 
-def test_a_problem_on_which_every_kernel_is_wrong_bars_only_that_problem(workspace):
+@pytest.mark.parametrize("kernels", [KERNELS, KERNELS[6:9]], ids=len)
+def test_a_problem_on_which_every_kernel_is_wrong_bars_only_that_problem(workspace, kernels):
     table = timings(40)
-    selector = train(table.assign(correct=table.index // 18 != 20), device="mi300x")
+    table["correct"] = table.index // 18 != 20
+    selector = train(table[table["kernel"].isin(kernels)], device="mi300x")
     assert proposed(selector).all()
     assert selector.rank(table.iloc[20 * 18][list("mnk")]) == []
 
@@ -214,6 +216,28 @@ def test_only_a_check_clears_a_wrong_result(workspace, toolchain):
     drop(workspace, "c.csv", timings(30, night=2).assign(correct=True), toolchain=toolchain)
     catch_up(workspace)
     assert proposed(Selector.load()).all()
+
+
+@pytest.mark.parametrize("how", ["column deleted", "checked again"])
+def test_a_correction_clears_a_wrong_result_only_by_a_check(workspace, how):
+    table = timings(30)
+    drop(
+        workspace, "1/a.csv", table.assign(correct=(table["kernel"] != BAD) | ~at_random(table, 3))
+    )
+    drop(workspace, "2/a.csv", table if how == "column deleted" else table.assign(correct=True))
+    catch_up(workspace)
+    assert [each.name for each in Selector.load().record.drops] == ["mi300x/2/a.csv"]
+    assert proposed(Selector.load()).any() == (how == "checked again")
+
+
+def test_the_variants_of_a_broken_tile_do_not_shield_each_other(tmp_path):
+    table = fast(fast(timings()), kernel=KERNELS[9])
+    assert set(find_suspects(data_of(tmp_path, table), 1.4).unchecked_leads) == {BAD, KERNELS[9]}
+
+
+def test_the_only_kernel_that_splits_k_may_lead(tmp_path):
+    table = fast(timings()).replace({BAD: f"{BAD}_sk8"})
+    assert not find_suspects(data_of(tmp_path, table), 1.4)
 
 
 @pytest.mark.parametrize("how", ["released", "checked"])

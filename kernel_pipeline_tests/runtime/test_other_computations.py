@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from kernel_pipeline import NothingFits, Selector
+from kernel_pipeline import NothingFits, PipelineError, Selector
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.export.test_exports import compiled
 from kernel_pipeline_tests.support import call, catch_up, configure, drop, timings
@@ -27,7 +27,7 @@ THE_SAME = [
     {"q_dtype_w": "torch.float16"},
     {"out_dtype": "half"},
     {"activation": "none"},
-    {"bias": False, "layer": "gelu_proj"},
+    {"bias": False, "layer": "gelu_proj", "epilogue": "cshuffle", "direction": "fwd"},
 ]
 pytestmark = pytest.mark.filterwarnings("ignore:the model does not use")
 
@@ -67,6 +67,16 @@ def test_it_is_an_error_for_that_row_alone(root, tmp_path, other, same):
         False,
         True,
     )
+
+
+@pytest.mark.parametrize(
+    "column",
+    ["epilogue=bias_gelu", "bs=16", "b_dtype=mxfp4", "kv_cache_dtype=fp8_e4m3", "quant_method=awq",
+     "use_fp8_w8a8=True", "add_bias=True", "direction=bwd", "op_type=softmax"],
+)  # fmt: skip
+def test_other_spellings_get_no_pick_either(root, column):
+    with pytest.raises(PipelineError, match=r"its \w+ is"):
+        Selector.load(workspace=root).best(PROBLEM | dict([column.split("=")]))
 
 
 def test_an_alignment_that_was_never_seen_is_out_of_range(root):

@@ -72,7 +72,7 @@ class HeaderEncoder:
     def of_problem(self, problem: Numbers) -> list[Any]:
         key = self.features.key
         encoding = self.features.problem_encoding
-        found = [
+        found: list[Any] = [
             np.where(np.isnan(problem[name]), 0.0, np.arcsinh(problem[name]))
             for name in encoding.numbers
         ]

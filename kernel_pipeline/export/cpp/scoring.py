@@ -12,7 +12,7 @@ from kernel_pipeline.export.exporter import Exporter
 
 def header_figure(student: Student, exporter: Exporter, problems: pd.DataFrame) -> HeaderFigure:
     """Sets the header's picks beside the full model's, on `problems`."""
-    selector = exporter.selector
+    selector = exporter.for_new_problems
     candidates = exporter.candidates
     held_out = exporter.held_out.picks
     fields = selector.read_problems(problems)

@@ -71,7 +71,7 @@ class Distillation:
         if self._can_vary:
             student = self._tested
         else:
-            student = distill(exporter.selector, self._measured, exporter.candidates)
+            student = distill(exporter.for_new_problems, self._measured, exporter.candidates)
         student = without_failed_pairs(student, *self._failures())
         return with_winners(student, exporter.selector, self._measured, exporter.candidates)
 
@@ -110,7 +110,9 @@ class Distillation:
     @cached_property
     def _tested(self) -> Student:
         exporter = self.exporter
-        return distill(exporter.selector, self._measured, exporter.candidates, self._withheld)
+        return distill(
+            exporter.for_new_problems, self._measured, exporter.candidates, self._withheld
+        )
 
     def _failures(self) -> tuple[Columns, list[set[str]]]:
         """Finds the problems on which some candidate was measured to fail, and those candidates."""

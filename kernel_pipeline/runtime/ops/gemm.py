@@ -17,7 +17,12 @@ def contiguous_axes(layout: str | None) -> str:
 class Gemm(Op):
     required = ("m", "n", "k")
     defaults: ClassVar[dict[str, int]] = {"split_k": 1, "batch_count": 1}
-    spellings = spelt({"batch_count": "batch batches batch_size b", "split_k": "k_batch"})
+    spellings = spelt(
+        {
+            "batch_count": "batch batches batch_size batchsize batchcount b bs bsz num_batches",
+            "split_k": "k_batch",
+        }
+    )
     sizes = ("m", "n", "k")
     aligned = ("n", "k")
     tensors = ("m*k*batch_count", "n*k*batch_count", "m*n*batch_count")
