@@ -17,7 +17,7 @@ from kernel_pipeline.common.records import read_sealed, write_sealed
 from kernel_pipeline.runtime.autotune.source import Origin
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
-from kernel_pipeline.runtime.sources import newest_stamp, stamp_in
+from kernel_pipeline.runtime.sources import newest_stamp, source_in
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.versions import read_version
@@ -124,10 +124,11 @@ def _stored_stamps(workspace: Workspace, key: ModelKey) -> list[str | None]:
     stamps = []
     with suppress(PipelineError, OSError):
         if number := read_entry(workspace, str(key)).champion:
-            stamps.append(newest_stamp(read_version(workspace, str(key), number).toolchains))
+            toolchains = read_version(workspace, str(key), number).toolchains
+            stamps.append(source_in(newest_stamp(toolchains)))
     for path in sorted(drop_folder(workspace, key).glob("*.csv.source.yaml"), reverse=True):
         with suppress(OSError, ValueError):  # a person may have rewritten it
             sidecar = json.loads(path.read_bytes())
             if sidecar.get("dtype") == key.dtype:
-                return [*stamps, stamp_in(sidecar.get("toolchain"))]
+                return [*stamps, source_in(sidecar.get("toolchain"))]
     return stamps

@@ -254,6 +254,26 @@ def test_a_model_that_cannot_serve_means_one_warning_and_plain_tuning(gpu, serve
     assert (len(told), gpu.timed) == (1, 6)
 
 
+def test_another_triton_release_times_until_a_model_has_learned_from_it(
+    gpu, served, tmp_path, monkeypatch
+):
+    def spent(shape, model=None):
+        before = gpu.timed
+        autotune(CONFIGS, KEY, model=model)(fresh())[(1,)](Tensor(), *shape)
+        return gpu.timed - before
+
+    Selector.load().save(file := tmp_path / "count.kpmodel")
+    assert spent((32, 32)) == spent((8192, 8192), file) == 0
+    monkeypatch.setattr(triton, "__version__", "99.0.0")
+    for model in (None, file):
+        with pytest.warns(UserWarning, match="its timings are of Triton .* this is 99.0.0"):
+            assert spent((32, 32), model) == len(CONFIGS)
+    assert [decision.action for decision in catch_up(served)] == ["promoted"]
+    assert Selector.load(MODEL).record.problems == 1
+    assert spent((32, 32)) == spent((32, 32), [file, MODEL]) == 0
+    assert spent((8192, 8192)) == len(CONFIGS)
+
+
 def test_no_trouble_of_ours_reaches_a_program_that_makes_errors_of_warnings(gpu, tmp_path, capsys):
     (tmp_path / "taken").touch()
     with warnings.catch_warnings():

@@ -17,7 +17,7 @@ from ..model import Model
 from ..problems import ids_of
 from ..rules import RULED_OUT, WRONG_RESULTS
 from ..selector import Selector, file_of, warn_caller
-from ..sources import AUTOTUNE_FAMILY, TRITON_KERNEL, newest_stamp
+from ..sources import AUTOTUNE_FAMILY, TRITON_KERNEL, newest_stamp, source_in, triton_release
 from ..values import MISSING, Value, value_text
 from . import terms
 from .budget import LEAST_SCORED, Distance, configs_to_time, distance_of, is_sampled
@@ -108,14 +108,26 @@ class Advisor:
 
     def _model_for(self, call: Call) -> Selector:
         objections = []
+        of_other_releases = []
         for model in self.home.given:
             try:
                 for selector in self.home.models(model, call.use):
-                    if not (objection := self._objection(selector, call.use, call.dtypes)):
+                    if objection := self._objection(selector, call.use, call.dtypes):
+                        objections.append(f"model {selector.key} {objection}")
+                    elif self._other_release(selector):
+                        of_other_releases.append(selector)
+                    else:
                         return selector
-                    objections.append(f"model {selector.key} {objection}")
             except Exception as error:
                 objections.append(_in_words(error))
+        if of_other_releases:  # it saves no timing, but what it bars stays barred
+            selector = of_other_releases[0]
+            cause = (
+                f"model {selector.key} is outdated: its timings are of Triton"
+                f" {self._other_release(selector)}, and this is {self.triton_version}"
+            )
+            self.warn_once(_PLAIN_TUNING, cause, call.use)
+            return selector
         raise PipelineError("; ".join(objections[:3]) or "no model was given")
 
     def _objection(self, selector: Selector, use: Use, dtypes: list[str]) -> str | None:
@@ -126,10 +138,18 @@ class Advisor:
         if dtype and dtypes and dtype not in dtypes:
             return f"is for another dtype than {use.dtype}"
         # Only the decorator's own timings tell which source they are of.
-        stamp = newest_stamp(file_of(selector).version.record["toolchains"]) or ""
+        stamp = source_in(newest_stamp(file_of(selector).version.record["toolchains"])) or ""
         if stamp.startswith(TRITON_KERNEL) and stamp != self._origin.stamp:
             return "is outdated: it was trained on other source code, or another key"
         return None
+
+    def _other_release(self, selector: Selector) -> str | None:
+        """Names the Triton release of a model's newest timings, unless it is the running one."""
+        toolchains = reversed(file_of(selector).version.record["toolchains"])
+        theirs = next(filter(None, map(triton_release, toolchains)), None)
+        ours = triton_release(f"triton {self.triton_version}")
+        # A person may have written 3.6 for 3.6.0.
+        return theirs if theirs and not f"{ours}.".startswith(f"{theirs}.") else None
 
     def _advice(
         self, selector: Selector, call: Call, arguments: Arguments, configs: Sequence[Config]
@@ -145,7 +165,7 @@ class Advisor:
             raise PipelineError(f"model {selector.key} bars all of its configurations")
         first: list[str] = []
         count = _ALL
-        if fields is not None:
+        if fields is not None and not self._other_release(selector):
             first, count = self._shortlist(selector, call, fields, candidates, allowed)
         places = {name: place for place, name in enumerate(dict.fromkeys([*first, *allowed]))}
         order = sorted(range(len(configs)), key=lambda n: places.get(names[n], len(places)))
