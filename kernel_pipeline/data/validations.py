@@ -169,6 +169,13 @@ class Validation(BaseModel):
         """Tells whether its timings meet a pass mark, which may not be the one of its day."""
         return not self.is_fatal and (self.efficiency_mean or 0) >= pass_mark
 
+    def has_slow_picks(self, pass_mark: float) -> bool:
+        """Tells whether it falls short of a pass mark, a fatal failure aside."""
+        if not self.is_fatal:
+            return not self.would_pass(pass_mark)
+        ran = [r.efficiency for r in self.results if r.efficiency and not r.pick.failure_kind]
+        return len(ran) >= ENOUGH_PROBLEMS and bool(np.mean(ran) < pass_mark)
+
     def summary(self) -> str:
         if self.efficiency_mean is None:
             return f"{self.status.replace('_', ' ')}: {self.reason}"

@@ -11,7 +11,9 @@ from kernel_pipeline.data.suspects import leads_in_words, without_suspects
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import DropRef, Note, Version
 from kernel_pipeline.pipeline.admission import suspect_drops
+from kernel_pipeline.pipeline.contradictions import contradictions
 from kernel_pipeline.pipeline.evaluation.for_gate import on_workload
+from kernel_pipeline.pipeline.failed_timings import repeated_failures
 from kernel_pipeline.pipeline.inputs import Inputs, all_inputs, training_set
 from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.pipeline.own_workload import own_workload
@@ -30,7 +32,6 @@ from kernel_pipeline.store.registry import (
     read_entry,
 )
 from kernel_pipeline.store.training_sets import gather
-from kernel_pipeline.store.validations import condemnation
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.gate import Challenger, Champion, Gate, Verdict
@@ -112,8 +113,9 @@ def _attempt(
         before = read_entry(workspace, key)
         champion = _champion(workspace, before)
         verdict = _verdict(workspace, inputs, data, trained, before, champion)
-        must_validate = workspace.settings.promotion.require_validation
-        needs_validation = must_validate or _repeats_a_failure(workspace, inputs, before)
+        failed = repeated_failures(workspace, before, data, inputs.drops)
+        needs_validation = workspace.settings.promotion.require_validation or bool(failed)
+        contradicted = contradictions(workspace, before, data)
         warnings = [Note("unchecked_lead", text) for text in _leads(inputs, data)]
         warnings += [Note("unused_drop", text) for text in _unused_drops(inputs, data, champion)]
         warnings += unmatched_setting(workspace, inputs)
@@ -132,6 +134,9 @@ def _attempt(
             # After a quarantine the data is no longer this version's.
             if not verdict.suspects:
                 inputs.mark_done(entry)
+                entry.contradicted = contradicted
+            for each in failed:
+                entry.keep(each)
             decision = _decide(entry, number, verdict, needs_validation)
         for note in warnings:
             observer.warn(note.text)
@@ -211,17 +216,6 @@ def _undoes_a_rollback(workspace: Workspace, inputs: Inputs, entry: RegistryEntr
             and last.retired == inputs.retired
         )
     return False
-
-
-def _repeats_a_failure(workspace: Workspace, inputs: Inputs, entry: RegistryEntry) -> bool:
-    """Tells whether these are the timings of a version that failed on hardware."""
-    last = entry.latest
-    if last == entry.champion or not condemnation(workspace, entry.key, last):
-        return False
-    with suppress(Damaged):
-        known = {drop.id for drop in read_version(workspace, entry.key, last).drops}
-        return all(drop.is_feedback or drop.id in known for drop in inputs.drops)
-    return True
 
 
 def _champion(workspace: Workspace, entry: RegistryEntry) -> Version | None:

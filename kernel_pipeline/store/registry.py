@@ -33,6 +33,13 @@ class Decision(BaseModel):
         return f"{action}{f' version {self.version}' if self.version else ''}: {self.reason}"
 
 
+class Contradiction(BaseModel):
+    """Newer timings put a version's picks below the pass mark."""
+
+    time: datetime
+    efficiency: float
+
+
 class RegistryEntry(BaseModel):
     """One model's decisions. It is one file, so a decision and its effects land together."""
 
@@ -43,6 +50,8 @@ class RegistryEntry(BaseModel):
     awaiting_validation: int | None = None
     validated: list[int] = []
     """Versions for which hardware validation was tried, whatever came of it."""
+    contradicted: dict[int, Contradiction] = {}
+    """By version, of those that had passed on hardware."""
     latest: int = 0
     trained_on: str = ""
     """The fingerprint of the data and settings that need no more training."""
@@ -52,7 +61,7 @@ class RegistryEntry(BaseModel):
     suspects: Suspects = Suspects()
     """What today's drops bar. It binds every version, also one that is pinned."""
     kept: list[int] = []
-    """Versions that were pinned or exported. They are never pruned."""
+    """Versions that were pinned or exported, or whose failure held another back. Never pruned."""
     decisions: list[Decision] = []
     retrained_instead_of: int | None = None
     """The damaged or outdated version in whose place another was trained."""

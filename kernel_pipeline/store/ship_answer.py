@@ -15,13 +15,19 @@ class ShipAnswer(BaseModel, frozen=True):
 
 
 def ship_answer(
-    version: Version | None, damage: str | None, validation: Validation | None, good: float
+    version: Version | None,
+    damage: str | None,
+    validation: Validation | None,
+    evidence_since: str | None,
+    good: float,
 ) -> ShipAnswer:
     """Decides for the version in service, which is None only if damage keeps it from being read."""
     if damage or version is None:
         return ShipAnswer(answer="No", reason=f"Its files are damaged: {damage}.")
     if fault := _fault(version, validation, good):
         return ShipAnswer(answer="No", reason=fault)
+    if evidence_since:
+        return ShipAnswer(answer="Not yet", reason=f"{evidence_since}. Validate it again.")
     if doubt := _doubt_of_data(version, validation):
         return ShipAnswer(answer="Not yet", reason=doubt)
     if validation is None or validation.status == "not_run":

@@ -19,7 +19,7 @@ from kernel_pipeline.store.drop_index import DropIndex, read_drop_index
 from kernel_pipeline.store.exports import is_current, read_published, why_not_exported
 from kernel_pipeline.store.registry import RegistryEntry, read_registry
 from kernel_pipeline.store.ship_answer import ShipAnswer, ship_answer
-from kernel_pipeline.store.validations import read_validations, standing_validation
+from kernel_pipeline.store.validations import evidence_since, read_validations, standing_validation
 from kernel_pipeline.store.versions import read_version
 from kernel_pipeline.store.workspace import Workspace
 
@@ -152,7 +152,8 @@ def _model(workspace: Workspace, entry: RegistryEntry, is_fed: bool) -> ModelSta
     if version or status.damage:
         try:
             good = workspace.settings.validation.good
-            status.ship = ship_answer(version, status.damage, verdict, good)
+            since = evidence_since(workspace, entry, version.number) if version else None
+            status.ship = ship_answer(version, status.damage, verdict, since, good)
         except PipelineError as error:  # a mistake in the settings must not hide the rest
             status.ship = ShipAnswer(answer="Not yet", reason=f"{error}.")
     if is_current(workspace, entry) and (published := read_published(workspace, entry.key)):

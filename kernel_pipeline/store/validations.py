@@ -6,7 +6,7 @@ from pathlib import Path
 from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.data.validations import RULES, Validation
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.registry import read_registry
+from kernel_pipeline.store.registry import RegistryEntry, read_registry
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -79,6 +79,21 @@ def condemnation(workspace: Workspace, key: str, version: int) -> Validation | N
     """Gives the standing verdict if it is a conclusive failure."""
     standing = standing_validation(workspace, key, version)
     return standing if standing and standing.condemns else None
+
+
+def evidence_since(workspace: Workspace, entry: RegistryEntry, version: int) -> str | None:
+    """Says what has put a version below the pass mark since its last full pass, if anything has."""
+    good = workspace.settings.validation.good
+    validations, _ = read_validations(workspace, entry.key, version)
+    passes = [v.time for v in validations if v.is_conclusive and not (v.reduced or v.condemns)]
+    against = [
+        (each.time, f"A small sample put it at {each.efficiency_mean:.1%} on the hardware")
+        for each in validations
+        if each.status == "failed" and each.interval and each.interval[1] < good
+    ]
+    if found := entry.contradicted.get(version):
+        against.append((found.time, f"By newer timings its picks reach {found.efficiency:.1%}"))
+    return next((why for time, why in against if all(each < time for each in passes)), None)
 
 
 def not_run(workspace: Workspace) -> dict[str, int]:

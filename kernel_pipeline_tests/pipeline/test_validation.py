@@ -380,11 +380,78 @@ def test_a_spot_check_or_a_training_sample_promotes_nothing_and_earns_no_yes(
     assert ship(workspace) == "Yes"
 
 
-def test_a_poor_spot_check_rolls_nothing_back(serving, device):
+def slow_down(device):
+    """Makes the kernels that mostly win four times as slow, and gives a table that shows it."""
+    device.special = lambda p, kernel: true_ms(p, kernel) * (4 if kernel.endswith("x64") else 1)
+    rows = table()
+    rows.loc[rows["kernel"].str.endswith("x64"), "latency_ms"] *= 4
+    return rows
+
+
+def night(workspace, name, rows):
+    drop(workspace, name, rows, device="cpu", toolchain="cc 12.0")
+    return [decision.action for decision in catch_up(workspace)]
+
+
+def test_a_spot_check_that_fails_clearly_grows_to_a_verdict(serving, device):
     workspace = serving(2)
-    slow_picks(device, check(workspace, problems=9).results, 1, 100.0)
-    assert check(workspace, problems=9).status == "failed"
-    assert Selector.load().version == 2
+    check(workspace)
+    slow_down(device)
+    assert check(workspace, problems=8).problems >= 20
+    assert Selector.load().version == 1
+
+
+def test_a_clear_failure_that_is_no_verdict_withdraws_a_yes(serving, device):
+    workspace = serving(1)
+    check(workspace, problems=40)
+    slow_down(device)
+    configure(workspace, validation={"most_problems": 8, "problems": 8})
+    check(workspace, problems=7, sample="training")
+    device.special = lambda *_: None
+    configure(workspace, validation={"most_problems": 160, "problems": 20})
+    assert "A small sample" in model_status()["ship"]["reason"]
+    check(workspace)
+    assert ship(workspace) == "Yes"
+
+
+def test_no_version_that_newer_timings_contradict_earns_a_yes_until_it_passes_again(
+    serving, device
+):
+    workspace = serving(2)
+    check(workspace, version=1)
+    check(workspace)
+    assert call("promote", "--version", 2, "--pin").code == 0
+    assert night(workspace, "c.csv", table(5, seed=2)) == ["held"]
+    assert ship(workspace) == "Yes"
+    assert night(workspace, "d.csv", slow_down(device)) == ["held"]
+    assert ship(workspace) == "Not yet"
+    assert call("rollback", "--version", 1, "--pin").code == 0  # the gate never met this one
+    assert "By newer timings" in model_status()["ship"]["reason"]
+    device.special = lambda *_: None
+    check(workspace, problems=3)
+    assert ship(workspace) == "Not yet"
+    check(workspace)
+    assert ship(workspace) == "Yes"
+
+
+@pytest.mark.parametrize("way_out", ["pass", "person", "sweep"])
+def test_timings_that_led_to_slow_picks_wait_night_after_night(serving, device, way_out):
+    workspace = serving(1)
+    swept = slow_down(device)
+    assert check(workspace).condemns
+    assert night(workspace, "b.csv", table(1, seed=5)) == ["held"]
+    if way_out == "sweep":
+        (first,) = workspace.inbox.rglob("a.csv")
+        first.unlink()
+        assert night(workspace, "copy.csv", table().iloc[1:]) == ["held"]
+        with pytest.raises(PipelineError, match="does not answer"):
+            Selector.load()
+        swept["latency_ms"] *= 1.1
+        assert night(workspace, "c.csv", swept) == ["promoted"]
+        return
+    device.special = lambda *_: None
+    assert call("validate" if way_out == "pass" else "promote").code == 0
+    assert night(workspace, "c.csv", table(1, seed=6)) == ["promoted"]
 
 
 @pytest.mark.parametrize(("everywhere", "serves"), [(False, 2), (True, 1)])

@@ -353,14 +353,18 @@ def _more_problems_needed(
 ) -> int:
     """Counts the problems to add to a verdict whose interval holds the pass mark.
 
-    A sample whose size was asked for grows only if it would otherwise condemn the version.
+    A sample whose size was asked for grows only if it would otherwise condemn the version, or if it
+    fails clearly and is too small to.
     """
-    if not verdict.interval or not verdict.unclear:
+    if not verdict.interval or fatal_reason(verdict.results):
         return 0
     low, high = verdict.interval
+    tried = len(verdict.results)
+    room = max(0, settings.most_problems - tried)
+    if verdict.spot_check and high < settings.good:
+        return min(max(tried, settings.problems - tried), room)
     would_condemn = verdict.status == "failed" and not verdict.spot_check
     is_small = fixed_size or settings.problems < ENOUGH_PROBLEMS
     if not low < settings.good <= high or (is_small and not would_condemn):
         return 0
-    tried = len(verdict.results)
-    return max(0, min(tried, settings.most_problems - tried))
+    return min(tried, room)
