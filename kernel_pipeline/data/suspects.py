@@ -40,7 +40,10 @@ def without_suspects(data: TrainingSet, suspects: Suspects) -> TrainingSet:
     pairs = data.pairs.copy()
     pairs["checked_ms"] = pairs["latency_ms"].where(barred & pairs["checked"], np.inf)
     pairs.loc[barred, ["latency_ms", "label_ms"]] = np.inf
-    return replace(data, pairs=pairs, about=data.about.model_copy(update={"suspects": suspects}))
+    lost = len(np.unique(data.problem[barred & (data.efficiency() == 1)]))
+    quality = data.about.quality.model_copy(update={"barred_oracles": lost})
+    about = data.about.model_copy(update={"suspects": suspects, "quality": quality})
+    return replace(data, pairs=pairs, about=about)
 
 
 def remarks_on(suspects: Suspects) -> list[str]:

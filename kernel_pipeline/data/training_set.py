@@ -38,6 +38,8 @@ class Quality(BaseModel):
     kernels_left_behind: list[str] = []
     restrictions: list[str] = []
     """What wrong results have barred, in words."""
+    barred_oracles: int = 0
+    """The problems whose fastest timing is of a kernel that may not be proposed on new ones."""
     changed_pairs: int = 0
     estimated_pairs: int = 0
     repeated_pairs: int = 0

@@ -18,6 +18,7 @@ FEW_PROBLEMS = 30
 """With fewer scored problems than this, a figure is only rough."""
 TOO_LITTLE_DATA = "too_little_data"
 CUT_PICKS = "cut_picks"
+BARRED_ORACLES = "barred_oracles"
 FEEDBACK_PREFIX = "validation_failures_"
 NOT_ONE_PAIR = "(the kernel failed on several problems, and is barred from all)"
 """A validation ends a reason with this, so that none of the kernel's earlier timings count."""
@@ -178,7 +179,7 @@ class Version(BaseModel):
     @property
     def at_most(self) -> bool:
         """Tells whether its figures are upper bounds: by their oracles, or by assumed times."""
-        return self.has_partial_oracles or CUT_PICKS in self.note_ids
+        return self.has_partial_oracles or not {CUT_PICKS, BARRED_ORACLES}.isdisjoint(self.note_ids)
 
     def notes_of(self, note_id: str) -> list[str]:
         """Gives the texts of the notes with this id."""
@@ -227,6 +228,8 @@ class Version(BaseModel):
             reasons.append(f"{self.picks_timed:.0%} of the held-out picks had a timing")
         if self.figures and CUT_PICKS in self.note_ids:
             reasons.append("some picks were cut from the table, and their times are assumed")
+        if self.figures and BARRED_ORACLES in self.note_ids:
+            reasons.append("the oracles leave out faster kernels whose results are in doubt")
         if not reasons:
             return None
         text = f"partial figures: {', and '.join(reasons)}"

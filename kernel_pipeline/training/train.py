@@ -12,9 +12,11 @@ from kernel_pipeline.common.text import counted, efficiency_text, out_of
 from kernel_pipeline.data.frames import chunks
 from kernel_pipeline.data.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.data.versions import (
+    BARRED_ORACLES,
     CUT_PICKS,
     FEW_PROBLEMS,
     LEAST_SCORED,
+    NEARLY_COMPLETE,
     RULES,
     TOO_LITTLE_DATA,
     Metrics,
@@ -257,6 +259,12 @@ def _notes(
             TOO_LITTLE_DATA,
             f"too little data: {counted(figures.problems, 'problem', 'gives')} only a rough figure;"
             f" measure at least {FEW_PROBLEMS}",
+        )
+    if (barred := data.about.quality.barred_oracles) > (1 - NEARLY_COMPLETE) * len(data.problems):
+        note(
+            BARRED_ORACLES,
+            f"on {counted(barred, 'problem')} a barred kernel is the fastest, and the figures are"
+            " against the best of the others",
         )
     if len(data.kernels) == 1:
         note("one_kernel", "there is only one kernel, so there is nothing to choose")

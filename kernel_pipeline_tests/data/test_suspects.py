@@ -84,6 +84,7 @@ def test_a_kernel_with_a_wrong_result_serves_only_where_it_was_checked(workspace
     assert BAD not in set(header_picks(tmp_path, NEW))
     # Its figures are against the kernels that may be proposed.
     assert model_status()["efficiency_mean"] > 0.95
+    assert model_status()["at_most"]
     with pytest.raises(NothingFits, match="wrong results"):
         selector.best(NEW.iloc[0], [BAD])
 
