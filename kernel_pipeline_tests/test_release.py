@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tarfile
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -104,6 +105,18 @@ def test_a_format_2_workspace_and_its_model_file_open_whole_and_go_on(tmp_path):
     # Its list of retired kernels is newer than its versions.
     assert [decision.version for decision in catch_up(workspace)] == [3]
     assert Selector.load(version=3).record.kernels == 17
+
+
+@pytest.mark.parametrize("name", ["suspects", "solvers"])
+def test_a_model_file_of_format_2_gives_the_picks_of_its_day(tmp_path, name):
+    """They were made from made-up timings. Never make them again."""
+    with tarfile.open(Path(__file__).with_name("model_format_2.tar.xz")) as stored:
+        stored.extractall(tmp_path, filter="data")
+    problems, then = (
+        pd.read_csv(tmp_path / f"{name}_{part}.csv") for part in ("problems", "picks")
+    )
+    picks = Selector.from_file(tmp_path / f"{name}.kpmodel").rank_many(problems, top=3)
+    pd.testing.assert_frame_equal(picks, then, rtol=1e-4, check_dtype=False)
 
 
 def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path, workspace):

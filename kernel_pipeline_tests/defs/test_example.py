@@ -19,8 +19,10 @@ def test_the_blur_example_gets_a_verdict_from_the_sensors(workspace, tmp_path):
     configure(workspace, ingest={"settle_seconds": 0}, validation={"good": 0.01, "extra_passes": 0})
     with open_ui(workspace) as ui:
         assert ui.sensors() == {"ingest", "train", "validate", "publish_report"}
-        assert ui.check("hardware_validation", "hardware_verdict")[0] == "green"
+        assert ui.check("hardware_validation", "hardware_verdict")[0] == "yellow"
     status = model_status()
+    assert status["validation"]["status"] == "passed"
+    assert "knows only 3 of its family's" in status["ship"]["reason"]
     assert (status["problems"], status["candidates"]) == (100, 3)
     assert (status["validation"]["problems"], status["validation"]["unchecked"]) == (20, False)
     assert (workspace.root / "exports" / status["key"] / "selector.hpp").exists()

@@ -68,8 +68,11 @@ def test_miopens_picks_are_validated_through_its_driver(workspace, commands, mon
     ).replace("f2x3", "f2x3<2-1>")
     found = validated(workspace, "a.fdb.txt", lines)
     assert (found.status, found.efficiency_mean, found.unchecked) == ("passed", 1, False)
-    start = "0 convfp16 --forw 2 --solution ConvBinWinogradRxSf2x3<2-1> --time 1 --verify 1 --in_layout NHWC"
-    assert all(line.startswith(start) and " -c 32 -k 64 -H 14 " in line for line in commands())
+    assert {line.partition(" --in_layout NHWC")[0] for line in commands()} == {
+        f"0 convfp16 --forw 2 --solution {solver} --time 1 --verify 1"
+        for solver in ("ConvBinWinogradRxSf2x3<2-1>", "ConvDirectNaiveConvBwd")
+    }
+    assert " -c 32 -k 64 -H 14 " in commands()[0]
     assert validated(workspace, "a.fdb.txt", lines, sample="fresh", problems=2).problems == 2
     planned = call(
         "sweep", "--family", "miopen", "--budget", 6, "--problems", "cnn", "--pairs", "-"
@@ -119,7 +122,7 @@ def test_rocmlirs_picks_are_validated_through_its_driver(workspace, commands):
         0.125,
     )
     generated = [line for line in commands() if "--operation gemm --arch gfx942 -t f16" in line]
-    assert len(generated) == found.problems
+    assert len(generated) == 2 * found.problems  # the pick and its rival
     assert "-transA=false -transB=true -g 1 -m " in generated[0]
 
 

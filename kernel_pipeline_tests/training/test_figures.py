@@ -89,7 +89,7 @@ def test_a_kernel_is_proposed_only_for_its_own_stage(workspace, values):
     # A number may be a size at which nobody tried those kernels.
     assert status["partial"] == (values[0] != "up")
     if values[0] == "up":
-        with pytest.raises(NothingFits, match="never seen to work with this stage"):
+        with pytest.raises(NothingFits, match="its stage is sideways"):
             Selector.load().best({"m": 512, "n": 512, "k": 512, "stage": "sideways"})
 
 
