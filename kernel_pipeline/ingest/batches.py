@@ -13,11 +13,12 @@ from kernel_pipeline.data.source import BatchMeaning
 from kernel_pipeline.ingest.problem_fields import type_op_field
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.sidecars import sidecar_advice
-from kernel_pipeline.runtime.column_names import plain
+from kernel_pipeline.runtime.column_names import letters
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import GEMM
 
 _COUNT = "batch_count"
+_SPELLINGS = {letters(word) for word, fields in GEMM.spellings.items() if fields == (_COUNT,)}
 _AGREEMENT = 0.1
 _SOME = 0.1
 """The share of problems from which something is no stray row."""
@@ -63,7 +64,7 @@ def settle_batch(table: RawTable, keys: pd.DataFrame, peak: np.ndarray, request:
     for name in list(table.problem_columns):
         if _COUNT in table.problem_columns or not _is_batch(rows[name]):
             continue
-        meaning = source.batch_is
+        meaning = source.batch_is or ("count" if letters(name) == letters(_COUNT) else None)
         if meaning is None and (rows[name] > 1).any():
             meaning = _meaning(_problems(table, name, keys, peak), keys)
         elif meaning is None:  # nothing depends on it here, and other files may have real batches
@@ -85,7 +86,7 @@ def settle_batch(table: RawTable, keys: pd.DataFrame, peak: np.ndarray, request:
 
 def _is_batch(column: pd.Series) -> bool:
     """Goes by the name, unless the values are no counts: `b` may be a flag or a factor."""
-    if GEMM.spellings.get(plain(str(column.name))) != (_COUNT,) or is_text(column):
+    if letters(str(column.name)) not in {*_SPELLINGS, letters(_COUNT)} or is_text(column):
         return False
     values = column.dropna().to_numpy(np.float64)
     return bool(((values >= 1) & (values % 1 == 0)).sum() >= _NEARLY_ALL * len(values))

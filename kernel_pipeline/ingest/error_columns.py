@@ -73,7 +73,7 @@ def mark_large_errors(table: RawTable, kernels: pd.DataFrame, request: Request) 
     for column in (column for column in table.error_columns if column.limit is not None):
         values, is_nan = _of_runs(table, column, problem)
         is_over = values > column.bound
-        reason = f"{column.name} is above {column.limit}"
+        reason = f"{column.name} is {'above' if column.form == 'error' else 'below'} {column.limit}"
         table.faults.overrule(is_over | is_nan, WRONG_RESULT, reason)
         table.note_check(values <= column.bound)
     passed = table.passed.copy()
@@ -91,12 +91,12 @@ def _of_runs(
     is_timed = np.isfinite(timing) & (timing > 0) & table.faults.clean
     is_finite = np.isfinite(column.values)
     is_nan = column.is_nan | np.isinf(column.values)
-    # A DataFrame has one NaN for both a NaN output and no check. The problem's other rows tell.
-    if column.gaps_may_be_nan and "verified" not in rows:
+    # A gap stands for both a NaN output and no check. The problem's other rows tell.
+    if "verified" not in rows:
         is_checked = 2 * np.bincount(problem, is_timed & is_finite) >= np.bincount(
             problem, is_timed
         )
-        is_nan = is_nan | (np.isnan(column.values) & is_checked[problem])
+        is_nan = is_nan | (column.is_blank & is_checked[problem])
     # For a kernel that did not run, tuners write an error of 100%, or NaN.
     has_no_time = ~(np.isfinite(timing) & (timing > 0))
     has_run = ~(has_no_time & ((column.values == 1) | ~is_finite))
@@ -129,7 +129,8 @@ def _judge(
         raise PipelineError(_why_unclear(table, column, errors, doubtful, found.limit, request))
     if is_clear:
         wrong = (found.wrong & is_open) | doubtful
-        table.faults.overrule(wrong, WRONG_RESULT, f"{column.name} {found.reason}")
+        reason = found.reason if column.form == "error" else "is too low"
+        table.faults.overrule(wrong, WRONG_RESULT, f"{column.name} {reason}")
     table.faults.overrule(is_nan & is_open, WRONG_RESULT, f"{column.name} is not finite")
     table.note_check(is_finite & is_clear)
 

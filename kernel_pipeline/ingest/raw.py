@@ -13,7 +13,7 @@ from kernel_pipeline.data.faults import UNREADABLE, Faults
 from kernel_pipeline.data.source import Absent, Source
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.delimited import Block
-from kernel_pipeline.runtime.column_names import ErrorMeasure
+from kernel_pipeline.runtime.column_names import ErrorForm, ErrorMeasure
 from kernel_pipeline.runtime.families.base import ParsedName
 
 FILE_ERROR = "file_error"
@@ -42,10 +42,12 @@ class ErrorColumn:
     """Its name in the table."""
     measure: ErrorMeasure
     values: np.ndarray
-    """Magnitudes, with a percentage as a fraction. NaN where there is none."""
+    """Magnitudes of errors, whatever the form, with a percentage as a fraction. Else NaN."""
     is_nan: np.ndarray
     """The cells that spell out NaN."""
-    gaps_may_be_nan: bool
+    is_blank: np.ndarray
+    """The empty cells. pandas writes NaN so."""
+    form: ErrorForm
     scale: float
     """What a cell's number was multiplied by."""
     suffix: str
@@ -60,6 +62,10 @@ class ErrorColumn:
 
     def spell(self, value: float) -> str:
         """Writes a value as the file would."""
+        if self.form == "decibels":
+            return f"{-20 * np.log10(value) if value else np.inf:.3g}"
+        if self.form == "similarity":
+            return f"{(1 - value) / self.scale:.6g}{self.suffix}"
         return f"{value / self.scale:.3g}{self.suffix}"
 
 

@@ -7,25 +7,38 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.data.faults import FAILED, KINDS, NOT_MEASURED, WRONG_RESULT, kinds
-from kernel_pipeline.data.frames import whole_numbers
+from kernel_pipeline.data.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.data.source import Source, WrongResult
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.raw import FILE_ERROR, ErrorColumn, RawTable
 from kernel_pipeline.runtime import column_names
-from kernel_pipeline.runtime.column_names import letters, plain
+from kernel_pipeline.runtime.column_names import KNOWN, ErrorForm, Verdict, letters, plain
 from kernel_pipeline.runtime.errors import PipelineError
 
 AITER_LIMIT = "5%"
 """Its tuners' own, on the share of wrong elements."""
 _PASSED = frozenset({"passed", "pass", "correct", "verified"})
 _GOOD = _PASSED | {"ok", "success"}
+_ENDED = _GOOD | {"done", "completed", "complete", "finished", "succeeded", "successful", "valid"}
+_PASS_OR_FAIL = r"(?:pass(?:ed)?|fail(?:ed)?|ok|success|(?:in)?correct)(?: *[:(!].*)?"
 _NO_ERROR = cells.MISSING | _GOOD | {"no", "false"}
 _BAD_STATUS = (
     r"fail|error|time.?out|timed|crash|abort|skip|unsupported|not.?supported|invalid|discard"
     r"|^n/a$|oom"
 )
-_WRONG = r"mismatch|wrong|incorrect|verification failed|^not.?(?:pass|ok|correct)|^bad$"
+_COMPARISON = (
+    r"(?:accura|numeric|toleran|correctness|verif|allclose|(?:output|result|ref\w*).check)"
+)
+_AMISS = r"(?:fail|error|exceed|violat|outside|out.of|not.within|too.(?:l|h)|bad|poor|loss)"
+_WRONG = (
+    r"mismatch|wrong|incorrect|inaccura|^not.?(?:pass|ok|correct)|^bad$"
+    rf"|{_COMPARISON}.*{_AMISS}|{_AMISS}.*(?:accura|numeric|toleran|correctness|verification)"
+    r"|not.(?:all.?|almost.)?close(?:$|[^a-z])|(?:are|is).not.(?:almost.)?equal|not.equal.to.tol"
+    r"|(?:output|result)s?.(?:differ|diverge|do(?:es)?.?n.t.match)"
+    r"|(?:output|result|contains|has|found|produced|got).*[^a-z](?:nan|inf|non.?finite)s?(?:$|[^a-z])"
+    r"|^(?:nan|inf|non.?finite)s?[^a-z].*(?:output|result|value|detected|found)"
+)
 _UNCHECKED = r"^(?:not?.?|un)(?:verified|check(?:ed)?|validated|tested)|^skip|^off$|^disabled$"
 # An output that is not all zeros may still be wrong.
 _ONLY_ZEROS = r"non_zero=0$|all zeros$"
@@ -35,17 +48,21 @@ _NO_RESULT = (
 )
 _FP16_ULP = 2.0**-10
 _OUR_KINDS = tuple(f"{kind}:" for kind in KINDS)
-# By a column's name: the answer that tells of a fault, and which fault.
-_VERDICTS = (
-    (column_names.IS_RIGHT, False, WRONG_RESULT),
-    (column_names.IS_WRONG, True, WRONG_RESULT),
-    (column_names.HAS_RUN, False, FAILED),
-    (column_names.HAS_FAILED, True, FAILED),
-)
+_ANY_FAULT = f"{_BAD_STATUS}|{_WRONG}|{_NO_RESULT}"
+# The answer that tells of a fault, and which fault.
+_VERDICTS: dict[Verdict, tuple[bool, str]] = {
+    "right": (False, WRONG_RESULT),
+    "wrong": (True, WRONG_RESULT),
+    "ran": (False, FAILED),
+    "failed": (True, FAILED),
+}
 # These may as well be fields, as `pass` is with fwd and bwd, so their cells must tell.
 _MAYBE_VERDICTS = ("pass", "check", "verify", "result", "outcome", "state", "match", "accuracy")
-# In these, `ok` may only say that the run ended.
-_OF_THE_RUN = ("result", "outcome", "state")
+# PASS under such a name says nothing of the output.
+_OF_A_STEP = re.compile(r"(?i)compil|build|launch|exec|(?<![a-z])run|exit|perf|timing")
+_NEARLY_ALL = 0.9
+_TIMED_AGAIN = 1.5
+"""A field's further value has at least so many of the problem's kernels timed again."""
 
 
 def read_checks(
@@ -68,12 +85,71 @@ def read_checks(
     errors = [name for name in free if _holds_errors(table, name)]
     verdicts = _mark_verdicts(table, [name for name in free if name not in errors])
     mark_reported_failures(table)
-    has_all_verdicts = "verified" in rows and not (table.faults.clean & ~table.passed).any()
-    for name in () if has_all_verdicts else errors:
+    for name in () if _has_all_verdicts(table) else errors:
         # Under `verified`, another limit may have been applied already.
         is_aiters = letters(name) == "errratio" and "verified" not in rows
         _read_errors(table, name, AITER_LIMIT if is_aiters else None)
     return [*rules, *errors, *verdicts]
+
+
+def read_doubtful_checks(table: RawTable, free: list[str]) -> None:
+    """Reads the checks whose names a field could have too, such as `diff` or `equal`.
+
+    A check differs among the kernels of one problem. A field has the kernels timed again.
+    """
+    rows = table.rows
+    settled = {*table.kernel_columns, *(column.key for column in table.error_columns)}
+    names = [
+        name
+        for name in free
+        if name in rows and name not in settled
+        if column_names.verdict(name, maybe=True) or column_names.error_measure(name, maybe=True)
+    ]
+    if not names:
+        return
+    # A note with a value of its own in most rows would hide which rows share a problem.
+    fields = [
+        n for n in table.problem_columns if n not in names and 2 * rows[n].nunique() <= len(rows)
+    ]
+    for name in (name for name in names if fields and _differs_by_kernel(rows, name, fields)):
+        yes, no, is_other = cells.flags(rows[name])
+        # Forward and backward have kernels of their own, so `pass` may split them evenly.
+        may_be_field = plain(name) in _MAYBE_VERDICTS and no.sum() >= yes.sum()
+        said = column_names.verdict(name, maybe=True)
+        if column_names.error_measure(name, maybe=True) and _holds_figures(table, name):
+            if not _has_all_verdicts(table):
+                _read_errors(table, name, None)
+        elif said and not is_other.any() and not may_be_field:
+            _mark_verdict(table, name, said)
+        else:
+            continue
+        _take_out_of_problem(table, [name])
+
+
+def _differs_by_kernel(rows: pd.DataFrame, name: str, fields: list[str]) -> bool:
+    problems, split, pairs, split_pairs = (
+        group_codes(rows, [*fields, *more]).max() + 1
+        for more in ([], [name], ["kernel_name"], [name, "kernel_name"])
+    )
+    return bool(split_pairs - pairs < _TIMED_AGAIN * (split - problems))
+
+
+def _holds_figures(table: RawTable, name: str) -> bool:
+    """Tells a column of numbers from one of words or of flags."""
+    values, is_word = cells.numbers(table.rows[name], table.decimal)
+    is_flag = (
+        cells.distinct_text(table.rows[name])[1].str.lower().isin(["0", "1", "true", "false", ""])
+    )
+    return bool(np.isfinite(values).sum() > is_word.sum() and not is_flag.all())
+
+
+def _has_all_verdicts(table: RawTable) -> bool:
+    return "verified" in table.rows and not (table.faults.clean & ~table.passed).any()
+
+
+def _take_out_of_problem(table: RawTable, names: Collection[str]) -> None:
+    table.problem_columns = [name for name in table.problem_columns if name not in names]
+    table.doubtful_columns = [name for name in table.doubtful_columns if name not in names]
 
 
 def read_added_checks(table: RawTable, source: Source) -> None:
@@ -85,16 +161,35 @@ def read_added_checks(table: RawTable, source: Source) -> None:
             rules.setdefault(FILE_ERROR if name == "error" else name, []).append(rule)
     if FILE_ERROR in rules and "error" in names:
         table.rows[FILE_ERROR] = table.rows.pop("error")
+    added = [name for name in table.rows if name not in KNOWN and holds_verdicts(table.rows[name])]
+    checks = [name for name in names if is_check(name) or name in added]
+    _take_out_of_problem(table, added)
     for name in filter(None, (locate(wanted, names) for wanted in source.ignore or ())):
-        if is_check(name) and name in table.rows:
+        if name in checks and name in table.rows:
             del table.rows[name]
-    read_checks(table, rules, [name for name in names if is_check(name)])
+    read_checks(table, rules, checks)
 
 
 def is_check(name: str) -> bool:
     """Tells whether a column's name is that of a verdict or of an error."""
-    is_verdict = name == "verified" or any(rule[0].fullmatch(plain(name)) for rule in _VERDICTS)
-    return is_verdict or bool(column_names.error_measure(name))
+    return name == "verified" or bool(
+        column_names.verdict(name) or column_names.error_measure(name)
+    )
+
+
+def holds_verdicts(column: pd.Series) -> bool:
+    """Tells whether a column is one of words such as PASS and FAIL, whatever its name."""
+    if not is_text(column):
+        return False
+    codes, text = cells.distinct_text(column)
+    words = text.str.strip().str.lower()
+    is_plain = words.str.fullmatch(_PASS_OR_FAIL).to_numpy(bool)
+    if not is_plain.any():
+        return False
+    is_verdict = is_plain | words.str.contains(f"{_ANY_FAULT}|{_UNCHECKED}").to_numpy(bool)
+    is_filled = ~words.isin(cells.MISSING).to_numpy()[codes]
+    has_both = words.str.match("pass|ok|success").any() and words.str.match("fail").any()
+    return bool(is_verdict[codes][is_filled].mean() >= (0.5 if has_both else _NEARLY_ALL))
 
 
 def mark_reported_failures(table: RawTable) -> None:
@@ -113,11 +208,11 @@ def mark_reported_failures(table: RawTable) -> None:
     if reasons is not None:
         table.faults.adopt(reasons)
     if "status" in rows:
-        codes, text = cells.distinct_text(rows["status"])
-        table.passed |= text.str.lower().isin(_PASSED).to_numpy()[codes]
-        table.has_check |= text.str.lower().str.contains(_UNCHECKED).to_numpy(bool)[codes]
-        only_if = f"{_BAD_STATUS}|{_WRONG}|{_NO_RESULT}"
-        table.faults.adopt(_reasons(rows["status"], only_if).mask(valid))
+        codes, words = _verdict_words(rows["status"])
+        table.passed |= words.isin(_PASSED).to_numpy()[codes]
+        table.has_check |= words.str.contains(_UNCHECKED).to_numpy(bool)[codes]
+        table.faults.adopt(_reasons(rows["status"], f"{_ANY_FAULT}|^false$").mask(valid))
+        _mark_unknown_words(table, "status", ~valid & ~failed)
     table.faults.mark(failed, FAILED, "marked failed in the file")
 
     if "non_zero" in rows:
@@ -148,36 +243,62 @@ def _mark_verdicts(table: RawTable, names: Collection[str]) -> list[str]:
     """Marks the rows that columns such as `correct` speak against, and lists those columns."""
     found = []
     for name in names:
-        rule = next((rule for rule in _VERDICTS if rule[0].fullmatch(plain(name))), None)
-        if rule is None and plain(name) not in _MAYBE_VERDICTS:
-            continue
+        said = column_names.verdict(name)
         column = table.rows[name]
-        reasons = _reasons(column, f"{_BAD_STATUS}|{_WRONG}|{_NO_RESULT}")
-        codes, text = cells.distinct_text(column)
-        words = text.str.lower()
-        is_verdict = words.isin([*_GOOD, "true", "false"]).to_numpy()[codes] | reasons.notna()
-        if rule is None and is_verdict.mean() <= 0.5:
-            continue
-        _, answer, kind = rule or _VERDICTS[0]
-        yes, no, is_word = cells.flags(column)
-        table.faults.mark(yes if answer else no, kind, f"{name}={answer}")
-        # Here n/a says that nothing was checked, and a bare FAIL that the check failed.
-        if plain(name) != "disposition":
-            table.faults.mark(
-                words.isin(["fail", "failed"]).to_numpy()[codes], kind, f"{name} failed"
-            )
-        table.faults.adopt(reasons.mask(words.isin(["n/a", "skip", "skipped"]).to_numpy()[codes]))
-        # Among passes, a word that we do not know may well be a failure.
-        is_known = (words.isin(_GOOD) | words.str.contains(_UNCHECKED)).to_numpy()[codes]
-        if words.isin(_GOOD).any():
-            expected = "a known verdict: list it under wrong_result, or ignore the column"
-            table.mark_bad_cells(is_word & ~is_known, name, column, expected)
-        if plain(name) in _OF_THE_RUN:
-            table.passed |= words.isin(_PASSED).to_numpy()[codes]
-        elif kind == WRONG_RESULT:
-            table.note_check((no if answer else yes) | words.isin(_GOOD).to_numpy()[codes])
-        found.append(name)
+        if said is None and plain(name) in _MAYBE_VERDICTS:
+            codes, words = _verdict_words(column)
+            is_verdict = words.isin([*_GOOD, "true", "false"]) | words.str.contains(_ANY_FAULT)
+            said = "right" if is_verdict.to_numpy(bool)[codes].mean() > 0.5 else None
+        if said is None and holds_verdicts(column):
+            said = "ran" if _OF_A_STEP.search(name) else "right"
+        if said:
+            _mark_verdict(table, name, said)
+            found.append(name)
     return found
+
+
+def _mark_verdict(table: RawTable, name: str, said: Verdict) -> None:
+    column = table.rows[name]
+    answer, kind = _VERDICTS[said]
+    codes, words = _verdict_words(column)
+    yes, no, _ = cells.flags(column)
+    table.faults.mark(yes if answer else no, kind, f"{name}={answer}")
+    # Here n/a says that nothing was checked, and a bare FAIL that the check failed.
+    if plain(name) != "disposition":
+        table.faults.mark(words.isin(["fail", "failed"]).to_numpy()[codes], kind, f"{name} failed")
+    is_skipped = words.isin(["n/a", "skip", "skipped"]).to_numpy()[codes]
+    table.faults.adopt(_reasons(column, _ANY_FAULT).mask(is_skipped))
+    _mark_unknown_words(table, name, ~yes & ~no)
+    if kind != WRONG_RESULT:
+        return
+    if column_names.verdict(name, maybe=True):
+        table.note_check((no if answer else yes) | words.isin(_GOOD).to_numpy()[codes])
+    else:  # under a name such as `result`, `ok` may only say that the run ended
+        table.passed |= words.isin(_PASSED).to_numpy()[codes]
+
+
+def _verdict_words(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Gives each cell's code, and the distinct words without details: `PASS (1e-3)` is `pass`."""
+    codes, text = cells.distinct_text(column)
+    words = text.str.strip().str.lower()
+    bare = words.str.replace(r" *[:(!].*", "", regex=True)
+    return codes, words.mask(words.str.fullmatch(_PASS_OR_FAIL), bare)
+
+
+def _mark_unknown_words(table: RawTable, name: str, among: np.ndarray) -> None:
+    """Among passes, a word that we do not know may well be a failure."""
+    rows = table.rows
+    codes, words = _verdict_words(rows[name])
+    if not words.isin(_ENDED).any():
+        return
+    is_known = words.isin(_ENDED | cells.TRUE | cells.MISSING - {"nan"})
+    is_known |= words.str.contains(_UNCHECKED)
+    # A row with no time is its kernel's failure, whatever the word.
+    timing = next((rows[metric] for metric in ("latency_ms", "tflops") if metric in rows), None)
+    if timing is not None:
+        among = among & (cells.numbers(timing, table.decimal)[0] > 0)
+    expected = "a known verdict: list it under wrong_result, or ignore the column"
+    table.mark_bad_cells(among & ~is_known.to_numpy(bool)[codes], name, rows[name], expected)
 
 
 def read_timings(table: RawTable, name: str) -> np.ndarray:
@@ -215,23 +336,24 @@ def _read_errors(table: RawTable, name: str, limit: str | None) -> None:
     is_word &= ~is_nan & ~(words.isin(_NO_ERROR) | words.str.contains(_UNCHECKED)).to_numpy(bool)
     messages = column.where(is_word[codes])
     if is_word.any():
-        failure = r"[^\W\d_]{2}" if name == FILE_ERROR else f"{_BAD_STATUS}|{_WRONG}|{_NO_RESULT}"
+        failure = r"[^\W\d_]{2}" if name == FILE_ERROR else _ANY_FAULT
         table.faults.adopt(_reasons(messages, failure))
         table.mark_bad_cells(is_word[codes], name, column, "a number")
-    if set(values[values < 0]) == {-1}:  # a placeholder for no check
+    form = column_names.error_form(name)
+    if form == "error" and set(values[values < 0]) == {-1}:  # a placeholder for no check
         values = np.where(values < 0, np.nan, values)
 
-    measure = column_names.error_measure(name) or "unknown"
+    measure = column_names.error_measure(name, maybe=True) or "unknown"
     suffix = "%" * bool(in_percent.any())
     is_named_percent = bool(re.search(r"%|pct|percent", name.lower()))
+    if form == "similarity" and (values > 50).any() and not (values > 100.5).any():
+        is_named_percent = True
     scale = 0.01 if suffix or is_named_percent else 1.0
     if scale != 1 and measure != "relative":
         measure = "share"
     elif limit is None and "ulp" in name.lower():
         scale = _FP16_ULP
-    values = np.abs(values) * np.where(
-        in_percent, 0.01, 1 if suffix and not is_named_percent else scale
-    )
+    values = values * np.where(in_percent, 0.01, 1 if suffix and not is_named_percent else scale)
     bound = np.nan
     if limit is not None:
         if suffix and not limit.endswith("%"):
@@ -242,12 +364,23 @@ def _read_errors(table: RawTable, name: str, limit: str | None) -> None:
         if np.isnan(bound):
             raise PipelineError(f"wrong_result.limit: {limit!r} is not a number")
         bound *= 0.01 if limit.endswith("%") else scale
-    is_float = column.dtype.kind == "f"
+        if form == "similarity" and bound < 0.5:  # nobody asks so little, so `accuracy` is an error
+            form = "error"
+        bound = float(_as_errors(np.array(bound), form))
+    errors = _as_errors(values, form)[codes]
+    is_blank = (words == "").to_numpy(bool)[codes]
     table.error_columns.append(
         ErrorColumn(
-            name, measure, values[codes], is_nan[codes], is_float, scale, suffix, limit, bound
+            name, measure, errors, is_nan[codes], is_blank, form, scale, suffix, limit, bound
         )
     )
+
+
+def _as_errors(values: np.ndarray, form: ErrorForm) -> np.ndarray:
+    if form == "decibels":
+        with np.errstate(over="ignore"):
+            return np.power(10.0, -values / 20)
+    return np.abs(1 - values if form == "similarity" else values)
 
 
 def _holds_errors(table: RawTable, name: str) -> bool:
@@ -255,7 +388,7 @@ def _holds_errors(table: RawTable, name: str) -> bool:
     measure = column_names.error_measure(name)
     if measure is None or table.rows[name].dtype.kind == "b":
         return False
-    may_be_flags = bool(column_names.IS_WRONG.fullmatch(plain(name)))
+    may_be_flags = column_names.verdict(name) == "wrong"
     if measure != "unknown" and not may_be_flags:
         return True
     text = cells.distinct_text(table.rows[name])[1].str.strip()

@@ -55,34 +55,54 @@ _TELEMETRY = re.compile(
     r"|((gpu|sm|mem|memory|core|gfx)_)?clocks?(_(current|sm|mem).*)?|(energy|voltage)(_.*)?"
     r"|fan(_(speed|rpm|pct|percent))?"
 )
-_IS = r"(is_|was_|results?_|outputs?_|test_|check_)?"
-# What a yes in a column of this name says: the result is right, the run ended well, or not.
-IS_RIGHT = re.compile(
-    _IS + r"(correct|correctness|passed|validation|validated|verification|verdict|disposition"
-    r"|allclose)"
-)
-IS_WRONG = re.compile(_IS + r"(wrong|incorrect|mismatch|mismatched)")
-HAS_RUN = re.compile(_IS + r"(success|succeeded|successful)")
-HAS_FAILED = re.compile(_IS + r"(failed|crashed|timed_out)")
+Verdict = Literal["right", "wrong", "ran", "failed"]
+"""What a yes in a column says: of the kernel's output, or only of how its run ended."""
+# The words of which the name of a verdict is made.
+_RIGHT = {"correct", "correctness", "passed", "validation", "validated", "verification", "verdict"}
+_RIGHT |= {"disposition", "allclose", "isclose", "close", "matched", "accurate"}
+_RIGHT |= {"finite", "isfinite", "within"}
+_WRONG = {"wrong", "incorrect", "inaccurate", "mismatch", "mismatched", "diverged", "differs"}
+_WRONG |= {"nan", "nans", "isnan", "inf", "infs", "isinf", "nonfinite"}
+_CHECK = {"check", "checks", "test", "verify", "sanity", "ref", "reference", "acc", "accuracy"}
+_CHECK |= {"numerics", "numeric", "numerical"}
+_RAN = {"success", "succeeded", "successful"}
+_FINE = {"ok", "pass", "passes", "valid", "match", "matches", "equal", "equals"}
+_FAILED = {"failed", "fail", "failure", "crashed", "timed"}
+_NEGATION = {"no", "not", "non", "free"}
+_OUTPUT = {"output", "outputs", "result", "results"}
+_FILLER = {"is", "was", "has", "any", "all", "or", "to", "vs", "out", "found", "detected", "status"}
+_FILLER |= {"contains", "tol", "tolerance", "unit"}
+_VERDICT_WORDS = _RIGHT | _WRONG | _CHECK | _RAN | _FINE | _FAILED | _NEGATION | _OUTPUT | _FILLER
+_SWITCH = {"use", "do", "enable", "disable", "allow", "skip", "ignore", "propagate", "assume"}
+ErrorForm = Literal["error", "similarity", "decibels"]
+"""A right output has an error near 0, a similarity near 1, or many decibels of signal to noise."""
 ErrorMeasure = Literal["share", "count", "relative", "absolute", "unknown"]
 _ERROR = re.compile(
-    r"\b(err|errors?|mismatch(es|ed)?|rmse|mse|mae|ulps?)\b|^(max|mean|avg) (abs|rel)$"
+    r"\b(err|errors?|mismatch(es|ed)?|n?rmse|n?mse|mae|mape|ulps?)\b|^(max|mean|avg) (abs|rel)$"
     r"|\b(max|mean|avg|abs|absolute|rel|relative|norm|l2|cos|logits)\b.*\b(diff|difference)\b"
-    r"|\bdiff (max|abs|rel)$|^rel l[12]$"
-    r"|\b(wrong|incorrect|bad) (elem|values|pct|percent|ratio|frac|count)"
+    r"|\bdiff (max|abs|rel)$|^rel(ative)? l([12]|inf)\b|\bcos(ine)? dist|^nans?$"
+    r"|\b(wrong|incorrect|bad|nan) (elem|values|pct|percent|ratio|frac|count)|\b(n|num) nans?$"
 )
+_SIMILARITY = re.compile(
+    r"\bcos(ine)? ?sim|\b(pcc|ssim)\b"
+    r"|\b(match\w*|pass|close|correct) (pct|percent|percentage|ratio|rate|frac|fraction)\b"
+)
+_DECIBELS = re.compile(r"\b(p?snr|sqnr)\b")
+# A problem's field may have such a name too, as `residual` is of a fused norm.
+_MAYBE_ERROR = re.compile(r"\b(diff|difference|delta|deviation|residual|linf|l[12] norm|[ar]tol)\b")
+_MAYBE_SIMILARITY = re.compile(r"\b(cos|cosine|similarity|corr|correlation|accuracy|correctness)\b")
 # The error of a timing or of a forecast, an error's code or text, or a setting.
 _OTHER_ERROR = re.compile(
     r"\b(std|stdev|stddev|standard|sem|ci|bars?|margin|lat|latency|time|timing|runtime|duration|[mun]s"
     r"|[gt]?flops|bw|bandwidth|gb|throughput|perf|speed|speedup|pred|predicted|prediction|fit|model"
     r"|measurement|clock|power|temp|ecc|code|no|id|msg|message|text|str|string|log|type|kind|class"
-    r"|name|status|reason|details?|info|exit|return|compile|build|launch|cuda|hip|is|has|tol"
+    r"|name|status|reason|details?|info|exit|return|compile|build|launch|is|has|tol"
     r"|tolerance|limit|threshold|allowed|bound|mode)\b"
 )
 _MEASURES: tuple[tuple[ErrorMeasure, str], ...] = (
-    ("relative", r"\b(rel|relative|norm|normali[sz]ed|cos|cosine)\b"),
+    ("relative", r"\b(rel|relative|norm|normali[sz]ed|cos|cosine|nrmse|nmse|mape|rtol)\b"),
     ("share", r"\b(pct|percent|percentage|ratio|rate|frac|fraction|share)\b"),
-    ("count", r"\b(errors|mismatch\w*|wrong|incorrect|bad|count|num)\b"),
+    ("count", r"\b(errors|mismatch\w*|wrong|incorrect|bad|count|num|nans?)\b"),
     ("absolute", r"\b(abs|absolute|max|mean|avg|l[12]|linf|rms|rmse|mse|mae|ulps?|diff)\b"),
 )
 
@@ -98,15 +118,66 @@ def letters(name: str) -> str:
     return plain(name).replace("_", "")
 
 
-@lru_cache(maxsize=4096)
-def error_measure(name: str) -> ErrorMeasure | None:
-    """Tells what a column of this name measures, if it is the error of a kernel's output."""
-    text = plain(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.replace("%", "_pct")))
+def _spaced(name: str) -> str:
+    """Splits a name into its words: `maxAbsErr` and `maxabserr` are `max abs err`."""
+    text = plain(
+        re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.replace("%", "_pct").replace("NaN", "Nan"))
+    )
     text = re.sub(r"(max|abs|rel|norm|err)(?=abs|rel|err|diff|ratio|[0-9])", r"\1_", text)
-    words = text.replace("_", " ")
-    if not _ERROR.search(words) or _OTHER_ERROR.search(words):
+    return text.replace("_", " ")
+
+
+@lru_cache(maxsize=4096)
+def error_measure(name: str, *, maybe: bool = False) -> ErrorMeasure | None:
+    """Tells what a column of this name measures, if it is the error of a kernel's output.
+
+    `maybe` takes in the names that a problem's field could have as well.
+    """
+    words = _spaced(name)
+    marks = [_ERROR, _SIMILARITY, _DECIBELS, *[_MAYBE_ERROR, _MAYBE_SIMILARITY] * maybe]
+    if not any(mark.search(words) for mark in marks) or _OTHER_ERROR.search(words):
         return None
-    return next((measure for measure, marks in _MEASURES if re.search(marks, words)), "unknown")
+    measure = next((measure for measure, own in _MEASURES if re.search(own, words)), "unknown")
+    if error_form(name) != "error":
+        return "share" if measure == "share" else "relative"
+    # `hip_error` is a code. In `max_error_hip` and `err_vs_cuda` the platform is the reference.
+    is_code = measure in ("count", "unknown") and re.search(r"(?<!vs )\b(cuda|hip)\b", words)
+    return None if is_code else measure
+
+
+def error_form(name: str) -> ErrorForm:
+    words = _spaced(name)
+    if _ERROR.search(words) or _MAYBE_ERROR.search(words):
+        return "error"
+    if _DECIBELS.search(words):
+        return "decibels"
+    return "similarity" if _SIMILARITY.search(words) or _MAYBE_SIMILARITY.search(words) else "error"
+
+
+@lru_cache(maxsize=4096)
+def verdict(name: str, *, maybe: bool = False) -> Verdict | None:
+    """Tells what a yes says in a column of this name, if the name is that of a verdict.
+
+    All its words must speak of checking: `nan_check` does, and `bounds_check` does not. `maybe`
+    takes in the names that a field could have as well, such as `pass` or `matches_torch`.
+    """
+    words = set(_spaced(name).split())
+    may_have_others = (
+        maybe and words & {*_RIGHT, *_WRONG, "match", "matches"} and not words & _SWITCH
+    )
+    if not (words <= _VERDICT_WORDS or may_have_others):
+        return None
+    is_negated = bool(words & _NEGATION)
+    if words & _FAILED and not words & (_CHECK | _RIGHT | _WRONG):
+        return "ran" if is_negated else "failed"
+    if words & _RAN and not words & (_CHECK | _RIGHT):
+        return "failed" if is_negated else "ran"
+    if words & _FAILED or (words & _WRONG and not words & {"ok", "pass", "passed", "check"}):
+        return "right" if is_negated else "wrong"
+    hints = len(words & (_CHECK | _FINE | _RAN | _WRONG))
+    if words & _RIGHT or (hints and (maybe or hints + bool(words & _OUTPUT) > 1)):
+        return "wrong" if is_negated and not words & _WRONG else "right"
+    return None
 
 
 def is_reserved(name: str) -> bool:
@@ -125,5 +196,6 @@ def is_telemetry(name: str) -> bool:
 
 def is_not_problem(name: str) -> bool:
     """Tells whether a column holds a note, a counter, a result, a verdict or telemetry."""
-    kinds = (_NOTE, _BOOKKEEPING, _RESULT, _TELEMETRY, IS_RIGHT, IS_WRONG, HAS_RUN, HAS_FAILED)
-    return any(words.fullmatch(plain(name)) for words in kinds) or bool(error_measure(name))
+    kinds = (_NOTE, _BOOKKEEPING, _RESULT, _TELEMETRY)
+    is_check = bool(verdict(name) or error_measure(name))
+    return is_check or any(words.fullmatch(plain(name)) for words in kinds)

@@ -43,8 +43,9 @@ def test_the_timings_tell_which_it_is(tmp_path, counts, batches, columns, name):
     assert_is_true(found, truth)
 
 
-def test_a_batch_that_does_not_divide_m_counts_gemms(tmp_path):
-    table, truth = gemms([48], counts=True, columns=["tflops"])
+@pytest.mark.parametrize("name", ["batch", "BatchSize", "batchCount"])
+def test_a_batch_that_does_not_divide_m_counts_gemms(tmp_path, name):
+    table, truth = gemms([48], counts=True, columns=["tflops"], name=name)
     assert_is_true(read(tmp_path, table), truth)
 
 

@@ -31,7 +31,7 @@ def verdicts(rows):
             ["passed", "incorrect", "not_verified", "failed"],
             [True, False, None, None],
         ),
-        ("errRatio", ["0.0", "0.41", "", "n/a"], [True, False, None, None]),
+        ("errRatio", ["0.0", "0.41", "-", "n/a"], [True, False, None, None]),
         ("error", ["", "wrong result: off by 2", "", "timeout"], [True, False, True, None]),
         ("status", ["ok", "mismatch", "unchecked", "crash"], [True, False, None, None]),
         ("verified", ["", "False", "", "True"], [None, False, None, True]),
@@ -82,7 +82,7 @@ def through(form, tmp_path, table, **source):
     """Reads a table as a CSV or as a DataFrame."""
     if form == "frame":
         return read_frame(table, Source(device="mi300x", **source), Settings(), pytest.fail)
-    return normalize(tmp_path, table.to_csv(index=False, na_rep="nan"), **source)
+    return normalize(tmp_path, table.to_csv(index=False), **source)
 
 
 def wrong(table):
@@ -104,6 +104,14 @@ def wrong(table):
         ("num_mismatches", 0, 3),
         ("max_abs_err", 1e-3 * GROWTH * NOISE, 0.5 * GROWTH),
         ("max_diff", 1e-7 + 1e-3 * EVERY_OTHER, 1.0),
+        ("max_rel", "0.001", "nan"),
+        ("max_err_vs_cuda", 1e-3 * NOISE, 30),
+        ("calc_diff", 1e-5 * NOISE, 0.7),
+        ("relative_l2", 1e-3, 0.7),
+        ("cos_sim", 1 - 1e-4 * NOISE, -1),
+        ("accuracy", 100 - NOISE / 100, 40),
+        ("match_ratio", 1.0, 0.6),
+        ("snr_db", np.where(EVERY_OTHER, np.inf, 55), 0.1),
     ],
 )
 def test_errors_that_stand_out_are_wrong_results(tmp_path, form, name, usual, bad):
@@ -129,7 +137,65 @@ def test_rounding_is_no_wrong_result(tmp_path, name, errors, source):
     assert table.rows["verified"].fillna(False).all()
 
 
-@pytest.mark.parametrize("name", ["std_err", "latency_err", "err_ms", "error_code", "err_tol"])
+@pytest.mark.parametrize(
+    ("name", "usual", "bad"),
+    [
+        ("error", "", "AssertionError: Tensor-likes are not close!"),
+        ("error", "", "Not equal to tolerance rtol=1e-07, atol=0"),
+        ("error", "", "numerical error"),
+        ("status", "PASS", "accuracy_fail"),
+        ("status", "ok", "NaN output"),
+        ("golden", "PASS (1e-3)", "FAIL (0.7)"),
+        ("allClose", True, False),
+        ("has_nan", False, True),
+        ("no_nans", True, False),
+        ("verify_failed", 0, 1),
+        ("matches_torch", True, False),
+        ("check", 1, 0),
+    ],
+)
+def test_verdicts_in_other_words_are_wrong_results(tmp_path, name, usual, bad):
+    table = through("csv", tmp_path, TABLE.assign(**{name: np.where(IS_BAD, bad, usual)}))
+    assert wrong(table) == IS_BAD.tolist()
+    assert table.problem_columns == [*"mnk", "split_k"]
+
+
+@pytest.mark.parametrize(
+    ("name", "usual", "bad", "kind"),
+    [
+        ("status", "ok", "garbled", "unreadable"),
+        ("compile", "PASS", "FAIL", "failed"),
+        ("error", "", "Check failed: smem <= limit", "failed"),
+        ("error", "", "hipErrorInvalidValue: no info on the result", "failed"),
+    ],
+)
+def test_other_words_cost_only_their_rows(tmp_path, name, usual, bad, kind):
+    rows = through("csv", tmp_path, FOUR.assign(**{name: [usual, bad, usual, usual]})).rows
+    assert rows["is_valid"].tolist() == [True, False, True, True]
+    assert rows["error"][1].startswith(kind) and "verified" not in rows
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("causal", [True, False]),
+        ("pass", ["fwd", "bwd"]),
+        ("pass", [0, 1]),
+        ("bounds_check", [True, False]),
+        ("propagate_nan", [True, False]),
+        ("residual", [True, False]),
+        ("delta", [0.001, 1.5]),
+        ("epilogue_op", ["pass", "relu"]),
+    ],
+)
+def test_fields_stay_fields(tmp_path, name, values):
+    table = through("csv", tmp_path, pd.concat(TABLE.assign(**{name: each}) for each in values))
+    assert name in table.problem_columns and table.rows["is_valid"].all()
+
+
+@pytest.mark.parametrize(
+    "name", ["hip_error", "std_err", "latency_err", "err_ms", "error_code", "err_tol"]
+)
 def test_other_errors_check_no_output(tmp_path, name):
     rows = through("csv", tmp_path, TABLE.assign(**{name: np.where(IS_BAD, 9.5, 0.001)})).rows
     assert rows["is_valid"].all() and "verified" not in rows
@@ -151,6 +217,8 @@ def test_most_rows_may_be_wrong(tmp_path):
         ("max_rel", 1.0),
         ("error", 0.9 * NOISE),
         ("error", "40%"),
+        ("cos_sim", 1 - 0.06 * NOISE),
+        ("snr_db", 24 * NOISE**0.2),
         ("rel_error", 0.06 * NOISE),
         ("max_abs_err", np.where(IS_BAD, 4e-4, 1.0)),
         ("max_abs_err", np.where(IS_BAD, 1.0, 0.0)),
@@ -169,7 +237,7 @@ def test_with_no_clear_limit_a_file_is_refused_with_its_sidecar(tmp_path, name, 
 
 @pytest.mark.parametrize("source", [{}, {"wrong_result": {"column": "error", "limit": "5%"}}])
 def test_percentages_mix_with_words(tmp_path, source):
-    table = FOUR.assign(error=["4.99%", "5.01%", "failed", ""], latency_ms=[1, 1, np.inf, 1])
+    table = FOUR.assign(error=["4.99%", "5.01%", "failed", "n/a"], latency_ms=[1, 1, np.inf, 1])
     rows = through("csv", tmp_path, table, **source).rows
     assert rows["error"].dropna().tolist() == ["wrong result: error is above 5%", "failed: failed"]
     assert verdicts(rows) == [True, False, None, None]

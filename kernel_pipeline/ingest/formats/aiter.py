@@ -12,7 +12,7 @@ from kernel_pipeline.ingest.exported_rows import in_aiter_table
 from kernel_pipeline.ingest.formats import library_table
 from kernel_pipeline.ingest.formats.library_table import Roles, unless, with_settings, word
 from kernel_pipeline.ingest.raw import RawTable, Request
-from kernel_pipeline.ingest.validity import AITER_LIMIT
+from kernel_pipeline.ingest.validity import AITER_LIMIT, holds_verdicts
 from kernel_pipeline.runtime.column_names import is_not_problem, letters
 from kernel_pipeline.runtime.families.aiter import STAGE_JOINT
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
@@ -137,4 +137,5 @@ def _lay_out_moe(block: Block) -> Roles:
 def _others(rows: pd.DataFrame) -> list[str]:
     """Lists the columns that a newer AITER, or a user, has added."""
     known = {*_COLUMNS, *known_names(list(rows))}
-    return [name for name in rows if name not in known and not is_not_problem(name)]
+    added = (name for name in rows if name not in known and not is_not_problem(name))
+    return [name for name in added if not holds_verdicts(rows[name])]

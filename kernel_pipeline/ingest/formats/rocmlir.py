@@ -17,7 +17,7 @@ from kernel_pipeline.ingest.device_resolution import mark_odd_archs
 from kernel_pipeline.ingest.formats.rocmlir_groups import recover_groups
 from kernel_pipeline.ingest.formats.table import mark_cut_off, read_metrics
 from kernel_pipeline.ingest.raw import RawTable, Request, table_of
-from kernel_pipeline.ingest.validity import is_check, read_added_checks
+from kernel_pipeline.ingest.validity import holds_verdicts, is_check, read_added_checks
 from kernel_pipeline.runtime.column_names import is_not_problem, letters
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.base import ParsedName
@@ -97,7 +97,7 @@ def _rename(block: Block) -> str:
     rows = block.cells.rename(columns=lambda name: spelling.get(letters(name), name))
     # What follows the timing is about the run, never about the problem.
     after = list(rows)[list(rows).index("tflops") + 1 :]
-    known = {*spelling.values(), *filter(is_check, rows)}
+    known = {*spelling.values(), *(n for n in rows if is_check(n) or holds_verdicts(rows[n]))}
     extra = [n for n in rows if n not in known and (n in after or is_not_problem(n))]
     rows = rows.drop(columns=[*extra, *_NOT_READ], errors="ignore")
     if lacking := [theirs for theirs, ours in fields.items() if ours not in {*rows, *implied}]:

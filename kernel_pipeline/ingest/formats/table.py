@@ -12,7 +12,7 @@ from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.device_resolution import are_device_numbers
 from kernel_pipeline.ingest.exported_rows import in_aiter_table
 from kernel_pipeline.ingest.raw import RawTable, Request, table_of
-from kernel_pipeline.ingest.validity import read_checks, read_timings
+from kernel_pipeline.ingest.validity import read_checks, read_doubtful_checks, read_timings
 from kernel_pipeline.runtime.column_names import (
     HARDWARE,
     KNOWN,
@@ -116,6 +116,7 @@ def interpret(block: Block, request: Request) -> RawTable:
     settled = {"is_retiming", *KNOWN, *parameters, *checked, *displaced.values()}
     open_names = [name for name in rows if name in declared or name not in settled]
     _choose_problem_columns(table, open_names, declared, source)
+    read_doubtful_checks(table, has_no_role)
     return table
 
 
@@ -228,8 +229,10 @@ def _lengthen(
     gathered = [name for own in own_errors.values() for name in own.values()]
     long = rows.drop(columns=[*time_names, *gathered]).take(source_row).reset_index(drop=True)
     for measure, own in own_errors.items():
-        blank = pd.Series("", rows.index)
-        errors = [rows[own[kernel]].astype("str") if kernel in own else blank for kernel in kernels]
+        unchecked = pd.Series("n/a", rows.index)
+        errors = [
+            rows[own[kernel]].astype("str") if kernel in own else unchecked for kernel in kernels
+        ]
         long[measure] = pd.concat(errors).array.take(which * len(rows) + source_row)
     long["kernel_name"] = pd.array(kernels, dtype="str").take(which)
     long[metric] = times.array.take(which * len(rows) + source_row)
