@@ -137,7 +137,9 @@ def error_measure(name: str, *, maybe: bool = False) -> ErrorMeasure | None:
     marks = [_ERROR, _SIMILARITY, _DECIBELS, *[_MAYBE_ERROR, _MAYBE_SIMILARITY] * maybe]
     if not any(mark.search(words) for mark in marks) or _OTHER_ERROR.search(words):
         return None
-    measure = next((measure for measure, own in _MEASURES if re.search(own, words)), "unknown")
+    measure: ErrorMeasure = next(
+        (kind for kind, own in _MEASURES if re.search(own, words)), "unknown"
+    )
     if error_form(name) != "error":
         return "share" if measure == "share" else "relative"
     # `hip_error` is a code. In `max_error_hip` and `err_vs_cuda` the platform is the reference.
