@@ -208,18 +208,20 @@ def _add_validation(
 
 def drop_statuses(drop_index: DropIndex, registry: dict[str, RegistryEntry]) -> list[DropStatus]:
     drops = []
+    corrected = drop_index.corrections({d for e in registry.values() for d in e.quarantined})
     for drop, result in drop_index.active().items():
+        note = drop in corrected and f"{drop_index.drops[corrected[drop]].name} corrects it"
         held = [
             f"{key}: {entry.quarantined[drop]}"
             for key in result.valid_rows
-            if (entry := registry.get(key)) and drop in entry.quarantined
+            if (entry := registry.get(key)) and drop in entry.quarantined and not note
         ]
         if result.status != "received":
             drops.append(
                 DropStatus(
                     name=result.name.rpartition("/")[2],
                     status="quarantined" if held else result.status,
-                    reason="; ".join(held) or result.reason,
+                    reason="; ".join(held) or note or result.reason,
                     id=drop,
                     path=result.name,
                     models=list(result.valid_rows),

@@ -138,7 +138,8 @@ class Gate:
                 True, f"version {number} was judged only among the kernels timed on each problem"
             )
         if self._is_edited and self._data.about.key.family == AUTOTUNE_FAMILY:
-            return Verdict(True, f"version {number} is of other source code, and is not used")
+            reason = f"version {number} is of other source code or another Triton, and is not used"
+            return Verdict(True, reason)
         if len(picks) and (why := self._why_obsolete()):
             reason = f"version {number} cannot be compared, as {why}"
             if shortfall := self._shortfall(picks):

@@ -161,6 +161,8 @@ def test_only_a_namesake_with_mostly_the_same_rows_is_a_correction(workspace, ho
     drop(workspace, "z/night.csv", earlier, toolchain="rocm 7.0")
     later = drop(workspace, "a/night.csv", table, **said)
     assert counted(workspace) == ["mi300x/z/night.csv", "mi300x/a/night.csv"][-count:]
+    reasons = [each.reason for each in read_status(workspace).drops]
+    assert ("mi300x/a/night.csv corrects it" in reasons) == (count == 1)
     later.unlink()
     assert counted(workspace) == ["mi300x/z/night.csv"]
 
