@@ -58,7 +58,7 @@ class Quality(BaseModel):
             "replaced by a newer toolchain's": self.replaced_by_newer_toolchain,
             "left out: older toolchains name their kernels by bare indices, which mean other"
             " kernels in each build": self.of_renumbered_kernels,
-            "left out: the sources, or Triton's release, have changed since": self.of_edited_sources,
+            "left out: the sources or Triton have changed since": self.of_edited_sources,
             "left out: some drops name the key's arguments, and some do not. List the"
             " problem_columns in a source.yaml in Triton's cache": self.of_other_fields,
         }
