@@ -34,10 +34,9 @@ def suspect_drops(
     trusted = {drop.id for drop in champion.drops} if champion else set()
     old = [drop for drop in inputs.drops if drop.id in trusted or drop.id in inputs.entry.released]
     replaced = data.replaced(inputs.drops)
-    new = [drop for drop in inputs.drops if not (drop in old or drop.is_feedback)]
-    if unordered := _of_unordered_builds(inputs, data, new, champion):
-        return unordered
-    new = [drop for drop in new if drop not in replaced]
+    new = [
+        drop for drop in inputs.drops if not (drop in old or drop in replaced or drop.is_feedback)
+    ]
     if not new or len(old) + len(new) == 1:
         return {}
     earlier = [merged(old)] if any(drop.valid_rows for drop in old) else []
@@ -55,26 +54,28 @@ def suspect_drops(
     return suspects
 
 
-def _of_unordered_builds(
-    inputs: Inputs, data: TrainingSet, new: list[DropRef], champion: Version | None
-) -> dict[DropRef, str]:
-    """Finds the new drops whose build only a file's time would order. Copying changes that."""
+def unordered_builds(
+    inputs: Inputs, data: TrainingSet, champion: Version | None
+) -> dict[DropRef, tuple[DropRef, DropRef]]:
+    """Finds the new drops whose build only a file's time would order. Copying changes that.
+
+    Each comes with the last drops of the two builds, of which the second needs a date.
+    """
     quality = data.about.quality
     if not (quality.replaced_by_newer_toolchain or quality.of_renumbered_kernels):
         return {}
+    trusted = {*inputs.entry.released, *(drop.id for drop in (champion.drops if champion else ()))}
+    new = [drop for drop in inputs.drops if drop.id not in trusted and not drop.is_feedback]
+    other_builds = {drop.toolchain for drop in new} - {champion and champion.newest_toolchain}
     last = {drop.toolchain: drop for drop in inputs.drops if drop.toolchain and drop.valid_rows}
-    settled = champion and champion.newest_toolchain
-    found: dict[DropRef, str] = {}
+    found: dict[DropRef, tuple[DropRef, DropRef]] = {}
     for first, second in combinations(sorted(last.values(), key=inputs.drops.index), 2):
-        builds = (str(first.toolchain), str(second.toolchain))
-        is_known = second.id not in inputs.undated or second.toolchain == settled
-        if is_known or second.id in inputs.entry.released or differ_in_version(*builds):
+        builds = other_builds & {first.toolchain, second.toolchain}
+        # A file's time is no earlier than its timings, so only the later one needs a date.
+        if not builds or second.id not in inputs.undated or second.id in inputs.entry.released:
             continue
-        doubt = (
-            f"it is not known whether {builds[0]} or {builds[1]} is the newer build, whose timings"
-            f" replace the other's. Date {second.name}, by --measured-at or a sidecar's measured_at"
-        )
-        found |= {d: doubt for d in new if d.toolchain in builds and d.toolchain != settled}
+        if not differ_in_version(str(first.toolchain), str(second.toolchain)):
+            found |= {drop: (first, second) for drop in new if drop.toolchain in builds}
     return found
 
 

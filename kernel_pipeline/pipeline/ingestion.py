@@ -19,7 +19,7 @@ from kernel_pipeline.common.settings import IngestSettings, Settings
 from kernel_pipeline.common.streams import content_hash
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.pipeline.notices import notify
-from kernel_pipeline.pipeline.promotion import withdraw_relabelled
+from kernel_pipeline.pipeline.promotion import free_dated_builds, withdraw_relabelled
 from kernel_pipeline.runtime.errors import (
     PipelineError,
     Unreadable,
@@ -219,6 +219,7 @@ def ingest(workspace: Workspace, batch: str, observer: Observer = SILENT) -> Ing
     if lines := [f"{name} is refused: {reason}" for name, reason in done.refused]:
         notify(workspace, "drop_refused", some_of(lines, 20), occasion=list(refused))
     withdraw_relabelled(workspace)
+    free_dated_builds(workspace)
     return done
 
 

@@ -175,6 +175,17 @@ def withdraw_relabelled(workspace: Workspace) -> None:
                 entry.awaiting_validation = None
 
 
+def free_dated_builds(workspace: Workspace) -> None:
+    """Lets the gate judge again each drop that waited for a file which is now dated, or gone."""
+    active = read_drop_index(workspace).active()
+    for key, before in read_registry(workspace).items():
+        if due := [drop for drop, undated in before.awaiting_date.items() if undated not in active]:
+            with changing_entry(workspace, key) as entry:
+                for drop in due:
+                    entry.awaiting_date.pop(drop, None)
+                    entry.quarantined.pop(drop, None)
+
+
 def _release(entry: RegistryEntry, drops: list[str]) -> None:
     entry.quarantined = {d: why for d, why in entry.quarantined.items() if d not in drops}
     entry.released = sorted({*entry.released, *drops})

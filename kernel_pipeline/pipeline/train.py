@@ -10,7 +10,7 @@ from kernel_pipeline.data.out_of_fold import OutOfFold
 from kernel_pipeline.data.suspects import leads_in_words, without_suspects
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.data.versions import DropRef, Note, Version
-from kernel_pipeline.pipeline.admission import suspect_drops
+from kernel_pipeline.pipeline.admission import suspect_drops, unordered_builds
 from kernel_pipeline.pipeline.contradictions import contradictions
 from kernel_pipeline.pipeline.evaluation.for_gate import on_workload
 from kernel_pipeline.pipeline.failed_timings import repeated_failures
@@ -74,7 +74,16 @@ def _screen(workspace: Workspace, inputs: Inputs) -> tuple[TrainingSet, dict[Dro
         # The version in service must heed them too, whatever becomes of the next one.
         with changing_entry(workspace, str(inputs.key)) as entry:
             entry.suspects = data.about.suspects
-    return data, suspect_drops(workspace, inputs, data, _champion(workspace, inputs.entry))
+    champion = _champion(workspace, inputs.entry)
+    if not (unordered := unordered_builds(inputs, data, champion)):
+        return data, suspect_drops(workspace, inputs, data, champion)
+    with changing_entry(workspace, str(inputs.key)) as entry:
+        entry.awaiting_date |= {drop.id: undated.id for drop, (_, undated) in unordered.items()}
+    return data, {
+        drop: f"it is not known whether {first.toolchain} or {second.toolchain} is the newer build,"
+        f" whose timings replace the other's. Date {second.name}, by --measured-at or a sidecar"
+        for drop, (first, second) in unordered.items()
+    }
 
 
 def _tell_if_refused(workspace: Workspace, key: str, decision: Decision) -> Decision:

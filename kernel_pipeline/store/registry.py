@@ -57,6 +57,8 @@ class RegistryEntry(BaseModel):
     """The fingerprint of the data and settings that need no more training."""
     quarantined: dict[str, str] = {}
     """The reason, by drop."""
+    awaiting_date: dict[str, str] = {}
+    """By drop in quarantine, the undated drop that keeps its build from being ordered."""
     released: list[str] = []
     suspects: Suspects = Suspects()
     """What today's drops bar. It binds every version, also one that is pinned."""

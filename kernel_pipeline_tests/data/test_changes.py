@@ -177,7 +177,7 @@ def test_builds_are_never_ordered_by_their_files_times(workspace, together):
         catch_up(workspace)
     drop(workspace, "old.csv", old, toolchain="blas 1b2c3d4", **said)
     (refusal,) = catch_up(workspace)
-    assert "measured_at" in refusal.reason
+    assert "--measured-at" in refusal.reason
     assert together or set(Selector.load().kernels) == set(new["kernel"])
     drop(workspace, "new.csv", new, toolchain="blas 9f3a1c2", measured_at="2026-03-04", **said)
     drop(workspace, "old.csv", old, toolchain="blas 1b2c3d4", measured_at="2026-01-02", **said)
@@ -192,3 +192,13 @@ def test_builds_are_never_ordered_by_their_files_times(workspace, together):
         **said,
     )
     assert [decision.action for decision in catch_up(workspace)] == ["promoted"]
+
+
+def test_a_dated_build_is_not_discarded_for_an_older_ones_file_time(workspace):
+    drop(workspace, "old.csv", timings(20), toolchain="ck 1b2c3d4")
+    catch_up(workspace)
+    drop(workspace, "new.csv", timings(20, night=1), toolchain="ck 9f3a1c2", measured_at=20250304)
+    assert "Date mi300x/old.csv" in catch_up(workspace)[0].reason
+    drop(workspace, "old.csv", timings(20), toolchain="ck 1b2c3d4", measured_at=20250101)
+    catch_up(workspace)
+    assert Selector.load().record.newest_toolchain == "ck 9f3a1c2"
