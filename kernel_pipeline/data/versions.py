@@ -228,8 +228,6 @@ class Version(BaseModel):
             reasons.append(f"{self.picks_timed:.0%} of the held-out picks had a timing")
         if self.figures and CUT_PICKS in self.note_ids:
             reasons.append("some picks were cut from the table, and their times are assumed")
-        if self.figures and BARRED_ORACLES in self.note_ids:
-            reasons.append("the oracles leave out faster kernels whose results are in doubt")
         if not reasons:
             return None
         text = f"partial figures: {', and '.join(reasons)}"
