@@ -41,7 +41,8 @@ _FUSED = re.compile(
 # Such a column may as well name a kernel's algorithm or a layer, so its value must tell.
 _STAGE = re.compile(r"epilogue|fused|fusion|post_?ops?|direction|pass|variant")
 _OTHER_WORK = re.compile(r"[a-z]*(elu|silu|glu)|tanh|sigmoid|swish|bias|bwd|backward|wrw|[dw]grad")
-_BATCH = re.compile(r"(n_|num_)?batch(es|_?size|_?count)?|bsz?")
+_BATCH = re.compile(r"(n_|num_)?batch(es|_?size|_?count)?|bsz?|g|(n_|num_)?groups|group_count")
+_TRANSPOSE = re.compile(r"trans(?:posed?)?_?([ab])")
 _OFF = MISSING | {"0", "0.0", "false", "no", "n", "off", "identity", "linear", "passthrough"}
 
 
@@ -106,6 +107,10 @@ def changes_computation(column: str, value: str, key: Mapping[str, str]) -> bool
     Any other such cell is only a label, like the name of a layer.
     """
     name, word = plain(column), value.lower()
+    if (operand := _TRANSPOSE.fullmatch(name)) and word not in MISSING:
+        # A user's table is row-major, so a transposed operand is a layout's `c`.
+        letter = (key.get("layout") or "").ljust(2)["ab".index(operand[1])]
+        return (word not in _OFF) != (letter in "ct")
     if word in _OFF or word.rpartition(".")[2] in ("no", "none"):  # as in QuantType.No
         return False
     if _BATCH.fullmatch(name):

@@ -72,11 +72,18 @@ def test_it_is_an_error_for_that_row_alone(root, tmp_path, other, same):
 @pytest.mark.parametrize(
     "column",
     ["epilogue=bias_gelu", "bs=16", "b_dtype=mxfp4", "kv_cache_dtype=fp8_e4m3", "quant_method=awq",
-     "use_fp8_w8a8=True", "add_bias=True", "direction=bwd", "op_type=softmax"],
+     "use_fp8_w8a8=True", "add_bias=True", "direction=bwd", "op_type=softmax", "G=16",
+     "transA=T", "trans_b=false", "TransposeA=1"],
 )  # fmt: skip
 def test_other_spellings_get_no_pick_either(root, column):
     with pytest.raises(PipelineError, match=r"its \w+ is"):
         Selector.load(workspace=root).best(PROBLEM | dict([column.split("=")]))
+
+
+def test_transposes_that_spell_the_models_layout_get_its_pick(root):
+    selector = Selector.load(workspace=root)
+    for transposes in ({"transA": "N", "transB": "T"}, {"trans_a": False, "trans_b": ""}):
+        assert selector.best(PROBLEM | transposes) == selector.best(PROBLEM)
 
 
 def test_an_alignment_that_was_never_seen_is_out_of_range(root):
