@@ -54,7 +54,8 @@ def unchecked_leads(data: TrainingSet, factor: float) -> list[str]:
         leads, judged = _leads(offsets[nearest], behind, limit)
         # A broken tile is fast in all its variants, which shield each other. That takes more proof.
         is_variant = pd.DataFrame(behind).median().to_numpy() < limit
-        if 0 < is_variant.sum() <= _MOST_VARIANTS and 2 * leads.sum() < judged:
+        most_variants = min(_MOST_VARIANTS, len(nearest) - _LEAST_KERNELS)
+        if 0 < is_variant.sum() <= most_variants and 2 * leads.sum() < judged:
             rest = offsets[nearest][~is_variant], behind[:, ~is_variant]
             together, of = _leads(*rest, _FOR_VARIANTS * limit)
             leads, judged = (together, of) if 2 * together.sum() >= of > 0 else (leads, judged)
