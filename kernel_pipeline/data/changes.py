@@ -70,6 +70,8 @@ def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) 
         timed, pair, log_ms, change = pair, pair[again], log_ms[again], change[again]
         limit, spike_rate = _noise(change, problem[pair], kernel[pair])
         moved = np.sign(change) * (np.abs(change) > limit)
+        if _is_disturbed(moved, limit):
+            continue
         # It is no lone spike if it came twice, or if the kernel moved on other problems too.
         is_repeated = (own["repeats"].to_numpy()[again] > 1) | (moved == unconfirmed[pair])
         lasts = (moved != 0) & is_repeated | (slowdown[pair] > 0)
@@ -110,6 +112,11 @@ def _noise(change: np.ndarray, problem: np.ndarray, kernel: np.ndarray) -> tuple
     scatter = np.abs(scatter - pd.Series(scatter).groupby(kernel).transform("median").to_numpy())
     limit = float(np.clip(3 * 1.48 * np.median(scatter), _LEAST_CHANGE, _NEVER_NOISE))
     return limit, float(np.clip((scatter > limit).mean(), *_SPIKE_RATES))
+
+
+def _is_disturbed(moved: np.ndarray, limit: float) -> bool:
+    """Tells a busy machine: most pairs are slower, each by its own amount, and none faster."""
+    return limit >= _NEVER_NOISE and (moved > 0).mean() > 0.5 and (moved < 0).mean() < _CHANCE
 
 
 def _is_common(moved: np.ndarray, kernel: np.ndarray, rate: float) -> np.ndarray:
