@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from kernel_pipeline.common.config import Pattern, Strict
@@ -46,6 +47,14 @@ class Axis(Strict):
     @cached_property
     def values(self) -> list[Value] | None:
         return None if self.listed is None else list(dict.fromkeys(map(typed_setting, self.listed)))
+
+    def values_at(self, places: np.ndarray) -> np.ndarray:
+        """Gives the choices at these places, as a column that a condition can test."""
+        if isinstance(choices := self.choices, range):
+            return choices.start + choices.step * places.astype(float)
+        if self.is_text:
+            return np.array([value_text(each) for each in choices], object)[places]
+        return np.array(choices, float)[places]
 
     def spelling(self, value: Value) -> str:
         """Gives a value as it was typed in the file, such as 1.0 or 007. A flag is 1 or 0."""

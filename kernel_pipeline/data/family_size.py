@@ -6,13 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from kernel_pipeline.common.axis import Axis
 from kernel_pipeline.common.family_file import FamilyFile, family_paths, read_family
 from kernel_pipeline.common.files import mark_of
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import op_and_family, safe_name
-from kernel_pipeline.runtime.values import value_text
 
 _MOST_ROWS = 200_000
 
@@ -54,18 +52,10 @@ def count_configurations(file: FamilyFile) -> int:
             else:
                 earlier, own = random.integers([[rows], [size]], size=(2, _MOST_ROWS))
             columns = {other: values[earlier] for other, values in columns.items()}
-            columns[name] = _values_at(axes[name], own)
+            columns[name] = axes[name].values_at(own)
             rows = len(own)
         kept = np.broadcast_to(condition(columns) != 0, rows)
         columns = {name: values[kept] for name, values in columns.items()}
         count = count * int(kept.sum()) // rows
         rows = int(kept.sum())
     return count
-
-
-def _values_at(axis: Axis, places: np.ndarray) -> np.ndarray:
-    if isinstance(choices := axis.choices, range):
-        return choices.start + choices.step * places.astype(float)
-    if axis.is_text:
-        return np.array([value_text(each) for each in choices], object)[places]
-    return np.array(choices, float)[places]

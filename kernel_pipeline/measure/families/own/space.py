@@ -62,7 +62,7 @@ def sample_configurations(file: FamilyFile, most: int) -> Sample:
         ready = [each for each in waiting if set(each.names) <= set(order[:taken])]
         waiting = [each for each in waiting if each not in ready]
         for condition in ready if len(rows) else ():
-            values = {n: _column(axes[n], rows[:, order.index(n)]) for n in condition.names}
+            values = {n: axes[n].values_at(rows[:, order.index(n)]) for n in condition.names}
             kept = np.broadcast_to(condition(values) != 0, len(rows))
             share *= kept.mean() if len(rows) else 0
             rows = rows[kept]
@@ -90,14 +90,6 @@ def broken_condition(file: FamilyFile, values: Mapping[str, Value]) -> str | Non
     given = {n: value_text(v) if file.axes[n].is_text else v for n, v in values.items()}
     ready = (each for each in file.conditions if set(each.names) <= set(given))
     return next((each.text for each in ready if each(given) == 0), None)
-
-
-def _column(axis: Axis, places: np.ndarray) -> np.ndarray:
-    if isinstance(choices := axis.choices, range):
-        return choices.start + choices.step * places.astype(float)
-    if axis.is_text:
-        return np.array([value_text(each) for each in choices], object)[places]
-    return np.array(choices, float)[places]
 
 
 def _draws(axes: Mapping[str, Axis], random: Random, *, ends: bool) -> Iterator[dict[str, Value]]:
