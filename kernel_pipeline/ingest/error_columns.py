@@ -1,4 +1,4 @@
-"""Finds the wrong results in a column of numerical errors, such as `max_rel`.
+"""Reads a column of numerical errors, such as `max_rel`, and finds the wrong results in it.
 
 A sidecar or a library may give the limit. Otherwise it follows from what the column measures, the
 data type, and the errors of the other kernels. Where none is clear, the file is refused.
@@ -14,8 +14,16 @@ import pandas as pd
 from kernel_pipeline.data.faults import FAILED, NO_TIMING, WRONG_RESULT
 from kernel_pipeline.data.frames import group_codes
 from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.raw import ErrorColumn, RawTable, Request
+from kernel_pipeline.ingest.failure_words import (
+    ANY_FAULT,
+    NO_ERROR,
+    UNCHECKED,
+    reasons_in,
+)
+from kernel_pipeline.ingest.raw import FILE_ERROR, ErrorColumn, RawTable, Request
 from kernel_pipeline.ingest.sidecars import sidecar_advice
+from kernel_pipeline.runtime import column_names
+from kernel_pipeline.runtime.column_names import ErrorForm
 from kernel_pipeline.runtime.errors import PipelineError
 
 _SHARE_LIMIT = 0.05
@@ -35,6 +43,7 @@ _BESIDE_EXACT = 0.25
 _UNUSUAL = 15
 _FAR_OUT = 50
 _FEW = 0.01
+_FP16_ULP = 2.0**-10
 
 
 class _Judgement(NamedTuple):
@@ -58,6 +67,85 @@ class _Errors:
         """Gives each row a quantile of its problem's errors; NaN where it has none."""
         groups = pd.Series(np.where(among, self.values, np.nan)).groupby(self.problem)
         return groups.quantile(quantile, interpolation="lower").to_numpy()[self.problem]
+
+
+def read_errors(table: RawTable, name: str, limit: str | None) -> None:
+    """Reads a column of errors, for `mark_large_errors` to judge. Its words tell of failures."""
+    column = table.rows[name]
+    codes, text = cells.distinct_text(column)
+    words = text.str.strip().str.lower()
+    in_percent = words.str.endswith("%").to_numpy(bool)
+    words = words.str.removesuffix("%").str.rstrip()
+    values, is_word = cells.numbers(words, table.decimal)
+    is_nan = words.str.fullmatch(r"[+-]?nan(\(ind\))?").to_numpy(bool)
+    is_word &= ~is_nan & ~(words.isin(NO_ERROR) | words.str.contains(UNCHECKED)).to_numpy(bool)
+    messages = column.where(is_word[codes])
+    if is_word.any():
+        failure = r"[^\W\d_]{2}" if name == FILE_ERROR else ANY_FAULT
+        table.faults.adopt(reasons_in(messages, failure))
+        table.mark_bad_cells(is_word[codes], name, column, "a number")
+    form = column_names.error_form(name)
+    if form == "error" and set(values[values < 0]) == {-1}:  # a placeholder for no check
+        values = np.where(values < 0, np.nan, values)
+
+    measure = column_names.error_measure(name, maybe=True) or "unknown"
+    suffix = "%" * bool(in_percent.any())
+    is_named_percent = bool(re.search(r"%|pct|percent", name.lower()))
+    if form == "similarity" and (values > 50).any() and not (values > 100.5).any():
+        is_named_percent = True
+    scale = 0.01 if suffix or is_named_percent else 1.0
+    if scale != 1 and measure != "relative":
+        measure = "share"
+    elif limit is None and "ulp" in name.lower():
+        scale = _FP16_ULP
+    values = values * np.where(in_percent, 0.01, 1 if suffix and not is_named_percent else scale)
+    bound = np.nan
+    if limit is not None:
+        if suffix and not limit.endswith("%"):
+            raise PipelineError(
+                f"column {name} holds percentages, so write wrong_result.limit as one, such as 5%"
+            )
+        bound = cells.numbers(pd.Series([limit.removesuffix("%")], dtype="str"))[0][0]
+        if np.isnan(bound):
+            raise PipelineError(f"wrong_result.limit: {limit!r} is not a number")
+        bound *= 0.01 if limit.endswith("%") else scale
+        if form == "similarity" and bound < 0.5:  # nobody asks so little, so `accuracy` is an error
+            form = "error"
+        bound = float(_as_errors(np.array(bound), form))
+    errors = _as_errors(values, form)[codes]
+    is_blank = (words == "").to_numpy(bool)[codes]
+    table.error_columns.append(
+        ErrorColumn(
+            name, measure, errors, is_nan[codes], is_blank, form, scale, suffix, limit, bound
+        )
+    )
+
+
+def _as_errors(values: np.ndarray, form: ErrorForm) -> np.ndarray:
+    if form == "decibels":
+        with np.errstate(over="ignore"):
+            return np.power(10.0, -values / 20)
+    return np.abs(1 - values if form == "similarity" else values)
+
+
+def holds_errors(table: RawTable, name: str) -> bool:
+    """Tells a column of numerical errors from one of messages, flags or error codes."""
+    measure = column_names.error_measure(name)
+    if measure is None or table.rows[name].dtype.kind == "b":
+        return False
+    may_be_flags = column_names.verdict(name) == "wrong"
+    if measure != "unknown" and not may_be_flags:
+        return True
+    text = cells.distinct_text(table.rows[name])[1].str.strip()
+    values = cells.numbers(text.str.removesuffix("%"), table.decimal)[0]
+    known = values[~np.isnan(values)]
+    if text.str.endswith("%").to_numpy(bool)[~np.isnan(values)].any():
+        return True
+    if may_be_flags:
+        return not np.isin(known, (0, 1)).all()
+    # Whole numbers are codes, except for an error of 1.0 beside exact results.
+    is_one = text.str.fullmatch(r"1[.,]0+").any() and np.isin(known, (0, 1)).all()
+    return bool(is_one or (known != np.round(known)).any() or np.isinf(known).any())
 
 
 def mark_large_errors(table: RawTable, kernels: pd.DataFrame, request: Request) -> None:

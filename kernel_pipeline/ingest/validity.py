@@ -6,49 +6,29 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.data.faults import FAILED, KINDS, NOT_MEASURED, WRONG_RESULT, kinds
+from kernel_pipeline.data.faults import FAILED, WRONG_RESULT, kinds
 from kernel_pipeline.data.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.data.source import Source, WrongResult
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.columns import locate
-from kernel_pipeline.ingest.raw import FILE_ERROR, ErrorColumn, RawTable
+from kernel_pipeline.ingest.error_columns import holds_errors, read_errors
+from kernel_pipeline.ingest.failure_words import (
+    ANY_FAULT,
+    ENDED,
+    GOOD,
+    PASS_OR_FAIL,
+    PASSED,
+    UNCHECKED,
+    reasons_in,
+)
+from kernel_pipeline.ingest.raw import FILE_ERROR, RawTable
 from kernel_pipeline.runtime import column_names
-from kernel_pipeline.runtime.column_names import KNOWN, ErrorForm, Verdict, letters, plain
-from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.column_names import KNOWN, Verdict, letters, plain
 
 AITER_LIMIT = "5%"
 """Its tuners' own, on the share of wrong elements."""
-_PASSED = frozenset({"passed", "pass", "correct", "verified"})
-_GOOD = _PASSED | {"ok", "success"}
-_ENDED = _GOOD | {"done", "completed", "complete", "finished", "succeeded", "successful", "valid"}
-_PASS_OR_FAIL = r"(?:pass(?:ed)?|fail(?:ed)?|ok|success|(?:in)?correct)(?: *[:(!].*)?"
-_NO_ERROR = cells.MISSING | _GOOD | {"no", "false"}
-_BAD_STATUS = (
-    r"fail|error|time.?out|timed|crash|abort|skip|unsupported|not.?supported|invalid|discard"
-    r"|^n/a$|oom"
-)
-_COMPARISON = (
-    r"(?:accura|numeric|toleran|correctness|verif|allclose|(?:output|result|ref\w*).check)"
-)
-_AMISS = r"(?:fail|error|exceed|violat|outside|out.of|not.within|too.(?:l|h)|bad|poor|loss)"
-_WRONG = (
-    r"mismatch|wrong|incorrect|inaccura|^not.?(?:pass|ok|correct)|^bad$"
-    rf"|{_COMPARISON}.*{_AMISS}|{_AMISS}.*(?:accura|numeric|toleran|correctness|verification)"
-    r"|not.(?:all.?|almost.)?close(?:$|[^a-z])|(?:are|is).not.(?:almost.)?equal|not.equal.to.tol"
-    r"|(?:output|result)s?.(?:differ|diverge|do(?:es)?.?n.t.match)"
-    r"|(?:output|result|contains|has|found|produced|got).*[^a-z](?:nan|inf|non.?finite)s?(?:$|[^a-z])"
-    r"|^(?:nan|inf|non.?finite)s?[^a-z].*(?:output|result|value|detected|found)"
-)
-_UNCHECKED = r"^(?:not?.?|un)(?:verified|check(?:ed)?|validated|tested)|^skip|^off$|^disabled$"
 # An output that is not all zeros may still be wrong.
 _ONLY_ZEROS = r"non_zero=0$|all zeros$"
-_NO_RESULT = (
-    r"^(?:start(?:ed|ing)|running|pending|queued|tbd|todo|not.?(?:run|measured)|deduplicated"
-    r"|filtered)$"
-)
-_FP16_ULP = 2.0**-10
-_OUR_KINDS = tuple(f"{kind}:" for kind in KINDS)
-_ANY_FAULT = f"{_BAD_STATUS}|{_WRONG}|{_NO_RESULT}"
 # The answer that tells of a fault, and which fault.
 _VERDICTS: dict[Verdict, tuple[bool, str]] = {
     "right": (False, WRONG_RESULT),
@@ -73,22 +53,22 @@ def read_checks(
     `rules` are for the columns that a sidecar or a library names. `free` columns have no role yet.
     """
     rows = table.rows
-    if "error" in rows and FILE_ERROR not in rows and _holds_errors(table, "error"):
+    if "error" in rows and FILE_ERROR not in rows and holds_errors(table, "error"):
         rows[FILE_ERROR] = rows.pop("error")
         free = [*free, FILE_ERROR]
     for name, own in rules.items():
         for rule in own:
             _mark_words(table, name, rule)
             if rule.limit is not None:
-                _read_errors(table, name, rule.limit)
+                read_errors(table, name, rule.limit)
     free = [name for name in free if name in rows and name not in rules and name != "error"]
-    errors = [name for name in free if _holds_errors(table, name)]
+    errors = [name for name in free if holds_errors(table, name)]
     verdicts = _mark_verdicts(table, [name for name in free if name not in errors])
     mark_reported_failures(table)
     for name in () if _has_all_verdicts(table) else errors:
         # Under `verified`, another limit may have been applied already.
         is_aiters = letters(name) == "errratio" and "verified" not in rows
-        _read_errors(table, name, AITER_LIMIT if is_aiters else None)
+        read_errors(table, name, AITER_LIMIT if is_aiters else None)
     return [*rules, *errors, *verdicts]
 
 
@@ -118,7 +98,7 @@ def read_doubtful_checks(table: RawTable, free: list[str]) -> None:
         said = column_names.verdict(name, maybe=True)
         if column_names.error_measure(name, maybe=True) and _holds_figures(table, name):
             if not _has_all_verdicts(table):
-                _read_errors(table, name, None)
+                read_errors(table, name, None)
         elif said and not is_other.any() and not may_be_field:
             _mark_verdict(table, name, said)
         else:
@@ -183,10 +163,10 @@ def holds_verdicts(column: pd.Series) -> bool:
         return False
     codes, text = cells.distinct_text(column)
     words = text.str.strip().str.lower()
-    is_plain = words.str.fullmatch(_PASS_OR_FAIL).to_numpy(bool)
+    is_plain = words.str.fullmatch(PASS_OR_FAIL).to_numpy(bool)
     if not is_plain.any():
         return False
-    is_verdict = is_plain | words.str.contains(f"{_ANY_FAULT}|{_UNCHECKED}").to_numpy(bool)
+    is_verdict = is_plain | words.str.contains(f"{ANY_FAULT}|{UNCHECKED}").to_numpy(bool)
     is_filled = ~words.isin(cells.MISSING).to_numpy()[codes]
     has_both = words.str.match("pass|ok|success").any() and words.str.match("fail").any()
     return bool(is_verdict[codes][is_filled].mean() >= (0.5 if has_both else _NEARLY_ALL))
@@ -198,7 +178,7 @@ def mark_reported_failures(table: RawTable) -> None:
     if "is_valid" in rows:
         valid, failed = table.flags("is_valid")
         del rows["is_valid"]
-    reasons = _reasons(rows.pop("error"), only_if=None).mask(valid) if "error" in rows else None
+    reasons = reasons_in(rows.pop("error"), only_if=None).mask(valid) if "error" in rows else None
     if "verified" in rows:
         yes, no = table.flags("verified")
         if reasons is not None:  # they may say what was wrong
@@ -209,9 +189,9 @@ def mark_reported_failures(table: RawTable) -> None:
         table.faults.adopt(reasons)
     if "status" in rows:
         codes, words = _verdict_words(rows["status"])
-        table.passed |= words.isin(_PASSED).to_numpy()[codes]
-        table.has_check |= words.str.contains(_UNCHECKED).to_numpy(bool)[codes]
-        table.faults.adopt(_reasons(rows["status"], f"{_ANY_FAULT}|^false$").mask(valid))
+        table.passed |= words.isin(PASSED).to_numpy()[codes]
+        table.has_check |= words.str.contains(UNCHECKED).to_numpy(bool)[codes]
+        table.faults.adopt(reasons_in(rows["status"], f"{ANY_FAULT}|^false$").mask(valid))
         _mark_unknown_words(table, "status", ~valid & ~failed)
     table.faults.mark(failed, FAILED, "marked failed in the file")
 
@@ -247,7 +227,7 @@ def _mark_verdicts(table: RawTable, names: Collection[str]) -> list[str]:
         column = table.rows[name]
         if said is None and plain(name) in _MAYBE_VERDICTS:
             codes, words = _verdict_words(column)
-            is_verdict = words.isin([*_GOOD, "true", "false"]) | words.str.contains(_ANY_FAULT)
+            is_verdict = words.isin([*GOOD, "true", "false"]) | words.str.contains(ANY_FAULT)
             said = "right" if is_verdict.to_numpy(bool)[codes].mean() > 0.5 else None
         if said is None and holds_verdicts(column):
             said = "ran" if _OF_A_STEP.search(name) else "right"
@@ -267,14 +247,14 @@ def _mark_verdict(table: RawTable, name: str, said: Verdict) -> None:
     if plain(name) != "disposition":
         table.faults.mark(words.isin(["fail", "failed"]).to_numpy()[codes], kind, f"{name} failed")
     is_skipped = words.isin(["n/a", "skip", "skipped"]).to_numpy()[codes]
-    table.faults.adopt(_reasons(column, _ANY_FAULT).mask(is_skipped))
+    table.faults.adopt(reasons_in(column, ANY_FAULT).mask(is_skipped))
     _mark_unknown_words(table, name, ~yes & ~no)
     if kind != WRONG_RESULT:
         return
     if column_names.verdict(name, maybe=True):
-        table.note_check((no if answer else yes) | words.isin(_GOOD).to_numpy()[codes])
+        table.note_check((no if answer else yes) | words.isin(GOOD).to_numpy()[codes])
     else:  # under a name such as `result`, `ok` may only say that the run ended
-        table.passed |= words.isin(_PASSED).to_numpy()[codes]
+        table.passed |= words.isin(PASSED).to_numpy()[codes]
 
 
 def _verdict_words(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
@@ -282,17 +262,17 @@ def _verdict_words(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     codes, text = cells.distinct_text(column)
     words = text.str.strip().str.lower()
     bare = words.str.replace(r" *[:(!].*", "", regex=True)
-    return codes, words.mask(words.str.fullmatch(_PASS_OR_FAIL), bare)
+    return codes, words.mask(words.str.fullmatch(PASS_OR_FAIL), bare)
 
 
 def _mark_unknown_words(table: RawTable, name: str, among: np.ndarray) -> None:
     """Among passes, a word that we do not know may well be a failure."""
     rows = table.rows
     codes, words = _verdict_words(rows[name])
-    if not words.isin(_ENDED).any():
+    if not words.isin(ENDED).any():
         return
-    is_known = words.isin(_ENDED | cells.TRUE | cells.MISSING - {"nan"})
-    is_known |= words.str.contains(_UNCHECKED)
+    is_known = words.isin(ENDED | cells.TRUE | cells.MISSING - {"nan"})
+    is_known |= words.str.contains(UNCHECKED)
     # A row with no time is its kernel's failure, whatever the word.
     timing = next((rows[metric] for metric in ("latency_ms", "tflops") if metric in rows), None)
     if timing is not None:
@@ -308,7 +288,7 @@ def read_timings(table: RawTable, name: str) -> np.ndarray:
     if bad.any():
         # One letter, or one among digits, is a slip of the keys. So is a word before a figure.
         is_word = bad & ~column.astype("str").str.contains(r"[0-9][.,][0-9]+$").to_numpy(bool)
-        table.faults.adopt(_reasons(column.where(is_word), only_if=r"^[^\W\d_]{2}"))
+        table.faults.adopt(reasons_in(column.where(is_word), only_if=r"^[^\W\d_]{2}"))
         table.mark_bad_cells(bad, name, column, "a number")
     return values
 
@@ -320,97 +300,5 @@ def _mark_words(table: RawTable, name: str, rule: WrongResult) -> None:
         table.faults.mark(is_word, WRONG_RESULT, f"{name.removeprefix('file_')} is {word}")
     is_complaint = words.isin([word.lower() for word in rule.words or ()])
     if rule.limit is None and not (is_complaint | (words == "")).all():
-        is_skipped = words.isin(cells.MISSING) | words.str.contains(_UNCHECKED)
+        is_skipped = words.isin(cells.MISSING) | words.str.contains(UNCHECKED)
         table.note_check((~is_complaint & ~is_skipped).to_numpy(bool))
-
-
-def _read_errors(table: RawTable, name: str, limit: str | None) -> None:
-    """Reads a column of errors, for `mark_large_errors` to judge. Its words tell of failures."""
-    column = table.rows[name]
-    codes, text = cells.distinct_text(column)
-    words = text.str.strip().str.lower()
-    in_percent = words.str.endswith("%").to_numpy(bool)
-    words = words.str.removesuffix("%").str.rstrip()
-    values, is_word = cells.numbers(words, table.decimal)
-    is_nan = words.str.fullmatch(r"[+-]?nan(\(ind\))?").to_numpy(bool)
-    is_word &= ~is_nan & ~(words.isin(_NO_ERROR) | words.str.contains(_UNCHECKED)).to_numpy(bool)
-    messages = column.where(is_word[codes])
-    if is_word.any():
-        failure = r"[^\W\d_]{2}" if name == FILE_ERROR else _ANY_FAULT
-        table.faults.adopt(_reasons(messages, failure))
-        table.mark_bad_cells(is_word[codes], name, column, "a number")
-    form = column_names.error_form(name)
-    if form == "error" and set(values[values < 0]) == {-1}:  # a placeholder for no check
-        values = np.where(values < 0, np.nan, values)
-
-    measure = column_names.error_measure(name, maybe=True) or "unknown"
-    suffix = "%" * bool(in_percent.any())
-    is_named_percent = bool(re.search(r"%|pct|percent", name.lower()))
-    if form == "similarity" and (values > 50).any() and not (values > 100.5).any():
-        is_named_percent = True
-    scale = 0.01 if suffix or is_named_percent else 1.0
-    if scale != 1 and measure != "relative":
-        measure = "share"
-    elif limit is None and "ulp" in name.lower():
-        scale = _FP16_ULP
-    values = values * np.where(in_percent, 0.01, 1 if suffix and not is_named_percent else scale)
-    bound = np.nan
-    if limit is not None:
-        if suffix and not limit.endswith("%"):
-            raise PipelineError(
-                f"column {name} holds percentages, so write wrong_result.limit as one, such as 5%"
-            )
-        bound = cells.numbers(pd.Series([limit.removesuffix("%")], dtype="str"))[0][0]
-        if np.isnan(bound):
-            raise PipelineError(f"wrong_result.limit: {limit!r} is not a number")
-        bound *= 0.01 if limit.endswith("%") else scale
-        if form == "similarity" and bound < 0.5:  # nobody asks so little, so `accuracy` is an error
-            form = "error"
-        bound = float(_as_errors(np.array(bound), form))
-    errors = _as_errors(values, form)[codes]
-    is_blank = (words == "").to_numpy(bool)[codes]
-    table.error_columns.append(
-        ErrorColumn(
-            name, measure, errors, is_nan[codes], is_blank, form, scale, suffix, limit, bound
-        )
-    )
-
-
-def _as_errors(values: np.ndarray, form: ErrorForm) -> np.ndarray:
-    if form == "decibels":
-        with np.errstate(over="ignore"):
-            return np.power(10.0, -values / 20)
-    return np.abs(1 - values if form == "similarity" else values)
-
-
-def _holds_errors(table: RawTable, name: str) -> bool:
-    """Tells a column of numerical errors from one of messages, flags or error codes."""
-    measure = column_names.error_measure(name)
-    if measure is None or table.rows[name].dtype.kind == "b":
-        return False
-    may_be_flags = column_names.verdict(name) == "wrong"
-    if measure != "unknown" and not may_be_flags:
-        return True
-    text = cells.distinct_text(table.rows[name])[1].str.strip()
-    values = cells.numbers(text.str.removesuffix("%"), table.decimal)[0]
-    known = values[~np.isnan(values)]
-    if text.str.endswith("%").to_numpy(bool)[~np.isnan(values)].any():
-        return True
-    if may_be_flags:
-        return not np.isin(known, (0, 1)).all()
-    # Whole numbers are codes, except for an error of 1.0 beside exact results.
-    is_one = text.str.fullmatch(r"1[.,]0+").any() and np.isin(known, (0, 1)).all()
-    return bool(is_one or (known != np.round(known)).any() or np.isinf(known).any())
-
-
-def _reasons(column: pd.Series, only_if: str | None) -> pd.Series:
-    """Turns a column of messages into reasons, with gaps where a cell tells of no failure."""
-    codes, text = cells.distinct_text(column)
-    words = text.str.lower()
-    numbers, is_word = cells.numbers(text)
-    is_message = ~words.isin(_NO_ERROR) & (is_word | (np.abs(numbers) > 0))  # or an error code
-    failed = words.str.contains(only_if) if only_if else is_message
-    said = [words.str.contains(_NO_RESULT), words.str.contains(_WRONG)]
-    kind = pd.Series(np.select(said, [NOT_MEASURED, WRONG_RESULT], FAILED), dtype="str")
-    reasons = text.where(text.str.startswith(_OUR_KINDS), kind + ": " + text).where(failed)
-    return pd.Series(pd.Categorical(reasons).take(codes))
