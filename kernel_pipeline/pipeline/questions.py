@@ -107,9 +107,9 @@ def share_out(
         for remark in routing.remarks():
             warn(origin + remark)
         # A program makes many calls that no model is for. In any other list, each is an error.
-        read = ask_known if given.count_column else ask
+        mixed = bool(given.count_column)
         return {
-            key: read(readers[key], given, *routing.question(key), origin, warn)
+            key: ask(readers[key], given, *routing.question(key), origin, warn, mixed=mixed)
             for key in routing.models
         }, errors
 
@@ -141,34 +141,24 @@ def ask(
     columns: Mapping[str, Sequence[str]],
     origin: str,
     warn: Warn,
+    *,
+    mixed: bool = False,
 ) -> Asked:
-    """Reads some `rows` of a list from their `columns`. Each message opens with `origin`."""
+    """Reads some `rows` of a list from their `columns`. Each message opens with `origin`.
+
+    In a `mixed` list, a computation that the model never saw is left out, and is no error.
+    """
     question = reader.read(columns, len(rows))
     for note in question.notes:
         warn(origin + note)
-    errors = [origin + given.places[rows[n]] + why for n, why in sorted(question.faults.items())]
+    faults = {n: given.places[rows[n]] + why for n, why in sorted(question.faults.items())}
+    if mixed and (foreign := [faults.pop(n) for n in sorted(question.foreign)]):
+        count = counted(len(foreign), "problem")
+        warn(f"{origin}left out {count} with no model, such as {foreign[0]}")
+    errors = [origin + fault for fault in faults.values()]
     sound = [rows[place] for place in question.rows]
     own = replace(given.take(sound), places=[origin + given.places[row] for row in sound])
     return Asked(own, question.fields, errors, sound)
-
-
-def ask_known(
-    reader: ProblemReader,
-    given: ProblemList,
-    rows: Sequence[int],
-    columns: Mapping[str, Sequence[str]],
-    origin: str,
-    warn: Warn,
-) -> Asked:
-    """Does as `ask`, but leaves out the computations that the model never saw."""
-    question = reader.read(columns, len(rows))
-    if foreign := question.foreign:
-        first = given.places[rows[min(foreign)]] + question.faults[min(foreign)]
-        warn(f"{origin}left out {counted(len(foreign), 'problem')} with no model, such as {first}")
-        kept = [n for n in range(len(rows)) if n not in foreign]
-        columns = {name: [cells[n] for n in kept] for name, cells in columns.items()}
-        rows = [rows[n] for n in kept]
-    return ask(reader, given, rows, columns, origin, warn)
 
 
 def own_part(reader: ProblemReader, given: ProblemList, origin: str, warn: Warn) -> Asked | None:
@@ -177,7 +167,7 @@ def own_part(reader: ProblemReader, given: ProblemList, origin: str, warn: Warn)
         routing = route(given, {"": reader})
         if not routing.models:
             return None
-        asked = ask_known(reader, given, *routing.question(""), origin, warn)
+        asked = ask(reader, given, *routing.question(""), origin, warn, mixed=True)
         return asked if asked.rows or asked.errors else None
 
 
