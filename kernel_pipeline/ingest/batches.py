@@ -13,9 +13,10 @@ from kernel_pipeline.data.source import BatchMeaning
 from kernel_pipeline.ingest.problem_fields import type_op_field
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.sidecars import sidecar_advice
-from kernel_pipeline.runtime.column_names import letters
+from kernel_pipeline.runtime.column_names import letters, plain
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import GEMM
+from kernel_pipeline.runtime.ops.gemm import DOUBTFUL_BATCHES
 
 _COUNT = "batch_count"
 _SPELLINGS = {letters(word) for word, fields in GEMM.spellings.items() if fields == (_COUNT,)}
@@ -66,14 +67,15 @@ def settle_batch(table: RawTable, keys: pd.DataFrame, peak: np.ndarray, request:
             continue
         meaning = source.batch_is or ("count" if letters(name) == letters(_COUNT) else None)
         if meaning is None and (rows[name] > 1).any():
-            meaning = _meaning(_problems(table, name, keys, peak), keys)
+            is_batch = plain(name) not in DOUBTFUL_BATCHES
+            meaning = _meaning(_problems(table, name, keys, peak), keys, is_batch=is_batch)
         elif meaning is None:  # nothing depends on it here, and other files may have real batches
             meaning = "count"
         if meaning is None:
             raise PipelineError(
                 sidecar_advice(
                     f"its timings do not show whether column {name} counts the GEMMs of a batch"
-                    " (`count`) or is already part of m (`in_m`). Say which",
+                    " (`count`) or adds no work to m, n and k (`in_m`). Say which",
                     request.name,
                     {"batch_is": "count"},
                 )
@@ -110,8 +112,8 @@ def _problems(table: RawTable, name: str, keys: pd.DataFrame, peak: np.ndarray) 
     return _Problems(**{str(own): column.to_numpy() for own, column in medians.items()})
 
 
-def _meaning(problems: _Problems, keys: pd.DataFrame) -> BatchMeaning | None:
-    """Goes through the kinds of evidence, strongest first."""
+def _meaning(problems: _Problems, keys: pd.DataFrame, *, is_batch: bool) -> BatchMeaning | None:
+    """Goes through the kinds of evidence, strongest first. `is_batch`: its name leaves no doubt."""
     batch, gflop = problems.batch, problems.gflop
     if not (batch > 1).any():
         return None
@@ -133,7 +135,7 @@ def _meaning(problems: _Problems, keys: pd.DataFrame) -> BatchMeaning | None:
             return "in_m"
         if fitted := _by_fit(problems, problems.latency_ms):
             return fitted
-    return "count" if problems.share(problems.m % batch != 0) >= _SOME else None
+    return "count" if is_batch and problems.share(problems.m % batch != 0) >= _SOME else None
 
 
 def _by_fit(problems: _Problems, figure: np.ndarray) -> BatchMeaning | None:

@@ -9,6 +9,7 @@ from .column_names import is_not_problem, plain
 from .errors import PipelineError, some_of
 from .ops.base import Op
 from .ops.dtypes import blas_dtype, element_bytes
+from .ops.gemm import DOUBTFUL_BATCHES
 from .values import MISSING
 
 KEY_SPELLINGS = {
@@ -85,7 +86,9 @@ def match_columns(
     parts = {word: part for part in key_parts for word in KEY_SPELLINGS[part]}
     open_words = {plain(name): name for name in names if name not in found.fields}
     open_words |= {
-        w: w for w, fields in op.spellings.items() if not found.fields.keys() >= set(fields)
+        word: word
+        for word, fields in op.spellings.items()
+        if not found.fields.keys() >= set(fields) and word not in DOUBTFUL_BATCHES
     }
     open_words |= {part: part for part in key_parts if part in ("dtype", "layout")}
     for column in (each for each in columns if each not in found.fields.values()):

@@ -34,7 +34,12 @@ def assert_is_true(found, truth):
 @pytest.mark.parametrize("counts", [True, False])
 @pytest.mark.parametrize(
     ("batches", "columns", "name"),
-    [([16], ("latency_ms", "tflops"), "Batch Size"), ([1, 2, 4], ("latency_ms",), "B")],
+    [
+        ([16], ("latency_ms", "tflops"), "Batch Size"),
+        ([1, 2, 4], ("latency_ms",), "B"),
+        ([1, 2, 4], ("latency_ms",), "groups"),
+        ([16], ("latency_ms", "tflops"), "L"),
+    ],
 )
 def test_the_timings_tell_which_it_is(tmp_path, counts, batches, columns, name):
     table, truth = gemms(batches, counts=counts, columns=columns, name=name)
@@ -47,6 +52,12 @@ def test_the_timings_tell_which_it_is(tmp_path, counts, batches, columns, name):
 def test_a_batch_that_does_not_divide_m_counts_gemms(tmp_path, name):
     table, truth = gemms([48], counts=True, columns=["tflops"], name=name)
     assert_is_true(read(tmp_path, table), truth)
+
+
+def test_groups_that_do_not_divide_m_may_still_be_something_else(tmp_path):
+    table, _ = gemms([48], counts=True, columns=["tflops"], name="G")
+    with pytest.raises(PipelineError, match="column G counts the GEMMs"):
+        read(tmp_path, table)
 
 
 def test_a_batch_that_the_device_could_not_do_in_that_time_is_in_m(tmp_path):

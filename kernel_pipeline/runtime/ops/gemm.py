@@ -14,12 +14,17 @@ def contiguous_axes(layout: str | None) -> str:
     return ("k" if a == "r" else "m") + ("n" if b == "r" else "k") + ("n" if c == "r" else "m")
 
 
+DOUBTFUL_BATCHES = ("g", "l", "groups", "num_groups", "group_count")
+"""Names of a batch that may as well count a quantisation's groups, or number a layer."""
+
+
 class Gemm(Op):
     required = ("m", "n", "k")
     defaults: ClassVar[dict[str, int]] = {"split_k": 1, "batch_count": 1}
     spellings = spelt(
         {
-            "batch_count": "batch batches batch_size batchsize batchcount b bs bsz num_batches",
+            "batch_count": "batch batches batch_size batchsize batchcount b bs bsz num_batches"
+            f" {' '.join(DOUBTFUL_BATCHES)}",
             "split_k": "k_batch",
         }
     )
