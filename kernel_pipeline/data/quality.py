@@ -54,11 +54,17 @@ class Screen:
         predicted, in_range = self._predicted(own, np.isnan(recorded))
         if reason := self._noise(own, np.where(np.isnan(recorded), predicted, recorded)):
             return reason
-        jumps = self._jumps(own, recorded, fastest, predicted, in_range)
-        return jumps and (
-            f"{jumps}, as a kernel that computes wrong results does. Time it with a check of its"
-            " output, or `release` the file if you know that it is right"
-        )
+        return self._jumps(own, recorded, fastest, predicted, in_range)
+
+    def objection_to_correction(self, own: TrainingSet) -> str | None:
+        """Says why this drop should not replace the earlier ones: it only makes kernels jump."""
+        recorded, fastest = recorded_log_ms(own, self.earlier)
+        gain = np.where(own.works, recorded - _log_ms(own), np.nan)
+        limit = np.log(self.limits.lone_jump)
+        # Where rows were mixed up, some become slower as others become faster.
+        if 2 * np.count_nonzero(gain < -limit) >= np.count_nonzero(gain > limit):
+            return None
+        return self._jumps(own, recorded, fastest, *self._predicted(own, np.isnan(recorded)))
 
     def _predicted(self, own: TrainingSet, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_ms = np.full(len(own.pairs), np.nan)
@@ -146,7 +152,9 @@ class Screen:
             f"{some_of(own.kernels.index[suspects], 3)} became"
             f" {np.exp(np.median(gain[theirs & jumped])):.1f} times faster on"
             f" {len(np.unique(own.problem[theirs & jumped])):,} of"
-            f" {len(np.unique(own.problem[theirs])):,} problems while the other kernels held"
+            f" {len(np.unique(own.problem[theirs])):,} problems while the other kernels held,"
+            " as a kernel that computes wrong results does. Time it with a check of its output, or"
+            " `release` the file if you know that it is right"
         )
 
     def _gain_on_record(self, own: TrainingSet, recorded: np.ndarray) -> np.ndarray:

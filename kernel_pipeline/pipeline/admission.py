@@ -37,12 +37,17 @@ def suspect_drops(
     new = [
         drop for drop in inputs.drops if not (drop in old or drop in replaced or drop.is_feedback)
     ]
-    if not new or len(old) + len(new) == 1:
-        return {}
+    limits = workspace.settings.promotion
+    suspects = {}
+    for drop in (drop for drop in new if drop.id in inputs.corrected):
+        screen = Screen(limits, [merged(inputs.corrected[drop.id])], None)
+        if reason := screen.objection_to_correction(merged([drop])):
+            suspects[drop] = reason
+    if suspects or not new or len(old) + len(new) == 1:
+        return suspects
     earlier = [merged(old)] if any(drop.valid_rows for drop in old) else []
     model = _trusted_model(workspace, inputs, data, champion) if earlier else None
-    screen = Screen(workspace.settings.promotion, earlier, model)
-    suspects = {}
+    screen = Screen(limits, earlier, model)
     for drop in new:
         if not len((own := merged([drop])).pairs):
             continue

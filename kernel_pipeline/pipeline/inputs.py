@@ -44,6 +44,8 @@ class Inputs:
     retired: list[str]
     witnesses: list[DropRef]
     """The drops that are corrected or in quarantine, but whose wrong results still count."""
+    corrected: dict[str, list[DropRef]]
+    """By drop, the earlier ones that it corrects."""
     vouched: frozenset[str]
     """The identities of the kernels in the drops that a person released."""
     undated: frozenset[str]
@@ -80,7 +82,8 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
     found = {}
     for key, results in drop_index.feeding().items():
         entry = registry.get(key) or RegistryEntry(key=key)
-        left_out = {*drop_index.corrections(entry.quarantined), *entry.quarantined}
+        corrections = drop_index.corrections(entry.quarantined)
+        left_out = {*corrections, *entry.quarantined}
         every = _in_order(key, results)
         drops = _usable_drops([drop for drop in every if drop.id not in left_out])
         device = catalog.find(drop_index.keys[key].device)
@@ -102,6 +105,9 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
         witnesses = [
             d for d in held if _has_wrong_results(workspace, key, d.id, results[d.id].content)
         ]
+        corrected: dict[str, list[DropRef]] = {}
+        for earlier in (drop for drop in held if drop.id not in entry.quarantined):
+            corrected.setdefault(corrections[earlier.id], []).append(earlier)
         released = [drop for drop in ids if drop in entry.released]
         vouched = (_kernels_in(workspace, key, drop, results[drop].content) for drop in released)
         more = filter(None, [told, [drop.id for drop in witnesses]])
@@ -112,6 +118,7 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
             drops,
             withdrawn,
             witnesses,
+            corrected,
             frozenset[str]().union(*vouched),
             frozenset(drop for drop in ids if not results[drop].is_dated),
             settings.training,

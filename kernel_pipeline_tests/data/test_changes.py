@@ -23,6 +23,7 @@ from kernel_pipeline_tests.support import (
     drop,
     ingest,
     normalize,
+    scrambled,
     timings,
     true_efficiency,
 )
@@ -143,6 +144,24 @@ def test_a_file_with_one_cell_corrected_replaces_the_false_one_and_can_be_undone
         assert (Selector.load().best(problem).kernel == KERNELS[0]) == is_false
     assert "night.csv corrects" in done.out
     assert len(list(workspace.inbox.rglob("night.csv"))) == 2
+
+
+@pytest.mark.parametrize("checked", [False, True])
+def test_a_correction_that_only_makes_a_kernel_jump_needs_a_check(workspace, checked):
+    drop(workspace, "a/night.csv", FIRST)
+    catch_up(workspace)
+    jumped = slower(FIRST, 1 / 1.6)
+    drop(workspace, "b/night.csv", jumped.assign(correct=True) if checked else jumped)
+    catch_up(workspace)
+    assert counted(workspace) == [f"mi300x/{'b' if checked else 'a'}/night.csv"]
+
+
+def test_a_correction_of_mixed_up_rows_is_followed(workspace):
+    drop(workspace, "a/night.csv", pd.concat([scrambled(FIRST.head(450)), FIRST.tail(-450)]))
+    catch_up(workspace)
+    drop(workspace, "b/night.csv", FIRST)
+    catch_up(workspace)
+    assert counted(workspace) == ["mi300x/b/night.csv"]
 
 
 NAMESAKES = {
