@@ -17,6 +17,7 @@ from kernel_pipeline.runtime import selector as runtime
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.errors import WrongCall
+from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_file import VersionInfo
 
@@ -146,9 +147,9 @@ class Evaluation(dict[str, Any]):
         """Gives each problem's picks and times: NaN if untimed, and infinite if it fails."""
         return self._scored.table
 
-    def plot(self, path: str | os.PathLike[str]) -> None:
-        """Writes the picture as PNG."""
-        self._scored.plot(Path(path).expanduser())
+    def plot(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Writes the picture as PNG. It replaces only a picture, unless `force` is set."""
+        self._scored.plot(Path(path).expanduser(), Guard(force=force, way_out="force=True"))
 
 
 def evaluate(

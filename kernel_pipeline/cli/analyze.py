@@ -55,6 +55,7 @@ def analyze(
     cus: Annotated[
         int | None, typer.Option("--c", min=1, help="The CU count, whatever the file says.")
     ] = None,
+    force: o.ForceOption = False,
     workspace: o.WorkspaceOption = None,
     *,
     source: "Source",
@@ -62,6 +63,7 @@ def analyze(
     """Show the intensity, occupancy and imbalance of the best kernels."""
     from kernel_pipeline.pipeline.analyze import analyze_files, write_analyses
     from kernel_pipeline.report.tables import best_rows, correlation_rows
+    from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.store.workspace import Workspace
 
     paths = [existing_file(path) for path in files]
@@ -83,7 +85,7 @@ def analyze(
         show()
     if folder:
         with observing("drawing the plots"):
-            write_analyses(analyses, plot, folder)
+            write_analyses(analyses, plot, folder, Guard(paths, force))
         tell(f"wrote the plots and metrics.csv to {folder}")
     else:
         tell("pass --o DIR for the plots and for every chosen row")

@@ -29,6 +29,7 @@ def convert(
         list[Path] | None,
         typer.Option("--merge_with", "--merge-with", metavar="F...", help=_MERGE_HELP),
     ] = None,
+    force: o.ForceOption = False,
     workspace: o.WorkspaceOption = None,
     *,
     source: "Source",
@@ -46,7 +47,8 @@ def convert(
     given = [input_file, *(merge_with or []), *map(Path, context.args)]
     paths = [path if path.is_dir() else existing_file(path) for path in given]
     with observing(f"converting {input_file}"):
-        written = convert_files(paths, output, source, Workspace.at(workspace).settings, warn)
+        settings = Workspace.at(workspace).settings
+        written = convert_files(paths, output, source, settings, warn, force=force)
     show("\n".join([*summarize(written.pop(output)).lines(), f"wrote {output}"]))
     for target, merged in written.items():
         show(f"wrote {target}: {counted(len(merged.rows), 'row')}")

@@ -37,6 +37,7 @@ def evaluate(
     plot: Annotated[Path | None, typer.Option(metavar="F.png", help="Draw the result.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="F.csv", help=_OUTPUT)] = None,
     as_json: o.JsonOption = False,
+    force: o.ForceOption = False,
     workspace: o.WorkspaceOption = None,
     *,
     source: "Source",
@@ -50,6 +51,8 @@ def evaluate(
     if str(output) == "-":
         raise WrongCall("the figures go to standard output, so --output names a file")
     from kernel_pipeline.pipeline.evaluation.evaluate import evaluate_in_workspace
+    from kernel_pipeline.pipeline.output_kinds import SCORES
+    from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.store.workspace import Workspace
 
     with observing(f"scoring the picks on {table}"):
@@ -66,15 +69,17 @@ def evaluate(
             weight=weight or "",
             workload=workload,
         )
+    guard = Guard([table, baseline, workload, candidates], force)
     if as_json:
         print(scored.evaluation.model_dump_json(indent=1))
     else:
         _show(scored.evaluation)
     if output:
         rows = scored.table.astype(object).fillna("").itertuples(index=False)
-        deliver(csv_text(list(scored.table), rows), output)
+        text = csv_text(list(scored.table), rows)
+        deliver(text, output, SCORES(text), guard)
     if plot:
-        scored.plot(plot)
+        scored.plot(plot, guard)
         tell(f"wrote {plot}")
     more = {"--plot F.png for a picture": plot, "--output F.csv for every problem": output}
     if not as_json and (unused := [hint for hint, given in more.items() if not given]):

@@ -10,7 +10,7 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.select import tell_errors
-from kernel_pipeline.cli.terminal import deliver, show_table, tell, warn
+from kernel_pipeline.cli.terminal import print_result, show_table, tell, warn
 from kernel_pipeline.export import FORMATS, USUAL_NAMESPACE, USUAL_SHARE
 from kernel_pipeline.runtime.errors import WrongCall
 
@@ -73,7 +73,7 @@ def export(
         typer.Option(
             "--force",
             help="Export a header that picks much worse, or indices of an unknown build; or write"
-            " over measured timings.",
+            " over an input, measured times or another kind of file.",
         ),
     ] = False,
     workspace: o.WorkspaceOption = None,
@@ -112,12 +112,14 @@ def export(
     with observing(f"exporting as {form}"):
         if FORMATS[form].kept_as:
             selectors = models_to_ask(opened, model, number, warn, only_one=False)
-            made, used, errors = use_case.export_picks(opened, selectors, request, deliver, warn)
+            made, used, errors = use_case.export_picks(
+                opened, selectors, request, print_result, warn
+            )
         else:
             if problems:
                 model = model_for(opened, model, problems)
             used = [Selector.load(model, workspace, number)]
-            made, errors = use_case.export(opened, used[0], request, deliver, warn)
+            made, errors = use_case.export(opened, used[0], request, print_result, warn)
     origins = "; ".join(f"{each.key}, version {each.version}" for each in used)
     tell(f"wrote {output} from {origins}: {made.summary}")
     if (curve := curve_rows(made.curve, record_of(used[0]))) and str(output) != "-":

@@ -35,6 +35,10 @@ VersionOption = Annotated[
     str | None, Option("--version", metavar="N", help="By default, the version in service.")
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
+ForceOption = Annotated[
+    bool,
+    Option("--force", help="Write even over an input, measured times or a file of another kind."),
+]
 CandidatesOption = Annotated[
     str | None, Option("--candidates", metavar="F", help="One kernel name a line, or a kernel set.")
 ]

@@ -54,6 +54,7 @@ def select(
         Path | None, typer.Option(metavar="F.csv", help="Write the picks here.")
     ] = None,
     version: o.VersionOption = None,
+    force: o.ForceOption = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Print the kernel to run on each problem, as CSV."""
@@ -64,7 +65,9 @@ def select(
     most_bytes = None if max_workspace is None else _bytes_in(max_workspace)
     from kernel_pipeline.pipeline import questions
     from kernel_pipeline.pipeline import select as use_case
+    from kernel_pipeline.pipeline.output_kinds import PICKS
     from kernel_pipeline.pipeline.served import models_to_ask
+    from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.store.models import record_of
     from kernel_pipeline.store.status import cautions
     from kernel_pipeline.store.workspace import Workspace
@@ -99,7 +102,8 @@ def select(
             )
         errors += answers[key].errors
         unanswered += answers[key].unanswered
-    deliver(use_case.as_csv(answers, name_models=len(selectors) > 1), output)
+    text = use_case.as_csv(answers, name_models=len(selectors) > 1)
+    deliver(text, output, PICKS(text), Guard([problems, candidates], force))
     tell_errors(errors, unanswered)
     raise typer.Exit(1 if unanswered else 0)
 

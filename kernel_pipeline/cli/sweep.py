@@ -16,6 +16,7 @@ from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 if TYPE_CHECKING:
     from kernel_pipeline.pipeline.sweeps.planning import Plan
     from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
+    from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.store.workspace import Workspace
 
 _FAMILY = "triton, cpu, ck, or one of your own in assets_config/families."
@@ -51,6 +52,7 @@ def sweep(
     model: Annotated[
         str | None, typer.Option(metavar="KEY", help=_MODEL, autocompletion=model_keys)
     ] = None,
+    force: o.ForceOption = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Time a family of kernels on the attached device.
@@ -66,9 +68,11 @@ def sweep(
     if not shortlist and (model or not family):
         raise WrongCall("a sweep needs --family, or else --shortlist, which also takes --model")
     from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
+    from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.store.workspace import Workspace
 
     opened = Workspace.open(workspace)
+    guard = Guard([config, problems], force)
     parts = (op, variant, dtype, layout)
     flags: dict[str, Any] = {"config": config, "device": device, "problems": problems}
     flags |= {"limit": limit, "warn": warn}
@@ -82,7 +86,7 @@ def sweep(
             if len(lists) > 1:
                 keys = some_of(each.selector.key for each in lists)
                 raise WrongCall(f"--pairs is for one model; name it with --model: {keys}")
-            _write_pairs(lists[0].as_plan(), pairs)
+            _write_pairs(lists[0].as_plan(), pairs, guard)
             return
         specs = [each.as_sweep(opened, warn) for each in lists]
     elif pairs and budget and not build_only:
@@ -90,7 +94,7 @@ def sweep(
 
         with observing("choosing the pairs"):
             plan = plan_pairs(opened, budget, str(family), *parts, source=source, **flags)
-        _write_pairs(plan, pairs)
+        _write_pairs(plan, pairs, guard)
         return
     else:
         specs = [replace(plan_sweep(opened, str(family), *parts, **flags), source=source)]
@@ -125,16 +129,19 @@ def _measure(workspace: "Workspace", spec: "SweepSpec", budget: int | None) -> N
     show_as_it_is(result.drop)
 
 
-def _write_pairs(plan: "Plan", path: Path) -> None:
+def _write_pairs(plan: "Plan", path: Path, guard: "Guard") -> None:
     from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX
+    from kernel_pipeline.pipeline.output_kinds import PAIRS, PAIRS_TO_TIME, PLAN_SIDECAR
     from kernel_pipeline.pipeline.sweeps import planning
 
     if path.suffix.lower() == ".csv":
         table, sidecar = planning.as_table(plan)
-        deliver(table, path)
-        deliver(sidecar, path.with_name(path.name + SIDECAR_SUFFIX))
+        beside = path.with_name(path.name + SIDECAR_SUFFIX)
+        guard.check(beside, PLAN_SIDECAR)
+        guard.write(path, table, PAIRS_TO_TIME(table))
+        guard.write(beside, sidecar, PLAN_SIDECAR)
     else:
-        deliver(planning.as_json(plan), path)
+        deliver(planning.as_json(plan), path, PAIRS, guard)
     count = counted(sum(len(kernels) for _, kernels in plan.tasks), "pair")
     if not plan.is_shortlist:
         tell(f"{count}. Measure them, `run` the result, and ask again")

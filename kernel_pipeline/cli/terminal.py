@@ -6,11 +6,12 @@ import textwrap
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.text import for_terminal
-from kernel_pipeline.runtime.errors import PipelineError
+
+if TYPE_CHECKING:
+    from kernel_pipeline.runtime.files import FileKind, Guard
 
 USUAL_WIDTH = 80
 screen = threading.RLock()
@@ -61,16 +62,17 @@ def warn(text: str) -> None:
     tell(f"warning: {text}")
 
 
-def deliver(text: str, output: Path | None) -> None:
+def print_result(text: str) -> None:
+    """Prints what a program may read, exactly as it is."""
+    _write(text, sys.stdout)
+
+
+def deliver(text: str, output: Path | None, kind: "FileKind", guard: "Guard") -> None:
     """Writes text to standard output, or to the named file, whole or not at all."""
     if output is None or str(output) == "-":
-        _write(text, sys.stdout)
-    elif output.is_dir():
-        raise PipelineError(f"{output} is a folder")
-    elif output.exists() and not output.is_file():  # a pipe or a device
-        output.write_text(text, encoding="utf-8")
+        print_result(text)
     else:
-        write_text(output.resolve(), text)
+        guard.write(output, text, kind)
 
 
 def show_table(rows: Sequence[Mapping[str, str]], width: int | None = None) -> None:

@@ -21,16 +21,19 @@ def workload(
     output: Annotated[
         Path | None, typer.Option(metavar="F.csv", help="Write the list here.")
     ] = None,
+    force: o.ForceOption = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """List the problems in a program's trace or log, with their calls."""
+    from kernel_pipeline.pipeline.output_kinds import WORKLOAD
     from kernel_pipeline.pipeline.workload import list_workload
+    from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.store.workspace import Workspace
 
     with observing("reading the workload"):
         listing = list_workload(Workspace.at(workspace), files, warn)
     if listing.csv:
-        deliver(listing.csv, output)
+        deliver(listing.csv, output, WORKLOAD(listing.csv), Guard(files, force))
     for line in listing.summary:
         tell(line)
     tell_errors(listing.errors)

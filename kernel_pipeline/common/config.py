@@ -11,8 +11,9 @@ from typing import Annotated, Any, TypeVar
 import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
-from kernel_pipeline.common.files import atomic, write_text
+from kernel_pipeline.common.files import write_text
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable
+from kernel_pipeline.runtime.files import atomic
 
 Model = TypeVar("Model", bound=BaseModel)
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -116,13 +117,13 @@ def set_keys(path: Path, values: Mapping[str, Any]) -> None:
     from ruamel.yaml import YAML
 
     if path.suffix == ".json":
-        write_text(path, json.dumps(read_mapping(path) | dict(values), indent=1) + "\n")
+        write_text(path.resolve(), json.dumps(read_mapping(path) | dict(values), indent=1) + "\n")
         return
     editor = YAML()
     editor.preserve_quotes = True
     before = path.read_bytes() if path.exists() else b""
     content = editor.load(before)
-    with atomic(path) as draft, draft.open("wb") as file:
+    with atomic(path.resolve()) as draft, draft.open("wb") as file:
         if content is None:  # it has comments at most
             file.write(before + b"\n" if before else b"")
             content = {}

@@ -1,39 +1,13 @@
-"""Atomic writes, content digests, and errors that name their file."""
+"""Files' digests and marks, and errors that name their file."""
 
 import hashlib
 import os
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from kernel_pipeline.runtime.errors import PipelineError
-
-
-@contextmanager
-def atomic(target: Path) -> Iterator[Path]:
-    """Yields a path to fill, as a file or a folder. It becomes `target` whole, or not at all."""
-    with draft_beside(target) as draft:
-        yield draft
-        for path in draft.rglob("*") if draft.is_dir() else [draft]:
-            _sync(path)
-        draft.replace(target)
-        _sync(target.parent)
-
-
-@contextmanager
-def draft_beside(target: Path) -> Iterator[Path]:
-    """Yields a free, hidden path beside `target`, and then removes whatever is left there."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        yield draft
-    finally:
-        if draft.is_dir():
-            shutil.rmtree(draft, ignore_errors=True)
-        else:
-            draft.unlink(missing_ok=True)
+from kernel_pipeline.runtime.files import atomic
 
 
 @contextmanager
@@ -45,8 +19,8 @@ def errors_name(path: Path | str) -> Iterator[None]:
         raise type(error)(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
 
 
-def write_text(target: Path, text: str) -> None:
-    with atomic(target) as draft:
+def write_text(target: Path, text: str, *, private: bool = False) -> None:
+    with atomic(target, private=private) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
@@ -62,14 +36,6 @@ def mark_of(path: Path | str) -> str:
     except OSError:
         return ""
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def existing_file(path: Path) -> Path:

@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.data.frames import first_rows, group_codes, is_text, whole_numbers
 from kernel_pipeline.data.source import Absent
+from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.model_key import KEY_COLUMNS, ModelKey
 from kernel_pipeline.runtime.values import value_text
 
@@ -74,6 +74,10 @@ class Normalized:
         return frame
 
     def write(self, target: Path) -> None:
+        with atomic(target) as draft:
+            self.write_directly(draft)
+
+    def write_directly(self, path: Path) -> None:
         """Writes parquet, with the columns' roles in its metadata."""
         table = pa.Table.from_pandas(self.rows, preserve_index=False, nthreads=1)
         schema = pa.schema(pa.field(f.name, _stored_type(f.type)) for f in table.schema)
@@ -84,7 +88,7 @@ class Normalized:
         repeating = [name for name in schema.names if name not in measured]
         # Without Arrow's own schema, other tools read plain strings rather than categories.
         options = {"store_schema": False, "use_dictionary": repeating, "write_statistics": False}
-        with atomic(target) as draft, pq.ParquetWriter(draft, schema, **options) as writer:
+        with pq.ParquetWriter(path, schema, **options) as writer:
             for start in range(0, table.num_rows, _ROW_GROUP):
                 writer.write_table(table.slice(start, _ROW_GROUP).cast(schema))
             writer.add_key_value_metadata({METADATA_KEY: json.dumps(roles)})

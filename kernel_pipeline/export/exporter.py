@@ -42,9 +42,9 @@ class Options:
 
 @dataclass
 class Export:
-    content: str | dict[str, str] | Callable[[Path], str | None]
-    """The text; or texts by the only names that a library finds them under; or a function that
-    writes a file or folder, and may add to the summary."""
+    content: str | bytes | dict[str, str] | Callable[[Path], str | None]
+    """A file's; or texts by the only names that a library finds them under; or a function that
+    writes a folder, and may add to the summary."""
     summary: str
     warnings: list[str] = field(default_factory=list)
     refusal: str | None = None

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from kernel_pipeline import runtime
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
+from kernel_pipeline.runtime.files import atomic, remove_abandoned_drafts
 from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
 from kernel_pipeline.runtime.selector import file_of
 
@@ -59,7 +59,7 @@ def autotune(configs, key, *args, top=1, model=None, workspace=None, name=None, 
 
 def model_file(exporter: Exporter) -> Export:
     """Gives the file that `Selector.from_file` loads."""
-    return Export(_model_of(exporter).write, _summary(exporter))
+    return Export(_model_of(exporter).to_bytes(), _summary(exporter))
 
 
 def package(exporter: Exporter) -> Export:
@@ -70,6 +70,8 @@ def package(exporter: Exporter) -> Export:
 def write_package(model: ModelFile, folder: Path) -> None:
     """Writes the package in place of an earlier one. A user's own files beside it stay."""
     _check_place(folder)
+    for place in {folder, *(path.parent for path in folder.rglob("*.tmp"))}:
+        remove_abandoned_drafts(place)
     source = Path(runtime.__file__).parent
     files = {
         Path("_runtime", path.relative_to(source)): path.read_bytes()

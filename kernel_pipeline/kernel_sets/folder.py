@@ -6,10 +6,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name
+from kernel_pipeline.runtime.files import atomic, remove_abandoned_drafts
 from kernel_pipeline.runtime.model_key import safe_name
 
 _KERNEL = "_kernel"
@@ -24,6 +24,7 @@ def write_folder(folder: Path, by_kernel: Mapping[str, Mapping[str, Any]]) -> li
     """
     if folder.exists() and not folder.is_dir():
         raise PipelineError(f"{folder} is not a folder")
+    remove_abandoned_drafts(folder)
     earlier = exported_kernels(folder)
     targets = {folder / _file_name(kernel): kernel for kernel in by_kernel}
     if taken := [path for path in targets if path.exists() and path not in earlier]:

@@ -12,10 +12,11 @@ from typing import Any
 import msgspec
 
 from kernel_pipeline.common.cores import usable_cores
-from kernel_pipeline.common.files import atomic, write_text
+from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.measure.messages import Failure, Step
 from kernel_pipeline.measure.worker.process import WorkerProcess
+from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
 
 OUTPUT = "\0"

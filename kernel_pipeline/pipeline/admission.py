@@ -41,8 +41,8 @@ def suspect_drops(
     suspects = {}
     for drop in (drop for drop in new if drop.id in inputs.corrected):
         screen = Screen(limits, [merged(inputs.corrected[drop.id])], None)
-        if reason := screen.objection_to_correction(merged([drop])):
-            suspects[drop] = reason
+        if jump := screen.objection_to_correction(merged([drop])):
+            suspects[drop] = jump
     if suspects or not new or len(old) + len(new) == 1:
         return suspects
     earlier = [merged(old)] if any(drop.valid_rows for drop in old) else []

@@ -15,8 +15,10 @@ from kernel_pipeline.ingest.device_resolution import source_beside
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.pipeline.kernels import attached_amd_gpu
-from kernel_pipeline.report.analysis.metrics import METRICS, Analyses, analyze, write_metrics
+from kernel_pipeline.pipeline.output_kinds import METRICS_TABLE, PICTURE
+from kernel_pipeline.report.analysis.metrics import METRICS, Analyses, analyze, metrics_text
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.model_key import safe_name
 
 _attached_gpu = cache(attached_amd_gpu)
@@ -81,9 +83,9 @@ def analyze_files(
     return found
 
 
-def write_analyses(analyses: Analyses, plot: str, folder: Path) -> None:
+def write_analyses(analyses: Analyses, plot: str, folder: Path, guard: Guard) -> None:
     """Writes the plots and metrics.csv. Of several files or keys, each gets a folder of plots."""
-    from kernel_pipeline.report.analysis.plots import write_plots  # matplotlib is slow to import
+    from kernel_pipeline.report.analysis.plots import draw_plots  # matplotlib is slow to import
 
     stems = {file: Path(file).name.partition(".")[0] for file, _ in analyses}
     uses = Counter(stems.values())
@@ -91,6 +93,9 @@ def write_analyses(analyses: Analyses, plot: str, folder: Path) -> None:
         file: safe_name(stem) + (f"-{number}" if uses[stem] > 1 else "")
         for number, (file, stem) in enumerate(stems.items(), 1)
     }
+    text = metrics_text(analyses)
+    guard.write(folder / "metrics.csv", text, METRICS_TABLE(text))
     for (file, key), analysis in analyses.items():
-        write_plots(analysis, plot, folder if len(analyses) == 1 else folder / names[file] / key)
-    write_metrics(analyses, folder / "metrics.csv")
+        place = folder if len(analyses) == 1 else folder / names[file] / key
+        for name, image in draw_plots(analysis, plot).items():
+            guard.write(place / name, image, PICTURE)

@@ -10,23 +10,30 @@ from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.device_resolution import DeviceConflict
 from kernel_pipeline.ingest.disputes import in_agreement
 from kernel_pipeline.ingest.normalize import combine
+from kernel_pipeline.pipeline.output_kinds import NORMALIZED
 from kernel_pipeline.pipeline.tables import read_file
-from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.files import Guard
 
 _DEFAULT_ARCH = "gfx950"  # as in CK's converter
 
 
 def convert_files(
-    paths: Sequence[Path], output: Path, flags: Source, settings: Settings, warn: Warn
+    paths: Sequence[Path],
+    output: Path,
+    flags: Source,
+    settings: Settings,
+    warn: Warn,
+    *,
+    force: bool = False,
 ) -> dict[Path, Normalized]:
     """Writes the first file to `output`, and several files merged beside it. Gives each table.
 
     The flags describe the first file. The others take only its device, unless they name their own.
     """
-    if output.is_dir():
-        raise PipelineError(f"{output}: a folder")
-    if output.exists() and any(map(output.samefile, paths)):
-        raise PipelineError(f"{output}: the output would replace an input")
+    guard = Guard(paths, force)
+    merged = output.parent / f"{output.stem}_merged.parquet"
+    for target in [output, merged][: len(paths)]:
+        guard.check(target, NORMALIZED)
 
     def read(path: Path, given: Source) -> Normalized:
         return read_file(path, given, settings, warn, fallback_arch=flags.arch or _DEFAULT_ARCH)
@@ -39,7 +46,8 @@ def convert_files(
             tables.append(read(path, Source()))
     written = {output: tables[0]}
     if len(tables) > 1:
-        written[output.with_name(f"{output.stem}_merged.parquet")] = combine(in_agreement(tables))
+        written[merged] = combine(in_agreement(tables))
     for target, table in written.items():
-        table.write(target)
+        with guard.writing(target, NORMALIZED) as draft:
+            table.write_directly(draft)
     return written

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from kernel_pipeline.common.config import shipped
-from kernel_pipeline.common.files import atomic
+from kernel_pipeline.runtime.files import atomic
 
 
 def copy_examples(folder: Path) -> tuple[list[Path], list[Path]]:

@@ -15,15 +15,16 @@ from kernel_pipeline.export.exporter import (
     export_together,
     kernels_lacked,
 )
-from kernel_pipeline.pipeline.export_places import check_nothing_is_lost, placed
+from kernel_pipeline.pipeline.output_kinds import export_kind
 from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.pipeline.questions import read_candidates, read_for_models, read_problem_file
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.registry import changing_entry
 from kernel_pipeline.store.workspace import Workspace
 
-WriteText = Callable[[str, Path], None]
+Print = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def export(
     workspace: Workspace,
     selector: Selector,
     request: ExportRequest,
-    write_text: WriteText,
+    to_stdout: Print,
     warn: Warn,
 ) -> tuple[Export, list[str]]:
     """Writes the export, and keeps its version from pruning. Also gives the problems' errors."""
@@ -61,7 +62,7 @@ def export(
         if request.problems:
             raise PipelineError("; ".join([f"{request.problems}: {error}", *errors[:5]])) from None
         raise
-    _deliver(workspace, [selector], made, request, write_text, warn)
+    _deliver(workspace, [selector], made, request, to_stdout, warn)
     return made, errors
 
 
@@ -69,7 +70,7 @@ def export_picks(
     workspace: Workspace,
     selectors: Mapping[str, Selector],
     request: ExportRequest,
-    write_text: WriteText,
+    to_stdout: Print,
     warn: Warn,
 ) -> tuple[Export, list[Selector], list[str]]:
     """Writes a file of picks, from those of the models that suit its library and its problems."""
@@ -92,13 +93,7 @@ def export_picks(
         raise PipelineError(f"no problem can be read: {some_of(errors)}")
     made = export_together(request.format, exporters)
     used = [each.selector for each in exporters]
-
-    def write_picks(text: str, path: Path) -> None:
-        if not request.force:
-            check_nothing_is_lost(path, filter(None, (request.problems, request.options.like)))
-        write_text(text, path)
-
-    _deliver(workspace, used, made, request, write_picks, warn)
+    _deliver(workspace, used, made, request, to_stdout, warn)
     return made, used, errors
 
 
@@ -107,22 +102,46 @@ def _deliver(
     selectors: list[Selector],
     made: Export,
     request: ExportRequest,
-    write_text: WriteText,
+    to_stdout: Print,
     warn: Warn,
 ) -> None:
     if made.refusal and not request.force:
         raise PipelineError(made.refusal)
+    inputs = [request.candidates, request.problems, request.options.like, workspace.root / "models"]
+    guard = Guard(inputs, request.force)
+    kind = export_kind(request.format)
+    files = _files(made, request.output)
+    for path in files or [request.output]:
+        guard.check(path, kind)
     # What cannot be written to is not pruned from here either.
     for selector in selectors if os.access(workspace.root, os.W_OK) else ():
         with changing_entry(workspace, selector.key) as entry:
             entry.keep(selector.version)
-    if isinstance(made.content, str):
-        write_text(made.content, request.output)
-    elif isinstance(made.content, dict):
-        for path, text in placed(made, made.content, request.output).items():
-            write_text(text, path)
-    elif remark := made.content(request.output):
+    for path, content in files.items():
+        if str(path) == "-" and isinstance(content, str):
+            to_stdout(content)
+        elif kind:
+            guard.write(path, content, kind)
+    if callable(made.content) and (remark := made.content(request.output)):
         made.summary += f"; {remark}"
     caveats = (selector.caveat for selector in selectors)
     for warning in dict.fromkeys(filter(None, [*made.warnings, *caveats])):
         warn(warning)
+
+
+def _files(made: Export, output: Path) -> dict[Path, str | bytes]:
+    """Gives each file its place. Those that a library finds by name go into a folder, if given."""
+    if not isinstance(files := made.content, dict):
+        return {} if callable(files) else {output: files}
+    is_new_folder = output.suffix in ("", ".d") and not output.exists() and str(output) != "-"
+    if output.is_dir() or is_new_folder:
+        made.summary += f"; in {some_of(files)}"
+        return {output / name: text for name, text in files.items()}
+    if len(files) > 1:
+        raise PipelineError(
+            f"these picks take several files, so --output must be a folder: {some_of(files)}"
+        )
+    ((name, text),) = files.items()
+    if output.name != name:
+        made.warnings.append(f"the library finds this file only under the name {name}")
+    return {output: text}

@@ -5,8 +5,9 @@ from pathlib import Path
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.report.analysis.metrics import Analysis, analyze, write_metrics
-from kernel_pipeline.report.analysis.plots import write_plots
+from kernel_pipeline.report.analysis.metrics import Analysis, analyze, metrics_text
+from kernel_pipeline.report.analysis.plots import PLOT_FILES, draw_plots
+from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.store.workspace import Workspace
 
 
@@ -27,9 +28,13 @@ def analyse_model(
     stamp = folder / ".fingerprint"
     with workspace.lock(f"analysis-{found.key}"):
         if not stamp.exists() or stamp.read_text() != fingerprint:
-            written = write_plots(found, "all", folder)
-            for outdated in set(folder.glob("*.png")) - set(written):
-                outdated.unlink()
-            write_metrics({("training set", str(found.key)): found}, folder / "metrics.csv")
+            images = draw_plots(found, "all")
+            for name, image in images.items():
+                with atomic(folder / name) as draft:
+                    draft.write_bytes(image)
+            for outdated in set(PLOT_FILES) - set(images):
+                (folder / outdated).unlink(missing_ok=True)
+            text = metrics_text({("training set", str(found.key)): found})
+            write_text(folder / "metrics.csv", text)
             write_text(stamp, fingerprint)
     return found, folder

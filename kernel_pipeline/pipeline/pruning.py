@@ -1,18 +1,18 @@
 """Removes what is old and can be made again. Drops, verdicts and decisions are never removed."""
 
-import shutil
 import time
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
+from kernel_pipeline.common.records import read_sealed
+from kernel_pipeline.pipeline.ingestion import Batch
 from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.files import draft_beside, remove_abandoned_drafts
 from kernel_pipeline.store.registry import mend_record, read_entry, read_registry
 from kernel_pipeline.store.versions import read_version, version_folder, version_numbers
 from kernel_pipeline.store.workspace import Workspace
 
 _DAY = 24 * 3600
-_DRAFT = f".{'?' * 32}.tmp"
 
 
 def _prune_versions(workspace: Workspace, key: str) -> None:
@@ -42,13 +42,14 @@ def prune(workspace: Workspace) -> None:
         _prune_versions(workspace, key)
     builds = [path for path in workspace.build_cache.glob("*/*") if path.suffix != ".json"]
     _remove_older(builds, workspace.settings.upkeep.keep_builds_days)
-    _remove_older(list(workspace.root.glob("batches/*.json")), days=7)
-    # What a killed process was writing. The inbox is the user's, and is left alone.
-    drafts = list(workspace.root.glob(_DRAFT))
+    batches = workspace.root.glob("batches/*.json")
+    _remove_older([path for path in batches if read_sealed(Batch, path)], days=7)
+    folders = {workspace.root}
     for path in workspace.root.iterdir():
-        if path.is_dir() and path != workspace.inbox and not path.name.startswith("dagster"):
-            drafts += path.rglob(_DRAFT)
-    _remove_older(drafts, days=1)
+        if path.is_dir() and not path.name.startswith("dagster"):
+            folders |= {draft.parent for draft in path.rglob(".*.tmp")}
+    for folder in folders:
+        remove_abandoned_drafts(folder)
 
 
 def _remove_older(paths: list[Path], days: float) -> None:
@@ -62,6 +63,7 @@ def _remove_older(paths: list[Path], days: float) -> None:
 def _remove(path: Path) -> None:
     """Removes a file, or a folder all at once, so that nobody reads half of it."""
     if path.is_dir():
-        shutil.rmtree(path.rename(path.with_name(f".{uuid.uuid4().hex}.tmp")))
+        with draft_beside(path) as draft:
+            path.rename(draft)
     else:
         path.unlink()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common.checksums import checksums, first_fault
-from kernel_pipeline.common.files import draft_beside, write_text
+from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.records import write_record
 from kernel_pipeline.common.settings import ExportSettings
@@ -19,6 +19,7 @@ from kernel_pipeline.pipeline.kept_picks import kept_picks
 from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.pipeline.questions import read_candidates
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.files import atomic, draft_beside
 from kernel_pipeline.runtime.model_file import SUFFIX
 from kernel_pipeline.store.export_settings import (
     as_setting,
@@ -230,6 +231,9 @@ def _write(draft: Path, key: str, made: dict[str, Export], record: Published) ->
     for form, export in made.items():
         if isinstance(export.content, str):
             write_text(draft / names[form], export.content)
+        elif isinstance(export.content, bytes):
+            with atomic(draft / names[form]) as file:
+                file.write_bytes(export.content)
         elif isinstance(export.content, dict):
             for name, text in export.content.items():
                 write_text(draft / names[form] / name, text)

@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.data.frames import columns_of
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.report.analysis.drawing import (
@@ -23,6 +22,7 @@ from kernel_pipeline.report.analysis.drawing import (
     png,
 )
 from kernel_pipeline.report.tables import METHODS
+from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.store.models import read_model, read_out_of_fold
 from kernel_pipeline.store.reports import REPORT_VERSION
 from kernel_pipeline.store.workspace import Workspace

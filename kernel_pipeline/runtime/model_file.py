@@ -17,7 +17,8 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from .errors import Damaged, PipelineError, Unreadable
+from .errors import Damaged, Unreadable
+from .files import FileKind, Guard
 from .model import Model
 from .predictors import PREDICTORS, Predictor
 
@@ -27,6 +28,7 @@ SUFFIX = ".kpmodel"
 _INDEX = "model.json"
 _SEAL = re.compile(rb"kernel-pipeline model, format ([0-9]+), sha256 ([0-9a-f]{64})\Z")
 _DIGITS = 64
+_OPENING_BYTES = 30 + len(_INDEX)  # a zip's first header, and its first member's name
 
 
 @dataclass(frozen=True)
@@ -85,37 +87,41 @@ class ModelFile:
         try:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 found: ModelFile = _from_json(cls, json.loads(archive.read(_INDEX)), archive)
-        except (KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+            fault = found.model.probe.mismatch(found.model.features, found.model.kernels)
+        except MemoryError:
+            raise
+        except Exception as error:  # a sealed file may still hold anything
             raise Damaged(
                 f"{origin} holds what this release cannot read ({error}): upgrade kernel-pipeline"
             ) from None
-        if fault := found.model.probe.mismatch(found.model.features, found.model.kernels):
+        if fault:
             raise Damaged(f"{origin}: {fault}")
         return found
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "ModelFile":
         try:
-            content = Path(path).expanduser().read_bytes()
+            with Path(path).expanduser().open("rb") as file:
+                opening = file.read(_OPENING_BYTES)  # of another kind of file, no more
+                content = opening + file.read() if _opens_as_model(opening) else opening
         except OSError as error:
             raise Unreadable(f"{path}: {error.strerror}") from None
         return cls.from_bytes(content, path)
 
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """Writes the file whole, or not at all."""
-        target = Path(path).expanduser().resolve()
-        if target.exists() and not target.is_file():
-            raise PipelineError(f"{path} is a folder or a device, not a file")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{os.urandom(16).hex()}.tmp")
-        try:
-            with draft.open("wb") as file:
-                file.write(self.to_bytes())
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+    def write(self, path: Path, guard: Guard) -> None:
+        guard.write(path, self.to_bytes(), MODEL_KIND)
+
+
+def _opens_as_model(opening: bytes) -> bool:
+    return opening.startswith(b"PK") and opening[30:_OPENING_BYTES] == _INDEX.encode()
+
+
+def _is_model(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _opens_as_model(file.read(_OPENING_BYTES))
+
+
+MODEL_KIND = FileKind("model file", _is_model)
 
 
 def _to_json(value: Any, arrays: dict[str, np.ndarray], place: str) -> Any:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
 from itertools import takewhile
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -20,6 +21,7 @@ from .candidates import RETIRED, CandidateReader, Candidates
 from .encoding import Columns, chunks, quickest, row_count, take
 from .errors import NothingFits, PipelineError, some_of
 from .features import Pairs
+from .files import Guard
 from .model import Model
 from .model_file import ModelFile, VersionInfo
 from .problems import ids_of
@@ -110,9 +112,12 @@ class Selector:
         """Loads a file that `save` or `export --format model` wrote."""
         return selector_of(ModelFile.read(path), cls)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one file that gives the same picks, with no workspace."""
-        self._file.write(path)
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Writes one file that gives the same picks, with no workspace.
+
+        It replaces only a model file, unless `force` is set.
+        """
+        self._file.write(Path(path).expanduser(), Guard(force=force, way_out="force=True"))
 
     @property
     def key(self) -> str:

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.records import read_sealed, write_sealed
 from kernel_pipeline.common.streams import content_hash
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.companions import companion_of
 from kernel_pipeline.ingest.formats import miopen
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store import inbox
 from kernel_pipeline.store.drop_index import Drop, DropIndex, drop_folder

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import yaml
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.files import atomic, stored_hash, write_text
+from kernel_pipeline.common.files import stored_hash, write_text
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.companions import companion_names, companion_of
@@ -24,6 +24,7 @@ from kernel_pipeline.ingest.sidecars import (
     sidecar_names,
 )
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.drop_index import mended_drop_index
 from kernel_pipeline.store.workspace import INBOX_MARKER, Workspace

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kernel_pipeline.common.checksums import checksums
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.versions import Version
+from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
 from kernel_pipeline.runtime.selector import Selector, file_of, selector_of
@@ -44,7 +44,8 @@ def write_version(
     workspace.upgrade()
     with atomic(version_folder(workspace, version.key, version.number)) as draft:
         folder = draft / "model"
-        ModelFile(model, version.info()).write(folder / MODEL_FILE)
+        folder.mkdir(parents=True)
+        (folder / MODEL_FILE).write_bytes(ModelFile(model, version.info()).to_bytes())
         for name, content in model.predictor.for_times().native_files().items():
             (folder / name).write_bytes(content)
         held_out.picks.to_parquet(folder / "held_out.parquet")

@@ -10,7 +10,6 @@ import pandas as pd
 
 from kernel_pipeline.common.checksums import checksums, first_fault
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.records import read_record, write_record
 from kernel_pipeline.data.frames import is_text
 from kernel_pipeline.data.measurements import Normalized, stack
@@ -21,6 +20,7 @@ from kernel_pipeline.data.training_set import DatasetInfo, Quality, TrainingSet
 from kernel_pipeline.data.versions import DropRef, Version
 from kernel_pipeline.ingest.disputes import disputed, settle, with_roles
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import CONV, OPS

@@ -3,11 +3,9 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
-from kernel_pipeline.common import streams
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.export.picks.ranking import Tally, Wanted, own_candidates, wanted_of
@@ -70,7 +68,7 @@ def write(exporters: Sequence[Exporter]) -> Export:
     for name, entries in files.items():
         # Of two keys that are as near, vLLM takes the earlier.
         body = {str(m): _config(entries[m], tally) for m in sorted(entries)}
-        texts[name] = _laid_out(version | body)
+        texts[name] = laid_out(version | body)
         if gaps := _badly_served(entries):
             tally.warnings.append(
                 f"{name}: vLLM takes the nearest M at any distance, which is predicted to cost over"
@@ -79,19 +77,7 @@ def write(exporters: Sequence[Exporter]) -> Export:
     return tally.export(texts)
 
 
-def is_tuned_elsewhere(path: Path) -> bool:
-    """Tells whether a file is a configuration that no export wrote. Only its layout shows that."""
-    if not _NAME.fullmatch(path.name):
-        return False
-    text = streams.read_text(path)
-    try:
-        body = json.loads(text)
-    except ValueError:
-        return bool(text.strip())
-    return not isinstance(body, dict) or text.splitlines() != _laid_out(body).splitlines()
-
-
-def _laid_out(body: Mapping[str, object]) -> str:
+def laid_out(body: Mapping[str, object]) -> str:
     """Gives each M one line, where vLLM's tuner gives each parameter one."""
     lines = (f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in body.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"

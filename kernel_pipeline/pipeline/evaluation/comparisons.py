@@ -4,7 +4,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.evaluations import BASELINE, Comparison
 from kernel_pipeline.data.out_of_fold import OutOfFold
@@ -13,6 +12,7 @@ from kernel_pipeline.pipeline.evaluation.picks import served_kernels
 from kernel_pipeline.pipeline.own_workload import own_baseline, own_calls
 from kernel_pipeline.report.evaluation_plot import evaluation_image
 from kernel_pipeline.runtime.errors import Damaged, PipelineError
+from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.comparisons import comparison_path, comparison_stamp, read_comparison
 from kernel_pipeline.store.models import load_selector, read_out_of_fold

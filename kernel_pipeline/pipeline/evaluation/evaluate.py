@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.common.files import atomic, errors_name
+from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
@@ -22,10 +22,12 @@ from kernel_pipeline.export.cpp.running import header_picks
 from kernel_pipeline.pipeline.evaluation import timings
 from kernel_pipeline.pipeline.evaluation.baselines import Baseline, read_baseline
 from kernel_pipeline.pipeline.evaluation.picks import Contestant, question_of
+from kernel_pipeline.pipeline.output_kinds import PICTURE
 from kernel_pipeline.pipeline.questions import calls_in, read_candidates, read_listed
 from kernel_pipeline.pipeline.tables import merged
 from kernel_pipeline.runtime.encoding import Columns, row_count, take
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
+from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.model_key import device_in
 from kernel_pipeline.runtime.problems import describe, ids_of
 from kernel_pipeline.runtime.selector import Selector
@@ -56,16 +58,13 @@ class Scored:
     table: pd.DataFrame
     """One row a problem: its fields, its weight, and each pick with its time."""
 
-    def plot(self, path: Path) -> None:
+    def plot(self, path: Path, guard: Guard) -> None:
         """Writes the picture as PNG."""
         from kernel_pipeline.report.evaluation_plot import evaluation_image  # a slow import
 
         if path.suffix.lower() != ".png":
             raise WrongCall(f"{path}: the picture is a PNG, so its name must end in .png")
-        if path.exists() and not path.is_file():
-            raise PipelineError(f"{path} is a folder or a device, not a file")
-        with atomic(path.resolve()) as draft:
-            draft.write_bytes(evaluation_image(self.evaluation, self.table))
+        guard.write(path, evaluation_image(self.evaluation, self.table), PICTURE)
 
 
 def evaluate_in_workspace(

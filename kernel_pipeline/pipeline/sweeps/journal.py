@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.data.faults import FAILED, as_reason
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Measurement, refuse_replays
+from kernel_pipeline.runtime.files import atomic
 
 Pair = tuple[tuple[str, ...], str]
 """The values of a problem's fields, and a kernel's name."""

@@ -1,13 +1,11 @@
 """The metrics of each row, and the choice of each problem's best rows."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.common.text import for_spreadsheet
 from kernel_pipeline.data.frames import group_codes, is_text
 from kernel_pipeline.data.measurements import Normalized, stack
@@ -107,7 +105,7 @@ def _metrics(
     return found
 
 
-def write_metrics(analyses: Analyses, target: Path) -> None:
+def metrics_text(analyses: Analyses) -> str:
     frames = [
         each.rows.assign(file=file, model=key, num_cus=each.device.num_cus, **each.key.parts())
         for (file, key), each in analyses.items()
@@ -115,5 +113,4 @@ def write_metrics(analyses: Analyses, target: Path) -> None:
     table = stack(frames)
     for name in (name for name in table if is_text(table[name])):
         table[name] = map_text(table[name], for_spreadsheet).array
-    with atomic(target) as draft:
-        table.rename(columns=for_spreadsheet).to_csv(draft, index=False)
+    return table.rename(columns=for_spreadsheet).to_csv(index=False)

@@ -1,7 +1,6 @@
 """The analysis plots. The first four have the file names of rocMLIR's script."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.report.analysis.drawing import BLUE, GREY, figure, log_axis, png
 from kernel_pipeline.report.analysis.metrics import Analysis
 
@@ -21,16 +19,12 @@ PLOTS = {
 _SUFFIX = "_vs_perfconfig_params.png"
 _MAX_POINTS = 3000
 _MAX_PARAMETERS = 8
+PLOT_FILES = (*(stem + _SUFFIX for stem, _, _ in PLOTS.values()), f"NMK{_SUFFIX}", "roofline.png")
 
 
-def write_plots(analysis: Analysis, wanted: str, folder: Path) -> list[Path]:
-    """Writes the roofline, and the `wanted` plot or "all". It skips those that lack data."""
-    written = []
-    for name, page in _plots(analysis, wanted):
-        with atomic(folder / name) as draft:
-            draft.write_bytes(png(page))
-        written.append(folder / name)
-    return written
+def draw_plots(analysis: Analysis, wanted: str) -> dict[str, bytes]:
+    """Draws the roofline, and the `wanted` plot or "all", by file. It skips those with no data."""
+    return {name: png(page) for name, page in _plots(analysis, wanted)}
 
 
 def _plots(analysis: Analysis, wanted: str) -> Iterator[tuple[str, Figure]]:

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.common.files import atomic
 from kernel_pipeline.kernel_sets.kernel_set import NINE
 from kernel_pipeline.kernel_sets.listed import describe_ck_kernel
 from kernel_pipeline.measure.families.ck import build_log
@@ -21,6 +20,7 @@ from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.worker.process import run_script
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
 
 _SCRIPT = Path(__file__).with_name("build_script.py")
