@@ -16,7 +16,8 @@ def ui(
 ) -> None:
     """Start the Dagster UI, which trains on each file put in the inbox.
 
-    It listens on 127.0.0.1, and runs the sensors and the nightly schedules.
+    It listens on 127.0.0.1, and runs the sensors and the nightly schedules. The address that it
+    prints holds the token that lets you in.
     """
     from kernel_pipeline.defs.server import serve
     from kernel_pipeline.store.workspace import Workspace

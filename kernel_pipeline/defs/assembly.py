@@ -1,5 +1,7 @@
 """Puts a project's assets, jobs, sensors and schedule together."""
 
+from typing import Any
+
 import dagster as dg
 
 from kernel_pipeline.defs import (
@@ -25,6 +27,9 @@ _ASSETS = [
 
 def assemble(project: Project) -> dg.Definitions:
     executor = _executor(project.workspace)
+    resources: dict[str, Any] = {project.name("folder"): project.folder()}
+    if not project.is_merged:  # its one setting could be made to show an environment variable
+        resources["io_manager"] = dg.fs_io_manager.configured({})
     jobs = {stage: project.job(stage, executor) for stage in STAGES.values()}
     return dg.Definitions(
         assets=[define(project) for define in _ASSETS],
@@ -36,7 +41,7 @@ def assemble(project: Project) -> dg.Definitions:
         schedules=[
             sensors.nightly_schedule(project, each, jobs[each]) for each in (TRAIN, VALIDATE)
         ],
-        resources={project.name("folder"): project.folder()},
+        resources=resources,
         executor=None if project.is_merged else executor,  # for "Materialize all"
     )
 

@@ -20,11 +20,7 @@ class Options(Strict):
 
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> Self:
-        given = {
-            name: dg.StringSource.post_process(value) if isinstance(value, dict) else value
-            for name, value in config.items()
-            if value not in (_EMPTY, None)
-        }
+        given = {name: value for name, value in config.items() if value not in (_EMPTY, None)}
         return checked(cls, given, "the launchpad")
 
     def check(self, workspace: Workspace) -> None:
@@ -60,10 +56,10 @@ class _CheckedShape(dg.Shape):
 def _field(name: str, info: FieldInfo) -> dg.Field:
     kind: Any = dg.Any  # a number may be empty, and Dagster has no union of the two
     if info.annotation is bool:
-        kind = dg.BoolSource
+        kind = dg.Bool
     elif get_origin(info.annotation) is Literal:
         kind = dg.Enum(name, [dg.EnumValue(word) for word in get_args(info.annotation)])
     elif info.annotation in (str, str | None):
-        kind = dg.Noneable(dg.StringSource)
+        kind = dg.Noneable(dg.String)  # a StringSource would show any variable of the server
     default = _EMPTY if info.default is None else info.default
     return dg.Field(kind, default, description=info.description)

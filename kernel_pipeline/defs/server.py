@@ -8,11 +8,13 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from urllib.parse import urlencode
 
 from filelock import Timeout
 
 from kernel_pipeline.common.config import read_mapping, set_keys, shipped
 from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.defs.access import new_token
 from kernel_pipeline.defs.history import check_history
 from kernel_pipeline.defs.project import UPDATE_ALL
 from kernel_pipeline.runtime.errors import PipelineError
@@ -35,20 +37,28 @@ def serve(workspace: Workspace, port: int, tell: Callable[[str], None]) -> None:
         raise PipelineError(
             f"another `kernel-pipeline ui` is running on {workspace.root}"
         ) from None
-    with lock:
+    with lock, new_token(workspace) as token:
         dagster = _start(workspace, port)
-        address = f"http://{_HOST}:{port}"
-        tell(f"Dagster is starting on {address}. Drop files in {workspace.inbox}/DEVICE/")
-        tell(f"All models: {address}/assets/report")
-        tell(f"To bring everything up to date at once, launch {UPDATE_ALL} under Jobs.")
+        tell(f"Dagster is starting. Drop files in {workspace.inbox}/DEVICE/")
+        is_up = False
         try:
             while not stop.wait(0.2):
                 if dagster.poll() is not None:
                     raise PipelineError(
                         f"Dagster stopped by itself, with status {dagster.returncode}"
                     )
+                if not is_up and (is_up := _answers(port)):
+                    address, query = f"http://{_HOST}:{port}", urlencode({"token": token})
+                    tell(f"Open {address}/?{query}")
+                    tell(f"All models: {address}/assets/report?{query}")
+                    tell(f"To bring everything up to date at once, launch {UPDATE_ALL} under Jobs.")
         finally:
             _stop(dagster)
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0
 
 
 def _check_before_starting(workspace: Workspace, port: int) -> None:

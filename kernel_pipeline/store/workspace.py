@@ -17,6 +17,7 @@ from kernel_pipeline.runtime.errors import PipelineError
 FORMAT = 2
 """In format 1, a version's model was many files. store/format1.py reads those."""
 ENVIRONMENT_VARIABLE = "KERNEL_PIPELINE_WORKSPACE"
+_DATABASE_VARIABLE = "KERNEL_PIPELINE_DATABASE_URL"
 INBOX_MARKER = ".kernel-pipeline-inbox"
 
 
@@ -72,9 +73,11 @@ class Workspace:
         if not (cluster := self.settings.cluster).enabled:
             return home
         # A home of its own, so that switching back finds the embedded one as it was.
+        # The address may hold a password, and Dagster repeats its settings on command lines.
         url = cluster.database_url.replace("postgresql://", "postgresql+psycopg2://")
+        os.environ[_DATABASE_VARIABLE] = url
         shared = {
-            "storage": {"postgres": {"postgres_url": url}},
+            "storage": {"postgres": {"postgres_url": {"env": _DATABASE_VARIABLE}}},
             "concurrency": {"runs": {"max_concurrent_runs": cluster.max_runs}},
         }
         path = self.root / "dagster-cluster" / "dagster.yaml"
