@@ -6,7 +6,6 @@ loads a model file and picks pays for numpy alone.
 
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline.runtime import selector as runtime
+from kernel_pipeline.runtime.cache import cached_property
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.errors import WrongCall

@@ -1,8 +1,8 @@
 """The build cache. A build is known by its source, target, toolchain and options together."""
 
+import math
 import os
 import shutil
-import subprocess
 import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +15,12 @@ from kernel_pipeline.common.cores import usable_cores
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.measure.messages import Failure, Step
-from kernel_pipeline.measure.worker.process import WorkerProcess
+from kernel_pipeline.measure.worker.process import WorkerProcess, run_command
+from kernel_pipeline.measure.worker.tail import line_with
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
 
+_ERROR = "error"
 OUTPUT = "\0"
 """In a command, it stands for the build's path until that is known. No argument can hold it."""
 BUILDING = Work("building", "kernel")
@@ -111,17 +113,10 @@ class BuildCache:
 def run_compiler(command: list[str], folder: Path | None = None) -> None:
     """Runs a compiler, in a builder's process. Raises Failure with its first error."""
     try:
-        result = subprocess.run(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-    except OSError as error:
-        raise Failure("build", f"{command[0]}: {error.strerror}") from None
-    if result.returncode:
-        said = result.stderr.strip() or result.stdout.strip()
-        errors = [line for line in said.splitlines() if "error" in line]
-        raise Failure("build", (errors or [said or f"exit status {result.returncode}"])[0][-300:])
+        done = run_command(command, {}, folder, math.inf, [_ERROR])  # the builder has a time limit
+    except Failure as failure:
+        raise Failure("build", failure.detail) from None
+    if done.code:
+        said = done.earlier.get(_ERROR) or line_with(_ERROR, done.errors.strip() or done.out)
+        last = (done.errors.strip() or done.out.strip())[-300:]
+        raise Failure("build", said or last or f"exit status {done.code}")

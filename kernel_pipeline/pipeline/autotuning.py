@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any
 
 from kernel_pipeline.common.devices import Catalog
@@ -23,6 +22,7 @@ from kernel_pipeline.runtime.autotune.card import Card
 from kernel_pipeline.runtime.autotune.home import Home, Tuned, Use
 from kernel_pipeline.runtime.autotune.source import Origin
 from kernel_pipeline.runtime.autotune.terms import NOT_LAUNCHED, is_unnamed_key
+from kernel_pipeline.runtime.cache import cached_property
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 from kernel_pipeline.runtime.selector import Selector

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .cache import cached_property
 from .encoding import Columns
 from .geometry import Tiles
 from .kernels import KernelTable

@@ -1,11 +1,24 @@
-"""Keeps the answers to recent questions."""
+"""Caches that no fork can hang on: of recent answers, and of a property."""
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
 
 Answer = TypeVar("Answer")
+
+
+class cached_property(Generic[Answer]):
+    """As in functools from Python 3.12. Before, that took a lock, which a fork may copy."""
+
+    def __init__(self, work_out: Callable[[Any], Answer]) -> None:
+        self._work_out = work_out
+        self.__doc__ = work_out.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Answer:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._work_out.__name__, self._work_out(instance))
 
 
 class BoundedCache(Generic[Answer]):

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
 from .blocks import KernelBlock
+from .cache import cached_property
 from .families import LIBRARIES, family_named
 from .families.base import ParsedName
 from .model import Model

@@ -6,12 +6,13 @@ feature changes no stored model. To change a formula, add it under a new name an
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .blocks import KernelBlock, ProblemBlock, as_matrix
+from .cache import cached_property
 from .costs import CostModel
 from .device import DeviceProperties
 from .encoding import Columns, Encoding, distinct, name_parts, quickest, row_count

@@ -26,6 +26,11 @@ class FileKind(NamedTuple):
     is_own: Callable[[Path], bool]
     """Tells an earlier output, to which nobody has added a time, from any other file."""
 
+    def recognises(self, path: Path) -> bool:
+        with suppress(PipelineError, OSError, ValueError):
+            return self.is_own(path)
+        return False
+
 
 @dataclass(frozen=True)
 class Guard:
@@ -42,7 +47,7 @@ class Guard:
             return
         if any(_is_within(path, each) for each in self.inputs if each):
             loss = "is an input of this command"
-        elif kind and path.is_file() and path.stat().st_size and not _is_own(path, kind):
+        elif kind and path.is_file() and path.stat().st_size and not kind.recognises(path):
             loss = f"holds measured or typed-in times, or is no {kind.name} of kernel-pipeline's"
         else:
             return
@@ -133,12 +138,6 @@ def _host() -> str:
 def _is_within(path: Path, given: str | os.PathLike[str]) -> bool:
     with suppress(OSError, ValueError):  # it may be a kernel's name, of any length
         return path.samefile(given) or path.resolve().is_relative_to(Path(given).resolve(True))
-    return False
-
-
-def _is_own(path: Path, kind: FileKind) -> bool:
-    with suppress(PipelineError, OSError, ValueError):
-        return kind.is_own(path)
     return False
 
 

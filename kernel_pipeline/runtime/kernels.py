@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
+from .cache import cached_property
 from .families import distinct_parameters
 from .values import Value
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -24,9 +25,22 @@ _GPU_FAULT = re.compile("Memory access fault|HW Exception|HSA_STATUS_ERROR")
 _LOG_TAIL_BYTES = 65536
 _READ_BYTES = 1 << 20
 SETUP_SECONDS = 600
-# A killed parent's device lock is free at once, so its child must leave the device too. This
-# shell reads until the parent's end of a pipe closes, then kills the child's process group.
-_WATCHDOG = ("/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"')
+# A killed parent's device lock is free at once, so its child must leave the device too. This shell
+# waits for a line, or for the parent's end of the pipe to close. It then kills the child's process
+# group, and whatever left that: `timeout` stays in the session, and a daemon keeps the mark $1.
+_WATCHDOG = r"""
+read _
+kill -s KILL -- "-$0"
+for _ in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do
+    left=$(grep -lsaE "$1=|\) [^ZX] [0-9]+ [0-9]+ $0 " /proc/[0-9]*/environ /proc/[0-9]*/stat)
+    [ -n "$left" ] || break
+    for file in $left; do
+        process=${file#/proc/}
+        kill -s KILL "${process%/*}"
+    done
+    sleep 0.02
+done
+"""
 
 
 class Child:
@@ -123,23 +137,29 @@ def _started(
     stderr: IO[bytes] | int,
     folder: Path | None = None,
 ) -> Iterator[Child]:
+    mark = f"KERNEL_PIPELINE_CHILD_{uuid.uuid4().hex}"
     process = subprocess.Popen(
         command,
         stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=stderr,
-        env={**_NO_GPU_CORE, **os.environ, **environment},
+        env={**_NO_GPU_CORE, **os.environ, **environment, mark: ""},
         cwd=folder,
         start_new_session=True,
     )
-    watch = [*_WATCHDOG, str(process.pid)]
-    with process, subprocess.Popen(watch, stdin=subprocess.PIPE, start_new_session=True) as dog:
+    watch = ["/bin/sh", "-c", _WATCHDOG, str(process.pid), mark]
+    with (
+        process,
+        subprocess.Popen(
+            watch, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+        ) as dog,
+    ):
         try:
             yield Child(process)
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)  # with any compiler that it started
-            dog.kill()
+            dog.communicate(b"\n")
             if process.stdin:
                 with suppress(BrokenPipeError):  # of a request that the child never read
                     process.stdin.close()
@@ -160,7 +180,7 @@ def run_script(
 def run_command(
     command: Sequence[str],
     environment: Mapping[str, str],
-    folder: Path,
+    folder: Path | None,
     seconds: float,
     patterns: Sequence[str] = (),
 ) -> Finished:

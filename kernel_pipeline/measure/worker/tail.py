@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 _KEPT = 1 << 20
-_SHOWN = 200
+_SHOWN = 300
 
 
 class Tail:
@@ -33,9 +33,10 @@ class Tail:
 
 
 def line_with(pattern: str, text: str, before: int | None = None) -> str | None:
-    """Gives the opening of the line where the first match starts, if that is `before` a place."""
+    """Gives the line where the first match starts, if that is `before` a place."""
     found = re.search(pattern, text, re.MULTILINE)
     if found is None or (before is not None and found.start() >= before):
         return None
     start = text.rfind("\n", 0, found.start()) + 1
+    start = max(start, found.start() - _SHOWN // 2)  # a long path must not hide the match
     return text[start:].partition("\n")[0].strip()[:_SHOWN] or repr(pattern)

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..cache import cached_property
 from ..candidates import RETIRED, Candidates
 from ..encoding import Columns
 from ..errors import NothingFits, PipelineError, cause_of

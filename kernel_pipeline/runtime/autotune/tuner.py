@@ -1,6 +1,7 @@
 """Triton's own autotuner, with a model in front of its benchmark."""
 
 import math
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -36,7 +37,7 @@ def decorator(
         tuner.__class__ = LearnedAutotuner
         tuner.known_names = frozenset(tuner.arg_names)
         tuner.timed = {}
-        tuner.first_calls = threading.RLock()
+        tuner.first_calls = {}
         tuner.advisor = Advisor(
             kernel,
             name or tuner.base_fn.__name__,
@@ -57,8 +58,11 @@ class LearnedAutotuner(Autotuner):
     advisor: Advisor
     known_names: frozenset[str]
     timed: dict[Config, Any]
-    first_calls: "threading.RLock"
-    """Threads take turns to tune, or one's timings would be stored under the other's shape."""
+    first_calls: dict[int, "threading.RLock"]
+    """Threads take turns to tune, or one's timings would be stored under the other's shape.
+
+    Each process has its own lock, since a fork copies one that is held, but not its holder.
+    """
     pruned: list[Config] | None = None
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
@@ -75,7 +79,7 @@ class LearnedAutotuner(Autotuner):
         )
         config = self.cache.get(key)
         if config is None:
-            with self.first_calls:
+            with self.first_calls.setdefault(os.getpid(), threading.RLock()):
                 if (config := self.cache.get(key)) is None:
                     in_order = {name: given[name] for name in self.arg_names if name in given}
                     return self._first_call(key, in_order, args, kwargs)

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
 
+from ..cache import cached_property
 from ..encoding import Columns
 from ..model_key import ModelKey
 from ..ops.base import Fields, Op

@@ -1,9 +1,9 @@
 """What every op tells the rest of the pipeline. All of it works on whole columns."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+from ..cache import cached_property
 from ..rules import Parameters, Rule
 
 Fields = Mapping[str, Any]

@@ -2,10 +2,10 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from ..cache import cached_property
 from ..encoding import chunks, distinct
 from ..features import Pairs
 from .base import Prediction, Predictor

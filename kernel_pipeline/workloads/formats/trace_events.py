@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.common import streams
+from kernel_pipeline.common import limits, streams
 from kernel_pipeline.runtime.errors import PipelineError
 
 _OPENING = re.compile(r'"traceEvents"\s*:\s*\[')
 _GAP = re.compile(r"[\s,]*")
-_LONGEST_EVENT = 2 * streams.CHUNK_BYTES
+_LONGEST_WORD = 16
 
 
 def events_in(path: Path) -> Iterator[Any]:
@@ -35,15 +35,20 @@ def events_in(path: Path) -> Iterator[Any]:
             event, position = decode(text, position)
         except RecursionError:
             raise PipelineError("not valid JSON: it is nested too deep") from None
-        except json.JSONDecodeError as error:
-            more = next(chunks, None) if len(text) - position < _LONGEST_EVENT else None
-            if more is None:
-                is_cut = "]" not in text[error.pos :]
-                cause = "the file is cut off" if is_cut else error.msg
+        except ValueError as error:
+            here = line + text.count("\n", 0, position)
+            if not isinstance(error, json.JSONDecodeError):
+                raise PipelineError(f"line {here}: a number has thousands of digits") from None
+            # Only at the end of what was read may an event be merely unfinished.
+            is_open = error.msg.startswith("Unterminated") or len(text) - error.pos < _LONGEST_WORD
+            if is_open and len(text) - position > limits.MAX_EVENT_BYTES:
+                most = limits.MAX_EVENT_BYTES // limits.MIB
+                raise PipelineError(f"line {here}: an event is longer than {most} MiB") from None
+            if (more := next(chunks, None) if is_open else None) is None:
+                cause = "the file is cut off" if is_open else error.msg
                 raise PipelineError(
                     f"line {line + error.lineno - 1}: not valid JSON: {cause}"
                 ) from None
-            line += text.count("\n", 0, position)
-            text, position = text[position:] + more, 0
+            line, text, position = here, text[position:] + more, 0
         else:
             yield event

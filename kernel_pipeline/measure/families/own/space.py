@@ -3,16 +3,17 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice
 from random import Random
 
 import numpy as np
 
 from kernel_pipeline.common.axis import Axis
+from kernel_pipeline.common.configurations import allowed_configurations
 from kernel_pipeline.common.family_file import FamilyFile
 from kernel_pipeline.runtime.values import Value, value_text
 
-_MOST_ROWS = 200_000
 _USUAL_ALIGNMENT = 16
 _TRIES_A_PROBLEM = 200
 
@@ -30,48 +31,28 @@ class Sample:
         """Says so if these are not all."""
         if self.is_counted and self.allowed == len(self.configurations):
             return None
-        count = f"{self.combinations:,} configurations"
+        count = f"{_in_short(self.combinations)} configurations"
         if self.allowed != self.combinations:
-            count += (
-                f", of which `where` allows {'' if self.is_counted else 'about '}{self.allowed:,}"
-            )
+            about = "" if self.is_counted else "about "
+            count += f", of which `where` allows {about}{_in_short(self.allowed)}"
         return f"it has {count}. The sweep draws {len(self.configurations):,}"
 
 
 def sample_configurations(file: FamilyFile, most: int) -> Sample:
-    """Draws configurations that `where` allows, the same ones each time.
-
-    It adds one parameter at a time and applies each condition as soon as it can, so it finds
-    them even where nearly all of a huge space is ruled out.
-    """
+    """Draws configurations that `where` allows, the same ones each time."""
     axes = file.parameters
-    waiting = [each for each in file.conditions if set(each.names) <= set(axes)]
-    order = list(dict.fromkeys([*(name for each in waiting for name in each.names), *axes]))
-    random = np.random.default_rng(0)
-    rows = np.zeros((1, 0), np.int64)
-    share = 1.0
-    is_counted = True
-    for taken, name in enumerate(order, 1):
-        size = len(axes[name].choices)
-        if len(rows) * size <= _MOST_ROWS:
-            earlier, own = np.divmod(np.arange(len(rows) * size), size or 1)
-        else:
-            earlier, own = random.integers([[len(rows)], [size]], size=(2, _MOST_ROWS))
-            is_counted = False
-        rows = np.column_stack([rows[earlier], own])
-        ready = [each for each in waiting if set(each.names) <= set(order[:taken])]
-        waiting = [each for each in waiting if each not in ready]
-        for condition in ready if len(rows) else ():
-            values = {n: axes[n].values_at(rows[:, order.index(n)]) for n in condition.names}
-            kept = np.broadcast_to(condition(values) != 0, len(rows))
-            share *= kept.mean() if len(rows) else 0
-            rows = rows[kept]
-    rows = np.unique(rows, axis=0)
+    allowed = allowed_configurations(file)
+    columns = [allowed.places[name] for name in axes]
+    rows = np.unique(np.array(columns, np.int64).reshape(len(axes), allowed.kept).T, axis=0)
+    chosen = rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:most])].tolist()
+    found = [{n: axes[n].choices[at] for n, at in zip(axes, row, strict=True)} for row in chosen]
     combinations = math.prod(len(axis.choices) for axis in axes.values())
-    estimate = combinations if share == 1 else int(float(f"{combinations * share:.2g}"))
-    chosen = rows[np.sort(random.permutation(len(rows))[:most])].tolist()
-    found = [{name: axes[name].choices[row[order.index(name)]] for name in axes} for row in chosen]
-    return Sample(found, combinations, len(rows) if is_counted else estimate, is_counted)
+    count = allowed.count if allowed.is_counted else int(Decimal(f"{Decimal(allowed.count):.2g}"))
+    return Sample(found, combinations, count, allowed.is_counted)
+
+
+def _in_short(count: int) -> str:
+    return f"{count:,}" if count < 10**18 else f"{Decimal(count):.2g}"
 
 
 def draw_problems(file: FamilyFile, count: int, seed: int) -> Iterator[dict[str, Value]]:
