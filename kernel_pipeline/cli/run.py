@@ -32,7 +32,7 @@ def run(
     replace: Annotated[
         bool,
         typer.Option(
-            "--replace", help="Replace the inbox's files of the same name, under any device."
+            "--replace", help="Replace the inbox's files of the same name that these correct."
         ),
     ] = False,
     no_validate: Annotated[
@@ -62,17 +62,16 @@ def run(
     if replace and not files:
         raise WrongCall("--replace needs the corrected file: `kernel-pipeline run FILE --replace`")
     opened = Workspace.open(workspace)
-    added, errors = add_files(opened, files or [], source, replace=replace)
+    added, errors = add_files(opened, files or [], source, warn, replace=replace)
     for error in errors:
         tell(f"error: {error}")
-    both_count = namesakes(opened, [] if replace else added)
 
     def on_ingested(result: "RunResult") -> None:
         show_ingested(result)
         for file in filter(lambda file: file.corrects, result.files):
             show(as_one_line(f"{file.name} corrects {some_of(file.corrects)}, which is left out"))
         settled = {file.name for file in result.files if file.refusal is not None or file.corrects}
-        for path, earlier in both_count.items():
+        for path, earlier in namesakes(opened, [] if replace else added).items():
             if name_of(opened, path) not in settled:
                 warn(
                     as_one_line(
@@ -81,8 +80,7 @@ def run(
                     )
                 )
 
-    corrections = files if replace else None
-    result = catch_up(opened, added, on_ingested, validate=not no_validate, corrections=corrections)
+    result = catch_up(opened, added, on_ingested, validate=not no_validate, replace=replace)
     show_run(result, read_status(opened))
     for finding in workload_findings(opened):
         warn(finding)

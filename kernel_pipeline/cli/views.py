@@ -24,6 +24,8 @@ def show_ingested(result: "RunResult") -> None:
     for replacement in result.replacements:
         for name, copy in replacement.removed.items():
             tell(f"replaced the earlier {name}; {copy} keeps a copy")
+        for name in replacement.linked:
+            tell(f"the earlier {name} counts no more; it lies behind a link, so it is not deleted")
         for name, why in replacement.kept.items():
             warn(f"kept the earlier {name}: {why}")
     is_short = len(result.files) <= _LISTED_DROPS

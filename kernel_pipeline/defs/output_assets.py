@@ -15,12 +15,13 @@ from kernel_pipeline.pipeline.inputs import all_inputs, training_set
 from kernel_pipeline.pipeline.outputs import update_report
 from kernel_pipeline.pipeline.stages import EXPORT, TRAIN
 from kernel_pipeline.report import tables
-from kernel_pipeline.store.export_settings import as_setting, check_candidates
+from kernel_pipeline.store.export_settings import CLEARED, as_settings
 from kernel_pipeline.store.exports import EXPORTS_VERSION
 from kernel_pipeline.store.reports import has_stamp, report_stamp
 from kernel_pipeline.store.workspace import Workspace
 
 _LASTS = " It is saved in assets_config/exports/KEY.yaml. If empty, what is set there stays."
+_CLEARS = f"{_LASTS} `{CLEARED}` takes it away."
 
 
 class ExportOptions(Options):
@@ -38,20 +39,19 @@ class ExportOptions(Options):
         f" 0.95.{_LASTS}",
     )
     candidates: str | None = Field(
-        None, description=f"A kernel set's name, or a path relative to assets_config.{_LASTS}"
+        None, description=f"A kernel set's name, or a path relative to assets_config.{_CLEARS}"
     )
     problems: str | None = Field(
         None,
         description="For the files of picks: a workload, relative to assets_config. By default,"
-        f" the workspace's workload.{_LASTS}",
+        f" the workspace's workload.{_CLEARS}",
     )
     like: str | None = Field(
-        None, description=f"For a library's picks: a file that the target's build wrote.{_LASTS}"
+        None, description=f"For a library's picks: a file that the target's build wrote.{_CLEARS}"
     )
 
     def check(self, workspace: Workspace) -> None:
-        if self.candidates:
-            check_candidates(workspace, as_setting(workspace, self.candidates))
+        as_settings(workspace, self.model_dump(exclude_none=True))
 
 
 @asset("train", {"pandas", "matplotlib"}, TRAIN, deps=["training_set"])

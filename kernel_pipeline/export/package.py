@@ -98,6 +98,14 @@ def is_package(folder: Path) -> bool:
     return init.is_file() and init.read_bytes().startswith(_MARK.strip().encode())
 
 
+def package_files(folder: Path) -> list[Path]:
+    """Lists the files of an exported package, without any that a user keeps beside them."""
+    if not is_package(folder):
+        return []
+    patterns = ("__init__.py", _MODEL, "__pycache__/__init__.*", "_runtime/**/*")
+    return [path for pattern in patterns for path in folder.glob(pattern) if path.is_file()]
+
+
 def _check_place(folder: Path) -> None:
     name = folder.resolve().name
     if not name.isidentifier() or keyword.iskeyword(name):

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import SILENT, Observer, Work
-from kernel_pipeline.common.records import read_sealed, write_sealed
+from kernel_pipeline.common.records import sound_record, write_record
 from kernel_pipeline.common.settings import IngestSettings, Settings
 from kernel_pipeline.common.streams import content_hash
 from kernel_pipeline.common.text import as_one_line
@@ -36,6 +36,7 @@ from kernel_pipeline.store.drop_index import (
     IngestResult,
     Unread,
     changing_drop_index,
+    checkpoints,
     drop_folder,
     mended_drop_index,
 )
@@ -141,17 +142,17 @@ def debounce(
 
 def open_batch(workspace: Workspace, files: Iterable[str]) -> str:
     name = f"{datetime.now(UTC):%Y-%m-%d_%H.%M.%S}_{uuid.uuid4().hex[:4]}"
-    write_sealed(workspace.root / "batches" / f"{name}.json", Batch(files=sorted(files)))
+    write_record(workspace.root / "batches" / f"{name}.json", Batch(files=sorted(files)))
     return name
 
 
 def batch_files(workspace: Workspace, batch: str) -> list[str]:
     path = workspace.root / "batches" / f"{Path(batch).name}.json"
-    record = read_sealed(Batch, path)
+    record = sound_record(Batch, path)
     # One that is damaged, or that nobody opened, stands for whatever is waiting.
     if record is None:
         record = Batch(files=sorted(wait_until_still(workspace, look(workspace))))
-        write_sealed(path, record)
+        write_record(path, record)
     return record.files
 
 
@@ -201,15 +202,19 @@ def ingest(workspace: Workspace, batch: str, observer: Observer = SILENT) -> Ing
                 drop_index.unread.pop(name, None)
                 by_drop.setdefault(drop_index.files[name].drop, []).append(name)
         reading = Work("reading", "file", is_even=False)
-        for drop, its_names in observer.following(reading, by_drop.items(), len(by_drop)):
-            try:
-                _bring_up_to_date(workspace, drop_index, drop, settings_hash)
-            except Exception as error:
-                reason = _why_it_failed(workspace, drop, error)
-                for name in its_names:
-                    mark = drop_index.files[name].mark
-                    drop_index.unread[name] = Unread(mark=mark, reason=reason, try_again=True)
-        note_repeats(workspace, drop_index, by_drop)
+        drop_index.uncompared = sorted({*drop_index.uncompared, *by_drop})
+        with checkpoints(workspace, drop_index) as checkpoint:
+            for drop, its_names in observer.following(reading, by_drop.items(), len(by_drop)):
+                checkpoint()
+                try:
+                    _bring_up_to_date(workspace, drop_index, drop, settings_hash)
+                except Exception as error:
+                    reason = _why_it_failed(workspace, drop, error)
+                    for name in its_names:
+                        mark = drop_index.files[name].mark
+                        drop_index.unread[name] = Unread(mark=mark, reason=reason, try_again=True)
+        note_repeats(workspace, drop_index, set(drop_index.uncompared))
+        drop_index.uncompared = []
     drops = {drop: drop_index.drops[drop] for drop in by_drop}
     refused = {drop: result for drop, result in drops.items() if result.status == "refused"}
     done = Ingested(drops, [(result.name, result.reason) for result in refused.values()], [])
@@ -256,7 +261,9 @@ def _take(
         result.file_hash = original.file_hash
         result.replaced_by = None
     drop_index.unread.pop(name, None)
-    drop_index.files[name] = InboxFile(mark=file.mark, drop=drop)
+    known = drop_index.files.get(name)
+    is_replaced = bool(known and known.drop == drop and known.is_replaced)
+    drop_index.files[name] = InboxFile(mark=file.mark, drop=drop, is_replaced=is_replaced)
     return Received(name, drop, news)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, HttpUrl
 
-from kernel_pipeline.common.records import read_sealed, write_sealed
+from kernel_pipeline.common.records import sound_record, write_record
 from kernel_pipeline.common.settings import Event
 from kernel_pipeline.runtime.errors import cause_of
 from kernel_pipeline.runtime.values import digest
@@ -48,7 +48,7 @@ def notify(workspace: Workspace, event: Event, text: str, *, occasion: object = 
         with workspace.lock("notices"):
             if path.exists() or _receipt(path).exists():
                 return
-            write_sealed(path, notice)
+            write_record(path, notice)
     except OSError:  # a full disk is just when a person is needed
         _post(workspace, settings.webhook_url, notice)
         return
@@ -87,7 +87,7 @@ def _read_queue(queue: Path) -> dict[Path, Notice]:
     """Reads the notices, oldest first, and gives up those that are damaged or too old."""
     notices = {}
     for path in queue.glob("[!.]*"):
-        notice = read_sealed(Notice, path)
+        notice = sound_record(Notice, path)
         if notice and time.time() - notice.made_at < _KEPT_DAYS * 24 * 3600:
             notices[path] = notice
         else:
@@ -119,4 +119,4 @@ def _note(path: Path, notice: Notice, failure: "Failure | None") -> None:
     notice.misses += 1
     notice.due_at = time.time() + wait
     notice.not_before = time.time() + min(failure.retry_after, _LONGEST_WAIT_SECONDS)
-    write_sealed(path, notice)
+    write_record(path, notice)

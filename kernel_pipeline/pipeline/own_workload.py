@@ -10,7 +10,7 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.pipeline.evaluation.baselines import Baseline, read_baseline
 from kernel_pipeline.pipeline.questions import own_part
-from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError, Unreadable
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.store.comparisons import setting_path, stamp_of
@@ -68,6 +68,8 @@ def _read_once(workspace: Workspace, stamp: str) -> ProblemList | str:
     paths = [setting_path(workspace, each) for each in workspace.settings.workload.files]
     try:
         found = read_workload(paths).as_list()
+    except Unreadable as error:  # it may pass, so it is not kept
+        raise Unreadable(f"{_ORIGIN}{error}") from None
     except PipelineError as error:
         return f"{_ORIGIN}{error}"
     with suppress(OSError):

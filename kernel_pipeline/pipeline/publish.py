@@ -1,6 +1,5 @@
 """Keeps the workspace's exports/ folder in step with the version in service."""
 
-import shutil
 from collections.abc import Container
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,15 +13,15 @@ from kernel_pipeline.common.settings import ExportSettings
 from kernel_pipeline.data.exports import Published
 from kernel_pipeline.export import FORMATS, USUAL_NAMESPACE, USUAL_SHARE
 from kernel_pipeline.export.exporter import Export, Exporter, Options
-from kernel_pipeline.kernel_sets.declarations import identifier
+from kernel_pipeline.pipeline.export_folder import export_names, put_in_place, withdraw
 from kernel_pipeline.pipeline.kept_picks import kept_picks
 from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.pipeline.questions import read_candidates
-from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.errors import Damaged, PipelineError, Unreadable
 from kernel_pipeline.runtime.files import atomic, draft_beside
-from kernel_pipeline.runtime.model_file import SUFFIX
 from kernel_pipeline.store.export_settings import (
     as_setting,
+    as_settings,
     candidates_path,
     own_settings,
     read_settings,
@@ -33,9 +32,7 @@ from kernel_pipeline.store.exports import (
     exports_folder,
     is_current,
     note_failure,
-    put_in_place,
     read_published,
-    remove_exports,
     wanted_stamp,
 )
 from kernel_pipeline.store.models import load_selector
@@ -65,24 +62,24 @@ def _publish(workspace: Workspace, key: str, warn: Warn, given: dict[str, Any]) 
     with workspace.lock(f"exports-{key}"), ExitStack() as on_failure:
         folder = exports_folder(workspace, key)
         entry = read_entry(workspace, key)
-        if "candidates" in given:
-            given["candidates"] = as_setting(workspace, given["candidates"])
-        given |= {n: as_setting(workspace, given[n]) for n in ("problems", "like") if n in given}
+        given = as_settings(workspace, given)
         if not entry.champion:
             entry.check_is_whole(workspace)
             save_settings(workspace, key, given)
-            shutil.rmtree(folder, ignore_errors=True)
+            withdraw(folder, read_published(workspace, key))
             return None
         before = read_published(workspace, key)
         if not given and is_current(workspace, entry):
             return before
         # To go on shipping a version that was withdrawn is worse than to ship none.
         if is_withdrawn := _is_withdrawn(workspace, entry, before):
-            on_failure.callback(remove_exports, folder, [RECORD, *_names(key).values()])
+            on_failure.callback(withdraw, folder, before)
         _keep_earlier_choices(workspace, entry, before)
         settings = read_settings(workspace, key, **given)
         record = Published(version=entry.champion, stamp=wanted_stamp(workspace, entry, settings))
         made, passed = _make(workspace, entry, settings, record, warn)
+        if given and not made and not is_withdrawn:
+            raise PipelineError(record.problem or "these settings give this model no export")
         if (
             before
             and not is_withdrawn
@@ -100,8 +97,8 @@ def _publish(workspace: Workspace, key: str, warn: Warn, given: dict[str, Any]) 
             with draft_beside(folder) as draft:
                 _write(draft, key, made, record)
                 save_settings(workspace, key, given)
-                outdated = {*_names(key).values(), *(before.checksums if before else ())}
-                put_in_place(draft, folder, outdated - {*record.files, *record.checksums})
+                for path, kept in put_in_place(draft, folder, before).items():
+                    warn(f"{path} was not as an export had left it, and is now {kept.name}")
         on_failure.pop_all()
     if record.problem:
         warn(f"{key}: {record.problem}")
@@ -129,19 +126,6 @@ def _is_withdrawn(workspace: Workspace, entry: RegistryEntry, before: Published 
     return not is_served or bool(condemnation(workspace, entry.key, before.version))
 
 
-def _names(key: str) -> dict[str, str]:
-    """Names each format's file. A package goes by its key, so that several can be imported."""
-    return {
-        "cpp": "selector.hpp",
-        "kernel-set": "kernel_set.json",
-        "decl": "kernel_set.inc",
-        "tile-engine": "tile_engine",
-        "model": f"selector{SUFFIX}",
-        "python": identifier(key),
-        **{name: form.kept_as for name, form in FORMATS.items() if form.kept_as},
-    }
-
-
 def _keep_earlier_choices(
     workspace: Workspace, entry: RegistryEntry, before: Published | None
 ) -> None:
@@ -160,7 +144,7 @@ def _keep_earlier_choices(
 
 def _lost(folder: Path, before: Published, settings: ExportSettings, made: Container[str]) -> str:
     """Names the wanted files that the folder's set has and the new one lacks, if that is whole."""
-    lacking = [_names(folder.name)[form] for form in settings.formats if form not in made]
+    lacking = [export_names(folder.name)[form] for form in settings.formats if form not in made]
     lost = ", ".join(name for name in lacking if name in before.files)
     return "" if first_fault(folder, before.checksums) else lost
 
@@ -194,12 +178,14 @@ def _make(
     made: dict[str, Export] = {}
     problems = []
     passed: list[str] = []
-    for form in sorted(set(settings.formats), key=list(_names(entry.key)).index):
+    for form in sorted(set(settings.formats), key=list(export_names(entry.key)).index):
         try:
             is_picks = FORMATS[form].kept_as
             export = (
                 kept_picks(exporter, settings, form, warn) if is_picks else exporter.export(form)
             )
+        except (Damaged, Unreadable):  # it may pass, so the exports must not count as current
+            raise
         except PipelineError as error:
             if form not in optional:
                 problems.append(str(error))
@@ -227,7 +213,7 @@ def _make(
 
 
 def _write(draft: Path, key: str, made: dict[str, Export], record: Published) -> None:
-    names = _names(key)
+    names = export_names(key)
     for form, export in made.items():
         if isinstance(export.content, str):
             write_text(draft / names[form], export.content)

@@ -5,11 +5,18 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from kernel_pipeline.common.files import stored_hash
-from kernel_pipeline.ingest.companions import companion_names
-from kernel_pipeline.ingest.sidecars import sidecar_names
+from kernel_pipeline.pipeline.promotion import withdraw_relabelled
 from kernel_pipeline.store import inbox
-from kernel_pipeline.store.drop_index import DropIndex, changing_drop_index, drop_folder
+from kernel_pipeline.store.corrections import timings_of
+from kernel_pipeline.store.drop_index import (
+    DropIndex,
+    changing_drop_index,
+    drop_folder,
+    read_drop_index,
+)
 from kernel_pipeline.store.registry import changing_entry, read_registry
 from kernel_pipeline.store.workspace import Workspace
 
@@ -20,38 +27,59 @@ class Replacement:
     """Where the new file lies now."""
     removed: dict[str, Path] = field(default_factory=dict)
     """By path in the inbox, the folder that keeps a copy."""
+    linked: list[str] = field(default_factory=list)
+    """Those that count no more, but stay where they are."""
     kept: dict[str, str] = field(default_factory=dict)
     """By path in the inbox, the reason."""
 
 
 def namesakes(workspace: Workspace, added: Collection[Path]) -> dict[Path, list[Path]]:
-    """Finds, for each file just added, the inbox's earlier files of that name."""
+    """Finds, for each file just ingested, the inbox's earlier files that it may be correcting."""
+    if not added:
+        return {}
     new = set(added)
+    drop_index = read_drop_index(workspace)
     earlier: dict[str, list[Path]] = {path.name: [] for path in added}
-    for file in inbox.scan(workspace).values() if added else ():
+    for name, file in inbox.scan(workspace).items():
         path = Path(file.path)
-        if path.name in earlier and path not in new and not file.fault:
+        is_replaced = name in drop_index.files and drop_index.files[name].is_replaced
+        if path.name in earlier and path not in new and not file.fault and not is_replaced:
             earlier[path.name].append(path)
-    return {path: earlier[path.name] for path in added if earlier[path.name]}
+    found = {
+        path: [old for old in earlier[path.name] if _may_correct(workspace, drop_index, path, old)]
+        for path in added
+    }
+    return {path: own for path, own in found.items() if own}
+
+
+def _may_correct(workspace: Workspace, drop_index: DropIndex, new: Path, old: Path) -> bool:
+    """Tells a correction from a namesake of another device or model, with timings of its own."""
+    drop, earlier = (_ingested_drop(workspace, drop_index, path) for path in (new, old))
+    if not drop or not earlier:  # one of them feeds no model
+        return True
+    keys, its_keys = (drop_index.drops[each].valid_rows.keys() for each in (drop, earlier))
+    devices, its_devices = ({drop_index.keys[k].device for k in own} for own in (keys, its_keys))
+    if keys & its_keys and its_devices <= devices:
+        return True
+    times, its_times = (timings_of(workspace, drop_index, each) for each in (drop, earlier))
+    is_same_file = drop_index.drops[drop].file_hash == drop_index.drops[earlier].file_hash
+    return is_same_file or 2 * np.isin(its_times, times).sum() >= len(its_times)
 
 
 def replace_namesakes(
-    workspace: Workspace, added: list[Path], originals: list[Path]
+    workspace: Workspace, added: list[Path]
 ) -> tuple[list[Path], list[Replacement]]:
     """Replaces the earlier files with those added, once ingested. Gives where these lie now."""
     done: dict[Path, Replacement] = {}
     for path, earlier in namesakes(workspace, added).items():
         # Another file of this call may have moved into an earlier one's place.
         taken = {each.path for each in done.values()}
-        left = [each for each in earlier if each not in taken]
-        done[path] = _replace(workspace, path, left, originals)
+        done[path] = _replace(workspace, path, [each for each in earlier if each not in taken])
     return [done[path].path if path in done else path for path in added], list(done.values())
 
 
-def _replace(
-    workspace: Workspace, new: Path, earlier: list[Path], originals: Collection[Path]
-) -> Replacement:
-    """Removes the earlier files if `new` was ingested. `originals` are the user's, and stay."""
+def _replace(workspace: Workspace, new: Path, earlier: list[Path]) -> Replacement:
+    """Takes out the earlier files if `new` was ingested."""
     done = Replacement(new)
     with workspace.lock("inbox"), changing_drop_index(workspace) as drop_index:
         drop = _ingested_drop(workspace, drop_index, new)
@@ -60,21 +88,23 @@ def _replace(
             old = drop_index.files.get(name)
             if drop is None:
                 done.kept[name] = "its replacement was not ingested"
-            elif any(_is_same_file(path, original) for original in originals):
-                done.kept[name] = "through a linked folder, it is the very file that you named"
             elif old is None or name in drop_index.unread:
                 done.kept[name] = "it could not be read, so there is no copy of it"
             elif not drop_folder(workspace, old.drop).exists():
                 done.kept[name] = "its settings are refused, so there is no copy of it"
             else:
-                _remove(workspace, path)
-                done.removed[name] = drop_folder(workspace, old.drop)
+                if inbox.take_out(workspace, drop_index, path):
+                    done.removed[name] = drop_folder(workspace, old.drop)
+                else:
+                    done.linked.append(name)
                 if old.drop != drop:
                     drop_index.drops[old.drop].replaced_by = drop
         if done.removed:
-            done.path = _move_up(workspace, new)
-    if drop and done.removed:
+            done.path = _move_up(workspace, drop_index, new)
+    if drop and (done.removed or done.linked):
         _judge_afresh(workspace, drop)
+    if done.linked:  # no file went, so no ingest follows
+        withdraw_relabelled(workspace)
     return done
 
 
@@ -86,37 +116,7 @@ def _ingested_drop(workspace: Workspace, drop_index: DropIndex, path: Path) -> s
     return drop if drop_index.drops[drop].status == "ingested" else None
 
 
-def _is_same_file(path: Path, other: Path) -> bool:
-    return other.is_file() and path.parent.resolve() / path.name == other.resolve()
-
-
-def _own_extras(path: Path) -> list[Path]:
-    """Lists a file's sidecars and companions, less those that a neighbour reads too."""
-    own = _extra_names(path.name)
-    for neighbour in path.parent.iterdir():
-        if neighbour != path and neighbour.name not in own:
-            own -= _extra_names(neighbour.name)
-    return [extra for extra in map(path.with_name, own) if os.path.lexists(extra)]
-
-
-def _extra_names(name: str) -> set[str]:
-    return {*sidecar_names(name), *companion_names(name)}
-
-
-def _remove(workspace: Workspace, path: Path) -> None:
-    """Removes a file, its extras, and the folders that were made only to set it apart."""
-    folder = path.parent
-    made_for_it = inbox.folder_apart(stored_hash(path))
-    extras = _own_extras(path)
-    path.unlink()
-    for extra in extras:
-        extra.unlink()
-    while folder.name == made_for_it and folder != workspace.inbox and not any(folder.iterdir()):
-        folder.rmdir()
-        folder = folder.parent
-
-
-def _move_up(workspace: Workspace, path: Path) -> Path:
+def _move_up(workspace: Workspace, drop_index: DropIndex, path: Path) -> Path:
     """Moves a file that was set apart from its namesake to the place that is now free."""
     folder = path.parent
     made_for_it = inbox.folder_apart(stored_hash(path))
@@ -124,11 +124,11 @@ def _move_up(workspace: Workspace, path: Path) -> Path:
         folder = folder.parent
     target = folder / path.name
     # An extra that is left there belongs to a neighbour, and would change what the file means.
-    if any(os.path.lexists(folder / name) for name in (path.name, *_extra_names(path.name))):
+    if any(os.path.lexists(folder / name) for name in (path.name, *inbox.extra_names(path.name))):
         return path
-    for file in [*_own_extras(path), path]:
+    for file in [*inbox.own_extras(path), path]:
         inbox.copy(file, folder / file.name)
-    _remove(workspace, path)
+    inbox.take_out(workspace, drop_index, path)
     return target
 
 

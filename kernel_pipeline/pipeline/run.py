@@ -1,13 +1,14 @@
 """What `run` does: adds files, does every stage that is due, and judges what came of it."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.progress import SILENT, Observer
+from kernel_pipeline.common.progress import SILENT, Observer, Warn
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.validations import Validation
@@ -68,20 +69,27 @@ class RunResult:
 
 
 def add_files(
-    workspace: Workspace, files: list[Path], source: Source, *, replace: bool
+    workspace: Workspace, files: list[Path], source: Source, warn: Warn, *, replace: bool
 ) -> tuple[list[Path], list[str]]:
     """Copies files into the inbox. Gives where they lie, and why any could not be added."""
     added = []
     errors = []
     companions = {companion_of(path) for path in filter(os.path.isfile, files)}
-    for path in files:
+
+    @contextmanager
+    def costing_only(path: Path) -> Iterator[None]:
         try:
-            for file, name, flags in files_of(path, source, Catalog.load(workspace.settings)):
-                if not is_sidecar(name) and file not in companions:
-                    added.append(inbox.add(workspace, file, flags, name, overwrite=not replace))
+            yield
         except (PipelineError, OSError) as error:
             cause = cause_of(error)
             errors.append(as_one_line(cause if str(path) in cause else f"{path}: {cause}"))
+
+    for path in files:
+        with costing_only(path):
+            for file, name, flags in files_of(path, source, Catalog.load(workspace.settings), warn):
+                if not is_sidecar(name) and file not in companions:
+                    with costing_only(file):
+                        added.append(inbox.add(workspace, file, flags, name, overwrite=not replace))
     return added, errors
 
 
@@ -92,13 +100,13 @@ def bring_up_to_date(
     on_ingested: Callable[[RunResult], None],
     *,
     validate: bool,
-    corrections: list[Path] | None = None,
+    replace: bool = False,
     first_look: Look | None = None,
     observer: Observer = SILENT,
 ) -> RunResult:
     """Does every stage that is due, through `execute`, which gives a job's failure if any.
 
-    `corrections` are the user's files that `added` came from, if they replace their namesakes.
+    With `replace`, the files that were `added` take the place of those that they correct.
     """
     # A job may decide on another host, so decisions are read from the registry's log afterwards.
     decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
@@ -109,8 +117,8 @@ def bring_up_to_date(
         result.failures += filter(None, done.results)
         if done.stage is INGEST:
             taken = list(done.due)
-            if corrections:
-                added, result.replacements = replace_namesakes(workspace, added, corrections)
+            if replace:
+                added, result.replacements = replace_namesakes(workspace, added)
                 again = run_stage(
                     workspace, INGEST, execute, look=look(workspace), observer=observer
                 )
@@ -137,8 +145,12 @@ def _note_arrival(workspace: Workspace, names: list[str]) -> DropIndex:
     index = read_drop_index(workspace)
     named = {index.files[name].drop for name in names if name in index.files}
     corrections = index.corrections()
-    if again := [old for old in named & corrections.keys() if corrections[old] not in named]:
+    again = [old for old in named & corrections.keys() if corrections[old] not in named]
+    replaced = [name for name in names if name in index.files and index.files[name].is_replaced]
+    if again or replaced:
         with changing_drop_index(workspace) as index:
+            for name in replaced:
+                index.files[name].is_replaced = False
             for drop in again:
                 index.drops[drop].arrived_at = datetime.now(UTC)
     return index
@@ -150,7 +162,7 @@ def _file_result(
     if unread := index.unread.get(name):
         # One that is tried again is told of with the job that it failed.
         return FileResult(name, refusal=None if unread.try_again else unread.reason)
-    if name not in index.files:
+    if name not in index.files or index.files[name].is_replaced:
         return FileResult(name)
     drop = index.files[name].drop
     result = index.drops[drop]

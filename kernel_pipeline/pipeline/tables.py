@@ -36,7 +36,7 @@ def read_file(
     """Normalizes a file as the inbox would, with the sidecars that lie beside it."""
     catalog = Catalog.load(settings)
     tables = []
-    for file, _, flags in files_of(path, source, catalog):
+    for file, _, flags in files_of(path, source, catalog, warn):
         with errors_name(file):
             said = source_beside(file, flags, catalog)
             tables.append(normalize_file(file, said, settings, catalog=catalog, **options))

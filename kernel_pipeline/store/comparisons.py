@@ -1,17 +1,18 @@
 """The workspace's workload and baseline, and each model's figures on them."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from kernel_pipeline.common.files import mark_of
-from kernel_pipeline.common.records import read_record
+from kernel_pipeline.common.records import sound_record
 from kernel_pipeline.data.evaluations import Comparison
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.feedback import feedback_files
 from kernel_pipeline.store.registry import RegistryEntry, read_registry
 from kernel_pipeline.store.retired import retired_kernels
+from kernel_pipeline.store.versions import version_numbers
 from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the figures change: they are then worked out again.
@@ -43,7 +44,9 @@ def comparison_stamp(workspace: Workspace, entry: RegistryEntry) -> str:
     if not (entry.champion and any(settings)):
         return ""
     failures = [path.name for path in feedback_files(workspace, entry.key)]
-    versions = [entry.champion, entry.latest]
+    numbers = version_numbers(workspace, entry.key)
+    damaged = [number for number in numbers if damage_of(workspace, entry.key, number)]
+    versions = [entry.champion, entry.latest, *damaged]
     return digest(settings, versions, retired_kernels(workspace), failures, _COMPARISONS_VERSION)
 
 
@@ -53,11 +56,9 @@ def comparison_path(workspace: Workspace, key: str, suffix: str = ".json") -> Pa
 
 def read_comparison(workspace: Workspace, entry: RegistryEntry) -> Comparison | None:
     """Reads a model's comparison, if it is current."""
-    if stamp := comparison_stamp(workspace, entry):
-        with suppress(FileNotFoundError, PipelineError):
-            found = read_record(Comparison, comparison_path(workspace, entry.key))
-            return found if found.stamp == stamp else None
-    return None
+    stamp = comparison_stamp(workspace, entry)
+    found = sound_record(Comparison, comparison_path(workspace, entry.key)) if stamp else None
+    return found if found and found.stamp == stamp else None
 
 
 def read_comparisons(workspace: Workspace) -> dict[str, Comparison | None]:

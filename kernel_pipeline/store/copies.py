@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.records import read_sealed, write_sealed
+from kernel_pipeline.common.records import sound_record, write_record
 from kernel_pipeline.common.streams import content_hash
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.companions import companion_of
@@ -63,13 +63,13 @@ def keep(workspace: Workspace, original: Original) -> None:
             shutil.copyfile(file, draft / stored)
         if not _holds(draft, original.drop):
             raise PipelineError("it changed while it was read, and will be read again")
-        write_sealed(draft / RECORD, original.drop)
+        write_record(draft / RECORD, original.drop)
 
 
 def checked_drop(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> Drop:
     """Gives a drop's record once its copy is known to be whole, restoring it if need be."""
     folder = drop_folder(workspace, drop_id)
-    record = read_sealed(Drop, folder / RECORD)
+    record = sound_record(Drop, folder / RECORD)
     if record and record.id == drop_id and _holds(folder, record):
         return record
     result = drop_index.drops.get(drop_id)
@@ -91,7 +91,7 @@ def checked_drop(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> D
 
 def stated_space(workspace: Workspace, drop_ids: list[str]) -> int:
     """Gives the most kernels that any of these drops was chosen from, or 0 if none says."""
-    records = (read_sealed(Drop, drop_folder(workspace, each) / RECORD) for each in drop_ids)
+    records = (sound_record(Drop, drop_folder(workspace, each) / RECORD) for each in drop_ids)
     return max((record.source.space or 0 for record in records if record), default=0)
 
 
@@ -122,4 +122,4 @@ def _restore(folder: Path, files: dict[str, Path], drop: Drop) -> None:
     for stored, file in files.items():
         with atomic(folder / stored) as draft:
             shutil.copyfile(file, draft)
-    write_sealed(folder / RECORD, drop)
+    write_record(folder / RECORD, drop)

@@ -4,7 +4,7 @@ Timings never repeat to the last digit. So a file of the same name and device th
 an earlier one's rows is no further measurement, but another version of it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -41,9 +41,20 @@ def note_repeats(workspace: Workspace, drop_index: DropIndex, new: Collection[st
                     result.repeats = sorted({*result.repeats, drops[other]})
 
 
+def timings_of(workspace: Workspace, drop_index: DropIndex, drop: str) -> np.ndarray:
+    """Gives a drop's valid timings alone, which stay the same under any label."""
+    tables = _valid_rows(workspace, drop_index, drop)
+    return np.concatenate([np.empty(0, np.float32), *(rows["latency_ms"] for rows in tables)])
+
+
 def _row_hashes(workspace: Workspace, drop_index: DropIndex, drop: str) -> np.ndarray:
     """Hashes each timing with its model key, kernel and problem."""
-    hashes = [np.empty(0, np.uint64)]
+    tables = _valid_rows(workspace, drop_index, drop)
+    hashes = (pd.util.hash_pandas_object(rows, index=False) for rows in tables)
+    return np.unique(np.concatenate([np.empty(0, np.uint64), *hashes]))
+
+
+def _valid_rows(workspace: Workspace, drop_index: DropIndex, drop: str) -> Iterator[pd.DataFrame]:
     for key in drop_index.drops[drop].valid_rows:
         names = ("kernel_name", "is_valid", "latency_ms", "tflops")
         try:
@@ -54,6 +65,4 @@ def _row_hashes(workspace: Workspace, drop_index: DropIndex, drop: str) -> np.nd
         rows = valid[["kernel_name", *sorted(table.problem_columns)]]
         # A spreadsheet may round away the last bits.
         speed = valid["latency_ms"].fillna(valid["tflops"]).astype(np.float32)
-        rows = rows.assign(latency_ms=speed, model_key=key)
-        hashes.append(pd.util.hash_pandas_object(rows, index=False).to_numpy())
-    return np.unique(np.concatenate(hashes))
+        yield rows.assign(latency_ms=speed, model_key=key)

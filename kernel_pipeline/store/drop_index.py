@@ -1,19 +1,22 @@
 """What is known of each drop, and which inbox file is which drop."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
-from kernel_pipeline.common.records import read_sealed, write_sealed
+from kernel_pipeline.common.records import sound_record, write_record
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.summary import Summary
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.store.workspace import Workspace
+
+_CHECKPOINT_SECONDS = 0.5
 
 
 class Drop(BaseModel):
@@ -60,6 +63,8 @@ class IngestResult(BaseModel):
 class InboxFile(BaseModel):
     mark: str
     drop: str
+    is_replaced: bool = False
+    """It no longer counts, but lies behind a link, and so is not ours to delete."""
 
 
 class Unread(BaseModel):
@@ -76,10 +81,13 @@ class DropIndex(BaseModel):
     drops: dict[str, IngestResult] = {}
     keys: dict[str, ModelKey] = {}
     unread: dict[str, Unread] = {}
+    uncompared: list[str] = []
+    """The drops of an ingest that was interrupted, which may yet correct their namesakes."""
 
     def active(self) -> dict[str, IngestResult]:
         """Gives the drops that have a file in the inbox."""
-        return {file.drop: self.drops[file.drop] for file in self.files.values()}
+        counting = (file for file in self.files.values() if not file.is_replaced)
+        return {file.drop: self.drops[file.drop] for file in counting}
 
     def successors(self, drop: str, name: str) -> list[IngestResult]:
         """Finds what became of a drop that came as `name`: nothing, if it was merely removed.
@@ -89,7 +97,7 @@ class DropIndex(BaseModel):
         active = self.active()
         if drop in active:
             return [active[drop]]
-        if name in self.files:
+        if name in self.files and not self.files[name].is_replaced:
             return [active[self.files[name].drop]]
         seen = set()
         while drop in self.drops and drop not in seen:
@@ -144,7 +152,7 @@ def mended_drop_index(workspace: Workspace) -> DropIndex:
         return drop_index
     with workspace.lock("ledger"):
         drop_index = _sound_drop_index(workspace) or DropIndex()
-        write_sealed(drop_index_path(workspace), drop_index)
+        write_record(drop_index_path(workspace), drop_index)
     return drop_index
 
 
@@ -153,15 +161,35 @@ def changing_drop_index(workspace: Workspace) -> Iterator[DropIndex]:
     with workspace.lock("ledger"):
         drop_index = mended_drop_index(workspace)
         if not drop_index_path(workspace).exists():  # drops with no index would mean it is lost
-            write_sealed(drop_index_path(workspace), drop_index)
+            write_record(drop_index_path(workspace), drop_index)
         yield drop_index
-        write_sealed(drop_index_path(workspace), drop_index)
+        write_record(drop_index_path(workspace), drop_index)
+
+
+@contextmanager
+def checkpoints(workspace: Workspace, drop_index: DropIndex) -> Iterator[Callable[[], None]]:
+    """Keeps the work of a long change: at an interruption, and now and then in case of a kill."""
+    due = time.monotonic() + _CHECKPOINT_SECONDS
+
+    def checkpoint() -> None:
+        nonlocal due
+        if (start := time.monotonic()) >= due:
+            write_record(drop_index_path(workspace), drop_index)
+            # A large index is saved less often, so that saving takes a twentieth of the time.
+            due = start + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - start))
+
+    try:
+        yield checkpoint
+    except BaseException:
+        with suppress(OSError):
+            write_record(drop_index_path(workspace), drop_index)
+        raise
 
 
 def _sound_drop_index(workspace: Workspace) -> DropIndex | None:
     if not (workspace.root / "drops").exists() and not drop_index_path(workspace).exists():
         return DropIndex()
-    drop_index = read_sealed(DropIndex, drop_index_path(workspace))
+    drop_index = sound_record(DropIndex, drop_index_path(workspace))
     if drop_index is None or not drop_index.model_fields_set >= {"files", "drops", "keys"}:
         return None
     drops = {file.drop for file in drop_index.files.values()}
@@ -184,4 +212,4 @@ def summary_path(workspace: Workspace, drop: str) -> Path:
 
 def read_summary(workspace: Workspace, drop: str) -> Summary | None:
     """Reads a drop's summary as it is stored, or gives None if it is missing or damaged."""
-    return read_sealed(Summary, summary_path(workspace, drop))
+    return sound_record(Summary, summary_path(workspace, drop))

@@ -7,8 +7,12 @@ from typing import Any
 from kernel_pipeline.common.config import SUFFIXES, checked, override_files, read_mapping, set_keys
 from kernel_pipeline.common.settings import ExportSettings
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.store.comparisons import setting_path
 from kernel_pipeline.store.named_sets import named_sets
 from kernel_pipeline.store.workspace import Workspace
+
+CLEARED = "none"
+"""In the launchpad, where an empty setting keeps its saved value, this takes it away."""
 
 
 def settings_files(workspace: Workspace) -> list[Path]:
@@ -50,6 +54,18 @@ def save_settings(workspace: Workspace, key: str, values: Mapping[str, Any]) -> 
 def candidates_path(workspace: Workspace, candidates: str) -> Path:
     """Finds what the `candidates` setting names, whatever the working directory."""
     return named_sets(workspace).get(candidates) or workspace.root / "assets_config" / candidates
+
+
+def as_settings(workspace: Workspace, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Spells the launchpad's values as a file keeps them. Raises if one names a missing file."""
+    found: dict[str, Any] = {n: None if each == CLEARED else each for n, each in given.items()}
+    for name in filter(found.get, ("candidates", "problems", "like")):
+        found[name] = as_setting(workspace, found[name])
+        if name == "candidates":
+            check_candidates(workspace, found[name])
+        elif not (path := setting_path(workspace, found[name])).is_file():
+            raise PipelineError(f"{name}: no such file as {path}")
+    return found
 
 
 def as_setting(workspace: Workspace, candidates: str) -> str:

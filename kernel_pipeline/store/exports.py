@@ -1,14 +1,12 @@
 """The exports, and whether they are current."""
 
-import shutil
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from kernel_pipeline.common.checksums import checksums, first_fault
+from kernel_pipeline.common.checksums import first_fault
 from kernel_pipeline.common.files import mark_of
-from kernel_pipeline.common.records import read_record, write_record
+from kernel_pipeline.common.records import sound_record, write_record
 from kernel_pipeline.common.settings import ExportSettings
 from kernel_pipeline.data.exports import FailedExport, Published
 from kernel_pipeline.runtime.errors import PipelineError
@@ -25,6 +23,7 @@ from kernel_pipeline.store.workspace import Workspace
 # Raise this when the folder should hold other files: every model is then exported again.
 EXPORTS_VERSION = 4
 RECORD = "exports.json"
+HEADER = "selector.hpp"
 
 
 def exports_folder(workspace: Workspace, key: str) -> Path:
@@ -33,9 +32,7 @@ def exports_folder(workspace: Workspace, key: str) -> Path:
 
 def read_published(workspace: Workspace, key: str) -> Published | None:
     """Reads the exports' record. If it is missing or damaged, they are due again."""
-    with suppress(FileNotFoundError, PipelineError):
-        return read_record(Published, exports_folder(workspace, key) / RECORD)
-    return None
+    return sound_record(Published, exports_folder(workspace, key) / RECORD)
 
 
 def wanted_stamp(
@@ -69,7 +66,7 @@ def is_current(workspace: Workspace, entry: RegistryEntry) -> bool:
     folder = exports_folder(workspace, entry.key)
     found = read_published(workspace, entry.key)
     if not entry.served:
-        return entry.is_lost or not folder.exists()
+        return entry.is_lost or not any((folder / name).exists() for name in (RECORD, HEADER))
     return bool(
         found
         and found.stamp == wanted_stamp(workspace, entry)
@@ -91,36 +88,12 @@ def why_not_exported(workspace: Workspace, entry: RegistryEntry) -> str | None:
         read_settings(workspace, entry.key)
     except PipelineError as error:
         return f"it cannot be exported: {error}"
-    with suppress(FileNotFoundError, PipelineError):
-        failure = read_record(FailedExport, _failure_path(workspace, entry.key))
-        if failure.stamp == wanted_stamp(workspace, entry) and not is_current(workspace, entry):
-            return f"it cannot be exported: {failure.cause}"
+    failure = sound_record(FailedExport, _failure_path(workspace, entry.key))
+    is_recent = failure and failure.stamp == wanted_stamp(workspace, entry)
+    if failure and is_recent and not is_current(workspace, entry):
+        return f"it cannot be exported: {failure.cause}"
     return None
 
 
 def _failure_path(workspace: Workspace, key: str) -> Path:
     return workspace.root / "logs" / f"export-{key}.json"
-
-
-def put_in_place(draft: Path, folder: Path, outdated: Iterable[str]) -> None:
-    """Moves a finished set into the folder, and then removes the `outdated` files and folders.
-
-    A program may read the folder at any time, so it is never away. A file that is the same keeps
-    its time, and so causes no rebuild. The record goes last, so a killed run repeats.
-    """
-    held = checksums(folder)
-    for name, checksum in checksums(draft).items():
-        if name != RECORD and held.get(name) != checksum:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).replace(folder / name)
-    remove_exports(folder, outdated)
-    folder.mkdir(exist_ok=True)
-    (draft / RECORD).replace(folder / RECORD)
-
-
-def remove_exports(folder: Path, names: Iterable[str]) -> None:
-    for path in (folder / name for name in names):
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import stat
 from pathlib import Path
@@ -15,6 +16,7 @@ from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.companions import companion_names, companion_of
 from kernel_pipeline.ingest.device_resolution import source_beside, with_folders
+from kernel_pipeline.ingest.folders import is_passed_over
 from kernel_pipeline.ingest.formats.triton_cache import is_compiled_code
 from kernel_pipeline.ingest.sidecars import (
     FOLDER_SIDECAR,
@@ -26,13 +28,12 @@ from kernel_pipeline.ingest.sidecars import (
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.drop_index import mended_drop_index
+from kernel_pipeline.store.drop_index import DropIndex, changing_drop_index, mended_drop_index
 from kernel_pipeline.store.workspace import INBOX_MARKER, Workspace
 
-# What editors, browsers and copy tools leave while they work.
-_UNFINISHED = (".tmp", ".part", ".filepart", ".crdownload", ".swp", "~")
 # File systems allow 255 bytes, and the sidecar's name must fit too.
 _LONGEST_NAME = 255 - len(SIDECAR_SUFFIX)
+_COMMENT = re.compile(rb"(?m)(?:^|(?<= ))#.*")
 
 
 class ScannedFile(NamedTuple):
@@ -117,17 +118,12 @@ def folder_apart(content: str) -> str:
 def _usable_name(name: str) -> str:
     """Changes a name that the inbox would pass over, or that leaves no room for a sidecar."""
     name = name.lstrip(".~") or "unnamed"
-    if _is_passed_over(name):
+    if is_passed_over(name):
         name += ".txt"
     if len(os.fsencode(name)) <= _LONGEST_NAME:
         return name
     # A character takes up to four bytes. Formats go by both ends of the name.
     return f"{name[:36]}-{digest(name)}-{name[-20:]}"
-
-
-def _is_passed_over(name: str) -> bool:
-    is_autosave = name.startswith("#") and name.endswith("#")
-    return is_autosave or name.startswith((".", "~$")) or name.endswith(_UNFINISHED)
 
 
 def _has_content(path: Path, content: str) -> bool:
@@ -148,15 +144,44 @@ def _has_extras(path: Path, source: Source, companion: Path | None) -> bool:
 
 
 def _drop_refused_copies(workspace: Workspace, mended: Path, content: str) -> None:
-    """Removes earlier copies of the file that were refused for their flags."""
+    """Takes out earlier copies of the file that were refused for their flags."""
     drop_index = mended_drop_index(workspace)
     ending = f"/{as_one_line(mended.name)}"
     for name, file in drop_index.files.items():
         if f"/{name}".endswith(ending) and drop_index.drops[file.drop].status == "refused":
             path = (workspace.inbox / name).with_name(mended.name)
             if path != mended and _has_content(path, content):
-                path.unlink()
-                path.with_name(path.name + SIDECAR_SUFFIX).unlink(missing_ok=True)
+                with changing_drop_index(workspace) as changing:
+                    take_out(workspace, changing, path)
+
+
+def take_out(workspace: Workspace, drop_index: DropIndex, path: Path) -> bool:
+    """Makes a file count no more, and tells whether it is gone. Behind a link it is the user's."""
+    if path.resolve() != workspace.inbox.resolve() / path.relative_to(workspace.inbox):
+        if file := drop_index.files.get(name_of(workspace, path)):
+            file.is_replaced = True
+        return False
+    folder = path.parent
+    made_for_it = folder_apart(stored_hash(path))
+    for each in [path, *own_extras(path)]:
+        each.unlink()
+    while folder.name == made_for_it and folder != workspace.inbox and not any(folder.iterdir()):
+        folder.rmdir()
+        folder = folder.parent
+    return True
+
+
+def own_extras(path: Path) -> list[Path]:
+    """Lists a file's sidecars and companions, less those that a neighbour reads too."""
+    own = extra_names(path.name)
+    for neighbour in path.parent.iterdir():
+        if neighbour != path and neighbour.name not in own:
+            own -= extra_names(neighbour.name)
+    return [extra for extra in map(path.with_name, own) if os.path.lexists(extra)]
+
+
+def extra_names(name: str) -> set[str]:
+    return {*sidecar_names(name), *companion_names(name)}
 
 
 def copy(path: Path, target: Path) -> None:
@@ -170,7 +195,7 @@ def copy(path: Path, target: Path) -> None:
 def _amend(workspace: Workspace, relative: Path, flags: Source) -> Path:
     """Writes the flags beside a file that is in the inbox already."""
     path = workspace.inbox / relative
-    if hidden := next(filter(_is_passed_over, relative.parts), None):
+    if hidden := next(filter(is_passed_over, relative.parts), None):
         raise PipelineError(f"the inbox passes over a name such as {hidden}: rename it")
     if flags.given():
         if len(os.fsencode(path.name)) > _LONGEST_NAME:
@@ -180,10 +205,15 @@ def _amend(workspace: Workspace, relative: Path, flags: Source) -> Path:
 
 
 def _write_sidecar(path: Path, source: Source) -> None:
+    """Makes a sidecar say just this. The comments in one that is there stay."""
     sidecar = path.with_name(path.name + SIDECAR_SUFFIX)
-    text = yaml.safe_dump(source.given(), sort_keys=False, allow_unicode=True)
-    if source.given() and not (sidecar.exists() and sidecar.read_bytes() == text.encode()):
-        write_text(sidecar, text)
+    if not (given := source.given()):
+        return
+    text = yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
+    before = sidecar.read_bytes() if sidecar.exists() else b""
+    comments = b"".join(comment + b"\n" for comment in _COMMENT.findall(before))
+    if before != comments + text.encode():
+        write_text(sidecar, comments.decode(errors="replace") + text)
 
 
 def _scan_folder(
@@ -226,7 +256,7 @@ def _sort_out(
     files = {}
     folders = []
     for item in items:
-        if _is_passed_over(item.name):
+        if is_passed_over(item.name):
             continue
         try:
             status = item.stat()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from kernel_pipeline.common.records import read_sealed, write_sealed
+from kernel_pipeline.common.records import sound_record, write_record
 from kernel_pipeline.runtime.autotune.source import Origin
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
@@ -52,7 +52,7 @@ def own_op_type(
     path = workspace.root / "autotune" / f"{keys[0]}.json"
 
     def decide() -> tuple[Claim, list[Claim]]:
-        claims = (read_sealed(Claims, path) or Claims()).claims if path.is_file() else []
+        claims = (sound_record(Claims, path) or Claims()).claims if path.is_file() else []
         op_type = keys[0].op_type if is_named else _claimed(origin, claims)
         op_type = op_type or _unclaimed(workspace, keys, origin, claims)
         return Claim(op_type=op_type, origin=origin), claims
@@ -66,7 +66,7 @@ def own_op_type(
         ):
             own, claims = decide()
             kept = [claim for claim in claims if not _replaces(own, claim)]
-            write_sealed(path, Claims(claims=[*kept, own]))
+            write_record(path, Claims(claims=[*kept, own]))
     return own.op_type
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import mark_of, stored_hash
-from kernel_pipeline.common.records import write_sealed
+from kernel_pipeline.common.records import write_record
 from kernel_pipeline.data.measurements import Normalized, read_columns
 from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.ingest.summary import Summary, summarize
-from kernel_pipeline.runtime.errors import PipelineError, Unreadable, cause_of
+from kernel_pipeline.runtime.errors import Damaged, PipelineError, Unreadable, cause_of
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store.copies import COMPANION, CONTENT, RECORD, checked_drop
 from kernel_pipeline.store.drop_index import (
@@ -43,7 +43,7 @@ def sound_table(workspace: Workspace, key: str, drop: str) -> Path:
     if not (result and _is_whole(workspace, key, drop, result)):
         result = _make_again(workspace, drop, path)
         if key not in result.valid_rows:
-            raise PipelineError(
+            raise Damaged(
                 f"{path} is damaged or missing, and under today's settings {result.name} no"
                 f" longer feeds {key}. Restore it from a backup, or undo the change of settings"
             )
@@ -83,7 +83,7 @@ def normalize_drop(workspace: Workspace, drop: Drop, drop_index: DropIndex) -> I
         part.write(normalized_path(workspace, str(key), drop.id))
         drop_index.keys[str(key)] = key
         result.valid_rows[str(key)] = int(part.rows["is_valid"].sum())
-    write_sealed(summary_path(workspace, drop.id), summary)
+    write_record(summary_path(workspace, drop.id), summary)
     result.time = (table.measured_at or drop.modified_at).astimezone(UTC)
     result.is_dated = table.measured_at is not None
     note_stored_files(workspace, drop.id, result)
@@ -175,7 +175,7 @@ def _make_again(workspace: Workspace, drop: str, damaged: Path) -> IngestResult:
                 result.recipe = before.recipe
             drop_index.drops[drop] = result
     except (PipelineError, OSError) as error:
-        raise PipelineError(
+        raise Damaged(
             f"{damaged} is damaged or missing, and cannot be made again: {cause_of(error)}"
         ) from None
     return result

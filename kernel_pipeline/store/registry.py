@@ -1,14 +1,14 @@
 """The decisions about one model: which version serves, which drops are held back, and why."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
-from kernel_pipeline.common.records import read_record, write_record
+from kernel_pipeline.common.records import sound_record, write_record
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import op_and_family
 from kernel_pipeline.runtime.suspects import Suspects
@@ -19,6 +19,7 @@ Decider = Literal["gate", "validation", "person"]
 NOTHING_VALID = "no valid timing is left: each kernel failed, gave wrong results, or is retired"
 _RECORD = "service.json"
 _COPY = "service.copy.json"
+_IN_EVERY_RECORD = {"served", "pinned", "quarantined", "released", "kept", "decisions"}
 
 
 class Decision(BaseModel):
@@ -179,8 +180,20 @@ def _write(workspace: Workspace, entry: RegistryEntry) -> None:
 
 
 def _readable(path: Path) -> RegistryEntry | None:
-    with suppress(FileNotFoundError, PipelineError):
-        return read_record(RegistryEntry, path)
+    entry = sound_record(RegistryEntry, path)
+    # Where an older record has no checksum, a changed name would read as the default.
+    return entry if entry and entry.model_fields_set >= _IN_EVERY_RECORD else None
+
+
+def record_damage(workspace: Workspace, key: str) -> str | None:
+    """Says so if the record is damaged, and its copy stands in for it."""
+    folder = model_folder(workspace, key)
+    if (
+        (folder / _RECORD).exists()
+        and not _readable(folder / _RECORD)
+        and _readable(folder / _COPY)
+    ):
+        return f"{folder / _RECORD} is damaged, so its copy is used. `kernel-pipeline run` mends it"
     return None
 
 

@@ -17,7 +17,7 @@ from kernel_pipeline.store.comparisons import baseline_findings, read_comparison
 from kernel_pipeline.store.damage import damage_of
 from kernel_pipeline.store.drop_index import DropIndex, read_drop_index
 from kernel_pipeline.store.exports import is_current, read_published, why_not_exported
-from kernel_pipeline.store.registry import RegistryEntry, read_registry
+from kernel_pipeline.store.registry import RegistryEntry, read_registry, record_damage
 from kernel_pipeline.store.ship_answer import ShipAnswer, ship_answer
 from kernel_pipeline.store.validations import evidence_since, read_validations, standing_validation
 from kernel_pipeline.store.versions import read_version
@@ -134,6 +134,7 @@ def _model(workspace: Workspace, entry: RegistryEntry, is_fed: bool) -> ModelSta
         status.notes.append(last.describe())
     if not is_fed:
         status.notes.append("no file in the inbox feeds it any more")
+    status.notes += filter(None, [record_damage(workspace, entry.key)])
     version = None
     try:
         entry.check_is_whole(workspace)

@@ -3,14 +3,13 @@
 import json
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
 from kernel_pipeline.common.checksums import checksums, first_fault
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.records import read_record, write_record
+from kernel_pipeline.common.records import read_record, sound_record, write_record
 from kernel_pipeline.data.frames import is_text
 from kernel_pipeline.data.measurements import Normalized, stack
 from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
@@ -19,7 +18,6 @@ from kernel_pipeline.data.suspects import without_suspects
 from kernel_pipeline.data.training_set import DatasetInfo, Quality, TrainingSet
 from kernel_pipeline.data.versions import DropRef, Version
 from kernel_pipeline.ingest.disputes import disputed, settle, with_roles
-from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -82,8 +80,8 @@ def _is_whole(folder: Path) -> bool:
 def stored_quality(workspace: Workspace, key: str) -> Quality | None:
     """Reads what was noticed in a key's stored training set, if there is a whole record of it."""
     for path in (workspace.root / "training_sets" / key).glob("[!.]*/about.json"):
-        with suppress(FileNotFoundError, PipelineError):
-            return read_record(DatasetInfo, path).quality
+        if about := sound_record(DatasetInfo, path):
+            return about.quality
     return None
 
 

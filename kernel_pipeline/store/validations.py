@@ -3,16 +3,19 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from kernel_pipeline.common.records import read_record, write_record
+from kernel_pipeline.common.records import sound_record, write_record
 from kernel_pipeline.data.validations import RULES, Validation
-from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.registry import RegistryEntry, read_registry
 from kernel_pipeline.store.workspace import Workspace
+
+_COPY = ".copy"
 
 
 def write_validation(workspace: Workspace, validation: Validation) -> Path:
     folder = _folder(workspace, validation.key, validation.version)
     path = folder / f"{validation.time:%Y%m%dT%H%M%S.%f}.json"
+    if validation.status == "failed":  # to lose it would put the version back in service
+        write_record(path.with_suffix(_COPY), validation)
     write_record(path, validation)
     return path
 
@@ -24,14 +27,14 @@ def read_validations(
 
     A damaged one may have overturned an earlier pass, so such a pass is left out.
     """
-    found = []
+    found: list[Validation] = []
     damaged = []
     for path in sorted(_folder(workspace, key, version).glob("*.json")):
-        try:
-            found.append(read_record(Validation, path))
-        except PipelineError:
+        if not (validation := sound_record(Validation, path)):
             damaged.append(path)
             found = [each for each in found if each.status == "failed"]
+            validation = sound_record(Validation, path.with_suffix(_COPY))
+        found += filter(None, [validation])
     return found, damaged
 
 

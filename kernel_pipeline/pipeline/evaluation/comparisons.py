@@ -28,7 +28,7 @@ def update_comparisons(workspace: Workspace) -> None:
         if not (stamp := comparison_stamp(workspace, entry)):
             continue
         with workspace.lock(f"comparison-{key}"):
-            if read_comparison(workspace, entry):
+            if (earlier := read_comparison(workspace, entry)) and not earlier.error:
                 continue
             comparison = Comparison(stamp=stamp)
             try:

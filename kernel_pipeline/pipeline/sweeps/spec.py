@@ -28,6 +28,8 @@ from kernel_pipeline.store.retired import retired_kernels
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.synthetic import DRAWN_OPS, KINDS, synthetic_problems
 
+DROP_PREFIX = "sweep_"
+
 
 @dataclass(frozen=True)
 class Pool:

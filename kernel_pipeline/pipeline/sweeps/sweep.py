@@ -17,7 +17,7 @@ from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.pipeline.sweeps.journal import FileJournal
 from kernel_pipeline.pipeline.sweeps.measuring import Sweep
-from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
+from kernel_pipeline.pipeline.sweeps.spec import DROP_PREFIX, SweepSpec
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.store import inbox
@@ -119,6 +119,7 @@ def _hand_in(
         said["problem_columns"] = target.capabilities.fields
     source = Source.model_validate(spec.key.parts() | said)
     what = "_".join(filter(None, dict.fromkeys([target.family.name, target.op_type, target.dtype])))
-    drop = inbox.add(workspace, journal.path, source, name=f"sweep_{what}_{now:%Y%m%d_%H%M%S}.csv")
+    name = f"{DROP_PREFIX}{what}_{now:%Y%m%d_%H%M%S}.csv"
+    drop = inbox.add(workspace, journal.path, source, name)
     journal.path.unlink()
     return SweepResult(drop, spec.device.name, len(errors), sum(map(bool, errors)))

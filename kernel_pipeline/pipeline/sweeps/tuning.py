@@ -11,20 +11,20 @@ from kernel_pipeline.common.progress import Work
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.data.faults import WRONG_RESULT
 from kernel_pipeline.data.frames import typed_parameters
-from kernel_pipeline.data.merge import RESULT_COLUMNS, merge
 from kernel_pipeline.data.told import as_told
 from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
+from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.related import named_model
 from kernel_pipeline.pipeline.sweeps.journal import Pair, PairResult
 from kernel_pipeline.pipeline.sweeps.measuring import Sweep
-from kernel_pipeline.pipeline.sweeps.spec import Pool
+from kernel_pipeline.pipeline.sweeps.spec import DROP_PREFIX, Pool
 from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.problems import problem_id
-from kernel_pipeline.store.normalized import read_normalized
+from kernel_pipeline.store.training_sets import gather
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.acquisition import next_pairs, round_ends
 from kernel_pipeline.training.related import Related
@@ -106,14 +106,19 @@ def search_space(
 def recorded(
     workspace: Workspace, key: ModelKey, device: Device, toolchain: str | None = None
 ) -> TrainingSet:
-    """Merges the workspace's drops for a model key, if it has any."""
+    """Merges the workspace's drops for a model key, if it has any, as a training would."""
+    # An earlier sweep counts even if no `run` has come since.
+    if swept := [name for name in ingestion.waiting(workspace) if _is_sweep(name, device)]:
+        batch = ingestion.open_batch(workspace, swept)
+        ingestion.receive(workspace, batch)
+        ingestion.ingest(workspace, batch)
     inputs = all_inputs(workspace).get(str(key))
-    drops = (
-        read_normalized(workspace, str(key), drop.id, RESULT_COLUMNS)
-        for drop in (inputs.drops if inputs else [])
-        if toolchain in (None, drop.toolchain)
-    )
-    return merge(key, device, drops)
+    drops = [d for d in (inputs.drops if inputs else ()) if toolchain in (None, d.toolchain)]
+    return gather(workspace, key, device, drops, retired=())
+
+
+def _is_sweep(name: str, device: Device) -> bool:
+    return name.startswith(f"{device.name}/") and name.rpartition("/")[2].startswith(DROP_PREFIX)
 
 
 def _with_problems(data: TrainingSet, by_id: Mapping[int, ProblemSpec]) -> TrainingSet:

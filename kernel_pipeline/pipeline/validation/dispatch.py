@@ -8,7 +8,7 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.pipeline.validation.readiness import version_due
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.drop_index import read_drop_index
+from kernel_pipeline.runtime.model_key import device_in
 from kernel_pipeline.store.leases import is_served
 from kernel_pipeline.store.registry import Decision, read_entry
 from kernel_pipeline.store.validations import read_validations, standing_validation
@@ -52,7 +52,7 @@ def has_worker(workspace: Workspace, key: str) -> bool:
     """Tells whether a cluster's worker has the model's device."""
     if not workspace.settings.cluster.enabled:
         return False
-    return is_served(workspace, read_drop_index(workspace).keys[key].device)
+    return is_served(workspace, device_in(key))
 
 
 def validate_on_request(
