@@ -27,16 +27,40 @@ def as_one_line(name: str) -> str:
 
 def for_spreadsheet(cell: str) -> str:
     """Puts an apostrophe before a cell that a spreadsheet would run as a formula."""
-    risky = cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if risky and not _ONLY_NUMBERS.fullmatch(cell) else cell
+    return f"'{cell}" if _needs_guard(cell) else cell
+
+
+def from_spreadsheet(cell: str) -> str:
+    """Undoes `for_spreadsheet`."""
+    return cell[1:] if cell.startswith("'") and _needs_guard(cell[1:]) else cell
+
+
+def _needs_guard(cell: str) -> bool:
+    # One that looks guarded gets another apostrophe, or it would lose its own when it is read.
+    risky = cell.lstrip("'").lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+    return risky and not _ONLY_NUMBERS.fullmatch(cell.lstrip("'"))
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return csv_lines(chain([header], rows))
+
+
+def csv_lines(rows: Iterable[Sequence[object]], *, guarded: bool = True) -> str:
+    """Writes rows that our readers give back as they were. Only a library needs them unguarded."""
     out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    for row in chain([header], rows):
-        writer.writerow(for_spreadsheet(cell) if isinstance(cell, str) else cell for cell in row)
+    plain = csv.writer(out, lineterminator="\n")
+    quoting = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for row in rows:
+        is_comment = len(row) and str(row[0]).lstrip().startswith("#")
+        (quoting if is_comment else plain).writerow(
+            for_spreadsheet(cell) if guarded and isinstance(cell, str) else cell for cell in row
+        )
     return out.getvalue()
+
+
+def is_numbered(text: str) -> bool:
+    """Tells a name such as `#1` from a comment."""
+    return text.startswith("#") and text[1:2].isdigit()
 
 
 def percent(share: float | None) -> str:

@@ -73,6 +73,8 @@ class Source(Strict):
     batch_is: BatchMeaning | None = None
     """Whether a GEMM's column `batch` counts the GEMMs, or is already part of `m`."""
 
+    sheet: str | None = None
+    """Of a workbook in which several hold timings."""
     kernel_column: str | None = None
     time_column: str | None = None
     time_columns: dict[str, str] | None = None

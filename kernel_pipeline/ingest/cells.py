@@ -19,6 +19,11 @@ FALSE = frozenset({"false", "0", "0.0", "0,0", "no", "n", "f", "falsch", "faux"}
 _EITHER_WAY = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _NUMBER = r"(?i)[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
 _GROUPED = r"[+-]?[1-9][0-9]{{0,2}}({0}[0-9]{{3}})+({1}[0-9]*)?"
+# A number that has this decimal mark, or several of the other as its thousands separators.
+_SHOWS_DECIMAL = {
+    ",": r"(?i)[+-]?([0-9. ]*,[0-9]+(e[+-]?[0-9]+)?|[1-9][0-9]{0,2}(\.[0-9]{3}){2,})",
+    ".": r"(?i)[+-]?([0-9, ]*\.[0-9]+(e[+-]?[0-9]+)?|[1-9][0-9]{0,2}(,[0-9]{3}){2,})",
+}
 _EVIDENCE_ROWS = 20_000
 
 
@@ -55,22 +60,55 @@ def column_of(values: list[Any]) -> pd.Series:
         return pd.Series([None if value is None else str(value) for value in values], dtype="str")
 
 
-def decimal_mark(timings: list[pd.Series], lines: np.ndarray) -> str:
-    """Tells whether these columns use a decimal point or a decimal comma."""
-    texts = [column.iloc[:_EVIDENCE_ROWS] for column in timings if is_text(column)]
-    if not texts:
+def decimal_mark(
+    figures: list[pd.Series],
+    sizes: list[pd.Series],
+    place_of: Callable[[int], str],
+    advice: str,
+    *,
+    unclear: str = ",",
+) -> str:
+    """Tells whether a table has a decimal point or a decimal comma, or refuses it with `advice`.
+
+    `sizes` hold whole numbers. Where no cell tells, `unclear` has the marks that a figure such as
+    1,234 leaves in doubt.
+    """
+    of_figures, of_sizes = _with_marks(figures), _with_marks(sizes)
+    cells = pd.concat([of_figures, of_sizes])
+    if cells.empty:
         return "."
-    cells = pd.concat(texts)
-    unsure = cells.str.fullmatch(_EITHER_WAY)
-    commas = cells[~unsure].str.fullmatch(r"(?i)[+-]?[0-9. ]*,[0-9]+(e[+-]?[0-9]+)?").sum()
-    points = cells[~unsure].str.fullmatch(r"(?i)[+-]?[0-9, ]*\.[0-9]+(e[+-]?[0-9]+)?").sum()
-    doubtful = cells[unsure & cells.str.contains(",", regex=False)]
-    if not commas and not points and len(doubtful):
+    sure = cells[~cells.str.fullmatch(_EITHER_WAY)]
+    commas, points = (sure.str.fullmatch(pattern).sum() for pattern in _SHOWS_DECIMAL.values())
+    sizes_in_doubt = of_sizes[of_sizes.str.fullmatch(_EITHER_WAY)]
+    if not commas and not points:  # a size has no fraction, so 4.096 is thousands
+        commas = sizes_in_doubt.str.contains(r"\.(?!000)").sum()
+        points = sizes_in_doubt.str.contains(",", regex=False).sum()
+    if commas > points:
+        return ","
+    doubts = [
+        column[column.str.fullmatch(r"[1-9][0-9]{0,2}\.000")]
+        for column in (_evidence(each) for each in sizes if is_text(each))
+        if not points or column.str.isdigit().any()  # 32.000 beside 512 is no 32
+    ]
+    if unclear and not points:
+        doubts.append(of_figures[of_figures.str.fullmatch(_EITHER_WAY.replace(".,", unclear))])
+    for doubtful in filter(len, doubts):
+        cell = doubtful.iloc[0]
         raise PipelineError(
-            f"line {lines[doubtful.index[0]]}: {doubtful.iloc[0]!r} may have a decimal comma or a "
-            "thousands separator; say which in a sidecar, with `decimal: ','` or `decimal: '.'`"
+            f"{place_of(doubtful.index[0])}{cell!r} may have a decimal"
+            f" {'comma' if ',' in cell else 'point'} or a thousands separator; {advice}"
         )
-    return "," if commas > points else "."
+    return "."
+
+
+def _evidence(column: pd.Series) -> pd.Series:
+    return column.iloc[:_EVIDENCE_ROWS].astype("str").fillna("")
+
+
+def _with_marks(columns: list[pd.Series]) -> pd.Series:
+    """Gathers the cells that have a point or a comma."""
+    texts = (_evidence(column) for column in columns if is_text(column))
+    return pd.concat([pd.Series([], dtype="str"), *(t[t.str.contains("[.,]")] for t in texts)])
 
 
 def numbers(column: pd.Series, decimal: str = ".") -> tuple[np.ndarray, np.ndarray]:

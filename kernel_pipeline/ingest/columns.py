@@ -13,6 +13,17 @@ _KERNEL_PARAMETER = re.compile(
     r"|scheduler|epilogue|persistent|num_warps|num_stages|waves_per_eu|kpack"
     r"|matrix_instr_nonkdim|group_(size_)?m|num_ctas|maxnreg"
 )
+# A problem's field may have such a name too, but then the kernels are timed at each of its values.
+_OF_KERNEL = re.compile(
+    r"(.*_)?(kernel|backend|impl|implementation|lib|library|libtype|provider|algo|algorithm|solver"
+    r"|tile|tiles|tiling|block|blocks|warps?|waves?|threads?|workgroup|wg|grid|unroll|vec|vector"
+    r"|vectori[sz]ed?|prefetch|swizzle|stages|lds|smem|[vsa]gprs?|regs|registers|spills|occupancy"
+    r"|mfma|wmma|xdl|instruction|isa|schedule|strategy|language|compiler)(_.*)?|split_?k|k_?split"
+)
+
+
+def may_describe_kernel(name: str) -> bool:
+    return looks_like_kernel_parameter(name) or bool(_OF_KERNEL.fullmatch(plain(name)))
 
 
 def looks_like_kernel_parameter(name: str) -> bool:

@@ -4,7 +4,9 @@ A regular chunk goes through Arrow's parser. A chunk with anything odd in it goe
 """
 
 import importlib.util
-from collections.abc import Callable, Iterator, Sized
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +21,7 @@ from kernel_pipeline.common import limits
 from kernel_pipeline.common.limits import MIB
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.streams import head, line_chunks
-from kernel_pipeline.common.text import counted
+from kernel_pipeline.common.text import agreeing, counted, from_spreadsheet, is_numbered
 from kernel_pipeline.ingest.complaints import COMPLAINT, refuse_loose_complaints
 from kernel_pipeline.runtime.column_names import is_note, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
@@ -29,6 +31,7 @@ _DELIMITERS = ",\t;|"
 # Lists of raw samples: several MB a cell, and of no use here.
 _NEVER_READ = {"measurementsms"}
 _OPEN_QUOTE = "has a quote that is never closed"
+HASHED = "opens with #"
 SUMMARY_WORDS = r"(?i)((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|avg|mean)\b.{0,20}"
 
 # A copy of the csv module's parser, whose limit on a cell we can lift without lifting the host's.
@@ -70,14 +73,17 @@ def find_header(text: str, is_header: IsHeader) -> Header | None:
 def check_header(header: Header) -> None:
     if len(header.names) > limits.MAX_COLUMNS:
         raise PipelineError(f"more than {limits.MAX_COLUMNS:,} columns")
-    if twice := {name for name in header.names if name and header.names.count(name) > 1}:
+    if twice := [name for name, count in Counter(header.names).items() if name and count > 1]:
         raise PipelineError(f"the header on line {header.line} names column {some_of(twice)} twice")
 
 
 def split_rows(
-    lines: list[str], index: int, delimiter: str, width: int
+    lines: list[str], index: int, delimiter: str, width: int, *, with_hashed: bool = False
 ) -> Iterator[tuple[int, list[str], str | None]]:
-    """Yields each row from `index` on: its first line's index, its cells, and any fault."""
+    """Yields each row from `index` on: its first line's index, its cells, and any fault.
+
+    `with_hashed` takes in the lines that open with # and have a row's width, marked as HASHED.
+    """
     while index < len(lines):
         line = lines[index]
         extra = 0
@@ -90,7 +96,30 @@ def split_rows(
                 yield index, line.replace('"', "").split(delimiter), _OPEN_QUOTE
             else:
                 yield index, cells, None
+        elif with_hashed and len(hashed := _split(line, delimiter) or []) == width:
+            yield index, hashed, HASHED
         index += 1 + extra
+
+
+def commented_out(hashed: Mapping[int, str], first_cells: Iterable[str]) -> list[int]:
+    """Tells comments from rows with a name such as `#1`, by line.
+
+    `hashed` has the first cell of each line in doubt, and `first_cells` those of the other rows.
+    """
+    others = set(filter(None, first_cells))
+    are_numbers = bool(others) and all(re.fullmatch(r"[0-9.,+\-eE ]+", cell) for cell in others)
+    return [
+        line
+        for line, cell in hashed.items()
+        if are_numbers or not is_numbered(cell) or cell[1:] in others
+    ]
+
+
+def comments_in_words(lines: Collection[int]) -> str:
+    return (
+        f"{counted(len(lines), 'line', 'opens')} with # and {agreeing(len(lines), 'is')} left out,"
+        f" though as wide as a row (line {some_of(lines)}). Quotes around its first cell keep one"
+    )
 
 
 def width_fault(cells: list[str], names: list[str]) -> str | None:
@@ -115,6 +144,8 @@ def read_blocks(path: Path, is_header: IsHeader, warn: Warn) -> list[Block]:
     blocks = [splitter.finish(header) for header in splitter.pieces]
     if splitter.passed_over:
         warn(f"passed over text that is no measurement, on line {some_of(splitter.passed_over)}")
+    if splitter.comments:
+        warn(comments_in_words(splitter.comments))
     return [block for block in blocks if len(block.lines)]
 
 
@@ -125,10 +156,14 @@ def _header_cells(line: str, delimiter: str) -> list[str]:
 def _split(line: str, delimiter: str) -> list[str] | None:
     """Splits a line into cells. Gives None if a quoted cell is still open at its end."""
     if '"' not in line:
-        return [cell.strip() for cell in line.split(delimiter)]
-    reader = _csv.reader([line, ""], delimiter=delimiter, skipinitialspace=True)
-    cells = next(reader)
-    return None if reader.line_num > 1 else [cell.strip() for cell in cells]
+        cells = line.split(delimiter)
+    else:
+        reader = _csv.reader([line, ""], delimiter=delimiter, skipinitialspace=True)
+        cells = next(reader)
+        if reader.line_num > 1:
+            return None
+    cells = [cell.strip() for cell in cells]
+    return [from_spreadsheet(cell).strip() for cell in cells] if "'" in line else cells
 
 
 def _join_quoted(
@@ -150,6 +185,8 @@ class _Splitter:
         self.pieces: dict[tuple[str, ...], list[tuple[pa.Table, np.ndarray]]] = {}
         self.broken: dict[int, str] = {}
         self.passed_over: list[int] = []
+        self.hashed: dict[int, str] = {}
+        self.comments: list[int] = []
         self.next_line = 1
         self.open_line = 0
 
@@ -185,6 +222,13 @@ class _Splitter:
         self.pieces[header] = []
         table = pa.concat_tables(tables)
         lines = np.concatenate(numbers)
+        if (is_hashed := np.isin(lines, list(self.hashed))).any():
+            hashed = {line: self.hashed[line] for line in lines[is_hashed].tolist()}
+            firsts = pc.unique(table.column(0).filter(~is_hashed)).to_pylist()
+            comments = commented_out(hashed, firsts if header[0] else ["0"])
+            self.comments += comments
+            is_row = ~np.isin(lines, comments)
+            table, lines = table.filter(is_row), lines[is_row]
         totals = _opens_with_total(table)
         if totals.any() or not all(pc.min(pc.binary_length(c)).as_py() for c in table.columns[:2]):
             filled = np.zeros(len(lines), np.int16)
@@ -218,7 +262,7 @@ class _Splitter:
     def _by_arrow(self, chunk: bytes, count: int) -> pa.Table | None:
         """Parses a chunk of `count` lines at once, or gives None if anything in it is odd."""
         has_quotes = b'"' in chunk
-        if chunk.startswith(b"#") or (b"#" in chunk and b"\n#" in chunk):
+        if b"#" in chunk and re.search(rb"(?m)^ *#", chunk):
             return None
         if has_quotes and (chunk.count(b'"') % 2 or f'{self.delimiter} "'.encode() in chunk):
             return None
@@ -238,6 +282,8 @@ class _Splitter:
         columns = table.columns
         if b" " in chunk or not chunk.isascii() or (self.delimiter != "\t" and b"\t" in chunk):
             columns = [pc.utf8_trim_whitespace(column) for column in columns]
+        if b"'" in chunk:
+            columns = [_unguarded(column) for column in columns]
         words = pa.array({f(w) for w in self.header if w for f in (str, str.lower, str.upper)})
         repeats_header = any(pc.any(pc.is_in(c, words)).as_py() for c in (columns[0], columns[-1]))
         if table.num_rows != count or repeats_header:
@@ -250,8 +296,13 @@ class _Splitter:
         wanted = self._wanted()
         rows = {}
         end = len(lines)
-        for index, cells, fault in split_rows(lines, start, self.delimiter, len(header)):
+        split = split_rows(lines, start, self.delimiter, len(header), with_hashed=True)
+        for index, cells, fault in split:
             number = self.next_line + index
+            if fault == HASHED:
+                if not any(re.search("[0-9]", cell) for cell in cells[1:]):
+                    continue
+                self.hashed[number], fault = cells[0], None
             # Rows of timings hold numbers and headers do not, which spares most rows the test.
             if not any(map(str.isdigit, cells)) and self._takes_header(lines[index], number):
                 if self.header == header:
@@ -270,6 +321,14 @@ class _Splitter:
             table = pa.table(columns, names=[header[i] for i in wanted])
             self.pieces[header].append((table, np.array(list(rows))))
         return end
+
+
+def _unguarded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not pc.any(pc.starts_with(column, "'")).as_py():
+        return column
+    distinct = pc.unique(column)
+    plain = pa.array([from_spreadsheet(cell).strip() for cell in distinct.to_pylist()], column.type)
+    return pc.take(plain, pc.index_in(column, distinct))
 
 
 def _refuse_complaints(no_rows: pa.Table, lines: np.ndarray) -> None:

@@ -10,6 +10,7 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.faults import UNREADABLE
 from kernel_pipeline.data.frames import first_rows, group_codes, typed_parameters
 from kernel_pipeline.ingest import cells
+from kernel_pipeline.ingest.guessed_ops import shared_op
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.families.base import ParsedName
@@ -51,6 +52,8 @@ def describe_kernels(table: RawTable, request: Request) -> Kernels:
         keys[part] = _key_part(part, parsed, distinct, table, request)
         if sound.any():  # a cut-off name must not found a model of its own
             keys.loc[~sound, part] = keys[part].iloc[sound.argmax()]
+    if not source.op_type and "op_type" not in distinct:
+        _join_rivals(keys, np.array([name.guessed for name in parsed]) & sound, of_row, table)
     _warn_of_damage(names[sound].drop_duplicates(), request)
     # A library's grammar needs no pattern, but one that the user gave should match.
     unread = [name.guessed and (source.kernel_pattern or not name.series) for name in parsed]
@@ -133,6 +136,22 @@ def _key_part(
     column = pd.Series(values, dtype="str")
     spelling = {"dtype": canonical_dtype, "variant": canonical_direction}.get(part)
     return column.map(spelling, na_action="ignore").astype("str") if spelling else column
+
+
+def _join_rivals(
+    keys: pd.DataFrame, is_guessed: np.ndarray, of_row: np.ndarray, table: RawTable
+) -> None:
+    """Gives one op to the kernels whose guessed ops differ, though they meet on a problem."""
+    guesses = keys.loc[is_guessed, "op_type"]
+    if guesses.nunique() < 2:
+        return
+    timed = pd.DataFrame({"problem": group_codes(table.rows, table.problem_columns)})
+    timed = timed.assign(op=guesses.reindex(of_row).to_numpy()).dropna().drop_duplicates()
+    rivals = guesses[guesses.isin(timed.loc[timed["problem"].duplicated(keep=False), "op"])]
+    if len(rivals):
+        names = keys.loc[rivals.index, "kernel_name"].tolist()
+        if op_type := shared_op(names, rivals.tolist(), op_type_of(table.problem_columns)):
+            keys.loc[rivals.index, "op_type"] = op_type
 
 
 def _warn_of_damage(names: pd.Series, request: Request) -> None:

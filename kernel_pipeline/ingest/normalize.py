@@ -124,8 +124,6 @@ def _normalize(
     problem_fields.type_problem_columns(table, op)
     problem_fields.warn_of_misnamed_op(table, source, request.warn)
     problem_fields.set_notes_aside(table, request.warn)
-    if not source.problem_columns:
-        problem_fields.warn_of_swept_telemetry(table, request.warn)
     device_of_row, devices = resolve_devices(table, source, catalog, fallback_arch, request.warn)
     kernels = describe_kernels(table, request)
     takes_pad_fixup = table.takes_pad_fixup and settings.ingest.mem_pad_fixup

@@ -12,9 +12,8 @@ from kernel_pipeline.data.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.raw import RawTable
-from kernel_pipeline.runtime.column_names import is_telemetry, plain
-from kernel_pipeline.runtime.model_key import KEY_COLUMNS
-from kernel_pipeline.runtime.ops import OPS, op_type_of
+from kernel_pipeline.runtime.column_names import plain
+from kernel_pipeline.runtime.ops import OPS, op_type_of, shape_for
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.questions import MAX_EXTENT
 from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
@@ -26,8 +25,6 @@ _OTHER_OP_NAMES = {
 }
 # Where a problem of a known op came from.
 _LABEL = re.compile(r"(layer|module|model|network)(_name)?")
-# A column is swept if this share of its values was timed with each pair.
-_SWEPT = 0.8
 
 
 def type_problem_columns(table: RawTable, op: Op) -> None:
@@ -70,12 +67,24 @@ def set_notes_aside(table: RawTable, warn: Warn) -> None:
     if not table.doubtful_columns:
         return
     sound = table.rows[~table.faults.of_kind(UNREADABLE)]
+    # A row's hashes add up, so leaving a column out costs the same however many there are.
+    weights = np.random.default_rng(0).integers(2**63, size=len(table.problem_columns), dtype="u8")
+    weight_of = dict(zip(table.problem_columns, 2 * weights + 1, strict=True))
+
+    def hashed(name: str) -> np.ndarray:
+        return pd.util.hash_array(group_codes(sound, [name])) * weight_of[name]
+
+    whole = sum(map(hashed, table.problem_columns), np.zeros(len(sound), np.uint64))
+    kernel = group_codes(sound, ["kernel_name"])
+    op_fields = shape_for("", table.problem_columns).required
     # Free text goes first: while it is in, it hides what the other columns do.
     for name in sorted(table.doubtful_columns, key=lambda name: -sound[name].nunique()):
-        column = sound[name]
-        others = [other for other in table.problem_columns if other != name]
-        if column.isna().all() or (_is_note(sound, name, others) and others):
+        column, rest = sound[name], whole - hashed(name)
+        is_of_known_op = bool(op_fields) and name not in op_fields
+        has_others = len(table.problem_columns) > 1
+        if column.isna().all() or (has_others and _is_note(column, kernel, rest, is_of_known_op)):
             table.problem_columns.remove(name)
+            whole = rest
             if column.notna().any():
                 warn(
                     f"column {name} is taken for a note, not for part of the problem; "
@@ -83,40 +92,20 @@ def set_notes_aside(table: RawTable, warn: Warn) -> None:
                 )
 
 
-def warn_of_swept_telemetry(table: RawTable, warn: Warn) -> None:
-    """Warns of a column that is named like a sensor's reading, but varies like a field."""
-    rows = table.rows
-    key = [name for name in (*KEY_COLUMNS, "arch", "num_cus") if name in rows]
-    pair = [*key, *table.problem_columns, "kernel_name"]
-    values = {name: rows[name].nunique() for name in rows if is_telemetry(name)}
-    varying = [name for name, count in values.items() if count > 1 and name not in pair]
-    if not varying:
-        return
-    pairs = group_codes(rows, pair).max() + 1
-    for name in varying:
-        split = group_codes(rows, [*pair, name]).max() + 1
-        if pairs > 1 and split >= _SWEPT * pairs * values[name]:
-            warn(
-                f"column {name} is taken for telemetry, though the kernels were timed at each of"
-                " its values; if it is part of the problem, list the problem_columns in a sidecar"
-            )
-
-
-def _is_note(rows: pd.DataFrame, name: str, others: list[str]) -> bool:
-    column = rows[name]
-    counts = pd.DataFrame({"own": column.array, "kernel": rows["kernel_name"].array})
-    counts["rest"] = group_codes(rows, others)
+def _is_note(column: pd.Series, kernel: np.ndarray, rest: np.ndarray, is_of_known_op: bool) -> bool:
+    """`kernel` numbers each row's kernel, and `rest` hashes its other fields."""
+    counts = pd.DataFrame({"own": column.array, "kernel": kernel, "rest": rest})
     problems, split, pairs, split_pairs = (
         group_codes(counts, names).max() + 1
         for names in (["rest"], ["rest", "own"], ["rest", "kernel"], ["rest", "own", "kernel"])
     )
     has_gaps = bool(column.isna().any())
     is_prose = is_text(column) and (has_gaps or column.cat.categories.str.contains(r"\s").any())
-    if _LABEL.fullmatch(plain(name)) and op_type_of(others) in OPS:
+    if _LABEL.fullmatch(plain(str(column.name))) and is_of_known_op:
         return True
     if split == problems:
         # It splits nothing here, but would set these problems apart from another file's.
-        return bool(is_prose) and op_type_of(others) in OPS
+        return bool(is_prose) and is_of_known_op
     timed_again = (split_pairs - pairs) / (split - problems)
     scatters = split_pairs / split < 2 <= pairs / problems
     return bool(scatters or (timed_again < 1.5 and (is_prose or has_gaps)))

@@ -43,7 +43,7 @@ from kernel_pipeline.store.drop_index import (
 from kernel_pipeline.store.workspace import Workspace
 
 # Raise this when the same file would normalize differently: every drop is then read again.
-NORMALIZATION_VERSION = 3
+NORMALIZATION_VERSION = 4
 _STILL_SECONDS = 0.5
 Scan = dict[str, inbox.ScannedFile]
 

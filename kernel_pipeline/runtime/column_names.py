@@ -1,6 +1,7 @@
 """The column names that have a fixed meaning, or that say nothing of the problem."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal
 
@@ -194,6 +195,12 @@ def is_note(name: str) -> bool:
 
 def is_telemetry(name: str) -> bool:
     return bool(_TELEMETRY.fullmatch(plain(name)))
+
+
+def holds_sizes(name: str, values: Iterable[float]) -> bool:
+    """Tells a matrix's `rank`, such as 16, from a process's or a pick's, which counts up."""
+    ranks = {value for value in values if value == value} if plain(name) == "rank" else set()
+    return max(ranks, default=0) >= 8 and all(r in (1, 2) or (r and r % 4 == 0) for r in ranks)
 
 
 def is_not_problem(name: str) -> bool:

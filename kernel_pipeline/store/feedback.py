@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from kernel_pipeline.common.text import csv_text, from_spreadsheet
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.versions import FEEDBACK_PREFIX, NOT_ONE_PAIR
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -33,13 +34,11 @@ def write_feedback(
     source = Source.model_validate(key.parts() | said)
     with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
         path = Path(folder) / f"{_prefix(key)}{now:%Y%m%d_%H%M%S_%f}.csv"
-        with path.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow([*fields, *_RESULT])
-            writer.writerows(
-                [*(value_text(problem.get(name, "")) for name in fields), kernel, 0, False, error]
-                for problem, kernel, error in failed
-            )
+        rows = (
+            [*(value_text(problem.get(name, "")) for name in fields), kernel, 0, False, error]
+            for problem, kernel, error in failed
+        )
+        path.write_text(csv_text([*fields, *_RESULT], rows), "utf-8")
         return inbox.add(workspace, path, source)
 
 
@@ -74,8 +73,9 @@ def feedback_rows(
 ) -> Iterator[FailedPair]:
     for path in feedback_files(workspace, key):
         if path.relative_to(workspace.inbox).as_posix() not in without:
-            for row in csv.DictReader(io.StringIO(path.read_text("utf-8-sig", "replace"))):
-                problem = {name: cell for name, cell in row.items() if name and name not in _RESULT}
+            for cells in csv.DictReader(io.StringIO(path.read_text("utf-8-sig", "replace"))):
+                row = {name: from_spreadsheet(cell or "") for name, cell in cells.items() if name}
+                problem = {name: cell for name, cell in row.items() if name not in _RESULT}
                 yield problem, row.get("kernel") or "", row.get("error") or ""
 
 

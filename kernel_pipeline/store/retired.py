@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.files import errors_name
+from kernel_pipeline.common.text import from_spreadsheet, is_numbered
 from kernel_pipeline.store.workspace import Workspace
 
 RETIRED_FILE = "retired_kernels.txt"
@@ -15,7 +16,8 @@ def retired_kernels(workspace: Workspace) -> list[str]:
 
 
 def read_names(path: Path) -> list[str]:
-    """Reads one kernel name a line, passing over blank lines and those that open with #."""
+    """Reads one kernel name a line, passing over blank lines and comments."""
     with errors_name(path):
         lines = [line.strip() for line in streams.read_text(path).split("\n")]
-    return list(dict.fromkeys(line for line in lines if line and not line.startswith("#")))
+    names = (line for line in lines if is_numbered(line) or not line.startswith("#"))
+    return list(dict.fromkeys(filter(None, map(from_spreadsheet, names))))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from kernel_pipeline.common.files import errors_name, existing_file
 from kernel_pipeline.ingest.columns import locate
 from kernel_pipeline.ingest.delimited import find_header
 from kernel_pipeline.ingest.formats.no_timings import known_as
+from kernel_pipeline.ingest.formats.refusal import BINARY
+from kernel_pipeline.ingest.workbooks import as_text_file
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import is_name
 from kernel_pipeline.runtime.values import is_missing, value_text
@@ -24,12 +27,15 @@ _COLOUR = re.compile("\x1b\\[[0-9;]*m")
 def read_problems(path: Path, fields: Collection[str] = ()) -> ProblemList:
     """Reads a file of problems in any known format. `fields` help to find a table's header."""
     existing_file(path)
-    with errors_name(path):
+    advice = "save the one that you mean as a file of its own"
+    with errors_name(path), as_text_file(path, partial(_has_problems, fields), advice) as text:
         try:
-            found = _read(path, fields)
+            found = _read(text, fields)
         except PipelineError:
-            if (known := known_as(streams.head(path))) and not known.has_problems:
+            if (known := known_as(head := streams.head(text))) and not known.has_problems:
                 raise PipelineError(f"it lists no problems: {known.describe(path.name)}") from None
+            if "\0" in head:
+                raise PipelineError(BINARY) from None
             raise
     if not found.places and not found.broken:
         raise PipelineError("; ".join([f"{path}: it holds no problems", *found.notes]))
@@ -44,6 +50,16 @@ def from_frame(frame: Any, fields: Collection[str] = ()) -> ProblemList:
     }
     places = [f"row {label}: " for label in frame.index]
     return table.with_roles(ProblemList(columns, places), fields)
+
+
+def _has_problems(fields: Collection[str], sheet: Path) -> bool:
+    try:
+        found = _read(sheet, fields)
+    except PipelineError:
+        return False
+    return any(cell.isdigit() for own in found.problem_columns.values() for cell in own) and (
+        bool(op_type_in(found.columns)) or not op_type_in(fields)
+    )
 
 
 def _read(path: Path, fields: Collection[str]) -> ProblemList:
@@ -74,7 +90,7 @@ def _read(path: Path, fields: Collection[str]) -> ProblemList:
             f"no line names the problem's columns, such as {some_of(fields or 'mnk')}, and it is"
             " no trace, and no log of hipBLASLt, rocBLAS, MIOpen or TunableOp"
         )
-    return table.with_roles(table.from_text(streams.read_text(path), header), fields)
+    return table.with_roles(table.from_text(streams.read_text(path), header, fields), fields)
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -87,7 +103,8 @@ def parse_problems(texts: Sequence[str], needed: Sequence[str] = ()) -> ProblemL
     listed = [_parse_problem(text, needed) for text in texts]
     names = dict.fromkeys(name for each in listed for name in each)
     places = [f"{text}: " for text in texts] if len(texts) > 1 else [""]
-    return ProblemList({name: [each.get(name, "") for each in listed] for name in names}, places)
+    columns = {name: [each.get(name, "") for each in listed] for name in names}
+    return ProblemList(table.with_plain_numbers(columns, places, ",", needed), places)
 
 
 def _parse_problem(text: str, needed: Sequence[str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.ingest.columns import known_names
-from kernel_pipeline.runtime.column_names import is_not_problem, plain
+from kernel_pipeline.runtime.column_names import holds_sizes, is_not_problem, plain
 from kernel_pipeline.runtime.domain import ANY_VALUES
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops import GEMM, GENERIC, OPS
@@ -14,7 +14,7 @@ from kernel_pipeline.runtime.spellings import match_columns
 from kernel_pipeline.runtime.values import Value, typed
 from kernel_pipeline.workloads.files import read_problems
 from kernel_pipeline.workloads.kinds import by_kind, kind_columns, op_type_in
-from kernel_pipeline.workloads.problem_list import ProblemList
+from kernel_pipeline.workloads.problem_list import ProblemList, count_in
 from kernel_pipeline.workloads.workload import BATCHED, Kind, Problem, Workload
 
 # Such a column tells of a row's origin, and would keep equal problems apart.
@@ -65,8 +65,8 @@ def _problems(
     op = OPS.get(kind.op_type, GENERIC)
     own = match_columns(names, op.fields, op, []).fields.values()
     others = [name for name in names if name not in own]
-    unused += [name for name in others if _is_label(name)]
-    further = [name for name in others if not _is_label(name)]
+    further = [name for name in others if not _is_label(name, given.columns[name])]
+    unused += [name for name in others if name not in further]
     if not own and not any(cell.isdigit() for name in further for cell in given.columns[name]):
         raise PipelineError("no column gives a problem's size")
     cells = {name: [given.columns[name][row] for row in rows] for name in own}
@@ -81,7 +81,9 @@ def _problems(
     return found
 
 
-def _is_label(name: str) -> bool:
+def _is_label(name: str, cells: list[str]) -> bool:
+    if holds_sizes(name, map(count_in, cells)):
+        return False
     return is_not_problem(name) or plain(name) in _LABELS or bool(known_names([name]))
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernel_pipeline.common.text import counted, csv_text
+from kernel_pipeline.common.text import counted, csv_lines
 from kernel_pipeline.data.predicted import predicted_text
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.export.picks.ranking import Ranked, Tally, Wanted, wanted_of
@@ -70,7 +70,8 @@ def write(exporters: Sequence[Exporter]) -> Export:
         tally.warnings.append("its hipblaslt rows hold only for the hipBLASLt build that was timed")
     if like:
         _compare(rows, like, header, tally)
-    return tally.export(csv_text(header, ([row.get(name, "") for name in header] for row in rows)))
+    cells = ([row.get(name, "") for name in header] for row in rows)
+    return tally.export(csv_lines([header, *cells], guarded=False))
 
 
 def _header(exporters: Sequence[Exporter], like: Like | None) -> list[str]:

@@ -1,7 +1,8 @@
 """The readers. Each has `recognises(head, source)` and `read(request)`; the first match wins."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from kernel_pipeline.ingest.formats import (
 )
 from kernel_pipeline.ingest.formats.refusal import why_unknown
 from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.workbooks import as_text_file, is_workbook
 from kernel_pipeline.runtime.errors import PipelineError
 
 
@@ -67,13 +69,23 @@ READERS: dict[str, Any] = {
 
 
 def is_benchmark(path: Path, source: Source) -> bool:
+    if is_workbook(path):
+        with _sheet(path, source) as sheet:
+            return is_benchmark(sheet, source)
     head = streams.head(path)
     return any(reader.recognises(head, source) for reader in READERS.values())
 
 
 def read_raw(request: Request) -> tuple[str, list[RawTable]]:
-    head = streams.head(request.path)
-    for name, reader in READERS.items():
-        if reader.recognises(head, request.source):
-            return name, reader.read(request)
-    raise PipelineError(why_unknown(head, request))
+    with _sheet(request.path, request.source) as path:
+        head = streams.head(path)
+        request = replace(request, path=path)
+        for name, reader in READERS.items():
+            if reader.recognises(head, request.source):
+                return name, reader.read(request)
+        raise PipelineError(why_unknown(head, request))
+
+
+def _sheet(path: Path, source: Source) -> AbstractContextManager[Path]:
+    advice = "name one under `sheet:` in a sidecar, or save each as a file of its own"
+    return as_text_file(path, lambda sheet: is_benchmark(sheet, source), advice, source.sheet)

@@ -25,6 +25,7 @@ _KERNEL = re.compile(
     r"|backend|instance|operation|candidate|provider|method|name)(_?(name|id|idx|index))?"
 )
 _AITER = ("q_dtype_w", "bpreshuffle", "model_dim")
+BINARY = "binary data in no known format; save a spreadsheet as .xlsx or CSV, and unpack a zip"
 _SAMPLE_LINES = 200
 
 
@@ -34,8 +35,7 @@ def why_unknown(head: str, request: Request) -> str:
     if known := no_timings.known_as(head):
         return known.describe(request.name)
     if "\0" in head:
-        hint = "; save a spreadsheet as CSV, and unpack a zip" if head.startswith("PK") else ""
-        return f"binary data in no known format{hint}"
+        return BINARY
     if head.lstrip().startswith(("{", "[")):
         read_json(request.path)
         return "valid JSON, but not a benchmark file in any known format"

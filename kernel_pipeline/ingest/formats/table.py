@@ -12,6 +12,7 @@ from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.device_resolution import are_device_numbers
 from kernel_pipeline.ingest.exported_rows import in_aiter_table
 from kernel_pipeline.ingest.raw import RawTable, Request, table_of
+from kernel_pipeline.ingest.swept_columns import swept_fields
 from kernel_pipeline.ingest.validity import read_checks, read_doubtful_checks, read_timings
 from kernel_pipeline.runtime.column_names import (
     HARDWARE,
@@ -125,8 +126,11 @@ def read_metrics(
 ) -> None:
     rows = table.rows
     present = [name for name in _METRICS if name in rows]
-    lines = np.arange(len(rows)) + 1 if table.lines is None else table.lines
-    table.decimal = request.source.decimal or cells.decimal_mark([rows[n] for n in present], lines)
+    sizes = [rows[name] for name in shape_for("", list(rows)).fields if name in rows]
+    advice = "say which in a sidecar, with `decimal: ','` or `decimal: '.'`"
+    table.decimal = request.source.decimal or cells.decimal_mark(
+        [rows[name] for name in present], sizes, lambda row: f"{table.where(row)}: ", advice
+    )
     if check_last and "tflops" not in rows:
         mark_cut_off(table, rows["latency_ms"])
     for name in present:
@@ -173,19 +177,23 @@ def _choose_problem_columns(
     tiles = {name for part in TILES if part in told for name in parsed(told[part]).names}
 
     def is_tile_or_knob(name: str) -> bool:
-        return name in tiles or columns.looks_like_kernel_parameter(name)
+        return name in tiles or columns.may_describe_kernel(name)
 
     fields = shape_for(op_type_of(open_names) or "", open_names).fields
+    others = []
     for name in open_names:
         if name in declared or name in fields:
             table.problem_columns.append(name)
-        elif declared or is_not_problem(name) or plain(name) in HARDWARE:
+        elif declared or plain(name) in HARDWARE:
             continue
+        elif is_not_problem(name):
+            others.append(name)
         elif is_tile_or_knob(name) and follows_kernel(rows, name):
             table.kernel_columns.append(name)
         else:
             table.problem_columns.append(name)
             table.doubtful_columns.append(name)
+    table.problem_columns += swept_fields(rows, others, table.problem_columns, table.decimal)
 
 
 def _find(source: Source, key: str, rows: pd.DataFrame) -> list[str]:

@@ -15,7 +15,7 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.data.faults import UNREADABLE, kinds
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.data.toolchains import is_same_build
-from kernel_pipeline.ingest.columns import locate_first
+from kernel_pipeline.ingest.columns import locate, locate_first
 from kernel_pipeline.ingest.formats import is_benchmark
 from kernel_pipeline.ingest.sidecars import read_sidecars
 from kernel_pipeline.pipeline.evaluation.timings import read_table
@@ -28,7 +28,7 @@ from kernel_pipeline.store.models import record_of
 from kernel_pipeline.workloads.files import from_frame, read_problems
 from kernel_pipeline.workloads.problem_list import ProblemList, count_in
 
-_ORDERS = ("rank", "latency_ms", "us")
+_ORDERS = ("pick_rank", "rank", "latency_ms", "us")
 _BUILD = re.compile(r"(?i)(?:git version: *|HIPBLASLT_VERSION,)(\S+)")
 _TUNABLEOP_INDEX = "Gemm_Hipblaslt_"
 
@@ -81,7 +81,7 @@ def read_baseline(
         {"id": ids_of(asked.fields, selector.features.op), "pick": asked.given.picks}
     )
     columns = asked.given.columns
-    if order := locate_first(_ORDERS, columns):
+    if order := locate_first(_ORDERS, [n for n in columns if not locate(n, asked.fields)]):
         rows["order"] = [count_in(cell) or np.nan for cell in columns[order]]
         rows = rows.sort_values("order", kind="stable")
     rows = rows[rows["pick"] != ""]

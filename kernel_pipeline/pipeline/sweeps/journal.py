@@ -1,17 +1,17 @@
 """What a sweep has measured so far. A problem is one write to a CSV, so a kill costs no more."""
 
 import csv
-import io
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from kernel_pipeline.common.files import write_text
+from kernel_pipeline.common.text import csv_lines, from_spreadsheet
 from kernel_pipeline.data.faults import FAILED, as_reason
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Measurement, refuse_replays
-from kernel_pipeline.runtime.files import atomic
 
 Pair = tuple[tuple[str, ...], str]
 """The values of a problem's fields, and a kernel's name."""
@@ -51,28 +51,24 @@ class FileJournal(Journal):
             if counts_registers:
                 columns += ["n_regs", "n_spills"]
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(",".join(columns) + "\n", "utf-8")
+            path.write_text(csv_lines([columns]), "utf-8")
         with path.open(encoding="utf-8") as file:
             reader = csv.DictReader(file)
-            self._columns = list(reader.fieldnames or ())
-            rows = list(reader)
+            self._columns = reader.fieldnames = [*map(from_spreadsheet, reader.fieldnames or ())]
+            rows = [{name: from_spreadsheet(cell) for name, cell in r.items()} for r in reader]
         for row in rows:
             pair = (tuple(row[name] for name in fields), row["kernel"])
             self.results[pair] = PairResult(float(row["latency_ms"]) or math.inf, row["error"])
         if "verified" not in self._columns:  # an older release began it
             self._columns.append("verified")
-            with atomic(path) as draft, draft.open("w", encoding="utf-8") as file:
-                writer = csv.DictWriter(file, self._columns, lineterminator="\n")
-                writer.writeheader()
-                writer.writerows(rows)
+            write_text(path, csv_lines([self._columns]) + self._lines(rows))
 
     def append(
         self, problem: ProblemSpec, kernels: Sequence[Kernel], measurements: Sequence[Measurement]
     ) -> None:
         refuse_replays(measurements)
         super().append(problem, kernels, measurements)
-        text = io.StringIO()
-        writer = csv.DictWriter(text, self._columns, extrasaction="ignore", lineterminator="\n")
+        rows = []
         fields = dict(zip(problem.fields, problem.values, strict=True))
         gflop = problem.gflop
         for kernel, measurement in zip(kernels, measurements, strict=True):
@@ -81,9 +77,12 @@ class FileJournal(Journal):
             row["latency_ms"] = 0 if error else f"{ms:.6g}"
             row["tflops"] = gflop and f"{gflop / ms:.6g}"
             row["verified"] = True if measurement.is_checked and not error else None
-            writer.writerow(row | {"n_regs": measurement.registers, "n_spills": measurement.spills})
+            rows.append(row | {"n_regs": measurement.registers, "n_spills": measurement.spills})
         with self.path.open("a", encoding="utf-8") as file:
-            file.write(text.getvalue())
+            file.write(self._lines(rows))
+
+    def _lines(self, rows: Sequence[Mapping[str, object]]) -> str:
+        return csv_lines([row.get(name) for name in self._columns] for row in rows)
 
 
 def _result(measurement: Measurement) -> PairResult:

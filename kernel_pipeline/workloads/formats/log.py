@@ -56,13 +56,16 @@ def read(lines: Iterable[str]) -> Workload:
 
 def _joined(lines: Lines) -> Lines:
     """Joins a command that goes on after a backslash, and a YAML item that goes on indented."""
-    first, entry = 0, ""
+    first, parts = 0, [""]
     for number, line in lines:
-        is_open_item = entry.startswith("- ") and not entry.endswith("}")
-        goes_on = is_open_item and line[:1].isspace() and not line.lstrip().startswith("- ")
-        if goes_on or entry.endswith("\\"):
-            entry = entry.removesuffix("\\") + " " + line.strip()
+        text = line.strip()
+        is_open_item = parts[0].startswith("- ") and not parts[-1].endswith("}")
+        # A line of the program's own may open with a dash too, and be followed by indented calls.
+        is_part = is_open_item and line[:1].isspace() and not text.startswith("- ")
+        if parts[-1].endswith("\\") or (is_part and not _START.search(text)):
+            parts[-1] = parts[-1].removesuffix("\\")
+            parts.append(text)
         else:
-            yield first, entry
-            first, entry = number, line.strip()
-    yield first, entry
+            yield first, " ".join(parts)
+            first, parts = number, [text]
+    yield first, " ".join(parts)
