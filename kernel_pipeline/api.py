@@ -198,9 +198,9 @@ def evaluate(
         shipped = _path_or_frame(baseline)
     request = use_case.Request(
         contestants,
-        shipped,
+        [] if shipped is None else [shipped],
         weight or "",
-        None if workload is None else _path_or_frame(workload),
+        [] if workload is None else [_path_or_frame(workload)],
         None if header is None else Path(header).expanduser(),
         versions.get,
     )

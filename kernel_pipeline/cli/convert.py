@@ -15,15 +15,14 @@ from kernel_pipeline.runtime.errors import WrongCall
 if TYPE_CHECKING:
     from kernel_pipeline.data.source import Source
 
+_INPUT_HELP = f"A benchmark file in any known format. {o.REPEATS}"
 _MERGE_HELP = "Also write OUTPUT_merged.parquet, with these files' rows after the input's."
 
 
 @o.with_source_flags
 def convert(
     context: typer.Context,
-    input_file: Annotated[
-        Path, typer.Option("--input", metavar="F", help="A benchmark file in any known format.")
-    ],
+    inputs: Annotated[list[Path], typer.Option("--input", metavar="F", help=_INPUT_HELP)],
     output: Annotated[Path, typer.Option(metavar="F.parquet", help="The file to write.")],
     merge_with: Annotated[
         list[Path] | None,
@@ -44,11 +43,13 @@ def convert(
 
     if context.args and not merge_with:
         raise WrongCall(f"unexpected argument {context.args[0]!r}")
-    given = [input_file, *(merge_with or []), *map(Path, context.args)]
-    paths = [path if path.is_dir() else existing_file(path) for path in given]
-    with observing(f"converting {input_file}"):
+    others = [*(merge_with or []), *map(Path, context.args)]
+    for path in (*inputs, *others):
+        if not path.is_dir():
+            existing_file(path)
+    with observing(f"converting {inputs[0]}"):
         settings = Workspace.at(workspace).settings
-        written = convert_files(paths, output, source, settings, warn, force=force)
+        written = convert_files(inputs, others, output, source, settings, warn, force=force)
     show("\n".join([*summarize(written.pop(output)).lines(), f"wrote {output}"]))
     for target, merged in written.items():
         show(f"wrote {target}: {counted(len(merged.rows), 'row')}")

@@ -16,9 +16,12 @@ if TYPE_CHECKING:
     from kernel_pipeline.data.source import Source
 
 _VERSION = "It may be repeated. By default, the version in service."
-_BASELINE = "What you ship today: one kernel, a file of picks, or an exported header."
+_BASELINE = (
+    "What you ship today: one kernel, a file of picks, or an exported header. Of several, the first"
+    " that has a pick for a problem counts."
+)
 _WEIGHT = "The table's column that has each problem's calls."
-_WORKLOAD = "Score only this workload's problems, weighted by their calls."
+_WORKLOAD = f"Score only this workload's problems, weighted by their calls. {o.REPEATS}"
 _HEADER = "Also compile the header in the workspace's exports, and score it."
 _OUTPUT = "Write each problem's picks and times."
 _REGRESSIONS_SHOWN = 5
@@ -29,9 +32,9 @@ def evaluate(
     table: Annotated[Path, typer.Argument(metavar="TABLE", help="Timings in any known format.")],
     model: o.ModelOption = None,
     version: Annotated[list[str] | None, typer.Option(metavar="N", help=_VERSION)] = None,
-    baseline: Annotated[str | None, typer.Option(metavar="KERNEL|F", help=_BASELINE)] = None,
+    baseline: Annotated[list[str] | None, typer.Option(metavar="KERNEL|F", help=_BASELINE)] = None,
     weight: Annotated[str | None, typer.Option(metavar="COLUMN", help=_WEIGHT)] = None,
-    workload: Annotated[Path | None, typer.Option(metavar="F", help=_WORKLOAD)] = None,
+    workload: Annotated[list[Path] | None, typer.Option(metavar="F", help=_WORKLOAD)] = None,
     header: Annotated[bool, typer.Option("--header", help=_HEADER)] = False,
     candidates: o.CandidatesOption = None,
     plot: Annotated[Path | None, typer.Option(metavar="F.png", help="Draw the result.")] = None,
@@ -55,6 +58,7 @@ def evaluate(
     from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.store.workspace import Workspace
 
+    baseline, workload, candidates = baseline or [], workload or [], candidates or []
     with observing(f"scoring the picks on {table}"):
         scored = evaluate_in_workspace(
             Workspace.at(workspace),
@@ -65,11 +69,11 @@ def evaluate(
             versions=[o.version_number(each) for each in version or ()] or [None],
             candidates=candidates,
             header=header,
-            baseline=baseline,
+            baselines=baseline,
             weight=weight or "",
-            workload=workload,
+            workloads=workload,
         )
-    guard = Guard([table, baseline, workload, candidates], force)
+    guard = Guard([table, *baseline, *workload, *candidates], force)
     if as_json:
         print(scored.evaluation.model_dump_json(indent=1))
     else:

@@ -58,7 +58,7 @@ def export(
         ),
     ] = None,
     problems: Annotated[
-        Path | None, typer.Option(metavar="F", help=f"For {_taking('problems')}.")
+        list[Path] | None, typer.Option(metavar="F", help=f"For {_taking('problems')}. {o.REPEATS}")
     ] = None,
     like: Annotated[
         Path | None,
@@ -83,7 +83,7 @@ def export(
     A version that was exported is never pruned.
     """
     takes = FORMATS[form].takes
-    if ("problems" in takes) != (problems is not None):
+    if ("problems" in takes) != bool(problems):
         raise WrongCall(f"--problems and --format {_taking('problems')} go only together")
     if like and "like" not in takes:
         raise WrongCall(f"--like goes only with --format {_taking('like')}")
@@ -108,7 +108,7 @@ def export(
     opened = Workspace.at(workspace)
     number = o.version_number(version)
     options = Options(namespace, top, within or USUAL_SHARE, like=like)
-    request = use_case.ExportRequest(form, output, options, candidates, problems, force)
+    request = use_case.ExportRequest(form, output, options, candidates or (), problems or (), force)
     with observing(f"exporting as {form}"):
         if FORMATS[form].kept_as:
             selectors = models_to_ask(opened, model, number, warn, only_one=False)

@@ -1,10 +1,12 @@
-"""How `--help` lays out the commands, their flags and their examples."""
+"""How the commands take their flags, and how `--help` lays them out."""
 
+from collections import Counter
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
 from kernel_pipeline.cli.commands import JOBS
+from kernel_pipeline.runtime.errors import WrongCall
 
 
 class ByJob(TyperGroup):
@@ -20,7 +22,15 @@ class ByJob(TyperGroup):
 
 
 class Plain(TyperCommand):
-    """Names arguments and values in a user's words, where Typer would show Python's types."""
+    """Names arguments and values in a user's words, and refuses a flag that it would drop."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # The parser would keep the last value of a repeated flag, and say nothing.
+        given: list[Any] = self.make_parser(ctx).parse_args(args=list(args))[2]
+        for option, count in Counter(given).items():
+            if count > 1 and not (option.multiple or option.is_flag or ctx.resilient_parsing):
+                raise WrongCall(f"{option.opts[0]} is given {count} times, but takes one value")
+        return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", *(name for name, _ in self._arguments())]

@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 _NAMES_SHOWN = 20
 _NAMES_IN_JSON = 10_000
 _VALUES_SHOWN = 12
-_CONFIG_HELP = "A tile_engine JSON file, exported declarations, or a set in assets_config."
+_CONFIG_HELP = (
+    f"A tile_engine JSON file, exported declarations, or a set in assets_config. {o.REPEATS}"
+    "  [default: sample]"
+)
 _ARCH_HELP = "By default the attached AMD GPU's, else the file's targets."
 _CPP_HELP = "Print C++ declarations; with --validate, of the valid kernels."
 
 
 def kernels(
-    config: Annotated[str, typer.Option(metavar="F", help=_CONFIG_HELP)] = "sample",
+    config: Annotated[list[str] | None, typer.Option(metavar="F", help=_CONFIG_HELP)] = None,
     validate: Annotated[
         bool, typer.Option("--validate", help="Apply CK's rules. Exits 1 if nothing is valid.")
     ] = False,
@@ -43,30 +46,35 @@ def kernels(
     from kernel_pipeline.pipeline.kernels import describe_set
     from kernel_pipeline.store.workspace import Workspace
 
-    with observing(f"going through {config}"):
-        found, facts = describe_set(
-            Workspace.at(workspace),
-            config,
-            Context(arch, dtype, layout),
-            warn,
-            most_names=None if every else _NAMES_IN_JSON if as_json else _NAMES_SHOWN,
-            only_valid=validate,
-            count_valid=as_json,
-            with_cpp=export_cpp,
-        )
-    listed = facts["valid"] if validate else found.count
+    described = []
+    for given in config or ["sample"]:
+        with observing(f"going through {given}"):
+            found, facts = describe_set(
+                Workspace.at(workspace),
+                given,
+                Context(arch, dtype, layout),
+                warn,
+                most_names=None if every else _NAMES_IN_JSON if as_json else _NAMES_SHOWN,
+                only_valid=validate,
+                count_valid=as_json,
+                with_cpp=export_cpp,
+            )
+        described.append((given, found, facts))
     if as_json:
-        print(json.dumps(facts, indent=1))
-    elif export_cpp:
-        tell("\n".join(_summary(found, facts)))
-        print(facts.get("cpp", ""), end="")
-    else:
+        listed = [facts for _, _, facts in described]
+        print(json.dumps(listed if len(listed) > 1 else listed[0], indent=1))
+    for _, found, facts in () if as_json else described:
+        if export_cpp:
+            tell("\n".join(_summary(found, facts)))
+            print(facts.get("cpp", ""), end="")
+            continue
         show("\n".join(_summary(found, facts)))
         show_as_it_is("\n".join(["", *facts["kernels"]]))
-        if (more := listed - len(facts["kernels"])) > 0:
+        if (more := (facts["valid"] if validate else found.count) - len(facts["kernels"])) > 0:
             show(f"and {more:,} more{'' if every else ' (--all)'}")
-    if validate and not listed:
-        raise PipelineError(f"{config}: no kernel is valid for {', '.join(found.targets)}")
+    for given, found, facts in described:
+        if validate and not facts["valid"]:
+            raise PipelineError(f"{given}: no kernel is valid for {', '.join(found.targets)}")
 
 
 def _summary(found: "KernelSet", facts: dict[str, Any]) -> list[str]:

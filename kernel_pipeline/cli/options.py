@@ -14,6 +14,7 @@ from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 if TYPE_CHECKING:
     from kernel_pipeline.data.source import Source
 
+REPEATS = "Repeat it for more."
 WorkspaceOption = Annotated[
     Path | None,
     Option(
@@ -40,7 +41,8 @@ ForceOption = Annotated[
     Option("--force", help="Write even over an input, measured times or a file of another kind."),
 ]
 CandidatesOption = Annotated[
-    str | None, Option("--candidates", metavar="F", help="One kernel name a line, or a kernel set.")
+    list[str] | None,
+    Option("--candidates", metavar="F", help=f"One kernel name a line, or a kernel set. {REPEATS}"),
 ]
 
 DeviceOption = Annotated[

@@ -14,18 +14,18 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import WrongCall
 
 _ERRORS_SHOWN = 20
-_PROBLEMS = "A table, or any file that `workload` reads. Each problem goes to its own model."
+_PROBLEMS = (
+    f"A table, or any file that `workload` reads. Each problem goes to its own model. {o.REPEATS}"
+)
 
 
 def select(
     model: o.ModelOption = None,
     problem: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="m=…,n=…,k=…", help="One problem; a GEMM also as MxNxK. Repeat it for more."
-        ),
+        typer.Option(metavar="m=…,n=…,k=…", help=f"One problem; a GEMM also as MxNxK. {o.REPEATS}"),
     ] = None,
-    problems: Annotated[Path | None, typer.Option(metavar="F", help=_PROBLEMS)] = None,
+    problems: Annotated[list[Path] | None, typer.Option(metavar="F", help=_PROBLEMS)] = None,
     candidates: o.CandidatesOption = None,
     top: Annotated[
         int | None, typer.Option(min=1, metavar="K", help="Kernels for each problem.  [default: 1]")
@@ -87,7 +87,7 @@ def select(
         record = record_of(selector)
         for warning in cautions(record, shortlist=shortlist):
             warn(f"{key}: {warning}" if len(selectors) > 1 else warning)
-        chosen = questions.read_candidates(selector, candidates, opened, warn)
+        chosen = questions.read_candidates(selector, candidates or (), opened, warn)
         count = selector.shortlist_size if shortlist else top or 1
         scratch = use_case.scratch_for(opened, selector, warn, is_needed=most_bytes is not None)
         with observing(f"asking {key}"):
@@ -103,7 +103,7 @@ def select(
         errors += answers[key].errors
         unanswered += answers[key].unanswered
     text = use_case.as_csv(answers, name_models=len(selectors) > 1)
-    deliver(text, output, PICKS(text), Guard([problems, candidates], force))
+    deliver(text, output, PICKS(text), Guard([*(problems or ()), *(candidates or ())], force))
     tell_errors(errors, unanswered)
     raise typer.Exit(1 if unanswered else 0)
 

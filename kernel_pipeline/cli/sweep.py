@@ -21,8 +21,11 @@ if TYPE_CHECKING:
 
 _FAMILY = "triton, cpu, ck, or one of your own in assets_config/families."
 _OP = "gemm_universal, batched_gemm or grouped_conv. A family of your own needs none."
-_CONFIG = "A kernel set, or one kernel name a line. By default, the whole family."
-_PROBLEMS = "A table or a workload, or built-in ones: llm, cnn, general or edge. By default, a mix."
+_CONFIG = f"A kernel set, or one kernel name a line. By default, the whole family. {o.REPEATS}"
+_PROBLEMS = (
+    f"A table or a workload, or built-in ones: llm, cnn, general or edge. By default, a mix."
+    f" {o.REPEATS}"
+)
 _SHORTLIST = "Time only the served model's shortlist on each problem. It needs no --family."
 _MODEL = "With --shortlist: any part of a model key."
 _LIMIT = "At most this many kernels."
@@ -38,9 +41,9 @@ def sweep(
     variant: o.VariantOption = None,
     dtype: o.DtypeOption = None,
     layout: o.LayoutOption = None,
-    config: Annotated[str | None, typer.Option(metavar="F", help=_CONFIG)] = None,
+    config: Annotated[list[str] | None, typer.Option(metavar="F", help=_CONFIG)] = None,
     device: o.DeviceOption = None,
-    problems: Annotated[str | None, typer.Option(metavar="F", help=_PROBLEMS)] = None,
+    problems: Annotated[list[str] | None, typer.Option(metavar="F", help=_PROBLEMS)] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help=_LIMIT)] = None,
     budget: Annotated[int | None, typer.Option(min=1, metavar="N", help=_BUDGET)] = None,
     source: Annotated[
@@ -72,7 +75,8 @@ def sweep(
     from kernel_pipeline.store.workspace import Workspace
 
     opened = Workspace.open(workspace)
-    guard = Guard([config, problems], force)
+    config, problems = config or [], problems or []
+    guard = Guard([*config, *problems], force)
     parts = (op, variant, dtype, layout)
     flags: dict[str, Any] = {"config": config, "device": device, "problems": problems}
     flags |= {"limit": limit, "warn": warn}

@@ -132,7 +132,8 @@ class Sweep(Action):
         workspace = call.project.workspace
         parts = (self.op, self.variant, self.dtype, self.layout)
         flags: dict[str, Any] = {"device": self.device, "limit": self.limit}
-        flags |= {name: _located(workspace, getattr(self, name)) for name in ("config", "problems")}
+        for name in ("config", "problems"):
+            flags[name] = list(filter(None, [_located(workspace, getattr(self, name))]))
         warn = flags["warn"] = call.observer.warn
         if self.shortlist:
             lists = plan_shortlists(workspace, None, self.family, *parts, **flags)

@@ -18,7 +18,8 @@ _DEFAULT_ARCH = "gfx950"  # as in CK's converter
 
 
 def convert_files(
-    paths: Sequence[Path],
+    inputs: Sequence[Path],
+    others: Sequence[Path],
     output: Path,
     flags: Source,
     settings: Settings,
@@ -26,26 +27,26 @@ def convert_files(
     *,
     force: bool = False,
 ) -> dict[Path, Normalized]:
-    """Writes the first file to `output`, and several files merged beside it. Gives each table.
+    """Writes the inputs to `output`, and beside it merged with any `others`. Gives each table.
 
-    The flags describe the first file. The others take only its device, unless they name their own.
+    The flags describe the inputs. The others take only its device, unless they name their own.
     """
-    guard = Guard(paths, force)
+    guard = Guard([*inputs, *others], force)
     merged = output.parent / f"{output.stem}_merged.parquet"
-    for target in [output, merged][: len(paths)]:
+    for target in [output, merged] if others else [output]:
         guard.check(target, NORMALIZED)
 
     def read(path: Path, given: Source) -> Normalized:
         return read_file(path, given, settings, warn, fallback_arch=flags.arch or _DEFAULT_ARCH)
 
-    tables = [read(paths[0], flags)]
-    for path in paths[1:]:
+    tables = [read(path, flags) for path in inputs]
+    written = {output: tables[0] if len(tables) == 1 else combine(in_agreement(tables))}
+    for path in others:
         try:
             tables.append(read(path, Source(device=flags.device)))
         except DeviceConflict:
             tables.append(read(path, Source()))
-    written = {output: tables[0]}
-    if len(tables) > 1:
+    if others:
         written[merged] = combine(in_agreement(tables))
     for target, table in written.items():
         with guard.writing(target, NORMALIZED) as draft:

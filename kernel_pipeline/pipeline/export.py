@@ -1,7 +1,7 @@
 """Exports a version of a model to a place that the user names."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from kernel_pipeline.export.exporter import (
 )
 from kernel_pipeline.pipeline.output_kinds import export_kind
 from kernel_pipeline.pipeline.own_workload import own_calls
-from kernel_pipeline.pipeline.questions import read_candidates, read_for_models, read_problem_file
+from kernel_pipeline.pipeline.questions import read_candidates, read_for_models, read_problem_files
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.selector import Selector
@@ -32,8 +32,8 @@ class ExportRequest:
     format: str
     output: Path
     options: Options
-    candidates: str | None = None
-    problems: Path | None = None
+    candidates: Sequence[str] = ()
+    problems: Sequence[Path] = ()
     force: bool = False
 
 
@@ -53,14 +53,15 @@ def export(
         options = replace(options, workload=own_calls(workspace, selector.reader))
     errors: list[str] = []
     if request.problems:
-        asked = read_problem_file(selector.reader, request.problems, warn)
+        asked = read_problem_files(selector.reader, request.problems, warn)
         errors = asked.errors
         options = replace(options, problems=asked.fields, listed=asked.given)
     try:
         made = Exporter(workspace, selector, candidates, options).export(request.format)
     except PipelineError as error:
         if request.problems:
-            raise PipelineError("; ".join([f"{request.problems}: {error}", *errors[:5]])) from None
+            files = some_of(map(str, request.problems))
+            raise PipelineError("; ".join([f"{files}: {error}", *errors[:5]])) from None
         raise
     _deliver(workspace, [selector], made, request, to_stdout, warn)
     return made, errors
@@ -74,7 +75,6 @@ def export_picks(
     warn: Warn,
 ) -> tuple[Export, list[Selector], list[str]]:
     """Writes a file of picks, from those of the models that suit its library and its problems."""
-    assert request.problems
     lacked = {key: kernels_lacked(request.format, each) for key, each in selectors.items()}
     readers = {key: selectors[key].reader for key, kernels in lacked.items() if not kernels}
     if not readers:
@@ -107,8 +107,8 @@ def _deliver(
 ) -> None:
     if made.refusal and not request.force:
         raise PipelineError(made.refusal)
-    inputs = [request.candidates, request.problems, request.options.like, workspace.root / "models"]
-    guard = Guard(inputs, request.force)
+    inputs = [*request.candidates, *request.problems, request.options.like]
+    guard = Guard([*inputs, workspace.root / "models"], request.force)
     kind = export_kind(request.format)
     files = _files(made, request.output)
     for path in files or [request.output]:

@@ -43,9 +43,20 @@ def declared_names(lines: Iterable[str]) -> list[str]:
 
 
 def read_kernels(
-    workspace: Workspace, given: str, context: Context, warn: Warn, proven: Collection[str] = ()
+    workspace: Workspace,
+    given: Iterable[str],
+    context: Context,
+    warn: Warn,
+    proven: Collection[str] = (),
 ) -> list[str]:
-    """Reads kernel names from a list, an export's declarations or folder, or a kernel set."""
+    """Reads kernel names from lists, exports' declarations or folders, and kernel sets."""
+    lists = (_names_in(workspace, each, context, warn, proven) for each in given)
+    return list(dict.fromkeys(name for names in lists for name in names))
+
+
+def _names_in(
+    workspace: Workspace, given: str, context: Context, warn: Warn, proven: Collection[str]
+) -> list[str]:
     if Path(given).is_dir() and given not in named_sets(workspace):
         if not (exported := exported_kernels(Path(given))):
             raise PipelineError(f"{given}: the folder has no file of `export --format tile-engine`")
@@ -62,4 +73,4 @@ def read_kernels(
     if not names:
         target = f" for {context.arch}" if context.arch else ""
         raise PipelineError(f"{path}: it names no valid kernel{target}")
-    return list(dict.fromkeys(names))
+    return names

@@ -167,7 +167,7 @@ def _make(
     version = chosen_version(workspace, entry.key, record.version)
     selector = load_selector(workspace, version)
     listed = settings.candidates and str(candidates_path(workspace, settings.candidates))
-    candidates = read_candidates(selector, listed or None, workspace, warn)
+    candidates = read_candidates(selector, [listed] if listed else [], workspace, warn)
     has_own = entry.has_own_namespace or version.has_own_namespace
     namespace = settings.namespace or (None if has_own else USUAL_NAMESPACE)
     workload = own_calls(workspace, selector.reader)

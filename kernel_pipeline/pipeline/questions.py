@@ -22,6 +22,9 @@ from kernel_pipeline.workloads.problem_list import ProblemList
 from kernel_pipeline.workloads.routing import Share, route
 from kernel_pipeline.workloads.workload import Kind
 
+Lists = Sequence[tuple[str, ProblemList]]
+"""Each list, after the words that open a message about it."""
+
 
 @dataclass(frozen=True)
 class Asked:
@@ -32,7 +35,7 @@ class Asked:
     errors: list[str]
     """One for each problem that could not be read."""
     rows: Sequence[int] = ()
-    """The position of each problem in its file's list."""
+    """The position of each problem among all that were given."""
 
 
 def read_problem_flags(reader: ProblemReader, texts: list[str], warn: Warn) -> Asked:
@@ -49,25 +52,28 @@ def read_problem_flags(reader: ProblemReader, texts: list[str], warn: Warn) -> A
     return Asked(given, fields, [], range(len(given.places)))
 
 
-def read_problem_file(reader: ProblemReader, path: Path, warn: Warn) -> Asked:
-    """Reads one model's problems from a file. A fault in a row costs only that row."""
-    return read_listed(reader, read_problems(path, reader.words), f"{path}: ", warn)
+def read_problem_files(reader: ProblemReader, paths: Sequence[Path], warn: Warn) -> Asked:
+    """Reads one model's problems from files. A fault in a row costs only that row."""
+    return read_listed(reader, lists_in(paths, reader.words), warn)
 
 
-def read_listed(reader: ProblemReader, given: ProblemList, origin: str, warn: Warn) -> Asked:
-    found, errors = share_out({"": reader}, given, origin, warn)
+def read_listed(reader: ProblemReader, lists: Lists, warn: Warn) -> Asked:
+    found, errors = share_out({"": reader}, lists, warn)
     return replace(found[""], errors=[*errors, *found[""].errors])
 
 
 def read_for_models(
-    readers: Mapping[str, ProblemReader], path: Path, warn: Warn, *, every_row: bool = False
+    readers: Mapping[str, ProblemReader],
+    paths: Sequence[Path],
+    warn: Warn,
+    *,
+    every_row: bool = False,
 ) -> tuple[dict[str, Asked], list[str]]:
-    """Gives each model its own problems of a file. Also gives the errors that are of no model.
+    return share_out(readers, lists_in(paths, words_of(readers)), warn, every_row=every_row)
 
-    With `every_row`, only a list with counts of calls may have rows that no model is for.
-    """
-    given = read_problems(path, words_of(readers))
-    return share_out(readers, given, f"{path}: ", warn, every_row=every_row)
+
+def lists_in(paths: Sequence[Path], words: Sequence[str]) -> Lists:
+    return [(f"{path}: ", read_problems(path, words)) for path in paths]
 
 
 def words_of(readers: Mapping[str, ProblemReader]) -> list[str]:
@@ -75,12 +81,39 @@ def words_of(readers: Mapping[str, ProblemReader]) -> list[str]:
 
 
 def share_out(
+    readers: Mapping[str, ProblemReader], lists: Lists, warn: Warn, *, every_row: bool = False
+) -> tuple[dict[str, Asked], list[str]]:
+    """Gives each model its own problems of the lists. Also gives the errors that are of no model.
+
+    With `every_row`, only a list with counts of calls may have rows that no model is for.
+    """
+    parts: dict[str, list[Asked]] = {}
+    errors: list[str] = []
+    start = 0
+    for origin, given in lists:
+        found, own_errors = _share_one(readers, given, origin, warn, every_row)
+        errors += own_errors
+        for key, asked in found.items():
+            parts.setdefault(key, []).append(replace(asked, rows=[start + n for n in asked.rows]))
+        start += len(given.places)
+    return {key: own[0] if len(own) == 1 else _joined(own) for key, own in parts.items()}, errors
+
+
+def _joined(parts: Sequence[Asked]) -> Asked:
+    return Asked(
+        ProblemList.joined([each.given for each in parts]),
+        {name: np.concatenate([each.fields[name] for each in parts]) for name in parts[0].fields},
+        [error for each in parts for error in each.errors],
+        [row for each in parts for row in each.rows],
+    )
+
+
+def _share_one(
     readers: Mapping[str, ProblemReader],
     given: ProblemList,
     origin: str,
     warn: Warn,
-    *,
-    every_row: bool = False,
+    every_row: bool,
 ) -> tuple[dict[str, Asked], list[str]]:
     for note in given.notes:
         warn(origin + note)
@@ -188,14 +221,14 @@ def _why_none(readers: Mapping[str, ProblemReader], unserved: str) -> str:
 
 
 def read_candidates(
-    selector: Selector, given: str | None, workspace: Workspace, warn: Warn
+    selector: Selector, given: Sequence[str], workspace: Workspace, warn: Warn
 ) -> Candidates:
-    """Reads candidates from a user's file or a named kernel set. None gives the model's own."""
-    if given is None:
+    """Reads candidates from a user's files or named kernel sets. None gives the model's own."""
+    if not given:
         return selector.choose(None)
     key = selector.features.key
     context = context_of(key.op_type, key.dtype, key.layout, selector.features.device.arch)
     chosen = selector.choose(read_kernels(workspace, given, context, warn, selector.proven))
     for reason, passed in chosen.passed_over.items():
-        warn(f"{given}: not ranked ({reason}): {some_of(passed)}")
+        warn(f"{some_of(given)}: not ranked ({reason}): {some_of(passed)}")
     return chosen

@@ -26,15 +26,16 @@ def served_models(workspace: Workspace, keys: Sequence[str], warn: Warn) -> dict
     return found
 
 
-def model_for(workspace: Workspace, part: str | None, path: Path) -> str | None:
-    """Narrows `part` to one key, if only one of its models suits any of a file's problems."""
+def model_for(workspace: Workspace, part: str | None, paths: Sequence[Path]) -> str | None:
+    """Narrows `part` to one key, if only one of its models suits any of the files' problems."""
     keys = matching_keys(workspace, part)
     if len(keys) == 1:
         return part
     selectors = served_models(workspace, keys, lambda _: None)
     readers = {key: each.reader for key, each in selectors.items()}
-    suited = route(read_problems(path, words_of(readers)), readers).models
-    return suited[0] if len(suited) == 1 else part
+    lists = (read_problems(path, words_of(readers)) for path in paths)
+    suited = {key for listed in lists for key in route(listed, readers).models}
+    return suited.pop() if len(suited) == 1 else part
 
 
 def models_to_ask(

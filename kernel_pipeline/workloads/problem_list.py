@@ -1,9 +1,10 @@
 """Problems as columns of text, before any model has read them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf, nan
+from typing import TypeVar
 
 from kernel_pipeline.runtime.values import parse_number
 
@@ -11,6 +12,7 @@ COUNT_NAMES = (
     *("call_count", "count", "counts", "calls", "num_calls", "n_calls", "ncalls"),
     *("trace_count", "occurrences", "weight"),
 )
+Cell = TypeVar("Cell")
 Details = dict[str, str]
 """What else a BLAS call says, under hipblaslt-bench's names: `lda`, `c_type`, `bias_vector`.
 
@@ -66,6 +68,36 @@ class ProblemList:
             places=[self.places[row] for row in kept],
             picks=[self.picks[row] for row in kept] if self.picks else [],
             details=[self.details[row] for row in kept] if self.details else [],
+        )
+
+    @classmethod
+    def joined(cls, lists: Sequence["ProblemList"]) -> "ProblemList":
+        """Puts lists end to end. Columns go by the first one's spelling, and counts by one name."""
+        count = next((each.count_column for each in lists if each.count_column), None)
+        names: dict[str, None] = {}
+        tables = []
+        for each in lists:
+            spelt = {name.lower(): name for name in names if name not in each.columns}
+            table = {
+                count if count and name == each.count_column else spelt.pop(name.lower(), name): own
+                for name, own in each.columns.items()
+            }
+            names |= dict.fromkeys(table)
+            tables.append(({count: ["1"] * len(each.places)} if count else {}) | table)
+
+        def stacked(parts: Sequence[list[Cell] | None], blank: Cell) -> list[Cell]:
+            sized = zip(parts, lists, strict=True)
+            return [cell for own, each in sized for cell in own or [blank] * len(each.places)]
+
+        picks, details = [each.picks for each in lists], [each.details for each in lists]
+        return cls(
+            {name: stacked([own.get(name) for own in tables], "") for name in names},
+            [place for each in lists for place in each.places],
+            count_column=count,
+            picks=stacked(picks, "") if any(picks) else [],
+            is_table=all(each.is_table for each in lists),
+            kernel_columns=tuple(name for each in lists for name in each.kernel_columns),
+            details=stacked(details, []) if any(details) else [],
         )
 
 

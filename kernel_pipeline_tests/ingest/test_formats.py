@@ -301,5 +301,6 @@ def test_a_merged_file_takes_the_given_device_unless_it_names_its_own(tmp_path):
     for path in paths:
         path.write_text(FORMATS[path.name][0])
     flags = Source(device="mi250x")
-    *_, merged = convert_files(paths, tmp_path / "a.parquet", flags, Settings(), print).values()
+    output = tmp_path / "a.parquet"
+    *_, merged = convert_files(paths[:1], paths[1:], output, flags, Settings(), print).values()
     assert merged.rows["device"][:: len(TABLE)].tolist() == ["mi250x", "mi250x", "mi300x"]

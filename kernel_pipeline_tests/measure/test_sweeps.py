@@ -25,7 +25,7 @@ CONV = "N,C,K,Hi,Wi,Y,X\n2,8,8,9,9,3,3\n"
 def plan(workspace, family, op, kernel, problems, **flags):
     (workspace.root / "k.txt").write_text(kernel)
     (workspace.root / "p.csv").write_text(problems)
-    files = {"config": str(workspace.root / "k.txt"), "problems": str(workspace.root / "p.csv")}
+    files = {"config": [f"{workspace.root}/k.txt"], "problems": [f"{workspace.root}/p.csv"]}
     return plan_sweep(workspace, family, op, **files, **flags, warn=pytest.fail)
 
 

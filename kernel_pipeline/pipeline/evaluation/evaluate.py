@@ -44,9 +44,10 @@ from kernel_pipeline.workloads.files import from_frame, read_problems
 class Request:
     contestants: Mapping[str, Contestant]
     """By name. All are of one model key."""
-    baseline: str | Path | pd.DataFrame | Contestant | None = None
+    baselines: Sequence[str | Path | pd.DataFrame | Contestant] = ()
+    """The first that has a pick for a problem counts."""
     weight: str = ""
-    workload: Path | pd.DataFrame | None = None
+    workloads: Sequence[Path | pd.DataFrame] = ()
     header: Path | None = None
     trained_on: Callable[[int], np.ndarray | None] = lambda _: None
     """Gives the training problems of the version that a header came from."""
@@ -75,11 +76,11 @@ def evaluate_in_workspace(
     *,
     model: str | None,
     versions: Sequence[int | None],
-    candidates: str | None,
+    candidates: Sequence[str],
     header: bool,
-    baseline: str | None,
+    baselines: Sequence[str],
     weight: str,
-    workload: Path | None,
+    workloads: Sequence[Path],
 ) -> Scored:
     """Does the `evaluate` command. Among several models, the table's own key decides."""
     keys = matching_keys(workspace, model)
@@ -103,7 +104,7 @@ def evaluate_in_workspace(
     exported = exports_folder(workspace, key) / "selector.hpp" if header else None
     if exported and not exported.exists():
         raise PipelineError(f"{exported} is not there: `kernel-pipeline run` exports it")
-    request = Request(contestants, baseline, weight, workload, exported, trained_on)
+    request = Request(contestants, baselines, weight, workloads, exported, trained_on)
     return evaluate(table, path, request, settings, warn)
 
 
@@ -111,7 +112,7 @@ def evaluate(
     table: Normalized, origin: Path | str, request: Request, settings: Settings, warn: Warn
 ) -> Scored:
     """Scores the request's picks. `origin` names the table in an error."""
-    if request.weight and request.workload is not None:
+    if request.weight and request.workloads:
         raise WrongCall("give either a weight or a workload")
     selector = next(iter(request.contestants.values())).selector
     with errors_name(origin):
@@ -124,8 +125,8 @@ def evaluate(
     notes = []
     if dead := len(data.problems) - len(rows):
         notes.append(f"no kernel has a valid timing on {counted(dead, 'further problem')}")
-    if request.workload is not None:
-        counts = _counts(request.workload, selector, fields, notes, warn)
+    if request.workloads:
+        counts = _counts(request.workloads, selector, fields, notes, warn)
         rows, weights, fields = rows[counts > 0], counts[counts > 0], take(fields, counts > 0)
 
     entrants = []
@@ -137,8 +138,11 @@ def evaluate(
         names, version = header_picks(request.header, fields, selector.features.op)
         seen = _among(fields, selector, request.trained_on(version))
         entrants.append(Picks("header", np.array(names, object), seen))
-    if request.baseline is not None:
-        picks = _baseline(request.baseline, selector, data, fields, settings, warn)
+    if request.baselines:
+        picks = np.full(len(rows), None, object)
+        for given in request.baselines:
+            own_picks = _baseline(given, selector, data, fields, settings, warn)
+            picks = np.where(pd.isna(picks), own_picks, picks)
         entrants.append(Picks(BASELINE, picks))
         if silent := int(pd.isna(picks).sum()):
             notes.append(f"the baseline names no kernel for {counted(silent, 'problem')}")
@@ -169,19 +173,25 @@ def _among(fields: Columns, selector: Selector, ids: np.ndarray | None) -> np.nd
 
 
 def _counts(
-    workload: Path | pd.DataFrame, selector: Selector, fields: Columns, notes: list[str], warn: Warn
+    workloads: Sequence[Path | pd.DataFrame],
+    selector: Selector,
+    fields: Columns,
+    notes: list[str],
+    warn: Warn,
 ) -> np.ndarray:
     """Gives the calls of the table's problems, and notes the calls that the table lacks."""
     reader = selector.reader
-    if isinstance(workload, Path):
-        given, origin = read_problems(workload, reader.words), f"{workload}: "
-    else:
-        given, origin = from_frame(workload, reader.words), "the workload: "
-    calls = calls_in(read_listed(reader, given, origin, warn), reader)
+    lists = [
+        (f"{each}: ", read_problems(each, reader.words))
+        if isinstance(each, Path)
+        else ("the workload: ", from_frame(each, reader.words))
+        for each in workloads
+    ]
+    calls = calls_in(read_listed(reader, lists, warn), reader)
     ids = ids_of(fields, reader.op)
     lacking = ~np.isin(calls.ids, ids)
     if lacking.all():
-        raise PipelineError(f"{origin}none of its problems is in the table")
+        raise PipelineError(f"{lists[0][0]}none of its problems is in the table")
     if lacking.any():
         named = (describe(each, reader.op) for each in compress(calls.problems(), lacking))
         notes.append(

@@ -39,7 +39,7 @@ from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.merging import read_workload
-from kernel_pipeline.workloads.synthetic import DRAWN_OPS, KINDS, synthetic_problems
+from kernel_pipeline.workloads.synthetic import DRAWN_OPS, synthetic_problems
 
 
 @dataclass(frozen=True)
@@ -156,8 +156,8 @@ def _pool_of_drops(
     workspace: Workspace,
     key: ModelKey,
     *,
-    config: str | None,
-    problems: str | None,
+    config: Sequence[str],
+    problems: Sequence[str],
     limit: int | None,
     warn: Warn,
 ) -> Pool:
@@ -168,7 +168,10 @@ def _pool_of_drops(
     if config:
         context = context_of(key.op_type, key.dtype, key.layout, device.arch)
         names = read_kernels(workspace, config, context, warn)
-    rows = _problems(known, problems, warn)
+    listed = [row for given in problems for row in _problems(known, given, warn)]
+    rows = list({frozenset(row.items()): row for row in listed}.values())
+    if not problems:
+        rows = [plain_fields(row) for row in known.problems.to_dict("records")]
     if not names or not rows:
         raise WrongCall(f"no drop feeds {key} yet, so give --config and --problems")
     kernels = [
@@ -182,12 +185,10 @@ def _pool_of_drops(
     return Pool(key, device, spec.thinned(spec.not_retired(workspace, kernels), limit), specs)
 
 
-def _problems(known: TrainingSet, given: str | None, warn: Warn) -> list[dict[str, Any]]:
+def _problems(known: TrainingSet, given: str, warn: Warn) -> list[dict[str, Any]]:
     key = known.about.key
-    if given is None:
-        return [plain_fields(row) for row in known.problems.to_dict("records")]
     path = Path(given)
-    if given in KINDS and key.op_type in DRAWN_OPS and not path.exists():
+    if spec.is_built_in(given) and key.op_type in DRAWN_OPS:
         return list(synthetic_problems(key.op_type, on_host=False, kind=given))
     if len(known.problems):
         op = shape_for(key.op_type, list(known.problems))

@@ -1,9 +1,11 @@
 """Plans sweeps of only the kernels that the models in service hold likely to win."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Warn
@@ -13,10 +15,10 @@ from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.ops import MEASURABLE_OPS
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline.own_workload import own_baseline, own_workload
-from kernel_pipeline.pipeline.questions import read_candidates, share_out, words_of
+from kernel_pipeline.pipeline.questions import lists_in, read_candidates, share_out, words_of
 from kernel_pipeline.pipeline.served import models_to_ask
 from kernel_pipeline.pipeline.sweeps.planning import Plan, key_parts
-from kernel_pipeline.pipeline.sweeps.spec import Shortlists, SweepSpec, problems_for
+from kernel_pipeline.pipeline.sweeps.spec import Shortlists, SweepSpec, is_built_in, problems_for
 from kernel_pipeline.pipeline.targets import kernel_of, target_of
 from kernel_pipeline.runtime.encoding import Columns, row_count
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
@@ -27,8 +29,7 @@ from kernel_pipeline.store.models import record_of
 from kernel_pipeline.store.status import cautions
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.workloads.calls import Calls
-from kernel_pipeline.workloads.files import read_problems
-from kernel_pipeline.workloads.synthetic import KINDS
+from kernel_pipeline.workloads.files import from_frame
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,9 @@ def plan_shortlists(
     model: str | None,
     family: str | None,
     *parts: str | None,
-    config: str | None,
+    config: Sequence[str],
     device: str | None,
-    problems: str | None,
+    problems: Sequence[str],
     limit: int | None,
     warn: Warn,
     measures: bool = True,
@@ -124,23 +125,21 @@ def _runs_here(workspace: Workspace, selector: Selector) -> bool:
 
 
 def _problems(
-    workspace: Workspace, selectors: Mapping[str, Selector], given: str | None, warn: Warn
+    workspace: Workspace, selectors: Mapping[str, Selector], given: Sequence[str], warn: Warn
 ) -> dict[str, Columns]:
-    """Gives each model's problems: of the file, else of the workspace's workload, else drawn."""
+    """Gives each model's problems: those given, else of the workspace's workload, else drawn."""
     readers = {key: each.reader for key, each in selectors.items()}
-    if given is None:
-        listed = own_workload(workspace)
-    elif given in KINDS and not Path(given).exists():
-        listed = None
-    else:
-        listed = read_problems(Path(given), words_of(readers))
-    if listed is None:
+    kinds = list(filter(is_built_in, given))
+    lists = [*lists_in([Path(each) for each in given if each not in kinds], words_of(readers))]
+    if not given and (own := own_workload(workspace)):
+        lists.append(("workload.yaml: ", own))
+    if kinds or not lists:
         if len(selectors) > 1:
             raise WrongCall(f"give --problems, or name one with --model: {some_of(selectors, 20)}")
-        ((key, selector),) = selectors.items()
-        drawn = problems_for(target_of(workspace, selector.features.key), given, warn)
-        return {key: selector.read_problems([problem.fields for problem in drawn])}
-    by_model, errors = share_out(readers, listed, f"{given or 'workload.yaml'}: ", warn)
+        (selector,) = selectors.values()
+        drawn = problems_for(target_of(workspace, selector.features.key), kinds, warn)
+        lists.append(("", from_frame(pd.DataFrame([problem.fields for problem in drawn]))))
+    by_model, errors = share_out(readers, lists, warn)
     # A sweep takes long, so a bad row is better mended first.
     if errors := [*errors, *(error for asked in by_model.values() for error in asked.errors)]:
         raise PipelineError(some_of(errors))
@@ -151,7 +150,7 @@ def _shortlisted(
     workspace: Workspace,
     selector: Selector,
     fields: Columns,
-    config: str | None,
+    config: Sequence[str],
     limit: int | None,
     warn: Warn,
 ) -> Shortlisted:

@@ -1,5 +1,6 @@
 """Works out the kernels, the problems and the device of a sweep."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
-from kernel_pipeline.pipeline.questions import read_problem_file
+from kernel_pipeline.pipeline.questions import read_problem_files
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.domain import ANY_VALUES
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
@@ -93,9 +94,9 @@ def plan_sweep(
     dtype: str | None = None,
     layout: str | None = None,
     *,
-    config: str | None = None,
+    config: Sequence[str] = (),
     device: str | None = None,
-    problems: str | None = None,
+    problems: Sequence[str] = (),
     limit: int | None = None,
     warn: Warn,
 ) -> SweepSpec:
@@ -104,16 +105,17 @@ def plan_sweep(
     catalog = Catalog.load(workspace.settings)
     part = catalog.named(device) if device else target.cards(catalog)[0].device
     target.check_device(part)
+    origin = some_of(config)
     if config:
         context = context_of(target.op_type, target.dtype, target.layout, part.arch)
         names = read_kernels(workspace, config, context, warn)
         listed = [target.with_key(Kernel.named(name)) for name in names]
         # Where a flag is silent the set decides.
         flags = {"variant": variant, "dtype": dtype, "layout": layout}
-        kernels = _of_one_key(listed, target, [name for name in flags if flags[name]], config)
+        kernels = _of_one_key(listed, target, [name for name in flags if flags[name]], origin)
         if left_out := len(listed) - len(kernels):
             others = f"{counted(left_out, 'kernel')} of another op, type or layout"
-            warn(f"{config}: {others} {agreeing(left_out, 'is')} left out")
+            warn(f"{origin}: {others} {agreeing(left_out, 'is')} left out")
         parts = (kernels[0].key.get(name) for name in flags)
         target = BenchmarkTarget.choose(target.family, target.op_type, *parts)
     elif not (kernels := _whole_family(target, part, limit, warn)):
@@ -122,7 +124,7 @@ def plan_sweep(
     kernels = thinned(space, limit)
     spec = SweepSpec(target, part, kernels, problems_for(target, problems, warn), space=len(space))
     if config and isinstance(target.family, OwnFamily):
-        target.family.check_listed(kernels, spec.problems[0], config)
+        target.family.check_listed(kernels, spec.problems[0], origin)
     return spec
 
 
@@ -163,14 +165,25 @@ def _of_one_key(
     raise PipelineError(f"{config}: none of its kernels is for {' '.join(wanted.values())}")
 
 
-def problems_for(target: BenchmarkTarget, given: str | None, warn: Warn) -> list[ProblemSpec]:
-    """Gives the problems of a file, or else drawn ones: of the kind given, or the usual."""
+def problems_for(target: BenchmarkTarget, given: Sequence[str], warn: Warn) -> list[ProblemSpec]:
+    """Gives the problems of each file or built-in kind, or else the usual ones."""
+    lists = [_problems_of(target, each, warn) for each in given or [""]]
+    return list({problem.values: problem for own in lists for problem in own}.values())
+
+
+def is_built_in(given: str) -> bool:
+    return given in KINDS and not Path(given).exists()
+
+
+def _problems_of(target: BenchmarkTarget, given: str, warn: Warn) -> list[ProblemSpec]:
     family = target.family
-    if given is None or (given in KINDS and not Path(given).exists()):
+    if not given or is_built_in(given):
         if given and target.op_type not in DRAWN_OPS:
             raise WrongCall(f"there are no {given} problems for {target.op_type}: give a file")
         drawn = None if given else family.problems()
-        drawn = drawn or synthetic_problems(target.op_type, on_host=family.on_host, kind=given)
+        drawn = drawn or synthetic_problems(
+            target.op_type, on_host=family.on_host, kind=given or None
+        )
         return [target.problem(fields) for fields in drawn]
     key = {part: getattr(target, part) for part in KEY_SPELLINGS}
     if isinstance(family, OwnFamily):
@@ -179,13 +192,12 @@ def problems_for(target: BenchmarkTarget, given: str | None, warn: Warn) -> list
         reader = ProblemReader(ANY_VALUES, OPS[target.op_type], key)
     rows = problems_in(reader, Path(given), warn)
     with errors_name(given):
-        problems = [target.problem(row) for row in rows]
-    return list({problem.values: problem for problem in problems}.values())
+        return [target.problem(row) for row in rows]
 
 
 def problems_in(reader: ProblemReader, path: Path, warn: Warn) -> list[dict[str, Any]]:
     """Reads a whole file of problems. A sweep takes long, so a bad row is better mended first."""
-    asked = read_problem_file(reader, path, warn)
+    asked = read_problem_files(reader, [path], warn)
     if asked.errors:
         raise PipelineError(some_of(asked.errors, 5))
     return list(plain_rows(asked.fields))
