@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import multiprocessing
 import os
 import re
 import socket
@@ -178,3 +179,12 @@ def two_stages(values=("up", "down")):
 def model_status():
     (found,) = json.loads(call("status", "--json").out)["models"]
     return found
+
+
+def ends_in_a_fork(work):
+    """Tells whether a forked child does the work, and neither fails nor hangs."""
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join(60)
+    child.kill()
+    return child.exitcode == 0

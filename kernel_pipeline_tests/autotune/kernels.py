@@ -20,6 +20,11 @@ def count(out, rows, cols, BLOCK: tl.constexpr):
     tl.store(out + tl.arange(0, 1), rows + cols + BLOCK)
 
 
+@triton.jit(do_not_specialize=KEY)
+def with_mode(out, rows, cols, MODE: tl.constexpr, BLOCK: tl.constexpr):
+    tl.store(out + tl.arange(0, 1), rows + cols + BLOCK)
+
+
 def shapes(number, seed):
     sizes = np.exp(np.random.default_rng(seed).uniform(np.log(32), np.log(8192), (number, 2)))
     return sizes.astype(int).tolist()

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+
+from kernel_pipeline_tests.support import ends_in_a_fork
 
 pytest.importorskip("triton", reason="Triton comes with the gpu extra")
 import triton
@@ -23,7 +26,7 @@ from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests import stand_ins
 from kernel_pipeline_tests.autotune import kernels
 from kernel_pipeline_tests.autotune.helpers import defined, efficiency
-from kernel_pipeline_tests.autotune.kernels import CONFIGS, KEY, count, shapes
+from kernel_pipeline_tests.autotune.kernels import CONFIGS, KEY, count, shapes, with_mode
 from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor, made_up_ms
 from kernel_pipeline_tests.support import call, catch_up, configure, model_status
 
@@ -394,3 +397,28 @@ def test_tritons_own_cache_trains_a_model_that_the_decorator_uses(
             autotune(CONFIGS[:3], KEY)(kernel)[(1,)](Tensor(), rows, cols)
         catch_up(workspace)
         assert Selector.load().record.problems == 1
+
+
+def test_a_child_that_is_forked_while_a_thread_tunes_can_tune(gpu, workspace):
+    inside, forked, parent = threading.Event(), threading.Event(), os.getpid()
+
+    def bench(launch, **_):
+        if os.getpid() == parent:
+            inside.set()
+            forked.wait(60)
+        return [1.0] * 3
+
+    tuned = autotune(CONFIGS[:2], KEY, do_bench=bench, model=False)(fresh())
+    with ThreadPoolExecutor() as pool:
+        pool.submit(tuned[(1,)], Tensor(), 100, 100)
+        inside.wait(60)
+        try:
+            assert ends_in_a_fork(lambda: tuned[(1,)](Tensor(), 200, 200))
+        finally:
+            forked.set()
+
+
+def test_a_key_that_looks_like_a_formula_is_read_back_as_it_was_given(gpu, workspace):
+    tuned = autotune(CONFIGS[:2], ["rows", "MODE"], model=False)(with_mode)
+    tuned[(1,)](Tensor(), 64, 64, MODE="+bias")
+    assert set(kernel_pipeline.read(drops(workspace)[0])["MODE"]) == {"+bias"}

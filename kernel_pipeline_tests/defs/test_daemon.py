@@ -11,6 +11,7 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
+from kernel_pipeline.defs.access import current_token
 from kernel_pipeline.pipeline.stages import stale_report
 from kernel_pipeline.store.reports import report_path
 from kernel_pipeline.store.status import read_status
@@ -65,7 +66,7 @@ def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(wo
             )
         )
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            f"http://127.0.0.1:{port}/server_info"
+            f"http://127.0.0.1:{port}/server_info?token={current_token(workspace)}"
         ) as answer:
             assert answer.status == 200
         assert call("select", "--problem", "m=64,n=64,k=64").code == 0
@@ -113,6 +114,7 @@ def test_real_schedule_ticks_train_and_validate_again_and_the_link_opens_the_rep
             )
         )
         browser = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        browser.addheaders = [("Authorization", f"Bearer {current_token(workspace)}")]
         assert KEY in browser.open(f"http://127.0.0.1:{port}/report.html").read().decode()
         launch = """mutation { launchRun(executionParams: {selector: {jobName: "update_all",
             repositoryName: "__repository__",

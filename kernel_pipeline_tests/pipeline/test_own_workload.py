@@ -213,3 +213,21 @@ def test_a_workload_that_cannot_be_read_is_named_and_the_served_model_stays(serv
     assert "gone.json: no such file" in (served.root / "reports" / "report.html").read_text()
     assert call("select", "--problem", "m=128,n=128,k=128").code == 0
     assert model_status()["latest_version"] == 1
+
+
+def test_a_passing_error_is_not_kept_as_the_comparison(served):
+    name_workload(served, table(), baseline=SHIPPED)
+    (path,) = served.root.glob("models/*/v1/model/model.kpmodel")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:100])
+    call("report")
+    path.write_bytes(whole)
+    call("report")
+    shown = call("status").out
+    assert "cannot be used" not in shown and "baseline" in shown
+
+
+def test_a_second_budget_goes_on_from_the_first_with_no_run_between(workspace, device):
+    flags = ["sweep", "--family", "cpu", "--op", "gemm", "--budget", 30]
+    first, second = (pd.read_csv(call(*flags).out.strip())[["kernel", *FIELDS]] for _ in "12")
+    assert len(second) == 30 and first.merge(second).empty

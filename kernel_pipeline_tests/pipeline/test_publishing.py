@@ -336,3 +336,35 @@ def test_a_workspace_that_cannot_be_written_to_still_exports(exported, tmp_path,
     monkeypatch.setattr("os.access", lambda path, mode, **_: mode != os.W_OK)
     monkeypatch.setattr(Workspace, "lock", refuse)
     assert call("export", "--format", "kernel-set", "--output", tmp_path / "set.json").code == 0
+
+
+def test_a_users_files_among_the_exports_outlive_every_change(exported):
+    folder = exports_folder(exported, KEY)
+    own = [folder / "CMakeLists.txt", folder / PACKAGE / "README.md"]
+    for path in own:
+        path.write_text("mine")
+    (folder / "kernel_set.json").write_text("mine too")
+    call("rollback")
+    assert [path.read_text() for path in folder.glob("kernel_set.json.kept-*")] == ["mine too"]
+    inbox = exported.inbox
+    (inbox / "mi300x").rename(inbox / "mi250x")
+    assert call("run", "--no-validate").code == 0
+    left = {path for path in folder.rglob("*") if path.is_file()}
+    assert left == {*own, *folder.glob("*.kept-*")}
+
+
+@pytest.mark.parametrize("setting", ["problems", "like", "candidates"])
+def test_a_missing_file_in_the_launchpad_changes_nothing(exported, setting):
+    before = checksums(exports_folder(exported, KEY))
+    with pytest.raises(PipelineError, match=r"typo\.csv"):
+        publish(exported, KEY, print, formats=["json"], **{setting: "typo.csv"})
+    assert checksums(exports_folder(exported, KEY)) == before
+    assert not (exported.root / "assets_config" / "exports").exists()
+
+
+def test_a_saved_setting_can_be_taken_away(exported):
+    (exported.root / "assets_config" / "few.txt").write_text("\n".join(KERNELS[:3]))
+    header = exports_folder(exported, KEY) / "selector.hpp"
+    for candidates, has_others in (("few.txt", False), ("none", True)):
+        publish(exported, KEY, print, candidates=candidates)
+        assert any(name in header.read_text() for name in KERNELS[3:]) == has_others

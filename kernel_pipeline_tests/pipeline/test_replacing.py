@@ -40,10 +40,8 @@ def replace(workspace, *paths, **flags):
             stage.do(workspace, *partitions, Observer())
         return [(partition, None) for partition in partitions]
 
-    added, _ = add_files(workspace, list(paths), Source(**flags), replace=True)
-    bring_up_to_date(
-        workspace, only_ingest, added, show_ingested, validate=False, corrections=list(paths)
-    )
+    added, _ = add_files(workspace, list(paths), Source(**flags), print, replace=True)
+    bring_up_to_date(workspace, only_ingest, added, show_ingested, validate=False, replace=True)
 
 
 def serving(workspace):
@@ -82,15 +80,24 @@ def test_replace_needs_a_file():
     assert call("run", "--replace").code == 2
 
 
-@pytest.mark.parametrize("seed", [0, 1], ids=["same content", "other content"])
-def test_a_corrected_device_takes_the_mislabelled_model_out_of_service(workspace, tmp_path, seed):
+@pytest.mark.parametrize("rows", [72, 60], ids=["same content", "mostly the same"])
+def test_a_corrected_device_takes_the_mislabelled_model_out_of_service(workspace, tmp_path, rows):
     path = write(tmp_path / "t.csv", timings(4))
     inbox.add(workspace, path, Source(device="mi250x"))
     catch_up(workspace)
-    replace(workspace, write(path, timings(4, seed=2 * seed)), device="mi250x")
-    replace(workspace, write(path, timings(4, seed=seed)), device="mi300x")
+    replace(workspace, write(path, timings(4)[:rows]), device="mi300x")
     catch_up(workspace)
     assert serving(workspace) == [KEY]
+
+
+def test_another_devices_namesake_with_its_own_timings_is_not_replaced(workspace, tmp_path):
+    write(workspace.inbox / "mi250x" / "t.csv", timings(4, night=1))
+    drop(workspace, "t.csv", timings(4))
+    catch_up(workspace)
+    replace(workspace, write(tmp_path / "t.csv", timings(4, night=2)), device="mi300x")
+    catch_up(workspace)
+    assert "mi250x/t.csv" in contents(workspace)
+    assert serving(workspace) == [MI250X_KEY, KEY]
 
 
 def test_a_moved_file_withdraws_its_model_and_a_removed_namesake_does_not(workspace):
@@ -107,8 +114,9 @@ def test_a_moved_file_withdraws_its_model_and_a_removed_namesake_does_not(worksp
 def test_every_namesake_goes_with_its_own_extras_and_nothing_else(workspace, tmp_path):
     path = tmp_path / "t.csv.debug"
     (tmp_path / "t.csv").write_text("# its companion\n")
-    for seed, device in enumerate(["mi250x", "mi250x", "mi300x", None]):
-        inbox.add(workspace, write(path, timings(2, seed=seed)), Source(device=device))
+    earlier = [("mi250x", 9, 36), ("mi250x", 9, 30), ("mi300x", 2, 36), (None, 3, 36)]
+    for device, seed, rows in earlier:
+        inbox.add(workspace, write(path, timings(2, seed=seed)[:rows]), Source(device=device))
     write(workspace.inbox / "mi250x" / "t.csv.log", timings(2, seed=8))
     (workspace.inbox / "mi250x" / "t.csv.source.yaml").write_text("toolchain: shared\n")
     (tmp_path / "t.csv").unlink()

@@ -1,9 +1,14 @@
 """A model that travels: its file, its picks' parameters, and what a pick costs its host."""
 
 import copy
+import hashlib
+import io
+import os
 import pickle
 import sys
+import threading
 import warnings
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from enum import Enum
@@ -15,7 +20,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline import NothingFits, PipelineError, Selector, train
-from kernel_pipeline.runtime import features, model_file
+from kernel_pipeline.runtime import blocks, features, model_file
 from kernel_pipeline.runtime.cache import BoundedCache
 from kernel_pipeline.runtime.families import ck
 from kernel_pipeline.runtime.model import Model
@@ -30,6 +35,7 @@ from kernel_pipeline_tests.support import (
     ck_gemm,
     configure,
     drop,
+    ends_in_a_fork,
     timings,
     two_stages,
 )
@@ -240,3 +246,41 @@ def test_a_warning_points_at_the_callers_line(saved):
 def test_columns_of_problems_must_be_lists_of_one_length(saved, m):
     with pytest.raises(PipelineError, match="column"):
         saved[0].read_problems({"m": m, "n": [64, 64], "k": [64, 64]})
+
+
+@pytest.mark.parametrize("index", ["[]", "[" * 100_000], ids=["a list", "deep"])
+def test_a_sealed_file_with_other_content_is_refused(index):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("model.json", index)
+        archive.comment = b"kernel-pipeline model, format 1, sha256 " + b"0" * 64
+    sealed = content.getvalue()[:-64]
+    with pytest.raises(PipelineError, match="odd holds what this release cannot read"):
+        ModelFile.from_bytes(sealed + hashlib.sha256(sealed).hexdigest().encode(), "odd")
+
+
+def test_a_huge_file_of_another_kind_is_refused_unread(tmp_path):
+    with (tmp_path / "weights").open("wb") as file:
+        file.truncate(2**40)  # it takes no room, and no machine could hold it
+    with pytest.raises(PipelineError, match="is no file of"):
+        Selector.from_file(tmp_path / "weights")
+
+
+def test_a_child_that_is_forked_in_the_middle_of_a_pick_can_pick(saved, monkeypatch):
+    selector = Selector.from_file(saved[1])
+    inside, forked, parent = threading.Event(), threading.Event(), os.getpid()
+    as_matrix = blocks.as_matrix
+
+    def held_up(*arguments):
+        if os.getpid() == parent:
+            inside.set()
+            forked.wait(90)
+        return as_matrix(*arguments)
+
+    monkeypatch.setattr(blocks, "as_matrix", held_up)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(selector.best, PROBLEM)
+        try:
+            assert inside.wait(60) and ends_in_a_fork(lambda: selector.best(RAGGED))
+        finally:
+            forked.set()

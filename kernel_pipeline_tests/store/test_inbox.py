@@ -12,7 +12,8 @@ from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.store import inbox, normalized
 from kernel_pipeline.store.drop_index import read_drop_index
 from kernel_pipeline.store.status import read_status
-from kernel_pipeline_tests.support import KEY, call, drop, ingest, timings
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests.support import KEY, call, configure, drop, ingest, timings
 
 ODD_NAMES = [os.fsdecode(b"gr\xf6\xdfe.csv"), "two\nlines.csv", "n" * 251 + ".csv", "ä" * 125]
 
@@ -145,3 +146,61 @@ def test_our_own_bug_fails_the_run_with_its_traceback_kept_and_spares_the_rest(
     assert "in buggy" in log.read_text()
     ingest(workspace)
     assert statuses(workspace) == {"a.csv": "ingested", "b.csv": "ingested"}
+
+
+def test_a_refused_file_behind_a_link_is_not_deleted_when_it_is_mended(workspace, tmp_path):
+    (share := tmp_path / "share").mkdir()
+    timings(3).to_csv(share / "t.csv", index=False)
+    (workspace.inbox / "share").symlink_to(share)
+    assert [each.status for each in ingest(workspace)] == ["refused"]
+    inbox.add(workspace, share / "t.csv", Source(device="h200"))
+    ingest(workspace)
+    assert [path.name for path in share.iterdir()] == ["t.csv"]
+    assert list(statuses(workspace).values()) == ["ingested"]
+
+
+def test_an_interrupted_ingest_keeps_what_it_has_read(workspace, monkeypatch):
+    for seed in range(4):
+        drop(workspace, f"{seed}.csv", timings(2, seed=seed))
+    read = []
+    normalize_file = normalized.normalize_file
+
+    def interrupted_once(path, *arguments, **options):
+        read.append(path)
+        if len(read) == 3:
+            raise KeyboardInterrupt
+        return normalize_file(path, *arguments, **options)
+
+    monkeypatch.setattr(normalized, "normalize_file", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        ingest(workspace)
+    ingest(workspace)
+    assert len(read) == 5
+    assert list(statuses(workspace).values()) == ["ingested"] * 4
+
+
+def test_a_folder_stands_for_its_benchmark_files_and_their_devices(workspace, tmp_path):
+    for seed, name in enumerate(["mi300x/t.csv", "h200/night/t.csv", "h200/.hidden.csv"]):
+        (path := tmp_path / "results" / name).parent.mkdir(parents=True, exist_ok=True)
+        timings(2, seed=seed).to_csv(path, index=False)
+    (tmp_path / "results" / "README.md").write_text("# Results\n")
+    done = call("run", tmp_path / "results", "--no-validate")
+    assert done.code == 0
+    assert "passed over what is no benchmark file: README.md" in done.err
+    assert set(read_drop_index(workspace).feeding()) == {KEY, KEY.replace("mi300x", "h200")}
+    (tmp_path / "empty").mkdir()
+    assert "the folder has no benchmark file" in call("run", tmp_path / "empty").err
+
+
+def test_a_clusters_password_reaches_no_other_file(workspace, monkeypatch):
+    monkeypatch.setenv("KERNEL_PIPELINE_DATABASE_URL", "")
+    urls = {
+        "database_url": "postgresql://me:hunter2@host/db",
+        "broker_url": "redis://:hunter2@host",
+    }
+    configure(workspace, cluster={"enabled": True, **urls})
+    assert (
+        "postgres" in (Workspace.open(workspace.root).dagster_home() / "dagster.yaml").read_text()
+    )
+    files = filter(Path.is_file, workspace.root.rglob("*"))
+    assert [path.name for path in files if b"hunter2" in path.read_bytes()] == ["cluster.yaml"]

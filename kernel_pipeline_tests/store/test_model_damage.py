@@ -8,6 +8,7 @@ import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.checksums import checksums
+from kernel_pipeline.pipeline.validation.dispatch import has_worker
 from kernel_pipeline.runtime.costs import CostModel
 from kernel_pipeline.store.registry import read_entry
 from kernel_pipeline.store.workspace import Workspace
@@ -58,8 +59,8 @@ def harm(path, how):
         path.write_bytes(content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :])
 
 
-def assert_each_file_is_guarded(folder, how, but=()):
-    paths = [path for path in sorted(folder.rglob("*.*")) if path.name not in but]
+def assert_each_file_is_guarded(folder, how):
+    paths = sorted(folder.rglob("*.*"))
     assert len(paths) > 4
     for path in paths:
         whole = path.read_bytes()
@@ -74,8 +75,7 @@ def assert_each_file_is_guarded(folder, how, but=()):
 
 @pytest.mark.parametrize("how", ["missing", "cut", "one bit"])
 def test_damage_to_any_file_of_a_version_is_named(serving, how):
-    but = ["version.json"] if how == "one bit" else []
-    assert_each_file_is_guarded(serving.root / "models" / KEY / "v2", how, but)
+    assert_each_file_is_guarded(serving.root / "models" / KEY / "v2", how)
 
 
 @pytest.mark.parametrize("how", ["missing", "cut"])
@@ -189,3 +189,31 @@ def test_an_upgrade_retrains_only_what_todays_rules_would_change(first_release):
     assert model_status()["figures"]["shortlist"] is None
     assert [decision.action for decision in catch_up(first_release)] == ["promoted"]
     assert catch_up(first_release) == []
+
+
+@pytest.mark.parametrize(("old", "new"), [('"served"', '"rerved"'), ("true", "false")])
+def test_one_changed_word_in_the_record_is_seen_and_spoils_no_copy(serving, old, new):
+    call("rollback", "--pin")
+    record = serving.root / "models" / KEY / "service.json"
+    record.write_text(record.read_text().replace(old, new, 1))
+    assert Selector.load().version == 1
+    assert "service.json is damaged" in call("status").out
+    drop(serving, "c.csv", timings(20, seed=2))
+    catch_up(serving)
+    assert (read_entry(serving, KEY).champion, read_entry(serving, KEY).pinned) == (1, True)
+    assert "damaged" not in call("status").out
+
+
+def test_every_record_that_cannot_be_made_again_has_a_checksum(serving):
+    records = [*serving.root.glob("models/*/*.json"), *serving.root.glob("models/*/*/version.json")]
+    records += serving.root.glob("drops/*/*.json")
+    assert len(records) > 5
+    assert [path for path in records if "checksum" not in json.loads(path.read_text())] == []
+
+
+def test_a_worker_is_found_for_a_model_that_the_index_has_lost(serving):
+    (serving.root / "ledger.json").unlink()
+    shutil.rmtree(serving.inbox / "mi300x")
+    urls = {"database_url": "postgresql://host/db", "broker_url": "redis://host"}
+    configure(serving, cluster={"enabled": True, **urls})
+    assert not has_worker(Workspace.open(serving.root), KEY)

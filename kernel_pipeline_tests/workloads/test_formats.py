@@ -220,3 +220,25 @@ def test_a_real_trace_and_tunableop_list_of_one_model_agree(shared_data):
         return set(table[["layout", "m", "n", "k"]].itertuples(index=False))
 
     assert half("llama.pt.trace.json.gz") == half("tunableop_results0.csv")
+
+
+def test_indented_calls_after_a_dash_all_count(listed):
+    bench = "hipblaslt-bench -m {} -n 16 -k 32 --transA T --transB N --a_type f16_r --b_type f16_r"
+    lines = [bench.format(8), "- warming up", *(f"  {bench.format(m)}" for m in (64, 128, 256))]
+    assert len(listed("\n".join(lines)).table) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"traceEvents": [{"s": "' + "a" * 3_000_000 + '"}]}', "an event is longer than 1 MiB"),
+        ('{"traceEvents": [{"ts": ' + "9" * 5000 + "}]}", "a number has thousands of digits"),
+        (json.dumps([{f"f{n}": n} for n in range(4000)]), "more than 512 columns"),
+        ("PK\3\4\0\0\0\0", "binary data in no known format"),
+    ],
+    ids=["event", "number", "keys", "zip"],
+)
+def test_input_past_a_limit_gets_a_short_true_refusal(listed, monkeypatch, text, cause):
+    monkeypatch.setattr("kernel_pipeline.common.limits.MAX_EVENT_BYTES", 2**20)
+    done = listed(text)
+    assert done.code == 1 and cause in done.err and len(done.err) < 300

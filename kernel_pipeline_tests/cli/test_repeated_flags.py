@@ -1,0 +1,96 @@
+"""A repeated flag adds its file, or is refused. Its first value is never dropped."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline_tests.support import KERNELS, call, catch_up, configure, drop, timings
+
+BOTH = ["--problems", "a.csv", "--problems", "b.csv"]
+SIZES = [(512, 512, 512), (1024, 256, 640), (256, 768, 384)]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    workspace = configure(Workspace.open(tmp_path_factory.mktemp("trained")))
+    drop(workspace, "a.csv", timings(30))
+    catch_up(workspace)
+    return workspace.root
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(trained, tmp_path, monkeypatch):
+    shutil.copytree(trained, tmp_path / "workspace")
+    monkeypatch.chdir(tmp_path)
+    Path("a.csv").write_text("m,n,k,layer\n512,512,512,up\n1024,256,640,down\n")
+    Path("b.csv").write_text("K;N;M;calls\n384;768;256;7\n")
+    Path("k0.txt").write_text(KERNELS[0])
+    Path("k1.txt").write_text(KERNELS[1])
+
+
+def test_select_answers_each_file_in_turn_whatever_its_columns():
+    picks = call("select", *BOTH).table
+    assert list(picks[list("mnk")].itertuples(index=False, name=None)) == SIZES
+    assert picks["calls"].tolist() == [1, 1, 7]
+    alone = [call("select", "--problems", name).table for name in ("a.csv", "b.csv")]
+    assert picks["kernel"].tolist() == pd.concat(alone)["kernel"].tolist()
+
+
+def test_a_bad_row_is_named_with_its_own_file():
+    Path("b.csv").write_text("m,n,k\n64,x,64\n")
+    done = call("select", *BOTH)
+    assert (done.code, len(done.table)) == (1, 2)
+    assert "b.csv: line 2" in done.err
+
+
+def test_an_export_and_a_shortlist_cover_every_file():
+    wanted = ["x".join(map(str, each)) for each in SIZES]
+    assert (
+        list(json.loads(call("export", "--format", "pairs", *BOTH, "--output", "-").out)) == wanted
+    )
+    call("sweep", "--shortlist", *BOTH, "--pairs", "pairs.json")
+    assert sorted(json.loads(Path("pairs.json").read_text())) == sorted(wanted)
+
+
+def test_lists_of_kernels_add_up():
+    lists = ["--candidates", "k0.txt", "--candidates", "k1.txt"]
+    picks = call("select", "--problem", "512x512x512", "--top", 5, *lists).table
+    assert set(picks["kernel"]) == set(KERNELS[:2])
+
+
+def test_a_sweep_takes_every_file_once(device):
+    done = call("sweep", "--family", "cpu", "--op", "gemm", "--limit", 2, *BOTH, *BOTH)
+    assert len(pd.read_csv(done.out.strip())) == 2 * len(SIZES)
+
+
+def test_workloads_add_their_calls_and_the_first_baseline_with_a_pick_counts():
+    table = timings(12, seed=1)
+    table.to_csv("t.csv", index=False)
+    problems = table[list("mnk")].drop_duplicates()
+    problems[:2].assign(count=3, kernel=KERNELS[0]).to_csv("a.csv", index=False)
+    problems[1:4].assign(calls=5, kernel=KERNELS[1]).to_csv("b.csv", index=False)
+    flags = [
+        word for flag in ("--workload", "--baseline") for word in (flag, "a.csv", flag, "b.csv")
+    ]
+    assert call("evaluate", "t.csv", *flags, "--output", "scores.csv").code == 0
+    scores = problems[:4].merge(pd.read_csv("scores.csv"))
+    assert scores["weight"].tolist() == [3, 8, 5, 5]
+    assert scores["baseline"].tolist() == [KERNELS[0]] * 2 + [KERNELS[1]] * 2
+
+
+def test_convert_and_kernels_take_several():
+    for seed in (1, 2):
+        timings(2, seed=seed).to_csv(f"{seed}.csv", index=False)
+    call("convert", "--input", "1.csv", "--input", "2.csv", "--device", "h200", "--output", "t.pq")
+    assert len(pd.read_parquet("t.pq")) == 4 * len(KERNELS)
+    sets = json.loads(call("kernels", "--config", "sample", "--config", "sample", "--json").out)
+    assert [each["name"] for each in sets] == ["sample"] * 2
+
+
+def test_any_other_flag_is_refused():
+    done = call("select", "--problems", "a.csv", "--output", "x.csv", "--output=y.csv")
+    assert (done.code, done.err) == (2, "error: --output is given 2 times, but takes one value\n")

@@ -1,0 +1,57 @@
+"""A family's commands stay within their limits, and its `where` loses nothing."""
+
+import math
+import shlex
+import sys
+import tracemalloc
+
+import pytest
+from filelock import FileLock
+
+from kernel_pipeline.common.family_file import FamilyFile
+from kernel_pipeline.measure.builds import run_compiler
+from kernel_pipeline.measure.families.own.space import sample_configurations
+from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.worker.process import run_command
+
+
+def space(parameters, where):
+    file = {"op": "t", "runs_on": "host", "problem": {"n": 8}, "run": ["true"]}
+    return FamilyFile.model_validate(file | {"parameters": parameters, "where": where})
+
+
+@pytest.mark.parametrize("wrapper", ["timeout 60", "setsid", "timeout 60 env -i"])
+def test_a_benchmark_dies_at_its_time_limit_however_it_is_wrapped(tmp_path, wrapper):
+    hang = """import fcntl, pathlib, time
+held = open("card.lock", "w"); fcntl.flock(held, fcntl.LOCK_EX)
+pathlib.Path("started").touch(); time.sleep(60)"""
+    command = f"{wrapper} {shlex.join([sys.executable, '-Sc', hang])}; echo done"
+    with pytest.raises(Failure, match="timeout"):
+        run_command(["sh", "-c", command], {}, tmp_path, 2)
+    assert (tmp_path / "started").exists()
+    FileLock(tmp_path / "card.lock").acquire(blocking=False).lock.release()
+
+
+def test_a_loud_build_is_not_held_in_memory_and_gives_its_first_error():
+    loud = "echo 'a.c:3: error: the first'; yes 'error: another' | head -c 50000000; exit 1"
+    tracemalloc.start()
+    try:
+        with pytest.raises(Failure, match="error: the first"):
+            run_compiler(["sh", "-c", loud])
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_narrow_where_keeps_every_configuration():
+    axis = {"min": 1, "max": 1024}
+    found = sample_configurations(space({"A": axis, "B": axis}, "A * B == 1024"), 1000)
+    assert [each["A"] for each in found.configurations] == [2**n for n in range(11)]
+    assert found.is_counted
+
+
+def test_a_space_too_large_for_a_float_is_drawn_from():
+    axes = {f"P{n}": {"min": 1, "max": 10**9} for n in range(36)}
+    found = sample_configurations(space(axes, "P0 < P1"), 5)
+    assert [each["P0"] < each["P1"] for each in found.configurations] == [True] * 5
+    assert found.allowed / math.prod([10**9] * 36) == pytest.approx(0.5, 0.05)
