@@ -29,7 +29,7 @@ def assemble(project: Project) -> dg.Definitions:
     executor = _executor(project.workspace)
     resources: dict[str, Any] = {project.name("folder"): project.folder()}
     if not project.is_merged:  # its one setting could be made to show an environment variable
-        resources["io_manager"] = dg.fs_io_manager.configured({})
+        resources["io_manager"] = dg.InMemoryIOManager()  # no step has an output
     jobs = {stage: project.job(stage, executor) for stage in STAGES.values()}
     return dg.Definitions(
         assets=[define(project) for define in _ASSETS],

@@ -162,12 +162,14 @@ def inferred(column: pd.Series, decimal: str, kernels: int) -> tuple[pd.Series, 
         column = column.map(value_text, na_action="ignore").astype("str")
     if not is_text(column):
         return column, none
+    if (integers := plain_integers(column)) is not None:
+        return pd.Series(whole_numbers(integers.astype(np.float64))), none
     codes, text = distinct_text(column)
     words = text.str.lower()
     if words.isin(["true", "false", ""]).all():
         booleans = pd.array(words.map({"true": True, "false": False}), "boolean")
         return pd.Series(booleans[codes]), none
-    values, bad = (part[codes] for part in numbers(text, decimal))
+    values, bad = numbers(column, decimal)
     bad |= np.isinf(values)  # no model can take it for a size
     values = np.where(bad, np.nan, values)
     # A typo is in a row or two. A real word, such as "full" among window sizes, fills problems.

@@ -1,5 +1,6 @@
-"""Points out a table in which no problem has kernels to compare."""
+"""Points out a table in which kernels do not meet on its problems."""
 
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -10,12 +11,18 @@ from kernel_pipeline.data.frames import follows_kernel, group_codes
 from kernel_pipeline.data.measurements import Normalized
 from kernel_pipeline.data.training_set import NEARLY_ALL
 from kernel_pipeline.ingest.columns import looks_like_kernel_parameter
+from kernel_pipeline.runtime.column_names import plain
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.geometry import SPLITS
 from kernel_pipeline.runtime.model_key import KEY_COLUMNS
 from kernel_pipeline.runtime.ops import op_type_of
 
 _FEW_PROBLEMS = 8
+# A kernel is often built for one value of such a field.
+_OF_PROBLEM = re.compile(
+    r"(.*_)?(stage[0-9]?|act|activation|d?type|quant|direction|pass|causal|bias|mask|dim|g1u1)"
+    r"(_.*)?"
+)
 
 
 def warn_of_lone_rows(table: Normalized, doubtful: Collection[str], warn: Warn) -> None:
@@ -27,6 +34,7 @@ def warn_of_lone_rows(table: Normalized, doubtful: Collection[str], warn: Warn) 
     counts = np.bincount(group_codes(rows, [*KEY_COLUMNS, *table.problem_columns]), is_sound)
     problems, alone = np.count_nonzero(counts), np.count_nonzero(counts == 1)
     if problems < _FEW_PROBLEMS or alone < NEARLY_ALL * problems:
+        _warn_of_parted_kernels(table, doubtful, warn)
         return
     rows = rows[is_sound]
     kernels = rows["kernel_name"].nunique()
@@ -50,4 +58,23 @@ def warn_of_lone_rows(table: Normalized, doubtful: Collection[str], warn: Warn) 
         warn(
             f"winners only: {opening}, so it cannot show how much slower another kernel is. Use"
             " the tuner's file of all results, if there is one"
+        )
+
+
+def _warn_of_parted_kernels(table: Normalized, doubtful: Collection[str], warn: Warn) -> None:
+    """Warns of fields that have one value for each kernel, and alone keep some from meeting.
+
+    They stay fields, since such kernels may as well compute different things.
+    """
+    rows, fields = table.rows, table.problem_columns
+    unsure = [n for n in fields if n in doubtful and not _OF_PROBLEM.fullmatch(plain(n))]
+    parting = [name for name in unsure if follows_kernel(rows, name) and rows[name].nunique() > 1]
+    others = [name for name in fields if name not in parting]
+    if not (parting and others):
+        return
+    joined, apart = (group_codes(rows, [*KEY_COLUMNS, *own]).max() for own in (others, fields))
+    if joined < apart:
+        warn(
+            f"kernels that differ in {some_of(parting, 12)} are taken to solve different problems."
+            " If they are rivals, list that under kernel_parameters in a sidecar"
         )

@@ -116,12 +116,12 @@ def _normalize(
     *,
     file_complains: bool,
 ) -> Normalized:
-    rows = table.rows
     source = request.source
     if not table.problem_columns:
         raise PipelineError("no column describes the problem: all are kernels, results or notes")
     op = shape_for(source.op_type or "", table.problem_columns)
     problem_fields.type_problem_columns(table, op)
+    rows = table.rows
     problem_fields.warn_of_misnamed_op(table, source, request.warn)
     problem_fields.set_notes_aside(table, request.warn)
     device_of_row, devices = resolve_devices(table, source, catalog, fallback_arch, request.warn)
@@ -167,7 +167,7 @@ def _normalize(
     hardware = {name: _broadcast(column, device_of_row) for name, column in profiles.items()}
     out |= {name: hardware.pop(name) for name in ("device", "arch")}
     problem_columns = _add_default_fields(table, op, kernels)
-    out |= {name: rows.pop(name) for name in problem_columns}
+    out |= {name: rows[name] for name in problem_columns}
     # As in CK's parquet, a row that is not valid has zeros, so no tool takes it for a result.
     out["latency_ms"] = np.where(valid, latency, 0.0)
     out["tflops"] = out["measured_tflops"] = np.where(valid, tflops, 0.0)

@@ -30,13 +30,15 @@ _LABEL = re.compile(r"(layer|module|model|network)(_name)?")
 def type_problem_columns(table: RawTable, op: Op) -> None:
     rows = table.rows
     kernels = rows["kernel_name"].nunique()
+    typed = {}
     for name in table.problem_columns:
         if name in op.fields:
             type_op_field(table, op, name)
         else:
-            text = rows[name]
-            rows[name], bad = cells.inferred(text, table.decimal, kernels)
-            table.mark_bad_cells(bad, name, text, "a number")
+            typed[name], bad = cells.inferred(rows[name], table.decimal, kernels)
+            table.mark_bad_cells(bad, name, rows[name], "a number")
+    if typed:  # at once, since pandas goes through all columns to set one
+        table.rows = pd.DataFrame(dict(rows.items()) | typed, index=rows.index)
 
 
 def type_op_field(table: RawTable, op: Op, name: str) -> None:
@@ -75,14 +77,15 @@ def set_notes_aside(table: RawTable, warn: Warn) -> None:
         return pd.util.hash_array(group_codes(sound, [name])) * weight_of[name]
 
     whole = sum(map(hashed, table.problem_columns), np.zeros(len(sound), np.uint64))
-    kernel = group_codes(sound, ["kernel_name"])
+    kernel = pd.util.hash_array(group_codes(sound, ["kernel_name"]))
     op_fields = shape_for("", table.problem_columns).required
     # Free text goes first: while it is in, it hides what the other columns do.
     for name in sorted(table.doubtful_columns, key=lambda name: -sound[name].nunique()):
         column, rest = sound[name], whole - hashed(name)
         is_of_known_op = bool(op_fields) and name not in op_fields
-        has_others = len(table.problem_columns) > 1
-        if column.isna().all() or (has_others and _is_note(column, kernel, rest, is_of_known_op)):
+        if column.isna().all() or (
+            len(table.problem_columns) > 1 and _is_note(column, kernel, whole, rest, is_of_known_op)
+        ):
             table.problem_columns.remove(name)
             whole = rest
             if column.notna().any():
@@ -92,12 +95,12 @@ def set_notes_aside(table: RawTable, warn: Warn) -> None:
                 )
 
 
-def _is_note(column: pd.Series, kernel: np.ndarray, rest: np.ndarray, is_of_known_op: bool) -> bool:
-    """`kernel` numbers each row's kernel, and `rest` hashes its other fields."""
-    counts = pd.DataFrame({"own": column.array, "kernel": kernel, "rest": rest})
+def _is_note(
+    column: pd.Series, kernel: np.ndarray, whole: np.ndarray, rest: np.ndarray, is_of_known_op: bool
+) -> bool:
+    """Takes the hashes of each row's kernel, of all its fields, and of all but this one."""
     problems, split, pairs, split_pairs = (
-        group_codes(counts, names).max() + 1
-        for names in (["rest"], ["rest", "own"], ["rest", "kernel"], ["rest", "own", "kernel"])
+        len(pd.unique(each)) for each in (rest, whole, rest + kernel, whole + kernel)
     )
     has_gaps = bool(column.isna().any())
     is_prose = is_text(column) and (has_gaps or column.cat.categories.str.contains(r"\s").any())

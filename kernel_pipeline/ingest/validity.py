@@ -159,7 +159,7 @@ def is_check(name: str) -> bool:
 
 def holds_verdicts(column: pd.Series) -> bool:
     """Tells whether a column is one of words such as PASS and FAIL, whatever its name."""
-    if not is_text(column):
+    if not is_text(column) or cells.plain_integers(column) is not None:
         return False
     codes, text = cells.distinct_text(column)
     words = text.str.strip().str.lower()

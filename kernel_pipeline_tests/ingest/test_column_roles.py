@@ -44,13 +44,22 @@ def test_rivals_meet_whatever_describes_them_and_however_they_are_named(tmp_path
     assert [key.op_type for key, _ in table.by_key()] == ["moe"]
 
 
+def test_an_unknown_column_that_parts_kernels_is_named_and_can_be_declared(tmp_path):
+    frame = grid(kernel=("scan_a", "scan_b", "scan_c"), tokens=(16, 64, 256))
+    frame["flavour"] = np.where(frame["kernel"] == "scan_a", "x", "y")
+    assert "differ in flavour are taken to solve" in " ".join(table_of(tmp_path, frame).warnings)
+    declared = table_of(tmp_path, frame, kernel_parameters=["flavour"])
+    assert declared.problem_columns == ["tokens"]
+    assert "flavour" not in " ".join(declared.warnings)
+
+
 def test_two_ops_on_the_same_sizes_stay_apart(tmp_path):
     frame = grid(kernel=("softmax_a", "softmax_b", "rmsnorm_a"), tokens=(16, 64))
     assert {key.op_type for key, _ in table_of(tmp_path, frame).by_key()} == {"softmax", "rmsnorm"}
 
 
 def test_hundreds_of_columns_are_read_with_no_warning_of_pandas(tmp_path):
-    frame = grid(kernel=("scan_a", "scan_b"), tokens=(16, 64, 256))
+    frame = grid(kernel=("a", "b"), tokens=(16, 64, 256)).assign(m=64, n=64, k=64)
     frame = frame.join(pd.DataFrame({f"f{n}": frame["tokens"] for n in range(300)}))
     with warnings.catch_warnings(action="error"):
         assert len(table_of(tmp_path, frame).rows) == 6

@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 
 import pytest
+import yaml
 from filelock import FileLock
 
 from kernel_pipeline.common.family_file import FamilyFile
@@ -17,7 +18,8 @@ from kernel_pipeline.measure.worker.process import run_command
 
 def space(parameters, where):
     file = {"op": "t", "runs_on": "host", "problem": {"n": 8}, "run": ["true"]}
-    return FamilyFile.model_validate(file | {"parameters": parameters, "where": where})
+    text = yaml.safe_dump(file | {"parameters": parameters, "where": where}, sort_keys=False)
+    return FamilyFile.model_validate(yaml.load(text, yaml.BaseLoader))
 
 
 @pytest.mark.parametrize("wrapper", ["timeout 60", "setsid", "timeout 60 env -i"])

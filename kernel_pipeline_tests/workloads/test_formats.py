@@ -231,7 +231,7 @@ def test_indented_calls_after_a_dash_all_count(listed):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"traceEvents": [{"s": "' + "a" * 3_000_000 + '"}]}', "an event is longer than 1 MiB"),
+        ('{"traceEvents": [{"s": "' + "a" * 9_000_000 + '"}]}', "an event is longer than 1 MiB"),
         ('{"traceEvents": [{"ts": ' + "9" * 5000 + "}]}", "a number has thousands of digits"),
         (json.dumps([{f"f{n}": n} for n in range(4000)]), "more than 512 columns"),
         ("PK\3\4\0\0\0\0", "binary data in no known format"),
