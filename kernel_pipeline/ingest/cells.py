@@ -24,6 +24,7 @@ _SHOWS_DECIMAL = {
     ",": r"(?i)[+-]?([0-9. ]*,[0-9]+(e[+-]?[0-9]+)?|[1-9][0-9]{0,2}(\.[0-9]{3}){2,})",
     ".": r"(?i)[+-]?([0-9, ]*\.[0-9]+(e[+-]?[0-9]+)?|[1-9][0-9]{0,2}(,[0-9]{3}){2,})",
 }
+_FROM_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，", "0123456789.,")
 _EVIDENCE_ROWS = 20_000
 
 
@@ -123,6 +124,8 @@ def numbers(column: pd.Series, decimal: str = ".") -> tuple[np.ndarray, np.ndarr
             pass
     codes, text = distinct_text(column)
     text = text.str.strip().str.removeprefix("'").str.replace("−", "-")
+    if text.str.contains("[０-９]").any():
+        text = text.str.translate(_FROM_FULL_WIDTH)
     missing = text.str.lower().isin(MISSING).to_numpy()
     thousands = "[ \u00a0\u202f'’_" + ("." if decimal == "," else ",") + "]"
     grouped = text.str.fullmatch(_GROUPED.format(thousands, re.escape(decimal)))
