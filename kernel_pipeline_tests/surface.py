@@ -38,7 +38,10 @@ def commands():
     for name, command in typer.main.get_command(app).commands.items():
         for parameter in command.params:
             for flag in parameter.opts:
-                yield f"command {name} {flag} default={parameter.default}"
+                (default,) = (
+                    parameter.default or [None] if parameter.multiple else [parameter.default]
+                )
+                yield f"command {name} {flag} default={default}"
     choices = re.findall(r"'([\w-]+)'", call("export", "--format", "?").err.partition("one of")[2])
     yield from (f"command export --format {choice}" for choice in choices)
 

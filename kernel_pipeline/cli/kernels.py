@@ -14,19 +14,19 @@ from kernel_pipeline.runtime.errors import PipelineError
 if TYPE_CHECKING:
     from kernel_pipeline.kernel_sets.kernel_set import KernelSet
 
+_USUAL_SETS = ["sample"]
 _NAMES_SHOWN = 20
 _NAMES_IN_JSON = 10_000
 _VALUES_SHOWN = 12
 _CONFIG_HELP = (
     f"A tile_engine JSON file, exported declarations, or a set in assets_config. {o.REPEATS}"
-    "  [default: sample]"
 )
 _ARCH_HELP = "By default the attached AMD GPU's, else the file's targets."
 _CPP_HELP = "Print C++ declarations; with --validate, of the valid kernels."
 
 
 def kernels(
-    config: Annotated[list[str] | None, typer.Option(metavar="F", help=_CONFIG_HELP)] = None,
+    config: Annotated[list[str], typer.Option(metavar="F", help=_CONFIG_HELP)] = _USUAL_SETS,
     validate: Annotated[
         bool, typer.Option("--validate", help="Apply CK's rules. Exits 1 if nothing is valid.")
     ] = False,
@@ -47,7 +47,7 @@ def kernels(
     from kernel_pipeline.store.workspace import Workspace
 
     described = []
-    for given in config or ["sample"]:
+    for given in config:
         with observing(f"going through {given}"):
             found, facts = describe_set(
                 Workspace.at(workspace),

@@ -135,15 +135,15 @@ def _measure(workspace: "Workspace", spec: "SweepSpec", budget: int | None) -> N
 
 def _write_pairs(plan: "Plan", path: Path, guard: "Guard") -> None:
     from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX
-    from kernel_pipeline.pipeline.output_kinds import PAIRS, PAIRS_TO_TIME, PLAN_SIDECAR
+    from kernel_pipeline.pipeline.output_kinds import PAIRS, PAIRS_TO_TIME, plan_sidecar_kind
     from kernel_pipeline.pipeline.sweeps import planning
 
     if path.suffix.lower() == ".csv":
         table, sidecar = planning.as_table(plan)
         beside = path.with_name(path.name + SIDECAR_SUFFIX)
-        guard.check(beside, PLAN_SIDECAR)
+        guard.check(beside, plan_sidecar_kind(sidecar))
         guard.write(path, table, PAIRS_TO_TIME(table))
-        guard.write(beside, sidecar, PLAN_SIDECAR)
+        guard.write(beside, sidecar, plan_sidecar_kind(sidecar))
     else:
         deliver(planning.as_json(plan), path, PAIRS, guard)
     count = counted(sum(len(kernels) for _, kernels in plan.tasks), "pair")

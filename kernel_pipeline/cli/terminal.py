@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from kernel_pipeline.common.text import for_terminal
+from kernel_pipeline.runtime.errors import WrongCall
 
 if TYPE_CHECKING:
     from kernel_pipeline.runtime.files import FileKind, Guard
@@ -71,6 +72,8 @@ def deliver(text: str, output: Path | None, kind: "FileKind", guard: "Guard") ->
     """Writes text to standard output, or to the named file, whole or not at all."""
     if output is None or str(output) == "-":
         print_result(text)
+    elif output.suffix.lower() in (".xlsx", ".gz", ".bz2", ".parquet"):
+        raise WrongCall(f"{output}: the result is plain text, so do not name it {output.suffix}")
     else:
         guard.write(output, text, kind)
 

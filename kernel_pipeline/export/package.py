@@ -17,6 +17,7 @@ from kernel_pipeline.runtime.selector import file_of
 
 _MARK = "# Written by `kernel-pipeline export --format python`. The next export replaces it.\n"
 _BY_CONTENT = py_compile.PycInvalidationMode.CHECKED_HASH
+_MODULES = "_runtime/modules.txt"
 _MODEL = f"model{SUFFIX}"
 _INIT = f'''{_MARK}"""Picks a kernel: `selector.best(problem)`, or `@autotune`."""
 
@@ -77,6 +78,8 @@ def write_package(model: ModelFile, folder: Path) -> None:
         Path("_runtime", path.relative_to(source)): path.read_bytes()
         for path in sorted(source.rglob("*.py"))
     }
+    earlier = _modules(folder)
+    files[Path(_MODULES)] = "".join(f"{name.as_posix()}\n" for name in files).encode()
     files[Path(_MODEL)] = model.to_bytes()
     # `__init__.py` goes first, as it marks the folder as ours for the run after a kill.
     for name, content in ({Path("__init__.py"): _INIT.encode()} | files).items():
@@ -87,9 +90,18 @@ def write_package(model: ModelFile, folder: Path) -> None:
             if path.suffix == ".py":
                 # A serving image is often read-only, and compiling would double each start.
                 py_compile.compile(str(path), dfile=str(name), invalidation_mode=_BY_CONTENT)
-    for path in (folder / "_runtime").rglob("*.py"):
+    for path in earlier:
         if path.relative_to(folder) not in files:
             path.unlink()
+
+
+def _modules(folder: Path) -> list[Path]:
+    """Lists the runtime's modules that an export wrote. An earlier release kept no list."""
+    found = list((folder / "_runtime").rglob("*.py"))
+    if not (folder / _MODULES).is_file():
+        return found
+    listed = (folder / _MODULES).read_text().splitlines()
+    return [path for path in found if path.relative_to(folder).as_posix() in listed]
 
 
 def is_package(folder: Path) -> bool:
@@ -102,8 +114,9 @@ def package_files(folder: Path) -> list[Path]:
     """Lists the files of an exported package, without any that a user keeps beside them."""
     if not is_package(folder):
         return []
-    patterns = ("__init__.py", _MODEL, "__pycache__/__init__.*", "_runtime/**/*")
-    return [path for pattern in patterns for path in folder.glob(pattern) if path.is_file()]
+    modules = [folder / "__init__.py", *_modules(folder)]
+    compiled = (each for path in modules for each in path.parent.glob(f"__pycache__/{path.stem}.*"))
+    return [*modules, *compiled, folder / _MODEL, folder / _MODULES]
 
 
 def _check_place(folder: Path) -> None:

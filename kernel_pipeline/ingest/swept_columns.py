@@ -12,14 +12,17 @@ from kernel_pipeline.runtime.model_key import KEY_COLUMNS
 
 # These tell when, where or of which kernel a timing was taken, however much that changes it.
 _NEVER_FIELD = re.compile(
-    r"(.*_)?(run|rep|repeats?|trial|iterations?|iters|warmup|date|datetime|time|timestamp|host"
+    r"(.*_)?(run|rep|repeats?|trial|warmup|date|datetime|time|timestamp|host"
     r"|hostname|user|author|commit|job|node|gpu|device|card|worker|process|kernel|config|solution"
-    r"|algo|best)(_(id|idx|index|rank|label|tag))?|row|no|idx|index|id|unnamed_[0-9]+|hw_.*"
+    r"|algo|best)(_(id|idx|index|rank|label|tag))?|row|no|unnamed_[0-9]+|hw_.*"
     r"|(local|global|world|tp|dp|mpi)_rank"
 )
+# These usually count repeats, of which the first is slower, so only a large effect tells.
+_COUNTER = re.compile(r"(.*_)?(iterations?|iters)(_(id|idx|index))?|idx|index|id")
 _MOST_VALUES = 64
 _TIMED_AGAIN = 1.5
 _LEAST_EFFECT = 0.05  # in log time
+_LEAST_OF_COUNTER = 0.25
 _BEYOND_CHANCE = 3
 
 
@@ -62,12 +65,13 @@ def _changes_times(rows: pd.DataFrame, name: str, fields: list[str]) -> bool:
     log_ms = pd.Series(np.log(speed[is_timed]), table.index)
     by_pair = log_ms.groupby([table["problem"], table["kernel"]])
     scatter = (log_ms - by_pair.transform("mean"))[by_pair.transform("size") > 1]
+    least = _LEAST_OF_COUNTER if _COUNTER.fullmatch(plain(name)) else _LEAST_EFFECT
     # Noise scatters each timing alone. A field moves a problem's kernels, or a kernel's problems.
     for shared in ("problem", "kernel"):
         groups = scatter.groupby([table[shared], table["value"]])
         effect = (groups.transform("mean") ** 2).mean()
         if spare := len(scatter) - groups.ngroups:
             by_chance = ((scatter**2).mean() - effect) * groups.ngroups / spare
-            if effect > max(_LEAST_EFFECT**2, _BEYOND_CHANCE * by_chance):
+            if effect > max(least**2, _BEYOND_CHANCE * by_chance):
                 return True
     return False

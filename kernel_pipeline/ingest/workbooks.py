@@ -1,6 +1,7 @@
 """Reads a sheet of an Excel workbook as CSV, so that it meets the same readers as any table."""
 
 import csv
+import re
 import tempfile
 import warnings
 import zipfile
@@ -19,15 +20,17 @@ def is_workbook(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             return file.read(2) == b"PK" and "xl/workbook.xml" in zipfile.ZipFile(file).namelist()
-    except (OSError, zipfile.BadZipFile):  # reading it will give the cause
+    except zipfile.BadZipFile:
         return False
+    except OSError as error:
+        raise Unreadable(f"cannot be read: {error.strerror}") from None
 
 
 @contextmanager
 def as_text_file(
     path: Path, is_wanted: Callable[[Path], bool], advice: str, sheet: str | None = None
 ) -> Iterator[Path]:
-    """Yields a file as it is, or of a workbook the named sheet, or else the one that `is_wanted`.
+    """Yields a file as it is, or of a workbook the named sheet, or the visible one `is_wanted`.
 
     A row keeps its number as its line's. `advice` says what to do if several are wanted.
     """
@@ -35,22 +38,36 @@ def as_text_file(
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
-        sheets = {each.title: each for each in _load(path).worksheets}
+        sheets = {each.title: each for each in _load(path, values=True).worksheets}
         if sheet is not None and sheet not in sheets:
             raise PipelineError(f"it has no sheet {sheet!r}, only {some_of(sheets, 20)}")
+        shown = [title for title, own in sheets.items() if own.sheet_state == "visible"]
         files = {
-            title: _write(own, Path(folder, f"{place}.csv"))
-            for place, (title, own) in enumerate(sheets.items())
-            if sheet in (None, title)
+            title: _write(sheets[title], Path(folder, f"{place}.csv"))
+            for place, title in enumerate((shown or sheets) if sheet is None else [sheet])
         }
         wanted = [title for title, file in files.items() if len(files) == 1 or is_wanted(file)]
         if len(wanted) > 1:
             raise PipelineError(f"the sheets {some_of(wanted, 20)} could each be meant: {advice}")
         # If none is wanted, the largest gives the most telling refusal.
-        yield files[wanted[0]] if wanted else max(files.values(), key=lambda p: p.stat().st_size)
+        title = wanted[0] if wanted else max(files, key=lambda each: files[each].stat().st_size)
+        _check_is_calculated(path, sheets[title])
+        yield files[title]
 
 
-def _load(path: Path) -> Any:
+def _check_is_calculated(path: Path, sheet: Any) -> None:
+    """Refuses a formula with no value, as a script leaves it. It would read as an empty cell."""
+    gaps = [at for at, cell in sheet._cells.items() if cell.value is None and cell.data_type == "n"]
+    as_typed = _load(path, values=False)[sheet.title] if gaps else None
+    for cell in (as_typed.cell(*at) for at in gaps if as_typed):
+        if cell.data_type == "f":
+            raise PipelineError(
+                f"cell {cell.coordinate} of sheet {sheet.title!r} has a formula that was never"
+                " calculated: open the workbook in a spreadsheet, and save it"
+            )
+
+
+def _load(path: Path, *, values: bool) -> Any:
     import openpyxl  # a slow import
 
     with path.open("rb") as file, warnings.catch_warnings():
@@ -59,7 +76,7 @@ def _load(path: Path) -> Any:
             raise PipelineError(f"the workbook unpacks to more than {most} MiB: save it as CSV")
         warnings.simplefilter("ignore")  # of styles and extensions that it does not keep
         try:
-            book = openpyxl.load_workbook(file, data_only=True, keep_links=False)
+            book = openpyxl.load_workbook(file, data_only=values, keep_links=False)
         except MemoryError:
             raise
         except Exception as error:  # of zip, XML or openpyxl, each with its own kinds
@@ -73,7 +90,7 @@ def _load(path: Path) -> Any:
 
 def _write(sheet: Any, path: Path) -> Path:
     # Going through the rows would make every empty cell up to the last one that has a style.
-    cells = {place: cell.value for place, cell in sheet._cells.items() if cell.value is not None}
+    cells = {place: _text(cell) for place, cell in sheet._cells.items() if cell.value is not None}
     for merged in sheet.merged_cells.ranges:
         if (value := cells.get((merged.min_row, merged.min_col))) is not None:
             # It holds for each row that it spans. Across columns it is a title.
@@ -87,13 +104,19 @@ def _write(sheet: Any, path: Path) -> Path:
         )
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(
-            [_text(cells.get((row, column), "")) for column in range(1, width + 1)]
+            [cells.get((row, column), "") for column in range(1, width + 1)]
             for row in range(1, height + 1)
         )
     return path
 
 
-def _text(value: object) -> str:
+def _text(cell: Any) -> str:
+    value = cell.value
     if isinstance(value, date | time):
         return value.isoformat()
-    return " ".join(str(value).splitlines())
+    if cell.data_type != "n":
+        return " ".join(str(value).splitlines())
+    if "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format):
+        return f"{value * 100:.12g}%"
+    # With a fourth decimal, no other cell can make its point pass for a thousands separator.
+    return re.sub(r"\.[0-9]{3}$", r"\g<0>0", str(value))

@@ -9,6 +9,8 @@ from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
+import yaml
+
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.config import read_mapping
 from kernel_pipeline.common.json_io import read_json
@@ -17,7 +19,8 @@ from kernel_pipeline.runtime.files import FileKind
 from kernel_pipeline.runtime.model_file import MODEL_KIND
 
 _TIME = re.compile(r"(^|_)([munµμ]s|[gt]?flops|times?|latency|runtime|duration|measured)($|_)")
-_FRACTION = re.compile(r" *[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)? *")
+_FRACTION = re.compile(r" *[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)? *| *[0-9.,]+ ?[munµμ]?s *")
+_UNNAMED = " "
 _TUNABLEOP_LINE = r"Validator,.*|\w+TunableOp_\w+,\w+,[\w-]+"
 _ROCMLIR_LINE = r"[^\t]+\t[^\t]+\t(\w+:)?(v[0-9]+:)?[0-9,-]+"
 
@@ -31,9 +34,9 @@ def _has_only_lines(pattern: str, path: Path) -> bool:
     return all(re.fullmatch(pattern, line) for line in lines if line)
 
 
-def _is_png(path: Path) -> bool:
+def _is_plot(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(4) == b"\x89PNG"
+        return bool(re.match(rb"(?s)\x89PNG.*Software\0Matplotlib", file.read(200)))
 
 
 def _is_normalized(path: Path) -> bool:
@@ -49,8 +52,15 @@ def _is_pairs(path: Path) -> bool:
     return all(re.fullmatch(r"[0-9]+(x[0-9]+)+|.*=.*", problem) for problem in found)
 
 
-def _is_plan_sidecar(path: Path) -> bool:
-    return {"problem_columns", "kernel_parameters"} <= read_mapping(path).keys()
+def plan_sidecar_kind(new: str) -> FileKind:
+    """Describes the sidecar of pairs to time. A person may have added what `new` lacks."""
+
+    def is_own(path: Path) -> bool:
+        old, said = read_mapping(path), yaml.safe_load(new)
+        is_kept = all(said.get(key) is not None for key, value in old.items() if value)
+        return is_kept and {"problem_columns", "kernel_parameters"} <= old.keys()
+
+    return FileKind("sidecar", is_own)
 
 
 def _holds_only_predictions(form: str, path: Path) -> bool:
@@ -79,40 +89,53 @@ def _is_vllm_export(path: Path) -> bool:
 def table_kind(name: str, marks: Collection[str], new: str, own: str = "") -> FileKind:
     """Describes a CSV that always has the columns `marks`, and is about to become `new`.
 
-    A person may have typed times into it: in a column that `new` lacks or leaves empty, and whose
-    name is not one that the pattern `own` allows for.
+    A person may have typed times into it, in any column whose name the pattern `own` lacks.
     """
 
     def is_own(path: Path) -> bool:
-        header = streams.head(path).partition("\n")[0].split(",")
-        if not set(marks) <= set(header):
+        if not set(marks) <= set(streams.head(path).partition("\n")[0].split(",")):
             return False
-        lost = _columns_of_times(streams.read_text(path)) - _columns_of_times(new)
-        return all(re.fullmatch(own, column) for column in lost)
+        old, kept = _columns(streams.read_text(path)), _columns(new)
+        names, last = list(old), next(reversed(kept))
+        added = names[names.index(last) + 1 :] if last in old else []
+        return not any(
+            _would_lose_times(column, cells, kept.get(column, set()), is_added=column in added)
+            for column, cells in old.items()
+            if not re.fullmatch(own, column)
+        )
 
     return FileKind(name, is_own)
 
 
-def _columns_of_times(text: str) -> set[str]:
-    """Names the columns that hold fractions, or that are named for a time and hold anything."""
+def _would_lose_times(name: str, old: set[str], new: set[str], *, is_added: bool) -> bool:
+    if name == _UNNAMED or _TIME.search(plain(name)):
+        return bool(old - new)
+    return not new and any(is_added or _FRACTION.fullmatch(cell) for cell in old)
+
+
+def _columns(text: str) -> dict[str, set[str]]:
+    """Gives each column's filled cells."""
     try:
         header, *rows = csv.reader(io.StringIO(text))
     except csv.Error as error:
         raise ValueError(error) from None
-    found = set()
+    found: dict[str, set[str]] = {}
     for name, *cells in zip_longest(header, *rows, fillvalue=""):
-        is_named = not name or _TIME.search(plain(name))
-        if any(cells) if is_named else any(map(_FRACTION.fullmatch, cells)):
-            found.add(name or "unnamed")
+        found.setdefault(name or _UNNAMED, set()).update(filter(None, cells))
     return found
 
 
-PICKS = partial(table_kind, "list of picks", ("rank", "kernel", "predicted_ms"), own="predicted_.*")
+PICKS = partial(
+    table_kind,
+    "list of picks",
+    ("rank", "kernel", "predicted_ms"),
+    own="predicted_.*|explanation|model",
+)
 SCORES = partial(
     table_kind,
     "table of scores",
     ("weight", "oracle", "oracle ms"),
-    own=r"weight|(version .*|baseline|header) ms",
+    own=r"weight|(version|baseline|header|oracle)( .*)?",
 )
 WORKLOAD = partial(table_kind, "workload", ("op_type", "variant", "dtype", "layout"), own=".*count")
 PAIRS_TO_TIME = partial(table_kind, "list of pairs to time", ("kernel", "latency_ms"))
@@ -120,8 +143,7 @@ METRICS_TABLE = partial(
     table_kind, "table of metrics", ("file", "model", "num_cus", "occupancy"), own=".*"
 )
 PAIRS = FileKind("list of pairs", _is_pairs)
-PLAN_SIDECAR = FileKind("sidecar", _is_plan_sidecar)
-PICTURE = FileKind("picture", _is_png)
+PICTURE = FileKind("picture", _is_plot)
 NORMALIZED = FileKind("normalized table", _is_normalized)
 REPORT = FileKind(
     "report", partial(_opens_with, r"(?is)\s*<!doctype html>.{,1000}<title>Kernel selection report")

@@ -89,13 +89,19 @@ def share_out(
     """
     parts: dict[str, list[Asked]] = {}
     errors: list[str] = []
+    unserved: list[str] = []
     start = 0
     for origin, given in lists:
         found, own_errors = _share_one(readers, given, origin, warn, every_row)
-        errors += own_errors
+        # A program makes many calls that no model is for.
+        (errors if found or not given.count_column else unserved).extend(own_errors)
         for key, asked in found.items():
             parts.setdefault(key, []).append(replace(asked, rows=[start + n for n in asked.rows]))
         start += len(given.places)
+    if not parts:
+        raise PipelineError("; ".join([*errors, *unserved]))
+    for cause in unserved:
+        warn(cause)
     return {key: own[0] if len(own) == 1 else _joined(own) for key, own in parts.items()}, errors
 
 
@@ -132,7 +138,7 @@ def _share_one(
         routing.check_is_clear()
         unserved = some_of(routing.unserved, 20)
         if not routing.models:
-            raise PipelineError("; ".join([_why_none(readers, unserved), *given.broken[:5]]))
+            return {}, ["; ".join([origin + _why_none(readers, unserved), *given.broken[:5]])]
         if unserved and is_workload:
             warn(f"{origin}left out, with no model here: {unserved}")
         elif unserved:

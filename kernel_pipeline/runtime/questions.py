@@ -89,6 +89,8 @@ class ProblemReader:
         A fault in the columns raises. A fault in a problem costs only that problem.
         """
         matched, notes = self._match(tuple(given))
+        if matched.spare:
+            given = self._with_gaps_filled(given, matched)
         faults: dict[int, str] = {}
         for column, part in matched.key_parts.items():
             self._check_key(part, given[column], faults)
@@ -107,6 +109,20 @@ class ProblemReader:
             return Question(fields, np.arange(count), faults, notes)
         rows = np.delete(np.arange(count), list(foreign | faults))
         return Question(take(fields, rows), rows, foreign | faults, notes, foreign.keys() - faults)
+
+    def _with_gaps_filled(
+        self, given: Mapping[str, Sequence[Any]], matched: Matched
+    ) -> dict[str, list[Any]]:
+        """Puts a cell such as `stride` into an empty `stride_h`, as where lists were joined."""
+        filled = {column: list(cells) for column, cells in given.items()}
+        for column, names in matched.spare.items():
+            for back, name in enumerate(reversed(names)):
+                own = filled.get(matched.fields.get(name, ""), [])
+                for row in (row for row, cell in enumerate(own) if not _text(cell)):
+                    cell = given[column][row]
+                    filled[column][row] = "" if column in matched.unused else cell
+                    own[row] = _on_axis(cell, back) if len(names) > 1 and self.op.has_axes else cell
+        return filled
 
     def can_read(self, columns: Sequence[str], parts: Mapping[str, str]) -> bool:
         """Tells whether problems with these columns and parts of a key are for its model."""

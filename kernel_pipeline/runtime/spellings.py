@@ -56,6 +56,8 @@ class Matched:
     key_parts: dict[str, str] = field(default_factory=dict)
     """The part of the model key that each such column repeats."""
     unused: list[str] = field(default_factory=list)
+    spare: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The columns that name fields which another column gives, and so fill that one's gaps."""
 
 
 def match_columns(
@@ -101,6 +103,10 @@ def match_columns(
             )
         else:
             found.unused.append(column)
+    for column in columns:
+        named = op.spellings.get(plain(column), ())
+        if any(found.fields.get(name, column) != column for name in named):
+            found.spare[column] = named
     return found
 
 

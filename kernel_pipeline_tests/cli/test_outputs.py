@@ -53,7 +53,7 @@ def _in_a_folder(trained, tmp_path, monkeypatch):
 def test_a_command_replaces_only_its_own_output_and_keeps_the_mode(command):
     words = command.split()
     output = Path(words[-1])
-    for foreign in (Path("t.csv").read_bytes(), b"my notes\n", b"\0\1\2"):
+    for foreign in (Path("t.csv").read_bytes(), b"my notes\n", b"\x89PNG\0\1\2"):
         output.write_bytes(foreign)
         refused = call(*words)
         assert (refused.code, output.read_bytes()) == (1, foreign)
@@ -79,15 +79,43 @@ def test_an_input_is_known_under_any_name(link):
 
 
 @pytest.mark.parametrize(
-    ("command", "column"), [("pairs to time", "latency_ms"), ("select", "mine"), ("workload", "us")]
+    ("command", "column", "time"),
+    [
+        ("pairs to time", "latency_ms", "0.25"),
+        ("select", "mine", "0.25"),
+        ("select", "H100", "31"),
+        ("select", "measured_ms", "0.75"),
+        ("evaluate", "cublas", "31 us"),
+        ("workload", "us", "31"),
+    ],
 )
-def test_a_time_that_was_typed_into_an_output_is_kept(command, column):
-    call(*COMMANDS[command].split())
-    table = pd.read_csv("out.csv")
-    table.loc[1, column] = 0.25
+def test_a_time_that_was_typed_into_an_output_is_kept(command, column, time):
+    Path("p.csv").write_text("m,n,k,measured_ms\n512,512,512,0.5\n1024,256,640,\n")
+    assert call(*COMMANDS[command].split()).code == 0
+    table = pd.read_csv("out.csv", dtype=str)
+    table.loc[1, column] = time
     table.to_csv("out.csv", index=False)
     assert call(*COMMANDS[command].split()).code == 1
-    assert pd.read_csv("out.csv")[column][1] == 0.25
+    assert pd.read_csv("out.csv", dtype=str)[column][1] == time
+
+
+def test_an_output_may_be_written_again_with_other_flags():
+    for flags in (["--explain", "--top", 3], ["--problems", "t.csv"], []):
+        Path("t.csv").write_text("layer,m,n,k\nup,64,64,64\n")
+        assert call(*COMMANDS["select"].split(), *flags).code == 0
+
+
+def test_what_was_added_to_a_sidecar_or_a_package_is_kept():
+    plan = COMMANDS["pairs to time"].split()
+    call(*plan)
+    sidecar = Path("out.csv.source.yaml")
+    sidecar.write_text(sidecar.read_text().replace("toolchain: null", "toolchain: rocm 7"))
+    assert call(*plan).code == 1
+    for _ in range(2):
+        assert call("export", "--format", "python", "--output", "picker").code == 0
+        with Path("picker/_runtime/mine.py").open("a") as file:
+            file.write("x")
+    assert Path("picker/_runtime/mine.py").read_text() == "xx"
 
 
 def test_python_saves_by_the_same_rule():

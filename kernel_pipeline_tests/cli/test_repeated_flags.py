@@ -7,6 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from kernel_pipeline.runtime.domain import ANY_VALUES
+from kernel_pipeline.runtime.ops import CONV
+from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.support import KERNELS, call, catch_up, configure, drop, timings
 
@@ -94,3 +97,25 @@ def test_convert_and_kernels_take_several():
 def test_any_other_flag_is_refused():
     done = call("select", "--problems", "a.csv", "--output", "x.csv", "--output=y.csv")
     assert (done.code, done.err) == (2, "error: --output is given 2 times, but takes one value\n")
+
+
+def test_a_file_with_nothing_for_the_model_costs_only_itself():
+    Path("b.csv").write_text("dtype,m,n,k,count\nbf16,8,8,8,5\n")
+    done = call("select", *BOTH)
+    assert done.code == 0, done.err
+    assert len(done.table) == 2
+    assert "warning: b.csv: none of its problems" in done.err
+
+
+def test_runners_up_are_no_further_calls_when_picks_are_read_back():
+    call("select", *BOTH, "--top", 3, "--output", "picks.csv")
+    assert call("workload", "picks.csv").table["count"].sum() == 9
+
+
+def test_a_row_may_give_a_field_under_either_of_two_names():
+    sizes = {name: ["8"] * 2 for name in ("C", "K", "Hi", "Wi", "Y", "X")}
+    given = sizes | {"N": ["2", ""], "batch": ["", "4"], "stride": ["2", ""]}
+    given |= {"stride_h": ["", "3"], "stride_w": ["", "1"]}
+    fields = ProblemReader(ANY_VALUES, CONV, {}).read(given, 2).fields
+    found = [fields[name].tolist() for name in ("N", "stride_h", "stride_w")]
+    assert found == [[2, 4], [2, 3], [2, 1]]

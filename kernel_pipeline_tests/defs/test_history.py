@@ -91,5 +91,6 @@ def test_a_full_disk_is_named_in_and_outside_a_step_and_refuses_no_drop(
     monkeypatch.setattr(f"kernel_pipeline.{write}", full)
     done = call("run")
     assert done.code == 1
-    (line,) = [line for line in done.err.splitlines() if not PROGRESS.match(line)]
+    lines = [line for line in done.err.splitlines() if not PROGRESS.match(line)]
+    (line,) = [line for line in lines if "empty.csv" not in line]
     assert "No space left on device. Free some space" in line

@@ -150,6 +150,8 @@ def test_an_export_replaces_only_an_earlier_one(trained, tmp_path):
     folder = tmp_path / "picker"
     export(trained, "python", folder)
     (folder / "notes.txt").write_text("mine")
+    with (folder / "_runtime" / "modules.txt").open("a") as written:
+        written.write("_runtime/outdated.py\n")
     (folder / "_runtime" / "outdated.py").touch()
     assert export(trained, "python", folder, model="conv").code == 0
     assert Selector.from_file(folder / "model.kpmodel").key.startswith("grouped_conv")

@@ -99,10 +99,10 @@ def test_miopen_gets_its_name_real_workspaces_and_a_fallback(workspace, tmp_path
     assert f"only under the name {samples.FIND_DB}" in export("miopen", problems="calls.txt").err
 
     path.write_text(samples.find_db())
-    assert "measured timings" in export("miopen", problems="calls.txt", output="db").err
+    assert "holds measured" in export("miopen", problems="calls.txt", output="db").err
     assert path.read_text() == samples.find_db()
     unlisted = shutil.copy(path, "gfx1150_6.HIP.3_3_0_.ufdb.txt")
-    assert "measured timings" in export("miopen", problems="calls.txt", output=unlisted).err
+    assert "holds measured" in export("miopen", problems="calls.txt", output=unlisted).err
     for name, code in (("gfx942130.HIP.3_6_0_.ufdb.txt", 0), ("gfx950100.HIP.3_6_0_.ufdb.txt", 1)):
         shutil.copy(path, name)
         assert export("miopen", "--like", name, problems="calls.txt", output="new").code == code
@@ -232,12 +232,12 @@ def test_hipblaslt_and_tunableop_get_column_major_keys_of_their_own_build(worksp
 
     assert "--like" in export("tunableop").err
     like.write_bytes(validators().encode())
-    assert export("tunableop", "--like", like).code == 0
+    assert export("tunableop", "--like", like, "--force").code == 0
     key = "GemmTunableOp_BFloat16_TN,tn_{n}_{m}_{k}_ld_{k}_{k}_{n}"
     wanted = {key.format(**shape): f"Gemm_Hipblaslt_{index_of(shape)}" for shape in SHAPES}
     assert loaders.tunableop(path, VALIDATORS) == wanted
     (tmp_path / "tuned.csv").write_text(path.read_text().strip() + ",0.0198\n")
-    assert "measured timings" in export("tunableop", "--like", like, output="tuned.csv").err
+    assert "holds measured" in export("tunableop", "--like", like, output="tuned.csv").err
     calls = {
         "GemmTunableOp_BFloat16_TN,tn_1024_48_512_ld_512_768_1024": index_of(SHAPES[0]),
         "GemmAndBiasTunableOp_BFloat16_TN,tn_1024_48_512_ld_512_512_1024": 502,

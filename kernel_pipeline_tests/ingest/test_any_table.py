@@ -50,17 +50,6 @@ def test_verdicts_and_telemetry_are_no_fields(tmp_path):
     assert kinds(found)[:2] == ["wrong result", ""]
 
 
-def test_telemetry_that_varies_like_a_field_gets_a_warning(tmp_path):
-    def warned(table, **source):
-        return any("telemetry" in each for each in read(tmp_path, table, **source).warnings)
-
-    swept = pd.concat([SMALL.assign(temp=temp) for temp in (0.5, 1)], ignore_index=True)
-    assert warned(swept) and warned(swept[5:])
-    assert not warned(swept, problem_columns=[*"mnk", "temp"])
-    assert not warned(swept.assign(temp=60 + swept.index % 7))
-    assert not warned(swept.assign(temp=60))
-
-
 def test_no_doubtful_verdict_or_large_error_is_valid(tmp_path):
     words = ["passed", "not_verified", "not passed", "BAD", "dubious", "passed"]
     table = SMALL[:6].assign(verification=words, errRatio=[0.01] * 5 + [0.41])

@@ -107,3 +107,11 @@ def test_picks_with_odd_names_come_back_as_problems_and_as_a_baseline(workspace,
     scores = json.loads(call("evaluate", path, "--baseline", "picks.csv", "--json").out)
     ours, theirs = (each["total_ms"] for each in scores["results"])
     assert ours == theirs
+
+
+def test_a_second_header_sets_the_order_of_the_rows_below_it(tmp_path):
+    (path := tmp_path / "p.csv").write_text("m,n,k\n1,2,3\nM,K,N\n4,6,5\nm,n,k\n7,8,9\n")
+    assert read_problems(path).columns["n"] == ["2", "5", "8"]
+    path.write_text("m,n,k\n1,2,3\nbatch,m,k\n4,6,5\n")
+    with pytest.raises(PipelineError, match="line 3 opens another table"):
+        read_problems(path)

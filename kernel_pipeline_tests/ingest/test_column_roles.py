@@ -21,7 +21,7 @@ def grid(**axes):
 
 
 @pytest.mark.parametrize(
-    ("name", "values"), [("rank", (8, 16, 64)), ("temperature", (1, 2, 3)), ("seed", (1, 2, 3))]
+    ("name", "values"), [("rank", (8, 16, 64)), ("temperature", (1, 2, 3)), ("iters", (1, 10))]
 )
 def test_a_swept_column_that_changes_the_times_is_a_field(tmp_path, name, values):
     frame = grid(kernel=("lora_a", "lora_b"), tokens=(16, 64, 256, 1024), **{name: values})
@@ -29,7 +29,7 @@ def test_a_swept_column_that_changes_the_times_is_a_field(tmp_path, name, values
     assert table_of(tmp_path, frame).problem_columns == ["tokens", name]
 
 
-@pytest.mark.parametrize("name", ["rank", "seed", "trial"])
+@pytest.mark.parametrize("name", ["rank", "seed", "trial", "iters"])
 def test_one_that_only_repeats_them_is_not(tmp_path, name):
     frame = grid(kernel=("lora_a", "lora_b"), tokens=(16, 64, 256, 1024), **{name: range(4)})
     assert table_of(tmp_path, frame).problem_columns == ["tokens"]
@@ -45,8 +45,8 @@ def test_rivals_meet_whatever_describes_them_and_however_they_are_named(tmp_path
 
 
 def test_an_unknown_column_that_parts_kernels_is_named_and_can_be_declared(tmp_path):
-    frame = grid(kernel=("scan_a", "scan_b", "scan_c"), tokens=(16, 64, 256))
-    frame["flavour"] = np.where(frame["kernel"] == "scan_a", "x", "y")
+    frame = grid(kernel=("scan_a", "scan_b", "scan_c", "scan_d"), tokens=(16, 64, 256))
+    frame["flavour"] = np.where(frame["kernel"] < "scan_c", "x", "y")
     assert "differ in flavour are taken to solve" in " ".join(table_of(tmp_path, frame).warnings)
     declared = table_of(tmp_path, frame, kernel_parameters=["flavour"])
     assert declared.problem_columns == ["tokens"]

@@ -72,3 +72,20 @@ def test_a_damaged_or_huge_workbook_is_refused_with_the_cause(tmp_path, monkeypa
     monkeypatch.setattr(limits, "MAX_WORKBOOK_BYTES", 1000)
     with pytest.raises(PipelineError, match="unpacks to more than"):
         read(path, device="h200")
+
+
+def test_a_cell_means_what_the_sheet_shows(tmp_path):
+    rows = [[*ROWS[0], "mismatch_pct"], *([*row[:4], 1.125, 0] for row in ROWS[1:])]
+    book = openpyxl.load_workbook(workbook(tmp_path / "t.xlsx", Times=rows, Old=ROWS[:5]))
+    book["Old"].sheet_state = "hidden"
+    book["Times"]["E2"], book["Times"]["F3"] = "1,5", 0.4
+    book["Times"]["F3"].number_format = "0.0%"
+    book.save(tmp_path / "t.xlsx")
+    found = read(tmp_path / "t.xlsx", device="h200")
+    assert found["error"][1].startswith("wrong result")
+    assert found["latency_ms"][2:].tolist() == [1.125] * (len(TABLE) - 2)
+
+
+def test_a_formula_that_was_never_calculated_is_no_empty_cell(tmp_path):
+    path = workbook(tmp_path / "p.xlsx", Shapes=[list("mnk"), [8, 8, 8], ["=A2*2", "=B2", "=C2"]])
+    assert "cell A3 of sheet 'Shapes' has a formula that was never" in call("workload", path).err

@@ -169,7 +169,7 @@ def test_pairs_that_are_timed_elsewhere_join_the_sweeps_of_the_same_source(works
     call("run", path, "--no-validate")
     assert Selector.load(version=2).record.pairs == 30
     (folder / "bench.c").write_text("")
-    assert "30 pairs" in call(*plan).err
+    assert "30 pairs" in call(*plan, "--force").err
 
 
 def test_each_kind_of_failure_costs_one_pair(workspace, tmp_path):
@@ -344,7 +344,7 @@ def test_a_huge_space_is_counted_and_sampled(workspace, tmp_path):
     parameters = {f"P{n}": {"min": 1, "max": 10**6} for n in range(6)} | BENCH["parameters"]
     family(workspace, parameters=parameters, where="P0 == P1 + 1 or P0 < 1000 and P5 % 1000 == 0")
     done = call("sweep", "--family", "mine", "--limit", 4, *problems(tmp_path))
-    assert f"{3 * 10**36:,} configurations" in done.err
+    assert "3.0e+36 configurations" in done.err
     family(workspace, parameters=parameters, where="P0 < 1000 and P1 < 1000 and P5 % 1000 == 0")
     assert len(sweep("--budget", 7, *problems(tmp_path, 2))) == 7
 

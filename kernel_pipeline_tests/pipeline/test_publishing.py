@@ -152,7 +152,7 @@ def test_a_withdrawn_version_is_gone_even_if_the_next_one_cannot_be_made(exporte
     monkeypatch.setattr(Exporter, "export", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         call("rollback")
-    assert not list(exports_folder(exported, KEY).iterdir())
+    assert not exports_folder(exported, KEY).exists()
     assert KEY in unpublished(exported)
 
 

@@ -155,6 +155,6 @@ def test_a_notice_goes_out_although_the_disk_is_full(workspace, receiver, monkey
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("kernel_pipeline.common.files._sync", full)
+    monkeypatch.setattr("kernel_pipeline.runtime.files._sync", full)
     notify(workspace, "run_failed", "a")
     assert receiver.taken == ["a"]

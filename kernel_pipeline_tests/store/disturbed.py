@@ -9,8 +9,8 @@ import signal
 import sys
 from itertools import count
 
-from kernel_pipeline.common import files
 from kernel_pipeline.pipeline.stages import VALIDATE, run_until
+from kernel_pipeline.runtime import files
 from kernel_pipeline.store.workspace import Workspace
 
 if __name__ == "__main__":

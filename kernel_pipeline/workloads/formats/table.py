@@ -46,11 +46,22 @@ def from_text(text: str, header: Header, fields: Collection[str] = ()) -> Proble
     found = ProblemList({}, [])
     rows = {}
     hashed = {}
+    spelt = {name.lower(): name for name in names}
+    order = names  # a repeated header may have another
     split = split_rows(text.split("\n"), line, delimiter, len(names), with_hashed=True)
-    for index, row, fault in split:
+    for index, given, fault in split:
+        row = given
+        if order != names and len(row) == len(names):
+            row = [given[order.index(name)] if name else "" for name in names]
         place = f"line {index + 1}"
-        if not any(row) or row == names:
+        if not any(row):
             continue
+        named = [] if any(map(str.isdigit, row)) else [spelt.get(c.lower(), "") for c in given]
+        if given == names or sorted(named) == sorted(names):
+            order = given if given == names else named
+            continue
+        if not fault and sum(map(bool, named)) > 1:
+            raise PipelineError(f"{place} opens another table: give each a file of its own")
         if fault == HASHED:
             if any(re.search("[0-9]", cell) for cell in row[1:] or row):
                 hashed[index + 1], rows[index + 1] = row[0], row
@@ -144,9 +155,13 @@ def _as_select_was_asked(
     renamed = {f"given_{name}": name for name in names[start:]}
     given = {renamed.get(name, name): table.columns[name] for name in names[:start]}
     asked = with_roles(replace(table, columns=given), fields)
+    # A problem's runners-up are not more calls of it.
+    problems = list(zip(*given.values(), strict=True))
+    ranks = table.columns["rank"]
+    won = {problem for problem, rank in zip(problems, ranks, strict=False) if rank == "1"}
     return replace(
         asked,
         columns=given | answers,
         picks=table.columns["kernel"],
         kernel_columns=(*asked.kernel_columns, *answers),
-    )
+    ).take(n for n, own in enumerate(problems) if ranks[n] == "1" or own not in won)
