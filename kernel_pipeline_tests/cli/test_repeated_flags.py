@@ -100,7 +100,7 @@ def test_any_other_flag_is_refused():
 
 
 def test_a_file_with_nothing_for_the_model_costs_only_itself():
-    Path("b.csv").write_text("dtype,m,n,k,count\nbf16,8,8,8,5\n")
+    Path("b.csv").write_text("MIOpenDriver conv -n 2 -c 8 -H 9 -W 9 -k 8 -y 3 -x 3 -F 1\n")
     done = call("select", *BOTH)
     assert done.code == 0, done.err
     assert len(done.table) == 2
