@@ -61,11 +61,12 @@ def export(
         list[Path] | None, typer.Option(metavar="F", help=f"For {_taking('problems')}. {o.REPEATS}")
     ] = None,
     like: Annotated[
-        Path | None,
+        list[Path] | None,
         typer.Option(
             metavar="F",
             help=f"For {_taking('like')}: a file that the target's build wrote, for its name, its"
-            " header and its version lines.",
+            " header and its version lines. For aiter and vllm, their own tuned files or a folder"
+            " of them, whose rows are kept.",
         ),
     ] = None,
     force: Annotated[
@@ -107,7 +108,7 @@ def export(
 
     opened = Workspace.at(workspace)
     number = o.version_number(version)
-    options = Options(namespace, top, within or USUAL_SHARE, like=like)
+    options = Options(namespace, top, within or USUAL_SHARE, likes=like or ())
     request = use_case.ExportRequest(form, output, options, candidates or (), problems or (), force)
     with observing(f"exporting as {form}"):
         if FORMATS[form].kept_as:

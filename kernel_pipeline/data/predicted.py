@@ -10,14 +10,14 @@ from decimal import Decimal
 import numpy as np
 
 _DIGITS = 5
-_TAIL = "0027182"
+MARK = "0027182"
 PREDICTED_SIZE = r"0[0-9]+"
 
 
 def predicted_text(time: float) -> str:
     """Spells a predicted time, in any unit, with the mark."""
     mantissa, exponent = f"{time:.{_DIGITS - 1}e}".split("e")
-    return format(Decimal(f"{mantissa}{_TAIL}e{exponent}"), "f")
+    return format(Decimal(f"{mantissa}{MARK}e{exponent}"), "f")
 
 
 def predicted_size(size: int) -> str:
@@ -30,7 +30,7 @@ def are_predicted(times: np.ndarray) -> np.ndarray:
         scaled = times / 10 ** (np.floor(np.log10(times)) - _DIGITS + 1)
         tails = scaled % 1
     whole, *cut_short = (
-        np.abs(tails - round(float(f"0.{_TAIL}"), digits)) < 1e-9 for digits in (7, 6, 5, 4)
+        np.abs(tails - round(float(f"0.{MARK}"), digits)) < 1e-9 for digits in (7, 6, 5, 4)
     )
     # A spreadsheet keeps about ten digits. A measured time may end so by chance, but few do.
     likely = np.any(cut_short, axis=0)

@@ -34,8 +34,10 @@ class Options:
     problems: Columns = field(default_factory=dict)
     listed: ProblemList = field(default_factory=lambda: ProblemList({}, []))
     """The same problems, as their file gives them."""
-    like: Path | None = None
-    """A file that the target's build wrote."""
+    likes: Sequence[Path] = ()
+    """Files that the target's build wrote."""
+    folder: Path | None = None
+    """The one that a file of picks goes to."""
     workload: Calls | None = None
     """What the few kernels are for. By default, every scored problem alike."""
 
@@ -49,6 +51,8 @@ class Export:
     warnings: list[str] = field(default_factory=list)
     refusal: str | None = None
     """Why it must not be written, unless the user insists."""
+    beside: dict[str, str] = field(default_factory=dict)
+    """By name, further files that belong in the same folder."""
     curve: list[CurvePoint] = field(default_factory=list)
     header: HeaderFigure | None = None
     scored_kernels: int = 0

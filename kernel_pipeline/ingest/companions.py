@@ -1,13 +1,24 @@
-"""rocMLIR's tuning database, NAME.tsv, is read with NAME.tsv.debug and is no drop of its own."""
+"""Files that are read with another, and are no drop of their own.
+
+rocMLIR's NAME.tsv goes with NAME.tsv.debug, and MIOpen's perf-db with its find-db.
+"""
 
 import os
 import re
 from pathlib import Path
 
+_COMPANIONS = {
+    r"(.+)\.debug": r"\1",
+    r"(.+)\.ufdb\.txt": r"\1.udb.txt",
+    r"(.+)\.(?:HIP|OpenCL)\.fdb\.txt": r"\1.db.txt",
+}
+
 
 def companion_names(name: str) -> list[str]:
-    match = re.fullmatch(r"(.+)\.debug(\.gz|\.bz2)?", name)
-    return [match[1] + suffix for suffix in ("", ".gz", ".bz2")] if match else []
+    for pattern, other in _COMPANIONS.items():
+        if match := re.fullmatch(rf"{pattern}(?:\.gz|\.bz2)?", name):
+            return [match.expand(other) + suffix for suffix in ("", ".gz", ".bz2")]
+    return []
 
 
 def companion_of(path: Path) -> Path | None:

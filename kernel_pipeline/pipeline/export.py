@@ -86,7 +86,12 @@ def export_picks(
     exporters = []
     for key, asked in by_model.items():
         candidates = read_candidates(selectors[key], request.candidates, workspace, warn)
-        options = replace(request.options, problems=asked.fields, listed=asked.given)
+        options = replace(
+            request.options,
+            problems=asked.fields,
+            listed=asked.given,
+            folder=_folder(request.output),
+        )
         exporters.append(Exporter(workspace, selectors[key], candidates, options))
         errors += asked.errors
     if not any(asked.rows for asked in by_model.values()):
@@ -107,12 +112,12 @@ def _deliver(
 ) -> None:
     if made.refusal and not request.force:
         raise PipelineError(made.refusal)
-    inputs = [*request.candidates, *request.problems, request.options.like]
+    inputs: list[str | Path] = [*request.candidates, *request.problems, *request.options.likes]
     guard = Guard([*inputs, workspace.root / "models"], request.force)
-    kind = export_kind(request.format)
     files = _files(made, request.output)
+    kinds = {path: export_kind(request.format, content) for path, content in files.items()}
     for path in files or [request.output]:
-        guard.check(path, kind)
+        guard.check(path, kinds.get(path))
     # What cannot be written to is not pruned from here either.
     for selector in selectors if os.access(workspace.root, os.W_OK) else ():
         with changing_entry(workspace, selector.key) as entry:
@@ -120,7 +125,7 @@ def _deliver(
     for path, content in files.items():
         if str(path) == "-" and isinstance(content, str):
             to_stdout(content)
-        elif kind:
+        elif kind := kinds[path]:
             guard.write(path, content, kind)
     if callable(made.content) and (remark := made.content(request.output)):
         made.summary += f"; {remark}"
@@ -129,14 +134,27 @@ def _deliver(
         warn(warning)
 
 
+def _folder(output: Path) -> Path | None:
+    """Gives the folder that `output` names, or else the one that it lies in."""
+    if str(output) == "-":
+        return None
+    is_new_folder = output.suffix in ("", ".d") and not output.exists()
+    return output if output.is_dir() or is_new_folder else output.parent
+
+
 def _files(made: Export, output: Path) -> dict[Path, str | bytes]:
     """Gives each file its place. Those that a library finds by name go into a folder, if given."""
-    if not isinstance(files := made.content, dict):
-        return {} if callable(files) else {output: files}
-    is_new_folder = output.suffix in ("", ".d") and not output.exists() and str(output) != "-"
-    if output.is_dir() or is_new_folder:
+    if callable(files := made.content):
+        return {}
+    folder = _folder(output) if isinstance(files, dict) else output.parent
+    if made.beside and str(output) == "-":
+        raise PipelineError(f"{some_of(made.beside)} must go beside these picks: name a folder")
+    beside = {Path(folder or "", name): text for name, text in made.beside.items()}
+    if not isinstance(files, dict):
+        return {output: files, **beside}
+    if folder == output:
         made.summary += f"; in {some_of(files)}"
-        return {output / name: text for name, text in files.items()}
+        return {**{output / name: text for name, text in files.items()}, **beside}
     if len(files) > 1:
         raise PipelineError(
             f"these picks take several files, so --output must be a folder: {some_of(files)}"
@@ -144,4 +162,4 @@ def _files(made: Export, output: Path) -> dict[Path, str | bytes]:
     ((name, text),) = files.items()
     if output.name != name:
         made.warnings.append(f"the library finds this file only under the name {name}")
-    return {output: text}
+    return {output: text, **beside}

@@ -28,11 +28,13 @@ def kept_picks(
     if (asked := own_part(selector.reader, given, origin, lambda _: None)) is None:
         return None
     like = settings.like_for(form) if "like" in FORMATS[form].takes else None
-    path = setting_path(workspace, like) if like else None
-    options = replace(exporter.options, problems=asked.fields, listed=asked.given, like=path)
+    likes = [setting_path(workspace, like)] if like else []
+    options = replace(exporter.options, problems=asked.fields, listed=asked.given, likes=likes)
     made = export_together(form, [replace(exporter, options=options)])
     for warning in [*(origin + each for each in given.broken), *asked.errors, *made.warnings][:20]:
         warn(f"{selector.key}, {form}: {warning}")
     if isinstance(made.content, str) and "." not in FORMATS[form].kept_as:
         made.content = {"unnamed.txt": made.content}  # a warning has said what to call it
+    if isinstance(made.content, dict):
+        made.content |= made.beside
     return made

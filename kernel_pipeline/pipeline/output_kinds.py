@@ -162,6 +162,21 @@ _OWN_EXPORTS: dict[str, Callable[[Path], bool]] = {
 }
 
 
-def export_kind(form: str) -> FileKind | None:
-    """Gives None for a format that is a folder, whose writer knows its own files."""
-    return FileKind(f"{form} export", _OWN_EXPORTS[form]) if form in _OWN_EXPORTS else None
+def export_kind(form: str, new: str | bytes = "") -> FileKind | None:
+    """Gives None for a format that is a folder, whose writer knows its own files.
+
+    An export that carries measured rows over may replace a file whose rows are all in `new`.
+    """
+
+    def is_own(path: Path) -> bool:
+        if isinstance(new, str) and form in ("aiter", "miopen"):
+            from kernel_pipeline.data.predicted import MARK
+            from kernel_pipeline.export.picks.miopen_tuning import SCRIPT_OPENING
+
+            old = streams.read_text(path)
+            lost = set(old.splitlines()) - set(new.splitlines())
+            if all(MARK in line for line in lost) or old.startswith(SCRIPT_OPENING):
+                return True
+        return _OWN_EXPORTS[form](path)
+
+    return FileKind(f"{form} export", is_own) if form in _OWN_EXPORTS else None

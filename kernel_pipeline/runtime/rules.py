@@ -18,7 +18,11 @@ class Rule(str):
         return rule
 
     def __reduce__(self) -> tuple[type, tuple[str, str]]:
-        return Rule, (self.id, str(self))
+        return type(self), (self.id, str(self))
+
+
+class HardRule(Rule):
+    """One whose breach stops a program. A timing excuses its own pair, and no other."""
 
 
 OTHER_DIMENSIONS = Rule("ndim", "a 2-D kernel cannot run a 3-D problem, nor the reverse")

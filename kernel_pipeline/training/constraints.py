@@ -1,16 +1,18 @@
 """Learns from the measurements which rules to waive, and what else cannot run."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.runtime.blas_calls import BINDING, is_blas
 from kernel_pipeline.runtime.constraints import Constraints, Restriction, rules_by_chunk
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.rules import HardRule
 
 _MOST_CODES = 8  # a numeric field with more values is a size
 _CHANCE = 0.001
@@ -27,12 +29,13 @@ def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
     # A problem on which nothing ran tells of the run, not of the kernels.
     telling = np.bincount(data.kernel, data.timed_count[data.problem] > 0, len(tries))
     worked = data.with_pairs(data.works)
+    binding = BINDING if is_blas(pairs.features.key) else ()
     return Constraints(
         waived=_waived(pairs, data.works),
         tried=np.flatnonzero(tries).tolist(),
         most_shared_bytes=capacity and _most_shared_bytes(capacity, sizes, successes, tries),
         restrictions=learn_restrictions(
-            pairs.problems.fields, pairs.features.op, worked.problem, worked.kernel
+            pairs.problems.fields, pairs.features.op, worked.problem, worked.kernel, binding
         ),
         never_worked=np.flatnonzero((telling >= _ENOUGH_FAILURES) & (successes == 0)).tolist(),
         lists_all_that_apply=data.about.lists_all_that_apply,
@@ -56,16 +59,21 @@ def _waived(pairs: Pairs, works: np.ndarray) -> dict[str, list[int]]:
     ran: dict[str, set[int]] = {}
     failed: dict[str, set[int]] = {}
     for rows, rule, mask in rules_by_chunk(pairs):
+        if isinstance(rule, HardRule):
+            continue
         k = pairs.k[rows]
         ran.setdefault(rule.id, set()).update(np.unique(k[mask & works[rows]]).tolist())
         failed.setdefault(rule.id, set()).update(np.unique(k[mask & ~works[rows]]).tolist())
     return {rule: sorted(ran[rule] - failed[rule]) for rule in ran if ran[rule] - failed[rule]}
 
 
-def learn_restrictions(fields: Columns, op: Op, p: np.ndarray, k: np.ndarray) -> list[Restriction]:
+def learn_restrictions(
+    fields: Columns, op: Op, p: np.ndarray, k: np.ndarray, binding: Collection[str] = ()
+) -> list[Restriction]:
     """Finds which values of a categorical field each kernel serves, such as one stage of an MoE.
 
-    Kernel k[i] worked on problem p[i].
+    Kernel k[i] worked on problem p[i]. The `binding` fields are known to decide which kernels
+    apply, so they need no evidence.
     """
     problems = np.unique(p)
     found: list[Restriction] = []
@@ -77,7 +85,8 @@ def learn_restrictions(fields: Columns, op: Op, p: np.ndarray, k: np.ndarray) ->
         known = np.flatnonzero(shares)
         is_text = column.dtype == object
         if len(known) > 1 and (is_text or len(known) <= _MOST_CODES):
-            for own, kernels in _specialists(codes[p], k, shares, is_text).items():
+            groups = _specialists(codes[p], k, shares, is_text, binds=name in binding)
+            for own, kernels in groups.items():
                 others = values[np.setdiff1d(known, own)]
                 if is_text:
                     found.append(Restriction(name, kernels, only=list(values[list(own)]), never=[]))
@@ -87,7 +96,7 @@ def learn_restrictions(fields: Columns, op: Op, p: np.ndarray, k: np.ndarray) ->
 
 
 def _specialists(
-    value: np.ndarray, k: np.ndarray, shares: np.ndarray, is_text: bool
+    value: np.ndarray, k: np.ndarray, shares: np.ndarray, is_text: bool, *, binds: bool
 ) -> dict[tuple[int, ...], list[int]]:
     """Groups the restricted kernels by the values that they serve."""
     seen = list(_values_by_kernel(value, k, len(shares)))
@@ -96,6 +105,8 @@ def _specialists(
     beyond_chance = {
         kernel: shares[own].sum() ** tries[kernel] * len(seen) < _CHANCE for kernel, own in seen
     }
+    if binds:
+        beyond_chance = {kernel: len(own) < np.count_nonzero(shares) for kernel, own in seen}
     groups: dict[tuple[int, ...], list[int]] = {}
     # Numbers count as categories only where the table shows that they divide the kernels.
     if is_text or any(beyond_chance.values()):

@@ -1,32 +1,48 @@
 """Each library's loader, written from its specification, with the traps that it has."""
 
-import csv
 import json
+
+LAUNCH_ARGUMENTS = {"BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M", "SPLIT_K"}
+LAUNCH_ARGUMENTS |= {"COMPACT_SCALE_LOAD", "USE_TMA", "num_warps", "num_stages", "num_ctas"}
 
 
 def miopen(path, key, workspace=float("inf")):
-    """Gives the solver that MIOpen would take, with its workspace."""
-    record = next(line for line in path.read_text().splitlines() if line.startswith(f"{key}="))
-    entries = [entry.replace(":", ",").split(",") for entry in record.split("=")[1].split(";")]
+    """Gives the solver that MIOpen would take, with its workspace. None if it has no record."""
+    records = dict(line.split("=") for line in path.read_text().splitlines())
+    if key not in records:
+        return None
+    entries = [entry.replace(":", ",").split(",") for entry in records[key].split(";")]
     word = {"F": "Fwd", "B": "BwdData", "W": "BwdWeights"}[key.split("-")[-1][0]]
     assert all(each[3].startswith(f"miopenConvolution{word}Algo") for each in entries)
     ranked = sorted(entries, key=lambda each: (float(each[1]) < 0, abs(float(each[1]))))
-    return next((name, int(size)) for name, _, size, _ in ranked if int(size) <= workspace)
+    usable = (each for each in ranked if int(each[2]) <= workspace and applies(each[0], key))
+    return next((name, int(size)) for name, _, size, _ in usable)
 
 
-def aiter(path, gfx, cus, m, n, k):
-    rows = list(csv.DictReader(path.read_text().splitlines()))
-    table = {tuple(row[name] for name in ("gfx", "cu_num", *"MNK")): row for row in rows}
-    assert len(table) == len(rows), "AITER stops at a repeated key"
-    step = 16 if m <= 256 else 32 if m <= 1024 else 64 if m <= 4096 else 128
-    power = next(2**e for e in range(40) if 2**e >= m)
-    tries = (m, (m + step - 1) // step * step, 8192 if m > 8192 and n > 4096 else power)
-    keys = (tuple(map(str, (gfx, cus, each, n, k))) for each in tries)
-    return next((table[key] for key in keys if key in table), None)
+def applies(solver, key):
+    """Follows a few solvers' IsApplicable, on a 2-D key."""
+    taps, pad, stride = (key.split("-")[place] for place in (3, 8, 9))
+    is_plain = (taps, pad, stride) == ("1x1", "0x0", "1x1")
+    if solver.startswith("Gemm"):
+        return is_plain == ("1x1" in solver)
+    return "Winograd" not in solver or stride in ("1x1", "2x2")
 
 
-def vllm(folder, name, m):
-    body = json.loads((folder / name).read_text())
+def vllm(
+    folder, m, experts, width, device, quantised=None, block=None, is_float=False, is_down=False
+):
+    """Gives the entry that vLLM launches its kernel with, or None if it finds no file."""
+    has_word = quantised in ("fp8_w8a8", "fp8_w8a16", "int8_w8a16", "int4_w4a16")
+    dtype = quantised if has_word else "float32" if is_float else None
+    name = f"E={experts},N={width},device_name={device}" + (f",dtype={dtype}" if dtype else "")
+    name += f",block_shape={block}".replace(" ", "") if block and all(block) else ""
+    if not (path := folder / f"{name}{'_down' * is_down}.json").exists():
+        return None
+    body = json.loads(path.read_text())
     body.pop("triton_version", None)
     configs = {int(key): config for key, config in body.items()}
-    return configs[min(configs, key=lambda key: abs(key - m))]
+    config = configs[min(configs, key=lambda key: abs(key - m))]
+    assert set(config) <= LAUNCH_ARGUMENTS, "Triton raises at an unknown argument"
+    assert is_down or {"BLOCK_SIZE_M", "GROUP_SIZE_M"} <= set(config)
+    assert config.get("SPLIT_K", 1) == 1, "vLLM would run another kernel than this"
+    return config

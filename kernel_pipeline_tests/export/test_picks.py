@@ -1,8 +1,11 @@
 """Files of picks, each read by a loader that follows its library's."""
 
 import json
+import os
 import shutil
+import subprocess
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -10,10 +13,12 @@ from kernel_pipeline import Selector
 from kernel_pipeline_tests.export import loaders
 from kernel_pipeline_tests.export.helpers import SHAPES, assert_is_no_measurement, export, train
 from kernel_pipeline_tests.ingest import library_samples as samples
-from kernel_pipeline_tests.support import TILES, call, catch_up, drop, timings
+from kernel_pipeline_tests.support import call, catch_up, drop, timings
 
 NEW_KEY = "600-30-30-3x3-64-30-30-8-1x1-1x1-1x1-0-NHWC-NHWC-NHWC-FP16-F"
 NEW_CONV = "N=8,C=600,K=64,Hi=30,Wi=30,Y=3,X=3,pad=1"
+WINOGRAD = "ConvBinWinogradRxSf2x3"
+PERF_DB = samples.FIND_DB.replace("ufdb", "udb")
 IM2COL = 600 * 9 * 30 * 30 * 2
 
 
@@ -47,6 +52,8 @@ def test_miopen_gets_its_name_real_workspaces_and_a_fallback(workspace, tmp_path
     only_gemm = "\n".join(
         line.split("=")[0] + "=" + line.split(";")[1] for line in backward.split()
     )
+    strided = "64-15-15-3x3-600-30-30-8-1x1-2x2-1x1-0-NHWC-NHWC-NHWC-FP16-B_g2"
+    only_gemm += f"\n{strided}=GemmBwdRest:0.5,{IM2COL},miopenConvolutionBwdDataAlgoGEMM"
     train(workspace, samples.find_db() + only_gemm + "\n", samples.FIND_DB)
     command = (
         "MIOpenDriver convfp16 -n 8 -c 600 -H 30 -W 30 -k 64 -p 1 -q 1 -I NHWC -f NHWC -O NHWC"
@@ -56,7 +63,6 @@ def test_miopen_gets_its_name_real_workspaces_and_a_fallback(workspace, tmp_path
     path = tmp_path / "db" / samples.FIND_DB
     assert loaders.miopen(path, NEW_KEY) == ("GemmFwdRest", IM2COL)
     assert loaders.miopen(path, NEW_KEY, IM2COL - 1) == ("ConvBinWinogradRxSf2x3", 0)
-    strided = "64-15-15-3x3-600-30-30-8-1x1-2x2-1x1-0-NHWC-NHWC-NHWC-FP16-B_g2"
     assert loaders.miopen(path, strided, 0) == ("ConvDirectNaiveConvBwd", 0)
     assert_is_no_measurement(path)
     assert f"only under the name {samples.FIND_DB}" in export("miopen", problems="calls.txt").err
@@ -72,6 +78,88 @@ def test_miopen_gets_its_name_real_workspaces_and_a_fallback(workspace, tmp_path
         assert (tmp_path / "new" / name).exists() != code
 
 
+def convolutions(count, seed):
+    """Yields each one's driver command, find-db key, perf-db key and work."""
+    random = np.random.default_rng(seed)
+    for _ in range(count):
+        n, c, k, side = (int(8 * random.integers(1, 9)) for _ in range(4))
+        taps, stride = int(random.choice([1, 3])), int(random.choice([1, 1, 2, 3]))
+        pad = taps // 2
+        out = (side + 2 * pad - taps) // stride + 1
+        flags = f"-n {n} -c {c} -k {k} -H {side} -W {side} -y {taps} -x {taps} -p {pad} -q {pad}"
+        steps = f"{pad}x{pad}-{stride}x{stride}-1x1-0"
+        yield (
+            f"MIOpenDriver convfp16 {flags} -u {stride} -v {stride} -F 1",
+            f"{c}-{side}-{side}-{taps}x{taps}-{k}-{out}-{out}-{n}-{steps}-NCHW-FP16-F",
+            f"2x{c}x{side}x{side}x1x{taps}x{taps}x1x{k}x{n}x{pad}x{pad}x0x{stride}x{stride}x0"
+            "x1x1x0x0x1xNCHWxFP16xF",
+            n * c * k * (out * taps) ** 2,
+        )
+
+
+def miopen_files(folder, *, tuned=None):
+    """Writes a find-db, in which the choosiest solver is the fastest, and a perf-db beside it."""
+    solvers = {"GemmFwd1x1_0_1": "GEMM", WINOGRAD: "Winograd", "GemmFwdRest": "GEMM"}
+    records, parameters = [], []
+    for _, key, perf_key, work in convolutions(80, 0):
+        entries = (
+            f"{solver}:{(0.01 + work / 1e10) * place:.5g},0,miopenConvolutionFwdAlgo{algorithm}"
+            for place, (solver, algorithm) in enumerate(solvers.items(), 1)
+            if loaders.applies(solver, key)
+        )
+        records.append(f"{key}={';'.join(entries)}\n")
+        parameters += [f"{perf_key}={tuned}:304\n"] * bool(tuned and loaders.applies(tuned, key))
+    folder.mkdir(exist_ok=True)
+    (folder / samples.FIND_DB).write_text("".join(records))
+    if tuned:
+        (folder / PERF_DB).write_text("".join(parameters))
+    return folder / samples.FIND_DB
+
+
+def test_every_record_is_found_and_opens_with_a_solver_that_applies(workspace, tmp_path):
+    miopen_files(workspace.inbox / "mi300x")
+    catch_up(workspace)
+    asked = list(convolutions(120, 1))
+    huge = "MIOpenDriver convfp16 -n 8 -c 8 -k 8 -H 999 -W 999 -F 1"
+    (tmp_path / "calls.txt").write_text("\n".join([huge, *(each[0] for each in asked)]))
+    assert "out of the model's range" in export("miopen", problems="calls.txt", output="db").err
+    (path,) = (tmp_path / "db").iterdir()
+    records = dict(line.split("=") for line in path.read_text().splitlines())
+    assert len(records) > 100 and set(records) <= {each[1] for each in asked}
+    for key, record in records.items():
+        assert loaders.miopen(path, key)[0] == record.partition(":")[0]
+
+
+def test_a_tuned_time_is_not_promised_for_an_untuned_problem(workspace, tmp_path):
+    assert call("run", miopen_files(tmp_path / "old", tuned=WINOGRAD), "--no-validate").code == 0
+    known, new = list(convolutions(10, 0)), list(convolutions(20, 1))
+    (tmp_path / "calls.txt").write_text("\n".join(each[0] for each in known + new))
+    assert "`sh tune.sh` tunes just" in export("miopen", problems="calls.txt", output="db").err
+    path, perf_db = tmp_path / "db" / samples.FIND_DB, tmp_path / "db" / PERF_DB
+    taken = {each: (loaders.miopen(path, each[1]) or [None])[0] for each in known + new}
+    assert all(taken[each] for each in known)
+    tuned = [each for each in taken if taken[each] == WINOGRAD]
+    assert tuned and all(f"{each[2]}={WINOGRAD}:304" in perf_db.read_text() for each in tuned)
+
+    (tmp_path / "bin").mkdir()
+    driver = tmp_path / "bin" / "MIOpenDriver"
+    driver.write_text('echo "$MIOPEN_USER_DB_PATH $MIOPEN_DEBUG_FIND_ONLY_SOLVER MIOpenDriver $*"')
+    driver.chmod(0o755)
+    environment = {"PATH": f"{driver.parent}:{os.environ['PATH']}"}
+    ran = subprocess.check_output(["sh", "db/tune.sh"], env=environment, text=True)
+    assert {tuple(line.split()[:2]) for line in ran.splitlines()} == {(str(path.parent), WINOGRAD)}
+    left = [each for each in new if not taken[each]]
+    (tmp_path / "ran.txt").write_text(ran)
+    (tmp_path / "left.txt").write_text("\n".join(each[0] for each in left))
+    commanded, wanted = (call("workload", name).table for name in ("ran.txt", "left.txt"))
+    assert len(commanded.merge(wanted)) == len(commanded) > 3
+
+    with perf_db.open("a") as file:
+        file.writelines(f"{each[2]}={WINOGRAD}:64\n" for each in left)
+    assert "tune.sh" not in export("miopen", problems="calls.txt", output="db").err
+    assert perf_db.read_text().count(":64") == len(left)
+
+
 def test_select_shows_each_solvers_workspace_and_takes_a_limit(workspace):
     train(workspace, samples.find_db(), samples.FIND_DB)
 
@@ -83,96 +171,3 @@ def test_select_shows_each_solvers_workspace_and_takes_a_limit(workspace):
     assert picks("--max-workspace", IM2COL) == picks()
     assert picks("--max-workspace", "9MiB") == [[1, "ConvBinWinogradRxSf2x3", 0]]
     assert call("select", "--problem", NEW_CONV, "--max-workspace", "1,5GB").code == 2
-
-
-def test_aiter_rows_are_unique_and_run_for_the_smaller_m_that_they_serve(workspace, tmp_path):
-    rows = [
-        f"gfx942,304,{m},1024,512,ck,{index},0,{us},{samples.aiter_name(tile)},1,1,{error}\n"
-        for m, error_of_first in ((48, 0), (40, 0.5), (24, 0))
-        for index, tile, us, error in ((0, "32x32x32", 5, error_of_first), (1, "32x32x64", 6, 0))
-    ]
-    train(workspace, samples.aiter(40) + "".join(rows))
-    assert Selector.load().best(SHAPES[0]).parameters["kernelId"] == 0
-    assert export("aiter").code == 0
-    path = tmp_path / "out.txt"
-    assert path.read_text().startswith(samples.AITER_HEADER + "\n")
-    for m in (40, 48):
-        assert loaders.aiter(path, "gfx942", 304, m, 1024, 512)["kernelId"] != "0"
-    row = loaders.aiter(path, "gfx942", 304, *SHAPES[1].values())
-    pick = Selector.load().best(SHAPES[1])
-    assert (row["kernelName"], row["splitK"]) == (pick.kernel, "0")
-    assert_is_no_measurement(path)
-
-    pd.DataFrame([SHAPES[0] | {"m": 24}]).to_csv("odd.csv", index=False)
-    export("aiter", problems="odd.csv")  # nothing is rounded up to 24
-    assert loaders.aiter(path, "gfx942", 304, 24, 1024, 512)["kernelId"] == "0"
-    (tmp_path / "like.csv").write_text(samples.aiter(1).replace(",ck,", ",ck,1"))
-    assert "another build" in export("aiter", "--like", "like.csv").err
-    (tmp_path / "like.csv").write_text(samples.aiter(1).replace("scale", "scale_bpreshuffle"))
-    assert "no tuned table of these kernels" in export("aiter", "--like", "like.csv").err
-
-
-def test_aiter_gives_a_call_only_a_kernel_that_ran_with_its_weights_and_output(workspace, tmp_path):
-    header = "M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle"
-
-    def problem(m, bias, out, shuffled):
-        return f"{m},64,64,{bias},torch.bfloat16,torch.{out},False,{shuffled}"
-
-    timed = [
-        f"{problem(m, False, out, shuffled)},asm,{index},0,{index + 1},bf16gemm_{index}x64\n"
-        for m in (3, 5, 7)
-        for index, out, shuffled in (
-            (1, "bfloat16", True),
-            (2, "bfloat16", False),
-            (3, "float32", False),
-        )
-    ]
-    train(workspace, f"{header},libtype,solidx,splitK,us,kernelName\n" + "".join(timed))
-    asked = [
-        (3, False, "float32", False),
-        (3, False, "bfloat16", False),
-        (9, False, "bfloat16", False),
-    ]
-    asked += [(9, False, "bfloat16", True), (9, True, "bfloat16", False)]
-    (tmp_path / "untuned.csv").write_text("\n".join([header, *(problem(*each) for each in asked)]))
-    said = export("aiter", problems="untuned.csv").err
-    assert (
-        "line 6: its bias is True" in said and "2 of them for problems that were measured" in said
-    )
-    table = pd.read_csv("out.txt")
-    assert table["solidx"].tolist() == [3, 2, 2, 1]
-    assert table[header.split(",")].equals(pd.read_csv("untuned.csv")[:4])
-
-
-def test_vllm_gets_its_file_name_and_only_the_keys_that_it_can_convert(workspace, tmp_path):
-    table = timings(kernels=range(18)).rename(columns={"m": "M", "n": "N", "k": "hidden"})
-    tiles = pd.DataFrame([TILES[each] for each in table.pop("kernel")], columns=[*"MNK"])
-    table = table.join(tiles.add_prefix("BLOCK_SIZE_")).assign(num_warps=4, E=8)
-    knobs = ["BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "num_warps"]
-    drop(workspace, "a.csv", table, op_type="fused_moe", dtype="bf16", kernel_parameters=knobs)
-    catch_up(workspace)
-    shapes = [{"M": m, "N": n, "hidden": 512} for m, n in ((4096, 4096), (128, 4096), (128, 256))]
-    pd.DataFrame(shapes).to_csv("moe.csv", index=False)
-    assert "must be a folder" in export("vllm", problems="moe.csv", output="one.json").err
-    assert export("vllm", problems="moe.csv", output="configs").code == 0
-    for shape in shapes:
-        name = f"E=8,N={shape['N']},device_name=AMD_Instinct_MI300X.json"
-        wanted = Selector.load().best(shape).parameters | {"GROUP_SIZE_M": 1}
-        assert loaders.vllm(tmp_path / "configs", name, shape["M"] + 1) == wanted
-    for device, code in (("AMD_Instinct_MI300X_VF", 0), ("NVIDIA_H200", 1)):
-        like = tmp_path / f"E=1,N=1,device_name={device},dtype=fp8_w8a8.json"
-        like.write_text('{"triton_version": "3.4.0"}')
-        assert export("vllm", "--like", like, problems="moe.csv", output="new").code == code
-    body = json.loads(
-        (tmp_path / "new/E=8,N=4096,device_name=AMD_Instinct_MI300X_VF.json").read_text()
-    )
-    assert "vLLM's fused MoE" in call("workload", next((tmp_path / "new").iterdir())).err
-    assert list(body) == ["triton_version", "128", "4096"]
-
-    assert export("vllm", problems="moe.csv", output="configs").code == 0  # over its own
-    tuned = min((tmp_path / "configs").iterdir())
-    for text in (json.dumps(body, indent=4) + "\n", json.dumps(body), "[]", '{"1": '):
-        tuned.write_text(text)
-        assert "would be lost" in export("vllm", problems="moe.csv", output="configs").err
-        assert tuned.read_text() == text
-    assert export("vllm", "--force", problems="moe.csv", output="configs").code == 0

@@ -1,19 +1,21 @@
 """AITER's tuned GEMM tables. A row also serves the smaller M that are rounded up to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from kernel_pipeline.common.text import counted, csv_lines
 from kernel_pipeline.data.predicted import predicted_text
 from kernel_pipeline.export.exporter import Export, Exporter
+from kernel_pipeline.export.picks.aiter_tables import Key, Row, Table, shipped_table
 from kernel_pipeline.export.picks.ranking import Ranked, Tally, Wanted, wanted_of
-from kernel_pipeline.export.picks.target import Like, like_of
 from kernel_pipeline.ingest.cells import TRUE
-from kernel_pipeline.ingest.formats.aiter import SWITCHES, scaling_in
+from kernel_pipeline.ingest.formats.aiter import SWITCHES
 from kernel_pipeline.runtime.encoding import take
-from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.families.aiter_needs import is_wholly_known, periods
 from kernel_pipeline.runtime.families.library import split_settings
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import GEMM, OPS
@@ -22,7 +24,6 @@ from kernel_pipeline.runtime.problems import plain_fields
 from kernel_pipeline.runtime.values import Value, value_text
 
 OWN_KERNELS = "AITER's own GEMM kernels, with their kernelId or solidx"
-_KEY = ("gfx", "cu_num", "B", "M", "N", "K", "q_dtype_w", "dtype", "outdtype", *SWITCHES)
 _QUANTISED = "kernelId,splitK,us,kernelName,tflops,bw,errRatio"
 _PLAIN = (
     "gfx,cu_num,M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle,libtype,solidx,splitK,us,kernelName"
@@ -30,7 +31,9 @@ _PLAIN = (
 )
 _TORCH = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp8": "float8_e4m3fn"}
 _RUNNERS_UP = 32
-Row = dict[str, object]
+MostM = dict[tuple[int, int], int]
+"""By N and K, the largest M that a kernel ran."""
+_HUGE_M = 2**18 + 1  # the row of M=8192 may serve every larger one
 
 
 def is_own(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
@@ -39,57 +42,54 @@ def is_own(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
 
 def write(exporters: Sequence[Exporter]) -> Export:
     tally = Tally()
-    like = like_of(exporters)
-    header = _header(exporters, like)
-    by_key: dict[tuple[str, ...], Wanted] = {}
-    # One table holds kernels for several kinds of call, so the best of a kind may rank far down.
-    is_mixed = "solidx" in header
-    suited = {each.selector.key: _kernels_by_call(each) for each in exporters if is_mixed}
-    for wanted in wanted_of(exporters, tally, is_own, None if is_mixed else _RUNNERS_UP):
-        row = _problem(wanted)
-        ranked = wanted.ranked
-        if is_mixed:
-            names = suited[wanted.exporter.selector.key].get(_call(row, wanted.kind.dtype), set())
-            ranked = [pick for pick in ranked if pick.kernel in names][:_RUNNERS_UP]
-        if ranked:
-            by_key.setdefault(_key(row, header), replace(wanted, ranked=ranked))
-        else:
+    table = shipped_table(exporters, _usual_header(exporters))
+    header = table.header
+    by_key: dict[Key, Wanted] = {}
+    records = {each.selector.key: _Record(each) for each in exporters}
+    for wanted in wanted_of(exporters, tally, is_own, top=None):
+        by_key.setdefault(table.key(_problem(wanted)), wanted)
+    rows: dict[Key, Row] = {}
+    keys = set(table.rows)
+    # Which M a row serves depends on the smaller ones that have a row of their own.
+    for key, wanted in sorted(by_key.items(), key=lambda item: item[1].fields["m"]):
+        record = records[wanted.exporter.selector.key]
+        sure = list(islice(record.sure_of(wanted, is_mixed="solidx" in header), _RUNNERS_UP))
+        served = _served(wanted, keys, table)
+        if not sure:
+            tally.leave_out(wanted.place, "no kernel is known to run such a call")
+        elif not (pick := _pick(replace(wanted, ranked=sure), served)):
             tally.leave_out(
-                wanted.place, "no kernel was timed with its bias, scales, shuffle and output"
+                wanted.place, "no kernel also runs the other M that its row would serve"
             )
-    rows = []
-    for wanted in by_key.values():
-        if pick := _pick(wanted, _served(wanted, by_key, header)):
-            rows.append(_problem(wanted) | _kernel(wanted, pick))
+        elif table.is_tuned(key) and not wanted.was_timed(pick.kernel):
+            tally.leave_out(wanted.place, "AITER has a measured row for it")
+        else:
+            rows[key] = _problem(wanted) | _kernel(wanted, pick)
+            keys.add(key)
             tally.written.append(replace(wanted, ranked=[pick]))
-        else:
-            tally.leave_out(
-                wanted.place, "no kernel also runs the smaller M that its row would serve"
-            )
-    if any(row["libtype"] == "hipblaslt" for row in rows):
+    if any(row["libtype"] == "hipblaslt" for row in rows.values()):
         tally.warnings.append("its hipblaslt rows hold only for the hipBLASLt build that was timed")
-    if like:
-        _compare(rows, like, header, tally)
-    cells = ([row.get(name, "") for name in header] for row in rows)
+    table.check_numbers(rows.values())
+    if kept := len(table.rows.keys() - rows.keys()):
+        tally.remarks.append(f"{counted(kept, 'row')} kept from {some_of(table.origins, 1)}")
+    elif not table.origins:
+        tally.warnings.append(
+            "an AITER_CONFIG variable hides all the rows that AITER ships, and this file lacks"
+            " them: pass the target's folder aiter/configs as --like"
+        )
+    written = table.rows | {key: rows[key] for key in by_key if key in rows}
+    cells = ([row.get(name, "") for name in header] for row in written.values())
     return tally.export(csv_lines([header, *cells], guarded=False))
 
 
-def _header(exporters: Sequence[Exporter], like: Like | None) -> list[str]:
-    usual = {_usual_header(each) for each in exporters}
+def _usual_header(exporters: Sequence[Exporter]) -> list[str]:
+    usual = {(_header_of(each), each.selector.features.key.variant) for each in exporters}
     if len(usual) > 1:
         raise PipelineError("these models are of different tables of AITER: name one with --model")
-    header = usual.pop().split(",")
-    if like is None:
-        return header
-    needed = {"splitK", "kernelName"} | {*_KEY[1:], "kernelId", "solidx"} & {*header}
-    variant = exporters[0].selector.features.key.variant
-    is_other = variant and "blockscale" in like.text and scaling_in(like.text) != variant
-    if not is_other and (own := next((row for row in like.rows if needed <= {*row}), None)):
-        return own
-    raise like.fault(f"it is no tuned table of these kernels, which has {','.join(header)}")
+    return usual.pop()[0].split(",")
 
 
-def _usual_header(exporter: Exporter) -> str:
+def _header_of(exporter: Exporter) -> str:
     key = exporter.selector.features.key
     parameters = exporter.selector.model.kernels.columns
     if "solidx" in parameters:
@@ -129,19 +129,49 @@ def _call(row: Mapping[str, object], dtype: str) -> tuple[object, ...]:
     return out, *(value_text(row.get(name, "")).lower() in TRUE for name in SWITCHES)
 
 
-def _kernels_by_call(exporter: Exporter) -> dict[tuple[object, ...], set[str]]:
-    data = exporter.data
-    dtype = data.about.key.dtype or "fp8"
-    calls = [_call(plain_fields(row), dtype) for row in data.problems.to_dict("records")]
-    found: dict[tuple[object, ...], set[str]] = {}
-    names = data.kernels.index[data.kernel[data.works]]
-    for problem, name in zip(data.problem[data.works].tolist(), names, strict=True):
-        found.setdefault(calls[problem], set()).add(name)
-    return found
+class _Record:
+    """The problems that each of a model's kernels ran."""
+
+    def __init__(self, exporter: Exporter) -> None:
+        data = exporter.data
+        dtype = data.about.key.dtype or "fp8"
+        problems = [plain_fields(row) for row in data.problems.to_dict("records")]
+        self._ran: dict[str, dict[tuple[object, ...], MostM]] = {}
+        names = data.kernels.index[data.kernel[data.works]]
+        calls = [_call(problem, dtype) for problem in problems]
+        for at, name in zip(data.problem[data.works].tolist(), names, strict=True):
+            most_m = self._ran.setdefault(name, {}).setdefault(calls[at], {})
+            m, n, k = (problems[at][axis] for axis in "mnk")
+            most_m[n, k] = max(m, most_m.get((n, k), 0))
+
+    def sure_of(self, wanted: Wanted, *, is_mixed: bool) -> Iterator[Ranked]:
+        """Yields the ranked kernels that AITER is sure to launch.
+
+        A table that `is_mixed` holds kernels for several kinds of call.
+        """
+        call = _call(_problem(wanted), wanted.kind.dtype)
+        for pick in wanted.ranked:
+            by_call = self._ran.get(pick.kernel, {})
+            records = [by_call.get(call, {})] if is_mixed else by_call.values()
+            if wanted.was_timed(pick.kernel) or any(
+                _shows_it_runs(ran, pick.kernel, wanted.fields) for ran in records
+            ):
+                yield pick
 
 
-def _key(row: Mapping[str, object], header: Sequence[str]) -> tuple[str, ...]:
-    return tuple(str(row.get(name)) for name in _KEY if name in header)
+def _shows_it_runs(ran: MostM, kernel: str, problem: Mapping[str, int]) -> bool:
+    """Judges a kernel that breaks no known rule."""
+    m, n, k = (problem[axis] for axis in "mnk")
+    if is_wholly_known(kernel):
+        return bool(ran)
+    if not (steps := periods(kernel)):
+        return ran.get((n, k), 0) >= m
+    # A pipeline needs enough steps of K, and a ragged edge needs a padded instance.
+    n_step, k_step = steps
+    return any(
+        its_k <= k and n % n_step in (0, its_n % n_step) and k % k_step in (0, its_k % k_step)
+        for its_n, its_k in ran
+    )
 
 
 def _lookups(m: int, n: int) -> tuple[int, int, int]:
@@ -150,17 +180,17 @@ def _lookups(m: int, n: int) -> tuple[int, int, int]:
     return m, -(-m // step) * step, 8192 if m > 8192 and n > 4096 else 1 << (m - 1).bit_length()
 
 
-def _served(wanted: Wanted, keys: Mapping[tuple[str, ...], object], header: list[str]) -> list[int]:
-    """Lists other M that this row answers: the two ends, and all that the model has measured."""
+def _served(wanted: Wanted, keys: Container[Key], table: Table) -> list[int]:
+    """Lists other M that this row answers: the ends, and all that the model has measured."""
     row = _problem(wanted)
     m, n, k = (wanted.fields[name] for name in "mnk")
     data = wanted.exporter.data.problems
     measured = data["m"][(data["n"] == n) & (data["k"] == k)].astype(int).tolist()
-    ends = [1, m // 2 + 1, *(m - step + 1 for step in (16, 32, 64, 128)), m - 1]
+    ends = [1, m // 2 + 1, *(m - step + 1 for step in (16, 32, 64, 128)), m - 1, _HUGE_M]
 
     def found(asked: int) -> int | None:
-        hits = (each for each in _lookups(asked, n) if _key(row | {"M": each}, header) in keys)
-        return next(hits, None)
+        tries = _lookups(asked, n)
+        return next((at for at in tries if at == m or table.key(row | {"M": at}) in keys), None)
 
     return [each for each in {*ends, *measured} - {m} if each > 0 and found(each) == m]
 
@@ -189,23 +219,3 @@ def _kernel(wanted: Wanted, pick: Ranked) -> Row:
         "us": predicted_text(pick.ms * 1e3),
         "tflops": round(GEMM.flops(wanted.fields) / pick.ms / 1e9, 2),
     }
-
-
-def _compare(rows: list[Row], like: Like, header: list[str], tally: Tally) -> None:
-    """Holds the rows against the target's own table: its kernels' numbers, and its keys."""
-    theirs = [dict(zip(header, cells, strict=False)) for cells in like.rows if cells != header]
-    # Only CK's kernels are compiled in by their number.
-    ids = {r.get("kernelName"): r.get("kernelId") for r in theirs if r.get("libtype", "ck") == "ck"}
-    names = {index: name for name, index in ids.items() if name and index}
-    for row in (row for row in rows if row["libtype"] == "ck" and row["kernelName"]):
-        name, index = str(row["kernelName"]), str(row["kernelId"])
-        if (ids.get(name) or index) != index or names.get(index, name) != name:
-            raise like.fault(
-                f"it is of another build: there, kernelId {index} is not {name}. Time the kernels"
-                " again on the target's build"
-            )
-    if both := len({_key(row, header) for row in rows} & {_key(row, header) for row in theirs}):
-        tally.warnings.append(
-            f"{like.path} also has {counted(both, 'key')} of this file: never list both in one"
-            " AITER_CONFIG variable, since AITER would rewrite them and stop"
-        )

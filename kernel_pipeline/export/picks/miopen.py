@@ -9,8 +9,17 @@ from kernel_pipeline.common.archs import is_rdna
 from kernel_pipeline.data.predicted import predicted_size, predicted_text
 from kernel_pipeline.data.scratch import Scratch
 from kernel_pipeline.export.exporter import Export, Exporter
+from kernel_pipeline.export.picks.miopen_tuning import (
+    SCRIPT,
+    PerfDb,
+    perf_db_of_target,
+    perf_db_of_timings,
+    perf_key,
+    tuning_script,
+)
 from kernel_pipeline.export.picks.ranking import Tally, Wanted, wanted_of
 from kernel_pipeline.export.picks.target import device_of, like_of
+from kernel_pipeline.ingest.companions import companion_names
 from kernel_pipeline.ingest.formats.miopen import device_in_name, toolchain_in_name
 from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.errors import PipelineError
@@ -42,16 +51,36 @@ def write(exporters: Sequence[Exporter]) -> Export:
     tally = Tally()
     name = _file_name(exporters, tally)
     scratches = {each.selector.key: _scratch(each) for each in exporters}
+    timed_with = {each.selector.key: perf_db_of_timings(each) for each in exporters}
+    tunable = {solver for own in timed_with.values() for solver in own.solvers()}
+    target = perf_db_of_target(exporters[0].options, name)
+    known = (*timed_with.values(), target)
+    perf_db = PerfDb({key: record for own in known for key, record in own.records.items()})
     lines: dict[str, str] = {}
+    tuned = dict(target.records)
+    untuned: dict[str, tuple[Wanted, str]] = {}
     for wanted in wanted_of(exporters, tally, is_own, top=None):
         kind = wanted.kind
         if not (kind.variant in _DIRECTIONS and kind.dtype and kind.layout):
             tally.leave_out(wanted.place, "its direction, type or layout is not known")
-        elif (key := _key(wanted)) not in lines:
+        elif (key := _key(wanted)) not in lines and key not in untuned:
+            solver = _solver(wanted.ranked[0].kernel, wanted.ranked[0].parameters)
+            own = perf_key(wanted, key)
+            if solver in tunable and not wanted.is_measured and solver not in perf_db.solvers(own):
+                untuned[key] = wanted, solver
+                tally.leave_out(wanted.place, "its solver was timed tuned, and would run untuned")
+                continue
             lines[key] = _entries(wanted, scratches[wanted.exporter.selector.key])
+            tuned |= {own: perf_db.records[own]} if own in perf_db.records else {}
             tally.written.append(wanted)
+    beside = {}
+    if untuned:
+        beside[SCRIPT] = tuning_script(untuned)
+        tally.remarks.append(f"`sh {SCRIPT}` tunes just the picked solver of {len(untuned):,}")
+    if tuned and name:  # a measured time holds only with the parameters that it was measured with
+        beside[companion_names(name)[0]] = "".join(f"{k}={own}\n" for k, own in tuned.items())
     text = "".join(f"{key}={entries}\n" for key, entries in lines.items())
-    return tally.export({name: text} if name else text)
+    return tally.export({name: text} if name else text, beside)
 
 
 def _solver(kernel: str, parameters: Mapping[str, Value]) -> str:

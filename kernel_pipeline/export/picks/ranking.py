@@ -47,7 +47,10 @@ class Wanted:
     @property
     def is_measured(self) -> bool:
         """Tells whether its first kernel was timed on this very problem."""
-        return self.exporter.candidates.position_of[self.ranked[0].kernel] in self.timed
+        return self.was_timed(self.ranked[0].kernel)
+
+    def was_timed(self, kernel: str) -> bool:
+        return self.exporter.candidates.position_of[kernel] in self.timed
 
     @property
     def place(self) -> str:
@@ -69,62 +72,65 @@ class Tally:
     """What went into a file, and what did not."""
 
     written: list[Wanted] = field(default_factory=list)
-    left_out: dict[str, list[str]] = field(default_factory=dict)
+    left_out: dict[str, dict[str, None]] = field(default_factory=dict)
     """The problems' places, by the cause."""
     warnings: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    """For the summary: what else the file holds."""
     refusal: str | None = None
 
     def leave_out(self, place: str, cause: str) -> None:
-        self.left_out.setdefault(cause, []).append(place.removesuffix(": "))
+        self.left_out.setdefault(cause, {})[place.removesuffix(": ")] = None
 
-    def export(self, content: str | dict[str, str]) -> Export:
+    def export(self, content: str | dict[str, str], beside: dict[str, str] | None = None) -> Export:
         left_out = [
             f"left out {counted(len(places), 'problem')}, as {cause}: {some_of(places, 3)}"
             for cause, places in self.left_out.items()
         ]
-        if not self.written:
+        if not self.written and not beside:
             raise PipelineError("; ".join(["there is no pick to write", *left_out]))
         warnings = [*left_out, *dict.fromkeys(self.warnings)]
-        if outside := sum(not each.in_range for each in self.written):
-            lie = counted(outside, "problem", "lies")
-            warnings.append(f"{lie} outside the range that the model was trained on")
-        return Export(content, _summary(self.written), warnings, self.refusal)
+        return Export(content, self._summary(), warnings, self.refusal, beside or {})
 
-
-def _summary(written: list[Wanted]) -> str:
-    """Counts the picks by what speaks for them, and gives a figure for those that one covers."""
-    predicted = [each for each in written if not each.is_measured]
-    proven = [each for each in predicted if each.exporter.version.scored >= FEW_PROBLEMS]
-    covered = [each.exporter.version for each in proven if each.in_range]
-    counts = {
-        "for problems that were measured": len(written) - len(predicted),
-        "from an unproven model": len(predicted) - len(proven),
-        "out of range, where no figure applies": len(proven) - len(covered),
-    }
-    parts = [counted(len(written), "pick")]
-    parts += [f"{count:,} of them {how}" for how, count in counts.items() if count]
-    summary = ", ".join(parts)
-    if not covered:
-        return summary
-    mean = np.mean([each.figures.mean for each in covered if each.figures])
-    figure = efficiency_text(float(mean), any(each.at_most for each in covered))
-    scored = counted(sum({each.key: each.scored for each in covered}.values()), "problem")
-    picks = (
-        "its picks" if len(covered) == len(written) else f"picks like the other {len(covered):,}"
-    )
-    return f"{summary}; held out, {picks} reached {figure} of the oracle on {scored}"
+    def _summary(self) -> str:
+        """Counts the picks by what speaks for them, and gives a figure for those that it covers."""
+        predicted = [each for each in self.written if not each.is_measured]
+        proven = [each for each in predicted if each.exporter.version.scored >= FEW_PROBLEMS]
+        covered = [each.exporter.version for each in proven if each.in_range]
+        doubts = {
+            "by an unproven model": len(predicted) - len(proven),
+            "out of range": len(proven) - len(covered),
+        }
+        said = ", ".join(f"{count:,} {how}" for how, count in doubts.items() if count)
+        parts = [
+            f"{counted(len(self.written), 'pick')}, {len(self.written) - len(predicted):,} measured"
+            f" and {len(predicted):,} predicted" + f" ({said})" * bool(said),
+            f"{counted(sum(map(len, self.left_out.values())), 'problem')} left to the library",
+            *self.remarks,
+        ]
+        if covered:
+            mean = np.mean([each.figures.mean for each in covered if each.figures])
+            figure = efficiency_text(float(mean), any(each.at_most for each in covered))
+            scored = counted(sum({each.key: each.scored for each in covered}.values()), "problem")
+            picks = f"picks like {'the other' if said else 'those'} {len(covered):,} predicted"
+            parts.append(f"held out, {picks} reached {figure} of the oracle on {scored}")
+        return "; ".join(parts)
 
 
 def wanted_of(
     exporters: Sequence[Exporter], tally: Tally, is_own: IsOwn | None, top: int | None = 1
 ) -> Iterator[Wanted]:
-    """Yields each problem that one of the library's own kernels can run."""
+    """Yields each problem that one of the library's own kernels can run.
+
+    A library has a default that works, so it keeps the problems outside the model's range.
+    """
     for exporter in exporters:
         selector, options = exporter.selector, exporter.options
         fields = options.problems
         rankings, in_range = rank(exporter, fields, own_candidates(exporter, is_own), top)
-        timings = selector.model.timings
-        places = timings.find(ids_of(fields, selector.features.op))
+        ids = ids_of(fields, selector.features.op)
+        timed = timed_on(exporter, fields)
+        firsts: dict[int, str] = {}
         own = selector.reader.key
         kinds = {
             row: kind._replace(**{part: own[part] for part in Kind._fields if own.get(part)})
@@ -133,16 +139,26 @@ def wanted_of(
             for row in rows
         }
         for row, problem in enumerate(plain_rows(fields)):
+            place = firsts.setdefault(ids[row], options.listed.places[row])
             if row not in kinds:
                 tally.leave_out(options.listed.places[row], "no model is for its type")
-            elif row in rankings:
-                at = places[row]
-                timed = timings.kernel[slice(*timings.starts[at : at + 2]) if at >= 0 else slice(0)]
-                yield Wanted(
-                    exporter, row, kinds[row], problem, rankings[row], in_range[row], timed
-                )
+            elif row not in rankings:
+                tally.leave_out(place, "no kernel can run it")
+            elif is_own and not (in_range[row] or len(timed[row])):
+                tally.leave_out(place, "it is out of the model's range")
             else:
-                tally.leave_out(options.listed.places[row], "no kernel can run it")
+                yield Wanted(
+                    exporter, row, kinds[row], problem, rankings[row], in_range[row], timed[row]
+                )
+
+
+def timed_on(exporter: Exporter, fields: Columns) -> list[np.ndarray]:
+    """Gives, for each problem, the positions of the kernels that were timed on it."""
+    timings = exporter.selector.model.timings
+    places = timings.find(ids_of(fields, exporter.selector.features.op))
+    return [
+        timings.kernel[slice(*timings.starts[at : at + 2] if at >= 0 else [0])] for at in places
+    ]
 
 
 def own_candidates(exporter: Exporter, is_own: IsOwn | None) -> Candidates:

@@ -1,8 +1,10 @@
 """What `--like` tells of the target's build, and whether the models were timed on such a one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 
 from kernel_pipeline.common import streams
@@ -11,7 +13,7 @@ from kernel_pipeline.common.files import errors_name, existing_file
 from kernel_pipeline.data.toolchains import is_same_build
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.runtime.device import DeviceProperties
-from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Like:
     path: Path
     text: str
 
-    @property
+    @cached_property
     def rows(self) -> list[list[str]]:
         """Splits the lines into cells, also where a spreadsheet has saved the file."""
         lines = (line.strip(" ,;\t") for line in self.text.split("\n"))
@@ -34,8 +36,33 @@ class Like:
 
 
 def like_of(exporters: Sequence[Exporter]) -> Like | None:
-    if (path := exporters[0].options.like) is None:
-        return None
+    if len(paths := exporters[0].options.likes) > 1:
+        raise WrongCall("this format takes one --like, which names the target's build")
+    return _read(paths[0]) if paths else None
+
+
+def shipped_files(
+    exporters: Sequence[Exporter], installed: str, is_wanted: Callable[[str], bool]
+) -> list[Like]:
+    """Reads the tuned files that an export would hide from its library.
+
+    They are those of `--like`, or else of the folder `installed` in a package of this Python's.
+    `is_wanted` chooses by name among a folder's.
+    """
+    paths = exporters[0].options.likes
+    package, _, inside = installed.partition("/")
+    if not paths and (spec := find_spec(package)):
+        folders = (Path(each, inside) for each in spec.submodule_search_locations or ())
+        paths = list(filter(Path.is_dir, folders))
+    return [
+        _read(file)
+        for path in paths
+        for file in (sorted(path.rglob("*.*")) if path.is_dir() else [path])
+        if file == path or is_wanted(file.name)
+    ]
+
+
+def _read(path: Path) -> Like:
     with errors_name(f"--like {existing_file(path)}"):
         return Like(path, streams.read_text(path))
 

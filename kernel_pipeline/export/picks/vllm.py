@@ -1,79 +1,74 @@
 """vLLM's fused-MoE configurations: a file for each layer's shape, and an entry for each M."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.text import counted
 from kernel_pipeline.export.exporter import Export, Exporter
-from kernel_pipeline.export.picks.ranking import Tally, Wanted, own_candidates, wanted_of
-from kernel_pipeline.export.picks.target import Like, device_of, like_of
+from kernel_pipeline.export.picks.ranking import (
+    Tally,
+    Wanted,
+    own_candidates,
+    rank,
+    timed_on,
+    wanted_of,
+)
+from kernel_pipeline.export.picks.vllm_layers import Config, Layer, Target
 from kernel_pipeline.ingest.columns import locate, locate_first
 from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.values import Value, value_text
+from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.values import Value
 
 OWN_KERNELS = "vLLM's own Triton kernel, with the parameters BLOCK_SIZE_M, _N and _K"
 _TILE = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K")
+_FLAGS = ("COMPACT_SCALE_LOAD", "USE_TMA")
 _KNOBS = (
-    *_TILE,
-    "GROUP_SIZE_M",
-    "SPLIT_K",
-    "num_warps",
-    "num_stages",
-    "waves_per_eu",
-    "matrix_instr_nonkdim",
-    "kpack",
+    *(*_TILE, "GROUP_SIZE_M", "SPLIT_K", *_FLAGS, "num_warps", "num_stages", "num_ctas", "maxnreg"),
+    *("waves_per_eu", "matrix_instr_nonkdim", "kpack", "grf_mode"),
 )
 _TOKENS = ("M", "num_tokens", "tokens", "token", "batch_size")
-_SIZES = {
-    "E": ("E", "num_experts", "experts", "expert"),
-    "N": ("N", "inter_dim", "intermediate_size"),
-}
-_NAME = re.compile(
-    r"E=(?P<E>[0-9]+),N=(?P<N>[0-9]+),device_name=(?P<device>[\w.-]+?)(,dtype=(?P<dtype>\w+))?"
-    r"(,block_shape=(?P<block>\[[0-9, ]+\]))?\.json"
-)
-_TYPES = {"": "", "fp16": "", "bf16": "", "fp32": "float32", "fp8": "fp8_w8a8"}
-_TYPES |= {"int8": "int8_w8a16", "int4": "int4_w4a16"}
-_DEVICES = {f"mi{part}": f"AMD_Instinct_MI{part.upper()}" for part in ("300x", "308x", "325x")}
-_DEVICES |= {"h100": "NVIDIA_H100_80GB_HBM3", "h200": "NVIDIA_H200"}
-_DEVICES |= {"a100": "NVIDIA_A100-SXM4-80GB", "a100-40gb": "NVIDIA_A100-SXM4-40GB"}
-_NOTABLY_SLOWER = 1.1
+_STEPS = sorted({int(step * 2**power) for power in range(21) for step in (1, 1.25, 1.5, 1.75)})
+_NEAR = 1.5
 
 
 def is_own(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
-    return all(locate(name, parameters) for name in _TILE)
+    split = locate("SPLIT_K", parameters)  # vLLM sets it to 1, whatever the file says
+    return all(locate(name, parameters) for name in _TILE) and (not split or parameters[split] == 1)
 
 
 def write(exporters: Sequence[Exporter]) -> Export:
     tally = Tally()
-    like = like_of(exporters)
-    said = _said_by(like) if like else {}
-    device = _device_name(exporters, like, said)
-    files: dict[str, dict[int, Wanted]] = {}
+    target = Target(exporters)
+    layers: dict[str, tuple[Layer, dict[int, Wanted]]] = {}
     # The hidden size and top-k are in no key, so the most called of such problems decides.
     for wanted in sorted(wanted_of(exporters, tally, is_own), key=lambda each: -each.calls):
-        entries = files.setdefault(_file_name(wanted, device, said), {})
-        first = entries.setdefault(wanted.fields[_tokens(wanted)], wanted)
-        if first is wanted:
-            tally.written.append(wanted)
-        elif first.ranked[0].kernel != wanted.ranked[0].kernel:
+        layer = target.layer_of(wanted)
+        asked = layers.setdefault(layer.file_name, (layer, {}))[1]
+        first = asked.setdefault(wanted.fields[_tokens(wanted)], wanted)
+        if first.ranked[0].kernel != wanted.ranked[0].kernel:
             tally.leave_out(wanted.place, "vLLM cannot tell it from one that is called more")
-    version = {name: said[name] for name in ("triton_version",) if name in said}
     texts = {}
-    for name, entries in files.items():
+    others = 0
+    for name, (layer, asked) in layers.items():
+        shipped = target.entries(name)
+        picks = _picks(asked, layer, shipped)
+        entries = shipped | {
+            m: layer.entry(_config(pick, target, tally)) if pick else layer.fallback(m, shipped)
+            for m, pick in picks.items()
+        }
+        sizes = _telling({m: entry for m, entry in entries.items() if entry}, [*asked, *shipped])
+        written = list(filter(None, map(picks.get, sizes)))
+        tally.written += written
+        others += len(sizes) - len(written)
         # Of two keys that are as near, vLLM takes the earlier.
-        body = {str(m): _config(entries[m], tally) for m in sorted(entries)}
-        texts[name] = laid_out(version | body)
-        if gaps := _badly_served(entries):
-            tally.warnings.append(
-                f"{name}: vLLM takes the nearest M at any distance, which is predicted to cost over"
-                f" 10% at M={some_of(gaps, 8)}. If those occur, add them to the problems"
-            )
+        texts[name] = laid_out(target.version | {str(m): entries[m] for m in sizes})
+    if others:
+        tally.remarks.append(f"vLLM's own choice for {counted(others, 'other batch size')}")
     return tally.export(texts)
 
 
@@ -81,28 +76,6 @@ def laid_out(body: Mapping[str, object]) -> str:
     """Gives each M one line, where vLLM's tuner gives each parameter one."""
     lines = (f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in body.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
-
-
-def _said_by(like: Like) -> dict[str, str]:
-    if not (name := _NAME.fullmatch(like.path.name)):
-        raise like.fault("vLLM's files are named as in E=8,N=1792,device_name=NVIDIA_H200.json")
-    version = re.search(r'"triton_version"\s*:\s*"([\w.+-]+)"', like.text)
-    return name.groupdict("") | ({"triton_version": version[1]} if version else {})
-
-
-def _device_name(exporters: Sequence[Exporter], like: Like | None, said: dict[str, str]) -> str:
-    own = device_of(exporters).name
-    if like:
-        named = Catalog.load(exporters[0].workspace.settings).in_product(said["device"])
-        if named and own not in [part.name for part in named]:
-            raise like.fault(f"it is of {said['device']}, but the model is of {own}")
-        return said["device"]
-    if own not in _DEVICES:
-        raise PipelineError(
-            f"the file's name holds the driver's name for {own}, which differs between systems:"
-            " pass a configuration that vLLM wrote there as --like"
-        )
-    return _DEVICES[own]
 
 
 def _tokens(wanted: Wanted) -> str:
@@ -113,53 +86,65 @@ def _tokens(wanted: Wanted) -> str:
     )
 
 
-def _file_name(wanted: Wanted, device: str, said: dict[str, str]) -> str:
-    def value(*names: str) -> str:
-        own = locate_first(names, wanted.fields)
-        return value_text(wanted.fields[own]) if own else wanted.given(*names)
+def _picks(
+    asked: dict[int, Wanted], layer: Layer, shipped: Mapping[int, Config]
+) -> dict[int, Wanted | None]:
+    """Picks for every batch size, since vLLM takes the nearest entry at any distance.
 
-    sizes = {part: value(*names) or said.get(part, "") for part, names in _SIZES.items()}
-    if not all(size.isdigit() for size in sizes.values()):
-        raise PipelineError(
-            f"{wanted.place}the file's name needs the experts and the intermediate size: give the"
-            " problems the columns E and N, or pass that layer's file as --like"
-        )
-    dtype = _TYPES.get(wanted.kind.dtype, wanted.kind.dtype)
-    if dtype and not re.fullmatch(r"float32|[a-z0-9]+_w[0-9]+a[0-9]+", dtype):
-        raise PipelineError(f"vLLM has no word for the type {dtype}: name it as in fp8_w8a8")
-    is_alike = [said.get(part) for part in ("E", "N", "dtype")] == [*sizes.values(), dtype]
-    block = value("block_shape") or f"{value('block_n')} {value('block_k')}".strip()
-    shape = ",".join(re.findall("[1-9][0-9]*", block or (said["block"] if is_alike else "")))
-    more = f",dtype={dtype}" * bool(dtype) + f",block_shape=[{shape}]" * bool(shape)
-    return f"E={sizes['E']},N={sizes['N']},device_name={device}{more}.json"
-
-
-def _config(wanted: Wanted, tally: Tally) -> dict[str, int]:
-    given = wanted.ranked[0].parameters
-    found = {name: given[own] for name in _KNOBS if (own := locate(name, given))}
-    if odd := [name for name, value in found.items() if not isinstance(value, int)]:
-        raise PipelineError(f"{wanted.ranked[0].kernel}: vLLM needs a whole number for {odd[0]}")
-    if "GROUP_SIZE_M" not in found:
-        tally.warnings.append("the timings give no GROUP_SIZE_M, which vLLM needs: it is set to 1")
-    return {name: int(value) for name, value in found.items()} | {
-        "GROUP_SIZE_M": int(found.get("GROUP_SIZE_M", 1))
+    None marks a size outside the model's range.
+    """
+    lead = next(iter(asked.values()))
+    exporter, name = lead.exporter, _tokens(lead)
+    least, most = map(int, exporter.selector.model.domain.bounds[name])
+    edges = (each + step for each in (least - 1, most, *layer.edges) for step in (0, 1))
+    sizes = [
+        m
+        for m in sorted({*_STEPS, *edges} - {0, *asked})
+        if not any(own / _NEAR < m < own * _NEAR for own in shipped)
+    ]
+    fields = take(exporter.options.problems, [lead.row] * len(sizes))
+    fields |= {name: np.array(sizes, float)}
+    rankings, in_range = rank(exporter, fields, own_candidates(exporter, is_own), 1)
+    timed = timed_on(exporter, fields)
+    found = {
+        m: replace(lead, ranked=rankings[at], timed=timed[at])
+        for at, m in enumerate(sizes)
+        if in_range.get(at)
     }
+    return dict.fromkeys(sizes) | found | asked
 
 
-def _badly_served(entries: dict[int, Wanted]) -> list[int]:
-    """Finds the powers of two, within the model's range, that the nearest entry suits badly."""
-    found = []
-    keys = sorted(entries)
-    for m in (2**power for power in range(24)):
-        nearest = entries[min(keys, key=lambda key: abs(key - m))]
-        exporter, name = nearest.exporter, _tokens(nearest)
-        least, most = exporter.selector.model.domain.bounds[name]
-        if m in entries or not least <= m <= most:
+def _telling(entries: Mapping[int, Config], kept: Sequence[int]) -> list[int]:
+    """Leaves out each size whose neighbours have the same entry."""
+    sizes = sorted(entries)
+    return [
+        m
+        for at, m in enumerate(sizes)
+        if m in kept or any(entries[near] != entries[m] for near in sizes[max(at - 1, 0) : at + 2])
+    ]
+
+
+def _config(wanted: Wanted, target: Target, tally: Tally) -> Config:
+    """Gives every parameter of the pick. vLLM hands them all to the kernel's launch."""
+    kernel, _, given = wanted.ranked[0]
+    parsed = parse_name(kernel)
+    columns = wanted.exporter.selector.model.kernels.columns
+    config: Config = {}
+    for own, value in given.items():
+        name = locate(own, _KNOBS) or own
+        is_label = isinstance(value, str) and len(set(columns[own])) == 1
+        if name not in _KNOBS and (is_label or (parsed.guessed and own in parsed.parameters)):
             continue
-        fields = take(exporter.options.problems, [nearest.row]) | {name: np.array([float(m)])}
-        candidates = own_candidates(exporter, is_own)
-        (log_ms,) = exporter.selector.grid(fields, candidates).log_ms
-        taken = log_ms[candidates.names.index(nearest.ranked[0].kernel)]
-        if taken > log_ms.min() + np.log(_NOTABLY_SLOWER):
-            found.append(m)
-    return found
+        if name not in (*_KNOBS, *target.knobs):
+            tally.refusal = (
+                f"{kernel}: vLLM's kernel has no parameter {name}, and would stop at it. If the"
+                " target's has, pass one of its files as --like, or pass --force"
+            )
+        elif name in _KNOBS and name != "grf_mode" and not isinstance(value, int):
+            raise PipelineError(f"{kernel}: vLLM needs a whole number for {name}")
+        config[name] = (
+            bool(value) if name in _FLAGS else str(value) if name == "grf_mode" else value
+        )
+    if "GROUP_SIZE_M" not in config:
+        tally.warnings.append("the timings give no GROUP_SIZE_M, which vLLM needs: it is set to 1")
+    return config | {"GROUP_SIZE_M": config.get("GROUP_SIZE_M", 1)}

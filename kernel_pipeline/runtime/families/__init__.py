@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from .aiter import Aiter
+from .aiter_needs import AiterKernels
 from .base import Family
 from .builtin import Builtin
 from .ck import ComposableKernel
@@ -13,7 +14,7 @@ from .library import Library
 from .miopen import MiopenSolvers
 from .requirements import Requirements
 from .rocmlir import RocMlir
-from .tensile import HipBlasLt, Tensile
+from .tensile import HipBlasLt, HipBlasLtSolutions, Tensile
 
 # A name is tried against each grammar in this order.
 FAMILIES: dict[str, Family] = {
@@ -24,7 +25,12 @@ FAMILIES: dict[str, Family] = {
 LIBRARIES: dict[str, Library] = {
     each.name: each for each in (Aiter(), CkProfiler(), Cutlass(), HipBlasLt(), Tensile())
 }
-REQUIREMENTS: tuple[Requirements, ...] = (CkInstances(), MiopenSolvers())
+REQUIREMENTS: tuple[Requirements, ...] = (
+    AiterKernels(),
+    CkInstances(),
+    HipBlasLtSolutions(),
+    MiopenSolvers(),
+)
 REQUIREMENT_NAMES = frozenset(name for each in REQUIREMENTS for name in each.parameter_names)
 _UNKNOWN = Family()
 

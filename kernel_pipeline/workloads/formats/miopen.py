@@ -19,6 +19,8 @@ from kernel_pipeline.workloads.workload import (
 )
 
 COMMAND = r"MIOpenDriver(?:\.exe)?\s+\w+\s+-"
+SEARCH = "[LogCmdFindConvolution]"
+"""Comes before a command that MIOpen logs as it looks for a solver, which is no call."""
 # Our field, the driver's long and short flag, and its default.
 _FLAGS = (
     ("N", "batchsize", "n", 100),
@@ -47,6 +49,7 @@ _LONG = {short: long for _, long, short, _ in (*_FLAGS, *_DEPTH_FLAGS)}
 _LONG |= {"F": "forw", "m": "mode", "z": "pad_mode", "_": "spatial_dim"}
 _LONG |= {"I": "in_layout", "f": "fil_layout", "O": "out_layout"}
 _LONG |= {"%": "trans_output_pad_d", "Y": "trans_output_pad_h", "X": "trans_output_pad_w"}
+_DRIVERS = {"fp32": "conv", "fp16": "convfp16", "bf16": "convbfp16", "int8": "convint8"}
 _KEY_LINE = re.compile(rf"(?m)^[ \t\"]*{KEY}[ \t\"]*(=|$)")
 
 
@@ -73,6 +76,19 @@ def from_command(command: str) -> list[Call]:
         return [Call(transposed_convolution(d, dtype, layout, fields, extra)) for d in directions]
     fields |= _padding(fields, given.get("pad_mode"))
     return [Call(convolution(each, dtype, layout, fields)) for each in directions]
+
+
+def as_command(fields: Mapping[str, int], variant: str, dtype: str, layout: str) -> str | None:
+    """Undoes `from_command`. None for a type or a layout that the driver cannot be given."""
+    if dtype not in _DRIVERS or not re.fullmatch(r"[a-z]+(-[a-z]+-[a-z]+)?", layout):
+        return None
+    is_3d = "d" in layout
+    flags = {long: fields[name] for name, long, _, _ in (*_FLAGS, *_DEPTH_FLAGS * is_3d)}
+    layouts = zip(("in", "fil", "out"), layout.upper().split("-") * 3, strict=False)
+    words = [f"--{name} {value}" for name, value in flags.items()]
+    words += [f"--{tensor}_layout {own}" for tensor, own in layouts]
+    words += [f"--spatial_dim {2 + is_3d}", f"--forw {1 << list(DIRECTIONS).index(variant)}"]
+    return " ".join(["MIOpenDriver", _DRIVERS[dtype], *words])
 
 
 def has_keys(head: str) -> bool:
