@@ -39,10 +39,12 @@ def read(lines: Iterable[str]) -> Workload:
         if start := _START.search(line):
             entry = (start.lastindex or 1) - 1, line[start.start() :]
             summed = _UNIQ_COUNT.fullmatch(line, 0, start.start())
-            calls[entry] += int(summed[1]) if summed else 1
+            calls[entry] += 0 if miopen.SEARCH in line else int(summed[1]) if summed else 1
             first_lines.setdefault(entry, number)
         else:
             others.append(number)
+    if not calls.total():  # a log of searches alone lists problems, as a find-db does
+        calls = Counter(calls.keys())
     for (reader, text), repeats in calls.items():
         with workload.reading(f"line {first_lines[reader, text]}", repeats):
             for problem, count, pick, details in _READERS[reader](text):
