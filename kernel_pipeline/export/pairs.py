@@ -8,7 +8,7 @@ import pandas as pd
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name
+from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name, split_budget
 from kernel_pipeline.runtime.ops import GEMM
 
 
@@ -16,7 +16,8 @@ def pairs_text(picks: Iterable[tuple[Mapping[str, float], Sequence[str]]]) -> st
     pairs: dict[str, list[str]] = {}
     for problem, names in picks:
         listed = pairs.setdefault("x".join(str(int(problem[axis])) for axis in "mnk"), [])
-        listed += [name for name in map(dispatcher_name, names) if name not in listed]
+        built = dict.fromkeys(dispatcher_name(split_budget(name)[0]) for name in names)
+        listed += [name for name in built if name not in listed]
     return json.dumps(pairs, indent=1) + "\n"
 
 

@@ -13,6 +13,7 @@ from kernel_pipeline.kernel_sets.rules import faults
 from kernel_pipeline.kernel_sets.tables import Tables
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES
+from kernel_pipeline.runtime.families.ck_gemm import FULL_BUDGET, split_budget
 
 _BLOCK_VARIANTS = {"streamk_config": "stream_k", "multi_d_config": "multi_d"}
 
@@ -85,6 +86,13 @@ def _caveats(product: Product, kernel: Mapping[str, Any]) -> Iterator[str]:
     if not product.is_conv:
         if product.variant == "stream_k":
             yield "CK reads no variant from a file, so build these apart, as stream-K"
+        if split_budget(product.name or "")[1] != FULL_BUDGET:
+            yield "a file holds no Stream-K budget, so launch these with CK_TILE_STREAMK_BUDGET_PCT"
+        if any(kernel[f"vec_{operand}"] for operand in "abc"):
+            yield (
+                "CK's GEMM driver takes vector widths from its problems, not from a file, and"
+                " builds these only if a problem needs them: call expand_sweep yourself"
+            )
         if kernel["permute_n"]:
             yield "CK's expand_sweep reads no permute_n, and builds these without it"
         return

@@ -7,8 +7,10 @@ from collections import defaultdict
 import pandas as pd
 import pytest
 
+from kernel_pipeline.export.cpp.ck_adapter import spellings
 from kernel_pipeline.runtime.families.ck_conv import registered_names
-from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name, registry_key
+from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name
+from kernel_pipeline.runtime.ops import GEMM
 from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline_tests.ingest.samples import FORMATS, NAMES, TABLE
 from kernel_pipeline_tests.stand_ins import CK_HEADER
@@ -40,8 +42,6 @@ void try_gemm(Text how, Registration registration) {
     registry.register_kernel("gemm_bf16_rcr_compv1_default_intrawave_True_True_True_False_1x1x1_1x1x1_1x1x1");
     for (Text name : gemms) registry.register_kernel(name);
     Dispatcher dispatcher{&registry};
-    dispatcher.set_heuristic(gemm::heuristic);
-    run(how + "/heuristic", dispatcher);
     dispatcher.set_heuristic(gemm::heuristic_for(std::as_const(registry)));
     run(how + "/heuristic_for", dispatcher);
 }
@@ -122,10 +122,12 @@ def test_with_heuristic_for_the_dispatcher_runs_every_pick(said, registration):
     assert share_that_ran(said[f"{registration}/heuristic_for"]) == 1
 
 
-def test_the_plain_heuristic_serves_only_a_registry_with_whole_keys(said):
-    assert share_that_ran(said["every_field/heuristic"]) == 1
-    assert share_that_ran(said["generated/heuristic"]) < 1
-    assert share_that_ran(said["by_name/heuristic"]) == 0
+def test_a_stream_k_budget_is_never_taken_for_the_registered_kernel():
+    name = f"gemm_{BODY}_streamk"
+    assert spellings(GEMM, [name, f"{name}|budget_pct=50"]) == [
+        (0, name),
+        (1, f"{name}|budget_pct=50"),
+    ]
 
 
 def test_missing_kernels_are_named_and_the_rest_offered_after_the_registry_is_gone(said):
@@ -146,29 +148,19 @@ def test_a_convolution_is_found_under_the_name_of_its_generated_header(said):
 
 
 @pytest.mark.parametrize(
-    ("name", "in_dispatcher", "key"),
+    ("name", "in_dispatcher"),
     [
-        (f"benchmark_gemm_universal_{BODY}", f"gemm_{BODY}", BODY),
-        (f"gemm_{BODY}_vec2_2_8", f"gemm_{BODY}_vec2_2_8", f"{BODY}_vec2_2_8"),
-        (f"gemm_{BODY}_streamk", f"gemm_{BODY}_streamk", f"{BODY}_streamk"),
-        (f"gemm_{BODY}_streamk_linear", f"gemm_{BODY}_streamk_linear", f"{BODY}_streamk_linear"),
-        (f"gemm_{BODY.lower()}", f"gemm_{BODY}", BODY),
-        (f"batched_gemm_{BODY.replace('_False', '')}", f"gemm_{BODY}_batched", BODY),
-        (
-            f"gemm_preshuffle_{BODY.replace('intrawave', 'default')}",
-            f"gemm_{BODY.replace('intrawave', 'default')}_preshuffle",
-            f"{BODY.replace('intrawave', 'auto')}_preshuffle",
-        ),
-        (
-            f"gemm_{BODY.replace('rcr', 'rcrr')}_multid_MultiDAdd_d2",
-            f"gemm_{BODY.replace('rcr', 'rcrr')}_multid_MultiDAdd_d2",
-            f"{BODY}_MultiDAdd_d2",
-        ),
+        (f"benchmark_gemm_universal_{BODY}", f"gemm_{BODY}"),
+        (f"gemm_{BODY}_vec2_2_8", f"gemm_{BODY}_vec2_2_8"),
+        (f"gemm_{BODY}_streamk_linear", f"gemm_{BODY}_streamk_linear"),
+        (f"gemm_{BODY.lower()}", f"gemm_{BODY}"),
+        (f"batched_gemm_{BODY.replace('_False', '')}", f"gemm_{BODY}_batched"),
+        (f"gemm_preshuffle_{BODY}", f"gemm_{BODY}_preshuffle"),
+        (f"gemm_{BODY}_multid_MultiDAdd_d2", f"gemm_{BODY}_multid_MultiDAdd_d2"),
     ],
 )
-def test_a_gemms_name_in_the_dispatcher_and_its_key(name, in_dispatcher, key):
+def test_a_gemms_name_in_the_dispatcher(name, in_dispatcher):
     assert dispatcher_name(name) == in_dispatcher
-    assert registry_key(name) == key
 
 
 def test_a_convolutions_options_are_spelt_as_in_its_header():

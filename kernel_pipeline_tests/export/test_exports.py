@@ -145,11 +145,12 @@ def test_from_a_model_to_a_confined_header_with_cks_adapter(workspace, tmp_path)
         "--output",
         tmp_path / "s.hpp",
     )
-    body = "ck_tile::dispatcher::Dispatcher d; d.set_heuristic(ns::heuristic); for (auto& key : d.heuristic({512, 512, 512, 1})) std::cout << key << ' ';"
+    body = "for (const char* name : ns::ranked(512, 512, 512)) std::cout << name << ' ';"
     body += "std::cout << ns::model_version << !ns::select(0, 8, 8) << !ns::select(8, 1, 8) << ns::in_range(512, 512, 512);"
-    *keys, flags = compiled(tmp_path, body).split()
-    assert {f"gemm_universal_{key}" for key in keys} <= set(names)
-    assert len(keys) > 1
+    *ranked, flags = compiled(tmp_path, body).split()
+    assert set(ranked) <= set(names)
+    assert len(ranked) > 1
+    assert " heuristic =" not in (tmp_path / "s.hpp").read_text()
     assert flags == "1111"
     assert read_entry(workspace, Selector.load().key).kept == [1]
 

@@ -33,7 +33,7 @@ def export(folder, *names):
         (ck_gemm(), None),
         (GEMM.replace("bf16_rcr", "fp8_crr").replace("False_128", "True_128"), None),
         (GEMM.replace("bf16", "int8"), None),
-        (PADDED + "_vec2_4_8", None),
+        (PADDED + "_vec2_4_8", "vector widths from its problems"),
         (GEMM + "_batched", None),
         (GEMM + "_streamk_tree", "as stream-K"),
         (GEMM.replace("compv3", "preshufflev2") + "_preshuffle_permuteN", "permute_n"),

@@ -13,7 +13,7 @@ import numpy as np
 from kernel_pipeline.common.cpp_names import RESERVED, check_namespace
 from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export import USUAL_NAMESPACE
-from kernel_pipeline.export.cpp.ck_adapter import ck_adapter
+from kernel_pipeline.export.cpp.ck_adapter import spellings
 from kernel_pipeline.export.cpp.expressions import Block, Value, literal
 from kernel_pipeline.export.cpp.features import HeaderEncoder
 from kernel_pipeline.export.cpp.student import RESERVE, Branch, Student
@@ -54,7 +54,7 @@ def header_text(student: Student, version: Version, namespace: str | None, figur
         winners=[(_table(np.array(key)), kernel) for key, kernel in student.winners.items()],
         traits=np.column_stack(traits),
         functions=list(_functions(student, problem)),
-        ck=ck_adapter(encoder.features.op, student.all_names) if key.family == "ck" else None,
+        ck_spellings=key.family == "ck" and spellings(encoder.features.op, student.all_names),
         reserve=literal(RESERVE),
     )
 

@@ -1,4 +1,4 @@
-"""Composable Kernel's GEMM names: tile_engine's, the dispatcher's and the C++ registry's."""
+"""Composable Kernel's GEMM names: tile_engine's and the dispatcher's."""
 
 import re
 
@@ -41,9 +41,20 @@ _NAME = re.compile(
     r"(?:_vec(?P<vec_a>[0-9]+)_(?P<vec_b>[0-9]+)_(?P<vec_c>[0-9]+))?(?P<suffix>_\w+)?"
 )
 _SCHEDULING = re.compile(r"_splitk(?P<split>[0-9]{1,9})|_streamk(?:_(?P<reduction>linear|tree))?")
+BUDGET = "budget_pct"
+"""The share of its workgroups that a Stream-K kernel is launched with. It is no part of a build."""
+FULL_BUDGET = 100
+_WITH_BUDGET = re.compile(rf"(.*_streamk\w*)\|{BUDGET}=([0-9]{{1,3}})")
+
+
+def split_budget(name: str) -> tuple[str, int]:
+    """Gives the name of the kernel that is built, and the budget that it is launched with."""
+    match = _WITH_BUDGET.fullmatch(name)
+    return (match[1], int(match[2])) if match else (name, FULL_BUDGET)
 
 
 def parse_gemm(name: str) -> ParsedName | None:
+    name, budget = split_budget(name)
     match = _NAME.fullmatch(name)
     if match is None:
         return None
@@ -74,6 +85,9 @@ def parse_gemm(name: str) -> ParsedName | None:
 
     key |= {"op_type": op_type, "family": "ck"}
     identity = ",".join(f"{k}={v}" for k, v in sorted({**key, **parameters}.items()))
+    if "stream_k" in parameters:
+        parameters[BUDGET] = budget
+        identity += f",{BUDGET}={budget}" * (budget != FULL_BUDGET)
     return ParsedName(identity, key, parameters)
 
 
@@ -83,17 +97,6 @@ def dispatcher_name(name: str) -> str:
     if match is None or (match["prefix"] or "gemm") not in _SUFFIX_BY_PREFIX:
         return name
     return f"gemm_{match['dtype']}_{match['layout']}_{_algorithm(match)}{_suffix(match)}"
-
-
-def registry_key(name: str) -> str | None:
-    """Gives the kernel's `encode_identifier()`, for a registration that sets every key field."""
-    match = _NAME.fullmatch(name)
-    if match is None:
-        return None
-    dtype_a = re.sub(r"(?<=[0-9])_.*", "", match["dtype"])
-    algorithm = re.sub(r"_default(?=_True|_False)", "_auto", _algorithm(match))
-    suffix = re.sub(r"_multid|_PassThrough|_batched|_grouped|_permuteN", "", _suffix(match))
-    return f"{dtype_a}_{match['layout'][:3]}_{algorithm}{suffix}"
 
 
 def _algorithm(match: re.Match[str]) -> str:
