@@ -12,7 +12,7 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.families.ck.build_log import own_reports, reason
 from kernel_pipeline.measure.families.ck.checkout import Checkout
-from kernel_pipeline.measure.runner import Kernel
+from kernel_pipeline.measure.runner import Kernel, NotPrepared
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline_tests.ingest.samples import CK, FORMATS, conv_csv, driver_rows
@@ -162,6 +162,41 @@ def test_each_fault_costs_only_its_own_kernel(workspace, checkout, mi300x, monke
     assert "a HIP call or the launch failed" in measurements[-2].failure.detail
     assert len(measurements[2].samples_ms) == len(measurements[-1].samples_ms) == 5
     assert set((checkout / "cards.log").read_text().split()) == {"5"}
+
+
+def measure(workspace, names, fields=GEMM):
+    target = choose_target(workspace, "ck", "gemm", dtype="bf16")
+    task = (target.problem(fields), [*map(Kernel.named, names)])
+    cards = target.cards(Catalog.load(workspace.settings))
+    with target.family.open(cards, [task], Observer()) as (runner,):
+        return runner.measure(*task, workspace.settings.validation.timing)
+
+
+def test_a_stream_k_budget_comes_from_the_name_alone(workspace, checkout, mi300x, monkeypatch):
+    monkeypatch.setenv("CK_TILE_STREAMK_BUDGET_PCT", "10")
+    names = [ck_gemm(), ck_gemm() + "_streamk", ck_gemm() + "_streamk|budget_pct=25"]
+    plain, full, quarter = (each.latency_ms for each in measure(workspace, names))
+    assert [full, quarter] == pytest.approx([plain, 4 * plain])
+    assert calls(checkout) == ["2"]
+    for worker in checkout.glob("tile_engine/ops/gemm/*.py"):
+        worker.write_text("")
+    with pytest.raises(PipelineError, match="ignores CK_TILE_STREAMK_BUDGET_PCT"):
+        build(workspace, "gemm", names)
+
+
+def test_time_on_the_host_is_charged_to_no_kernel(workspace, checkout, mi300x, monkeypatch):
+    configure(workspace, validation={"run_seconds": 1})
+    monkeypatch.setenv("STAND_IN_PREPARE_SECONDS", "1.5")
+    names = [ck_gemm(), ck_gemm(pipeline="mem")]
+    large = {"m": 64, "n": 32768, "k": 4096}
+    assert [each.failure for each in measure(workspace, names, large)] == [None, None]
+    with pytest.raises(NotPrepared, match="could not set it up"):
+        measure(workspace, names)
+
+
+def test_a_kernel_that_hangs_first_is_told_from_a_slow_host(workspace, checkout, mi300x):
+    hung, sound = measure(workspace, [ck_gemm(pipeline="hangs"), ck_gemm()])
+    assert (hung.failure.kind, sound.failure) == ("timeout", None)
 
 
 @pytest.mark.parametrize(

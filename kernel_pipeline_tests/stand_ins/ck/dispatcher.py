@@ -68,6 +68,8 @@ class GemmKernelConfig(_Shape):
         ]
         if self.variant == "batched":
             parts.append("batched")
+        if self.variant == "stream_k":
+            parts.append("streamk")
         return "_".join(["gemm", *parts])
 
     @property

@@ -19,6 +19,7 @@ if IS_CONV:
 request = json.load(sys.stdin)
 with (ROOT / "cards.log").open("a") as log:
     print(os.environ["HIP_VISIBLE_DEVICES"], file=log)
+time.sleep(float(os.environ.get("STAND_IN_PREPARE_SECONDS", "0")))
 for index, item in enumerate(request["items"]):
     config = json.loads(Path(item["so_path"]).read_text())
     problem = item["problem"]
@@ -39,6 +40,8 @@ for index, item in enumerate(request["items"]):
         "ms": 0.01 + size / 1e8 / config["tile_m"],
         "non_zero": 0 if fault == "zeros" or config.get("dtype_a") == "int8" else 7,
     }
+    if config["variant"] == "stream_k":
+        result["ms"] *= 100 / int(os.environ.get("CK_TILE_STREAMK_BUDGET_PCT", "100"))
     if IS_CONV and (problem["direction"], 2 + (problem.get("Di", 1) > 1)) != (
         config["variant"],
         config["ndim_spatial"],

@@ -23,7 +23,9 @@ MODULES = {
     "batched_gemm": "batched_gemm_utils",
     "grouped_conv": "grouped_conv_utils",
 }
+BUDGET_VARIABLE = "CK_TILE_STREAMK_BUDGET_PCT"
 _LIBRARY = "dispatcher/build/libck_tile_dispatcher.a"
+_GEMM_SCRIPTS = "tile_engine/ops/gemm/*.py"
 _RUNTIME = "libamdhip64.so"
 _SOURCES = (
     "dispatcher/python",
@@ -56,6 +58,12 @@ class Checkout:
         rocm = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
         folders = [os.environ.get("LD_LIBRARY_PATH"), str(rocm / "lib")]
         return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+
+    @property
+    def takes_budget(self) -> bool:
+        """Tells whether it knows a Stream-K budget. An older one would time the full budget."""
+        scripts = (*self.root.glob("dispatcher/python/*.py"), *self.root.glob(_GEMM_SCRIPTS))
+        return any(BUDGET_VARIABLE.encode() in path.read_bytes() for path in scripts)
 
     def lock(self) -> FileLock:
         """Gives the lock on building: CK clears its work folders on each call."""

@@ -17,7 +17,7 @@ from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.measure.builds import BUILDING
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
 from kernel_pipeline.measure.families.ck.building import build_kernels
-from kernel_pipeline.measure.families.ck.checkout import WORKERS, Checkout
+from kernel_pipeline.measure.families.ck.checkout import BUDGET_VARIABLE, WORKERS, Checkout
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import exclusive, only_this_card
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, ProblemSpec
@@ -31,6 +31,7 @@ from kernel_pipeline.measure.runner import (
 )
 from kernel_pipeline.measure.worker.process import Child, last_words, run_script
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.families.ck_gemm import split_budget
 from kernel_pipeline.runtime.ops import CONV, GEMM
 from kernel_pipeline.runtime.ops.conv import DIRECTIONS
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
@@ -44,6 +45,10 @@ _TIMING = {
     "CK_TILE_BENCH_FLUSH": "1",
     "CK_TILE_BENCH_ROTATING": "1000",
 }
+# What a worker may spend on the host: twice CK's own figure for encoding an fp8 input, and a
+# reference by a numpy with no fast BLAS.
+_SECONDS_AN_ELEMENT = 400e-9
+_SECONDS_A_FLOP = 0.5e-9
 _NO_INT8 = {"int8": "CK's worker rounds its random inputs to zero, so every kernel seems wrong"}
 _NO_FP32 = {"fp32": "CK's worker allocates fp16 buffers, which the kernel would overrun"}
 _NO_GROUPS = (
@@ -89,12 +94,16 @@ class CkFamily(MeasurableFamily):
     ) -> dict[str, Path | Failure]:
         if not is_amd(device.arch):
             raise PipelineError(f"CK builds for AMD GPUs, and {device.name} is none")
-        kernels = list(dict.fromkeys(kernel for _, listed in tasks for kernel in listed))
+        # The budgets of one Stream-K kernel share its library.
+        built_as = {k.name: split_budget(k.name)[0] for _, listed in tasks for k in listed}
+        if any(name != own for name, own in built_as.items()) and not self.checkout.takes_budget:
+            raise PipelineError(f"the CK checkout ignores {BUDGET_VARIABLE}: update it")
+        kernels = [Kernel.named(name) for name in dict.fromkeys(built_as.values())]
         op_type = tasks[0][0].op_type
         observer.progress(BUILDING, 0, len(kernels))
         built = build_kernels(self.checkout, self.build_folder, op_type, device.arch, kernels)
         observer.progress(BUILDING, len(kernels), len(kernels))
-        return built
+        return {name: built[own] for name, own in built_as.items()}
 
     @contextmanager
     def open(
@@ -141,22 +150,39 @@ class CkRunner(Runner):
     ) -> dict[int, float]:
         """Gives the time of each turn. After a crash or a hang, a new worker takes the rest."""
         times: dict[int, float] = {}
+        checks = verify and self.checks_outputs
+        stalled = ""
         while turns := [t for t, n in enumerate(names) if t not in times and n not in failures]:
+            turns.sort(key=lambda turn: names[turn] == stalled)
+            # The budget is in the environment, so a worker has only one.
+            budget = split_budget(names[turns[0]])[1]
+            turns = [turn for turn in turns if split_budget(names[turn])[1] == budget]
+            to_prepare = _preparation_seconds(problem, with_reference=checks)
             with self._start(problem, [names[turn] for turn in turns], verify) as worker:
                 for index, turn in enumerate(turns):
                     try:
-                        result = self._result(worker, index)
+                        result = self._result(worker, index, to_prepare)
                     except Failure as failure:
-                        failures.setdefault(names[turn], failure)
+                        # Until one kernel has a time, the host may be what is slow or out of
+                        # memory. A worker that starts with another kernel tells.
+                        if times or not (failure.kind == "timeout" or "Killed" in failure.detail):
+                            failures.setdefault(names[turn], failure)
+                        elif stalled:
+                            cause = f"CK's worker could not set it up ({failure})"
+                            raise NotPrepared(cause) from None
+                        else:
+                            stalled = names[turn]
                         break
-                    if fault := _fault(result, verify and self.checks_outputs):
+                    if result.get("ok"):
+                        to_prepare = 0
+                    if fault := _fault(result, checks):
                         failures.setdefault(names[turn], fault)
                     else:
                         times[turn] = result["ms"]
         return times
 
-    def _result(self, worker: Child, index: int) -> dict[str, Any]:
-        seconds = self._family.settings.validation.run_seconds
+    def _result(self, worker: Child, index: int, to_prepare: float) -> dict[str, Any]:
+        seconds = self._family.settings.validation.run_seconds + to_prepare
         last = ""
         try:
             for line in worker.lines(seconds):
@@ -168,7 +194,7 @@ class CkRunner(Runner):
                 last = last_words([last, line])
         except Failure as failure:
             if failure.kind == "timeout":
-                raise Failure("timeout", f"no result in {seconds:g} s") from None
+                raise Failure("timeout", f"no result in {seconds:.4g} s") from None
             raise Failure(failure.kind, f"{failure.detail}; {last}".removesuffix("; ")) from None
         raise Failure("crash", "the worker ended with no result")
 
@@ -182,13 +208,26 @@ class CkRunner(Runner):
         if problem.variant:
             fields["direction"] = problem.variant
         shared = {"problem": fields, "arch": self.card.arch}
-        items = [{"so_path": str(self._libraries[n]), "kernel_name": n, **shared} for n in names]
+        items = [
+            {"so_path": str(self._libraries[n]), "kernel_name": split_budget(n)[0], **shared}
+            for n in names
+        ]
         tolerance = checkout.settings.tolerance.get(problem.dtype, 0.02)
         request = {"items": items, "verify": verify, "verify_tol": tolerance}
         path = os.pathsep.join(checkout.import_path)
         own = {"GEMM_PYPATH": path, "GCONV_PYPATH": path} | only_this_card(self.card)
+        own[BUDGET_VARIABLE] = str(split_budget(names[0])[1])
         command = [checkout.python, str(checkout.root / WORKERS[problem.op_type])]
         return run_script(command, checkout.environment | _TIMING | own, request)
+
+
+def _preparation_seconds(problem: ProblemSpec, *, with_reference: bool) -> float:
+    """Gives the time that a worker may need on the host before its first timing."""
+    op = problem.op
+    fields = op.filled(problem.fields)
+    elements = sum(op.elements(fields, problem.variant) or ())
+    flops = op.flops(fields) if with_reference else 0
+    return float(elements * _SECONDS_AN_ELEMENT + flops * _SECONDS_A_FLOP)
 
 
 def _fault(result: dict[str, Any], must_be_verified: bool) -> Failure | None:
