@@ -5,7 +5,7 @@ A regular chunk goes through Arrow's parser. A chunk with anything odd in it goe
 
 import importlib.util
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +27,8 @@ from kernel_pipeline.runtime.column_names import is_note, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 
 IsHeader = Callable[[list[str]], bool]
+OwnHeader = Callable[[list[str], tuple[str, ...]], tuple[str, ...] | None]
+"""Takes a row that does not fit its header, and names its cells if another writer's header does."""
 _DELIMITERS = ",\t;|"
 # Lists of raw samples: several MB a cell, and of no use here.
 _NEVER_READ = {"measurementsms"}
@@ -133,12 +135,14 @@ def _other_width(cells: Sized, names: Sized) -> str:
     return f"has {counted(len(cells), 'cell')}, the header has {len(names)}"
 
 
-def read_blocks(path: Path, is_header: IsHeader, warn: Warn) -> list[Block]:
+def read_blocks(
+    path: Path, is_header: IsHeader, warn: Warn, own_header: OwnHeader | None = None
+) -> list[Block]:
     """Reads one block for each distinct header, without blank, comment, title and total lines."""
     found = find_header(head(path), is_header)
     if found is None:
         raise PipelineError("no header line was found")
-    splitter = _Splitter(found.delimiter, is_header)
+    splitter = _Splitter(found.delimiter, is_header, own_header)
     for chunk in line_chunks(path):
         splitter.feed(chunk)
     blocks = [splitter.finish(header) for header in splitter.pieces]
@@ -178,9 +182,10 @@ def _join_quoted(
 
 
 class _Splitter:
-    def __init__(self, delimiter: str, is_header: IsHeader) -> None:
+    def __init__(self, delimiter: str, is_header: IsHeader, own_header: OwnHeader | None) -> None:
         self.delimiter = delimiter
         self.is_header = is_header
+        self.own_header = own_header
         self.header: tuple[str, ...] = ()
         self.pieces: dict[tuple[str, ...], list[tuple[pa.Table, np.ndarray]]] = {}
         self.broken: dict[int, str] = {}
@@ -247,8 +252,15 @@ class _Splitter:
         open_ended = bool(len(lines)) and lines[-1] == self.open_line
         return Block(pd.DataFrame(text, copy=False), lines, broken, open_ended)
 
-    def _wanted(self) -> list[int]:
-        return [i for i, name in enumerate(self.header) if name and plain(name) not in _NEVER_READ]
+    def _header_of(self, cells: list[str], number: int) -> tuple[str, ...]:
+        if not self.own_header or len(cells) == len(self.header):
+            return self.header
+        own = self.own_header(cells, self.header)
+        # A last line with no newline may be cut off, unless rows like it came before.
+        if own is None or (number == self.open_line and own not in self.pieces):
+            return self.header
+        self.pieces.setdefault(own, [])
+        return own
 
     def _takes_header(self, line: str, number: int) -> bool:
         cells = _header_cells(line, self.delimiter)
@@ -267,7 +279,7 @@ class _Splitter:
         if has_quotes and (chunk.count(b'"') % 2 or f'{self.delimiter} "'.encode() in chunk):
             return None
         positions = [str(i) for i in range(len(self.header))]
-        wanted = self._wanted()
+        wanted = _wanted(self.header)
         reading = arrow_csv.ReadOptions(column_names=positions, block_size=len(chunk) // 4 + MIB)
         parsing = arrow_csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False)
         as_text = arrow_csv.ConvertOptions(
@@ -293,8 +305,7 @@ class _Splitter:
     def _line_by_line(self, lines: list[str], start: int) -> int:
         """Takes the rows from `start` up to another header, and gives the index to go on from."""
         header = self.header
-        wanted = self._wanted()
-        rows = {}
+        rows: dict[tuple[str, ...], dict[int, list[str]]] = defaultdict(dict)
         end = len(lines)
         split = split_rows(lines, start, self.delimiter, len(header), with_hashed=True)
         for index, cells, fault in split:
@@ -309,18 +320,22 @@ class _Splitter:
                     continue
                 end = index + 1
                 break
-            is_short = any(name and not is_note(name) for name in header[len(cells) :])
-            if fault or is_short or any(cells[len(header) :]):
-                self.broken[number] = fault or _other_width(cells, header)
-            cells += [""] * (len(header) - len(cells))
-            rows[number] = [cells[i] for i in wanted]
-        if rows:
-            columns = [
-                pa.array(each, pa.large_string()) for each in zip(*rows.values(), strict=True)
-            ]
-            table = pa.table(columns, names=[header[i] for i in wanted])
-            self.pieces[header].append((table, np.array(list(rows))))
+            own = self._header_of(cells, number)
+            is_short = any(name and not is_note(name) for name in own[len(cells) :])
+            if fault or is_short or any(cells[len(own) :]):
+                self.broken[number] = fault or _other_width(cells, own)
+            rows[own][number] = (cells + [""] * (len(own) - len(cells)))[: len(own)]
+        for own, by_line in rows.items():
+            columns = list(zip(*by_line.values(), strict=True))
+            table = pa.table(
+                {own[i]: pa.array(columns[i], pa.large_string()) for i in _wanted(own)}
+            )
+            self.pieces[own].append((table, np.array(list(by_line))))
         return end
+
+
+def _wanted(header: tuple[str, ...]) -> list[int]:
+    return [i for i, name in enumerate(header) if name and plain(name) not in _NEVER_READ]
 
 
 def _unguarded(column: pa.ChunkedArray) -> pa.ChunkedArray:

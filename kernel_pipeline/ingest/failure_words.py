@@ -31,6 +31,9 @@ UNCHECKED = r"^(?:not?.?|un)(?:verified|check(?:ed)?|validated|tested)|^skip|^of
 _NO_RESULT = (
     r"^(?:start(?:ed|ing)|running|pending|queued|tbd|todo|not.?(?:run|measured)|deduplicated"
     r"|filtered)$"
+    # A skip is a failure only where its reason is the kernel's own.
+    r"|^(?:skip(?:ped)?|discarded|pruned|cancell?ed)(?![a-z])"
+    r"(?!.*(?:support|applic|valid|fail|error|mismatch|wrong|incorrect|memory|oom|resource|divis))"
 )
 _OUR_KINDS = tuple(f"{kind}:" for kind in KINDS)
 ANY_FAULT = f"{_BAD_STATUS}|{_WRONG}|{_NO_RESULT}"

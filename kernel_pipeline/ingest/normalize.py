@@ -27,6 +27,7 @@ from kernel_pipeline.ingest.formats import read_raw
 from kernel_pipeline.ingest.kernel_fields import Kernels, apply_pad_fixup, describe_kernels
 from kernel_pipeline.ingest.lone_rows import warn_of_lone_rows
 from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.ingest.stream_k_budgets import move_budget_to_names
 from kernel_pipeline.ingest.validity import complains_of_outputs, verified_column
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import CONV, GEMM, op_for, shape_for
@@ -117,6 +118,7 @@ def _normalize(
     file_complains: bool,
 ) -> Normalized:
     source = request.source
+    move_budget_to_names(table, source)
     if not table.problem_columns:
         raise PipelineError("no column describes the problem: all are kernels, results or notes")
     op = shape_for(source.op_type or "", table.problem_columns)
@@ -160,7 +162,8 @@ def _normalize(
     with np.errstate(divide="ignore", invalid="ignore"):
         bandwidth = traffic / latency / 1e6
     bandwidth = np.where(np.isnan(traffic), rows.get("bandwidth_gb_s", np.nan), bandwidth)
-    if op is CONV and "ndim_spatial" in kernels.parameters:
+    is_ck = (kernels.keys["family"] == "ck").any()
+    if op is CONV and is_ck and "ndim_spatial" in kernels.parameters:
         _warn_of_ck_groups(rows, valid, request)
 
     profiles = pd.DataFrame([{"device": d.name, "arch": d.arch, **d.columns()} for d in devices])

@@ -90,6 +90,8 @@ class RawTable:
     latency_step_ms: float | None = None
     """What the format rounds latency to, where that is known."""
     takes_pad_fixup: bool = False
+    zero_is_skipped: bool = False
+    """A time or speed of 0 is the writer's mark for a kernel that it did not time."""
     lists_all_that_apply: bool = False
     """A kernel that is absent from a problem cannot run it, rather than was not tried."""
     absent: Absent | None = None

@@ -32,6 +32,9 @@ def reconcile(
     absent = np.full(len(rows), np.nan)
     latency = rows["latency_ms"].to_numpy(np.float64) if "latency_ms" in rows else absent
     tflops = rows["tflops"].to_numpy(np.float64) if "tflops" in rows else absent
+    if table.zero_is_skipped:
+        is_zero = (latency if "latency_ms" in rows else tflops) == 0
+        table.faults.mark(is_zero, NOT_MEASURED, "the tuner did not time it")
     latency_step = _rounding(latency[table.faults.clean], table.latency_step_ms)
     tflops_step = _rounding(tflops[table.faults.clean], None)
     gflop = flops / 1e9  # ms × TFLOPS

@@ -26,7 +26,7 @@ from kernel_pipeline.runtime import column_names
 from kernel_pipeline.runtime.column_names import KNOWN, Verdict, letters, plain
 
 AITER_LIMIT = "5%"
-"""Its tuners' own, on the share of wrong elements."""
+"""That of its GEMM tuners, on the share of wrong elements."""
 # An output that is not all zeros may still be wrong.
 _ONLY_ZEROS = r"non_zero=0$|all zeros$"
 # The answer that tells of a fault, and which fault.

@@ -129,7 +129,7 @@ def test_aiter_moe_pairs_are_one_kernel_that_either_stage_can_make_wrong(tmp_pat
     )
     table = normalize(tmp_path, text)
     assert table.problem_columns == ["token", "model_dim", "inter_dim", "expert", "topk"]
-    assert errors(table) == {"wrong result: err2 is above 5%": 1}
+    assert errors(table) == {"wrong result: err2 is above 10%": 1}
     first = table.rows.iloc[0]
     assert [*first[["op_type", "latency_ms", "tile_n", "stage2_tile_n"]]] == [
         "fused_moe",

@@ -2,14 +2,18 @@
 
 from collections.abc import Collection
 
+import numpy as np
 import pandas as pd
 
+from kernel_pipeline.data.faults import NOT_MEASURED
+from kernel_pipeline.data.frames import group_codes
 from kernel_pipeline.data.source import Source, WrongResult
 from kernel_pipeline.ingest import cells
 from kernel_pipeline.ingest.columns import known_names
 from kernel_pipeline.ingest.delimited import Block, find_header, read_blocks
 from kernel_pipeline.ingest.exported_rows import in_aiter_table
 from kernel_pipeline.ingest.formats import library_table
+from kernel_pipeline.ingest.formats.aiter_versions import own_header
 from kernel_pipeline.ingest.formats.library_table import Roles, unless, with_settings, word
 from kernel_pipeline.ingest.raw import RawTable, Request
 from kernel_pipeline.ingest.validity import AITER_LIMIT, holds_verdicts
@@ -28,10 +32,10 @@ _MOE_MORE = (
 _MOE_CHOICES = {"block_m": "", "ksplit": "0", "run_1stage": "0", "xbf16": "0", "flat": "0"}
 _NAMES = ("kernelName", "kernelName1", "kernelName2")
 # The GEMM tuners write a share, and the MoE tuner a percentage.
-_CHECKS = tuple(
-    WrongResult(column=name, limit=AITER_LIMIT)
-    for name in ("errRatio", "err_ratio", "err", "err1", "err2")
-)
+_ERRORS = ("errRatio", "err_ratio", "err", "err1", "err2")
+# Two tuners have limits of their own.
+_MOE_LIMIT = "10%"
+_MX_BATCHED_LIMIT = "2%"
 _COLUMNS: tuple[str, ...] = (
     *_GEMM,
     *_INDEXES,
@@ -43,7 +47,7 @@ _COLUMNS: tuple[str, ...] = (
     "us1",
     "us2",
 )
-_COLUMNS += ("gfx", "cu_num", *(check.columns[0] for check in _CHECKS))
+_COLUMNS += ("gfx", "cu_num", *_ERRORS)
 _SCALINGS = ("blockscale", "bpreshuffle")
 
 
@@ -54,13 +58,30 @@ def recognises(head: str, source: Source) -> bool:
 
 def read(request: Request) -> list[RawTable]:
     tables = []
-    for block in read_blocks(request.path, _is_header, request.warn):
+    for block in read_blocks(request.path, _is_header, request.warn, own_header):
         block.cells = library_table.spelt_as(block.cells, _COLUMNS)
         is_predicted = in_aiter_table(block.cells)
         roles = _lay_out_moe(block) if "token" in block.cells else _lay_out_gemm(block, request)
-        tables.append(library_table.interpret(block, request, roles))
-        tables[-1].is_predicted |= is_predicted
+        is_lost = _lost_together(block.cells, roles)
+        table = library_table.interpret(block, request, roles)
+        table.is_predicted |= is_predicted
+        table.faults.mark(is_lost, NOT_MEASURED, "its whole group timed out or crashed")
+        tables.append(table)
     return tables
+
+
+def _lost_together(rows: pd.DataFrame, roles: Roles) -> np.ndarray:
+    """Finds the groups, one a shape and backend, whose worker died: each kernel then gets inf."""
+    is_endless = rows["us"].str.lower() == "inf"
+    if not is_endless.any():
+        return is_endless.to_numpy(bool)
+    shared = [name for name in (*roles.problem, "dtype", "libtype") if name in rows]
+    groups = is_endless.groupby(group_codes(rows, shared))
+    return (groups.transform("all") & (groups.transform("size") > 1)).to_numpy(bool)
+
+
+def _checks(limit: str) -> tuple[WrongResult, ...]:
+    return tuple(WrongResult(column=name, limit=limit) for name in _ERRORS)
 
 
 def _is_header(names: Collection[str]) -> bool:
@@ -100,7 +121,9 @@ def _lay_out_gemm(block: Block, request: Request) -> Roles:
     if "B" in rows:
         key["op_type"] = "batched_gemm"
     problem = ("m", "n", "k", "batch_count", "outdtype", *SWITCHES, *others)
-    return Roles("aiter", "us", "us", problem, ("libtype", *_INDEXES, "splitK"), _CHECKS, key)
+    is_mx_batched = "B" in rows and names.str.contains("mxscale").any()
+    checks = _checks(_MX_BATCHED_LIMIT if is_mx_batched else AITER_LIMIT)
+    return Roles("aiter", "us", "us", problem, ("libtype", *_INDEXES, "splitK"), checks, key)
 
 
 def _which_table(rows: pd.DataFrame, file_name: str) -> dict[str, str]:
@@ -131,7 +154,9 @@ def _lay_out_moe(block: Block) -> Roles:
     choices = _MOE_CHOICES | dict.fromkeys(others if "tile_m" in others else (), "")
     rows["kernel_name"] = with_settings(first, rows, choices)
     problem = [*_MOE, *_MOE_MORE, *(name for name in others if name not in choices)]
-    return Roles("aiter", "us", "us", problem, choices, _CHECKS, {"op_type": "fused_moe"})
+    return Roles(
+        "aiter", "us", "us", problem, choices, _checks(_MOE_LIMIT), {"op_type": "fused_moe"}
+    )
 
 
 def _others(rows: pd.DataFrame) -> list[str]:

@@ -12,8 +12,17 @@ from kernel_pipeline.ingest.raw import RawTable, Request, table_of
 from kernel_pipeline.runtime.column_names import plain
 
 # These tell of the run, or of no problem at all, and not of a kernel on a problem.
-_KINDS = dict.fromkeys(("build-failed", "missing", "worker-exit", "not-measured"), NOT_MEASURED)
-_KINDS["mismatch"] = WRONG_RESULT
+_OF_THE_RUN = (
+    "build-failed",
+    "missing",
+    "worker-exit",
+    "not-measured",
+    "batch-error",
+    "bad-output",
+)
+_KINDS = dict.fromkeys(_OF_THE_RUN, NOT_MEASURED) | {"mismatch": WRONG_RESULT}
+# When a batch runs out of time the driver lists all its kernels, also those that had finished.
+_SEVERAL = r"batch of (?:[2-9]|[0-9]{2})"
 
 
 def is_header(names: Collection[str]) -> bool:
@@ -30,5 +39,6 @@ def interpret(block: Block, request: Request) -> RawTable:
     table.key_defaults = {"family": "ck"}
     kind = rows.pop("kind").str.lower()
     ours = pd.Series(kind.map(_KINDS), dtype="str").fillna(FAILED)
+    ours = ours.mask((kind == "timeout") & rows["error"].str.contains(_SEVERAL), NOT_MEASURED)
     table.faults.adopt((ours + ": " + kind + ": " + rows.pop("error")).str.removesuffix(": "))
     return table

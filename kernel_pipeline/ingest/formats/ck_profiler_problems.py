@@ -9,34 +9,42 @@ from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, element_bytes
 Fields = dict[str, int | str]
 # What the command's first two numbers stand for.
 _USUAL_TYPES = ("fp32", "fp16", "bf16", "int8")
-_GEMM_TYPES = {"gemm_universal": (*_USUAL_TYPES, "fp8_fp16", "fp16_fp8", "fp16_as_fp8", "fp8")}
+_MIXED_TYPES = (*_USUAL_TYPES, "fp8_fp16", "fp16_fp8", "fp16_as_fp8", "fp8")
+_GEMM_TYPES = {
+    **dict.fromkeys(("gemm_universal", "gemm_universal_streamk", "gemm_splitk"), _MIXED_TYPES),
+    "gemm_universal_reduce": (*_USUAL_TYPES, "fp8_fp16", "bf16_int8", "fp16_as_fp8"),
+}
 _PLAIN_GEMM = re.compile(r"(batched_)?gemm(_universal)?(_(splitk|streamk|reduce|batched))?")
+# The last has its weights' channels first too.
+_LAYOUTS = ("gnhwc", "nhwgc", "ngchw", "ngchw_gkcyx")
 _CONVOLUTIONS = {
     "grouped_conv_fwd": (
         "forward",
-        (*_USUAL_TYPES, "fp8", "bf8", "fp8_bf8", "bf8_fp8"),
-        ("gnhwc", "nhwgc", "ngchw"),
+        (*_USUAL_TYPES, "fp8", "bf8", "fp8_bf8", "bf8_fp8", "tf32"),
+        _LAYOUTS,
     ),
-    "grouped_conv_bwd_data": ("bwd_data", _USUAL_TYPES[:3], ("gnhwc", "nhwgc")),
+    "grouped_conv_bwd_data": ("bwd_data", (*_USUAL_TYPES[:3], "tf32"), _LAYOUTS),
     "grouped_conv_bwd_weight": (
         "bwd_weight",
-        ("fp32", "fp16", "bf16_fp32", "fp16_as_fp8", "int8", "bf16"),
-        ("gnchw", "gnhwc", "nhwgc", "ngchw"),
+        ("fp32", "fp16", "bf16_fp32", "fp16_as_fp8", "int8", "bf16", "tf32"),
+        ("gnchw", *_LAYOUTS),
     ),
 }
+_CONVOLUTIONS |= {f"{op}_tile": codes for op, codes in _CONVOLUTIONS.items()}
 _SIX_DIGITS = 1e-4  # what two rounded figures can be off by, with room
 
 
 def problem_of(run: Run, dtype_before: str) -> Fields:
     """Gives the fields and the key. Raises ValueError with what the log lacks."""
-    return _convolution(run) if "weight" in run.tensors else _gemm(run, dtype_before)
+    is_convolution = "weight" in run.tensors or run.op in _CONVOLUTIONS
+    return _convolution(run) if is_convolution else _gemm(run, dtype_before)
 
 
 def was_checked(run: Run) -> bool:
     """Tells whether outputs may have been checked. An echoed command can rule that out."""
     if run.op in _CONVOLUTIONS:
         # Four switches come before the sizes, and the first is `verify`.
-        switches = run.arguments[: _sizes_in_command(run).start]
+        switches = run.arguments[: _start_of_sizes(run)]
         return switches[-4:-3] != [0]
     return not (_PLAIN_GEMM.fullmatch(run.op) and run.arguments[2:3] == [0])
 
@@ -94,7 +102,7 @@ def _gemm_type(run: Run, elements: list[int], before: str) -> str:
         sizes = {"fp32": (4, 4, 4)}
         if size := element_bytes(before):
             sizes = {before: (size, size, size)} | sizes
-    moved = sum(trial.total(trial.gb_s) * 1e6 for trial in run.timed[-1:])
+    moved = sum(trial.total(trial.gb_s) * 1e6 for trial in run.trials[-1:])
     fitting = [
         dtype
         for dtype, each in sizes.items()
@@ -104,33 +112,34 @@ def _gemm_type(run: Run, elements: list[int], before: str) -> str:
     return before if before in fitting else [*fitting, out][0]
 
 
-def _sizes_in_command(run: Run) -> range:
+def _start_of_sizes(run: Run) -> int:
     """Finds a convolution's sizes among its arguments. Releases differ in what comes before."""
-    if "weight" not in run.tensors:
-        return range(0)
+    given = run.arguments
+    if not {"input", "weight"} <= run.tensors.keys():
+        # Newer forward ops take an index type too. The sizes are five numbers, and six an axis.
+        return 7 if "_fwd" in run.op and len(given) % 6 == 0 else 6
     groups, k, c, *taps = run.tensors["weight"].lengths
-    _, batch, _, *image = run.tensors.get("input", Tensor([0, 0, 0], [])).lengths
+    _, batch, _, *image = run.tensors["input"].lengths
     sizes = [len(taps), groups, batch, k, c, *taps, *image]
-    places = (range(start, start + len(sizes)) for start in range(2, len(run.arguments)))
-    return next((at for at in places if run.arguments[at.start : at.stop] == sizes), range(0))
+    starts = (at for at in range(2, len(given)) if given[at : at + len(sizes)] == sizes)
+    return next(starts, len(given))
 
 
 def _convolution(run: Run) -> Fields:
     if run.op not in _CONVOLUTIONS:
         raise ValueError(
             "ckProfiler prints no convolution's strides and pads, so the log needs each command"
-            f" ({', '.join(_CONVOLUTIONS)}) before its output, as `set -x` writes it"
+            " (grouped_conv_fwd, _bwd_data, _bwd_weight or their _tile forms) before its output,"
+            " as `set -x` writes it"
         )
     variant, dtypes, layouts = _CONVOLUTIONS[run.op]
-    groups, k, c, *taps = run.tensors["weight"].lengths
-    _, batch, _, *image = run.tensors.get("input", Tensor([0, 0, 0], [])).lengths
-    count = len(taps)
     given = run.arguments
-    sizes = _sizes_in_command(run)
-    rest = given[sizes.stop :] if sizes and 0 < count == len(image) <= 3 else []
-    if not 0 < 4 * count <= len(rest):
-        raise ValueError("the command before it is not that of its tensors")
-    strides, dilations, left, right = (rest[i * count : (i + 1) * count] for i in range(4))
+    count, *sizes = given[_start_of_sizes(run) :] or [0]
+    if not 0 < count <= 3 or len(sizes) < 4 + 6 * count:
+        raise ValueError("the command before it does not give the sizes of its tensors")
+    groups, batch, k, c, *rest = sizes
+    by_axis = (rest[i * count : (i + 1) * count] for i in range(6))
+    taps, image, strides, dilations, left, right = by_axis
     fields: Fields = {"N": batch, "G": groups, "C": groups * c, "K": groups * k}
     fields |= {"Hi": 1, "Y": 1, "op_type": "grouped_conv", "variant": variant}
     for place, (size, tap, axis) in enumerate(AXES[-count:]):
@@ -139,5 +148,7 @@ def _convolution(run: Run) -> Fields:
     if left != right:
         fields["right_pads"] = "x".join(map(str, right))
     for part, words, code in (("dtype", dtypes, given[0]), ("layout", layouts, given[1])):
-        fields[part] = words[code] if 0 <= code < len(words) else f"{part}{code}"
+        if not 0 <= code < len(words):
+            raise ValueError(f"its command has {part} code {code}, which is not known")
+        fields[part] = words[code]
     return fields

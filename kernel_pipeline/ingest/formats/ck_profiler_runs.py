@@ -5,17 +5,37 @@ from dataclasses import dataclass, field
 from math import nan
 from typing import NamedTuple
 
-_FIGURES = r"(?P<ms>\S+) ms, +(?P<tflops>\S+) TFlops, +(?P<gb_s>\S+) GB/s, *"
-_SPLIT = r"(?:, (?P<tail>KBatch|SplitK) (?P<split>-?[0-9]{1,9}))?"
-PERF = re.compile(rf"Perf[^:]*: *{_FIGURES}(?P<name>.*?){_SPLIT}$")
+from kernel_pipeline.data.faults import FAILED, WRONG_RESULT
+
+UNSUPPORTED = f"{FAILED}: does not support this problem"
+INCORRECT = f"{WRONG_RESULT}: incorrect results"
+# CK Tile's convolutions print no rates.
+_RATES = r"(?:(?P<tflops>\S+) TFlops, +(?P<gb_s>\S+) GB/s, *|(?=(?i:grouped_?conv)))"
+PERF = re.compile(rf"Perf[^:]*: *(?P<ms>\S+) ms, +{_RATES}(?P<kernel>.*)")
+_KERNEL = re.compile(
+    r"(?P<name>.*?)(?: \(instance -?[0-9]+\))?"
+    r"(?:, Grid_size (?P<grid>-?[0-9]+), streamk selection strategy ?(?P<strategy>-?[0-9]+))?"
+    r"(?:, (?:KBatch|SplitK) (?P<split>-?[0-9]{1,9})(?P<automatic> \(best occupancy\))?)?"
+)
+_VERDICT = re.compile(r"\[(?P<verdict>Not supported|Error)\] (?P<kernel>(?i:grouped_?conv).*)")
+_BEST_CONVOLUTION = re.compile(
+    r"name: (?P<name>.*<.*)\navg_time: (?P<ms>[^\s,]+)(?:\ntflops: .*\nGB/s: [^\s,]+)?"
+    r"(?P<split>, SplitK .*)?\n"
+)
 _TENSOR = re.compile(
     r"\b(?P<name>[a-e][0-9]?_(?:g_)?[mk]_[kn]|input|weight|output|in|wei|out): dim [0-9]+, "
     r"lengths \{(?P<lengths>[0-9, ]+)\}, strides \{(?P<strides>[0-9, ]+)\}"
 )
-_COMMAND = re.compile(r"ckProfiler\w*(?:\.exe)? +(?P<op>\w+)(?P<numbers>(?: +-?[0-9]{1,18})+)")
+_COMMAND = re.compile(
+    r"ckProfiler\w*(?:\.exe)? +(?P<op>\w+)(?P<numbers>(?: +-?[0-9]{1,18}(?![0-9>]))+)"
+)
 _REFUSAL = re.compile(r"(?P<name>\b(Device|Gemm)\w.*?) does not support this problem")
-_COMPLAINT = "Incorrect results"
+# One failed check may print any of these, and the first for each of a few elements.
+_COMPLAINT = re.compile(
+    r"Incorrect results(.*?out\[[0-9]+\])?|Number of incorrect values|% wrong values|Fail info:"
+)
 _ROLES = {"in": "input", "wei": "weight", "out": "output"}
+_AUTOMATIC_SPLIT = -1
 
 
 class Tensor(NamedTuple):
@@ -30,6 +50,7 @@ class Trial(NamedTuple):
     ms: str = ""
     gb_s: str = ""
     tflops: str = ""
+    error: str = ""
 
     def total(self, rate: str) -> float:
         """Multiplies one of its rates by its time. NaN if either is damaged."""
@@ -47,49 +68,83 @@ class Run:
     tensors: dict[str, Tensor] = field(default_factory=dict)
     summary: dict[str, str] = field(default_factory=dict)
     """What the `Best Perf` line says of the problem."""
-    timed: list[Trial] = field(default_factory=list)
+    tried: list[Trial] = field(default_factory=list)
     refused: list[Trial] = field(default_factory=list)
+    """The refusals whose line leaves out the split."""
+    lone_winner: Trial | None = None
+    """The summary's kernel, if its own line is missing."""
     damaged: list[int] = field(default_factory=list)
-    complaints: dict[int, int] = field(default_factory=dict)
-    """For the line of each complaint of incorrect results, how many timings came before it."""
+    complaints: dict[int, tuple[int, str]] = field(default_factory=dict)
+    """For the line of each complaint, how many trials came before it, and its words."""
     checks_first: bool = False
 
     @property
-    def wrong(self) -> dict[int, int]:
-        """Gives the places in `timed` of the wrong results, each with the line that says so."""
+    def trials(self) -> list[Trial]:
+        return [*self.tried, *filter(None, [self.lone_winner])]
+
+    @property
+    def blamed(self) -> dict[int, int]:
+        """Gives, for the line of each complaint, the line of the trial that it is about."""
+        if named := [trial.line for trial in self.tried if trial.error == INCORRECT]:
+            return dict.fromkeys(self.complaints, named[0])  # they only add details
         found = {}
-        for line, count in self.complaints.items():
+        # The same words twice in one place are about two kernels.
+        for (count, _), line in {said: line for line, said in self.complaints.items()}.items():
             place = count if self.checks_first else count - 1
-            if 0 <= place < len(self.timed):
-                first, last = sorted((line, self.timed[place].line))
+            if 0 <= place < len(self.tried) and not self.tried[place].error:
+                first, last = sorted((line, self.tried[place].line))
                 # A damaged line in between is the kernel that was meant.
                 if not any(first < damaged < last for damaged in self.damaged):
-                    found[place] = line
+                    found[line] = self.tried[place].line
         return found
 
     @property
     def has_begun(self) -> bool:
-        return bool(self.timed or self.refused or self.damaged)
+        return bool(self.tried or self.refused or self.damaged or self.lone_winner)
+
+    def take_winner(self, winner: Trial, *, may_be_cut: bool) -> None:
+        """Keeps the summary's kernel, unless it repeats a trial. Some ops time it again."""
+        for trial in self.tried:
+            name = trial.name[: len(winner.name)] if may_be_cut else trial.name
+            if name == winner.name and (trial.split == winner.split or trial.ms == winner.ms):
+                return
+        self.lone_winner = winner
 
 
 def complaint_lines(text: str) -> list[int]:
     lines = text.replace("\u00a0", " ").split("\n")
-    return [number for number, line in enumerate(lines, 1) if _COMPLAINT in line]
+    return [number for number, line in enumerate(lines, 1) if _COMPLAINT.search(line)]
 
 
 def runs_in(text: str) -> list[Run]:
     runs = [Run()]
-    lines = text.replace("\u00a0", " ").split("\n")  # as pasted from a web page
+    # As pasted from a web page.
+    lines = [line.strip() for line in text.replace("\u00a0", " ").split("\n")]
     for number, line in enumerate(lines, 1):
         run = runs[-1]
-        line = line.strip()
-        if "Perf" in line:
-            is_over = _take_perf(run, number, line, is_last=number == len(lines))
-            runs += [Run()] if is_over else []
+        is_last = number == len(lines)
+        if "Best Perf" in line:
+            _take_best_gemm(run, number, line, is_last=is_last)
+            runs.append(Run())
+        elif "Best configuration parameters" in line:
+            if best := _BEST_CONVOLUTION.match("\n".join(lines[number : number + 5])):
+                winner = _trial(number + 1, best["name"] + (best["split"] or ""))
+                run.take_winner(winner._replace(ms=best["ms"]), may_be_cut=False)
+            runs.append(Run())
+        elif "Perf" in line:
+            # A whole log never ends in a candidate, so this one may have lost its tail.
+            if not is_last and (timed := _timed(number, line)):
+                run.tried.append(timed)
+                run.checks_first |= ", KBatch " in line
+            elif re.search(r"Perf( for|:)", line):
+                run.damaged.append(number)
+        elif verdict := _VERDICT.search(line):
+            error = INCORRECT if verdict["verdict"] == "Error" else UNSUPPORTED
+            run.tried.append(_trial(number, verdict["kernel"])._replace(error=error))
         elif refusal := _REFUSAL.search(line):
-            run.refused.append(Trial(number, refusal["name"]))
-        elif _COMPLAINT in line and (run.tensors or run.has_begun):
-            run.complaints[number] = len(run.timed)
+            run.refused.append(Trial(number, refusal["name"], error=UNSUPPORTED))
+        elif (words := _COMPLAINT.search(line)) and (run.op or run.tensors or run.has_begun):
+            run.complaints[number] = len(run.tried), words[0]
         elif tensor := _TENSOR.search(line):
             name = _ROLES.get(tensor["name"], tensor["name"].partition("_")[0])
             if run.has_begun or name in run.tensors:
@@ -101,24 +156,35 @@ def runs_in(text: str) -> list[Run]:
     return [run for run in runs if run.has_begun]
 
 
-def _take_perf(run: Run, number: int, line: str, *, is_last: bool) -> bool:
-    """Takes a line of figures, and tells whether it ends the run."""
+def _take_best_gemm(run: Run, number: int, line: str, *, is_last: bool) -> None:
+    """Reads the summary, which gives the winner's run-time choices among the problem's sizes."""
+    said = run.summary = dict(re.findall(r"(\w+) = +(-?\w+)", line))
+    if {"Grid_size", "strategy"} <= said.keys():
+        line += f", Grid_size {said['Grid_size']}, streamk selection strategy {said['strategy']}"
+    if "KBatch" in said and ", KBatch " not in line:
+        line += f", KBatch {said['KBatch']}"
+    if winner := _timed(number, line):
+        run.take_winner(winner, may_be_cut=is_last)
+    elif not run.has_begun:
+        run.damaged.append(number)
+
+
+def _timed(number: int, line: str) -> Trial | None:
     perf = PERF.search(line)
-    is_best = "Best Perf" in line
-    if is_best:
-        run.summary = dict(re.findall(r"(\w+) = +(\w+)", line))
-    if is_best and run.has_begun:  # it repeats a candidate
-        return True
-    # A whole log never ends in a candidate, so this one may have lost its tail.
-    if perf is None or not perf["name"] or (is_last and not is_best):
-        run.damaged += [number] if re.search(r"Perf( for|:)", line) else []
-    else:
-        split = [*_numbers(perf["split"] or run.summary.get("KBatch", "")), 1][0]
-        run.timed.append(
-            Trial(number, perf["name"], split, perf["ms"], perf["gb_s"], perf["tflops"])
-        )
-        run.checks_first |= perf["tail"] == "KBatch"
-    return is_best
+    if perf is None or not (trial := _trial(number, perf["kernel"])).name:
+        return None
+    return trial._replace(ms=perf["ms"], gb_s=perf["gb_s"] or "", tflops=perf["tflops"] or "")
+
+
+def _trial(number: int, kernel: str) -> Trial:
+    """Reads a kernel's name and the run-time choices that follow it."""
+    found = _KERNEL.fullmatch(kernel)
+    assert found
+    name = found["name"]
+    if found["grid"]:
+        name += f"|Grid_size={found['grid']}|streamk_sel={found['strategy']}"
+    # An automatic split prints the count that it chose for this problem.
+    return Trial(number, name, _AUTOMATIC_SPLIT if found["automatic"] else int(found["split"] or 1))
 
 
 def _numbers(text: str) -> list[int]:

@@ -87,6 +87,7 @@ def interpret(block: Block, request: Request, roles: Roles) -> RawTable:
     }
     found = table.interpret(replace(block, cells=rows), request.with_roles(given))
     found.key_defaults = {"family": roles.library, "op_type": "gemm_universal", **roles.key}
+    found.zero_is_skipped = True
     found.parse_name = lambda name: _read_name(roles.library, name)
     return found
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common import streams
+from kernel_pipeline.data.faults import NOT_MEASURED, WRONG_RESULT
 from kernel_pipeline.data.source import Source
 from kernel_pipeline.ingest.delimited import (
     SUMMARY_WORDS,
@@ -76,16 +77,28 @@ def _lengthen(header: Header, lines: list[str], start: int) -> Block | None:
         raise PipelineError("its problems have more than four sizes, and so are no GEMMs")
     kernels = [place for place, name in enumerate(names) if _KERNEL.match(name)]
     wanted = (_SIZES if "sizel" in places else _UNBATCHED) | {n: n for n in _CARRIED if n in places}
-    rows = {ours: np.repeat(grid[:, places[name]], len(kernels)) for name, ours in wanted.items()}
-    rows["kernel_name"] = np.tile(np.array(names, object)[kernels], len(wide))
-    for part, values in pd.DataFrame([_key_of(names[place]) for place in kernels]).items():
-        rows[str(part)] = np.tile(values.to_numpy(), len(wide))
-    rows["gflops"] = grid[:, kernels].ravel()
-    return Block(pd.DataFrame(rows, dtype="str"), np.repeat(numbers, len(kernels)), broken)
+    named = np.tile(np.array(names, object)[kernels], (len(wide), 1))
+    speeds = grid[:, kernels]
+    is_kept = np.ones(speeds.shape, bool)
+    if {"winnername", "winnergflops"} <= places.keys():  # the winner's own column may be gone
+        winners = grid[:, places["winnername"]]
+        is_lone = [bool(_KERNEL.match(name)) and name not in names for name in winners]
+        named = np.column_stack([winners, named])
+        speeds = np.column_stack([grid[:, places["winnergflops"]], speeds])
+        is_kept = np.column_stack([is_lone, is_kept])
+    row_of = np.nonzero(is_kept)[0]
+    rows = {ours: grid[row_of, places[name]] for name, ours in wanted.items()}
+    rows |= {"kernel_name": named[is_kept], "gflops": speeds[is_kept]}
+    long = pd.DataFrame(rows, dtype="str")
+    keys = {name: _key_of(name) for name in long["kernel_name"].unique()}
+    long = long.join(pd.DataFrame.from_dict(keys, "index", dtype="str"), on="kernel_name")
+    return Block(long, np.array(numbers)[row_of], broken)
 
 
 def _interpret(block: Block, request: Request, *, is_open: bool) -> RawTable:
     speeds = block.cells["gflops"]
+    reasons = {"-1": f"{WRONG_RESULT}: validation did not pass", "": f"{NOT_MEASURED}: no figure"}
+    block.cells["error"] = speeds.str.replace(r"[.,]0*$", "", regex=True).map(reasons).astype("str")
     roles = Roles("tensile", "gflops", "gflops", tuple(_SIZES.values()))
     found = library_table.interpret(block, request, roles)
     if is_open:

@@ -83,7 +83,8 @@ class CkInstances(Requirements):
         found = CkProfiler().read(name).parameters
         if not all(whole(found.get(size)) for size in TILE):
             return {}
-        widths = _widths(name, found)
+        # What CK Tile's widths need where it merges groups is not known.
+        widths = {} if whole(found.get("num_groups_to_merge")) > 1 else _widths(name, found)
         if "Conv" in str(found.get("instance")):
             filters = [place for place, word in enumerate(_FILTERS, 1) if word in name]
             own = {"filter": max(filters, default=0), "merged_groups": widths.pop("merged", 1)}

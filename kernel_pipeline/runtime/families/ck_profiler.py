@@ -1,4 +1,4 @@
-"""CK's classic instances, under the names that ckProfiler prints."""
+"""CK's classic instances and CK Tile's convolutions, under the names that ckProfiler prints."""
 
 import re
 
@@ -27,11 +27,18 @@ _WORDS = {
 }
 # These print K0 and, after the other sizes, K1. Their product is the tile's depth.
 _K0_BY_K1 = re.compile(r"Device(Batched)?Gemm(Xdl|Dl)|DeviceGroupedConvBwdWeight_(Xdl_CShuffle|Dl)")
+# The numbers that a CK Tile convolution's name begins with.
+_OF_TILE_CONVOLUTION = (
+    *("ndim_spatial", "vec_a", "vec_b", "vec_c", "num_groups_to_merge", "has_si", "explicit_gemm"),
+    *(f"{part}_{axis}" for part in ("tile", "warp", "warp_tile") for axis in "mnk"),
+    *("has_dsb", "wave_groups"),
+)
+_PIPELINE = re.compile(r"(?P<pipeline>\w+), ?(?P<scheduler>int(?:ra|er)wave)")
 
 
 class CkProfiler(Library):
     name = "ckprofiler"
-    marks = re.compile(r"^Device\w*(Gemm|Conv)\w*\s*<|^GemmXdlSplitK")
+    marks = re.compile(r"^Device\w*(Gemm|Conv)\w*\s*<|^GemmXdlSplitK|^GroupedConvolution\w+<")
 
     def parameters(self, name: str, settings: dict[str, Value]) -> dict[str, Value]:
         found = _of_split_k(name) or _of_template(name)
@@ -66,7 +73,11 @@ def _of_template(name: str) -> dict[str, Value]:
     found: dict[str, Value] = {"instance": match["instance"]}
     if words and words[0]:
         found["specialization"] = words[0]
-    if len(numbers) >= 4:
+    if match["instance"].startswith("GroupedConvolution"):
+        found |= dict(zip(_OF_TILE_CONVOLUTION, numbers, strict=False))
+        if named := _PIPELINE.search(name.lower()):
+            found |= named.groupdict()
+    elif len(numbers) >= 4:
         found |= dict(zip(("block_size", *TILE), numbers, strict=False))
         found |= {f"argument{place}": value for place, value in enumerate(numbers) if place >= 4}
         if len(numbers) > 4 and _K0_BY_K1.fullmatch(match["instance"]):

@@ -35,7 +35,8 @@ def canonical_dtype(name: str) -> str:
 
 def element_bytes(dtype: str | None) -> float | None:
     """Gives the size of an input element. A mixed pair such as fp8_bf8 goes by its first type."""
-    return BYTES.get(dtype or "") or BYTES.get((dtype or "").split("_")[0])
+    stored = "fp32" if dtype == "tf32" else dtype or ""
+    return BYTES.get(stored) or BYTES.get(stored.split("_")[0])
 
 
 def output_dtype(dtype: str) -> str:
