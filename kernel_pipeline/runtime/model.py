@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .blas_calls import is_blas
 from .constraints import Constraints
 from .domain import Domain
 from .features import Features, Pairs
@@ -76,7 +77,8 @@ class Model:
     def reader(self) -> ProblemReader:
         """Makes the reader of its problems."""
         key = {part: getattr(self.features.key, part) for part in KEY_SPELLINGS}
-        return ProblemReader(self.domain, self.features.op, key, only_known=True)
+        blas = is_blas(self.features.key)
+        return ProblemReader(self.domain, self.features.op, key, only_known=True, is_blas=blas)
 
     def assess(self, pairs: Pairs, *, listed: bool = False) -> Assessment:
         """Scores each pair, and says why any cannot run. `listed`: the caller named the kernels."""

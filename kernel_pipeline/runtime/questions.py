@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .blas_calls import BINDING, FIELDS, asked_columns, is_call_column
 from .domain import Domain
 from .encoding import quickest, take
 from .errors import NothingFits, PipelineError, some_of
@@ -57,13 +58,21 @@ class Question:
 
 class ProblemReader:
     def __init__(
-        self, domain: Domain, op: Op, key: Mapping[str, str | None], *, only_known: bool = False
+        self,
+        domain: Domain,
+        op: Op,
+        key: Mapping[str, str | None],
+        *,
+        only_known: bool = False,
+        is_blas: bool = False,
     ) -> None:
         """Makes a reader. `key` has the parts of the model key that no question may contradict.
 
-        A model answers `only_known` computations, whereas a sweep may time any.
+        A model answers `only_known` computations, whereas a sweep may time any. One that
+        `is_blas` is asked about hipBLASLt's calls, in which a field that is left out is off.
         """
         self._only_known = only_known
+        self.is_blas = is_blas
         self.domain = domain
         self.op = op
         self.key = {part: value for part, value in key.items() if value}
@@ -81,13 +90,15 @@ class ProblemReader:
     @property
     def needed(self) -> list[str]:
         """Lists the fields that have no default."""
-        return [n for n in self.domain.names(self.op) if self.domain.usual(n, self.op) is None]
+        return [n for n in self.domain.names(self.op) if self._usual(n) is None]
 
     def read(self, given: Mapping[str, Sequence[Any]], count: int) -> Question:
         """Reads `count` problems from columns of numbers or text.
 
         A fault in the columns raises. A fault in a problem costs only that problem.
         """
+        if self.is_blas:
+            given = self._as_calls(given, count)
         matched, notes = self._match(tuple(given))
         if matched.spare:
             given = self._with_gaps_filled(given, matched)
@@ -109,6 +120,25 @@ class ProblemReader:
             return Question(fields, np.arange(count), faults, notes)
         rows = np.delete(np.arange(count), list(foreign | faults))
         return Question(take(fields, rows), rows, foreign | faults, notes, foreign.keys() - faults)
+
+    def _usual(self, name: str) -> float | str | None:
+        usual = self.domain.usual(name, self.op)
+        if not (self.is_blas and name in FIELDS) or name in self.domain.optional:
+            return usual
+        off = "" if name in self.domain.levels else 0.0
+        return off if name in BINDING or usual is None else usual
+
+    def _as_calls(self, given: Mapping[str, Sequence[Any]], count: int) -> dict[str, Sequence[Any]]:
+        """Turns the columns that describe a hipBLASLt call into its fields."""
+        own = self._call_columns(given)
+        texts = {name: [_text(cell) for cell in given[name]] for name in own}
+        fields = asked_columns(texts, count, self.key.get("dtype", ""), self.domain)
+        return {name: cells for name, cells in given.items() if name not in own} | fields
+
+    def _call_columns(self, columns: Collection[str]) -> list[str]:
+        # A table of the user's own may have made a field of one of the library's columns.
+        taken = {*self.domain.names(self.op)} - FIELDS.keys()
+        return [name for name in columns if is_call_column(name) and name not in taken]
 
     def _with_gaps_filled(
         self, given: Mapping[str, Sequence[Any]], matched: Matched
@@ -136,8 +166,12 @@ class ProblemReader:
 
     def _matched(self, columns: tuple[str, ...]) -> tuple[Matched, list[str]]:
         names = self.domain.names(self.op)
-        matched = match_columns(columns, names, self.op, list(self.key))
-        usual = {name: self.domain.usual(name, self.op) for name in names}
+        # `swizzle_b` is no slip of the keys for `swizzle_a`.
+        others = [n for n in self._call_columns(columns) if n not in names] if self.is_blas else []
+        rest = [name for name in columns if name not in others]
+        matched = match_columns(rest, names, self.op, list(self.key))
+        matched.unused += others
+        usual = {name: self._usual(name) for name in names}
         needed = self.needed
         if missing := [name for name in needed if name not in matched.fields]:
             raise _Lacking(
@@ -162,7 +196,7 @@ class ProblemReader:
         faults: dict[int, str],
     ) -> np.ndarray:
         column = matched.fields.get(name)
-        usual = self.domain.usual(name, self.op)
+        usual = self._usual(name)
         if name in self.domain.levels:
             texts = [""] * count if column is None else given[column]
             return np.array([self._level(name, text) or usual or "" for text in texts], object)
@@ -210,6 +244,8 @@ class ProblemReader:
         for name, values in unused.items():
             texts = [_text(value) for value in values]
             other = {text for text in set(texts) if changes_computation(name, text, self.key)}
+            if self.is_blas and name in BINDING and name not in _OUTPUT_TYPES:
+                other = set(texts) - {""}
             note(name, texts, [text in other for text in texts], f"was trained on no such {name}")
         return found
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
+from .blas_calls import FIELDS, ON
 from .column_names import is_not_problem, plain
 from .errors import PipelineError, some_of
 from .ops.base import Op
@@ -124,6 +125,8 @@ def changes_computation(column: str, value: str, key: Mapping[str, str]) -> bool
         return False
     if _BATCH.fullmatch(name):
         return word not in ("1", "1.0")
+    if word == ON and name in FIELDS:
+        return FIELDS[name].is_other_work
     own, asked = key.get("dtype"), blas_dtype(word)
     if not _TYPE_NAME.fullmatch(asked):
         if not (_FUSED.fullmatch(name) or (_STAGE.fullmatch(name) and _OTHER_WORK.search(word))):

@@ -15,7 +15,7 @@ from kernel_pipeline.runtime.values import Value, typed
 from kernel_pipeline.workloads.files import read_problems
 from kernel_pipeline.workloads.kinds import by_kind, kind_columns, op_type_in
 from kernel_pipeline.workloads.problem_list import ProblemList, count_in
-from kernel_pipeline.workloads.workload import BATCHED, Kind, Problem, Workload
+from kernel_pipeline.workloads.workload import BATCHED, CALL_COLUMNS, Kind, Problem, Workload
 
 # Such a column tells of a row's origin, and would keep equal problems apart.
 _LABELS = {"name", "layer", "module", "model", "op", "source"}
@@ -91,4 +91,6 @@ def _gemm(kind: Kind, fields: Mapping[str, Value]) -> Problem:
     """Spells a GEMM as the readers of logs and traces do."""
     if kind.op_type in ("gemm", "gemm_universal", BATCHED):
         kind = kind._replace(op_type="gemm_universal" if fields["batch_count"] == 1 else BATCHED)
-    return Problem(kind, tuple(each for each in fields.items() if each != ("split_k", 1)))
+    last = [name for name in CALL_COLUMNS.values() if name in fields]
+    ordered = ((name, fields[name]) for name in (*(n for n in fields if n not in last), *last))
+    return Problem(kind, tuple(each for each in ordered if each != ("split_k", 1)))

@@ -14,10 +14,7 @@ COUNT_NAMES = (
 )
 Cell = TypeVar("Cell")
 Details = dict[str, str]
-"""What else a BLAS call says, under hipblaslt-bench's names: `lda`, `c_type`, `bias_vector`.
-
-It is no part of the problem, but a library may look its pick up by it.
-"""
+"""What is no part of a problem, but a library looks its pick up by: TunableOp's `signature`."""
 
 
 @dataclass(frozen=True)

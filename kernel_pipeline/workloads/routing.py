@@ -7,15 +7,17 @@ import numpy as np
 
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.ingest.columns import locate
+from kernel_pipeline.runtime.blas_calls import FIELDS
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.ops import GEMM, OPS
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.workloads.kinds import by_kind, is_aiter, kind_columns
 from kernel_pipeline.workloads.problem_list import ProblemList
-from kernel_pipeline.workloads.workload import BATCHED, Kind
+from kernel_pipeline.workloads.workload import BATCHED, CALL_COLUMNS, Kind
 
 _PLAIN_GEMMS = ("gemm", "gemm_universal")
+_ONLY_FOR_BLAS = [CALL_COLUMNS[name] for name, each in FIELDS.items() if not each.is_other_work]
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,11 @@ class Routing:
         names = {name for share in shares for name in share.filled}
         columns = {n: cells for n, cells in self.given.take(rows).columns.items() if n in names}
         own = {name.lower() for name in reader.domain.names(reader.op)}
-        for name in kind_columns(self.given.columns).values():
-            if name.lower() not in own:  # it has served its purpose
+        # A kind's columns have served their purpose.
+        spare = [*kind_columns(self.given.columns).values()]
+        spare += _ONLY_FOR_BLAS if reader.op is GEMM and not reader.is_blas else []
+        for name in spare:
+            if name.lower() not in own:
                 columns.pop(name, None)
         if mirrored := [s.rows for s in shares if _is_mirrored(s.kind, reader)]:
             m, n = (columns[locate(name, columns) or name] for name in "mn")

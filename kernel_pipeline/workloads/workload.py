@@ -7,16 +7,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kernel_pipeline.common.text import counted
+from kernel_pipeline.runtime.blas_calls import FIELDS, call_fields
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.ops import CONV, OPS
 from kernel_pipeline.runtime.ops.conv import AXES
 from kernel_pipeline.runtime.ops.dtypes import pair_type
 from kernel_pipeline.runtime.questions import MAX_EXTENT
-from kernel_pipeline.runtime.values import Value, value_text
+from kernel_pipeline.runtime.values import Value, typed, value_text
 from kernel_pipeline.workloads.problem_list import Details, ProblemList
 
 COUNT = "count"
 BATCHED = "batched_gemm"
+CALL_COLUMNS = {name: name for name in FIELDS} | {"bias": "bias_vector"}
+"""The column of each field of a BLAS call. A user's `bias` would ask any model for a fused one."""
 Lines = Iterator[tuple[int, str]]
 """A file's lines, each with its number."""
 
@@ -125,6 +128,13 @@ def column_major_gemm(
     """Turns a BLAS call into the row-major GEMM on the same memory, where A and B change places."""
     a, b = ("r" if letter == "N" else "c" for letter in transposes.upper())
     return gemm(n, m, k, batch, pair_type(types[1], types[0]), f"{b}{a}r")
+
+
+def as_called(problem: Problem, given: Mapping[str, str]) -> Problem:
+    """Adds to a GEMM what else its call says, under hipblaslt-bench's names."""
+    fields = call_fields(given, problem.kind.dtype)
+    more = ((CALL_COLUMNS[name], typed(text)) for name, text in fields.items())
+    return problem._replace(fields=(*problem.fields, *more))
 
 
 def layout_of_strides(a: Sequence[int], b: Sequence[int]) -> str:

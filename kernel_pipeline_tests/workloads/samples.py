@@ -21,10 +21,6 @@ def trace(*events):
 # A linear layer of 48 tokens, from 1024 features to 3072, in fp16.
 LINEAR = {
     "trace, mm": trace(linear(48, 3072, 1024)),
-    "trace, addmm": trace(
-        event("linear", [[48, 1024], [3072, 1024], [3072]], dur=30),
-        event("addmm", [[3072], [48, 1024], [1024, 3072], [], []], [[1], [1024, 1], [1, 1024], [], []], 5),
-    ),
     "hipblaslt-bench": "hipblaslt-bench --api_method c -m 3072 -n 48 -k 1024 --lda 1024 --ldb 1024  --alpha 1.000000 --beta 0.000000 --transA T --transB N --batch_count 1  --a_type f16_r --b_type f16_r --c_type f16_r --compute_type f32_r --solution_index -1 \n",
     "hipBLASLt profile": "- {function: matmul, M: 3072, N: 48, K: 1024, lda: 1024, transA: T, transB: N, batch_count: 1, a_type: f16_r, b_type: f16_r, solution_index: 7, call_count: 1}\n",
     "hipBLASLt profile, dumped again": "- M: 3072\n  N: 48\n  K: 1024\n  function: matmul\n  transA: T\n  transB: N\n  a_type: f16_r\n  b_type: f16_r\n",
@@ -32,11 +28,23 @@ LINEAR = {
     "rocblas-bench": "./rocblas-bench -f gemm -r f16_r --transposeA T --transposeB N \\\n  -m 3072 -n 48 -k 1024 --alpha -1 --lda 1024\n",
     "rocBLAS profile": "- { rocblas_function: \"rocblas_hgemm\", atomics_mode: atomics_allowed, transA: 'T', transB: 'N', M: 3072, N: 48, K: 1024, lda: 1024, call_count: 1 }\n",
     "TunableOp untuned": "GemmTunableOp_Half_TN,tn_3072_48_1024_ld_1024_1024_3072\n",
-    "TunableOp results": "Validator,PT_VERSION,2.4.0\nGemmAndBiasTunableOp_Half_TN,tn_3072_48_1024,Gemm_Hipblaslt_TN_7,0.01\n",
+    "TunableOp results": "Validator,PT_VERSION,2.4.0\nGemmTunableOp_Half_TN,tn_3072_48_1024,Gemm_Hipblaslt_TN_7,0.01\n",
     "AITER": "M,N,K,q_dtype_w\n48, 3072, 1024,torch.float16\n",
     "TraceLens": "name,param: B,param: M,param: N,param: K,param: stride_A,param: stride_B,param: dtype_A_B,name_count\n"
     "aten::mm,1,48,3072,1024,\"(1024, 1)\",\"(1, 1024)\",\"('c10::Half', 'c10::Half')\",1\n",
     "table": "layer;M;N;K;dtype;layout;calls\nup;48;3072;1024;half;RCR;1\n",
+}  # fmt: skip
+
+# The same layer with a bias, whose input is a slice of 1088 columns.
+BIASED = {
+    "trace": trace(
+        event("linear", [[48, 1024], [3072, 1024], [3072]], dur=30),
+        event("addmm", [[3072], [48, 1024], [1024, 3072], [], []], [[1], [1088, 1], [1, 1024], [], []], 5),
+    ),
+    "command": "hipblaslt-bench -m 3072 -n 48 -k 1024 --lda 1024 --ldb 1088 --beta 0.000000 --transA T --transB N --scaleA 0 --scaleB 0 --bias_vector --bias_source d --d_type f16_r --bias_type f16_r --activation_type none --rotating 512\n",
+    "profile": "- {function: matmul, M: 3072, N: 48, K: 1024, ldb: 1088, transA: T, transB: N, swizzleA: false, use_e: false, bias_vector: true, a_type: f16_r, b_type: f16_r, bias_type: f16_r, aux_type: f32_r, compute_type: c_f32_r}\n",
+    "TunableOp": "GemmAndBiasTunableOp_Half_TN,tn_3072_48_1024_ld_1024_1088_3072\n",
+    "table": "ldb_pad,bias_type,bias_vector,m,n,k,dtype,layout\n64,fp16,1,48,3072,1024,fp16,rcr\n",
 }  # fmt: skip
 
 _CONV_VALUES = ["", "", "", "[2, 1]", "[1, 0]", "[1, 1]", "False", "[0, 0]", "2"]

@@ -11,7 +11,14 @@ from kernel_pipeline.common import streams
 from kernel_pipeline.workloads.formats import trace_events
 from kernel_pipeline.workloads.workload import column_major_gemm
 from kernel_pipeline_tests.support import call
-from kernel_pipeline_tests.workloads.samples import CONVOLUTION, LINEAR, event, linear, trace
+from kernel_pipeline_tests.workloads.samples import (
+    BIASED,
+    CONVOLUTION,
+    LINEAR,
+    event,
+    linear,
+    trace,
+)
 
 
 @pytest.fixture
@@ -35,6 +42,39 @@ def test_one_linear_layer_is_the_same_problem_in_every_format(listed, form):
     text = LINEAR[form]
     assert listed(text).out == expected
     assert listed(gzip.compress(text.replace("\n", "\r\n").encode("utf-16"))).out == expected
+
+
+def test_a_bias_and_a_slice_are_the_same_problem_in_every_format(listed):
+    assert listed(*BIASED.values()).out.splitlines() == [
+        "op_type,variant,dtype,layout,m,n,k,batch_count,bias_vector,bias_type,ldb_pad,count",
+        f"gemm_universal,,fp16,rcr,48,3072,1024,1,1,fp16,64,{len(BIASED)}",
+    ]
+
+
+def test_each_option_of_a_blas_call_makes_another_problem(listed):
+    others = "--swizzleA|--swizzleB|--amaxD|--scaleD|--scaleAlpha_vector|--gradient|--batch_mode 1"
+    others += "|--use_e --aux_type f16_r|--use_e --aux_type f32_r|--bias_vector --bias_type f16_r"
+    others += "|--bias_vector --bias_type f32_r|--bias_vector --bias_type f32_r --bias_source a"
+    others += "|--activation_type gelu|--d_type f32_r|--c_type f32_r --d_type f16_r|--beta 0.5"
+    others += "|--compute_type f32_bf16_r|--compute_input_typeA f8_r|--int4_encoding unsigned"
+    others += "|--lda 72|--ldb 72|--ldd 72|--scaleA 3|--scaleB 3"
+    options = others.split("|") + [f"--scaleA {n} --scaleB {n}" for n in (*range(1, 9), 1001)]
+    plain = ["", "--alpha 2", "--rotating 512 --flush", "--bias_type f32_r --aux_type f32_r"]
+    found = listed("".join(f"hipblaslt-bench -m 64 -n 64 -k 64 {o}\n" for o in plain + options))
+    assert found.table["count"].tolist() == [len(plain)] + [1] * len(options)
+    assert not found.err.count("warning")
+    assert listed(found.out).out == found.out
+
+
+def test_a_scaled_product_is_the_same_problem_in_a_trace_and_in_tunableops_list(listed):
+    dims = [[2, 32], [32, 64], [2, 1], [1, 64], [64], [], [], []]
+    scaled = event("_scaled_mm", dims, [[32, 1], [1, 32]], values=[*[""] * 6, "15", "False"])
+    scaled["args"]["Input type"] = [*["c10::Float8_e4m3fn"] * 2, "float", "float", "c10::BFloat16"]
+    entry = "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_BFloat16_TN"
+    found = listed(trace(scaled), f"{entry},tn_64_2_32_ld_32_32_64_rw_1_bias_BFloat16\n")
+    assert rows(found, "out_dtype", "scales", "bias_type", "count") == [
+        ("bf16", "vector", "bf16", 2)
+    ]
 
 
 @pytest.mark.parametrize("form", CONVOLUTION)
@@ -201,8 +241,8 @@ def test_a_bad_file_is_named_with_its_cause(listed, text, cause):
         ("h100/llama.pt.trace.json.gz", 23, 96),
         ("h100/tunableop_untuned0.csv", 24, 24),
         ("formats/tracelens/bert-small_trace.json.gz", 4, 26),
-        ("formats/tracelens/GEMM.csv", 4, 169),
-        ("formats/diffusion-models-inference/hipblaslt_gemms.yaml", 28, 17_360),
+        ("formats/tracelens/GEMM.csv", 5, 169),
+        ("formats/diffusion-models-inference/hipblaslt_gemms.yaml", 31, 17_360),
         ("formats/diffusion-models-inference/wan2_2.default.txt", 65, 65),
         ("formats/hipblaslt/hipblaslt_gemm_log_example.txt", 20, 20),
         ("formats/miopen/Resnet50_v1.5_FP16_BS128.txt", 59, 59),

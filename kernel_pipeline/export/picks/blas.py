@@ -2,29 +2,21 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from kernel_pipeline.export.exporter import Exporter
-from kernel_pipeline.export.picks.ranking import (
-    IsOwn,
-    Ranked,
-    Tally,
-    Wanted,
-    own_candidates,
-    rank,
-    wanted_of,
+from kernel_pipeline.export.picks.ranking import IsOwn, Ranked, Tally, Wanted, wanted_of
+from kernel_pipeline.runtime.blas_calls import (
+    BINDING,
+    call_fields,
+    dense_leading,
+    operand_types,
+    timed_fields,
 )
-from kernel_pipeline.ingest.cells import TRUE
-from kernel_pipeline.ingest.formats.hipblaslt import scales_of
-from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.families.library import split_settings
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import GEMM, OPS
-from kernel_pipeline.runtime.ops.dtypes import blas_dtype
-from kernel_pipeline.runtime.values import Value
-from kernel_pipeline.workloads.problem_list import Details
+from kernel_pipeline.runtime.values import Value, value_text
 
 _INDEX = re.compile(r"(?P<prefix>Gemm_Hipblaslt_([NT]{2}_)?)?(?P<index>[0-9]+)(\|.*)?")
 
@@ -32,28 +24,32 @@ _INDEX = re.compile(r"(?P<prefix>Gemm_Hipblaslt_([NT]{2}_)?)?(?P<index>[0-9]+)(\
 @dataclass(frozen=True)
 class BlasCall:
     wanted: Wanted
-    details: Details
     transposes: str
     m: int
     n: int
     k: int
     batch: int
     types: tuple[str, str, str]
-    """Of A, B and C."""
-    has_bias: bool
-    pick: Ranked | None
-    """None if the model knows no kernel for a call with this bias or these types."""
+    """Of A, B and D."""
+    fields: dict[str, str]
+    """What else it has, under the names of `blas_calls.FIELDS`."""
 
     @property
-    def leading(self) -> tuple[int, int, int]:
-        """Gives lda, ldb and ldc: the call's own, or else those of dense matrices."""
-        a, b = list(self.transposes)
-        dense = {"lda": self.m if a == "N" else self.k, "ldb": self.k if b == "N" else self.n}
-        given = (
-            (self.details.get(name, ""), size) for name, size in (dense | {"ldc": self.m}).items()
+    def leading(self) -> tuple[int, ...]:
+        """Gives lda, ldb and ldd."""
+        dense = dense_leading(self.m, self.n, self.k, self.transposes)
+        pads = (self.fields.get(f"ld{x}_pad", "") for x in "abd")
+        return tuple(
+            size + (int(pad) if pad.isdecimal() else 0)
+            for size, pad in zip(dense, pads, strict=True)
         )
-        lda, ldb, ldc = (int(text) if text.isdigit() else size for text, size in given)
-        return lda, ldb, ldc
+
+    def time_with(self, pick: Ranked) -> float:
+        """Gives the time of all its calls."""
+        return pick.ms * (self.wanted.calls if self.wanted.calls >= 0 else 1)
+
+    def served_by(self, pick: Ranked) -> Wanted:
+        return replace(self.wanted, ranked=[pick])
 
 
 def solution_index(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> int | None:
@@ -69,65 +65,43 @@ def solution_index(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) 
 
 
 def calls_of(exporters: Sequence[Exporter], tally: Tally, is_own: IsOwn) -> Iterator[BlasCall]:
-    """Yields each way in which each problem is called."""
-    for wanted in wanted_of(exporters, tally, is_own):
-        kind, fields = wanted.kind, wanted.fields
-        a, _, b = kind.dtype.partition("_")
-        m, n, k, batch = (fields[name] for name in ("m", "n", "k", "batch_count"))
-        layout, b = kind.layout, b or a
+    """Yields each distinct call, with all the kernels that may be written for it."""
+    seen = set()
+    for wanted in wanted_of(exporters, tally, is_own, top=None):
+        kind, selector = wanted.kind, wanted.exporter.selector
+        a, b = operand_types(kind.dtype)
+        m, n, k, batch = (wanted.fields[name] for name in ("m", "n", "k", "batch_count"))
+        layout = kind.layout
         if re.fullmatch("[rc]{2}r", layout):  # row-major, so the operands change places
             transposes = (layout[1] + layout[0]).translate(str.maketrans("rc", "NT"))
             m, n, a, b = n, m, b, a
         else:
             transposes = layout[:2].translate(str.maketrans("crnt", "NTNT"))
+        known = {name: value_text(v) for name, v in wanted.fields.items() if name in BINDING}
+        listed = {
+            n: cells[wanted.row] for n, cells in wanted.exporter.options.listed.columns.items()
+        }
+        fields = call_fields(known, kind.dtype) | call_fields(listed, kind.dtype)
+        # No key tells all kinds of call apart, and a suspect was checked only on some.
+        has_kinds = BINDING.intersection(selector.model.domain.optional)
+        suspects = selector.model.suspects.safe_where if has_kinds else {}
+        ranked = [pick for pick in wanted.ranked if pick.kernel not in suspects]
         if not (a and re.fullmatch("[NT]{2}", transposes)):
             tally.leave_out(wanted.place, "its type or layout is not known")
-            continue
-        listed = wanted.exporter.options.listed
-        for details in (listed.details and listed.details[wanted.row]) or [{}]:
-            named = (
-                details.get("d_type")
-                or details.get("c_type")
-                or wanted.given("out_dtype", "outdtype")
+        elif not selector.reader.is_blas and (name := _untimed(fields, known, kind.dtype)):
+            tally.leave_out(wanted.place, f"no kernel was timed with its {name}")
+        elif not ranked:
+            tally.leave_out(wanted.place, "each of its kernels has given a wrong result")
+        elif (call := (kind, m, n, k, batch, *sorted(fields.items()))) not in seen:
+            seen.add(call)
+            types = (a, b, fields.get("out_dtype", a))
+            yield BlasCall(
+                replace(wanted, ranked=ranked), transposes, m, n, k, batch, types, fields
             )
-            out = blas_dtype(named or fields.get("out_dtype", a))
-            has_bias = details.get("bias_vector", wanted.given("bias")).lower() in TRUE
-            asked = {"out_dtype": "" if out == a else out}
-            asked["scales"] = scales_of(details.get("scalea", ""), details.get("scaleb", ""))
-            if compute := details.get("compute_type", "").removeprefix("c_"):
-                asked["compute_type"] = "" if compute == "f32_r" else compute
-            pick = _pick(wanted, asked, is_own, has_bias=has_bias)
-            yield BlasCall(wanted, details, transposes, m, n, k, batch, (a, b, out), has_bias, pick)
 
 
-def _pick(wanted: Wanted, asked: dict[str, str], is_own: IsOwn, *, has_bias: bool) -> Ranked | None:
-    """Ranks again for a call's own bias and types. A solution is built for one set of types."""
-    exporter = wanted.exporter
-    domain = exporter.selector.model.domain
-    fields = take(exporter.options.problems, [wanted.row])
-    for name, word in asked.items():
-        known = [*domain.levels.get(name, [""]), *[""] * (name in domain.optional)]
-        # An 8-bit type is never its own output, so timings that name none do not tell.
-        is_open = name == "out_dtype" and name not in domain.levels and "8" in wanted.kind.dtype
-        if word not in known and not is_open:
-            return None
-        fields |= {name: np.array([word], object)} if name in domain.levels else {}
-    if not has_bias and not {*asked, "bias"} & fields.keys():
-        return wanted.ranked[0]
-    candidates = own_candidates(exporter, is_own)
-    if "bias" in domain.bounds:
-        fields["bias"] = np.array([1.0 if has_bias else np.nan])
-    if has_bias:
-        candidates = candidates.only(_taking_bias(exporter, candidates.names))
-    rankings, _ = rank(exporter, fields, candidates, 1)
-    return rankings[0][0] if rankings else None
-
-
-def _taking_bias(exporter: Exporter, kernels: list[str]) -> list[str]:
-    """Keeps the kernels whose name says so, or that ran on a problem with a bias."""
-    has_run = np.zeros(len(kernels), bool)
-    if "bias" in exporter.selector.model.domain.bounds:
-        data = exporter.data
-        with_bias = data.works & (data.problems["bias"].to_numpy(float) == 1)[data.problem]
-        has_run = np.isin(data.find_kernels(kernels), data.kernel[with_bias])
-    return [name for name, ran in zip(kernels, has_run, strict=True) if ran or "_Bias" in name]
+def _untimed(fields: Mapping[str, str], known: Mapping[str, str], dtype: str) -> str:
+    """Names a field of the call that a model of another family was not asked about."""
+    needed = BINDING - {"out_dtype", "bias_type"}
+    own = timed_fields(fields, dtype).items()
+    return next((name for name, value in own if name in needed and known.get(name) != value), "")

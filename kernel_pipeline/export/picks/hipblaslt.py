@@ -9,6 +9,7 @@ from kernel_pipeline.export.picks.blas import BlasCall, calls_of, solution_index
 from kernel_pipeline.export.picks.ranking import Ranked, Tally
 from kernel_pipeline.export.picks.target import Like, check_build, device_of, like_of
 from kernel_pipeline.ingest.formats.hipblaslt import BUILD, VERSION_LINE
+from kernel_pipeline.runtime.blas_calls import usual_values
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops.dtypes import blas_dtype
@@ -23,8 +24,11 @@ _HEADER = (
     ",activation_type,bias_vector,bias_type,rotating_buffer,hipblaslt-Gflops,hipblaslt-GB/s,us"
     ",solution_index,gcnArchName,CUs"
 )
-_USUAL = {"alpha": "1", "activation_type": "none", "bias_type": "f32_r"}
-_TYPES = {"fp64": "f64", "fp32": "f32", "fp16": "f16", "fp8": "f8", "int8": "i8", "int32": "i32"}
+_TYPES = {"fp64": "f64", "fp32": "f32", "fp16": "f16", "fp8": "f8", "fp4": "f4"}
+_TYPES |= {"int8": "i8", "int32": "i32"}
+_SCALE_MODES = {"scalar": "1", "vector": "2"}
+# The loader's test takes scales in the plain order and pre-swizzled ones for the same.
+_UNCHECKED_SCALES = re.compile("block|mode1001")
 # A loader may hold these against the solution, and we cannot be sure of them.
 _NAMES = ("kernel_name", "solution_name")
 
@@ -42,22 +46,32 @@ def write(exporters: Sequence[Exporter]) -> Export:
     header, sample = _columns(like) if like else (_HEADER.split(","), {})
     if like and "gcnArchName" in sample:
         like.check_arch(sample["gcnArchName"], device)
-    usual = _USUAL | {"gcnArchName": device.arch, "CUs": str(device.num_cus)}
+    usual: dict[str, object] = {
+        "alpha": "1",
+        "gcnArchName": device.arch,
+        "CUs": str(device.num_cus),
+    }
     usual |= {name: sample[name] for name in ("gcnArchName", "CUs") if name in sample}
-    type_words = list(dict.fromkeys(re.findall(r"\b\w+_r\b", like.text))) if like else []
-    rows: dict[tuple[object, ...], str] = {}
-    # The key has no bias, and a solution that takes one also runs without.
-    for call in sorted(calls_of(exporters, tally, is_own), key=lambda call: not call.has_bias):
-        if call.pick is None:
-            tally.leave_out(
-                call.wanted.place, "no solution was timed with its bias, scales or types"
-            )
-            continue
-        row = usual | _row(call, call.pick, device.arch, type_words)
-        if (key := tuple(row[name] for name in _KEY.split(","))) not in rows:
-            rows[key] = ",".join(str(row.get(name, 0)) for name in header)
-            tally.written.append(call.wanted)
-    blocks = (f"    {','.join(header)}\n    {row}\n" for row in rows.values())
+    words = _type_words(like, device.arch)
+    rows: dict[tuple[object, ...], dict[str, str]] = {}
+    calls = calls_of(exporters, tally, is_own)
+    # Calls of several kinds may share a key. The loader takes its first row that supports the
+    # call, and some releases try only the first, so the most costly call leads.
+    for call in sorted(calls, key=lambda call: -call.time_with(call.wanted.ranked[0])):
+        if "grouped_gemm" in call.fields:
+            tally.leave_out(call.wanted.place, "a grouped GEMM does not use the file")
+        elif _UNCHECKED_SCALES.search(call.fields.get("scales", "")):
+            tally.leave_out(call.wanted.place, "the loader cannot tell the order of block scales")
+        else:
+            row = usual | _row(call, words)
+            earlier = rows.setdefault(tuple(row[name] for name in _KEY.split(",")), {})
+            picks = {pick.kernel: pick for pick in call.wanted.ranked}
+            pick = next((picks[name] for name in earlier if name in picks), call.wanted.ranked[0])
+            row |= _pick_cells(call, pick)
+            earlier.setdefault(pick.kernel, ",".join(str(row.get(name, 0)) for name in header))
+            tally.written.append(call.served_by(pick))
+    lines = (line for own in rows.values() for line in own.values())
+    blocks = (f"    {','.join(header)}\n    {line}\n" for line in lines)
     return tally.export(f"Git Version: {revision}\n{''.join(blocks)}")
 
 
@@ -80,41 +94,61 @@ def _columns(like: Like) -> tuple[list[str], dict[str, str]]:
     for header, values in zip(rows, [*rows[1:], []], strict=True):
         if {*_KEY.split(",")} <= {*header} and {"solution_index", "soulution_index"} & {*header}:
             sample = dict(zip(header, values, strict=False))
-            return [name for name in header if name not in _NAMES], sample
+            # A row of the tuning cache counts only with a name, but the cache reads usual rows too.
+            is_cache = "schema_version" in header
+            own = _HEADER.split(",") if is_cache else header
+            return [name for name in own if name not in _NAMES], sample
     arch = re.search(r"gfx[0-9a-f]+[\w:+-]*", like.text)
     return _HEADER.split(","), {"gcnArchName": arch[0]} if arch else {}
 
 
-def _row(call: BlasCall, pick: Ranked, arch: str, type_words: list[str]) -> dict[str, object]:
-    def spelt(name: str, dtype: str) -> str:
-        """Prefers the call's own word for a type, then the target's."""
-        if re.fullmatch(r"\w+_r", own := call.details.get(name, "")):
-            return own
-        fnuz = "_fnuz" * (dtype in ("fp8", "bf8") and arch == "gfx942")
-        known = (word for word in type_words if blas_dtype(word) == dtype)
-        return next(known, f"{_TYPES.get(dtype, dtype)}{fnuz}_r")
+def _type_words(like: Like | None, arch: str) -> dict[str, str]:
+    """Gives the target's words for types. Those of a call log will not do: it calls FNUZ `f8_r`.
+
+    So did the builds that had no other 8-bit float, whose own tables then show it.
+    """
+    fnuz = {"fp8": "f8_fnuz_r", "bf8": "bf8_fnuz_r"} if arch.startswith("gfx94") else {}
+    cells = {cell for row in (like.rows if like else ()) for cell in row}
+    shown = sorted((cell for cell in cells if re.fullmatch(r"\w+_r", cell)), key=len)
+    return fnuz | {blas_dtype(word): word for word in shown}
+
+
+def _row(call: BlasCall, words: Mapping[str, str]) -> dict[str, object]:
+    def spelt(dtype: str) -> str:
+        return words.get(dtype) or _TYPES.get(dtype, dtype) + "_r" * (not dtype.endswith("_c"))
 
     a, b, out = call.types
-    lda, ldb, ldc = call.leading
-    usual = {"int8": "i32_r", "fp64": "f64_r"}.get(
-        a, call.wanted.fields.get("compute_type", "f32_r")
-    )
-    compute = call.details.get("compute_type", "").removeprefix("c_")
-    key = call.wanted.exporter.selector.features.key
-    index = solution_index(key, pick.kernel, pick.parameters)
+    fields = usual_values(call.wanted.kind.dtype) | call.fields
+    lda, ldb, ldd = call.leading
+    types = {"a": a, "b": b, "c": fields.get("c_dtype", out), "d": out}
+    types |= {name: fields.get(f"{name}_type", "fp32") for name in ("bias", "aux")}
+    switches = {"bias_vector": "bias", "amaxD": "amax_d", "beta": "reads_c"}
+    switches |= {"scaleC": "scale_cd", "scaleD": "scale_cd"}
+    switches |= {name: name for name in ("swizzle_a", "swizzle_b")}
+    scales = fields["scales"]
     return {
         **dict(zip(("transA", "transB"), call.transposes, strict=True)),
         **{"batch_count": call.batch, "m": call.m, "n": call.n, "k": call.k},
-        **{"lda": lda, "ldb": ldb, "ldc": ldc, "ldd": ldc},
+        **{"lda": lda, "ldb": ldb, "ldc": ldd, "ldd": ldd},
         "stride_a": lda * (call.k if call.transposes[0] == "N" else call.m),
         "stride_b": ldb * (call.n if call.transposes[1] == "N" else call.k),
-        **dict.fromkeys(("stride_c", "stride_d"), ldc * call.n),
+        **dict.fromkeys(("stride_c", "stride_d"), ldd * call.n),
+        **{f"{name}_type": spelt(dtype) for name, dtype in types.items()},
+        "compute_type": fields["compute_type"],
+        **dict.fromkeys(("scaleA", "scaleB"), _SCALE_MODES.get(scales, "0")),
         **{
-            f"{x}_type": spelt(f"{x}_type", t)
-            for x, t in zip("abcd", (a, b, out, out), strict=True)
+            f"scale{x}": mode
+            for x, mode in zip("AB", re.findall("[0-9]+", scales) * 2, strict=False)
         },
-        "compute_type": compute if re.fullmatch(r"\w+_r", compute) else usual,
-        "bias_vector": int(call.has_bias),
+        **{column: int(name in fields) for column, name in switches.items()},
+        "activation_type": fields.get("activation", "none"),
+    }
+
+
+def _pick_cells(call: BlasCall, pick: Ranked) -> dict[str, object]:
+    key = call.wanted.exporter.selector.features.key
+    index = solution_index(key, pick.kernel, pick.parameters)
+    return {
         "hipblaslt-Gflops": f"{2 * call.batch * call.m * call.n * call.k / pick.ms / 1e6:.6g}",
         "us": predicted_text(pick.ms * 1e3),
         **dict.fromkeys(("solution_index", "soulution_index"), index),

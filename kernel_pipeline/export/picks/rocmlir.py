@@ -22,6 +22,10 @@ _IN_FULL = {short: whole for whole, short in USUAL_LAYOUTS.items()}
 # The flag that tells an op's test vector; the first match wins.
 _MARKS = {"-transQ": "attention", "-F": "grouped_conv", "-f": "conv_gemm", "-transC": "gemm_gemm"}
 _MARKS |= {"-transA": "gemm_universal"}
+# What a release that has no such flag computes. Any other is off.
+_IMPLIED = {"splitkv": 1, "numheadsq": 1, "numheadskv": 1}
+_OPTIONAL = re.compile(rf"trans\w+|withattn\w+|causal|returnlse|sliding\w+|{'|'.join(_IMPLIED)}")
+_FLAG = re.compile(r"(-[\w-]+) ([^\s-]\S*)")
 
 
 def is_own(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
@@ -51,10 +55,13 @@ def write(exporters: Sequence[Exporter]) -> Export:
             tally.leave_out(wanted.place, "its type or layout is not known")
         elif kind.op_type == "grouped_conv":
             _add(rows, _convolution(wanted, samples.get(kind.op_type, "")), wanted, tally)
-        elif sample and kind.op_type != "conv_gemm":
-            _add(rows, _in_the_form_of(sample, wanted, tally), wanted, tally)
-        else:
+        elif not sample or kind.op_type == "conv_gemm":
             tally.leave_out(wanted.place, f"--like has no test vector of {kind.op_type} to follow")
+        elif lacked := _lacked_flag(sample, known := _flag_values(wanted)):
+            # Its row would have the key of another problem.
+            tally.leave_out(wanted.place, f"the target's test vectors have no flag for {lacked}")
+        else:
+            _add(rows, _in_the_form_of(sample, known, tally), wanted, tally)
     return tally.export("".join(f"{arch}\t{vector}\t{pick}\n" for vector, pick in rows.items()))
 
 
@@ -85,8 +92,8 @@ def _read(like: Like) -> tuple[str, dict[str, str]]:
     return rows[0][0], samples
 
 
-def _in_the_form_of(sample: str, wanted: Wanted, tally: Tally) -> str:
-    """Fills in the flags of a sample. They differ between releases, and must match as text."""
+def _flag_values(wanted: Wanted) -> dict[str, Value | None]:
+    """Gives the problem by the `letters` of rocMLIR's flags."""
     kind, fields = wanted.kind, wanted.fields
     known = {letters(name): value for name, value in fields.items()}
     known |= {
@@ -100,17 +107,28 @@ def _in_the_form_of(sample: str, wanted: Wanted, tally: Tally) -> str:
         "qkvo" if kind.op_type == "attention" else "abco" if kind.op_type == "gemm_gemm" else "abo"
     )
     known |= {f"trans{x}": order == "c" for x, order in zip(operands, kind.layout, strict=False)}
+    return known
+
+
+def _lacked_flag(sample: str, known: Mapping[str, Value | None]) -> str:
+    flags = {letters(flag) for flag, _ in _FLAG.findall(sample)}
+    optional = (name for name in known if _OPTIONAL.fullmatch(name) and name not in flags)
+    return next((name for name in optional if known[name] != _IMPLIED.get(name, 0)), "")
+
+
+def _in_the_form_of(sample: str, known: Mapping[str, Value | None], tally: Tally) -> str:
+    """Fills in the flags of a sample. They differ between releases, and must match as text."""
 
     def fill(flag: re.Match[str]) -> str:
-        if (value := known.get(letters(flag[1]))) is None:
+        name = letters(flag[1])
+        implied = _IMPLIED.get(name, 0) if _OPTIONAL.fullmatch(name) else None
+        if (value := known.get(name, implied)) is None:
             tally.warnings.append(f"the model does not know {flag[1]}, so it is copied from --like")
             return flag[0]
         text = str(bool(value)).lower() if flag[2] in ("true", "false") else value_text(value)
         return f"{flag[1]} {text}"
 
-    return re.sub(r"(-[\w-]+) ([^\s-]\S*)", fill, sample) + " -scaledGemm" * bool(
-        known.get("scaledgemm")
-    )
+    return _FLAG.sub(fill, sample) + " -scaledGemm" * bool(known.get("scaledgemm"))
 
 
 def _convolution(wanted: Wanted, sample: str) -> str:

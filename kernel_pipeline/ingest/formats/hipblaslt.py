@@ -18,8 +18,9 @@ from kernel_pipeline.ingest.delimited import (
 )
 from kernel_pipeline.ingest.exported_rows import has_no_figure
 from kernel_pipeline.ingest.formats import library_table
-from kernel_pipeline.ingest.formats.library_table import Roles, unless, with_settings, word
+from kernel_pipeline.ingest.formats.library_table import Roles, with_settings, word
 from kernel_pipeline.ingest.raw import RawTable, Request
+from kernel_pipeline.runtime.blas_calls import FIELDS, is_call_column, paddings, timed_fields
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops.dtypes import blas_dtype, pair_type
 
@@ -32,12 +33,14 @@ _POSITION = re.compile(r"^\[[0-9]+\]:")
 _SPELLINGS = {"soulution_index": "solution_index", "solution index": "solution_index"}
 _SPELLINGS |= {"solution name": "solution_name", "kernel name": "kernel_name", "splitk": "splitK"}
 _NEEDED = ("transa", "transb", "m", "n", "k", "a_type", "us")
-_FIELDS = ("out_dtype", "compute_type", "bias", "activation", "scales", "grouped_gemm")
 _CHECKS = (
     *(WrongResult(column=name, words=("failed",)) for name in ("atol", "rtol")),
     WrongResult(column="norm_error", limit="0.25"),  # more than even an 8-bit type's rounding
 )
-_SCALES = {"2": "vector", "vector": "vector", "3": "block", "block": "block"}
+_SHAPE = ("transa", "transb", "m", "n", "k", "lda", "ldb", "ldc", "ldd")
+# Some releases, or all, print no column for these. Only a call that has one runs such a solution.
+_IN_NAME = {"swizzle_a": "_STA_", "swizzle_b": "_STB_", "use_e": "_(?:Aux|Grad)[A-Z]"}
+_IN_NAME |= {"gradient": "_(?:Grad|BiasSrc)"}
 
 
 def recognises(head: str, source: Source) -> bool:
@@ -63,7 +66,7 @@ def read(request: Request) -> list[RawTable]:
             " `select --problems`"
         )
     block.cells = _lay_out(block.cells)
-    problem = ("m", "n", "k", "batch_count", *_FIELDS)
+    problem = ("m", "n", "k", "batch_count", *FIELDS)
     table = library_table.interpret(
         block, request, Roles("hipblaslt", "us", "us", problem, checks=_CHECKS)
     )
@@ -75,15 +78,6 @@ def read(request: Request) -> list[RawTable]:
         (table.rows["layout"] == "").to_numpy(bool), "transA", table.rows["transa"], "N or T"
     )
     return [table]
-
-
-def scales_of(a: str, b: str) -> str:
-    """Names the modes of scaleA and scaleB. A scalar takes the same solutions as no scale."""
-    modes = (
-        _SCALES.get(mode.lower(), f"mode{mode}" if mode.isdigit() and int(mode) > 1 else "")
-        for mode in (a, b)
-    )
-    return "_".join(dict.fromkeys(filter(None, modes)))
 
 
 def _names(header: Collection[str]) -> list[str]:
@@ -165,23 +159,27 @@ def _lay_out(rows: pd.DataFrame) -> pd.DataFrame:
     names = names.mask(names == "", column("kernel_name"))
     known = names.mask(names == "").groupby([index, column("toolchain")]).transform("first")
     names = known.fillna("")
+    told = {n: names.str.contains(mark).map(str) for n, mark in _IN_NAME.items() if n not in rows}
     names = (index + "|" + names).str.removesuffix("|").mask(index == "", "")
     a, b = (cells.map_text(column(name, "a_type"), blas_dtype) for name in ("a_type", "b_type"))
-    out = cells.map_text(column("d_type", "c_type" if "c_type" in rows else "a_type"), blas_dtype)
+    dtype = pd.Series(map(pair_type, b, a), rows.index, "str")
     letters = {"N": "r", "T": "c", "C": "c"}
     first, second = (rows[name].str.upper().map(letters) for name in ("transb", "transa"))
     return rows.assign(
         kernel_name=with_settings(names, rows, {"splitK": "0", "wgm": "0"}),
         m=rows["n"],
         n=rows["m"],
-        dtype=pd.Series(map(pair_type, b, a), dtype="str"),
+        dtype=dtype,
         layout=(first + second + "r").fillna(""),
-        out_dtype=out.mask(out == a, ""),
-        compute_type=unless(column("compute_type"), "f32_r", "c_f32_r"),
-        bias=unless(column("bias_vector"), *cells.FALSE),
-        activation=unless(column("activation_type"), "none"),
-        scales=pd.Series(
-            map(scales_of, word(column("scalea")), word(column("scaleb"))), dtype="str"
-        ),
-        grouped_gemm=unless(column("grouped_gemm"), *cells.FALSE),
+        **_call_fields(rows.assign(**told), dtype),
     )
+
+
+def _call_fields(rows: pd.DataFrame, dtype: pd.Series) -> dict[str, pd.Series]:
+    """Reads each distinct call once, since it has a row for every solution."""
+    calls = rows[[n for n in rows if n in _SHAPE or is_call_column(n)]].assign(dtype=dtype)
+    codes, distinct = pd.MultiIndex.from_frame(calls).factorize()
+    given = (dict(zip(calls, row, strict=True)) for row in distinct)
+    read = [timed_fields(call | paddings(call), call["dtype"]) for call in given]
+    fields = pd.DataFrame(read, columns=list(FIELDS), dtype="str").fillna("")
+    return {name: fields[name].take(codes).set_axis(rows.index) for name in FIELDS}

@@ -2,9 +2,15 @@
 
 import re
 from math import prod
+from typing import Any
 
+from ..model_key import ModelKey
+from ..ops import GEMM
+from ..ops.base import Fields, Op
+from ..rules import Parameters, Rule
 from ..values import Value
 from .library import NUMBER, TILE, Library, sizes, split_settings, whole
+from .requirements import Requirements
 
 PROBLEM_TYPE = re.compile(r"C[a-z]+_A(?P<a>[a-z]+)C?_B(?P<b>[a-z]+)C?_(?P<types>[A-Za-z0-9]+)")
 # GRVW2, MI16x16x4x1, WG32_8_1 or WGMn1. One letter, as in K1, is too short to name anything.
@@ -12,6 +18,13 @@ _SETTING = re.compile(
     rf"(?<=_)(?P<name>1?[A-Z]{{2,}})(?P<minus>[nm])?(?P<values>{NUMBER}(?:[x_]{NUMBER})*)(?=_|$)"
 )
 _WAVE_SIZE = 64
+_LEAST_K_A_SPLIT = 32
+# The library's first size is our n.
+_MULTIPLES = {
+    "n": r"_AF0?EM([0-9]+)",
+    "m": r"(?:_AFEM[0-9]+_AF|_AF1)EM([0-9]+)",
+    "k": r"_ASEM([0-9]+)",
+}
 
 
 class Tensile(Library):
@@ -58,3 +71,36 @@ class HipBlasLt(Tensile):
     def identity(self, name: str) -> str:
         own, _ = split_settings(name)
         return name.replace(own, own.partition("|")[0], 1)
+
+
+class HipBlasLtSolutions(Requirements):
+    """The sizes that a solution's name asserts. The library refuses it for any others."""
+
+    prefix = "hipblaslt_"
+    neutral = {f"{kind}_{axis}": 1 for kind in ("multiple", "least") for axis in "mnk"}  # noqa: RUF012
+
+    def claims(self, name: str) -> bool:
+        return bool(HipBlasLt.marks.search(name))
+
+    def read(self, name: str, key: ModelKey) -> dict[str, float]:
+        own, settings = split_settings(name)
+        multiples = {axis: re.search(mark, own) for axis, mark in _MULTIPLES.items()}
+        needs = {f"multiple_{axis}": int(told[1]) for axis, told in multiples.items() if told}
+        parameters = Tensile().parameters(own, settings)
+        if (split := whole(parameters.get("split_k_factor"))) > 1:
+            needs["least_k"] = split * _LEAST_K_A_SPLIT
+        # A load along a free size must fit into it.
+        for axis, mark, width in (("n", "_Ailk", "grvwa"), ("m", "_Bjlk", "grvwb")):
+            needs[f"least_{axis}"] = whole(parameters.get(width)) if mark in own else 1
+        return {need: value for need, value in needs.items() if value > 1}
+
+    def rules(self, key: ModelKey, op: Op, problem: Fields, needs: Parameters) -> dict[Rule, Any]:
+        found = {}
+        for axis in "mnk" if op is GEMM else "":
+            if (unit := needs.get(f"multiple_{axis}")) is not None:
+                message = f"{axis} is not the multiple that its name asserts"
+                found[Rule(f"hipblaslt_multiple_{axis}", message)] = problem[axis] % unit > 0
+            if (least := needs.get(f"least_{axis}")) is not None:
+                message = f"{axis} is too small for its split or its loads"
+                found[Rule(f"hipblaslt_least_{axis}", message)] = problem[axis] < least
+        return found

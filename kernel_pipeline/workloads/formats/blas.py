@@ -4,10 +4,18 @@ import re
 from collections.abc import Iterable, Mapping
 from math import isnan
 
+from kernel_pipeline.runtime.blas_calls import is_call_column, paddings
 from kernel_pipeline.runtime.ops.dtypes import blas_dtype
 from kernel_pipeline.workloads.formats.commands import flags_of, whole
 from kernel_pipeline.workloads.problem_list import COUNT_NAMES, count_in
-from kernel_pipeline.workloads.workload import Call, Lines, NotRead, Workload, column_major_gemm
+from kernel_pipeline.workloads.workload import (
+    Call,
+    Lines,
+    NotRead,
+    Workload,
+    as_called,
+    column_major_gemm,
+)
 
 COMMAND = r"(?:hipblaslt|rocblas)-bench(?:\.exe)?\s+-"
 PROFILE = r"-\s+\{?\s*[\"']?(?:rocblas_)?function[\"']?\s*:|-\s+\{?(?=.*\btransA\s*:)"
@@ -17,26 +25,16 @@ _SPELLINGS |= {"trans_b": "transb", "sizem": "m", "sizen": "n", "sizek": "k"}
 _SPELLINGS |= {"r": "precision", "f": "function", "rocblas_function": "function"}
 _SPELLINGS |= {"batch": "batch_count", "soulution_index": "solution_index"}
 _SPELLINGS |= dict.fromkeys(COUNT_NAMES, "call_count")
-_DETAILS = (
-    "lda",
-    "ldb",
-    "ldc",
-    "a_type",
-    "b_type",
-    "c_type",
-    "d_type",
-    "compute_type",
-    "bias_vector",
-    "scalea",
-    "scaleb",
-)
 _GEMM = re.compile(
     r"(?:rocblas_([hsdcz]?))?gemm(?:_strided)?(?:_batched)?(?:_ex3?)?(?:_64)?|matmul"
 )
 
 
 def from_command(command: str) -> list[Call]:
-    given = _named((flag.lstrip("-"), value) for flag, value in flags_of(command).items())
+    flags = flags_of(command).items()
+    given = _named(
+        (flag.lstrip("-"), value or "1" * is_call_column(flag)) for flag, value in flags
+    )  # a bare switch is on
     defaults = {"precision": "f32_r" if command.startswith("rocblas") else "f16_r"}
     return [_call(defaults | {"transa": "N", "transb": "N"} | given)]
 
@@ -108,7 +106,4 @@ def _call(given: Mapping[str, str]) -> Call:
     index = given.get("solution_index", "")
     # 0 and -1 stand for the library's own choice.
     pick = given.get("kernel_name") or ("" if index in ("0", "-1") else index)
-    details = {name: given[name] for name in _DETAILS if given.get(name)}
-    if given.get("bias_vector") == "":  # on a command line it is a bare switch
-        details["bias_vector"] = "1"
-    return Call(problem, count, pick, details)
+    return Call(as_called(problem, {**given, **paddings(given)}), count, pick)

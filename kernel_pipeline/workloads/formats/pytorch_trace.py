@@ -5,7 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
-from math import nan
+from math import nan, prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +15,11 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops.conv import AXES
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, pair_type
 from kernel_pipeline.workloads.formats.trace_events import events_in
-from kernel_pipeline.workloads.problem_list import Details
 from kernel_pipeline.workloads.workload import (
     NotRead,
     Problem,
     Workload,
+    as_called,
     convolution,
     gemm,
     layout_of_strides,
@@ -35,6 +35,7 @@ _ALSO_HEAVY = ("scaled_dot_product_attention", "addmv", "addbmm", "_grouped_mm")
 _WANTED = {f"aten::{name}" for name in (*_GEMMS, *_CONVOLUTIONS, *_ALSO_HEAVY)}
 _ARGUMENTS = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
 _TYPES = {"signed char": "int8", "char": "int8", "int": "int32", "long int": "int64"}
+_SCALAR_TYPES = {"5": "fp16", "6": "fp32", "15": "bf16"}  # as a trace numbers a dtype argument
 
 
 class _Op(NamedTuple):
@@ -62,7 +63,7 @@ def read(path: Path) -> Workload:
             except (LookupError, TypeError, AttributeError):
                 raise ValueError("its inputs are not those of this op") from None
             for problem in problems:
-                workload.add(problem, count, details=_details(op) if op.name in _GEMMS else None)
+                workload.add(problem, count)
     if not all(problem.kind.layout for problem in workload.counts):
         workload.notes.append("the trace has no strides, so the layouts are not known")
     return workload
@@ -126,21 +127,36 @@ def _problems(op: _Op) -> list[Problem]:
     return [_gemm(op, _GEMMS[op.name])] if op.name in _GEMMS else _convolutions(op)
 
 
-def _details(op: _Op) -> Details:
-    """Tells whether a GEMM has a bias, and gives its operands' leading dimensions."""
-    a = _GEMMS[op.name]
-    details = {"bias_vector": str(int("addmm" in op.name and len(op.dims[0]) == 1))}
-    if not op.strides:
-        return details
+def _paddings(op: _Op, a: int) -> dict[str, str]:
+    """Tells how far each operand's leading dimension is above that of a dense one."""
+    found = {}
     operands = [_strides(op, place) for place in (a, a + 1)]
     # In BLAS's terms, the two operands change places.
-    for name, order, strides in zip(
-        ("ldb", "lda"), layout_of_strides(*operands), operands, strict=False
-    ):
-        leading, contiguous = strides[-2:] if order == "r" else strides[:-3:-1]
-        if contiguous == 1 and leading > 0:  # else PyTorch makes a dense copy
-            details[name] = str(leading)
-    return details
+    for place, name in enumerate(("ldb_pad", "lda_pad")):
+        inner, outer = (-1, -2) if layout_of_strides(*operands)[place] == "r" else (-2, -1)
+        strides, dense = operands[place], int(op.dims[a + place][inner])
+        if strides[inner] == 1 and strides[outer] > dense:  # else PyTorch makes a dense copy
+            found[name] = str(strides[outer] - dense)
+    return found
+
+
+def _epilogue(op: _Op) -> dict[str, str]:
+    """Gives what a GEMM's other inputs say, under hipblaslt-bench's names."""
+    values = dict(enumerate(op.values or []))
+    if op.name == "_scaled_mm" and len(op.dims) > 4:
+        scales = "scalar" if prod(op.dims[2]) * prod(op.dims[3]) == 1 else "vector"
+        bias = _dtype(op, 4) if op.dims[4] else ""
+        return {
+            "scales": "block" if "e8m0" in _dtype(op, 2) else scales,
+            "d_type": _SCALAR_TYPES.get(values.get(6, ""), ""),
+            **{"bias": bias, "bias_type": bias},
+        }
+    if "addmm" not in op.name or len(op.dims[0]) != 1:
+        return {}
+    found = {"bias": "1", "bias_type": _dtype(op, 0)}
+    if op.name == "_addmm_activation":
+        found["activation"] = "gelu" if values.get(5) == "True" else "relu"
+    return found
 
 
 def _gemm(op: _Op, a: int) -> Problem:
@@ -150,7 +166,8 @@ def _gemm(op: _Op, a: int) -> Problem:
         raise ValueError("its matrices cannot be multiplied")
     layout = layout_of_strides(_strides(op, a), _strides(op, a + 1)) if op.strides else ""
     dtype = pair_type(_dtype(op, a), _dtype(op, a + 1))
-    return gemm(m, n, k, batch[0] if batch else 1, dtype, layout)
+    problem = gemm(m, n, k, batch[0] if batch else 1, dtype, layout)
+    return as_called(problem, _epilogue(op) | (_paddings(op, a) if op.strides else {}))
 
 
 def _convolutions(op: _Op) -> list[Problem]:

@@ -7,7 +7,7 @@ from kernel_pipeline.runtime.column_names import plain
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, pair_type
 from kernel_pipeline.workloads.formats.commands import whole
 from kernel_pipeline.workloads.problem_list import ProblemList
-from kernel_pipeline.workloads.workload import Workload, gemm, layout_of_strides
+from kernel_pipeline.workloads.workload import Workload, as_called, gemm, layout_of_strides
 
 
 def is_header(names: Collection[str]) -> bool:
@@ -25,5 +25,6 @@ def read(table: ProblemList) -> Workload:
             dtype = pair_type(canonical_dtype(types[0]), canonical_dtype(types[-1]))
             layout = layout_of_strides(a, b) if len(a) > 1 < len(b) else ""
             problem = gemm(m, n, k, whole(given, "b", 1), dtype, layout)
-            workload.add(problem, whole(given, "name_count"))
+            bias = {"bias": given.get("bias", ""), "bias_type": types[0]}
+            workload.add(as_called(problem, bias), whole(given, "name_count"))
     return workload
