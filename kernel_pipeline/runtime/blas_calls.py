@@ -74,7 +74,7 @@ FIELDS = {
     "compute_type": Field(_compute_type, "computetype", is_other_work=False),
     "compute_input_a": Field(_type, "computeinputa computeinputtypea", is_other_work=False),
     "compute_input_b": Field(_type, "computeinputb computeinputtypeb", is_other_work=False),
-    "int4_encoding": Field(_word, "int4encoding"),
+    "int4_encoding": Field(_word, "int4encoding", is_other_work=False),
     "scales": Field(_scales, "scales scalea scaleb", is_other_work=False),
     "scale_cd": Field(_switch, "scalecd scalec scaled"),
     "alpha_vector": Field(_switch, "alphavector scalealphavector devicescalaralpha"),

@@ -170,6 +170,7 @@ class ProblemReader:
         others = [n for n in self._call_columns(columns) if n not in names] if self.is_blas else []
         rest = [name for name in columns if name not in others]
         matched = match_columns(rest, names, self.op, list(self.key))
+        ignored = ", ".join(matched.unused)
         matched.unused += others
         usual = {name: self._usual(name) for name in names}
         needed = self.needed
@@ -177,7 +178,7 @@ class ProblemReader:
             raise _Lacking(
                 f"the problem lacks {some_of(missing, 20)}; this model needs {some_of(needed, 30)}"
             )
-        if not matched.unused:
+        if not ignored:
             return matched, []
         defaults = [
             f"{name}={value_text(value)}"
@@ -185,7 +186,7 @@ class ProblemReader:
             if name not in matched.fields and value != "" and not is_missing(value)
         ]
         taken = f". It takes {some_of(defaults, 20)} by default" if defaults else ""
-        return matched, [f"the model does not use {', '.join(matched.unused)}{taken}"]
+        return matched, [f"the model does not use {ignored}{taken}"]
 
     def _field(
         self,
