@@ -1,5 +1,6 @@
 """AITER's tables, read as AITER reads them. A row that cannot run would stop a server."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
+from kernel_pipeline.export.cpp.running import header_picks
 from kernel_pipeline_tests.export.aiter_loader import Table, launches
 from kernel_pipeline_tests.export.helpers import SHAPES, assert_is_no_measurement, export, train
 from kernel_pipeline_tests.ingest import library_samples as samples
@@ -109,6 +111,17 @@ def test_select_obeys_the_same_rules(workspace):
             library, split, name = TABLES["bf16"][pick.parameters["solidx"]]
             row = {"libtype": library, "splitK": split, "kernelName": name}
             assert library == "opus" or launches(row, m, n, k)
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+def test_so_does_the_header(workspace):
+    train(workspace, tuned("bf16", shapes(70, 0)).to_csv(index=False))
+    assert call("export", "--format", "cpp", "--force", "--output", "picks.hpp").code == 0
+    selector, asked = Selector.load(), shapes(60, 3)
+    fields = selector.read_problems(pd.DataFrame(asked, columns=[*"mnk"]))
+    picks, _ = header_picks(Path("picks.hpp"), fields, selector.features.op)
+    for (m, n, k), pick in zip(asked, picks, strict=True):
+        assert pick in [each.kernel for each in selector.rank({"m": m, "n": n, "k": k})]
 
 
 def test_a_problem_out_of_range_is_left_to_the_library_and_counted(workspace):

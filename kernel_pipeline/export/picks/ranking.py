@@ -87,7 +87,7 @@ class Tally:
             f"left out {counted(len(places), 'problem')}, as {cause}: {some_of(places, 3)}"
             for cause, places in self.left_out.items()
         ]
-        if not self.written and not beside:
+        if not self.written and not self.remarks:
             raise PipelineError("; ".join(["there is no pick to write", *left_out]))
         warnings = [*left_out, *dict.fromkeys(self.warnings)]
         return Export(content, self._summary(), warnings, self.refusal, beside or {})

@@ -34,6 +34,8 @@ _KNOBS = (
 _TOKENS = ("M", "num_tokens", "tokens", "token", "batch_size")
 _STEPS = sorted({int(step * 2**power) for power in range(21) for step in (1, 1.25, 1.5, 1.75)})
 _NEAR = 1.5
+_TIE = 1.01
+_RUNNERS_UP = 8
 
 
 def is_own(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
@@ -104,14 +106,18 @@ def _picks(
     ]
     fields = take(exporter.options.problems, [lead.row] * len(sizes))
     fields |= {name: np.array(sizes, float)}
-    rankings, in_range = rank(exporter, fields, own_candidates(exporter, is_own), 1)
+    rankings, in_range = rank(exporter, fields, own_candidates(exporter, is_own), _RUNNERS_UP)
     timed = timed_on(exporter, fields)
-    found = {
-        m: replace(lead, ranked=rankings[at], timed=timed[at])
-        for at, m in enumerate(sizes)
-        if in_range.get(at)
-    }
-    return dict.fromkeys(sizes) | found | asked
+    found: dict[int, Wanted | None] = dict.fromkeys(sizes)
+    used = {each.ranked[0].kernel for each in asked.values()}
+    for at, m in enumerate(sizes):
+        if in_range.get(at):
+            # A server compiles each further kernel, so one that it has will do in a tie.
+            tied = [pick for pick in rankings[at] if pick.ms <= rankings[at][0].ms * _TIE]
+            pick = next((pick for pick in tied if pick.kernel in used), tied[0])
+            used.add(pick.kernel)
+            found[m] = replace(lead, ranked=[pick], timed=timed[at])
+    return found | asked
 
 
 def _telling(entries: Mapping[int, Config], kept: Sequence[int]) -> list[int]:

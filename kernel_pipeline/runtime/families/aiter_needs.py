@@ -41,7 +41,7 @@ _MOST_TILES = {"asm": 1024, "flydsl": 128}  # a split has one counter for each
 _NEUTRAL = {
     **dict.fromkeys(("m_unit", "n_unit", "k_unit", "tile_m", "tile_n", "even_split"), 1),
     **dict.fromkeys(("least_k", "not_large", "skinny", "no_bias", "shuffled", "unshuffled"), 0),
-    "most_tiles": np.inf,
+    "most_tiles": 2.0**100,
 }
 
 
@@ -78,7 +78,7 @@ class AiterKernels(Requirements):
         m, n, k = (problem[axis] for axis in "mnk")
         tiles = np.ceil(m / needs["tile_m"]) * np.ceil(n / needs["tile_n"])
         part = np.ceil(k / needs["even_split"] / _SCALE_BLOCK) * _SCALE_BLOCK
-        most_skinny_k = np.select([m <= 4, m <= 8, m <= 16], [9216, 5120, 256], 0)
+        most_skinny_k = np.where(m <= 4, 9216, np.where(m <= 8, 5120, 256 * (m <= 16)))
         has_bias, is_shuffled = (problem.get(name, 0) == 1 for name in ("bias", "bpreshuffle"))
         found: dict[Rule, Any] = {
             HardRule(f"aiter_{axis}", f"its tiles do not divide {axis.upper()}"): (
