@@ -147,7 +147,8 @@ def test_fp8_is_spelt_as_the_loader_reads_it_and_a_tuning_cache_gets_usual_rows(
     assert index_of({"m": 512, "n": 512, "k": 512}) == 501
     gemm = Gemm(512, 512, 512, **kind)
     header = f"schema_version,{','.join(loaders.KEY)},gcnArchName,CUs,solution_index,kernel_name"
-    cache = f"Git Version: {samples.REVISION}\n{header}\n1,{loaders.hipblaslt_key(gemm)},gfx942,304,7,x\n"
+    row = f"1,{loaders.hipblaslt_key(gemm)},gfx942,304,7,x"
+    cache = f"Git Version: {samples.REVISION}\n{header}\n{row}\n"
     for like in (made.opening(), made.opening() + made.log([gemm]), timed((kind, {1: 1})), cache):
         assert rows_for("hipblaslt", gemm, like=like) == {loaders.hipblaslt_key(gemm): [501]}
         assert Path("out.txt").read_text().count(",") == 2 * 36
@@ -328,7 +329,8 @@ def test_rocmlir_gets_the_whole_arch_and_the_targets_own_flags(workspace, tmp_pa
     arch = "gfx942:sramecc+:xnack-"
     assert "--like" in export("rocmlir").err
     for flag in ("", " -transO false"):
-        vector = f"-t f16 -out_datatype f32 -transA false -transB true{flag} -g 1 -m {{m}} -n {{n}} -k {{k}}"
+        vector = f"-t f16 -out_datatype f32 -transA false -transB true{flag}"
+        vector += " -g 1 -m {m} -n {n} -k {k}"
         sample = vector.format(m=1, n=2, k=3).replace("f32", "f16").replace("true", "false")
         (tmp_path / "like.tsv").write_text(f"# arch\tnumCUs\n{arch}\t304\t8\t{sample}\tv3:1\t2.5\n")
         assert export("rocmlir", "--like", "like.tsv").code == 0

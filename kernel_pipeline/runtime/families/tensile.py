@@ -77,7 +77,9 @@ class HipBlasLtSolutions(Requirements):
     """The sizes that a solution's name asserts. The library refuses it for any others."""
 
     prefix = "hipblaslt_"
-    neutral = {f"{kind}_{axis}": 1 for kind in ("multiple", "least") for axis in "mnk"}  # noqa: RUF012
+    neutral = dict.fromkeys(
+        (f"{need}_{axis}" for need in ("multiple", "least") for axis in "mnk"), 1
+    )
 
     def claims(self, name: str) -> bool:
         return bool(HipBlasLt.marks.search(name))
