@@ -34,6 +34,8 @@ class Options:
     problems: Columns = field(default_factory=dict)
     listed: ProblemList = field(default_factory=lambda: ProblemList({}, []))
     """The same problems, as their file gives them."""
+    unread: int = 0
+    """How many more the file has, to which the model has no answer."""
     likes: Sequence[Path] = ()
     """Files that the target's build wrote."""
     folder: Path | None = None

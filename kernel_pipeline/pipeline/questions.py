@@ -36,6 +36,8 @@ class Asked:
     """One for each problem that could not be read."""
     rows: Sequence[int] = ()
     """The position of each problem among all that were given."""
+    foreign: int = 0
+    """How many were left out of a mixed list, as computations that the model never saw."""
 
 
 def read_problem_flags(reader: ProblemReader, texts: list[str], warn: Warn) -> Asked:
@@ -111,6 +113,7 @@ def _joined(parts: Sequence[Asked]) -> Asked:
         {name: np.concatenate([each.fields[name] for each in parts]) for name in parts[0].fields},
         [error for each in parts for error in each.errors],
         [row for each in parts for row in each.rows],
+        sum(each.foreign for each in parts),
     )
 
 
@@ -197,7 +200,7 @@ def ask(
     errors = [origin + fault for fault in faults.values()]
     sound = [rows[place] for place in question.rows]
     own = replace(given.take(sound), places=[origin + given.places[row] for row in sound])
-    return Asked(own, question.fields, errors, sound)
+    return Asked(own, question.fields, errors, sound, len(question.foreign) * mixed)
 
 
 def own_part(reader: ProblemReader, given: ProblemList, origin: str, warn: Warn) -> Asked | None:

@@ -78,6 +78,7 @@ class Tally:
     remarks: list[str] = field(default_factory=list)
     """For the summary: what else the file holds."""
     refusal: str | None = None
+    unread: int = 0
 
     def leave_out(self, place: str, cause: str) -> None:
         self.left_out.setdefault(cause, {})[place.removesuffix(": ")] = None
@@ -102,10 +103,11 @@ class Tally:
             "out of range": len(proven) - len(covered),
         }
         said = ", ".join(f"{count:,} {how}" for how, count in doubts.items() if count)
+        left = self.unread + sum(map(len, self.left_out.values()))
         parts = [
             f"{counted(len(self.written), 'pick')}, {len(self.written) - len(predicted):,} measured"
             f" and {len(predicted):,} predicted" + f" ({said})" * bool(said),
-            f"{counted(sum(map(len, self.left_out.values())), 'problem')} left to the library",
+            f"{counted(left, 'problem')} left to the library",
             *self.remarks,
         ]
         if covered:
@@ -127,6 +129,7 @@ def wanted_of(
     for exporter in exporters:
         selector, options = exporter.selector, exporter.options
         fields = options.problems
+        tally.unread += options.unread
         rankings, in_range = rank(exporter, fields, own_candidates(exporter, is_own), top)
         ids = ids_of(fields, selector.features.op)
         timed = timed_on(exporter, fields)
