@@ -86,16 +86,14 @@ def export_picks(
     exporters = []
     for key, asked in by_model.items():
         candidates = read_candidates(selectors[key], request.candidates, workspace, warn)
-        options = replace(
-            request.options,
-            problems=asked.fields,
-            listed=asked.given,
-            folder=_folder(request.output),
-        )
+        options = replace(request.options, problems=asked.fields, listed=asked.given)
+        unread = asked.foreign + len(asked.errors)
+        options = replace(options, unread=unread, folder=_folder(request.output))
         exporters.append(Exporter(workspace, selectors[key], candidates, options))
         errors += asked.errors
     if not any(asked.rows for asked in by_model.values()):
-        raise PipelineError(f"no problem can be read: {some_of(errors)}")
+        cause = some_of(errors) or "each is a computation that no model was trained on"
+        raise PipelineError(f"no problem has a pick: {cause}")
     made = export_together(request.format, exporters)
     used = [each.selector for each in exporters]
     _deliver(workspace, used, made, request, to_stdout, warn)

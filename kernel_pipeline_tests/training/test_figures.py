@@ -61,12 +61,12 @@ def test_an_export_and_an_explanation_claim_only_what_the_figures_cover(workspac
     drop(workspace, "a.csv", table.drop(index=3))
     catch_up(workspace)
     inside = pd.DataFrame({"m": [1024], "n": 1024, "k": 1024})
-    assert "1 pick; held out, its picks reached" in exported_summary(workspace, inside)
+    assert "held out, picks like those 1 predicted reached" in exported_summary(workspace, inside)
     assert "held out" not in exported_summary(workspace, inside * 50)
-    assert "1 of them for problems that were measured" in exported_summary(workspace, first)
+    assert "1 measured and 0 predicted" in exported_summary(workspace, first)
     untimed = ["--candidates", workspace.root / "one.txt"]
     untimed[1].write_text(KERNELS[3])
-    assert "measured" not in exported_summary(workspace, first, *untimed)
+    assert "0 measured and 1 predicted" in exported_summary(workspace, first, *untimed)
 
     error = model_status()["figures"]["speed_error_median"]
     margins = [int(each) for each in re.findall(r"(\d+)% faster", explained("1024x1024x1024"))]
