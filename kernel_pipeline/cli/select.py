@@ -76,7 +76,8 @@ def select(
     selectors = models_to_ask(opened, model, o.version_number(version), warn, only_one=not problems)
     readers = {key: selector.reader for key, selector in selectors.items()}
     if problems:
-        by_model, errors = questions.read_for_models(readers, problems, warn, every_row=True)
+        lists = questions.lists_in(problems, questions.words_of(readers))
+        by_model, errors = questions.share_out(readers, lists, warn, every_row=True)
     else:
         ((key, reader),) = readers.items()
         by_model, errors = {key: questions.read_problem_flags(reader, problem or [], warn)}, []

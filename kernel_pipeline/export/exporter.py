@@ -35,7 +35,7 @@ class Options:
     listed: ProblemList = field(default_factory=lambda: ProblemList({}, []))
     """The same problems, as their file gives them."""
     unread: int = 0
-    """How many more the file has, to which the model has no answer."""
+    """How many problems of the files no model has an answer to."""
     likes: Sequence[Path] = ()
     """Files that the target's build wrote."""
     folder: Path | None = None

@@ -17,7 +17,13 @@ from kernel_pipeline.export.exporter import (
 )
 from kernel_pipeline.pipeline.output_kinds import export_kind
 from kernel_pipeline.pipeline.own_workload import own_calls
-from kernel_pipeline.pipeline.questions import read_candidates, read_for_models, read_problem_files
+from kernel_pipeline.pipeline.questions import (
+    lists_in,
+    read_candidates,
+    read_problem_files,
+    share_out,
+    words_of,
+)
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.selector import Selector
@@ -82,16 +88,18 @@ def export_picks(
             f"--format {request.format} needs a model trained on {some_of(set(lacked.values()))},"
             f" unlike {some_of(lacked, 3)}"
         )
-    by_model, errors = read_for_models(readers, request.problems, warn)
+    lists = lists_in(request.problems, words_of(readers))
+    by_model, errors = share_out(readers, lists, warn)
+    answered = sum(len(asked.rows) for asked in by_model.values())
+    unread = sum(len(listed.places) for _, listed in lists) - answered
     exporters = []
     for key, asked in by_model.items():
         candidates = read_candidates(selectors[key], request.candidates, workspace, warn)
         options = replace(request.options, problems=asked.fields, listed=asked.given)
-        unread = asked.foreign + len(asked.errors)
         options = replace(options, unread=unread, folder=_folder(request.output))
         exporters.append(Exporter(workspace, selectors[key], candidates, options))
         errors += asked.errors
-    if not any(asked.rows for asked in by_model.values()):
+    if not answered:
         cause = some_of(errors) or "each is a computation that no model was trained on"
         raise PipelineError(f"no problem has a pick: {cause}")
     made = export_together(request.format, exporters)

@@ -10,6 +10,7 @@ from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.pipeline.questions import own_part
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.store.comparisons import setting_path
+from kernel_pipeline.store.exports import exports_folder
 from kernel_pipeline.workloads.files import read_problems
 
 
@@ -30,6 +31,10 @@ def kept_picks(
     like = settings.like_for(form) if "like" in FORMATS[form].takes else None
     likes = [setting_path(workspace, like)] if like else []
     options = replace(exporter.options, problems=asked.fields, listed=asked.given, likes=likes)
+    if "." not in FORMATS[form].kept_as:  # the library may have tuned into it since
+        options = replace(
+            options, folder=exports_folder(workspace, selector.key) / FORMATS[form].kept_as
+        )
     made = export_together(form, [replace(exporter, options=options)])
     for warning in [*(origin + each for each in given.broken), *asked.errors, *made.warnings][:20]:
         warn(f"{selector.key}, {form}: {warning}")

@@ -36,8 +36,6 @@ class Asked:
     """One for each problem that could not be read."""
     rows: Sequence[int] = ()
     """The position of each problem among all that were given."""
-    foreign: int = 0
-    """How many were left out of a mixed list, as computations that the model never saw."""
 
 
 def read_problem_flags(reader: ProblemReader, texts: list[str], warn: Warn) -> Asked:
@@ -62,16 +60,6 @@ def read_problem_files(reader: ProblemReader, paths: Sequence[Path], warn: Warn)
 def read_listed(reader: ProblemReader, lists: Lists, warn: Warn) -> Asked:
     found, errors = share_out({"": reader}, lists, warn)
     return replace(found[""], errors=[*errors, *found[""].errors])
-
-
-def read_for_models(
-    readers: Mapping[str, ProblemReader],
-    paths: Sequence[Path],
-    warn: Warn,
-    *,
-    every_row: bool = False,
-) -> tuple[dict[str, Asked], list[str]]:
-    return share_out(readers, lists_in(paths, words_of(readers)), warn, every_row=every_row)
 
 
 def lists_in(paths: Sequence[Path], words: Sequence[str]) -> Lists:
@@ -113,7 +101,6 @@ def _joined(parts: Sequence[Asked]) -> Asked:
         {name: np.concatenate([each.fields[name] for each in parts]) for name in parts[0].fields},
         [error for each in parts for error in each.errors],
         [row for each in parts for row in each.rows],
-        sum(each.foreign for each in parts),
     )
 
 
@@ -200,7 +187,7 @@ def ask(
     errors = [origin + fault for fault in faults.values()]
     sound = [rows[place] for place in question.rows]
     own = replace(given.take(sound), places=[origin + given.places[row] for row in sound])
-    return Asked(own, question.fields, errors, sound, len(question.foreign) * mixed)
+    return Asked(own, question.fields, errors, sound)
 
 
 def own_part(reader: ProblemReader, given: ProblemList, origin: str, warn: Warn) -> Asked | None:

@@ -101,6 +101,7 @@ def test_every_row_is_found_and_runs_each_call_that_it_serves(workspace, name):
         for served in {*range(1, 40), m // 2 + 1, max(m - 1, 1), m, 4 * m, 65536}:
             row = table.find(served, n, k)
             assert not row or launches(row, served, n, k), (served, n, k, row)
+            assert not row or "opus" not in row["kernelName"] or served <= 8192
 
 
 def test_select_obeys_the_same_rules(workspace):
@@ -160,6 +161,27 @@ def test_the_rows_that_aiter_ships_stay(workspace, monkeypatch, tmp_path, how):
     if how != "installed":
         assert "would be lost" in export("aiter", **asked).err
         assert "hides all the rows that AITER ships" in export("aiter", output="new", **asked).err
+
+
+def test_only_a_faster_timing_outranks_a_row_that_serves_the_problem(workspace):
+    timed = [(64, 640, 640), (64, 1280, 640), (64, 1920, 640)]
+    train(workspace, tuned("bf16", [*shapes(30, 0), *timed]).to_csv(index=False))
+    theirs = tuned("bf16", [*timed[:2], (128, 640, 1280)]).query("libtype == 'torch'")
+    theirs.assign(us=[1.5, 900.5, 900.5]).to_csv("like.csv", index=False)
+    export("aiter", "--like", "like.csv", **ask([*timed, (100, 640, 1280)]))
+    rows = [Table("out.txt").find(*shape) for shape in (*timed, (100, 640, 1280))]
+    assert [row["libtype"] == "torch" for row in rows] == [True, False, False, True]
+    assert rows[2]["us"] == pytest.approx(tuned("bf16", timed[2:])["us"].min(), 1e-3)
+
+
+def test_an_fp8_row_does_not_take_over_the_int8_kernel_of_its_sizes(workspace):
+    header = "gfx,cu_num,M,N,K,q_dtype_w,kernelId,splitK,us,kernelName\n"
+    row = "gfx942,304,{},512,512,torch.{},{},0,{},a8w8_rowwise_256x{}x64x64_intrawave_v1\n"
+    fp8 = (row.format(m, "float8_e4m3fnuz", 1, 5.5, 16) for m in (16, 64))
+    train(workspace, header + "".join(fp8))
+    Path("like.csv").write_text(header + row.format(64, "int8", 2, 9.5, 64))
+    export("aiter", "--like", "like.csv", **ask([(16, 512, 512), (64, 512, 512)]))
+    assert pd.read_csv("out.txt")[["M", "kernelId"]].to_numpy().tolist() == [[64, 2], [16, 1]]
 
 
 def test_no_row_from_aiters_own_tables_breaks_a_rule(shared_data):

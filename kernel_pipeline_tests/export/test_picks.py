@@ -158,6 +158,11 @@ def test_a_tuned_time_is_not_promised_for_an_untuned_problem(workspace, tmp_path
         file.writelines(f"{each[2]}={WINOGRAD}:64\n" for each in left)
     assert "tune.sh" not in export("miopen", problems="calls.txt", output="db").err
     assert perf_db.read_text().count(":64") == len(left)
+    assert "MIOpenDriver" not in (tmp_path / "db" / "tune.sh").read_text()
+
+    (tmp_path / "old" / PERF_DB).write_text(f"{tuned[0][2]}=ConvOther:1\n")
+    export("miopen", "--like", f"old/{samples.FIND_DB}", problems="calls.txt", output="new")
+    assert f"{tuned[0][2]}={WINOGRAD}:304;ConvOther:1" in (tmp_path / "new" / PERF_DB).read_text()
 
 
 def test_select_shows_each_solvers_workspace_and_takes_a_limit(workspace):

@@ -75,11 +75,11 @@ def test_a_size_out_of_range_runs_what_it_would_with_no_export(workspace):
     assert {m: tuple(config(m)[name] for name in TILE) for m in wanted} == wanted
     assert [config(m)["GROUP_SIZE_M"] for m in (1031, 1032, 10**7)] == [1, 16, 16]
 
-    shipped = {str(m): dict.fromkeys(TILE, m) | {"GROUP_SIZE_M": 1} for m in (16, 128, 512)}
+    shipped = {str(m): dict.fromkeys(TILE, m) | {"GROUP_SIZE_M": 1} for m in (20, 128, 512)}
     like = Path(f"E=8,N=1792,device_name={MI300X}.json")
     like.write_text(json.dumps(shipped, indent=4))
-    assert exported("--like", like, tokens=[8]).code == 0
-    assert [config(m)["BLOCK_SIZE_K"] for m in (8, 16, 128, 4096)] == [64, 16, 128, 512]
+    assert exported("--like", like, tokens=[8, 20]).code == 0
+    assert [config(m)["BLOCK_SIZE_K"] for m in (8, 20, 128, 4096)] == [64, 20, 128, 512]
 
 
 @pytest.mark.parametrize(

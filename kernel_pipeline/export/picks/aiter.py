@@ -23,7 +23,7 @@ from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
 from kernel_pipeline.runtime.problems import plain_fields
 from kernel_pipeline.runtime.values import Value, value_text
 
-OWN_KERNELS = "AITER's own GEMM kernels, with their kernelId or solidx"
+OWN_KERNELS = "AITER's own GEMM kernels with their kernelId or solidx, but for the MX batched ones"
 _QUANTISED = "kernelId,splitK,us,kernelName,tflops,bw,errRatio"
 _PLAIN = (
     "gfx,cu_num,M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle,libtype,solidx,splitK,us,kernelName"
@@ -37,7 +37,9 @@ _HUGE_M = 2**18 + 1  # the row of M=8192 may serve every larger one
 
 
 def is_own(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
-    return OPS.get(key.op_type) is GEMM and bool({"kernelId", "solidx"} & parameters.keys())
+    has_index = bool({"kernelId", "solidx"} & parameters.keys())
+    # The MX batched GEMM has a table of another form.
+    return OPS.get(key.op_type) is GEMM and has_index and "mxscale" not in kernel
 
 
 def write(exporters: Sequence[Exporter]) -> Export:
@@ -53,18 +55,20 @@ def write(exporters: Sequence[Exporter]) -> Export:
     # Which M a row serves depends on the smaller ones that have a row of their own.
     for key, wanted in sorted(by_key.items(), key=lambda item: item[1].fields["m"]):
         record = records[wanted.exporter.selector.key]
-        sure = list(islice(record.sure_of(wanted, is_mixed="solidx" in header), _RUNNERS_UP))
         served = _served(wanted, keys, table)
-        if not sure:
-            tally.leave_out(wanted.place, "no kernel is known to run such a call")
-        elif not (pick := _pick(replace(wanted, ranked=sure), served)):
+        sure = record.sure_of(wanted, served, is_mixed="solidx" in header)
+        ranked = replace(wanted, ranked=list(islice(sure, _RUNNERS_UP))).with_own_times()
+        if not (ranked.ranked and (pick := _pick(ranked, served))):
             tally.leave_out(
-                wanted.place, "no kernel also runs the other M that its row would serve"
+                wanted.place, "no kernel is sure to run each M that its row would serve"
             )
-        elif table.is_tuned(key) and not wanted.was_timed(pick.kernel):
-            tally.leave_out(wanted.place, "AITER has a measured row for it")
+            continue
+        row = _problem(wanted) | _kernel(wanted, pick)
+        tries = _lookups(wanted.fields["m"], wanted.fields["n"])
+        if table.is_as_good(row, tries, is_measured=wanted.was_timed(pick.kernel)):
+            tally.leave_out(wanted.place, "a row that AITER has measured serves it")
         else:
-            rows[key] = _problem(wanted) | _kernel(wanted, pick)
+            rows[key] = row
             keys.add(key)
             tally.written.append(replace(wanted, ranked=[pick]))
     if any(row["libtype"] == "hipblaslt" for row in rows.values()):
@@ -144,24 +148,24 @@ class _Record:
             m, n, k = (problems[at][axis] for axis in "mnk")
             most_m[n, k] = max(m, most_m.get((n, k), 0))
 
-    def sure_of(self, wanted: Wanted, *, is_mixed: bool) -> Iterator[Ranked]:
-        """Yields the ranked kernels that AITER is sure to launch.
+    def sure_of(self, wanted: Wanted, served: list[int], *, is_mixed: bool) -> Iterator[Ranked]:
+        """Yields the ranked kernels that AITER is sure to launch, for the `served` M too.
 
         A table that `is_mixed` holds kernels for several kinds of call.
         """
         call = _call(_problem(wanted), wanted.kind.dtype)
+        m, n, k = (wanted.fields[axis] for axis in "mnk")
         for pick in wanted.ranked:
             by_call = self._ran.get(pick.kernel, {})
             records = [by_call.get(call, {})] if is_mixed else by_call.values()
-            if wanted.was_timed(pick.kernel) or any(
-                _shows_it_runs(ran, pick.kernel, wanted.fields) for ran in records
-            ):
+            own = {(n, k): m} if wanted.was_timed(pick.kernel) else {}
+            largest = max([m, *served])
+            if any(_shows_it_runs(ran, pick.kernel, largest, n, k) for ran in (own, *records)):
                 yield pick
 
 
-def _shows_it_runs(ran: MostM, kernel: str, problem: Mapping[str, int]) -> bool:
+def _shows_it_runs(ran: MostM, kernel: str, m: int, n: int, k: int) -> bool:
     """Judges a kernel that breaks no known rule."""
-    m, n, k = (problem[axis] for axis in "mnk")
     if is_wholly_known(kernel):
         return bool(ran)
     if not (steps := periods(kernel)):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -25,6 +27,8 @@ class Table:
     header: list[str]
     rows: dict[Key, Row] = field(default_factory=dict)
     origins: list[str] = field(default_factory=list)
+    ignores_type: bool = False
+    """The plain a8w8 table's rows have a type, but its kernels are compiled in by size alone."""
     numbers: set[tuple[object, object]] = field(default_factory=set)
     """The name and kernelId of each of CK's kernels."""
 
@@ -33,9 +37,28 @@ class Table:
         cells = (str(row.get(name)) for name in _KEY if name in self.header)
         return tuple(cell.lower().removesuffix(".0") for cell in cells)
 
-    def is_tuned(self, key: Key) -> bool:
-        """Tells a row that was measured from none, and from one of an earlier export."""
-        return key in self.rows and not are_predicted(np.array([_us(self.rows[key])]))[0]
+    def is_as_good(self, row: Row, tries: Iterable[int], *, is_measured: bool) -> bool:
+        """Tells whether a measured row serves a problem, at one of the M that AITER `tries`.
+
+        Only a faster timing of another kernel outranks it.
+        """
+        keys = (self._dispatch_key(row | {"M": m}) for m in tries)
+        if not (theirs := next(filter(None, map(self._measured.get, keys)), None)):
+            return False
+        if not is_measured or theirs.get("q_dtype_w", row["q_dtype_w"]) != row["q_dtype_w"]:
+            return True
+        kernel = [name for name in ("kernelId", "solidx", "splitK", "kernelName") if name in theirs]
+        is_same = all(str(theirs[name]) == str(row[name]) for name in kernel)
+        return is_same or _us(theirs) <= _us(row)
+
+    def _dispatch_key(self, row: Row) -> Key:
+        return self.key(row | {"q_dtype_w": ""} if self.ignores_type else row)
+
+    @cached_property
+    def _measured(self) -> dict[Key, Row]:
+        rows = list(self.rows.values())
+        is_ours = are_predicted(np.array([_us(row) for row in rows], float))
+        return {self._dispatch_key(row): row for row in compress(rows, ~is_ours)}
 
     def check_numbers(self, rows: Iterable[Row]) -> None:
         """Raises if the target numbers CK's kernels otherwise. They are compiled in by number."""
@@ -53,12 +76,13 @@ def shipped_table(exporters: Sequence[Exporter], usual: list[str]) -> Table:
     """Merges the target's tables of these kernels, as AITER does. `usual` is their header."""
     key = exporters[0].selector.features.key
     name = _table_name(key, usual)
-    likes = shipped_files(exporters, "aiter/configs", lambda file: name in file)
+    likes = shipped_files(exporters, "aiter/configs", lambda file: name in file, "model_configs")
     if exporters[0].options.likes and not likes:
         raise PipelineError(f"--like {exporters[0].options.likes[0]}: it has no {name}.csv")
     headers = [_header(like, key, usual) for like in likes]
     header = list(dict.fromkeys(column for own in headers for column in own))
     table = Table(header or usual, origins=[str(like.path) for like in likes])
+    table.ignores_type = name == "a8w8_tuned_gemm"
     for like, own in zip(likes, headers, strict=True):
         for cells in (cells for cells in like.rows[like.rows.index(own) :] if cells != own):
             row: Row = dict(zip(own, cells, strict=False))

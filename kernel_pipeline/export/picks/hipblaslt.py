@@ -148,6 +148,7 @@ def _row(call: BlasCall, words: Mapping[str, str]) -> dict[str, object]:
 def _pick_cells(call: BlasCall, pick: Ranked) -> dict[str, object]:
     key = call.wanted.exporter.selector.features.key
     index = solution_index(key, pick.kernel, pick.parameters)
+    (pick,) = call.served_by(pick).with_own_times().ranked
     return {
         "hipblaslt-Gflops": f"{2 * call.batch * call.m * call.n * call.k / pick.ms / 1e6:.6g}",
         "us": predicted_text(pick.ms * 1e3),

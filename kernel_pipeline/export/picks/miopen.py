@@ -12,6 +12,7 @@ from kernel_pipeline.export.exporter import Export, Exporter
 from kernel_pipeline.export.picks.miopen_tuning import (
     SCRIPT,
     PerfDb,
+    has_script,
     perf_db_of_target,
     perf_db_of_timings,
     perf_key,
@@ -54,8 +55,9 @@ def write(exporters: Sequence[Exporter]) -> Export:
     timed_with = {each.selector.key: perf_db_of_timings(each) for each in exporters}
     tunable = {solver for own in timed_with.values() for solver in own.solvers()}
     target = perf_db_of_target(exporters[0].options, name)
-    known = (*timed_with.values(), target)
-    perf_db = PerfDb({key: record for own in known for key, record in own.records.items()})
+    perf_db = PerfDb()
+    for known in (*timed_with.values(), target):
+        perf_db.add(known.records.items())
     lines: dict[str, str] = {}
     tuned = dict(target.records)
     untuned: dict[str, tuple[Wanted, str]] = {}
@@ -74,8 +76,9 @@ def write(exporters: Sequence[Exporter]) -> Export:
             tuned |= {own: perf_db.records[own]} if own in perf_db.records else {}
             tally.written.append(wanted)
     beside = {}
-    if untuned:
+    if untuned or has_script(exporters[0].options.folder):
         beside[SCRIPT] = tuning_script(untuned)
+    if untuned:
         tally.remarks.append(f"`sh {SCRIPT}` tunes just the picked solver of {len(untuned):,}")
     if tuned and name:  # a measured time holds only with the parameters that it was measured with
         beside[companion_names(name)[0]] = "".join(f"{k}={own}\n" for k, own in tuned.items())

@@ -32,8 +32,14 @@ class PerfDb:
         for path in paths:
             with errors_name(path):
                 for chunk in streams.line_chunks(path):
-                    found.records.update(_RECORD.findall(chunk.decode()))
+                    found.add(_RECORD.findall(chunk.decode()))
         return found
+
+    def add(self, records: Iterable[tuple[str, str]]) -> None:
+        """Takes in records. A solver's later parameters count, and other solvers keep theirs."""
+        for key, record in records:
+            entries = filter(None, [*self.records.get(key, "").split(";"), *record.split(";")])
+            self.records[key] = ";".join({e.partition(":")[0]: e for e in entries}.values())
 
     def solvers(self, key: str | None = None) -> set[str]:
         """Names the solvers that were tuned on one problem, or on any."""
@@ -67,6 +73,12 @@ def perf_key(wanted: Wanted, find_key: str) -> str:
     *_, types, tail = find_key.split("-")
     layout = wanted.kind.layout.upper().partition("-")[0]
     return "x".join(map(str, [*sizes, wanted.given("bias") or 0, p["G"], layout, types, tail[0]]))
+
+
+def has_script(folder: Path | None) -> bool:
+    """Tells whether an earlier export left its commands there."""
+    path = folder and folder / SCRIPT
+    return bool(path and path.is_file() and streams.head(path).startswith(SCRIPT_OPENING))
 
 
 def tuning_script(untuned: Mapping[str, tuple[Wanted, str]]) -> str:

@@ -1,7 +1,7 @@
 """Ranks a workload's problems for the writers, and sums up what they wrote."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -41,8 +41,8 @@ class Wanted:
     fields: dict[str, Any]
     ranked: list[Ranked]
     in_range: bool
-    timed: np.ndarray
-    """The positions of the kernels that were timed on this problem."""
+    timed: Mapping[int, float]
+    """By position, the time of each kernel that was timed on this problem."""
 
     @property
     def is_measured(self) -> bool:
@@ -51,6 +51,13 @@ class Wanted:
 
     def was_timed(self, kernel: str) -> bool:
         return self.exporter.candidates.position_of[kernel] in self.timed
+
+    def with_own_times(self) -> "Wanted":
+        """Puts each measured time in the place of its prediction."""
+        positions = self.exporter.candidates.position_of
+        times = (self.timed.get(positions[pick.kernel], pick.ms) for pick in self.ranked)
+        picks = [pick._replace(ms=ms) for pick, ms in zip(self.ranked, times, strict=True)]
+        return replace(self, ranked=picks)
 
     @property
     def place(self) -> str:
@@ -129,7 +136,7 @@ def wanted_of(
     for exporter in exporters:
         selector, options = exporter.selector, exporter.options
         fields = options.problems
-        tally.unread += options.unread
+        tally.unread = options.unread
         rankings, in_range = rank(exporter, fields, own_candidates(exporter, is_own), top)
         ids = ids_of(fields, selector.features.op)
         timed = timed_on(exporter, fields)
@@ -147,7 +154,7 @@ def wanted_of(
                 tally.leave_out(options.listed.places[row], "no model is for its type")
             elif row not in rankings:
                 tally.leave_out(place, "no kernel can run it")
-            elif is_own and not (in_range[row] or len(timed[row])):
+            elif is_own and not (in_range[row] or timed[row]):
                 tally.leave_out(place, "it is out of the model's range")
             else:
                 yield Wanted(
@@ -155,12 +162,14 @@ def wanted_of(
                 )
 
 
-def timed_on(exporter: Exporter, fields: Columns) -> list[np.ndarray]:
-    """Gives, for each problem, the positions of the kernels that were timed on it."""
+def timed_on(exporter: Exporter, fields: Columns) -> list[dict[int, float]]:
+    """Gives each problem's measured times, by the kernel's position."""
     timings = exporter.selector.model.timings
     places = timings.find(ids_of(fields, exporter.selector.features.op))
+    spans = (slice(*timings.starts[at : at + 2]) if at >= 0 else slice(0) for at in places)
     return [
-        timings.kernel[slice(*timings.starts[at : at + 2] if at >= 0 else [0])] for at in places
+        dict(zip(timings.kernel[rows].tolist(), timings.ms[rows].tolist(), strict=True))
+        for rows in spans
     ]
 
 

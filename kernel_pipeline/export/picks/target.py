@@ -42,24 +42,26 @@ def like_of(exporters: Sequence[Exporter]) -> Like | None:
 
 
 def shipped_files(
-    exporters: Sequence[Exporter], installed: str, is_wanted: Callable[[str], bool]
+    exporters: Sequence[Exporter],
+    installed: str,
+    is_wanted: Callable[[str], bool],
+    beside: str = "",
 ) -> list[Like]:
     """Reads the tuned files that an export would hide from its library.
 
     They are those of `--like`, or else of the folder `installed` in a package of this Python's.
-    `is_wanted` chooses by name among a folder's.
+    `is_wanted` chooses by name among a folder's. The library also reads the folder `beside` a file.
     """
     paths = exporters[0].options.likes
     package, _, inside = installed.partition("/")
     if not paths and (spec := find_spec(package)):
-        folders = (Path(each, inside) for each in spec.submodule_search_locations or ())
-        paths = list(filter(Path.is_dir, folders))
-    return [
-        _read(file)
-        for path in paths
-        for file in (sorted(path.rglob("*.*")) if path.is_dir() else [path])
-        if file == path or is_wanted(file.name)
-    ]
+        places = (Path(root, inside) for root in spec.submodule_search_locations or ())
+        paths = list(filter(Path.is_dir, places))
+    folders = [path if path.is_dir() else path.with_name(beside or path.name) for path in paths]
+    inside_folders = (file for folder in folders for file in sorted(folder.rglob("*.*")))
+    named = (path for path in paths if not path.is_dir())
+    files = [*named, *(file for file in inside_folders if is_wanted(file.name))]
+    return [_read(file) for file in dict.fromkeys(files)]
 
 
 def _read(path: Path) -> Like:

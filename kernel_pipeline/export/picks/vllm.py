@@ -59,6 +59,14 @@ def write(exporters: Sequence[Exporter]) -> Export:
     for name, (layer, asked) in layers.items():
         shipped = target.entries(name)
         picks = _picks(asked, layer, shipped)
+        for m in (m for m in asked if m in shipped and not asked[m].is_measured):
+            tally.leave_out(asked[m].place, "vLLM has a tuned entry for it")
+            del picks[m]
+        if not target.tells_of(name):
+            tally.warnings.append(
+                "an export hides any file of its name that vLLM ships: pass the target's folder"
+                " fused_moe/configs as --like, to keep those entries"
+            )
         entries = shipped | {
             m: layer.entry(_config(pick, target, tally)) if pick else layer.fallback(m, shipped)
             for m, pick in picks.items()

@@ -106,6 +106,10 @@ class Target:
         self.version = {n: v for body in bodies for n, v in body.items() if n == "triton_version"}
         self.knobs = {n for name in self._files for own in self.entries(name).values() for n in own}
 
+    def tells_of(self, name: str) -> bool:
+        """Tells whether it is known what vLLM ships under a name."""
+        return name in self._files or len(self._files) > len(self._said)
+
     def entries(self, name: str) -> dict[int, Config]:
         body = self._files.get(name, {})
         return {int(m): own for m, own in body.items() if m.isdigit() and isinstance(own, dict)}
