@@ -92,7 +92,7 @@ class Tally:
 
     def export(self, content: str | dict[str, str], beside: dict[str, str] | None = None) -> Export:
         left_out = [
-            f"left out {counted(len(places), 'problem')}, as {cause}: {some_of(places, 3)}"
+            f"left out {counted(len(places), 'problem')} ({cause}): {some_of(places, 2)}"
             for cause, places in self.left_out.items()
         ]
         if not self.written and not self.remarks:
@@ -155,7 +155,7 @@ def wanted_of(
             elif row not in rankings:
                 tally.leave_out(place, "no kernel can run it")
             elif is_own and not (in_range[row] or timed[row]):
-                tally.leave_out(place, "it is out of the model's range")
+                tally.leave_out(place, "out of the model's range")
             else:
                 yield Wanted(
                     exporter, row, kinds[row], problem, rankings[row], in_range[row], timed[row]
