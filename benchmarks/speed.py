@@ -125,7 +125,9 @@ def new_problems(shared: Path, name: str, count: int) -> list[dict[str, float]]:
     """Varies the measured problems, so that no answer is a cached or a measured one."""
     (data,) = training_sets(shared, name)
     field = "k" if "k" in data.problems else "N"
-    rows = data.problems.to_dict("records")
+    # The release knows a Tensile table's batch only under the file's own name for it.
+    spelling = {"batch_count": "batch"} if name in POOLS else {}
+    rows = data.problems.rename(columns=spelling).to_dict("records")
     return [
         row | {field: row[field] + 16 * step}
         for step in range(1, count // len(rows) + 2)
