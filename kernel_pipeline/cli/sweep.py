@@ -141,9 +141,10 @@ def _write_pairs(plan: "Plan", path: Path, guard: "Guard") -> None:
     if path.suffix.lower() == ".csv":
         table, sidecar = planning.as_table(plan)
         beside = path.with_name(path.name + SIDECAR_SUFFIX)
-        guard.check(beside, plan_sidecar_kind(sidecar))
+        kind = plan_sidecar_kind(sidecar)
+        guard.check(beside, kind)
         guard.write(path, table, PAIRS_TO_TIME(table))
-        guard.write(beside, sidecar, plan_sidecar_kind(sidecar))
+        guard.write(beside, sidecar, kind)
     else:
         deliver(planning.as_json(plan), path, PAIRS, guard)
     count = counted(sum(len(kernels) for _, kernels in plan.tasks), "pair")

@@ -1,6 +1,6 @@
 """Changes a model's folder in exports/, where a user may keep files too."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def put_in_place(draft: Path, folder: Path, before: Published | None) -> dict[Pa
     files that were in the way, each with its new name.
     """
     held, new = checksums(folder), checksums(draft)
-    own = _own_files(folder, before)
+    own = _own_files(folder, held, before)
     moved = {}
     for name, checksum in new.items():
         path = folder / name
@@ -55,16 +55,15 @@ def put_in_place(draft: Path, folder: Path, before: Published | None) -> dict[Pa
 
 def withdraw(folder: Path, before: Published | None) -> None:
     """Removes the exports, and the folder too unless it holds something else."""
-    _remove(folder, _own_files(folder, before))
+    _remove(folder, _own_files(folder, checksums(folder), before))
     (folder / RECORD).unlink(missing_ok=True)
     with suppress(OSError):
         folder.rmdir()
 
 
-def _own_files(folder: Path, before: Published | None) -> set[Path]:
+def _own_files(folder: Path, held: Mapping[str, str], before: Published | None) -> set[Path]:
     """Finds the files that an export wrote, less those to which a library has added timings."""
     listed = before.checksums if before else {}
-    held = checksums(folder)
     own = {folder / name for name in listed if held.get(name) == listed[name]}
     for form, name in export_names(folder.name).items():
         place = folder / name

@@ -55,15 +55,16 @@ def write(exporters: Sequence[Exporter]) -> Export:
     # Which M a row serves depends on the smaller ones that have a row of their own.
     for key, wanted in sorted(by_key.items(), key=lambda item: item[1].fields["m"]):
         record = records[wanted.exporter.selector.key]
-        served = _served(wanted, keys, table)
-        sure = record.sure_of(wanted, served, is_mixed="solidx" in header)
+        problem = _problem(wanted)
+        served = _served(wanted, problem, keys, table)
+        sure = record.sure_of(wanted, problem, served, is_mixed="solidx" in header)
         ranked = replace(wanted, ranked=list(islice(sure, _RUNNERS_UP))).with_own_times()
         if not (ranked.ranked and (pick := _pick(ranked, served))):
             tally.leave_out(
                 wanted.place, "no kernel is sure to run each M that its row would serve"
             )
             continue
-        row = _problem(wanted) | _kernel(wanted, pick)
+        row = problem | _kernel(wanted, pick)
         tries = _lookups(wanted.fields["m"], wanted.fields["n"])
         if table.is_as_good(row, tries, is_measured=wanted.was_timed(pick.kernel)):
             tally.leave_out(wanted.place, "a row that AITER has measured serves it")
@@ -148,18 +149,20 @@ class _Record:
             m, n, k = (problems[at][axis] for axis in "mnk")
             most_m[n, k] = max(m, most_m.get((n, k), 0))
 
-    def sure_of(self, wanted: Wanted, served: list[int], *, is_mixed: bool) -> Iterator[Ranked]:
+    def sure_of(
+        self, wanted: Wanted, row: Row, served: list[int], *, is_mixed: bool
+    ) -> Iterator[Ranked]:
         """Yields the ranked kernels that AITER is sure to launch, for the `served` M too.
 
         A table that `is_mixed` holds kernels for several kinds of call.
         """
-        call = _call(_problem(wanted), wanted.kind.dtype)
+        call = _call(row, wanted.kind.dtype)
         m, n, k = (wanted.fields[axis] for axis in "mnk")
+        largest = max([m, *served])
         for pick in wanted.ranked:
             by_call = self._ran.get(pick.kernel, {})
             records = [by_call.get(call, {})] if is_mixed else by_call.values()
             own = {(n, k): m} if wanted.was_timed(pick.kernel) else {}
-            largest = max([m, *served])
             if any(_shows_it_runs(ran, pick.kernel, largest, n, k) for ran in (own, *records)):
                 yield pick
 
@@ -184,9 +187,8 @@ def _lookups(m: int, n: int) -> tuple[int, int, int]:
     return m, -(-m // step) * step, 8192 if m > 8192 and n > 4096 else 1 << (m - 1).bit_length()
 
 
-def _served(wanted: Wanted, keys: Container[Key], table: Table) -> list[int]:
+def _served(wanted: Wanted, row: Row, keys: Container[Key], table: Table) -> list[int]:
     """Lists other M that this row answers: the ends, and all that the model has measured."""
-    row = _problem(wanted)
     m, n, k = (wanted.fields[name] for name in "mnk")
     data = wanted.exporter.data.problems
     measured = data["m"][(data["n"] == n) & (data["k"] == k)].astype(int).tolist()

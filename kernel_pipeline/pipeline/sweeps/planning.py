@@ -168,9 +168,10 @@ def _pool_of_drops(
     if config:
         context = context_of(key.op_type, key.dtype, key.layout, device.arch)
         names = read_kernels(workspace, config, context, warn)
-    listed = [row for given in problems for row in _problems(known, given, warn)]
-    rows = list({frozenset(row.items()): row for row in listed}.values())
-    if not problems:
+    if problems:
+        listed = [row for given in problems for row in _problems(known, given, warn)]
+        rows = list({frozenset(row.items()): row for row in listed}.values())
+    else:
         rows = [plain_fields(row) for row in known.problems.to_dict("records")]
     if not names or not rows:
         raise WrongCall(f"no drop feeds {key} yet, so give --config and --problems")
