@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +11,7 @@ import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.runtime.files import FileKind, Guard
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline_tests.support import call, catch_up, configure, drop, timings
+from kernel_pipeline_tests.support import call, timings
 
 ANY = FileKind("text", lambda _: True)
 COMMANDS = {
@@ -32,18 +30,8 @@ COMMANDS = {
 }
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    workspace = configure(Workspace.open(tmp_path_factory.mktemp("trained")))
-    drop(workspace, "a.csv", timings(30))
-    catch_up(workspace)
-    return workspace.root
-
-
 @pytest.fixture(autouse=True)
-def _in_a_folder(trained, tmp_path, monkeypatch):
-    shutil.copytree(trained, tmp_path / "workspace")
-    monkeypatch.chdir(tmp_path)
+def _inputs(beside_a_workspace):
     timings(12, seed=1).to_csv("t.csv", index=False)
     Path("p.csv").write_text("m,n,k\n512,512,512\n1024,256,640\n")
 

@@ -1,7 +1,6 @@
 """A repeated flag adds its file, or is refused. Its first value is never dropped."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -10,25 +9,14 @@ import pytest
 from kernel_pipeline.runtime.domain import ANY_VALUES
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.runtime.questions import ProblemReader
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline_tests.support import KERNELS, call, catch_up, configure, drop, timings
+from kernel_pipeline_tests.support import KERNELS, call, timings
 
 BOTH = ["--problems", "a.csv", "--problems", "b.csv"]
 SIZES = [(512, 512, 512), (1024, 256, 640), (256, 768, 384)]
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    workspace = configure(Workspace.open(tmp_path_factory.mktemp("trained")))
-    drop(workspace, "a.csv", timings(30))
-    catch_up(workspace)
-    return workspace.root
-
-
 @pytest.fixture(autouse=True)
-def _in_a_folder(trained, tmp_path, monkeypatch):
-    shutil.copytree(trained, tmp_path / "workspace")
-    monkeypatch.chdir(tmp_path)
+def _inputs(beside_a_workspace):
     Path("a.csv").write_text("m,n,k,layer\n512,512,512,up\n1024,256,640,down\n")
     Path("b.csv").write_text("K;N;M;calls\n384;768;256;7\n")
     Path("k0.txt").write_text(KERNELS[0])
