@@ -14,8 +14,8 @@ import xgboost
 from common import FILES, LARGE, POOLS, UNKNOWN_OPS, options, training_sets
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.predictors import Ensemble
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.cross_validation import (
     Fold,
     Grid,

@@ -25,7 +25,7 @@ from triton.backends.compiler import GPUTarget
 
 import kernel_pipeline
 from kernel_pipeline.pipeline.stages import TRAIN, run_until
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 STAGES = (2, 5, 20, 150)
 SCHEDULES = {"staged": STAGES, "at-once": STAGES[-1:]}

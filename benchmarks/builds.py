@@ -12,7 +12,7 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.targets import choose_target
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 # Aligned sizes are pipelined most deeply, and so need the most shared memory.
 PROBLEMS = {

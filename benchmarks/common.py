@@ -10,15 +10,15 @@ from pathlib import Path
 from kernel_pipeline import Selector
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.merge import merge
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.data.suspects import find_suspects, without_suspects
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.pipeline.demo import EXAMPLES
 from kernel_pipeline.pipeline.stages import TRAIN, run_until
 from kernel_pipeline.pipeline.tables import read_file
-from kernel_pipeline.store import inbox
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.merge import merge
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.suspects import find_suspects, without_suspects
+from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace import inbox
+from kernel_pipeline.workspace.workspace import Workspace
 
 CLI = [sys.executable, "-m", "kernel_pipeline"]
 _REFERENCE_NAMES = (
@@ -28,41 +28,41 @@ _REFERENCE_NAMES = (
 _H200 = {"device": "h200", "kernel_pattern": _REFERENCE_NAMES}
 _BACK_ENDS = ["ck_ua_ms", "ck_pagedkv_ms", "ck_splitkv_ms", "triton_2d_ms", "triton_3d_ms"]
 FILES = {
-    "h200 GEMM": ("h200/gemm.csv.gz", Source(op_type="gemm_universal", **_H200)),
-    "h200 conv": ("h200/conv.csv.gz", Source(op_type="grouped_conv", variant="forward", **_H200)),
-    "CK conv": ("ck/training_data_forward_bf16_20.csv", Source(device="mi355x")),
-    "MIOpen": ("miopen/gfx942130.HIP.fdb.txt.bz2", Source()),
+    "h200 GEMM": ("h200/gemm.csv.gz", Sidecar(op_type="gemm_universal", **_H200)),
+    "h200 conv": ("h200/conv.csv.gz", Sidecar(op_type="grouped_conv", variant="forward", **_H200)),
+    "CK conv": ("ck/training_data_forward_bf16_20.csv", Sidecar(device="mi355x")),
+    "MIOpen": ("miopen/gfx942130.HIP.fdb.txt.bz2", Sidecar()),
     "aiter attention": (
         "aiter/attention_backends.csv",
-        Source(
+        Sidecar(
             device="mi355x",
             op_type="paged_attention",
             time_columns=_BACK_ENDS,
             ignore=("idx", "trace_count", "best"),
         ),
     ),
-    "bundled GEMM": (EXAMPLES / "h200_triton_gemm.csv.gz", Source(device="h200")),
-    "bundled conv": (EXAMPLES / "h200_triton_conv.csv.gz", Source(device="h200")),
-    "h100 fp16 rcr": ("h100/gemm_fp16_rcr.csv.gz", Source(device="h100")),
-    "h100 bf16 rrr": ("h100/gemm_bf16_rrr.csv.gz", Source(device="h100")),
+    "bundled GEMM": (EXAMPLES / "h200_triton_gemm.csv.gz", Sidecar(device="h200")),
+    "bundled conv": (EXAMPLES / "h200_triton_conv.csv.gz", Sidecar(device="h200")),
+    "h100 fp16 rcr": ("h100/gemm_fp16_rcr.csv.gz", Sidecar(device="h100")),
+    "h100 bf16 rrr": ("h100/gemm_bf16_rrr.csv.gz", Sidecar(device="h100")),
 }
 # Each has a sidecar. Which gfx906 card it was is not recorded.
 POOLS = {
     f"Tensile {name.replace('_', ' ')}": (
         f"tensile/{name}.csv.gz",
-        Source(device="mi50" if "gfx906" in name else "mi100"),
+        Sidecar(device="mi50" if "gfx906" in name else "mi100"),
     )
     for name in ("gfx906_fp16_nn", "gfx906_fp16_tn", "gfx908_fp32_nt", "gfx906_fp32_grid_nn")
 }
 UNKNOWN_OPS = {
-    f"h100 {op}": (f"h100/{op}.csv.gz", Source(device="h100", kernel_parameters=names.split()))
+    f"h100 {op}": (f"h100/{op}.csv.gz", Sidecar(device="h100", kernel_parameters=names.split()))
     for op, names in {
         "attention": "BLOCK_M BLOCK_N num_warps num_stages",
         "moe": "BLOCK_SIZE_M BLOCK_SIZE_N BLOCK_SIZE_K num_warps num_stages",
         "rmsnorm": "ROWS BLOCK num_warps num_stages",
     }.items()
 }
-LARGE = {"MIOpen gfx90a": ("miopen/gfx90a68.HIP.fdb.txt.bz2", Source())}
+LARGE = {"MIOpen gfx90a": ("miopen/gfx90a68.HIP.fdb.txt.bz2", Sidecar())}
 SECOND_PASSES = {
     f"{name}, second pass": (FILES[name][0].replace(".csv", "_second_pass.csv"), FILES[name][1])
     for name in ("h200 GEMM", "h200 conv")

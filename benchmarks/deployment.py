@@ -12,8 +12,8 @@ from statistics import median
 
 from common import CLI, options, trained
 
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.synthetic import synthetic_problems
+from kernel_pipeline.problems.synthetic import synthetic_problems
+from kernel_pipeline.workspace.workspace import Workspace
 
 TABLES = {"bundled GEMM": "gemm_universal", "bundled conv": "grouped_conv"}
 ROUNDS = 9

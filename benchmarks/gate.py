@@ -20,11 +20,11 @@ import pandas as pd
 from common import FILES, SECOND_PASSES, options, training_sets
 
 from kernel_pipeline import Selector
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.pipeline.stages import TRAIN, run_until
-from kernel_pipeline.store import inbox
-from kernel_pipeline.store.registry import Decision
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace import inbox
+from kernel_pipeline.workspace.registry import Decision
+from kernel_pipeline.workspace.workspace import Workspace
 
 TABLES = ["h200 GEMM", "h200 conv", "CK conv", "bundled GEMM"]
 SEED = 1000

@@ -13,13 +13,13 @@ from common import options, training_sets
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export.cpp.distill import distill
 from kernel_pipeline.export.cpp.header import header_text
 from kernel_pipeline.runtime.model_file import VersionInfo
 from kernel_pipeline.training.cross_validation import folds_of
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.train import with_measured_pairs
+from kernel_pipeline.workspace.version_record import Version
 
 MAIN = """
 #include <chrono>

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from common import CLI, Cost, cost_of, options
 
+from kernel_pipeline.problems.synthetic import synthetic_problems
 from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES
 from kernel_pipeline.runtime.ops import CONV
-from kernel_pipeline.workloads.synthetic import synthetic_problems
 
 ROWS = 1_000_000
 

@@ -13,10 +13,10 @@ import pandas as pd
 from common import CLI, cost_of, options
 
 from kernel_pipeline.pipeline.stages import INGEST, STAGES, run_until
+from kernel_pipeline.problems.synthetic import synthetic_problems
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
-from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.synthetic import synthetic_problems
+from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def table(

@@ -11,12 +11,12 @@ import pandas as pd
 from common import options, training_sets
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.frames import columns_of
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.export.cpp.distill import distill
 from kernel_pipeline.runtime.model_file import VersionInfo
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.timings.frames import columns_of
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.fit import Trainer
 
 KEPT = 4

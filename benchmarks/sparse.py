@@ -11,13 +11,13 @@ import numpy as np
 from common import options, training_sets
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
-from kernel_pipeline.data.measurements import Normalized
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.data.training_set import TrainingSet
+from kernel_pipeline.pipeline.gate.expectations import first_pick_efficiency, predicted_log_ms
 from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
 from kernel_pipeline.pipeline.tables import merged, read_file, read_frame
 from kernel_pipeline.runtime.model import Model
+from kernel_pipeline.timings.measurements import Normalized
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.train import train, with_measured_pairs
 
@@ -67,7 +67,7 @@ def cut(whole: TrainingSet) -> None:
 
 def recognised(whole: TrainingSet) -> None:
     """Trains on files with no sidecar: the best 5 of this table, and of the example's."""
-    example = read_file(EXAMPLE, Source(device="h200"), Settings(), print)
+    example = read_file(EXAMPLE, Sidecar(device="h200"), Settings(), print)
     for title, table in (("H200 GEMM", whole), ("examples/timings.csv", one_model(example))):
         ranks = table.pairs.groupby("problem")["latency_ms"].rank(method="first").to_numpy()
         for seed in SPLITS:
@@ -81,7 +81,7 @@ def as_read(whole: TrainingSet, keep: np.ndarray) -> TrainingSet:
     rows = whole.problems.iloc[whole.problem[keep]].reset_index(drop=True)
     rows["kernel"] = whole.kernels.index[whole.kernel[keep]]
     rows["latency_ms"] = whole.pairs["latency_ms"].to_numpy()[keep]
-    source = Source(device="h200", op_type="gemm_universal")
+    source = Sidecar(device="h200", op_type="gemm_universal")
     table = read_frame(rows, source, Settings(), lambda _: None)
     return part_of(whole, keep, table.absent or "untried")
 

@@ -24,8 +24,8 @@ from header import MAIN
 from kernel_pipeline import Selector
 from kernel_pipeline.common.cores import CORES_VARIABLE, core_count
 from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
-from kernel_pipeline.store.registry import read_registry
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.workspace import Workspace
 
 RELEASE = "a18de0d"
 TODAY = Path(__file__).resolve().parents[1]

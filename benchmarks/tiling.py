@@ -10,10 +10,10 @@ from common import options
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.merge import merge
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.ingest.normalize import normalize_file
+from kernel_pipeline.timings.merge import merge
+from kernel_pipeline.timings.normalize import normalize_file
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.cross_validation import cross_validate, folds_of
 from kernel_pipeline.training.fit import Trainer
 
@@ -31,7 +31,7 @@ AS_GEMM = {
 def training_set(path: Path, as_gemm: dict | None) -> TrainingSet:
     columns = pd.read_csv(path, nrows=1).columns
     parameters = [name for name in columns if name.isupper() or name.startswith("num_")]
-    source = Source(device="h100", kernel_parameters=parameters, as_gemm=as_gemm)
+    source = Sidecar(device="h100", kernel_parameters=parameters, as_gemm=as_gemm)
     ((key, table),) = normalize_file(path, source, SETTINGS).by_key()
     return merge(key, Catalog.load(SETTINGS).named("h100"), [table])
 

@@ -14,8 +14,8 @@ import numpy as np
 from common import options, training_sets
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.acquisition import next_pairs
 from kernel_pipeline.training.cross_validation import Grid, folds_of, picks_table
 from kernel_pipeline.training.fit import Trainer

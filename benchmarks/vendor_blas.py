@@ -18,7 +18,7 @@ from kernel_pipeline.measure.messages import Prepare, Timing
 from kernel_pipeline.measure.worker.operands import Operands
 from kernel_pipeline.measure.worker.timing import time_in_turns
 from kernel_pipeline.pipeline.targets import choose_target
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 # QKV, output, up and down projections of 8B and 70B Llama models, from decode to prefill.
 WEIGHTS = [(6144, 4096), (4096, 4096), (14336, 4096), (4096, 14336), (10240, 8192), (8192, 28672)]

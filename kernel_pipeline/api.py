@@ -25,11 +25,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from kernel_pipeline.common.settings import Settings
-    from kernel_pipeline.data.source import Source
-    from kernel_pipeline.data.versions import Version
     from kernel_pipeline.pipeline.evaluation.evaluate import Scored
     from kernel_pipeline.pipeline.evaluation.picks import Contestant
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.timings.sidecar import Sidecar
+    from kernel_pipeline.workspace.version_record import Version
+    from kernel_pipeline.workspace.workspace import Workspace
 
 
 class Selector(runtime.Selector):
@@ -60,10 +60,10 @@ class Selector(runtime.Selector):
 
         By default it is the version in service.
         """
-        from kernel_pipeline.store.models import read_model_file
-        from kernel_pipeline.store.registry import one_key
-        from kernel_pipeline.store.versions import chosen_version
-        from kernel_pipeline.store.workspace import Workspace
+        from kernel_pipeline.workspace.models import read_model_file
+        from kernel_pipeline.workspace.registry import one_key
+        from kernel_pipeline.workspace.versions import chosen_version
+        from kernel_pipeline.workspace.workspace import Workspace
 
         opened = Workspace.at(workspace)
         record = chosen_version(opened, one_key(opened, model), version)
@@ -74,7 +74,7 @@ class Selector(runtime.Selector):
     @cached_property
     def record(self) -> "Version":
         """Gives the version's whole record: its drops, settings, figures and notes."""
-        from kernel_pipeline.data.versions import Version
+        from kernel_pipeline.workspace.version_record import Version
 
         return Version.from_info(self._file.version)
 
@@ -246,7 +246,7 @@ def _path_or_frame(given: Any) -> "Path | pd.DataFrame":
 
 def _contestant(selector: runtime.Selector, candidates: Sequence[str] | None) -> "Contestant":
     from kernel_pipeline.pipeline.evaluation.picks import Contestant
-    from kernel_pipeline.store.models import training_problems
+    from kernel_pipeline.workspace.models import training_problems
 
     trained_on = selector.model.timings.problem_id
     # A model of an earlier release does not hold them, but its workspace does.
@@ -256,15 +256,15 @@ def _contestant(selector: runtime.Selector, candidates: Sequence[str] | None) ->
     return Contestant(selector, chosen, trained_on if len(trained_on) else None)
 
 
-def _source(given: dict[str, Any]) -> "Source":
+def _source(given: dict[str, Any]) -> "Sidecar":
     from kernel_pipeline.common.config import checked
-    from kernel_pipeline.data.source import Source
+    from kernel_pipeline.timings.sidecar import Sidecar
 
-    return checked(Source, given, "the arguments")
+    return checked(Sidecar, given, "the arguments")
 
 
 def _settings() -> "Settings":
     """Gives the shipped settings, under those of the default workspace if there is one."""
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
     return Workspace.at().settings

@@ -8,7 +8,7 @@ import dagster as dg
 from kernel_pipeline.defs.assembly import assemble
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def build_definitions(

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.local_devices import probe
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.mlp import fit_networks
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.stand_ins import build_hip_library
 from kernel_pipeline_tests.stand_ins.device import Device
 from kernel_pipeline_tests.support import configure

@@ -20,9 +20,9 @@ import yaml
 from kernel_pipeline import Selector
 from kernel_pipeline.cli.main import main
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.pipeline.stages import INGEST, TRAIN, run_until
+from kernel_pipeline.timings.normalize import normalize_file
+from kernel_pipeline.timings.sidecar import Sidecar
 
 KEY = "gemm_universal.fp16.rcr.mi300x.triton"
 TILES = list(product((32, 64, 128), (32, 64, 128), (32, 64)))
@@ -114,7 +114,7 @@ def tick(definitions, name, instance, cursor=None):
 def normalize(tmp_path, content, name="timings.csv", **source):
     path = tmp_path / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return normalize_file(path, Source(**{"device": "mi300x", **source}), Settings())
+    return normalize_file(path, Sidecar(**{"device": "mi300x", **source}), Settings())
 
 
 @dataclass

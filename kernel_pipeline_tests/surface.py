@@ -15,7 +15,7 @@ import yaml
 import kernel_pipeline
 from kernel_pipeline.cli.main import app
 from kernel_pipeline.common.config import shipped
-from kernel_pipeline.data.source import Source
+from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline_tests.support import call
 
 PROBLEM = {"m": 512, "n": 1024, "k": 256}
@@ -120,7 +120,7 @@ def definitions():
 
 
 def settings():
-    yield from (f"sidecar {name}" for name in Source.model_fields)
+    yield from (f"sidecar {name}" for name in Sidecar.model_fields)
     for path in shipped("assets_config").glob("*.yaml"):
         if path.stem not in ("devices", "ck_rules"):
             yield from keys(f"setting {path.name}", yaml.safe_load(path.read_text()))

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import PipelineError, Selector, read, train
-from kernel_pipeline_tests.ingest.samples import FORMATS
 from kernel_pipeline_tests.support import best_of, call, catch_up, drop, timings
+from kernel_pipeline_tests.timings.samples import FORMATS
 
 PROBLEM = {"m": 500, "n": 600, "k": 700}
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -17,9 +17,9 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.runtime.constraints import RULE_PARAMETERS, known_rules
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.store import format1
-from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace import format1
+from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import call, catch_up, drop, timings
 from kernel_pipeline_tests.surface import PROBLEM, public_surface, unpack_workspace
 

@@ -13,7 +13,7 @@ from kernel_pipeline.common.files import existing_file
 from kernel_pipeline.common.text import counted, out_of
 
 if TYPE_CHECKING:
-    from kernel_pipeline.data.source import Source
+    from kernel_pipeline.timings.sidecar import Sidecar
 
 _ROWS_SHOWN = 20
 _PLOT_HELP = "The plot: intensity, occupancy, imbalance, or sizes."
@@ -58,13 +58,13 @@ def analyze(
     force: o.ForceOption = False,
     workspace: o.WorkspaceOption = None,
     *,
-    source: "Source",
+    source: "Sidecar",
 ) -> None:
     """Show the intensity, occupancy and imbalance of the best kernels."""
     from kernel_pipeline.pipeline.analyze import analyze_files, write_analyses
     from kernel_pipeline.report.tables import best_rows, correlation_rows
     from kernel_pipeline.runtime.files import Guard
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
     paths = [existing_file(path) for path in files]
     settings = Workspace.at(workspace).settings

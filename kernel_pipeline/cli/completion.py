@@ -8,11 +8,11 @@ import typer
 from kernel_pipeline.runtime.errors import PipelineError
 
 if TYPE_CHECKING:
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
 
 def model_keys(context: typer.Context) -> list[str]:
-    from kernel_pipeline.store.registry import read_registry
+    from kernel_pipeline.workspace.registry import read_registry
 
     with suppress(PipelineError, OSError):
         return list(read_registry(_workspace(context)))
@@ -28,7 +28,7 @@ def device_names(context: typer.Context) -> list[str]:
 
 
 def _workspace(context: typer.Context) -> "Workspace":
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
     given = context.params.get("workspace") or context.find_root().params.get("workspace")
     return Workspace.at(given)

@@ -13,7 +13,7 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import WrongCall
 
 if TYPE_CHECKING:
-    from kernel_pipeline.data.source import Source
+    from kernel_pipeline.timings.sidecar import Sidecar
 
 _INPUT_HELP = f"A benchmark file in any known format. {o.REPEATS}"
 _MERGE_HELP = "Also write OUTPUT_merged.parquet, with these files' rows after the input's."
@@ -31,15 +31,15 @@ def convert(
     force: o.ForceOption = False,
     workspace: o.WorkspaceOption = None,
     *,
-    source: "Source",
+    source: "Sidecar",
 ) -> None:
     """Convert a benchmark file to normalized parquet.
 
     It needs no workspace.
     """
-    from kernel_pipeline.ingest.summary import summarize
     from kernel_pipeline.pipeline.convert import convert_files
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.timings.summary import summarize
+    from kernel_pipeline.workspace.workspace import Workspace
 
     if context.args and not merge_with:
         raise WrongCall(f"unexpected argument {context.args[0]!r}")

@@ -12,7 +12,7 @@ from kernel_pipeline.cli.terminal import show, warn
 from kernel_pipeline.pipeline import NO_REASON
 
 if TYPE_CHECKING:
-    from kernel_pipeline.store.registry import Decision
+    from kernel_pipeline.workspace.registry import Decision
 
 Named = Annotated[str | None, typer.Argument(metavar="[VERSION]", help="The same as --version.")]
 Reason = Annotated[str, typer.Option("--reason", help="It is recorded with the decision.")]
@@ -65,7 +65,7 @@ def release(
 ) -> None:
     """Free a file from quarantine, so that the next training uses it."""
     from kernel_pipeline.pipeline import promotion
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
     for key in promotion.release(Workspace.at(workspace), drop, reason):
         show(f"{drop} feeds {key} again; `kernel-pipeline run`, or the sensor, retrains it")
@@ -80,9 +80,9 @@ def _move(
     pin: bool,
 ) -> None:
     from kernel_pipeline.pipeline.promotion import change_champion
-    from kernel_pipeline.store.exports import exports_folder
-    from kernel_pipeline.store.registry import one_key
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.exports import exports_folder
+    from kernel_pipeline.workspace.registry import one_key
+    from kernel_pipeline.workspace.workspace import Workspace
 
     def announce(decision: "Decision") -> None:
         show(f"{key}: {decision.describe()}{' (pinned)' if pin else ''}")

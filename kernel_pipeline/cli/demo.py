@@ -21,7 +21,7 @@ from kernel_pipeline.cli.terminal import (
 )
 
 if TYPE_CHECKING:
-    from kernel_pipeline.store.status import ModelStatus
+    from kernel_pipeline.workspace.status import ModelStatus
 
 _STORY = """\
 The demo timed GEMM kernels on this machine, and read the bundled timings of GEMMs and \
@@ -38,8 +38,8 @@ def demo(workspace: o.WorkspaceOption = None) -> None:
     """Train on bundled GPU timings, and on a live sweep of this machine."""
     from kernel_pipeline.cli.views import show_decisions, show_failures, show_refusals
     from kernel_pipeline.pipeline.demo import add_examples, models_fed_by, sweep_this_machine
-    from kernel_pipeline.store.reports import report_path
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.reports import report_path
+    from kernel_pipeline.workspace.workspace import Workspace
 
     opened = Workspace.open(workspace)
     with observing() as observer:

@@ -12,8 +12,8 @@ from kernel_pipeline.common.text import agreeing, counted, csv_text, millisecond
 from kernel_pipeline.runtime.errors import WrongCall
 
 if TYPE_CHECKING:
-    from kernel_pipeline.data.evaluations import Evaluation
-    from kernel_pipeline.data.source import Source
+    from kernel_pipeline.timings.sidecar import Sidecar
+    from kernel_pipeline.training.evaluation_record import Evaluation
 
 _VERSION = "It may be repeated. By default, the version in service."
 _BASELINE = (
@@ -43,7 +43,7 @@ def evaluate(
     force: o.ForceOption = False,
     workspace: o.WorkspaceOption = None,
     *,
-    source: "Source",
+    source: "Sidecar",
 ) -> None:
     """Score a model on a table of timings, against what you ship today.
 
@@ -56,7 +56,7 @@ def evaluate(
     from kernel_pipeline.pipeline.evaluation.evaluate import evaluate_in_workspace
     from kernel_pipeline.pipeline.output_kinds import SCORES
     from kernel_pipeline.runtime.files import Guard
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
     baseline, workload, candidates = baseline or [], workload or [], candidates or []
     with observing(f"scoring the picks on {table}"):
@@ -91,8 +91,8 @@ def evaluate(
 
 
 def _show(evaluation: "Evaluation") -> None:
-    from kernel_pipeline.data.evaluations import ORACLE
     from kernel_pipeline.report import evaluations as views
+    from kernel_pipeline.training.evaluation_record import ORACLE
 
     problems = counted(evaluation.problems, "problem")
     oracle = milliseconds(evaluation.oracle_ms)

@@ -103,8 +103,8 @@ def export(
     from kernel_pipeline.pipeline import export as use_case
     from kernel_pipeline.pipeline.served import model_for, models_to_ask
     from kernel_pipeline.report.tables import curve_rows
-    from kernel_pipeline.store.models import record_of
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.models import record_of
+    from kernel_pipeline.workspace.workspace import Workspace
 
     opened = Workspace.at(workspace)
     number = o.version_number(version)

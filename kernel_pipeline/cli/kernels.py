@@ -12,7 +12,7 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import PipelineError
 
 if TYPE_CHECKING:
-    from kernel_pipeline.kernel_sets.kernel_set import KernelSet
+    from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import KernelSet
 
 _USUAL_SETS = ["sample"]
 _NAMES_SHOWN = 20
@@ -42,9 +42,9 @@ def kernels(
 
     It can also declare the set in C++.
     """
-    from kernel_pipeline.kernel_sets.reading import Context
+    from kernel_pipeline.libraries.ck.kernel_sets.reading import Context
     from kernel_pipeline.pipeline.kernels import describe_set
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
     described = []
     for given in config:

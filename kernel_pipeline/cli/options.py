@@ -12,7 +12,7 @@ from kernel_pipeline.cli.completion import device_names, model_keys
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
 if TYPE_CHECKING:
-    from kernel_pipeline.data.source import Source
+    from kernel_pipeline.timings.sidecar import Sidecar
 
 REPEATS = "Repeat it for more."
 WorkspaceOption = Annotated[
@@ -111,12 +111,14 @@ def with_source_flags(command: Callable[..., None]) -> Callable[..., None]:
     return with_flags
 
 
-def _source_of(flags: dict[str, str | None]) -> "Source":
+def _source_of(flags: dict[str, str | None]) -> "Sidecar":
     from kernel_pipeline.common.config import checked
-    from kernel_pipeline.data.source import Source
+    from kernel_pipeline.timings.sidecar import Sidecar
 
     try:
-        return checked(Source, {name: value for name, value in flags.items() if value}, "the flags")
+        return checked(
+            Sidecar, {name: value for name, value in flags.items() if value}, "the flags"
+        )
     except PipelineError as error:
         raise WrongCall(str(error)) from None
 

@@ -22,7 +22,7 @@ def report(
     from kernel_pipeline.pipeline.output_kinds import REPORT
     from kernel_pipeline.pipeline.outputs import update_report
     from kernel_pipeline.runtime.files import Guard
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
     with observing("writing the report"):
         path = update_report(Workspace.open(workspace))

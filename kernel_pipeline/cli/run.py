@@ -15,9 +15,9 @@ from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.runtime.errors import WrongCall, some_of
 
 if TYPE_CHECKING:
-    from kernel_pipeline.data.source import Source
     from kernel_pipeline.pipeline.run import RunResult
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.timings.sidecar import Sidecar
+    from kernel_pipeline.workspace.workspace import Workspace
 
 
 @o.with_source_flags
@@ -40,7 +40,7 @@ def run(
     ] = False,
     workspace: o.WorkspaceOption = None,
     *,
-    source: "Source",
+    source: "Sidecar",
 ) -> None:
     """Read benchmark files, and train, validate and export their models.
 
@@ -50,9 +50,9 @@ def run(
     from kernel_pipeline.pipeline.evaluation.findings import workload_findings
     from kernel_pipeline.pipeline.replacing import namesakes
     from kernel_pipeline.pipeline.run import add_files
-    from kernel_pipeline.store.inbox import name_of
-    from kernel_pipeline.store.status import read_status
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.inbox import name_of
+    from kernel_pipeline.workspace.status import read_status
+    from kernel_pipeline.workspace.workspace import Workspace
 
     if source.given() and not files:
         raise WrongCall(

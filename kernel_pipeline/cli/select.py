@@ -68,9 +68,9 @@ def select(
     from kernel_pipeline.pipeline.output_kinds import PICKS
     from kernel_pipeline.pipeline.served import models_to_ask
     from kernel_pipeline.runtime.files import Guard
-    from kernel_pipeline.store.models import record_of
-    from kernel_pipeline.store.status import cautions
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.models import record_of
+    from kernel_pipeline.workspace.status import cautions
+    from kernel_pipeline.workspace.workspace import Workspace
 
     opened = Workspace.at(workspace)
     selectors = models_to_ask(opened, model, o.version_number(version), warn, only_one=not problems)

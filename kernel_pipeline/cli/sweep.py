@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from kernel_pipeline.pipeline.sweeps.planning import Plan
     from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
     from kernel_pipeline.runtime.files import Guard
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
 _FAMILY = "triton, cpu, ck, or one of your own in assets_config/families."
 _OP = "gemm_universal, batched_gemm or grouped_conv. A family of your own needs none."
@@ -72,7 +72,7 @@ def sweep(
         raise WrongCall("a sweep needs --family, or else --shortlist, which also takes --model")
     from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
     from kernel_pipeline.runtime.files import Guard
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
     opened = Workspace.open(workspace)
     config, problems = config or [], problems or []
@@ -134,9 +134,9 @@ def _measure(workspace: "Workspace", spec: "SweepSpec", budget: int | None) -> N
 
 
 def _write_pairs(plan: "Plan", path: Path, guard: "Guard") -> None:
-    from kernel_pipeline.ingest.sidecars import SIDECAR_SUFFIX
     from kernel_pipeline.pipeline.output_kinds import PAIRS, PAIRS_TO_TIME, plan_sidecar_kind
     from kernel_pipeline.pipeline.sweeps import planning
+    from kernel_pipeline.timings.sidecars import SIDECAR_SUFFIX
 
     if path.suffix.lower() == ".csv":
         table, sidecar = planning.as_table(plan)

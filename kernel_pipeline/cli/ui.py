@@ -20,6 +20,6 @@ def ui(
     prints holds the token that lets you in.
     """
     from kernel_pipeline.defs.server import serve
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
     serve(Workspace.open(workspace), port, tell)

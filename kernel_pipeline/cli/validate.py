@@ -48,8 +48,8 @@ def validate(
 
     from kernel_pipeline.cli.views import show_validated
     from kernel_pipeline.defs.launcher import validate_and_record
-    from kernel_pipeline.store.registry import matching_keys, one_key
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.registry import matching_keys, one_key
+    from kernel_pipeline.workspace.workspace import Workspace
 
     opened = Workspace.at(workspace)
     results = []

@@ -19,7 +19,7 @@ def worker(
     """Do a cluster's work on this host and its devices."""
     if cpu_only and devices_only:
         raise WrongCall("give either --cpu-only or --devices-only")
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
     opened = Workspace.open(workspace)
     if not opened.settings.cluster.enabled:

@@ -28,7 +28,7 @@ def workload(
     from kernel_pipeline.pipeline.output_kinds import WORKLOAD
     from kernel_pipeline.pipeline.workload import list_workload
     from kernel_pipeline.runtime.files import Guard
-    from kernel_pipeline.store.workspace import Workspace
+    from kernel_pipeline.workspace.workspace import Workspace
 
     with observing("reading the workload"):
         listing = list_workload(Workspace.at(workspace), files, warn)

@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kernel_pipeline.common.files import write_text
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 TOKEN_VARIABLE = "KERNEL_PIPELINE_UI_TOKEN"
 HOSTS_VARIABLE = "KERNEL_PIPELINE_UI_HOSTS"

@@ -20,10 +20,10 @@ from kernel_pipeline.defs.reconcile import reconcile
 from kernel_pipeline.pipeline import NO_REASON, promotion
 from kernel_pipeline.pipeline.kernel_lists import find_list
 from kernel_pipeline.pipeline.targets import choose_target
+from kernel_pipeline.problems.synthetic import KINDS
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.registry import Decision, matching_keys, one_key, read_entry
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.synthetic import KINDS
+from kernel_pipeline.workspace.registry import Decision, matching_keys, one_key, read_entry
+from kernel_pipeline.workspace.workspace import Workspace
 
 _PROGRESS_LINES = 10
 

@@ -15,7 +15,7 @@ from kernel_pipeline.defs import (
 from kernel_pipeline.defs.actions import ACTIONS, action_job
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.stages import STAGES, TRAIN, VALIDATE
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 _ASSETS = [
     *ingest_assets.ASSETS,

@@ -9,7 +9,7 @@ import dagster as dg
 from kernel_pipeline.defs.metadata import as_markdown, bullets
 from kernel_pipeline.pipeline import health
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 _NAMED = 20
 

@@ -15,7 +15,7 @@ from dagster._serdes import ConfigurableClassData
 
 from kernel_pipeline.defs.project import MODEL_KEY
 from kernel_pipeline.runtime.errors import FREE_SPACE, PipelineError
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 # SQLite calls a write that meets a quota an I/O error.
 _FULL = re.compile("disk is full|disk I/O error|No space left|quota exceeded|File too large")

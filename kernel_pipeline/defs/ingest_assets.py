@@ -12,7 +12,7 @@ from kernel_pipeline.defs.views import DATA_VERSION, inbox_metadata
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.stages import INGEST, TRAIN
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.store.drop_index import read_drop_index, read_summary
+from kernel_pipeline.workspace.drop_index import read_drop_index, read_summary
 
 _DETAILED = 20
 

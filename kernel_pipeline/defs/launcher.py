@@ -10,7 +10,6 @@ import dagster as dg
 
 from kernel_pipeline.common.cores import Workers, can_start_workers, core_count
 from kernel_pipeline.common.progress import SILENT, Observer
-from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.defs import views
 from kernel_pipeline.defs.history import open_history
 from kernel_pipeline.defs.project import BATCH_TAG, LATEST, PARTITION_TAG, Project
@@ -22,7 +21,8 @@ from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.stages import INGEST, STAGES, VALIDATE, Stage
 from kernel_pipeline.pipeline.validation.dispatch import Validated, has_worker, validate_on_request
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.validation_record import Validation
+from kernel_pipeline.workspace.workspace import Workspace
 
 # A worker takes seconds to import Dagster, and one key's folds fill several cores by themselves.
 _FEW_KEYS = 2

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 from kernel_pipeline.common.config import Strict, checked
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 # The launchpad hides a setting whose default is null, so this stands for "not given".
 _EMPTY = ""

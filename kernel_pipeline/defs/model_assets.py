@@ -12,8 +12,8 @@ from kernel_pipeline.pipeline.inputs import TRAINING_VERSION, all_inputs
 from kernel_pipeline.pipeline.stages import TRAIN, VALIDATE
 from kernel_pipeline.pipeline.validation.dispatch import validate_model
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.registry import read_entry, read_registry
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.registry import read_entry, read_registry
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 class TrainingOptions(Options):

@@ -15,10 +15,10 @@ from kernel_pipeline.pipeline.inputs import all_inputs, training_set
 from kernel_pipeline.pipeline.outputs import update_report
 from kernel_pipeline.pipeline.stages import EXPORT, TRAIN
 from kernel_pipeline.report import tables
-from kernel_pipeline.store.export_settings import CLEARED, as_settings
-from kernel_pipeline.store.exports import EXPORTS_VERSION
-from kernel_pipeline.store.reports import has_stamp, report_stamp
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.export_settings import CLEARED, as_settings
+from kernel_pipeline.workspace.exports import EXPORTS_VERSION
+from kernel_pipeline.workspace.reports import has_stamp, report_stamp
+from kernel_pipeline.workspace.workspace import Workspace
 
 _LASTS = " It is saved in assets_config/exports/KEY.yaml. If empty, what is set there stays."
 _CLEARS = f"{_LASTS} `{CLEARED}` takes it away."

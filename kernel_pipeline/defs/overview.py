@@ -7,8 +7,8 @@ from kernel_pipeline.defs.project import Project
 from kernel_pipeline.defs.views import Metadata, View, page_of
 from kernel_pipeline.report.evaluations import headlines
 from kernel_pipeline.report.tables import Row, held_out_mean, on_hardware
-from kernel_pipeline.store.reports import REPORT_ADDRESS, report_path, report_stamp
-from kernel_pipeline.store.status import ModelStatus, read_status
+from kernel_pipeline.workspace.reports import REPORT_ADDRESS, report_path, report_stamp
+from kernel_pipeline.workspace.status import ModelStatus, read_status
 
 _LINE = (
     "{model} version {version}. Held out: {held out}. On hardware: {on hardware}."

@@ -9,8 +9,8 @@ import dagster as dg
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.pipeline.stages import EXPORT, INGEST, REPORT, TRAIN, VALIDATE, Stage
-from kernel_pipeline.store.leases import hold_lease
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.leases import hold_lease
+from kernel_pipeline.workspace.workspace import Workspace
 
 BATCH = "batch"
 MODEL_KEY = "model_key"

@@ -20,10 +20,10 @@ from kernel_pipeline.defs.overview import of_all_models
 from kernel_pipeline.defs.project import LATEST, Project
 from kernel_pipeline.defs.workload_assets import of_baseline, of_workload
 from kernel_pipeline.pipeline.stages import INGEST, REPORT, TRAIN
-from kernel_pipeline.store.drop_index import read_drop_index
-from kernel_pipeline.store.exports import exports_folder
-from kernel_pipeline.store.registry import read_registry
-from kernel_pipeline.store.reports import has_stamp
+from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.exports import exports_folder
+from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.reports import has_stamp
 
 _BY_MODEL = {
     "model": views.of_model,

@@ -14,8 +14,8 @@ from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.stages import INGEST, REPORT, Due, Stage
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.inbox import is_mounted
-from kernel_pipeline.store.registry import read_registry
+from kernel_pipeline.workspace.inbox import is_mounted
+from kernel_pipeline.workspace.registry import read_registry
 
 Context = dg.SensorEvaluationContext
 _WORK_TAG = "kernel_pipeline/work"

@@ -18,7 +18,7 @@ from kernel_pipeline.defs.access import new_token
 from kernel_pipeline.defs.history import check_history
 from kernel_pipeline.defs.project import UPDATE_ALL
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.workspace import ENVIRONMENT_VARIABLE, Workspace
+from kernel_pipeline.workspace.workspace import ENVIRONMENT_VARIABLE, Workspace
 
 _HOST = "127.0.0.1"
 _GRACE_SECONDS = 15

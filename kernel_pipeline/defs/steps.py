@@ -14,9 +14,9 @@ from kernel_pipeline.defs.metadata import plain
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.stages import INGEST, Stage
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.drop_index import read_drop_index
-from kernel_pipeline.store.registry import read_registry
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.local_devices import NotAttached
 from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
 from kernel_pipeline.pipeline.sweeps.sweep import SweepResult, run_sweep
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def sweep_where_attached(

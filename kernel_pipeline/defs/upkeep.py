@@ -12,8 +12,8 @@ from kernel_pipeline.defs.reconcile import reconcile
 from kernel_pipeline.pipeline.notices import notify, send_queued
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.runtime.errors import FREE_SPACE, FULL_DISK, PipelineError
-from kernel_pipeline.store.leases import clear_leases, count_leases
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.leases import clear_leases, count_leases
+from kernel_pipeline.workspace.workspace import Workspace
 
 _BEGUN = [dg.DagsterRunStatus[name] for name in ("NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
 _SILENT_SECONDS = 600

@@ -9,8 +9,6 @@ from urllib.parse import quote
 import dagster as dg
 
 from kernel_pipeline.common.text import counted, efficiency_text, exact_percent, percent
-from kernel_pipeline.data.validations import Validation
-from kernel_pipeline.data.versions import DropRef, Version
 from kernel_pipeline.defs.metadata import as_markdown, bullets, images, plain, table, wide_table
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.inputs import Inputs, training_set
@@ -18,14 +16,17 @@ from kernel_pipeline.pipeline.outputs import check_kernel_sets
 from kernel_pipeline.report import tables
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.exports import exports_folder, read_published
-from kernel_pipeline.store.inbox import scan
-from kernel_pipeline.store.named_sets import sets_stamp
-from kernel_pipeline.store.registry import read_entry
-from kernel_pipeline.store.validations import read_validations, standing_validation
-from kernel_pipeline.store.versions import read_version
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.drop_ref import DropRef
+from kernel_pipeline.workspace.damage import damage_of
+from kernel_pipeline.workspace.exports import exports_folder, read_published
+from kernel_pipeline.workspace.inbox import scan
+from kernel_pipeline.workspace.named_sets import sets_stamp
+from kernel_pipeline.workspace.registry import read_entry
+from kernel_pipeline.workspace.validation_record import Validation
+from kernel_pipeline.workspace.validations import read_validations, standing_validation
+from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.versions import read_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 DATA_VERSION = "dagster/data_version"
 UNFED = "no file in the inbox feeds this model, or none that is outside quarantine"

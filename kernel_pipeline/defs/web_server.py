@@ -10,8 +10,8 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from kernel_pipeline.defs.access import HOSTS_VARIABLE, OwnerOnly, current_token
-from kernel_pipeline.store.reports import REPORT_ADDRESS, report_path
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.reports import REPORT_ADDRESS, report_path
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def _report(_: Request) -> Response:

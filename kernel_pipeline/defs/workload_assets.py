@@ -11,14 +11,10 @@ from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.report.evaluations import headlines, version_cells
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.comparisons import (
-    baseline_findings,
-    read_comparisons,
-    stamp_of,
-)
-from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.versions import version_numbers
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.comparisons import baseline_findings, read_comparisons, stamp_of
+from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.workspace.versions import version_numbers
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 @asset("train", {"file"})

@@ -22,36 +22,44 @@ class Format(NamedTuple):
 _FEW = ("top", "within")
 _LIKE = ("problems", "like")
 FORMATS = {
-    "cpp": Format("cpp.writer:header", "a header that selects"),
-    "python": Format("package:package", "a package that needs only numpy", is_text=False),
-    "model": Format("package:model_file", "one file for Selector.from_file", is_text=False),
+    "cpp": Format("export.cpp.writer:header", "a header that selects"),
+    "python": Format("export.package:package", "a package that needs only numpy", is_text=False),
+    "model": Format("export.package:model_file", "one file for Selector.from_file", is_text=False),
     "tile-engine": Format(
-        "kernel_sets:tile_engine",
+        "libraries.ck.exports:tile_engine",
         "the few kernels worth compiling, for CK to build",
         _FEW,
         is_text=False,
     ),
-    "decl": Format("kernel_sets:declarations", "the same as CK declarations", _FEW),
+    "decl": Format("libraries.ck.exports:declarations", "the same as CK declarations", _FEW),
     "kernel-set": Format(
-        "kernel_sets:kernel_set",
+        "libraries.ck.exports:kernel_set",
         "the same as a list of names, which CK does not read",
         _FEW,
     ),
-    "pairs": Format("pairs:pairs", "for CK's GEMM driver", ("top", "problems")),
+    "pairs": Format("libraries.ck.pairs:pairs", "for CK's GEMM driver", ("top", "problems")),
     "json": Format(
-        "picks.plain:write", "each problem's pick", ("top", "problems"), kept_as="picks.json"
+        "export.picks_json:write", "each problem's pick", ("top", "problems"), kept_as="picks.json"
     ),
-    "miopen": Format("picks.miopen:write", "a user find-db", _LIKE, kept_as="miopen"),
-    "aiter": Format("picks.aiter:write", "a tuned GEMM table", _LIKE, kept_as="aiter_gemm.csv"),
-    "vllm": Format("picks.vllm:write", "fused-MoE configurations", _LIKE, kept_as="vllm"),
+    "miopen": Format("libraries.miopen.picks:write", "a user find-db", _LIKE, kept_as="miopen"),
+    "aiter": Format(
+        "libraries.aiter.picks:write", "a tuned GEMM table", _LIKE, kept_as="aiter_gemm.csv"
+    ),
+    "vllm": Format("libraries.vllm.picks:write", "fused-MoE configurations", _LIKE, kept_as="vllm"),
     "hipblaslt": Format(
-        "picks.hipblaslt:write", "an override file", _LIKE, kept_as="hipblaslt_override.txt"
+        "libraries.hipblaslt.picks:write",
+        "an override file",
+        _LIKE,
+        kept_as="hipblaslt_override.txt",
     ),
     "tunableop": Format(
-        "picks.tunableop:write", "PyTorch's results file", _LIKE, kept_as="tunableop_results0.csv"
+        "libraries.hipblaslt.tunableop:write",
+        "PyTorch's results file",
+        _LIKE,
+        kept_as="tunableop_results0.csv",
     ),
     "rocmlir": Format(
-        "picks.rocmlir:write", "a tuning database", _LIKE, kept_as="rocmlir_tuning.tsv"
+        "libraries.rocmlir.picks:write", "a tuning database", _LIKE, kept_as="rocmlir_tuning.tsv"
     ),
 }
 USUAL_SHARE = 0.95

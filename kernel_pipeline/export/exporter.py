@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.data.exports import CurvePoint, HeaderFigure
-from kernel_pipeline.data.out_of_fold import OutOfFold
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export import FORMATS, USUAL_NAMESPACE, USUAL_SHARE
 from kernel_pipeline.export.few_kernels import Choice, Efficiencies
+from kernel_pipeline.export.figures import CurvePoint, HeaderFigure
 from kernel_pipeline.export.workload_kernels import workload_table
+from kernel_pipeline.problems.calls import Calls
+from kernel_pipeline.problems.problem_list import ProblemList
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.selector import Selector, file_of, selector_of
-from kernel_pipeline.store.models import read_out_of_fold, record_of
-from kernel_pipeline.store.training_sets import timings_of_version
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.calls import Calls
-from kernel_pipeline.workloads.problem_list import ProblemList
+from kernel_pipeline.timings.out_of_fold import OutOfFold
+from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace.models import read_out_of_fold, record_of
+from kernel_pipeline.workspace.training_sets import timings_of_version
+from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def export_together(name: str, exporters: Sequence[Exporter]) -> Export:
 
 def kernels_lacked(name: str, selector: Selector) -> str | None:
     """Says which kernels a format's library can run, if the model has none of them."""
-    module = pkgutil.resolve_name(f"{__package__}.{FORMATS[name].writer.partition(':')[0]}")
+    module = pkgutil.resolve_name(f"kernel_pipeline.{FORMATS[name].writer.partition(':')[0]}")
     if not hasattr(module, "is_own"):
         return None
     kernels = selector.model.kernels
@@ -126,4 +126,4 @@ def kernels_lacked(name: str, selector: Selector) -> str | None:
 
 
 def _writer(name: str) -> Callable[[Any], Export]:
-    return pkgutil.resolve_name(f"{__package__}.{FORMATS[name].writer}")
+    return pkgutil.resolve_name(f"kernel_pipeline.{FORMATS[name].writer}")

@@ -7,10 +7,10 @@ from scipy import optimize, sparse
 
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.common.text import counted, exact_percent
-from kernel_pipeline.data.exports import CurvePoint
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import LEAST_SCORED
+from kernel_pipeline.export.figures import CurvePoint
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.timings.figures import LEAST_SCORED
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.cross_validation import folds_of
 
 SIZES_SHOWN = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64)

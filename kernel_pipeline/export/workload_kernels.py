@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.export.few_kernels import (
     SIZES_SHOWN,
     Choice,
@@ -14,13 +13,14 @@ from kernel_pipeline.export.few_kernels import (
     curve_of,
     greedy_cover,
 )
+from kernel_pipeline.problems.calls import Calls
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import chunks, take
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.cross_validation import Grid
 from kernel_pipeline.training.timings import LEAST_NOISE
-from kernel_pipeline.workloads.calls import Calls
 
 _MOST_CELLS = 2_000_000
 # A kernel that cannot run a problem counts as this many times slower than the best.

@@ -9,7 +9,6 @@ import numpy as np
 
 from kernel_pipeline.common.intervals import RESAMPLES
 from kernel_pipeline.common.settings import TimingSettings, ValidationSettings
-from kernel_pipeline.data.validations import WRONG_RESULT
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
 from kernel_pipeline.measure.runner import (
     Kernel,
@@ -20,6 +19,7 @@ from kernel_pipeline.measure.runner import (
     refuse_replays,
 )
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.workspace.validation_record import WRONG_RESULT
 
 _FINALISTS = 4
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernel_pipeline.common.settings import ValidationSettings
-from kernel_pipeline.data.validations import Drift
 from kernel_pipeline.measure.comparison import Comparison
 from kernel_pipeline.measure.runner import Runner, map_on_runners
+from kernel_pipeline.workspace.validation_record import Drift
 
 _LOOKS = 6
 

@@ -9,7 +9,11 @@ import numpy as np
 from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.common.settings import ValidationSettings
 from kernel_pipeline.common.text import exact_percent, out_of
-from kernel_pipeline.data.validations import (
+from kernel_pipeline.measure.comparison import Comparison
+from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.runner import Kernel
+from kernel_pipeline.runtime.problems import describe
+from kernel_pipeline.workspace.validation_record import (
     ENOUGH_PROBLEMS,
     Grade,
     ProblemResult,
@@ -17,10 +21,6 @@ from kernel_pipeline.data.validations import (
     Timed,
     fatal_reason,
 )
-from kernel_pipeline.measure.comparison import Comparison
-from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.runner import Kernel
-from kernel_pipeline.runtime.problems import describe
 
 
 @dataclass(frozen=True)

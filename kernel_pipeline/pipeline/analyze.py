@@ -10,9 +10,6 @@ from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.ingest.device_resolution import source_beside
-from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.pipeline.kernels import attached_amd_gpu
 from kernel_pipeline.pipeline.output_kinds import METRICS_TABLE, PICTURE
@@ -20,6 +17,9 @@ from kernel_pipeline.report.analysis.metrics import METRICS, Analyses, analyze, 
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.model_key import safe_name
+from kernel_pipeline.timings.device_resolution import source_beside
+from kernel_pipeline.timings.normalize import normalize_file
+from kernel_pipeline.timings.sidecar import Sidecar
 
 _attached_gpu = cache(attached_amd_gpu)
 
@@ -51,7 +51,7 @@ class _LenientCatalog(Catalog):
 
 def analyze_files(
     paths: Sequence[Path],
-    flags: Source,
+    flags: Sidecar,
     settings: Settings,
     threshold: str,
     percent: float,

@@ -28,11 +28,11 @@ from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
 from kernel_pipeline.runtime.values import value_text
-from kernel_pipeline.store.kernel_names import drop_folder, own_op_type
-from kernel_pipeline.store.models import load_selector
-from kernel_pipeline.store.registry import matching_keys, read_entry, read_registry
-from kernel_pipeline.store.versions import chosen_version
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.kernel_names import drop_folder, own_op_type
+from kernel_pipeline.workspace.models import load_selector
+from kernel_pipeline.workspace.registry import matching_keys, read_entry, read_registry
+from kernel_pipeline.workspace.versions import chosen_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 _FAILURE = f"failed: {NOT_LAUNCHED}"
 

@@ -5,16 +5,16 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from kernel_pipeline.data.expectations import first_pick_efficiency, predicted_log_ms
-from kernel_pipeline.data.quality import LEAST_PROBLEMS
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import Version
+from kernel_pipeline.pipeline.gate.expectations import first_pick_efficiency, predicted_log_ms
+from kernel_pipeline.pipeline.gate.quality import LEAST_PROBLEMS
 from kernel_pipeline.runtime.errors import Damaged
-from kernel_pipeline.store.models import read_model, read_out_of_fold
-from kernel_pipeline.store.registry import Contradiction, RegistryEntry
-from kernel_pipeline.store.validations import standing_validation
-from kernel_pipeline.store.versions import read_version, version_numbers
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace.models import read_model, read_out_of_fold
+from kernel_pipeline.workspace.registry import Contradiction, RegistryEntry
+from kernel_pipeline.workspace.validations import standing_validation
+from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.versions import read_version, version_numbers
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def contradictions(

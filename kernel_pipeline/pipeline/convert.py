@@ -5,14 +5,14 @@ from pathlib import Path
 
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.measurements import Normalized
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.ingest.device_resolution import DeviceConflict
-from kernel_pipeline.ingest.disputes import in_agreement
-from kernel_pipeline.ingest.normalize import combine
 from kernel_pipeline.pipeline.output_kinds import NORMALIZED
 from kernel_pipeline.pipeline.tables import read_file
 from kernel_pipeline.runtime.files import Guard
+from kernel_pipeline.timings.device_resolution import DeviceConflict
+from kernel_pipeline.timings.disputes import in_agreement
+from kernel_pipeline.timings.measurements import Normalized
+from kernel_pipeline.timings.normalize import combine
+from kernel_pipeline.timings.sidecar import Sidecar
 
 _DEFAULT_ARCH = "gfx950"  # as in CK's converter
 
@@ -21,7 +21,7 @@ def convert_files(
     inputs: Sequence[Path],
     others: Sequence[Path],
     output: Path,
-    flags: Source,
+    flags: Sidecar,
     settings: Settings,
     warn: Warn,
     *,
@@ -36,16 +36,16 @@ def convert_files(
     for target in [output, merged] if others else [output]:
         guard.check(target, NORMALIZED)
 
-    def read(path: Path, given: Source) -> Normalized:
+    def read(path: Path, given: Sidecar) -> Normalized:
         return read_file(path, given, settings, warn, fallback_arch=flags.arch or _DEFAULT_ARCH)
 
     tables = [read(path, flags) for path in inputs]
     written = {output: tables[0] if len(tables) == 1 else combine(in_agreement(tables))}
     for path in others:
         try:
-            tables.append(read(path, Source(device=flags.device)))
+            tables.append(read(path, Sidecar(device=flags.device)))
         except DeviceConflict:
-            tables.append(read(path, Source()))
+            tables.append(read(path, Sidecar()))
     if others:
         written[merged] = combine(in_agreement(tables))
     for target, table in written.items():

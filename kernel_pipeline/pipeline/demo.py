@@ -6,24 +6,24 @@ from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Observer, Work
-from kernel_pipeline.data.source import Source
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
 from kernel_pipeline.pipeline.sweeps.sweep import run_sweep
 from kernel_pipeline.pipeline.targets import choose_target
+from kernel_pipeline.problems.synthetic import synthetic_problems
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store import inbox
-from kernel_pipeline.store.drop_index import read_drop_index
-from kernel_pipeline.store.status import ModelStatus, read_status
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.synthetic import synthetic_problems
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.workspace import inbox
+from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.status import ModelStatus, read_status
+from kernel_pipeline.workspace.workspace import Workspace
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 _PROBLEMS = 160
 
 
 def add_examples(workspace: Workspace) -> list[Path]:
-    return [inbox.add(workspace, path, Source()) for path in sorted(EXAMPLES.glob("*.csv.gz"))]
+    return [inbox.add(workspace, path, Sidecar()) for path in sorted(EXAMPLES.glob("*.csv.gz"))]
 
 
 def models_fed_by(workspace: Workspace, files: Collection[str]) -> list[ModelStatus]:

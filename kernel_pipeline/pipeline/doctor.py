@@ -17,7 +17,7 @@ from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.sweeps.spec import thinned
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 _VENDORS = {"hip": "AMD GPU (HIP)", "cuda": "NVIDIA GPU (CUDA)"}
 _TRIAL_KERNELS = 8

@@ -27,8 +27,8 @@ from kernel_pipeline.pipeline.questions import (
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.registry import changing_entry
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.registry import changing_entry
+from kernel_pipeline.workspace.workspace import Workspace
 
 Print = Callable[[str], None]
 

@@ -5,15 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_pipeline.common.checksums import checksums
-from kernel_pipeline.data.exports import Published
 from kernel_pipeline.export import FORMATS
 from kernel_pipeline.export.package import package_files
-from kernel_pipeline.kernel_sets.declarations import identifier
-from kernel_pipeline.kernel_sets.folder import exported_kernels
+from kernel_pipeline.libraries.ck.kernel_sets.declarations import identifier
+from kernel_pipeline.libraries.ck.kernel_sets.folder import exported_kernels
 from kernel_pipeline.pipeline.output_kinds import export_kind
 from kernel_pipeline.runtime.files import move_over
 from kernel_pipeline.runtime.model_file import SUFFIX
-from kernel_pipeline.store.exports import HEADER, RECORD
+from kernel_pipeline.workspace.export_record import Published
+from kernel_pipeline.workspace.exports import HEADER, RECORD
 
 
 def export_names(key: str) -> dict[str, str]:

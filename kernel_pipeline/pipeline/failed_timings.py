@@ -4,14 +4,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import DropRef
 from kernel_pipeline.runtime.errors import Damaged
-from kernel_pipeline.store.models import read_model
-from kernel_pipeline.store.registry import RegistryEntry
-from kernel_pipeline.store.validations import standing_validation
-from kernel_pipeline.store.versions import read_version
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.drop_ref import DropRef
+from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace.models import read_model
+from kernel_pipeline.workspace.registry import RegistryEntry
+from kernel_pipeline.workspace.validations import standing_validation
+from kernel_pipeline.workspace.versions import read_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 _MOSTLY = 0.5
 

@@ -5,24 +5,24 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from kernel_pipeline.common.mistakes import settings_mistakes
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.data.validations import Validation
-from kernel_pipeline.data.versions import TOO_LITTLE_DATA
 from kernel_pipeline.pipeline.outputs import check_kernel_sets
 from kernel_pipeline.pipeline.own_workload import own_workload
+from kernel_pipeline.pipeline.settings_check import settings_mistakes
 from kernel_pipeline.runtime.errors import Damaged, some_of
-from kernel_pipeline.store.comparisons import baseline_findings, read_comparisons
-from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.drop_index import read_drop_index, read_summary
-from kernel_pipeline.store.export_settings import settings_files
-from kernel_pipeline.store.exports import is_current, read_published, why_not_exported
-from kernel_pipeline.store.registry import NOTHING_VALID, Decision, RegistryEntry, read_registry
-from kernel_pipeline.store.status import drop_statuses, read_status, verdict_on
-from kernel_pipeline.store.training_sets import stored_quality
-from kernel_pipeline.store.validations import standing_validation
-from kernel_pipeline.store.versions import read_version
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
+from kernel_pipeline.workspace.comparisons import baseline_findings, read_comparisons
+from kernel_pipeline.workspace.damage import damage_of
+from kernel_pipeline.workspace.drop_index import read_drop_index, read_summary
+from kernel_pipeline.workspace.export_settings import settings_files
+from kernel_pipeline.workspace.exports import is_current, read_published, why_not_exported
+from kernel_pipeline.workspace.registry import NOTHING_VALID, Decision, RegistryEntry, read_registry
+from kernel_pipeline.workspace.status import drop_statuses, read_status, verdict_on
+from kernel_pipeline.workspace.training_sets import stored_quality
+from kernel_pipeline.workspace.validation_record import Validation
+from kernel_pipeline.workspace.validations import standing_validation
+from kernel_pipeline.workspace.versions import read_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from pydantic import BaseModel
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import SILENT, Observer, Work
-from kernel_pipeline.common.records import sound_record, write_record
 from kernel_pipeline.common.settings import IngestSettings, Settings
 from kernel_pipeline.common.streams import content_hash
 from kernel_pipeline.common.text import as_one_line
@@ -28,9 +27,9 @@ from kernel_pipeline.runtime.errors import (
     some_of,
 )
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store import copies, inbox, normalized
-from kernel_pipeline.store.corrections import note_repeats
-from kernel_pipeline.store.drop_index import (
+from kernel_pipeline.workspace import copies, inbox, normalized
+from kernel_pipeline.workspace.corrections import note_repeats
+from kernel_pipeline.workspace.drop_index import (
     DropIndex,
     InboxFile,
     IngestResult,
@@ -40,7 +39,8 @@ from kernel_pipeline.store.drop_index import (
     drop_folder,
     mended_drop_index,
 )
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.records import sound_record, write_record
+from kernel_pipeline.workspace.workspace import Workspace
 
 # Raise this when the same file would normalize differently: every drop is then read again.
 NORMALIZATION_VERSION = 4

@@ -4,28 +4,29 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
 from kernel_pipeline.common.devices import Catalog, Device
-from kernel_pipeline.common.family_file import FamilyFile
 from kernel_pipeline.common.settings import Settings, TrainingSettings
-from kernel_pipeline.data.anomalies import note_anomalies
-from kernel_pipeline.data.faults import WRONG_RESULT, kinds
-from kernel_pipeline.data.suspects import find_suspects, without_suspects
-from kernel_pipeline.data.told import as_told, family_file, taken_out, told_of
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import RULES, DropRef
-from kernel_pipeline.data.wrong_results import suspects_by_results, without_cleared
+from kernel_pipeline.measure.families.own.file import FamilyFile
+from kernel_pipeline.pipeline.family_hints import as_told, family_file, taken_out, told_of
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.sources import stamp_in
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.drop_index import IngestResult, read_drop_index, read_summary
-from kernel_pipeline.store.normalized import read_normalized
-from kernel_pipeline.store.registry import RegistryEntry, read_registry
-from kernel_pipeline.store.retired import retired_kernels
-from kernel_pipeline.store.training_sets import gather, stored_training_set
-from kernel_pipeline.store.versions import read_version
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.anomalies import note_anomalies
+from kernel_pipeline.timings.drop_ref import DropRef
+from kernel_pipeline.timings.faults import WRONG_RESULT, kinds
+from kernel_pipeline.timings.suspects import find_suspects, without_suspects
+from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.timings.wrong_results import suspects_by_results, without_cleared
+from kernel_pipeline.workspace.damage import damage_of
+from kernel_pipeline.workspace.drop_index import IngestResult, read_drop_index, read_summary
+from kernel_pipeline.workspace.normalized import read_normalized
+from kernel_pipeline.workspace.registry import RegistryEntry, read_registry
+from kernel_pipeline.workspace.retired import retired_kernels
+from kernel_pipeline.workspace.training_sets import gather, stored_training_set
+from kernel_pipeline.workspace.version_record import RULES
+from kernel_pipeline.workspace.versions import read_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 # Raise this to have every model trained again. A better recipe alone is no cause: users' versions
 # keep their picks until their data or settings change.

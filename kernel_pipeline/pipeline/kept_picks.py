@@ -8,10 +8,10 @@ from kernel_pipeline.export import FORMATS
 from kernel_pipeline.export.exporter import Export, Exporter, export_together, kernels_lacked
 from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.pipeline.questions import own_part
+from kernel_pipeline.problems.files import read_problems
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.comparisons import setting_path
-from kernel_pipeline.store.exports import exports_folder
-from kernel_pipeline.workloads.files import read_problems
+from kernel_pipeline.workspace.comparisons import setting_path
+from kernel_pipeline.workspace.exports import exports_folder
 
 
 def kept_picks(

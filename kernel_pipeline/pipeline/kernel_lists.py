@@ -6,16 +6,16 @@ from pathlib import Path
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.kernel_sets.declarations import NAME_MARK
-from kernel_pipeline.kernel_sets.folder import exported_kernels
-from kernel_pipeline.kernel_sets.listed import GEMM_VARIANTS
-from kernel_pipeline.kernel_sets.reading import Context, read_set
-from kernel_pipeline.kernel_sets.rules import valid_names
-from kernel_pipeline.kernel_sets.tables import Tables
+from kernel_pipeline.libraries.ck.kernel_sets.declarations import NAME_MARK
+from kernel_pipeline.libraries.ck.kernel_sets.folder import exported_kernels
+from kernel_pipeline.libraries.ck.kernel_sets.listed import GEMM_VARIANTS
+from kernel_pipeline.libraries.ck.kernel_sets.reading import Context, read_set
+from kernel_pipeline.libraries.ck.kernel_sets.rules import valid_names
+from kernel_pipeline.libraries.ck.kernel_sets.tables import Tables
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.store.named_sets import named_sets
-from kernel_pipeline.store.retired import read_names
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.named_sets import named_sets
+from kernel_pipeline.workspace.retired import read_names
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def context_of(op_type: str, dtype: str | None, layout: str | None, arch: str) -> Context:

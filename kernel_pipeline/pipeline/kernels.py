@@ -7,17 +7,17 @@ from typing import Any
 from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.kernel_sets.declarations import declare
-from kernel_pipeline.kernel_sets.kernel_set import KernelSet
-from kernel_pipeline.kernel_sets.reading import Context, read_content, read_set
-from kernel_pipeline.kernel_sets.rules import MAX_LISTED, is_valid, sift
-from kernel_pipeline.kernel_sets.tables import Tables
+from kernel_pipeline.libraries.ck.kernel_sets.declarations import declare
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import KernelSet
+from kernel_pipeline.libraries.ck.kernel_sets.reading import Context, read_content, read_set
+from kernel_pipeline.libraries.ck.kernel_sets.rules import MAX_LISTED, is_valid, sift
+from kernel_pipeline.libraries.ck.kernel_sets.tables import Tables
 from kernel_pipeline.measure.local_devices import probe
 from kernel_pipeline.measure.messages import DeviceInfo, Failure
 from kernel_pipeline.pipeline.kernel_lists import declared_names, find_list, is_set_file
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.retired import read_names
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.retired import read_names
+from kernel_pipeline.workspace.workspace import Workspace
 
 _CHEAP_TO_FILTER = 2_000_000
 

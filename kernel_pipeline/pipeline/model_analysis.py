@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from kernel_pipeline.common.files import write_text
-from kernel_pipeline.data.measurements import Normalized
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.report.analysis.metrics import Analysis, analyze, metrics_text
 from kernel_pipeline.report.analysis.plots import PLOT_FILES, draw_plots
 from kernel_pipeline.runtime.files import atomic
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.measurements import Normalized
+from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def analyse_model(

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, HttpUrl
 
-from kernel_pipeline.common.records import sound_record, write_record
 from kernel_pipeline.common.settings import Event
 from kernel_pipeline.runtime.errors import cause_of
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.records import sound_record, write_record
+from kernel_pipeline.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kernel_pipeline.common.webhook import Failure
+    from kernel_pipeline.pipeline.webhook import Failure
 
 _SECOND_TRY_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 5
@@ -98,7 +98,7 @@ def _read_queue(queue: Path) -> dict[Path, Notice]:
 
 def _post(workspace: Workspace, url: HttpUrl, notice: Notice) -> "Failure | None":
     """Posts a notice. A new one gets a second try at once, if the pause for it is short."""
-    from kernel_pipeline.common.webhook import post
+    from kernel_pipeline.pipeline.webhook import post
 
     body = {"event": notice.event, "text": notice.text, "workspace": str(workspace.root)}
     failure = post(url, body)

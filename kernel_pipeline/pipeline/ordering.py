@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 
 from kernel_pipeline.common.settings import AUTOMATIC, TrainingSettings
 from kernel_pipeline.runtime.model_key import op_and_family
-from kernel_pipeline.store.drop_index import read_drop_index
-from kernel_pipeline.store.registry import keys_with
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.registry import keys_with
+from kernel_pipeline.workspace.workspace import Workspace
 
 # With more timings than this, a related model adds less than its training costs.
 _MOST_PAIRS = 5000

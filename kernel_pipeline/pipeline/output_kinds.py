@@ -42,7 +42,7 @@ def _is_plot(path: Path) -> bool:
 def _is_normalized(path: Path) -> bool:
     import pyarrow.parquet as pq
 
-    from kernel_pipeline.data.measurements import METADATA_KEY
+    from kernel_pipeline.timings.measurements import METADATA_KEY
 
     return METADATA_KEY in (pq.read_metadata(path).metadata or ())
 
@@ -65,20 +65,20 @@ def plan_sidecar_kind(new: str) -> FileKind:
 
 def _holds_only_predictions(form: str, path: Path) -> bool:
     """Looks at a library's table, to which the library itself may have added rows."""
-    from kernel_pipeline.data.predicted import are_predicted
-    from kernel_pipeline.data.source import Source
-    from kernel_pipeline.ingest.formats import read_raw
-    from kernel_pipeline.ingest.raw import Request
+    from kernel_pipeline.libraries.readers import read_raw
+    from kernel_pipeline.timings.predicted import are_predicted
+    from kernel_pipeline.timings.raw import Request
+    from kernel_pipeline.timings.sidecar import Sidecar
 
     # Not normalized, since that would refuse the timings of a device that is not listed.
-    name, tables = read_raw(Request(path, path.name, Source(), lambda _: None))
+    name, tables = read_raw(Request(path, path.name, Sidecar(), lambda _: None))
     times = (table.rows["latency_ms"].to_numpy(float) for table in tables)
     return form in name.lower() and all(are_predicted(each).all() for each in times)
 
 
 def _is_vllm_export(path: Path) -> bool:
     """Only its layout tells it from a file of vLLM's tuner."""
-    from kernel_pipeline.export.picks.vllm import laid_out
+    from kernel_pipeline.libraries.vllm.picks import laid_out
 
     text = streams.read_text(path)
     body = json.loads(text)
@@ -170,8 +170,8 @@ def export_kind(form: str, new: str | bytes = "") -> FileKind | None:
 
     def is_own(path: Path) -> bool:
         if isinstance(new, str) and form in ("aiter", "miopen"):
-            from kernel_pipeline.data.predicted import MARK
-            from kernel_pipeline.export.picks.miopen_tuning import SCRIPT_OPENING
+            from kernel_pipeline.libraries.miopen.tuning import SCRIPT_OPENING
+            from kernel_pipeline.timings.predicted import MARK
 
             old = streams.read_text(path)
             lost = set(old.splitlines()) - set(new.splitlines())

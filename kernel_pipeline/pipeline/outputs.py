@@ -4,14 +4,14 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
-from kernel_pipeline.kernel_sets.reading import Context, read_set
-from kernel_pipeline.kernel_sets.rules import sift
-from kernel_pipeline.kernel_sets.tables import Tables
+from kernel_pipeline.libraries.ck.kernel_sets.reading import Context, read_set
+from kernel_pipeline.libraries.ck.kernel_sets.rules import sift
+from kernel_pipeline.libraries.ck.kernel_sets.tables import Tables
 from kernel_pipeline.pipeline.evaluation.findings import workload_findings
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.named_sets import named_sets, sets_stamp
-from kernel_pipeline.store.reports import has_stamp, report_path, report_stamp
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.named_sets import named_sets, sets_stamp
+from kernel_pipeline.workspace.reports import has_stamp, report_path, report_stamp
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def update_report(workspace: Workspace) -> Path:

@@ -10,14 +10,14 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.pipeline.evaluation.baselines import Baseline, read_baseline
 from kernel_pipeline.pipeline.questions import own_part
+from kernel_pipeline.problems.calls import Calls
+from kernel_pipeline.problems.merging import read_workload
+from kernel_pipeline.problems.problem_list import ProblemList
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.comparisons import setting_path, stamp_of
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.calls import Calls
-from kernel_pipeline.workloads.merging import read_workload
-from kernel_pipeline.workloads.problem_list import ProblemList
+from kernel_pipeline.workspace.comparisons import setting_path, stamp_of
+from kernel_pipeline.workspace.workspace import Workspace
 
 _ORIGIN = "workload.yaml: "
 

@@ -4,16 +4,21 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.data.exports import Published
-from kernel_pipeline.data.validations import Validation
-from kernel_pipeline.data.versions import Version
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
-from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.drop_index import read_drop_index
-from kernel_pipeline.store.registry import Decision, RegistryEntry, changing_entry, read_registry
-from kernel_pipeline.store.validations import condemnation, standing_validation
-from kernel_pipeline.store.versions import chosen_version, read_version
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.damage import damage_of
+from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.export_record import Published
+from kernel_pipeline.workspace.registry import (
+    Decision,
+    RegistryEntry,
+    changing_entry,
+    read_registry,
+)
+from kernel_pipeline.workspace.validation_record import Validation
+from kernel_pipeline.workspace.validations import condemnation, standing_validation
+from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.versions import chosen_version, read_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def promote(

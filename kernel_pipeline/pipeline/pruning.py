@@ -4,13 +4,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_pipeline.common.records import sound_record
 from kernel_pipeline.pipeline.ingestion import Batch
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.files import draft_beside, remove_abandoned_drafts
-from kernel_pipeline.store.registry import mend_record, read_entry, read_registry
-from kernel_pipeline.store.versions import read_version, version_folder, version_numbers
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.records import sound_record
+from kernel_pipeline.workspace.registry import mend_record, read_entry, read_registry
+from kernel_pipeline.workspace.versions import read_version, version_folder, version_numbers
+from kernel_pipeline.workspace.workspace import Workspace
 
 _DAY = 24 * 3600
 

@@ -8,9 +8,7 @@ from typing import Any
 from kernel_pipeline.common.checksums import checksums, first_fault
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.common.records import write_record
 from kernel_pipeline.common.settings import ExportSettings
-from kernel_pipeline.data.exports import Published
 from kernel_pipeline.export import FORMATS, USUAL_NAMESPACE, USUAL_SHARE
 from kernel_pipeline.export.exporter import Export, Exporter, Options
 from kernel_pipeline.pipeline.export_folder import export_names, put_in_place, withdraw
@@ -19,7 +17,8 @@ from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.pipeline.questions import read_candidates
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, Unreadable
 from kernel_pipeline.runtime.files import atomic, draft_beside
-from kernel_pipeline.store.export_settings import (
+from kernel_pipeline.workspace.export_record import Published
+from kernel_pipeline.workspace.export_settings import (
     as_setting,
     as_settings,
     candidates_path,
@@ -27,7 +26,7 @@ from kernel_pipeline.store.export_settings import (
     read_settings,
     save_settings,
 )
-from kernel_pipeline.store.exports import (
+from kernel_pipeline.workspace.exports import (
     RECORD,
     exports_folder,
     is_current,
@@ -35,11 +34,12 @@ from kernel_pipeline.store.exports import (
     read_published,
     wanted_stamp,
 )
-from kernel_pipeline.store.models import load_selector
-from kernel_pipeline.store.registry import RegistryEntry, changing_entry, read_entry
-from kernel_pipeline.store.validations import condemnation
-from kernel_pipeline.store.versions import chosen_version
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.models import load_selector
+from kernel_pipeline.workspace.records import write_record
+from kernel_pipeline.workspace.registry import RegistryEntry, changing_entry, read_entry
+from kernel_pipeline.workspace.validations import condemnation
+from kernel_pipeline.workspace.versions import chosen_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 _EARLIER_DEFAULTS = {"namespace": USUAL_NAMESPACE, "within": USUAL_SHARE}
 _OF_FEW_KERNELS = ("kernel-set", "decl", "tile-engine")

@@ -10,17 +10,17 @@ from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
+from kernel_pipeline.problems.calls import Calls
+from kernel_pipeline.problems.files import parse_problems, read_problems
+from kernel_pipeline.problems.problem_list import ProblemList
+from kernel_pipeline.problems.routing import Share, route
+from kernel_pipeline.problems.workload import Kind
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import take
 from kernel_pipeline.runtime.errors import NothingFits, PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.calls import Calls
-from kernel_pipeline.workloads.files import parse_problems, read_problems
-from kernel_pipeline.workloads.problem_list import ProblemList
-from kernel_pipeline.workloads.routing import Share, route
-from kernel_pipeline.workloads.workload import Kind
+from kernel_pipeline.workspace.workspace import Workspace
 
 Lists = Sequence[tuple[str, ProblemList]]
 """Each list, after the words that open a message about it."""

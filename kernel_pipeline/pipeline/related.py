@@ -5,20 +5,21 @@ from contextlib import suppress
 from functools import partial
 
 from kernel_pipeline.common.settings import AUTOMATIC, TrainingSettings
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import Note, Version
 from kernel_pipeline.pipeline.inputs import Inputs
 from kernel_pipeline.pipeline.ordering import is_worth_trying
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey, op_and_family
-from kernel_pipeline.store.models import read_model
-from kernel_pipeline.store.registry import keys_with, matching_keys, read_registry
-from kernel_pipeline.store.training_sets import timings_of_version
-from kernel_pipeline.store.validations import condemnation
-from kernel_pipeline.store.versions import chosen_version, read_version
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.figures import Note
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.related import Related
 from kernel_pipeline.training.transfer import can_judge
+from kernel_pipeline.workspace.models import read_model
+from kernel_pipeline.workspace.registry import keys_with, matching_keys, read_registry
+from kernel_pipeline.workspace.training_sets import timings_of_version
+from kernel_pipeline.workspace.validations import condemnation
+from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.versions import chosen_version, read_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 _MOST_TRIED = 3
 _PLENTY = 200  # timings a kernel

@@ -9,16 +9,16 @@ import numpy as np
 
 from kernel_pipeline.common.files import stored_hash
 from kernel_pipeline.pipeline.promotion import withdraw_relabelled
-from kernel_pipeline.store import inbox
-from kernel_pipeline.store.corrections import timings_of
-from kernel_pipeline.store.drop_index import (
+from kernel_pipeline.workspace import inbox
+from kernel_pipeline.workspace.corrections import timings_of
+from kernel_pipeline.workspace.drop_index import (
     DropIndex,
     changing_drop_index,
     drop_folder,
     read_drop_index,
 )
-from kernel_pipeline.store.registry import changing_entry, read_registry
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.registry import changing_entry, read_registry
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 @dataclass

@@ -10,27 +10,27 @@ from pathlib import Path
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import SILENT, Observer, Warn
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.data.validations import Validation
-from kernel_pipeline.ingest.companions import companion_of
-from kernel_pipeline.ingest.folders import files_of
-from kernel_pipeline.ingest.sidecars import is_sidecar
-from kernel_pipeline.ingest.summary import Summary
 from kernel_pipeline.pipeline.ingestion import Look, look
 from kernel_pipeline.pipeline.replacing import Replacement, replace_namesakes
 from kernel_pipeline.pipeline.stages import INGEST, VALIDATE, Execute, each_stage, run_stage
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
-from kernel_pipeline.store import inbox
-from kernel_pipeline.store.drop_index import (
+from kernel_pipeline.timings.companions import companion_of
+from kernel_pipeline.timings.folders import files_of
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.sidecars import is_sidecar
+from kernel_pipeline.timings.summary import Summary
+from kernel_pipeline.workspace import inbox
+from kernel_pipeline.workspace.drop_index import (
     DropIndex,
     changing_drop_index,
     read_drop_index,
     read_summary,
 )
-from kernel_pipeline.store.registry import Decision, read_registry
-from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.validations import standing_validation
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.registry import Decision, read_registry
+from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.workspace.validation_record import Validation
+from kernel_pipeline.workspace.validations import standing_validation
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class RunResult:
 
 
 def add_files(
-    workspace: Workspace, files: list[Path], source: Source, warn: Warn, *, replace: bool
+    workspace: Workspace, files: list[Path], source: Sidecar, warn: Warn, *, replace: bool
 ) -> tuple[list[Path], list[str]]:
     """Copies files into the inbox. Gives where they lie, and why any could not be added."""
     added = []

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import csv_text
-from kernel_pipeline.data.scratch import SCRATCH_COLUMN, Scratch
+from kernel_pipeline.libraries.miopen.scratch import SCRATCH_COLUMN, Scratch
 from kernel_pipeline.pipeline.questions import Asked
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import chunks, take
@@ -15,8 +15,8 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.explain import explanations
 from kernel_pipeline.runtime.problems import ids_of
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.models import record_of
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.models import record_of
+from kernel_pipeline.workspace.workspace import Workspace
 
 _ANSWER = ("rank", "kernel", "predicted_tflops", "in_range", "predicted_ms")
 _MOST_EXPLAINED_FAILURES = 20
@@ -96,7 +96,7 @@ def scratch_for(
     key = selector.features.key
     if key.family != "miopen" and not is_needed:
         return None
-    from kernel_pipeline.store.training_sets import scratch_of_version  # it needs pandas
+    from kernel_pipeline.workspace.training_sets import scratch_of_version  # it needs pandas
 
     try:
         scratch = scratch_of_version(workspace, record_of(selector), key)

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.pipeline.questions import words_of
+from kernel_pipeline.problems.files import read_problems
+from kernel_pipeline.problems.routing import route
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.models import load_selector
-from kernel_pipeline.store.registry import matching_keys, one_key
-from kernel_pipeline.store.versions import chosen_version
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.files import read_problems
-from kernel_pipeline.workloads.routing import route
+from kernel_pipeline.workspace.models import load_selector
+from kernel_pipeline.workspace.registry import matching_keys, one_key
+from kernel_pipeline.workspace.versions import chosen_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def served_models(workspace: Workspace, keys: Sequence[str], warn: Warn) -> dict[str, Selector]:

@@ -19,11 +19,11 @@ from kernel_pipeline.pipeline.validation.readiness import (
     due_for_age,
     unvalidated,
 )
-from kernel_pipeline.store.drop_index import drop_index_path
-from kernel_pipeline.store.exports import is_current, wanted_stamp
-from kernel_pipeline.store.registry import Decision, read_registry
-from kernel_pipeline.store.reports import has_stamp, report_path, report_stamp
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.drop_index import drop_index_path
+from kernel_pipeline.workspace.exports import is_current, wanted_stamp
+from kernel_pipeline.workspace.registry import Decision, read_registry
+from kernel_pipeline.workspace.reports import has_stamp, report_path, report_stamp
+from kernel_pipeline.workspace.workspace import Workspace
 
 Due = dict[str, Any]
 """By partition, a stamp that identifies the work. For `ingest` it is by file, not yet by batch."""

@@ -12,26 +12,26 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.anomalies import note_anomalies
-from kernel_pipeline.data.family_size import family_size
-from kernel_pipeline.data.measurements import ROLES_ATTRIBUTE, Normalized
-from kernel_pipeline.data.merge import merge
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.data.suspects import find_suspects, leads_in_words, without_suspects
-from kernel_pipeline.data.told import as_told
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import TOO_LITTLE_DATA
-from kernel_pipeline.ingest.device_resolution import DeviceUnknown, source_beside
-from kernel_pipeline.ingest.disputes import in_agreement
-from kernel_pipeline.ingest.folders import files_of
-from kernel_pipeline.ingest.normalize import combine, normalize_file
+from kernel_pipeline.measure.families.own.size import family_size
+from kernel_pipeline.pipeline.family_hints import as_told
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.timings.anomalies import note_anomalies
+from kernel_pipeline.timings.device_resolution import DeviceUnknown, source_beside
+from kernel_pipeline.timings.disputes import in_agreement
+from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
+from kernel_pipeline.timings.folders import files_of
+from kernel_pipeline.timings.measurements import ROLES_ATTRIBUTE, Normalized
+from kernel_pipeline.timings.merge import merge
+from kernel_pipeline.timings.normalize import combine, normalize_file
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.suspects import find_suspects, leads_in_words, without_suspects
+from kernel_pipeline.timings.training_set import TrainingSet
 
 
 def read_file(
-    path: Path, source: Source, settings: Settings, warn: Warn, **options: Any
+    path: Path, source: Sidecar, settings: Settings, warn: Warn, **options: Any
 ) -> Normalized:
     """Normalizes a file as the inbox would, with the sidecars that lie beside it."""
     catalog = Catalog.load(settings)
@@ -46,14 +46,14 @@ def read_file(
 
 
 def read_frame(
-    frame: pd.DataFrame, source: Source, settings: Settings, warn: Warn, carried: str = ""
+    frame: pd.DataFrame, source: Sidecar, settings: Settings, warn: Warn, carried: str = ""
 ) -> Normalized:
     """Normalizes a DataFrame. One from `read` may have been changed, so it is checked again."""
     roles = dict(frame.attrs.get(ROLES_ATTRIBUTE, {}))
     if levels := [name for name in frame.index.names if name and name not in frame]:
         frame = frame.reset_index(levels)
     said = {name: roles.get(name) for name in ("absent", "kernel_pattern", "as_gemm")}
-    source = source.over(Source.model_validate(said))
+    source = source.over(Sidecar.model_validate(said))
     known = roles.pop("columns", ())
     is_whole = bool(roles) and {"latency_ms", "measured_tflops"} <= set(frame)
     if is_whole:

@@ -8,7 +8,7 @@ from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def choose_target(

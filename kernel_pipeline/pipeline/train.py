@@ -6,24 +6,27 @@ from functools import partial
 import numpy as np
 
 from kernel_pipeline.common.progress import SILENT, Observer, Work
-from kernel_pipeline.data.out_of_fold import OutOfFold
-from kernel_pipeline.data.suspects import leads_in_words, without_suspects
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import DropRef, Note, Version
-from kernel_pipeline.pipeline.admission import suspect_drops, unordered_builds
 from kernel_pipeline.pipeline.contradictions import contradictions
 from kernel_pipeline.pipeline.evaluation.for_gate import on_workload
 from kernel_pipeline.pipeline.failed_timings import repeated_failures
+from kernel_pipeline.pipeline.gate.admission import suspect_drops, unordered_builds
+from kernel_pipeline.pipeline.gate.versions import Challenger, Champion, Gate, Verdict
 from kernel_pipeline.pipeline.inputs import Inputs, all_inputs, training_set
 from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.pipeline.related import related_models, unmatched_setting
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.model import Model
-from kernel_pipeline.store.copies import stated_space
-from kernel_pipeline.store.damage import damage_of
-from kernel_pipeline.store.models import read_model, read_out_of_fold, write_version
-from kernel_pipeline.store.registry import (
+from kernel_pipeline.timings.drop_ref import DropRef
+from kernel_pipeline.timings.figures import Note
+from kernel_pipeline.timings.out_of_fold import OutOfFold
+from kernel_pipeline.timings.suspects import leads_in_words, without_suspects
+from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.training.train import Trained, train
+from kernel_pipeline.workspace.copies import stated_space
+from kernel_pipeline.workspace.damage import damage_of
+from kernel_pipeline.workspace.models import read_model, read_out_of_fold, write_version
+from kernel_pipeline.workspace.registry import (
     NOTHING_VALID,
     Decision,
     RegistryEntry,
@@ -31,11 +34,10 @@ from kernel_pipeline.store.registry import (
     numbers_on_disk,
     read_entry,
 )
-from kernel_pipeline.store.training_sets import gather
-from kernel_pipeline.store.versions import read_version
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.training.gate import Challenger, Champion, Gate, Verdict
-from kernel_pipeline.training.train import Trained, train
+from kernel_pipeline.workspace.training_sets import gather
+from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.versions import read_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def update_model(

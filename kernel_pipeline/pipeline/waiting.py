@@ -4,8 +4,8 @@ from pydantic import Field
 
 from kernel_pipeline.pipeline.stages import INGEST, TRAIN
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
-from kernel_pipeline.store.status import Status, read_status
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.status import Status, read_status
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 class FullStatus(Status):

@@ -7,12 +7,12 @@ from pathlib import Path
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import counted, csv_text
 from kernel_pipeline.pipeline.served import served_models
+from kernel_pipeline.problems.merging import read_workload
+from kernel_pipeline.problems.problem_list import ProblemList
+from kernel_pipeline.problems.routing import Share, route
 from kernel_pipeline.runtime.errors import some_of
-from kernel_pipeline.store.registry import read_registry
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.merging import read_workload
-from kernel_pipeline.workloads.problem_list import ProblemList
-from kernel_pipeline.workloads.routing import Share, route
+from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)

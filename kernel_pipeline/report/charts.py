@@ -9,8 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from kernel_pipeline.data.frames import columns_of
-from kernel_pipeline.data.versions import Version
 from kernel_pipeline.report.analysis.drawing import (
     BLUE,
     GREEN,
@@ -23,9 +21,11 @@ from kernel_pipeline.report.analysis.drawing import (
 )
 from kernel_pipeline.report.tables import METHODS
 from kernel_pipeline.runtime.files import atomic
-from kernel_pipeline.store.models import read_model, read_out_of_fold
-from kernel_pipeline.store.reports import REPORT_VERSION
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.frames import columns_of
+from kernel_pipeline.workspace.models import read_model, read_out_of_fold
+from kernel_pipeline.workspace.reports import REPORT_VERSION
+from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.workspace import Workspace
 
 _COLOURS = {"model": BLUE, "fixed": GREY, "nearest": ORANGE}
 _MAX_POINTS = 4000

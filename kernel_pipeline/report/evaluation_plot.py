@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.common.text import figure as as_figure
-from kernel_pipeline.data.evaluations import BASELINE, ORACLE, Evaluation
 from kernel_pipeline.report.analysis.drawing import GREY, PALETTE, figure, log_axis, png
+from kernel_pipeline.training.evaluation_record import BASELINE, ORACLE, Evaluation
 
 _MAX_POINTS = 4000
 

@@ -1,7 +1,9 @@
 """An evaluation as rows and sentences, for the terminal, the Dagster UI and the HTML page."""
 
 from kernel_pipeline.common.text import counted, efficiency_text, figure, out_of, percent
-from kernel_pipeline.data.evaluations import (
+from kernel_pipeline.report.tables import Row, span
+from kernel_pipeline.runtime.values import value_text
+from kernel_pipeline.training.evaluation_record import (
     BASELINE,
     ORACLE,
     Comparison,
@@ -9,9 +11,7 @@ from kernel_pipeline.data.evaluations import (
     Result,
     Scores,
 )
-from kernel_pipeline.report.tables import Row, span
-from kernel_pipeline.runtime.values import value_text
-from kernel_pipeline.store.status import ModelStatus
+from kernel_pipeline.workspace.status import ModelStatus
 
 
 def result_rows(scores: Scores, partial: bool) -> list[Row]:

@@ -10,7 +10,6 @@ import jinja2
 from markupsafe import Markup, escape
 
 from kernel_pipeline.common.files import write_text
-from kernel_pipeline.common.records import read_record
 from kernel_pipeline.common.text import (
     counted,
     efficiency_text,
@@ -19,23 +18,24 @@ from kernel_pipeline.common.text import (
     milliseconds,
     percent,
 )
-from kernel_pipeline.data.evaluations import Result
-from kernel_pipeline.data.training_set import Quality
-from kernel_pipeline.data.validations import Validation
-from kernel_pipeline.data.versions import Version
 from kernel_pipeline.report import evaluations, tables
 from kernel_pipeline.report.analysis.drawing import data_url
 from kernel_pipeline.report.charts import Charts, history_image
 from kernel_pipeline.report.tables import Row
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.problems import describe
-from kernel_pipeline.store.comparisons import comparison_path, read_comparison
-from kernel_pipeline.store.normalized import summary_of
-from kernel_pipeline.store.registry import read_entry
-from kernel_pipeline.store.reports import report_path, report_stamp
-from kernel_pipeline.store.status import ModelStatus, read_status, verdict_on
-from kernel_pipeline.store.versions import read_version, version_folder
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.training_set import Quality
+from kernel_pipeline.training.evaluation_record import Result
+from kernel_pipeline.workspace.comparisons import comparison_path, read_comparison
+from kernel_pipeline.workspace.normalized import summary_of
+from kernel_pipeline.workspace.records import read_record
+from kernel_pipeline.workspace.registry import read_entry
+from kernel_pipeline.workspace.reports import report_path, report_stamp
+from kernel_pipeline.workspace.status import ModelStatus, read_status, verdict_on
+from kernel_pipeline.workspace.validation_record import Validation
+from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.versions import read_version, version_folder
+from kernel_pipeline.workspace.workspace import Workspace
 
 _CHARTS = ("distribution", "top_k", "weakness", "winners", "importance")
 _LISTED = 50

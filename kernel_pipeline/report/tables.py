@@ -5,12 +5,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from kernel_pipeline.common.text import efficiency_text, figure
-from kernel_pipeline.data.exports import CurvePoint
-from kernel_pipeline.data.validations import ProblemResult, Timed, Validation
-from kernel_pipeline.data.versions import Version
+from kernel_pipeline.export.figures import CurvePoint
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.problems import describe
-from kernel_pipeline.store.status import ModelStatus, ValidationStatus
+from kernel_pipeline.workspace.status import ModelStatus, ValidationStatus
+from kernel_pipeline.workspace.validation_record import ProblemResult, Timed, Validation
+from kernel_pipeline.workspace.version_record import Version
 
 if TYPE_CHECKING:
     from kernel_pipeline.report.analysis.metrics import Analysis

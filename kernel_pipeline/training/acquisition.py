@@ -10,11 +10,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.data.frames import chunks
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.constraints import Constraints
 from kernel_pipeline.runtime.model import Assessment
 from kernel_pipeline.runtime.rules import EXPECTED_TO_FAIL, UNTRIED_AND_LARGE
+from kernel_pipeline.timings.frames import chunks
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.related import Related
 from kernel_pipeline.training.transfer import can_judge, started

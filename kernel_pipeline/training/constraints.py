@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.blas_calls import BINDING, is_blas
 from kernel_pipeline.runtime.constraints import Constraints, Restriction, rules_by_chunk
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.rules import HardRule
+from kernel_pipeline.timings.training_set import TrainingSet
 
 _MOST_CODES = 8  # a numeric field with more values is a size
 _CHANCE = 0.001

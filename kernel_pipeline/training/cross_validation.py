@@ -9,13 +9,13 @@ import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
 from kernel_pipeline.common.cores import Item, Result, core_count, on_threads, one_blas_thread
-from kernel_pipeline.data.out_of_fold import TOP
-from kernel_pipeline.data.training_set import NEARLY_ALL, TrainingSet
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Assessment, Model
 from kernel_pipeline.runtime.predictors import FixedRanking
 from kernel_pipeline.runtime.predictors.led import problem_points
 from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
+from kernel_pipeline.timings.out_of_fold import TOP
+from kernel_pipeline.timings.training_set import NEARLY_ALL, TrainingSet
 from kernel_pipeline.training.fit import Trainer
 
 NEAR_ORACLE = 0.99

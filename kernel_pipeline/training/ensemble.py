@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.predictors import Ensemble
 from kernel_pipeline.runtime.predictors.ensemble import Blend
 from kernel_pipeline.runtime.predictors.mlp import Network
 from kernel_pipeline.runtime.predictors.trees import Forest
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.mlp import Shape, fit_networks
 from kernel_pipeline.training.sample import TrainingSample, feature_matrix
 

@@ -7,8 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from kernel_pipeline.common.as_gemm import in_columns, whole_tiling
-from kernel_pipeline.data.frames import columns_of, kernel_table
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.costs import CostModel
 from kernel_pipeline.runtime.device import DeviceProperties
 from kernel_pipeline.runtime.encoding import Columns, Encoding, name_parts, take
@@ -17,6 +15,8 @@ from kernel_pipeline.runtime.families import distinct_parameters
 from kernel_pipeline.runtime.features import FeatureNames, Features
 from kernel_pipeline.runtime.geometry import tiles_of
 from kernel_pipeline.runtime.tiling import Tiling
+from kernel_pipeline.timings.frames import columns_of, kernel_table
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.tiling_search import search_tiling
 
 _MAX_LEVELS = 48

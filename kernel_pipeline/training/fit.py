@@ -8,8 +8,6 @@ import numpy as np
 
 from kernel_pipeline.common.cores import one_blas_thread
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.data.frames import columns_of, kernel_table
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.blocks import KernelBlock, ProblemBlock
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.encoding import take
@@ -19,6 +17,8 @@ from kernel_pipeline.runtime.ops import GENERIC, op_for
 from kernel_pipeline.runtime.predictors import Ensemble, FixedRanking, Predictor, Transferred
 from kernel_pipeline.runtime.predictors.led import FixedFirst, NearestFirst, problem_points
 from kernel_pipeline.runtime.probe import Probe
+from kernel_pipeline.timings.frames import columns_of, kernel_table
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.constraints import learn_constraints
 from kernel_pipeline.training.correction import fit_correction
 from kernel_pipeline.training.ensemble import fit_ensemble

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.intervals import interval_of_mean
-from kernel_pipeline.data.versions import NEARLY_COMPLETE, Metrics, Slice
+from kernel_pipeline.timings.figures import NEARLY_COMPLETE, Metrics, Slice
 
 TOP_K = (1, 3, 5, 10)
 SHORTLIST_COVERAGE = 0.9

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.data.frames import columns_of, kernel_table
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.predictors import Ensemble
 from kernel_pipeline.runtime.predictors.transferred import SourceModel
+from kernel_pipeline.timings.frames import columns_of, kernel_table
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.ensemble import fit_ensemble
 from kernel_pipeline.training.mlp import tune_networks
 from kernel_pipeline.training.sample import TrainingSample, feature_matrix

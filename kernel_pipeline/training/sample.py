@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.data.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.runtime.features import Pairs
+from kernel_pipeline.timings.training_set import CUT_SLOWDOWN, TrainingSet
 
 # Times the slowest kernel kept. A wide margin keeps noise in the fit from lifting a cut kernel.
 _CUT_LABEL = 1.5

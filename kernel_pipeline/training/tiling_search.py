@@ -11,14 +11,14 @@ from itertools import combinations_with_replacement, product
 import numpy as np
 
 from kernel_pipeline.common.cores import one_blas_thread
-from kernel_pipeline.data.frames import columns_of
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.expressions import is_name
 from kernel_pipeline.runtime.features import Features
 from kernel_pipeline.runtime.geometry import Footprint, Geometry, usual_tiles
 from kernel_pipeline.runtime.ops.base import GemmView
 from kernel_pipeline.runtime.tiling import AXES
+from kernel_pipeline.timings.frames import columns_of
+from kernel_pipeline.timings.training_set import TrainingSet
 
 _PROBLEMS = 100
 _KERNELS = 24  # of each problem: its fastest, and some of the others

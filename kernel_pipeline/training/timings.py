@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.timings import Timings
+from kernel_pipeline.timings.training_set import TrainingSet
 
 LEAST_NOISE = 0.015
 """On an H200, a near winner's time moves by 1.1% (median) from one sweep to the next."""

@@ -9,23 +9,20 @@ import pandas as pd
 
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.common.text import counted, efficiency_text, out_of
-from kernel_pipeline.data.frames import chunks
-from kernel_pipeline.data.training_set import CUT_SLOWDOWN, TrainingSet
-from kernel_pipeline.data.versions import (
+from kernel_pipeline.runtime.expressions import parsed
+from kernel_pipeline.runtime.model import MeasuredPairs, Model
+from kernel_pipeline.timings.figures import (
     BARRED_ORACLES,
     CUT_PICKS,
     FEW_PROBLEMS,
     LEAST_SCORED,
     NEARLY_COMPLETE,
-    RULES,
     TOO_LITTLE_DATA,
     Metrics,
     Note,
-    SourceRef,
-    Version,
 )
-from kernel_pipeline.runtime.expressions import parsed
-from kernel_pipeline.runtime.model import MeasuredPairs, Model
+from kernel_pipeline.timings.frames import chunks
+from kernel_pipeline.timings.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.training.cross_validation import (
     AS_GOOD,
     METHODS,
@@ -45,6 +42,7 @@ from kernel_pipeline.training.metrics import SHORTLIST_COVERAGE, is_partial, met
 from kernel_pipeline.training.related import Related
 from kernel_pipeline.training.timings import timings_of
 from kernel_pipeline.training.transfer import started
+from kernel_pipeline.workspace.version_record import RULES, ParentModel, Version
 
 _SERVED = {
     "fixed": "one fixed ranking is as good as the model here, so the fixed ranking is served",
@@ -66,7 +64,7 @@ class Trained:
     baselines: dict[str, Metrics]
     picks_timed: float | None
     partial: bool
-    source: SourceRef | None
+    source: ParentModel | None
     notes: list[Note]
 
     def version(
@@ -136,7 +134,7 @@ def train(
     )
     source = None
     if (start := trainer.start) and served != "fixed":
-        source = SourceRef(key=start.related.key, version=start.related.number, share=start.share)
+        source = ParentModel(key=start.related.key, version=start.related.number, share=start.share)
     return Trained(
         model,
         served,
@@ -166,7 +164,7 @@ def method_to_serve(tables: dict[str, pd.DataFrame]) -> str:
     return names[0]
 
 
-def _of_source(source: SourceRef | None, related: Sequence[Related]) -> list[Note]:
+def _of_source(source: ParentModel | None, related: Sequence[Related]) -> list[Note]:
     if source:
         text = f"it starts from version {source.version} of {source.key}, corrected by its own"
         return [Note("source", f"{text} timings. That makes {source.share:.0%} of each prediction")]

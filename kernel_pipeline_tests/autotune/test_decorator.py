@@ -22,7 +22,7 @@ import triton
 import kernel_pipeline
 from kernel_pipeline import Selector, autotune
 from kernel_pipeline.runtime.autotune.source import kernel_stamp
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests import stand_ins
 from kernel_pipeline_tests.autotune import kernels
 from kernel_pipeline_tests.autotune.helpers import defined, efficiency

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import catch_up, configure, drop, timings
 
 

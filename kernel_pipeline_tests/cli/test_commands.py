@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from kernel_pipeline_tests.ingest.samples import FORMATS
 from kernel_pipeline_tests.support import call, configure, timings
+from kernel_pipeline_tests.timings.samples import FORMATS
 
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 

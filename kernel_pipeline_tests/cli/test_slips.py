@@ -3,9 +3,9 @@ import json
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
-from kernel_pipeline.ingest.summary import summarize
-from kernel_pipeline_tests.ingest.samples import FORMATS
+from kernel_pipeline.timings.summary import summarize
 from kernel_pipeline_tests.support import call, catch_up, drop, normalize, timings
+from kernel_pipeline_tests.timings.samples import FORMATS
 
 TABLE = timings(9).to_csv(index=False)
 

@@ -11,8 +11,8 @@ import dagster as dg
 import pytest
 
 from kernel_pipeline import PipelineError
-from kernel_pipeline.store.leases import hold_lease
-from kernel_pipeline.store.status import read_status
+from kernel_pipeline.workspace.leases import hold_lease
+from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline_tests.support import call, configure, drop, free_port, timings, wait_for
 
 CLI = [sys.executable, "-m", "kernel_pipeline"]
@@ -87,7 +87,7 @@ def cluster(workspace, scratch, start):
 def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
     cluster, start, tmp_path, mi300x, monkeypatch
 ):
-    from kernel_pipeline.store.leases import is_served
+    from kernel_pipeline.workspace.leases import is_served
 
     measurer = start(*CLI, "worker", "--devices-only")
     monkeypatch.setenv("STAND_IN_CARDS", "0")

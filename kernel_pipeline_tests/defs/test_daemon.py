@@ -13,9 +13,9 @@ import pytest
 
 from kernel_pipeline.defs.access import current_token
 from kernel_pipeline.pipeline.stages import stale_report
-from kernel_pipeline.store.reports import report_path
-from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.validations import read_validations
+from kernel_pipeline.workspace.reports import report_path
+from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.workspace.validations import read_validations
 from kernel_pipeline_tests.support import (
     KEY,
     call,

@@ -11,7 +11,7 @@ from itertools import product
 
 import pytest
 
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import PROGRESS, call, drop, free_port, timings
 
 DATABASES = ["history/runs.db", "history/runs/index.db", "schedules/schedules.db"]

@@ -13,10 +13,10 @@ from kernel_pipeline.defs.model_assets import TrainingOptions, ValidationOptions
 from kernel_pipeline.defs.output_assets import ExportOptions
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.pipeline.stages import REPORT, run_until
-from kernel_pipeline.store.exports import exports_folder
-from kernel_pipeline.store.reports import report_path
-from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.exports import exports_folder
+from kernel_pipeline.workspace.reports import report_path
+from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.defs.ui import open_ui
 from kernel_pipeline_tests.stand_ins.device import table
 from kernel_pipeline_tests.support import (

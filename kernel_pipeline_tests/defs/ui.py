@@ -22,7 +22,7 @@ from kernel_pipeline.pipeline.ingestion import waiting
 _DEFINITIONS = """
 from kernel_pipeline.defs.assembly import assemble
 from kernel_pipeline.defs.project import Project
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 defs = assemble(Project(Workspace.at({root!r})))
 """

@@ -11,10 +11,10 @@ from kernel_pipeline.export.cpp.ck_adapter import spellings
 from kernel_pipeline.runtime.families.ck_conv import registered_names
 from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name
 from kernel_pipeline.runtime.ops import GEMM
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline_tests.ingest.samples import FORMATS, NAMES, TABLE
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.stand_ins import CK_HEADER
 from kernel_pipeline_tests.support import call, catch_up, configure, drop
+from kernel_pipeline_tests.timings.samples import FORMATS, NAMES, TABLE
 
 BODY = "bf16_rcr_mem_default_intrawave_True_True_True_False_64x64x64_2x2x1_32x32x16"
 RENAMED = {

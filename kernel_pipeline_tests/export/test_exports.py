@@ -11,9 +11,8 @@ from kernel_pipeline.export.cpp.header import string_literal
 from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter, Options
 from kernel_pipeline.runtime.encoding import take
-from kernel_pipeline.store.models import read_out_of_fold
-from kernel_pipeline.store.registry import read_entry
-from kernel_pipeline_tests.ingest.samples import FORMATS
+from kernel_pipeline.workspace.models import read_out_of_fold
+from kernel_pipeline.workspace.registry import read_entry
 from kernel_pipeline_tests.stand_ins import CK_HEADER
 from kernel_pipeline_tests.support import (
     KEY,
@@ -25,6 +24,7 @@ from kernel_pipeline_tests.support import (
     timings,
     two_stages,
 )
+from kernel_pipeline_tests.timings.samples import FORMATS
 
 CK_NAMES = [ck_gemm(f"{m}x{n}x{k}", padded=k == 32) for m, n, k in TILES]
 

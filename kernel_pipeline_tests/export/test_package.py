@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector, runtime
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline_tests.ingest.samples import FORMATS
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KERNELS, call, catch_up, configure, drop, timings
+from kernel_pipeline_tests.timings.samples import FORMATS
 
 PROGRAM = """
 import importlib.util, json, sys

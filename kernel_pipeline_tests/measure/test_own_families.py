@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline import Selector
-from kernel_pipeline.common.family_file import FamilyFile
 from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.measure.families.own.file import FamilyFile
 from kernel_pipeline.measure.families.own.replies import read_reply
 from kernel_pipeline.measure.families.own.space import sample_configurations
 from kernel_pipeline.measure.messages import Failure

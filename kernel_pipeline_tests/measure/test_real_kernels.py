@@ -8,7 +8,7 @@ from kernel_pipeline.pipeline.sweeps.spec import thinned
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 GEMMS = [(1, 1, 1), (1, 264, 520), (129, 67, 33), (72, 136, 1032), (257, 8, 7)]
 CONVS = [

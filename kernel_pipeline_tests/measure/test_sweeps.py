@@ -8,13 +8,13 @@ import yaml
 from filelock import FileLock
 
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.ingest.normalize import normalize_file
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Measurement
 from kernel_pipeline.pipeline.sweeps.journal import FileJournal
 from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
 from kernel_pipeline.pipeline.sweeps.sweep import journal_name, run_sweep
+from kernel_pipeline.timings.normalize import normalize_file
+from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
 from kernel_pipeline_tests.support import ck_gemm, configure
 
@@ -46,7 +46,7 @@ def test_a_drop_states_the_model_key_that_its_names_give(
     drop = run_sweep(workspace, spec, Observer()).drop
     sidecar = yaml.safe_load(drop.with_name(f"{drop.name}.source.yaml").read_text())
     assert spec.key.parts().items() <= sidecar.items()
-    for source in (Source(**sidecar), Source(device=spec.device.name)):
+    for source in (Sidecar(**sidecar), Sidecar(device=spec.device.name)):
         ((key, table),) = normalize_file(drop, source, workspace.settings).by_key()
         assert key == spec.key
         # CK's worker compares no convolution's output.
@@ -60,7 +60,7 @@ def test_a_journal_of_an_earlier_release_goes_on_to_record_checks(workspace, tmp
     for name, is_checked in (("c", True), ("d", False)):
         measured = [Measurement([2.0], is_checked=is_checked)]
         FileJournal(path, ["n"], False).append(problem, [Kernel.named(name)], measured)
-    rows = normalize_file(path, Source(device="mi300x"), workspace.settings).rows
+    rows = normalize_file(path, Sidecar(device="mi300x"), workspace.settings).rows
     assert rows["latency_ms"].tolist() == [1, 0, 2, 2]
     assert rows["verified"].fillna(False).tolist() == [False, False, True, False]
 

@@ -11,7 +11,7 @@ from kernel_pipeline import PipelineError, Selector, evaluate, read
 from kernel_pipeline.common.checksums import checksums
 from kernel_pipeline.common.intervals import interval_of_ratio
 from kernel_pipeline.pipeline.stages import EXPORT, run_until
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KERNELS, call, catch_up, configure, drop, timings
 from kernel_pipeline_tests.surface import unpack_workspace
 

@@ -7,13 +7,13 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.pipeline import train
+from kernel_pipeline.pipeline.gate import paired, versions
 from kernel_pipeline.pipeline.promotion import heed_validation, roll_back
 from kernel_pipeline.pipeline.pruning import prune
-from kernel_pipeline.store.registry import read_entry
-from kernel_pipeline.store.status import read_status
-from kernel_pipeline.training import gate, paired
+from kernel_pipeline.workspace.registry import read_entry
+from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,
@@ -226,14 +226,14 @@ def test_with_no_problem_in_common_the_served_model_is_tried_on_the_new_ones(ser
 def test_a_rollback_during_the_comparison_is_not_overruled_by_it(serving, monkeypatch):
     drop(serving, "b.csv", timings(seed=1), toolchain="rocm 6.4")
     catch_up(serving)
-    judge = gate.Gate.judge
+    judge = versions.Gate.judge
 
     def interrupted(self, picks):
         if read_entry(serving, KEY).champion == 2:
             roll_back(serving, KEY, None, "slow in production", pin=False)
         return judge(self, picks)
 
-    monkeypatch.setattr(gate.Gate, "judge", interrupted)
+    monkeypatch.setattr(versions.Gate, "judge", interrupted)
     drop(serving, "c.csv", timings(seed=2), toolchain="rocm 6.4")
     assert "than version 1:" in catch_up(serving)[0].reason
 

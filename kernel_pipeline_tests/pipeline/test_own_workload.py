@@ -13,6 +13,7 @@ from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.pipeline import health, train
+from kernel_pipeline.pipeline.gate.on_workload import is_worse_in_time
 from kernel_pipeline.pipeline.stages import (
     REPORT,
     run_until,
@@ -21,8 +22,7 @@ from kernel_pipeline.pipeline.stages import (
     unpublished,
 )
 from kernel_pipeline.pipeline.validation.validate import validate
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.training.on_workload import is_worse_in_time
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.stand_ins.device import NAMES, table
 from kernel_pipeline_tests.support import call, catch_up, configure, drop, model_status
 

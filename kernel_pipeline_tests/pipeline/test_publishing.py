@@ -19,8 +19,8 @@ from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.stages import unpublished
-from kernel_pipeline.store.exports import exports_folder
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.exports import exports_folder
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,

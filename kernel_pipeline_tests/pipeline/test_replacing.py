@@ -7,14 +7,14 @@ import pytest
 from kernel_pipeline import Selector
 from kernel_pipeline.cli.views import show_ingested
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.data.source import Source
 from kernel_pipeline.pipeline.run import add_files, bring_up_to_date
 from kernel_pipeline.pipeline.stages import INGEST
-from kernel_pipeline.store import inbox
-from kernel_pipeline.store.drop_index import read_drop_index
-from kernel_pipeline.store.registry import changing_entry, read_entry
-from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.workspace import INBOX_MARKER
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.workspace import inbox
+from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.registry import changing_entry, read_entry
+from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.workspace.workspace import INBOX_MARKER
 from kernel_pipeline_tests.support import KERNELS, KEY, call, catch_up, drop, ingest, timings
 
 MI250X_KEY = KEY.replace("mi300x", "mi250x")
@@ -40,7 +40,7 @@ def replace(workspace, *paths, **flags):
             stage.do(workspace, *partitions, Observer())
         return [(partition, None) for partition in partitions]
 
-    added, _ = add_files(workspace, list(paths), Source(**flags), print, replace=True)
+    added, _ = add_files(workspace, list(paths), Sidecar(**flags), print, replace=True)
     bring_up_to_date(workspace, only_ingest, added, show_ingested, validate=False, replace=True)
 
 
@@ -52,7 +52,7 @@ def test_a_namesake_is_added_with_a_warning_and_replaces_on_request(workspace, t
     wrong = timings(40, night=1).assign(correct=True)
     wrong.loc[wrong["kernel"] == KERNELS[0], "latency_ms"] /= 8
     path = write(tmp_path / "t.csv", wrong)
-    old = inbox.add(workspace, path, Source(device="mi300x"))
+    old = inbox.add(workspace, path, Sidecar(device="mi300x"))
     catch_up(workspace)
     problem = {"m": 1500, "n": 1500, "k": 1500}
     assert Selector.load().best(problem).kernel == KERNELS[0]
@@ -83,7 +83,7 @@ def test_replace_needs_a_file():
 @pytest.mark.parametrize("rows", [72, 60], ids=["same content", "mostly the same"])
 def test_a_corrected_device_takes_the_mislabelled_model_out_of_service(workspace, tmp_path, rows):
     path = write(tmp_path / "t.csv", timings(4))
-    inbox.add(workspace, path, Source(device="mi250x"))
+    inbox.add(workspace, path, Sidecar(device="mi250x"))
     catch_up(workspace)
     replace(workspace, write(path, timings(4)[:rows]), device="mi300x")
     catch_up(workspace)
@@ -116,7 +116,7 @@ def test_every_namesake_goes_with_its_own_extras_and_nothing_else(workspace, tmp
     (tmp_path / "t.csv").write_text("# its companion\n")
     earlier = [("mi250x", 9, 36), ("mi250x", 9, 30), ("mi300x", 2, 36), (None, 3, 36)]
     for device, seed, rows in earlier:
-        inbox.add(workspace, write(path, timings(2, seed=seed)[:rows]), Source(device=device))
+        inbox.add(workspace, write(path, timings(2, seed=seed)[:rows]), Sidecar(device=device))
     write(workspace.inbox / "mi250x" / "t.csv.log", timings(2, seed=8))
     (workspace.inbox / "mi250x" / "t.csv.source.yaml").write_text("toolchain: shared\n")
     (tmp_path / "t.csv").unlink()
@@ -135,7 +135,7 @@ def test_every_namesake_goes_with_its_own_extras_and_nothing_else(workspace, tmp
 @pytest.mark.parametrize("mistake", ["content", "flags"])
 def test_a_refused_replacement_leaves_the_old_file_as_it_was(workspace, tmp_path, capsys, mistake):
     path = write(tmp_path / "t.csv", timings(2))
-    inbox.add(workspace, path, Source(device="mi300x"))
+    inbox.add(workspace, path, Sidecar(device="mi300x"))
     ingest(workspace)
     before = read_drop_index(workspace).feeding()[KEY].keys()
     if mistake == "content":

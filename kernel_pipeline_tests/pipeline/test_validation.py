@@ -9,7 +9,6 @@ import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.data.versions import NOT_ONE_PAIR
 from kernel_pipeline.definitions import build_definitions
 from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter
@@ -19,11 +18,12 @@ from kernel_pipeline.pipeline.health import drifted_timings, failed_on_hardware
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.stages import VALIDATE, run_stage, unpublished, unvalidated
 from kernel_pipeline.pipeline.validation.validate import validate
-from kernel_pipeline.store.exports import exports_folder
-from kernel_pipeline.store.registry import read_registry
-from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.files import parse_problems
+from kernel_pipeline.problems.files import parse_problems
+from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
+from kernel_pipeline.workspace.exports import exports_folder
+from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.stand_ins.device import NAMES, table, true_ms
 from kernel_pipeline_tests.support import (
     call,

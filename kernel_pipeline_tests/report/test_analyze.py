@@ -4,8 +4,8 @@ import pytest
 from kernel_pipeline.runtime.families import FAMILIES
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import CONV
-from kernel_pipeline_tests.ingest.samples import FORMATS, rocmlir, rocmlir_gemm
 from kernel_pipeline_tests.support import call
+from kernel_pipeline_tests.timings.samples import FORMATS, rocmlir, rocmlir_gemm
 
 pytestmark = pytest.mark.renders
 HEADER = "\tDataType\tOutDataType\tChip\tnumCU\tTransA\tTransB\tG\tM\tK\tN\tPerfConfig\tTFlops\n"

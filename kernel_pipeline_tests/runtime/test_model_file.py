@@ -26,8 +26,7 @@ from kernel_pipeline.runtime.families import ck
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.rules import Rule
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline_tests.ingest.samples import FORMATS
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     TILES,
     call,
@@ -39,6 +38,7 @@ from kernel_pipeline_tests.support import (
     timings,
     two_stages,
 )
+from kernel_pipeline_tests.timings.samples import FORMATS
 
 PROBLEM = {"m": 512, "n": 1024, "k": 256}
 RAGGED = {"m": 512, "n": 1024, "k": 264}

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import NothingFits, PipelineError, Selector
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.export.test_exports import compiled
 from kernel_pipeline_tests.support import call, catch_up, configure, drop, timings
 

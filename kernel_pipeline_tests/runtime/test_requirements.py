@@ -10,8 +10,6 @@ import pytest
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.data.merge import merge
-from kernel_pipeline.data.source import Source
 from kernel_pipeline.export.cpp.distill import distill
 from kernel_pipeline.export.cpp.header import header_text
 from kernel_pipeline.export.cpp.running import header_picks
@@ -22,6 +20,8 @@ from kernel_pipeline.runtime.families import REQUIREMENTS
 from kernel_pipeline.runtime.model_file import VersionInfo
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.timings.merge import merge
+from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.training.fit import Trainer
 
 PLAIN = "DeviceGemm_Xdl_CShuffle<{}, 256, 128, 64, 32, 8, 8, 32, 32, 2, 1, {}, 1, 1>"
@@ -112,7 +112,7 @@ def test_a_convolution_kernel_needs_what_its_library_tests(name, variant, change
 
 
 def fitted(path, **source):
-    table = read_file(path, Source(**source), Settings(), lambda _: None)
+    table = read_file(path, Sidecar(**source), Settings(), lambda _: None)
     ((key, part),) = table.by_key()
     data = merge(key, Catalog.load(Settings()).named(key.device), [part])
     settings = Settings().training.model_copy(update={"network_steps": 200, "trees": 20})

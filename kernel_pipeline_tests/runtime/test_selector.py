@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from kernel_pipeline import NothingFits, PipelineError, Selector
 from kernel_pipeline.runtime.predictors.trees import Forest
-from kernel_pipeline.store.status import read_status
-from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.constraints import _most_shared_bytes
+from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,

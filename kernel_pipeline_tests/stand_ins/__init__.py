@@ -7,7 +7,7 @@ import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
-from kernel_pipeline.measure.families.ck.checkout import MODULES, WORKERS
+from kernel_pipeline.libraries.ck.building.checkout import MODULES, WORKERS
 
 CK_HEADER = Path(__file__).with_name("ck") / "dispatcher.hpp"
 

@@ -7,13 +7,13 @@ import pytest
 from kernel_pipeline import PipelineError
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.data.merge import merge
 from kernel_pipeline.measure.comparison import Comparison, Trial
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.pipeline.sweeps.journal import FileJournal
 from kernel_pipeline.pipeline.sweeps.replay import ReplayRunner, replay_budget_sweep
 from kernel_pipeline.pipeline.validation.validate import compare
+from kernel_pipeline.timings.merge import merge
 from kernel_pipeline_tests.support import call, drop, ingest, normalize, timings
 
 

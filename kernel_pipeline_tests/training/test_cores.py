@@ -12,8 +12,8 @@ from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline.ordering import awaited_sources, waves
 from kernel_pipeline.pipeline.stages import TRAIN, run_stage
 from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
-from kernel_pipeline.store.workspace import Workspace
 from kernel_pipeline.training.mlp import fit_networks
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KEY, catch_up, configure, drop, ingest, timings, wait_for
 
 PROBLEMS = {"mi300x": 30, "mi325x": 29, "mi355x": 28, "mi250x": 8}

@@ -14,8 +14,8 @@ from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.stages import stale_models
 from kernel_pipeline.pipeline.train import update_model
-from kernel_pipeline.store.models import read_out_of_fold
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.models import read_out_of_fold
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,

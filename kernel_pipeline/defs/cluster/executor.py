@@ -10,9 +10,9 @@ from dagster_celery.executor import CeleryExecutor, _submit_task
 
 from kernel_pipeline.defs.cluster.queues import Watched, celery_settings
 from kernel_pipeline.defs.project import PARTITION_TAG
-from kernel_pipeline.store.drop_index import read_drop_index
-from kernel_pipeline.store.leases import hold_lease
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.leases import hold_lease
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 class RoutingExecutor(CeleryExecutor):

@@ -10,8 +10,8 @@ from celery.result import AsyncResult
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.leases import clear_leases, count_leases, is_served, queue_for
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.leases import clear_leases, count_leases, is_served, queue_for
+from kernel_pipeline.workspace.workspace import Workspace
 
 _NEVER = 10 * 365 * 24 * 3600
 

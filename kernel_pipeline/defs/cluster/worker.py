@@ -24,8 +24,8 @@ from kernel_pipeline.pipeline.sweeps.spec import Shortlists, SweepSpec
 from kernel_pipeline.pipeline.sweeps.sweep import SweepResult, run_sweep
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.store.leases import count_leases, hold_lease, is_served, queue_for
-from kernel_pipeline.store.workspace import ENVIRONMENT_VARIABLE, Workspace
+from kernel_pipeline.workspace.leases import count_leases, hold_lease, is_served, queue_for
+from kernel_pipeline.workspace.workspace import ENVIRONMENT_VARIABLE, Workspace
 
 _SWEEP_TASK = "kernel_pipeline.sweep"
 

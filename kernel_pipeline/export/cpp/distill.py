@@ -10,7 +10,6 @@ import pandas as pd
 from scipy import sparse
 from sklearn.tree import DecisionTreeClassifier
 
-from kernel_pipeline.data.frames import problem_ids
 from kernel_pipeline.export.cpp.features import HeaderEncoder, Numbers
 from kernel_pipeline.export.cpp.student import Branch, Student, pair_inputs
 from kernel_pipeline.export.few_kernels import greedy_cover
@@ -26,6 +25,7 @@ from kernel_pipeline.runtime.rules import (
     UNTRIED_AND_LARGE,
 )
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.timings.frames import problem_ids
 from kernel_pipeline.training.mlp import Shape, fit_networks
 
 _SHAPE = Shape(hidden=(32, 16), rectified=True, decay=0.05)  # its teacher has no noise

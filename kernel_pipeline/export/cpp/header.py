@@ -11,16 +11,16 @@ import jinja2
 import numpy as np
 
 from kernel_pipeline.common.cpp_names import RESERVED, check_namespace
-from kernel_pipeline.data.versions import Version
 from kernel_pipeline.export import USUAL_NAMESPACE
 from kernel_pipeline.export.cpp.ck_adapter import spellings
 from kernel_pipeline.export.cpp.expressions import Block, Value, literal
 from kernel_pipeline.export.cpp.features import HeaderEncoder
 from kernel_pipeline.export.cpp.student import RESERVE, Branch, Student
-from kernel_pipeline.kernel_sets.declarations import identifier
+from kernel_pipeline.libraries.ck.kernel_sets.declarations import identifier
 from kernel_pipeline.runtime.ops import GEMM
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.workspace.version_record import Version
 
 
 def header_text(student: Student, version: Version, namespace: str | None, figure: str = "") -> str:

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.data.exports import HeaderFigure
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import LEAST_SCORED
 from kernel_pipeline.export.cpp.student import Student
 from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.export.figures import HeaderFigure
+from kernel_pipeline.timings.figures import LEAST_SCORED
+from kernel_pipeline.timings.training_set import TrainingSet
 
 
 def header_figure(student: Student, exporter: Exporter, problems: pd.DataFrame) -> HeaderFigure:

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from kernel_pipeline.common.family_file import family_paths, read_family
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.libraries.ck.building.family import CkFamily
 from kernel_pipeline.measure.families.base import MeasurableFamily
-from kernel_pipeline.measure.families.ck.family import CkFamily
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.families.own.command import CommandFamily
+from kernel_pipeline.measure.families.own.file import family_paths, read_family
 from kernel_pipeline.measure.families.own.function import FunctionFamily
 from kernel_pipeline.measure.families.triton import TritonFamily
 from kernel_pipeline.runtime.errors import WrongCall

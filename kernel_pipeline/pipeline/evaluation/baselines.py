@@ -12,21 +12,21 @@ from kernel_pipeline.common import streams
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.data.faults import UNREADABLE, kinds
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.data.toolchains import is_same_build
-from kernel_pipeline.ingest.columns import locate, locate_first
-from kernel_pipeline.ingest.formats import is_benchmark
-from kernel_pipeline.ingest.sidecars import read_sidecars
+from kernel_pipeline.libraries.readers import is_benchmark
 from kernel_pipeline.pipeline.evaluation.timings import read_table
 from kernel_pipeline.pipeline.questions import own_part
+from kernel_pipeline.problems.files import from_frame, read_problems
+from kernel_pipeline.problems.problem_list import ProblemList, count_in
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names import is_bare_index, parse_name
 from kernel_pipeline.runtime.problems import ids_of
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.models import record_of
-from kernel_pipeline.workloads.files import from_frame, read_problems
-from kernel_pipeline.workloads.problem_list import ProblemList, count_in
+from kernel_pipeline.timings.columns import locate, locate_first
+from kernel_pipeline.timings.faults import UNREADABLE, kinds
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.sidecars import read_sidecars
+from kernel_pipeline.timings.toolchains import is_same_build
+from kernel_pipeline.workspace.models import record_of
 
 _ORDERS = ("pick_rank", "rank", "latency_ms", "us")
 _BUILD = re.compile(r"(?i)(?:git version: *|HIPBLASLT_VERSION,)(\S+)")
@@ -93,7 +93,7 @@ def read_baseline(
 def _of_timings(path: Path, selector: Selector, settings: Settings, warn: Warn) -> ProblemList:
     """Lists a benchmark file's rows as picks. With several devices, it keeps the model's own."""
     device = selector.features.key.device
-    table = read_table(path, Source(), settings, [device], warn)
+    table = read_table(path, Sidecar(), settings, [device], warn)
     rows = table.rows[kinds(table.rows["error"]) != UNREADABLE]
     if (is_own := rows["device"] == device).any():
         rows = rows[is_own]

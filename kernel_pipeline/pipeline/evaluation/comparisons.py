@@ -4,23 +4,23 @@ from contextlib import suppress
 
 import numpy as np
 
-from kernel_pipeline.common.records import write_record
-from kernel_pipeline.data.evaluations import BASELINE, Comparison
-from kernel_pipeline.data.out_of_fold import OutOfFold
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.pipeline.evaluation.picks import served_kernels
 from kernel_pipeline.pipeline.own_workload import own_baseline, own_calls
 from kernel_pipeline.report.evaluation_plot import evaluation_image
 from kernel_pipeline.runtime.errors import Damaged, PipelineError
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.comparisons import comparison_path, comparison_stamp, read_comparison
-from kernel_pipeline.store.models import load_selector, read_out_of_fold
-from kernel_pipeline.store.registry import RegistryEntry, read_registry
-from kernel_pipeline.store.training_sets import timings_of_version
-from kernel_pipeline.store.versions import read_version, version_numbers
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.out_of_fold import OutOfFold
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation import Picks, Scorer
+from kernel_pipeline.training.evaluation_record import BASELINE, Comparison
+from kernel_pipeline.workspace.comparisons import comparison_path, comparison_stamp, read_comparison
+from kernel_pipeline.workspace.models import load_selector, read_out_of_fold
+from kernel_pipeline.workspace.records import write_record
+from kernel_pipeline.workspace.registry import RegistryEntry, read_registry
+from kernel_pipeline.workspace.training_sets import timings_of_version
+from kernel_pipeline.workspace.versions import read_version, version_numbers
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def update_comparisons(workspace: Workspace) -> None:

@@ -14,10 +14,6 @@ from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.data.evaluations import BASELINE, Evaluation
-from kernel_pipeline.data.measurements import Normalized
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.export.cpp.running import header_picks
 from kernel_pipeline.pipeline.evaluation import timings
 from kernel_pipeline.pipeline.evaluation.baselines import Baseline, read_baseline
@@ -25,19 +21,23 @@ from kernel_pipeline.pipeline.evaluation.picks import Contestant, question_of
 from kernel_pipeline.pipeline.output_kinds import PICTURE
 from kernel_pipeline.pipeline.questions import calls_in, read_candidates, read_listed
 from kernel_pipeline.pipeline.tables import merged
+from kernel_pipeline.problems.files import from_frame, read_problems
 from kernel_pipeline.runtime.encoding import Columns, row_count, take
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.model_key import device_in
 from kernel_pipeline.runtime.problems import describe, ids_of
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.exports import exports_folder
-from kernel_pipeline.store.models import load_selector, record_of, training_problems
-from kernel_pipeline.store.registry import matching_keys, one_key
-from kernel_pipeline.store.versions import chosen_version
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.measurements import Normalized
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation import Picks, Scorer
-from kernel_pipeline.workloads.files import from_frame, read_problems
+from kernel_pipeline.training.evaluation_record import BASELINE, Evaluation
+from kernel_pipeline.workspace.exports import exports_folder
+from kernel_pipeline.workspace.models import load_selector, record_of, training_problems
+from kernel_pipeline.workspace.registry import matching_keys, one_key
+from kernel_pipeline.workspace.versions import chosen_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Scored:
 def evaluate_in_workspace(
     workspace: Workspace,
     path: Path,
-    source: Source,
+    source: Sidecar,
     warn: Warn,
     *,
     model: str | None,

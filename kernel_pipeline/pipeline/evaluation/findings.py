@@ -4,12 +4,12 @@ from functools import lru_cache
 
 from kernel_pipeline.pipeline.own_workload import own_workload
 from kernel_pipeline.pipeline.workload import shares_of
+from kernel_pipeline.problems.routing import Share
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store.comparisons import stamp_of
-from kernel_pipeline.store.registry import read_registry
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.routing import Share
+from kernel_pipeline.workspace.comparisons import stamp_of
+from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def shares_stamp(workspace: Workspace) -> str:

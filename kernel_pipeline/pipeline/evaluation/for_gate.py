@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.data.versions import Version
 from kernel_pipeline.pipeline.evaluation.picks import served_kernels
+from kernel_pipeline.pipeline.gate.on_workload import OnWorkload
 from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.models import load_selector
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation import times_of
-from kernel_pipeline.training.on_workload import OnWorkload
 from kernel_pipeline.training.train import Trained
+from kernel_pipeline.workspace.models import load_selector
+from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 def on_workload(

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.encoding import Columns, row_count
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.questions import Question
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.timings.training_set import TrainingSet
 
 
 @dataclass(frozen=True)

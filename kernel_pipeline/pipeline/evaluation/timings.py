@@ -11,24 +11,24 @@ import pandas as pd
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.data.faults import UNREADABLE, kinds
-from kernel_pipeline.data.frames import follows_kernel, problem_ids
-from kernel_pipeline.data.measurements import Normalized
-from kernel_pipeline.data.source import Source
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.ingest import cells
-from kernel_pipeline.ingest.columns import locate
-from kernel_pipeline.ingest.device_resolution import DeviceUnknown
 from kernel_pipeline.pipeline.tables import read_file, read_frame, timed_by_key
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.timings import cells
+from kernel_pipeline.timings.columns import locate
+from kernel_pipeline.timings.device_resolution import DeviceUnknown
+from kernel_pipeline.timings.faults import UNREADABLE, kinds
+from kernel_pipeline.timings.frames import follows_kernel, problem_ids
+from kernel_pipeline.timings.measurements import Normalized
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.training_set import TrainingSet
 
 
 def read_table(
     table: Path | pd.DataFrame,
-    source: Source,
+    source: Sidecar,
     settings: Settings,
     devices: Sequence[str],
     warn: Warn,
@@ -36,7 +36,7 @@ def read_table(
 ) -> Normalized:
     """Normalizes a table. One that names no device is taken for the models', if they have one."""
 
-    def read(said: Source) -> Normalized:
+    def read(said: Sidecar) -> Normalized:
         if isinstance(table, Path):
             return read_file(table, said, settings, warn, carried=weight)
         return read_frame(table, said, settings, warn, carried=weight)
@@ -46,7 +46,7 @@ def read_table(
     except DeviceUnknown:
         if len(set(devices)) != 1:
             raise
-        found = read(source.over(Source(device=devices[0])))
+        found = read(source.over(Sidecar(device=devices[0])))
     errors = found.rows["error"]
     if len(unreadable := errors[kinds(errors) == UNREADABLE]):
         warn(f"{counted(len(unreadable), 'row', 'is')} left out: {some_of(unreadable, 3)}")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.text import csv_lines, from_spreadsheet
-from kernel_pipeline.data.faults import FAILED, as_reason
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Measurement, refuse_replays
+from kernel_pipeline.timings.faults import FAILED, as_reason
 
 Pair = tuple[tuple[str, ...], str]
 """The values of a problem's fields, and a kernel's name."""

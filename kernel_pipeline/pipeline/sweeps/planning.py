@@ -9,14 +9,11 @@ from typing import Any
 import yaml
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.family_file import BUILT_IN, family_paths
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import csv_text
-from kernel_pipeline.data.frames import columns_of, kernel_table
-from kernel_pipeline.data.toolchains import oldest_first
-from kernel_pipeline.data.training_set import TrainingSet
-from kernel_pipeline.export.pairs import pairs_text
+from kernel_pipeline.libraries.ck.pairs import pairs_text
 from kernel_pipeline.measure.families.own.family import OwnFamily
+from kernel_pipeline.measure.families.own.file import BUILT_IN, family_paths
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline.inputs import all_inputs
@@ -25,6 +22,8 @@ from kernel_pipeline.pipeline.sweeps import spec
 from kernel_pipeline.pipeline.sweeps.spec import Pool
 from kernel_pipeline.pipeline.sweeps.tuning import recorded, search_space
 from kernel_pipeline.pipeline.targets import choose_target
+from kernel_pipeline.problems.merging import read_workload
+from kernel_pipeline.problems.synthetic import DRAWN_OPS, synthetic_problems
 from kernel_pipeline.runtime.domain import ANY_VALUES, Domain
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -36,10 +35,11 @@ from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.sources import stamp_in
 from kernel_pipeline.runtime.spellings import KEY_SPELLINGS
 from kernel_pipeline.runtime.values import value_text
-from kernel_pipeline.store.drop_index import read_drop_index
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.merging import read_workload
-from kernel_pipeline.workloads.synthetic import DRAWN_OPS, synthetic_problems
+from kernel_pipeline.timings.frames import columns_of, kernel_table
+from kernel_pipeline.timings.toolchains import oldest_first
+from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)

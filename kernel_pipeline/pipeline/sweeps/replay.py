@@ -7,13 +7,13 @@ import numpy as np
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings, TimingSettings
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Measurement, Runner
 from kernel_pipeline.pipeline.sweeps.journal import Journal
 from kernel_pipeline.pipeline.sweeps.measuring import Sweep
 from kernel_pipeline.pipeline.sweeps.tuning import SearchSpace
 from kernel_pipeline.runtime.problems import problem_id
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.related import Related
 
 

@@ -20,16 +20,16 @@ from kernel_pipeline.pipeline.served import models_to_ask
 from kernel_pipeline.pipeline.sweeps.planning import Plan, key_parts
 from kernel_pipeline.pipeline.sweeps.spec import Shortlists, SweepSpec, is_built_in, problems_for
 from kernel_pipeline.pipeline.targets import kernel_of, target_of
+from kernel_pipeline.problems.calls import Calls
+from kernel_pipeline.problems.files import from_frame
 from kernel_pipeline.runtime.encoding import Columns, row_count
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.runtime.sources import newest_stamp, stamp_in
-from kernel_pipeline.store.models import record_of
-from kernel_pipeline.store.status import cautions
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.calls import Calls
-from kernel_pipeline.workloads.files import from_frame
+from kernel_pipeline.workspace.models import record_of
+from kernel_pipeline.workspace.status import cautions
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
 from kernel_pipeline.pipeline.questions import read_problem_files
 from kernel_pipeline.pipeline.targets import choose_target
+from kernel_pipeline.problems.synthetic import DRAWN_OPS, KINDS, synthetic_problems
 from kernel_pipeline.runtime.domain import ANY_VALUES
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -25,9 +26,8 @@ from kernel_pipeline.runtime.ops import OPS
 from kernel_pipeline.runtime.problems import describe, plain_rows
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.spellings import KEY_SPELLINGS
-from kernel_pipeline.store.retired import retired_kernels
-from kernel_pipeline.store.workspace import Workspace
-from kernel_pipeline.workloads.synthetic import DRAWN_OPS, KINDS, synthetic_problems
+from kernel_pipeline.workspace.retired import retired_kernels
+from kernel_pipeline.workspace.workspace import Workspace
 
 DROP_PREFIX = "sweep_"
 

@@ -12,7 +12,6 @@ from kernel_pipeline.common.devices import Catalog, record_detected
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.data.source import Source
 from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.pipeline.sweeps.journal import FileJournal
@@ -20,8 +19,9 @@ from kernel_pipeline.pipeline.sweeps.measuring import Sweep
 from kernel_pipeline.pipeline.sweeps.spec import DROP_PREFIX, SweepSpec
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.store import inbox
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.workspace import inbox
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _hand_in(
         said["space"] = spec.space
     if not target.family.names_give_key:
         said["problem_columns"] = target.capabilities.fields
-    source = Source.model_validate(spec.key.parts() | said)
+    source = Sidecar.model_validate(spec.key.parts() | said)
     what = "_".join(filter(None, dict.fromkeys([target.family.name, target.op_type, target.dtype])))
     name = f"{DROP_PREFIX}{what}_{now:%Y%m%d_%H%M%S}.csv"
     drop = inbox.add(workspace, journal.path, source, name)

@@ -9,13 +9,10 @@ import pandas as pd
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Work
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.data.faults import WRONG_RESULT
-from kernel_pipeline.data.frames import typed_parameters
-from kernel_pipeline.data.told import as_told
-from kernel_pipeline.data.training_set import TrainingSet
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.pipeline.family_hints import as_told
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.related import named_model
 from kernel_pipeline.pipeline.sweeps.journal import Pair, PairResult
@@ -24,10 +21,13 @@ from kernel_pipeline.pipeline.sweeps.spec import DROP_PREFIX, Pool
 from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.problems import problem_id
-from kernel_pipeline.store.training_sets import gather
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.faults import WRONG_RESULT
+from kernel_pipeline.timings.frames import typed_parameters
+from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.acquisition import next_pairs, round_ends
 from kernel_pipeline.training.related import Related
+from kernel_pipeline.workspace.training_sets import gather
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 class SearchSpace:

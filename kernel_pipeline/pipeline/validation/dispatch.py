@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.data.validations import Validation
 from kernel_pipeline.pipeline.validation.readiness import version_due
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import device_in
-from kernel_pipeline.store.leases import is_served
-from kernel_pipeline.store.registry import Decision, read_entry
-from kernel_pipeline.store.validations import read_validations, standing_validation
-from kernel_pipeline.store.versions import chosen_version
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.leases import is_served
+from kernel_pipeline.workspace.registry import Decision, read_entry
+from kernel_pipeline.workspace.validation_record import Validation
+from kernel_pipeline.workspace.validations import read_validations, standing_validation
+from kernel_pipeline.workspace.versions import chosen_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)

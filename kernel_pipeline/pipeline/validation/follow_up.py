@@ -6,10 +6,6 @@ from contextlib import suppress
 import pandas as pd
 
 from kernel_pipeline.common.progress import Observer, Work
-from kernel_pipeline.data.faults import as_reason
-from kernel_pipeline.data.out_of_fold import OutOfFold
-from kernel_pipeline.data.validations import FATAL, WRONG_RESULT
-from kernel_pipeline.data.versions import NOT_ONE_PAIR
 from kernel_pipeline.measure.comparison import Comparison
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.messages import Failure
@@ -17,7 +13,11 @@ from kernel_pipeline.measure.runner import Kernel, NotPrepared
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.store.feedback import FailedPair
+from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
+from kernel_pipeline.timings.faults import as_reason
+from kernel_pipeline.timings.out_of_fold import OutOfFold
+from kernel_pipeline.workspace.feedback import FailedPair
+from kernel_pipeline.workspace.validation_record import FATAL, WRONG_RESULT
 
 _ENOUGH_FAILURES = 3
 _MOST_RANKED = 2000

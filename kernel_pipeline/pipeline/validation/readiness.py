@@ -8,16 +8,16 @@ from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.store.drop_index import read_drop_index
-from kernel_pipeline.store.leases import is_served
-from kernel_pipeline.store.registry import read_registry
-from kernel_pipeline.store.validations import (
+from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.leases import is_served
+from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.validations import (
     failed_a_higher_mark,
     not_run,
     read_validations,
     validated_long_ago,
 )
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.workspace.workspace import Workspace
 
 _LONGEST_WAIT = timedelta(days=1)
 

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.data.out_of_fold import TOP, OutOfFold
-from kernel_pipeline.data.validations import Sample
 from kernel_pipeline.measure.comparison import Trial
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
@@ -22,11 +20,13 @@ from kernel_pipeline.pipeline.validation.rivals import (
     recorded_ms,
     some_rivals,
 )
+from kernel_pipeline.problems.calls import Calls
+from kernel_pipeline.problems.synthetic import synthetic_problems, varied
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.problems import plain_fields, problem_id
 from kernel_pipeline.runtime.selector import Selector, file_of
-from kernel_pipeline.workloads.calls import Calls
-from kernel_pipeline.workloads.synthetic import synthetic_problems, varied
+from kernel_pipeline.timings.out_of_fold import TOP, OutOfFold
+from kernel_pipeline.workspace.validation_record import Sample
 
 _SHARE_FOR_NEWEST = 0.25
 _PROBES = 10

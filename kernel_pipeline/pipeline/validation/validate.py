@@ -12,17 +12,6 @@ import pandas as pd
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.settings import ValidationSettings
-from kernel_pipeline.data.out_of_fold import OutOfFold
-from kernel_pipeline.data.validations import (
-    ENOUGH_PROBLEMS,
-    RULES,
-    WRONG_RESULT,
-    Drift,
-    ProblemResult,
-    Sample,
-    Validation,
-    fatal_reason,
-)
 from kernel_pipeline.measure.comparison import Comparison, Trial
 from kernel_pipeline.measure.drift import confirmed_drift
 from kernel_pipeline.measure.grading import Verdict, device_fault, verdict_of
@@ -44,12 +33,23 @@ from kernel_pipeline.pipeline.validation.sampling import (
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.selector import Selector, file_of
 from kernel_pipeline.runtime.sources import newest_stamp, stamp_in
-from kernel_pipeline.store.feedback import FailedPair, failed_on_device, write_feedback
-from kernel_pipeline.store.models import load_selector, read_out_of_fold
-from kernel_pipeline.store.registry import Decision, read_entry
-from kernel_pipeline.store.validations import condemnation, write_validation
-from kernel_pipeline.store.versions import chosen_version
-from kernel_pipeline.store.workspace import Workspace
+from kernel_pipeline.timings.out_of_fold import OutOfFold
+from kernel_pipeline.workspace.feedback import FailedPair, failed_on_device, write_feedback
+from kernel_pipeline.workspace.models import load_selector, read_out_of_fold
+from kernel_pipeline.workspace.registry import Decision, read_entry
+from kernel_pipeline.workspace.validation_record import (
+    ENOUGH_PROBLEMS,
+    RULES,
+    WRONG_RESULT,
+    Drift,
+    ProblemResult,
+    Sample,
+    Validation,
+    fatal_reason,
+)
+from kernel_pipeline.workspace.validations import condemnation, write_validation
+from kernel_pipeline.workspace.versions import chosen_version
+from kernel_pipeline.workspace.workspace import Workspace
 
 _POOR_PICKS = 0.02  # a tail that twenty problems mostly miss, and that still moves the mean
 _WIDEST_INTERVAL = 0.1  # of one problem: a poor grade may be certain, and its size still noise

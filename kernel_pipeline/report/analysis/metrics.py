@@ -7,14 +7,14 @@ import pandas as pd
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.text import for_spreadsheet
-from kernel_pipeline.data.frames import group_codes, is_text
-from kernel_pipeline.data.measurements import Normalized, stack
-from kernel_pipeline.ingest.cells import map_text
 from kernel_pipeline.runtime.families import distinct_parameters, family_named
 from kernel_pipeline.runtime.geometry import Footprint, Geometry, tiles_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.ops.dtypes import element_bytes, output_dtype
+from kernel_pipeline.timings.cells import map_text
+from kernel_pipeline.timings.frames import group_codes, is_text
+from kernel_pipeline.timings.measurements import Normalized, stack
 
 METRICS = ("arithmetic_intensity", "occupancy", "work_imbalance")
 

@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.family_file import KEY_WORDS
 from kernel_pipeline.common.files import stored_hash
-from kernel_pipeline.common.placeholders import filled, placeholders
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.measure.builds import OUTPUT, BuildCache, BuildSpec
 from kernel_pipeline.measure.families.own.family import OwnFamily
+from kernel_pipeline.measure.families.own.file import KEY_WORDS
+from kernel_pipeline.measure.families.own.placeholders import filled, placeholders
 from kernel_pipeline.measure.families.own.replies import Reply, read_reply
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import exclusive, only_this_card

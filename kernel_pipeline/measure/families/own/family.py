@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.family_file import KEY_WORDS, FamilyFile
 from kernel_pipeline.common.files import mark_of, stored_hash
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.ingest.columns import field_names
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
 from kernel_pipeline.measure.families.own import space
+from kernel_pipeline.measure.families.own.file import KEY_WORDS, FamilyFile
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.runtime.domain import Domain
@@ -28,6 +27,7 @@ from kernel_pipeline.runtime.families.own import own_name
 from kernel_pipeline.runtime.ops import shape_for
 from kernel_pipeline.runtime.sources import FAMILY_FILES, source_stamp
 from kernel_pipeline.runtime.values import MISSING, Value, is_missing, value_text
+from kernel_pipeline.timings.columns import field_names
 
 MOST_KERNELS = 1000
 _USUAL_PROBLEMS = 100

@@ -12,10 +12,10 @@ from typing import Any
 
 from kernel_pipeline.common.cores import usable_cores
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.family_file import KEY_WORDS
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.measure.families.own.family import OwnFamily
+from kernel_pipeline.measure.families.own.file import KEY_WORDS
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import exclusive, only_this_card
 from kernel_pipeline.measure.messages import (

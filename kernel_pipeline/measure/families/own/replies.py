@@ -4,10 +4,10 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from kernel_pipeline.common.family_file import FamilyFile
-from kernel_pipeline.data.source import MS_PER_UNIT
+from kernel_pipeline.measure.families.own.file import FamilyFile
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.worker.process import Finished
+from kernel_pipeline.timings.sidecar import MS_PER_UNIT
 
 _SHOWN = 200
 

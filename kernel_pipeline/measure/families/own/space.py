@@ -9,9 +9,9 @@ from random import Random
 
 import numpy as np
 
-from kernel_pipeline.common.axis import Axis
-from kernel_pipeline.common.configurations import allowed_configurations
-from kernel_pipeline.common.family_file import FamilyFile
+from kernel_pipeline.measure.families.own.axis import Axis
+from kernel_pipeline.measure.families.own.configurations import allowed_configurations
+from kernel_pipeline.measure.families.own.file import FamilyFile
 from kernel_pipeline.runtime.values import Value, value_text
 
 _USUAL_ALIGNMENT = 16

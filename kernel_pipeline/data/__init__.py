@@ -1,1 +1,0 @@
-"""The measurement table, training sets, merging, quality checks and records."""

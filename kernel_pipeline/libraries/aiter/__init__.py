@@ -1,0 +1,1 @@
+"""AITER: its tuning tables, as timings and as picks."""

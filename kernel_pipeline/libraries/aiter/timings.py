@@ -1,0 +1,165 @@
+"""AITER's tuned and all-results files, for GEMMs and for the fused MoE."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.libraries.aiter.versions import own_header
+from kernel_pipeline.runtime.column_names import is_not_problem, letters
+from kernel_pipeline.runtime.families.aiter import STAGE_JOINT
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.timings import cells, library_table
+from kernel_pipeline.timings.columns import known_names
+from kernel_pipeline.timings.delimited import Block, find_header, read_blocks
+from kernel_pipeline.timings.exported_rows import in_aiter_table
+from kernel_pipeline.timings.faults import NOT_MEASURED
+from kernel_pipeline.timings.frames import group_codes
+from kernel_pipeline.timings.library_table import Roles, unless, with_settings, word
+from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.sidecar import Sidecar, WrongResult
+from kernel_pipeline.timings.validity import AITER_LIMIT, holds_verdicts
+
+_INDEXES = ("kernelId", "solidx")
+SWITCHES = ("bias", "scaleAB", "bpreshuffle")
+_GEMM = ("M", "N", "K", "B", "q_dtype_w", "dtype", "outdtype", "libtype", "splitK", *SWITCHES)
+_MOE = ("token", "model_dim", "inter_dim", "expert", "topk")
+_MOE_MORE = (
+    *("stage", "act_type", "q_dtype_a", "q_dtype_w", "q_type", "use_g1u1", "doweight_stage1"),
+    *("shared_expert_id", "hidden_pad", "intermediate_pad", "gate_mode"),
+)
+_MOE_CHOICES = {"block_m": "", "ksplit": "0", "run_1stage": "0", "xbf16": "0", "flat": "0"}
+_NAMES = ("kernelName", "kernelName1", "kernelName2")
+# The GEMM tuners write a share, and the MoE tuner a percentage.
+_ERRORS = ("errRatio", "err_ratio", "err", "err1", "err2")
+# Two tuners have limits of their own.
+_MOE_LIMIT = "10%"
+_MX_BATCHED_LIMIT = "2%"
+_COLUMNS: tuple[str, ...] = (
+    *_GEMM,
+    *_INDEXES,
+    *_MOE,
+    *_MOE_MORE,
+    *_MOE_CHOICES,
+    *_NAMES,
+    "us",
+    "us1",
+    "us2",
+)
+_COLUMNS += ("gfx", "cu_num", *_ERRORS)
+_SCALINGS = ("blockscale", "bpreshuffle")
+
+
+def recognises(head: str, source: Sidecar) -> bool:
+    is_ours = library_table.is_left_to_us(source, (*_NAMES, "us"))
+    return is_ours and find_header(head, _is_header) is not None
+
+
+def read(request: Request) -> list[RawTable]:
+    tables = []
+    for block in read_blocks(request.path, _is_header, request.warn, own_header):
+        block.cells = library_table.spelt_as(block.cells, _COLUMNS)
+        is_predicted = in_aiter_table(block.cells)
+        roles = _lay_out_moe(block) if "token" in block.cells else _lay_out_gemm(block, request)
+        is_lost = _lost_together(block.cells, roles)
+        table = library_table.interpret(block, request, roles)
+        table.is_predicted |= is_predicted
+        table.faults.mark(is_lost, NOT_MEASURED, "its whole group timed out or crashed")
+        tables.append(table)
+    return tables
+
+
+def _lost_together(rows: pd.DataFrame, roles: Roles) -> np.ndarray:
+    """Finds the groups, one a shape and backend, whose worker died: each kernel then gets inf."""
+    is_endless = rows["us"].str.lower() == "inf"
+    if not is_endless.any():
+        return is_endless.to_numpy(bool)
+    shared = [name for name in (*roles.problem, "dtype", "libtype") if name in rows]
+    groups = is_endless.groupby(group_codes(rows, shared))
+    return (groups.transform("all") & (groups.transform("size") > 1)).to_numpy(bool)
+
+
+def _checks(limit: str) -> tuple[WrongResult, ...]:
+    return tuple(WrongResult(column=name, limit=limit) for name in _ERRORS)
+
+
+def _is_header(names: Collection[str]) -> bool:
+    present = set(map(letters, names))
+
+    def has(*wanted: str) -> bool:
+        return present.issuperset(map(letters, wanted))
+
+    is_gemm = has("M", "N", "K", "splitK", "kernelName") and any(map(has, _INDEXES))
+    return has("us") and (is_gemm or (has(*_MOE) and any(map(has, _NAMES))))
+
+
+def _lay_out_gemm(block: Block, request: Request) -> Roles:
+    rows = block.cells
+    others = _others(rows)
+    names = word(rows.pop("kernelName"))
+    index = word(rows[next(name for name in _INDEXES if name in rows)])
+    libtype = word(rows["libtype"]).str.lower() if "libtype" in rows else names.str[:0]
+    # A name such as `auto` or `native` says nothing without its library.
+    is_vague = ~names.str.contains("[0-9]x[0-9]") & (libtype != "")
+    by_index = (names == "") | (libtype == "hipblaslt")
+    names = names.where(~by_index, (index + "|" + names).str.strip("|"))
+    names = names.where(~is_vague | (names == ""), names + "|libtype=" + libtype)
+    rows["kernel_name"] = with_settings(names, rows, {"splitK": "0"})
+
+    written = next((rows.pop(name) for name in ("q_dtype_w", "dtype") if name in rows), None)
+    if written is not None:
+        rows = rows.rename(columns={"dtype": "file_dtype"})
+        rows["dtype"] = cells.map_text(written, canonical_dtype)
+    if "outdtype" in rows:
+        out = cells.map_text(rows.pop("outdtype"), canonical_dtype)
+        rows["outdtype"] = out.mask(out == rows.get("dtype", ""), "")
+    for name in (name for name in SWITCHES if name in rows):
+        rows[name] = unless(rows[name], *cells.FALSE)
+    block.cells = rows.rename(columns={"M": "m", "N": "n", "K": "k", "B": "batch_count"})
+    key = {"layout": "rcr"} | _which_table(rows, request.name)
+    if "B" in rows:
+        key["op_type"] = "batched_gemm"
+    problem = ("m", "n", "k", "batch_count", "outdtype", *SWITCHES, *others)
+    is_mx_batched = "B" in rows and names.str.contains("mxscale").any()
+    checks = _checks(_MX_BATCHED_LIMIT if is_mx_batched else AITER_LIMIT)
+    return Roles("aiter", "us", "us", problem, ("libtype", *_INDEXES, "splitK"), checks, key)
+
+
+def _which_table(rows: pd.DataFrame, file_name: str) -> dict[str, str]:
+    """Tells which of AITER's tables this is. Several have one header, and never compete."""
+    kernels = " ".join(rows["kernel_name"].unique()).lower()
+    # A kernel's own type word can be that of its output, as in fp8gemm_bf16.
+    types = {"a4w4": "fp4", "f4gemm": "fp4", "bf16_batched": "bf16", "a8w8_batched": "int8"}
+    dtype = next((dtype for mark, dtype in types.items() if mark in kernels), "fp8")
+    if "solidx" in rows or dtype != "fp8":
+        return {"dtype": dtype}
+    # FlyDSL's names, for one, leave the scaling open.
+    is_clear = "blockscale" in kernels or "rowwise" in kernels
+    return {"dtype": dtype, "variant": scaling_in(kernels if is_clear else kernels + file_name)}
+
+
+def scaling_in(text: str) -> str:
+    """Gives the variant that kernels' names tell."""
+    return "_".join(scaling for scaling in _SCALINGS if scaling in text.lower())
+
+
+def _lay_out_moe(block: Block) -> Roles:
+    rows = block.cells
+    others = _others(rows)
+    first, *rest = (word(rows.pop(name)) for name in _NAMES if name in rows)
+    for second in rest:
+        first = first.where(second == "", first + STAGE_JOINT + second)
+    # The grouped MoE's file spells its kernels out in columns.
+    choices = _MOE_CHOICES | dict.fromkeys(others if "tile_m" in others else (), "")
+    rows["kernel_name"] = with_settings(first, rows, choices)
+    problem = [*_MOE, *_MOE_MORE, *(name for name in others if name not in choices)]
+    return Roles(
+        "aiter", "us", "us", problem, choices, _checks(_MOE_LIMIT), {"op_type": "fused_moe"}
+    )
+
+
+def _others(rows: pd.DataFrame) -> list[str]:
+    """Lists the columns that a newer AITER, or a user, has added."""
+    known = {*_COLUMNS, *known_names(list(rows))}
+    added = (name for name in rows if name not in known and not is_not_problem(name))
+    return [name for name in added if not holds_verdicts(rows[name])]

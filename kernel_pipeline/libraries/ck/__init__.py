@@ -1,0 +1,1 @@
+"""Composable Kernel: its benchmark formats, kernel sets and builds."""

@@ -1,0 +1,167 @@
+"""Builds the very kernels that a drop names, and refuses what CK builds in their place."""
+
+import json
+import math
+import os
+import re
+import shutil
+import tempfile
+import time
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kernel_pipeline.libraries.ck.building import build_log
+from kernel_pipeline.libraries.ck.building.checkout import MODULES, Checkout
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import NINE
+from kernel_pipeline.libraries.ck.kernel_sets.listed import describe_ck_kernel
+from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.runner import Kernel
+from kernel_pipeline.measure.worker.process import run_script
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.files import atomic
+from kernel_pipeline.runtime.values import digest
+
+_SCRIPT = Path(__file__).with_name("build_script.py")
+_STEPS = 3  # CK generates, compiles and links, each under the time limit
+_THEIR_NAMES = {
+    **{f"warp_{axis}": f"wave_{axis}" for axis in "mnk"},
+    **{f"vec_{operand}": f"vector_size_{operand}" for operand in "abc"},
+    "has_dsb": "double_smem_buffer",
+    "has_si": "split_image",
+    "reduction": "reduction_strategy",
+}
+_SHARED = (*NINE, "pipeline", "scheduler", "epilogue")
+_CONV_PARTS = (*_SHARED, "ndim_spatial", "num_groups_to_merge", "has_dsb", "has_si", "two_stage")
+_OPERANDS = ("dtype_a", "dtype_b", "dtype_c", "dtype_acc", "vec_a", "vec_b", "vec_c")
+_GEMM_PARTS = (*_SHARED, *_OPERANDS, "persistent", "reduction", "pad_m", "pad_n", "pad_k")
+
+
+def build_kernels(
+    checkout: Checkout, cache: Path, op_type: str, arch: str, kernels: Sequence[Kernel]
+) -> dict[str, Path | Failure]:
+    """Gives each kernel's library, by name. One call builds all, since CK has a long start."""
+    toolchain = (arch, checkout.revision, checkout.sources, checkout.compiler)
+    folders = {k.name: cache / digest(k.identity, _is_old(k.name), toolchain) for k in kernels}
+    requests = {k.name: request for k in kernels if (request := _request(k, op_type, arch))}
+    foreign = Failure("build", f"not the name of a CK {op_type} kernel")
+    results: dict[str, Path | Failure] = {name: foreign for name in folders if name not in requests}
+    if not all(folders[name].exists() for name in requests):
+        with checkout.lock():  # whoever held it may have built some of them
+            if wanted := [requests[name] for name in requests if not folders[name].exists()]:
+                results |= _build(checkout, cache, op_type, wanted, folders)
+    for name, folder in folders.items():
+        if name not in results:
+            results[name] = next(folder.iterdir())
+            os.utime(folder)  # marks it as in use
+    return results
+
+
+def _build(
+    checkout: Checkout,
+    cache: Path,
+    op_type: str,
+    requests: list[dict[str, Any]],
+    folders: dict[str, Path],
+) -> dict[str, Failure]:
+    """Puts each kernel's library in its folder. Gives the failures, and keeps the log if any."""
+    log = cache / f"build_{time.strftime('%Y%m%d_%H%M%S')}_{uuid.uuid4().hex[:6]}.log"
+    answers = _ask_ck(checkout, op_type, requests, log)
+    their_names = [built["their_name"] for built in answers if "their_name" in built]
+    reports = build_log.own_reports(log.read_text(encoding="utf-8"), their_names)
+    failures = {}
+    for built in answers:
+        if fault := _fault(built, reports):
+            failures[built["name"]] = Failure("build", f"{fault} (the whole log is in {log})")
+        elif not folders[built["name"]].exists():
+            with atomic(folders[built["name"]]) as draft:
+                draft.mkdir()
+                shutil.copy(built["library"], draft)
+    if not failures:
+        log.unlink()
+    return failures
+
+
+def _is_old(name: str) -> bool:
+    return name.startswith("grouped_conv") and not re.search("int(ra|er)wave", name)
+
+
+def _request(kernel: Kernel, op_type: str, arch: str) -> dict[str, Any] | None:
+    """Describes a kernel for the build script. Only its parameters reach CK, never its name."""
+    described = describe_ck_kernel(kernel.name)
+    if described is None or kernel.key["op_type"] != op_type:
+        return None
+    variant, values = described
+    is_conv = op_type == "grouped_conv"
+    parts = _CONV_PARTS if is_conv else _GEMM_PARTS
+    fields = {_THEIR_NAMES.get(part, part): values[part] for part in parts}
+    if is_conv:
+        fields |= {"dtype": values["dtype_a"], "arch": arch}
+    else:
+        for operand, letter in zip("abc", values["layout"], strict=False):
+            fields[f"layout_{operand}"] = "row" if letter == "r" else "col"
+        fields["gfx_arch"] = arch
+    return {
+        "name": kernel.name,
+        "fields": fields | {"variant": variant},
+        "from_table": is_conv and len(re.findall(r"[0-9]+x[0-9]+x[0-9]+", kernel.name)) == 1,
+        "old_name": _is_old(kernel.name),
+    }
+
+
+def _ask_ck(
+    checkout: Checkout, op_type: str, kernels: list[dict[str, Any]], log: Path
+) -> list[dict[str, Any]]:
+    """Runs the build script, with all that it prints going to `log`."""
+    seconds = checkout.settings.build_seconds
+    rounds = math.ceil(len(kernels) / min(os.cpu_count() or 1, 8))
+    log.parent.mkdir(parents=True, exist_ok=True)
+    last_words = ""
+    with (
+        tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder,
+        log.open("w", buffering=1, encoding="utf-8") as said,
+    ):
+        answer = Path(folder) / "answer.json"
+        request = {
+            "module": MODULES[op_type],
+            "import_path": checkout.import_path,
+            "kernels": kernels,
+            "seconds": math.ceil(seconds),
+            "answer": str(answer),
+        }
+        command = [checkout.python, str(_SCRIPT)]
+        try:
+            with run_script(command, {"PYTHONUNBUFFERED": "1"}, request) as script:
+                # CK's own limit must end first, as it costs one kernel and this one costs them all.
+                for line in script.lines(_STEPS * seconds * rounds):
+                    said.write(line)
+                    last_words = line.strip() or last_words
+            built = json.loads(answer.read_text())
+        except (Failure, FileNotFoundError) as failure:
+            timed_out = isinstance(failure, Failure) and failure.kind == "timeout"
+            cause = "it ran out of time" if timed_out else last_words or failure
+            raise PipelineError(
+                f"CK's build did not finish: {cause} (the whole log is in {log})"
+            ) from None
+    if unresolved := [f"{k['name']} ({k['unresolved']})" for k in built if k["unresolved"]]:
+        log.unlink()
+        raise PipelineError(
+            f"these names do not tell which kernel was measured: {some_of(unresolved, 3)}. Sweep"
+            " again with this checkout"
+        )
+    return built
+
+
+def _fault(built: dict[str, Any], reports: dict[str, str]) -> str | None:
+    if not built.get("library") or not Path(built["library"]).is_file():
+        report = built.get("error") or reports.get(built.get("their_name", ""), "")
+        return build_log.reason(report) or "CK built nothing, and gave no reason for this kernel"
+    made = Path(built["library"]).name
+    asked = describe_ck_kernel(built["name"])
+    got = describe_ck_kernel(made.removeprefix("lib").removesuffix(".so"))
+    assert asked
+    wanted = asked[1] | {name: built["fields"][_THEIR_NAMES.get(name, name)] for name in NINE}
+    if got != (asked[0], wanted):
+        return f"CK substituted another kernel: {made}"
+    return None

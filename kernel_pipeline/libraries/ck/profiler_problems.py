@@ -1,0 +1,154 @@
+"""Works out which problem a run of ckProfiler timed. No single line of its output says it all."""
+
+import re
+
+from kernel_pipeline.libraries.ck.profiler_runs import Run, Tensor
+from kernel_pipeline.runtime.ops.conv import AXES
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, element_bytes
+
+Fields = dict[str, int | str]
+# What the command's first two numbers stand for.
+_USUAL_TYPES = ("fp32", "fp16", "bf16", "int8")
+_MIXED_TYPES = (*_USUAL_TYPES, "fp8_fp16", "fp16_fp8", "fp16_as_fp8", "fp8")
+_GEMM_TYPES = {
+    **dict.fromkeys(("gemm_universal", "gemm_universal_streamk", "gemm_splitk"), _MIXED_TYPES),
+    "gemm_universal_reduce": (*_USUAL_TYPES, "fp8_fp16", "bf16_int8", "fp16_as_fp8"),
+}
+_PLAIN_GEMM = re.compile(r"(batched_)?gemm(_universal)?(_(splitk|streamk|reduce|batched))?")
+# The last has its weights' channels first too.
+_LAYOUTS = ("gnhwc", "nhwgc", "ngchw", "ngchw_gkcyx")
+_CONVOLUTIONS = {
+    "grouped_conv_fwd": (
+        "forward",
+        (*_USUAL_TYPES, "fp8", "bf8", "fp8_bf8", "bf8_fp8", "tf32"),
+        _LAYOUTS,
+    ),
+    "grouped_conv_bwd_data": ("bwd_data", (*_USUAL_TYPES[:3], "tf32"), _LAYOUTS),
+    "grouped_conv_bwd_weight": (
+        "bwd_weight",
+        ("fp32", "fp16", "bf16_fp32", "fp16_as_fp8", "int8", "bf16", "tf32"),
+        ("gnchw", *_LAYOUTS),
+    ),
+}
+_CONVOLUTIONS |= {f"{op}_tile": codes for op, codes in _CONVOLUTIONS.items()}
+_SIX_DIGITS = 1e-4  # what two rounded figures can be off by, with room
+
+
+def problem_of(run: Run, dtype_before: str) -> Fields:
+    """Gives the fields and the key. Raises ValueError with what the log lacks."""
+    is_convolution = "weight" in run.tensors or run.op in _CONVOLUTIONS
+    return _convolution(run) if is_convolution else _gemm(run, dtype_before)
+
+
+def was_checked(run: Run) -> bool:
+    """Tells whether outputs may have been checked. An echoed command can rule that out."""
+    if run.op in _CONVOLUTIONS:
+        # Four switches come before the sizes, and the first is `verify`.
+        switches = run.arguments[: _start_of_sizes(run)]
+        return switches[-4:-3] != [0]
+    return not (_PLAIN_GEMM.fullmatch(run.op) and run.arguments[2:3] == [0])
+
+
+def _gemm(run: Run, dtype_before: str) -> Fields:
+    a, b, c, e = (run.tensors.get(name) for name in "abce")
+    c = c or e
+    said = run.summary
+    if a and b and c and len({len(part) for each in (a, b, c) for part in each}) == 1:
+        *batch, m, k = [1, *a.lengths]
+        n = b.lengths[-1]
+        layout = "".join(_order(*each) for each in zip((a, b, c), "ABC", [said] * 3, strict=True))
+        strides = [max(each.strides[-2:]) for each in (a, b, c)]
+    elif all(said.get(name, "").isdigit() for name in "MNK") and "BLayout" in said:
+        batch = [1]
+        m, n, k = (int(said[name]) for name in "MNK")
+        layout = "".join(said.get(f"{name}Layout", "r")[0].lower() for name in "ABC")
+        strides = [int(s) if (s := said.get(f"Stride{x}", "")).isdigit() else 0 for x in "ABC"]
+    else:
+        raise ValueError("no line before or after it gives the problem")
+    fields: Fields = {"m": m, "n": n, "k": k, "layout": layout, "op_type": "gemm_universal"}
+    # A fused op does other work on the same sizes.
+    if run.op and not _PLAIN_GEMM.fullmatch(run.op):
+        fields["variant"] = run.op
+    elif any(name.startswith("d") for name in run.tensors):
+        fields["variant"] = "fused"
+    if len(batch) > 1:
+        fields |= {"batch_count": batch[-1], "op_type": "batched_gemm"}
+    shapes = ((m, k), (k, n), (m, n))
+    for name, order, shape, stride in zip("abc", layout, shapes, strides, strict=True):
+        if stride > shape[order == "r"]:
+            fields[f"stride_{name}"] = stride
+    elements = [batch[-1] * rows * columns for rows, columns in shapes]
+    return fields | {"dtype": _gemm_type(run, elements, dtype_before)}
+
+
+def _order(tensor: Tensor, name: str, said: dict[str, str]) -> str:
+    if word := said.get(f"{name}Layout"):
+        return word[0].lower()
+    outer, inner = tensor.strides[-2:]
+    is_row_major = inner == 1 and (outer > 1 or tensor.lengths[-1] == 1)
+    return "r" if is_row_major else "c"
+
+
+def _gemm_type(run: Run, elements: list[int], before: str) -> str:
+    """Gives the inputs' type. The log names only C's, but its GB/s tell the inputs' sizes."""
+    codes = _GEMM_TYPES.get(run.op, _USUAL_TYPES if _PLAIN_GEMM.fullmatch(run.op) else ())
+    if run.arguments and 0 <= run.arguments[0] < len(codes):
+        return codes[run.arguments[0]]
+    out = canonical_dtype(run.summary.get("datatype", ""))
+    if size := element_bytes(out):
+        sizes = {out: (size, size, size), "fp8": (1, 1, size), f"fp8_{out}": (1, size, size)}
+        sizes |= {f"{out}_fp8": (size, 1, size), f"{out}_int4": (size, 0.5, size)}
+    else:  # a run that was cut off, or a profiler that names no type
+        sizes = {"fp32": (4, 4, 4)}
+        if size := element_bytes(before):
+            sizes = {before: (size, size, size)} | sizes
+    moved = sum(trial.total(trial.gb_s) * 1e6 for trial in run.trials[-1:])
+    fitting = [
+        dtype
+        for dtype, each in sizes.items()
+        if abs(sum(x * y for x, y in zip(each, elements, strict=True)) - moved)
+        < _SIX_DIGITS * moved
+    ]
+    return before if before in fitting else [*fitting, out][0]
+
+
+def _start_of_sizes(run: Run) -> int:
+    """Finds a convolution's sizes among its arguments. Releases differ in what comes before."""
+    given = run.arguments
+    if not {"input", "weight"} <= run.tensors.keys():
+        # Newer forward ops take an index type too. The sizes are five numbers, and six an axis.
+        return 7 if "_fwd" in run.op and len(given) % 6 == 0 else 6
+    groups, k, c, *taps = run.tensors["weight"].lengths
+    _, batch, _, *image = run.tensors["input"].lengths
+    sizes = [len(taps), groups, batch, k, c, *taps, *image]
+    starts = (at for at in range(2, len(given)) if given[at : at + len(sizes)] == sizes)
+    return next(starts, len(given))
+
+
+def _convolution(run: Run) -> Fields:
+    if run.op not in _CONVOLUTIONS:
+        raise ValueError(
+            "ckProfiler prints no convolution's strides and pads, so the log needs each command"
+            " (grouped_conv_fwd, _bwd_data, _bwd_weight or their _tile forms) before its output,"
+            " as `set -x` writes it"
+        )
+    variant, dtypes, layouts = _CONVOLUTIONS[run.op]
+    given = run.arguments
+    count, *sizes = given[_start_of_sizes(run) :] or [0]
+    if not 0 < count <= 3 or len(sizes) < 4 + 6 * count:
+        raise ValueError("the command before it does not give the sizes of its tensors")
+    groups, batch, k, c, *rest = sizes
+    by_axis = (rest[i * count : (i + 1) * count] for i in range(6))
+    taps, image, strides, dilations, left, right = by_axis
+    fields: Fields = {"N": batch, "G": groups, "C": groups * c, "K": groups * k}
+    fields |= {"Hi": 1, "Y": 1, "op_type": "grouped_conv", "variant": variant}
+    for place, (size, tap, axis) in enumerate(AXES[-count:]):
+        fields |= {size: image[place], tap: taps[place], f"stride_{axis}": strides[place]}
+        fields |= {f"dilation_{axis}": dilations[place], f"pad_{axis}": left[place]}
+    if left != right:
+        fields["right_pads"] = "x".join(map(str, right))
+    for part, words, code in (("dtype", dtypes, given[0]), ("layout", layouts, given[1])):
+        if not 0 <= code < len(words):
+            raise ValueError(f"its command has {part} code {code}, which is not known")
+        fields[part] = words[code]
+    return fields

@@ -1,0 +1,1 @@
+"""CUTLASS: its profiler's timings."""

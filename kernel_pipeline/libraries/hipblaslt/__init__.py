@@ -1,0 +1,1 @@
+"""hipBLASLt, with Tensile, rocBLAS and PyTorch's TunableOp."""

@@ -1,0 +1,116 @@
+"""Tensile's benchmark CSV: a row for each problem and a column for each kernel, in GFLOPS."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.common import streams
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.families.tensile import PROBLEM_TYPE
+from kernel_pipeline.timings import any_table, library_table
+from kernel_pipeline.timings.delimited import (
+    SUMMARY_WORDS,
+    Block,
+    Header,
+    find_header,
+    split_rows,
+    width_fault,
+)
+from kernel_pipeline.timings.faults import NOT_MEASURED, WRONG_RESULT
+from kernel_pipeline.timings.library_table import Roles
+from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.sidecar import Sidecar
+
+_SIZES = {"sizei": "m", "sizej": "n", "sizek": "batch_count", "sizel": "k"}
+_UNBATCHED = {"sizei": "m", "sizej": "n", "sizek": "k"}
+_CARRIED = ("lda", "ldb", "ldc", "ldd")
+# The inputs' type opens the name's type code, as H does in HHS.
+_TYPES = {"4xi8": "int8", "I8": "int8", "F8B8": "fp8_bf8", "B8F8": "bf8_fp8", "F8": "fp8"}
+_TYPES |= {"B8": "bf8", "H": "fp16", "B": "bf16", "S": "fp32", "D": "fp64", "C": "f32_c"}
+_TYPES |= {"Z": "f64_c"}
+_KERNEL = re.compile(rf"(Custom_)?{PROBLEM_TYPE.pattern}")
+
+
+def recognises(head: str, source: Sidecar) -> bool:
+    # With thousands of kernels, the header is longer than the head.
+    return library_table.is_left_to_us(source) and find_header(head + "\n", _is_header) is not None
+
+
+def read(request: Request) -> list[RawTable]:
+    lines = streams.read_text(request.path).split("\n")
+    starts = (i for i, line in enumerate(lines) if "sizei" in line.lower())
+    headers = [(i, found) for i in starts if (found := find_header(lines[i], _is_header))]
+    ends = [index for index, _ in headers[1:]] + [len(lines)]
+    tables = []
+    for (index, header), end in zip(headers, ends, strict=True):
+        if any(name.lower() == "gflopspercu" for name in header.names):
+            raise PipelineError(
+                "its speeds are for one CU: run Tensile with PerformanceMetric: DeviceEfficiency"
+            )
+        if block := _lengthen(header, lines[:end], index + 1):
+            is_open = end == len(lines) and block.lines[-1] == end
+            tables.append(_interpret(block, request, is_open=is_open))
+    return tables
+
+
+def _is_header(names: Collection[str]) -> bool:
+    return _UNBATCHED.keys() <= {name.lower() for name in names} and any(map(_KERNEL.match, names))
+
+
+def _lengthen(header: Header, lines: list[str], start: int) -> Block | None:
+    """Gives one row for each cell of a kernel's column."""
+    names = header.names
+    wide, numbers, broken = [], [], {}
+    for index, cells, fault in split_rows(lines, start, header.delimiter, len(names)):
+        if sum(map(bool, cells)) > 1 and not re.fullmatch(SUMMARY_WORDS, cells[0]):
+            if fault := fault or width_fault(cells, names):
+                broken[index + 1] = fault
+            wide.append((cells + [""] * len(names))[: len(names)])
+            numbers.append(index + 1)
+    if not wide:
+        return None
+    grid = np.array(wide, object)
+    places = {name.lower(): place for place, name in enumerate(names)}
+    if "sizem" in places and "sizel" in places:
+        raise PipelineError("its problems have more than four sizes, and so are no GEMMs")
+    kernels = [place for place, name in enumerate(names) if _KERNEL.match(name)]
+    wanted = (_SIZES if "sizel" in places else _UNBATCHED) | {n: n for n in _CARRIED if n in places}
+    named = np.tile(np.array(names, object)[kernels], (len(wide), 1))
+    speeds = grid[:, kernels]
+    is_kept = np.ones(speeds.shape, bool)
+    if {"winnername", "winnergflops"} <= places.keys():  # the winner's own column may be gone
+        winners = grid[:, places["winnername"]]
+        is_lone = [bool(_KERNEL.match(name)) and name not in names for name in winners]
+        named = np.column_stack([winners, named])
+        speeds = np.column_stack([grid[:, places["winnergflops"]], speeds])
+        is_kept = np.column_stack([is_lone, is_kept])
+    row_of = np.nonzero(is_kept)[0]
+    rows = {ours: grid[row_of, places[name]] for name, ours in wanted.items()}
+    rows |= {"kernel_name": named[is_kept], "gflops": speeds[is_kept]}
+    long = pd.DataFrame(rows, dtype="str")
+    keys = {name: _key_of(name) for name in long["kernel_name"].unique()}
+    long = long.join(pd.DataFrame.from_dict(keys, "index", dtype="str"), on="kernel_name")
+    return Block(long, np.array(numbers)[row_of], broken)
+
+
+def _interpret(block: Block, request: Request, *, is_open: bool) -> RawTable:
+    speeds = block.cells["gflops"]
+    reasons = {"-1": f"{WRONG_RESULT}: validation did not pass", "": f"{NOT_MEASURED}: no figure"}
+    block.cells["error"] = speeds.str.replace(r"[.,]0*$", "", regex=True).map(reasons).astype("str")
+    roles = Roles("tensile", "gflops", "gflops", tuple(_SIZES.values()))
+    found = library_table.interpret(block, request, roles)
+    if is_open:
+        any_table.mark_cut_off(found, speeds)
+    return found
+
+
+def _key_of(name: str) -> dict[str, str]:
+    """Reads the type and the layout. Every tensor's first index is its contiguous one."""
+    problem = PROBLEM_TYPE.search(name)
+    assert problem
+    a = "c" if problem["a"].startswith("i") else "r"
+    b = "r" if problem["b"].startswith("j") else "c"
+    dtype = next((ours for code, ours in _TYPES.items() if problem["types"].startswith(code)), "")
+    return {"dtype": dtype, "layout": f"{a}{b}c"}

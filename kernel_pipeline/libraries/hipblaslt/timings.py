@@ -1,0 +1,184 @@
+"""What hipblaslt-bench prints, and the tuning file that it writes: a header before each row."""
+
+import re
+from collections.abc import Collection
+
+import pandas as pd
+
+from kernel_pipeline.common import streams
+from kernel_pipeline.runtime.blas_calls import FIELDS, is_call_column, paddings, timed_fields
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.ops.dtypes import blas_dtype, pair_type
+from kernel_pipeline.timings import cells, library_table
+from kernel_pipeline.timings.complaints import COMPLAINT, refuse_loose_complaints
+from kernel_pipeline.timings.delimited import (
+    Header,
+    check_header,
+    find_header,
+    split_rows,
+    width_fault,
+)
+from kernel_pipeline.timings.exported_rows import has_no_figure
+from kernel_pipeline.timings.library_table import Roles, with_settings, word
+from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.sidecar import Sidecar, WrongResult
+
+BUILD = "hipBLASLt "
+"""With the git revision after it, this is the toolchain."""
+VERSION_LINE = re.compile(r"(?i)git version: *([\w.+-]+)")
+_DEVICE = re.compile(r"(?i)Device ID [0-9]+ *: *(?P<device>.*?) *(?P<gcnarchname>gfx\w+)")
+_ABOUT = re.compile(r"(?i)--(solution index|solution name|kernel name): *([^\s,;\"]*)")
+_POSITION = re.compile(r"^\[[0-9]+\]:")
+_SPELLINGS = {"soulution_index": "solution_index", "solution index": "solution_index"}
+_SPELLINGS |= {"solution name": "solution_name", "kernel name": "kernel_name", "splitk": "splitK"}
+_NEEDED = ("transa", "transb", "m", "n", "k", "a_type", "us")
+_CHECKS = (
+    *(WrongResult(column=name, words=("failed",)) for name in ("atol", "rtol")),
+    WrongResult(column="norm_error", limit="0.25"),  # more than even an 8-bit type's rounding
+)
+_SHAPE = ("transa", "transb", "m", "n", "k", "lda", "ldb", "ldc", "ldd")
+# Some releases, or all, print no column for these. Only a call that has one runs such a solution.
+_IN_NAME = {"swizzle_a": "_STA_", "swizzle_b": "_STB_", "use_e": "_(?:Aux|Grad)[A-Z]"}
+_IN_NAME |= {"gradient": "_(?:Grad|BiasSrc)"}
+
+
+def recognises(head: str, source: Sidecar) -> bool:
+    is_ours = library_table.is_left_to_us(source, ("solution_index", "us"))
+    return is_ours and find_header(head, _is_header) is not None
+
+
+def read(request: Request) -> list[RawTable]:
+    log = _Log()
+    *whole, last = streams.read_text(request.path).split("\n")
+    # An index or a name that the file ends in may have lost its tail.
+    for number, line in enumerate(whole if _ABOUT.search(last) else [*whole, last], 1):
+        log.take(number, line.strip())
+    refuse_loose_complaints(log.loose, "run it with --verify, which gives each row its error")
+    records, lines = log.candidates()
+    if not records:
+        return []
+    block = library_table.block_of(records, lines, log.broken)
+    if "solution_index" not in block.cells:
+        raise PipelineError(
+            "hipblaslt-bench names no solution here, so there is nothing to choose among: run it"
+            " with --algo_method all --print_kernel_info. As a list of problems, this file serves"
+            " `select --problems`"
+        )
+    block.cells = _lay_out(block.cells)
+    problem = ("m", "n", "k", "batch_count", *FIELDS)
+    table = library_table.interpret(
+        block, request, Roles("hipblaslt", "us", "us", problem, checks=_CHECKS)
+    )
+    # A tuning file's row names its part. One that hipblaslt-bench timed also has a bandwidth.
+    if {"num_cus", "hipblaslt-gb/s"} <= set(table.rows):
+        bandwidth = table.rows["hipblaslt-gb/s"]
+        table.is_predicted |= has_no_figure(bandwidth) & ~has_no_figure(table.rows["num_cus"])
+    table.mark_bad_cells(
+        (table.rows["layout"] == "").to_numpy(bool), "transA", table.rows["transa"], "N or T"
+    )
+    return [table]
+
+
+def _names(header: Collection[str]) -> list[str]:
+    names = (_POSITION.sub("", name).lower() for name in header)
+    return [_SPELLINGS.get(name, name) for name in names]
+
+
+def _is_header(names: Collection[str]) -> bool:
+    own = set(_names(names))
+    return own >= set(_NEEDED) and bool(own & {"hipblaslt-gflops", "solution_index"})
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.broken: dict[int, str] = {}
+        self.loose: list[int] = []
+        self._records: dict[int, dict[str, str]] = {}
+        self._winners: set[int] = set()
+        self._header: Header | None = None
+        self._run: dict[str, str] = {}
+        self._last: dict[str, str] = {}
+        self._is_winner = self._awaits_row = False
+
+    def take(self, number: int, line: str) -> None:
+        if "transa" in line.lower() and (header := find_header(line, _is_header)):
+            self._header = Header(number, header.delimiter, _names(header.names))
+            check_header(self._header)
+            self._last = {}
+            self._awaits_row = True
+        elif about := _ABOUT.search(line):
+            self._last.setdefault(_SPELLINGS[about[1].lower()], about[2])
+        elif version := VERSION_LINE.search(line):
+            self._run["toolchain"] = BUILD + version[1]
+        elif device := _DEVICE.search(line):
+            self._run |= device.groupdict()
+        elif line.lower().startswith("winner:"):
+            self._is_winner = True
+        elif COMPLAINT.search(line):
+            self.loose.append(number)
+        elif self._header and line and not line.startswith("#"):
+            self._row(number, line, self._header)
+
+    def candidates(self) -> tuple[list[dict[str, str]], list[int]]:
+        """Gives the records and their lines, less each `Winner` that only repeats a candidate."""
+        kept: dict[int, dict[str, str]] = {}
+        seen = set()
+        for number, record in self._records.items():
+            trial = tuple(record.get(name) for name in (*_NEEDED[:-1], "solution_index"))
+            is_cut_off = "solution_index" not in record
+            if number not in self._winners or not (trial in seen or is_cut_off):
+                kept[number] = record
+            seen.add(trial)
+        return list(kept.values()), list(kept)
+
+    def _row(self, number: int, line: str, header: Header) -> None:
+        _, values, fault = next(split_rows([line], 0, header.delimiter, len(header.names)))
+        filled = sum(map(bool, values))
+        starts_well = values[0].upper() in ("N", "T", "C") and self._awaits_row
+        if 2 * filled < sum(map(bool, header.names)) and not starts_well:
+            return  # other output
+        if fault := fault or width_fault(values, header.names):
+            self.broken[number] = fault
+        self._last = self._run | {n: v for n, v in zip(header.names, values, strict=False) if n}
+        self._records[number] = self._last
+        if self._is_winner:
+            self._winners.add(number)
+        self._is_winner = self._awaits_row = False
+
+
+def _lay_out(rows: pd.DataFrame) -> pd.DataFrame:
+    """Turns the calls into the row-major GEMMs on the same memory, as workloads have them."""
+
+    def column(name: str, otherwise: str = "") -> pd.Series:
+        given = rows[name] if name in rows else pd.Series("", rows.index, "str")
+        return given.mask(given == "", rows[otherwise]) if otherwise else given
+
+    index = word(rows["solution_index"])
+    names = column("solution_name")
+    names = names.mask(names == "", column("kernel_name"))
+    known = names.mask(names == "").groupby([index, column("toolchain")]).transform("first")
+    names = known.fillna("")
+    told = {n: names.str.contains(mark).map(str) for n, mark in _IN_NAME.items() if n not in rows}
+    names = (index + "|" + names).str.removesuffix("|").mask(index == "", "")
+    a, b = (cells.map_text(column(name, "a_type"), blas_dtype) for name in ("a_type", "b_type"))
+    dtype = pd.Series(map(pair_type, b, a), rows.index, "str")
+    letters = {"N": "r", "T": "c", "C": "c"}
+    first, second = (rows[name].str.upper().map(letters) for name in ("transb", "transa"))
+    return rows.assign(
+        kernel_name=with_settings(names, rows, {"splitK": "0", "wgm": "0"}),
+        m=rows["n"],
+        n=rows["m"],
+        dtype=dtype,
+        layout=(first + second + "r").fillna(""),
+        **_call_fields(rows.assign(**told), dtype),
+    )
+
+
+def _call_fields(rows: pd.DataFrame, dtype: pd.Series) -> dict[str, pd.Series]:
+    """Reads each distinct call once, since it has a row for every solution."""
+    calls = rows[[n for n in rows if n in _SHAPE or is_call_column(n)]].assign(dtype=dtype)
+    codes, distinct = pd.MultiIndex.from_frame(calls).factorize()
+    given = (dict(zip(calls, row, strict=True)) for row in distinct)
+    read = [timed_fields(call | paddings(call), call["dtype"]) for call in given]
+    fields = pd.DataFrame(read, columns=list(FIELDS), dtype="str").fillna("")
+    return {name: fields[name].take(codes).set_axis(rows.index) for name in FIELDS}

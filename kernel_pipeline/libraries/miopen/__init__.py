@@ -1,0 +1,1 @@
+"""MIOpen: its find-db, driver commands and solvers."""

@@ -1,0 +1,129 @@
+"""MIOpen: MIOpenDriver commands, and the keys of a find-db."""
+
+import re
+from collections.abc import Mapping
+
+from kernel_pipeline.libraries.miopen.timings import KEY, one_layout, problems_of_keys
+from kernel_pipeline.problems.commands import flags_of, whole
+from kernel_pipeline.problems.workload import (
+    Call,
+    Lines,
+    NotRead,
+    Workload,
+    convolution,
+    transposed_convolution,
+)
+from kernel_pipeline.runtime.ops import CONV
+from kernel_pipeline.runtime.ops.conv import AXES, DIRECTIONS
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.problems import plain_fields
+
+COMMAND = r"MIOpenDriver(?:\.exe)?\s+\w+\s+-"
+SEARCH = "[LogCmdFindConvolution]"
+"""Comes before a command that MIOpen logs as it looks for a solver, which is no call."""
+# Our field, the driver's long and short flag, and its default.
+_FLAGS = (
+    ("N", "batchsize", "n", 100),
+    ("C", "in_channels", "c", 3),
+    ("K", "out_channels", "k", 32),
+    ("G", "group_count", "g", 1),
+    ("Hi", "in_h", "H", 32),
+    ("Wi", "in_w", "W", 32),
+    ("Y", "fil_h", "y", 3),
+    ("X", "fil_w", "x", 3),
+    ("pad_h", "pad_h", "p", 0),
+    ("pad_w", "pad_w", "q", 0),
+    ("stride_h", "conv_stride_h", "u", 1),
+    ("stride_w", "conv_stride_w", "v", 1),
+    ("dilation_h", "dilation_h", "l", 1),
+    ("dilation_w", "dilation_w", "j", 1),
+)
+_DEPTH_FLAGS = (
+    ("Di", "in_d", "!", 32),
+    ("Z", "fil_d", "@", 3),
+    ("pad_d", "pad_d", "$", 0),
+    ("stride_d", "conv_stride_d", "#", 1),
+    ("dilation_d", "dilation_d", "^", 1),
+)
+_LONG = {short: long for _, long, short, _ in (*_FLAGS, *_DEPTH_FLAGS)}
+_LONG |= {"F": "forw", "m": "mode", "z": "pad_mode", "_": "spatial_dim"}
+_LONG |= {"I": "in_layout", "f": "fil_layout", "O": "out_layout"}
+_LONG |= {"%": "trans_output_pad_d", "Y": "trans_output_pad_h", "X": "trans_output_pad_w"}
+_DRIVERS = {"fp32": "conv", "fp16": "convfp16", "bf16": "convbfp16", "int8": "convint8"}
+_KEY_LINE = re.compile(rf"(?m)^[ \t\"]*{KEY}[ \t\"]*(=|$)")
+
+
+def from_command(command: str) -> list[Call]:
+    """Gives a call for each direction that the command runs."""
+    what = command.split()[1]
+    if not what.startswith("conv"):
+        raise NotRead(f"MIOpenDriver {what[:40]}")
+    flags = ((flag.lstrip("-"), value) for flag, value in flags_of(command).items())
+    given = {_LONG.get(name, name): value for name, value in flags}
+    axes = whole(given, "spatial_dim", 2)
+    mask = whole(given, "forw", 0) or 7
+    if axes not in (2, 3) or not 0 < mask <= 7:
+        raise ValueError("spatial_dim must be 2 or 3, and forw from 0 to 7")
+    used = (*_FLAGS, *_DEPTH_FLAGS) if axes == 3 else _FLAGS
+    fields = {name: whole(given, long, default) for name, long, _, default in used}
+    usual = "nchw" if axes == 2 else "ncdhw"
+    layouts = (given.get(f"{tensor}_layout") or usual for tensor in ("in", "fil", "out"))
+    layout = one_layout("-".join(layouts).lower())
+    dtype = canonical_dtype(what.removeprefix("conv") or "fp32")
+    directions = [name for bit, name in enumerate(DIRECTIONS) if mask >> bit & 1]
+    if given.get("mode") == "trans":
+        extra = {axis: whole(given, f"trans_output_pad_{axis}", 0) for axis in "dhw"[-axes:]}
+        return [Call(transposed_convolution(d, dtype, layout, fields, extra)) for d in directions]
+    fields |= _padding(fields, given.get("pad_mode"))
+    return [Call(convolution(each, dtype, layout, fields)) for each in directions]
+
+
+def as_command(fields: Mapping[str, int], variant: str, dtype: str, layout: str) -> str | None:
+    """Undoes `from_command`. None for a type or a layout that the driver cannot be given."""
+    if dtype not in _DRIVERS or not re.fullmatch(r"[a-z]+(-[a-z]+-[a-z]+)?", layout):
+        return None
+    is_3d = "d" in layout
+    flags = {long: fields[name] for name, long, _, _ in (*_FLAGS, *_DEPTH_FLAGS * is_3d)}
+    layouts = zip(("in", "fil", "out"), layout.upper().split("-") * 3, strict=False)
+    words = [f"--{name} {value}" for name, value in flags.items()]
+    words += [f"--{tensor}_layout {own}" for tensor, own in layouts]
+    words += [f"--spatial_dim {2 + is_3d}", f"--forw {1 << list(DIRECTIONS).index(variant)}"]
+    return " ".join(["MIOpenDriver", _DRIVERS[dtype], *words])
+
+
+def has_keys(head: str) -> bool:
+    return bool(_KEY_LINE.search(head))
+
+
+def take_keys(lines: Lines, workload: Workload) -> Lines:
+    """Adds the keys of a find-db, or keys alone, and yields the other lines.
+
+    A key counts once, however often it stands there.
+    """
+    keys: dict[str, int] = {}
+    for number, line in lines:
+        if _KEY_LINE.match(line):
+            keys.setdefault(line.partition("=")[0].strip(' \t"'), number)
+        elif re.match(r"\s*([0-9]+-){3}[0-9]", line):
+            workload.broken.append(f"line {number} has no find-db key")
+        else:
+            yield number, line
+    table = problems_of_keys(list(keys)).to_dict("records")
+    for number, row in zip(keys.values(), map(plain_fields, table), strict=True):
+        variant, dtype, layout = (row.pop(name).lower() for name in ("variant", "dtype", "layout"))
+        fields = {name: row.pop(name) for name in CONV.fields if name in row}
+        with workload.reading(f"line {number}"):
+            workload.add(convolution(variant, canonical_dtype(dtype), layout, fields, **row))
+
+
+def _padding(fields: Mapping[str, int], mode: str | None) -> dict[str, int]:
+    """Gives the pads that `--pad_mode same` or `valid` puts in place of those given."""
+    axes = [each for each in AXES if each[0] in fields]
+    if mode not in ("same", "valid") or any(fields[f"dilation_{a}"] != 1 for _, _, a in axes):
+        return {}
+    pads = {}
+    for size, taps, axis in axes:
+        stride = max(fields[f"stride_{axis}"], 1)
+        total = max(fields[taps] - (fields[size] % stride or stride), 0)
+        pads[f"pad_{axis}"] = total // 2 if mode == "same" else 0
+    return pads

@@ -1,0 +1,1 @@
+"""PyTorch: profiler traces, and TraceLens' summary of one."""

@@ -1,0 +1,224 @@
+"""A PyTorch profiler trace, recorded with `record_shapes=True`."""
+
+import re
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+from math import nan, prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernel_pipeline.libraries.pytorch.trace_events import events_in
+from kernel_pipeline.problems.workload import (
+    NotRead,
+    Problem,
+    Workload,
+    as_called,
+    convolution,
+    gemm,
+    layout_of_strides,
+    transposed_convolution,
+)
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.ops.conv import AXES
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, pair_type
+
+# The place of A among an op's inputs. B follows it.
+_GEMMS = {"mm": 0, "bmm": 0, "_scaled_mm": 0, "_int_mm": 0, "addmm": 1, "addmm_": 1}
+_GEMMS |= {"_addmm_activation": 1, "baddbmm": 1, "baddbmm_": 1}
+# The place of the image. The weights follow it, then the bias, the stride and the rest.
+_CONVOLUTIONS = {"convolution": 0, "_convolution": 0, "convolution_backward": 1}
+_ALSO_HEAVY = ("scaled_dot_product_attention", "addmv", "addbmm", "_grouped_mm")
+_WANTED = {f"aten::{name}" for name in (*_GEMMS, *_CONVOLUTIONS, *_ALSO_HEAVY)}
+_ARGUMENTS = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
+_TYPES = {"signed char": "int8", "char": "int8", "int": "int32", "long int": "int64"}
+_SCALAR_TYPES = {"5": "fp16", "6": "fp32", "15": "bf16"}  # as a trace numbers a dtype argument
+
+
+class _Op(NamedTuple):
+    name: str
+    dims: Any
+    strides: Any
+    types: Any
+    values: Any
+
+
+def recognises(head: str) -> bool:
+    marks = r'"(traceEvents|schemaVersion|deviceProperties|ph)"\s*:'
+    return head.lstrip().startswith(("{", "[")) and bool(re.search(marks, head))
+
+
+def read(path: Path) -> Workload:
+    workload = Workload()
+    ops = _count_calls(path)
+    if ops and not any(op.dims for op, _ in ops):
+        raise PipelineError("the trace has no shapes: profile again with record_shapes=True")
+    for op, count in ops:
+        with workload.reading(f"aten::{op.name} of {str(op.dims)[:80]}", count):
+            try:
+                problems = _problems(op)
+            except (LookupError, TypeError, AttributeError):
+                raise ValueError("its inputs are not those of this op") from None
+            for problem in problems:
+                workload.add(problem, count)
+    if not all(problem.kind.layout for problem in workload.counts):
+        workload.notes.append("the trace has no strides, so the layouts are not known")
+    return workload
+
+
+def _count_calls(path: Path) -> list[tuple[_Op, int]]:
+    """Counts each distinct op. Of an event it keeps four numbers, so memory stays small."""
+    numbers: dict[str, int] = {}
+    ops: list[_Op] = []
+    threads: dict[str, int] = {}
+    spans = array("d")
+    for event in events_in(path):
+        name = event.get("name") if isinstance(event, dict) else None
+        if not isinstance(name, str) or name not in _WANTED:
+            continue
+        # An older profiler calls the category Operator. A GPU's annotation may bear an op's name.
+        if str(event.get("cat", "cpu_op")).lower() not in ("cpu_op", "operator"):
+            continue
+        try:
+            op = _Op(name[6:], *map((event.get("args") or {}).get, _ARGUMENTS))
+            start, length = (float(event.get(key, nan)) for key in ("ts", "dur"))
+        except (AttributeError, TypeError, ValueError):
+            raise PipelineError(f"an event of {name} is damaged: {str(event)[:200]}") from None
+        if (number := numbers.setdefault(repr(op), len(ops))) == len(ops):
+            ops.append(op)
+        thread = threads.setdefault(f"{event.get('pid')}/{event.get('tid')}", len(threads))
+        spans.extend((thread, start, length, number))
+    counts = _without_nested(np.frombuffer(spans).reshape(-1, 4), [op.name for op in ops])
+    return [(op, counts[number]) for number, op in enumerate(ops) if counts[number]]
+
+
+def _without_nested(spans: np.ndarray, names: Sequence[str]) -> Counter[int]:
+    """Counts an op that others implement once, as the outermost.
+
+    Under autocast an op calls itself again, and the inner event has the types that really ran.
+    """
+    counts = Counter[int]()
+    on, end, outer = -1.0, nan, -1
+    for place in np.lexsort((-spans[:, 2], spans[:, 1], spans[:, 0])):
+        thread, start, length, number = spans[place].tolist()
+        op = int(number)
+        # By its middle, since rounding may make neighbours overlap.
+        is_nested = thread == on and start + length / 2 < end
+        if is_nested and names[outer] in _ALSO_HEAVY:
+            is_nested = False  # such an op may fall back on GEMMs, which then do run
+            counts[outer] -= 1
+        if not is_nested:
+            on, end, outer = thread, start + length, op
+            counts[op] += 1
+        elif names[op] == names[outer]:
+            counts[outer] -= 1
+            counts[outer := op] += 1
+    return counts
+
+
+def _problems(op: _Op) -> list[Problem]:
+    if op.name in _ALSO_HEAVY:
+        raise NotRead(f"aten::{op.name}")
+    if not op.dims:
+        raise NotRead(f"aten::{op.name} with no shapes")
+    return [_gemm(op, _GEMMS[op.name])] if op.name in _GEMMS else _convolutions(op)
+
+
+def _paddings(op: _Op, a: int) -> dict[str, str]:
+    """Tells how far each operand's leading dimension is above that of a dense one."""
+    found = {}
+    operands = [_strides(op, place) for place in (a, a + 1)]
+    # In BLAS's terms, the two operands change places.
+    for place, name in enumerate(("ldb_pad", "lda_pad")):
+        inner, outer = (-1, -2) if layout_of_strides(*operands)[place] == "r" else (-2, -1)
+        strides, dense = operands[place], int(op.dims[a + place][inner])
+        if strides[inner] == 1 and strides[outer] > dense:  # else PyTorch makes a dense copy
+            found[name] = str(strides[outer] - dense)
+    return found
+
+
+def _epilogue(op: _Op) -> dict[str, str]:
+    """Gives what a GEMM's other inputs say, under hipblaslt-bench's names."""
+    values = dict(enumerate(op.values or []))
+    if op.name == "_scaled_mm" and len(op.dims) > 4:
+        scales = "scalar" if prod(op.dims[2]) * prod(op.dims[3]) == 1 else "vector"
+        bias = _dtype(op, 4) if op.dims[4] else ""
+        return {
+            "scales": "block" if "e8m0" in _dtype(op, 2) else scales,
+            "d_type": _SCALAR_TYPES.get(values.get(6, ""), ""),
+            **{"bias": bias, "bias_type": bias},
+        }
+    if "addmm" not in op.name or len(op.dims[0]) != 1:
+        return {}
+    found = {"bias": "1", "bias_type": _dtype(op, 0)}
+    if op.name == "_addmm_activation":
+        found["activation"] = "gelu" if values.get(5) == "True" else "relu"
+    return found
+
+
+def _gemm(op: _Op, a: int) -> Problem:
+    *batch, m, k = map(int, op.dims[a])
+    *_, also_k, n = map(int, op.dims[a + 1])
+    if k != also_k or len(batch) > 1:
+        raise ValueError("its matrices cannot be multiplied")
+    layout = layout_of_strides(_strides(op, a), _strides(op, a + 1)) if op.strides else ""
+    dtype = pair_type(_dtype(op, a), _dtype(op, a + 1))
+    problem = gemm(m, n, k, batch[0] if batch else 1, dtype, layout)
+    return as_called(problem, _epilogue(op) | (_paddings(op, a) if op.strides else {}))
+
+
+def _convolutions(op: _Op) -> list[Problem]:
+    image = _CONVOLUTIONS[op.name]
+    values = (op.values or [])[image + 3 :]
+    if not all(values[:6]) or len(values) < 6:
+        raise ValueError("it has no stride and padding: profile with PyTorch 2.1 or newer")
+    batch, channels, *sizes = map(int, op.dims[image])
+    first, second, *taps = map(int, op.dims[image + 1])
+    groups = int(values[5])
+    is_transposed = values[3] == "True"
+    fields = {"N": batch, "C": channels, "K": second * groups if is_transposed else first}
+    fields |= {"G": groups, "Hi": 1, "Y": 1}
+    stride, pad, dilation, extra = (_by_axis(values[place], len(sizes)) for place in (0, 1, 2, 4))
+    for (size, tap, axis), extent, count in zip(AXES[-len(sizes) :], sizes, taps, strict=True):
+        fields |= {size: extent, tap: count, f"stride_{axis}": stride[axis]}
+        fields |= {f"pad_{axis}": pad[axis], f"dilation_{axis}": dilation[axis]}
+    directions = ["forward"]
+    if op.name == "convolution_backward":
+        wanted = (word == "True" for word in re.findall("True|False", values[6]))
+        directions = list(compress(("bwd_data", "bwd_weight"), wanted))
+    dtype = _dtype(op, image)
+    layout = _memory_format(op, image)
+    if is_transposed:
+        return [transposed_convolution(each, dtype, layout, fields, extra) for each in directions]
+    return [convolution(each, dtype, layout, fields) for each in directions]
+
+
+def _by_axis(text: str, count: int) -> dict[str, int]:
+    """Reads `[2, 1]`. One number stands for every axis."""
+    numbers = [int(each) for each in re.findall("-?[0-9]+", text)]
+    return dict(zip("dhw"[-count:], numbers * count if len(numbers) == 1 else numbers, strict=True))
+
+
+def _memory_format(op: _Op, image: int) -> str:
+    """Tells the layout that runs: channels come last if they do in the image or in the weights."""
+    if not op.strides:
+        return ""
+    tensors = [([*map(int, op.dims[place])], _strides(op, place)) for place in (image, image + 1)]
+    is_last = any(
+        len(dims) > 3 and strides[1] == 1 and strides[-1] == dims[1] > 1
+        for dims, strides in tensors
+    )
+    space = "dhw" if len(op.dims[image]) == 5 else "hw"
+    return f"n{space}c" if is_last else f"nc{space}"
+
+
+def _strides(op: _Op, place: int) -> list[int]:
+    return [int(each) for each in op.strides[place]]
+
+
+def _dtype(op: _Op, place: int) -> str:
+    word = op.types[place].removeprefix("c10::") if op.types else ""
+    return _TYPES.get(word) or canonical_dtype(word)

@@ -1,0 +1,1 @@
+"""rocMLIR: its tuning logs, test vectors and tuning database."""

@@ -1,0 +1,152 @@
+"""rocMLIR's tuning database, in the three fields that every release of its runner reads."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from kernel_pipeline.export.exporter import Export, Exporter
+from kernel_pipeline.export.ranking import Tally, Wanted, wanted_of
+from kernel_pipeline.export.target_build import Like, device_of, like_of
+from kernel_pipeline.libraries.rocmlir.timings import ATTENTION_FIELDS, USUAL_LAYOUTS
+from kernel_pipeline.libraries.rocmlir.tuning_db import CONV_DIRECTIONS, CONV_FLAGS
+from kernel_pipeline.runtime.column_names import letters
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
+from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.values import Value, value_text
+
+OWN_KERNELS = "rocMLIR's own PerfConfigs"
+_TYPES = {"fp32": "f32", "fp16": "f16", "int8": "i8", "int32": "i32"}
+_CONVOLUTIONS = {"fp32": "conv", "bf16": "convbfp16"}
+_GEMM = "-t f16 -out_datatype f16 -transA false -transB false -g 1 -m 1 -n 1 -k 1"
+_IN_FULL = {short: whole for whole, short in USUAL_LAYOUTS.items()}
+# The flag that tells an op's test vector; the first match wins.
+_MARKS = {"-transQ": "attention", "-F": "grouped_conv", "-f": "conv_gemm", "-transC": "gemm_gemm"}
+_MARKS |= {"-transA": "gemm_universal"}
+# What a release that has no such flag computes. Any other is off.
+_IMPLIED = {"splitkv": 1, "numheadsq": 1, "numheadskv": 1}
+_OPTIONAL = re.compile(rf"trans\w+|withattn\w+|causal|returnlse|sliding\w+|{'|'.join(_IMPLIED)}")
+_FLAG = re.compile(r"(-[\w-]+) ([^\s-]\S*)")
+
+
+def is_own(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
+    return parse_perf_config(_perf_config(kernel, parameters)) is not None
+
+
+def write(exporters: Sequence[Exporter]) -> Export:
+    tally = Tally()
+    device = device_of(exporters)
+    arch = device.arch
+    samples: dict[str, str] = {}
+    if like := like_of(exporters):
+        arch, samples = _read(like)
+        like.check_arch(arch, device)
+    else:
+        tally.warnings.append(
+            f"the runner looks picks up by the whole target, such as {arch}:sramecc+:xnack-, and"
+            f" this file says {arch}: pass a tuning database that the target wrote as --like"
+        )
+    rows: dict[str, str] = {}
+    for wanted in wanted_of(exporters, tally, is_own):
+        kind = wanted.kind
+        sample = samples.get(kind.op_type) or (
+            _GEMM if "m" in wanted.fields and len(kind.layout) == 3 else ""
+        )
+        if not (kind.dtype and kind.layout):
+            tally.leave_out(wanted.place, "its type or layout is not known")
+        elif kind.op_type == "grouped_conv":
+            _add(rows, _convolution(wanted, samples.get(kind.op_type, "")), wanted, tally)
+        elif not sample or kind.op_type == "conv_gemm":
+            tally.leave_out(wanted.place, f"--like has no test vector of {kind.op_type} to follow")
+        elif lacked := _lacked_flag(sample, known := _flag_values(wanted)):
+            # Its row would have the key of another problem.
+            tally.leave_out(wanted.place, f"the target's test vectors have no flag for {lacked}")
+        else:
+            _add(rows, _in_the_form_of(sample, known, tally), wanted, tally)
+    return tally.export("".join(f"{arch}\t{vector}\t{pick}\n" for vector, pick in rows.items()))
+
+
+def _perf_config(kernel: str, parameters: Mapping[str, Value]) -> str:
+    return str(parameters.get("perf_config", kernel))
+
+
+def _add(rows: dict[str, str], vector: str, wanted: Wanted, tally: Tally) -> None:
+    if not vector.isprintable():
+        raise PipelineError(f"{wanted.place}{vector!r} is no test vector")
+    if vector not in rows:
+        pick = wanted.ranked[0]
+        rows[vector] = "".join(_perf_config(pick.kernel, pick.parameters).split())
+        tally.written.append(wanted)
+
+
+def _read(like: Like) -> tuple[str, dict[str, str]]:
+    """Gives the target's whole arch, and a test vector for each op."""
+    rows = [line.strip().split("\t") for line in like.text.split("\n")]
+    rows = [row for row in rows if len(row) >= 3 and re.search(r"^[^#]*gfx[0-9]", row[0])]
+    if not rows:
+        raise like.fault("it has no line of an arch, a test vector and a PerfConfig, between tabs")
+    samples: dict[str, str] = {}
+    for vector in (cell for row in rows for cell in row if " -" in cell):
+        op_type = next((op for mark, op in _MARKS.items() if mark in vector.split()), "")
+        if "-scaledGemm" not in vector:
+            samples.setdefault(op_type, vector)
+    return rows[0][0], samples
+
+
+def _flag_values(wanted: Wanted) -> dict[str, Value | None]:
+    """Gives the problem by the `letters` of rocMLIR's flags."""
+    kind, fields = wanted.kind, wanted.fields
+    known = {letters(name): value for name, value in fields.items()}
+    known |= {
+        letters(theirs): fields[ours] for theirs, ours in ATTENTION_FIELDS.items() if ours in fields
+    }
+    known.setdefault("g", fields.get("batch_count", 1))
+    known["gemmo"] = known.get("o", known.get("gemmo"))
+    out = str(fields.get("out_dtype", kind.dtype))
+    known |= {"t": _TYPES.get(kind.dtype, kind.dtype), "outdatatype": _TYPES.get(out, out)}
+    operands = (
+        "qkvo" if kind.op_type == "attention" else "abco" if kind.op_type == "gemm_gemm" else "abo"
+    )
+    known |= {f"trans{x}": order == "c" for x, order in zip(operands, kind.layout, strict=False)}
+    return known
+
+
+def _lacked_flag(sample: str, known: Mapping[str, Value | None]) -> str:
+    flags = {letters(flag) for flag, _ in _FLAG.findall(sample)}
+    optional = (name for name in known if _OPTIONAL.fullmatch(name) and name not in flags)
+    return next((name for name in optional if known[name] != _IMPLIED.get(name, 0)), "")
+
+
+def _in_the_form_of(sample: str, known: Mapping[str, Value | None], tally: Tally) -> str:
+    """Fills in the flags of a sample. They differ between releases, and must match as text."""
+
+    def fill(flag: re.Match[str]) -> str:
+        name = letters(flag[1])
+        implied = _IMPLIED.get(name, 0) if _OPTIONAL.fullmatch(name) else None
+        if (value := known.get(name, implied)) is None:
+            tally.warnings.append(f"the model does not know {flag[1]}, so it is copied from --like")
+            return flag[0]
+        text = str(bool(value)).lower() if flag[2] in ("true", "false") else value_text(value)
+        return f"{flag[1]} {text}"
+
+    return _FLAG.sub(fill, sample) + " -scaledGemm" * bool(known.get("scaledgemm"))
+
+
+def _convolution(wanted: Wanted, sample: str) -> str:
+    kind, fields = wanted.kind, wanted.fields
+    layouts = _IN_FULL.get(kind.layout, kind.layout).upper().split("-")
+    if len(layouts) != 3 or kind.variant not in CONV_DIRECTIONS:
+        raise PipelineError(f"{wanted.place}rocMLIR has no test vector for {kind}")
+    # Older releases write NCHW, and newer ones NGC01.
+    if not re.search(r"-I [NCHW]{4}\b", sample):
+        with_groups = (
+            t if "G" in t else t.replace(x, f"G{x}") for t, x in zip(layouts, "CKK", strict=True)
+        )
+        layouts = [text.translate(str.maketrans("HW", "01")) for text in with_groups]
+    image, weights, out = layouts
+    sizes = " ".join(f"-{flag} {fields[name]}" for flag, name in CONV_FLAGS.items())
+    return (
+        f"{_CONVOLUTIONS.get(kind.dtype, f'conv{kind.dtype}')}"
+        f" -F {CONV_DIRECTIONS[kind.variant]}"
+        f" -f {weights.replace('K', 'N')} -I {image} -O {out.replace('K', 'C')} {sizes}"
+        f" -m conv -g {fields['G']} -t 1"
+    )

@@ -1,0 +1,1 @@
+"""Triton: its autotune cache."""

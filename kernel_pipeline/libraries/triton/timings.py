@@ -1,0 +1,90 @@
+"""`NAME.autotune.json`, which Triton's `cache_results` writes: every timing on one problem."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.common.json_io import read_json
+from kernel_pipeline.runtime.autotune import terms
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.families.own import own_name
+from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
+from kernel_pipeline.runtime.values import value_text
+from kernel_pipeline.timings import columns
+from kernel_pipeline.timings.faults import FAILED
+from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.sidecars import FOLDER_SIDECAR
+
+SUFFIX = ".autotune.json"
+_FUNCTION = re.compile(r"(?i)(\w+)\.autotune\b")
+_DTYPE = re.compile(r"(torch\.)?(bool|(b?float|u?int|complex|fp|bf)[0-9]\w*)")
+_ENTRY_FOLDER = re.compile(r"[A-Z2-7]{52}")
+
+
+class _Entry(msgspec.Struct):
+    key: list[Any]
+    """The values of the `key` arguments, and then each tensor's dtype."""
+    configs_timings: list[tuple[dict[str, Any], list[float | None] | float | None]]
+
+
+def recognises(head: str, source: Sidecar) -> bool:
+    return head.lstrip().startswith("{") and '"configs_timings"' in head
+
+
+def read(request: Request) -> list[RawTable]:
+    entry = read_json(request.path, _Entry)
+    if not entry.configs_timings:
+        return []
+    if not all(isinstance(config.get("kwargs"), dict) for config, _ in entry.configs_timings):
+        raise PipelineError("a configuration in configs_timings has no kwargs")
+    function = _FUNCTION.search(request.name)
+    if not (op_type := request.source.op_type or (function and function[1].lower())):
+        raise PipelineError(f"only its name, NAME{SUFFIX}, says which kernel it is of: set op_type")
+    key, dtypes = _split_key(entry.key, request)
+    problem = terms.problem_of(key, dtypes)
+    renamed = columns.field_names(problem)
+    fields = {renamed.get(name, name): value_text(value) for name, value in problem.items()}
+    medians = [t[0] if isinstance(t, list) and t else t or None for _, t in entry.configs_timings]
+    names = [own_name(op_type, terms.parameters_of(each)) for each, _ in entry.configs_timings]
+    rows = pd.DataFrame({"kernel_name": names, **fields}, dtype="str")
+    rows["latency_ms"] = np.array(medians, float)
+    table = RawTable(
+        rows, problem_columns=list(fields), unit="configuration", has_final_fields=True
+    )
+    table.lines = np.arange(len(rows)) + 1
+    table.key_defaults = {"family": AUTOTUNE_FAMILY, "dtype": terms.main_dtype(dtypes) or ""}
+    table.faults.mark(np.isinf(rows["latency_ms"].to_numpy()), FAILED, terms.NOT_LAUNCHED)
+    return [table]
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Finds the timings in a cache, among the code that Triton keeps there."""
+    return sorted(path for path in folder.rglob(f"*{SUFFIX}") if path.is_file())
+
+
+def is_compiled_code(folder: str, name: str) -> bool:
+    """Tells whether a file is one of the others that a copy of Triton's cache brings along."""
+    return not name.endswith((SUFFIX, ".yaml")) and bool(_ENTRY_FOLDER.fullmatch(folder))
+
+
+def _split_key(values: list[Any], request: Request) -> tuple[dict[str, Any], list[str]]:
+    count = len(values)
+    while count and isinstance(values[count - 1], str) and _DTYPE.fullmatch(values[count - 1]):
+        count -= 1
+    names = request.source.problem_columns
+    if not names:
+        names = tuple(map(terms.unnamed_key, range(count)))
+        request.warn(
+            "Triton stores no names for its key, so they are key_0, key_1 and so on. To name them,"
+            f" list the problem_columns in a {FOLDER_SIDECAR} in the cache's folder"
+        )
+    elif not count <= len(names) <= len(values):
+        raise PipelineError(
+            f"the sidecar lists {len(names)} problem_columns, but the key is {values[:count]}"
+        )
+    return dict(zip(names, values, strict=False)), terms.dtypes_of(values[len(names) :])

@@ -1,0 +1,1 @@
+"""vLLM: its fused-MoE configurations."""

@@ -1,0 +1,157 @@
+"""Settles what a GEMM's column `batch` means: it counts the GEMMs, or it is in the sizes already.
+
+The FLOP count depends on it, and so does every time that is worked out from a rate.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.runtime.column_names import letters, plain
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.ops import GEMM
+from kernel_pipeline.runtime.ops.gemm import DOUBTFUL_BATCHES
+from kernel_pipeline.timings.frames import group_codes, is_text
+from kernel_pipeline.timings.problem_fields import type_op_field
+from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.sidecar import BatchMeaning
+from kernel_pipeline.timings.sidecars import sidecar_advice
+
+_COUNT = "batch_count"
+_SPELLINGS = {letters(word) for word, fields in GEMM.spellings.items() if fields == (_COUNT,)}
+_AGREEMENT = 0.1
+_SOME = 0.1
+"""The share of problems from which something is no stray row."""
+_NEARLY_ALL = 0.9
+_SHORTEST_LAUNCH_MS = 0.001
+_NOISE = 0.03
+_LEAST_LOG_ODDS = 7.0
+
+
+@dataclass(frozen=True)
+class _Problems:
+    """Each problem's sizes, and the median figures of its kernels; NaN where the file has none."""
+
+    m: np.ndarray
+    n: np.ndarray
+    k: np.ndarray
+    batch: np.ndarray
+    latency_ms: np.ndarray
+    tflops: np.ndarray
+    peak: np.ndarray
+    model: np.ndarray
+
+    @property
+    def gflop(self) -> np.ndarray:
+        """The work of one GEMM."""
+        return 2 * self.m * self.n * self.k / 1e9
+
+    def share(self, holds: np.ndarray) -> float:
+        """Gives the share of the problems with a batch above 1 for which something holds."""
+        return float(holds[self.batch > 1].mean())
+
+
+def settle_batch(table: RawTable, keys: pd.DataFrame, peak: np.ndarray, request: Request) -> None:
+    """Renames the column to `batch_count` if it counts GEMMs. Refuses the file if nothing tells.
+
+    `keys` has the parts of each row's model key, and `peak` its device's TFLOPS.
+    """
+    source, rows = request.source, table.rows
+    # A family's sweeps and commands use its fields' own names, and give times, not only rates.
+    is_familys = bool(source.family and source.problem_columns) and "latency_ms" in rows
+    if (table.has_final_fields or is_familys) and not source.batch_is:
+        return
+    for name in list(table.problem_columns):
+        if _COUNT in table.problem_columns or not _is_batch(rows[name]):
+            continue
+        meaning = source.batch_is or ("count" if letters(name) == letters(_COUNT) else None)
+        if meaning is None and (rows[name] > 1).any():
+            is_batch = plain(name) not in DOUBTFUL_BATCHES
+            meaning = _meaning(_problems(table, name, keys, peak), keys, is_batch=is_batch)
+        elif meaning is None:  # nothing depends on it here, and other files may have real batches
+            meaning = "count"
+        if meaning is None:
+            raise PipelineError(
+                sidecar_advice(
+                    f"its timings do not show whether column {name} counts the GEMMs of a batch"
+                    " (`count`) or adds no work to m, n and k (`in_m`). Say which",
+                    request.name,
+                    {"batch_is": "count"},
+                )
+            )
+        if meaning == "count":
+            rows[_COUNT] = rows.pop(name)
+            table.problem_columns[table.problem_columns.index(name)] = _COUNT
+            type_op_field(table, GEMM, _COUNT)
+
+
+def _is_batch(column: pd.Series) -> bool:
+    """Goes by the name, unless the values are no counts: `b` may be a flag or a factor."""
+    if letters(str(column.name)) not in {*_SPELLINGS, letters(_COUNT)} or is_text(column):
+        return False
+    values = column.dropna().to_numpy(np.float64)
+    return bool(((values >= 1) & (values % 1 == 0)).sum() >= _NEARLY_ALL * len(values))
+
+
+def _problems(table: RawTable, name: str, keys: pd.DataFrame, peak: np.ndarray) -> _Problems:
+    rows = table.rows
+    columns = {"m": "m", "n": "n", "k": "k", "batch": name}
+    columns |= {metric: metric for metric in ("latency_ms", "tflops") if metric in rows}
+    figures = pd.DataFrame(
+        {ours: rows[own].to_numpy(np.float64, na_value=np.nan) for ours, own in columns.items()}
+    )
+    is_sound = table.faults.clean & ((figures > 0) & np.isfinite(figures)).all(axis=1)
+    # A column of TFLOPS that was left empty must not hide the times.
+    if "tflops" in figures and "latency_ms" in figures and not is_sound.any():
+        figures["tflops"] = np.nan
+        is_sound = table.faults.clean & (figures.drop(columns="tflops") > 0).all(axis=1)
+    figures = figures.reindex(columns=[*"mnk", "batch", "latency_ms", "tflops"])
+    figures = figures.assign(peak=peak, model=group_codes(keys, keys.columns))[is_sound]
+    medians = figures.groupby(["model", *"mnk", "batch"], as_index=False).median()
+    return _Problems(**{str(own): column.to_numpy() for own, column in medians.items()})
+
+
+def _meaning(problems: _Problems, keys: pd.DataFrame, *, is_batch: bool) -> BatchMeaning | None:
+    """Goes through the kinds of evidence, strongest first. `is_batch`: its name leaves no doubt."""
+    batch, gflop = problems.batch, problems.gflop
+    if not (batch > 1).any():
+        return None
+    work = problems.latency_ms * problems.tflops
+    if problems.share(np.isclose(work, gflop * batch, _AGREEMENT, 0)) >= _NEARLY_ALL:
+        return "count"
+    if problems.share(np.isclose(work, gflop, _AGREEMENT, 0)) >= _NEARLY_ALL:
+        return "in_m"
+    if (keys["op_type"] == "batched_gemm").all():
+        return "count"
+    if np.isnan(problems.latency_ms).all():
+        # A rate that does not rise with the batch may be that of a device that is already full.
+        is_too_short = gflop / problems.tflops < _SHORTEST_LAUNCH_MS
+        if problems.share(is_too_short) >= _SOME or _by_fit(problems, problems.tflops) == "count":
+            return "count"
+    else:
+        rate = gflop / problems.latency_ms
+        if problems.share((rate * batch > problems.peak) & (rate <= problems.peak)) >= _SOME:
+            return "in_m"
+        if fitted := _by_fit(problems, problems.latency_ms):
+            return fitted
+    return "count" if is_batch and problems.share(problems.m % batch != 0) >= _SOME else None
+
+
+def _by_fit(problems: _Problems, figure: np.ndarray) -> BatchMeaning | None:
+    """Finds the meaning under which work and memory traffic explain a figure far better."""
+    m, n, k = problems.m, problems.n, problems.k
+    models = pd.get_dummies(problems.model).to_numpy(float)
+    squares = []
+    for count in (problems.batch, 1):
+        work, traffic = np.log(count * m * n * k), np.log(count * (m * k + n * k + m * n))
+        work -= work.mean()
+        design = np.column_stack([models, work, work**2, traffic])
+        weights, _, rank, _ = np.linalg.lstsq(design, np.log(figure))
+        squares.append(np.mean((design @ weights - np.log(figure)) ** 2) + _NOISE**2)
+        if (spare := len(figure) - rank) < 2:
+            return None
+    log_odds = spare / 2 * np.log(squares[1] / squares[0])
+    if abs(log_odds) < _LEAST_LOG_ODDS or max(squares) < 1.5 * min(squares):
+        return None
+    return "count" if log_odds > 0 else "in_m"

@@ -1,0 +1,53 @@
+"""The figures that a model version is judged by."""
+
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+LEAST_SCORED = 10
+"""With fewer scored problems than this, there is no figure."""
+FEW_PROBLEMS = 30
+"""With fewer scored problems than this, a figure is only rough."""
+TOO_LITTLE_DATA = "too_little_data"
+CUT_PICKS = "cut_picks"
+BARRED_ORACLES = "barred_oracles"
+NEARLY_COMPLETE = 0.99
+"""With results for this share of the kernels that apply, a figure is not partial."""
+
+
+class Note(NamedTuple):
+    """Something that a person should know of a version."""
+
+    id: str
+    text: str
+
+
+class Slice(BaseModel):
+    """A quarter of the problems, by FLOPs or, with no FLOP count, by the oracle's time."""
+
+    unit: str
+    low: float
+    high: float
+    problems: int
+    mean: float
+
+
+class Metrics(BaseModel):
+    problems: int
+    unscored: int = 0
+    """Further held-out problems, whose pick has no result."""
+    candidates: int
+    """The median number of kernels tried on a problem."""
+    mean: float
+    interval: tuple[float, float] | None
+    """95%, of the mean."""
+    p10: float
+    worst: float
+    hit_rate: float
+    failed_picks: int
+    top_k: dict[int, float]
+    slices: list[Slice]
+    shortlist: int | None = None
+    """The fewest kernels to time so that 9 problems in 10 reach 99% of the oracle."""
+    speed_error_median: float | None = None
+    speed_error_p90: float | None = None

@@ -1,0 +1,174 @@
+"""Normalized rows, and how they lie in parquet."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kernel_pipeline.runtime.files import atomic
+from kernel_pipeline.runtime.model_key import KEY_COLUMNS, ModelKey
+from kernel_pipeline.runtime.values import value_text
+from kernel_pipeline.timings.frames import first_rows, group_codes, is_text, whole_numbers
+from kernel_pipeline.timings.sidecar import Absent
+
+METADATA_KEY = b"kernel_pipeline"
+ROLES_ATTRIBUTE = "kernel_pipeline"
+_ROW_GROUP = 250_000
+_ROLES = ("problem_columns", "kernel_columns", "kernel_pattern", "lists_all_that_apply")
+# Stored only where set, so that the bytes stay those that stored models were trained on.
+_LATER_ROLES = ("absent", "as_gemm")
+
+
+@dataclass
+class Normalized:
+    rows: pd.DataFrame
+    problem_columns: list[str]
+    kernel_columns: list[str]
+    kernel_pattern: str | None = None
+    lists_all_that_apply: bool = False
+    format: str = ""
+    measured_at: datetime | None = None
+    pad_fixup_rows: int = 0
+    warnings: list[str] = field(default_factory=list)
+    absent: Absent | None = None
+    """What the user says that a missing pair means."""
+    as_gemm: dict[str, str] | None = None
+
+    def by_key(self) -> Iterator[tuple[ModelKey, "Normalized"]]:
+        """Gives one table a model key, without the columns that only other keys fill."""
+        codes = group_codes(self.rows, KEY_COLUMNS)
+        firsts = first_rows(codes)
+        for code, row in enumerate(firsts):
+            parts = self.rows[list(KEY_COLUMNS)].iloc[row].dropna().to_dict()
+            rows = self.rows if len(firsts) == 1 else self.rows[codes == code]
+            empty = [
+                n for n in (*self.problem_columns, *self.kernel_columns) if rows[n].isna().all()
+            ]
+            yield (
+                ModelKey(**parts),
+                Normalized(
+                    rows.drop(columns=empty).reset_index(drop=True),
+                    [name for name in self.problem_columns if name not in empty],
+                    [name for name in self.kernel_columns if name not in empty],
+                    self.kernel_pattern,
+                    self.lists_all_that_apply,
+                    absent=self.absent,
+                    as_gemm=self.as_gemm,
+                ),
+            )
+
+    def to_frame(self) -> pd.DataFrame:
+        """Gives the rows in plain types, with the columns' roles in `attrs`."""
+        # In 32 bits, a user's m * n * k would overflow.
+        wide = {"category": "str", "int32": "int64", "Int32": "Int64"}
+        types = {name: wide.get(str(kind), kind) for name, kind in self.rows.dtypes.items()}
+        frame = self.rows.astype(types)
+        roles = {name: getattr(self, name) for name in (*_ROLES, *_LATER_ROLES)}
+        frame.attrs[ROLES_ATTRIBUTE] = roles | {"columns": sorted(frame)}
+        return frame
+
+    def write(self, target: Path) -> None:
+        with atomic(target) as draft:
+            self.write_directly(draft)
+
+    def write_directly(self, path: Path) -> None:
+        """Writes parquet, with the columns' roles in its metadata."""
+        table = pa.Table.from_pandas(self.rows, preserve_index=False, nthreads=1)
+        schema = pa.schema(pa.field(f.name, _stored_type(f.type)) for f in table.schema)
+        roles = {name: getattr(self, name) for name in _ROLES}
+        roles["measured_at"] = self.measured_at and self.measured_at.isoformat()
+        roles |= {name: value for name in _LATER_ROLES if (value := getattr(self, name))}
+        measured = ("latency_ms", "tflops", "measured_tflops", "bandwidth_gb_s")
+        repeating = [name for name in schema.names if name not in measured]
+        # Without Arrow's own schema, other tools read plain strings rather than categories.
+        options = {"store_schema": False, "use_dictionary": repeating, "write_statistics": False}
+        with pq.ParquetWriter(path, schema, **options) as writer:
+            for start in range(0, table.num_rows, _ROW_GROUP):
+                writer.write_table(table.slice(start, _ROW_GROUP).cast(schema))
+            writer.add_key_value_metadata({METADATA_KEY: json.dumps(roles)})
+
+    @classmethod
+    def outline(cls, path: Path) -> "Normalized":
+        """Reads which columns a file that `write` made has, and their roles, but no row."""
+        metadata = pq.read_metadata(path)
+        roles = json.loads(metadata.metadata[METADATA_KEY])
+        rows = pd.DataFrame(columns=metadata.schema.names)
+        return cls(rows, roles["problem_columns"], roles["kernel_columns"])
+
+    @classmethod
+    def read(cls, path: Path, also: tuple[str, ...]) -> "Normalized":
+        """Reads the problem and kernel columns of a file that `write` made, and those in `also`."""
+        metadata = pq.read_metadata(path)
+        roles = json.loads(metadata.metadata[METADATA_KEY])
+        problem = roles["problem_columns"]
+        kernel = roles["kernel_columns"]
+        rows = read_columns(
+            path, [n for n in metadata.schema.names if n in (*problem, *kernel, *also)]
+        )
+        return cls(
+            rows,
+            problem,
+            kernel,
+            roles["kernel_pattern"],
+            roles["lists_all_that_apply"],
+            absent=roles.get("absent"),
+            as_gemm=roles.get("as_gemm"),
+        )
+
+
+def read_columns(path: Path | pa.Buffer, names: list[str]) -> pd.DataFrame:
+    """Reads parquet one column at a time and in narrow types, to keep memory low."""
+    file = pq.ParquetFile(path, read_dictionary=names)
+    columns = {}
+    for name in names:
+        column = file.read([name])[name]
+        series = column.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
+        if pa.types.is_integer(column.type):
+            series = pd.Series(whole_numbers(series.to_numpy(np.float64)))
+        columns[name] = series
+    return pd.DataFrame(columns, copy=False)
+
+
+def stack(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """Concatenates frames. A column that is text in one becomes text in all."""
+    if len(frames) == 1:
+        return frames[0]
+    columns = {}
+    for name in dict.fromkeys(name for frame in frames for name in frame):
+        parts = [f[name] if name in f else pd.Series(np.nan, f.index) for f in frames]
+        filled = [part for part in parts if part.notna().any()] or parts
+        if any(is_text(part) for part in filled):
+            columns[name] = pd.api.types.union_categoricals([_as_text(part) for part in parts])
+        elif all(
+            isinstance(part.dtype, np.dtype) and part.dtype == parts[0].dtype for part in parts
+        ):
+            columns[name] = np.concatenate(parts)
+        elif all(pd.api.types.is_bool_dtype(part) for part in filled):
+            columns[name] = pd.concat([part.astype("boolean") for part in parts]).array
+        else:
+            values = np.concatenate([part.to_numpy(np.float64, na_value=np.nan) for part in parts])
+            is_float = any(pd.api.types.is_float_dtype(part) for part in filled)
+            columns[name] = values if is_float else whole_numbers(values)
+    return pd.DataFrame(columns, copy=False)
+
+
+def _as_text(column: pd.Series) -> pd.Categorical:
+    codes, values = pd.factorize(column)
+    texts = pd.Categorical(pd.array([*map(value_text, values), None], dtype="str"))
+    return texts.take(codes)
+
+
+def _stored_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        values = kind.value_type
+        is_text = pa.types.is_string(values) or pa.types.is_large_string(values)
+        return pa.dictionary(pa.int32(), pa.string()) if is_text else _stored_type(values)
+    if pa.types.is_null(kind):
+        return pa.string()
+    return pa.int64() if pa.types.is_integer(kind) else kind

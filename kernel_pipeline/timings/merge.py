@@ -1,0 +1,320 @@
+"""Merges the drops of one model key into its training set."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.common.devices import Device
+from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.names import is_bare_index, parse_name
+from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
+from kernel_pipeline.timings.changes import find_changes, passes_in
+from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
+from kernel_pipeline.timings.faults import NOT_MEASURED, SILENT, WRONG_RESULT, kinds
+from kernel_pipeline.timings.frames import first_rows, group_codes, problem_ids, typed_parameters
+from kernel_pipeline.timings.measurements import Normalized, stack
+from kernel_pipeline.timings.shifts import with_shifts
+from kernel_pipeline.timings.sidecar import Absent
+from kernel_pipeline.timings.superseding import current_rows, in_one_naming, void_broken_kernels
+from kernel_pipeline.timings.training_set import NEARLY_ALL, DatasetInfo, Quality, TrainingSet
+
+RESULT_COLUMNS = (
+    "kernel_name",
+    "latency_ms",
+    "tflops",
+    "is_valid",
+    "error",
+    "toolchain",
+    "is_retiming",
+    "verified",
+)
+_Kernels = dict[tuple[str, str], tuple[int, str, dict[str, object]]]
+"""By identity and, for a bare index, toolchain: the kernel's number, name and parameters."""
+
+
+def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> TrainingSet:
+    """Merges drops, which come oldest first. Only one is held in memory at a time."""
+    problems = []
+    measurements = []
+    patterns = list[str]()
+    kernels: _Kernels = {}
+    meanings: dict[int, Absent] = {}
+    unfinished: dict[int, np.ndarray] = {}
+    shortlists = []
+    spelling: dict[str, str] = {}
+    as_gemm = None
+    complete = only_winners = True
+    declared_kernels = 0
+    for order, drop in enumerate(drops):
+        kind = kinds(drop.rows["error"])
+        counts = ~kind.isin(SILENT)
+        rows = drop.rows[counts]
+        if rows.empty:
+            continue
+        codes = group_codes(rows, drop.problem_columns)
+        fields = rows[drop.problem_columns].iloc[first_rows(codes)]
+        if len({name.lower() for name in fields}) == fields.shape[1]:
+            fields = fields.rename(columns=lambda name: spelling.setdefault(name.lower(), name))
+        ids = problem_ids(fields, shape_for(key.op_type, list(fields)))
+        problems.append((ids, fields.reset_index(drop=True)))
+        numbers = _kernel_numbers(rows, drop, kernels)
+        measurements.append(_measurements(rows, kind[counts], ids[codes], numbers, order))
+        patterns += filter(None, [drop.kernel_pattern])
+        as_gemm = drop.as_gemm or as_gemm
+        if drop.absent == "unlikely":
+            shortlists.append(order)
+        elif rows["is_valid"].any():  # a list of failures says nothing of what else applies
+            complete &= drop.lists_all_that_apply
+            is_one_each = (np.bincount(codes) == 1).mean() >= NEARLY_ALL
+            only_winners &= bool(is_one_each and np.ptp(numbers) > 0)
+            meaning = drop.absent or ("unsupported" if drop.lists_all_that_apply else "untried")
+            if meaning != "untried":
+                meanings[order] = meaning
+                unfinished[order] = ids[codes[_is_unfinished(drop, kind)[counts]]]
+                declared_kernels = len(kernels)
+
+    if not problems:
+        return _empty(DatasetInfo(key=key, device=device))
+    ids, first = np.unique(np.concatenate([ids for ids, _ in problems]), return_index=True)
+    fields = (
+        stack([fields for _, fields in problems])
+        .iloc[first]
+        .set_axis(pd.Index(ids, name="problem_id"))
+    )
+
+    rows = stack(measurements)
+    del measurements
+    rows["problem"] = np.searchsorted(ids, rows["problem"]).astype(np.int32)
+    quality = Quality(rows=len(rows))
+    is_index = np.array([is_bare_index(name) for _, name, _ in kernels.values()])
+    rows, toolchains = current_rows(rows, len(ids), is_index, quality)
+    if key.family == AUTOTUNE_FAMILY:
+        rows = in_one_naming(rows, fields, quality)
+    if quality.of_renumbered_kernels or quality.of_edited_sources or quality.of_other_fields:
+        kept, rows["problem"] = np.unique(rows["problem"], return_inverse=True)
+        fields = fields.iloc[kept].dropna(axis=1, how="all")
+        toolchains = toolchains[kept]
+    fields = fields.fillna(shape_for(key.op_type, list(fields)).defaults)
+
+    # A kernel that only an older toolchain has timed may no longer exist.
+    has_rows = np.bincount(rows["kernel"], minlength=len(kernels)) > 0
+    everyone = sorted(kernels.values(), key=lambda kernel: kernel[1])
+    by_name = [kernel for kernel in everyone if has_rows[kernel[0]]]
+    quality.kernels_left_behind = [
+        name for number, name, _ in everyone if not (has_rows[number] or is_index[number])
+    ]
+    names = pd.Index([name for _, name, _ in by_name], name="kernel_name")
+    parameters = typed_parameters(pd.DataFrame([p for _, _, p in by_name], names, dtype=object))
+    positions = np.zeros(len(kernels), np.int32)
+    positions[[number for number, _, _ in by_name]] = np.arange(len(names))
+    rows["kernel"] = positions[rows["kernel"]]
+
+    quality.broken_kernels = list(names[void_broken_kernels(rows, fields)])
+    absent = _absent(rows, fields.index, meanings, unfinished, shortlists)
+    origins = pd.DataFrame({"toolchain": toolchains, "absent": absent})
+    pairs = _merge_repeats(rows, len(names), quality)
+    about = DatasetInfo(
+        key=key,
+        device=device,
+        kernel_patterns=list(dict.fromkeys(reversed(patterns))),
+        as_gemm=as_gemm,
+        lists_all_that_apply=complete and bool(meanings),
+        later_kernels=[
+            name for number, name, _ in by_name if meanings and number >= declared_kernels
+        ],
+        has_only_winner_lists=only_winners,
+        quality=quality,
+    )
+    return with_shifts(TrainingSet(about, fields, parameters, pairs, origins))
+
+
+def _empty(about: DatasetInfo) -> TrainingSet:
+    pairs = pd.DataFrame(dict.fromkeys(("problem", "kernel", "latency_ms"), np.empty(0, int)))
+    origins = pd.DataFrame(columns=["toolchain", "absent"])
+    return TrainingSet(about, pd.DataFrame(), pd.DataFrame(), pairs, origins)
+
+
+def _is_unfinished(drop: Normalized, kind: pd.Series) -> np.ndarray:
+    """Marks the rows of each problem on which a kernel is listed, but was never measured."""
+    is_open = (kind == NOT_MEASURED).to_numpy(bool)
+    if not is_open.any():
+        return is_open
+    problem = group_codes(drop.rows, drop.problem_columns)
+    pair = group_codes(drop.rows, [*drop.problem_columns, "kernel_name"])
+    return np.isin(problem, problem[is_open & ~np.isin(pair, pair[~is_open])])
+
+
+def _absent(
+    rows: pd.DataFrame,
+    ids: pd.Index,
+    meanings: dict[int, Absent],
+    unfinished: dict[int, np.ndarray],
+    shortlists: list[int],
+) -> np.ndarray:
+    """Says what a missing pair means on each problem, by the newest of its drops that says.
+
+    It is `unlikely` only where nothing but shortlists was timed.
+    """
+    found = np.full(len(ids), "untried", object)
+    if shortlists:
+        timed = rows[np.isfinite(rows["latency_ms"])]
+        is_listed = timed["drop"].isin(shortlists)
+        found[np.setdiff1d(timed["problem"][is_listed], timed["problem"][~is_listed])] = "unlikely"
+    for drop, meaning in meanings.items():
+        own = rows["problem"].to_numpy()[rows["drop"].to_numpy() == drop]
+        found[own] = meaning
+        found[own[ids.isin(unfinished[drop])[own]]] = "untried"
+    return found
+
+
+def _kernel_numbers(rows: pd.DataFrame, drop: Normalized, kernels: _Kernels) -> np.ndarray:
+    """Numbers each row's kernel. A kernel goes by the spelling that was seen last."""
+    codes = group_codes(rows, ["kernel_name", "toolchain"])
+    distinct = rows[["kernel_name", "toolchain", *drop.kernel_columns]].iloc[first_rows(codes)]
+    numbers = []
+    for parameters in distinct.astype(object).to_dict("records"):
+        name = parameters.pop("kernel_name")
+        toolchain = parameters.pop("toolchain")
+        build = toolchain if is_bare_index(name) and pd.notna(toolchain) else ""
+        identity = (parse_name(name).identity, build)
+        number, _, before = kernels.get(identity, (len(kernels), "", {}))
+        known = {part: value for part, value in parameters.items() if pd.notna(value)}
+        kernels[identity] = (number, name, before | known)
+        numbers.append(number)
+    return np.array(numbers, np.int32)[codes]
+
+
+def _measurements(
+    rows: pd.DataFrame, kind: pd.Series, ids: np.ndarray, kernel: np.ndarray, order: int
+) -> pd.DataFrame:
+    latency = rows["latency_ms"].to_numpy()
+    tflops = rows["tflops"].to_numpy()
+    with np.errstate(divide="ignore"):
+        # With TFLOPS but no time and no FLOP count, any fixed amount of work ranks kernels alike.
+        latency = np.where(np.isnan(latency), 1 / tflops, latency)
+    valid = rows["is_valid"].to_numpy(bool)
+    retiming, checked = (
+        rows[name].eq(True).fillna(False).to_numpy(bool) if name in rows else False
+        for name in ("is_retiming", "verified")
+    )
+    sweeping = [error for error in rows["error"].dropna().unique() if error.endswith(NOT_ONE_PAIR)]
+    columns = {
+        "latency_ms": np.where(valid, latency, np.inf),
+        "gflop": np.where(valid, latency * tflops, np.nan),
+        "wrong": (kind == WRONG_RESULT).to_numpy(bool),
+        "bars_kernel": rows["error"].isin(sweeping).to_numpy(bool),
+        "retiming": retiming,
+        "checked": valid & checked,
+        "toolchain": pd.Categorical(rows["toolchain"]),
+        "drop": np.int32(order),
+    }
+    return pd.DataFrame({"problem": ids, "kernel": kernel, **columns})
+
+
+def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> pd.DataFrame:
+    """Gives each pair the median of its valid timings since its speed last changed.
+
+    Disturbances only ever slow a kernel, so of two middle timings the faster is the one to believe.
+    """
+    keys, pair = np.unique(
+        rows["problem"].to_numpy(np.int64) * kernel_count + rows["kernel"].to_numpy(),
+        return_inverse=True,
+    )
+    latency = rows["latency_ms"].to_numpy()
+    drop, wrong, retiming, checked = (
+        rows[name].to_numpy() for name in ("drop", "wrong", "retiming", "checked")
+    )
+    last_wrong, last_checked = np.full((2, len(keys)), -1, np.int32)
+    np.maximum.at(last_wrong, pair[wrong], drop[wrong])
+    clears = checked & ~retiming & np.isfinite(latency)
+    np.maximum.at(last_checked, pair[clears], drop[clears])
+    # Only a check in a later drop clears a wrong result. Within one drop, the fault comes and goes.
+    is_wrong = (last_wrong >= 0) & (last_checked <= last_wrong)
+    void = np.isfinite(latency) & (is_wrong[pair] | (drop <= last_wrong[pair]))
+    counts = np.isfinite(latency) & ~void
+    quality.voided_by_wrong_result = int(void.sum())
+    # Within one drop a timing outranks a failed try. Between drops, the newer one does.
+    failed = ~np.isfinite(latency)
+    last_failure = np.full(len(keys), -1, np.int32)
+    np.maximum.at(last_failure, pair[failed], drop[failed])
+    outdated = counts & (drop < last_failure[pair])
+    counts &= ~outdated
+    quality.voided_by_failure = (
+        len(np.setdiff1d(pair[outdated], pair[counts])) if outdated.any() else 0
+    )
+
+    problem, kernel = (part.astype(np.int32) for part in np.divmod(keys, kernel_count))
+    fastest = np.full(len(keys), np.inf, np.float32)
+    np.minimum.at(fastest, pair[counts], latency[counts].astype(np.float32))
+    slowdown: np.ndarray | float = 1.0
+    if len(keys) < len(rows) and (night := passes_in(drop, pair, problem[pair])).any():
+        visits = _visits(pair, night, latency, counts & ~retiming)
+        since, slowdown = find_changes(visits, problem, kernel)
+        outdated = counts & (night < since[pair])
+        counts &= ~outdated
+        quality.changed_pairs = len(np.unique(pair[outdated]))
+    if "slowdown" in rows:
+        by_toolchain = np.ones(len(keys))
+        by_toolchain[pair[counts]] = rows["slowdown"].to_numpy()[counts]
+        slowdown = np.maximum(slowdown, by_toolchain)
+    quality.estimated_pairs = int(np.count_nonzero(np.greater(slowdown, 1)))
+
+    label, repeats, spread = _middles(pair, latency, counts & ~retiming, len(keys))
+    retimed = _middles(pair, latency, counts & retiming, len(keys))[0]
+    if (repeated := spread[repeats > 1]).size:
+        quality.repeated_pairs = repeated.size
+        quality.repeat_spread_median, quality.repeat_spread_p95 = np.quantile(
+            repeated, [0.5, 0.95]
+        ).tolist()
+    gflop = np.full(len(keys), np.nan)
+    newest_drop = np.zeros(len(keys), np.int32)
+    gflop[pair[counts]] = rows["gflop"].to_numpy()[counts]
+    np.maximum.at(newest_drop, pair, drop)
+    return pd.DataFrame(
+        {
+            "problem": problem,
+            "kernel": kernel,
+            "latency_ms": np.where(np.isfinite(retimed), retimed, label) * slowdown,
+            "label_ms": np.where(np.isfinite(label), label, retimed) * slowdown,
+            "fastest_ms": fastest,
+            "estimated": np.greater(slowdown, 1),
+            "gflop": gflop,
+            "repeats": repeats.astype(np.int32),
+            "spread": spread.astype(np.float32),
+            "drop": newest_drop,
+            "wrong": is_wrong,
+            "checked": np.bincount(pair[counts & checked], minlength=len(keys)) > 0,
+        },
+        copy=False,
+    )
+
+
+def _visits(
+    pair: np.ndarray, night: np.ndarray, latency: np.ndarray, chosen: np.ndarray
+) -> pd.DataFrame:
+    """Merges the chosen rows within each pass."""
+    width = np.int64(night.max() + 1)
+    keys, visit = np.unique(pair[chosen] * width + night[chosen], return_inverse=True)
+    middle, repeats, _ = _middles(visit, latency[chosen], np.ones(len(visit), bool), len(keys))
+    columns = {"pair": keys // width, "night": keys % width, "repeats": repeats}
+    return pd.DataFrame(columns | {"log_ms": np.log(middle)})
+
+
+def _middles(
+    pair: np.ndarray, latency: np.ndarray, chosen: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Gives, for each pair, the lower median of its chosen rows, their count and their spread."""
+    pair = pair[chosen]
+    latency = latency[chosen]
+    counts = np.bincount(pair, minlength=size)
+    ordered = latency[np.lexsort((latency, pair))]
+    has = counts > 0
+    end = np.cumsum(counts)[has]
+    start = end - counts[has]
+    middle = np.full(size, np.inf)
+    spread = np.zeros(size)
+    middle[has] = ordered[(start + end - 1) // 2]
+    spread[has] = (ordered[end - 1] - ordered[start]) / middle[has]
+    return middle, counts, spread

@@ -1,0 +1,188 @@
+"""What the user says about a file, by flags or in a sidecar."""
+
+import re
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import (
+    AliasChoices,
+    Field,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+from kernel_pipeline.common.as_gemm import AsGemm
+from kernel_pipeline.common.config import Pattern, Strict
+
+TimeUnit = Literal["s", "ms", "us", "ns", "gflops", "tflops"]
+TFLOPS_PER_UNIT = {"gflops": 1e-3, "tflops": 1.0}
+MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
+_YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})")
+_DIGITS_ONLY = re.compile(
+    r"(?P<day>[0-9]{8})(\.0+|[-_ T]?(?P<hour>[0-9]{2})"
+    r"(:?(?P<minute>[0-9]{2})(:?(?P<second>[0-9]{2}))?)?"
+    r"(?P<zone> ?(Z|[+-][0-9]{2}:?[0-9]{2}))?)?"
+)
+_YEARS = range(2000, 2100)
+BatchMeaning = Literal["count", "in_m"]
+Absent = Literal["untried", "slow", "unsupported", "unlikely"]
+
+
+class WrongResult(Strict):
+    column: str | tuple[str, ...] = Field(validation_alias=AliasChoices("column", "columns"))
+    limit: str | None = None
+    """A number, or a percentage where the column holds percentages."""
+    words: tuple[str, ...] | None = Field(
+        default=None, validation_alias=AliasChoices("words", "values")
+    )
+
+    @field_validator("words", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, words: Any) -> Any:
+        return [str(word) for word in words] if isinstance(words, list | tuple) else [str(words)]
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        if self.limit is None and not self.words:
+            raise ValueError("give a limit, or the words that tell of a wrong result")
+        return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,) if isinstance(self.column, str) else self.column
+
+
+class Sidecar(Strict):
+    device: str | None = None
+    arch: str | None = None
+    op_type: str | None = None
+    variant: str | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    family: str | None = None
+    toolchain: str | None = None
+    kernel_pattern: Pattern | None = None
+    measured_at: datetime | None = None
+    compute_dtype: str | None = None
+    absent: Absent | None = None
+    """What it means that the file has no row for a kernel on a problem."""
+    space: int | None = Field(default=None, gt=0)
+    """How many kernels there were to choose from, where the file may hold only some of them."""
+    as_gemm: AsGemm | None = None
+    batch_is: BatchMeaning | None = None
+    """Whether a GEMM's column `batch` counts the GEMMs, or is already part of `m`."""
+
+    sheet: str | None = None
+    """Of a workbook in which several hold timings."""
+    kernel_column: str | None = None
+    time_column: str | None = None
+    time_columns: dict[str, str] | None = None
+    """For a wide table: each time column, with the name of its kernel."""
+    time_unit: TimeUnit | None = None
+    kernel_parameters: tuple[str, ...] | None = None
+    problem_columns: tuple[str, ...] | None = None
+    wrong_result: WrongResult | tuple[WrongResult, ...] | None = None
+    ignore: tuple[str, ...] | None = None
+    decimal: Literal[".", ","] | None = None
+
+    @field_validator("measured_at", mode="wrap")
+    @classmethod
+    def _is_a_time(cls, given: Any, read: ValidatorFunctionWrapHandler) -> datetime | None:
+        text = given
+        if isinstance(given, str) and (day := _YEAR_FIRST.match(given)):
+            text = f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}{given[day.end() :]}"
+        try:
+            if spelt := _from_digits(str(text).strip()):
+                return spelt
+            if _is_number(text):  # it would be taken for seconds since 1970
+                raise ValueError
+            return read(text)
+        except ValueError:
+            raise ValueError(
+                f"{given!r} is not a date such as 2026-03-04, or 2026-03-04 18:30"
+            ) from None
+
+    @field_validator("time_columns", mode="before")
+    @classmethod
+    def _name_kernels(cls, columns: Any) -> Any:
+        if not isinstance(columns, list):
+            return columns
+        unit = r"[_ (]+(s|ms|us|ns|(?i:[gt]flops))\)?$"
+        return {str(name): re.sub(unit, "", str(name)) for name in columns}
+
+    @field_validator("kernel_parameters", "problem_columns", "ignore", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, columns: Any) -> Any:
+        return [columns] if isinstance(columns, str) else columns
+
+    @field_validator("time_unit", mode="before")
+    @classmethod
+    def _micro_sign(cls, unit: Any) -> Any:
+        if not isinstance(unit, str):
+            return unit
+        return re.sub("[µμ]", "u", unit.lower()).replace("flop/s", "flops")
+
+    @field_validator("wrong_result", mode="before")
+    @classmethod
+    def _read_each_rule(cls, given: Any) -> Any:
+        """Reads them here, so that an error tells of the rule and not of both of its forms."""
+        if isinstance(given, list | tuple):
+            return tuple(map(WrongResult.model_validate, given))
+        return None if given is None else WrongResult.model_validate(given)
+
+    @property
+    def measurement_time(self) -> datetime | None:
+        """Gives `measured_at`, mended where an earlier release took 20260304 for seconds.
+
+        The field itself stays as it was stored, since a drop's id is made from it.
+        """
+        stored = self.measured_at
+        if stored is None or stored.tzinfo is None or stored.year in _YEARS:
+            return stored
+        counts = (stored.timestamp(), stored.timestamp() * 1000)
+        return next(filter(None, (_from_digits(f"{count:.0f}") for count in counts)), stored)
+
+    @property
+    def wrong_results(self) -> tuple[WrongResult, ...]:
+        rules = self.wrong_result or ()
+        return (rules,) if isinstance(rules, WrongResult) else rules
+
+    @property
+    def checked_columns(self) -> list[str]:
+        return [name for rule in self.wrong_results for name in rule.columns]
+
+    @property
+    def describes_table(self) -> bool:
+        return bool(self.kernel_column or self.time_column or self.time_columns)
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def over(self, weaker: "Sidecar") -> "Sidecar":
+        """Fills the gaps in these settings from `weaker`."""
+        fallback = weaker.given()
+        if self.device or self.arch:  # both name the hardware, so either replaces both
+            fallback.pop("device", None)
+            fallback.pop("arch", None)
+        return Sidecar.model_validate(fallback | self.given())
+
+
+def _from_digits(text: str) -> datetime | None:
+    """Reads a time such as 20260304 or 202603041830, or gives None."""
+    match = _DIGITS_ONLY.fullmatch(text)
+    if match is None or int(match["day"][:4]) not in _YEARS:
+        return None
+    clock = ":".join(match[part] or "00" for part in ("hour", "minute", "second"))
+    try:
+        return datetime.fromisoformat(f"{match['day']}T{clock}{(match['zone'] or '').strip()}")
+    except ValueError:
+        return None
+
+
+def _is_number(given: Any) -> bool:
+    try:
+        float(given)
+    except (TypeError, ValueError):
+        return False
+    return True

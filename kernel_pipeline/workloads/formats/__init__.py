@@ -1,1 +1,0 @@
-"""The readers of workloads, one a format. `files.py` chooses among them."""

@@ -1,0 +1,283 @@
+"""The inbox: which files are in it, what is said about each, and how to add one."""
+
+import errno
+import os
+import re
+import shutil
+import stat
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.files import stored_hash, write_text
+from kernel_pipeline.common.text import as_one_line
+from kernel_pipeline.libraries.triton.timings import is_compiled_code
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.files import atomic
+from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.timings.companions import companion_names, companion_of
+from kernel_pipeline.timings.device_resolution import source_beside, with_folders
+from kernel_pipeline.timings.folders import is_passed_over
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.sidecars import (
+    FOLDER_SIDECAR,
+    SIDECAR_SUFFIX,
+    is_sidecar,
+    read_sidecars,
+    sidecar_names,
+)
+from kernel_pipeline.workspace.drop_index import DropIndex, changing_drop_index, mended_drop_index
+from kernel_pipeline.workspace.workspace import INBOX_MARKER, Workspace
+
+# File systems allow 255 bytes, and the sidecar's name must fit too.
+_LONGEST_NAME = 255 - len(SIDECAR_SUFFIX)
+_COMMENT = re.compile(rb"(?m)(?:^|(?<= ))#.*")
+
+
+class ScannedFile(NamedTuple):
+    path: str
+    mark: str
+    """It changes when the file or a sidecar does."""
+    fault: str | None = None
+    """Why it cannot be read. Only then may it be a folder."""
+    written: int = 0
+
+
+def scan(workspace: Workspace) -> dict[str, ScannedFile]:
+    """Lists the inbox's files, by the names that `name_of` gives."""
+    found: dict[str, ScannedFile] = {}
+    try:
+        _scan_folder(workspace.inbox, "", "", found, set())
+    except OSError as error:  # to go on would take every file for removed
+        raise PipelineError(f"{workspace.inbox} cannot be listed: {error.strerror}") from None
+    return found
+
+
+def name_of(workspace: Workspace, path: Path) -> str:
+    """Gives a file's path in the inbox, as text that can be stored and printed."""
+    return as_one_line(path.relative_to(workspace.inbox).as_posix())
+
+
+def is_mounted(workspace: Workspace) -> bool:
+    return (workspace.inbox / INBOX_MARKER).exists()
+
+
+def source_of(workspace: Workspace, path: Path, catalog: Catalog) -> Sidecar:
+    """Reads the sidecars' settings, and failing those the device that a folder is named after."""
+    source = read_sidecars(path, top=workspace.inbox)
+    return with_folders(source, path.relative_to(workspace.inbox).parts[:-1], catalog)
+
+
+def add(
+    workspace: Workspace,
+    path: Path,
+    flags: Sidecar,
+    name: str | None = None,
+    *,
+    overwrite: bool = True,
+) -> Path:
+    """Copies a file into the inbox, with a sidecar for its settings, and gives where it lies.
+
+    Where the same content is there already, `overwrite` gives it these settings. Without it, an
+    earlier file stays exactly as it is.
+    """
+    catalog = Catalog.load(workspace.settings)
+    inside = workspace.inbox.resolve()
+    location = path.parent.resolve() / path.name
+    if location.is_relative_to(inside):
+        return _amend(workspace, location.relative_to(inside), flags)
+    source = source_beside(path, flags, catalog)
+    device = source.device and catalog.find(source.device)
+    folder = workspace.inbox / device.name if device else workspace.inbox
+    name = _usable_name(name or path.name)
+    content = stored_hash(path)
+    companion = companion_of(path)
+    with workspace.lock("inbox"):
+        target = folder / name
+        # Another night's file of the same name is more data. Only its rows can tell otherwise.
+        while os.path.lexists(target) and not (
+            _has_content(target, content) and (overwrite or _has_extras(target, source, companion))
+        ):
+            target = target.parent / folder_apart(content) / name
+        _write_sidecar(target, source)
+        if companion:
+            which = companion_names(path.name).index(companion.name)
+            copy(companion, target.with_name(companion_names(name)[which]))
+        copy(path, target)
+        _drop_refused_copies(workspace, target, content)
+    return target
+
+
+def folder_apart(content: str) -> str:
+    """Names the folder that sets a file with this hash apart from another of its name."""
+    return content[:8]
+
+
+def _usable_name(name: str) -> str:
+    """Changes a name that the inbox would pass over, or that leaves no room for a sidecar."""
+    name = name.lstrip(".~") or "unnamed"
+    if is_passed_over(name):
+        name += ".txt"
+    if len(os.fsencode(name)) <= _LONGEST_NAME:
+        return name
+    # A character takes up to four bytes. Formats go by both ends of the name.
+    return f"{name[:36]}-{digest(name)}-{name[-20:]}"
+
+
+def _has_content(path: Path, content: str) -> bool:
+    return os.access(path, os.R_OK) and path.is_file() and stored_hash(path) == content
+
+
+def _has_extras(path: Path, source: Sidecar, companion: Path | None) -> bool:
+    """Tells whether a file in the inbox has just these settings and this companion."""
+    try:
+        if read_sidecars(path) != source:
+            return False
+    except PipelineError:
+        return False
+    own = companion_of(path)
+    if own and companion:
+        return _has_content(own, stored_hash(companion))
+    return own is None and companion is None
+
+
+def _drop_refused_copies(workspace: Workspace, mended: Path, content: str) -> None:
+    """Takes out earlier copies of the file that were refused for their flags."""
+    drop_index = mended_drop_index(workspace)
+    ending = f"/{as_one_line(mended.name)}"
+    for name, file in drop_index.files.items():
+        if f"/{name}".endswith(ending) and drop_index.drops[file.drop].status == "refused":
+            path = (workspace.inbox / name).with_name(mended.name)
+            if path != mended and _has_content(path, content):
+                with changing_drop_index(workspace) as changing:
+                    take_out(workspace, changing, path)
+
+
+def take_out(workspace: Workspace, drop_index: DropIndex, path: Path) -> bool:
+    """Makes a file count no more, and tells whether it is gone. Behind a link it is the user's."""
+    if path.resolve() != workspace.inbox.resolve() / path.relative_to(workspace.inbox):
+        if file := drop_index.files.get(name_of(workspace, path)):
+            file.is_replaced = True
+        return False
+    folder = path.parent
+    made_for_it = folder_apart(stored_hash(path))
+    for each in [path, *own_extras(path)]:
+        each.unlink()
+    while folder.name == made_for_it and folder != workspace.inbox and not any(folder.iterdir()):
+        folder.rmdir()
+        folder = folder.parent
+    return True
+
+
+def own_extras(path: Path) -> list[Path]:
+    """Lists a file's sidecars and companions, less those that a neighbour reads too."""
+    own = extra_names(path.name)
+    for neighbour in path.parent.iterdir():
+        if neighbour != path and neighbour.name not in own:
+            own -= extra_names(neighbour.name)
+    return [extra for extra in map(path.with_name, own) if os.path.lexists(extra)]
+
+
+def extra_names(name: str) -> set[str]:
+    return {*sidecar_names(name), *companion_names(name)}
+
+
+def copy(path: Path, target: Path) -> None:
+    """Copies a file atomically, with its time, which is also its drop's."""
+    if not (target.exists() and _has_content(target, stored_hash(path))):
+        with atomic(target) as draft:
+            shutil.copyfile(path, draft)
+            os.utime(draft, ns=(path.stat().st_atime_ns, path.stat().st_mtime_ns))
+
+
+def _amend(workspace: Workspace, relative: Path, flags: Sidecar) -> Path:
+    """Writes the flags beside a file that is in the inbox already."""
+    path = workspace.inbox / relative
+    if hidden := next(filter(is_passed_over, relative.parts), None):
+        raise PipelineError(f"the inbox passes over a name such as {hidden}: rename it")
+    if flags.given():
+        if len(os.fsencode(path.name)) > _LONGEST_NAME:
+            raise PipelineError("its name leaves no room for that of a sidecar: shorten it")
+        _write_sidecar(path, flags.over(read_sidecars(path)))
+    return path
+
+
+def _write_sidecar(path: Path, source: Sidecar) -> None:
+    """Makes a sidecar say just this. The comments in one that is there stay."""
+    sidecar = path.with_name(path.name + SIDECAR_SUFFIX)
+    if not (given := source.given()):
+        return
+    text = yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
+    before = sidecar.read_bytes() if sidecar.exists() else b""
+    comments = b"".join(comment + b"\n" for comment in _COMMENT.findall(before))
+    if before != comments + text.encode():
+        write_text(sidecar, comments.decode(errors="replace") + text)
+
+
+def _scan_folder(
+    folder: Path | str,
+    prefix: str,
+    inherited: str,
+    found: dict[str, ScannedFile],
+    visited: set[tuple[int, int]],
+) -> None:
+    try:
+        status = os.stat(folder)  # noqa: PTH116
+        items = [] if (status.st_dev, status.st_ino) in visited else list(os.scandir(folder))
+        visited.add((status.st_dev, status.st_ino))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    here = os.path.basename(folder)  # noqa: PTH119
+    files, folders = _sort_out([item for item in items if not is_compiled_code(here, item.name)])
+    marks = {name: file.mark for name, file in files.items()}
+    inherited += marks.get(FOLDER_SIDECAR, "")
+    companions = {other for name in files for other in companion_names(name)}
+    for name, file in files.items():
+        if file.fault:
+            found[prefix + as_one_line(name)] = file
+        elif not is_sidecar(name) and name not in companions:
+            beside = [marks.get(other) for other in (*sidecar_names(name), *companion_names(name))]
+            mark = digest(file.mark, inherited, beside)
+            found[prefix + as_one_line(name)] = file._replace(mark=mark)
+    for item in sorted(folders, key=lambda item: item.name):
+        name = prefix + as_one_line(item.name)
+        try:
+            _scan_folder(item.path, f"{name}/", inherited, found, visited)
+        except OSError as error:
+            found[name] = _faulty(item, f"the folder cannot be listed: {error.strerror}")
+
+
+def _sort_out(
+    items: list[os.DirEntry[str]],
+) -> tuple[dict[str, ScannedFile], list[os.DirEntry[str]]]:
+    """Parts a folder's entries into its folders and the rest, each with a mark of its own."""
+    files = {}
+    folders = []
+    for item in items:
+        if is_passed_over(item.name):
+            continue
+        try:
+            status = item.stat()
+        except FileNotFoundError:
+            if item.is_symlink():
+                files[item.name] = _faulty(item, "it is a link to nothing")
+            continue
+        except OSError as error:
+            files[item.name] = _faulty(item, f"it cannot be read: {error.strerror}")
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            folders.append(item)
+        elif not stat.S_ISREG(status.st_mode):
+            files[item.name] = _faulty(item, "it is a pipe, a socket or a device, not a file")
+        elif not os.access(item.path, os.R_OK):
+            files[item.name] = _faulty(item, f"it cannot be read: {os.strerror(errno.EACCES)}")
+        else:
+            mark = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+            files[item.name] = ScannedFile(item.path, mark, written=status.st_mtime_ns)
+    return files, folders
+
+
+def _faulty(item: os.DirEntry[str], fault: str) -> ScannedFile:
+    return ScannedFile(item.path, mark=fault, fault=fault)
