@@ -1,6 +1,6 @@
 """Tells whether the files of a folder are still those that were written."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,6 +11,10 @@ def checksums(folder: Path) -> dict[str, str]:
     """Gives the checksum of each file, by its path within the folder."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): _checksum(path) for path in paths}
+
+
+def checksums_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    return {name: _checksum(folder / name) for name in names}
 
 
 def content_mark(path: Path) -> object:

@@ -12,6 +12,7 @@ from kernel_pipeline.common.config import read_mapping, shipped
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.workspace.cache import Cache
 from kernel_pipeline.workspace.records import read_record
 
 FORMAT = 2
@@ -56,6 +57,10 @@ class Workspace:
     @property
     def inbox(self) -> Path:
         return self.root / "inbox"
+
+    @property
+    def cache(self) -> Cache:
+        return Cache(self)
 
     @property
     def build_cache(self) -> Path:

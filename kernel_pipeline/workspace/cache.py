@@ -1,0 +1,95 @@
+"""The cache: everything that can be rebuilt, such as tables, plots, exports and the report.
+
+An entry is some files and a manifest of their checksums and of the inputs that they were built
+from. Missing, stale and damaged all mean "build again". A failed build stores nothing.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from kernel_pipeline.common.checksums import checksums, checksums_of, first_fault
+from kernel_pipeline.runtime.files import draft_beside, move_over
+from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.workspace.records import sound_record, write_record
+
+if TYPE_CHECKING:
+    from kernel_pipeline.workspace.workspace import Workspace
+
+# Raise this when the same inputs would give other files. Every entry is then built again.
+CACHE_VERSION = 1
+
+
+class Manifest(BaseModel):
+    inputs_digest: str
+    files: dict[str, str]
+    """Each file's checksum, by its path within the entry's folder."""
+
+
+@dataclass(frozen=True)
+class Cache:
+    workspace: "Workspace"
+
+    def entry(self, name: str, inputs: object, folder: Path | None = None) -> "CacheEntry":
+        """Names an entry, such as `plots/KEY`. `inputs` is all that it depends on, as JSON values.
+
+        Its files lie in `cache/NAME`, unless users look for them in another `folder`.
+        """
+        folder = folder or self.workspace.root / "cache" / name
+        return CacheEntry(self.workspace, name, folder, digest(CACHE_VERSION, inputs))
+
+    def get(self, name: str, inputs: object, build: Callable[[Path], object]) -> Path:
+        return self.entry(name, inputs).get(build)
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    workspace: "Workspace"
+    name: str
+    folder: Path
+    inputs_digest: str
+
+    def is_current(self) -> bool:
+        """Tells whether the files were built from these inputs, and are intact."""
+        manifest = self.manifest()
+        if manifest is None or manifest.inputs_digest != self.inputs_digest:
+            return False
+        return first_fault(self.folder, manifest.files) is None
+
+    def get(self, build: Callable[[Path], object]) -> Path:
+        """Returns the folder, once it is current. `build` fills an empty draft folder."""
+        if not self.is_current():
+            with self.workspace.lock(f"cache-{digest(self.name)}"):
+                if not self.is_current():
+                    self._rebuild(build)
+        return self.folder
+
+    def manifest(self) -> Manifest | None:
+        """Reads the manifest of the last build, whatever its inputs were."""
+        return sound_record(Manifest, self.manifest_path)
+
+    def record(self, names: Iterable[str]) -> None:
+        """Marks files as current that the caller put in the folder itself."""
+        files = checksums_of(self.folder, names)
+        write_record(self.manifest_path, Manifest(inputs_digest=self.inputs_digest, files=files))
+
+    @property
+    def manifest_path(self) -> Path:
+        return self.workspace.root / "cache" / "manifests" / f"{self.name}.json"
+
+    def _rebuild(self, build: Callable[[Path], object]) -> None:
+        """Replaces the files one by one, and the manifest last, so that a killed build repeats."""
+        previous = self.manifest()
+        with draft_beside(self.manifest_path) as draft:
+            draft.mkdir()
+            build(draft)
+            names = list(checksums(draft))
+            for name in names:
+                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                move_over(draft / name, self.folder / name)
+        for name in previous.files.keys() - names if previous else ():
+            (self.folder / name).unlink(missing_ok=True)
+        self.record(names)
