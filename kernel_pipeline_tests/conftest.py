@@ -10,11 +10,13 @@ from pathlib import Path
 import pytest
 import sqlalchemy
 from alembic.script import ScriptDirectory
+from filelock import FileLock
 from matplotlib.figure import Figure
 
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.measure.local_devices import probe
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.training.mlp import fit_networks
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.stand_ins import build_hip_library
@@ -125,6 +127,28 @@ def _no_wait_for_growing_files(monkeypatch):
 @pytest.fixture
 def workspace(tmp_path):
     return configure(Workspace.open(tmp_path / "workspace"))
+
+
+@pytest.fixture
+def stored(workspace, tmp_path_factory, worker_id):
+    """Fills the workspace by `prepare(workspace, *arguments)`, which runs once for all tests.
+
+    A test of a decision thus starts from a stored model, and trains none.
+    """
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared if worker_id == "master" else shared.parent
+
+    def fill(prepare, *arguments):
+        template = shared / f"stored-{digest(prepare.__module__, prepare.__name__, arguments)}"
+        with FileLock(template.with_suffix(".lock")):
+            if template.exists():
+                shutil.copytree(template, workspace.root, symlinks=True, dirs_exist_ok=True)
+            else:
+                prepare(workspace, *arguments)
+                shutil.copytree(workspace.root, template, symlinks=True)
+        return workspace
+
+    return fill
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import socket
 import sys
 import time
 from dataclasses import dataclass
-from itertools import count, product
+from itertools import product
 from unittest import mock
 
 import numpy as np
@@ -29,7 +29,8 @@ TILES = list(product((32, 64, 128), (32, 64, 128), (32, 64)))
 KERNELS = [f"triton_gemm_fp16_rcr_{m}x{n}x{k}_w4_s2" for m, n, k in TILES]
 CK_GEMM = "gemm_universal_bf16_rcr_{pipeline}_cshuffle_intrawave_{pads}_False_{tile}_2x2x1_32x32x16"
 PROGRESS = re.compile(r"step \d of 5|training |copying: |reading: |waiting for the files")
-_minutes = count()
+_clock = [1_750_000_000.0]
+_END_OF_MADE_UP_TIME = 1_760_000_000
 
 
 def ck_gemm(tile="128x128x64", pipeline="compv3", padded=False):
@@ -77,7 +78,10 @@ def drop(workspace, name, table, **sidecar):
     path = workspace.inbox / "mi300x" / name
     path.parent.mkdir(parents=True, exist_ok=True)
     table.to_csv(path, index=False)
-    stamp = 1_750_000_000 + 60 * next(_minutes)
+    # A stored workspace may have been filled by another process, whose clock is further on.
+    earlier = (file.lstat().st_mtime for file in workspace.inbox.rglob("*"))
+    stamp = max([_clock[0], *(time for time in earlier if time < _END_OF_MADE_UP_TIME)]) + 60
+    _clock[0] = stamp
     os.utime(path, (stamp, stamp))
     if sidecar:
         path.with_name(f"{path.name}.source.yaml").write_text(yaml.safe_dump(sidecar))
@@ -99,6 +103,13 @@ def ingest(workspace):
 def catch_up(workspace):
     """Ingests and trains, and gives the decisions."""
     return [decision for made in run_until(workspace, TRAIN) for decision in made]
+
+
+def train_versions(workspace, count=1):
+    """Trains versions on one drop of new problems each. Pass it to the fixture `stored`."""
+    for seed in range(count):
+        drop(workspace, f"night{seed + 1}.csv", timings(seed=seed))
+        catch_up(workspace)
 
 
 def tick(definitions, name, instance, cursor=None):
