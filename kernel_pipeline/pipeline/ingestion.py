@@ -3,7 +3,7 @@
 import time
 import traceback
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -172,30 +172,41 @@ class Ingested:
     """The same for the files that will be tried again."""
 
 
-def receive(workspace: Workspace, batch: str, observer: Observer = SILENT) -> list[Received]:
+def receive(
+    workspace: Workspace, names: Collection[str], observer: Observer = SILENT
+) -> list[Received]:
     """Keeps a copy of each file, and notes which drop it is."""
+    if isinstance(names, str):  # TEMPORARY
+        names = batch_files(workspace, names)
     catalog = Catalog.load(workspace.settings)
     received = []
     with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
         in_inbox = inbox.scan(workspace)
         gone = _gone(workspace, drop_index, in_inbox)
-        names = batch_files(workspace, batch)
         # Of two versions of a file that come together, the one written last is the correction.
-        in_order = sorted(names, key=lambda name: in_inbox[name].written if name in in_inbox else 0)
+        in_order = sorted(names, key=lambda n: (in_inbox[n].written if n in in_inbox else 0, n))
         for name in observer.following(Work("copying", "file"), in_order, len(names)):
             if name in in_inbox:
                 received.append(_take(workspace, drop_index, name, in_inbox[name], catalog))
             elif name in gone:
                 received.append(_forget(workspace, drop_index, name))
         _rename_after_moves(drop_index)
+        drop_index.received = sorted({*drop_index.received, *names})
     return sorted(received, key=lambda file: file.name)
 
 
-def ingest(workspace: Workspace, batch: str, observer: Observer = SILENT) -> Ingested:
-    """Normalizes the batch's drops. One that is refused, or that fails, holds up no other."""
+def ingest(
+    workspace: Workspace, names: Collection[str] | None = None, observer: Observer = SILENT
+) -> Ingested:
+    """Normalizes the drops of these inbox files, by default of all that were received.
+
+    A drop that is refused, or that fails, holds up no other.
+    """
+    if isinstance(names, str):  # TEMPORARY
+        names = batch_files(workspace, names)
     settings_hash = hash_settings(workspace.settings)
     with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
-        names = batch_files(workspace, batch)
+        names = sorted(drop_index.received if names is None else names)
         by_drop: dict[str, list[str]] = {}
         for name in names:
             if name in drop_index.files and _was_received(drop_index, name):
@@ -215,6 +226,7 @@ def ingest(workspace: Workspace, batch: str, observer: Observer = SILENT) -> Ing
                         drop_index.unread[name] = Unread(mark=mark, reason=reason, try_again=True)
         note_repeats(workspace, drop_index, set(drop_index.uncompared))
         drop_index.uncompared = []
+        drop_index.received = sorted({*drop_index.received} - {*names})
     drops = {drop: drop_index.drops[drop] for drop in by_drop}
     refused = {drop: result for drop, result in drops.items() if result.status == "refused"}
     done = Ingested(drops, [(result.name, result.reason) for result in refused.values()], [])

@@ -81,6 +81,8 @@ class DropIndex(BaseModel):
     drops: dict[str, IngestResult] = {}
     keys: dict[str, ModelKey] = {}
     unread: dict[str, Unread] = {}
+    received: list[str] = []
+    """The inbox files that were received, and wait to be normalized."""
     uncompared: list[str] = []
     """The drops of an ingest that was interrupted, which may yet correct their namesakes."""
 

@@ -28,6 +28,8 @@ class Decision(BaseModel):
     version: int | None
     by: Decider
     reason: str
+    rule: str = ""
+    """The id of the gate's rule that decided. Code goes by it, so a reason's wording may change."""
 
     def describe(self) -> str:
         action = "rolled back to" if self.action == "rolled back" else self.action
@@ -103,17 +105,20 @@ class RegistryEntry(BaseModel):
                 f" `kernel-pipeline promote --model {self.key} --version N`"
             )
 
-    def record(self, action: Action, version: int | None, by: Decider, reason: str) -> Decision:
+    def record(
+        self, action: Action, version: int | None, by: Decider, reason: str, rule: str = ""
+    ) -> Decision:
+        now = datetime.now(UTC)
         self.decisions.append(
-            Decision(time=datetime.now(UTC), action=action, version=version, by=by, reason=reason)
+            Decision(time=now, action=action, version=version, by=by, reason=reason, rule=rule)
         )
         return self.decisions[-1]
 
-    def promote(self, version: int, by: Decider, reason: str) -> Decision:
+    def promote(self, version: int, by: Decider, reason: str, rule: str = "") -> Decision:
         self.served = [*(other for other in self.served if other != version), version]
         self.awaiting_validation = None
         self.is_lost = False
-        return self.record("promoted", version, by, reason)
+        return self.record("promoted", version, by, reason, rule)
 
     def roll_back(self, version: int, by: Decider, reason: str) -> Decision:
         """Puts `version` back in service. What served after it is no fallback any more."""
