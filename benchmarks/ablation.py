@@ -15,12 +15,11 @@ from common import FILES, LARGE, POOLS, UNKNOWN_OPS, options, training_sets
 
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.runtime.predictors import Ensemble
+from kernel_pipeline.timings.scoring import PairGrid, folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.cross_validation import (
     Fold,
-    Grid,
     fit_folds,
-    folds_of,
     held_out_masks,
     picks_table,
     scored_problems,
@@ -43,7 +42,7 @@ def ranking_trees(sample: TrainingSample, matrix: np.ndarray) -> xgboost.Booster
     return xgboost.train(options, table, SETTINGS.trees)
 
 
-def variants(fold: Fold, grid: Grid) -> Iterator[tuple[str, np.ndarray]]:
+def variants(fold: Fold, grid: PairGrid) -> Iterator[tuple[str, np.ndarray]]:
     """Gives each variant's cost of the grid's pairs."""
     whole = fold.models["model"].predictor
     trainer = fold.trainer
@@ -75,7 +74,7 @@ def picks(data: TrainingSet) -> Iterator[pd.DataFrame]:
     trainer = Trainer(data, SETTINGS)
     scored = scored_problems(trainer)
     for fold in fit_folds(trainer, held_out_masks(data, folds_of(data, 5), scored)):
-        grid = Grid(data, np.flatnonzero(fold.held_out & scored))
+        grid = PairGrid(data, np.flatnonzero(fold.held_out & scored))
         excluded = fold.models["model"].excluded(fold.trainer.pairs(*grid.pairs))
         for name, cost in variants(fold, grid):
             table = picks_table(grid, cost.reshape(grid.shape), excluded.reshape(grid.shape))

@@ -17,11 +17,11 @@ from common import FILES, POOLS, options, trained, training_sets
 from sklearn.cluster import KMeans
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.pipeline.gate.expectations import first_pick_efficiency
 from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
 from kernel_pipeline.problems.synthetic import synthetic_problems
+from kernel_pipeline.timings.scoring import first_pick_efficiency, folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.cross_validation import cross_validate, folds_of
+from kernel_pipeline.training.cross_validation import cross_validate
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.metrics import metrics_of
 from kernel_pipeline.training.train import method_to_serve

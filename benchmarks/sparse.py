@@ -11,11 +11,12 @@ import numpy as np
 from common import options, training_sets
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.pipeline.gate.expectations import first_pick_efficiency, predicted_log_ms
+from kernel_pipeline.pipeline.gate.expectations import predicted_log_ms
 from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
 from kernel_pipeline.pipeline.tables import merged, read_file, read_frame
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.timings.measurements import Normalized
+from kernel_pipeline.timings.scoring import first_pick_efficiency
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.fit import Trainer

@@ -12,9 +12,10 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.timings.merge import merge
 from kernel_pipeline.timings.normalize import normalize_file
+from kernel_pipeline.timings.scoring import folds_of
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.cross_validation import cross_validate, folds_of
+from kernel_pipeline.training.cross_validation import cross_validate
 from kernel_pipeline.training.fit import Trainer
 
 SETTINGS = Settings()

@@ -15,9 +15,10 @@ from common import options, training_sets
 
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
+from kernel_pipeline.timings.scoring import PairGrid, folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.acquisition import next_pairs
-from kernel_pipeline.training.cross_validation import Grid, folds_of, picks_table
+from kernel_pipeline.training.cross_validation import picks_table
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.related import Related
 from kernel_pipeline.training.transfer import started
@@ -69,22 +70,22 @@ def efficiency(
     model = started(Trainer(own, SETTINGS.training), [related] if related else []).fit()["model"]
     trainer = Trainer(replace(data, kernels=own.kernels), SETTINGS.training, model.features)
     problems = np.flatnonzero(held_out)
-    found = model.assess(trainer.pairs(*Grid(trainer.data, problems).pairs))
+    found = model.assess(trainer.pairs(*PairGrid(trainer.data, problems).pairs))
     log_ms = np.full((len(problems), len(data.kernels)), np.inf)
     cost = np.where(found.excluded, np.inf, found.log_ms)
     log_ms[:, data.find_kernels(own.kernels.index)] = cost.reshape(len(problems), -1)
-    return first_picks(Grid(data, problems), log_ms)
+    return first_picks(PairGrid(data, problems), log_ms)
 
 
 def as_it_is(data: TrainingSet, held_out: np.ndarray, related: Related) -> np.ndarray:
-    grid = Grid(data, np.flatnonzero(held_out))
+    grid = PairGrid(data, np.flatnonzero(held_out))
     log_ms, failure, *_ = related.source().score(
         Trainer(data, SETTINGS.training).pairs(*grid.pairs)
     )
     return first_picks(grid, np.where(failure > 0.5, np.inf, log_ms).reshape(grid.shape))
 
 
-def first_picks(grid: Grid, log_ms: np.ndarray) -> np.ndarray:
+def first_picks(grid: PairGrid, log_ms: np.ndarray) -> np.ndarray:
     """Scores the first picks. As MIOpen does, it passes over a solver that does not apply."""
     excluded = np.isinf(log_ms) | np.isnan(grid.recorded_ms())
     return picks_table(grid, log_ms, excluded)["best_of_1"].to_numpy()

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from kernel_pipeline.pipeline.gate.expectations import first_pick_efficiency, predicted_log_ms
+from kernel_pipeline.pipeline.gate.expectations import predicted_log_ms
 from kernel_pipeline.pipeline.gate.quality import LEAST_PROBLEMS
 from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.timings.scoring import first_pick_efficiency
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.workspace.models import read_model, read_out_of_fold
 from kernel_pipeline.workspace.registry import Contradiction, RegistryEntry

@@ -19,7 +19,7 @@ from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.figures import Note
-from kernel_pipeline.timings.out_of_fold import OutOfFold
+from kernel_pipeline.timings.scoring import OutOfFold
 from kernel_pipeline.timings.suspects import leads_in_words, without_suspects
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.train import Trained, train

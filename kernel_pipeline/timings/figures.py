@@ -13,6 +13,8 @@ CUT_PICKS = "cut_picks"
 BARRED_ORACLES = "barred_oracles"
 NEARLY_COMPLETE = 0.99
 """With results for this share of the kernels that apply, a figure is not partial."""
+LEAST_NOISE = 0.015
+"""On an H200, a near winner's time moves by 1.1% (median) from one sweep to the next."""
 
 
 class Note(NamedTuple):

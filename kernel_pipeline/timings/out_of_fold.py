@@ -1,23 +1,13 @@
-"""A version's out-of-fold picks, and the problems that they were made for."""
-
-from dataclasses import dataclass, field
-
-import pandas as pd
-
-TOP = 10
-"""How many of each problem's picks are kept."""
-
-
-@dataclass(frozen=True)
-class OutOfFold:
-    picks: pd.DataFrame
-    problems: pd.DataFrame
-    """Every training problem's fields, scored or not, indexed by id."""
-    newest: pd.Index
-    """The ids of the problems that this version's new drops added."""
-    shortlisted: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """As `picks`, for the problems on which only a shortlist was timed. They are in no figure."""
-
-    @property
-    def all_picks(self) -> pd.DataFrame:
-        return pd.concat([self.picks, self.shortlisted]) if len(self.shortlisted) else self.picks
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'OutOfFold': ('kernel_pipeline.timings.scoring', 'OutOfFold'), 'TOP': ('kernel_pipeline.timings.scoring', 'TOP')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.timings.scoring import OutOfFold as OutOfFold  # noqa: F401, F811
+    from kernel_pipeline.timings.scoring import TOP as TOP  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

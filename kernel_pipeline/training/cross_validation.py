@@ -3,20 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-
 import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
-
 from kernel_pipeline.common.cores import Item, Result, core_count, on_threads, one_blas_thread
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Assessment, Model
 from kernel_pipeline.runtime.predictors import FixedRanking
 from kernel_pipeline.runtime.predictors.led import problem_points
 from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
-from kernel_pipeline.timings.out_of_fold import TOP
+from kernel_pipeline.timings.scoring import TOP
 from kernel_pipeline.timings.training_set import NEARLY_ALL, TrainingSet
 from kernel_pipeline.training.fit import Trainer
+from kernel_pipeline.timings.scoring import PairGrid
 
 NEAR_ORACLE = 0.99
 BASELINES = ("fixed", "nearest")
@@ -27,34 +26,6 @@ _PAIRS_A_CORE = 500_000
 _CHUNK_ROWS = 500_000
 _MOST_CELLS = 4_000_000
 _LATEST_PROBLEMS = 10
-
-
-@dataclass(frozen=True)
-class Grid:
-    """Some problems, one a row, with every kernel of the training set, one a column."""
-
-    data: TrainingSet
-    problems: np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.problems), len(self.data.kernels)
-
-    @property
-    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        rows, columns = self.shape
-        return np.repeat(self.problems, columns), np.tile(np.arange(columns), rows)
-
-    def recorded_ms(self) -> np.ndarray:
-        """Gives each cell's time: infinite where the kernel failed, and NaN with no row."""
-        rows = self.data.find_pairs(*self.pairs)
-        latency = self.data.pairs["latency_ms"].to_numpy()
-        return np.where(rows >= 0, latency[rows], np.nan).reshape(self.shape)
-
-
-def folds_of(data: TrainingSet, count: int) -> np.ndarray:
-    """Gives each problem a fold, which it keeps whatever other data comes and goes."""
-    return data.problems.index.to_numpy() % count
 
 
 @dataclass(frozen=True)
@@ -138,7 +109,7 @@ def out_of_fold_picks(
     """Gives the picks of the model and the baselines, and of each mix of them that could win."""
 
     def picks(names: Sequence[str]) -> dict[str, pd.DataFrame]:
-        nothing = Grid(data, np.empty(0, int))
+        nothing = PairGrid(data, np.empty(0, int))
         empty = picks_table(nothing, np.empty(nothing.shape), np.empty(nothing.shape, bool))
         found = in_parallel(data, lambda fold: list(_picks_of(fold, scored, names)), folds)
         parts = list(chain.from_iterable(found))
@@ -195,13 +166,15 @@ def most_problems(data: TrainingSet) -> int:
     return max(_MOST_CELLS, 2 * len(data.pairs)) // len(data.kernels)
 
 
-def grids(data: TrainingSet, problems: np.ndarray) -> Iterator[Grid]:
+def grids(data: TrainingSet, problems: np.ndarray) -> Iterator[PairGrid]:
     step = max(1, _CHUNK_ROWS // len(data.kernels))
-    return (Grid(data, problems[start : start + step]) for start in range(0, len(problems), step))
+    return (
+        PairGrid(data, problems[start : start + step]) for start in range(0, len(problems), step)
+    )
 
 
 def picks_table(
-    grid: Grid, log_ms: np.ndarray, excluded: np.ndarray, doubted: np.ndarray | bool = False
+    grid: PairGrid, log_ms: np.ndarray, excluded: np.ndarray, doubted: np.ndarray | bool = False
 ) -> pd.DataFrame:
     """Ranks each problem's kernels and scores the picks. One row a problem, indexed by its id.
 
@@ -256,7 +229,7 @@ def _barred_by_a_number_alone(model: Model, found: Assessment) -> np.ndarray:
     return found.excluded & ~Assessment(found.log_ms, others).excluded
 
 
-def _by_nearest_problem(fold: Fold, pairs: Pairs, grid: Grid) -> Assessment:
+def _by_nearest_problem(fold: Fold, pairs: Pairs, grid: PairGrid) -> Assessment:
     """Ranks as the most similar training problem did, by the logarithms of the fields."""
     fixed = fold.models["fixed"].predictor
     assert isinstance(fixed, FixedRanking)
@@ -266,7 +239,22 @@ def _by_nearest_problem(fold: Fold, pairs: Pairs, grid: Grid) -> Assessment:
         # The runtime's own search compares every two problems, which is too slow for so many.
         index = NearestNeighbors(n_neighbors=1).fit(problem_points(pairs, known))
         found = index.kneighbors(problem_points(pairs, grid.problems), return_distance=False)
-        latency = Grid(grid.data, known[found[:, 0]]).recorded_ms()
+        latency = PairGrid(grid.data, known[found[:, 0]]).recorded_ms()
         best = np.fmin.reduce(latency, axis=1, keepdims=True)
         cost = np.where(np.isfinite(latency), -best / latency, cost)
     return Assessment(cost.ravel(), {})
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'Grid': ('kernel_pipeline.timings.scoring', 'PairGrid'), 'folds_of': ('kernel_pipeline.timings.scoring', 'folds_of')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.timings.scoring import PairGrid as Grid  # noqa: F401, F811
+    from kernel_pipeline.timings.scoring import folds_of as folds_of  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

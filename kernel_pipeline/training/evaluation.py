@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.intervals import interval_of_mean, interval_of_ratio
-from kernel_pipeline.timings.figures import NEARLY_COMPLETE
+from kernel_pipeline.timings.figures import LEAST_NOISE, NEARLY_COMPLETE
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation_record import (
     BASELINE,
@@ -19,7 +19,6 @@ from kernel_pipeline.training.evaluation_record import (
     Scores,
     Untimed,
 )
-from kernel_pipeline.training.timings import LEAST_NOISE
 
 _LISTED = 10
 

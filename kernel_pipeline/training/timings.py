@@ -1,14 +1,11 @@
 """Keeps a training set's timings in its model, with how far each problem's can be trusted."""
 
 from dataclasses import replace
-
 import numpy as np
-
 from kernel_pipeline.runtime.timings import Timings
 from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.timings.figures import LEAST_NOISE
 
-LEAST_NOISE = 0.015
-"""On an H200, a near winner's time moves by 1.1% (median) from one sweep to the next."""
 _LEAST_COMPANY = 3
 _MOST_KEPT = 500_000
 _LEAST_KEPT_EACH = 4
@@ -57,3 +54,17 @@ def _noise(timed: TrainingSet) -> np.ndarray:
     won = timed.efficiency()[repeated.index] == 1
     np.maximum.at(noise, repeated["problem"].to_numpy()[won], own.to_numpy()[won] / 2)
     return np.maximum(noise, LEAST_NOISE)
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'LEAST_NOISE': ('kernel_pipeline.timings.figures', 'LEAST_NOISE')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.timings.figures import LEAST_NOISE as LEAST_NOISE  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -22,13 +22,13 @@ from kernel_pipeline.timings.figures import (
     Note,
 )
 from kernel_pipeline.timings.frames import chunks
+from kernel_pipeline.timings.scoring import folds_of
 from kernel_pipeline.timings.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.training.cross_validation import (
     AS_GOOD,
     METHODS,
     Fold,
     fit_folds,
-    folds_of,
     grids,
     held_out_masks,
     is_proven,

@@ -8,8 +8,9 @@ import numpy as np
 
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.predictors import Transferred
+from kernel_pipeline.timings.scoring import folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.cross_validation import folds_of, in_parallel
+from kernel_pipeline.training.cross_validation import in_parallel
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.related import BlindSources, Related, Start
 

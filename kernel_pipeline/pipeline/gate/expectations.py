@@ -49,13 +49,3 @@ def predicted_log_ms(own: TrainingSet, model: Model) -> tuple[np.ndarray, np.nda
         found = model.assess(pairs)
         log_ms[rows] = np.where(found.excluded, np.inf, found.log_ms)
     return log_ms, model.domain.contains(fields, features.op)[own.problem]
-
-
-def first_pick_efficiency(data: TrainingSet, cost: np.ndarray) -> np.ndarray:
-    """Scores each problem's pair of least finite cost. NaN for a problem that has none."""
-    rows = np.flatnonzero(np.isfinite(cost))
-    rows = rows[np.lexsort((cost[rows], data.problem[rows]))]
-    firsts = rows[np.flatnonzero(np.diff(data.problem[rows], prepend=-1))]
-    efficiency = np.full(len(data.problems), np.nan)
-    efficiency[data.problem[firsts]] = data.efficiency()[firsts]
-    return efficiency

@@ -9,14 +9,11 @@ from scipy import stats
 
 from kernel_pipeline.common.settings import PromotionSettings
 from kernel_pipeline.common.text import agreeing, counted
-from kernel_pipeline.pipeline.gate.expectations import (
-    first_pick_efficiency,
-    predicted_log_ms,
-    recorded_log_ms,
-)
+from kernel_pipeline.pipeline.gate.expectations import predicted_log_ms, recorded_log_ms
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.names import is_bare_index
+from kernel_pipeline.timings.scoring import first_pick_efficiency
 from kernel_pipeline.timings.training_set import TrainingSet
 
 LEAST_PROBLEMS = 8

@@ -9,7 +9,7 @@ import pandas as pd
 
 from kernel_pipeline.common.settings import AUTOMATIC, PromotionSettings, TrainingSettings
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.pipeline.gate.expectations import first_pick_efficiency, predicted_log_ms
+from kernel_pipeline.pipeline.gate.expectations import predicted_log_ms
 from kernel_pipeline.pipeline.gate.on_workload import OnWorkload
 from kernel_pipeline.pipeline.gate.paired import in_words, is_worse, most_loss, paired
 from kernel_pipeline.pipeline.gate.quality import LEAST_PROBLEMS
@@ -18,9 +18,9 @@ from kernel_pipeline.runtime.names import is_bare_index
 from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY, newest_stamp
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.figures import FEW_PROBLEMS
-from kernel_pipeline.timings.out_of_fold import TOP, OutOfFold
+from kernel_pipeline.timings.scoring import TOP, OutOfFold, first_pick_efficiency, folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.cross_validation import cross_validate, folds_of
+from kernel_pipeline.training.cross_validation import cross_validate
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.training.metrics import standard_error
 from kernel_pipeline.training.related import Related
