@@ -1,4 +1,4 @@
-"""The figures that a model version is judged by."""
+"""The figures that a version is judged by, and the rules for when they are partial or too thin."""
 
 from typing import NamedTuple
 
@@ -15,6 +15,21 @@ NEARLY_COMPLETE = 0.99
 """With results for this share of the kernels that apply, a figure is not partial."""
 LEAST_NOISE = 0.015
 """On an H200, a near winner's time moves by 1.1% (median) from one sweep to the next."""
+
+
+def has_figure(scored: int) -> bool:
+    """Whether this many scored problems are enough for a figure."""
+    return scored >= LEAST_SCORED
+
+
+def is_rough(scored: int) -> bool:
+    """Whether this many scored problems give at best a rough figure."""
+    return scored < FEW_PROBLEMS
+
+
+def is_partial(missing: float, total: float) -> bool:
+    """Whether a figure reads "at most", when its oracles miss this many of `total` candidates."""
+    return bool(missing > (1 - NEARLY_COMPLETE) * total)
 
 
 class Note(NamedTuple):

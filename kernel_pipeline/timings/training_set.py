@@ -222,14 +222,10 @@ class TrainingSet:
             self.kernels.index.isin(self.about.later_kernels),
         )
 
-    def efficiency_of(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-        """Scores any pairs of positions: 0 for a failure, NaN for -1 or with no result."""
-        rows = self.find_pairs(problem, kernel)
-        ms = np.where(
-            rows >= 0, self.pairs["latency_ms"].to_numpy()[rows], self.implied_ms(problem, kernel)
-        )
-        best = self.best_ms()[problem]
-        return np.where((problem >= 0) & (kernel >= 0) & np.isfinite(best), best, np.nan) / ms
+    def efficiency_of(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:  # TEMPORARY
+        from kernel_pipeline.timings.scoring import score_picks
+
+        return score_picks(self, problem, kernel).efficiency
 
     def best_ms(self, column: str = "latency_ms") -> np.ndarray:
         best = np.full(len(self.problems), np.inf)

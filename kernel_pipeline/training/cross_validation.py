@@ -186,11 +186,14 @@ def picks_table(
     data = grid.data
     each = np.arange(len(grid.problems))
     order = np.lexsort((log_ms, excluded), axis=1)
-    recorded = np.take_along_axis(grid.recorded_ms(), order, axis=1)
+    scores = grid.scores()
+    recorded, counted, efficiency = (
+        np.take_along_axis(cells, order, axis=1)
+        for cells in (scores.recorded_ms, scores.ms, scores.efficiency)
+    )
     offered = ~np.take_along_axis(excluded, order, axis=1)
-    counted = np.where(np.isnan(recorded), data.implied_ms(grid.problems[:, None], order), recorded)
-    oracle_ms = np.fmin.reduce(recorded, axis=1)
-    efficiency = np.where(offered, oracle_ms[:, None] / counted, np.nan)
+    oracle_ms = scores.oracle_ms[:, 0]
+    efficiency = np.where(offered, efficiency, np.nan)
     has_pick = offered[:, 0]
     known = ~np.isnan(efficiency)
     near = efficiency >= NEAR_ORACLE

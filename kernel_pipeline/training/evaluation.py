@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.intervals import interval_of_mean, interval_of_ratio
-from kernel_pipeline.timings.figures import LEAST_NOISE, NEARLY_COMPLETE
+from kernel_pipeline.timings.figures import LEAST_NOISE, is_partial
+from kernel_pipeline.timings.scoring import kernel_positions, score_picks, untried_counts
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation_record import (
     BASELINE,
@@ -77,14 +78,12 @@ class Scorer:
 
     def _is_partial(self) -> bool:
         data = self.data
-        is_open = data.absent_is_unknown()[self.rows]
-        tried = np.bincount(data.problem, minlength=len(data.problems))[self.rows]
         picked = {k for each in self.entrants if each.name != BASELINE for k in each.kernels if k}
         # A pick that the table lacks altogether shows that its kernels are not all.
         kernels = len(data.kernels) + int((data.find_kernels(picked) < 0).sum())
-        if kernels < NEARLY_COMPLETE * self.space:
-            return True
-        return bool((kernels - tried)[is_open].sum() > (1 - NEARLY_COMPLETE) * kernels * len(tried))
+        untried = untried_counts(data, kernels)[self.rows].sum()
+        lacks_kernels = is_partial(self.space - kernels, self.space)
+        return lacks_kernels or is_partial(untried, kernels * len(self.rows))
 
     def _scores(self, table: pd.DataFrame, kept: np.ndarray) -> Scores:
         table = table[kept]
@@ -162,10 +161,4 @@ class Scorer:
 
 def times_of(data: TrainingSet, rows: np.ndarray, kernels: np.ndarray) -> np.ndarray:
     """Gives the time of a kernel on each problem, as `Picks` names them and `table` has them."""
-    codes, names = pd.factorize(kernels)
-    positions = np.append(data.find_kernels(names), -1)[codes]
-    pairs = data.find_pairs(rows, positions)
-    # A table of all that applies tells of a failure. A time for a cut pair would be a guess.
-    fails = (positions >= 0) & np.isinf(data.implied_ms(rows, positions))
-    missing = np.where(fails | (kernels == ""), np.inf, np.nan)
-    return np.where(pairs >= 0, data.pairs["latency_ms"].to_numpy()[pairs], missing)
+    return score_picks(data, rows, kernel_positions(data, kernels), assume_cut=False).ms

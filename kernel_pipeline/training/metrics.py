@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.intervals import interval_of_mean
-from kernel_pipeline.timings.figures import NEARLY_COMPLETE, Metrics, Slice
+from kernel_pipeline.timings.figures import Metrics, Slice, is_partial
 
 TOP_K = (1, 3, 5, 10)
 SHORTLIST_COVERAGE = 0.9
@@ -16,7 +16,7 @@ def metrics_of(held_out: pd.DataFrame, *, predicts_speed: bool = True) -> Metric
     if scored.empty:
         return None
     efficiency = scored["best_of_1"].to_numpy()
-    partial = is_partial(held_out)
+    partial = has_partial_oracles(held_out)
     ran = scored[np.isfinite(scored["pick_ms"])]
     errors = (ran["pick_ms"] / ran["predicted_ms"] - 1).abs().quantile([0.5, 0.9]).tolist()
     median, p90 = errors if predicts_speed and len(ran) else (None, None)
@@ -38,9 +38,9 @@ def metrics_of(held_out: pd.DataFrame, *, predicts_speed: bool = True) -> Metric
     )
 
 
-def is_partial(held_out: pd.DataFrame) -> bool:
+def has_partial_oracles(held_out: pd.DataFrame) -> bool:
     """Tells whether the oracles are the best of only some of the kernels that were offered."""
-    return bool(held_out["untried"].sum() > (1 - NEARLY_COMPLETE) * held_out["offered"].sum())
+    return is_partial(held_out["untried"].sum(), held_out["offered"].sum())
 
 
 def standard_error(values: np.ndarray) -> float:

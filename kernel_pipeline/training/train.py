@@ -15,14 +15,15 @@ from kernel_pipeline.timings.figures import (
     BARRED_ORACLES,
     CUT_PICKS,
     FEW_PROBLEMS,
-    LEAST_SCORED,
-    NEARLY_COMPLETE,
     TOO_LITTLE_DATA,
     Metrics,
     Note,
+    has_figure,
+    is_partial,
+    is_rough,
 )
 from kernel_pipeline.timings.frames import chunks
-from kernel_pipeline.timings.scoring import folds_of
+from kernel_pipeline.timings.scoring import folds_of, untried_counts
 from kernel_pipeline.timings.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.training.cross_validation import (
     AS_GOOD,
@@ -38,7 +39,7 @@ from kernel_pipeline.training.cross_validation import (
 )
 from kernel_pipeline.training.features import told_tiling, usable_conditions
 from kernel_pipeline.training.fit import FITS, Trainer
-from kernel_pipeline.training.metrics import SHORTLIST_COVERAGE, is_partial, metrics_of
+from kernel_pipeline.training.metrics import SHORTLIST_COVERAGE, has_partial_oracles, metrics_of
 from kernel_pipeline.training.related import Related
 from kernel_pipeline.training.timings import timings_of
 from kernel_pipeline.training.transfer import started
@@ -143,7 +144,7 @@ def train(
         figures[served],
         {name: each for name, each in figures.items() if each and name != served},
         float(held_out["pick_ms"].notna().mean()) if len(held_out) else None,
-        is_partial(held_out) if len(held_out) else _has_untried_pairs(data),
+        has_partial_oracles(held_out) if len(held_out) else _has_untried_pairs(data),
         source,
         _notes(trainer, held_out, figures[served], model, served)
         + _of_tiling(trainer, folds, figures[served])
@@ -181,7 +182,7 @@ def _of_tiling(trainer: Trainer, folds: Sequence[Fold], figures: Metrics | None)
     That takes many problems, two fields (one alone fits any axis), and the same tiles in each fold.
     """
     tiling = trainer.features.tiling
-    if not (tiling and tiling.is_inferred and figures and figures.problems >= FEW_PROBLEMS):
+    if not (tiling and tiling.is_inferred and figures and not is_rough(figures.problems)):
         return []
     names = {name for text in tiling.expressions.values() for name in parsed(text).names}
     guesses = {_tiled_axes(each) for each in (trainer, *(fold.trainer for fold in folds))}
@@ -198,9 +199,8 @@ def _tiled_axes(trainer: Trainer) -> frozenset[tuple[str, str]]:
 
 
 def _has_untried_pairs(data: TrainingSet) -> bool:
-    tried = np.bincount(data.problem, minlength=len(data.problems))
-    is_open = data.absent_is_unknown()
-    return bool(((tried < len(data.kernels)) & is_open)[data.timed_count > 0].any())
+    untried = untried_counts(data, len(data.kernels))[data.timed_count > 0]
+    return is_partial(untried.sum(), len(data.kernels) * len(untried))
 
 
 def with_measured_pairs(trainer: Trainer, model: Model) -> Model:
@@ -246,19 +246,19 @@ def _notes(
             TOO_LITTLE_DATA,
             "too little data: no problem could be held out and scored, so this model is unproven",
         )
-    elif figures.problems < LEAST_SCORED:
+    elif not has_figure(figures.problems):
         note(
             TOO_LITTLE_DATA,
             f"too little data: {counted(figures.problems, 'scored problem', 'gives')} no figure, so"
             f" this model is unproven; measure at least {FEW_PROBLEMS}",
         )
-    elif figures.problems < FEW_PROBLEMS:
+    elif is_rough(figures.problems):
         note(
             TOO_LITTLE_DATA,
             f"too little data: {counted(figures.problems, 'problem', 'gives')} only a rough figure;"
             f" measure at least {FEW_PROBLEMS}",
         )
-    if (barred := data.about.quality.barred_oracles) > (1 - NEARLY_COMPLETE) * len(data.problems):
+    if is_partial(barred := data.about.quality.barred_oracles, len(data.problems)):
         note(
             BARRED_ORACLES,
             f"on {counted(barred, 'problem')} a barred kernel is the fastest, and the figures are"
@@ -281,8 +281,10 @@ def _notes(
     if figures and figures.unscored:
         untimed = out_of(figures.unscored, len(held_out), "held-out pick", "has")
         text = f"{untimed} no timing, and the figures leave such picks out"
-        if len(held_out) >= LEAST_SCORED:
-            mean = efficiency_text(held_out["first_known_efficiency"].mean(), is_partial(held_out))
+        if has_figure(len(held_out)):
+            mean = efficiency_text(
+                held_out["first_known_efficiency"].mean(), has_partial_oracles(held_out)
+            )
             text += f". With the next timed kernel in their place, the mean is {mean}"
         note("untimed_picks", text)
     assumed = held_out.loc[held_out["pick_ms"].isna(), "best_of_1"]
