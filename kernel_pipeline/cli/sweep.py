@@ -14,7 +14,7 @@ from kernel_pipeline.common.text import counted, out_of
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 
 if TYPE_CHECKING:
-    from kernel_pipeline.pipeline.sweeps.planning import Plan
+    from kernel_pipeline.pipeline.sweeps.pairs import Plan
     from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
     from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.workspace.workspace import Workspace
@@ -94,7 +94,7 @@ def sweep(
             return
         specs = [each.as_sweep(opened, warn) for each in lists]
     elif pairs and budget and not build_only:
-        from kernel_pipeline.pipeline.sweeps.planning import plan_pairs
+        from kernel_pipeline.pipeline.sweeps.pairs import plan_pairs
 
         with observing("choosing the pairs"):
             plan = plan_pairs(opened, budget, str(family), *parts, source=source, **flags)
@@ -135,7 +135,7 @@ def _measure(workspace: "Workspace", spec: "SweepSpec", budget: int | None) -> N
 
 def _write_pairs(plan: "Plan", path: Path, guard: "Guard") -> None:
     from kernel_pipeline.pipeline.output_kinds import PAIRS, PAIRS_TO_TIME, plan_sidecar_kind
-    from kernel_pipeline.pipeline.sweeps import planning
+    from kernel_pipeline.pipeline.sweeps import pairs as planning
     from kernel_pipeline.timings.sidecars import SIDECAR_SUFFIX
 
     if path.suffix.lower() == ".csv":

@@ -17,7 +17,7 @@ from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline.own_workload import own_baseline, own_workload
 from kernel_pipeline.pipeline.questions import lists_in, read_candidates, share_out, words_of
 from kernel_pipeline.pipeline.served import models_to_ask
-from kernel_pipeline.pipeline.sweeps.planning import Plan, key_parts
+from kernel_pipeline.pipeline.sweeps.pairs import Plan, key_parts
 from kernel_pipeline.pipeline.sweeps.spec import Shortlists, SweepSpec, is_built_in, problems_for
 from kernel_pipeline.pipeline.targets import kernel_of, target_of
 from kernel_pipeline.problems.calls import Calls

@@ -62,7 +62,7 @@ def run_sweep(
         open_runners = partial(target.family.open, cards, observer=observer)
         sweep = Sweep(open_runners, timing, journal, observer)
         if budget:
-            from kernel_pipeline.pipeline.sweeps.tuning import search_space  # a slow import
+            from kernel_pipeline.pipeline.sweeps.budget import search_space  # a slow import
 
             search_space(workspace, spec.pool, toolchain, spec.source).spend(budget, sweep)
         else:

@@ -19,8 +19,8 @@ from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
 from kernel_pipeline.pipeline.sweeps import spec
+from kernel_pipeline.pipeline.sweeps.budget import recorded, search_space
 from kernel_pipeline.pipeline.sweeps.spec import Pool
-from kernel_pipeline.pipeline.sweeps.tuning import recorded, search_space
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.problems.merging import read_workload
 from kernel_pipeline.problems.synthetic import DRAWN_OPS, synthetic_problems

@@ -1,0 +1,64 @@
+"""Runs a sweep on recorded timings, to test a strategy. No drop or verdict accepts the result."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import numpy as np
+
+from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.settings import Settings, TimingSettings
+from kernel_pipeline.measure.messages import DeviceInfo, Failure, ProblemSpec
+from kernel_pipeline.measure.runner import Kernel, Measurement, Runner
+from kernel_pipeline.pipeline.sweeps.budget import SearchSpace
+from kernel_pipeline.pipeline.sweeps.journal import Journal
+from kernel_pipeline.pipeline.sweeps.measuring import Sweep
+from kernel_pipeline.runtime.problems import problem_id
+from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.training.related import Related
+
+
+class ReplayRunner(Runner):
+    card = DeviceInfo("replay", 0, "recorded timings", "", 0, 0, 0, "", "")
+    method = "replayed from recorded timings; nothing was run"
+
+    def __init__(self, recorded: TrainingSet) -> None:
+        self._recorded = recorded
+        self.seen = np.zeros(len(recorded.pairs), bool)
+        """Marks the recorded pairs that were asked for."""
+
+    def measure(
+        self, problem: ProblemSpec, kernels: Sequence[Kernel], timing: TimingSettings
+    ) -> list[Measurement]:
+        data = self._recorded
+        p = data.problems.index.get_indexer([problem_id(problem.fields, problem.op)])
+        rows = data.find_pairs(p, data.find_kernels(kernel.name for kernel in kernels))
+        self.seen[rows[rows >= 0]] = True
+        untimed = Failure("unsupported", "no timing was recorded")
+        return [
+            Measurement([float(data.pairs["latency_ms"].iloc[row])], is_replayed=True)
+            if row >= 0 and data.works[row]
+            else Measurement(failure=untimed, is_replayed=True)
+            for row in rows
+        ]
+
+
+def replay_budget_sweep(
+    recorded: TrainingSet,
+    among: np.ndarray,
+    budget: int,
+    settings: Settings,
+    related: Related | None = None,
+) -> np.ndarray:
+    """Marks the pairs that a budget sweep measures. `among` marks the problems that it may take."""
+    key = recorded.about.key
+    problems = [
+        ProblemSpec(key.op_type, key.dtype or "", key.layout or "", fields, key.variant)
+        for fields in recorded.problems[among].to_dict("records")
+    ]
+    kernels = [Kernel.named(name) for name in recorded.kernels.index]
+    runner = ReplayRunner(recorded)
+    timing = settings.validation.sweep_timing
+    sweep = Sweep(lambda _: nullcontext([runner]), timing, Journal(), Observer())
+    nothing = recorded.with_pairs(runner.seen)
+    SearchSpace(nothing, problems, kernels, settings.training, related).spend(budget, sweep)
+    return runner.seen
