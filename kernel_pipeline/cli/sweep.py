@@ -1,23 +1,20 @@
 """The `sweep` command."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.completion import model_keys
 from kernel_pipeline.cli.progress import observing
-from kernel_pipeline.cli.terminal import deliver, show_as_it_is, tell, warn
+from kernel_pipeline.cli.terminal import deliver, show_as_it_is, tell
 from kernel_pipeline.common.text import counted, out_of
-from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
+from kernel_pipeline.runtime.errors import PipelineError
 
 if TYPE_CHECKING:
-    from kernel_pipeline.pipeline.sweeps.pairs import Plan
-    from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
+    from kernel_pipeline.pipeline.sweeps.sweep import ChosenPairs, SweepBuilds, SweepResult
     from kernel_pipeline.runtime.files import Guard
-    from kernel_pipeline.workspace.workspace import Workspace
 
 _FAMILY = "triton, cpu, ck, or one of your own in assets_config/families."
 _OP = "gemm_universal, batched_gemm or grouped_conv. A family of your own needs none."
@@ -46,7 +43,7 @@ def sweep(
     problems: Annotated[list[str] | None, typer.Option(metavar="F", help=_PROBLEMS)] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help=_LIMIT)] = None,
     budget: Annotated[int | None, typer.Option(min=1, metavar="N", help=_BUDGET)] = None,
-    source: Annotated[
+    start_from: Annotated[
         str | None, typer.Option("--from", metavar="KEY", help=_FROM, autocompletion=model_keys)
     ] = None,
     pairs: Annotated[Path | None, typer.Option(metavar="F.json", help=_PAIRS)] = None,
@@ -62,70 +59,41 @@ def sweep(
 
     The timings go into the workspace's inbox, and `run` then trains on them.
     """
-    if budget and shortlist:
-        raise WrongCall("give either --budget or --shortlist")
-    if pairs and not (budget or shortlist):
-        raise WrongCall("--pairs needs --budget or --shortlist")
-    if source is not None and not (source and budget and not build_only):
-        raise WrongCall("--from needs a model's key and --budget, and is of no use to --build-only")
-    if not shortlist and (model or not family):
-        raise WrongCall("a sweep needs --family, or else --shortlist, which also takes --model")
-    from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
+    from kernel_pipeline.defs.sweeping import sweep_anywhere
+    from kernel_pipeline.pipeline.sweeps.request import SweepRequest
+    from kernel_pipeline.pipeline.sweeps.sweep import SweepBuilds, SweepResult
     from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.workspace.workspace import Workspace
 
+    request = SweepRequest(
+        family=family,
+        op=op,
+        variant=variant,
+        dtype=dtype,
+        layout=layout,
+        device=device,
+        config=tuple(config or ()),
+        problems=tuple(problems or ()),
+        limit=limit,
+        budget=budget,
+        start_from=start_from,
+        shortlist=shortlist,
+        model=model,
+        pairs_only=pairs is not None,
+        build_only=build_only,
+    )
     opened = Workspace.open(workspace)
-    config, problems = config or [], problems or []
-    guard = Guard([*config, *problems], force)
-    parts = (op, variant, dtype, layout)
-    flags: dict[str, Any] = {"config": config, "device": device, "problems": problems}
-    flags |= {"limit": limit, "warn": warn}
-    if shortlist:
-        from kernel_pipeline.pipeline.sweeps.shortlists import plan_shortlists
-
-        measures = not (pairs or build_only)
-        with observing("choosing the shortlists"):
-            lists = plan_shortlists(opened, model, family, *parts, **flags, measures=measures)
-        if pairs and not build_only:
-            if len(lists) > 1:
-                keys = some_of(each.selector.key for each in lists)
-                raise WrongCall(f"--pairs is for one model; name it with --model: {keys}")
-            _write_pairs(lists[0].as_plan(), pairs, guard)
-            return
-        specs = [each.as_sweep(opened, warn) for each in lists]
-    elif pairs and budget and not build_only:
-        from kernel_pipeline.pipeline.sweeps.pairs import plan_pairs
-
-        with observing("choosing the pairs"):
-            plan = plan_pairs(opened, budget, str(family), *parts, source=source, **flags)
-        _write_pairs(plan, pairs, guard)
-        return
-    else:
-        specs = [replace(plan_sweep(opened, str(family), *parts, **flags), source=source)]
-    for spec in specs:
-        if build_only:
-            _build(spec)
-        else:
-            _measure(opened, spec, budget)
-
-
-def _build(spec: "SweepSpec") -> None:
-    from kernel_pipeline.pipeline.sweeps.sweep import build_sweep
-
     with observing() as observer:
-        builds = build_sweep(spec, observer)
-    paths = [str(each) for each in builds if isinstance(each, Path)]
-    for path in paths:
-        show_as_it_is(path)
-    if failed := len(builds) - len(paths):
-        raise PipelineError(f"{out_of(failed, len(builds), 'build')} failed")
+        for outcome in sweep_anywhere(opened, request, observer):
+            if isinstance(outcome, SweepResult):
+                _show_result(outcome)
+            elif isinstance(outcome, SweepBuilds):
+                _show_builds(outcome)
+            elif pairs:
+                _write_pairs(outcome, pairs, Guard([*request.config, *request.problems], force))
 
 
-def _measure(workspace: "Workspace", spec: "SweepSpec", budget: int | None) -> None:
-    from kernel_pipeline.defs.sweeping import sweep_where_attached
-
-    with observing(f"sweeping on {spec.device.name}") as observer:
-        result = sweep_where_attached(workspace, spec, observer, budget)
+def _show_result(result: "SweepResult") -> None:
     tell(
         f"{counted(result.rows, 'pair', 'was')} measured on {result.device}, and"
         f" {result.failed_rows:,} failed. `kernel-pipeline run` trains on them"
@@ -133,24 +101,33 @@ def _measure(workspace: "Workspace", spec: "SweepSpec", budget: int | None) -> N
     show_as_it_is(result.drop)
 
 
-def _write_pairs(plan: "Plan", path: Path, guard: "Guard") -> None:
+def _show_builds(builds: "SweepBuilds") -> None:
+    for path in builds.code_objects:
+        show_as_it_is(path)
+    if builds.failed:
+        total = builds.failed + len(builds.code_objects)
+        raise PipelineError(f"{out_of(builds.failed, total, 'build')} failed")
+
+
+def _write_pairs(chosen: "ChosenPairs", path: Path, guard: "Guard") -> None:
     from kernel_pipeline.pipeline.output_kinds import PAIRS, PAIRS_TO_TIME, plan_sidecar_kind
-    from kernel_pipeline.pipeline.sweeps import pairs as planning
+    from kernel_pipeline.pipeline.sweeps.pairs import as_json, as_table
     from kernel_pipeline.timings.sidecars import SIDECAR_SUFFIX
 
-    if path.suffix.lower() == ".csv":
-        table, sidecar = planning.as_table(plan)
-        beside = path.with_name(path.name + SIDECAR_SUFFIX)
-        kind = plan_sidecar_kind(sidecar)
-        guard.check(beside, kind)
+    is_table = path.suffix.lower() == ".csv"
+    if is_table:
+        table, sidecar = as_table(chosen.plan, chosen.tasks)
+        sidecar_path = path.with_name(path.name + SIDECAR_SUFFIX)
+        sidecar_kind = plan_sidecar_kind(sidecar)
+        guard.check(sidecar_path, sidecar_kind)
         guard.write(path, table, PAIRS_TO_TIME(table))
-        guard.write(beside, sidecar, kind)
+        guard.write(sidecar_path, sidecar, sidecar_kind)
     else:
-        deliver(planning.as_json(plan), path, PAIRS, guard)
-    count = counted(sum(len(kernels) for _, kernels in plan.tasks), "pair")
-    if not plan.is_shortlist:
+        deliver(as_json(chosen.plan, chosen.tasks), path, PAIRS, guard)
+    count = counted(sum(len(kernels) for _, kernels in chosen.tasks), "pair")
+    if not chosen.plan.request.shortlist:
         tell(f"{count}. Measure them, `run` the result, and ask again")
-    elif path.suffix.lower() == ".csv":
+    elif is_table:
         tell(f"{count}. Measure them, and `run` the result")
     else:
         tell(f"{count}. Measure them, and `run` the result with `absent: unlikely` in its sidecar")

@@ -1,9 +1,10 @@
 """What the parent and the measuring worker say to each other."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 
+from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.ops import op_for, shape_for
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.values import value_text
@@ -41,6 +42,10 @@ class ProblemSpec(Struct, frozen=True):
     fields: dict[str, Any]
     """Whole numbers. Only a user's own family may have other values."""
     variant: str | None = None
+
+    @classmethod
+    def of(cls, key: ModelKey, fields: dict[str, Any]) -> Self:
+        return cls(key.op_type, key.dtype or "", key.layout or "", fields, key.variant)
 
     @property
     def values(self) -> tuple[str, ...]:

@@ -51,7 +51,6 @@ class Measurement:
     failure: Failure | None = None
     registers: int | None = None
     spills: int | None = None
-    is_replayed: bool = False
     is_checked: bool = False
     """Its output was compared with a reference, and was right."""
 
@@ -104,12 +103,6 @@ def shuffled_turns(count: int, timing: TimingSettings) -> list[int]:
 
 def is_out_of_memory(failure: Failure) -> bool:
     return failure.kind == "launch" and bool(_OUT_OF_MEMORY.search(failure.detail))
-
-
-def refuse_replays(measurements: Iterable[Measurement]) -> None:
-    """Raises unless every measurement comes from hardware, as drops and verdicts must."""
-    if any(each.is_replayed for each in measurements):
-        raise PipelineError("a replayed timing is no hardware result")
 
 
 def map_on_runners(

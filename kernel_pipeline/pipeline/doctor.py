@@ -15,7 +15,7 @@ from kernel_pipeline.measure.families.table import family_names, load_family
 from kernel_pipeline.measure.identity import LocalDevice
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.measure.target import BenchmarkTarget
-from kernel_pipeline.pipeline.sweeps.spec import thinned
+from kernel_pipeline.pipeline.sweeps.candidates import subsample
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -80,7 +80,7 @@ def _try_one_kernel(family: MeasurableFamily, cards: list[LocalDevice]) -> tuple
     target = BenchmarkTarget.choose(family, next(iter(family.capabilities)))
     drawn = family.problems() or [{"m": 64, "n": 64, "k": 64}]
     problem = target.problem(min(drawn, key=_size))
-    if not (kernels := thinned(target.kernels(cards[0].device), _TRIAL_KERNELS)):
+    if not (kernels := subsample(target.kernels(cards[0].device), _TRIAL_KERNELS)):
         return True, f"{toolchain} has all that it needs"
     for kernel in kernels:  # not every one need suit the problem
         with family.open(cards, [(problem, [kernel])], Observer()) as (runner,):

@@ -4,7 +4,7 @@ import pytest
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.pipeline.sweeps.spec import thinned
+from kernel_pipeline.pipeline.sweeps.candidates import subsample
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
@@ -49,7 +49,7 @@ def test_kernels_give_numpys_result(tmp_path, family, op, dtype, layout):
     except PipelineError as error:
         pytest.skip(str(error))
     problems = CONVS if op == "conv" else [dict(zip("mnk", sizes, strict=True)) for sizes in GEMMS]
-    kernels = thinned(target.kernels(cards[0].device), 5)
+    kernels = subsample(target.kernels(cards[0].device), 5)
     tasks = [(target.problem(problem), kernels) for problem in problems]
     with target.family.open(cards, tasks, Observer()) as runners:
         for problem, _ in tasks:

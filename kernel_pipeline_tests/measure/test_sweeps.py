@@ -1,5 +1,6 @@
 """A sweep as Python calls it, and the child processes under it."""
 
+import json
 import subprocess
 import sys
 
@@ -10,9 +11,10 @@ from filelock import FileLock
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Measurement
-from kernel_pipeline.pipeline.sweeps.journal import FileJournal
-from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
-from kernel_pipeline.pipeline.sweeps.sweep import journal_name, run_sweep
+from kernel_pipeline.pipeline.sweeps.journal import Journal
+from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
+from kernel_pipeline.pipeline.sweeps.sweep import measure_plan, plan
+from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.timings.normalize import normalize_file
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
@@ -22,11 +24,13 @@ GEMM = "m,n,k\n128,128,128\n"
 CONV = "N,C,K,Hi,Wi,Y,X\n2,8,8,9,9,3,3\n"
 
 
-def plan(workspace, family, op, kernel, problems, **flags):
+def plan_one(workspace, family, op, kernel, problems, **flags):
     (workspace.root / "k.txt").write_text(kernel)
     (workspace.root / "p.csv").write_text(problems)
     files = {"config": [f"{workspace.root}/k.txt"], "problems": [f"{workspace.root}/p.csv"]}
-    return plan_sweep(workspace, family, op, **files, **flags, warn=pytest.fail)
+    request = SweepRequest(family=family, op=op, **files, **flags)
+    (planned,) = plan(workspace, request, pytest.fail)
+    return planned
 
 
 @pytest.mark.parametrize(
@@ -42,35 +46,53 @@ def test_a_drop_states_the_model_key_that_its_names_give(
     workspace, mi300x, tmp_path, family, op, kernel, problems
 ):
     configure(workspace, ck=make_ck_checkout(tmp_path / "ck"))
-    spec = plan(workspace, family, op, kernel, problems)
-    drop = run_sweep(workspace, spec, Observer()).drop
+    planned = plan_one(workspace, family, op, kernel, problems)
+    drop = measure_plan(workspace, planned, Observer()).drop
     sidecar = yaml.safe_load(drop.with_name(f"{drop.name}.source.yaml").read_text())
-    assert spec.key.parts().items() <= sidecar.items()
-    for source in (Sidecar(**sidecar), Sidecar(device=spec.device.name)):
-        ((key, table),) = normalize_file(drop, source, workspace.settings).by_key()
-        assert key == spec.key
+    assert planned.key.parts().items() <= sidecar.items()
+    for stated in (Sidecar(**sidecar), Sidecar(device=planned.device.name)):
+        ((key, table),) = normalize_file(drop, stated, workspace.settings).by_key()
+        assert key == planned.key
         # CK's worker compares no convolution's output.
         assert table.rows["verified"].fillna(False).tolist() == [(family, op) != ("ck", "conv")]
 
 
-def test_a_journal_of_an_earlier_release_goes_on_to_record_checks(workspace, tmp_path):
+def test_a_journal_resumes_without_the_row_that_a_kill_cut_short(workspace, tmp_path):
     path = tmp_path / "journal.csv"
-    path.write_text("kernel,n,latency_ms,tflops,is_valid,error\na,8,1,,True,\nb,8,0,,False,wrong\n")
     problem = ProblemSpec("scan", "fp16", "", {"n": 8})
-    for name, is_checked in (("c", True), ("d", False)):
-        measured = [Measurement([2.0], is_checked=is_checked)]
-        FileJournal(path, ["n"], False).append(problem, [Kernel.named(name)], measured)
+    kernels = [Kernel.named(name) for name in "abc"]
+    measured = [Measurement([1.0], is_checked=True), Measurement([2.0]), Measurement([3.0])]
+    Journal(path, ["n"], False).append(problem, kernels, measured)
+    path.write_bytes(path.read_bytes()[:-4])
+    resumed = Journal(path, ["n"], False)
+    assert resumed.unmeasured([(problem, kernels)]) == [(problem, kernels[2:])]
     rows = normalize_file(path, Sidecar(device="mi300x"), workspace.settings).rows
-    assert rows["latency_ms"].tolist() == [1, 0, 2, 2]
-    assert rows["verified"].fillna(False).tolist() == [False, False, True, False]
+    assert rows["latency_ms"].tolist() == [1, 2]
+    assert rows["verified"].fillna(False).tolist() == [True, False]
 
 
-@pytest.mark.parametrize(("budget", "name"), [(None, "6d23ff95431b5b19"), (5, "a6a746a1eba8a1a9")])
-def test_a_journal_of_an_earlier_release_is_found_again(workspace, budget, name):
-    spec = plan(workspace, "ck", "gemm", ck_gemm(), GEMM, device="mi300x")
-    timing = workspace.settings.validation.sweep_timing
-    timing = timing.model_validate({"budget_ms": 1, "min_repeats": 2, "max_repeats": 3})
-    assert journal_name(spec, "CK 1", timing, budget) == name
+def test_a_plan_reaches_a_worker_unchanged(workspace):
+    planned = plan_one(workspace, "ck", "gemm", ck_gemm(), GEMM, device="mi300x", budget=5)
+    received = SweepPlan.from_builtins(json.loads(json.dumps(planned.to_builtins())))
+    assert received.to_builtins() == planned.to_builtins()
+    assert received.request == planned.request
+    assert received.tasks == planned.tasks
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {},
+        {"family": "cpu", "model": "cpu"},
+        {"family": "cpu", "pairs_only": True},
+        {"family": "cpu", "start_from": "h100"},
+        {"family": "cpu", "start_from": "h100", "budget": 5, "build_only": True},
+        {"shortlist": True, "budget": 5},
+    ],
+)
+def test_flags_that_do_not_go_together_are_refused(flags):
+    with pytest.raises(WrongCall):
+        SweepRequest(**flags)
 
 
 def test_a_script_ends_with_the_process_that_started_it(tmp_path):

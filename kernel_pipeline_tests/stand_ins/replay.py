@@ -1,7 +1,6 @@
-"""Runs a sweep on recorded timings, to test a strategy. No drop or verdict accepts the result."""
+"""Runs a sweep on recorded timings, to test a strategy."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 import numpy as np
 
@@ -10,8 +9,7 @@ from kernel_pipeline.common.settings import Settings, TimingSettings
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Measurement, Runner
 from kernel_pipeline.pipeline.sweeps.budget import SearchSpace
-from kernel_pipeline.pipeline.sweeps.journal import Journal
-from kernel_pipeline.pipeline.sweeps.measuring import Sweep
+from kernel_pipeline.pipeline.sweeps.journal import Pair, PairResult
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.related import Related
@@ -35,9 +33,9 @@ class ReplayRunner(Runner):
         self.seen[rows[rows >= 0]] = True
         untimed = Failure("unsupported", "no timing was recorded")
         return [
-            Measurement([float(data.pairs["latency_ms"].iloc[row])], is_replayed=True)
+            Measurement([float(data.pairs["latency_ms"].iloc[row])])
             if row >= 0 and data.works[row]
-            else Measurement(failure=untimed, is_replayed=True)
+            else Measurement(failure=untimed)
             for row in rows
         ]
 
@@ -51,14 +49,16 @@ def replay_budget_sweep(
 ) -> np.ndarray:
     """Marks the pairs that a budget sweep measures. `among` marks the problems that it may take."""
     key = recorded.about.key
-    problems = [
-        ProblemSpec(key.op_type, key.dtype or "", key.layout or "", fields, key.variant)
-        for fields in recorded.problems[among].to_dict("records")
-    ]
+    problems = [ProblemSpec.of(key, row) for row in recorded.problems[among].to_dict("records")]
     kernels = [Kernel.named(name) for name in recorded.kernels.index]
     runner = ReplayRunner(recorded)
     timing = settings.validation.sweep_timing
-    sweep = Sweep(lambda _: nullcontext([runner]), timing, Journal(), Observer())
     nothing = recorded.with_pairs(runner.seen)
-    SearchSpace(nothing, problems, kernels, settings.training, related).spend(budget, sweep)
+    space = SearchSpace(nothing, problems, kernels, settings.training, related)
+    results: dict[Pair, PairResult] = {}
+    for tasks in space.rounds(budget, results, Observer()):
+        for problem, chosen in tasks:
+            pairs = (Pair(problem.values, kernel.name) for kernel in chosen)
+            measurements = runner.measure(problem, chosen, timing)
+            results.update(zip(pairs, map(PairResult.of, measurements), strict=True))
     return runner.seen

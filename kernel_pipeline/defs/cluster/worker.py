@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from celery import Celery, Task, signals
 from dagster._grpc.types import ExecuteStepArgs
 from dagster._serdes import unpack_value
@@ -18,11 +17,8 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.cluster.queues import Watched, cancel_mark, celery_settings
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
-from kernel_pipeline.measure.messages import ProblemSpec
-from kernel_pipeline.measure.runner import Kernel
-from kernel_pipeline.pipeline.sweeps.spec import Shortlists, SweepSpec
-from kernel_pipeline.pipeline.sweeps.sweep import SweepResult, run_sweep
-from kernel_pipeline.pipeline.targets import choose_target
+from kernel_pipeline.pipeline.sweeps.request import SweepPlan
+from kernel_pipeline.pipeline.sweeps.sweep import SweepResult, measure_plan
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.workspace.leases import count_leases, hold_lease, is_served, queue_for
 from kernel_pipeline.workspace.workspace import ENVIRONMENT_VARIABLE, Workspace
@@ -85,15 +81,12 @@ def serve(
         ).start()
 
 
-def sweep_on_worker(workspace: Workspace, spec: SweepSpec, budget: int | None) -> SweepResult:
+def sweep_on_worker(workspace: Workspace, plan: SweepPlan) -> SweepResult:
     """Sends a sweep to a worker that has its device, and waits for the result."""
-    device = spec.device.name
+    device = plan.device.name
     if not is_served(workspace, device):
         raise PipelineError(f"{device} is not attached, and no worker has one")
-    target = spec.target
-    parts = [target.family.name, target.op_type, target.variant, target.dtype, target.layout]
-    pairs = [spec.kernels, spec.problems]
-    arguments = msgspec.to_builtins([parts, device, *pairs, budget, spec.shortlists, spec.source])
+    arguments = [plan.to_builtins()]
     app = _app(workspace)
     result = Watched(workspace, lambda q: app.send_task(_SWEEP_TASK, arguments, queue=q), device)
     try:
@@ -102,32 +95,15 @@ def sweep_on_worker(workspace: Workspace, spec: SweepSpec, budget: int | None) -
     except KeyboardInterrupt:
         result.revoke()
         raise
-    found = result.get()
-    if "error" in found:
-        raise PipelineError(found["error"])
-    return SweepResult(**found | {"drop": Path(found["drop"])})
+    reply = result.get()
+    if "error" in reply:
+        raise PipelineError(reply["error"])
+    return SweepResult(**reply | {"drop": Path(reply["drop"])})
 
 
-def _sweep(
-    parts: list[str],
-    device: str,
-    kernels: list[Any],
-    problems: list[Any],
-    budget: int | None,
-    shortlists: Any = None,
-    source: str | None = None,
-) -> dict[str, Any]:
-    workspace = Workspace.open()
+def _sweep(plan: Any) -> dict[str, Any]:
     try:
-        spec = SweepSpec(
-            choose_target(workspace, *parts),
-            Catalog.load(workspace.settings).named(device),
-            msgspec.convert(kernels, list[Kernel]),
-            msgspec.convert(problems, list[ProblemSpec]),
-            msgspec.convert(shortlists, Shortlists | None),
-            source,
-        )
-        result = run_sweep(workspace, spec, Observer(print), budget)
+        result = measure_plan(Workspace.open(), SweepPlan.from_builtins(plan), Observer(print))
     except PipelineError as error:
         return {"error": str(error)}
     return vars(result) | {"drop": str(result.drop)}

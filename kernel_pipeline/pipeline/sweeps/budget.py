@@ -1,13 +1,14 @@
-"""Sweeps that measure only the pairs that teach most, retraining between rounds."""
+"""The budget strategy: choosing the pairs that teach most, and retraining between rounds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.progress import Work
+from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
@@ -15,9 +16,9 @@ from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.family_hints import as_told
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.related import named_model
-from kernel_pipeline.pipeline.sweeps.journal import Pair, PairResult
-from kernel_pipeline.pipeline.sweeps.measuring import Sweep
-from kernel_pipeline.pipeline.sweeps.spec import DROP_PREFIX, Pool
+from kernel_pipeline.pipeline.sweeps.candidates import DROP_PREFIX
+from kernel_pipeline.pipeline.sweeps.journal import Results
+from kernel_pipeline.pipeline.sweeps.request import SweepPlan
 from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.problems import problem_id
@@ -52,15 +53,14 @@ class SearchSpace:
         self._problems = dict(zip(rows.tolist(), by_id.values(), strict=True))
         self._kernels = dict(zip(columns.tolist(), kernels, strict=True))
 
-    def spend(self, budget: int, sweep: Sweep) -> None:
-        """Measures `budget` pairs in rounds, each chosen by what the earlier ones found."""
-        results = sweep.journal.results
+    def rounds(self, budget: int, results: Results, observer: Observer) -> Iterator[list[Task]]:
+        """Chooses `budget` pairs in rounds. The caller adds each round's timings to `results`."""
         ends = list(round_ends(budget))
-        for end in sweep.observer.following(Work("spending the budget", "round"), ends, len(ends)):
+        for end in observer.following(Work("spending the budget", "round"), ends, len(ends)):
             if end > len(results):
-                sweep.measure(self.next_tasks(end - len(results), results))
+                yield self.next_tasks(end - len(results), results)
 
-    def next_tasks(self, count: int, results: Mapping[Pair, PairResult]) -> list[Task]:
+    def next_tasks(self, count: int, results: Results) -> list[Task]:
         """Chooses `count` pairs that are neither known nor among the results."""
         among = (np.array(sorted(self._problems)), np.array(sorted(self._kernels)))
         p, k = next_pairs(self.with_results(results), *among, count, self._settings, self._related)
@@ -68,8 +68,8 @@ class SearchSpace:
             (self._problems[row], [self._kernels[n] for n in k[p == row]]) for row in np.unique(p)
         ]
 
-    def with_results(self, results: Mapping[Pair, PairResult]) -> TrainingSet:
-        """Gives what is known, and these results, as one training set."""
+    def with_results(self, results: Results) -> TrainingSet:
+        """Returns what is known, and these results, as one training set."""
         rows = {problem.values: row for row, problem in self._problems.items()}
         columns = {kernel.name: column for column, kernel in self._kernels.items()}
         p = np.array([rows[values] for values, _ in results], np.int32)
@@ -90,17 +90,13 @@ class SearchSpace:
         )
 
 
-def search_space(
-    workspace: Workspace, pool: Pool, toolchain: str | None, source: str | None
-) -> SearchSpace:
-    """Gives a sweep's pairs, with what the workspace's drops know.
-
-    With a `toolchain`, drops of another are left out: the sweep is about to replace them.
-    `source` names a related model to plan from.
-    """
-    related = named_model(workspace, source, pool.key) if source else None
-    known = as_told(recorded(workspace, pool.key, pool.device, toolchain), workspace.settings)
-    return SearchSpace(known, pool.problems, pool.kernels, workspace.settings.training, related)
+def search_space(workspace: Workspace, plan: SweepPlan) -> SearchSpace:
+    """Returns a plan's pairs, with what the workspace's drops and a related model know."""
+    start_from = plan.request.start_from
+    related = named_model(workspace, start_from, plan.key) if start_from else None
+    toolchain = plan.toolchain if plan.replaces_other_toolchains else None
+    known = as_told(recorded(workspace, plan.key, plan.device, toolchain), workspace.settings)
+    return SearchSpace(known, plan.problems, plan.kernels, workspace.settings.training, related)
 
 
 def recorded(
@@ -109,11 +105,10 @@ def recorded(
     """Merges the workspace's drops for a model key, if it has any, as a training would."""
     # An earlier sweep counts even if no `run` has come since.
     if swept := [name for name in ingestion.waiting(workspace) if _is_sweep(name, device)]:
-        batch = ingestion.open_batch(workspace, swept)
-        ingestion.receive(workspace, batch)
-        ingestion.ingest(workspace, batch)
+        ingestion.receive(workspace, swept)
+        ingestion.ingest(workspace, swept)
     inputs = all_inputs(workspace).get(str(key))
-    drops = [d for d in (inputs.drops if inputs else ()) if toolchain in (None, d.toolchain)]
+    drops = [drop for drop in inputs.drops if toolchain in (None, drop.toolchain)] if inputs else []
     return gather(workspace, key, device, drops, retired=())
 
 
@@ -125,7 +120,7 @@ def _with_problems(data: TrainingSet, by_id: Mapping[int, ProblemSpec]) -> Train
     """Adds the problems that the set lacks, with no pairs."""
     op = next(iter(by_id.values())).op
     ids = pd.Index(list(by_id)).difference(data.problems.index)
-    new = pd.DataFrame([op.filled(by_id[each].fields) for each in ids], ids)
+    new = pd.DataFrame([op.filled(by_id[new_id].fields) for new_id in ids], ids)
     new = new.astype(dict.fromkeys(new.select_dtypes(bool), int))  # as a drop has them
     problems = pd.concat([data.problems, new]).fillna(op.defaults).sort_index()
     moved = problems.index.get_indexer(data.problems.index)
@@ -137,8 +132,8 @@ def _with_problems(data: TrainingSet, by_id: Mapping[int, ProblemSpec]) -> Train
 
 def _with_kernels(data: TrainingSet, kernels: Sequence[Kernel]) -> TrainingSet:
     """Adds the kernels that the set lacks under any spelling, with no pairs."""
-    found = data.find_kernels(kernel.name for kernel in kernels)
-    new = {k.identity: k for k, at in zip(kernels, found, strict=True) if at < 0}.values()
+    is_new = data.find_kernels(kernel.name for kernel in kernels) < 0
+    new = {kernel.identity: kernel for kernel in compress(kernels, is_new)}.values()
     added = pd.DataFrame([k.parameters for k in new], [k.name for k in new], dtype=object)
     table = typed_parameters(pd.concat([data.kernels.astype(object), added]).sort_index())
     pairs = data.pairs.assign(kernel=table.index.get_indexer(data.kernels.index)[data.kernel])

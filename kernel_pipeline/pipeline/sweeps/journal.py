@@ -5,89 +5,105 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.text import csv_lines, from_spreadsheet
 from kernel_pipeline.measure.messages import ProblemSpec
-from kernel_pipeline.measure.runner import Kernel, Measurement, refuse_replays
+from kernel_pipeline.measure.runner import Kernel, Measurement, Task
 from kernel_pipeline.timings.faults import FAILED, as_reason
 
-Pair = tuple[tuple[str, ...], str]
-"""The values of a problem's fields, and a kernel's name."""
+
+class Pair(NamedTuple):
+    problem: tuple[str, ...]
+    """The values of the problem's fields."""
+    kernel: str
 
 
 class PairResult(NamedTuple):
     latency_ms: float
     """Infinite for a failure."""
     error: str = ""
-    """As a drop words it."""
+    """The text of a drop's `error` column."""
+
+    @classmethod
+    def of(cls, measurement: Measurement) -> Self:
+        if latency_ms := measurement.latency_ms:
+            return cls(latency_ms)
+        if failure := measurement.failure:
+            return cls(math.inf, as_reason(failure.kind, str(failure)))
+        return cls(math.inf, as_reason(FAILED, "the clock did not advance"))
+
+
+Results = Mapping[Pair, PairResult]
 
 
 class Journal:
-    """Keeps the results in memory alone, so that they can become no drop."""
-
-    def __init__(self) -> None:
-        self.results: dict[Pair, PairResult] = {}
-
-    def append(
-        self, problem: ProblemSpec, kernels: Sequence[Kernel], measurements: Sequence[Measurement]
-    ) -> None:
-        for kernel, measurement in zip(kernels, measurements, strict=True):
-            self.results[problem.values, kernel.name] = _result(measurement)
-
-
-class FileJournal(Journal):
-    """Also writes each result as a row of the drop to be."""
+    """The results of a sweep, each also written as a row of its future drop."""
 
     def __init__(self, path: Path, fields: Sequence[str], counts_registers: bool) -> None:
-        """Starts the file, or resumes it. A row that a kill cut short is taken away."""
-        super().__init__()
+        """Starts the file, or resumes it. A row that a kill cut short is removed."""
         self.path = path
-        if whole := path.exists() and path.read_bytes().rfind(b"\n") + 1:
-            os.truncate(path, whole)
+        self.results: dict[Pair, PairResult] = {}
+        self._columns = ["kernel", *fields, "latency_ms", "tflops", "is_valid", "error", "verified"]
+        if counts_registers:
+            self._columns += ["n_regs", "n_spills"]
+        complete_bytes = path.read_bytes().rfind(b"\n") + 1 if path.exists() else 0
+        if complete_bytes:
+            os.truncate(path, complete_bytes)
+            self._read(fields)
         else:
-            columns = ["kernel", *fields, "latency_ms", "tflops", "is_valid", "error", "verified"]
-            if counts_registers:
-                columns += ["n_regs", "n_spills"]
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(csv_lines([columns]), "utf-8")
-        with path.open(encoding="utf-8") as file:
-            reader = csv.DictReader(file)
-            self._columns = reader.fieldnames = [*map(from_spreadsheet, reader.fieldnames or ())]
-            rows = [{name: from_spreadsheet(cell) for name, cell in r.items()} for r in reader]
-        for row in rows:
-            pair = (tuple(row[name] for name in fields), row["kernel"])
-            self.results[pair] = PairResult(float(row["latency_ms"]) or math.inf, row["error"])
-        if "verified" not in self._columns:  # an older release began it
-            self._columns.append("verified")
-            write_text(path, csv_lines([self._columns]) + self._lines(rows))
+            path.write_text(csv_lines([self._columns]), "utf-8")
+
+    def unmeasured(self, tasks: Sequence[Task]) -> list[Task]:
+        """Returns the tasks, less the pairs that have a result."""
+        remaining: list[Task] = []
+        for problem, kernels in tasks:
+            values = problem.values
+            if due := [kernel for kernel in kernels if (values, kernel.name) not in self.results]:
+                remaining.append((problem, due))
+        return remaining
 
     def append(
         self, problem: ProblemSpec, kernels: Sequence[Kernel], measurements: Sequence[Measurement]
     ) -> None:
-        refuse_replays(measurements)
-        super().append(problem, kernels, measurements)
+        values, gflop = problem.values, problem.gflop
         rows = []
-        fields = dict(zip(problem.fields, problem.values, strict=True))
-        gflop = problem.gflop
         for kernel, measurement in zip(kernels, measurements, strict=True):
-            ms, error = _result(measurement)
-            row = {"kernel": kernel.name, **fields, "is_valid": not error, "error": error}
-            row["latency_ms"] = 0 if error else f"{ms:.6g}"
-            row["tflops"] = gflop and f"{gflop / ms:.6g}"
-            row["verified"] = True if measurement.is_checked and not error else None
-            rows.append(row | {"n_regs": measurement.registers, "n_spills": measurement.spills})
+            result = self.results[Pair(values, kernel.name)] = PairResult.of(measurement)
+            row = {
+                "kernel": kernel.name,
+                **dict(zip(problem.fields, values, strict=True)),
+                "latency_ms": 0 if result.error else f"{result.latency_ms:.6g}",
+                "tflops": f"{gflop / result.latency_ms:.6g}" if gflop else gflop,
+                "is_valid": not result.error,
+                "error": result.error,
+                "verified": True if measurement.is_checked and not result.error else None,
+                "n_regs": measurement.registers,
+                "n_spills": measurement.spills,
+            }
+            rows.append([row.get(name) for name in self._columns])
         with self.path.open("a", encoding="utf-8") as file:
-            file.write(self._lines(rows))
+            file.write(csv_lines(rows))
 
-    def _lines(self, rows: Sequence[Mapping[str, object]]) -> str:
-        return csv_lines([row.get(name) for name in self._columns] for row in rows)
+    def _read(self, fields: Sequence[str]) -> None:
+        with self.path.open(encoding="utf-8") as file:
+            _, *rows = csv.reader(file)
+        for cells in rows:
+            row = dict(zip(self._columns, map(from_spreadsheet, cells), strict=True))
+            pair = Pair(tuple(row[name] for name in fields), row["kernel"])
+            self.results[pair] = PairResult(float(row["latency_ms"]) or math.inf, row["error"])
 
 
-def _result(measurement: Measurement) -> PairResult:
-    if latency := measurement.latency_ms:
-        return PairResult(latency)
-    if failure := measurement.failure:
-        return PairResult(math.inf, as_reason(failure.kind, str(failure)))
-    return PairResult(math.inf, as_reason(FAILED, "the clock did not advance"))
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'FileJournal': ('kernel_pipeline.pipeline.sweeps.journal', 'Journal')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.pipeline.sweeps.journal import Journal as FileJournal  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -1,0 +1,182 @@
+"""A sweep as the user asks for it, and the plan that is made of that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from pydantic import Field, model_validator
+
+from kernel_pipeline.common.config import Strict
+from kernel_pipeline.common.devices import Catalog, Device
+from kernel_pipeline.common.files import existing_file
+from kernel_pipeline.measure.messages import ProblemSpec
+from kernel_pipeline.measure.runner import Kernel, Task
+from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.pipeline.kernel_lists import find_list
+from kernel_pipeline.pipeline.targets import choose_target
+from kernel_pipeline.problems.synthetic import KINDS
+from kernel_pipeline.runtime.errors import WrongCall
+from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.ops.conv import canonical_direction
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.problems import describe
+from kernel_pipeline.workspace.registry import matching_keys
+from kernel_pipeline.workspace.workspace import Workspace
+
+
+class SweepRequest(Strict):
+    """The flags of `sweep`. Flags that do not go together raise WrongCall."""
+
+    family: str | None = None
+    op: str | None = None
+    variant: str | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    device: str | None = None
+    config: tuple[str, ...] = ()
+    """Kernel sets, or files of kernel names."""
+    problems: tuple[str, ...] = ()
+    """Files, or kinds of built-in problems."""
+    limit: int | None = Field(default=None, gt=0)
+    budget: int | None = Field(default=None, gt=0)
+    start_from: str | None = None
+    """`--from`: any part of the key of a related model to plan from."""
+    shortlist: bool = False
+    model: str | None = None
+    pairs_only: bool = False
+    """`--pairs`: list the chosen pairs, for someone who measures them by other means."""
+    build_only: bool = False
+
+    @model_validator(mode="after")
+    def _check_flags(self) -> Self:
+        if self.budget and self.shortlist:
+            raise WrongCall("give either --budget or --shortlist")
+        if self.pairs_only and not (self.budget or self.shortlist):
+            raise WrongCall("--pairs needs --budget or --shortlist")
+        if self.start_from is not None and (
+            self.build_only or not (self.start_from and self.budget)
+        ):
+            raise WrongCall(
+                "--from needs a model's key and --budget, and is of no use to --build-only"
+            )
+        if not self.shortlist and (self.model or not self.family):
+            raise WrongCall(
+                "a sweep needs a family: give --family, or else --shortlist, which also takes"
+                " --model"
+            )
+        return self
+
+    @property
+    def strategy(self) -> str:
+        """The row of `STRATEGIES` that chooses the pairs."""
+        if self.shortlist:
+            return "shortlist"
+        return "budget" if self.budget else "all"
+
+    @property
+    def lists_pairs(self) -> bool:
+        return self.pairs_only and not self.build_only
+
+    def target(self, workspace: Workspace) -> BenchmarkTarget:
+        family = self.family or ""
+        return choose_target(workspace, family, self.op, self.variant, self.dtype, self.layout)
+
+    def key_parts(self, workspace: Workspace) -> dict[str, str]:
+        """Returns the parts of a model key that the flags set, spelt as in a key."""
+        parts = {}
+        if self.family:
+            parts["family"] = self.family.lower()
+        if self.op:
+            parts["op_type"] = self.op.lower()
+        if self.variant:
+            parts["variant"] = canonical_direction(self.variant.lower())
+        if self.dtype:
+            parts["dtype"] = canonical_dtype(self.dtype.lower())
+        if self.layout:
+            parts["layout"] = self.layout.lower()
+        if self.device:
+            parts["device"] = Catalog.load(workspace.settings).named(self.device).name
+        return parts
+
+    def relative_to(self, folder: Path) -> Self:
+        """Returns the request with the paths of those of its files that are in `folder`."""
+
+        def located(names: Sequence[str]) -> tuple[str, ...]:
+            return tuple(str(folder / name) if (folder / name).exists() else name for name in names)
+
+        paths = {"config": located(self.config), "problems": located(self.problems)}
+        return self.model_copy(update=paths)
+
+    def check(self, workspace: Workspace) -> None:
+        """Raises if a flag names something that does not exist. Much quicker than planning."""
+        if self.start_from:
+            matching_keys(workspace, self.start_from)
+        if not (self.shortlist or self.lists_pairs):
+            self.target(workspace)
+        if self.device:
+            Catalog.load(workspace.settings).named(self.device)
+        for name in self.config:
+            if not Path(name).is_dir():
+                find_list(workspace, name)
+        for name in self.problems:
+            if name not in KINDS:
+                existing_file(Path(name))
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    """The kernels and problems of one model key, among which a strategy chooses pairs."""
+
+    request: SweepRequest
+    key: ModelKey
+    device: Device
+    """Need not be attached."""
+    kernels: list[Kernel]
+    problems: list[ProblemSpec]
+    shortlists: dict[str, list[str]] | None = None
+    """Each problem's kernels, by the problem as `describe` spells it. None means all kernels."""
+    space: int = 0
+    """The number of kernels before `--limit`."""
+    toolchain: str | None = None
+    """The toolchain under which the timings will join the earlier ones, once that is known."""
+    replaces_other_toolchains: bool = True
+    """Whether the timings will outdate those of other toolchains, which then guide no strategy."""
+
+    @classmethod
+    def on_device(
+        cls,
+        request: SweepRequest,
+        device: Device,
+        kernels: list[Kernel],
+        problems: list[ProblemSpec],
+        space: int = 0,
+    ) -> Self:
+        """Plans for the model key that the kernels have on this device."""
+        key = ModelKey(device=device.name, **kernels[0].key)
+        return cls(request, key, device, kernels, problems, space=space)
+
+    @property
+    def tasks(self) -> list[Task]:
+        """Every candidate pair."""
+        if self.shortlists is None:
+            return [(problem, self.kernels) for problem in self.problems]
+        by_name = {kernel.name: kernel for kernel in self.kernels}
+        shortlists = (self.shortlists[shortlist_key(problem)] for problem in self.problems)
+        return [
+            (problem, [by_name[name] for name in names])
+            for problem, names in zip(self.problems, shortlists, strict=True)
+        ]
+
+    def to_builtins(self) -> Any:
+        """Returns the plan as JSON values, for a cluster's worker."""
+        return msgspec.to_builtins(self, enc_hook=lambda model: model.model_dump(mode="json"))
+
+    @classmethod
+    def from_builtins(cls, values: Any) -> Self:
+        return msgspec.convert(values, cls, dec_hook=lambda model, dump: model.model_validate(dump))
+
+
+def shortlist_key(problem: ProblemSpec) -> str:
+    return describe(problem.fields, problem.op)
