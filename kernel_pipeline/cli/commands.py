@@ -9,7 +9,6 @@ from kernel_pipeline.cli import (
     demo,
     doctor,
     evaluate,
-    examples,
     export,
     kernels,
     report,
@@ -17,11 +16,12 @@ from kernel_pipeline.cli import (
     select,
     status,
     sweep,
-    ui,
     validate,
     worker,
     workload,
 )
+from kernel_pipeline.cli import demo as examples
+from kernel_pipeline.cli import run as ui
 
 # By job: each command, and its examples. The tests run them all through the parser.
 JOBS: dict[str, dict[Callable[..., None], list[str]]] = {

@@ -1,34 +1,12 @@
-"""Completes the values that come from the workspace. A shell's Tab key must never see an error."""
-
-from contextlib import suppress
-from typing import TYPE_CHECKING
-
-import typer
-
-from kernel_pipeline.runtime.errors import PipelineError
-
-if TYPE_CHECKING:
-    from kernel_pipeline.workspace.workspace import Workspace
-
-
-def model_keys(context: typer.Context) -> list[str]:
-    from kernel_pipeline.workspace.registry import read_registry
-
-    with suppress(PipelineError, OSError):
-        return list(read_registry(_workspace(context)))
-    return []
-
-
-def device_names(context: typer.Context) -> list[str]:
-    from kernel_pipeline.common.devices import Catalog
-
-    with suppress(PipelineError, OSError):
-        return list(Catalog.load(_workspace(context).settings).root)
-    return []
-
-
-def _workspace(context: typer.Context) -> "Workspace":
-    from kernel_pipeline.workspace.workspace import Workspace
-
-    given = context.params.get("workspace") or context.find_root().params.get("workspace")
-    return Workspace.at(given)
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'model_keys': ('kernel_pipeline.cli.options', 'model_keys')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.cli.options import model_keys as model_keys  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

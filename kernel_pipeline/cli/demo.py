@@ -4,7 +4,7 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,12 +13,15 @@ from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.run import catch_up
 from kernel_pipeline.cli.terminal import (
     USUAL_WIDTH,
+    show,
     show_as_it_is,
     show_table,
     warn,
     width_of,
     wrapped,
 )
+from kernel_pipeline.common.text import counted
+from kernel_pipeline.runtime.errors import some_of
 
 if TYPE_CHECKING:
     from kernel_pipeline.workspace.status import ModelStatus
@@ -32,6 +35,7 @@ _LEGEND = """
 A percentage is the mean speed of the model's pick, as a share of the best kernel's. "Held out" is \
 on problems that the model never saw. "Timed here" is on the real device.
 """
+_FOLDER = "Where to put them. By default, ./examples."
 
 
 def demo(workspace: o.WorkspaceOption = None) -> None:
@@ -91,3 +95,18 @@ def _next_steps(workspace: Path | None, report: Path) -> list[str]:
         "The report has the rest:",
         f"  {report}",
     ]
+
+
+def examples(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help=_FOLDER)] = Path("examples"),
+) -> None:
+    """Copy out the files that the manual's how-tos start from.
+
+    A file that is there already is left as it is.
+    """
+    from kernel_pipeline.pipeline.demo import copy_examples
+
+    copied, changed = copy_examples(folder)
+    if changed:
+        warn(f"left alone, though not as shipped: {some_of(changed)}")
+    show(f"{counted(len(copied), 'file', 'was')} copied to {folder}")

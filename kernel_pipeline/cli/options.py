@@ -1,20 +1,49 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
 from typer import Option
 
-from kernel_pipeline.cli.completion import device_names, model_keys
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
 if TYPE_CHECKING:
     from kernel_pipeline.timings.sidecar import Sidecar
 
+if TYPE_CHECKING:
+    from kernel_pipeline.workspace.workspace import Workspace
+
 REPEATS = "Repeat it for more."
+
+
+def model_keys(context: typer.Context) -> list[str]:
+    from kernel_pipeline.workspace.registry import read_registry
+
+    with suppress(PipelineError, OSError):
+        return list(read_registry(_workspace(context)))
+    return []
+
+
+def device_names(context: typer.Context) -> list[str]:
+    from kernel_pipeline.common.devices import Catalog
+
+    with suppress(PipelineError, OSError):
+        return list(Catalog.load(_workspace(context).settings).root)
+    return []
+
+
+def _workspace(context: typer.Context) -> "Workspace":
+    from kernel_pipeline.workspace.workspace import Workspace
+
+    given = context.params.get("workspace") or context.find_root().params.get("workspace")
+    return Workspace.at(given)
+
+
 WorkspaceOption = Annotated[
     Path | None,
     Option(
@@ -44,7 +73,6 @@ CandidatesOption = Annotated[
     list[str] | None,
     Option("--candidates", metavar="F", help=f"One kernel name a line, or a kernel set. {REPEATS}"),
 ]
-
 DeviceOption = Annotated[
     str | None, Option("--device", help="The part, such as mi300x.", autocompletion=device_names)
 ]
@@ -79,8 +107,6 @@ PatternOption = Annotated[
         help="Its named groups become kernel parameters.",
     ),
 ]
-
-
 _SOURCE_FLAGS = {
     "device": DeviceOption,
     "arch": ArchOption,

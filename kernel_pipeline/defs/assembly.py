@@ -4,23 +4,18 @@ from typing import Any
 
 import dagster as dg
 
-from kernel_pipeline.defs import (
-    ingest_assets,
-    model_assets,
-    output_assets,
-    sensors,
-    upkeep,
-    workload_assets,
-)
-from kernel_pipeline.defs.actions import ACTIONS, action_job
+from kernel_pipeline.defs import assets, output_assets, sensors, workload_assets
+from kernel_pipeline.defs import assets as model_assets
+from kernel_pipeline.defs import sensors as upkeep
+from kernel_pipeline.defs.jobs import ACTIONS, action_job
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.stages import STAGES, TRAIN, VALIDATE
 from kernel_pipeline.workspace.workspace import Workspace
 
 _ASSETS = [
-    *ingest_assets.ASSETS,
-    *model_assets.ASSETS,
-    *output_assets.ASSETS,
+    *assets.ASSETS,
+    *model_assets.MODEL_ASSETS,
+    *output_assets.OUTPUT_ASSETS,
     *workload_assets.ASSETS,
 ]
 

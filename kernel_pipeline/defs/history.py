@@ -4,6 +4,7 @@ import re
 import shutil
 import sqlite3
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stderr
 from traceback import walk_tb
@@ -13,8 +14,10 @@ import dagster as dg
 from dagster._core.instance.ref import InstanceRef
 from dagster._serdes import ConfigurableClassData
 
-from kernel_pipeline.defs.project import MODEL_KEY
-from kernel_pipeline.runtime.errors import FREE_SPACE, PipelineError
+from kernel_pipeline.defs.project import LATEST, MODEL_KEY, PARTITION_TAG, Project
+from kernel_pipeline.pipeline.notify import notify
+from kernel_pipeline.runtime.errors import FREE_SPACE, FULL_DISK, PipelineError
+from kernel_pipeline.workspace.leases import clear_leases, count_leases
 from kernel_pipeline.workspace.workspace import Workspace
 
 # SQLite calls a write that meets a quota an I/O error.
@@ -25,6 +28,8 @@ _STORAGE = ("sqlalchemy.", "dagster._core.storage.event_log.", "dagster._core.st
 _NO_CAPTURE = ConfigurableClassData(
     "dagster._core.storage.noop_compute_log_manager", "NoOpComputeLogManager", "{}"
 )
+_BEGUN = [dg.DagsterRunStatus[name] for name in ("NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
+_SILENT_SECONDS = 600
 
 
 class _WithoutSql:
@@ -105,3 +110,51 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def end_dead_runs(project: Project, instance: dg.DagsterInstance) -> int:
+    """Fails and counts the runs whose process was killed. Dagster would let them hold a slot."""
+    ended = 0
+    for record in instance.get_run_records(dg.RunsFilter(statuses=_BEGUN)):
+        run = record.dagster_run
+        alive, dead = count_leases(project.workspace, run.run_id)
+        # With no lease at all, one of ours died before its first step or after its last.
+        if not alive and (dead or (project.owns(run) and _is_silent(instance, record))):
+            instance.report_run_failed(run, "Its process was killed.")
+            clear_leases(project.workspace, run.run_id)
+            ended += 1
+    return ended
+
+
+def _is_silent(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
+    run_id = record.dagster_run.run_id
+    events = instance.get_records_for_run(run_id, limit=1, ascending=False).records
+    last = events[0].timestamp if events else record.update_timestamp.timestamp()
+    return time.time() - last > _SILENT_SECONDS
+
+
+def tell_of_failure(workspace: Workspace, instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
+    """Sends a failed run to the webhook, and gives the text."""
+    cause = f"see run {run.run_id} in the UI"
+    kinds = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}
+    for event in instance.all_logs(run.run_id, of_type=kinds)[:1]:
+        cause = event.message
+        if error := getattr(event.get_dagster_event().event_specific_data, "error", None):
+            cause = _in_plain_words(workspace, (error.cause or error).message.strip())
+    partition = run.tags.get(PARTITION_TAG, LATEST)
+    text = f"{run.job_name} failed{'' if partition == LATEST else f' for {partition}'}: {cause}"
+    notify(workspace, "run_failed", text, occasion=run.run_id)
+    return text
+
+
+def _in_plain_words(workspace: Workspace, message: str) -> str:
+    """Adds the way out to a step's error, which Dagster keeps only as text after its class."""
+    kind, _, cause = message.partition(": ")
+    if kind.startswith("kernel_pipeline.runtime.errors."):
+        return cause
+    if kind.startswith(("sqlalchemy.", "sqlite3.")):
+        return history_trouble(workspace, cause)
+    number = re.search(r"\[errno ([0-9]+)\]", cause, re.IGNORECASE)
+    if number and int(number[1]) in FULL_DISK:
+        return f"{cause}. {FREE_SPACE}"
+    return message

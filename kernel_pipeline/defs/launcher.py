@@ -11,12 +11,11 @@ import dagster as dg
 from kernel_pipeline.common.cores import Workers, can_start_workers, core_count
 from kernel_pipeline.common.progress import SILENT, Observer
 from kernel_pipeline.defs import views
-from kernel_pipeline.defs.history import open_history
+from kernel_pipeline.defs.history import end_dead_runs, open_history, tell_of_failure
 from kernel_pipeline.defs.project import BATCH_TAG, LATEST, PARTITION_TAG, Project
 from kernel_pipeline.defs.reconcile import reconcile, reconcile_checks
-from kernel_pipeline.defs.upkeep import end_dead_runs, tell_of_failure
 from kernel_pipeline.pipeline.ingestion import batch_files
-from kernel_pipeline.pipeline.notices import send_queued
+from kernel_pipeline.pipeline.notify import send_queued
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.stages import INGEST, STAGES, VALIDATE, Stage
 from kernel_pipeline.pipeline.validation.dispatch import Validated, has_worker, validate_on_request

@@ -7,10 +7,9 @@ from pydantic import Field
 
 from kernel_pipeline.common.settings import KeptFormat, Namespace
 from kernel_pipeline.defs import views
-from kernel_pipeline.defs.launchpad import Options
 from kernel_pipeline.defs.metadata import images, table
 from kernel_pipeline.defs.overview import of_all_models
-from kernel_pipeline.defs.steps import Step, asset
+from kernel_pipeline.defs.steps import Options, Step, asset
 from kernel_pipeline.pipeline.inputs import all_inputs, training_set
 from kernel_pipeline.pipeline.outputs import update_report
 from kernel_pipeline.pipeline.stages import EXPORT, TRAIN
@@ -109,4 +108,4 @@ def report(step: Step) -> dg.MaterializeResult:
     return of_all_models(step.project).result()
 
 
-ASSETS = [analysis, exports, kernel_sets, report]
+OUTPUT_ASSETS = [analysis, exports, kernel_sets, report]

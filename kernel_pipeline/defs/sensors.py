@@ -8,11 +8,16 @@ from typing import Any
 import dagster as dg
 
 from kernel_pipeline.common.text import counted
+from kernel_pipeline.defs.history import end_dead_runs, tell_of_failure
 from kernel_pipeline.defs.project import BATCH_TAG, LATEST, UPDATE_ALL, Project
+from kernel_pipeline.defs.reconcile import reconcile
 from kernel_pipeline.defs.views import inbox_metadata
 from kernel_pipeline.pipeline import ingestion
-from kernel_pipeline.pipeline.stages import INGEST, REPORT, Due, Stage
-from kernel_pipeline.runtime.errors import some_of
+from kernel_pipeline.pipeline.notify import send_queued
+from kernel_pipeline.pipeline.pruning import prune
+from kernel_pipeline.pipeline.scheduling import Due
+from kernel_pipeline.pipeline.stages import INGEST, REPORT, Stage
+from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace.inbox import is_mounted
 from kernel_pipeline.workspace.registry import read_registry
@@ -51,6 +56,7 @@ _SCHEDULES = {
         "no model whose device is attached is due",
     ),
 }
+_PRUNE_SECONDS = 3600
 
 
 def stage_sensor(project: Project, stage: Stage, job: Any) -> dg.SensorDefinition:
@@ -233,3 +239,49 @@ def _tries(
     """Finds the latest runs that were started for this work."""
     same_work = dg.RunsFilter(job_name=project.name(stage.job), tags={_WORK_TAG: work})
     return instance.get_run_records(same_work, limit=project.workspace.settings.schedule.attempts)
+
+
+def upkeep_sensors(project: Project) -> list[dg.SensorDefinition]:
+    @dg.sensor(
+        name=project.name("upkeep_sensor"),
+        description="Ends runs whose process was killed, sends missed notices, and prunes.",
+        minimum_interval_seconds=15,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def upkeep(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        workspace = project.open()
+        ended = end_dead_runs(project, context.instance)
+        send_queued(workspace)
+        if time.time() - float(context.cursor or 0) > _PRUNE_SECONDS:
+            prune(workspace)
+            context.update_cursor(str(time.time()))
+        return dg.SkipReason(
+            f"ended {counted(ended, 'run')} whose process was killed"
+            if ended
+            else "every run is alive"
+        )
+
+    @dg.sensor(
+        name=project.name("status_sensor"),
+        description="Keeps checks, partitions and metadata true to the workspace.",
+        minimum_interval_seconds=project.workspace.settings.schedule.sensor_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def status(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        project.open()
+        try:
+            reconcile(project, context.instance)
+        except PipelineError as error:
+            return dg.SkipReason(f"only the checks are up to date: {error}")
+        return dg.SkipReason("the UI shows the workspace as it is")
+
+    @dg.run_failure_sensor(
+        name=project.name("failure_sensor"),
+        description="Sends failed runs to the webhook, if one is set.",
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def failure(context: dg.RunFailureSensorContext) -> None:
+        if project.owns(context.dagster_run):
+            tell_of_failure(project.open(), context.instance, context.dagster_run)
+
+    return [upkeep, status, failure]

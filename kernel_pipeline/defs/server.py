@@ -1,20 +1,22 @@
 """Starts Dagster's UI and daemon on a workspace, and stops them together."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from urllib.parse import urlencode
 
 from filelock import Timeout
 
 from kernel_pipeline.common.config import read_mapping, set_keys, shipped
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.defs.access import new_token
+from kernel_pipeline.common.files import write_text
 from kernel_pipeline.defs.history import check_history
 from kernel_pipeline.defs.project import UPDATE_ALL
 from kernel_pipeline.runtime.errors import PipelineError
@@ -22,6 +24,7 @@ from kernel_pipeline.workspace.workspace import ENVIRONMENT_VARIABLE, Workspace
 
 _HOST = "127.0.0.1"
 _GRACE_SECONDS = 15
+TOKEN_VARIABLE = "KERNEL_PIPELINE_UI_TOKEN"
 
 
 def serve(workspace: Workspace, port: int, tell: Callable[[str], None]) -> None:
@@ -111,3 +114,24 @@ def _stop(dagster: subprocess.Popen[bytes]) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(dagster.pid, signal.SIGKILL)
     dagster.wait()
+
+
+@contextmanager
+def new_token(workspace: Workspace) -> Iterator[str]:
+    """Gives the token of one start of the UI. A random one is in a private file for that time."""
+    if fixed := os.environ.get(TOKEN_VARIABLE):
+        yield fixed
+        return
+    write_text(_token_path(workspace), token := secrets.token_hex(24), private=True)
+    try:
+        yield token
+    finally:
+        _token_path(workspace).unlink(missing_ok=True)
+
+
+def current_token(workspace: Workspace) -> str:
+    return os.environ.get(TOKEN_VARIABLE) or _token_path(workspace).read_text()
+
+
+def _token_path(workspace: Workspace) -> Path:
+    return workspace.root / "ui-token"

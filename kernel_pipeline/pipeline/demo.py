@@ -1,9 +1,13 @@
 """What the demo feeds the pipeline."""
 
+import filecmp
+import os
+import shutil
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from kernel_pipeline.common.config import shipped
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
@@ -12,6 +16,7 @@ from kernel_pipeline.pipeline.sweeps.sweep import run_sweep
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.problems.synthetic import synthetic_problems
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import inbox
 from kernel_pipeline.workspace.drop_index import read_drop_index
@@ -58,3 +63,21 @@ def _sweep_gemm(workspace: Workspace, family: str, device: Device, observer: Obs
         observer.progress(work._replace(doing=doing), done, total)
 
     return run_sweep(workspace, spec, replace(observer, progress=progress)).drop
+
+
+def copy_examples(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Copies the examples that the folder lacks. Gives those, and the ones that differ there."""
+    origin = shipped("examples", name_in_wheel="how_to_examples")
+    copied = []
+    changed = []
+    for path in sorted(origin.rglob("*")):
+        target = folder / path.relative_to(origin)
+        if not path.is_file() or "__pycache__" in path.parts:
+            continue
+        if not os.path.lexists(target):
+            with atomic(target) as draft:
+                shutil.copyfile(path, draft)
+            copied.append(target)
+        elif not (target.is_file() and filecmp.cmp(path, target, shallow=False)):
+            changed.append(target)
+    return copied, changed

@@ -1,58 +1,14 @@
-"""Which model keys wait for which, and which may be worked on side by side."""
-
-from collections.abc import Collection, Mapping
-
-from kernel_pipeline.common.settings import AUTOMATIC, TrainingSettings
-from kernel_pipeline.runtime.model_key import op_and_family
-from kernel_pipeline.workspace.drop_index import read_drop_index
-from kernel_pipeline.workspace.registry import keys_with
-from kernel_pipeline.workspace.workspace import Workspace
-
-# With more timings than this, a related model adds less than its training costs.
-_MOST_PAIRS = 5000
-_TIMES_LARGER = 2
-_ROWS_FOR_ALL_MEMORY = 1_000_000
-
-
-def is_worth_trying(settings: TrainingSettings, source: str, theirs: int, ours: int) -> bool:
-    """Tells whether to try starting from a related model, given how many pairs each has."""
-    if settings.start_from == AUTOMATIC:
-        return ours <= _MOST_PAIRS and theirs >= _TIMES_LARGER * ours
-    return settings.start_from is not None and bool(keys_with(settings.start_from, [source]))
-
-
-def awaited_sources(workspace: Workspace, keys: Collection[str]) -> dict[str, set[str]]:
-    """Gives, for each of these keys, those among them that it may start from, and so waits for."""
-    if len(keys) < 2:
-        return {}
-    settings = workspace.settings.training
-    rows = _rows(workspace, keys)
-
-    def precedes(first: str, then: str) -> bool:
-        is_wanted = is_worth_trying(settings, first, rows[first], rows[then])
-        is_mutual = is_worth_trying(settings, then, rows[then], rows[first])
-        return is_wanted and (not is_mutual or (rows[first], first) > (rows[then], then))
-
-    return {
-        key: {o for o in keys if op_and_family(o) == op_and_family(key) and precedes(o, key)}
-        for key in keys
-    }
-
-
-def waves(
-    workspace: Workspace, keys: Collection[str], awaited: Mapping[str, set[str]]
-) -> list[list[str]]:
-    """Groups the keys, so that each group can run side by side once those before it are done."""
-    rows = _rows(workspace, keys)
-    left = sorted(keys, key=lambda key: -rows[key])  # the longest first, so that all end together
-    found = []
-    while left:
-        ready = [key for key in left if awaited.get(key, set()).isdisjoint(left)]
-        found.append(ready[:1] if rows[ready[0]] > _ROWS_FOR_ALL_MEMORY else ready)
-        left = [key for key in left if key not in found[-1]]
-    return found
-
-
-def _rows(workspace: Workspace, keys: Collection[str]) -> dict[str, int]:
-    feeding = read_drop_index(workspace).feeding()
-    return {k: sum(drop.valid_rows[k] for drop in feeding.get(k, {}).values()) for k in keys}
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'awaited_sources': ('kernel_pipeline.pipeline.scheduling', 'awaited_sources'), 'is_worth_trying': ('kernel_pipeline.pipeline.scheduling', 'is_worth_trying'), 'waves': ('kernel_pipeline.pipeline.scheduling', 'waves')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.pipeline.scheduling import awaited_sources as awaited_sources  # noqa: F401, F811
+    from kernel_pipeline.pipeline.scheduling import is_worth_trying as is_worth_trying  # noqa: F401, F811
+    from kernel_pipeline.pipeline.scheduling import waves as waves  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

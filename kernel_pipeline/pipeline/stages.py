@@ -7,11 +7,10 @@ so heavy libraries are imported only by the functions that do the work.
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
-
 from kernel_pipeline.common.progress import SILENT, Observer, Work
 from kernel_pipeline.pipeline import ingestion
-from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.pipeline.ordering import awaited_sources, waves
+from kernel_pipeline.pipeline.scheduling import awaited_sources
+from kernel_pipeline.pipeline.scheduling import waves
 from kernel_pipeline.pipeline.validation.dispatch import validate_model
 from kernel_pipeline.pipeline.validation.readiness import (
     can_run_now,
@@ -19,14 +18,9 @@ from kernel_pipeline.pipeline.validation.readiness import (
     due_for_age,
     unvalidated,
 )
-from kernel_pipeline.workspace.drop_index import drop_index_path
-from kernel_pipeline.workspace.exports import is_current, wanted_stamp
-from kernel_pipeline.workspace.registry import Decision, read_registry
-from kernel_pipeline.workspace.reports import has_stamp, report_path, report_stamp
+from kernel_pipeline.workspace.registry import Decision
 from kernel_pipeline.workspace.workspace import Workspace
-
-Due = dict[str, Any]
-"""By partition, a stamp that identifies the work. For `ingest` it is by file, not yet by batch."""
+from kernel_pipeline.pipeline.scheduling import Due, stale_models, stale_report, unpublished
 
 
 @dataclass(frozen=True)
@@ -59,31 +53,6 @@ class Stage:
         """Finds all its work, as `run` and the night do."""
         again = self.due_again(workspace, back_off=False)
         return self.due_at_night(workspace) | again | self.due(workspace)
-
-
-def stale_models(workspace: Workspace) -> dict[str, str]:
-    """Finds the keys whose data or settings changed since they were trained."""
-    return {
-        key: f"{inputs.fingerprint}:{len(inputs.entry.decisions)}"
-        for key, inputs in all_inputs(workspace).items()
-        if inputs.stale
-    }
-
-
-def unpublished(workspace: Workspace) -> dict[str, str]:
-    """Finds, by key, the stamp that its exports should have and do not."""
-    return {
-        key: wanted_stamp(workspace, entry)
-        for key, entry in read_registry(workspace).items()
-        if not is_current(workspace, entry)
-    }
-
-
-def stale_report(workspace: Workspace) -> dict[str, str]:
-    """Finds the stamp that the report should have and does not. An unused workspace needs none."""
-    stamp = report_stamp(workspace)
-    is_wanted = report_path(workspace).exists() or drop_index_path(workspace).exists()
-    return {"": stamp} if is_wanted and not has_stamp(workspace, stamp) else {}
 
 
 def _ingest(workspace: Workspace, batch: str, observer: Observer) -> ingestion.Ingested:
@@ -158,7 +127,6 @@ REPORT = Stage(
     waits_for=("ingest", "train", "validate", "export", "report"),
 )
 STAGES = {stage.name: stage for stage in (INGEST, TRAIN, VALIDATE, EXPORT, REPORT)}
-
 Execute = Callable[[Stage, list[str]], Iterable[tuple[str, Any]]]
 """Does partitions that may run side by side in another way, such as by their Dagster jobs.
 
@@ -224,3 +192,19 @@ def each_stage(
 def run_until(workspace: Workspace, last: Stage) -> list[Any]:
     """Does the stages up to `last` without Dagster, and gives the results of that one."""
     return next(done.results for done in each_stage(workspace) if done.stage is last)
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'stale_models': ('kernel_pipeline.pipeline.scheduling', 'stale_models'), 'stale_report': ('kernel_pipeline.pipeline.scheduling', 'stale_report'), 'unpublished': ('kernel_pipeline.pipeline.scheduling', 'unpublished')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.pipeline.scheduling import stale_models as stale_models  # noqa: F401, F811
+    from kernel_pipeline.pipeline.scheduling import stale_report as stale_report  # noqa: F401, F811
+    from kernel_pipeline.pipeline.scheduling import unpublished as unpublished  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -17,7 +17,7 @@ import dagster as dg
 import pytest
 from starlette.responses import PlainTextResponse
 
-from kernel_pipeline.defs.access import OwnerOnly
+from kernel_pipeline.defs.web_server import OwnerOnly
 from kernel_pipeline_tests.support import free_port, wait_for
 
 OWNER = {"authorization": "Bearer secret"}

@@ -170,7 +170,7 @@ def test_a_late_worker_runs_no_task_that_was_given_up(workspace, start, tmp_path
     from dagster._grpc.types import ExecuteStepArgs
     from dagster._serdes import pack_value
 
-    from kernel_pipeline.defs.cluster.queues import Watched, celery_settings
+    from kernel_pipeline.defs.cluster.executor import RetriedTask, celery_settings
 
     port = free_port()
     server = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
@@ -195,7 +195,7 @@ def test_a_late_worker_runs_no_task_that_was_given_up(workspace, start, tmp_path
             sent.append(app.send_task("execute_plan", [], step, queue=queue))
             return sent[-1]
 
-        return Watched(workspace, submit, None)
+        return RetriedTask(workspace, submit, None)
 
     with hold_lease(workspace, "living-run"):
         timed_out = send_step("living-run")

@@ -11,8 +11,8 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from kernel_pipeline.defs.access import current_token
-from kernel_pipeline.pipeline.stages import stale_report
+from kernel_pipeline.defs.server import current_token
+from kernel_pipeline.pipeline.scheduling import stale_report
 from kernel_pipeline.workspace.reports import report_path
 from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline.workspace.validations import read_validations

@@ -8,8 +8,8 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.checksums import checksums
-from kernel_pipeline.defs.actions import ACTIONS
-from kernel_pipeline.defs.model_assets import TrainingOptions, ValidationOptions
+from kernel_pipeline.defs.assets import TrainingOptions, ValidationOptions
+from kernel_pipeline.defs.jobs import ACTIONS
 from kernel_pipeline.defs.output_assets import ExportOptions
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.pipeline.stages import REPORT, run_until

@@ -12,8 +12,8 @@ import dagster as dg
 import pytest
 
 from kernel_pipeline.definitions import build_definitions
-from kernel_pipeline.pipeline import notices
-from kernel_pipeline.pipeline.notices import notify, send_queued
+from kernel_pipeline.pipeline import notify as notices
+from kernel_pipeline.pipeline.notify import notify, send_queued
 from kernel_pipeline_tests.support import call, configure, free_port, tick
 
 

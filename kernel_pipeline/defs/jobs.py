@@ -14,9 +14,9 @@ from kernel_pipeline.common.files import existing_file
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.defs.launcher import JobLauncher
-from kernel_pipeline.defs.launchpad import Options, config_schema
 from kernel_pipeline.defs.project import UPDATE_ALL, Project
 from kernel_pipeline.defs.reconcile import reconcile
+from kernel_pipeline.defs.steps import Options, config_schema
 from kernel_pipeline.pipeline import NO_REASON, promotion
 from kernel_pipeline.pipeline.kernel_lists import find_list
 from kernel_pipeline.pipeline.targets import choose_target
