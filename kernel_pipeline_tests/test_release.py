@@ -17,7 +17,7 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.runtime.constraints import RULE_PARAMETERS, known_rules
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.workspace import format1
+from kernel_pipeline.workspace.migrations import format1_model
 from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import call, catch_up, drop, timings
@@ -88,7 +88,7 @@ def test_a_waiver_of_format_1_finds_its_rule():
         "k is not a multiple of tile_k × split_k": "ck_split_k",
         "m is not a multiple of its vector width for A": "ck_vector_a",
     }
-    assert {message: format1._rule_id(message) for message in stored} == stored
+    assert {message: format1_model._rule_id(message) for message in stored} == stored
     assert set(stored.values()) <= today
 
 

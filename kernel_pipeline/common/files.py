@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import atomic
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 
 @contextmanager
-def errors_name(path: Path | str) -> Iterator[None]:
+def errors_naming(path: Path | str) -> Iterator[None]:
     """Opens the message of any refusal raised inside with the file's path."""
     try:
         yield
@@ -24,12 +25,12 @@ def write_text(target: Path, text: str, *, private: bool = False) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def stored_hash(path: Path) -> str:
+def file_hash(path: Path) -> str:
     with path.open("rb") as stored:
         return hashlib.file_digest(stored, "sha256").hexdigest()
 
 
-def mark_of(path: Path | str) -> str:
+def stat_key(path: Path | str) -> str:
     """Gives a mark that changes when the file does, and is empty if it is out of reach."""
     try:
         status = os.stat(path)  # noqa: PTH116
@@ -38,8 +39,68 @@ def mark_of(path: Path | str) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def existing_file(path: Path) -> Path:
+def require_file(path: Path) -> Path:
     """Gives the path back if it is a file, and refuses it otherwise."""
     if not path.is_file():
         raise PipelineError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
     return path
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    """Gives the checksum of each file, by its path within the folder."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): _checksum(path) for path in paths}
+
+
+def checksums_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    return {name: _checksum(folder / name) for name in names}
+
+
+def content_checksum(path: Path) -> object:
+    """Gives a value that changes with a file's or folder's content, or None if it is unreadable."""
+    try:
+        return checksums(path) if path.is_dir() else _checksum(path)
+    except OSError:
+        return None
+
+
+def first_damaged(folder: Path, expected: Mapping[str, str]) -> str | None:
+    """Names a file that is missing or has changed. An empty checksum asks only that it exists."""
+    for name, checksum in expected.items():
+        path = folder / name
+        try:
+            if checksum not in (_checksum(path), ""):
+                return f"{path} is cut short or has changed"
+        except FileNotFoundError:
+            return f"{path} is missing"
+        except OSError as error:
+            return f"{path} cannot be read ({error.strerror})"
+    return None
+
+
+def _checksum(path: Path) -> str:
+    status = path.stat()
+    return _hashed(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=8192)
+def _hashed(path: Path, mark: tuple[int, ...]) -> str:
+    """Hashes a file. Sensors ask every few seconds, so the result is kept while `mark` holds."""
+    return file_hash(path)[:32]
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'errors_name': ('kernel_pipeline.common.files', 'errors_naming'), 'existing_file': ('kernel_pipeline.common.files', 'require_file'), 'mark_of': ('kernel_pipeline.common.files', 'stat_key'), 'stored_hash': ('kernel_pipeline.common.files', 'file_hash')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.common.files import errors_naming as errors_name  # noqa: F401, F811
+    from kernel_pipeline.common.files import require_file as existing_file  # noqa: F401, F811
+    from kernel_pipeline.common.files import stat_key as mark_of  # noqa: F401, F811
+    from kernel_pipeline.common.files import file_hash as stored_hash  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -29,17 +29,16 @@ from kernel_pipeline.runtime.errors import (
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace import copies, inbox, normalized
 from kernel_pipeline.workspace.corrections import note_repeats
-from kernel_pipeline.workspace.drop_index import (
-    DropIndex,
-    InboxFile,
-    IngestResult,
-    Unread,
-    changing_drop_index,
-    checkpoints,
-    drop_folder,
-    mended_drop_index,
-)
-from kernel_pipeline.workspace.records import sound_record, write_record
+from kernel_pipeline.workspace.ledger import Ledger
+from kernel_pipeline.workspace.ledger import InboxFile
+from kernel_pipeline.workspace.ledger import IngestResult
+from kernel_pipeline.workspace.ledger import UnreadFile
+from kernel_pipeline.workspace.drop_index import changing_drop_index
+from kernel_pipeline.workspace.drop_index import checkpoints
+from kernel_pipeline.workspace.drop_index import drop_folder
+from kernel_pipeline.workspace.drop_index import mended_drop_index
+from kernel_pipeline.workspace.records import read_if_intact
+from kernel_pipeline.workspace.records import write_record
 from kernel_pipeline.workspace.workspace import Workspace
 
 # Raise this when the same file would normalize differently: every drop is then read again.
@@ -84,7 +83,7 @@ def waiting(workspace: Workspace) -> dict[str, str]:
     return found | dict.fromkeys(_gone(workspace, drop_index, in_inbox), "gone")
 
 
-def _gone(workspace: Workspace, drop_index: DropIndex, in_inbox: Scan) -> set[str]:
+def _gone(workspace: Workspace, drop_index: Ledger, in_inbox: Scan) -> set[str]:
     """Finds the paths that were removed. One that is only out of reach is not among them."""
     missing = drop_index.unread.keys() - in_inbox.keys()
     is_mounted = inbox.is_mounted(workspace)
@@ -95,23 +94,23 @@ def _gone(workspace: Workspace, drop_index: DropIndex, in_inbox: Scan) -> set[st
     return {name for name in missing if not name.startswith(closed)}
 
 
-class Look(NamedTuple):
+class InboxScan(NamedTuple):
     """What was waiting in the inbox at one moment."""
 
     marks: dict[str, str]
     time: float
 
 
-def look(workspace: Workspace) -> Look:
-    return Look(waiting(workspace), time.monotonic())
+def scan_inbox(workspace: Workspace) -> InboxScan:
+    return InboxScan(waiting(workspace), time.monotonic())
 
 
-def wait_until_still(workspace: Workspace, before: Look) -> dict[str, str]:
+def wait_until_still(workspace: Workspace, before: InboxScan) -> dict[str, str]:
     """Gives what is waiting once it holds still, less what still grows when patience runs out."""
     deadline = time.monotonic() + workspace.settings.ingest.batch_wait_seconds
     while before.marks:
         time.sleep(max(0, before.time + _STILL_SECONDS - time.monotonic()))
-        now = look(workspace)
+        now = scan_inbox(workspace)
         if now.marks == before.marks or now.time > deadline:
             return dict(pair for pair in now.marks.items() if pair in before.marks.items())
         before = now
@@ -148,23 +147,23 @@ def open_batch(workspace: Workspace, files: Iterable[str]) -> str:
 
 def batch_files(workspace: Workspace, batch: str) -> list[str]:
     path = workspace.root / "batches" / f"{Path(batch).name}.json"
-    record = sound_record(Batch, path)
+    record = read_if_intact(Batch, path)
     # One that is damaged, or that nobody opened, stands for whatever is waiting.
     if record is None:
-        record = Batch(files=sorted(wait_until_still(workspace, look(workspace))))
+        record = Batch(files=sorted(wait_until_still(workspace, scan_inbox(workspace))))
         write_record(path, record)
     return record.files
 
 
 @dataclass(frozen=True)
-class Received:
+class ReceivedFile:
     name: str
     drop: str
     news: str
 
 
 @dataclass(frozen=True)
-class Ingested:
+class IngestedBatch:
     drops: dict[str, IngestResult]
     refused: list[tuple[str, str | None]]
     """Each file's name, and the reason."""
@@ -174,7 +173,7 @@ class Ingested:
 
 def receive(
     workspace: Workspace, names: Collection[str], observer: Observer = SILENT
-) -> list[Received]:
+) -> list[ReceivedFile]:
     """Keeps a copy of each file, and notes which drop it is."""
     if isinstance(names, str):  # TEMPORARY
         names = batch_files(workspace, names)
@@ -197,7 +196,7 @@ def receive(
 
 def ingest(
     workspace: Workspace, names: Collection[str] | None = None, observer: Observer = SILENT
-) -> Ingested:
+) -> IngestedBatch:
     """Normalizes the drops of these inbox files, by default of all that were received.
 
     A drop that is refused, or that fails, holds up no other.
@@ -223,13 +222,15 @@ def ingest(
                     reason = _why_it_failed(workspace, drop, error)
                     for name in its_names:
                         mark = drop_index.files[name].mark
-                        drop_index.unread[name] = Unread(mark=mark, reason=reason, try_again=True)
+                        drop_index.unread[name] = UnreadFile(
+                            mark=mark, reason=reason, try_again=True
+                        )
         note_repeats(workspace, drop_index, set(drop_index.uncompared))
         drop_index.uncompared = []
         drop_index.received = sorted({*drop_index.received} - {*names})
     drops = {drop: drop_index.drops[drop] for drop in by_drop}
     refused = {drop: result for drop, result in drops.items() if result.status == "refused"}
-    done = Ingested(drops, [(result.name, result.reason) for result in refused.values()], [])
+    done = IngestedBatch(drops, [(result.name, result.reason) for result in refused.values()], [])
     for name in names:
         if unread := drop_index.unread.get(name):
             (done.failed if unread.try_again else done.refused).append((name, unread.reason))
@@ -242,22 +243,22 @@ def ingest(
 
 def _take(
     workspace: Workspace,
-    drop_index: DropIndex,
+    drop_index: Ledger,
     name: str,
     file: inbox.ScannedFile,
     catalog: Catalog,
-) -> Received:
+) -> ReceivedFile:
     if file.fault:
-        drop_index.unread[name] = Unread(mark=file.mark, reason=file.fault, try_again=False)
-        return Received(name, "", "refused")
+        drop_index.unread[name] = UnreadFile(mark=file.mark, reason=file.fault, try_again=False)
+        return ReceivedFile(name, "", "refused")
     try:
         original = copies.identify(workspace, Path(file.path), catalog)
         copies.keep(workspace, original)
     except Exception as error:
         if isinstance(error, Unreadable) or not isinstance(error, PipelineError):
             reason = _why_it_failed(workspace, digest(name), error)
-            drop_index.unread[name] = Unread(mark="", reason=reason, try_again=True)
-            return Received(name, "", "failed")
+            drop_index.unread[name] = UnreadFile(mark="", reason=reason, try_again=True)
+            return ReceivedFile(name, "", "failed")
         drop = digest(name)
         news = "refused"
         refusal = IngestResult(name=name, status="refused", reason=as_one_line(str(error)))
@@ -276,22 +277,22 @@ def _take(
     known = drop_index.files.get(name)
     is_replaced = bool(known and known.drop == drop and known.is_replaced)
     drop_index.files[name] = InboxFile(mark=file.mark, drop=drop, is_replaced=is_replaced)
-    return Received(name, drop, news)
+    return ReceivedFile(name, drop, news)
 
 
-def _forget(workspace: Workspace, drop_index: DropIndex, name: str) -> Received:
+def _forget(workspace: Workspace, drop_index: Ledger, name: str) -> ReceivedFile:
     drop_index.unread.pop(name, None)
     if name not in drop_index.files:
-        return Received(name, "", "removed")
+        return ReceivedFile(name, "", "removed")
     drop = drop_index.files.pop(name).drop
     copy = drop_folder(workspace, drop) / copies.CONTENT
     # An older index lacks the hash by which a moved file is known again.
     if not drop_index.drops[drop].file_hash and copy.is_file():
         drop_index.drops[drop].file_hash = content_hash(copy)
-    return Received(name, drop, "removed")
+    return ReceivedFile(name, drop, "removed")
 
 
-def _was_received(drop_index: DropIndex, name: str) -> bool:
+def _was_received(drop_index: Ledger, name: str) -> bool:
     """Tells whether the file's drop is what it holds now, and not what it held before."""
     return (
         name not in drop_index.unread or drop_index.unread[name].mark == drop_index.files[name].mark
@@ -299,7 +300,7 @@ def _was_received(drop_index: DropIndex, name: str) -> bool:
 
 
 def _bring_up_to_date(
-    workspace: Workspace, drop_index: DropIndex, drop: str, settings_hash: str
+    workspace: Workspace, drop_index: Ledger, drop: str, settings_hash: str
 ) -> None:
     before = drop_index.drops[drop]
     is_current = before.recipe == settings_hash
@@ -331,9 +332,25 @@ def _why_it_failed(workspace: Workspace, drop: str, error: Exception) -> str:
     return as_one_line(f"{cause}. It will be tried again")
 
 
-def _rename_after_moves(drop_index: DropIndex) -> None:
+def _rename_after_moves(drop_index: Ledger) -> None:
     """Names each drop after a file that is still in the inbox."""
     for name, file in drop_index.files.items():
         result = drop_index.drops[file.drop]
         if result.name not in drop_index.files or drop_index.files[result.name].drop != file.drop:
             result.name = name
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'Ingested': ('kernel_pipeline.pipeline.ingestion', 'IngestedBatch'), 'Look': ('kernel_pipeline.pipeline.ingestion', 'InboxScan'), 'look': ('kernel_pipeline.pipeline.ingestion', 'scan_inbox')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.pipeline.ingestion import IngestedBatch as Ingested  # noqa: F401, F811
+    from kernel_pipeline.pipeline.ingestion import InboxScan as Look  # noqa: F401, F811
+    from kernel_pipeline.pipeline.ingestion import scan_inbox as look  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -19,12 +19,15 @@ from kernel_pipeline.timings.suspects import find_suspects, without_suspects
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.timings.wrong_results import suspects_by_results, without_cleared
 from kernel_pipeline.workspace.damage import damage_of
-from kernel_pipeline.workspace.drop_index import IngestResult, read_drop_index, read_summary
+from kernel_pipeline.workspace.ledger import IngestResult
+from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.drop_index import read_summary
 from kernel_pipeline.workspace.normalized import read_normalized
-from kernel_pipeline.workspace.registry import RegistryEntry, read_registry
-from kernel_pipeline.workspace.retired import retired_kernels
+from kernel_pipeline.workspace.state import ModelState
+from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.training_sets import gather, stored_training_set
-from kernel_pipeline.workspace.version_record import RULES
+from kernel_pipeline.workspace.version import RULES
 from kernel_pipeline.workspace.versions import read_version
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -37,7 +40,7 @@ _MOST_FEEDBACK = 3
 
 
 @dataclass(frozen=True)
-class Inputs:
+class TrainingInputs:
     key: ModelKey
     device: Device
     drops: list[DropRef]
@@ -53,7 +56,7 @@ class Inputs:
     """The ids of the drops whose time is only that of their file."""
     settings: TrainingSettings
     data_fingerprint: str
-    entry: RegistryEntry
+    entry: ModelState
     needs_replacing: bool
     """The version in service is damaged or outdated, and none was trained in its place yet."""
 
@@ -65,14 +68,14 @@ class Inputs:
     def stale(self) -> bool:
         return self.fingerprint != self.entry.trained_on or self.needs_replacing
 
-    def mark_done(self, entry: RegistryEntry) -> None:
+    def mark_done(self, entry: ModelState) -> None:
         """Records that these inputs need no more training."""
         entry.trained_on = self.fingerprint
         if self.needs_replacing:
             entry.retrained_instead_of = self.entry.champion
 
 
-def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
+def all_inputs(workspace: Workspace) -> dict[str, TrainingInputs]:
     """Gives the inputs of each model key that has a valid row outside quarantine."""
     drop_index = read_drop_index(workspace)
     registry = read_registry(workspace)
@@ -82,7 +85,7 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
     family_of = cache(partial(_family, settings))  # many keys may share one file
     found = {}
     for key, results in drop_index.feeding().items():
-        entry = registry.get(key) or RegistryEntry(key=key)
+        entry = registry.get(key) or ModelState(key=key)
         corrections = drop_index.corrections(entry.quarantined)
         left_out = {*corrections, *entry.quarantined}
         every = _in_order(key, results)
@@ -113,7 +116,7 @@ def all_inputs(workspace: Workspace) -> dict[str, Inputs]:
         vouched = (_kernels_in(workspace, key, drop, results[drop].content) for drop in released)
         more = filter(None, [told, [drop.id for drop in witnesses]])
         fingerprint = digest(ids, contents, withdrawn, device.figures(), *more)
-        found[key] = Inputs(
+        found[key] = TrainingInputs(
             drop_index.keys[key],
             device,
             drops,
@@ -139,7 +142,7 @@ def _family(settings: Settings, name: str, op_type: str) -> tuple[FamilyFile | N
     return file, told_of(file)
 
 
-def _needs_replacing(workspace: Workspace, entry: RegistryEntry) -> bool:
+def _needs_replacing(workspace: Workspace, entry: ModelState) -> bool:
     """Tells whether the champion is damaged, or today's rules would give another."""
     number = entry.champion
     if number is None or number == entry.retrained_instead_of:
@@ -196,7 +199,7 @@ def _has_wrong_results(workspace: Workspace, key: str, drop: str, content: str) 
     return bool((kinds(errors) == WRONG_RESULT).any())
 
 
-def training_set(workspace: Workspace, inputs: Inputs) -> TrainingSet:
+def training_set(workspace: Workspace, inputs: TrainingInputs) -> TrainingSet:
     """Gives today's training set, without its suspects, and with its anomalies noted."""
     lone_jump = workspace.settings.promotion.lone_jump
 
@@ -215,3 +218,17 @@ def training_set(workspace: Workspace, inputs: Inputs) -> TrainingSet:
 
     name = digest(MERGING_VERSION, inputs.data_fingerprint, lone_jump, sorted(inputs.vouched))
     return stored_training_set(workspace, inputs.key, name, build)
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'Inputs': ('kernel_pipeline.pipeline.inputs', 'TrainingInputs')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.pipeline.inputs import TrainingInputs as Inputs  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

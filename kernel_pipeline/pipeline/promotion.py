@@ -8,15 +8,13 @@ from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.workspace.damage import damage_of
 from kernel_pipeline.workspace.drop_index import read_drop_index
 from kernel_pipeline.workspace.export_record import Published
-from kernel_pipeline.workspace.registry import (
-    Decision,
-    RegistryEntry,
-    changing_entry,
-    read_registry,
-)
+from kernel_pipeline.workspace.state import Decision
+from kernel_pipeline.workspace.state import ModelState
+from kernel_pipeline.workspace.registry import changing_entry
+from kernel_pipeline.workspace.registry import read_registry
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.validations import condemnation, standing_validation
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.versions import chosen_version, read_version
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -45,11 +43,11 @@ def roll_back(
         return entry.roll_back(version.number, "person", reason)
 
 
-def version_to_promote(workspace: Workspace, entry: RegistryEntry, number: int | None) -> Version:
+def version_to_promote(workspace: Workspace, entry: ModelState, number: int | None) -> Version:
     return _whole_version(workspace, entry.key, entry.latest if number is None else number)
 
 
-def version_to_restore(workspace: Workspace, entry: RegistryEntry, number: int | None) -> Version:
+def version_to_restore(workspace: Workspace, entry: ModelState, number: int | None) -> Version:
     if number is None and entry.fallback is None:
         raise PipelineError(
             f"no version of {entry.key} served before this one: name one with --version"
@@ -57,7 +55,7 @@ def version_to_restore(workspace: Workspace, entry: RegistryEntry, number: int |
     return _whole_version(workspace, entry.key, entry.fallback if number is None else number)
 
 
-def change_champion(
+def change_served_version(
     workspace: Workspace,
     key: str,
     move: Callable[..., Decision],
@@ -112,7 +110,7 @@ def _held_back(workspace: Workspace) -> dict[str, list[str]]:
     }
 
 
-def heed_validation(workspace: Workspace, validation: Validation) -> Decision | None:
+def apply_verdict(workspace: Workspace, validation: Validation) -> Decision | None:
     """Promotes a waiting version that passed, and refuses or rolls back one that failed.
 
     Only a conclusive verdict acts, and only if no weightier one stands against it.
@@ -191,12 +189,27 @@ def free_dated_builds(workspace: Workspace) -> None:
                     entry.quarantined.pop(drop, None)
 
 
-def _release(entry: RegistryEntry, drops: list[str]) -> None:
+def _release(entry: ModelState, drops: list[str]) -> None:
     entry.quarantined = {d: why for d, why in entry.quarantined.items() if d not in drops}
     entry.released = sorted({*entry.released, *drops})
 
 
-def _pin(entry: RegistryEntry, number: int, pin: bool) -> None:
+def _pin(entry: ModelState, number: int, pin: bool) -> None:
     entry.pinned = pin
     if pin:
         entry.keep(number)
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'change_champion': ('kernel_pipeline.pipeline.promotion', 'change_served_version'), 'heed_validation': ('kernel_pipeline.pipeline.promotion', 'apply_verdict')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.pipeline.promotion import change_served_version as change_champion  # noqa: F401, F811
+    from kernel_pipeline.pipeline.promotion import apply_verdict as heed_validation  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

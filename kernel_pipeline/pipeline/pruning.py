@@ -7,7 +7,7 @@ from pathlib import Path
 from kernel_pipeline.pipeline.ingestion import Batch
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.files import draft_beside, remove_abandoned_drafts
-from kernel_pipeline.workspace.records import sound_record
+from kernel_pipeline.workspace.records import read_if_intact
 from kernel_pipeline.workspace.registry import mend_record, read_entry, read_registry
 from kernel_pipeline.workspace.versions import read_version, version_folder, version_numbers
 from kernel_pipeline.workspace.workspace import Workspace
@@ -43,7 +43,7 @@ def prune(workspace: Workspace) -> None:
     builds = [path for path in workspace.build_cache.glob("*/*") if path.suffix != ".json"]
     _remove_older(builds, workspace.settings.upkeep.keep_builds_days)
     batches = workspace.root.glob("batches/*.json")
-    _remove_older([path for path in batches if sound_record(Batch, path)], days=7)
+    _remove_older([path for path in batches if read_if_intact(Batch, path)], days=7)
     folders = {workspace.root}
     for path in workspace.root.iterdir():
         if path.is_dir() and not path.name.startswith("dagster"):

@@ -7,16 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from kernel_pipeline.common.files import stored_hash
+from kernel_pipeline.common.files import file_hash
 from kernel_pipeline.pipeline.promotion import withdraw_relabelled
 from kernel_pipeline.workspace import inbox
 from kernel_pipeline.workspace.corrections import timings_of
-from kernel_pipeline.workspace.drop_index import (
-    DropIndex,
-    changing_drop_index,
-    drop_folder,
-    read_drop_index,
-)
+from kernel_pipeline.workspace.drop_index import changing_drop_index, drop_folder, read_drop_index
+from kernel_pipeline.workspace.ledger import Ledger
 from kernel_pipeline.workspace.registry import changing_entry, read_registry
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -52,7 +48,7 @@ def namesakes(workspace: Workspace, added: Collection[Path]) -> dict[Path, list[
     return {path: own for path, own in found.items() if own}
 
 
-def _may_correct(workspace: Workspace, drop_index: DropIndex, new: Path, old: Path) -> bool:
+def _may_correct(workspace: Workspace, drop_index: Ledger, new: Path, old: Path) -> bool:
     """Tells a correction from a namesake of another device or model, with timings of its own."""
     drop, earlier = (_ingested_drop(workspace, drop_index, path) for path in (new, old))
     if not drop or not earlier:  # one of them feeds no model
@@ -108,7 +104,7 @@ def _replace(workspace: Workspace, new: Path, earlier: list[Path]) -> Replacemen
     return done
 
 
-def _ingested_drop(workspace: Workspace, drop_index: DropIndex, path: Path) -> str | None:
+def _ingested_drop(workspace: Workspace, drop_index: Ledger, path: Path) -> str | None:
     name = inbox.name_of(workspace, path)
     if name not in drop_index.files or name in drop_index.unread:
         return None
@@ -116,10 +112,10 @@ def _ingested_drop(workspace: Workspace, drop_index: DropIndex, path: Path) -> s
     return drop if drop_index.drops[drop].status == "ingested" else None
 
 
-def _move_up(workspace: Workspace, drop_index: DropIndex, path: Path) -> Path:
+def _move_up(workspace: Workspace, drop_index: Ledger, path: Path) -> Path:
     """Moves a file that was set apart from its namesake to the place that is now free."""
     folder = path.parent
-    made_for_it = inbox.folder_apart(stored_hash(path))
+    made_for_it = inbox.folder_apart(file_hash(path))
     while folder.name == made_for_it and folder != workspace.inbox:
         folder = folder.parent
     target = folder / path.name

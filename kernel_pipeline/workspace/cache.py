@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from kernel_pipeline.common.checksums import checksums, checksums_of, first_fault
+from kernel_pipeline.common.files import checksums, checksums_of, first_damaged
 from kernel_pipeline.runtime.files import draft_beside, move_over
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.workspace.records import sound_record, write_record
+from kernel_pipeline.workspace.records import read_if_intact, write_record
 
 if TYPE_CHECKING:
     from kernel_pipeline.workspace.workspace import Workspace
@@ -57,7 +57,7 @@ class CacheEntry:
         manifest = self.manifest()
         if manifest is None or manifest.inputs_digest != self.inputs_digest:
             return False
-        return first_fault(self.folder, manifest.files) is None
+        return first_damaged(self.folder, manifest.files) is None
 
     def get(self, build: Callable[[Path], object]) -> Path:
         """Returns the folder, once it is current. `build` fills an empty draft folder."""
@@ -69,7 +69,7 @@ class CacheEntry:
 
     def manifest(self) -> Manifest | None:
         """Reads the manifest of the last build, whatever its inputs were."""
-        return sound_record(Manifest, self.manifest_path)
+        return read_if_intact(Manifest, self.manifest_path)
 
     def record(self, names: Iterable[str]) -> None:
         """Marks files as current that the caller put in the folder itself."""

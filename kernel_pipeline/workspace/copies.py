@@ -14,8 +14,9 @@ from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.companions import companion_of
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.workspace.drop_index import Drop, DropIndex, drop_folder
-from kernel_pipeline.workspace.records import sound_record, write_record
+from kernel_pipeline.workspace.drop_index import drop_folder
+from kernel_pipeline.workspace.ledger import Drop, Ledger
+from kernel_pipeline.workspace.records import read_if_intact, write_record
 from kernel_pipeline.workspace.workspace import Workspace
 
 CONTENT = "content"
@@ -66,10 +67,10 @@ def keep(workspace: Workspace, original: Original) -> None:
         write_record(draft / RECORD, original.drop)
 
 
-def checked_drop(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> Drop:
+def checked_drop(workspace: Workspace, drop_id: str, drop_index: Ledger) -> Drop:
     """Gives a drop's record once its copy is known to be whole, restoring it if need be."""
     folder = drop_folder(workspace, drop_id)
-    record = sound_record(Drop, folder / RECORD)
+    record = read_if_intact(Drop, folder / RECORD)
     if record and record.id == drop_id and _holds(folder, record):
         return record
     result = drop_index.drops.get(drop_id)
@@ -91,7 +92,7 @@ def checked_drop(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> D
 
 def stated_space(workspace: Workspace, drop_ids: list[str]) -> int:
     """Gives the most kernels that any of these drops was chosen from, or 0 if none says."""
-    records = (sound_record(Drop, drop_folder(workspace, each) / RECORD) for each in drop_ids)
+    records = (read_if_intact(Drop, drop_folder(workspace, each) / RECORD) for each in drop_ids)
     return max((record.source.space or 0 for record in records if record), default=0)
 
 
@@ -108,7 +109,7 @@ def _holds(folder: Path, drop: Drop) -> bool:
     return _drop_id([content_hash(copy) for copy in copies], drop.source, drop.name) == drop.id
 
 
-def _find_original(workspace: Workspace, drop_id: str, drop_index: DropIndex) -> Original | None:
+def _find_original(workspace: Workspace, drop_id: str, drop_index: Ledger) -> Original | None:
     catalog = Catalog.load(workspace.settings)
     for name, file in inbox.scan(workspace).items():
         if name in drop_index.files and drop_index.files[name].drop == drop_id and not file.fault:

@@ -12,11 +12,12 @@ import pandas as pd
 from scipy import sparse
 
 from kernel_pipeline.timings.measurements import Normalized
-from kernel_pipeline.workspace.drop_index import DropIndex, normalized_path
+from kernel_pipeline.workspace.drop_index import normalized_path
+from kernel_pipeline.workspace.ledger import Ledger
 from kernel_pipeline.workspace.workspace import Workspace
 
 
-def note_repeats(workspace: Workspace, drop_index: DropIndex, new: Collection[str]) -> None:
+def note_repeats(workspace: Workspace, drop_index: Ledger, new: Collection[str]) -> None:
     """Records which of the `new` drops and their namesakes repeat most of another's rows."""
     namesakes: dict[str, list[str]] = {}
     for drop, result in drop_index.active().items():
@@ -41,20 +42,20 @@ def note_repeats(workspace: Workspace, drop_index: DropIndex, new: Collection[st
                     result.repeats = sorted({*result.repeats, drops[other]})
 
 
-def timings_of(workspace: Workspace, drop_index: DropIndex, drop: str) -> np.ndarray:
+def timings_of(workspace: Workspace, drop_index: Ledger, drop: str) -> np.ndarray:
     """Gives a drop's valid timings alone, which stay the same under any label."""
     tables = _valid_rows(workspace, drop_index, drop)
     return np.concatenate([np.empty(0, np.float32), *(rows["latency_ms"] for rows in tables)])
 
 
-def _row_hashes(workspace: Workspace, drop_index: DropIndex, drop: str) -> np.ndarray:
+def _row_hashes(workspace: Workspace, drop_index: Ledger, drop: str) -> np.ndarray:
     """Hashes each timing with its model key, kernel and problem."""
     tables = _valid_rows(workspace, drop_index, drop)
     hashes = (pd.util.hash_pandas_object(rows, index=False) for rows in tables)
     return np.unique(np.concatenate([np.empty(0, np.uint64), *hashes]))
 
 
-def _valid_rows(workspace: Workspace, drop_index: DropIndex, drop: str) -> Iterator[pd.DataFrame]:
+def _valid_rows(workspace: Workspace, drop_index: Ledger, drop: str) -> Iterator[pd.DataFrame]:
     for key in drop_index.drops[drop].valid_rows:
         names = ("kernel_name", "is_valid", "latency_ms", "tflops")
         try:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kernel_pipeline.common.checksums import checksums
+from kernel_pipeline.common.files import checksums
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.versions import check_files, damaged, read_version, version_folder
 from kernel_pipeline.workspace.workspace import Workspace
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import yaml
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.files import stored_hash, write_text
+from kernel_pipeline.common.files import file_hash, write_text
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.libraries.triton.timings import is_compiled_code
 from kernel_pipeline.runtime.errors import PipelineError
@@ -28,7 +28,8 @@ from kernel_pipeline.timings.sidecars import (
     read_sidecars,
     sidecar_names,
 )
-from kernel_pipeline.workspace.drop_index import DropIndex, changing_drop_index, mended_drop_index
+from kernel_pipeline.workspace.drop_index import changing_drop_index, mended_drop_index
+from kernel_pipeline.workspace.ledger import Ledger
 from kernel_pipeline.workspace.workspace import INBOX_MARKER, Workspace
 
 # File systems allow 255 bytes, and the sidecar's name must fit too.
@@ -92,7 +93,7 @@ def add(
     device = source.device and catalog.find(source.device)
     folder = workspace.inbox / device.name if device else workspace.inbox
     name = _usable_name(name or path.name)
-    content = stored_hash(path)
+    content = file_hash(path)
     companion = companion_of(path)
     with workspace.lock("inbox"):
         target = folder / name
@@ -127,7 +128,7 @@ def _usable_name(name: str) -> str:
 
 
 def _has_content(path: Path, content: str) -> bool:
-    return os.access(path, os.R_OK) and path.is_file() and stored_hash(path) == content
+    return os.access(path, os.R_OK) and path.is_file() and file_hash(path) == content
 
 
 def _has_extras(path: Path, source: Sidecar, companion: Path | None) -> bool:
@@ -139,7 +140,7 @@ def _has_extras(path: Path, source: Sidecar, companion: Path | None) -> bool:
         return False
     own = companion_of(path)
     if own and companion:
-        return _has_content(own, stored_hash(companion))
+        return _has_content(own, file_hash(companion))
     return own is None and companion is None
 
 
@@ -155,14 +156,14 @@ def _drop_refused_copies(workspace: Workspace, mended: Path, content: str) -> No
                     take_out(workspace, changing, path)
 
 
-def take_out(workspace: Workspace, drop_index: DropIndex, path: Path) -> bool:
+def take_out(workspace: Workspace, drop_index: Ledger, path: Path) -> bool:
     """Makes a file count no more, and tells whether it is gone. Behind a link it is the user's."""
     if path.resolve() != workspace.inbox.resolve() / path.relative_to(workspace.inbox):
         if file := drop_index.files.get(name_of(workspace, path)):
             file.is_replaced = True
         return False
     folder = path.parent
-    made_for_it = folder_apart(stored_hash(path))
+    made_for_it = folder_apart(file_hash(path))
     for each in [path, *own_extras(path)]:
         each.unlink()
     while folder.name == made_for_it and folder != workspace.inbox and not any(folder.iterdir()):
@@ -186,7 +187,7 @@ def extra_names(name: str) -> set[str]:
 
 def copy(path: Path, target: Path) -> None:
     """Copies a file atomically, with its time, which is also its drop's."""
-    if not (target.exists() and _has_content(target, stored_hash(path))):
+    if not (target.exists() and _has_content(target, file_hash(path))):
         with atomic(target) as draft:
             shutil.copyfile(path, draft)
             os.utime(draft, ns=(path.stat().st_atime_ns, path.stat().st_mtime_ns))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernel_pipeline.common.checksums import checksums
+from kernel_pipeline.common.files import checksums
 from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.model import Model
@@ -16,10 +16,10 @@ from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
 from kernel_pipeline.runtime.selector import Selector, file_of, selector_of
 from kernel_pipeline.workspace.damage import reading
 from kernel_pipeline.workspace.feedback import broken_on_device, failed_on_device, wrong_on_device
+from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.records import write_record
 from kernel_pipeline.workspace.registry import read_entry
-from kernel_pipeline.workspace.retired import retired_kernels
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.versions import version_folder
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -64,9 +64,9 @@ def read_model(workspace: Workspace, version: Version) -> Model:
     with reading(workspace, version) as folder:
         if f"model/{MODEL_FILE}" in version.files:
             return ModelFile.read(folder / MODEL_FILE).model
-        from kernel_pipeline.workspace import format1
+        from kernel_pipeline.workspace.migrations import format1_model
 
-        return format1.read_model(folder)
+        return format1_model.read_model(folder)
 
 
 def read_model_file(workspace: Workspace, version: Version) -> ModelFile:

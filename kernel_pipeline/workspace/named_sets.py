@@ -1,27 +1,13 @@
-"""The kernel sets that lie in assets_config."""
-
-from collections.abc import Iterable
-from pathlib import Path
-
-from kernel_pipeline.common.checksums import content_mark
-from kernel_pipeline.common.config import SUFFIXES, override_files, shipped
-from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.workspace.workspace import Workspace
-
-
-def named_sets(workspace: Workspace) -> dict[str, Path]:
-    """Lists the kernel sets by name. A workspace's set replaces a shipped one."""
-    folders = (shipped("assets_config"), workspace.root / "assets_config")
-    return {
-        path.stem: path
-        for folder in folders
-        for path in sorted((folder / "kernel_sets").glob("*"))
-        if path.suffix in SUFFIXES
-    }
-
-
-def sets_stamp(workspace: Workspace, paths: Iterable[Path] | None = None) -> str:
-    """Digests some lists of kernels, by default the named sets, and the rules that sift them."""
-    paths = named_sets(workspace).values() if paths is None else paths
-    rules = override_files("ck_rules", workspace.settings.overrides)
-    return digest([(path.name, content_mark(path)) for path in (*paths, *rules)])
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'named_sets': ('kernel_pipeline.workspace.kernel_lists', 'named_sets'), 'sets_stamp': ('kernel_pipeline.workspace.kernel_lists', 'kernel_sets_digest')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.workspace.kernel_lists import named_sets as named_sets  # noqa: F401, F811
+    from kernel_pipeline.workspace.kernel_lists import kernel_sets_digest as sets_stamp  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.files import mark_of, stored_hash
+from kernel_pipeline.common.files import file_hash, stat_key
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, Unreadable, cause_of
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.measurements import Normalized, read_columns
@@ -16,9 +16,6 @@ from kernel_pipeline.timings.normalize import normalize_file
 from kernel_pipeline.timings.summary import Summary, summarize
 from kernel_pipeline.workspace.copies import COMPANION, CONTENT, RECORD, checked_drop
 from kernel_pipeline.workspace.drop_index import (
-    Drop,
-    DropIndex,
-    IngestResult,
     changing_drop_index,
     drop_folder,
     drop_index_path,
@@ -27,6 +24,7 @@ from kernel_pipeline.workspace.drop_index import (
     read_summary,
     summary_path,
 )
+from kernel_pipeline.workspace.ledger import Drop, IngestResult, Ledger
 from kernel_pipeline.workspace.records import write_record
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -39,7 +37,7 @@ def read_normalized(workspace: Workspace, key: str, drop: str, also: tuple[str, 
 def sound_table(workspace: Workspace, key: str, drop: str) -> Path:
     """Gives the path of a drop's table for a key, made again if it is damaged."""
     path = normalized_path(workspace, key, drop)
-    result = _results(workspace, mark_of(drop_index_path(workspace))).get(drop)
+    result = _results(workspace, stat_key(drop_index_path(workspace))).get(drop)
     if not (result and _is_whole(workspace, key, drop, result)):
         result = _make_again(workspace, drop, path)
         if key not in result.valid_rows:
@@ -58,7 +56,7 @@ def summary_of(workspace: Workspace, drop: str) -> Summary | None:
     return read_summary(workspace, drop)
 
 
-def normalize_drop(workspace: Workspace, drop: Drop, drop_index: DropIndex) -> IngestResult:
+def normalize_drop(workspace: Workspace, drop: Drop, drop_index: Ledger) -> IngestResult:
     """Writes a drop's tables and summary, and gives the result, which may be a refusal."""
     before = drop_index.drops.get(drop.id) or IngestResult(name=drop.name, status="received")
     result = IngestResult(
@@ -111,7 +109,7 @@ def _hashes_if_whole(workspace: Workspace, drop: str, result: IngestResult) -> d
     """Hashes the tables of a drop for which an older index has only one digest."""
     if not result.valid_rows or _content(workspace, drop, result) != result.content:
         return {}
-    return {key: stored_hash(normalized_path(workspace, key, drop)) for key in result.valid_rows}
+    return {key: file_hash(normalized_path(workspace, key, drop)) for key in result.valid_rows}
 
 
 def is_intact(workspace: Workspace, drop: str, result: IngestResult) -> bool:
@@ -123,7 +121,7 @@ def is_intact(workspace: Workspace, drop: str, result: IngestResult) -> bool:
 def note_stored_files(workspace: Workspace, drop: str, result: IngestResult) -> None:
     """Records in `result` what its sound files hold, and what tells later that they changed."""
     paths = {key: normalized_path(workspace, key, drop) for key in result.valid_rows}
-    result.hashes |= {key: stored_hash(path) for key, path in paths.items()}
+    result.hashes |= {key: file_hash(path) for key, path in paths.items()}
     result.content = digest([result.hashes[key] for key in paths])
     result.toolchain = _main_toolchain(list(paths.values()))
     result.stored_mark = stored_mark(workspace, drop, result)
@@ -136,7 +134,7 @@ def stored_mark(workspace: Workspace, drop: str, result: IngestResult) -> str:
     paths = [f"{root}/drops/{drop}/{name}" for name in (CONTENT, COMPANION, RECORD)]
     paths.append(f"{root}/summaries/{drop}.json")
     paths += [f"{root}/normalized/{key}/{drop}.parquet" for key in result.valid_rows]
-    return digest([mark_of(path) for path in paths])
+    return digest([stat_key(path) for path in paths])
 
 
 @lru_cache(maxsize=1)
@@ -157,7 +155,7 @@ def _content(workspace: Workspace, drop: str, result: IngestResult) -> str:
 
 
 def _hash(path: Path) -> str | None:
-    return stored_hash(path) if path.is_file() else None
+    return file_hash(path) if path.is_file() else None
 
 
 def _make_again(workspace: Workspace, drop: str, damaged: Path) -> IngestResult:

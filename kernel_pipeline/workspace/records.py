@@ -33,7 +33,7 @@ def read_record(model: type[Record], path: Path) -> Record:
         raise Damaged(f"{path} is damaged: {error.errors()[0]['msg']}") from None
 
 
-def sound_record(model: type[Record], path: Path) -> Record | None:
+def read_if_intact(model: type[Record], path: Path) -> Record | None:
     """Reads a record, or gives None if it is missing or damaged."""
     with suppress(FileNotFoundError, Damaged):
         return read_record(model, path)
@@ -42,3 +42,17 @@ def sound_record(model: type[Record], path: Path) -> Record | None:
 
 def _checksum(text: bytes) -> str:
     return hashlib.sha256(text).hexdigest()[:16]
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'sound_record': ('kernel_pipeline.workspace.records', 'read_if_intact')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.workspace.records import read_if_intact as sound_record  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -1,23 +1,13 @@
-"""The workspace's list of kernels that must be no oracle, pick or export."""
-
-from pathlib import Path
-
-from kernel_pipeline.common import streams
-from kernel_pipeline.common.files import errors_name
-from kernel_pipeline.common.text import from_spreadsheet, is_numbered
-from kernel_pipeline.workspace.workspace import Workspace
-
-RETIRED_FILE = "retired_kernels.txt"
-
-
-def retired_kernels(workspace: Workspace) -> list[str]:
-    path = workspace.root / RETIRED_FILE
-    return read_names(path) if path.exists() else []
-
-
-def read_names(path: Path) -> list[str]:
-    """Reads one kernel name a line, passing over blank lines and comments."""
-    with errors_name(path):
-        lines = [line.strip() for line in streams.read_text(path).split("\n")]
-    names = (line for line in lines if is_numbered(line) or not line.startswith("#"))
-    return list(dict.fromkeys(filter(None, map(from_spreadsheet, names))))
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'read_names': ('kernel_pipeline.workspace.kernel_lists', 'read_names'), 'retired_kernels': ('kernel_pipeline.workspace.kernel_lists', 'retired_kernels')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.workspace.kernel_lists import read_names as read_names  # noqa: F401, F811
+    from kernel_pipeline.workspace.kernel_lists import retired_kernels as retired_kernels  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from kernel_pipeline.common.checksums import checksums, first_fault
 from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.files import checksums, first_damaged
 from kernel_pipeline.libraries.miopen.scratch import SCRATCH_COLUMN, Scratch
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.model import Model
@@ -21,10 +21,10 @@ from kernel_pipeline.timings.measurements import Normalized, stack
 from kernel_pipeline.timings.merge import RESULT_COLUMNS, merge
 from kernel_pipeline.timings.suspects import without_suspects
 from kernel_pipeline.timings.training_set import DatasetInfo, Quality, TrainingSet
+from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.normalized import read_normalized, sound_table
-from kernel_pipeline.workspace.records import read_record, sound_record, write_record
-from kernel_pipeline.workspace.retired import retired_kernels
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.records import read_if_intact, read_record, write_record
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
 _TABLES = ("problems", "kernels", "pairs", "origins")
@@ -73,7 +73,7 @@ def _write(folder: Path, data: TrainingSet) -> None:
 
 def _is_whole(folder: Path) -> bool:
     try:
-        return not first_fault(folder, json.loads((folder / _CHECKSUMS).read_bytes()))
+        return not first_damaged(folder, json.loads((folder / _CHECKSUMS).read_bytes()))
     except (FileNotFoundError, ValueError):
         return False
 
@@ -81,7 +81,7 @@ def _is_whole(folder: Path) -> bool:
 def stored_quality(workspace: Workspace, key: str) -> Quality | None:
     """Reads what was noticed in a key's stored training set, if there is a whole record of it."""
     for path in (workspace.root / "training_sets" / key).glob("[!.]*/about.json"):
-        if about := sound_record(DatasetInfo, path):
+        if about := read_if_intact(DatasetInfo, path):
             return about.quality
     return None
 

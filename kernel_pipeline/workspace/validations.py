@@ -3,8 +3,9 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from kernel_pipeline.workspace.records import sound_record, write_record
-from kernel_pipeline.workspace.registry import RegistryEntry, read_registry
+from kernel_pipeline.workspace.records import read_if_intact, write_record
+from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.validation_record import RULES, Validation
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -30,10 +31,10 @@ def read_validations(
     found: list[Validation] = []
     damaged = []
     for path in sorted(_folder(workspace, key, version).glob("*.json")):
-        if not (validation := sound_record(Validation, path)):
+        if not (validation := read_if_intact(Validation, path)):
             damaged.append(path)
             found = [each for each in found if each.status == "failed"]
-            validation = sound_record(Validation, path.with_suffix(_COPY))
+            validation = read_if_intact(Validation, path.with_suffix(_COPY))
         found += filter(None, [validation])
     return found, damaged
 
@@ -84,7 +85,7 @@ def condemnation(workspace: Workspace, key: str, version: int) -> Validation | N
     return standing if standing and standing.condemns else None
 
 
-def evidence_since(workspace: Workspace, entry: RegistryEntry, version: int) -> str | None:
+def evidence_since(workspace: Workspace, entry: ModelState, version: int) -> str | None:
     """Says what has put a version below the pass mark since its last full pass, if anything has."""
     good = workspace.settings.validation.good
     validations, _ = read_validations(workspace, entry.key, version)

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from kernel_pipeline.common.checksums import first_fault
+from kernel_pipeline.common.files import first_damaged
 from kernel_pipeline.measure.families.own.size import family_size
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.workspace.records import read_record
 from kernel_pipeline.workspace.registry import model_folder, read_entry
 from kernel_pipeline.workspace.validations import condemnation
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
 
@@ -37,7 +37,7 @@ def read_version(workspace: Workspace, key: str, number: int) -> Version:
 def check_files(workspace: Workspace, version: Version) -> None:
     """Raises Damaged if a file of the version is missing or has changed."""
     folder = version_folder(workspace, version.key, version.number)
-    if fault := first_fault(folder, version.expected_files()):
+    if fault := first_damaged(folder, version.expected_files()):
         raise damaged(version.key, version.number, fault)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
-from kernel_pipeline.common.checksums import checksums
+from kernel_pipeline.common.files import checksums
 from kernel_pipeline.pipeline.validation.dispatch import has_worker
 from kernel_pipeline.runtime.costs import CostModel
 from kernel_pipeline.training import ensemble

@@ -1,0 +1,126 @@
+"""TODO."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.timings.sidecar import Sidecar
+
+
+class Drop(BaseModel):
+    """One benchmark file, known by its content and its settings. This record never changes."""
+
+    id: str
+    name: str
+    source: Sidecar
+    received_at: datetime
+    modified_at: datetime
+
+
+class IngestResult(BaseModel):
+    """What came of ingesting a drop. It can be worked out again from the drop."""
+
+    name: str
+    status: Literal["received", "ingested", "refused"]
+    reason: str | None = None
+    recipe: str = ""
+    """A digest of the settings that it was ingested under."""
+    content: str = ""
+    """A digest of the normalized rows."""
+    time: datetime | None = None
+    toolchain: str | None = None
+    """From the drop's settings, or else that of most of its rows."""
+    valid_rows: dict[str, int] = {}
+    """By model key."""
+    hashes: dict[str, str] = {}
+    """Of the normalized tables, by model key."""
+    stored_mark: str = ""
+    """The mark of its copy, tables and summary when they were last found whole."""
+    file_hash: str = ""
+    """Of the file alone, so the same under any settings."""
+    replaced_by: str | None = None
+    """The drop that `run --replace` put in its place."""
+    is_dated: bool = True
+    """Its `time` is stated. A file's own time tells only when it was last written or copied."""
+    arrived_at: datetime | None = None
+    """When it first came, or was last named to `run`."""
+    repeats: list[str] = []
+    """The drops of the same name and device, most of whose rows it has too."""
+
+
+class InboxFile(BaseModel):
+    mark: str
+    drop: str
+    is_replaced: bool = False
+    """It no longer counts, but lies behind a link, and so is not ours to delete."""
+
+
+class UnreadFile(BaseModel):
+    """Why something in the inbox could not be read. What it held before still counts."""
+
+    mark: str
+    reason: str
+    try_again: bool
+    """The cause is not in the file, so it may pass although the file stays the same."""
+
+
+class Ledger(BaseModel):
+    files: dict[str, InboxFile] = {}
+    drops: dict[str, IngestResult] = {}
+    keys: dict[str, ModelKey] = {}
+    unread: dict[str, UnreadFile] = {}
+    received: list[str] = []
+    """The inbox files that were received, and wait to be normalized."""
+    uncompared: list[str] = []
+    """The drops of an ingest that was interrupted, which may yet correct their namesakes."""
+
+    def active(self) -> dict[str, IngestResult]:
+        """Gives the drops that have a file in the inbox."""
+        counting = (file for file in self.files.values() if not file.is_replaced)
+        return {file.drop: self.drops[file.drop] for file in counting}
+
+    def successors(self, drop: str, name: str) -> list[IngestResult]:
+        """Finds what became of a drop that came as `name`: nothing, if it was merely removed.
+
+        Its file may have been changed in place, replaced, or moved to another folder.
+        """
+        active = self.active()
+        if drop in active:
+            return [active[drop]]
+        if name in self.files and not self.files[name].is_replaced:
+            return [active[self.files[name].drop]]
+        seen = set()
+        while drop in self.drops and drop not in seen:
+            seen.add(drop)
+            content = self.drops[drop].file_hash
+            if moved := [each for each in active.values() if content and each.file_hash == content]:
+                return moved
+            drop = self.drops[drop].replaced_by or ""
+        return []
+
+    def corrections(self, distrusted: Collection[str] = ()) -> dict[str, str]:
+        """Gives, by drop, the later file that corrects it. One in `distrusted` corrects nothing."""
+        active = self.active()
+        corrected = {}
+        for drop, later in active.items():
+            for other in later.repeats if drop not in distrusted else ():
+                if (earlier := active.get(other)) and earlier.arrived_at and later.arrived_at:
+                    toolchains = {earlier.toolchain, later.toolchain} - {None}
+                    if earlier.arrived_at < later.arrived_at and len(toolchains) < 2:
+                        corrected[other] = drop
+        return corrected
+
+    def feeding(self) -> dict[str, dict[str, IngestResult]]:
+        """Gives the active drops of each model key that has a valid row."""
+        fed: dict[str, dict[str, IngestResult]] = {}
+        for drop, result in sorted(self.active().items()):
+            for key in result.valid_rows:
+                fed.setdefault(key, {})[drop] = result
+        return {
+            key: drops
+            for key, drops in sorted(fed.items())
+            if any(result.valid_rows[key] for result in drops.values())
+        }

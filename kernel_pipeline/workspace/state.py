@@ -1,0 +1,125 @@
+"""TODO."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.suspects import Suspects
+from kernel_pipeline.workspace.registry import _RECORD, model_folder
+from kernel_pipeline.workspace.workspace import Workspace
+
+Action = Literal["promoted", "refused", "held", "rolled back", "released", "withdrawn"]
+Decider = Literal["gate", "validation", "person"]
+NOTHING_VALID = "no valid timing is left: each kernel failed, gave wrong results, or is retired"
+
+
+class Decision(BaseModel):
+    time: datetime
+    action: Action
+    version: int | None
+    by: Decider
+    reason: str
+    rule: str = ""
+    """The id of the gate's rule that decided. Code goes by it, so a reason's wording may change."""
+
+    def describe(self) -> str:
+        action = "rolled back to" if self.action == "rolled back" else self.action
+        return f"{action}{f' version {self.version}' if self.version else ''}: {self.reason}"
+
+
+class Contradiction(BaseModel):
+    """Newer timings put a version's picks below the pass mark."""
+
+    time: datetime
+    efficiency: float
+
+
+class ModelState(BaseModel):
+    """One model's decisions. It is one file, so a decision and its effects land together."""
+
+    key: str
+    served: list[int] = []
+    """Versions in the order that they went into service, less those that were rolled back."""
+    pinned: bool = False
+    awaiting_validation: int | None = None
+    validated: list[int] = []
+    """Versions for which hardware validation was tried, whatever came of it."""
+    contradicted: dict[int, Contradiction] = {}
+    """By version, of those that had passed on hardware."""
+    latest: int = 0
+    trained_on: str = ""
+    """The fingerprint of the data and settings that need no more training."""
+    quarantined: dict[str, str] = {}
+    """The reason, by drop."""
+    awaiting_date: dict[str, str] = {}
+    """By drop in quarantine, the undated drop that keeps its build from being ordered."""
+    released: list[str] = []
+    suspects: Suspects = Suspects()
+    """What today's drops bar. It binds every version, also one that is pinned."""
+    kept: list[int] = []
+    """Versions that were pinned or exported, or whose failure held another back. Never pruned."""
+    decisions: list[Decision] = []
+    retrained_instead_of: int | None = None
+    """The damaged or outdated version in whose place another was trained."""
+    export_options: dict[str, str | float | None] = {}
+    """From before such settings had a file. The next export moves them there."""
+    has_own_namespace: bool = False
+    """Its header's default namespace is its key. An older model keeps the one that all shared."""
+    is_lost: bool = False
+    """The record was lost, and nobody has said since which version should serve."""
+
+    @property
+    def champion(self) -> int | None:
+        return self.served[-1] if self.served else None
+
+    @property
+    def to_validate(self) -> int | None:
+        """The version that validation is about: the one that waits for it, or else the champion."""
+        return self.awaiting_validation or self.champion
+
+    @property
+    def fallback(self) -> int | None:
+        return self.served[-2] if len(self.served) > 1 else None
+
+    @property
+    def last_move(self) -> Decision | None:
+        """Finds the decision that put the champion in service."""
+        moves = [each for each in self.decisions if each.action in ("promoted", "rolled back")]
+        return moves[-1] if moves else None
+
+    def check_is_whole(self, workspace: Workspace) -> None:
+        if self.is_lost:
+            raise Damaged(
+                f"{model_folder(workspace, self.key) / _RECORD} and its copy are missing or"
+                f" damaged, so it is not known which of the versions up to {self.latest} should"
+                " serve. Restore it, or say which:"
+                f" `kernel-pipeline promote --model {self.key} --version N`"
+            )
+
+    def record(
+        self, action: Action, version: int | None, by: Decider, reason: str, rule: str = ""
+    ) -> Decision:
+        now = datetime.now(UTC)
+        self.decisions.append(
+            Decision(time=now, action=action, version=version, by=by, reason=reason, rule=rule)
+        )
+        return self.decisions[-1]
+
+    def promote(self, version: int, by: Decider, reason: str, rule: str = "") -> Decision:
+        self.served = [*(other for other in self.served if other != version), version]
+        self.awaiting_validation = None
+        self.is_lost = False
+        return self.record("promoted", version, by, reason, rule)
+
+    def roll_back(self, version: int, by: Decider, reason: str) -> Decision:
+        """Puts `version` back in service. What served after it is no fallback any more."""
+        position = self.served.index(version) if version in self.served else -1
+        self.served = [*self.served[:position], version]
+        self.awaiting_validation = None
+        self.is_lost = False
+        return self.record("rolled back", version, by, reason)
+
+    def keep(self, version: int) -> None:
+        self.kept = sorted({*self.kept, version})
