@@ -14,9 +14,8 @@ import torch
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.backends import load_backend
-from kernel_pipeline.measure.messages import Prepare, Timing
-from kernel_pipeline.measure.worker.operands import Operands
-from kernel_pipeline.measure.worker.timing import time_in_turns
+from kernel_pipeline.measure.device_worker import Operands, time_in_turns
+from kernel_pipeline.measure.messages import PrepareOperands, RepeatLimits
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -65,11 +64,13 @@ def main() -> None:
             best = min(measurements, key=lambda each: measurements[each].latency_ms or float("inf"))
             plan = family.plan(best, problem, device)
             comparer = family.builds.step(family.comparer(problem.dtype, device))
-            operands.prepare(Prepare(problem, plan.scratch_bytes, comparer))
+            operands.prepare(PrepareOperands(problem, plan.scratch_bytes, comparer))
             a, b = (torch.randn(rows, k, dtype=dtype, device="cuda") for rows in (m, n))
             c = torch.empty(m, n, dtype=dtype, device="cuda")
             calls = [operands.bind(plan), partial(torch.mm, a, b.T, out=c)]
-            ours, vendor = map(median, time_in_turns(backend.time, calls, Timing(30, 25, 100)))
+            ours, vendor = map(
+                median, time_in_turns(backend.time, calls, RepeatLimits(30, 25, 100))
+            )
             ratios[m, n, k] = vendor / ours
             giga = 2 * m * n * k / 1e9
             print(

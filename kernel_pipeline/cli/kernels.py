@@ -42,7 +42,7 @@ def kernels(
 
     It can also declare the set in C++.
     """
-    from kernel_pipeline.libraries.ck.kernel_sets.reading import Context
+    from kernel_pipeline.libraries.ck.kernel_sets.reading import SetContext
     from kernel_pipeline.pipeline.kernels import describe_set
     from kernel_pipeline.workspace.workspace import Workspace
 
@@ -52,7 +52,7 @@ def kernels(
             found, facts = describe_set(
                 Workspace.at(workspace),
                 given,
-                Context(arch, dtype, layout),
+                SetContext(arch, dtype, layout),
                 warn,
                 most_names=None if every else _NAMES_IN_JSON if as_json else _NAMES_SHOWN,
                 only_valid=validate,

@@ -1,6 +1,5 @@
 """The build cache. A build is known by its source, target, toolchain and options together."""
 
-import math
 import os
 import shutil
 import threading
@@ -14,15 +13,14 @@ import msgspec
 from kernel_pipeline.common.cores import usable_cores
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Observer, Work
-from kernel_pipeline.measure.messages import Failure, Step
-from kernel_pipeline.measure.worker.process import WorkerProcess, run_command
-from kernel_pipeline.measure.worker.tail import line_with
+from kernel_pipeline.measure.messages import Failure, LaunchStep
+from kernel_pipeline.measure.process import WorkerProcess
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
 
-_ERROR = "error"
 OUTPUT = "\0"
 """In a command, it stands for the build's path until that is known. No argument can hold it."""
+COMMAND_BUILDER = "kernel_pipeline.measure.families.command_builder"
 BUILDING = Work("building", "kernel")
 
 
@@ -54,9 +52,9 @@ class BuildCache:
     def __init__(self, folder: Path, seconds: float) -> None:
         self._folder = folder
         self._seconds = seconds
-        self._known: dict[str, Step | Failure] = {}
+        self._known: dict[str, LaunchStep | Failure] = {}
 
-    def step(self, build: BuildSpec) -> Step:
+    def step(self, build: BuildSpec) -> LaunchStep:
         """Gives the launch of a build that `ensure` got, less its grid and leading arguments."""
         result = self._known[build.file_name]
         if isinstance(result, Failure):
@@ -90,7 +88,7 @@ class BuildCache:
         binary = self._folder / name
         try:
             launch = msgspec.json.decode(binary.with_name(f"{name}.json").read_bytes())
-            step = msgspec.convert({**launch, "binary": str(binary)}, Step)
+            step = msgspec.convert({**launch, "binary": str(binary)}, LaunchStep)
             os.utime(binary)  # marks it as in use
         except (OSError, msgspec.MsgspecError):
             return False
@@ -107,16 +105,6 @@ class BuildCache:
             self._known[name] = Failure("build", failure.detail)
             return
         write_text(self._folder / f"{name}.json", msgspec.json.encode(launch).decode())
-        self._known[name] = msgspec.convert({**launch, "binary": str(self._folder / name)}, Step)
-
-
-def run_compiler(command: list[str], folder: Path | None = None) -> None:
-    """Runs a compiler, in a builder's process. Raises Failure with its first error."""
-    try:
-        done = run_command(command, {}, folder, math.inf, [_ERROR])  # the builder has a time limit
-    except Failure as failure:
-        raise Failure("build", failure.detail) from None
-    if done.code:
-        said = done.earlier.get(_ERROR) or line_with(_ERROR, done.errors.strip() or done.out)
-        last = (done.errors.strip() or done.out.strip())[-300:]
-        raise Failure("build", said or last or f"exit status {done.code}")
+        self._known[name] = msgspec.convert(
+            {**launch, "binary": str(self._folder / name)}, LaunchStep
+        )

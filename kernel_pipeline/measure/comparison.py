@@ -1,6 +1,7 @@
 """One problem of a validation: the pick against its best rival, and that against itself."""
 
-from collections.abc import Set
+import time
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,21 +11,23 @@ import numpy as np
 from kernel_pipeline.common.intervals import RESAMPLES
 from kernel_pipeline.common.settings import TimingSettings, ValidationSettings
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
+from kernel_pipeline.measure.results import WRONG_RESULT, Drift
 from kernel_pipeline.measure.runner import (
     Kernel,
     Measurement,
     NotPrepared,
     Runner,
     Task,
+    map_on_runners,
 )
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.workspace.validation_record import WRONG_RESULT
 
 _FINALISTS = 4
+_LOOKS = 6
 
 
 @dataclass(frozen=True)
-class Trial:
+class PickTrial:
     """A pick that is to be compared with its problem's oracle."""
 
     fields: dict[str, Any]
@@ -40,8 +43,8 @@ class Trial:
 
 
 @dataclass
-class Comparison:
-    trial: Trial
+class PickComparison:
+    trial: PickTrial
     problem: ProblemSpec
     oracle: Kernel | None = None
     pick_ms: list[float] = field(default_factory=list)
@@ -194,3 +197,58 @@ class Comparison:
         rounds = min(map(len, filter(None, new)), default=0)
         for samples, more in zip((self.pick_ms, self.oracle_ms, self.control_ms), new, strict=True):
             samples[:] = [*samples, *more[:rounds]] if more else []
+
+
+def confirmed_drift(
+    runners: Sequence[Runner],
+    comparisons: Sequence[PickComparison],
+    noise_floor: float | None,
+    settings: ValidationSettings,
+) -> Drift | None:
+    """Compares today's timings with the recorded ones, and looks again before it calls them stale.
+
+    A processor that is shared, as in any virtual machine, runs up to twice as slowly for seconds at
+    a time, and a whole validation can fall in one such spell. A real change shows at every look.
+    """
+    allowed = np.log1p(max(settings.drift, 3 * (noise_floor or 0)))
+
+    def has_drifted(today: float, recorded: float) -> bool:
+        is_large = abs(today - recorded) > settings.drift_least_ms
+        return is_large and abs(np.log(today / recorded)) > allowed
+
+    for look in range(_LOOKS + 1):
+        timings = [timing for each in comparisons for timing in each.beside_record()]
+        drifted = [timing for timing in timings if has_drifted(*timing)]
+        stale = 3 * len(drifted) > len(timings)
+        if not stale or look == _LOOKS:
+            break
+        time.sleep(settings.drift_wait_seconds / _LOOKS)
+        due = [each for each in comparisons if any(has_drifted(*t) for t in each.beside_record())]
+        list(map_on_runners(runners, lambda runner, each: each.look_again(runner, settings), due))
+    if not timings:
+        return None
+    return Drift(
+        timings=len(timings),
+        drifted=len(drifted),
+        slower=sum(today > recorded for today, recorded in drifted),
+        median_ratio=float(np.median([today / recorded for today, recorded in timings])),
+        stale=stale,
+        upsets=sum(
+            each.is_upset(2 * settings.drift, settings.drift_least_ms) for each in comparisons
+        ),
+    )
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'Comparison': ('kernel_pipeline.measure.comparison', 'PickComparison'), 'Trial': ('kernel_pipeline.measure.comparison', 'PickTrial')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.measure.comparison import PickComparison as Comparison  # noqa: F401, F811
+    from kernel_pipeline.measure.comparison import PickTrial as Trial  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

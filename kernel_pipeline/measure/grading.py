@@ -9,11 +9,9 @@ import numpy as np
 from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.common.settings import ValidationSettings
 from kernel_pipeline.common.text import exact_percent, out_of
-from kernel_pipeline.measure.comparison import Comparison
+from kernel_pipeline.measure.comparison import PickComparison
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.runner import Kernel
-from kernel_pipeline.runtime.problems import describe
-from kernel_pipeline.workspace.validation_record import (
+from kernel_pipeline.measure.results import (
     ENOUGH_PROBLEMS,
     Grade,
     ProblemResult,
@@ -21,10 +19,12 @@ from kernel_pipeline.workspace.validation_record import (
     Timed,
     fatal_reason,
 )
+from kernel_pipeline.measure.runner import Kernel
+from kernel_pipeline.runtime.problems import describe
 
 
 @dataclass(frozen=True)
-class Verdict:
+class HardwareVerdict:
     """The fields of a Validation that follow from the timings."""
 
     status: Status
@@ -47,8 +47,8 @@ def grade(efficiency: float, settings: ValidationSettings) -> Grade:
 
 
 def verdict_of(
-    comparisons: Sequence[Comparison], settings: ValidationSettings, poor: float = 1.0
-) -> Verdict:
+    comparisons: Sequence[PickComparison], settings: ValidationSettings, poor: float = 1.0
+) -> HardwareVerdict:
     """Grades the comparisons. `poor` is a low efficiency that the picks have on other problems."""
     random = np.random.default_rng(0)
     draws = [None if each.efficiency() is None else each.resampled(random) for each in comparisons]
@@ -56,23 +56,23 @@ def verdict_of(
     counted = [result.efficiency for result in results if result.efficiency is not None]
     failures = [f for each in comparisons for f in (each.oracle_failure, each.pick_failure)]
     if all(failure and failure.kind == "build" for failure in failures):
-        return Verdict("not_run", f"none of its kernels can be built here: {failures[0]}")
+        return HardwareVerdict("not_run", f"none of its kernels can be built here: {failures[0]}")
     if fault := device_fault(comparisons):
-        return Verdict("not_run", fault)
+        return HardwareVerdict("not_run", fault)
     fatal = fatal_reason(results)
     if fatal and not counted:
-        return Verdict("failed", fatal, results, "failed")
+        return HardwareVerdict("failed", fatal, results, "failed")
     if not fatal and 2 * len(counted) < len(results):
         why = next(result.left_out for result in results if result.left_out)
         reason = f"only {out_of(len(counted), len(results), 'problem')} could be judged: {why}"
-        return Verdict("not_run", reason, results)
+        return HardwareVerdict("not_run", reason, results)
     mean = float(np.mean(counted))
     redrawn = np.column_stack([drawn for drawn in draws if drawn is not None])
     interval = interval_of_mean(np.array(counted), redrawn, poor)
     noises = [result.noise for result in results if result.noise is not None]
     overall = "failed" if fatal else grade(mean, settings)
     too_slow = f"{mean:.1%} of the oracle is below {exact_percent(settings.good)}"
-    return Verdict(
+    return HardwareVerdict(
         status="failed" if overall == "failed" else "passed",
         reason=(fatal or too_slow) if overall == "failed" else None,
         results=results,
@@ -88,7 +88,7 @@ def verdict_of(
     )
 
 
-def device_fault(comparisons: Sequence[Comparison]) -> str | None:
+def device_fault(comparisons: Sequence[PickComparison]) -> str | None:
     """Says so if most oracles, which ran before, cannot even be launched: no kernel is to blame."""
     stuck = [
         each
@@ -105,7 +105,7 @@ def device_fault(comparisons: Sequence[Comparison]) -> str | None:
 
 
 def _result(
-    comparison: Comparison, drawn: np.ndarray | None, settings: ValidationSettings
+    comparison: PickComparison, drawn: np.ndarray | None, settings: ValidationSettings
 ) -> ProblemResult:
     trial = comparison.trial
     gflop = comparison.problem.gflop

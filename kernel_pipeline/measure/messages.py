@@ -62,7 +62,7 @@ class ProblemSpec(Struct, frozen=True):
         return None if flops is None else float(flops) / 1e9
 
 
-class Step(Struct, frozen=True):
+class LaunchStep(Struct, frozen=True):
     """One launch. An argument is a 32-bit integer, a float or the name of a buffer."""
 
     binary: str
@@ -76,45 +76,45 @@ class Step(Struct, frozen=True):
     spills: int | None = None
 
 
-class Plan(Struct, frozen=True):
+class LaunchPlan(Struct, frozen=True):
     """How one kernel solves one problem."""
 
-    steps: list[Step]
+    steps: list[LaunchStep]
     scratch_bytes: int = 0
 
 
-class Timing(Struct, frozen=True):
+class RepeatLimits(Struct, frozen=True):
     budget_ms: float
     min_repeats: int
     max_repeats: int
 
 
-class Probe(Struct, tag=True):
+class ListCards(Struct, tag=True):
     driver: str
 
 
-class Open(Struct, tag=True):
+class OpenCard(Struct, tag=True):
     card: DeviceInfo
     flush_bytes: int
 
 
-class Prepare(Struct, tag=True):
+class PrepareOperands(Struct, tag=True):
     problem: ProblemSpec
     scratch_bytes: int
-    comparer: Step | None
+    comparer: LaunchStep | None
     """A kernel that compares on the device, which spares copying every output back."""
 
 
-class Check(Struct, tag=True):
-    plan: Plan
+class CheckOutput(Struct, tag=True):
+    plan: LaunchPlan
 
 
-class Time(Struct, tag=True):
-    plans: list[Plan]
-    timing: Timing
+class TimePlans(Struct, tag=True):
+    plans: list[LaunchPlan]
+    timing: RepeatLimits
 
 
-class Load(Struct, tag=True):
+class LoadFunction(Struct, tag=True):
     """Imports the function of a user's family."""
 
     file: str
@@ -131,7 +131,7 @@ class TryFunction(Struct, tag=True):
 class TimeFunction(Struct, tag=True):
     problem: dict[str, Any]
     parameters: list[dict[str, Any]]
-    timing: Timing
+    timing: RepeatLimits
 
 
 class Failure(Exception):

@@ -17,7 +17,7 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.values import Value
 
-_LAUNCHES_WORTH_A_ROUND = 3
+_LAUNCHES_PER_ROUND = 3
 _OUT_OF_MEMORY = re.compile("(?i)out.?of.?memory")  # each driver has its own spelling
 
 
@@ -97,7 +97,7 @@ def time_those_that_run(
 def shuffled_turns(count: int, timing: TimingSettings) -> list[int]:
     """Orders the runs of a tool that repeats a kernel itself, and so needs fewer rounds."""
     shuffle = np.random.default_rng(0).permutation
-    rounds = max(1, timing.min_repeats // _LAUNCHES_WORTH_A_ROUND)
+    rounds = max(1, timing.min_repeats // _LAUNCHES_PER_ROUND)
     return [int(position) for _ in range(rounds) for position in shuffle(count)]
 
 

@@ -7,9 +7,8 @@ from typing import Any
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.text import out_of
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
-from kernel_pipeline.measure.families.own.file import LABEL
-from kernel_pipeline.measure.identity import LocalDevice
-from kernel_pipeline.measure.local_devices import find_gpus, find_host
+from kernel_pipeline.measure.families.user.file import LABEL
+from kernel_pipeline.measure.local_devices import LocalDevice, find_gpus, find_host
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.ops import MEASURABLE_OPS
 from kernel_pipeline.measure.runner import Kernel

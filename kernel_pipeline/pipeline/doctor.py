@@ -11,11 +11,10 @@ from typing import Any
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.families.base import MeasurableFamily
-from kernel_pipeline.measure.families.table import family_names, load_family
-from kernel_pipeline.measure.identity import LocalDevice
-from kernel_pipeline.measure.local_devices import find_gpus, find_host
+from kernel_pipeline.measure.local_devices import LocalDevice, find_gpus, find_host
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.sweeps.candidates import subsample
+from kernel_pipeline.pipeline.targets import family_names, load_family
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -24,36 +23,36 @@ _TRIAL_KERNELS = 8
 
 
 @dataclass(frozen=True)
-class Finding:
+class DoctorFinding:
     topic: str
     ok: bool
     detail: str
 
 
-def examine(workspace: Workspace) -> Iterator[Finding]:
+def examine(workspace: Workspace) -> Iterator[DoctorFinding]:
     """Yields a finding on the processor, on each kind of GPU and on each family."""
     catalog = Catalog.load(workspace.settings)
     host = find_host(catalog)
     gpus = find_gpus(catalog)
-    yield Finding("processor", True, host.device.name)
+    yield DoctorFinding("processor", True, host.device.name)
     for detail, count in Counter(_describe(each, gpus.usable) for each in gpus.usable).items():
-        yield Finding("GPU" if count == 1 else f"{count} GPUs", True, detail)
+        yield DoctorFinding("GPU" if count == 1 else f"{count} GPUs", True, detail)
     for driver, diagnosis in gpus.silent_drivers.items():
         # A machine with one vendor's card does not lack the other's.
         if diagnosis.suggests_a_card or not gpus.usable:
-            yield Finding(_VENDORS[driver], False, str(diagnosis))
+            yield DoctorFinding(_VENDORS[driver], False, str(diagnosis))
     with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as build_cache:
         for name in family_names(workspace.settings):
             topic = f"{name} family"
             try:
                 family = load_family(name, workspace.settings, Path(build_cache))
                 if missing := family.missing():
-                    yield from (Finding(topic, False, cause) for cause in missing)
+                    yield from (DoctorFinding(topic, False, cause) for cause in missing)
                 else:
                     cards = [host] if family.on_host else gpus.usable[:1]
-                    yield Finding(topic, *_try_one_kernel(family, cards))
+                    yield DoctorFinding(topic, *_try_one_kernel(family, cards))
             except PipelineError as error:
-                yield Finding(topic, False, str(error))
+                yield DoctorFinding(topic, False, str(error))
 
 
 def _describe(local: LocalDevice, everyone: list[LocalDevice]) -> str:

@@ -10,7 +10,7 @@ import pytest
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.libraries.ck.building.build_log import own_reports, reason
+from kernel_pipeline.libraries.ck.building.builder import _first_error, reports_by_kernel
 from kernel_pipeline.libraries.ck.building.checkout import Checkout
 from kernel_pipeline.measure.runner import Kernel, NotPrepared
 from kernel_pipeline.pipeline.targets import choose_target
@@ -114,14 +114,14 @@ def test_each_failed_build_has_its_own_reason_and_names_the_whole_log(workspace,
 
 def test_a_report_by_number_goes_to_no_kernel_if_ck_merged_some():
     log = "Generating {} grouped-conv kernels\n  FAIL [1] codegen: no\n  OK [0] codegen: a.hpp\n"
-    assert own_reports(log.format(3), ["a", "b", "c"]) == {"b": "FAIL [1] codegen: no"}
-    assert own_reports(log.format(2), ["a", "b", "c"]) == {}
+    assert reports_by_kernel(log.format(3), ["a", "b", "c"]) == {"b": "FAIL [1] codegen: no"}
+    assert reports_by_kernel(log.format(2), ["a", "b", "c"]) == {}
 
 
 def test_a_report_runs_on_over_the_generators_own_log_lines():
     log = "  FAIL [0] codegen: INFO: start\nERROR: no such tile\nERROR building b: no disk\n"
-    reports = own_reports(log, ["a", "b"])
-    assert [reason(reports[name]) for name in "ab"] == [
+    reports = reports_by_kernel(log, ["a", "b"])
+    assert [_first_error(reports[name]) for name in "ab"] == [
         "ERROR: no such tile",
         "ERROR building b: no disk",
     ]

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.libraries.ck.kernel_sets.listed import describe_ck_kernel
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import describe_ck_kernel
 from kernel_pipeline_tests.stand_ins import CK_HEADER
 from kernel_pipeline_tests.support import TILES, call, catch_up, ck_gemm, drop, timings
 

@@ -10,10 +10,10 @@ import yaml
 from filelock import FileLock
 
 from kernel_pipeline.measure.builds import run_compiler
-from kernel_pipeline.measure.families.own.file import FamilyFile
-from kernel_pipeline.measure.families.own.space import sample_configurations
+from kernel_pipeline.measure.families.user.file import FamilyFile
+from kernel_pipeline.measure.families.user.space import sample_configurations
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.worker.process import run_command
+from kernel_pipeline.measure.process import run_command
 
 
 def space(parameters, where):

@@ -13,12 +13,11 @@ from hypothesis import strategies as st
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.measure.families.own.file import FamilyFile
-from kernel_pipeline.measure.families.own.replies import read_reply
-from kernel_pipeline.measure.families.own.space import sample_configurations
+from kernel_pipeline.measure.families.user.command import read_reply
+from kernel_pipeline.measure.families.user.file import FamilyFile
+from kernel_pipeline.measure.families.user.space import sample_configurations
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.worker.process import Finished
-from kernel_pipeline.measure.worker.tail import Tail
+from kernel_pipeline.measure.process import FinishedCommand, OutputTail
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.pipeline.validation.dispatch import validate_model
 from kernel_pipeline_tests import stand_ins
@@ -211,11 +210,11 @@ def test_a_verdict_before_a_long_output_counts(workspace, tmp_path, stream):
 @given(st.lists(st.sampled_from(["\n", "é", "BAD", "xxxxxxx"]), max_size=40), st.integers(1, 9))
 def test_a_tail_sees_what_the_whole_output_shows_however_it_is_split(pieces, size):
     text, patterns = "".join(pieces), ["^BAD$", "BADé", "BAD\nx"]
-    tail = Tail(patterns, kept=8)
+    tail = OutputTail(patterns, kept=8)
     for start in range(0, len(text.encode()), size):
         tail.add(text.encode()[start : start + size])
         assert len(tail.text) <= 16
-    done = Finished(0, tail.text, "", tail.earlier)
+    done = FinishedCommand(0, tail.text, "", tail.earlier)
     for pattern in patterns:
         assert bool(done.line_with(pattern)) == bool(re.search(pattern, text, re.MULTILINE))
 
@@ -252,7 +251,7 @@ def test_a_reply_is_a_time_or_a_kind_of_failure(out, patterns, found):
         patterns = patterns | {"time_pattern": r"took (\S+) us", "time_unit": "us"}
     file = FamilyFile.model_validate(yaml.load(yaml.safe_dump(BENCH | patterns), yaml.BaseLoader))
     try:
-        assert read_reply(file, Finished(0, out, "")) == found
+        assert read_reply(file, FinishedCommand(0, out, "")) == found
     except Failure as failure:
         assert failure.kind == found
 

@@ -7,11 +7,10 @@ import pytest
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.measure.comparison import Comparison, Trial
-from kernel_pipeline.measure.drift import confirmed_drift
-from kernel_pipeline.measure.messages import Failure, ProblemSpec, Timing
+from kernel_pipeline.measure.comparison import PickComparison, PickTrial, confirmed_drift
+from kernel_pipeline.measure.device_worker import time_in_turns
+from kernel_pipeline.measure.messages import Failure, ProblemSpec, RepeatLimits
 from kernel_pipeline.measure.runner import Kernel, Measurement, Runner, shuffled_turns
-from kernel_pipeline.measure.worker.timing import time_in_turns
 from kernel_pipeline.pipeline.validation.validate import compare
 
 SETTINGS = Settings().validation
@@ -39,7 +38,7 @@ class Device(Runner):
         sound = [name for name in names if not isinstance(self.speeds[name], Failure)]
         calls = [lambda name=name: self.speeds[name] for name in sound]
         samples = iter(
-            time_in_turns(self.clock, calls, Timing(**timing.model_dump())) if calls else []
+            time_in_turns(self.clock, calls, RepeatLimits(**timing.model_dump())) if calls else []
         )
         return [
             Measurement(next(samples)) if name in sound else Measurement(failure=self.speeds[name])
@@ -50,8 +49,8 @@ class Device(Runner):
 def comparisons_of(matches, recorded=None):
     problems = [{"m": 64 * (i + 1), "n": 64, "k": 64} for i in range(len(matches))]
     return [
-        Comparison(
-            Trial(
+        PickComparison(
+            PickTrial(
                 p,
                 pick and Kernel.named(pick),
                 None,

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from kernel_pipeline.measure.backends.gpu import GpuBackend, text, unwrap
-from kernel_pipeline.measure.messages import DeviceInfo, Step
+from kernel_pipeline.measure.backends.base import GpuBackend, text, unwrap
+from kernel_pipeline.measure.messages import DeviceInfo, LaunchStep
 
 
 def _card(index: int) -> DeviceInfo:
@@ -65,7 +65,7 @@ class CudaBackend(GpuBackend):
         unwrap(cu.cuFuncSetAttribute(function, limit, shared_bytes))
         return function
 
-    def _launch(self, function: Any, step: Step, arguments: int) -> None:
+    def _launch(self, function: Any, step: LaunchStep, arguments: int) -> None:
         shape = (*step.grid, step.threads, 1, 1)
         unwrap(cu.cuLaunchKernel(function, *shape, step.shared_bytes, 0, arguments, 0))
 

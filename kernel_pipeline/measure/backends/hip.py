@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from hip import hip
 
-from kernel_pipeline.measure.backends.gpu import GpuBackend, text, unwrap
-from kernel_pipeline.measure.messages import DeviceInfo, Failure, Step
+from kernel_pipeline.measure.backends.base import GpuBackend, text, unwrap
+from kernel_pipeline.measure.messages import DeviceInfo, Failure, LaunchStep
 
 
 def _properties(index: int) -> Any:
@@ -80,7 +80,7 @@ class HipBackend(GpuBackend):
         self._loaded.append((image, module))  # HIP may read the image as late as the first launch
         return unwrap(hip.hipModuleGetFunction(module, entry))
 
-    def _launch(self, function: Any, step: Step, arguments: int) -> None:
+    def _launch(self, function: Any, step: LaunchStep, arguments: int) -> None:
         shape = (*step.grid, step.threads, 1, 1)
         unwrap(
             hip.hipModuleLaunchKernel(function, *shape, step.shared_bytes, None, arguments, None)

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernel_pipeline.common.host import host_device_name
 from kernel_pipeline.measure.backends.base import Arguments, Backend, Call
-from kernel_pipeline.measure.messages import DeviceInfo, Step
+from kernel_pipeline.measure.messages import DeviceInfo, LaunchStep
 
 _ALIGNMENT = 4096
 
@@ -41,7 +41,7 @@ class HostBackend(Backend):
     def fill(self, address: int, byte: int, size: int) -> None:
         ctypes.memset(address, byte, size)
 
-    def bind(self, step: Step, buffers: Mapping[str, int]) -> Call:
+    def bind(self, step: LaunchStep, buffers: Mapping[str, int]) -> Call:
         if step.binary not in self._libraries:
             self._libraries[step.binary] = ctypes.CDLL(step.binary)
         function = self._libraries[step.binary][step.entry]

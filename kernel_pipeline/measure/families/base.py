@@ -10,7 +10,7 @@ from typing import Any
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.measure.identity import LocalDevice
+from kernel_pipeline.measure.local_devices import LocalDevice
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.measure.runner import Kernel, Runner, Task
 from kernel_pipeline.runtime.errors import PipelineError, some_of

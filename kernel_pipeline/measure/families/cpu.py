@@ -1,6 +1,7 @@
 """The `cpu` family: C kernels, built with `cc` for each configuration."""
 
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.host import processor_facts
-from kernel_pipeline.measure.builds import BuildSpec
+from kernel_pipeline.measure.builds import COMMAND_BUILDER, OUTPUT, BuildSpec
 from kernel_pipeline.measure.families.base import Capabilities
 from kernel_pipeline.measure.families.builtin import BuiltinFamily, Launch
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
@@ -57,8 +58,15 @@ class CpuFamily(BuiltinFamily):
         defines["A_ROW_MAJOR"] = int(problem.layout[0] == "r")
         defines["B_ROW_MAJOR"] = int(problem.layout[1] == "r")
         op = MEASURABLE_OPS[problem.op_type]
-        options = {"source": f"cpu_{op.short_name}.c", "entry": op.short_name, "defines": defines}
-        build = BuildSpec(label, f"{__name__}_builder", ".so", self._fingerprint, options)
+        native = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
+        command = [
+            *compiler(),
+            *("-O3", native, "-ffp-contract=fast", "-shared", "-fPIC"),
+            *(f"-D{name}={value}" for name, value in defines.items()),
+            *("-o", OUTPUT, str(Path(__file__).with_name(f"cpu_{op.short_name}.c"))),
+        ]
+        options = {"command": command, "entry": op.short_name}
+        build = BuildSpec(label, COMMAND_BUILDER, ".so", self._fingerprint, options)
         return [Launch(build, ["a", "b", "c", *op.arguments(problem).values()])]
 
     @cached_property
@@ -66,4 +74,4 @@ class CpuFamily(BuiltinFamily):
         # Builds are for this very processor, and a workspace may be shared between hosts.
         features = [processor_facts().get(key) for key in ("model name", "flags", "Features")]
         sources = [path.read_text() for path in sorted(Path(__file__).parent.glob("cpu_*.*"))]
-        return digest(sources, self.toolchain(), compiler(), features)
+        return digest(sources, self.toolchain(), features)

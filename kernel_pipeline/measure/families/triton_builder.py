@@ -16,9 +16,9 @@ from kernel_pipeline.common.archs import arch_defaults, is_amd
 from kernel_pipeline.measure.builds import BuildRequest, Knobs
 from kernel_pipeline.measure.families import triton_kernels
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.worker.process import serve
+from kernel_pipeline.measure.process import serve
 
-_ONLY_TELLS = re.compile(
+_DIAGNOSTIC_KNOBS = re.compile(
     "DUMP|PRINT|TIMING|DIAGNOSTICS|DEBUG_ONLY|LLVM_DEBUG|REPRODUCER|STACKTRACE|FRONT_END"
     "|ALWAYS_COMPILE|STORE_BINARY|LIBHIP|LIBCUDA|CUOBJDUMP|NVDISASM|LINE_INFO"
 )
@@ -85,7 +85,7 @@ def knobs_in_force() -> dict[str, str]:
     groups = (knobs.amd, knobs.nvidia, knobs.language, knobs.compilation)
     names = [knob.key for group in groups for knob in group.knob_descriptors.values()]
     names += [*get_cache_invalidating_env_vars(), "TRITON_DEBUG", "TRITON_INSTRUMENTATION_MODE"]
-    return {n: os.environ[n] for n in names if n in os.environ and not _ONLY_TELLS.search(n)}
+    return {n: os.environ[n] for n in names if n in os.environ and not _DIAGNOSTIC_KNOBS.search(n)}
 
 
 if __name__ == "__main__":

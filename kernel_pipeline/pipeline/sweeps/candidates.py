@@ -10,11 +10,11 @@ from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import agreeing, counted
-from kernel_pipeline.measure.families.own.family import MOST_KERNELS, OwnFamily
+from kernel_pipeline.measure.families.user.family import DEFAULT_KERNELS, UserFamily
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
-from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
+from kernel_pipeline.pipeline.kernels import context_of, read_kernels
 from kernel_pipeline.pipeline.questions import read_problem_files
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
 from kernel_pipeline.problems.synthetic import DRAWN_OPS, KINDS, synthetic_problems
@@ -49,7 +49,7 @@ def plan_family(workspace: Workspace, request: SweepRequest, warn: Warn) -> Swee
     space = not_retired(workspace, kernels)
     kernels = subsample(space, request.limit)
     problems = problems_for(target, request.problems, warn)
-    if request.config and isinstance(target.family, OwnFamily):
+    if request.config and isinstance(target.family, UserFamily):
         target.family.check_listed(kernels, problems[0], some_of(request.config))
     return SweepPlan.on_device(request, device, kernels, problems, space=len(space))
 
@@ -71,9 +71,9 @@ def subsample(kernels: list[Kernel], limit: int | None) -> list[Kernel]:
 def _family_kernels(
     target: BenchmarkTarget, device: Device, limit: int | None, warn: Warn
 ) -> list[Kernel]:
-    if not isinstance(target.family, OwnFamily):
+    if not isinstance(target.family, UserFamily):
         return target.kernels(device)
-    kernels, remark = target.family.sample(limit or MOST_KERNELS)
+    kernels, remark = target.family.sample(limit or DEFAULT_KERNELS)
     if kernels and remark:
         advice = "" if limit else "; --limit sets how many"
         warn(f"the {target.family.name} family: {remark}{advice}")
@@ -139,7 +139,7 @@ def _drawn_problems(target: BenchmarkTarget, kind: str | None) -> list[ProblemSp
 
 def _file_problems(target: BenchmarkTarget, name: str, warn: Warn) -> list[ProblemSpec]:
     key = {part: getattr(target, part) for part in KEY_SPELLINGS}
-    if isinstance(target.family, OwnFamily):
+    if isinstance(target.family, UserFamily):
         reader = ProblemReader(target.family.domain(), target.family.op, key)
     else:
         reader = ProblemReader(ANY_VALUES, OPS[target.op_type], key)

@@ -12,12 +12,12 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import csv_text
 from kernel_pipeline.libraries.ck.pairs import pairs_text
-from kernel_pipeline.measure.families.own.family import OwnFamily
-from kernel_pipeline.measure.families.own.file import BUILT_IN, family_paths
+from kernel_pipeline.measure.families.user.family import UserFamily
+from kernel_pipeline.measure.families.user.file import BUILT_IN, family_paths
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.pipeline.kernel_lists import context_of, read_kernels
+from kernel_pipeline.pipeline.kernels import context_of, read_kernels
 from kernel_pipeline.pipeline.sweeps.budget import recorded
 from kernel_pipeline.pipeline.sweeps.candidates import (
     is_built_in_kind,
@@ -100,14 +100,14 @@ def plan_any_family(workspace: Workspace, request: SweepRequest, warn: Warn) -> 
     return _with_toolchain(workspace, plan, family)
 
 
-def _user_family(workspace: Workspace, request: SweepRequest) -> OwnFamily | None:
+def _user_family(workspace: Workspace, request: SweepRequest) -> UserFamily | None:
     if str(request.family).lower() not in family_paths(workspace.settings):
         return None
     family = request.target(workspace).family
-    return family if isinstance(family, OwnFamily) else None
+    return family if isinstance(family, UserFamily) else None
 
 
-def _with_toolchain(workspace: Workspace, plan: SweepPlan, family: OwnFamily | None) -> SweepPlan:
+def _with_toolchain(workspace: Workspace, plan: SweepPlan, family: UserFamily | None) -> SweepPlan:
     """Sets the toolchain under which the timings will neither replace earlier ones nor be lost."""
     inputs = all_inputs(workspace).get(str(plan.key))
     toolchains = [drop.toolchain for drop in inputs.drops if drop.valid_rows] if inputs else []

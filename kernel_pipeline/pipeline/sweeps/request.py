@@ -14,7 +14,7 @@ from kernel_pipeline.common.files import existing_file
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.measure.target import BenchmarkTarget
-from kernel_pipeline.pipeline.kernel_lists import find_list
+from kernel_pipeline.pipeline.kernels import find_list
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.problems.synthetic import KINDS
 from kernel_pipeline.runtime.errors import WrongCall

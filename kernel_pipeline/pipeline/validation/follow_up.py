@@ -6,9 +6,10 @@ from contextlib import suppress
 import pandas as pd
 
 from kernel_pipeline.common.progress import Observer, Work
-from kernel_pipeline.measure.comparison import Comparison
-from kernel_pipeline.measure.identity import LocalDevice
+from kernel_pipeline.measure.comparison import PickComparison
+from kernel_pipeline.measure.local_devices import LocalDevice
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.results import FATAL, WRONG_RESULT
 from kernel_pipeline.measure.runner import Kernel, NotPrepared
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.runtime.errors import PipelineError
@@ -17,10 +18,9 @@ from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
 from kernel_pipeline.timings.faults import as_reason
 from kernel_pipeline.timings.out_of_fold import OutOfFold
 from kernel_pipeline.workspace.feedback import FailedPair
-from kernel_pipeline.workspace.validation_record import FATAL, WRONG_RESULT
 
 _ENOUGH_FAILURES = 3
-_MOST_RANKED = 2000
+_MAX_RANKED = 2000
 _CRASHES = set(FATAL) - {WRONG_RESULT}
 Failures = dict[Kernel, dict[int, Failure]]
 """By kernel and problem id."""
@@ -31,7 +31,7 @@ def failed_pairs(
     cards: list[LocalDevice],
     selector: Selector,
     out_of_fold: OutOfFold,
-    comparisons: Sequence[tuple[int, Comparison]],
+    comparisons: Sequence[tuple[int, PickComparison]],
     observer: Observer,
 ) -> list[FailedPair]:
     """Gives the failures that tell of a kernel. A failed build tells only of this machine.
@@ -80,7 +80,7 @@ def _try_elsewhere(
     if not suspects:
         return
     settings = target.family.settings.validation
-    problems = recorded.head(_MOST_RANKED)
+    problems = recorded.head(_MAX_RANKED)
     problems = problems[[not target.family.refusal(row) for row in problems.to_dict("records")]]
     ranked = pd.DataFrame(selector.rank_many(problems, top=None)).sort_values("rank", kind="stable")
     checks = [

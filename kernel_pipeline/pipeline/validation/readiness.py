@@ -1,88 +1,15 @@
-"""Finds the validations that are due."""
-
-from datetime import UTC, datetime, timedelta
-from functools import cache
-
-from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.measure.local_devices import find_gpus, find_host
-from kernel_pipeline.pipeline.targets import target_of
-from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.workspace.drop_index import read_drop_index
-from kernel_pipeline.workspace.leases import is_served
-from kernel_pipeline.workspace.registry import read_registry
-from kernel_pipeline.workspace.validations import (
-    failed_a_higher_mark,
-    not_run,
-    read_validations,
-    validated_long_ago,
-)
-from kernel_pipeline.workspace.workspace import Workspace
-
-_LONGEST_WAIT = timedelta(days=1)
-
-
-def unvalidated(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, the version that waits or serves and was never tried on hardware."""
-    return {
-        key: number
-        for key, entry in read_registry(workspace).items()
-        if (number := entry.to_validate) and number not in entry.validated
-    }
-
-
-def due_again(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
-    """Finds, by key, each version that has no verdict under today's pass mark, and now could.
-
-    With `back_off`, one that keeps not running waits twice as long each time.
-    """
-    wanted = not_run(workspace) | failed_a_higher_mark(workspace)
-    if back_off:
-        wanted = {key: n for key, n in wanted.items() if not _must_wait(workspace, key, n)}
-    return can_run_now(workspace, wanted)
-
-
-def due_for_age(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, each version in service whose verdict is old, and whose device is there."""
-    return can_run_now(workspace, validated_long_ago(workspace))
-
-
-def version_due(workspace: Workspace, key: str) -> int | None:
-    """Gives the version of one model that is due for any of these reasons."""
-    if number := unvalidated(workspace).get(key):
-        return number
-    wanted = validated_long_ago(workspace) | not_run(workspace) | failed_a_higher_mark(workspace)
-    return can_run_now(workspace, {key: wanted[key]} if key in wanted else {}).get(key)
-
-
-def can_run_now(workspace: Workspace, wanted: dict[str, int]) -> dict[str, int]:
-    """Keeps the keys whose kernels can be built and timed, here or by a worker."""
-    settings = workspace.settings
-    keys = read_drop_index(workspace).keys
-
-    @cache
-    def attached(on_host: bool) -> set[str]:
-        catalog = Catalog.load(settings)
-        cards = [find_host(catalog)] if on_host else find_gpus(catalog).usable
-        return {name for card in cards for name in card.names}
-
-    def is_ready(key: ModelKey) -> bool:
-        try:
-            target = target_of(workspace, key)
-            if settings.cluster.enabled:
-                return is_served(workspace, key.device)
-            target.check_ready()
-        except PipelineError:
-            return False
-        return key.device in attached(target.family.on_host)
-
-    return {key: number for key, number in wanted.items() if key in keys and is_ready(keys[key])}
-
-
-def _must_wait(workspace: Workspace, key: str, number: int) -> bool:
-    validations, _ = read_validations(workspace, key, number)
-    tries = [each for each in validations if each.status == "not_run"]
-    if len(tries) < 2:
-        return False
-    seconds = workspace.settings.schedule.retry_wait_seconds * 2 ** min(len(tries), 20)
-    return datetime.now(UTC) - tries[-1].time < min(timedelta(seconds=seconds), _LONGEST_WAIT)
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'can_run_now': ('kernel_pipeline.pipeline.validation.dispatch', 'can_run_now'), 'due_again': ('kernel_pipeline.pipeline.validation.dispatch', 'due_again'), 'due_for_age': ('kernel_pipeline.pipeline.validation.dispatch', 'due_for_age'), 'unvalidated': ('kernel_pipeline.pipeline.validation.dispatch', 'unvalidated')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.pipeline.validation.dispatch import can_run_now as can_run_now  # noqa: F401, F811
+    from kernel_pipeline.pipeline.validation.dispatch import due_again as due_again  # noqa: F401, F811
+    from kernel_pipeline.pipeline.validation.dispatch import due_for_age as due_for_age  # noqa: F401, F811
+    from kernel_pipeline.pipeline.validation.dispatch import unvalidated as unvalidated  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -1,7 +1,7 @@
 """Chooses the problems of a hardware validation, each with the pick that is on trial."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from random import Random
@@ -10,26 +10,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.measure.comparison import Trial
+from kernel_pipeline.measure.comparison import PickTrial
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.targets import kernel_of
-from kernel_pipeline.pipeline.validation.rivals import (
-    barred_as_wrong,
-    eligible,
-    recorded_ms,
-    some_rivals,
-)
 from kernel_pipeline.problems.calls import Calls
 from kernel_pipeline.problems.synthetic import synthetic_problems, varied
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.problems import plain_fields, problem_id
+from kernel_pipeline.runtime.rules import EXPECTED_TO_FAIL, WRONG_RESULTS
 from kernel_pipeline.runtime.selector import Selector, file_of
 from kernel_pipeline.timings.out_of_fold import TOP, OutOfFold
 from kernel_pipeline.workspace.validation_record import Sample
 
 _SHARE_FOR_NEWEST = 0.25
 _PROBES = 10
+_FASTEST = 3
+_SLOWER = 3
 
 
 def recorded_trials(
@@ -42,7 +39,7 @@ def recorded_trials(
     refused: Collection[int] = (),
     failed: Collection[tuple[int, str]] = (),
     only: Collection[int] | None = None,
-) -> dict[int, Trial]:
+) -> dict[int, PickTrial]:
     """Chooses problems evenly by size, so the same version always gets the same sample.
 
     They are by id, and not among `done` or `refused`, but among `only`. Pairs in `failed` failed in
@@ -67,7 +64,7 @@ def recorded_trials(
         record = recorded_ms(selector, identity)
         record[names[picks.at[identity, "oracle"]]] = float(row["oracle_ms"])
         allowed = eligible(selector, fields)
-        if not (rivals := some_rivals(allowed, record, uses, abs(identity))):
+        if not (rivals := choose_rivals(allowed, record, uses, abs(identity))):
             continue
         served, predicted = _served_pick(selector, fields)
         pick = served
@@ -80,7 +77,7 @@ def recorded_trials(
         recorded = {k: record[k.name] for k in (candidates[0], pick) if k and k.name in record}
         candidates += [kernel for kernel in on_trial if kernel.name in allowed]
         is_new = identity in out_of_fold.newest
-        trials[identity] = Trial(
+        trials[identity] = PickTrial(
             fields, pick, predicted, list(dict.fromkeys(candidates)), recorded, is_new, served
         )
     return trials
@@ -88,7 +85,7 @@ def recorded_trials(
 
 def record_probes(
     selector: Selector, out_of_fold: OutOfFold, refused: Collection[int]
-) -> dict[int, Trial]:
+) -> dict[int, PickTrial]:
     """Chooses a few recorded winners to time again, for drift alone.
 
     Problems lie in the order of their hashes, so the first ones are a fair sample.
@@ -100,7 +97,7 @@ def record_probes(
         record = recorded_ms(selector, identity)
         if timed := [name for name in eligible(selector, fields) if name in record]:
             best = kernel_of(selector, min(timed, key=record.__getitem__))
-            trials[identity] = Trial(fields, best, None, [best], {best: record[best.name]})
+            trials[identity] = PickTrial(fields, best, None, [best], {best: record[best.name]})
     return trials
 
 
@@ -113,7 +110,7 @@ def workload_trials(
     *,
     sample: Sample,
     failed: Collection[tuple[int, str]],
-) -> dict[int, Trial]:
+) -> dict[int, PickTrial]:
     """Chooses the workload's problems that take most time, by id.
 
     One with no recorded oracle is set against all the model's kernels.
@@ -122,7 +119,7 @@ def workload_trials(
     total_ms = np.zeros(len(calls))
     total_ms[np.asarray(ranked["problem"])] = ranked["predicted_ms"]
     problems = list(calls.problems())
-    trials: dict[int, Trial] = {}
+    trials: dict[int, PickTrial] = {}
     for row in np.argsort(-total_ms * calls.counts, kind="stable")[: np.count_nonzero(total_ms)]:
         identity, fields = int(calls.ids[row]), problems[row]
         is_seen = identity in out_of_fold.problems.index
@@ -153,7 +150,7 @@ def fresh_trials(
     target: BenchmarkTarget,
     count: int,
     done: Collection[int] = (),
-) -> dict[int, Trial]:
+) -> dict[int, PickTrial]:
     """Chooses problems that the model never saw, by id, and not among `done`.
 
     They lie within its range where possible: the family's, or built-in ones and variations.
@@ -185,11 +182,11 @@ def fresh_trials(
     return _against_all(selector, {problem_id(fields, op): fields for fields in chosen})
 
 
-def _against_all(selector: Selector, problems: dict[int, dict[str, Any]]) -> dict[int, Trial]:
+def _against_all(selector: Selector, problems: dict[int, dict[str, Any]]) -> dict[int, PickTrial]:
     """Sets each served pick against every eligible kernel. A problem with none is left out."""
     kernel = cache(partial(kernel_of, selector))
     return {
-        identity: Trial(fields, *_served_pick(selector, fields), list(map(kernel, names)))
+        identity: PickTrial(fields, *_served_pick(selector, fields), list(map(kernel, names)))
         for identity, fields in problems.items()
         if (names := eligible(selector, fields))
     }
@@ -229,3 +226,50 @@ def _served_pick(selector: Selector, problem: dict) -> tuple[Kernel | None, floa
 def _evenly(table: pd.DataFrame, count: int) -> pd.DataFrame:
     count = min(count, len(table))
     return table.iloc[((np.arange(count) + 0.5) * len(table) / max(count, 1)).astype(int)]
+
+
+def eligible(selector: Selector, fields: Mapping[str, Any]) -> list[str]:
+    """Lists the kernels that may be a problem's oracle, the fastest by prediction first.
+
+    No rule bars them there. A mere guess that a kernel fails is on trial too, so it bars only one
+    that never worked.
+    """
+    candidates = selector.choose(None)
+    grid = selector.grid(selector.read_problem(fields), candidates)
+    barred = ~np.isin(candidates.positions, selector.model.proven)
+    for rule, mask in grid.objections.items():
+        if rule != EXPECTED_TO_FAIL:
+            barred |= mask[0]
+    order = np.argsort(grid.log_ms[0], kind="stable")
+    return [candidates.names[column] for column in order[~barred[order]]]
+
+
+def barred_as_wrong(selector: Selector, fields: Mapping[str, Any]) -> set[str]:
+    """Gives the kernels whose output cannot be trusted on a problem."""
+    candidates = selector.choose(None)
+    objections = selector.grid(selector.read_problem(fields), candidates).objections
+    return set(candidates.name_column[objections[WRONG_RESULTS][0]])
+
+
+def recorded_ms(selector: Selector, identity: int) -> dict[str, float]:
+    """Gives the times that the model keeps of one of its problems, by kernel."""
+    timings = selector.model.timings
+    (place,) = timings.find(np.array([identity]))
+    rows = range(*timings.starts[place : place + 2]) if place >= 0 else ()
+    names = selector.model.kernels.names
+    return {names[timings.kernel[row]]: float(timings.ms[row]) for row in rows}
+
+
+def choose_rivals(
+    names: list[str], recorded: Mapping[str, float], uses: Counter[str], seed: int
+) -> list[str]:
+    """Gives the fastest few by the record, in order, and a few others, as the record may be false.
+
+    The others are those with the fewest `uses`, which it adds to: a sample meets as many as it can.
+    """
+    ranked = sorted(names, key=lambda name: recorded.get(name, np.inf))
+    others = ranked[_FASTEST:]
+    shuffled = [others[place] for place in np.random.default_rng(seed).permutation(len(others))]
+    slower = sorted(shuffled, key=lambda name: uses[name])[:_SLOWER]
+    uses.update(slower)
+    return [*ranked[:_FASTEST], *slower]

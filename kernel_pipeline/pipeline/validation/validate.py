@@ -12,11 +12,16 @@ import pandas as pd
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.settings import ValidationSettings
-from kernel_pipeline.measure.comparison import Comparison, Trial
-from kernel_pipeline.measure.drift import confirmed_drift
-from kernel_pipeline.measure.grading import Verdict, device_fault, verdict_of
-from kernel_pipeline.measure.identity import LocalDevice
-from kernel_pipeline.measure.local_devices import find_matching
+from kernel_pipeline.measure.comparison import PickComparison, PickTrial, confirmed_drift
+from kernel_pipeline.measure.grading import HardwareVerdict, device_fault, verdict_of
+from kernel_pipeline.measure.local_devices import LocalDevice, find_matching
+from kernel_pipeline.measure.results import (
+    ENOUGH_PROBLEMS,
+    WRONG_RESULT,
+    Drift,
+    ProblemResult,
+    fatal_reason,
+)
 from kernel_pipeline.measure.runner import Kernel, Runner, map_on_runners
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.notices import notify
@@ -37,16 +42,7 @@ from kernel_pipeline.timings.out_of_fold import OutOfFold
 from kernel_pipeline.workspace.feedback import FailedPair, failed_on_device, write_feedback
 from kernel_pipeline.workspace.models import load_selector, read_out_of_fold
 from kernel_pipeline.workspace.registry import Decision, read_entry
-from kernel_pipeline.workspace.validation_record import (
-    ENOUGH_PROBLEMS,
-    RULES,
-    WRONG_RESULT,
-    Drift,
-    ProblemResult,
-    Sample,
-    Validation,
-    fatal_reason,
-)
+from kernel_pipeline.workspace.validation_record import RULES, Sample, Validation
 from kernel_pipeline.workspace.validations import condemnation, write_validation
 from kernel_pipeline.workspace.versions import chosen_version
 from kernel_pipeline.workspace.workspace import Workspace
@@ -73,7 +69,7 @@ def validate(
     is_smaller = (problems or settings.problems) < settings.problems
     is_easier = sample == "training" and settings.sample != "training"
 
-    def record_of(verdict: Verdict, taken: Sample) -> Validation:
+    def record_of(verdict: HardwareVerdict, taken: Sample) -> Validation:
         validation = Validation(
             key=key,
             version=selector.version,
@@ -92,7 +88,9 @@ def validate(
 
     try:
         target, cards = _target_and_cards(workspace, selector)
-        session = _Session(workspace, selector, out_of_fold, target, cards, problems, observer)
+        session = _ValidationSession(
+            workspace, selector, out_of_fold, target, cards, problems, observer
+        )
         outcome, drift = session.judge(sample)
         failed = session.failed_pairs()
         validation = record_of(outcome.verdict, outcome.sample)
@@ -100,7 +98,7 @@ def validate(
         validation.from_workload = outcome.from_workload
         session.note_conditions(validation)
     except PipelineError as error:
-        validation = record_of(Verdict("not_run", str(error)), sample)
+        validation = record_of(HardwareVerdict("not_run", str(error)), sample)
         failed = []
     if failed:
         # A failure of a user's own source says nothing of an earlier or a mended one.
@@ -117,15 +115,15 @@ def validate(
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _SampleOutcome:
     sample: Sample
-    verdict: Verdict
+    verdict: HardwareVerdict
     drift: Drift | None
     from_workload: int = 0
 
 
 @dataclass
-class _Session:
+class _ValidationSession:
     """The samples of one validation."""
 
     workspace: Workspace
@@ -136,12 +134,12 @@ class _Session:
     asked: int | None
     """The size of a sample, where a person gave it."""
     observer: Observer
-    timed: list[tuple[int, Comparison]] = field(default_factory=list)
+    timed: list[tuple[int, PickComparison]] = field(default_factory=list)
     """Of every sample, each with its problem's id."""
     runners: list[Runner] = field(default_factory=list)
     checked_outputs: bool = True
 
-    def judge(self, sample: Sample) -> tuple[_Outcome, Drift | None]:
+    def judge(self, sample: Sample) -> tuple[_SampleOutcome, Drift | None]:
         """Gives the outcome that counts, and how the device differs from the record."""
         first = self._take(sample)
         if first.verdict.status == "not_run" or fatal_reason(first.verdict.results):
@@ -202,14 +200,14 @@ class _Session:
         failed = condemnation(self.workspace, self.selector.key, self.selector.version)
         return bool(failed and failed.sample == "fresh")
 
-    def _outweighs(self, fresh: Verdict, recorded: Verdict) -> bool:
+    def _outweighs(self, fresh: HardwareVerdict, recorded: HardwareVerdict) -> bool:
         """Tells whether the fresh verdict counts. A pass does not undo a clear failure."""
         if fresh.status == "not_run" or (fresh.spot_check and not recorded.spot_check):
             return bool(fatal_reason(fresh.results))
         has_failed = recorded.interval and recorded.interval[1] < self._settings.good
         return fresh.status == "failed" or not has_failed
 
-    def _draw(self, sample: Sample, count: int, done: Collection[int]) -> dict[int, Trial]:
+    def _draw(self, sample: Sample, count: int, done: Collection[int]) -> dict[int, PickTrial]:
         refused, _ = self._screened
         if sample == "fresh":
             return fresh_trials(self.selector, self.out_of_fold, self.target, count, done)
@@ -223,10 +221,10 @@ class _Session:
             failed=self._known_bad,
         )
 
-    def _take(self, sample: Sample) -> _Outcome:
+    def _take(self, sample: Sample) -> _SampleOutcome:
         """Times problems until the verdict is clear or none is left."""
         size = self.asked or self._settings.problems
-        own: dict[int, Trial] = {}
+        own: dict[int, PickTrial] = {}
         # Half at most, since the version must also serve the shapes that the workload lacks.
         if calls := own_calls(self.workspace, self.selector.reader):
             given = (self.selector, self.out_of_fold, self.target, calls, size // 2)
@@ -235,11 +233,11 @@ class _Session:
         if not trials:
             raise PipelineError("no problem was found that the model has not seen")
 
-        def more(verdict: Verdict, done: Collection[int]) -> dict[int, Trial]:
+        def more(verdict: HardwareVerdict, done: Collection[int]) -> dict[int, PickTrial]:
             count = _more_problems_needed(verdict, self._settings, fixed_size=bool(self.asked))
             return self._draw(sample, count, done) if count else {}
 
-        return _Outcome(sample, *self._time(trials, more), len(own))
+        return _SampleOutcome(sample, *self._time(trials, more), len(own))
 
     def _probe_record(self) -> Drift | None:
         """Times some recorded winners again, since a fresh sample alone cannot show drift."""
@@ -249,18 +247,21 @@ class _Session:
         return None
 
     def _time(
-        self, trials: dict[int, Trial], more: Callable[[Verdict, Collection[int]], dict[int, Trial]]
-    ) -> tuple[Verdict, Drift | None]:
+        self,
+        trials: dict[int, PickTrial],
+        more: Callable[[HardwareVerdict, Collection[int]], dict[int, PickTrial]],
+    ) -> tuple[HardwareVerdict, Drift | None]:
         """Times the trials, and then as many `more` as each verdict calls for."""
         settings = self._settings
         scored = self.out_of_fold.picks["best_of_1"].dropna()
         poor = float(scored.quantile(_POOR_PICKS)) if len(scored) else 1.0
         wrong = _wrong_kernels([comparison for _, comparison in self.timed])
-        by_id: dict[int, Comparison] = {}
+        by_id: dict[int, PickComparison] = {}
         drift = None
         while trials:
             new = {
-                n: Comparison(each, self.target.problem(each.fields)) for n, each in trials.items()
+                n: PickComparison(each, self.target.problem(each.fields))
+                for n, each in trials.items()
             }
             by_id |= new
             self.timed += new.items()
@@ -299,18 +300,18 @@ def _target_and_cards(
 
 def compare(
     runners: Sequence[Runner],
-    comparisons: list[Comparison],
+    comparisons: list[PickComparison],
     settings: ValidationSettings,
     observer: Observer,
     poor: float = 1.0,
     wrong: Set[Kernel] = frozenset(),
-) -> Verdict:
+) -> HardwareVerdict:
     """Times the comparisons that are new, then again those that noise leaves in doubt.
 
     A kernel that is known to be `wrong`, or is found so on any problem, is the oracle of none.
     """
 
-    def measure(due: list[Comparison], doing: str) -> None:
+    def measure(due: list[PickComparison], doing: str) -> None:
         done = map_on_runners(runners, lambda runner, each: each.measure(runner, settings), due)
         list(observer.following(Work(doing, "problem"), done, len(due)))
 
@@ -339,7 +340,7 @@ def _is_noisy(result: ProblemResult) -> bool:
     return result.unclear or high - low > _WIDEST_INTERVAL
 
 
-def _wrong_kernels(comparisons: Sequence[Comparison]) -> set[Kernel]:
+def _wrong_kernels(comparisons: Sequence[PickComparison]) -> set[Kernel]:
     return {
         kernel
         for each in comparisons
@@ -349,7 +350,7 @@ def _wrong_kernels(comparisons: Sequence[Comparison]) -> set[Kernel]:
 
 
 def _more_problems_needed(
-    verdict: Verdict, settings: ValidationSettings, *, fixed_size: bool
+    verdict: HardwareVerdict, settings: ValidationSettings, *, fixed_size: bool
 ) -> int:
     """Counts the problems to add to a verdict whose interval holds the pass mark.
 

@@ -14,13 +14,13 @@ from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.libraries.ck.building.building import build_kernels
+from kernel_pipeline.libraries.ck.building.builder import build_kernels
 from kernel_pipeline.libraries.ck.building.checkout import BUDGET_VARIABLE, WORKERS, Checkout
 from kernel_pipeline.measure.builds import BUILDING
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
-from kernel_pipeline.measure.identity import LocalDevice
-from kernel_pipeline.measure.local_devices import exclusive, only_this_card
+from kernel_pipeline.measure.local_devices import LocalDevice, exclusive, only_this_card
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, ProblemSpec
+from kernel_pipeline.measure.process import ChildProcess, last_words, run_script
 from kernel_pipeline.measure.runner import (
     Kernel,
     Measurement,
@@ -29,7 +29,6 @@ from kernel_pipeline.measure.runner import (
     Task,
     shuffled_turns,
 )
-from kernel_pipeline.measure.worker.process import Child, last_words, run_script
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.ck_gemm import split_budget
 from kernel_pipeline.runtime.ops import CONV, GEMM
@@ -47,8 +46,8 @@ _TIMING = {
 }
 # What a worker may spend on the host: twice CK's own figure for encoding an fp8 input, and a
 # reference by a numpy with no fast BLAS.
-_SECONDS_AN_ELEMENT = 400e-9
-_SECONDS_A_FLOP = 0.5e-9
+_SECONDS_PER_ELEMENT = 400e-9
+_SECONDS_PER_FLOP = 0.5e-9
 _NO_INT8 = {"int8": "CK's worker rounds its random inputs to zero, so every kernel seems wrong"}
 _NO_FP32 = {"fp32": "CK's worker allocates fp16 buffers, which the kernel would overrun"}
 _NO_GROUPS = (
@@ -181,7 +180,7 @@ class CkRunner(Runner):
                         times[turn] = result["ms"]
         return times
 
-    def _result(self, worker: Child, index: int, to_prepare: float) -> dict[str, Any]:
+    def _result(self, worker: ChildProcess, index: int, to_prepare: float) -> dict[str, Any]:
         seconds = self._family.settings.validation.run_seconds + to_prepare
         last = ""
         try:
@@ -200,7 +199,7 @@ class CkRunner(Runner):
 
     def _start(
         self, problem: ProblemSpec, names: list[str], verify: bool
-    ) -> AbstractContextManager[Child]:
+    ) -> AbstractContextManager[ChildProcess]:
         checkout = self._family.checkout
         fields: dict[str, Any] = {
             name.upper() if name in GEMM.required else name: v for name, v in problem.fields.items()
@@ -227,7 +226,7 @@ def _preparation_seconds(problem: ProblemSpec, *, with_reference: bool) -> float
     fields = op.filled(problem.fields)
     elements = sum(op.elements(fields, problem.variant) or ())
     flops = op.flops(fields) if with_reference else 0
-    return float(elements * _SECONDS_AN_ELEMENT + flops * _SECONDS_A_FLOP)
+    return float(elements * _SECONDS_PER_ELEMENT + flops * _SECONDS_PER_FLOP)
 
 
 def _fault(result: dict[str, Any], must_be_verified: bool) -> Failure | None:

@@ -13,14 +13,14 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import (
     CONV_DEFAULTS,
     GEMM_DEFAULTS,
+    KernelProduct,
     KernelSet,
-    Product,
     kernel_names,
     triple,
 )
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 
-NAME_MARK = "// kernel: "
+NAME_COMMENT = "// kernel: "
 _NO_INCLUDE = "CK's builder reads one source file and follows no include, so paste this text there"
 # What a declaration has no setter for.
 _LOST_IN_GEMM = {name: name for name in ("persistent", "permute_n")}
@@ -33,15 +33,15 @@ _BUILDER_WARP_TILES = 16
 
 
 @dataclass(frozen=True)
-class Declared:
+class Declarations:
     text: str
     warnings: list[str]
     """What the declarations leave out, and what CK's builder would make of them."""
 
 
 def declare(
-    kernel_set: KernelSet, keep: Callable[[Product, pd.DataFrame], np.ndarray] | None = None
-) -> Declared:
+    kernel_set: KernelSet, keep: Callable[[KernelProduct, pd.DataFrame], np.ndarray] | None = None
+) -> Declarations:
     if kernel_set.foreign:
         raise PipelineError(
             "only CK's plain GEMM and convolution kernels can be declared, not"
@@ -77,9 +77,9 @@ def declare(
         macro = "DECL_GROUPED_CONV_KERNEL_SET" if is_conv else "DECL_KERNEL_SET"
         lines.append(f"{macro}({identifier(kernel_set.name)},")
         for call, names in calls.items():
-            lines += [*(f"    {NAME_MARK}{name}" for name in dict.fromkeys(names)), call]
+            lines += [*(f"    {NAME_COMMENT}{name}" for name in dict.fromkeys(names)), call]
         lines.append(");")
-    return Declared("\n".join(lines) + "\n", warnings)
+    return Declarations("\n".join(lines) + "\n", warnings)
 
 
 def identifier(text: str) -> str:
@@ -87,7 +87,7 @@ def identifier(text: str) -> str:
     return word if word[:1].isalpha() else f"set_{word}"
 
 
-def _lost(product: Product, kernel: Mapping[str, Any]) -> set[str]:
+def _lost(product: KernelProduct, kernel: Mapping[str, Any]) -> set[str]:
     defaults = CONV_DEFAULTS if product.is_conv else GEMM_DEFAULTS
     no_setter = _LOST_IN_CONV if product.is_conv else _LOST_IN_GEMM
     lost = {what for name, what in no_setter.items() if kernel[name] != defaults[name]}
@@ -98,7 +98,7 @@ def _lost(product: Product, kernel: Mapping[str, Any]) -> set[str]:
     return lost
 
 
-def _builder_changes(product: Product, kernel: Mapping[str, Any]) -> Iterator[str]:
+def _builder_changes(product: KernelProduct, kernel: Mapping[str, Any]) -> Iterator[str]:
     """Yields each way in which CK's example_kernel_builder.py departs from the declaration."""
     if product.is_conv:
         yield "reads a convolution's tile as (G, M, N), not as (M, N, K)"
@@ -116,7 +116,7 @@ def _builder_changes(product: Product, kernel: Mapping[str, Any]) -> Iterator[st
         yield "does not read preshuffle"
 
 
-def _gemm(product: Product, k: Mapping[str, Any]) -> str:
+def _gemm(product: KernelProduct, k: Mapping[str, Any]) -> str:
     signature = _dtype(k) + _call("layout", k["layout"][:3])
     if product.variant == "multi_d":
         signature += _call("elementwise", k["elementwise"], k["num_d"])
@@ -126,7 +126,7 @@ def _gemm(product: Product, k: Mapping[str, Any]) -> str:
     return _add("Kernel", signature, k, traits, product.arch)
 
 
-def _conv(product: Product, k: Mapping[str, Any]) -> str:
+def _conv(product: KernelProduct, k: Mapping[str, Any]) -> str:
     signature = _dtype(k) + _call("layout", k["layout"]) + _call("conv_type", product.variant)
     signature += _call("dims", k["ndim_spatial"])
     traits = "\n             " + _call("vector_sizes", k["vec_a"], k["vec_b"], k["vec_c"])

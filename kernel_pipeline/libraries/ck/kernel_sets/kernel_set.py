@@ -1,6 +1,8 @@
 """A set of kernels: the product of some axes, or a list of names."""
 
-from collections.abc import Iterator, Mapping
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -8,13 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.libraries.ck.kernel_sets.axes import Axis
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES, stock_waves
+from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.ops.dtypes import usual_dtypes
 
-NINE = tuple(f"{part}_{axis}" for part in ("tile", "warp", "warp_tile") for axis in "mnk")
+SHAPE_PARAMETERS = tuple(
+    f"{part}_{axis}" for part in ("tile", "warp", "warp_tile") for axis in "mnk"
+)
 CONV_VARIANTS = ("forward", "bwd_data", "bwd_weight")
 COMMON_DEFAULTS: dict[str, Any] = {
-    **dict(zip(NINE, (128, 128, 32, 2, 2, 1, 32, 32, 16), strict=True)),
+    **dict(zip(SHAPE_PARAMETERS, (128, 128, 32, 2, 2, 1, 32, 32, 16), strict=True)),
     "scheduler": "intrawave",
     "epilogue": "cshuffle",
 }
@@ -35,22 +41,51 @@ CONV_DEFAULTS = COMMON_DEFAULTS | {
     **dict.fromkeys(("num_groups_to_merge", "block_per_cu", "num_wave_groups"), 1),
     **{"vec_a": 4, "vec_b": 8, "vec_c": 8},
 }
-Chunks = Iterator[tuple["Product", pd.DataFrame]]
+Chunks = Iterator[tuple["KernelProduct", pd.DataFrame]]
 _CHUNK = 500_000
 _WIDTHS = ("vec_a", "vec_b", "vec_c")
 _CONV_FLAGS = {"has_dsb": "dsb", "has_si": "si", "two_stage": "2stage"}
 _STOCK = pd.DataFrame(
-    [dict(zip(NINE, (*tile, *stock_waves(tile).values()), strict=True)) for tile in STOCK_TILES]
+    [
+        dict(zip(SHAPE_PARAMETERS, (*tile, *stock_waves(tile).values()), strict=True))
+        for tile in STOCK_TILES
+    ]
 )
+_LARGEST = 2**31 - 1
+_RANGE_KEYS = ("values", "min", "max", "step", "exclude")
+_KINDS = {
+    int: f"a whole number up to {_LARGEST}",
+    bool: "true or false",
+    str: "a word of letters, digits and _",
+}
+GEMM_VARIANTS = {
+    "gemm_universal": "standard",
+    "batched_gemm": "batched",
+    "gemm_preshuffle": "preshuffle",
+    "grouped_gemm": "grouped",
+}
 
 
 @dataclass(frozen=True)
-class Product:
+class SetAxis:
+    listed: Sequence[Any]
+    excluded: frozenset[Any] = frozenset()
+
+    def __len__(self) -> int:
+        return len(self.listed) - sum(value in self.listed for value in self.excluded)
+
+    def values(self, most: int | None = None) -> list[Any]:
+        first = self.listed if most is None else self.listed[: most + len(self.excluded)]
+        return [value for value in first if value not in self.excluded][:most]
+
+
+@dataclass(frozen=True)
+class KernelProduct:
     """Kernels for one target and variant. The first axis varies slowest."""
 
     arch: str
     variant: str
-    axes: dict[str, Axis]
+    axes: dict[str, SetAxis]
     """`stock_tile` stands for the nine numbers of one of CK's convolution tiles."""
     name: str | None = None
     """The one kernel's name, where the set gave it."""
@@ -79,7 +114,7 @@ class Product:
                 else:
                     columns[name] = np.array(values[name])[index]
             if (stock := columns.pop("stock_tile", None)) is not None:
-                columns |= {name: _STOCK[name].to_numpy()[stock] for name in NINE}
+                columns |= {name: _STOCK[name].to_numpy()[stock] for name in SHAPE_PARAMETERS}
             yield pd.DataFrame(columns, copy=False)
 
 
@@ -87,7 +122,7 @@ class Product:
 class KernelSet:
     name: str
     targets: list[str]
-    products: list[Product]
+    products: list[KernelProduct]
     foreign: list[str] = field(default_factory=list)
     """Listed kernels that CK's parameters do not describe. No rule of CK's applies to them."""
     warnings: list[str] = field(default_factory=list)
@@ -108,7 +143,44 @@ class KernelSet:
         return names
 
 
-def kernel_names(product: Product, kernels: pd.DataFrame) -> list[str]:
+def listed_set(title: str, targets: list[str], names: Any) -> KernelSet:
+    if not isinstance(names, list) or not names:
+        raise PipelineError("kernels: expected a list of kernel names")
+    for index, name in enumerate(names):
+        if not isinstance(name, str) or not name.strip():
+            raise PipelineError(f"kernels[{index}]: expected a kernel name")
+    found = KernelSet(title, targets, [])
+    for name in dict.fromkeys(names):
+        if described := describe_ck_kernel(name):
+            axes = {key: SetAxis([value]) for key, value in described[1].items()}
+            found.products += [KernelProduct(arch, described[0], axes, name) for arch in targets]
+        else:
+            found.foreign.append(name)
+    return found
+
+
+def describe_ck_kernel(name: str) -> tuple[str, dict[str, Any]] | None:
+    """Gives the variant and every parameter of a CK GEMM or convolution, and None of any other."""
+    parsed = parse_name(name)
+    key = parsed.key
+    given: dict[str, Any] = dict(parsed.parameters)
+    if key.get("family") != "ck" or "other_options" in given:
+        return None
+    if key["op_type"] == "grouped_conv":
+        variant = key["variant"]
+    elif key["op_type"] in GEMM_VARIANTS and "variant" not in key and "split_k_factor" not in given:
+        variant = "stream_k" if "stream_k" in given else GEMM_VARIANTS[key["op_type"]]
+        if "stream_k" in given:
+            given["reduction"] = given["stream_k"]
+    else:
+        return None
+    defaults = CONV_DEFAULTS if key["op_type"] == "grouped_conv" else GEMM_DEFAULTS
+    values = {part: given.get(part, usual) for part, usual in defaults.items()}
+    values |= {part: bool(values[part]) for part in values if isinstance(defaults[part], bool)}
+    return variant, values | usual_dtypes(key["dtype"]) | {"layout": key.get("layout", "nhwgc")}
+
+
+def kernel_names(product: KernelProduct, kernels: pd.DataFrame) -> list[str]:
     """Spells the kernels' names as CK's dispatcher does."""
     if product.name:
         return [product.name] * len(kernels)
@@ -158,3 +230,62 @@ def _conv_name(variant: str, k: Mapping[str, Any]) -> str:
         parts.append(f"gm{k['num_groups_to_merge']}")
     parts += [mark for name, mark in _CONV_FLAGS.items() if k[name]]
     return "_".join(["grouped_conv", *parts])
+
+
+def read_axis(given: Any, path: str, kind: type, allowed: Sequence[Any] = ()) -> SetAxis:
+    """Reads `{"values": […]}`, `{"min", "max", "step"}`, a bare list or one value."""
+    spec = given if isinstance(given, dict) else {"values": given}
+    for key in spec:
+        if key not in _RANGE_KEYS and not str(key).startswith("_"):
+            raise PipelineError(f"{path}.{key}: unknown key; expected {', '.join(_RANGE_KEYS)}")
+    excluded = frozenset(_listed(spec.get("exclude") or [], f"{path}.exclude", kind, ()))
+    if "values" in spec:
+        where = f"{path}.values" if isinstance(given, dict) else path
+        axis = SetAxis(_listed(spec["values"], where, kind, allowed), excluded)
+    else:
+        axis = SetAxis(_range(spec, path, kind), excluded)
+    if not len(axis):
+        cause = "exclude leaves no value" if axis.listed else "there is no value"
+        raise PipelineError(f"{path}: {cause}")
+    if allowed:  # of a long range, so many values are enough to find a wrong one
+        for value in axis.values(len(allowed) + 1):
+            _checked_value(value, path, kind, allowed)
+    return axis
+
+
+def _range(spec: dict[str, Any], path: str, kind: type) -> range:
+    if kind is not int:
+        raise PipelineError(f"{path}: needs `values`; only numbers take a range")
+    for key in ("min", "max"):
+        if key not in spec:
+            raise PipelineError(f"{path}.{key}: missing; give `values`, or `min` and `max`")
+    low, high, step = (
+        _checked_value(spec.get(k, 1), f"{path}.{k}", int, ()) for k in ("min", "max", "step")
+    )
+    if step < 1:
+        raise PipelineError(f"{path}.step: must be at least 1, not {step}")
+    if low > high:
+        raise PipelineError(f"{path}.min: {low} is above max, {high}")
+    return range(low, high + 1, step)
+
+
+def _listed(given: Any, path: str, kind: type, allowed: Sequence[Any]) -> tuple[Any, ...]:
+    if not isinstance(given, list):
+        return (_checked_value(given, path, kind, allowed),)
+    values = (_checked_value(value, f"{path}[{i}]", kind, allowed) for i, value in enumerate(given))
+    return tuple(dict.fromkeys(values))
+
+
+def _checked_value(value: Any, path: str, kind: type, allowed: Sequence[Any]) -> Any:
+    if kind is int and isinstance(value, float) and value.is_integer():
+        value = int(value)
+    elif kind is bool and not isinstance(value, list | dict):
+        value = {"true": True, "1": True, "false": False, "0": False}.get(str(value).lower(), value)
+    sound = not isinstance(value, int) or abs(value) <= _LARGEST
+    # Words end up in kernel names and in C++, so nothing else may pass.
+    sound &= not isinstance(value, str) or bool(re.fullmatch(r"\w{1,64}", value, re.ASCII))
+    if type(value) is not kind or not sound or (allowed and value not in allowed):
+        expected = f"one of {', '.join(map(str, allowed))}" if allowed else _KINDS[kind]
+        shown = json.dumps(value, default=str)[:60]
+        raise PipelineError(f"{path}: expected {expected}, not {shown}")
+    return value

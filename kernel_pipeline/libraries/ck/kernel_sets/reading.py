@@ -12,17 +12,16 @@ from kernel_pipeline.common.archs import bare_arch
 from kernel_pipeline.common.config import read_mapping
 from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.json_io import read_json
-from kernel_pipeline.libraries.ck.kernel_sets.axes import Axis, read_axis
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import (
-    CONV_DEFAULTS,
-    CONV_VARIANTS,
-    GEMM_DEFAULTS,
-    NINE,
-    KernelSet,
-    Product,
-)
-from kernel_pipeline.libraries.ck.kernel_sets.listed import listed_set
-from kernel_pipeline.libraries.ck.kernel_sets.tables import Tables
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import CONV_DEFAULTS
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import CONV_VARIANTS
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import GEMM_DEFAULTS
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import SHAPE_PARAMETERS
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import SetAxis
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import KernelSet
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import KernelProduct
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import listed_set
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import read_axis
+from kernel_pipeline.libraries.ck.kernel_sets.rules import RuleTables
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES
 from kernel_pipeline.runtime.ops.conv import canonical_direction
@@ -35,13 +34,13 @@ _VECTORS = {f"vector_size_{operand}": f"vec_{operand}" for operand in "abc"}
 _CONV_FLAGS = {"double_smem_buffer": "has_dsb", "split_image": "has_si", "data_type": "data_type"}
 # By block of the file: the axis that each key sets.
 GEMM_BLOCKS = {
-    "tile_config": {name: name for name in NINE},
+    "tile_config": {name: name for name in SHAPE_PARAMETERS},
     "trait_config": {name: name for name in (*_TRAITS, "persistent")} | _VECTORS,
     "streamk_config": {"reduction_strategy": "reduction"},
     "multi_d_config": {"elementwise_ops": "elementwise", "num_d_tensors": "num_d"},
 }
 CONV_BLOCKS = {
-    "tile_config": {name: name for name in NINE},
+    "tile_config": {name: name for name in SHAPE_PARAMETERS},
     "trait_config": {name: name for name in (*_TRAITS, *_CONV_TRAITS)} | _CONV_FLAGS,
     "vector_config": _VECTORS,
     "occupancy_config": {name: name for name in ("block_per_cu", "num_wave_groups")},
@@ -61,7 +60,7 @@ _CONV_PIPELINES = ("basic_v1", "mem", *_COMPUTE_PIPELINES, "basic_async_v1")
 
 
 @dataclass(frozen=True)
-class Context:
+class SetContext:
     """What stands in where the file is silent, as tile_engine's own files are."""
 
     arch: str | None = None
@@ -71,21 +70,23 @@ class Context:
     gemm_variant: str = "standard"
 
 
-def read_set(path: Path, tables: Tables, context: Context) -> KernelSet:
+def read_set(path: Path, tables: RuleTables, context: SetContext) -> KernelSet:
     with errors_name(path):
         content = read_mapping(path) if path.suffix in (".yaml", ".yml") else read_json(path)
         return read_content(content, path.name.partition(".")[0], tables, context)
 
 
-def read_content(content: Any, usual_name: str, tables: Tables, context: Context) -> KernelSet:
+def read_content(
+    content: Any, usual_name: str, tables: RuleTables, context: SetContext
+) -> KernelSet:
     telling = {"tile_config", "trait_config", "kernels", "kernel_set_name"}
     if not isinstance(content, dict) or not telling & set(content):
         raise PipelineError("not a kernel set: it has no tile_config, trait_config or kernels")
-    return _Reader(content, tables, context).read(usual_name)
+    return _SetReader(content, tables, context).read(usual_name)
 
 
-class _Reader:
-    def __init__(self, content: dict[str, Any], tables: Tables, context: Context) -> None:
+class _SetReader:
+    def __init__(self, content: dict[str, Any], tables: RuleTables, context: SetContext) -> None:
         self._content = content
         self._tables = tables
         self._context = context
@@ -120,7 +121,7 @@ class _Reader:
             targets = read_axis(bare_arch(self._context.arch), "--arch", str)
         return targets.values()
 
-    def _gemm(self, arch: str, variant: str) -> list[Product]:
+    def _gemm(self, arch: str, variant: str) -> list[KernelProduct]:
         old = self._block("problem")
         axes = _single(GEMM_DEFAULTS | {"num_d": 2 if variant == "multi_d" else 0})
         axes |= self._axes(GEMM_BLOCKS, GEMM_DEFAULTS)
@@ -133,11 +134,11 @@ class _Reader:
             if (key := f"datatype_{operand}") in old:
                 dtypes[f"dtype_{operand}"] = _dtype_axis(old[key], f"problem.{key}")
         if old and dtypes["dtype_a"].values() == ["int8"]:
-            dtypes["dtype_acc"] = Axis(["int32"])
-        ordered = {name: axes[name] for name in (*NINE, *_TRAITS)} | axes
-        return [Product(arch, variant, dtypes | {"layout": layout} | ordered)]
+            dtypes["dtype_acc"] = SetAxis(["int32"])
+        ordered = {name: axes[name] for name in (*SHAPE_PARAMETERS, *_TRAITS)} | axes
+        return [KernelProduct(arch, variant, dtypes | {"layout": layout} | ordered)]
 
-    def _gemm_layout(self, old: dict[str, Any]) -> Axis:
+    def _gemm_layout(self, old: dict[str, Any]) -> SetAxis:
         axis = read_axis(self._content.get("layout", self._context.layout or "rcr"), "layout", str)
         if odd := [each for each in axis.values() if not re.fullmatch("[rc]{3,4}", each)]:
             expected = "three or four of the letters r and c"
@@ -148,27 +149,27 @@ class _Reader:
             read_axis(old.get(f"layout_{x}", usual), f"problem.layout_{x}", str, "rc").values()
             for x, usual in zip("abc", "rcr", strict=True)
         ]
-        return Axis(["".join(each) for each in product(*letters)])
+        return SetAxis(["".join(each) for each in product(*letters)])
 
-    def _conv(self, arch: str, variant: str) -> list[Product]:
+    def _conv(self, arch: str, variant: str) -> list[KernelProduct]:
         axes = _single(CONV_DEFAULTS)
         given = self._axes(CONV_BLOCKS, CONV_DEFAULTS)
         given |= self._top_axes(CONV_DEFAULTS, ndim="ndim_spatial", layout="layout")
-        dtypes = given.pop("data_type", Axis(())).values()
+        dtypes = given.pop("data_type", SetAxis(())).values()
         if "tile_config" not in self._content:  # tile_engine's form: it filters CK's own tiles
-            others = {name: axis for name, axis in axes.items() if name not in NINE}
-            axes = {"stock_tile": Axis(range(len(STOCK_TILES)))} | others
-            axes["pipeline"] = Axis(_CONV_PIPELINES)
-            axes["scheduler"] = Axis(("intrawave", "interwave"))
-            axes["two_stage"] = Axis((False, True) if variant == "bwd_weight" else (False,))
+            others = {name: axis for name, axis in axes.items() if name not in SHAPE_PARAMETERS}
+            axes = {"stock_tile": SetAxis(range(len(STOCK_TILES)))} | others
+            axes["pipeline"] = SetAxis(_CONV_PIPELINES)
+            axes["scheduler"] = SetAxis(("intrawave", "interwave"))
+            axes["two_stage"] = SetAxis((False, True) if variant == "bwd_weight" else (False,))
             if not dtypes and "datatype" not in self._content:
                 usual = self._tables.conv_dtypes.get(arch, ["fp16"])
                 dtypes = [self._context.dtype] if self._context.dtype else usual
         choices = [_single(usual_dtypes(each)) for each in dtypes]
         choices = choices or [self._dtypes(("input", "weight", "output", "acc"))]
-        return [Product(arch, variant, choice | axes | given) for choice in choices]
+        return [KernelProduct(arch, variant, choice | axes | given) for choice in choices]
 
-    def _dtypes(self, keys: tuple[str, ...]) -> dict[str, Axis]:
+    def _dtypes(self, keys: tuple[str, ...]) -> dict[str, SetAxis]:
         given = self._content.get("datatype")
         if isinstance(given, str):
             (dtype,) = _dtype_axis(canonical_dtype(given), "datatype").values()
@@ -181,16 +182,18 @@ class _Reader:
             for key, (name, default) in zip(keys, usual.items(), strict=True)
         }
 
-    def _top_axes(self, defaults: dict[str, Any], **keys: str) -> dict[str, Axis]:
-        return _given_axes(self._content, "", keys, defaults)
+    def _top_axes(self, defaults: dict[str, Any], **keys: str) -> dict[str, SetAxis]:
+        return _read_axes(self._content, "", keys, defaults)
 
-    def _axes(self, blocks: dict[str, dict[str, str]], defaults: dict[str, Any]) -> dict[str, Axis]:
-        axes: dict[str, Axis] = {}
+    def _axes(
+        self, blocks: dict[str, dict[str, str]], defaults: dict[str, Any]
+    ) -> dict[str, SetAxis]:
+        axes: dict[str, SetAxis] = {}
         for title, keys in blocks.items():
             block = self._block(title)
             self._check_keys(block, f"{title}.", keys, closed=title == "tile_config")
-            axes |= _given_axes(block, f"{title}.", keys, defaults)
-        for pipeline in axes.get("pipeline", Axis(())).values():
+            axes |= _read_axes(block, f"{title}.", keys, defaults)
+        for pipeline in axes.get("pipeline", SetAxis(())).values():
             if pipeline not in self._tables.pipelines.lds_share:
                 self._warnings.append(f"trait_config.pipeline: no rule knows {pipeline!r}")
         return axes
@@ -215,9 +218,9 @@ class _Reader:
             self._warnings.append(f"{path}{key}: unknown key, passed over")
 
 
-def _given_axes(
+def _read_axes(
     block: dict[str, Any], at: str, keys: dict[str, str], defaults: dict[str, Any]
-) -> dict[str, Axis]:
+) -> dict[str, SetAxis]:
     """Reads those of `keys` that the block has. An axis's default gives its type."""
     return {
         axis: read_axis(block[key], at + key, type(defaults.get(axis, "")), _ALLOWED.get(axis, ()))
@@ -226,9 +229,23 @@ def _given_axes(
     }
 
 
-def _dtype_axis(given: Any, path: str) -> Axis:
+def _dtype_axis(given: Any, path: str) -> SetAxis:
     return read_axis(given, path, str, tuple(BYTES))
 
 
-def _single(values: dict[str, Any]) -> dict[str, Axis]:
-    return {name: Axis([value]) for name, value in values.items()}
+def _single(values: dict[str, Any]) -> dict[str, SetAxis]:
+    return {name: SetAxis([value]) for name, value in values.items()}
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'Context': ('kernel_pipeline.libraries.ck.kernel_sets.reading', 'SetContext')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.libraries.ck.kernel_sets.reading import SetContext as Context  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -3,19 +3,20 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
+from pydantic import BeforeValidator, PositiveInt
 
+from kernel_pipeline.common.config import Strict, load
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.common.settings import Settings, Share
 from kernel_pipeline.common.text import agreeing, out_of
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import (
-    Chunks,
-    KernelSet,
-    Product,
-    kernel_names,
-)
-from kernel_pipeline.libraries.ck.kernel_sets.tables import Arch, Tables, Triple
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import Chunks
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import KernelSet
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import KernelProduct
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import kernel_names
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.ops.dtypes import BYTES
@@ -23,10 +24,51 @@ from kernel_pipeline.runtime.ops.dtypes import BYTES
 Faults = Iterator[tuple[str, np.ndarray]]
 MAX_LISTED = 200_000
 _EXAMPLES = 3
+Triple = Annotated[
+    tuple[PositiveInt, PositiveInt, PositiveInt],
+    BeforeValidator(lambda text: text.split("x") if isinstance(text, str) else text),
+]
+
+
+class ArchRules(Strict):
+    lds_bytes: PositiveInt
+    waves: list[Triple]
+    gemm_waves: list[Triple] | None = None
+    warp_tiles: dict[str, list[Triple]]
+    preshuffle_warp_tiles: dict[str, list[Triple]] | None = None
+    cdna5: bool = False
+    async_loads: bool = False
+
+
+class TileRule(Strict):
+    least: Triple
+    multiple: Triple
+
+
+class PipelineRules(Strict):
+    lds_share: dict[str, Share]
+    for_preshuffle: list[str]
+    only_for_preshuffle: list[str]
+    for_backward_conv: list[str]
+    no_interwave: list[str]
+    asynchronous: list[str]
+
+
+class RuleTables(Strict):
+    archs: dict[str, ArchRules]
+    operators: dict[str, TileRule]
+    pipelines: PipelineRules
+    conv_compv4_tiles: list[Triple]
+    conv_dtypes: dict[str, list[str]]
+    max_combinations: PositiveInt
+
+    @classmethod
+    def load(cls, settings: Settings) -> "RuleTables":
+        return load(cls, "ck_rules", settings.overrides)
 
 
 @dataclass
-class Sifted:
+class RuleCheck:
     valid: int = 0
     reasons: dict[str, int] = field(default_factory=dict)
     """A kernel counts under each rule that it breaks."""
@@ -35,9 +77,9 @@ class Sifted:
     warnings: list[str] = field(default_factory=list)
 
 
-def sift(kernel_set: KernelSet, tables: Tables, names_wanted: int) -> Sifted:
+def check_rules(kernel_set: KernelSet, tables: RuleTables, names_wanted: int) -> RuleCheck:
     """Counts a set's valid kernels, and those that break each rule."""
-    found = Sifted(len(kernel_set.foreign), first_valid=kernel_set.foreign[:names_wanted])
+    found = RuleCheck(len(kernel_set.foreign), first_valid=kernel_set.foreign[:names_wanted])
     for product, kernels in _chunks_to_filter(kernel_set, tables):
         valid = np.ones(len(kernels), bool)
         for rule, broken in faults(product, kernels, tables, found.warnings):
@@ -55,7 +97,7 @@ def sift(kernel_set: KernelSet, tables: Tables, names_wanted: int) -> Sifted:
 
 
 def valid_names(
-    kernel_set: KernelSet, tables: Tables, proven: Collection[str], warn: Warn
+    kernel_set: KernelSet, tables: RuleTables, proven: Collection[str], warn: Warn
 ) -> list[str]:
     """Lists a set's valid kernels. One in `proven` was measured to work, which outranks a rule."""
     parsed = [parse_name(name) for name in proven]
@@ -79,7 +121,7 @@ def valid_names(
     return names
 
 
-def _chunks_to_filter(kernel_set: KernelSet, tables: Tables) -> Chunks:
+def _chunks_to_filter(kernel_set: KernelSet, tables: RuleTables) -> Chunks:
     if kernel_set.count > tables.max_combinations:
         raise PipelineError(
             f"{kernel_set.name} has {kernel_set.count:,} combinations, and the limit for filtering"
@@ -88,11 +130,13 @@ def _chunks_to_filter(kernel_set: KernelSet, tables: Tables) -> Chunks:
     return kernel_set.chunks()
 
 
-def is_valid(product: Product, kernels: pd.DataFrame, tables: Tables) -> np.ndarray:
+def is_valid(product: KernelProduct, kernels: pd.DataFrame, tables: RuleTables) -> np.ndarray:
     return ~np.logical_or.reduce([broken for _, broken in faults(product, kernels, tables, [])])
 
 
-def faults(product: Product, kernels: pd.DataFrame, tables: Tables, warnings: list[str]) -> Faults:
+def faults(
+    product: KernelProduct, kernels: pd.DataFrame, tables: RuleTables, warnings: list[str]
+) -> Faults:
     """Yields each rule, with a mask of the kernels that break it.
 
     As in CK, a kernel that breaks one of the first two rules is judged no further.
@@ -101,7 +145,7 @@ def faults(product: Product, kernels: pd.DataFrame, tables: Tables, warnings: li
         known = ", ".join(tables.archs)
         yield f"CK does not know {product.arch}, only {known}", np.ones(len(kernels), bool)
         return
-    k = _Kernels(kernels)
+    k = _KernelColumns(kernels)
     operator = tables.operators.get(product.variant, tables.operators["gemm"])
     small = ((k.tile < operator.least) | (k.tile % operator.multiple > 0)).any(axis=1)
     sizes = f"at least {_text(operator.least)} and a multiple of {_text(operator.multiple)}"
@@ -118,7 +162,7 @@ def faults(product: Product, kernels: pd.DataFrame, tables: Tables, warnings: li
         yield rule, broken & ~small & ~unfit
 
 
-class _Kernels:
+class _KernelColumns:
     def __init__(self, table: pd.DataFrame) -> None:
         self.table = table
         self.tile, self.waves, self.warp_tile = (
@@ -139,7 +183,9 @@ class _Kernels:
         return np.array([values.get(each, default) for each in column.categories])[column.codes]
 
 
-def _shapes(product: Product, k: _Kernels, arch: Arch, warnings: list[str]) -> Faults:
+def _shapes(
+    product: KernelProduct, k: _KernelColumns, arch: ArchRules, warnings: list[str]
+) -> Faults:
     listed = _among(k.waves, arch.waves)
     yield "the wave layout is not listed for the arch", ~listed
     if arch.gemm_waves and not product.is_conv:
@@ -172,7 +218,9 @@ def _shapes(product: Product, k: _Kernels, arch: Arch, warnings: list[str]) -> F
     yield "a column-major C does not build", k.matches("layout", "..c")
 
 
-def _traits(product: Product, k: _Kernels, arch: Arch, tables: Tables) -> Faults:
+def _traits(
+    product: KernelProduct, k: _KernelColumns, arch: ArchRules, tables: RuleTables
+) -> Faults:
     named = tables.pipelines
     if product.variant == "preshuffle":
         other = ~k.has("pipeline", *named.for_preshuffle)
@@ -202,7 +250,7 @@ def _traits(product: Product, k: _Kernels, arch: Arch, tables: Tables) -> Faults
     yield "the tiles need more LDS than the pipeline may use", lds > arch.lds_bytes * share
 
 
-def _tdm(product: Product, k: _Kernels, arch: Arch) -> Faults:
+def _tdm(product: KernelProduct, k: _KernelColumns, arch: ArchRules) -> Faults:
     tdm = k.matches("pipeline", "comp_tdm")
     unpaired = tdm != k.has("epilogue", "tdm")
     yield "the tdm epilogue and the comp_tdm pipelines go only together", unpaired
@@ -240,6 +288,20 @@ def _text(*triples: Triple) -> str:
 
 
 def _first_names(
-    product: Product, kernels: pd.DataFrame, mask: np.ndarray, count: int
+    product: KernelProduct, kernels: pd.DataFrame, mask: np.ndarray, count: int
 ) -> list[str]:
     return kernel_names(product, kernels.iloc[np.flatnonzero(mask)[:count]]) if count > 0 else []
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'sift': ('kernel_pipeline.libraries.ck.kernel_sets.rules', 'check_rules')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.libraries.ck.kernel_sets.rules import check_rules as sift  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -7,20 +7,20 @@ from typing import Any
 import pandas as pd
 
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import (
-    Product,
+    KernelProduct,
+    describe_ck_kernel,
     has_stock_shape,
     kernel_names,
+    listed_set,
     triple,
 )
-from kernel_pipeline.libraries.ck.kernel_sets.listed import describe_ck_kernel, listed_set
 from kernel_pipeline.libraries.ck.kernel_sets.reading import (
     CONV_BLOCKS,
     GEMM_BLOCKS,
-    Context,
+    SetContext,
     read_content,
 )
-from kernel_pipeline.libraries.ck.kernel_sets.rules import faults
-from kernel_pipeline.libraries.ck.kernel_sets.tables import Tables
+from kernel_pipeline.libraries.ck.kernel_sets.rules import RuleTables, faults
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES
 from kernel_pipeline.runtime.families.ck_gemm import FULL_BUDGET, split_budget
@@ -35,7 +35,7 @@ class Configurations:
     """Where CK's loader would not give just that kernel."""
 
 
-def configurations(names: list[str], arch: str, tables: Tables) -> Configurations:
+def configurations(names: list[str], arch: str, tables: RuleTables) -> Configurations:
     """Gives each kernel's configuration. Raises unless each reads back as that very kernel."""
     listed = listed_set("", [arch], names)
     if listed.foreign:
@@ -59,7 +59,7 @@ def configurations(names: list[str], arch: str, tables: Tables) -> Configuration
     return Configurations(by_kernel, warnings)
 
 
-def _content(product: Product, kernel: Mapping[str, Any]) -> dict[str, Any]:
+def _content(product: KernelProduct, kernel: Mapping[str, Any]) -> dict[str, Any]:
     operands = ("input", "weight", "output", "acc") if product.is_conv else ("a", "b", "c", "acc")
     dtypes = (kernel[f"dtype_{operand}"] for operand in ("a", "b", "c", "acc"))
     content: dict[str, Any] = {
@@ -83,16 +83,16 @@ def _content(product: Product, kernel: Mapping[str, Any]) -> dict[str, Any]:
     return content
 
 
-def _read_back(content: dict[str, Any], tables: Tables) -> tuple[str, dict[str, Any]] | None:
+def _read_back(content: dict[str, Any], tables: RuleTables) -> tuple[str, dict[str, Any]] | None:
     try:
-        (product,) = read_content(content, "", tables, Context()).products
+        (product,) = read_content(content, "", tables, SetContext()).products
     except PipelineError:
         return None
     (name,) = kernel_names(product, next(product.chunks()))
     return describe_ck_kernel(name)
 
 
-def _caveats(product: Product, kernel: Mapping[str, Any]) -> Iterator[str]:
+def _caveats(product: KernelProduct, kernel: Mapping[str, Any]) -> Iterator[str]:
     if not product.is_conv:
         if product.variant == "stream_k":
             yield "CK reads no variant from a file, so build these apart, as stream-K"

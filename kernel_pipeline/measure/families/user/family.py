@@ -17,8 +17,8 @@ from kernel_pipeline.common.files import mark_of, stored_hash
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
-from kernel_pipeline.measure.families.own import space
-from kernel_pipeline.measure.families.own.file import KEY_WORDS, FamilyFile
+from kernel_pipeline.measure.families.user import space
+from kernel_pipeline.measure.families.user.file import KEY_WORDS, FamilyFile
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.runtime.domain import Domain
@@ -29,11 +29,11 @@ from kernel_pipeline.runtime.sources import FAMILY_FILES, source_stamp
 from kernel_pipeline.runtime.values import MISSING, Value, is_missing, value_text
 from kernel_pipeline.timings.columns import field_names
 
-MOST_KERNELS = 1000
-_USUAL_PROBLEMS = 100
+DEFAULT_KERNELS = 1000
+_DEFAULT_PROBLEMS = 100
 
 
-class OwnFamily(MeasurableFamily):
+class UserFamily(MeasurableFamily):
     names_give_key = False
 
     def __init__(self, settings: Settings, build_cache: Path, path: Path, file: FamilyFile) -> None:
@@ -84,7 +84,7 @@ class OwnFamily(MeasurableFamily):
         self._marks = marks
 
     def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[Kernel]:
-        return self.sample(MOST_KERNELS)[0]
+        return self.sample(DEFAULT_KERNELS)[0]
 
     def sample(self, most: int) -> tuple[list[Kernel], str | None]:
         """Draws at most so many kernels, with a remark if they are not all."""
@@ -103,7 +103,7 @@ class OwnFamily(MeasurableFamily):
         return [Kernel.named(name) for name in names], drawn.remark()
 
     def problems(self, count: int | None = None, seed: int = 0) -> list[dict[str, Any]]:
-        count = count or _USUAL_PROBLEMS
+        count = count or _DEFAULT_PROBLEMS
         drawn = space.draw_problems(self.file, count, seed)
         renamed = (dict(zip(self.spelling, each.values(), strict=True)) for each in drawn)
         possible = (each for each in renamed if not any(bad for bad, _ in self.op.faults(each)))

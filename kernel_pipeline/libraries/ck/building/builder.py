@@ -12,30 +12,35 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.libraries.ck.building import build_log
 from kernel_pipeline.libraries.ck.building.checkout import MODULES, Checkout
-from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import NINE
-from kernel_pipeline.libraries.ck.kernel_sets.listed import describe_ck_kernel
+from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import SHAPE_PARAMETERS, describe_ck_kernel
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.measure.process import run_script
 from kernel_pipeline.measure.runner import Kernel
-from kernel_pipeline.measure.worker.process import run_script
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
 
 _SCRIPT = Path(__file__).with_name("build_script.py")
 _STEPS = 3  # CK generates, compiles and links, each under the time limit
-_THEIR_NAMES = {
+_CK_FIELD_NAMES = {
     **{f"warp_{axis}": f"wave_{axis}" for axis in "mnk"},
     **{f"vec_{operand}": f"vector_size_{operand}" for operand in "abc"},
     "has_dsb": "double_smem_buffer",
     "has_si": "split_image",
     "reduction": "reduction_strategy",
 }
-_SHARED = (*NINE, "pipeline", "scheduler", "epilogue")
+_SHARED = (*SHAPE_PARAMETERS, "pipeline", "scheduler", "epilogue")
 _CONV_PARTS = (*_SHARED, "ndim_spatial", "num_groups_to_merge", "has_dsb", "has_si", "two_stage")
 _OPERANDS = ("dtype_a", "dtype_b", "dtype_c", "dtype_acc", "vec_a", "vec_b", "vec_c")
 _GEMM_PARTS = (*_SHARED, *_OPERANDS, "persistent", "reduction", "pad_m", "pad_n", "pad_k")
+_FAILURE = re.compile(r"\s*FAIL\b")
+_COMPLAINT = re.compile(r"^ *((?:error|fail).*)", re.IGNORECASE | re.MULTILINE)
+_PROGRESS = re.compile(r"\s*OK\b|\[[\w-]+-bridge\]|(Generating|Compiling) [0-9]+ ")
+_REFUSED = re.compile(r"FAIL \[([0-9]+)\] config ")
+_NOT_GENERATED = re.compile(r"FAIL \[([0-9]+)\] codegen:")
+_GENERATING = re.compile(r"^Generating ([0-9]+) ", re.MULTILINE)
+_MAX_ERROR_LENGTH = 300
 
 
 def build_kernels(
@@ -67,9 +72,9 @@ def _build(
 ) -> dict[str, Failure]:
     """Puts each kernel's library in its folder. Gives the failures, and keeps the log if any."""
     log = cache / f"build_{time.strftime('%Y%m%d_%H%M%S')}_{uuid.uuid4().hex[:6]}.log"
-    answers = _ask_ck(checkout, op_type, requests, log)
+    answers = _run_build_script(checkout, op_type, requests, log)
     their_names = [built["their_name"] for built in answers if "their_name" in built]
-    reports = build_log.own_reports(log.read_text(encoding="utf-8"), their_names)
+    reports = reports_by_kernel(log.read_text(encoding="utf-8"), their_names)
     failures = {}
     for built in answers:
         if fault := _fault(built, reports):
@@ -95,7 +100,7 @@ def _request(kernel: Kernel, op_type: str, arch: str) -> dict[str, Any] | None:
     variant, values = described
     is_conv = op_type == "grouped_conv"
     parts = _CONV_PARTS if is_conv else _GEMM_PARTS
-    fields = {_THEIR_NAMES.get(part, part): values[part] for part in parts}
+    fields = {_CK_FIELD_NAMES.get(part, part): values[part] for part in parts}
     if is_conv:
         fields |= {"dtype": values["dtype_a"], "arch": arch}
     else:
@@ -110,7 +115,7 @@ def _request(kernel: Kernel, op_type: str, arch: str) -> dict[str, Any] | None:
     }
 
 
-def _ask_ck(
+def _run_build_script(
     checkout: Checkout, op_type: str, kernels: list[dict[str, Any]], log: Path
 ) -> list[dict[str, Any]]:
     """Runs the build script, with all that it prints going to `log`."""
@@ -156,12 +161,64 @@ def _ask_ck(
 def _fault(built: dict[str, Any], reports: dict[str, str]) -> str | None:
     if not built.get("library") or not Path(built["library"]).is_file():
         report = built.get("error") or reports.get(built.get("their_name", ""), "")
-        return build_log.reason(report) or "CK built nothing, and gave no reason for this kernel"
+        return _first_error(report) or "CK built nothing, and gave no reason for this kernel"
     made = Path(built["library"]).name
     asked = describe_ck_kernel(built["name"])
     got = describe_ck_kernel(made.removeprefix("lib").removesuffix(".so"))
     assert asked
-    wanted = asked[1] | {name: built["fields"][_THEIR_NAMES.get(name, name)] for name in NINE}
+    wanted = asked[1] | {
+        name: built["fields"][_CK_FIELD_NAMES.get(name, name)] for name in SHAPE_PARAMETERS
+    }
     if got != (asked[0], wanted):
         return f"CK substituted another kernel: {made}"
     return None
+
+
+def reports_by_kernel(log: str, names: Sequence[str]) -> dict[str, str]:
+    """Gives the report of each failed kernel. `names` are CK's own, in the order that it got them.
+
+    A report that cannot be tied to one kernel is given to none.
+    """
+    reports = _reports(log)
+    refused = {int(found[1]) for report in reports if (found := _REFUSED.match(report))}
+    # A convolution's generator counts only the distinct kernels that passed the first check.
+    generated = list(dict.fromkeys(n for index, n in enumerate(names) if index not in refused))
+    if (count := _GENERATING.search(log)) and int(count[1]) != len(generated):
+        generated = []
+    own: dict[str, str] = {}
+    # Other revisions may word a failure otherwise, so any complaint that names a kernel counts too.
+    for report in (*reports, *_COMPLAINT.findall(log)):
+        if found := _REFUSED.match(report):
+            owners = names[int(found[1]) :]
+        elif found := _NOT_GENERATED.match(report):
+            owners = generated[int(found[1]) :]
+        else:
+            words = set(re.findall(r"\w+", report.partition("\n")[0]))
+            owners = [name for name in names if name in words]
+        if owners:
+            own.setdefault(owners[0], report)
+    return own
+
+
+def _first_error(report: str) -> str:
+    """Gives a report's first error, or else its start, in one line."""
+    lines = report.splitlines()
+    error = next((line for line in lines if "error:" in line.lower()), " ".join(lines))
+    # Folders and the kernel's name would leave no room for the message.
+    short = re.sub(r"(?<!\S)/\S*/|^FAIL (\w+ )?\[[0-9]+\] \w{20,}:|^FAIL \w{20,}", "", error)
+    return " ".join(short.split())[:_MAX_ERROR_LENGTH]
+
+
+def _reports(log: str) -> list[str]:
+    """Gives each line that tells of a failure, with the lines under it."""
+    reports: list[list[str]] = []
+    is_open = False
+    for line in log.splitlines():
+        if _FAILURE.match(line):
+            reports.append([])
+            is_open = True
+        elif _PROGRESS.match(line):
+            is_open = False
+        if is_open:
+            reports[-1].append(line.strip())
+    return ["\n".join(lines) for lines in reports]

@@ -12,11 +12,17 @@ from typing import Any
 
 from kernel_pipeline.measure.backends import load_backend
 from kernel_pipeline.measure.backends.base import Call
-from kernel_pipeline.measure.messages import Failure, FailureKind, Load, TimeFunction, TryFunction
-from kernel_pipeline.measure.worker.process import serve
-from kernel_pipeline.measure.worker.timing import Clock, time_in_turns
+from kernel_pipeline.measure.device_worker import Clock, time_in_turns
+from kernel_pipeline.measure.messages import (
+    Failure,
+    FailureKind,
+    LoadFunction,
+    TimeFunction,
+    TryFunction,
+)
+from kernel_pipeline.measure.process import serve
 
-Request = Load | TryFunction | TimeFunction
+Request = LoadFunction | TryFunction | TimeFunction
 # By name, since none of the libraries that raise them is ours to import.
 _KINDS: dict[str, FailureKind] = {
     "NotImplementedError": "unsupported",
@@ -33,7 +39,7 @@ _KINDS: dict[str, FailureKind] = {
 class FunctionWorker:
     def handle(self, request: Request) -> object:
         match request:
-            case Load():
+            case LoadFunction():
                 self._load = request
                 with _failing_as("build"):
                     self._function = _imported(Path(request.file), request.function)

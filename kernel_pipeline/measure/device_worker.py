@@ -1,19 +1,80 @@
-"""A problem's buffers on the device, and the check of a kernel's output against numpy."""
+"""Times kernels in turns, so that a device that warms up or slows down favours none."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from kernel_pipeline.common.text import out_of
+from kernel_pipeline.measure.backends import load_backend
 from kernel_pipeline.measure.backends.base import Backend, Call
-from kernel_pipeline.measure.messages import Failure, Plan, Prepare
+from kernel_pipeline.measure.messages import (
+    CheckOutput,
+    Failure,
+    LaunchPlan,
+    ListCards,
+    OpenCard,
+    PrepareOperands,
+    RepeatLimits,
+    TimePlans,
+)
 from kernel_pipeline.measure.ops import MEASURABLE_OPS
+from kernel_pipeline.measure.process import serve
 
+Clock = Callable[[Sequence[Call]], list[float]]
+_CONTENDER = 2.0
 COMPARE_BLOCK = 4096
 _POISON = 0xFF  # NaN in every float type
 _GUARD_BYTES = 4096
 # The allowed error: a share of the value, for the output's rounding, and a share of the
 # typical value, for the order of the sum. Leaving out one term of K exceeds it.
 _TOLERANCES = {"fp32": (1e-5, 1e-4), "fp16": (2**-9, 2e-3), "bf16": (2**-6, 2e-3)}
+Request = ListCards | OpenCard | PrepareOperands | CheckOutput | TimePlans
+
+
+class DeviceWorker:
+    def handle(self, request: Request) -> object:
+        try:
+            return self._handle(request)
+        except MemoryError:
+            raise Failure("launch", "the host is out of memory") from None
+        except (ImportError, OSError, RuntimeError) as error:  # a binding or library is missing
+            raise Failure("launch", " ".join(str(error).split())[:1000]) from None
+
+    def _handle(self, request: Request) -> object:
+        match request:
+            case ListCards():
+                return load_backend(request.driver).cards()
+            case OpenCard():
+                self._backend = load_backend(request.card.driver)
+                self._backend.open(request.card.index, request.flush_bytes)
+                self._operands = Operands(self._backend)
+            case PrepareOperands():
+                self._operands.prepare(request)
+            case CheckOutput():
+                self._operands.check(request.plan)
+            case TimePlans():
+                calls = [self._operands.bind(plan) for plan in request.plans]
+                return time_in_turns(self._backend.time, calls, request.timing)
+        return None
+
+
+def time_in_turns(clock: Clock, calls: Sequence[Call], timing: RepeatLimits) -> list[list[float]]:
+    """Gives each call's samples, in milliseconds. Sample i of every call comes from round i."""
+    estimates = np.maximum(clock(calls), 1e-4)  # and the warm-up
+    affordable = int(min(timing.budget_ms / estimates.min(), timing.max_repeats))
+    samples: list[list[float]] = [[] for _ in calls]
+    # A fresh order each round: a kernel's time depends a little on the one before it.
+    shuffle = np.random.default_rng(0).permutation
+    taking_part = np.arange(len(calls))
+    for number in range(max(affordable, timing.min_repeats)):
+        if number == timing.min_repeats:
+            medians = np.median(samples, axis=1)
+            taking_part = np.flatnonzero(medians <= _CONTENDER * medians.min())
+        order = shuffle(taking_part)
+        for index, elapsed in zip(order, clock([calls[i] for i in order]), strict=True):
+            samples[index].append(elapsed)
+    return samples
 
 
 class Operands:
@@ -24,7 +85,7 @@ class Operands:
         self._dtype = ""
         self.buffers: dict[str, int] = {"null": 0}
 
-    def prepare(self, request: Prepare) -> None:
+    def prepare(self, request: PrepareOperands) -> None:
         problem = request.problem
         reference = MEASURABLE_OPS[problem.op_type].reference(problem)
         size = 4 if problem.dtype == "fp32" else 2
@@ -53,11 +114,11 @@ class Operands:
         if self._count_wrong() != self._expected.size:
             raise Failure("launch", "the comparison accepts an output that nothing wrote")
 
-    def bind(self, plan: Plan) -> Call:
+    def bind(self, plan: LaunchPlan) -> Call:
         calls = [self._backend.bind(step, self.buffers) for step in plan.steps]
         return calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
 
-    def check(self, plan: Plan) -> None:
+    def check(self, plan: LaunchPlan) -> None:
         """Runs the kernel once, in a launch of its own, and compares every element."""
         call = self.bind(plan)
         self._poison()
@@ -118,3 +179,7 @@ def decode(stored: np.ndarray, dtype: str) -> np.ndarray:
     if dtype == "bf16":
         return (stored.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     return stored.view(np.float16 if dtype == "fp16" else np.float32).astype(np.float32, copy=False)
+
+
+if __name__ == "__main__":
+    serve(Request, DeviceWorker().handle)

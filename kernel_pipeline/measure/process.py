@@ -1,5 +1,6 @@
 """Child processes whose output is awaited under a time limit, and that never outlive this one."""
 
+import codecs
 import os
 import re
 import select
@@ -17,7 +18,6 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.measure.worker.tail import Tail, line_with
 
 # After a GPU fault, ROCm would otherwise write a core file the size of the GPU's memory in use.
 _NO_GPU_CORE = {"HSA_DISABLE_COREDUMP_ON_EXCEPTION": "1"}
@@ -41,9 +41,62 @@ for _ in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do
     sleep 0.02
 done
 """
+_TAIL_CHARACTERS = 1 << 20
+_MAX_LINE_LENGTH = 300
 
 
-class Child:
+class OutputTail:
+    """The last of a stream's text. What falls out of it is first searched for some patterns."""
+
+    def __init__(self, patterns: Sequence[str], kept: int = _TAIL_CHARACTERS) -> None:
+        self.text = ""
+        self.earlier: dict[str, str] = {}
+        """For each pattern, the first line that matched in the text that fell out."""
+        self._patterns = patterns
+        self._kept = kept
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def add(self, more: bytes) -> None:
+        self.text += self._decoder.decode(more, final=not more)
+        if len(self.text) <= 2 * self._kept:
+            return
+        cut = len(self.text) - self._kept
+        # A match that starts before the cut has all that is kept to end in.
+        for pattern in self._patterns:
+            if pattern not in self.earlier and (line := line_with(pattern, self.text, cut)):
+                self.earlier[pattern] = line
+        # The mark keeps `^` from matching in the middle of a line.
+        self.text = ("\n" if self.text[cut - 1] == "\n" else "…") + self.text[cut:]
+
+
+def line_with(pattern: str, text: str, before: int | None = None) -> str | None:
+    """Gives the line where the first match starts, if that is `before` a place."""
+    found = re.search(pattern, text, re.MULTILINE)
+    if found is None or (before is not None and found.start() >= before):
+        return None
+    start = text.rfind("\n", 0, found.start()) + 1
+    start = max(start, found.start() - _MAX_LINE_LENGTH // 2)  # a long path must not hide the match
+    return text[start:].partition("\n")[0].strip()[:_MAX_LINE_LENGTH] or repr(pattern)
+
+
+class FinishedCommand(NamedTuple):
+    code: int
+    out: str
+    errors: str
+    earlier: Mapping[str, str] = {}
+    """For each pattern, the first line that matched in what is no longer kept."""
+
+    def line_with(self, pattern: str) -> str | None:
+        """Finds a line of the whole output that matches a pattern which `run_command` was given."""
+        return self.earlier.get(pattern) or line_with(pattern, f"{self.out}\n{self.errors}")
+
+    def cause(self) -> str:
+        """Says how it failed, in its own last words if it had any."""
+        words = last_words(self.errors.splitlines() or self.out.splitlines())
+        return f"{_exit_cause(self.code)}; {words}".removesuffix("; ")
+
+
+class ChildProcess:
     """A running process, read line by line."""
 
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
@@ -78,7 +131,7 @@ class Child:
         if code:
             raise Failure("crash", _exit_cause(code))
 
-    def finish(self, seconds: float, patterns: Sequence[str]) -> "Finished":
+    def finish(self, seconds: float, patterns: Sequence[str]) -> "FinishedCommand":
         """Waits for the end, and keeps the last of both outputs. Raises Failure after `seconds`.
 
         All of the output is searched for `patterns`.
@@ -86,7 +139,7 @@ class Child:
         assert self._process.stderr
         deadline = time.monotonic() + seconds
         streams = (self._output, self._process.stderr.fileno())
-        tails = {stream: Tail(patterns) for stream in streams}
+        tails = {stream: OutputTail(patterns) for stream in streams}
         waiting = select.poll()
         for stream in tails:
             waiting.register(stream, select.POLLIN)
@@ -98,7 +151,7 @@ class Child:
             if has_ended and not ready:
                 out, errors = tails.values()
                 earlier = errors.earlier | out.earlier
-                return Finished(self._process.returncode, out.text, errors.text, earlier)
+                return FinishedCommand(self._process.returncode, out.text, errors.text, earlier)
             for stream, _ in ready:
                 more = os.read(stream, _READ_BYTES)
                 tails[stream].add(more)
@@ -106,23 +159,6 @@ class Child:
                     waiting.unregister(stream)
                     still_open -= 1
         raise Failure("timeout", f"it did not end in {seconds:g} s")
-
-
-class Finished(NamedTuple):
-    code: int
-    out: str
-    errors: str
-    earlier: Mapping[str, str] = {}
-    """For each pattern, the first line that matched in what is no longer kept."""
-
-    def line_with(self, pattern: str) -> str | None:
-        """Finds a line of the whole output that matches a pattern which `run_command` was given."""
-        return self.earlier.get(pattern) or line_with(pattern, f"{self.out}\n{self.errors}")
-
-    def cause(self) -> str:
-        """Says how it failed, in its own last words if it had any."""
-        words = last_words(self.errors.splitlines() or self.out.splitlines())
-        return f"{_exit_cause(self.code)}; {words}".removesuffix("; ")
 
 
 def _exit_cause(code: int) -> str:
@@ -136,7 +172,7 @@ def _started(
     stdin: IO[bytes] | int,
     stderr: IO[bytes] | int,
     folder: Path | None = None,
-) -> Iterator[Child]:
+) -> Iterator[ChildProcess]:
     mark = f"KERNEL_PIPELINE_CHILD_{uuid.uuid4().hex}"
     process = subprocess.Popen(
         command,
@@ -155,7 +191,7 @@ def _started(
         ) as dog,
     ):
         try:
-            yield Child(process)
+            yield ChildProcess(process)
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)  # with any compiler that it started
@@ -168,7 +204,7 @@ def _started(
 @contextmanager
 def run_script(
     command: Sequence[str], environment: Mapping[str, str], request: object
-) -> Iterator[Child]:
+) -> Iterator[ChildProcess]:
     """Starts another tool's script with a JSON request as its input. Its errors join its output."""
     with tempfile.TemporaryFile() as given:
         given.write(msgspec.json.encode(request))
@@ -183,7 +219,7 @@ def run_command(
     folder: Path | None,
     seconds: float,
     patterns: Sequence[str] = (),
-) -> Finished:
+) -> FinishedCommand:
     """Runs a user's program, with no shell. Raises Failure if it cannot start, or does not end."""
     try:
         with _started(command, environment, subprocess.DEVNULL, subprocess.PIPE, folder) as child:
@@ -200,7 +236,7 @@ class WorkerProcess(ExitStack):
 
     def __init__(self, module: str, environment: Mapping[str, str] | None = None) -> None:
         super().__init__()
-        paths = [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]
+        paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
         self._command = [sys.executable, "-P", "-m", module]
         self._environment = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
         self._environment.update(environment or {})

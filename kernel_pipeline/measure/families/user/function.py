@@ -14,18 +14,18 @@ from kernel_pipeline.common.cores import usable_cores
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.families.own.family import OwnFamily
-from kernel_pipeline.measure.families.own.file import KEY_WORDS
-from kernel_pipeline.measure.identity import LocalDevice
-from kernel_pipeline.measure.local_devices import exclusive, only_this_card
+from kernel_pipeline.measure.families.user.family import UserFamily
+from kernel_pipeline.measure.families.user.file import KEY_WORDS
+from kernel_pipeline.measure.local_devices import LocalDevice, exclusive, only_this_card
 from kernel_pipeline.measure.messages import (
     Failure,
-    Load,
+    LoadFunction,
     ProblemSpec,
+    RepeatLimits,
     TimeFunction,
-    Timing,
     TryFunction,
 )
+from kernel_pipeline.measure.process import SETUP_SECONDS, WorkerProcess
 from kernel_pipeline.measure.runner import (
     Kernel,
     Measurement,
@@ -35,16 +35,15 @@ from kernel_pipeline.measure.runner import (
     is_out_of_memory,
     time_those_that_run,
 )
-from kernel_pipeline.measure.worker.process import SETUP_SECONDS, WorkerProcess
 from kernel_pipeline.runtime.errors import PipelineError
 
 _LIBRARIES = re.compile(r"(?m)^\s*(?:import|from)\s+(triton|torch|numba|jax)\b")
 _GROUP = 12  # kernels that are timed in turns. Each may hold operands of its own.
-_MOST_WORKERS = 8
+_MAX_WORKERS = 8
 _HARMLESS = ("build", "unsupported")
 
 
-class FunctionFamily(OwnFamily):
+class FunctionFamily(UserFamily):
     @property
     def module(self) -> str:
         return str(self.file.python).rpartition(":")[0]
@@ -85,10 +84,10 @@ class FunctionRunner(Runner):
         self.card = local.card
         function = str(family.file.python).rpartition(":")[2]
         file = str(family.path.parent / family.module)
-        self._load = Load(file, function, local.card.driver, local.flush_bytes)
+        self._load = LoadFunction(file, function, local.card.driver, local.flush_bytes)
         self._workers = [
             stack.enter_context(WorkerProcess(f"{__name__}_worker", only_this_card(local.card)))
-            for _ in range(min(usable_cores(), _MOST_WORKERS))
+            for _ in range(min(usable_cores(), _MAX_WORKERS))
         ]
 
     @property
@@ -115,7 +114,7 @@ class FunctionRunner(Runner):
         trials = {kernel: TryFunction(given, own) for kernel, own in parameters.items()}
         checked, failed_trials = self._try_all(trials)
         failures |= failed_trials
-        repeats = Timing(**timing.model_dump())
+        repeats = RepeatLimits(**timing.model_dump())
 
         def time(turns: list[int]) -> list[list[float]]:
             request = TimeFunction(given, [parameters[kernels[turn]] for turn in turns], repeats)

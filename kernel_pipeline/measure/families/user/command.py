@@ -1,31 +1,44 @@
 """A family whose kernels a user's own commands build and time."""
 
+import json
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.files import stored_hash
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
-from kernel_pipeline.measure.builds import OUTPUT, BuildCache, BuildSpec
-from kernel_pipeline.measure.families.own.family import OwnFamily
-from kernel_pipeline.measure.families.own.file import KEY_WORDS
-from kernel_pipeline.measure.families.own.placeholders import filled, placeholders
-from kernel_pipeline.measure.families.own.replies import Reply, read_reply
-from kernel_pipeline.measure.identity import LocalDevice
-from kernel_pipeline.measure.local_devices import exclusive, only_this_card
+from kernel_pipeline.measure.builds import COMMAND_BUILDER, OUTPUT, BuildCache, BuildSpec
+from kernel_pipeline.measure.families.user.family import UserFamily
+from kernel_pipeline.measure.families.user.file import (
+    KEY_WORDS,
+    FamilyFile,
+    fill_placeholders,
+    placeholders,
+)
+from kernel_pipeline.measure.local_devices import LocalDevice, exclusive, only_this_card
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
+from kernel_pipeline.measure.process import FinishedCommand, run_command
 from kernel_pipeline.measure.runner import Kernel, Measurement, Runner, Task, shuffled_turns
-from kernel_pipeline.measure.worker.process import run_command
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.values import digest, value_text
+from kernel_pipeline.timings.sidecar import MS_PER_UNIT
+
+_MAX_QUOTED = 200
 
 
-class CommandFamily(OwnFamily):
+class CommandReply(NamedTuple):
+    latency_ms: float
+    is_checked: bool
+
+
+class CommandFamily(UserFamily):
     @cached_property
     def builds(self) -> BuildCache:
         return BuildCache(self.build_folder, self.settings.validation.build_seconds)
@@ -101,7 +114,7 @@ class CommandFamily(OwnFamily):
         options = {"command": command, "folder": str(self.path.parent)}
         # A compiler may build for the very device that it runs beside.
         fingerprint = digest(self.toolchain(), device.name)
-        return BuildSpec(self.name, f"{__name__}_builder", "", fingerprint, options)
+        return BuildSpec(self.name, COMMAND_BUILDER, "", fingerprint, options)
 
     def _filled(
         self, command: Sequence[str], kernel: Kernel, problem: ProblemSpec, device: Device
@@ -123,7 +136,7 @@ class CommandFamily(OwnFamily):
             if argument.startswith("{") and placeholders(argument) == [argument[1:-1]]:
                 arguments += words_of(argument[1:-1])
             else:
-                arguments.append(filled(argument, lambda text: " ".join(words_of(text))))
+                arguments.append(fill_placeholders(argument, lambda text: " ".join(words_of(text))))
         return arguments
 
     @cached_property
@@ -159,7 +172,7 @@ class CommandRunner(Runner):
     def measure(
         self, problem: ProblemSpec, kernels: Sequence[Kernel], timing: TimingSettings
     ) -> list[Measurement]:
-        replies: list[list[Reply]] = [[] for _ in kernels]
+        replies: list[list[CommandReply]] = [[] for _ in kernels]
         failures: dict[Kernel, Failure] = {}
         for turn in shuffled_turns(len(kernels), timing):
             if kernels[turn] not in failures:
@@ -178,7 +191,7 @@ class CommandRunner(Runner):
             for kernel, own in zip(kernels, replies, strict=True)
         ]
 
-    def _run(self, kernel: Kernel, problem: ProblemSpec) -> Reply:
+    def _run(self, kernel: Kernel, problem: ProblemSpec) -> CommandReply:
         family = self._family
         command = family.arguments(kernel, problem, self._device)
         verdicts = list(filter(None, [family.file.wrong_pattern, family.file.unsupported_pattern]))
@@ -187,3 +200,47 @@ class CommandRunner(Runner):
         reply = read_reply(family.file, done)
         self.checks_outputs &= reply.is_checked
         return reply
+
+
+def read_reply(file: FamilyFile, done: FinishedCommand) -> CommandReply:
+    """Gives the time, or raises Failure. The command's words outrank its exit status."""
+    last_line = done.out.rstrip().rpartition("\n")[2].strip()
+    reply = {} if file.time_pattern else _as_json(last_line)
+    if line := file.wrong_pattern and done.line_with(file.wrong_pattern):
+        raise Failure("wrong result", line)
+    if reply.get("correct") is False:
+        raise Failure("wrong result", "the command's own check failed")
+    refusal = file.unsupported_pattern and done.line_with(file.unsupported_pattern)
+    if why := refusal or reply.get("unsupported"):
+        raise Failure("unsupported", str(why)[:_MAX_QUOTED])
+    if done.code:
+        raise Failure("crash", done.cause())
+    if file.time_pattern:
+        ms = _matched_ms(file, done)
+    elif type(ms := reply.get("latency_ms", "")) not in (int, float):
+        shown = repr(last_line[:_MAX_QUOTED]) if last_line else "nothing"
+        raise Failure("garbled reply", f"it ended with {shown}, not with JSON that has latency_ms")
+    if reply.get("correct") not in (None, True):
+        raise Failure("garbled reply", f"correct is {str(reply['correct'])[:_MAX_QUOTED]!r}")
+    if not 0 < ms < 1e12:
+        raise Failure("garbled reply", f"the time is {str(ms)[:_MAX_QUOTED]}")
+    return CommandReply(float(ms), bool(file.wrong_pattern or reply.get("correct")))
+
+
+def _as_json(line: str) -> dict[str, Any]:
+    try:
+        reply = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return reply if isinstance(reply, dict) else {}
+
+
+def _matched_ms(file: FamilyFile, done: FinishedCommand) -> float:
+    """Reads the last time that was printed: any before it may be of a warm-up."""
+    pattern = re.compile(str(file.time_pattern), re.MULTILINE)
+    if not (found := pattern.findall(done.out) or pattern.findall(done.errors)):
+        raise Failure("garbled reply", "time_pattern matches nothing that it printed")
+    try:
+        return float(found[-1]) * MS_PER_UNIT[str(file.time_unit)]
+    except ValueError:
+        raise Failure("garbled reply", f"the time is {found[-1][:_MAX_QUOTED]!r}") from None
