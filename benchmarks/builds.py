@@ -40,15 +40,15 @@ def main() -> None:
     parser.add_argument("--dtype", default="fp16")
     parser.add_argument("--layout", default="rcr", help="of the GEMM")
     parser.add_argument("--workspace", help="to keep the builds in")
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        workspace = Workspace.open(given.workspace or scratch)
-        for device in map(Catalog.load(workspace.settings).named, given.devices):
+        workspace = Workspace.open(arguments.workspace or scratch)
+        for device in map(Catalog.load(workspace.settings).named, arguments.devices):
             for op, fields in PROBLEMS.items():
-                layout = given.layout if op == "gemm" else None
-                target = choose_target(workspace, "triton", op, None, given.dtype, layout)
-                found = count(target, device, fields)
-                print(f"{target.family.toolchain()}, {device.arch} {op}: {found}", flush=True)
+                layout = arguments.layout if op == "gemm" else None
+                target = choose_target(workspace, "triton", op, None, arguments.dtype, layout)
+                counts = count(target, device, fields)
+                print(f"{target.family.toolchain()}, {device.arch} {op}: {counts}", flush=True)
 
 
 if __name__ == "__main__":

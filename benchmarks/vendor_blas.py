@@ -56,12 +56,14 @@ def main() -> None:
             timed = runner.measure(problem, kernels, workspace.settings.validation.sweep_timing)
             measurements = dict(zip(kernels, timed, strict=True))
             wrong = [
-                each
-                for each, found in measurements.items()
-                if found.failure and found.failure.kind != "unsupported"
+                kernel
+                for kernel, measurement in measurements.items()
+                if measurement.failure and measurement.failure.kind != "unsupported"
             ]
             assert not wrong, f"{wrong[0].name}: {measurements[wrong[0]].failure}"
-            best = min(measurements, key=lambda each: measurements[each].latency_ms or float("inf"))
+            best = min(
+                measurements, key=lambda kernel: measurements[kernel].latency_ms or float("inf")
+            )
             plan = family.plan(best, problem, device)
             comparer = family.builds.step(family.comparer(problem.dtype, device))
             operands.prepare(PrepareOperands(problem, plan.scratch_bytes, comparer))

@@ -46,44 +46,45 @@ def kernels(
     from kernel_pipeline.pipeline.kernels import describe_set
     from kernel_pipeline.workspace.workspace import Workspace
 
+    max_names = _NAMES_IN_JSON if as_json else _NAMES_SHOWN
     described = []
-    for given in config:
-        with observing(f"going through {given}"):
-            found, facts = describe_set(
+    for name in config:
+        with observing(f"going through {name}"):
+            kernel_set, facts = describe_set(
                 Workspace.at(workspace),
-                given,
+                name,
                 SetContext(arch, dtype, layout),
                 warn,
-                most_names=None if every else _NAMES_IN_JSON if as_json else _NAMES_SHOWN,
+                max_names=None if every else max_names,
                 only_valid=validate,
                 count_valid=as_json,
                 with_cpp=export_cpp,
             )
-        described.append((given, found, facts))
+        described.append((name, kernel_set, facts))
     if as_json:
         listed = [facts for _, _, facts in described]
         print(json.dumps(listed if len(listed) > 1 else listed[0], indent=1))
-    for _, found, facts in () if as_json else described:
+    for _, kernel_set, facts in () if as_json else described:
         if export_cpp:
-            tell("\n".join(_summary(found, facts)))
+            tell("\n".join(_summary(kernel_set, facts)))
             print(facts.get("cpp", ""), end="")
             continue
-        show("\n".join(_summary(found, facts)))
+        show("\n".join(_summary(kernel_set, facts)))
         show_as_it_is("\n".join(["", *facts["kernels"]]))
-        if (more := (facts["valid"] if validate else found.count) - len(facts["kernels"])) > 0:
+        if (more := (facts["valid"] if validate else kernel_set.count) - len(facts["kernels"])) > 0:
             show(f"and {more:,} more{'' if every else ' (--all)'}")
-    for given, found, facts in described:
+    for name, kernel_set, facts in described:
         if validate and not facts["valid"]:
-            raise PipelineError(f"{given}: no kernel is valid for {', '.join(found.targets)}")
+            raise PipelineError(f"{name}: no kernel is valid for {', '.join(kernel_set.targets)}")
 
 
-def _summary(found: "KernelSet", facts: dict[str, Any]) -> list[str]:
-    count = counted(found.count, "kernel").replace(",", "")
-    lines = [f"{found.name}: {count} for {', '.join(found.targets)}"]
-    if found.products and not found.products[0].name:
-        lines.append(f"  variant: {found.products[0].variant}")
-        for name in found.products[0].axes:
-            axes = [product.axes[name] for product in found.products]
+def _summary(kernel_set: "KernelSet", facts: dict[str, Any]) -> list[str]:
+    count = counted(kernel_set.count, "kernel").replace(",", "")
+    lines = [f"{kernel_set.name}: {count} for {', '.join(kernel_set.targets)}"]
+    if kernel_set.products and not kernel_set.products[0].name:
+        lines.append(f"  variant: {kernel_set.products[0].variant}")
+        for name in kernel_set.products[0].axes:
+            axes = [product.axes[name] for product in kernel_set.products]
             values = dict.fromkeys(str(v) for axis in axes for v in axis.values(_VALUES_SHOWN))
             more = f", … ({len(axes[0]):,} values)" if len(axes[0]) > _VALUES_SHOWN else ""
             if name == "stock_tile":

@@ -52,6 +52,11 @@ def validate(
     from kernel_pipeline.workspace.workspace import Workspace
 
     opened = Workspace.at(workspace)
+    sample = None
+    if fresh:
+        sample = "fresh"
+    elif training:
+        sample = "training"
     results = []
     keys = [one_key(opened, model)] if model or version else matching_keys(opened, None)
     for number, key in enumerate(keys, 1):
@@ -62,7 +67,7 @@ def validate(
                 observer,
                 partial(show_validated, with_table=not as_json),
                 version=o.version_number(version),
-                sample="fresh" if fresh else "training" if training else None,
+                sample=sample,
                 problems=fresh or problems,
             )
         results.append(result)

@@ -19,7 +19,7 @@ from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
 
 OUTPUT = "\0"
-"""In a command, it stands for the build's path until that is known. No argument can hold it."""
+"""Stands for the build's path in a command, until that is known. No argument can hold it."""
 COMMAND_BUILDER = "kernel_pipeline.measure.families.command_builder"
 BUILDING = Work("building", "kernel")
 
@@ -31,12 +31,13 @@ class BuildSpec(msgspec.Struct, frozen=True):
     builder: str
     """The module that compiles it, in a child process."""
     suffix: str
-    fingerprint: str
+    inputs_digest: str
+    """Covers the sources and the toolchain."""
     options: dict[str, Any]
 
     @property
     def file_name(self) -> str:
-        return f"{self.label}.{digest(self.fingerprint, self.options)}{self.suffix}"
+        return f"{self.label}.{digest(self.inputs_digest, self.options)}{self.suffix}"
 
 
 class BuildRequest(msgspec.Struct, tag=True):
@@ -55,7 +56,7 @@ class BuildCache:
         self._known: dict[str, LaunchStep | Failure] = {}
 
     def step(self, build: BuildSpec) -> LaunchStep:
-        """Gives the launch of a build that `ensure` got, less its grid and leading arguments."""
+        """Returns the launch of a build that `ensure` got, less its grid and leading arguments."""
         result = self._known[build.file_name]
         if isinstance(result, Failure):
             raise result.with_traceback(None)
@@ -64,7 +65,7 @@ class BuildCache:
     def ensure(self, builds: Iterable[BuildSpec], observer: Observer) -> None:
         """Builds what the cache lacks, on every core. A failure is kept only for this run."""
         wanted = {build.file_name: build for build in builds}
-        missing = [wanted[n] for n in wanted if n not in self._known and not self._load(n)]
+        missing = [wanted[name] for name in wanted if not (name in self._known or self._load(name))]
         builders: dict[tuple[int, str], WorkerProcess] = {}
 
         def on_this_threads_builder(build: BuildSpec) -> None:

@@ -1,10 +1,10 @@
-"""One problem of a validation: the pick against its best rival, and that against itself."""
+"""One problem of a validation: the pick against its best rival, and both against the record."""
 
 import time
 from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from kernel_pipeline.measure.runner import (
 from kernel_pipeline.runtime.errors import PipelineError
 
 _FINALISTS = 4
-_LOOKS = 6
+_DRIFT_RETRIES = 6
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,16 @@ class PickTrial:
     """None if the model holds that nothing can run."""
     predicted_ms: float | None
     candidates: list[Kernel]
-    """For the oracle: the recorded one and then some rivals, or for a fresh problem all."""
+    """The possible oracles: the recorded one and then some rivals, or all for a fresh problem."""
     recorded_ms: dict[Kernel, float] = field(default_factory=dict)
     from_newest_drops: bool = False
     served: Kernel | None = None
     """What `select` gives. A held-out pick may be another kernel, and this one must work too."""
+
+
+class RetimedKernel(NamedTuple):
+    today_ms: float
+    recorded_ms: float
 
 
 @dataclass
@@ -55,11 +60,11 @@ class PickComparison:
     oracle_failure: Failure | None = None
     not_prepared: str | None = None
     failures: dict[Kernel, Failure] = field(default_factory=dict)
-    """Of every kernel that was run on this problem."""
+    """The failures of all kernels that were run on this problem."""
     latest_ms: dict[Kernel, float] = field(default_factory=dict)
     """The last median of every kernel that was timed on this problem."""
     later_ms: dict[Kernel, list[float]] = field(default_factory=dict)
-    """The medians of further looks at the kernels that have a recorded time."""
+    """The medians of later timings of the kernels that have a recorded time."""
 
     @property
     def is_contested(self) -> bool:
@@ -90,15 +95,15 @@ class PickComparison:
 
     def bar(self, kernels: Set[Kernel]) -> None:
         """Keeps these from being the oracle, if there is another. One that was must be replaced."""
-        left = [each for each in self.trial.candidates if each not in kernels]
-        if left:
-            self.trial = replace(self.trial, candidates=left)
-        if left and self.oracle in kernels and self.oracle != self.trial.pick:
+        allowed = [kernel for kernel in self.trial.candidates if kernel not in kernels]
+        if allowed:
+            self.trial = replace(self.trial, candidates=allowed)
+        if allowed and self.oracle in kernels and self.oracle != self.trial.pick:
             self.oracle = None
             self.pick_ms, self.oracle_ms, self.control_ms = [], [], []
 
     def is_upset(self, margin: float, least_ms: float) -> bool:
-        """Tells whether a rival beats the pick by clearly more than the record says any can."""
+        """Returns whether a rival beats the pick by clearly more than the record says any can."""
         pick, recorded = self.trial.pick, self.trial.recorded_ms
         if not self.is_contested or self.oracle in recorded or pick not in recorded:
             return False
@@ -107,26 +112,27 @@ class PickComparison:
         lead_ms = np.median(self.pick_ms) - np.median(self.oracle_ms)
         return bool(lead_ms > least_ms and at_best * (1 + margin) < expected)
 
-    def look_again(self, runner: Runner, settings: ValidationSettings) -> None:
+    def time_again(self, runner: Runner, settings: ValidationSettings) -> None:
         """Times the recorded kernels once more, for drift alone."""
         kernels = list(self._today_ms())
-        with suppress(PipelineError):  # the verdict does not depend on this look
+        with suppress(PipelineError):  # the verdict does not depend on these timings
             measurements = runner.measure(self.problem, kernels, settings.timing)
             for kernel, measurement in zip(kernels, measurements, strict=True):
                 if measurement.latency_ms:
                     self.later_ms.setdefault(kernel, []).append(measurement.latency_ms)
 
-    def beside_record(self) -> list[tuple[float, float]]:
-        """Gives each kernel's time today, by the look that came closest, and its recorded time."""
-        found = []
+    def beside_record(self) -> list[RetimedKernel]:
+        """Returns each kernel's time today, by the timing that came closest, and its recorded time."""
+        timings = []
         for kernel, first in self._today_ms().items():
-            looks = np.array([first, *self.later_ms.get(kernel, [])])
+            medians = np.array([first, *self.later_ms.get(kernel, [])])
             recorded = self.trial.recorded_ms[kernel]
-            found.append((float(looks[np.abs(np.log(looks / recorded)).argmin()]), recorded))
-        return found
+            closest = medians[np.abs(np.log(medians / recorded)).argmin()]
+            timings.append(RetimedKernel(float(closest), recorded))
+        return timings
 
     def efficiency(self) -> float | None:
-        """Gives the pick's share of the oracle's speed. One that beats it is today's oracle: 1."""
+        """Returns the pick's share of the oracle's speed. One that beats it is today's oracle: 1."""
         if self.pick_failure:
             return 0.0
         if self.not_prepared or self.oracle_failure:
@@ -134,7 +140,7 @@ class PickComparison:
         return min(1.0, float(np.median(self._ratios())))
 
     def noise(self) -> float | None:
-        """Gives the control's distance from the oracle, as a share."""
+        """Returns the control's distance from the oracle, as a share."""
         if not self.oracle_ms or not self.control_ms:
             return None
         return abs(float(np.median(np.divide(self.control_ms, self.oracle_ms))) - 1)
@@ -159,27 +165,31 @@ class PickComparison:
     def _time(
         self, runner: Runner, kernels: list[Kernel], timing: TimingSettings
     ) -> list[Measurement]:
-        found = runner.measure(self.problem, kernels, timing)
-        by_kernel = list(zip(kernels, found, strict=True))
-        self.failures |= {k: m.failure for k, m in by_kernel if m.failure}
-        self.latest_ms |= {k: m.latency_ms for k, m in by_kernel if m.latency_ms}
-        return found
+        measurements = runner.measure(self.problem, kernels, timing)
+        for kernel, measurement in zip(kernels, measurements, strict=True):
+            if measurement.failure:
+                self.failures[kernel] = measurement.failure
+            if latency_ms := measurement.latency_ms:
+                self.latest_ms[kernel] = latency_ms
+        return measurements
 
     def _find_oracle(self, runner: Runner, settings: ValidationSettings) -> Kernel:
         """Finds the fastest candidate. The best of many short timings is lucky, so a few retry.
 
         None of these timings goes into the efficiency, which would else gain from that luck too.
         """
-        left = self.trial.candidates
-        first = left[0]
+        contenders = self.trial.candidates
+        first = contenders[0]
         for timing, keep in ((settings.sweep_timing, _FINALISTS), (settings.timing, 1)):
-            if len(left) > keep:
-                self._time(runner, left, timing)
-                sound = (kernel for kernel in left if kernel not in self.failures)
-                left = sorted(sound, key=lambda k: self.latest_ms.get(k, np.inf))[:keep]
+            if len(contenders) > keep:
+                self._time(runner, contenders, timing)
+                working = (kernel for kernel in contenders if kernel not in self.failures)
+                contenders = sorted(working, key=lambda k: self.latest_ms.get(k, np.inf))[:keep]
         # The best of a few rivals cannot stand in for a recorded oracle that does not run here.
         failure = self.failures.get(first) if first in self.trial.recorded_ms else None
-        return first if not left or (failure and failure.kind != WRONG_RESULT) else left[0]
+        return (
+            first if not contenders or (failure and failure.kind != WRONG_RESULT) else contenders[0]
+        )
 
     def _add_rounds(self, runner: Runner, best: Kernel, timing: TimingSettings) -> None:
         pick = self.trial.pick
@@ -205,10 +215,10 @@ def confirmed_drift(
     noise_floor: float | None,
     settings: ValidationSettings,
 ) -> Drift | None:
-    """Compares today's timings with the recorded ones, and looks again before it calls them stale.
+    """Compares today's timings with the recorded ones, and times again before it calls them stale.
 
     A processor that is shared, as in any virtual machine, runs up to twice as slowly for seconds at
-    a time, and a whole validation can fall in one such spell. A real change shows at every look.
+    a time, and a whole validation can fall in one such spell. A real change shows every time.
     """
     allowed = np.log1p(max(settings.drift, 3 * (noise_floor or 0)))
 
@@ -216,15 +226,23 @@ def confirmed_drift(
         is_large = abs(today - recorded) > settings.drift_least_ms
         return is_large and abs(np.log(today / recorded)) > allowed
 
-    for look in range(_LOOKS + 1):
-        timings = [timing for each in comparisons for timing in each.beside_record()]
+    for retry in range(_DRIFT_RETRIES + 1):
+        timings = [timing for comparison in comparisons for timing in comparison.beside_record()]
         drifted = [timing for timing in timings if has_drifted(*timing)]
         stale = 3 * len(drifted) > len(timings)
-        if not stale or look == _LOOKS:
+        if not stale or retry == _DRIFT_RETRIES:
             break
-        time.sleep(settings.drift_wait_seconds / _LOOKS)
-        due = [each for each in comparisons if any(has_drifted(*t) for t in each.beside_record())]
-        list(map_on_runners(runners, lambda runner, each: each.look_again(runner, settings), due))
+        time.sleep(settings.drift_wait_seconds / _DRIFT_RETRIES)
+        due = [
+            comparison
+            for comparison in comparisons
+            if any(has_drifted(*timing) for timing in comparison.beside_record())
+        ]
+        list(
+            map_on_runners(
+                runners, lambda runner, comparison: comparison.time_again(runner, settings), due
+            )
+        )
     if not timings:
         return None
     return Drift(
@@ -234,7 +252,8 @@ def confirmed_drift(
         median_ratio=float(np.median([today / recorded for today, recorded in timings])),
         stale=stale,
         upsets=sum(
-            each.is_upset(2 * settings.drift, settings.drift_least_ms) for each in comparisons
+            comparison.is_upset(2 * settings.drift, settings.drift_least_ms)
+            for comparison in comparisons
         ),
     )
 

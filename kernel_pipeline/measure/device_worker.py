@@ -1,4 +1,7 @@
-"""Times kernels in turns, so that a device that warms up or slows down favours none."""
+"""The child process that launches, checks and times built-in kernels.
+
+A fault in a kernel ends this process and no other.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -60,7 +63,10 @@ class DeviceWorker:
 
 
 def time_in_turns(clock: Clock, calls: Sequence[Call], timing: RepeatLimits) -> list[list[float]]:
-    """Gives each call's samples, in milliseconds. Sample i of every call comes from round i."""
+    """Returns each call's samples, in milliseconds. Sample i of every call comes from round i.
+
+    Taking turns means that a device that warms up or slows down favours no kernel.
+    """
     estimates = np.maximum(clock(calls), 1e-4)  # and the warm-up
     affordable = int(min(timing.budget_ms / estimates.min(), timing.max_repeats))
     samples: list[list[float]] = [[] for _ in calls]
@@ -78,6 +84,8 @@ def time_in_turns(clock: Clock, calls: Sequence[Call], timing: RepeatLimits) -> 
 
 
 class Operands:
+    """A problem's buffers on the device, and the check of a kernel's output against numpy."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._allocations: dict[str, tuple[int, int]] = {}

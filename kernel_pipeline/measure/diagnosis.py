@@ -1,4 +1,4 @@
-"""Says why a GPU driver found no card, and how to mend that."""
+"""Says why a GPU driver found no card, and how to fix that."""
 
 import os
 import re
@@ -24,29 +24,29 @@ _NO_DEVICE = re.compile("NoDevice|NO_DEVICE")
 @dataclass(frozen=True)
 class Diagnosis:
     cause: str
-    """In the words of the loader or the runtime."""
-    mend: str
+    """The message of the loader or the runtime."""
+    remedy: str
     suggests_a_card: bool
     """The machine has this vendor's device file or runtime, so a card was probably expected."""
 
     def __str__(self) -> str:
         # hip-python prints its bytes as literals.
         cause = re.sub(r"\bb'([^']*)'", r"\1", self.cause)
-        return f"{cause}. {self.mend}"
+        return f"{cause}. {self.remedy}"
 
 
 def diagnose(driver: str, cause: str) -> Diagnosis:
-    """Finds the mend for the failure of a driver's probe, from the vendor's own words."""
+    """Finds the remedy for the failure of a driver's probe, from the vendor's message."""
     cause = cause.rstrip(".")
     has_node = (DEVICE_FOLDER / _NODES[driver]).exists()
     if "No module named" in cause:
         bindings = "hip-python" if driver == "hip" else "the gpu extra"
         return Diagnosis(cause, f"Its Python bindings are missing: install {bindings}", has_node)
     if _NO_DEVICE.search(cause):
-        mend = f"The runtime loaded, and sees no card: {_why_no_card(driver)}"
-        return Diagnosis(cause, mend, True)
+        remedy = f"The runtime loaded, and sees no card: {_why_no_card(driver)}"
+        return Diagnosis(cause, remedy, True)
     if not _NOT_INSTALLED.search(cause):
-        return Diagnosis(cause, _mend_for_broken_runtime(driver, cause), True)
+        return Diagnosis(cause, _remedy_for_broken_runtime(driver, cause), True)
     if driver == "cuda":
         return Diagnosis(cause, "If this machine has one, install the NVIDIA driver", has_node)
     return _missing_hip_runtime(cause, has_node)
@@ -59,22 +59,22 @@ def _missing_hip_runtime(cause: str, has_node: bool) -> Diagnosis:
     folders += map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)))
     for folder in folders:
         if (folder / "libamdhip64.so").exists():
-            mend = f"It is in {folder}: put that folder on LD_LIBRARY_PATH"
+            remedy = f"It is in {folder}: put that folder on LD_LIBRARY_PATH"
             if folder.name == "lib":
-                mend = f"It is in {folder}: set ROCM_PATH={folder.parent}"
-            return Diagnosis(cause, mend, True)
+                remedy = f"It is in {folder}: set ROCM_PATH={folder.parent}"
+            return Diagnosis(cause, remedy, True)
         if versioned := min(folder.glob("libamdhip64.so.[6-9]*"), default=None):
-            mend = (
+            remedy = (
                 f"There is only {versioned}, and hip-python needs the bare name: install HIP's"
                 " development package, or link libamdhip64.so to it"
             )
             # Distributions install an old runtime as other packages' dependency.
-            return Diagnosis(cause, mend, has_node or not folder.is_relative_to("/usr"))
-    mend = "If this machine has one, install ROCm 6 or newer, and set ROCM_PATH"
-    return Diagnosis(cause, mend, has_node)
+            return Diagnosis(cause, remedy, has_node or not folder.is_relative_to("/usr"))
+    remedy = "If this machine has one, install ROCm 6 or newer, and set ROCM_PATH"
+    return Diagnosis(cause, remedy, has_node)
 
 
-def _mend_for_broken_runtime(driver: str, cause: str) -> str:
+def _remedy_for_broken_runtime(driver: str, cause: str) -> str:
     if re.search("CXXABI|GLIBC", cause):
         return (
             "The runtime was found, but needs a newer system library than this process has: put"

@@ -51,10 +51,17 @@ def verdict_of(
 ) -> HardwareVerdict:
     """Grades the comparisons. `poor` is a low efficiency that the picks have on other problems."""
     random = np.random.default_rng(0)
-    draws = [None if each.efficiency() is None else each.resampled(random) for each in comparisons]
+    draws = [
+        None if comparison.efficiency() is None else comparison.resampled(random)
+        for comparison in comparisons
+    ]
     results = [_result(*both, settings) for both in zip(comparisons, draws, strict=True)]
     counted = [result.efficiency for result in results if result.efficiency is not None]
-    failures = [f for each in comparisons for f in (each.oracle_failure, each.pick_failure)]
+    failures = [
+        failure
+        for comparison in comparisons
+        for failure in (comparison.oracle_failure, comparison.pick_failure)
+    ]
     if all(failure and failure.kind == "build" for failure in failures):
         return HardwareVerdict("not_run", f"none of its kernels can be built here: {failures[0]}")
     if fault := device_fault(comparisons):
@@ -71,10 +78,10 @@ def verdict_of(
     interval = interval_of_mean(np.array(counted), redrawn, poor)
     noises = [result.noise for result in results if result.noise is not None]
     overall = "failed" if fatal else grade(mean, settings)
-    too_slow = f"{mean:.1%} of the oracle is below {exact_percent(settings.good)}"
+    cause = fatal or f"{mean:.1%} of the oracle is below {exact_percent(settings.good)}"
     return HardwareVerdict(
         status="failed" if overall == "failed" else "passed",
-        reason=(fatal or too_slow) if overall == "failed" else None,
+        reason=cause if overall == "failed" else None,
         results=results,
         grade=overall,
         problems=len(counted),
@@ -82,20 +89,22 @@ def verdict_of(
         interval=interval,
         noise_floor=float(np.median(noises)) if noises else None,
         unclear=not fatal and _could_flip(interval, settings),
-        # Where validation.yaml asks for fewer, that is the user's own idea of enough.
+        # Where validation.yaml asks for fewer, that is the user's idea of enough.
         spot_check=len(counted) < min(ENOUGH_PROBLEMS, settings.problems),
-        failed_picks=Counter(r.pick.failure_kind for r in results if r.pick.failure_kind),
+        failed_picks=Counter(
+            result.pick.failure_kind for result in results if result.pick.failure_kind
+        ),
     )
 
 
 def device_fault(comparisons: Sequence[PickComparison]) -> str | None:
-    """Says so if most oracles, which ran before, cannot even be launched: no kernel is to blame."""
+    """Blames the device if most oracles, which ran before, cannot even be launched."""
     stuck = [
-        each
-        for each in comparisons
-        if each.oracle_failure and each.oracle_failure.kind in ("launch", "timeout")
+        comparison
+        for comparison in comparisons
+        if comparison.oracle_failure and comparison.oracle_failure.kind in ("launch", "timeout")
     ]
-    kernels = {kernel for each in stuck for kernel in each.failures}
+    kernels = {kernel for comparison in stuck for kernel in comparison.failures}
     if 2 * len(stuck) <= len(comparisons) or len(kernels) < 2:
         return None
     return (
@@ -110,12 +119,15 @@ def _result(
     trial = comparison.trial
     gflop = comparison.problem.gflop
 
+    def tflops(latency_ms: float | None) -> float | None:
+        return gflop / latency_ms if gflop and latency_ms else None
+
     def timed(kernel: Kernel | None, samples: list[float], failure: Failure | None) -> Timed:
         latency = float(np.median(samples)) if samples else None
         return Timed(
             kernel=kernel.name if kernel else "",
             latency_ms=latency,
-            tflops=latency and gflop and gflop / latency,
+            tflops=tflops(latency),
             recorded_ms=trial.recorded_ms.get(kernel) if kernel else None,
             failure_kind=failure.kind if failure else None,
             failure=failure.detail if failure else None,
@@ -127,7 +139,7 @@ def _result(
         pick=timed(trial.pick, comparison.pick_ms, comparison.pick_failure),
         oracle=timed(comparison.oracle, comparison.oracle_ms, comparison.oracle_failure),
         same_kernel=bool(trial.pick) and trial.pick == comparison.oracle,
-        predicted_tflops=trial.predicted_ms and gflop and gflop / trial.predicted_ms,
+        predicted_tflops=tflops(trial.predicted_ms),
         predicted_ms=trial.predicted_ms,
         efficiency=comparison.efficiency(),
         noise=comparison.noise(),

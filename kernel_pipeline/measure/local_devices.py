@@ -1,4 +1,4 @@
-"""The devices of this machine, and the lock that allows one measurement at a time on each."""
+"""This machine's cards, which part each one is, and the lock for measuring on one."""
 
 import os
 import re
@@ -45,13 +45,13 @@ class NotAttached(PipelineError):
 class LocalDevice:
     card: DeviceInfo
     device: Device
-    """The part that it is taken for."""
+    """The part that the card is taken for."""
     others: tuple[Device, ...] = ()
-    """Parts that it may be just as well."""
+    """Other parts that fit the card equally well."""
     doubt: str | None = None
-    """Says so if the part was assumed."""
+    """Why the part is uncertain, if it was assumed."""
     is_detected: bool = False
-    """Its profile was made from the driver's report."""
+    """Whether the profile was made from the driver's report."""
 
     @property
     def names(self) -> list[str]:
@@ -59,18 +59,18 @@ class LocalDevice:
 
     @property
     def flush_bytes(self) -> int:
-        """Says how much to write so that the caches hold nothing of a kernel's operands."""
+        """The bytes to write so that the caches hold nothing of a kernel's operands."""
         cache_kb = max(self.device.l2_cache_kb or 0, self.device.l3_cache_kb or 0)
         return max(_MIN_FLUSH_BYTES, 2 * 1024 * cache_kb)
 
     def taken_as(self, name: str) -> "LocalDevice":
-        """Gives the card as one of the parts in `names`."""
+        """Returns the card as one of the parts in `names`."""
         parts = {part.name: part for part in (self.device, *self.others)}
         device = parts.pop(name)
         return replace(self, device=device, others=tuple(parts.values()))
 
     def remark(self) -> str | None:
-        return self.doubt and f"{self.doubt}; it is taken as {self.device.name}"
+        return f"{self.doubt}; it is taken as {self.device.name}" if self.doubt else None
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Gpus:
     """Why each driver found nothing."""
 
     def faults(self) -> list[str]:
-        """Says what keeps each driver from a card that this machine seems to have."""
+        """Lists what keeps each driver from a card that this machine seems to have."""
         return [
             f"{name}: {why}" for name, why in self.silent_drivers.items() if why.suggests_a_card
         ]
@@ -110,10 +110,10 @@ def find_gpus(catalog: Catalog) -> Gpus:
         except Failure as failure:
             gpus.silent_drivers[driver] = diagnose(driver, failure.detail)
             continue
-        seen = {each.card.bus_id for each in gpus.usable}
+        seen = {gpu.card.bus_id for gpu in gpus.usable}
         gpus.usable.extend(identify(card, catalog) for card in cards if card.bus_id not in seen)
     # The first is the default, and a processor's own small GPU is often listed before the real one.
-    gpus.usable.sort(key=lambda each: -each.device.num_cus)
+    gpus.usable.sort(key=lambda gpu: -gpu.device.num_cus)
     return gpus
 
 
@@ -121,9 +121,9 @@ def find_matching(device: Device | DeviceProperties, catalog: Catalog) -> list[L
     """Finds the cards that may be this very part. Raises, with the reason, if there is none."""
     gpus = Gpus([], {}) if device.is_host else find_gpus(catalog)
     present = [find_host(catalog)] if device.is_host else gpus.usable
-    if matching := [each.taken_as(device.name) for each in present if device.name in each.names]:
+    if matching := [local.taken_as(device.name) for local in present if device.name in local.names]:
         return matching
-    others = ", ".join(dict.fromkeys(each.device.name for each in present))
+    others = ", ".join(dict.fromkeys(local.device.name for local in present))
     why = f"this machine has {others}" if others else gpus.why_none()
     raise NotAttached(f"{device.name} is not attached: {why}")
 
@@ -131,35 +131,35 @@ def find_matching(device: Device | DeviceProperties, catalog: Catalog) -> list[L
 def identify(card: DeviceInfo, catalog: Catalog) -> LocalDevice:
     """Finds the part that a card is: by its name, then its chip id, then its memory."""
     fitting = _fitting(list(catalog.root.values()), card)
-    own = [part for part in fitting if part.is_users]
-    own.sort(key=lambda part: not _has_memory_of(card, part))
+    user_parts = [part for part in fitting if part.is_users]
+    user_parts.sort(key=lambda part: not _has_memory_of(card, part))
     named = _fitting(catalog.in_product(card.product), card)
     parts = named or [part for part in fitting if card.chip_id in part.chip_ids]
     doubt = None
     if not parts and not _model_name(card):
-        known = [part for part in fitting if part not in own]
+        known = [part for part in fitting if part not in user_parts]
         parts = [part for part in known if _has_memory_of(card, part)]
-        is_told_apart = len(parts) == 1
+        is_unique = len(parts) == 1
         parts = parts or known
-        if parts and not is_told_apart:
+        if parts and not is_unique:
             doubt = (
                 f'the card reports only "{card.product}", {card.arch} and {card.cus} CUs, which'
                 f" fits {', '.join(part.name for part in parts)}"
             )
-    parts = [*parts, *(part for part in own if part not in parts)]
+    parts = [*parts, *(part for part in user_parts if part not in parts)]
     if not parts:
         return _detected(card, catalog)
     device = likeliest(parts)
     others = tuple(part for part in parts if part is not device)
-    return LocalDevice(card, device, others, None if device in own else doubt)
+    return LocalDevice(card, device, others, None if device in user_parts else doubt)
 
 
 def _fitting(parts: list[Device], card: DeviceInfo) -> list[Device]:
-    return [found for part in parts if (found := part.as_reported(card.arch, card.cus))]
+    return [reported for part in parts if (reported := part.as_reported(card.arch, card.cus))]
 
 
 def _model_name(card: DeviceInfo) -> str:
-    """Gives rx7900xt for "AMD Radeon RX 7900 XT", and nothing for "AMD Radeon Graphics"."""
+    """Returns rx7900xt for "AMD Radeon RX 7900 XT", and nothing for "AMD Radeon Graphics"."""
     words = re.findall(r"[a-z0-9]+", card.product.lower())
     return "".join(word for word in words if word not in _BRAND_WORDS)[:24]
 
@@ -193,7 +193,7 @@ def _detected(card: DeviceInfo, catalog: Catalog) -> LocalDevice:
 
 
 def only_this_card(card: DeviceInfo) -> dict[str, str]:
-    """Gives the environment in which another program sees just this card."""
+    """Returns the environment in which another program sees just this card."""
     if card.driver not in _VISIBLE:
         return {}
     names = _VISIBLE[card.driver]
@@ -211,12 +211,12 @@ def exclusive(cards: list[LocalDevice], warn: Warn) -> Iterator[list[LocalDevice
     held: list[LocalDevice] = []
     with ExitStack() as locks:
         for attempt in count():
-            for each in cards:
-                path = LOCK_FOLDER / f"{each.card.bus_id}.lock"
+            for local in cards:
+                path = LOCK_FOLDER / f"{local.card.bus_id}.lock"
                 lock = FileLock(path, mode=0o666, fallback_to_soft=False)
                 with suppress(Timeout):
                     locks.enter_context(lock.acquire(blocking=False))
-                    held.append(each)
+                    held.append(local)
             if held:
                 break
             if not attempt:

@@ -26,7 +26,7 @@ class DeviceInfo(Struct, frozen=True):
     max_shared_bytes: int
     bus_id: str
     driver_version: str
-    # Each is 0 where the driver does not tell.
+    # Each is 0 where the driver does not report it.
     memory_bytes: int = 0
     l2_bytes: int = 0
     clock_mhz: int = 0
@@ -40,7 +40,7 @@ class ProblemSpec(Struct, frozen=True):
     dtype: str
     layout: str
     fields: dict[str, Any]
-    """Whole numbers. Only a user's own family may have other values."""
+    """Integers. Only a user's family may have other values."""
     variant: str | None = None
 
     @classmethod
@@ -57,7 +57,7 @@ class ProblemSpec(Struct, frozen=True):
 
     @property
     def gflop(self) -> float | None:
-        """Gives its work. None for an op with no FLOP count."""
+        """The work in GFLOP. None for an op with no FLOP count."""
         flops = op_for(self.op_type, self.fields).flops(self.fields)
         return None if flops is None else float(flops) / 1e9
 
@@ -72,7 +72,7 @@ class LaunchStep(Struct, frozen=True):
     threads: int = 1
     shared_bytes: int = 0
     registers: int | None = None
-    """For each thread, as are the `spills` to memory."""
+    """Registers per thread. `spills` counts per thread too."""
     spills: int | None = None
 
 
@@ -135,7 +135,11 @@ class TimeFunction(Struct, tag=True):
 
 
 class Failure(Exception):
-    def __init__(self, kind: FailureKind, detail: str) -> None:
+    """Why a kernel has no timing."""
+
+    def __init__(self, kind: FailureKind, detail: str, *, was_killed: bool = False) -> None:
         super().__init__(f"{kind}: {detail}")
         self.kind = kind
         self.detail = detail
+        self.was_killed = was_killed
+        """Whether its process ended by SIGKILL, as when the host runs out of memory."""

@@ -1,4 +1,4 @@
-"""The ops that the product's own kernels compute. A new one is two functions and one row."""
+"""The ops that the built-in kernels compute. A new one is two functions and one row."""
 
 from collections.abc import Callable
 from math import prod
@@ -24,10 +24,10 @@ class Reference(NamedTuple):
 
 class MeasurableOp(NamedTuple):
     short_name: str
-    """For `--op`. It also names the Triton function and the C file."""
+    """A value of `--op`, which also names the Triton function and the C file."""
     in_kernel_names: str
     arguments: Callable[[ProblemSpec], dict[str, int]]
-    """Gives the sizes that a kernel takes after its buffers, in their order."""
+    """Returns the sizes that a kernel takes after its buffers, in their order."""
     reference: Callable[[ProblemSpec], Reference]
 
 

@@ -24,10 +24,11 @@ _NO_GPU_CORE = {"HSA_DISABLE_COREDUMP_ON_EXCEPTION": "1"}
 _GPU_FAULT = re.compile("Memory access fault|HW Exception|HSA_STATUS_ERROR")
 _LOG_TAIL_BYTES = 65536
 _READ_BYTES = 1 << 20
+_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # directly, and as a wrapper script reports it
 SETUP_SECONDS = 600
 # A killed parent's device lock is free at once, so its child must leave the device too. This shell
 # waits for a line, or for the parent's end of the pipe to close. It then kills the child's process
-# group, and whatever left that: `timeout` stays in the session, and a daemon keeps the mark $1.
+# group, and whatever left that: `timeout` stays in the session, and a daemon keeps the variable $1.
 _WATCHDOG = r"""
 read _
 kill -s KILL -- "-$0"
@@ -46,36 +47,36 @@ _MAX_LINE_LENGTH = 300
 
 
 class OutputTail:
-    """The last of a stream's text. What falls out of it is first searched for some patterns."""
+    """The end of a stream's text. What falls out of it is first searched for some patterns."""
 
-    def __init__(self, patterns: Sequence[str], kept: int = _TAIL_CHARACTERS) -> None:
+    def __init__(self, patterns: Sequence[str], length: int = _TAIL_CHARACTERS) -> None:
         self.text = ""
         self.earlier: dict[str, str] = {}
-        """For each pattern, the first line that matched in the text that fell out."""
+        """The first line that matched each pattern in the text that fell out."""
         self._patterns = patterns
-        self._kept = kept
+        self._length = length
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def add(self, more: bytes) -> None:
         self.text += self._decoder.decode(more, final=not more)
-        if len(self.text) <= 2 * self._kept:
+        if len(self.text) <= 2 * self._length:
             return
-        cut = len(self.text) - self._kept
-        # A match that starts before the cut has all that is kept to end in.
+        cut = len(self.text) - self._length
+        # A match that starts before the cut has the entire tail to end in.
         for pattern in self._patterns:
             if pattern not in self.earlier and (line := line_with(pattern, self.text, cut)):
                 self.earlier[pattern] = line
-        # The mark keeps `^` from matching in the middle of a line.
+        # The ellipsis keeps `^` from matching in the middle of a line.
         self.text = ("\n" if self.text[cut - 1] == "\n" else "…") + self.text[cut:]
 
 
 def line_with(pattern: str, text: str, before: int | None = None) -> str | None:
-    """Gives the line where the first match starts, if that is `before` a place."""
-    found = re.search(pattern, text, re.MULTILINE)
-    if found is None or (before is not None and found.start() >= before):
+    """Returns the line where the first match starts, if that is `before` a place."""
+    match = re.search(pattern, text, re.MULTILINE)
+    if match is None or (before is not None and match.start() >= before):
         return None
-    start = text.rfind("\n", 0, found.start()) + 1
-    start = max(start, found.start() - _MAX_LINE_LENGTH // 2)  # a long path must not hide the match
+    start = text.rfind("\n", 0, match.start()) + 1
+    start = max(start, match.start() - _MAX_LINE_LENGTH // 2)  # a long path must not hide the match
     return text[start:].partition("\n")[0].strip()[:_MAX_LINE_LENGTH] or repr(pattern)
 
 
@@ -84,14 +85,14 @@ class FinishedCommand(NamedTuple):
     out: str
     errors: str
     earlier: Mapping[str, str] = {}
-    """For each pattern, the first line that matched in what is no longer kept."""
+    """The first line that matched each pattern in the output that was discarded."""
 
     def line_with(self, pattern: str) -> str | None:
         """Finds a line of the whole output that matches a pattern which `run_command` was given."""
         return self.earlier.get(pattern) or line_with(pattern, f"{self.out}\n{self.errors}")
 
     def cause(self) -> str:
-        """Says how it failed, in its own last words if it had any."""
+        """Describes the failure, with the command's last line of output if it had any."""
         words = last_words(self.errors.splitlines() or self.out.splitlines())
         return f"{_exit_cause(self.code)}; {words}".removesuffix("; ")
 
@@ -129,7 +130,7 @@ class ChildProcess:
         except subprocess.TimeoutExpired:
             raise timeout from None
         if code:
-            raise Failure("crash", _exit_cause(code))
+            raise Failure("crash", _exit_cause(code), was_killed=code in _KILLED)
 
     def finish(self, seconds: float, patterns: Sequence[str]) -> "FinishedCommand":
         """Waits for the end, and keeps the last of both outputs. Raises Failure after `seconds`.
@@ -173,29 +174,29 @@ def _started(
     stderr: IO[bytes] | int,
     folder: Path | None = None,
 ) -> Iterator[ChildProcess]:
-    mark = f"KERNEL_PIPELINE_CHILD_{uuid.uuid4().hex}"
+    marker = f"KERNEL_PIPELINE_CHILD_{uuid.uuid4().hex}"
     process = subprocess.Popen(
         command,
         stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=stderr,
-        env={**_NO_GPU_CORE, **os.environ, **environment, mark: ""},
+        env={**_NO_GPU_CORE, **os.environ, **environment, marker: ""},
         cwd=folder,
         start_new_session=True,
     )
-    watch = ["/bin/sh", "-c", _WATCHDOG, str(process.pid), mark]
+    watch = ["/bin/sh", "-c", _WATCHDOG, str(process.pid), marker]
     with (
         process,
         subprocess.Popen(
             watch, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
-        ) as dog,
+        ) as watchdog,
     ):
         try:
             yield ChildProcess(process)
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)  # with any compiler that it started
-            dog.communicate(b"\n")
+            watchdog.communicate(b"\n")
             if process.stdin:
                 with suppress(BrokenPipeError):  # of a request that the child never read
                     process.stdin.close()
@@ -206,10 +207,10 @@ def run_script(
     command: Sequence[str], environment: Mapping[str, str], request: object
 ) -> Iterator[ChildProcess]:
     """Starts another tool's script with a JSON request as its input. Its errors join its output."""
-    with tempfile.TemporaryFile() as given:
-        given.write(msgspec.json.encode(request))
-        given.seek(0)
-        with _started(command, environment, given, subprocess.STDOUT) as child:
+    with tempfile.TemporaryFile() as request_file:
+        request_file.write(msgspec.json.encode(request))
+        request_file.seek(0)
+        with _started(command, environment, request_file, subprocess.STDOUT) as child:
             yield child
 
 
@@ -243,11 +244,11 @@ class WorkerProcess(ExitStack):
         self.is_running = False
 
     def ask(self, request: object, seconds: float) -> Any:
-        """Gives the answer to a request. Raises Failure if there is none."""
+        """Returns the answer to a request. Raises Failure if there is none."""
         if not self.is_running:
             self._start()
         assert self._child.stdin
-        with suppress(BrokenPipeError):  # the reading that follows tells why
+        with suppress(BrokenPipeError):  # the reading that follows reports why
             self._child.stdin.write(msgspec.json.encode(request) + b"\n")
             self._child.stdin.flush()
         try:
@@ -275,9 +276,9 @@ class WorkerProcess(ExitStack):
 
 
 def last_words(lines: Sequence[str]) -> str:
-    """Gives the line that says why a process died. ROCm prints more after a GPU's fault."""
-    said = [line.strip() for line in lines if line.strip()]
-    return next(filter(_GPU_FAULT.search, said), said[-1] if said else "")[:400]
+    """Returns the line that says why a process died. ROCm prints more after a GPU's fault."""
+    stripped = [line.strip() for line in lines if line.strip()]
+    return next(filter(_GPU_FAULT.search, stripped), stripped[-1] if stripped else "")[:400]
 
 
 def serve(request_type: Any, handle: Callable[[Any], object]) -> None:

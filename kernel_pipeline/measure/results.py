@@ -1,4 +1,4 @@
-"""TODO."""
+"""The results of timing picks on hardware, as a validation stores them. Quick to import."""
 
 from typing import Literal
 
@@ -64,6 +64,6 @@ class Drift(BaseModel):
 
 def fatal_reason(results: list[ProblemResult]) -> str | None:
     """Names the first pick that fails a validation whatever its mean, if there is one."""
-    found = [failure for result in results if (failure := result.fatal_failure())]
-    more = f", and {len(found) - 1} more" if len(found) > 1 else ""
-    return f"it picks {found[0]}{more}" if found else None
+    failures = [failure for result in results if (failure := result.fatal_failure())]
+    more = f", and {len(failures) - 1} more" if len(failures) > 1 else ""
+    return f"it picks {failures[0]}{more}" if failures else None

@@ -18,7 +18,7 @@ from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.values import Value
 
 _LAUNCHES_PER_ROUND = 3
-_OUT_OF_MEMORY = re.compile("(?i)out.?of.?memory")  # each driver has its own spelling
+_OUT_OF_MEMORY = re.compile("(?i)out.?of.?memory")  # each driver spells it differently
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Kernel:
 
     name: str
     identity: str = field(compare=False)
-    """The same for every spelling of the name."""
+    """A spelling that all of the kernel's names share."""
     key: dict[str, str] = field(compare=False)
     """The parts of its model key, but for the device."""
     parameters: dict[str, Value] = field(compare=False)
@@ -52,7 +52,7 @@ class Measurement:
     registers: int | None = None
     spills: int | None = None
     is_checked: bool = False
-    """Its output was compared with a reference, and was right."""
+    """Whether the output was compared with a reference, and was right."""
 
     @property
     def latency_ms(self) -> float | None:
@@ -84,7 +84,9 @@ def time_those_that_run(
     if not turns:
         return {}
     try:
-        return {turn: Measurement(each) for turn, each in zip(turns, time(turns), strict=True)}
+        return {
+            turn: Measurement(samples) for turn, samples in zip(turns, time(turns), strict=True)
+        }
     except Failure as failure:
         if len(turns) == 1:
             return dict.fromkeys(turns, Measurement(failure=failure))
@@ -108,7 +110,7 @@ def is_out_of_memory(failure: Failure) -> bool:
 def map_on_runners(
     runners: Sequence[Runner], job: Callable[[Runner, Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
-    """Gives each item to the next free runner, and yields the results as they are ready."""
+    """Returns each item to the next free runner, and yields the results as they are ready."""
     if len(runners) == 1:
         yield from (job(runners[0], item) for item in items)
         return
@@ -125,7 +127,7 @@ def map_on_runners(
 
     pool = ThreadPoolExecutor(len(runners))
     try:
-        for done in as_completed([pool.submit(on_a_free_runner, item) for item in items]):
-            yield done.result()
+        for future in as_completed([pool.submit(on_a_free_runner, item) for item in items]):
+            yield future.result()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -45,8 +45,10 @@ class BenchmarkTarget:
             # A family's file need not list the parts that its commands do not depend on.
             is_label = not (known or family.names_give_key) and LABEL.fullmatch(wanted or "")
             if wanted is not None and wanted not in known and not is_label:
-                has = f"it has {', '.join(known)}" if known else "this op takes none"
-                raise WrongCall(f"the {family.name} family has no {what} {wanted!r}: {has}")
+                capabilities = f"it has {', '.join(known)}" if known else "this op takes none"
+                raise WrongCall(
+                    f"the {family.name} family has no {what} {wanted!r}: {capabilities}"
+                )
             return wanted or next(iter(known), "")
 
         if op_type is None and len(family.capabilities) > 1:
@@ -54,16 +56,16 @@ class BenchmarkTarget:
         if op_type and op_type not in family.capabilities:
             op_type = _BY_SHORT_NAME.get(op_type, op_type.lower())
         op_type = one_of("op", op_type, list(family.capabilities))
-        has = family.capabilities[op_type]
+        capabilities = family.capabilities[op_type]
         variant = variant and canonical_direction(variant)
-        if variant == "forward" and not has.variants and family.names_give_key:
+        if variant == "forward" and not capabilities.variants and family.names_give_key:
             variant = None
         return cls(
             family,
             op_type,
-            one_of("variant", variant, has.variants) or None,
-            one_of("dtype", canonical_dtype(dtype) if dtype else None, has.dtypes),
-            one_of("layout", layout.lower() if layout else None, has.layouts),
+            one_of("variant", variant, capabilities.variants) or None,
+            one_of("dtype", canonical_dtype(dtype) if dtype else None, capabilities.dtypes),
+            one_of("layout", layout.lower() if layout else None, capabilities.layouts),
         )
 
     @property
@@ -72,8 +74,8 @@ class BenchmarkTarget:
 
     def problem(self, fields: Mapping[str, Any]) -> ProblemSpec:
         """Makes a problem of these fields. Raises if they vary one that the family cannot."""
-        own = self.family.fields(self.op_type, fields)
-        return ProblemSpec(self.op_type, self.dtype, self.layout, own, self.variant)
+        family_fields = self.family.fields(self.op_type, fields)
+        return ProblemSpec(self.op_type, self.dtype, self.layout, family_fields, self.variant)
 
     def can_run(self, fields: Mapping[str, Any]) -> bool:
         try:
@@ -86,7 +88,7 @@ class BenchmarkTarget:
         return [self.with_key(kernel) for kernel in listed]
 
     def with_key(self, kernel: Kernel) -> Kernel:
-        """Gives the kernel this target's model key, unless the family's names tell their own."""
+        """Sets the kernel's model key to this target's, unless its name states one."""
         if self.family.names_give_key:
             return kernel
         parts = {"family": self.family.name, "op_type": self.op_type, "variant": self.variant}
@@ -102,10 +104,10 @@ class BenchmarkTarget:
             raise PipelineError(
                 f"{gpus.why_none()}. To compile only, pass --build-only and --device"
             )
-        return [each for each in gpus.usable if each.device == gpus.usable[0].device]
+        return [gpu for gpu in gpus.usable if gpu.device == gpus.usable[0].device]
 
     def screen(self, problems: Sequence[Mapping[str, Any]]) -> tuple[list[bool], list[str]]:
-        """Tells whether each problem may be run, with notes on the rest. Raises if none may."""
+        """Returns whether each problem may be run, with notes on the rest. Raises if none may."""
         reasons = [self.family.refusal(fields) for fields in problems]
         refused: dict[str, list[str]] = {}
         for fields, reason in zip(problems, reasons, strict=True):

@@ -1,4 +1,4 @@
-"""Finds what this machine can build and run, and how to mend what it cannot."""
+"""Finds what this machine can build and run, and how to fix what it cannot."""
 
 import tempfile
 from collections import Counter
@@ -35,7 +35,7 @@ def examine(workspace: Workspace) -> Iterator[DoctorFinding]:
     host = find_host(catalog)
     gpus = find_gpus(catalog)
     yield DoctorFinding("processor", True, host.device.name)
-    for detail, count in Counter(_describe(each, gpus.usable) for each in gpus.usable).items():
+    for detail, count in Counter(_describe(gpu, gpus.usable) for gpu in gpus.usable).items():
         yield DoctorFinding("GPU" if count == 1 else f"{count} GPUs", True, detail)
     for driver, diagnosis in gpus.silent_drivers.items():
         # A machine with one vendor's card does not lack the other's.
@@ -50,12 +50,12 @@ def examine(workspace: Workspace) -> Iterator[DoctorFinding]:
                     yield from (DoctorFinding(topic, False, cause) for cause in missing)
                 else:
                     cards = [host] if family.on_host else gpus.usable[:1]
-                    yield DoctorFinding(topic, *_try_one_kernel(family, cards))
+                    yield _try_one_kernel(topic, family, cards)
             except PipelineError as error:
                 yield DoctorFinding(topic, False, str(error))
 
 
-def _describe(local: LocalDevice, everyone: list[LocalDevice]) -> str:
+def _describe(local: LocalDevice, gpus: list[LocalDevice]) -> str:
     card = local.card
     device = local.device
     parts = [
@@ -65,31 +65,37 @@ def _describe(local: LocalDevice, everyone: list[LocalDevice]) -> str:
     ]
     if local.is_detected:
         parts.append("its profile is made from the driver's report")
-    if sum(each.card.bus_id == card.bus_id for each in everyone) > 1:
+    if sum(gpu.card.bus_id == card.bus_id for gpu in gpus) > 1:
         parts.append("the partitions of a card share its memory, so only one measures at a time")
     return "; ".join(filter(None, parts))
 
 
-def _try_one_kernel(family: MeasurableFamily, cards: list[LocalDevice]) -> tuple[bool, str]:
-    """Tells whether the family works, and how that is known. It runs a kernel if it lists any."""
+def _try_one_kernel(
+    topic: str, family: MeasurableFamily, cards: list[LocalDevice]
+) -> DoctorFinding:
+    """Finds whether the family works, by running a kernel if the family lists any."""
     toolchain = family.toolchain()
     if not cards:
         can = "can build (sweep --build-only)" if family.names_give_key else "is all there"
-        return True, f"{toolchain} {can}; there is no GPU to run on"
+        return DoctorFinding(topic, True, f"{toolchain} {can}; there is no GPU to run on")
     target = BenchmarkTarget.choose(family, next(iter(family.capabilities)))
     drawn = family.problems() or [{"m": 64, "n": 64, "k": 64}]
     problem = target.problem(min(drawn, key=_size))
     if not (kernels := subsample(target.kernels(cards[0].device), _TRIAL_KERNELS)):
-        return True, f"{toolchain} has all that it needs"
+        return DoctorFinding(topic, True, f"{toolchain} has all that it needs")
     for kernel in kernels:  # not every one need suit the problem
         with family.open(cards, [(problem, [kernel])], Observer()) as (runner,):
-            (found,) = runner.measure(problem, [kernel], family.settings.validation.sweep_timing)
-        if not found.failure:
+            (measurement,) = runner.measure(
+                problem, [kernel], family.settings.validation.sweep_timing
+            )
+        if not measurement.failure:
             how = "right" if runner.checks_outputs else "with no check of its output"
-            return True, f"{toolchain}: a kernel ran {how} on {cards[0].device.name}"
-        if found.failure.kind != "unsupported":
+            return DoctorFinding(
+                topic, True, f"{toolchain}: a kernel ran {how} on {cards[0].device.name}"
+            )
+        if measurement.failure.kind != "unsupported":
             break
-    return False, f"a trial kernel failed ({found.failure})"
+    return DoctorFinding(topic, False, f"a trial kernel failed ({measurement.failure})")
 
 
 def _size(fields: dict[str, Any]) -> float:

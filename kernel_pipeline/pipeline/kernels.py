@@ -1,4 +1,4 @@
-"""Gathers the facts that `kernels` shows of a kernel set."""
+"""Lists of kernels: reading a set in assets_config or a user's file, and describing a set."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -35,15 +35,15 @@ def context_of(op_type: str, dtype: str | None, layout: str | None, arch: str) -
     return SetContext(arch, dtype, layout, GEMM_VARIANTS.get(op_type, "standard"))
 
 
-def find_list(workspace: Workspace, given: str) -> Path:
-    """Finds the file that `given` names, or else the set."""
+def find_list(workspace: Workspace, name: str) -> Path:
+    """Finds the file that `name` names, or else the set."""
     sets = named_sets(workspace)
-    if Path(given).is_file():
-        return Path(given)
-    if given not in sets:
+    if Path(name).is_file():
+        return Path(name)
+    if name not in sets:
         known = some_of(sets, 20)
-        raise PipelineError(f"{given}: no such file, and no such kernel set (there are {known})")
-    return sets[given]
+        raise PipelineError(f"{name}: no such file, and no such kernel set (there are {known})")
+    return sets[name]
 
 
 def is_set_file(path: Path) -> bool:
@@ -57,24 +57,24 @@ def declared_names(lines: Iterable[str]) -> list[str]:
 
 def read_kernels(
     workspace: Workspace,
-    given: Iterable[str],
+    list_names: Iterable[str],
     context: SetContext,
     warn: Warn,
     proven: Collection[str] = (),
 ) -> list[str]:
     """Reads kernel names from lists, exports' declarations or folders, and kernel sets."""
-    lists = (_names_in(workspace, each, context, warn, proven) for each in given)
+    lists = (_names_in(workspace, list_name, context, warn, proven) for list_name in list_names)
     return list(dict.fromkeys(name for names in lists for name in names))
 
 
 def _names_in(
-    workspace: Workspace, given: str, context: SetContext, warn: Warn, proven: Collection[str]
+    workspace: Workspace, name: str, context: SetContext, warn: Warn, proven: Collection[str]
 ) -> list[str]:
-    if Path(given).is_dir() and given not in named_sets(workspace):
-        if not (exported := exported_kernels(Path(given))):
-            raise PipelineError(f"{given}: the folder has no file of `export --format tile-engine`")
+    if Path(name).is_dir() and name not in named_sets(workspace):
+        if not (exported := exported_kernels(Path(name))):
+            raise PipelineError(f"{name}: the folder has no file of `export --format tile-engine`")
         return list(exported.values())
-    path = find_list(workspace, given)
+    path = find_list(workspace, name)
     if is_set_file(path):
         tables = RuleTables.load(workspace.settings)
         with errors_name(path):
@@ -99,46 +99,51 @@ def attached_amd_gpu() -> DeviceInfo | None:
 
 def describe_set(
     workspace: Workspace,
-    given: str,
+    name: str,
     context: SetContext,
     warn: Warn,
     *,
-    most_names: int | None,
+    max_names: int | None,
     only_valid: bool,
     count_valid: bool,
     with_cpp: bool,
 ) -> tuple[KernelSet, dict[str, Any]]:
-    """Reads a set, and gives it with its facts. `count_valid` holds only where that is cheap."""
+    """Reads a set, and returns it with its facts. `count_valid` holds only where that is cheap."""
     if not context.arch and (gpu := attached_amd_gpu()):
         context = replace(context, arch=gpu.arch)
     tables = RuleTables.load(workspace.settings)
-    path = find_list(workspace, given)
-    if names := [] if is_set_file(path) else declared_names(read_names(path)):
+    path = find_list(workspace, name)
+    names = [] if is_set_file(path) else declared_names(read_names(path))
+    if names:
         with errors_name(path):
-            found = read_content({"kernels": names}, path.stem, tables, context)
+            kernel_set = read_content({"kernels": names}, path.stem, tables, context)
     else:
-        found = read_set(path, tables, context)
-    most_names = most_names or MAX_LISTED
-    facts: dict[str, Any] = {"name": found.name, "targets": found.targets, "total": found.count}
+        kernel_set = read_set(path, tables, context)
+    max_names = max_names or MAX_LISTED
+    facts: dict[str, Any] = {
+        "name": kernel_set.name,
+        "targets": kernel_set.targets,
+        "total": kernel_set.count,
+    }
     facts |= {"valid": None, "invalid": None, "reasons": {}, "examples": {}}
-    if only_valid or (count_valid and found.count <= _CHEAP_TO_FILTER):
-        sifted = check_rules(found, tables, most_names)
-        found.warnings += sifted.warnings
-        facts["valid"] = sifted.valid
-        facts["invalid"] = found.count - sifted.valid
-        facts["reasons"] = dict(sorted(sifted.reasons.items(), key=lambda item: -item[1]))
-        facts["examples"] = sifted.examples
-    facts["kernels"] = sifted.first_valid if only_valid else found.first_names(most_names)
-    for warning in found.warnings:
-        warn(f"{given}: {warning}")
-    count = sifted.valid if only_valid else found.count
+    if only_valid or (count_valid and kernel_set.count <= _CHEAP_TO_FILTER):
+        checked = check_rules(kernel_set, tables, max_names)
+        kernel_set.warnings += checked.warnings
+        facts["valid"] = checked.valid
+        facts["invalid"] = kernel_set.count - checked.valid
+        facts["reasons"] = dict(sorted(checked.reasons.items(), key=lambda item: -item[1]))
+        facts["examples"] = checked.examples
+    facts["kernels"] = checked.first_valid if only_valid else kernel_set.first_names(max_names)
+    for warning in kernel_set.warnings:
+        warn(f"{name}: {warning}")
+    count = checked.valid if only_valid else kernel_set.count
     if with_cpp and count > MAX_LISTED:
         raise PipelineError(
-            f"{given}: {count:,} kernels, and the limit for declarations is {MAX_LISTED:,}"
+            f"{name}: {count:,} kernels, and the limit for declarations is {MAX_LISTED:,}"
         )
     if with_cpp and count:
-        declared = declare(found, partial(is_valid, tables=tables) if only_valid else None)
+        declared = declare(kernel_set, partial(is_valid, tables=tables) if only_valid else None)
         facts["cpp"] = declared.text
         for warning in declared.warnings:
             warn(warning)
-    return found, facts
+    return kernel_set, facts

@@ -1,4 +1,4 @@
-"""Finds what a workspace can measure, by name."""
+"""The families that can be built here, by name. A new one is a class and a row of `_BUILT_IN`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +28,7 @@ _BUILT_IN: dict[str, type[MeasurableFamily]] = {
 
 
 def family_names(settings: Settings) -> list[str]:
-    """Lists the built-in families, then the workspace's own."""
+    """Lists the built-in families, then the user's."""
     return list(dict.fromkeys([*_BUILT_IN, *family_paths(settings)]))
 
 
@@ -55,18 +55,18 @@ def choose_target(
     dtype: str | None = None,
     layout: str | None = None,
 ) -> BenchmarkTarget:
-    """Gives a family's target, with the workspace's settings and build cache."""
+    """Returns a family's target, with the workspace's settings and build cache."""
     loaded = load_family(family, workspace.settings, workspace.build_cache)
     return BenchmarkTarget.choose(loaded, op_type, variant, dtype, layout)
 
 
 def target_of(workspace: Workspace, key: ModelKey) -> BenchmarkTarget:
-    """Gives the target that measures a model's kernels."""
+    """Returns the target that measures a model's kernels."""
     return choose_target(workspace, key.family, key.op_type, key.variant, key.dtype, key.layout)
 
 
 def kernel_of(selector: Selector, name: str) -> Kernel:
-    """Gives a kernel that a model ranks. If its name has no parameters, the model's table has."""
+    """Returns a kernel that a model ranks. If its name has no parameters, the model's table has."""
     kernel = Kernel.named(name)
     if not parse_name(name).guessed:
         return kernel

@@ -58,9 +58,9 @@ class Validation(BaseModel):
     of_other_sources: bool = False
     """The family's sources have changed since the version's timings were taken."""
     feedback: str | None = None
-    """The drop, in the inbox, that tells of the pairs that failed."""
+    """The drop, in the inbox, that lists the pairs that failed."""
     left_out: list[str] = []
-    """Tells of the recorded problems that the family may not run, and so were not sampled."""
+    """Notes on the recorded problems that the family may not run, and so were not sampled."""
     from_workload: int = 0
     """How many of the first `results` are of the workspace's workload."""
 
@@ -88,13 +88,13 @@ class Validation(BaseModel):
     def _withhold_praise(self) -> None:
         """Drops every grade but a failure, the only one that an upper bound can show."""
         graded: list[Validation | ProblemResult] = [self, *self.results]
-        for each in graded:
-            if each.grade != "failed":
-                each.grade = None
+        for record in graded:
+            if record.grade != "failed":
+                record.grade = None
 
     @property
     def timed_rivals(self) -> bool:
-        """Tells whether most picks met other kernels than a recorded oracle, which may be false."""
+        """Returns whether most picks met other kernels than a recorded oracle, which may be false."""
         if self.rules < RULES:
             return self.sample == "fresh"
         rivals = [result.rivals for result in self.results if result.efficiency is not None]
@@ -106,7 +106,7 @@ class Validation(BaseModel):
 
     @property
     def is_conclusive(self) -> bool:
-        """Tells whether it may promote, roll back, or stop an export."""
+        """Returns whether it may promote, roll back, or stop an export."""
         if self.status == "failed":
             return self.is_fatal or not self.spot_check
         return self.status == "passed" and not self.spot_check and self.sample != "training"
@@ -116,11 +116,11 @@ class Validation(BaseModel):
         return self.status == "failed" and self.is_conclusive
 
     def would_pass(self, pass_mark: float) -> bool:
-        """Tells whether its timings meet a pass mark, which may not be the one of its day."""
+        """Returns whether its timings meet a pass mark, which may not be the one of its day."""
         return not self.is_fatal and (self.efficiency_mean or 0) >= pass_mark
 
     def has_slow_picks(self, pass_mark: float) -> bool:
-        """Tells whether it falls short of a pass mark, a fatal failure aside."""
+        """Returns whether it falls short of a pass mark, a fatal failure aside."""
         if not self.is_fatal:
             return not self.would_pass(pass_mark)
         ran = [r.efficiency for r in self.results if r.efficiency and not r.pick.failure_kind]

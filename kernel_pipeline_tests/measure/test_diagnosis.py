@@ -82,10 +82,10 @@ def test_a_runtime_that_sees_no_card_gives_the_one_cause(
     if variable:
         monkeypatch.setenv(variable, "")
     monkeypatch.setattr(os, "access", lambda path, _: path.name != closed)  # root may do anything
-    mend = diagnose("hip", "hipErrorNoDevice").mend
-    assert cause in mend
-    assert sum(word in mend for word in ("--device", "usermod", "is set to", "rocminfo")) == 1
-    assert "install" not in mend
+    remedy = diagnose("hip", "hipErrorNoDevice").remedy
+    assert cause in remedy
+    assert sum(word in remedy for word in ("--device", "usermod", "is set to", "rocminfo")) == 1
+    assert "install" not in remedy
 
 
 @pytest.mark.parametrize(
@@ -115,4 +115,4 @@ def test_only_a_runtime_that_lacks_a_call_is_too_old(hip_library, tmp_path, monk
     )
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
     assert "too old" in diagnosed()
-    assert "rocminfo" in diagnose("hip", "no answer in 60 s").mend
+    assert "rocminfo" in diagnose("hip", "no answer in 60 s").remedy

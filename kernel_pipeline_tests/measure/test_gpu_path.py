@@ -199,5 +199,5 @@ def test_hip_python_6_and_7_fill_the_callers_structure(monkeypatch):
 
 
 def test_the_worker_imports_nothing_heavy():
-    code = "import sys, kernel_pipeline.measure.worker.main; print({'dagster', 'pandas', 'xgboost'} & set(sys.modules))"
+    code = "import sys, kernel_pipeline.measure.device_worker; print({'dagster', 'pandas', 'xgboost'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -210,7 +210,7 @@ def test_a_verdict_before_a_long_output_counts(workspace, tmp_path, stream):
 @given(st.lists(st.sampled_from(["\n", "é", "BAD", "xxxxxxx"]), max_size=40), st.integers(1, 9))
 def test_a_tail_sees_what_the_whole_output_shows_however_it_is_split(pieces, size):
     text, patterns = "".join(pieces), ["^BAD$", "BADé", "BAD\nx"]
-    tail = OutputTail(patterns, kept=8)
+    tail = OutputTail(patterns, length=8)
     for start in range(0, len(text.encode()), size):
         tail.add(text.encode()[start : start + size])
         assert len(tail.text) <= 16

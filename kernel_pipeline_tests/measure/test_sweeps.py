@@ -102,7 +102,7 @@ def test_a_script_ends_with_the_process_that_started_it(tmp_path):
         " fcntl.flock(held, fcntl.LOCK_EX); print('running', flush=True); time.sleep(60)"
     )
     parent = (
-        "import os, sys; from kernel_pipeline.measure.worker.process import run_script\n"
+        "import os, sys; from kernel_pipeline.measure.process import run_script\n"
         f"with run_script([sys.executable, '-c', {script!r}], {{}}, None) as child:\n"
         "    print(next(child.lines(60)), flush=True); os._exit(0)"
     )

@@ -39,7 +39,7 @@ _TOOLS = {
 
 @pytest.fixture
 def commands(workspace, mi300x, tmp_path, monkeypatch):
-    """Installs the files and the tools, and gives the commands that were run."""
+    """Installs the files and the tools, and returns the commands that were run."""
     examples = Path(__file__).parents[2] / "examples" / "tools"
     shutil.copytree(examples, workspace.root / "assets_config" / "families")
     configure(workspace, validation={"timing": {"min_repeats": 3}, "problems": 10})

@@ -381,7 +381,7 @@ def test_a_spot_check_or_a_training_sample_promotes_nothing_and_earns_no_yes(
 
 
 def slow_down(device):
-    """Makes the kernels that mostly win four times as slow, and gives a table that shows it."""
+    """Makes the kernels that mostly win four times as slow, and returns a table that shows it."""
     device.special = lambda p, kernel: true_ms(p, kernel) * (4 if kernel.endswith("x64") else 1)
     rows = table()
     rows.loc[rows["kernel"].str.endswith("x64"), "latency_ms"] *= 4

@@ -33,8 +33,8 @@ class _IfStillWanted(Task):
 
     def before_start(self, task_id: str, args: Any, kwargs: dict[str, Any]) -> None:
         workspace = Workspace.open()
-        if (mark := cancel_mark(workspace, task_id)).exists():
-            mark.unlink()
+        if (marker := cancel_mark(workspace, task_id)).exists():
+            marker.unlink()
             raise PipelineError("the task was cancelled before a worker took it")
         # A run that was killed could cancel nothing.
         step = kwargs.get("execute_step_args_packed")
@@ -54,7 +54,7 @@ def serve(
     if measuring:
         catalog = Catalog.load(workspace.settings)
         cards = [find_host(catalog), *find_gpus(catalog).usable]
-        devices += dict.fromkeys(name for each in cards for name in each.names)
+        devices += dict.fromkeys(name for card in cards for name in card.names)
     if cpu_steps:
         devices.append(None)
     app = _app(workspace)

@@ -1,4 +1,4 @@
-"""What the worker needs of a device."""
+"""What the worker needs of a device, and all that the HIP and CUDA back ends share."""
 
 import ctypes
 from abc import ABC, abstractmethod
@@ -57,15 +57,15 @@ class Backend(ABC):
 
     @abstractmethod
     def bind(self, step: LaunchStep, buffers: Mapping[str, int]) -> Call:
-        """Gives a call that launches the step, with all slow work done beforehand."""
+        """Returns a call that launches the step, with all slow work done beforehand."""
 
     @abstractmethod
     def time(self, calls: Sequence[Call]) -> list[float]:
-        """Runs each call once, in order, and gives the milliseconds of each."""
+        """Runs each call once, in order, and returns the milliseconds of each."""
 
 
 def unwrap(answer: tuple[Any, ...]) -> Any:
-    """Gives the value of a binding's (status, value…), and raises Failure for a bad status."""
+    """Returns the value of a binding's (status, value…), and raises Failure for a bad status."""
     status, *values = answer
     if int(status) != 0:
         raise Failure("launch", getattr(status, "name", str(status)))

@@ -19,7 +19,7 @@ def _properties(index: int) -> Any:
 
 
 def _chip_id(index: int) -> int:
-    """Gives the PCI device id, or 0: older bindings and runtimes do not have it."""
+    """Returns the PCI device id, or 0: older bindings and runtimes do not have it."""
     try:
         attribute = hip.hipDeviceAttribute_t.hipDeviceAttributePciChipId
         return unwrap(hip.hipDeviceGetAttribute(attribute, index))
@@ -35,25 +35,25 @@ def _runtime_version() -> str:
 
 class HipBackend(GpuBackend):
     def cards(self) -> list[DeviceInfo]:
-        found = [_properties(index) for index in range(unwrap(hip.hipGetDeviceCount()))]
+        all_properties = [_properties(index) for index in range(unwrap(hip.hipGetDeviceCount()))]
         return [
             DeviceInfo(
                 driver="hip",
                 index=index,
-                product=text(p.name),
-                arch=text(p.gcnArchName).split(":")[0],
-                cus=p.multiProcessorCount,
-                wave_size=p.warpSize,
-                max_shared_bytes=p.sharedMemPerBlock,
+                product=text(properties.name),
+                arch=text(properties.gcnArchName).split(":")[0],
+                cus=properties.multiProcessorCount,
+                wave_size=properties.warpSize,
+                max_shared_bytes=properties.sharedMemPerBlock,
                 # The partitions of a card differ only in the PCI function, so they share this.
-                bus_id=f"{p.pciDomainID:04x}-{p.pciBusID:02x}-{p.pciDeviceID:02x}",
+                bus_id=f"{properties.pciDomainID:04x}-{properties.pciBusID:02x}-{properties.pciDeviceID:02x}",
                 driver_version=_runtime_version(),
-                memory_bytes=p.totalGlobalMem,
-                l2_bytes=p.l2CacheSize,
-                clock_mhz=p.clockRate // 1000,
+                memory_bytes=properties.totalGlobalMem,
+                l2_bytes=properties.l2CacheSize,
+                clock_mhz=properties.clockRate // 1000,
                 chip_id=_chip_id(index),
             )
-            for index, p in enumerate(found)
+            for index, properties in enumerate(all_properties)
         ]
 
     def allocate(self, size: int) -> int:

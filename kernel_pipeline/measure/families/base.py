@@ -27,7 +27,7 @@ class Capabilities:
     fields: tuple[str, ...]
     """The problem fields that may leave their defaults."""
     never_run: Mapping[str, str] = field(default_factory=dict)
-    """Why, for each dtype whose pairs can be planned but must not be built or run here."""
+    """The dtypes whose pairs can be planned but must not be built or run here, with the reason."""
 
 
 class MeasurableFamily(ABC):
@@ -35,11 +35,11 @@ class MeasurableFamily(ABC):
 
     name: str
     capabilities: Mapping[str, Capabilities]
-    """By op."""
+    """The capabilities of each op."""
     on_host = False
     counts_registers = False
     names_give_key = True
-    """A kernel's name says its family, variant, dtype and layout."""
+    """Whether a kernel's name states its family, variant, dtype and layout."""
 
     def __init__(self, settings: Settings, build_cache: Path) -> None:
         self.settings = settings
@@ -47,7 +47,7 @@ class MeasurableFamily(ABC):
 
     @abstractmethod
     def missing(self, op_type: str | None = None) -> list[str]:
-        """Lists what this machine lacks to build the family, each with its mend."""
+        """Lists what this machine lacks to build the family, each with its remedy."""
 
     @abstractmethod
     def toolchain(self, device: Device | None = None) -> str:
@@ -57,14 +57,14 @@ class MeasurableFamily(ABC):
         """Lists the kernels that suit the device. With none, a kernel set must say which."""
         return []
 
-    def fields(self, op_type: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Gives the fields that its kernels take. Raises if `given` varies one that they cannot."""
+    def fields(self, op_type: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the fields that its kernels take. Raises if another one leaves its default."""
         op = OPS[op_type]
         free = self.capabilities[op_type].fields
-        others = (name for name in op.fields if name in given and name not in free)
-        if fixed := [name for name in others if given[name] != op.defaults.get(name)]:
+        others = (name for name in op.fields if name in fields and name not in free)
+        if fixed := [name for name in others if fields[name] != op.defaults.get(name)]:
             raise PipelineError(f"the {self.name} family cannot vary {some_of(fixed)}")
-        filled = op.filled(given)
+        filled = op.filled(fields)
         return {name: int(filled[name]) for name in free}
 
     def problems(self, count: int | None = None, seed: int = 0) -> list[dict[str, Any]] | None:
@@ -79,7 +79,7 @@ class MeasurableFamily(ABC):
     def build(
         self, device: Device, tasks: Sequence[Task], observer: Observer
     ) -> dict[str, Path | Failure]:
-        """Builds what the tasks need, with no GPU. Gives each code object, or why there is none."""
+        """Builds what the tasks need, with no GPU. Returns each code object, or its failure."""
 
     @abstractmethod
     def open(

@@ -1,4 +1,4 @@
-"""What the `triton` and `cpu` families share: the product's own worker runs their kernels."""
+"""What the `triton` and `cpu` families share: the device worker runs their kernels."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -14,17 +14,19 @@ from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.measure import messages
 from kernel_pipeline.measure.builds import BuildCache, BuildSpec
 from kernel_pipeline.measure.families.base import MeasurableFamily
 from kernel_pipeline.measure.local_devices import WORKER, LocalDevice, exclusive
 from kernel_pipeline.measure.messages import (
+    CheckOutput,
     Failure,
     LaunchPlan,
     LaunchStep,
+    OpenCard,
     PrepareOperands,
     ProblemSpec,
     RepeatLimits,
+    TimePlans,
 )
 from kernel_pipeline.measure.ops import MEASURABLE_OPS
 from kernel_pipeline.measure.process import SETUP_SECONDS, WorkerProcess
@@ -44,109 +46,6 @@ _MAX_HIP_THREADS = 2**32 - 1  # along one axis of a launch
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
-class WorkerRunner(Runner):
-    def __init__(
-        self,
-        local: LocalDevice,
-        plan: Callable[[Kernel, ProblemSpec, Device], LaunchPlan],
-        comparer: LaunchStep | None,
-        run_seconds: float,
-    ) -> None:
-        self.card = local.card
-        self._local = local
-        self._plan = plan
-        self._comparer = comparer
-        self._seconds = run_seconds
-        self._prepared: PrepareOperands | None = None
-        self.worker = WorkerProcess(WORKER, _ONE_THREAD if local.device.is_host else None)
-        clock = "device events, caches flushed before each launch"
-        if local.device.is_host:
-            clock = "the host's clock, caches warm"
-        self.method = (
-            f"outputs checked against numpy; warmed, then timed in shuffled turns by {clock};"
-            " medians"
-        )
-
-    def measure(
-        self, problem: ProblemSpec, kernels: Sequence[Kernel], timing: TimingSettings
-    ) -> list[Measurement]:
-        """Checks each kernel's output once, and times those whose output is right."""
-        plans: dict[Kernel, LaunchPlan] = {}
-        failures: dict[Kernel, Failure] = {}
-        for kernel in kernels:
-            try:
-                plans[kernel] = self._within_limits(self._plan(kernel, problem, self._local.device))
-            except Failure as failure:
-                failures[kernel] = failure
-        scratch = max((plan.scratch_bytes for plan in plans.values()), default=0)
-        setup = PrepareOperands(problem, scratch, self._comparer)
-        for kernel, plan in plans.items():
-            try:
-                self._ask(setup, messages.CheckOutput(plan), self._seconds)
-            except Failure as failure:
-                failures[kernel] = failure
-        sound = {turn: plans[each] for turn, each in enumerate(kernels) if each not in failures}
-        timed = self._time(setup, sound, RepeatLimits(**timing.model_dump()))
-        measurements = []
-        for turn, kernel in enumerate(kernels):
-            found = timed.get(turn) or Measurement(failure=failures[kernel])
-            found = replace(found, is_checked=not found.failure)
-            if kernel in plans:
-                main = plans[kernel].steps[0]
-                found = replace(found, registers=main.registers, spills=main.spills)
-            measurements.append(found)
-        return measurements
-
-    def _within_limits(self, plan: LaunchPlan) -> LaunchPlan:
-        """Gives the plan back. Raises Failure if the card cannot launch it."""
-        needed = max(step.shared_bytes for step in plan.steps)
-        if needed > (limit := self.card.max_shared_bytes):
-            raise Failure("unsupported", f"needs {needed} bytes of shared memory, has {limit}")
-        threads = max(step.grid[0] * step.threads for step in plan.steps)
-        if self.card.driver == "hip" and threads > _MAX_HIP_THREADS:
-            raise Failure("unsupported", f"needs {threads} threads, more than HIP can launch")
-        return plan
-
-    def _time(
-        self, setup: PrepareOperands, plans: dict[int, LaunchPlan], timing: RepeatLimits
-    ) -> dict[int, Measurement]:
-        def time(turns: list[int]) -> list[list[float]]:
-            request = messages.TimePlans([plans[turn] for turn in turns], timing)
-            return self._ask(setup, request, self._seconds * min(len(turns), 4))
-
-        return time_those_that_run(time, list(plans))
-
-    def _ask(self, setup: PrepareOperands, request: object, seconds: float) -> list[list[float]]:
-        """Sends a request, to a worker that has the card open and the operands set up."""
-        if not self.worker.is_running:
-            self._prepared = None
-            opening = messages.OpenCard(self.card, self._local.flush_bytes)
-            try:
-                self._send(opening, SETUP_SECONDS)
-            except Failure as failure:
-                raise PipelineError(f"{self.card.product} cannot be opened: {failure}") from None
-        if setup != self._prepared:
-            try:
-                self._send(setup, SETUP_SECONDS)
-            except Failure as failure:
-                raise NotPrepared(f"its operands could not be set up ({failure})") from None
-            self._prepared = setup
-        try:
-            return self._send(request, seconds)
-        except Failure as failure:
-            if is_out_of_memory(failure):
-                raise NotPrepared(f"memory ran out ({failure.detail})") from None
-            raise
-
-    def _send(self, request: object, seconds: float) -> list[list[float]]:
-        try:
-            return self.worker.ask(request, seconds)
-        except Failure:
-            # A GPU fault poisons the context, and a wrong kernel may have written anywhere.
-            self.worker.close()
-            raise
-
-
 class Launch(NamedTuple):
     """One step of a kernel on a problem, before it is built."""
 
@@ -159,16 +58,16 @@ class Launch(NamedTuple):
 class BuiltinFamily(MeasurableFamily):
     @abstractmethod
     def variations(self, op_type: str, device: Device) -> dict[str, dict[str, int]]:
-        """Gives the parameters of each kernel that suits the device, by the end of its name."""
+        """Returns the parameters of each kernel that suits the device, by the end of its name."""
 
     @abstractmethod
     def launches(
         self, label: str, parameters: dict[str, int], problem: ProblemSpec, device: Device
     ) -> list[Launch]:
-        """Gives the steps that solve the problem. Raises Failure if these parameters cannot."""
+        """Returns the steps that solve the problem. Raises Failure if these parameters cannot."""
 
     def comparer(self, dtype: str, device: Device) -> BuildSpec | None:
-        """Gives the kernel that checks an output on the device, if the family has one."""
+        """Returns the kernel that checks an output on the device, if the family has one."""
         return None
 
     @cached_property
@@ -184,14 +83,14 @@ class BuiltinFamily(MeasurableFamily):
         ]
 
     def launches_of(self, kernel: Kernel, problem: ProblemSpec, device: Device) -> list[Launch]:
-        """Gives a kernel's steps. It may be a user's, so only integers go on to a compiler."""
+        """Returns a kernel's steps. It may be a user's, so only integers go on to a compiler."""
         if kernel.key != self._key(problem.op_type, problem.dtype, problem.layout):
             raise Failure("build", f"not the name of a {self.name} kernel for this op and dtype")
         parameters = {name: int(value) for name, value in kernel.parameters.items()}
         return self.launches(kernel.name, parameters, problem, device)
 
     def plan(self, kernel: Kernel, problem: ProblemSpec, device: Device) -> LaunchPlan:
-        """Gives what the worker launches for a kernel that has been built."""
+        """Returns what the worker launches for a kernel that has been built."""
         launches = self.launches_of(kernel, problem, device)
         steps = []
         for build, arguments, grid, _ in launches:
@@ -250,7 +149,7 @@ class BuiltinFamily(MeasurableFamily):
     def _ensure(
         self, device: Device, tasks: Sequence[Task], observer: Observer
     ) -> dict[str, BuildSpec]:
-        """Builds all that the tasks need, and gives the builds by file name."""
+        """Builds all that the tasks need, and returns the builds by file name."""
         builds: dict[str, BuildSpec] = {}
         for problem, kernels in tasks:
             for kernel in kernels:
@@ -259,3 +158,110 @@ class BuiltinFamily(MeasurableFamily):
                         builds[launch.build.file_name] = launch.build
         self.builds.ensure(builds.values(), observer)
         return builds
+
+
+class WorkerRunner(Runner):
+    """Checks and times kernels through the worker, and carries on when one of them fails."""
+
+    def __init__(
+        self,
+        local: LocalDevice,
+        plan: Callable[[Kernel, ProblemSpec, Device], LaunchPlan],
+        comparer: LaunchStep | None,
+        run_seconds: float,
+    ) -> None:
+        self.card = local.card
+        self._local = local
+        self._plan = plan
+        self._comparer = comparer
+        self._seconds = run_seconds
+        self._prepared: PrepareOperands | None = None
+        self.worker = WorkerProcess(WORKER, _ONE_THREAD if local.device.is_host else None)
+        clock = "device events, caches flushed before each launch"
+        if local.device.is_host:
+            clock = "the host's clock, caches warm"
+        self.method = (
+            f"outputs checked against numpy; warmed, then timed in shuffled turns by {clock};"
+            " medians"
+        )
+
+    def measure(
+        self, problem: ProblemSpec, kernels: Sequence[Kernel], timing: TimingSettings
+    ) -> list[Measurement]:
+        """Checks each kernel's output once, and times those whose output is right."""
+        plans: dict[Kernel, LaunchPlan] = {}
+        failures: dict[Kernel, Failure] = {}
+        for kernel in kernels:
+            try:
+                plans[kernel] = self._within_limits(self._plan(kernel, problem, self._local.device))
+            except Failure as failure:
+                failures[kernel] = failure
+        scratch = max((plan.scratch_bytes for plan in plans.values()), default=0)
+        setup = PrepareOperands(problem, scratch, self._comparer)
+        for kernel, plan in plans.items():
+            try:
+                self._ask(setup, CheckOutput(plan), self._seconds)
+            except Failure as failure:
+                failures[kernel] = failure
+        correct = {
+            turn: plans[kernel] for turn, kernel in enumerate(kernels) if kernel not in failures
+        }
+        timed = self._time(setup, correct, RepeatLimits(**timing.model_dump()))
+        measurements = []
+        for turn, kernel in enumerate(kernels):
+            measurement = timed.get(turn) or Measurement(failure=failures[kernel])
+            measurement = replace(measurement, is_checked=not measurement.failure)
+            if kernel in plans:
+                main = plans[kernel].steps[0]
+                measurement = replace(measurement, registers=main.registers, spills=main.spills)
+            measurements.append(measurement)
+        return measurements
+
+    def _within_limits(self, plan: LaunchPlan) -> LaunchPlan:
+        """Returns the plan. Raises Failure if the card cannot launch it."""
+        needed = max(step.shared_bytes for step in plan.steps)
+        if needed > (limit := self.card.max_shared_bytes):
+            raise Failure("unsupported", f"needs {needed} bytes of shared memory, has {limit}")
+        threads = max(step.grid[0] * step.threads for step in plan.steps)
+        if self.card.driver == "hip" and threads > _MAX_HIP_THREADS:
+            raise Failure("unsupported", f"needs {threads} threads, more than HIP can launch")
+        return plan
+
+    def _time(
+        self, setup: PrepareOperands, plans: dict[int, LaunchPlan], timing: RepeatLimits
+    ) -> dict[int, Measurement]:
+        def time(turns: list[int]) -> list[list[float]]:
+            request = TimePlans([plans[turn] for turn in turns], timing)
+            return self._ask(setup, request, self._seconds * min(len(turns), 4))
+
+        return time_those_that_run(time, list(plans))
+
+    def _ask(self, setup: PrepareOperands, request: object, seconds: float) -> list[list[float]]:
+        """Sends a request, to a worker that has the card open and the operands set up."""
+        if not self.worker.is_running:
+            self._prepared = None
+            opening = OpenCard(self.card, self._local.flush_bytes)
+            try:
+                self._send(opening, SETUP_SECONDS)
+            except Failure as failure:
+                raise PipelineError(f"{self.card.product} cannot be opened: {failure}") from None
+        if setup != self._prepared:
+            try:
+                self._send(setup, SETUP_SECONDS)
+            except Failure as failure:
+                raise NotPrepared(f"its operands could not be set up ({failure})") from None
+            self._prepared = setup
+        try:
+            return self._send(request, seconds)
+        except Failure as failure:
+            if is_out_of_memory(failure):
+                raise NotPrepared(f"memory ran out ({failure.detail})") from None
+            raise
+
+    def _send(self, request: object, seconds: float) -> list[list[float]]:
+        try:
+            return self.worker.ask(request, seconds)
+        except Failure:
+            # A GPU fault poisons the context, and a wrong kernel may have written anywhere.
+            self.worker.close()
+            raise

@@ -66,11 +66,11 @@ class CpuFamily(BuiltinFamily):
             *("-o", OUTPUT, str(Path(__file__).with_name(f"cpu_{op.short_name}.c"))),
         ]
         options = {"command": command, "entry": op.short_name}
-        build = BuildSpec(label, COMMAND_BUILDER, ".so", self._fingerprint, options)
+        build = BuildSpec(label, COMMAND_BUILDER, ".so", self._code_hash, options)
         return [Launch(build, ["a", "b", "c", *op.arguments(problem).values()])]
 
     @cached_property
-    def _fingerprint(self) -> str:
+    def _code_hash(self) -> str:
         # Builds are for this very processor, and a workspace may be shared between hosts.
         features = [processor_facts().get(key) for key in ("model name", "flags", "Features")]
         sources = [path.read_text() for path in sorted(Path(__file__).parent.glob("cpu_*.*"))]

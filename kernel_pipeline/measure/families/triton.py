@@ -1,4 +1,7 @@
-"""The `triton` family: one source for AMD and NVIDIA, built ahead of time."""
+"""The `triton` family: one source for AMD and NVIDIA, built ahead of time.
+
+Each kind of GPU has a list of configurations, less those that do not fit the device.
+"""
 
 import re
 from collections.abc import Iterator
@@ -67,8 +70,11 @@ class TritonFamily(BuiltinFamily):
         return f"{name} ({knobs})" if knobs else name
 
     def variations(self, op_type: str, device: Device) -> dict[str, dict[str, int]]:
-        usual = {"split_k_factor": 1} if op_type == "gemm_universal" else {}
-        return {each.name: usual | each.parameters for each in configurations(op_type, device)}
+        defaults = {"split_k_factor": 1} if op_type == "gemm_universal" else {}
+        return {
+            configuration.name: defaults | configuration.parameters
+            for configuration in configurations(op_type, device)
+        }
 
     def launches(
         self, label: str, parameters: dict[str, int], problem: ProblemSpec, device: Device
@@ -117,18 +123,22 @@ class TritonFamily(BuiltinFamily):
         self, label: str, p: dict[str, int], problem: ProblemSpec, device: Device
     ) -> list[Launch]:
         op = MEASURABLE_OPS[problem.op_type]
-        given = op.arguments(problem)
+        arguments = op.arguments(problem)
         image, weights, _ = op.reference(problem)
-        out = given["pixels"] * problem.fields["K"]
+        out = arguments["pixels"] * problem.fields["K"]
         _check_offsets(image, weights, out)
         sizes = {"image": 2 * image, "weights": 2 * weights, "out": 2 * out}
-        types = dict.fromkeys(sizes, f"*{problem.dtype}") | dict.fromkeys(given, "i32")
+        types = dict.fromkeys(sizes, f"*{problem.dtype}") | dict.fromkeys(arguments, "i32")
         channels = ("channels_in", "channels_out")
-        aligned = list(takewhile(lambda name: given[name] % _VECTOR == 0, channels))
+        aligned = list(takewhile(lambda name: arguments[name] % _VECTOR == 0, channels))
         constants: dict[str, int] = {"TAP_BY_TAP": bool(aligned)}
         build = self._build("conv", device, types, constants, aligned, sizes, label, p)
-        grid = (_tiles(given["pixels"], given["channels_out"], p) * given["groups"], 1, 1)
-        return [Launch(build, ["a", "b", "c", *given.values()], grid)]
+        grid = (
+            _tiles(arguments["pixels"], arguments["channels_out"], p) * arguments["groups"],
+            1,
+            1,
+        )
+        return [Launch(build, ["a", "b", "c", *arguments.values()], grid)]
 
     def _build(
         self,
@@ -157,10 +167,10 @@ class TritonFamily(BuiltinFamily):
             "launch": {n: p[n] for n in ("num_warps", "num_stages", *AMD_KNOBS) if n in p},
         }
         suffix = ".hsaco" if is_amd(device.arch) else ".cubin"
-        return BuildSpec(label or function, _BUILDER, suffix, self._fingerprint, options)
+        return BuildSpec(label or function, _BUILDER, suffix, self._code_hash, options)
 
     @cached_property
-    def _fingerprint(self) -> str:
+    def _code_hash(self) -> str:
         sources = [path.read_text() for path in sorted(Path(__file__).parent.glob("triton_*.py"))]
         return digest(sources, self.toolchain(), self._knobs)
 
@@ -214,17 +224,17 @@ class TritonConfiguration:
 
     @property
     def parameters(self) -> dict[str, int]:
-        """Gives its parameters under the names that a model knows."""
-        found = {"tile_m": self.m, "tile_n": self.n, "tile_k": self.k}
-        found |= {"num_warps": self.num_warps, "num_stages": self.stages}
+        """Returns its parameters under the names that a model knows."""
+        parameters = {"tile_m": self.m, "tile_n": self.n, "tile_k": self.k}
+        parameters |= {"num_warps": self.num_warps, "num_stages": self.stages}
         if self.split > 1:
-            found["split_k_factor"] = self.split
+            parameters["split_k_factor"] = self.split
         if self.mfma or self.waves_per_eu:
-            found |= {"matrix_instr_nonkdim": self.mfma, "waves_per_eu": self.waves_per_eu}
-        return found
+            parameters |= {"matrix_instr_nonkdim": self.mfma, "waves_per_eu": self.waves_per_eu}
+        return parameters
 
     def shared_bytes(self, arch: str) -> int:
-        """Gives the most that Triton allots to it, over all layouts and alignments."""
+        """Returns the most that Triton allots to it, over all layouts and alignments."""
         stage = (self.m + self.n) * self.k * 2
         if _ASYNC_COPY_ARCHS.fullmatch(arch):
             return (stage + stage // 16) * self.stages  # padded against bank conflicts
@@ -237,19 +247,21 @@ def configurations(op_type: str, device: Device) -> list[TritonConfiguration]:
     arch = device.arch
     nvidia, cdna, radeon = _LISTS[op_type]
     if not is_amd(arch):
-        listed = [_within_hopper(each) for each in nvidia()]
+        listed = [_within_hopper(config) for config in nvidia()]
     elif _MFMA_ARCHS.fullmatch(arch):
         listed = list(cdna())
     elif _WMMA_ARCHS.fullmatch(arch):
         listed = list(radeon())
     else:
-        listed = [each for each in radeon() if _products(each, device) <= _MAX_PRODUCTS]
+        listed = [config for config in radeon() if _products(config, device) <= _MAX_PRODUCTS]
     capacity = device.lds_capacity or _MIN_SHARED
-    return list({c.name: c for c in listed if c.shared_bytes(arch) <= capacity}.values())
+    return list(
+        {config.name: config for config in listed if config.shared_bytes(arch) <= capacity}.values()
+    )
 
 
-def _products(c: TritonConfiguration, device: Device) -> int:
-    return c.m * c.n * c.k // (c.num_warps * device.wavefront_size)
+def _products(config: TritonConfiguration, device: Device) -> int:
+    return config.m * config.n * config.k // (config.num_warps * device.wavefront_size)
 
 
 def _within_hopper(configuration: TritonConfiguration) -> TritonConfiguration:

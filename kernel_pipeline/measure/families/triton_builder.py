@@ -81,7 +81,7 @@ def _register_use(kernel: triton.compiler.CompiledKernel, binary: str) -> dict[s
 
 
 def knobs_in_force() -> dict[str, str]:
-    """Gives the environment variables that are set, and that change the code that Triton makes."""
+    """Returns the environment variables that are set, and that change Triton's code."""
     groups = (knobs.amd, knobs.nvidia, knobs.language, knobs.compilation)
     names = [knob.key for group in groups for knob in group.knob_descriptors.values()]
     names += [*get_cache_invalidating_env_vars(), "TRITON_DEBUG", "TRITON_INSTRUMENTATION_MODE"]
@@ -91,5 +91,5 @@ def knobs_in_force() -> dict[str, str]:
 if __name__ == "__main__":
     serve(
         BuildRequest | Knobs,
-        lambda asked: build(asked) if isinstance(asked, BuildRequest) else knobs_in_force(),
+        lambda request: build(request) if isinstance(request, BuildRequest) else knobs_in_force(),
     )

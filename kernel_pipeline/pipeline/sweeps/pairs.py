@@ -113,8 +113,8 @@ def _with_toolchain(workspace: Workspace, plan: SweepPlan, family: UserFamily | 
     toolchains = [drop.toolchain for drop in inputs.drops if drop.valid_rows] if inputs else []
     has_code_hash = not toolchains or any(map(stamp_in, toolchains))
     if family and has_code_hash:
-        same_code = (name for name in toolchains if stamp_in(name) == family.stamp)
-        toolchains = [family.stamp, *same_code]
+        same_code = (name for name in toolchains if stamp_in(name) == family.code_hash)
+        toolchains = [family.code_hash, *same_code]
     newest = next(reversed(oldest_first(list(filter(None, toolchains)))), None)
     return replace(plan, toolchain=newest, replaces_other_toolchains=bool(family) and has_code_hash)
 

@@ -1,4 +1,4 @@
-"""Validates a model under its lock, here or by a job on another host, and tells what came of it."""
+"""Which validations are due, and running one: on this host, or by a job on another."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,12 +50,12 @@ def due_again(workspace: Workspace, *, back_off: bool) -> dict[str, int]:
 
 
 def due_for_age(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, each version in service whose verdict is old, and whose device is there."""
+    """Finds, by key, each served version whose verdict is old, and whose device is there."""
     return can_run_now(workspace, validated_long_ago(workspace))
 
 
 def version_due(workspace: Workspace, key: str) -> int | None:
-    """Gives the version of one model that is due for any of these reasons."""
+    """Returns the version of one model that is due for any of these reasons."""
     if number := unvalidated(workspace).get(key):
         return number
     wanted = validated_long_ago(workspace) | not_run(workspace) | failed_a_higher_mark(workspace)
@@ -88,7 +88,7 @@ def can_run_now(workspace: Workspace, wanted: dict[str, int]) -> dict[str, int]:
 
 def _must_wait(workspace: Workspace, key: str, number: int) -> bool:
     validations, _ = read_validations(workspace, key, number)
-    tries = [each for each in validations if each.status == "not_run"]
+    tries = [validation for validation in validations if validation.status == "not_run"]
     if len(tries) < 2:
         return False
     seconds = workspace.settings.schedule.retry_wait_seconds * 2 ** min(len(tries), 20)
@@ -128,7 +128,7 @@ def validate_model(
 
 
 def has_worker(workspace: Workspace, key: str) -> bool:
-    """Tells whether a cluster's worker has the model's device."""
+    """Returns whether a cluster's worker has the model's device."""
     if not workspace.settings.cluster.enabled:
         return False
     return is_served(workspace, device_in(key))
@@ -144,17 +144,17 @@ def validate_on_request(
 ) -> Validation:
     """Validates a model now, and leaves no export of a version that failed.
 
-    With `run_job`, which takes the options and gives its failure if any, another host does it.
+    With `run_job`, which takes the options and returns its failure if any, another host does it.
     """
     from kernel_pipeline.pipeline.publish import follow_champion
 
     if run_job:
-        done = _validate_by_job(workspace, key, run_job, options)
+        validated = _validate_by_job(workspace, key, run_job, options)
     else:
-        done = validate_model(workspace, key, observer, **options)
-    announce(done)
+        validated = validate_model(workspace, key, observer, **options)
+    announce(validated)
     follow_champion(workspace, key, observer.warn)
-    return done.validation
+    return validated.validation
 
 
 def _validate_by_job(

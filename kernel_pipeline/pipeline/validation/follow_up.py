@@ -1,4 +1,4 @@
-"""Follows up a kernel that failed in a validation, and says what to tell the pipeline."""
+"""Follows up a kernel that failed in a validation, and lists the pairs that failed."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -23,7 +23,7 @@ _ENOUGH_FAILURES = 3
 _MAX_RANKED = 2000
 _CRASHES = set(FATAL) - {WRONG_RESULT}
 Failures = dict[Kernel, dict[int, Failure]]
-"""By kernel and problem id."""
+"""Failures by kernel and problem id."""
 
 
 def failed_pairs(
@@ -34,24 +34,24 @@ def failed_pairs(
     comparisons: Sequence[tuple[int, PickComparison]],
     observer: Observer,
 ) -> list[FailedPair]:
-    """Gives the failures that tell of a kernel. A failed build tells only of this machine.
+    """Returns the failures that are a kernel's fault. A failed build may be this machine's.
 
     `comparisons` come with their problems' ids.
     Barring one pair would hide a kernel that is wrong on many, so each is tried on more problems.
     """
-    found: Failures = {}
+    failures: Failures = {}
     for identity, comparison in comparisons:
         on_trial = (comparison.trial.pick, comparison.trial.served, comparison.oracle)
         for kernel, failure in comparison.failures.items():
             if kernel in on_trial:
                 counts = failure.kind in (*FATAL, "unsupported")
-            else:  # where nothing runs, a rival's crash tells of the device or the problem
-                is_own = failure.kind in _CRASHES and not comparison.oracle_failure
-                counts = is_own or failure.kind == WRONG_RESULT
+            else:  # where nothing runs, a rival's crash is due to the device or the problem
+                is_at_fault = failure.kind in _CRASHES and not comparison.oracle_failure
+                counts = is_at_fault or failure.kind == WRONG_RESULT
             if counts:
-                found.setdefault(kernel, {})[identity] = failure
+                failures.setdefault(kernel, {})[identity] = failure
     try:
-        _try_elsewhere(found, target, cards, selector, out_of_fold.problems, observer)
+        _try_elsewhere(failures, target, cards, selector, out_of_fold.problems, observer)
     except PipelineError as error:  # what was already found must not be lost with it
         observer.warn(f"the kernels that failed could not be tried on more problems: {error}")
 
@@ -61,14 +61,14 @@ def failed_pairs(
         return dict(comparisons)[identity].trial.fields
 
     return [
-        (fields_of(identity), kernel.name, _error(failure, own))
-        for kernel, own in found.items()
-        for identity, failure in own.items()
+        (fields_of(identity), kernel.name, _error(failure, by_problem))
+        for kernel, by_problem in failures.items()
+        for identity, failure in by_problem.items()
     ]
 
 
 def _try_elsewhere(
-    found: Failures,
+    failures: Failures,
     target: BenchmarkTarget,
     cards: list[LocalDevice],
     selector: Selector,
@@ -76,7 +76,11 @@ def _try_elsewhere(
     observer: Observer,
 ) -> None:
     """Checks each kernel with too few failures on the problems where the model ranks it highest."""
-    suspects = [kernel for kernel, own in found.items() if 0 < _fatal(own) < _ENOUGH_FAILURES]
+    suspects = [
+        kernel
+        for kernel, by_problem in failures.items()
+        if 0 < _fatal(by_problem) < _ENOUGH_FAILURES
+    ]
     if not suspects:
         return
     settings = target.family.settings.validation
@@ -87,7 +91,7 @@ def _try_elsewhere(
         (kernel, problems.index[row], target.problem(problems.iloc[row].to_dict()))
         for kernel in suspects
         for row in ranked["problem"][ranked["kernel"] == kernel.name].head(settings.most_problems)
-        if problems.index[row] not in found[kernel]
+        if problems.index[row] not in failures[kernel]
     ]
     if not checks:
         return
@@ -95,11 +99,11 @@ def _try_elsewhere(
     with target.family.open(cards, tasks, observer) as runners:
         work = Work("checking the kernels that failed", "pair")
         for kernel, identity, problem in observer.following(work, checks, len(checks)):
-            if _fatal(found[kernel]) < _ENOUGH_FAILURES:
+            if _fatal(failures[kernel]) < _ENOUGH_FAILURES:
                 with suppress(NotPrepared):
                     (measurement,) = runners[0].measure(problem, [kernel], settings.sweep_timing)
                     if measurement.failure and measurement.failure.kind in FATAL:
-                        found[kernel][identity] = measurement.failure
+                        failures[kernel][identity] = measurement.failure
 
 
 def _fatal(failures: Mapping[int, Failure]) -> int:
@@ -107,8 +111,8 @@ def _fatal(failures: Mapping[int, Failure]) -> int:
 
 
 def _error(failure: Failure, all_failures: Mapping[int, Failure]) -> str:
-    """Words a failure. Several crashes or hangs bar a kernel; wrong results have their own rule."""
+    """Words a failure. Several crashes or hangs bar a kernel; wrong results have another rule."""
     text = as_reason(failure.kind, str(failure))
-    crashes = [each for each in all_failures.values() if each.kind in _CRASHES]
+    crashes = [other for other in all_failures.values() if other.kind in _CRASHES]
     is_broken = failure.kind in _CRASHES and len(crashes) >= _ENOUGH_FAILURES
     return f"{text} {NOT_ONE_PAIR}" if is_broken else text

@@ -1,11 +1,11 @@
-"""Chooses the problems of a hardware validation, each with the pick that is on trial."""
+"""Chooses the problems of a hardware validation, each with its pick and that pick's rivals."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,21 +29,27 @@ _FASTEST = 3
 _SLOWER = 3
 
 
+class _ModelPick(NamedTuple):
+    kernel: Kernel | None
+    predicted_ms: float | None
+
+
 def recorded_trials(
     selector: Selector,
     out_of_fold: OutOfFold,
     count: int,
     *,
     held_out: bool,
-    done: Collection[int] = (),
+    timed: Collection[int] = (),
     refused: Collection[int] = (),
     failed: Collection[tuple[int, str]] = (),
     only: Collection[int] | None = None,
 ) -> dict[int, PickTrial]:
     """Chooses problems evenly by size, so the same version always gets the same sample.
 
-    They are by id, and not among `done` or `refused`, but among `only`. Pairs in `failed` failed in
-    an earlier validation. They are not proposed again, so they are not put on trial again.
+    The trials are keyed by problem id, which is not among `timed` or `refused`, but among `only`.
+    Pairs in `failed` failed in an earlier validation. They are not proposed again, so they are not
+    put on trial again.
     """
     names = selector.model.kernels.names
     live = set(selector.kernels)
@@ -52,7 +58,7 @@ def recorded_trials(
     if picks.empty:
         raise PipelineError("no problem has enough timed kernels to have an oracle; try --fresh")
     picks = picks if only is None else picks[picks.index.isin(only)]
-    picks = picks[~picks.index.isin(done)].sort_values(["gflop", "oracle_ms"], kind="stable")
+    picks = picks[~picks.index.isin(timed)].sort_values(["gflop", "oracle_ms"], kind="stable")
     is_newest = picks.index.isin(out_of_fold.newest)
     newest = _evenly(picks[is_newest], int(np.ceil(count * _SHARE_FOR_NEWEST)))
     chosen = newest.index.union(_evenly(picks.drop(newest.index), count - len(newest)).index)
@@ -95,8 +101,8 @@ def record_probes(
     for identity, row in zip(problems.index, problems.to_dict("records"), strict=True):
         fields = plain_fields(row)
         record = recorded_ms(selector, identity)
-        if timed := [name for name in eligible(selector, fields) if name in record]:
-            best = kernel_of(selector, min(timed, key=record.__getitem__))
+        if names := [name for name in eligible(selector, fields) if name in record]:
+            best = kernel_of(selector, min(names, key=record.__getitem__))
             trials[identity] = PickTrial(fields, best, None, [best], {best: record[best.name]})
     return trials
 
@@ -149,20 +155,20 @@ def fresh_trials(
     out_of_fold: OutOfFold,
     target: BenchmarkTarget,
     count: int,
-    done: Collection[int] = (),
+    timed: Collection[int] = (),
 ) -> dict[int, PickTrial]:
-    """Chooses problems that the model never saw, by id, and not among `done`.
+    """Chooses problems that the model never saw, by id, and not among `timed`.
 
     They lie within its range where possible: the family's, or built-in ones and variations.
     """
     op = selector.features.op
-    seed = int(file_of(selector).version.record["fingerprint"], 16) + len(done)
-    own = [plain_fields(row) for row in out_of_fold.problems.to_dict("records")]
+    seed = int(file_of(selector).version.record["fingerprint"], 16) + len(timed)
+    recorded = [plain_fields(row) for row in out_of_fold.problems.to_dict("records")]
     drawn = target.family.problems(min(20 * count, 5000), seed)
     if drawn is None:
-        own = [{name: row[name] for name in op.fields if name in row} for row in own]
-        drawn = _built_in_problems(target, own, count, seed)
-    seen = {problem_id(fields, op) for fields in own}.union(done)
+        recorded = [{name: row[name] for name in op.fields if name in row} for row in recorded]
+        drawn = _built_in_problems(target, recorded, count, seed)
+    seen = {problem_id(fields, op) for fields in recorded}.union(timed)
     inside: list[dict[str, Any]] = []
     outside: list[dict[str, Any]] = []
     for fields in drawn:
@@ -193,34 +199,34 @@ def _against_all(selector: Selector, problems: dict[int, dict[str, Any]]) -> dic
 
 
 def _built_in_problems(
-    target: BenchmarkTarget, own: list[dict[str, Any]], count: int, seed: int
+    target: BenchmarkTarget, recorded: list[dict[str, Any]], count: int, seed: int
 ) -> list[dict[str, Any]]:
     op_type = target.op_type
     on_host = target.family.on_host
     drawn = synthetic_problems(op_type, on_host=on_host, count=min(4 * count, 5000), seed=seed)
     random = Random(seed)
-    return drawn + [varied(op_type, random.choice(own), random) for _ in range(20 * count)]
+    return drawn + [varied(op_type, random.choice(recorded), random) for _ in range(20 * count)]
 
 
 def _held_out_pick(
     selector: Selector, row: pd.Series, fields: dict[str, Any], failed: Collection[tuple[int, str]]
-) -> tuple[Kernel | None, float | None]:
-    """Gives the first out-of-fold pick that may be proposed. Only the very first has a time."""
+) -> _ModelPick:
+    """Returns the first out-of-fold pick that may be proposed. Only the very first has a time."""
     names = selector.model.kernels.names
     ranked = [names[int(k)] for k in (row[f"pick_{n + 1}"] for n in range(TOP)) if k >= 0]
     live = set(selector.kernels) - barred_as_wrong(selector, fields)
     usable = [name for name in ranked if name in live and (row.name, name) not in failed]
     if not usable:
-        return None, None
+        return _ModelPick(None, None)
     predicted = float(row["predicted_ms"]) if usable[0] == ranked[0] else None
-    return kernel_of(selector, usable[0]), predicted
+    return _ModelPick(kernel_of(selector, usable[0]), predicted)
 
 
-def _served_pick(selector: Selector, problem: dict) -> tuple[Kernel | None, float | None]:
+def _served_pick(selector: Selector, problem: dict) -> _ModelPick:
     ranked = selector.rank(problem)
-    return (
-        (kernel_of(selector, ranked[0].kernel), ranked[0].predicted_ms) if ranked else (None, None)
-    )
+    if not ranked:
+        return _ModelPick(None, None)
+    return _ModelPick(kernel_of(selector, ranked[0].kernel), ranked[0].predicted_ms)
 
 
 def _evenly(table: pd.DataFrame, count: int) -> pd.DataFrame:
@@ -245,14 +251,14 @@ def eligible(selector: Selector, fields: Mapping[str, Any]) -> list[str]:
 
 
 def barred_as_wrong(selector: Selector, fields: Mapping[str, Any]) -> set[str]:
-    """Gives the kernels whose output cannot be trusted on a problem."""
+    """Returns the kernels whose output cannot be trusted on a problem."""
     candidates = selector.choose(None)
     objections = selector.grid(selector.read_problem(fields), candidates).objections
     return set(candidates.name_column[objections[WRONG_RESULTS][0]])
 
 
 def recorded_ms(selector: Selector, identity: int) -> dict[str, float]:
-    """Gives the times that the model keeps of one of its problems, by kernel."""
+    """Returns the times that the model keeps of one of its problems, by kernel."""
     timings = selector.model.timings
     (place,) = timings.find(np.array([identity]))
     rows = range(*timings.starts[place : place + 2]) if place >= 0 else ()
@@ -263,7 +269,7 @@ def recorded_ms(selector: Selector, identity: int) -> dict[str, float]:
 def choose_rivals(
     names: list[str], recorded: Mapping[str, float], uses: Counter[str], seed: int
 ) -> list[str]:
-    """Gives the fastest few by the record, in order, and a few others, as the record may be false.
+    """Returns the fastest few on record, in order, and a few others, as the record may be false.
 
     The others are those with the fewest `uses`, which it adds to: a sample meets as many as it can.
     """

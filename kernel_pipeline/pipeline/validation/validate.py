@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -101,7 +102,7 @@ def validate(
         validation = record_of(HardwareVerdict("not_run", str(error)), sample)
         failed = []
     if failed:
-        # A failure of a user's own source says nothing of an earlier or a mended one.
+        # A failure of a user's source says nothing of an earlier or a fixed one.
         toolchain = validation.toolchain if newest_stamp(record.toolchains) else None
         path = write_feedback(workspace, selector.features.key, failed, toolchain)
         validation.feedback = path.relative_to(workspace.root).as_posix()
@@ -122,6 +123,13 @@ class _SampleOutcome:
     from_workload: int = 0
 
 
+class _RefusedProblems(NamedTuple):
+    """The recorded problems that the family may not run."""
+
+    ids: pd.Index
+    notes: list[str]
+
+
 @dataclass
 class _ValidationSession:
     """The samples of one validation."""
@@ -131,16 +139,16 @@ class _ValidationSession:
     out_of_fold: OutOfFold
     target: BenchmarkTarget
     cards: list[LocalDevice]
-    asked: int | None
-    """The size of a sample, where a person gave it."""
+    fixed_size: int | None
+    """The size of a sample, where the user set it."""
     observer: Observer
     timed: list[tuple[int, PickComparison]] = field(default_factory=list)
-    """Of every sample, each with its problem's id."""
+    """The comparisons of all samples, each with its problem's id."""
     runners: list[Runner] = field(default_factory=list)
     checked_outputs: bool = True
 
     def judge(self, sample: Sample) -> tuple[_SampleOutcome, Drift | None]:
-        """Gives the outcome that counts, and how the device differs from the record."""
+        """Returns the outcome that counts, and how the device differs from the record."""
         first = self._take(sample)
         if first.verdict.status == "not_run" or fatal_reason(first.verdict.results):
             return first, first.drift
@@ -169,79 +177,88 @@ class _ValidationSession:
         validation.driver_version = f"{used[0].driver} {used[0].driver_version}"
         validation.toolchain = self.target.family.toolchain(self.cards[0].device)
         validation.unchecked = not self.checked_outputs
-        validation.of_other_sources = self._stamp not in (None, stamp_in(validation.toolchain))
-        validation.left_out = self._screened[1]
+        validation.of_other_sources = self._code_hash not in (None, stamp_in(validation.toolchain))
+        validation.left_out = self._refused.notes
 
     @property
     def _settings(self) -> ValidationSettings:
         return self.workspace.settings.validation
 
     @cached_property
-    def _screened(self) -> tuple[pd.Index, list[str]]:
-        """Gives the ids of the recorded problems that the family may not run, and notes on them."""
+    def _refused(self) -> _RefusedProblems:
         problems = self.out_of_fold.problems
         allowed, notes = self.target.screen(problems.to_dict("records"))
-        return problems.index[np.logical_not(allowed)], notes
+        return _RefusedProblems(problems.index[np.logical_not(allowed)], notes)
 
     @cached_property
-    def _stamp(self) -> str | None:
+    def _code_hash(self) -> str | None:
         return newest_stamp(file_of(self.selector).version.record["toolchains"])
 
     @cached_property
     def _known_bad(self) -> set[tuple[int, str]]:
         drops = file_of(self.selector).version.record["drops"]
-        void = [d["name"] for d in drops if stamp_in(d["toolchain"]) not in (None, self._stamp)]
+        void = [
+            drop["name"]
+            for drop in drops
+            if stamp_in(drop["toolchain"]) not in (None, self._code_hash)
+        ]
         return failed_on_device(self.workspace, self.selector.features.key, without=void)
 
     def _needs_fresh_sample(self, drift: Drift | None) -> bool:
-        """Tells whether the record is in doubt, so that its oracles and a few rivals do not do."""
+        """Returns whether the record is in doubt, so that a few rivals are not enough."""
         if drift and (drift.stale or drift.upsets):
             return True
         failed = condemnation(self.workspace, self.selector.key, self.selector.version)
         return bool(failed and failed.sample == "fresh")
 
     def _outweighs(self, fresh: HardwareVerdict, recorded: HardwareVerdict) -> bool:
-        """Tells whether the fresh verdict counts. A pass does not undo a clear failure."""
+        """Returns whether the fresh verdict counts. A pass does not undo a clear failure."""
         if fresh.status == "not_run" or (fresh.spot_check and not recorded.spot_check):
             return bool(fatal_reason(fresh.results))
         has_failed = recorded.interval and recorded.interval[1] < self._settings.good
         return fresh.status == "failed" or not has_failed
 
-    def _draw(self, sample: Sample, count: int, done: Collection[int]) -> dict[int, PickTrial]:
-        refused, _ = self._screened
+    def _draw(self, sample: Sample, count: int, timed: Collection[int]) -> dict[int, PickTrial]:
         if sample == "fresh":
-            return fresh_trials(self.selector, self.out_of_fold, self.target, count, done)
+            return fresh_trials(self.selector, self.out_of_fold, self.target, count, timed)
         return recorded_trials(
             self.selector,
             self.out_of_fold,
             count,
             held_out=sample == "held_out",
-            done=done,
-            refused=refused,
+            timed=timed,
+            refused=self._refused.ids,
             failed=self._known_bad,
         )
 
     def _take(self, sample: Sample) -> _SampleOutcome:
         """Times problems until the verdict is clear or none is left."""
-        size = self.asked or self._settings.problems
-        own: dict[int, PickTrial] = {}
+        size = self.fixed_size or self._settings.problems
+        from_workload: dict[int, PickTrial] = {}
         # Half at most, since the version must also serve the shapes that the workload lacks.
         if calls := own_calls(self.workspace, self.selector.reader):
-            given = (self.selector, self.out_of_fold, self.target, calls, size // 2)
-            own = workload_trials(*given, sample=sample, failed=self._known_bad)
-        trials = own | self._draw(sample, size - len(own), own)
+            from_workload = workload_trials(
+                self.selector,
+                self.out_of_fold,
+                self.target,
+                calls,
+                size // 2,
+                sample=sample,
+                failed=self._known_bad,
+            )
+        trials = from_workload | self._draw(sample, size - len(from_workload), from_workload)
         if not trials:
             raise PipelineError("no problem was found that the model has not seen")
 
-        def more(verdict: HardwareVerdict, done: Collection[int]) -> dict[int, PickTrial]:
-            count = _more_problems_needed(verdict, self._settings, fixed_size=bool(self.asked))
-            return self._draw(sample, count, done) if count else {}
+        def more(verdict: HardwareVerdict, timed: Collection[int]) -> dict[int, PickTrial]:
+            count = _more_problems_needed(verdict, self._settings, fixed_size=bool(self.fixed_size))
+            return self._draw(sample, count, timed) if count else {}
 
-        return _SampleOutcome(sample, *self._time(trials, more), len(own))
+        return _SampleOutcome(sample, *self._time(trials, more), len(from_workload))
 
     def _probe_record(self) -> Drift | None:
         """Times some recorded winners again, since a fresh sample alone cannot show drift."""
-        probes = record_probes(self.selector, self.out_of_fold, self._screened[0])
+        probes = record_probes(self.selector, self.out_of_fold, self._refused.ids)
         with suppress(PipelineError):  # the verdict does not depend on it
             return self._time(probes, lambda *_: {})[1] if probes else None
         return None
@@ -260,13 +277,13 @@ class _ValidationSession:
         drift = None
         while trials:
             new = {
-                n: PickComparison(each, self.target.problem(each.fields))
-                for n, each in trials.items()
+                identity: PickComparison(trial, self.target.problem(trial.fields))
+                for identity, trial in trials.items()
             }
             by_id |= new
             self.timed += new.items()
             comparisons = list(by_id.values())
-            tasks = [each.task for each in comparisons]
+            tasks = [comparison.task for comparison in comparisons]
             with self.target.family.open(self.cards, tasks, self.observer) as runners:
                 verdict = compare(runners, comparisons, settings, self.observer, poor, wrong)
                 trials = more(verdict, by_id)
@@ -286,7 +303,7 @@ def _target_and_cards(
     try:
         target = target_of(workspace, key)
     except WrongCall:
-        find_cards()  # a missing device is told first
+        find_cards()  # a missing device is reported first
         raise
     target.check_dtype()  # but not where no machine may run the dtype
     cards = find_cards()
@@ -312,15 +329,21 @@ def compare(
     """
 
     def measure(due: list[PickComparison], doing: str) -> None:
-        done = map_on_runners(runners, lambda runner, each: each.measure(runner, settings), due)
-        list(observer.following(Work(doing, "problem"), done, len(due)))
+        measured = map_on_runners(
+            runners, lambda runner, comparison: comparison.measure(runner, settings), due
+        )
+        list(observer.following(Work(doing, "problem"), measured, len(due)))
 
     new: set[int] = set()
     while True:
         wrong = wrong | _wrong_kernels(comparisons)
-        for each in comparisons:
-            each.bar(wrong)
-        due = [n for n, each in enumerate(comparisons) if not (each.oracle or each.not_prepared)]
+        for comparison in comparisons:
+            comparison.bar(wrong)
+        due = [
+            n
+            for n, comparison in enumerate(comparisons)
+            if not (comparison.oracle or comparison.not_prepared)
+        ]
         if not due:
             break
         new.update(due)
@@ -328,7 +351,7 @@ def compare(
     verdict = verdict_of(comparisons, settings, poor)
     for _ in range(settings.extra_passes):
         close = [comparisons[n] for n, r in enumerate(verdict.results) if n in new and _is_noisy(r)]
-        if not (contested := [each for each in close if each.is_contested]):
+        if not (contested := [comparison for comparison in close if comparison.is_contested]):
             break
         measure(contested, "timing close calls again")
         verdict = verdict_of(comparisons, settings, poor)
@@ -343,8 +366,8 @@ def _is_noisy(result: ProblemResult) -> bool:
 def _wrong_kernels(comparisons: Sequence[PickComparison]) -> set[Kernel]:
     return {
         kernel
-        for each in comparisons
-        for kernel, failure in each.failures.items()
+        for comparison in comparisons
+        for kernel, failure in comparison.failures.items()
         if failure.kind == WRONG_RESULT
     }
 
@@ -354,7 +377,7 @@ def _more_problems_needed(
 ) -> int:
     """Counts the problems to add to a verdict whose interval holds the pass mark.
 
-    A sample whose size was asked for grows only if it would otherwise condemn the version, or if it
+    A sample whose size was asked for grows only if it would otherwise fail the version, or if it
     fails clearly and is too small to.
     """
     if not verdict.interval or fatal_reason(verdict.results):
@@ -364,8 +387,8 @@ def _more_problems_needed(
     room = max(0, settings.most_problems - tried)
     if verdict.spot_check and high < settings.good:
         return min(max(tried, settings.problems - tried), room)
-    would_condemn = verdict.status == "failed" and not verdict.spot_check
+    would_fail = verdict.status == "failed" and not verdict.spot_check
     is_small = fixed_size or settings.problems < ENOUGH_PROBLEMS
-    if not low < settings.good <= high or (is_small and not would_condemn):
+    if not low < settings.good <= high or (is_small and not would_fail):
         return 0
     return min(tried, room)

@@ -152,7 +152,7 @@ def setup_multiple_grouped_conv_dispatchers(configs, verbose=True, max_workers=N
 
 
 def _build(configs, seconds):
-    """Gives the libraries, and by name why a kernel did not compile. Its pipeline chooses that."""
+    """Returns the libraries, and by name why a kernel did not compile. Its pipeline chooses that."""
     working = BUILD / "generated_kernels"
     working.mkdir()  # fails if another build is under way
     with (BUILD / "calls.log").open("a") as log:

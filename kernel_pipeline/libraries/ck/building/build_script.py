@@ -33,9 +33,9 @@ def resolve(kernel: dict[str, Any], table: Any) -> str | None:
     """Fills in what a convolution's name leaves out, or says why that cannot be done."""
     fields = kernel["fields"]
     tile = tuple(fields[f"tile_{axis}"] for axis in "mnk")
-    known = table and table.get_tile_full_config(*tile)
     if not table:
         return "the checkout has no table of convolution tiles"
+    known = table.get_tile_full_config(*tile)
     if kernel["old_name"] and not known:
         return "its tile is not in the checkout's table"
     if kernel["old_name"] and fields["pipeline"] == "compv4":
@@ -69,14 +69,14 @@ def build(request: dict[str, Any]) -> list[dict[str, Any]]:
     optional = {"errors": errors, "build_timeout": request["seconds"]}
     newer = {n: v for n, v in optional.items() if n in inspect.signature(setup).parameters}
     for kernel, config in configs:
-        kernel["their_name"] = config.name
+        kernel["ck_name"] = config.name
     paths = setup([config for _, config in configs], verbose=True, **newer) if configs else []
     for (kernel, _), path in zip(configs, paths):  # noqa: B905 - CK's Python may be older
-        kernel.update(library=path and str(path), error=errors.get(kernel["their_name"]))
+        kernel.update(library=str(path) if path else None, error=errors.get(kernel["ck_name"]))
     return kernels
 
 
 if __name__ == "__main__":
-    asked = json.load(sys.stdin)
-    sys.path[:1] = asked["import_path"]
-    Path(asked["answer"]).write_text(json.dumps(build(asked)))
+    stdin_request = json.load(sys.stdin)
+    sys.path[:1] = stdin_request["import_path"]
+    Path(stdin_request["answer"]).write_text(json.dumps(build(stdin_request)))

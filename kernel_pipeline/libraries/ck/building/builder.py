@@ -1,4 +1,7 @@
-"""Builds the very kernels that a drop names, and refuses what CK builds in their place."""
+"""Builds the very kernels that a drop names, and refuses what CK builds in their place.
+
+CK builds many kernels at once, so each one's error is picked out of a shared log.
+"""
 
 import json
 import math
@@ -46,7 +49,7 @@ _MAX_ERROR_LENGTH = 300
 def build_kernels(
     checkout: Checkout, cache: Path, op_type: str, arch: str, kernels: Sequence[Kernel]
 ) -> dict[str, Path | Failure]:
-    """Gives each kernel's library, by name. One call builds all, since CK has a long start."""
+    """Returns each kernel's library, by name. One call builds all, since CK has a long start."""
     toolchain = (arch, checkout.revision, checkout.sources, checkout.compiler)
     folders = {k.name: cache / digest(k.identity, _is_old(k.name), toolchain) for k in kernels}
     requests = {k.name: request for k in kernels if (request := _request(k, op_type, arch))}
@@ -70,11 +73,11 @@ def _build(
     requests: list[dict[str, Any]],
     folders: dict[str, Path],
 ) -> dict[str, Failure]:
-    """Puts each kernel's library in its folder. Gives the failures, and keeps the log if any."""
+    """Puts each kernel's library in its folder. Returns the failures, and keeps the log if any."""
     log = cache / f"build_{time.strftime('%Y%m%d_%H%M%S')}_{uuid.uuid4().hex[:6]}.log"
     answers = _run_build_script(checkout, op_type, requests, log)
-    their_names = [built["their_name"] for built in answers if "their_name" in built]
-    reports = reports_by_kernel(log.read_text(encoding="utf-8"), their_names)
+    ck_names = [built["ck_name"] for built in answers if "ck_name" in built]
+    reports = reports_by_kernel(log.read_text(encoding="utf-8"), ck_names)
     failures = {}
     for built in answers:
         if fault := _fault(built, reports):
@@ -125,7 +128,7 @@ def _run_build_script(
     last_words = ""
     with (
         tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder,
-        log.open("w", buffering=1, encoding="utf-8") as said,
+        log.open("w", buffering=1, encoding="utf-8") as log_file,
     ):
         answer = Path(folder) / "answer.json"
         request = {
@@ -140,7 +143,7 @@ def _run_build_script(
             with run_script(command, {"PYTHONUNBUFFERED": "1"}, request) as script:
                 # CK's own limit must end first, as it costs one kernel and this one costs them all.
                 for line in script.lines(_STEPS * seconds * rounds):
-                    said.write(line)
+                    log_file.write(line)
                     last_words = line.strip() or last_words
             built = json.loads(answer.read_text())
         except (Failure, FileNotFoundError) as failure:
@@ -160,48 +163,48 @@ def _run_build_script(
 
 def _fault(built: dict[str, Any], reports: dict[str, str]) -> str | None:
     if not built.get("library") or not Path(built["library"]).is_file():
-        report = built.get("error") or reports.get(built.get("their_name", ""), "")
+        report = built.get("error") or reports.get(built.get("ck_name", ""), "")
         return _first_error(report) or "CK built nothing, and gave no reason for this kernel"
-    made = Path(built["library"]).name
-    asked = describe_ck_kernel(built["name"])
-    got = describe_ck_kernel(made.removeprefix("lib").removesuffix(".so"))
-    assert asked
-    wanted = asked[1] | {
+    file_name = Path(built["library"]).name
+    requested = describe_ck_kernel(built["name"])
+    produced = describe_ck_kernel(file_name.removeprefix("lib").removesuffix(".so"))
+    assert requested
+    wanted = requested.parameters | {
         name: built["fields"][_CK_FIELD_NAMES.get(name, name)] for name in SHAPE_PARAMETERS
     }
-    if got != (asked[0], wanted):
-        return f"CK substituted another kernel: {made}"
+    if produced != (requested.variant, wanted):
+        return f"CK substituted another kernel: {file_name}"
     return None
 
 
 def reports_by_kernel(log: str, names: Sequence[str]) -> dict[str, str]:
-    """Gives the report of each failed kernel. `names` are CK's own, in the order that it got them.
+    """Returns each failed kernel's report. `names` are in CK's spelling, and in its order.
 
     A report that cannot be tied to one kernel is given to none.
     """
     reports = _reports(log)
-    refused = {int(found[1]) for report in reports if (found := _REFUSED.match(report))}
+    refused = {int(match[1]) for report in reports if (match := _REFUSED.match(report))}
     # A convolution's generator counts only the distinct kernels that passed the first check.
     generated = list(dict.fromkeys(n for index, n in enumerate(names) if index not in refused))
     if (count := _GENERATING.search(log)) and int(count[1]) != len(generated):
         generated = []
-    own: dict[str, str] = {}
+    by_kernel: dict[str, str] = {}
     # Other revisions may word a failure otherwise, so any complaint that names a kernel counts too.
     for report in (*reports, *_COMPLAINT.findall(log)):
-        if found := _REFUSED.match(report):
-            owners = names[int(found[1]) :]
-        elif found := _NOT_GENERATED.match(report):
-            owners = generated[int(found[1]) :]
+        if match := _REFUSED.match(report):
+            owners = names[int(match[1]) :]
+        elif match := _NOT_GENERATED.match(report):
+            owners = generated[int(match[1]) :]
         else:
             words = set(re.findall(r"\w+", report.partition("\n")[0]))
             owners = [name for name in names if name in words]
         if owners:
-            own.setdefault(owners[0], report)
-    return own
+            by_kernel.setdefault(owners[0], report)
+    return by_kernel
 
 
 def _first_error(report: str) -> str:
-    """Gives a report's first error, or else its start, in one line."""
+    """Returns a report's first error, or else its start, in one line."""
     lines = report.splitlines()
     error = next((line for line in lines if "error:" in line.lower()), " ".join(lines))
     # Folders and the kernel's name would leave no room for the message.
@@ -210,7 +213,7 @@ def _first_error(report: str) -> str:
 
 
 def _reports(log: str) -> list[str]:
-    """Gives each line that tells of a failure, with the lines under it."""
+    """Returns each line that reports a failure, with the lines under it."""
     reports: list[list[str]] = []
     is_open = False
     for line in log.splitlines():

@@ -54,24 +54,24 @@ class Checkout:
 
     @property
     def environment(self) -> dict[str, str]:
-        """Gives what CK's workers need: one loads the HIP runtime by its bare name."""
+        """Returns what CK's workers need: one loads the HIP runtime by its bare name."""
         rocm = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
         folders = [os.environ.get("LD_LIBRARY_PATH"), str(rocm / "lib")]
         return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
 
     @property
     def takes_budget(self) -> bool:
-        """Tells whether it knows a Stream-K budget. An older one would time the full budget."""
+        """Returns whether it knows a Stream-K budget. An older one would time the full budget."""
         scripts = (*self.root.glob("dispatcher/python/*.py"), *self.root.glob(_GEMM_SCRIPTS))
         return any(BUDGET_VARIABLE.encode() in path.read_bytes() for path in scripts)
 
     def lock(self) -> FileLock:
-        """Gives the lock on building: CK clears its work folders on each call."""
+        """Returns the lock on building: CK clears its work folders on each call."""
         path = self.root / "dispatcher" / "build" / ".kernel-pipeline.lock"
         return FileLock(path, mode=0o666, fallback_to_soft=False)
 
     def missing(self, op_type: str | None) -> list[str]:
-        """Gives what stops a build of one op, or else all that any build or run would lack."""
+        """Returns what stops a build of one op, or else all that any build or run would lack."""
         if not self.settings.checkout:
             return [
                 "no CK checkout is named: set `checkout` in the workspace's assets_config/ck.yaml"
@@ -106,7 +106,7 @@ class Checkout:
         return missing if op_type else [*missing, *self._missing_to_run()]
 
     def _missing_to_run(self) -> list[str]:
-        """Gives what only some runs need. It must not stop the others, or a build."""
+        """Returns what only some runs need. It must not stop the others, or a build."""
         missing = []
         if self._imports_ml_dtypes() and not self._can("import ml_dtypes"):
             missing.append(
@@ -127,7 +127,7 @@ class Checkout:
         return bool(re.search(r"^\s*(import|from) ml_dtypes\b", text, re.MULTILINE))
 
     def _can(self, code: str) -> bool:
-        """Tells whether CK's Python runs this code."""
+        """Returns whether CK's Python runs this code."""
         command = (self.python, "-c", f"{code}; print('yes')")
         return _output(*command, environment=self.environment).endswith("yes")
 
@@ -143,19 +143,21 @@ class Checkout:
     @cached_property
     def sources(self) -> str:
         """Hashes all that goes into a build, since a commit says nothing of local edits."""
-        found = hashlib.sha256()
+        hasher = hashlib.sha256()
         files = [path for folder in _SOURCES for path in sorted((self.root / folder).rglob("*"))]
         for path in (*files, self.root / _LIBRARY):
             if path.is_file() and "__pycache__" not in path.parts:
-                found.update(str(path.relative_to(self.root)).encode() + path.read_bytes())
-        return found.hexdigest()
+                hasher.update(str(path.relative_to(self.root)).encode() + path.read_bytes())
+        return hasher.hexdigest()
 
 
 def _output(*command: str, environment: dict[str, str] | None = None) -> str:
-    """Gives what a command prints, or nothing if it fails."""
+    """Returns what a command prints, or nothing if it fails."""
     env = os.environ | (environment or {})
     try:
-        done = subprocess.run(command, capture_output=True, timeout=60, errors="replace", env=env)
+        process = subprocess.run(
+            command, capture_output=True, timeout=60, errors="replace", env=env
+        )
     except (OSError, subprocess.TimeoutExpired):
         return ""
-    return done.stdout.strip() if done.returncode == 0 else ""
+    return process.stdout.strip() if process.returncode == 0 else ""

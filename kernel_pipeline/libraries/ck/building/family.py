@@ -84,8 +84,8 @@ class CkFamily(MeasurableFamily):
         return None
 
     def toolchain(self, device: Device | None = None) -> str:
-        found = re.search(r"[0-9]+\.[0-9]+[0-9.]*", self.checkout.compiler)
-        version = found[0] if found else "of no known version"
+        match = re.search(r"[0-9]+\.[0-9]+[0-9.]*", self.checkout.compiler)
+        version = match[0] if match else "of no known version"
         return f"CK {self.checkout.revision} with HIP {version}"
 
     def build(
@@ -95,14 +95,17 @@ class CkFamily(MeasurableFamily):
             raise PipelineError(f"CK builds for AMD GPUs, and {device.name} is none")
         # The budgets of one Stream-K kernel share its library.
         built_as = {k.name: split_budget(k.name)[0] for _, listed in tasks for k in listed}
-        if any(name != own for name, own in built_as.items()) and not self.checkout.takes_budget:
+        if (
+            any(name != base_name for name, base_name in built_as.items())
+            and not self.checkout.takes_budget
+        ):
             raise PipelineError(f"the CK checkout ignores {BUDGET_VARIABLE}: update it")
         kernels = [Kernel.named(name) for name in dict.fromkeys(built_as.values())]
         op_type = tasks[0][0].op_type
         observer.progress(BUILDING, 0, len(kernels))
         built = build_kernels(self.checkout, self.build_folder, op_type, device.arch, kernels)
         observer.progress(BUILDING, len(kernels), len(kernels))
-        return {name: built[own] for name, own in built_as.items()}
+        return {name: built[base_name] for name, base_name in built_as.items()}
 
     @contextmanager
     def open(
@@ -110,7 +113,7 @@ class CkFamily(MeasurableFamily):
     ) -> Iterator[list[Runner]]:
         libraries = self.build(cards[0].device, tasks, observer)
         with exclusive(cards, observer.warn) as held:
-            yield [CkRunner(self, each.card, libraries, tasks[0][0].op_type) for each in held]
+            yield [CkRunner(self, local.card, libraries, tasks[0][0].op_type) for local in held]
 
 
 class CkRunner(Runner):
@@ -140,14 +143,14 @@ class CkRunner(Runner):
         return [
             Measurement(failure=failures[name])
             if name in failures
-            else Measurement(each, is_checked=self.checks_outputs)
-            for name, each in zip(names, samples, strict=True)
+            else Measurement(samples_ms, is_checked=self.checks_outputs)
+            for name, samples_ms in zip(names, samples, strict=True)
         ]
 
     def _run(
         self, problem: ProblemSpec, names: list[str], failures: dict[str, Failure], *, verify: bool
     ) -> dict[int, float]:
-        """Gives the time of each turn. After a crash or a hang, a new worker takes the rest."""
+        """Returns the time of each turn. After a crash or a hang, a new worker takes the rest."""
         times: dict[int, float] = {}
         checks = verify and self.checks_outputs
         stalled = ""
@@ -163,8 +166,8 @@ class CkRunner(Runner):
                         result = self._result(worker, index, to_prepare)
                     except Failure as failure:
                         # Until one kernel has a time, the host may be what is slow or out of
-                        # memory. A worker that starts with another kernel tells.
-                        if times or not (failure.kind == "timeout" or "Killed" in failure.detail):
+                        # memory. A worker that starts with another kernel shows which.
+                        if times or not (failure.kind == "timeout" or failure.was_killed):
                             failures.setdefault(names[turn], failure)
                         elif stalled:
                             cause = f"CK's worker could not set it up ({failure})"
@@ -194,7 +197,8 @@ class CkRunner(Runner):
         except Failure as failure:
             if failure.kind == "timeout":
                 raise Failure("timeout", f"no result in {seconds:.4g} s") from None
-            raise Failure(failure.kind, f"{failure.detail}; {last}".removesuffix("; ")) from None
+            detail = f"{failure.detail}; {last}".removesuffix("; ")
+            raise Failure(failure.kind, detail, was_killed=failure.was_killed) from None
         raise Failure("crash", "the worker ended with no result")
 
     def _start(
@@ -214,14 +218,14 @@ class CkRunner(Runner):
         tolerance = checkout.settings.tolerance.get(problem.dtype, 0.02)
         request = {"items": items, "verify": verify, "verify_tol": tolerance}
         path = os.pathsep.join(checkout.import_path)
-        own = {"GEMM_PYPATH": path, "GCONV_PYPATH": path} | only_this_card(self.card)
-        own[BUDGET_VARIABLE] = str(split_budget(names[0])[1])
+        variables = {"GEMM_PYPATH": path, "GCONV_PYPATH": path} | only_this_card(self.card)
+        variables[BUDGET_VARIABLE] = str(split_budget(names[0])[1])
         command = [checkout.python, str(checkout.root / WORKERS[problem.op_type])]
-        return run_script(command, checkout.environment | _TIMING | own, request)
+        return run_script(command, checkout.environment | _TIMING | variables, request)
 
 
 def _preparation_seconds(problem: ProblemSpec, *, with_reference: bool) -> float:
-    """Gives the time that a worker may need on the host before its first timing."""
+    """Returns the time that a worker may need on the host before its first timing."""
     op = problem.op
     fields = op.filled(problem.fields)
     elements = sum(op.elements(fields, problem.variant) or ())
@@ -230,7 +234,7 @@ def _preparation_seconds(problem: ProblemSpec, *, with_reference: bool) -> float
 
 
 def _fault(result: dict[str, Any], must_be_verified: bool) -> Failure | None:
-    """Gives the failure that a result of CK's worker tells of, if any."""
+    """Returns the failure that a result of CK's worker reports, if any."""
     if not result.get("ok"):
         error = str(result.get("error"))[:300]
         if result.get("skipped") or re.search(r"unsupported|status -[23]\b|no kernel", error):

@@ -1,4 +1,4 @@
-"""A folder of exported tile_engine configurations, which may hold a user's own files too."""
+"""A folder of exported tile_engine configurations, which may hold a user's files too."""
 
 import json
 from collections.abc import Mapping
@@ -18,9 +18,9 @@ _LARGEST_BYTES = 2**16
 
 
 def write_folder(folder: Path, by_kernel: Mapping[str, Mapping[str, Any]]) -> list[Path]:
-    """Writes one file a kernel, in place of an earlier export's. Gives the files that it removed.
+    """Writes one file a kernel, in place of an earlier export's. Returns the files that it removed.
 
-    No file changes until all are drafted, so a full disk leaves the earlier export whole.
+    No file changes until all are drafted, so a full disk leaves the earlier export intact.
     """
     if folder.exists() and not folder.is_dir():
         raise PipelineError(f"{folder} is not a folder")
@@ -40,16 +40,16 @@ def write_folder(folder: Path, by_kernel: Mapping[str, Mapping[str, Any]]) -> li
 
 
 def exported_kernels(folder: Path) -> dict[Path, str]:
-    """Gives the kernel of each file that an export wrote. A copy by another name is the user's."""
-    found = {path: _marked_kernel(path) for path in sorted(folder.glob("*.json"))}
-    return {path: name for path, name in found.items() if name and path.name == _file_name(name)}
+    """Returns the kernel of each file that an export wrote. A renamed copy is the user's."""
+    names = {path: _kernel_in(path) for path in sorted(folder.glob("*.json"))}
+    return {path: name for path, name in names.items() if name and path.name == _file_name(name)}
 
 
 def _file_name(kernel: str) -> str:
     return f"{safe_name(dispatcher_name(kernel), _LONGEST_STEM)}.json"
 
 
-def _marked_kernel(path: Path) -> str | None:
+def _kernel_in(path: Path) -> str | None:
     with suppress(OSError, PipelineError):
         if path.is_file() and path.stat().st_size <= _LARGEST_BYTES:
             content = read_json(path)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -68,6 +68,8 @@ GEMM_VARIANTS = {
 
 @dataclass(frozen=True)
 class SetAxis:
+    """One key of a kernel set: a list or a range, counted without being expanded."""
+
     listed: Sequence[Any]
     excluded: frozenset[Any] = frozenset()
 
@@ -144,40 +146,51 @@ class KernelSet:
 
 
 def listed_set(title: str, targets: list[str], names: Any) -> KernelSet:
+    """Makes a set of kernel names. The best few kernels are seldom a product of axes."""
     if not isinstance(names, list) or not names:
         raise PipelineError("kernels: expected a list of kernel names")
     for index, name in enumerate(names):
         if not isinstance(name, str) or not name.strip():
             raise PipelineError(f"kernels[{index}]: expected a kernel name")
-    found = KernelSet(title, targets, [])
+    kernel_set = KernelSet(title, targets, [])
     for name in dict.fromkeys(names):
         if described := describe_ck_kernel(name):
-            axes = {key: SetAxis([value]) for key, value in described[1].items()}
-            found.products += [KernelProduct(arch, described[0], axes, name) for arch in targets]
+            axes = {key: SetAxis([value]) for key, value in described.parameters.items()}
+            kernel_set.products += [
+                KernelProduct(arch, described.variant, axes, name) for arch in targets
+            ]
         else:
-            found.foreign.append(name)
-    return found
+            kernel_set.foreign.append(name)
+    return kernel_set
 
 
-def describe_ck_kernel(name: str) -> tuple[str, dict[str, Any]] | None:
-    """Gives the variant and every parameter of a CK GEMM or convolution, and None of any other."""
+class CkKernel(NamedTuple):
+    variant: str
+    parameters: dict[str, Any]
+
+
+def describe_ck_kernel(name: str) -> CkKernel | None:
+    """Returns the variant and every parameter of a CK GEMM or convolution, or else None."""
     parsed = parse_name(name)
     key = parsed.key
-    given: dict[str, Any] = dict(parsed.parameters)
-    if key.get("family") != "ck" or "other_options" in given:
+    stated: dict[str, Any] = dict(parsed.parameters)
+    if key.get("family") != "ck" or "other_options" in stated:
         return None
     if key["op_type"] == "grouped_conv":
         variant = key["variant"]
-    elif key["op_type"] in GEMM_VARIANTS and "variant" not in key and "split_k_factor" not in given:
-        variant = "stream_k" if "stream_k" in given else GEMM_VARIANTS[key["op_type"]]
-        if "stream_k" in given:
-            given["reduction"] = given["stream_k"]
+    elif (
+        key["op_type"] in GEMM_VARIANTS and "variant" not in key and "split_k_factor" not in stated
+    ):
+        variant = "stream_k" if "stream_k" in stated else GEMM_VARIANTS[key["op_type"]]
+        if "stream_k" in stated:
+            stated["reduction"] = stated["stream_k"]
     else:
         return None
     defaults = CONV_DEFAULTS if key["op_type"] == "grouped_conv" else GEMM_DEFAULTS
-    values = {part: given.get(part, usual) for part, usual in defaults.items()}
+    values = {part: stated.get(part, default) for part, default in defaults.items()}
     values |= {part: bool(values[part]) for part in values if isinstance(defaults[part], bool)}
-    return variant, values | usual_dtypes(key["dtype"]) | {"layout": key.get("layout", "nhwgc")}
+    values |= usual_dtypes(key["dtype"]) | {"layout": key.get("layout", "nhwgc")}
+    return CkKernel(variant, values)
 
 
 def kernel_names(product: KernelProduct, kernels: pd.DataFrame) -> list[str]:
@@ -211,7 +224,7 @@ def _gemm_name(variant: str, k: Mapping[str, Any]) -> str:
 
 
 def has_stock_shape(k: Mapping[str, Any]) -> bool:
-    """Tells whether a convolution has CK's usual waves, vector widths and epilogue for its tile."""
+    """Returns whether a convolution has CK's default waves, vector widths and epilogue."""
     usual = {name: CONV_DEFAULTS[name] for name in (*_WIDTHS, "epilogue")}
     return all(k[name] == value for name, value in (usual | stock_waves(triple(k, "tile"))).items())
 
@@ -228,19 +241,19 @@ def _conv_name(variant: str, k: Mapping[str, Any]) -> str:
         parts.append("vec{vec_a}_{vec_b}_{vec_c}".format_map(k))
     if k["num_groups_to_merge"] != 1:
         parts.append(f"gm{k['num_groups_to_merge']}")
-    parts += [mark for name, mark in _CONV_FLAGS.items() if k[name]]
+    parts += [suffix for name, suffix in _CONV_FLAGS.items() if k[name]]
     return "_".join(["grouped_conv", *parts])
 
 
-def read_axis(given: Any, path: str, kind: type, allowed: Sequence[Any] = ()) -> SetAxis:
+def read_axis(content: Any, path: str, kind: type, allowed: Sequence[Any] = ()) -> SetAxis:
     """Reads `{"values": […]}`, `{"min", "max", "step"}`, a bare list or one value."""
-    spec = given if isinstance(given, dict) else {"values": given}
+    spec = content if isinstance(content, dict) else {"values": content}
     for key in spec:
         if key not in _RANGE_KEYS and not str(key).startswith("_"):
             raise PipelineError(f"{path}.{key}: unknown key; expected {', '.join(_RANGE_KEYS)}")
     excluded = frozenset(_listed(spec.get("exclude") or [], f"{path}.exclude", kind, ()))
     if "values" in spec:
-        where = f"{path}.values" if isinstance(given, dict) else path
+        where = f"{path}.values" if isinstance(content, dict) else path
         axis = SetAxis(_listed(spec["values"], where, kind, allowed), excluded)
     else:
         axis = SetAxis(_range(spec, path, kind), excluded)
@@ -269,10 +282,12 @@ def _range(spec: dict[str, Any], path: str, kind: type) -> range:
     return range(low, high + 1, step)
 
 
-def _listed(given: Any, path: str, kind: type, allowed: Sequence[Any]) -> tuple[Any, ...]:
-    if not isinstance(given, list):
-        return (_checked_value(given, path, kind, allowed),)
-    values = (_checked_value(value, f"{path}[{i}]", kind, allowed) for i, value in enumerate(given))
+def _listed(content: Any, path: str, kind: type, allowed: Sequence[Any]) -> tuple[Any, ...]:
+    if not isinstance(content, list):
+        return (_checked_value(content, path, kind, allowed),)
+    values = (
+        _checked_value(value, f"{path}[{i}]", kind, allowed) for i, value in enumerate(content)
+    )
     return tuple(dict.fromkeys(values))
 
 
@@ -281,10 +296,10 @@ def _checked_value(value: Any, path: str, kind: type, allowed: Sequence[Any]) ->
         value = int(value)
     elif kind is bool and not isinstance(value, list | dict):
         value = {"true": True, "1": True, "false": False, "0": False}.get(str(value).lower(), value)
-    sound = not isinstance(value, int) or abs(value) <= _LARGEST
+    is_valid = not isinstance(value, int) or abs(value) <= _LARGEST
     # Words end up in kernel names and in C++, so nothing else may pass.
-    sound &= not isinstance(value, str) or bool(re.fullmatch(r"\w{1,64}", value, re.ASCII))
-    if type(value) is not kind or not sound or (allowed and value not in allowed):
+    is_valid &= not isinstance(value, str) or bool(re.fullmatch(r"\w{1,64}", value, re.ASCII))
+    if type(value) is not kind or not is_valid or (allowed and value not in allowed):
         expected = f"one of {', '.join(map(str, allowed))}" if allowed else _KINDS[kind]
         shown = json.dumps(value, default=str)[:60]
         raise PipelineError(f"{path}: expected {expected}, not {shown}")

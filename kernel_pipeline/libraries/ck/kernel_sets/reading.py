@@ -79,8 +79,8 @@ def read_set(path: Path, tables: RuleTables, context: SetContext) -> KernelSet:
 def read_content(
     content: Any, usual_name: str, tables: RuleTables, context: SetContext
 ) -> KernelSet:
-    telling = {"tile_config", "trait_config", "kernels", "kernel_set_name"}
-    if not isinstance(content, dict) or not telling & set(content):
+    required = {"tile_config", "trait_config", "kernels", "kernel_set_name"}
+    if not isinstance(content, dict) or not required & set(content):
         raise PipelineError("not a kernel set: it has no tile_config, trait_config or kernels")
     return _SetReader(content, tables, context).read(usual_name)
 
@@ -99,23 +99,23 @@ class _SetReader:
         if not isinstance(name := content.get("kernel_set_name", stem), str):
             raise PipelineError("kernel_set_name: expected text")
         if "kernels" in content:
-            found = listed_set(name, targets, content["kernels"])
+            kernel_set = listed_set(name, targets, content["kernels"])
         else:
             variant = canonical_direction(str(content.get("variant", self._context.gemm_variant)))
             read_axis(variant, "variant", str, (*_GEMM_VARIANTS, *CONV_VARIANTS))
             is_conv_form = "ndim" in content or {"input", "weight"} & set(self._block("datatype"))
             variant = "forward" if is_conv_form and "variant" not in content else variant
             make = self._conv if variant in CONV_VARIANTS else self._gemm
-            products = [each for arch in targets for each in make(arch, variant)]
-            found = KernelSet(name, targets, products)
-        found.warnings = list(dict.fromkeys(self._warnings))
-        return found
+            products = [kernels for arch in targets for kernels in make(arch, variant)]
+            kernel_set = KernelSet(name, targets, products)
+        kernel_set.warnings = list(dict.fromkeys(self._warnings))
+        return kernel_set
 
     def _targets(self) -> list[str]:
         key = "gpu_targets" if "gpu_targets" in self._content else "gpu_target"
-        given = self._content.get(key, "gfx942")
-        given = given if isinstance(given, list) else [given]
-        archs = [bare_arch(each) if isinstance(each, str) else each for each in given]
+        names = self._content.get(key, "gfx942")
+        names = names if isinstance(names, list) else [names]
+        archs = [bare_arch(name) if isinstance(name, str) else name for name in names]
         targets = read_axis(archs, key, str)
         if self._context.arch:
             targets = read_axis(bare_arch(self._context.arch), "--arch", str)
@@ -140,7 +140,7 @@ class _SetReader:
 
     def _gemm_layout(self, old: dict[str, Any]) -> SetAxis:
         axis = read_axis(self._content.get("layout", self._context.layout or "rcr"), "layout", str)
-        if odd := [each for each in axis.values() if not re.fullmatch("[rc]{3,4}", each)]:
+        if odd := [layout for layout in axis.values() if not re.fullmatch("[rc]{3,4}", layout)]:
             expected = "three or four of the letters r and c"
             raise PipelineError(f"layout: expected {expected}, not {odd[0]!r}")
         if not any(f"layout_{operand}" in old for operand in "abc"):
@@ -149,13 +149,13 @@ class _SetReader:
             read_axis(old.get(f"layout_{x}", usual), f"problem.layout_{x}", str, "rc").values()
             for x, usual in zip("abc", "rcr", strict=True)
         ]
-        return SetAxis(["".join(each) for each in product(*letters)])
+        return SetAxis(["".join(layout) for layout in product(*letters)])
 
     def _conv(self, arch: str, variant: str) -> list[KernelProduct]:
         axes = _single(CONV_DEFAULTS)
-        given = self._axes(CONV_BLOCKS, CONV_DEFAULTS)
-        given |= self._top_axes(CONV_DEFAULTS, ndim="ndim_spatial", layout="layout")
-        dtypes = given.pop("data_type", SetAxis(())).values()
+        stated = self._axes(CONV_BLOCKS, CONV_DEFAULTS)
+        stated |= self._top_axes(CONV_DEFAULTS, ndim="ndim_spatial", layout="layout")
+        dtypes = stated.pop("data_type", SetAxis(())).values()
         if "tile_config" not in self._content:  # tile_engine's form: it filters CK's own tiles
             others = {name: axis for name, axis in axes.items() if name not in SHAPE_PARAMETERS}
             axes = {"stock_tile": SetAxis(range(len(STOCK_TILES)))} | others
@@ -165,14 +165,14 @@ class _SetReader:
             if not dtypes and "datatype" not in self._content:
                 usual = self._tables.conv_dtypes.get(arch, ["fp16"])
                 dtypes = [self._context.dtype] if self._context.dtype else usual
-        choices = [_single(usual_dtypes(each)) for each in dtypes]
+        choices = [_single(usual_dtypes(dtype)) for dtype in dtypes]
         choices = choices or [self._dtypes(("input", "weight", "output", "acc"))]
-        return [KernelProduct(arch, variant, choice | axes | given) for choice in choices]
+        return [KernelProduct(arch, variant, choice | axes | stated) for choice in choices]
 
     def _dtypes(self, keys: tuple[str, ...]) -> dict[str, SetAxis]:
-        given = self._content.get("datatype")
-        if isinstance(given, str):
-            (dtype,) = _dtype_axis(canonical_dtype(given), "datatype").values()
+        datatype = self._content.get("datatype")
+        if isinstance(datatype, str):
+            (dtype,) = _dtype_axis(canonical_dtype(datatype), "datatype").values()
             return _single(usual_dtypes(dtype))
         block = self._block("datatype")
         self._check_keys(block, "datatype.", keys, closed=True)
@@ -229,8 +229,8 @@ def _read_axes(
     }
 
 
-def _dtype_axis(given: Any, path: str) -> SetAxis:
-    return read_axis(given, path, str, tuple(BYTES))
+def _dtype_axis(content: Any, path: str) -> SetAxis:
+    return read_axis(content, path, str, tuple(BYTES))
 
 
 def _single(values: dict[str, Any]) -> dict[str, SetAxis]:

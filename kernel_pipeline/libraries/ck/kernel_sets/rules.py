@@ -55,6 +55,8 @@ class PipelineRules(Strict):
 
 
 class RuleTables(Strict):
+    """The contents of assets_config/ck_rules.yaml."""
+
     archs: dict[str, ArchRules]
     operators: dict[str, TileRule]
     pipelines: PipelineRules
@@ -71,7 +73,7 @@ class RuleTables(Strict):
 class RuleCheck:
     valid: int = 0
     reasons: dict[str, int] = field(default_factory=dict)
-    """A kernel counts under each rule that it breaks."""
+    """How many kernels break each rule. One kernel may break several."""
     examples: dict[str, list[str]] = field(default_factory=dict)
     first_valid: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -79,21 +81,21 @@ class RuleCheck:
 
 def check_rules(kernel_set: KernelSet, tables: RuleTables, names_wanted: int) -> RuleCheck:
     """Counts a set's valid kernels, and those that break each rule."""
-    found = RuleCheck(len(kernel_set.foreign), first_valid=kernel_set.foreign[:names_wanted])
+    result = RuleCheck(len(kernel_set.foreign), first_valid=kernel_set.foreign[:names_wanted])
     for product, kernels in _chunks_to_filter(kernel_set, tables):
         valid = np.ones(len(kernels), bool)
-        for rule, broken in faults(product, kernels, tables, found.warnings):
+        for rule, broken in faults(product, kernels, tables, result.warnings):
             if count := int(broken.sum()):
                 valid &= ~broken
                 reason = f"{product.arch}: {rule}" if len(kernel_set.targets) > 1 else rule
-                found.reasons[reason] = found.reasons.get(reason, 0) + count
-                examples = found.examples.setdefault(reason, [])
+                result.reasons[reason] = result.reasons.get(reason, 0) + count
+                examples = result.examples.setdefault(reason, [])
                 examples += _first_names(product, kernels, broken, _EXAMPLES - len(examples))
-        found.valid += int(valid.sum())
-        room = names_wanted - len(found.first_valid)
-        found.first_valid += _first_names(product, kernels, valid, room)
-    found.warnings = list(dict.fromkeys(found.warnings))
-    return found
+        result.valid += int(valid.sum())
+        room = names_wanted - len(result.first_valid)
+        result.first_valid += _first_names(product, kernels, valid, room)
+    result.warnings = list(dict.fromkeys(result.warnings))
+    return result
 
 
 def valid_names(
@@ -180,7 +182,9 @@ class _KernelColumns:
 
     def mapped(self, name: str, values: dict[str, float], default: float) -> np.ndarray:
         column = self.table[name].cat
-        return np.array([values.get(each, default) for each in column.categories])[column.codes]
+        return np.array([values.get(category, default) for category in column.categories])[
+            column.codes
+        ]
 
 
 def _shapes(
@@ -277,14 +281,14 @@ def _tdm(product: KernelProduct, k: _KernelColumns, arch: ArchRules) -> Faults:
 
 def _among(triples: np.ndarray, listed: list[Triple]) -> np.ndarray:
     m, n, k = triples.T
-    found = np.zeros(len(triples), bool)
+    is_listed = np.zeros(len(triples), bool)
     for a, b, c in listed:
-        found |= (m == a) & (n == b) & (k == c)
-    return found
+        is_listed |= (m == a) & (n == b) & (k == c)
+    return is_listed
 
 
 def _text(*triples: Triple) -> str:
-    return ", ".join("x".join(map(str, each)) for each in triples)
+    return ", ".join("x".join(map(str, triple)) for triple in triples)
 
 
 def _first_names(

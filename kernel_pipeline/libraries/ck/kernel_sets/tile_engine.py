@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import (
+    CkKernel,
     KernelProduct,
     describe_ck_kernel,
     has_stock_shape,
@@ -36,7 +37,7 @@ class Configurations:
 
 
 def configurations(names: list[str], arch: str, tables: RuleTables) -> Configurations:
-    """Gives each kernel's configuration. Raises unless each reads back as that very kernel."""
+    """Returns each kernel's configuration. Raises unless each reads back as that very kernel."""
     listed = listed_set("", [arch], names)
     if listed.foreign:
         raise PipelineError(
@@ -83,7 +84,7 @@ def _content(product: KernelProduct, kernel: Mapping[str, Any]) -> dict[str, Any
     return content
 
 
-def _read_back(content: dict[str, Any], tables: RuleTables) -> tuple[str, dict[str, Any]] | None:
+def _read_back(content: dict[str, Any], tables: RuleTables) -> CkKernel | None:
     try:
         (product,) = read_content(content, "", tables, SetContext()).products
     except PipelineError:
@@ -109,7 +110,7 @@ def _caveats(product: KernelProduct, kernel: Mapping[str, Any]) -> Iterator[str]
     is_stock = triple(kernel, "tile") in STOCK_TILES and has_stock_shape(kernel)
     if is_stock and kernel["layout"] == "nhwgc":
         yield (
-            "CK's convolution sweep reads no tile from a file, and gives each of its own tiles:"
+            "CK's convolution sweep reads no tile from a file, and returns each of its own tiles:"
             " pass each file's `_filter` as --filter to keep only these"
         )
     else:

@@ -1,4 +1,4 @@
-"""A family whose kernels a user's own commands build and time."""
+"""A family whose kernels a user's commands build and time, and the replies that those print."""
 
 import json
 import re
@@ -43,7 +43,7 @@ class CommandFamily(UserFamily):
     def builds(self) -> BuildCache:
         return BuildCache(self.build_folder, self.settings.validation.build_seconds)
 
-    def recipe(self) -> object:
+    def hashed_settings(self) -> object:
         return self.file.model_dump(include={"build", "run", "time_pattern", "time_unit"})
 
     def tools(self) -> list[str]:
@@ -53,7 +53,7 @@ class CommandFamily(UserFamily):
         absent = [
             f"{self.path}: {part}.0: there is no program {name}"
             for part, name in self._programs.items()
-            if not self._found(name)
+            if not self._program_path(name)
         ]
         return super().missing() + absent
 
@@ -82,18 +82,20 @@ class CommandFamily(UserFamily):
         if self.file.build:
             self._ensure(cards[0].device, tasks, observer)
         with exclusive(cards, observer.warn) as held:
-            yield [CommandRunner(self, each) for each in held]
+            yield [CommandRunner(self, card) for card in held]
 
     def arguments(self, kernel: Kernel, problem: ProblemSpec, device: Device) -> list[str]:
-        """Gives the arguments that time a pair. Raises Failure if it cannot be run."""
+        """Returns the arguments that time a pair. Raises Failure if it cannot be run."""
         command = self._filled(self.file.run or (), kernel, problem, device)
-        built = self.file.build and self.builds.step(self._build_of(kernel, problem, device))
-        return [each.replace(OUTPUT, built.binary) for each in command] if built else command
+        if not self.file.build:
+            return command
+        binary = self.builds.step(self._build_of(kernel, problem, device)).binary
+        return [argument.replace(OUTPUT, binary) for argument in command]
 
     def _ensure(
         self, device: Device, tasks: Sequence[Task], observer: Observer
     ) -> dict[str, BuildSpec]:
-        """Builds all that the tasks need, and gives the builds, each under a kernel's name."""
+        """Builds all that the tasks need, and returns the builds, each under a kernel's name."""
         builds: dict[str, tuple[str, BuildSpec]] = {}
         for problem, kernels in tasks:
             for kernel in kernels:
@@ -113,8 +115,8 @@ class CommandFamily(UserFamily):
         command = self._filled(self.file.build or (), kernel, problem, device)
         options = {"command": command, "folder": str(self.path.parent)}
         # A compiler may build for the very device that it runs beside.
-        fingerprint = digest(self.toolchain(), device.name)
-        return BuildSpec(self.name, COMMAND_BUILDER, "", fingerprint, options)
+        inputs_digest = digest(self.toolchain(), device.name)
+        return BuildSpec(self.name, COMMAND_BUILDER, "", inputs_digest, options)
 
     def _filled(
         self, command: Sequence[str], kernel: Kernel, problem: ProblemSpec, device: Device
@@ -147,10 +149,10 @@ class CommandFamily(UserFamily):
     @cached_property
     def _tools(self) -> list[str]:
         """Names each program by its content: not every one can be asked for its version."""
-        found = {Path(name).name: self._found(name) for name in self._programs.values()}
-        return [f"{name} {stored_hash(path)[:8]}" for name, path in found.items() if path]
+        paths = {Path(name).name: self._program_path(name) for name in self._programs.values()}
+        return [f"{name} {stored_hash(path)[:8]}" for name, path in paths.items() if path]
 
-    def _found(self, program: str) -> Path | None:
+    def _program_path(self, program: str) -> Path | None:
         path = shutil.which(self.path.parent / program if "/" in program else program)
         return Path(path) if path else None
 
@@ -185,10 +187,10 @@ class CommandRunner(Runner):
             Measurement(failure=failures[kernel])
             if kernel in failures
             else Measurement(
-                [reply.latency_ms for reply in own],
-                is_checked=any(reply.is_checked for reply in own),
+                [reply.latency_ms for reply in kernel_replies],
+                is_checked=any(reply.is_checked for reply in kernel_replies),
             )
-            for kernel, own in zip(kernels, replies, strict=True)
+            for kernel, kernel_replies in zip(kernels, replies, strict=True)
         ]
 
     def _run(self, kernel: Kernel, problem: ProblemSpec) -> CommandReply:
@@ -196,27 +198,27 @@ class CommandRunner(Runner):
         command = family.arguments(kernel, problem, self._device)
         verdicts = list(filter(None, [family.file.wrong_pattern, family.file.unsupported_pattern]))
         environment = only_this_card(self.card)
-        done = run_command(command, environment, family.path.parent, self._seconds, verdicts)
-        reply = read_reply(family.file, done)
+        finished = run_command(command, environment, family.path.parent, self._seconds, verdicts)
+        reply = read_reply(family.file, finished)
         self.checks_outputs &= reply.is_checked
         return reply
 
 
-def read_reply(file: FamilyFile, done: FinishedCommand) -> CommandReply:
-    """Gives the time, or raises Failure. The command's words outrank its exit status."""
-    last_line = done.out.rstrip().rpartition("\n")[2].strip()
+def read_reply(file: FamilyFile, finished: FinishedCommand) -> CommandReply:
+    """Returns the time, or raises Failure. What the command printed outranks its exit status."""
+    last_line = finished.out.rstrip().rpartition("\n")[2].strip()
     reply = {} if file.time_pattern else _as_json(last_line)
-    if line := file.wrong_pattern and done.line_with(file.wrong_pattern):
+    if file.wrong_pattern and (line := finished.line_with(file.wrong_pattern)):
         raise Failure("wrong result", line)
     if reply.get("correct") is False:
         raise Failure("wrong result", "the command's own check failed")
-    refusal = file.unsupported_pattern and done.line_with(file.unsupported_pattern)
+    refusal = finished.line_with(file.unsupported_pattern) if file.unsupported_pattern else None
     if why := refusal or reply.get("unsupported"):
         raise Failure("unsupported", str(why)[:_MAX_QUOTED])
-    if done.code:
-        raise Failure("crash", done.cause())
+    if finished.code:
+        raise Failure("crash", finished.cause())
     if file.time_pattern:
-        ms = _matched_ms(file, done)
+        ms = _matched_ms(file, finished)
     elif type(ms := reply.get("latency_ms", "")) not in (int, float):
         shown = repr(last_line[:_MAX_QUOTED]) if last_line else "nothing"
         raise Failure("garbled reply", f"it ended with {shown}, not with JSON that has latency_ms")
@@ -235,12 +237,12 @@ def _as_json(line: str) -> dict[str, Any]:
     return reply if isinstance(reply, dict) else {}
 
 
-def _matched_ms(file: FamilyFile, done: FinishedCommand) -> float:
+def _matched_ms(file: FamilyFile, finished: FinishedCommand) -> float:
     """Reads the last time that was printed: any before it may be of a warm-up."""
     pattern = re.compile(str(file.time_pattern), re.MULTILINE)
-    if not (found := pattern.findall(done.out) or pattern.findall(done.errors)):
+    if not (matches := pattern.findall(finished.out) or pattern.findall(finished.errors)):
         raise Failure("garbled reply", "time_pattern matches nothing that it printed")
     try:
-        return float(found[-1]) * MS_PER_UNIT[str(file.time_unit)]
+        return float(matches[-1]) * MS_PER_UNIT[str(file.time_unit)]
     except ValueError:
-        raise Failure("garbled reply", f"the time is {found[-1][:_MAX_QUOTED]!r}") from None
+        raise Failure("garbled reply", f"the time is {matches[-1][:_MAX_QUOTED]!r}") from None

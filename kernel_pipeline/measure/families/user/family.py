@@ -1,7 +1,7 @@
 """What both forms of a user's family share: its kernels, its problems, and the checks on them.
 
 Every value that reaches a command or a function passes through `fields` or `configuration`. They
-let through only numbers, and text that the family's own file allows.
+let through only numbers, and text that the family's file allows.
 """
 
 import math
@@ -50,8 +50,8 @@ class UserFamily(MeasurableFamily):
         self.capabilities = {file.op: Capabilities(variants, dtypes, layouts, tuple(self.spelling))}
 
     @abstractmethod
-    def recipe(self) -> object:
-        """Gives all in the file that decides what is timed, beside the sources."""
+    def hashed_settings(self) -> object:
+        """Returns all in the file that decides what is timed, beside the sources."""
 
     @abstractmethod
     def tools(self) -> list[str]:
@@ -69,19 +69,21 @@ class UserFamily(MeasurableFamily):
         ]
 
     def toolchain(self, device: Device | None = None) -> str:
-        return ", ".join([self.stamp, *self.tools()])
+        return ", ".join([self.code_hash, *self.tools()])
 
     @cached_property
-    def stamp(self) -> str:
-        self._marks = self._source_marks()
+    def code_hash(self) -> str:
+        self._stat_keys = self._source_stat_keys()
         return self._digest()
 
     def check_unchanged(self) -> None:
-        """Raises if a source was edited since `stamp` was taken: no timing may go under it now."""
-        stamp = self.stamp
-        if (marks := self._source_marks()) != self._marks and self._digest() != stamp:
+        """Raises if a source was edited since `code_hash` was taken: no timing may go under it."""
+        code_hash = self.code_hash
+        if (
+            stat_keys := self._source_stat_keys()
+        ) != self._stat_keys and self._digest() != code_hash:
             raise PipelineError(f"{self.path}: a source was changed while it was measured")
-        self._marks = marks
+        self._stat_keys = stat_keys
 
     def kernels(self, op_type: str, dtype: str, layout: str, device: Device) -> list[Kernel]:
         return self.sample(DEFAULT_KERNELS)[0]
@@ -97,21 +99,23 @@ class UserFamily(MeasurableFamily):
             )
         naming = self.file.naming_parameter
         names = (
-            value_text(each[naming]) if naming else own_name(self.file.op, each)
-            for each in drawn.configurations
+            value_text(configuration[naming]) if naming else own_name(self.file.op, configuration)
+            for configuration in drawn.configurations
         )
         return [Kernel.named(name) for name in names], drawn.remark()
 
     def problems(self, count: int | None = None, seed: int = 0) -> list[dict[str, Any]]:
         count = count or _DEFAULT_PROBLEMS
         drawn = space.draw_problems(self.file, count, seed)
-        renamed = (dict(zip(self.spelling, each.values(), strict=True)) for each in drawn)
-        possible = (each for each in renamed if not any(bad for bad, _ in self.op.faults(each)))
-        if not (found := list(islice(possible, count))):
+        renamed = (dict(zip(self.spelling, fields.values(), strict=True)) for fields in drawn)
+        possible = (
+            fields for fields in renamed if not any(bad for bad, _ in self.op.faults(fields))
+        )
+        if not (problems := list(islice(possible, count))):
             raise PipelineError(
                 f"{self.path}: problem: none was found that `where` and the op allow"
             )
-        return found
+        return problems
 
     def domain(self) -> Domain:
         """Describes its fields for the reader of a file of problems."""
@@ -119,7 +123,9 @@ class UserFamily(MeasurableFamily):
         levels = {n: list(map(value_text, a.choices)) for n, a in axes.items() if a.is_text}
         # The reader takes a field with equal bounds as one that may be left out.
         numbers = {name: axis.choices for name, axis in axes.items() if not axis.is_text}
-        bounds = {name: (float(own[0]), float(own[-1])) for name, own in numbers.items()}
+        bounds = {
+            name: (float(choices[0]), float(choices[-1])) for name, choices in numbers.items()
+        }
         return Domain(bounds, levels, optional=[], flops=None)
 
     def refusal(self, fields: Mapping[str, Any]) -> str | None:
@@ -129,42 +135,44 @@ class UserFamily(MeasurableFamily):
             return str(error)
         return None
 
-    def fields(self, op_type: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        by_lower = {name.lower(): value for name, value in given.items() if not is_missing(value)}
-        found = {name: self._field(name, by_lower.get(name.lower())) for name in self.spelling}
-        own = {name.lower() for name in found}
-        for name in (name for name in given if name.lower() in by_lower.keys() - own):
-            if value_text(given[name]) not in ("", value_text(self.op.defaults.get(name, 0))):
+    def fields(self, op_type: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+        by_lower = {name.lower(): value for name, value in fields.items() if not is_missing(value)}
+        checked = {name: self._field(name, by_lower.get(name.lower())) for name in self.spelling}
+        known = {name.lower() for name in checked}
+        for name in (name for name in fields if name.lower() in by_lower.keys() - known):
+            if value_text(fields[name]) not in ("", value_text(self.op.defaults.get(name, 0))):
                 raise PipelineError(f"{self.path.name} has no field {name} under `problem`")
-        if condition := space.broken_condition(self.file, self.as_spelt(found)):
+        if condition := space.broken_condition(self.file, self.as_spelt(checked)):
             raise PipelineError(f"{self.path.name} asks for {condition}")
-        return found
+        return checked
 
     def as_spelt(self, fields: Mapping[str, Value]) -> dict[str, Value]:
-        """Gives a problem's fields under the file's own names."""
+        """Returns a problem's fields as the file spells them."""
         return {spelt: fields[name] for name, spelt in self.spelling.items()}
 
     def configuration(self, kernel: Kernel, problem: ProblemSpec) -> dict[str, Value]:
-        """Gives a kernel's parameters. Raises Failure unless the file allows this pair."""
+        """Returns a kernel's parameters. Raises Failure unless the file allows this pair."""
         axes = self.file.parameters
         naming = self.file.naming_parameter
-        given = dict(kernel.parameters)
-        if naming and naming not in given:
-            given = {naming: kernel.name}
-        for name in given.keys() - axes.keys():
-            raise Failure("build", f"{self.path.name} has no parameter {name}")
-        found = {}
+        stated = dict(kernel.parameters)
+        if naming and naming not in stated:
+            stated = {naming: kernel.name}
+        if unknown := stated.keys() - axes.keys():
+            raise Failure("build", f"{self.path.name} has no parameter {min(unknown)}")
+        configuration = {}
         for name, axis in axes.items():
-            if name not in given and len(axis.choices) != 1:
+            if name not in stated and len(axis.choices) != 1:
                 raise Failure("build", f"the kernel's name gives no {name}")
-            value = axis.member(given[name]) if name in given else axis.choices[0]
+            value = axis.member(stated[name]) if name in stated else axis.choices[0]
             if value is None:
-                shown = value_text(given[name])[:80]
+                shown = value_text(stated[name])[:80]
                 raise Failure("build", f"{self.path.name} does not allow {shown!r} for {name}")
-            found[name] = value
-        if condition := space.broken_condition(self.file, self.as_spelt(problem.fields) | found):
+            configuration[name] = value
+        if condition := space.broken_condition(
+            self.file, self.as_spelt(problem.fields) | configuration
+        ):
             raise Failure("unsupported", f"it breaks {condition}")
-        return found
+        return configuration
 
     def check_listed(self, kernels: Sequence[Kernel], problem: ProblemSpec, origin: str) -> None:
         """Raises if a user's list has a kernel that is none of the family's."""
@@ -176,7 +184,7 @@ class UserFamily(MeasurableFamily):
                     raise PipelineError(f"{origin}: {kernel.name}: {failure.detail}") from None
 
     def is_passed(self, name: str) -> bool:
-        """Tells whether a kernel gets to see this field, and so can follow an unlisted value."""
+        """Returns whether a kernel gets to see this field, and so can follow an unlisted value."""
         return True
 
     def _field(self, name: str, value: Any) -> Value:
@@ -185,7 +193,9 @@ class UserFamily(MeasurableFamily):
         choices = axis.choices
         if value is None or value == "":
             # A table's reader takes such a word as `none` for an empty cell.
-            words = (each for each in axis.values or () if value_text(each).lower() in MISSING)
+            words = (
+                choice for choice in axis.values or () if value_text(choice).lower() in MISSING
+            )
             value = self.op.defaults.get(
                 name, choices[0] if len(choices) == 1 else next(words, None)
             )
@@ -194,7 +204,7 @@ class UserFamily(MeasurableFamily):
         if (listed := axis.member(value)) is not None:
             return listed
         if not axis.is_text and not isinstance(value, str) and self.is_passed(spelt):
-            kinds = {type(each) for each in axis.values or [0]}
+            kinds = {type(choice) for choice in axis.values or [0]}
             is_apt = float in kinds or (int in kinds and float(value).is_integer())
             # A tool would take a negative number for an option.
             if is_apt and math.isfinite(value) and 0 <= value < 2**53:
@@ -203,23 +213,23 @@ class UserFamily(MeasurableFamily):
             f"{self.path.name} does not allow {value_text(value)[:80]!r} for {spelt}"
         )
 
-    def _source_marks(self) -> dict[Path, str]:
+    def _source_stat_keys(self) -> dict[Path, str]:
         return {path: mark_of(path) for name in self.source_names for path in self._files_of(name)}
 
     def _digest(self) -> str:
         try:
-            hashes = [stored_hash(path) for path in self._source_marks()]
+            hashes = [stored_hash(path) for path in self._source_stat_keys()]
         except OSError as error:
             raise PipelineError(f"{self.path}: {error.filename}: {error.strerror}") from None
-        return source_stamp(FAMILY_FILES, hashes, self.recipe())
+        return source_stamp(FAMILY_FILES, hashes, self.hashed_settings())
 
     def _files_of(self, name: str) -> list[Path]:
         path = self.path.parent / name
         if not path.is_dir():
             return [path] if path.is_file() else []
-        inside = (each for each in sorted(path.rglob("*")) if each.is_file())
+        inside = (file for file in sorted(path.rglob("*")) if file.is_file())
         return [
-            each for each in inside if not any(map(_is_not_source, each.relative_to(path).parts))
+            file for file in inside if not any(map(_is_not_source, file.relative_to(path).parts))
         ]
 
 

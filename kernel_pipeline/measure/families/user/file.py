@@ -1,4 +1,4 @@
-"""The values that a family allows for one problem field or one parameter."""
+"""The file of a user's family, assets_config/families/NAME.yaml, and the checks on it."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +33,7 @@ _PATTERNS = ("time_pattern", "time_unit", "wrong_pattern", "unsupported_pattern"
 
 
 class FamilyAxis(Strict):
-    """A list, a range of whole numbers, or whatever text fits a pattern."""
+    """A list, a range of integers, or whatever text fits a pattern."""
 
     listed: list[str] | None = None
     min: _Extent | None = None
@@ -43,20 +43,20 @@ class FamilyAxis(Strict):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_a_list(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            return given
-        texts = given if isinstance(given, list) else [given]
+    def _from_a_list(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return value
+        texts = value if isinstance(value, list) else [value]
         if not texts or not all(
-            isinstance(each, str) and each.isprintable() and each for each in texts
+            isinstance(text, str) and text.isprintable() and text for text in texts
         ):
             raise ValueError("give a value, a list of values, or {min: …, max: …}")
         return {"listed": texts}
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
-        given = self.model_fields_set
-        if given not in ({"listed"}, {"pattern"}, {"min", "max"}, {"min", "max", "step"}):
+        keys = self.model_fields_set
+        if keys not in ({"listed"}, {"pattern"}, {"min", "max"}, {"min", "max", "step"}):
             raise ValueError("give a list, or min and max with an optional step, or a pattern")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError(f"min ({self.min}) is above max ({self.max})")
@@ -67,31 +67,31 @@ class FamilyAxis(Strict):
         return None if self.listed is None else list(dict.fromkeys(map(typed_setting, self.listed)))
 
     def values_at(self, places: np.ndarray) -> np.ndarray:
-        """Gives the choices at these places, as a column that a condition can test."""
+        """Returns the choices at these places, as a column that a condition can test."""
         if isinstance(choices := self.choices, range):
             return choices.start + choices.step * places.astype(float)
         if self.is_text:
-            return np.array([value_text(each) for each in choices], object)[places]
+            return np.array([value_text(choice) for choice in choices], object)[places]
         return np.array(choices, float)[places]
 
     def spelling(self, value: Value) -> str:
-        """Gives a value as it was typed in the file, such as 1.0 or 007. A flag is 1 or 0."""
-        typed = (each for each in self.listed or () if typed_setting(each) == value)
+        """Returns a value as it was typed in the file, such as 1.0 or 007. A flag is 1 or 0."""
+        typed = (text for text in self.listed or () if typed_setting(text) == value)
         return value_text(value) if isinstance(value, bool) else next(typed, value_text(value))
 
     @property
     def choices(self) -> Sequence[Value]:
-        """Gives the values that can be listed. A range is not expanded."""
+        """Returns the values that can be listed. A range is not expanded."""
         if self.min is not None and self.max is not None:
             return range(self.min, self.max + 1, self.step)
         return self.values or []
 
     @property
     def is_text(self) -> bool:
-        return bool(self.pattern) or any(isinstance(each, str) for each in self.values or ())
+        return bool(self.pattern) or any(isinstance(value, str) for value in self.values or ())
 
     def member(self, value: object) -> Value | None:
-        """Gives the value as the family has it, or None if the family does not allow it."""
+        """Returns the value as the family has it, or None if the family does not allow it."""
         text = value_text(value)
         if self.pattern:
             # A tool would take a leading dash for an option.
@@ -104,17 +104,18 @@ class FamilyAxis(Strict):
 
     @cached_property
     def _by_text(self) -> dict[str, Value]:
-        return {value_text(each): each for each in self.values or ()}
+        return {value_text(value): value for value in self.values or ()}
 
 
 def placeholders(argument: str) -> list[str]:
-    return [found[1].strip() for found in _PLACEHOLDER.finditer(argument) if found[1] is not None]
+    """Lists the `{…}` in a command's argument. `{{` and `}}` stand for the braces."""
+    return [match[1].strip() for match in _PLACEHOLDER.finditer(argument) if match[1] is not None]
 
 
 def fill_placeholders(argument: str, text_of: Callable[[str], str]) -> str:
     """Fills in the placeholders, in one pass, so that no value is read as one."""
     return _PLACEHOLDER.sub(
-        lambda found: found[0][0] if found[1] is None else text_of(found[1].strip()), argument
+        lambda match: match[0][0] if match[1] is None else text_of(match[1].strip()), argument
     )
 
 
@@ -124,26 +125,26 @@ def _label(text: str) -> str:
     return text.lower()
 
 
-def _argument(given: Any) -> Any:
-    if isinstance(given, dict):
+def _argument(value: Any) -> Any:
+    if isinstance(value, dict):
         raise ValueError('an argument with braces needs quotes, as in "{output}"')
-    return given
+    return value
 
 
-def _arguments(given: Any) -> Any:
-    if isinstance(given, str):
+def _arguments(value: Any) -> Any:
+    if isinstance(value, str):
         raise ValueError("give a list, with one item an argument: there is no shell")
-    return given
+    return value
 
 
-def _listed(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
-def _words(given: Any) -> Any:
-    """Takes `fp16`, `[fp16, bf16]`, or each with the tool's own word for it."""
-    given = _listed(given)
-    return {str(each): each for each in given} if isinstance(given, list) else given
+def _words(value: Any) -> Any:
+    """Takes `fp16`, `[fp16, bf16]`, or each with the tool's word for it."""
+    value = _listed(value)
+    return {str(word): word for word in value} if isinstance(value, list) else value
 
 
 Argument = Annotated[str, BeforeValidator(_argument), Field(pattern=r"^[^\x00]*$")]
@@ -179,10 +180,10 @@ class FamilyFile(Strict):
 
     @field_validator("python")
     @classmethod
-    def _names_a_function(cls, given: str | None) -> str | None:
-        if given and not re.fullmatch(r".+\.py:[^\W\d]\w*", given):
-            raise ValueError(f"{given!r} is not of the form FILE.py:FUNCTION")
-        return given
+    def _names_a_function(cls, python: str | None) -> str | None:
+        if python and not re.fullmatch(r".+\.py:[^\W\d]\w*", python):
+            raise ValueError(f"{python!r} is not of the form FILE.py:FUNCTION")
+        return python
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -223,8 +224,10 @@ class FamilyFile(Strict):
 
     def _form_faults(self) -> Iterator[str]:
         if self.python:
-            given = (name for name in ("build", "run", *_PATTERNS) if getattr(self, name))
-            yield from (f"{name}: it is for a command, and cannot go with python" for name in given)
+            command_keys = (name for name in ("build", "run", *_PATTERNS) if getattr(self, name))
+            yield from (
+                f"{name}: it is for a command, and cannot go with python" for name in command_keys
+            )
         elif not self.run:
             yield "run: a family needs run, or python"
         if self.time_pattern and not self.time_unit:
@@ -263,7 +266,7 @@ class FamilyFile(Strict):
                             raise ValueError(f"{{{text}}} may not be part of the program's name")
                     except ValueError as error:
                         yield f"{part}.{place}: {error}"
-        if self.build and not any("output" in placeholders(each) for each in self.build):
+        if self.build and not any("output" in placeholders(argument) for argument in self.build):
             yield "build: it must write to {output}"
 
     @property
@@ -274,8 +277,8 @@ class FamilyFile(Strict):
 
 def family_paths(settings: Settings) -> dict[str, Path]:
     """Finds the workspace's family files, by family."""
-    found = (settings.overrides / "families").glob("[!.]*") if settings.overrides else ()
-    return {path.stem.lower(): path for path in sorted(found) if path.suffix.lower() in SUFFIXES}
+    paths = (settings.overrides / "families").glob("[!.]*") if settings.overrides else ()
+    return {path.stem.lower(): path for path in sorted(paths) if path.suffix.lower() in SUFFIXES}
 
 
 def read_family(path: Path) -> FamilyFile:
@@ -287,5 +290,5 @@ def read_family(path: Path) -> FamilyFile:
         raise PipelineError(f"{path}: a family's name has up to 40 letters, digits, _ and -")
     # As text, so that a tool gets `on`, `010` and `1.10` as they were typed.
     content = read_mapping(path, keep_text=True)
-    given = {key: value for key, value in content.items() if value not in ("", "null", "~")}
-    return checked(FamilyFile, given, path)
+    filled_in = {key: value for key, value in content.items() if value not in ("", "null", "~")}
+    return checked(FamilyFile, filled_in, path)

@@ -38,7 +38,7 @@ from kernel_pipeline.measure.runner import (
 from kernel_pipeline.runtime.errors import PipelineError
 
 _LIBRARIES = re.compile(r"(?m)^\s*(?:import|from)\s+(triton|torch|numba|jax)\b")
-_GROUP = 12  # kernels that are timed in turns. Each may hold operands of its own.
+_GROUP = 12  # kernels that are timed in turns. Each may hold separate operands.
 _MAX_WORKERS = 8
 _HARMLESS = ("build", "unsupported")
 
@@ -52,17 +52,17 @@ class FunctionFamily(UserFamily):
     def source_names(self) -> list[str]:
         return list(dict.fromkeys([self.module, *self.file.sources]))
 
-    def recipe(self) -> object:
+    def hashed_settings(self) -> object:
         return self.file.python
 
     def tools(self) -> list[str]:
         paths = (self.path.parent / name for name in self.source_names if name.endswith(".py"))
         text = "\n".join(path.read_text("utf-8", "replace") for path in paths)
-        found = []
+        versions = []
         for name in sorted(set(_LIBRARIES.findall(text))):
             with suppress(metadata.PackageNotFoundError):
-                found.append(f"{name} {metadata.version(name)}")
-        return found
+                versions.append(f"{name} {metadata.version(name)}")
+        return versions
 
     def build(
         self, device: Device, tasks: Sequence[Task], observer: Observer
@@ -74,7 +74,7 @@ class FunctionFamily(UserFamily):
         self, cards: list[LocalDevice], tasks: Sequence[Task], observer: Observer
     ) -> Iterator[list[Runner]]:
         with exclusive(cards, observer.warn) as held, ExitStack() as workers:
-            yield [FunctionRunner(self, each, workers) for each in held]
+            yield [FunctionRunner(self, card, workers) for card in held]
 
 
 class FunctionRunner(Runner):
@@ -102,8 +102,8 @@ class FunctionRunner(Runner):
         self, problem: ProblemSpec, kernels: Sequence[Kernel], timing: TimingSettings
     ) -> list[Measurement]:
         family = self._family
-        given: dict[str, Any] = family.as_spelt(problem.fields)
-        given |= {part: getattr(problem, part) for part in KEY_WORDS if getattr(problem, part)}
+        fields: dict[str, Any] = family.as_spelt(problem.fields)
+        fields |= {part: getattr(problem, part) for part in KEY_WORDS if getattr(problem, part)}
         failures: dict[Kernel, Failure] = {}
         parameters = {}
         for kernel in kernels:
@@ -111,33 +111,41 @@ class FunctionRunner(Runner):
                 parameters[kernel] = family.configuration(kernel, problem)
             except Failure as failure:
                 failures[kernel] = failure
-        trials = {kernel: TryFunction(given, own) for kernel, own in parameters.items()}
+        trials = {
+            kernel: TryFunction(fields, configuration)
+            for kernel, configuration in parameters.items()
+        }
         checked, failed_trials = self._try_all(trials)
         failures |= failed_trials
         repeats = RepeatLimits(**timing.model_dump())
 
         def time(turns: list[int]) -> list[list[float]]:
-            request = TimeFunction(given, [parameters[kernels[turn]] for turn in turns], repeats)
+            request = TimeFunction(fields, [parameters[kernels[turn]] for turn in turns], repeats)
             return self._ask(self._workers[0], request, self._seconds * min(len(turns), 4))
 
-        sound = [turn for turn, kernel in enumerate(kernels) if kernel not in failures]
-        groups = ceil(len(sound) / _GROUP)
+        working = [turn for turn, kernel in enumerate(kernels) if kernel not in failures]
+        groups = ceil(len(working) / _GROUP)
         timed: dict[int, Measurement] = {}
         for first in range(groups):
-            timed |= time_those_that_run(time, sound[first::groups])
+            timed |= time_those_that_run(time, working[first::groups])
         family.check_unchanged()
-        found = [timed.get(n) or Measurement(failure=failures[k]) for n, k in enumerate(kernels)]
-        if any(each.failure and is_out_of_memory(each.failure) for each in found):
+        measurements = [
+            timed.get(n) or Measurement(failure=failures[k]) for n, k in enumerate(kernels)
+        ]
+        if any(
+            measurement.failure and is_out_of_memory(measurement.failure)
+            for measurement in measurements
+        ):
             raise NotPrepared("memory ran out")
         return [
             replace(measurement, is_checked=kernel in checked and not measurement.failure)
-            for kernel, measurement in zip(kernels, found, strict=True)
+            for kernel, measurement in zip(kernels, measurements, strict=True)
         ]
 
     def _try_all(
         self, requests: dict[Kernel, TryFunction]
     ) -> tuple[set[Kernel], dict[Kernel, Failure]]:
-        """Launches each kernel once, and gives those that passed a check and those that failed.
+        """Launches each kernel once, and returns those that passed a check and those that failed.
 
         That compiles it, so several workers share the work.
         """
@@ -146,8 +154,8 @@ class FunctionRunner(Runner):
         checked: set[Kernel] = set()
         failures: dict[Kernel, Failure] = {}
 
-        def try_each(worker: WorkerProcess, own: list[Kernel]) -> None:
-            for kernel in own:
+        def try_kernels(worker: WorkerProcess, share: list[Kernel]) -> None:
+            for kernel in share:
                 try:
                     if self._ask(worker, requests[kernel], self._seconds):
                         checked.add(kernel)
@@ -158,18 +166,15 @@ class FunctionRunner(Runner):
                     failures[kernel] = failure
 
         if len(workers) <= 1:
-            try_each(self._workers[0], kernels)
+            try_kernels(self._workers[0], kernels)
             return checked, failures
+        shares = [kernels[first :: len(workers)] for first in range(len(workers))]
         with ThreadPoolExecutor(len(workers)) as pool:
-            list(
-                pool.map(
-                    try_each, workers, (kernels[n :: len(workers)] for n in range(len(workers)))
-                )
-            )
-        if short := [kernel for kernel in failures if is_out_of_memory(failures[kernel])]:
+            list(pool.map(try_kernels, workers, shares))
+        if out_of_memory := [kernel for kernel in failures if is_out_of_memory(failures[kernel])]:
             for worker in workers:  # one alone may have room
                 worker.close()
-            try_each(workers[0], short)
+            try_kernels(workers[0], out_of_memory)
         return checked, failures
 
     def _ask(self, worker: WorkerProcess, request: object, seconds: float) -> Any:

@@ -47,13 +47,16 @@ class FunctionWorker:
             case TryFunction():
                 return self._try(request)
             case TimeFunction():
-                launches = [self._set_up(request.problem, each)[0] for each in request.parameters]
+                launches = [
+                    self._set_up(request.problem, parameters)[0]
+                    for parameters in request.parameters
+                ]
                 with _failing_as("launch"):
                     self._clock(launches)  # each loads its code now, and not while it is timed
                     return time_in_turns(self._clock, launches, request.timing)
 
     def _try(self, request: TryFunction) -> bool:
-        """Launches a kernel once, and tells whether there was a check of its output."""
+        """Launches a kernel once, and returns whether there was a check of its output."""
         launch, check = self._set_up(request.problem, request.parameters)
         with _failing_as("launch"):
             self._clock([launch])
@@ -67,11 +70,11 @@ class FunctionWorker:
 
     def _set_up(self, problem: dict[str, Any], parameters: dict[str, Any]) -> tuple[Call, Any]:
         with _failing_as("build"):
-            made = self._function(dict(problem), dict(parameters))
-        match made:
+            returned = self._function(dict(problem), dict(parameters))
+        match returned:
             case (launch, check) if callable(launch) and (check is None or callable(check)):
                 return launch, check
-        raise Failure("garbled reply", f"it returned {repr(made)[:80]}, not (launch, check)")
+        raise Failure("garbled reply", f"it returned {repr(returned)[:80]}, not (launch, check)")
 
     @cached_property
     def _clock(self) -> Clock:
@@ -117,7 +120,7 @@ def _imported(path: Path, name: str) -> Callable[..., Any]:
 
 
 @contextmanager
-def _failing_as(usual: FailureKind, **others: FailureKind) -> Iterator[None]:
+def _failing_as(default: FailureKind, **others: FailureKind) -> Iterator[None]:
     """Turns an exception of the user's code into a failure of the right kind."""
     try:
         yield
@@ -125,13 +128,21 @@ def _failing_as(usual: FailureKind, **others: FailureKind) -> Iterator[None]:
         raise
     except Exception as error:
         kinds = _KINDS | others
-        names = (each.__name__ for each in type(error).__mro__)
-        kind = next((kinds[name] for name in names if name in kinds), usual)
+        names = (base.__name__ for base in type(error).__mro__)
+        kind = next((kinds[name] for name in names if name in kinds), default)
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if Path(frame.filename).is_relative_to(sys.path[0])]
-        place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-        said = "out of memory" if isinstance(error, MemoryError) else " ".join(str(error).split())
-        shown = said if len(said) <= 300 else f"{said[:100]} … {said[-200:]}"
+        user_frames = [
+            frame for frame in frames if Path(frame.filename).is_relative_to(sys.path[0])
+        ]
+        place = (
+            f" ({Path(user_frames[-1].filename).name}, line {user_frames[-1].lineno})"
+            if user_frames
+            else ""
+        )
+        message = (
+            "out of memory" if isinstance(error, MemoryError) else " ".join(str(error).split())
+        )
+        shown = message if len(message) <= 300 else f"{message[:100]} … {message[-200:]}"
         raise Failure(kind, f"{type(error).__name__}: {shown}{place}") from None
 
 

@@ -1,4 +1,7 @@
-"""Finds the configurations that a family's `where` allows, and never lists a huge space."""
+"""Counts and draws the kernels and problems that a family's file allows.
+
+A space may be huge, so none is ever listed in full.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,48 +40,48 @@ _MAX_COUNT = 10**18
 class AllowedCombinations:
     places: dict[str, np.ndarray]
     """Some of the allowed combinations: by parameter, the place of each one's value."""
-    kept: int = 1
+    sampled: int = 1
     count: int = 1
     is_counted: bool = True
-    """Otherwise `count` is an estimate."""
+    """Whether `count` is exact, and no estimate."""
 
 
 def count_configurations(file: FamilyFile) -> int:
-    found = _within_conditions(file, np.random.default_rng(0))
-    return found.count * _size(file.parameters, _free(file, found))
+    allowed = _within_conditions(file, np.random.default_rng(0))
+    return allowed.count * _size(file.parameters, _free(file, allowed))
 
 
 def allowed_configurations(file: FamilyFile) -> AllowedCombinations:
-    """Gives the same ones each time."""
+    """Samples the configurations that `where` allows, the same ones each time."""
     random = np.random.default_rng(0)
-    found = _within_conditions(file, random)
-    return _extended(found, file.parameters, _free(file, found), [], random)
+    allowed = _within_conditions(file, random)
+    return _extended(allowed, file.parameters, _free(file, allowed), [], random)
 
 
-def _free(file: FamilyFile, found: AllowedCombinations) -> list[str]:
-    return [name for name in file.parameters if name not in found.places]
+def _free(file: FamilyFile, allowed: AllowedCombinations) -> list[str]:
+    return [name for name in file.parameters if name not in allowed.places]
 
 
 def _within_conditions(file: FamilyFile, random: np.random.Generator) -> AllowedCombinations:
     """Takes a few conditions at a time. Each step builds on the last, so rare ones are found."""
     axes = file.parameters
-    found = AllowedCombinations({})
-    waiting = [each for each in file.conditions if set(each.names) <= set(axes)]
+    allowed = AllowedCombinations({})
+    waiting = [condition for condition in file.conditions if set(condition.names) <= set(axes)]
 
     def added(conditions: Sequence[Expression]) -> list[str]:
-        names = dict.fromkeys(name for each in conditions for name in each.names)
-        return [name for name in names if name not in found.places]
+        names = dict.fromkeys(name for condition in conditions for name in condition.names)
+        return [name for name in names if name not in allowed.places]
 
     while waiting:
         taken = 1
         while taken < len(waiting) and (
-            found.kept * _size(axes, added(waiting[: taken + 1]))
-            <= max(MAX_TRIED, found.kept * _size(axes, added(waiting[:taken])))
+            allowed.sampled * _size(axes, added(waiting[: taken + 1]))
+            <= max(MAX_TRIED, allowed.sampled * _size(axes, added(waiting[:taken])))
         ):
             taken += 1
-        found = _extended(found, axes, added(waiting[:taken]), waiting[:taken], random)
+        allowed = _extended(allowed, axes, added(waiting[:taken]), waiting[:taken], random)
         waiting = waiting[taken:]
-    return found
+    return allowed
 
 
 def _size(axes: dict[str, FamilyAxis], names: Sequence[str]) -> int:
@@ -92,8 +95,8 @@ def _extended(
     conditions: Sequence[Expression],
     random: np.random.Generator,
 ) -> AllowedCombinations:
-    """Combines what was kept with every value of `names`, and keeps what the conditions allow."""
-    shape = [before.kept, *(len(axes[name].choices) for name in names)]
+    """Combines the sample with every value of `names`, and keeps what the conditions allow."""
+    shape = [before.sampled, *(len(axes[name].choices) for name in names)]
     if not (total := math.prod(shape)):
         return AllowedCombinations(
             {name: np.empty(0, int) for name in [*before.places, *names]}, 0, 0
@@ -112,7 +115,7 @@ def _extended(
         return allowed(random.integers(np.array(shape)[:, None], size=(len(shape), _MAX_SAMPLED)))
 
     parts = [drawn()] if total > _MAX_SAMPLED else []
-    if is_whole := not parts or (total <= MAX_TRIED and parts[0].shape[1] < _ENOUGH_SAMPLED):
+    if is_exhaustive := not parts or (total <= MAX_TRIED and parts[0].shape[1] < _ENOUGH_SAMPLED):
         parts, tried = list(map(allowed, _all_rows(shape))), total
     else:
         most_parts = MAX_TRIED // (_MAX_SAMPLED * len(shape))
@@ -121,7 +124,7 @@ def _extended(
         tried = len(parts) * _MAX_SAMPLED
     rows = np.hstack(parts)
     count = before.count * _size(axes, names) * rows.shape[1] // tried
-    has_tried_all = is_whole and before.kept == before.count
+    has_tried_all = is_exhaustive and before.sampled == before.count
     is_counted = before.is_counted and (has_tried_all or not conditions)
     if rows.shape[1] > _MAX_SAMPLED:
         rows = rows[:, random.permutation(rows.shape[1])[:_MAX_SAMPLED]]
@@ -144,12 +147,12 @@ class ConfigurationSample:
     configurations: list[dict[str, Value]]
     combinations: int
     allowed: int
-    """By `where`."""
+    """How many of the combinations `where` allows."""
     is_counted: bool
-    """Otherwise `allowed` is an estimate."""
+    """Whether `allowed` is exact, and no estimate."""
 
     def remark(self) -> str | None:
-        """Says so if these are not all."""
+        """Describes the whole space, if these are not all of it."""
         if self.is_counted and self.allowed == len(self.configurations):
             return None
         count = f"{_in_short(self.combinations)} configurations"
@@ -164,12 +167,14 @@ def sample_configurations(file: FamilyFile, most: int) -> ConfigurationSample:
     axes = file.parameters
     allowed = allowed_configurations(file)
     columns = [allowed.places[name] for name in axes]
-    rows = np.unique(np.array(columns, np.int64).reshape(len(axes), allowed.kept).T, axis=0)
+    rows = np.unique(np.array(columns, np.int64).reshape(len(axes), allowed.sampled).T, axis=0)
     chosen = rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:most])].tolist()
-    found = [{n: axes[n].choices[at] for n, at in zip(axes, row, strict=True)} for row in chosen]
+    configurations = [
+        {n: axes[n].choices[at] for n, at in zip(axes, row, strict=True)} for row in chosen
+    ]
     combinations = math.prod(len(axis.choices) for axis in axes.values())
     count = allowed.count if allowed.is_counted else int(Decimal(f"{Decimal(allowed.count):.2g}"))
-    return ConfigurationSample(found, combinations, count, allowed.is_counted)
+    return ConfigurationSample(configurations, combinations, count, allowed.is_counted)
 
 
 def _in_short(count: int) -> str:
@@ -188,10 +193,10 @@ def draw_problems(file: FamilyFile, count: int, seed: int) -> Iterator[dict[str,
 
 
 def broken_condition(file: FamilyFile, values: Mapping[str, Value]) -> str | None:
-    """Gives a condition of `where` that these values break, among those that need no others."""
-    given = {n: value_text(v) if file.axes[n].is_text else v for n, v in values.items()}
-    ready = (each for each in file.conditions if set(each.names) <= set(given))
-    return next((each.text for each in ready if each(given) == 0), None)
+    """Returns a condition of `where` that these values break, among those that need no others."""
+    operands = {n: value_text(v) if file.axes[n].is_text else v for n, v in values.items()}
+    ready = (condition for condition in file.conditions if set(condition.names) <= set(operands))
+    return next((condition.text for condition in ready if condition(operands) == 0), None)
 
 
 def _draws(
@@ -223,17 +228,17 @@ def _draw(axis: FamilyAxis, random: Random) -> Value:
 
 
 def family_size(settings: Settings, key: str) -> int:
-    """Counts the kernels in the file of a model key's family. 0 if no sound file tells."""
+    """Counts the kernels in the file of a model key's family. 0 if it has no valid file."""
     op_type, family = op_and_family(key)
     path = family_paths(settings).get(family)
     try:
         return _size_in(path, op_type, mark_of(path)) if path else 0
-    except (PipelineError, OSError):  # the settings check tells of it
+    except (PipelineError, OSError):  # the settings check reports it
         return 0
 
 
 @lru_cache(maxsize=256)
-def _size_in(path: Path, op_type: str, mark: str) -> int:
-    """Reads and counts a file. `mark` keys the cache."""
+def _size_in(path: Path, op_type: str, stat_key: str) -> int:
+    """Reads and counts a file. `stat_key` keys the cache."""
     file = read_family(path)
     return min(count_configurations(file), _MAX_COUNT) if safe_name(file.op) == op_type else 0
