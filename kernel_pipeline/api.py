@@ -5,7 +5,7 @@ loads a model file and picks pays for numpy alone.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +15,11 @@ from kernel_pipeline.common.patterns import match_pattern
 from kernel_pipeline.runtime import selector as runtime
 from kernel_pipeline.runtime.cache import cached_property
 from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.encoding import Columns
-from kernel_pipeline.runtime.errors import WrongCall
+from kernel_pipeline.runtime.columns import Columns
+from kernel_pipeline.runtime.errors import WrongCall, warn_caller
 from kernel_pipeline.runtime.files import Guard
-from kernel_pipeline.runtime.model import Model
-from kernel_pipeline.runtime.model_file import VersionInfo
+from kernel_pipeline.runtime.model_file import ModelFile
+from kernel_pipeline.runtime.names import Matcher
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,19 +35,10 @@ if TYPE_CHECKING:
 class Selector(runtime.Selector):
     """One version of one model. It holds no file open, and threads may share it."""
 
-    _match = staticmethod(match_pattern)
     _workspace: "Workspace | None" = None
 
-    def __init__(
-        self,
-        model: Model,
-        version: "Version | VersionInfo",
-        retired: Sequence[str] = (),
-        failed: Collection[tuple[int, str]] = (),
-        candidates: Sequence[str] | None = None,
-    ) -> None:
-        info = version if isinstance(version, VersionInfo) else version.info()
-        super().__init__(model, info, retired, failed, candidates)
+    def __init__(self, file: ModelFile, matcher: Matcher = match_pattern) -> None:
+        super().__init__(file, matcher)
 
     @classmethod
     def load(
@@ -67,7 +58,7 @@ class Selector(runtime.Selector):
 
         opened = Workspace.at(workspace)
         record = chosen_version(opened, one_key(opened, model), version)
-        selector = runtime.selector_of(read_model_file(opened, record), cls)
+        selector = cls(read_model_file(opened, record))
         selector._workspace = opened
         return selector
 
@@ -76,7 +67,7 @@ class Selector(runtime.Selector):
         """Gives the version's whole record: its drops, settings, figures and notes."""
         from kernel_pipeline.workspace.version_record import Version
 
-        return Version.from_info(self._file.version)
+        return Version.from_info(self.file.version)
 
     def rank_many(
         self, problems: Any, candidates: Iterable[str] | None = None, top: int | None = 1
@@ -90,7 +81,7 @@ class Selector(runtime.Selector):
 
         table = pd.DataFrame(problems)
         if isinstance(table.columns, pd.RangeIndex) and not table.empty:  # rows that name no field
-            raise self._no_mapping(tuple(table.iloc[0].tolist()))
+            raise self.reader.not_a_mapping(tuple(table.iloc[0].tolist()))
         return super().rank_many([] if table.empty else table, candidates, top)
 
     def rank_fields(
@@ -109,9 +100,7 @@ def read(path: str | os.PathLike[str], **source: Any) -> "pd.DataFrame":
     """
     from kernel_pipeline.pipeline.tables import read_file
 
-    return read_file(
-        Path(path).expanduser(), _source(source), _settings(), runtime.warn_caller
-    ).to_frame()
+    return read_file(Path(path).expanduser(), _source(source), _settings(), warn_caller).to_frame()
 
 
 def train(
@@ -127,12 +116,10 @@ def train(
     settings = _settings()
     given = _path_or_frame(table)
     if isinstance(given, Path):
-        rows = tables.read_file(given, _source(source), settings, runtime.warn_caller)
+        rows = tables.read_file(given, _source(source), settings, warn_caller)
     else:
-        rows = tables.read_frame(given, _source(source), settings, runtime.warn_caller)
-    return runtime.selector_of(
-        tables.train_table(rows, model, settings, runtime.warn_caller), Selector
-    )
+        rows = tables.read_frame(given, _source(source), settings, warn_caller)
+    return Selector(tables.train_table(rows, model, settings, warn_caller))
 
 
 class Evaluation(dict[str, Any]):
@@ -205,7 +192,7 @@ def evaluate(
         versions.get,
     )
     origin = timings if isinstance(timings, Path) else "the table"
-    settings, warn = _settings(), runtime.warn_caller
+    settings, warn = _settings(), warn_caller
     devices = [selectors[0].features.key.device]
     rows = read_table(timings, _source(source), settings, devices, warn, request.weight)
     return Evaluation(use_case.evaluate(rows, origin, request, settings, warn))
@@ -229,11 +216,11 @@ def autotune(
     kernel; it may be words of a key, a model file, a Selector, a list of those, or False for none.
     `name` stands for the function's own in the model key.
     """
-    from kernel_pipeline.pipeline.autotuning import WorkspaceHome
+    from kernel_pipeline.pipeline.autotuning import WorkspaceModelSource
     from kernel_pipeline.runtime.autotune.tuner import decorator
 
-    home = WorkspaceHome(model, workspace)
-    return decorator((configs, key, *args), kwargs, top=top, name=name, home=home)
+    source = WorkspaceModelSource(model, workspace)
+    return decorator((configs, key, *args), kwargs, top=top, name=name, source=source)
 
 
 def _path_or_frame(given: Any) -> "Path | pd.DataFrame":

@@ -1,47 +1,15 @@
-"""What every part of one GPU arch has in common."""
-
-import re
-from typing import Any
-
-_KIB = 1024
-_AMD = {"wavefront_size": 64, "simds_per_cu": 4, "lds_capacity": 64 * _KIB}
-_CDNA = _AMD | {"max_waves_per_cu": 32}
-_INFINITY_CACHE = {"l3_cache_kb": 256 * _KIB}
-_NVIDIA = {"wavefront_size": 32, "simds_per_cu": 4}
-_RDNA_ARCHS = r"gfx1[01][0-9a-f]{2}|gfx120[0-9]"
-# The first match counts.
-_DEFAULTS = {
-    r"gfx90a": _CDNA,
-    r"gfx94[0-9]": _CDNA | _INFINITY_CACHE,
-    r"gfx95[0-9]": _CDNA | _INFINITY_CACHE | {"lds_capacity": 160 * _KIB},
-    r"gfx[0-9a-f]{3}": _AMD,
-    _RDNA_ARCHS: _AMD | {"wavefront_size": 32, "simds_per_cu": 2, "max_waves_per_cu": 32},
-    r"gfx1250": {"wavefront_size": 32, "lds_capacity": 320 * _KIB},
-    r"gfx[0-9a-f]{4}": {"wavefront_size": 32},
-    r"sm_70": _NVIDIA | {"lds_capacity": 96 * _KIB, "max_waves_per_cu": 64},
-    r"sm_75": _NVIDIA | {"lds_capacity": 64 * _KIB, "max_waves_per_cu": 32},
-    r"sm_80": _NVIDIA | {"lds_capacity": 163 * _KIB, "max_waves_per_cu": 64},
-    r"sm_(86|89|12[01])": _NVIDIA | {"lds_capacity": 99 * _KIB, "max_waves_per_cu": 48},
-    r"sm_(90|10[03])": _NVIDIA | {"lds_capacity": 227 * _KIB, "max_waves_per_cu": 64},
-    r"sm_[0-9]+": _NVIDIA,
-}
-GPU_ARCH = r"gfx[0-9a-f]{3,4}|sm_[0-9]{2,3}"
-
-
-def bare_arch(arch: str) -> str:
-    """Strips an arch's features: gfx942:sramecc+:xnack- is gfx942."""
-    return arch.split(":")[0].strip().lower()
-
-
-def is_amd(arch: str) -> bool:
-    return arch.startswith("gfx")
-
-
-def is_rdna(arch: str) -> bool:
-    """Tells whether its CUs come in pairs, the WGPs, which are what HIP counts."""
-    return bool(re.fullmatch(_RDNA_ARCHS, arch))
-
-
-def arch_defaults(arch: str) -> dict[str, Any]:
-    """Gives the fields of a device profile that follow from its arch."""
-    return next((dict(each) for form, each in _DEFAULTS.items() if re.fullmatch(form, arch)), {})
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'arch_defaults': ('kernel_pipeline.common.hardware', 'arch_defaults'), 'bare_arch': ('kernel_pipeline.common.hardware', 'bare_arch'), 'is_amd': ('kernel_pipeline.common.hardware', 'is_amd'), 'is_rdna': ('kernel_pipeline.common.hardware', 'is_rdna')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.common.hardware import arch_defaults as arch_defaults  # noqa: F401, F811
+    from kernel_pipeline.common.hardware import bare_arch as bare_arch  # noqa: F401, F811
+    from kernel_pipeline.common.hardware import is_amd as is_amd  # noqa: F401, F811
+    from kernel_pipeline.common.hardware import is_rdna as is_rdna  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 from kernel_pipeline.common.config import Strict
 from kernel_pipeline.runtime.expressions import Expression, parsed
 from kernel_pipeline.runtime.geometry import tile_parameters
-from kernel_pipeline.runtime.tiling import AXES
+from kernel_pipeline.runtime.geometry import AXES
 
 
 def _formula(text: str) -> str:
@@ -46,7 +46,7 @@ def in_columns(text: str, numbers: Collection[str], texts: Collection[str] = ())
     return expression
 
 
-def whole_tiling(
+def complete_tiling(
     told: Mapping[str, str], numbers: Collection[str], texts: Collection[str] = ()
 ) -> dict[str, str]:
     """Fills in what `as_gemm` leaves out. Raises ValueError, naming the key that is wrong.
@@ -68,3 +68,17 @@ def whole_tiling(
     used = {name for text in found.values() for name in parsed(text).names}
     tiles = {f"tile_{a}": name if name and name not in used else axes[a] for a, name in usual}
     return axes | {part: found.get(part, text) for part, text in tiles.items()}
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'whole_tiling': ('kernel_pipeline.common.as_gemm', 'complete_tiling')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.common.as_gemm import complete_tiling as whole_tiling  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -15,7 +15,7 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable
 from kernel_pipeline.runtime.files import atomic
 
-Model = TypeVar("Model", bound=BaseModel)
+Schema = TypeVar("Model", bound=BaseModel)
 SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -63,7 +63,7 @@ def _parsed(text: bytes, keep_text: bool) -> Any:
     return yaml.load(text, loader)
 
 
-def checked(model: type[Model], content: object, origin: object) -> Model:
+def checked(model: type[Schema], content: object, origin: object) -> Schema:
     """Validates `content`, naming each mistake by its key path."""
     try:
         return model.model_validate(content)
@@ -86,11 +86,11 @@ def overlay(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
 
 
 def load(
-    model: type[Model],
+    model: type[Schema],
     name: str,
     overrides: Path | None,
     merge: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]] = overlay,
-) -> Model:
+) -> Schema:
     origin = shipped("assets_config") / f"{name}.yaml"
     content = read_mapping(origin)
     for path in override_files(name, overrides):
@@ -99,7 +99,7 @@ def load(
     return checked(model, content, origin)
 
 
-def with_overrides(settings: Model, name: str, overrides: Path | None) -> Model:
+def with_overrides(settings: Schema, name: str, overrides: Path | None) -> Schema:
     """Lays the files called `name` over settings that are already loaded."""
     for path in override_files(name, overrides):
         settings = checked(type(settings), overlay(settings.model_dump(), read_mapping(path)), path)
@@ -130,3 +130,17 @@ def set_keys(path: Path, values: Mapping[str, Any]) -> None:
         # By way of PyYAML, which reads the file, and so knows which words need quotes.
         content.update(editor.load(yaml.safe_dump(dict(values))))
         editor.dump(content, file)
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'Model': ('kernel_pipeline.common.config', 'Schema')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.common.config import Schema as Model  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -7,14 +7,20 @@ from typing import Any, ClassVar, Self
 import yaml
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, RootModel, model_validator
 
-from kernel_pipeline.common.archs import GPU_ARCH, arch_defaults, bare_arch, is_rdna
 from kernel_pipeline.common.config import Strict, checked, load, overlay, read_mapping
 from kernel_pipeline.common.files import write_text
-from kernel_pipeline.common.host import HOST_PREFIX, host_device_name
+from kernel_pipeline.common.hardware import (
+    GPU_ARCH,
+    HOST_PREFIX,
+    arch_defaults,
+    bare_arch,
+    host_device_name,
+    is_rdna,
+)
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.runtime.device import DeviceProperties
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.model_key import DeviceProperties
 
 _HW_FIELDS = (
     "num_cus",

@@ -1,29 +1,14 @@
-"""The host's own processor, as a device."""
-
-import platform
-import re
-import subprocess
-from functools import cache
-from pathlib import Path
-
-HOST_PREFIX = "cpu-"
-
-
-@cache
-def processor_facts() -> dict[str, str]:
-    if platform.system() == "Darwin":
-        command = ["sysctl", "-n", "machdep.cpu.brand_string"]
-        return {"model name": subprocess.check_output(command, text=True).strip()}
-    try:
-        first_core = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
-    except OSError:
-        return {}
-    pairs = (line.partition(":") for line in first_core.splitlines())
-    return {key.strip(): value.strip() for key, _, value in pairs}
-
-
-def host_device_name() -> str:
-    facts = processor_facts()
-    model = facts.get("model name") or f"{platform.machine()} {facts.get('CPU part', '')}"
-    model = re.sub(r"\((r|tm)\)|\b(cpu|processor)\b", " ", model.lower())
-    return HOST_PREFIX + "-".join(re.findall(r"[a-z0-9]+", model))
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'HOST_PREFIX': ('kernel_pipeline.common.hardware', 'HOST_PREFIX'), 'host_device_name': ('kernel_pipeline.common.hardware', 'host_device_name'), 'processor_facts': ('kernel_pipeline.common.hardware', 'processor_facts')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.common.hardware import HOST_PREFIX as HOST_PREFIX  # noqa: F401, F811
+    from kernel_pipeline.common.hardware import host_device_name as host_device_name  # noqa: F401, F811
+    from kernel_pipeline.common.hardware import processor_facts as processor_facts  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

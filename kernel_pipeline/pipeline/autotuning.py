@@ -1,4 +1,4 @@
-"""The workspace as the home of kernels under `autotune`: it has their models, and takes drops.
+"""The workspace as the source of kernels under `autotune`: it has their models, and takes drops.
 
 This runs inside a user's program, so it imports no pandas and never waits for the pipeline.
 """
@@ -18,15 +18,18 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.text import csv_text
 from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.measure.messages import DeviceInfo
-from kernel_pipeline.runtime.autotune.card import Card
-from kernel_pipeline.runtime.autotune.home import Home, Tuned, Use
-from kernel_pipeline.runtime.autotune.source import Origin
-from kernel_pipeline.runtime.autotune.terms import NOT_LAUNCHED, is_unnamed_key
+from kernel_pipeline.runtime.autotune.model_source import (
+    Gpu,
+    KernelTarget,
+    ModelSource,
+    TuningResult,
+)
+from kernel_pipeline.runtime.autotune.triton_config import NOT_LAUNCHED, is_unnamed_key
 from kernel_pipeline.runtime.cache import cached_property
+from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY, KernelOrigin
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.workspace.kernel_names import drop_folder, own_op_type
 from kernel_pipeline.workspace.models import load_selector
@@ -37,37 +40,39 @@ from kernel_pipeline.workspace.workspace import Workspace
 _FAILURE = f"failed: {NOT_LAUNCHED}"
 
 
-class WorkspaceHome(Home):
+class WorkspaceModelSource(ModelSource):
     def __init__(self, model: Any, workspace: str | os.PathLike[str] | None) -> None:
         super().__init__(model)
         self._root = workspace
-        self._names: dict[Card, list[str]] = {}
-        self._by_place: dict[Use, bool] = {}
+        self._names: dict[Gpu, list[str]] = {}
+        self._by_place: dict[KernelTarget, bool] = {}
 
     @cached_property
     def workspace(self) -> Workspace:
         return Workspace.at(self._root)
 
-    def stored(self, words: str | None, use: Use) -> Iterator[Selector]:
-        devices = self.device_names(use.card)
+    def stored(self, words: str | None, target: KernelTarget) -> Iterator[Selector]:
+        devices = self.device_names(target.gpu)
         if words is None:
-            keys = [self._own_key(use, devices)]
+            keys = [self._own_key(target, devices)]
         else:
             keys = matching_keys(self.workspace, words)
             keys.sort(key=lambda key: not set(devices) & set(key.split(".")))
         for key in keys:
             yield load_selector(self.workspace, chosen_version(self.workspace, key, None))
 
-    def device_names(self, card: Card) -> list[str]:
-        if card not in self._names:
-            self._names[card] = _parts(card, Catalog.load(self.workspace.settings))
-        return self._names[card]
+    def device_names(self, gpu: Gpu) -> list[str]:
+        if gpu not in self._names:
+            self._names[gpu] = _parts(gpu, Catalog.load(self.workspace.settings))
+        return self._names[gpu]
 
-    def own_use(self, use: Use, origin: Origin, *, is_named: bool) -> Use:
+    def unique_target(
+        self, target: KernelTarget, origin: KernelOrigin, *, is_named: bool
+    ) -> KernelTarget:
         if not self.keeps_timings:
-            return use
-        keys = [_key(use, device) for device in self.device_names(use.card)]
-        return replace(use, op_type=own_op_type(self.workspace, keys, origin, is_named=is_named))
+            return target
+        keys = [_key(target, device) for device in self.device_names(target.gpu)]
+        return replace(target, op_type=own_op_type(self.workspace, keys, origin, is_named=is_named))
 
     @property
     def keeps_timings(self) -> bool:
@@ -75,16 +80,16 @@ class WorkspaceHome(Home):
         is_self_contained = not any(each is None or each is False for each in self.given)
         return not is_self_contained or bool(self._root) or self.workspace.inbox.exists()
 
-    def keep(self, tuned: Tuned) -> None:
+    def keep(self, tuned: TuningResult) -> None:
         """Writes one drop, under a name that no other process can have chosen."""
         if not self.keeps_timings:
             return
-        key = _key(tuned.use, self.device_names(tuned.use.card)[0])
+        key = _key(tuned.target, self.device_names(tuned.target.gpu)[0])
         now = datetime.now(UTC)
         folder = drop_folder(Workspace.open(self.workspace.root), key)
         path = folder / f"{now:%Y%m%d_%H%M%S}_{uuid.uuid4().hex[:12]}.csv"
         sidecar = key.parts() | {"toolchain": tuned.toolchain, "measured_at": now.isoformat()}
-        problem = tuned.by_place if self._goes_by_place(tuned.use) else tuned.problem
+        problem = tuned.by_place if self._goes_by_place(tuned.target) else tuned.problem
         said = sidecar | {"problem_columns": list(problem), "absent": tuned.absent}
         write_text(path.with_name(f"{path.name}.source.yaml"), json.dumps(said, indent=1) + "\n")
         fields = [value_text(value) for value in problem.values()]
@@ -94,42 +99,42 @@ class WorkspaceHome(Home):
         )
         write_text(path, csv_text(["kernel", *problem, "latency_ms", "error"], rows))
 
-    def _goes_by_place(self, use: Use) -> bool:
+    def _goes_by_place(self, target: KernelTarget) -> bool:
         """Tells whether the model began with a cache that has no names. New drops must join it."""
-        if use not in self._by_place:
-            self._by_place[use] = False
+        if target not in self._by_place:
+            self._by_place[target] = False
             with suppress(PipelineError):
-                fields = next(self.stored(None, use)).features.problem_columns
-                self._by_place[use] = any(map(is_unnamed_key, fields))
-        return self._by_place[use]
+                fields = next(self.stored(None, target)).features.problem_columns
+                self._by_place[target] = any(map(is_unnamed_key, fields))
+        return self._by_place[target]
 
-    def _own_key(self, use: Use, devices: list[str]) -> str:
+    def _own_key(self, target: KernelTarget, devices: list[str]) -> str:
         """Finds the model that this kernel's own drops train. Raises if none is in service."""
-        for key in (str(_key(use, device)) for device in devices):
+        for key in (str(_key(target, device)) for device in devices):
             entry = read_entry(self.workspace, key)
             entry.check_is_whole(self.workspace)
             if entry.champion:
                 return key
-        start = f"{safe_name(use.op_type)}."
+        start = f"{safe_name(target.op_type)}."
         others = [key for key in read_registry(self.workspace) if key.startswith(start)]
         beside = f", only {some_of(others)}" if others else ""
         raise PipelineError(
-            f"{self.workspace.root} has no model {_key(use, devices[0])} in service yet{beside}."
+            f"{self.workspace.root} has no model {_key(target, devices[0])} in service yet{beside}."
             " The timings go there, and `kernel-pipeline run` or the sensor trains one"
         )
 
 
-def _key(use: Use, device: str) -> ModelKey:
-    return ModelKey(op_type=use.op_type, dtype=use.dtype, device=device, family=AUTOTUNE_FAMILY)
+def _key(target: KernelTarget, device: str) -> ModelKey:
+    return ModelKey(
+        op_type=target.op_type, dtype=target.dtype, device=device, family=AUTOTUNE_FAMILY
+    )
 
 
-def _parts(card: Card, catalog: Catalog) -> list[str]:
-    """Names the parts that a card may be, the likeliest first."""
-    if card.is_host:
+def _parts(gpu: Gpu, catalog: Catalog) -> list[str]:
+    """Names the parts that a gpu may be, the likeliest first."""
+    if gpu.is_host:
         return [catalog.named("cpu").name]
-    if not card.cus:
-        named = [part for part in catalog.in_product(card.product) if part.fits(card.arch)]
-        return [(named[0] if named else catalog.assume(card.arch, None, lambda _: None)).name]
-    return identify(
-        DeviceInfo("", 0, card.product, card.arch, card.cus, 0, 0, "", ""), catalog
-    ).names
+    if not gpu.cus:
+        named = [part for part in catalog.in_product(gpu.product) if part.fits(gpu.arch)]
+        return [(named[0] if named else catalog.assume(gpu.arch, None, lambda _: None)).name]
+    return identify(DeviceInfo("", 0, gpu.product, gpu.arch, gpu.cus, 0, 0, "", ""), catalog).names

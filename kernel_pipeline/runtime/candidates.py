@@ -5,15 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .blocks import KernelBlock
 from .cache import cached_property
-from .families import LIBRARIES, family_named
-from .families.base import ParsedName
+from .dtypes import canonical_dtype
+from .kernels import KernelBlock
 from .model import Model
 from .model_key import KEY_PARTS
-from .names import Matcher, parse_by_pattern, parse_name
-from .ops.conv import canonical_direction
-from .ops.dtypes import canonical_dtype
+from .names import PREBUILT_FAMILIES, Matcher, family_named, parse_by_pattern, parse_name
+from .names.base import ParsedName
+from .ops import canonical_direction
 from .values import Value
 
 RETIRED = "retired"
@@ -99,7 +98,7 @@ class CandidateReader:
         patterns = self._model.kernel_patterns
         readings = (parse_by_pattern(name, pattern, self._matcher) for pattern in patterns)
         parsed = next((each for each in readings if not each.guessed), None) or parse_name(name)
-        if parsed.guessed and (library := LIBRARIES.get(features.key.family)):
+        if parsed.guessed and (library := PREBUILT_FAMILIES.get(features.key.family)):
             parsed = library.read(name)
             usual = {n: v for n, v in library.usual.items() if n in self._model.kernels.columns}
             return replace(parsed, parameters=usual | parsed.parameters)

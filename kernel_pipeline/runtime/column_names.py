@@ -56,7 +56,7 @@ _TELEMETRY = re.compile(
     r"|((gpu|sm|mem|memory|core|gfx)_)?clocks?(_(current|sm|mem).*)?|(energy|voltage)(_.*)?"
     r"|fan(_(speed|rpm|pct|percent))?"
 )
-Verdict = Literal["right", "wrong", "ran", "failed"]
+VerdictKind = Literal["right", "wrong", "ran", "failed"]
 """What a yes in a column says: of the kernel's output, or only of how its run ended."""
 # The words of which the name of a verdict is made.
 _RIGHT = {"correct", "correctness", "passed", "validation", "validated", "verification", "verdict"}
@@ -158,7 +158,7 @@ def error_form(name: str) -> ErrorForm:
 
 
 @lru_cache(maxsize=4096)
-def verdict(name: str, *, maybe: bool = False) -> Verdict | None:
+def verdict(name: str, *, maybe: bool = False) -> VerdictKind | None:
     """Tells what a yes says in a column of this name, if the name is that of a verdict.
 
     All its words must speak of checking: `nan_check` does, and `bounds_check` does not. `maybe`
@@ -208,3 +208,17 @@ def is_not_problem(name: str) -> bool:
     kinds = (_NOTE, _BOOKKEEPING, _RESULT, _TELEMETRY)
     is_check = bool(verdict(name) or error_measure(name))
     return is_check or any(words.fullmatch(plain(name)) for words in kinds)
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'Verdict': ('kernel_pipeline.runtime.column_names', 'VerdictKind')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.runtime.column_names import VerdictKind as Verdict  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -1,17 +1,12 @@
-"""What a model knows of its device."""
-
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class DeviceProperties:
-    name: str
-    arch: str
-    is_host: bool
-    num_cus: int
-    wavefront_size: int
-    lds_capacity: int | None
-    max_waves_per_cu: int | None
-    memory_gb_s: int | None
-    peak_tflops: float | None
-    """For the model's dtype."""
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'DeviceProperties': ('kernel_pipeline.runtime.model_key', 'DeviceProperties')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.runtime.model_key import DeviceProperties as DeviceProperties  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -1,121 +1,13 @@
-"""What a model was trained on: the range and the values of each field."""
-
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
-
-from .cache import cached_property
-from .encoding import Columns, quickest, row_count
-from .ops import OPS
-from .ops.base import Op
-from .values import MISSING, is_missing, value_text
-
-BATCH = "batch_count"
-_WIDEST_LOAD = 8  # elements of two bytes
-_FEW_VALUES = 4
-
-
-@dataclass(frozen=True)
-class Domain:
-    bounds: dict[str, tuple[float, float]]
-    levels: dict[str, list[str]]
-    optional: list[str]
-    """Fields that some training problems lack."""
-    flops: tuple[float, float] | None
-    alignment: dict[str, int] = field(default_factory=dict)
-    """By field, what every training problem was a multiple of."""
-    counts: dict[str, dict[str, int]] = field(default_factory=dict)
-    """The problems that have each value of a text field, or of a number with few values."""
-
-    @classmethod
-    def of(cls, fields: Columns, op: Op) -> "Domain":
-        """Measures the range of these problems."""
-        bounds = {}
-        levels = {}
-        optional = []
-        counts = {}
-        for name, values in fields.items():
-            gaps = values == "" if values.dtype == object else ~np.isfinite(values)
-            if gaps.any():
-                optional.append(name)
-            if values.dtype == object:
-                levels[name] = sorted(set(values[~gaps]))
-            else:
-                known = values[~gaps] if not gaps.all() else np.zeros(1)
-                bounds[name] = (float(known.min()), float(known.max()))
-            distinct, times = np.unique(values, return_counts=True)
-            if values.dtype == object or len(distinct) <= _FEW_VALUES:
-                counts[name] = dict(zip(map(str, distinct.tolist()), times.tolist(), strict=True))
-        flops = op.flops(fields)
-        span = None if flops is None else (float(flops.min()), float(flops.max()))
-        alignment = {
-            name: unit
-            for name in op.aligned
-            if (unit := int(np.gcd.reduce(fields[name].astype(int), initial=_WIDEST_LOAD))) > 1
-        }
-        return cls(bounds, levels, optional, span, alignment, counts)
-
-    def names(self, op: Op) -> list[str]:
-        """Lists the op's fields, then the others."""
-        return list(dict.fromkeys([*op.fields, *self.bounds, *self.levels]))
-
-    def contains(self, fields: Columns, op: Op) -> np.ndarray:
-        """Marks the problems whose fields, alignment and FLOP count are like those measured."""
-        plain = quickest(fields)
-        outside: Any = False
-        for name, values in plain.items():
-            if name in self.levels:
-                outside |= ~np.isin(fields[name], ["", *self.levels[name]])
-            else:
-                low, high = self.bounds.get(name) or (op.defaults[name],) * 2
-                outside |= (values < low) | (values > high)
-        for name, unit in self.alignment.items():
-            outside |= plain[name] % unit > 0
-        if self.flops:
-            flops = op.flops(plain)
-            outside |= ~((flops >= self.flops[0]) & (flops <= self.flops[1]))
-        return np.ones(row_count(fields), bool) ^ outside
-
-    def unseen_switches(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """Marks, by numeric field, the problems that ask for another kind of computation.
-
-        That is a batch where none was measured, or the other value of a flag that never varied.
-        """
-        unseen = {name: fields[name] == other for name, other in self._constant_flags.items()}
-        if BATCH in fields and self.bounds.get(BATCH, (1, 1))[1] == 1:
-            unseen[BATCH] = fields[BATCH] > 1
-        return unseen
-
-    @cached_property
-    def _constant_flags(self) -> dict[str, float]:
-        """Gives the value that each such flag never had."""
-        sizes = {name for op in OPS.values() for name in op.fields}
-        return {
-            name: 1 - low
-            for name, (low, high) in self.bounds.items()
-            if low == high and low in (0, 1) and name not in sizes
-        }
-
-    def usual(self, name: str, op: Op) -> float | str | None:
-        """Gives a field's value where the caller leaves it out. None if it must be given."""
-        if name in op.fields:
-            return op.defaults.get(name)
-        if name in self.optional:
-            return "" if name in self.levels else np.nan
-        values: Sequence[float | str] = self.levels.get(name) or sorted({*self.bounds[name]})
-        return values[0] if len(values) == 1 else None
-
-    def level(self, name: str, value: Any) -> str:
-        """Gives a text field's value as the training data spells it."""
-        text = "" if is_missing(value) else value_text(value).strip()
-        if text in self.levels[name]:
-            return text
-        if text.lower() in MISSING and name in self.optional:  # a table's reader took it for a gap
-            return ""
-        return next((level for level in self.levels[name] if level.lower() == text.lower()), text)
-
-
-ANY_VALUES = Domain(bounds={}, levels={}, optional=[], flops=None)
-"""For reading an op's own fields where there is no model."""
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'ANY_VALUES': ('kernel_pipeline.runtime.problems', 'ANY_VALUES'), 'Domain': ('kernel_pipeline.runtime.problems', 'Domain')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.runtime.problems import ANY_VALUES as ANY_VALUES  # noqa: F401, F811
+    from kernel_pipeline.runtime.problems import Domain as Domain  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -1,85 +1,17 @@
-"""Turns the columns of problems and of kernels into numbers."""
-
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-
-Columns = Mapping[str, np.ndarray]
-"""Numbers are float arrays, with NaN for a gap. Text is an object array, with "" for a gap."""
-_CHUNK_CELLS = 250_000
-_SPARSE = 16
-
-
-def take(columns: Columns, index: Any) -> dict[str, np.ndarray]:
-    """Selects the same rows of each column."""
-    return {name: values[index] for name, values in columns.items()}
-
-
-def row_count(columns: Columns) -> int:
-    return len(next(iter(columns.values())))
-
-
-def quickest(columns: Columns) -> Mapping[str, Any]:
-    """Gives a lone row as scalars, whose arithmetic is ten times as quick. Others stay columns."""
-    if columns and row_count(columns) == 1:
-        return {name: values[0] for name, values in columns.items()}
-    return columns
-
-
-def distinct(values: np.ndarray, end: int) -> tuple[np.ndarray, np.ndarray]:
-    """Gives the sorted distinct ones of whole numbers below `end`, and each one's place there."""
-    if end == 1:
-        return values[:1], values
-    if end > _SPARSE * len(values):
-        return np.unique(values, return_inverse=True)
-    is_there = np.zeros(end, bool)
-    is_there[values] = True
-    return is_there.nonzero()[0], is_there.cumsum()[values] - 1
-
-
-def chunks(problems: int, kernels: int) -> list[slice]:
-    """Cuts the problems into parts, so that a grid of one part against all kernels stays small."""
-    step = max(1, _CHUNK_CELLS // max(kernels, 1))
-    return [slice(start, min(start + step, problems)) for start in range(0, problems, step)]
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """The columns that vary. A level that was never seen sets none of its column's flags."""
-
-    numbers: list[str]
-    gappy: list[str]
-    levels: dict[str, list[str]]
-
-    def names(self) -> list[str]:
-        """Lists the keys that `apply` gives, in order."""
-        flags = [f"{name}={level}" for name, levels in self.levels.items() for level in levels]
-        return [*self.numbers, *(f"no {name}" for name in self.gappy), *flags]
-
-    def apply(self, columns: Columns) -> dict[str, np.ndarray]:
-        """Encodes the columns. Sizes act by their ratios, so numbers go in as logarithms."""
-        encoded = {name: np.arcsinh(columns[name]) for name in self.numbers}
-        encoded |= {f"no {name}": np.isnan(columns[name]) for name in self.gappy}
-        for name, levels in self.levels.items():
-            encoded |= {f"{name}={level}": columns[name] == level for level in levels}
-        return encoded
-
-
-def name_parts(names: Sequence[str]) -> dict[str, np.ndarray]:
-    """Splits names into words and numbers by position, for kernels with no known parameters."""
-    columns = {"name": np.array(names, object)}
-
-    def column(title: str, gap: Any, kind: type) -> np.ndarray:
-        if title not in columns:
-            columns[title] = np.full(len(names), gap, kind)
-        return columns[title]
-
-    for row, name in enumerate(names):
-        for place, word in enumerate(re.findall(r"[A-Za-z0-9]+", name)[:24]):
-            column(f"name_word_{place}", "", object)[row] = re.sub(r"[0-9]+", "#", word)
-            for order, number in enumerate(re.findall(r"[0-9]{1,9}", word)[:4]):
-                column(f"name_number_{place}_{order}", np.nan, float)[row] = float(number)
-    return columns
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'Columns': ('kernel_pipeline.runtime.columns', 'Columns'), 'Encoding': ('kernel_pipeline.runtime.columns', 'Encoding'), 'chunks': ('kernel_pipeline.runtime.columns', 'chunks'), 'name_parts': ('kernel_pipeline.runtime.columns', 'name_parts'), 'row_count': ('kernel_pipeline.runtime.columns', 'row_count'), 'take': ('kernel_pipeline.runtime.columns', 'take')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.runtime.columns import Columns as Columns  # noqa: F401, F811
+    from kernel_pipeline.runtime.columns import Encoding as Encoding  # noqa: F401, F811
+    from kernel_pipeline.runtime.columns import chunks as chunks  # noqa: F401, F811
+    from kernel_pipeline.runtime.columns import name_parts as name_parts  # noqa: F401, F811
+    from kernel_pipeline.runtime.columns import row_count as row_count  # noqa: F401, F811
+    from kernel_pipeline.runtime.columns import take as take  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

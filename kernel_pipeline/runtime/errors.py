@@ -1,7 +1,11 @@
 """Errors that a user can mend. The command line prints them without a traceback."""
 
 import errno
+import sys
+import traceback
+import warnings
 from collections.abc import Iterable
+from itertools import takewhile
 
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 FREE_SPACE = "Free some space and run the command again; nothing is lost"
@@ -52,3 +56,11 @@ def some_of(items: Iterable[object], limit: int = 5) -> str:
     texts = [str(item) for item in items]
     more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more
+
+
+def warn_caller(text: str) -> None:
+    """Warns at the line of the program that called into this package."""
+    package = __name__.rsplit(".", 2)[0] + "."
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    ours = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith(package), frames)
+    warnings.warn(text, stacklevel=len(list(ours)) + 1)

@@ -5,11 +5,11 @@ from collections.abc import Container
 import numpy as np
 
 from .candidates import Candidates
-from .encoding import Columns
-from .families import distinct_parameters
+from .columns import Columns
 from .features import Pairs
 from .geometry import Geometry
 from .model import Model
+from .names import distinct_parameters
 from .values import value_text
 
 _TOO_CLOSE = 0.01

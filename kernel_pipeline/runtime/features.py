@@ -11,20 +11,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .blocks import KernelBlock, ProblemBlock, as_matrix
 from .cache import cached_property
-from .costs import CostModel
-from .device import DeviceProperties
-from .encoding import Columns, Encoding, distinct, name_parts, quickest, row_count
+from .columns import (
+    Columns,
+    Encoding,
+    as_matrix,
+    distinct,
+    name_parts,
+    row_count,
+    scalars_if_single,
+)
+from .dtypes import element_bytes
 from .expressions import parsed
-from .families import REQUIREMENTS, family_named
-from .geometry import SPLITS, Footprint, Geometry, Tiles, tiles_of, usual_tiles
-from .kernels import KernelTable
-from .model_key import ModelKey
-from .ops import GEMM, shape_for
-from .ops.base import Fields, GemmView, Op
-from .ops.dtypes import element_bytes
-from .tiling import Tiling
+from .geometry import SPLITS, CostModel, Footprint, Geometry, Tiles, Tiling, tiles_of, usual_tiles
+from .kernels import KernelBlock, KernelTable
+from .model_key import DeviceProperties, ModelKey
+from .names import REQUIREMENTS, family_named
+from .ops import GEMM, Fields, GemmView, Op, op_by_columns
+from .problems import ProblemBlock
 from .values import Value, value_text
 
 _GRID_CELLS = 200_000
@@ -68,7 +72,7 @@ class Features:
 
     @cached_property
     def op(self) -> Op:
-        return shape_for(self.key.op_type, self.problem_columns)
+        return op_by_columns(self.key.op_type, self.problem_columns)
 
     @cached_property
     def element_bytes(self) -> float:
@@ -145,7 +149,7 @@ class Features:
         """Works out the features of problems."""
         count = row_count(fields)
         features = self.problem_encoding.apply(fields)
-        plain = fields if self.tiling else quickest(fields)
+        plain = fields if self.tiling else scalars_if_single(fields)
         view = self.tiled_view(plain)
         if view is None:
             sizes = [np.nan_to_num(features[name]) for name in self.problem_encoding.numbers]
@@ -327,7 +331,9 @@ class Pairs:
             **{f"fill_if_{n}_resident": g.rounds / (n * np.ceil(g.rounds / n)) for n in (2, 3, 4)}
         )
         features = self.features
-        channels = features.op.channels_a_tap(quickest(self.problems.fields), features.key.variant)
+        channels = features.op.channels_a_tap(
+            scalars_if_single(self.problems.fields), features.key.variant
+        )
         if channels is not None:
             channels = np.atleast_1d(channels)[p].round()
             turns = np.ceil(channels / g.tile.k)

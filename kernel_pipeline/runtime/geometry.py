@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .cache import cached_property
-from .device import DeviceProperties
-from .ops.base import GemmView
+from .expressions import parsed
+from .model_key import DeviceProperties
+from .ops import GemmView
 
 _REGISTER_BYTES = {32: 256 * 1024, 64: 512 * 1024}  # a CU's register file, by wave size
 _SPELLINGS = ("tile_{}", "block_{}", "block_size_{}", "tile_{}0", "b{}", "{}_per_block")
 SPLITS = ("split_k_factor", "split_k", "splitk", "ksplit")
 _DOUBLE_BUFFERED = ("compv4", "compv6", "comp_async", "preshufflev1", "preshufflev2")
+AXES = GemmView._fields
+TILES = ("tile_m", "tile_n", "tile_k")
+_LARGEST = 2.0**40
 
 
 class Tiles(NamedTuple):
@@ -122,3 +126,75 @@ class Geometry:
             view.n / (self.tiles_n * tile.n),
             view.k / (self.steps * tile.k * tile.split),
         )
+
+
+@dataclass(frozen=True)
+class Tiling:
+    expressions: dict[str, str]
+    """One for each of AXES and TILES, over problem fields and kernel parameters."""
+    typical: dict[str, float]
+    """A usual value of each name in them, for a problem or a kernel that is looked at alone."""
+    is_inferred: bool = False
+    """It was found from the timings, so it explains them but need not be the kernel's own."""
+
+    def view(self, values: Mapping[str, Any]) -> GemmView:
+        return GemmView(*(self._extent(axis, values) for axis in AXES))
+
+    def tiles(self, values: Mapping[str, Any], usual: Tiles) -> Tiles:
+        """Gives `usual` with these tile sizes in place of its own."""
+        m, n, k = (self._extent(tile, values) + 0 * usual.waves for tile in TILES)
+        return usual._replace(m=m, n=n, k=k)
+
+    def __str__(self) -> str:
+        """Spells it as a sidecar's `as_gemm`."""
+        told = (f"{part}: {text}" for part, text in self.expressions.items() if text != "1")
+        return "{" + ", ".join(told) + "}"
+
+    def _extent(self, part: str, values: Mapping[str, Any]) -> Any:
+        # An extent is at least 1, also where a formula gives 0 or nothing at all.
+        return np.minimum(
+            np.fmax(parsed(self.expressions[part])({**self.typical, **values}), 1), _LARGEST
+        )
+
+
+@dataclass(frozen=True)
+class CostModel:
+    flops_a_cu: float
+    """In a microsecond, as are the next two."""
+    memory_bytes: float
+    load_bytes_a_cu: float
+    cache_gain: float
+    """How many times faster than from memory the tiles' traffic moves."""
+    step_latency: float
+    round_latency: float
+    launch: float
+    memory_passes: float = 0
+    """How often the operands cross the memory bus, whatever the tiles are."""
+
+    def roofline(self, device: DeviceProperties, flops: Any, moved_bytes: Any) -> Any:
+        """Gives the time of a kernel that wastes nothing."""
+        computing = flops / (self.flops_a_cu * device.num_cus)
+        return computing + moved_bytes / self.memory_bytes + self.launch
+
+    def costs(self, g: Geometry) -> dict[str, Any]:
+        """Gives one time for each thing that may bound a tiled kernel."""
+        tile = g.tile
+        turns = g.rounds * g.steps
+        compute = turns * (tile.m * tile.n * tile.k * 2 / self.flops_a_cu)
+        loads = turns * g.step_bytes / self.load_bytes_a_cu
+        traffic = g.workgroups * g.steps * g.step_bytes / (self.cache_gain * self.memory_bytes)
+        waiting = g.steps * self.step_latency / tile.stages + self.round_latency
+        latency = g.resident_rounds * waiting
+        total = compute + loads + latency + self.launch
+        if self.memory_passes:
+            batch, m, n, k = g.view
+            moved = batch * ((m + n) * k + m * n) * g.element_bytes
+            total = total + self.memory_passes * moved / self.memory_bytes
+        return {
+            "compute": compute,
+            "load": loads,
+            "traffic": traffic,
+            "latency": latency,
+            "bound": np.maximum(np.maximum(compute, loads), np.maximum(traffic, latency)),
+            "total": total,
+        }

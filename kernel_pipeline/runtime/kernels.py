@@ -1,10 +1,15 @@
 """Kernels with their parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from .cache import cached_property
-from .families import distinct_parameters
+from .columns import Columns, as_matrix
+from .geometry import Tiles
+from .names import distinct_parameters
 from .values import Value
 
 
@@ -42,3 +47,45 @@ class KernelTable:
         """Gives the parameters that a kernel has."""
         values = {own: self.columns[name][position] for own, name in self.parameter_names.items()}
         return {name: value for name, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class KernelBlock:
+    """Some kernels, with all that depends on no problem worked out."""
+
+    table: KernelTable
+    parameters: Columns
+    tiles: Tiles | None
+    features: dict[str, np.ndarray]
+    used: list[str]
+    told: list[str]
+    """The names that the tiling and the conditions read."""
+    own_tiles: list[list[float]]
+    derived: dict[Any, Any] = field(default_factory=dict)
+    """What the parts of a predictor worked out for these kernels, each under itself."""
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        return as_matrix(self.features, self.used, len(self.table))
+
+    @cached_property
+    def tiled_alike(self) -> np.ndarray:
+        """Gives, for each kernel, the first that has the same features with every problem."""
+        told = (self.parameters[name] for name in self.told if name in self.parameters)
+        columns = [np.zeros(len(self.table)), *(self.tiles or ()), *told]
+        first: dict[str, int] = {}
+        rows = map(repr, zip(*(values.tolist() for values in columns), strict=True))
+        return np.array([first.setdefault(row, place) for place, row in enumerate(rows)], int)
+
+    @cached_property
+    def own_tile(self) -> np.ndarray | None:
+        """Gives each kernel's place among the model's own tiles. None unless all have one."""
+        places = {tuple(tile): place for place, tile in enumerate(self.own_tiles)}
+        rows = np.column_stack(self.tiles).tolist() if self.tiles else [[]]
+        found = np.array([places.get(tuple(row), -1) for row in rows], int)
+        return found if (found >= 0).all() else None
+
+    @cached_property
+    def shared_bytes(self) -> np.ndarray:
+        """Estimates each kernel's shared memory, with every stage. NaN where it is not known."""
+        return np.exp2(self.features.get("shared_memory", np.full(len(self.table), np.nan))).round()

@@ -5,18 +5,124 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .blas_calls import is_blas
-from .constraints import Constraints
-from .domain import Domain
+from .columns import Columns
+from .constraints import Constraints, Suspects, barred_pairs
 from .features import Features, Pairs
 from .kernels import KernelTable
+from .names.hipblaslt import is_hipblaslt
 from .predictors.base import Predictor
-from .probe import Probe
+from .problems import Domain
 from .questions import ProblemReader
 from .rules import EXPECTED_TO_FAIL, FAILED_BEFORE, NOT_LISTED, WRONG_RESULTS, Rule
 from .spellings import KEY_SPELLINGS
-from .suspects import Suspects, barred_pairs
-from .timings import Timings, no_rows
+from .values import is_missing
+
+_KERNELS = 3
+Problem = dict[str, float | str | None]
+
+
+@dataclass(frozen=True)
+class FeatureProbe:
+    problem: Problem
+    values: np.ndarray
+    """For that problem with the model's first few kernels: the features, and last the prior."""
+
+    @classmethod
+    def of(cls, features: Features, fields: Columns, kernels: KernelTable) -> "FeatureProbe":
+        """Samples the first of these problems."""
+        first = {name: values[:1].tolist()[0] for name, values in fields.items()}
+        problem = {name: None if is_missing(value) else value for name, value in first.items()}
+        return cls(problem, _computed(features, problem, kernels))
+
+    def mismatch(self, features: Features, kernels: KernelTable) -> str | None:
+        """Says how this release's features differ from those that the model learned from."""
+        try:
+            today = _computed(features, self.problem, kernels)
+        except KeyError as name:
+            return f"this release lacks its feature {name}, so upgrade kernel-pipeline"
+        differs = ~np.isclose(today, self.values, 1e-4, 1e-4) & np.isfinite(self.values)
+        if not differs.any():
+            return None
+        feature = [*features.names.all(), "prior"][differs.any(axis=0).argmax()]
+        return f"this release computes {feature} otherwise than the one that trained it"
+
+
+class Winner(NamedTuple):
+    column: int
+    """Among the candidates."""
+    log_ms: float
+    pick_log_ms: float
+    """Of the pick that it beats. If that was not timed, it is an estimate."""
+
+
+def no_rows() -> np.ndarray:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class MeasuredTimes:
+    problem_id: np.ndarray = field(default_factory=no_rows)
+    """Every training problem, sorted. It is empty in a model of an earlier release."""
+    starts: np.ndarray = field(default_factory=no_rows)
+    """Where each problem's rows of `kernel` and `ms` begin, and where the last one's end."""
+    noise: np.ndarray = field(default_factory=no_rows)
+    """For each problem, in log time: a smaller lead than this may be chance."""
+    rest_is_slower: np.ndarray = field(default_factory=no_rows)
+    """For each problem, whether a kernel with no timing counts as slower than the winner."""
+    later_kernels: np.ndarray = field(default_factory=no_rows)
+    """These came after the drops that say so, and are not among that rest."""
+    kernel: np.ndarray = field(default_factory=no_rows)
+    ms: np.ndarray = field(default_factory=no_rows)
+
+    def find(self, problem_ids: np.ndarray) -> np.ndarray:
+        """Finds each problem's position, or -1."""
+        if not len(self.problem_id):
+            return np.full(len(problem_ids), -1)
+        places = self.problem_id.searchsorted(problem_ids)
+        places[self.problem_id.take(places, mode="clip") != problem_ids] = -1
+        return places
+
+    def winners(
+        self,
+        problem_ids: np.ndarray,
+        kernels: np.ndarray,
+        predicted: np.ndarray,
+        picks: np.ndarray | None = None,
+    ) -> dict[int, Winner]:
+        """Finds, by row, the candidates that were measured to beat the pick beyond noise.
+
+        `predicted` has a row of log times for each problem, infinite where a candidate cannot run,
+        and `kernels` the position of each column. `picks` are columns: by default the least.
+        """
+        found = {}
+        for row, place in enumerate(self.find(problem_ids).tolist()):
+            if place < 0 or not len(kernels):
+                continue
+            pick = int(predicted[row].argmin() if picks is None else picks[row])
+            if winner := self._winner(place, kernels, predicted[row], pick):
+                found[row] = winner
+        return found
+
+    def _winner(
+        self, problem: int, kernels: np.ndarray, predicted: np.ndarray, pick: int
+    ) -> Winner | None:
+        rows = slice(self.starts[problem], self.starts[problem + 1])
+        by_kernel = np.full(max(kernels.max(), self.kernel[rows].max(initial=0)) + 1, np.inf)
+        by_kernel[self.kernel[rows]] = np.log(self.ms[rows], dtype=np.float64)
+        measured = np.where(np.isfinite(predicted), by_kernel[kernels], np.inf)
+        timed = np.isfinite(measured)
+        if not timed.any():
+            return None
+        best = int(measured.argmin())
+        to_beat = measured[best] + self.noise[problem]
+        picked = measured[pick]
+        if not timed[pick]:
+            # The timed kernels show how far the predictions are off on this problem.
+            error = np.median(np.append(measured[timed] - predicted[timed], 0))
+            picked = predicted[pick] + error
+            if self.rest_is_slower[problem] and kernels[pick] not in self.later_kernels:
+                return Winner(best, measured[best], max(picked, to_beat))
+        return Winner(best, measured[best], picked) if picked > to_beat else None
 
 
 class Assessment(NamedTuple):
@@ -69,15 +175,15 @@ class Model:
     counts_flops: bool
     proven: list[int]
     """Positions of the kernels that were measured to work on some problem."""
-    probe: Probe
+    probe: FeatureProbe
     measured: MeasuredPairs = field(default_factory=MeasuredPairs)
-    timings: Timings = field(default_factory=Timings)
+    timings: MeasuredTimes = field(default_factory=MeasuredTimes)
     suspects: Suspects = field(default_factory=Suspects)
 
     def reader(self) -> ProblemReader:
         """Makes the reader of its problems."""
         key = {part: getattr(self.features.key, part) for part in KEY_SPELLINGS}
-        blas = is_blas(self.features.key)
+        blas = is_hipblaslt(self.features.key)
         return ProblemReader(self.domain, self.features.op, key, only_known=True, is_blas=blas)
 
     def assess(self, pairs: Pairs, *, listed: bool = False) -> Assessment:
@@ -112,3 +218,14 @@ class Model:
         if self.suspects not in derived:
             derived[self.suspects] = self.suspects.groups(pairs.kernels.table)
         return barred_pairs(derived[self.suspects], pairs.problems.fields, pairs.p, pairs.k)
+
+
+def _computed(features: Features, problem: Problem, kernels: KernelTable) -> np.ndarray:
+    fields = {
+        name: np.array([value], object if name in features.text_columns else float)
+        for name, value in problem.items()
+    }
+    block = features.kernels(kernels.head(_KERNELS))
+    k = np.arange(len(block.table))
+    pairs = Pairs(features, features.problems(fields), block, np.zeros_like(k), k)
+    return np.column_stack(pairs.matrix())

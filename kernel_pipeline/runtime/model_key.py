@@ -45,3 +45,17 @@ def safe_name(text: str, length: int = 40) -> str:
         return text
     # The digest keeps two texts apart that would otherwise get one name.
     return f"{safe[: length - 7]}-{digest(text)[:6]}".lstrip("-")
+
+
+@dataclass(frozen=True)
+class DeviceProperties:
+    name: str
+    arch: str
+    is_host: bool
+    num_cus: int
+    wavefront_size: int
+    lds_capacity: int | None
+    max_waves_per_cu: int | None
+    memory_gb_s: int | None
+    peak_tflops: float | None
+    """For the model's dtype."""

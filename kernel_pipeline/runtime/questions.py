@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .blas_calls import BINDING, FIELDS, asked_columns, is_call_column
-from .domain import Domain
-from .encoding import quickest, take
+from .columns import row_count, scalars_if_single, take
+from .dtypes import blas_dtype, canonical_dtype
 from .errors import NothingFits, PipelineError, some_of
-from .ops import OPS
-from .ops.base import Op
-from .ops.conv import DIRECTIONS, canonical_direction
-from .ops.dtypes import blas_dtype, canonical_dtype
+from .names.hipblaslt import BINDING_FIELDS, CALL_FIELDS, is_call_column, question_columns
+from .ops import DIRECTIONS, OPS, Op, canonical_direction
+from .problems import Domain
 from .spellings import Matched, changes_computation, match_columns
 from .values import is_missing, parse_number, value_text
 
@@ -112,7 +110,7 @@ class ProblemReader:
         if matched.shared:
             shared = [name for name, column in matched.fields.items() if column in matched.shared]
             fields |= self.op.narrowed(fields, shared)
-        for wrong, reason in self.op.faults(quickest(fields)):
+        for wrong, reason in self.op.faults(scalars_if_single(fields)):
             for row in () if wrong is np.False_ else np.flatnonzero(wrong).tolist():
                 faults.setdefault(row, reason)
         foreign = self._other_computations(fields, {n: given[n] for n in matched.unused})
@@ -121,23 +119,57 @@ class ProblemReader:
         rows = np.delete(np.arange(count), list(foreign | faults))
         return Question(take(fields, rows), rows, foreign | faults, notes, foreign.keys() - faults)
 
+    def read_one(self, problem: Mapping[str, Any]) -> Question:
+        columns = {str(name): [value] for name, value in self._as_mapping(problem).items()}
+        return self.read(columns, 1)
+
+    def read_many(self, table: Any) -> Question:
+        """Reads a list of problems, or a mapping of columns."""
+        if hasattr(table, "items"):
+            columns = {str(name): _as_column(column) for name, column in table.items()}
+        else:
+            rows = [self._as_mapping(row) for row in table]
+            names = dict.fromkeys(name for row in rows for name in row)
+            columns = {str(name): [row.get(name) for row in rows] for name in names}
+        if not columns:
+            fields = {name: np.empty(0) for name in self.domain.names(self.op)}
+            return Question(fields, np.empty(0, int), {}, [])
+        count = row_count(columns)
+        if any(len(column) != count for column in columns.values()):
+            raise PipelineError("the columns of the problems differ in length")
+        return self.read(columns, count)
+
+    def not_a_mapping(self, problem: object) -> PipelineError:
+        """Returns the error that shows the form which a problem should have."""
+        needed = self.needed
+        values: Sequence[object] = "…" * len(needed)
+        if isinstance(problem, tuple | list) and len(problem) == len(needed):
+            values = problem
+        example = ", ".join(f"{n!r}: {value}" for n, value in zip(needed, values, strict=True))
+        return PipelineError(f"a problem is a mapping such as {{{example}}}, not {problem!r}")
+
+    def _as_mapping(self, problem: Any) -> Mapping[str, Any]:
+        if not hasattr(problem, "items"):
+            raise self.not_a_mapping(problem)
+        return problem
+
     def _usual(self, name: str) -> float | str | None:
         usual = self.domain.usual(name, self.op)
-        if not (self.is_blas and name in FIELDS) or name in self.domain.optional:
+        if not (self.is_blas and name in CALL_FIELDS) or name in self.domain.optional:
             return usual
         off = "" if name in self.domain.levels else 0.0
-        return off if name in BINDING or usual is None else usual
+        return off if name in BINDING_FIELDS or usual is None else usual
 
     def _as_calls(self, given: Mapping[str, Sequence[Any]], count: int) -> dict[str, Sequence[Any]]:
         """Turns the columns that describe a hipBLASLt call into its fields."""
         own = self._call_columns(given)
         texts = {name: [_text(cell) for cell in given[name]] for name in own}
-        fields = asked_columns(texts, count, self.key.get("dtype", ""), self.domain)
+        fields = question_columns(texts, count, self.key.get("dtype", ""), self.domain)
         return {name: cells for name, cells in given.items() if name not in own} | fields
 
     def _call_columns(self, columns: Collection[str]) -> list[str]:
         # A table of the user's own may have made a field of one of the library's columns.
-        taken = {*self.domain.names(self.op)} - FIELDS.keys()
+        taken = {*self.domain.names(self.op)} - CALL_FIELDS.keys()
         return [name for name in columns if is_call_column(name) and name not in taken]
 
     def _with_gaps_filled(
@@ -239,13 +271,13 @@ class ProblemReader:
             seen = {*levels, ""} if name in self.domain.optional else set(levels)
             unseen = [text not in seen for text in fields[name].tolist()]
             note(name, fields[name], unseen, f"knows only {some_of(levels) or 'none'}")
-        for name, rows in self.domain.unseen_switches(quickest(fields)).items():
+        for name, rows in self.domain.unseen_switches(scalars_if_single(fields)).items():
             if rows is not np.False_:
                 note(name, fields[name], rows, f"was trained on no such {name}")
         for name, values in unused.items():
             texts = [_text(value) for value in values]
             other = {text for text in set(texts) if changes_computation(name, text, self.key)}
-            if self.is_blas and name in BINDING and name not in _OUTPUT_TYPES:
+            if self.is_blas and name in BINDING_FIELDS and name not in _OUTPUT_TYPES:
                 other = set(texts) - {""}
             note(name, texts, [text in other for text in texts], f"was trained on no such {name}")
         return found
@@ -272,6 +304,12 @@ def _contradicts(part: str, said: str, own: str) -> bool:
         return own in DIRECTIONS and canonical_direction(said) in set(DIRECTIONS) - {own}
     is_other = OPS.get(said, OPS.get(own)) is not OPS.get(own) or _OTHER_OP.fullmatch(said)
     return own in OPS and bool(is_other)
+
+
+def _as_column(values: Any) -> Any:
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        raise PipelineError(f"a column of problems is a list of values, not {values!r}")
+    return values.to_numpy() if hasattr(values, "to_numpy") else values
 
 
 def _text(value: Any) -> str:

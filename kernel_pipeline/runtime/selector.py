@@ -2,29 +2,24 @@
 
 import os
 import re
-import sys
-import traceback
-import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
-from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .blocks import ProblemBlock
 from .cache import BoundedCache
 from .candidates import RETIRED, CandidateReader, Candidates
-from .encoding import Columns, chunks, quickest, row_count, take
-from .errors import NothingFits, PipelineError, some_of
+from .columns import Columns, chunks, row_count, scalars_if_single, take
+from .errors import NothingFits, PipelineError, some_of, warn_caller
 from .features import Pairs
 from .files import Guard
-from .model import Model
 from .model_file import ModelFile, VersionInfo
-from .problems import ids_of
+from .names import Matcher
+from .problems import ProblemBlock, ids_of
 from .questions import Question
 from .rules import FAILED_BEFORE, NOT_LISTED, WRONG_RESULTS, Rule
 from .values import Value
@@ -59,7 +54,7 @@ class Pick:
         return self.kernel
 
 
-class Grid(NamedTuple):
+class PredictionGrid(NamedTuple):
     """One row a problem, and one column a candidate."""
 
     problems: ProblemBlock
@@ -79,30 +74,28 @@ class _Answer(NamedTuple):
 class Selector:
     """One version of one model. It holds no file open, and threads may share it."""
 
-    def __init__(
-        self,
-        model: Model,
-        version: VersionInfo,
-        retired: Sequence[str] = (),
-        failed: Collection[tuple[int, str]] = (),
-        candidates: Sequence[str] | None = None,
-    ) -> None:
-        """Makes a selector. `ModelFile` describes the arguments."""
-        self.model = model
-        self.features = model.features
-        self.reader = model.reader()
-        self._usual = None if candidates is None else tuple(candidates)
-        usual = None if candidates is None else list(candidates)
-        self._file = ModelFile(model, version, list(retired), sorted(failed), usual)
-        kernels = CandidateReader(model, retired, self._match)
+    def __init__(self, file: ModelFile, matcher: Matcher = re.match) -> None:
+        """`matcher` applies the model's kernel patterns to candidates that it never measured."""
+        # TEMPORARY: for Selector(model, version)
+        if not isinstance(file, ModelFile):
+            version: Any = matcher
+            file = ModelFile(file, version if isinstance(version, VersionInfo) else version.info())
+            matcher = re.match
+        self.file = file
+        self.matcher = matcher
+        self.model = file.model
+        self.features = file.model.features
+        self.reader = file.model.reader()
+        self._default_names = None if file.candidates is None else tuple(file.candidates)
+        kernels = CandidateReader(file.model, file.retired, matcher)
         self._choose = lru_cache(maxsize=16)(kernels.read)
         self._answers: BoundedCache[_Answer] = BoundedCache(_CACHE_CAPACITY)
         self._failed: dict[int, dict[int, Rule | None]] = {}
-        for problem, name in failed:
+        for problem, name in file.failed:
             if (kernel := kernels.position(name)) is not None:
                 self._failed.setdefault(problem, {})[kernel] = FAILED_BEFORE
         self._checked: dict[int, list[int]] = {}
-        for name, problems in model.suspects.checked.items():
+        for name, problems in file.model.suspects.checked.items():
             if (kernel := kernels.position(name)) is not None:
                 for problem in problems:
                     self._checked.setdefault(problem, []).append(kernel)
@@ -110,33 +103,33 @@ class Selector:
     @classmethod
     def from_file(cls: type[AnySelector], path: str | os.PathLike[str]) -> AnySelector:
         """Loads a file that `save` or `export --format model` wrote."""
-        return selector_of(ModelFile.read(path), cls)
+        return cls(ModelFile.read(path))
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Writes one file that gives the same picks, with no workspace.
 
         It replaces only a model file, unless `force` is set.
         """
-        self._file.write(Path(path).expanduser(), Guard(force=force, way_out="force=True"))
+        self.file.write(Path(path).expanduser(), Guard(force=force, way_out="force=True"))
 
     @property
     def key(self) -> str:
-        return self._file.version.key
+        return self.file.version.key
 
     @property
     def version(self) -> int:
-        return self._file.version.number
+        return self.file.version.number
 
     @property
     def figures(self) -> dict[str, Any] | None:
         """Gives the held-out figures, as `status --json` does. None with too little data."""
-        figures = self._file.version.record["figures"]
+        figures = self.file.version.record["figures"]
         return figures and dict(figures)
 
     @property
     def caveat(self) -> str | None:
         """Says so if the model learned from winners only, or its figures are partial."""
-        return self._file.version.caveat
+        return self.file.version.caveat
 
     @property
     def kernels(self) -> list[str]:
@@ -154,7 +147,7 @@ class Selector:
 
         It is all of them where the data is too little or too sparse to promise that.
         """
-        return self._file.version.shortlist_size
+        return self.file.version.shortlist_size
 
     def best(self, problem: Problem, candidates: Iterable[str] | None = None) -> Pick:
         """Picks the fastest kernel. Raises NothingFits if no candidate can run the problem."""
@@ -189,11 +182,11 @@ class Selector:
 
     def choose(self, candidates: Iterable[str] | None) -> Candidates:
         """Reads a list of kernel names, for the methods that take `Candidates`."""
-        return self._choose(self._usual if candidates is None else _as_names(candidates))
+        return self._choose(self._default_names if candidates is None else _as_names(candidates))
 
     def read_problem(self, problem: Problem) -> dict[str, np.ndarray]:
         """Reads one problem into typed fields."""
-        question = self._read_one(problem)
+        question = self.reader.read_one(problem)
         fields = question.whole()
         _warn(question.notes)
         return fields
@@ -214,13 +207,13 @@ class Selector:
             for name, kind in {"problem": int, **PICK_COLUMNS}.items()
         }
 
-    def grid(self, fields: Columns, candidates: Candidates) -> Grid:
+    def grid(self, fields: Columns, candidates: Candidates) -> PredictionGrid:
         """Predicts every candidate's time on every problem."""
         problems = self.features.problems(fields)
         ids = ids_of(fields, self.features.op)
         shape = (problems.count, len(candidates.names))
         if not candidates.names:
-            return Grid(problems, np.empty(shape), {}, ids)
+            return PredictionGrid(problems, np.empty(shape), {}, ids)
         p = np.arange(shape[0]).repeat(shape[1])
         k = candidates.positions[None].repeat(shape[0], axis=0).ravel()
         pairs = Pairs(self.features, problems, candidates.block, p, k)
@@ -230,7 +223,7 @@ class Selector:
             self._overrule(ids, candidates, objections)
         excluded = np.logical_or.reduce(list(objections.values()))
         log_ms = np.where(excluded, np.inf, found.log_ms.reshape(shape))
-        return Grid(problems, log_ms, objections, ids)
+        return PredictionGrid(problems, log_ms, objections, ids)
 
     def why_nothing_fits(self, fields: Columns, candidates: Candidates) -> str:
         """Counts, for the first problem, the candidates that each reason bars."""
@@ -242,11 +235,7 @@ class Selector:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lets a selector be copied, or sent to another process, as its model file."""
-        return _from_bytes, (self._file.to_bytes(), type(self))
-
-    @staticmethod
-    def _match(pattern: str, name: str) -> re.Match[str] | None:
-        return re.match(pattern, name)
+        return _from_bytes, (self.file.to_bytes(), type(self), self.matcher)
 
     def _answer(
         self, problem: Problem, candidates: Iterable[str] | None, top: int | None
@@ -267,7 +256,7 @@ class Selector:
         return answer
 
     def _work_out(self, problem: Problem, candidates: Candidates, top: int | None) -> _Answer:
-        question = self._read_one(problem)
+        question = self.reader.read_one(problem)
         question.check_is_readable()
         if question.faults:
             return _Answer([], [], question.faults[0])
@@ -280,40 +269,10 @@ class Selector:
         why_none = "" if picks else self.why_nothing_fits(fields, candidates)
         return _Answer(picks, [*notes, *_passed_over(candidates)], why_none)
 
-    def _read_one(self, problem: Problem) -> Question:
-        given = {str(name): [value] for name, value in self._as_mapping(problem).items()}
-        return self.reader.read(given, 1)
-
     def _read_many(self, table: Any) -> Question:
-        if hasattr(table, "items"):
-            given = {str(name): _as_column(column) for name, column in table.items()}
-        else:
-            rows = [self._as_mapping(row) for row in table]
-            names = dict.fromkeys(name for row in rows for name in row)
-            given = {str(name): [row.get(name) for row in rows] for name in names}
-        if not given:
-            fields = {name: np.empty(0) for name in self.model.domain.names(self.features.op)}
-            return Question(fields, np.empty(0, int), {}, [])
-        count = row_count(given)
-        if any(len(column) != count for column in given.values()):
-            raise PipelineError("the columns of the problems differ in length")
-        question = self.reader.read(given, count)
+        question = self.reader.read_many(table)
         _warn(question.notes)
         return question
-
-    def _as_mapping(self, problem: Any) -> Problem:
-        if not hasattr(problem, "items"):
-            raise self._no_mapping(problem)
-        return cast(Problem, problem)
-
-    def _no_mapping(self, problem: object) -> PipelineError:
-        """Words the form that a problem should have."""
-        needed = self.reader.needed
-        values: Sequence[object] = "…" * len(needed)
-        if isinstance(problem, tuple | list) and len(problem) == len(needed):
-            values = problem
-        example = ", ".join(f"{n!r}: {value}" for n, value in zip(needed, values, strict=True))
-        return PipelineError(f"a problem is a mapping such as {{{example}}}, not {problem!r}")
 
     def _ranked(
         self, fields: Columns, candidates: Candidates, top: int | None
@@ -337,7 +296,7 @@ class Selector:
         ms = np.exp(ranked[problem, place])
         flops: Any = np.nan
         if self.model.counts_flops:
-            flops = np.atleast_1d(op.flops(quickest(fields)))[problem]
+            flops = np.atleast_1d(op.flops(scalars_if_single(fields)))[problem]
         return {
             "problem": problem,
             "kernel": candidates.name_column[order[problem, place]],
@@ -370,26 +329,18 @@ class Selector:
         objections |= found
 
 
+# TEMPORARY
 def selector_of(file: ModelFile, kind: type[AnySelector]) -> AnySelector:
-    """Makes the selector that a model file describes."""
-    return kind(file.model, file.version, file.retired, file.failed, file.candidates)
+    return kind(file, kind._match) if hasattr(kind, "_match") else kind(file)  # type: ignore[attr-defined]
 
 
+# TEMPORARY
 def file_of(selector: Selector) -> ModelFile:
-    """Gives what `save` would write."""
-    return selector._file
+    return selector.file
 
 
-def warn_caller(text: str) -> None:
-    """Warns at the line of the program that called into this package."""
-    package = __name__.rsplit(".", 2)[0] + "."
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    ours = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith(package), frames)
-    warnings.warn(text, stacklevel=len(list(ours)) + 1)
-
-
-def _from_bytes(content: bytes, kind: type[AnySelector]) -> AnySelector:
-    return selector_of(ModelFile.from_bytes(content, "a copied selector"), kind)
+def _from_bytes(content: bytes, cls: type[AnySelector], matcher: Matcher) -> AnySelector:
+    return cls(ModelFile.from_bytes(content, "a copied selector"), matcher)
 
 
 def _as_picks(answer: _Answer) -> list[Pick]:
@@ -402,12 +353,6 @@ def _places(question: Question) -> list[str]:
 
 def _as_names(candidates: Iterable[str]) -> tuple[str, ...]:
     return (candidates,) if isinstance(candidates, str) else tuple(map(str, candidates))
-
-
-def _as_column(values: Any) -> Any:
-    if isinstance(values, str) or not hasattr(values, "__len__"):
-        raise PipelineError(f"a column of problems is a list of values, not {values!r}")
-    return values.to_numpy() if hasattr(values, "to_numpy") else values
 
 
 def _is_plain(value: object) -> bool:

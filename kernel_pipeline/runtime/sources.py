@@ -1,43 +1,17 @@
-"""The part of a toolchain's name that stands for a user's own source code."""
-
-import re
-
-from .values import digest
-
-AUTOTUNE_FAMILY = "autotune"
-FAMILY_FILES = "sources"
-TRITON_KERNEL = "kernel"
-_STAMP = re.compile(rf"\b({FAMILY_FILES}|{TRITON_KERNEL}) [0-9a-f]{{16}}\b")
-_TRITON_RELEASE = re.compile(r"\btriton[ =_-]*v?([0-9]+(\.[0-9]+)+)", re.IGNORECASE)
-
-
-def source_stamp(kind: str, *contents: object) -> str:
-    return f"{kind} {digest(*contents)}"
-
-
-def source_in(toolchain: str | None) -> str | None:
-    """Finds the stamp of the source alone."""
-    match = _STAMP.search(toolchain or "")
-    return match[0] if match else None
-
-
-def stamp_in(toolchain: str | None) -> str | None:
-    """Finds what timings must share to be of one kernel.
-
-    Under `autotune` that includes Triton's release: a shape that is not timed again would keep its
-    old winner for good.
-    """
-    source = source_in(toolchain)
-    if source and source.startswith(TRITON_KERNEL) and (release := triton_release(toolchain)):
-        return f"{source}, triton {release}"
-    return source
-
-
-def triton_release(toolchain: str | None) -> str | None:
-    match = _TRITON_RELEASE.search(toolchain or "")
-    return match[1] if match else None
-
-
-def newest_stamp(toolchains: list[str]) -> str | None:
-    """Finds the stamp of the last of these toolchains that has one."""
-    return next(filter(None, map(stamp_in, reversed(toolchains))), None)
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'AUTOTUNE_FAMILY': ('kernel_pipeline.runtime.code_hash', 'AUTOTUNE_FAMILY'), 'FAMILY_FILES': ('kernel_pipeline.runtime.code_hash', 'FAMILY_FILES'), 'TRITON_KERNEL': ('kernel_pipeline.runtime.code_hash', 'TRITON_KERNEL'), 'newest_stamp': ('kernel_pipeline.runtime.code_hash', 'newest_revision'), 'source_stamp': ('kernel_pipeline.runtime.code_hash', 'code_hash'), 'stamp_in': ('kernel_pipeline.runtime.code_hash', 'revision_in')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY as AUTOTUNE_FAMILY  # noqa: F401, F811
+    from kernel_pipeline.runtime.code_hash import FAMILY_FILES as FAMILY_FILES  # noqa: F401, F811
+    from kernel_pipeline.runtime.code_hash import TRITON_KERNEL as TRITON_KERNEL  # noqa: F401, F811
+    from kernel_pipeline.runtime.code_hash import newest_revision as newest_stamp  # noqa: F401, F811
+    from kernel_pipeline.runtime.code_hash import code_hash as source_stamp  # noqa: F401, F811
+    from kernel_pipeline.runtime.code_hash import revision_in as stamp_in  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

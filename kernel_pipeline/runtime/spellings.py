@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
-from .blas_calls import FIELDS, ON
 from .column_names import is_not_problem, plain
+from .dtypes import blas_dtype, element_bytes
 from .errors import PipelineError, some_of
-from .ops.base import Op
-from .ops.dtypes import blas_dtype, element_bytes
-from .ops.gemm import DOUBTFUL_BATCHES
+from .names.hipblaslt import CALL_FIELDS, ON
+from .ops import AMBIGUOUS_BATCH_NAMES, Op
 from .values import MISSING
 
 KEY_SPELLINGS = {
@@ -91,7 +90,7 @@ def match_columns(
     open_words |= {
         word: word
         for word, fields in op.spellings.items()
-        if not found.fields.keys() >= set(fields) and word not in DOUBTFUL_BATCHES
+        if not found.fields.keys() >= set(fields) and word not in AMBIGUOUS_BATCH_NAMES
     }
     open_words |= {part: part for part in key_parts if part in ("dtype", "layout")}
     for column in (each for each in columns if each not in found.fields.values()):
@@ -125,8 +124,8 @@ def changes_computation(column: str, value: str, key: Mapping[str, str]) -> bool
         return False
     if _BATCH.fullmatch(name):
         return word not in ("1", "1.0")
-    if word == ON and name in FIELDS:
-        return FIELDS[name].is_other_work
+    if word == ON and name in CALL_FIELDS:
+        return CALL_FIELDS[name].is_other_work
     own, asked = key.get("dtype"), blas_dtype(word)
     if not _TYPE_NAME.fullmatch(asked):
         if not (_FUSED.fullmatch(name) or (_STAGE.fullmatch(name) and _OTHER_WORK.search(word))):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from enum import Enum
+from typing import Any
 
 import numpy as np
 
@@ -61,3 +62,18 @@ def digest(*parts: object) -> str:
     """Gives a short, stable name for JSON-like values."""
     text = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def plain_value(value: Any) -> Value | None:
+    """Turns an argument into a number or a text that is the same in every process."""
+    if isinstance(value, Enum) or type(value).__name__ == "constexpr":
+        return plain_value(value.value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return "x".join(str(plain_value(each)) for each in value)
+    if hasattr(value, "shape"):
+        return plain_value(tuple(value.shape))
+    return str(getattr(value, "__name__", value))

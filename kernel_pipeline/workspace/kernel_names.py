@@ -13,10 +13,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from kernel_pipeline.runtime.autotune.source import Origin
+from kernel_pipeline.runtime.code_hash import KernelOrigin, code_hash_in, newest_revision
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
-from kernel_pipeline.runtime.sources import newest_stamp, source_in
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace.records import sound_record, write_record
 from kernel_pipeline.workspace.registry import read_entry
@@ -28,7 +27,7 @@ _LOCK_SECONDS = 30
 
 class Claim(BaseModel):
     op_type: str
-    origin: Origin
+    origin: KernelOrigin
 
 
 class Claims(BaseModel):
@@ -42,7 +41,7 @@ def drop_folder(workspace: Workspace, key: ModelKey) -> Path:
 
 
 def own_op_type(
-    workspace: Workspace, keys: Sequence[ModelKey], origin: Origin, *, is_named: bool
+    workspace: Workspace, keys: Sequence[ModelKey], origin: KernelOrigin, *, is_named: bool
 ) -> str:
     """Gives the kernel's name in model keys, and records its claim to it.
 
@@ -70,7 +69,7 @@ def own_op_type(
     return own.op_type
 
 
-def _claimed(origin: Origin, claims: list[Claim]) -> str | None:
+def _claimed(origin: KernelOrigin, claims: list[Claim]) -> str | None:
     """Finds the name that this kernel had before, wherever it lay and whatever its code was."""
     same_code = [
         claim
@@ -93,7 +92,7 @@ def _claimed(origin: Origin, claims: list[Claim]) -> str | None:
     return None
 
 
-def _is_edit(old: Origin, new: Origin) -> bool:
+def _is_edit(old: KernelOrigin, new: KernelOrigin) -> bool:
     """Tells an edit, of the function or of what it calls, from a second definition in its file."""
     is_in_place = (old.file, old.qualname, old.variant) == (new.file, new.qualname, new.variant)
     return is_in_place and (old.code == new.code or not old.exists())
@@ -105,7 +104,7 @@ def _replaces(own: Claim, other: Claim) -> bool:
 
 
 def _unclaimed(
-    workspace: Workspace, keys: Sequence[ModelKey], origin: Origin, claims: list[Claim]
+    workspace: Workspace, keys: Sequence[ModelKey], origin: KernelOrigin, claims: list[Claim]
 ) -> str:
     taken = {claim.op_type for claim in claims}
     plain = keys[0].op_type
@@ -125,10 +124,10 @@ def _stored_stamps(workspace: Workspace, key: ModelKey) -> list[str | None]:
     with suppress(PipelineError, OSError):
         if number := read_entry(workspace, str(key)).champion:
             toolchains = read_version(workspace, str(key), number).toolchains
-            stamps.append(source_in(newest_stamp(toolchains)))
+            stamps.append(code_hash_in(newest_revision(toolchains)))
     for path in sorted(drop_folder(workspace, key).glob("*.csv.source.yaml"), reverse=True):
         with suppress(OSError, ValueError):  # a person may have rewritten it
             sidecar = json.loads(path.read_bytes())
             if sidecar.get("dtype") == key.dtype:
-                return [*stamps, source_in(sidecar.get("toolchain"))]
+                return [*stamps, code_hash_in(sidecar.get("toolchain"))]
     return stamps

@@ -12,9 +12,8 @@ import triton
 import kernel_pipeline
 from kernel_pipeline import Selector, autotune
 from kernel_pipeline.runtime.autotune.budget import Distance, configs_to_time
-from kernel_pipeline.runtime.families.own import own_name
-from kernel_pipeline.runtime.selector import file_of, selector_of
-from kernel_pipeline.runtime.suspects import Suspects
+from kernel_pipeline.runtime.constraints import Suspects
+from kernel_pipeline.runtime.names.builtin import custom_name
 from kernel_pipeline_tests.autotune.helpers import efficiency, timings_spent
 from kernel_pipeline_tests.autotune.kernels import CONFIGS, KEY, count, shapes
 from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor, made_up_ms
@@ -38,7 +37,7 @@ def tuner(gpu, configs=CONFIGS, **options):
 
 def name_of(config):
     settings = {"num_warps": config.num_warps, "num_stages": config.num_stages}
-    return own_name("count", config.kwargs | settings)
+    return custom_name("count", config.kwargs | settings)
 
 
 def table(shapes, configs=CONFIGS):
@@ -64,9 +63,9 @@ def record(problems=100, top_k=(0.995, 0.999, 1, 1), worst=0.9, shortlist=None, 
 
 
 def with_figures(selector, **figures):
-    file = file_of(selector)
+    file = selector.file
     version = replace(file.version, record=file.version.record | record(**figures))
-    return selector_of(replace(file, version=version), Selector)
+    return Selector(replace(file, version=version))
 
 
 @pytest.mark.parametrize(
@@ -201,8 +200,8 @@ def test_another_computation_is_timed_in_full_and_saved_with_no_warning(
 @pytest.mark.parametrize("call", [(500, 500, "silu"), (10**6, 500, "silu"), (500, 500, "gelu")])
 def test_a_configuration_that_gave_wrong_results_runs_only_if_no_other_does(gpu, of_one_mode, call):
     wrong = Suspects({name_of(config): [] for config in CONFIGS[2:]})
-    file = file_of(with_figures(of_one_mode))
-    selector = selector_of(replace(file, model=replace(file.model, suspects=wrong)), Selector)
+    file = with_figures(of_one_mode).file
+    selector = Selector(replace(file, model=replace(file.model, suspects=wrong)))
     with_modes(gpu, model=selector, top=5, cache_results=True)[(1,)](Tensor(), *call, 0)
     launched = {(each["BLOCK"], each["num_warps"]) for each in gpu.launches}
     assert launched == {(64, 1), (64, 2)}

@@ -21,7 +21,7 @@ import triton
 
 import kernel_pipeline
 from kernel_pipeline import Selector, autotune
-from kernel_pipeline.runtime.autotune.source import kernel_stamp
+from kernel_pipeline.runtime.code_hash import kernel_hash
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests import stand_ins
 from kernel_pipeline_tests.autotune import kernels
@@ -288,14 +288,14 @@ def test_no_trouble_of_ours_reaches_a_program_that_makes_errors_of_warnings(gpu,
 
 def test_only_code_that_the_kernel_runs_outdates_its_model(tmp_path):
     def stamp(old, new):
-        return kernel_stamp(edited(tmp_path, old, new), KEY)
+        return kernel_hash(edited(tmp_path, old, new), KEY)
 
     body = "    tl.store(out + tl.arange(0, 1), rows + cols + BLOCK)\n"
-    assert stamp(body, f'    """Words."""\n    # More.\n{body}') == kernel_stamp(count, KEY)
-    assert stamp("CONFIGS = [", "\n\n\nCONFIGS = [") == kernel_stamp(count, KEY)
+    assert stamp(body, f'    """Words."""\n    # More.\n{body}') == kernel_hash(count, KEY)
+    assert stamp("CONFIGS = [", "\n\n\nCONFIGS = [") == kernel_hash(count, KEY)
     helper = "    tl.store(out, more(rows))\n\nSTEP = tl.constexpr({})\n@triton.jit\ndef more(x):\n    return x {} STEP\n"
     stamps = {stamp(body, helper.format(*each)) for each in ((1, "+"), (2, "+"), (1, "*"))}
-    assert len({*stamps, kernel_stamp(count, KEY), kernel_stamp(count, KEY[:1])}) == 5
+    assert len({*stamps, kernel_hash(count, KEY), kernel_hash(count, KEY[:1])}) == 5
 
 
 @pytest.mark.parametrize("top", [1, 3])

@@ -20,11 +20,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline import NothingFits, PipelineError, Selector, train
-from kernel_pipeline.runtime import blocks, features, model_file
+from kernel_pipeline.runtime import features, model_file
 from kernel_pipeline.runtime.cache import BoundedCache
-from kernel_pipeline.runtime.families import ck
+from kernel_pipeline.runtime.columns import as_matrix
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_file import ModelFile
+from kernel_pipeline.runtime.names import ck
 from kernel_pipeline.runtime.rules import Rule
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
@@ -269,7 +270,6 @@ def test_a_huge_file_of_another_kind_is_refused_unread(tmp_path):
 def test_a_child_that_is_forked_in_the_middle_of_a_pick_can_pick(saved, monkeypatch):
     selector = Selector.from_file(saved[1])
     inside, forked, parent = threading.Event(), threading.Event(), os.getpid()
-    as_matrix = blocks.as_matrix
 
     def held_up(*arguments):
         if os.getpid() == parent:
@@ -277,7 +277,7 @@ def test_a_child_that_is_forked_in_the_middle_of_a_pick_can_pick(saved, monkeypa
             forked.wait(90)
         return as_matrix(*arguments)
 
-    monkeypatch.setattr(blocks, "as_matrix", held_up)
+    monkeypatch.setattr("kernel_pipeline.runtime.problems.as_matrix", held_up)
     with ThreadPoolExecutor() as pool:
         pool.submit(selector.best, PROBLEM)
         try:

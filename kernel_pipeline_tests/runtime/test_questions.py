@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
-from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.ops import ATTENTION, CONV
+from kernel_pipeline.runtime.problems import Domain
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import call, catch_up, configure, drop, timings

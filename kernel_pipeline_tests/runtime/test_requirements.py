@@ -16,9 +16,9 @@ from kernel_pipeline.export.cpp.running import header_picks
 from kernel_pipeline.pipeline.tables import read_file
 from kernel_pipeline.runtime.constraints import known_rules
 from kernel_pipeline.runtime.errors import NothingFits
-from kernel_pipeline.runtime.families import REQUIREMENTS
-from kernel_pipeline.runtime.model_file import VersionInfo
+from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
 from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.names import REQUIREMENTS
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.merge import merge
 from kernel_pipeline.timings.sidecar import Sidecar
@@ -117,7 +117,7 @@ def fitted(path, **source):
     data = merge(key, Catalog.load(Settings()).named(key.device), [part])
     settings = Settings().training.model_copy(update={"network_steps": 200, "trees": 20})
     model = Trainer(data, settings).fit()["model"]
-    return Selector(model, VersionInfo(str(key), 1, 1, None, {})), data
+    return Selector(ModelFile(model, VersionInfo(str(key), 1, 1, None, {}))), data
 
 
 def ck_selector(folder, more=()):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline import NothingFits, PipelineError, Selector
-from kernel_pipeline.runtime.predictors.trees import Forest
+from kernel_pipeline.runtime.predictors.ensemble import Forest
 from kernel_pipeline.training.constraints import _most_shared_bytes
 from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline.workspace.workspace import Workspace

@@ -9,7 +9,7 @@ import pytest
 from kernel_pipeline import Selector, train
 from kernel_pipeline.export.cpp import winners
 from kernel_pipeline.export.cpp.running import header_picks
-from kernel_pipeline.runtime.timings import Timings
+from kernel_pipeline.runtime.model import MeasuredTimes
 from kernel_pipeline_tests.support import KERNELS, best_of, call, catch_up, drop, timings
 
 FIELDS = list("mnk")
@@ -28,7 +28,7 @@ def upset():
 
 
 def unaided(selector):
-    return Selector(replace(selector.model, timings=Timings()), selector.record)
+    return Selector(replace(selector.file, model=replace(selector.model, timings=MeasuredTimes())))
 
 
 def picked(selector, table, candidates=None):

@@ -10,20 +10,25 @@ import numpy as np
 
 from ..cache import cached_property
 from ..candidates import RETIRED, Candidates
-from ..encoding import Columns
-from ..errors import NothingFits, PipelineError, cause_of
-from ..families.own import own_name
+from ..code_hash import (
+    AUTOTUNE_FAMILY,
+    TRITON_KERNEL,
+    KernelOrigin,
+    code_hash_in,
+    newest_revision,
+    triton_release,
+)
+from ..columns import Columns
+from ..errors import NothingFits, PipelineError, cause_of, warn_caller
 from ..model import Model
+from ..names.builtin import custom_name
 from ..problems import ids_of
 from ..rules import RULED_OUT, WRONG_RESULTS
-from ..selector import Selector, file_of, warn_caller
-from ..sources import AUTOTUNE_FAMILY, TRITON_KERNEL, newest_stamp, source_in, triton_release
-from ..values import MISSING, Value, value_text
-from . import terms
+from ..selector import Selector
+from ..values import MISSING, Value, plain_value, value_text
+from . import triton_config
 from .budget import LEAST_SCORED, Distance, configs_to_time, distance_of, is_sampled
-from .card import Card
-from .home import Home, Tuned, Use
-from .source import Origin
+from .model_source import Gpu, KernelTarget, ModelSource, TuningResult
 
 Config = Any
 Arguments = Mapping[str, Any]
@@ -41,8 +46,8 @@ class Advice:
     """The others. One is launched only if none of `configs` runs."""
 
 
-class Call(NamedTuple):
-    use: Use
+class KernelCall(NamedTuple):
+    target: KernelTarget
     problem: dict[str, Value]
     by_place: dict[str, Value]
     dtypes: list[str]
@@ -56,25 +61,25 @@ class Advisor:
     """The caller chose the name."""
     key: Sequence[str]
     top: int
-    home: Home
+    source: ModelSource
     wants_model: bool
     triton_version: str
-    find_card: Callable[[], Card]
+    find_gpu: Callable[[], Gpu]
 
     def __post_init__(self) -> None:
-        self._models: dict[Use, Selector | None] = {}
-        self._uses: dict[Use, Use] = {}
-        self._warned: set[tuple[str, Use | None]] = set()
+        self._models: dict[KernelTarget, Selector | None] = {}
+        self._targets: dict[KernelTarget, KernelTarget] = {}
+        self._warned: set[tuple[str, KernelTarget | None]] = set()
 
     def advise(self, arguments: Arguments, configs: Sequence[Config]) -> Advice | None:
         """Gives None where Triton should time them all."""
         with self._at_most_a_warning(_PLAIN_TUNING):
             call = self._call(arguments)
-            if self.wants_model and call.use not in self._models:
-                self._models[call.use] = None
-                with self._at_most_a_warning(_PLAIN_TUNING, call.use):
-                    self._models[call.use] = self._model_for(call)
-            if selector := self._models.get(call.use):
+            if self.wants_model and call.target not in self._models:
+                self._models[call.target] = None
+                with self._at_most_a_warning(_PLAIN_TUNING, call.target):
+                    self._models[call.target] = self._model_for(call)
+            if selector := self._models.get(call.target):
                 return self._advice(selector, call, arguments, configs)
         return None
 
@@ -82,37 +87,48 @@ class Advisor:
         self, arguments: Arguments, timings: Mapping[Config, float], absent: str | None = None
     ) -> None:
         with self._at_most_a_warning("keeps no timings"):
-            use, problem, by_place, _ = self._call(arguments)
+            target, problem, by_place, _ = self._call(arguments)
             named: dict[str, float] = {}
             for config, ms in timings.items():
-                name = own_name(use.op_type, terms.parameters_of(vars(config)))
+                name = custom_name(target.op_type, triton_config.parameters_of(vars(config)))
                 named[name] = min(ms, named.get(name, np.inf))
-            if np.isfinite(list(named.values())).any() and not terms.impossible_fields(problem):
+            if np.isfinite(list(named.values())).any() and not triton_config.impossible_fields(
+                problem
+            ):
                 toolchain = f"triton {self.triton_version}, {self._origin.stamp}"
-                self.home.keep(Tuned(use, toolchain, problem, by_place, named, absent))
+                self.source.keep(TuningResult(target, toolchain, problem, by_place, named, absent))
 
     @cached_property
-    def _origin(self) -> Origin:
-        return Origin.of(self.kernel, self.key)
+    def _origin(self) -> KernelOrigin:
+        return KernelOrigin.of(self.kernel, self.key)
 
-    def _call(self, arguments: Arguments) -> Call:
+    def _call(self, arguments: Arguments) -> KernelCall:
         tensors = (v for v in arguments.values() if hasattr(v, "dtype") and not np.isscalar(v))
-        dtypes = terms.dtypes_of(each.dtype for each in tensors)
+        dtypes = triton_config.dtypes_of(each.dtype for each in tensors)
         key = {name: arguments[name] for name in self.key if name in arguments}
-        by_place = {terms.unnamed_key(place): value for place, value in enumerate(key.values())}
-        use = Use(self.name.lower(), terms.main_dtype(dtypes), self.find_card())
-        if use not in self._uses:
-            self._uses[use] = self.home.own_use(use, self._origin, is_named=self.is_named)
-        use = self._uses[use]
-        return Call(use, terms.problem_of(key, dtypes), terms.problem_of(by_place, dtypes), dtypes)
+        by_place = {
+            triton_config.unnamed_key(place): value for place, value in enumerate(key.values())
+        }
+        target = KernelTarget(self.name.lower(), triton_config.main_dtype(dtypes), self.find_gpu())
+        if target not in self._targets:
+            self._targets[target] = self.source.unique_target(
+                target, self._origin, is_named=self.is_named
+            )
+        target = self._targets[target]
+        return KernelCall(
+            target,
+            triton_config.problem_of(key, dtypes),
+            triton_config.problem_of(by_place, dtypes),
+            dtypes,
+        )
 
-    def _model_for(self, call: Call) -> Selector:
+    def _model_for(self, call: KernelCall) -> Selector:
         objections = []
         of_other_releases = []
-        for model in self.home.given:
+        for model in self.source.given:
             try:
-                for selector in self.home.models(model, call.use):
-                    if objection := self._objection(selector, call.use, call.dtypes):
+                for selector in self.source.models(model, call.target):
+                    if objection := self._objection(selector, call.target, call.dtypes):
                         objections.append(f"model {selector.key} {objection}")
                     elif self._other_release(selector):
                         of_other_releases.append(selector)
@@ -126,33 +142,35 @@ class Advisor:
                 f"model {selector.key} is outdated: its timings are of Triton"
                 f" {self._other_release(selector)}, and this is {self.triton_version}"
             )
-            self.warn_once(_PLAIN_TUNING, cause, call.use)
+            self.warn_once(_PLAIN_TUNING, cause, call.target)
             return selector
         raise PipelineError("; ".join(objections[:3]) or "no model was given")
 
-    def _objection(self, selector: Selector, use: Use, dtypes: list[str]) -> str | None:
+    def _objection(self, selector: Selector, target: KernelTarget, dtypes: list[str]) -> str | None:
         device = selector.features.device
         dtype = selector.features.key.dtype
-        if device.name not in self.home.device_names(use.card) and not use.card.may_be(device):
-            return f"is for another device, and this is {use.card}"
+        if device.name not in self.source.device_names(target.gpu) and not target.gpu.may_be(
+            device
+        ):
+            return f"is for another device, and this is {target.gpu}"
         if dtype and dtypes and dtype not in dtypes:
-            return f"is for another dtype than {use.dtype}"
+            return f"is for another dtype than {target.dtype}"
         # Only the decorator's own timings tell which source they are of.
-        stamp = source_in(newest_stamp(file_of(selector).version.record["toolchains"])) or ""
+        stamp = code_hash_in(newest_revision(selector.file.version.record["toolchains"])) or ""
         if stamp.startswith(TRITON_KERNEL) and stamp != self._origin.stamp:
             return "is outdated: it was trained on other source code, or another key"
         return None
 
     def _other_release(self, selector: Selector) -> str | None:
         """Names the Triton release of a model's newest timings, unless it is the running one."""
-        toolchains = reversed(file_of(selector).version.record["toolchains"])
+        toolchains = reversed(selector.file.version.record["toolchains"])
         theirs = next(filter(None, map(triton_release, toolchains)), None)
         ours = triton_release(f"triton {self.triton_version}")
         # A person may have written 3.6 for 3.6.0.
         return theirs if theirs and not f"{ours}.".startswith(f"{theirs}.") else None
 
     def _advice(
-        self, selector: Selector, call: Call, arguments: Arguments, configs: Sequence[Config]
+        self, selector: Selector, call: KernelCall, arguments: Arguments, configs: Sequence[Config]
     ) -> Advice:
         names = _kernel_names(selector, configs)
         candidates = selector.choose(dict.fromkeys(names))
@@ -175,7 +193,7 @@ class Advisor:
     def _shortlist(
         self,
         selector: Selector,
-        call: Call,
+        call: KernelCall,
         fields: Columns,
         candidates: Candidates,
         allowed: list[str],
@@ -186,9 +204,9 @@ class Advisor:
         if not (ranked := list(picks["kernel"])):
             return [], _ALL
         distance = Distance.OUTSIDE  # an empty batch has no work worth more timings
-        if not terms.impossible_fields(call.problem):
+        if not triton_config.impossible_fields(call.problem):
             distance = distance_of(model, fields, picks["predicted_ms"][0])
-        count = configs_to_time(file_of(selector).version.record, distance, len(allowed))
+        count = configs_to_time(selector.file.version.record, distance, len(allowed))
         (identity,) = ids_of(fields, selector.features.op)
         timed, was_shortlisted = _timed_on(model, identity)
         unproven = [name for name in _unproven(selector, allowed, ranked) if name not in timed]
@@ -196,22 +214,24 @@ class Advisor:
         if not timed.isdisjoint(ranked) and (was_shortlisted or timed.issuperset(ranked[:count])):
             count = 1
         elif count >= max(len(ranked), 2) or (
-            self.home.keeps_timings and is_sampled(identity, count + len(unproven), len(allowed))
+            self.source.keeps_timings and is_sampled(identity, count + len(unproven), len(allowed))
         ):
             count = _ALL
         return unproven + ranked, len(unproven) + max(count, self.top)
 
     @contextmanager
-    def _at_most_a_warning(self, outcome: str, use: Use | None = None) -> Iterator[None]:
+    def _at_most_a_warning(
+        self, outcome: str, target: KernelTarget | None = None
+    ) -> Iterator[None]:
         """Keeps any trouble of ours from the user's program, and tells of each outcome once."""
         try:
             yield
         except Exception as error:
-            self.warn_once(outcome, _in_words(error), use)
+            self.warn_once(outcome, _in_words(error), target)
 
-    def warn_once(self, outcome: str, cause: str, use: Use | None = None) -> None:
-        if (outcome, use) not in self._warned:
-            self._warned.add((outcome, use))
+    def warn_once(self, outcome: str, cause: str, target: KernelTarget | None = None) -> None:
+        if (outcome, target) not in self._warned:
+            self._warned.add((outcome, target))
             text = f"{self.name} {outcome}: {cause}"
             try:
                 warn_caller(text)
@@ -224,7 +244,7 @@ def _in_words(error: Exception) -> str:
     return cause_of(error) if is_worded else repr(error)
 
 
-def _fields(selector: Selector, call: Call, arguments: Arguments) -> Columns | None:
+def _fields(selector: Selector, call: KernelCall, arguments: Arguments) -> Columns | None:
     """Reads the call as the model's problem. None if it is of a kind that the model never saw."""
     # A model of a table or a family may know arguments that are not in the key, or fewer.
     is_own = selector.features.key.family == AUTOTUNE_FAMILY
@@ -267,19 +287,21 @@ def _unproven(selector: Selector, allowed: list[str], ranked: list[str]) -> list
     tries = np.bincount(model.timings.kernel, minlength=len(model.kernels))
     enough = 0
     if selector.features.key.family == AUTOTUNE_FAMILY:
-        scored = (file_of(selector).version.record["figures"] or {}).get("problems", 0)
+        scored = (selector.file.version.record["figures"] or {}).get("problems", 0)
         enough = min(LEAST_SCORED, scored // 3, len(model.timings.problem_id))
     proven = dict(zip(model.kernels.names, tries >= enough, strict=True))
     return [n for n in allowed if n not in proven or (not proven[n] and n in ranked)]
 
 
-def _question(selector: Selector, call: Call, others: Arguments) -> tuple[dict[str, Any], bool]:
+def _question(
+    selector: Selector, call: KernelCall, others: Arguments
+) -> tuple[dict[str, Any], bool]:
     """Gives the model's fields, and tells whether they are just those of the call's key."""
     domain = selector.model.domain
     op = selector.features.op
     wanted = domain.names(op)
-    problem = call.by_place if any(map(terms.is_unnamed_key, wanted)) else call.problem
-    problem = problem | dict.fromkeys(terms.impossible_fields(problem), 1)
+    problem = call.by_place if any(map(triton_config.is_unnamed_key, wanted)) else call.problem
+    problem = problem | dict.fromkeys(triton_config.impossible_fields(problem), 1)
     found: dict[str, Any] = {}
     for offered in (others, problem):
         by_lower = {name.lower(): value for name, value in offered.items()}
@@ -287,18 +309,18 @@ def _question(selector: Selector, call: Call, others: Arguments) -> tuple[dict[s
     given = {name.lower() for name, v in problem.items() if value_text(v).lower() not in MISSING}
     needed = {name.lower() for name in wanted if name not in (*domain.optional, *op.defaults)}
     is_whole = needed <= set(map(str.lower, problem)) and given <= set(map(str.lower, wanted))
-    return {name: terms.plain_value(value) for name, value in found.items()}, is_whole
+    return {name: plain_value(value) for name, value in found.items()}, is_whole
 
 
 def _kernel_names(selector: Selector, configs: Sequence[Config]) -> list[str]:
     """Names each configuration as the model does, which may have learned from a user's table."""
     table = selector.model.kernels
     op_type = selector.features.key.op_type
-    settings = [terms.parameters_of(vars(config)) for config in configs]
+    settings = [triton_config.parameters_of(vars(config)) for config in configs]
     shared = [name for name in table.columns if any(name in each for each in settings)]
     if not any(len(set(table.columns[name])) > 1 for name in shared) and len(table) > 1:
         raise PipelineError(f"model {selector.key} knows none of the parameters that it tunes")
-    own = [own_name(op_type, each) for each in settings]
+    own = [custom_name(op_type, each) for each in settings]
     if not set(own).isdisjoint(table.names):
         return own
     rows = zip(*(table.columns[name] for name in shared), strict=True)

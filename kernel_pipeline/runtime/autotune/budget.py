@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..encoding import Columns
+from ..code_hash import AUTOTUNE_FAMILY
+from ..columns import Columns
 from ..model import Model
 from ..model_key import op_and_family
-from ..sources import AUTOTUNE_FAMILY
 
 MOST_LOSS = 0.02
 """The share of exhaustive tuning's speed that may be lost, on average."""

@@ -1,83 +1,18 @@
-"""Triton's configurations and tuning keys, as kernel parameters and problem fields."""
-
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from enum import Enum
-from typing import Any
-
-import numpy as np
-
-from ..column_names import is_reserved
-from ..ops import shape_for
-from ..ops.dtypes import canonical_dtype
-from ..values import Value
-
-MIXED_DTYPES = "dtypes"
-NOT_LAUNCHED = "it could not be compiled or launched"
-
-
-def parameters_of(config: Mapping[str, Any]) -> dict[str, Value]:
-    """Gives the parameters in the attributes of a `triton.Config`, less those that are not set."""
-    given = {**config, **config["kwargs"]}
-    if given.get("num_ctas") == 1:
-        del given["num_ctas"]
-    return _named({n: v for n, v in given.items() if n not in ("kwargs", "pre_hook")})
-
-
-def problem_of(key: Mapping[str, Any], dtypes: Sequence[str]) -> dict[str, Value]:
-    """Gives the problem of a call. A model is for one dtype, so any mix of them is a field."""
-    fields = _named(key)
-    if len(set(dtypes)) > 1 or not fields:
-        fields[MIXED_DTYPES] = "-".join(dtypes) or "absent"
-    return fields
-
-
-def dtypes_of(spelt: Iterable[object]) -> list[str]:
-    return [canonical_dtype(str(each)) for each in spelt]
-
-
-def main_dtype(dtypes: Sequence[str]) -> str | None:
-    """Names a call's dtype: that of its first floating-point tensor, or else of its first."""
-    floating = (each for each in dtypes if not each.startswith(("int", "uint", "bool")))
-    return next(floating, dtypes[0] if dtypes else None)
-
-
-def unnamed_key(place: int) -> str:
-    """Names a key's value where, as in Triton's cache, only its place is known."""
-    return f"key_{place}"
-
-
-def is_unnamed_key(field: str) -> bool:
-    return bool(re.fullmatch(r"key_[0-9]+", field))
-
-
-def impossible_fields(problem: Mapping[str, Value]) -> list[str]:
-    """Finds the sizes that no drop may hold, such as the M of 0 in an empty batch."""
-    names = {name.lower(): name for name in problem}
-    op = shape_for("", names)
-    given = ((field, problem[names[field]]) for field in op.fields if field in names)
-    return [
-        names[field]
-        for field, value in given
-        if isinstance(value, int | float) and value < op.least(field)
-    ]
-
-
-def _named(values: Mapping[str, Any]) -> dict[str, Value]:
-    plain = ((name, plain_value(value)) for name, value in values.items())
-    return {f"arg_{n}" if is_reserved(n) else n: v for n, v in plain if v is not None}
-
-
-def plain_value(value: Any) -> Value | None:
-    """Turns an argument into a number or a text that is the same in every process."""
-    if isinstance(value, Enum) or type(value).__name__ == "constexpr":
-        return plain_value(value.value)
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, list | tuple):
-        return "x".join(str(plain_value(each)) for each in value)
-    if hasattr(value, "shape"):
-        return plain_value(tuple(value.shape))
-    return str(getattr(value, "__name__", value))
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'NOT_LAUNCHED': ('kernel_pipeline.runtime.autotune.triton_config', 'NOT_LAUNCHED'), 'dtypes_of': ('kernel_pipeline.runtime.autotune.triton_config', 'dtypes_of'), 'is_unnamed_key': ('kernel_pipeline.runtime.autotune.triton_config', 'is_unnamed_key'), 'main_dtype': ('kernel_pipeline.runtime.autotune.triton_config', 'main_dtype'), 'parameters_of': ('kernel_pipeline.runtime.autotune.triton_config', 'parameters_of'), 'problem_of': ('kernel_pipeline.runtime.autotune.triton_config', 'problem_of'), 'unnamed_key': ('kernel_pipeline.runtime.autotune.triton_config', 'unnamed_key')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.runtime.autotune.triton_config import NOT_LAUNCHED as NOT_LAUNCHED  # noqa: F401, F811
+    from kernel_pipeline.runtime.autotune.triton_config import dtypes_of as dtypes_of  # noqa: F401, F811
+    from kernel_pipeline.runtime.autotune.triton_config import is_unnamed_key as is_unnamed_key  # noqa: F401, F811
+    from kernel_pipeline.runtime.autotune.triton_config import main_dtype as main_dtype  # noqa: F401, F811
+    from kernel_pipeline.runtime.autotune.triton_config import parameters_of as parameters_of  # noqa: F401, F811
+    from kernel_pipeline.runtime.autotune.triton_config import problem_of as problem_of  # noqa: F401, F811
+    from kernel_pipeline.runtime.autotune.triton_config import unnamed_key as unnamed_key  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

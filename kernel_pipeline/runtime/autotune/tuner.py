@@ -12,8 +12,7 @@ from triton.errors import TritonError
 from triton.runtime.autotuner import Autotuner
 
 from .advisor import Advice, Advisor, Config
-from .card import HOST, Card, card_of
-from .home import Home
+from .model_source import HOST, Gpu, gpu_of
 
 _FAILED = [math.inf] * 3
 
@@ -24,11 +23,13 @@ def decorator(
     *,
     top: int,
     name: str | None,
-    home: Home,
+    source: Any = None,
+    home: Any = None,  # TEMPORARY: then `source: ModelSource`
 ) -> Callable[[Any], Any]:
     """Gives the decorator that `triton.autotune` would for these arguments, with a model added."""
     if not isinstance(top, int) or top < 1:
         raise ValueError(f"top must be a whole number from 1 up, not {top!r}")
+    source = source or home  # TEMPORARY
     stock = triton.autotune(*stock_arguments, **stock_options)
 
     def decorate(kernel: Any) -> Any:
@@ -44,10 +45,10 @@ def decorator(
             bool(name),
             list(tuner.keys),
             top,
-            home,
-            wants_model=home.given != [False],
+            source,
+            wants_model=source.given != [False],
             triton_version=triton.__version__,
-            find_card=_current_card,
+            find_gpu=_current_gpu,
         )
         return tuner
 
@@ -175,7 +176,7 @@ def _blames_the_config(error: Exception) -> bool:
     return is_plain or isinstance(error, TritonError)
 
 
-def _current_card() -> Card:
+def _current_gpu() -> Gpu:
     # The interpreter's timings are the host's, whatever GPU is attached.
     if triton.knobs.runtime.interpret:
         return HOST
@@ -183,4 +184,4 @@ def _current_card() -> Card:
         driver = triton.runtime.driver.active
     except RuntimeError:  # there is no GPU
         return HOST
-    return card_of(driver)
+    return gpu_of(driver)

@@ -1,9 +1,8 @@
 """The kinds of predictor that a model file may hold. A new one is one file and one row."""
 
 from .base import Predictor
+from .baselines import FixedFirst, FixedRanking, NearestFirst
 from .ensemble import Ensemble
-from .fixed import FixedRanking
-from .led import FixedFirst, NearestFirst
 from .transferred import Transferred
 
 PREDICTORS: dict[str, type[Predictor]] = {

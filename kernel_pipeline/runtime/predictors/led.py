@@ -1,80 +1,14 @@
-"""A simple baseline gives the first pick, and a model orders the rest."""
-
-from abc import abstractmethod
-from dataclasses import dataclass
-
-import numpy as np
-
-from ..cache import cached_property
-from ..encoding import chunks, distinct
-from ..features import Pairs
-from .base import Prediction, Predictor
-
-_LEAD = 0.005  # in log time
-
-
-@dataclass(frozen=True)
-class Led(Predictor):
-    model: Predictor
-
-    @abstractmethod
-    def leaders(self, pairs: Pairs, problems: np.ndarray) -> np.ndarray:
-        """Gives the position of the kernel that comes first on each of these problems."""
-
-    def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
-        log_ms, failure = self.model.predict(pairs, all_run=all_run)
-        asked, which = distinct(pairs.p, pairs.problems.count)
-        leaders = self.leaders(pairs, asked)
-        first = self.model.predict(pairs.others(asked, leaders), all_run=True).log_ms[which]
-        # What the model puts ahead of the leader goes just behind it, in the same order.
-        ahead = first + _LEAD - log_ms
-        log_ms = np.where(ahead > 0, first + _LEAD / (1 + np.abs(ahead)), log_ms)
-        return Prediction(np.where(pairs.k == leaders[which], first, log_ms), failure)
-
-    def failure(self, pairs: Pairs) -> np.ndarray:
-        return self.model.failure(pairs)
-
-    def for_times(self) -> Predictor:
-        return self.model
-
-    def importance(self) -> np.ndarray | None:
-        return self.model.importance()
-
-
-@dataclass(frozen=True)
-class FixedFirst(Led):
-    kernel: int
-
-    remark = "The kernel that is fastest on average comes first wherever it runs."
-
-    def leaders(self, pairs: Pairs, problems: np.ndarray) -> np.ndarray:
-        return np.full(len(problems), self.kernel)
-
-
-@dataclass(frozen=True)
-class NearestFirst(Led):
-    points: np.ndarray
-    """The training problems, as `problem_points` gives them, but one a column."""
-    winners: np.ndarray
-
-    remark = "The winner of the nearest measured problem comes first."
-
-    def leaders(self, pairs: Pairs, problems: np.ndarray) -> np.ndarray:
-        asked = problem_points(pairs, problems)
-        nearest = np.empty(len(asked), int)
-        for rows in chunks(len(asked), len(self.winners)):
-            # This falls as the distance grows. Unlike BLAS, einsum treats every row alike.
-            closeness = np.einsum("ij,jk->ik", asked[rows], self.points) - self._half_norms
-            nearest[rows] = closeness.argmax(axis=1)
-        return self.winners[nearest]
-
-    @cached_property
-    def _half_norms(self) -> np.ndarray:
-        return (self.points**2).sum(axis=0) / 2
-
-
-def problem_points(pairs: Pairs, problems: np.ndarray) -> np.ndarray:
-    """Places problems by the logarithms of their fields."""
-    encoded = (pairs.problems.features[name] for name in pairs.features.problem_encoding.names())
-    columns = [np.zeros(len(problems)), *(values[problems] for values in encoded)]
-    return np.nan_to_num(np.column_stack(columns))
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'FixedFirst': ('kernel_pipeline.runtime.predictors.baselines', 'FixedFirst'), 'NearestFirst': ('kernel_pipeline.runtime.predictors.baselines', 'NearestFirst'), 'problem_points': ('kernel_pipeline.runtime.predictors.baselines', 'problem_points')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.runtime.predictors.baselines import FixedFirst as FixedFirst  # noqa: F401, F811
+    from kernel_pipeline.runtime.predictors.baselines import NearestFirst as NearestFirst  # noqa: F401, F811
+    from kernel_pipeline.runtime.predictors.baselines import problem_points as problem_points  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..blocks import KernelBlock
-from ..encoding import distinct
+from ..columns import distinct
 from ..features import FeatureNames, Joint, Pairs
+from ..kernels import KernelBlock
 
 # Up to this many multiplications, OpenBLAS keeps a product on the caller's thread.
 _SERIAL_PRODUCT = 2**18

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..blocks import KernelBlock
-from ..encoding import distinct, row_count
-from ..families import distinct_parameters
+from ..kernels import KernelBlock
+from ..columns import distinct
+from ..columns import row_count
 from ..features import Features, Pairs
 from ..kernels import KernelTable
+from ..names import distinct_parameters
 from ..values import Value
 from .base import Prediction, Predictor
 from .ensemble import Ensemble, Scores
@@ -25,7 +26,7 @@ class _Translation(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class SourceModel:
+class RelatedModel:
     """As much of a related model as predicts times. It sees its own device and data type."""
 
     features: Features
@@ -140,7 +141,7 @@ class Correction:
 
 @dataclass(frozen=True)
 class Transferred(Predictor):
-    source: SourceModel
+    source: RelatedModel
     correction: Correction
     tuned: Ensemble
     """The source's networks, tuned on the timings. They and the correction err differently."""
@@ -176,3 +177,17 @@ class Transferred(Predictor):
 
     def native_files(self) -> dict[str, bytes]:
         return self.own.native_files()
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'SourceModel': ('kernel_pipeline.runtime.predictors.transferred', 'RelatedModel')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.runtime.predictors.transferred import RelatedModel as SourceModel  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

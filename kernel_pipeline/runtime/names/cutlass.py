@@ -3,7 +3,7 @@
 import re
 
 from ..values import Value
-from .library import NUMBER, TILE, Library, sizes, whole
+from .base import NUMBER, TILE, PrebuiltFamily, as_count, named_sizes
 
 _THREE = rf"{NUMBER}x{NUMBER}x{NUMBER}"
 _FORMS = {
@@ -19,14 +19,14 @@ _TAIL = re.compile(rf"_align(?P<alignment>{NUMBER})(?:_(?P<schedule>\w+))?")
 _OP_CLASS = re.compile(r"simt|wmma_tensorop|sptensorop|tensorop")
 
 
-class Cutlass(Library):
+class Cutlass(PrebuiltFamily):
     name = "cutlass"
-    usual = Library.usual | {"split_k_slices": 1, "swizzle_size": 1}
+    usual = PrebuiltFamily.usual | {"split_k_slices": 1, "swizzle_size": 1}
     marks = re.compile(r"^cutlass(3x)?_.*[0-9]x[0-9]")
 
     def parameters(self, name: str, settings: dict[str, Value]) -> dict[str, Value]:
         readings = (
-            sizes(keys, hit[0]) for form, keys in _FORMS.items() if (hit := form.search(name))
+            named_sizes(keys, hit[0]) for form, keys in _FORMS.items() if (hit := form.search(name))
         )
         found = next(readings, {})
         if op_class := _OP_CLASS.search(name):
@@ -35,7 +35,7 @@ class Cutlass(Library):
             found["alignment"] = int(tail["alignment"])
             if tail["schedule"]:
                 found["schedule"] = tail["schedule"]
-        if split := whole(settings.get("split_k_slices")):
+        if split := as_count(settings.get("split_k_slices")):
             found["split_k_factor"] = split
         return found
 

@@ -1,8 +1,4 @@
-"""What CK's classic instances need of a problem, as their `IsSupportedArgument` tests it.
-
-Each template prints other arguments in its `GetTypeString`. What it leaves out is taken at its
-most demanding, until a timing shows otherwise.
-"""
+"""CK's classic instances and CK Tile's convolutions, under the names that ckProfiler prints."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,20 +7,54 @@ from typing import Any
 
 import numpy as np
 
-from ..encoding import Columns
-from ..geometry import SPLITS
-from ..model_key import ModelKey
-from ..ops import CONV, GEMM
-from ..ops.base import Fields, Op
-from ..ops.conv import is_3d
-from ..ops.gemm import contiguous_axes
-from ..rules import Parameters, Rule
-from ..values import Value
-from .ck import padding_rule, split_of, split_rule, vector_rule, widest_vector
-from .ck_profiler import CkProfiler
-from .library import TILE, whole
-from .requirements import Requirements, differs, not_plain_gemm, not_pointwise
+from ...columns import Columns
+from ...geometry import SPLITS
+from ...model_key import ModelKey
+from ...ops import CONV, GEMM, Fields, Op, contiguous_axes, is_3d
+from ...rules import Parameters, Rule
+from ...values import Value, typed
+from ..base import (
+    NUMBER,
+    TILE,
+    PrebuiltFamily,
+    Requirements,
+    as_count,
+    differs,
+    named_sizes,
+    not_plain_gemm,
+    not_pointwise,
+)
+from . import padding_rule, split_of, split_rule, vector_rule, widest_vector
 
+_INSTANCE = re.compile(r"(?P<instance>\w+)\s*<(?P<arguments>[^<>]*)>?")
+_LABELLED = re.compile(r"(\w+): ?(\w+)")
+_SPLIT_K = re.compile(
+    rf"(?P<instance>Gemm[A-Za-z]+)_(?P<specialization>\w+?)_[RC]{{3}}_B(?P<block>{NUMBER})"
+    rf"_Vec(?P<vectors>[0-9x]+)_(?P<tile>{NUMBER}(?:x{NUMBER}){{3}})"
+)
+_LABELS = {
+    "BlkSize": ("block_size",),
+    "BlkTile": TILE,
+    "WaveTile": ("warp_tile_m", "warp_tile_n"),
+    "WaveMap": ("repeat_m", "repeat_n"),
+    "VmemReadVec": ("vec_a", "vec_b"),
+    "BlkGemmPipelinePrefetchStages": ("prefetch_stages",),
+}
+_WORDS = {
+    "BlkGemmPipelineScheduler": "scheduler",
+    "LoopScheduler": "scheduler",
+    "BlkGemmPipelineVersion": "pipeline",
+    "PipelineVersion": "pipeline",
+}
+# These print K0 and, after the other sizes, K1. Their product is the tile's depth.
+_K0_BY_K1 = re.compile(r"Device(Batched)?Gemm(Xdl|Dl)|DeviceGroupedConvBwdWeight_(Xdl_CShuffle|Dl)")
+# The numbers that a CK Tile convolution's name begins with.
+_OF_TILE_CONVOLUTION = (
+    *("ndim_spatial", "vec_a", "vec_b", "vec_c", "num_groups_to_merge", "has_si", "explicit_gemm"),
+    *(f"{part}_{axis}" for part in ("tile", "warp", "warp_tile") for axis in "mnk"),
+    *("has_dsb", "wave_groups"),
+)
+_PIPELINE = re.compile(r"(?P<pipeline>\w+), ?(?P<scheduler>int(?:ra|er)wave)")
 # By template: the places, among its numbers, of the widths for A, B and C, and the merged groups.
 _PLACES = {
     r"DeviceGemmXdl": (9, 11),
@@ -51,7 +81,6 @@ _FILTERS = ("Filter1x1Pad0", "Filter1x1Stride1Pad0", "Filter3x3")
 _WIDEST_UNIVERSAL_STORE = 8  # it writes no type of one byte
 _SPLITS = (*SPLITS, "kbatch", "k_batch")
 _WIDTHS = (2, 4, 8, 16)
-
 _ASSUMED = {f"assumed_{operand}": 1 for operand in "abc"}
 _STATED = {f"vec_{operand}": 1 for operand in "abc"}
 _OF_GEMM = {
@@ -62,7 +91,7 @@ _OF_GEMM = {
 _OF_CONV = {"filter": 0, "merged_groups": 1}
 
 
-class CkInstances(Requirements):
+class CkInstanceRequirements(Requirements):
     prefix = "ck_instance_"
     neutral = _ASSUMED | _STATED | _OF_GEMM | _OF_CONV
 
@@ -81,10 +110,10 @@ class CkInstances(Requirements):
 
     def read(self, name: str, key: ModelKey) -> dict[str, float]:
         found = CkProfiler().read(name).parameters
-        if not all(whole(found.get(size)) for size in TILE):
+        if not all(as_count(found.get(size)) for size in TILE):
             return {}
         # What CK Tile's widths need where it merges groups is not known.
-        widths = {} if whole(found.get("num_groups_to_merge")) > 1 else _widths(name, found)
+        widths = {} if as_count(found.get("num_groups_to_merge")) > 1 else _widths(name, found)
         if "Conv" in str(found.get("instance")):
             filters = [place for place, word in enumerate(_FILTERS, 1) if word in name]
             own = {"filter": max(filters, default=0), "merged_groups": widths.pop("merged", 1)}
@@ -101,16 +130,66 @@ class CkInstances(Requirements):
         return _conv_rules(key, CONV.filled(problem), needs) if op is CONV else {}
 
 
+class CkProfiler(PrebuiltFamily):
+    name = "ckprofiler"
+    requirements = CkInstanceRequirements()
+    marks = re.compile(r"^Device\w*(Gemm|Conv)\w*\s*<|^GemmXdlSplitK|^GroupedConvolution\w+<")
+
+    def parameters(self, name: str, settings: dict[str, Value]) -> dict[str, Value]:
+        found = _of_split_k(name) or _of_template(name)
+        for label, text in _LABELLED.findall(name):
+            if label in _LABELS:
+                found |= named_sizes(_LABELS[label], text)
+            elif label in _WORDS:
+                found[_WORDS[label]] = text.lower()
+        if threads := as_count(found.get("block_size")):
+            found["num_waves"] = max(threads // 64, 1)
+        if split := as_count(settings.get("KBatch")):
+            found["split_k_factor"] = split
+        return found
+
+
+def _of_split_k(name: str) -> dict[str, Value]:
+    if not (match := _SPLIT_K.match(name)):
+        return {}
+    m, n, k0, k1 = map(int, match["tile"].split("x"))
+    found: dict[str, Value] = {key: match[key] for key in ("instance", "specialization")}
+    found |= {"block_size": int(match["block"]), "tile_m": m, "tile_n": n, "tile_k": k0 * k1}
+    return found | named_sizes(("vec_a", "vec_b", "vec_c"), match["vectors"])
+
+
+def _of_template(name: str) -> dict[str, Value]:
+    """Reads a list of template arguments, whose numbers begin with the block and the tile."""
+    if not (match := _INSTANCE.match(name)):
+        return {}
+    arguments = [typed(text.strip()) for text in match["arguments"].split(",") if ":" not in text]
+    numbers = [each for each in arguments if type(each) is int]
+    words = [each for each in arguments if isinstance(each, str)]
+    found: dict[str, Value] = {"instance": match["instance"]}
+    if words and words[0]:
+        found["specialization"] = words[0]
+    if match["instance"].startswith("GroupedConvolution"):
+        found |= dict(zip(_OF_TILE_CONVOLUTION, numbers, strict=False))
+        if named := _PIPELINE.search(name.lower()):
+            found |= named.groupdict()
+    elif len(numbers) >= 4:
+        found |= dict(zip(("block_size", *TILE), numbers, strict=False))
+        found |= {f"argument{place}": value for place, value in enumerate(numbers) if place >= 4}
+        if len(numbers) > 4 and _K0_BY_K1.fullmatch(match["instance"]):
+            found["tile_k"] = numbers[3] * numbers[4]
+    return found
+
+
 def _widths(name: str, found: Mapping[str, Value]) -> dict[str, int]:
     """Gives the vector widths that the name states, by operand, and the merged groups."""
     instance = str(found.get("instance"))
     places = next((own for form, own in _PLACES.items() if re.fullmatch(form, instance)), ())
     if "ConvFwd" in instance and "argument12" not in found:  # older names give no width for C
         places = places[:2]
-    stated = {operand: whole(found.get(f"vec_{operand}")) for operand in "abc"}
+    stated = {operand: as_count(found.get(f"vec_{operand}")) for operand in "abc"}
     stated |= {operand.lower(): int(width) for operand, width in _LABELLED_WIDTH.findall(name)}
     for operand, place in zip(("a", "b", "c", "merged"), places, strict=False):
-        stated[operand] = whole(found.get(f"argument{place}"))
+        stated[operand] = as_count(found.get(f"argument{place}"))
     # An instance that loads single elements is there for odd sizes, and stores them singly too.
     if _SCALAR_STORES.fullmatch(instance) or stated["a"] == stated["b"] == 1:
         stated["c"] = stated["c"] or 1
@@ -127,20 +206,20 @@ def _of_gemm(name: str, key: ModelKey, found: Mapping[str, Value]) -> dict[str, 
     layout = _LAYOUT.search(name)
     axes = contiguous_axes(layout[1].lower() if layout else key.layout)
     padded = "".join(_PADDING.findall(name)).lower()
-    needs: dict[str, float] = {size: whole(found[size]) for size in TILE}
+    needs: dict[str, float] = {size: as_count(found[size]) for size in TILE}
     if _K0_ALONE.fullmatch(instance):
-        needs["tile_k"] *= whole(found.get("argument4")) or 1
+        needs["tile_k"] *= as_count(found.get("argument4")) or 1
     if "BlkTile" in name:
         # The universal GEMM needs no padding of an M or N that its inputs are not contiguous in.
         padded += "".join(axis for axis in "mn" if axis not in axes[:2])
         needs["read_k"] = widest_vector(key.dtype)
         if found.get("pipeline", "v1") != "v1":  # each of the others prefetches two or more
-            needs["least_steps"] = (whole(found.get("prefetch_stages")) or 2) + 1
+            needs["least_steps"] = (as_count(found.get("prefetch_stages")) or 2) + 1
     elif instance == "DeviceGemm_Xdl_CShuffleV2":
         needs["least_steps"] = 4
     elif _TWO_STEPS_A_TURN.search(name):
         needs["steps_a_turn"] = 2
-    needs["split"] = max([1, *(whole(v) for n, v in found.items() if n.lower() in _SPLITS)])
+    needs["split"] = max([1, *(as_count(v) for n, v in found.items() if n.lower() in _SPLITS)])
     needs |= {f"pad_{axis}": axis in padded for axis in "mnk"}
     return needs | {f"along_{o}": "mnk".index(axis) for o, axis in zip("abc", axes, strict=True)}
 

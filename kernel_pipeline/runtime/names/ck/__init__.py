@@ -5,25 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from ..model_key import ModelKey
-from ..ops import ATTENTION, GEMM, OPS
-from ..ops.base import Fields
-from ..ops.dtypes import element_bytes, output_dtype
-from ..ops.gemm import contiguous_axes
-from ..rules import Parameters, Rule
-from .base import Family, ParsedName
-from .ck_conv import CK_ALIASES, parse_conv
-from .ck_fmha import FEATURES, parse_fmha
-from .ck_gemm import parse_gemm
+from ...dtypes import element_bytes, output_dtype
+from ...model_key import ModelKey
+from ...ops import ATTENTION, GEMM, OPS, Fields, contiguous_axes
+from ...rules import Parameters, Rule
+from ..base import KernelFamily, ParsedName
+from .tile import CK_ALIASES, FMHA_FEATURES, parse_conv, parse_fmha, parse_gemm
 
 _WIDEST_BYTES = 16
 _TILES_AND_PADS = frozenset(f"{part}_{axis}" for part in ("tile", "built_pad") for axis in "mnk")
 
 
-class ComposableKernel(Family):
+class ComposableKernel(KernelFamily):
     rule_parameters = _TILES_AND_PADS | {
         *("split_k_factor", "vec_a", "vec_b", "vec_c", "max_hdim_q", "max_hdim_v"),
-        *(f"for_{feature}" for feature in FEATURES),
+        *(f"for_{feature}" for feature in FMHA_FEATURES),
     }
 
     def parse(self, name: str) -> ParsedName | None:
@@ -41,7 +37,7 @@ class ComposableKernel(Family):
 
 def _attention_rules(problem: Fields, kernel: Parameters) -> dict[Rule, Any]:
     rules = {}
-    for name in FEATURES:
+    for name in FMHA_FEATURES:
         if name in problem and f"for_{name}" in kernel:
             rule = Rule(f"ck_for_{name}", f"it is built for another {name}")
             rules[rule] = problem[name] != kernel[f"for_{name}"]

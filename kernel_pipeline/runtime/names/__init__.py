@@ -1,14 +1,20 @@
 """Reads a kernel's name: by the user's pattern, by a family's grammar, or by a guess."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import lru_cache
 
-from .families import FAMILIES, LIBRARIES
-from .families.base import ParsedName, split_groups
-from .families.own import parse_own
-from .values import Value
+from ..values import Value
+from .aiter import Aiter
+from .base import KernelFamily, ParsedName, PrebuiltFamily, split_groups
+from .builtin import Builtin, parse_custom
+from .ck import ComposableKernel
+from .ck.profiler import CkProfiler
+from .cutlass import Cutlass
+from .hipblaslt import HipBlasLt, Tensile
+from .miopen import Miopen
+from .rocmlir import RocMlir
 
 MAX_NAME_LENGTH = 2000
 Matcher = Callable[[str, str], "re.Match[str] | None"]
@@ -17,6 +23,26 @@ Matcher = Callable[[str, str], "re.Match[str] | None"]
 _BARE_INDEX = re.compile(
     r"(?i)((kernel|solution|sol|config|instance|algo|index|idx|id)[ _:=-]?)?#?-?[0-9]+(\.0)?(\|.*)?"
 )
+# By the `family` of a model key. A name is tried against each grammar in this order.
+FAMILIES: dict[str, KernelFamily] = {
+    "ck": ComposableKernel(),
+    **dict.fromkeys(("triton", "cpu"), Builtin()),
+    "rocmlir": RocMlir(),
+    "aiter": Aiter(),
+    "ckprofiler": CkProfiler(),
+    "cutlass": Cutlass(),
+    "hipblaslt": HipBlasLt(),
+    "tensile": Tensile(),
+    "miopen": Miopen(),
+}
+PREBUILT_FAMILIES = {
+    name: family for name, family in FAMILIES.items() if isinstance(family, PrebuiltFamily)
+}
+REQUIREMENTS = [family.requirements for family in FAMILIES.values() if family.requirements]
+REQUIREMENT_PARAMETERS = frozenset(
+    name for requirements in REQUIREMENTS for name in requirements.parameter_names
+)
+_UNKNOWN = KernelFamily()
 
 
 @lru_cache(maxsize=65536)
@@ -24,7 +50,7 @@ def parse_name(name: str) -> ParsedName:
     """Reads a name by the first grammar that it follows, or else by a guess."""
     name = name[:MAX_NAME_LENGTH]
     readings = (family.parse(name) for family in FAMILIES.values())
-    return parse_own(name) or next(filter(None, readings), None) or _guess(name)
+    return parse_custom(name) or next(filter(None, readings), None) or _guess(name)
 
 
 @lru_cache(maxsize=65536)
@@ -73,7 +99,21 @@ def _guess(name: str) -> ParsedName:
         key["dtype"] = dtype[1]
     if pipeline := re.search(r"_(async|mem|compv[0-9]+)", name):
         parameters["pipeline"] = pipeline[1]
-    if library := next((each for each in LIBRARIES.values() if each.marks.search(name)), None):
+    if library := next(
+        (each for each in PREBUILT_FAMILIES.values() if each.marks.search(name)), None
+    ):
         read = library.read(name)
         return replace(read, key=key, parameters=parameters | read.parameters, guessed=True)
     return ParsedName(name, key, parameters, guessed=True)
+
+
+def family_named(name: str) -> KernelFamily:
+    """Gives the family of this name. Of a user's own, nothing is known."""
+    return FAMILIES.get(name, _UNKNOWN)
+
+
+def distinct_parameters(names: Collection[str]) -> list[str]:
+    """Leaves out second names for one thing, what only rules read, and fixed-up pad flags."""
+    aliases = {alias for family in FAMILIES.values() for alias in family.aliases(names)}
+    aliases |= REQUIREMENT_PARAMETERS
+    return [name for name in names if name not in aliases and f"built_{name}" not in names]

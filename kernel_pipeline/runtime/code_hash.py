@@ -1,10 +1,8 @@
-"""Digests a Triton kernel's source, so that an edit and a namesake are known for what they are.
-
-Triton's own key holds the kernel's line number, so a new comment above it would outdate a model.
-"""
+"""The part of a toolchain's name that stands for a user's own source code."""
 
 import ast
 import inspect
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,15 +13,50 @@ from typing import Any
 
 import numpy as np
 
-from ..sources import TRITON_KERNEL, source_stamp
-from ..values import digest
-from .terms import plain_value
+from .values import digest, plain_value
 
+AUTOTUNE_FAMILY = "autotune"
+FAMILY_FILES = "sources"
+TRITON_KERNEL = "kernel"
+_CODE_HASH = re.compile(rf"\b({FAMILY_FILES}|{TRITON_KERNEL}) [0-9a-f]{{16}}\b")
+_TRITON_RELEASE = re.compile(r"\btriton[ =_-]*v?([0-9]+(\.[0-9]+)+)", re.IGNORECASE)
 _PLAIN = (int, float, str, tuple, Enum, np.generic)
 
 
+def code_hash(kind: str, *contents: object) -> str:
+    return f"{kind} {digest(*contents)}"
+
+
+def code_hash_in(toolchain: str | None) -> str | None:
+    """Finds the stamp of the source alone."""
+    match = _CODE_HASH.search(toolchain or "")
+    return match[0] if match else None
+
+
+def revision_in(toolchain: str | None) -> str | None:
+    """Finds what timings must share to be of one kernel.
+
+    Under `autotune` that includes Triton's release: a shape that is not timed again would keep its
+    old winner for good.
+    """
+    source = code_hash_in(toolchain)
+    if source and source.startswith(TRITON_KERNEL) and (release := triton_release(toolchain)):
+        return f"{source}, triton {release}"
+    return source
+
+
+def triton_release(toolchain: str | None) -> str | None:
+    match = _TRITON_RELEASE.search(toolchain or "")
+    return match[1] if match else None
+
+
+def newest_revision(toolchains: list[str]) -> str | None:
+    """Finds the stamp of the last of these toolchains that has one."""
+    return next(filter(None, map(revision_in, reversed(toolchains))), None)
+
+
 @dataclass(frozen=True)
-class Origin:
+class KernelOrigin:
     """Where a kernel is defined, and as what."""
 
     file: str
@@ -37,7 +70,7 @@ class Origin:
     stamp: str
 
     @classmethod
-    def of(cls, kernel: Any, key: Sequence[str]) -> "Origin":
+    def of(cls, kernel: Any, key: Sequence[str]) -> "KernelOrigin":
         function, tree = _parsed(kernel)
         file = Path(function.__code__.co_filename).resolve()
         packages = takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents)
@@ -47,7 +80,7 @@ class Origin:
             qualname=function.__qualname__,
             code=digest(_spelling(tree)),
             variant=digest(list(key), _captured(kernel)),
-            stamp=kernel_stamp(kernel, key),
+            stamp=kernel_hash(kernel, key),
         )
 
     def exists(self) -> bool:
@@ -62,11 +95,11 @@ class Origin:
         )
 
 
-def kernel_stamp(kernel: Any, key: Sequence[str]) -> str:
+def kernel_hash(kernel: Any, key: Sequence[str]) -> str:
     """Covers the kernel, the Triton functions and constants that it uses, and its key."""
     parts: dict[int, str] = {}
     _add(kernel, parts)
-    return source_stamp(TRITON_KERNEL, list(parts.values()), list(key))
+    return code_hash(TRITON_KERNEL, list(parts.values()), list(key))
 
 
 def _add(kernel: Any, parts: dict[int, str]) -> None:
@@ -96,7 +129,7 @@ def _captured(kernel: Any, callers: tuple[Any, ...] = ()) -> list[Any]:
         for value in (*inspect.getclosurevars(each).nonlocals.values(), *(each.__defaults__ or ()))
     ]
     return [
-        [kernel_stamp(value, ()), _captured(value, (*callers, function))]
+        [kernel_hash(value, ()), _captured(value, (*callers, function))]
         if _is_jitted(value)
         else _constant(value)
         for value in values

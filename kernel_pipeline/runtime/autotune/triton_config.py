@@ -1,0 +1,65 @@
+"""Triton's configurations and tuning keys, as kernel parameters and problem fields."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ..column_names import is_reserved
+from ..dtypes import canonical_dtype
+from ..ops import op_by_columns
+from ..values import Value, plain_value
+
+MIXED_DTYPES = "dtypes"
+NOT_LAUNCHED = "it could not be compiled or launched"
+
+
+def parameters_of(config: Mapping[str, Any]) -> dict[str, Value]:
+    """Gives the parameters in the attributes of a `triton.Config`, less those that are not set."""
+    given = {**config, **config["kwargs"]}
+    if given.get("num_ctas") == 1:
+        del given["num_ctas"]
+    return _named({n: v for n, v in given.items() if n not in ("kwargs", "pre_hook")})
+
+
+def problem_of(key: Mapping[str, Any], dtypes: Sequence[str]) -> dict[str, Value]:
+    """Gives the problem of a call. A model is for one dtype, so any mix of them is a field."""
+    fields = _named(key)
+    if len(set(dtypes)) > 1 or not fields:
+        fields[MIXED_DTYPES] = "-".join(dtypes) or "absent"
+    return fields
+
+
+def dtypes_of(spelt: Iterable[object]) -> list[str]:
+    return [canonical_dtype(str(each)) for each in spelt]
+
+
+def main_dtype(dtypes: Sequence[str]) -> str | None:
+    """Names a call's dtype: that of its first floating-point tensor, or else of its first."""
+    floating = (each for each in dtypes if not each.startswith(("int", "uint", "bool")))
+    return next(floating, dtypes[0] if dtypes else None)
+
+
+def unnamed_key(place: int) -> str:
+    """Names a key's value where, as in Triton's cache, only its place is known."""
+    return f"key_{place}"
+
+
+def is_unnamed_key(field: str) -> bool:
+    return bool(re.fullmatch(r"key_[0-9]+", field))
+
+
+def impossible_fields(problem: Mapping[str, Value]) -> list[str]:
+    """Finds the sizes that no drop may hold, such as the M of 0 in an empty batch."""
+    names = {name.lower(): name for name in problem}
+    op = op_by_columns("", names)
+    given = ((field, problem[names[field]]) for field in op.fields if field in names)
+    return [
+        names[field]
+        for field, value in given
+        if isinstance(value, int | float) and value < op.least(field)
+    ]
+
+
+def _named(values: Mapping[str, Any]) -> dict[str, Value]:
+    plain = ((name, plain_value(value)) for name, value in values.items())
+    return {f"arg_{n}" if is_reserved(n) else n: v for n, v in plain if v is not None}

@@ -1,0 +1,104 @@
+"""One ranking of the kernels for every problem."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..cache import cached_property
+from ..columns import chunks, distinct
+from ..features import Pairs
+from .base import Prediction, Predictor
+from .ensemble import Ensemble
+
+_LEAD = 0.005  # in log time
+
+
+@dataclass(frozen=True)
+class FixedRanking(Predictor):
+    mean_efficiency: np.ndarray
+    """Of each of the model's kernels, over the training problems."""
+    ensemble: Ensemble
+    """It gives the best time, the failures, and the times of kernels that were never measured."""
+
+    remark = "One fixed ranking is served, and it is faster on average."
+
+    def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
+        log_ms, failure, best, _ = self.ensemble.score(pairs)
+        is_own = pairs.k < len(self.mean_efficiency)
+        shares = np.maximum(self.mean_efficiency, 1e-6)[pairs.k * is_own]
+        log_ms = np.where(is_own, best - np.log(shares), log_ms)
+        return Prediction(log_ms, np.zeros(len(pairs)) if all_run else failure)
+
+    def failure(self, pairs: Pairs) -> np.ndarray:
+        return self.ensemble.failure(pairs)
+
+    def for_times(self) -> Predictor:
+        return self.ensemble
+
+
+@dataclass(frozen=True)
+class BaselineFirst(Predictor):
+    model: Predictor
+
+    @abstractmethod
+    def leaders(self, pairs: Pairs, problems: np.ndarray) -> np.ndarray:
+        """Gives the position of the kernel that comes first on each of these problems."""
+
+    def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
+        log_ms, failure = self.model.predict(pairs, all_run=all_run)
+        asked, which = distinct(pairs.p, pairs.problems.count)
+        leaders = self.leaders(pairs, asked)
+        first = self.model.predict(pairs.others(asked, leaders), all_run=True).log_ms[which]
+        # What the model puts ahead of the leader goes just behind it, in the same order.
+        ahead = first + _LEAD - log_ms
+        log_ms = np.where(ahead > 0, first + _LEAD / (1 + np.abs(ahead)), log_ms)
+        return Prediction(np.where(pairs.k == leaders[which], first, log_ms), failure)
+
+    def failure(self, pairs: Pairs) -> np.ndarray:
+        return self.model.failure(pairs)
+
+    def for_times(self) -> Predictor:
+        return self.model
+
+    def importance(self) -> np.ndarray | None:
+        return self.model.importance()
+
+
+@dataclass(frozen=True)
+class FixedFirst(BaselineFirst):
+    kernel: int
+
+    remark = "The kernel that is fastest on average comes first wherever it runs."
+
+    def leaders(self, pairs: Pairs, problems: np.ndarray) -> np.ndarray:
+        return np.full(len(problems), self.kernel)
+
+
+@dataclass(frozen=True)
+class NearestFirst(BaselineFirst):
+    points: np.ndarray
+    """The training problems, as `problem_points` gives them, but one a column."""
+    winners: np.ndarray
+
+    remark = "The winner of the nearest measured problem comes first."
+
+    def leaders(self, pairs: Pairs, problems: np.ndarray) -> np.ndarray:
+        asked = problem_points(pairs, problems)
+        nearest = np.empty(len(asked), int)
+        for rows in chunks(len(asked), len(self.winners)):
+            # This falls as the distance grows. Unlike BLAS, einsum treats every row alike.
+            closeness = np.einsum("ij,jk->ik", asked[rows], self.points) - self._half_norms
+            nearest[rows] = closeness.argmax(axis=1)
+        return self.winners[nearest]
+
+    @cached_property
+    def _half_norms(self) -> np.ndarray:
+        return (self.points**2).sum(axis=0) / 2
+
+
+def problem_points(pairs: Pairs, problems: np.ndarray) -> np.ndarray:
+    """Places problems by the logarithms of their fields."""
+    encoded = (pairs.problems.features[name] for name in pairs.features.problem_encoding.names())
+    columns = [np.zeros(len(problems)), *(values[problems] for values in encoded)]
+    return np.nan_to_num(np.column_stack(columns))
