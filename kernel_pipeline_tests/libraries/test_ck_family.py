@@ -63,7 +63,7 @@ def test_builds_on_one_checkout_wait_for_each_other(workspace, checkout, monkeyp
                 lambda tile: build(workspace, "gemm", [ck_gemm(tile)]), ["64x64x64", "128x64x64"]
             )
         )
-    assert all(isinstance(path, Path) for each in built for path in each.values())
+    assert all(isinstance(path, Path) for results in built for path in results.values())
 
 
 def test_waves_come_from_the_checkouts_table(workspace, checkout):
@@ -157,7 +157,7 @@ def test_each_fault_costs_only_its_own_kernel(workspace, checkout, mi300x, monke
         runner,
     ):
         measurements = runner.measure(*task, workspace.settings.validation.timing)
-    assert [each.failure and each.failure.kind for each in measurements] == list(kinds.values())
+    assert [timed.failure and timed.failure.kind for timed in measurements] == list(kinds.values())
     assert "no such pipeline" in measurements[0].failure.detail
     assert "a HIP call or the launch failed" in measurements[-2].failure.detail
     assert len(measurements[2].samples_ms) == len(measurements[-1].samples_ms) == 5
@@ -175,7 +175,7 @@ def measure(workspace, names, fields=GEMM):
 def test_a_stream_k_budget_comes_from_the_name_alone(workspace, checkout, mi300x, monkeypatch):
     monkeypatch.setenv("CK_TILE_STREAMK_BUDGET_PCT", "10")
     names = [ck_gemm(), ck_gemm() + "_streamk", ck_gemm() + "_streamk|budget_pct=25"]
-    plain, full, quarter = (each.latency_ms for each in measure(workspace, names))
+    plain, full, quarter = (timed.latency_ms for timed in measure(workspace, names))
     assert [full, quarter] == pytest.approx([plain, 4 * plain])
     assert calls(checkout) == ["2"]
     for worker in checkout.glob("tile_engine/ops/gemm/*.py"):
@@ -189,14 +189,15 @@ def test_time_on_the_host_is_charged_to_no_kernel(workspace, checkout, mi300x, m
     monkeypatch.setenv("STAND_IN_PREPARE_SECONDS", "1.5")
     names = [ck_gemm(), ck_gemm(pipeline="mem")]
     large = {"m": 64, "n": 32768, "k": 4096}
-    assert [each.failure for each in measure(workspace, names, large)] == [None, None]
+    assert [timed.failure for timed in measure(workspace, names, large)] == [None, None]
     with pytest.raises(NotPrepared, match="could not set it up"):
         measure(workspace, names)
 
 
-def test_a_kernel_that_hangs_first_is_told_from_a_slow_host(workspace, checkout, mi300x):
-    hung, sound = measure(workspace, [ck_gemm(pipeline="hangs"), ck_gemm()])
-    assert (hung.failure.kind, sound.failure) == ("timeout", None)
+def test_a_kernel_that_hangs_first_differs_from_a_slow_host(workspace, checkout, mi300x):
+    configure(workspace, validation={"run_seconds": 2})
+    hung, working = measure(workspace, [ck_gemm(pipeline="hangs"), ck_gemm()])
+    assert (hung.failure.kind, working.failure) == ("timeout", None)
 
 
 @pytest.mark.parametrize(
@@ -240,8 +241,8 @@ def test_a_sweep_takes_a_kernel_set_and_uses_every_card(
         json.dumps([{"M": 64 * i, "N": 64, "K": 64} for i in range(1, 5)])
     )
     flags = ["--config", "sample", "--limit", 3, "--problems", tmp_path / "p.json"]
-    done = call("sweep", "--family", "ck", "--op", "gemm_universal", *flags)
-    rows = pd.read_csv(done.out.strip())
+    called = call("sweep", "--family", "ck", "--op", "gemm_universal", *flags)
+    rows = pd.read_csv(called.out.strip())
     assert len(rows) == 12
     assert rows["is_valid"].all()
     assert set((checkout / "cards.log").read_text().split()) == {"0", "1"}
@@ -258,8 +259,8 @@ def test_doctor_names_each_missing_prerequisite(workspace, checkout):
     ):
         (checkout / name).unlink()
     missing = [line for line in call("doctor").out.splitlines() if line.startswith("missing  ck")]
-    for mend, line in zip(("install ROCm", "cmake", "update it"), missing, strict=True):
-        assert mend in line
+    for remedy, line in zip(("install ROCm", "cmake", "update it"), missing, strict=True):
+        assert remedy in line
 
 
 def test_what_only_some_runs_need_is_named_but_stops_no_build(workspace, checkout, tmp_path):

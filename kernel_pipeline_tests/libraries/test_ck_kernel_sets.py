@@ -26,7 +26,7 @@ def kernels(tmp_path):
     return run
 
 
-def one(shape="128x128x32 2x2x1 32x32x16", top=None, **traits):
+def one_kernel(shape="128x128x32 2x2x1 32x32x16", top=None, **traits):
     numbers = map(int, shape.replace(" ", "x").split("x"))
     return {
         "tile_config": dict(zip(NINE, numbers, strict=True)),
@@ -36,7 +36,7 @@ def one(shape="128x128x32 2x2x1 32x32x16", top=None, **traits):
 
 
 def conv_compv4(shape, **traits):
-    return one(shape, {"variant": "forward"}, pipeline="compv4", **traits)
+    return one_kernel(shape, {"variant": "forward"}, pipeline="compv4", **traits)
 
 
 def test_every_form_counts(kernels):
@@ -53,12 +53,12 @@ def test_every_form_counts(kernels):
         },
         "trait_config": {"persistent": {"values": [False, True]}},
     }
-    found = json.loads(kernels(content, "--json", arch=None).out)
-    assert found["total"] == 48
-    assert found["valid"] == 48
-    assert found["targets"] == ["gfx90a", "gfx942"]
+    facts = json.loads(kernels(content, "--json", arch=None).out)
+    assert facts["total"] == 48
+    assert facts["valid"] == 48
+    assert facts["targets"] == ["gfx90a", "gfx942"]
     assert (
-        found["kernels"][1]
+        facts["kernels"][1]
         == "gemm_bf16_rcr_compv4_cshuffle_intrawave_False_False_False_True_64x64x32_2x2x1_32x32x16"
     )
 
@@ -66,35 +66,45 @@ def test_every_form_counts(kernels):
 @pytest.mark.parametrize(
     ("content", "arch", "reason"),
     [
-        (one(), "gfx942", None),
-        (one(), "gfx9", "does not know"),
-        (one("24x128x32 1x4x1 16x16x16"), "gfx942", "multiple of 16x16x8"),
-        (one("32x128x32 2x2x1 32x32x16"), "gfx942", "fit in the tile"),
-        (one("128x128x32 2x4x1 32x32x16"), "gfx942", "wave layout is not listed"),
-        (one("128x128x32 1x2x1 32x32x16"), "gfx942", "GEMM takes only"),
-        (one("128x128x32 2x2x1 32x32x32"), "gfx942", "warp tile is not listed"),
-        (one("128x128x32 2x2x1 32x32x32", {"datatype": {"a": "fp8", "b": "fp8"}}), "gfx908", None),
-        (one(top={"variant": "preshuffle"}), "gfx942", "preshuffle needs"),
-        (one(pipeline="preshufflev2"), "gfx942", "only for preshuffle"),
-        (one(top={"variant": "bwd_data"}, pipeline="compv5"), "gfx942", "backward convolution"),
-        (one(scheduler="interwave"), "gfx942", "interwave"),
-        (one("128x128x128 2x2x1 32x32x16"), "gfx942", None),
-        (one("128x128x128 2x2x1 32x32x16", pipeline="compv4"), "gfx942", "LDS"),
-        (one("128x128x128 2x2x1 32x32x16", pipeline="compv4"), "gfx950", None),
+        (one_kernel(), "gfx942", None),
+        (one_kernel(), "gfx9", "does not know"),
+        (one_kernel("24x128x32 1x4x1 16x16x16"), "gfx942", "multiple of 16x16x8"),
+        (one_kernel("32x128x32 2x2x1 32x32x16"), "gfx942", "fit in the tile"),
+        (one_kernel("128x128x32 2x4x1 32x32x16"), "gfx942", "wave layout is not listed"),
+        (one_kernel("128x128x32 1x2x1 32x32x16"), "gfx942", "GEMM takes only"),
+        (one_kernel("128x128x32 2x2x1 32x32x32"), "gfx942", "warp tile is not listed"),
         (
-            one("128x128x128 2x2x1 32x32x16", {"variant": "forward"}, double_smem_buffer=True),
+            one_kernel("128x128x32 2x2x1 32x32x32", {"datatype": {"a": "fp8", "b": "fp8"}}),
+            "gfx908",
+            None,
+        ),
+        (one_kernel(top={"variant": "preshuffle"}), "gfx942", "preshuffle needs"),
+        (one_kernel(pipeline="preshufflev2"), "gfx942", "only for preshuffle"),
+        (
+            one_kernel(top={"variant": "bwd_data"}, pipeline="compv5"),
+            "gfx942",
+            "backward convolution",
+        ),
+        (one_kernel(scheduler="interwave"), "gfx942", "interwave"),
+        (one_kernel("128x128x128 2x2x1 32x32x16"), "gfx942", None),
+        (one_kernel("128x128x128 2x2x1 32x32x16", pipeline="compv4"), "gfx942", "LDS"),
+        (one_kernel("128x128x128 2x2x1 32x32x16", pipeline="compv4"), "gfx950", None),
+        (
+            one_kernel(
+                "128x128x128 2x2x1 32x32x16", {"variant": "forward"}, double_smem_buffer=True
+            ),
             "gfx942",
             "LDS",
         ),
-        (one("96x128x32 2x2x1 32x32x16"), "gfx942", "not a multiple of waves"),
-        (one("192x128x32 2x2x1 32x32x16"), "gfx942", "wrong results"),
-        (one("192x128x32 2x2x1 32x32x16", epilogue="default"), "gfx942", None),
+        (one_kernel("96x128x32 2x2x1 32x32x16"), "gfx942", "not a multiple of waves"),
+        (one_kernel("192x128x32 2x2x1 32x32x16"), "gfx942", "wrong results"),
+        (one_kernel("192x128x32 2x2x1 32x32x16", epilogue="default"), "gfx942", None),
         (
-            one("192x128x32 2x2x1 32x32x16", {"variant": "batched"}, epilogue="default"),
+            one_kernel("192x128x32 2x2x1 32x32x16", {"variant": "batched"}, epilogue="default"),
             "gfx942",
             "wrong results",
         ),
-        (one("192x128x32 2x2x1 16x16x16", {"variant": "batched"}), "gfx942", None),
+        (one_kernel("192x128x32 2x2x1 16x16x16", {"variant": "batched"}), "gfx942", None),
         (conv_compv4("64x64x64 4x1x1 16x16x16", double_smem_buffer=True), "gfx942", None),
         (conv_compv4("64x64x64 4x1x1 16x16x16"), "gfx942", "needs double_smem_buffer"),
         (
@@ -102,24 +112,28 @@ def test_every_form_counts(kernels):
             "gfx942",
             "only the tiles",
         ),
-        (one(top={"variant": "stream_k"}, epilogue="default"), "gfx942", "stream-K"),
-        (one(pipeline="comp_tdm", epilogue="tdm"), "gfx942", "zeros"),
-        (one("128x128x32 2x2x1 16x16x32", pipeline="comp_tdm_v2", epilogue="tdm"), "gfx1250", None),
+        (one_kernel(top={"variant": "stream_k"}, epilogue="default"), "gfx942", "stream-K"),
+        (one_kernel(pipeline="comp_tdm", epilogue="tdm"), "gfx942", "zeros"),
         (
-            one("128x128x32 2x1x1 16x16x32", pipeline="comp_tdm_v2", epilogue="tdm"),
+            one_kernel("128x128x32 2x2x1 16x16x32", pipeline="comp_tdm_v2", epilogue="tdm"),
+            "gfx1250",
+            None,
+        ),
+        (
+            one_kernel("128x128x32 2x1x1 16x16x32", pipeline="comp_tdm_v2", epilogue="tdm"),
             "gfx1250",
             "exactly 4",
         ),
-        (one("128x128x32 2x2x1 16x16x32", pipeline="comp_async"), "gfx1250", "all pads"),
-        (one("128x128x32 2x4x1 16x16x32"), "gfx1250", "8 waves"),
+        (one_kernel("128x128x32 2x2x1 16x16x32", pipeline="comp_async"), "gfx1250", "all pads"),
+        (one_kernel("128x128x32 2x4x1 16x16x32"), "gfx1250", "8 waves"),
     ],
 )
 def test_each_rule(kernels, content, arch, reason):
-    done = kernels(content, "--validate", "--json", arch=arch)
-    assert [reason in each for each in json.loads(done.out)["reasons"]] == (
+    called = kernels(content, "--validate", "--json", arch=arch)
+    assert [reason in reason for reason in json.loads(called.out)["reasons"]] == (
         [True] if reason else []
     )
-    assert done.code == (1 if reason else 0)
+    assert called.code == (1 if reason else 0)
 
 
 @pytest.mark.parametrize(
@@ -139,16 +153,16 @@ def test_each_rule(kernels, content, arch, reason):
     ],
 )
 def test_a_mistake_is_named_by_its_path(kernels, content, path):
-    done = kernels(content)
-    assert done.code == 1
-    assert f"set.json: {path}" in done.err
+    called = kernels(content)
+    assert called.code == 1
+    assert f"set.json: {path}" in called.err
 
 
 @pytest.mark.parametrize(("arch", "warns"), [("gfx942", True), ("gfx950", False)])
 def test_an_asynchronous_pipeline_is_doubted_before_gfx950(kernels, arch, warns):
-    done = kernels(one(pipeline="comp_async"), "--validate", arch=arch)
-    assert done.code == 0
-    assert ("not known to build" in done.err) == warns
+    called = kernels(one_kernel(pipeline="comp_async"), "--validate", arch=arch)
+    assert called.code == 0
+    assert ("not known to build" in called.err) == warns
 
 
 def test_a_vast_set_is_counted_but_not_filtered(kernels):
@@ -181,7 +195,7 @@ def test_a_vast_set_is_counted_but_not_filtered(kernels):
     ],
 )
 def test_declarations_compile_and_keep_every_parameter_that_they_can(kernels, tmp_path, content):
-    done = kernels(content, "--validate", "--export-cpp")
+    called = kernels(content, "--validate", "--export-cpp")
     (tmp_path / "set.cpp").write_text(
         f'#include "{CK_HEADER}"\nusing namespace ck_tile::dispatcher;\n{done.out}Registry* unambiguous; int main() {{}}'
     )
@@ -198,31 +212,31 @@ def test_declarations_compile_and_keep_every_parameter_that_they_can(kernels, tm
     ]
     assert sorted(map(str, declared)) == sorted(
         {
-            str({name: type(value)(each[name]) for name, value in declared[0].items()})
-            for each in valid
+            str({name: type(value)(name[name]) for name, value in declared[0].items()})
+            for name in valid
         }
     )
-    assert ("two_stage" if "variant" in content else "persistent") in done.err
+    assert ("two_stage" if "variant" in content else "persistent") in called.err
 
 
 @pytest.mark.parametrize(
     ("content", "change"),
     [
-        (one(), None),
-        (one("256x256x32 2x2x1 32x32x16"), "rewrites the warp tile"),
-        (one("128x128x64 2x2x1 16x16x32"), "rewrites the warp tile"),
-        (one("128x128x32 2x4x1 32x32x16"), "wave layout"),
-        (one(scheduler="interwave"), "into intrawave"),
-        (one(top={"datatype": {"a": "fp8", "b": "bf8"}}), "type of A"),
-        (one(top={"variant": "preshuffle"}), "preshuffle"),
-        (one(top={"variant": "forward"}), "(G, M, N)"),
+        (one_kernel(), None),
+        (one_kernel("256x256x32 2x2x1 32x32x16"), "rewrites the warp tile"),
+        (one_kernel("128x128x64 2x2x1 16x16x32"), "rewrites the warp tile"),
+        (one_kernel("128x128x32 2x4x1 32x32x16"), "wave layout"),
+        (one_kernel(scheduler="interwave"), "into intrawave"),
+        (one_kernel(top={"datatype": {"a": "fp8", "b": "bf8"}}), "type of A"),
+        (one_kernel(top={"variant": "preshuffle"}), "preshuffle"),
+        (one_kernel(top={"variant": "forward"}), "(G, M, N)"),
     ],
 )
 def test_declarations_warn_where_cks_builder_would_build_something_else(kernels, content, change):
-    done = kernels(content, "--export-cpp")
-    warnings = [line for line in done.err.splitlines() if "something else" in line]
+    called = kernels(content, "--export-cpp")
+    warnings = [line for line in called.err.splitlines() if "something else" in line]
     assert [change in line for line in warnings] == ([True] if change else [])
-    assert "follows no include" in done.out
+    assert "follows no include" in called.out
 
 
 def test_a_named_set_supplies_candidates_that_were_never_measured(workspace):

@@ -43,18 +43,18 @@ def sweep(tmp_path):
 
 @pytest.mark.parametrize("flags", [[], ["--budget", 1]])
 def test_a_sweep_leaves_out_and_names_problems_with_groups(ck, mi300x, sweep, flags):
-    done = sweep("conv", KERNEL, [CONV | {"G": groups} for groups in (2, 4, 1, 8)], *flags)
-    rows = pd.read_csv(done.out.strip())
+    called = sweep("conv", KERNEL, [CONV | {"G": groups} for groups in (2, 4, 1, 8)], *flags)
+    rows = pd.read_csv(called.out.strip())
     assert rows[["G", "is_valid"]].to_numpy().tolist() == [[1, True]]
-    assert all(part in done.err for part in ("3 of 4 problems", "G=2", "G=8", "allow_groups"))
+    assert all(part in called.err for part in ("3 of 4 problems", "G=2", "G=8", "allow_groups"))
 
 
 def test_groups_run_only_where_the_checkout_is_said_to_be_mended(
     workspace, ck, mi300x, sweep, tmp_path
 ):
-    done = sweep("conv", KERNEL, [CONV | {"G": 2}])
-    assert done.code == 1
-    assert "allow_groups" in done.err
+    called = sweep("conv", KERNEL, [CONV | {"G": 2}])
+    assert called.code == 1
+    assert "allow_groups" in called.err
     assert not (tmp_path / "ck/dispatcher/build/calls.log").exists()
 
     target = choose_target(workspace, "ck", "conv", dtype="bf16")
@@ -97,9 +97,9 @@ def test_a_validation_samples_only_problems_without_groups(workspace, ck, mi300x
     ],
 )
 def test_a_dtype_that_ck_gets_wrong_is_refused(ck, sweep, op, kernel, reason, flags):
-    done = sweep(op, kernel, [CONV if op == "conv" else dict.fromkeys("mnk", 128)], *flags)
-    assert done.code == 1
-    assert reason in done.err
+    called = sweep(op, kernel, [CONV if op == "conv" else dict.fromkeys("mnk", 128)], *flags)
+    assert called.code == 1
+    assert reason in called.err
 
 
 def test_a_model_of_such_a_dtype_serves_but_is_not_validated(workspace, sweep, tmp_path):

@@ -1,7 +1,9 @@
-"""Why a GPU is not used. The loader is the real one, behind the real hip-python."""
+"""Finding the cards through a driver, and saying why there is none."""
 
 import os
 import subprocess
+import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -37,10 +39,10 @@ def test_a_library_that_the_runtime_needs_is_named(hip_library, tmp_path, monkey
     subprocess.run([*build, "-o", tmp_path / "libabsent_comgr.so"], check=True)
     subprocess.run([*build, "-labsent_comgr", "-o", tmp_path / "lib/libamdhip64.so"], check=True)
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
-    said = diagnosed()
-    assert "libabsent_comgr.so: cannot open" in said
-    assert "The runtime was found" in said
-    assert "install ROCm" not in said
+    message = diagnosed()
+    assert "libabsent_comgr.so: cannot open" in message
+    assert "The runtime was found" in message
+    assert "install ROCm" not in message
 
 
 def test_a_runtime_with_only_a_versioned_name(tmp_path, monkeypatch, dev):
@@ -50,16 +52,16 @@ def test_a_runtime_with_only_a_versioned_name(tmp_path, monkeypatch, dev):
     cause = (
         "failed to dlopen 'b'libamdhip64.so'': b'libamdhip64.so: cannot open shared object file'"
     )
-    said = str(diagnose("hip", cause))
-    assert said.startswith("failed to dlopen 'libamdhip64.so': libamdhip64.so: cannot open")
-    assert "libamdhip64.so.6, and hip-python needs the bare name" in said
+    message = str(diagnose("hip", cause))
+    assert message.startswith("failed to dlopen 'libamdhip64.so': libamdhip64.so: cannot open")
+    assert "libamdhip64.so.6, and hip-python needs the bare name" in message
 
 
 def test_an_old_system_library_is_named(dev):
     cause = "failed to dlopen 'libamdhip64.so': libstdc++.so.6: version `CXXABI_1.3.15' not found"
-    said = str(diagnose("hip", cause))
-    assert cause in said
-    assert "newer system library" in said
+    message = str(diagnose("hip", cause))
+    assert cause in message
+    assert "newer system library" in message
 
 
 @pytest.mark.parametrize(
@@ -92,7 +94,11 @@ def test_a_runtime_that_sees_no_card_gives_the_one_cause(
     ("setting", "cause"),
     [
         ({"STAND_IN_CARDS": "0"}, "hipErrorNoDevice"),
-        ({"STAND_IN_ARCH": "gfx803", "STAND_IN_CUS": "64"}, "cannot build for gfx803"),
+        pytest.param(
+            {"STAND_IN_ARCH": "gfx803", "STAND_IN_CUS": "64"},
+            "cannot build for gfx803",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_the_demo_says_why_it_times_the_processor(
@@ -116,3 +122,41 @@ def test_only_a_runtime_that_lacks_a_call_is_too_old(hip_library, tmp_path, monk
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
     assert "too old" in diagnosed()
     assert "rocminfo" in diagnose("hip", "no answer in 60 s").remedy
+
+
+def test_hip_python_6_and_7_fill_the_callers_structure(monkeypatch):
+    backend = pytest.importorskip("kernel_pipeline.measure.backends.hip")
+
+    def properties(into, index):
+        vars(into).update(
+            name=b"AMD Instinct MI210",
+            gcnArchName=b"gfx90a:sramecc+:xnack-",
+            multiProcessorCount=104,
+            warpSize=64,
+            sharedMemPerBlock=65536,
+            totalGlobalMem=2**36,
+            l2CacheSize=2**23,
+            clockRate=1700000,
+            pciDomainID=0,
+            pciBusID=3,
+            pciDeviceID=0,
+        )
+        return (0,)
+
+    older = SimpleNamespace(
+        hipGetDeviceProperties=properties,
+        hipDeviceProp_t=SimpleNamespace,
+        hipGetDeviceCount=lambda: (0, 1),
+        hipRuntimeGetVersion=lambda: (0, 60342134),
+    )
+    monkeypatch.setattr(backend, "hip", older)
+    (card,) = backend.HipBackend().cards()
+    assert card.product == "AMD Instinct MI210"
+    assert card.arch == "gfx90a"
+    assert card.cus == 104
+    assert card.driver_version == "6.3.42134"
+
+
+def test_the_worker_imports_nothing_heavy():
+    code = "import sys, kernel_pipeline.measure.device_worker; print({'dagster', 'pandas', 'xgboost'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

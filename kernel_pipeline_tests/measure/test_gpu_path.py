@@ -1,10 +1,7 @@
 """Real AMD builds, launched through the real hip-python into a stand-in library."""
 
-import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -16,7 +13,10 @@ from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline_tests.support import call, configure, normalize
 
-pytestmark = pytest.mark.skipif(not find_spec("triton"), reason="needs the gpu extra")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not find_spec("triton"), reason="needs the gpu extra"),
+]
 PLAIN = "triton_gemm_fp16_rcr_32x32x32_w4_s2"
 SPLIT = "triton_gemm_fp16_rcr_16x64x32_w4_s2_sk4"
 EM_AMDGPU = 224
@@ -36,9 +36,9 @@ def test_builds_for_amd_with_no_gpu(workspace, tmp_path, device, op):
         "m,n,k\n64,64,64\n" if op.startswith("gemm") else "N,C,K,Hi,Wi,Y,X\n1,16,16,8,8,3,3\n"
     )
     flags = ["--device", device, "--build-only", "--limit", 1, "--problems", tmp_path / "p.csv"]
-    done = call("sweep", "--family", "triton", "--op", op, *flags)
-    (image,) = (Path(line).read_bytes() for line in done.out.splitlines())
-    assert done.code == 0
+    called = call("sweep", "--family", "triton", "--op", op, *flags)
+    (image,) = (Path(line).read_bytes() for line in called.out.splitlines())
+    assert called.code == 0
     assert image[:4] == b"\x7fELF"
     assert int.from_bytes(image[18:20], "little") == EM_AMDGPU
     assert Catalog.load(workspace.settings).named(device).arch.encode() in image
@@ -63,7 +63,7 @@ def test_the_hip_back_end_survives_each_fault(workspace, mi300x, builds, monkeyp
     target = choose_target(workspace, "triton", "gemm")
     cards = target.cards(Catalog.load(workspace.settings))
     task = (target.problem({"m": 9, "n": 24, "k": 40}), [Kernel.named(SPLIT), Kernel.named(PLAIN)])
-    assert [(each.device.name, each.card.driver, each.card.arch) for each in cards] == [
+    assert [(gpu.device.name, gpu.card.driver, gpu.card.arch) for gpu in cards] == [
         ("mi300x", "hip", "gfx942")
     ]
     with target.family.open(cards, [task], Observer()) as (runner,):
@@ -82,8 +82,8 @@ def test_a_sweep_uses_every_matching_card(workspace, mi300x, builds, monkeypatch
     (tmp_path / "k.txt").write_text(PLAIN)
     (tmp_path / "p.csv").write_text("m,n,k\n" + "".join(f"{m},24,40\n" for m in range(1, 7)))
     files = ["--config", tmp_path / "k.txt", "--problems", tmp_path / "p.csv"]
-    done = call("sweep", "--family", "triton", "--op", "gemm", *files)
-    assert sorted(pd.read_csv(done.out.strip())["m"]) == [1, 2, 3, 4, 5, 6]
+    called = call("sweep", "--family", "triton", "--op", "gemm", *files)
+    assert sorted(pd.read_csv(called.out.strip())["m"]) == [1, 2, 3, 4, 5, 6]
     assert len(list(local_devices.LOCK_FOLDER.iterdir())) == 2
 
 
@@ -99,23 +99,23 @@ def attach(monkeypatch, **facts):
         monkeypatch.setenv(f"STAND_IN_{name.upper()}", str(value))
 
 
-@pytest.mark.parametrize("own_profile", [False, True], ids=["no profile", "a profile of two keys"])
+@pytest.mark.parametrize("has_profile", [False, True], ids=["no profile", "a profile of two keys"])
 def test_a_radeon_that_is_not_listed_launches(
-    workspace, mi300x, builds, monkeypatch, tmp_path, own_profile
+    workspace, mi300x, builds, monkeypatch, tmp_path, has_profile
 ):
     attach(monkeypatch, name="Radeon RX 7900 XT", arch="gfx1100", cus=42, gib=20)
     (workspace.root / "cache").symlink_to(builds)
-    if own_profile:
+    if has_profile:
         configure(workspace, devices={"my_gpu": {"arch": "gfx1100", "num_cus": 42}})
     swept = Path(sweep_plain(tmp_path).out.strip())
-    name = "my_gpu" if own_profile else "rx7900xt-gfx1100-84cu"
+    name = "my_gpu" if has_profile else "rx7900xt-gfx1100-84cu"
     assert swept.parent.name == name
     assert pd.read_csv(swept)["is_valid"].all()
     attach(monkeypatch, cards=0)
     device = Catalog.load(workspace.settings).named(name)
     assert device.wavefront_size == 32
     assert device.simds_per_cu == 2
-    assert device.l2_cache_kb == (None if own_profile else 6144)
+    assert device.l2_cache_kb == (None if has_profile else 6144)
 
 
 def test_a_sweep_records_registers_and_they_are_no_part_of_the_problem(
@@ -133,14 +133,14 @@ def test_a_nameless_card_is_swept_as_the_part_that_is_named_and_says_so(
 ):
     attach(monkeypatch, name="AMD Radeon Graphics", gib=0)
     (workspace.root / "cache").symlink_to(builds)
-    done = sweep_plain(tmp_path, "--device", "mi325x")
-    assert Path(done.out.strip()).parent.name == "mi325x"
-    assert "fits mi325x, mi300x; it is taken as mi325x" in done.err
+    called = sweep_plain(tmp_path, "--device", "mi325x")
+    assert Path(called.out.strip()).parent.name == "mi325x"
+    assert "fits mi325x, mi300x; it is taken as mi325x" in called.err
     attach(monkeypatch, chip="74a1")
     assert "this machine has mi300x" in sweep_plain(tmp_path, "--device", "mi325x").err
 
 
-def test_doctor_on_a_sound_machine_of_partitions(workspace, mi300x, monkeypatch, tmp_path):
+def test_doctor_on_a_working_machine_of_partitions(workspace, mi300x, monkeypatch, tmp_path):
     attach(monkeypatch, cards=8, partitions=1, cus=38)
     monkeypatch.setattr(diagnosis, "DEVICE_FOLDER", tmp_path)
     lines = call("doctor").out.splitlines()
@@ -163,41 +163,3 @@ def test_more_threads_than_hip_can_launch_are_unsupported(workspace, mi300x, bui
         (measurement,) = runner.measure(*task, workspace.settings.validation.sweep_timing)
     assert measurement.failure.kind == "unsupported"
     assert "4294967296 threads" in measurement.failure.detail
-
-
-def test_hip_python_6_and_7_fill_the_callers_structure(monkeypatch):
-    backend = pytest.importorskip("kernel_pipeline.measure.backends.hip")
-
-    def properties(into, index):
-        vars(into).update(
-            name=b"AMD Instinct MI210",
-            gcnArchName=b"gfx90a:sramecc+:xnack-",
-            multiProcessorCount=104,
-            warpSize=64,
-            sharedMemPerBlock=65536,
-            totalGlobalMem=2**36,
-            l2CacheSize=2**23,
-            clockRate=1700000,
-            pciDomainID=0,
-            pciBusID=3,
-            pciDeviceID=0,
-        )
-        return (0,)
-
-    older = SimpleNamespace(
-        hipGetDeviceProperties=properties,
-        hipDeviceProp_t=SimpleNamespace,
-        hipGetDeviceCount=lambda: (0, 1),
-        hipRuntimeGetVersion=lambda: (0, 60342134),
-    )
-    monkeypatch.setattr(backend, "hip", older)
-    (card,) = backend.HipBackend().cards()
-    assert card.product == "AMD Instinct MI210"
-    assert card.arch == "gfx90a"
-    assert card.cus == 104
-    assert card.driver_version == "6.3.42134"
-
-
-def test_the_worker_imports_nothing_heavy():
-    code = "import sys, kernel_pipeline.measure.device_worker; print({'dagster', 'pandas', 'xgboost'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

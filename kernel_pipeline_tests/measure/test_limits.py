@@ -9,7 +9,8 @@ import pytest
 import yaml
 from filelock import FileLock
 
-from kernel_pipeline.measure.builds import run_compiler
+from kernel_pipeline.measure.builds import BuildRequest
+from kernel_pipeline.measure.families.command_builder import build
 from kernel_pipeline.measure.families.user.file import FamilyFile
 from kernel_pipeline.measure.families.user.space import sample_configurations
 from kernel_pipeline.measure.messages import Failure
@@ -39,7 +40,7 @@ def test_a_loud_build_is_not_held_in_memory_and_gives_its_first_error():
     tracemalloc.start()
     try:
         with pytest.raises(Failure, match="error: the first"):
-            run_compiler(["sh", "-c", loud])
+            build(BuildRequest({"command": ["sh", "-c", loud]}, "unused"))
         assert tracemalloc.get_traced_memory()[1] < 20_000_000
     finally:
         tracemalloc.stop()
@@ -47,13 +48,13 @@ def test_a_loud_build_is_not_held_in_memory_and_gives_its_first_error():
 
 def test_a_narrow_where_keeps_every_configuration():
     axis = {"min": 1, "max": 1024}
-    found = sample_configurations(space({"A": axis, "B": axis}, "A * B == 1024"), 1000)
-    assert [each["A"] for each in found.configurations] == [2**n for n in range(11)]
-    assert found.is_counted
+    sample = sample_configurations(space({"A": axis, "B": axis}, "A * B == 1024"), 1000)
+    assert [drawn["A"] for drawn in sample.configurations] == [2**n for n in range(11)]
+    assert sample.is_counted
 
 
 def test_a_space_too_large_for_a_float_is_drawn_from():
     axes = {f"P{n}": {"min": 1, "max": 10**9} for n in range(36)}
-    found = sample_configurations(space(axes, "P0 < P1"), 5)
-    assert [each["P0"] < each["P1"] for each in found.configurations] == [True] * 5
-    assert found.allowed / math.prod([10**9] * 36) == pytest.approx(0.5, 0.05)
+    sample = sample_configurations(space(axes, "P0 < P1"), 5)
+    assert [drawn["P0"] < drawn["P1"] for drawn in sample.configurations] == [True] * 5
+    assert sample.allowed / math.prod([10**9] * 36) == pytest.approx(0.5, 0.05)

@@ -1,4 +1,4 @@
-"""The product's own kernels against numpy, on sizes that fit no tile."""
+"""The built-in kernels against numpy, on sizes that fit no tile."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from kernel_pipeline.pipeline.sweeps.candidates import subsample
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops.gemm import LAYOUTS
-from kernel_pipeline.workspace.workspace import Workspace
+from kernel_pipeline_tests.support import configure
 
 GEMMS = [(1, 1, 1), (1, 264, 520), (129, 67, 33), (72, 136, 1032), (257, 8, 7)]
 CONVS = [
@@ -30,18 +30,23 @@ CONVS = [
     },
     {"N": 5, "C": 16, "K": 16, "G": 16, "Hi": 8, "Wi": 8, "Y": 5, "X": 5, "pad_h": 2, "pad_w": 2},
 ]
+TRITON_CASES = [
+    *(("gemm", None, layout) for layout in LAYOUTS),
+    ("gemm", "bf16", "rcr"),
+    ("conv", "fp16", None),
+    ("conv", "bf16", None),
+]
 CASES = [
-    *((family, "gemm", None, layout) for family in ("cpu", "triton") for layout in LAYOUTS),
+    *(("cpu", "gemm", None, layout) for layout in LAYOUTS),
     ("cpu", "conv", None, None),
-    ("triton", "gemm", "bf16", "rcr"),
-    ("triton", "conv", "fp16", None),
-    ("triton", "conv", "bf16", None),
+    *(pytest.param("triton", *case, marks=pytest.mark.slow) for case in TRITON_CASES),
 ]
 
 
 @pytest.mark.parametrize(("family", "op", "dtype", "layout"), CASES)
-def test_kernels_give_numpys_result(tmp_path, family, op, dtype, layout):
-    workspace = Workspace.open(tmp_path)
+def test_kernels_give_numpys_result(workspace, family, op, dtype, layout):
+    timing = {"budget_ms": 1, "min_repeats": 3, "max_repeats": 3}
+    configure(workspace, validation={"sweep_timing": timing})
     target = choose_target(workspace, family, op, dtype=dtype, layout=layout)
     try:
         target.check_ready()

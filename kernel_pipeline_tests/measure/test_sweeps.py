@@ -1,27 +1,34 @@
 """A sweep as Python calls it, and the child processes under it."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
 from filelock import FileLock
 
+from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Measurement
 from kernel_pipeline.pipeline.sweeps.journal import Journal
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
 from kernel_pipeline.pipeline.sweeps.sweep import measure_plan, plan
+from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.timings.normalize import normalize_file
 from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline_tests.measure.user_families import problems
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
-from kernel_pipeline_tests.support import ck_gemm, configure
+from kernel_pipeline_tests.support import call, catch_up, ck_gemm, configure, drop
 
 GEMM = "m,n,k\n128,128,128\n"
 CONV = "N,C,K,Hi,Wi,Y,X\n2,8,8,9,9,3,3\n"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def plan_one(workspace, family, op, kernel, problems, **flags):
@@ -110,3 +117,55 @@ def test_a_script_ends_with_the_process_that_started_it(tmp_path):
         assert process.stdout.readline() == b"running\n"
     with lock.acquire(timeout=10):
         assert lock.is_locked
+
+
+def test_the_next_pairs_of_a_family_with_no_file_come_from_its_drops(workspace, tmp_path):
+    def ms(table):
+        return table["rows"] * (1 + abs(table["TILE"] - table["rows"] % 8))
+
+    every = pd.DataFrame([(r, t) for r in range(1, 21) for t in range(8)], columns=["rows", "TILE"])
+    every.insert(0, "kernel", "k" + every["TILE"].astype(str))
+    known = every.sample(60, random_state=0)
+    drop(
+        workspace,
+        "a.csv",
+        known.assign(latency_ms=ms),
+        op_type="scan",
+        family="far",
+        kernel_parameters=["TILE"],
+    )
+    catch_up(workspace)
+    plan = ["sweep", "--family", "far", "--budget", 30, "--pairs"]
+    assert call(*plan, tmp_path / "next.json").code == call(*plan, tmp_path / "next.csv").code == 0
+    listed = json.loads((tmp_path / "next.json").read_text())
+    table = pd.read_csv(tmp_path / "next.csv")
+    assert listed == {f"rows={r}": list(names) for r, names in table.groupby("rows")["kernel"]}
+    assert len(table.merge(every)) == 30
+    assert table.merge(known).empty
+    table.assign(latency_ms=ms).to_csv(tmp_path / "next.csv", index=False)
+    configure(workspace, exports={"formats": ["kernel-set"]})
+    assert call("run", tmp_path / "next.csv", "--no-validate").code == 0
+    assert Selector.load("far", version=2).record.pairs == 90
+
+    assert "give --op, --device" in call(*plan[:2], "new", *plan[3:], "-").err
+    (tmp_path / "k.txt").write_text("a\nb\n")
+    flags = [
+        "--op",
+        "scan",
+        "--device",
+        "h100",
+        "--config",
+        tmp_path / "k.txt",
+        *problems(tmp_path, 2),
+    ]
+    listed = json.loads(call(*plan[:2], "new", *plan[3:], "-", *flags).out)
+    assert listed == {"Rows=20,cols=24": ["a", "b"], "Rows=57,cols=100": ["a", "b"]}
+
+
+def test_the_next_pairs_of_a_family_whose_tools_are_elsewhere(workspace):
+    shutil.copytree(EXAMPLES / "tools", workspace.root / "assets_config" / "families")
+    called = call(
+        "sweep", "--family", "hipblaslt", "--device", "mi300x", "--budget", 50, "--pairs", "-"
+    )
+    assert sum(map(len, json.loads(called.out).values())) == 50
+    assert choose_target(workspace, "hipblaslt", None).problem({"m": 1, "n": 2, "k": 3}).gflop

@@ -67,19 +67,24 @@ def test_the_model_learns_from_the_knobs(workspace):
     table = timings(kernels=[f"{PREFIX}{tile}_w4_s2{knob}" for tile in tiles for knob in knobs])
     best = table["m"].gt(900).map({True: "_mfma32", False: "_eu2"})
     fast = [name.endswith(end) for name, end in zip(table["kernel"], best, strict=True)]
-    table["latency_ms"] = [1.0 if each else 2.0 for each in fast]
+    table["latency_ms"] = [1.0 if name else 2.0 for name in fast]
     drop(workspace, "a.csv", table)
     catch_up(workspace)
     assert true_efficiency(table) > 0.95
 
 
 @needs_triton
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["mi300x", "mi355x", "rx7900xtx"])
 def test_no_build_needs_more_shared_memory_than_was_reckoned(workspace, device):
     target = choose_target(workspace, "triton", "gemm")
     part = DEVICES.named(device)
-    tile = [each for each in configurations("gemm_universal", part) if (each.m, each.n) == (16, 32)]
-    deepest = max(tile, key=lambda each: each.stages)
+    tile = [
+        config
+        for config in configurations("gemm_universal", part)
+        if (config.m, config.n) == (16, 32)
+    ]
+    deepest = max(tile, key=lambda config: config.stages)
     problem = target.problem(SMALL)
     target.family.build(part, [(problem, [gemm(deepest.name)])], Observer())
     (step,) = target.family.plan(gemm(deepest.name), problem, part).steps
@@ -87,6 +92,7 @@ def test_no_build_needs_more_shared_memory_than_was_reckoned(workspace, device):
 
 
 @needs_triton
+@pytest.mark.slow
 def test_a_build_has_buffer_loads_and_the_knobs_of_its_name(workspace, monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_KERNEL_DUMP", "1")
     monkeypatch.setenv("TRITON_DUMP_DIR", str(tmp_path / "stages"))
@@ -101,6 +107,7 @@ def test_a_build_has_buffer_loads_and_the_knobs_of_its_name(workspace, monkeypat
 
 
 @needs_triton
+@pytest.mark.slow
 def test_only_buffers_under_2_gib_get_a_pointer_range(workspace):
     family = choose_target(workspace, "triton", "gemm").family
 
@@ -123,6 +130,7 @@ def test_only_buffers_under_2_gib_get_a_pointer_range(workspace):
 
 
 @needs_triton
+@pytest.mark.slow
 def test_tritons_knobs_make_another_build_and_another_toolchain(workspace, monkeypatch):
     def now():
         target = choose_target(workspace, "triton", "gemm")
@@ -139,6 +147,7 @@ def test_tritons_knobs_make_another_build_and_another_toolchain(workspace, monke
 
 
 @needs_triton
+@pytest.mark.slow
 def test_spills_and_a_build_that_cannot_fit_are_pointed_out(workspace):
     target = choose_target(workspace, "triton", "gemm")
     warnings = []

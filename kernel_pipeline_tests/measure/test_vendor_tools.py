@@ -66,8 +66,12 @@ def test_miopens_picks_are_validated_through_its_driver(workspace, commands, mon
         f"64-14-14-3x3-32-14-14-{batch}-1x1-1x1-1x1-0-NHWC-FP16-B={solvers}\n"
         for batch in range(1, 21)
     ).replace("f2x3", "f2x3<2-1>")
-    found = validated(workspace, "a.fdb.txt", lines)
-    assert (found.status, found.efficiency_mean, found.unchecked) == ("passed", 1, False)
+    validation = validated(workspace, "a.fdb.txt", lines)
+    assert (validation.status, validation.efficiency_mean, validation.unchecked) == (
+        "passed",
+        1,
+        False,
+    )
     assert {line.partition(" --in_layout NHWC")[0] for line in commands()} == {
         f"0 convfp16 --forw 2 --solution {solver} --time 1 --verify 1"
         for solver in ("ConvBinWinogradRxSf2x3<2-1>", "ConvDirectNaiveConvBwd")
@@ -115,14 +119,16 @@ def test_rocmlirs_picks_are_validated_through_its_driver(workspace, commands):
         for m in range(1, 21)
         for tile in (32, 64)
     ]
-    found = validated(workspace, "a.tsv.debug", pd.DataFrame(rows, columns=header).to_csv(sep="\t"))
-    assert (found.status, found.unchecked, found.results[0].pick.latency_ms) == (
+    validation = validated(
+        workspace, "a.tsv.debug", pd.DataFrame(rows, columns=header).to_csv(sep="\t")
+    )
+    assert (validation.status, validation.unchecked, validation.results[0].pick.latency_ms) == (
         "passed",
         True,
         0.125,
     )
     generated = [line for line in commands() if "--operation gemm --arch gfx942 -t f16" in line]
-    assert len(generated) == 2 * found.problems  # the pick and its rival
+    assert len(generated) == 2 * validation.problems  # the pick and its rival
     assert "-transA=false -transB=true -g 1 -m " in generated[0]
 
 

@@ -35,13 +35,15 @@ class Device(Runner):
 
     def measure(self, problem, kernels, timing):
         names = [kernel.name for kernel in kernels]
-        sound = [name for name in names if not isinstance(self.speeds[name], Failure)]
-        calls = [lambda name=name: self.speeds[name] for name in sound]
+        working = [name for name in names if not isinstance(self.speeds[name], Failure)]
+        calls = [lambda name=name: self.speeds[name] for name in working]
         samples = iter(
             time_in_turns(self.clock, calls, RepeatLimits(**timing.model_dump())) if calls else []
         )
         return [
-            Measurement(next(samples)) if name in sound else Measurement(failure=self.speeds[name])
+            Measurement(next(samples))
+            if name in working
+            else Measurement(failure=self.speeds[name])
             for name in names
         ]
 
@@ -69,18 +71,18 @@ def verdict_on(device, *matches):
 
 def drift(device, recorded):
     comparisons = comparisons_of([("a", "a")] * 6, {Kernel.named("a"): recorded})
-    found = compare([device], comparisons, SETTINGS, Observer())
-    return confirmed_drift([device], comparisons, found.noise_floor, SETTINGS)
+    verdict = compare([device], comparisons, SETTINGS, Observer())
+    return confirmed_drift([device], comparisons, verdict.noise_floor, SETTINGS)
 
 
 @pytest.mark.parametrize("match", [("a", "b"), ("b", "a")])
 def test_equal_kernels_tie_on_a_device_that_speeds_up(match):
     device = Device({"a": 1.0, "b": 1.0}, warming=0.01)
-    found = verdict_on(device, match)
+    verdict = verdict_on(device, match)
     assert device.clock([lambda: 1.0])[0] < 0.7
-    assert found.efficiency_mean > 0.99
-    assert found.results[0].pick.latency_ms == pytest.approx(
-        found.results[0].oracle.latency_ms, rel=0.01
+    assert verdict.efficiency_mean > 0.99
+    assert verdict.results[0].pick.latency_ms == pytest.approx(
+        verdict.results[0].oracle.latency_ms, rel=0.01
     )
 
 
@@ -89,12 +91,12 @@ def test_equal_kernels_tie_on_a_device_that_speeds_up(match):
     [(1.03, "excellent", "passed"), (1.08, "good", "passed"), (1.2, "failed", "failed")],
 )
 def test_grades(slower, grade, status):
-    found = verdict_on(Device({"a": 1.0, "b": slower}, noise=0.002), *[("b", "a")] * 100)
-    assert found.grade == grade
-    assert found.status == status
-    assert not found.unclear
-    assert found.interval[0] <= 1 / slower <= found.interval[1]
-    assert 0 < found.noise_floor < 0.005
+    verdict = verdict_on(Device({"a": 1.0, "b": slower}, noise=0.002), *[("b", "a")] * 100)
+    assert verdict.grade == grade
+    assert verdict.status == status
+    assert not verdict.unclear
+    assert verdict.interval[0] <= 1 / slower <= verdict.interval[1]
+    assert 0 < verdict.noise_floor < 0.005
 
 
 def test_a_close_call_gets_more_repeats_and_says_so_if_it_stays_close():
@@ -110,34 +112,36 @@ def test_a_failed_pick_counts_0_and_a_failed_oracle_is_set_apart():
     device = Device(
         {"a": 1.0, "x": Failure("crash", "SIGSEGV"), "y": Failure("wrong result", "3 differ")}
     )
-    found = verdict_on(device, ("a", "a"), ("x", "a"), ("y", "y"), ("a", "x"), (None, "a"))
-    assert found.problems == 4
-    assert found.efficiency_mean == 0.25
-    assert found.failed_picks == {"crash": 1, "wrong result": 1, "unsupported": 1}
-    assert "its oracle failed (crash" in found.results[3].left_out
+    verdict = verdict_on(device, ("a", "a"), ("x", "a"), ("y", "y"), ("a", "x"), (None, "a"))
+    assert verdict.problems == 4
+    assert verdict.efficiency_mean == 0.25
+    assert verdict.failed_picks == {"crash": 1, "wrong result": 1, "unsupported": 1}
+    assert "its oracle failed (crash" in verdict.results[3].left_out
 
 
 @pytest.mark.parametrize("kind", ["wrong result", "crash", "timeout", "launch"])
 def test_one_such_pick_in_a_hundred_fails_the_validation(kind):
-    found = verdict_on(Device({"a": 1.0, "x": Failure(kind, "…")}), ("x", "a"), *[("a", "a")] * 99)
-    assert found.efficiency_mean == 0.99
-    assert found.status == found.grade == "failed"
-    assert kind in found.reason
+    verdict = verdict_on(
+        Device({"a": 1.0, "x": Failure(kind, "…")}), ("x", "a"), *[("a", "a")] * 99
+    )
+    assert verdict.efficiency_mean == 0.99
+    assert verdict.status == verdict.grade == "failed"
+    assert kind in verdict.reason
 
 
 def test_one_graded_problem_of_twenty_is_no_verdict():
-    found = verdict_on(
+    verdict = verdict_on(
         Device({"a": 1.0, "x": Failure("build", "…")}), ("a", "a"), *[("a", "x")] * 19
     )
-    assert found.status == "not_run"
-    assert "only 1 of 20" in found.reason
+    assert verdict.status == "not_run"
+    assert "only 1 of 20" in verdict.reason
 
 
 def test_the_interval_covers_the_choice_of_problems():
-    found = verdict_on(Device({"a": 1.0, "b": 2.0}), *[("b", "a")] * 3, *[("a", "a")] * 17)
-    assert found.interval[0] < 0.85
-    assert found.interval[1] > 0.97
-    assert found.unclear
+    verdict = verdict_on(Device({"a": 1.0, "b": 2.0}), *[("b", "a")] * 3, *[("a", "a")] * 17)
+    assert verdict.interval[0] < 0.85
+    assert verdict.interval[1] > 0.97
+    assert verdict.unclear
 
 
 def test_nothing_that_builds_is_no_verdict():
@@ -168,16 +172,16 @@ class BusyDevice(Runner):
             spike = 4 if self.random.random() < 0.1 else 1
             noise = self.random.lognormal(0, 0.03) * spike * (2 if self.in_burst else 1)
             samples[turn].append(self.speeds[kernels[turn].name] * noise)
-        return [Measurement(each) for each in samples]
+        return [Measurement(sample) for sample in samples]
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("pick_ms", "status"), [(1.04, "passed"), (1.2, "failed")])
 def test_a_busy_machine_neither_fails_a_good_pick_nor_passes_a_poor_one(seed, pick_ms, status):
     speeds = {f"rival{n}": 1.0 for n in range(40)} | {"pick": pick_ms}
-    found = verdict_on(BusyDevice(speeds, seed), *[("pick", list(speeds))] * 20)
-    assert found.status == status
-    assert found.efficiency_mean == pytest.approx(1 / pick_ms, abs=0.03)
+    verdict = verdict_on(BusyDevice(speeds, seed), *[("pick", list(speeds))] * 20)
+    assert verdict.status == status
+    assert verdict.efficiency_mean == pytest.approx(1 / pick_ms, abs=0.03)
 
 
 @pytest.mark.parametrize(

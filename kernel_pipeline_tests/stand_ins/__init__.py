@@ -29,7 +29,7 @@ def build_hip_library(name, folder):
 
 def make_ck_checkout(root):
     """Returns the content of ck.yaml. Its table differs from the stock one, as a later CK's may."""
-    own = Path(__file__).with_name("ck")
+    sources = Path(__file__).with_name("ck")
     table = (
         "def get_tile_full_config(m, n, k):\n"
         "    waves = {(64, 64, 64): (1, 4, 1), (32, 64, 64): (2, 2, 1), (128, 128, 64): (4, 4, 1)}.get((m, n, k))\n"
@@ -37,10 +37,10 @@ def make_ck_checkout(root):
         "    return waves and dict(zip(names, (*waves, 16, 16, 16)))\n"
     )
     files = {
-        f"dispatcher/python/{module}.py": (own / "dispatcher.py").read_text()
+        f"dispatcher/python/{module}.py": (sources / "dispatcher.py").read_text()
         for module in MODULES.values()
     }
-    files |= dict.fromkeys(WORKERS.values(), (own / "worker.py").read_text())
+    files |= dict.fromkeys(WORKERS.values(), (sources / "worker.py").read_text())
     files |= {
         "dispatcher/codegen/moved/tile_rules.py": table,
         "dispatcher/build/libck_tile_dispatcher.a": "",

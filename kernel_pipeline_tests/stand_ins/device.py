@@ -40,8 +40,8 @@ class Device(Runner):
 
     def measure(self, problem, kernels, timing):
         pairs = [(problem.fields, kernel.name) for kernel in kernels]
-        found = [self.special(*pair) or true_ms(*pair) for pair in pairs]
+        results = [self.special(*pair) or true_ms(*pair) for pair in pairs]
         return [
             Measurement(failure=ms) if isinstance(ms, Failure) else Measurement([ms] * 5)
-            for ms in found
+            for ms in results
         ]

@@ -58,9 +58,9 @@ class Driver:
 
     def launcher_cls(self, source, metadata):
         def launch(*arguments):
-            given = dict(zip(source.fn.arg_names, arguments[9:], strict=True))
+            by_name = dict(zip(source.fn.arg_names, arguments[9:], strict=True))
             arguments[9].value += 1
-            self.launches.append(given | {"num_warps": metadata.num_warps})
+            self.launches.append(by_name | {"num_warps": metadata.num_warps})
 
         return launch
 
