@@ -26,7 +26,7 @@ from kernel_pipeline.libraries.triton import timings as triton_cache
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.timings import any_table, parquet
 from kernel_pipeline.timings.delimited import Block, IsHeader, find_header, read_blocks
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.refusal import why_unknown
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.workbooks import as_text_file, is_workbook
@@ -37,12 +37,12 @@ class _ByHeader:
     """A delimited format that its header tells, and whose blocks are read one by one."""
 
     is_header: IsHeader
-    interpret: Callable[[Block, Request], RawTable]
+    interpret: Callable[[Block, ReadRequest], RawTable]
 
     def recognises(self, head: str, source: Sidecar) -> bool:
         return not source.describes_table and find_header(head, self.is_header) is not None
 
-    def read(self, request: Request) -> list[RawTable]:
+    def read(self, request: ReadRequest) -> list[RawTable]:
         blocks = read_blocks(request.path, self.is_header, request.warn)
         return [self.interpret(block, request) for block in blocks]
 
@@ -52,10 +52,12 @@ READERS: dict[str, Any] = {
     "Triton autotune cache": triton_cache,
     "CK sweep JSON": sweep_json,
     "CK runner JSON": runner_json,
-    "CK tile_engine CSV": _ByHeader(tile_engine_csv.is_header, tile_engine_csv.interpret),
+    "CK tile_engine CSV": _ByHeader(tile_engine_csv._is_csv_header, tile_engine_csv._interpret_csv),
     "CK benchmark output": benchmark_log,
-    "CK failures CSV": _ByHeader(failures_csv.is_header, failures_csv.interpret),
-    "CK FMHA CSV": _ByHeader(fmha_csv.is_header, fmha_csv.interpret),
+    "CK failures CSV": _ByHeader(
+        failures_csv._is_failures_header, failures_csv._interpret_failures
+    ),
+    "CK FMHA CSV": _ByHeader(fmha_csv._is_fmha_header, fmha_csv._interpret_fmha),
     "rocMLIR tuning log": rocmlir,
     "MIOpen find-db": miopen,
     "ckProfiler output": profiler,
@@ -75,7 +77,7 @@ def is_benchmark(path: Path, source: Sidecar) -> bool:
     return any(reader.recognises(head, source) for reader in READERS.values())
 
 
-def read_raw(request: Request) -> tuple[str, list[RawTable]]:
+def read_raw(request: ReadRequest) -> tuple[str, list[RawTable]]:
     with _sheet(request.path, request.source) as path:
         head = streams.head(path)
         request = replace(request, path=path)

@@ -17,7 +17,7 @@ from kernel_pipeline.report.analysis.metrics import METRICS, Analyses, analyze, 
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.model_key import safe_name
-from kernel_pipeline.timings.device_resolution import source_beside
+from kernel_pipeline.timings.device_resolution import sidecar_for
 from kernel_pipeline.timings.normalize import normalize_file
 from kernel_pipeline.timings.sidecar import Sidecar
 
@@ -63,7 +63,7 @@ def analyze_files(
         catalog = _LenientCatalog.load(settings)
         catalog._cus = cus
         with errors_name(path):
-            source = source_beside(path, flags, catalog)
+            source = sidecar_for(path, flags, catalog)
             table = normalize_file(path, source, settings, catalog=catalog)
         for warning in table.warnings:
             warn(f"{path}: {warning}")

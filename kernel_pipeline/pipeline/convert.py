@@ -9,7 +9,7 @@ from kernel_pipeline.pipeline.output_kinds import NORMALIZED
 from kernel_pipeline.pipeline.tables import read_file
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.timings.device_resolution import DeviceConflict
-from kernel_pipeline.timings.disputes import in_agreement
+from kernel_pipeline.timings.disputes import with_settled_roles
 from kernel_pipeline.timings.measurements import Normalized
 from kernel_pipeline.timings.normalize import combine
 from kernel_pipeline.timings.sidecar import Sidecar
@@ -40,14 +40,14 @@ def convert_files(
         return read_file(path, given, settings, warn, fallback_arch=flags.arch or _DEFAULT_ARCH)
 
     tables = [read(path, flags) for path in inputs]
-    written = {output: tables[0] if len(tables) == 1 else combine(in_agreement(tables))}
+    written = {output: tables[0] if len(tables) == 1 else combine(with_settled_roles(tables))}
     for path in others:
         try:
             tables.append(read(path, Sidecar(device=flags.device)))
         except DeviceConflict:
             tables.append(read(path, Sidecar()))
     if others:
-        written[merged] = combine(in_agreement(tables))
+        written[merged] = combine(with_settled_roles(tables))
     for target, table in written.items():
         with guard.writing(target, NORMALIZED) as draft:
             table.write_directly(draft)

@@ -18,8 +18,8 @@ from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.timings.anomalies import note_anomalies
-from kernel_pipeline.timings.device_resolution import DeviceUnknown, source_beside
-from kernel_pipeline.timings.disputes import in_agreement
+from kernel_pipeline.timings.device_resolution import DeviceUnknown, sidecar_for
+from kernel_pipeline.timings.disputes import with_settled_roles
 from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
 from kernel_pipeline.timings.folders import files_of
 from kernel_pipeline.timings.measurements import ROLES_ATTRIBUTE, Normalized
@@ -38,11 +38,11 @@ def read_file(
     tables = []
     for file, _, flags in files_of(path, source, catalog, warn):
         with errors_name(file):
-            said = source_beside(file, flags, catalog)
+            said = sidecar_for(file, flags, catalog)
             tables.append(normalize_file(file, said, settings, catalog=catalog, **options))
     for warning in dict.fromkeys(warning for table in tables for warning in table.warnings):
         warn(f"{path}: {warning}")
-    return tables[0] if len(tables) == 1 else combine(in_agreement(tables))
+    return tables[0] if len(tables) == 1 else combine(with_settled_roles(tables))
 
 
 def read_frame(

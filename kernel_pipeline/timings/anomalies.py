@@ -11,7 +11,7 @@ from kernel_pipeline.timings.suspects import remarks_on
 from kernel_pipeline.timings.training_set import TrainingSet
 
 _SPIKE = np.log(4)
-_LEAST_COMPANY = 5
+_MIN_PEERS = 5
 
 
 def note_anomalies(data: TrainingSet) -> None:
@@ -25,7 +25,7 @@ def note_anomalies(data: TrainingSet) -> None:
         + describe(data.problems.iloc[pair.problem].to_dict(), op)
         for pair in spikes.head(1).itertuples()
     ]
-    quality.alike_kernels = _alike(timed)[:20]
+    quality.alike_kernels = _identical_kernels(timed)[:20]
     quality.restrictions = remarks_on(data.about.suspects)
 
 
@@ -35,10 +35,10 @@ def _spikes(data: TrainingSet) -> np.ndarray:
     off = (log_ms - log_ms.groupby(data.problem).transform("median")).to_numpy()
     order = np.lexsort((off, data.problem))
     counts = data.timed_count[data.timed_count > 0]
-    ends = np.cumsum(counts)[counts >= _LEAST_COMPANY]
-    starts = ends - counts[counts >= _LEAST_COMPANY]
+    ends = np.cumsum(counts)[counts >= _MIN_PEERS]
+    starts = ends - counts[counts >= _MIN_PEERS]
     by_kernel = pd.Series(off).groupby(data.kernel)
-    often_timed = np.bincount(data.kernel) >= _LEAST_COMPANY
+    often_timed = np.bincount(data.kernel) >= _MIN_PEERS
     found = []
     for sign, edge, habit in ((1, ends - 1, 0.9), (-1, starts, 0.1)):
         outer = order[edge]
@@ -52,7 +52,7 @@ def _spikes(data: TrainingSet) -> np.ndarray:
     return np.sort(np.concatenate(found))
 
 
-def _alike(data: TrainingSet) -> list[list[str]]:
+def _identical_kernels(data: TrainingSet) -> list[list[str]]:
     groups: dict[bytes, list[str]] = {}
     latency = data.pairs["latency_ms"].to_numpy()
     for kernel, rows in data.pairs.groupby("kernel").indices.items():

@@ -19,9 +19,9 @@ from kernel_pipeline.runtime.tiling import TILES
 from kernel_pipeline.timings import cells, columns, nameless
 from kernel_pipeline.timings.delimited import Block, find_header, read_blocks
 from kernel_pipeline.timings.device_resolution import are_device_numbers
-from kernel_pipeline.timings.exported_rows import in_aiter_table
+from kernel_pipeline.timings.exported_rows import exported_rows
 from kernel_pipeline.timings.frames import follows_kernel, is_text
-from kernel_pipeline.timings.raw import RawTable, Request, table_of
+from kernel_pipeline.timings.raw import RawTable, ReadRequest, table_of
 from kernel_pipeline.timings.sidecar import MS_PER_UNIT, TFLOPS_PER_UNIT, Sidecar, WrongResult
 from kernel_pipeline.timings.swept_columns import swept_fields
 from kernel_pipeline.timings.validity import read_checks, read_doubtful_checks, read_timings
@@ -42,19 +42,19 @@ def is_header(names: Collection[str], source: Sidecar) -> bool:
     time = source.time_column
     has_kernel = columns.locate(kernel, names) if kernel else "kernel_name" in known
     has_time = columns.locate(time, names) if time else "latency_ms" in known or "tflops" in known
-    return bool(has_time and (has_kernel or nameless.parameters_in(names, source)))
+    return bool(has_time and (has_kernel or nameless.naming_parameters(names, source)))
 
 
-def read(request: Request) -> list[RawTable]:
+def read(request: ReadRequest) -> list[RawTable]:
     blocks = read_blocks(request.path, lambda names: is_header(names, request.source), request.warn)
     return [interpret(block, request) for block in blocks]
 
 
-def interpret(block: Block, request: Request) -> RawTable:
+def interpret(block: Block, request: ReadRequest) -> RawTable:
     """Gives each column its role. What has no other role is the problem."""
     source = request.source
     header = list(block.cells)
-    is_predicted = in_aiter_table(block.cells)
+    is_predicted = exported_rows(block.cells)
     rows = block.cells.drop(columns=_find(source, "ignore", block.cells))
     block.cells = pd.DataFrame()  # so that text is freed as it is converted
     time_names = _find(source, "time_columns" if source.time_columns else "time_column", rows)
@@ -75,7 +75,7 @@ def interpret(block: Block, request: Request) -> RawTable:
     parameters = _find(source, "kernel_parameters", rows)
     is_nameless = "kernel_name" not in [*renamed.values(), *columns.known_names(rows).values()]
     if is_nameless:
-        parameters = parameters or nameless.parameters_in(header, source)
+        parameters = parameters or nameless.naming_parameters(header, source)
     declared = _find(source, "problem_columns", rows)
     checked = _find(source, "wrong_result", rows)
     free = [name for name in rows if name not in {*renamed, *parameters, *declared, *checked}]
@@ -122,7 +122,7 @@ def interpret(block: Block, request: Request) -> RawTable:
 
 
 def read_metrics(
-    table: RawTable, request: Request, unit: str = "ms", *, check_last: bool = False
+    table: RawTable, request: ReadRequest, unit: str = "ms", *, check_last: bool = False
 ) -> None:
     rows = table.rows
     present = [name for name in _METRICS if name in rows]
@@ -151,7 +151,7 @@ def mark_cut_off(table: RawTable, times: pd.Series, *, empty_too: bool = False) 
         table.mark_unreadable(np.arange(len(times)) == len(times) - 1, " looks cut off")
 
 
-def _warn_of_predictions(time_names: list[str], header: list[str], request: Request) -> None:
+def _warn_of_predictions(time_names: list[str], header: list[str], request: ReadRequest) -> None:
     if predicted := [name for name in time_names if "predicted" in plain(name)]:
         request.warn(f"{some_of(predicted)} holds predicted times, and is learned as if measured")
     elif {"rank", "predicted_ms", "in_range"} <= set(map(plain, header)):

@@ -14,23 +14,25 @@ from kernel_pipeline.runtime.ops import GEMM
 from kernel_pipeline.runtime.ops.gemm import DOUBTFUL_BATCHES
 from kernel_pipeline.timings.frames import group_codes, is_text
 from kernel_pipeline.timings.problem_fields import type_op_field
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import BatchMeaning
 from kernel_pipeline.timings.sidecars import sidecar_advice
 
-_COUNT = "batch_count"
-_SPELLINGS = {letters(word) for word, fields in GEMM.spellings.items() if fields == (_COUNT,)}
+_BATCH_COUNT = "batch_count"
+_BATCH_SPELLINGS = {
+    letters(word) for word, fields in GEMM.spellings.items() if fields == (_BATCH_COUNT,)
+}
 _AGREEMENT = 0.1
 _SOME = 0.1
 """The share of problems from which something is no stray row."""
 _NEARLY_ALL = 0.9
 _SHORTEST_LAUNCH_MS = 0.001
 _NOISE = 0.03
-_LEAST_LOG_ODDS = 7.0
+_MIN_LOG_ODDS = 7.0
 
 
 @dataclass(frozen=True)
-class _Problems:
+class _BatchEvidence:
     """Each problem's sizes, and the median figures of its kernels; NaN where the file has none."""
 
     m: np.ndarray
@@ -52,7 +54,9 @@ class _Problems:
         return float(holds[self.batch > 1].mean())
 
 
-def settle_batch(table: RawTable, keys: pd.DataFrame, peak: np.ndarray, request: Request) -> None:
+def settle_batch(
+    table: RawTable, keys: pd.DataFrame, peak: np.ndarray, request: ReadRequest
+) -> None:
     """Renames the column to `batch_count` if it counts GEMMs. Refuses the file if nothing tells.
 
     `keys` has the parts of each row's model key, and `peak` its device's TFLOPS.
@@ -63,12 +67,14 @@ def settle_batch(table: RawTable, keys: pd.DataFrame, peak: np.ndarray, request:
     if (table.has_final_fields or is_familys) and not source.batch_is:
         return
     for name in list(table.problem_columns):
-        if _COUNT in table.problem_columns or not _is_batch(rows[name]):
+        if _BATCH_COUNT in table.problem_columns or not _is_batch(rows[name]):
             continue
-        meaning = source.batch_is or ("count" if letters(name) == letters(_COUNT) else None)
+        meaning = source.batch_is or ("count" if letters(name) == letters(_BATCH_COUNT) else None)
         if meaning is None and (rows[name] > 1).any():
             is_batch = plain(name) not in DOUBTFUL_BATCHES
-            meaning = _meaning(_problems(table, name, keys, peak), keys, is_batch=is_batch)
+            meaning = _batch_meaning(
+                _batch_evidence(table, name, keys, peak), keys, is_batch=is_batch
+            )
         elif meaning is None:  # nothing depends on it here, and other files may have real batches
             meaning = "count"
         if meaning is None:
@@ -81,20 +87,24 @@ def settle_batch(table: RawTable, keys: pd.DataFrame, peak: np.ndarray, request:
                 )
             )
         if meaning == "count":
-            rows[_COUNT] = rows.pop(name)
-            table.problem_columns[table.problem_columns.index(name)] = _COUNT
-            type_op_field(table, GEMM, _COUNT)
+            rows[_BATCH_COUNT] = rows.pop(name)
+            table.problem_columns[table.problem_columns.index(name)] = _BATCH_COUNT
+            type_op_field(table, GEMM, _BATCH_COUNT)
 
 
 def _is_batch(column: pd.Series) -> bool:
     """Goes by the name, unless the values are no counts: `b` may be a flag or a factor."""
-    if letters(str(column.name)) not in {*_SPELLINGS, letters(_COUNT)} or is_text(column):
+    if letters(str(column.name)) not in {*_BATCH_SPELLINGS, letters(_BATCH_COUNT)} or is_text(
+        column
+    ):
         return False
     values = column.dropna().to_numpy(np.float64)
     return bool(((values >= 1) & (values % 1 == 0)).sum() >= _NEARLY_ALL * len(values))
 
 
-def _problems(table: RawTable, name: str, keys: pd.DataFrame, peak: np.ndarray) -> _Problems:
+def _batch_evidence(
+    table: RawTable, name: str, keys: pd.DataFrame, peak: np.ndarray
+) -> _BatchEvidence:
     rows = table.rows
     columns = {"m": "m", "n": "n", "k": "k", "batch": name}
     columns |= {metric: metric for metric in ("latency_ms", "tflops") if metric in rows}
@@ -109,10 +119,12 @@ def _problems(table: RawTable, name: str, keys: pd.DataFrame, peak: np.ndarray) 
     figures = figures.reindex(columns=[*"mnk", "batch", "latency_ms", "tflops"])
     figures = figures.assign(peak=peak, model=group_codes(keys, keys.columns))[is_sound]
     medians = figures.groupby(["model", *"mnk", "batch"], as_index=False).median()
-    return _Problems(**{str(own): column.to_numpy() for own, column in medians.items()})
+    return _BatchEvidence(**{str(own): column.to_numpy() for own, column in medians.items()})
 
 
-def _meaning(problems: _Problems, keys: pd.DataFrame, *, is_batch: bool) -> BatchMeaning | None:
+def _batch_meaning(
+    problems: _BatchEvidence, keys: pd.DataFrame, *, is_batch: bool
+) -> BatchMeaning | None:
     """Goes through the kinds of evidence, strongest first. `is_batch`: its name leaves no doubt."""
     batch, gflop = problems.batch, problems.gflop
     if not (batch > 1).any():
@@ -127,18 +139,21 @@ def _meaning(problems: _Problems, keys: pd.DataFrame, *, is_batch: bool) -> Batc
     if np.isnan(problems.latency_ms).all():
         # A rate that does not rise with the batch may be that of a device that is already full.
         is_too_short = gflop / problems.tflops < _SHORTEST_LAUNCH_MS
-        if problems.share(is_too_short) >= _SOME or _by_fit(problems, problems.tflops) == "count":
+        if (
+            problems.share(is_too_short) >= _SOME
+            or _meaning_by_fit(problems, problems.tflops) == "count"
+        ):
             return "count"
     else:
         rate = gflop / problems.latency_ms
         if problems.share((rate * batch > problems.peak) & (rate <= problems.peak)) >= _SOME:
             return "in_m"
-        if fitted := _by_fit(problems, problems.latency_ms):
+        if fitted := _meaning_by_fit(problems, problems.latency_ms):
             return fitted
     return "count" if is_batch and problems.share(problems.m % batch != 0) >= _SOME else None
 
 
-def _by_fit(problems: _Problems, figure: np.ndarray) -> BatchMeaning | None:
+def _meaning_by_fit(problems: _BatchEvidence, figure: np.ndarray) -> BatchMeaning | None:
     """Finds the meaning under which work and memory traffic explain a figure far better."""
     m, n, k = problems.m, problems.n, problems.k
     models = pd.get_dummies(problems.model).to_numpy(float)
@@ -152,6 +167,6 @@ def _by_fit(problems: _Problems, figure: np.ndarray) -> BatchMeaning | None:
         if (spare := len(figure) - rank) < 2:
             return None
     log_odds = spare / 2 * np.log(squares[1] / squares[0])
-    if abs(log_odds) < _LEAST_LOG_ODDS or max(squares) < 1.5 * min(squares):
+    if abs(log_odds) < _MIN_LOG_ODDS or max(squares) < 1.5 * min(squares):
         return None
     return "count" if log_odds > 0 else "in_m"

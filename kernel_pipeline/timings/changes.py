@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-_LEAST_CHANGE = 0.05  # in log time, as is the next
+_MIN_CHANGE = 0.05  # in log time, as is the next
 _NEVER_NOISE = 0.22
 _SPIKE_RATES = (0.005, 0.25)
 _CHANCE = 0.01
-_LEAST_COMPANY = 3
+_MIN_KERNELS = 3
 _THROUGHOUT = 0.8
-_LEAST_PROBLEMS = 5
+_MIN_PROBLEMS = 5
 
 
-class Changes(NamedTuple):
+class SpeedChanges(NamedTuple):
     """Each has one entry a pair."""
 
     since: np.ndarray
@@ -52,7 +52,7 @@ def passes_in(drop: np.ndarray, pair: np.ndarray, problem: np.ndarray) -> np.nda
     return np.cumsum(starts)
 
 
-def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) -> Changes:
+def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) -> SpeedChanges:
     """Follows each pair through the nights. `problem` and `kernel` have one entry a pair.
 
     `visits` has a row for each `pair` in each `night`, with its `log_ms` and `repeats` there.
@@ -90,7 +90,7 @@ def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) 
             more[timed] = 0
             slowdown += more
             level += more
-    return Changes(since, np.exp(slowdown))
+    return SpeedChanges(since, np.exp(slowdown))
 
 
 def toolchain_slowdowns(older: pd.DataFrame, newest: pd.DataFrame) -> pd.Series:
@@ -110,7 +110,7 @@ def _noise(change: np.ndarray, problem: np.ndarray, kernel: np.ndarray) -> tuple
     """Gives the change that noise explains, and the share of pairs that exceed it by chance."""
     scatter = change - _by_problem(change, problem, 0.5)
     scatter = np.abs(scatter - pd.Series(scatter).groupby(kernel).transform("median").to_numpy())
-    limit = float(np.clip(3 * 1.48 * np.median(scatter), _LEAST_CHANGE, _NEVER_NOISE))
+    limit = float(np.clip(3 * 1.48 * np.median(scatter), _MIN_CHANGE, _NEVER_NOISE))
     return limit, float(np.clip((scatter > limit).mean(), *_SPIKE_RATES))
 
 
@@ -134,7 +134,7 @@ def _shared_slowdown(
     That tells of the machine, so the kernels that it did not time have not overtaken them.
     """
     by_kernel = pd.Series(change).groupby(kernel).median()
-    if len(by_kernel) < max(_LEAST_PROBLEMS, 2 * len(change) / len(np.unique(problem))):
+    if len(by_kernel) < max(_MIN_PROBLEMS, 2 * len(change) / len(np.unique(problem))):
         return 0.0
     return float(by_kernel.median()) if by_kernel.quantile(0.1) > limit else 0.0
 
@@ -142,12 +142,12 @@ def _shared_slowdown(
 def _slowed_throughout(own: np.ndarray, kernel: np.ndarray, limit: float) -> pd.Series:
     """Gives, by kernel, the slowdown that it shows on nearly every problem."""
     tries = np.bincount(kernel)
-    slowed = (tries >= _LEAST_PROBLEMS) & (np.bincount(kernel, own > limit) >= _THROUGHOUT * tries)
+    slowed = (tries >= _MIN_PROBLEMS) & (np.bincount(kernel, own > limit) >= _THROUGHOUT * tries)
     return pd.Series(own[slowed[kernel]]).groupby(kernel[slowed[kernel]]).median()
 
 
 def _by_problem(change: np.ndarray, problem: np.ndarray, quantile: float) -> np.ndarray:
     """Gives each pair a quantile of its problem's changes, or 0 where those are too few."""
     groups = pd.Series(change).groupby(problem)
-    found = groups.quantile(quantile, interpolation="lower").where(groups.size() >= _LEAST_COMPANY)
+    found = groups.quantile(quantile, interpolation="lower").where(groups.size() >= _MIN_KERNELS)
     return found.fillna(0).reindex(problem).to_numpy()

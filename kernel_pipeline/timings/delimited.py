@@ -27,7 +27,7 @@ from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.timings.complaints import COMPLAINT, refuse_loose_complaints
 
 IsHeader = Callable[[list[str]], bool]
-OwnHeader = Callable[[list[str], tuple[str, ...]], tuple[str, ...] | None]
+OtherHeader = Callable[[list[str], tuple[str, ...]], tuple[str, ...] | None]
 """Takes a row that does not fit its header, and names its cells if another writer's header does."""
 _DELIMITERS = ",\t;|"
 # Lists of raw samples: several MB a cell, and of no use here.
@@ -136,7 +136,7 @@ def _other_width(cells: Sized, names: Sized) -> str:
 
 
 def read_blocks(
-    path: Path, is_header: IsHeader, warn: Warn, own_header: OwnHeader | None = None
+    path: Path, is_header: IsHeader, warn: Warn, own_header: OtherHeader | None = None
 ) -> list[Block]:
     """Reads one block for each distinct header, without blank, comment, title and total lines."""
     found = find_header(head(path), is_header)
@@ -182,7 +182,7 @@ def _join_quoted(
 
 
 class _Splitter:
-    def __init__(self, delimiter: str, is_header: IsHeader, own_header: OwnHeader | None) -> None:
+    def __init__(self, delimiter: str, is_header: IsHeader, own_header: OtherHeader | None) -> None:
         self.delimiter = delimiter
         self.is_header = is_header
         self.own_header = own_header

@@ -23,7 +23,7 @@ _ARCH = re.compile(r"(?i)(gfx[0-9a-f]+|sm_[0-9]+|cpu)(:.*)?")
 _RUNTIME = re.compile(r"(?i)^(cuda|hip|gpu)[: ]?(?=[0-9]*$)")
 
 
-class Claim(NamedTuple):
+class DeviceClaim(NamedTuple):
     """What a row says of its device."""
 
     name: str
@@ -43,12 +43,14 @@ class DeviceUnknown(PipelineError):
     """Nothing says which device the file was measured on."""
 
 
-def source_beside(path: Path, flags: Sidecar, catalog: Catalog) -> Sidecar:
+def sidecar_for(path: Path, flags: Sidecar, catalog: Catalog) -> Sidecar:
     """Gives a file's settings outside the inbox: flags, then sidecars, then its folder's name."""
-    return with_folders(flags.over(read_sidecars(path)), [path.absolute().parent.name], catalog)
+    return with_device_of_folders(
+        flags.over(read_sidecars(path)), [path.absolute().parent.name], catalog
+    )
 
 
-def with_folders(source: Sidecar, folders: Sequence[str], catalog: Catalog) -> Sidecar:
+def with_device_of_folders(source: Sidecar, folders: Sequence[str], catalog: Catalog) -> Sidecar:
     """Takes the hardware from the innermost folder named after some, if `source` names none."""
     for folder in reversed(folders):
         if catalog.find(folder):
@@ -120,12 +122,12 @@ def resolve_devices(
     return codes, [found.get(code, found[min(found)]) for code in range(len(distinct))]
 
 
-def _claim(row: pd.Series) -> Claim:
+def _claim(row: pd.Series) -> DeviceClaim:
     said = row.dropna()
     name, arch = (str(said.get(key, "")).strip() for key in ("device", "arch"))
     if _ARCH.fullmatch(name) and name != "cpu":
         name, arch = "", name
-    return Claim(name, arch or None, int(said.get("num_cus", 0)) or None)
+    return DeviceClaim(name, arch or None, int(said.get("num_cus", 0)) or None)
 
 
 def _named_in_file(name: str, arch: str | None, cus: int | None, catalog: Catalog) -> list[Device]:
@@ -137,7 +139,7 @@ def _named_in_file(name: str, arch: str | None, cus: int | None, catalog: Catalo
 
 
 def _resolve(
-    claim: Claim, source: Sidecar, catalog: Catalog, fallback_arch: str | None, warn: Warn
+    claim: DeviceClaim, source: Sidecar, catalog: Catalog, fallback_arch: str | None, warn: Warn
 ) -> Device:
     name, arch, cus = claim
     named = _named_in_file(name, arch, cus, catalog)
@@ -176,3 +178,18 @@ def _resolve(
             "sidecar or the folder, or remove it to let the file decide"
         )
     return device
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'source_beside': ('kernel_pipeline.timings.device_resolution', 'sidecar_for'), 'with_folders': ('kernel_pipeline.timings.device_resolution', 'with_device_of_folders')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.timings.device_resolution import sidecar_for as source_beside  # noqa: F401, F811
+    from kernel_pipeline.timings.device_resolution import with_device_of_folders as with_folders  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

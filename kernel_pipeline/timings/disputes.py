@@ -13,7 +13,7 @@ from kernel_pipeline.timings.measurements import Normalized
 Role = Literal["field", "parameter", "note"]
 
 
-def disputed(tables: Collection[Normalized]) -> list[str]:
+def disputed_columns(tables: Collection[Normalized]) -> list[str]:
     """Lists the columns that are a field in some tables only. It reads none of their rows."""
     fields = dict.fromkeys(name for table in tables for name in table.problem_columns)
     of_op = shape_for("", fields).fields
@@ -25,7 +25,7 @@ def disputed(tables: Collection[Normalized]) -> list[str]:
     ]
 
 
-def settle(names: Collection[str], tables: Iterable[Normalized]) -> dict[str, Role]:
+def settle_roles(names: Collection[str], tables: Iterable[Normalized]) -> dict[str, Role]:
     """Decides each role. A field tells problems apart in some table, and a parameter kernels."""
     roles: dict[str, Role] = {}
     splitting = set()
@@ -66,7 +66,22 @@ def with_roles(table: Normalized, roles: Mapping[str, Role]) -> Normalized:
     )
 
 
-def in_agreement(tables: list[Normalized]) -> list[Normalized]:
+def with_settled_roles(tables: list[Normalized]) -> list[Normalized]:
     """Settles the disputes among tables that are all in memory."""
-    roles = settle(disputed(tables), tables)
+    roles = settle_roles(disputed_columns(tables), tables)
     return [with_roles(table, roles) for table in tables]
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'disputed': ('kernel_pipeline.timings.disputes', 'disputed_columns'), 'settle': ('kernel_pipeline.timings.disputes', 'settle_roles')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.timings.disputes import disputed_columns as disputed  # noqa: F401, F811
+    from kernel_pipeline.timings.disputes import settle_roles as settle  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

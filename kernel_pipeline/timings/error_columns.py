@@ -18,7 +18,7 @@ from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.failure_words import ANY_FAULT, NO_ERROR, UNCHECKED, reasons_in
 from kernel_pipeline.timings.faults import FAILED, NO_TIMING, WRONG_RESULT
 from kernel_pipeline.timings.frames import group_codes
-from kernel_pipeline.timings.raw import FILE_ERROR, ErrorColumn, RawTable, Request
+from kernel_pipeline.timings.raw import FILE_ERROR, ErrorColumn, RawTable, ReadRequest
 from kernel_pipeline.timings.sidecars import sidecar_advice
 
 _SHARE_LIMIT = 0.05
@@ -51,7 +51,7 @@ class _Judgement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Errors:
+class _FiniteErrors:
     """One column's finite errors, with NaN in the other rows."""
 
     values: np.ndarray
@@ -143,7 +143,7 @@ def holds_errors(table: RawTable, name: str) -> bool:
     return bool(is_one or (known != np.round(known)).any() or np.isinf(known).any())
 
 
-def mark_large_errors(table: RawTable, kernels: pd.DataFrame, request: Request) -> None:
+def mark_large_errors(table: RawTable, kernels: pd.DataFrame, request: ReadRequest) -> None:
     """Judges each column of errors. `kernels` has each row's kernel name and data type."""
     rows = table.rows
     traits = pd.concat([kernels, rows[table.problem_columns]], axis=1)
@@ -162,7 +162,9 @@ def mark_large_errors(table: RawTable, kernels: pd.DataFrame, request: Request) 
     passed = table.passed.copy()
     for column in (column for column in table.error_columns if column.limit is None):
         values, is_nan = _of_runs(table, column, problem)
-        _judge(table, column, _Errors(values, problem, relative_limit), is_nan, passed, request)
+        _judge(
+            table, column, _FiniteErrors(values, problem, relative_limit), is_nan, passed, request
+        )
 
 
 def _of_runs(
@@ -190,10 +192,10 @@ def _of_runs(
 def _judge(
     table: RawTable,
     column: ErrorColumn,
-    errors: _Errors,
+    errors: _FiniteErrors,
     is_nan: np.ndarray,
     passed: np.ndarray,
-    request: Request,
+    request: ReadRequest,
 ) -> None:
     is_finite = np.isfinite(errors.values)
     is_open = (is_finite | is_nan) & ~table.faults.of_kind(WRONG_RESULT)
@@ -218,19 +220,19 @@ def _judge(
     table.note_check(is_finite & is_clear)
 
 
-def _by_share(errors: _Errors) -> _Judgement:
+def _by_share(errors: _FiniteErrors) -> _Judgement:
     wrong = errors.values > _SHARE_LIMIT
     return _Judgement(wrong, np.zeros_like(wrong), f"is above {_SHARE_LIMIT:.0%}", _SHARE_LIMIT)
 
 
-def _by_count(errors: _Errors) -> _Judgement:
+def _by_count(errors: _FiniteErrors) -> _Judgement:
     """One element out of tolerance is wrong, unless nearly every kernel has some."""
     some = errors.values > 0
     is_usual = some.sum() > (errors.values == 0).sum()
     return _Judgement(some & ~is_usual, some & is_usual, "is above 0", 0)
 
 
-def _by_relative_error(errors: _Errors) -> _Judgement:
+def _by_relative_error(errors: _FiniteErrors) -> _Judgement:
     values, limit = errors.values, errors.relative_limit
     is_within = values <= limit
     usual = errors.usual(is_within)
@@ -241,7 +243,7 @@ def _by_relative_error(errors: _Errors) -> _Judgement:
     return _Judgement(wrong, (values > limit) & ~wrong, "is too large", limit.max())
 
 
-def _by_absolute_error(errors: _Errors) -> _Judgement:
+def _by_absolute_error(errors: _FiniteErrors) -> _Judgement:
     """Compares within a problem, since an absolute error grows with the sizes."""
     values = errors.values
     is_finite = np.isfinite(values)
@@ -262,7 +264,7 @@ def _by_absolute_error(errors: _Errors) -> _Judgement:
     return _Judgement(wrong, doubtful, "is far above the other kernels'", limit)
 
 
-def _by_either_error(errors: _Errors) -> _Judgement:
+def _by_either_error(errors: _FiniteErrors) -> _Judgement:
     """Judges errors that may be absolute or relative, and doubts where the two would differ."""
     found = _by_absolute_error(errors)
     is_finite = np.isfinite(errors.values)
@@ -284,10 +286,10 @@ _JUDGES = {
 def _why_unclear(
     table: RawTable,
     column: ErrorColumn,
-    errors: _Errors,
+    errors: _FiniteErrors,
     doubtful: np.ndarray,
     limit: float,
-    request: Request,
+    request: ReadRequest,
 ) -> str:
     row = int(doubtful.argmax())
     cell = table.rows[column.key].iloc[row]

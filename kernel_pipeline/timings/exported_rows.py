@@ -16,7 +16,7 @@ def has_no_figure(column: pd.Series) -> np.ndarray:
     return text.str.strip().str.fullmatch(_NOTHING).to_numpy(bool)[codes]
 
 
-def in_aiter_table(rows: pd.DataFrame) -> np.ndarray:
+def exported_rows(rows: pd.DataFrame) -> np.ndarray:
     """Marks an export's rows in any table with AITER's columns.
 
     AITER's tuners write TFLOPS, bandwidth and error together, and an export only the first.

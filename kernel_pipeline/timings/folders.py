@@ -13,7 +13,7 @@ from kernel_pipeline.libraries.readers import is_benchmark
 from kernel_pipeline.libraries.triton import timings
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.timings.companions import companion_names
-from kernel_pipeline.timings.device_resolution import source_beside, with_folders
+from kernel_pipeline.timings.device_resolution import sidecar_for, with_device_of_folders
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.sidecars import is_sidecar, read_sidecars
 
@@ -22,28 +22,30 @@ _UNFINISHED = (".tmp", ".part", ".filepart", ".crdownload", ".swp", "~")
 _TABLE = re.compile(r"(?i)\.(csv|tsv|parquet|xlsx)(\.gz|\.bz2)?$")
 
 
-class Member(NamedTuple):
+class FolderMember(NamedTuple):
     path: Path
     name: str
     flags: Sidecar
 
 
-def files_of(path: Path, flags: Sidecar, catalog: Catalog, warn: Warn) -> list[Member]:
+def files_of(path: Path, flags: Sidecar, catalog: Catalog, warn: Warn) -> list[FolderMember]:
     """Gives a file as it is, or a folder's benchmark files with all that is said of them there."""
     if not path.is_dir():
-        return [Member(existing_file(path), path.name, flags)]
+        return [FolderMember(existing_file(path), path.name, flags)]
     members = []
     others = []
     for file in _files_below(path):
         with errors_name(file):
             said = flags.over(read_sidecars(file, top=path))
-        said = with_folders(said, file.relative_to(path).parts[:-1], catalog)
-        said = source_beside(path.resolve(), with_folders(said, [path.name], catalog), catalog)
+        said = with_device_of_folders(said, file.relative_to(path).parts[:-1], catalog)
+        said = sidecar_for(
+            path.resolve(), with_device_of_folders(said, [path.name], catalog), catalog
+        )
         if file.name.endswith(timings.SUFFIX):
             # Every entry of one kernel has the same name, and only its folder tells them apart.
-            members.append(Member(file, f"{file.parent.name[:10]}.{file.name}", said))
-        elif file.is_file() and (_TABLE.search(file.name) or _is_benchmark(file, said)):
-            members.append(Member(file, file.name, said))
+            members.append(FolderMember(file, f"{file.parent.name[:10]}.{file.name}", said))
+        elif file.is_file() and (_TABLE.search(file.name) or _may_be_benchmark(file, said)):
+            members.append(FolderMember(file, file.name, said))
         else:
             others.append(as_one_line(str(file.relative_to(path))))
     if not members:
@@ -72,7 +74,7 @@ def _files_below(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _is_benchmark(path: Path, source: Sidecar) -> bool:
+def _may_be_benchmark(path: Path, source: Sidecar) -> bool:
     try:
         return is_benchmark(path, source)
     except PipelineError:  # reading it will give the cause

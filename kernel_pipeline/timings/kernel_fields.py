@@ -19,20 +19,20 @@ from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import first_rows, group_codes, typed_parameters
 from kernel_pipeline.timings.guessed_ops import shared_op
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 
 PAD_FLAGS = ("pad_m", "pad_n", "pad_k")
 
 
 @dataclass
-class Kernels:
+class KernelFields:
     of_row: np.ndarray
     keys: pd.DataFrame
     """kernel_name and the key parts, one row for each distinct combination."""
     parameters: pd.DataFrame
 
 
-def describe_kernels(table: RawTable, request: Request) -> Kernels:
+def describe_kernels(table: RawTable, request: ReadRequest) -> KernelFields:
     """Takes the kernel and key columns out of the table. Each name is parsed once."""
     rows = table.rows
     source = request.source
@@ -77,10 +77,10 @@ def describe_kernels(table: RawTable, request: Request) -> Kernels:
         if flag in parameters:
             built = parameters.get(f"built_{flag}", parameters[flag])
             parameters[f"built_{flag}"] = built.where(built.notna(), parameters[flag])
-    return Kernels(of_row, keys, typed_parameters(parameters))
+    return KernelFields(of_row, keys, typed_parameters(parameters))
 
 
-def apply_pad_fixup(kernels: Kernels) -> int:
+def apply_pad_fixup(kernels: KernelFields) -> int:
     """Sets the pad flags of `mem` kernels, and counts the rows that changed."""
     parameters = kernels.parameters
     if not {"pipeline", *PAD_FLAGS} <= set(parameters):
@@ -113,7 +113,11 @@ def _tell_apart(names: pd.Series, parameters: pd.DataFrame) -> pd.Series:
 
 
 def _key_part(
-    part: str, parsed: list[ParsedName], distinct: pd.DataFrame, table: RawTable, request: Request
+    part: str,
+    parsed: list[ParsedName],
+    distinct: pd.DataFrame,
+    table: RawTable,
+    request: ReadRequest,
 ) -> pd.Series:
     """Gives each kernel's key part: from the user, the file, the name, the format, or a guess."""
     in_file = distinct[part].astype("str").fillna("") if part in distinct else [""] * len(parsed)
@@ -154,7 +158,7 @@ def _join_rivals(
             keys.loc[rivals.index, "op_type"] = op_type
 
 
-def _warn_of_damage(names: pd.Series, request: Request) -> None:
+def _warn_of_damage(names: pd.Series, request: ReadRequest) -> None:
     """Points out the few names that are not ASCII, as a damaged byte reads as such a letter."""
     odd = [name for name in names.tolist() if not name.isascii()]
     if odd and len(odd) <= len(names) / 2:
@@ -164,7 +168,7 @@ def _warn_of_damage(names: pd.Series, request: Request) -> None:
         )
 
 
-def _warn_of_guesses(guessed: pd.DataFrame, request: Request, *, is_only_name: bool) -> None:
+def _warn_of_guesses(guessed: pd.DataFrame, request: ReadRequest, *, is_only_name: bool) -> None:
     source = request.source
     if guessed.empty or (source.describes_table and not source.kernel_pattern):
         return

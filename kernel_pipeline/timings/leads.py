@@ -13,14 +13,14 @@ from kernel_pipeline.runtime.geometry import SPLITS
 from kernel_pipeline.timings.frames import is_text
 from kernel_pipeline.timings.training_set import TrainingSet
 
-_LEAST_PROBLEMS = 8
-_LEAST_KERNELS = 8
-_LEAST_WINS = 3
+_MIN_PROBLEMS = 8
+_MIN_KERNELS = 8
+_MIN_WINS = 3
 _NEIGHBOURS = 4
-_FOR_THE_TREND = 12
-_MOST_VARIANTS = 3
-_FOR_VARIANTS = 1.5
-_MOST_EXAMINED = 200
+_TREND_KERNELS = 12
+_MAX_VARIANTS = 3
+_VARIANTS_FACTOR = 1.5
+_MAX_EXAMINED = 200
 _SOME_SHAPES = 0.2
 _ALONE = 0.9
 _GOOD_FIT = 0.05  # the share of the variance that is left
@@ -30,8 +30,8 @@ def unchecked_leads(data: TrainingSet, factor: float) -> list[str]:
     """Names the winners that beat all their neighbours by `factor`, against the trend."""
     checked = data.pairs["checked"].to_numpy(bool)
     wins = np.bincount(data.kernel, (data.efficiency() == 1) & ~checked, len(data.kernels))
-    winners = np.argsort(-wins, kind="stable")[: np.count_nonzero(wins >= _LEAST_WINS)]
-    if not len(winners) or np.count_nonzero(data.timed_count) < _LEAST_PROBLEMS:
+    winners = np.argsort(-wins, kind="stable")[: np.count_nonzero(wins >= _MIN_WINS)]
+    if not len(winners) or np.count_nonzero(data.timed_count) < _MIN_PROBLEMS:
         return []
     steps, kinds = _positions(data.kernels)
     timed = data.with_pairs(data.works)
@@ -39,34 +39,34 @@ def unchecked_leads(data: TrainingSet, factor: float) -> list[str]:
     has_timings = np.bincount(timed.kernel, minlength=len(data.kernels)) > 0
     limit = np.log(factor)
     counts = {}
-    for kernel in winners[:_MOST_EXAMINED].tolist():
+    for kernel in winners[:_MAX_EXAMINED].tolist():
         others = np.flatnonzero((kinds == kinds[kernel]) & has_timings)
         others = others[others != kernel]
         offsets = steps[others] - steps[kernel]
         # Along one parameter alone, a sharp optimum is nothing unusual.
-        if len(others) < _LEAST_KERNELS or np.count_nonzero(offsets.any(axis=0)) < 2:
+        if len(others) < _MIN_KERNELS or np.count_nonzero(offsets.any(axis=0)) < 2:
             continue
         distance = np.abs(offsets).sum(axis=1)
-        nearest = np.argsort(distance, kind="stable")[:_FOR_THE_TREND]
+        nearest = np.argsort(distance, kind="stable")[:_TREND_KERNELS]
         own = timed.pairs.iloc[rows_of_kernel[kernel]]
         behind = _log_ms(timed, own["problem"].to_numpy(), others[nearest])
         behind -= np.log(own["latency_ms"].to_numpy())[:, None]
         leads, judged = _leads(offsets[nearest], behind, limit)
         # A broken tile is fast in all its variants, which shield each other. That takes more proof.
         is_variant = pd.DataFrame(behind).median().to_numpy() < limit
-        most_variants = min(_MOST_VARIANTS, len(nearest) - _LEAST_KERNELS)
+        most_variants = min(_MAX_VARIANTS, len(nearest) - _MIN_KERNELS)
         if 0 < is_variant.sum() <= most_variants and 2 * leads.sum() < judged:
             rest = offsets[nearest][~is_variant], behind[:, ~is_variant]
-            together, of = _leads(*rest, _FOR_VARIANTS * limit)
+            together, of = _leads(*rest, _VARIANTS_FACTOR * limit)
             leads, judged = (together, of) if 2 * together.sum() >= of > 0 else (leads, judged)
-        if leads.any() and (leads & own["checked"].to_numpy(bool)).sum() < _LEAST_WINS:
+        if leads.any() and (leads & own["checked"].to_numpy(bool)).sum() < _MIN_WINS:
             counts[kernel] = (leads.sum(), judged)
     # If many kernels lead on a few shapes each, the op simply has sharp optima.
     total = sum(led for led, _ in counts.values())
     return sorted(
         data.kernels.index[kernel]
         for kernel, (led, judged) in counts.items()
-        if led >= _LEAST_PROBLEMS
+        if led >= _MIN_PROBLEMS
         and (2 * led >= judged or (led >= _SOME_SHAPES * judged and led >= _ALONE * total))
     )
 

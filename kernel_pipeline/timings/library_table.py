@@ -13,12 +13,12 @@ from kernel_pipeline.runtime.families.library import Library
 from kernel_pipeline.runtime.values import MISSING, parse_number, value_text
 from kernel_pipeline.timings import any_table, cells, columns
 from kernel_pipeline.timings.delimited import Block
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar, TimeUnit, WrongResult
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """The columns of a table that names its kernels in `kernel_name`. A list may name more."""
 
     library: str
@@ -30,7 +30,7 @@ class Roles:
     key: Mapping[str, str] = field(default_factory=dict)
 
 
-def is_left_to_us(source: Sidecar, own_columns: Collection[str] = ()) -> bool:
+def leaves_roles_to_reader(source: Sidecar, own_columns: Collection[str] = ()) -> bool:
     """Tells whether a sidecar leaves the columns' roles to the reader, or only repeats them."""
     if source.time_columns or source.problem_columns or source.kernel_parameters:
         return False
@@ -44,27 +44,27 @@ def spelt_as(rows: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
     return rows.rename(columns={n: own.pop(letters(n), n) for n in rows if n not in names})
 
 
-def word(column: pd.Series) -> pd.Series:
+def canonical_text(column: pd.Series) -> pd.Series:
     """Gives each cell one spelling: 2.0 is 2, and a gap such as `Null` is empty."""
-    return cells.map_text(column, _word)
+    return cells.map_text(column, _canonical_cell)
 
 
 def with_settings(names: pd.Series, rows: pd.DataFrame, usual: Mapping[str, str]) -> pd.Series:
     """Adds each run-time choice to the names of the rows that do not have the usual value."""
     for name in (name for name in usual if name in rows):
-        value = word(rows[name])
+        value = canonical_text(rows[name])
         is_usual = value.str.lower().isin(["", usual[name]]) | (names == "")
         names = names.where(is_usual, names + f"|{name}=" + value)
     return names
 
 
-def unless(column: pd.Series, *usual: str) -> pd.Series:
+def without_defaults(column: pd.Series, *usual: str) -> pd.Series:
     """Empties the cells that hold a usual value, so that a question need not name the field."""
-    words = word(column)
+    words = canonical_text(column)
     return words.mask(words.str.lower().isin(usual), "")
 
 
-def interpret(block: Block, request: Request, roles: Roles) -> RawTable:
+def interpret_by_roles(block: Block, request: ReadRequest, roles: ColumnRoles) -> RawTable:
     """Reads a table by the reader's roles. A sidecar's `ignore` and `wrong_result` still count."""
     rows = block.cells
     source = request.source
@@ -101,7 +101,7 @@ def _read_name(library: str, name: str) -> ParsedName:
     return replace(parsed, parameters=Library.usual | parsed.parameters)
 
 
-def _word(cell: str) -> str:
+def _canonical_cell(cell: str) -> str:
     if cell.lower() in MISSING:
         return ""
     try:

@@ -30,7 +30,7 @@ RESULT_COLUMNS = (
     "is_retiming",
     "verified",
 )
-_Kernels = dict[tuple[str, str], tuple[int, str, dict[str, object]]]
+_KernelsByIdentity = dict[tuple[str, str], tuple[int, str, dict[str, object]]]
 """By identity and, for a bare index, toolchain: the kernel's number, name and parameters."""
 
 
@@ -39,7 +39,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     problems = []
     measurements = []
     patterns = list[str]()
-    kernels: _Kernels = {}
+    kernels: _KernelsByIdentity = {}
     meanings: dict[int, Absent] = {}
     unfinished: dict[int, np.ndarray] = {}
     shortlists = []
@@ -169,7 +169,9 @@ def _absent(
     return found
 
 
-def _kernel_numbers(rows: pd.DataFrame, drop: Normalized, kernels: _Kernels) -> np.ndarray:
+def _kernel_numbers(
+    rows: pd.DataFrame, drop: Normalized, kernels: _KernelsByIdentity
+) -> np.ndarray:
     """Numbers each row's kernel. A kernel goes by the spelling that was seen last."""
     codes = group_codes(rows, ["kernel_name", "toolchain"])
     distinct = rows[["kernel_name", "toolchain", *drop.kernel_columns]].iloc[first_rows(codes)]
@@ -261,8 +263,8 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
         slowdown = np.maximum(slowdown, by_toolchain)
     quality.estimated_pairs = int(np.count_nonzero(np.greater(slowdown, 1)))
 
-    label, repeats, spread = _middles(pair, latency, counts & ~retiming, len(keys))
-    retimed = _middles(pair, latency, counts & retiming, len(keys))[0]
+    label, repeats, spread = _lower_medians(pair, latency, counts & ~retiming, len(keys))
+    retimed = _lower_medians(pair, latency, counts & retiming, len(keys))[0]
     if (repeated := spread[repeats > 1]).size:
         quality.repeated_pairs = repeated.size
         quality.repeat_spread_median, quality.repeat_spread_p95 = np.quantile(
@@ -297,12 +299,14 @@ def _visits(
     """Merges the chosen rows within each pass."""
     width = np.int64(night.max() + 1)
     keys, visit = np.unique(pair[chosen] * width + night[chosen], return_inverse=True)
-    middle, repeats, _ = _middles(visit, latency[chosen], np.ones(len(visit), bool), len(keys))
+    middle, repeats, _ = _lower_medians(
+        visit, latency[chosen], np.ones(len(visit), bool), len(keys)
+    )
     columns = {"pair": keys // width, "night": keys % width, "repeats": repeats}
     return pd.DataFrame(columns | {"log_ms": np.log(middle)})
 
 
-def _middles(
+def _lower_medians(
     pair: np.ndarray, latency: np.ndarray, chosen: np.ndarray, size: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Gives, for each pair, the lower median of its chosen rows, their count and their spread."""

@@ -16,7 +16,7 @@ from kernel_pipeline.timings.sidecar import Sidecar
 _FEW_ROWS = 20
 
 
-def parameters_in(names: Collection[str], source: Sidecar) -> list[str]:
+def naming_parameters(names: Collection[str], source: Sidecar) -> list[str]:
     """Finds the columns that can stand in for a kernel's name. With any doubt, there are none."""
     if source.kernel_column or source.time_columns:
         return []

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 
-class Known(NamedTuple):
+class NoTimings(NamedTuple):
     marks: str
     """A pattern for the file's start."""
     what: str
@@ -26,95 +26,95 @@ _ONE_PROBLEM = (
 _CELL = r"[\"' ]*[,;\t][\"' ]*"
 # The first match counts.
 _KNOWN = (
-    Known(
+    NoTimings(
         r'"made_by": "kernel-pipeline"',
         "a list of picks from `export`, whose times are predicted and not measured",
         "To measure them, give the same problems to `sweep --shortlist`",
     ),
-    Known(
+    NoTimings(
         rf"(?i)\bkernel{_CELL}predicted_tflops{_CELL}in_range",
         "the output of `select`, whose times are predicted and not measured",
         "Give it as --baseline to `evaluate`, or measure the picks with `sweep --shortlist`",
     ),
-    Known(
+    NoTimings(
         r"finding fastest for \w*TunableOp_",
         "TunableOp's verbose log, which times only the candidates near the best so far",
         "Give its results file as --problems to `select`, `sweep` or `export`",
     ),
-    Known(
+    NoTimings(
         rf"(?m)^\W*Validator{_CELL}\w|TunableOp_\w+{_CELL}[nt]{{2}}_\w+{_CELL}\w",
         "a results file of PyTorch's TunableOp, with only the winner of each problem",
         f"{_BASELINE}, or as --like to `export --format tunableop`",
     ),
-    Known(r"TunableOp_\w+", "TunableOp's list of untuned problems, with no timings", _PROBLEMS),
-    Known(
+    NoTimings(r"TunableOp_\w+", "TunableOp's list of untuned problems, with no timings", _PROBLEMS),
+    NoTimings(
         r"\ASQLite format 3\x00(?s:.*)(perf_db|kern_db)",
         "an MIOpen perf-db or kernel cache in SQLite, with no timings",
         _PERF_DB,
         has_problems=False,
     ),
-    Known(
+    NoTimings(
         r"(?m)^\W*([0-9]+x){12,}\w+=\w",
         "an MIOpen perf-db, with each solver's best parameters and no timings",
         _PERF_DB,
         has_problems=False,
     ),
-    Known(
+    NoTimings(
         r"MIOpenDriver(\.exe)?\s+\w+\s+-",
         "a list of MIOpenDriver commands, with no timings",
         _PROBLEMS,
     ),
-    Known(
+    NoTimings(
         r'"[0-9]+"\s*:\s*\{[^{}]*"BLOCK_SIZE_M"',
         "a configuration of vLLM's fused MoE, with winners and no timings",
         "Give it as --like to `export --format vllm`",
         has_problems=False,
     ),
-    Known(
+    NoTimings(
         r'"traceEvents"\s*:|"deviceProperties"\s*:',
         "a PyTorch profiler trace, which shows only the kernel that ran",
         _PROBLEMS,
     ),
-    Known(
+    NoTimings(
         r"(?i)param: ?M\b.*param: ?N\b",
         "TraceLens' table of a trace's GEMMs, which shows only the kernel that ran",
         _PROBLEMS,
     ),
-    Known(
+    NoTimings(
         r"(?im)^(?=.*Kernel_?Name)(?=.*(Start_Timestamp|BeginNs))",
         "a kernel trace of rocprof, which gives no problem's shape",
         "Log the shapes with HIPBLASLT_LOG_MASK=64 or PyTorch's profiler, and give that to"
         " `workload`",
         has_problems=False,
     ),
-    Known(
+    NoTimings(
         r'"tune_params_keys"\s*:',
         "a Kernel Tuner cache, which holds one problem only",
         _ONE_PROBLEM,
         has_problems=False,
     ),
-    Known(
+    NoTimings(
         r'(?s)"results"\s*:.*"invalidity"\s*:',
         "a tuner's results in the T4 format, which holds one problem only",
         _ONE_PROBLEM,
         has_problems=False,
     ),
-    Known(
+    NoTimings(
         r"(?i)rocblas-Gflops",
         "the output of rocblas-bench, with one timing a problem and no kernel's name",
         _PROBLEMS,
     ),
-    Known(
+    NoTimings(
         r"(?im)^(?=.*transA)(?=.*a_type)(?=.*sou?lution_index)[^:]*$",
         "a hipBLASLt override file, with winners and no timings",
         f"{_BASELINE}, or as --like to `export --format hipblaslt`",
     ),
-    Known(
+    NoTimings(
         r"(hipblaslt|rocblas)-bench(\.exe)?\s+-|(?m:^\s*-\s.*\b(function|transA)[\"']?\s*:)",
         "a log of the calls to hipBLASLt or rocBLAS, with no timings",
         _PROBLEMS,
     ),
-    Known(
+    NoTimings(
         r"testVector\t|\t(conv\w* -F |-t \w+ -)",
         "a rocMLIR tuning database, which holds only the winners",
         "Put {name}.debug beside it, and give that to `run`. This one serves as --problems, or as"
@@ -123,7 +123,7 @@ _KNOWN = (
 )
 
 
-def known_as(head: str) -> Known | None:
+def known_as(head: str) -> NoTimings | None:
     return next((each for each in _KNOWN if re.search(each.marks, head)), None)
 
 

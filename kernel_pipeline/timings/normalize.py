@@ -27,10 +27,10 @@ from kernel_pipeline.timings.device_resolution import resolve_devices
 from kernel_pipeline.timings.error_columns import mark_large_errors
 from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import first_rows, group_codes, is_text, whole_numbers
-from kernel_pipeline.timings.kernel_fields import Kernels, apply_pad_fixup, describe_kernels
+from kernel_pipeline.timings.kernel_fields import KernelFields, apply_pad_fixup, describe_kernels
 from kernel_pipeline.timings.lone_rows import warn_of_lone_rows
 from kernel_pipeline.timings.measurements import Normalized, stack
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.validity import complains_of_outputs, verified_column
 
@@ -61,7 +61,7 @@ def normalize_file(
         source = source.model_copy(update={"ignore": tuple(others(source.ignore))})
     warnings: list[str] = []
     companion = companion or companion_of(path)
-    request = Request(path, name or path.name, source, warnings.append, companion)
+    request = ReadRequest(path, name or path.name, source, warnings.append, companion)
     catalog = catalog or Catalog.load(settings)
     if source.device:
         catalog.named(source.device)  # before the slow part
@@ -110,7 +110,7 @@ def combine(parts: list[Normalized]) -> Normalized:
 
 def _normalize(
     table: RawTable,
-    request: Request,
+    request: ReadRequest,
     settings: Settings,
     catalog: Catalog,
     fallback_arch: str | None,
@@ -236,7 +236,7 @@ def _carried(column: pd.Series, table: RawTable) -> pd.Series:
     return column if bad.any() else pd.Series(whole_numbers(values))
 
 
-def _add_default_fields(table: RawTable, op: Op, kernels: Kernels) -> list[str]:
+def _add_default_fields(table: RawTable, op: Op, kernels: KernelFields) -> list[str]:
     """Adds the fields that older files lack, and lists the problem's columns in the op's order."""
     known = [n for n in op.fields if n in table.problem_columns or n not in kernels.parameters]
     if op is GEMM and "batch_count" not in table.problem_columns:
@@ -248,7 +248,7 @@ def _add_default_fields(table: RawTable, op: Op, kernels: Kernels) -> list[str]:
 
 
 def _flops_and_bytes(
-    kernels: Kernels, fields: dict[str, np.ndarray], problem_of_row: np.ndarray
+    kernels: KernelFields, fields: dict[str, np.ndarray], problem_of_row: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Counts each row's FLOPs and bytes, NaN where the op or the dtype does not give them."""
     flops, traffic = np.full((2, len(problem_of_row)), np.nan)
@@ -269,7 +269,7 @@ def _flops_and_bytes(
 
 def _peaks(
     table: RawTable,
-    kernels: Kernels,
+    kernels: KernelFields,
     devices: list[Device],
     device_of_row: np.ndarray,
     source: Sidecar,
@@ -289,7 +289,7 @@ def _peaks(
     return np.where(as_tf32 & np.array(is_fp32)[kernels.of_row], tf32[device_of_row], peak)
 
 
-def _warn_of_ck_groups(rows: pd.DataFrame, valid: np.ndarray, request: Request) -> None:
+def _warn_of_ck_groups(rows: pd.DataFrame, valid: np.ndarray, request: ReadRequest) -> None:
     if "G" in rows and (count := int((rows["G"][valid] > 1).sum())):
         request.warn(
             f"{counted(count, 'row', 'has')} G > 1. Some CK revisions pass total channel counts "

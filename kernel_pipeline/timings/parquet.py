@@ -20,10 +20,10 @@ from kernel_pipeline.runtime.ops import OPS, op_type_of, shape_for
 from kernel_pipeline.timings import cells, columns
 from kernel_pipeline.timings.any_table import interpret, is_header
 from kernel_pipeline.timings.delimited import Block
-from kernel_pipeline.timings.exported_rows import in_aiter_table
+from kernel_pipeline.timings.exported_rows import exported_rows
 from kernel_pipeline.timings.frames import group_codes
 from kernel_pipeline.timings.measurements import METADATA_KEY, read_columns
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 
 _CK_PARAMETERS = (*CK_ALIASES, "ndim_spatial", "has_dsb", "has_si")
@@ -33,7 +33,7 @@ def recognises(head: str, source: Sidecar) -> bool:
     return head.startswith("PAR1")
 
 
-def read(request: Request) -> list[RawTable]:
+def read(request: ReadRequest) -> list[RawTable]:
     rows, roles = _load(request.path)
     if not is_header(list(rows), request.source):
         raise PipelineError(
@@ -43,7 +43,7 @@ def read(request: Request) -> list[RawTable]:
     if {"tflops", "measured_tflops"} <= set(rows):
         rows["measured_tflops"] = rows["measured_tflops"].astype(float).fillna(rows.pop("tflops"))
     if not roles:
-        _mend_ck_columns(rows)
+        _repair_ck_columns(rows)
     codes = group_codes(rows, [name for name in ("op_type", "family") if name in rows])
     parts = (np.flatnonzero(codes == code) for code in np.unique(codes))
     return [_interpret(rows, chosen, roles, request) for chosen in parts]
@@ -72,7 +72,7 @@ def _load(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
         raise PipelineError(f"damaged or cut-off parquet: {str(error)[:200]}") from None
 
 
-def _mend_ck_columns(rows: pd.DataFrame) -> None:
+def _repair_ck_columns(rows: pd.DataFrame) -> None:
     """Clears what CK's converter guessed for a name that it missed, such as the op "grouped"."""
     if not {"op_type", "kernel_name"} <= set(rows):
         return
@@ -88,12 +88,12 @@ def _mend_ck_columns(rows: pd.DataFrame) -> None:
 
 
 def _interpret(
-    whole: pd.DataFrame, chosen: np.ndarray, roles: dict[str, Any], request: Request
+    whole: pd.DataFrame, chosen: np.ndarray, roles: dict[str, Any], request: ReadRequest
 ) -> RawTable:
     rows = whole if len(chosen) == len(whole) else whole.take(chosen).reset_index(drop=True)
     if roles and rows["measured_tflops"].gt(0).any() and not rows["latency_ms"].gt(0).any():
         rows = rows.drop(columns="latency_ms")  # an op with no FLOP count, timed in TFLOPS alone
-    is_predicted = in_aiter_table(rows)  # told by columns that may be all empty
+    is_predicted = exported_rows(rows)  # told by columns that may be all empty
     needed = ("latency_ms", "tflops", "kernel_name", "verified")
     known = columns.known_names(list(rows))
     rows = rows[[name for name in rows if rows[name].notna().any() or known.get(name) in needed]]
@@ -111,7 +111,7 @@ def _interpret(
         table.is_predicted |= is_predicted
     if roles:
         table.kernel_pattern = roles["kernel_pattern"]
-        table.parse_name = _described
+        table.parse_name = _parse_without_guesses
         table.has_final_fields = True
         table.lists_all_that_apply = roles["lists_all_that_apply"]
         table.absent = roles.get("absent")
@@ -136,6 +136,6 @@ def _parameters(rows: pd.DataFrame) -> list[str]:
     return found
 
 
-def _described(name: str) -> ParsedName:
+def _parse_without_guesses(name: str) -> ParsedName:
     """Parses a name without guessing, as our own parquet has the key and the parameters."""
     return without_guesses(parse_name(name))

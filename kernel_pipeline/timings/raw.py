@@ -21,7 +21,7 @@ FILE_ERROR = "file_error"
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     path: Path
     name: str
     """The file's name as the user knows it. A stored drop lies under another."""
@@ -29,7 +29,7 @@ class Request:
     warn: Warn
     companion: Path | None = None
 
-    def with_roles(self, roles: Mapping[str, object]) -> "Request":
+    def with_roles(self, roles: Mapping[str, object]) -> "ReadRequest":
         """Gives the request as if its sidecar also declared these columns."""
         return replace(self, source=self.source.model_copy(update=roles))
 
@@ -152,3 +152,17 @@ def table_of(block: Block, rows: pd.DataFrame) -> RawTable:
         broken, UNREADABLE, lambda row: f"{table.where(row)} {block.broken[block.lines[row]]}"
     )
     return table
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'Request': ('kernel_pipeline.timings.raw', 'ReadRequest')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.timings.raw import ReadRequest as Request  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -13,7 +13,7 @@ from kernel_pipeline.runtime.ops import op_type_of
 from kernel_pipeline.runtime.values import typed_setting
 from kernel_pipeline.timings import columns, no_timings
 from kernel_pipeline.timings.delimited import Header, find_header, split_rows
-from kernel_pipeline.timings.raw import Request
+from kernel_pipeline.timings.raw import ReadRequest
 from kernel_pipeline.timings.sidecars import SIDECAR_SUFFIX
 
 _TIME = re.compile(r"(.*_)?(run)?(time|latency|duration|elapsed|median|mean|perf|p50)(_.*)?")
@@ -28,7 +28,7 @@ BINARY = "binary data in no known format; save a spreadsheet as .xlsx or CSV, an
 _SAMPLE_LINES = 200
 
 
-def why_unknown(head: str, request: Request) -> str:
+def why_unknown(head: str, request: ReadRequest) -> str:
     if not head.strip():
         return "the file is empty"
     if known := no_timings.known_as(head):
@@ -57,7 +57,7 @@ def _sample(head: str, header: Header) -> dict[str, list[Any]]:
     return {name: [typed_setting(cells[place]) for cells in whole] for place, name in named}
 
 
-def _why_no_table(header: Header, sample: dict[str, list[Any]], request: Request) -> str:
+def _why_no_table(header: Header, sample: dict[str, list[Any]], request: ReadRequest) -> str:
     source = request.source
     starter = _starter(sample)
     is_known_op = op_type_of(columns.field_names(sample).values())

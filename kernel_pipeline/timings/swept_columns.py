@@ -19,10 +19,10 @@ _NEVER_FIELD = re.compile(
 )
 # These usually count repeats, of which the first is slower, so only a large effect tells.
 _COUNTER = re.compile(r"(.*_)?(iterations?|iters)(_(id|idx|index))?|idx|index|id")
-_MOST_VALUES = 64
+_MAX_VALUES = 64
 _TIMED_AGAIN = 1.5
-_LEAST_EFFECT = 0.05  # in log time
-_LEAST_OF_COUNTER = 0.25
+_MIN_EFFECT = 0.05  # in log time
+_MIN_COUNTER_EFFECT = 0.25
 _BEYOND_CHANCE = 3
 
 
@@ -35,7 +35,7 @@ def swept_fields(
         if _NEVER_FIELD.fullmatch(plain(name)) or is_note(name):
             continue
         values = rows[name].drop_duplicates()
-        if len(values) <= _MOST_VALUES and (
+        if len(values) <= _MAX_VALUES and (
             holds_sizes(name, cells.numbers(values, decimal)[0])
             or (len(values) > 1 and _changes_times(rows, name, [*fields, *found]))
         ):
@@ -65,7 +65,7 @@ def _changes_times(rows: pd.DataFrame, name: str, fields: list[str]) -> bool:
     log_ms = pd.Series(np.log(speed[is_timed]), table.index)
     by_pair = log_ms.groupby([table["problem"], table["kernel"]])
     scatter = (log_ms - by_pair.transform("mean"))[by_pair.transform("size") > 1]
-    least = _LEAST_OF_COUNTER if _COUNTER.fullmatch(plain(name)) else _LEAST_EFFECT
+    least = _MIN_COUNTER_EFFECT if _COUNTER.fullmatch(plain(name)) else _MIN_EFFECT
     # Noise scatters each timing alone. A field moves a problem's kernels, or a kernel's problems.
     for shared in ("problem", "kernel"):
         groups = scatter.groupby([table[shared], table["value"]])

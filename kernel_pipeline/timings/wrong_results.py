@@ -26,7 +26,7 @@ _CHANCE = 0.005
 _DIVISORS = (3, 5, 7, *(2**power for power in range(1, 15)))
 # In elements: 2 and 4 GiB for each size of element, where 32-bit offsets overflow.
 _OVERFLOWS = 2.0 ** np.arange(28, 34)
-_MOST_FACTORS = 8
+_MAX_FACTORS = 8
 _ALL_KERNELS = 5
 _SEVERAL_KERNELS = 3
 
@@ -132,7 +132,7 @@ class _RuleSearch:
     def _tensors(self, numbers: list[str]) -> list[str]:
         """Spells the tensors' sizes. For an unknown op, any product of its fields may be one."""
         if not self.op.tensors:
-            few = numbers[:_MOST_FACTORS]
+            few = numbers[:_MAX_FACTORS]
             counts = (count for count in sorted({1, 2, 3, len(few)}) if count)
             return ["*".join(factors) for count in counts for factors in combinations(few, count)]
         absent = {name: str(v) for name, v in self.op.defaults.items() if name not in self.fields}

@@ -5,18 +5,23 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.libraries.aiter.versions import own_header
+from kernel_pipeline.libraries.aiter.versions import _header_of_other_version
 from kernel_pipeline.runtime.column_names import is_not_problem, letters
 from kernel_pipeline.runtime.families.aiter import STAGE_JOINT
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
 from kernel_pipeline.timings import cells, library_table
 from kernel_pipeline.timings.columns import known_names
 from kernel_pipeline.timings.delimited import Block, find_header, read_blocks
-from kernel_pipeline.timings.exported_rows import in_aiter_table
+from kernel_pipeline.timings.exported_rows import exported_rows
 from kernel_pipeline.timings.faults import NOT_MEASURED
 from kernel_pipeline.timings.frames import group_codes
-from kernel_pipeline.timings.library_table import Roles, unless, with_settings, word
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.library_table import (
+    ColumnRoles,
+    canonical_text,
+    with_settings,
+    without_defaults,
+)
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar, WrongResult
 from kernel_pipeline.timings.validity import AITER_LIMIT, holds_verdicts
 
@@ -51,25 +56,25 @@ _SCALINGS = ("blockscale", "bpreshuffle")
 
 
 def recognises(head: str, source: Sidecar) -> bool:
-    is_ours = library_table.is_left_to_us(source, (*_NAMES, "us"))
+    is_ours = library_table.leaves_roles_to_reader(source, (*_NAMES, "us"))
     return is_ours and find_header(head, _is_header) is not None
 
 
-def read(request: Request) -> list[RawTable]:
+def read(request: ReadRequest) -> list[RawTable]:
     tables = []
-    for block in read_blocks(request.path, _is_header, request.warn, own_header):
+    for block in read_blocks(request.path, _is_header, request.warn, _header_of_other_version):
         block.cells = library_table.spelt_as(block.cells, _COLUMNS)
-        is_predicted = in_aiter_table(block.cells)
+        is_predicted = exported_rows(block.cells)
         roles = _lay_out_moe(block) if "token" in block.cells else _lay_out_gemm(block, request)
         is_lost = _lost_together(block.cells, roles)
-        table = library_table.interpret(block, request, roles)
+        table = library_table.interpret_by_roles(block, request, roles)
         table.is_predicted |= is_predicted
         table.faults.mark(is_lost, NOT_MEASURED, "its whole group timed out or crashed")
         tables.append(table)
     return tables
 
 
-def _lost_together(rows: pd.DataFrame, roles: Roles) -> np.ndarray:
+def _lost_together(rows: pd.DataFrame, roles: ColumnRoles) -> np.ndarray:
     """Finds the groups, one a shape and backend, whose worker died: each kernel then gets inf."""
     is_endless = rows["us"].str.lower() == "inf"
     if not is_endless.any():
@@ -93,12 +98,12 @@ def _is_header(names: Collection[str]) -> bool:
     return has("us") and (is_gemm or (has(*_MOE) and any(map(has, _NAMES))))
 
 
-def _lay_out_gemm(block: Block, request: Request) -> Roles:
+def _lay_out_gemm(block: Block, request: ReadRequest) -> ColumnRoles:
     rows = block.cells
     others = _others(rows)
-    names = word(rows.pop("kernelName"))
-    index = word(rows[next(name for name in _INDEXES if name in rows)])
-    libtype = word(rows["libtype"]).str.lower() if "libtype" in rows else names.str[:0]
+    names = canonical_text(rows.pop("kernelName"))
+    index = canonical_text(rows[next(name for name in _INDEXES if name in rows)])
+    libtype = canonical_text(rows["libtype"]).str.lower() if "libtype" in rows else names.str[:0]
     # A name such as `auto` or `native` says nothing without its library.
     is_vague = ~names.str.contains("[0-9]x[0-9]") & (libtype != "")
     by_index = (names == "") | (libtype == "hipblaslt")
@@ -114,7 +119,7 @@ def _lay_out_gemm(block: Block, request: Request) -> Roles:
         out = cells.map_text(rows.pop("outdtype"), canonical_dtype)
         rows["outdtype"] = out.mask(out == rows.get("dtype", ""), "")
     for name in (name for name in SWITCHES if name in rows):
-        rows[name] = unless(rows[name], *cells.FALSE)
+        rows[name] = without_defaults(rows[name], *cells.FALSE)
     block.cells = rows.rename(columns={"M": "m", "N": "n", "K": "k", "B": "batch_count"})
     key = {"layout": "rcr"} | _which_table(rows, request.name)
     if "B" in rows:
@@ -122,7 +127,7 @@ def _lay_out_gemm(block: Block, request: Request) -> Roles:
     problem = ("m", "n", "k", "batch_count", "outdtype", *SWITCHES, *others)
     is_mx_batched = "B" in rows and names.str.contains("mxscale").any()
     checks = _checks(_MX_BATCHED_LIMIT if is_mx_batched else AITER_LIMIT)
-    return Roles("aiter", "us", "us", problem, ("libtype", *_INDEXES, "splitK"), checks, key)
+    return ColumnRoles("aiter", "us", "us", problem, ("libtype", *_INDEXES, "splitK"), checks, key)
 
 
 def _which_table(rows: pd.DataFrame, file_name: str) -> dict[str, str]:
@@ -143,17 +148,17 @@ def scaling_in(text: str) -> str:
     return "_".join(scaling for scaling in _SCALINGS if scaling in text.lower())
 
 
-def _lay_out_moe(block: Block) -> Roles:
+def _lay_out_moe(block: Block) -> ColumnRoles:
     rows = block.cells
     others = _others(rows)
-    first, *rest = (word(rows.pop(name)) for name in _NAMES if name in rows)
+    first, *rest = (canonical_text(rows.pop(name)) for name in _NAMES if name in rows)
     for second in rest:
         first = first.where(second == "", first + STAGE_JOINT + second)
     # The grouped MoE's file spells its kernels out in columns.
     choices = _MOE_CHOICES | dict.fromkeys(others if "tile_m" in others else (), "")
     rows["kernel_name"] = with_settings(first, rows, choices)
     problem = [*_MOE, *_MOE_MORE, *(name for name in others if name not in choices)]
-    return Roles(
+    return ColumnRoles(
         "aiter", "us", "us", problem, choices, _checks(_MOE_LIMIT), {"op_type": "fused_moe"}
     )
 

@@ -20,7 +20,7 @@ _FORMS = {
 _NOT_READ = ("tflops", "bw", "tag")
 
 
-def own_header(cells: list[str], header: tuple[str, ...]) -> tuple[str, ...] | None:
+def _header_of_other_version(cells: list[str], header: tuple[str, ...]) -> tuple[str, ...] | None:
     """Names the cells of a row of another width, if all versions that fit it read it alike."""
     every = list(header)
     for name, after in _ADDED.items():

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.libraries.ck.tile_engine import finish, flat_record, frame_of
+from kernel_pipeline.libraries.ck.tile_engine import _flat_record, _frame_of, _with_roles
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.complaints import refuse_loose_complaints
 from kernel_pipeline.timings.faults import UNREADABLE, WRONG_RESULT
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.validity import mark_reported_failures
 
-_HEADER = r"^[ \t]*Shape +[0-9]+ *:(?P<shape>[^\n]*)"
+_SHAPE_LINE = r"^[ \t]*Shape +[0-9]+ *:(?P<shape>[^\n]*)"
 _EVENT = re.compile(
-    rf'{_HEADER}|(?P<object>\{{\s*"(?:name|problem|perf_result)"\s*:)'
+    rf'{_SHAPE_LINE}|(?P<object>\{{\s*"(?:name|problem|perf_result)"\s*:)'
     r"|Verification failed, skip kernel: *(?P<wrong>\S+)",
     re.MULTILINE,
 )
@@ -27,26 +27,26 @@ _SHAPE_KEYS = ("m", "n", "k", "dtype", "layout")
 _CUT_OFF = "the object is cut off, or other output runs through it"
 
 
-def recognises(head: str, source: Sidecar) -> bool:
-    marks = rf'(?m){_HEADER}M *=|"perf_result"\s*:'
+def _recognises_log(head: str, source: Sidecar) -> bool:
+    marks = rf'(?m){_SHAPE_LINE}M *=|"perf_result"\s*:'
     return not source.describes_table and bool(re.search(marks, head))
 
 
-def read(request: Request) -> list[RawTable]:
+def _read_log(request: ReadRequest) -> list[RawTable]:
     text = _NOT_A_NUMBER.sub(r'\1"\2"', streams.read_text(request.path))
-    log = _Log(text)
+    log = _BenchmarkLog(text)
     for event in _EVENT.finditer(text):
         log.take(event)
     refuse_loose_complaints(log.loose, "print a line `Shape 1: M=… N=… K=…` before each problem")
     if not log.records:
         return []
-    rows = frame_of(log.records).assign(run_id=digest(text[:65536], len(text))[:12])
+    rows = _frame_of(log.records).assign(run_id=digest(text[:65536], len(text))[:12])
     table = RawTable(rows, np.array(log.lines), latency_step_ms=0.01)
     mark_reported_failures(table)
-    return [finish(table, request)]
+    return [_with_roles(table, request)]
 
 
-class _Log:
+class _BenchmarkLog:
     def __init__(self, text: str) -> None:
         self.records: list[dict[str, Any]] = []
         self.lines: list[int] = []
@@ -80,7 +80,7 @@ class _Log:
             self._add(self._shape | {"kernel_name": name and name[1], "error": cause})
             return
         self._read_to = start + length
-        record = self._shape | flat_record(found)
+        record = self._shape | _flat_record(found)
         # With logging on, older binaries print each result twice.
         is_repeat = len(self.records) > self._shape_starts and record == self.records[-1]
         if "perf_result" in found and not is_repeat:

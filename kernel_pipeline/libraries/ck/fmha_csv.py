@@ -7,14 +7,14 @@ from kernel_pipeline.runtime.families.ck_fmha import FEATURES, PADS, TILES
 from kernel_pipeline.runtime.ops import ATTENTION
 from kernel_pipeline.timings import any_table, cells
 from kernel_pipeline.timings.delimited import Block
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 
 
-def is_header(names: Collection[str]) -> bool:
+def _is_fmha_header(names: Collection[str]) -> bool:
     return {"kernel", "family", "latency_ms", *ATTENTION.required} <= set(map(plain, names))
 
 
-def interpret(block: Block, request: Request) -> RawTable:
+def _interpret_fmha(block: Block, request: ReadRequest) -> RawTable:
     # CK's "family" is the pass, such as fwd or bwd_dq_dk_dv.
     rows = block.cells = block.cells.rename(columns=plain).rename(columns={"family": "variant"})
     for name, default in FEATURES.items():

@@ -8,12 +8,12 @@ from math import isclose, prod
 import numpy as np
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.libraries.ck.profiler_problems import problem_of, was_checked
+from kernel_pipeline.libraries.ck.profiler_problems import _problem_of, _was_checked
 from kernel_pipeline.libraries.ck.profiler_runs import (
     INCORRECT,
     PERF,
-    Run,
-    Trial,
+    ProfilerRun,
+    ProfilerTrial,
     complaint_lines,
     runs_in,
 )
@@ -22,8 +22,8 @@ from kernel_pipeline.runtime.ops import CONV, GEMM
 from kernel_pipeline.timings import library_table
 from kernel_pipeline.timings.complaints import refuse_loose_complaints
 from kernel_pipeline.timings.faults import UNREADABLE
-from kernel_pipeline.timings.library_table import Roles
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.library_table import ColumnRoles
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 
 _REFUSAL = re.compile(r"> does not support this problem$|\[Not supported\] GroupedConv")
@@ -40,10 +40,10 @@ def recognises(head: str, source: Sidecar) -> bool:
         if "Perf" in line or "support" in line
     )
     marks = (PERF.search(line) or _REFUSAL.search(line) for line in lines)
-    return library_table.is_left_to_us(source) and any(marks)
+    return library_table.leaves_roles_to_reader(source) and any(marks)
 
 
-def read(request: Request) -> list[RawTable]:
+def read(request: ReadRequest) -> list[RawTable]:
     text = streams.read_text(request.path)
     runs = runs_in(text)
     loose = set(complaint_lines(text))
@@ -54,14 +54,14 @@ def read(request: Request) -> list[RawTable]:
     dtype = ""
     for run in runs:
         try:
-            problem = {name: str(value) for name, value in problem_of(run, dtype).items()}
+            problem = {name: str(value) for name, value in _problem_of(run, dtype).items()}
         except ValueError as cause:
             lost |= {trial.line: _unreadable(trial.line, f": {cause}") for trial in run.trials}
             continue
         dtype = problem["dtype"]
         strays = _strays(run)
         loose -= {line for line, trial_line in run.blamed.items() if trial_line not in strays}
-        if not was_checked(run):
+        if not _was_checked(run):
             unchecked += [trial.line for trial in run.tried]
         if not dtype and not request.source.dtype:
             request.warn("the log does not give the type of every problem: pass --dtype")
@@ -86,13 +86,13 @@ def read(request: Request) -> list[RawTable]:
         ordered = dict(sorted((records | ({} if tables else lost)).items()))
         block = library_table.block_of(list(ordered.values()), list(ordered), {})
         if "ms" in block.cells:
-            roles = Roles("ckprofiler", "ms", "ms", _FIELDS)
-            tables.append(library_table.interpret(block, request, roles))
+            roles = ColumnRoles("ckprofiler", "ms", "ms", _FIELDS)
+            tables.append(library_table.interpret_by_roles(block, request, roles))
             tables[-1].has_check |= np.isin(block.lines, unchecked)
     return tables
 
 
-def _records(run: Run, splits_in_file: list[int]) -> Iterator[tuple[int, dict[str, str]]]:
+def _records(run: ProfilerRun, splits_in_file: list[int]) -> Iterator[tuple[int, dict[str, str]]]:
     wrong, strays = set(run.blamed.values()), _strays(run)
     for trial in (*run.trials, *_refusals(run, splits_in_file)):
         error = INCORRECT if trial.line in wrong else trial.error
@@ -105,7 +105,7 @@ def _records(run: Run, splits_in_file: list[int]) -> Iterator[tuple[int, dict[st
         yield line, _unreadable(line, " is cut off, or other output runs through it")
 
 
-def _strays(run: Run) -> set[int]:
+def _strays(run: ProfilerRun) -> set[int]:
     """Finds the lines of a run that crashed, which in a filtered log open the next run."""
     sizes = [run.summary.get(name, "") for name in "MNK"]
     if run.tensors or not all(size.isdigit() for size in sizes):
@@ -115,7 +115,7 @@ def _strays(run: Run) -> set[int]:
     return others if len(others) < len(run.trials) else set()
 
 
-def _refusals(run: Run, splits_in_file: list[int]) -> Iterator[Trial]:
+def _refusals(run: ProfilerRun, splits_in_file: list[int]) -> Iterator[ProfilerTrial]:
     """Gives each refusal its split, which its line leaves out: one that has no timing."""
     tries = Counter(trial.name for trial in (*run.trials, *run.refused))
     in_run = sorted({trial.split for trial in run.trials})
@@ -128,7 +128,7 @@ def _refusals(run: Run, splits_in_file: list[int]) -> Iterator[Trial]:
             yield trial._replace(split=untimed[0])
 
 
-def _name(trial: Trial) -> str:
+def _name(trial: ProfilerTrial) -> str:
     return trial.name if trial.split == 1 else f"{trial.name}|KBatch={trial.split}"
 
 

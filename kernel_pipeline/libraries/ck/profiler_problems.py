@@ -2,7 +2,7 @@
 
 import re
 
-from kernel_pipeline.libraries.ck.profiler_runs import Run, Tensor
+from kernel_pipeline.libraries.ck.profiler_runs import LoggedTensor, ProfilerRun
 from kernel_pipeline.runtime.ops.conv import AXES
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, element_bytes
 
@@ -34,13 +34,13 @@ _CONVOLUTIONS |= {f"{op}_tile": codes for op, codes in _CONVOLUTIONS.items()}
 _SIX_DIGITS = 1e-4  # what two rounded figures can be off by, with room
 
 
-def problem_of(run: Run, dtype_before: str) -> Fields:
+def _problem_of(run: ProfilerRun, dtype_before: str) -> Fields:
     """Gives the fields and the key. Raises ValueError with what the log lacks."""
     is_convolution = "weight" in run.tensors or run.op in _CONVOLUTIONS
     return _convolution(run) if is_convolution else _gemm(run, dtype_before)
 
 
-def was_checked(run: Run) -> bool:
+def _was_checked(run: ProfilerRun) -> bool:
     """Tells whether outputs may have been checked. An echoed command can rule that out."""
     if run.op in _CONVOLUTIONS:
         # Four switches come before the sizes, and the first is `verify`.
@@ -49,7 +49,7 @@ def was_checked(run: Run) -> bool:
     return not (_PLAIN_GEMM.fullmatch(run.op) and run.arguments[2:3] == [0])
 
 
-def _gemm(run: Run, dtype_before: str) -> Fields:
+def _gemm(run: ProfilerRun, dtype_before: str) -> Fields:
     a, b, c, e = (run.tensors.get(name) for name in "abce")
     c = c or e
     said = run.summary
@@ -81,7 +81,7 @@ def _gemm(run: Run, dtype_before: str) -> Fields:
     return fields | {"dtype": _gemm_type(run, elements, dtype_before)}
 
 
-def _order(tensor: Tensor, name: str, said: dict[str, str]) -> str:
+def _order(tensor: LoggedTensor, name: str, said: dict[str, str]) -> str:
     if word := said.get(f"{name}Layout"):
         return word[0].lower()
     outer, inner = tensor.strides[-2:]
@@ -89,7 +89,7 @@ def _order(tensor: Tensor, name: str, said: dict[str, str]) -> str:
     return "r" if is_row_major else "c"
 
 
-def _gemm_type(run: Run, elements: list[int], before: str) -> str:
+def _gemm_type(run: ProfilerRun, elements: list[int], before: str) -> str:
     """Gives the inputs' type. The log names only C's, but its GB/s tell the inputs' sizes."""
     codes = _GEMM_TYPES.get(run.op, _USUAL_TYPES if _PLAIN_GEMM.fullmatch(run.op) else ())
     if run.arguments and 0 <= run.arguments[0] < len(codes):
@@ -112,7 +112,7 @@ def _gemm_type(run: Run, elements: list[int], before: str) -> str:
     return before if before in fitting else [*fitting, out][0]
 
 
-def _start_of_sizes(run: Run) -> int:
+def _start_of_sizes(run: ProfilerRun) -> int:
     """Finds a convolution's sizes among its arguments. Releases differ in what comes before."""
     given = run.arguments
     if not {"input", "weight"} <= run.tensors.keys():
@@ -125,7 +125,7 @@ def _start_of_sizes(run: Run) -> int:
     return next(starts, len(given))
 
 
-def _convolution(run: Run) -> Fields:
+def _convolution(run: ProfilerRun) -> Fields:
     if run.op not in _CONVOLUTIONS:
         raise ValueError(
             "ckProfiler prints no convolution's strides and pads, so the log needs each command"

@@ -38,12 +38,12 @@ _ROLES = {"in": "input", "wei": "weight", "out": "output"}
 _AUTOMATIC_SPLIT = -1
 
 
-class Tensor(NamedTuple):
+class LoggedTensor(NamedTuple):
     lengths: list[int]
     strides: list[int]
 
 
-class Trial(NamedTuple):
+class ProfilerTrial(NamedTuple):
     line: int
     name: str
     split: int = 1
@@ -61,17 +61,17 @@ class Trial(NamedTuple):
 
 
 @dataclass
-class Run:
+class ProfilerRun:
     op: str = ""
     """With `arguments`, from the command, where the log echoes it."""
     arguments: list[int] = field(default_factory=list)
-    tensors: dict[str, Tensor] = field(default_factory=dict)
+    tensors: dict[str, LoggedTensor] = field(default_factory=dict)
     summary: dict[str, str] = field(default_factory=dict)
     """What the `Best Perf` line says of the problem."""
-    tried: list[Trial] = field(default_factory=list)
-    refused: list[Trial] = field(default_factory=list)
+    tried: list[ProfilerTrial] = field(default_factory=list)
+    refused: list[ProfilerTrial] = field(default_factory=list)
     """The refusals whose line leaves out the split."""
-    lone_winner: Trial | None = None
+    lone_winner: ProfilerTrial | None = None
     """The summary's kernel, if its own line is missing."""
     damaged: list[int] = field(default_factory=list)
     complaints: dict[int, tuple[int, str]] = field(default_factory=dict)
@@ -79,7 +79,7 @@ class Run:
     checks_first: bool = False
 
     @property
-    def trials(self) -> list[Trial]:
+    def trials(self) -> list[ProfilerTrial]:
         return [*self.tried, *filter(None, [self.lone_winner])]
 
     @property
@@ -102,7 +102,7 @@ class Run:
     def has_begun(self) -> bool:
         return bool(self.tried or self.refused or self.damaged or self.lone_winner)
 
-    def take_winner(self, winner: Trial, *, may_be_cut: bool) -> None:
+    def take_winner(self, winner: ProfilerTrial, *, may_be_cut: bool) -> None:
         """Keeps the summary's kernel, unless it repeats a trial. Some ops time it again."""
         for trial in self.tried:
             name = trial.name[: len(winner.name)] if may_be_cut else trial.name
@@ -116,8 +116,8 @@ def complaint_lines(text: str) -> list[int]:
     return [number for number, line in enumerate(lines, 1) if _COMPLAINT.search(line)]
 
 
-def runs_in(text: str) -> list[Run]:
-    runs = [Run()]
+def runs_in(text: str) -> list[ProfilerRun]:
+    runs = [ProfilerRun()]
     # As pasted from a web page.
     lines = [line.strip() for line in text.replace("\u00a0", " ").split("\n")]
     for number, line in enumerate(lines, 1):
@@ -125,12 +125,12 @@ def runs_in(text: str) -> list[Run]:
         is_last = number == len(lines)
         if "Best Perf" in line:
             _take_best_gemm(run, number, line, is_last=is_last)
-            runs.append(Run())
+            runs.append(ProfilerRun())
         elif "Best configuration parameters" in line:
             if best := _BEST_CONVOLUTION.match("\n".join(lines[number : number + 5])):
                 winner = _trial(number + 1, best["name"] + (best["split"] or ""))
                 run.take_winner(winner._replace(ms=best["ms"]), may_be_cut=False)
-            runs.append(Run())
+            runs.append(ProfilerRun())
         elif "Perf" in line:
             # A whole log never ends in a candidate, so this one may have lost its tail.
             if not is_last and (timed := _timed(number, line)):
@@ -142,21 +142,21 @@ def runs_in(text: str) -> list[Run]:
             error = INCORRECT if verdict["verdict"] == "Error" else UNSUPPORTED
             run.tried.append(_trial(number, verdict["kernel"])._replace(error=error))
         elif refusal := _REFUSAL.search(line):
-            run.refused.append(Trial(number, refusal["name"], error=UNSUPPORTED))
+            run.refused.append(ProfilerTrial(number, refusal["name"], error=UNSUPPORTED))
         elif (words := _COMPLAINT.search(line)) and (run.op or run.tensors or run.has_begun):
             run.complaints[number] = len(run.tried), words[0]
         elif tensor := _TENSOR.search(line):
             name = _ROLES.get(tensor["name"], tensor["name"].partition("_")[0])
             if run.has_begun or name in run.tensors:
-                runs.append(run := Run())
+                runs.append(run := ProfilerRun())
             sizes = (_numbers(tensor[part]) for part in ("lengths", "strides"))
-            run.tensors[name] = Tensor(*sizes)
+            run.tensors[name] = LoggedTensor(*sizes)
         elif command := _COMMAND.search(line):
-            runs.append(Run(command["op"], _numbers(command["numbers"])))
+            runs.append(ProfilerRun(command["op"], _numbers(command["numbers"])))
     return [run for run in runs if run.has_begun]
 
 
-def _take_best_gemm(run: Run, number: int, line: str, *, is_last: bool) -> None:
+def _take_best_gemm(run: ProfilerRun, number: int, line: str, *, is_last: bool) -> None:
     """Reads the summary, which gives the winner's run-time choices among the problem's sizes."""
     said = run.summary = dict(re.findall(r"(\w+) = +(-?\w+)", line))
     if {"Grid_size", "strategy"} <= said.keys():
@@ -169,14 +169,14 @@ def _take_best_gemm(run: Run, number: int, line: str, *, is_last: bool) -> None:
         run.damaged.append(number)
 
 
-def _timed(number: int, line: str) -> Trial | None:
+def _timed(number: int, line: str) -> ProfilerTrial | None:
     perf = PERF.search(line)
     if perf is None or not (trial := _trial(number, perf["kernel"])).name:
         return None
     return trial._replace(ms=perf["ms"], gb_s=perf["gb_s"] or "", tflops=perf["tflops"] or "")
 
 
-def _trial(number: int, kernel: str) -> Trial:
+def _trial(number: int, kernel: str) -> ProfilerTrial:
     """Reads a kernel's name and the run-time choices that follow it."""
     found = _KERNEL.fullmatch(kernel)
     assert found
@@ -184,7 +184,9 @@ def _trial(number: int, kernel: str) -> Trial:
     if found["grid"]:
         name += f"|Grid_size={found['grid']}|streamk_sel={found['strategy']}"
     # An automatic split prints the count that it chose for this problem.
-    return Trial(number, name, _AUTOMATIC_SPLIT if found["automatic"] else int(found["split"] or 1))
+    return ProfilerTrial(
+        number, name, _AUTOMATIC_SPLIT if found["automatic"] else int(found["split"] or 1)
+    )
 
 
 def _numbers(text: str) -> list[int]:

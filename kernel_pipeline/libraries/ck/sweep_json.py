@@ -15,12 +15,12 @@ from kernel_pipeline.common.json_io import read_json
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.timings.any_table import read_metrics
 from kernel_pipeline.timings.cells import column_of
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.validity import read_added_checks
 
 
-class _Run(msgspec.Struct, gc=False):
+class _SweepRun(msgspec.Struct, gc=False):
     # Any, so that a bad value costs its row and not the file.
     m: Any = None
     n: Any = None
@@ -31,24 +31,24 @@ class _Run(msgspec.Struct, gc=False):
     error: Any = None
 
 
-class _Kernel(msgspec.Struct):
+class _SweepKernel(msgspec.Struct):
     kernel_config: dict[str, Any]
-    benchmarks: list[_Run] | None = None
+    benchmarks: list[_SweepRun] | None = None
 
 
-class _Sweep(msgspec.Struct):
-    results: list[_Kernel]
+class _SweepDocument(msgspec.Struct):
+    results: list[_SweepKernel]
     metadata: dict[str, Any] | None = None
 
 
-def recognises(head: str, source: Sidecar) -> bool:
+def _recognises_sweep(head: str, source: Sidecar) -> bool:
     marks = r'"(kernel_config|problem_sizes|benchmarks)"\s*:'
     return head.lstrip().startswith(("{", "[")) and bool(re.search(marks, head))
 
 
-def read(request: Request) -> list[RawTable]:
-    document = read_json(request.path, _Sweep | list[_Kernel])
-    sweep = _Sweep(document) if isinstance(document, list) else document
+def _read_sweep(request: ReadRequest) -> list[RawTable]:
+    document = read_json(request.path, _SweepDocument | list[_SweepKernel])
+    sweep = _SweepDocument(document) if isinstance(document, list) else document
     metadata = sweep.metadata or {}
     runs = [run for kernel in sweep.results for run in kernel.benchmarks or ()]
     if not runs:
@@ -57,7 +57,7 @@ def read(request: Request) -> list[RawTable]:
         if not isinstance(kernel.kernel_config.get("name"), str):
             raise PipelineError(f"results[{index}].kernel_config has no name")
 
-    rows = pd.DataFrame({key: _field(runs, key) for key in _Run.__struct_fields__}, copy=False)
+    rows = pd.DataFrame({key: _field(runs, key) for key in _SweepRun.__struct_fields__}, copy=False)
     rows = rows.rename(columns={"avg_time_ms": "latency_ms"})
     counts = [len(kernel.benchmarks or ()) for kernel in sweep.results]
     owner = np.repeat(np.arange(len(counts)), counts)
@@ -89,7 +89,7 @@ def read(request: Request) -> list[RawTable]:
     return [table]
 
 
-def _field(runs: list[_Run], key: str) -> pd.Series:
+def _field(runs: list[_SweepRun], key: str) -> pd.Series:
     """Gives one key of all runs as a column, quickly unless text or a gap is among its numbers."""
     values = list(map(attrgetter(key), runs))
     with suppress(TypeError, ValueError, OverflowError):

@@ -14,14 +14,14 @@ from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
 from kernel_pipeline.timings import cells, columns
 from kernel_pipeline.timings.any_table import read_metrics
 from kernel_pipeline.timings.frames import first_rows, group_codes, whole_numbers
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.validity import read_added_checks
 
 _SPELT_OUT = [f"{what}_{operand}" for what in ("dtype", "layout") for operand in "abc"]
 _EDGES = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n")}
 
 
-def flat_record(record: Mapping[str, Any]) -> dict[str, Any]:
+def _flat_record(record: Mapping[str, Any]) -> dict[str, Any]:
     """Flattens `{name, problem, perf_result}`, or the runner's record around it, to one row."""
     figures = record["perf_result"] if isinstance(record.get("perf_result"), dict) else {}
     problem = record["problem"] if isinstance(record.get("problem"), dict) else {}
@@ -32,12 +32,12 @@ def flat_record(record: Mapping[str, Any]) -> dict[str, Any]:
     return fields | outer | inner | {"kernel_name": record.get("name")}
 
 
-def frame_of(records: list[dict[str, Any]]) -> pd.DataFrame:
+def _frame_of(records: list[dict[str, Any]]) -> pd.DataFrame:
     names = dict.fromkeys(chain(["kernel_name", "latency_ms", "tflops"], *records))
     return pd.DataFrame({n: cells.column_of([each.get(n) for each in records]) for n in names})
 
 
-def finish(table: RawTable, request: Request) -> RawTable:
+def _with_roles(table: RawTable, request: ReadRequest) -> RawTable:
     """Sets the roles, less what the sizes imply, so that a problem is as in CK's other files."""
     rows = table.rows
     if lacking := [name for name in GEMM.required if name not in rows]:

@@ -7,24 +7,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.libraries.ck.tile_engine import finish
+from kernel_pipeline.libraries.ck.tile_engine import _with_roles
 from kernel_pipeline.runtime.column_names import plain
 from kernel_pipeline.timings import columns
 from kernel_pipeline.timings.cells import column_of
 from kernel_pipeline.timings.delimited import Block
-from kernel_pipeline.timings.raw import RawTable, Request, table_of
+from kernel_pipeline.timings.raw import RawTable, ReadRequest, table_of
 
-_MARKS = ({"name", "tflops_tflops", "m"}, {"name", "problem", "tflops"})
+_CSV_HEADERS = ({"name", "tflops_tflops", "m"}, {"name", "problem", "tflops"})
 _NOT_READ = ["config", "config_id", "executable", "perf_result", "metric"]
 _LONGEST_CELL = 4096
 
 
-def is_header(names: Collection[str]) -> bool:
+def _is_csv_header(names: Collection[str]) -> bool:
     simple = set(map(plain, names))
-    return any(marks <= simple for marks in _MARKS)
+    return any(marks <= simple for marks in _CSV_HEADERS)
 
 
-def interpret(block: Block, request: Request) -> RawTable:
+def _interpret_csv(block: Block, request: ReadRequest) -> RawTable:
     rows = block.cells.rename(columns=plain)
     renamed = columns.known_names(list(rows)) | {"name": "kernel_name"}
     rows = rows.loc[:, ~rows.columns.duplicated()].rename(columns=renamed)
@@ -39,7 +39,7 @@ def interpret(block: Block, request: Request) -> RawTable:
         table.mark_bad_cells(bad, "problem", text, "a Python dict")
         for name in dict.fromkeys(name for each in problems for name in each):
             rows[name] = column_of([each.get(name) for each in problems]).array.take(codes)
-    return finish(table, request)
+    return _with_roles(table, request)
 
 
 def _dict_literal(cell: str) -> dict[str, Any]:

@@ -11,8 +11,13 @@ from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, pair_type
 from kernel_pipeline.timings import cells, library_table
 from kernel_pipeline.timings.columns import locate
 from kernel_pipeline.timings.delimited import Block, find_header, read_blocks
-from kernel_pipeline.timings.library_table import Roles, unless, with_settings, word
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.library_table import (
+    ColumnRoles,
+    canonical_text,
+    with_settings,
+    without_defaults,
+)
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 
 _NEEDED = ("Operation", "Disposition", "Runtime")
@@ -35,11 +40,11 @@ _CONV_OPERANDS = ("Activation", "Filter", "Output")
 
 
 def recognises(head: str, source: Sidecar) -> bool:
-    is_ours = library_table.is_left_to_us(source, _NEEDED)
+    is_ours = library_table.leaves_roles_to_reader(source, _NEEDED)
     return is_ours and find_header(head, _is_header) is not None
 
 
-def read(request: Request) -> list[RawTable]:
+def read(request: ReadRequest) -> list[RawTable]:
     tables = []
     for block in read_blocks(request.path, _is_header, request.warn):
         is_conv = locate("conv_kind", list(block.cells)) is not None
@@ -50,7 +55,9 @@ def read(request: Request) -> list[RawTable]:
         block.cells = library_table.spelt_as(block.cells, spelt)
         _leave_out_other_providers(block, request)
         if len(block.lines):
-            tables.append(library_table.interpret(block, request, _lay_out(block, is_conv=is_conv)))
+            tables.append(
+                library_table.interpret_by_roles(block, request, _lay_out(block, is_conv=is_conv))
+            )
     return tables
 
 
@@ -58,7 +65,7 @@ def _is_header(names: Collection[str]) -> bool:
     return all(locate(name, names) for name in _NEEDED)
 
 
-def _leave_out_other_providers(block: Block, request: Request) -> None:
+def _leave_out_other_providers(block: Block, request: ReadRequest) -> None:
     """Drops the rows of a reference such as cuBLAS, which carry the name of a CUTLASS kernel."""
     providers = block.cells.get("Provider", pd.Series("", block.cells.index))
     is_other = providers.str.fullmatch(r"(?i)cublas|cudnn|reference.*|host|device").to_numpy(bool)
@@ -69,7 +76,7 @@ def _leave_out_other_providers(block: Block, request: Request) -> None:
         block.lines = block.lines[~is_other]
 
 
-def _lay_out(block: Block, *, is_conv: bool) -> Roles:
+def _lay_out(block: Block, *, is_conv: bool) -> ColumnRoles:
     rows = block.cells.rename(columns=_RENAMED)
     operands = _CONV_OPERANDS if is_conv else _GEMM_OPERANDS
     if missing := [
@@ -87,27 +94,27 @@ def _lay_out(block: Block, *, is_conv: bool) -> Roles:
     rows["dtype"] = pd.Series(map(pair_type, a, b), dtype="str")
     rows["out_dtype"] = out.mask(out == a, "")
     if "beta" in rows:  # at 0 the output is not read
-        rows["beta"] = unless(rows["beta"], "0")
+        rows["beta"] = without_defaults(rows["beta"], "0")
     if is_conv:
         rows["layout"] = tensors[0][2]
-        rows["variant"] = word(rows.pop("conv_kind")).str.lower().replace(_DIRECTIONS)
+        rows["variant"] = canonical_text(rows.pop("conv_kind")).str.lower().replace(_DIRECTIONS)
         block.cells = rows.rename(columns=_CONV_FIELDS | {n: f"output_{n}" for n in "zpq"})
         problem = (*CONV.fields, "out_dtype", "beta")
-        return Roles(
+        return ColumnRoles(
             "cutlass", "Runtime", "ms", problem, _PARAMETERS, key={"op_type": "grouped_conv"}
         )
     rows["layout"] = tensors[0][2].str[:1] + tensors[1][2].str[:1] + tensors[2][2].str[:1]
     if "gemm_kind" in rows:
-        rows["variant"] = unless(rows.pop("gemm_kind"), "universal", "gemm")
+        rows["variant"] = without_defaults(rows.pop("gemm_kind"), "universal", "gemm")
     block.cells = rows
-    return Roles(
+    return ColumnRoles(
         "cutlass", "Runtime", "ms", (*"mnk", "batch_count", "out_dtype", "beta"), _PARAMETERS
     )
 
 
 def _with_cluster(names: pd.Series, rows: pd.DataFrame) -> pd.Series:
     """Adds the cluster's shape where it is chosen at run time, and so is not in the name."""
-    sides = [word(rows[name]) for name in _CLUSTER if name in rows]
+    sides = [canonical_text(rows[name]) for name in _CLUSTER if name in rows]
     shapes = ["x".join(filter(None, shape)) for shape in zip(*sides, strict=True)] or [""] * len(
         names
     )

@@ -19,8 +19,8 @@ from kernel_pipeline.timings.delimited import (
     width_fault,
 )
 from kernel_pipeline.timings.faults import NOT_MEASURED, WRONG_RESULT
-from kernel_pipeline.timings.library_table import Roles
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.library_table import ColumnRoles
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 
 _SIZES = {"sizei": "m", "sizej": "n", "sizek": "batch_count", "sizel": "k"}
@@ -35,10 +35,13 @@ _KERNEL = re.compile(rf"(Custom_)?{PROBLEM_TYPE.pattern}")
 
 def recognises(head: str, source: Sidecar) -> bool:
     # With thousands of kernels, the header is longer than the head.
-    return library_table.is_left_to_us(source) and find_header(head + "\n", _is_header) is not None
+    return (
+        library_table.leaves_roles_to_reader(source)
+        and find_header(head + "\n", _is_header) is not None
+    )
 
 
-def read(request: Request) -> list[RawTable]:
+def read(request: ReadRequest) -> list[RawTable]:
     lines = streams.read_text(request.path).split("\n")
     starts = (i for i, line in enumerate(lines) if "sizei" in line.lower())
     headers = [(i, found) for i in starts if (found := find_header(lines[i], _is_header))]
@@ -95,12 +98,12 @@ def _lengthen(header: Header, lines: list[str], start: int) -> Block | None:
     return Block(long, np.array(numbers)[row_of], broken)
 
 
-def _interpret(block: Block, request: Request, *, is_open: bool) -> RawTable:
+def _interpret(block: Block, request: ReadRequest, *, is_open: bool) -> RawTable:
     speeds = block.cells["gflops"]
     reasons = {"-1": f"{WRONG_RESULT}: validation did not pass", "": f"{NOT_MEASURED}: no figure"}
     block.cells["error"] = speeds.str.replace(r"[.,]0*$", "", regex=True).map(reasons).astype("str")
-    roles = Roles("tensile", "gflops", "gflops", tuple(_SIZES.values()))
-    found = library_table.interpret(block, request, roles)
+    roles = ColumnRoles("tensile", "gflops", "gflops", tuple(_SIZES.values()))
+    found = library_table.interpret_by_roles(block, request, roles)
     if is_open:
         any_table.mark_cut_off(found, speeds)
     return found

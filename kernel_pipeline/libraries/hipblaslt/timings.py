@@ -19,8 +19,8 @@ from kernel_pipeline.timings.delimited import (
     width_fault,
 )
 from kernel_pipeline.timings.exported_rows import has_no_figure
-from kernel_pipeline.timings.library_table import Roles, with_settings, word
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.library_table import ColumnRoles, canonical_text, with_settings
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar, WrongResult
 
 BUILD = "hipBLASLt "
@@ -43,12 +43,12 @@ _IN_NAME |= {"gradient": "_(?:Grad|BiasSrc)"}
 
 
 def recognises(head: str, source: Sidecar) -> bool:
-    is_ours = library_table.is_left_to_us(source, ("solution_index", "us"))
+    is_ours = library_table.leaves_roles_to_reader(source, ("solution_index", "us"))
     return is_ours and find_header(head, _is_header) is not None
 
 
-def read(request: Request) -> list[RawTable]:
-    log = _Log()
+def read(request: ReadRequest) -> list[RawTable]:
+    log = _BenchLog()
     *whole, last = streams.read_text(request.path).split("\n")
     # An index or a name that the file ends in may have lost its tail.
     for number, line in enumerate(whole if _ABOUT.search(last) else [*whole, last], 1):
@@ -66,8 +66,8 @@ def read(request: Request) -> list[RawTable]:
         )
     block.cells = _lay_out(block.cells)
     problem = ("m", "n", "k", "batch_count", *FIELDS)
-    table = library_table.interpret(
-        block, request, Roles("hipblaslt", "us", "us", problem, checks=_CHECKS)
+    table = library_table.interpret_by_roles(
+        block, request, ColumnRoles("hipblaslt", "us", "us", problem, checks=_CHECKS)
     )
     # A tuning file's row names its part. One that hipblaslt-bench timed also has a bandwidth.
     if {"num_cus", "hipblaslt-gb/s"} <= set(table.rows):
@@ -89,7 +89,7 @@ def _is_header(names: Collection[str]) -> bool:
     return own >= set(_NEEDED) and bool(own & {"hipblaslt-gflops", "solution_index"})
 
 
-class _Log:
+class _BenchLog:
     def __init__(self) -> None:
         self.broken: dict[int, str] = {}
         self.loose: list[int] = []
@@ -153,7 +153,7 @@ def _lay_out(rows: pd.DataFrame) -> pd.DataFrame:
         given = rows[name] if name in rows else pd.Series("", rows.index, "str")
         return given.mask(given == "", rows[otherwise]) if otherwise else given
 
-    index = word(rows["solution_index"])
+    index = canonical_text(rows["solution_index"])
     names = column("solution_name")
     names = names.mask(names == "", column("kernel_name"))
     known = names.mask(names == "").groupby([index, column("toolchain")]).transform("first")

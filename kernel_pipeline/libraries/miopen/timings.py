@@ -13,7 +13,7 @@ from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.faults import NOT_MEASURED
 from kernel_pipeline.timings.predicted import PREDICTED_SIZE
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 
 
@@ -58,7 +58,7 @@ def recognises(head: str, source: Sidecar) -> bool:
     return bool(re.search(rf"(?m)^\s*{KEY}\s*=", head))
 
 
-def read(request: Request) -> list[RawTable]:
+def read(request: ReadRequest) -> list[RawTable]:
     pieces = []
     first = 1
     for chunk in streams.line_chunks(request.path):

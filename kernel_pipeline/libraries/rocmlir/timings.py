@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.archs import bare_arch
-from kernel_pipeline.libraries.rocmlir.tuning_db import recover_groups
+from kernel_pipeline.libraries.rocmlir.tuning_db import _recover_groups
 from kernel_pipeline.runtime.column_names import is_not_problem, letters
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.base import ParsedName
@@ -20,7 +20,7 @@ from kernel_pipeline.timings.delimited import Block, find_header, read_blocks
 from kernel_pipeline.timings.device_resolution import mark_odd_archs
 from kernel_pipeline.timings.faults import AMBIGUOUS, FAILED, NOT_MEASURED, UNREADABLE
 from kernel_pipeline.timings.frames import group_codes
-from kernel_pipeline.timings.raw import RawTable, Request, table_of
+from kernel_pipeline.timings.raw import RawTable, ReadRequest, table_of
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.validity import holds_verdicts, is_check, read_added_checks
 
@@ -77,7 +77,7 @@ def recognises(head: str, source: Sidecar) -> bool:
     return not source.describes_table and find_header(head, is_header) is not None
 
 
-def read(request: Request) -> list[RawTable]:
+def read(request: ReadRequest) -> list[RawTable]:
     by_op: dict[str, list[Block]] = {}
     for block in read_blocks(request.path, is_header, request.warn):
         by_op.setdefault(_rename(block), []).append(block)
@@ -119,7 +119,7 @@ def _joined(blocks: list[Block]) -> Block:
     return Block(rows.take(order).reset_index(drop=True), lines[order], broken, open_ended)
 
 
-def _tables(op_type: str, block: Block, request: Request) -> list[RawTable]:
+def _tables(op_type: str, block: Block, request: ReadRequest) -> list[RawTable]:
     """Makes a table for each chip and type, because those decide what a PerfConfig means."""
     whole = table_of(block, block.cells)
     rows = whole.rows
@@ -141,7 +141,7 @@ def _tables(op_type: str, block: Block, request: Request) -> list[RawTable]:
         usual = map_text(rows["dtype"], _usual_output)
         rows["out_dtype"] = given.where(rows["out_dtype"] != "", usual)
     if op_type == "grouped_conv":
-        rows["G"], unclear = recover_groups(whole, request)
+        rows["G"], unclear = _recover_groups(whole, request)
         faults.mark(unclear, AMBIGUOUS, "problems with different group counts share these columns")
 
     readable = ~faults.of_kind(UNREADABLE)

@@ -15,7 +15,7 @@ from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.frames import group_codes
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 
 CONV_FLAGS = {"n": "N", "c": "C", "H": "Hi", "W": "Wi", "k": "K", "y": "Y", "x": "X"}
 CONV_FLAGS |= {"p": "pad_h", "q": "pad_w", "u": "stride_h", "v": "stride_w"}
@@ -28,12 +28,12 @@ _REPEAT_SPREAD = np.log(1.3)
 Signature = tuple[object, ...]
 
 
-class Tuned(NamedTuple):
+class _TunedEntry(NamedTuple):
     groups: int
     winner: str
 
 
-def recover_groups(table: RawTable, request: Request) -> tuple[np.ndarray, np.ndarray]:
+def _recover_groups(table: RawTable, request: ReadRequest) -> tuple[np.ndarray, np.ndarray]:
     """Gives each row's G, and masks the rows whose G cannot be told."""
     rows = table.rows
     tuned = _read_database(request.companion) if request.companion else {}
@@ -95,7 +95,7 @@ def _runs(table: RawTable) -> dict[Signature, list[np.ndarray]]:
     return runs
 
 
-def _match(entries: list[Tuned], runs: list[pd.DataFrame]) -> list[int | None]:
+def _match(entries: list[_TunedEntry], runs: list[pd.DataFrame]) -> list[int | None]:
     """Gives each run's group count: by the order of both files, or else by their winners."""
     if len({entry.groups for entry in entries}) == 1:
         return [entries[0].groups] * len(runs)
@@ -124,12 +124,12 @@ def _agree(runs: list[pd.DataFrame]) -> bool:
     return not spread.median() > _REPEAT_SPREAD
 
 
-def _read_database(path: Path) -> dict[Signature, list[Tuned]]:
+def _read_database(path: Path) -> dict[Signature, list[_TunedEntry]]:
     try:
         text = streams.read_text(path)
     except PipelineError as error:
         raise type(error)(f"the tuning database beside it {error}") from None
-    tuned: dict[Signature, list[Tuned]] = {}
+    tuned: dict[Signature, list[_TunedEntry]] = {}
     for line in text.split("\n"):
         if line.startswith("#") or not (entry := _ENTRY.search(line)):
             continue
@@ -138,5 +138,5 @@ def _read_database(path: Path) -> dict[Signature, list[Tuned]]:
             kind = (_DIRECTION_OF.get(flags["F"]), canonical_dtype(entry["dtype"] or "fp32"))
             signature = (*kind, *(float(flags[flag]) for flag in CONV_FLAGS))
             winner = entry["winner"].strip()
-            tuned.setdefault(signature, []).append(Tuned(int(flags["g"][:9]), winner))
+            tuned.setdefault(signature, []).append(_TunedEntry(int(flags["g"][:9]), winner))
     return tuned

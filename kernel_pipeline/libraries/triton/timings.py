@@ -16,7 +16,7 @@ from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.timings import columns
 from kernel_pipeline.timings.faults import FAILED
-from kernel_pipeline.timings.raw import RawTable, Request
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.sidecars import FOLDER_SIDECAR
 
@@ -26,7 +26,7 @@ _DTYPE = re.compile(r"(torch\.)?(bool|(b?float|u?int|complex|fp|bf)[0-9]\w*)")
 _ENTRY_FOLDER = re.compile(r"[A-Z2-7]{52}")
 
 
-class _Entry(msgspec.Struct):
+class _AutotuneEntry(msgspec.Struct):
     key: list[Any]
     """The values of the `key` arguments, and then each tensor's dtype."""
     configs_timings: list[tuple[dict[str, Any], list[float | None] | float | None]]
@@ -36,8 +36,8 @@ def recognises(head: str, source: Sidecar) -> bool:
     return head.lstrip().startswith("{") and '"configs_timings"' in head
 
 
-def read(request: Request) -> list[RawTable]:
-    entry = read_json(request.path, _Entry)
+def read(request: ReadRequest) -> list[RawTable]:
+    entry = read_json(request.path, _AutotuneEntry)
     if not entry.configs_timings:
         return []
     if not all(isinstance(config.get("kwargs"), dict) for config, _ in entry.configs_timings):
@@ -72,7 +72,7 @@ def is_compiled_code(folder: str, name: str) -> bool:
     return not name.endswith((SUFFIX, ".yaml")) and bool(_ENTRY_FOLDER.fullmatch(folder))
 
 
-def _split_key(values: list[Any], request: Request) -> tuple[dict[str, Any], list[str]]:
+def _split_key(values: list[Any], request: ReadRequest) -> tuple[dict[str, Any], list[str]]:
     count = len(values)
     while count and isinstance(values[count - 1], str) and _DTYPE.fullmatch(values[count - 1]):
         count -= 1
