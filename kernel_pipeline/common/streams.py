@@ -11,6 +11,10 @@ import zlib
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
+
+import msgspec
+from pydantic_core import from_json
 
 from kernel_pipeline.common import limits
 from kernel_pipeline.common.files import stored_hash
@@ -21,6 +25,7 @@ _HEAD_BYTES = 256 * 1024
 # Python decodes a byte that is no UTF-8 to a lone surrogate. Excel means Windows-1252 by it.
 _WINDOWS_1252 = {0xDC00 + b: bytes([b]).decode("cp1252", "replace") for b in range(0x80, 0x100)}
 _SURROGATE = re.compile("[\udc80-\udcff]")
+_PLAIN_CAUSES = {"EOF": "the file is cut off", "recursion": "it is nested too deep"}
 
 
 def decompressed(path: Path, size: int = CHUNK_BYTES) -> Iterator[bytes]:
@@ -140,3 +145,17 @@ def _check_size(expanded: int, stored: int) -> None:
             f"expands more than {limits.MAX_EXPANSION} times, which real timings do not; "
             "if it is sound, decompress it first"
         )
+
+
+def read_json(path: Path, shape: Any = Any) -> Any:
+    """Reads a file into `shape`. NaN and Infinity, which Python writes, are allowed."""
+    try:
+        document = from_json(read_whole(path), allow_inf_nan=True)
+    except ValueError as error:
+        cause, _, position = str(error).rpartition(" at ")
+        cause = _PLAIN_CAUSES.get(cause.partition(" ")[0], cause)
+        raise PipelineError(f"{position}: not valid JSON: {cause}") from None
+    try:
+        return msgspec.convert(document, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise PipelineError(f"unexpected JSON content: {error}") from None

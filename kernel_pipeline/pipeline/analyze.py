@@ -10,6 +10,7 @@ from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.libraries.benchmark_files import normalize_file
 from kernel_pipeline.measure.identity import identify
 from kernel_pipeline.pipeline.kernels import attached_amd_gpu
 from kernel_pipeline.pipeline.output_kinds import METRICS_TABLE, PICTURE
@@ -18,7 +19,6 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.model_key import safe_name
 from kernel_pipeline.timings.device_resolution import sidecar_for
-from kernel_pipeline.timings.normalize import normalize_file
 from kernel_pipeline.timings.sidecar import Sidecar
 
 _attached_gpu = cache(attached_amd_gpu)
@@ -63,8 +63,8 @@ def analyze_files(
         catalog = _LenientCatalog.load(settings)
         catalog._cus = cus
         with errors_name(path):
-            source = sidecar_for(path, flags, catalog)
-            table = normalize_file(path, source, settings, catalog=catalog)
+            sidecar = sidecar_for(path, flags, catalog)
+            table = normalize_file(path, sidecar, settings, catalog=catalog)
         for warning in table.warnings:
             warn(f"{path}: {warning}")
         for key, part in table.by_key():

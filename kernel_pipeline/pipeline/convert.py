@@ -8,8 +8,8 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.pipeline.output_kinds import NORMALIZED
 from kernel_pipeline.pipeline.tables import read_file
 from kernel_pipeline.runtime.files import Guard
+from kernel_pipeline.timings.column_roles import with_settled_roles
 from kernel_pipeline.timings.device_resolution import DeviceConflict
-from kernel_pipeline.timings.disputes import with_settled_roles
 from kernel_pipeline.timings.measurements import Normalized
 from kernel_pipeline.timings.normalize import combine
 from kernel_pipeline.timings.sidecar import Sidecar

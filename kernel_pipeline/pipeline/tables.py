@@ -1,6 +1,5 @@
 """Reads a benchmark file into a DataFrame, and trains on one, with no workspace's files."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,31 +11,35 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import errors_name
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.libraries.benchmark_files import files_of, normalize_file, normalize_frame
 from kernel_pipeline.measure.families.own.size import family_size
 from kernel_pipeline.pipeline.family_hints import as_told
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.timings.anomalies import note_anomalies
+from kernel_pipeline.timings.column_roles import with_settled_roles
 from kernel_pipeline.timings.device_resolution import DeviceUnknown, sidecar_for
-from kernel_pipeline.timings.disputes import with_settled_roles
 from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
-from kernel_pipeline.timings.folders import files_of
 from kernel_pipeline.timings.measurements import ROLES_ATTRIBUTE, Normalized
 from kernel_pipeline.timings.merge import merge
-from kernel_pipeline.timings.normalize import combine, normalize_file
+from kernel_pipeline.timings.normalize import combine
 from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.timings.suspects import find_suspects, leads_in_words, without_suspects
+from kernel_pipeline.timings.suspects import (
+    find_suspects,
+    leads_in_words,
+    note_anomalies,
+    without_suspects,
+)
 from kernel_pipeline.timings.training_set import TrainingSet
 
 
 def read_file(
-    path: Path, source: Sidecar, settings: Settings, warn: Warn, **options: Any
+    path: Path, sidecar: Sidecar, settings: Settings, warn: Warn, **options: Any
 ) -> Normalized:
     """Normalizes a file as the inbox would, with the sidecars that lie beside it."""
     catalog = Catalog.load(settings)
     tables = []
-    for file, _, flags in files_of(path, source, catalog, warn):
+    for file, _, flags in files_of(path, sidecar, catalog, warn):
         with errors_name(file):
             said = sidecar_for(file, flags, catalog)
             tables.append(normalize_file(file, said, settings, catalog=catalog, **options))
@@ -46,21 +49,21 @@ def read_file(
 
 
 def read_frame(
-    frame: pd.DataFrame, source: Sidecar, settings: Settings, warn: Warn, carried: str = ""
+    frame: pd.DataFrame, sidecar: Sidecar, settings: Settings, warn: Warn, carried: str = ""
 ) -> Normalized:
     """Normalizes a DataFrame. One from `read` may have been changed, so it is checked again."""
     roles = dict(frame.attrs.get(ROLES_ATTRIBUTE, {}))
     if levels := [name for name in frame.index.names if name and name not in frame]:
         frame = frame.reset_index(levels)
     said = {name: roles.get(name) for name in ("absent", "kernel_pattern", "as_gemm")}
-    source = source.over(Sidecar.model_validate(said))
+    sidecar = sidecar.over(Sidecar.model_validate(said))
     known = roles.pop("columns", ())
     is_whole = bool(roles) and {"latency_ms", "measured_tflops"} <= set(frame)
     if is_whole:
         # The arguments add to what `read` found.
-        roles["problem_columns"] = _joined(roles["problem_columns"], source.problem_columns)
-        roles["kernel_columns"] = _joined(roles["kernel_columns"], source.kernel_parameters)
-        source = source.model_copy(update={"problem_columns": None, "kernel_parameters": None})
+        roles["problem_columns"] = _joined(roles["problem_columns"], sidecar.problem_columns)
+        roles["kernel_columns"] = _joined(roles["kernel_columns"], sidecar.kernel_parameters)
+        sidecar = sidecar.model_copy(update={"problem_columns": None, "kernel_parameters": None})
         used = {*known, *roles["problem_columns"], *roles["kernel_columns"]}
         if missing := used - {*known, *frame}:
             raise PipelineError(f"the table has no column {some_of(sorted(missing))}")
@@ -68,19 +71,14 @@ def read_frame(
             warn(
                 f"the model does not use {some_of(added)}: name it in problem_columns= if it should"
             )
-    with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
-        path = Path(folder) / "table.parquet"
-        try:
-            if is_whole:
-                Normalized(frame, **roles).write(path)
-            else:
-                frame.to_parquet(path, index=False)
-            table = normalize_file(path, source, settings, carried=carried)
-        except DeviceUnknown:
-            raise DeviceUnknown("the table's device is not known: pass device=") from None
-        except (PipelineError, pa.ArrowException, ValueError) as error:
-            raise PipelineError(f"the table cannot be read: {error}") from None
-    if not is_whole and "measured_tflops" in frame and not source.problem_columns:
+    stored_roles = Normalized(frame, **roles).stored_roles() if is_whole else {}
+    try:
+        table = normalize_frame(frame, stored_roles, sidecar, settings, carried)
+    except DeviceUnknown:
+        raise DeviceUnknown("the table's device is not known: pass device=") from None
+    except (PipelineError, pa.ArrowException, ValueError) as error:
+        raise PipelineError(f"the table cannot be read: {error}") from None
+    if not is_whole and "measured_tflops" in frame and not sidecar.problem_columns:
         warn(
             "the table has lost what `read` knew of it, as in a merge. Its problem's fields are"
             f" taken to be {some_of(table.problem_columns, 40)}; say problem_columns=, and any"

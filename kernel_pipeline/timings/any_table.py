@@ -16,68 +16,69 @@ from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.ops import op_type_of, shape_for
 from kernel_pipeline.runtime.tiling import TILES
-from kernel_pipeline.timings import cells, columns, nameless
-from kernel_pipeline.timings.delimited import Block, find_header, read_blocks
+from kernel_pipeline.timings import cells, column_roles, columns
+from kernel_pipeline.timings.column_roles import swept_fields
+from kernel_pipeline.timings.delimited import TextBlock, find_header, read_blocks
 from kernel_pipeline.timings.device_resolution import are_device_numbers
-from kernel_pipeline.timings.exported_rows import exported_rows
 from kernel_pipeline.timings.frames import follows_kernel, is_text
 from kernel_pipeline.timings.raw import RawTable, ReadRequest, table_of
 from kernel_pipeline.timings.sidecar import MS_PER_UNIT, TFLOPS_PER_UNIT, Sidecar, WrongResult
-from kernel_pipeline.timings.swept_columns import swept_fields
 from kernel_pipeline.timings.validity import read_checks, read_doubtful_checks, read_timings
 
 _ENOUGH_DECIMALS = 7  # a cut after so many changes nothing
 _METRICS = ("latency_ms", "tflops", "bandwidth_gb_s")
 
 
-def recognises(head: str, source: Sidecar) -> bool:
-    return find_header(head, lambda names: is_header(names, source)) is not None
+def recognises(head: str, sidecar: Sidecar) -> bool:
+    return find_header(head, lambda names: is_header(names, sidecar)) is not None
 
 
-def is_header(names: Collection[str], source: Sidecar) -> bool:
-    if source.time_columns:
-        return any(columns.locate(name, names) for name in source.time_columns)
+def is_header(names: Collection[str], sidecar: Sidecar) -> bool:
+    if sidecar.time_columns:
+        return any(columns.locate(name, names) for name in sidecar.time_columns)
     known = columns.known_names(names).values()
-    kernel = source.kernel_column
-    time = source.time_column
+    kernel = sidecar.kernel_column
+    time = sidecar.time_column
     has_kernel = columns.locate(kernel, names) if kernel else "kernel_name" in known
     has_time = columns.locate(time, names) if time else "latency_ms" in known or "tflops" in known
-    return bool(has_time and (has_kernel or nameless.naming_parameters(names, source)))
+    return bool(has_time and (has_kernel or column_roles.naming_parameters(names, sidecar)))
 
 
 def read(request: ReadRequest) -> list[RawTable]:
-    blocks = read_blocks(request.path, lambda names: is_header(names, request.source), request.warn)
+    blocks = read_blocks(
+        request.path, lambda names: is_header(names, request.sidecar), request.warn
+    )
     return [interpret(block, request) for block in blocks]
 
 
-def interpret(block: Block, request: ReadRequest) -> RawTable:
+def interpret(block: TextBlock, request: ReadRequest) -> RawTable:
     """Gives each column its role. What has no other role is the problem."""
-    source = request.source
+    sidecar = request.sidecar
     header = list(block.cells)
-    is_predicted = exported_rows(block.cells)
-    rows = block.cells.drop(columns=_find(source, "ignore", block.cells))
+    is_predicted = request.exported_rows(block.cells)
+    rows = block.cells.drop(columns=_find(sidecar, "ignore", block.cells))
     block.cells = pd.DataFrame()  # so that text is freed as it is converted
-    time_names = _find(source, "time_columns" if source.time_columns else "time_column", rows)
-    unit = _unit(time_names, source)
+    time_names = _find(sidecar, "time_columns" if sidecar.time_columns else "time_column", rows)
+    unit = _unit(time_names, sidecar)
     _warn_of_predictions(time_names, header, request)
     metric = "tflops" if unit in TFLOPS_PER_UNIT else "latency_ms"
-    if source.time_columns:
-        kernels = list(source.time_columns.values())
+    if sidecar.time_columns:
+        kernels = list(sidecar.time_columns.values())
         own_errors = _errors_by_kernel(
-            [name for name in rows if not columns.locate(name, source.checked_columns)], kernels
+            [name for name in rows if not columns.locate(name, sidecar.checked_columns)], kernels
         )
         rows, block.lines = _lengthen(rows, block.lines, time_names, kernels, metric, own_errors)
         renamed = {"kernel_name": "kernel_name", metric: metric}
     else:
-        kernel = _find(source, "kernel_column", rows)
+        kernel = _find(sidecar, "kernel_column", rows)
         renamed = dict.fromkeys(kernel, "kernel_name") | dict.fromkeys(time_names, metric)
 
-    parameters = _find(source, "kernel_parameters", rows)
+    parameters = _find(sidecar, "kernel_parameters", rows)
     is_nameless = "kernel_name" not in [*renamed.values(), *columns.known_names(rows).values()]
     if is_nameless:
-        parameters = parameters or nameless.naming_parameters(header, source)
-    declared = _find(source, "problem_columns", rows)
-    checked = _find(source, "wrong_result", rows)
+        parameters = parameters or column_roles.naming_parameters(header, sidecar)
+    declared = _find(sidecar, "problem_columns", rows)
+    checked = _find(sidecar, "wrong_result", rows)
     free = [name for name in rows if name not in {*renamed, *parameters, *declared, *checked}]
     known = columns.known_names(_without_device_numbers(free, rows))
     renamed |= {a: b for a, b in known.items() if b not in renamed.values()}
@@ -93,16 +94,16 @@ def interpret(block: Block, request: ReadRequest) -> RawTable:
 
     table = table_of(block, rows)
     table.kernel_columns = parameters
-    if not source.time_columns:
+    if not sidecar.time_columns:
         table.is_predicted |= is_predicted
     is_cut_off = block.open_ended and renamed.get(header[-1]) == "latency_ms"
     read_metrics(table, request, unit, check_last=is_cut_off)
     if is_nameless:
-        nameless.name_kernels(table, source)
+        column_roles.name_kernels(table, sidecar)
     # Each later step groups by the kernel, which is quick once its names are numbered.
     rows["kernel_name"] = rows["kernel_name"].astype("category")
     rules: dict[str, list[WrongResult]] = {}
-    each_columns = (rule for rule in source.wrong_results for _ in rule.columns)
+    each_columns = (rule for rule in sidecar.wrong_results for _ in rule.columns)
     for name, rule in zip(checked, each_columns, strict=True):
         rules.setdefault(name, []).append(rule)
     has_no_role = [name for name in free if name not in taken]
@@ -116,7 +117,7 @@ def interpret(block: Block, request: ReadRequest) -> RawTable:
         rows["is_retiming"] = True
     settled = {"is_retiming", *KNOWN, *parameters, *checked, *displaced.values()}
     open_names = [name for name in rows if name in declared or name not in settled]
-    _choose_problem_columns(table, open_names, declared, source)
+    _choose_problem_columns(table, open_names, declared, sidecar)
     read_doubtful_checks(table, has_no_role)
     return table
 
@@ -128,7 +129,7 @@ def read_metrics(
     present = [name for name in _METRICS if name in rows]
     sizes = [rows[name] for name in shape_for("", list(rows)).fields if name in rows]
     advice = "say which in a sidecar, with `decimal: ','` or `decimal: '.'`"
-    table.decimal = request.source.decimal or cells.decimal_mark(
+    table.decimal = request.sidecar.decimal or cells.decimal_mark(
         [rows[name] for name in present], sizes, lambda row: f"{table.where(row)}: ", advice
     )
     if check_last and "tflops" not in rows:
@@ -170,10 +171,10 @@ def _without_device_numbers(names: list[str], rows: pd.DataFrame) -> list[str]:
 
 
 def _choose_problem_columns(
-    table: RawTable, open_names: list[str], declared: list[str], source: Sidecar
+    table: RawTable, open_names: list[str], declared: list[str], sidecar: Sidecar
 ) -> None:
     rows = table.rows
-    told = source.as_gemm.told() if source.as_gemm else {}
+    told = sidecar.as_gemm.told() if sidecar.as_gemm else {}
     tiles = {name for part in TILES if part in told for name in parsed(told[part]).names}
 
     def is_tile_or_knob(name: str) -> bool:
@@ -196,9 +197,9 @@ def _choose_problem_columns(
     table.problem_columns += swept_fields(rows, others, table.problem_columns, table.decimal)
 
 
-def _find(source: Sidecar, key: str, rows: pd.DataFrame) -> list[str]:
+def _find(sidecar: Sidecar, key: str, rows: pd.DataFrame) -> list[str]:
     """Finds the columns that one key of the sidecar names."""
-    wanted = source.checked_columns if key == "wrong_result" else getattr(source, key) or ()
+    wanted = sidecar.checked_columns if key == "wrong_result" else getattr(sidecar, key) or ()
     found = []
     for name in [wanted] if isinstance(wanted, str) else wanted:
         if (column := columns.locate(name, list(rows.columns))) is None:
@@ -210,9 +211,9 @@ def _find(source: Sidecar, key: str, rows: pd.DataFrame) -> list[str]:
     return found
 
 
-def _unit(time_names: list[str], source: Sidecar) -> str:
-    if source.time_unit:
-        return source.time_unit
+def _unit(time_names: list[str], sidecar: Sidecar) -> str:
+    if sidecar.time_unit:
+        return sidecar.time_unit
     units = set(map(columns.unit_of, time_names)) or {"ms"}
     if len(units) > 1 or "" in units:
         raise PipelineError(

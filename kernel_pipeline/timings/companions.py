@@ -1,25 +1,13 @@
-"""Files that are read with another, and are no drop of their own.
-
-rocMLIR's NAME.tsv goes with NAME.tsv.debug, and MIOpen's perf-db with its find-db.
-"""
-
-import os
-import re
-from pathlib import Path
-
-_COMPANIONS = {
-    r"(.+)\.debug": r"\1",
-    r"(.+)\.ufdb\.txt": r"\1.udb.txt",
-    r"(.+)\.(?:HIP|OpenCL)\.fdb\.txt": r"\1.db.txt",
-}
-
-
-def companion_names(name: str) -> list[str]:
-    for pattern, other in _COMPANIONS.items():
-        if match := re.fullmatch(rf"{pattern}(?:\.gz|\.bz2)?", name):
-            return [match.expand(other) + suffix for suffix in ("", ".gz", ".bz2")]
-    return []
-
-
-def companion_of(path: Path) -> Path | None:
-    return next(filter(os.path.isfile, map(path.with_name, companion_names(path.name))), None)
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'companion_names': ('kernel_pipeline.libraries.benchmark_files', 'companion_names'), 'companion_of': ('kernel_pipeline.libraries.benchmark_files', 'companion_of')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.libraries.benchmark_files import companion_names as companion_names  # noqa: F401, F811
+    from kernel_pipeline.libraries.benchmark_files import companion_of as companion_of  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

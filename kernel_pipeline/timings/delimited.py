@@ -3,13 +3,12 @@
 A regular chunk goes through Arrow's parser. A chunk with anything odd in it goes line by line.
 """
 
-import importlib.util
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,7 +23,7 @@ from kernel_pipeline.common.streams import head, line_chunks
 from kernel_pipeline.common.text import agreeing, counted, from_spreadsheet, is_numbered
 from kernel_pipeline.runtime.column_names import is_note, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.timings.complaints import COMPLAINT, refuse_loose_complaints
+from kernel_pipeline.timings.faults import COMPLAINT, refuse_loose_complaints
 
 IsHeader = Callable[[list[str]], bool]
 OtherHeader = Callable[[list[str], tuple[str, ...]], tuple[str, ...] | None]
@@ -36,11 +35,12 @@ _OPEN_QUOTE = "has a quote that is never closed"
 HASHED = "opens with #"
 SUMMARY_WORDS = r"(?i)((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|avg|mean)\b.{0,20}"
 
-# A copy of the csv module's parser, whose limit on a cell we can lift without lifting the host's.
-_CSV_SPEC: Any = importlib.util.find_spec("_csv")
-_csv = importlib.util.module_from_spec(_CSV_SPEC)
-_CSV_SPEC.loader.exec_module(_csv)
-_csv.field_size_limit(limits.MAX_LINE_BYTES)
+# A delimiter and its cell: the opening quote, the quoted text, the closing quote, and the rest.
+# The csv module would refuse a long cell, unless its limit were lifted for the whole process.
+_CELL = {
+    delimiter: re.compile(rf'[{delimiter}] *(?:(")((?:[^"]++|"")*+)("?))?([^{delimiter}]*)')
+    for delimiter in _DELIMITERS
+}
 
 
 class Header(NamedTuple):
@@ -50,7 +50,7 @@ class Header(NamedTuple):
 
 
 @dataclass
-class Block:
+class TextBlock:
     """The rows under one header, as text."""
 
     cells: pd.DataFrame
@@ -137,7 +137,7 @@ def _other_width(cells: Sized, names: Sized) -> str:
 
 def read_blocks(
     path: Path, is_header: IsHeader, warn: Warn, own_header: OtherHeader | None = None
-) -> list[Block]:
+) -> list[TextBlock]:
     """Reads one block for each distinct header, without blank, comment, title and total lines."""
     found = find_header(head(path), is_header)
     if found is None:
@@ -162,10 +162,11 @@ def _split(line: str, delimiter: str) -> list[str] | None:
     if '"' not in line:
         cells = line.split(delimiter)
     else:
-        reader = _csv.reader([line, ""], delimiter=delimiter, skipinitialspace=True)
-        cells = next(reader)
-        if reader.line_num > 1:
+        parts = _CELL[delimiter].findall(delimiter + line)
+        opening, _, closing, _ = parts[-1]
+        if opening and not closing:
             return None
+        cells = [quoted.replace('""', '"') + rest for _, quoted, _, rest in parts]
     cells = [cell.strip() for cell in cells]
     return [from_spreadsheet(cell).strip() for cell in cells] if "'" in line else cells
 
@@ -220,9 +221,9 @@ class _Splitter:
         if self.next_line > limits.MAX_ROWS:
             raise PipelineError(f"more than {limits.MAX_ROWS:,} lines: split it")
 
-    def finish(self, header: tuple[str, ...]) -> Block:
+    def finish(self, header: tuple[str, ...]) -> TextBlock:
         if not self.pieces[header]:
-            return Block(pd.DataFrame(), np.empty(0, int))
+            return TextBlock(pd.DataFrame(), np.empty(0, int))
         tables, numbers = zip(*self.pieces[header], strict=True)
         self.pieces[header] = []
         table = pa.concat_tables(tables)
@@ -250,7 +251,7 @@ class _Splitter:
         is_broken = np.isin(lines, list(broken))
         _refuse_complaints(table.filter(is_broken).select([0]), lines[is_broken])
         open_ended = bool(len(lines)) and lines[-1] == self.open_line
-        return Block(pd.DataFrame(text, copy=False), lines, broken, open_ended)
+        return TextBlock(pd.DataFrame(text, copy=False), lines, broken, open_ended)
 
     def _header_of(self, cells: list[str], number: int) -> tuple[str, ...]:
         if not self.own_header or len(cells) == len(self.header):

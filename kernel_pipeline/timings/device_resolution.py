@@ -50,15 +50,15 @@ def sidecar_for(path: Path, flags: Sidecar, catalog: Catalog) -> Sidecar:
     )
 
 
-def with_device_of_folders(source: Sidecar, folders: Sequence[str], catalog: Catalog) -> Sidecar:
+def with_device_of_folders(sidecar: Sidecar, folders: Sequence[str], catalog: Catalog) -> Sidecar:
     """Takes the hardware from the innermost folder named after some, if `source` names none."""
     for folder in reversed(folders):
         if catalog.find(folder):
-            source = source.over(Sidecar(device=folder))
+            sidecar = sidecar.over(Sidecar(device=folder))
         elif catalog.with_arch(folder):
-            source = source.over(Sidecar(arch=folder.lower()))
-    device = source.device and catalog.meant_by(source.device)
-    return source.model_copy(update={"device": device.name}) if device else source
+            sidecar = sidecar.over(Sidecar(arch=folder.lower()))
+    device = sidecar.device and catalog.meant_by(sidecar.device)
+    return sidecar.model_copy(update={"device": device.name}) if device else sidecar
 
 
 def mark_odd_archs(table: RawTable) -> None:
@@ -77,7 +77,7 @@ def are_device_numbers(column: pd.Series) -> bool:
 
 
 def resolve_devices(
-    table: RawTable, source: Sidecar, catalog: Catalog, fallback_arch: str | None, warn: Warn
+    table: RawTable, sidecar: Sidecar, catalog: Catalog, fallback_arch: str | None, warn: Warn
 ) -> tuple[np.ndarray, list[Device]]:
     """Gives each row's index into a list of devices, and takes the device columns away."""
     rows = table.rows
@@ -101,7 +101,7 @@ def resolve_devices(
     errors: dict[int, PipelineError] = {}
     for code, claim in enumerate(distinct):
         try:
-            found[code] = _resolve(claim, source, catalog, fallback_arch, warn)
+            found[code] = _resolve(claim, sidecar, catalog, fallback_arch, warn)
         except PipelineError as error:
             errors[code] = error
     if not found:
@@ -139,21 +139,23 @@ def _named_in_file(name: str, arch: str | None, cus: int | None, catalog: Catalo
 
 
 def _resolve(
-    claim: DeviceClaim, source: Sidecar, catalog: Catalog, fallback_arch: str | None, warn: Warn
+    claim: DeviceClaim, sidecar: Sidecar, catalog: Catalog, fallback_arch: str | None, warn: Warn
 ) -> Device:
     name, arch, cus = claim
     named = _named_in_file(name, arch, cus, catalog)
     in_file = likeliest(catalog.with_users_twins(named)) if named else None
-    if source.device:
-        device = catalog.named(source.device)
-        if not device.fits(source.arch):
-            raise PipelineError(f"device {device.name} is {device.arch}, not {source.arch}")
+    if sidecar.device:
+        device = catalog.named(sidecar.device)
+        if not device.fits(sidecar.arch):
+            raise PipelineError(f"device {device.name} is {device.arch}, not {sidecar.arch}")
     elif in_file:
         device = in_file
-    elif source.arch and arch and not any(d.fits(source.arch) for d in catalog.with_arch(arch)):
-        raise DeviceConflict(f"--arch is {source.arch}, but the file says {arch}: drop the setting")
-    elif source.arch or arch or cus or (catalog.needs_no_clue and not name):
-        device = catalog.assume(source.arch or arch, cus, warn)
+    elif sidecar.arch and arch and not any(d.fits(sidecar.arch) for d in catalog.with_arch(arch)):
+        raise DeviceConflict(
+            f"--arch is {sidecar.arch}, but the file says {arch}: drop the setting"
+        )
+    elif sidecar.arch or arch or cus or (catalog.needs_no_clue and not name):
+        device = catalog.assume(sidecar.arch or arch, cus, warn)
     elif name:
         device = catalog.named(name)
     elif fallback_arch:
@@ -169,10 +171,10 @@ def _resolve(
     if is_other_part and any(part.assumed_last and device.fits(part.arch) for part in named):
         warn(f"the file says {name}, and is taken as {device.name}")
         is_other_part = False
-    if not device.fits(arch, cus) or not device.fits(source.arch) or is_other_part:
+    if not device.fits(arch, cus) or not device.fits(sidecar.arch) or is_other_part:
         given = f"{device.name} ({device.arch}, {device.num_cus} CUs)"
-        if device is in_file and source.arch:
-            given = source.arch
+        if device is in_file and sidecar.arch:
+            given = sidecar.arch
         raise DeviceConflict(
             f"the device is given as {given}, but the file says {claim}. Correct the flag, the "
             "sidecar or the folder, or remove it to let the file decide"

@@ -15,8 +15,15 @@ from kernel_pipeline.runtime import column_names
 from kernel_pipeline.runtime.column_names import ErrorForm
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.timings import cells
-from kernel_pipeline.timings.failure_words import ANY_FAULT, NO_ERROR, UNCHECKED, reasons_in
-from kernel_pipeline.timings.faults import FAILED, NO_TIMING, WRONG_RESULT
+from kernel_pipeline.timings.faults import (
+    ANY_FAULT,
+    FAILED,
+    NO_ERROR,
+    NO_TIMING,
+    UNCHECKED,
+    WRONG_RESULT,
+    reasons_in,
+)
 from kernel_pipeline.timings.frames import group_codes
 from kernel_pipeline.timings.raw import FILE_ERROR, ErrorColumn, RawTable, ReadRequest
 from kernel_pipeline.timings.sidecars import sidecar_advice
@@ -151,7 +158,7 @@ def mark_large_errors(table: RawTable, kernels: pd.DataFrame, request: ReadReque
     relative_limit = np.full(len(rows), _RELATIVE_LIMIT)
     for narrow, limit in _NARROW_LIMITS:
         is_narrow = cells.mention([column for _, column in traits.items()], narrow)
-        relative_limit[is_narrow | bool(narrow.search(request.source.compute_dtype or ""))] = limit
+        relative_limit[is_narrow | bool(narrow.search(request.sidecar.compute_dtype or ""))] = limit
     # A limit that was given comes first, since it may answer for the other columns.
     for column in (column for column in table.error_columns if column.limit is not None):
         values, is_nan = _of_runs(table, column, problem)

@@ -1,6 +1,9 @@
 """Gives each row its kernel's parameters and the parts of its model key."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -18,10 +21,19 @@ from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import first_rows, group_codes, typed_parameters
-from kernel_pipeline.timings.guessed_ops import shared_op
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 
 PAD_FLAGS = ("pad_m", "pad_n", "pad_k")
+# Such a word says who wrote a kernel, or how.
+_NO_OP = re.compile(
+    r"generic|asm|ck|cktile|triton|tl|hip|cuda|cutlass|torch|aiter|vllm|gluon|flydsl|rocm|my|kernel"
+    r"|naive|ref|reference|baseline|default|tiled|fast|opt|optimi[sz]ed|tuned|custom|new|old"
+)
+_OP = re.compile(
+    r"batched|grouped|sparse|gem[mv]|matmul|conv|f?moe|attn|attention|fmha|softmax|\w*norm|reduce"
+    r"|\w*pool\w*|rope|embedding|topk|[a-z]*[ei]lu|quant|transpose|scan|sort"
+)
+_SAME_OP = {"matmul": "gemm", "fmoe": "moe", "attn": "attention", "fmha": "attention"}
 
 
 @dataclass
@@ -35,7 +47,7 @@ class KernelFields:
 def describe_kernels(table: RawTable, request: ReadRequest) -> KernelFields:
     """Takes the kernel and key columns out of the table. Each name is parsed once."""
     rows = table.rows
-    source = request.source
+    sidecar = request.sidecar
     own = ["kernel_name", *(name for name in KEY_PARTS if name in rows), *table.kernel_columns]
     of_row = group_codes(rows, own)
     distinct = rows[own].iloc[first_rows(of_row)].reset_index(drop=True)
@@ -45,24 +57,24 @@ def describe_kernels(table: RawTable, request: ReadRequest) -> KernelFields:
     for name in own:
         del rows[name]
 
-    parsed = [_parsed(name, table, source.kernel_pattern) for name in names]
+    parsed = [_parsed(name, table, sidecar.kernel_pattern) for name in names]
     sound = (np.bincount(of_row, ~table.faults.of_kind(UNREADABLE)) > 0) & ~unusable
     keys = pd.DataFrame({"kernel_name": names})
     for part in KEY_PARTS:
         keys[part] = _key_part(part, parsed, distinct, table, request)
         if sound.any():  # a cut-off name must not found a model of its own
             keys.loc[~sound, part] = keys[part].iloc[sound.argmax()]
-    if not source.op_type and "op_type" not in distinct:
+    if not sidecar.op_type and "op_type" not in distinct:
         _join_rivals(keys, np.array([name.guessed for name in parsed]) & sound, of_row, table)
     _warn_of_damage(names[sound].drop_duplicates(), request)
     # A library's grammar needs no pattern, but one that the user gave should match.
-    unread = [name.guessed and (source.kernel_pattern or not name.series) for name in parsed]
+    unread = [name.guessed and (sidecar.kernel_pattern or not name.series) for name in parsed]
     guessed = keys[sound & np.array(unread, bool)]
     _warn_of_guesses(guessed, request, is_only_name=names[sound].nunique() == 1)
 
     parameters = pd.DataFrame([name.parameters for name in parsed], index=names.index, dtype=object)
     clash = [name for name in parameters if name in table.problem_columns]
-    if clash and source.kernel_pattern:
+    if clash and sidecar.kernel_pattern:
         raise PipelineError(
             f"{some_of(clash)} is both a column of the problem and a group of the kernel "
             "pattern: rename the group, or list the column under kernel_parameters"
@@ -71,7 +83,7 @@ def describe_kernels(table: RawTable, request: ReadRequest) -> KernelFields:
     for name in table.kernel_columns:
         values = cells.inferred(_plain(distinct[name]), table.decimal, kernels=0)[0].astype(object)
         parameters[name] = values.where(values.notna(), parameters.get(name))
-    if source.kernel_parameters:
+    if sidecar.kernel_parameters:
         keys["kernel_name"] = _tell_apart(names, parameters[table.kernel_columns])
     for flag in PAD_FLAGS:
         if flag in parameters:
@@ -126,9 +138,9 @@ def _key_part(
     for text, name, said in zip(distinct["kernel_name"], parsed, in_file, strict=True):
         in_name = name.key.get(part)
         sure, guess = (None, in_name) if name.guessed else (in_name, None)
-        if request.source.describes_table:  # its kernels compete, whatever their names start with
+        if request.sidecar.describes_table:  # its kernels compete, whatever their names start with
             guess = None
-        value = getattr(request.source, part) or said or sure or table.key_defaults.get(part)
+        value = getattr(request.sidecar, part) or said or sure or table.key_defaults.get(part)
         if part == "op_type" and not value:
             if not name.guessed:
                 value = by_columns or guess_op(str(text))
@@ -169,22 +181,40 @@ def _warn_of_damage(names: pd.Series, request: ReadRequest) -> None:
 
 
 def _warn_of_guesses(guessed: pd.DataFrame, request: ReadRequest, *, is_only_name: bool) -> None:
-    source = request.source
-    if guessed.empty or (source.describes_table and not source.kernel_pattern):
+    sidecar = request.sidecar
+    if guessed.empty or (sidecar.describes_table and not sidecar.kernel_pattern):
         return
     names = guessed["kernel_name"]
     ops = guessed["op_type"].unique()
-    if source.kernel_pattern:
+    if sidecar.kernel_pattern:
         cause = f"{counted(names.nunique(), 'kernel name', 'does')} not match the kernel pattern"
         advice = ["Correct the pattern if they have parameters that the model should see"]
     else:
         cause = f"{counted(names.nunique(), 'kernel name', 'follows')} no known grammar"
         advice = ["Set --kernel-pattern to give the model their parameters"]
         # One name holds no parameter that could tell kernels apart.
-        if source.kernel_parameters or is_only_name:
+        if sidecar.kernel_parameters or is_only_name:
             advice = []
     if len(ops) > 1:
         advice.append("Kernels of different ops never compete: if these do, set --op-type")
-    if advice or not source.kernel_parameters:
+    if advice or not sidecar.kernel_parameters:
         guess = f"op ({some_of(ops)}), dtype and pipeline are guessed from names where not given"
         request.warn(". ".join([f"{cause} (such as {names.iloc[0]!r}): {guess}", *advice]))
+
+
+def shared_op(names: Sequence[str], guesses: Sequence[str], by_columns: str | None) -> str | None:
+    """Gives the one op of kernels that were timed on the same problems, or None if they may differ.
+
+    `guesses` has each name's guessed op, and `by_columns` is the op whose fields the table has.
+    """
+    words = [re.findall("[a-z]+", name.lower()) for name in names]
+    said = set()
+    for own, guess in zip(words, guesses, strict=True):
+        said |= set(islice(filter(_OP.fullmatch, own), 1)) if _NO_OP.fullmatch(guess) else {guess}
+    said = {_SAME_OP.get(word, word) for word in said}
+    if len({word for word in said if _OP.fullmatch(word)}) > 1:
+        return None
+    if by_columns or len(said) <= 1:
+        return by_columns or min(said, default="generic")
+    in_all = (word for word in words[0] if all(word in own for own in words))
+    return next((word for word in in_all if word in said or _OP.fullmatch(word)), None)

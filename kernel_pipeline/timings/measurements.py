@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from kernel_pipeline.timings.sidecar import Absent
 METADATA_KEY = b"kernel_pipeline"
 ROLES_ATTRIBUTE = "kernel_pipeline"
 _ROW_GROUP = 250_000
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _ROLES = ("problem_columns", "kernel_columns", "kernel_pattern", "lists_all_that_apply")
 # Stored only where set, so that the bytes stay those that stored models were trained on.
 _LATER_ROLES = ("absent", "as_gemm")
@@ -73,6 +75,12 @@ class Normalized:
         frame.attrs[ROLES_ATTRIBUTE] = roles | {"columns": sorted(frame)}
         return frame
 
+    def stored_roles(self) -> dict[str, Any]:
+        """Returns the columns' roles as the parquet's metadata holds them."""
+        roles = {name: getattr(self, name) for name in _ROLES}
+        roles["measured_at"] = self.measured_at.isoformat() if self.measured_at else None
+        return roles | {name: value for name in _LATER_ROLES if (value := getattr(self, name))}
+
     def write(self, target: Path) -> None:
         with atomic(target) as draft:
             self.write_directly(draft)
@@ -81,9 +89,6 @@ class Normalized:
         """Writes parquet, with the columns' roles in its metadata."""
         table = pa.Table.from_pandas(self.rows, preserve_index=False, nthreads=1)
         schema = pa.schema(pa.field(f.name, _stored_type(f.type)) for f in table.schema)
-        roles = {name: getattr(self, name) for name in _ROLES}
-        roles["measured_at"] = self.measured_at and self.measured_at.isoformat()
-        roles |= {name: value for name in _LATER_ROLES if (value := getattr(self, name))}
         measured = ("latency_ms", "tflops", "measured_tflops", "bandwidth_gb_s")
         repeating = [name for name in schema.names if name not in measured]
         # Without Arrow's own schema, other tools read plain strings rather than categories.
@@ -91,7 +96,7 @@ class Normalized:
         with pq.ParquetWriter(path, schema, **options) as writer:
             for start in range(0, table.num_rows, _ROW_GROUP):
                 writer.write_table(table.slice(start, _ROW_GROUP).cast(schema))
-            writer.add_key_value_metadata({METADATA_KEY: json.dumps(roles)})
+            writer.add_key_value_metadata({METADATA_KEY: json.dumps(self.stored_roles())})
 
     @classmethod
     def outline(cls, path: Path) -> "Normalized":
@@ -125,14 +130,19 @@ class Normalized:
 def read_columns(path: Path | pa.Buffer, names: list[str]) -> pd.DataFrame:
     """Reads parquet one column at a time and in narrow types, to keep memory low."""
     file = pq.ParquetFile(path, read_dictionary=names)
-    columns = {}
-    for name in names:
-        column = file.read([name])[name]
-        series = column.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
-        if pa.types.is_integer(column.type):
-            series = pd.Series(whole_numbers(series.to_numpy(np.float64)))
-        columns[name] = series
-    return pd.DataFrame(columns, copy=False)
+    return pd.DataFrame(
+        {name: narrow_column(file.read([name])[name]) for name in names}, copy=False
+    )
+
+
+def narrow_column(column: pa.ChunkedArray) -> pd.Series:
+    """Converts an Arrow column: text to categories, and integers to the narrowest type."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    column = column.dictionary_encode() if kind in _TEXT_TYPES else column.cast(kind)
+    series = column.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
+    if pa.types.is_integer(kind):
+        return pd.Series(whole_numbers(series.to_numpy(np.float64)))
+    return series
 
 
 def stack(frames: list[pd.DataFrame]) -> pd.DataFrame:

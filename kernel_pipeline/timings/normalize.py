@@ -1,79 +1,52 @@
 """One normalization for every format."""
 
+from kernel_pipeline.timings.best_few import keeps_best_few
+from kernel_pipeline.timings.column_roles import warn_of_lone_rows
+from kernel_pipeline.timings.faults import UNREADABLE
+from kernel_pipeline.timings.validity import complains_of_outputs
 import re
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
-
 import numpy as np
 import pandas as pd
-
 from kernel_pipeline.common.as_gemm import whole_tiling
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.libraries.ck.stream_k_budgets import move_budget_to_names
-from kernel_pipeline.libraries.readers import read_raw
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops import CONV, GEMM, op_for, shape_for
 from kernel_pipeline.runtime.ops.base import Op
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, element_bytes, output_dtype
-from kernel_pipeline.timings import cells, problem_fields, speeds
-from kernel_pipeline.timings.batches import settle_batch
-from kernel_pipeline.timings.best_few import keeps_best_few
-from kernel_pipeline.timings.columns import locate
-from kernel_pipeline.timings.companions import companion_of
+from kernel_pipeline.timings import cells
+from kernel_pipeline.timings import problem_fields
+from kernel_pipeline.timings.column_roles import set_notes_aside
+from kernel_pipeline.timings import speeds
+from kernel_pipeline.timings.problem_fields import settle_batch
 from kernel_pipeline.timings.device_resolution import resolve_devices
 from kernel_pipeline.timings.error_columns import mark_large_errors
-from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import first_rows, group_codes, is_text, whole_numbers
 from kernel_pipeline.timings.kernel_fields import KernelFields, apply_pad_fixup, describe_kernels
-from kernel_pipeline.timings.lone_rows import warn_of_lone_rows
 from kernel_pipeline.timings.measurements import Normalized, stack
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.timings.validity import complains_of_outputs, verified_column
+from kernel_pipeline.timings.validity import verified_column
 
 # MIOpen's key has cxTF32. rocMLIR's knob is off only at 0: at -1 the compiler decides.
 _AS_TF32 = re.compile(r"(?i)(?<![a-z0-9])(?<!no_)(cx)?[tx]f32(?!=(0|false))|bf16x3(?!ForF32=0)")
 
 
-def normalize_file(
-    path: Path,
-    source: Sidecar,
+def normalize(
+    tables: list[RawTable],
+    request: ReadRequest,
     settings: Settings,
-    *,
-    name: str | None = None,
-    companion: Path | None = None,
-    fallback_arch: str | None = None,
-    catalog: Catalog | None = None,
-    carried: str = "",
+    catalog: Catalog,
+    fallback_arch: str | None,
 ) -> Normalized:
-    """Reads a benchmark file. A refusal gives the cause; the caller adds the file's name.
-
-    `carried` names a column to keep with no role, even if a sidecar ignores it.
-    """
-
-    def others(names: Iterable[str]) -> list[str]:
-        return [name for name in names if not (carried and locate(carried, [name]))]
-
-    if carried and source.ignore:
-        source = source.model_copy(update={"ignore": tuple(others(source.ignore))})
-    warnings: list[str] = []
-    companion = companion or companion_of(path)
-    request = ReadRequest(path, name or path.name, source, warnings.append, companion)
-    catalog = catalog or Catalog.load(settings)
-    if source.device:
-        catalog.named(source.device)  # before the slow part
-    format_name, tables = read_raw(request)
+    """Normalizes the tables of one file into one, with its rows in the file's order."""
     if not tables:
         raise PipelineError("it holds no measurements")
-    for table in tables:
-        table.problem_columns = others(table.problem_columns)
-        table.doubtful_columns = others(table.doubtful_columns)
     complains = any(map(complains_of_outputs, tables))
     parts = [
-        _normalize(table, request, settings, catalog, fallback_arch, file_complains=complains)
+        _normalize_table(table, request, settings, catalog, fallback_arch, file_complains=complains)
         for table in tables
     ]
     result = combine(parts)
@@ -86,10 +59,8 @@ def normalize_file(
     if result.absent is None and keeps_best_few(result):
         result.absent = "slow"
     doubtful = {name for table in tables for name in table.doubtful_columns}
-    warn_of_lone_rows(result, doubtful, warnings.append)
-    result.format = format_name
-    result.warnings = list(dict.fromkeys(warnings))
-    result.measured_at = source.measurement_time or tables[0].measured_at
+    warn_of_lone_rows(result, doubtful, request.warn)
+    result.measured_at = request.sidecar.measurement_time or tables[0].measured_at
     return result
 
 
@@ -108,7 +79,7 @@ def combine(parts: list[Normalized]) -> Normalized:
     )
 
 
-def _normalize(
+def _normalize_table(
     table: RawTable,
     request: ReadRequest,
     settings: Settings,
@@ -117,22 +88,21 @@ def _normalize(
     *,
     file_complains: bool,
 ) -> Normalized:
-    source = request.source
-    move_budget_to_names(table, source)
+    sidecar = request.sidecar
     if not table.problem_columns:
         raise PipelineError("no column describes the problem: all are kernels, results or notes")
-    op = shape_for(source.op_type or "", table.problem_columns)
+    op = shape_for(sidecar.op_type or "", table.problem_columns)
     problem_fields.type_problem_columns(table, op)
     rows = table.rows
-    problem_fields.warn_of_misnamed_op(table, source, request.warn)
-    problem_fields.set_notes_aside(table, request.warn)
-    device_of_row, devices = resolve_devices(table, source, catalog, fallback_arch, request.warn)
+    problem_fields.warn_of_misnamed_op(table, sidecar, request.warn)
+    set_notes_aside(table, request.warn)
+    device_of_row, devices = resolve_devices(table, sidecar, catalog, fallback_arch, request.warn)
     kernels = describe_kernels(table, request)
     takes_pad_fixup = table.takes_pad_fixup and settings.ingest.mem_pad_fixup
     fixed = apply_pad_fixup(kernels) if takes_pad_fixup else 0
 
     out = {name: _broadcast(column, kernels.of_row) for name, column in kernels.keys.items()}
-    peak = _peaks(table, kernels, devices, device_of_row, source)
+    peak = _peaks(table, kernels, devices, device_of_row, sidecar)
     # An unknown op has no FLOP count, whatever its columns.
     if any(
         op_for(op_type, table.problem_columns) is GEMM
@@ -178,8 +148,8 @@ def _normalize(
     out |= {"is_valid": valid, "error": table.faults.column()}
     if not valid.all():
         out |= {f"reported_{n}": rows[n].mask(valid) for n in ("latency_ms", "tflops") if n in rows}
-    if source.toolchain or "toolchain" not in rows:
-        toolchain = pd.Series([source.toolchain], dtype="str")
+    if sidecar.toolchain or "toolchain" not in rows:
+        toolchain = pd.Series([sidecar.toolchain], dtype="str")
         out["toolchain"] = _broadcast(toolchain, np.zeros(len(rows), int))
     else:
         toolchain = rows["toolchain"].astype("str").replace(["", "Unknown"], None)
@@ -188,17 +158,17 @@ def _normalize(
     out |= {name: _broadcast(kernels.parameters[name], kernels.of_row) for name in kernel_columns}
     out |= {name: _carried(rows[name], table) for name in rows if name not in out}
     out.setdefault("run_id", np.zeros(len(valid), np.int8))
-    as_gemm = source.as_gemm.told() if source.as_gemm else table.as_gemm
+    as_gemm = sidecar.as_gemm.told() if sidecar.as_gemm else table.as_gemm
     if as_gemm and valid.any():  # a list of failures need not have the parameters
         _check_as_gemm(as_gemm, {name: out[name] for name in (*problem_columns, *kernel_columns)})
     return Normalized(
         pd.DataFrame(out | hardware, copy=False),
         problem_columns,
         kernel_columns,
-        source.kernel_pattern or table.kernel_pattern,
-        table.lists_all_that_apply and source.absent in (None, "unsupported"),
+        sidecar.kernel_pattern or table.kernel_pattern,
+        table.lists_all_that_apply and sidecar.absent in (None, "unsupported"),
         pad_fixup_rows=fixed,
-        absent=source.absent or table.absent,
+        absent=sidecar.absent or table.absent,
         as_gemm=as_gemm,
     )
 
@@ -272,10 +242,10 @@ def _peaks(
     kernels: KernelFields,
     devices: list[Device],
     device_of_row: np.ndarray,
-    source: Sidecar,
+    sidecar: Sidecar,
 ) -> np.ndarray:
     """Gives each row its device's peak for the type that it computes in; NaN where unknown."""
-    computed = source.compute_dtype and canonical_dtype(source.compute_dtype)
+    computed = sidecar.compute_dtype and canonical_dtype(sidecar.compute_dtype)
     dtypes = [computed or dtype for dtype in kernels.keys["dtype"]]
     peaks = np.array([[device.peak(dtype) or np.nan for dtype in dtypes] for device in devices])
     peak = peaks[device_of_row, kernels.of_row]
@@ -295,3 +265,17 @@ def _warn_of_ck_groups(rows: pd.DataFrame, valid: np.ndarray, request: ReadReque
             f"{counted(count, 'row', 'has')} G > 1. Some CK revisions pass total channel counts "
             "where the kernel expects one group's, and so time more work than they count"
         )
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'normalize_file': ('kernel_pipeline.libraries.benchmark_files', 'normalize_file')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.libraries.benchmark_files import normalize_file as normalize_file  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

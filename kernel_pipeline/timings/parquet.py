@@ -19,23 +19,33 @@ from kernel_pipeline.runtime.names import parse_name, without_guesses
 from kernel_pipeline.runtime.ops import OPS, op_type_of, shape_for
 from kernel_pipeline.timings import cells, columns
 from kernel_pipeline.timings.any_table import interpret, is_header
-from kernel_pipeline.timings.delimited import Block
-from kernel_pipeline.timings.exported_rows import exported_rows
+from kernel_pipeline.timings.delimited import TextBlock
 from kernel_pipeline.timings.frames import group_codes
-from kernel_pipeline.timings.measurements import METADATA_KEY, read_columns
+from kernel_pipeline.timings.measurements import METADATA_KEY, narrow_column, read_columns
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 
 _CK_PARAMETERS = (*CK_ALIASES, "ndim_spatial", "has_dsb", "has_si")
 
 
-def recognises(head: str, source: Sidecar) -> bool:
+def recognises(head: str, sidecar: Sidecar) -> bool:
     return head.startswith("PAR1")
 
 
 def read(request: ReadRequest) -> list[RawTable]:
-    rows, roles = _load(request.path)
-    if not is_header(list(rows), request.source):
+    return _tables(*_load(request.path), request)
+
+
+def read_frame(frame: pd.DataFrame, roles: dict[str, Any], request: ReadRequest) -> list[RawTable]:
+    """Reads a DataFrame as its parquet would be read. `roles` is that parquet's metadata."""
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    _check_size(table.num_rows, table.num_columns)
+    rows = pd.DataFrame({name: narrow_column(table[name]) for name in _wanted(table.schema)})
+    return _tables(rows, roles, request)
+
+
+def _tables(rows: pd.DataFrame, roles: dict[str, Any], request: ReadRequest) -> list[RawTable]:
+    if not is_header(list(rows), request.sidecar):
         raise PipelineError(
             f"it has the columns {some_of(rows.columns, 30)}, but a table needs kernel_name or"
             " kernel_parameters, and latency_ms or tflops"
@@ -55,21 +65,34 @@ def _load(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     stored = path if is_plain else pa.py_buffer(streams.read_whole(path, as_text=False))
     try:
         metadata = pq.read_metadata(stored)
-        if metadata.num_rows > limits.MAX_ROWS or metadata.num_columns > limits.MAX_COLUMNS:
-            most = f"{limits.MAX_ROWS:,} rows or {limits.MAX_COLUMNS:,} columns"
-            raise PipelineError(f"more than {most}")
-        # Profiles are joined afresh. CK's are of an assumed part, and say nothing of the real one.
-        names = [
-            field.name
-            for field in metadata.schema.to_arrow_schema()
-            if not field.name.startswith(("hw_", "__")) and not pa.types.is_nested(field.type)
-        ]
+        _check_size(metadata.num_rows, metadata.num_columns)
+        names = _wanted(metadata.schema.to_arrow_schema())
         roles = json.loads((metadata.metadata or {}).get(METADATA_KEY, "{}"))
         return read_columns(stored, names), roles
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         if isinstance(error, OSError) and error.errno:  # Arrow gives bad content no number
             raise Unreadable(f"cannot be read: {error.strerror}") from None
         raise PipelineError(f"damaged or cut-off parquet: {str(error)[:200]}") from None
+
+
+def _check_size(rows: int, width: int) -> None:
+    if rows > limits.MAX_ROWS or width > limits.MAX_COLUMNS:
+        raise PipelineError(f"more than {limits.MAX_ROWS:,} rows or {limits.MAX_COLUMNS:,} columns")
+
+
+def _wanted(schema: pa.Schema) -> list[str]:
+    # Profiles are joined afresh. CK's are of an assumed part, and say nothing of the real one.
+    return [
+        field.name
+        for field in schema
+        if not field.name.startswith(("hw_", "__")) and not _is_nested(field.type)
+    ]
+
+
+def _is_nested(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return _is_nested(kind.value_type)
+    return pa.types.is_nested(kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind)
 
 
 def _repair_ck_columns(rows: pd.DataFrame) -> None:
@@ -93,7 +116,7 @@ def _interpret(
     rows = whole if len(chosen) == len(whole) else whole.take(chosen).reset_index(drop=True)
     if roles and rows["measured_tflops"].gt(0).any() and not rows["latency_ms"].gt(0).any():
         rows = rows.drop(columns="latency_ms")  # an op with no FLOP count, timed in TFLOPS alone
-    is_predicted = exported_rows(rows)  # told by columns that may be all empty
+    is_predicted = request.exported_rows(rows)  # told by columns that may be all empty
     needed = ("latency_ms", "tflops", "kernel_name", "verified")
     known = columns.known_names(list(rows))
     rows = rows[[name for name in rows if rows[name].notna().any() or known.get(name) in needed]]
@@ -102,12 +125,12 @@ def _interpret(
         "kernel_parameters": roles["kernel_columns"] if roles else _parameters(rows),
     }
     declared = {
-        key: getattr(request.source, key) or tuple(name for name in names if name in rows)
+        key: getattr(request.sidecar, key) or tuple(name for name in names if name in rows)
         for key, names in stored.items()
     }
-    table = interpret(Block(rows, chosen + 1), request.with_roles(declared))
+    table = interpret(TextBlock(rows, chosen + 1), request.with_roles(declared))
     table.unit = "row"
-    if not request.source.time_columns:
+    if not request.sidecar.time_columns:
         table.is_predicted |= is_predicted
     if roles:
         table.kernel_pattern = roles["kernel_pattern"]

@@ -1,37 +1,15 @@
-"""Tells the times that an export predicted from measured ones.
-
-The libraries' files have no room for a remark, and a library may add measured rows to one of ours.
-So each predicted time carries the mark itself: five digits, and then always the same seven.
-Rounding removes that, so a cell beside the time carries a second mark.
-"""
-
-from decimal import Decimal
-
-import numpy as np
-
-_DIGITS = 5
-MARK = "0027182"
-PREDICTED_SIZE = r"0[0-9]+"
-
-
-def predicted_text(time: float) -> str:
-    """Spells a predicted time, in any unit, with the mark."""
-    mantissa, exponent = f"{time:.{_DIGITS - 1}e}".split("e")
-    return format(Decimal(f"{mantissa}{MARK}e{exponent}"), "f")
-
-
-def predicted_size(size: int) -> str:
-    """Spells the workspace of a predicted find-db entry, with a zero that MIOpen reads past."""
-    return f"0{size}"
-
-
-def are_predicted(times: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        scaled = times / 10 ** (np.floor(np.log10(times)) - _DIGITS + 1)
-        tails = scaled % 1
-    whole, *cut_short = (
-        np.abs(tails - round(float(f"0.{MARK}"), digits)) < 1e-9 for digits in (7, 6, 5, 4)
-    )
-    # A spreadsheet keeps about ten digits. A measured time may end so by chance, but few do.
-    likely = np.any(cut_short, axis=0)
-    return whole | (likely & (likely.sum() > max(1, np.isfinite(tails).sum() / 10)))
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'MARK': ('kernel_pipeline.timings.predicted_time_marker', 'MARK'), 'are_predicted': ('kernel_pipeline.timings.predicted_time_marker', 'are_predicted'), 'predicted_size': ('kernel_pipeline.timings.predicted_time_marker', 'predicted_size'), 'predicted_text': ('kernel_pipeline.timings.predicted_time_marker', 'predicted_text')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.timings.predicted_time_marker import MARK as MARK  # noqa: F401, F811
+    from kernel_pipeline.timings.predicted_time_marker import are_predicted as are_predicted  # noqa: F401, F811
+    from kernel_pipeline.timings.predicted_time_marker import predicted_size as predicted_size  # noqa: F401, F811
+    from kernel_pipeline.timings.predicted_time_marker import predicted_text as predicted_text  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

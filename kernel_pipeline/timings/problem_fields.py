@@ -1,30 +1,41 @@
 """Types a table's problem columns, and tells a note from a field."""
 
-import re
+from dataclasses import dataclass
 from difflib import get_close_matches
 
 import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.runtime.column_names import plain
-from kernel_pipeline.runtime.ops import OPS, op_type_of, shape_for
+from kernel_pipeline.runtime.column_names import letters, plain
+from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.ops import GEMM, OPS, op_type_of
 from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.ops.gemm import DOUBTFUL_BATCHES
 from kernel_pipeline.runtime.questions import MAX_EXTENT
 from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
 from kernel_pipeline.timings import cells
-from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import group_codes, is_text, whole_numbers
-from kernel_pipeline.timings.raw import RawTable
-from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
+from kernel_pipeline.timings.sidecar import BatchMeaning, Sidecar
+from kernel_pipeline.timings.sidecars import sidecar_advice
 
 _OTHER_OP_NAMES = {
     "grouped_conv": ("conv", "conv1d", "conv2d", "conv3d", "convolution"),
     "gemm_universal": ("matmul", "mm", "bmm", "sgemm", "hgemm"),
     "fmha": ("attn", "mha", "sdpa", "flash_attention"),
 }
-# Where a problem of a known op came from.
-_LABEL = re.compile(r"(layer|module|model|network)(_name)?")
+_BATCH_COUNT = "batch_count"
+_BATCH_SPELLINGS = {
+    letters(word) for word, fields in GEMM.spellings.items() if fields == (_BATCH_COUNT,)
+}
+_AGREEMENT = 0.1
+_SOME = 0.1
+"""The share of problems from which something is no stray row."""
+_NEARLY_ALL = 0.9
+_SHORTEST_LAUNCH_MS = 0.001
+_NOISE = 0.03
+_MIN_LOG_ODDS = 7.0
 
 
 def type_problem_columns(table: RawTable, op: Op) -> None:
@@ -61,65 +72,12 @@ def mark_impossible(table: RawTable, op: Op, fields: dict[str, np.ndarray], of: 
             table.mark_unreadable(wrong[of], f": {reason}")
 
 
-def set_notes_aside(table: RawTable, warn: Warn) -> None:
-    """Takes out of the problem each column that only scatters the kernels of one problem.
-
-    A real field makes problems on which the same kernels were timed again. A note does not.
-    """
-    if not table.doubtful_columns:
-        return
-    sound = table.rows[~table.faults.of_kind(UNREADABLE)]
-    # A row's hashes add up, so leaving a column out costs the same however many there are.
-    weights = np.random.default_rng(0).integers(2**63, size=len(table.problem_columns), dtype="u8")
-    weight_of = dict(zip(table.problem_columns, 2 * weights + 1, strict=True))
-
-    def hashed(name: str) -> np.ndarray:
-        return pd.util.hash_array(group_codes(sound, [name])) * weight_of[name]
-
-    whole = sum(map(hashed, table.problem_columns), np.zeros(len(sound), np.uint64))
-    kernel = pd.util.hash_array(group_codes(sound, ["kernel_name"]))
-    op_fields = shape_for("", table.problem_columns).required
-    # Free text goes first: while it is in, it hides what the other columns do.
-    for name in sorted(table.doubtful_columns, key=lambda name: -sound[name].nunique()):
-        column, rest = sound[name], whole - hashed(name)
-        is_of_known_op = bool(op_fields) and name not in op_fields
-        if column.isna().all() or (
-            len(table.problem_columns) > 1 and _is_note(column, kernel, whole, rest, is_of_known_op)
-        ):
-            table.problem_columns.remove(name)
-            whole = rest
-            if column.notna().any():
-                warn(
-                    f"column {name} is taken for a note, not for part of the problem; "
-                    "if it is one, list the problem_columns in a sidecar"
-                )
-
-
-def _is_note(
-    column: pd.Series, kernel: np.ndarray, whole: np.ndarray, rest: np.ndarray, is_of_known_op: bool
-) -> bool:
-    """Takes the hashes of each row's kernel, of all its fields, and of all but this one."""
-    problems, split, pairs, split_pairs = (
-        len(pd.unique(each)) for each in (rest, whole, rest + kernel, whole + kernel)
-    )
-    has_gaps = bool(column.isna().any())
-    is_prose = is_text(column) and (has_gaps or column.cat.categories.str.contains(r"\s").any())
-    if _LABEL.fullmatch(plain(str(column.name))) and is_of_known_op:
-        return True
-    if split == problems:
-        # It splits nothing here, but would set these problems apart from another file's.
-        return bool(is_prose) and is_of_known_op
-    timed_again = (split_pairs - pairs) / (split - problems)
-    scatters = split_pairs / split < 2 <= pairs / problems
-    return bool(scatters or (timed_again < 1.5 and (is_prose or has_gaps)))
-
-
-def warn_of_misnamed_op(table: RawTable, source: Sidecar, warn: Warn) -> None:
+def warn_of_misnamed_op(table: RawTable, sidecar: Sidecar, warn: Warn) -> None:
     """Points out an op type that is nearly the name of the known op whose fields the table has."""
-    said = (source.op_type or "").strip().lower()
+    said = (sidecar.op_type or "").strip().lower()
     meant = op_type_of(table.problem_columns)
     # The decorator names an op after its function, which is no slip.
-    if not said or not meant or said in OPS or source.family == AUTOTUNE_FAMILY:
+    if not said or not meant or said in OPS or sidecar.family == AUTOTUNE_FAMILY:
         return
     names = [name for name, op in OPS.items() if op is OPS[meant]]
     near = get_close_matches(said, names, 1, 0.8)
@@ -129,3 +87,144 @@ def warn_of_misnamed_op(table: RawTable, source: Sidecar, warn: Warn) -> None:
             f" validated with built-in kernels. Did you mean {near[0] if near else meant}? If so,"
             " correct it and `run` the file again"
         )
+
+
+@dataclass(frozen=True)
+class _BatchEvidence:
+    """Each problem's sizes, and the median figures of its kernels; NaN where the file has none."""
+
+    m: np.ndarray
+    n: np.ndarray
+    k: np.ndarray
+    batch: np.ndarray
+    latency_ms: np.ndarray
+    tflops: np.ndarray
+    peak: np.ndarray
+    model: np.ndarray
+
+    @property
+    def gflop(self) -> np.ndarray:
+        """The work of one GEMM."""
+        return 2 * self.m * self.n * self.k / 1e9
+
+    def share(self, holds: np.ndarray) -> float:
+        """Gives the share of the problems with a batch above 1 for which something holds."""
+        return float(holds[self.batch > 1].mean())
+
+
+def settle_batch(
+    table: RawTable, keys: pd.DataFrame, peak: np.ndarray, request: ReadRequest
+) -> None:
+    """Renames the column to `batch_count` if it counts GEMMs. Refuses the file if nothing tells.
+
+    `keys` has the parts of each row's model key, and `peak` its device's TFLOPS.
+    """
+    sidecar, rows = request.sidecar, table.rows
+    # A family's sweeps and commands use its fields' own names, and give times, not only rates.
+    is_familys = bool(sidecar.family and sidecar.problem_columns) and "latency_ms" in rows
+    if (table.has_final_fields or is_familys) and not sidecar.batch_is:
+        return
+    for name in list(table.problem_columns):
+        if _BATCH_COUNT in table.problem_columns or not _is_batch(rows[name]):
+            continue
+        meaning = sidecar.batch_is or ("count" if letters(name) == letters(_BATCH_COUNT) else None)
+        if meaning is None and (rows[name] > 1).any():
+            is_batch = plain(name) not in DOUBTFUL_BATCHES
+            meaning = _batch_meaning(
+                _batch_evidence(table, name, keys, peak), keys, is_batch=is_batch
+            )
+        elif meaning is None:  # nothing depends on it here, and other files may have real batches
+            meaning = "count"
+        if meaning is None:
+            raise PipelineError(
+                sidecar_advice(
+                    f"its timings do not show whether column {name} counts the GEMMs of a batch"
+                    " (`count`) or adds no work to m, n and k (`in_m`). Say which",
+                    request.name,
+                    {"batch_is": "count"},
+                )
+            )
+        if meaning == "count":
+            rows[_BATCH_COUNT] = rows.pop(name)
+            table.problem_columns[table.problem_columns.index(name)] = _BATCH_COUNT
+            type_op_field(table, GEMM, _BATCH_COUNT)
+
+
+def _is_batch(column: pd.Series) -> bool:
+    """Goes by the name, unless the values are no counts: `b` may be a flag or a factor."""
+    if letters(str(column.name)) not in {*_BATCH_SPELLINGS, letters(_BATCH_COUNT)} or is_text(
+        column
+    ):
+        return False
+    values = column.dropna().to_numpy(np.float64)
+    return bool(((values >= 1) & (values % 1 == 0)).sum() >= _NEARLY_ALL * len(values))
+
+
+def _batch_evidence(
+    table: RawTable, name: str, keys: pd.DataFrame, peak: np.ndarray
+) -> _BatchEvidence:
+    rows = table.rows
+    columns = {"m": "m", "n": "n", "k": "k", "batch": name}
+    columns |= {metric: metric for metric in ("latency_ms", "tflops") if metric in rows}
+    figures = pd.DataFrame(
+        {ours: rows[own].to_numpy(np.float64, na_value=np.nan) for ours, own in columns.items()}
+    )
+    is_sound = table.faults.clean & ((figures > 0) & np.isfinite(figures)).all(axis=1)
+    # A column of TFLOPS that was left empty must not hide the times.
+    if "tflops" in figures and "latency_ms" in figures and not is_sound.any():
+        figures["tflops"] = np.nan
+        is_sound = table.faults.clean & (figures.drop(columns="tflops") > 0).all(axis=1)
+    figures = figures.reindex(columns=[*"mnk", "batch", "latency_ms", "tflops"])
+    figures = figures.assign(peak=peak, model=group_codes(keys, keys.columns))[is_sound]
+    medians = figures.groupby(["model", *"mnk", "batch"], as_index=False).median()
+    return _BatchEvidence(**{str(own): column.to_numpy() for own, column in medians.items()})
+
+
+def _batch_meaning(
+    problems: _BatchEvidence, keys: pd.DataFrame, *, is_batch: bool
+) -> BatchMeaning | None:
+    """Goes through the kinds of evidence, strongest first. `is_batch`: its name leaves no doubt."""
+    batch, gflop = problems.batch, problems.gflop
+    if not (batch > 1).any():
+        return None
+    work = problems.latency_ms * problems.tflops
+    if problems.share(np.isclose(work, gflop * batch, _AGREEMENT, 0)) >= _NEARLY_ALL:
+        return "count"
+    if problems.share(np.isclose(work, gflop, _AGREEMENT, 0)) >= _NEARLY_ALL:
+        return "in_m"
+    if (keys["op_type"] == "batched_gemm").all():
+        return "count"
+    if np.isnan(problems.latency_ms).all():
+        # A rate that does not rise with the batch may be that of a device that is already full.
+        is_too_short = gflop / problems.tflops < _SHORTEST_LAUNCH_MS
+        if (
+            problems.share(is_too_short) >= _SOME
+            or _meaning_by_fit(problems, problems.tflops) == "count"
+        ):
+            return "count"
+    else:
+        rate = gflop / problems.latency_ms
+        if problems.share((rate * batch > problems.peak) & (rate <= problems.peak)) >= _SOME:
+            return "in_m"
+        if fitted := _meaning_by_fit(problems, problems.latency_ms):
+            return fitted
+    return "count" if is_batch and problems.share(problems.m % batch != 0) >= _SOME else None
+
+
+def _meaning_by_fit(problems: _BatchEvidence, figure: np.ndarray) -> BatchMeaning | None:
+    """Finds the meaning under which work and memory traffic explain a figure far better."""
+    m, n, k = problems.m, problems.n, problems.k
+    models = pd.get_dummies(problems.model).to_numpy(float)
+    squares = []
+    for count in (problems.batch, 1):
+        work, traffic = np.log(count * m * n * k), np.log(count * (m * k + n * k + m * n))
+        work -= work.mean()
+        design = np.column_stack([models, work, work**2, traffic])
+        weights, _, rank, _ = np.linalg.lstsq(design, np.log(figure))
+        squares.append(np.mean((design @ weights - np.log(figure)) ** 2) + _NOISE**2)
+        if (spare := len(figure) - rank) < 2:
+            return None
+    log_odds = spare / 2 * np.log(squares[1] / squares[0])
+    if abs(log_odds) < _MIN_LOG_ODDS or max(squares) < 1.5 * min(squares):
+        return None
+    return "count" if log_odds > 0 else "in_m"

@@ -12,7 +12,7 @@ from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.runtime.column_names import ErrorForm, ErrorMeasure
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.timings import cells
-from kernel_pipeline.timings.delimited import Block
+from kernel_pipeline.timings.delimited import TextBlock
 from kernel_pipeline.timings.faults import UNREADABLE, Faults
 from kernel_pipeline.timings.sidecar import Absent, Sidecar
 
@@ -25,13 +25,15 @@ class ReadRequest:
     path: Path
     name: str
     """The file's name as the user knows it. A stored drop lies under another."""
-    source: Sidecar
-    warn: Warn
+    sidecar: Sidecar
+    warn: Warn = lambda _: None
     companion: Path | None = None
+    exported_rows: Callable[[pd.DataFrame], np.ndarray] = lambda rows: np.zeros(len(rows), bool)
+    """Masks the rows that `export` wrote, by the libraries' columns."""
 
     def with_roles(self, roles: Mapping[str, object]) -> "ReadRequest":
         """Gives the request as if its sidecar also declared these columns."""
-        return replace(self, source=self.source.model_copy(update=roles))
+        return replace(self, sidecar=self.sidecar.model_copy(update=roles))
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ class RawTable:
         return yes, no
 
 
-def table_of(block: Block, rows: pd.DataFrame) -> RawTable:
+def table_of(block: TextBlock, rows: pd.DataFrame) -> RawTable:
     """Starts a table from a block's rows, with the lines that could not be split marked."""
     table = RawTable(rows, block.lines)
     broken = np.isin(block.lines, list(block.broken))

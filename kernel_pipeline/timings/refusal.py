@@ -1,17 +1,18 @@
 """Says why no reader takes a file, and what to do instead."""
 
 import re
+from collections.abc import Collection, Mapping
 from textwrap import indent
 from typing import Any
 
 import yaml
 
-from kernel_pipeline.common.json_io import read_json
+from kernel_pipeline.common.streams import read_json
 from kernel_pipeline.runtime.column_names import is_not_problem, is_note, plain
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.ops import op_type_of
 from kernel_pipeline.runtime.values import typed_setting
-from kernel_pipeline.timings import columns, no_timings
+from kernel_pipeline.timings import columns
 from kernel_pipeline.timings.delimited import Header, find_header, split_rows
 from kernel_pipeline.timings.raw import ReadRequest
 from kernel_pipeline.timings.sidecars import SIDECAR_SUFFIX
@@ -23,16 +24,20 @@ _KERNEL = re.compile(
     r"(.*_)?(kernel|config|configuration|solution|solver|algo|algorithm|impl|implementation"
     r"|backend|instance|operation|candidate|provider|method|name)(_?(name|id|idx|index))?"
 )
-_AITER = ("q_dtype_w", "bpreshuffle", "model_dim")
 BINARY = "binary data in no known format; save a spreadsheet as .xlsx or CSV, and unpack a zip"
 _SAMPLE_LINES = 200
 
 
-def why_unknown(head: str, request: ReadRequest) -> str:
+def why_unknown(
+    head: str, request: ReadRequest, problem_lists: Mapping[str, Collection[str]], advice: str
+) -> str:
+    """Words the refusal of a file that starts with `head`.
+
+    `problem_lists` has, by description, the columns that identify a library's list of problems.
+    `advice` says what to do with such a list.
+    """
     if not head.strip():
         return "the file is empty"
-    if known := no_timings.known_as(head):
-        return known.describe(request.name)
     if "\0" in head:
         return BINARY
     if head.lstrip().startswith(("{", "[")):
@@ -42,7 +47,14 @@ def why_unknown(head: str, request: ReadRequest) -> str:
     header = header or find_header(head, lambda names: len(names) > 1 and all(names))
     if header is None or not (sample := _sample(head, header)):
         return "not a benchmark file in any known format"
-    return _why_no_table(header, sample, request)
+    starter = _starter(sample)
+    if not starter and not request.sidecar.describes_table:
+        kinds = [
+            what for what, names in problem_lists.items() if columns.locate_first(names, sample)
+        ]
+        if kinds or op_type_of(columns.field_names(sample).values()):
+            return f"it is {kinds[0] if kinds else 'a list of problems'}, with no timings. {advice}"
+    return _why_no_table(header, starter, request)
 
 
 def _sample(head: str, header: Header) -> dict[str, list[Any]]:
@@ -57,16 +69,11 @@ def _sample(head: str, header: Header) -> dict[str, list[Any]]:
     return {name: [typed_setting(cells[place]) for cells in whole] for place, name in named}
 
 
-def _why_no_table(header: Header, sample: dict[str, list[Any]], request: ReadRequest) -> str:
-    source = request.source
-    starter = _starter(sample)
-    is_known_op = op_type_of(columns.field_names(sample).values())
-    is_aiter = any(columns.locate(name, sample) for name in _AITER)
-    if not starter and not source.describes_table and (is_known_op or is_aiter):
-        return no_timings.list_of_problems(is_aiter)
-    kernel = source.kernel_column or "kernel"
-    time = source.time_column or "latency_ms or tflops"
-    needs = some_of(source.time_columns) if source.time_columns else f"{kernel} and {time}"
+def _why_no_table(header: Header, starter: dict[str, Any], request: ReadRequest) -> str:
+    sidecar = request.sidecar
+    kernel = sidecar.kernel_column or "kernel"
+    time = sidecar.time_column or "latency_ms or tflops"
+    needs = some_of(sidecar.time_columns) if sidecar.time_columns else f"{kernel} and {time}"
     has = some_of((name[:40] for name in header.names), 30)
     cause = f"line {header.line} has the columns {has}, but a table needs {needs}"
     if not starter:

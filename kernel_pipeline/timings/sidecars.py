@@ -42,15 +42,15 @@ def sidecars_of(path: Path, top: Path | None = None) -> list[Path]:
 
 
 def read_sidecars(path: Path, top: Path | None = None) -> Sidecar:
-    source = Sidecar()
+    sidecar = Sidecar()
     # lexists, unlike Path's tests, allows for a name that is too long to exist.
-    for sidecar in filter(os.path.lexists, sidecars_of(path, top)):
-        if not (os.access(sidecar, os.R_OK) and sidecar.is_file()):
-            raise PipelineError(f"its sidecar {sidecar} is not a file that can be read")
+    for file in filter(os.path.lexists, sidecars_of(path, top)):
+        if not (os.access(file, os.R_OK) and file.is_file()):
+            raise PipelineError(f"its sidecar {file} is not a file that can be read")
         content = {
             str(key).lstrip("-").replace("-", "_"): value
-            for key, value in read_mapping(sidecar, keep_text=True).items()
+            for key, value in read_mapping(file, keep_text=True).items()
             if value not in ("", "null", "~")
         }
-        source = source.over(checked(Sidecar, content, sidecar.name))
-    return source
+        sidecar = sidecar.over(checked(Sidecar, content, file.name))
+    return sidecar

@@ -6,7 +6,7 @@ import pandas as pd
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.timings.faults import FAILED, NO_TIMING, NOT_MEASURED, TOO_FAST
-from kernel_pipeline.timings.predicted import are_predicted
+from kernel_pipeline.timings.predicted_time_marker import are_predicted
 from kernel_pipeline.timings.raw import RawTable
 
 _AGREEMENT = 0.05

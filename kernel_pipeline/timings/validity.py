@@ -11,16 +11,18 @@ from kernel_pipeline.runtime.column_names import KNOWN, Verdict, letters, plain
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.columns import locate
 from kernel_pipeline.timings.error_columns import holds_errors, read_errors
-from kernel_pipeline.timings.failure_words import (
+from kernel_pipeline.timings.faults import (
     ANY_FAULT,
     ENDED,
+    FAILED,
     GOOD,
     PASS_OR_FAIL,
     PASSED,
     UNCHECKED,
+    WRONG_RESULT,
+    kinds,
     reasons_in,
 )
-from kernel_pipeline.timings.faults import FAILED, WRONG_RESULT, kinds
 from kernel_pipeline.timings.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.timings.raw import FILE_ERROR, RawTable
 from kernel_pipeline.timings.sidecar import Sidecar, WrongResult
@@ -132,11 +134,11 @@ def _take_out_of_problem(table: RawTable, names: Collection[str]) -> None:
     table.doubtful_columns = [name for name in table.doubtful_columns if name not in names]
 
 
-def read_added_checks(table: RawTable, source: Sidecar) -> None:
+def read_added_checks(table: RawTable, sidecar: Sidecar) -> None:
     """Does the same for a format with fixed columns, to which a user may have added some."""
     names = list(table.rows)
     rules: dict[str, list[WrongResult]] = {}
-    for rule in source.wrong_results:
+    for rule in sidecar.wrong_results:
         for name in filter(None, (locate(wanted, names) for wanted in rule.columns)):
             rules.setdefault(FILE_ERROR if name == "error" else name, []).append(rule)
     if FILE_ERROR in rules and "error" in names:
@@ -144,7 +146,7 @@ def read_added_checks(table: RawTable, source: Sidecar) -> None:
     added = [name for name in table.rows if name not in KNOWN and holds_verdicts(table.rows[name])]
     checks = [name for name in names if is_check(name) or name in added]
     _take_out_of_problem(table, added)
-    for name in filter(None, (locate(wanted, names) for wanted in source.ignore or ())):
+    for name in filter(None, (locate(wanted, names) for wanted in sidecar.ignore or ())):
         if name in checks and name in table.rows:
             del table.rows[name]
     read_checks(table, rules, checks)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from kernel_pipeline import Selector
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.timings.predicted import are_predicted, predicted_text
+from kernel_pipeline.timings.predicted_time_marker import are_predicted, predicted_text
 from kernel_pipeline_tests.libraries import library_samples
 from kernel_pipeline_tests.support import (
     best_of,

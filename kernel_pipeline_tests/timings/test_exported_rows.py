@@ -8,7 +8,7 @@ import pytest
 
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.pipeline.tables import read_frame
-from kernel_pipeline.timings.predicted import are_predicted, predicted_text
+from kernel_pipeline.timings.predicted_time_marker import are_predicted, predicted_text
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline_tests.libraries import library_samples as samples
 from kernel_pipeline_tests.support import normalize

@@ -8,9 +8,10 @@ import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.libraries.benchmark_files import normalize_file
 from kernel_pipeline.pipeline.convert import convert_files
 from kernel_pipeline.pipeline.inputs import all_inputs, training_set
-from kernel_pipeline.timings.normalize import combine, normalize_file
+from kernel_pipeline.timings.normalize import combine
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline_tests.support import catch_up, ck_gemm, drop, ingest, normalize

@@ -1,26 +1,30 @@
 """AITER's tuned and all-results files, for GEMMs and for the fused MoE."""
 
+import re
 from collections.abc import Collection
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.libraries.aiter.versions import _header_of_other_version
-from kernel_pipeline.runtime.column_names import is_not_problem, letters
-from kernel_pipeline.runtime.families.aiter import STAGE_JOINT
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
-from kernel_pipeline.timings import cells, library_table
-from kernel_pipeline.timings.columns import known_names
-from kernel_pipeline.timings.delimited import Block, find_header, read_blocks
-from kernel_pipeline.timings.exported_rows import exported_rows
-from kernel_pipeline.timings.faults import NOT_MEASURED
-from kernel_pipeline.timings.frames import group_codes
-from kernel_pipeline.timings.library_table import (
+from kernel_pipeline.libraries import benchmark_formats
+from kernel_pipeline.libraries.benchmark_formats import (
+    BenchmarkFormats,
+    BenchmarkReader,
     ColumnRoles,
     canonical_text,
     with_settings,
     without_defaults,
 )
+from kernel_pipeline.runtime.column_names import is_not_problem, letters
+from kernel_pipeline.runtime.families.aiter import STAGE_JOINT
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.timings import cells
+from kernel_pipeline.timings.columns import known_names
+from kernel_pipeline.timings.delimited import TextBlock, find_header, read_blocks
+from kernel_pipeline.timings.faults import NOT_MEASURED
+from kernel_pipeline.timings.frames import group_codes
+from kernel_pipeline.timings.predicted_time_marker import are_predicted, has_no_figure
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar, WrongResult
 from kernel_pipeline.timings.validity import AITER_LIMIT, holds_verdicts
@@ -53,21 +57,34 @@ _COLUMNS: tuple[str, ...] = (
 )
 _COLUMNS += ("gfx", "cu_num", *_ERRORS)
 _SCALINGS = ("blockscale", "bpreshuffle")
+# The columns that only some versions write, each with the one that it follows.
+_ADDED = {"gfx": None, "libtype": "k", "xbf16": "run1stage", "flat": "xbf16", "_tag": "bw"}
+_WORD = r"[A-Za-z].*"
+_FORMS = {
+    "gfx": r"gfx\w+",
+    "libtype": _WORD,
+    "tag": f"({_WORD})?",
+    **dict.fromkeys(("kernelname", "kernelname1", "kernelname2"), r"([A-Za-z_].*)?"),
+    **dict.fromkeys(("cunum", "m", "token", "kernelid", "solidx", "splitk"), r"-?[0-9]+([.,]0)?"),
+    **dict.fromkeys(("run1stage", "xbf16", "flat"), r"[0-9]([.,]0)?"),
+    **dict.fromkeys(("us", "tflops", "bw"), r"-?([0-9][0-9.,e+-]*|inf)"),
+}
+_NOT_READ = ("tflops", "bw", "tag")
 
 
-def recognises(head: str, source: Sidecar) -> bool:
-    is_ours = library_table.leaves_roles_to_reader(source, (*_NAMES, "us"))
+def recognises(head: str, sidecar: Sidecar) -> bool:
+    is_ours = benchmark_formats.leaves_roles_to_reader(sidecar, (*_NAMES, "us"))
     return is_ours and find_header(head, _is_header) is not None
 
 
 def read(request: ReadRequest) -> list[RawTable]:
     tables = []
     for block in read_blocks(request.path, _is_header, request.warn, _header_of_other_version):
-        block.cells = library_table.spelt_as(block.cells, _COLUMNS)
+        block.cells = benchmark_formats.spelt_as(block.cells, _COLUMNS)
         is_predicted = exported_rows(block.cells)
         roles = _lay_out_moe(block) if "token" in block.cells else _lay_out_gemm(block, request)
         is_lost = _lost_together(block.cells, roles)
-        table = library_table.interpret_by_roles(block, request, roles)
+        table = benchmark_formats.interpret_by_roles(block, request, roles)
         table.is_predicted |= is_predicted
         table.faults.mark(is_lost, NOT_MEASURED, "its whole group timed out or crashed")
         tables.append(table)
@@ -98,7 +115,7 @@ def _is_header(names: Collection[str]) -> bool:
     return has("us") and (is_gemm or (has(*_MOE) and any(map(has, _NAMES))))
 
 
-def _lay_out_gemm(block: Block, request: ReadRequest) -> ColumnRoles:
+def _lay_out_gemm(block: TextBlock, request: ReadRequest) -> ColumnRoles:
     rows = block.cells
     others = _others(rows)
     names = canonical_text(rows.pop("kernelName"))
@@ -148,7 +165,7 @@ def scaling_in(text: str) -> str:
     return "_".join(scaling for scaling in _SCALINGS if scaling in text.lower())
 
 
-def _lay_out_moe(block: Block) -> ColumnRoles:
+def _lay_out_moe(block: TextBlock) -> ColumnRoles:
     rows = block.cells
     others = _others(rows)
     first, *rest = (canonical_text(rows.pop(name)) for name in _NAMES if name in rows)
@@ -168,3 +185,55 @@ def _others(rows: pd.DataFrame) -> list[str]:
     known = {*_COLUMNS, *known_names(list(rows))}
     added = (name for name in rows if name not in known and not is_not_problem(name))
     return [name for name in added if not holds_verdicts(rows[name])]
+
+
+def exported_rows(rows: pd.DataFrame) -> np.ndarray:
+    """Marks an export's rows in any table with AITER's columns.
+
+    AITER's tuners write TFLOPS, bandwidth and error together, and an export only the first.
+    """
+    named = {letters(name): column for name, column in rows.items()}
+    found = np.zeros(len(rows), bool)
+    if {"us", "splitk", "kernelname"} <= named.keys():
+        found |= are_predicted(cells.numbers(named["us"])[0])
+    if {"us", "tflops", "bw", "errratio"} <= named.keys():
+        is_unmeasured = has_no_figure(named["bw"]) & has_no_figure(named["errratio"])
+        is_rate = ~has_no_figure(named["tflops"]) | _rounds_to_no_rate(named)
+        found |= is_unmeasured & is_rate
+    return found
+
+
+def _rounds_to_no_rate(named: dict[str, pd.Series]) -> np.ndarray:
+    """Marks a rate of 0 beside an empty bandwidth, as an export writes for a tiny problem."""
+    rate, bandwidth = (cells.numbers(named[name])[0] for name in ("tflops", "bw"))
+    return (rate == 0) & np.isnan(bandwidth)
+
+
+def _header_of_other_version(cells: list[str], header: tuple[str, ...]) -> tuple[str, ...] | None:
+    """Names the cells of a row of another width, if all versions that fit it read it alike."""
+    every = list(header)
+    for name, after in _ADDED.items():
+        present: list[str | None] = [None, *map(letters, every)]
+        if letters(name) not in present and after in present:
+            every.insert(present.index(after), name)
+    optional = [name for name in every if letters(name) in map(letters, _ADDED)]
+    if len(cells) > len(every):
+        return None
+    readings = {}
+    for absent in combinations(optional, len(every) - len(cells)):
+        names = tuple(name for name in every if name not in absent)
+        row = dict(zip(map(letters, names), cells, strict=True))
+        if all(re.fullmatch(_FORMS.get(name, ".*"), cell) for name, cell in row.items()):
+            # A switch that is off says the same as none.
+            said = (item for item in row.items() if item[0] not in _NOT_READ and item[1] != "0")
+            readings[frozenset(said)] = names
+    return readings.popitem()[1] if len(readings) == 1 else None
+
+
+FORMATS = BenchmarkFormats(
+    readers=[BenchmarkReader("AITER CSV", recognises, read)],
+    problem_lists={
+        "one of AITER's untuned lists of problems": ("q_dtype_w", "bpreshuffle", "model_dim")
+    },
+    exported_rows=exported_rows,
+)

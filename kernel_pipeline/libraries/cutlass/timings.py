@@ -5,18 +5,21 @@ from collections.abc import Collection
 import pandas as pd
 
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.runtime.ops import CONV
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, pair_type
-from kernel_pipeline.timings import cells, library_table
-from kernel_pipeline.timings.columns import locate
-from kernel_pipeline.timings.delimited import Block, find_header, read_blocks
-from kernel_pipeline.timings.library_table import (
+from kernel_pipeline.libraries import benchmark_formats
+from kernel_pipeline.libraries.benchmark_formats import (
+    BenchmarkFormats,
+    BenchmarkReader,
     ColumnRoles,
     canonical_text,
     with_settings,
     without_defaults,
 )
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.runtime.ops import CONV
+from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, pair_type
+from kernel_pipeline.timings import cells
+from kernel_pipeline.timings.columns import locate
+from kernel_pipeline.timings.delimited import TextBlock, find_header, read_blocks
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 
@@ -39,8 +42,8 @@ _GEMM_OPERANDS = ("A", "B", "C")
 _CONV_OPERANDS = ("Activation", "Filter", "Output")
 
 
-def recognises(head: str, source: Sidecar) -> bool:
-    is_ours = library_table.leaves_roles_to_reader(source, _NEEDED)
+def recognises(head: str, sidecar: Sidecar) -> bool:
+    is_ours = benchmark_formats.leaves_roles_to_reader(sidecar, _NEEDED)
     return is_ours and find_header(head, _is_header) is not None
 
 
@@ -52,11 +55,13 @@ def read(request: ReadRequest) -> list[RawTable]:
             (*_CONV_OPERANDS, *_CONV_FIELDS, "conv_kind") if is_conv else (*"ABCDmnk", "gemm_kind")
         )
         spelt = (*_NEEDED, "Provider", *own, *_PARAMETERS, *_RENAMED, "beta", "batch_count")
-        block.cells = library_table.spelt_as(block.cells, spelt)
+        block.cells = benchmark_formats.spelt_as(block.cells, spelt)
         _leave_out_other_providers(block, request)
         if len(block.lines):
             tables.append(
-                library_table.interpret_by_roles(block, request, _lay_out(block, is_conv=is_conv))
+                benchmark_formats.interpret_by_roles(
+                    block, request, _lay_out(block, is_conv=is_conv)
+                )
             )
     return tables
 
@@ -65,7 +70,7 @@ def _is_header(names: Collection[str]) -> bool:
     return all(locate(name, names) for name in _NEEDED)
 
 
-def _leave_out_other_providers(block: Block, request: ReadRequest) -> None:
+def _leave_out_other_providers(block: TextBlock, request: ReadRequest) -> None:
     """Drops the rows of a reference such as cuBLAS, which carry the name of a CUTLASS kernel."""
     providers = block.cells.get("Provider", pd.Series("", block.cells.index))
     is_other = providers.str.fullmatch(r"(?i)cublas|cudnn|reference.*|host|device").to_numpy(bool)
@@ -76,7 +81,7 @@ def _leave_out_other_providers(block: Block, request: ReadRequest) -> None:
         block.lines = block.lines[~is_other]
 
 
-def _lay_out(block: Block, *, is_conv: bool) -> ColumnRoles:
+def _lay_out(block: TextBlock, *, is_conv: bool) -> ColumnRoles:
     rows = block.cells.rename(columns=_RENAMED)
     operands = _CONV_OPERANDS if is_conv else _GEMM_OPERANDS
     if missing := [
@@ -129,3 +134,6 @@ def _with_cluster(names: pd.Series, rows: pd.DataFrame) -> pd.Series:
 
 def _dtype(name: str) -> str:
     return _TYPES.get(name) or canonical_dtype(name)
+
+
+FORMATS = BenchmarkFormats([BenchmarkReader("CUTLASS profiler CSV", recognises, read)])

@@ -7,19 +7,20 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common import streams
+from kernel_pipeline.libraries import benchmark_formats
+from kernel_pipeline.libraries.benchmark_formats import ColumnRoles
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.tensile import PROBLEM_TYPE
-from kernel_pipeline.timings import any_table, library_table
+from kernel_pipeline.timings import any_table
 from kernel_pipeline.timings.delimited import (
     SUMMARY_WORDS,
-    Block,
     Header,
+    TextBlock,
     find_header,
     split_rows,
     width_fault,
 )
 from kernel_pipeline.timings.faults import NOT_MEASURED, WRONG_RESULT
-from kernel_pipeline.timings.library_table import ColumnRoles
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 
@@ -33,10 +34,10 @@ _TYPES |= {"Z": "f64_c"}
 _KERNEL = re.compile(rf"(Custom_)?{PROBLEM_TYPE.pattern}")
 
 
-def recognises(head: str, source: Sidecar) -> bool:
+def recognises(head: str, sidecar: Sidecar) -> bool:
     # With thousands of kernels, the header is longer than the head.
     return (
-        library_table.leaves_roles_to_reader(source)
+        benchmark_formats.leaves_roles_to_reader(sidecar)
         and find_header(head + "\n", _is_header) is not None
     )
 
@@ -62,7 +63,7 @@ def _is_header(names: Collection[str]) -> bool:
     return _UNBATCHED.keys() <= {name.lower() for name in names} and any(map(_KERNEL.match, names))
 
 
-def _lengthen(header: Header, lines: list[str], start: int) -> Block | None:
+def _lengthen(header: Header, lines: list[str], start: int) -> TextBlock | None:
     """Gives one row for each cell of a kernel's column."""
     names = header.names
     wide, numbers, broken = [], [], {}
@@ -95,15 +96,15 @@ def _lengthen(header: Header, lines: list[str], start: int) -> Block | None:
     long = pd.DataFrame(rows, dtype="str")
     keys = {name: _key_of(name) for name in long["kernel_name"].unique()}
     long = long.join(pd.DataFrame.from_dict(keys, "index", dtype="str"), on="kernel_name")
-    return Block(long, np.array(numbers)[row_of], broken)
+    return TextBlock(long, np.array(numbers)[row_of], broken)
 
 
-def _interpret(block: Block, request: ReadRequest, *, is_open: bool) -> RawTable:
+def _interpret(block: TextBlock, request: ReadRequest, *, is_open: bool) -> RawTable:
     speeds = block.cells["gflops"]
     reasons = {"-1": f"{WRONG_RESULT}: validation did not pass", "": f"{NOT_MEASURED}: no figure"}
     block.cells["error"] = speeds.str.replace(r"[.,]0*$", "", regex=True).map(reasons).astype("str")
     roles = ColumnRoles("tensile", "gflops", "gflops", tuple(_SIZES.values()))
-    found = library_table.interpret_by_roles(block, request, roles)
+    found = benchmark_formats.interpret_by_roles(block, request, roles)
     if is_open:
         any_table.mark_cut_off(found, speeds)
     return found

@@ -6,11 +6,23 @@ from collections.abc import Collection
 import pandas as pd
 
 from kernel_pipeline.common import streams
+from kernel_pipeline.libraries import benchmark_formats
+from kernel_pipeline.libraries.benchmark_formats import (
+    CELL_BORDER,
+    USE_AS_BASELINE,
+    USE_AS_PROBLEMS,
+    BenchmarkFormats,
+    BenchmarkReader,
+    ColumnRoles,
+    NoTimings,
+    canonical_text,
+    with_settings,
+)
+from kernel_pipeline.libraries.hipblaslt import tensile
 from kernel_pipeline.runtime.blas_calls import FIELDS, is_call_column, paddings, timed_fields
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.ops.dtypes import blas_dtype, pair_type
-from kernel_pipeline.timings import cells, library_table
-from kernel_pipeline.timings.complaints import COMPLAINT, refuse_loose_complaints
+from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.delimited import (
     Header,
     check_header,
@@ -18,8 +30,8 @@ from kernel_pipeline.timings.delimited import (
     split_rows,
     width_fault,
 )
-from kernel_pipeline.timings.exported_rows import has_no_figure
-from kernel_pipeline.timings.library_table import ColumnRoles, canonical_text, with_settings
+from kernel_pipeline.timings.faults import COMPLAINT, refuse_loose_complaints
+from kernel_pipeline.timings.predicted_time_marker import has_no_figure
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar, WrongResult
 
@@ -42,8 +54,8 @@ _IN_NAME = {"swizzle_a": "_STA_", "swizzle_b": "_STB_", "use_e": "_(?:Aux|Grad)[
 _IN_NAME |= {"gradient": "_(?:Grad|BiasSrc)"}
 
 
-def recognises(head: str, source: Sidecar) -> bool:
-    is_ours = library_table.leaves_roles_to_reader(source, ("solution_index", "us"))
+def recognises(head: str, sidecar: Sidecar) -> bool:
+    is_ours = benchmark_formats.leaves_roles_to_reader(sidecar, ("solution_index", "us"))
     return is_ours and find_header(head, _is_header) is not None
 
 
@@ -57,7 +69,7 @@ def read(request: ReadRequest) -> list[RawTable]:
     records, lines = log.candidates()
     if not records:
         return []
-    block = library_table.block_of(records, lines, log.broken)
+    block = benchmark_formats.block_of(records, lines, log.broken)
     if "solution_index" not in block.cells:
         raise PipelineError(
             "hipblaslt-bench names no solution here, so there is nothing to choose among: run it"
@@ -66,7 +78,7 @@ def read(request: ReadRequest) -> list[RawTable]:
         )
     block.cells = _lay_out(block.cells)
     problem = ("m", "n", "k", "batch_count", *FIELDS)
-    table = library_table.interpret_by_roles(
+    table = benchmark_formats.interpret_by_roles(
         block, request, ColumnRoles("hipblaslt", "us", "us", problem, checks=_CHECKS)
     )
     # A tuning file's row names its part. One that hipblaslt-bench timed also has a bandwidth.
@@ -182,3 +194,44 @@ def _call_fields(rows: pd.DataFrame, dtype: pd.Series) -> dict[str, pd.Series]:
     read = [timed_fields(call | paddings(call), call["dtype"]) for call in given]
     fields = pd.DataFrame(read, columns=list(FIELDS), dtype="str").fillna("")
     return {name: fields[name].take(codes).set_axis(rows.index) for name in FIELDS}
+
+
+FORMATS = BenchmarkFormats(
+    readers=[
+        BenchmarkReader("hipblaslt-bench output", recognises, read),
+        BenchmarkReader("Tensile CSV", tensile.recognises, tensile.read),
+    ],
+    without_timings=[
+        NoTimings(
+            r"finding fastest for \w*TunableOp_",
+            "TunableOp's verbose log, which times only the candidates near the best so far",
+            "Give its results file as --problems to `select`, `sweep` or `export`",
+        ),
+        NoTimings(
+            rf"(?m)^\W*Validator{CELL_BORDER}\w"
+            rf"|TunableOp_\w+{CELL_BORDER}[nt]{{2}}_\w+{CELL_BORDER}\w",
+            "a results file of PyTorch's TunableOp, with only the winner of each problem",
+            f"{USE_AS_BASELINE}, or as --like to `export --format tunableop`",
+        ),
+        NoTimings(
+            r"TunableOp_\w+",
+            "TunableOp's list of untuned problems, with no timings",
+            USE_AS_PROBLEMS,
+        ),
+        NoTimings(
+            r"(?i)rocblas-Gflops",
+            "the output of rocblas-bench, with one timing a problem and no kernel's name",
+            USE_AS_PROBLEMS,
+        ),
+        NoTimings(
+            r"(?im)^(?=.*transA)(?=.*a_type)(?=.*sou?lution_index)[^:]*$",
+            "a hipBLASLt override file, with winners and no timings",
+            f"{USE_AS_BASELINE}, or as --like to `export --format hipblaslt`",
+        ),
+        NoTimings(
+            r"(hipblaslt|rocblas)-bench(\.exe)?\s+-|(?m:^\s*-\s.*\b(function|transA)[\"']?\s*:)",
+            "a log of the calls to hipBLASLt or rocBLAS, with no timings",
+            USE_AS_PROBLEMS,
+        ),
+    ],
+)

@@ -8,11 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernel_pipeline.common import streams
+from kernel_pipeline.libraries.benchmark_formats import (
+    USE_AS_PROBLEMS,
+    BenchmarkFormats,
+    BenchmarkReader,
+    NoTimings,
+)
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.faults import NOT_MEASURED
-from kernel_pipeline.timings.predicted import PREDICTED_SIZE
+from kernel_pipeline.timings.predicted_time_marker import PREDICTED_SIZE
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 
@@ -54,7 +60,7 @@ _FILE_NAME = re.compile(
 _VERSION = re.compile(r"(?i)\.(?:HIP|OpenCL)\.([0-9]+)_([0-9]+)_([0-9]+)_?([\w+-]*)")
 
 
-def recognises(head: str, source: Sidecar) -> bool:
+def recognises(head: str, sidecar: Sidecar) -> bool:
     return bool(re.search(rf"(?m)^\s*{KEY}\s*=", head))
 
 
@@ -176,3 +182,31 @@ def _text(found: pa.StructArray, name: str) -> pd.Series:
 def _number(found: pa.StructArray, name: str) -> np.ndarray:
     text = pc.struct_field(found, name)
     return pc.cast(pc.if_else(pc.equal(text, ""), None, text), pa.float64()).to_numpy(False)
+
+
+_USE_FIND_DB = "Give `run` the find-db beside it, whose name ends in fdb.txt"
+FORMATS = BenchmarkFormats(
+    readers=[BenchmarkReader("MIOpen find-db", recognises, read)],
+    without_timings=[
+        NoTimings(
+            r"\ASQLite format 3\x00(?s:.*)(perf_db|kern_db)",
+            "an MIOpen perf-db or kernel cache in SQLite, with no timings",
+            _USE_FIND_DB,
+            has_problems=False,
+        ),
+        NoTimings(
+            r"(?m)^\W*([0-9]+x){12,}\w+=\w",
+            "an MIOpen perf-db, with each solver's best parameters and no timings",
+            _USE_FIND_DB,
+            has_problems=False,
+        ),
+        NoTimings(
+            r"MIOpenDriver(\.exe)?\s+\w+\s+-",
+            "a list of MIOpenDriver commands, with no timings",
+            USE_AS_PROBLEMS,
+        ),
+    ],
+    # A find-db's companion is its perf-db.
+    companions={r"(.+)\.ufdb\.txt": r"\1.udb.txt", r"(.+)\.(?:HIP|OpenCL)\.fdb\.txt": r"\1.db.txt"},
+    device_in_name=device_in_name,
+)

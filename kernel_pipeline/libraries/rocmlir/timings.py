@@ -3,20 +3,27 @@
 import re
 from collections.abc import Collection
 from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common import streams
 from kernel_pipeline.common.archs import bare_arch
-from kernel_pipeline.libraries.rocmlir.tuning_db import _recover_groups
+from kernel_pipeline.common.text import counted
+from kernel_pipeline.libraries.benchmark_formats import BenchmarkFormats, BenchmarkReader, NoTimings
 from kernel_pipeline.runtime.column_names import is_not_problem, letters
-from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.families.base import ParsedName
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
+from kernel_pipeline.runtime.ops.conv import canonical_direction
 from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, element_bytes
+from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.any_table import mark_cut_off, read_metrics
 from kernel_pipeline.timings.cells import map_text
-from kernel_pipeline.timings.delimited import Block, find_header, read_blocks
+from kernel_pipeline.timings.delimited import TextBlock, find_header, read_blocks
 from kernel_pipeline.timings.device_resolution import mark_odd_archs
 from kernel_pipeline.timings.faults import AMBIGUOUS, FAILED, NOT_MEASURED, UNREADABLE
 from kernel_pipeline.timings.frames import group_codes
@@ -67,24 +74,30 @@ _LAYOUTS = ("InputLayout", "FilterLayout", "OutputLayout")
 USUAL_LAYOUTS = {"nchw-kchw-nkhw": "nchw", "nhwc-khwc-nhwk": "nhwc"}
 _NOT_PROBLEM = ("kernel_name", "tflops", "dtype", "layout", "variant", "arch", "num_cus")
 _NOT_READ = ("numChiplets", "LDSBankConflict", "Unnamed: 0")
+CONV_FLAGS = {"n": "N", "c": "C", "H": "Hi", "W": "Wi", "k": "K", "y": "Y", "x": "X"}
+CONV_DIRECTIONS = {"forward": "1", "bwd_data": "2", "bwd_weight": "4"}
+_DIRECTION_OF = {number: direction for direction, number in CONV_DIRECTIONS.items()}
+_ENTRY = re.compile(r"\t\s*conv(?P<dtype>\w*) (?P<flags>-[^\t]*)\t(?P<winner>[^\t]*)")
+_REPEAT_SPREAD = np.log(1.3)
+Signature = tuple[object, ...]
 
 
 def is_header(names: Collection[str]) -> bool:
     return {"perfconfig", "tflops", "datatype"} <= set(map(letters, names))
 
 
-def recognises(head: str, source: Sidecar) -> bool:
-    return not source.describes_table and find_header(head, is_header) is not None
+def recognises(head: str, sidecar: Sidecar) -> bool:
+    return not sidecar.describes_table and find_header(head, is_header) is not None
 
 
 def read(request: ReadRequest) -> list[RawTable]:
-    by_op: dict[str, list[Block]] = {}
+    by_op: dict[str, list[TextBlock]] = {}
     for block in read_blocks(request.path, is_header, request.warn):
         by_op.setdefault(_rename(block), []).append(block)
     return [each for op, blocks in by_op.items() for each in _tables(op, _joined(blocks), request)]
 
 
-def _rename(block: Block) -> str:
+def _rename(block: TextBlock) -> str:
     """Gives the block's columns our names, and tells its op."""
     names = list(block.cells)
     found = next((each for each in _OPS if letters(each[0]) in map(letters, names)), None)
@@ -108,7 +121,7 @@ def _rename(block: Block) -> str:
     return op_type
 
 
-def _joined(blocks: list[Block]) -> Block:
+def _joined(blocks: list[TextBlock]) -> TextBlock:
     lines = np.concatenate([block.lines for block in blocks])
     if len(blocks) == 1:
         return blocks[0]
@@ -116,10 +129,10 @@ def _joined(blocks: list[Block]) -> Block:
     rows = pd.concat([block.cells for block in blocks], ignore_index=True).astype("str").fillna("")
     broken = {line: why for block in blocks for line, why in block.broken.items()}
     open_ended = any(block.open_ended for block in blocks)
-    return Block(rows.take(order).reset_index(drop=True), lines[order], broken, open_ended)
+    return TextBlock(rows.take(order).reset_index(drop=True), lines[order], broken, open_ended)
 
 
-def _tables(op_type: str, block: Block, request: ReadRequest) -> list[RawTable]:
+def _tables(op_type: str, block: TextBlock, request: ReadRequest) -> list[RawTable]:
     """Makes a table for each chip and type, because those decide what a PerfConfig means."""
     whole = table_of(block, block.cells)
     rows = whole.rows
@@ -159,7 +172,7 @@ def _tables(op_type: str, block: Block, request: ReadRequest) -> list[RawTable]:
         table.parse_name = partial(_parse, bare_arch(sample.get("arch", "")), sample["dtype"])
         table.decimal = whole.decimal
         table.faults.adopt(reasons.take(chosen))
-        read_added_checks(table, request.source)
+        read_added_checks(table, request.sidecar)
         tables.append(table)
     return tables
 
@@ -191,3 +204,135 @@ def _usual_output(dtype: str) -> str:
     if dtype == "int8":
         return "int32"
     return "fp32" if (element_bytes(dtype) or 2) < 2 else dtype
+
+
+CONV_FLAGS |= {"p": "pad_h", "q": "pad_w", "u": "stride_h", "v": "stride_w"}
+CONV_FLAGS |= {"l": "dilation_h", "j": "dilation_w"}
+
+
+class _TunedEntry(NamedTuple):
+    groups: int
+    winner: str
+
+
+def _recover_groups(table: RawTable, request: ReadRequest) -> tuple[np.ndarray, np.ndarray]:
+    """Gives each row's G, and masks the rows whose G cannot be told."""
+    rows = table.rows
+    tuned = _read_database(request.companion) if request.companion else {}
+    groups = np.ones(len(rows), np.int32)
+    unclear = np.zeros(len(rows), bool)
+    assumed = 0
+    clashes = []
+    for signature, runs in _runs(table).items():
+        counts = _match(tuned.get(signature, []), [rows.iloc[run] for run in runs])
+        for run, count in zip(runs, counts, strict=True):
+            groups[run] = count or 1
+        unknown = [run for run, count in zip(runs, counts, strict=True) if count is None]
+        assumed += len(unknown)
+        for same in _with_equal_columns(rows, unknown):
+            if len(same) > 1 or signature in tuned:
+                clashes.append(" and ".join(str(np.asarray(table.lines)[run[0]]) for run in same))
+                if signature in tuned or not _agree([rows.iloc[run] for run in same]):
+                    unclear[np.concatenate(same)] = True
+    if assumed:
+        advice = "put the tuner's .tsv beside this file to recover it"
+        if request.companion:
+            advice = re.sub(r"\.debug(\.\w+)?$", "", request.name) + " does not give it"
+        request.warn(
+            f"rocMLIR's conv rows have no group count, so 1 is assumed for"
+            f" {counted(assumed, 'problem')}: {advice}"
+        )
+    if clashes:
+        request.warn(
+            f"group count clash: the same conv columns start again at lines {some_of(clashes)}."
+            f" Where the timings agree they count as repeats;"
+            f" {counted(int(unclear.sum()), 'other row', 'is')} not valid"
+        )
+    return groups, unclear
+
+
+def _runs(table: RawTable) -> dict[Signature, list[np.ndarray]]:
+    """Finds the rows of each tuning of a problem. They are contiguous, and try a config once."""
+    rows = table.rows
+    problem = group_codes(rows, [name for name in rows if name not in ("kernel_name", "tflops")])
+    config = pd.factorize(rows["kernel_name"])[0]
+    starts = []
+    edges = np.flatnonzero(np.diff(problem, prepend=-1, append=-1)).tolist()
+    for start, end in pairwise(edges):
+        starts.append(start)
+        if len(np.unique(config[start:end])) < end - start:
+            seen: set[int] = set()
+            for row in range(start, end):
+                if config[row] in seen:
+                    starts.append(row)
+                    seen.clear()
+                seen.add(config[row])
+    firsts = rows.iloc[starts]
+    sizes = [cells.numbers(firsts[name], table.decimal)[0].tolist() for name in CONV_FLAGS.values()]
+    directions = map(canonical_direction, firsts["variant"].str.lower())
+    runs: dict[Signature, list[np.ndarray]] = {}
+    signatures = zip(directions, firsts["dtype"], *sizes, strict=True)
+    for signature, (start, end) in zip(signatures, pairwise([*starts, len(rows)]), strict=True):
+        runs.setdefault(signature, []).append(np.arange(start, end))
+    return runs
+
+
+def _match(entries: list[_TunedEntry], runs: list[pd.DataFrame]) -> list[int | None]:
+    """Gives each run's group count: by the order of both files, or else by their winners."""
+    if len({entry.groups for entry in entries}) == 1:
+        return [entries[0].groups] * len(runs)
+    if len(entries) == len(runs):
+        return [entry.groups for entry in entries]
+    winners = [run["kernel_name"].iloc[run["tflops"].fillna(-1).argmax()] for run in runs]
+    # The database is appended to, where the old writer started its debug file afresh.
+    if [entry.winner for entry in entries[-len(runs) :]] == winners:
+        return [entry.groups for entry in entries[-len(runs) :]]
+    options = [{entry.groups for entry in entries if entry.winner == winner} for winner in winners]
+    return [min(each) if len(each) == 1 else None for each in options]
+
+
+def _with_equal_columns(rows: pd.DataFrame, runs: list[np.ndarray]) -> list[list[np.ndarray]]:
+    """Groups runs by all their columns, as a signature leaves out the layout and the device."""
+    found: dict[tuple[object, ...], list[np.ndarray]] = {}
+    for run in runs:
+        found.setdefault(tuple(rows.iloc[run[0]].drop(["kernel_name", "tflops"])), []).append(run)
+    return list(found.values())
+
+
+def _agree(runs: list[pd.DataFrame]) -> bool:
+    speeds = pd.concat([run.set_index("kernel_name")["tflops"] for run in runs], axis=1)
+    speeds = speeds.where(speeds > 0)
+    spread = np.log(speeds.max(axis=1) / speeds.min(axis=1))[speeds.count(axis=1) > 1]
+    return not spread.median() > _REPEAT_SPREAD
+
+
+def _read_database(path: Path) -> dict[Signature, list[_TunedEntry]]:
+    try:
+        text = streams.read_text(path)
+    except PipelineError as error:
+        raise type(error)(f"the tuning database beside it {error}") from None
+    tuned: dict[Signature, list[_TunedEntry]] = {}
+    for line in text.split("\n"):
+        if line.startswith("#") or not (entry := _ENTRY.search(line)):
+            continue
+        flags = {"g": "1", "F": "1"} | dict(re.findall(r"-(\w+) +(\w+)", entry["flags"]))
+        if all(flags.get(flag, "").isdecimal() for flag in (*CONV_FLAGS, "g")):
+            kind = (_DIRECTION_OF.get(flags["F"]), canonical_dtype(entry["dtype"] or "fp32"))
+            signature = (*kind, *(float(flags[flag]) for flag in CONV_FLAGS))
+            winner = entry["winner"].strip()
+            tuned.setdefault(signature, []).append(_TunedEntry(int(flags["g"][:9]), winner))
+    return tuned
+
+
+FORMATS = BenchmarkFormats(
+    readers=[BenchmarkReader("rocMLIR tuning log", recognises, read)],
+    without_timings=[
+        NoTimings(
+            r"testVector\t|\t(conv\w* -F |-t \w+ -)",
+            "a rocMLIR tuning database, which holds only the winners",
+            "Put {name}.debug beside it, and give that to `run`. This one serves as --problems, or"
+            " as --like to `export --format rocmlir`",
+        )
+    ],
+    companions={r"(.+)\.debug": r"\1"},
+)

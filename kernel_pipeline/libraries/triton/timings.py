@@ -1,14 +1,18 @@
 """`NAME.autotune.json`, which Triton's `cache_results` writes: every timing on one problem."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.common.json_io import read_json
+from kernel_pipeline.common.streams import read_json
+from kernel_pipeline.libraries.benchmark_formats import (
+    BenchmarkFormats,
+    BenchmarkReader,
+    CacheLayout,
+)
 from kernel_pipeline.runtime.autotune import terms
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.own import own_name
@@ -32,7 +36,7 @@ class _AutotuneEntry(msgspec.Struct):
     configs_timings: list[tuple[dict[str, Any], list[float | None] | float | None]]
 
 
-def recognises(head: str, source: Sidecar) -> bool:
+def recognises(head: str, sidecar: Sidecar) -> bool:
     return head.lstrip().startswith("{") and '"configs_timings"' in head
 
 
@@ -43,7 +47,7 @@ def read(request: ReadRequest) -> list[RawTable]:
     if not all(isinstance(config.get("kwargs"), dict) for config, _ in entry.configs_timings):
         raise PipelineError("a configuration in configs_timings has no kwargs")
     function = _FUNCTION.search(request.name)
-    if not (op_type := request.source.op_type or (function and function[1].lower())):
+    if not (op_type := request.sidecar.op_type or (function and function[1].lower())):
         raise PipelineError(f"only its name, NAME{SUFFIX}, says which kernel it is of: set op_type")
     key, dtypes = _split_key(entry.key, request)
     problem = terms.problem_of(key, dtypes)
@@ -62,21 +66,11 @@ def read(request: ReadRequest) -> list[RawTable]:
     return [table]
 
 
-def files_in(folder: Path) -> list[Path]:
-    """Finds the timings in a cache, among the code that Triton keeps there."""
-    return sorted(path for path in folder.rglob(f"*{SUFFIX}") if path.is_file())
-
-
-def is_compiled_code(folder: str, name: str) -> bool:
-    """Tells whether a file is one of the others that a copy of Triton's cache brings along."""
-    return not name.endswith((SUFFIX, ".yaml")) and bool(_ENTRY_FOLDER.fullmatch(folder))
-
-
 def _split_key(values: list[Any], request: ReadRequest) -> tuple[dict[str, Any], list[str]]:
     count = len(values)
     while count and isinstance(values[count - 1], str) and _DTYPE.fullmatch(values[count - 1]):
         count -= 1
-    names = request.source.problem_columns
+    names = request.sidecar.problem_columns
     if not names:
         names = tuple(map(terms.unnamed_key, range(count)))
         request.warn(
@@ -88,3 +82,15 @@ def _split_key(values: list[Any], request: ReadRequest) -> tuple[dict[str, Any],
             f"the sidecar lists {len(names)} problem_columns, but the key is {values[:count]}"
         )
     return dict(zip(names, values, strict=False)), terms.dtypes_of(values[len(names) :])
+
+
+FORMATS = BenchmarkFormats(
+    readers=[BenchmarkReader("Triton autotune cache", recognises, read)],
+    cache=CacheLayout(SUFFIX, _ENTRY_FOLDER, "Triton writes under cache_results=True"),
+)
+
+
+def is_compiled_code(folder: str, name: str) -> bool:  # TEMPORARY
+    from kernel_pipeline.libraries.benchmark_files import is_cache_artifact
+
+    return is_cache_artifact(folder, name)

@@ -1,0 +1,189 @@
+"""How a library describes its benchmark files, and the helpers that the readers share.
+
+A library's `timings` module defines `FORMATS`, a `BenchmarkFormats`. `benchmark_files` gathers
+them, so no other code names a library.
+"""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.runtime.column_names import letters
+from kernel_pipeline.runtime.families import LIBRARIES
+from kernel_pipeline.runtime.families.base import ParsedName
+from kernel_pipeline.runtime.families.library import Library
+from kernel_pipeline.runtime.values import MISSING, parse_number, value_text
+from kernel_pipeline.timings import any_table, cells, columns
+from kernel_pipeline.timings.delimited import IsHeader, TextBlock, find_header, read_blocks
+from kernel_pipeline.timings.raw import RawTable, ReadRequest
+from kernel_pipeline.timings.sidecar import Sidecar, TimeUnit, WrongResult
+
+USE_AS_PROBLEMS = "Give it to `workload`, or as --problems to `select`, `sweep` or `export`"
+USE_AS_BASELINE = f"{USE_AS_PROBLEMS}, or as --baseline to `evaluate`"
+CELL_BORDER = r"[\"' ]*[,;\t][\"' ]*"
+"""The pattern of what lies between two cells of a delimited line."""
+
+
+class BenchmarkReader(NamedTuple):
+    name: str
+    """The format's name, as summaries show it."""
+    recognises: Callable[[str, Sidecar], bool]
+    """Decides from the start of a file's text."""
+    read: Callable[[ReadRequest], list[RawTable]]
+
+
+class NoTimings(NamedTuple):
+    """A file that a tuner or profiler writes, with no timings to learn from."""
+
+    pattern: str
+    """Searched for in the start of the file."""
+    what: str
+    advice: str
+    """Which command takes the file. `{name}` stands for the file's name."""
+    has_problems: bool = True
+
+    def describe(self, name: str) -> str:
+        return f"it is {self.what}. {self.advice.format(name=name)}"
+
+
+class CacheLayout(NamedTuple):
+    """A library's cache: a folder for each entry, with a file of timings among other files."""
+
+    suffix: str
+    """The ending of the files of timings."""
+    entry_folder: re.Pattern[str]
+    origin: str
+    """What writes the timings, as in "Triton writes under cache_results=True"."""
+
+
+@dataclass(frozen=True)
+class BenchmarkFormats:
+    """All that the pipeline knows of one library's benchmark files."""
+
+    readers: Sequence[BenchmarkReader] = ()
+    """Tried in order."""
+    without_timings: Sequence[NoTimings] = ()
+    """Tried in order on a file that no reader takes, to explain the refusal."""
+    problem_lists: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """By description, the columns of which any one identifies a table of untimed problems."""
+    companions: Mapping[str, str] = field(default_factory=dict)
+    """By the pattern of a file's name, the name of the file that is read along with it."""
+    cache: CacheLayout | None = None
+    device_in_name: Callable[[str], dict[str, str | int]] | None = None
+    """Reads `arch` and `num_cus` from a file's name."""
+    exported_rows: Callable[[pd.DataFrame], np.ndarray] | None = None
+    """Masks the rows that `export` wrote, in a table of any format."""
+    adjust_table: Callable[[RawTable, Sidecar], None] | None = None
+    """Applies the library's conventions to a table of any format, before it is normalized."""
+
+
+def header_reader(
+    name: str, is_header: IsHeader, interpret: Callable[[TextBlock, ReadRequest], RawTable]
+) -> BenchmarkReader:
+    """Makes the reader of a delimited format that is known by its header."""
+
+    def recognises(head: str, sidecar: Sidecar) -> bool:
+        return not sidecar.describes_table and find_header(head, is_header) is not None
+
+    def read(request: ReadRequest) -> list[RawTable]:
+        blocks = read_blocks(request.path, is_header, request.warn)
+        return [interpret(block, request) for block in blocks]
+
+    return BenchmarkReader(name, recognises, read)
+
+
+@dataclass(frozen=True)
+class ColumnRoles:
+    """The columns of a table that names its kernels in `kernel_name`. A list may name more."""
+
+    library: str
+    time: str
+    unit: TimeUnit
+    problem: Collection[str]
+    parameters: Collection[str] = ()
+    checks: tuple[WrongResult, ...] = ()
+    key: Mapping[str, str] = field(default_factory=dict)
+
+
+def leaves_roles_to_reader(sidecar: Sidecar, own_columns: Collection[str] = ()) -> bool:
+    """Tells whether a sidecar leaves the columns' roles to the reader, or only repeats them."""
+    if sidecar.time_columns or sidecar.problem_columns or sidecar.kernel_parameters:
+        return False
+    named = filter(None, (sidecar.kernel_column, sidecar.time_column))
+    return all(columns.locate(name, own_columns) for name in named)
+
+
+def spelt_as(rows: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
+    """Gives columns the library's own spelling, however they were capitalised or spaced."""
+    own = {letters(name): name for name in reversed([*names]) if name not in rows}
+    return rows.rename(columns={n: own.pop(letters(n), n) for n in rows if n not in names})
+
+
+def canonical_text(column: pd.Series) -> pd.Series:
+    """Gives each cell one spelling: 2.0 is 2, and a gap such as `Null` is empty."""
+    return cells.map_text(column, _canonical_cell)
+
+
+def with_settings(names: pd.Series, rows: pd.DataFrame, usual: Mapping[str, str]) -> pd.Series:
+    """Adds each run-time choice to the names of the rows that do not have the usual value."""
+    for name in (name for name in usual if name in rows):
+        value = canonical_text(rows[name])
+        is_usual = value.str.lower().isin(["", usual[name]]) | (names == "")
+        names = names.where(is_usual, names + f"|{name}=" + value)
+    return names
+
+
+def without_defaults(column: pd.Series, *usual: str) -> pd.Series:
+    """Empties the cells that hold a usual value, so that a question need not name the field."""
+    words = canonical_text(column)
+    return words.mask(words.str.lower().isin(usual), "")
+
+
+def interpret_by_roles(block: TextBlock, request: ReadRequest, roles: ColumnRoles) -> RawTable:
+    """Reads a table by the reader's roles. A sidecar's `ignore` and `wrong_result` still count."""
+    rows = block.cells
+    sidecar = request.sidecar
+    ignored = [name for each in sidecar.ignore or () if (name := columns.locate(each, list(rows)))]
+    kept = [name for name in rows if name not in ignored or name in ("kernel_name", roles.time)]
+    # These are worked out from the time, often by another FLOP count than ours.
+    rates = {name: f"file_{name}" for name in kept if name.lower() == "tflops"}
+    rows = rows[kept].rename(columns=rates)
+    checked = [columns.locate(name, list(rows)) for name in sidecar.checked_columns]
+    checks = [c for c in roles.checks if c.column in rows and c.column not in checked]
+    given = {
+        "kernel_column": "kernel_name",
+        "time_column": roles.time,
+        "time_unit": sidecar.time_unit or roles.unit,
+        "problem_columns": tuple(n for n in roles.problem if n in rows and (rows[n] != "").any()),
+        "kernel_parameters": tuple(name for name in roles.parameters if name in rows),
+        "wrong_result": (*sidecar.wrong_results, *checks),
+        "ignore": None,
+    }
+    found = any_table.interpret(replace(block, cells=rows), request.with_roles(given))
+    found.key_defaults = {"family": roles.library, "op_type": "gemm_universal", **roles.key}
+    found.zero_is_skipped = True
+    found.parse_name = lambda name: _read_name(roles.library, name)
+    return found
+
+
+def block_of(records: list[dict[str, str]], lines: list[int], broken: dict[int, str]) -> TextBlock:
+    """Makes a block of the records that a log's reader has gathered."""
+    return TextBlock(pd.DataFrame(records, dtype="str").fillna(""), np.array(lines), broken)
+
+
+def _read_name(library: str, name: str) -> ParsedName:
+    parsed = LIBRARIES[library].read(name)
+    return replace(parsed, parameters=Library.usual | parsed.parameters)
+
+
+def _canonical_cell(cell: str) -> str:
+    if cell.lower() in MISSING:
+        return ""
+    try:
+        return value_text(parse_number(cell))
+    except ValueError:
+        return cell

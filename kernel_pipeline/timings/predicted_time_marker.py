@@ -1,0 +1,47 @@
+"""Tells the times that an export predicted from measured ones.
+
+The libraries' files have no room for a remark, and a library may add measured rows to one of ours.
+So each predicted time carries the mark itself: five digits, and then always the same seven.
+Rounding removes that, so a cell beside the time carries a second mark.
+"""
+
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+
+from kernel_pipeline.timings import cells
+
+_DIGITS = 5
+MARK = "0027182"
+PREDICTED_SIZE = r"0[0-9]+"
+_NOTHING = r"(?i)|nan|na|n/a|#n/a|null|none|0*[.,]?0*"
+
+
+def predicted_text(time: float) -> str:
+    """Spells a predicted time, in any unit, with the mark."""
+    mantissa, exponent = f"{time:.{_DIGITS - 1}e}".split("e")
+    return format(Decimal(f"{mantissa}{MARK}e{exponent}"), "f")
+
+
+def predicted_size(size: int) -> str:
+    """Spells the workspace of a predicted find-db entry, with a zero that MIOpen reads past."""
+    return f"0{size}"
+
+
+def are_predicted(times: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        scaled = times / 10 ** (np.floor(np.log10(times)) - _DIGITS + 1)
+        tails = scaled % 1
+    whole, *cut_short = (
+        np.abs(tails - round(float(f"0.{MARK}"), digits)) < 1e-9 for digits in (7, 6, 5, 4)
+    )
+    # A spreadsheet keeps about ten digits. A measured time may end so by chance, but few do.
+    likely = np.any(cut_short, axis=0)
+    return whole | (likely & (likely.sum() > max(1, np.isfinite(tails).sum() / 10)))
+
+
+def has_no_figure(column: pd.Series) -> np.ndarray:
+    """Marks the empty cells, also where a program has filled them with zeros."""
+    codes, text = cells.distinct_text(column)
+    return text.str.strip().str.fullmatch(_NOTHING).to_numpy(bool)[codes]
