@@ -7,7 +7,6 @@ from pydantic import BaseModel
 
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.suspects import Suspects
-from kernel_pipeline.workspace.registry import _RECORD, model_folder
 from kernel_pipeline.workspace.workspace import Workspace
 
 Action = Literal["promoted", "refused", "held", "rolled back", "released", "withdrawn"]
@@ -91,6 +90,8 @@ class ModelState(BaseModel):
 
     def check_is_whole(self, workspace: Workspace) -> None:
         if self.is_lost:
+            from kernel_pipeline.workspace.registry import _RECORD, model_folder
+
             raise Damaged(
                 f"{model_folder(workspace, self.key) / _RECORD} and its copy are missing or"
                 f" damaged, so it is not known which of the versions up to {self.latest} should"
