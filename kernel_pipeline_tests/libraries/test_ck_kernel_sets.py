@@ -197,7 +197,7 @@ def test_a_vast_set_is_counted_but_not_filtered(kernels):
 def test_declarations_compile_and_keep_every_parameter_that_they_can(kernels, tmp_path, content):
     called = kernels(content, "--validate", "--export-cpp")
     (tmp_path / "set.cpp").write_text(
-        f'#include "{CK_HEADER}"\nusing namespace ck_tile::dispatcher;\n{done.out}Registry* unambiguous; int main() {{}}'
+        f'#include "{CK_HEADER}"\nusing namespace ck_tile::dispatcher;\n{called.out}Registry* unambiguous; int main() {{}}'
     )
     subprocess.run(
         ["c++", "-std=c++17", "-Wall", "-Werror", "set.cpp", "-o", "set"], cwd=tmp_path, check=True
