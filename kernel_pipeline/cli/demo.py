@@ -1,4 +1,4 @@
-"""The `demo` command."""
+"""The commands for a first try: `demo` and `examples`."""
 
 import shlex
 import shutil
@@ -26,6 +26,7 @@ from kernel_pipeline.runtime.errors import some_of
 if TYPE_CHECKING:
     from kernel_pipeline.workspace.status import ModelStatus
 
+_FOLDER_HELP = "Where to put them. By default, ./examples."
 _STORY = """\
 The demo timed GEMM kernels on this machine, and read the bundled timings of GEMMs and \
 convolutions on an NVIDIA H200. It trained a model on each table, exported each as a C++ header \
@@ -35,13 +36,12 @@ _LEGEND = """
 A percentage is the mean speed of the model's pick, as a share of the best kernel's. "Held out" is \
 on problems that the model never saw. "Timed here" is on the real device.
 """
-_FOLDER = "Where to put them. By default, ./examples."
 
 
 def demo(workspace: o.WorkspaceOption = None) -> None:
     """Train on bundled GPU timings, and on a live sweep of this machine."""
     from kernel_pipeline.cli.views import show_decisions, show_failures, show_refusals
-    from kernel_pipeline.pipeline.demo import add_examples, models_fed_by, sweep_this_machine
+    from kernel_pipeline.pipeline.demo import add_examples, keys_fed_by, sweep_this_machine
     from kernel_pipeline.workspace.reports import report_path
     from kernel_pipeline.workspace.workspace import Workspace
 
@@ -54,10 +54,10 @@ def demo(workspace: o.WorkspaceOption = None) -> None:
     for verdict in result.verdicts:
         if verdict.status != "passed":
             warn(f"{verdict.key}: {verdict.summary()}")
-    models = models_fed_by(opened, result.added)
+    keys = keys_fed_by(opened, result.added)
     width = min(width_of(sys.stdout) or USUAL_WIDTH, USUAL_WIDTH)
     show_as_it_is(wrapped(_STORY, width, hanging=""))
-    show_table([_row(model) for model in models], width)
+    show_table([_row(model) for model in result.status.models if model.key in keys], width)
     show_as_it_is(wrapped(_LEGEND, width, hanging=""))
     show_as_it_is("\n".join(_next_steps(workspace, report_path(opened))))
     raise typer.Exit(0 if result.succeeded else 1)
@@ -98,7 +98,7 @@ def _next_steps(workspace: Path | None, report: Path) -> list[str]:
 
 
 def examples(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help=_FOLDER)] = Path("examples"),
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help=_FOLDER_HELP)] = Path("examples"),
 ) -> None:
     """Copy out the files that the manual's how-tos start from.
 

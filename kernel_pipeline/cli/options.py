@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options that several commands share, and their shell completion."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,21 +7,19 @@ from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-from typer import Option
+from typer import Context, Option
 
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 
 if TYPE_CHECKING:
     from kernel_pipeline.timings.sidecar import Sidecar
-
-if TYPE_CHECKING:
     from kernel_pipeline.workspace.workspace import Workspace
 
 REPEATS = "Repeat it for more."
 
 
-def model_keys(context: typer.Context) -> list[str]:
+# The two completion functions hide errors, since a shell's Tab key must never show one.
+def model_keys(context: Context) -> list[str]:
     from kernel_pipeline.workspace.registry import read_registry
 
     with suppress(PipelineError, OSError):
@@ -29,7 +27,7 @@ def model_keys(context: typer.Context) -> list[str]:
     return []
 
 
-def device_names(context: typer.Context) -> list[str]:
+def device_names(context: Context) -> list[str]:
     from kernel_pipeline.common.devices import Catalog
 
     with suppress(PipelineError, OSError):
@@ -37,11 +35,11 @@ def device_names(context: typer.Context) -> list[str]:
     return []
 
 
-def _workspace(context: typer.Context) -> "Workspace":
+def _workspace(context: Context) -> "Workspace":
     from kernel_pipeline.workspace.workspace import Workspace
 
-    given = context.params.get("workspace") or context.find_root().params.get("workspace")
-    return Workspace.at(given)
+    folder = context.params.get("workspace") or context.find_root().params.get("workspace")
+    return Workspace.at(folder)
 
 
 WorkspaceOption = Annotated[
@@ -122,22 +120,23 @@ _SOURCE_FLAGS = {
 
 
 def with_source_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the flags that describe a file, as its argument `source`."""
+    """Adds the flags that describe a file. The command gets them as a Sidecar in `source`."""
 
     @wraps(command)
-    def with_flags(**given: Any) -> None:
-        source = _source_of({name: given.pop(name) for name in _SOURCE_FLAGS})
-        command(source=source, **given)
+    def with_flags(**arguments: Any) -> None:
+        sidecar = _sidecar_of({name: arguments.pop(name) for name in _SOURCE_FLAGS})
+        command(source=sidecar, **arguments)
 
-    own = dict(signature(command).parameters)
-    kind = own.pop("source").kind
-    flags = [Parameter(name, kind, default=None, annotation=a) for name, a in _SOURCE_FLAGS.items()]
-    with_flags.__signature__ = Signature([*own.values(), *flags])  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {each.name: each.annotation for each in (*own.values(), *flags)}
+    parameters = dict(signature(command).parameters)
+    kind = parameters.pop("source").kind
+    for name, annotation in _SOURCE_FLAGS.items():
+        parameters[name] = Parameter(name, kind, default=None, annotation=annotation)
+    with_flags.__signature__ = Signature([*parameters.values()])  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {name: param.annotation for name, param in parameters.items()}
     return with_flags
 
 
-def _source_of(flags: dict[str, str | None]) -> "Sidecar":
+def _sidecar_of(flags: dict[str, str | None]) -> "Sidecar":
     from kernel_pipeline.common.config import checked
     from kernel_pipeline.timings.sidecar import Sidecar
 

@@ -1,9 +1,11 @@
-"""The `run` command."""
+"""The commands that run the pipeline: `run` once, and `ui` for as long as it is up."""
 
 import gc
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -51,7 +53,6 @@ def run(
     from kernel_pipeline.pipeline.replacing import namesakes
     from kernel_pipeline.pipeline.run import add_files
     from kernel_pipeline.workspace.inbox import name_of
-    from kernel_pipeline.workspace.status import read_status
     from kernel_pipeline.workspace.workspace import Workspace
 
     if source.given() and not files:
@@ -81,40 +82,10 @@ def run(
                 )
 
     result = catch_up(opened, added, on_ingested, validate=not no_validate, replace=replace)
-    show_run(result, read_status(opened))
+    show_run(result, result.status)
     for finding in workload_findings(opened):
         warn(finding)
     raise typer.Exit(0 if result.succeeded and not errors else 1)
-
-
-def catch_up(
-    workspace: "Workspace",
-    added: list[Path],
-    on_ingested: Callable[["RunResult"], None],
-    **options: Any,
-) -> "RunResult":
-    """Brings the workspace up to date by Dagster's jobs, and shows the progress."""
-    from kernel_pipeline.pipeline.ingestion import look
-
-    # Files must hold still for a moment, and that passes while Dagster loads.
-    options["first_look"] = look(workspace)
-
-    from kernel_pipeline.defs.launcher import open_launcher
-    from kernel_pipeline.pipeline.run import bring_up_to_date
-
-    _spare_the_collector()
-
-    with observing() as observer, open_launcher(workspace, observer) as launcher:
-        execute = launcher.execute_all
-        return bring_up_to_date(
-            workspace, execute, added, on_ingested, observer=observer, **options
-        )
-
-
-@cache
-def _spare_the_collector() -> None:
-    """Keeps the collector from walking the modules that are loaded by now. It does so once."""
-    gc.freeze()
 
 
 def ui(
@@ -132,3 +103,43 @@ def ui(
     from kernel_pipeline.workspace.workspace import Workspace
 
     serve(Workspace.open(workspace), port, tell)
+
+
+def catch_up(
+    workspace: "Workspace",
+    added: list[Path],
+    on_ingested: Callable[["RunResult"], None],
+    **options: Any,
+) -> "RunResult":
+    """Brings the workspace up to date by Dagster's jobs. With nothing due, it loads no Dagster."""
+    from kernel_pipeline.pipeline.ingestion import look
+    from kernel_pipeline.pipeline.run import bring_up_to_date
+
+    first_scan = look(workspace)
+    if first_scan.marks:  # files must hold still for a moment, which passes while Dagster loads
+        _launcher_module()
+
+    with observing() as observer, ExitStack() as stack:
+
+        @cache
+        def launcher() -> Any:
+            return stack.enter_context(_launcher_module().open_launcher(workspace, observer))
+
+        return bring_up_to_date(
+            workspace,
+            lambda stage, tasks: launcher().execute_all(stage, tasks),
+            added,
+            on_ingested,
+            first_scan=first_scan,
+            observer=observer,
+            **options,
+        )
+
+
+@cache
+def _launcher_module() -> ModuleType:
+    """Imports Dagster, and keeps the garbage collector from walking its modules again and again."""
+    from kernel_pipeline.defs import launcher
+
+    gc.freeze()
+    return launcher

@@ -1,134 +1,50 @@
-"""The assets that take files from the inbox to normalized tables."""
+"""The assets, in graph order. Each makes one call to pipeline/, and shows the result.
 
-from collections.abc import Callable
-from typing import Any, Literal
+Dagster shows each docstring as the asset's description.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, get_args
 
 import dagster as dg
 from pydantic import Field
 
+from kernel_pipeline.common.config import Strict
+from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.common.settings import KeptFormat, Namespace
 from kernel_pipeline.defs import views
-from kernel_pipeline.defs.metadata import bullets, table
-from kernel_pipeline.defs.project import BATCH_TAG, LATEST
-from kernel_pipeline.defs.steps import Options, Step, asset
-from kernel_pipeline.defs.views import DATA_VERSION, inbox_metadata
-from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.defs.metadata import bullets, images, table
+from kernel_pipeline.defs.overview import of_all_models
+from kernel_pipeline.defs.project import LATEST
+from kernel_pipeline.defs.steps import Step, asset
+from kernel_pipeline.defs.workload_assets import of_baseline, of_workload
+from kernel_pipeline.pipeline import ingestion, stages
 from kernel_pipeline.pipeline.inputs import TRAINING_VERSION, all_inputs
-from kernel_pipeline.pipeline.stages import INGEST, TRAIN, VALIDATE
-from kernel_pipeline.pipeline.validation.dispatch import validate_model
+from kernel_pipeline.pipeline.inputs import training_set as merged
+from kernel_pipeline.pipeline.stages import EXPORT, INGEST, TRAIN, VALIDATE
+from kernel_pipeline.report import tables
 from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.workspace.drop_index import read_drop_index, read_summary
-from kernel_pipeline.workspace.registry import read_entry, read_registry
-from kernel_pipeline.workspace.workspace import Workspace
+from kernel_pipeline.workspace.export_settings import CLEARED
+from kernel_pipeline.workspace.exports import EXPORTS_VERSION
 
-_DETAILED = 20
-
-
-@asset("ingest", {"file"})
-def inbox(step: Step) -> dg.MaterializeResult:
-    """Drop files here. Job update_all does all that is due.
-
-    "Materialize all" works too. Its notice about partition definitions only says that it takes
-    every partition. A model that is new to it is left to the sensors.
-    """
-    step.project.add_partitions(step.context.instance, INGEST, [LATEST])
-    waiting = list(ingestion.waiting(step.workspace))
-    return dg.MaterializeResult(metadata=inbox_metadata(step.workspace, waiting))
+_DETAILED_FILES = 20
 
 
-@asset("ingest", {"file"}, INGEST, deps=["inbox"])
-def raw(step: Step) -> dg.MaterializeResult:
-    """A kept copy of each file, known by its content.
-
-    Files that come together form one batch. Earlier batches are under Events.
-    """
-    return _one_batch(step, _receive)
+class IngestOptions(Strict):
+    files: tuple[str, ...] = Field(
+        (), description="Paths in the inbox. If empty, whatever waits for this step."
+    )
 
 
-@asset(
-    "ingest",
-    {"pandas", "parquet"},
-    INGEST,
-    deps=["raw"],
-    code_version=ingestion.NORMALIZATION_VERSION,
-)
-def normalized(step: Step) -> dg.MaterializeResult:
-    """One row a measurement, with kernel parameters and the device's profile, as parquet."""
-    return _one_batch(step, _normalize)
-
-
-def _one_batch(step: Step, take: Callable[[Step, str], dict[str, Any]]) -> dg.MaterializeResult:
-    """Takes the run's batch, or else whatever waits. With no work, the last batch stays shown."""
-    run = step.context.run
-    batch = run.tags.get(BATCH_TAG) or run.root_run_id or run.run_id
-    own = dg.AssetRecordsFilter(step.context.asset_key, asset_partitions=[step.partition])
-    for record in step.context.instance.fetch_materializations(own, limit=1).records:
-        # Any other partition is a finished batch from when each had its own.
-        is_idle = step.partition != LATEST or not ingestion.batch_files(step.workspace, batch)
-        if is_idle and (last := record.asset_materialization):
-            version = dg.DataVersion((last.tags or {}).get(DATA_VERSION, batch))
-            return dg.MaterializeResult(metadata=last.metadata, data_version=version)
-    shown = {"batch": batch, **take(step, batch)}
-    return dg.MaterializeResult(metadata=shown, data_version=dg.DataVersion(batch))
-
-
-def _receive(step: Step, batch: str) -> dict[str, Any]:
-    received = ingestion.receive(step.workspace, batch, step.observer)
-    rows = ({"file": each.name, "drop": each.drop, "what": each.news} for each in received)
-    return {"files": len(received), "received": table(rows)}
-
-
-def _normalize(step: Step, batch: str) -> dict[str, Any]:
-    workspace = step.workspace
-    done = ingestion.ingest(workspace, batch, step.observer)
-    keys = list(read_drop_index(workspace).feeding())
-    step.project.add_partitions(step.context.instance, TRAIN, keys)
-    refused = [f"{name}: {reason}" for name, reason in done.refused]
-    for line in refused:
-        step.context.log.error(f"refused {line}")
-    # The other files are in by now. A run that fails is tried again, with a growing wait.
-    if done.failed:
-        raise PipelineError(some_of([f"{name}: {reason}" for name, reason in done.failed], 20))
-    summaries = {
-        result.name: summary
-        for drop, result in done.drops.items()
-        if result.status == "ingested" and (summary := read_summary(workspace, drop))
-    }
-    warnings = [f"{name}: {text}" for name, s in summaries.items() for text in s.warnings]
-    return {
-        "dagster/row_count": sum(s.rows for s in summaries.values()),
-        "valid rows": sum(s.valid_rows for s in summaries.values()),
-        "rows changed by the pad fix-up": sum(s.pad_fixup_rows for s in summaries.values()),
-        "drops": table(
-            {
-                "file": name,
-                "format": s.format,
-                "rows": f"{s.rows:,}",
-                "valid": f"{s.valid_rows:,}",
-                "problems": f"{s.problems:,}",
-                "kernels": f"{s.kernels:,}",
-            }
-            for name, s in summaries.items()
-        ),
-        "refused": bullets("file and cause", refused),
-        "warnings": bullets("warning", warnings),
-        "summaries": table(
-            {"file": "" if place else name, "summary": line}
-            for name, s in list(summaries.items())[:_DETAILED]
-            for place, line in enumerate(s.lines())
-        ),
-    }
-
-
-ASSETS = [inbox, raw, normalized]
-
-
-class TrainingOptions(Options):
+class TrainingOptions(Strict):
     even_if_unchanged: bool = Field(
         False, description="Train a new version although data and settings are the same."
     )
 
 
-class ValidationOptions(Options):
+class ValidationOptions(Strict):
     problems: int | None = Field(
         None, gt=0, description="How many, from 1. If empty, as in validation.yaml."
     )
@@ -144,11 +60,147 @@ class ValidationOptions(Options):
         False, description="Keep an earlier verdict, unless another is due."
     )
 
-    def check(self, workspace: Workspace) -> None:
-        # The partition is not known before the run.
-        newest = max((entry.latest for entry in read_registry(workspace).values()), default=0)
-        if (self.version or 0) > newest:
-            raise PipelineError(f"no model has a version {self.version}")
+
+_IS_SAVED = " It is saved in assets_config/exports/KEY.yaml. If empty, what is set there stays."
+_OR_CLEARED = f"{_IS_SAVED} `{CLEARED}` takes it away."
+
+
+class ExportOptions(Strict):
+    formats: list[KeptFormat] | None = Field(
+        None,
+        min_length=1,
+        description=f"A list of some of {', '.join(get_args(KeptFormat))}.{_IS_SAVED}",
+    )
+    namespace: Namespace | None = Field(None, description=f"The header's C++ namespace.{_IS_SAVED}")
+    within: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description="The few kernels keep each problem within this share of its oracle, such as"
+        f" 0.95.{_IS_SAVED}",
+    )
+    candidates: str | None = Field(
+        None,
+        description=f"A kernel set's name, or a path relative to assets_config.{_OR_CLEARED}",
+    )
+    problems: str | None = Field(
+        None,
+        description="For the files of picks: a workload, relative to assets_config. By default,"
+        f" the workspace's workload.{_OR_CLEARED}",
+    )
+    like: str | None = Field(
+        None,
+        description=f"For a library's picks: a file that the target's build wrote.{_OR_CLEARED}",
+    )
+
+
+@asset("ingest", {"file"})
+def inbox(step: Step) -> dg.MaterializeResult:
+    """Drop files here. Job update_all does all that is due.
+
+    "Materialize all" works too. Its notice about partition definitions only says that it takes
+    every partition. A model that is new to it is left to the sensors.
+    """
+    step.project.add_partitions(step.context.instance, INGEST, [LATEST])
+    waiting = list(ingestion.waiting(step.workspace))
+    return dg.MaterializeResult(metadata=views.inbox_metadata(step.workspace, waiting))
+
+
+@asset("ingest", {"file"}, INGEST, deps=["inbox"], options=IngestOptions)
+def raw(step: Step) -> dg.MaterializeResult:
+    """A stored copy of each file, known by its content.
+
+    Files that come together form one batch. Earlier batches are under Events.
+    """
+    names = step.options.files or stages.settled_files(step.workspace, step.observer)
+    if not names and (last := _last_batch(step)):
+        return last
+    received = ingestion.receive(step.workspace, names, step.observer)
+    rows = ({"file": file.name, "drop": file.drop, "what": file.news} for file in received)
+    return _new_batch(step, {"files": len(received), "received": table(rows)})
+
+
+@asset(
+    "ingest",
+    {"pandas", "parquet"},
+    INGEST,
+    deps=["raw"],
+    options=IngestOptions,
+    code_version=ingestion.NORMALIZATION_VERSION,
+)
+def normalized(step: Step) -> dg.MaterializeResult:
+    """One row a measurement, with kernel parameters and the device's profile, as parquet."""
+    workspace = step.workspace
+    names = step.options.files or read_drop_index(workspace).received
+    if not names and (last := _last_batch(step)):
+        return last
+    ingested = ingestion.ingest(workspace, names, step.observer)
+    keys = list(read_drop_index(workspace).feeding())
+    step.project.add_partitions(step.context.instance, TRAIN, keys)
+    refused = [f"{name}: {reason}" for name, reason in ingested.refused]
+    for line in refused:
+        step.context.log.error(f"refused {line}")
+    # The other files are in by now. A run that fails is tried again, with a growing wait.
+    if ingested.failed:
+        raise PipelineError(some_of([f"{name}: {reason}" for name, reason in ingested.failed], 20))
+    summaries = {
+        result.name: summary
+        for drop, result in ingested.drops.items()
+        if result.status == "ingested" and (summary := read_summary(workspace, drop))
+    }
+    return _new_batch(step, _batch_metadata(summaries, refused))
+
+
+def _new_batch(step: Step, metadata: views.Metadata) -> dg.MaterializeResult:
+    version = dg.DataVersion(step.context.run.run_id)
+    return dg.MaterializeResult(metadata=metadata, data_version=version)
+
+
+def _last_batch(step: Step) -> dg.MaterializeResult | None:
+    """Repeats the asset's last event, so that a run with no files leaves the last batch shown."""
+    events = dg.AssetRecordsFilter(step.context.asset_key, asset_partitions=[step.partition])
+    for record in step.context.instance.fetch_materializations(events, limit=1).records:
+        if last := record.asset_materialization:
+            version = dg.DataVersion((last.tags or {}).get(views.DATA_VERSION, "none"))
+            return dg.MaterializeResult(metadata=last.metadata, data_version=version)
+    return None
+
+
+def _batch_metadata(summaries: Mapping[str, Summary], refused: list[str]) -> views.Metadata:
+    warnings = [
+        f"{name}: {warning}" for name, summary in summaries.items() for warning in summary.warnings
+    ]
+    return {
+        "dagster/row_count": sum(summary.rows for summary in summaries.values()),
+        "valid rows": sum(summary.valid_rows for summary in summaries.values()),
+        "rows changed by the pad fix-up": sum(
+            summary.pad_fixup_rows for summary in summaries.values()
+        ),
+        "drops": table(
+            {
+                "file": name,
+                "format": summary.format,
+                "rows": f"{summary.rows:,}",
+                "valid": f"{summary.valid_rows:,}",
+                "problems": f"{summary.problems:,}",
+                "kernels": f"{summary.kernels:,}",
+            }
+            for name, summary in summaries.items()
+        ),
+        "refused": bullets("file and cause", refused),
+        "warnings": bullets("warning", warnings),
+        "summaries": table(
+            {"file": "" if number else name, "summary": line}
+            for name, summary in list(summaries.items())[:_DETAILED_FILES]
+            for number, line in enumerate(summary.lines())
+        ),
+    }
+
+
+@asset("train", {"file"})
+def workload(step: Step) -> dg.MaterializeResult:
+    """The problems that you run, from workload.yaml. They weight the gate, exports and report."""
+    return of_workload(step.workspace).result()
 
 
 @asset("train", {"pandas", "parquet"}, TRAIN, deps_on_all=["normalized"])
@@ -156,9 +208,8 @@ def training_set(step: Step) -> dg.MaterializeResult:
     """One model key's drops that passed the screen: repeats merged, old toolchains replaced."""
     from kernel_pipeline.pipeline.train import admit_drops
 
-    return views.of_training_set(
-        step.workspace, admit_drops(step.workspace, step.partition)
-    ).result()
+    inputs = admit_drops(step.workspace, step.partition)
+    return views.of_training_set(step.workspace, inputs).result()
 
 
 @asset(
@@ -166,42 +217,113 @@ def training_set(step: Step) -> dg.MaterializeResult:
     {"xgboost", "scikitlearn"},
     TRAIN,
     deps=["training_set", "workload"],
-    config=TrainingOptions,
+    options=TrainingOptions,
     code_version=TRAINING_VERSION,
 )
 def model(step: Step) -> dg.MaterializeResult:
     """The selector, judged on problems that it never saw. Unchanged data trains nothing."""
-    from kernel_pipeline.pipeline.train import update_model
-
-    workspace = step.workspace
-    key = step.partition
-    made = update_model(workspace, key, step.observer, again=step.config.even_if_unchanged)
-    for decision in made:
+    workspace, key = step.workspace, step.partition
+    again = step.options.even_if_unchanged
+    decisions = stages.train_model(workspace, key, step.observer, again=again)
+    for decision in decisions:
         step.context.log.info(decision.describe())
-    if any(decision.action == "refused" for decision in made):  # it may have quarantined a drop
-        left = views.of_training_set(workspace, all_inputs(workspace).get(key))
-        step.context.log_event(left.event(step.project.key("training_set"), key))
+    if any(decision.action == "refused" for decision in decisions):  # it may quarantine a drop
+        remaining = views.of_training_set(workspace, all_inputs(workspace).get(key))
+        step.context.log_event(remaining.event(step.project.key("training_set"), key))
     view = views.of_model(step.project, key) or views.nothing("nothing was trained", views.UNFED)
     return view.result()
 
 
-@asset("validate", {"gpu"}, VALIDATE, deps=["model"], config=ValidationOptions)
+@asset("train", {"pandas", "matplotlib"}, TRAIN, deps=["training_set"])
+def analysis(step: Step) -> dg.MaterializeResult:
+    """Arithmetic intensity, occupancy and work imbalance of each problem's best kernel."""
+    from kernel_pipeline.pipeline.model_analysis import analyse_model
+
+    workspace = step.workspace
+    inputs = all_inputs(workspace).get(step.partition)
+    data = merged(workspace, inputs) if inputs else None
+    if not inputs or not data or not data.works.any():
+        return dg.MaterializeResult(metadata={"nothing to analyze": "there is no valid timing"})
+    found, path = analyse_model(workspace, data, inputs.data_fingerprint)
+    plots = [path / "roofline.png", path / "Occupancy_vs_perfconfig_params.png"]
+    shown = {plot.name: plot.read_bytes() for plot in plots if plot.exists()}
+    return dg.MaterializeResult(
+        metadata={
+            "path": dg.MetadataValue.path(path),
+            "best kernels": table(tables.best_rows(found, 20)),
+            **({"correlations": table(tables.correlation_rows(found))} if found.parameters else {}),
+            **images("plots", shown),
+        }
+    )
+
+
+@asset("validate", {"gpu"}, VALIDATE, deps=["model"], options=ValidationOptions)
 def hardware_validation(step: Step) -> dg.MaterializeResult:
     """The model's picks and their oracles, built just now and timed on the attached device."""
-    key = step.partition
-    options = step.config.model_dump()
+    options = step.options.model_dump()
     if options["sample"] == "default":
         options["sample"] = None
-    # Asked for alone, it is meant. As a part of "Materialize all", it is done only if due.
+    # Materialized alone, it always validates. As a part of "Materialize all", only if that is due.
     if not step.is_configured and (step.is_in_backfill or step.runs_with("model")):
         options["only_if_missing"] = True
-    entry = read_entry(step.workspace, key)
-    if not (options["version"] or entry.to_validate or entry.is_lost):
+    validated = stages.validate_version(step.workspace, step.partition, step.observer, **options)
+    if validated is None:
         return views.nothing("nothing to validate", views.UNSERVED).result()
-    done = validate_model(step.workspace, key, step.observer, **options)
-    outcome = f"; {done.decision.describe()}" if done.decision else ""
-    step.context.log.info(done.validation.summary() + outcome)
-    return views.of_validation(step.project, done.validation).result()
+    outcome = f"; {validated.decision.describe()}" if validated.decision else ""
+    step.context.log.info(validated.validation.summary() + outcome)
+    return views.of_validation(step.project, validated.validation).result()
 
 
-MODEL_ASSETS = [training_set, model, hardware_validation]
+@asset("ship", {"json"})
+def kernel_sets(step: Step) -> dg.MaterializeResult:
+    """The sets in assets_config/kernel_sets, which give candidates to select, export and sweep."""
+    return views.of_kernel_sets(step.workspace).result()
+
+
+@asset(
+    "ship",
+    {"cplusplus", "python"},
+    EXPORT,
+    deps=["model", "hardware_validation", "kernel_sets"],
+    options=ExportOptions,
+    code_version=EXPORTS_VERSION,
+)
+def exports(step: Step) -> dg.MaterializeResult:
+    """The served version as a header, a package or a library's picks; the kernels to build."""
+    settings = step.options.model_dump(exclude_none=True)
+    to_log = Observer(step.context.log.warning)
+    stages.export_model(step.workspace, step.partition, to_log, **settings)
+    view = views.of_exports(step.project, step.partition)
+    return (view or views.nothing("nothing to export", views.UNSERVED)).result()
+
+
+@asset("ship", {"pandas"}, deps_on_all=["hardware_validation"])
+def baseline(step: Step) -> dg.MaterializeResult:
+    """What you ship today, from workload.yaml, and the time that each version saves against it."""
+    from kernel_pipeline.pipeline.evaluation.comparisons import update_comparisons
+
+    update_comparisons(step.workspace)
+    return of_baseline(step.workspace).result()
+
+
+@asset("ship", {"html"}, deps=["baseline"], deps_on_all=["hardware_validation", "exports"])
+def report(step: Step) -> dg.MaterializeResult:
+    """All models in one table, and the report: can I ship them?"""
+    stages.write_report(step.workspace)
+    return of_all_models(step.project).result()
+
+
+ASSETS = [
+    inbox,
+    raw,
+    normalized,
+    workload,
+    training_set,
+    model,
+    analysis,
+    hardware_validation,
+    kernel_sets,
+    exports,
+    baseline,
+    report,
+]

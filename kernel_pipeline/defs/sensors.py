@@ -1,247 +1,279 @@
-"""A sensor for each stage, and the nightly schedules. They go by the state of the workspace."""
+"""The sensors and the nightly schedules. All of them go by the state of the workspace."""
 
 import json
 import time
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
 
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.defs.history import end_dead_runs, tell_of_failure
-from kernel_pipeline.defs.project import BATCH_TAG, LATEST, UPDATE_ALL, Project
+from kernel_pipeline.defs.history import end_dead_runs, report_failure
+from kernel_pipeline.defs.project import LATEST, UPDATE_ALL, Project
 from kernel_pipeline.defs.reconcile import reconcile
 from kernel_pipeline.defs.views import inbox_metadata
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.notify import send_queued
 from kernel_pipeline.pipeline.pruning import prune
-from kernel_pipeline.pipeline.scheduling import Due
-from kernel_pipeline.pipeline.stages import INGEST, REPORT, Stage
+from kernel_pipeline.pipeline.scheduling import Due, awaited_sources
+from kernel_pipeline.pipeline.stages import EXPORT, INGEST, REPORT, STAGES, TRAIN, VALIDATE, Stage
+from kernel_pipeline.pipeline.validation.readiness import due_again, unvalidated
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace.inbox import is_mounted
 from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.workspace import Workspace
 
-Context = dg.SensorEvaluationContext
 _WORK_TAG = "kernel_pipeline/work"
 _PROBE_SECONDS = 60
-_DAY = 24 * 3600
-# By stage: the sensor's name, and what it says when nothing is due.
-_SENSORS = {
-    "ingest": ("inbox_sensor", "nothing is new"),
-    "train": ("training_sensor", "every model is up to date"),
-    "validate": ("validation_sensor", "no model is new"),
-    "export": ("export_sensor", "every export is current"),
-    "report": ("report_sensor", "the report is current"),
-}
-_DESCRIPTIONS = {
-    "ingest": "Ingests new, changed and removed files in one run, once they have stopped growing.",
-    "train": "Retrains each model whose data or settings changed, once no file is being ingested.",
-    "validate": "Validates each new model on hardware, and again once an absent device is back.",
-    "export": "Exports again after a decision, a change of settings or kernels, or damage.",
-    "report": "Writes the report again once something has changed and the other jobs are idle.",
-}
-# By stage: the schedule's name, what it does, and what it says when nothing is due.
-_SCHEDULES = {
-    "train": (
-        "nightly_training",
-        "Retrains the stale models: all of them with train_only_at_night in schedule.yaml, and"
-        " otherwise those that the sensor gave up on.",
-        "no model's data or settings have changed",
-    ),
-    "validate": (
-        "nightly_validation",
-        "Validates a served version again after revalidate_after_days in schedule.yaml, so that"
-        " drift is found.",
-        "no model whose device is attached is due",
-    ),
-}
 _PRUNE_SECONDS = 3600
+_DAY = 24 * 3600
+
+WorkIds = dict[str, str]
+"""Maps a partition to an id of its due work, by which the runs for that work are found again."""
 
 
-def stage_sensor(project: Project, stage: Stage, job: Any) -> dg.SensorDefinition:
-    name, idle = _SENSORS[stage.name]
+@dataclass(frozen=True)
+class _Tick:
+    """One evaluation of a stage's sensor or schedule."""
 
-    @dg.sensor(
-        name=project.name(name),
-        description=_DESCRIPTIONS[stage.name],
-        job=job,
-        minimum_interval_seconds=project.workspace.settings.schedule.sensor_seconds,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
-    def tick(context: Context) -> dg.SensorResult:
-        under_way = project.under_way(context.instance)
-        if UPDATE_ALL in under_way:
-            return _skip(f"{project.name(UPDATE_ALL)} is running")
-        evaluate = _inbox_tick if stage is INGEST else _tick
-        return evaluate(project, stage, context, under_way, idle)
+    project: Project
+    stage: Stage
+    workspace: Workspace
+    instance: dg.DagsterInstance
+    under_way: Mapping[str, set[str]]
 
-    return tick
+    def running(self, *stages: Stage) -> set[str]:
+        """Returns the partitions of these stages' runs that have not ended."""
+        return {key for stage in stages for key in self.under_way.get(stage.name, ())}
 
+    def may_start(self, work: str) -> bool:
+        """Whether work may be tried now: a few times a day, with a wait that doubles.
 
-def nightly_schedule(project: Project, stage: Stage, job: Any) -> dg.ScheduleDefinition:
-    settings = project.workspace.settings.schedule
-    name, description, idle = _SCHEDULES[stage.name]
+        Dagster's means fall short. A run key is spent for good, though the same state can come
+        round again. A RetryPolicy dies with its run. `run_retries` does not wait, and is a setting
+        of the instance, which in a user's project is not ours to change.
+        """
+        settings = self.workspace.settings.schedule
+        tries = self._tries(work)
+        ages = [time.time() - (run.end_time or run.update_timestamp.timestamp()) for run in tries]
+        ages = [age for age in ages if age < _DAY]
+        if not ages:
+            return True
+        if tries[0].dagster_run.is_success:
+            return ages[0] >= settings.retry_wait_seconds
+        wait = settings.retry_wait_seconds * 2 ** (len(ages) - 1)
+        return len(ages) < settings.attempts and ages[0] >= wait
 
-    @dg.schedule(
-        settings.nightly_cron,
-        name=project.name(name),
-        description=description,
-        job=job,
-        execution_timezone=settings.timezone,
-        default_status=dg.DefaultScheduleStatus.RUNNING,
-    )
-    def night(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-        workspace = project.open()
-        busy = _busy(project.under_way(context.instance), stage.waits_by_key)
-        works = _works(stage.all_due(workspace), busy)
-        # A schedule cannot wait, so the sensor starts a model whose source has no version yet.
-        served = {key for key, entry in read_registry(workspace).items() if entry.champion}
-        # That is done once, since the source may never get one, and the sensor may be off.
-        put_off = [
-            works.pop(key)
-            for key, sources in stage.awaited(workspace, works).items()
-            if sources - served and not _was_begun(project, context.instance, stage, works[key])
+    def was_begun(self, work: str) -> bool:
+        """Whether the schedule tried this work, or deferred it until other work was done."""
+        deferring = dg.RunsFilter(tags={_deferral_tag(work): work})
+        return bool(self._tries(work) or self.instance.get_run_ids(deferring, limit=1))
+
+    def allowed(self, works: WorkIds) -> WorkIds:
+        return {key: work for key, work in works.items() if self.may_start(work)}
+
+    def request_allowed(self, works: WorkIds, *, if_none: str) -> dg.SensorResult:
+        if not works:
+            return _skip(if_none)
+        allowed = self.allowed(works)
+        return self.request(allowed) if allowed else _skip_failed(works)
+
+    def request(self, works: WorkIds) -> dg.SensorResult:
+        config = self.project.run_config(self.stage)
+        requests = [
+            dg.RunRequest(run_config=config, tags={_WORK_TAG: work}, partition_key=key or None)
+            for key, work in works.items()
         ]
-        project.add_partitions(context.instance, stage, list(works))
-        requests = _run_requests(project, stage, works, keyed=True, then=put_off)
-        return requests or dg.SkipReason(idle)
+        additions = []
+        if keys := list(filter(None, works)):
+            additions.append(self.project.partitions(self.stage).build_add_request(keys))
+        return dg.SensorResult(requests, dynamic_partitions_requests=additions)
 
-    return night
+    def request_nightly(self, works: WorkIds, deferred: Sequence[str] = ()) -> list[dg.RunRequest]:
+        """Builds a schedule's requests. Their tags name the work that is left to the sensor."""
+        self.project.add_partitions(self.instance, self.stage, list(works))
+        config = self.project.run_config(self.stage)
+        tags = {_deferral_tag(work): work for work in deferred}
+        # A schedule's runs need run keys, which hold for one tick.
+        return [
+            dg.RunRequest(key, config, tags=tags | {_WORK_TAG: work}, partition_key=key)
+            for key, work in works.items()
+        ]
 
-
-def _tick(
-    project: Project, stage: Stage, context: Context, under_way: Mapping[str, set[str]], idle: str
-) -> dg.SensorResult:
-    workspace = project.open()
-    if _busy(under_way, stage.waits_for):
-        return _skip("other jobs are running" if stage is REPORT else "a batch is being ingested")
-    busy = {*_busy(under_way, stage.waits_by_key), *stage.leaves(workspace)}
-    due = stage.due(workspace)
-    # To look for a GPU takes a process of its own, so not on every tick.
-    if time.time() - float(context.cursor or 0) > _PROBE_SECONDS:
-        due |= stage.due_again(workspace, back_off=True)
-        context.update_cursor(str(time.time()))
-    works = _works(due, busy)
-    if works and stage.is_left_to_the_night(workspace):
-        idle = f"waiting for the night: {some_of(works)}"
-        works = {k: w for k, w in works.items() if _was_begun(project, context.instance, stage, w)}
-    if not works:
-        return _skip(idle)
-    allowed = {k: w for k, w in works.items() if _may_start(project, context.instance, stage, w)}
-    if not allowed:
-        return _skip(f"runs failed for {', '.join(works) or 'the report'}: see their logs")
-    running = _busy(under_way, [stage.name]) & set(due)
-    awaited = stage.awaited(workspace, {*allowed, *running})
-    if not (ready := {key: work for key, work in allowed.items() if not awaited.get(key)}):
-        return _skip(f"waiting for a model to start from: {some_of(allowed)}")
-    return _request(project, stage, ready)
+    def _tries(self, work: str) -> Sequence[dg.RunRecord]:
+        """Finds the latest runs that were started for this work."""
+        runs = dg.RunsFilter(job_name=self.project.job_name(self.stage), tags={_WORK_TAG: work})
+        return self.instance.get_run_records(runs, limit=self.workspace.settings.schedule.attempts)
 
 
-def _inbox_tick(
-    project: Project, stage: Stage, context: Context, under_way: Mapping[str, set[str]], idle: str
-) -> dg.SensorResult:
-    workspace = project.open()
-    waiting = stage.due(workspace)
-    seen = json.loads(context.cursor or "{}")
-    ready = ingestion.debounce(waiting, seen, time.time(), workspace.settings.ingest)
-    context.update_cursor(json.dumps(seen))
-    if not waiting:
-        unmounted = f"{workspace.inbox} has lost its marker file, so nothing counts as removed"
-        return _skip(idle if is_mounted(workspace) else unmounted)
-    if _busy(under_way, stage.waits_for):
-        return _skip("a batch is being ingested")
-    if not ready:
-        return _skip(f"waiting for {counted(len(waiting), 'file')} to stop changing")
-    work = digest({name: waiting[name] for name in ready})
-    if not _may_start(project, context.instance, stage, work):
-        return _skip("ingesting these files failed: see the last ingest run")
-    tags = {_WORK_TAG: work, BATCH_TAG: ingestion.open_batch(workspace, ready)}
-    shown = inbox_metadata(workspace, ready)
-    return dg.SensorResult(
-        [dg.RunRequest(run_config=project.run_config(stage), tags=tags, partition_key=LATEST)],
-        dynamic_partitions_requests=[project.partitions(stage).build_add_request([LATEST])],
-        asset_events=[dg.AssetMaterialization(project.key("inbox"), metadata=shown)],
-    )
+def _work_ids(due: Due, busy: Collection[str] = ()) -> WorkIds:
+    return {key: f"{key}:{state}" for key, state in due.items() if key not in busy}
 
 
-def _works(due: Due, busy: Container[str]) -> Due:
-    """Names each piece of work, so that its runs can be found again."""
-    return {key: f"{key}:{stamp}" for key, stamp in due.items() if key not in busy}
-
-
-def _request(project: Project, stage: Stage, works: Due) -> dg.SensorResult:
-    keys = list(filter(None, works))
-    additions = [project.partitions(stage).build_add_request(keys)] if keys else []
-    return dg.SensorResult(
-        _run_requests(project, stage, works), dynamic_partitions_requests=additions
-    )
-
-
-def _run_requests(
-    project: Project, stage: Stage, works: Due, *, keyed: bool = False, then: Sequence[str] = ()
-) -> list[dg.RunRequest]:
-    """Asks for a run for each. A schedule's runs must be `keyed`, which holds for one tick.
-
-    `then` is the work that the sensor should start after these.
-    """
-    config = project.run_config(stage)
-    tags = {name: value for work in then for name, value in _put_off_tag(work).items()}
-    return [
-        dg.RunRequest(
-            key if keyed else None, config, tags=tags | {_WORK_TAG: work}, partition_key=key or None
-        )
-        for key, work in works.items()
-    ]
+def _deferral_tag(work: str) -> str:
+    return f"kernel_pipeline/then-{digest(work)[:16]}"
 
 
 def _skip(reason: str) -> dg.SensorResult:
     return dg.SensorResult(skip_reason=reason)
 
 
-def _busy(under_way: Mapping[str, set[str]], stages: Iterable[str]) -> set[str]:
-    """Gives the partitions of these stages' runs that have not ended."""
-    return {partition for stage in stages for partition in under_way.get(stage, ())}
+def _skip_failed(works: WorkIds) -> dg.SensorResult:
+    return _skip(f"runs failed for {', '.join(works) or 'the report'}: see their logs")
 
 
-def _may_start(project: Project, instance: dg.DagsterInstance, stage: Stage, work: str) -> bool:
-    """Tells whether work may be tried now: a few times a day, with a wait that doubles.
+def inbox_sensor(tick: _Tick, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    """Ingests new, changed and removed files in one run, once they have stopped growing."""
+    project, workspace = tick.project, tick.workspace
+    waiting = ingestion.waiting(workspace)
+    seen = json.loads(context.cursor or "{}")
+    ready = ingestion.debounce(waiting, seen, time.time(), workspace.settings.ingest)
+    context.update_cursor(json.dumps(seen))
+    if not waiting:
+        unmounted = f"{workspace.inbox} has lost its marker file, so nothing counts as removed"
+        return _skip("nothing is new" if is_mounted(workspace) else unmounted)
+    if tick.running(INGEST):
+        return _skip("a batch is being ingested")
+    if not ready:
+        return _skip(f"waiting for {counted(len(waiting), 'file')} to stop changing")
+    work = digest({name: waiting[name] for name in ready})
+    if not tick.may_start(work):
+        return _skip("ingesting these files failed: see the last ingest run")
+    config = project.run_config(INGEST, files=ready)
+    metadata = inbox_metadata(workspace, ready)
+    return dg.SensorResult(
+        [dg.RunRequest(run_config=config, tags={_WORK_TAG: work}, partition_key=LATEST)],
+        dynamic_partitions_requests=[project.partitions(INGEST).build_add_request([LATEST])],
+        asset_events=[dg.AssetMaterialization(project.key("inbox"), metadata=metadata)],
+    )
 
-    Dagster's own means fall short. A run key is spent for good, though the same state can come
-    round again. A RetryPolicy dies with its run. `run_retries` does not wait, and is a setting of
-    the instance, which in an older workspace or a user's own project is not ours to change.
-    """
+
+def training_sensor(tick: _Tick, _: dg.SensorEvaluationContext) -> dg.SensorResult:
+    """Retrains each model whose data or settings changed, once no file is being ingested."""
+    if tick.running(INGEST):
+        return _skip("a batch is being ingested")
+    due = TRAIN.due(tick.workspace)
+    training = tick.running(TRAIN).intersection(due)
+    if not (works := _work_ids(due, busy=training)):
+        return _skip("every model is up to date")
+    if tick.workspace.settings.schedule.train_only_at_night:
+        begun = {key: work for key, work in works.items() if tick.was_begun(work)}
+        if not begun:
+            return _skip(f"waiting for the night: {some_of(works)}")
+        works = begun
+    if not (allowed := tick.allowed(works)):
+        return _skip_failed(works)
+    awaited = awaited_sources(tick.workspace, {*allowed, *training})
+    if not (ready := {key: work for key, work in allowed.items() if not awaited.get(key)}):
+        return _skip(f"waiting for a model to start from: {some_of(allowed)}")
+    return tick.request(ready)
+
+
+def validation_sensor(tick: _Tick, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    """Validates each new model on hardware, and again once an absent device is back."""
+    due = unvalidated(tick.workspace)
+    # To look for a GPU takes a new process, so not on every tick.
+    if time.time() - float(context.cursor or 0) > _PROBE_SECONDS:
+        due |= due_again(tick.workspace, back_off=True)
+        context.update_cursor(str(time.time()))
+    works = _work_ids(due, busy=tick.running(TRAIN, VALIDATE))
+    return tick.request_allowed(works, if_none="no model is new")
+
+
+def export_sensor(tick: _Tick, _: dg.SensorEvaluationContext) -> dg.SensorResult:
+    """Exports again after a decision, a change of settings or kernels, or damage."""
+    # The job that validates a new version exports it too.
+    busy = {*tick.running(TRAIN, VALIDATE, EXPORT), *unvalidated(tick.workspace)}
+    works = _work_ids(EXPORT.due(tick.workspace), busy)
+    return tick.request_allowed(works, if_none="every export is current")
+
+
+def report_sensor(tick: _Tick, _: dg.SensorEvaluationContext) -> dg.SensorResult:
+    """Writes the report again once something has changed and the other jobs are idle."""
+    if tick.running(*STAGES.values()):
+        return _skip("other jobs are running")
+    works = _work_ids(REPORT.due(tick.workspace))
+    return tick.request_allowed(works, if_none="the report is current")
+
+
+def nightly_training(tick: _Tick) -> list[dg.RunRequest] | dg.SkipReason:
+    """Retrains the stale models that the sensor gave up on, or all with train_only_at_night."""
+    works = _work_ids(TRAIN.due(tick.workspace), busy=tick.running(TRAIN))
+    served = {key for key, entry in read_registry(tick.workspace).items() if entry.champion}
+    # A schedule cannot wait, so the sensor starts a model whose source has no version yet.
+    # That is done once, since the source may never get one, and the sensor may be off.
+    deferred = [
+        works.pop(key)
+        for key, sources in awaited_sources(tick.workspace, works).items()
+        if sources - served and not tick.was_begun(works[key])
+    ]
+    if not works:
+        return dg.SkipReason("no model's data or settings have changed")
+    return tick.request_nightly(works, deferred)
+
+
+def nightly_validation(tick: _Tick) -> list[dg.RunRequest] | dg.SkipReason:
+    """Validates a served version again after revalidate_after_days, so that drift is found."""
+    works = _work_ids(VALIDATE.due(tick.workspace), busy=tick.running(TRAIN, VALIDATE))
+    if not works:
+        return dg.SkipReason("no model whose device is attached is due")
+    return tick.request_nightly(works)
+
+
+# Dagster shows each function's name and docstring.
+_SENSORS = {
+    INGEST: inbox_sensor,
+    TRAIN: training_sensor,
+    VALIDATE: validation_sensor,
+    EXPORT: export_sensor,
+    REPORT: report_sensor,
+}
+SCHEDULES = {TRAIN: nightly_training, VALIDATE: nightly_validation}
+
+
+def stage_sensor(project: Project, stage: Stage, job: Any) -> dg.SensorDefinition:
+    evaluate = _SENSORS[stage]
+
+    @dg.sensor(
+        name=project.name(evaluate.__name__),
+        description=evaluate.__doc__,
+        job=job,
+        minimum_interval_seconds=project.workspace.settings.schedule.sensor_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        under_way = project.under_way(context.instance)
+        if UPDATE_ALL in under_way:
+            return _skip(f"{project.name(UPDATE_ALL)} is running")
+        return evaluate(_Tick(project, stage, project.open(), context.instance, under_way), context)
+
+    return sensor
+
+
+def nightly_schedule(project: Project, stage: Stage, job: Any) -> dg.ScheduleDefinition:
+    evaluate = SCHEDULES[stage]
     settings = project.workspace.settings.schedule
-    records = _tries(project, instance, stage, work)
-    ages = [time.time() - (r.end_time or r.update_timestamp.timestamp()) for r in records]
-    ages = [age for age in ages if age < _DAY]
-    if not ages:
-        return True
-    if records[0].dagster_run.is_success:
-        return ages[0] >= settings.retry_wait_seconds
-    wait = settings.retry_wait_seconds * 2 ** (len(ages) - 1)
-    return len(ages) < settings.attempts and ages[0] >= wait
 
+    @dg.schedule(
+        settings.nightly_cron,
+        name=project.name(evaluate.__name__),
+        description=evaluate.__doc__,
+        job=job,
+        execution_timezone=settings.timezone,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
+    def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+        under_way = project.under_way(context.instance)
+        return evaluate(_Tick(project, stage, project.open(), context.instance, under_way))
 
-def _put_off_tag(work: str) -> dict[str, str]:
-    return {f"kernel_pipeline/then-{digest(work)[:16]}": work}
-
-
-def _was_begun(project: Project, instance: dg.DagsterInstance, stage: Stage, work: str) -> bool:
-    """Tells whether the night tried this work, or put it off until another was done."""
-    put_off = dg.RunsFilter(tags=_put_off_tag(work))
-    return bool(_tries(project, instance, stage, work) or instance.get_run_ids(put_off, limit=1))
-
-
-def _tries(
-    project: Project, instance: dg.DagsterInstance, stage: Stage, work: str
-) -> Sequence[dg.RunRecord]:
-    """Finds the latest runs that were started for this work."""
-    same_work = dg.RunsFilter(job_name=project.name(stage.job), tags={_WORK_TAG: work})
-    return instance.get_run_records(same_work, limit=project.workspace.settings.schedule.attempts)
+    return schedule
 
 
 def upkeep_sensors(project: Project) -> list[dg.SensorDefinition]:
+    """Defines the sensors that start no job, and look after the pipeline itself."""
+
     @dg.sensor(
         name=project.name("upkeep_sensor"),
         description="Ends runs whose process was killed, sends missed notices, and prunes.",
@@ -255,11 +287,9 @@ def upkeep_sensors(project: Project) -> list[dg.SensorDefinition]:
         if time.time() - float(context.cursor or 0) > _PRUNE_SECONDS:
             prune(workspace)
             context.update_cursor(str(time.time()))
-        return dg.SkipReason(
-            f"ended {counted(ended, 'run')} whose process was killed"
-            if ended
-            else "every run is alive"
-        )
+        if ended:
+            return dg.SkipReason(f"ended {counted(ended, 'run')} whose process was killed")
+        return dg.SkipReason("every run is alive")
 
     @dg.sensor(
         name=project.name("status_sensor"),
@@ -282,6 +312,6 @@ def upkeep_sensors(project: Project) -> list[dg.SensorDefinition]:
     )
     def failure(context: dg.RunFailureSensorContext) -> None:
         if project.owns(context.dagster_run):
-            tell_of_failure(project.open(), context.instance, context.dagster_run)
+            report_failure(project.open(), context.instance, context.dagster_run)
 
     return [upkeep, status, failure]

@@ -1,20 +1,27 @@
-"""Starts Dagster's UI and daemon on a workspace, and stops them together."""
+"""Starts Dagster's UI and daemon on a workspace, and stops them together.
+
+Run as a module, this is `dagster dev`, in a process group that cannot outlive the `ui` command.
+"""
 
 import os
+import runpy
 import secrets
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlencode
 
+from dagster_shared.ipc import open_ipc_subprocess
 from filelock import Timeout
 
-from kernel_pipeline.common.config import read_mapping, set_keys, shipped
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.defs.history import check_history
@@ -27,7 +34,7 @@ _GRACE_SECONDS = 15
 TOKEN_VARIABLE = "KERNEL_PIPELINE_UI_TOKEN"
 
 
-def serve(workspace: Workspace, port: int, tell: Callable[[str], None]) -> None:
+def serve(workspace: Workspace, port: int, announce: Callable[[str], None]) -> None:
     """Runs the UI and the daemon until SIGINT, SIGTERM or SIGHUP."""
     _check_before_starting(workspace, port)
     stop = threading.Event()
@@ -42,7 +49,7 @@ def serve(workspace: Workspace, port: int, tell: Callable[[str], None]) -> None:
         ) from None
     with lock, new_token(workspace) as token:
         dagster = _start(workspace, port)
-        tell(f"Dagster is starting. Drop files in {workspace.inbox}/DEVICE/")
+        announce(f"Dagster is starting. Drop files in {workspace.inbox}/DEVICE/")
         is_up = False
         try:
             while not stop.wait(0.2):
@@ -50,16 +57,18 @@ def serve(workspace: Workspace, port: int, tell: Callable[[str], None]) -> None:
                     raise PipelineError(
                         f"Dagster stopped by itself, with status {dagster.returncode}"
                     )
-                if not is_up and (is_up := _answers(port)):
+                if not is_up and (is_up := _is_listening(port)):
                     address, query = f"http://{_HOST}:{port}", urlencode({"token": token})
-                    tell(f"Open {address}/?{query}")
-                    tell(f"All models: {address}/assets/report?{query}")
-                    tell(f"To bring everything up to date at once, launch {UPDATE_ALL} under Jobs.")
+                    announce(f"Open {address}/?{query}")
+                    announce(f"All models: {address}/assets/report?{query}")
+                    announce(
+                        f"To bring everything up to date at once, launch {UPDATE_ALL} under Jobs."
+                    )
         finally:
             _stop(dagster)
 
 
-def _answers(port: int) -> bool:
+def _is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((_HOST, port)) == 0
 
@@ -77,14 +86,6 @@ def _check_before_starting(workspace: Workspace, port: int) -> None:
                 f"port {port}: {error.strerror}; choose another with --port"
             ) from None
     check_history(workspace)
-    _quieten(workspace)
-
-
-def _quieten(workspace: Workspace) -> None:
-    """Gives an older workspace the log level of a new one, unless it has its own."""
-    path = workspace.root / "dagster" / "dagster.yaml"
-    if "python_logs" not in read_mapping(path):
-        set_keys(path, {"python_logs": read_mapping(shipped("dagster.yaml"))["python_logs"]})
 
 
 def _start(workspace: Workspace, port: int) -> subprocess.Popen[bytes]:
@@ -95,7 +96,7 @@ def _start(workspace: Workspace, port: int) -> subprocess.Popen[bytes]:
     }
     options = f"--host {_HOST} --port {port} --module-name kernel_pipeline.definitions"
     options += " --log-level warning --code-server-log-level warning"
-    command = [sys.executable, "-m", "kernel_pipeline.defs.dev_server", *options.split()]
+    command = [sys.executable, "-m", "kernel_pipeline.defs.server", *options.split()]
     return subprocess.Popen(
         command,
         env=environment,
@@ -118,7 +119,7 @@ def _stop(dagster: subprocess.Popen[bytes]) -> None:
 
 @contextmanager
 def new_token(workspace: Workspace) -> Iterator[str]:
-    """Gives the token of one start of the UI. A random one is in a private file for that time."""
+    """Yields the token for one start of the UI. A random one is in a private file meanwhile."""
     if fixed := os.environ.get(TOKEN_VARIABLE):
         yield fixed
         return
@@ -135,3 +136,31 @@ def current_token(workspace: Workspace) -> str:
 
 def _token_path(workspace: Workspace) -> Path:
     return workspace.root / "ui-token"
+
+
+def _run_dagster_dev() -> None:
+    from dagster._cli import dev
+
+    dev.open_ipc_subprocess = _start_dagster_process  # type: ignore[assignment]
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # Its successor, `dg dev`, is a separate package that lags Dagster's releases.
+    warnings.filterwarnings("ignore", message=".*dev_command.*superseded")
+    sys.argv = ["dagster", "dev", *sys.argv[1:]]
+    runpy.run_module("dagster", run_name="__main__")
+
+
+def _start_dagster_process(command: Sequence[str], **options: Any) -> Any:
+    """Starts one of Dagster's processes, with our web server in place of Dagster's."""
+    replacements = {"dagster_webserver": "kernel_pipeline.defs.web_server"}
+    return open_ipc_subprocess([replacements.get(word, word) for word in command], **options)
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)  # returns when the parent's end of the pipe closes
+    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(10)
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    _run_dagster_dev()

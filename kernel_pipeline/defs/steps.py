@@ -1,88 +1,74 @@
-"""The way to define an asset under a project's names, with its checks and its settings."""
+"""What every step shares: its options in the launchpad, and the decorator that defines an asset."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import dagster as dg
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from kernel_pipeline.common.config import Strict, checked
+from kernel_pipeline.common.config import checked
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.checks import CHECKS, is_shown_by_a_check
 from kernel_pipeline.defs.metadata import plain
-from kernel_pipeline.defs.project import Project
+from kernel_pipeline.defs.project import Project, plain_failures
 from kernel_pipeline.pipeline.stages import INGEST, Stage
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace.drop_index import read_drop_index
 from kernel_pipeline.workspace.registry import read_registry
 from kernel_pipeline.workspace.workspace import Workspace
 
-# The launchpad hides a setting whose default is null, so this stands for "not given".
-_EMPTY = ""
+# The launchpad hides a setting whose default is null, so this stands for "not set".
+_UNSET = ""
+Options = TypeVar("Options", bound=BaseModel)
 
 
-class Options(Strict):
-    """The settings of one step. Each needs a description and a default."""
+def config_schema(
+    options: type[BaseModel], descriptions: Mapping[str, str | None] | None = None
+) -> dict[str, dg.Field]:
+    """Builds a step's schema from a model's fields: all, or those in `descriptions`.
 
-    @classmethod
-    def read(cls, config: Mapping[str, Any]) -> Self:
-        given = {name: value for name, value in config.items() if value not in (_EMPTY, None)}
-        return checked(cls, given, "the launchpad")
-
-    def check(self, workspace: Workspace) -> None:
-        """Raises PipelineError for a value that this workspace has no use for."""
-
-
-def config_schema(options: type[Options], workspace: Workspace) -> dg.Field:
-    return dg.Field(_CheckedShape(options, workspace))
+    `dg.Config` will not do. It makes each string a StringSource, by which whoever fills in the
+    launchpad could read any environment variable of the server, and a number cannot be left empty.
+    """
+    fields = options.model_fields
+    if descriptions is None:
+        descriptions = {name: field.description for name, field in fields.items()}
+    return {name: _config_field(name, fields[name], text) for name, text in descriptions.items()}
 
 
-class _CheckedShape(dg.Shape):
-    """Dagster's schemas know only types. It calls `post_process` when a launch is asked for."""
-
-    def __new__(cls, *_: object) -> Self:
-        made = object.__new__(cls)  # Shape hands out one object for all that look alike
-        made._initialized = False
-        return made
-
-    def __init__(self, options: type[Options], workspace: Workspace) -> None:
-        super().__init__({name: _field(name, info) for name, info in options.model_fields.items()})
-        self.key += digest(options.__name__, str(workspace.root))
-        self._options = options
-        self._workspace = workspace
-
-    def post_process(self, value: Mapping[str, Any]) -> Mapping[str, Any]:
-        try:
-            self._options.read(value).check(self._workspace)
-        except PipelineError as error:
-            raise dg.DagsterInvalidConfigError(str(error), [], value) from None
-        return value
+def read_options(options: type[Options], config: Mapping[str, Any]) -> Options:
+    """Validates a step's config, of which Dagster has checked only the names and plain types."""
+    values = {name: value for name, value in config.items() if value not in (_UNSET, None)}
+    for name, value in values.items():
+        if options.model_fields[name].default == () and not isinstance(value, list):
+            values[name] = [value]  # as a flag that may be repeated, and is given once
+    return checked(options, values, "the launchpad")
 
 
-def _field(name: str, info: FieldInfo) -> dg.Field:
-    kind: Any = dg.Any  # a number may be empty, and Dagster has no union of the two
-    if info.annotation is bool:
+def _config_field(name: str, field: FieldInfo, description: str | None) -> dg.Field:
+    kind: Any = dg.Any  # a number or a list may be unset, and Dagster has no unions
+    if field.annotation is bool:
         kind = dg.Bool
-    elif get_origin(info.annotation) is Literal:
-        kind = dg.Enum(name, [dg.EnumValue(word) for word in get_args(info.annotation)])
-    elif info.annotation in (str, str | None):
-        kind = dg.Noneable(dg.String)  # a StringSource would show any variable of the server
-    default = _EMPTY if info.default is None else info.default
-    return dg.Field(kind, default, description=info.description)
+    elif get_origin(field.annotation) is Literal:
+        kind = dg.Enum(name, [dg.EnumValue(word) for word in get_args(field.annotation)])
+    elif field.annotation in (str, str | None):
+        kind = dg.Noneable(dg.String)
+    default = _UNSET if field.default in (None, ()) else field.default
+    return dg.Field(kind, default, description=description)
 
 
 @dataclass(frozen=True)
 class Step:
-    """What an asset's function is given."""
+    """The argument of an asset's function."""
 
     project: Project
     context: dg.AssetExecutionContext
     workspace: Workspace
     observer: Observer
-    config: Any
+    options: Any
 
     @property
     def partition(self) -> str:
@@ -94,7 +80,7 @@ class Step:
 
     @property
     def is_configured(self) -> bool:
-        """Tells whether whoever began the run gave this step any settings."""
+        """Whether the run's config has any options for this step."""
         steps: Any = self.context.run.run_config.get("ops") or {}
         return bool((steps.get(self.context.op_def.name) or {}).get("config"))
 
@@ -103,24 +89,23 @@ class Step:
 
 
 Compute = Callable[[Step], dg.MaterializeResult]
-DefineAsset = Callable[[Project], dg.AssetsDefinition]
 
 
 @dataclass(frozen=True)
 class asset:
-    """Like `dg.asset`, but gives a function that defines the asset under a project's names."""
+    """Like `dg.asset`, but returns a function that defines the asset under a project's names."""
 
     group: str
     kinds: set[str]
     stage: Stage | None = None
-    """The stage whose partitions it has."""
+    """The stage whose partitions the asset has."""
     deps: Sequence[str] = ()
     deps_on_all: Sequence[str] = ()
-    """Assets with other partitions. The store knows which feed which; Dagster needs the lineage."""
-    config: type[Options] | None = None
+    """Assets with other partitions, for the lineage. Only the ledger knows which feed which."""
+    options: type[BaseModel] | None = None
     code_version: int | None = None
 
-    def __call__(self, compute: Compute) -> DefineAsset:
+    def __call__(self, compute: Compute) -> Callable[[Project], dg.AssetsDefinition]:
         return lambda project: self._define(compute, project)
 
     def _define(self, compute: Compute, project: Project) -> dg.AssetsDefinition:
@@ -133,40 +118,49 @@ class asset:
             name=key.to_python_identifier(),
             specs=[self._spec(compute, project)],
             check_specs=[
-                dg.AssetCheckSpec(each.name, asset=key, description=each.description)
-                for each in checks
+                dg.AssetCheckSpec(check.name, asset=key, description=check.description)
+                for check in checks
             ],
+            config_schema=config_schema(self.options) if self.options else None,
             required_resource_keys={folder},
             can_subset=True,
         )
         def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
             workspace = getattr(context.resources, folder)
-            if key in context.selected_asset_keys:
-                config = self.config and self.config.read(context.op_execution_context.op_config)
-                observer = project.observer or Observer(context.log.warning)
-                step = Step(project, context, workspace, observer, config)
-                yield self._result(compute, step)
-            for check in checks:
-                is_selected = dg.AssetCheckKey(key, check.name) in context.selected_asset_check_keys
-                if is_selected and (result := check.evaluate(workspace)) is not None:
-                    yield result
+            with plain_failures():
+                if key in context.selected_asset_keys:
+                    yield self._result(compute, self._step(project, context, workspace))
+                for check in checks:
+                    if dg.AssetCheckKey(key, check.name) not in context.selected_asset_check_keys:
+                        continue
+                    if (result := check.evaluate(workspace)) is not None:
+                        yield result
 
-        return _with_config(materialize, self.config, project) if self.config else materialize
+        return materialize
 
     def _spec(self, compute: Compute, project: Project) -> dg.AssetSpec:
-        every = dg.AllPartitionMapping()
+        deps_on_all = [
+            dg.AssetDep(project.key(name), partition_mapping=dg.AllPartitionMapping())
+            for name in self.deps_on_all
+        ]
         return dg.AssetSpec(
             project.key(compute.__name__),
             description=inspect.getdoc(compute),
             group_name=project.name(self.group),
             kinds=self.kinds,
             partitions_def=project.partitions(self.stage) if self.stage else None,
-            deps=[
-                *map(project.key, self.deps),
-                *(dg.AssetDep(project.key(d), partition_mapping=every) for d in self.deps_on_all),
-            ],
+            deps=[*map(project.key, self.deps), *deps_on_all],
             code_version=str(self.code_version) if self.code_version else None,
         )
+
+    def _step(
+        self, project: Project, context: dg.AssetExecutionContext, workspace: Workspace
+    ) -> Step:
+        options = None
+        if self.options:
+            options = read_options(self.options, context.op_execution_context.op_config)
+        observer = project.observer or Observer(context.log.warning)
+        return Step(project, context, workspace, observer, options)
 
     def _result(self, compute: Compute, step: Step) -> dg.MaterializeResult:
         """Does the step. In a backfill, one model's trouble must not hold up the report on all."""
@@ -185,13 +179,3 @@ class asset:
                 step.context.log.error(str(error))
                 return dg.MaterializeResult(metadata={"nothing was done": plain(str(error))})
             raise
-
-
-def _with_config(
-    definition: dg.AssetsDefinition, options: type[Options], project: Project
-) -> dg.AssetsDefinition:
-    """Gives the asset's op its settings. `multi_asset` itself takes only a plain schema."""
-    schema: Any = config_schema(options, project.workspace)
-    op = definition.op.with_replaced_properties(definition.op.name, config_schema=schema)
-    parts: Any = definition.get_attributes_dict() | {"node_def": op}
-    return dg.AssetsDefinition.dagster_internal_init(**parts)

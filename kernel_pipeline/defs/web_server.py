@@ -30,7 +30,7 @@ _HOW_TO_GET_IN = (
 
 
 class OwnerOnly:
-    """ASGI middleware, for pages, queries and websockets alike."""
+    """ASGI middleware that admits only the token's holder, and only from the UI's pages."""
 
     def __init__(self, app: ASGIApp, token: str, hosts: Collection[str] = ()) -> None:
         """`hosts` are the names under which a proxy serves the UI."""
@@ -66,7 +66,7 @@ class OwnerOnly:
     def _refusal(self, request: HTTPConnection) -> Response | None:
         if _host_name(f"//{request.headers.get('host', '')}") not in {*_LOOPBACK, *self._hosts}:
             return _page(403, f"The UI is not served under this name. {HOSTS_VARIABLE} adds names.")
-        if not self._is_from_own_page(request):
+        if not self._is_same_origin(request):
             return _page(403, "The UI takes no request from another site's page.")
         if not self._has_token(request):
             return _page(401, _HOW_TO_GET_IN)
@@ -74,8 +74,8 @@ class OwnerOnly:
             return _page(403, "A mutation needs a POST.")
         return None
 
-    def _is_from_own_page(self, request: HTTPConnection) -> bool:
-        """Tells by the browser's own headers. It sends the cookie from any port of this host."""
+    def _is_same_origin(self, request: HTTPConnection) -> bool:
+        """Goes by the browser's headers, since it sends the cookie from any port of this host."""
         headers = request.headers
         if (origin := headers.get("origin")) is not None:
             is_same = origin.partition("://")[2].lower() == headers["host"].lower()
@@ -85,16 +85,16 @@ class OwnerOnly:
         return is_link or headers.get("sec-fetch-site", "none") in ("none", "same-origin")
 
     def _has_token(self, request: HTTPConnection) -> bool:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
         cookie = request.cookies.get(_cookie_name(request), "")
         return (
-            (scheme.lower() == "bearer" and self._is_token(given.strip()))
+            (scheme.lower() == "bearer" and self._is_token(token.strip()))
             or self._is_token(request.query_params.get("token"))
             or hmac.compare_digest(cookie.encode(), self._cookie.encode())
         )
 
-    def _is_token(self, given: str | None) -> bool:
-        return bool(given) and hmac.compare_digest(str(given).encode(), self._token)
+    def _is_token(self, token: str | None) -> bool:
+        return bool(token) and hmac.compare_digest(str(token).encode(), self._token)
 
 
 def _cookie_name(request: HTTPConnection) -> str:
@@ -116,8 +116,8 @@ def _is_mutation(request: HTTPConnection) -> bool:
         definitions = parse(request.query_params.get("query", "")).definitions
     except (GraphQLError, RecursionError):  # the server cannot parse it either
         return False
-    operations = (each for each in definitions if isinstance(each, OperationDefinitionNode))
-    return any(each.operation == OperationType.MUTATION for each in operations)
+    operations = (node for node in definitions if isinstance(node, OperationDefinitionNode))
+    return any(node.operation == OperationType.MUTATION for node in operations)
 
 
 def _page(status: int, text: str) -> Response:

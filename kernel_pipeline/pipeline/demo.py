@@ -1,4 +1,4 @@
-"""What the demo feeds the pipeline."""
+"""A first try of the product: the demo's timings, and the files that the how-tos start from."""
 
 import filecmp
 import os
@@ -6,13 +6,14 @@ import shutil
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from kernel_pipeline.common.config import shipped
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
-from kernel_pipeline.pipeline.sweeps.spec import SweepSpec
-from kernel_pipeline.pipeline.sweeps.sweep import run_sweep
+from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
+from kernel_pipeline.pipeline.sweeps.sweep import measure_plan
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.problems.synthetic import synthetic_problems
 from kernel_pipeline.runtime.errors import PipelineError
@@ -20,7 +21,6 @@ from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import inbox
 from kernel_pipeline.workspace.drop_index import read_drop_index
-from kernel_pipeline.workspace.status import ModelStatus, read_status
 from kernel_pipeline.workspace.workspace import Workspace
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -31,12 +31,11 @@ def add_examples(workspace: Workspace) -> list[Path]:
     return [inbox.add(workspace, path, Sidecar()) for path in sorted(EXAMPLES.glob("*.csv.gz"))]
 
 
-def models_fed_by(workspace: Workspace, files: Collection[str]) -> list[ModelStatus]:
-    """Gives the status of the models that these files of the inbox feed."""
+def keys_fed_by(workspace: Workspace, files: Collection[str]) -> set[str]:
+    """Returns the keys of the models that these files of the inbox feed."""
     index = read_drop_index(workspace)
     drops = (index.drops[index.files[name].drop] for name in files if name in index.files)
-    keys = {key for drop in drops for key in drop.valid_rows}
-    return [model for model in read_status(workspace).models if model.key in keys]
+    return {key for drop in drops for key in drop.valid_rows}
 
 
 def sweep_this_machine(workspace: Workspace, observer: Observer) -> Path:
@@ -55,18 +54,26 @@ def sweep_this_machine(workspace: Workspace, observer: Observer) -> Path:
 
 def _sweep_gemm(workspace: Workspace, family: str, device: Device, observer: Observer) -> Path:
     target = choose_target(workspace, family, "gemm")
-    drawn = synthetic_problems(target.op_type, on_host=device.is_host, count=_PROBLEMS)
-    spec = SweepSpec(target, device, target.kernels(device), [target.problem(p) for p in drawn])
+    sizes = synthetic_problems(target.op_type, on_host=device.is_host, count=_PROBLEMS)
+    problems = [target.problem(fields) for fields in sizes]
+    request = SweepRequest(family=family)
+    plan = SweepPlan.on_device(request, device, target.kernels(device), problems)
 
     def progress(work: Work, done: int, total: int) -> None:
         doing = f"{work.doing} {family} kernels for {device.name}"
         observer.progress(work._replace(doing=doing), done, total)
 
-    return run_sweep(workspace, spec, replace(observer, progress=progress)).drop
+    return measure_plan(workspace, plan, replace(observer, progress=progress)).drop
 
 
-def copy_examples(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Copies the examples that the folder lacks. Gives those, and the ones that differ there."""
+class CopiedExamples(NamedTuple):
+    copied: list[Path]
+    changed: list[Path]
+    """The files that were there already, and differ from the shipped ones."""
+
+
+def copy_examples(folder: Path) -> CopiedExamples:
+    """Copies the examples that the folder lacks."""
     origin = shipped("examples", name_in_wheel="how_to_examples")
     copied = []
     changed = []
@@ -80,4 +87,4 @@ def copy_examples(folder: Path) -> tuple[list[Path], list[Path]]:
             copied.append(target)
         elif not (target.is_file() and filecmp.cmp(path, target, shallow=False)):
             changed.append(target)
-    return copied, changed
+    return CopiedExamples(copied, changed)

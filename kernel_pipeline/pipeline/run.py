@@ -1,4 +1,4 @@
-"""What `run` does: adds files, does every stage that is due, and judges what came of it."""
+"""What `run` does: adds files, does every stage that is due, and collects the outcome."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -6,13 +6,27 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import SILENT, Observer, Warn
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.pipeline.ingestion import Look, look
+from kernel_pipeline.pipeline.ingestion import Look
+from kernel_pipeline.pipeline.notify import send_queued
+from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.replacing import Replacement, replace_namesakes
-from kernel_pipeline.pipeline.stages import INGEST, VALIDATE, Execute, each_stage, run_stage
+from kernel_pipeline.pipeline.scheduling import Due
+from kernel_pipeline.pipeline.stages import (
+    EXPORT,
+    INGEST,
+    REPORT,
+    TRAIN,
+    VALIDATE,
+    Execute,
+    Stage,
+    run_stage,
+    settled_files,
+)
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
 from kernel_pipeline.timings.companions import companion_of
 from kernel_pipeline.timings.folders import files_of
@@ -27,7 +41,7 @@ from kernel_pipeline.workspace.drop_index import (
     read_summary,
 )
 from kernel_pipeline.workspace.registry import Decision, read_registry
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.workspace.status import Status, read_status
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.validations import standing_validation
 from kernel_pipeline.workspace.workspace import Workspace
@@ -55,10 +69,12 @@ class RunResult:
     decisions: list[tuple[str, Decision]] = field(default_factory=list)
     quarantined: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    status: Status = field(init=False)
+    """The workspace after the last stage."""
 
     @property
     def succeeded(self) -> bool:
-        """Tells whether no file or version was refused, and no job or validation failed."""
+        """Whether no file or version was refused, and no job or validation failed."""
         return not (
             self.failures
             or any(file.refusal is not None for file in self.files)
@@ -68,16 +84,23 @@ class RunResult:
         )
 
 
+class AddedFiles(NamedTuple):
+    paths: list[Path]
+    """The copies in the inbox."""
+    errors: list[str]
+
+
 def add_files(
-    workspace: Workspace, files: list[Path], source: Sidecar, warn: Warn, *, replace: bool
-) -> tuple[list[Path], list[str]]:
-    """Copies files into the inbox. Gives where they lie, and why any could not be added."""
+    workspace: Workspace, files: list[Path], sidecar: Sidecar, warn: Warn, *, replace: bool
+) -> AddedFiles:
+    """Copies files and folders into the inbox. One that cannot be added holds up no other."""
     added = []
     errors = []
+    catalog = Catalog.load(workspace.settings)
     companions = {companion_of(path) for path in filter(os.path.isfile, files)}
 
     @contextmanager
-    def costing_only(path: Path) -> Iterator[None]:
+    def noting_errors(path: Path) -> Iterator[None]:
         try:
             yield
         except (PipelineError, OSError) as error:
@@ -85,12 +108,12 @@ def add_files(
             errors.append(as_one_line(cause if str(path) in cause else f"{path}: {cause}"))
 
     for path in files:
-        with costing_only(path):
-            for file, name, flags in files_of(path, source, Catalog.load(workspace.settings), warn):
+        with noting_errors(path):
+            for file, name, flags in files_of(path, sidecar, catalog, warn):
                 if not is_sidecar(name) and file not in companions:
-                    with costing_only(file):
+                    with noting_errors(file):
                         added.append(inbox.add(workspace, file, flags, name, overwrite=not replace))
-    return added, errors
+    return AddedFiles(added, errors)
 
 
 def bring_up_to_date(
@@ -101,42 +124,49 @@ def bring_up_to_date(
     *,
     validate: bool,
     replace: bool = False,
-    first_look: Look | None = None,
+    first_scan: Look | None = None,
     observer: Observer = SILENT,
 ) -> RunResult:
-    """Does every stage that is due, through `execute`, which gives a job's failure if any.
+    """Does every stage that is due through `execute`, whose result is a job's failure or None.
 
+    It also does the upkeep that a daemon would: it sends missed notices, and prunes.
     With `replace`, the files that were `added` take the place of those that they correct.
     """
+    send_queued(workspace, early=True)
     # A job may decide on another host, so decisions are read from the registry's log afterwards.
     decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
     result = RunResult()
-    skip = [] if validate else [VALIDATE]
-    first_look = first_look or look(workspace)
-    for done in each_stage(workspace, execute, skip=skip, look=first_look, observer=observer):
-        result.failures += filter(None, done.results)
-        if done.stage is INGEST:
-            taken = list(done.due)
-            if replace:
-                added, result.replacements = replace_namesakes(workspace, added)
-                again = run_stage(
-                    workspace, INGEST, execute, look=look(workspace), observer=observer
-                )
-                result.failures += filter(None, again.results)
-                taken += again.due
-            result.added = [inbox.name_of(workspace, path) for path in added]
-            index = _note_arrival(workspace, result.added)
-            names = dict.fromkeys([*result.added, *taken])
-            corrected = index.corrections()
-            result.files = [_file_result(workspace, index, name, corrected) for name in names]
-            on_ingested(result)
-        elif done.stage is VALIDATE:
-            verdicts = (standing_validation(workspace, *version) for version in done.due.items())
-            result.verdicts = [each for each in verdicts if each and each.status != "not_run"]
+
+    def run(stage: Stage, due: Due | None = None) -> Due:
+        stage_run = run_stage(workspace, stage, execute, due=due, observer=observer)
+        result.failures += filter(None, stage_run.results)
+        return stage_run.due
+
+    ingested = list(run(INGEST, settled_files(workspace, observer, first_scan)))
+    if replace:
+        added, result.replacements = replace_namesakes(workspace, added)
+        ingested += run(INGEST, settled_files(workspace, observer))
+    result.added = [inbox.name_of(workspace, path) for path in added]
+    index = _note_arrival(workspace, result.added)
+    corrections = index.corrections()
+    for name in dict.fromkeys([*result.added, *ingested]):
+        result.files.append(_file_result(workspace, index, name, corrections))
+    on_ingested(result)
+
+    run(TRAIN)
+    if validate:
+        for key, version in run(VALIDATE).items():
+            verdict = standing_validation(workspace, key, version)
+            if verdict and verdict.status != "not_run":
+                result.verdicts.append(verdict)
+    run(EXPORT)
+    run(REPORT)
+    prune(workspace)
+
     for key, entry in read_registry(workspace).items():
-        result.decisions += [(key, each) for each in entry.decisions[decided.get(key, 0) :]]
-    drops = read_status(workspace).drops
-    result.quarantined = [drop.path for drop in drops if drop.status == "quarantined"]
+        result.decisions += [(key, decision) for decision in entry.decisions[decided.get(key, 0) :]]
+    result.status = read_status(workspace)
+    result.quarantined = [drop.path for drop in result.status.drops if drop.status == "quarantined"]
     return result
 
 
@@ -157,10 +187,10 @@ def _note_arrival(workspace: Workspace, names: list[str]) -> DropIndex:
 
 
 def _file_result(
-    workspace: Workspace, index: DropIndex, name: str, corrected: dict[str, str]
+    workspace: Workspace, index: DropIndex, name: str, corrections: dict[str, str]
 ) -> FileResult:
     if unread := index.unread.get(name):
-        # One that is tried again is told of with the job that it failed.
+        # One that is tried again is reported with the job that it failed.
         return FileResult(name, refusal=None if unread.try_again else unread.reason)
     if name not in index.files or index.files[name].is_replaced:
         return FileResult(name)
@@ -170,5 +200,5 @@ def _file_result(
         return FileResult(name, refusal=str(result.reason))
     if result.name != name:
         return FileResult(name, same_as=result.name)
-    corrects = [index.drops[old].name for old, new in corrected.items() if new == drop]
+    corrects = [index.drops[old].name for old, new in corrections.items() if new == drop]
     return FileResult(name, summary=read_summary(workspace, drop), corrects=corrects)

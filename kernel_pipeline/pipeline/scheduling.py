@@ -1,10 +1,19 @@
-"""Which model keys wait for which, and which may be worked on side by side."""
+"""Which work is due in each stage, and which of it may run side by side.
+
+Sensors ask every few seconds, so nothing here imports a heavy library.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from kernel_pipeline.common.settings import AUTOMATIC, TrainingSettings
 from kernel_pipeline.pipeline.inputs import all_inputs
+from kernel_pipeline.pipeline.validation.readiness import (
+    can_run_now,
+    due_again,
+    due_for_age,
+    unvalidated,
+)
 from kernel_pipeline.runtime.model_key import op_and_family
 from kernel_pipeline.workspace.drop_index import drop_index_path, read_drop_index
 from kernel_pipeline.workspace.exports import is_current, wanted_stamp
@@ -16,52 +25,9 @@ from kernel_pipeline.workspace.workspace import Workspace
 _MOST_PAIRS = 5000
 _TIMES_LARGER = 2
 _ROWS_FOR_ALL_MEMORY = 1_000_000
-Due = dict[str, Any]
-"""By partition, a stamp that identifies the work. For `ingest` it is by file, not yet by batch."""
 
-
-def is_worth_trying(settings: TrainingSettings, source: str, theirs: int, ours: int) -> bool:
-    """Tells whether to try starting from a related model, given how many pairs each has."""
-    if settings.start_from == AUTOMATIC:
-        return ours <= _MOST_PAIRS and theirs >= _TIMES_LARGER * ours
-    return settings.start_from is not None and bool(keys_with(settings.start_from, [source]))
-
-
-def awaited_sources(workspace: Workspace, keys: Collection[str]) -> dict[str, set[str]]:
-    """Gives, for each of these keys, those among them that it may start from, and so waits for."""
-    if len(keys) < 2:
-        return {}
-    settings = workspace.settings.training
-    rows = _rows(workspace, keys)
-
-    def precedes(first: str, then: str) -> bool:
-        is_wanted = is_worth_trying(settings, first, rows[first], rows[then])
-        is_mutual = is_worth_trying(settings, then, rows[then], rows[first])
-        return is_wanted and (not is_mutual or (rows[first], first) > (rows[then], then))
-
-    return {
-        key: {o for o in keys if op_and_family(o) == op_and_family(key) and precedes(o, key)}
-        for key in keys
-    }
-
-
-def waves(
-    workspace: Workspace, keys: Collection[str], awaited: Mapping[str, set[str]]
-) -> list[list[str]]:
-    """Groups the keys, so that each group can run side by side once those before it are done."""
-    rows = _rows(workspace, keys)
-    left = sorted(keys, key=lambda key: -rows[key])  # the longest first, so that all end together
-    found = []
-    while left:
-        ready = [key for key in left if awaited.get(key, set()).isdisjoint(left)]
-        found.append(ready[:1] if rows[ready[0]] > _ROWS_FOR_ALL_MEMORY else ready)
-        left = [key for key in left if key not in found[-1]]
-    return found
-
-
-def _rows(workspace: Workspace, keys: Collection[str]) -> dict[str, int]:
-    feeding = read_drop_index(workspace).feeding()
-    return {k: sum(drop.valid_rows[k] for drop in feeding.get(k, {}).values()) for k in keys}
+Due = Mapping[str, Any]
+"""Maps each due model key or inbox name to a value that changes when its work does."""
 
 
 def stale_models(workspace: Workspace) -> dict[str, str]:
@@ -73,8 +39,13 @@ def stale_models(workspace: Workspace) -> dict[str, str]:
     }
 
 
+def due_validations(workspace: Workspace) -> dict[str, int]:
+    """Finds, by key, the version that is new, could not be validated before, or was long ago."""
+    return due_for_age(workspace) | due_again(workspace, back_off=False) | unvalidated(workspace)
+
+
 def unpublished(workspace: Workspace) -> dict[str, str]:
-    """Finds, by key, the stamp that its exports should have and do not."""
+    """Finds the keys whose exports are out of date, each with the digest of their inputs."""
     return {
         key: wanted_stamp(workspace, entry)
         for key, entry in read_registry(workspace).items()
@@ -83,7 +54,65 @@ def unpublished(workspace: Workspace) -> dict[str, str]:
 
 
 def stale_report(workspace: Workspace) -> dict[str, str]:
-    """Finds the stamp that the report should have and does not. An unused workspace needs none."""
-    stamp = report_stamp(workspace)
-    is_wanted = report_path(workspace).exists() or drop_index_path(workspace).exists()
-    return {"": stamp} if is_wanted and not has_stamp(workspace, stamp) else {}
+    """Returns the report's inputs digest under the key "", if the report is out of date."""
+    if not (report_path(workspace).exists() or drop_index_path(workspace).exists()):
+        return {}  # an unused workspace needs no report
+    inputs_digest = report_stamp(workspace)
+    return {} if has_stamp(workspace, inputs_digest) else {"": inputs_digest}
+
+
+def training_waves(workspace: Workspace, due: Due) -> list[list[str]]:
+    """Puts each model after those that it may start from."""
+    return waves(workspace, due, awaited_sources(workspace, due))
+
+
+def validation_waves(workspace: Workspace, due: Due) -> list[list[str]]:
+    """Gives each validation that can run a wave to itself: other work would disturb its timings."""
+    timed = can_run_now(workspace, dict(due)) if len(due) > 1 else due
+    return [[key] for key in timed] + waves(workspace, [key for key in due if key not in timed])
+
+
+def waves(
+    workspace: Workspace, keys: Collection[str], awaited: Mapping[str, set[str]] | None = None
+) -> list[list[str]]:
+    """Groups the keys, so that each group can run side by side once those before it are done."""
+    awaited = awaited or {}
+    rows = _valid_rows(workspace, keys)
+    left = sorted(keys, key=lambda key: -rows[key])  # the longest first, so that all end together
+    groups = []
+    while left:
+        ready = [key for key in left if awaited.get(key, set()).isdisjoint(left)]
+        groups.append(ready[:1] if rows[ready[0]] > _ROWS_FOR_ALL_MEMORY else ready)
+        left = [key for key in left if key not in groups[-1]]
+    return groups
+
+
+def awaited_sources(workspace: Workspace, keys: Collection[str]) -> dict[str, set[str]]:
+    """Maps each key to the others among `keys` that it may start from, and so waits for."""
+    if len(keys) < 2:
+        return {}
+    settings = workspace.settings.training
+    rows = _valid_rows(workspace, keys)
+
+    def precedes(source: str, key: str) -> bool:
+        if op_and_family(source) != op_and_family(key):
+            return False
+        is_wanted = is_worth_trying(settings, source, rows[source], rows[key])
+        is_mutual = is_worth_trying(settings, key, rows[key], rows[source])
+        return is_wanted and (not is_mutual or (rows[source], source) > (rows[key], key))
+
+    return {key: {source for source in keys if precedes(source, key)} for key in keys}
+
+
+def is_worth_trying(settings: TrainingSettings, source: str, source_pairs: int, pairs: int) -> bool:
+    """Whether a model with `pairs` timings should try to start from the related model `source`."""
+    if settings.start_from == AUTOMATIC:
+        return pairs <= _MOST_PAIRS and source_pairs >= _TIMES_LARGER * pairs
+    return settings.start_from is not None and bool(keys_with(settings.start_from, [source]))
+
+
+def _valid_rows(workspace: Workspace, keys: Collection[str]) -> dict[str, int]:
+    feeding = read_drop_index(workspace).feeding()
+    return {
+        key: sum(drop.valid_rows[key] for drop in feeding.get(key, {}).values()) for key in keys
+    }

@@ -1,4 +1,4 @@
-"""Dagster's Celery executor, with each validation sent to a host that has its device."""
+"""Dagster's Celery executor, with steps routed by device and sent again if their worker dies."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from dagster_celery.executor import CeleryExecutor, _submit_task
 
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.defs.project import PARTITION_TAG
+from kernel_pipeline.defs.project import PARTITION_TAG, plain_failures
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.workspace.drop_index import read_drop_index
 from kernel_pipeline.workspace.leases import (
@@ -33,7 +33,7 @@ def celery_settings(workspace: Workspace) -> dict[str, Any]:
     return {
         "broker_url": url,
         "result_backend": url,
-        # A worker takes no task before it is free, and a lost one is sent again by Watched alone.
+        # A worker takes no task before it is free, and only RetriedTask sends a lost one again.
         "worker_prefetch_multiplier": 1,
         "task_acks_late": True,
         "broker_transport_options": {"visibility_timeout": _NEVER},
@@ -46,7 +46,7 @@ def cancellation_path(workspace: Workspace, task_id: str) -> Path:
 
 
 class RetriedTask:
-    """A Celery result. Celery itself would wait for ever on a dead worker or an unserved queue."""
+    """Stands for a Celery result, which would wait for ever on a dead or missing worker."""
 
     _result: AsyncResult
     _device: str | None
@@ -57,7 +57,7 @@ class RetriedTask:
         """Sends the task. If no host has `device`, a CPU worker takes it and reports the lack."""
         self._workspace = workspace
         self._submit = submit
-        self._wanted = device
+        self._wanted_device = device
         self._wait_seconds = workspace.settings.cluster.worker_wait_seconds
         self._attempts = 0
         self._error = ""
@@ -100,12 +100,14 @@ class RetriedTask:
         if self._attempts > self._workspace.settings.schedule.attempts:
             self._error = f"its worker was lost {counted(self._attempts - 1, 'time')}"
             return
-        self._device = self._wanted if is_served(self._workspace, self._wanted) else None
+        self._device = (
+            self._wanted_device if is_served(self._workspace, self._wanted_device) else None
+        )
         self._result = self._submit(queue_for(self._workspace, self._device))
 
 
 class RoutingExecutor(CeleryExecutor):
-    """Chooses a step's queue by its partition. Dagster's own goes by tags, which cannot."""
+    """Chooses a step's queue by its partition. Dagster's executor can go only by tags."""
 
     def __init__(self, workspace: Workspace) -> None:
         url = workspace.settings.cluster.broker_url
@@ -113,18 +115,18 @@ class RoutingExecutor(CeleryExecutor):
         self._workspace = workspace
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
-        with hold_lease(self._workspace, plan_context.run_id):
+        with plain_failures(), hold_lease(self._workspace, plan_context.run_id):
             yield from core_celery_execution_loop(plan_context, execution_plan, self._submit)
 
     def _submit(
-        self, app: Any, context: Any, step: Any, _: str, priority: int, known: Any
+        self, app: Any, context: Any, step: Any, _: str, priority: int, known_state: Any
     ) -> RetriedTask:
         partition = context.dagster_run.tags.get(PARTITION_TAG, "")
         key = read_drop_index(self._workspace).keys.get(partition)
         device = key.device if key and step.key.endswith("hardware_validation") else None
 
         def send(queue: str) -> Any:
-            return _submit_task(app, context, step, queue, priority, known)
+            return _submit_task(app, context, step, queue, priority, known_state)
 
         return RetriedTask(self._workspace, send, device)
 
