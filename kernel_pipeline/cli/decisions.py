@@ -14,21 +14,23 @@ from kernel_pipeline.pipeline import NO_REASON
 if TYPE_CHECKING:
     from kernel_pipeline.workspace.registry import Decision
 
-Named = Annotated[str | None, typer.Argument(metavar="[VERSION]", help="The same as --version.")]
-Reason = Annotated[str, typer.Option("--reason", help="It is recorded with the decision.")]
-Pin = Annotated[
+VersionArgument = Annotated[
+    str | None, typer.Argument(metavar="[VERSION]", help="The same as --version.")
+]
+ReasonOption = Annotated[str, typer.Option("--reason", help="It is recorded with the decision.")]
+PinOption = Annotated[
     bool, typer.Option("--pin", help="Keep it in service until the next promote or rollback.")
 ]
 
 
 def promote(
-    named: Named = None,
+    version_argument: VersionArgument = None,
     model: o.ModelOption = None,
     version: Annotated[
         str | None, typer.Option(metavar="N", help="By default, the newest.")
     ] = None,
-    reason: Reason = NO_REASON,
-    pin: Pin = False,
+    reason: ReasonOption = NO_REASON,
+    pin: PinOption = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Put a version in service, whatever the gate said.
@@ -37,30 +39,30 @@ def promote(
     """
     from kernel_pipeline.pipeline.promotion import promote
 
-    _move(promote, workspace, model, version or named, reason, pin)
+    _change_served_version(promote, workspace, model, version or version_argument, reason, pin)
 
 
 def rollback(
-    named: Named = None,
+    version_argument: VersionArgument = None,
     model: o.ModelOption = None,
     version: Annotated[
         str | None, typer.Option(metavar="N", help="By default, the one that served before.")
     ] = None,
-    reason: Reason = NO_REASON,
-    pin: Pin = False,
+    reason: ReasonOption = NO_REASON,
+    pin: PinOption = False,
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Put an earlier version back in service."""
     from kernel_pipeline.pipeline.promotion import roll_back
 
-    _move(roll_back, workspace, model, version or named, reason, pin)
+    _change_served_version(roll_back, workspace, model, version or version_argument, reason, pin)
 
 
 def release(
     drop: Annotated[
         str, typer.Argument(metavar="DROP", help="Its name or id, as `status` gives it.")
     ],
-    reason: Reason = NO_REASON,
+    reason: ReasonOption = NO_REASON,
     workspace: o.WorkspaceOption = None,
 ) -> None:
     """Free a file from quarantine, so that the next training uses it."""
@@ -71,8 +73,8 @@ def release(
         show(f"{drop} feeds {key} again; `kernel-pipeline run`, or the sensor, retrains it")
 
 
-def _move(
-    move: Callable[..., "Decision"],
+def _change_served_version(
+    decide: Callable[..., "Decision"],
     folder: Path | None,
     model: str | None,
     version: str | None,
@@ -89,8 +91,8 @@ def _move(
 
     workspace = Workspace.at(folder)
     key = one_key(workspace, model)
-    how = {"number": o.version_number(version), "reason": reason, "pin": pin}
+    options = {"number": o.version_number(version), "reason": reason, "pin": pin}
     with observing("bringing the exports in step"):
-        published = change_champion(workspace, key, move, announce, warn, **how)
+        published = change_champion(workspace, key, decide, announce, warn, **options)
     if published and published.files:
         show(f"{exports_folder(workspace, key)} now holds version {published.version}")

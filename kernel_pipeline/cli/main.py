@@ -85,8 +85,8 @@ for commands in JOBS.values():
         app.command(cls=StrictCommand, epilog=_epilog(examples), context_settings=settings)(command)
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+def _show_version(is_requested: bool) -> None:
+    if is_requested:
         from importlib.metadata import version
 
         print(version("kernel-pipeline"))

@@ -112,10 +112,10 @@ def catch_up(
     **options: Any,
 ) -> "RunResult":
     """Brings the workspace up to date by Dagster's jobs. With nothing due, it loads no Dagster."""
-    from kernel_pipeline.pipeline.ingestion import look
+    from kernel_pipeline.pipeline.ingestion import scan_inbox
     from kernel_pipeline.pipeline.run import bring_up_to_date
 
-    first_scan = look(workspace)
+    first_scan = scan_inbox(workspace)
     if first_scan.marks:  # files must hold still for a moment, which passes while Dagster loads
         _launcher_module()
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import SILENT, Observer, Warn
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.pipeline.ingestion import Look
+from kernel_pipeline.pipeline.ingestion import InboxScan
 from kernel_pipeline.pipeline.notify import send_queued
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.replacing import Replacement, replace_namesakes
@@ -124,7 +124,7 @@ def bring_up_to_date(
     *,
     validate: bool,
     replace: bool = False,
-    first_scan: Look | None = None,
+    first_scan: InboxScan | None = None,
     observer: Observer = SILENT,
 ) -> RunResult:
     """Does every stage that is due through `execute`, whose result is a job's failure or None.

@@ -46,16 +46,16 @@ class Stage:
 
 
 def settled_files(
-    workspace: Workspace, observer: Observer, first_scan: ingestion.Look | None = None
+    workspace: Workspace, observer: Observer, first_scan: ingestion.InboxScan | None = None
 ) -> dict[str, str]:
     """Finds the inbox files that wait, once they have stopped growing."""
     with observer.doing("waiting for the files to stop changing"):
-        return ingestion.wait_until_still(workspace, first_scan or ingestion.look(workspace))
+        return ingestion.wait_until_still(workspace, first_scan or ingestion.scan_inbox(workspace))
 
 
 def ingest_files(
     workspace: Workspace, names: Collection[str], observer: Observer
-) -> ingestion.Ingested:
+) -> ingestion.IngestedBatch:
     ingestion.receive(workspace, names, observer)
     return ingestion.ingest(workspace, names, observer)
 

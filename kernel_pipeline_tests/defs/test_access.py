@@ -1,4 +1,4 @@
-"""The UI's door: each rule on its own, and then the real server in a real browser."""
+"""Access to the UI: each rule alone, and then the real server in a real browser."""
 
 import json
 import re
@@ -26,8 +26,8 @@ LAUNCH = """mutation { launchRun(executionParams: {selector: {jobName: "update_a
     repositoryLocationName: "kernel_pipeline.definitions"}}) { __typename } }"""
 
 
-def knock(query=None, kind="http", method="GET", **headers):
-    """Gives the status of one request, and its answer's headers. A closed websocket is 403."""
+def send_request(query=None, kind="http", method="GET", **headers):
+    """Returns the status of one request, and its answer's headers. A closed websocket is 403."""
     headers = {"host": "127.0.0.1:3000"} | {n.replace("_", "-"): v for n, v in headers.items()}
     scope = {"type": kind, "path": "/graphql", "query_string": urlencode(query or {}).encode()}
     scope["headers"] = [(name.encode(), value.encode()) for name, value in headers.items()]
@@ -42,7 +42,7 @@ def knock(query=None, kind="http", method="GET", **headers):
 
 
 @pytest.mark.parametrize(
-    ("asked", "status"),
+    ("request_parts", "status"),
     [
         ({}, 401),
         ({"authorization": "Bearer other"}, 401),
@@ -65,21 +65,21 @@ def knock(query=None, kind="http", method="GET", **headers):
         (OWNER | {"kind": "websocket", "origin": "http://127.0.0.1:3001"}, 403),
     ],
 )
-def test_who_gets_in(asked, status):
-    assert knock(**asked)[0] == status
+def test_who_gets_in(request_parts, status):
+    assert send_request(**request_parts)[0] == status
 
 
 def test_the_address_sets_a_cookie_that_does_not_give_the_token_away():
-    status, headers = knock({"token": "secret"}, accept="text/html")
+    status, headers = send_request({"token": "secret"}, accept="text/html")
     assert (status, headers[b"location"]) == (303, b"/graphql")
     cookie = headers[b"set-cookie"].decode()
     assert "HttpOnly" in cookie and "secret" not in cookie
-    assert knock(cookie=cookie.partition(";")[0])[0] == 200
+    assert send_request(cookie=cookie.partition(";")[0])[0] == 200
 
 
 @pytest.fixture
 def address(workspace, tmp_path, monkeypatch):
-    """Starts the UI, and gives the address that it prints."""
+    """Starts the UI, and yields the address that it prints."""
     monkeypatch.setenv("PRIVATE", "do-not-echo")
     terminal = tmp_path / "terminal"
     command = [sys.executable, "-m", "kernel_pipeline", "ui", "--port", str(free_port())]
@@ -116,6 +116,7 @@ Promise.all([
 """
 
 
+@pytest.mark.slow
 def test_the_owner_gets_in_by_the_printed_address_and_another_page_does_not(
     workspace, browser, address, other_site
 ):

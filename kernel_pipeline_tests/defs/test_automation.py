@@ -1,3 +1,8 @@
+"""The sensors, the schedules, and the jobs that `run` and `validate` start."""
+
+import os
+import subprocess
+import sys
 from functools import partial
 
 import dagster as dg
@@ -10,7 +15,7 @@ from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.ingestion import debounce
 from kernel_pipeline.pipeline.inputs import TRAINING_VERSION
-from kernel_pipeline.pipeline.stages import INGEST, TRAIN, VALIDATE, run_stage
+from kernel_pipeline.pipeline.stages import INGEST, REPORT, TRAIN, VALIDATE, run_stage, run_until
 from kernel_pipeline.pipeline.validation.dispatch import validate_on_request
 from kernel_pipeline_tests.support import (
     KEY,
@@ -22,13 +27,8 @@ from kernel_pipeline_tests.support import (
     scrambled,
     tick,
     timings,
+    train_versions,
 )
-
-
-@pytest.fixture
-def instance():
-    with dg.instance_for_test() as made:
-        yield made
 
 
 def latest_check(instance, asset, name):
@@ -57,7 +57,7 @@ def test_a_file_that_grew_since_an_early_look_must_hold_still_again(workspace, m
     waits = []
     monkeypatch.setattr(ingestion.time, "sleep", waits.append)
     drop(workspace, "a.csv", timings(2))
-    early = ingestion.look(workspace)
+    early = ingestion.scan_inbox(workspace)
     early = early._replace(time=early.time - 50)
     assert ingestion.wait_until_still(workspace, early) == early.marks
     assert waits == [0]
@@ -66,13 +66,50 @@ def test_a_file_that_grew_since_an_early_look_must_hold_still_again(workspace, m
     assert waits[1:] == [0, pytest.approx(50, abs=10)]
 
 
+def test_a_run_takes_a_thousand_files_that_the_sensor_names_and_no_later_one(workspace, instance):
+    configure(workspace, ingest={"settle_seconds": 0})
+    first = drop(workspace, "0.csv", timings(2))
+    for number in range(1, 1000):
+        first.with_name(f"{number}.csv").hardlink_to(first)
+    definitions = build_definitions()
+    cursor = tick(definitions, "inbox_sensor", instance).cursor
+    (request,) = tick(definitions, "inbox_sensor", instance, cursor).run_requests
+    drop(workspace, "late.csv", timings(2, seed=1))
+    instance.add_dynamic_partitions("batch", ["latest"])
+    job = definitions.resolve_job_def("ingest")
+    job.execute_in_process(request.run_config, instance, "latest")
+    assert latest_materialization(instance, "raw").metadata["files"].value == 1000
+    assert list(ingestion.waiting(workspace)) == ["mi300x/late.csv"]
+
+    job.execute_in_process(instance=instance, partition_key="latest")
+    assert latest_materialization(instance, "raw").metadata["files"].value == 1
+    assert not ingestion.waiting(workspace)
+
+
+def test_a_run_with_nothing_due_imports_no_dagster_and_still_prunes(served):
+    abandoned = served.build_cache / "cpu" / "old.so"
+    abandoned.parent.mkdir(parents=True, exist_ok=True)
+    abandoned.touch()
+    os.utime(abandoned, (0, 0))
+    run_until(served, REPORT)
+    command = [sys.executable, "-X", "importtime", "-m", "kernel_pipeline", "run"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    modules = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "kernel_pipeline.pipeline.stages" in modules
+    assert "dagster" not in modules
+    assert KEY in result.stdout
+    assert not abandoned.exists()
+
+
 def test_the_night_skips_what_has_not_changed(workspace):
     schedule = build_definitions().resolve_schedule_def("nightly_training")
 
     def night():
         with dg.instance_for_test() as instance:
-            found = schedule(dg.build_schedule_context(instance))
-        return [] if isinstance(found, dg.SkipReason) else [each.partition_key for each in found]
+            requests = schedule(dg.build_schedule_context(instance))
+        if isinstance(requests, dg.SkipReason):
+            return []
+        return [request.partition_key for request in requests]
 
     drop(workspace, "a.csv", timings(10))
     ingest(workspace)
@@ -117,13 +154,13 @@ def test_a_sensor_asks_again_for_work_that_is_still_due(
     ingest(workspace)
     definitions = build_definitions()
     job = definitions.resolve_job_def("train")
-    asked = []
+    counts = []
     for _ in expected:
         requests = tick(definitions, "training_sensor", instance).run_requests
-        asked.append(len(requests))
+        counts.append(len(requests))
         for request in requests:
             instance.create_run_for_job(job, tags=request.tags, status=dg.DagsterRunStatus[ending])
-    assert asked == expected
+    assert counts == expected
 
 
 def test_each_sensor_waits_for_the_stages_before_it(workspace, instance):
@@ -140,7 +177,7 @@ def test_each_sensor_waits_for_the_stages_before_it(workspace, instance):
         instance.delete_run(run.run_id)
         return asking
 
-    assert asking_while("ingest", "a batch") == ["validation"]
+    assert asking_while("ingest", "latest") == ["validation"]
     assert asking_while("train", KEY) == []
     assert asking_while("train", "another key") == ["training", "validation"]
     assert call("validate").code == 0
@@ -148,9 +185,8 @@ def test_each_sensor_waits_for_the_stages_before_it(workspace, instance):
     assert asking_while("validate", "another key") == ["training", "export"]
 
 
-def test_a_refusal_is_a_failed_check_and_the_training_set_leaves_it_out(workspace):
-    drop(workspace, "a.csv", timings())
-    catch_up(workspace)
+def test_a_refusal_is_a_failed_check_and_the_training_set_leaves_it_out(workspace, stored):
+    stored(train_versions)
     drop(workspace, "bad.csv", scrambled(timings(seed=1)))
     drop(workspace, "good.csv", timings(10, seed=2))
     (workspace.inbox / "broken.csv").touch()
@@ -165,7 +201,7 @@ def test_a_refusal_is_a_failed_check_and_the_training_set_leaves_it_out(workspac
     assert "broken.csv: the file is empty" in accepted.description
     assert not promotion.passed
     assert "bad.csv" in promotion.description
-    assert [row.data["file"] for row in drops.records] == ["mi300x/a.csv", "mi300x/good.csv"]
+    assert [row.data["file"] for row in drops.records] == ["mi300x/night1.csv", "mi300x/good.csv"]
     assert model.metadata["version"].value == 2
     assert model.tags["dagster/code_version"] == str(TRAINING_VERSION)
 
@@ -183,10 +219,10 @@ def test_a_local_validation_shows_in_dagster_and_needs_no_history(workspace):
     assert "not run: mi100 is not attached" in shown.metadata["verdict"].value
 
     (workspace.root / "dagster" / "history" / "runs.db").write_text("not a database" * 99)
-    done = call("validate")
-    assert done.code == 0
-    assert "not_run: mi100 is not attached" in done.out
-    assert "warning: the verdict is stored" in done.err
+    result = call("validate")
+    assert result.code == 0
+    assert "not_run: mi100 is not attached" in result.out
+    assert "warning: the verdict is stored" in result.err
     assert len(list((workspace.root / "validations").rglob("*.json"))) == 2
 
 
@@ -197,8 +233,8 @@ def test_a_job_takes_the_options_of_validate(workspace):
     announced = []
     with open_launcher(workspace, Observer()) as launcher:
         run_job = partial(launcher.execute, VALIDATE, key)
-        found = validate_on_request(
+        validation = validate_on_request(
             workspace, key, Observer(), announced.append, run_job, sample="fresh", problems=2
         )
-    assert found.sample == "fresh"
-    assert [each.validation for each in announced] == [found]
+    assert validation.sample == "fresh"
+    assert [outcome.validation for outcome in announced] == [validation]

@@ -11,7 +11,7 @@ import dagster as dg
 import pytest
 
 from kernel_pipeline import PipelineError
-from kernel_pipeline.workspace.leases import hold_lease
+from kernel_pipeline.workspace.leases import hold_lease, is_served
 from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline_tests.support import call, configure, drop, free_port, timings, wait_for
 
@@ -84,30 +84,18 @@ def cluster(workspace, scratch, start):
     )
 
 
+@pytest.mark.slow
 def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
     cluster, start, tmp_path, mi300x, monkeypatch
 ):
-    from kernel_pipeline.workspace.leases import is_served
-
     measurer = start(*CLI, "worker", "--devices-only")
     monkeypatch.setenv("STAND_IN_CARDS", "0")
     doomed = start(*CLI, "worker", "--cpu-only")
     wait_for(lambda: is_served(cluster, "mi300x") and is_served(cluster, None))
 
     (tmp_path / "p.csv").write_text("m,n,k\n" + "".join(f"{m},24,40\n" for m in range(1, 9)))
-    swept = call(
-        "sweep",
-        "--family",
-        "triton",
-        "--op",
-        "gemm",
-        "--device",
-        "mi300x",
-        "--limit",
-        1,
-        "--problems",
-        tmp_path / "p.csv",
-    )
+    flags = ["--family", "triton", "--op", "gemm", "--device", "mi300x", "--limit", 1]
+    swept = call("sweep", *flags, "--problems", tmp_path / "p.csv")
     assert swept.code == 0
     assert Path(swept.out.strip()).parent.name == "mi300x"
     (families := cluster.root / "assets_config" / "families").mkdir()
@@ -115,25 +103,15 @@ def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
         "{op: own, runs_on: gpu, problem: {size: [1, 2], mode: up}, parameters: {FAST: [true]},"
         " run: [echo, '{mode} {size}{FAST} us'], time_pattern: 'up ([0-9]+)', time_unit: us}"
     )
-    own = Path(call("sweep", "--family", "own", "--device", "mi300x").out.strip())
-    assert "own:FAST=true,2,up,0.021," in own.read_text()
-    own.unlink()
+    echoed = Path(call("sweep", "--family", "own", "--device", "mi300x").out.strip())
+    assert "own:FAST=true,2,up,0.021," in echoed.read_text()
+    echoed.unlink()
     drop(cluster, "elsewhere.csv", timings(10), device="mi100")
 
     with cluster.lock("intake"):  # holds the first step up, so the kill lands in the middle of it
         run = start(*CLI, "run")
-        wait_for(
-            lambda: (
-                len(
-                    list(
-                        (cluster.root / "running").glob(
-                            "????????-????-????-????-????????????.????????"
-                        )
-                    )
-                )
-                >= 3
-            )
-        )
+        leases = "????????-????-????-????-????????????.????????"
+        wait_for(lambda: len(list((cluster.root / "running").glob(leases))) >= 3)
         doomed.kill()
         trainer = start(*CLI, "worker", "--cpu-only")
     assert run.wait(300) == 0
@@ -144,10 +122,10 @@ def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
     ]
     places = {}
     with dg.DagsterInstance.from_config(str(cluster.dagster_home())) as instance:
-        for each in instance.get_runs():
-            for entry in instance.all_logs(each.run_id, dg.DagsterEventType.ENGINE_EVENT):
+        for recorded in instance.get_runs():
+            for entry in instance.all_logs(recorded.run_id, dg.DagsterEventType.ENGINE_EVENT):
                 if worker := entry.dagster_event.engine_event_data.metadata.get("Celery worker"):
-                    on_card = ".mi300x." in each.tags.get("dagster/partition", "")
+                    on_card = ".mi300x." in recorded.tags.get("dagster/partition", "")
                     places.setdefault(int(worker.value.split("@")[0].split("-")[1]), set()).add(
                         (entry.step_key, on_card)
                     )
@@ -162,6 +140,7 @@ def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
     assert not list((cluster.root / "dagster").rglob("*.db"))
 
 
+@pytest.mark.slow
 def test_a_late_worker_runs_no_task_that_was_given_up(workspace, start, tmp_path):
     pytest.importorskip("dagster_celery")
     if not shutil.which("redis-server"):

@@ -28,6 +28,7 @@ from kernel_pipeline_tests.support import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(workspace, tmp_path):
     configure(
@@ -77,7 +78,7 @@ def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(wo
     assert [
         (model.version, model.problems, model.validation.problems) for model in status.models
     ] == [(1, 80, 4)]
-    assert [each.status for each in status.drops] == ["ingested", "ingested", "refused"]
+    assert [file.status for file in status.drops] == ["ingested", "ingested", "refused"]
     assert (workspace.inbox / "cpu" / "broken.csv").exists()
     assert (workspace.root / "exports" / status.models[0].key / "selector.hpp").exists()
     assert status.models[0].key in report_path(workspace).read_text()
@@ -88,6 +89,7 @@ def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(wo
         again.connect(("127.0.0.1", port))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_real_schedule_ticks_train_and_validate_again_and_the_link_opens_the_report(
     workspace, tmp_path, device
@@ -100,8 +102,6 @@ def test_real_schedule_ticks_train_and_validate_again_and_the_link_opens_the_rep
     ingest(workspace)
     night = {"train_only_at_night": True, "revalidate_after_days": 1e-6}
     configure(workspace, schedule={"nightly_cron": "* * * * *", **night})
-    older = workspace.dagster_home() / "dagster.yaml"
-    older.write_text("telemetry: {enabled: false}\n")
     port = free_port()
     with (tmp_path / "terminal").open("w") as terminal:
         command = [sys.executable, "-m", "kernel_pipeline", "ui", "--port", str(port)]

@@ -32,9 +32,9 @@ def home(workspace, history):
     return shutil.copytree(history, workspace.root / "dagster")
 
 
-def assert_names_the_way_out(done, home):
-    assert done.code == 1
-    (line,) = done.err.splitlines()
+def assert_names_the_way_out(result, home):
+    assert result.code == 1
+    (line,) = result.err.splitlines()
     assert f"you may delete {home}/" in line
 
 
@@ -50,7 +50,7 @@ def test_a_cut_database_is_one_line(home, name, share, command):
 
 
 @pytest.mark.parametrize("damaged", ["its record", "its events"])
-def test_damage_to_an_unfinished_run_is_one_line_and_deleting_the_history_mends_it(home, damaged):
+def test_damage_to_an_unfinished_run_is_one_line_and_deleting_the_history_repairs_it(home, damaged):
     with closing(sqlite3.connect(home / "history" / "runs.db")) as runs, runs:
         runs.execute("UPDATE runs SET status = 'STARTED'")
         if damaged == "its record":
@@ -67,19 +67,19 @@ def test_damage_to_an_unfinished_run_is_one_line_and_deleting_the_history_mends_
 def test_a_disk_that_fills_in_the_middle_of_a_run_is_one_line(workspace, home):
     (workspace.inbox / "empty.csv").unlink()
     drop(workspace, "a.csv", timings(3))
-    done = subprocess.run(
+    result = subprocess.run(
         [sys.executable, "-B", "-m", "kernel_pipeline", "run", "--no-validate"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000)),
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 1
-    (line,) = [line for line in done.stderr.splitlines() if not PROGRESS.match(line)]
+    assert result.returncode == 1
+    (line,) = [line for line in result.stderr.splitlines() if not PROGRESS.match(line)]
     assert "Free some space" in line
 
 
 @pytest.mark.parametrize(
-    "write", ["pipeline.ingestion.open_batch", "data.measurements.Normalized.write"]
+    "write", ["defs.launcher.JobLauncher.execute", "timings.measurements.Normalized.write"]
 )
 def test_a_full_disk_is_named_in_and_outside_a_step_and_refuses_no_drop(
     workspace, home, monkeypatch, write
@@ -89,8 +89,8 @@ def test_a_full_disk_is_named_in_and_outside_a_step_and_refuses_no_drop(
 
     drop(workspace, "a.csv", timings(3))
     monkeypatch.setattr(f"kernel_pipeline.{write}", full)
-    done = call("run")
-    assert done.code == 1
-    lines = [line for line in done.err.splitlines() if not PROGRESS.match(line)]
+    result = call("run")
+    assert result.code == 1
+    lines = [line for line in result.err.splitlines() if not PROGRESS.match(line)]
     (line,) = [line for line in lines if "empty.csv" not in line]
     assert "No space left on device. Free some space" in line

@@ -77,8 +77,8 @@ def test_with_no_prefix_it_merges_and_ends_none_of_their_runs(workspace, monkeyp
 
 
 def test_only_defs_reads_the_default_workspace(workspace):
-    found = dict(inspect.getmembers(reload(ours)))["defs"]  # as `dagster dev` looks for it
-    assert found.resolve_implicit_global_asset_job_def().executor_def.name == "in_process"
+    definitions = dict(inspect.getmembers(reload(ours)))["defs"]  # as `dagster dev` looks for it
+    assert definitions.resolve_implicit_global_asset_job_def().executor_def.name == "in_process"
     (workspace.root / "workspace.json").write_text('{"format": 99}')
     reload(ours)
     with pytest.raises(PipelineError, match="format 99"):

@@ -7,17 +7,11 @@ import dagster as dg
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.common.checksums import checksums
-from kernel_pipeline.defs.assets import TrainingOptions, ValidationOptions
-from kernel_pipeline.defs.jobs import ACTIONS
-from kernel_pipeline.defs.output_assets import ExportOptions
 from kernel_pipeline.measure.messages import Failure
-from kernel_pipeline.pipeline.stages import REPORT, run_until
 from kernel_pipeline.workspace.exports import exports_folder
 from kernel_pipeline.workspace.reports import report_path
 from kernel_pipeline.workspace.status import read_status
-from kernel_pipeline.workspace.workspace import Workspace
-from kernel_pipeline_tests.defs.ui import open_ui
+from kernel_pipeline_tests.defs.ui import NO_HEADER, open_ui
 from kernel_pipeline_tests.stand_ins.device import table
 from kernel_pipeline_tests.support import (
     KERNELS,
@@ -33,39 +27,6 @@ from kernel_pipeline_tests.support import (
 )
 
 VERDICT = ("hardware_validation", "hardware_verdict")
-NO_HEADER = {"formats": ["kernel-set"]}  # to distill one takes longer than all the rest
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    """Two versions of one model, whose device is not attached."""
-    workspace = configure(Workspace.open(tmp_path_factory.mktemp("trained")))
-    configure(
-        workspace,
-        ingest={"settle_seconds": 0},
-        schedule={"retry_wait_seconds": 0, "attempts": 1},
-        exports=NO_HEADER,
-    )
-    for seed in (0, 1):
-        drop(workspace, f"{seed}.csv", timings(60 if seed == 0 else 10, seed=seed))
-        catch_up(workspace)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-        run_until(workspace, REPORT)
-    return workspace.root
-
-
-@pytest.fixture
-def served(trained, tmp_path):
-    workspace = Workspace.open(shutil.copytree(trained, tmp_path / "workspace"))
-    catch_up(workspace)  # the copies have new times
-    return workspace
-
-
-@pytest.fixture
-def ui(served):
-    with open_ui(served) as opened:
-        yield opened
 
 
 def test_a_check_is_red_while_a_refused_file_or_a_quarantined_drop_remains(served, ui):
@@ -166,15 +127,9 @@ def test_materialize_all_and_update_all_work_on_an_empty_workspace(workspace):
         assert not ui.sensors()
 
 
-def test_materialize_all_does_only_what_is_due_after_a_year_of_batches(served, ui, device):
-    past = [f"2026-01-01_{day}" for day in range(365)]
-    ui.instance.add_dynamic_partitions("batch", past)
-    for batch in past:
-        event = dg.AssetMaterialization("normalized", partition=batch, metadata={"files": 1})
-        ui.instance.report_runless_asset_event(event)
+def test_materialize_all_does_only_what_is_due(served, ui, device):
     ui.instance.add_dynamic_partitions("model_key", ["no.such.model"])
     assert ui.launch("train", partition="no.such.model") == "FAILURE"
-    assert ui.launch("ingest", partition=past[0]) == "SUCCESS"
     drop(served, "cpu.csv", table(), device="cpu", toolchain="cc 12.0")
     ui.sensors()
     assert ui.instance.get_dynamic_partitions("batch") == ["latest"]
@@ -183,13 +138,12 @@ def test_materialize_all_does_only_what_is_due_after_a_year_of_batches(served, u
     def state():
         folders = ("models", "validations", "exports", "reports")
         times = {p: p.stat().st_mtime_ns for f in folders for p in (served.root / f).rglob("*")}
-        return times, ui.shown("raw"), ui.shown("normalized"), ui.shown("normalized", past[0])
+        return times, ui.shown("raw"), ui.shown("normalized")
 
     before = state()
     assert len(ui.materialize_all()) == 5
     assert state() == before
     assert "cpu.csv" in before[1]["received"]
-    assert before[3] == {"files": 1}
 
 
 @pytest.mark.parametrize("moved", [False, True])
@@ -205,30 +159,6 @@ def test_materialize_all_works_after_files_were_removed_or_moved(served, ui, mov
     serving = KEY.replace("mi300x", "mi355x") if moved else KEY
     assert model_status()["key"] == serving
     assert ui.instance.get_dynamic_partitions("model_key") == [serving]
-
-
-def test_export_settings_last_and_a_mistake_loses_nothing(served, ui):
-    ui.sensors()
-    folder = exports_folder(served, KEY)
-    assert ui.launch("export", "exports", KEY, formats=["cpp"], namespace="acme") == "SUCCESS"
-    shipped = checksums(folder)
-    assert "namespace acme" in (folder / "selector.hpp").read_text()
-    assert "cannot name a C++" in ui.launch("export", "exports", KEY, namespace="my-kernels")
-    as_it_opens = ui.launchpad("export")[0]["exports"]["config"]
-    assert ui.launch("export", "exports", KEY, **as_it_opens) == "SUCCESS"
-    ui.materialize_all()
-    assert checksums(folder) == shipped
-
-    own = served.root / "assets_config" / "exports" / f"{KEY}.yaml"
-    own.write_text("namespace: my-kernels")
-    assert "export" in ui.sensors()
-    assert [run for run in ui.runs() if run.job_name == "export"][-1].is_failure
-    assert checksums(folder) == shipped
-    colour, text = ui.check("exports", "exports_complete")
-    assert colour == "red"
-    assert "my-kernels" in text
-    assert "report" in {key.path[0] for run in ui.materialize_all() for key in run.asset_selection}
-    assert ui.check("exports", "exports_complete")[0] == "red"
 
 
 def test_a_mistake_in_the_settings_is_red_and_stops_no_other_check(served, ui):
@@ -259,58 +189,6 @@ def test_a_pass_mark_a_retired_kernel_and_a_set_each_make_their_outputs_stale(se
     (served.root / "assets_config" / "kernel_sets" / "cut.json").write_text("{")
     ui.sensors()
     assert ui.check("kernel_sets", "sets_valid")[0] == "yellow"
-
-
-def test_the_launchpad_shows_every_setting_and_refuses_a_bad_one_before_the_run(ui):
-    ui.sensors()
-    steps = {"validate": ValidationOptions, "export": ExportOptions, "train": TrainingOptions}
-    names = {"validate": "hardware_validation", "export": "exports", "train": "model"}
-    for job, options in (steps | ACTIONS).items():
-        opens_with, shapes = ui.launchpad(job)
-        assert set(opens_with[names.get(job, job)]["config"]) == set(options.model_fields)
-        assert any(
-            set(shape) == set(options.model_fields) and all(shape.values()) for shape in shapes
-        )
-    for job, config, cause in [
-        ("validate", {"problems": 0}, "problems: Input should be greater than 0"),
-        ("validate", {"problems": "many"}, "problems: Input should be a valid integer"),
-        ("validate", {"version": 99}, "no model has a version 99"),
-        ("validate", {"sample": "all"}, "not in enum"),
-        ("export", {"within": 95}, "within: Input should be less than or equal to 1"),
-        ("export", {"candidates": "none.txt"}, "no such kernel set"),
-        ("sweep", {}, "needs a family"),
-        ("sweep", {"family": "cpu"}, "needs an op"),
-        ("sweep", {"family": "cpu", "op": "gemm", "dtype": "fp4"}, "has no dtype"),
-        ("sweep", {"family": "cpu", "op": "gemm", "problems": "none.csv"}, "no such file"),
-        ("promote", {"version": 9}, "has no version 9"),
-        ("rollback", {"model": "h100"}, "no model matches"),
-        ("release", {"drop": "0.csv"}, "names no quarantined drop"),
-    ]:
-        assert cause in ui.launch(job, names.get(job), KEY if job in names else None, **config)
-
-
-def test_decisions_and_sweeps_start_from_the_launchpad_and_show(served, ui, device):
-    ui.sensors()
-    assert ui.launch("rollback", reason="slow", pin=True) == "SUCCESS"
-    assert Selector.load().version == 1
-    ui.sensors()
-    assert ui.shown("model", KEY)["decision"] == "rolled back to version 1: slow"
-    assert ui.shown("exports", KEY)["version"] == 1
-    assert ui.launch("promote", model="mi300x", version=2) == "SUCCESS"
-    assert Selector.load().version == 2
-    assert call("rollback").code == 0  # a command, whose history is not this one
-    ui.sensors()
-    assert ui.shown("model", KEY)["version"] == 1
-
-    drop(served, "bad.csv", scrambled(timings(seed=2)))
-    catch_up(served)
-    assert ui.launch("release", drop="bad.csv") == "SUCCESS"
-    assert {each.status for each in read_status(served).drops} == {"ingested"}
-
-    (served.root / "mine.csv").write_text("m,n,k\n8,16,32\n")
-    assert ui.launch("sweep", family="cpu", op="gemm", limit=2, problems="mine.csv") == "SUCCESS"
-    (swept,) = served.inbox.glob("*/sweep_*.csv")
-    assert len(swept.read_text().splitlines()) == 3
 
 
 def test_the_workload_and_the_baseline_are_assets_that_follow_their_files(served, ui):

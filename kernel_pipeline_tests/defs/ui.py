@@ -1,4 +1,4 @@
-"""Dagster's real GraphQL API and its daemons' own loops, one turn at a time and in this process."""
+"""Dagster's real GraphQL API and its daemons' loops, one turn at a time and in this process."""
 
 import json
 import logging
@@ -17,6 +17,7 @@ from dagster._daemon.backfill import execute_backfill_iteration
 from dagster._daemon.sensor import execute_sensor_iteration
 from dagster_graphql.test.utils import execute_dagster_graphql
 
+from kernel_pipeline.defs.history import report_failure
 from kernel_pipeline.pipeline.ingestion import waiting
 
 _DEFINITIONS = """
@@ -42,6 +43,7 @@ _METADATA = """metadataEntries { label
     ... on TextMetadataEntry { text }  ... on IntMetadataEntry { intValue }
     ... on FloatMetadataEntry { floatValue }  ... on UrlMetadataEntry { url }
     ... on MarkdownMetadataEntry { mdStr }  ... on TableMetadataEntry { table { records } } }"""
+NO_HEADER = {"formats": ["kernel-set"]}  # to distill one takes longer than all the rest
 _LOG = logging.getLogger("daemon")
 
 
@@ -60,7 +62,7 @@ def open_ui(workspace):
         mock.patch.object(dg.DagsterInstance, "from_ref", lambda _: instance),
         mock.patch.object(instance, "dispose"),
     ):
-        context._read_only = False  # a daemon's own may launch nothing by GraphQL
+        context._read_only = False  # a daemon's context may launch nothing by GraphQL
         yield Ui(workspace, instance, context)
 
 
@@ -79,7 +81,7 @@ class Ui:
         return self.instance.get_runs(ascending=True)
 
     def sensors(self, may_fail=False):
-        """Lets every sensor tick until a round starts nothing. Gives the jobs that ran, once each."""
+        """Lets every sensor tick until a round starts nothing. Returns the jobs that ran."""
         before = len(self.runs())
         for _ in range(20):
             count = len(self.runs())
@@ -95,7 +97,7 @@ class Ui:
         raise AssertionError("the sensors never came to rest")
 
     def materialize_all(self):
-        """Presses the button, and lets the backfill's daemon finish. Gives its runs."""
+        """Presses the button, and lets the backfill's daemon finish. Returns its runs."""
         before = len(self.runs())
         assets = [node["assetKey"] for node in self.ask("{ assetNodes { assetKey { path } } }")]
         launched = self.ask(
@@ -113,7 +115,7 @@ class Ui:
         return self.runs()[before:]
 
     def launch(self, job, step=None, partition=None, only_check=None, **config):
-        """Launches a job. Gives its run's status, or else why no run was created."""
+        """Launches a job. Returns its run's status, or else why no run was created."""
         selector = _WHERE | {"jobName": job}
         if only_check:
             asset, name = only_check
@@ -133,21 +135,25 @@ class Ui:
         )
         return self.runs()[before].status.name if self.runs()[before:] else json.dumps(answer)
 
+    def last_failure(self):
+        """Returns the text by which the newest run failed."""
+        return report_failure(self._workspace, self.instance, self.runs()[-1])
+
     def launchpad(self, job):
-        """Gives the settings that a job's launchpad opens with, and each setting's description."""
+        """Returns the settings that a job's launchpad opens with, and each setting's description."""
         schema = self.ask(
             """query($it: PipelineSelector!) { runConfigSchemaOrError(selector: $it) {
                 ... on RunConfigSchema { rootDefaultYaml allConfigTypes {
                     ... on CompositeConfigType { fields { name description } } } } } }""",
             it=_WHERE | {"pipelineName": job},
         )
-        shapes = [each.get("fields", []) for each in schema["allConfigTypes"]]
+        shapes = [kind.get("fields", []) for kind in schema["allConfigTypes"]]
         return yaml.safe_load(schema["rootDefaultYaml"])["ops"], [
             {field["name"]: field["description"] for field in fields} for fields in shapes
         ]
 
     def check(self, asset, name):
-        """Gives the colour in which the graph draws a check, and its text."""
+        """Returns the colour in which the graph draws a check, and its text."""
         node = self.ask(
             """query($it: AssetKeyInput!) { assetNodeOrError(assetKey: $it) { ... on AssetNode {
                 assetChecksOrError { ... on AssetChecks { checks { name
@@ -155,15 +161,15 @@ class Ui:
                 } } } } } }""",
             it={"path": [asset]},
         )
-        (found,) = (each for each in node["assetChecksOrError"]["checks"] if each["name"] == name)
-        last = found["executionForLatestMaterialization"] or {"status": "SKIPPED"}
+        checks = {check["name"]: check for check in node["assetChecksOrError"]["checks"]}
+        last = checks[name]["executionForLatestMaterialization"] or {"status": "SKIPPED"}
         result = last.get("evaluation") or {}
         colours = {"SKIPPED": "grey", "SUCCEEDED": "green", "EXECUTION_FAILED": "red"}
         colours["FAILED"] = "yellow" if result.get("severity") == "WARN" else "red"
         return colours[last["status"]], result.get("description")
 
     def events(self, asset, partition=None):
-        """Gives the metadata of an asset's materializations, newest first. Tables become text."""
+        """Returns the metadata of an asset's materializations, newest first. Tables become text."""
         node = self.ask(
             """query($it: AssetKeyInput!, $partitions: [String!]) { assetNodeOrError(assetKey: $it) {
                 ... on AssetNode { assetMaterializations(partitions: $partitions) { """

@@ -18,7 +18,7 @@ from kernel_pipeline_tests.support import call, configure, free_port, tick
 
 
 class Receiver(BaseHTTPRequestHandler):
-    """Gives the server's `answers` in turn, and then takes everything."""
+    """Sends the server's `answers` in turn, and then takes everything."""
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -92,9 +92,9 @@ def test_a_redirect_does_not_count_as_sent(workspace, receiver, caplog, status):
     assert receiver.taken == ["a"]
 
 
-@pytest.mark.parametrize(("asked", "pause"), [("3", 3), ("soon", 1)])
-def test_the_second_try_comes_after_a_pause(workspace, receiver, clock, asked, pause):
-    receiver.answers = [(429, {"Retry-After": asked})]
+@pytest.mark.parametrize(("retry_after", "pause"), [("3", 3), ("soon", 1)])
+def test_the_second_try_comes_after_a_pause(workspace, receiver, clock, retry_after, pause):
+    receiver.answers = [(429, {"Retry-After": retry_after})]
     notify(workspace, "run_failed", "a")
     assert clock.pauses == [pause]
     assert receiver.taken == ["a"]
@@ -102,8 +102,8 @@ def test_the_second_try_comes_after_a_pause(workspace, receiver, clock, asked, p
 
 @pytest.mark.parametrize("as_date", [False, True])
 def test_a_long_retry_after_holds_every_notice_and_no_work(workspace, receiver, clock, as_date):
-    asked = formatdate(clock.now + 600, usegmt=True) if as_date else "600"
-    receiver.answers = [(503, {"Retry-After": asked})]
+    retry_after = formatdate(clock.now + 600, usegmt=True) if as_date else "600"
+    receiver.answers = [(503, {"Retry-After": retry_after})]
     notify(workspace, "run_failed", "a")
     clock.now += 300
     notify(workspace, "run_failed", "b")
