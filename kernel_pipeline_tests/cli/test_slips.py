@@ -10,17 +10,17 @@ from kernel_pipeline_tests.timings.samples import FORMATS
 TABLE = timings(9).to_csv(index=False)
 
 
-@pytest.mark.parametrize(("said", "meant"), [("MI355", "mi355x"), ("mi3000x", "mi300x")])
-def test_a_near_device_name_gets_a_hint_and_no_made_up_arch(tmp_path, said, meant):
+@pytest.mark.parametrize(("typed", "meant"), [("MI355", "mi355x"), ("mi3000x", "mi300x")])
+def test_a_near_device_name_gets_a_hint_and_no_made_up_arch(tmp_path, typed, meant):
     with pytest.raises(PipelineError, match=f"Did you mean {meant}") as caught:
-        normalize(tmp_path, TABLE, device=said)
+        normalize(tmp_path, TABLE, device=typed)
     assert "gfx" not in str(caught.value)
 
 
 def test_a_near_op_name_gets_a_hint_and_an_op_of_ones_own_does_not(tmp_path):
     conv = FORMATS["conv forward"][0]
-    for table, said, meant in ((conv, "conv", "grouped_conv"), (TABLE, "Gem", "gemm")):
-        assert f"Did you mean {meant}?" in normalize(tmp_path, table, op_type=said).warnings[0]
+    for table, typed, meant in ((conv, "conv", "grouped_conv"), (TABLE, "Gem", "gemm")):
+        assert f"Did you mean {meant}?" in normalize(tmp_path, table, op_type=typed).warnings[0]
     assert normalize(tmp_path, TABLE, op_type="fused_moe").warnings == []
 
 
@@ -32,8 +32,8 @@ def test_a_problem_may_be_sizes_and_other_forms_get_an_example(workspace):
     assert len(picks) == 3
     assert len(picks.drop_duplicates()) == 1
     for form in ("512x4096", "2x512x4096x256", "512,4096,256"):
-        done = call("select", "--problem", form)
-        assert (done.code, "m=…,n=…,k=…" in done.err) == (2, True)
+        result = call("select", "--problem", form)
+        assert (result.code, "m=…,n=…,k=…" in result.err) == (2, True)
     selector = Selector.load()
     for ask in (selector.best, lambda problem: selector.rank_many([problem])):
         with pytest.raises(PipelineError, match="'m': 512, 'n': 4096, 'k': 256"):
@@ -55,9 +55,9 @@ def test_no_warning_advises_what_was_done_or_cannot_help(tmp_path):
 def test_a_refused_file_gets_no_advice_but_its_refusal(workspace, tmp_path):
     (tmp_path / "t.csv").write_text(TABLE)
     assert "Add timings" in call("status").out
-    done = call("run", tmp_path / "t.csv", "--device", "MI355")
-    assert "Did you mean mi355x?" in done.err
-    assert "Add timings" not in done.out
+    result = call("run", tmp_path / "t.csv", "--device", "MI355")
+    assert "Did you mean mi355x?" in result.err
+    assert "Add timings" not in result.out
     drop(workspace, "t.csv", timings(2))
     assert "both count" not in call("run", tmp_path / "t.csv", "--device", "MI355").err
 

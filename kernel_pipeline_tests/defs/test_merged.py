@@ -9,7 +9,7 @@ import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline import definitions as ours
-from kernel_pipeline.defs import sensors
+from kernel_pipeline.defs import history
 from kernel_pipeline_tests.support import KEY, configure, drop, tick, timings
 
 
@@ -67,7 +67,7 @@ def test_a_prefixed_project_goes_from_a_file_to_a_model(workspace, tmp_path):
 def test_with_no_prefix_it_merges_and_ends_none_of_their_runs(workspace, monkeypatch):
     merged = dg.Definitions.merge(their_project("a", "b", "c"), ours.build_definitions())
     dg.Definitions.validate_loadable(merged)
-    monkeypatch.setattr(sensors, "_SILENT_SECONDS", -1)
+    monkeypatch.setattr(history, "_SILENT_SECONDS", -1)
     with dg.instance_for_test() as instance:
         for job in map(merged.resolve_job_def, ("b", "publish_report")):
             instance.create_run_for_job(job, tags=job.tags, status=dg.DagsterRunStatus.STARTED)
