@@ -1,4 +1,4 @@
-"""Whole runs on many drops, many files and many rows. The timings are made up."""
+"""Full runs on many drops, many files and many rows. The timings are made up."""
 
 import os
 import signal
@@ -99,7 +99,7 @@ def rows(workspace: Workspace) -> None:
 PARTS = {part.__name__: part for part in (tick, drops, rows)}
 
 if __name__ == "__main__":
-    asked = options(__doc__, list(PARTS))
-    for part in asked.only:
+    arguments = options(__doc__, list(PARTS))
+    for part in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:
             PARTS[part](Workspace.open(scratch))

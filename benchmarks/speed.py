@@ -13,7 +13,7 @@ import sys
 import tarfile
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
@@ -56,10 +56,10 @@ def trees() -> dict[str, Path]:
 
 
 def within(tree: Path, **variables: object) -> list[str]:
-    """Gives the start of a command that imports the product from this tree."""
+    """Returns the start of a command that imports the product from this tree."""
     path = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
-    given = {"PYTHONPATH": path, "PYTHONSAFEPATH": 1, **variables}
-    return ["env", *(f"{name}={value}" for name, value in given.items())]
+    environment = {"PYTHONPATH": path, "PYTHONSAFEPATH": 1, **variables}
+    return ["env", *(f"{name}={value}" for name, value in environment.items())]
 
 
 def run_anew(shared: Path, name: str, start: list[str]) -> tuple[Path, float]:
@@ -68,11 +68,12 @@ def run_anew(shared: Path, name: str, start: list[str]) -> tuple[Path, float]:
     path = shared / "data" / path
     folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
     (folder / path.name).write_bytes(path.read_bytes())
-    own = path.with_name(f"{path.name}.source.yaml")
-    said = (yaml.safe_load(own.read_text()) if own.exists() else {}) | source.given()
+    sidecar = path.with_name(f"{path.name}.source.yaml")
+    settings = yaml.safe_load(sidecar.read_text()) if sidecar.exists() else {}
+    settings |= source.given()
     if name in POOLS:  # the release knows no MI50, and the name does not bear on the speed
-        said["device"] = "mi100"
-    (folder / own.name).write_text(json.dumps(said))
+        settings["device"] = "mi100"
+    (folder / sidecar.name).write_text(json.dumps(settings))
     command = ["run", folder / path.name, "--workspace", folder / "workspace", "--no-validate"]
     return folder / "workspace", cost_of(*start, *CLI, *command).seconds
 
@@ -86,17 +87,16 @@ def in_turns(
     title: str, unit: str, rounds: int, sides: Mapping[str, Callable[[int], float]]
 ) -> None:
     """Prints each side's median, and the median of the rounds' ratios."""
-    found = [[measure(number) for measure in sides.values()] for number in range(rounds)]
-    each = ", ".join(
-        f"{side} {median(own):.3g} {unit}"
-        for side, own in zip(sides, zip(*found, strict=True), strict=True)
+    results = [[measure(number) for measure in sides.values()] for number in range(rounds)]
+    medians = ", ".join(
+        f"{side} {median(values):.3g} {unit}"
+        for side, values in zip(sides, zip(*results, strict=True), strict=True)
     )
-    print(
-        f"{title}: {each}; {median(old / new for old, new in found):.2f} times as fast", flush=True
-    )
+    ratio = median(old / new for old, new in results)
+    print(f"{title}: {medians}; {ratio:.2f} times as fast", flush=True)
 
 
-def whole_run(shared: Path, name: str, rounds: int) -> None:
+def time_full_run(shared: Path, name: str, rounds: int) -> None:
     sides = {
         side: lambda _, tree=tree: run_anew(shared, name, within(tree))[1]
         for side, tree in trees().items()
@@ -105,11 +105,11 @@ def whole_run(shared: Path, name: str, rounds: int) -> None:
 
 
 def ck(shared: Path) -> None:
-    whole_run(shared, "CK conv", 9)
+    time_full_run(shared, "CK conv", 9)
 
 
 def miopen(shared: Path) -> None:
-    whole_run(shared, "MIOpen gfx90a", 1)
+    time_full_run(shared, "MIOpen gfx90a", 1)
 
 
 def demo(_: Path) -> None:
@@ -125,7 +125,7 @@ def new_problems(shared: Path, name: str, count: int) -> list[dict[str, float]]:
     """Varies the measured problems, so that no answer is a cached or a measured one."""
     (data,) = training_sets(shared, name)
     field = "k" if "k" in data.problems else "N"
-    # The release knows a Tensile table's batch only under the file's own name for it.
+    # The release knows a Tensile table's batch only under the file's name for it.
     spelling = {"batch_count": "batch"} if name in POOLS else {}
     rows = data.problems.rename(columns=spelling).to_dict("records")
     return [
@@ -151,7 +151,7 @@ def best(shared: Path, names: Sequence[str] = ("h200 GEMM", "h200 conv")) -> Non
             return 1e3 * float(asker.stdout.readline())
 
         kernels = len(Selector.load(workspace=workspaces(shared, name)["today"]).kernels)
-        sides = {side: lambda number, own=own: ask(own, number) for side, own in askers.items()}
+        sides = {side: partial(ask, asker) for side, asker in askers.items()}
         in_turns(f"a new best among {kernels:,}, {name}", "ms", 30, sides)
         for asker in askers.values():
             asker.communicate()
@@ -163,7 +163,7 @@ def pool(shared: Path) -> None:
 
 def header(shared: Path) -> None:
     problems = new_problems(shared, "h200 GEMM", 200)
-    asked = "".join(f"{each['m']} {each['n']} {each['k']}\n" for each in problems)
+    lines = "".join("{m} {n} {k}\n".format(**problem) for problem in problems)
     programs = {}
     for side, workspace in workspaces(shared, "h200 GEMM").items():
         folder = workspace.parent
@@ -173,10 +173,10 @@ def header(shared: Path) -> None:
         subprocess.run(["c++", "-std=c++17", "-O2", "main.cpp"], cwd=folder, check=True)
         programs[side] = folder / "a.out"
     sides = {
-        side: lambda _, own=own: float(
-            subprocess.check_output([own], input=asked, text=True).split()[0]
+        side: lambda _, program=program: float(
+            subprocess.check_output([program], input=lines, text=True).split()[0]
         )
-        for side, own in programs.items()
+        for side, program in programs.items()
     }
     in_turns("the header's pick, h200 GEMM", "µs", 15, sides)
 
@@ -210,6 +210,6 @@ def cores(shared: Path) -> None:
 PARTS = {part.__name__: part for part in (ck, best, pool, header, demo, cores, miopen)}
 
 if __name__ == "__main__":
-    given = options(__doc__, list(PARTS))
-    for part in given.only:
-        PARTS[part](given.shared.resolve())
+    arguments = options(__doc__, list(PARTS))
+    for part in arguments.only:
+        PARTS[part](arguments.shared.resolve())

@@ -10,10 +10,10 @@ import typer
 from kernel_pipeline.cli.commands import JOBS
 from kernel_pipeline.cli.main import app
 from kernel_pipeline_tests.manual import ROOT
-from kernel_pipeline_tests.support import KEY, call, catch_up, drop, timings
+from kernel_pipeline_tests.support import KEY, call, train_versions
 
 COMMANDS = typer.main.get_command(app).commands
-EXAMPLES = {each.__name__: lines for job in JOBS.values() for each, lines in job.items()}
+EXAMPLES = {command.__name__: lines for job in JOBS.values() for command, lines in job.items()}
 
 
 @pytest.fixture(autouse=True)
@@ -40,9 +40,8 @@ def test_each_commands_help_fits_and_has_examples_that_parse(name):
         COMMANDS[name].make_context(name, shlex.split(example)[1:])
 
 
-def test_bash_completes_commands_flags_devices_and_model_keys(workspace):
-    drop(workspace, "a.csv", timings(3))
-    catch_up(workspace)
+def test_bash_completes_commands_flags_devices_and_model_keys(stored):
+    stored(train_versions)
     script = """
         eval "$(kernel-pipeline --show-completion)"
         function=$(complete -p kernel-pipeline | grep -o '_[a-z_]*completion')

@@ -33,13 +33,13 @@ def test_select_answers_each_file_in_turn_whatever_its_columns():
 
 def test_a_bad_row_is_named_with_its_own_file():
     Path("b.csv").write_text("m,n,k\n64,x,64\n")
-    done = call("select", *BOTH)
-    assert (done.code, len(done.table)) == (1, 2)
-    assert "b.csv: line 2" in done.err
+    called = call("select", *BOTH)
+    assert (called.code, len(called.table)) == (1, 2)
+    assert "b.csv: line 2" in called.err
 
 
 def test_an_export_and_a_shortlist_cover_every_file():
-    wanted = ["x".join(map(str, each)) for each in SIZES]
+    wanted = ["x".join(map(str, size)) for size in SIZES]
     assert (
         list(json.loads(call("export", "--format", "pairs", *BOTH, "--output", "-").out)) == wanted
     )
@@ -54,8 +54,8 @@ def test_lists_of_kernels_add_up():
 
 
 def test_a_sweep_takes_every_file_once(device):
-    done = call("sweep", "--family", "cpu", "--op", "gemm", "--limit", 2, *BOTH, *BOTH)
-    assert len(pd.read_csv(done.out.strip())) == 2 * len(SIZES)
+    called = call("sweep", "--family", "cpu", "--op", "gemm", "--limit", 2, *BOTH, *BOTH)
+    assert len(pd.read_csv(called.out.strip())) == 2 * len(SIZES)
 
 
 def test_workloads_add_their_calls_and_the_first_baseline_with_a_pick_counts():
@@ -79,20 +79,23 @@ def test_convert_and_kernels_take_several():
     call("convert", "--input", "1.csv", "--input", "2.csv", "--device", "h200", "--output", "t.pq")
     assert len(pd.read_parquet("t.pq")) == 4 * len(KERNELS)
     sets = json.loads(call("kernels", "--config", "sample", "--config", "sample", "--json").out)
-    assert [each["name"] for each in sets] == ["sample"] * 2
+    assert [kernel_set["name"] for kernel_set in sets] == ["sample"] * 2
 
 
 def test_any_other_flag_is_refused():
-    done = call("select", "--problems", "a.csv", "--output", "x.csv", "--output=y.csv")
-    assert (done.code, done.err) == (2, "error: --output is given 2 times, but takes one value\n")
+    called = call("select", "--problems", "a.csv", "--output", "x.csv", "--output=y.csv")
+    assert (called.code, called.err) == (
+        2,
+        "error: --output is given 2 times, but takes one value\n",
+    )
 
 
 def test_a_file_with_nothing_for_the_model_costs_only_itself():
     Path("b.csv").write_text("MIOpenDriver conv -n 2 -c 8 -H 9 -W 9 -k 8 -y 3 -x 3 -F 1\n")
-    done = call("select", *BOTH)
-    assert done.code == 0, done.err
-    assert len(done.table) == 2
-    assert "warning: b.csv: none of its problems" in done.err
+    called = call("select", *BOTH)
+    assert called.code == 0, called.err
+    assert len(called.table) == 2
+    assert "warning: b.csv: none of its problems" in called.err
 
 
 def test_runners_up_are_no_further_calls_when_picks_are_read_back():
@@ -102,8 +105,8 @@ def test_runners_up_are_no_further_calls_when_picks_are_read_back():
 
 def test_a_row_may_give_a_field_under_either_of_two_names():
     sizes = {name: ["8"] * 2 for name in ("C", "K", "Hi", "Wi", "Y", "X")}
-    given = sizes | {"N": ["2", ""], "batch": ["", "4"], "stride": ["2", ""]}
-    given |= {"stride_h": ["", "3"], "stride_w": ["", "1"]}
-    fields = ProblemReader(ANY_VALUES, CONV, {}).read(given, 2).fields
-    found = [fields[name].tolist() for name in ("N", "stride_h", "stride_w")]
-    assert found == [[2, 4], [2, 3], [2, 1]]
+    columns = sizes | {"N": ["2", ""], "batch": ["", "4"], "stride": ["2", ""]}
+    columns |= {"stride_h": ["", "3"], "stride_w": ["", "1"]}
+    fields = ProblemReader(ANY_VALUES, CONV, {}).read(columns, 2).fields
+    values = [fields[name].tolist() for name in ("N", "stride_h", "stride_w")]
+    assert values == [[2, 4], [2, 3], [2, 1]]

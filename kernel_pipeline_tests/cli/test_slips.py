@@ -4,7 +4,7 @@ import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.timings.summary import summarize
-from kernel_pipeline_tests.support import call, catch_up, drop, normalize, timings
+from kernel_pipeline_tests.support import call, drop, normalize, timings, train_versions
 from kernel_pipeline_tests.timings.samples import FORMATS
 
 TABLE = timings(9).to_csv(index=False)
@@ -24,9 +24,8 @@ def test_a_near_op_name_gets_a_hint_and_an_op_of_ones_own_does_not(tmp_path):
     assert normalize(tmp_path, TABLE, op_type="fused_moe").warnings == []
 
 
-def test_a_problem_may_be_sizes_and_other_forms_get_an_example(workspace):
-    drop(workspace, "a.csv", timings(3))
-    catch_up(workspace)
+def test_a_problem_may_be_sizes_and_other_forms_get_an_example(stored):
+    stored(train_versions)
     forms = ["512x4096x256", "512 × 4096 × 256", "m=512,n=4096,k=256"]
     picks = call("select", *(word for form in forms for word in ("--problem", form))).table
     assert len(picks) == 3

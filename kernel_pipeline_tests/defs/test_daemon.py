@@ -37,17 +37,8 @@ def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(wo
         schedule={"sensor_seconds": 3},
         validation={"problems": 4, "good": 0.01},  # real timings must not decide the outcome
     )
-    swept = call(
-        "sweep",
-        "--family",
-        "cpu",
-        "--op",
-        "gemm",
-        "--limit",
-        6,
-        "--workspace",
-        tmp_path / "elsewhere",
-    ).out.strip()
+    flags = ["--family", "cpu", "--op", "gemm", "--limit", 6]
+    swept = call("sweep", *flags, "--workspace", tmp_path / "elsewhere").out.strip()
     port = free_port()
     header, *rows = Path(swept).read_text().splitlines(keepends=True)
     (workspace.inbox / "cpu").mkdir()

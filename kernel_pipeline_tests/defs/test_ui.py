@@ -130,6 +130,8 @@ def test_materialize_all_and_update_all_work_on_an_empty_workspace(workspace):
 def test_materialize_all_does_only_what_is_due(served, ui, device):
     ui.instance.add_dynamic_partitions("model_key", ["no.such.model"])
     assert ui.launch("train", partition="no.such.model") == "FAILURE"
+    ui.instance.add_dynamic_partitions("batch", ["added by a program"])
+    assert ui.launch("ingest", partition="added by a program") == "SUCCESS"
     drop(served, "cpu.csv", table(), device="cpu", toolchain="cc 12.0")
     ui.sensors()
     assert ui.instance.get_dynamic_partitions("batch") == ["latest"]
