@@ -11,7 +11,7 @@ import pandas as pd
 from common import CLI, Cost, cost_of, options
 
 from kernel_pipeline.problems.synthetic import synthetic_problems
-from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES
+from kernel_pipeline.runtime.names.ck.tile import STOCK_TILES
 from kernel_pipeline.runtime.ops import CONV
 
 ROWS = 1_000_000

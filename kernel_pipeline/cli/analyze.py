@@ -9,7 +9,7 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
-from kernel_pipeline.common.files import existing_file
+from kernel_pipeline.common.files import require_file
 from kernel_pipeline.common.text import counted, out_of
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def analyze(
     from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.workspace.workspace import Workspace
 
-    paths = [existing_file(path) for path in files]
+    paths = [require_file(path) for path in files]
     settings = Workspace.at(workspace).settings
     with observing("reading the timings"):
         analyses = analyze_files(paths, source, settings, threshold, n, cus, warn)

@@ -8,7 +8,7 @@ import typer
 from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import show, warn
-from kernel_pipeline.common.files import existing_file
+from kernel_pipeline.common.files import require_file
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import WrongCall
 
@@ -46,7 +46,7 @@ def convert(
     others = [*(merge_with or []), *map(Path, context.args)]
     for path in (*inputs, *others):
         if not path.is_dir():
-            existing_file(path)
+            require_file(path)
     with observing(f"converting {inputs[0]}"):
         settings = Workspace.at(workspace).settings
         written = convert_files(inputs, others, output, source, settings, warn, force=force)

@@ -17,7 +17,7 @@ import msgspec
 from pydantic_core import from_json
 
 from kernel_pipeline.common import limits
-from kernel_pipeline.common.files import stored_hash
+from kernel_pipeline.common.files import file_hash
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable
 
 CHUNK_BYTES = 8 * limits.MIB
@@ -59,7 +59,7 @@ def content_hash(path: Path) -> str:
     except Unreadable:
         raise
     except PipelineError:  # reading it will give the cause
-        return stored_hash(path)
+        return file_hash(path)
     return content.hexdigest()
 
 

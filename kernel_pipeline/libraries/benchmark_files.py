@@ -18,7 +18,7 @@ import pandas as pd
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.files import errors_name, existing_file
+from kernel_pipeline.common.files import errors_naming, require_file
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import as_one_line
@@ -223,11 +223,11 @@ def is_passed_over(name: str) -> bool:
 def files_of(path: Path, flags: Sidecar, catalog: Catalog, warn: Warn) -> list[FolderMember]:
     """Returns a file as it is, or a folder's benchmark files with the settings that hold there."""
     if not path.is_dir():
-        return [FolderMember(existing_file(path), path.name, flags)]
+        return [FolderMember(require_file(path), path.name, flags)]
     members = []
     others = []
     for file in _files_below(path):
-        with errors_name(file):
+        with errors_naming(file):
             sidecar = flags.over(read_sidecars(file, top=path))
         sidecar = with_device_of_folders(sidecar, file.relative_to(path).parts[:-1], catalog)
         sidecar = with_device_of_folders(sidecar, [path.name], catalog)

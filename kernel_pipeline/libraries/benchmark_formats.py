@@ -13,9 +13,8 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.runtime.column_names import letters
-from kernel_pipeline.runtime.families import LIBRARIES
-from kernel_pipeline.runtime.families.base import ParsedName
-from kernel_pipeline.runtime.families.library import Library
+from kernel_pipeline.runtime.names import PREBUILT_FAMILIES
+from kernel_pipeline.runtime.names.base import ParsedName, PrebuiltFamily
 from kernel_pipeline.runtime.values import MISSING, parse_number, value_text
 from kernel_pipeline.timings import any_table, cells, columns
 from kernel_pipeline.timings.delimited import IsHeader, TextBlock, find_header, read_blocks
@@ -176,8 +175,8 @@ def block_of(records: list[dict[str, str]], lines: list[int], broken: dict[int, 
 
 
 def _read_name(library: str, name: str) -> ParsedName:
-    parsed = LIBRARIES[library].read(name)
-    return replace(parsed, parameters=Library.usual | parsed.parameters)
+    parsed = PREBUILT_FAMILIES[library].read(name)
+    return replace(parsed, parameters=PrebuiltFamily.usual | parsed.parameters)
 
 
 def _canonical_cell(cell: str) -> str:

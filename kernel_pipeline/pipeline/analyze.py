@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from kernel_pipeline.common.archs import bare_arch, is_amd
 from kernel_pipeline.common.devices import Catalog, Device
-from kernel_pipeline.common.files import errors_name
+from kernel_pipeline.common.files import errors_naming
+from kernel_pipeline.common.hardware import bare_arch, is_amd
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.libraries.benchmark_files import normalize_file
-from kernel_pipeline.measure.identity import identify
+from kernel_pipeline.measure.local_devices import identify
 from kernel_pipeline.pipeline.kernels import attached_amd_gpu
 from kernel_pipeline.pipeline.output_kinds import METRICS_TABLE, PICTURE
 from kernel_pipeline.report.analysis.metrics import METRICS, Analyses, analyze, metrics_text
@@ -62,7 +62,7 @@ def analyze_files(
     for path in dict.fromkeys(paths):
         catalog = _LenientCatalog.load(settings)
         catalog._cus = cus
-        with errors_name(path):
+        with errors_naming(path):
             sidecar = sidecar_for(path, flags, catalog)
             table = normalize_file(path, sidecar, settings, catalog=catalog)
         for warning in table.warnings:

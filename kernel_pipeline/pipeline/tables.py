@@ -8,11 +8,11 @@ import pandas as pd
 import pyarrow as pa
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.files import errors_name
+from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.libraries.benchmark_files import files_of, normalize_file, normalize_frame
-from kernel_pipeline.measure.families.own.size import family_size
+from kernel_pipeline.measure.families.user.space import family_size
 from kernel_pipeline.pipeline.family_hints import as_told
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_file import ModelFile
@@ -40,7 +40,7 @@ def read_file(
     catalog = Catalog.load(settings)
     tables = []
     for file, _, flags in files_of(path, sidecar, catalog, warn):
-        with errors_name(file):
+        with errors_naming(file):
             said = sidecar_for(file, flags, catalog)
             tables.append(normalize_file(file, said, settings, catalog=catalog, **options))
     for warning in dict.fromkeys(warning for table in tables for warning in table.warnings):

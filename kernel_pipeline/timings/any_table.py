@@ -14,8 +14,8 @@ from kernel_pipeline.runtime.column_names import (
 )
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.expressions import parsed
-from kernel_pipeline.runtime.ops import op_type_of, shape_for
-from kernel_pipeline.runtime.tiling import TILES
+from kernel_pipeline.runtime.geometry import TILES
+from kernel_pipeline.runtime.ops import op_by_columns, op_type_of
 from kernel_pipeline.timings import cells, column_roles, columns
 from kernel_pipeline.timings.column_roles import swept_fields
 from kernel_pipeline.timings.delimited import TextBlock, find_header, read_blocks
@@ -127,7 +127,7 @@ def read_metrics(
 ) -> None:
     rows = table.rows
     present = [name for name in _METRICS if name in rows]
-    sizes = [rows[name] for name in shape_for("", list(rows)).fields if name in rows]
+    sizes = [rows[name] for name in op_by_columns("", list(rows)).fields if name in rows]
     advice = "say which in a sidecar, with `decimal: ','` or `decimal: '.'`"
     table.decimal = request.sidecar.decimal or cells.decimal_mark(
         [rows[name] for name in present], sizes, lambda row: f"{table.where(row)}: ", advice
@@ -180,7 +180,7 @@ def _choose_problem_columns(
     def is_tile_or_knob(name: str) -> bool:
         return name in tiles or columns.may_describe_kernel(name)
 
-    fields = shape_for(op_type_of(open_names) or "", open_names).fields
+    fields = op_by_columns(op_type_of(open_names) or "", open_names).fields
     others = []
     for name in open_names:
         if name in declared or name in fields:

@@ -11,10 +11,10 @@ import pandas as pd
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.runtime.column_names import holds_sizes, is_not_problem, is_note, plain
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.runtime.families.own import own_name
 from kernel_pipeline.runtime.geometry import SPLITS
 from kernel_pipeline.runtime.model_key import KEY_COLUMNS
-from kernel_pipeline.runtime.ops import op_type_of, shape_for
+from kernel_pipeline.runtime.names.builtin import custom_name
+from kernel_pipeline.runtime.ops import op_by_columns, op_type_of
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.timings import cells, columns
 from kernel_pipeline.timings.columns import looks_like_kernel_parameter
@@ -60,7 +60,7 @@ _OF_PROBLEM = re.compile(
 def disputed_columns(tables: Collection[Normalized]) -> list[str]:
     """Lists the columns that are a field in some tables only. It reads none of their rows."""
     fields = dict.fromkeys(name for table in tables for name in table.problem_columns)
-    of_op = shape_for("", fields).fields
+    of_op = op_by_columns("", fields).fields
     return [
         name
         for name in fields
@@ -152,7 +152,7 @@ def name_kernels(table: RawTable, sidecar: Sidecar) -> None:
         )
     op_type = sidecar.op_type or op_type_of(list(rows)) or "generic"
     parameters = map(distinct.parameters, range(len(distinct)))
-    names = [own_name(op_type, each) if each else "" for each in parameters]
+    names = [custom_name(op_type, each) if each else "" for each in parameters]
     rows["kernel_name"] = pd.Categorical(pd.array(names, "str")).take(codes)
 
 
@@ -224,7 +224,7 @@ def set_notes_aside(table: RawTable, warn: Warn) -> None:
 
     whole = sum(map(hashed, table.problem_columns), np.zeros(len(sound), np.uint64))
     kernel = pd.util.hash_array(group_codes(sound, ["kernel_name"]))
-    op_fields = shape_for("", table.problem_columns).required
+    op_fields = op_by_columns("", table.problem_columns).required
     # Free text goes first: while it is in, it hides what the other columns do.
     for name in sorted(table.doubtful_columns, key=lambda name: -sound[name].nunique()):
         column, rest = sound[name], whole - hashed(name)

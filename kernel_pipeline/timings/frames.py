@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.runtime.kernels import KernelTable
-from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.ops import Op
 from kernel_pipeline.runtime.problems import ids_of
 from kernel_pipeline.runtime.values import Value, is_missing, typed, value_text
 

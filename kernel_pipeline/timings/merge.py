@@ -6,12 +6,17 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.runtime.autotune.terms import is_unnamed_key
-from kernel_pipeline.runtime.encoding import Columns, take
+from kernel_pipeline.runtime.autotune.triton_config import is_unnamed_key
+from kernel_pipeline.runtime.code_hash import (
+    AUTOTUNE_FAMILY,
+    TRITON_KERNEL,
+    newest_revision,
+    revision_in,
+)
+from kernel_pipeline.runtime.columns import Columns, take
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import is_bare_index, parse_name
-from kernel_pipeline.runtime.ops import shape_for
-from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY, TRITON_KERNEL, newest_stamp, stamp_in
+from kernel_pipeline.runtime.ops import op_by_columns
 from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
 from kernel_pipeline.timings.faults import NOT_MEASURED, SILENT, WRONG_RESULT, kinds
 from kernel_pipeline.timings.frames import (
@@ -71,7 +76,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         fields = rows[drop.problem_columns].iloc[first_rows(codes)]
         if len({name.lower() for name in fields}) == fields.shape[1]:
             fields = fields.rename(columns=lambda name: spelling.setdefault(name.lower(), name))
-        ids = problem_ids(fields, shape_for(key.op_type, list(fields)))
+        ids = problem_ids(fields, op_by_columns(key.op_type, list(fields)))
         problems.append((ids, fields.reset_index(drop=True)))
         numbers = _kernel_numbers(rows, drop, kernels)
         measurements.append(_measurements(rows, kind[counts], ids[codes], numbers, order))
@@ -110,7 +115,7 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         kept, rows["problem"] = np.unique(rows["problem"], return_inverse=True)
         fields = fields.iloc[kept].dropna(axis=1, how="all")
         toolchains = toolchains[kept]
-    fields = fields.fillna(shape_for(key.op_type, list(fields)).defaults)
+    fields = fields.fillna(op_by_columns(key.op_type, list(fields)).defaults)
 
     # A kernel that only an older toolchain has timed may no longer exist.
     has_rows = np.bincount(rows["kernel"], minlength=len(kernels)) > 0
@@ -352,9 +357,9 @@ def current_rows(
     indexed = is_index[rows["kernel"].to_numpy()]
     renumbered = indexed & (age != age[indexed & timed].max(initial=-1))
     # Other source code is another kernel, on whichever problem it was timed.
-    stamps = [*map(stamp_in, quality.toolchains), None]
+    stamps = [*map(revision_in, quality.toolchains), None]
     with_timings = np.flatnonzero(np.bincount(age[timed & (age >= 0)]))
-    today = newest_stamp([quality.toolchains[each] for each in with_timings])
+    today = newest_revision([quality.toolchains[each] for each in with_timings])
     edited = np.array([bool(today) and each not in (None, today) for each in stamps])[age]
     if today and today.startswith(TRITON_KERNEL):
         # Triton's cache names no source: it is taken to be of the one before it, or else after.
@@ -394,7 +399,7 @@ def current_rows(
         (np.bincount(drop, current) == 0) & (np.bincount(drop) > 0)
     ).tolist()
     toolchains = np.array([*quality.toolchains, ""], object)[newest]
-    quality.toolchains = [each for each in quality.toolchains if stamp_in(each) in (None, today)]
+    quality.toolchains = [each for each in quality.toolchains if revision_in(each) in (None, today)]
     return rows if current.all() else rows[current], toolchains
 
 

@@ -8,14 +8,19 @@ import re
 from typing import Any
 import numpy as np
 import pandas as pd
-from kernel_pipeline.common.as_gemm import whole_tiling
+from kernel_pipeline.common.as_gemm import complete_tiling
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.ops import CONV, GEMM, op_for, shape_for
-from kernel_pipeline.runtime.ops.base import Op
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, element_bytes, output_dtype
+from kernel_pipeline.runtime.ops import CONV
+from kernel_pipeline.runtime.ops import GEMM
+from kernel_pipeline.runtime.ops import op_for
+from kernel_pipeline.runtime.ops import op_by_columns
+from kernel_pipeline.runtime.ops import Op
+from kernel_pipeline.runtime.dtypes import canonical_dtype
+from kernel_pipeline.runtime.dtypes import element_bytes
+from kernel_pipeline.runtime.dtypes import output_dtype
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings import problem_fields
 from kernel_pipeline.timings.column_roles import set_notes_aside
@@ -91,7 +96,7 @@ def _normalize_table(
     sidecar = request.sidecar
     if not table.problem_columns:
         raise PipelineError("no column describes the problem: all are kernels, results or notes")
-    op = shape_for(sidecar.op_type or "", table.problem_columns)
+    op = op_by_columns(sidecar.op_type or "", table.problem_columns)
     problem_fields.type_problem_columns(table, op)
     rows = table.rows
     problem_fields.warn_of_misnamed_op(table, sidecar, request.warn)
@@ -176,7 +181,7 @@ def _normalize_table(
 def _check_as_gemm(told: dict[str, str], columns: dict[str, Any]) -> None:
     texts = [name for name, column in columns.items() if is_text(column)]
     try:
-        whole_tiling(told, [name for name in columns if name not in texts], texts)
+        complete_tiling(told, [name for name in columns if name not in texts], texts)
     except ValueError as error:
         raise PipelineError(f"the sidecar's {error}") from None
 

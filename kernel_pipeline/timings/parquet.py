@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from kernel_pipeline.common import limits, streams
 from kernel_pipeline.runtime.column_names import is_not_problem
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable, some_of
-from kernel_pipeline.runtime.families.base import ParsedName
-from kernel_pipeline.runtime.families.ck_conv import CK_ALIASES
 from kernel_pipeline.runtime.names import parse_name, without_guesses
-from kernel_pipeline.runtime.ops import OPS, op_type_of, shape_for
+from kernel_pipeline.runtime.names.base import ParsedName
+from kernel_pipeline.runtime.names.ck.tile import CK_ALIASES
+from kernel_pipeline.runtime.ops import OPS, op_by_columns, op_type_of
 from kernel_pipeline.timings import cells, columns
 from kernel_pipeline.timings.any_table import interpret, is_header
 from kernel_pipeline.timings.delimited import TextBlock
@@ -147,7 +147,7 @@ def _parameters(rows: pd.DataFrame) -> list[str]:
     """Finds the columns of a converter's output that follow from the kernel's name."""
     if not {"kernel_name", "op_type"} <= set(rows):
         return []
-    fields = shape_for(op_type_of(list(rows)) or "", list(rows)).fields
+    fields = op_by_columns(op_type_of(list(rows)) or "", list(rows)).fields
     settled = {*columns.known_names(list(rows)), *fields}
     kernels = rows["kernel_name"].nunique()
     found = []

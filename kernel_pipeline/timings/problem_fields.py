@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
+from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
 from kernel_pipeline.runtime.column_names import letters, plain
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.ops import GEMM, OPS, op_type_of
-from kernel_pipeline.runtime.ops.base import Op
-from kernel_pipeline.runtime.ops.gemm import DOUBTFUL_BATCHES
+from kernel_pipeline.runtime.ops import AMBIGUOUS_BATCH_NAMES, GEMM, OPS, Op, op_type_of
 from kernel_pipeline.runtime.questions import MAX_EXTENT
-from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.frames import group_codes, is_text, whole_numbers
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
@@ -129,7 +127,7 @@ def settle_batch(
             continue
         meaning = sidecar.batch_is or ("count" if letters(name) == letters(_BATCH_COUNT) else None)
         if meaning is None and (rows[name] > 1).any():
-            is_batch = plain(name) not in DOUBTFUL_BATCHES
+            is_batch = plain(name) not in AMBIGUOUS_BATCH_NAMES
             meaning = _batch_meaning(
                 _batch_evidence(table, name, keys, peak), keys, is_batch=is_batch
             )

@@ -10,7 +10,7 @@ import pandas as pd
 
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.runtime.column_names import ErrorForm, ErrorMeasure
-from kernel_pipeline.runtime.families.base import ParsedName
+from kernel_pipeline.runtime.names.base import ParsedName
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.delimited import TextBlock
 from kernel_pipeline.timings.faults import UNREADABLE, Faults

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.model_key import KEY_COLUMNS
-from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.ops import op_by_columns
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.timings.faults import UNREADABLE
 from kernel_pipeline.timings.frames import first_rows, group_codes, is_text
@@ -144,7 +144,7 @@ def _best_kernels(
     for code in solved[np.linspace(0, len(solved) - 1, min(3, len(solved))).astype(int)]:
         timed = rows.iloc[np.flatnonzero((problem == code) & valid)]
         row = timed.sort_values(["latency_ms", "tflops"], ascending=[True, False]).iloc[0]
-        text = describe(row[names].to_dict(), shape_for(row["op_type"], names))
+        text = describe(row[names].to_dict(), op_by_columns(row["op_type"], names))
         speeds = {n: None if pd.isna(row[n]) else row[n] for n in ("latency_ms", "tflops")}
         kind = _kind(row[varying])
         best.append(BestKernel(problem=text, kernel=row["kernel_name"], kind=kind, **speeds))

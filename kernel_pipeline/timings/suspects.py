@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from kernel_pipeline.runtime.encoding import Columns, name_parts, take
+from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
+from kernel_pipeline.runtime.columns import Columns, name_parts, take
+from kernel_pipeline.runtime.constraints import Suspects, WrongValues, barred_pairs
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.expressions import is_name, parsed
-from kernel_pipeline.runtime.families import distinct_parameters
 from kernel_pipeline.runtime.geometry import SPLITS
-from kernel_pipeline.runtime.names import parse_name
-from kernel_pipeline.runtime.ops import shape_for
-from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.names import distinct_parameters, parse_name
+from kernel_pipeline.runtime.ops import Op, op_by_columns
 from kernel_pipeline.runtime.problems import describe
-from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
-from kernel_pipeline.runtime.suspects import Suspects, WrongValues, barred_pairs
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.timings.frames import columns_of, is_text, kernel_table
 from kernel_pipeline.timings.training_set import TrainingSet
@@ -108,7 +106,7 @@ def suspects_by_results(data: TrainingSet) -> Suspects:
     # Where every kernel is wrong, the reference or the tolerance may be at fault instead.
     everyone = np.clip(len(data.kernels), 2, _ALL_KERNELS)
     is_shared = ((wrong_count >= everyone) & (data.timed_count == 0))[data.problem]
-    op = shape_for(data.about.key.op_type, list(data.problems))
+    op = op_by_columns(data.about.key.op_type, list(data.problems))
     search = _RuleSearch(op, columns_of(data.problems))
     rows_of_kernel = data.pairs.groupby("kernel").indices
     safe_where = {}
@@ -340,7 +338,7 @@ def note_anomalies(data: TrainingSet) -> None:
     quality = data.about.quality
     timed = data.with_pairs(data.works)
     spikes = timed.pairs.iloc[_spikes(timed)]
-    op = shape_for(data.about.key.op_type, list(data.problems))
+    op = op_by_columns(data.about.key.op_type, list(data.problems))
     quality.spikes = len(spikes)
     quality.spike_examples = [
         f"{data.kernels.index[pair.kernel]} at {pair.latency_ms:.4g} ms on "

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from packaging.version import Version
 
-from kernel_pipeline.runtime.sources import stamp_in
+from kernel_pipeline.runtime.code_hash import revision_in
 
 # A build number or commit after the release, as in 6.4.43482-0f2d602, has no order of its own.
 _RELEASE = re.compile(
@@ -27,7 +27,7 @@ def oldest_first(toolchains: Sequence[str]) -> list[str]:
     by_tool: dict[str, dict[int, list[Version]]] = {}
     for place, name in enumerate(toolchains):
         # A digest of source code has no order, whatever its digits look like.
-        tool, versions = (name, []) if stamp_in(name) else _split(name.lower())
+        tool, versions = (name, []) if revision_in(name) else _split(name.lower())
         by_tool.setdefault(tool, {})[place] = versions
     ordered = list(toolchains)
     for found in by_tool.values():

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.runtime import column_names
-from kernel_pipeline.runtime.column_names import KNOWN, Verdict, letters, plain
+from kernel_pipeline.runtime.column_names import KNOWN, VerdictKind, letters, plain
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.columns import locate
 from kernel_pipeline.timings.error_columns import holds_errors, read_errors
@@ -32,7 +32,7 @@ AITER_LIMIT = "5%"
 # An output that is not all zeros may still be wrong.
 _ONLY_ZEROS = r"non_zero=0$|all zeros$"
 # The answer that tells of a fault, and which fault.
-_VERDICTS: dict[Verdict, tuple[bool, str]] = {
+_VERDICTS: dict[VerdictKind, tuple[bool, str]] = {
     "right": (False, WRONG_RESULT),
     "wrong": (True, WRONG_RESULT),
     "ran": (False, FAILED),
@@ -239,7 +239,7 @@ def _mark_verdicts(table: RawTable, names: Collection[str]) -> list[str]:
     return found
 
 
-def _mark_verdict(table: RawTable, name: str, said: Verdict) -> None:
+def _mark_verdict(table: RawTable, name: str, said: VerdictKind) -> None:
     column = table.rows[name]
     answer, kind = _VERDICTS[said]
     codes, words = _verdict_words(column)

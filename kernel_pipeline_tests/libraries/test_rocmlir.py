@@ -1,8 +1,8 @@
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
 from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.names.rocmlir import parse_perf_config
 from kernel_pipeline.runtime.ops import ATTENTION
 from kernel_pipeline.timings.frames import problem_ids
 from kernel_pipeline.timings.sidecar import Sidecar

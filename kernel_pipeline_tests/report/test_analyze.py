@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from kernel_pipeline.runtime.families import FAMILIES
 from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.names import FAMILIES
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline_tests.support import call
 from kernel_pipeline_tests.timings.samples import FORMATS, rocmlir, rocmlir_gemm

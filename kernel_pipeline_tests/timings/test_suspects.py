@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from kernel_pipeline import NothingFits, PipelineError, Selector, train
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.pipeline.tables import merged
-from kernel_pipeline.runtime.suspects import is_unsafe
+from kernel_pipeline.runtime.constraints import is_unsafe
 from kernel_pipeline.timings.suspects import find_suspects, without_suspects
 from kernel_pipeline_tests.export.test_exports import compiled
 from kernel_pipeline_tests.support import (

@@ -17,8 +17,8 @@ from kernel_pipeline.libraries.benchmark_formats import (
     without_defaults,
 )
 from kernel_pipeline.runtime.column_names import is_not_problem, letters
-from kernel_pipeline.runtime.families.aiter import STAGE_JOINT
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.dtypes import canonical_dtype
+from kernel_pipeline.runtime.names.aiter import STAGE_JOINT
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.columns import known_names
 from kernel_pipeline.timings.delimited import TextBlock, find_header, read_blocks

@@ -14,9 +14,9 @@ from kernel_pipeline.libraries.benchmark_formats import (
     with_settings,
     without_defaults,
 )
+from kernel_pipeline.runtime.dtypes import canonical_dtype, pair_type
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.ops import CONV
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, pair_type
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.columns import locate
 from kernel_pipeline.timings.delimited import TextBlock, find_header, read_blocks

@@ -10,7 +10,7 @@ from kernel_pipeline.common import streams
 from kernel_pipeline.libraries import benchmark_formats
 from kernel_pipeline.libraries.benchmark_formats import ColumnRoles
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.families.tensile import PROBLEM_TYPE
+from kernel_pipeline.runtime.names.hipblaslt import PROBLEM_TYPE
 from kernel_pipeline.timings import any_table
 from kernel_pipeline.timings.delimited import (
     SUMMARY_WORDS,

@@ -19,9 +19,14 @@ from kernel_pipeline.libraries.benchmark_formats import (
     with_settings,
 )
 from kernel_pipeline.libraries.hipblaslt import tensile
-from kernel_pipeline.runtime.blas_calls import FIELDS, is_call_column, paddings, timed_fields
+from kernel_pipeline.runtime.dtypes import blas_dtype, pair_type
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.ops.dtypes import blas_dtype, pair_type
+from kernel_pipeline.runtime.names.hipblaslt import (
+    CALL_FIELDS,
+    is_call_column,
+    paddings,
+    timed_fields,
+)
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.delimited import (
     Header,
@@ -77,7 +82,7 @@ def read(request: ReadRequest) -> list[RawTable]:
             " `select --problems`"
         )
     block.cells = _lay_out(block.cells)
-    problem = ("m", "n", "k", "batch_count", *FIELDS)
+    problem = ("m", "n", "k", "batch_count", *CALL_FIELDS)
     table = benchmark_formats.interpret_by_roles(
         block, request, ColumnRoles("hipblaslt", "us", "us", problem, checks=_CHECKS)
     )
@@ -192,8 +197,8 @@ def _call_fields(rows: pd.DataFrame, dtype: pd.Series) -> dict[str, pd.Series]:
     codes, distinct = pd.MultiIndex.from_frame(calls).factorize()
     given = (dict(zip(calls, row, strict=True)) for row in distinct)
     read = [timed_fields(call | paddings(call), call["dtype"]) for call in given]
-    fields = pd.DataFrame(read, columns=list(FIELDS), dtype="str").fillna("")
-    return {name: fields[name].take(codes).set_axis(rows.index) for name in FIELDS}
+    fields = pd.DataFrame(read, columns=list(CALL_FIELDS), dtype="str").fillna("")
+    return {name: fields[name].take(codes).set_axis(rows.index) for name in CALL_FIELDS}
 
 
 FORMATS = BenchmarkFormats(

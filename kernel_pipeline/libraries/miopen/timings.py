@@ -14,7 +14,7 @@ from kernel_pipeline.libraries.benchmark_formats import (
     BenchmarkReader,
     NoTimings,
 )
-from kernel_pipeline.runtime.families.base import ParsedName
+from kernel_pipeline.runtime.names.base import ParsedName
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.timings import cells
 from kernel_pipeline.timings.faults import NOT_MEASURED

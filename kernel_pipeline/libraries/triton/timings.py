@@ -13,10 +13,10 @@ from kernel_pipeline.libraries.benchmark_formats import (
     BenchmarkReader,
     CacheLayout,
 )
-from kernel_pipeline.runtime.autotune import terms
+from kernel_pipeline.runtime.autotune import triton_config
+from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.families.own import own_name
-from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
+from kernel_pipeline.runtime.names.builtin import custom_name
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.timings import columns
 from kernel_pipeline.timings.faults import FAILED
@@ -50,19 +50,24 @@ def read(request: ReadRequest) -> list[RawTable]:
     if not (op_type := request.sidecar.op_type or (function and function[1].lower())):
         raise PipelineError(f"only its name, NAME{SUFFIX}, says which kernel it is of: set op_type")
     key, dtypes = _split_key(entry.key, request)
-    problem = terms.problem_of(key, dtypes)
+    problem = triton_config.problem_of(key, dtypes)
     renamed = columns.field_names(problem)
     fields = {renamed.get(name, name): value_text(value) for name, value in problem.items()}
     medians = [t[0] if isinstance(t, list) and t else t or None for _, t in entry.configs_timings]
-    names = [own_name(op_type, terms.parameters_of(each)) for each, _ in entry.configs_timings]
+    names = [
+        custom_name(op_type, triton_config.parameters_of(each)) for each, _ in entry.configs_timings
+    ]
     rows = pd.DataFrame({"kernel_name": names, **fields}, dtype="str")
     rows["latency_ms"] = np.array(medians, float)
     table = RawTable(
         rows, problem_columns=list(fields), unit="configuration", has_final_fields=True
     )
     table.lines = np.arange(len(rows)) + 1
-    table.key_defaults = {"family": AUTOTUNE_FAMILY, "dtype": terms.main_dtype(dtypes) or ""}
-    table.faults.mark(np.isinf(rows["latency_ms"].to_numpy()), FAILED, terms.NOT_LAUNCHED)
+    table.key_defaults = {
+        "family": AUTOTUNE_FAMILY,
+        "dtype": triton_config.main_dtype(dtypes) or "",
+    }
+    table.faults.mark(np.isinf(rows["latency_ms"].to_numpy()), FAILED, triton_config.NOT_LAUNCHED)
     return [table]
 
 
@@ -72,7 +77,7 @@ def _split_key(values: list[Any], request: ReadRequest) -> tuple[dict[str, Any],
         count -= 1
     names = request.sidecar.problem_columns
     if not names:
-        names = tuple(map(terms.unnamed_key, range(count)))
+        names = tuple(map(triton_config.unnamed_key, range(count)))
         request.warn(
             "Triton stores no names for its key, so they are key_0, key_1 and so on. To name them,"
             f" list the problem_columns in a {FOLDER_SIDECAR} in the cache's folder"
@@ -81,7 +86,7 @@ def _split_key(values: list[Any], request: ReadRequest) -> tuple[dict[str, Any],
         raise PipelineError(
             f"the sidecar lists {len(names)} problem_columns, but the key is {values[:count]}"
         )
-    return dict(zip(names, values, strict=False)), terms.dtypes_of(values[len(names) :])
+    return dict(zip(names, values, strict=False)), triton_config.dtypes_of(values[len(names) :])
 
 
 FORMATS = BenchmarkFormats(

@@ -20,9 +20,14 @@ from kernel_pipeline.libraries.benchmark_formats import (
 )
 from kernel_pipeline.runtime.column_names import plain
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.families.ck_fmha import FEATURES, PADS, TILES
-from kernel_pipeline.runtime.families.ck_gemm import BUDGET, FULL_BUDGET
 from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.names.ck.tile import (
+    BUDGET,
+    FMHA_FEATURES,
+    FMHA_PADS,
+    FMHA_TILES,
+    FULL_BUDGET,
+)
 from kernel_pipeline.runtime.ops import ATTENTION
 from kernel_pipeline.timings import any_table, cells, columns
 from kernel_pipeline.timings.any_table import read_metrics
@@ -166,15 +171,15 @@ def _is_fmha_header(names: Collection[str]) -> bool:
 def _interpret_fmha(block: TextBlock, request: ReadRequest) -> RawTable:
     # CK's "family" is the pass, such as fwd or bwd_dq_dk_dv.
     rows = block.cells = block.cells.rename(columns=plain).rename(columns={"family": "variant"})
-    for name, default in FEATURES.items():
+    for name, default in FMHA_FEATURES.items():
         given = rows[name].str.lower() if name in rows else rows["kernel"].str[:0]
         if isinstance(default, bool):
             rows[name] = rows[f"for_{name}"] = cells.flags(given)[0]
         else:
             rows[name] = rows[f"for_{name}"] = given.mask(given == "", default)
-    parameters = ("pipeline", *TILES, *PADS, *(f"for_{name}" for name in FEATURES))
+    parameters = ("pipeline", *FMHA_TILES, *FMHA_PADS, *(f"for_{name}" for name in FMHA_FEATURES))
     own = tuple(name for name in parameters if name in rows)
-    roles = {"kernel_parameters": own, "problem_columns": (*ATTENTION.required, *FEATURES)}
+    roles = {"kernel_parameters": own, "problem_columns": (*ATTENTION.required, *FMHA_FEATURES)}
     table = any_table.interpret(block, request.with_roles(roles))
     table.key_defaults = {"op_type": "fmha", "family": "ck"}
     table.lists_all_that_apply = True

@@ -19,10 +19,9 @@ from kernel_pipeline.libraries.ck.timings.profiler_runs import (
     complaint_lines,
     runs_in,
 )
+from kernel_pipeline.runtime.dtypes import canonical_dtype, element_bytes
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.runtime.ops import CONV, GEMM
-from kernel_pipeline.runtime.ops.conv import AXES
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, element_bytes
+from kernel_pipeline.runtime.ops import CONV, CONV_AXES, GEMM
 from kernel_pipeline.timings.faults import UNREADABLE, refuse_loose_complaints
 from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
@@ -273,7 +272,7 @@ def _convolution(run: ProfilerRun) -> Fields:
     taps, image, strides, dilations, left, right = by_axis
     fields: Fields = {"N": batch, "G": groups, "C": groups * c, "K": groups * k}
     fields |= {"Hi": 1, "Y": 1, "op_type": "grouped_conv", "variant": variant}
-    for place, (size, tap, axis) in enumerate(AXES[-count:]):
+    for place, (size, tap, axis) in enumerate(CONV_AXES[-count:]):
         fields |= {size: image[place], tap: taps[place], f"stride_{axis}": strides[place]}
         fields |= {f"dilation_{axis}": dilations[place], f"pad_{axis}": left[place]}
     if left != right:
