@@ -29,8 +29,10 @@ def conv_csv(path: Path, rows: int) -> Path:
     ]
     problems = pd.DataFrame(
         [
-            CONV.defaults | each
-            for each in synthetic_problems("grouped_conv", on_host=False, count=rows // len(names))
+            CONV.defaults | problem
+            for problem in synthetic_problems(
+                "grouped_conv", on_host=False, count=rows // len(names)
+            )
         ]
     )
     table = pd.DataFrame({"kernel": names}).merge(
@@ -122,17 +124,17 @@ def convert(path: Path) -> Cost:
 
 
 def beside(title: str, script: Path, large: Path, small: Path) -> None:
-    theirs = cost_of(
+    their_cost = cost_of(
         sys.executable, script, "--input", large, "--output", large.with_name("theirs.parquet")
     )
-    ours, tenth = (
+    our_cost, tenth = (
         sorted((convert(path) for _ in range(3)), key=lambda cost: cost.seconds)[1]
         for path in (large, small)
     )
     print(
-        f"{title}, {large.stat().st_size / 1e6:.0f} MB: {ours} against {theirs}:"
-        f" {theirs.seconds / ours.seconds:.1f} times faster, {ours.peak_gb / theirs.peak_gb:.2f} of"
-        f" the memory; {ours.seconds / tenth.seconds:.1f} times the time of a tenth of the rows",
+        f"{title}, {large.stat().st_size / 1e6:.0f} MB: {our_cost} against {their_cost}:"
+        f" {their_cost.seconds / our_cost.seconds:.1f} times faster, {our_cost.peak_gb / their_cost.peak_gb:.2f} of"
+        f" the memory; {our_cost.seconds / tenth.seconds:.1f} times the time of a tenth of the rows",
         flush=True,
     )
 

@@ -70,18 +70,18 @@ def analyze(
     settings = Workspace.at(workspace).settings
     with observing("reading the timings"):
         analyses = analyze_files(paths, source, settings, threshold, n, cus, warn)
-    for (file, key), found in analyses.items():
-        device = found.device
+    for (file, key), analysis in analyses.items():
+        device = analysis.device
         size = f"{counted(device.num_cus, 'CU')} × {counted(device.simds_per_cu, 'SIMD')}"
         show(f"{file}: {key}, {size}")
-        best = out_of(len(found.rows), found.valid_rows, "valid row", "is")
-        show(f"{best} the best for {counted(found.problems, 'problem')}\n")
-        show_table(best_rows(found, _ROWS_SHOWN))
-        if len(found.rows) > _ROWS_SHOWN:
-            show(f"and {len(found.rows) - _ROWS_SHOWN:,} more")
-        if found.parameters:
+        best = out_of(len(analysis.rows), analysis.valid_rows, "valid row", "is")
+        show(f"{best} the best for {counted(analysis.problems, 'problem')}\n")
+        show_table(best_rows(analysis, _ROWS_SHOWN))
+        if len(analysis.rows) > _ROWS_SHOWN:
+            show(f"and {len(analysis.rows) - _ROWS_SHOWN:,} more")
+        if analysis.parameters:
             show("\nCorrelation, over those rows:")
-            show_table(correlation_rows(found))
+            show_table(correlation_rows(analysis))
         show()
     if folder:
         with observing("drawing the plots"):

@@ -1,4 +1,4 @@
-"""Streams a file's content, however it was compressed and encoded."""
+"""Reads a user's file as bytes, text or JSON, however it was compressed and encoded."""
 
 import bz2
 import codecs
@@ -80,7 +80,7 @@ def utf8_chunks(path: Path, size: int = CHUNK_BYTES) -> Iterator[bytes]:
 
 
 def line_chunks(path: Path) -> Iterator[bytes]:
-    """Yields the text in chunks of whole lines. Only the last can lack its newline."""
+    """Yields the text in chunks of complete lines. Only the last can lack its newline."""
     rest = b""
     for chunk in utf8_chunks(path):
         text = rest + chunk

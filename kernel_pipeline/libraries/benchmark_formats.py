@@ -68,9 +68,9 @@ class BenchmarkFormats:
     without_timings: Sequence[NoTimings] = ()
     """Tried in order on a file that no reader takes, to explain the refusal."""
     problem_lists: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """By description, the columns of which any one identifies a table of untimed problems."""
+    """The columns, of which any one identifies a list of untimed problems, by its description."""
     companions: Mapping[str, str] = field(default_factory=dict)
-    """By the pattern of a file's name, the name of the file that is read along with it."""
+    """The name of the file that is read along with another, by the pattern of the other's name."""
     cache: CacheLayout | None = None
     device_in_name: Callable[[str], dict[str, str | int]] | None = None
     """Reads `arch` and `num_cus` from a file's name."""
@@ -97,7 +97,7 @@ def header_reader(
 
 @dataclass(frozen=True)
 class ColumnRoles:
-    """The columns of a table that names its kernels in `kernel_name`. A list may name more."""
+    """The columns of a table that names its kernels in `kernel_name`. Absent ones are skipped."""
 
     library: str
     time: str
@@ -108,22 +108,22 @@ class ColumnRoles:
     key: Mapping[str, str] = field(default_factory=dict)
 
 
-def leaves_roles_to_reader(sidecar: Sidecar, own_columns: Collection[str] = ()) -> bool:
-    """Tells whether a sidecar leaves the columns' roles to the reader, or only repeats them."""
+def leaves_roles_to_reader(sidecar: Sidecar, reader_columns: Collection[str] = ()) -> bool:
+    """Whether a sidecar leaves the columns' roles to the reader, or only repeats them."""
     if sidecar.time_columns or sidecar.problem_columns or sidecar.kernel_parameters:
         return False
     named = filter(None, (sidecar.kernel_column, sidecar.time_column))
-    return all(columns.locate(name, own_columns) for name in named)
+    return all(columns.locate(name, reader_columns) for name in named)
 
 
-def spelt_as(rows: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
-    """Gives columns the library's own spelling, however they were capitalised or spaced."""
-    own = {letters(name): name for name in reversed([*names]) if name not in rows}
-    return rows.rename(columns={n: own.pop(letters(n), n) for n in rows if n not in names})
+def with_spelling(rows: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
+    """Renames columns to the library's spelling, however they were capitalised or spaced."""
+    spelling = {letters(name): name for name in reversed([*names]) if name not in rows}
+    return rows.rename(columns={n: spelling.pop(letters(n), n) for n in rows if n not in names})
 
 
 def canonical_text(column: pd.Series) -> pd.Series:
-    """Gives each cell one spelling: 2.0 is 2, and a gap such as `Null` is empty."""
+    """Spells each cell one way: 2.0 is 2, and a gap such as `Null` is empty."""
     return cells.map_text(column, _canonical_cell)
 
 
@@ -146,14 +146,16 @@ def interpret_by_roles(block: TextBlock, request: ReadRequest, roles: ColumnRole
     """Reads a table by the reader's roles. A sidecar's `ignore` and `wrong_result` still count."""
     rows = block.cells
     sidecar = request.sidecar
-    ignored = [name for each in sidecar.ignore or () if (name := columns.locate(each, list(rows)))]
-    kept = [name for name in rows if name not in ignored or name in ("kernel_name", roles.time)]
+    ignored = [
+        name for wanted in sidecar.ignore or () if (name := columns.locate(wanted, list(rows)))
+    ]
+    names = [name for name in rows if name not in ignored or name in ("kernel_name", roles.time)]
     # These are worked out from the time, often by another FLOP count than ours.
-    rates = {name: f"file_{name}" for name in kept if name.lower() == "tflops"}
-    rows = rows[kept].rename(columns=rates)
+    rates = {name: f"file_{name}" for name in names if name.lower() == "tflops"}
+    rows = rows[names].rename(columns=rates)
     checked = [columns.locate(name, list(rows)) for name in sidecar.checked_columns]
     checks = [c for c in roles.checks if c.column in rows and c.column not in checked]
-    given = {
+    declared = {
         "kernel_column": "kernel_name",
         "time_column": roles.time,
         "time_unit": sidecar.time_unit or roles.unit,
@@ -162,11 +164,11 @@ def interpret_by_roles(block: TextBlock, request: ReadRequest, roles: ColumnRole
         "wrong_result": (*sidecar.wrong_results, *checks),
         "ignore": None,
     }
-    found = any_table.interpret(replace(block, cells=rows), request.with_roles(given))
-    found.key_defaults = {"family": roles.library, "op_type": "gemm_universal", **roles.key}
-    found.zero_is_skipped = True
-    found.parse_name = lambda name: _read_name(roles.library, name)
-    return found
+    table = any_table.interpret(replace(block, cells=rows), request.with_roles(declared))
+    table.key_defaults = {"family": roles.library, "op_type": "gemm_universal", **roles.key}
+    table.zero_is_skipped = True
+    table.parse_name = lambda name: _read_name(roles.library, name)
+    return table
 
 
 def block_of(records: list[dict[str, str]], lines: list[int], broken: dict[int, str]) -> TextBlock:

@@ -31,7 +31,7 @@ class _LenientCatalog(Catalog):
     _cus: int | None = None
 
     def assume(self, arch: str | None, cus: int | None, warn: Warn) -> Device:
-        arch = arch and bare_arch(arch)
+        arch = bare_arch(arch) if arch else None
         cus = cus or self._cus
         gpu = _attached_gpu() if not cus and (not arch or is_amd(arch)) else None
         if gpu and arch in (None, gpu.arch):
@@ -58,7 +58,7 @@ def analyze_files(
     cus: int | None,
     warn: Warn,
 ) -> Analyses:
-    found: Analyses = {}
+    analyses: Analyses = {}
     for path in dict.fromkeys(paths):
         catalog = _LenientCatalog.load(settings)
         catalog._cus = cus
@@ -72,15 +72,15 @@ def analyze_files(
                 warn(f"{path}: {key} has no valid row")
                 continue
             analysis = analyze(key, catalog.named(key.device), part, threshold, percent, cus)
-            found[str(path), str(key)] = analysis
+            analyses[str(path), str(key)] = analysis
             if lacking := [metric for metric in METRICS if analysis.rows[metric].isna().all()]:
                 warn(
                     f"{path}: {key} has no {', '.join(lacking)}: they need a GEMM, convolution or"
                     " attention, a dtype, and tile_m and tile_n (see --kernel-pattern)"
                 )
-    if not found:
+    if not analyses:
         raise PipelineError("there is no valid row to analyze")
-    return found
+    return analyses
 
 
 def write_analyses(analyses: Analyses, plot: str, folder: Path, guard: Guard) -> None:

@@ -27,17 +27,17 @@ def convert_files(
     *,
     force: bool = False,
 ) -> dict[Path, Normalized]:
-    """Writes the inputs to `output`, and beside it merged with any `others`. Gives each table.
+    """Writes the inputs to `output`, and beside it merged with any `others`. Returns each table.
 
-    The flags describe the inputs. The others take only its device, unless they name their own.
+    The flags describe the inputs. The others take only their device, unless they name another.
     """
     guard = Guard([*inputs, *others], force)
     merged = output.parent / f"{output.stem}_merged.parquet"
     for target in [output, merged] if others else [output]:
         guard.check(target, NORMALIZED)
 
-    def read(path: Path, given: Sidecar) -> Normalized:
-        return read_file(path, given, settings, warn, fallback_arch=flags.arch or _DEFAULT_ARCH)
+    def read(path: Path, sidecar: Sidecar) -> Normalized:
+        return read_file(path, sidecar, settings, warn, fallback_arch=flags.arch or _DEFAULT_ARCH)
 
     tables = [read(path, flags) for path in inputs]
     written = {output: tables[0] if len(tables) == 1 else combine(with_settled_roles(tables))}

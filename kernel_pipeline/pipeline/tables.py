@@ -41,8 +41,8 @@ def read_file(
     tables = []
     for file, _, flags in files_of(path, sidecar, catalog, warn):
         with errors_naming(file):
-            said = sidecar_for(file, flags, catalog)
-            tables.append(normalize_file(file, said, settings, catalog=catalog, **options))
+            file_sidecar = sidecar_for(file, flags, catalog)
+            tables.append(normalize_file(file, file_sidecar, settings, catalog=catalog, **options))
     for warning in dict.fromkeys(warning for table in tables for warning in table.warnings):
         warn(f"{path}: {warning}")
     return tables[0] if len(tables) == 1 else combine(with_settled_roles(tables))
@@ -55,11 +55,11 @@ def read_frame(
     roles = dict(frame.attrs.get(ROLES_ATTRIBUTE, {}))
     if levels := [name for name in frame.index.names if name and name not in frame]:
         frame = frame.reset_index(levels)
-    said = {name: roles.get(name) for name in ("absent", "kernel_pattern", "as_gemm")}
-    sidecar = sidecar.over(Sidecar.model_validate(said))
+    stored_settings = {name: roles.get(name) for name in ("absent", "kernel_pattern", "as_gemm")}
+    sidecar = sidecar.over(Sidecar.model_validate(stored_settings))
     known = roles.pop("columns", ())
-    is_whole = bool(roles) and {"latency_ms", "measured_tflops"} <= set(frame)
-    if is_whole:
+    has_roles = bool(roles) and {"latency_ms", "measured_tflops"} <= set(frame)
+    if has_roles:
         # The arguments add to what `read` found.
         roles["problem_columns"] = _joined(roles["problem_columns"], sidecar.problem_columns)
         roles["kernel_columns"] = _joined(roles["kernel_columns"], sidecar.kernel_parameters)
@@ -71,14 +71,14 @@ def read_frame(
             warn(
                 f"the model does not use {some_of(added)}: name it in problem_columns= if it should"
             )
-    stored_roles = Normalized(frame, **roles).stored_roles() if is_whole else {}
+    stored_roles = Normalized(frame, **roles).stored_roles() if has_roles else {}
     try:
         table = normalize_frame(frame, stored_roles, sidecar, settings, carried)
     except DeviceUnknown:
         raise DeviceUnknown("the table's device is not known: pass device=") from None
     except (PipelineError, pa.ArrowException, ValueError) as error:
         raise PipelineError(f"the table cannot be read: {error}") from None
-    if not is_whole and "measured_tflops" in frame and not sidecar.problem_columns:
+    if not has_roles and "measured_tflops" in frame and not sidecar.problem_columns:
         warn(
             "the table has lost what `read` knew of it, as in a merge. Its problem's fields are"
             f" taken to be {some_of(table.problem_columns, 40)}; say problem_columns=, and any"
@@ -94,8 +94,8 @@ def _joined(names: list[str], more: Sequence[str] | None) -> list[str]:
 
 
 def timed_by_key(table: Normalized, subject: str) -> dict[ModelKey, Normalized]:
-    """Gives the rows of each model key with a valid timing. An error opens with `subject`."""
-    tables = {key: own for key, own in table.by_key() if own.rows["is_valid"].any()}
+    """Returns the rows of each model key with a valid timing. An error opens with `subject`."""
+    tables = {key: part for key, part in table.by_key() if part.rows["is_valid"].any()}
     if not tables:
         raise PipelineError(f"{subject} has no valid timing")
     return tables
@@ -116,7 +116,8 @@ def train_table(table: Normalized, part: str | None, settings: Settings, warn: W
     tables = timed_by_key(table, "the table")
     words = set(part.lower().split(".")) if part else set()
     keys = [key for key in tables if str(key) == part]
-    keys = keys or [key for key in tables if words <= set(str(key).lower().split("."))]
+    if not keys:
+        keys = [key for key in tables if words <= set(str(key).lower().split("."))]
     if len(keys) != 1:
         raise WrongCall(
             f"name one of the table's models with model=: {some_of(keys or tables, 20)}"

@@ -1,1 +1,1 @@
-"""Benchmark files to normalized rows: one small reader a format, then one normalization."""
+"""Tables of timings: how they are read, normalized and merged into a training set."""

@@ -52,7 +52,7 @@ def read(request: ReadRequest) -> list[RawTable]:
 
 
 def interpret(block: TextBlock, request: ReadRequest) -> RawTable:
-    """Gives each column its role. What has no other role is the problem."""
+    """Assigns each column its role. A column with no other role is a field of the problem."""
     sidecar = request.sidecar
     header = list(block.cells)
     is_predicted = request.exported_rows(block.cells)
@@ -64,10 +64,10 @@ def interpret(block: TextBlock, request: ReadRequest) -> RawTable:
     metric = "tflops" if unit in TFLOPS_PER_UNIT else "latency_ms"
     if sidecar.time_columns:
         kernels = list(sidecar.time_columns.values())
-        own_errors = _errors_by_kernel(
+        kernel_errors = _errors_by_kernel(
             [name for name in rows if not columns.locate(name, sidecar.checked_columns)], kernels
         )
-        rows, block.lines = _lengthen(rows, block.lines, time_names, kernels, metric, own_errors)
+        rows, block.lines = _lengthen(rows, block.lines, time_names, kernels, metric, kernel_errors)
         renamed = {"kernel_name": "kernel_name", metric: metric}
     else:
         kernel = _find(sidecar, "kernel_column", rows)
@@ -103,8 +103,8 @@ def interpret(block: TextBlock, request: ReadRequest) -> RawTable:
     # Each later step groups by the kernel, which is quick once its names are numbered.
     rows["kernel_name"] = rows["kernel_name"].astype("category")
     rules: dict[str, list[WrongResult]] = {}
-    each_columns = (rule for rule in sidecar.wrong_results for _ in rule.columns)
-    for name, rule in zip(checked, each_columns, strict=True):
+    column_rules = (rule for rule in sidecar.wrong_results for _ in rule.columns)
+    for name, rule in zip(checked, column_rules, strict=True):
         rules.setdefault(name, []).append(rule)
     has_no_role = [name for name in free if name not in taken]
     checked = read_checks(table, rules, has_no_role + ["max_rel"] * ("max_rel" in renamed.values()))
@@ -136,7 +136,7 @@ def read_metrics(
         mark_cut_off(table, rows["latency_ms"])
     for name in present:
         if name == "bandwidth_gb_s":  # a bad one costs no row
-            values = cells.numbers(rows[name], table.decimal)[0]
+            values = cells.numbers(rows[name], table.decimal).values
         else:
             values = read_timings(table, name)
         scale = {"latency_ms": MS_PER_UNIT, "tflops": TFLOPS_PER_UNIT}.get(name, {}).get(unit, 1)
@@ -174,8 +174,13 @@ def _choose_problem_columns(
     table: RawTable, open_names: list[str], declared: list[str], sidecar: Sidecar
 ) -> None:
     rows = table.rows
-    told = sidecar.as_gemm.told() if sidecar.as_gemm else {}
-    tiles = {name for part in TILES if part in told for name in parsed(told[part]).names}
+    declared_gemm = sidecar.as_gemm.told() if sidecar.as_gemm else {}
+    tiles = {
+        name
+        for part in TILES
+        if part in declared_gemm
+        for name in parsed(declared_gemm[part]).names
+    }
 
     def is_tile_or_knob(name: str) -> bool:
         return name in tiles or columns.may_describe_kernel(name)
@@ -200,15 +205,15 @@ def _choose_problem_columns(
 def _find(sidecar: Sidecar, key: str, rows: pd.DataFrame) -> list[str]:
     """Finds the columns that one key of the sidecar names."""
     wanted = sidecar.checked_columns if key == "wrong_result" else getattr(sidecar, key) or ()
-    found = []
+    names = []
     for name in [wanted] if isinstance(wanted, str) else wanted:
         if (column := columns.locate(name, list(rows.columns))) is None:
             raise PipelineError(
                 f"the sidecar's {key} names column {name!r}, but the file has only "
                 f"{some_of(rows.columns, 40)}"
             )
-        found.append(column)
-    return found
+        names.append(column)
+    return names
 
 
 def _unit(time_names: list[str], sidecar: Sidecar) -> str:
@@ -229,18 +234,19 @@ def _lengthen(
     time_names: list[str],
     kernels: list[str],
     metric: str,
-    own_errors: dict[str, dict[str, str]],
+    kernel_errors: dict[str, dict[str, str]],
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Turns a wide table into one row a measurement, still in the file's order."""
     source_row = np.repeat(np.arange(len(rows)), len(kernels))
     which = np.tile(np.arange(len(kernels)), len(rows))
     times = pd.concat([rows[name] for name in time_names], ignore_index=True)
-    gathered = [name for own in own_errors.values() for name in own.values()]
+    gathered = [name for by_kernel in kernel_errors.values() for name in by_kernel.values()]
     long = rows.drop(columns=[*time_names, *gathered]).take(source_row).reset_index(drop=True)
-    for measure, own in own_errors.items():
+    for measure, by_kernel in kernel_errors.items():
         unchecked = pd.Series("n/a", rows.index)
         errors = [
-            rows[own[kernel]].astype("str") if kernel in own else unchecked for kernel in kernels
+            rows[by_kernel[kernel]].astype("str") if kernel in by_kernel else unchecked
+            for kernel in kernels
         ]
         long[measure] = pd.concat(errors).array.take(which * len(rows) + source_row)
     long["kernel_name"] = pd.array(kernels, dtype="str").take(which)
@@ -250,11 +256,11 @@ def _lengthen(
 
 def _errors_by_kernel(names: list[str], kernels: list[str]) -> dict[str, dict[str, str]]:
     """Finds a wide table's columns such as `ck_max_rel`, by their measure and their kernel."""
-    found: dict[str, dict[str, str]] = {}
+    by_measure: dict[str, dict[str, str]] = {}
     for name in filter(error_measure, names):
         for kernel in sorted(kernels, key=len, reverse=True):
             rest = f"_{plain(name)}_".replace(f"_{plain(kernel)}_", "_").strip("_")
             if rest != plain(name) and error_measure(rest):
-                found.setdefault(rest, {})[kernel] = name
+                by_measure.setdefault(rest, {})[kernel] = name
                 break
-    return found
+    return by_measure

@@ -28,7 +28,7 @@ _UNEVEN = 4.0
 
 
 def keeps_best_few(table: Normalized) -> bool:
-    """Tells whether that holds for most of the problems, of the models that have enough to tell."""
+    """Whether most problems have only their fastest kernels. Models with few do not count."""
     rows = table.rows
     if table.lists_all_that_apply or "is_retiming" in rows:  # its format says what it holds
         return False
@@ -37,14 +37,14 @@ def keeps_best_few(table: Normalized) -> bool:
     model_of_problem = model[first_rows(problem)]
     votes = 0
     for code in np.flatnonzero(np.bincount(model_of_problem) >= _FEW_PROBLEMS):
-        own = np.flatnonzero(model_of_problem == code)
+        problems = np.flatnonzero(model_of_problem == code)
         is_sampled = np.zeros(len(model_of_problem), bool)
-        is_sampled[np.random.default_rng(0).permutation(own)[:_SAMPLED_PROBLEMS]] = True
+        is_sampled[np.random.default_rng(0).permutation(problems)[:_SAMPLED_PROBLEMS]] = True
         sample = rows.loc[
             is_sampled[problem],
             ["kernel_name", "is_valid", "latency_ms", "tflops", *table.problem_columns],
         ]
-        votes += len(own) if _is_cut(sample, table.problem_columns) else -len(own)
+        votes += len(problems) if _is_cut(sample, table.problem_columns) else -len(problems)
     return votes > 0
 
 
@@ -83,7 +83,7 @@ def _is_cut(rows: pd.DataFrame, fields: list[str]) -> bool:
 
 
 def _unevenness(listed: np.ndarray) -> float:
-    """Says how far the kernels' numbers of rows differ, in standard deviations of a random draw."""
+    """Measures how far the kernels' row counts differ, in standard deviations of a random draw."""
     chance = listed.mean(axis=1)
     variance = (chance * (1 - chance)).sum()
     kernels = listed.shape[1]
@@ -94,7 +94,7 @@ def _unevenness(listed: np.ndarray) -> float:
 
 
 def _neighbours(problems: pd.DataFrame) -> np.ndarray:
-    """Gives the positions of each problem's nearest others."""
+    """Returns the positions of each problem's nearest others."""
     distance = np.diag(np.full(len(problems), np.inf))
     for _, column in problems.items():
         if is_text(column):
@@ -107,7 +107,7 @@ def _neighbours(problems: pd.DataFrame) -> np.ndarray:
 
 
 def _within_problems(first: np.ndarray, second: pd.Series, problem: pd.Series) -> float:
-    """Correlates two figures of the pairs, less each problem's own mean."""
+    """Correlates two figures of the pairs, less each problem's mean."""
     both = pd.DataFrame({"first": first, "second": second})
     x, y = (both - both.groupby(problem).transform("mean")).to_numpy().T
     scale = np.sqrt((x @ x) * (y @ y))

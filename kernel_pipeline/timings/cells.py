@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,11 +28,37 @@ _FROM_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，", "012345
 _EVIDENCE_ROWS = 20_000
 
 
-def distinct_text(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """Gives each cell's code, and the distinct values as text. A gap is the empty text."""
+class DistinctText(NamedTuple):
+    codes: np.ndarray
+    """Each cell's position in `texts`."""
+    texts: pd.Series
+
+
+class CellNumbers(NamedTuple):
+    values: np.ndarray
+    """NaN where a cell has no number."""
+    bad: np.ndarray
+    """The cells that hold something other than a number or a gap."""
+
+
+class CellFlags(NamedTuple):
+    yes: np.ndarray
+    no: np.ndarray
+    bad: np.ndarray
+    """The cells that hold something other than yes, no or a gap."""
+
+
+class InferredColumn(NamedTuple):
+    column: pd.Series
+    bad: np.ndarray
+    """The stray cells that are no number, in a column of numbers."""
+
+
+def distinct_text(column: pd.Series) -> DistinctText:
+    """Factorizes a column as text. A gap is the empty text."""
     codes, values = pd.factorize(column)
     text = pd.concat([pd.Series(values.astype("str")), pd.Series([""])], ignore_index=True)
-    return np.where(codes < 0, len(values), codes), text
+    return DistinctText(np.where(codes < 0, len(values), codes), text)
 
 
 def map_text(column: pd.Series, change: Callable[[str], str]) -> pd.Series:
@@ -42,16 +68,16 @@ def map_text(column: pd.Series, change: Callable[[str], str]) -> pd.Series:
 
 
 def mention(columns: list[pd.Series], pattern: re.Pattern[str]) -> np.ndarray:
-    """Marks the rows in which some column's text matches."""
-    found = np.zeros(len(columns[0]), bool)
+    """Masks the rows in which some column's text matches."""
+    matches = np.zeros(len(columns[0]), bool)
     for column in filter(is_text, columns):
         codes, texts = distinct_text(column)
-        found |= np.array([bool(pattern.search(text)) for text in texts])[codes]
-    return found
+        matches |= np.array([bool(pattern.search(text)) for text in texts])[codes]
+    return matches
 
 
 def column_of(values: list[Any]) -> pd.Series:
-    """Gives JSON values as a typed column, or as text where they are of mixed types."""
+    """Returns JSON values as a typed column, or as text where they are of mixed types."""
     try:
         typed = pa.array(values)
         if pa.types.is_nested(typed.type) or pa.types.is_null(typed.type):
@@ -69,10 +95,10 @@ def decimal_mark(
     *,
     unclear: str = ",",
 ) -> str:
-    """Tells whether a table has a decimal point or a decimal comma, or refuses it with `advice`.
+    """Finds a table's decimal mark, a point or a comma, or refuses the table with `advice`.
 
-    `sizes` hold whole numbers. Where no cell tells, `unclear` has the marks that a figure such as
-    1,234 leaves in doubt.
+    `sizes` hold whole numbers. Where no cell decides, `unclear` has the marks that a figure such
+    as 1,234 leaves in doubt.
     """
     of_figures, of_sizes = _with_marks(figures), _with_marks(sizes)
     cells = pd.concat([of_figures, of_sizes])
@@ -88,7 +114,7 @@ def decimal_mark(
         return ","
     doubts = [
         column[column.str.fullmatch(r"[1-9][0-9]{0,2}\.000")]
-        for column in (_evidence(each) for each in sizes if is_text(each))
+        for column in (_evidence(size) for size in sizes if is_text(size))
         if not points or column.str.isdigit().any()  # 32.000 beside 512 is no 32
     ]
     if unclear and not points:
@@ -112,14 +138,15 @@ def _with_marks(columns: list[pd.Series]) -> pd.Series:
     return pd.concat([pd.Series([], dtype="str"), *(t[t.str.contains("[.,]")] for t in texts)])
 
 
-def numbers(column: pd.Series, decimal: str = ".") -> tuple[np.ndarray, np.ndarray]:
-    """Reads floats, NaN where there is none. Also masks the cells that hold something else."""
+def numbers(column: pd.Series, decimal: str = ".") -> CellNumbers:
     if not is_text(column):
-        return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool)
+        return CellNumbers(
+            column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool)
+        )
     if decimal == "." and isinstance(column.dtype, pd.StringDtype):
         try:
             values = pc.cast(pa.array(column), pa.float64()).to_numpy(zero_copy_only=False)
-            return values, np.zeros(len(column), bool)
+            return CellNumbers(values, np.zeros(len(column), bool))
         except pa.ArrowInvalid:
             pass
     codes, text = distinct_text(column)
@@ -135,11 +162,11 @@ def numbers(column: pd.Series, decimal: str = ".") -> tuple[np.ndarray, np.ndarr
     readable = text.str.fullmatch(_NUMBER).to_numpy(bool)
     values = np.full(len(text), np.nan)
     values[readable] = pc.cast(pa.array(text[readable]), pa.float64()).to_numpy(False)
-    return values[codes], (~readable & ~missing)[codes]
+    return CellNumbers(values[codes], (~readable & ~missing)[codes])
 
 
 def plain_integers(column: pd.Series) -> np.ndarray | None:
-    """Reads a column of small integers quickly, or gives None if it holds anything else."""
+    """Reads a column of small integers quickly, or returns None if it holds anything else."""
     if not isinstance(column.dtype, pd.StringDtype) or column.hasnans:
         return None
     try:
@@ -148,35 +175,36 @@ def plain_integers(column: pd.Series) -> np.ndarray | None:
         return None
 
 
-def flags(column: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Masks the cells that say yes, that say no, and that say something else."""
+def flags(column: pd.Series) -> CellFlags:
     if column.dtype == bool:
-        return column.to_numpy(), ~column.to_numpy(), np.zeros(len(column), bool)
+        return CellFlags(column.to_numpy(), ~column.to_numpy(), np.zeros(len(column), bool))
     codes, text = distinct_text(column)
     words = text.str.strip().str.lower()
-    yes, no, gap = (words.isin(each).to_numpy() for each in (TRUE, FALSE, MISSING))
-    return yes[codes], no[codes], (~yes & ~no & ~gap)[codes]
+    yes, no, gap = (words.isin(spellings).to_numpy() for spellings in (TRUE, FALSE, MISSING))
+    return CellFlags(yes[codes], no[codes], (~yes & ~no & ~gap)[codes])
 
 
-def inferred(column: pd.Series, decimal: str, kernels: int) -> tuple[pd.Series, np.ndarray]:
+def inferred(column: pd.Series, decimal: str, kernels: int) -> InferredColumn:
     """Reads a column of unknown meaning as flags, numbers or text, and masks its bad cells."""
     none = np.zeros(len(column), bool)
     if column.dtype.kind == "f" and np.isinf(column).any():  # as it would be read from a CSV
         column = column.map(value_text, na_action="ignore").astype("str")
     if not is_text(column):
-        return column, none
+        return InferredColumn(column, none)
     if (integers := plain_integers(column)) is not None:
-        return pd.Series(whole_numbers(integers.astype(np.float64))), none
+        return InferredColumn(pd.Series(whole_numbers(integers.astype(np.float64))), none)
     codes, text = distinct_text(column)
     words = text.str.lower()
     if words.isin(["true", "false", ""]).all():
         booleans = pd.array(words.map({"true": True, "false": False}), "boolean")
-        return pd.Series(booleans[codes]), none
+        return InferredColumn(pd.Series(booleans[codes]), none)
     values, bad = numbers(column, decimal)
     bad |= np.isinf(values)  # no model can take it for a size
     values = np.where(bad, np.nan, values)
     # A typo is in a row or two. A real word, such as "full" among window sizes, fills problems.
     share = bad.sum() / max(1, (bad | ~np.isnan(values)).sum())
     if share > 0.3 or (share >= 0.02 and bad.sum() >= max(kernels, 4)):
-        return pd.Series(pd.array(text.mask(text == ""), "str")[codes], dtype="category"), none
-    return pd.Series(whole_numbers(values)), bad
+        return InferredColumn(
+            pd.Series(pd.array(text.mask(text == ""), "str")[codes], dtype="category"), none
+        )
+    return InferredColumn(pd.Series(whole_numbers(values)), bad)

@@ -1,9 +1,13 @@
-"""Gives a column one role in all the files that have it. Each file was read on its own."""
+"""Decides whether a column is a problem's field, a kernel's parameter or a note.
+
+Where no sidecar declares the roles, the rows show them: a field's values have the same kernels
+timed again, a parameter has one value for each kernel, and a note does neither.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -44,6 +48,7 @@ _NEVER_FIELD = re.compile(
 _COUNTER = re.compile(r"(.*_)?(iterations?|iters)(_(id|idx|index))?|idx|index|id")
 _MAX_VALUES = 64
 _TIMED_AGAIN = 1.5
+"""A field's further value has at least so many of the problem's kernels timed again."""
 _MIN_EFFECT = 0.05  # in log time
 _MIN_COUNTER_EFFECT = 0.25
 _BEYOND_CHANCE = 3
@@ -57,8 +62,35 @@ _OF_PROBLEM = re.compile(
 )
 
 
+class ColumnSplit(NamedTuple):
+    """How many problems and pairs a table has without one column, and with it as a field."""
+
+    problems: int
+    split_problems: int
+    pairs: int
+    split_pairs: int
+
+    @property
+    def times_kernels_again(self) -> bool:
+        """Whether the column's values repeat a problem's kernels, rather than share them out."""
+        added_problems = self.split_problems - self.problems
+        return self.split_pairs - self.pairs >= _TIMED_AGAIN * added_problems
+
+
+def split_by_column(problem: np.ndarray, value: np.ndarray, kernel: np.ndarray) -> ColumnSplit:
+    """Counts what a column splits. `problem` has a code or hash a row, and the others a code."""
+    problem, problems = pd.factorize(problem)
+    split, split_problems = pd.factorize(problem * (value.max(initial=0) + 1) + value)
+    width = kernel.max(initial=0) + 1
+    pairs, split_pairs = (len(pd.unique(codes * width + kernel)) for codes in (problem, split))
+    return ColumnSplit(len(problems), len(split_problems), pairs, split_pairs)
+
+
 def disputed_columns(tables: Collection[Normalized]) -> list[str]:
-    """Lists the columns that are a field in some tables only. It reads none of their rows."""
+    """Lists the columns that are a field in some tables only, without reading any row.
+
+    Each file is normalized alone, so several files may disagree on a column's role.
+    """
     fields = dict.fromkeys(name for table in tables for name in table.problem_columns)
     of_op = op_by_columns("", fields).fields
     return [
@@ -89,10 +121,10 @@ def settle_roles(names: Collection[str], tables: Iterable[Normalized]) -> dict[s
 
 def with_roles(table: Normalized, roles: Mapping[str, Role]) -> Normalized:
     rows = table.rows.copy(deep=False)
-    own = {name: role for name, role in roles.items() if name in rows}
-    for name, role in own.items():
+    present = {name: role for name, role in roles.items() if name in rows}
+    for name, role in present.items():
         if role != "note":
-            rows[name] = cells.inferred(rows[name], ".", kernels=0)[0]
+            rows[name] = cells.inferred(rows[name], ".", kernels=0).column
         if role == "parameter":  # some table has several settings under one name
             setting = rows[name].astype(object).map(value_text).astype("str")
             names = rows["kernel_name"].astype("str")
@@ -100,7 +132,11 @@ def with_roles(table: Normalized, roles: Mapping[str, Role]) -> Normalized:
             rows["kernel_name"] = names.where(is_named, names + f"|{name}=" + setting)
 
     def listed(before: list[str], wanted: Role) -> list[str]:
-        return [name for name in dict.fromkeys([*before, *own]) if own.get(name, wanted) == wanted]
+        return [
+            name
+            for name in dict.fromkeys([*before, *present])
+            if present.get(name, wanted) == wanted
+        ]
 
     return replace(
         table,
@@ -111,7 +147,7 @@ def with_roles(table: Normalized, roles: Mapping[str, Role]) -> Normalized:
 
 
 def with_settled_roles(tables: list[Normalized]) -> list[Normalized]:
-    """Settles the disputes among tables that are all in memory."""
+    """Settles the disputed columns of tables that are all in memory."""
     roles = settle_roles(disputed_columns(tables), tables)
     return [with_roles(table, roles) for table in tables]
 
@@ -122,11 +158,15 @@ def naming_parameters(names: Collection[str], sidecar: Sidecar) -> list[str]:
         return []
     if sidecar.kernel_parameters:
         return [
-            found for name in sidecar.kernel_parameters if (found := columns.locate(name, names))
+            column for name in sidecar.kernel_parameters if (column := columns.locate(name, names))
         ]
-    said = [*(sidecar.problem_columns or ()), *(sidecar.ignore or ()), sidecar.time_column or ""]
-    said += sidecar.checked_columns
-    settled = {columns.locate(name, names) for name in said if name}
+    declared = [
+        *(sidecar.problem_columns or ()),
+        *(sidecar.ignore or ()),
+        sidecar.time_column or "",
+    ]
+    declared += sidecar.checked_columns
+    settled = {columns.locate(name, names) for name in declared if name}
     settled |= {*columns.known_names(names), *columns.field_names(names)}
     rest = [name for name in names if name and name not in settled and not is_not_problem(name)]
     is_clear = sidecar.problem_columns or all(map(columns.looks_like_kernel_parameter, rest))
@@ -134,7 +174,7 @@ def naming_parameters(names: Collection[str], sidecar: Sidecar) -> list[str]:
 
 
 def name_kernels(table: RawTable, sidecar: Sidecar) -> None:
-    """Adds `kernel_name`, from the table's kernel columns."""
+    """Adds `kernel_name` to a table that has only its kernels' parameters."""
     rows = table.rows
     typed = {}
     for name in table.kernel_columns:
@@ -152,31 +192,36 @@ def name_kernels(table: RawTable, sidecar: Sidecar) -> None:
         )
     op_type = sidecar.op_type or op_type_of(list(rows)) or "generic"
     parameters = map(distinct.parameters, range(len(distinct)))
-    names = [custom_name(op_type, each) if each else "" for each in parameters]
+    names = [custom_name(op_type, values) if values else "" for values in parameters]
     rows["kernel_name"] = pd.Categorical(pd.array(names, "str")).take(codes)
 
 
 def swept_fields(
     rows: pd.DataFrame, names: list[str], fields: list[str], decimal: str
 ) -> list[str]:
-    """Keeps the `names` at whose values the kernels were timed again, with other times."""
-    found: list[str] = []
+    """Finds the fields among columns that are named like a counter or a sensor's reading.
+
+    At such a field's values, the kernels were timed again and took other times.
+    """
+    swept: list[str] = []
     for name in names:
         if _NEVER_FIELD.fullmatch(plain(name)) or is_note(name):
             continue
         values = rows[name].drop_duplicates()
         if len(values) <= _MAX_VALUES and (
-            holds_sizes(name, cells.numbers(values, decimal)[0])
-            or (len(values) > 1 and _changes_times(rows, name, [*fields, *found]))
+            holds_sizes(name, cells.numbers(values, decimal).values)
+            or (len(values) > 1 and _changes_times(rows, name, [*fields, *swept]))
         ):
-            found.append(name)
-    return found
+            swept.append(name)
+    return swept
 
 
 def _changes_times(rows: pd.DataFrame, name: str, fields: list[str]) -> bool:
     speed = rows["latency_ms" if "latency_ms" in rows else "tflops"].to_numpy(np.float64)
     is_timed = np.isfinite(speed) & (speed > 0)
-    context = [each for each in (*KEY_COLUMNS, "arch", "num_cus", "toolchain") if each in rows]
+    context = [
+        column for column in (*KEY_COLUMNS, "arch", "num_cus", "toolchain") if column in rows
+    ]
     table = pd.DataFrame(
         {
             "problem": group_codes(rows, [*context, *fields]),
@@ -186,11 +231,8 @@ def _changes_times(rows: pd.DataFrame, name: str, fields: list[str]) -> bool:
     )[is_timed]
     if table.empty:
         return False
-    problems, split, pairs, split_pairs = (
-        group_codes(table, each).max() + 1
-        for each in (["problem"], ["problem", "value"], ["problem", "kernel"], list(table))
-    )
-    if split_pairs - pairs < max(1, _TIMED_AGAIN * (split - problems)):
+    split = split_by_column(*(table[part].to_numpy() for part in ("problem", "value", "kernel")))
+    if split.split_pairs == split.pairs or not split.times_kernels_again:
         return False
     log_ms = pd.Series(np.log(speed[is_timed]), table.index)
     by_pair = log_ms.groupby([table["problem"], table["kernel"]])
@@ -214,26 +256,29 @@ def set_notes_aside(table: RawTable, warn: Warn) -> None:
     """
     if not table.doubtful_columns:
         return
-    sound = table.rows[~table.faults.of_kind(UNREADABLE)]
+    readable = table.rows[~table.faults.of_kind(UNREADABLE)]
     # A row's hashes add up, so leaving a column out costs the same however many there are.
     weights = np.random.default_rng(0).integers(2**63, size=len(table.problem_columns), dtype="u8")
     weight_of = dict(zip(table.problem_columns, 2 * weights + 1, strict=True))
 
-    def hashed(name: str) -> np.ndarray:
-        return pd.util.hash_array(group_codes(sound, [name])) * weight_of[name]
+    def hashed(name: str, codes: np.ndarray) -> np.ndarray:
+        return pd.util.hash_array(codes) * weight_of[name]
 
-    whole = sum(map(hashed, table.problem_columns), np.zeros(len(sound), np.uint64))
-    kernel = pd.util.hash_array(group_codes(sound, ["kernel_name"]))
+    hashes = (hashed(name, group_codes(readable, [name])) for name in table.problem_columns)
+    problem_hash = sum(hashes, np.zeros(len(readable), np.uint64))
+    kernel = group_codes(readable, ["kernel_name"])
     op_fields = op_by_columns("", table.problem_columns).required
     # Free text goes first: while it is in, it hides what the other columns do.
-    for name in sorted(table.doubtful_columns, key=lambda name: -sound[name].nunique()):
-        column, rest = sound[name], whole - hashed(name)
+    for name in sorted(table.doubtful_columns, key=lambda name: -readable[name].nunique()):
+        column, value = readable[name], group_codes(readable, [name])
+        other_fields_hash = problem_hash - hashed(name, value)
         is_of_known_op = bool(op_fields) and name not in op_fields
         if column.isna().all() or (
-            len(table.problem_columns) > 1 and _is_note(column, kernel, whole, rest, is_of_known_op)
+            len(table.problem_columns) > 1
+            and _is_note(column, split_by_column(other_fields_hash, value, kernel), is_of_known_op)
         ):
             table.problem_columns.remove(name)
-            whole = rest
+            problem_hash = other_fields_hash
             if column.notna().any():
                 warn(
                     f"column {name} is taken for a note, not for part of the problem; "
@@ -241,23 +286,16 @@ def set_notes_aside(table: RawTable, warn: Warn) -> None:
                 )
 
 
-def _is_note(
-    column: pd.Series, kernel: np.ndarray, whole: np.ndarray, rest: np.ndarray, is_of_known_op: bool
-) -> bool:
-    """Takes the hashes of each row's kernel, of all its fields, and of all but this one."""
-    problems, split, pairs, split_pairs = (
-        len(pd.unique(each)) for each in (rest, whole, rest + kernel, whole + kernel)
-    )
+def _is_note(column: pd.Series, split: ColumnSplit, is_of_known_op: bool) -> bool:
     has_gaps = bool(column.isna().any())
     is_prose = is_text(column) and (has_gaps or column.cat.categories.str.contains(r"\s").any())
     if _LABEL.fullmatch(plain(str(column.name))) and is_of_known_op:
         return True
-    if split == problems:
+    if split.split_problems == split.problems:
         # It splits nothing here, but would set these problems apart from another file's.
         return bool(is_prose) and is_of_known_op
-    timed_again = (split_pairs - pairs) / (split - problems)
-    scatters = split_pairs / split < 2 <= pairs / problems
-    return bool(scatters or (timed_again < 1.5 and (is_prose or has_gaps)))
+    scatters = split.split_pairs / split.split_problems < 2 <= split.pairs / split.problems
+    return bool(scatters or (not split.times_kernels_again and (is_prose or has_gaps)))
 
 
 def warn_of_lone_rows(table: Normalized, doubtful: Collection[str], warn: Warn) -> None:
@@ -265,13 +303,13 @@ def warn_of_lone_rows(table: Normalized, doubtful: Collection[str], warn: Warn) 
     rows = table.rows
     if table.absent or table.lists_all_that_apply or not rows["is_valid"].any():
         return
-    is_sound = ~rows["error"].str.startswith(UNREADABLE, na=False).to_numpy(bool)
-    counts = np.bincount(group_codes(rows, [*KEY_COLUMNS, *table.problem_columns]), is_sound)
+    is_readable = ~rows["error"].str.startswith(UNREADABLE, na=False).to_numpy(bool)
+    counts = np.bincount(group_codes(rows, [*KEY_COLUMNS, *table.problem_columns]), is_readable)
     problems, alone = np.count_nonzero(counts), np.count_nonzero(counts == 1)
     if problems < _FEW_PROBLEMS or alone < NEARLY_ALL * problems:
         _warn_of_parted_kernels(table, doubtful, warn)
         return
-    rows = rows[is_sound]
+    rows = rows[is_readable]
     kernels = rows["kernel_name"].nunique()
     suspects = [n for n in table.problem_columns if n in doubtful and rows[n].nunique() > 1]
     if not op_type_of(table.problem_columns):  # the sizes are among them
@@ -307,7 +345,7 @@ def _warn_of_parted_kernels(table: Normalized, doubtful: Collection[str], warn: 
     others = [name for name in fields if name not in parting]
     if not (parting and others):
         return
-    joined, apart = (group_codes(rows, [*KEY_COLUMNS, *own]).max() for own in (others, fields))
+    joined, apart = (group_codes(rows, [*KEY_COLUMNS, *names]).max() for names in (others, fields))
     if joined < apart:
         warn(
             f"kernels that differ in {some_of(parting, 12)} are taken to solve different problems."

@@ -43,25 +43,25 @@ def locate_first(wanted: Iterable[str], names: Collection[str]) -> str | None:
 
 
 def known_names(names: Collection[str]) -> dict[str, str]:
-    """Maps the columns that have a fixed meaning to our names for them."""
+    """Maps the columns that have a fixed meaning to their normalized names."""
     by_plain = {plain(name): name for name in reversed(list(names))}
     renamed = {}
-    for ours, forms in KNOWN.items():
-        if theirs := next((by_plain[form] for form in forms if form in by_plain), None):
-            renamed[theirs] = ours
+    for standard, forms in KNOWN.items():
+        if column := next((by_plain[form] for form in forms if form in by_plain), None):
+            renamed[column] = standard
     return renamed
 
 
 def field_names(names: Iterable[str]) -> dict[str, str]:
-    """Maps columns to an op's own spelling of its fields: M, N, K become m, n, k."""
+    """Maps columns to an op's spelling of its fields: M, N, K become m, n, k."""
     listed = list(names)
     for op in (CONV, ATTENTION, GEMM):
         if all(locate(field, listed) for field in op.required):
-            return {theirs: field for field in op.fields if (theirs := locate(field, listed))}
+            return {column: field for field in op.fields if (column := locate(field, listed))}
     return {}
 
 
 def unit_of(name: str) -> str:
-    """Gives the unit of time or of speed that a column's name ends in, or ""."""
+    """Returns the unit of time or of speed that a column's name ends in, or ""."""
     last = re.sub("[µμ]", "u", plain(name)).replace("flop_s", "flops").split("_")[-1]
     return last if last in get_args(TimeUnit) else ""

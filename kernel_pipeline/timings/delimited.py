@@ -62,7 +62,7 @@ class TextBlock:
 
 
 def find_header(text: str, is_header: IsHeader) -> Header | None:
-    """Finds the first whole line that `is_header` accepts, trying its commonest delimiter first."""
+    """Finds the first complete line that `is_header` accepts, by its commonest delimiter first."""
     for number, line in enumerate(text.split("\n", limits.MAX_TITLE_LINES)[:-1] or [text], 1):
         present = [delimiter for delimiter in _DELIMITERS if delimiter in line]
         for delimiter in sorted(present, key=line.count, reverse=True) or [","]:
@@ -104,7 +104,7 @@ def split_rows(
 
 
 def commented_out(hashed: Mapping[int, str], first_cells: Iterable[str]) -> list[int]:
-    """Tells comments from rows with a name such as `#1`, by line.
+    """Lists the lines that are comments, rather than rows with a name such as `#1`.
 
     `hashed` has the first cell of each line in doubt, and `first_cells` those of the other rows.
     """
@@ -125,7 +125,7 @@ def comments_in_words(lines: Collection[int]) -> str:
 
 
 def width_fault(cells: list[str], names: list[str]) -> str | None:
-    """Says so if a row has filled cells beyond its header, or lacks some for named columns."""
+    """Describes a row that has filled cells beyond its header, or lacks named ones."""
     if any(cells[len(names) :]) or any(names[len(cells) :]):
         return _other_width(cells, names)
     return None
@@ -136,13 +136,13 @@ def _other_width(cells: Sized, names: Sized) -> str:
 
 
 def read_blocks(
-    path: Path, is_header: IsHeader, warn: Warn, own_header: OtherHeader | None = None
+    path: Path, is_header: IsHeader, warn: Warn, other_header: OtherHeader | None = None
 ) -> list[TextBlock]:
     """Reads one block for each distinct header, without blank, comment, title and total lines."""
-    found = find_header(head(path), is_header)
-    if found is None:
+    first_header = find_header(head(path), is_header)
+    if first_header is None:
         raise PipelineError("no header line was found")
-    splitter = _Splitter(found.delimiter, is_header, own_header)
+    splitter = _Splitter(first_header.delimiter, is_header, other_header)
     for chunk in line_chunks(path):
         splitter.feed(chunk)
     blocks = [splitter.finish(header) for header in splitter.pieces]
@@ -158,7 +158,7 @@ def _header_cells(line: str, delimiter: str) -> list[str]:
 
 
 def _split(line: str, delimiter: str) -> list[str] | None:
-    """Splits a line into cells. Gives None if a quoted cell is still open at its end."""
+    """Splits a line into cells. Returns None if a quoted cell is still open at its end."""
     if '"' not in line:
         cells = line.split(delimiter)
     else:
@@ -183,10 +183,12 @@ def _join_quoted(
 
 
 class _Splitter:
-    def __init__(self, delimiter: str, is_header: IsHeader, own_header: OtherHeader | None) -> None:
+    def __init__(
+        self, delimiter: str, is_header: IsHeader, other_header: OtherHeader | None
+    ) -> None:
         self.delimiter = delimiter
         self.is_header = is_header
-        self.own_header = own_header
+        self.other_header = other_header
         self.header: tuple[str, ...] = ()
         self.pieces: dict[tuple[str, ...], list[tuple[pa.Table, np.ndarray]]] = {}
         self.broken: dict[int, str] = {}
@@ -254,14 +256,14 @@ class _Splitter:
         return TextBlock(pd.DataFrame(text, copy=False), lines, broken, open_ended)
 
     def _header_of(self, cells: list[str], number: int) -> tuple[str, ...]:
-        if not self.own_header or len(cells) == len(self.header):
+        if not self.other_header or len(cells) == len(self.header):
             return self.header
-        own = self.own_header(cells, self.header)
+        header = self.other_header(cells, self.header)
         # A last line with no newline may be cut off, unless rows like it came before.
-        if own is None or (number == self.open_line and own not in self.pieces):
+        if header is None or (number == self.open_line and header not in self.pieces):
             return self.header
-        self.pieces.setdefault(own, [])
-        return own
+        self.pieces.setdefault(header, [])
+        return header
 
     def _takes_header(self, line: str, number: int) -> bool:
         cells = _header_cells(line, self.delimiter)
@@ -273,7 +275,7 @@ class _Splitter:
         return True
 
     def _by_arrow(self, chunk: bytes, count: int) -> pa.Table | None:
-        """Parses a chunk of `count` lines at once, or gives None if anything in it is odd."""
+        """Parses a chunk of `count` lines at once, or returns None if anything in it is odd."""
         has_quotes = b'"' in chunk
         if b"#" in chunk and re.search(rb"(?m)^ *#", chunk):
             return None
@@ -304,7 +306,7 @@ class _Splitter:
         return pa.table(columns, names=[self.header[i] for i in wanted])
 
     def _line_by_line(self, lines: list[str], start: int) -> int:
-        """Takes the rows from `start` up to another header, and gives the index to go on from."""
+        """Takes the rows from `start` up to another header, and returns the index to go on from."""
         header = self.header
         rows: dict[tuple[str, ...], dict[int, list[str]]] = defaultdict(dict)
         end = len(lines)
@@ -321,17 +323,22 @@ class _Splitter:
                     continue
                 end = index + 1
                 break
-            own = self._header_of(cells, number)
-            is_short = any(name and not is_note(name) for name in own[len(cells) :])
-            if fault or is_short or any(cells[len(own) :]):
-                self.broken[number] = fault or _other_width(cells, own)
-            rows[own][number] = (cells + [""] * (len(own) - len(cells)))[: len(own)]
-        for own, by_line in rows.items():
+            row_header = self._header_of(cells, number)
+            is_short = any(name and not is_note(name) for name in row_header[len(cells) :])
+            if fault or is_short or any(cells[len(row_header) :]):
+                self.broken[number] = fault or _other_width(cells, row_header)
+            rows[row_header][number] = (cells + [""] * (len(row_header) - len(cells)))[
+                : len(row_header)
+            ]
+        for row_header, by_line in rows.items():
             columns = list(zip(*by_line.values(), strict=True))
             table = pa.table(
-                {own[i]: pa.array(columns[i], pa.large_string()) for i in _wanted(own)}
+                {
+                    row_header[i]: pa.array(columns[i], pa.large_string())
+                    for i in _wanted(row_header)
+                }
             )
-            self.pieces[own].append((table, np.array(list(by_line))))
+            self.pieces[row_header].append((table, np.array(list(by_line))))
         return end
 
 
@@ -357,18 +364,18 @@ def _refuse_complaints(no_rows: pa.Table, lines: np.ndarray) -> None:
 
 
 def _opens_with_total(table: pa.Table) -> np.ndarray:
-    found = np.zeros(table.num_rows, bool)
+    is_total = np.zeros(table.num_rows, bool)
     for column in table.columns[:2]:
         words = pc.unique(column)
         words = words.filter(pc.match_substring_regex(words, f"^{SUMMARY_WORDS}$"))
         if len(words):
-            found |= pc.is_in(column, words).to_numpy()
-    return found
+            is_total |= pc.is_in(column, words).to_numpy()
+    return is_total
 
 
-def _total_rows(found: np.ndarray, filled: np.ndarray) -> np.ndarray:
-    """Tells totals from the rows of a kernel named "Sum", which are filled as others are."""
-    if not found.any():
-        return found
-    at_the_end = np.logical_and.accumulate((found | (filled <= 1))[::-1])[::-1]
-    return found & ((filled < np.median(filled)) | (at_the_end & (found.sum() <= 1)))
+def _total_rows(is_total: np.ndarray, filled: np.ndarray) -> np.ndarray:
+    """Masks the totals, but not the rows of a kernel named "Sum", which are filled as usual."""
+    if not is_total.any():
+        return is_total
+    at_the_end = np.logical_and.accumulate((is_total | (filled <= 1))[::-1])[::-1]
+    return is_total & ((filled < np.median(filled)) | (at_the_end & (is_total.sum() <= 1)))

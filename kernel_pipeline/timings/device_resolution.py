@@ -24,7 +24,7 @@ _RUNTIME = re.compile(r"(?i)^(cuda|hip|gpu)[: ]?(?=[0-9]*$)")
 
 
 class DeviceClaim(NamedTuple):
-    """What a row says of its device."""
+    """The device as a row names it."""
 
     name: str
     arch: str | None
@@ -44,7 +44,7 @@ class DeviceUnknown(PipelineError):
 
 
 def sidecar_for(path: Path, flags: Sidecar, catalog: Catalog) -> Sidecar:
-    """Gives a file's settings outside the inbox: flags, then sidecars, then its folder's name."""
+    """Returns a file's settings outside the inbox: flags, then sidecars, then its folder's name."""
     return with_device_of_folders(
         flags.over(read_sidecars(path)), [path.absolute().parent.name], catalog
     )
@@ -57,12 +57,12 @@ def with_device_of_folders(sidecar: Sidecar, folders: Sequence[str], catalog: Ca
             sidecar = sidecar.over(Sidecar(device=folder))
         elif catalog.with_arch(folder):
             sidecar = sidecar.over(Sidecar(arch=folder.lower()))
-    device = sidecar.device and catalog.meant_by(sidecar.device)
+    device = catalog.meant_by(sidecar.device) if sidecar.device else None
     return sidecar.model_copy(update={"device": device.name}) if device else sidecar
 
 
 def mark_odd_archs(table: RawTable) -> None:
-    """Marks damaged arch cells among sound ones, so that they cost their rows and not the file."""
+    """Marks the few damaged arch cells, so that they cost their rows and not the file."""
     if "arch" in table.rows:
         codes, texts = cells.distinct_text(table.rows["arch"])
         odd = np.array([bool(text) and not _ARCH.fullmatch(text) for text in texts])[codes]
@@ -71,69 +71,69 @@ def mark_odd_archs(table: RawTable) -> None:
 
 
 def are_device_numbers(column: pd.Series) -> bool:
-    """Tells whether a column only says which of a host's cards ran, as 0 and cuda:0 do."""
-    texts = cells.distinct_text(column)[1]
-    return not cells.numbers(texts.str.replace(_RUNTIME, "", regex=True))[1].any()
+    """Whether a column only says which of a host's cards ran, as 0 and cuda:0 do."""
+    texts = cells.distinct_text(column).texts
+    return not cells.numbers(texts.str.replace(_RUNTIME, "", regex=True)).bad.any()
 
 
 def resolve_devices(
     table: RawTable, sidecar: Sidecar, catalog: Catalog, fallback_arch: str | None, warn: Warn
 ) -> tuple[np.ndarray, list[Device]]:
-    """Gives each row's index into a list of devices, and takes the device columns away."""
+    """Returns each row's index into a list of devices, and takes the device columns away."""
     rows = table.rows
     mark_odd_archs(table)
     if "device" in rows and are_device_numbers(rows["device"]):
         numbers = cells.map_text(rows.pop("device"), lambda text: _RUNTIME.sub("", text))
-        rows["device_index"] = whole_numbers(cells.numbers(numbers, table.decimal)[0])
+        rows["device_index"] = whole_numbers(cells.numbers(numbers, table.decimal).values)
     claims = pd.DataFrame({n: rows.pop(n) for n in ("device", "arch", "num_cus") if n in rows})
     claims = claims.reindex(rows.index)
     if "num_cus" in claims:
         counts, bad = cells.numbers(claims["num_cus"], table.decimal)
         table.mark_bad_cells(bad | np.isinf(counts), "num_cus", claims["num_cus"], "a number")
         claims["num_cus"] = counts
-    # An unreadable row may have any text in these columns, so it goes with the first sound row.
-    sound = ~table.faults.of_kind(UNREADABLE)
-    if not sound.all():
-        claims = claims.iloc[np.where(sound, np.arange(len(rows)), sound.argmax())]
+    # An unreadable row may have any text in these columns, so it goes with the first readable row.
+    readable = ~table.faults.of_kind(UNREADABLE)
+    if not readable.all():
+        claims = claims.iloc[np.where(readable, np.arange(len(rows)), readable.argmax())]
     codes = group_codes(claims, claims.columns)
     distinct = [_claim(claims.iloc[row]) for row in first_rows(codes)]
-    found: dict[int, Device] = {}
+    devices: dict[int, Device] = {}
     errors: dict[int, PipelineError] = {}
     for code, claim in enumerate(distinct):
         try:
-            found[code] = _resolve(claim, sidecar, catalog, fallback_arch, warn)
+            devices[code] = _resolve(claim, sidecar, catalog, fallback_arch, warn)
         except PipelineError as error:
             errors[code] = error
-    if not found:
+    if not devices:
         raise errors[0]
     # The device that was given fits some rows, so the others are of the one that they name.
     for code, cause in errors.items():
         claim = distinct[code]
         if isinstance(cause, DeviceConflict):
             try:
-                found[code] = _resolve(claim, Sidecar(), catalog, None, warn)
-                warn(f"the rows that say {claim} are taken as {found[code].name}")
+                devices[code] = _resolve(claim, Sidecar(), catalog, None, warn)
+                warn(f"the rows that say {claim} are taken as {devices[code].name}")
                 continue
             except PipelineError as error:
                 cause = error
-        own = codes == code
-        table.mark_unreadable(own, f": its device ({claim}) is not known")
-        warn(f"{counted(int(own.sum()), 'row')} left out: {cause}")
-    return codes, [found.get(code, found[min(found)]) for code in range(len(distinct))]
+        is_claimed = codes == code
+        table.mark_unreadable(is_claimed, f": its device ({claim}) is not known")
+        warn(f"{counted(int(is_claimed.sum()), 'row')} left out: {cause}")
+    return codes, [devices.get(code, devices[min(devices)]) for code in range(len(distinct))]
 
 
 def _claim(row: pd.Series) -> DeviceClaim:
-    said = row.dropna()
-    name, arch = (str(said.get(key, "")).strip() for key in ("device", "arch"))
+    values = row.dropna()
+    name, arch = (str(values.get(key, "")).strip() for key in ("device", "arch"))
     if _ARCH.fullmatch(name) and name != "cpu":
         name, arch = "", name
-    return DeviceClaim(name, arch or None, int(said.get("num_cus", 0)) or None)
+    return DeviceClaim(name, arch or None, int(values.get("num_cus", 0)) or None)
 
 
 def _named_in_file(name: str, arch: str | None, cus: int | None, catalog: Catalog) -> list[Device]:
-    """Gives the parts that fit a file's product name. If none does, those that contradict it."""
+    """Returns the parts that fit a file's product name. If none does, those that contradict it."""
     parts = catalog.in_product(name)
-    fitting = [found for part in parts if (found := part.as_reported(arch, cus))]
+    fitting = [device for part in parts if (device := part.as_reported(arch, cus))]
     # People shorten names: "MI250" with 110 CUs is an MI250X.
     return fitting or [part for part in parts if not part.assumed_last]
 
@@ -172,11 +172,11 @@ def _resolve(
         warn(f"the file says {name}, and is taken as {device.name}")
         is_other_part = False
     if not device.fits(arch, cus) or not device.fits(sidecar.arch) or is_other_part:
-        given = f"{device.name} ({device.arch}, {device.num_cus} CUs)"
+        declared = f"{device.name} ({device.arch}, {device.num_cus} CUs)"
         if device is in_file and sidecar.arch:
-            given = sidecar.arch
+            declared = sidecar.arch
         raise DeviceConflict(
-            f"the device is given as {given}, but the file says {claim}. Correct the flag, the "
+            f"the device is given as {declared}, but the file says {claim}. Correct the flag, the "
             "sidecar or the folder, or remove it to let the file decide"
         )
     return device

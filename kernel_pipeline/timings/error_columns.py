@@ -66,13 +66,13 @@ class _FiniteErrors:
     relative_limit: np.ndarray
 
     def usual(self, among: np.ndarray | bool = True, quantile: float = 0.5) -> np.ndarray:
-        """Gives each row a quantile of its problem's errors; NaN where it has none."""
+        """Returns for each row a quantile of its problem's errors; NaN where there are none."""
         groups = pd.Series(np.where(among, self.values, np.nan)).groupby(self.problem)
         return groups.quantile(quantile, interpolation="lower").to_numpy()[self.problem]
 
 
 def read_errors(table: RawTable, name: str, limit: str | None) -> None:
-    """Reads a column of errors, for `mark_large_errors` to judge. Its words tell of failures."""
+    """Reads a column of errors for `mark_large_errors`. A word in the column is a failure."""
     column = table.rows[name]
     codes, text = cells.distinct_text(column)
     words = text.str.strip().str.lower()
@@ -107,7 +107,7 @@ def read_errors(table: RawTable, name: str, limit: str | None) -> None:
             raise PipelineError(
                 f"column {name} holds percentages, so write wrong_result.limit as one, such as 5%"
             )
-        bound = cells.numbers(pd.Series([limit.removesuffix("%")], dtype="str"))[0][0]
+        bound = cells.numbers(pd.Series([limit.removesuffix("%")], dtype="str")).values[0]
         if np.isnan(bound):
             raise PipelineError(f"wrong_result.limit: {limit!r} is not a number")
         bound *= 0.01 if limit.endswith("%") else scale
@@ -131,15 +131,15 @@ def _as_errors(values: np.ndarray, form: ErrorForm) -> np.ndarray:
 
 
 def holds_errors(table: RawTable, name: str) -> bool:
-    """Tells a column of numerical errors from one of messages, flags or error codes."""
+    """Whether a column holds numerical errors, rather than messages, flags or error codes."""
     measure = column_names.error_measure(name)
     if measure is None or table.rows[name].dtype.kind == "b":
         return False
     may_be_flags = column_names.verdict(name) == "wrong"
     if measure != "unknown" and not may_be_flags:
         return True
-    text = cells.distinct_text(table.rows[name])[1].str.strip()
-    values = cells.numbers(text.str.removesuffix("%"), table.decimal)[0]
+    text = cells.distinct_text(table.rows[name]).texts.str.strip()
+    values = cells.numbers(text.str.removesuffix("%"), table.decimal).values
     known = values[~np.isnan(values)]
     if text.str.endswith("%").to_numpy(bool)[~np.isnan(values)].any():
         return True
@@ -177,7 +177,7 @@ def mark_large_errors(table: RawTable, kernels: pd.DataFrame, request: ReadReque
 def _of_runs(
     table: RawTable, column: ErrorColumn, problem: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Gives the finite errors of the kernels that ran, and marks those that are NaN or infinite."""
+    """Returns the finite errors of the kernels that ran, and a mask of the NaN and infinite."""
     rows = table.rows
     timing = rows["latency_ms" if "latency_ms" in rows else "tflops"].to_numpy(np.float64)
     is_timed = np.isfinite(timing) & (timing > 0) & table.faults.clean
@@ -211,17 +211,17 @@ def _judge(
     if not is_open.any():
         table.note_check(is_open)
         return
-    found = _JUDGES[column.measure](errors)
-    doubtful = found.doubtful
-    if not (is_finite & ~found.wrong & ~doubtful).any():
+    judgement = _JUDGES[column.measure](errors)
+    doubtful = judgement.doubtful
+    if not (is_finite & ~judgement.wrong & ~doubtful).any():
         doubtful = is_finite | is_nan  # the reference may be at fault
     is_clear = doubtful.sum() <= _FEW * is_finite.sum()
     doubtful = doubtful & is_open & ~passed
     if not is_clear and doubtful.any():
-        raise PipelineError(_why_unclear(table, column, errors, doubtful, found.limit, request))
+        raise PipelineError(_why_unclear(table, column, errors, doubtful, judgement.limit, request))
     if is_clear:
-        wrong = (found.wrong & is_open) | doubtful
-        reason = found.reason if column.form == "error" else "is too low"
+        wrong = (judgement.wrong & is_open) | doubtful
+        reason = judgement.reason if column.form == "error" else "is too low"
         table.faults.overrule(wrong, WRONG_RESULT, f"{column.name} {reason}")
     table.faults.overrule(is_nan & is_open, WRONG_RESULT, f"{column.name} is not finite")
     table.note_check(is_finite & is_clear)
@@ -273,12 +273,12 @@ def _by_absolute_error(errors: _FiniteErrors) -> _Judgement:
 
 def _by_either_error(errors: _FiniteErrors) -> _Judgement:
     """Judges errors that may be absolute or relative, and doubts where the two would differ."""
-    found = _by_absolute_error(errors)
+    judgement = _by_absolute_error(errors)
     is_finite = np.isfinite(errors.values)
     if 2 * (errors.values > errors.relative_limit).sum() > is_finite.sum():
-        return found._replace(doubtful=is_finite, limit=errors.relative_limit.max())
-    wrong = found.wrong | ((errors.usual() == 0) & (errors.values >= _NO_DIGIT_RIGHT))
-    return found._replace(wrong=wrong, doubtful=found.doubtful & ~wrong)
+        return judgement._replace(doubtful=is_finite, limit=errors.relative_limit.max())
+    wrong = judgement.wrong | ((errors.usual() == 0) & (errors.values >= _NO_DIGIT_RIGHT))
+    return judgement._replace(wrong=wrong, doubtful=judgement.doubtful & ~wrong)
 
 
 _JUDGES = {

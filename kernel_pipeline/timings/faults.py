@@ -1,4 +1,7 @@
-"""Why a row is not valid. A reason reads `kind: detail`, and the first one found stands."""
+"""Why a row is not valid, and the words in which files say so.
+
+A reason reads `kind: detail`, and a row's first reason stands.
+"""
 
 import re
 from collections.abc import Callable, Collection
@@ -55,7 +58,7 @@ COMPLAINT = re.compile(
     r"(?i)incorrect results?!|(verification|validation|check) failed"
     r"|^(error: *)?(mismatch|wrong result|incorrect result)\b"
 )
-"""How a line of a tool's own output, which is no row, tells of a wrong result."""
+"""A line of a tool's output that is no row, and reports a wrong result."""
 
 
 class Faults:
@@ -83,8 +86,8 @@ class Faults:
     def adopt(self, reasons: pd.Series) -> None:
         """Takes reasons that are already written out, or missing for a good row."""
         codes, texts = pd.factorize(reasons)
-        ours = np.array([*(self._code(text) for text in texts), -1], np.int32)[codes]
-        self._codes = np.where(self.clean, ours, self._codes)
+        fault_codes = np.array([*(self._code(text) for text in texts), -1], np.int32)[codes]
+        self._codes = np.where(self.clean, fault_codes, self._codes)
 
     def of_kind(self, *kinds: str) -> np.ndarray:
         matches = [reason.partition(":")[0] in kinds for reason in self._reasons]
@@ -98,7 +101,7 @@ class Faults:
 
 
 def kinds(errors: pd.Series) -> pd.Series:
-    """Gives the kind of each reason; missing for valid rows."""
+    """Returns the kind of each reason; missing for valid rows."""
     codes, reasons = pd.factorize(errors)
     names = np.array([*(reason.partition(":")[0] for reason in reasons), None], object)
     return pd.Series(names[codes], index=errors.index, dtype=object)
@@ -111,20 +114,23 @@ def as_reason(kind: str, message: str) -> str:
 
 
 def reasons_in(column: pd.Series, only_if: str | None) -> pd.Series:
-    """Turns a column of messages into reasons, with gaps where a cell tells of no failure."""
+    """Turns a column of messages into reasons, with gaps where a cell reports no failure."""
     codes, text = cells.distinct_text(column)
     words = text.str.lower()
     numbers, is_word = cells.numbers(text)
     is_message = ~words.isin(NO_ERROR) & (is_word | (np.abs(numbers) > 0))  # or an error code
     failed = words.str.contains(only_if) if only_if else is_message
-    said = [words.str.contains(_NO_RESULT), words.str.contains(_WRONG)]
-    kind = pd.Series(np.select(said, [NOT_MEASURED, WRONG_RESULT], FAILED), dtype="str")
+    conditions = [words.str.contains(_NO_RESULT), words.str.contains(_WRONG)]
+    kind = pd.Series(np.select(conditions, [NOT_MEASURED, WRONG_RESULT], FAILED), dtype="str")
     reasons = text.where(text.str.startswith(_OUR_KINDS), kind + ": " + text).where(failed)
     return pd.Series(pd.Categorical(reasons).take(codes))
 
 
 def refuse_loose_complaints(lines: Collection[int], advice: str) -> None:
-    """Raises if there are such lines, since any kernel that seems valid may be the wrong one."""
+    """Refuses a file whose `lines` report a wrong result without naming its kernel and problem.
+
+    Any kernel that seems valid may then be the wrong one.
+    """
     if lines:
         raise PipelineError(
             f"{counted(len(lines), 'complaint')} of a wrong result cannot be matched to a kernel"

@@ -33,7 +33,7 @@ def group_codes(frame: pd.DataFrame, columns: Iterable[str]) -> np.ndarray:
 
 
 def _numbered(column: pd.Series) -> tuple[np.ndarray, int, int]:
-    """Gives integers that are equal where the values are, with their least and greatest."""
+    """Returns integers that are equal where the values are, with their least and greatest."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         part = column.cat.codes.to_numpy()
     elif column.dtype in (np.int8, np.int16, np.int32):
@@ -92,7 +92,6 @@ def columns_of(frame: pd.DataFrame, text: Collection[str] = ()) -> dict[str, np.
 
 
 def problem_ids(problems: pd.DataFrame, op: Op) -> np.ndarray:
-    """Gives the `problem_id` of each row."""
     return ids_of({name: column.to_numpy(object) for name, column in problems.items()}, op)
 
 
@@ -119,6 +118,6 @@ def _parameter(value: Any) -> Value | None:
 
 
 def follows_kernel(rows: pd.DataFrame, name: str) -> bool:
-    """Tells whether a column has one value for each kernel."""
+    """Whether a column has one value for each kernel."""
     kernels = group_codes(rows, ["kernel_name"])
     return group_codes(rows, ["kernel_name", name]).max() == kernels.max()

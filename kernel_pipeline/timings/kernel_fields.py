@@ -1,4 +1,4 @@
-"""Gives each row its kernel's parameters and the parts of its model key."""
+"""Finds each row's kernel parameters, and the parts of its model key."""
 
 import re
 from collections.abc import Sequence
@@ -47,29 +47,33 @@ def describe_kernels(table: RawTable, request: ReadRequest) -> KernelFields:
     """Takes the kernel and key columns out of the table. Each name is parsed once."""
     rows = table.rows
     sidecar = request.sidecar
-    own = ["kernel_name", *(name for name in KEY_PARTS if name in rows), *table.kernel_columns]
-    of_row = group_codes(rows, own)
-    distinct = rows[own].iloc[first_rows(of_row)].reset_index(drop=True)
+    kernel_columns = [
+        "kernel_name",
+        *(name for name in KEY_PARTS if name in rows),
+        *table.kernel_columns,
+    ]
+    of_row = group_codes(rows, kernel_columns)
+    distinct = rows[kernel_columns].iloc[first_rows(of_row)].reset_index(drop=True)
     names = distinct["kernel_name"].astype("str").fillna("").str.strip()
     unusable = ((names == "") | (names.str.len() > MAX_NAME_LENGTH)).to_numpy(bool)
     table.mark_bad_cells(unusable[of_row], "kernel", rows["kernel_name"], "a kernel name")
-    for name in own:
+    for name in kernel_columns:
         del rows[name]
 
     parsed = [_parsed(name, table, sidecar.kernel_pattern) for name in names]
-    sound = (np.bincount(of_row, ~table.faults.of_kind(UNREADABLE)) > 0) & ~unusable
+    readable = (np.bincount(of_row, ~table.faults.of_kind(UNREADABLE)) > 0) & ~unusable
     keys = pd.DataFrame({"kernel_name": names})
     for part in KEY_PARTS:
         keys[part] = _key_part(part, parsed, distinct, table, request)
-        if sound.any():  # a cut-off name must not found a model of its own
-            keys.loc[~sound, part] = keys[part].iloc[sound.argmax()]
+        if readable.any():  # a cut-off name must not found a model of its own
+            keys.loc[~readable, part] = keys[part].iloc[readable.argmax()]
     if not sidecar.op_type and "op_type" not in distinct:
-        _join_rivals(keys, np.array([name.guessed for name in parsed]) & sound, of_row, table)
-    _warn_of_damage(names[sound].drop_duplicates(), request)
+        _join_rivals(keys, np.array([name.guessed for name in parsed]) & readable, of_row, table)
+    _warn_of_damage(names[readable].drop_duplicates(), request)
     # A library's grammar needs no pattern, but one that the user gave should match.
     unread = [name.guessed and (sidecar.kernel_pattern or not name.series) for name in parsed]
-    guessed = keys[sound & np.array(unread, bool)]
-    _warn_of_guesses(guessed, request, is_only_name=names[sound].nunique() == 1)
+    guessed = keys[readable & np.array(unread, bool)]
+    _warn_of_guesses(guessed, request, is_only_name=names[readable].nunique() == 1)
 
     parameters = pd.DataFrame([name.parameters for name in parsed], index=names.index, dtype=object)
     clash = [name for name in parameters if name in table.problem_columns]
@@ -80,7 +84,9 @@ def describe_kernels(table: RawTable, request: ReadRequest) -> KernelFields:
         )
     table.problem_columns = [name for name in table.problem_columns if name not in clash]
     for name in table.kernel_columns:
-        values = cells.inferred(_plain(distinct[name]), table.decimal, kernels=0)[0].astype(object)
+        values = cells.inferred(_plain(distinct[name]), table.decimal, kernels=0).column.astype(
+            object
+        )
         parameters[name] = values.where(values.notna(), parameters.get(name))
     if sidecar.kernel_parameters:
         keys["kernel_name"] = _tell_apart(names, parameters[table.kernel_columns])
@@ -106,8 +112,8 @@ def apply_pad_fixup(kernels: KernelFields) -> int:
 def _parsed(name: str, table: RawTable, pattern: str | None) -> ParsedName:
     parsed = (table.parse_name or parse_name)(name)
     if parsed.series:  # a library's short words must not take the place of a user's fields
-        own = {n: v for n, v in parsed.parameters.items() if n not in table.problem_columns}
-        parsed = replace(parsed, parameters=own)
+        parameters = {n: v for n, v in parsed.parameters.items() if n not in table.problem_columns}
+        parsed = replace(parsed, parameters=parameters)
     return with_pattern(parsed, name, pattern, match_pattern)
 
 
@@ -116,7 +122,7 @@ def _plain(column: pd.Series) -> pd.Series:
 
 
 def _tell_apart(names: pd.Series, parameters: pd.DataFrame) -> pd.Series:
-    """Makes each setting a kernel of its own, where one name is used with several."""
+    """Makes each setting a separate kernel, where one name is used with several."""
     varies = [n for n in parameters if parameters[n].groupby(names).nunique(dropna=False).max() > 1]
     for name in varies:
         names = names + f"|{name}=" + parameters[name].map(value_text).astype("str")
@@ -130,16 +136,16 @@ def _key_part(
     table: RawTable,
     request: ReadRequest,
 ) -> pd.Series:
-    """Gives each kernel's key part: from the user, the file, the name, the format, or a guess."""
+    """Returns each kernel's key part: from the user, the file, the name, the format, or a guess."""
     in_file = distinct[part].astype("str").fillna("") if part in distinct else [""] * len(parsed)
     by_columns = op_type_of(table.problem_columns)
     values = []
-    for text, name, said in zip(distinct["kernel_name"], parsed, in_file, strict=True):
+    for text, name, in_row in zip(distinct["kernel_name"], parsed, in_file, strict=True):
         in_name = name.key.get(part)
         sure, guess = (None, in_name) if name.guessed else (in_name, None)
         if request.sidecar.describes_table:  # its kernels compete, whatever their names start with
             guess = None
-        value = getattr(request.sidecar, part) or said or sure or table.key_defaults.get(part)
+        value = getattr(request.sidecar, part) or in_row or sure or table.key_defaults.get(part)
         if part == "op_type" and not value:
             if not name.guessed:
                 value = by_columns or guess_op(str(text))
@@ -147,7 +153,7 @@ def _key_part(
             elif not guess or by_columns in ("grouped_conv", "fmha"):
                 value = by_columns
         value = value or guess or {"op_type": "generic", "family": "custom"}.get(part)
-        values.append(value and value.strip().lower())
+        values.append(value.strip().lower() if value else value)
     column = pd.Series(values, dtype="str")
     spelling = {"dtype": canonical_dtype, "variant": canonical_direction}.get(part)
     return column.map(spelling, na_action="ignore").astype("str") if spelling else column
@@ -156,7 +162,7 @@ def _key_part(
 def _join_rivals(
     keys: pd.DataFrame, is_guessed: np.ndarray, of_row: np.ndarray, table: RawTable
 ) -> None:
-    """Gives one op to the kernels whose guessed ops differ, though they meet on a problem."""
+    """Assigns one op to the kernels whose guessed ops differ, though they meet on a problem."""
     guesses = keys.loc[is_guessed, "op_type"]
     if guesses.nunique() < 2:
         return
@@ -202,18 +208,23 @@ def _warn_of_guesses(guessed: pd.DataFrame, request: ReadRequest, *, is_only_nam
 
 
 def shared_op(names: Sequence[str], guesses: Sequence[str], by_columns: str | None) -> str | None:
-    """Gives the one op of kernels that were timed on the same problems, or None if they may differ.
+    """Returns the one op of kernels that were timed on the same problems, or None if in doubt.
 
+    This keeps rivals in one model, where their names' first words would each pass for an op.
     `guesses` has each name's guessed op, and `by_columns` is the op whose fields the table has.
     """
     words = [re.findall("[a-z]+", name.lower()) for name in names]
-    said = set()
-    for own, guess in zip(words, guesses, strict=True):
-        said |= set(islice(filter(_OP.fullmatch, own), 1)) if _NO_OP.fullmatch(guess) else {guess}
-    said = {_SAME_OP.get(word, word) for word in said}
-    if len({word for word in said if _OP.fullmatch(word)}) > 1:
+    op_words = set()
+    for name_words, guess in zip(words, guesses, strict=True):
+        op_words |= (
+            set(islice(filter(_OP.fullmatch, name_words), 1))
+            if _NO_OP.fullmatch(guess)
+            else {guess}
+        )
+    op_words = {_SAME_OP.get(word, word) for word in op_words}
+    if len({word for word in op_words if _OP.fullmatch(word)}) > 1:
         return None
-    if by_columns or len(said) <= 1:
-        return by_columns or min(said, default="generic")
-    in_all = (word for word in words[0] if all(word in own for own in words))
-    return next((word for word in in_all if word in said or _OP.fullmatch(word)), None)
+    if by_columns or len(op_words) <= 1:
+        return by_columns or min(op_words, default="generic")
+    in_all = (word for word in words[0] if all(word in name_words for name_words in words))
+    return next((word for word in in_all if word in op_words or _OP.fullmatch(word)), None)

@@ -1,4 +1,4 @@
-"""Normalized rows, and how they lie in parquet."""
+"""The normalized table, and its parquet file."""
 
 import json
 from collections.abc import Iterator
@@ -39,11 +39,11 @@ class Normalized:
     pad_fixup_rows: int = 0
     warnings: list[str] = field(default_factory=list)
     absent: Absent | None = None
-    """What the user says that a missing pair means."""
+    """The meaning of a missing pair."""
     as_gemm: dict[str, str] | None = None
 
     def by_key(self) -> Iterator[tuple[ModelKey, "Normalized"]]:
-        """Gives one table a model key, without the columns that only other keys fill."""
+        """Yields one table a model key, without the columns that only other keys fill."""
         codes = group_codes(self.rows, KEY_COLUMNS)
         firsts = first_rows(codes)
         for code, row in enumerate(firsts):
@@ -66,7 +66,7 @@ class Normalized:
             )
 
     def to_frame(self) -> pd.DataFrame:
-        """Gives the rows in plain types, with the columns' roles in `attrs`."""
+        """Returns the rows in plain types, with the columns' roles in `attrs`."""
         # In 32 bits, a user's m * n * k would overflow.
         wide = {"category": "str", "int32": "int64", "Int32": "Int64"}
         types = {name: wide.get(str(kind), kind) for name, kind in self.rows.dtypes.items()}

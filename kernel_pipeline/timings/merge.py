@@ -1,6 +1,23 @@
-"""Merges the drops of one model key into its training set."""
+"""Merges the drops of one model key into its training set.
+
+The rules apply in this order:
+
+1. Rows that say nothing of their kernel, such as unreadable ones, are left out.
+2. Names with one identity are one kernel. A bare index is a kernel only within its toolchain.
+3. Timings of edited source code, and bare indexes of an older toolchain, are dropped.
+4. Each problem keeps the rows of its newest toolchain, and older wrong results that no check has
+   cleared. What that toolchain slowed is taken to be slower on the other problems too.
+5. An autotuned kernel keeps the problems with named keys or those without, whichever are more.
+6. A kernel that failed throughout its newest sweep, or that a validation barred, fails everywhere.
+7. A wrong result voids its pair's timings, until a later drop has checked that pair.
+8. A failure voids its pair's timings in older drops.
+9. After a lasting change in a pair's speed, its earlier timings no longer count.
+10. The remaining repeats merge to their lower median. A re-timing outranks them in `latency_ms`.
+11. Where a later drop shows a kernel slower on similar problems, its earlier times are raised.
+"""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -47,10 +64,24 @@ RESULT_COLUMNS = (
     "is_retiming",
     "verified",
 )
-_KernelsByIdentity = dict[tuple[str, str], tuple[int, str, dict[str, object]]]
-"""By identity and, for a bare index, toolchain: the kernel's number, name and parameters."""
 _ENOUGH_FAILURES = 5
 _WIDEST_ALIGNMENT = 1024
+
+
+class _MergedKernel(NamedTuple):
+    number: int
+    name: str
+    parameters: dict[str, object]
+
+
+class _Medians(NamedTuple):
+    median: np.ndarray
+    repeats: np.ndarray
+    spread: np.ndarray
+
+
+_KernelsByIdentity = dict[tuple[str, str], _MergedKernel]
+"""The key is a kernel's identity and, for a bare index, its toolchain."""
 
 
 def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> TrainingSet:
@@ -81,13 +112,14 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
         numbers = _kernel_numbers(rows, drop, kernels)
         measurements.append(_measurements(rows, kind[counts], ids[codes], numbers, order))
         patterns += filter(None, [drop.kernel_pattern])
-        as_gemm = drop.as_gemm or as_gemm
+        if drop.as_gemm:
+            as_gemm = drop.as_gemm
         if drop.absent == "unlikely":
             shortlists.append(order)
         elif rows["is_valid"].any():  # a list of failures says nothing of what else applies
             complete &= drop.lists_all_that_apply
-            is_one_each = (np.bincount(codes) == 1).mean() >= NEARLY_ALL
-            only_winners &= bool(is_one_each and np.ptp(numbers) > 0)
+            has_one_row_a_problem = (np.bincount(codes) == 1).mean() >= NEARLY_ALL
+            only_winners &= bool(has_one_row_a_problem and np.ptp(numbers) > 0)
             meaning = drop.absent or ("unsupported" if drop.lists_all_that_apply else "untried")
             if meaning != "untried":
                 meanings[order] = meaning
@@ -107,27 +139,28 @@ def merge(key: ModelKey, device: Device, drops: Iterable[Normalized]) -> Trainin
     del measurements
     rows["problem"] = np.searchsorted(ids, rows["problem"]).astype(np.int32)
     quality = Quality(rows=len(rows))
-    is_index = np.array([is_bare_index(name) for _, name, _ in kernels.values()])
+    is_index = np.array([is_bare_index(kernel.name) for kernel in kernels.values()])
     rows, toolchains = current_rows(rows, len(ids), is_index, quality)
     if key.family == AUTOTUNE_FAMILY:
         rows = in_one_naming(rows, fields, quality)
     if quality.of_renumbered_kernels or quality.of_edited_sources or quality.of_other_fields:
-        kept, rows["problem"] = np.unique(rows["problem"], return_inverse=True)
-        fields = fields.iloc[kept].dropna(axis=1, how="all")
-        toolchains = toolchains[kept]
+        remaining, rows["problem"] = np.unique(rows["problem"], return_inverse=True)
+        fields = fields.iloc[remaining].dropna(axis=1, how="all")
+        toolchains = toolchains[remaining]
     fields = fields.fillna(op_by_columns(key.op_type, list(fields)).defaults)
 
     # A kernel that only an older toolchain has timed may no longer exist.
     has_rows = np.bincount(rows["kernel"], minlength=len(kernels)) > 0
-    everyone = sorted(kernels.values(), key=lambda kernel: kernel[1])
-    by_name = [kernel for kernel in everyone if has_rows[kernel[0]]]
+    all_kernels = sorted(kernels.values(), key=lambda kernel: kernel.name)
+    by_name = [kernel for kernel in all_kernels if has_rows[kernel.number]]
     quality.kernels_left_behind = [
-        name for number, name, _ in everyone if not (has_rows[number] or is_index[number])
+        name for number, name, _ in all_kernels if not (has_rows[number] or is_index[number])
     ]
-    names = pd.Index([name for _, name, _ in by_name], name="kernel_name")
-    parameters = typed_parameters(pd.DataFrame([p for _, _, p in by_name], names, dtype=object))
+    names = pd.Index([kernel.name for kernel in by_name], name="kernel_name")
+    records = [kernel.parameters for kernel in by_name]
+    parameters = typed_parameters(pd.DataFrame(records, names, dtype=object))
     positions = np.zeros(len(kernels), np.int32)
-    positions[[number for number, _, _ in by_name]] = np.arange(len(names))
+    positions[[kernel.number for kernel in by_name]] = np.arange(len(names))
     rows["kernel"] = positions[rows["kernel"]]
 
     quality.broken_kernels = list(names[void_broken_kernels(rows, fields)])
@@ -156,7 +189,7 @@ def _empty(about: DatasetInfo) -> TrainingSet:
 
 
 def _is_unfinished(drop: Normalized, kind: pd.Series) -> np.ndarray:
-    """Marks the rows of each problem on which a kernel is listed, but was never measured."""
+    """Masks the rows of each problem on which a kernel is listed, but was never measured."""
     is_open = (kind == NOT_MEASURED).to_numpy(bool)
     if not is_open.any():
         return is_open
@@ -172,20 +205,20 @@ def _absent(
     unfinished: dict[int, np.ndarray],
     shortlists: list[int],
 ) -> np.ndarray:
-    """Says what a missing pair means on each problem, by the newest of its drops that says.
+    """Returns what a missing pair means on each problem, by the newest drop that declares it.
 
-    It is `unlikely` only where nothing but shortlists was timed.
+    The meaning is `unlikely` only where nothing but shortlists was timed.
     """
-    found = np.full(len(ids), "untried", object)
+    absent = np.full(len(ids), "untried", object)
     if shortlists:
         timed = rows[np.isfinite(rows["latency_ms"])]
         is_listed = timed["drop"].isin(shortlists)
-        found[np.setdiff1d(timed["problem"][is_listed], timed["problem"][~is_listed])] = "unlikely"
+        absent[np.setdiff1d(timed["problem"][is_listed], timed["problem"][~is_listed])] = "unlikely"
     for drop, meaning in meanings.items():
-        own = rows["problem"].to_numpy()[rows["drop"].to_numpy() == drop]
-        found[own] = meaning
-        found[own[ids.isin(unfinished[drop])[own]]] = "untried"
-    return found
+        problems = rows["problem"].to_numpy()[rows["drop"].to_numpy() == drop]
+        absent[problems] = meaning
+        absent[problems[ids.isin(unfinished[drop])[problems]]] = "untried"
+    return absent
 
 
 def _kernel_numbers(
@@ -200,9 +233,9 @@ def _kernel_numbers(
         toolchain = parameters.pop("toolchain")
         build = toolchain if is_bare_index(name) and pd.notna(toolchain) else ""
         identity = (parse_name(name).identity, build)
-        number, _, before = kernels.get(identity, (len(kernels), "", {}))
+        number, _, before = kernels.get(identity, _MergedKernel(len(kernels), "", {}))
         known = {part: value for part, value in parameters.items() if pd.notna(value)}
-        kernels[identity] = (number, name, before | known)
+        kernels[identity] = _MergedKernel(number, name, before | known)
         numbers.append(number)
     return np.array(numbers, np.int32)[codes]
 
@@ -235,7 +268,7 @@ def _measurements(
 
 
 def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> pd.DataFrame:
-    """Gives each pair the median of its valid timings since its speed last changed.
+    """Returns the pairs, each with the median of its valid timings since its speed last changed.
 
     Disturbances only ever slow a kernel, so of two middle timings the faster is the one to believe.
     """
@@ -283,7 +316,7 @@ def _merge_repeats(rows: pd.DataFrame, kernel_count: int, quality: Quality) -> p
     quality.estimated_pairs = int(np.count_nonzero(np.greater(slowdown, 1)))
 
     label, repeats, spread = _lower_medians(pair, latency, counts & ~retiming, len(keys))
-    retimed = _lower_medians(pair, latency, counts & retiming, len(keys))[0]
+    retimed = _lower_medians(pair, latency, counts & retiming, len(keys)).median
     if (repeated := spread[repeats > 1]).size:
         quality.repeated_pairs = repeated.size
         quality.repeat_spread_median, quality.repeat_spread_p95 = np.quantile(
@@ -327,8 +360,8 @@ def _visits(
 
 def _lower_medians(
     pair: np.ndarray, latency: np.ndarray, chosen: np.ndarray, size: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Gives, for each pair, the lower median of its chosen rows, their count and their spread."""
+) -> _Medians:
+    """Returns, for each pair, the lower median of its chosen rows, their count and their spread."""
     pair = pair[chosen]
     latency = latency[chosen]
     counts = np.bincount(pair, minlength=size)
@@ -340,7 +373,7 @@ def _lower_medians(
     spread = np.zeros(size)
     middle[has] = ordered[(start + end - 1) // 2]
     spread[has] = (ordered[end - 1] - ordered[start]) / middle[has]
-    return middle, counts, spread
+    return _Medians(middle, counts, spread)
 
 
 def current_rows(
@@ -357,14 +390,19 @@ def current_rows(
     indexed = is_index[rows["kernel"].to_numpy()]
     renumbered = indexed & (age != age[indexed & timed].max(initial=-1))
     # Other source code is another kernel, on whichever problem it was timed.
-    stamps = [*map(revision_in, quality.toolchains), None]
+    revisions = [*map(revision_in, quality.toolchains), None]
     with_timings = np.flatnonzero(np.bincount(age[timed & (age >= 0)]))
-    today = newest_revision([quality.toolchains[each] for each in with_timings])
-    edited = np.array([bool(today) and each not in (None, today) for each in stamps])[age]
-    if today and today.startswith(TRITON_KERNEL):
+    current_revision = newest_revision([quality.toolchains[place] for place in with_timings])
+    edited = np.array(
+        [
+            bool(current_revision) and revision not in (None, current_revision)
+            for revision in revisions
+        ]
+    )[age]
+    if current_revision and current_revision.startswith(TRITON_KERNEL):
         # Triton's cache names no source: it is taken to be of the one before it, or else after.
-        is_stamped = np.array([each is not None for each in stamps])[age]
-        nearest = pd.Series(np.where(is_stamped, edited, np.nan)).ffill().bfill()
+        has_revision = np.array([revision is not None for revision in revisions])[age]
+        nearest = pd.Series(np.where(has_revision, edited, np.nan)).ffill().bfill()
         edited = nearest.to_numpy(bool)
     void = renumbered | edited
     timed &= ~void
@@ -380,10 +418,10 @@ def current_rows(
         current |= unlabelled & (drop > since[problem])
 
     if (older := rows["wrong"].to_numpy(bool) & ~current & ~void).any():
-        # A new toolchain may have mended a kernel, but only a check of its output shows that.
+        # A new toolchain may have fixed a kernel, but only a check of its output shows that.
         pair = problem.astype(np.int64) * len(is_index) + rows["kernel"].to_numpy()
-        mended = np.isin(pair, pair[current & rows["checked"].to_numpy(bool)])
-        current |= older & ~(mended & (age >= 0))
+        cleared = np.isin(pair, pair[current & rows["checked"].to_numpy(bool)])
+        current |= older & ~(cleared & (age >= 0))
 
     latest = age == newest.max()
     if (timed & current & ~latest).any() and (timed & ~current).any():
@@ -399,17 +437,19 @@ def current_rows(
         (np.bincount(drop, current) == 0) & (np.bincount(drop) > 0)
     ).tolist()
     toolchains = np.array([*quality.toolchains, ""], object)[newest]
-    quality.toolchains = [each for each in quality.toolchains if revision_in(each) in (None, today)]
+    quality.toolchains = [
+        name for name in quality.toolchains if revision_in(name) in (None, current_revision)
+    ]
     return rows if current.all() else rows[current], toolchains
 
 
 def in_one_naming(rows: pd.DataFrame, fields: pd.DataFrame, quality: Quality) -> pd.DataFrame:
-    """Keeps the problems whose tuning key has names, or those where it has none: the more."""
+    """Keeps the problems whose tuning key has names, or the others, whichever are more."""
     by_place = fields[list(filter(is_unnamed_key, fields))].notna().any(axis=1).to_numpy()
     problem = rows["problem"].to_numpy()
-    kept = by_place[problem] == (by_place[np.unique(problem)].mean() > 0.5)
-    quality.of_other_fields = int((~kept).sum())
-    return rows if kept.all() else rows[kept]
+    is_majority = by_place[problem] == (by_place[np.unique(problem)].mean() > 0.5)
+    quality.of_other_fields = int((~is_majority).sum())
+    return rows if is_majority.all() else rows[is_majority]
 
 
 def void_broken_kernels(rows: pd.DataFrame, fields: pd.DataFrame) -> list[int]:
@@ -439,7 +479,7 @@ def void_broken_kernels(rows: pd.DataFrame, fields: pd.DataFrame) -> list[int]:
 
 
 def _ages(toolchains: pd.Series, drop: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Gives each row's place in the order of toolchains, or -1, and that order."""
+    """Returns each row's place in the order of toolchains, or -1, and that order."""
     codes, names = pd.factorize(toolchains)
     last_drop = np.zeros(len(names) + 1, np.int32)
     np.maximum.at(last_drop, codes, drop)
@@ -447,17 +487,17 @@ def _ages(toolchains: pd.Series, drop: np.ndarray) -> tuple[np.ndarray, list[str
     return np.array([*map(order.index, names), -1], np.int32)[codes], order
 
 
-def _is_like(asked: Columns, known: Columns) -> np.ndarray:
-    """Marks the problems that lie within the known ones' range, and are as well aligned."""
+def _is_like(problems: Columns, known: Columns) -> np.ndarray:
+    """Masks the problems that lie within the known ones' range, and are as well aligned."""
     alike = []
-    for name, values in asked.items():
+    for name, values in problems.items():
         seen = known[name]
         if values.dtype == object:
             alike.append(np.isin(values, seen))
         elif len(seen := seen[np.isfinite(seen)]):
-            is_whole = (seen % 1 == 0).all() and np.abs(seen).max() < 2**53
+            are_integers = (seen % 1 == 0).all() and np.abs(seen).max() < 2**53
             alike.append(~((values < seen.min()) | (values > seen.max())))
-            if is_whole:
+            if are_integers:
                 unit = np.gcd.reduce(seen.astype(np.int64), initial=_WIDEST_ALIGNMENT)
                 alike.append(np.nan_to_num(values) % unit == 0)
     return np.logical_and.reduce(alike)

@@ -1,4 +1,4 @@
-"""One normalization for every format."""
+"""Turns the raw tables of any format into one normalized table."""
 
 from kernel_pipeline.timings.best_few import keeps_best_few
 from kernel_pipeline.timings.column_roles import warn_of_lone_rows
@@ -178,10 +178,10 @@ def _normalize_table(
     )
 
 
-def _check_as_gemm(told: dict[str, str], columns: dict[str, Any]) -> None:
+def _check_as_gemm(as_gemm: dict[str, str], columns: dict[str, Any]) -> None:
     texts = [name for name, column in columns.items() if is_text(column)]
     try:
-        complete_tiling(told, [name for name in columns if name not in texts], texts)
+        complete_tiling(as_gemm, [name for name in columns if name not in texts], texts)
     except ValueError as error:
         raise PipelineError(f"the sidecar's {error}") from None
 
@@ -249,8 +249,8 @@ def _peaks(
     device_of_row: np.ndarray,
     sidecar: Sidecar,
 ) -> np.ndarray:
-    """Gives each row its device's peak for the type that it computes in; NaN where unknown."""
-    computed = sidecar.compute_dtype and canonical_dtype(sidecar.compute_dtype)
+    """Returns each row's peak TFLOPS, by its device and compute type; NaN where unknown."""
+    computed = canonical_dtype(sidecar.compute_dtype) if sidecar.compute_dtype else None
     dtypes = [computed or dtype for dtype in kernels.keys["dtype"]]
     peaks = np.array([[device.peak(dtype) or np.nan for dtype in dtypes] for device in devices])
     peak = peaks[device_of_row, kernels.of_row]

@@ -1,4 +1,4 @@
-"""Parquet: our own, that of CK's converters, or any table."""
+"""Reads parquet files and DataFrames: normalized ones, those of CK's converters, or any table."""
 
 import json
 from datetime import datetime
@@ -111,9 +111,11 @@ def _repair_ck_columns(rows: pd.DataFrame) -> None:
 
 
 def _interpret(
-    whole: pd.DataFrame, chosen: np.ndarray, roles: dict[str, Any], request: ReadRequest
+    all_rows: pd.DataFrame, chosen: np.ndarray, roles: dict[str, Any], request: ReadRequest
 ) -> RawTable:
-    rows = whole if len(chosen) == len(whole) else whole.take(chosen).reset_index(drop=True)
+    rows = (
+        all_rows if len(chosen) == len(all_rows) else all_rows.take(chosen).reset_index(drop=True)
+    )
     if roles and rows["measured_tflops"].gt(0).any() and not rows["latency_ms"].gt(0).any():
         rows = rows.drop(columns="latency_ms")  # an op with no FLOP count, timed in TFLOPS alone
     is_predicted = request.exported_rows(rows)  # told by columns that may be all empty
@@ -139,7 +141,8 @@ def _interpret(
         table.lists_all_that_apply = roles["lists_all_that_apply"]
         table.absent = roles.get("absent")
         table.as_gemm = roles.get("as_gemm")
-        table.measured_at = roles["measured_at"] and datetime.fromisoformat(roles["measured_at"])
+        if roles["measured_at"]:
+            table.measured_at = datetime.fromisoformat(roles["measured_at"])
     return table
 
 
@@ -150,15 +153,15 @@ def _parameters(rows: pd.DataFrame) -> list[str]:
     fields = op_by_columns(op_type_of(list(rows)) or "", list(rows)).fields
     settled = {*columns.known_names(list(rows)), *fields}
     kernels = rows["kernel_name"].nunique()
-    found = []
+    parameters = []
     for name in (name for name in rows if name not in settled and not is_not_problem(name)):
         is_known = name in _CK_PARAMETERS or columns.looks_like_kernel_parameter(name)
         follows_name = group_codes(rows, ["kernel_name", name]).max() < kernels
         if follows_name and (is_known or rows[name].nunique() > 1):
-            found.append(name)
-    return found
+            parameters.append(name)
+    return parameters
 
 
 def _parse_without_guesses(name: str) -> ParsedName:
-    """Parses a name without guessing, as our own parquet has the key and the parameters."""
+    """Parses a name without guessing, as normalized parquet has the key and the parameters."""
     return without_guesses(parse_name(name))

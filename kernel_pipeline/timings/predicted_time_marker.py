@@ -1,8 +1,8 @@
-"""Tells the times that an export predicted from measured ones.
+"""Marks the times that an export predicted, so that they are never learned as measurements.
 
-The libraries' files have no room for a remark, and a library may add measured rows to one of ours.
-So each predicted time carries the mark itself: five digits, and then always the same seven.
-Rounding removes that, so a cell beside the time carries a second mark.
+The libraries' files have no room for a remark, and a library may add measured rows to an export.
+So each predicted time carries the marker itself: five digits, and then always the same seven.
+Rounding removes that, so a cell beside the time carries a second marker.
 """
 
 from decimal import Decimal
@@ -33,15 +33,15 @@ def are_predicted(times: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         scaled = times / 10 ** (np.floor(np.log10(times)) - _DIGITS + 1)
         tails = scaled % 1
-    whole, *cut_short = (
+    intact, *cut_short = (
         np.abs(tails - round(float(f"0.{MARK}"), digits)) < 1e-9 for digits in (7, 6, 5, 4)
     )
     # A spreadsheet keeps about ten digits. A measured time may end so by chance, but few do.
     likely = np.any(cut_short, axis=0)
-    return whole | (likely & (likely.sum() > max(1, np.isfinite(tails).sum() / 10)))
+    return intact | (likely & (likely.sum() > max(1, np.isfinite(tails).sum() / 10)))
 
 
 def has_no_figure(column: pd.Series) -> np.ndarray:
-    """Marks the empty cells, also where a program has filled them with zeros."""
+    """Masks the empty cells, also where a program has filled them with zeros."""
     codes, text = cells.distinct_text(column)
     return text.str.strip().str.fullmatch(_NOTHING).to_numpy(bool)[codes]

@@ -1,4 +1,8 @@
-"""Types a table's problem columns, and tells a note from a field."""
+"""Types and checks a table's problem columns, and settles what a GEMM's column `batch` means.
+
+That column either counts the GEMMs or is part of the sizes already. The FLOP count depends on
+which, and so does every time that is worked out from a rate.
+"""
 
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -63,25 +67,27 @@ def type_op_field(table: RawTable, op: Op, name: str) -> None:
     table.mark_bad_cells(bad, name, text, "a whole number")
 
 
-def mark_impossible(table: RawTable, op: Op, fields: dict[str, np.ndarray], of: np.ndarray) -> None:
-    """Marks the rows of impossible problems. `of` gives each row's position in `fields`."""
+def mark_impossible(
+    table: RawTable, op: Op, fields: dict[str, np.ndarray], problem_of_row: np.ndarray
+) -> None:
+    """Marks the rows of impossible problems. `fields` has one entry a problem."""
     for wrong, reason in op.faults(fields):
         if np.any(wrong):
-            table.mark_unreadable(wrong[of], f": {reason}")
+            table.mark_unreadable(wrong[problem_of_row], f": {reason}")
 
 
 def warn_of_misnamed_op(table: RawTable, sidecar: Sidecar, warn: Warn) -> None:
     """Points out an op type that is nearly the name of the known op whose fields the table has."""
-    said = (sidecar.op_type or "").strip().lower()
+    declared = (sidecar.op_type or "").strip().lower()
     meant = op_type_of(table.problem_columns)
     # The decorator names an op after its function, which is no slip.
-    if not said or not meant or said in OPS or sidecar.family == AUTOTUNE_FAMILY:
+    if not declared or not meant or declared in OPS or sidecar.family == AUTOTUNE_FAMILY:
         return
     names = [name for name, op in OPS.items() if op is OPS[meant]]
-    near = get_close_matches(said, names, 1, 0.8)
-    if near or said in _OTHER_OP_NAMES.get(meant, ()):
+    near = get_close_matches(declared, names, 1, 0.8)
+    if near or declared in _OTHER_OP_NAMES.get(meant, ()):
         warn(
-            f"the op type {said!r} is not known, so its model gets no FLOP count and cannot be"
+            f"the op type {declared!r} is not known, so its model gets no FLOP count and cannot be"
             f" validated with built-in kernels. Did you mean {near[0] if near else meant}? If so,"
             " correct it and `run` the file again"
         )
@@ -106,14 +112,14 @@ class _BatchEvidence:
         return 2 * self.m * self.n * self.k / 1e9
 
     def share(self, holds: np.ndarray) -> float:
-        """Gives the share of the problems with a batch above 1 for which something holds."""
+        """Returns the share of the problems with a batch above 1 for which something holds."""
         return float(holds[self.batch > 1].mean())
 
 
 def settle_batch(
     table: RawTable, keys: pd.DataFrame, peak: np.ndarray, request: ReadRequest
 ) -> None:
-    """Renames the column to `batch_count` if it counts GEMMs. Refuses the file if nothing tells.
+    """Renames a batch column to `batch_count` if it counts GEMMs. Refuses the file if in doubt.
 
     `keys` has the parts of each row's model key, and `peak` its device's TFLOPS.
     """
@@ -149,7 +155,7 @@ def settle_batch(
 
 
 def _is_batch(column: pd.Series) -> bool:
-    """Goes by the name, unless the values are no counts: `b` may be a flag or a factor."""
+    """Whether a column is named like a batch and holds counts: `b` may be a flag or a factor."""
     if letters(str(column.name)) not in {*_BATCH_SPELLINGS, letters(_BATCH_COUNT)} or is_text(
         column
     ):
@@ -165,23 +171,26 @@ def _batch_evidence(
     columns = {"m": "m", "n": "n", "k": "k", "batch": name}
     columns |= {metric: metric for metric in ("latency_ms", "tflops") if metric in rows}
     figures = pd.DataFrame(
-        {ours: rows[own].to_numpy(np.float64, na_value=np.nan) for ours, own in columns.items()}
+        {
+            figure: rows[column_name].to_numpy(np.float64, na_value=np.nan)
+            for figure, column_name in columns.items()
+        }
     )
-    is_sound = table.faults.clean & ((figures > 0) & np.isfinite(figures)).all(axis=1)
+    is_usable = table.faults.clean & ((figures > 0) & np.isfinite(figures)).all(axis=1)
     # A column of TFLOPS that was left empty must not hide the times.
-    if "tflops" in figures and "latency_ms" in figures and not is_sound.any():
+    if "tflops" in figures and "latency_ms" in figures and not is_usable.any():
         figures["tflops"] = np.nan
-        is_sound = table.faults.clean & (figures.drop(columns="tflops") > 0).all(axis=1)
+        is_usable = table.faults.clean & (figures.drop(columns="tflops") > 0).all(axis=1)
     figures = figures.reindex(columns=[*"mnk", "batch", "latency_ms", "tflops"])
-    figures = figures.assign(peak=peak, model=group_codes(keys, keys.columns))[is_sound]
+    figures = figures.assign(peak=peak, model=group_codes(keys, keys.columns))[is_usable]
     medians = figures.groupby(["model", *"mnk", "batch"], as_index=False).median()
-    return _BatchEvidence(**{str(own): column.to_numpy() for own, column in medians.items()})
+    return _BatchEvidence(**{str(figure): column.to_numpy() for figure, column in medians.items()})
 
 
 def _batch_meaning(
     problems: _BatchEvidence, keys: pd.DataFrame, *, is_batch: bool
 ) -> BatchMeaning | None:
-    """Goes through the kinds of evidence, strongest first. `is_batch`: its name leaves no doubt."""
+    """Weighs the evidence, strongest first. `is_batch`: the column's name leaves no doubt."""
     batch, gflop = problems.batch, problems.gflop
     if not (batch > 1).any():
         return None

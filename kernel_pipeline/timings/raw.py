@@ -32,7 +32,7 @@ class ReadRequest:
     """Masks the rows that `export` wrote, by the libraries' columns."""
 
     def with_roles(self, roles: Mapping[str, object]) -> "ReadRequest":
-        """Gives the request as if its sidecar also declared these columns."""
+        """Returns the request as if its sidecar also declared these columns."""
         return replace(self, sidecar=self.sidecar.model_copy(update=roles))
 
 
@@ -41,7 +41,7 @@ class ErrorColumn:
     """A column of the errors of kernels' outputs, as numbers."""
 
     key: str
-    """Its name in the table."""
+    """The column's name in the table."""
     measure: ErrorMeasure
     values: np.ndarray
     """Magnitudes of errors, whatever the form, with a percentage as a fraction. Else NaN."""
@@ -54,7 +54,7 @@ class ErrorColumn:
     """What a cell's number was multiplied by."""
     suffix: str
     limit: str | None = None
-    """As a sidecar or a library gave it."""
+    """The limit as a sidecar or a library wrote it."""
     bound: float = np.nan
     """The same limit, on the scale of `values`."""
 
@@ -87,7 +87,7 @@ class RawTable:
     """Problem columns that neither the op nor a sidecar declares: one may be a note."""
     key_defaults: dict[str, str] = field(default_factory=dict)
     parse_name: Callable[[str], ParsedName] | None = None
-    """For formats whose kernel names follow no general grammar."""
+    """The parser of a format whose kernel names follow no general grammar."""
     decimal: str = "."
     latency_step_ms: float | None = None
     """What the format rounds latency to, where that is known."""
@@ -97,13 +97,13 @@ class RawTable:
     lists_all_that_apply: bool = False
     """A kernel that is absent from a problem cannot run it, rather than was not tried."""
     absent: Absent | None = None
-    """What a sidecar said of missing pairs when the file was converted."""
+    """The meaning of a missing pair, as stored when the file was converted."""
     as_gemm: dict[str, str] | None = None
     measured_at: datetime | None = None
     kernel_pattern: str | None = None
     unit: str = "line"
     has_final_fields: bool = False
-    """Its fields were named by this program, or are a tuned function's arguments."""
+    """The fields were named by this program, or are a tuned function's arguments."""
     error_columns: list[ErrorColumn] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -139,11 +139,11 @@ class RawTable:
         self.mark_bad_cells(bad, name, self.rows[name], "a number")
         return values
 
-    def flags(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """Gives masks of the cells that say yes and no, and marks the rows that say neither."""
-        yes, no, bad = cells.flags(self.rows[name])
-        self.mark_bad_cells(bad, name, self.rows[name], "True or False")
-        return yes, no
+    def flags(self, name: str) -> cells.CellFlags:
+        """Reads a column as yes and no, and marks the rows that say neither."""
+        flags = cells.flags(self.rows[name])
+        self.mark_bad_cells(flags.bad, name, self.rows[name], "True or False")
+        return flags
 
 
 def table_of(block: TextBlock, rows: pd.DataFrame) -> RawTable:

@@ -1,4 +1,4 @@
-"""Says why no reader takes a file, and what to do instead."""
+"""Explains why no reader takes a file, and drafts the sidecar that would describe it."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -44,7 +44,8 @@ def why_unknown(
         read_json(request.path)
         return "valid JSON, but not a benchmark file in any known format"
     header = find_header(head, lambda names: sum(map(bool, names)) > 2)
-    header = header or find_header(head, lambda names: len(names) > 1 and all(names))
+    if header is None:
+        header = find_header(head, lambda names: len(names) > 1 and all(names))
     if header is None or not (sample := _sample(head, header)):
         return "not a benchmark file in any known format"
     starter = _starter(sample)
@@ -58,15 +59,15 @@ def why_unknown(
 
 
 def _sample(head: str, header: Header) -> dict[str, list[Any]]:
-    """Gives the first rows by column. Nothing, if the lines below are no table's."""
+    """Returns the first rows by column; nothing if the lines below the header are no table."""
     lines = head.split("\n")[header.line : header.line + _SAMPLE_LINES]
     width = len(header.names)
     rows = [cells for _, cells, _ in split_rows(lines, 0, header.delimiter, width) if any(cells)]
-    whole = [cells for cells in rows if len(cells) == width]
-    if 2 * len(whole) < len(rows):
+    complete = [cells for cells in rows if len(cells) == width]
+    if 2 * len(complete) < len(rows):
         return {}
     named = ((place, name) for place, name in enumerate(header.names) if name)
-    return {name: [typed_setting(cells[place]) for cells in whole] for place, name in named}
+    return {name: [typed_setting(cells[place]) for cells in complete] for place, name in named}
 
 
 def _why_no_table(header: Header, starter: dict[str, Any], request: ReadRequest) -> str:
@@ -89,7 +90,7 @@ def _why_no_table(header: Header, starter: dict[str, Any], request: ReadRequest)
 
 
 def _starter(sample: dict[str, list[Any]]) -> dict[str, Any]:
-    """Guesses a sidecar. It is empty if no column can be a timing."""
+    """Guesses a sidecar's keys. There are none if no column can be a timing."""
 
     def holds(name: str, *kinds: type) -> bool:
         return not sample[name] or any(type(value) in kinds for value in sample[name])

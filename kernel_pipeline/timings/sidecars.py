@@ -24,7 +24,7 @@ def sidecar_names(name: str) -> list[str]:
     """Names a file's sidecars, as a.csv.gz.source.yaml, a.csv.source.yaml and a.source.yaml."""
     plain = re.sub(r"\.(gz|bz2)$", "", name)
     stem = re.sub(r"(?<=.)\.[A-Za-z]+$", "", plain)
-    return [each + SIDECAR_SUFFIX for each in dict.fromkeys([name, plain, stem])]
+    return [base + SIDECAR_SUFFIX for base in dict.fromkeys([name, plain, stem])]
 
 
 def sidecar_advice(cause: str, name: str, keys: Mapping[str, object]) -> str:
@@ -37,8 +37,8 @@ def sidecar_advice(cause: str, name: str, keys: Mapping[str, object]) -> str:
 def sidecars_of(path: Path, top: Path | None = None) -> list[Path]:
     """Lists where a file's sidecars may lie, strongest first, in folders up to `top`."""
     folders = [f for f in path.parents if f.is_relative_to(top)] if top else [path.parent]
-    own = [path.with_name(name) for name in sidecar_names(path.name)]
-    return own + [folder / FOLDER_SIDECAR for folder in folders]
+    beside = [path.with_name(name) for name in sidecar_names(path.name)]
+    return beside + [folder / FOLDER_SIDECAR for folder in folders]
 
 
 def read_sidecars(path: Path, top: Path | None = None) -> Sidecar:

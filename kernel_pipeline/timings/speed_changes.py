@@ -1,7 +1,8 @@
-"""Tells a lasting change in a kernel's speed from a spike, night by night.
+"""Finds lasting changes in a kernel's speed, as opposed to spikes.
 
-A night is a drop, or one pass in a log that is appended to. After a lasting change, the earlier
-timings no longer count.
+A pair is followed night by night: a night is a drop, or one pass in a log that is appended to.
+After a lasting change, the earlier timings no longer count. A drop of new problems is compared
+with the most similar earlier problems instead.
 """
 
 from dataclasses import replace
@@ -38,7 +39,7 @@ _SHIFT_CHANCE = 0.001
 
 
 class SpeedChanges(NamedTuple):
-    """Each has one entry a pair."""
+    """Arrays with one entry a pair."""
 
     since: np.ndarray
     """The first night whose timings count."""
@@ -57,16 +58,16 @@ def passes_in(drop: np.ndarray, pair: np.ndarray, problem: np.ndarray) -> np.nda
     again &= run[later] != run[earlier]
     previous = np.full(len(pair), -1)
     previous[later[again]] = earlier[again]
-    for own in np.unique(drop[later[again]]):
-        first, end = np.searchsorted(drop, [own, own + 1])
+    for repeating_drop in np.unique(drop[later[again]]):
+        first, end = np.searchsorted(drop, [repeating_drop, repeating_drop + 1])
         repeats = np.unique(pair[first:end][previous[first:end] >= 0], return_counts=True)[1]
-        found = [first]
+        pass_starts = [first]
         # Shuffled repeats would fall into far more passes than any pair has, and have no order.
-        while len(found) <= (most := 2 * repeats.max() + 1):
-            if not (is_again := previous[found[-1] : end] >= found[-1]).any():
+        while len(pass_starts) <= (most := 2 * repeats.max() + 1):
+            if not (is_again := previous[pass_starts[-1] : end] >= pass_starts[-1]).any():
                 break
-            found.append(found[-1] + is_again.argmax())
-        starts[found[1:]] = len(found) <= most
+            pass_starts.append(pass_starts[-1] + is_again.argmax())
+        starts[pass_starts[1:]] = len(pass_starts) <= most
     return np.cumsum(starts)
 
 
@@ -79,8 +80,8 @@ def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) 
     slowdown = np.zeros(len(kernel))
     level = np.full(len(kernel), np.nan)
     unconfirmed = np.zeros(len(kernel))
-    for night, own in visits.groupby("night"):
-        pair, log_ms = own["pair"].to_numpy(), own["log_ms"].to_numpy()
+    for night, night_visits in visits.groupby("night"):
+        pair, log_ms = night_visits["pair"].to_numpy(), night_visits["log_ms"].to_numpy()
         change = log_ms - level[pair]
         level[pair] = np.fmin(level[pair], log_ms)
         if not (again := np.isfinite(change)).any():
@@ -91,7 +92,7 @@ def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) 
         if _is_disturbed(moved, limit):
             continue
         # It is no lone spike if it came twice, or if the kernel moved on other problems too.
-        is_repeated = (own["repeats"].to_numpy()[again] > 1) | (moved == unconfirmed[pair])
+        is_repeated = (night_visits["repeats"].to_numpy()[again] > 1) | (moved == unconfirmed[pair])
         lasts = (moved != 0) & is_repeated | (slowdown[pair] > 0)
         for sign in (1, -1):
             lasts |= (moved == sign) & _is_common(moved == sign, kernel[pair], spike_rate)
@@ -103,16 +104,16 @@ def find_changes(visits: pd.DataFrame, problem: np.ndarray, kernel: np.ndarray) 
         beyond_others = change - np.maximum(_by_problem(change, problem[pair], 0.25), shared)
         slowed = _slowed_throughout(beyond_others, kernel[pair], limit)
         if shared or slowed.size:
-            more = slowed.reindex(kernel, fill_value=0).to_numpy()
-            more = (more + shared * np.isin(problem, problem[pair])) * np.isfinite(level)
-            more[timed] = 0
-            slowdown += more
-            level += more
+            added = slowed.reindex(kernel, fill_value=0).to_numpy()
+            added = (added + shared * np.isin(problem, problem[pair])) * np.isfinite(level)
+            added[timed] = 0
+            slowdown += added
+            level += added
     return SpeedChanges(since, np.exp(slowdown))
 
 
 def toolchain_slowdowns(older: pd.DataFrame, newest: pd.DataFrame) -> pd.Series:
-    """Gives, by kernel, how many times slower the newest toolchain made it, where that is clear.
+    """Returns, by kernel, how many times slower the newest toolchain made it, where that is clear.
 
     Both tables have a `problem`, a `kernel` and a `latency_ms` for each timing.
     """
@@ -120,12 +121,12 @@ def toolchain_slowdowns(older: pd.DataFrame, newest: pd.DataFrame) -> pd.Series:
     change = np.log(after / before).dropna()
     problem, kernel = (change.index.get_level_values(n).to_numpy() for n in ("problem", "kernel"))
     # A toolchain moves all kernels a little, so the typical one is the mark.
-    own = change.to_numpy() - _by_problem(change.to_numpy(), problem, 0.5)
-    return np.exp(_slowed_throughout(own, kernel, _NEVER_NOISE))
+    relative_change = change.to_numpy() - _by_problem(change.to_numpy(), problem, 0.5)
+    return np.exp(_slowed_throughout(relative_change, kernel, _NEVER_NOISE))
 
 
 def _noise(change: np.ndarray, problem: np.ndarray, kernel: np.ndarray) -> tuple[float, float]:
-    """Gives the change that noise explains, and the share of pairs that exceed it by chance."""
+    """Returns the change that noise explains, and the share of pairs that exceed it by chance."""
     scatter = change - _by_problem(change, problem, 0.5)
     scatter = np.abs(scatter - pd.Series(scatter).groupby(kernel).transform("median").to_numpy())
     limit = float(np.clip(3 * 1.48 * np.median(scatter), _MIN_CHANGE, _NEVER_NOISE))
@@ -133,12 +134,12 @@ def _noise(change: np.ndarray, problem: np.ndarray, kernel: np.ndarray) -> tuple
 
 
 def _is_disturbed(moved: np.ndarray, limit: float) -> bool:
-    """Tells a busy machine: most pairs are slower, each by its own amount, and none faster."""
+    """Whether the machine was busy: most pairs are slower, by varying amounts, and none faster."""
     return limit >= _NEVER_NOISE and (moved > 0).mean() > 0.5 and (moved < 0).mean() < _CHANCE
 
 
 def _is_common(moved: np.ndarray, kernel: np.ndarray, rate: float) -> np.ndarray:
-    """Marks the pairs of the kernels that moved more often than spikes explain."""
+    """Masks the pairs of the kernels that moved more often than spikes explain."""
     tries, counts = np.bincount(kernel), np.bincount(kernel, moved)
     beyond_chance = stats.binom.sf(counts - 1, tries, rate) * np.count_nonzero(tries) < _CHANCE
     return ((counts > 1) & (beyond_chance | (counts == tries)))[kernel]
@@ -147,9 +148,9 @@ def _is_common(moved: np.ndarray, kernel: np.ndarray, rate: float) -> np.ndarray
 def _shared_slowdown(
     change: np.ndarray, problem: np.ndarray, kernel: np.ndarray, limit: float
 ) -> float:
-    """Gives the slowdown of a night that timed each problem's own few kernels, all slower alike.
+    """Returns the slowdown of a night that timed a few kernels a problem, all slower alike.
 
-    That tells of the machine, so the kernels that it did not time have not overtaken them.
+    The machine is then the cause, so the kernels that were not timed have not overtaken them.
     """
     by_kernel = pd.Series(change).groupby(kernel).median()
     if len(by_kernel) < max(_MIN_PROBLEMS, 2 * len(change) / len(np.unique(problem))):
@@ -157,18 +158,20 @@ def _shared_slowdown(
     return float(by_kernel.median()) if by_kernel.quantile(0.1) > limit else 0.0
 
 
-def _slowed_throughout(own: np.ndarray, kernel: np.ndarray, limit: float) -> pd.Series:
-    """Gives, by kernel, the slowdown that it shows on nearly every problem."""
+def _slowed_throughout(change: np.ndarray, kernel: np.ndarray, limit: float) -> pd.Series:
+    """Returns, by kernel, the slowdown that it shows on nearly every problem."""
     tries = np.bincount(kernel)
-    slowed = (tries >= _MIN_PROBLEMS) & (np.bincount(kernel, own > limit) >= _THROUGHOUT * tries)
-    return pd.Series(own[slowed[kernel]]).groupby(kernel[slowed[kernel]]).median()
+    slowed = (tries >= _MIN_PROBLEMS) & (np.bincount(kernel, change > limit) >= _THROUGHOUT * tries)
+    return pd.Series(change[slowed[kernel]]).groupby(kernel[slowed[kernel]]).median()
 
 
 def _by_problem(change: np.ndarray, problem: np.ndarray, quantile: float) -> np.ndarray:
-    """Gives each pair a quantile of its problem's changes, or 0 where those are too few."""
+    """Returns for each pair a quantile of its problem's changes, or 0 where those are too few."""
     groups = pd.Series(change).groupby(problem)
-    found = groups.quantile(quantile, interpolation="lower").where(groups.size() >= _MIN_KERNELS)
-    return found.fillna(0).reindex(problem).to_numpy()
+    quantiles = groups.quantile(quantile, interpolation="lower").where(
+        groups.size() >= _MIN_KERNELS
+    )
+    return quantiles.fillna(0).reindex(problem).to_numpy()
 
 
 def with_shifts(data: TrainingSet) -> TrainingSet:
@@ -217,7 +220,7 @@ def _points(data: TrainingSet) -> np.ndarray:
 def _shifts(
     data: TrainingSet, log_ms: np.ndarray, points: np.ndarray, new: np.ndarray, old: np.ndarray
 ) -> np.ndarray:
-    """Gives each kernel's clear slowdown beside the other kernels, in log time, or 0."""
+    """Returns each kernel's clear slowdown beside the other kernels, in log time, or 0."""
     slowdown = np.zeros(len(data.kernels))
     distance = cdist(points[new], points[old])
     nearest = np.argsort(distance, axis=1)[:, :_NEIGHBOURS]
@@ -238,8 +241,8 @@ def _shifts(
     change = times(new[is_close])[:, None] - times(old[nearest[is_close]])
     change = np.ma.median(change - np.ma.median(change, axis=2, keepdims=True), axis=1)
     for kernel in np.flatnonzero(np.ma.median(change, axis=0).filled(0) > _CLEAR_SHIFT[0]):
-        own = change[:, kernel].compressed()
-        chance = stats.binom.sf((own > 0).sum() - 1, len(own), 0.5)
-        if np.quantile(own, 0.25) > _CLEAR_SHIFT[1] and chance < _SHIFT_CHANCE:
-            slowdown[kernel] = np.median(own)
+        changes = change[:, kernel].compressed()
+        chance = stats.binom.sf((changes > 0).sum() - 1, len(changes), 0.5)
+        if np.quantile(changes, 0.25) > _CLEAR_SHIFT[1] and chance < _SHIFT_CHANCE:
+            slowdown[kernel] = np.median(changes)
     return slowdown

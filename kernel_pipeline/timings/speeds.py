@@ -27,7 +27,7 @@ def mark_predicted(table: RawTable, warn: Warn) -> None:
 def reconcile(
     table: RawTable, flops: np.ndarray, problem: np.ndarray, warn: Warn
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Gives each row's latency and TFLOPS. `flops` is NaN where the op has no count."""
+    """Returns each row's latency and TFLOPS. `flops` is NaN where the op has no count."""
     rows = table.rows
     absent = np.full(len(rows), np.nan)
     latency = rows["latency_ms"].to_numpy(np.float64) if "latency_ms" in rows else absent
@@ -128,7 +128,7 @@ def _on_grid(values: np.ndarray, step: float) -> np.ndarray:
 def _implied_gflop(
     latency: np.ndarray, tflops: np.ndarray, problem: np.ndarray, clean: np.ndarray
 ) -> np.ndarray:
-    """Gives the work that the file's own two figures imply, for an op with no FLOP count."""
+    """Returns the work that the file's own two figures imply, for an op with no FLOP count."""
     both = clean & (latency > 0) & (tflops > 0) & np.isfinite(latency) & np.isfinite(tflops)
     implied = pd.Series(latency[both] * tflops[both]).groupby(problem[both]).median()
     return implied.reindex(np.arange(problem.max() + 1)).to_numpy()[problem]

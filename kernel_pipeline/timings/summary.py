@@ -26,7 +26,7 @@ class BestKernel(BaseModel):
     latency_ms: float | None
     tflops: float | None
     kind: str = ""
-    """Its direction, type and so on, where the file has several."""
+    """The problem's direction, type and so on, where the file has several."""
 
 
 class Summary(BaseModel):
@@ -49,7 +49,7 @@ class Summary(BaseModel):
     absent: Absent | None = None
 
     def lines(self) -> list[str]:
-        """Gives the summary as plain text, less the warnings."""
+        """Returns the summary as plain text, less the warnings."""
         ranges = (
             f"{name} {low:g}" if low == high else f"{name} {low:.10g}–{high:.10g}"
             for name, (low, high) in self.ranges.items()

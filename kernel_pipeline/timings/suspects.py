@@ -1,4 +1,11 @@
-"""Keeps the timings of kernels that cannot be trusted out of training, and out of the oracle."""
+"""Finds the kernels and timings that cannot be trusted.
+
+- A kernel that gave a wrong result may be proposed only where its output was checked and right,
+  or on the good side of a simple rule that separates all its wrong results from many right ones.
+- A kernel that skips its work is fast. One that is far ahead of its neighbours (the kernels with
+  the nearest tile sizes, warps and so on) and was never checked is not proposed.
+- Spikes, and kernels with identical timings, are reported and left as they are.
+"""
 
 import hashlib
 from collections.abc import Collection, Iterator
@@ -77,7 +84,7 @@ def without_suspects(data: TrainingSet, suspects: Suspects) -> TrainingSet:
 
 
 def remarks_on(suspects: Suspects) -> list[str]:
-    """Says which kernels wrong results have restricted, and to what."""
+    """Describes which kernels wrong results have restricted, and to what."""
     groups: dict[str, list[str]] = {}
     for name, conditions in suspects.safe_where.items():
         if name not in suspects.unchecked_leads:
@@ -97,7 +104,7 @@ def leads_in_words(suspects: Suspects, way_out: str) -> str:
 
 
 def suspects_by_results(data: TrainingSet) -> Suspects:
-    """Gives the kernels, and the values of parameters, that wrong results count against."""
+    """Returns the kernels, and the values of parameters, that wrong results count against."""
     wrong = data.pairs["wrong"].to_numpy(bool)
     if not wrong.any():
         return Suspects()
@@ -141,7 +148,7 @@ class _RuleSearch:
     def conditions(
         self, good: np.ndarray, bad: np.ndarray, *, must_be_beyond_chance: bool
     ) -> list[str]:
-        """Gives the rules that best separate these problems, given by position. All must hold."""
+        """Returns the rules that best separate these problems, given by position. All must hold."""
         if len(good) < _MANY_SUCCESSES:
             return []
         successes, failures = take(self.fields, good), take(self.fields, bad)
@@ -149,9 +156,9 @@ class _RuleSearch:
         lost = {}
         for text in candidates:
             rule = parsed(text)
-            kept = int(np.count_nonzero(rule(successes)))
-            if kept >= _MANY_SUCCESSES and not np.any(rule(failures)):
-                lost[text] = len(good) - kept
+            passing = int(np.count_nonzero(rule(successes)))
+            if passing >= _MANY_SUCCESSES and not np.any(rule(failures)):
+                lost[text] = len(good) - passing
         if not lost:
             return []
         fewest = min(lost.values())
@@ -182,11 +189,11 @@ class _RuleSearch:
             if (above := good[good > bad.max()]).size:
                 yield f"{size} >= {_literal(above.min())}", False
         for name in numbers:
-            whole = successes[name][np.abs(successes[name]) < 2**53].astype(np.int64)
-            for divisor in sorted({*_DIVISORS, int(np.gcd.reduce(whole))} - {0, 1}):
+            integers = successes[name][np.abs(successes[name]) < 2**53].astype(np.int64)
+            for divisor in sorted({*_DIVISORS, int(np.gcd.reduce(integers))} - {0, 1}):
                 is_multiple = failures[name] % divisor == 0
                 # Rules that keep no success would only raise the count of chances.
-                if not (whole % divisor == 0).any() and not is_multiple.any():
+                if not (integers % divisor == 0).any() and not is_multiple.any():
                     continue
                 if is_multiple.all() or not is_multiple.any():
                     yield f"{name} % {divisor} {'>' if is_multiple.all() else '=='} 0", False
@@ -232,7 +239,7 @@ def _wrong_values(data: TrainingSet, wrong: np.ndarray, right: np.ndarray) -> It
 
 
 def _log_ways(successes: int, failures: int) -> float:
-    """Gives the logarithm of the number of orders that these can come in."""
+    """Returns the logarithm of the number of orders that these can come in."""
     return -np.log(successes + failures + 1) - special.betaln(successes + 1, failures + 1)
 
 
@@ -262,18 +269,22 @@ def unchecked_leads(data: TrainingSet, factor: float) -> list[str]:
             continue
         distance = np.abs(offsets).sum(axis=1)
         nearest = np.argsort(distance, kind="stable")[:_TREND_KERNELS]
-        own = timed.pairs.iloc[rows_of_kernel[kernel]]
-        behind = _log_ms(timed, own["problem"].to_numpy(), others[nearest])
-        behind -= np.log(own["latency_ms"].to_numpy())[:, None]
+        kernel_pairs = timed.pairs.iloc[rows_of_kernel[kernel]]
+        behind = _log_ms(timed, kernel_pairs["problem"].to_numpy(), others[nearest])
+        behind -= np.log(kernel_pairs["latency_ms"].to_numpy())[:, None]
         leads, judged = _leads(offsets[nearest], behind, limit)
         # A broken tile is fast in all its variants, which shield each other. That takes more proof.
         is_variant = pd.DataFrame(behind).median().to_numpy() < limit
         most_variants = min(_MAX_VARIANTS, len(nearest) - _MIN_KERNELS)
         if 0 < is_variant.sum() <= most_variants and 2 * leads.sum() < judged:
             rest = offsets[nearest][~is_variant], behind[:, ~is_variant]
-            together, of = _leads(*rest, _VARIANTS_FACTOR * limit)
-            leads, judged = (together, of) if 2 * together.sum() >= of > 0 else (leads, judged)
-        if leads.any() and (leads & own["checked"].to_numpy(bool)).sum() < _MIN_WINS:
+            together, judged_together = _leads(*rest, _VARIANTS_FACTOR * limit)
+            leads, judged = (
+                (together, judged_together)
+                if 2 * together.sum() >= judged_together > 0
+                else (leads, judged)
+            )
+        if leads.any() and (leads & kernel_pairs["checked"].to_numpy(bool)).sum() < _MIN_WINS:
             counts[kernel] = (leads.sum(), judged)
     # If many kernels lead on a few shapes each, the op simply has sharp optima.
     total = sum(led for led, _ in counts.values())
@@ -286,7 +297,7 @@ def unchecked_leads(data: TrainingSet, factor: float) -> list[str]:
 
 
 def _leads(offsets: np.ndarray, behind: np.ndarray, limit: float) -> tuple[np.ndarray, int]:
-    """Marks the problems on which a kernel leads, and counts those on which it can be judged.
+    """Masks the problems on which a kernel leads, and counts those on which it can be judged.
 
     `behind` has a column for each nearby kernel, nearest first, and `offsets` a row.
     """
@@ -294,7 +305,9 @@ def _leads(offsets: np.ndarray, behind: np.ndarray, limit: float) -> tuple[np.nd
     neighbours = behind[:, distance <= distance[_NEIGHBOURS - 1]]
     judged = np.isfinite(neighbours).sum(axis=1) >= _NEIGHBOURS - 1
     leads = judged & (np.fmin.reduce(neighbours, axis=1) > limit)
-    return leads & (leads.any() and _over_trend(offsets, behind[leads]) > limit), int(judged.sum())
+    if leads.any():
+        leads &= _over_trend(offsets, behind[leads]) > limit
+    return leads, int(judged.sum())
 
 
 def _positions(kernels: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -305,7 +318,7 @@ def _positions(kernels: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         table = pd.concat([table, parts], axis=1) if table.nunique().gt(1).sum() < 2 else table
     is_word = [is_text(column) or pd.api.types.is_bool_dtype(column) for _, column in table.items()]
     words = table.loc[:, is_word].astype(str)
-    numbers = table.loc[:, [not each for each in is_word]].astype(float)
+    numbers = table.loc[:, [not flag for flag in is_word]].astype(float)
     # To split k wins by far on skinny problems, so the only kernel that does has no neighbours.
     is_split = (numbers[[name for name in numbers if name.lower() in SPLITS]] > 1).any(axis=1)
     words["is_lone_split"] = is_split & (is_split.sum() == 1)
@@ -314,7 +327,7 @@ def _positions(kernels: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _log_ms(timed: TrainingSet, problems: np.ndarray, kernels: np.ndarray) -> np.ndarray:
-    """Gives a row for each problem and a column for each kernel, with NaN where none was timed."""
+    """Returns a row for each problem and a column for each kernel, with NaN where none was timed."""
     rows = timed.find_pairs(problems[:, None], kernels[None])
     return np.where(rows >= 0, np.log(timed.pairs["latency_ms"].to_numpy()[rows]), np.nan)
 
@@ -359,7 +372,7 @@ def _spikes(data: TrainingSet) -> np.ndarray:
     starts = ends - counts[counts >= _MIN_PEERS]
     by_kernel = pd.Series(off).groupby(data.kernel)
     often_timed = np.bincount(data.kernel) >= _MIN_PEERS
-    found = []
+    spikes = []
     for sign, edge, habit in ((1, ends - 1, 0.9), (-1, starts, 0.1)):
         outer = order[edge]
         inner = order[edge - sign]
@@ -368,8 +381,8 @@ def _spikes(data: TrainingSet) -> np.ndarray:
         apart = np.minimum(
             sign * (off[outer] - off[inner]), sign * (off[outer] - usual[kernel].to_numpy())
         )
-        found.append(outer[(apart > _SPIKE) & often_timed[kernel]])
-    return np.sort(np.concatenate(found))
+        spikes.append(outer[(apart > _SPIKE) & often_timed[kernel]])
+    return np.sort(np.concatenate(spikes))
 
 
 def _identical_kernels(data: TrainingSet) -> list[list[str]]:
@@ -378,6 +391,8 @@ def _identical_kernels(data: TrainingSet) -> list[list[str]]:
     for kernel, rows in data.pairs.groupby("kernel").indices.items():
         # A coarse clock makes any two kernels equal on a problem or two.
         if len(np.unique(latency[rows])) >= 3:
-            mark = hashlib.sha256(data.problem[rows].tobytes() + latency[rows].tobytes()).digest()
-            groups.setdefault(mark, []).append(data.kernels.index[kernel])
+            checksum = hashlib.sha256(
+                data.problem[rows].tobytes() + latency[rows].tobytes()
+            ).digest()
+            groups.setdefault(checksum, []).append(data.kernels.index[kernel])
     return [names for names in groups.values() if len(names) > 1]

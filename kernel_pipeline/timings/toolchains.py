@@ -30,14 +30,14 @@ def oldest_first(toolchains: Sequence[str]) -> list[str]:
         tool, versions = (name, []) if revision_in(name) else _split(name.lower())
         by_tool.setdefault(tool, {})[place] = versions
     ordered = list(toolchains)
-    for found in by_tool.values():
-        for place, taken in zip(found, sorted(found, key=found.__getitem__), strict=True):
+    for by_place in by_tool.values():
+        for place, taken in zip(by_place, sorted(by_place, key=by_place.__getitem__), strict=True):
             ordered[place] = toolchains[taken]
     return ordered
 
 
 def differ_in_version(first: str, second: str) -> bool:
-    """Tells whether two toolchains' names alone put them in order."""
+    """Whether two toolchains' names alone put them in order."""
     return oldest_first([first, second]) == oldest_first([second, first])
 
 
@@ -55,7 +55,11 @@ def _split(name: str) -> tuple[str, list[Version]]:
 
 def is_same_build(first: str, second: str) -> bool | None:
     """Compares the git revisions in two texts. None if either has none."""
-    ours, theirs = (_REVISION.findall(text.lower()) for text in (first, second))
-    if not (ours and theirs):
+    first_revisions, second_revisions = (
+        _REVISION.findall(text.lower()) for text in (first, second)
+    )
+    if not (first_revisions and second_revisions):
         return None
-    return any(a.startswith(b) or b.startswith(a) for a in ours for b in theirs)
+    return any(
+        a.startswith(b) or b.startswith(a) for a in first_revisions for b in second_revisions
+    )

@@ -9,6 +9,7 @@ import pandas as pd
 from kernel_pipeline.runtime import column_names
 from kernel_pipeline.runtime.column_names import KNOWN, VerdictKind, letters, plain
 from kernel_pipeline.timings import cells
+from kernel_pipeline.timings.column_roles import split_by_column
 from kernel_pipeline.timings.columns import locate
 from kernel_pipeline.timings.error_columns import holds_errors, read_errors
 from kernel_pipeline.timings.faults import (
@@ -43,8 +44,6 @@ _MAYBE_VERDICTS = ("pass", "check", "verify", "result", "outcome", "state", "mat
 # PASS under such a name says nothing of the output.
 _OF_A_STEP = re.compile(r"(?i)compil|build|launch|exec|(?<![a-z])run|exit|perf|timing")
 _NEARLY_ALL = 0.9
-_TIMED_AGAIN = 1.5
-"""A field's further value has at least so many of the problem's kernels timed again."""
 
 
 def read_checks(
@@ -58,8 +57,8 @@ def read_checks(
     if "error" in rows and FILE_ERROR not in rows and holds_errors(table, "error"):
         rows[FILE_ERROR] = rows.pop("error")
         free = [*free, FILE_ERROR]
-    for name, own in rules.items():
-        for rule in own:
+    for name, column_rules in rules.items():
+        for rule in column_rules:
             _mark_words(table, name, rule)
             if rule.limit is not None:
                 read_errors(table, name, rule.limit)
@@ -97,30 +96,29 @@ def read_doubtful_checks(table: RawTable, free: list[str]) -> None:
         yes, no, is_other = cells.flags(rows[name])
         # Forward and backward have kernels of their own, so `pass` may split them evenly.
         may_be_field = plain(name) in _MAYBE_VERDICTS and no.sum() >= yes.sum()
-        said = column_names.verdict(name, maybe=True)
+        verdict = column_names.verdict(name, maybe=True)
         if column_names.error_measure(name, maybe=True) and _holds_figures(table, name):
             if not _has_all_verdicts(table):
                 read_errors(table, name, None)
-        elif said and not is_other.any() and not may_be_field:
-            _mark_verdict(table, name, said)
+        elif verdict and not is_other.any() and not may_be_field:
+            _mark_verdict(table, name, verdict)
         else:
             continue
         _take_out_of_problem(table, [name])
 
 
 def _differs_by_kernel(rows: pd.DataFrame, name: str, fields: list[str]) -> bool:
-    problems, split, pairs, split_pairs = (
-        group_codes(rows, [*fields, *more]).max() + 1
-        for more in ([], [name], ["kernel_name"], [name, "kernel_name"])
-    )
-    return bool(split_pairs - pairs < _TIMED_AGAIN * (split - problems))
+    codes = (group_codes(rows, names) for names in (fields, [name], ["kernel_name"]))
+    return not split_by_column(*codes).times_kernels_again
 
 
 def _holds_figures(table: RawTable, name: str) -> bool:
-    """Tells a column of numbers from one of words or of flags."""
+    """Whether a column holds numbers, rather than words or flags."""
     values, is_word = cells.numbers(table.rows[name], table.decimal)
     is_flag = (
-        cells.distinct_text(table.rows[name])[1].str.lower().isin(["0", "1", "true", "false", ""])
+        cells.distinct_text(table.rows[name])
+        .texts.str.lower()
+        .isin(["0", "1", "true", "false", ""])
     )
     return bool(np.isfinite(values).sum() > is_word.sum() and not is_flag.all())
 
@@ -135,7 +133,7 @@ def _take_out_of_problem(table: RawTable, names: Collection[str]) -> None:
 
 
 def read_added_checks(table: RawTable, sidecar: Sidecar) -> None:
-    """Does the same for a format with fixed columns, to which a user may have added some."""
+    """Reads the checks of a format with fixed columns, to which a user may have added some."""
     names = list(table.rows)
     rules: dict[str, list[WrongResult]] = {}
     for rule in sidecar.wrong_results:
@@ -153,14 +151,14 @@ def read_added_checks(table: RawTable, sidecar: Sidecar) -> None:
 
 
 def is_check(name: str) -> bool:
-    """Tells whether a column's name is that of a verdict or of an error."""
+    """Whether a column's name is that of a verdict or of an error."""
     return name == "verified" or bool(
         column_names.verdict(name) or column_names.error_measure(name)
     )
 
 
 def holds_verdicts(column: pd.Series) -> bool:
-    """Tells whether a column is one of words such as PASS and FAIL, whatever its name."""
+    """Whether a column is one of words such as PASS and FAIL, whatever its name."""
     if not is_text(column) or cells.plain_integers(column) is not None:
         return False
     codes, text = cells.distinct_text(column)
@@ -178,11 +176,11 @@ def mark_reported_failures(table: RawTable) -> None:
     rows = table.rows
     valid = failed = np.zeros(len(rows), bool)
     if "is_valid" in rows:
-        valid, failed = table.flags("is_valid")
+        valid, failed, _ = table.flags("is_valid")
         del rows["is_valid"]
     reasons = reasons_in(rows.pop("error"), only_if=None).mask(valid) if "error" in rows else None
     if "verified" in rows:
-        yes, no = table.flags("verified")
+        yes, no, _ = table.flags("verified")
         if reasons is not None:  # they may say what was wrong
             table.faults.adopt(reasons.where(no & (kinds(reasons) == WRONG_RESULT)))
         table.faults.mark(no, WRONG_RESULT, "verified=False")
@@ -204,13 +202,13 @@ def mark_reported_failures(table: RawTable) -> None:
 
 
 def complains_of_outputs(table: RawTable) -> bool:
-    """Tells whether the table has a wrong result that only a comparison of outputs can find."""
+    """Whether the table has a wrong result that only a comparison of outputs can find."""
     reasons = pd.Series(table.faults.column().remove_unused_categories().categories)
     return bool((reasons.str.startswith(WRONG_RESULT) & ~reasons.str.contains(_ONLY_ZEROS)).any())
 
 
 def verified_column(table: RawTable, *, file_complains: bool) -> pd.arrays.BooleanArray | None:
-    """Gives True where a valid row's output was checked, False where it was wrong, else NA.
+    """Returns True where a valid row's output was checked, False where it was wrong, else NA.
 
     Many tools print only complaints. A file that holds one has checked its other rows too, unless
     it says otherwise of them. A file with no sign of a check gets no column.
@@ -223,25 +221,25 @@ def verified_column(table: RawTable, *, file_complains: bool) -> pd.arrays.Boole
 
 def _mark_verdicts(table: RawTable, names: Collection[str]) -> list[str]:
     """Marks the rows that columns such as `correct` speak against, and lists those columns."""
-    found = []
+    verdict_columns = []
     for name in names:
-        said = column_names.verdict(name)
+        verdict = column_names.verdict(name)
         column = table.rows[name]
-        if said is None and plain(name) in _MAYBE_VERDICTS:
+        if verdict is None and plain(name) in _MAYBE_VERDICTS:
             codes, words = _verdict_words(column)
             is_verdict = words.isin([*GOOD, "true", "false"]) | words.str.contains(ANY_FAULT)
-            said = "right" if is_verdict.to_numpy(bool)[codes].mean() > 0.5 else None
-        if said is None and holds_verdicts(column):
-            said = "ran" if _OF_A_STEP.search(name) else "right"
-        if said:
-            _mark_verdict(table, name, said)
-            found.append(name)
-    return found
+            verdict = "right" if is_verdict.to_numpy(bool)[codes].mean() > 0.5 else None
+        if verdict is None and holds_verdicts(column):
+            verdict = "ran" if _OF_A_STEP.search(name) else "right"
+        if verdict:
+            _mark_verdict(table, name, verdict)
+            verdict_columns.append(name)
+    return verdict_columns
 
 
-def _mark_verdict(table: RawTable, name: str, said: VerdictKind) -> None:
+def _mark_verdict(table: RawTable, name: str, verdict: VerdictKind) -> None:
     column = table.rows[name]
-    answer, kind = _VERDICTS[said]
+    answer, kind = _VERDICTS[verdict]
     codes, words = _verdict_words(column)
     yes, no, _ = cells.flags(column)
     table.faults.mark(yes if answer else no, kind, f"{name}={answer}")
@@ -260,7 +258,7 @@ def _mark_verdict(table: RawTable, name: str, said: VerdictKind) -> None:
 
 
 def _verdict_words(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """Gives each cell's code, and the distinct words without details: `PASS (1e-3)` is `pass`."""
+    """Returns each cell's code, and the distinct words without details: `PASS (1e-3)` is `pass`."""
     codes, text = cells.distinct_text(column)
     words = text.str.strip().str.lower()
     bare = words.str.replace(r" *[:(!].*", "", regex=True)
@@ -268,7 +266,7 @@ def _verdict_words(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
 
 
 def _mark_unknown_words(table: RawTable, name: str, among: np.ndarray) -> None:
-    """Among passes, a word that we do not know may well be a failure."""
+    """Marks the rows with an unknown word among passes, since that may well be a failure."""
     rows = table.rows
     codes, words = _verdict_words(rows[name])
     if not words.isin(ENDED).any():
@@ -278,7 +276,7 @@ def _mark_unknown_words(table: RawTable, name: str, among: np.ndarray) -> None:
     # A row with no time is its kernel's failure, whatever the word.
     timing = next((rows[metric] for metric in ("latency_ms", "tflops") if metric in rows), None)
     if timing is not None:
-        among = among & (cells.numbers(timing, table.decimal)[0] > 0)
+        among = among & (cells.numbers(timing, table.decimal).values > 0)
     expected = "a known verdict: list it under wrong_result, or ignore the column"
     table.mark_bad_cells(among & ~is_known.to_numpy(bool)[codes], name, rows[name], expected)
 

@@ -16,7 +16,7 @@ from kernel_pipeline.runtime.errors import PipelineError, Unreadable, some_of
 
 
 def is_workbook(path: Path) -> bool:
-    """Goes by the content, since a drop's copy has no suffix."""
+    """Whether a file is a workbook, by its content, since a drop's copy has no suffix."""
     try:
         with path.open("rb") as file:
             return file.read(2) == b"PK" and "xl/workbook.xml" in zipfile.ZipFile(file).namelist()
@@ -38,10 +38,10 @@ def as_text_file(
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
-        sheets = {each.title: each for each in _load(path, values=True).worksheets}
+        sheets = {worksheet.title: worksheet for worksheet in _load(path, values=True).worksheets}
         if sheet is not None and sheet not in sheets:
             raise PipelineError(f"it has no sheet {sheet!r}, only {some_of(sheets, 20)}")
-        shown = [title for title, own in sheets.items() if own.sheet_state == "visible"]
+        shown = [title for title, worksheet in sheets.items() if worksheet.sheet_state == "visible"]
         files = {
             title: _write(sheets[title], Path(folder, f"{place}.csv"))
             for place, title in enumerate((shown or sheets) if sheet is None else [sheet])
@@ -50,7 +50,7 @@ def as_text_file(
         if len(wanted) > 1:
             raise PipelineError(f"the sheets {some_of(wanted, 20)} could each be meant: {advice}")
         # If none is wanted, the largest gives the most telling refusal.
-        title = wanted[0] if wanted else max(files, key=lambda each: files[each].stat().st_size)
+        title = wanted[0] if wanted else max(files, key=lambda name: files[name].stat().st_size)
         _check_is_calculated(path, sheets[title])
         yield files[title]
 

@@ -73,14 +73,14 @@ _NOT_READ = ("tflops", "bw", "tag")
 
 
 def recognises(head: str, sidecar: Sidecar) -> bool:
-    is_ours = benchmark_formats.leaves_roles_to_reader(sidecar, (*_NAMES, "us"))
-    return is_ours and find_header(head, _is_header) is not None
+    roles_are_open = benchmark_formats.leaves_roles_to_reader(sidecar, (*_NAMES, "us"))
+    return roles_are_open and find_header(head, _is_header) is not None
 
 
 def read(request: ReadRequest) -> list[RawTable]:
     tables = []
     for block in read_blocks(request.path, _is_header, request.warn, _header_of_other_version):
-        block.cells = benchmark_formats.spelt_as(block.cells, _COLUMNS)
+        block.cells = benchmark_formats.with_spelling(block.cells, _COLUMNS)
         is_predicted = exported_rows(block.cells)
         roles = _lay_out_moe(block) if "token" in block.cells else _lay_out_gemm(block, request)
         is_lost = _lost_together(block.cells, roles)
@@ -148,7 +148,7 @@ def _lay_out_gemm(block: TextBlock, request: ReadRequest) -> ColumnRoles:
 
 
 def _which_table(rows: pd.DataFrame, file_name: str) -> dict[str, str]:
-    """Tells which of AITER's tables this is. Several have one header, and never compete."""
+    """Identifies which of AITER's tables this is. Several have one header, and never compete."""
     kernels = " ".join(rows["kernel_name"].unique()).lower()
     # A kernel's own type word can be that of its output, as in fp8gemm_bf16.
     types = {"a4w4": "fp4", "f4gemm": "fp4", "bf16_batched": "bf16", "a8w8_batched": "int8"}
@@ -161,7 +161,7 @@ def _which_table(rows: pd.DataFrame, file_name: str) -> dict[str, str]:
 
 
 def scaling_in(text: str) -> str:
-    """Gives the variant that kernels' names tell."""
+    """Returns the variant that kernels' names imply."""
     return "_".join(scaling for scaling in _SCALINGS if scaling in text.lower())
 
 
@@ -188,45 +188,48 @@ def _others(rows: pd.DataFrame) -> list[str]:
 
 
 def exported_rows(rows: pd.DataFrame) -> np.ndarray:
-    """Marks an export's rows in any table with AITER's columns.
+    """Masks the rows that `export` wrote, in any table with AITER's columns.
 
     AITER's tuners write TFLOPS, bandwidth and error together, and an export only the first.
     """
     named = {letters(name): column for name, column in rows.items()}
-    found = np.zeros(len(rows), bool)
+    is_exported = np.zeros(len(rows), bool)
     if {"us", "splitk", "kernelname"} <= named.keys():
-        found |= are_predicted(cells.numbers(named["us"])[0])
+        is_exported |= are_predicted(cells.numbers(named["us"]).values)
     if {"us", "tflops", "bw", "errratio"} <= named.keys():
         is_unmeasured = has_no_figure(named["bw"]) & has_no_figure(named["errratio"])
         is_rate = ~has_no_figure(named["tflops"]) | _rounds_to_no_rate(named)
-        found |= is_unmeasured & is_rate
-    return found
+        is_exported |= is_unmeasured & is_rate
+    return is_exported
 
 
 def _rounds_to_no_rate(named: dict[str, pd.Series]) -> np.ndarray:
-    """Marks a rate of 0 beside an empty bandwidth, as an export writes for a tiny problem."""
-    rate, bandwidth = (cells.numbers(named[name])[0] for name in ("tflops", "bw"))
+    """Masks a rate of 0 beside an empty bandwidth, as an export writes for a tiny problem."""
+    rate, bandwidth = (cells.numbers(named[name]).values for name in ("tflops", "bw"))
     return (rate == 0) & np.isnan(bandwidth)
 
 
 def _header_of_other_version(cells: list[str], header: tuple[str, ...]) -> tuple[str, ...] | None:
-    """Names the cells of a row of another width, if all versions that fit it read it alike."""
-    every = list(header)
+    """Names the cells of a row of another width, if all versions that fit it read it alike.
+
+    AITER's shipped tables mix rows from several versions of a tuner under one header.
+    """
+    all_columns = list(header)
     for name, after in _ADDED.items():
-        present: list[str | None] = [None, *map(letters, every)]
+        present: list[str | None] = [None, *map(letters, all_columns)]
         if letters(name) not in present and after in present:
-            every.insert(present.index(after), name)
-    optional = [name for name in every if letters(name) in map(letters, _ADDED)]
-    if len(cells) > len(every):
+            all_columns.insert(present.index(after), name)
+    optional = [name for name in all_columns if letters(name) in map(letters, _ADDED)]
+    if len(cells) > len(all_columns):
         return None
     readings = {}
-    for absent in combinations(optional, len(every) - len(cells)):
-        names = tuple(name for name in every if name not in absent)
+    for absent in combinations(optional, len(all_columns) - len(cells)):
+        names = tuple(name for name in all_columns if name not in absent)
         row = dict(zip(map(letters, names), cells, strict=True))
         if all(re.fullmatch(_FORMS.get(name, ".*"), cell) for name, cell in row.items()):
             # A switch that is off says the same as none.
-            said = (item for item in row.items() if item[0] not in _NOT_READ and item[1] != "0")
-            readings[frozenset(said)] = names
+            settings = (item for item in row.items() if item[0] not in _NOT_READ and item[1] != "0")
+            readings[frozenset(settings)] = names
     return readings.popitem()[1] if len(readings) == 1 else None
 
 

@@ -43,19 +43,19 @@ _CONV_OPERANDS = ("Activation", "Filter", "Output")
 
 
 def recognises(head: str, sidecar: Sidecar) -> bool:
-    is_ours = benchmark_formats.leaves_roles_to_reader(sidecar, _NEEDED)
-    return is_ours and find_header(head, _is_header) is not None
+    roles_are_open = benchmark_formats.leaves_roles_to_reader(sidecar, _NEEDED)
+    return roles_are_open and find_header(head, _is_header) is not None
 
 
 def read(request: ReadRequest) -> list[RawTable]:
     tables = []
     for block in read_blocks(request.path, _is_header, request.warn):
         is_conv = locate("conv_kind", list(block.cells)) is not None
-        own = (
+        op_columns = (
             (*_CONV_OPERANDS, *_CONV_FIELDS, "conv_kind") if is_conv else (*"ABCDmnk", "gemm_kind")
         )
-        spelt = (*_NEEDED, "Provider", *own, *_PARAMETERS, *_RENAMED, "beta", "batch_count")
-        block.cells = benchmark_formats.spelt_as(block.cells, spelt)
+        spelt = (*_NEEDED, "Provider", *op_columns, *_PARAMETERS, *_RENAMED, "beta", "batch_count")
+        block.cells = benchmark_formats.with_spelling(block.cells, spelt)
         _leave_out_other_providers(block, request)
         if len(block.lines):
             tables.append(
@@ -94,7 +94,7 @@ def _lay_out(block: TextBlock, *, is_conv: bool) -> ColumnRoles:
     tensors = [rows.pop(name).str.lower().str.partition(":") for name in operands]
     if "D" in rows:
         tensors[2] = tensors[2].assign(written=rows.pop("D").str.lower().str.partition(":")[0])
-    a, b, out = (cells.map_text(each.get("written", each[0]), _dtype) for each in tensors)
+    a, b, out = (cells.map_text(tensor.get("written", tensor[0]), _dtype) for tensor in tensors)
     rows["kernel_name"] = with_settings(_with_cluster(rows.pop("Operation"), rows), rows, _CHOICES)
     rows["dtype"] = pd.Series(map(pair_type, a, b), dtype="str")
     rows["out_dtype"] = out.mask(out == a, "")

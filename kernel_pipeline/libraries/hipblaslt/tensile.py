@@ -45,7 +45,7 @@ def recognises(head: str, sidecar: Sidecar) -> bool:
 def read(request: ReadRequest) -> list[RawTable]:
     lines = streams.read_text(request.path).split("\n")
     starts = (i for i, line in enumerate(lines) if "sizei" in line.lower())
-    headers = [(i, found) for i in starts if (found := find_header(lines[i], _is_header))]
+    headers = [(i, header) for i in starts if (header := find_header(lines[i], _is_header))]
     ends = [index for index, _ in headers[1:]] + [len(lines)]
     tables = []
     for (index, header), end in zip(headers, ends, strict=True):
@@ -64,7 +64,7 @@ def _is_header(names: Collection[str]) -> bool:
 
 
 def _lengthen(header: Header, lines: list[str], start: int) -> TextBlock | None:
-    """Gives one row for each cell of a kernel's column."""
+    """Returns one row for each cell of a kernel's column."""
     names = header.names
     wide, numbers, broken = [], [], {}
     for index, cells, fault in split_rows(lines, start, header.delimiter, len(names)):
@@ -83,16 +83,16 @@ def _lengthen(header: Header, lines: list[str], start: int) -> TextBlock | None:
     wanted = (_SIZES if "sizel" in places else _UNBATCHED) | {n: n for n in _CARRIED if n in places}
     named = np.tile(np.array(names, object)[kernels], (len(wide), 1))
     speeds = grid[:, kernels]
-    is_kept = np.ones(speeds.shape, bool)
+    is_row = np.ones(speeds.shape, bool)
     if {"winnername", "winnergflops"} <= places.keys():  # the winner's own column may be gone
         winners = grid[:, places["winnername"]]
         is_lone = [bool(_KERNEL.match(name)) and name not in names for name in winners]
         named = np.column_stack([winners, named])
         speeds = np.column_stack([grid[:, places["winnergflops"]], speeds])
-        is_kept = np.column_stack([is_lone, is_kept])
-    row_of = np.nonzero(is_kept)[0]
-    rows = {ours: grid[row_of, places[name]] for name, ours in wanted.items()}
-    rows |= {"kernel_name": named[is_kept], "gflops": speeds[is_kept]}
+        is_row = np.column_stack([is_lone, is_row])
+    row_of = np.nonzero(is_row)[0]
+    rows = {field: grid[row_of, places[name]] for name, field in wanted.items()}
+    rows |= {"kernel_name": named[is_row], "gflops": speeds[is_row]}
     long = pd.DataFrame(rows, dtype="str")
     keys = {name: _key_of(name) for name in long["kernel_name"].unique()}
     long = long.join(pd.DataFrame.from_dict(keys, "index", dtype="str"), on="kernel_name")
@@ -104,10 +104,10 @@ def _interpret(block: TextBlock, request: ReadRequest, *, is_open: bool) -> RawT
     reasons = {"-1": f"{WRONG_RESULT}: validation did not pass", "": f"{NOT_MEASURED}: no figure"}
     block.cells["error"] = speeds.str.replace(r"[.,]0*$", "", regex=True).map(reasons).astype("str")
     roles = ColumnRoles("tensile", "gflops", "gflops", tuple(_SIZES.values()))
-    found = benchmark_formats.interpret_by_roles(block, request, roles)
+    table = benchmark_formats.interpret_by_roles(block, request, roles)
     if is_open:
-        any_table.mark_cut_off(found, speeds)
-    return found
+        any_table.mark_cut_off(table, speeds)
+    return table
 
 
 def _key_of(name: str) -> dict[str, str]:
@@ -116,5 +116,5 @@ def _key_of(name: str) -> dict[str, str]:
     assert problem
     a = "c" if problem["a"].startswith("i") else "r"
     b = "r" if problem["b"].startswith("j") else "c"
-    dtype = next((ours for code, ours in _TYPES.items() if problem["types"].startswith(code)), "")
+    dtype = next((name for code, name in _TYPES.items() if problem["types"].startswith(code)), "")
     return {"dtype": dtype, "layout": f"{a}{b}c"}

@@ -41,7 +41,7 @@ from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar, WrongResult
 
 BUILD = "hipBLASLt "
-"""With the git revision after it, this is the toolchain."""
+"""The start of the toolchain's name. The git revision follows."""
 VERSION_LINE = re.compile(r"(?i)git version: *([\w.+-]+)")
 _DEVICE = re.compile(r"(?i)Device ID [0-9]+ *: *(?P<device>.*?) *(?P<gcnarchname>gfx\w+)")
 _ABOUT = re.compile(r"(?i)--(solution index|solution name|kernel name): *([^\s,;\"]*)")
@@ -60,15 +60,15 @@ _IN_NAME |= {"gradient": "_(?:Grad|BiasSrc)"}
 
 
 def recognises(head: str, sidecar: Sidecar) -> bool:
-    is_ours = benchmark_formats.leaves_roles_to_reader(sidecar, ("solution_index", "us"))
-    return is_ours and find_header(head, _is_header) is not None
+    roles_are_open = benchmark_formats.leaves_roles_to_reader(sidecar, ("solution_index", "us"))
+    return roles_are_open and find_header(head, _is_header) is not None
 
 
 def read(request: ReadRequest) -> list[RawTable]:
     log = _BenchLog()
-    *whole, last = streams.read_text(request.path).split("\n")
+    *complete, last = streams.read_text(request.path).split("\n")
     # An index or a name that the file ends in may have lost its tail.
-    for number, line in enumerate(whole if _ABOUT.search(last) else [*whole, last], 1):
+    for number, line in enumerate(complete if _ABOUT.search(last) else [*complete, last], 1):
         log.take(number, line.strip())
     refuse_loose_complaints(log.loose, "run it with --verify, which gives each row its error")
     records, lines = log.candidates()
@@ -102,8 +102,8 @@ def _names(header: Collection[str]) -> list[str]:
 
 
 def _is_header(names: Collection[str]) -> bool:
-    own = set(_names(names))
-    return own >= set(_NEEDED) and bool(own & {"hipblaslt-gflops", "solution_index"})
+    present = set(_names(names))
+    return present >= set(_NEEDED) and bool(present & {"hipblaslt-gflops", "solution_index"})
 
 
 class _BenchLog:
@@ -137,16 +137,16 @@ class _BenchLog:
             self._row(number, line, self._header)
 
     def candidates(self) -> tuple[list[dict[str, str]], list[int]]:
-        """Gives the records and their lines, less each `Winner` that only repeats a candidate."""
-        kept: dict[int, dict[str, str]] = {}
+        """Returns the records and their lines, less each `Winner` that only repeats a candidate."""
+        records: dict[int, dict[str, str]] = {}
         seen = set()
         for number, record in self._records.items():
             trial = tuple(record.get(name) for name in (*_NEEDED[:-1], "solution_index"))
             is_cut_off = "solution_index" not in record
             if number not in self._winners or not (trial in seen or is_cut_off):
-                kept[number] = record
+                records[number] = record
             seen.add(trial)
-        return list(kept.values()), list(kept)
+        return list(records.values()), list(records)
 
     def _row(self, number: int, line: str, header: Header) -> None:
         _, values, fault = next(split_rows([line], 0, header.delimiter, len(header.names)))
@@ -167,15 +167,17 @@ def _lay_out(rows: pd.DataFrame) -> pd.DataFrame:
     """Turns the calls into the row-major GEMMs on the same memory, as workloads have them."""
 
     def column(name: str, otherwise: str = "") -> pd.Series:
-        given = rows[name] if name in rows else pd.Series("", rows.index, "str")
-        return given.mask(given == "", rows[otherwise]) if otherwise else given
+        texts = rows[name] if name in rows else pd.Series("", rows.index, "str")
+        return texts.mask(texts == "", rows[otherwise]) if otherwise else texts
 
     index = canonical_text(rows["solution_index"])
     names = column("solution_name")
     names = names.mask(names == "", column("kernel_name"))
     known = names.mask(names == "").groupby([index, column("toolchain")]).transform("first")
     names = known.fillna("")
-    told = {n: names.str.contains(mark).map(str) for n, mark in _IN_NAME.items() if n not in rows}
+    implied = {
+        n: names.str.contains(mark).map(str) for n, mark in _IN_NAME.items() if n not in rows
+    }
     names = (index + "|" + names).str.removesuffix("|").mask(index == "", "")
     a, b = (cells.map_text(column(name, "a_type"), blas_dtype) for name in ("a_type", "b_type"))
     dtype = pd.Series(map(pair_type, b, a), rows.index, "str")
@@ -187,7 +189,7 @@ def _lay_out(rows: pd.DataFrame) -> pd.DataFrame:
         n=rows["m"],
         dtype=dtype,
         layout=(first + second + "r").fillna(""),
-        **_call_fields(rows.assign(**told), dtype),
+        **_call_fields(rows.assign(**implied), dtype),
     )
 
 
@@ -195,9 +197,9 @@ def _call_fields(rows: pd.DataFrame, dtype: pd.Series) -> dict[str, pd.Series]:
     """Reads each distinct call once, since it has a row for every solution."""
     calls = rows[[n for n in rows if n in _SHAPE or is_call_column(n)]].assign(dtype=dtype)
     codes, distinct = pd.MultiIndex.from_frame(calls).factorize()
-    given = (dict(zip(calls, row, strict=True)) for row in distinct)
-    read = [timed_fields(call | paddings(call), call["dtype"]) for call in given]
-    fields = pd.DataFrame(read, columns=list(CALL_FIELDS), dtype="str").fillna("")
+    records = (dict(zip(calls, row, strict=True)) for row in distinct)
+    parsed = [timed_fields(call | paddings(call), call["dtype"]) for call in records]
+    fields = pd.DataFrame(parsed, columns=list(CALL_FIELDS), dtype="str").fillna("")
     return {name: fields[name].take(codes).set_axis(rows.index) for name in CALL_FIELDS}
 
 

@@ -23,8 +23,8 @@ from kernel_pipeline.timings.raw import RawTable, ReadRequest
 from kernel_pipeline.timings.sidecar import Sidecar
 
 
-def _axes(*names: str, joint: str) -> str:
-    """Gives the pattern of three sizes, of which depth is there only in 3-D problems."""
+def _axes_pattern(*names: str, joint: str) -> str:
+    """Returns the pattern of three sizes, of which depth is there only in 3-D problems."""
     depth, height, width = (rf"(?P<{name}>[0-9]+)" for name in names)
     return f"(?:{depth}{joint})?{height}{joint}{width}"
 
@@ -32,12 +32,15 @@ def _axes(*names: str, joint: str) -> str:
 KEY = "-".join(
     [
         r"(?P<in_c>[0-9]+)",
-        _axes("in_d", "in_h", "in_w", joint="-"),
-        _axes("Z", "Y", "X", joint="x"),
+        _axes_pattern("in_d", "in_h", "in_w", joint="-"),
+        _axes_pattern("Z", "Y", "X", joint="x"),
         r"(?P<out_c>[0-9]+)",
-        _axes("out_d", "out_h", "out_w", joint="-"),
+        _axes_pattern("out_d", "out_h", "out_w", joint="-"),
         r"(?P<N>[0-9]+)",
-        *(_axes(*(f"{p}_{a}" for a in "dhw"), joint="x") for p in ("pad", "stride", "dilation")),
+        *(
+            _axes_pattern(*(f"{p}_{a}" for a in "dhw"), joint="x")
+            for p in ("pad", "stride", "dilation")
+        ),
         r"(?P<bias>[0-9]+)",
         r"(?P<layout>[A-Za-z0-9]+(?:-[A-Za-z0-9]+-[A-Za-z0-9]+)?)",
         r"(?P<dtype>[A-Za-z0-9]+)",
@@ -111,7 +114,7 @@ def toolchain_in_name(name: str) -> str | None:
 
 
 def problems_of_keys(keys: list[str]) -> pd.DataFrame:
-    """Gives the fields, direction, type and layout of each key."""
+    """Returns the fields, direction, type and layout of each key."""
     return _problems(pc.extract_regex(pa.array(keys, pa.string()), f"^{KEY}$"))
 
 
@@ -138,9 +141,9 @@ def _problems(keys: pa.StructArray) -> pd.DataFrame:
     variant = _text(keys, "variant").str.lower().map(_DIRECTIONS).astype("str")
     forward = (variant == "forward").to_numpy(bool)
 
-    def side(ours: str, theirs: str) -> np.ndarray:
+    def side(in_forward: str, in_backward: str) -> np.ndarray:
         """Reads one side's size. Backward keys call the forward pass's output "in"."""
-        return np.where(forward, _number(keys, ours), _number(keys, theirs))
+        return np.where(forward, _number(keys, in_forward), _number(keys, in_backward))
 
     fields = {"C": side("in_c", "out_c"), "K": side("out_c", "in_c")}
     fields |= {f"{axis.upper()}i": side(f"in_{axis}", f"out_{axis}") for axis in "dhw"}
@@ -163,7 +166,7 @@ def _problems(keys: pa.StructArray) -> pd.DataFrame:
 
 
 def _types(text: str) -> tuple[str, str | None]:
-    """Gives the inputs' type, and the output's where the key names it."""
+    """Returns the inputs' type, and the output's where the key names it."""
     if not (match := _THREE_TYPES.fullmatch(text)):
         return text, None
     image, weights, out = (name.lower() for name in match.groups())
@@ -175,12 +178,12 @@ def one_layout(words: str) -> str:
     return layouts[0] if len(set(layouts)) == 1 else words
 
 
-def _text(found: pa.StructArray, name: str) -> pd.Series:
-    return pd.Series(pd.array(pc.struct_field(found, name), dtype="str"))
+def _text(groups: pa.StructArray, name: str) -> pd.Series:
+    return pd.Series(pd.array(pc.struct_field(groups, name), dtype="str"))
 
 
-def _number(found: pa.StructArray, name: str) -> np.ndarray:
-    text = pc.struct_field(found, name)
+def _number(groups: pa.StructArray, name: str) -> np.ndarray:
+    text = pc.struct_field(groups, name)
     return pc.cast(pc.if_else(pc.equal(text, ""), None, text), pa.float64()).to_numpy(False)
 
 

@@ -1,4 +1,7 @@
-"""rocMLIR's `.tsv.debug`: one row for each (problem, PerfConfig) that the tuner tried."""
+"""rocMLIR's `.tsv.debug`: one row for each (problem, PerfConfig) that the tuner tried.
+
+A convolution's group count is only in the tuning database, the `.tsv` beside it.
+"""
 
 import re
 from collections.abc import Collection
@@ -31,6 +34,15 @@ from kernel_pipeline.timings.raw import RawTable, ReadRequest, table_of
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.validity import holds_verdicts, is_check, read_added_checks
 
+
+class _OpColumns(NamedTuple):
+    marker: str
+    """The column that identifies the op."""
+    op_type: str
+    fields: dict[str, str]
+    implied: dict[str, str]
+
+
 _COMMON = {
     "PerfConfig": "kernel_name",
     "TFlops": "tflops",
@@ -44,8 +56,8 @@ _COMMON = {
 _GEMM = {"G": "batch_count", "M": "m", "N": "n", "K": "k"}
 _CONV = {"H": "Hi", "W": "Wi", **{name: name for name in "NCKYX"}}
 _CONV |= {
-    f"{theirs}{a}": f"{ours}_{a.lower()}"
-    for theirs, ours in (("Stride", "stride"), ("Padding", "pad"), ("Dilation", "dilation"))
+    f"{column}{a}": f"{field}_{a.lower()}"
+    for column, field in (("Stride", "stride"), ("Padding", "pad"), ("Dilation", "dilation"))
     for a in "HW"
 }
 ATTENTION_FIELDS = {
@@ -61,13 +73,12 @@ ATTENTION_FIELDS = {
 _OLD_ATTENTION = dict.fromkeys(("Causal", "ReturnLSE", "WithAttnBias", "TransBias"), "False")
 _OLD_ATTENTION |= {"SlidingWindowSize": "0", "SplitKV": "1", "nhead_q": "1", "nhead_k": "1"}
 _OLD_GEMM = dict.fromkeys(("ScaledGemm", "TransScaleA", "TransScaleB", "TransO"), "False")
-# The column that tells the op (the first match wins), the op, its fields, and what is implied.
-_OPS: list[tuple[str, str, dict[str, str], dict[str, str]]] = [
-    ("TransQ", "attention", ATTENTION_FIELDS, _OLD_ATTENTION),
-    ("Direction", "grouped_conv", _CONV, {}),
-    ("FilterLayout", "conv_gemm", _CONV, {}),
-    ("TransC", "gemm_gemm", _GEMM, {}),
-    ("TransA", "gemm_universal", _GEMM, _OLD_GEMM | {"out_dtype": ""}),
+_OPS = [  # the first match wins
+    _OpColumns("TransQ", "attention", ATTENTION_FIELDS, _OLD_ATTENTION),
+    _OpColumns("Direction", "grouped_conv", _CONV, {}),
+    _OpColumns("FilterLayout", "conv_gemm", _CONV, {}),
+    _OpColumns("TransC", "gemm_gemm", _GEMM, {}),
+    _OpColumns("TransA", "gemm_universal", _GEMM, _OLD_GEMM | {"out_dtype": ""}),
 ]
 _TRANSPOSES = tuple(f"Trans{operand}" for operand in "QKVABCO")
 _LAYOUTS = ("InputLayout", "FilterLayout", "OutputLayout")
@@ -94,26 +105,28 @@ def read(request: ReadRequest) -> list[RawTable]:
     by_op: dict[str, list[TextBlock]] = {}
     for block in read_blocks(request.path, is_header, request.warn):
         by_op.setdefault(_rename(block), []).append(block)
-    return [each for op, blocks in by_op.items() for each in _tables(op, _joined(blocks), request)]
+    return [
+        table for op, blocks in by_op.items() for table in _tables(op, _joined(blocks), request)
+    ]
 
 
 def _rename(block: TextBlock) -> str:
-    """Gives the block's columns our names, and tells its op."""
+    """Renames the block's columns to the normalized names, and returns its op type."""
     names = list(block.cells)
-    found = next((each for each in _OPS if letters(each[0]) in map(letters, names)), None)
+    op_columns = next((op for op in _OPS if letters(op.marker) in map(letters, names)), None)
     header = f"the header above line {block.lines[0]}"
-    if found is None:
+    if op_columns is None:
         raise PipelineError(f"{header} is of no known rocMLIR operation")
-    _, op_type, fields, implied = found
-    kept = {name: name for name in (*_TRANSPOSES, *_LAYOUTS, *_NOT_READ, *implied)}
-    spelling = {letters(theirs): ours for theirs, ours in (kept | fields | _COMMON).items()}
+    _, op_type, fields, implied = op_columns
+    unchanged = {name: name for name in (*_TRANSPOSES, *_LAYOUTS, *_NOT_READ, *implied)}
+    spelling = {letters(column): field for column, field in (unchanged | fields | _COMMON).items()}
     rows = block.cells.rename(columns=lambda name: spelling.get(letters(name), name))
     # What follows the timing is about the run, never about the problem.
     after = list(rows)[list(rows).index("tflops") + 1 :]
     known = {*spelling.values(), *(n for n in rows if is_check(n) or holds_verdicts(rows[n]))}
     extra = [n for n in rows if n not in known and (n in after or is_not_problem(n))]
     rows = rows.drop(columns=[*extra, *_NOT_READ], errors="ignore")
-    if lacking := [theirs for theirs, ours in fields.items() if ours not in {*rows, *implied}]:
+    if lacking := [column for column, field in fields.items() if field not in {*rows, *implied}]:
         raise PipelineError(f"{header} lacks {', '.join(lacking)}")
     block.open_ended &= not after
     absent = {n: pd.Series(implied[n], rows.index, "str") for n in implied if n not in rows}
@@ -134,27 +147,27 @@ def _joined(blocks: list[TextBlock]) -> TextBlock:
 
 def _tables(op_type: str, block: TextBlock, request: ReadRequest) -> list[RawTable]:
     """Makes a table for each chip and type, because those decide what a PerfConfig means."""
-    whole = table_of(block, block.cells)
-    rows = whole.rows
-    faults = whole.faults
-    mark_odd_archs(whole)
+    all_rows = table_of(block, block.cells)
+    rows = all_rows.rows
+    faults = all_rows.faults
+    mark_odd_archs(all_rows)
     empty = (rows["tflops"] == "").to_numpy(bool)
     if block.open_ended:
-        mark_cut_off(whole, rows["tflops"])
-        whole.mark_unreadable(empty & (block.lines == block.lines[-1]), " may be cut off")
+        mark_cut_off(all_rows, rows["tflops"])
+        all_rows.mark_unreadable(empty & (block.lines == block.lines[-1]), " may be cut off")
     if "status" in rows:
         discarded = (rows.pop("status").str.lower() == "discarded").to_numpy(bool)
         faults.mark(empty & discarded, NOT_MEASURED, "discarded by the tuner's coarse pass")
     faults.mark(empty, FAILED, "the configuration does not apply or does not compile")
-    read_metrics(whole, request)
-    rows["layout"] = _layout(whole)
+    read_metrics(all_rows, request)
+    rows["layout"] = _layout(all_rows)
     rows["dtype"] = map_text(rows["dtype"], canonical_dtype)
     if "out_dtype" in rows:
-        given = map_text(rows["out_dtype"], canonical_dtype)
+        out_dtype = map_text(rows["out_dtype"], canonical_dtype)
         usual = map_text(rows["dtype"], _usual_output)
-        rows["out_dtype"] = given.where(rows["out_dtype"] != "", usual)
+        rows["out_dtype"] = out_dtype.where(rows["out_dtype"] != "", usual)
     if op_type == "grouped_conv":
-        rows["G"], unclear = _recover_groups(whole, request)
+        rows["G"], unclear = _recover_groups(all_rows, request)
         faults.mark(unclear, AMBIGUOUS, "problems with different group counts share these columns")
 
     readable = ~faults.of_kind(UNREADABLE)
@@ -170,7 +183,7 @@ def _tables(op_type: str, block: TextBlock, request: ReadRequest) -> list[RawTab
         table = RawTable(part, block.lines[chosen], problem)
         table.key_defaults = {"op_type": op_type, "family": "rocmlir"}
         table.parse_name = partial(_parse, bare_arch(sample.get("arch", "")), sample["dtype"])
-        table.decimal = whole.decimal
+        table.decimal = all_rows.decimal
         table.faults.adopt(reasons.take(chosen))
         read_added_checks(table, request.sidecar)
         tables.append(table)
@@ -187,7 +200,7 @@ def _layout(table: RawTable) -> pd.Series:
     axes = [map_text(rows.pop(name), axes_of) for name in _LAYOUTS if name in rows]
     orders = pd.Series("", rows.index, "str")
     for name in (name for name in _TRANSPOSES if name in rows):
-        orders += pd.array(["r", "c"], "str").take(table.flags(name)[0].astype(int))
+        orders += pd.array(["r", "c"], "str").take(table.flags(name).yes.astype(int))
         del rows[name]
     if not axes:
         return orders
@@ -216,7 +229,7 @@ class _TunedEntry(NamedTuple):
 
 
 def _recover_groups(table: RawTable, request: ReadRequest) -> tuple[np.ndarray, np.ndarray]:
-    """Gives each row's G, and masks the rows whose G cannot be told."""
+    """Returns each row's G, and a mask of the rows whose G is ambiguous."""
     rows = table.rows
     tuned = _read_database(request.companion) if request.companion else {}
     groups = np.ones(len(rows), np.int32)
@@ -268,7 +281,9 @@ def _runs(table: RawTable) -> dict[Signature, list[np.ndarray]]:
                     seen.clear()
                 seen.add(config[row])
     firsts = rows.iloc[starts]
-    sizes = [cells.numbers(firsts[name], table.decimal)[0].tolist() for name in CONV_FLAGS.values()]
+    sizes = [
+        cells.numbers(firsts[name], table.decimal).values.tolist() for name in CONV_FLAGS.values()
+    ]
     directions = map(canonical_direction, firsts["variant"].str.lower())
     runs: dict[Signature, list[np.ndarray]] = {}
     signatures = zip(directions, firsts["dtype"], *sizes, strict=True)
@@ -278,7 +293,7 @@ def _runs(table: RawTable) -> dict[Signature, list[np.ndarray]]:
 
 
 def _match(entries: list[_TunedEntry], runs: list[pd.DataFrame]) -> list[int | None]:
-    """Gives each run's group count: by the order of both files, or else by their winners."""
+    """Returns each run's group count: by the order of both files, or else by their winners."""
     if len({entry.groups for entry in entries}) == 1:
         return [entries[0].groups] * len(runs)
     if len(entries) == len(runs):
@@ -288,15 +303,17 @@ def _match(entries: list[_TunedEntry], runs: list[pd.DataFrame]) -> list[int | N
     if [entry.winner for entry in entries[-len(runs) :]] == winners:
         return [entry.groups for entry in entries[-len(runs) :]]
     options = [{entry.groups for entry in entries if entry.winner == winner} for winner in winners]
-    return [min(each) if len(each) == 1 else None for each in options]
+    return [min(groups) if len(groups) == 1 else None for groups in options]
 
 
 def _with_equal_columns(rows: pd.DataFrame, runs: list[np.ndarray]) -> list[list[np.ndarray]]:
     """Groups runs by all their columns, as a signature leaves out the layout and the device."""
-    found: dict[tuple[object, ...], list[np.ndarray]] = {}
+    by_columns: dict[tuple[object, ...], list[np.ndarray]] = {}
     for run in runs:
-        found.setdefault(tuple(rows.iloc[run[0]].drop(["kernel_name", "tflops"])), []).append(run)
-    return list(found.values())
+        by_columns.setdefault(tuple(rows.iloc[run[0]].drop(["kernel_name", "tflops"])), []).append(
+            run
+        )
+    return list(by_columns.values())
 
 
 def _agree(runs: list[pd.DataFrame]) -> bool:

@@ -47,7 +47,11 @@ def read(request: ReadRequest) -> list[RawTable]:
     if not all(isinstance(config.get("kwargs"), dict) for config, _ in entry.configs_timings):
         raise PipelineError("a configuration in configs_timings has no kwargs")
     function = _FUNCTION.search(request.name)
-    if not (op_type := request.sidecar.op_type or (function and function[1].lower())):
+    if request.sidecar.op_type:
+        op_type = request.sidecar.op_type
+    elif function:
+        op_type = function[1].lower()
+    else:
         raise PipelineError(f"only its name, NAME{SUFFIX}, says which kernel it is of: set op_type")
     key, dtypes = _split_key(entry.key, request)
     problem = triton_config.problem_of(key, dtypes)
@@ -55,7 +59,8 @@ def read(request: ReadRequest) -> list[RawTable]:
     fields = {renamed.get(name, name): value_text(value) for name, value in problem.items()}
     medians = [t[0] if isinstance(t, list) and t else t or None for _, t in entry.configs_timings]
     names = [
-        custom_name(op_type, triton_config.parameters_of(each)) for each, _ in entry.configs_timings
+        custom_name(op_type, triton_config.parameters_of(config))
+        for config, _ in entry.configs_timings
     ]
     rows = pd.DataFrame({"kernel_name": names, **fields}, dtype="str")
     rows["latency_ms"] = np.array(medians, float)

@@ -1,4 +1,7 @@
-"""CK's sweep JSON, and the bare list that it checkpoints as `_partial`."""
+"""What CK's benchmark drivers write: the sweep JSON, the failures CSV and the attention CSV.
+
+Their other CSVs are ordinary tables.
+"""
 
 import re
 from array import array
@@ -80,6 +83,7 @@ def _recognises_sweep(head: str, sidecar: Sidecar) -> bool:
 
 
 def _read_sweep(request: ReadRequest) -> list[RawTable]:
+    """Reads a sweep's JSON, or the bare list that it checkpoints as `_partial`."""
     document = read_json(request.path, _SweepDocument | list[_SweepKernel])
     sweep = _SweepDocument(document) if isinstance(document, list) else document
     metadata = sweep.metadata or {}
@@ -123,7 +127,7 @@ def _read_sweep(request: ReadRequest) -> list[RawTable]:
 
 
 def _field(runs: list[_SweepRun], key: str) -> pd.Series:
-    """Gives one key of all runs as a column, quickly unless text or a gap is among its numbers."""
+    """Returns one key of all runs as a column. Plain numbers and flags take a fast path."""
     values = list(map(attrgetter(key), runs))
     with suppress(TypeError, ValueError, OverflowError):
         if key == "is_valid" and values.count(True) + values.count(False) == len(values):
@@ -156,11 +160,11 @@ def _interpret_failures(block: TextBlock, request: ReadRequest) -> RawTable:
     table.problem_columns = list(fields.values())
     table.key_defaults = {"family": "ck"}
     kind = rows.pop("kind").str.lower()
-    ours = pd.Series(kind.map(_FAILURE_KINDS), dtype="str").fillna(FAILED)
-    ours = ours.mask(
+    fault_kind = pd.Series(kind.map(_FAILURE_KINDS), dtype="str").fillna(FAILED)
+    fault_kind = fault_kind.mask(
         (kind == "timeout") & rows["error"].str.contains(_BATCH_OF_SEVERAL), NOT_MEASURED
     )
-    table.faults.adopt((ours + ": " + kind + ": " + rows.pop("error")).str.removesuffix(": "))
+    table.faults.adopt((fault_kind + ": " + kind + ": " + rows.pop("error")).str.removesuffix(": "))
     return table
 
 
@@ -170,16 +174,17 @@ def _is_fmha_header(names: Collection[str]) -> bool:
 
 def _interpret_fmha(block: TextBlock, request: ReadRequest) -> RawTable:
     # CK's "family" is the pass, such as fwd or bwd_dq_dk_dv.
+    """Reads attention timings. Kernels compete only where their compiled features agree."""
     rows = block.cells = block.cells.rename(columns=plain).rename(columns={"family": "variant"})
     for name, default in FMHA_FEATURES.items():
-        given = rows[name].str.lower() if name in rows else rows["kernel"].str[:0]
+        values = rows[name].str.lower() if name in rows else rows["kernel"].str[:0]
         if isinstance(default, bool):
-            rows[name] = rows[f"for_{name}"] = cells.flags(given)[0]
+            rows[name] = rows[f"for_{name}"] = cells.flags(values).yes
         else:
-            rows[name] = rows[f"for_{name}"] = given.mask(given == "", default)
+            rows[name] = rows[f"for_{name}"] = values.mask(values == "", default)
     parameters = ("pipeline", *FMHA_TILES, *FMHA_PADS, *(f"for_{name}" for name in FMHA_FEATURES))
-    own = tuple(name for name in parameters if name in rows)
-    roles = {"kernel_parameters": own, "problem_columns": (*ATTENTION.required, *FMHA_FEATURES)}
+    present = tuple(name for name in parameters if name in rows)
+    roles = {"kernel_parameters": present, "problem_columns": (*ATTENTION.required, *FMHA_FEATURES)}
     table = any_table.interpret(block, request.with_roles(roles))
     table.key_defaults = {"op_type": "fmha", "family": "ck"}
     table.lists_all_that_apply = True
@@ -187,7 +192,10 @@ def _interpret_fmha(block: TextBlock, request: ReadRequest) -> RawTable:
 
 
 def move_budget_to_names(table: RawTable, sidecar: Sidecar) -> None:
-    """Leaves the column alone where a sidecar makes it a field, or no kernel is Stream-K."""
+    """Moves the column of a Stream-K kernel's workgroup budget into the kernel's name.
+
+    The column stays where a sidecar makes it a field, or no kernel is Stream-K.
+    """
     rows = table.rows
     column = locate(BUDGET, list(rows))
     if column is None or locate(BUDGET, sidecar.problem_columns or ()):

@@ -30,7 +30,7 @@ _REFUSAL = re.compile(r"> does not support this problem$|\[Not supported\] Group
 _USUAL_SPLITS = (1, 2, 4, 8, 16, 19, 32, 38)
 _FIELDS = (*GEMM.fields, *CONV.fields, "stride_a", "stride_b", "stride_c", "right_pads")
 Records = dict[int, dict[str, str]]
-"""By line."""
+"""Each row's cells, by line number."""
 Fields = dict[str, int | str]
 # What the command's first two numbers stand for.
 _USUAL_TYPES = ("fp32", "fp16", "bf16", "int8")
@@ -141,11 +141,13 @@ def _strays(run: ProfilerRun) -> set[int]:
 
 
 def _refusals(run: ProfilerRun, splits_in_file: list[int]) -> Iterator[ProfilerTrial]:
-    """Gives each refusal its split, which its line leaves out: one that has no timing."""
+    """Yields each refusal with a split that has no timing, since its line names none."""
     tries = Counter(trial.name for trial in (*run.trials, *run.refused))
     in_run = sorted({trial.split for trial in run.trials})
     guesses = (in_run, splits_in_file, _USUAL_SPLITS if run.checks_first else (1,))
-    tried = next((each for each in guesses if len(each) >= max(tries.values(), default=0)), in_run)
+    tried = next(
+        (splits for splits in guesses if len(splits) >= max(tries.values(), default=0)), in_run
+    )
     seen = {(trial.name, trial.split) for trial in run.trials}
     for trial in run.refused:
         if untimed := [split for split in tried if (trial.name, split) not in seen]:
@@ -165,13 +167,16 @@ _CONVOLUTIONS |= {f"{op}_tile": codes for op, codes in _CONVOLUTIONS.items()}
 
 
 def _problem_of(run: ProfilerRun, dtype_before: str) -> Fields:
-    """Gives the fields and the key. Raises ValueError with what the log lacks."""
+    """Returns a run's fields and key, which no single line of the log has in full.
+
+    Raises ValueError with what the log lacks.
+    """
     is_convolution = "weight" in run.tensors or run.op in _CONVOLUTIONS
     return _convolution(run) if is_convolution else _gemm(run, dtype_before)
 
 
 def _was_checked(run: ProfilerRun) -> bool:
-    """Tells whether outputs may have been checked. An echoed command can rule that out."""
+    """Whether outputs may have been checked. An echoed command can rule that out."""
     if run.op in _CONVOLUTIONS:
         # Four switches come before the sizes, and the first is `verify`.
         switches = run.arguments[: _start_of_sizes(run)]
@@ -182,17 +187,19 @@ def _was_checked(run: ProfilerRun) -> bool:
 def _gemm(run: ProfilerRun, dtype_before: str) -> Fields:
     a, b, c, e = (run.tensors.get(name) for name in "abce")
     c = c or e
-    said = run.summary
-    if a and b and c and len({len(part) for each in (a, b, c) for part in each}) == 1:
+    summary = run.summary
+    if a and b and c and len({len(part) for tensor in (a, b, c) for part in tensor}) == 1:
         *batch, m, k = [1, *a.lengths]
         n = b.lengths[-1]
-        layout = "".join(_order(*each) for each in zip((a, b, c), "ABC", [said] * 3, strict=True))
-        strides = [max(each.strides[-2:]) for each in (a, b, c)]
-    elif all(said.get(name, "").isdigit() for name in "MNK") and "BLayout" in said:
+        layout = "".join(
+            _order(*tensor) for tensor in zip((a, b, c), "ABC", [summary] * 3, strict=True)
+        )
+        strides = [max(tensor.strides[-2:]) for tensor in (a, b, c)]
+    elif all(summary.get(name, "").isdigit() for name in "MNK") and "BLayout" in summary:
         batch = [1]
-        m, n, k = (int(said[name]) for name in "MNK")
-        layout = "".join(said.get(f"{name}Layout", "r")[0].lower() for name in "ABC")
-        strides = [int(s) if (s := said.get(f"Stride{x}", "")).isdigit() else 0 for x in "ABC"]
+        m, n, k = (int(summary[name]) for name in "MNK")
+        layout = "".join(summary.get(f"{name}Layout", "r")[0].lower() for name in "ABC")
+        strides = [int(s) if (s := summary.get(f"Stride{x}", "")).isdigit() else 0 for x in "ABC"]
     else:
         raise ValueError("no line before or after it gives the problem")
     fields: Fields = {"m": m, "n": n, "k": k, "layout": layout, "op_type": "gemm_universal"}
@@ -211,8 +218,8 @@ def _gemm(run: ProfilerRun, dtype_before: str) -> Fields:
     return fields | {"dtype": _gemm_type(run, elements, dtype_before)}
 
 
-def _order(tensor: LoggedTensor, name: str, said: dict[str, str]) -> str:
-    if word := said.get(f"{name}Layout"):
+def _order(tensor: LoggedTensor, name: str, summary: dict[str, str]) -> str:
+    if word := summary.get(f"{name}Layout"):
         return word[0].lower()
     outer, inner = tensor.strides[-2:]
     is_row_major = inner == 1 and (outer > 1 or tensor.lengths[-1] == 1)
@@ -220,7 +227,7 @@ def _order(tensor: LoggedTensor, name: str, said: dict[str, str]) -> str:
 
 
 def _gemm_type(run: ProfilerRun, elements: list[int], before: str) -> str:
-    """Gives the inputs' type. The log names only C's, but its GB/s tell the inputs' sizes."""
+    """Returns the inputs' type. The log names only C's, but its GB/s imply the inputs' sizes."""
     codes = _GEMM_TYPES.get(run.op, _USUAL_TYPES if _PLAIN_GEMM.fullmatch(run.op) else ())
     if run.arguments and 0 <= run.arguments[0] < len(codes):
         return codes[run.arguments[0]]
@@ -235,8 +242,8 @@ def _gemm_type(run: ProfilerRun, elements: list[int], before: str) -> str:
     moved = sum(trial.total(trial.gb_s) * 1e6 for trial in run.trials[-1:])
     fitting = [
         dtype
-        for dtype, each in sizes.items()
-        if abs(sum(x * y for x, y in zip(each, elements, strict=True)) - moved)
+        for dtype, operand_sizes in sizes.items()
+        if abs(sum(x * y for x, y in zip(operand_sizes, elements, strict=True)) - moved)
         < _SIX_DIGITS * moved
     ]
     return before if before in fitting else [*fitting, out][0]
@@ -244,15 +251,15 @@ def _gemm_type(run: ProfilerRun, elements: list[int], before: str) -> str:
 
 def _start_of_sizes(run: ProfilerRun) -> int:
     """Finds a convolution's sizes among its arguments. Releases differ in what comes before."""
-    given = run.arguments
+    arguments = run.arguments
     if not {"input", "weight"} <= run.tensors.keys():
         # Newer forward ops take an index type too. The sizes are five numbers, and six an axis.
-        return 7 if "_fwd" in run.op and len(given) % 6 == 0 else 6
+        return 7 if "_fwd" in run.op and len(arguments) % 6 == 0 else 6
     groups, k, c, *taps = run.tensors["weight"].lengths
     _, batch, _, *image = run.tensors["input"].lengths
     sizes = [len(taps), groups, batch, k, c, *taps, *image]
-    starts = (at for at in range(2, len(given)) if given[at : at + len(sizes)] == sizes)
-    return next(starts, len(given))
+    starts = (at for at in range(2, len(arguments)) if arguments[at : at + len(sizes)] == sizes)
+    return next(starts, len(arguments))
 
 
 def _convolution(run: ProfilerRun) -> Fields:
@@ -263,8 +270,8 @@ def _convolution(run: ProfilerRun) -> Fields:
             " as `set -x` writes it"
         )
     variant, dtypes, layouts = _CONVOLUTIONS[run.op]
-    given = run.arguments
-    count, *sizes = given[_start_of_sizes(run) :] or [0]
+    arguments = run.arguments
+    count, *sizes = arguments[_start_of_sizes(run) :] or [0]
     if not 0 < count <= 3 or len(sizes) < 4 + 6 * count:
         raise ValueError("the command before it does not give the sizes of its tensors")
     groups, batch, k, c, *rest = sizes
@@ -277,7 +284,7 @@ def _convolution(run: ProfilerRun) -> Fields:
         fields |= {f"dilation_{axis}": dilations[place], f"pad_{axis}": left[place]}
     if left != right:
         fields["right_pads"] = "x".join(map(str, right))
-    for part, words, code in (("dtype", dtypes, given[0]), ("layout", layouts, given[1])):
+    for part, words, code in (("dtype", dtypes, arguments[0]), ("layout", layouts, arguments[1])):
         if not 0 <= code < len(words):
             raise ValueError(f"its command has {part} code {code}, which is not known")
         fields[part] = words[code]

@@ -53,7 +53,7 @@ class ProfilerTrial(NamedTuple):
     error: str = ""
 
     def total(self, rate: str) -> float:
-        """Multiplies one of its rates by its time. NaN if either is damaged."""
+        """Multiplies a rate by the trial's time. NaN if either is damaged."""
         try:
             return float(rate) * float(self.ms)
         except ValueError:
@@ -63,11 +63,11 @@ class ProfilerTrial(NamedTuple):
 @dataclass
 class ProfilerRun:
     op: str = ""
-    """With `arguments`, from the command, where the log echoes it."""
+    """The profiler's operation. It and `arguments` are set where the log echoes the command."""
     arguments: list[int] = field(default_factory=list)
     tensors: dict[str, LoggedTensor] = field(default_factory=dict)
     summary: dict[str, str] = field(default_factory=dict)
-    """What the `Best Perf` line says of the problem."""
+    """The problem as the `Best Perf` line has it."""
     tried: list[ProfilerTrial] = field(default_factory=list)
     refused: list[ProfilerTrial] = field(default_factory=list)
     """The refusals whose line leaves out the split."""
@@ -75,7 +75,7 @@ class ProfilerRun:
     """The summary's kernel, if its own line is missing."""
     damaged: list[int] = field(default_factory=list)
     complaints: dict[int, tuple[int, str]] = field(default_factory=dict)
-    """For the line of each complaint, how many trials came before it, and its words."""
+    """The number of trials before each complaint, and its words, by line."""
     checks_first: bool = False
 
     @property
@@ -84,19 +84,21 @@ class ProfilerRun:
 
     @property
     def blamed(self) -> dict[int, int]:
-        """Gives, for the line of each complaint, the line of the trial that it is about."""
+        """The line of the trial that each complaint is about, by the complaint's line."""
         if named := [trial.line for trial in self.tried if trial.error == INCORRECT]:
             return dict.fromkeys(self.complaints, named[0])  # they only add details
-        found = {}
+        trial_lines = {}
         # The same words twice in one place are about two kernels.
-        for (count, _), line in {said: line for line, said in self.complaints.items()}.items():
+        for (count, _), line in {
+            complaint: line for line, complaint in self.complaints.items()
+        }.items():
             place = count if self.checks_first else count - 1
             if 0 <= place < len(self.tried) and not self.tried[place].error:
                 first, last = sorted((line, self.tried[place].line))
                 # A damaged line in between is the kernel that was meant.
                 if not any(first < damaged < last for damaged in self.damaged):
-                    found[line] = self.tried[place].line
-        return found
+                    trial_lines[line] = self.tried[place].line
+        return trial_lines
 
     @property
     def has_begun(self) -> bool:
@@ -158,11 +160,13 @@ def runs_in(text: str) -> list[ProfilerRun]:
 
 def _take_best_gemm(run: ProfilerRun, number: int, line: str, *, is_last: bool) -> None:
     """Reads the summary, which gives the winner's run-time choices among the problem's sizes."""
-    said = run.summary = dict(re.findall(r"(\w+) = +(-?\w+)", line))
-    if {"Grid_size", "strategy"} <= said.keys():
-        line += f", Grid_size {said['Grid_size']}, streamk selection strategy {said['strategy']}"
-    if "KBatch" in said and ", KBatch " not in line:
-        line += f", KBatch {said['KBatch']}"
+    summary = run.summary = dict(re.findall(r"(\w+) = +(-?\w+)", line))
+    if {"Grid_size", "strategy"} <= summary.keys():
+        line += (
+            f", Grid_size {summary['Grid_size']}, streamk selection strategy {summary['strategy']}"
+        )
+    if "KBatch" in summary and ", KBatch " not in line:
+        line += f", KBatch {summary['KBatch']}"
     if winner := _timed(number, line):
         run.take_winner(winner, may_be_cut=is_last)
     elif not run.has_begun:
@@ -178,14 +182,14 @@ def _timed(number: int, line: str) -> ProfilerTrial | None:
 
 def _trial(number: int, kernel: str) -> ProfilerTrial:
     """Reads a kernel's name and the run-time choices that follow it."""
-    found = _KERNEL.fullmatch(kernel)
-    assert found
-    name = found["name"]
-    if found["grid"]:
-        name += f"|Grid_size={found['grid']}|streamk_sel={found['strategy']}"
+    match = _KERNEL.fullmatch(kernel)
+    assert match
+    name = match["name"]
+    if match["grid"]:
+        name += f"|Grid_size={match['grid']}|streamk_sel={match['strategy']}"
     # An automatic split prints the count that it chose for this problem.
     return ProfilerTrial(
-        number, name, _AUTOMATIC_SPLIT if found["automatic"] else int(found["split"] or 1)
+        number, name, _AUTOMATIC_SPLIT if match["automatic"] else int(match["split"] or 1)
     )
 
 

@@ -1,4 +1,7 @@
-"""What all of tile_engine's outputs share: a kernel's name, a GEMM problem and three figures."""
+"""tile_engine's outputs: its benchmark binaries' logs and CSV, and its runner's JSON and CSV.
+
+Each has a kernel's name, a GEMM problem and three figures.
+"""
 
 import ast
 import json
@@ -54,18 +57,18 @@ def _flat_record(record: Mapping[str, Any]) -> dict[str, Any]:
     problem = record["problem"] if isinstance(record.get("problem"), dict) else {}
     outer = {name: record[name] for name in ("tflops", "bandwidth_gb_s") if name in record}
     outer |= {"latency_ms": record["time_ms"]} if "time_ms" in record else {}
-    inner = {ours: figures[theirs] for theirs, ours in columns.known_names(figures).items()}
+    inner = {name: figures[key] for key, name in columns.known_names(figures).items()}
     fields = {str(key).lower(): value for key, value in problem.items()}
     return fields | outer | inner | {"kernel_name": record.get("name")}
 
 
 def _frame_of(records: list[dict[str, Any]]) -> pd.DataFrame:
     names = dict.fromkeys(chain(["kernel_name", "latency_ms", "tflops"], *records))
-    return pd.DataFrame({n: cells.column_of([each.get(n) for each in records]) for n in names})
+    return pd.DataFrame({n: cells.column_of([record.get(n) for record in records]) for n in names})
 
 
 def _with_roles(table: RawTable, request: ReadRequest) -> RawTable:
-    """Sets the roles, less what the sizes imply, so that a problem is as in CK's other files."""
+    """Sets the columns' roles. Packed strides are dropped, as in CK's other files."""
     rows = table.rows
     if lacking := [name for name in GEMM.required if name not in rows]:
         raise PipelineError(f"its problems lack {', '.join(lacking)}")
@@ -75,15 +78,15 @@ def _with_roles(table: RawTable, request: ReadRequest) -> RawTable:
     table.key_defaults = {"op_type": "gemm_universal", "family": "ck"}
     _dtype_and_layout(rows)
     table.problem_columns = [name for name in GEMM.fields if name in rows]
-    sizes = {name: cells.numbers(rows[name], table.decimal)[0] for name in "mnk"}
+    sizes = {name: cells.numbers(rows[name], table.decimal).values for name in "mnk"}
     for index, (operand, (outer, inner)) in enumerate(_EDGES.items()):
         if (name := f"stride_{operand}") in rows:
-            stride = cells.numbers(rows.pop(name), table.decimal)[0]
+            stride = cells.numbers(rows.pop(name), table.decimal).values
             by_column = (rows["layout"].str[index] == "c").to_numpy(bool)
             packed = (stride <= 0) | (stride == np.where(by_column, sizes[outer], sizes[inner]))
             _keep_if_unusual(table, name, np.where(packed, np.nan, stride))
     if "structured_sparsity" in rows:
-        is_sparse = cells.flags(rows.pop("structured_sparsity"))[0]
+        is_sparse = cells.flags(rows.pop("structured_sparsity")).yes
         _keep_if_unusual(table, "structured_sparsity", np.where(is_sparse, 1, np.nan))
     return table
 
@@ -95,10 +98,10 @@ def _keep_if_unusual(table: RawTable, name: str, values: np.ndarray) -> None:
 
 
 def _dtype_and_layout(rows: pd.DataFrame) -> None:
-    given = [name for name in (*_SPELT_OUT, "dtype", "layout") if name in rows]
-    codes = group_codes(rows, ["kernel_name", *given])
-    found = []
-    distinct = rows[["kernel_name", *given]].iloc[first_rows(codes)].astype("str").fillna("")
+    present = [name for name in (*_SPELT_OUT, "dtype", "layout") if name in rows]
+    codes = group_codes(rows, ["kernel_name", *present])
+    kinds = []
+    distinct = rows[["kernel_name", *present]].iloc[first_rows(codes)].astype("str").fillna("")
     for row in distinct.to_dict("records"):
         named = parse_name(row["kernel_name"]).key
         inputs = dict.fromkeys(canonical_dtype(row.get(f"dtype_{x}", "")) for x in "ab")
@@ -108,10 +111,10 @@ def _dtype_and_layout(rows: pd.DataFrame) -> None:
         # A name's fourth letter is the layout of its D operands.
         layout = layout if len(layout) == 3 and not in_name.startswith(layout) else in_name
         dtype = "_".join(filter(None, inputs)) or named.get("dtype") or row.get("dtype")
-        found.append((dtype, layout or row.get("layout", "")))
-    for name in {*given, "dtype_acc"} & set(rows):
+        kinds.append((dtype, layout or row.get("layout", "")))
+    for name in {*present, "dtype_acc"} & set(rows):
         del rows[name]
-    for name, values in zip(("dtype", "layout"), zip(*found, strict=True), strict=True):
+    for name, values in zip(("dtype", "layout"), zip(*kinds, strict=True), strict=True):
         rows[name] = pd.array(values, "str").take(codes)
 
 
@@ -140,7 +143,7 @@ def _read_runner_json(request: ReadRequest) -> list[RawTable]:
 
 
 def _lone_winners(report: _RunnerReport, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Gives the summary's records that repeat none of the results."""
+    """Returns the summary's records that repeat none of the results."""
 
     def trial(record: dict[str, Any]) -> str:
         return str([record.get(name) for name in ("kernel_name", *"mnk", "split_k")])
@@ -148,7 +151,9 @@ def _lone_winners(report: _RunnerReport, records: list[dict[str, Any]]) -> list[
     best = report.best_kernels_by_problem
     listed = best.values() if isinstance(best, dict) else ()
     winners = [
-        _flat_record(each) for each in listed if isinstance(each, dict) and "problem" in each
+        _flat_record(winner)
+        for winner in listed
+        if isinstance(winner, dict) and "problem" in winner
     ]
     seen = set(map(trial, records))
     return [winner for winner in winners if trial(winner) not in seen]
@@ -170,10 +175,10 @@ def _interpret_csv(block: TextBlock, request: ReadRequest) -> RawTable:
         text = rows.pop("problem")
         codes, distinct = pd.factorize(text)
         problems = [_dict_literal(cell) for cell in distinct]
-        bad = np.array([not each for each in problems])[codes]
+        bad = np.array([not problem for problem in problems])[codes]
         table.mark_bad_cells(bad, "problem", text, "a Python dict")
-        for name in dict.fromkeys(name for each in problems for name in each):
-            rows[name] = column_of([each.get(name) for each in problems]).array.take(codes)
+        for name in dict.fromkeys(name for problem in problems for name in problem):
+            rows[name] = column_of([problem.get(name) for problem in problems]).array.take(codes)
     return _with_roles(table, request)
 
 
@@ -192,6 +197,7 @@ def _recognises_log(head: str, sidecar: Sidecar) -> bool:
 
 
 def _read_log(request: ReadRequest) -> list[RawTable]:
+    """Reads what a benchmark binary prints: one JSON object, or a log with many."""
     text = _NOT_A_NUMBER.sub(r'\1"\2"', streams.read_text(request.path))
     log = _BenchmarkLog(text)
     for event in _EVENT.finditer(text):
@@ -232,17 +238,17 @@ class _BenchmarkLog:
     def _object(self, start: int) -> None:
         piece = self._text[start : start + _LONGEST_OBJECT]
         try:
-            found, length = json.JSONDecoder().raw_decode(piece)
+            document, length = json.JSONDecoder().raw_decode(piece)
         except (ValueError, RecursionError):
             name = re.search(r'"name"\s*:\s*"([^"\n]*)"', piece[:2100])
             cause = f"{UNREADABLE}: line {self._line}: {_CUT_OFF}"
-            self._add(self._shape | {"kernel_name": name and name[1], "error": cause})
+            self._add(self._shape | {"kernel_name": name[1] if name else None, "error": cause})
             return
         self._read_to = start + length
-        record = self._shape | _flat_record(found)
+        record = self._shape | _flat_record(document)
         # With logging on, older binaries print each result twice.
         is_repeat = len(self.records) > self._shape_starts and record == self.records[-1]
-        if "perf_result" in found and not is_repeat:
+        if "perf_result" in document and not is_repeat:
             self._add(record)
 
     def _mark_wrong(self, name: str) -> None:
