@@ -45,7 +45,7 @@ def decompressed(path: Path, size: int = CHUNK_BYTES) -> Iterator[bytes]:
     except EOFError:
         raise PipelineError("the compressed data ends early: the file is cut off") from None
     except (OSError, zlib.error) as error:
-        if isinstance(error, OSError) and error.errno:  # gzip and bz2 give theirs no number
+        if isinstance(error, OSError) and error.errno:  # gzip's and bz2's errors have no errno
             raise Unreadable(f"cannot be read: {error.strerror}") from None
         raise PipelineError(f"cannot be read: damaged compressed data ({error})") from None
 
@@ -67,7 +67,7 @@ def utf8_chunks(path: Path, size: int = CHUNK_BYTES) -> Iterator[bytes]:
     """Yields the text as UTF-8 with LF line ends. A chunk may end in the middle of a line."""
     chunks = decompressed(path, size)
     first = next(chunks, b"")
-    # A log that was emptied while it was being written opens with zeros, which tell nothing.
+    # A log that was emptied while it was being written opens with zeros, in any encoding.
     encoding = json.detect_encoding(first if any(first[:4]) else b"")
     errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)

@@ -61,7 +61,7 @@ def _is_cut(rows: pd.DataFrame, fields: list[str]) -> bool:
     times = pairs.groupby("problem")["log_ms"]
     counts = times.size()
     spreads = (times.max() - times.min())[counts > 1]
-    # Lists of winners are told by their single rows, and trained on in their own way.
+    # Lists of winners are known by their single rows, and are trained on differently.
     if len(spreads) < max(_FEW_PROBLEMS, len(counts) / 3):
         return False
     if spreads.median() > _WIDEST_SPREAD or (spreads / (counts - 1)).median() > _WIDEST_STEP:

@@ -37,14 +37,14 @@ from kernel_pipeline.timings.training_set import NEARLY_ALL
 
 Role = Literal["field", "parameter", "note"]
 _FEW_ROWS = 20
-# These tell when, where or of which kernel a timing was taken, however much that changes it.
+# These say when, where or of which kernel a timing was taken, however much that changes it.
 _NEVER_FIELD = re.compile(
     r"(.*_)?(run|rep|repeats?|trial|warmup|date|datetime|time|timestamp|host"
     r"|hostname|user|author|commit|job|node|gpu|device|card|worker|process|kernel|config|solution"
     r"|algo|best)(_(id|idx|index|rank|label|tag))?|row|no|unnamed_[0-9]+|hw_.*"
     r"|(local|global|world|tp|dp|mpi)_rank"
 )
-# These usually count repeats, of which the first is slower, so only a large effect tells.
+# These usually count repeats, of which the first is slower, so only a large effect counts.
 _COUNTER = re.compile(r"(.*_)?(iterations?|iters)(_(id|idx|index))?|idx|index|id")
 _MAX_VALUES = 64
 _TIMED_AGAIN = 1.5

@@ -183,7 +183,7 @@ def _of_runs(
     is_timed = np.isfinite(timing) & (timing > 0) & table.faults.clean
     is_finite = np.isfinite(column.values)
     is_nan = column.is_nan | np.isinf(column.values)
-    # A gap stands for both a NaN output and no check. The problem's other rows tell.
+    # A gap stands for both a NaN output and no check. The problem's other rows decide.
     if "verified" not in rows:
         is_checked = 2 * np.bincount(problem, is_timed & is_finite) >= np.bincount(
             problem, is_timed

@@ -118,7 +118,7 @@ def _interpret(
     )
     if roles and rows["measured_tflops"].gt(0).any() and not rows["latency_ms"].gt(0).any():
         rows = rows.drop(columns="latency_ms")  # an op with no FLOP count, timed in TFLOPS alone
-    is_predicted = request.exported_rows(rows)  # told by columns that may be all empty
+    is_predicted = request.exported_rows(rows)  # before its empty columns are dropped
     needed = ("latency_ms", "tflops", "kernel_name", "verified")
     known = columns.known_names(list(rows))
     rows = rows[[name for name in rows if rows[name].notna().any() or known.get(name) in needed]]

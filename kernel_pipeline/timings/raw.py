@@ -17,7 +17,7 @@ from kernel_pipeline.timings.faults import UNREADABLE, Faults
 from kernel_pipeline.timings.sidecar import Absent, Sidecar
 
 FILE_ERROR = "file_error"
-"""Where a file's `error` is kept if it holds numbers, since ours gives each row's fault."""
+"""Where a file's `error` is kept if it holds numbers, since that name is for each row's fault."""
 
 
 @dataclass(frozen=True)

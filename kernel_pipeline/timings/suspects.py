@@ -313,7 +313,7 @@ def _leads(offsets: np.ndarray, behind: np.ndarray, limit: float) -> tuple[np.nd
 def _positions(kernels: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Places kernels by their numbers' ranks. Those of one kind share every word and flag."""
     table = kernels[distinct_parameters(list(kernels))]
-    if table.duplicated().any() or table.empty:  # the names must tell the rest
+    if table.duplicated().any() or table.empty:  # the names must supply the rest
         parts = pd.DataFrame(name_parts(list(kernels.index)), kernels.index).drop(columns="name")
         table = pd.concat([table, parts], axis=1) if table.nunique().gt(1).sum() < 2 else table
     is_word = [is_text(column) or pd.api.types.is_bool_dtype(column) for _, column in table.items()]

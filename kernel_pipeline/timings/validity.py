@@ -32,14 +32,14 @@ AITER_LIMIT = "5%"
 """That of its GEMM tuners, on the share of wrong elements."""
 # An output that is not all zeros may still be wrong.
 _ONLY_ZEROS = r"non_zero=0$|all zeros$"
-# The answer that tells of a fault, and which fault.
+# The answer that means a fault, and which fault.
 _VERDICTS: dict[VerdictKind, tuple[bool, str]] = {
     "right": (False, WRONG_RESULT),
     "wrong": (True, WRONG_RESULT),
     "ran": (False, FAILED),
     "failed": (True, FAILED),
 }
-# These may as well be fields, as `pass` is with fwd and bwd, so their cells must tell.
+# These may as well be fields, as `pass` is with fwd and bwd, so their cells must decide.
 _MAYBE_VERDICTS = ("pass", "check", "verify", "result", "outcome", "state", "match", "accuracy")
 # PASS under such a name says nothing of the output.
 _OF_A_STEP = re.compile(r"(?i)compil|build|launch|exec|(?<![a-z])run|exit|perf|timing")

@@ -42,7 +42,7 @@ from kernel_pipeline.timings.raw import RawTable, ReadRequest, table_of
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.validity import read_added_checks
 
-# These tell of the run, or of no problem at all, and not of a kernel on a problem.
+# These are about the run, or about no problem at all, and not about a kernel on a problem.
 _OF_THE_RUN = (
     "build-failed",
     "missing",

@@ -134,7 +134,7 @@ def runs_in(text: str) -> list[ProfilerRun]:
                 run.take_winner(winner._replace(ms=best["ms"]), may_be_cut=False)
             runs.append(ProfilerRun())
         elif "Perf" in line:
-            # A whole log never ends in a candidate, so this one may have lost its tail.
+            # A complete log never ends in a candidate, so this one may have lost its tail.
             if not is_last and (timed := _timed(number, line)):
                 run.tried.append(timed)
                 run.checks_first |= ", KBatch " in line
