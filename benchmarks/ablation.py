@@ -24,9 +24,8 @@ from kernel_pipeline.training.cross_validation import (
     picks_table,
     scored_problems,
 )
-from kernel_pipeline.training.ensemble import fit_trees
+from kernel_pipeline.training.ensemble import TrainingSample, feature_matrix, fit_trees
 from kernel_pipeline.training.fit import Trainer
-from kernel_pipeline.training.sample import TrainingSample, feature_matrix
 
 SETTINGS = Settings().training
 

@@ -21,10 +21,8 @@ from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
 from kernel_pipeline.problems.synthetic import synthetic_problems
 from kernel_pipeline.timings.scoring import first_pick_efficiency, folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.cross_validation import cross_validate
+from kernel_pipeline.training.cross_validation import cross_validate, method_to_serve, metrics_of
 from kernel_pipeline.training.fit import Trainer
-from kernel_pipeline.training.metrics import metrics_of
-from kernel_pipeline.training.train import method_to_serve
 from kernel_pipeline.workspace.workspace import Workspace
 
 SETTINGS = Settings().training

@@ -11,7 +11,7 @@ import numpy as np
 from common import options, training_sets
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.pipeline.gate.expectations import predicted_log_ms
+from kernel_pipeline.pipeline.gate.contest import predicted_log_ms
 from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
 from kernel_pipeline.pipeline.tables import merged, read_file, read_frame
 from kernel_pipeline.runtime.model import Model

@@ -19,9 +19,8 @@ from kernel_pipeline.timings.scoring import PairGrid, folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.acquisition import next_pairs
 from kernel_pipeline.training.cross_validation import picks_table
-from kernel_pipeline.training.fit import Trainer
-from kernel_pipeline.training.related import Related
-from kernel_pipeline.training.transfer import started
+from kernel_pipeline.training.fit import Trainer, warm_started
+from kernel_pipeline.training.warm_start import RelatedModel
 
 SETTINGS = Settings()
 BUDGETS = (100, 300, 1000)
@@ -29,11 +28,11 @@ SPLITS = 3
 SEEDS = 4
 
 
-def related_to(source: TrainingSet, unseen: np.ndarray) -> Related:
+def related_to(source: TrainingSet, unseen: np.ndarray) -> RelatedModel:
     """Fits the source without the problems that have these ids."""
     data = source.with_pairs(~source.problems.index.isin(unseen)[source.problem])
     model = Trainer(data, SETTINGS.training).fit()["model"]
-    return Related(str(data.about.key), 1, model)
+    return RelatedModel(str(data.about.key), 1, model)
 
 
 def shuffled(data: TrainingSet) -> TrainingSet:
@@ -54,7 +53,7 @@ def as_dropped(data: TrainingSet, timed: np.ndarray) -> TrainingSet:
 
 
 def planned_at_once(
-    data: TrainingSet, known: np.ndarray, budget: int, related: Related | None
+    data: TrainingSet, known: np.ndarray, budget: int, related: RelatedModel | None
 ) -> np.ndarray:
     """Marks the pairs that one `sweep --budget --pairs` asks for."""
     nothing = data.with_pairs(np.zeros(len(data.pairs), bool))
@@ -64,10 +63,12 @@ def planned_at_once(
 
 
 def efficiency(
-    data: TrainingSet, held_out: np.ndarray, timed: np.ndarray, related: Related | None
+    data: TrainingSet, held_out: np.ndarray, timed: np.ndarray, related: RelatedModel | None
 ) -> np.ndarray:
     own = as_dropped(data, timed)
-    model = started(Trainer(own, SETTINGS.training), [related] if related else []).fit()["model"]
+    model = warm_started(Trainer(own, SETTINGS.training), [related] if related else []).fit()[
+        "model"
+    ]
     trainer = Trainer(replace(data, kernels=own.kernels), SETTINGS.training, model.features)
     problems = np.flatnonzero(held_out)
     found = model.assess(trainer.pairs(*PairGrid(trainer.data, problems).pairs))
@@ -77,7 +78,7 @@ def efficiency(
     return first_picks(PairGrid(data, problems), log_ms)
 
 
-def as_it_is(data: TrainingSet, held_out: np.ndarray, related: Related) -> np.ndarray:
+def as_it_is(data: TrainingSet, held_out: np.ndarray, related: RelatedModel) -> np.ndarray:
     grid = PairGrid(data, np.flatnonzero(held_out))
     log_ms, failure, *_ = related.source().score(
         Trainer(data, SETTINGS.training).pairs(*grid.pairs)

@@ -23,7 +23,7 @@ def family_file(family: str, op_type: str, settings: Settings) -> FamilyFile | N
     return file
 
 
-def taken_out(file: FamilyFile, names: Iterable[str]) -> list[str]:
+def removed_kernels(file: FamilyFile, names: Iterable[str]) -> list[str]:
     """Finds the kernels of earlier sweeps that have a value which the file no longer lists."""
 
     def is_out(name: str) -> bool:
@@ -34,7 +34,7 @@ def taken_out(file: FamilyFile, names: Iterable[str]) -> list[str]:
     return list(filter(is_out, names))
 
 
-def told_of(file: FamilyFile | None) -> dict[str, Any]:
+def hints_of(file: FamilyFile | None) -> dict[str, Any]:
     """Gives the fields of DatasetInfo that a family's file sets."""
     if file is None:
         return {}
@@ -45,8 +45,24 @@ def told_of(file: FamilyFile | None) -> dict[str, Any]:
     return {name: value for name, value in told.items() if value}
 
 
-def as_told(data: TrainingSet, settings: Settings) -> TrainingSet:
+def with_family_hints(data: TrainingSet, settings: Settings) -> TrainingSet:
     """Adds what the family's file tells. That outranks any sidecar."""
     key = data.about.key
-    told = told_of(family_file(key.family, key.op_type, settings))
+    told = hints_of(family_file(key.family, key.op_type, settings))
     return replace(data, about=data.about.model_copy(update=told))
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'as_told': ('kernel_pipeline.pipeline.family_hints', 'with_family_hints'), 'taken_out': ('kernel_pipeline.pipeline.family_hints', 'removed_kernels'), 'told_of': ('kernel_pipeline.pipeline.family_hints', 'hints_of')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.pipeline.family_hints import with_family_hints as as_told  # noqa: F401, F811
+    from kernel_pipeline.pipeline.family_hints import removed_kernels as taken_out  # noqa: F401, F811
+    from kernel_pipeline.pipeline.family_hints import hints_of as told_of  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

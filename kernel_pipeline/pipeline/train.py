@@ -1,16 +1,21 @@
 """Brings a model up to date: trains a version, puts it before the gate, and records the outcome."""
 
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 
 import numpy as np
 
 from kernel_pipeline.common.progress import SILENT, Observer, Work
-from kernel_pipeline.pipeline.contradictions import contradictions
-from kernel_pipeline.pipeline.evaluation.for_gate import on_workload
-from kernel_pipeline.pipeline.failed_timings import repeated_failures
-from kernel_pipeline.pipeline.gate.admission import suspect_drops, unordered_builds
-from kernel_pipeline.pipeline.gate.versions import Challenger, Champion, Gate, Verdict
+from kernel_pipeline.pipeline.gate.contest import LEAST_PROBLEMS, on_workload, predicted_log_ms
+from kernel_pipeline.pipeline.gate.drop_rules import suspect_drops, unordered_builds
+from kernel_pipeline.pipeline.gate.version_rules import (
+    Challenger,
+    Champion,
+    Gate,
+    Verdict,
+    repeated_failures,
+)
 from kernel_pipeline.pipeline.inputs import Inputs, all_inputs, training_set
 from kernel_pipeline.pipeline.notices import notify
 from kernel_pipeline.pipeline.own_workload import own_workload
@@ -19,7 +24,7 @@ from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.figures import Note
-from kernel_pipeline.timings.scoring import OutOfFold
+from kernel_pipeline.timings.scoring import OutOfFold, first_pick_efficiency
 from kernel_pipeline.timings.suspects import leads_in_words, without_suspects
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.train import Trained, train
@@ -28,6 +33,7 @@ from kernel_pipeline.workspace.damage import damage_of
 from kernel_pipeline.workspace.models import read_model, read_out_of_fold, write_version
 from kernel_pipeline.workspace.registry import (
     NOTHING_VALID,
+    Contradiction,
     Decision,
     RegistryEntry,
     changing_entry,
@@ -35,8 +41,9 @@ from kernel_pipeline.workspace.registry import (
     read_entry,
 )
 from kernel_pipeline.workspace.training_sets import gather
+from kernel_pipeline.workspace.validations import standing_validation
 from kernel_pipeline.workspace.version_record import Version
-from kernel_pipeline.workspace.versions import read_version
+from kernel_pipeline.workspace.versions import read_version, version_numbers
 from kernel_pipeline.workspace.workspace import Workspace
 
 
@@ -307,3 +314,46 @@ def _is_same(workspace: Workspace, version: Version, number: int) -> bool:
         not damage_of(workspace, version.key, number)
         and read_version(workspace, version.key, number).fingerprint == version.fingerprint
     )
+
+
+def contradictions(
+    workspace: Workspace, entry: RegistryEntry, data: TrainingSet
+) -> dict[int, Contradiction]:
+    """Finds those whose picks have fallen below the pass mark. Any of them may serve again."""
+    good = workspace.settings.validation.good
+    least = workspace.settings.promotion.least_loss
+    found: dict[int, Contradiction] = {}
+    for number in version_numbers(workspace, entry.key):
+        verdict = standing_validation(workspace, entry.key, number)
+        if not verdict or verdict.status != "passed":
+            continue
+        earlier = entry.contradicted.get(number)
+        with suppress(Damaged):
+            version = read_version(workspace, entry.key, number)
+            scores = _todays_efficiency(workspace, version, data)
+            if len(scores) < LEAST_PROBLEMS:
+                found |= {number: earlier} if earlier else {}
+                continue
+            mean = float(scores.mean())
+            if mean >= min(good, version.figures.mean - least if version.figures else good):
+                continue
+            # The same evidence on another night must not undo a validation that has answered it.
+            if earlier and mean >= earlier.efficiency - least:
+                found[number] = earlier
+            else:
+                found[number] = Contradiction(time=datetime.now(UTC), efficiency=mean)
+    return found
+
+
+def _todays_efficiency(workspace: Workspace, version: Version, data: TrainingSet) -> np.ndarray:
+    """Scores its out-of-fold picks, and its picks on the problems that have come since."""
+    model = read_model(workspace, version)
+    held_out = read_out_of_fold(workspace, version)
+    picks = held_out.picks[held_out.picks.index.isin(data.problems.index)]
+    kernels = np.append(data.find_kernels(model.kernels.names), -1)[picks["pick_1"].to_numpy(int)]
+    scores = data.efficiency_of(data.problems.index.get_indexer(picks.index), kernels)
+    unseen = ~data.problems.index.isin(held_out.problems.index)
+    if unseen.any():
+        part = data.with_pairs(unseen[data.problem])
+        scores = np.append(scores, first_pick_efficiency(part, predicted_log_ms(part, model)[0]))
+    return scores[np.isfinite(scores)]

@@ -15,9 +15,8 @@ from kernel_pipeline.runtime.model import Assessment
 from kernel_pipeline.runtime.rules import EXPECTED_TO_FAIL, UNTRIED_AND_LARGE
 from kernel_pipeline.timings.frames import chunks
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.fit import Trainer
-from kernel_pipeline.training.related import Related
-from kernel_pipeline.training.transfer import can_judge, started
+from kernel_pipeline.training.fit import Trainer, can_judge, warm_started
+from kernel_pipeline.training.warm_start import RelatedModel
 
 _ROUND_SHARES = (0.25, 0.15, 0.15, 0.15, 0.15, 0.15)
 # Each is in log time: with no related model, and with one that has earned a share of a half.
@@ -39,7 +38,7 @@ def next_pairs(
     kernels: np.ndarray,
     count: int,
     settings: TrainingSettings,
-    related: Related | None = None,
+    related: RelatedModel | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Chooses up to `count` untried pairs among these positions, by problem."""
     p, k = (axis.ravel() for axis in np.meshgrid(problems, kernels, indexing="ij"))
@@ -73,7 +72,7 @@ def next_pairs(
 
 
 def _expected(
-    trainer: Trainer, related: Related | None, p: np.ndarray, k: np.ndarray
+    trainer: Trainer, related: RelatedModel | None, p: np.ndarray, k: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Gives each pair's expected log time, and how far a related model has earned trust.
 
@@ -81,7 +80,7 @@ def _expected(
     """
     model = None
     if can_judge(trainer.data):
-        trainer = started(trainer, [related] if related else [])
+        trainer = warm_started(trainer, [related] if related else [])
         model = trainer.fit()["model"]
     expected = np.zeros(len(p))
     source = related.source() if related else None

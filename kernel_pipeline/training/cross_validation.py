@@ -1,12 +1,11 @@
 """Judges the recipe on whole problems that it never saw, beside two simple baselines."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
-from kernel_pipeline.common.cores import Item, Result, core_count, on_threads, one_blas_thread
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Assessment, Model
 from kernel_pipeline.runtime.predictors import FixedRanking
@@ -16,16 +15,22 @@ from kernel_pipeline.timings.scoring import TOP
 from kernel_pipeline.timings.training_set import NEARLY_ALL, TrainingSet
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.timings.scoring import PairGrid
+from kernel_pipeline.training.fit import in_parallel
+from kernel_pipeline.common.intervals import interval_of_mean
+from kernel_pipeline.timings.figures import Metrics, Slice, is_partial
+from kernel_pipeline.timings.scoring import folds_of
+from kernel_pipeline.training.fit import FITS
 
 NEAR_ORACLE = 0.99
 BASELINES = ("fixed", "nearest")
 METHODS = ("model", *BASELINES)
 AS_GOOD = 0.0005
 """A smaller difference in mean efficiency decides nothing."""
-_PAIRS_A_CORE = 500_000
 _CHUNK_ROWS = 500_000
 _MOST_CELLS = 4_000_000
 _LATEST_PROBLEMS = 10
+TOP_K = (1, 3, 5, 10)
+SHORTLIST_COVERAGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -92,15 +97,6 @@ def fit_folds(trainer: Trainer, masks: Sequence[np.ndarray]) -> Iterator[Fold]:
         return Fold(own, held_out, own.fit(learn))
 
     return in_parallel(trainer.data, fit, masks)
-
-
-def in_parallel(
-    data: TrainingSet, function: Callable[[Item], Result], items: Iterable[Item]
-) -> Iterator[Result]:
-    """Maps on as many threads as the cores, and the memory that usually comes with them, allow."""
-    with one_blas_thread():
-        most = max(1, core_count() * _PAIRS_A_CORE // max(len(data.pairs), 1))
-        yield from on_threads(function, items, most)
 
 
 def out_of_fold_picks(
@@ -246,6 +242,79 @@ def _by_nearest_problem(fold: Fold, pairs: Pairs, grid: PairGrid) -> Assessment:
         best = np.fmin.reduce(latency, axis=1, keepdims=True)
         cost = np.where(np.isfinite(latency), -best / latency, cost)
     return Assessment(cost.ravel(), {})
+
+
+def metrics_of(held_out: pd.DataFrame, *, predicts_speed: bool = True) -> Metrics | None:
+    """Sums up the picks that have a result. None if no pick has one."""
+    scored = held_out[held_out["best_of_1"].notna()]
+    if scored.empty:
+        return None
+    efficiency = scored["best_of_1"].to_numpy()
+    partial = has_partial_oracles(held_out)
+    ran = scored[np.isfinite(scored["pick_ms"])]
+    errors = (ran["pick_ms"] / ran["predicted_ms"] - 1).abs().quantile([0.5, 0.9]).tolist()
+    median, p90 = errors if predicts_speed and len(ran) else (None, None)
+    return Metrics(
+        problems=len(scored),
+        unscored=len(held_out) - len(scored),
+        candidates=int(held_out["candidates"].median()),
+        mean=float(efficiency.mean()),
+        interval=interval_of_mean(efficiency) if len(scored) > 1 else None,
+        p10=float(np.quantile(efficiency, 0.1)),
+        worst=float(efficiency.min()),
+        hit_rate=float((efficiency == 1).mean()),
+        failed_picks=int((efficiency == 0).sum()),
+        top_k={k: float(scored[f"best_of_{k}"].mean()) for k in TOP_K},
+        slices=_slices(scored),
+        shortlist=None if partial else _shortlist(held_out),
+        speed_error_median=median,
+        speed_error_p90=p90,
+    )
+
+
+def has_partial_oracles(held_out: pd.DataFrame) -> bool:
+    """Tells whether the oracles are the best of only some of the kernels that were offered."""
+    return is_partial(held_out["untried"].sum(), held_out["offered"].sum())
+
+
+def standard_error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else np.inf
+
+
+def _shortlist(held_out: pd.DataFrame) -> int | None:
+    """Sizes the shortlist by the conformal quantile, which also holds for a new problem."""
+    tries = np.sort(held_out["tries_to_near_oracle"].to_numpy())
+    place = int(np.ceil((len(tries) + 1) * SHORTLIST_COVERAGE))
+    return int(tries[place - 1]) if place <= len(tries) else None
+
+
+def _slices(held_out: pd.DataFrame) -> list[Slice]:
+    column, unit = ("gflop", "GFLOP") if held_out["gflop"].notna().all() else ("oracle_ms", "ms")
+    ordered = held_out.sort_values(column, kind="stable")
+    parts = np.array_split(np.arange(len(ordered)), max(1, min(4, len(ordered) // 5)))
+    return [
+        Slice(
+            unit=unit,
+            low=part[column].min(),
+            high=part[column].max(),
+            problems=len(part),
+            mean=part["best_of_1"].mean(),
+        )
+        for part in (ordered.iloc[rows] for rows in parts)
+    ]
+
+
+def method_to_serve(tables: dict[str, pd.DataFrame]) -> str:
+    """Names the simplest predictor whose first pick, and then shortlist, are as good as any."""
+    names = [name for name in FITS if name == "model" or is_proven(tables.get(name))]
+    for merit in (
+        lambda picks: picks["first_known_efficiency"].mean(),
+        lambda picks: -picks["tries_to_near_oracle"].quantile(SHORTLIST_COVERAGE),
+        lambda picks: picks["best_of_3"].mean(),
+    ):
+        merits = {name: np.nan_to_num(merit(tables[name])) for name in names}
+        names = [name for name in names if merits[name] >= max(merits.values()) - AS_GOOD]
+    return names[0]
 
 
 # FORWARDS (temporary, written by rf)

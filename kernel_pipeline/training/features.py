@@ -77,7 +77,7 @@ def has_opaque_kernels(data: TrainingSet) -> bool:
     return data.kernels.columns.empty and is_few and bool(complete >= _LEAST_COMPLETE_PROBLEMS)
 
 
-def told_tiling(data: TrainingSet) -> dict[str, str] | None:
+def declared_tiling(data: TrainingSet) -> dict[str, str] | None:
     """Gives the data's `as_gemm` in full. Raises ValueError if it does not fit the columns."""
     told = data.about.as_gemm
     return whole_tiling(told, *_numbers_and_texts(data)) if told else None
@@ -87,7 +87,7 @@ def _tiling(data: TrainingSet, features: Features, columns: Columns) -> Tiling |
     """Gives the tiling that was told, or else, where no usual names tell, one that is found."""
     told = None
     with suppress(ValueError):  # the version's notes say why
-        told = told_tiling(data)
+        told = declared_tiling(data)
     if not told and features.op.required and tiles_of(columns_of(data.kernels)):
         return None
     if not (expressions := told or search_tiling(data, features)):

@@ -1,16 +1,18 @@
 """Fits a model, with each kind of predictor, to any part of one training set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from kernel_pipeline.common.cores import one_blas_thread
+from kernel_pipeline.common.cores import Item, Result, core_count, on_threads, one_blas_thread
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.runtime.blocks import KernelBlock, ProblemBlock
 from kernel_pipeline.runtime.domain import Domain
 from kernel_pipeline.runtime.encoding import take
+from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.features import Features, Pairs
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.ops import GENERIC, op_for
@@ -18,13 +20,26 @@ from kernel_pipeline.runtime.predictors import Ensemble, FixedRanking, Predictor
 from kernel_pipeline.runtime.predictors.led import FixedFirst, NearestFirst, problem_points
 from kernel_pipeline.runtime.probe import Probe
 from kernel_pipeline.timings.frames import columns_of, kernel_table
+from kernel_pipeline.timings.scoring import folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.constraints import learn_constraints
-from kernel_pipeline.training.correction import fit_correction
-from kernel_pipeline.training.ensemble import fit_ensemble
+from kernel_pipeline.training.ensemble import TrainingSample, fit_ensemble
 from kernel_pipeline.training.features import features_for
-from kernel_pipeline.training.related import Start, tuned
-from kernel_pipeline.training.sample import TrainingSample
+from kernel_pipeline.training.warm_start import (
+    BlindSources,
+    RelatedModel,
+    WarmStart,
+    fit_correction,
+    tuned_networks,
+)
+
+_PAIRS_A_CORE = 500_000
+_LEAST_PROBLEMS = 3
+_MOST_ROWS = 20_000
+_SHARES = np.linspace(0, 1, 11)
+_LEAST_SHARE = 0.2
+_NOISE = 0.05
+_LEVEL_WEIGHT = 0.1
 
 
 def _fixed_ranking(sample: TrainingSample, model: Predictor) -> Predictor:
@@ -60,7 +75,7 @@ class Trainer:
     data: TrainingSet
     settings: TrainingSettings
     chosen: Features | None = None
-    start: Start | None = None
+    start: WarmStart | None = None
 
     @cached_property
     def features(self) -> Features:
@@ -123,4 +138,84 @@ class Trainer:
         pairs = self.pairs(data.problem[rows], data.kernel[rows])
         log_ms = np.log(data.pairs["label_ms"].to_numpy()[rows])
         correction = fit_correction(pairs, source, log_ms)
-        return Transferred(source, correction, tuned(source, pairs, log_ms), self.start.share, own)
+        return Transferred(
+            source, correction, tuned_networks(source, pairs, log_ms), self.start.share, own
+        )
+
+
+def in_parallel(
+    data: TrainingSet, function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
+    """Maps on as many threads as the cores, and the memory that usually comes with them, allow."""
+    with one_blas_thread():
+        most = max(1, core_count() * _PAIRS_A_CORE // max(len(data.pairs), 1))
+        yield from on_threads(function, items, most)
+
+
+def can_judge(data: TrainingSet) -> bool:
+    """Tells whether enough problems have rival timings to judge a model by."""
+    return bool((data.timed_count > 1).sum() >= _LEAST_PROBLEMS)
+
+
+def warm_started(trainer: Trainer, related: Sequence[RelatedModel]) -> Trainer:
+    """Gives a trainer that starts from the closest of these models, if that one helps."""
+    data = trainer.data
+    if not related or not can_judge(data):
+        return trainer
+    trainer = replace(trainer, chosen=trainer.features)
+    if (start := _closest(trainer, related)) is None:
+        return trainer
+    share = _earned_share(replace(trainer, start=start))
+    return replace(trainer, start=replace(start, share=share) if share >= _LEAST_SHARE else None)
+
+
+def _closest(trainer: Trainer, related: Sequence[RelatedModel]) -> WarmStart | None:
+    timed = trainer.data.problems.index[trainer.data.timed_count > 0]
+    usable = (each for each in related if each.can_read(trainer.data))
+    for each in sorted(usable, key=lambda each: _error_as_it_is(trainer, each)):
+        with suppress(PipelineError):  # without its timings, no figure could be fair
+            theirs = each.read_data() if each.read_data else None
+            return WarmStart(each, BlindSources(each.source(), theirs, timed, trainer.settings), 1)
+    return None
+
+
+def _error_as_it_is(trainer: Trainer, related: RelatedModel) -> float:
+    data = trainer.data
+    rows = np.flatnonzero(data.works)[:_MOST_ROWS]
+    predicted = related.source().score(trainer.pairs(data.problem[rows], data.kernel[rows]))
+    error = predicted.log_ms - np.log(data.pairs["label_ms"].to_numpy()[rows])
+    return float(np.abs(error - _levels(error, data.problem[rows])).mean())
+
+
+def _earned_share(trainer: Trainer) -> float:
+    """Finds the corrected source's share that best predicts the timings of held-out problems."""
+    data = trainer.data
+    folds = folds_of(data, trainer.settings.folds)[data.problem]
+    log_ms = np.log(data.pairs["label_ms"].to_numpy())
+
+    def errors(number: int) -> np.ndarray:
+        rows = np.flatnonzero((folds == number) & data.works)[:_MOST_ROWS]
+        if not ((folds != number) & data.works).any():
+            return np.empty((3, 0))
+        blend = trainer.fit(folds != number)["model"].predictor
+        assert isinstance(blend, Transferred)
+        pairs = trainer.pairs(data.problem[rows], data.kernel[rows])
+        predicted = (blend.own.score(pairs).log_ms, blend.score(pairs).log_ms)
+        return np.vstack([rows, predicted - log_ms[rows]])
+
+    rows, alone, carried = np.hstack(list(in_parallel(data, errors, np.unique(folds[data.works]))))
+    if not len(rows):
+        return 0
+    problem = data.problem[rows.astype(int)]
+
+    def loss(share: float) -> float:
+        error = alone + share * (carried - alone)
+        level = _levels(error, problem)
+        return np.mean(np.hypot(error - level, _NOISE) + _LEVEL_WEIGHT * np.hypot(level, _NOISE))
+
+    return round(float(min(_SHARES, key=loss)), 1)
+
+
+def _levels(error: np.ndarray, problem: np.ndarray) -> np.ndarray:
+    """Gives each row its problem's mean error, which moves no pick."""
+    return np.bincount(problem, error)[problem] / np.bincount(problem)[problem]

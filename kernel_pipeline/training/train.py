@@ -11,10 +11,12 @@ from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.common.text import counted, efficiency_text, out_of
 from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.model import MeasuredPairs, Model
+from kernel_pipeline.runtime.timings import Timings
 from kernel_pipeline.timings.figures import (
     BARRED_ORACLES,
     CUT_PICKS,
     FEW_PROBLEMS,
+    LEAST_NOISE,
     TOO_LITTLE_DATA,
     Metrics,
     Note,
@@ -26,23 +28,21 @@ from kernel_pipeline.timings.frames import chunks
 from kernel_pipeline.timings.scoring import folds_of, untried_counts
 from kernel_pipeline.timings.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.training.cross_validation import (
-    AS_GOOD,
     METHODS,
     Fold,
     fit_folds,
     grids,
+    has_partial_oracles,
     held_out_masks,
-    is_proven,
+    method_to_serve,
+    metrics_of,
     most_problems,
     out_of_fold_picks,
     scored_problems,
 )
-from kernel_pipeline.training.features import told_tiling, usable_conditions
-from kernel_pipeline.training.fit import FITS, Trainer
-from kernel_pipeline.training.metrics import SHORTLIST_COVERAGE, has_partial_oracles, metrics_of
-from kernel_pipeline.training.related import Related
-from kernel_pipeline.training.timings import timings_of
-from kernel_pipeline.training.transfer import started
+from kernel_pipeline.training.features import declared_tiling, usable_conditions
+from kernel_pipeline.training.fit import Trainer, warm_started
+from kernel_pipeline.training.warm_start import RelatedModel
 from kernel_pipeline.workspace.version_record import RULES, ParentModel, Version
 
 _SERVED = {
@@ -52,6 +52,9 @@ _SERVED = {
     "nearest_first": "the nearest problem's winner beats the model's first pick here, so it comes"
     " first, and the model orders the rest",
 }
+_LEAST_COMPANY = 3
+_MOST_KEPT = 500_000
+_LEAST_KEPT_EACH = 4
 
 
 @dataclass(frozen=True)
@@ -103,13 +106,13 @@ def train(
     data: TrainingSet,
     settings: TrainingSettings,
     progress: Callable[[int, int], None] = lambda *_: None,
-    related: Sequence[Related] = (),
+    related: Sequence[RelatedModel] = (),
 ) -> Trained:
     """Cross-validates every predictor, and fits the one to serve to all the data.
 
     It starts from one of the `related` models, as far as that helps.
     """
-    trainer = started(Trainer(data, settings), related)
+    trainer = warm_started(Trainer(data, settings), related)
     shortlisted = data.shortlisted(settings.min_candidates)
     scored = scored_problems(trainer) | shortlisted
     masks = [*held_out_masks(data, folds_of(data, settings.folds), scored), np.zeros_like(scored)]
@@ -152,20 +155,7 @@ def train(
     )
 
 
-def method_to_serve(tables: dict[str, pd.DataFrame]) -> str:
-    """Names the simplest predictor whose first pick, and then shortlist, are as good as any."""
-    names = [name for name in FITS if name == "model" or is_proven(tables.get(name))]
-    for merit in (
-        lambda picks: picks["first_known_efficiency"].mean(),
-        lambda picks: -picks["tries_to_near_oracle"].quantile(SHORTLIST_COVERAGE),
-        lambda picks: picks["best_of_3"].mean(),
-    ):
-        merits = {name: np.nan_to_num(merit(tables[name])) for name in names}
-        names = [name for name in names if merits[name] >= max(merits.values()) - AS_GOOD]
-    return names[0]
-
-
-def _of_source(source: ParentModel | None, related: Sequence[Related]) -> list[Note]:
+def _of_source(source: ParentModel | None, related: Sequence[RelatedModel]) -> list[Note]:
     if source:
         text = f"it starts from version {source.version} of {source.key}, corrected by its own"
         return [Note("source", f"{text} timings. That makes {source.share:.0%} of each prediction")]
@@ -315,7 +305,7 @@ def _notes(
             " seen with",
         )
     try:
-        told_tiling(data)
+        declared_tiling(data)
     except ValueError as error:
         note("unused_as_gemm", f"as_gemm is not used, since it does not fit the data: {error}")
     for text in sorted(set(data.about.conditions) - set(usable_conditions(data))):
@@ -323,3 +313,48 @@ def _notes(
     if served in _SERVED:
         note("fixed_ranking" if served == "fixed" else served, _SERVED[served])
     return notes + [Note("data_quality", text) for text in data.about.quality.remarks()]
+
+
+def timings_of(data: TrainingSet) -> Timings:
+    """Gives each problem's timings, fastest first. Of a huge table it keeps only the first few."""
+    latency = np.fmin(data.pairs["latency_ms"], data.pairs.get("checked_ms", np.inf))
+    latency = latency.mask(data.pairs["estimated"], np.inf)
+    data = replace(data, pairs=data.pairs.assign(latency_ms=latency))
+    timed = data.with_pairs(data.works)
+    ms = timed.pairs["latency_ms"].to_numpy()
+    order = np.lexsort((ms, timed.problem))
+    counts = data.timed_count
+    firsts = np.cumsum(counts) - counts
+    most = len(ms) if len(ms) <= _MOST_KEPT else max(_LEAST_KEPT_EACH, _MOST_KEPT // len(counts))
+    kept = order[np.arange(len(order)) - np.repeat(firsts, counts) < most]
+    rest_is_slower = (counts > most) | data.absent_means("slow") | data.absent_means("unlikely")
+    if data.is_winners_only:
+        rest_is_slower |= (counts == 1) | data.has_only_winners
+    return Timings(
+        problem_id=data.problems.index.to_numpy(),
+        starts=np.append(0, np.cumsum(np.minimum(counts, most))),
+        noise=np.log1p(_noise(timed)).astype(np.float32),
+        rest_is_slower=rest_is_slower,
+        later_kernels=np.flatnonzero(data.kernels.index.isin(data.about.later_kernels)),
+        kernel=timed.kernel[kept].astype(np.min_scalar_type(len(data.kernels))),
+        ms=ms[kept].astype(np.float32),
+    )
+
+
+def _noise(timed: TrainingSet) -> np.ndarray:
+    """Gives each problem's noise, as a share: by its repeats, else by those of the others."""
+    count = len(timed.problems)
+    repeated = timed.pairs[timed.pairs["repeats"] > 1]
+    if repeated.empty:
+        return np.full(count, LEAST_NOISE)
+    # A slower day moves all of a problem's kernels alike, and changes no winner.
+    by_problem = repeated.groupby("problem")["spread"]
+    has_company = by_problem.transform("size") >= _LEAST_COMPANY
+    shared = by_problem.transform("median").where(has_company, repeated["spread"].median())
+    own = repeated["spread"] - shared
+    usual = own[has_company].abs().groupby(repeated["problem"]).median()
+    noise = 3 * usual.reindex(range(count)).fillna(own.abs().median()).to_numpy(np.float64)
+    # A winner whose own repeats disagree may owe its place to one of them.
+    won = timed.efficiency()[repeated.index] == 1
+    np.maximum.at(noise, repeated["problem"].to_numpy()[won], own.to_numpy()[won] / 2)
+    return np.maximum(noise, LEAST_NOISE)
