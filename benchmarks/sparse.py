@@ -11,7 +11,7 @@ import numpy as np
 from common import options, training_sets
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.pipeline.gate.contest import predicted_log_ms
+from kernel_pipeline.pipeline.gate.contest import predict
 from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
 from kernel_pipeline.pipeline.tables import merged, read_file, read_frame
 from kernel_pipeline.runtime.model import Model
@@ -40,7 +40,7 @@ def known_problems(whole: TrainingSet, seed: int) -> np.ndarray:
 def truth(whole: TrainingSet, known: np.ndarray, model: Model) -> float:
     others = whole.with_pairs(~known[whole.problem])
     return np.nan_to_num(
-        first_pick_efficiency(others, predicted_log_ms(others, model)[0])[~known]
+        first_pick_efficiency(others, predict(model, others).log_ms)[~known]
     ).mean()
 
 

@@ -20,7 +20,7 @@ from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.acquisition import next_pairs
 from kernel_pipeline.training.cross_validation import picks_table
 from kernel_pipeline.training.fit import Trainer, warm_started
-from kernel_pipeline.training.warm_start import RelatedModel
+from kernel_pipeline.training.warm_start import RelatedVersion
 
 SETTINGS = Settings()
 BUDGETS = (100, 300, 1000)
@@ -28,11 +28,11 @@ SPLITS = 3
 SEEDS = 4
 
 
-def related_to(source: TrainingSet, unseen: np.ndarray) -> RelatedModel:
+def related_to(source: TrainingSet, unseen: np.ndarray) -> RelatedVersion:
     """Fits the source without the problems that have these ids."""
     data = source.with_pairs(~source.problems.index.isin(unseen)[source.problem])
     model = Trainer(data, SETTINGS.training).fit()["model"]
-    return RelatedModel(str(data.about.key), 1, model)
+    return RelatedVersion(str(data.about.key), 1, model)
 
 
 def shuffled(data: TrainingSet) -> TrainingSet:
@@ -53,7 +53,7 @@ def as_dropped(data: TrainingSet, timed: np.ndarray) -> TrainingSet:
 
 
 def planned_at_once(
-    data: TrainingSet, known: np.ndarray, budget: int, related: RelatedModel | None
+    data: TrainingSet, known: np.ndarray, budget: int, related: RelatedVersion | None
 ) -> np.ndarray:
     """Marks the pairs that one `sweep --budget --pairs` asks for."""
     nothing = data.with_pairs(np.zeros(len(data.pairs), bool))
@@ -63,7 +63,7 @@ def planned_at_once(
 
 
 def efficiency(
-    data: TrainingSet, held_out: np.ndarray, timed: np.ndarray, related: RelatedModel | None
+    data: TrainingSet, held_out: np.ndarray, timed: np.ndarray, related: RelatedVersion | None
 ) -> np.ndarray:
     own = as_dropped(data, timed)
     model = warm_started(Trainer(own, SETTINGS.training), [related] if related else []).fit()[
@@ -78,7 +78,7 @@ def efficiency(
     return first_picks(PairGrid(data, problems), log_ms)
 
 
-def as_it_is(data: TrainingSet, held_out: np.ndarray, related: RelatedModel) -> np.ndarray:
+def as_it_is(data: TrainingSet, held_out: np.ndarray, related: RelatedVersion) -> np.ndarray:
     grid = PairGrid(data, np.flatnonzero(held_out))
     log_ms, failure, *_ = related.source().score(
         Trainer(data, SETTINGS.training).pairs(*grid.pairs)

@@ -12,7 +12,7 @@ from kernel_pipeline.runtime.model_key import ModelKey, op_and_family
 from kernel_pipeline.timings.figures import Note
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.fit import can_judge
-from kernel_pipeline.training.warm_start import RelatedModel
+from kernel_pipeline.training.warm_start import RelatedVersion
 from kernel_pipeline.workspace.models import read_model
 from kernel_pipeline.workspace.registry import keys_with, matching_keys, read_registry
 from kernel_pipeline.workspace.training_sets import timings_of_version
@@ -27,7 +27,7 @@ _PLENTY = 200  # timings a kernel
 
 def related_models(
     workspace: Workspace, data: TrainingSet, settings: TrainingSettings
-) -> list[RelatedModel]:
+) -> list[RelatedVersion]:
     """Loads the few models that a training should try to start from, the most alike first."""
     key = data.about.key
     is_plenty = settings.start_from == AUTOMATIC and len(data.pairs) > _PLENTY * len(data.kernels)
@@ -39,12 +39,12 @@ def related_models(
         if is_worth_trying(settings, version.key, version.pairs, len(data.pairs))
     ]
     versions.sort(key=lambda version: (_distance(key, version.key), -version.pairs))
-    found: list[RelatedModel] = []
+    found: list[RelatedVersion] = []
     for version in versions:
         with suppress(PipelineError):  # its own status tells of the damage
             model = read_model(workspace, version)
             theirs = partial(timings_of_version, workspace, version, model)
-            found.append(RelatedModel(version.key, version.number, model, theirs))
+            found.append(RelatedVersion(version.key, version.number, model, theirs))
         if len(found) == _MOST_TRIED:
             break
     return found
@@ -60,7 +60,7 @@ def unmatched_setting(workspace: Workspace, inputs: Inputs) -> list[Note]:
     return [Note("unknown_source", f"start_from in training.yaml names no model: {named!r}")]
 
 
-def named_model(workspace: Workspace, part: str, key: ModelKey) -> RelatedModel:
+def named_model(workspace: Workspace, part: str, key: ModelKey) -> RelatedVersion:
     """Loads the one model in service that `--from` names. It must be related to `key`."""
     keys = matching_keys(workspace, part)
     related = [each for each in keys if op_and_family(each) == op_and_family(str(key))]
@@ -71,7 +71,7 @@ def named_model(workspace: Workspace, part: str, key: ModelKey) -> RelatedModel:
     if len(related) > 1:
         raise WrongCall(f"--from {part!r} matches several models: {some_of(related, 20)}")
     version = chosen_version(workspace, related[0], None)
-    return RelatedModel(version.key, version.number, read_model(workspace, version))
+    return RelatedVersion(version.key, version.number, read_model(workspace, version))
 
 
 def _served_relatives(workspace: Workspace, data: TrainingSet) -> Iterator[Version]:

@@ -16,7 +16,7 @@ from kernel_pipeline.runtime.rules import EXPECTED_TO_FAIL, UNTRIED_AND_LARGE
 from kernel_pipeline.timings.frames import chunks
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.fit import Trainer, can_judge, warm_started
-from kernel_pipeline.training.warm_start import RelatedModel
+from kernel_pipeline.training.warm_start import RelatedVersion
 
 _ROUND_SHARES = (0.25, 0.15, 0.15, 0.15, 0.15, 0.15)
 # Each is in log time: with no related model, and with one that has earned a share of a half.
@@ -38,7 +38,7 @@ def next_pairs(
     kernels: np.ndarray,
     count: int,
     settings: TrainingSettings,
-    related: RelatedModel | None = None,
+    related: RelatedVersion | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Chooses up to `count` untried pairs among these positions, by problem."""
     p, k = (axis.ravel() for axis in np.meshgrid(problems, kernels, indexing="ij"))
@@ -72,7 +72,7 @@ def next_pairs(
 
 
 def _expected(
-    trainer: Trainer, related: RelatedModel | None, p: np.ndarray, k: np.ndarray
+    trainer: Trainer, related: RelatedVersion | None, p: np.ndarray, k: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Gives each pair's expected log time, and how far a related model has earned trust.
 

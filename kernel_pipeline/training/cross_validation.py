@@ -277,10 +277,6 @@ def has_partial_oracles(held_out: pd.DataFrame) -> bool:
     return is_partial(held_out["untried"].sum(), held_out["offered"].sum())
 
 
-def standard_error(values: np.ndarray) -> float:
-    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else np.inf
-
-
 def _shortlist(held_out: pd.DataFrame) -> int | None:
     """Sizes the shortlist by the conformal quantile, which also holds for a new problem."""
     tries = np.sort(held_out["tries_to_near_oracle"].to_numpy())

@@ -27,7 +27,7 @@ from kernel_pipeline.training.ensemble import TrainingSample, fit_ensemble
 from kernel_pipeline.training.features import features_for
 from kernel_pipeline.training.warm_start import (
     BlindSources,
-    RelatedModel,
+    RelatedVersion,
     WarmStart,
     fit_correction,
     tuned_networks,
@@ -157,7 +157,7 @@ def can_judge(data: TrainingSet) -> bool:
     return bool((data.timed_count > 1).sum() >= _LEAST_PROBLEMS)
 
 
-def warm_started(trainer: Trainer, related: Sequence[RelatedModel]) -> Trainer:
+def warm_started(trainer: Trainer, related: Sequence[RelatedVersion]) -> Trainer:
     """Gives a trainer that starts from the closest of these models, if that one helps."""
     data = trainer.data
     if not related or not can_judge(data):
@@ -169,7 +169,7 @@ def warm_started(trainer: Trainer, related: Sequence[RelatedModel]) -> Trainer:
     return replace(trainer, start=replace(start, share=share) if share >= _LEAST_SHARE else None)
 
 
-def _closest(trainer: Trainer, related: Sequence[RelatedModel]) -> WarmStart | None:
+def _closest(trainer: Trainer, related: Sequence[RelatedVersion]) -> WarmStart | None:
     timed = trainer.data.problems.index[trainer.data.timed_count > 0]
     usable = (each for each in related if each.can_read(trainer.data))
     for each in sorted(usable, key=lambda each: _error_as_it_is(trainer, each)):
@@ -179,7 +179,7 @@ def _closest(trainer: Trainer, related: Sequence[RelatedModel]) -> WarmStart | N
     return None
 
 
-def _error_as_it_is(trainer: Trainer, related: RelatedModel) -> float:
+def _error_as_it_is(trainer: Trainer, related: RelatedVersion) -> float:
     data = trainer.data
     rows = np.flatnonzero(data.works)[:_MOST_ROWS]
     predicted = related.source().score(trainer.pairs(data.problem[rows], data.kernel[rows]))

@@ -1,10 +1,10 @@
 # FORWARDS (temporary, written by rf)
 # fmt: off
 # ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Related': ('kernel_pipeline.training.warm_start', 'RelatedModel')}
+_FORWARDS = {'Related': ('kernel_pipeline.training.warm_start', 'RelatedVersion')}
 import typing as _typing
 if _typing.TYPE_CHECKING:
-    from kernel_pipeline.training.warm_start import RelatedModel as Related  # noqa: F401, F811
+    from kernel_pipeline.training.warm_start import RelatedVersion as Related  # noqa: F401, F811
 else:
     def __getattr__(name: str) -> object:
         if name not in _FORWARDS:

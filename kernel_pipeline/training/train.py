@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,8 +43,7 @@ from kernel_pipeline.training.cross_validation import (
 )
 from kernel_pipeline.training.features import declared_tiling, usable_conditions
 from kernel_pipeline.training.fit import Trainer, warm_started
-from kernel_pipeline.training.warm_start import RelatedModel
-from kernel_pipeline.workspace.version_record import RULES, ParentModel, Version
+from kernel_pipeline.training.warm_start import RelatedVersion, WarmStart
 
 _SERVED = {
     "fixed": "one fixed ranking is as good as the model here, so the fixed ranking is served",
@@ -68,45 +68,21 @@ class Trained:
     baselines: dict[str, Metrics]
     picks_timed: float | None
     partial: bool
-    source: ParentModel | None
+    warm_start: WarmStart | None
+    """None unless the served predictor draws on a related model."""
     notes: list[Note]
 
-    def version(
-        self, data: TrainingSet, settings: TrainingSettings, warnings: list[Note]
-    ) -> Version:
-        """Makes its record. What only a workspace knows, such as its number, is left empty."""
-        notes = [*warnings, *self.notes]
-        return Version(
-            key=str(data.about.key),
-            number=0,
-            created_at=datetime.now(UTC),
-            fingerprint="",
-            settings=settings.model_dump(),
-            drops=[],
-            retired=[],
-            problems=len(data.problems),
-            kernels=len(data.kernels),
-            pairs=len(data.pairs),
-            predictor=self.predictor,
-            serves_fixed_ranking=self.predictor == "fixed",
-            figures=self.figures,
-            baselines=self.baselines,
-            notes=[note.text for note in notes],
-            note_ids=[note.id for note in notes],
-            source=self.source,
-            rules=RULES,
-            picks_timed=self.picks_timed,
-            partial=self.partial,
-            winners_only=data.is_winners_only,
-            toolchains=data.about.quality.toolchains,
-        )
+    def version(self, data: TrainingSet, settings: TrainingSettings, warnings: list[Note]) -> Any:
+        # TEMPORARY
+        record = import_module("kernel_pipeline.pipeline.train").version_record
+        return record(self, data, settings, warnings)
 
 
 def train(
     data: TrainingSet,
     settings: TrainingSettings,
     progress: Callable[[int, int], None] = lambda *_: None,
-    related: Sequence[RelatedModel] = (),
+    related: Sequence[RelatedVersion] = (),
 ) -> Trained:
     """Cross-validates every predictor, and fits the one to serve to all the data.
 
@@ -136,9 +112,7 @@ def train(
     held_out = tables[served].assign(
         **{f"efficiency_{n}": t["best_of_1"] for n, t in tables.items()}
     )
-    source = None
-    if (start := trainer.start) and served != "fixed":
-        source = ParentModel(key=start.related.key, version=start.related.number, share=start.share)
+    warm_start = None if served == "fixed" else trainer.start
     return Trained(
         model,
         served,
@@ -148,17 +122,20 @@ def train(
         {name: each for name, each in figures.items() if each and name != served},
         float(held_out["pick_ms"].notna().mean()) if len(held_out) else None,
         has_partial_oracles(held_out) if len(held_out) else _has_untried_pairs(data),
-        source,
+        warm_start,
         _notes(trainer, held_out, figures[served], model, served)
         + _of_tiling(trainer, folds, figures[served])
-        + _of_source(source, related),
+        + _warm_start_notes(warm_start, related),
     )
 
 
-def _of_source(source: ParentModel | None, related: Sequence[RelatedModel]) -> list[Note]:
-    if source:
-        text = f"it starts from version {source.version} of {source.key}, corrected by its own"
-        return [Note("source", f"{text} timings. That makes {source.share:.0%} of each prediction")]
+def _warm_start_notes(start: WarmStart | None, related: Sequence[RelatedVersion]) -> list[Note]:
+    if start:
+        text = (
+            f"it starts from version {start.related.number} of {start.related.key}, corrected by"
+            f" its own timings. That makes {start.share:.0%} of each prediction"
+        )
+        return [Note("source", text)]
     if related:
         others = ", or from others like it" if len(related) > 1 else ""
         text = f"held-out problems show no gain in starting from {related[0].key}{others}"

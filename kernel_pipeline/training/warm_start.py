@@ -30,7 +30,7 @@ _OUTLIER = 2  # noise deviations
 
 
 @dataclass(frozen=True)
-class RelatedModel:
+class RelatedVersion:
     key: str
     number: int
     model: Model
@@ -100,7 +100,7 @@ def tuned_networks(source: SourceModel, pairs: Pairs, log_ms: np.ndarray) -> Ens
 class WarmStart:
     """The related model that a training starts from, and how far."""
 
-    related: RelatedModel
+    related: RelatedVersion
     sources: BlindSources
     share: float
 

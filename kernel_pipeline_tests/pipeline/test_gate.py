@@ -8,7 +8,7 @@ import pytest
 from kernel_pipeline import Selector
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.pipeline import train
-from kernel_pipeline.pipeline.gate import contest, version_rules
+from kernel_pipeline.pipeline.gate.contest import Paired
 from kernel_pipeline.pipeline.promotion import heed_validation, roll_back
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.workspace.registry import read_entry
@@ -178,7 +178,7 @@ def test_releasing_a_drop_vouches_for_no_settings(serving):
 def test_the_tolerated_loss_has_a_cap_and_failures_a_count(problems, losses, worse):
     old = np.ones(problems)
     new = old - np.pad(losses, (0, problems - len(losses)))
-    assert contest.is_worse(new, old, Settings().promotion) == worse
+    assert Paired(new, old).is_worse(Settings().promotion) == worse
 
 
 def test_small_losses_do_not_add_up_over_nights(serving, monkeypatch):
@@ -226,14 +226,14 @@ def test_with_no_problem_in_common_the_served_model_is_tried_on_the_new_ones(ser
 def test_a_rollback_during_the_comparison_is_not_overruled_by_it(serving, monkeypatch):
     drop(serving, "b.csv", timings(seed=1), toolchain="rocm 6.4")
     catch_up(serving)
-    judge = version_rules.Gate.judge
+    judge = train.judge
 
-    def interrupted(self, picks):
+    def interrupted(contest):
         if read_entry(serving, KEY).champion == 2:
             roll_back(serving, KEY, None, "slow in production", pin=False)
-        return judge(self, picks)
+        return judge(contest)
 
-    monkeypatch.setattr(version_rules.Gate, "judge", interrupted)
+    monkeypatch.setattr(train, "judge", interrupted)
     drop(serving, "c.csv", timings(seed=2), toolchain="rocm 6.4")
     assert "than version 1:" in catch_up(serving)[0].reason
 

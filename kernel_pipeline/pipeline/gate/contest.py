@@ -1,133 +1,178 @@
-"""What earlier timings, and the model in service, expect of a new drop's pairs."""
+"""The evidence for the gate's rules: a new version beside the served one, by today's timings."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.common.settings import PromotionSettings
+from kernel_pipeline.common.settings import AUTOMATIC, PromotionSettings
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.pipeline.evaluation.picks import served_kernels
+from kernel_pipeline.pipeline.inputs import Inputs
 from kernel_pipeline.pipeline.own_workload import own_calls
+from kernel_pipeline.pipeline.related import related_models
+from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Model
+from kernel_pipeline.runtime.names import is_bare_index
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.runtime.sources import newest_stamp
+from kernel_pipeline.timings.drop_ref import DropRef
+from kernel_pipeline.timings.figures import is_rough
 from kernel_pipeline.timings.frames import chunks, columns_of
+from kernel_pipeline.timings.scoring import (
+    TOP,
+    UNKNOWN,
+    OutOfFold,
+    first_pick_efficiency,
+    folds_of,
+    kernel_positions,
+    score_picks,
+)
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.cross_validation import standard_error
-from kernel_pipeline.training.evaluation import times_of
-from kernel_pipeline.training.train import Trained
-from kernel_pipeline.workspace.models import load_selector
+from kernel_pipeline.training.cross_validation import cross_validate, method_to_serve
+from kernel_pipeline.training.fit import Trainer, warm_started
+from kernel_pipeline.workspace.models import load_selector, read_model, read_out_of_fold
+from kernel_pipeline.workspace.registry import RegistryEntry
 from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.versions import read_version
 from kernel_pipeline.workspace.workspace import Workspace
 
-ENOUGH_TO_TRUST = 20
 LEAST_PROBLEMS = 8
+"""The gate concludes nothing from fewer problems."""
+ENOUGH_TO_TRUST = 20
+"""A version that was scored on this many problems is a yardstick for new drops."""
+PICK_COLUMNS = [f"pick_{place + 1}" for place in range(TOP)]
 
 
-def predicted_log_ms(own: TrainingSet, model: Model) -> tuple[np.ndarray, np.ndarray]:
-    """Gives the model's time for each pair, and whether the problem is within its range.
+def served_version(workspace: Workspace, entry: RegistryEntry) -> Version | None:
+    """Reads the served version's record. None if there is none, or it is damaged."""
+    with suppress(Damaged):
+        return read_version(workspace, entry.key, entry.champion) if entry.champion else None
+    return None
 
-    The time is infinite where it would not propose the kernel, and NaN where it does not know the
-    kernel or the problem's fields.
-    """
+
+class Prediction(NamedTuple):
+    """What a model expects of each pair of a training set."""
+
+    log_ms: np.ndarray
+    """Infinite where it would not propose the kernel. NaN for an unknown kernel or field."""
+    in_range: np.ndarray
+    """Whether the pair's problem is within the model's range."""
+
+
+def predict(model: Model, data: TrainingSet) -> Prediction:
     features = model.features
-    log_ms = np.full(len(own.pairs), np.nan)
-    table = own.problems.reindex(columns=features.problem_columns).fillna(features.op.defaults)
+    log_ms = np.full(len(data.pairs), np.nan)
+    table = data.problems.reindex(columns=features.problem_columns).fillna(features.op.defaults)
     fields = columns_of(table, features.text_columns)
     if any((v.dtype == object) != (name in features.text_columns) for name, v in fields.items()):
-        return log_ms, np.zeros(len(own.pairs), bool)
-    theirs = np.full(len(own.kernels) + 1, -1)
-    theirs[own.find_kernels(model.kernels.names)] = np.arange(len(model.kernels))
+        return Prediction(log_ms, np.zeros(len(data.pairs), bool))
+    in_model = np.full(len(data.kernels) + 1, UNKNOWN)
+    in_model[data.find_kernels(model.kernels.names)] = np.arange(len(model.kernels))
     problems = features.problems(fields)
     kernels = features.kernels(model.kernels)
-    for rows in chunks(np.flatnonzero(theirs[own.kernel] >= 0)):
-        pairs = Pairs(features, problems, kernels, own.problem[rows], theirs[own.kernel[rows]])
-        found = model.assess(pairs)
-        log_ms[rows] = np.where(found.excluded, np.inf, found.log_ms)
-    return log_ms, model.domain.contains(fields, features.op)[own.problem]
-
-
-def is_worse(new: np.ndarray, old: np.ndarray, limits: PromotionSettings) -> bool:
-    """Tells whether the new picks lose more than noise explains or the cap, or fail more."""
-    gain = new - old
-    noise = max(limits.least_loss, limits.standard_errors * standard_error(gain))
-    # Large losses widen the standard error themselves, so it needs a cap, and failures a count.
-    broken = ((new == 0) & (old > 0)).sum()
-    mended = ((new > 0) & (old == 0)).sum()
-    fails_more = broken - mended > 2 * np.sqrt(broken + mended)
-    return bool(-gain.mean() > min(noise, most_loss(len(gain), limits)) or fails_more)
-
-
-def most_loss(problems: float, limits: PromotionSettings) -> float:
-    """Caps the tolerated loss. Among very few problems, one poor pick must not decide."""
-    return max(limits.most_loss, 0.5 / problems)
-
-
-def paired(new: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Keeps the problems on which both have a result."""
-    both = np.isfinite(new + old)
-    return new[both], old[both]
-
-
-def in_words(outcome: str, number: int, new: np.ndarray, old: np.ndarray) -> str:
-    failures = [int((each == 0).sum()) for each in (new, old)]
-    ours, theirs = failures
-    failed = f"; {counted(ours, 'pick', 'fails')} against {theirs}" if ours or theirs else ""
-    return (
-        f"{outcome} than version {number}: {new.mean():.1%} against {old.mean():.1%} on"
-        f" {counted(len(new), 'problem')}, by today's timings{failed}"
-    )
+    for rows in chunks(np.flatnonzero(in_model[data.kernel] >= 0)):
+        pairs = Pairs(features, problems, kernels, data.problem[rows], in_model[data.kernel[rows]])
+        assessment = model.assess(pairs)
+        log_ms[rows] = np.where(assessment.excluded, np.inf, assessment.log_ms)
+    return Prediction(log_ms, model.domain.contains(fields, features.op)[data.problem])
 
 
 @dataclass(frozen=True)
-class OnWorkload:
-    """Each array has an entry for every problem of the new training set."""
+class EarlierVersion:
+    """A stored version, scored by today's timings.
 
-    calls: np.ndarray
-    served_new: np.ndarray
-    served_old: np.ndarray
-    """The efficiency of what `select` gives, by today's timings. NaN where it has none."""
-    shortlisted: pd.DataFrame
-    """The new version's out-of-fold picks where only a shortlist was timed."""
+    Each method returns an efficiency for every problem of `data`, or NaN where there is none.
+    """
 
-    def judge(
-        self, data: TrainingSet, picks: pd.DataFrame, old: np.ndarray, limits: PromotionSettings
-    ) -> tuple[bool, str]:
-        """Tells whether the new version is worse, as served or as held out, and words why.
+    version: Version
+    model: Model
+    held_out: OutOfFold
+    data: TrainingSet
 
-        `picks` are its out-of-fold picks, and `old` the efficiency of the other version's.
-        """
-        best_ms = self.calls * np.where(self.calls > 0, data.best_ms(), 0)
-        if why := self._slower_as_served(best_ms, limits):
-            return True, why
-        tables = [each for each in (picks, self.shortlisted) if len(each)] or [picks]
-        new = pd.concat(tables)["first_known_efficiency"].reindex(data.problems.index).to_numpy()
-        if not (both := np.isfinite(new + old) & (best_ms > 0)).any():
-            return False, ""
-        new, old, best_ms = new[both], old[both], best_ms[both]
-        figures = (
-            f" on the workload: {np.average(new, weights=best_ms):.1%} against"
-            f" {np.average(old, weights=best_ms):.1%} on {counted(len(new), 'held-out problem')},"
-            " weighted by their time"
+    @classmethod
+    def read(cls, workspace: Workspace, number: int, data: TrainingSet) -> Self:
+        version = read_version(workspace, str(data.about.key), number)
+        model = read_model(workspace, version)
+        return cls(version, model, read_out_of_fold(workspace, version), data)
+
+    def first_picks(self) -> np.ndarray:
+        """Scores its first held-out picks."""
+        return self._rescored(self.held_out.picks[["pick_1"]])[:, 0]
+
+    def first_timed_picks(self, *, with_shortlisted: bool = False) -> np.ndarray:
+        """Scores its held-out picks. One that is retired, or has no result, yields to the next."""
+        picks = self.held_out.all_picks if with_shortlisted else self.held_out.picks
+        ranked = self._rescored(picks.filter([*PICK_COLUMNS, "first_known"]))
+        efficiency = ranked[np.arange(len(ranked)), np.isnan(ranked).argmin(axis=1)]
+        has_no_pick = self.data.problems.index.isin(picks.index[picks["pick_1"] < 0])
+        return np.where(has_no_pick, 0, efficiency)
+
+    def with_unseen(self, efficiency: np.ndarray, among: np.ndarray | bool = True) -> np.ndarray:
+        """Fills the gaps with the model's picks on problems that it was not trained on."""
+        is_unseen = ~self.data.problems.index.isin(self.held_out.problems.index) & among
+        if not is_unseen.any():
+            return efficiency
+        unseen = self.data.with_pairs(is_unseen[self.data.problem])
+        picked = first_pick_efficiency(unseen, predict(self.model, unseen).log_ms)
+        return np.where(np.isnan(efficiency), picked, efficiency)
+
+    def _rescored(self, picks: pd.DataFrame) -> np.ndarray:
+        """Scores columns of kernel positions in the model, with a row for each problem."""
+        data = self.data
+        kernels = picks.reindex(data.problems.index, fill_value=UNKNOWN).to_numpy(int)
+        today = np.append(data.find_kernels(self.model.kernels.names), UNKNOWN)[kernels]
+        return score_picks(data, np.arange(len(data.problems))[:, None], today).efficiency
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Two versions' efficiencies on the problems where both have a result."""
+
+    new: np.ndarray
+    old: np.ndarray
+
+    @classmethod
+    def of(cls, new: np.ndarray, old: np.ndarray) -> Self:
+        both = np.isfinite(new + old)
+        return cls(new[both], old[both])
+
+    def __len__(self) -> int:
+        return len(self.new)
+
+    @property
+    def loss(self) -> float:
+        return float(self.old.mean() - self.new.mean())
+
+    def is_worse(self, limits: PromotionSettings) -> bool:
+        """Whether the new picks lose more than noise explains or the cap allows, or fail more."""
+        gain = self.new - self.old
+        noise = max(limits.least_loss, limits.standard_errors * standard_error(gain))
+        # Large losses widen the standard error themselves, so it needs a cap, and failures a count.
+        broken = ((self.new == 0) & (self.old > 0)).sum()
+        repaired = ((self.new > 0) & (self.old == 0)).sum()
+        fails_more = broken - repaired > 2 * np.sqrt(broken + repaired)
+        return bool(-gain.mean() > min(noise, most_loss(len(gain), limits)) or fails_more)
+
+    def describe(self, outcome: str, old_number: int) -> str:
+        new_failures, old_failures = int((self.new == 0).sum()), int((self.old == 0).sum())
+        text = (
+            f"{outcome} than version {old_number}: {self.new.mean():.1%} against"
+            f" {self.old.mean():.1%} on {counted(len(self), 'problem')}, by today's timings"
         )
-        return is_worse_in_time(new, old, best_ms, limits), figures
-
-    def _slower_as_served(self, best_ms: np.ndarray, limits: PromotionSettings) -> str | None:
-        """These very problems will run, so here no loss is put down to the choice of problems."""
-        ran = (self.served_old > 0) & np.isfinite(self.served_new) & (best_ms > 0)
-        if broken := int((self.served_new[ran] == 0).sum()):
-            return f" on the workload: {counted(broken, 'problem')} would no longer run"
-        new, old = ((best_ms[ran] / each[ran]).sum() for each in (self.served_new, self.served_old))
-        if new > old * (1 + limits.most_loss):
-            return f" on the workload: as served, it would take {new / old - 1:.1%} longer"
-        return None
+        if new_failures or old_failures:
+            text += f"; {counted(new_failures, 'pick', 'fails')} against {old_failures}"
+        return text
 
 
 def is_worse_in_time(
     new: np.ndarray, old: np.ndarray, best_ms: np.ndarray, limits: PromotionSettings
 ) -> bool:
-    """Tells of a loss beyond noise or the cap, where each problem counts by its calls' time."""
+    """Whether a loss is beyond noise or the cap, where each problem counts by its calls' time."""
     share = best_ms / best_ms.sum()
     gain = share @ (new - old)
     # A few heavy problems tell no more than a few problems do.
@@ -138,23 +183,163 @@ def is_worse_in_time(
     return bool(-gain > (min(noise, cap) if count >= 2 else cap))
 
 
-def on_workload(
-    workspace: Workspace, data: TrainingSet, trained: Trained, champion: Version
-) -> OnWorkload | None:
-    """Gives None unless some of the workload's problems were measured for this model."""
-    workload = own_calls(workspace, trained.model.reader())
-    if workload is None:
-        return None
-    calls = workload.counts_of(data.problems.index.to_numpy()) * (data.timed_count > 0)
-    if not len(rows := np.flatnonzero(calls)):
+def most_loss(problems: float, limits: PromotionSettings) -> float:
+    """Caps the tolerated loss. Among very few problems, one poor pick must not decide."""
+    return max(limits.most_loss, 0.5 / problems)
+
+
+def standard_error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else np.inf
+
+
+class WorkloadOutcome(NamedTuple):
+    is_worse: bool
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Contest:
+    """A new version, and all that the rules ask about it. Each fact is worked out on demand."""
+
+    workspace: Workspace
+    inputs: Inputs
+    entry: RegistryEntry
+    """The model's decisions as they stand after the training."""
+    data: TrainingSet
+    model: Model
+    picks: pd.DataFrame
+    """The new version's held-out picks."""
+    shortlisted: pd.DataFrame
+    """Its held-out picks where only a shortlist was timed."""
+
+    @property
+    def limits(self) -> PromotionSettings:
+        return self.workspace.settings.promotion
+
+    @cached_property
+    def served(self) -> EarlierVersion:
+        """The served version. Earlier rules deal with a missing or damaged one."""
+        assert self.entry.champion
+        return EarlierVersion.read(self.workspace, self.entry.champion, self.data)
+
+    @cached_property
+    def new_drops(self) -> list[DropRef]:
+        known = {drop.id for drop in self.served.version.drops}
+        return [drop for drop in self.inputs.drops if drop.id not in known]
+
+    @cached_property
+    def unproven_drops(self) -> list[DropRef]:
+        """The new drops for which neither a person nor a validation vouches."""
+        released = self.entry.released
+        return [drop for drop in self.new_drops if drop.id not in released and not drop.is_feedback]
+
+    @cached_property
+    def blamable_drops(self) -> list[DropRef]:
+        """The unproven drops of which the training set has rows."""
+        replaced = self.data.replaced(self.inputs.drops)
+        return [drop for drop in self.unproven_drops if drop not in replaced]
+
+    @property
+    def has_new_settings(self) -> bool:
+        return self.served.version.settings != self.inputs.settings.model_dump()
+
+    @cached_property
+    def is_edited(self) -> bool:
+        """Whether the kernels' source has changed since the served version."""
+        before = newest_stamp(self.served.version.toolchains)
+        return before is not None and before != newest_stamp(self.data.about.quality.toolchains)
+
+    @cached_property
+    def is_renumbered(self) -> bool:
+        return is_renumbered(self.served.version, self.served.model, self.data)
+
+    @cached_property
+    def efficiency(self) -> np.ndarray:
+        """The new version's held-out efficiency on each problem, or NaN."""
+        return self.picks["first_known_efficiency"].reindex(self.data.problems.index).to_numpy()
+
+    @cached_property
+    def against_served(self) -> Paired:
+        """Both versions' efficiencies on problems that neither saw."""
+        old = self.served.first_timed_picks()
+        if is_rough(len(Paired.of(self.efficiency, old))):
+            old = self.served.with_unseen(old)
+        return Paired.of(self.efficiency, old)
+
+    @cached_property
+    def behind_best(self) -> Paired | None:
+        """The comparison with the best version so far, if neither newer one has reached that."""
+        number = self.served.version.behind
+        move = self.entry.last_move
+        # A person's choice starts the count of small losses afresh.
+        if not number or (move and move.by == "person"):
+            return None
+        try:
+            best = EarlierVersion.read(self.workspace, number, self.data)
+        except Damaged:
+            return None
+        paired = Paired.of(self.efficiency, best.first_timed_picks())
+        return paired if len(paired) >= LEAST_PROBLEMS and paired.loss > 0 else None
+
+    @cached_property
+    def on_workload(self) -> WorkloadOutcome | None:
+        """The comparison on the workspace's workload. None if none of its problems can tell."""
+        data = self.data
+        workload = own_calls(self.workspace, self.model.reader())
+        if workload is None:
+            return None
+        calls = workload.counts_of(data.problems.index.to_numpy()) * (data.timed_count > 0)
+        if not calls.any():
+            return None
+        best_ms = calls * np.where(calls > 0, data.best_ms(), 0)
+        return self._slower_as_served(best_ms) or self._held_out_on_workload(best_ms)
+
+    def _slower_as_served(self, best_ms: np.ndarray) -> WorkloadOutcome | None:
+        """These very problems will run, so here no loss is put down to the choice of problems."""
+        rows = np.flatnonzero(best_ms)
+
+        def efficiency(selector: Selector) -> np.ndarray:
+            kernels = kernel_positions(self.data, served_kernels(selector, self.data, rows))
+            return score_picks(self.data, rows, kernels, assume_cut=False).efficiency
+
+        # The new version has no record yet, and a pick needs none.
+        new = efficiency(Selector(self.model, self.served.version.info()))
+        old = efficiency(load_selector(self.workspace, self.served.version))
+        ran = (old > 0) & np.isfinite(new)
+        if broken := int((new[ran] == 0).sum()):
+            return WorkloadOutcome(True, f"{counted(broken, 'problem')} would no longer run")
+        new_ms, old_ms = ((best_ms[rows][ran] / share[ran]).sum() for share in (new, old))
+        if new_ms > old_ms * (1 + self.limits.most_loss):
+            longer = new_ms / old_ms - 1
+            return WorkloadOutcome(True, f"as served, it would take {longer:.1%} longer")
         return None
 
-    def served(selector: Selector) -> np.ndarray:
-        efficiency = np.full(len(calls), np.nan)
-        ms = times_of(data, rows, served_kernels(selector, data, rows))
-        efficiency[rows] = data.best_ms()[rows] / ms
-        return efficiency
+    def _held_out_on_workload(self, best_ms: np.ndarray) -> WorkloadOutcome | None:
+        tables = [table for table in (self.picks, self.shortlisted) if len(table)] or [self.picks]
+        picks = pd.concat(tables)
+        new = picks["first_known_efficiency"].reindex(self.data.problems.index).to_numpy()
+        old = self.served.first_timed_picks(with_shortlisted=True)
+        old = self.served.with_unseen(old, among=best_ms > 0)
+        if not (both := np.isfinite(new + old) & (best_ms > 0)).any():
+            return None
+        new, old, best_ms = new[both], old[both], best_ms[both]
+        evidence = (
+            f"{np.average(new, weights=best_ms):.1%} against {np.average(old, weights=best_ms):.1%}"
+            f" on {counted(len(new), 'held-out problem')}, weighted by their time"
+        )
+        return WorkloadOutcome(is_worse_in_time(new, old, best_ms, self.limits), evidence)
 
-    new = Selector(trained.model, champion.info())  # it has no record yet, and a pick needs none
-    old = load_selector(workspace, champion)
-    return OnWorkload(calls, served(new), served(old), trained.shortlisted)
+    def picks_under_old_settings(self) -> pd.DataFrame:
+        """Cross-validates today's data under the served version's settings."""
+        old = {"start_from": AUTOMATIC} | self.served.version.settings
+        settings = self.inputs.settings.model_copy(update=old)
+        related = related_models(self.workspace, self.data, settings)
+        trainer = warm_started(Trainer(self.data, settings), related)
+        tables = cross_validate(trainer, folds_of(self.data, settings.folds))
+        return tables[method_to_serve(tables)]
+
+
+def is_renumbered(version: Version, model: Model, data: TrainingSet) -> bool:
+    """Whether a version's kernels are indices into another build than the data's."""
+    newest = next(reversed(data.about.quality.toolchains), None)
+    return newest != version.newest_toolchain and any(map(is_bare_index, model.kernels.names))

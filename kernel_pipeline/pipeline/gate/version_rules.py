@@ -1,415 +1,391 @@
-"""Decides whether a new version may replace the one in service, and which drops to blame if not."""
+"""The rules for a new version. GATE_RULES orders them, and each may rely on those before it."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.common.settings import AUTOMATIC, PromotionSettings, TrainingSettings
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.pipeline.gate.contest import (
     ENOUGH_TO_TRUST,
     LEAST_PROBLEMS,
-    OnWorkload,
-    in_words,
-    is_worse,
+    PICK_COLUMNS,
+    Contest,
+    Paired,
     most_loss,
-    paired,
-    predicted_log_ms,
-)
-from kernel_pipeline.runtime.errors import Damaged
-from kernel_pipeline.runtime.model import Model
-from kernel_pipeline.runtime.names import is_bare_index
-from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY, newest_stamp
-from kernel_pipeline.timings.drop_ref import DropRef
-from kernel_pipeline.timings.figures import FEW_PROBLEMS
-from kernel_pipeline.timings.scoring import TOP, OutOfFold, first_pick_efficiency, folds_of
-from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.cross_validation import (
-    cross_validate,
-    method_to_serve,
+    predict,
+    served_version,
     standard_error,
 )
-from kernel_pipeline.training.fit import Trainer, warm_started
-from kernel_pipeline.training.warm_start import RelatedModel
+from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
+from kernel_pipeline.timings.drop_ref import DropRef
+from kernel_pipeline.timings.figures import is_rough
+from kernel_pipeline.timings.scoring import UNKNOWN, first_pick_efficiency
+from kernel_pipeline.timings.suspects import without_suspects
+from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace.damage import damage_of
 from kernel_pipeline.workspace.models import read_model
-from kernel_pipeline.workspace.registry import RegistryEntry
+from kernel_pipeline.workspace.training_sets import gather
 from kernel_pipeline.workspace.validations import standing_validation
-from kernel_pipeline.workspace.version_record import Version
 from kernel_pipeline.workspace.versions import read_version
-from kernel_pipeline.workspace.workspace import Workspace
 
 _OVERRULE = "`promote` overrules this"
 _MOSTLY = 0.5
+_LEAST_KNOWN_KERNELS = 0.8  # of a drop's
 
 
 @dataclass(frozen=True)
-class Verdict:
-    accepted: bool
+class GateVerdict:
+    action: Literal["promoted", "held", "refused"]
     reason: str
-    suspects: dict[str, str] = field(default_factory=dict)
-    """Drops to quarantine, with the reason for each."""
-    can_be_judged: bool = True
+    quarantine: dict[str, str] = field(default_factory=dict)
+    """The reason for each drop to quarantine, by its id."""
     behind: int | None = None
     """The best earlier version, if the new one does not reach it."""
+    awaits_validation: bool = False
+    rule: str = ""
+    """The id of the rule that decided. `judge` fills it in."""
 
 
-@dataclass(frozen=True)
-class Challenger:
-    """What the new version was trained on."""
-
-    data: TrainingSet
-    drops: list[DropRef]
-    released: list[str]
-    """The ids of the drops that a person vouched for."""
-    retired: list[str]
-    settings: TrainingSettings
-    read_drop: Callable[[DropRef], TrainingSet]
-    related_under: Callable[[TrainingSettings], list[RelatedModel]]
-    workload: OnWorkload | None = None
+def first_version(contest: Contest) -> GateVerdict | None:
+    if contest.entry.champion is None:
+        return GateVerdict("promoted", "the first version")
+    return None
 
 
-@dataclass(frozen=True)
-class Champion:
-    """The version in service."""
-
-    version: Version
-    model: Model
-    held_out: OutOfFold
-    read_best: Callable[[], tuple[Model, OutOfFold] | None]
-    """Gives the earlier version that it is `behind`, if that still counts."""
-
-
-class Gate:
-    def __init__(
-        self, challenger: Challenger, champion: Champion, limits: PromotionSettings
-    ) -> None:
-        self._challenger = challenger
-        self._champion = champion
-        self._limits = limits
-        self._data = challenger.data
-        self._version = champion.version
-        known = {drop.id for drop in champion.version.drops}
-        self._new = [drop for drop in challenger.drops if drop.id not in known]
-        self._unproven = [
-            drop
-            for drop in self._new
-            if drop.id not in challenger.released and not drop.is_feedback
-        ]
-
-    def judge(self, picks: pd.DataFrame) -> Verdict:
-        """Judges the challenger by its out-of-fold picks."""
-        same_settings = self._version.settings == self._challenger.settings.model_dump()
-        if not self._unproven and any(drop.id in self._challenger.released for drop in self._new):
-            return self._of_released_drops(picks, same_settings)
-        verdict = self._verdict(picks)
-        if verdict.suspects and not same_settings:
-            # Drops are to blame only if they also fail under the settings that used to work.
-            control = self._verdict(self._picks_under_old_settings())
-            if not control.accepted:
-                return control
-            return Verdict(False, f"{verdict.reason}. The new settings are the cause, not the data")
-        return verdict
-
-    def _of_released_drops(self, picks: pd.DataFrame, same_settings: bool) -> Verdict:
-        """Accepts data that a person vouches for, unless new settings make it worse."""
-        if not same_settings and len(picks):
-            control = self._picks_under_old_settings().reindex(picks.index)
-            new, old = paired(*(t["first_known_efficiency"].to_numpy() for t in (picks, control)))
-            if len(new) and is_worse(new, old, self._limits):
-                return Verdict(
-                    False,
-                    f"worse than under the settings of version {self._version.number}:"
-                    f" {new.mean():.1%} against {old.mean():.1%} on the same data",
-                )
-        return Verdict(True, "a person released its new drops")
-
-    def _verdict(self, picks: pd.DataFrame) -> Verdict:
-        replaced = self._data.replaced(self._challenger.drops)
-        used = [drop for drop in self._unproven if drop not in replaced]
-        found = {drop: self._unexplained(drop, picks) for drop in used if drop.valid_rows}
-        if suspects := {drop: why for drop, why in found.items() if why}:
-            reason = "; ".join(f"{drop.name}: {why}" for drop, why in suspects.items())
-            return Verdict(False, reason, {drop.id: why for drop, why in suspects.items()})
-        verdict = self._compare(picks)
-        # With no other data left, a quarantine would free nothing to train on.
-        if (
-            verdict.accepted
-            or not verdict.can_be_judged
-            or len(self._unproven) == len(self._challenger.drops)
-        ):
-            return verdict
-        return Verdict(False, verdict.reason, {drop.id: verdict.reason for drop in used})
-
-    def _compare(self, picks: pd.DataFrame) -> Verdict:
-        """Compares both versions' picks on problems that neither saw, by today's timings."""
-        number = self._version.number
-        model = self._champion.model
-        held_out = self._champion.held_out
-        if self._version.rules == 1 and self._version.partial and not self._new:
-            return Verdict(
-                True, f"version {number} was judged only among the kernels timed on each problem"
-            )
-        if self._is_edited and self._data.about.key.family == AUTOTUNE_FAMILY:
-            reason = f"version {number} is of other source code or another Triton, and is not used"
-            return Verdict(True, reason)
-        if len(picks) and (why := self._why_obsolete()):
-            reason = f"version {number} cannot be compared, as {why}"
-            if shortfall := self._shortfall(picks):
-                return Verdict(
-                    False, f"{reason}; and {shortfall}. {_OVERRULE}", can_be_judged=False
-                )
-            return Verdict(True, reason)
-        if why := self._lost_picks():
-            return Verdict(False, f"{why}. {_OVERRULE}", can_be_judged=False)
-        ours = picks["first_known_efficiency"].reindex(self._data.problems.index).to_numpy()
-        theirs = self._todays_efficiency(model, held_out)
-        if np.isfinite(ours + theirs).sum() < FEW_PROBLEMS:
-            theirs = np.where(np.isnan(theirs), self._on_unseen_problems(model, held_out), theirs)
-        new, old = paired(ours, theirs)
-        if len(new) < LEAST_PROBLEMS:
-            if len(held_out.picks) < LEAST_PROBLEMS and len(picks) >= len(held_out.picks):
-                return Verdict(True, f"version {number} rests on too little data to be compared")
-            if len(new) < len(held_out.picks):
-                reason = (
-                    f"it cannot be compared with version {number}: {counted(len(new), 'problem')}"
-                    f" can be scored for both, and {LEAST_PROBLEMS} are needed. {_OVERRULE}"
-                )
-                return Verdict(False, reason, can_be_judged=False)
-        worse = is_worse(new, old, self._limits)
-        reason = in_words("worse" if worse else "no worse", number, new, old)
-        if worse:
-            return Verdict(False, reason)
-        is_slower, on_workload = self._on_workload(picks)
-        if is_slower:  # the drops are sound, so none is to blame
-            reason += f"; but worse{on_workload}. {_OVERRULE}"
-            return Verdict(False, reason, can_be_judged=False)
-        reason += f"; and no worse{on_workload}" if on_workload else ""
-        return self._beside_the_best(ours, reason) or Verdict(
-            True, reason, behind=number if new.mean() < old.mean() else None
-        )
-
-    def _on_workload(self, picks: pd.DataFrame) -> tuple[bool, str]:
-        """Tells whether the new picks are worse on the workload, with the figures if it has any."""
-        if (workload := self._challenger.workload) is None:
-            return False, ""
-        model, held_out = self._champion.model, self._champion.held_out
-        old = self._todays_efficiency(model, replace(held_out, picks=held_out.all_picks))
-        unseen = self._on_unseen_problems(model, held_out, workload.calls > 0)
-        return workload.judge(self._data, picks, np.where(np.isnan(old), unseen, old), self._limits)
-
-    def _beside_the_best(self, ours: np.ndarray, reason: str) -> Verdict | None:
-        """Keeps small losses from adding up. None if the new version reaches the best so far."""
-        number = self._version.behind
-        if number is None or (best := self._champion.read_best()) is None:
-            return None
-        theirs = self._todays_efficiency(*best)
-        new, old = paired(ours, theirs)
-        if len(new) < LEAST_PROBLEMS or new.mean() >= old.mean():
-            return None
-        if old.mean() - new.mean() > most_loss(len(new), self._limits):
-            return Verdict(
-                False, "small losses have added up: " + in_words("worse", number, new, old)
-            )
-        return Verdict(True, reason, behind=number)
-
-    def _why_obsolete(self) -> str | None:
-        """Says why the version in service no longer describes the data, if it does not."""
-        if self._is_renumbered:
-            return "its kernels are indices into the build of an older toolchain"
-        if self._is_edited:
-            return "the kernel's source has changed since"
-        if (self._data.find_kernels(self._champion.model.kernels.names) < 0).all():
-            return "none of its kernels is measured any more"
+def undoes_rollback(contest: Contest) -> GateVerdict | None:
+    """Holds a version that repeats a rejected training, but for an upgrade or a device profile."""
+    entry, inputs = contest.entry, contest.inputs
+    move = entry.last_move
+    if not (move and move.action == "rolled back" and move.by == "person"):
         return None
-
-    def _shortfall(self, picks: pd.DataFrame) -> str | None:
-        """Says so if the new version's own figures are far below those of the one in service."""
-        figures = self._version.figures
-        own = picks["first_known_efficiency"].to_numpy()
-        if figures and len(own) < min(FEW_PROBLEMS, figures.problems):
-            return f"this one rests on {counted(len(own), 'problem')}, against {figures.problems:,}"
-        if figures and self._is_far_below_usual(own):
-            return (
-                f"this one scores {own.mean():.1%} on its own problems, against {figures.mean:.1%}"
-            )
+    try:
+        last = read_version(contest.workspace, entry.key, entry.latest)
+    except Damaged:
         return None
-
-    def _lost_picks(self) -> str | None:
-        """Says so if a new toolchain leaves most of the served picks with no timing."""
-        data = self._data
-        held_out = self._champion.held_out
-        picks = held_out.picks[held_out.picks.index.isin(data.problems.index)]
-        names = pd.Index(self._champion.model.kernels.names)[picks["pick_1"]]
-        timed = np.isfinite(picks["pick_ms"].to_numpy()) & ~names.isin(self._challenger.retired)
-        today = data.efficiency_of(
-            data.problems.index.get_indexer(picks.index), data.find_kernels(names)
+    if (
+        last.number != entry.champion
+        and {drop.id for drop in last.drops} == {drop.id for drop in inputs.drops}
+        and last.settings == inputs.settings.model_dump()
+        and last.retired == inputs.retired
+    ):
+        return GateVerdict(
+            "held",
+            f"it has the drops and settings of version {entry.latest}, and a person rolled back"
+            " from that. `promote` puts it in service",
         )
-        lost = int((timed & np.isnan(today)).sum())
-        if not data.about.quality.replaced_by_newer_toolchain or 2 * lost <= timed.sum():
-            return None
-        return (
-            f"the newest toolchain has no timing for {lost:,} of version {self._version.number}'s"
-            f" {counted(timed.sum(), 'pick')}, as if its sweep was cut short"
+    return None
+
+
+def served_is_damaged(contest: Contest) -> GateVerdict | None:
+    """Replaces a damaged version, unless that could undo a rollback."""
+    workspace, entry = contest.workspace, contest.entry
+    served = served_version(workspace, entry)
+    if served and not damage_of(workspace, entry.key, served.number):
+        return None
+    if entry.last_move and entry.last_move.action == "rolled back":
+        return GateVerdict(
+            "held",
+            f"version {entry.champion} is damaged, but this one may have the data that the rollback"
+            " to it rejected. `promote` puts it in service",
         )
+    return GateVerdict("promoted", f"version {entry.champion} is damaged, and cannot serve")
 
-    def _is_far_below_usual(self, efficiency: np.ndarray) -> bool:
-        figures = self._version.figures
-        limits = self._limits
-        if not (figures and figures.interval) or self._version.partial:
-            return False
-        usual = figures.interval[0]
-        best_case = efficiency.mean() + limits.standard_errors * standard_error(efficiency)
-        return bool(best_case < usual - max(limits.unexplained_loss, 2 * (1 - usual)))
 
-    @cached_property
-    def _is_edited(self) -> bool:
-        then = newest_stamp(self._version.toolchains)
-        return then is not None and then != newest_stamp(self._data.about.quality.toolchains)
+def released_drops(contest: Contest) -> GateVerdict | None:
+    """Accepts data that a person vouches for, unless new settings make it worse."""
+    released = contest.entry.released
+    if contest.unproven_drops or not any(drop.id in released for drop in contest.new_drops):
+        return None
+    if contest.has_new_settings and len(contest.picks):
+        new = contest.picks["first_known_efficiency"]
+        old = contest.picks_under_old_settings()["first_known_efficiency"].reindex(new.index)
+        paired = Paired.of(new.to_numpy(), old.to_numpy())
+        if len(paired) and paired.is_worse(contest.limits):
+            return GateVerdict(
+                "refused",
+                f"worse than under the settings of version {contest.served.version.number}:"
+                f" {paired.new.mean():.1%} against {paired.old.mean():.1%} on the same data",
+            )
+    return GateVerdict("promoted", "a person released its new drops")
 
-    @cached_property
-    def _is_renumbered(self) -> bool:
-        newest = next(reversed(self._data.about.quality.toolchains), None)
-        return newest != self._version.newest_toolchain and any(
-            map(is_bare_index, self._champion.model.kernels.names)
+
+def unexplained_drops(contest: Contest) -> GateVerdict | None:
+    """Quarantines the drops that no model can follow. Merely new timings can be learned."""
+    served = contest.served.version
+    if (
+        not served.figures
+        or served.figures.problems < ENOUGH_TO_TRUST
+        or served.partial
+        or contest.is_renumbered
+        or contest.is_edited
+    ):
+        return None
+    reasons = {}
+    for drop in contest.blamable_drops:
+        efficiency = _efficiency_on_drop(contest, drop) if drop.valid_rows else None
+        if efficiency is not None and _is_far_below_usual(contest, efficiency):
+            reasons[drop] = (
+                f"no model, old or new, picks better than {efficiency.mean():.1%} on its"
+                f" {len(efficiency)} problems, where {served.figures.mean:.1%} is usual: its"
+                " timings look like noise, or contradict the others. If the compiler or library"
+                " changed, give the drop its --toolchain; if it corrects a file, `run --replace` it"
+            )
+    if not reasons:
+        return None
+    return GateVerdict(
+        "refused",
+        "; ".join(f"{drop.name}: {reason}" for drop, reason in reasons.items()),
+        quarantine={drop.id: reason for drop, reason in reasons.items()},
+    )
+
+
+def _efficiency_on_drop(contest: Contest, drop: DropRef) -> np.ndarray | None:
+    """Scores the better of the two versions by one drop's timings. None if they cannot tell."""
+    inputs, model = contest.inputs, contest.served.model
+    timings = gather(contest.workspace, inputs.key, inputs.device, [drop], inputs.retired)
+    timings = without_suspects(timings, contest.data.about.suspects)
+    # More kernels make the choice harder, so the usual figure would not apply.
+    known = timings.find_kernels(model.kernels.names) >= 0
+    if not timings.works.any() or known.sum() < _LEAST_KNOWN_KERNELS * len(timings.kernels):
+        return None
+    scorable = timings.scorable(max(2, inputs.settings.min_candidates))
+    timings = timings.with_pairs(timings.works & scorable[timings.problem])
+    if not len(timings.pairs):
+        return None
+    new = first_pick_efficiency(timings, _places_among_picks(contest, timings))
+    old = first_pick_efficiency(timings, predict(model, timings).log_ms)
+    new, old = new[np.isfinite(new)], old[np.isfinite(old)]
+    if len(new) < LEAST_PROBLEMS:
+        return None
+    return old if len(old) >= LEAST_PROBLEMS and old.mean() > new.mean() else new
+
+
+def _places_among_picks(contest: Contest, timings: TrainingSet) -> np.ndarray:
+    """Returns each pair's place among the new version's first held-out picks, or NaN."""
+    picks = contest.picks[PICK_COLUMNS].reindex(timings.problems.index, fill_value=UNKNOWN)
+    kernel = contest.data.find_kernels(timings.kernels.index)[timings.kernel]
+    places = np.full(len(timings.pairs), np.nan)
+    for place, picked in enumerate(picks.to_numpy().T):
+        places[(picked[timings.problem] == kernel) & (kernel >= 0)] = place
+    return places
+
+
+def _is_far_below_usual(contest: Contest, efficiency: np.ndarray) -> bool:
+    served, limits = contest.served.version, contest.limits
+    if not (served.figures and served.figures.interval) or served.partial:
+        return False
+    usual = served.figures.interval[0]
+    best_case = efficiency.mean() + limits.standard_errors * standard_error(efficiency)
+    return bool(best_case < usual - max(limits.unexplained_loss, 2 * (1 - usual)))
+
+
+def served_was_scored_leniently(contest: Contest) -> GateVerdict | None:
+    served = contest.served.version
+    if served.rules == 1 and served.partial and not contest.new_drops:
+        return GateVerdict(
+            "promoted",
+            f"version {served.number} was judged only among the kernels timed on each problem",
         )
+    return None
 
-    def _todays_efficiency(self, model: Model, held_out: OutOfFold) -> np.ndarray:
-        """Scores a version's out-of-fold picks by today's timings. NaN where it has none."""
-        data = self._data
-        found = np.full(len(self._data.problems), np.nan)
-        picks = held_out.picks[held_out.picks.index.isin(data.problems.index)]
-        p = data.problems.index.get_indexer(picks.index)
-        today = np.append(data.find_kernels(model.kernels.names), -1)
-        # A pick that is retired, or has no result, passes to the next one.
-        for column in [*(f"pick_{place + 1}" for place in range(TOP)), "first_known"]:
-            if column in picks:
-                efficiency = data.efficiency_of(p, today[picks[column].to_numpy()])
-                found[p] = np.where(np.isnan(found[p]), efficiency, found[p])
-        found[p[picks["pick_1"].to_numpy() < 0]] = 0
-        return found
 
-    def _on_unseen_problems(
-        self, model: Model, held_out: OutOfFold, among: np.ndarray | bool = True
-    ) -> np.ndarray:
-        """Scores the served model on the problems that it was not trained on."""
-        unseen = ~self._data.problems.index.isin(held_out.problems.index) & among
-        part = self._data.with_pairs(unseen[self._data.problem])
-        return first_pick_efficiency(part, predicted_log_ms(part, model)[0])
+def autotuned_source_changed(contest: Contest) -> GateVerdict | None:
+    """Replaces a version that `autotune` no longer uses, however little data the new one has."""
+    if contest.is_edited and contest.data.about.key.family == AUTOTUNE_FAMILY:
+        number = contest.served.version.number
+        reason = f"version {number} is of other source code or another Triton, and is not used"
+        return GateVerdict("promoted", reason)
+    return None
 
-    def _unexplained(self, drop: DropRef, picks: pd.DataFrame) -> str | None:
-        """Says so if no model can follow a drop. Timings that are merely new can be learned."""
-        figures = self._version.figures
-        model = self._champion.model
-        if (
-            not figures
-            or figures.problems < ENOUGH_TO_TRUST
-            or self._version.partial
-            or self._is_renumbered
-            or self._is_edited
-        ):
-            return None
-        own = self._challenger.read_drop(drop)
-        # More kernels make the choice harder, so the usual figure would not apply.
-        known = own.find_kernels(model.kernels.names) >= 0
-        if not own.works.any() or known.sum() < 0.8 * len(own.kernels):
-            return None
-        own = own.with_pairs(
-            own.works & own.scorable(max(2, self._challenger.settings.min_candidates))[own.problem]
+
+def served_is_obsolete(contest: Contest) -> GateVerdict | None:
+    """Replaces a version whose kernels are gone, unless the new one's figures are far lower."""
+    if not len(contest.picks):
+        return None
+    if contest.is_renumbered:
+        cause = "its kernels are indices into the build of an older toolchain"
+    elif contest.is_edited:
+        cause = "the kernel's source has changed since"
+    elif (contest.data.find_kernels(contest.served.model.kernels.names) < 0).all():
+        cause = "none of its kernels is measured any more"
+    else:
+        return None
+    reason = f"version {contest.served.version.number} cannot be compared, as {cause}"
+    if shortfall := _shortfall(contest):
+        return GateVerdict("held", f"{reason}; and {shortfall}. {_OVERRULE}")
+    return GateVerdict("promoted", reason)
+
+
+def _shortfall(contest: Contest) -> str | None:
+    """Describes how the new version's figures are far below the served one's, if they are."""
+    if (usual := contest.served.version.figures) is None:
+        return None
+    efficiency = contest.picks["first_known_efficiency"].to_numpy()
+    if is_rough(len(efficiency)) and len(efficiency) < usual.problems:
+        problems = counted(len(efficiency), "problem")
+        return f"this one rests on {problems}, against {usual.problems:,}"
+    if _is_far_below_usual(contest, efficiency):
+        mean = efficiency.mean()
+        return f"this one scores {mean:.1%} on its own problems, against {usual.mean:.1%}"
+    return None
+
+
+def sweep_cut_short(contest: Contest) -> GateVerdict | None:
+    """Holds a version if a new toolchain leaves most of the served picks with no timing."""
+    data, served = contest.data, contest.served
+    if not data.about.quality.replaced_by_newer_toolchain:
+        return None
+    picks = served.held_out.picks
+    names = pd.Index(served.model.kernels.names)[picks["pick_1"]]
+    had_timing = np.isfinite(picks["pick_ms"].to_numpy()) & ~names.isin(contest.inputs.retired)
+    timed = data.problems.index.isin(picks.index[had_timing])
+    lost = int((timed & np.isnan(served.first_picks())).sum())
+    if 2 * lost <= timed.sum():
+        return None
+    return GateVerdict(
+        "held",
+        f"the newest toolchain has no timing for {lost:,} of version {served.version.number}'s"
+        f" {counted(timed.sum(), 'pick')}, as if its sweep was cut short. {_OVERRULE}",
+    )
+
+
+def too_few_problems(contest: Contest) -> GateVerdict | None:
+    """Holds a version that cannot be compared, unless the served one was scored on as little."""
+    shared = len(contest.against_served)
+    if shared >= LEAST_PROBLEMS:
+        return None
+    number, served_picks = contest.served.version.number, len(contest.served.held_out.picks)
+    if served_picks < LEAST_PROBLEMS and len(contest.picks) >= served_picks:
+        return GateVerdict("promoted", f"version {number} rests on too little data to be compared")
+    if shared < served_picks:
+        return GateVerdict(
+            "held",
+            f"it cannot be compared with version {number}: {counted(shared, 'problem')}"
+            f" can be scored for both, and {LEAST_PROBLEMS} are needed. {_OVERRULE}",
         )
-        if not len(own.pairs):
-            return None
-        by_new = first_pick_efficiency(own, self._ranks(own, picks))
-        by_old = first_pick_efficiency(own, predicted_log_ms(own, model)[0])
-        scores = [each[np.isfinite(each)] for each in (by_new, by_old)]
-        if len(scores[0]) < LEAST_PROBLEMS:
-            return None
-        best = max((each for each in scores if len(each) >= LEAST_PROBLEMS), key=np.mean)
-        if not self._is_far_below_usual(best):
-            return None
-        return (
-            f"no model, old or new, picks better than {best.mean():.1%} on its {len(best)}"
-            f" problems, where {figures.mean:.1%} is usual: its timings look like noise, or"
-            " contradict the others. If the compiler or library changed, give the drop its"
-            " --toolchain; if it corrects a file, `run --replace` it"
-        )
-
-    def _ranks(self, own: TrainingSet, picks: pd.DataFrame) -> np.ndarray:
-        """Gives each of a drop's pairs its place among the challenger's first picks, or NaN."""
-        columns = [f"pick_{place + 1}" for place in range(TOP)]
-        first = picks[columns].reindex(own.problems.index, fill_value=-1).to_numpy()
-        kernel = self._data.find_kernels(own.kernels.index)[own.kernel]
-        ranks = np.full(len(own.pairs), np.nan)
-        for place in range(TOP):
-            ranks[(first[own.problem, place] == kernel) & (kernel >= 0)] = place
-        return ranks
-
-    def _picks_under_old_settings(self) -> pd.DataFrame:
-        old = {"start_from": AUTOMATIC} | self._version.settings
-        settings = self._challenger.settings.model_copy(update=old)
-        trainer = warm_started(
-            Trainer(self._data, settings), self._challenger.related_under(settings)
-        )
-        tables = cross_validate(trainer, folds_of(self._data, settings.folds))
-        return tables[method_to_serve(tables)]
+    return None
 
 
-def repeated_failures(
-    workspace: Workspace, entry: RegistryEntry, data: TrainingSet, drops: list[DropRef]
-) -> list[int]:
-    """Names the failed versions for whose sake a version of `data` must pass before it serves.
+def worse(contest: Contest) -> GateVerdict | None:
+    paired = contest.against_served
+    if paired.is_worse(contest.limits):
+        return _refuse_new_drops(contest, paired.describe("worse", contest.served.version.number))
+    return None
+
+
+def worse_on_workload(contest: Contest) -> GateVerdict | None:
+    """Holds a version that loses only on the workload. Its drops are valid, so none is blamed."""
+    if not (contest.on_workload and contest.on_workload.is_worse):
+        return None
+    overall = contest.against_served.describe("no worse", contest.served.version.number)
+    evidence = contest.on_workload.evidence
+    return GateVerdict("held", f"{overall}; but worse on the workload: {evidence}. {_OVERRULE}")
+
+
+def losses_add_up(contest: Contest) -> GateVerdict | None:
+    """Refuses a version that small losses have put far behind the best one so far."""
+    best, paired = contest.served.version.behind, contest.behind_best
+    if best and paired and paired.loss > most_loss(len(paired), contest.limits):
+        reason = f"small losses have added up: {paired.describe('worse', best)}"
+        return _refuse_new_drops(contest, reason)
+    return None
+
+
+def _refuse_new_drops(contest: Contest, reason: str) -> GateVerdict:
+    # With no other data left, a quarantine would free nothing to train on.
+    if len(contest.unproven_drops) == len(contest.inputs.drops):
+        return GateVerdict("refused", reason)
+    quarantine = {drop.id: reason for drop in contest.blamable_drops}
+    return GateVerdict("refused", reason, quarantine)
+
+
+def no_worse(contest: Contest) -> GateVerdict:
+    """Promotes a version that no rule has stopped, and notes the version that it trails."""
+    served = contest.served.version
+    reason = contest.against_served.describe("no worse", served.number)
+    if contest.on_workload:
+        reason += f"; and no worse on the workload: {contest.on_workload.evidence}"
+    if contest.behind_best:
+        return GateVerdict("promoted", reason, behind=served.behind)
+    behind = served.number if contest.against_served.loss > 0 else None
+    return GateVerdict("promoted", reason, behind=behind)
+
+
+def pinned(contest: Contest, verdict: GateVerdict) -> GateVerdict | None:
+    if verdict.action == "promoted" and contest.entry.pinned:
+        reason = f"{verdict.reason}, but version {contest.entry.champion} is pinned"
+        return GateVerdict("held", reason, behind=verdict.behind)
+    return None
+
+
+def needs_validation(contest: Contest, verdict: GateVerdict) -> GateVerdict | None:
+    """Makes a version wait if the settings say so, or its timings failed on hardware before."""
+    if verdict.action != "promoted":
+        return None
+    if contest.limits.require_validation or repeated_failures(contest):
+        reason = f"{verdict.reason}; it needs a passed hardware validation"
+        return GateVerdict("held", reason, behind=verdict.behind, awaits_validation=True)
+    return None
+
+
+def repeated_failures(contest: Contest) -> list[int]:
+    """Lists the versions that failed on hardware, and whose failure the new one may repeat.
 
     Slow picks discredit a version's timings, until a later version with those timings passes or a
     person promotes it. A fatal failure tells only of a kernel.
     """
+    workspace, entry, data = contest.workspace, contest.entry, contest.data
     good = workspace.settings.validation.good
     chosen = {d.version for d in entry.decisions if d.by == "person" and d.action == "promoted"}
     failed = []
     discredited = np.zeros(len(data.pairs), bool)
     trusted = None
     for number in range(entry.latest, 0, -1):
-        verdict = standing_validation(workspace, entry.key, number)
-        if not (verdict and verdict.condemns):
-            if number in chosen or (verdict and verdict.is_conclusive):
-                trusted = trusted or number
-        elif verdict.has_slow_picks(good):
-            own = _known_to(workspace, entry.key, number, data, drops)
-            if trusted and own.any():
-                own &= ~_known_to(workspace, entry.key, trusted, data, drops)
-            if own.any():
+        validation = standing_validation(workspace, entry.key, number)
+        if not (validation and validation.condemns):
+            if trusted is None and (number in chosen or (validation and validation.is_conclusive)):
+                trusted = number
+        elif validation.has_slow_picks(good):
+            shared = _pairs_known_to(contest, number)
+            if trusted and shared.any():
+                shared &= ~_pairs_known_to(contest, trusted)
+            if shared.any():
                 failed.append(number)
-                discredited |= own
-        elif number == entry.latest != entry.champion and _adds_no_drop(workspace, entry, drops):
+                discredited |= shared
+        elif number == entry.latest != entry.champion and _adds_no_drop(contest):
             return [number]
     return failed if discredited[data.works].mean() > _MOSTLY else []
 
 
-def _adds_no_drop(workspace: Workspace, entry: RegistryEntry, drops: list[DropRef]) -> bool:
+def _adds_no_drop(contest: Contest) -> bool:
+    """Whether the latest version had all of the new one's drops, or its record cannot tell."""
     with suppress(Damaged):
-        known = {drop.id for drop in read_version(workspace, entry.key, entry.latest).drops}
-        return all(drop.is_feedback or drop.id in known for drop in drops)
+        latest = read_version(contest.workspace, contest.entry.key, contest.entry.latest)
+        known = {drop.id for drop in latest.drops}
+        return all(drop.is_feedback or drop.id in known for drop in contest.inputs.drops)
     return True
 
 
-def _known_to(
-    workspace: Workspace, key: str, number: int, data: TrainingSet, drops: list[DropRef]
-) -> np.ndarray:
+def _pairs_known_to(contest: Contest, number: int) -> np.ndarray:
     """Marks the pairs whose timing a version was trained on: all, if its record cannot tell."""
+    data = contest.data
     try:
-        version = read_version(workspace, key, number)
+        version = read_version(contest.workspace, contest.entry.key, number)
     except Damaged:
         return np.ones(len(data.pairs), bool)
     ids = {drop.id for drop in version.drops}
-    known = np.array([drop.id in ids for drop in drops])[data.pairs["drop"].to_numpy()]
+    is_known_drop = np.array([drop.id in ids for drop in contest.inputs.drops])
+    known = is_known_drop[data.pairs["drop"].to_numpy()]
     # A file that is copied or added to is another drop, with the very same times.
     with suppress(Damaged):
-        model = read_model(workspace, version)
-        then = model.timings
-        problem = data.problems.index.get_indexer(np.repeat(then.problem_id, np.diff(then.starts)))
-        rows = data.find_pairs(problem, data.find_kernels(model.kernels.names)[then.kernel])
-        is_same = np.isclose(data.pairs["latency_ms"].to_numpy()[rows], then.ms, 1e-6, 0)
+        model = read_model(contest.workspace, version)
+        old = model.timings
+        problem = data.problems.index.get_indexer(np.repeat(old.problem_id, np.diff(old.starts)))
+        rows = data.find_pairs(problem, data.find_kernels(model.kernels.names)[old.kernel])
+        is_same = np.isclose(data.pairs["latency_ms"].to_numpy()[rows], old.ms, 1e-6, 0)
         known[rows[is_same & (rows >= 0)]] = True
     return known
