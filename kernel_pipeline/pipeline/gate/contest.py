@@ -17,6 +17,7 @@ from kernel_pipeline.pipeline.related import related_models
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Model
+from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.names import is_bare_index
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.runtime.sources import newest_stamp
@@ -303,7 +304,7 @@ class Contest:
             return score_picks(self.data, rows, kernels, assume_cut=False).efficiency
 
         # The new version has no record yet, and a pick needs none.
-        new = efficiency(Selector(self.model, self.served.version.info()))
+        new = efficiency(Selector(ModelFile(self.model, self.served.version.info())))
         old = efficiency(load_selector(self.workspace, self.served.version))
         ran = (old > 0) & np.isfinite(new)
         if broken := int((new[ran] == 0).sum()):
