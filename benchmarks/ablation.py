@@ -42,31 +42,31 @@ def ranking_trees(sample: TrainingSample, matrix: np.ndarray) -> xgboost.Booster
 
 
 def variants(fold: Fold, grid: PairGrid) -> Iterator[tuple[str, np.ndarray]]:
-    """Gives each variant's cost of the grid's pairs."""
-    whole = fold.models["model"].predictor
+    """Yields each variant's cost of the grid's pairs."""
+    fitted = fold.models["model"].predictor
     trainer = fold.trainer
     data = trainer.data.with_pairs(~fold.held_out[trainer.data.problem])
     sample = TrainingSample.of(data, trainer.pairs(data.problem, data.kernel), SETTINGS)
     learned = feature_matrix(sample.pairs)[0]
     pairs = trainer.pairs(*grid.pairs)
-    asked = feature_matrix(pairs)[0]
+    held_out = feature_matrix(pairs)[0]
 
-    def cost(ensemble: Ensemble = whole, **constants: float) -> np.ndarray:
-        changed = replace(ensemble, blend=replace(whole.blend, **constants))
+    def cost(ensemble: Ensemble = fitted, **constants: float) -> np.ndarray:
+        changed = replace(ensemble, blend=replace(fitted.blend, **constants))
         return changed.predict(trainer.pairs(*grid.pairs)).log_ms
 
     yield "blend", cost()
-    yield "trees alone", -whole.trees.predict(asked)
-    yield "ranking trees", -ranking_trees(sample, learned).inplace_predict(asked)
-    yield "networks alone", cost(replace(whole, trees=None))
-    yield "one network in the blend", cost(replace(whole, networks=whole.networks[:1]))
-    yield "power 1", cost(replace(whole, trees=fit_trees(sample, learned, power=1)), power=1)
+    yield "trees alone", -fitted.trees.predict(held_out)
+    yield "ranking trees", -ranking_trees(sample, learned).inplace_predict(held_out)
+    yield "networks alone", cost(replace(fitted, trees=None))
+    yield "one network in the blend", cost(replace(fitted, networks=fitted.networks[:1]))
+    yield "power 1", cost(replace(fitted, trees=fit_trees(sample, learned, power=1)), power=1)
     yield "tree_share 0.2", cost(tree_share=0.2)
     yield "tree_share 0.5", cost(tree_share=0.5)
     yield "no far_behind", cost(far_behind=9)
     yield "no contender", cost(contender=0)
     yield "no discount for failures", cost(least_discounted=2, caution=0)
-    yield "one anchor", cost(replace(whole, anchors=whole.anchors[:1]))
+    yield "one anchor", cost(replace(fitted, anchors=fitted.anchors[:1]))
 
 
 def picks(data: TrainingSet) -> Iterator[pd.DataFrame]:
@@ -83,13 +83,13 @@ def picks(data: TrainingSet) -> Iterator[pd.DataFrame]:
 def ablate(shared: Path, name: str) -> pd.DataFrame:
     sets = training_sets(shared, name)
     if name in LARGE:  # one of its large models is enough to wait for
-        sets = [each for each in sets if ".forward.fp16.nchw." in str(each.about.key)]
-    found = pd.concat(table for data in sets for table in picks(data))
-    return found.groupby("variant", sort=False).mean()
+        sets = [data for data in sets if ".forward.fp16.nchw." in str(data.about.key)]
+    tables = pd.concat(table for data in sets for table in picks(data))
+    return tables.groupby("variant", sort=False).mean()
 
 
 if __name__ == "__main__":
-    given = options(__doc__, [*FILES, *UNKNOWN_OPS, *POOLS, *LARGE])
-    for name in given.only:
-        means = ablate(given.shared, name).set_axis(["first pick", "best of 3"], axis=1)
+    arguments = options(__doc__, [*FILES, *UNKNOWN_OPS, *POOLS, *LARGE])
+    for name in arguments.only:
+        means = ablate(arguments.shared, name).set_axis(["first pick", "best of 3"], axis=1)
         print(name, means.round(4).to_string(), sep="\n", flush=True)

@@ -80,8 +80,8 @@ def options(description: str, parts: list[str]) -> argparse.Namespace:
 
 def training_sets(shared: Path, name: str) -> list[TrainingSet]:
     """Makes a training set for each model key in the file."""
-    path, source = (FILES | POOLS | UNKNOWN_OPS | LARGE | SECOND_PASSES)[name]
-    table = read_file(shared / "data" / path, source, Settings(), lambda _: None)
+    path, sidecar = (FILES | POOLS | UNKNOWN_OPS | LARGE | SECOND_PASSES)[name]
+    table = read_file(shared / "data" / path, sidecar, Settings(), lambda _: None)
     catalog = Catalog.load(Settings())
     sets = [merge(key, catalog.named(key.device), [part]) for key, part in table.by_key()]
     lone_jump = Settings().promotion.lone_jump
@@ -105,16 +105,16 @@ def cost_of(*command: object) -> Cost:
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(code)"
     )
     start = time.perf_counter()
-    done = subprocess.run(
+    process = subprocess.run(
         [sys.executable, "-S", "-c", launcher, *map(str, command)], capture_output=True, text=True
     )
-    if done.returncode:
-        raise RuntimeError(f"{command} failed:\n{done.stderr[-2000:]}")
-    return Cost(time.perf_counter() - start, int(done.stdout) * 1024 / 1e9)
+    if process.returncode:
+        raise RuntimeError(f"{command} failed:\n{process.stderr[-2000:]}")
+    return Cost(time.perf_counter() - start, int(process.stdout) * 1024 / 1e9)
 
 
 def trained(workspace: Workspace, shared: Path, name: str) -> Selector:
-    path, source = (FILES | POOLS)[name]
-    inbox.add(workspace, shared / "data" / path, source)
+    path, sidecar = (FILES | POOLS)[name]
+    inbox.add(workspace, shared / "data" / path, sidecar)
     run_until(workspace, TRAIN)
     return Selector.load(workspace=workspace.root)

@@ -74,7 +74,7 @@ class Table:
         return self.rest[self.rest["problem"].isin(problems)]
 
     def any_shapes(self, random: Random) -> pd.DataFrame:
-        """Gives the same problems, new ones, or both."""
+        """Returns the same problems, new ones, or both."""
         return pd.concat(
             [[self.again], [new := self.new_shapes(random)], [self.again, new]][random.integers(3)]
         )
@@ -196,7 +196,7 @@ def slower_winner(table: Table, random: Random) -> Change:
 
 
 def corrected_file(table: Table, random: Random) -> Change:
-    """Gives the first night with falsely fast kernels, and then without, under the same name."""
+    """Returns the first night with falsely fast kernels, and then without, under the same name."""
     where = _some_shapes(table, table.first, random) | (random.random() < 0.5)
     return Change(_falsely_fast(table.first, where, random), table.first, table.first)
 
@@ -234,8 +234,8 @@ def run_night(
     valid = np.isfinite(rows["latency_ms"])
     rows = rows.assign(latency_ms=rows["latency_ms"].where(valid, 0), is_valid=valid)
     rows.drop(columns="problem").to_csv(path, index=False)
-    said = {"toolchain": toolchain, "measured_at": datetime(2026, 1, day)}
-    inbox.add(workspace, path, FILES[name][1].model_copy(update=said))
+    declared = {"toolchain": toolchain, "measured_at": datetime(2026, 1, day)}
+    inbox.add(workspace, path, FILES[name][1].model_copy(update=declared))
     (decisions,) = run_until(workspace, TRAIN)
     return decisions
 
@@ -280,12 +280,12 @@ def judge(shared: Path, name: str, folder: Path, nights: Counter, passed: Counte
 
 
 if __name__ == "__main__":
-    asked = options(__doc__, TABLES)
+    arguments = options(__doc__, TABLES)
     nights = Counter()
     passed = Counter()
-    for name in asked.only:
+    for name in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:
-            judge(asked.shared, name, Path(scratch), nights, passed)
+            judge(arguments.shared, name, Path(scratch), nights, passed)
         print(f"{name} is done", file=sys.stderr)
     for title, kinds in (
         ("bad nights stopped", BAD),
@@ -293,8 +293,10 @@ if __name__ == "__main__":
         ("changes not followed", TO_FOLLOW),
     ):
         stopped = {night: nights[night] - passed[night] for night in kinds}
-        each = ", ".join(f"{night.__name__} {stopped[night]} of {nights[night]}" for night in kinds)
+        by_kind = ", ".join(
+            f"{night.__name__} {stopped[night]} of {nights[night]}" for night in kinds
+        )
         total = sum(nights[night] for night in kinds)
         print(
-            f"{title}: {sum(stopped.values())} of {total}, {sum(stopped.values()) / total:.1%} ({each})"
+            f"{title}: {sum(stopped.values())} of {total}, {sum(stopped.values()) / total:.1%} ({by_kind})"
         )

@@ -17,13 +17,13 @@ from common import FILES, POOLS, options, trained, training_sets
 from sklearn.cluster import KMeans
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
 from kernel_pipeline.problems.synthetic import synthetic_problems
 from kernel_pipeline.timings.scoring import first_pick_efficiency, folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.cross_validation import cross_validate, method_to_serve, metrics_of
 from kernel_pipeline.training.fit import Trainer
 from kernel_pipeline.workspace.workspace import Workspace
+from kernel_pipeline_tests.stand_ins.replay import replay_budget_sweep
 
 SETTINGS = Settings().training
 TILED = ("h200 GEMM", "h200 conv", "CK conv")
@@ -38,15 +38,18 @@ def cell(*efficiencies: np.ndarray) -> str:
 def compare(
     title: str, sets: list[TrainingSet], split: Callable[[TrainingSet], np.ndarray], *, recipe: bool
 ) -> None:
-    found = [cross_validate(Trainer(data, SETTINGS), split(data)) for data in sets]
-    scores = {name: [tables[name]["best_of_1"].to_numpy() for tables in found] for name in found[0]}
+    validated = [cross_validate(Trainer(data, SETTINGS), split(data)) for data in sets]
+    scores = {
+        name: [tables[name]["best_of_1"].to_numpy() for tables in validated]
+        for name in validated[0]
+    }
     if recipe:
         scores["CK's recipe"] = [by_recipe(data, split(data)) for data in sets]
-    figures = metrics_of(found[0]["model"])
+    figures = metrics_of(validated[0]["model"])
     more = ""
     if len(sets) == 1:
         more = f"; shortlist {figures.shortlist}, speed error {figures.speed_error_median:.1%}"
-    cells = "; ".join(f"{name} {cell(*each)}" for name, each in scores.items())
+    cells = "; ".join(f"{name} {cell(*efficiencies)}" for name, efficiencies in scores.items())
     print(f"{title}, {sum(map(len, scores['model']))} problems: {cells}{more}", flush=True)
 
 
@@ -61,9 +64,9 @@ def by_recipe(data: TrainingSet, folds: np.ndarray) -> np.ndarray:
 
 
 def by_training_on(data: TrainingSet, choose: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """Gives each pair's out-of-fold cost.
+    """Returns each pair's out-of-fold cost.
 
-    `choose` takes a mask of the training problems, and gives one of the pairs to learn from.
+    `choose` takes a mask of the training problems, and returns one of the pairs to learn from.
     """
     trainer = Trainer(data, SETTINGS)
     folds = folds_of(data, 5)
@@ -71,8 +74,8 @@ def by_training_on(data: TrainingSet, choose: Callable[[np.ndarray], np.ndarray]
     for fold in range(5):
         rows = np.flatnonzero((folds == fold)[data.problem])
         model = trainer.fit(choose(folds != fold))["model"]
-        found = model.assess(trainer.pairs(data.problem[rows], data.kernel[rows]))
-        cost[rows] = np.where(found.excluded, np.inf, found.log_ms)
+        assessment = model.assess(trainer.pairs(data.problem[rows], data.kernel[rows]))
+        cost[rows] = np.where(assessment.excluded, np.inf, assessment.log_ms)
     return cost
 
 
@@ -150,7 +153,7 @@ def budget(shared: Path) -> None:
             f" {cell(first_pick_efficiency(data, by_training_on(data, partial(strategy, data))))}"
             for title, strategy in (
                 ("chosen", _chosen),
-                ("whole problems", _whole),
+                ("whole problems", _by_problem),
                 ("random pairs", _random),
             )
         ]
@@ -161,7 +164,7 @@ def _chosen(data: TrainingSet, known: np.ndarray) -> np.ndarray:
     return replay_budget_sweep(data, known, known[data.problem].sum() // 10, Settings())
 
 
-def _whole(data: TrainingSet, known: np.ndarray) -> np.ndarray:
+def _by_problem(data: TrainingSet, known: np.ndarray) -> np.ndarray:
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(known))
     return np.isin(data.problem, shuffled[: -(-len(shuffled) // 10)])
 
@@ -184,10 +187,12 @@ def speed(shared: Path) -> None:
     for name in TILED[:2]:
         (data,) = training_sets(shared, name)
         boosters = []
-        theirs = seconds(lambda: boosters.append(ck_recipe.fit(data, np.flatnonzero(data.works))))
-        ours = seconds(lambda: Trainer(data, SETTINGS).fit(), 3)
+        recipe_seconds = seconds(
+            lambda: boosters.append(ck_recipe.fit(data, np.flatnonzero(data.works)))
+        )
+        our_seconds = seconds(lambda: Trainer(data, SETTINGS).fit(), 3)
         print(
-            f"{name}, one fit: {ours:.1f} s against {theirs:.1f} s, {theirs / ours:.1f} times"
+            f"{name}, one fit: {our_seconds:.1f} s against {recipe_seconds:.1f} s, {recipe_seconds / our_seconds:.1f} times"
             " faster"
         )
         with tempfile.TemporaryDirectory() as folder:
@@ -195,11 +200,11 @@ def speed(shared: Path) -> None:
         # Each is asked once, since a repeated one comes from the cache.
         problems = iter(data.problems.to_dict("records"))
         rows = np.flatnonzero(data.problem == 7)
-        theirs = seconds(lambda: boosters[0].predict(ck_recipe.features(data, rows)), 50)
-        ours = seconds(lambda: selector.best(next(problems)), len(data.problems))
+        recipe_seconds = seconds(lambda: boosters[0].predict(ck_recipe.features(data, rows)), 50)
+        our_seconds = seconds(lambda: selector.best(next(problems)), len(data.problems))
         print(
-            f"{name}, best of {len(rows)}: {1e3 * ours:.2f} ms against {1e3 * theirs:.1f} ms,"
-            f" {theirs / ours:.1f} times faster"
+            f"{name}, best of {len(rows)}: {1e3 * our_seconds:.2f} ms against {1e3 * recipe_seconds:.1f} ms,"
+            f" {recipe_seconds / our_seconds:.1f} times faster"
         )
         many = synthetic_problems(data.about.key.op_type, on_host=False, count=10_000)
         print(
@@ -212,6 +217,6 @@ def speed(shared: Path) -> None:
 PARTS = {part.__name__: part for part in (speed, folds, pools, larger, clusters, kernels, budget)}
 
 if __name__ == "__main__":
-    asked = options(__doc__, list(PARTS))
-    for part in asked.only:
-        PARTS[part](asked.shared)
+    arguments = options(__doc__, list(PARTS))
+    for part in arguments.only:
+        PARTS[part](arguments.shared)

@@ -12,10 +12,11 @@ from common import options, training_sets
 
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.export.cpp.distill import distill
-from kernel_pipeline.runtime.model_file import VersionInfo
+from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
 from kernel_pipeline.runtime.ops import CONV
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.frames import columns_of
+from kernel_pipeline.timings.scoring import score_picks
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.fit import Trainer
 
@@ -42,19 +43,19 @@ def score(data: TrainingSet, count: int, seed: int) -> dict[str, float]:
     shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(data.timed_count))
     known, tested = shuffled[:count], shuffled[count:][-TESTED:]
     model = Trainer(data, Settings().training).fit(np.isin(data.problem, known))["model"]
-    selector = Selector(model, VersionInfo(str(data.about.key), 1, 1, None, {}))
+    selector = Selector(ModelFile(model, VersionInfo(str(data.about.key), 1, 1, None, {})))
     candidates = selector.choose(None)
     problems = data.problems.iloc[tested]
     fields = selector.read_problems(problems)
     log_ms = selector.grid(fields, candidates).log_ms
     ranking = candidates.positions[log_ms.argsort(axis=1)]
-    efficiency = data.efficiency_of(*np.broadcast_arrays(tested[:, None], ranking))
+    efficiency = score_picks(data, tested[:, None], ranking).efficiency
     efficiency[np.isinf(np.sort(log_ms, axis=1))] = 0
     unlisted = efficiency[:, 0] == 0
     is_sure = surely_applies(problems, data.kernels.index[ranking[:, 0]])
     student = distill(selector, selector.read_problems(data.problems.iloc[known]), candidates)
     header_picks = data.find_kernels(name or "" for name in student.picks(fields))
-    of_header = np.nan_to_num(data.efficiency_of(tested, header_picks))
+    of_header = np.nan_to_num(score_picks(data, tested, header_picks).efficiency)
     header_sure = surely_applies(problems, data.kernels.index[header_picks])
     return {
         "unlisted %": 100 * unlisted.mean(),
@@ -82,5 +83,5 @@ def main(shared: Path, sizes: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    given = options(__doc__, list(SIZES))
-    main(given.shared, given.only)
+    arguments = options(__doc__, list(SIZES))
+    main(arguments.shared, arguments.only)

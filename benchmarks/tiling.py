@@ -1,4 +1,4 @@
-"""How well ops that the product does not know are picked: told their tiling, finding it, and with none."""
+"""How well ops that the product does not know are picked: with a declared tiling, an inferred one, and none."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -32,8 +32,8 @@ AS_GEMM = {
 def training_set(path: Path, as_gemm: dict | None) -> TrainingSet:
     columns = pd.read_csv(path, nrows=1).columns
     parameters = [name for name in columns if name.isupper() or name.startswith("num_")]
-    source = Sidecar(device="h100", kernel_parameters=parameters, as_gemm=as_gemm)
-    ((key, table),) = normalize_file(path, source, SETTINGS).by_key()
+    sidecar = Sidecar(device="h100", kernel_parameters=parameters, as_gemm=as_gemm)
+    ((key, table),) = normalize_file(path, sidecar, SETTINGS).by_key()
     return merge(key, Catalog.load(SETTINGS).named("h100"), [table])
 
 
@@ -43,11 +43,11 @@ def efficiency(data: TrainingSet, folds: np.ndarray) -> str:
 
 
 if __name__ == "__main__":
-    given = options(__doc__, list(AS_GEMM))
-    for op in given.only:
-        for way in ("told", "found", "no tiling"):
-            path = given.shared / "data" / "h100" / f"{op}.csv.gz"
-            data = training_set(path, AS_GEMM[op] if way == "told" else None)
+    arguments = options(__doc__, list(AS_GEMM))
+    for op in arguments.only:
+        for way in ("declared", "inferred", "no tiling"):
+            path = arguments.shared / "data" / "h100" / f"{op}.csv.gz"
+            data = training_set(path, AS_GEMM[op] if way == "declared" else None)
             slowest = np.where(data.best_ms() > np.quantile(data.best_ms(), 0.75), 0, -1)
             blind = mock.patch("kernel_pipeline.training.features.search_tiling", lambda *_: None)
             with blind if way == "no tiling" else nullcontext():

@@ -14,13 +14,13 @@ import numpy as np
 from common import options, training_sets
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.pipeline.sweeps.replay import replay_budget_sweep
 from kernel_pipeline.timings.scoring import PairGrid, folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.acquisition import next_pairs
 from kernel_pipeline.training.cross_validation import picks_table
 from kernel_pipeline.training.fit import Trainer, warm_started
 from kernel_pipeline.training.warm_start import RelatedVersion
+from kernel_pipeline_tests.stand_ins.replay import replay_budget_sweep
 
 SETTINGS = Settings()
 BUDGETS = (100, 300, 1000)
@@ -36,7 +36,7 @@ def related_to(source: TrainingSet, unseen: np.ndarray) -> RelatedVersion:
 
 
 def shuffled(data: TrainingSet) -> TrainingSet:
-    """Gives each kernel another's timings, which makes a useless source."""
+    """Returns each kernel another's timings, which makes a useless source."""
     other = np.random.default_rng(0).permutation(len(data.kernels))
     pairs = data.pairs.assign(kernel=other[data.kernel].astype(np.int32))
     return replace(data, pairs=pairs.sort_values(["problem", "kernel"], ignore_index=True))
@@ -46,10 +46,10 @@ def as_dropped(data: TrainingSet, timed: np.ndarray) -> TrainingSet:
     """Keeps what a file of these pairs alone would give."""
     part = data.with_pairs(timed)
     part = part.without_kernels(part.kernels.index.delete(np.unique(part.kernel)))
-    kept, problem = np.unique(part.problem, return_inverse=True)
-    origins = part.origins.iloc[kept].reset_index(drop=True).assign(absent="untried")
+    timed_problems, problem = np.unique(part.problem, return_inverse=True)
+    origins = part.origins.iloc[timed_problems].reset_index(drop=True).assign(absent="untried")
     pairs = part.pairs.assign(problem=problem.astype(np.int32))
-    return replace(part, problems=part.problems.iloc[kept], origins=origins, pairs=pairs)
+    return replace(part, problems=part.problems.iloc[timed_problems], origins=origins, pairs=pairs)
 
 
 def planned_at_once(
@@ -65,16 +65,16 @@ def planned_at_once(
 def efficiency(
     data: TrainingSet, held_out: np.ndarray, timed: np.ndarray, related: RelatedVersion | None
 ) -> np.ndarray:
-    own = as_dropped(data, timed)
-    model = warm_started(Trainer(own, SETTINGS.training), [related] if related else []).fit()[
+    swept = as_dropped(data, timed)
+    model = warm_started(Trainer(swept, SETTINGS.training), [related] if related else []).fit()[
         "model"
     ]
-    trainer = Trainer(replace(data, kernels=own.kernels), SETTINGS.training, model.features)
+    trainer = Trainer(replace(data, kernels=swept.kernels), SETTINGS.training, model.features)
     problems = np.flatnonzero(held_out)
-    found = model.assess(trainer.pairs(*PairGrid(trainer.data, problems).pairs))
+    assessment = model.assess(trainer.pairs(*PairGrid(trainer.data, problems).pairs))
     log_ms = np.full((len(problems), len(data.kernels)), np.inf)
-    cost = np.where(found.excluded, np.inf, found.log_ms)
-    log_ms[:, data.find_kernels(own.kernels.index)] = cost.reshape(len(problems), -1)
+    cost = np.where(assessment.excluded, np.inf, assessment.log_ms)
+    log_ms[:, data.find_kernels(swept.kernels.index)] = cost.reshape(len(problems), -1)
     return first_picks(PairGrid(data, problems), log_ms)
 
 
@@ -120,13 +120,13 @@ def one_split(
 
 
 def curve(title: str, pairs: list[tuple[TrainingSet, TrainingSet]], *, is_sweepable: bool) -> None:
-    found: dict[str, list[np.ndarray]] = {}
+    curves: dict[str, list[np.ndarray]] = {}
     for source, data in pairs:
         for split in range(SPLITS):
             held_out = folds_of(data, SPLITS) == split
-            for name, each in one_split(source, data, held_out, is_sweepable=is_sweepable):
-                found.setdefault(name, []).append(each)
-    for name, parts in found.items():
+            for name, efficiencies in one_split(source, data, held_out, is_sweepable=is_sweepable):
+                curves.setdefault(name, []).append(efficiencies)
+    for name, parts in curves.items():
         means = [part.mean() for part in parts]
         print(
             f"{title}, {name}: {np.concatenate(parts).mean():.4f} (splits {min(means):.3f} to {max(means):.3f})",
@@ -136,7 +136,7 @@ def curve(title: str, pairs: list[tuple[TrainingSet, TrainingSet]], *, is_sweepa
 
 def repeated(source: TrainingSet | None, data: TrainingSet, budget: int, title: str) -> None:
     """Repeats a sweep with other seeds, which move its figure by up to a point."""
-    found = np.zeros((SEEDS, len(data.problems)))
+    efficiencies = np.zeros((SEEDS, len(data.problems)))
     for split in range(SPLITS):
         held_out = folds_of(data, SPLITS) == split
         related = source and related_to(source, data.problems.index[held_out])
@@ -144,9 +144,9 @@ def repeated(source: TrainingSet | None, data: TrainingSet, budget: int, title: 
             settings = Settings()
             vars(settings)["training"] = SETTINGS.training.model_copy(update={"seed": seed})
             timed = replay_budget_sweep(data, ~held_out, budget, settings, related)
-            found[seed, held_out] = efficiency(data, held_out, timed, related)
-    by_seed = found.mean(axis=1).round(4)
-    print(f"{budget} timings {title}: {found.mean():.4f}; by seed {by_seed}", flush=True)
+            efficiencies[seed, held_out] = efficiency(data, held_out, timed, related)
+    by_seed = efficiencies.mean(axis=1).round(4)
+    print(f"{budget} timings {title}: {efficiencies.mean():.4f}; by seed {by_seed}", flush=True)
 
 
 def miopen(shared: Path) -> list[tuple[TrainingSet, TrainingSet]]:
@@ -161,15 +161,15 @@ def miopen(shared: Path) -> list[tuple[TrainingSet, TrainingSet]]:
 
 
 if __name__ == "__main__":
-    asked = options(
+    arguments = options(
         __doc__, ["h100 fp16 rcr", "h100 bf16 rrr", "MIOpen", "seeds", "seeds, shuffled"]
     )
-    for name in asked.only:
+    for name in arguments.only:
         if name == "MIOpen":
-            curve("MIOpen, gfx90a to gfx942", miopen(asked.shared), is_sweepable=False)
+            curve("MIOpen, gfx90a to gfx942", miopen(arguments.shared), is_sweepable=False)
         elif name.startswith("seeds"):
             source, data = (
-                training_sets(asked.shared, n)[0] for n in ("bundled GEMM", "h100 bf16 rrr")
+                training_sets(arguments.shared, n)[0] for n in ("bundled GEMM", "h100 bf16 rrr")
             )
             if name == "seeds":
                 repeated(source, data, 1000, "from the source")
@@ -177,5 +177,5 @@ if __name__ == "__main__":
                 repeated(None, data, 300, "from nothing")
                 repeated(shuffled(source), data, 300, "from a shuffled source")
         else:
-            tables = [training_sets(asked.shared, each)[0] for each in ("bundled GEMM", name)]
+            tables = [training_sets(arguments.shared, n)[0] for n in ("bundled GEMM", name)]
             curve(name, [(tables[0], tables[1])], is_sweepable=True)

@@ -1,4 +1,4 @@
-"""What a family's file tells a model, beside the timings: its tiling and its conditions."""
+"""What a family's file declares beside the timings: its tiling and its conditions."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -28,28 +28,30 @@ def removed_kernels(file: FamilyFile, names: Iterable[str]) -> list[str]:
 
     def is_out(name: str) -> bool:
         naming = file.naming_parameter
-        own = {naming: name} if naming else parse_name(name).parameters
-        return any(file.parameters[n].member(own[n]) is None for n in own if n in file.parameters)
+        values = {naming: name} if naming else parse_name(name).parameters
+        return any(
+            file.parameters[n].member(values[n]) is None for n in values if n in file.parameters
+        )
 
     return list(filter(is_out, names))
 
 
 def hints_of(file: FamilyFile | None) -> dict[str, Any]:
-    """Gives the fields of DatasetInfo that a family's file sets."""
+    """Returns the fields of DatasetInfo that a family's file sets."""
     if file is None:
         return {}
-    told = {
-        "as_gemm": file.as_gemm and file.as_gemm.told(),
-        "conditions": [each.text for each in file.conditions],
+    hints = {
+        "as_gemm": file.as_gemm.told() if file.as_gemm else None,
+        "conditions": [condition.text for condition in file.conditions],
     }
-    return {name: value for name, value in told.items() if value}
+    return {name: value for name, value in hints.items() if value}
 
 
 def with_family_hints(data: TrainingSet, settings: Settings) -> TrainingSet:
-    """Adds what the family's file tells. That outranks any sidecar."""
+    """Adds what the family's file declares. That outranks any sidecar."""
     key = data.about.key
-    told = hints_of(family_file(key.family, key.op_type, settings))
-    return replace(data, about=data.about.model_copy(update=told))
+    hints = hints_of(family_file(key.family, key.op_type, settings))
+    return replace(data, about=data.about.model_copy(update=hints))
 
 
 # FORWARDS (temporary, written by rf)

@@ -39,19 +39,19 @@ def related_models(
         if is_worth_trying(settings, version.key, version.pairs, len(data.pairs))
     ]
     versions.sort(key=lambda version: (_distance(key, version.key), -version.pairs))
-    found: list[RelatedVersion] = []
+    related: list[RelatedVersion] = []
     for version in versions:
-        with suppress(PipelineError):  # its own status tells of the damage
+        with suppress(PipelineError):  # the status of that model reports the damage
             model = read_model(workspace, version)
-            theirs = partial(timings_of_version, workspace, version, model)
-            found.append(RelatedVersion(version.key, version.number, model, theirs))
-        if len(found) == _MOST_TRIED:
+            read_data = partial(timings_of_version, workspace, version, model)
+            related.append(RelatedVersion(version.key, version.number, model, read_data))
+        if len(related) == _MOST_TRIED:
             break
-    return found
+    return related
 
 
 def unmatched_setting(workspace: Workspace, inputs: Inputs) -> list[Note]:
-    """Says so if `start_from` names no model at all."""
+    """Returns a warning if `start_from` names no model at all."""
     named = inputs.settings.start_from
     if named in (AUTOMATIC, None) or keys_with(
         str(named), [*read_registry(workspace), str(inputs.key)]
@@ -63,7 +63,7 @@ def unmatched_setting(workspace: Workspace, inputs: Inputs) -> list[Note]:
 def named_model(workspace: Workspace, part: str, key: ModelKey) -> RelatedVersion:
     """Loads the one model in service that `--from` names. It must be related to `key`."""
     keys = matching_keys(workspace, part)
-    related = [each for each in keys if op_and_family(each) == op_and_family(str(key))]
+    related = [match for match in keys if op_and_family(match) == op_and_family(str(key))]
     if not related:
         raise WrongCall(
             f"--from needs a model of the same op and family as {key}, and {some_of(keys)} is not"
@@ -75,16 +75,16 @@ def named_model(workspace: Workspace, part: str, key: ModelKey) -> RelatedVersio
 
 
 def _served_relatives(workspace: Workspace, data: TrainingSet) -> Iterator[Version]:
-    own = str(data.about.key)
+    new_key = str(data.about.key)
     for key, entry in read_registry(workspace).items():
-        if op_and_family(key) != op_and_family(own) or not entry.champion:
+        if op_and_family(key) != op_and_family(new_key) or not entry.champion:
             continue
         with suppress(PipelineError):
             version = read_version(workspace, key, entry.champion)
-            if key == own and version.source and version.source.key == own:
+            if key == new_key and version.source and version.source.key == new_key:
                 version = read_version(workspace, key, version.source.version)
-            # Its own earlier version adds nothing while the data still has that one's timings.
-            is_known = key == own and (version.newest_toolchain or "") in _toolchains(data)
+            # The model's earlier version adds nothing while the data still has its timings.
+            is_known = key == new_key and (version.newest_toolchain or "") in _toolchains(data)
             if not is_known and not condemnation(workspace, key, version.number):
                 yield version
 

@@ -57,7 +57,7 @@ class Metrics(BaseModel):
     """The median number of kernels tried on a problem."""
     mean: float
     interval: tuple[float, float] | None
-    """95%, of the mean."""
+    """The mean's 95% interval."""
     p10: float
     worst: float
     hit_rate: float

@@ -102,14 +102,14 @@ class Quality(BaseModel):
         return remarks + self.oddities()
 
     def oddities(self) -> list[str]:
-        found = []
+        oddities = []
         if self.spikes:
             what = "a lone spike:" if self.spikes == 1 else "lone spikes, such as"
-            found.append(
+            oddities.append(
                 f"{counted(self.spikes, 'timing', 'is')} {what} {self.spike_examples[0]}. Spikes"
                 " hardly move a model. To be rid of one, correct its file and `run --replace` it"
             )
-        return found + [
+        return oddities + [
             f"these kernels time exactly alike everywhere, and may be one build: {some_of(names)}"
             for names in self.alike_kernels
         ]
@@ -121,7 +121,7 @@ class DatasetInfo(BaseModel):
     kernel_patterns: list[str] = []
     as_gemm: dict[str, str] | None = None
     conditions: list[str] = []
-    """What the family's `where` asks of a pair."""
+    """The conditions of the family's `where`."""
     lists_all_that_apply: bool = False
     later_kernels: list[str] = []
     """Kernels that came after every drop that says what a missing pair means."""
@@ -146,7 +146,7 @@ class TrainingSet:
     `label_ms` leaves out re-timings of the fastest kernels, which only judge. `fastest_ms` is the
     least of all its drops. An `estimated` time is an old one, raised by its kernel's slowdown."""
     origins: pd.DataFrame
-    """For each problem: the `toolchain` of its timings, or "", and what an `absent` pair means."""
+    """Each problem's `toolchain`, or "", and what an `absent` pair means there."""
 
     @cached_property
     def problem(self) -> np.ndarray:
@@ -166,13 +166,13 @@ class TrainingSet:
 
     @cached_property
     def gflop(self) -> np.ndarray:
-        """Gives each problem's work; NaN where the op has no FLOP count."""
+        """Each problem's work; NaN where the op has no FLOP count."""
         by_problem = self.pairs["gflop"].groupby(self.problem).median()
         return by_problem.reindex(range(len(self.problems))).to_numpy()
 
     @cached_property
     def is_winners_only(self) -> bool:
-        """Tells whether nearly every problem has only winners, although several kernels compete."""
+        """Whether nearly every problem has only winners, although several kernels compete."""
         timed = (self.timed_count > 0) & ~self.absent_means("unlikely")
         several = bool(timed.any()) and len(np.unique(self.kernel[self.works])) > 1
         alone = self.has_only_winners & ~self.absent_means("unsupported")
@@ -191,7 +191,7 @@ class TrainingSet:
         return describe(fields, shape_for(self.about.key.op_type, list(fields)))
 
     def replaced(self, drops: Sequence[DropRef]) -> list[DropRef]:
-        """Gives those of the merged drops of which newer toolchains leave nothing."""
+        """Returns those of the merged drops of which newer toolchains leave nothing."""
         return [drops[place] for place in self.about.quality.replaced_drops]
 
     def absent_means(self, meaning: Absent) -> np.ndarray:
@@ -203,7 +203,7 @@ class TrainingSet:
         return self.absent_means("untried") | self.absent_means("unlikely")
 
     def implied_ms(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-        """Gives the time that pairs count as if they are missing.
+        """Returns the time that pairs count as if they are missing.
 
         It is NaN if untried, infinite if unsupported, and if cut, CUT_SLOWDOWN times the slowest.
         """
@@ -243,7 +243,7 @@ class TrainingSet:
         all_tried = self.absent_means("unsupported") | (tried >= len(np.unique(self.kernel)))
         # A cut table has the true oracle. With nothing beside it, no other pick can be scored.
         all_tried |= self.absent_means("slow") & (self.timed_count > 1)
-        # The best of a model's own shortlist is no oracle to judge that model by.
+        # The best of a model's shortlist is no oracle to judge that model by.
         enough = (self.timed_count >= min_candidates) & ~self.absent_means("unlikely")
         return enough | (all_tried & (self.timed_count > 0))
 
@@ -256,15 +256,15 @@ class TrainingSet:
     def find_pairs(self, problem: np.ndarray, kernel: np.ndarray) -> np.ndarray:
         """Finds the row of each pair of positions, or -1 if it was not tried."""
         width = np.int64(len(self.kernels))
-        own = self.problem * width + self.kernel
+        present = self.problem * width + self.kernel
         wanted = problem * width + kernel
-        rows = np.minimum(np.searchsorted(own, wanted), len(own) - 1)
-        return np.where((own[rows] == wanted) & (problem >= 0) & (kernel >= 0), rows, -1)
+        rows = np.minimum(np.searchsorted(present, wanted), len(present) - 1)
+        return np.where((present[rows] == wanted) & (problem >= 0) & (kernel >= 0), rows, -1)
 
     def find_kernels(self, names: Iterable[str]) -> np.ndarray:
         """Finds the position of each kernel, under any of its spellings, or -1."""
-        own = {parse_name(name).identity: place for place, name in enumerate(self.kernels.index)}
-        return np.array([own.get(parse_name(name).identity, -1) for name in names], np.int64)
+        known = {parse_name(name).identity: place for place, name in enumerate(self.kernels.index)}
+        return np.array([known.get(parse_name(name).identity, -1) for name in names], np.int64)
 
     def rows_of(self, other: "TrainingSet") -> np.ndarray:
         """Finds each of the other set's pairs here, as a row or -1."""
@@ -274,12 +274,12 @@ class TrainingSet:
         )
 
     def without_kernels(self, names: Iterable[str]) -> "TrainingSet":
-        kept = ~np.isin(np.arange(len(self.kernels)), self.find_kernels(names))
-        if kept.all():
+        stays = ~np.isin(np.arange(len(self.kernels)), self.find_kernels(names))
+        if stays.all():
             return self
-        pairs = self.pairs[kept[self.kernel]].reset_index(drop=True)
-        pairs["kernel"] = (np.cumsum(kept) - 1).astype(np.int32)[pairs["kernel"]]
-        return replace(self, kernels=self.kernels[kept], pairs=pairs)
+        pairs = self.pairs[stays[self.kernel]].reset_index(drop=True)
+        pairs["kernel"] = (np.cumsum(stays) - 1).astype(np.int32)[pairs["kernel"]]
+        return replace(self, kernels=self.kernels[stays], pairs=pairs)
 
     def with_pairs(self, keep: np.ndarray) -> "TrainingSet":
         """Keeps only these pairs. Problems and kernels keep their positions."""

@@ -27,7 +27,7 @@ _LEAST_GROUP = 6  # kernels on one problem; fewer cannot be scored
 
 
 def round_ends(budget: int) -> Iterator[int]:
-    """Gives the number of pairs that are measured by the end of each round."""
+    """Yields the number of pairs that are measured by the end of each round."""
     rounds = _ROUND_SHARES if budget >= 10 * _LEAST_GROUP else (1.0,)
     return (round(budget * share) for share in np.cumsum(rounds))
 
@@ -74,7 +74,7 @@ def next_pairs(
 def _expected(
     trainer: Trainer, related: RelatedVersion | None, p: np.ndarray, k: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """Gives each pair's expected log time, and how far a related model has earned trust.
+    """Returns each pair's expected log time, and how far a related model has earned trust.
 
     The time is infinite where a rule says that the pair cannot run.
     """

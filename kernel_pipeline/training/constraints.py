@@ -23,21 +23,24 @@ def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
     """Learns the constraints. `pairs` has one pair for each row of `data`."""
     tries = np.bincount(data.kernel, minlength=len(data.kernels))
     successes = np.bincount(data.kernel, data.works, len(tries))
-    # Where the work is only told as a GEMM, its tiles need not lie in shared memory.
+    # Where the work is only described as a GEMM, its tiles need not lie in shared memory.
     capacity = None if pairs.features.tiling else pairs.features.device.lds_capacity
     sizes = pairs.kernels.shared_bytes
     # A problem on which nothing ran tells of the run, not of the kernels.
-    telling = np.bincount(data.kernel, data.timed_count[data.problem] > 0, len(tries))
+    real_tries = np.bincount(data.kernel, data.timed_count[data.problem] > 0, len(tries))
     worked = data.with_pairs(data.works)
+    most_shared_bytes = (
+        _most_shared_bytes(capacity, sizes, successes, tries) if capacity else capacity
+    )
     binding = BINDING if is_blas(pairs.features.key) else ()
     return Constraints(
         waived=_waived(pairs, data.works),
         tried=np.flatnonzero(tries).tolist(),
-        most_shared_bytes=capacity and _most_shared_bytes(capacity, sizes, successes, tries),
+        most_shared_bytes=most_shared_bytes,
         restrictions=learn_restrictions(
             pairs.problems.fields, pairs.features.op, worked.problem, worked.kernel, binding
         ),
-        never_worked=np.flatnonzero((telling >= _ENOUGH_FAILURES) & (successes == 0)).tolist(),
+        never_worked=np.flatnonzero((real_tries >= _ENOUGH_FAILURES) & (successes == 0)).tolist(),
         lists_all_that_apply=data.about.lists_all_that_apply,
     )
 
@@ -45,7 +48,7 @@ def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
 def _most_shared_bytes(
     capacity: float, sizes: np.ndarray, successes: np.ndarray, tries: np.ndarray
 ) -> float:
-    """Gives the estimate of shared memory up to which an untried kernel can be expected to fit.
+    """Estimates the shared memory up to which an untried kernel can be expected to fit.
 
     Compilers differ in how many stages they keep, so kernels above the capacity may work. One
     alone may be an exception, and so is any that is as large as one that fails.
@@ -76,7 +79,7 @@ def learn_restrictions(
     apply, so they need no evidence.
     """
     problems = np.unique(p)
-    found: list[Restriction] = []
+    restrictions: list[Restriction] = []
     for name, column in fields.items():
         if name in op.fields:
             continue
@@ -86,13 +89,15 @@ def learn_restrictions(
         is_text = column.dtype == object
         if len(known) > 1 and (is_text or len(known) <= _MOST_CODES):
             groups = _specialists(codes[p], k, shares, is_text, binds=name in binding)
-            for own, kernels in groups.items():
-                others = values[np.setdiff1d(known, own)]
+            for served, kernels in groups.items():
+                others = values[np.setdiff1d(known, served)]
                 if is_text:
-                    found.append(Restriction(name, kernels, only=list(values[list(own)]), never=[]))
+                    restrictions.append(
+                        Restriction(name, kernels, only=list(values[list(served)]), never=[])
+                    )
                 elif never := others[np.isfinite(others)].tolist():
-                    found.append(Restriction(name, kernels, only=[], never=never))
-    return found
+                    restrictions.append(Restriction(name, kernels, only=[], never=never))
+    return restrictions
 
 
 def _specialists(
@@ -103,20 +108,21 @@ def _specialists(
     tries = np.bincount(k)
     # How likely a kernel that serves every value is to have met only these.
     beyond_chance = {
-        kernel: shares[own].sum() ** tries[kernel] * len(seen) < _CHANCE for kernel, own in seen
+        kernel: shares[served].sum() ** tries[kernel] * len(seen) < _CHANCE
+        for kernel, served in seen
     }
     if binds:
-        beyond_chance = {kernel: len(own) < np.count_nonzero(shares) for kernel, own in seen}
+        beyond_chance = {kernel: len(served) < np.count_nonzero(shares) for kernel, served in seen}
     groups: dict[tuple[int, ...], list[int]] = {}
     # Numbers count as categories only where the table shows that they divide the kernels.
     if is_text or any(beyond_chance.values()):
-        for kernel, own in seen:
-            if len(own) == 1 or beyond_chance[kernel]:
-                groups.setdefault(tuple(own.tolist()), []).append(kernel)
+        for kernel, served in seen:
+            if len(served) == 1 or beyond_chance[kernel]:
+                groups.setdefault(tuple(served.tolist()), []).append(kernel)
     return groups
 
 
 def _values_by_kernel(value: np.ndarray, k: np.ndarray, width: int) -> Iterator[tuple[int, Any]]:
-    kernel, own = np.divmod(np.unique(k.astype(np.int64) * width + value), width)
+    kernel, values = np.divmod(np.unique(k.astype(np.int64) * width + value), width)
     kernels, starts = np.unique(kernel, return_index=True)
-    return zip(kernels.tolist(), np.split(own, starts[1:]), strict=True)
+    return zip(kernels.tolist(), np.split(values, starts[1:]), strict=True)

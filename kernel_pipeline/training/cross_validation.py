@@ -1,4 +1,4 @@
-"""Judges the recipe on whole problems that it never saw, beside two simple baselines."""
+"""Scores the training recipe on problems that it never saw, beside two simple baselines."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ SHORTLIST_COVERAGE = 0.9
 
 @dataclass(frozen=True)
 class Fold:
-    """What was fitted without some problems."""
+    """The models that were fitted without some problems."""
 
     trainer: Trainer
     held_out: np.ndarray
@@ -44,7 +44,7 @@ class Fold:
 
 
 def cross_validate(trainer: Trainer, folds: np.ndarray) -> dict[str, pd.DataFrame]:
-    """Gives each method's out-of-fold picks, as `picks_table` has them.
+    """Returns each method's out-of-fold picks, as `picks_table` has them.
 
     `folds` has an entry for each problem; -1 keeps it in training.
     """
@@ -59,7 +59,7 @@ def scored_problems(trainer: Trainer) -> np.ndarray:
     return scorable & (np.cumsum(scorable) <= most_problems(trainer.data))
 
 
-def _has_own_list(data: TrainingSet) -> np.ndarray:
+def _is_autotuned(data: TrainingSet) -> np.ndarray:
     """Marks the problems that `autotune` tuned among the program's configurations of that day."""
     return data.absent_means("untried") & (data.about.key.family == AUTOTUNE_FAMILY)
 
@@ -67,9 +67,9 @@ def _has_own_list(data: TrainingSet) -> np.ndarray:
 def _lacks_current_configs(data: TrainingSet, scorable: np.ndarray) -> np.ndarray:
     """Marks the problems whose list was much shorter than that of the latest ones.
 
-    Their best is no oracle: the list has grown since, or an earlier release timed a shortlist.
+    The list has grown since, so their best is no oracle.
     """
-    lacks = _has_own_list(data) & scorable
+    lacks = _is_autotuned(data) & scorable
     if not lacks.any():
         return lacks
     drop = np.zeros(len(data.problems), int)
@@ -93,8 +93,8 @@ def fit_folds(trainer: Trainer, masks: Sequence[np.ndarray]) -> Iterator[Fold]:
         if not held_out.any():
             return Fold(trainer, held_out, trainer.fit())
         learn = ~held_out[trainer.data.problem]
-        own = trainer.seeing(learn)
-        return Fold(own, held_out, own.fit(learn))
+        blind = trainer.seeing(learn)
+        return Fold(blind, held_out, blind.fit(learn))
 
     return in_parallel(trainer.data, fit, masks)
 
@@ -102,24 +102,26 @@ def fit_folds(trainer: Trainer, masks: Sequence[np.ndarray]) -> Iterator[Fold]:
 def out_of_fold_picks(
     data: TrainingSet, folds: Sequence[Fold], scored: np.ndarray
 ) -> dict[str, pd.DataFrame]:
-    """Gives the picks of the model and the baselines, and of each mix of them that could win."""
+    """Returns the picks of the model and the baselines, and of each mix of them that could win."""
 
     def picks(names: Sequence[str]) -> dict[str, pd.DataFrame]:
-        nothing = PairGrid(data, np.empty(0, int))
-        empty = picks_table(nothing, np.empty(nothing.shape), np.empty(nothing.shape, bool))
-        found = in_parallel(data, lambda fold: list(_picks_of(fold, scored, names)), folds)
-        parts = list(chain.from_iterable(found))
+        no_problems = PairGrid(data, np.empty(0, int))
+        empty = picks_table(
+            no_problems, np.empty(no_problems.shape), np.empty(no_problems.shape, bool)
+        )
+        by_fold = in_parallel(data, lambda fold: list(_picks_of(fold, scored, names)), folds)
+        parts = list(chain.from_iterable(by_fold))
         return {n: pd.concat([part[n] for part in parts] or [empty]).sort_index() for n in names}
 
     tables = picks(METHODS)
     means = {name: table["first_known_efficiency"].mean() for name, table in tables.items()}
     ahead = [name for name in BASELINES if means[name] > means["model"] + AS_GOOD]
-    led = [f"{name}_first" for name in ahead if is_proven(tables[name])]
-    return tables | (picks(led) if led else {})
+    mixes = [f"{name}_first" for name in ahead if is_proven(tables[name])]
+    return tables | (picks(mixes) if mixes else {})
 
 
 def is_proven(picks: pd.DataFrame | None) -> bool:
-    """Tells whether nearly all first picks have a result.
+    """Whether nearly all first picks have a result.
 
     Among a few well-chosen kernels any order looks good, though the first of all may be poor.
     """
@@ -142,7 +144,7 @@ def _picks_of(
             assessed["nearest"] = _by_nearest_problem(fold, pairs, grid)
         doubted = _barred_by_a_number_alone(models["model"], assessed["model"])
         # The decorator chooses only among the configurations that the program lists.
-        unlisted = (data.find_pairs(*grid.pairs) < 0) & _has_own_list(data)[grid.pairs[0]]
+        unlisted = (data.find_pairs(*grid.pairs) < 0) & _is_autotuned(data)[grid.pairs[0]]
         yield {
             name: picks_table(
                 grid,
@@ -180,7 +182,7 @@ def picks_table(
     `doubted` marks the excluded pairs that may apply all the same.
     """
     data = grid.data
-    each = np.arange(len(grid.problems))
+    rows = np.arange(len(grid.problems))
     order = np.lexsort((log_ms, excluded), axis=1)
     scores = grid.scores()
     recorded, counted, efficiency = (
@@ -200,13 +202,13 @@ def picks_table(
         "offered": may_apply.sum(axis=1),
         "untried": (may_apply & np.isnan(counted)).sum(axis=1),
         "gflop": data.gflop[grid.problems],
-        "oracle": order[each, (recorded == oracle_ms[:, None]).argmax(axis=1)],
+        "oracle": order[rows, (recorded == oracle_ms[:, None]).argmax(axis=1)],
         "oracle_ms": oracle_ms,
         "pick_ms": np.where(has_pick, recorded[:, 0], np.inf),
-        "predicted_ms": np.exp(log_ms[each, order[:, 0]]),
+        "predicted_ms": np.exp(log_ms[rows, order[:, 0]]),
         "tries_to_near_oracle": np.where(near.any(axis=1), near.argmax(axis=1) + 1, grid.shape[1]),
-        "first_known": np.where(known.any(axis=1), order[each, first_known], -1),
-        "first_known_efficiency": np.nan_to_num(efficiency[each, first_known]),
+        "first_known": np.where(known.any(axis=1), order[rows, first_known], -1),
+        "first_known_efficiency": np.nan_to_num(efficiency[rows, first_known]),
     }
     best_so_far = np.where(has_pick, np.nan, 0)
     for place in range(TOP):
@@ -221,11 +223,15 @@ def picks_table(
     return pd.DataFrame(columns, data.problems.index[grid.problems])
 
 
-def _barred_by_a_number_alone(model: Model, found: Assessment) -> np.ndarray:
+def _barred_by_a_number_alone(model: Model, assessment: Assessment) -> np.ndarray:
     """Marks the pairs that only a numeric field bars. It may be a size they were not tried at."""
-    reasons = {each.rule for each in model.constraints.restrictions if each.never}
-    others = {reason: mask for reason, mask in found.objections.items() if reason not in reasons}
-    return found.excluded & ~Assessment(found.log_ms, others).excluded
+    reasons = {
+        restriction.rule for restriction in model.constraints.restrictions if restriction.never
+    }
+    others = {
+        reason: mask for reason, mask in assessment.objections.items() if reason not in reasons
+    }
+    return assessment.excluded & ~Assessment(assessment.log_ms, others).excluded
 
 
 def _by_nearest_problem(fold: Fold, pairs: Pairs, grid: PairGrid) -> Assessment:
@@ -237,8 +243,8 @@ def _by_nearest_problem(fold: Fold, pairs: Pairs, grid: PairGrid) -> Assessment:
     if len(known := np.flatnonzero(~fold.held_out & scorable)):
         # The runtime's own search compares every two problems, which is too slow for so many.
         index = NearestNeighbors(n_neighbors=1).fit(problem_points(pairs, known))
-        found = index.kneighbors(problem_points(pairs, grid.problems), return_distance=False)
-        latency = PairGrid(grid.data, known[found[:, 0]]).recorded_ms()
+        nearest = index.kneighbors(problem_points(pairs, grid.problems), return_distance=False)
+        latency = PairGrid(grid.data, known[nearest[:, 0]]).recorded_ms()
         best = np.fmin.reduce(latency, axis=1, keepdims=True)
         cost = np.where(np.isfinite(latency), -best / latency, cost)
     return Assessment(cost.ravel(), {})
@@ -273,7 +279,7 @@ def metrics_of(held_out: pd.DataFrame, *, predicts_speed: bool = True) -> Metric
 
 
 def has_partial_oracles(held_out: pd.DataFrame) -> bool:
-    """Tells whether the oracles are the best of only some of the kernels that were offered."""
+    """Whether the oracles are the best of only some of the kernels that were offered."""
     return is_partial(held_out["untried"].sum(), held_out["offered"].sum())
 
 

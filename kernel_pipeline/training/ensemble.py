@@ -63,9 +63,11 @@ _CHUNK_ROWS = 100_000
 
 @dataclass(frozen=True)
 class TrainingSample:
+    """The pairs that a predictor is fitted to."""
+
     data: TrainingSet
     pairs: Pairs
-    """One for each row of `data`."""
+    """The features' view of each row of `data`."""
     settings: TrainingSettings
 
     @classmethod
@@ -85,7 +87,7 @@ class TrainingSample:
 
     @cached_property
     def mean_efficiency(self) -> np.ndarray:
-        """Gives each kernel's mean efficiency, over the scorable problems if there are any."""
+        """Each kernel's mean efficiency, over the scorable problems if there are any."""
         counted = self.scorable if self.scorable.any() else np.ones(len(self.scorable), bool)
         kernel = self.data.kernel[counted]
         tries = np.bincount(kernel, minlength=len(self.data.kernels))
@@ -95,7 +97,7 @@ class TrainingSample:
 
 
 def feature_matrix(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
-    """Gives `Pairs.matrix` of many pairs, with little memory beside the result."""
+    """Returns `Pairs.matrix` of many pairs, with little memory beside the result."""
     parts = [chunk.matrix() for chunk in pairs.chunks(_CHUNK_ROWS)]
     return np.vstack([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
@@ -153,12 +155,14 @@ def fit_ensemble(sample: TrainingSample) -> Ensemble:
 
 def _reliable(data: TrainingSet) -> np.ndarray:
     tries = np.bincount(data.kernel, minlength=len(data.kernels))
-    spotless = tries == np.bincount(data.kernel, data.works, len(tries))
-    return np.flatnonzero(spotless & (tries >= _OFTEN) & ~data.absent_means("unsupported").any())
+    never_failed = tries == np.bincount(data.kernel, data.works, len(tries))
+    return np.flatnonzero(
+        never_failed & (tries >= _OFTEN) & ~data.absent_means("unsupported").any()
+    )
 
 
 def _is_easy(data: TrainingSet) -> bool:
-    """Tells whether so many problems have so few rivals that a lighter fit loses nothing."""
+    """Whether so many problems have so few rivals that a lighter fit loses nothing."""
     rivals = data.timed_count.max() if data.about.lists_all_that_apply else len(data.kernels)
     return bool(np.count_nonzero(data.timed_count) >= _MANY_PROBLEMS and rivals <= _FEW_KERNELS)
 
@@ -191,8 +195,8 @@ def fit_trees(
     # would be too high. The networks compare only what was timed, so they take every row.
     rows = sample.scorable & sample.data.works
     if rows.sum() > 20_000:  # a sample of the slow kernels shows as well as all where they lie
-        lucky = np.random.default_rng(settings.seed).random(len(rows)) < _SLOW_ROWS_KEPT
-        rows &= (sample.efficiency > 0.5) | lucky
+        sampled = np.random.default_rng(settings.seed).random(len(rows)) < _SLOW_ROWS_KEPT
+        rows &= (sample.efficiency > 0.5) | sampled
     if not rows.any():
         return None
     stride = 2 if _is_easy(sample.data) else 1
@@ -213,9 +217,9 @@ def _failures(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
     data = sample.data
     # A problem on which nothing ran tells of the run, not of the kernels.
     complete = data.absent_means("unsupported")
-    telling = ((data.timed_count > 0) | complete)[data.problem]
-    matrix = matrix[telling]
-    failed = ~data.works[telling]
+    informative = ((data.timed_count > 0) | complete)[data.problem]
+    matrix = matrix[informative]
+    failed = ~data.works[informative]
     weights = np.ones(len(failed))
     listed = np.unique(data.problem[complete[data.problem]])
     if len(listed := listed[: sample.settings.max_pairs // len(data.kernels) + 1]):
@@ -223,14 +227,14 @@ def _failures(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
         absent = (data.find_pairs(p, k) < 0) & np.isinf(data.implied_ms(p, k))
         if absent.any():
             # Problems beyond the cap would show only their successes.
-            kept = ~(complete[data.problem] & (data.problem > listed[-1]))[telling]
+            under_cap = ~(complete[data.problem] & (data.problem > listed[-1]))[informative]
             # They may be ten times the rest, and a weighted sample teaches as much.
-            share = min(1, max(_MANY_ROWS, 1.5 * kept.sum()) / absent.sum())
+            share = min(1, max(_MANY_ROWS, 1.5 * under_cap.sum()) / absent.sum())
             absent &= np.random.default_rng(sample.settings.seed).random(len(absent)) < share
             unsupported, _ = feature_matrix(sample.pairs.others(p[absent], k[absent]))
-            matrix = np.vstack([matrix[kept], unsupported])
-            failed = np.append(failed[kept], np.ones(absent.sum(), bool))
-            weights = np.append(weights[kept], np.full(absent.sum(), 1 / share))
+            matrix = np.vstack([matrix[under_cap], unsupported])
+            failed = np.append(failed[under_cap], np.ones(absent.sum(), bool))
+            weights = np.append(weights[under_cap], np.full(absent.sum(), 1 / share))
     if not failed.any():
         return None
     if len(listed) and len(failed) > _MANY_ROWS:
@@ -239,18 +243,18 @@ def _failures(sample: TrainingSample, matrix: np.ndarray) -> Forest | None:
 
 
 def _failures_by_kernel(sample: TrainingSample, _: np.ndarray) -> Forest:
-    """Fits trees of its own to each kernel, on the features of the problems."""
+    """Fits separate trees for each kernel, on the features of the problems."""
     data = sample.data
     problems = np.unique(data.problem)
-    telling = ((data.timed_count > 0) | data.absent_means("unsupported"))[problems]
-    problems = problems[telling][: sample.settings.max_pairs // len(data.kernels) + 1]
+    informative = ((data.timed_count > 0) | data.absent_means("unsupported"))[problems]
+    problems = problems[informative][: sample.settings.max_pairs // len(data.kernels) + 1]
     p, k = np.meshgrid(problems, np.arange(len(data.kernels)), indexing="ij")
     rows = data.find_pairs(p, k)
     failed = (rows < 0) | ~data.works[rows]
     is_known = (rows >= 0) | np.isinf(data.implied_ms(p, k))
 
     def logistic_loss(margins: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
-        """Gives XGBoost's own gradients, less those of the pairs that nobody tried."""
+        """Returns XGBoost's usual gradients, less those of the pairs that nobody tried."""
         chance = 1 / (1 + np.exp(-margins.reshape(failed.shape)))
         return (chance - failed) * is_known, chance * (1 - chance) * is_known
 
@@ -274,8 +278,8 @@ def _boost(
     bins = None
     if _is_easy(sample.data) and len(matrix) > 2 * _ROWS_FOR_BINS:
         # Finding the bins would take longer than the trees. The extremes keep rare flags in view.
-        some = np.random.default_rng(seed).choice(len(matrix), _ROWS_FOR_BINS, replace=False)
-        bins = binned(np.vstack([matrix[some], np.fmin.reduce(matrix), np.fmax.reduce(matrix)]))
+        sampled = np.random.default_rng(seed).choice(len(matrix), _ROWS_FOR_BINS, replace=False)
+        bins = binned(np.vstack([matrix[sampled], np.fmin.reduce(matrix), np.fmax.reduce(matrix)]))
     rows = binned(matrix, target, weight=weights, ref=bins)
     booster = xgboost.train(options | {"nthread": 1, "seed": seed}, rows, rounds)
     return Forest.from_xgboost(bytes(booster.save_raw("json")))

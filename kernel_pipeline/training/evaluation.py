@@ -1,4 +1,4 @@
-"""Scores picks by a table's timings: in efficiency, in time, and against each other."""
+"""Evaluates selectors on a table of timings: in efficiency, in time, and against each other."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,94 +41,102 @@ class Scorer:
     weights: np.ndarray
     entrants: Sequence[Picks]
     against_first: bool = True
-    """With no baseline, the others are set against the first. Else each is against the oracle."""
+    """Whether, with no baseline, the others are set against the first, and not the oracle."""
     space: int = 0
     """How many kernels the family has, if that is known."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """Gives the weights, and each pick with its time: NaN if untimed, and inf if it fails."""
+        """The weights, and each pick with its time: NaN if untimed, and inf if it fails."""
         data = self.data
         best = data.with_pairs(data.efficiency() == 1)
         oracle = np.zeros(len(data.problems), int)
         oracle[best.problem] = best.kernel
         columns = {"weight": self.weights, ORACLE: data.kernels.index[oracle[self.rows]]}
         columns[f"{ORACLE} ms"] = data.best_ms()[self.rows]
-        for each in self.entrants:
-            ms = times_of(data, self.rows, each.kernels)
-            columns |= {each.name: each.kernels, f"{each.name} ms": ms}
+        for entrant in self.entrants:
+            kernels = kernel_positions(data, entrant.kernels)
+            # A time for a pair that was cut from the table would be a guess.
+            ms = score_picks(data, self.rows, kernels, assume_cut=False).ms
+            columns |= {entrant.name: entrant.kernels, f"{entrant.name} ms": ms}
         return pd.DataFrame(columns, self.rows)
 
     def evaluation(self) -> Evaluation:
         table = self.table
-        masks = [each.trained_on for each in self.entrants if each.trained_on is not None]
+        masks = [entrant.trained_on for entrant in self.entrants if entrant.trained_on is not None]
         is_known = bool(masks) and all(
-            each.trained_on is not None for each in self.entrants if each.name != BASELINE
+            entrant.trained_on is not None for entrant in self.entrants if entrant.name != BASELINE
         )
         seen = np.logical_or.reduce([np.zeros(len(table), bool), *masks])
-        whole = self._scores(table, np.ones(len(table), bool))
-        unseen = (self._scores(table, ~seen) if seen.any() else whole) if (~seen).any() else None
+        overall = self._scores(table, np.ones(len(table), bool))
+        unseen = None
+        if is_known and not seen.all():
+            unseen = self._scores(table, ~seen) if seen.any() else overall
         return Evaluation(
-            **dict(whole),
+            **dict(overall),
             model=str(self.data.about.key),
             in_training=int(seen.sum()) if is_known else None,
-            unseen=unseen if is_known else None,
+            unseen=unseen,
             partial=self._is_partial(),
         )
 
     def _is_partial(self) -> bool:
         data = self.data
-        picked = {k for each in self.entrants if each.name != BASELINE for k in each.kernels if k}
+        picked = {
+            k for entrant in self.entrants if entrant.name != BASELINE for k in entrant.kernels if k
+        }
         # A pick that the table lacks altogether shows that its kernels are not all.
         kernels = len(data.kernels) + int((data.find_kernels(picked) < 0).sum())
         untried = untried_counts(data, kernels)[self.rows].sum()
         lacks_kernels = is_partial(self.space - kernels, self.space)
         return lacks_kernels or is_partial(untried, kernels * len(self.rows))
 
-    def _scores(self, table: pd.DataFrame, kept: np.ndarray) -> Scores:
-        table = table[kept]
-        names = [each.name for each in self.entrants]
+    def _scores(self, table: pd.DataFrame, among: np.ndarray) -> Scores:
+        table = table[among]
+        names = [entrant.name for entrant in self.entrants]
         reference = BASELINE if BASELINE in names else names[0] if self.against_first else ORACLE
         results = [
             self._result(
                 table,
-                each.name,
-                ORACLE if each.name == reference else reference,
-                None if each.trained_on is None else int(each.trained_on[kept].sum()),
+                entrant.name,
+                ORACLE if entrant.name == reference else reference,
+                None if entrant.trained_on is None else int(entrant.trained_on[among].sum()),
             )
-            for each in self.entrants
+            for entrant in self.entrants
         ]
         oracle_ms = table["weight"] @ table[f"{ORACLE} ms"]
         return Scores(problems=len(table), oracle_ms=oracle_ms, results=results)
 
     def _result(self, table: pd.DataFrame, name: str, against: str, seen: int | None) -> Result:
         weight = table["weight"].to_numpy()
-        own, other, oracle = (table[f"{each} ms"].to_numpy() for each in (name, against, ORACLE))
-        efficiency = (oracle / own)[~np.isnan(own)]
-        runs = np.isfinite(own)
-        both = runs & np.isfinite(other) & (weight > 0)
-        ours, theirs = weight[both] * own[both], weight[both] * other[both]
+        ms, other_ms, oracle = (
+            table[f"{column} ms"].to_numpy() for column in (name, against, ORACLE)
+        )
+        efficiency = (oracle / ms)[~np.isnan(ms)]
+        runs = np.isfinite(ms)
+        both = runs & np.isfinite(other_ms) & (weight > 0)
+        spent, other_spent = weight[both] * ms[both], weight[both] * other_ms[both]
         has_speedup = both.any() and against != ORACLE
-        interval = interval_of_ratio(theirs, ours, LEAST_NOISE) if has_speedup else None
+        interval = interval_of_ratio(other_spent, spent, LEAST_NOISE) if has_speedup else None
         best = weight * oracle
-        untimed = np.flatnonzero(np.isnan(own))
+        untimed = np.flatnonzero(np.isnan(ms))
         untimed = untimed[np.argsort(-best[untimed], kind="stable")]
-        is_slower = np.isfinite(other) & (weight > 0) & (own > other * (1 + LEAST_NOISE))
+        is_slower = np.isfinite(other_ms) & (weight > 0) & (ms > other_ms * (1 + LEAST_NOISE))
         return Result(
             name=name,
             efficiency_mean=efficiency.mean() if len(efficiency) else None,
             efficiency_p10=np.quantile(efficiency, 0.1) if len(efficiency) else None,
-            total_ms=weight[runs] @ own[runs] if runs.any() else None,
+            total_ms=weight[runs] @ ms[runs] if runs.any() else None,
             untimed=len(untimed),
-            failed=np.isinf(own).sum(),
+            failed=np.isinf(ms).sum(),
             oracle_ms=weight[runs] @ oracle[runs],
             efficiency_interval=interval_of_mean(efficiency) if len(efficiency) > 1 else None,
             in_training=seen,
             against=against,
             compared=both.sum(),
-            against_ms=theirs.sum(),
-            saved_ms=theirs.sum() - ours.sum(),
-            speedup=theirs.sum() / ours.sum() if has_speedup else None,
+            against_ms=other_spent.sum(),
+            saved_ms=other_spent.sum() - spent.sum(),
+            speedup=other_spent.sum() / spent.sum() if has_speedup else None,
             speedup_interval=interval,
             slower=(is_slower & runs).sum(),
             regressions=self._regressions(table[is_slower], name, against),
@@ -157,8 +165,3 @@ class Scorer:
             )
             for row, loss in lost.nlargest(_LISTED).items()
         ]
-
-
-def times_of(data: TrainingSet, rows: np.ndarray, kernels: np.ndarray) -> np.ndarray:
-    """Gives the time of a kernel on each problem, as `Picks` names them and `table` has them."""
-    return score_picks(data, rows, kernel_positions(data, kernels), assume_cut=False).ms

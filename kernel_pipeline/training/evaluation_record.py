@@ -15,11 +15,11 @@ class Regression(BaseModel):
     weight: float
     kernel: str
     ms: float | None
-    """Of one call. None if the pick fails, or there is none."""
+    """The time of one call. None if the pick fails, or there is none."""
     against_kernel: str
     against_ms: float
     lost_ms: float | None
-    """Weighted."""
+    """The time lost over all calls."""
 
 
 class Untimed(BaseModel):
@@ -36,13 +36,13 @@ class Result(BaseModel):
     """None if too few of its picks have a result."""
     efficiency_p10: float | None
     total_ms: float | None
-    """Weighted, over the problems on which its pick has a time."""
+    """The weighted time, over the problems on which the pick has one."""
     untimed: int
     """Picks that the table has no result for. They are in no figure."""
     failed: int
     """Picks that fail, and problems with none. They count 0, and are in no time."""
     oracle_ms: float
-    """Over the same problems as `total_ms`."""
+    """The oracle's weighted time, over the same problems as `total_ms`."""
     efficiency_interval: tuple[float, float] | None
     in_training: int | None
     against: str
@@ -57,25 +57,25 @@ class Result(BaseModel):
     slower: int
     regressions: list[Regression]
     left_out_share: float
-    """Of the oracle's time, that of the problems which `total_ms` leaves out."""
+    """The share of the oracle's time that is of the problems which `total_ms` leaves out."""
     compared_share: float
-    """Likewise, of those that are `compared`."""
+    """The share of the oracle's time that is of the `compared` problems."""
     untimed_picks: list[Untimed]
-    """The heaviest few."""
+    """The few untimed picks whose problems take longest."""
 
     @property
     def share_of_best_time(self) -> float | None:
         return self.oracle_ms / self.total_ms if self.total_ms else None
 
     def saving(self) -> str | None:
-        """Words the time saved, with all that qualifies it."""
+        """Describes the time saved, with all that qualifies it."""
         if self.speedup is None or self.speedup_interval is None:
             return None
         low, high = self.speedup_interval
         interval = f" (95% interval {low:.2f}–{high:.2f}×)"
         against = "the baseline" if self.against == BASELINE else self.against
-        is_whole = self.compared_share > 0.9995
-        part = "" if is_whole else f", which take {self.compared_share:.1%} of the oracle's time"
+        covers_all = self.compared_share > 0.9995
+        part = "" if covers_all else f", which take {self.compared_share:.1%} of the oracle's time"
         slower = f"{self.slower:,}" if self.slower else "none"
         failed = f", and {self.failed:,} of its picks cannot run" if self.failed else ""
         return (
@@ -91,7 +91,7 @@ class Scores(BaseModel):
     results: list[Result]
 
     def named(self, name: str) -> Result | None:
-        return next((each for each in self.results if each.name == name), None)
+        return next((result for result in self.results if result.name == name), None)
 
 
 class Evaluation(Scores):
@@ -99,7 +99,7 @@ class Evaluation(Scores):
     in_training: int | None
     """The problems that any of the versions was trained on. None if that is not known."""
     unseen: Scores | None
-    """The same on the other problems alone."""
+    """The scores on the problems that no version was trained on."""
     partial: bool
     """The oracle is only the best of some of the kernels."""
     notes: list[str] = []
@@ -112,9 +112,9 @@ class Comparison(BaseModel):
     held_out: Evaluation | None = None
     """Each pick comes from a model that never saw the problem."""
     served: Evaluation | None = None
-    """What `select` gives, measured winners included. It is there only with a workload."""
+    """The scores of what `select` gives, measured winners included. None without a workload."""
     problems: int = 0
-    """Of the workload, for this model."""
+    """The number of the workload's problems that are for this model."""
     calls_measured: float | None = None
     """The share of their calls that are of problems with timings."""
     baselines: list[str] = []
@@ -132,11 +132,15 @@ class Comparison(BaseModel):
     def of_one_version(self, number: int) -> "Comparison":
         """Leaves the other versions out."""
 
-        def narrowed(whole: Evaluation | None) -> Evaluation | None:
-            if whole is None:
+        def narrowed(evaluation: Evaluation | None) -> Evaluation | None:
+            if evaluation is None:
                 return None
-            kept = [each for each in whole.results if each.name in (f"version {number}", BASELINE)]
-            return whole.model_copy(update={"results": kept, "unseen": None})
+            results = [
+                result
+                for result in evaluation.results
+                if result.name in (f"version {number}", BASELINE)
+            ]
+            return evaluation.model_copy(update={"results": results, "unseen": None})
 
         return self.model_copy(
             update={"held_out": narrowed(self.held_out), "served": narrowed(self.served)}

@@ -30,8 +30,8 @@ def features_for(data: TrainingSet) -> Features:
     key = data.about.key
     fields = columns_of(data.problems)
     parameters = columns_of(data.kernels)
-    told_apart = len(data.kernels.drop_duplicates()) if parameters else 1
-    reads_names = told_apart < len(data.kernels)
+    distinct_kernels = len(data.kernels.drop_duplicates()) if parameters else 1
+    reads_names = distinct_kernels < len(data.kernels)
     encoded = {name: parameters[name] for name in distinct_parameters(parameters)}
     if reads_names:
         encoded |= name_parts(list(data.kernels.index))
@@ -52,7 +52,7 @@ def features_for(data: TrainingSet) -> Features:
         conditions=list(usable_conditions(data).values()),
         reads_divisors=has_opaque_kernels(data),
     )
-    # An op that is only told as a GEMM may well be bound by memory, which no tile can mend.
+    # An op that is only described as a GEMM may well be bound by memory, which no tile can help.
     by_memory = replace(
         features, cost_model=replace(features.cost_model, memory_passes=_MEMORY_PASSES)
     )
@@ -61,16 +61,16 @@ def features_for(data: TrainingSet) -> Features:
     is_tiled = features.tiling or features.op.required
     if is_tiled and (tiles := features.tiles(parameters, len(data.kernels))):
         rows = np.column_stack(tiles)
-        own = np.unique(rows[np.isfinite(rows).all(axis=1)], axis=0)
-        features = replace(features, own_tiles=own.tolist())
+        distinct_tiles = np.unique(rows[np.isfinite(rows).all(axis=1)], axis=0)
+        features = replace(features, own_tiles=distinct_tiles.tolist())
     names = features.available(take(fields, slice(1)), kernel_table(data.kernels.head(1)))
     return replace(features, names=names)
 
 
 def has_opaque_kernels(data: TrainingSet) -> bool:
-    """Tells whether the data lists which apply of a few kernels with no parameters.
+    """Whether the data lists which apply of a few kernels with no parameters.
 
-    These are a library's solvers. Each has a test of its own, which says nothing of another's.
+    These are a library's solvers. Each has a separate test, which says nothing of another's.
     """
     complete = np.count_nonzero(data.absent_means("unsupported"))
     is_few = len(data.kernels) <= _MOST_OPAQUE_KERNELS
@@ -78,33 +78,33 @@ def has_opaque_kernels(data: TrainingSet) -> bool:
 
 
 def declared_tiling(data: TrainingSet) -> dict[str, str] | None:
-    """Gives the data's `as_gemm` in full. Raises ValueError if it does not fit the columns."""
-    told = data.about.as_gemm
-    return whole_tiling(told, *_numbers_and_texts(data)) if told else None
+    """Completes the data's `as_gemm`. Raises ValueError if it does not fit the columns."""
+    declared = data.about.as_gemm
+    return whole_tiling(declared, *_numbers_and_texts(data)) if declared else None
 
 
 def _tiling(data: TrainingSet, features: Features, columns: Columns) -> Tiling | None:
-    """Gives the tiling that was told, or else, where no usual names tell, one that is found."""
-    told = None
+    """Returns the declared tiling, or else searches for one if no parameter has a usual name."""
+    declared = None
     with suppress(ValueError):  # the version's notes say why
-        told = declared_tiling(data)
-    if not told and features.op.required and tiles_of(columns_of(data.kernels)):
+        declared = declared_tiling(data)
+    if not declared and features.op.required and tiles_of(columns_of(data.kernels)):
         return None
-    if not (expressions := told or search_tiling(data, features)):
+    if not (expressions := declared or search_tiling(data, features)):
         return None
     names = (name for text in expressions.values() for name in parsed(text).names)
     known = {name: np.sort(columns[name][np.isfinite(columns[name])]) for name in names}
     typical = {name: float(v[len(v) // 2]) if len(v) else 1.0 for name, v in known.items()}
-    return Tiling(expressions, typical, is_inferred=not told)
+    return Tiling(expressions, typical, is_inferred=not declared)
 
 
 def usable_conditions(data: TrainingSet) -> dict[str, str]:
     """Spells each of the family's conditions in the data's columns, if the data has them."""
-    found = {}
+    conditions = {}
     for text in data.about.conditions:
         with suppress(ValueError):
-            found[text] = in_columns(text, *_numbers_and_texts(data)).text
-    return found
+            conditions[text] = in_columns(text, *_numbers_and_texts(data)).text
+    return conditions
 
 
 def _numbers_and_texts(data: TrainingSet) -> tuple[list[str], list[str]]:
@@ -114,7 +114,7 @@ def _numbers_and_texts(data: TrainingSet) -> tuple[list[str], list[str]]:
 
 
 def cost_model(device: DeviceProperties) -> CostModel:
-    """Gives the constants of the analytic costs. Typical figures stand in for unknown ones."""
+    """Returns the constants of the analytic costs. Typical figures stand in for unknown ones."""
     tflops = device.peak_tflops or (0.1 if device.is_host else 2.0 * device.num_cus)
     gb_s = device.memory_gb_s or (20 if device.is_host else 1000)
     return CostModel(

@@ -1,4 +1,4 @@
-"""Fits a model, with each kind of predictor, to any part of one training set."""
+"""Fits a model to any part of a training set, and chooses a related model to start from."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -33,7 +33,7 @@ from kernel_pipeline.training.warm_start import (
     tuned_networks,
 )
 
-_PAIRS_A_CORE = 500_000
+_PAIRS_PER_CORE = 500_000
 _LEAST_PROBLEMS = 3
 _MOST_ROWS = 20_000
 _SHARES = np.linspace(0, 1, 11)
@@ -82,7 +82,7 @@ class Trainer:
         return self.chosen or features_for(self.data)
 
     def seeing(self, keep: np.ndarray) -> "Trainer":
-        """Gives a trainer whose features owe nothing to the timings outside the mask `keep`."""
+        """Returns a trainer whose features owe nothing to the timings outside the mask `keep`."""
         tiling = self.features.tiling
         if tiling is None or not tiling.is_inferred:
             return self
@@ -98,11 +98,11 @@ class Trainer:
         return self.features.kernels(kernel_table(self.data.kernels))
 
     def pairs(self, p: np.ndarray, k: np.ndarray) -> Pairs:
-        """Gives the pairs of these positions in the training set."""
+        """Returns the pairs of these positions in the training set."""
         return Pairs(self.features, self.problems, self.kernels, p, k)
 
     def fit(self, keep: np.ndarray | None = None) -> dict[str, Model]:
-        """Gives a model for each row of FITS. `keep` is a mask of the pairs to learn from."""
+        """Returns a model for each row of FITS. `keep` is a mask of the pairs to learn from."""
         data = self.data if keep is None else self.data.with_pairs(keep)
         pairs = self.pairs(data.problem, data.kernel)
         sample = TrainingSample.of(data, pairs, self.settings)
@@ -128,10 +128,10 @@ class Trainer:
             for name, fit in FITS.items()
         }
 
-    def _with_source(self, own: Ensemble, data: TrainingSet) -> Predictor:
+    def _with_source(self, unaided: Ensemble, data: TrainingSet) -> Predictor:
         """Blends in the related model, corrected by `data`, if there is one to start from."""
         if self.start is None:
-            return own
+            return unaided
         held_out = (self.data.timed_count > 0) & (data.timed_count == 0)
         source = self.start.sources.without(data.problems.index[held_out])
         rows = np.flatnonzero(data.works)
@@ -139,7 +139,7 @@ class Trainer:
         log_ms = np.log(data.pairs["label_ms"].to_numpy()[rows])
         correction = fit_correction(pairs, source, log_ms)
         return Transferred(
-            source, correction, tuned_networks(source, pairs, log_ms), self.start.share, own
+            source, correction, tuned_networks(source, pairs, log_ms), self.start.share, unaided
         )
 
 
@@ -148,17 +148,17 @@ def in_parallel(
 ) -> Iterator[Result]:
     """Maps on as many threads as the cores, and the memory that usually comes with them, allow."""
     with one_blas_thread():
-        most = max(1, core_count() * _PAIRS_A_CORE // max(len(data.pairs), 1))
+        most = max(1, core_count() * _PAIRS_PER_CORE // max(len(data.pairs), 1))
         yield from on_threads(function, items, most)
 
 
 def can_judge(data: TrainingSet) -> bool:
-    """Tells whether enough problems have rival timings to judge a model by."""
+    """Whether enough problems have rival timings to judge a model by."""
     return bool((data.timed_count > 1).sum() >= _LEAST_PROBLEMS)
 
 
 def warm_started(trainer: Trainer, related: Sequence[RelatedVersion]) -> Trainer:
-    """Gives a trainer that starts from the closest of these models, if that one helps."""
+    """Returns a trainer that starts from the closest of these models, if that one helps."""
     data = trainer.data
     if not related or not can_judge(data):
         return trainer
@@ -171,15 +171,17 @@ def warm_started(trainer: Trainer, related: Sequence[RelatedVersion]) -> Trainer
 
 def _closest(trainer: Trainer, related: Sequence[RelatedVersion]) -> WarmStart | None:
     timed = trainer.data.problems.index[trainer.data.timed_count > 0]
-    usable = (each for each in related if each.can_read(trainer.data))
-    for each in sorted(usable, key=lambda each: _error_as_it_is(trainer, each)):
+    usable = (version for version in related if version.can_read(trainer.data))
+    for version in sorted(usable, key=lambda version: _uncorrected_error(trainer, version)):
         with suppress(PipelineError):  # without its timings, no figure could be fair
-            theirs = each.read_data() if each.read_data else None
-            return WarmStart(each, BlindSources(each.source(), theirs, timed, trainer.settings), 1)
+            source_data = version.read_data() if version.read_data else None
+            return WarmStart(
+                version, BlindSources(version.source(), source_data, timed, trainer.settings), 1
+            )
     return None
 
 
-def _error_as_it_is(trainer: Trainer, related: RelatedVersion) -> float:
+def _uncorrected_error(trainer: Trainer, related: RelatedVersion) -> float:
     data = trainer.data
     rows = np.flatnonzero(data.works)[:_MOST_ROWS]
     predicted = related.source().score(trainer.pairs(data.problem[rows], data.kernel[rows]))
@@ -217,5 +219,5 @@ def _earned_share(trainer: Trainer) -> float:
 
 
 def _levels(error: np.ndarray, problem: np.ndarray) -> np.ndarray:
-    """Gives each row its problem's mean error, which moves no pick."""
+    """Returns the mean error of each row's problem, which moves no pick."""
     return np.bincount(problem, error)[problem] / np.bincount(problem)[problem]

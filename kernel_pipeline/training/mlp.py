@@ -21,7 +21,7 @@ from kernel_pipeline.runtime.predictors.mlp import (
 )
 
 _BATCH_ROWS = 256
-_MAX_KERNELS_A_PROBLEM = 16
+_MAX_KERNELS_PER_PROBLEM = 16
 _RATE = 1.5e-2
 _WARM_UP_STEPS = 50
 # Up to so many timings, tuning takes these small steps. More timings allow more, and larger ones.
@@ -44,7 +44,7 @@ class NetworkShape:
     rectified: bool = False
     """ReLU and no step inputs, which is cheap to run. Else a hard swish, which picks better."""
     decay: float = 0.25
-    """Of the weights. A strong one keeps a network smooth across kernels that it never saw."""
+    """The weight decay. A strong one keeps a network smooth across kernels that it never saw."""
 
     @property
     def gate(self) -> str:
@@ -188,7 +188,7 @@ def gradient(
 def _forward(
     w: dict[str, np.ndarray], inputs: np.ndarray, gate: str
 ) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
-    """Gives the output, each layer's values from the inputs on, and each hidden layer's slopes."""
+    """Returns the output, each layer's values from the inputs on, and the hidden layers' slopes."""
     layers = [inputs]
     slopes = []
     for layer in range(depth_of(w)):
@@ -202,7 +202,7 @@ def _forward(
 
 
 def _slope(gate: str, summed: np.ndarray, opened: np.ndarray) -> np.ndarray:
-    """Gives the derivative of a sum times its gate."""
+    """Returns the derivative of a sum times its gate."""
     if gate == "step":
         return opened
     if gate == "sigmoid":
@@ -226,13 +226,13 @@ def _batches(
     behind = log_time - np.repeat(np.minimum.reduceat(log_time, starts), counts)
     share = np.exp(-behind / _FOCUS) + 0.03
     if assumed is not None:  # they far outnumber the timings, and get half of the draws at most
-        theirs, measured = (
+        assumed_total, measured_total = (
             np.bincount(problem, share * mask)[problem] for mask in (assumed, ~assumed)
         )
-        share[assumed] *= np.minimum(1, measured[assumed] / theirs[assumed])
+        share[assumed] *= np.minimum(1, measured_total[assumed] / assumed_total[assumed])
     ends = np.cumsum(share)
     edges = np.append(0, ends)[np.append(starts, len(problem))]
-    appeal = np.minimum(counts, _MAX_KERNELS_A_PROBLEM)
+    appeal = np.minimum(counts, _MAX_KERNELS_PER_PROBLEM)
     width = max(2, round(np.average(appeal, weights=appeal)))
     drawn = random.choice(len(starts), (steps, _BATCH_ROWS // width, 1), p=appeal / appeal.sum())
     along = (np.arange(width) + random.random(drawn.shape)) / width

@@ -35,41 +35,43 @@ _NO_TILES = ("num_warps", "num_waves", "num_stages", "num_ctas", "stages", "wave
 @dataclass(frozen=True)
 class _Guess:
     factors: frozenset[tuple[str, str, int]] = frozenset()
-    """Each is an axis, a field, and the power 1 or -1."""
+    """Triples of an axis, a field, and the power 1 or -1."""
     tiles: frozenset[tuple[str, str]] = frozenset()
-    """Each is an axis and its parameter. One workgroup spans any other axis whole."""
+    """Pairs of an axis and its parameter. One workgroup spans all of any other axis."""
 
     @property
     def is_sensible(self) -> bool:
-        """Tells whether each tile has something to cover."""
+        """Whether each tile has something to cover."""
         filled = {axis for axis, _, power in self.factors if power > 0}
         return all(axis in filled for axis, _ in self.tiles)
 
     def with_field(self, name: str, **powers: int) -> "_Guess":
-        kept = {each for each in self.factors if each[1] != name}
-        factors = kept | {(axis, name, power) for axis, power in powers.items()}
+        others = {factor for factor in self.factors if factor[1] != name}
+        factors = others | {(axis, name, power) for axis, power in powers.items()}
         return _Guess(frozenset(factors), self.tiles)
 
     def with_tile(self, axis: str, name: str | None) -> "_Guess":
-        kept = {each for each in self.tiles if each[0] != axis and each[1] != name}
-        return _Guess(self.factors, frozenset(kept | ({(axis, name)} if name else set())))
+        others = {tile for tile in self.tiles if tile[0] != axis and tile[1] != name}
+        return _Guess(self.factors, frozenset(others | ({(axis, name)} if name else set())))
 
     def expressions(self) -> dict[str, str]:
-        found = {}
+        parts = {}
         for axis in AXES:
-            own = sorted((name, power) for each, name, power in self.factors if each == axis)
-            above = " * ".join(name for name, power in own if power > 0) or "1"
-            found[axis] = " / ".join([above, *(name for name, power in own if power < 0)])
+            factors = sorted(
+                (name, power) for factor_axis, name, power in self.factors if factor_axis == axis
+            )
+            above = " * ".join(name for name, power in factors if power > 0) or "1"
+            parts[axis] = " / ".join([above, *(name for name, power in factors if power < 0)])
         tiles = dict(self.tiles)
-        found |= {f"tile_{axis}": tiles.get(axis, found[axis]) for axis in "mnk"}
+        parts |= {f"tile_{axis}": tiles.get(axis, parts[axis]) for axis in "mnk"}
         if "n" in tiles and "m" not in tiles:  # the two are alike, and people tile m first
             swapped = {"m": "n", "n": "m", "tile_m": "tile_n", "tile_n": "tile_m"}
-            return {part: found[swapped.get(part, part)] for part in found}
-        return found
+            return {part: parts[swapped.get(part, part)] for part in parts}
+        return parts
 
 
 def search_tiling(data: TrainingSet, features: Features) -> dict[str, str] | None:
-    """Gives the expressions of the best guess. None if no guess explains enough."""
+    """Returns the expressions of the best guess. None if no guess explains enough."""
     fields = _sizes(columns_of(data.problems))
     parameters = columns_of(data.kernels)
     tiles = [name for name in _sizes(parameters) if name.lower() not in _NO_TILES]
@@ -83,13 +85,15 @@ def search_tiling(data: TrainingSet, features: Features) -> dict[str, str] | Non
             for axis, field, tile in product("mk", fields, tiles)
         ]
         starts = sorted(singles, key=fit.error)[:_STARTS]
-        best = min((_descend(each, fit, list(fields), tiles) for each in starts), key=fit.error)
+        best = min((_descend(start, fit, list(fields), tiles) for start in starts), key=fit.error)
     return best.expressions() if best.tiles and fit.error(best) < 1 - _LEAST_GAIN else None
 
 
 def _descend(guess: _Guess, fit: "_Fit", fields: list[str], tiles: list[str]) -> _Guess:
     for _ in range(_MOST_STEPS):
-        near = (each for each in _neighbours(guess, fields, tiles) if each.is_sensible)
+        near = (
+            neighbour for neighbour in _neighbours(guess, fields, tiles) if neighbour.is_sensible
+        )
         better = min(near, key=fit.error)
         if fit.error(better) > (1 - _LEAST_STEP) * fit.error(guess):
             break
@@ -112,15 +116,15 @@ def _neighbours(guess: _Guess, fields: list[str], tiles: list[str]) -> Iterator[
 
 
 def _sizes(columns: Columns) -> dict[str, np.ndarray]:
-    """Keeps the columns that may be sizes: whole numbers from 1 up, which vary."""
-    found = {
+    """Keeps the columns that may be sizes: integers from 1 up, which vary."""
+    sizes = {
         name: values
         for name, values in columns.items()
         if values.dtype != object and is_name(name) and (values >= 1).all() and np.ptp(values) > 0
         if not (values % 1).any()
     }
-    widest = sorted(found, key=lambda name: (-np.ptp(np.log(found[name])), name))
-    return {name: found[name] for name in widest[:_MOST_NAMES]}
+    widest = sorted(sizes, key=lambda name: (-np.ptp(np.log(sizes[name])), name))
+    return {name: sizes[name] for name in widest[:_MOST_NAMES]}
 
 
 def _sample(data: TrainingSet) -> np.ndarray:
@@ -129,10 +133,10 @@ def _sample(data: TrainingSet) -> np.ndarray:
     ms = data.pairs["label_ms"].to_numpy()
     rows = [np.empty(0, int)]
     for problem in np.flatnonzero(data.timed_count >= 4)[:_PROBLEMS]:
-        own = np.arange(*np.searchsorted(data.problem, [problem, problem + 1]))
-        own = own[data.works[own]]
-        turn = np.log(ms[own]) / _FOCUS - random.gumbel(size=len(own))
-        rows.append(own[np.argsort(turn)[:_KERNELS]])
+        problem_rows = np.arange(*np.searchsorted(data.problem, [problem, problem + 1]))
+        problem_rows = problem_rows[data.works[problem_rows]]
+        turn = np.log(ms[problem_rows]) / _FOCUS - random.gumbel(size=len(problem_rows))
+        rows.append(problem_rows[np.argsort(turn)[:_KERNELS]])
     return np.concatenate(rows)
 
 
@@ -155,15 +159,15 @@ class _Fit:
         self._values = {name: values[p] for name, values in fields.items()}
         self._values |= {name: values[k] for name, values in parameters.items()}
         self._usual = usual_tiles(parameters, len(data.kernels)).take(k)
-        own = [np.log(values[k]) for values in _sizes(parameters).values()]
-        plain = [*own, *(a * b for a, b in combinations_with_replacement(own, 2))]
+        logs = [np.log(values[k]) for values in _sizes(parameters).values()]
+        plain = [*logs, *(a * b for a, b in combinations_with_replacement(logs, 2))]
         basis, sizes, _ = np.linalg.svd(self._centred(np.array(plain)).T, full_matrices=False)
         self._basis = basis[:, sizes > 1e-8 * sizes[0]]
         self._target = self._left_over(np.log(data.pairs["label_ms"].to_numpy()[rows])[None])[0]
         self._errors: dict[_Guess, float] = {}
 
     def error(self, guess: _Guess) -> float:
-        """Gives the share of the squared error that the guess leaves."""
+        """Returns the share of the squared error that the guess leaves."""
         if guess not in self._errors:
             inputs = self._left_over(np.log(self._measures(guess)))
             moments = inputs @ self._target

@@ -1,4 +1,4 @@
-"""Trains and judges one candidate for service. It writes nothing."""
+"""Trains one version, with its held-out figures and its notes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -45,7 +45,7 @@ from kernel_pipeline.training.features import declared_tiling, usable_conditions
 from kernel_pipeline.training.fit import Trainer, warm_started
 from kernel_pipeline.training.warm_start import RelatedVersion, WarmStart
 
-_SERVED = {
+_PREDICTOR_NOTES = {
     "fixed": "one fixed ranking is as good as the model here, so the fixed ranking is served",
     "fixed_first": "one kernel beats the model's first pick here, so it comes first, and the model"
     " orders the rest",
@@ -53,8 +53,8 @@ _SERVED = {
     " first, and the model orders the rest",
 }
 _LEAST_COMPANY = 3
-_MOST_KEPT = 500_000
-_LEAST_KEPT_EACH = 4
+_MOST_STORED = 500_000
+_LEAST_STORED_PER_PROBLEM = 4
 
 
 @dataclass(frozen=True)
@@ -97,16 +97,16 @@ def train(
     for fold in fit_folds(trainer, masks):
         folds.append(fold)
         progress(len(folds), len(masks))
-    whole = folds.pop()
+    final = folds.pop()
     picks = out_of_fold_picks(data, folds, scored)
-    apart = data.problems.index[shortlisted]
-    tables = {name: table.drop(apart, errors="ignore") for name, table in picks.items()}
+    shortlisted_ids = data.problems.index[shortlisted]
+    tables = {name: table.drop(shortlisted_ids, errors="ignore") for name, table in picks.items()}
     served = method_to_serve(tables)
     tables = {name: tables[name] for name in (*METHODS, served)}
     figures = {
         name: metrics_of(table, predicts_speed=name != "nearest") for name, table in tables.items()
     }
-    model = with_measured_pairs(trainer, whole.models[served])
+    model = with_measured_pairs(trainer, final.models[served])
     model = replace(model, timings=timings_of(data))
 
     held_out = tables[served].assign(
@@ -119,12 +119,12 @@ def train(
         held_out,
         picks[served].drop(held_out.index),
         figures[served],
-        {name: each for name, each in figures.items() if each and name != served},
+        {name: metrics for name, metrics in figures.items() if metrics and name != served},
         float(held_out["pick_ms"].notna().mean()) if len(held_out) else None,
         has_partial_oracles(held_out) if len(held_out) else _has_untried_pairs(data),
         warm_start,
         _notes(trainer, held_out, figures[served], model, served)
-        + _of_tiling(trainer, folds, figures[served])
+        + _tiling_notes(trainer, folds, figures[served])
         + _warm_start_notes(warm_start, related),
     )
 
@@ -143,7 +143,7 @@ def _warm_start_notes(start: WarmStart | None, related: Sequence[RelatedVersion]
     return []
 
 
-def _of_tiling(trainer: Trainer, folds: Sequence[Fold], figures: Metrics | None) -> list[Note]:
+def _tiling_notes(trainer: Trainer, folds: Sequence[Fold], figures: Metrics | None) -> list[Note]:
     """Names an inferred tiling only where the data tells it from others that would fit as well.
 
     That takes many problems, two fields (one alone fits any axis), and the same tiles in each fold.
@@ -152,7 +152,7 @@ def _of_tiling(trainer: Trainer, folds: Sequence[Fold], figures: Metrics | None)
     if not (tiling and tiling.is_inferred and figures and not is_rough(figures.problems)):
         return []
     names = {name for text in tiling.expressions.values() for name in parsed(text).names}
-    guesses = {_tiled_axes(each) for each in (trainer, *(fold.trainer for fold in folds))}
+    guesses = {_tiled_axes(fitted) for fitted in (trainer, *(fold.trainer for fold in folds))}
     if len(names & set(trainer.data.problems)) < 2 or len(guesses) > 1:
         return []
     return [Note("inferred_tiling", f"the model guesses from the timings, as_gemm: {tiling}")]
@@ -274,8 +274,10 @@ def _notes(
             "each problem's one kernel is taken as its winner, and all others as slower",
         )
     restrictions = model.constraints.restrictions
-    for name in dict.fromkeys(each.field for each in restrictions):
-        count = sum(len(each.kernels) for each in restrictions if each.field == name)
+    for name in dict.fromkeys(restriction.field for restriction in restrictions):
+        count = sum(
+            len(restriction.kernels) for restriction in restrictions if restriction.field == name
+        )
         note(
             "restricted_kernels",
             f"{counted(count, 'kernel', 'is')} proposed only for the {name} values that each was"
@@ -287,13 +289,13 @@ def _notes(
         note("unused_as_gemm", f"as_gemm is not used, since it does not fit the data: {error}")
     for text in sorted(set(data.about.conditions) - set(usable_conditions(data))):
         note("unused_where", f"a pick may break `{text}`: the data lacks what it speaks of")
-    if served in _SERVED:
-        note("fixed_ranking" if served == "fixed" else served, _SERVED[served])
+    if served in _PREDICTOR_NOTES:
+        note("fixed_ranking" if served == "fixed" else served, _PREDICTOR_NOTES[served])
     return notes + [Note("data_quality", text) for text in data.about.quality.remarks()]
 
 
 def timings_of(data: TrainingSet) -> Timings:
-    """Gives each problem's timings, fastest first. Of a huge table it keeps only the first few."""
+    """Returns the timings that a model keeps, fastest first. A huge table keeps only the best."""
     latency = np.fmin(data.pairs["latency_ms"], data.pairs.get("checked_ms", np.inf))
     latency = latency.mask(data.pairs["estimated"], np.inf)
     data = replace(data, pairs=data.pairs.assign(latency_ms=latency))
@@ -302,8 +304,12 @@ def timings_of(data: TrainingSet) -> Timings:
     order = np.lexsort((ms, timed.problem))
     counts = data.timed_count
     firsts = np.cumsum(counts) - counts
-    most = len(ms) if len(ms) <= _MOST_KEPT else max(_LEAST_KEPT_EACH, _MOST_KEPT // len(counts))
-    kept = order[np.arange(len(order)) - np.repeat(firsts, counts) < most]
+    most = (
+        len(ms)
+        if len(ms) <= _MOST_STORED
+        else max(_LEAST_STORED_PER_PROBLEM, _MOST_STORED // len(counts))
+    )
+    stored = order[np.arange(len(order)) - np.repeat(firsts, counts) < most]
     rest_is_slower = (counts > most) | data.absent_means("slow") | data.absent_means("unlikely")
     if data.is_winners_only:
         rest_is_slower |= (counts == 1) | data.has_only_winners
@@ -313,13 +319,13 @@ def timings_of(data: TrainingSet) -> Timings:
         noise=np.log1p(_noise(timed)).astype(np.float32),
         rest_is_slower=rest_is_slower,
         later_kernels=np.flatnonzero(data.kernels.index.isin(data.about.later_kernels)),
-        kernel=timed.kernel[kept].astype(np.min_scalar_type(len(data.kernels))),
-        ms=ms[kept].astype(np.float32),
+        kernel=timed.kernel[stored].astype(np.min_scalar_type(len(data.kernels))),
+        ms=ms[stored].astype(np.float32),
     )
 
 
 def _noise(timed: TrainingSet) -> np.ndarray:
-    """Gives each problem's noise, as a share: by its repeats, else by those of the others."""
+    """Estimates each problem's noise, as a share: by its repeats, else by those of the others."""
     count = len(timed.problems)
     repeated = timed.pairs[timed.pairs["repeats"] > 1]
     if repeated.empty:
@@ -328,10 +334,10 @@ def _noise(timed: TrainingSet) -> np.ndarray:
     by_problem = repeated.groupby("problem")["spread"]
     has_company = by_problem.transform("size") >= _LEAST_COMPANY
     shared = by_problem.transform("median").where(has_company, repeated["spread"].median())
-    own = repeated["spread"] - shared
-    usual = own[has_company].abs().groupby(repeated["problem"]).median()
-    noise = 3 * usual.reindex(range(count)).fillna(own.abs().median()).to_numpy(np.float64)
+    excess = repeated["spread"] - shared
+    usual = excess[has_company].abs().groupby(repeated["problem"]).median()
+    noise = 3 * usual.reindex(range(count)).fillna(excess.abs().median()).to_numpy(np.float64)
     # A winner whose own repeats disagree may owe its place to one of them.
     won = timed.efficiency()[repeated.index] == 1
-    np.maximum.at(noise, repeated["problem"].to_numpy()[won], own.to_numpy()[won] / 2)
+    np.maximum.at(noise, repeated["problem"].to_numpy()[won], excess.to_numpy()[won] / 2)
     return np.maximum(noise, LEAST_NOISE)

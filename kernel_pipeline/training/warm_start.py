@@ -1,4 +1,4 @@
-"""A trained model that another may start from."""
+"""Starts a model from a related one, whose predictions are corrected by a few new timings."""
 
 import threading
 from collections.abc import Callable
@@ -31,18 +31,20 @@ _OUTLIER = 2  # noise deviations
 
 @dataclass(frozen=True)
 class RelatedVersion:
+    """A trained model that another may start from."""
+
     key: str
     number: int
     model: Model
     read_data: Callable[[], TrainingSet] | None = None
-    """Gives what it was trained on. Only figures need that, so a plan does without."""
+    """Reads its training set. Only figures need that, so a plan does without."""
 
     def can_read(self, data: TrainingSet) -> bool:
-        """Tells whether the problems have its op's fields. Two tables may only share a name."""
+        """Whether the problems have its op's fields. Two tables may only share a name."""
         return set(self.model.features.op.required) <= set(data.problems)
 
     def source(self) -> SourceModel:
-        """Gives what it learned from its own timings."""
+        """Returns what the model learned from its timings alone."""
         ensemble = self.model.predictor.unaided()
         assert isinstance(ensemble, Ensemble)
         return SourceModel(self.model.features, self.model.kernels, ensemble)
@@ -50,11 +52,11 @@ class RelatedVersion:
 
 @dataclass
 class BlindSources:
-    """Gives a source that never saw a fold's problems, so that the fold's figures are fair."""
+    """Refits a source without a fold's problems, so that the fold's figures are fair."""
 
-    whole: SourceModel
+    full: SourceModel
     data: TrainingSet | None
-    """The source's."""
+    """The source's training set."""
     target_problems: pd.Index
     settings: TrainingSettings
     _fitted: dict[bytes, SourceModel] = field(default_factory=dict)
@@ -62,14 +64,14 @@ class BlindSources:
 
     def without(self, held_out: pd.Index) -> SourceModel:
         if (data := self.data) is None:
-            return self.whole
+            return self.full
         hidden = data.problems.index.isin(held_out)
         shared = data.problems.index.isin(self.target_problems)
         if hidden.any() and shared.mean() <= _SPARED_SHARE:
             hidden = shared  # it can spare them all, and then one fit serves every fold
         keep = ~hidden[data.problem]
         if not hidden.any() or not (keep & data.works).any():
-            return self.whole
+            return self.full
         name = hidden.tobytes()
         with self._locks.setdefault(name, threading.Lock()):
             if name not in self._fitted:
@@ -77,8 +79,8 @@ class BlindSources:
         return self._fitted[name]
 
     def _fit(self, data: TrainingSet) -> SourceModel:
-        features = self.whole.features
-        problems = features.problems(self.whole.own_fields(columns_of(data.problems)))
+        features = self.full.features
+        problems = features.problems(self.full.own_fields(columns_of(data.problems)))
         kernels = features.kernels(kernel_table(data.kernels))
         pairs = Pairs(features, problems, kernels, data.problem, data.kernel)
         ensemble = fit_ensemble(TrainingSample.of(data, pairs, self.settings))
@@ -86,7 +88,7 @@ class BlindSources:
 
 
 def tuned_networks(source: SourceModel, pairs: Pairs, log_ms: np.ndarray) -> Ensemble:
-    """Gives the source's networks alone, tuned on these pairs' measured log times."""
+    """Returns the source's networks alone, tuned on these pairs' measured log times."""
     rows = slice(_MOST_TUNED)
     matrix, prior = feature_matrix(source.translated(pairs.others(pairs.p[rows], pairs.k[rows])))
     ensemble = source.ensemble
@@ -106,31 +108,36 @@ class WarmStart:
 
 
 def fit_correction(pairs: Pairs, source: SourceModel, log_ms: np.ndarray) -> Correction:
-    """Fits the correction to pairs that are sorted by problem, and their measured log times."""
+    """Fits a Gaussian process to how measured log times differ from the source's.
+
+    The pairs are sorted by problem. The covariance is a sum of parts, each a likeness of problems
+    times a likeness of kernels. The timings decide how much of each there is, so where the source
+    is already right, little changes.
+    """
     rows = _sample(pairs.p, log_ms, _MOST_ROWS)
     timed, p = np.unique(pairs.p[rows], return_inverse=True)
     positions, k = np.unique(pairs.k[rows], return_inverse=True)
     problems, like_problem = _points(pairs.problems.matrix, timed)
     kernels, like_kernel = _points(pairs.kernels.matrix, positions)
-    theirs = source.score(pairs.others(pairs.p[rows], pairs.k[rows]))
-    behind = theirs.log_ms - theirs.best_log_ms
-    difference = log_ms[rows] - theirs.log_ms
+    predicted = source.score(pairs.others(pairs.p[rows], pairs.k[rows]))
+    behind = predicted.log_ms - predicted.best_log_ms
+    difference = log_ms[rows] - predicted.log_ms
     offset = np.median(difference)
     difference -= offset
 
-    def parts(own: np.ndarray) -> list[np.ndarray]:
-        problem = like_problem[np.ix_(p[own], p[own])]
-        kernel = like_kernel[np.ix_(k[own], k[own])]
-        same_kernel = k[own, None] == k[own]
+    def parts(subset: np.ndarray) -> list[np.ndarray]:
+        problem = like_problem[np.ix_(p[subset], p[subset])]
+        kernel = like_kernel[np.ix_(k[subset], k[subset])]
+        same_kernel = k[subset, None] == k[subset]
         return [
             kernel,
             problem * kernel,
             same_kernel,
             problem * same_kernel,
             problem + _OFFSET,
-            np.outer(behind[own], behind[own]),
-            p[own, None] == p[own],  # a problem's own offset tells nothing of another's
-            np.eye(len(own)),
+            np.outer(behind[subset], behind[subset]),
+            p[subset, None] == p[subset],  # one problem's offset tells nothing of another's
+            np.eye(len(subset)),
         ]
 
     few = _sample(p, log_ms[rows], _ROWS_FOR_VARIANCES)
@@ -166,7 +173,7 @@ def _sample(problem: np.ndarray, log_ms: np.ndarray, most: int) -> np.ndarray:
 
 
 def _points(features: np.ndarray, timed: np.ndarray) -> tuple[Points, np.ndarray]:
-    """Standardizes the timed rows, so that two typical ones are a third alike. Gives how alike."""
+    """Standardizes the timed rows so that typical ones are a third alike, and returns how alike."""
     known = np.ma.masked_invalid(features[timed].astype(np.float64))
     mean = known.mean(axis=0).filled(0)
     spread = known.std(axis=0).filled(0)
@@ -180,7 +187,7 @@ def _likeliest_variances(parts: np.ndarray, difference: np.ndarray) -> np.ndarra
     usual = np.full(len(parts), 2 * np.log(_USUAL_SIZE))
 
     def surprise(logs: np.ndarray) -> tuple[float, np.ndarray]:
-        """Gives the negative log of the marginal likelihood times the prior, and its gradient."""
+        """Returns the negative log of the marginal likelihood times the prior, and its slopes."""
         variances = np.exp(logs)
         factor = cho_factor(np.tensordot(variances, parts, 1))
         inverse = cho_solve(factor, np.eye(len(difference)))
