@@ -1,19 +1,16 @@
 """A drop's quality is checked before anything is trained on it."""
 
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.workspace.registry import read_entry
-from kernel_pipeline.workspace.workspace import Workspace
+from kernel_pipeline_tests.pipeline.test_gate import PROMOTED, outcomes, train_first_night
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,
     catch_up,
-    configure,
     drop,
     timings,
     true_efficiency,
@@ -22,17 +19,9 @@ from kernel_pipeline_tests.support import (
 SAME = {"toolchain": "rocm 6.4"}
 
 
-@pytest.fixture(scope="module")
-def first_night(tmp_path_factory):
-    workspace = configure(Workspace.open(tmp_path_factory.mktemp("first")))
-    drop(workspace, "first.csv", timings(), **SAME)
-    catch_up(workspace)
-    return workspace.root
-
-
 @pytest.fixture
-def serving(first_night, tmp_path):
-    return Workspace.open(shutil.copytree(first_night, tmp_path / "workspace"))
+def serving(stored):
+    return stored(train_first_night)
 
 
 def faster(table, kernels, factor, where=True):
@@ -49,20 +38,25 @@ def mixed(table, where):
 AGAIN = timings(night=1)
 NEW = timings(seed=1)
 BAD = {
-    "two kernels": (faster(AGAIN, [7, 8], 2), "times faster"),
-    "a third of the kernels, on new shapes": (faster(NEW, range(0, 18, 3), 2), "times faster"),
-    "most kernels": (faster(AGAIN, range(12), 2), "times faster"),
-    "one kernel on a few shapes": (faster(AGAIN, [8], 1.5, AGAIN["k"] > 3000), KERNELS[8]),
-    "one kernel on some new shapes": (faster(NEW, [8], 2, NEW["k"] > 900), KERNELS[8]),
-    "a slow kernel that still loses": (faster(AGAIN, [0], 1.5), KERNELS[0]),
+    "two kernels": (faster(AGAIN, [7, 8], 2), "lone_jump"),
+    "a third of the kernels, on new shapes": (faster(NEW, range(0, 18, 3), 2), "lone_jump"),
+    "most kernels": (faster(AGAIN, range(12), 2), "lone_jump"),
+    "one kernel on a few shapes": (faster(AGAIN, [8], 1.5, AGAIN["k"] > 3000), "lone_jump"),
+    "one kernel on some new shapes": (faster(NEW, [8], 2, NEW["k"] > 900), "lone_jump"),
+    "a slow kernel that still loses": (faster(AGAIN, [0], 1.5), "lone_jump"),
     "only the false kernels timed again": (
         faster(AGAIN, range(18), 2).query("index % 18 < 3"),
-        "times faster",
+        "lone_jump",
     ),
     "shuffled on some shapes": (mixed(AGAIN, AGAIN["m"] > 2000), "noise"),
     "shuffled on new shapes": (mixed(NEW, NEW["m"] > 0), "noise"),
-    "every row failed": (AGAIN.assign(is_valid=False), "every kernel failed"),
-    "the device was lost midway": (AGAIN.assign(is_valid=AGAIN.index < 700), "every kernel failed"),
+    "every row failed": (AGAIN.assign(is_valid=False), "lost_timings"),
+    "the device was lost midway": (AGAIN.assign(is_valid=AGAIN.index < 700), "lost_timings"),
+}
+NAMED = {
+    "one kernel on a few shapes": KERNELS[8],
+    "one kernel on some new shapes": KERNELS[8],
+    "a slow kernel that still loses": KERNELS[0],
 }
 NOISE = np.random.default_rng(0)
 GOOD = {
@@ -88,11 +82,11 @@ GOOD = {
 
 @pytest.mark.parametrize("night", BAD)
 def test_a_bad_night_is_stopped_before_any_training(serving, night):
-    table, cause = BAD[night]
+    table, rule = BAD[night]
     drop(serving, "bad.csv", table, **SAME)
     (decision,) = catch_up(serving)
-    assert decision.action == "refused"
-    assert cause in decision.reason
+    assert (decision.action, decision.rule) == ("refused", rule)
+    assert NAMED.get(night, "") in decision.reason
     entry = read_entry(serving, KEY)
     assert entry.latest == 1
     assert len(entry.quarantined) == 1
@@ -101,8 +95,7 @@ def test_a_bad_night_is_stopped_before_any_training(serving, night):
 @pytest.mark.parametrize("night", GOOD)
 def test_a_good_night_passes(serving, night):
     drop(serving, "good.csv", GOOD[night], **SAME)
-    made = catch_up(serving)
-    assert [decision.action for decision in made] == ["promoted"], made[0].reason
+    assert outcomes(serving) == [PROMOTED]
 
 
 @pytest.mark.parametrize("toolchain", ["rocm 6.4", "rocm 7.0"])
@@ -113,7 +106,7 @@ def test_a_jump_gains_nothing_under_any_toolchain_until_it_is_checked(serving, t
     assert (decision.action, KERNELS[8] in decision.reason) == ("refused", True)
     assert "--toolchain" not in decision.reason
     drop(serving, "b.csv", night.assign(correct=True))
-    assert [decision.action for decision in catch_up(serving)] == ["promoted"]
+    assert outcomes(serving) == [PROMOTED]
 
 
 def test_a_jump_on_some_shapes_shows_while_a_toolchain_moves_every_kernel(serving):
@@ -121,9 +114,9 @@ def test_a_jump_on_some_shapes_shows_while_a_toolchain_moves_every_kernel(servin
     moved = AGAIN.assign(latency_ms=AGAIN["latency_ms"] * shifts[AGAIN.index % 18])
     false = faster(moved, [shifts.argmax()], 1.5, AGAIN["k"] > 2000)
     drop(serving, "b.csv", false, toolchain="rocm 7.0")
-    assert [decision.action for decision in catch_up(serving)] == ["refused"]
+    assert outcomes(serving) == [("refused", "lone_jump")]
     drop(serving, "b.csv", moved, toolchain="rocm 7.0")
-    assert [decision.action for decision in catch_up(serving)] == ["promoted"]
+    assert outcomes(serving) == [PROMOTED]
 
 
 def test_drops_that_arrive_together_are_checked_against_each_other(workspace):
@@ -139,33 +132,41 @@ def test_a_true_night_outranks_a_false_one_that_came_first(workspace):
     catch_up(workspace)
     before = true_efficiency(AGAIN)
     drop(workspace, "b.csv", AGAIN)
-    assert [decision.action for decision in catch_up(workspace)] == ["promoted"]
+    assert outcomes(workspace) == [PROMOTED]
     assert before < 0.98 < 0.995 < true_efficiency(AGAIN)
 
 
 def test_wrong_results_are_never_set_aside_as_a_broken_night(serving):
     drop(serving, "b.csv", AGAIN.assign(verified=AGAIN.index % 18 < 6), **SAME)
-    made = catch_up(serving)
-    assert [decision.action for decision in made] == ["promoted"], made[0].reason
+    assert outcomes(serving) == [PROMOTED]
     assert {pick.kernel for pick in Selector.load().rank(dict.fromkeys("mnk", 999))} == set(
         KERNELS[:6]
     )
 
 
-@pytest.mark.parametrize(("kept", "action"), [(2, "held"), (17, "promoted")])
-def test_a_new_toolchains_sweep_that_was_cut_short_is_held(serving, kept, action):
-    drop(serving, "b.csv", AGAIN[AGAIN.index % 18 < kept], toolchain="rocm 7.0")
-    assert [decision.action for decision in catch_up(serving)] == [action]
+@pytest.mark.parametrize(("timed", "outcome"), [(2, ("held", "sweep_cut_short")), (17, PROMOTED)])
+def test_a_new_toolchains_sweep_that_was_cut_short_is_held(serving, timed, outcome):
+    drop(serving, "b.csv", AGAIN[AGAIN.index % 18 < timed], toolchain="rocm 7.0")
+    assert outcomes(serving) == [outcome]
     newest = Selector.load(version=2)
-    assert len(newest.kernels) == kept
+    assert len(newest.kernels) == timed
     assert any("no timing under the newest toolchain" in note for note in newest.record.notes)
 
 
-@pytest.mark.parametrize(("how", "action"), [("shuffled", "refused"), ("tiny", "held")])
-def test_renumbered_kernels_do_not_slip_past_the_gate(workspace, how, action):
-    table = timings(100, kernels=list(map(str, range(18))))
-    drop(workspace, "a.csv", table, op_type="gemm_universal", **SAME)
+INDEXED = timings(100, kernels=list(map(str, range(18))))
+
+
+def train_on_indices(workspace):
+    drop(workspace, "a.csv", INDEXED, op_type="gemm_universal", **SAME)
     catch_up(workspace)
-    later = mixed(table, table["m"] > 0) if how == "shuffled" else table.head(10 * 18)
+
+
+@pytest.mark.parametrize(
+    ("how", "outcome"),
+    [("shuffled", ("refused", "noise")), ("tiny", ("held", "served_is_obsolete"))],
+)
+def test_renumbered_kernels_do_not_slip_past_the_gate(stored, how, outcome):
+    workspace = stored(train_on_indices)
+    later = mixed(INDEXED, INDEXED["m"] > 0) if how == "shuffled" else INDEXED.head(10 * 18)
     drop(workspace, "b.csv", later, op_type="gemm_universal", toolchain="rocm 7.0")
-    assert [decision.action for decision in catch_up(workspace)] == [action]
+    assert outcomes(workspace) == [outcome]

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from kernel_pipeline import Selector
 from kernel_pipeline.runtime.predictors.led import FixedFirst
-from kernel_pipeline.runtime.selector import file_of, selector_of
 from kernel_pipeline.training.cross_validation import method_to_serve
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KERNELS, call, catch_up, configure, drop, timings
@@ -39,8 +38,8 @@ def test_the_nearest_problem_gives_the_first_pick_where_it_beats_the_model(led):
     assert record.figures.mean > record.baselines["model"].mean + 0.02
     table = with_twins().head(18 * 10)
     winners = table.loc[table.groupby(list("mnk"))["latency_ms"].idxmin()]
-    asked = winners[list("mnk")].assign(k=winners["k"] + 3)
-    assert list(selector.rank_many(asked)["kernel"]) == list(winners["kernel"])
+    problems = winners[list("mnk")].assign(k=winners["k"] + 3)
+    assert list(selector.rank_many(problems)["kernel"]) == list(winners["kernel"])
     assert call("report", "--workspace", led.root).code == 0
 
 
@@ -48,24 +47,22 @@ def test_the_nearest_problem_gives_the_first_pick_where_it_beats_the_model(led):
 @given(st.tuples(*[st.integers(1, 9000)] * 3), st.integers(0, 17), st.permutations(KERNELS))
 @example((324, 4299, 174), 0, KERNELS)
 def test_the_rest_follow_in_the_models_order_among_any_candidates(led, sizes, leader, shuffled):
-    file = file_of(Selector.load(workspace=led.root))
+    file = Selector.load(workspace=led.root).file
     model = file.model.predictor.for_times()
 
     def ranking(predictor, candidates=None):
         changed = replace(file, model=replace(file.model, predictor=predictor))
-        picks = selector_of(changed, Selector).rank(
-            dict(zip("mnk", sizes, strict=True)), candidates
-        )
+        picks = Selector(changed).rank(dict(zip("mnk", sizes, strict=True)), candidates)
         return {pick.kernel: pick.predicted_ms for pick in picks}
 
     first = file.model.kernels.names[leader]
-    whole = list(ranking(FixedFirst(model, leader)))
-    own = ranking(model)
-    assert (whole[0], set(whole)) == (first, set(own))
+    with_leader = list(ranking(FixedFirst(model, leader)))
+    by_model = ranking(model)
+    assert (with_leader[0], set(with_leader)) == (first, set(by_model))
     # Behind a leader the gaps shrink, so that a near tie can become one.
-    assert np.diff(np.log([own[name] for name in whole[1:]])).min() > -1e-3
+    assert np.diff(np.log([by_model[name] for name in with_leader[1:]])).min() > -1e-3
     assert list(ranking(FixedFirst(model, leader), shuffled[:5])) == [
-        n for n in whole if n in shuffled[:5]
+        n for n in with_leader if n in shuffled[:5]
     ]
 
 

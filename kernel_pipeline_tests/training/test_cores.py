@@ -36,25 +36,27 @@ def test_keys_in_worker_processes_give_the_models_of_one_core(workspace, tmp_pat
     other = filled(configure(Workspace.open(tmp_path / "other")))
     monkeypatch.setenv(CORES_VARIABLE, "2")
     ingest(other)
-    told = []
-    with open_launcher(other, Observer(progress=lambda *step: told.append(step))) as launcher:
+    steps = []
+    with open_launcher(other, Observer(progress=lambda *step: steps.append(step))) as launcher:
         assert run_stage(other, TRAIN, launcher.execute_all).results == [None] * 4
         assert [run.is_success for run in launcher.instance.get_runs()] == [True] * 4
-    assert (Work(f"training {KEY}", "fit"), 4, 4) in told
+    assert (Work(f"training {KEY}", "fit"), 4, 4) in steps
     for device in PROBLEMS:
         assert model_bytes(other, device) == model_bytes(workspace, device)
 
 
 def test_folds_on_several_cores_give_the_model_of_one(workspace, tmp_path, monkeypatch):
     monkeypatch.setattr("kernel_pipeline.training.ensemble.fit_networks", fit_networks)
-    found = []
+    results = []
     for cores in ("1", "3"):
         monkeypatch.setenv(CORES_VARIABLE, cores)
-        own = configure(Workspace.open(tmp_path / cores))
-        drop(own, "a.csv", timings(20))
-        catch_up(own)
-        found.append((model_bytes(own, "mi300x"), Selector.load(workspace=own.root).figures))
-    assert found[0] == found[1]
+        separate = configure(Workspace.open(tmp_path / cores))
+        drop(separate, "a.csv", timings(20))
+        catch_up(separate)
+        results.append(
+            (model_bytes(separate, "mi300x"), Selector.load(workspace=separate.root).figures)
+        )
+    assert results[0] == results[1]
 
 
 def test_a_key_waits_only_for_those_that_it_may_start_from(workspace):
@@ -70,9 +72,9 @@ def test_a_key_waits_only_for_those_that_it_may_start_from(workspace):
         assert waves(workspace, keys, awaited_sources(workspace, keys)) == expected
 
 
-@pytest.mark.parametrize("given", ["0", "two", "-1", "1.5"])
-def test_a_wrong_core_count_is_named(monkeypatch, given):
-    monkeypatch.setenv(CORES_VARIABLE, given)
+@pytest.mark.parametrize("text", ["0", "two", "-1", "1.5"])
+def test_a_wrong_core_count_is_named(monkeypatch, text):
+    monkeypatch.setenv(CORES_VARIABLE, text)
     with pytest.raises(PipelineError, match=CORES_VARIABLE):
         core_count()
 

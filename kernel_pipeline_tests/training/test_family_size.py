@@ -9,6 +9,8 @@ import yaml
 from kernel_pipeline import Selector
 from kernel_pipeline.measure.families.own.configurations import count_configurations
 from kernel_pipeline.measure.families.own.file import read_family
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.workspace import inbox
 from kernel_pipeline_tests.support import call, catch_up, model_status
 
 FAMILY = {
@@ -43,11 +45,13 @@ def test_a_huge_family_of_rare_configurations_is_counted_without_listing_it(work
     assert count_configurations(file) == pytest.approx(10**8, rel=0.2)
 
 
-def test_no_figure_of_a_part_of_a_family_is_whole_even_on_fresh_problems(workspace):
+def test_no_figure_of_a_part_of_a_family_is_complete_even_on_fresh_problems(workspace):
     write_family(workspace, parameters={"A": [3, 4, 5]})
     rows = (f"bowl:A={a},{size},{a * size}\n" for size in range(100, 4000, 100) for a in (3, 4, 5))
     (table := workspace.root / "a.csv").write_text("kernel,size,latency_ms\n" + "".join(rows))
-    assert call("run", table, "--device", "cpu", "--family", "bowl", "--op-type", "bowl").code == 0
+    inbox.add(workspace, table, Sidecar(device="cpu", family="bowl", op_type="bowl"))
+    catch_up(workspace)
+    assert call("validate").code == 0
     assert model_status()["ship"]["answer"] == "Yes"
 
     write_family(workspace, parameters={"A": {"min": 1, "max": 10**12}})

@@ -69,7 +69,7 @@ def test_an_export_and_an_explanation_claim_only_what_the_figures_cover(workspac
     assert "0 measured and 1 predicted" in exported_summary(workspace, first, *untimed)
 
     error = model_status()["figures"]["speed_error_median"]
-    margins = [int(each) for each in re.findall(r"(\d+)% faster", explained("1024x1024x1024"))]
+    margins = [int(margin) for margin in re.findall(r"(\d+)% faster", explained("1024x1024x1024"))]
     assert min(margins) >= round(100 * error)
     assert "faster" not in explained("51200x51200x51200")
 
@@ -79,13 +79,13 @@ def test_a_kernel_is_proposed_only_for_its_own_stage(workspace, values):
     table = two_stages(values)
     drop(workspace, "a.csv", table)
     catch_up(workspace)
-    for stage, own in table.groupby("stage")["kernel"]:
+    for stage, kernels in table.groupby("stage")["kernel"]:
         unseen = timings(30, seed=3)[list("mnk")].drop_duplicates().assign(stage=stage)
-        assert set(Selector.load().rank_many(unseen, top=None)["kernel"]) == set(own)
-        assert set(Selector.load().rank_many(unseen, KERNELS, top=None)["kernel"]) == set(own)
+        assert set(Selector.load().rank_many(unseen, top=None)["kernel"]) == set(kernels)
+        assert set(Selector.load().rank_many(unseen, KERNELS, top=None)["kernel"]) == set(kernels)
     status = model_status()
     assert status["picks_timed"] == 1
-    assert any("only for the stage values" in note for note in status["notes"])
+    assert "restricted_kernels" in Selector.load().record.note_ids
     # A number may be a size at which nobody tried those kernels.
     assert status["partial"] == (values[0] != "up")
     if values[0] == "up":
@@ -97,9 +97,9 @@ def test_a_kernel_that_was_seen_once_keeps_to_its_value():
     fields = {"stage": np.array(["a", "a", "b", "b"], object)}
     p = np.array([0, 1, 2, 3, 0])
     k = np.array([0, 0, 0, 0, 1])
-    (found,) = learn_restrictions(fields, GENERIC, p, k)
-    assert found.kernels == [1]
-    assert found.only == ["a"]
+    (restriction,) = learn_restrictions(fields, GENERIC, p, k)
+    assert restriction.kernels == [1]
+    assert restriction.only == ["a"]
 
 
 def test_chance_gaps_in_a_sparse_table_make_no_category_of_a_size():
@@ -234,10 +234,10 @@ def test_absent_survives_conversion_and_refuses_other_words(workspace, tmp_path)
     assert not model_status()["partial"]
 
 
-@pytest.mark.parametrize("said", [{}, {"absent": "slow"}], ids=str)
-def test_winners_only_data_is_named_and_still_tells_problems_apart(workspace, said):
+@pytest.mark.parametrize("sidecar", [{}, {"absent": "slow"}], ids=str)
+def test_winners_only_data_is_named_and_still_tells_problems_apart(workspace, sidecar):
     winners = best_of(timings(80), 1).reset_index(drop=True)
-    drop(workspace, "a.csv", winners, **said)
+    drop(workspace, "a.csv", winners, **sidecar)
     catch_up(workspace)
     assert model_status()["efficiency_mean"] is None
     assert "winners only" in call("status").out

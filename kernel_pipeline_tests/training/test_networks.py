@@ -30,11 +30,11 @@ def test_the_gradient_is_that_of_the_loss_by_finite_differences(gate, seed):
     scale = (1, 0.01)[seed % 2]
     w |= {name: w[name] * scale for name in ("output", "direct", "offset")}
     target = random.normal(size=(6, 3)) * scale
-    found = {name: np.full(shape, np.nan) for name, shape in SHAPES.items()}
-    gradient(w, found, inputs, target, gate)
+    grads = {name: np.full(shape, np.nan) for name, shape in SHAPES.items()}
+    gradient(w, grads, inputs, target, gate)
     for name, array in w.items():
         for place in np.ndindex(array.shape):
             step = np.zeros(array.shape)
             step[place] = 1e-7
             up, down = (loss(w | {name: array + s}, inputs, target, gate) for s in (step, -step))
-            assert found[name][place] == pytest.approx((up - down) / 2e-7, rel=1e-4, abs=1e-6)
+            assert grads[name][place] == pytest.approx((up - down) / 2e-7, rel=1e-4, abs=1e-6)

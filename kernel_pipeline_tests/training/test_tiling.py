@@ -20,7 +20,7 @@ from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline_tests.support import call, catch_up, drop, normalize
 
 PARAMETERS = ["LINES", "CHUNK"]
-TOLD = {
+DECLARED = {
     "batch": "max(1, copies ** 2 / copies)",
     "m": "height - (height > 9999 and 1 or 0)",
     "k": "cdiv(width, 1) + width % 1",
@@ -113,10 +113,10 @@ def test_a_name_gives_its_parameters_back(parameters):
 
 def test_the_tiling_is_found_from_the_timings(workspace):
     selector = kernel_pipeline.train(table(), device="mi300x", kernel_parameters=PARAMETERS)
-    found = selector.features.tiling.expressions
-    covered = {found[f"tile_{axis}"]: found[axis] for axis in "mnk"}
+    parts = selector.features.tiling.expressions
+    covered = {parts[f"tile_{axis}"]: parts[axis] for axis in "mnk"}
     assert ("height" in covered["LINES"], covered["CHUNK"]) == (True, "width")
-    assert "as_gemm: {" in "".join(selector.record.notes)
+    assert "as_gemm: {" in selector.record.notes_of("inferred_tiling")[0]
 
     one_field = table().query("copies == 1").drop(columns=["copies", "width"])
     one_field = pd.concat(one_field.assign(height=one_field["height"] + n) for n in range(3))
@@ -125,7 +125,7 @@ def test_the_tiling_is_found_from_the_timings(workspace):
     guessed = kernel_pipeline.train(one_field, device="mi300x", kernel_parameters=PARAMETERS)
     assert guessed.features.tiling
     assert guessed.figures["problems"] >= 30
-    assert "as_gemm" not in "".join(guessed.record.notes)
+    assert "inferred_tiling" not in guessed.record.note_ids
 
     noise = table().assign(latency_ms=np.random.default_rng(0).lognormal(size=540))
     assert (
@@ -137,11 +137,11 @@ def test_the_tiling_is_found_from_the_timings(workspace):
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 def test_as_gemm_lasts_through_parquet_and_reaches_the_header(workspace, tmp_path):
     path = drop(
-        workspace, "a.csv", table(), op_type="sum", kernel_parameters=PARAMETERS, as_gemm=TOLD
+        workspace, "a.csv", table(), op_type="sum", kernel_parameters=PARAMETERS, as_gemm=DECLARED
     )
     assert call("convert", "--input", path, "--output", path.with_name("b.parquet")).code == 0
-    for each in path.parent.glob("a.csv*"):
-        each.unlink()
+    for file in path.parent.glob("a.csv*"):
+        file.unlink()
     folder = workspace.root / "assets_config" / "families"
     folder.mkdir()
     (folder / "custom.yaml").write_text(
@@ -150,18 +150,18 @@ def test_as_gemm_lasts_through_parquet_and_reaches_the_header(workspace, tmp_pat
     )
     catch_up(workspace)
     selector = Selector.load()
-    assert selector.features.tiling.expressions.items() >= TOLD.items()
+    assert selector.features.tiling.expressions.items() >= DECLARED.items()
     assert (
         "tile waste" in call("select", "--problem", "copies=2,height=500,width=70", "--explain").out
     )
 
-    asked = table(90).drop_duplicates(["copies", "height", "width"]).iloc[:, :3]
+    problems = table(90).drop_duplicates(["copies", "height", "width"]).iloc[:, :3]
     student = Distillation(Exporter(workspace, selector, selector.choose(None))).student
-    expected = student.picks(selector.read_problems(asked))
+    expected = student.picks(selector.read_problems(problems))
     assert call("export", "--format", "cpp", "--force", "--output", tmp_path / "s.hpp").code == 0
     assert "std::pow" in (tmp_path / "s.hpp").read_text()
     calls = "".join(
-        f"std::puts(kernel_selector::select({{{c}, {h}, {w}}}));" for c, h, w in asked.to_numpy()
+        f"std::puts(kernel_selector::select({{{c}, {h}, {w}}}));" for c, h, w in problems.to_numpy()
     )
     source = f'#include <cstdio>\n#include "s.hpp"\nint main() {{ {calls} }}'
     command = [
@@ -205,9 +205,11 @@ def test_neither_the_model_nor_its_header_picks_what_where_rules_out(workspace, 
     picks += [
         (n, p.kernel) for n in range(41, 99) for p in selector.rank({"size": n, "way": "down"})
     ]
-    own = [(size, parse_name(name).parameters) for size, name in picks if "any" not in name]
-    assert own
-    assert all(each["FOR"] == "down" and size % each["STEP"] == 0 for size, each in own)
+    specialists = [(size, parse_name(name).parameters) for size, name in picks if "any" not in name]
+    assert specialists
+    assert all(
+        values["FOR"] == "down" and size % values["STEP"] == 0 for size, values in specialists
+    )
 
 
 @pytest.mark.parametrize(
@@ -239,7 +241,7 @@ def test_a_table_needs_no_name_column_unless_its_parameters_are_in_doubt(tmp_pat
     assert by_parameters.problem_columns == ["copies", "height", "width"]
 
 
-def test_real_kernels_reach_the_figure_without_being_told(shared_data):
+def test_real_kernels_reach_the_figure_with_no_declared_tiling(shared_data):
     parameters = ["BLOCK_M", "BLOCK_N", "num_warps", "num_stages"]
     rows = pd.read_csv(shared_data / "h100" / "attention.csv.gz").drop(columns="kernel")
     selector = kernel_pipeline.train(rows, device="h100", kernel_parameters=parameters)

@@ -74,7 +74,7 @@ def test_a_few_timings_start_from_a_related_model_and_a_setting_turns_that_off(c
     assert (started.record.source.key, started.record.source.version) == (KEY, 1)
     assert started.record.pairs == len(FEW)
     assert len(read_out_of_fold(copy, started.record).picks) == 14
-    status = {each["key"]: each for each in json.loads(call("status", "--json").out)["models"]}
+    status = {model["key"]: model for model in json.loads(call("status", "--json").out)["models"]}
     assert status[NEW]["source"]["key"] == KEY
     assert status[KEY]["source"] is None
     ranked = started.rank_many(TRUTH[list("mnk")].drop_duplicates(), top=None)
@@ -108,9 +108,11 @@ def test_its_scores_depend_on_no_company(both, sizes, shuffled, count):
     selector = Selector.load(NEW, workspace=both.root)
     problem = dict(zip("mnk", sizes, strict=True))
     fresh = "triton_gemm_fp16_rcr_16x64x32_w4_s2"
-    whole = {each.kernel: each.predicted_ms for each in selector.rank(problem, [*KERNELS, fresh])}
-    for each in selector.rank(problem, shuffled[:count]):
-        assert each.predicted_ms == whole[each.kernel]
+    among_all = {
+        pick.kernel: pick.predicted_ms for pick in selector.rank(problem, [*KERNELS, fresh])
+    }
+    for pick in selector.rank(problem, shuffled[:count]):
+        assert pick.predicted_ms == among_all[pick.kernel]
 
 
 def test_a_source_that_saw_the_held_out_problems_does_not_raise_the_figures(workspace):
@@ -147,10 +149,7 @@ def test_a_damaged_source_or_a_wrong_name_costs_only_the_start(copy):
     assert Selector.load(NEW, version=2).record.source is None
     configure(copy, training=SMALL | {"start_from": "mi355x"})
     update_model(copy, NEW)
-    assert (
-        "start_from in training.yaml names no model"
-        in Selector.load(NEW, version=3).record.notes[0]
-    )
+    assert Selector.load(NEW, version=3).record.note_ids[0] == "unknown_source"
 
 
 def test_a_new_toolchain_starts_from_the_version_of_the_old_one(workspace):
@@ -204,7 +203,7 @@ def test_the_night_leaves_a_model_to_the_sensor_until_its_source_is_trained(work
         assert "to start from" in tick(definitions, "training_sensor", instance).skip_message
         instance.report_run_canceled(run)
         next_night = night(dg.build_schedule_context(instance))
-        assert {each.partition_key for each in next_night} == {KEY, NEW}
+        assert {run_request.partition_key for run_request in next_night} == {KEY, NEW}
         update_model(workspace, KEY)
         (request,) = tick(definitions, "training_sensor", instance).run_requests
         assert request.partition_key == NEW
@@ -216,9 +215,9 @@ def plan(tmp_path, *flags):
     (tmp_path / "k.txt").write_text("\n".join(KERNELS))
     arguments = ["--family", "triton", "--op", "gemm_universal", "--device", "mi325x"]
     arguments += ["--config", tmp_path / "k.txt", "--problems", tmp_path / "p.csv"]
-    done = call("sweep", *arguments, "--budget", 120, "--pairs", tmp_path / "pairs.csv", *flags)
-    if done.code:
-        return done
+    result = call("sweep", *arguments, "--budget", 120, "--pairs", tmp_path / "pairs.csv", *flags)
+    if result.code:
+        return result
     best = table.groupby(list("mnk"))["latency_ms"].transform("min")
     table = table.assign(efficiency=best / table.pop("latency_ms"))
     return pd.read_csv(tmp_path / "pairs.csv").merge(table)
@@ -247,9 +246,9 @@ def test_from_needs_a_budget_and_the_same_family(copy, tmp_path):
 
 
 def test_select_names_the_related_models_of_a_device_that_has_none(copy):
-    for asked in ("h100", KEY.replace("mi300x", "h100")):
-        done = call("select", "--model", asked, "--problem", "m=64,n=64,k=64")
-        assert done.code == 1
-        assert f"Related models: {NEW}, {KEY}" in done.err
-        assert "--from" in done.err
+    for name in ("h100", KEY.replace("mi300x", "h100")):
+        result = call("select", "--model", name, "--problem", "m=64,n=64,k=64")
+        assert result.code == 1
+        assert f"Related models: {NEW}, {KEY}" in result.err
+        assert "--from" in result.err
     assert "Related" not in call("select", "--model", "typo", "--problem", "m=1,n=1,k=1").err
