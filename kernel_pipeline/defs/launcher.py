@@ -14,7 +14,7 @@ from kernel_pipeline.defs import views
 from kernel_pipeline.defs.history import end_dead_runs, open_history, report_failure
 from kernel_pipeline.defs.project import LATEST, PARTITION_TAG, Project
 from kernel_pipeline.defs.reconcile import reconcile, reconcile_checks
-from kernel_pipeline.pipeline.stages import STAGES, VALIDATE, Stage, Task
+from kernel_pipeline.pipeline.stages import STAGES, VALIDATE, Stage, StageTask
 from kernel_pipeline.pipeline.validation.dispatch import Validated, has_worker, validate_on_request
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
 from kernel_pipeline.workspace.validation_record import Validation
@@ -38,7 +38,9 @@ class JobLauncher:
 
         return assemble(self.project)
 
-    def execute_all(self, stage: Stage, tasks: Sequence[Task]) -> Iterator[tuple[Task, str | None]]:
+    def execute_all(
+        self, stage: Stage, tasks: Sequence[StageTask]
+    ) -> Iterator[tuple[StageTask, str | None]]:
         """Runs a stage's job on each task, side by side where that is sooner."""
         if not self._should_use_workers(len(tasks)):
             return ((task, self.execute(stage, task)) for task in tasks)
@@ -52,7 +54,7 @@ class JobLauncher:
         work = partial(_execute_in_worker, project, self.instance.get_ref(), stage.name)
         return self._workers.as_completed(work, keys, self.project.observer or SILENT)
 
-    def execute(self, stage: Stage, task: Task, **options: Any) -> str | None:
+    def execute(self, stage: Stage, task: StageTask, **options: Any) -> str | None:
         """Runs a stage's job on one task. Returns the cause if it failed."""
         project = self.project
         if isinstance(task, str):

@@ -27,7 +27,7 @@ from kernel_pipeline.workspace.registry import Decision, read_entry
 from kernel_pipeline.workspace.reports import has_stamp, report_path, report_stamp
 from kernel_pipeline.workspace.workspace import Workspace
 
-Task = str | tuple[str, ...]
+StageTask = str | tuple[str, ...]
 """One run's share of a stage: a model key, a batch of inbox names, or "" for the report."""
 
 
@@ -36,7 +36,7 @@ class Stage:
     name: str
     work: Work
     due: Callable[[Workspace], Due]
-    waves: Callable[[Workspace, Due], Sequence[Sequence[Task]]]
+    waves: Callable[[Workspace, Due], Sequence[Sequence[StageTask]]]
     """Splits the due work into groups of tasks. The tasks of a group may run side by side."""
     do: Callable[[Workspace, Any, Observer], Any]
     """Does one task, in this process."""
@@ -124,7 +124,7 @@ REPORT = Stage(
 )
 STAGES = {stage.name: stage for stage in (INGEST, TRAIN, VALIDATE, EXPORT, REPORT)}
 
-Execute = Callable[[Stage, Sequence[Task]], Iterable[tuple[Task, Any]]]
+Execute = Callable[[Stage, Sequence[StageTask]], Iterable[tuple[StageTask, Any]]]
 """Does one wave of tasks, such as by Dagster jobs, and yields each with its result as it ends."""
 
 
@@ -144,7 +144,7 @@ def run_stage(
 ) -> StageRun:
     """Does the work in `due`, by default all that is due, and by default in this process."""
 
-    def execute_here(_: Stage, tasks: Sequence[Task]) -> Iterator[tuple[Task, Any]]:
+    def execute_here(_: Stage, tasks: Sequence[StageTask]) -> Iterator[tuple[StageTask, Any]]:
         return ((task, stage.do(workspace, task, observer)) for task in tasks)
 
     if due is None:
