@@ -212,8 +212,8 @@ def test_declarations_compile_and_keep_every_parameter_that_they_can(kernels, tm
     ]
     assert sorted(map(str, declared)) == sorted(
         {
-            str({name: type(value)(name[name]) for name, value in declared[0].items()})
-            for name in valid
+            str({name: type(value)(kernel[name]) for name, value in declared[0].items()})
+            for kernel in valid
         }
     )
     assert ("two_stage" if "variant" in content else "persistent") in called.err

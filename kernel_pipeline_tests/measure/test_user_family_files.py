@@ -83,7 +83,8 @@ def test_a_wrong_file_stops_only_its_own_family_and_a_new_as_gemm_retrains(works
     assert (tiling.expressions["tile_k"], tiling.is_inferred) == ("BLOCK", False)
 
 
-def test_a_huge_space_is_counted_and_sampled(workspace, tmp_path):
+def test_a_huge_space_is_counted_and_sampled(workspace, tmp_path, monkeypatch):
+    monkeypatch.setattr("kernel_pipeline.measure.families.user.space.MAX_TRIED", 2**22)
     parameters = {f"P{n}": {"min": 1, "max": 10**6} for n in range(6)} | BENCH["parameters"]
     family(workspace, parameters=parameters, where="P0 == P1 + 1 or P0 < 1000 and P5 % 1000 == 0")
     called = call("sweep", "--family", "mine", "--limit", 4, *problems(tmp_path))

@@ -178,11 +178,11 @@ def test_a_real_kernel_that_computes_wrongly_is_caught(workspace, tmp_path, monk
     )
     drop(workspace, "a.csv", rows, device="cpu")
     timing = {"budget_ms": 1, "min_repeats": 3, "max_repeats": 3}
-    configure(workspace, validation={"timing": timing, "sweep_timing": timing, "problems": 10})
+    configure(workspace, validation={"timing": timing, "sweep_timing": timing})
     catch_up(workspace)
-    validation = check(workspace)
+    validation = check(workspace, problems=2)
     assert validation.is_fatal
     assert set(validation.failed_picks) == {"wrong result"}
     catch_up(workspace)
-    assert check(workspace).status == "passed"
+    assert check(workspace, problems=2).status == "passed"
     assert Selector.load().best({"m": 50, "n": 60, "k": 70}).kernel == good

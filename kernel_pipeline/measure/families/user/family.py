@@ -79,9 +79,8 @@ class UserFamily(MeasurableFamily):
     def check_unchanged(self) -> None:
         """Raises if a source was edited since `code_hash` was taken: no timing may go under it."""
         code_hash = self.code_hash
-        if (
-            stat_keys := self._source_stat_keys()
-        ) != self._stat_keys and self._digest() != code_hash:
+        stat_keys = self._source_stat_keys()
+        if stat_keys != self._stat_keys and self._digest() != code_hash:
             raise PipelineError(f"{self.path}: a source was changed while it was measured")
         self._stat_keys = stat_keys
 
@@ -120,12 +119,12 @@ class UserFamily(MeasurableFamily):
     def domain(self) -> Domain:
         """Describes its fields for the reader of a file of problems."""
         axes = {name: self.file.problem[spelt] for name, spelt in self.spelling.items()}
-        levels = {n: list(map(value_text, a.choices)) for n, a in axes.items() if a.is_text}
-        # The reader takes a field with equal bounds as one that may be left out.
-        numbers = {name: axis.choices for name, axis in axes.items() if not axis.is_text}
-        bounds = {
-            name: (float(choices[0]), float(choices[-1])) for name, choices in numbers.items()
-        }
+        levels, bounds = {}, {}
+        for name, axis in axes.items():
+            if axis.is_text:
+                levels[name] = list(map(value_text, axis.choices))
+            else:  # the reader takes a field with equal bounds as one that may be left out
+                bounds[name] = (float(axis.choices[0]), float(axis.choices[-1]))
         return Domain(bounds, levels, optional=[], flops=None)
 
     def refusal(self, fields: Mapping[str, Any]) -> str | None:
@@ -168,9 +167,8 @@ class UserFamily(MeasurableFamily):
                 shown = value_text(stated[name])[:80]
                 raise Failure("build", f"{self.path.name} does not allow {shown!r} for {name}")
             configuration[name] = value
-        if condition := space.broken_condition(
-            self.file, self.as_spelt(problem.fields) | configuration
-        ):
+        values = self.as_spelt(problem.fields) | configuration
+        if condition := space.broken_condition(self.file, values):
             raise Failure("unsupported", f"it breaks {condition}")
         return configuration
 
