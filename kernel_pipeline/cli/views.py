@@ -6,8 +6,13 @@ from typing import TYPE_CHECKING
 
 from kernel_pipeline.cli.terminal import show, show_table, tell, warn
 from kernel_pipeline.common.text import counted, efficiency_text, out_of, percent
-from kernel_pipeline.report.evaluations import headlines
-from kernel_pipeline.report.tables import held_out_mean, on_hardware, span, validation_rows
+from kernel_pipeline.report.tables import (
+    headlines,
+    held_out_mean,
+    on_hardware,
+    span,
+    validation_rows,
+)
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.workspace.status import Status
 from kernel_pipeline.workspace.validation_record import Validation

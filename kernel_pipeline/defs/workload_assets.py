@@ -3,12 +3,20 @@
 import dagster as dg
 
 from kernel_pipeline.common.text import percent
-from kernel_pipeline.defs.metadata import as_markdown, bullets, plain, table, wide_table
+from kernel_pipeline.defs.metadata import (
+    Metadata,
+    View,
+    as_markdown,
+    bullets,
+    empty_view,
+    plain,
+    table,
+    wide_table,
+)
 from kernel_pipeline.defs.steps import Step, asset
-from kernel_pipeline.defs.views import Metadata, View, nothing
 from kernel_pipeline.pipeline.evaluation.findings import own_shares, shares_stamp
 from kernel_pipeline.pipeline.own_workload import own_workload
-from kernel_pipeline.report.evaluations import headlines, version_cells
+from kernel_pipeline.report.tables import headlines, version_cells
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace.comparisons import baseline_findings, read_comparisons, stamp_of
@@ -34,7 +42,7 @@ def baseline(step: Step) -> dg.MaterializeResult:
 
 def of_workload(workspace: Workspace) -> View:
     if not stamp_of(workspace, "files"):
-        return nothing("no workload", "name a trace or a log under files in workload.yaml")
+        return empty_view("no workload", "name a trace or a log under files in workload.yaml")
 
     def metadata() -> Metadata:
         try:
@@ -61,7 +69,7 @@ def of_workload(workspace: Workspace) -> View:
 
 def of_baseline(workspace: Workspace) -> View:
     if not (stamp := stamp_of(workspace, "baseline")):
-        return nothing("no baseline", "name a kernel or a file of picks in workload.yaml")
+        return empty_view("no baseline", "name a kernel or a file of picks in workload.yaml")
     found = read_comparisons(workspace)
 
     def metadata() -> Metadata:

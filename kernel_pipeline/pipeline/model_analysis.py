@@ -1,40 +1,12 @@
-"""The analysis of one model key's training set, kept in the workspace."""
-
-from pathlib import Path
-
-from kernel_pipeline.common.files import write_text
-from kernel_pipeline.report.analysis.metrics import Analysis, analyze, metrics_text
-from kernel_pipeline.report.analysis.plots import PLOT_FILES, draw_plots
-from kernel_pipeline.runtime.files import atomic
-from kernel_pipeline.timings.measurements import Normalized
-from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.workspace.workspace import Workspace
-
-
-def analyse_model(
-    workspace: Workspace, data: TrainingSet, fingerprint: str
-) -> tuple[Analysis, Path]:
-    """Analyzes each problem's best kernel. Also gives the folder with the plots and metrics."""
-    best = data.with_pairs(data.efficiency() == 1)
-    fields = data.problems.iloc[best.problem].reset_index(drop=True)
-    kernels = data.kernels.iloc[best.kernel].reset_index()
-    latency = best.pairs["latency_ms"]
-    rows = fields.assign(**{name: kernels[name] for name in kernels if name not in fields})
-    rows = rows.assign(latency_ms=latency, tflops=best.pairs["gflop"] / latency, is_valid=True)
-    parameters = [name for name in data.kernels if name not in fields]
-    table = Normalized(rows, list(data.problems), parameters)
-    found = analyze(data.about.key, data.about.device, table)
-    folder = workspace.root / "analysis" / str(found.key)
-    stamp = folder / ".fingerprint"
-    with workspace.lock(f"analysis-{found.key}"):
-        if not stamp.exists() or stamp.read_text() != fingerprint:
-            images = draw_plots(found, "all")
-            for name, image in images.items():
-                with atomic(folder / name) as draft:
-                    draft.write_bytes(image)
-            for outdated in set(PLOT_FILES) - set(images):
-                (folder / outdated).unlink(missing_ok=True)
-            text = metrics_text({("training set", str(found.key)): found})
-            write_text(folder / "metrics.csv", text)
-            write_text(stamp, fingerprint)
-    return found, folder
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'analyse_model': ('kernel_pipeline.pipeline.status', 'analyse_model')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.pipeline.status import analyse_model as analyse_model  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

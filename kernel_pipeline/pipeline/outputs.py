@@ -1,29 +1,12 @@
 """The use cases behind the `report` and `kernel_sets` assets."""
 
-import os
 from functools import lru_cache
-from pathlib import Path
-
 from kernel_pipeline.libraries.ck.kernel_sets.reading import Context, read_set
 from kernel_pipeline.libraries.ck.kernel_sets.rules import sift
 from kernel_pipeline.libraries.ck.kernel_sets.tables import Tables
-from kernel_pipeline.pipeline.evaluation.findings import workload_findings
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.workspace.named_sets import named_sets, sets_stamp
-from kernel_pipeline.workspace.reports import has_stamp, report_path, report_stamp
 from kernel_pipeline.workspace.workspace import Workspace
-
-
-def update_report(workspace: Workspace) -> Path:
-    """Writes the report. A workspace that cannot be written to hands out its own, if current."""
-    # Slow imports, which sensors do without.
-    from kernel_pipeline.pipeline.evaluation.comparisons import update_comparisons
-    from kernel_pipeline.report.page import write_report
-
-    if not os.access(workspace.root, os.W_OK) and has_stamp(workspace, report_stamp(workspace)):
-        return report_path(workspace)
-    update_comparisons(workspace)
-    return write_report(workspace, workload_findings(workspace))
 
 
 def check_kernel_sets(workspace: Workspace) -> tuple[list[dict[str, object]], list[str]]:
@@ -59,3 +42,17 @@ def _check_kernel_sets(
             }
         )
     return rows, faults
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'update_report': ('kernel_pipeline.pipeline.status', 'update_report')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.pipeline.status import update_report as update_report  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -1,34 +1,37 @@
 """The plots of one model version, from its held-out picks."""
 
+import base64
+import io
 import os
+import warnings
 from collections.abc import Callable
 
+import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from kernel_pipeline.report.analysis.drawing import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    PALETTE,
-    figure,
-    log_axis,
-    png,
-)
+from kernel_pipeline.common.text import counted
+from kernel_pipeline.common.text import figure as as_figure
 from kernel_pipeline.report.tables import METHODS
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.timings.frames import columns_of
+from kernel_pipeline.training.evaluation_record import BASELINE, ORACLE, Evaluation
 from kernel_pipeline.workspace.models import read_model, read_out_of_fold
 from kernel_pipeline.workspace.reports import REPORT_VERSION
 from kernel_pipeline.workspace.version_record import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
-_COLOURS = {"model": BLUE, "fixed": GREY, "nearest": ORANGE}
 _MAX_POINTS = 4000
+BLUE = "#0072b2"
+ORANGE = "#d55e00"
+GREEN = "#009e73"
+GREY = "#777777"
+PALETTE = (BLUE, ORANGE, GREEN, "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_COLOURS = {"model": BLUE, "fixed": GREY, "nearest": ORANGE}
+_MAX_PROBLEMS = 4000
 
 
 class Charts:
@@ -158,7 +161,7 @@ def history_image(versions: list[Version]) -> bytes | None:
 
 
 def _canvas(height: float = 3.3) -> tuple[Figure, Axes]:
-    page = figure(5.2, height)
+    page = new_figure(5.2, height)
     return page, page.add_subplot()
 
 
@@ -170,3 +173,99 @@ def _percent(axes: Axes, *which: str) -> None:
 def _shortened(text: str, most: int = 70) -> str:
     text = " ".join(text.split())
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
+
+
+matplotlib.rc("font", size=9)
+matplotlib.rc("text", parse_math=False)
+matplotlib.rc("axes", grid=True, axisbelow=True)
+matplotlib.rc("axes.spines", top=False, right=False)
+matplotlib.rc("grid", alpha=0.25)
+matplotlib.rc("legend", frameon=False)
+
+
+def new_figure(width: float, height: float, title: str = "") -> Figure:
+    page = Figure((width, height), dpi=120, layout="constrained")
+    if title:
+        page.suptitle(title)
+    return page
+
+
+def log_axis(axes: Axes, *which: str) -> None:
+    for name in which:
+        axes.set(**{f"{name}scale": "log"})
+        axis = getattr(axes, f"{name}axis")
+        low, high = sorted(axis.get_view_interval())
+        steps = (1,) if high > 100 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
+        axis.set_major_locator(LogLocator(subs=steps))
+        axis.set_minor_locator(NullLocator())
+        axis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
+
+
+def png(page: Figure) -> bytes:
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        page.savefig(image, format="png")
+    return image.getvalue()
+
+
+def data_url(image: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(image).decode()}"
+
+
+def _short(value: float) -> str:
+    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= size:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
+
+
+def evaluation_image(evaluation: Evaluation, table: pd.DataFrame) -> bytes:
+    """Draws it from the table of each problem's picks."""
+    page = new_figure(9.6, 3.6)
+    totals, problems = page.subplots(1, 2, width_ratios=[2, 3])
+    names = [each.name for each in evaluation.results]
+    colours = {name: PALETTE[place % len(PALETTE)] for place, name in enumerate(names)}
+    colours |= {BASELINE: GREY, ORACLE: "#cccccc"}
+    _totals(totals, table, [*names, ORACLE], colours)
+    against = BASELINE if BASELINE in names else names[0] if len(names) > 1 else ORACLE
+    _problems(problems, table, [name for name in names if name != against], against, colours)
+    return png(page)
+
+
+def _totals(axes: Axes, table: pd.DataFrame, names: list[str], colours: dict[str, str]) -> None:
+    times = table[[f"{name} ms" for name in names]].to_numpy(float)
+    common = np.isfinite(times).all(axis=1)
+    totals = table["weight"].to_numpy()[common] @ times[common]
+    bars = axes.barh(names, totals, color=[colours[name] for name in names])
+    axes.bar_label(bars, [as_figure(total) for total in totals], padding=3)
+    which = "" if common.all() else " on which all have a time"
+    axes.set(xlabel=f"total ms, over {counted(int(common.sum()), 'problem')}{which}")
+    axes.margins(x=0.18)
+    axes.invert_yaxis()
+    axes.grid(axis="y", visible=False)
+
+
+def _problems(
+    axes: Axes, table: pd.DataFrame, names: list[str], against: str, colours: dict[str, str]
+) -> None:
+    cost = (table["weight"] * table[f"{against} ms"]).replace([0, np.inf], np.nan).dropna()
+    cost = cost.nlargest(_MAX_PROBLEMS)
+    axes.axhline(1, color=GREY, linewidth=1)
+    shown = {n: (table[f"{against} ms"] / table[f"{n} ms"])[cost.index].dropna() for n in names}
+    ratios = np.concatenate([[1.0], *(each[each > 0] for each in shown.values())])
+    low, high = ratios.min() / 1.15, ratios.max() * 1.15
+    for name, ratio in shown.items():
+        runs, fails = ratio.index[ratio > 0], ratio.index[ratio == 0]
+        axes.scatter(
+            cost[runs], ratio[runs], 14, colours[name], alpha=0.7, linewidths=0, label=name
+        )
+        if len(fails):
+            floor = np.full(len(fails), low * 1.05)
+            axes.scatter(cost[fails], floor, 30, colours[name], marker="x", label=f"{name} fails")
+    axes.set(xlabel=f"each problem's weighted time with {against} (ms)", ylim=(low, high))
+    axes.set(ylabel=f"speed-up over {against}")
+    if len(cost):
+        axes.set(xlim=(cost.min() / 1.5, cost.max() * 1.5))
+        log_axis(axes, "x", "y")
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)

@@ -18,9 +18,10 @@ from kernel_pipeline.common.text import (
     milliseconds,
     percent,
 )
-from kernel_pipeline.report import evaluations, tables
-from kernel_pipeline.report.analysis.drawing import data_url
-from kernel_pipeline.report.charts import Charts, history_image
+from kernel_pipeline.pipeline.status import report_path
+from kernel_pipeline.report import tables
+from kernel_pipeline.report import tables as evaluations
+from kernel_pipeline.report.charts import Charts, data_url, history_image
 from kernel_pipeline.report.tables import Row
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.problems import describe
@@ -30,7 +31,7 @@ from kernel_pipeline.workspace.comparisons import comparison_path, read_comparis
 from kernel_pipeline.workspace.normalized import summary_of
 from kernel_pipeline.workspace.records import read_record
 from kernel_pipeline.workspace.registry import read_entry
-from kernel_pipeline.workspace.reports import report_path, report_stamp
+from kernel_pipeline.workspace.reports import report_stamp
 from kernel_pipeline.workspace.status import ModelStatus, read_status, verdict_on
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.version_record import Version

@@ -1,21 +1,14 @@
 """Where the report lies, and whether it is current."""
 
-from pathlib import Path
-
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace.comparisons import settings_stamps
 from kernel_pipeline.workspace.registry import read_registry
 from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline.workspace.workspace import Workspace
+from kernel_pipeline.pipeline.status import report_path
 
 # Raise this when the page changes: it is then written again, with its charts.
 REPORT_VERSION = 4
-REPORT_ADDRESS = "/report.html"
-"""Where `ui` serves it."""
-
-
-def report_path(workspace: Workspace) -> Path:
-    return workspace.root / "reports" / "report.html"
 
 
 def report_stamp(workspace: Workspace) -> str:
@@ -32,3 +25,18 @@ def has_stamp(workspace: Workspace, stamp: str) -> bool:
         return False
     with report_path(workspace).open(errors="replace") as page:
         return stamp in page.read(1024)
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'REPORT_ADDRESS': ('kernel_pipeline.pipeline.status', 'REPORT_ADDRESS'), 'report_path': ('kernel_pipeline.pipeline.status', 'report_path')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.pipeline.status import REPORT_ADDRESS as REPORT_ADDRESS  # noqa: F401, F811
+    from kernel_pipeline.pipeline.status import report_path as report_path  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -3,9 +3,7 @@
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
-
 from pydantic import BaseModel
-
 from kernel_pipeline.common.text import exact_percent
 from kernel_pipeline.export.figures import HeaderFigure
 from kernel_pipeline.runtime.errors import Damaged, PipelineError
@@ -103,20 +101,6 @@ def read_status(workspace: Workspace) -> Status:
     ]
     drops = drop_statuses(drop_index, registry)
     return Status(models=models, drops=drops, notes=baseline_findings(workspace))
-
-
-def cautions(version: Version, *, shortlist: bool) -> list[str]:
-    """Gives what someone who asks this version for picks should know first."""
-    found = []
-    if (caveat := version.caveat()) and (version.winners_only or shortlist):
-        found.append(caveat)
-    if not version.figures:
-        found.append("the model is unproven: too few problems have rival timings to score it on")
-    if shortlist and not (version.figures and version.figures.shortlist):
-        found.append(
-            "the data is too little or too sparse to promise a shortlist, so every kernel is listed"
-        )
-    return found
 
 
 def verdict_on(workspace: Workspace, key: str, number: int) -> Validation | None:
@@ -244,3 +228,17 @@ def drop_statuses(drop_index: DropIndex, registry: dict[str, RegistryEntry]) -> 
             )
         )
     return sorted(drops, key=lambda drop: drop.path)
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'cautions': ('kernel_pipeline.report.tables', 'cautions')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.report.tables import cautions as cautions  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

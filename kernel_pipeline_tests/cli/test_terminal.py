@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline.cli import progress
-from kernel_pipeline.cli.tables import table_lines
+from kernel_pipeline.cli.terminal import table_lines
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.text import counted, out_of
 from kernel_pipeline.pipeline.stages import INGEST, run_stage

@@ -1,116 +1,15 @@
-"""The metrics of each row, and the choice of each problem's best rows."""
-
-from dataclasses import dataclass
-
-import numpy as np
-import pandas as pd
-
-from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.text import for_spreadsheet
-from kernel_pipeline.runtime.families import distinct_parameters, family_named
-from kernel_pipeline.runtime.geometry import Footprint, Geometry, tiles_of
-from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.ops import shape_for
-from kernel_pipeline.runtime.ops.dtypes import element_bytes, output_dtype
-from kernel_pipeline.timings.cells import map_text
-from kernel_pipeline.timings.frames import group_codes, is_text
-from kernel_pipeline.timings.measurements import Normalized, stack
-
-METRICS = ("arithmetic_intensity", "occupancy", "work_imbalance")
-
-
-@dataclass(frozen=True)
-class Analysis:
-    key: ModelKey
-    device: Device
-    rows: pd.DataFrame
-    """The chosen rows, with the metrics."""
-    problem_columns: list[str]
-    parameters: list[str]
-    """The numeric kernel parameters that vary among all rows."""
-    valid_rows: int
-    problems: int
-
-    def correlations(self) -> pd.DataFrame:
-        """Gives Pearson's r over the chosen rows, one row a parameter. NaN for a constant."""
-        table = self.rows[[*self.parameters, *METRICS]].astype(float)
-        return table.corr().loc[self.parameters, list(METRICS)]
-
-
-Analyses = dict[tuple[str, str], Analysis]
-"""By file and model key."""
-
-
-def analyze(
-    key: ModelKey,
-    device: Device,
-    table: Normalized,
-    threshold: str = "m",
-    percent: float = 5,
-    cus: int | None = None,
-) -> Analysis:
-    """Chooses each problem's best rows, and adds their metrics. `cus` replaces the device's."""
-    valid = table.rows[table.rows["is_valid"].to_numpy(bool)]
-    problem = group_codes(valid, table.problem_columns)
-    speed = valid["tflops"] if valid["tflops"].notna().all() else 1 / valid["latency_ms"]
-    by_problem = speed.groupby(problem)
-    if threshold == "qn":
-        least = by_problem.quantile(1 - percent / 100).to_numpy()[problem]
-    else:
-        share = 1 - percent / 100 if threshold == "mn" else 1
-        least = by_problem.transform("max").to_numpy() * share
-    chosen = np.flatnonzero(speed.to_numpy() >= least)
-    chosen = chosen[np.lexsort((-speed.to_numpy()[chosen], problem[chosen]))]
-    columns = ["kernel_name", *table.problem_columns, *table.kernel_columns, "latency_ms", "tflops"]
-    rows = valid.iloc[chosen][columns].reset_index(drop=True)
-    if cus and cus not in (device.num_cus, device.num_wgps):
-        device = device.model_copy(update={"num_cus": cus})
-    distinct = distinct_parameters(table.kernel_columns)
-    varying = [name for name in distinct if not is_text(valid[name]) and valid[name].nunique() > 1]
-    rows = rows.assign(**_metrics(key, device, rows, table))
-    problems = len(np.unique(problem))
-    return Analysis(key, device, rows, table.problem_columns, varying, len(valid), problems)
-
-
-def _metrics(
-    key: ModelKey, device: Device, rows: pd.DataFrame, table: Normalized
-) -> dict[str, np.ndarray | float]:
-    def numbers(names: list[str]) -> dict[str, np.ndarray]:
-        numeric = (name for name in names if not is_text(rows[name]))
-        return {name: rows[name].to_numpy(np.float64, na_value=np.nan) for name in numeric}
-
-    fields = numbers(table.problem_columns)
-    size = element_bytes(key.dtype) or np.nan
-    op = shape_for(key.op_type, fields)
-    found: dict[str, np.ndarray | float] = dict.fromkeys(METRICS, np.nan)
-    view = family_named(key.family).tiled_view(key, op, fields)
-    elements = op.elements(fields, key.variant)
-    if view is None or elements is None:
-        return found
-    written = element_bytes(output_dtype(key.dtype or "")) or size
-    if "out_dtype" in rows:
-        sizes = rows["out_dtype"].astype("str").map(element_bytes)
-        written = sizes.astype(float).fillna(written).to_numpy()
-    _, m, n, k = view
-    found["arithmetic_intensity"] = op.flops(fields) / (elements[0] * size + elements[1] * written)
-    found["intensity_per_element"] = m * n * k / (m * n + m * k + n * k)
-    found |= {"gemm_m": m, "gemm_n": n, "gemm_k": k}
-    if tiles := tiles_of(numbers(table.kernel_columns)):
-        tiles = tiles._replace(split=np.fmax(tiles.split, fields.get("split_k", 1)))
-        workgroups = Geometry(view, Footprint(tiles, device.properties(key.dtype), size)).workgroups
-        waves = workgroups * tiles.waves
-        simds = device.num_cus * device.simds_per_cu
-        found |= {"occupancy": waves / simds, "work_imbalance": -waves % simds / simds}
-        found |= {"workgroups": workgroups, "waves_per_workgroup": tiles.waves}
-    return found
-
-
-def metrics_text(analyses: Analyses) -> str:
-    frames = [
-        each.rows.assign(file=file, model=key, num_cus=each.device.num_cus, **each.key.parts())
-        for (file, key), each in analyses.items()
-    ]
-    table = stack(frames)
-    for name in (name for name in table if is_text(table[name])):
-        table[name] = map_text(table[name], for_spreadsheet).array
-    return table.rename(columns=for_spreadsheet).to_csv(index=False)
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'Analyses': ('kernel_pipeline.report.analysis_metrics', 'Analyses'), 'METRICS': ('kernel_pipeline.report.analysis_metrics', 'METRICS'), 'analyze': ('kernel_pipeline.report.analysis_metrics', 'analyze'), 'metrics_text': ('kernel_pipeline.report.analysis_metrics', 'metrics_text')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.report.analysis_metrics import Analyses as Analyses  # noqa: F401, F811
+    from kernel_pipeline.report.analysis_metrics import METRICS as METRICS  # noqa: F401, F811
+    from kernel_pipeline.report.analysis_metrics import analyze as analyze  # noqa: F401, F811
+    from kernel_pipeline.report.analysis_metrics import metrics_text as metrics_text  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])
