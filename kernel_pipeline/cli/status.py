@@ -1,4 +1,4 @@
-"""The `status` command."""
+"""The `status` and `report` commands."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,21 +12,21 @@ from kernel_pipeline.cli.terminal import deliver, show_as_it_is, warn
 
 def status(as_json: o.JsonOption = False, workspace: o.WorkspaceOption = None) -> None:
     """Show the models, their figures, the files, and what still waits."""
-    from kernel_pipeline.cli.views import show_drops, show_models, show_waiting
-    from kernel_pipeline.pipeline.settings_check import settings_mistakes
-    from kernel_pipeline.pipeline.waiting import full_status
+    from kernel_pipeline.cli.views import show_backlog, show_drops, show_models
+    from kernel_pipeline.pipeline.status import read_backlog, read_snapshot
+    from kernel_pipeline.report.status import status_json
     from kernel_pipeline.workspace.workspace import Workspace
 
-    opened = Workspace.open(workspace)
-    for mistake in settings_mistakes(opened.settings):
+    snapshot = read_snapshot(Workspace.open(workspace))
+    for mistake in snapshot.settings_mistakes:
         warn(mistake)
-    found = full_status(opened)
+    backlog = read_backlog(snapshot.workspace)
     if as_json:
-        print(found.model_dump_json(indent=1))
+        print(status_json(snapshot, backlog))
     else:
-        show_models(found)
-        show_drops(found)
-        show_waiting(found)
+        show_models(snapshot)
+        show_drops(snapshot)
+        show_backlog(backlog)
 
 
 def report(

@@ -1,8 +1,7 @@
-"""Text, tables and pictures as the Dagster UI shows them."""
+"""What the UI shows of each asset, as Dagster metadata. Numbers at the top level plot over time."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -11,41 +10,341 @@ import dagster as dg
 
 from kernel_pipeline.common.text import counted, efficiency_text, exact_percent, percent
 from kernel_pipeline.defs.project import Project
+from kernel_pipeline.pipeline.evaluation.findings import own_shares
 from kernel_pipeline.pipeline.inputs import Inputs, training_set
-from kernel_pipeline.pipeline.outputs import check_kernel_sets
-from kernel_pipeline.pipeline.status import REPORT_ADDRESS, report_path
-from kernel_pipeline.report import tables
-from kernel_pipeline.report.tables import Row, headlines, held_out_mean, on_hardware
-from kernel_pipeline.runtime.errors import Damaged
+from kernel_pipeline.pipeline.status import REPORT_ADDRESS, cached_charts, report_entry, report_path
+from kernel_pipeline.report import status, tables
+from kernel_pipeline.report.findings import kernel_set_findings
+from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.drop_ref import DropRef
-from kernel_pipeline.workspace.damage import damage_of
-from kernel_pipeline.workspace.exports import exports_folder, read_published
 from kernel_pipeline.workspace.inbox import scan
-from kernel_pipeline.workspace.named_sets import sets_stamp
-from kernel_pipeline.workspace.registry import read_entry
-from kernel_pipeline.workspace.reports import report_stamp
-from kernel_pipeline.workspace.status import ModelStatus, read_status
+from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
 from kernel_pipeline.workspace.validation_record import Validation
-from kernel_pipeline.workspace.validations import read_validations, standing_validation
 from kernel_pipeline.workspace.version_record import Version
-from kernel_pipeline.workspace.versions import read_version
 from kernel_pipeline.workspace.workspace import Workspace
 
-MAX_ROWS = 200
-_INLINE_MARKDOWN = 1000  # Dagster draws a shorter text in place
-_MARKDOWN = re.compile(r"[\\\[\]<*~&|]|(?<!\w)_|_(?!\w)")
 DATA_VERSION = "dagster/data_version"
 UNFED = "no file in the inbox feeds this model, or none that is outside quarantine"
 UNSERVED = "no version is in service"
 Metadata = dict[str, Any]
-_LINE = (
+_MAX_ROWS = 200
+_INLINE_MARKDOWN = 1000  # Dagster draws a shorter text in place
+_MARKDOWN = re.compile(r"[\\\[\]<*~&|]|(?<!\w)_|_(?!\w)")
+_LINKED_ASSETS = {
+    "training_set": "Training set",
+    "hardware_validation": "On hardware",
+    "exports": "Exports",
+}
+_OVERVIEW_LINE = (
     "{model} version {version}. Held out: {held out}. On hardware: {on hardware}."
     " Ship? {ship?}. {why}"
 )
 
 
-def table(rows: Iterable[Mapping[str, object]], most: int | None = MAX_ROWS) -> dg.MetadataValue:
+@dataclass(frozen=True)
+class View:
+    """An asset's metadata, which is built only if it is to be shown."""
+
+    data_version: str
+    """Changes whenever the metadata would."""
+    metadata: Callable[[], Metadata]
+
+    def result(self) -> dg.MaterializeResult:
+        version = dg.DataVersion(self.data_version)
+        return dg.MaterializeResult(metadata=self.metadata(), data_version=version)
+
+    def event(self, asset: dg.AssetKey, partition: str | None = None) -> dg.AssetMaterialization:
+        """Returns the event for a change that was made outside the asset's step."""
+        tags = {DATA_VERSION: self.data_version}
+        return dg.AssetMaterialization(
+            asset, metadata=self.metadata(), partition=partition, tags=tags
+        )
+
+
+def empty_view(label: str, reason: str) -> View:
+    return View("none", lambda: {label: reason})
+
+
+def inbox_metadata(workspace: Workspace, changed: Sequence[str]) -> Metadata:
+    return {
+        "path": dg.MetadataValue.path(workspace.inbox),
+        "files": len(scan(workspace)),
+        "new or changed": len(changed),
+        "which": bullets("file", changed),
+    }
+
+
+def training_set_view(workspace: Workspace, inputs: Inputs | None) -> View:
+    if inputs is None:
+        return empty_view("nothing to train on", f"{UNFED}. A version in service keeps serving")
+
+    def metadata() -> Metadata:
+        data = training_set(workspace, inputs)
+        return {
+            "dagster/row_count": len(data.pairs),
+            "problems": len(data.problems),
+            "kernels": len(data.kernels),
+            "failed pairs": int((~data.works).sum()),
+            "drops": _drops_table(inputs.drops),
+            "remarks": bullets("remark", data.about.quality.remarks()),
+        }
+
+    return View(inputs.data_fingerprint, metadata)
+
+
+def model_view(project: Project, model: ModelSnapshot) -> View | None:
+    decisions, number = model.state.decisions, model.current_number
+    if not decisions:
+        return None
+    damage = model.damage_of(number) if number else None
+
+    def metadata() -> Metadata:
+        entries: Metadata = {"model": model.key, "decision": plain(decisions[-1].describe())}
+        if not number:
+            return entries
+        state = "in service" if model.served_number else "waits for a passed validation"
+        entries |= {"version": number, "state": f"{state}, pinned" if model.state.pinned else state}
+        version = model.version_record(number)
+        if damage or version is None:
+            return entries | {"damage": plain(damage or "its record cannot be read")}
+        links = (_link(project, title, asset, model.key) for asset, title in _LINKED_ASSETS.items())
+        entries["see also"] = dg.MetadataValue.md(" · ".join(links))
+        return entries | _version_metadata(model, version)
+
+    return View(digest(number, len(decisions), damage), metadata)
+
+
+def _version_metadata(model: ModelSnapshot, version: Version) -> Metadata:
+    entries: Metadata = {}
+    if caveat := version.caveat():
+        entries["caveat"] = plain(caveat)
+    if figures := version.figures:
+        charts = cached_charts(model, version)
+        methods = tables.method_rows(version)
+        entries |= {
+            **_plotted("efficiency, mean", figures.mean, version.at_most),
+            **_plotted("efficiency, P10", figures.p10, version.at_most),
+            "partial": version.has_partial_oracles,
+            "held-out picks with a timing": percent(version.picks_timed),
+            "held-out problems": figures.problems,
+            "candidates a problem": figures.candidates,
+            "beside the baselines": table(
+                {name: row[name] for name in ("method", "mean", "P10")} for row in methods
+            ),
+            "in full": _wide_table([_escaped(row) for row in methods]),
+            "by size": table(tables.slice_rows(version)),
+            **images("plots", {name: charts[name] for name in ("distribution", "weakness")}),
+        }
+    return entries | {"notes": bullets("note", version.notes), "drops": _drops_table(version.drops)}
+
+
+def validation_view(model: ModelSnapshot, validation: Validation) -> View:
+    """Shows one validation, which may be of a version that is no longer served."""
+
+    def metadata() -> Metadata:
+        entries: Metadata = {"model": model.key, "version": validation.version}
+        entries["verdict"] = plain(validation.summary())
+        number, standing = model.served_number, model.verdict
+        if number and (standing is None or standing.time != validation.time):
+            verdict = standing.summary() if standing else "not run"
+            entries["verdict that stands"] = plain(f"version {number}, in service: {verdict}")
+        if validation.efficiency_mean is None:
+            return entries
+        rows = tables.validation_rows(validation)
+        return entries | {
+            **_plotted("efficiency on hardware", validation.efficiency_mean, validation.partial),
+            "95% interval": tables.interval_text(validation.interval),
+            "noise floor (%)": round(100 * (validation.noise_floor or 0), 2),
+            "problems": table(
+                {
+                    "efficiency": row["efficiency"],
+                    "grade": row["grade"],
+                    "problem": row["problem"].replace(",", ", "),  # so that it can wrap
+                }
+                for row in rows
+            ),
+            "kernels and speeds": _wide_table([_escaped(row) for row in rows]),
+            "remarks": bullets("remark", tables.validation_remarks(validation)),
+            "method": bullets("condition", tables.validation_conditions(validation)),
+        }
+
+    newest = model.newest_validation
+    return View(digest(str(newest.time) if newest else None), metadata)
+
+
+def newest_validation_view(model: ModelSnapshot) -> View | None:
+    return validation_view(model, model.newest_validation) if model.newest_validation else None
+
+
+def exports_view(model: ModelSnapshot) -> View | None:
+    exports = model.exports
+    if exports is None:
+        return None
+
+    def metadata() -> Metadata:
+        entries: Metadata = {"model": model.key}
+        if not exports.files:
+            return entries | {"nothing to export": plain(exports.problem or "no format is set")}
+        entries |= {
+            "version": exports.version,
+            "path": dg.MetadataValue.path(model.exports_folder),
+            "files": ", ".join(exports.files),
+        }
+        if exports.problem:
+            entries["problem"] = plain(exports.problem)
+        if exports.header and "selector.hpp" in exports.files:
+            entries["the header"] = exports.header.describe()
+            entries["kernels that the header scores"] = exports.shortlist
+        if exports.kernels:
+            within = exact_percent(float(exports.options.get("within") or 0))
+            entries[f"kernels that keep every problem within {within}"] = len(exports.kernels)
+            entries["chosen by"] = exports.chosen_by or "every scored problem"
+        if version := model.version_record(exports.version):
+            if exports.kernels:
+                curve = tables.curve_rows(exports.curve, version)
+                entries["efficiency against kernels"] = table(curve)
+            if caveat := version.caveat():
+                entries["caveat"] = plain(caveat)
+        return entries
+
+    return View(exports.stamp, metadata)
+
+
+def kernel_sets_view(snapshot: Snapshot) -> View:
+    def metadata() -> Metadata:
+        rows = (
+            {
+                "set": kernel_set.name,
+                "targets": ", ".join(kernel_set.targets),
+                "kernels": f"{kernel_set.kernels:,}",
+                "valid": f"{kernel_set.valid:,}",
+                "commonest fault": kernel_set.commonest_fault,
+            }
+            for kernel_set in snapshot.kernel_sets
+            if not kernel_set.error
+        )
+        faults = (finding.text for finding in kernel_set_findings(snapshot))
+        return {"sets": table(rows), "faults": bullets("fault", faults)}
+
+    return View(snapshot.kernel_sets_digest, metadata)
+
+
+def workload_view(snapshot: Snapshot) -> View:
+    if not snapshot.workload_digest:
+        return empty_view("no workload", "name a trace or a log under files in workload.yaml")
+
+    def metadata() -> Metadata:
+        try:
+            workload, shares = snapshot.workload, own_shares(snapshot.workspace)
+        except PipelineError as error:
+            return {"it cannot be read": plain(str(error))}
+        return {
+            "files": ", ".join(snapshot.settings.workload.files),
+            "problems": sum(len(share.rows) for share in shares),
+            "calls": sum(workload.counts if workload else ()),
+            "kinds": table(
+                {
+                    "kind": str(share.kind),
+                    "share of the calls": percent(share.calls),
+                    "model": some_of(share.models) or "none",
+                }
+                for share in shares
+            ),
+            "remarks": bullets("remark", [*workload.broken, *workload.notes] if workload else []),
+        }
+
+    served = {model.key: model.served_number for model in snapshot.all_models}
+    return View(digest(snapshot.workload_digest, served), metadata)
+
+
+def baseline_view(snapshot: Snapshot) -> View:
+    if not snapshot.baseline_digest:
+        return empty_view("no baseline", "name a kernel or a file of picks in workload.yaml")
+
+    def metadata() -> Metadata:
+        try:
+            baseline = snapshot.settings.workload.baseline
+        except PipelineError as error:
+            return {"it cannot be read": plain(str(error))}
+        versions = [
+            _escaped({"model": model.key, "version": str(number), "over the baseline": speedup})
+            for model in snapshot.all_models
+            for number in reversed(model.stored_numbers)
+            if (speedup := tables.version_cells(model.comparison, number).get("over the baseline"))
+        ]
+        return {
+            "baseline": ", ".join(baseline),
+            "in service": table(
+                {"model": " ".join([f"{model.key}:", *lines])}
+                for model in snapshot.models
+                if (lines := status.headlines(model))
+            ),
+            "every version": _wide_table(versions),
+            "remarks": bullets("remark", status.unused_baselines(snapshot)),
+        }
+
+    comparisons = [
+        model.comparison.model_dump() for model in snapshot.all_models if model.comparison
+    ]
+    return View(digest(snapshot.baseline_digest, comparisons), metadata)
+
+
+def report_view(project: Project, snapshot: Snapshot) -> View:
+    """Shows all models in one table, which no other page of the UI does."""
+
+    def metadata() -> Metadata:
+        rows = [_overview_row(model) for model in snapshot.models]
+        address = dg.MetadataValue.url(REPORT_ADDRESS)
+        link = {"open the report": address} if project.links_report else {}
+        return link | {
+            # One column, as the page leaves room for no more.
+            "models": table(({"model": _OVERVIEW_LINE.format_map(row)} for row in rows), most=None),
+            "with links to each": _wide_table(
+                [
+                    _escaped(row) | {"model": _link(project, row["model"], "model", row["model"])}
+                    for row in rows
+                ]
+            ),
+            "refused and in quarantine": table(
+                {"drop": f"{drop.path}: {drop.status}: {drop.reason}"}
+                for drop in snapshot.drops
+                if drop.status != "ingested"
+            ),
+            "path": dg.MetadataValue.path(report_path(snapshot.workspace)),
+        }
+
+    return View(report_entry(snapshot).inputs_digest, metadata)
+
+
+def _overview_row(model: ModelSnapshot) -> tables.Row:
+    ship = status.ship_answer(model)
+    return {
+        "model": model.key,
+        "version": status.version_label(model, absent="none"),
+        "held out": status.held_out_mean(model),
+        "on hardware": tables.on_hardware(model.verdict),
+        "ship?": ship.answer,
+        "why": " ".join([ship.reason, *status.headlines(model)]),
+    }
+
+
+def _drops_table(drops: Sequence[DropRef]) -> dg.MetadataValue:
+    rows = (
+        {
+            "file": drop.name,
+            "about": f"{counted(drop.valid_rows, 'valid row')} of {drop.time:%Y-%m-%d %H:%M},"
+            f" toolchain {drop.toolchain or 'not given'}; a copy is in drops/{drop.id}",
+        }
+        for drop in drops
+    )
+    return table(rows, most=None)
+
+
+# Text, tables and pictures as metadata values
+
+
+def table(rows: Iterable[Mapping[str, object]], most: int | None = _MAX_ROWS) -> dg.MetadataValue:
     listed = [
         {name: "–" if cell is None else plain(str(cell)) for name, cell in row.items()}
         for row in rows
@@ -62,7 +361,7 @@ def table(rows: Iterable[Mapping[str, object]], most: int | None = MAX_ROWS) -> 
     )
 
 
-def wide_table(rows: Sequence[Mapping[str, str]]) -> dg.MetadataValue:
+def _wide_table(rows: Sequence[Mapping[str, str]]) -> dg.MetadataValue:
     """Shows a table of Markdown cells behind a link. In place, it would push text out of view."""
     if not rows:
         return dg.MetadataValue.text("none")
@@ -89,265 +388,26 @@ def as_markdown(message: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", plain(message).replace("`", "'").replace("\n", " "))
 
 
-def images(title: str, pictures: Mapping[str, bytes | None]) -> dict[str, dg.MetadataValue]:
+def images(title: str, pictures: Mapping[str, bytes]) -> dict[str, dg.MetadataValue]:
     """Shows pictures inside Markdown, since Dagster has no image type."""
-    from kernel_pipeline.report.charts import data_url
+    from kernel_pipeline.report.charts import data_url  # matplotlib is slow to import
 
     parts = [f"![{name}]({data_url(image)})" for name, image in pictures.items() if image]
     return {title: dg.MetadataValue.md("\n\n".join(parts))} if parts else {}
 
 
-@dataclass(frozen=True)
-class View:
-    stamp: str
-    """It changes when the metadata would. Dagster keeps it as the data version."""
-    metadata: Callable[[], Metadata]
-
-    def result(self) -> dg.MaterializeResult:
-        version = dg.DataVersion(self.stamp)
-        return dg.MaterializeResult(metadata=self.metadata(), data_version=version)
-
-    def event(self, asset: dg.AssetKey, partition: str | None = None) -> dg.AssetMaterialization:
-        """Gives the same for a change that was made outside the asset's own step."""
-        return dg.AssetMaterialization(
-            asset, metadata=self.metadata(), partition=partition, tags={DATA_VERSION: self.stamp}
-        )
-
-
-def empty_view(what: str, why: str) -> View:
-    return View("none", lambda: {what: why})
-
-
-def page_of(project: Project, asset: str, key: str) -> str:
-    """Gives the address of an asset's page for one model."""
-    path = project.key(asset).to_user_string()
-    return f"/assets/{path}?view=partitions&partition={quote(key)}"
-
-
-def inbox_metadata(workspace: Workspace, changed: Sequence[str]) -> Metadata:
-    return {
-        "path": dg.MetadataValue.path(workspace.inbox),
-        "files": len(scan(workspace)),
-        "new or changed": len(changed),
-        "which": bullets("file", changed),
-    }
-
-
-def training_set_view(workspace: Workspace, inputs: Inputs | None) -> View:
-    if inputs is None:
-        return empty_view("nothing to train on", f"{UNFED}. A version in service keeps serving")
-
-    def metadata() -> Metadata:
-        data = training_set(workspace, inputs)
-        return {
-            "dagster/row_count": len(data.pairs),
-            "problems": len(data.problems),
-            "kernels": len(data.kernels),
-            "failed pairs": int((~data.works).sum()),
-            "drops": _drops(inputs.drops),
-            "remarks": bullets("remark", data.about.quality.remarks()),
-        }
-
-    return View(inputs.data_fingerprint, metadata)
-
-
-def of_model(project: Project, key: str) -> View | None:
-    workspace = project.workspace
-    entry = read_entry(workspace, key)
-    if not entry.decisions:
-        return None
-    number = entry.champion or entry.awaiting_validation
-    damage = number and damage_of(workspace, key, number)
-
-    def metadata() -> Metadata:
-        shown: Metadata = {"model": key, "decision": plain(entry.decisions[-1].describe())}
-        if not number:
-            return shown
-        state = "in service" if entry.champion else "waits for a passed validation"
-        shown |= {"version": number, "state": f"{state}, pinned" if entry.pinned else state}
-        if damage:
-            return shown | {"damage": plain(damage)}
-        version = read_version(workspace, key, number)
-        pages = {"training_set": "Training set", "hardware_validation": "On hardware"}
-        pages["exports"] = "Exports"
-        links = (f"[{title}]({page_of(project, asset, key)})" for asset, title in pages.items())
-        shown["see also"] = dg.MetadataValue.md(" · ".join(links))
-        return shown | _of_version(workspace, version)
-
-    return View(digest(number, len(entry.decisions), damage), metadata)
-
-
-def of_validation(project: Project, validation: Validation) -> View:
-    """Shows one validation, which may be of a version that is no longer in service."""
-    workspace = project.workspace
-
-    def metadata() -> Metadata:
-        shown: Metadata = {"model": validation.key, "version": validation.version}
-        shown["verdict"] = plain(validation.summary())
-        number = read_entry(workspace, validation.key).champion
-        standing = standing_validation(workspace, validation.key, number) if number else None
-        if number and (standing is None or standing.time != validation.time):
-            verdict = standing.summary() if standing else "not run"
-            shown["verdict that stands"] = plain(f"version {number}, in service: {verdict}")
-        if validation.efficiency_mean is None:
-            return shown
-        rows = tables.validation_rows(validation)
-        return shown | {
-            **_plotted("efficiency on hardware", validation.efficiency_mean, validation.partial),
-            "95% interval": tables.span(validation.interval),
-            "noise floor (%)": round(100 * (validation.noise_floor or 0), 2),
-            "problems": table(
-                {
-                    "efficiency": row["efficiency"],
-                    "grade": row["grade"],
-                    "problem": row["problem"].replace(",", ", "),  # so that it can wrap
-                }
-                for row in rows
-            ),
-            "kernels and speeds": _wide(rows),
-            "remarks": bullets("remark", validation.remarks()),
-            "method": bullets("condition", validation.conditions()),
-        }
-
-    newest = _newest_validation(workspace, validation.key)
-    return View(digest(newest and str(newest.time)), metadata)
-
-
-def of_newest_validation(project: Project, key: str) -> View | None:
-    newest = _newest_validation(project.workspace, key)
-    return of_validation(project, newest) if newest else None
-
-
-def of_exports(project: Project, key: str) -> View | None:
-    found = read_published(project.workspace, key)
-    if found is None:
-        return None
-
-    def metadata() -> Metadata:
-        if not found.files:
-            return {"model": key, "nothing to export": plain(found.problem or "no format is set")}
-        shown: Metadata = {
-            "model": key,
-            "version": found.version,
-            "path": dg.MetadataValue.path(exports_folder(project.workspace, key)),
-            "files": ", ".join(found.files),
-        }
-        if found.problem:
-            shown["problem"] = plain(found.problem)
-        if found.header and "selector.hpp" in found.files:
-            shown["the header"] = found.header.describe()
-            shown["kernels that the header scores"] = found.shortlist
-        if found.kernels:
-            within = exact_percent(float(found.options.get("within") or 0))
-            shown[f"kernels that keep every problem within {within}"] = len(found.kernels)
-            shown["chosen by"] = found.chosen_by or "every scored problem"
-        with suppress(Damaged):
-            version = read_version(project.workspace, key, found.version)
-            if found.kernels:
-                shown["efficiency against kernels"] = table(tables.curve_rows(found.curve, version))
-            if caveat := version.caveat():
-                shown["caveat"] = plain(caveat)
-        return shown
-
-    return View(found.stamp, metadata)
-
-
-def of_kernel_sets(workspace: Workspace) -> View:
-    def metadata() -> Metadata:
-        rows, faults = check_kernel_sets(workspace)
-        return {"sets": table(rows), "faults": bullets("fault", faults)}
-
-    return View(sets_stamp(workspace), metadata)
-
-
-def _newest_validation(workspace: Workspace, key: str) -> Validation | None:
-    number = read_entry(workspace, key).to_validate
-    found = read_validations(workspace, key, number)[0] if number else []
-    return found[-1] if found else None
-
-
 def _plotted(label: str, efficiency: float, at_most: bool) -> Metadata:
-    """Gives an efficiency as a number, which the UI plots over time, unless it is only a bound."""
+    """Shows an efficiency as a number, which the UI plots over time, unless it is only a bound."""
     if at_most:
         return {label: efficiency_text(efficiency, at_most)}
     return {f"{label} (%)": round(100 * efficiency, 2)}
 
 
-def _wide(rows: list[tables.Row]) -> dg.MetadataValue:
-    return wide_table([{name: as_markdown(cell) for name, cell in row.items()} for row in rows])
+def _escaped(row: tables.Row) -> tables.Row:
+    return {name: as_markdown(cell) for name, cell in row.items()}
 
 
-def _drops(drops: Sequence[DropRef]) -> dg.MetadataValue:
-    rows = (
-        {
-            "file": drop.name,
-            "about": f"{counted(drop.valid_rows, 'valid row')} of {drop.time:%Y-%m-%d %H:%M},"
-            f" toolchain {drop.toolchain or 'not given'}; a copy is in drops/{drop.id}",
-        }
-        for drop in drops
-    )
-    return table(rows, most=None)
-
-
-def _of_version(workspace: Workspace, version: Version) -> Metadata:
-    from kernel_pipeline.report.charts import Charts
-
-    shown: Metadata = {}
-    if caveat := version.caveat():
-        shown["caveat"] = plain(caveat)
-    if figures := version.figures:
-        charts = Charts(workspace, version)
-        methods = tables.method_rows(version)
-        shown |= {
-            **_plotted("efficiency, mean", figures.mean, version.at_most),
-            **_plotted("efficiency, P10", figures.p10, version.at_most),
-            "partial": version.has_partial_oracles,
-            "held-out picks with a timing": percent(version.picks_timed),
-            "held-out problems": figures.problems,
-            "candidates a problem": figures.candidates,
-            "beside the baselines": table(
-                {name: row[name] for name in ("method", "mean", "P10")} for row in methods
-            ),
-            "in full": _wide(methods),
-            "by size": table(tables.slice_rows(version)),
-            **images("plots", {name: charts.image(name) for name in ("distribution", "weakness")}),
-        }
-    return shown | {"notes": bullets("note", version.notes), "drops": _drops(version.drops)}
-
-
-def of_all_models(project: Project) -> View:
-    workspace = project.workspace
-
-    def metadata() -> Metadata:
-        status = read_status(workspace)
-        rows = [_row(model) for model in status.models]
-        troubled = [drop for drop in status.drops if drop.status != "ingested"]
-        address = dg.MetadataValue.url(REPORT_ADDRESS)
-        link = {"open the report": address} if project.links_report else {}
-        return link | {
-            # One column, as the page leaves room for no more.
-            "models": table(({"model": _LINE.format_map(row)} for row in rows), most=None),
-            "with links to each": wide_table([_linked(project, row) for row in rows]),
-            "refused and in quarantine": table(
-                {"drop": f"{drop.path}: {drop.status}: {drop.reason}"} for drop in troubled
-            ),
-            "path": dg.MetadataValue.path(report_path(workspace)),
-        }
-
-    return View(report_stamp(workspace), metadata)
-
-
-def _row(model: ModelStatus) -> Row:
-    return {
-        "model": model.key,
-        "version": f"{model.version or 'none'}{' (pinned)' if model.pinned else ''}",
-        "held out": held_out_mean(model),
-        "on hardware": on_hardware(model.validation),
-        "ship?": model.ship.answer,
-        "why": " ".join([model.ship.reason, *headlines(model)]),
-    }
-
-
-def _linked(project: Project, row: Row) -> Row:
-    cells = {name: as_markdown(cell) for name, cell in row.items()}
-    return cells | {"model": f"[{cells['model']}]({page_of(project, 'model', row['model'])})"}
+def _link(project: Project, title: str, asset: str, key: str) -> str:
+    """Returns a Markdown link to an asset's page for one model."""
+    path = project.key(asset).to_user_string()
+    return f"[{as_markdown(title)}](/assets/{path}?view=partitions&partition={quote(key)})"

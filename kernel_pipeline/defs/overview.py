@@ -1,12 +1,9 @@
-# FORWARDS (temporary, written by rf)
-# fmt: off
-# ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'of_all_models': ('kernel_pipeline.defs.metadata', 'of_all_models')}
-import typing as _typing
-if _typing.TYPE_CHECKING:
-    from kernel_pipeline.defs.metadata import of_all_models as of_all_models  # noqa: F401, F811
-else:
-    def __getattr__(name: str) -> object:
-        if name not in _FORWARDS:
-            raise AttributeError(name)
-        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])
+"""TEMPORARY: use `metadata.report_view`."""
+
+from kernel_pipeline.defs.metadata import View, report_view
+from kernel_pipeline.defs.project import Project
+from kernel_pipeline.pipeline.status import read_snapshot
+
+
+def of_all_models(project: Project) -> View:
+    return report_view(project, read_snapshot(project.workspace))

@@ -5,7 +5,8 @@ end out of order leave a check with no result. Both are put right by new events,
 """
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 
 import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
@@ -15,27 +16,18 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
 from kernel_pipeline.defs import metadata
-from kernel_pipeline.defs.checks import CHECKS, Check
-from kernel_pipeline.defs.metadata import of_all_models
+from kernel_pipeline.defs.checks import CHECKS, WorkspaceCheck
 from kernel_pipeline.defs.project import LATEST, Project
-from kernel_pipeline.defs.workload_assets import of_baseline, of_workload
 from kernel_pipeline.pipeline.stages import INGEST, REPORT, TRAIN
-from kernel_pipeline.workspace.drop_index import read_drop_index
-from kernel_pipeline.workspace.exports import exports_folder
-from kernel_pipeline.workspace.registry import read_registry
-from kernel_pipeline.workspace.reports import has_stamp
+from kernel_pipeline.pipeline.status import read_snapshot, report_entry
+from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
 
-_BY_MODEL = {
-    "model": metadata.of_model,
-    "hardware_validation": metadata.of_newest_validation,
-    "exports": metadata.of_exports,
-}
 # Dagster gives a sensor a minute, and a model's charts may have to be drawn first.
-_PATIENCE_SECONDS = 20
+_TIME_LIMIT_SECONDS = 20
 
 
 def reconcile(project: Project, instance: dg.DagsterInstance) -> None:
-    """Mends the partitions, the assets' metadata and the checks, but for what is being run."""
+    """Updates the partitions, the assets' metadata and the checks, except for what is running."""
     try:
         _reconcile_assets(project, instance)
     finally:  # what stops the rest is just what a check must show
@@ -43,33 +35,32 @@ def reconcile(project: Project, instance: dg.DagsterInstance) -> None:
 
 
 def _reconcile_assets(project: Project, instance: dg.DagsterInstance) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIME_LIMIT_SECONDS
     under_way = project.under_way(instance)
     busy = set().union(*under_way.values())
-    keys = _model_keys(project)
+    snapshot = read_snapshot(project.workspace)
+    keys = _model_keys(snapshot)
     _reconcile_partitions(project, instance, keys, busy)
-    for event in _missing_events(project, instance, [key for key in keys if key not in busy]):
+    idle = [key for key in keys if key not in busy]
+    for event in _missing_events(project, instance, snapshot, idle):
         instance.report_runless_asset_event(event)
         if time.monotonic() > deadline:
             break
     if REPORT.name not in under_way:
-        _reconcile_report(project, instance)
+        _reconcile_report(project, instance, snapshot)
 
 
 def reconcile_checks(project: Project, instance: dg.DagsterInstance) -> None:
+    # A new snapshot, as a run may have ended while the assets' charts were drawn.
+    snapshot = read_snapshot(project.workspace)
     for check in CHECKS:
-        _reconcile_check(project, instance, check)
+        _reconcile_check(project, instance, snapshot, check)
 
 
-def _model_keys(project: Project) -> list[str]:
+def _model_keys(snapshot: Snapshot) -> list[str]:
     """Lists the models that have files or a version, or whose exports are still to be removed."""
-    workspace = project.workspace
-    kept = [
-        key
-        for key, entry in read_registry(workspace).items()
-        if entry.served or entry.is_lost or exports_folder(workspace, key).exists()
-    ]
-    return sorted({*kept, *read_drop_index(workspace).feeding()})
+    with_exports = {model.key for model in snapshot.all_models if model.exports_folder.exists()}
+    return sorted({model.key for model in snapshot.models} | with_exports | snapshot.fed_keys)
 
 
 def _reconcile_partitions(
@@ -93,42 +84,51 @@ def _reconcile_partitions(
 
 
 def _missing_events(
-    project: Project, instance: dg.DagsterInstance, keys: list[str]
+    project: Project, instance: dg.DagsterInstance, snapshot: Snapshot, keys: list[str]
 ) -> Iterator[dg.AssetMaterialization]:
-    for asset, view_of in _BY_MODEL.items():
-        shown = instance.event_log_storage.get_latest_tags_by_partition(
+    views: dict[str, Callable[[ModelSnapshot], metadata.View | None]] = {
+        "model": partial(metadata.model_view, project),
+        "hardware_validation": metadata.newest_validation_view,
+        "exports": metadata.exports_view,
+    }
+    for asset, view_of in views.items():
+        tags = instance.event_log_storage.get_latest_tags_by_partition(
             project.key(asset), dg.DagsterEventType.ASSET_MATERIALIZATION, [metadata.DATA_VERSION]
         )
         for key in keys:
-            view = view_of(project, key)
-            if view is None and asset == "exports" and shown.get(key):
+            view = view_of(snapshot.model(key))
+            if view is None and asset == "exports" and tags.get(key):
                 view = metadata.empty_view("nothing is exported", "see the check exports_complete")
-            if view and view.stamp != shown.get(key, {}).get(metadata.DATA_VERSION):
+            if view and view.data_version != tags.get(key, {}).get(metadata.DATA_VERSION):
                 yield view.event(project.key(asset), key)
 
 
-def _reconcile_report(project: Project, instance: dg.DagsterInstance) -> None:
+def _reconcile_report(project: Project, instance: dg.DagsterInstance, snapshot: Snapshot) -> None:
     """Shows a report that a command wrote, and sets or a workload that were edited."""
-    current = {"kernel_sets": metadata.of_kernel_sets(project.workspace)}
-    current["workload"] = of_workload(project.workspace)
-    overview = of_all_models(project)
-    if has_stamp(project.workspace, overview.stamp):  # otherwise its own job is due
-        current |= {"report": overview, "baseline": of_baseline(project.workspace)}
-    for asset, view in current.items():
+    views = {
+        "kernel_sets": metadata.kernel_sets_view(snapshot),
+        "workload": metadata.workload_view(snapshot),
+    }
+    if report_entry(snapshot).is_current():  # otherwise the report's job is due
+        views["report"] = metadata.report_view(project, snapshot)
+        views["baseline"] = metadata.baseline_view(snapshot)
+    for asset, view in views.items():
         last = _last_materialization(instance, project.key(asset))
-        shown = last and last.asset_materialization
-        if not shown or (shown.tags or {}).get(metadata.DATA_VERSION) != view.stamp:
+        tags = last.asset_materialization.tags if last and last.asset_materialization else None
+        if not tags or tags.get(metadata.DATA_VERSION) != view.data_version:
             instance.report_runless_asset_event(view.event(project.key(asset)))
 
 
-def _reconcile_check(project: Project, instance: dg.DagsterInstance, check: Check) -> None:
+def _reconcile_check(
+    project: Project, instance: dg.DagsterInstance, snapshot: Snapshot, check: WorkspaceCheck
+) -> None:
     asset = project.key(check.asset)
     record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(asset, check.name))
     run = instance.get_run_by_id(record.run_id) if record and record.run_id else None
     if run and not run.is_finished:
         return
     shown = record.evaluation if record and record.status.name != "PLANNED" else None
-    wanted = check.evaluate(project.workspace)
+    wanted = check.result(snapshot)
     if wanted is None:
         # Dagster draws a check red if its run failed, and grey if no run goes with it.
         if shown or (run and not run.is_success):
@@ -136,9 +136,9 @@ def _reconcile_check(project: Project, instance: dg.DagsterInstance, check: Chec
         return
     last = _last_materialization(instance, asset)
     if shown:
-        about = shown.target_materialization_data
-        is_visible = not last or (about and about.storage_id == last.storage_id)
-        if is_visible and _gist(shown) == _gist(wanted):
+        target = shown.target_materialization_data
+        is_visible = not last or (target and target.storage_id == last.storage_id)
+        if is_visible and _visible_parts(shown) == _visible_parts(wanted):
             return
     elif not last and wanted.passed and not record:
         return  # there is nothing yet to call green
@@ -148,17 +148,20 @@ def _reconcile_check(project: Project, instance: dg.DagsterInstance, check: Chec
             check.name,
             wanted.passed,
             wanted.metadata,
-            last
-            and AssetCheckEvaluationTargetMaterializationData(
-                storage_id=last.storage_id, run_id=last.run_id, timestamp=last.timestamp
-            ),
+            _as_target(last) if last else None,
             wanted.severity,
             wanted.description,
         )
     )
 
 
-def _gist(result: dg.AssetCheckEvaluation | dg.AssetCheckResult) -> tuple[object, ...]:
+def _as_target(record: dg.EventLogRecord) -> AssetCheckEvaluationTargetMaterializationData:
+    return AssetCheckEvaluationTargetMaterializationData(
+        storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
+    )
+
+
+def _visible_parts(result: dg.AssetCheckEvaluation | dg.AssetCheckResult) -> tuple[object, ...]:
     return result.passed, result.severity, result.description, result.metadata.get("why")
 
 

@@ -1,10 +1,10 @@
 # FORWARDS (temporary, written by rf)
 # fmt: off
 # ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'analyse_model': ('kernel_pipeline.pipeline.status', 'analyse_model')}
+_FORWARDS = {'analyse_model': ('kernel_pipeline.pipeline.status', 'update_analysis')}
 import typing as _typing
 if _typing.TYPE_CHECKING:
-    from kernel_pipeline.pipeline.status import analyse_model as analyse_model  # noqa: F401, F811
+    from kernel_pipeline.pipeline.status import update_analysis as analyse_model  # noqa: F401, F811
 else:
     def __getattr__(name: str) -> object:
         if name not in _FORWARDS:

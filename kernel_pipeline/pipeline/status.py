@@ -1,62 +1,117 @@
-"""TODO."""
+"""Reads a workspace's snapshot, and keeps its report, charts and analyses current.
+
+Sensors import this module, so matplotlib is imported only where something is drawn.
+"""
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from kernel_pipeline.common.files import write_text
 from kernel_pipeline.pipeline.evaluation.findings import workload_findings
-from kernel_pipeline.report.analysis_metrics import Analysis, analyze, metrics_text
-from kernel_pipeline.report.analysis_plots import PLOT_FILES, draw_plots
-from kernel_pipeline.runtime.files import atomic
-from kernel_pipeline.timings.measurements import Normalized
-from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.workspace.reports import has_stamp, report_stamp
+from kernel_pipeline.pipeline.own_workload import own_workload
+from kernel_pipeline.report.status import Backlog, status_fields
+from kernel_pipeline.runtime.errors import PipelineError, cause_of
+from kernel_pipeline.workspace.cache import CacheEntry
+from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
+from kernel_pipeline.workspace.version_record import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
+if TYPE_CHECKING:
+    from kernel_pipeline.report.analysis_metrics import Analysis
+    from kernel_pipeline.timings.training_set import TrainingSet
+
 REPORT_ADDRESS = "/report.html"
-"""Where `ui` serves it."""
+"""Where `ui` serves the report."""
+
+
+def read_snapshot(workspace: Workspace) -> Snapshot:
+    return Snapshot(workspace, own_workload)
+
+
+def read_backlog(workspace: Workspace) -> Backlog:
+    from kernel_pipeline.pipeline.stages import INGEST, TRAIN  # which imports this module
+
+    backlog = Backlog([], [], [])
+    for stage, names in ((INGEST, backlog.files), (TRAIN, backlog.models)):
+        try:
+            names.extend(sorted(stage.due(workspace)))
+        except (PipelineError, OSError) as error:
+            backlog.errors.append(f"it is not known what waits for {stage.name}: {cause_of(error)}")
+    return backlog
 
 
 def report_path(workspace: Workspace) -> Path:
     return workspace.root / "reports" / "report.html"
 
 
+def report_entry(snapshot: Snapshot) -> CacheEntry:
+    """Returns the report's entry in the cache. Its inputs cover all that the page shows."""
+    histories = {
+        model.key: [len(model.state.decisions), model.validation_files]
+        for model in snapshot.all_models
+    }
+    inputs = [
+        status_fields(snapshot),
+        histories,
+        snapshot.settings.validation.good,
+        snapshot.workload_digest,
+        snapshot.baseline_digest,
+    ]
+    return snapshot.workspace.cache.entry("report", inputs, report_path(snapshot.workspace).parent)
+
+
 def update_report(workspace: Workspace) -> Path:
-    """Writes the report. A workspace that cannot be written to hands out its own, if current."""
-    # Slow imports, which sensors do without.
+    """Brings the comparisons and the report up to date, and returns the report's path."""
     from kernel_pipeline.pipeline.evaluation.comparisons import update_comparisons
-    from kernel_pipeline.report.page import write_report
 
-    if not os.access(workspace.root, os.W_OK) and has_stamp(workspace, report_stamp(workspace)):
-        return report_path(workspace)
-    update_comparisons(workspace)
-    return write_report(workspace, workload_findings(workspace))
+    if os.access(workspace.root, os.W_OK):
+        update_comparisons(workspace)
+    snapshot = read_snapshot(workspace)
+
+    def write(folder: Path) -> None:
+        from kernel_pipeline.report.page import render_page
+
+        charts = {
+            model.key: cached_charts(model, model.served)
+            for model in snapshot.models
+            if model.served and not model.damage
+        }
+        page = render_page(snapshot, charts, workload_findings(workspace))
+        (folder / report_path(workspace).name).write_text(page, encoding="utf-8")
+
+    report_entry(snapshot).get(write)
+    return report_path(workspace)
 
 
-def analyse_model(
-    workspace: Workspace, data: TrainingSet, fingerprint: str
-) -> tuple[Analysis, Path]:
-    """Analyzes each problem's best kernel. Also gives the folder with the plots and metrics."""
-    best = data.with_pairs(data.efficiency() == 1)
-    fields = data.problems.iloc[best.problem].reset_index(drop=True)
-    kernels = data.kernels.iloc[best.kernel].reset_index()
-    latency = best.pairs["latency_ms"]
-    rows = fields.assign(**{name: kernels[name] for name in kernels if name not in fields})
-    rows = rows.assign(latency_ms=latency, tflops=best.pairs["gflop"] / latency, is_valid=True)
-    parameters = [name for name in data.kernels if name not in fields]
-    table = Normalized(rows, list(data.problems), parameters)
-    found = analyze(data.about.key, data.about.device, table)
-    folder = workspace.root / "analysis" / str(found.key)
-    stamp = folder / ".fingerprint"
-    with workspace.lock(f"analysis-{found.key}"):
-        if not stamp.exists() or stamp.read_text() != fingerprint:
-            images = draw_plots(found, "all")
-            for name, image in images.items():
-                with atomic(folder / name) as draft:
-                    draft.write_bytes(image)
-            for outdated in set(PLOT_FILES) - set(images):
-                (folder / outdated).unlink(missing_ok=True)
-            text = metrics_text({("training set", str(found.key)): found})
-            write_text(folder / "metrics.csv", text)
-            write_text(stamp, fingerprint)
-    return found, folder
+def cached_charts(model: ModelSnapshot, version: Version) -> dict[str, bytes]:
+    """Returns an intact version's charts as PNG, by name. They are drawn only once."""
+
+    def draw(folder: Path) -> None:
+        from kernel_pipeline.report.charts import version_charts
+
+        for name, image in version_charts(version, model.read_held_out_picks(version)).items():
+            (folder / f"{name}.png").write_bytes(image)
+
+    cache = model.snapshot.workspace.cache
+    folder = cache.get(f"plots/{model.key}/v{version.number}", version.files, draw)
+    return {path.stem: path.read_bytes() for path in folder.glob("*.png")}
+
+
+def update_analysis(
+    workspace: Workspace, data: "TrainingSet", inputs_digest: str
+) -> tuple["Analysis", Path]:
+    """Analyzes each problem's best kernel. Also returns the folder with the plots and metrics."""
+    from kernel_pipeline.report.analysis_metrics import analyze_training_set, metrics_text
+
+    analysis = analyze_training_set(data)
+
+    def write(folder: Path) -> None:
+        from kernel_pipeline.report.analysis_plots import draw_plots
+
+        for name, image in draw_plots(analysis, "all").items():
+            (folder / name).write_bytes(image)
+        text = metrics_text({("training set", str(analysis.key)): analysis})
+        (folder / "metrics.csv").write_text(text, encoding="utf-8")
+
+    name = f"analysis/{analysis.key}"
+    return analysis, workspace.cache.entry(name, inputs_digest, workspace.root / name).get(write)

@@ -1,1 +1,1 @@
-"""What people read: tables, plots and the HTML page."""
+"""Every sentence, table and chart about a record. Nothing here reads the workspace itself."""

@@ -1,4 +1,4 @@
-"""The metrics of each row, and the choice of each problem's best rows."""
+"""Arithmetic intensity, occupancy and work imbalance of each problem's best kernels."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,7 @@ from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.timings.cells import map_text
 from kernel_pipeline.timings.frames import group_codes, is_text
 from kernel_pipeline.timings.measurements import Normalized, stack
+from kernel_pipeline.timings.training_set import TrainingSet
 
 METRICS = ("arithmetic_intensity", "occupancy", "work_imbalance")
 
@@ -37,13 +38,13 @@ class Analysis:
     problems: int
 
     def correlations(self) -> pd.DataFrame:
-        """Gives Pearson's r over the chosen rows, one row a parameter. NaN for a constant."""
+        """Returns Pearson's r over the chosen rows, one row a parameter. NaN for a constant."""
         table = self.rows[[*self.parameters, *METRICS]].astype(float)
         return table.corr().loc[self.parameters, list(METRICS)]
 
 
 Analyses = dict[tuple[str, str], Analysis]
-"""By file and model key."""
+"""Analyses by file and model key."""
 
 
 def analyze(
@@ -77,6 +78,19 @@ def analyze(
     return Analysis(key, device, rows, table.problem_columns, varying, len(valid), problems)
 
 
+def analyze_training_set(data: TrainingSet) -> Analysis:
+    """Analyzes the best kernel of each problem in a training set."""
+    best = data.with_pairs(data.efficiency() == 1)
+    fields = data.problems.iloc[best.problem].reset_index(drop=True)
+    kernels = data.kernels.iloc[best.kernel].reset_index()
+    latency = best.pairs["latency_ms"]
+    rows = fields.assign(**{name: kernels[name] for name in kernels if name not in fields})
+    rows = rows.assign(latency_ms=latency, tflops=best.pairs["gflop"] / latency, is_valid=True)
+    parameters = [name for name in data.kernels if name not in fields]
+    table = Normalized(rows, list(data.problems), parameters)
+    return analyze(data.about.key, data.about.device, table)
+
+
 def _metrics(
     key: ModelKey, device: Device, rows: pd.DataFrame, table: Normalized
 ) -> dict[str, np.ndarray | float]:
@@ -85,35 +99,41 @@ def _metrics(
         return {name: rows[name].to_numpy(np.float64, na_value=np.nan) for name in numeric}
 
     fields = numbers(table.problem_columns)
-    size = element_bytes(key.dtype) or np.nan
+    input_bytes = element_bytes(key.dtype) or np.nan
     op = shape_for(key.op_type, fields)
-    found: dict[str, np.ndarray | float] = dict.fromkeys(METRICS, np.nan)
+    metrics: dict[str, np.ndarray | float] = dict.fromkeys(METRICS, np.nan)
     view = family_named(key.family).tiled_view(key, op, fields)
     elements = op.elements(fields, key.variant)
     if view is None or elements is None:
-        return found
-    written = element_bytes(output_dtype(key.dtype or "")) or size
+        return metrics
+    output_bytes = element_bytes(output_dtype(key.dtype or "")) or input_bytes
     if "out_dtype" in rows:
         sizes = rows["out_dtype"].astype("str").map(element_bytes)
-        written = sizes.astype(float).fillna(written).to_numpy()
+        output_bytes = sizes.astype(float).fillna(output_bytes).to_numpy()
     _, m, n, k = view
-    found["arithmetic_intensity"] = op.flops(fields) / (elements[0] * size + elements[1] * written)
-    found["intensity_per_element"] = m * n * k / (m * n + m * k + n * k)
-    found |= {"gemm_m": m, "gemm_n": n, "gemm_k": k}
+    metrics["arithmetic_intensity"] = op.flops(fields) / (
+        elements[0] * input_bytes + elements[1] * output_bytes
+    )
+    metrics["intensity_per_element"] = m * n * k / (m * n + m * k + n * k)
+    metrics |= {"gemm_m": m, "gemm_n": n, "gemm_k": k}
     if tiles := tiles_of(numbers(table.kernel_columns)):
         tiles = tiles._replace(split=np.fmax(tiles.split, fields.get("split_k", 1)))
-        workgroups = Geometry(view, Footprint(tiles, device.properties(key.dtype), size)).workgroups
+        workgroups = Geometry(
+            view, Footprint(tiles, device.properties(key.dtype), input_bytes)
+        ).workgroups
         waves = workgroups * tiles.waves
         simds = device.num_cus * device.simds_per_cu
-        found |= {"occupancy": waves / simds, "work_imbalance": -waves % simds / simds}
-        found |= {"workgroups": workgroups, "waves_per_workgroup": tiles.waves}
-    return found
+        metrics |= {"occupancy": waves / simds, "work_imbalance": -waves % simds / simds}
+        metrics |= {"workgroups": workgroups, "waves_per_workgroup": tiles.waves}
+    return metrics
 
 
 def metrics_text(analyses: Analyses) -> str:
     frames = [
-        each.rows.assign(file=file, model=key, num_cus=each.device.num_cus, **each.key.parts())
-        for (file, key), each in analyses.items()
+        analysis.rows.assign(
+            file=file, model=key, num_cus=analysis.device.num_cus, **analysis.key.parts()
+        )
+        for (file, key), analysis in analyses.items()
     ]
     table = stack(frames)
     for name in (name for name in table if is_text(table[name])):
@@ -121,7 +141,7 @@ def metrics_text(analyses: Analyses) -> str:
     return table.rename(columns=for_spreadsheet).to_csv(index=False)
 
 
-def best_rows(analysis: "Analysis", most: int) -> list[Row]:
+def best_rows(analysis: Analysis, most: int) -> list[Row]:
     op = shape_for(analysis.key.op_type, analysis.problem_columns)
     return [
         {
@@ -136,6 +156,6 @@ def best_rows(analysis: "Analysis", most: int) -> list[Row]:
     ]
 
 
-def correlation_rows(analysis: "Analysis") -> list[Row]:
+def correlation_rows(analysis: Analysis) -> list[Row]:
     cells = analysis.correlations().map(lambda r: "–" if r != r else f"{r:+.2f}")
     return [{"parameter": name, **row} for name, row in cells.iterrows()]

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from kernel_pipeline.report.analysis_metrics import Analysis
 from kernel_pipeline.report.charts import BLUE, GREY, log_axis, new_figure, png
 
-PLOTS = {
+_METRIC_PLOTS = {
     "ai": ("ArithmeticIntensity", "arithmetic_intensity", "arithmetic intensity (FLOPs a byte)"),
     "oc": ("Occupancy", "occupancy", "occupancy (waves a SIMD)"),
     "wi": ("WorkImbalance", "work_imbalance", "idle share of the last round"),
@@ -19,11 +19,10 @@ PLOTS = {
 _SUFFIX = "_vs_perfconfig_params.png"
 _MAX_POINTS = 3000
 _MAX_PARAMETERS = 8
-PLOT_FILES = (*(stem + _SUFFIX for stem, _, _ in PLOTS.values()), f"NMK{_SUFFIX}", "roofline.png")
 
 
 def draw_plots(analysis: Analysis, wanted: str) -> dict[str, bytes]:
-    """Draws the roofline, and the `wanted` plot or "all", by file. It skips those with no data."""
+    """Draws the roofline and the `wanted` plot, or "all", by file name. Empty ones are left out."""
     return {name: png(page) for name, page in _plots(analysis, wanted)}
 
 
@@ -33,7 +32,7 @@ def _plots(analysis: Analysis, wanted: str) -> Iterator[tuple[str, Figure]]:
     parameters = analysis.parameters[:_MAX_PARAMETERS] or tiles
     title = str(analysis.key)
     if parameters and "gemm_m" in rows:
-        for name, (stem, metric, label) in PLOTS.items():
+        for name, (stem, metric, label) in _METRIC_PLOTS.items():
             if wanted in (name, "all") and rows[metric].notna().any():
                 yield stem + _SUFFIX, _metric(rows, parameters, metric, label, title)
         if wanted in ("nmk", "all"):
@@ -66,7 +65,7 @@ def _sizes(rows: pd.DataFrame, parameters: list[str], title: str) -> Figure:
 
 
 def _bands(width: float, count: int, title: str) -> tuple[Figure, list[Axes]]:
-    """Gives a page of axes, one above the other. Fitting its margins would double the time."""
+    """Returns a page of axes, one above the other. Fitting its margins would double the time."""
     width = max(6, width + 0.9)
     height = 2.7 * count + 0.4
     page = new_figure(width, height)
@@ -111,7 +110,7 @@ def _roofline(analysis: Analysis, rows: pd.DataFrame) -> Figure:
         limits = {"GB/s": bandwidth, "TFLOPS": peak}
         label = ", ".join(f"{value:,.0f} {unit}" for unit, value in limits.items() if value)
         axes.plot(span, roof, color=GREY, label=f"{analysis.device.name}: {label}")
-    axes.set(xlabel=PLOTS["ai"][2], ylabel="TFLOPS")
+    axes.set(xlabel=_METRIC_PLOTS["ai"][2], ylabel="TFLOPS")
     log_axis(axes, "x", "y")
     axes.legend(loc="lower right")
     return page

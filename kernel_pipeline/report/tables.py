@@ -1,13 +1,12 @@
-"""Rows of text, shared by the terminal, the Dagster UI and the HTML page."""
+"""Versions, validations and evaluations as rows and sentences, for the terminal, UI and page."""
 
 from collections.abc import Sequence
 from functools import partial
-from kernel_pipeline.common.text import efficiency_text, figure
+from typing import Literal
+
+from kernel_pipeline.common.host import HOST_PREFIX
+from kernel_pipeline.common.text import counted, efficiency_text, figure, milliseconds, out_of
 from kernel_pipeline.export.figures import CurvePoint
-from kernel_pipeline.workspace.status import ModelStatus, ValidationStatus
-from kernel_pipeline.workspace.validation_record import ProblemResult, Timed, Validation
-from kernel_pipeline.workspace.version_record import Version
-from kernel_pipeline.common.text import counted, out_of, percent
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.training.evaluation_record import (
     BASELINE,
@@ -17,9 +16,10 @@ from kernel_pipeline.training.evaluation_record import (
     Result,
     Scores,
 )
+from kernel_pipeline.workspace.validation_record import ProblemResult, Timed, Validation
+from kernel_pipeline.workspace.version_record import Version
 
 Row = dict[str, str]
-_MOSTLY_TIMED = 0.9
 METHODS = {
     "model": "model",
     "fixed": "one fixed ranking",
@@ -27,58 +27,102 @@ METHODS = {
     "fixed_first": "one kernel, then the model",
     "nearest_first": "nearest problem, then the model",
 }
+_MOSTLY_TIMED = 0.9
 
 
-def span(interval: tuple[float, float] | None) -> str:
+def interval_text(interval: tuple[float, float] | None) -> str:
     return f"{100 * interval[0]:.1f}–{interval[1]:.1%}" if interval else "–"
 
 
-def held_out_mean(model: ModelStatus) -> str:
-    return efficiency_text(model.efficiency_mean, model.at_most)
+# Versions
 
 
-def limits_of(validation: ValidationStatus) -> str:
-    """Words what keeps a hardware figure from being a full verdict, to follow that figure."""
-    limits = {
-        "spot check": validation.spot_check,
-        "training problems": validation.sample == "training",
-    }
-    found = ", ".join(word for word, holds in limits.items() if holds)
-    return f" ({found})" if found else ""
+def held_out_efficiency(version: Version | None, statistic: Literal["mean", "p10"]) -> str:
+    if version is None or version.figures is None:
+        return "–"
+    return efficiency_text(getattr(version.figures, statistic), version.at_most)
 
 
-def on_hardware(validation: ValidationStatus) -> str:
-    if not validation.problems:
-        return validation.status.replace("_", " ")
-    mean = efficiency_text(validation.efficiency_mean, validation.partial)
-    return f"{validation.status}, {mean} over {validation.problems}{limits_of(validation)}"
+def cautions(version: Version, *, shortlist: bool) -> list[str]:
+    """Returns the warnings for someone who asks this version for picks."""
+    warnings = []
+    if (caveat := version.caveat()) and (version.winners_only or shortlist):
+        warnings.append(caveat)
+    if not version.figures:
+        warnings.append("the model is unproven: too few problems have rival timings to score it on")
+    if shortlist and not (version.figures and version.figures.shortlist):
+        warnings.append(
+            "the data is too little or too sparse to promise a shortlist, so every kernel is listed"
+        )
+    return warnings
 
 
 def slice_rows(version: Version) -> list[Row]:
     return [
         {
-            f"size ({each.unit})": f"{figure(each.low)} to {figure(each.high)}",
-            "problems": f"{each.problems:,}",
-            "mean efficiency": efficiency_text(each.mean, version.at_most),
+            f"size ({size.unit})": f"{figure(size.low)} to {figure(size.high)}",
+            "problems": f"{size.problems:,}",
+            "mean efficiency": efficiency_text(size.mean, version.at_most),
         }
-        for each in (version.figures.slices if version.figures else [])
+        for size in (version.figures.slices if version.figures else [])
     ]
 
 
 def method_rows(version: Version) -> list[Row]:
-    shown = partial(efficiency_text, at_most=version.at_most)
+    as_text = partial(efficiency_text, at_most=version.at_most)
     return [
         {
             "method": METHODS[name] + (" (served)" if name == version.predictor else ""),
-            "mean": shown(each.mean),
-            "95% interval": span(each.interval),
-            "P10": shown(each.p10),
-            "worst": shown(each.worst),
-            "hit rate": shown(each.hit_rate),
-            **{f"best of {k}": shown(value) for k, value in each.top_k.items() if k > 1},
+            "mean": as_text(metrics.mean),
+            "95% interval": interval_text(metrics.interval),
+            "P10": as_text(metrics.p10),
+            "worst": as_text(metrics.worst),
+            "hit rate": as_text(metrics.hit_rate),
+            **{f"best of {k}": as_text(mean) for k, mean in metrics.top_k.items() if k > 1},
         }
-        for name, each in version.by_method().items()
+        for name, metrics in version.by_method().items()
     ]
+
+
+def curve_rows(points: Sequence[CurvePoint], version: Version) -> list[Row]:
+    # A curve counts an untimed kernel as 0, so on a sparse table it is not even an upper bound.
+    if version.partial and (version.picks_timed or 0) < _MOSTLY_TIMED:
+        return []
+    as_text = partial(efficiency_text, at_most=version.at_most)
+    return [
+        {
+            "kernels": str(point.kernels),
+            "held-out efficiency of the best of them": as_text(point.mean),
+            "P10": as_text(point.p10),
+            "worst": as_text(point.worst),
+        }
+        for point in points
+    ]
+
+
+# Validations
+
+
+def on_hardware(validation: Validation | None) -> str:
+    """Sums up a verdict in one cell."""
+    if validation is None or not validation.problems:
+        return validation_status(validation)
+    mean = efficiency_text(validation.efficiency_mean, validation.partial)
+    return f"{validation.status}, {mean} over {validation.problems}{sample_limits(validation)}"
+
+
+def validation_status(validation: Validation | None) -> str:
+    return validation.status.replace("_", " ") if validation else "not run"
+
+
+def sample_limits(validation: Validation | None) -> str:
+    """Says, in brackets, what keeps a figure on hardware from being a full verdict."""
+    limits = []
+    if validation and validation.spot_check:
+        limits.append("spot check")
+    if validation and validation.sample == "training":
+        limits.append("training problems")
+    return f" ({', '.join(limits)})" if limits else ""
 
 
 def validation_rows(validation: Validation, shared_prefix: str = "") -> list[Row]:
@@ -88,19 +132,11 @@ def validation_rows(validation: Validation, shared_prefix: str = "") -> list[Row
     def speed(side: Timed) -> str:
         return side.failure_kind or figure(side.tflops if counts_flops else side.latency_ms)
 
-    def grade(result: ProblemResult) -> str:
-        # In a row, "failed" is kept for a kernel that did not run.
-        is_slow = result.grade == "failed" and result.efficiency and not result.fatal_failure()
-        if not result.grade:
-            return "left out" if result.efficiency is None else "–"
-        word = "poor" if is_slow else result.grade
-        return word + (" (unclear)" if result.unclear else "")
-
     return [
         {
             "problem": result.problem,
             "efficiency": efficiency_text(result.efficiency, validation.partial),
-            "grade": grade(result),
+            "grade": _grade(result),
             "pick": result.pick.kernel.removeprefix(shared_prefix) or "none",
             "oracle": result.oracle.kernel.removeprefix(shared_prefix),
             "same": "yes" if result.same_kernel else "no",
@@ -109,64 +145,145 @@ def validation_rows(validation: Validation, shared_prefix: str = "") -> list[Row
             ),
             f"pick {unit}": speed(result.pick),
             f"oracle {unit}": speed(result.oracle),
-            "timing noise (95%)": "" if result.same_kernel else span(result.interval),
+            "timing noise (95%)": "" if result.same_kernel else interval_text(result.interval),
         }
         for result in validation.results
     ]
 
 
-def curve_rows(points: Sequence[CurvePoint], version: Version) -> list[Row]:
-    # A curve counts an untimed kernel as 0, so on a sparse table it is not even an upper bound.
-    if version.partial and (version.picks_timed or 0) < _MOSTLY_TIMED:
-        return []
-    shown = partial(efficiency_text, at_most=version.at_most)
+def _grade(result: ProblemResult) -> str:
+    if not result.grade:
+        return "left out" if result.efficiency is None else "–"
+    # In a row, "failed" is reserved for a kernel that did not run.
+    is_slow = result.grade == "failed" and result.efficiency and not result.fatal_failure()
+    return ("poor" if is_slow else result.grade) + (" (unclear)" if result.unclear else "")
+
+
+def validation_conditions(validation: Validation) -> list[str]:
+    """Says how, and on what, a validation was timed."""
+    conditions = []
+    if validation.from_workload:
+        problems = counted(validation.from_workload, "problem")
+        conditions.append(f"sample: it starts with {problems} of the workload")
     return [
-        {
-            "kernels": str(p.kernels),
-            "held-out efficiency of the best of them": shown(p.mean),
-            "P10": shown(p.p10),
-            "worst": shown(p.worst),
-        }
-        for p in points
+        *conditions,
+        f"method: {validation.method}",
+        f"device: {', '.join(validation.cards)}",
+        f"driver: {validation.driver_version}; toolchain: {validation.toolchain}",
     ]
 
 
-def result_rows(scores: Scores, partial: bool) -> list[Row]:
-    rows = []
-    for each in scores.results:
-        rows.append(
-            {
-                "picks": each.name,
-                "mean": efficiency_text(each.efficiency_mean, partial),
-                "95% interval": span(each.efficiency_interval),
-                "P10": efficiency_text(each.efficiency_p10, partial),
-                "total ms": _total(each),
-                "of oracle": efficiency_text(each.share_of_best_time, partial),
-                "speed-up": speedup(each),
-                "untimed": f"{each.untimed:,}",
-                "fail": f"{each.failed:,}",
-            }
+def validation_remarks(validation: Validation) -> list[str]:
+    """Returns what must be said beside a validation's figures."""
+    remarks = [
+        f"{counted(count, 'pick', 'counts')} 0: {kind}"
+        for kind, count in validation.failed_picks.items()
+    ]
+    remarks += [
+        f"{result.problem} is not in the mean: {result.left_out}"
+        for result in validation.results
+        if result.left_out
+    ]
+    remarks += validation.left_out
+    if validation.unchecked:
+        remarks.append("outputs were not checked, so a kernel that is fast and wrong would pass")
+    if validation.of_other_sources:
+        remarks.append("the sources have changed since its timings were taken: sweep again")
+    if validation.feedback:
+        remarks.append(
+            f"what failed is in {validation.feedback}, and is not proposed again. If the device was"
+            " at fault, delete that file and `validate` again"
         )
+    if validation.spot_check and not validation.is_fatal:
+        remarks.append("a spot check decides nothing: `validate --fresh 20` gives a verdict")
+    if validation.lacks_kernels:
+        remarks.append("each oracle is only the best of the kernels that the model knows")
+    elif validation.partial:
+        remarks.append(
+            "the hardware figure is partial too: `validate --fresh 20` times all the model's"
+            " kernels"
+        )
+    return remarks + _drift_remarks(validation)
+
+
+def _drift_remarks(validation: Validation) -> list[str]:
+    drift = validation.drift
+    remarks = []
+    if drift and drift.upsets:
+        problems = counted(drift.upsets, "recorded problem")
+        remarks.append(f"on {problems}, a rival clearly beat the recorded oracle")
+    if drift and drift.stale:
+        count = out_of(drift.drifted, drift.timings, "timing", "differs")
+        differ = f"{count} from it by more than the noise"
+        if drift.slower is not None:
+            differ += f" ({drift.slower} slower, {drift.drifted - drift.slower} faster)"
+        if validation.device.startswith(HOST_PREFIX) and not drift.upsets:
+            remarks.append(
+                f"the recorded data may be stale: {differ}. A virtual machine's cores change"
+                " speed with their host's load; on cores of your own, sweep again"
+            )
+        else:
+            remarks.append(f"the recorded data is stale: {differ}. Sweep again")
+    return remarks
+
+
+# Evaluations and comparisons
+
+
+def result_rows(scores: Scores, partial: bool) -> list[Row]:
+    return [_result_row(result, partial) for result in scores.results]
+
+
+def _result_row(result: Result, partial: bool) -> Row:
+    return {
+        "picks": result.name,
+        "mean": efficiency_text(result.efficiency_mean, partial),
+        "95% interval": interval_text(result.efficiency_interval),
+        "P10": efficiency_text(result.efficiency_p10, partial),
+        "total ms": _total_time(result),
+        "of oracle": efficiency_text(result.share_of_best_time, partial),
+        "speed-up": speedup_text(result),
+        "untimed": f"{result.untimed:,}",
+        "fail": f"{result.failed:,}",
+    }
+
+
+def comparison_rows(comparison: Comparison, number: int) -> list[Row]:
+    """Sets one version's picks, as served and as held out, beside the baseline's."""
+    rows = []
+    for label, evaluation in (("as served", comparison.served), ("held out", comparison.held_out)):
+        if evaluation and (result := evaluation.named(f"version {number}")):
+            rows.append(_result_row(result, evaluation.partial) | {"picks": label})
+    if comparison.main and (baseline := comparison.main.named(BASELINE)):
+        rows.append(_result_row(baseline, comparison.main.partial))
     return rows
 
 
-def speedup(result: Result | None) -> str:
-    return f"{result.speedup:.2f}×" if result and result.speedup else "–"
+def version_cells(comparison: Comparison | None, number: int) -> Row:
+    """Returns a version's columns for a table of versions."""
+    if comparison is None or comparison.main is None:
+        return {}
+    result = comparison.of_version(number)
+    cells = {}
+    if comparison.served:
+        cells["workload ms"] = _total_time(result)
+    if comparison.baselines:
+        cells["over the baseline"] = speedup_text(result)
+    return cells
 
 
 def regression_rows(result: Result) -> list[Row]:
-    against = result.against
     return [
         {
-            "problem": each.problem,
-            "weight": value_text(each.weight) if each.weight.is_integer() else figure(each.weight),
-            "lost ms": "all" if each.lost_ms is None else figure(each.lost_ms),
-            "pick (µs)": "cannot run" if each.ms is None else figure(1e3 * each.ms),
-            f"{against} (µs)": figure(1e3 * each.against_ms),
-            "pick": each.kernel or "none",
-            against: each.against_kernel,
+            "problem": loss.problem,
+            "weight": value_text(loss.weight) if loss.weight.is_integer() else figure(loss.weight),
+            "lost ms": "all" if loss.lost_ms is None else figure(loss.lost_ms),
+            "pick (µs)": "cannot run" if loss.ms is None else figure(1e3 * loss.ms),
+            f"{result.against} (µs)": figure(1e3 * loss.against_ms),
+            "pick": loss.kernel or "none",
+            result.against: loss.against_kernel,
         }
-        for each in result.regressions
+        for loss in result.regressions
     ]
 
 
@@ -175,106 +292,71 @@ def regressions_title(result: Result) -> str:
     return f"Where {result.name} loses most against {against}"
 
 
+def time_saved(result: Result) -> str | None:
+    """Says how much time the picks save or lose, with all that qualifies the figure."""
+    if result.speedup is None or result.speedup_interval is None:
+        return None
+    low, high = result.speedup_interval
+    verb = "saves" if result.saved_ms >= 0 else "loses"
+    against = "the baseline" if result.against == BASELINE else result.against
+    problems = counted(result.compared, "problem")
+    if result.compared_share <= 0.9995:
+        problems += f", which take {result.compared_share:.1%} of the oracle's time"
+    slower = f"{result.slower:,}" if result.slower else "none"
+    failed = f", and {result.failed:,} of its picks cannot run" if result.failed else ""
+    return (
+        f"{verb} {milliseconds(abs(result.saved_ms))} of {against}'s"
+        f" {milliseconds(result.against_ms)}: {result.speedup:.2f}× as fast (95% interval"
+        f" {low:.2f}–{high:.2f}×) over {problems}. It is slower on {slower}{failed}"
+    )
+
+
 def caveats(evaluation: Evaluation) -> list[str]:
-    """Gives what must be said beside the figures."""
-    found = list(evaluation.notes)
-    if short := [r for r in evaluation.results if r.untimed or r.failed]:
-        counts = (
-            f"{each.name}: {counted(each.untimed + each.failed, 'problem')}, with"
-            f" {each.left_out_share:.1%} of the oracle's time"
-            for each in short
+    """Returns what must be said beside an evaluation's figures."""
+    lines = list(evaluation.notes)
+    omissions = [
+        f"{result.name}: {counted(result.untimed + result.failed, 'problem')}, with"
+        f" {result.left_out_share:.1%} of the oracle's time"
+        for result in evaluation.results
+        if result.untimed or result.failed
+    ]
+    if omissions:
+        lines.append(
+            f"* a total leaves out the picks that fail or have no timing ({'; '.join(omissions)})"
         )
-        found.append(
-            f"* a total leaves out the picks that fail or have no timing ({'; '.join(counts)})"
-        )
-    for each in evaluation.results:
-        if named := [f"{p.kernel or 'no pick'} on {p.problem}" for p in each.untimed_picks[:3]]:
-            more = f"; and {each.untimed - len(named):,} more" if each.untimed > len(named) else ""
-            found.append(f"untimed for {each.name}: {'; '.join(named)}{more}")
+    for result in evaluation.results:
+        examples = [
+            f"{pick.kernel or 'no pick'} on {pick.problem}" for pick in result.untimed_picks[:3]
+        ]
+        if examples:
+            others = result.untimed - len(examples)
+            more = f"; and {others:,} more" if others > 0 else ""
+            lines.append(f"untimed for {result.name}: {'; '.join(examples)}{more}")
     if evaluation.partial:
-        found.append(
+        lines.append(
             "partial figures: each oracle is only the best of the kernels timed on its problem."
             " That flatters the efficiencies, and not the speed-ups"
-        )
-    return found
-
-
-def headlines(model: ModelStatus) -> list[str]:
-    """Says how the version in service does on the workload, and against the baseline."""
-    comparison = model.comparison
-    if comparison is None:
-        return []
-    own = comparison.of_version(model.version)
-    if own is None or comparison.main is None:
-        unmeasured = f"None of the workload's {counted(comparison.problems, 'problem')} is measured"
-        return [f"{unmeasured}: `sweep --shortlist` times them."] if comparison.problems else []
-    lines = []
-    where = "On the workload" if comparison.served else "Held out, with each problem run once,"
-    if saving := own.saving():
-        lines.append(f"{where} it {saving}.")
-    elif comparison.baselines:
-        lines.append("No problem has a time for both its pick and the baseline's.")
-    if comparison.served:
-        share = efficiency_text(own.share_of_best_time, comparison.served.partial)
-        untimed = f" {counted(own.untimed, 'pick')} went untimed." if own.untimed else ""
-        lines.append(
-            f"In total time it reaches {share} of the oracle."
-            f" {out_of(comparison.served.problems, comparison.problems, 'problem', 'is')}"
-            f" measured, with {percent(comparison.calls_measured)} of the calls.{untimed}"
         )
     return lines
 
 
-def comparison_rows(comparison: Comparison, number: int | None) -> list[Row]:
-    """Sets one version's picks, as served and as held out, beside the baseline's."""
-    rows = []
-    for label, scores in (("as served", comparison.served), ("held out", comparison.held_out)):
-        for row in result_rows(scores, scores.partial) if scores else ():
-            if row["picks"] == f"version {number}":
-                rows.append(row | {"picks": label})
-    every = result_rows(comparison.main, comparison.main.partial) if comparison.main else []
-    return rows + [row for row in every if row["picks"] == BASELINE]
+def speedup_text(result: Result | None) -> str:
+    return f"{result.speedup:.2f}×" if result and result.speedup else "–"
 
 
-def version_cells(comparison: Comparison | None, number: int) -> Row:
-    """Gives a version's columns for a table of versions."""
-    if comparison is None or comparison.main is None:
-        return {}
-    own = comparison.of_version(number)
-    cells = {}
-    if comparison.served:
-        cells["workload ms"] = _total(own)
-    if comparison.baselines:
-        cells["over the baseline"] = speedup(own)
-    return cells
-
-
-def _total(result: Result | None) -> str:
+def _total_time(result: Result | None) -> str:
     if result is None or result.total_ms is None:
         return "–"
     return figure(result.total_ms) + ("*" if result.untimed or result.failed else "")
 
 
-def cautions(version: Version, *, shortlist: bool) -> list[str]:
-    """Gives what someone who asks this version for picks should know first."""
-    found = []
-    if (caveat := version.caveat()) and (version.winners_only or shortlist):
-        found.append(caveat)
-    if not version.figures:
-        found.append("the model is unproven: too few problems have rival timings to score it on")
-    if shortlist and not (version.figures and version.figures.shortlist):
-        found.append(
-            "the data is too little or too sparse to promise a shortlist, so every kernel is listed"
-        )
-    return found
-
-
 # FORWARDS (temporary, written by rf)
 # fmt: off
 # ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'best_rows': ('kernel_pipeline.report.analysis_metrics', 'best_rows'), 'correlation_rows': ('kernel_pipeline.report.analysis_metrics', 'correlation_rows')}
+_FORWARDS = {'held_out_mean': ('kernel_pipeline.report.status', 'held_out_mean'), 'best_rows': ('kernel_pipeline.report.analysis_metrics', 'best_rows'), 'correlation_rows': ('kernel_pipeline.report.analysis_metrics', 'correlation_rows')}
 import typing as _typing
 if _typing.TYPE_CHECKING:
+    from kernel_pipeline.report.status import held_out_mean as held_out_mean  # noqa: F401, F811
     from kernel_pipeline.report.analysis_metrics import best_rows as best_rows  # noqa: F401, F811
     from kernel_pipeline.report.analysis_metrics import correlation_rows as correlation_rows  # noqa: F401, F811
 else:

@@ -1,30 +1,15 @@
-"""Where the report lies, and whether it is current."""
+"""TEMPORARY: use `pipeline.status.report_entry(read_snapshot(workspace))`."""
 
-from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.workspace.comparisons import settings_stamps
-from kernel_pipeline.workspace.registry import read_registry
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot, report_entry
 from kernel_pipeline.workspace.workspace import Workspace
-from kernel_pipeline.pipeline.status import report_path
-
-# Raise this when the page changes: it is then written again, with its charts.
-REPORT_VERSION = 4
 
 
 def report_stamp(workspace: Workspace) -> str:
-    """Digests all that the report shows."""
-    decided = {key: len(entry.decisions) for key, entry in read_registry(workspace).items()}
-    good = workspace.settings.validation.good
-    settings = settings_stamps(workspace)
-    return digest(read_status(workspace).model_dump(), decided, good, settings, REPORT_VERSION)
+    return report_entry(read_snapshot(workspace)).inputs_digest
 
 
 def has_stamp(workspace: Workspace, stamp: str) -> bool:
-    """Tells whether the report exists, and was written for this stamp."""
-    if not report_path(workspace).exists():
-        return False
-    with report_path(workspace).open(errors="replace") as page:
-        return stamp in page.read(1024)
+    return report_entry(read_snapshot(workspace)).is_current()
 
 
 # FORWARDS (temporary, written by rf)

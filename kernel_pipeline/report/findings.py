@@ -1,0 +1,221 @@
+"""The checks, and what each finds. A check covers the whole workspace, whatever ran last."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kernel_pipeline.common.text import counted
+from kernel_pipeline.report.status import ship_answer, unused_baselines
+from kernel_pipeline.runtime.errors import PipelineError, some_of
+from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
+from kernel_pipeline.workspace.registry import Decision
+from kernel_pipeline.workspace.snapshot import Finding, ModelSnapshot, Severity, Snapshot
+
+
+class CheckOutcome(NamedTuple):
+    findings: list[Finding]
+    success: str | None = None
+    """What to say if there is no finding. None if there was nothing to check."""
+
+
+def run_check(snapshot: Snapshot, name: str) -> CheckOutcome:
+    """Runs one check. If what it needs cannot be read, that is its finding."""
+    try:
+        findings, success = _CHECKS[name](snapshot)
+    except PipelineError as error:
+        findings, success = [Finding("error", "unreadable", str(error))], None
+    errors_first = sorted(findings, key=lambda finding: finding.severity != "error")
+    return CheckOutcome([finding._replace(check=name) for finding in errors_first], success)
+
+
+def all_findings(snapshot: Snapshot) -> list[Finding]:
+    return [finding for name in _CHECKS for finding in run_check(snapshot, name).findings]
+
+
+def _about(key: str, severity: Severity, id_: str, text: str) -> Finding:
+    return Finding(severity, id_, f"{key}: {text}", key)
+
+
+def _settings_valid(snapshot: Snapshot) -> CheckOutcome:
+    findings = [Finding("error", "settings_mistake", text) for text in snapshot.settings_mistakes]
+    return CheckOutcome(findings, "every settings file can be read")
+
+
+def _drops_accepted(snapshot: Snapshot) -> CheckOutcome:
+    findings = [
+        Finding("error", "drop_refused", f"{drop.path}: {drop.reason}")
+        for drop in snapshot.drops
+        if drop.status not in ("ingested", "quarantined")
+    ]
+    success = f"{counted(len(snapshot.drops), 'drop')} ingested, and no file refused"
+    return CheckOutcome(findings, success)
+
+
+def _rows_readable(snapshot: Snapshot) -> CheckOutcome:
+    findings = []
+    for path, rows in sorted(snapshot.row_counts.items()):
+        if rows.unreadable:
+            count = counted(rows.unreadable, "row")
+            text = f"{path}: {count} cannot be read, such as {rows.unreadable_examples[0]}"
+            findings.append(Finding("warning", "unreadable_rows", text))
+        elif not rows.valid:
+            findings.append(Finding("warning", "no_valid_row", f"{path}: no row is valid"))
+    return CheckOutcome(findings, "every row was read")
+
+
+def _timings_plausible(snapshot: Snapshot) -> CheckOutcome:
+    findings = [
+        _about(key, "warning", "odd_timings", oddity)
+        for key, quality in snapshot.training_set_qualities.items()
+        for oddity in quality.oddities()
+    ]
+    return CheckOutcome(findings, "nothing stands out")
+
+
+def _promotion(snapshot: Snapshot) -> CheckOutcome:
+    findings = [
+        Finding("error", "drop_quarantined", f"{drop.path} is in quarantine for {drop.reason}")
+        for drop in snapshot.drops
+        if drop.status == "quarantined"
+    ]
+    for model in snapshot.all_models:
+        if model.key in snapshot.fed_keys and (refusal := _standing_refusal(model)):
+            findings.append(_about(model.key, "error", "data_refused", refusal.describe()))
+        if model.damage:
+            findings.append(Finding("error", "damaged", model.damage, model.key))
+    return CheckOutcome(findings, "no drop is in quarantine, and no model's data is refused")
+
+
+def _standing_refusal(model: ModelSnapshot) -> Decision | None:
+    """Finds the refusal of the data that the model has now, unless a promotion overruled it."""
+    for decision in reversed(model.state.decisions):
+        if decision.action in ("promoted", "held", "withdrawn"):
+            return None
+        if decision.rule == "nothing_valid":
+            return decision
+        if decision.action == "refused" and decision.version:
+            refused = model.version_record(decision.version)
+            if refused and refused.fingerprint == model.state.trained_on:
+                return decision
+    return None
+
+
+def _enough_data(snapshot: Snapshot) -> CheckOutcome:
+    findings = []
+    for model in snapshot.all_models:
+        if model.current_number and (version := model.version_record(model.current_number)):
+            for note in version.notes_of(TOO_LITTLE_DATA):
+                findings.append(_about(model.key, "warning", TOO_LITTLE_DATA, note))
+            if caveat := version.caveat():
+                findings.append(_about(model.key, "warning", "caveat", caveat))
+    return CheckOutcome(findings, "each model had enough problems to hold out")
+
+
+def _hardware_verdict(snapshot: Snapshot) -> CheckOutcome:
+    """Finds the served versions that were timed on their device, and have not earned a yes.
+
+    Each finding has the id of the rule that decided the answer.
+    """
+    findings = []
+    passed = []
+    not_run = []
+    for model in snapshot.all_models:
+        if not model.served_number:
+            continue
+        verdict = model.verdict
+        if verdict is None or verdict.status == "not_run":
+            not_run.append(model.key)
+        elif (ship := ship_answer(model)).answer == "Yes":
+            passed.append(model.key)
+        else:
+            text = f"{model.key}, version {verdict.version}, {verdict.summary()}"
+            if not verdict.condemns:
+                text += f". {ship.reason}"
+            severity: Severity = "error" if ship.answer == "No" else "warning"
+            findings.append(Finding(severity, ship.rule, text, model.key))
+    rest = f". Not run: {some_of(not_run)}" if not_run else ""
+    return CheckOutcome(findings, f"Passed: {some_of(passed)}{rest}" if passed else None)
+
+
+def _timings_current(snapshot: Snapshot) -> CheckOutcome:
+    drifts = {
+        model.key: model.verdict.drift
+        for model in snapshot.all_models
+        if model.served_number and model.verdict and model.verdict.drift
+    }
+    findings = []
+    for key, drift in drifts.items():
+        if drift.stale:
+            text = f"{drift.drifted} of {counted(drift.timings, 'timing')} moved beyond the noise"
+            findings.append(_about(key, "warning", "drifted", text))
+    return CheckOutcome(findings, f"no drift on {some_of(drifts)}" if drifts else None)
+
+
+def _exports_complete(snapshot: Snapshot) -> CheckOutcome:
+    keys = {model.key for model in snapshot.all_models}
+    findings = [
+        Finding("warning", "unused_settings", f"{path} is not used: it is named after no model key")
+        for path in snapshot.export_settings_files
+        if path.stem not in keys
+    ]
+    for model in snapshot.all_models:
+        if model.export_error:
+            findings.append(_about(model.key, "error", "export_failed", model.export_error))
+        exports = model.exports
+        if exports and exports.problem and model.current_exports:
+            severity: Severity = "warning" if exports.files and not exports.is_behind else "error"
+            findings.append(_about(model.key, severity, "exports_incomplete", exports.problem))
+    return CheckOutcome(findings, "no export was refused or held back")
+
+
+def _sets_valid(snapshot: Snapshot) -> CheckOutcome:
+    success = f"{counted(len(snapshot.kernel_sets), 'set')}, each with a valid kernel"
+    return CheckOutcome(kernel_set_findings(snapshot), success)
+
+
+def kernel_set_findings(snapshot: Snapshot) -> list[Finding]:
+    findings = []
+    for kernel_set in snapshot.kernel_sets:
+        if kernel_set.error:
+            findings.append(Finding("warning", "unreadable_set", kernel_set.error))
+        elif not kernel_set.valid:
+            text = f"{kernel_set.name}: no kernel is valid"
+            findings.append(Finding("warning", "no_valid_kernel", text))
+    return findings
+
+
+def _workload_readable(snapshot: Snapshot) -> CheckOutcome:
+    workload = snapshot.workload
+    if workload is None:
+        return CheckOutcome([])
+    findings = [Finding("warning", "unreadable_line", text) for text in workload.broken]
+    return CheckOutcome(findings, f"{counted(len(workload.places), 'problem')} read")
+
+
+def _baseline_applies(snapshot: Snapshot) -> CheckOutcome:
+    findings = [
+        _about(model.key, "error", "comparison_failed", model.comparison_error)
+        for model in snapshot.all_models
+        if model.comparison_error
+    ]
+    findings += [Finding("warning", "unused_baseline", text) for text in unused_baselines(snapshot)]
+    compared = sum(
+        1 for model in snapshot.all_models if model.comparison and model.comparison.baselines
+    )
+    success = f"it applies to {counted(compared, 'model')}" if compared else None
+    return CheckOutcome(findings, success)
+
+
+_CHECKS: dict[str, Callable[[Snapshot], CheckOutcome]] = {
+    "settings_valid": _settings_valid,
+    "drops_accepted": _drops_accepted,
+    "rows_readable": _rows_readable,
+    "timings_plausible": _timings_plausible,
+    "promotion": _promotion,
+    "enough_data": _enough_data,
+    "hardware_verdict": _hardware_verdict,
+    "timings_current": _timings_current,
+    "exports_complete": _exports_complete,
+    "sets_valid": _sets_valid,
+    "workload_readable": _workload_readable,
+    "baseline_applies": _baseline_applies,
+}

@@ -1,0 +1,417 @@
+"""The state of a workspace: the records behind `status`, the checks, the UI and the report.
+
+Each part is read when it is first asked for, and only once. A part that cannot be read raises
+PipelineError to those who ask for it, and the other parts still work.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, cached_property, lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.measure.families.own.file import family_paths, read_family
+from kernel_pipeline.runtime.errors import Damaged, PipelineError
+from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.timings.summary import Summary
+from kernel_pipeline.training.evaluation_record import Comparison
+from kernel_pipeline.workspace import comparisons, exports
+from kernel_pipeline.workspace.damage import damage_of
+from kernel_pipeline.workspace.drop_index import DropIndex, read_drop_index, read_summary
+from kernel_pipeline.workspace.export_record import Published
+from kernel_pipeline.workspace.export_settings import settings_files
+from kernel_pipeline.workspace.models import read_model, read_out_of_fold
+from kernel_pipeline.workspace.named_sets import named_sets, sets_stamp
+from kernel_pipeline.workspace.normalized import summary_of
+from kernel_pipeline.workspace.records import read_record
+from kernel_pipeline.workspace.registry import (
+    RegistryEntry,
+    read_entry,
+    read_registry,
+    record_damage,
+)
+from kernel_pipeline.workspace.validation_record import Validation
+from kernel_pipeline.workspace.validations import (
+    evidence_since,
+    read_validations,
+    standing_validation,
+)
+from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.versions import read_version, version_folder, version_numbers
+from kernel_pipeline.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from kernel_pipeline.problems.problem_list import ProblemList
+    from kernel_pipeline.runtime.model import Model
+    from kernel_pipeline.timings.out_of_fold import OutOfFold
+    from kernel_pipeline.timings.training_set import Quality
+
+
+Severity = Literal["error", "warning", "note"]
+
+
+class Finding(NamedTuple):
+    """Something that a person should know. report/ derives findings from a snapshot."""
+
+    severity: Severity
+    id: str
+    """Names the kind of finding. Code and tests go by this, so the text may change."""
+    text: str
+    key: str | None = None
+    """The model that it is about, if only one."""
+    check: str | None = None
+    """The check that reports it. A note of `status` has none."""
+
+
+class DropStatus(NamedTuple):
+    """What became of one file in the inbox. The fields are keys of `status --json`."""
+
+    name: str
+    status: str
+    reason: str | None
+    id: str
+    path: str
+    """Relative to the inbox."""
+    models: list[str]
+
+
+class RowCounts(NamedTuple):
+    valid: int
+    unreadable: int
+    unreadable_examples: list[str]
+
+
+class KernelSetStatus(NamedTuple):
+    name: str
+    targets: tuple[str, ...] = ()
+    kernels: int = 0
+    valid: int = 0
+    commonest_fault: str | None = None
+    error: str | None = None
+    """Why the set does not load."""
+
+
+class ValidationHistory(NamedTuple):
+    validations: list[Validation]
+    """Oldest first."""
+    damaged_files: list[Path]
+
+
+class HeldOutPicks(NamedTuple):
+    model: "Model"
+    out_of_fold: "OutOfFold"
+
+
+class Snapshot:
+    """A whole workspace. `pipeline.status.read_snapshot` makes one."""
+
+    def __init__(
+        self, workspace: Workspace, read_workload: Callable[[Workspace], "ProblemList | None"]
+    ) -> None:
+        self.workspace = workspace
+        self.settings = workspace.settings
+        self._read_workload = read_workload
+        self._models: dict[str, ModelSnapshot] = {}
+
+    def model(self, key: str) -> "ModelSnapshot":
+        """Returns one model, which may have no record yet, and reads none of the others."""
+        if key not in self._models:
+            self._models[key] = ModelSnapshot(self, read_entry(self.workspace, key))
+        return self._models[key]
+
+    @cached_property
+    def all_models(self) -> list["ModelSnapshot"]:
+        """Every model that has a record, sorted by key."""
+        return [
+            self._models.setdefault(key, ModelSnapshot(self, state))
+            for key, state in read_registry(self.workspace).items()
+        ]
+
+    @cached_property
+    def models(self) -> list["ModelSnapshot"]:
+        """The models to show: all but those that have neither drops nor a served version."""
+        fed_keys = self.fed_keys
+        return [
+            model
+            for model in self.all_models
+            if model.served_number or model.state.is_lost or model.key in fed_keys
+        ]
+
+    @cached_property
+    def drop_index(self) -> DropIndex:
+        return read_drop_index(self.workspace)
+
+    @cached_property
+    def fed_keys(self) -> set[str]:
+        """The model keys for which a file in the inbox has a valid row."""
+        return set(self.drop_index.feeding())
+
+    @cached_property
+    def drops(self) -> list[DropStatus]:
+        """The files in the inbox that were read or refused, sorted by path."""
+        return _drop_statuses(self.drop_index, [model.state for model in self.all_models])
+
+    @cached_property
+    def row_counts(self) -> dict[str, RowCounts]:
+        """The rows of each ingested file, by its path in the inbox."""
+        return {
+            result.name: counts
+            for drop, result in self.drop_index.active().items()
+            if result.status == "ingested"
+            and (counts := _row_counts(self.workspace, drop, result.stored_mark))
+        }
+
+    def read_drop_summary(self, drop: str) -> Summary | None:
+        return summary_of(self.workspace, drop)
+
+    @cached_property
+    def training_set_qualities(self) -> dict[str, "Quality"]:
+        """The quality of each stored training set, by model key."""
+        from kernel_pipeline.workspace.training_sets import stored_quality
+
+        qualities = {key: stored_quality(self.workspace, key) for key in sorted(self.fed_keys)}
+        return {key: quality for key, quality in qualities.items() if quality}
+
+    @cached_property
+    def settings_mistakes(self) -> list[str]:
+        """A message for each settings file that is wrong."""
+        settings = self.settings
+        readers: list[Callable[[], object]] = [partial(Catalog.load, settings)]
+        readers += [partial(getattr, settings, name) for name in settings.names()]
+        readers += [partial(read_family, path) for path in family_paths(settings).values()]
+        mistakes = []
+        for read in readers:
+            try:
+                read()
+            except PipelineError as error:
+                mistakes.append(str(error))
+        return mistakes
+
+    @cached_property
+    def export_settings_files(self) -> list[Path]:
+        return list(settings_files(self.workspace))
+
+    @cached_property
+    def kernel_sets_digest(self) -> str:
+        return sets_stamp(self.workspace)
+
+    @cached_property
+    def kernel_sets(self) -> list[KernelSetStatus]:
+        return _kernel_set_statuses(self.workspace, self.kernel_sets_digest)
+
+    @cached_property
+    def workload(self) -> "ProblemList | None":
+        """The problems of the files in workload.yaml, or None if it names none."""
+        return self._read_workload(self.workspace)
+
+    @cached_property
+    def workload_digest(self) -> str:
+        """A digest of the workload's files. Empty if none is named."""
+        return comparisons.stamp_of(self.workspace, "files")
+
+    @cached_property
+    def baseline_digest(self) -> str:
+        """A digest of the baseline's entries and files. Empty if none is named."""
+        return comparisons.stamp_of(self.workspace, "baseline")
+
+
+class ModelSnapshot:
+    """One model key: its decisions, versions, verdicts, exports and comparison."""
+
+    def __init__(self, snapshot: Snapshot, state: RegistryEntry) -> None:
+        self.snapshot = snapshot
+        self.state = state
+        self.key = state.key
+        self.served_number = state.champion
+        self.current_number = state.champion or state.awaiting_validation
+        """The served version, or else the first one, which waits for its validation."""
+        self._workspace = snapshot.workspace
+        self.version_record = cache(self._read_version)
+        self.damage_of = cache(partial(damage_of, self._workspace, self.key))
+        self.verdict_on = cache(self._read_verdict)
+        self.validations_of = cache(self._read_validations)
+
+    @property
+    def served(self) -> Version | None:
+        """The served version. None if there is none, or if its record is damaged."""
+        return self.version_record(self.served_number) if self.served_number else None
+
+    @property
+    def damage(self) -> str | None:
+        """Why the model cannot answer: its decisions are lost, or its served version is damaged."""
+        try:
+            self.state.check_is_whole(self._workspace)
+        except Damaged as error:
+            return str(error)
+        return self.damage_of(self.served_number) if self.served_number else None
+
+    @cached_property
+    def state_damage(self) -> str | None:
+        """A message if the record of decisions is damaged, and its copy is used."""
+        return record_damage(self._workspace, self.key)
+
+    @cached_property
+    def stored_numbers(self) -> list[int]:
+        """The versions that have not been pruned."""
+        return version_numbers(self._workspace, self.key)
+
+    @cached_property
+    def quality(self) -> "Quality":
+        """The quality of the served version's data. The version must be intact."""
+        from kernel_pipeline.timings.training_set import Quality
+
+        assert self.served_number
+        folder = version_folder(self._workspace, self.key, self.served_number)
+        return read_record(Quality, folder / "quality.json")
+
+    def read_held_out_picks(self, version: Version) -> HeldOutPicks:
+        """Reads a version's model and picks, which are too large to keep for every model."""
+        return HeldOutPicks(
+            read_model(self._workspace, version), read_out_of_fold(self._workspace, version)
+        )
+
+    @property
+    def verdict(self) -> Validation | None:
+        """The standing verdict on the current version."""
+        return self.verdict_on(self.current_number) if self.current_number else None
+
+    @property
+    def newest_validation(self) -> Validation | None:
+        """The newest validation of the version that waits for one, or else of the served one."""
+        number = self.state.to_validate
+        validations = self.validations_of(number).validations if number else []
+        return validations[-1] if validations else None
+
+    @cached_property
+    def validation_files(self) -> list[str]:
+        """The names of all versions' validations. Each file is written once and never changed."""
+        folder = self._workspace.root / "validations" / self.key
+        return sorted(path.name for path in folder.glob("v*/*.json"))
+
+    @cached_property
+    def contrary_evidence(self) -> str | None:
+        """What has put the served version below the pass mark since it last passed, if anything."""
+        if not self.served_number:
+            return None
+        return evidence_since(self._workspace, self.state, self.served_number)
+
+    @property
+    def exports_folder(self) -> Path:
+        return exports.exports_folder(self._workspace, self.key)
+
+    @cached_property
+    def exports(self) -> Published | None:
+        """The record of the exports, which may be out of date."""
+        return exports.read_published(self._workspace, self.key)
+
+    @cached_property
+    def current_exports(self) -> Published | None:
+        if self.exports and exports.is_current(self._workspace, self.state):
+            return self.exports
+        return None
+
+    @cached_property
+    def export_error(self) -> str | None:
+        """Why the exports cannot be brought up to date."""
+        return exports.why_not_exported(self._workspace, self.state)
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        """Every version's figures on the workload and against the baseline, if they are current."""
+        return comparisons.read_comparison(self._workspace, self.state)
+
+    @property
+    def comparison_error(self) -> str | None:
+        return self.comparison.error if self.comparison else None
+
+    @cached_property
+    def served_comparison(self) -> Comparison | None:
+        """The served version's part of the comparison."""
+        if not (self.comparison and self.served_number):
+            return None
+        comparison = self.comparison.of_one_version(self.served_number)
+        if self.served and self.served.lacks_kernels:
+            for evaluation in filter(None, [comparison.held_out, comparison.served]):
+                evaluation.partial = True
+        return comparison
+
+    def read_comparison_image(self) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return comparisons.comparison_path(self._workspace, self.key, ".png").read_bytes()
+        return None
+
+    def _read_version(self, number: int) -> Version | None:
+        with suppress(Damaged):
+            return read_version(self._workspace, self.key, number)
+        return None
+
+    def _read_verdict(self, number: int) -> Validation | None:
+        verdict = standing_validation(self._workspace, self.key, number)
+        # A family may have grown since the validation, whose oracles are then partial too.
+        if verdict and (version := self.version_record(number)) and version.lacks_kernels:
+            verdict.mark_partial()
+        return verdict
+
+    def _read_validations(self, number: int) -> ValidationHistory:
+        return ValidationHistory(*read_validations(self._workspace, self.key, number))
+
+
+def _drop_statuses(drop_index: DropIndex, states: list[RegistryEntry]) -> list[DropStatus]:
+    quarantines = {state.key: state.quarantined for state in states}
+    corrections = drop_index.corrections({drop for state in states for drop in state.quarantined})
+    statuses = []
+
+    def add(path: str, status: str, reason: str | None, drop: str, models: list[str]) -> None:
+        statuses.append(DropStatus(path.rpartition("/")[2], status, reason, drop, path, models))
+
+    for drop, result in drop_index.active().items():
+        if result.status == "received":
+            continue
+        keys = list(result.valid_rows)
+        objections = [
+            f"{key}: {quarantines[key][drop]}" for key in keys if drop in quarantines.get(key, ())
+        ]
+        if drop in corrections:
+            correction = drop_index.drops[corrections[drop]].name
+            add(result.name, result.status, f"{correction} corrects it", drop, keys)
+        elif objections:
+            add(result.name, "quarantined", "; ".join(objections), drop, keys)
+        else:
+            add(result.name, result.status, result.reason, drop, keys)
+    for path, unread in drop_index.unread.items():
+        add(path, "failed" if unread.try_again else "refused", unread.reason, digest(path), [])
+    return sorted(statuses, key=lambda status: status.path)
+
+
+# A sensor takes a snapshot every few seconds, so these two remember their results. The last
+# argument of each changes with the files that it reads.
+
+
+@lru_cache(maxsize=16384)
+def _row_counts(workspace: Workspace, drop: str, stat_key: str) -> RowCounts | None:
+    if summary := read_summary(workspace, drop):
+        return RowCounts(summary.valid_rows, summary.unreadable_rows, summary.unreadable_examples)
+    return None
+
+
+@lru_cache(maxsize=8)
+def _kernel_set_statuses(workspace: Workspace, inputs_digest: str) -> list[KernelSetStatus]:
+    # Slow imports, which `status` does without.
+    from kernel_pipeline.libraries.ck.kernel_sets.reading import Context, read_set
+    from kernel_pipeline.libraries.ck.kernel_sets.rules import sift
+    from kernel_pipeline.libraries.ck.kernel_sets.tables import Tables
+
+    rules = Tables.load(workspace.settings)
+    statuses = []
+    for name, path in named_sets(workspace).items():
+        try:
+            kernel_set = read_set(path, rules, Context())
+            sifted = sift(kernel_set, rules, 0)
+        except PipelineError as error:
+            statuses.append(KernelSetStatus(name, error=str(error)))
+            continue
+        commonest = max(sifted.reasons, key=sifted.reasons.__getitem__, default=None)
+        targets = tuple(kernel_set.targets)
+        statuses.append(KernelSetStatus(name, targets, kernel_set.count, sifted.valid, commonest))
+    return statuses
