@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from kernel_pipeline.cli.terminal import erasers, screen, tell, warn
+from kernel_pipeline.cli.terminal import erasers, screen_lock, tell, warn
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.text import for_terminal
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _TICK_SECONDS = 0.5
 _LOG_SECONDS = 5
-_SELDOM_SECONDS = 30  # between a log's lines, once the work has taken minutes
+_MAX_LOG_SECONDS = 30  # between a log's lines, once the work has taken minutes
 
 
 @dataclass
@@ -26,15 +26,19 @@ class _Task:
     done: int = 0
     total: int = 1
     started: float = field(default_factory=time.monotonic)
-    advanced: float = 0
+    last_step: float = 0
     is_logged: bool = False
 
     def describe(self) -> str:
-        taken = time.monotonic() - self.started
-        left = 0.0
+        elapsed = time.monotonic() - self.started
+        remaining = 0.0
         if self.done and self.work.is_even:
-            left = (self.advanced - self.started) * self.total / self.done - taken
-        when = f"about {_duration(left)} remaining" if left >= 1 else f"{_duration(taken)} so far"
+            remaining = (self.last_step - self.started) * self.total / self.done - elapsed
+        when = (
+            f"about {_duration(remaining)} remaining"
+            if remaining >= 1
+            else f"{_duration(elapsed)} so far"
+        )
         return f"{self.work.describe(self.done, self.total)}, {when}"
 
 
@@ -48,22 +52,19 @@ class _Display:
         self._started = self._logged = time.monotonic()
 
     def advance(self, work: Work, done: int, total: int) -> None:
-        with screen:
+        with screen_lock:
             task = self._tasks.setdefault(work, _Task(work))
-            task.done, task.total, task.advanced = done, total, time.monotonic()
+            task.done, task.total, task.last_step = done, total, time.monotonic()
             if done >= total:
                 del self._tasks[work]
                 self.clear()
-                if (
-                    not self._is_terminal
-                    and work.unit
-                    and (total > 1 or (total and task.is_logged))
-                ):
+                is_worth_a_line = total > 1 or (total == 1 and task.is_logged)
+                if work.unit and is_worth_a_line and not self._is_terminal:
                     tell(work.describe(done, total))
 
-    def follow(self, ended: threading.Event) -> None:
+    def refresh_until(self, ended: threading.Event) -> None:
         while not ended.wait(_TICK_SECONDS):
-            with screen:
+            with screen_lock:
                 if self._tasks and self._is_terminal:
                     self._draw()
                 elif self._tasks:
@@ -75,6 +76,7 @@ class _Display:
             self._live = None
 
     def _draw(self) -> None:
+        # rich is slow to import, and most commands end before anything is drawn.
         from rich.console import Console
         from rich.live import Live
         from rich.text import Text
@@ -94,7 +96,7 @@ class _Display:
 
     def _log(self) -> None:
         now = time.monotonic()
-        wait = min(max(_LOG_SECONDS, (now - self._started) / 30), _SELDOM_SECONDS)
+        wait = min(max(_LOG_SECONDS, (now - self._started) / 30), _MAX_LOG_SECONDS)
         if now - self._logged >= wait:
             self._logged = now
             for task in self._tasks.values():
@@ -104,10 +106,10 @@ class _Display:
 
 @contextmanager
 def observing(doing: str = "") -> Iterator[Observer]:
-    """Shows the progress that the observer is told of. `doing` names the work as a whole."""
+    """Yields an observer that shows progress and warnings. `doing` names the overall work."""
     display = _Display()
     ended = threading.Event()
-    clock = threading.Thread(target=display.follow, args=[ended], daemon=True)
+    clock = threading.Thread(target=display.refresh_until, args=[ended], daemon=True)
     erasers.append(display.clear)
     clock.start()
     observer = Observer(warn, display.advance)

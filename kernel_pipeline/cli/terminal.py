@@ -1,4 +1,4 @@
-"""Results go to standard output. Progress and warnings go to standard error."""
+"""Text and tables for a terminal. Results go to stdout, and progress and warnings to stderr."""
 
 import os
 import sys
@@ -8,8 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from rich.cells import cell_len
-
 from kernel_pipeline.common.text import for_terminal, is_figure
 from kernel_pipeline.runtime.errors import WrongCall
 
@@ -17,20 +15,21 @@ if TYPE_CHECKING:
     from kernel_pipeline.runtime.files import FileKind, Guard
 
 USUAL_WIDTH = 80
-screen = threading.RLock()
+screen_lock = threading.RLock()
 """Held by whoever writes to the terminal."""
 erasers: list[Callable[[], None]] = []
-"""Each takes a display of progress off the screen."""
+"""Callbacks that clear a display of progress, before anything else is written."""
 _GAP = "  "
-_NARROW = 10
-Row = Mapping[str, str]
+_NARROW_COLUMN = 10
 
 
 def width_of(stream: TextIO) -> int | None:
-    """Gives the columns that a table must fit: $COLUMNS, or the terminal's. A pipe has no limit."""
-    if (given := os.environ.get("COLUMNS", "")).isdecimal() and int(given):
-        return int(given)
-    return os.get_terminal_size(stream.fileno()).columns or USUAL_WIDTH if stream.isatty() else None
+    """Returns the columns that a table must fit: $COLUMNS, or the terminal's. None for a pipe."""
+    if (columns := os.environ.get("COLUMNS", "")).isdecimal() and int(columns):
+        return int(columns)
+    if stream.isatty():
+        return os.get_terminal_size(stream.fileno()).columns or USUAL_WIDTH
+    return None
 
 
 def wrapped(text: str, width: int | None, hanging: str = "  ") -> str:
@@ -52,7 +51,7 @@ def wrapped(text: str, width: int | None, hanging: str = "  ") -> str:
 
 def show(text: str = "") -> None:
     """Prints text for a person."""
-    _say(text, sys.stdout)
+    _write_wrapped(text, sys.stdout)
 
 
 def show_as_it_is(text: object) -> None:
@@ -61,7 +60,8 @@ def show_as_it_is(text: object) -> None:
 
 
 def tell(text: str) -> None:
-    _say(text, sys.stderr)
+    """Prints a message for a person to standard error."""
+    _write_wrapped(text, sys.stderr)
 
 
 def warn(text: str) -> None:
@@ -74,7 +74,7 @@ def print_result(text: str) -> None:
 
 
 def deliver(text: str, output: Path | None, kind: "FileKind", guard: "Guard") -> None:
-    """Writes text to standard output, or to the named file, whole or not at all."""
+    """Writes text to standard output, or atomically to the named file."""
     if output is None or str(output) == "-":
         print_result(text)
     elif output.suffix.lower() in (".xlsx", ".gz", ".bz2", ".parquet"):
@@ -90,78 +90,97 @@ def show_table(rows: Sequence[Mapping[str, str]], width: int | None = None) -> N
         show_as_it_is(line)
 
 
-def _say(text: str, stream: TextIO) -> None:
+def _write_wrapped(text: str, stream: TextIO) -> None:
     """Wraps the text only on a terminal, since a program or grep may read a pipe."""
     width = width_of(stream) if stream.isatty() else None
     _write(f"{wrapped(for_terminal(text), width)}\n", stream)
 
 
 def _write(text: str, stream: TextIO) -> None:
-    with screen:
+    with screen_lock:
         for erase in erasers:
             erase()
         print(text, end="", file=stream, flush=True)
 
 
-def table_lines(rows: Sequence[Row], width: int | None) -> list[str]:
-    """Gives a table's lines. With no `width`, each row is one line.
+def table_lines(rows: Sequence[Mapping[str, str]], width: int | None) -> list[str]:
+    """Lays out a table, and never splits a cell. With no `width`, each row is one line.
 
     Where the columns do not fit, headings take several lines. If that is not enough, the widest
     columns of text leave the grid, and their cells stand on lines of their own beside each row.
     """
-    rows = [{_plain(name): _plain(cell) for name, cell in row.items()} for row in rows]
+    rows = [{_one_line(name): _one_line(cell) for name, cell in row.items()} for row in rows]
     if not rows:
         return []
-    cells = {name: max(cell_len(row[name]) for row in rows) for name in rows[0]}
-    figures = {name for name in cells if is_figure(row[name] for row in rows)}
-    widths = {name: max(size, cell_len(name)) for name, size in cells.items()}
-    if width and _total(widths) > width:
-        widths = {n: max([size, *map(cell_len, n.split())]) for n, size in cells.items()}
-
-    # Names leave first, then phrases, each from the widest, and then the rest from the right.
-    names = [n for n in cells if n not in figures and cells[n] > _NARROW]
-    first = next(iter(cells))
-    names.sort(key=lambda name: (any(" " in row[name] for row in rows), -cells[name]))
-    for name in dict.fromkeys([*names, *reversed(cells)]):
-        indent = "" if first in widths else _GAP
-        if not width or len(widths) == 1 or len(indent) + _total(widths) <= width:
-            break
-        del widths[name]
+    first = next(iter(rows[0]))
+    figures = {name for name in rows[0] if is_figure(row[name] for row in rows)}
+    widths = _grid_widths(rows, figures, width)
     indent = "" if first in widths else _GAP
-
-    def line(row: Row) -> str:
-        padded = (_padded(row[n], size, right=n in figures) for n, size in widths.items())
-        return (indent + _GAP.join(padded)).rstrip()
-
-    headings = {n: textwrap.wrap(n, size, break_on_hyphens=False) for n, size in widths.items()}
-    depth = max(map(len, headings.values()))
-    headings = {name: [""] * (depth - len(own)) + own for name, own in headings.items()}
-    lines = [line({name: own[at] for name, own in headings.items()}) for at in range(depth)]
-    lines.append("─" * (len(indent) + _total(widths)))
-    for row in rows:
-        apart = [f"{n}: {row[n]}" for n in cells if n not in widths and n != first and row[n]]
-        if indent:
-            lines += [*_packed([row[first], *apart], "", width or 0), line(row)]
+    grid = [indent + line for line in _grid_lines(rows, figures, widths)]
+    lines = [*grid[: -len(rows)], "─" * (len(indent) + _total_width(widths))]
+    for row, line in zip(rows, grid[-len(rows) :], strict=True):
+        outside = [
+            f"{name}: {cell}" for name, cell in row.items() if cell and name not in (first, *widths)
+        ]
+        if first in widths:
+            lines += [line.rstrip(), *_packed(outside, _GAP, width or 0)]
         else:
-            lines += [line(row), *_packed(apart, _GAP, width or 0)]
+            lines += [*_packed([row[first], *outside], "", width or 0), line.rstrip()]
     return lines
 
 
-def _plain(text: str) -> str:
+def _grid_widths(
+    rows: Sequence[Mapping[str, str]], figures: set[str], width: int | None
+) -> dict[str, int]:
+    """Chooses the columns that stay in the grid, and their widths. rich would cut cells to fit."""
+    from rich.cells import cell_len
+
+    widest = {name: max(cell_len(row[name]) for row in rows) for name in rows[0]}
+    widths = {name: max(size, cell_len(name)) for name, size in widest.items()}
+    if not width or _total_width(widths) <= width:
+        return widths
+    widths = {name: max([size, *map(cell_len, name.split())]) for name, size in widest.items()}
+    # Names leave first, then phrases, each from the widest, and then the rest from the right.
+    texts = [name for name in widest if name not in figures and widest[name] > _NARROW_COLUMN]
+    texts.sort(key=lambda name: (any(" " in row[name] for row in rows), -widest[name]))
+    first = next(iter(widest))
+    for name in dict.fromkeys([*texts, *reversed(widest)]):
+        indent = "" if first in widths else _GAP
+        if len(widths) == 1 or len(indent) + _total_width(widths) <= width:
+            break
+        del widths[name]
+    return widths
+
+
+def _grid_lines(
+    rows: Sequence[Mapping[str, str]], figures: set[str], widths: Mapping[str, int]
+) -> list[str]:
+    """Returns the lines of the headings, and then one line for each row."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text  # a plain string would be read as markup
+
+    table = Table(box=None, pad_edge=False)
+    for name, size in widths.items():
+        table.add_column(Text(name), width=size, justify="right" if name in figures else "left")
+    for row in rows:
+        table.add_row(*(Text(row[name], no_wrap=True) for name in widths))
+    lines = Console(width=_total_width(widths)).render_lines(table)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
+
+
+def _one_line(text: str) -> str:
     return for_terminal(text).replace("\n", " ").replace("\t", " ")
 
 
-def _total(widths: Mapping[str, int]) -> int:
+def _total_width(widths: Mapping[str, int]) -> int:
     return sum(widths.values()) + len(_GAP) * (len(widths) - 1)
 
 
-def _padded(cell: str, size: int, *, right: bool) -> str:
-    space = " " * (size - cell_len(cell))
-    return space + cell if right else cell + space
-
-
 def _packed(parts: Sequence[str], opening: str, width: int) -> list[str]:
-    """Puts as many whole parts on each line as fit."""
+    """Puts as many unbroken parts on each line as fit."""
+    from rich.cells import cell_len
+
     lines: list[str] = []
     for part in parts:
         if lines and cell_len(lines[-1] + _GAP + part) <= width:
