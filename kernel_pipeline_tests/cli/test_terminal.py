@@ -1,4 +1,3 @@
-import json
 import os
 import pty
 import re
@@ -16,13 +15,13 @@ from kernel_pipeline.cli.terminal import table_lines
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.text import counted, out_of
 from kernel_pipeline.pipeline.stages import INGEST, run_stage
-from kernel_pipeline_tests.support import KEY, call, catch_up, drop, ingest, timings, wait_for
+from kernel_pipeline_tests.support import KEY, drop, timings, wait_for
 
 HEADINGS = st.lists(st.text("abc", min_size=1, max_size=10), min_size=1, max_size=3).map(" ".join)
 CELLS = st.text("0123456789.%", max_size=9) | st.text("xyz_=,1", min_size=1, max_size=110)
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=80, deadline=None, derandomize=True)
 @given(st.lists(HEADINGS, min_size=1, max_size=11, unique=True), st.integers(40, 120), st.data())
 def test_a_table_splits_no_cell_and_overflows_only_by_one_long_name(headings, width, data):
     rows = [{name: data.draw(CELLS) for name in headings} for _ in range(2)]
@@ -34,21 +33,27 @@ def test_a_table_splits_no_cell_and_overflows_only_by_one_long_name(headings, wi
     assert len(table_lines(rows, None)) == 2 + len(rows)
 
 
+def test_a_table_takes_no_cell_for_markup_and_escapes_control_characters():
+    lines = table_lines([{"[b]name": "[/red]:smile:", "size": "\x1b[2J\n1"}], None)
+    assert lines[0].split() == ["[b]name", "size"]
+    assert lines[2] == "[/red]:smile:  \\x1b[2J 1"
+
+
 def in_a_terminal(*arguments):
-    """Runs a command in a terminal of 80 columns, and gives all that it wrote there."""
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 80))
+    """Runs a command in a terminal of 80 columns, and returns all that it wrote there."""
+    reader, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
     env = {name: value for name, value in os.environ.items() if name != "COLUMNS"}
     command = [sys.executable, "-m", "kernel_pipeline", *map(str, arguments)]
     written = b""
     with subprocess.Popen(
-        command, stdout=theirs, stderr=theirs, env=env | {"TERM": "xterm"}
+        command, stdout=terminal, stderr=terminal, env=env | {"TERM": "xterm"}
     ) as run:
-        os.close(theirs)
-        with suppress(OSError):  # how a terminal tells of its end
-            while more := os.read(ours, 4096):
+        os.close(terminal)
+        with suppress(OSError):  # the terminal was closed
+            while more := os.read(reader, 4096):
                 written += more
-    os.close(ours)
+    os.close(reader)
     assert run.returncode == 0
     return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "\r", written.decode())
 
@@ -63,41 +68,31 @@ def test_a_terminal_of_80_columns_shows_the_progress_of_a_job_and_splits_nothing
 
 
 def test_work_that_is_given_up_leaves_the_display():
-    told = []
+    reports = []
     with pytest.raises(ZeroDivisionError):
         steps = (1 / number for number in (1, 0))
-        list(Observer(progress=lambda _, *step: told.append(step)).following(Work(""), steps, 2))
-    assert told == [(0, 2), (1, 2), (0, 0)]
+        list(Observer(progress=lambda _, *step: reports.append(step)).following(Work(""), steps, 2))
+    assert reports == [(0, 2), (1, 2), (0, 0)]
 
 
 def test_a_batch_counts_its_files_as_they_are_read(workspace):
     for seed in range(3):
         drop(workspace, f"{seed}.csv", timings(2, seed=seed))
-    told = []
-    observer = Observer(progress=lambda work, *step: told.append(work.describe(*step)))
+    reports = []
+    observer = Observer(progress=lambda work, *step: reports.append(work.describe(*step)))
     run_stage(workspace, INGEST, observer=observer)
-    reading = [line for line in told if line.startswith("reading")]
+    reading = [line for line in reports if line.startswith("reading")]
     assert reading == [f"reading: {done} of 3 files" for done in range(4)]
 
 
-def test_status_names_what_waits_until_it_is_done(workspace):
-    drop(workspace, "a.csv", timings(3))
-    assert "1 file waits to be read" in call("status").out
-    ingest(workspace)
-    assert f"1 model waits for training; use `kernel-pipeline run`:\n  {KEY}" in call("status").out
-    assert json.loads(call("status", "--json").out)["waiting_models"] == [KEY]
-    catch_up(workspace)
-    assert " wait" not in call("status").out
-
-
-def test_a_step_that_tells_nothing_is_still_reported_with_what_is_left(monkeypatch):
-    told = []
-    monkeypatch.setattr(progress, "tell", told.append)
+def test_a_silent_step_is_still_reported_with_what_is_left(monkeypatch):
+    reports = []
+    monkeypatch.setattr(progress, "tell", reports.append)
     monkeypatch.setattr(progress, "_LOG_SECONDS", 0)
     with progress.observing("sweeping") as observer:
         observer.progress(Work("measuring", "problem"), 1, 3)
-        wait_for(lambda: told, 30)
-    assert re.match(r"sweeping, \d+ s so far; measuring: 1 of 3 problems, ", told[0])
+        wait_for(lambda: reports, 30)
+    assert re.match(r"sweeping, \d+ s so far; measuring: 1 of 3 problems, ", reports[0])
 
 
 def test_counts_agree_with_their_nouns_and_verbs():

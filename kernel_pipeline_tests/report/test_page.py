@@ -2,12 +2,20 @@ import json
 
 import pytest
 
-from kernel_pipeline_tests.support import KERNELS, call, catch_up, drop, timings
+from kernel_pipeline.pipeline.status import update_report
+from kernel_pipeline_tests.support import KERNELS, call, catch_up, drop, ingest, timings
 
-pytestmark = pytest.mark.renders
 HOSTILE = "<script>document.title='broken'</script><img src=//example.invalid/x> $\\frac{$"
 
 
+def test_a_file_name_is_escaped_in_the_page(workspace):
+    (workspace.inbox / "<i>broken.csv").write_text("nothing")
+    ingest(workspace)
+    assert "&lt;i&gt;broken.csv" in update_report(workspace).read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.renders
 def test_the_report_loads_offline_and_names_stay_text(workspace, browser):
     names = [f"{HOSTILE} {name}" for name in KERNELS]
     for seed in (0, 1):
@@ -22,12 +30,12 @@ def test_the_report_loads_offline_and_names_stay_text(workspace, browser):
     assert browser.title == "Kernel selection report"
     assert browser.get_log("browser") == []
     events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
-    asked = {
-        e["params"]["request"]["url"]
-        for e in events
-        if e["method"] == "Network.requestWillBeSent" and e["params"]["documentURL"] == page
+    requested = {
+        event["params"]["request"]["url"]
+        for event in events
+        if event["method"] == "Network.requestWillBeSent" and event["params"]["documentURL"] == page
     }
-    assert {url for url in asked if not url.startswith("data:")} == {page}
+    assert {url for url in requested if not url.startswith("data:")} == {page}
     text = browser.find_element("tag name", "body").text
     assert all(
         part in text
