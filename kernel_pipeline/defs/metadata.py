@@ -11,7 +11,7 @@ import dagster as dg
 from kernel_pipeline.common.text import counted, efficiency_text, exact_percent, percent
 from kernel_pipeline.defs.project import Project
 from kernel_pipeline.pipeline.evaluation.findings import own_shares
-from kernel_pipeline.pipeline.inputs import Inputs, training_set
+from kernel_pipeline.pipeline.inputs import TrainingInputs, training_set
 from kernel_pipeline.pipeline.status import REPORT_ADDRESS, cached_charts, report_entry, report_path
 from kernel_pipeline.report import status, tables
 from kernel_pipeline.report.findings import kernel_set_findings
@@ -21,7 +21,7 @@ from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.workspace.inbox import scan
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
 from kernel_pipeline.workspace.validation_record import Validation
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
 DATA_VERSION = "dagster/data_version"
@@ -75,7 +75,7 @@ def inbox_metadata(workspace: Workspace, changed: Sequence[str]) -> Metadata:
     }
 
 
-def training_set_view(workspace: Workspace, inputs: Inputs | None) -> View:
+def training_set_view(workspace: Workspace, inputs: TrainingInputs | None) -> View:
     if inputs is None:
         return empty_view("nothing to train on", f"{UNFED}. A version in service keeps serving")
 

@@ -13,7 +13,7 @@ from kernel_pipeline.report.status import Backlog, status_fields
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
 from kernel_pipeline.workspace.cache import CacheEntry
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
 if TYPE_CHECKING:

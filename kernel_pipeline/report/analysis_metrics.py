@@ -11,11 +11,11 @@ from kernel_pipeline.common.text import (
     for_spreadsheet,
 )
 from kernel_pipeline.report.tables import Row
-from kernel_pipeline.runtime.families import distinct_parameters, family_named
+from kernel_pipeline.runtime.dtypes import element_bytes, output_dtype
 from kernel_pipeline.runtime.geometry import Footprint, Geometry, tiles_of
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.ops import shape_for
-from kernel_pipeline.runtime.ops.dtypes import element_bytes, output_dtype
+from kernel_pipeline.runtime.names import distinct_parameters, family_named
+from kernel_pipeline.runtime.ops import op_by_columns
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.timings.cells import map_text
 from kernel_pipeline.timings.frames import group_codes, is_text
@@ -100,7 +100,7 @@ def _metrics(
 
     fields = numbers(table.problem_columns)
     input_bytes = element_bytes(key.dtype) or np.nan
-    op = shape_for(key.op_type, fields)
+    op = op_by_columns(key.op_type, fields)
     metrics: dict[str, np.ndarray | float] = dict.fromkeys(METRICS, np.nan)
     view = family_named(key.family).tiled_view(key, op, fields)
     elements = op.elements(fields, key.variant)
@@ -142,7 +142,7 @@ def metrics_text(analyses: Analyses) -> str:
 
 
 def best_rows(analysis: Analysis, most: int) -> list[Row]:
-    op = shape_for(analysis.key.op_type, analysis.problem_columns)
+    op = op_by_columns(analysis.key.op_type, analysis.problem_columns)
     return [
         {
             "problem": describe({name: row[name] for name in analysis.problem_columns}, op),

@@ -21,7 +21,7 @@ from kernel_pipeline.report.tables import METHODS
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.timings.frames import columns_of
 from kernel_pipeline.training.evaluation_record import BASELINE, ORACLE, Evaluation
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.version import Version
 
 if TYPE_CHECKING:
     from kernel_pipeline.workspace.snapshot import HeldOutPicks

@@ -7,8 +7,8 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.report.status import ship_answer, unused_baselines
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.timings.figures import TOO_LITTLE_DATA
-from kernel_pipeline.workspace.registry import Decision
 from kernel_pipeline.workspace.snapshot import Finding, ModelSnapshot, Severity, Snapshot
+from kernel_pipeline.workspace.state import Decision
 
 
 class CheckOutcome(NamedTuple):

@@ -23,7 +23,7 @@ from kernel_pipeline.report.tables import Row
 from kernel_pipeline.runtime.problems import describe
 from kernel_pipeline.training.evaluation_record import Result
 from kernel_pipeline.workspace.snapshot import ModelSnapshot, Snapshot
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.version import Version
 
 _MAX_ROWS = 50
 

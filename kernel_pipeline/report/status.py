@@ -8,12 +8,13 @@ from pydantic import BaseModel, TypeAdapter
 
 from kernel_pipeline.common.text import counted, efficiency_text, exact_percent, out_of, percent
 from kernel_pipeline.export.figures import HeaderFigure
+from kernel_pipeline.measure.results import ENOUGH_PROBLEMS
 from kernel_pipeline.report.tables import held_out_efficiency, time_saved, validation_remarks
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.timings.figures import FEW_PROBLEMS
 from kernel_pipeline.workspace.snapshot import Finding, ModelSnapshot, Snapshot
-from kernel_pipeline.workspace.validation_record import ENOUGH_PROBLEMS, Validation
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.validation_record import Validation
+from kernel_pipeline.workspace.version import Version
 
 _NEVER_VALIDATED = "it has not been validated yet"
 _VALIDATION_KEYS = {

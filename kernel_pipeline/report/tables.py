@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
-from kernel_pipeline.common.host import HOST_PREFIX
+from kernel_pipeline.common.hardware import HOST_PREFIX
 from kernel_pipeline.common.text import counted, efficiency_text, figure, milliseconds, out_of
 from kernel_pipeline.export.figures import CurvePoint
 from kernel_pipeline.runtime.values import value_text
@@ -16,8 +16,10 @@ from kernel_pipeline.training.evaluation_record import (
     Result,
     Scores,
 )
-from kernel_pipeline.workspace.validation_record import ProblemResult, Timed, Validation
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.measure.results import ProblemResult
+from kernel_pipeline.measure.results import Timed
+from kernel_pipeline.workspace.validation_record import Validation
+from kernel_pipeline.workspace.version import Version
 
 Row = dict[str, str]
 METHODS = {
@@ -353,12 +355,12 @@ def _total_time(result: Result | None) -> str:
 # FORWARDS (temporary, written by rf)
 # fmt: off
 # ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'held_out_mean': ('kernel_pipeline.report.status', 'held_out_mean'), 'best_rows': ('kernel_pipeline.report.analysis_metrics', 'best_rows'), 'correlation_rows': ('kernel_pipeline.report.analysis_metrics', 'correlation_rows')}
+_FORWARDS = {'best_rows': ('kernel_pipeline.report.analysis_metrics', 'best_rows'), 'correlation_rows': ('kernel_pipeline.report.analysis_metrics', 'correlation_rows'), 'held_out_mean': ('kernel_pipeline.report.status', 'held_out_mean')}
 import typing as _typing
 if _typing.TYPE_CHECKING:
-    from kernel_pipeline.report.status import held_out_mean as held_out_mean  # noqa: F401, F811
     from kernel_pipeline.report.analysis_metrics import best_rows as best_rows  # noqa: F401, F811
     from kernel_pipeline.report.analysis_metrics import correlation_rows as correlation_rows  # noqa: F401, F811
+    from kernel_pipeline.report.status import held_out_mean as held_out_mean  # noqa: F401, F811
 else:
     def __getattr__(name: str) -> object:
         if name not in _FORWARDS:

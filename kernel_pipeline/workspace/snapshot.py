@@ -11,40 +11,37 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.measure.families.own.file import family_paths, read_family
+from kernel_pipeline.measure.families.user.file import family_paths, read_family
 from kernel_pipeline.runtime.errors import Damaged, PipelineError
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.training.evaluation_record import Comparison
 from kernel_pipeline.workspace import comparisons, exports
 from kernel_pipeline.workspace.damage import damage_of
-from kernel_pipeline.workspace.drop_index import DropIndex, read_drop_index, read_summary
+from kernel_pipeline.workspace.drop_index import read_drop_index, read_summary
 from kernel_pipeline.workspace.export_record import Published
 from kernel_pipeline.workspace.export_settings import settings_files
+from kernel_pipeline.workspace.kernel_lists import kernel_sets_digest, named_sets
+from kernel_pipeline.workspace.ledger import Ledger
 from kernel_pipeline.workspace.models import read_model, read_out_of_fold
-from kernel_pipeline.workspace.named_sets import named_sets, sets_stamp
 from kernel_pipeline.workspace.normalized import summary_of
 from kernel_pipeline.workspace.records import read_record
-from kernel_pipeline.workspace.registry import (
-    RegistryEntry,
-    read_entry,
-    read_registry,
-    record_damage,
-)
+from kernel_pipeline.workspace.registry import read_entry, read_registry, record_damage
+from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.validations import (
     evidence_since,
     read_validations,
     standing_validation,
 )
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.versions import read_version, version_folder, version_numbers
 from kernel_pipeline.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kernel_pipeline.problems.problem_list import ProblemList
     from kernel_pipeline.runtime.model import Model
-    from kernel_pipeline.timings.out_of_fold import OutOfFold
+    from kernel_pipeline.timings.scoring import OutOfFold
     from kernel_pipeline.timings.training_set import Quality
 
 
@@ -139,7 +136,7 @@ class Snapshot:
         ]
 
     @cached_property
-    def drop_index(self) -> DropIndex:
+    def drop_index(self) -> Ledger:
         return read_drop_index(self.workspace)
 
     @cached_property
@@ -194,7 +191,7 @@ class Snapshot:
 
     @cached_property
     def kernel_sets_digest(self) -> str:
-        return sets_stamp(self.workspace)
+        return kernel_sets_digest(self.workspace)
 
     @cached_property
     def kernel_sets(self) -> list[KernelSetStatus]:
@@ -219,7 +216,7 @@ class Snapshot:
 class ModelSnapshot:
     """One model key: its decisions, versions, verdicts, exports and comparison."""
 
-    def __init__(self, snapshot: Snapshot, state: RegistryEntry) -> None:
+    def __init__(self, snapshot: Snapshot, state: ModelState) -> None:
         self.snapshot = snapshot
         self.state = state
         self.key = state.key
@@ -357,7 +354,7 @@ class ModelSnapshot:
         return ValidationHistory(*read_validations(self._workspace, self.key, number))
 
 
-def _drop_statuses(drop_index: DropIndex, states: list[RegistryEntry]) -> list[DropStatus]:
+def _drop_statuses(drop_index: Ledger, states: list[ModelState]) -> list[DropStatus]:
     quarantines = {state.key: state.quarantined for state in states}
     corrections = drop_index.corrections({drop for state in states for drop in state.quarantined})
     statuses = []
@@ -398,16 +395,15 @@ def _row_counts(workspace: Workspace, drop: str, stat_key: str) -> RowCounts | N
 @lru_cache(maxsize=8)
 def _kernel_set_statuses(workspace: Workspace, inputs_digest: str) -> list[KernelSetStatus]:
     # Slow imports, which `status` does without.
-    from kernel_pipeline.libraries.ck.kernel_sets.reading import Context, read_set
-    from kernel_pipeline.libraries.ck.kernel_sets.rules import sift
-    from kernel_pipeline.libraries.ck.kernel_sets.tables import Tables
+    from kernel_pipeline.libraries.ck.kernel_sets.reading import SetContext, read_set
+    from kernel_pipeline.libraries.ck.kernel_sets.rules import RuleTables, check_rules
 
-    rules = Tables.load(workspace.settings)
+    rules = RuleTables.load(workspace.settings)
     statuses = []
     for name, path in named_sets(workspace).items():
         try:
-            kernel_set = read_set(path, rules, Context())
-            sifted = sift(kernel_set, rules, 0)
+            kernel_set = read_set(path, rules, SetContext())
+            sifted = check_rules(kernel_set, rules, 0)
         except PipelineError as error:
             statuses.append(KernelSetStatus(name, error=str(error)))
             continue
