@@ -10,7 +10,12 @@ from kernel_pipeline.report.status import status_fields
 from kernel_pipeline.workspace.workspace import Workspace
 
 ModelStatus = Any
-Status = BaseModel
+
+
+class Status(BaseModel):
+    models: list[Any] = []
+    drops: list[Any] = []
+    notes: list[str] = []
 
 
 def read_status(workspace: Workspace) -> Any:
