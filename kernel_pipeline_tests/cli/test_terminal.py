@@ -54,7 +54,7 @@ def in_a_terminal(*arguments):
             while more := os.read(reader, 4096):
                 written += more
     os.close(reader)
-    assert run.returncode == 0
+    assert run.returncode == 0, written.decode()
     return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "\r", written.decode())
 
 
