@@ -27,9 +27,10 @@ def of_kernel_sets(workspace: Workspace) -> metadata.View:
 # FORWARDS (temporary, written by rf)
 # fmt: off
 # ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'DATA_VERSION': ('kernel_pipeline.defs.metadata', 'DATA_VERSION'), 'UNFED': ('kernel_pipeline.defs.metadata', 'UNFED'), 'UNSERVED': ('kernel_pipeline.defs.metadata', 'UNSERVED'), 'inbox_metadata': ('kernel_pipeline.defs.metadata', 'inbox_metadata'), 'nothing': ('kernel_pipeline.defs.metadata', 'empty_view'), 'of_training_set': ('kernel_pipeline.defs.metadata', 'training_set_view'), }
+_FORWARDS = {'Metadata': ('kernel_pipeline.defs.metadata', 'Metadata'), 'DATA_VERSION': ('kernel_pipeline.defs.metadata', 'DATA_VERSION'), 'UNFED': ('kernel_pipeline.defs.metadata', 'UNFED'), 'UNSERVED': ('kernel_pipeline.defs.metadata', 'UNSERVED'), 'inbox_metadata': ('kernel_pipeline.defs.metadata', 'inbox_metadata'), 'nothing': ('kernel_pipeline.defs.metadata', 'empty_view'), 'of_training_set': ('kernel_pipeline.defs.metadata', 'training_set_view'), }
 import typing as _typing
 if _typing.TYPE_CHECKING:
+    from kernel_pipeline.defs.metadata import Metadata as Metadata  # noqa: F401, F811
     from kernel_pipeline.defs.metadata import DATA_VERSION as DATA_VERSION  # noqa: F401, F811
     from kernel_pipeline.defs.metadata import UNFED as UNFED  # noqa: F401, F811
     from kernel_pipeline.defs.metadata import UNSERVED as UNSERVED  # noqa: F401, F811
