@@ -61,6 +61,13 @@ def open_ui(workspace):
         # Each tick would open the instance anew, which is a third of the time.
         mock.patch.object(dg.DagsterInstance, "from_ref", lambda _: instance),
         mock.patch.object(instance, "dispose"),
+        # Dagster would inspect the database's schema for each query of a sensor's state.
+        mock.patch.multiple(
+            instance.schedule_storage,
+            has_instigators_table=lambda: True,
+            has_built_index=lambda _: True,
+        ),
+        mock.patch("dagster._daemon.sensor.is_under_min_interval", return_value=False),
     ):
         context._read_only = False  # a daemon's context may launch nothing by GraphQL
         yield Ui(workspace, instance, context)
@@ -85,11 +92,6 @@ class Ui:
         before = len(self.runs())
         for _ in range(20):
             count = len(self.runs())
-            for state in self.instance.all_instigator_state():  # forget when it last ticked
-                data = state.instigator_data._replace(
-                    last_tick_timestamp=None, last_tick_start_timestamp=None
-                )
-                self.instance.update_instigator_state(state.with_data(data))
             errors = list(execute_sensor_iteration(self._context, _LOG, None, None, None))
             assert may_fail or not any(errors)
             if len(self.runs()) == count and not waiting(self._workspace):
