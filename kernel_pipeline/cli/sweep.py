@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernel_pipeline.cli import options as o
-from kernel_pipeline.cli.completion import model_keys
+from kernel_pipeline.cli.options import model_keys
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.terminal import deliver, show_as_it_is, tell
 from kernel_pipeline.common.text import counted, out_of

@@ -48,7 +48,7 @@ def validate(
 
     from kernel_pipeline.cli.views import show_validated
     from kernel_pipeline.defs.launcher import validate_and_record
-    from kernel_pipeline.workspace.registry import matching_keys, one_key
+    from kernel_pipeline.workspace.keys import matching_keys, one_key
     from kernel_pipeline.workspace.workspace import Workspace
 
     opened = Workspace.at(workspace)

@@ -1,7 +1,6 @@
 """Runs a sweep on the host that has its device. It imports no Dagster unless that is another."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.local_devices import NotAttached
@@ -28,8 +27,3 @@ def _measure_where_attached(
     from kernel_pipeline.defs.cluster.worker import sweep_on_worker
 
     return sweep_on_worker(workspace, plan)
-
-
-def sweep_where_attached(workspace: Any, spec: Any, observer: Any, budget: Any) -> Any:  # TEMPORARY
-    request = SweepRequest(**spec.flags, budget=budget, start_from=spec.source)
-    return [*sweep_anywhere(workspace, request, observer)][-1]

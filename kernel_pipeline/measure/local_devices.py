@@ -12,15 +12,15 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
-from kernel_pipeline.common.archs import arch_defaults, is_rdna
 from kernel_pipeline.common.devices import Catalog, Device, likeliest
+from kernel_pipeline.common.hardware import arch_defaults, is_rdna
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.measure.backends import GPU_DRIVERS, load_backend
 from kernel_pipeline.measure.diagnosis import Diagnosis, diagnose
 from kernel_pipeline.measure.messages import DeviceInfo, Failure, ListCards
 from kernel_pipeline.measure.process import WorkerProcess
-from kernel_pipeline.runtime.device import DeviceProperties
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.model_key import DeviceProperties
 
 WORKER = "kernel_pipeline.measure.device_worker"
 # Not TMPDIR: every user and workspace on the host must find the same lock.

@@ -5,8 +5,7 @@ from typing import Any, Literal, Self
 from msgspec import Struct
 
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.ops import op_for, shape_for
-from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.ops import Op, op_by_columns, op_for
 from kernel_pipeline.runtime.values import value_text
 
 FailureKind = Literal[
@@ -53,7 +52,7 @@ class ProblemSpec(Struct, frozen=True):
 
     @property
     def op(self) -> Op:
-        return shape_for(self.op_type, self.fields)
+        return op_by_columns(self.op_type, self.fields)
 
     @property
     def gflop(self) -> float | None:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernel_pipeline.measure.messages import ProblemSpec
-from kernel_pipeline.runtime.ops import CONV
-from kernel_pipeline.runtime.ops.conv import output_sizes
+from kernel_pipeline.runtime.ops import CONV, output_sizes
 
 _WINDOW = tuple(f"{name}_{axis}" for name in ("stride", "pad", "dilation") for axis in "hw")
 CONV_FIELDS = (*CONV.required, "G", *_WINDOW)

@@ -12,10 +12,9 @@ from kernel_pipeline.measure.local_devices import LocalDevice, find_gpus, find_h
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.ops import MEASURABLE_OPS
 from kernel_pipeline.measure.runner import Kernel
+from kernel_pipeline.runtime.dtypes import canonical_dtype
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
-from kernel_pipeline.runtime.ops import shape_for
-from kernel_pipeline.runtime.ops.conv import canonical_direction
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.ops import canonical_direction, op_by_columns
 from kernel_pipeline.runtime.problems import describe
 
 _BY_SHORT_NAME = {op.short_name: op_type for op_type, op in MEASURABLE_OPS.items()}
@@ -112,7 +111,7 @@ class BenchmarkTarget:
         refused: dict[str, list[str]] = {}
         for fields, reason in zip(problems, reasons, strict=True):
             if reason:
-                op = shape_for(self.op_type, fields)
+                op = op_by_columns(self.op_type, fields)
                 refused.setdefault(reason, []).append(describe(fields, op))
         notes = [
             f"{out_of(len(named), len(problems), 'problem', 'is')} left out, as {reason}:"

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.common.archs import is_amd
-from kernel_pipeline.common.files import errors_name
+from kernel_pipeline.common.files import errors_naming
+from kernel_pipeline.common.hardware import is_amd
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.libraries.ck.kernel_sets.declarations import NAME_COMMENT, declare
 from kernel_pipeline.libraries.ck.kernel_sets.folder import exported_kernels
@@ -24,8 +24,7 @@ from kernel_pipeline.libraries.ck.kernel_sets.rules import (
 from kernel_pipeline.measure.local_devices import probe
 from kernel_pipeline.measure.messages import DeviceInfo, Failure
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.workspace.named_sets import named_sets
-from kernel_pipeline.workspace.retired import read_names
+from kernel_pipeline.workspace.kernel_lists import named_sets, read_names
 from kernel_pipeline.workspace.workspace import Workspace
 
 _CHEAP_TO_FILTER = 2_000_000
@@ -77,7 +76,7 @@ def _names_in(
     path = find_list(workspace, name)
     if is_set_file(path):
         tables = RuleTables.load(workspace.settings)
-        with errors_name(path):
+        with errors_naming(path):
             kernel_set = read_set(path, tables, context)
             names = valid_names(kernel_set, tables, proven, lambda text: warn(f"{path}: {text}"))
     else:
@@ -115,7 +114,7 @@ def describe_set(
     path = find_list(workspace, name)
     names = [] if is_set_file(path) else declared_names(read_names(path))
     if names:
-        with errors_name(path):
+        with errors_naming(path):
             kernel_set = read_content({"kernels": names}, path.stem, tables, context)
     else:
         kernel_set = read_set(path, tables, context)

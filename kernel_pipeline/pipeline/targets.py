@@ -13,11 +13,11 @@ from kernel_pipeline.measure.families.user.file import family_paths, read_family
 from kernel_pipeline.measure.families.user.function import FunctionFamily
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
+from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
 from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
 from kernel_pipeline.workspace.workspace import Workspace
 
 _BUILT_IN: dict[str, type[MeasurableFamily]] = {

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, model_validator
-from kernel_pipeline.common.host import HOST_PREFIX
+from kernel_pipeline.common.hardware import HOST_PREFIX
 from kernel_pipeline.common.intervals import interval_of_mean
 from kernel_pipeline.common.text import counted, efficiency_text, out_of
 from kernel_pipeline.measure.results import (

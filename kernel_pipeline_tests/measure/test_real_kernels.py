@@ -7,7 +7,7 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.pipeline.sweeps.candidates import subsample
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.ops.gemm import LAYOUTS
+from kernel_pipeline.runtime.ops import LAYOUTS
 from kernel_pipeline_tests.support import configure
 
 GEMMS = [(1, 1, 1), (1, 264, 520), (129, 67, 33), (72, 136, 1032), (257, 8, 7)]

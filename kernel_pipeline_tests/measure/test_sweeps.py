@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
+from kernel_pipeline.libraries.benchmark_files import normalize_file
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Measurement
 from kernel_pipeline.pipeline.sweeps.journal import Journal
@@ -20,7 +21,6 @@ from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
 from kernel_pipeline.pipeline.sweeps.sweep import measure_plan, plan
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.runtime.errors import WrongCall
-from kernel_pipeline.timings.normalize import normalize_file
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline_tests.measure.user_families import problems
 from kernel_pipeline_tests.stand_ins import make_ck_checkout

@@ -6,7 +6,7 @@ import pytest
 
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.pipeline.health import drifted_timings, failed_on_hardware
-from kernel_pipeline.pipeline.stages import unvalidated
+from kernel_pipeline.pipeline.validation.dispatch import unvalidated
 from kernel_pipeline_tests.pipeline.validating import (
     check,
     cpu_versions,

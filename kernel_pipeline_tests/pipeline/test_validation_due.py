@@ -9,7 +9,8 @@ from kernel_pipeline import Selector
 from kernel_pipeline.definitions import build_definitions
 from kernel_pipeline.measure.families.cpu import CpuFamily
 from kernel_pipeline.pipeline.publish import publish
-from kernel_pipeline.pipeline.stages import VALIDATE, run_stage, unpublished
+from kernel_pipeline.pipeline.scheduling import unpublished
+from kernel_pipeline.pipeline.stages import VALIDATE, run_stage
 from kernel_pipeline_tests.pipeline.validating import (
     check,
     cpu_versions,
@@ -32,11 +33,11 @@ def test_a_stored_pass_that_timed_no_rivals_earns_no_yes_and_is_due_again(stored
     (path,) = workspace.root.glob("validations/*/v1/*.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"rules": 2}))
     assert ship(workspace) == "Not yet"
-    assert list(VALIDATE.all_due(workspace).values()) == [1]
+    assert list(VALIDATE.due(workspace).values()) == [1]
     run_stage(workspace, VALIDATE)
     assert model_status()["validation"]["problems"] == 20
     assert ship(workspace) == "Yes"
-    assert not VALIDATE.all_due(workspace)
+    assert not VALIDATE.due(workspace)
 
 
 def test_a_validation_that_did_not_run_is_tried_again_when_it_can(stored, device, monkeypatch):
@@ -96,19 +97,19 @@ def test_an_old_verdict_is_due_at_night_and_the_newest_drift_counts(stored, devi
     check(workspace, problems=40)
     device.special = lambda *pair: 2 * true_ms(*pair)
     age(workspace, hours=20)
-    assert not VALIDATE.all_due(workspace)
+    assert not VALIDATE.due(workspace)
     configure(workspace, schedule={"revalidate_after_days": 1})
-    assert not VALIDATE.all_due(workspace)
+    assert not VALIDATE.due(workspace)
     age(workspace, hours=3, minutes=50)  # it ended ten minutes after last night's tick
-    assert list(VALIDATE.all_due(workspace).values()) == [1]
+    assert list(VALIDATE.due(workspace).values()) == [1]
     with dg.instance_for_test() as instance:
         assert not tick(build_definitions(), "validation_sensor", instance).run_requests
     with monkeypatch.context() as away:
         away.setattr(CpuFamily, "missing", lambda *_: ["no C compiler"])
-        assert not VALIDATE.all_due(workspace)
+        assert not VALIDATE.due(workspace)
     assert "stale" not in "".join(model_status()["notes"])
     run_stage(workspace, VALIDATE)
-    assert not VALIDATE.all_due(workspace)
+    assert not VALIDATE.due(workspace)
     assert model_status()["validation"]["problems"] == 40
     assert "stale" in "".join(model_status()["notes"])
 
@@ -118,16 +119,16 @@ def test_a_failure_under_a_higher_pass_mark_is_judged_again(stored, device):
     slow_picks(device, check(workspace, problems=100).results, 1, 2.0)
     configure(workspace, validation={"good": 0.999, "excellent": 1})
     assert check(workspace, problems=60).condemns
-    assert not VALIDATE.all_due(workspace)
+    assert not VALIDATE.due(workspace)
     assert not publish(workspace, Selector.load(version=1).key, print).files
     configure(workspace, validation={"good": 0.4})
     assert call("run").code == 0
     assert model_status()["validation"]["status"] == "passed"
     assert model_status()["header"]
-    assert not VALIDATE.all_due(workspace)
+    assert not VALIDATE.due(workspace)
 
     # A stricter mark shows at once, but withdraws nothing until the hardware is asked.
     configure(workspace, validation={"good": 0.9995, "excellent": 1})
     assert "lower pass mark than today's 99.95%" in "".join(model_status()["notes"])
-    assert not VALIDATE.all_due(workspace)
+    assert not VALIDATE.due(workspace)
     assert not unpublished(workspace)

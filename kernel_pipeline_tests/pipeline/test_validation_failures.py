@@ -9,7 +9,7 @@ from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.pipeline.publish import publish
-from kernel_pipeline.pipeline.stages import unpublished
+from kernel_pipeline.pipeline.scheduling import unpublished
 from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
 from kernel_pipeline.workspace.exports import exports_folder
 from kernel_pipeline_tests.pipeline.validating import check, cpu_versions, failing_pair, ship

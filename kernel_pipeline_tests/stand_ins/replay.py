@@ -12,7 +12,7 @@ from kernel_pipeline.pipeline.sweeps.budget import SearchSpace
 from kernel_pipeline.pipeline.sweeps.journal import Pair, PairResult
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.related import Related
+from kernel_pipeline.training.warm_start import RelatedVersion
 
 
 class ReplayRunner(Runner):
@@ -45,7 +45,7 @@ def replay_budget_sweep(
     among: np.ndarray,
     budget: int,
     settings: Settings,
-    related: Related | None = None,
+    related: RelatedVersion | None = None,
 ) -> np.ndarray:
     """Marks the pairs that a budget sweep measures. `among` marks the problems that it may take."""
     key = recorded.about.key

@@ -15,12 +15,12 @@ from dagster_celery.tasks import create_task
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.defs.cluster.queues import Watched, cancel_mark, celery_settings
+from kernel_pipeline.defs.cluster.executor import RetriedTask, cancellation_path, celery_settings
 from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan
 from kernel_pipeline.pipeline.sweeps.sweep import SweepResult, measure_plan
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.workspace.leases import count_leases, hold_lease, is_served, queue_for
+from kernel_pipeline.workspace.leases import count_leases, has_worker_for, hold_lease, queue_for
 from kernel_pipeline.workspace.workspace import ENVIRONMENT_VARIABLE, Workspace
 
 _SWEEP_TASK = "kernel_pipeline.sweep"
@@ -33,7 +33,7 @@ class _IfStillWanted(Task):
 
     def before_start(self, task_id: str, args: Any, kwargs: dict[str, Any]) -> None:
         workspace = Workspace.open()
-        if (marker := cancel_mark(workspace, task_id)).exists():
+        if (marker := cancellation_path(workspace, task_id)).exists():
             marker.unlink()
             raise PipelineError("the task was cancelled before a worker took it")
         # A run that was killed could cancel nothing.
@@ -84,11 +84,13 @@ def serve(
 def sweep_on_worker(workspace: Workspace, plan: SweepPlan) -> SweepResult:
     """Sends a sweep to a worker that has its device, and waits for the result."""
     device = plan.device.name
-    if not is_served(workspace, device):
+    if not has_worker_for(workspace, device):
         raise PipelineError(f"{device} is not attached, and no worker has one")
     arguments = [plan.to_builtins()]
     app = _app(workspace)
-    result = Watched(workspace, lambda q: app.send_task(_SWEEP_TASK, arguments, queue=q), device)
+    result = RetriedTask(
+        workspace, lambda q: app.send_task(_SWEEP_TASK, arguments, queue=q), device
+    )
     try:
         while not result.ready():
             time.sleep(0.5)

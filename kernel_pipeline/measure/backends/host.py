@@ -7,7 +7,7 @@ from time import perf_counter_ns
 
 import numpy as np
 
-from kernel_pipeline.common.host import host_device_name
+from kernel_pipeline.common.hardware import host_device_name
 from kernel_pipeline.measure.backends.base import Arguments, Backend, Call
 from kernel_pipeline.measure.messages import DeviceInfo, LaunchStep
 

@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.host import processor_facts
+from kernel_pipeline.common.hardware import processor_facts
 from kernel_pipeline.measure.builds import COMMAND_BUILDER, OUTPUT, BuildSpec
 from kernel_pipeline.measure.families.base import Capabilities
 from kernel_pipeline.measure.families.builtin import BuiltinFamily, Launch

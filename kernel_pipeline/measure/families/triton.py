@@ -11,8 +11,8 @@ from importlib import metadata, util
 from itertools import product, takewhile
 from pathlib import Path
 
-from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.hardware import is_amd
 from kernel_pipeline.measure.builds import BuildSpec, Knobs
 from kernel_pipeline.measure.device_worker import COMPARE_BLOCK
 from kernel_pipeline.measure.families.base import Capabilities
@@ -21,9 +21,8 @@ from kernel_pipeline.measure.messages import Failure, ProblemSpec
 from kernel_pipeline.measure.ops import CONV_FIELDS, MEASURABLE_OPS
 from kernel_pipeline.measure.process import WorkerProcess
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.families.builtin import AMD_KNOBS
-from kernel_pipeline.runtime.ops import GEMM
-from kernel_pipeline.runtime.ops.gemm import LAYOUTS, contiguous_axes
+from kernel_pipeline.runtime.names.builtin import AMD_KNOBS
+from kernel_pipeline.runtime.ops import GEMM, LAYOUTS, contiguous_axes
 from kernel_pipeline.runtime.values import digest
 
 _CAPABILITIES = {

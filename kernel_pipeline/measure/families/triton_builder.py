@@ -12,7 +12,7 @@ from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from kernel_pipeline.common.archs import arch_defaults, is_amd
+from kernel_pipeline.common.hardware import arch_defaults, is_amd
 from kernel_pipeline.measure.builds import BuildRequest, Knobs
 from kernel_pipeline.measure.families import triton_kernels
 from kernel_pipeline.measure.messages import Failure

@@ -13,7 +13,7 @@ from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline import ingestion
-from kernel_pipeline.pipeline.family_hints import as_told
+from kernel_pipeline.pipeline.family_hints import with_family_hints
 from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.related import named_model
 from kernel_pipeline.pipeline.sweeps.candidates import DROP_PREFIX
@@ -26,7 +26,7 @@ from kernel_pipeline.timings.faults import WRONG_RESULT
 from kernel_pipeline.timings.frames import typed_parameters
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.acquisition import next_pairs, round_ends
-from kernel_pipeline.training.related import Related
+from kernel_pipeline.training.warm_start import RelatedVersion
 from kernel_pipeline.workspace.training_sets import gather
 from kernel_pipeline.workspace.workspace import Workspace
 
@@ -40,7 +40,7 @@ class SearchSpace:
         problems: Sequence[ProblemSpec],
         kernels: Sequence[Kernel],
         settings: TrainingSettings,
-        related: Related | None = None,
+        related: RelatedVersion | None = None,
     ) -> None:
         self._settings = settings
         self._related = related
@@ -95,7 +95,9 @@ def search_space(workspace: Workspace, plan: SweepPlan) -> SearchSpace:
     start_from = plan.request.start_from
     related = named_model(workspace, start_from, plan.key) if start_from else None
     toolchain = plan.toolchain if plan.replaces_other_toolchains else None
-    known = as_told(recorded(workspace, plan.key, plan.device, toolchain), workspace.settings)
+    known = with_family_hints(
+        recorded(workspace, plan.key, plan.device, toolchain), workspace.settings
+    )
     return SearchSpace(known, plan.problems, plan.kernels, workspace.settings.training, related)
 
 

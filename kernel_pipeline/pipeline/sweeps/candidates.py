@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernel_pipeline.common.devices import Catalog, Device
-from kernel_pipeline.common.files import errors_name
+from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import agreeing, counted
 from kernel_pipeline.measure.families.user.family import DEFAULT_KERNELS, UserFamily
@@ -18,13 +18,12 @@ from kernel_pipeline.pipeline.kernels import context_of, read_kernels
 from kernel_pipeline.pipeline.questions import read_problem_files
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
 from kernel_pipeline.problems.synthetic import DRAWN_OPS, KINDS, synthetic_problems
-from kernel_pipeline.runtime.domain import ANY_VALUES
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.ops import OPS
-from kernel_pipeline.runtime.problems import plain_rows
+from kernel_pipeline.runtime.problems import ANY_VALUES, plain_rows
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline.runtime.spellings import KEY_SPELLINGS
-from kernel_pipeline.workspace.retired import retired_kernels
+from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.workspace import Workspace
 
 DROP_PREFIX = "sweep_"
@@ -144,5 +143,5 @@ def _file_problems(target: BenchmarkTarget, name: str, warn: Warn) -> list[Probl
     else:
         reader = ProblemReader(ANY_VALUES, OPS[target.op_type], key)
     rows = problems_in(reader, Path(name), warn)
-    with errors_name(name):
+    with errors_naming(name):
         return [target.problem(row) for row in rows]

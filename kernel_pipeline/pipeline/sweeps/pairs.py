@@ -30,13 +30,12 @@ from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
 from kernel_pipeline.pipeline.sweeps.strategies import STRATEGIES
 from kernel_pipeline.problems.merging import read_workload
 from kernel_pipeline.problems.synthetic import DRAWN_OPS, synthetic_problems
-from kernel_pipeline.runtime.domain import ANY_VALUES, Domain
+from kernel_pipeline.runtime.code_hash import revision_in
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.ops import OPS, shape_for
-from kernel_pipeline.runtime.problems import describe, plain_fields
+from kernel_pipeline.runtime.ops import OPS, op_by_columns
+from kernel_pipeline.runtime.problems import ANY_VALUES, Domain, describe, plain_fields
 from kernel_pipeline.runtime.questions import ProblemReader
-from kernel_pipeline.runtime.sources import stamp_in
 from kernel_pipeline.runtime.spellings import KEY_SPELLINGS
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.timings.frames import columns_of, kernel_table
@@ -111,9 +110,9 @@ def _with_toolchain(workspace: Workspace, plan: SweepPlan, family: UserFamily | 
     """Sets the toolchain under which the timings will neither replace earlier ones nor be lost."""
     inputs = all_inputs(workspace).get(str(plan.key))
     toolchains = [drop.toolchain for drop in inputs.drops if drop.valid_rows] if inputs else []
-    has_code_hash = not toolchains or any(map(stamp_in, toolchains))
+    has_code_hash = not toolchains or any(map(revision_in, toolchains))
     if family and has_code_hash:
-        same_code = (name for name in toolchains if stamp_in(name) == family.code_hash)
+        same_code = (name for name in toolchains if revision_in(name) == family.code_hash)
         toolchains = [family.code_hash, *same_code]
     newest = next(reversed(oldest_first(list(filter(None, toolchains)))), None)
     return replace(plan, toolchain=newest, replaces_other_toolchains=bool(family) and has_code_hash)
@@ -169,7 +168,7 @@ def _problems(known: TrainingSet, name: str, warn: Warn) -> list[dict[str, Any]]
     if is_built_in_kind(name) and key.op_type in DRAWN_OPS:
         return list(synthetic_problems(key.op_type, on_host=False, kind=name))
     if len(known.problems):
-        op = shape_for(key.op_type, list(known.problems))
+        op = op_by_columns(key.op_type, list(known.problems))
         domain = Domain.of(columns_of(known.problems), op)
     elif key.op_type in DRAWN_OPS:
         op = OPS[key.op_type]

@@ -10,19 +10,15 @@ from pydantic import Field, model_validator
 
 from kernel_pipeline.common.config import Strict
 from kernel_pipeline.common.devices import Catalog, Device
-from kernel_pipeline.common.files import existing_file
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.measure.target import BenchmarkTarget
-from kernel_pipeline.pipeline.kernels import find_list
 from kernel_pipeline.pipeline.targets import choose_target
-from kernel_pipeline.problems.synthetic import KINDS
+from kernel_pipeline.runtime.dtypes import canonical_dtype
 from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.ops.conv import canonical_direction
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.ops import canonical_direction
 from kernel_pipeline.runtime.problems import describe
-from kernel_pipeline.workspace.registry import matching_keys
 from kernel_pipeline.workspace.workspace import Workspace
 
 
@@ -108,21 +104,6 @@ class SweepRequest(Strict):
 
         paths = {"config": located(self.config), "problems": located(self.problems)}
         return self.model_copy(update=paths)
-
-    def check(self, workspace: Workspace) -> None:
-        """Raises if a flag names something that does not exist. Much quicker than planning."""
-        if self.start_from:
-            matching_keys(workspace, self.start_from)
-        if not (self.shortlist or self.lists_pairs):
-            self.target(workspace)
-        if self.device:
-            Catalog.load(workspace.settings).named(self.device)
-        for name in self.config:
-            if not Path(name).is_dir():
-                find_list(workspace, name)
-        for name in self.problems:
-            if name not in KINDS:
-                existing_file(Path(name))
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,12 @@ from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest, sho
 from kernel_pipeline.pipeline.targets import kernel_of, target_of
 from kernel_pipeline.problems.calls import Calls
 from kernel_pipeline.problems.files import from_frame
-from kernel_pipeline.runtime.encoding import Columns, row_count
+from kernel_pipeline.report.tables import cautions
+from kernel_pipeline.runtime.code_hash import newest_revision, revision_in
+from kernel_pipeline.runtime.columns import Columns, row_count
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.runtime.sources import newest_stamp, stamp_in
 from kernel_pipeline.workspace.models import record_of
-from kernel_pipeline.workspace.status import cautions
 from kernel_pipeline.workspace.workspace import Workspace
 
 
@@ -172,13 +172,7 @@ def _unchanged_target(workspace: Workspace, selector: Selector) -> BenchmarkTarg
     key = selector.features.key
     target = target_of(workspace, key)
     # Timings of other sources void all earlier ones, and shortlists alone make no model.
-    swept_hash = newest_stamp(record_of(selector).toolchains)
-    if swept_hash and swept_hash != stamp_in(target.family.toolchain()):
+    swept_hash = newest_revision(record_of(selector).toolchains)
+    if swept_hash and swept_hash != revision_in(target.family.toolchain()):
         raise PipelineError(f"{key}: its sources have changed, so it needs a whole sweep first")
     return target
-
-
-def plan_shortlists(workspace: Any, model: Any, *parts: Any, **flags: Any) -> Any:  # TEMPORARY
-    from kernel_pipeline.pipeline.sweeps.spec import plan_sweep
-
-    return [plan_sweep(workspace, *parts, shortlist=True, **flags)]

@@ -200,6 +200,3 @@ def _write_drop(
     drop = inbox.add(workspace, journal.path, sidecar, name)
     journal.path.unlink()
     return SweepResult(drop, plan.device.name, len(errors), sum(map(bool, errors)))
-
-
-run_sweep = measure_plan  # TEMPORARY

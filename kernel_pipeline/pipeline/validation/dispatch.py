@@ -13,8 +13,9 @@ from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey, device_in
 from kernel_pipeline.workspace.drop_index import read_drop_index
-from kernel_pipeline.workspace.leases import is_served
-from kernel_pipeline.workspace.registry import Decision, read_entry, read_registry
+from kernel_pipeline.workspace.leases import has_worker_for
+from kernel_pipeline.workspace.registry import read_entry, read_registry
+from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.validations import (
     failed_a_higher_mark,
@@ -77,7 +78,7 @@ def can_run_now(workspace: Workspace, wanted: dict[str, int]) -> dict[str, int]:
         try:
             target = target_of(workspace, key)
             if settings.cluster.enabled:
-                return is_served(workspace, key.device)
+                return has_worker_for(workspace, key.device)
             target.check_ready()
         except PipelineError:
             return False
@@ -131,7 +132,7 @@ def has_worker(workspace: Workspace, key: str) -> bool:
     """Returns whether a cluster's worker has the model's device."""
     if not workspace.settings.cluster.enabled:
         return False
-    return is_served(workspace, device_in(key))
+    return has_worker_for(workspace, device_in(key))
 
 
 def validate_on_request(

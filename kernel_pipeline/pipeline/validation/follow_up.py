@@ -16,7 +16,7 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
 from kernel_pipeline.timings.faults import as_reason
-from kernel_pipeline.timings.out_of_fold import OutOfFold
+from kernel_pipeline.timings.scoring import OutOfFold
 from kernel_pipeline.workspace.feedback import FailedPair
 
 _ENOUGH_FAILURES = 3

@@ -25,9 +25,9 @@ from kernel_pipeline.measure.results import (
 )
 from kernel_pipeline.measure.runner import Kernel, Runner, map_on_runners
 from kernel_pipeline.measure.target import BenchmarkTarget
-from kernel_pipeline.pipeline.notices import notify
+from kernel_pipeline.pipeline.notify import notify
 from kernel_pipeline.pipeline.own_workload import own_calls
-from kernel_pipeline.pipeline.promotion import heed_validation
+from kernel_pipeline.pipeline.promotion import apply_verdict
 from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.pipeline.validation.follow_up import failed_pairs
 from kernel_pipeline.pipeline.validation.sampling import (
@@ -36,13 +36,14 @@ from kernel_pipeline.pipeline.validation.sampling import (
     recorded_trials,
     workload_trials,
 )
+from kernel_pipeline.runtime.code_hash import newest_revision, revision_in
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
-from kernel_pipeline.runtime.selector import Selector, file_of
-from kernel_pipeline.runtime.sources import newest_stamp, stamp_in
-from kernel_pipeline.timings.out_of_fold import OutOfFold
+from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.timings.scoring import OutOfFold
 from kernel_pipeline.workspace.feedback import FailedPair, failed_on_device, write_feedback
 from kernel_pipeline.workspace.models import load_selector, read_out_of_fold
-from kernel_pipeline.workspace.registry import Decision, read_entry
+from kernel_pipeline.workspace.registry import read_entry
+from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.validation_record import RULES, Sample, Validation
 from kernel_pipeline.workspace.validations import condemnation, write_validation
 from kernel_pipeline.workspace.versions import chosen_version
@@ -103,11 +104,11 @@ def validate(
         failed = []
     if failed:
         # A failure of a user's source says nothing of an earlier or a fixed one.
-        toolchain = validation.toolchain if newest_stamp(record.toolchains) else None
+        toolchain = validation.toolchain if newest_revision(record.toolchains) else None
         path = write_feedback(workspace, selector.features.key, failed, toolchain)
         validation.feedback = path.relative_to(workspace.root).as_posix()
     write_validation(workspace, validation)
-    decision = heed_validation(workspace, validation)
+    decision = apply_verdict(workspace, validation)
     if validation.status == "failed":
         decided = f"; {decision.describe()}" if decision else ""
         text = f"{key}, version {validation.version}, {validation.summary()}{decided}"
@@ -177,7 +178,10 @@ class _ValidationSession:
         validation.driver_version = f"{used[0].driver} {used[0].driver_version}"
         validation.toolchain = self.target.family.toolchain(self.cards[0].device)
         validation.unchecked = not self.checked_outputs
-        validation.of_other_sources = self._code_hash not in (None, stamp_in(validation.toolchain))
+        validation.of_other_sources = self._code_hash not in (
+            None,
+            revision_in(validation.toolchain),
+        )
         validation.left_out = self._refused.notes
 
     @property
@@ -192,15 +196,15 @@ class _ValidationSession:
 
     @cached_property
     def _code_hash(self) -> str | None:
-        return newest_stamp(file_of(self.selector).version.record["toolchains"])
+        return newest_revision(self.selector.file.version.record["toolchains"])
 
     @cached_property
     def _known_bad(self) -> set[tuple[int, str]]:
-        drops = file_of(self.selector).version.record["drops"]
+        drops = self.selector.file.version.record["drops"]
         void = [
             drop["name"]
             for drop in drops
-            if stamp_in(drop["toolchain"]) not in (None, self._code_hash)
+            if revision_in(drop["toolchain"]) not in (None, self._code_hash)
         ]
         return failed_on_device(self.workspace, self.selector.features.key, without=void)
 

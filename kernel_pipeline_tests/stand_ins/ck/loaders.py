@@ -3,7 +3,7 @@
 import json
 from itertools import product
 
-from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES
+from kernel_pipeline.runtime.names.ck.tile import STOCK_TILES
 
 
 def expand_gemm(path, dtype="fp16", layout="rcr", variant="standard"):

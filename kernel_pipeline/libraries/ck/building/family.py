@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.common.archs import is_amd
 from kernel_pipeline.common.devices import Device
+from kernel_pipeline.common.hardware import is_amd
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.libraries.ck.building.builder import build_kernels
@@ -30,10 +30,8 @@ from kernel_pipeline.measure.runner import (
     shuffled_turns,
 )
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.families.ck_gemm import split_budget
-from kernel_pipeline.runtime.ops import CONV, GEMM
-from kernel_pipeline.runtime.ops.conv import DIRECTIONS
-from kernel_pipeline.runtime.ops.gemm import LAYOUTS
+from kernel_pipeline.runtime.names.ck.tile import split_budget
+from kernel_pipeline.runtime.ops import CONV, DIRECTIONS, GEMM, LAYOUTS
 
 _DTYPES = ("fp16", "bf16", "fp32", "fp8", "bf8", "int8")
 # CK's defaults, set here so that the caller's environment cannot change what a timing means.

@@ -6,11 +6,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.common.json_io import read_json
+from kernel_pipeline.common.streams import read_json
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name
 from kernel_pipeline.runtime.files import atomic, remove_abandoned_drafts
 from kernel_pipeline.runtime.model_key import safe_name
+from kernel_pipeline.runtime.names.ck.tile import dispatcher_name
 
 _KERNEL = "_kernel"
 _LONGEST_STEM = 200

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.runtime.dtypes import usual_dtypes
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES, stock_waves
 from kernel_pipeline.runtime.names import parse_name
-from kernel_pipeline.runtime.ops.dtypes import usual_dtypes
+from kernel_pipeline.runtime.names.ck.tile import STOCK_TILES, stock_waves
 
 SHAPE_PARAMETERS = tuple(
     f"{part}_{axis}" for part in ("tile", "warp", "warp_tile") for axis in "mnk"

@@ -8,10 +8,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from kernel_pipeline.common.archs import bare_arch
+from kernel_pipeline.common.hardware import bare_arch
 from kernel_pipeline.common.config import read_mapping
-from kernel_pipeline.common.files import errors_name
-from kernel_pipeline.common.json_io import read_json
+from kernel_pipeline.common.files import errors_naming
+from kernel_pipeline.common.streams import read_json
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import CONV_DEFAULTS
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import CONV_VARIANTS
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import GEMM_DEFAULTS
@@ -23,9 +23,11 @@ from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import listed_set
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import read_axis
 from kernel_pipeline.libraries.ck.kernel_sets.rules import RuleTables
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES
-from kernel_pipeline.runtime.ops.conv import canonical_direction
-from kernel_pipeline.runtime.ops.dtypes import BYTES, canonical_dtype, usual_dtypes
+from kernel_pipeline.runtime.names.ck.tile import STOCK_TILES
+from kernel_pipeline.runtime.ops import canonical_direction
+from kernel_pipeline.runtime.dtypes import BYTES
+from kernel_pipeline.runtime.dtypes import canonical_dtype
+from kernel_pipeline.runtime.dtypes import usual_dtypes
 
 _GEMM_VARIANTS = ("standard", "preshuffle", "multi_d", "stream_k", "batched", "grouped")
 _TRAITS = ("pipeline", "scheduler", "epilogue", "pad_m", "pad_n", "pad_k")
@@ -71,7 +73,7 @@ class SetContext:
 
 
 def read_set(path: Path, tables: RuleTables, context: SetContext) -> KernelSet:
-    with errors_name(path):
+    with errors_naming(path):
         content = read_mapping(path) if path.suffix in (".yaml", ".yml") else read_json(path)
         return read_content(content, path.name.partition(".")[0], tables, context)
 

@@ -19,7 +19,7 @@ from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import KernelProduct
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import kernel_names
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.names import parse_name
-from kernel_pipeline.runtime.ops.dtypes import BYTES
+from kernel_pipeline.runtime.dtypes import BYTES
 
 Faults = Iterator[tuple[str, np.ndarray]]
 MAX_LISTED = 200_000

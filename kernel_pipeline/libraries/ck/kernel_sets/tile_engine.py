@@ -23,8 +23,7 @@ from kernel_pipeline.libraries.ck.kernel_sets.reading import (
 )
 from kernel_pipeline.libraries.ck.kernel_sets.rules import RuleTables, faults
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.runtime.families.ck_conv import STOCK_TILES
-from kernel_pipeline.runtime.families.ck_gemm import FULL_BUDGET, split_budget
+from kernel_pipeline.runtime.names.ck.tile import FULL_BUDGET, STOCK_TILES, split_budget
 
 _BLOCK_VARIANTS = {"streamk_config": "stream_k", "multi_d_config": "multi_d"}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.files import stored_hash
+from kernel_pipeline.common.files import file_hash
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import TimingSettings
 from kernel_pipeline.measure.builds import COMMAND_BUILDER, OUTPUT, BuildCache, BuildSpec
@@ -150,7 +150,7 @@ class CommandFamily(UserFamily):
     def _tools(self) -> list[str]:
         """Names each program by its content: not every one can be asked for its version."""
         paths = {Path(name).name: self._program_path(name) for name in self._programs.values()}
-        return [f"{name} {stored_hash(path)[:8]}" for name, path in paths.items() if path]
+        return [f"{name} {file_hash(path)[:8]}" for name, path in paths.items() if path]
 
     def _program_path(self, program: str) -> Path | None:
         path = shutil.which(self.path.parent / program if "/" in program else program)

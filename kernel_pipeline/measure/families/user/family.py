@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common.devices import Device
-from kernel_pipeline.common.files import mark_of, stored_hash
+from kernel_pipeline.common.files import file_hash, stat_key
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.measure.families.base import Capabilities, MeasurableFamily
@@ -21,11 +21,11 @@ from kernel_pipeline.measure.families.user import space
 from kernel_pipeline.measure.families.user.file import KEY_WORDS, FamilyFile
 from kernel_pipeline.measure.messages import Failure, ProblemSpec
 from kernel_pipeline.measure.runner import Kernel
-from kernel_pipeline.runtime.domain import Domain
+from kernel_pipeline.runtime.code_hash import FAMILY_FILES, code_hash
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.families.own import own_name
-from kernel_pipeline.runtime.ops import shape_for
-from kernel_pipeline.runtime.sources import FAMILY_FILES, source_stamp
+from kernel_pipeline.runtime.names.builtin import custom_name
+from kernel_pipeline.runtime.ops import op_by_columns
+from kernel_pipeline.runtime.problems import Domain
 from kernel_pipeline.runtime.values import MISSING, Value, is_missing, value_text
 from kernel_pipeline.timings.columns import field_names
 
@@ -45,7 +45,7 @@ class UserFamily(MeasurableFamily):
         # A table's M, N and K become m, n and k, so a model knows them by those.
         renamed = field_names(file.problem)
         self.spelling = {renamed.get(name, name): name for name in file.problem}
-        self.op = shape_for(file.op, self.spelling)
+        self.op = op_by_columns(file.op, self.spelling)
         variants, dtypes, layouts = (tuple(getattr(file, part)) for part in KEY_WORDS)
         self.capabilities = {file.op: Capabilities(variants, dtypes, layouts, tuple(self.spelling))}
 
@@ -98,7 +98,9 @@ class UserFamily(MeasurableFamily):
             )
         naming = self.file.naming_parameter
         names = (
-            value_text(configuration[naming]) if naming else own_name(self.file.op, configuration)
+            value_text(configuration[naming])
+            if naming
+            else custom_name(self.file.op, configuration)
             for configuration in drawn.configurations
         )
         return [Kernel.named(name) for name in names], drawn.remark()
@@ -212,14 +214,14 @@ class UserFamily(MeasurableFamily):
         )
 
     def _source_stat_keys(self) -> dict[Path, str]:
-        return {path: mark_of(path) for name in self.source_names for path in self._files_of(name)}
+        return {path: stat_key(path) for name in self.source_names for path in self._files_of(name)}
 
     def _digest(self) -> str:
         try:
-            hashes = [stored_hash(path) for path in self._source_stat_keys()]
+            hashes = [file_hash(path) for path in self._source_stat_keys()]
         except OSError as error:
             raise PipelineError(f"{self.path}: {error.filename}: {error.strerror}") from None
-        return source_stamp(FAMILY_FILES, hashes, self.hashed_settings())
+        return code_hash(FAMILY_FILES, hashes, self.hashed_settings())
 
     def _files_of(self, name: str) -> list[Path]:
         path = self.path.parent / name

@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from kernel_pipeline.common.as_gemm import AsGemm, Formula, whole_tiling
+from kernel_pipeline.common.as_gemm import AsGemm, Formula, complete_tiling
 from kernel_pipeline.common.config import SUFFIXES, Pattern, Strict, checked, read_mapping
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.runtime.column_names import is_reserved
+from kernel_pipeline.runtime.dtypes import canonical_dtype
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.expressions import Expression, is_name, parsed
-from kernel_pipeline.runtime.ops.conv import canonical_direction
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.ops import canonical_direction
 from kernel_pipeline.runtime.values import Value, typed_setting, value_text
 
 _Extent = Annotated[int, Field(gt=-(2**53), lt=2**53)]
@@ -240,7 +240,7 @@ class FamilyFile(Strict):
     def _formula_faults(self) -> Iterator[str]:
         try:
             if self.as_gemm:
-                whole_tiling(self.as_gemm.told(), *self._numbers_and_texts)
+                complete_tiling(self.as_gemm.told(), *self._numbers_and_texts)
         except ValueError as error:
             yield str(error)
         try:

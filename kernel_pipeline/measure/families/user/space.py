@@ -14,7 +14,7 @@ from random import Random
 
 import numpy as np
 
-from kernel_pipeline.common.files import mark_of
+from kernel_pipeline.common.files import stat_key
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure.families.user.file import (
     FamilyAxis,
@@ -232,7 +232,7 @@ def family_size(settings: Settings, key: str) -> int:
     op_type, family = op_and_family(key)
     path = family_paths(settings).get(family)
     try:
-        return _size_in(path, op_type, mark_of(path)) if path else 0
+        return _size_in(path, op_type, stat_key(path)) if path else 0
     except (PipelineError, OSError):  # the settings check reports it
         return 0
 
