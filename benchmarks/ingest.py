@@ -198,7 +198,7 @@ def sets(shared: Path, folder: Path) -> None:
 PARTS = {part.__name__: part for part in (csv, sweep, streaming, analyze, sets)}
 
 if __name__ == "__main__":
-    asked = options(__doc__, list(PARTS))
-    for part in asked.only:
+    arguments = options(__doc__, list(PARTS))
+    for part in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:
-            PARTS[part](asked.shared, Path(scratch))
+            PARTS[part](arguments.shared, Path(scratch))

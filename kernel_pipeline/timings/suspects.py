@@ -327,7 +327,7 @@ def _positions(kernels: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _log_ms(timed: TrainingSet, problems: np.ndarray, kernels: np.ndarray) -> np.ndarray:
-    """Returns a row for each problem and a column for each kernel, with NaN where none was timed."""
+    """Returns a row for each problem and a column for each kernel; NaN where not timed."""
     rows = timed.find_pairs(problems[:, None], kernels[None])
     return np.where(rows >= 0, np.log(timed.pairs["latency_ms"].to_numpy()[rows]), np.nan)
 

@@ -22,8 +22,8 @@ def runs(problems):
     """Yields each problem with its kernels' numbers, tiles and times."""
     table = timings(problems, kernels=range(len(TILES)))
     for size, rows in table.groupby(list("mnk")):
-        own = zip(rows["kernel"], rows["latency_ms"], strict=True)
-        yield size, [(index, "x".join(map(str, TILES[index])), ms) for index, ms in own]
+        timed = zip(rows["kernel"], rows["latency_ms"], strict=True)
+        yield size, [(index, "x".join(map(str, TILES[index])), ms) for index, ms in timed]
 
 
 def aiter_name(tile):

@@ -67,8 +67,8 @@ def test_a_file_as_windows_saves_it_reads_as_the_clean_one(tmp_path, library):
     saved = saved.replace("\n", "\r\n").encode("utf-16")
     pd.testing.assert_frame_equal(
         *(
-            normalize(tmp_path, each).rows[["kernel_name", *"mnk", "latency_ms"]]
-            for each in (text, saved)
+            normalize(tmp_path, content).rows[["kernel_name", *"mnk", "latency_ms"]]
+            for content in (text, saved)
         )
     )
 
@@ -82,10 +82,10 @@ def test_a_file_that_is_cut_off_anywhere_gives_no_false_row(tmp_path, library):
         rows = rows[rows["is_valid"]]
         return {*map(tuple, rows[["kernel_name", "dtype", *"mnk", "latency_ms"]].values)}
 
-    whole = valid(text)
+    intact = valid(text)
     tail = max(text.rfind("Winner:"), text.rfind("Best")) % len(text)
     for end in range(tail - 120, tail, 7):
-        assert valid(text[:end]) <= whole, text[end - 60 : end]
+        assert valid(text[:end]) <= intact, text[end - 60 : end]
 
 
 def test_aiter_splits_belong_to_the_kernel_and_its_errors_are_wrong_results(tmp_path):
@@ -204,19 +204,23 @@ def test_ck_profiler_gives_each_refusal_and_wrong_result_its_split(tmp_path):
 
 def test_ck_profiler_logs_that_are_filtered_or_of_narrower_inputs(tmp_path):
     text = samples.ck_profiler(size=1)
-    whole = normalize(tmp_path, text).rows
-    assert set(whole["dtype"]) == {"fp8"}
+    unfiltered = normalize(tmp_path, text).rows
+    assert set(unfiltered["dtype"]) == {"fp8"}
     for word, count in (("Perf", 51), ("Best", 3)):
         lines = (line for line in text.splitlines(keepends=True) if word in line)
         rows = normalize(tmp_path, "".join(lines)).rows
-        assert (len(rows), set(rows["m"]), set(rows["layout"])) == (count, set(whole["m"]), {"rcr"})
+        assert (len(rows), set(rows["m"]), set(rows["layout"])) == (
+            count,
+            set(unfiltered["m"]),
+            {"rcr"},
+        )
 
 
 def test_ck_profiler_gives_no_problem_anothers_timings(tmp_path):
     line = f"{{}} ms, {{}} TFlops, 1 GB/s, {samples.universal('32x32x32')}\n"
     best = "Best Perf for datatype = f16 ALayout =  RowMajor BLayout =  RowMajor M = 1000 N = 1000"
-    crashed, own = line.format(0.01, 5), line.format(0.4, 5)
-    rows = normalize(tmp_path, f"Perf: {crashed}Perf: {own}{best} K = 1000 : {own}").rows
+    crashed, finished = line.format(0.01, 5), line.format(0.4, 5)
+    rows = normalize(tmp_path, f"Perf: {crashed}Perf: {finished}{best} K = 1000 : {finished}").rows
     assert rows["is_valid"].tolist() == [False, True]
     plain = samples.ck_profiler(1)
     table = normalize(tmp_path, f"{plain}{plain}ckProfiler gemm_add_relu 1 1\n{plain}")

@@ -28,7 +28,7 @@ def database(*groups):
         f"convfp16 -F 1 -f GNC01 -I NGC01 -O NGC01 -n {row['n'] // 64} -c {row['k']} -H 8 -W 8 -k"
         f" {row['m']} -y 1 -x 1 -p 0 -q 0 -u 1 -v 1 -l 1 -j 1 -m conv"
     )
-    winner = perf_config(max(DENSE, key=lambda each: each["tflops"])["tile"])
+    winner = perf_config(max(DENSE, key=lambda row: row["tflops"])["tile"])
     return "# arch\tnumCUs\ttestVector\tperfConfig (full)\n### a report\n" + "".join(
         f"gfx942\t304\t{vector} -g {g} -t 1\t{winner}\t1.5\n" for g in groups
     )
@@ -56,9 +56,14 @@ def database(*groups):
     ],
 )
 def test_perf_config_layouts(name, arch, expected):
-    found = parse_perf_config(name, arch, "fp16").parameters
+    parameters = parse_perf_config(name, arch, "fp16").parameters
     assert (
-        tuple(map(found.get, ("m_per_wave", "n_per_wave", "num_waves", "tile_k", "split_k_factor")))
+        tuple(
+            map(
+                parameters.get,
+                ("m_per_wave", "n_per_wave", "num_waves", "tile_k", "split_k_factor"),
+            )
+        )
         == expected
     )
 
@@ -121,7 +126,7 @@ def test_the_companion_travels_with_its_drop_and_is_none_itself(workspace, tmp_p
     (tmp_path / "t.tsv").write_text(database(1, 4))
     inbox.add(workspace, tmp_path / "t.tsv.debug", Sidecar())
     assert [sum(outcome.valid_rows.values()) for outcome in ingest(workspace)] == [12]
-    assert [each.name for each in read_status(workspace).drops] == ["t.tsv.debug"]
+    assert [drop.name for drop in read_status(workspace).drops] == ["t.tsv.debug"]
 
 
 def test_an_unmeasured_perf_config_is_scored(workspace):

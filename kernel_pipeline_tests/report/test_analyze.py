@@ -24,8 +24,8 @@ FILE = HEADER + "".join(
 
 def analyze(folder, text, *flags):
     (folder / "a.tsv.debug").write_text(text)
-    done = call("analyze", folder / "a.tsv.debug", "--o", folder / "out", *flags)
-    assert done.code == 0, done.err
+    result = call("analyze", folder / "a.tsv.debug", "--o", folder / "out", *flags)
+    assert result.code == 0, result.err
     return pd.read_csv(folder / "out" / "metrics.csv")
 
 
@@ -46,7 +46,7 @@ def test_the_worked_example(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "kept"),
+    ("flags", "count"),
     [
         (["--t", "mn"], 2),
         (["--t", "mn", "--n", 15], 3),
@@ -54,8 +54,8 @@ def test_the_worked_example(tmp_path):
         (["--t", "qn"], 1),
     ],
 )
-def test_thresholds(tmp_path, flags, kept):
-    assert len(analyze(tmp_path, FILE, "--m", "oc", *flags)) == kept
+def test_thresholds(tmp_path, flags, count):
+    assert len(analyze(tmp_path, FILE, "--m", "oc", *flags)) == count
 
 
 def test_the_cu_count_comes_from_the_flag_then_the_file_then_the_gpu(tmp_path, mi300x):
@@ -81,11 +81,13 @@ def test_files_dtypes_and_chips_stay_apart(tmp_path):
     for name, text in texts.items():
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).write_text(text)
-    done = call(
+    result = call(
         "analyze", *(tmp_path / name for name in texts), "--m", "wi", "--o", tmp_path / "out"
     )
     assert (
-        done.out.count("Correlation") == len(list((tmp_path / "out").rglob("WorkImbalance*"))) == 3
+        result.out.count("Correlation")
+        == len(list((tmp_path / "out").rglob("WorkImbalance*")))
+        == 3
     )
     assert (
         pd.read_csv(tmp_path / "out" / "metrics.csv").groupby(["device", "dtype"]).size().tolist()

@@ -41,9 +41,9 @@ def sweep_results(names=NAMES):
     return [
         {
             "kernel_config": {"name": name},
-            "benchmarks": [run(r) for r in ROWS if r["kernel"] == own],
+            "benchmarks": [run(r) for r in ROWS if r["kernel"] == original],
         }
-        for name, own in zip(names, NAMES, strict=False)
+        for name, original in zip(names, NAMES, strict=False)
     ]
 
 

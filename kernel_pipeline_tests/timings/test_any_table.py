@@ -37,7 +37,7 @@ def read(tmp_path, table, **source):
 
 def test_columns_that_split_the_problems_are_named(tmp_path):
     table = SMALL.assign(slices=SMALL.index % 18, mode="fast", kernel="mm")
-    (warning,) = [each for each in read(tmp_path, table).warnings if "one row" in each]
+    (warning,) = [text for text in read(tmp_path, table).warnings if "one row" in text]
     assert "with slices taken as part of the problem" in warning
     assert not read(tmp_path, table, kernel_parameters=["slices"]).warnings
     assert read(tmp_path, best_of(SMALL, 1)).warnings[0].startswith("winners only")
@@ -45,9 +45,9 @@ def test_columns_that_split_the_problems_are_named(tmp_path):
 
 def test_verdicts_and_telemetry_are_no_fields(tmp_path):
     table = SMALL.assign(correct=SMALL.index != 0, passed="yes", sclk_mhz=1900 + SMALL.index % 7)
-    found = read(tmp_path, table)
-    assert found.problem_columns == ["m", "n", "k", "split_k"]
-    assert kinds(found)[:2] == ["wrong result", ""]
+    normalized = read(tmp_path, table)
+    assert normalized.problem_columns == ["m", "n", "k", "split_k"]
+    assert kinds(normalized)[:2] == ["wrong result", ""]
 
 
 def test_no_doubtful_verdict_or_large_error_is_valid(tmp_path):
@@ -59,8 +59,8 @@ def test_no_doubtful_verdict_or_large_error_is_valid(tmp_path):
 
 @pytest.mark.parametrize("name", ["fan_in", "card", "matches"])
 def test_a_field_is_not_taken_for_telemetry_or_a_verdict(tmp_path, name):
-    found = read(tmp_path, pd.concat([SMALL.assign(**{name: size}) for size in (0, 8)]))
-    assert name in found.problem_columns and found.rows["is_valid"].all()
+    normalized = read(tmp_path, pd.concat([SMALL.assign(**{name: size}) for size in (0, 8)]))
+    assert name in normalized.problem_columns and normalized.rows["is_valid"].all()
 
 
 def test_wrong_result_takes_words_and_several_columns(tmp_path):
@@ -90,9 +90,12 @@ def test_a_wide_table_may_hold_rates(tmp_path):
 def test_a_files_own_device_is_believed_and_an_unknown_one_costs_only_its_rows(tmp_path):
     table = SMALL[:3].assign(gcnArchName=["gfx942:xnack-", "gfx1250", "gfx950"], CUs=[304, 96, 256])
     for device in (None, "AMD Instinct MI300X"):
-        found = read(tmp_path, table, device=device)
-        assert found.rows[found.rows["is_valid"]]["device"].tolist() == ["mi300x", "mi355x"]
-        assert any("1 row left out" in warning for warning in found.warnings)
+        normalized = read(tmp_path, table, device=device)
+        assert normalized.rows[normalized.rows["is_valid"]]["device"].tolist() == [
+            "mi300x",
+            "mi355x",
+        ]
+        assert any("1 row left out" in warning for warning in normalized.warnings)
 
 
 def test_a_find_dbs_name_gives_its_build_and_a_negative_time_is_an_estimate(tmp_path):
@@ -114,8 +117,8 @@ def test_two_lists_of_winners_for_the_same_shapes_are_winners_only(workspace):
     picks = Selector.load().rank_many(first[[*"mnk"]])
     picked = first[[*"mnk"]].assign(kernel=picks["kernel"].tolist())
     assert len(picked.merge(best_of(table, 2))) == len(first)
-    said = call("select", "--problem", "m=128,n=128,k=128").err
-    assert "winners only" in said and "unproven" in said
+    stderr = call("select", "--problem", "m=128,n=128,k=128").err
+    assert "winners only" in stderr and "unproven" in stderr
 
 
 @pytest.mark.parametrize("splits", [False, True])
@@ -201,4 +204,4 @@ def test_a_predicted_time_is_known_again_in_any_unit_and_a_rounded_one_is_not(ti
 )
 def test_telemetry_that_follows_the_model_key_was_not_swept(tmp_path, column, values):
     parts = [SMALL.assign(**{column: value}, sclk_mhz=2100 + at) for at, value in enumerate(values)]
-    assert not any("telemetry" in each for each in read(tmp_path, pd.concat(parts)).warnings)
+    assert not any("telemetry" in warning for warning in read(tmp_path, pd.concat(parts)).warnings)

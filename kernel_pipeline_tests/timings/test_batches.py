@@ -25,10 +25,10 @@ def read(tmp_path, table, **source):
     return normalize(tmp_path, table.to_csv(index=False), **source)
 
 
-def assert_is_true(found, truth):
-    assert not found.warnings
+def assert_is_true(normalized, truth):
+    assert not normalized.warnings
     for name in ("latency_ms", "tflops"):
-        assert found.rows[name].tolist() == pytest.approx(truth[name].tolist())
+        assert normalized.rows[name].tolist() == pytest.approx(truth[name].tolist())
 
 
 @pytest.mark.parametrize("counts", [True, False])
@@ -43,9 +43,9 @@ def assert_is_true(found, truth):
 )
 def test_the_timings_tell_which_it_is(tmp_path, counts, batches, columns, name):
     table, truth = gemms(batches, counts=counts, columns=columns, name=name)
-    found = read(tmp_path, table)
-    assert ("batch_count" if counts else name) in found.problem_columns
-    assert_is_true(found, truth)
+    normalized = read(tmp_path, table)
+    assert ("batch_count" if counts else name) in normalized.problem_columns
+    assert_is_true(normalized, truth)
 
 
 @pytest.mark.parametrize("name", ["batch", "BatchSize", "batchCount"])
@@ -73,18 +73,20 @@ def test_where_nothing_tells_a_sidecar_must(tmp_path, batches):
     assert_is_true(
         read(tmp_path, table, **yaml.safe_load(str(refusal.value).partition("\n")[2])), truth
     )
-    found = read(tmp_path, table, batch_is="in_m")
-    assert found.rows["latency_ms"].tolist() == pytest.approx(truth["latency_ms"] / table["batch"])
-    again = read_frame(found.to_frame(), Sidecar(), Settings(), pytest.fail)
-    assert again.problem_columns == found.problem_columns
+    normalized = read(tmp_path, table, batch_is="in_m")
+    assert normalized.rows["latency_ms"].tolist() == pytest.approx(
+        truth["latency_ms"] / table["batch"]
+    )
+    again = read_frame(normalized.to_frame(), Sidecar(), Settings(), pytest.fail)
+    assert again.problem_columns == normalized.problem_columns
 
 
 def test_a_flag_named_b_is_no_batch(tmp_path):
-    found = read(tmp_path, gemms([0, 1], counts=False, name="b")[0])
-    assert "b" in found.problem_columns and found.rows["is_valid"].all()
+    normalized = read(tmp_path, gemms([0, 1], counts=False, name="b")[0])
+    assert "b" in normalized.problem_columns and normalized.rows["is_valid"].all()
 
 
 def test_the_fields_of_a_family_keep_their_names(tmp_path):
     table, _ = gemms([1, 4, 16], counts=True)
-    found = read(tmp_path, table, family="mine", problem_columns=["batch", *"mnk"])
-    assert "batch" in found.problem_columns
+    normalized = read(tmp_path, table, family="mine", problem_columns=["batch", *"mnk"])
+    assert "batch" in normalized.problem_columns

@@ -10,11 +10,11 @@ from kernel_pipeline.timings.summary import summarize
 from kernel_pipeline_tests.support import normalize, two_stages
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-WHOLE = pd.read_csv(EXAMPLES / "timings.csv")
-PROBLEM = WHOLE.groupby(list("mnk")).ngroup()
-RANK = WHOLE["latency_ms"].groupby(PROBLEM).rank(method="first")
-SLOWDOWN = WHOLE["latency_ms"] / WHOLE["latency_ms"].groupby(PROBLEM).transform("min")
-TILE = WHOLE["kernel"].str.extract(r"_([0-9]+)x([0-9]+)x([0-9]+)_").astype(int)
+FULL = pd.read_csv(EXAMPLES / "timings.csv")
+PROBLEM = FULL.groupby(list("mnk")).ngroup()
+RANK = FULL["latency_ms"].groupby(PROBLEM).rank(method="first")
+SLOWDOWN = FULL["latency_ms"] / FULL["latency_ms"].groupby(PROBLEM).transform("min")
+TILE = FULL["kernel"].str.extract(r"_([0-9]+)x([0-9]+)x([0-9]+)_").astype(int)
 
 
 def read(tmp_path, table, **source):
@@ -23,7 +23,7 @@ def read(tmp_path, table, **source):
 
 
 @pytest.mark.parametrize(
-    "kept",
+    "is_listed",
     [
         RANK.le(2),
         RANK.le(5),
@@ -34,17 +34,17 @@ def read(tmp_path, table, **source):
     ],
     ids=["2", "5", "10", "few problems", "ragged", "within a tenth"],
 )
-def test_the_missing_kernels_of_the_best_few_are_slow(tmp_path, kept):
-    table = read(tmp_path, WHOLE[kept])
+def test_the_missing_kernels_of_the_best_few_are_slow(tmp_path, is_listed):
+    table = read(tmp_path, FULL[is_listed])
     assert table.absent == "slow"
     assert any("absent: slow" in line for line in summarize(table).lines())
-    assert read(tmp_path, WHOLE[kept], absent="untried").absent == "untried"
+    assert read(tmp_path, FULL[is_listed], absent="untried").absent == "untried"
 
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("exponent", [1, 0.1], ids=["real", "kernels nearly alike"])
 def test_a_random_sample_is_not_the_best_few(tmp_path, seed, exponent):
-    table = WHOLE.assign(latency_ms=WHOLE["latency_ms"] ** exponent)
+    table = FULL.assign(latency_ms=FULL["latency_ms"] ** exponent)
     sample = table.groupby(PROBLEM).sample(2 + seed, random_state=seed)
     assert read(tmp_path, sample).absent is None
 
@@ -52,13 +52,13 @@ def test_a_random_sample_is_not_the_best_few(tmp_path, seed, exponent):
 @pytest.mark.parametrize(
     "table",
     [
-        WHOLE,
-        WHOLE[RANK == 1],
+        FULL,
+        FULL[RANK == 1],
         pd.read_csv(EXAMPLES / "h100_300_timings.csv"),
-        WHOLE[(WHOLE["m"] % TILE[0] == 0) & (WHOLE["n"] % TILE[1] == 0)],
-        WHOLE[(TILE[0] <= 2 * WHOLE["m"]) & (8 * TILE[0] >= WHOLE["m"].clip(upper=1024))],
+        FULL[(FULL["m"] % TILE[0] == 0) & (FULL["n"] % TILE[1] == 0)],
+        FULL[(TILE[0] <= 2 * FULL["m"]) & (8 * TILE[0] >= FULL["m"].clip(upper=1024))],
         two_stages(),
-        WHOLE[RANK <= 5].assign(rep=0, ok=True, problem_idx=PROBLEM),
+        FULL[RANK <= 5].assign(rep=0, ok=True, problem_idx=PROBLEM),
     ],
     ids=["whole", "winners", "budget", "aligned", "by size", "stages", "CK's repeats"],
 )

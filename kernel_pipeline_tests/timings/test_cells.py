@@ -105,8 +105,8 @@ def test_picks_with_odd_names_come_back_as_problems_and_as_a_baseline(workspace,
     first, again = (call("select", "--problems", name).table for name in ("p.csv", "picks.csv"))
     assert again["in_range"].all() and again["kernel"].equals(first["kernel"])
     scores = json.loads(call("evaluate", path, "--baseline", "picks.csv", "--json").out)
-    ours, theirs = (each["total_ms"] for each in scores["results"])
-    assert ours == theirs
+    model_ms, baseline_ms = (result["total_ms"] for result in scores["results"])
+    assert model_ms == baseline_ms
 
 
 def test_a_second_header_sets_the_order_of_the_rows_below_it(tmp_path):

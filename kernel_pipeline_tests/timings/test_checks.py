@@ -192,7 +192,7 @@ def test_other_words_cost_only_their_rows(tmp_path, name, usual, bad, kind):
     ],
 )
 def test_fields_stay_fields(tmp_path, name, values):
-    table = through("csv", tmp_path, pd.concat(TABLE.assign(**{name: each}) for each in values))
+    table = through("csv", tmp_path, pd.concat(TABLE.assign(**{name: value}) for value in values))
     assert name in table.problem_columns and table.rows["is_valid"].all()
 
 

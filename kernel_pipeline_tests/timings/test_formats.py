@@ -28,7 +28,7 @@ def put(workspace, name, text):
 def test_each_format_gives_the_same_speeds_however_it_is_compressed(tmp_path, name):
     text, key = FORMATS[name]
     table = normalize(tmp_path, text, "no-extension")
-    assert [str(found) for found, _ in table.by_key()] == [key]
+    assert [str(model_key) for model_key, _ in table.by_key()] == [key]
     assert table.rows["is_valid"].all()
     assert np.allclose(
         np.unique(table.rows["tflops"])[[0, -1]],
@@ -87,7 +87,7 @@ def test_several_ops_survive_one_parquet(tmp_path):
 
 
 def test_cks_own_parquet_gets_its_pad_flags_back_from_the_name(tmp_path):
-    made = (
+    converted = (
         TABLE.head(1)
         .drop(columns=["kernel", "tflops"])
         .assign(
@@ -103,7 +103,7 @@ def test_cks_own_parquet_gets_its_pad_flags_back_from_the_name(tmp_path):
             hw_num_cus=228,
         )
     )
-    rows = normalize(tmp_path, made.to_parquet()).rows
+    rows = normalize(tmp_path, converted.to_parquet()).rows
     assert rows.loc[0, ["pad_m", "built_pad_m", "hw_num_cus", "is_valid"]].tolist() == [
         True,
         False,
@@ -270,7 +270,7 @@ def test_a_decompression_bomb_is_refused(tmp_path):
 def find_db_rows(tmp_path, *endings):
     """Each line's solver reaches 296 TFLOPS, where an MI300X's fp32 peak is 163."""
     key = "1024-14-14-3x3-1024-14-14-80-1x1-1x1-1x1-0-NCHW"
-    return normalize(tmp_path, "".join(f"{key}-{each}=Solver:1.0,0,algo\n" for each in endings))
+    return normalize(tmp_path, "".join(f"{key}-{ending}=Solver:1.0,0,algo\n" for ending in endings))
 
 
 def test_tf32_is_held_to_its_own_peak_also_after_conversion(tmp_path):

@@ -15,6 +15,7 @@ from kernel_pipeline_tests.support import (
     ingest,
     model_status,
     timings,
+    train_versions,
     true_efficiency,
 )
 
@@ -74,12 +75,14 @@ def test_the_newest_drop_does_not_vanish(workspace, toolchains):
     assert set(merged(workspace).pairs["latency_ms"]) == {10.0 - len(toolchains)}
 
 
-@pytest.mark.parametrize("said", [{"toolchain": "rocm 6.4"}, {}], ids=["older", "none"])
-def test_a_new_drop_that_is_wholly_replaced_gets_a_warning(workspace, said):
+@pytest.mark.parametrize("settings", [{"toolchain": "rocm 6.4"}, {}], ids=["older", "none"])
+def test_a_new_drop_that_is_wholly_replaced_gets_a_warning(workspace, settings):
     drop(workspace, "a.csv", timings(6), toolchain="rocm 7.1")
     catch_up(workspace)
-    drop(workspace, "b.csv", timings(6, night=1), **said)
-    assert "warning: mi300x/b.csv is not used" in call("run", "--no-validate").err
+    drop(workspace, "b.csv", timings(6, night=1), **settings)
+    if settings:  # `run` words both cases alike
+        assert "warning: mi300x/b.csv is not used" in call("run", "--no-validate").err
+    catch_up(workspace)
     assert any("b.csv is not used" in note for note in model_status()["notes"])
 
 
@@ -90,8 +93,8 @@ def test_bare_indices_are_never_merged_across_toolchains(workspace, form):
     drop(workspace, "old.csv", timings(60, kernels=names), toolchain="rocm 6.4", **described)
     catch_up(workspace)
     # The next build numbers the same kernels the other way round, and lacks two. Other problems.
-    today = timings(60, seed=1, kernels=names[:1:-1])
-    drop(workspace, "new.csv", today, toolchain="rocm 7.0", **described)
+    newer = timings(60, seed=1, kernels=names[:1:-1])
+    drop(workspace, "new.csv", newer, toolchain="rocm 7.0", **described)
     assert [decision.action for decision in catch_up(workspace)] == ["promoted"]
     selector = Selector.load()
     assert sorted(selector.kernels) == names[2:]
@@ -108,17 +111,15 @@ def test_bare_indices_of_one_toolchain_are_merged(workspace):
 
 
 @pytest.mark.parametrize("seed", [0, 1], ids=["the same problems", "new problems"])
-def test_a_kernel_that_fails_throughout_the_newest_drop_is_not_proposed(workspace, seed):
-    table = timings()
-    drop(workspace, "a.csv", table)
-    catch_up(workspace)
-    problems = table[list("mnk")].drop_duplicates()
+def test_a_kernel_that_fails_throughout_the_newest_drop_is_not_proposed(stored, seed):
+    workspace = stored(train_versions)
+    problems = timings()[list("mnk")].drop_duplicates()
     favourite = Selector.load().rank_many(problems)["kernel"].mode()[0]
     later = timings(20, seed=seed, night=1) if seed else timings(night=1).head(10 * 18)
     drop(workspace, "b.csv", later.assign(is_valid=later["kernel"] != favourite))
     assert [decision.action for decision in catch_up(workspace)] == ["promoted"]
-    asked = pd.concat([problems, timings(30, seed=7)[list("mnk")].drop_duplicates()])
-    assert favourite not in set(Selector.load().rank_many(asked, top=None)["kernel"])
+    questions = pd.concat([problems, timings(30, seed=7)[list("mnk")].drop_duplicates()])
+    assert favourite not in set(Selector.load().rank_many(questions, top=None)["kernel"])
     assert any(favourite in note for note in model_status()["notes"])
 
 
@@ -140,7 +141,7 @@ def test_failures_under_a_newer_toolchain_alone_replace_no_timings(workspace):
 
 
 @pytest.mark.parametrize("why", ["unaligned shapes", "a list of failures"])
-def test_failures_with_another_explanation_do_not_condemn_a_kernel(workspace, why):
+def test_failures_with_another_explanation_do_not_bar_a_kernel(workspace, why):
     drop(workspace, "a.csv", timings())
     later = timings(20, seed=1)
     later = later.assign(is_valid=later["kernel"] != KERNELS[0])

@@ -40,7 +40,7 @@ def at_random(table, count, seed=0):
 
 
 def large():
-    """Gives problems whose output takes from a few MB to 13 GB."""
+    """Returns problems whose output takes from a few MB to 13 GB."""
     table = timings(80)
     return table.assign(m=table["m"] * 16, n=table["n"] * 16, latency_ms=table["latency_ms"] * 256)
 
@@ -57,14 +57,14 @@ def data_of(tmp_path, table):
 
 
 def header_picks(tmp_path, problems):
-    done = call("export", "--format", "cpp", "--namespace", "s", "--output", tmp_path / "s.hpp")
-    assert done.code == 0, done.err
+    result = call("export", "--format", "cpp", "--namespace", "s", "--output", tmp_path / "s.hpp")
+    assert result.code == 0, result.err
     body = (
         'long long m, n, k; while (std::scanf("%lld %lld %lld", &m, &n, &k) == 3)'
         " std::puts(s::select(m, n, k));"
     )
-    asked = problems.to_csv(sep=" ", index=False, header=False)
-    return pd.Series(compiled(tmp_path, body, asked).split())
+    stdin = problems.to_csv(sep=" ", index=False, header=False)
+    return pd.Series(compiled(tmp_path, body, stdin).split())
 
 
 @pytest.mark.parametrize("count", [1, 4])
@@ -74,13 +74,13 @@ def test_a_kernel_with_a_wrong_result_serves_only_where_it_was_checked(workspace
     catch_up(workspace)
     selector = Selector.load()
     selector.save(tmp_path / "saved")
-    own = table[table["kernel"] == BAD]
-    for each in (selector, Selector.from_file(tmp_path / "saved")):
-        assert not proposed(each).any()
-        assert list(proposed(each, own[list("mnk")])) == list(own["correct"])
-    picks = selector.rank_many(own[list("mnk")])["kernel"]
+    bad_rows = table[table["kernel"] == BAD]
+    for loaded in (selector, Selector.from_file(tmp_path / "saved")):
+        assert not proposed(loaded).any()
+        assert list(proposed(loaded, bad_rows[list("mnk")])) == list(bad_rows["correct"])
+    picks = selector.rank_many(bad_rows[list("mnk")])["kernel"]
     assert (picks == BAD).sum() > 30
-    assert list(header_picks(tmp_path, own[list("mnk")]) == BAD) == list(picks == BAD)
+    assert list(header_picks(tmp_path, bad_rows[list("mnk")]) == BAD) == list(picks == BAD)
     assert BAD not in set(header_picks(tmp_path, NEW))
     # Its figures are against the kernels that may be proposed.
     assert model_status()["efficiency_mean"] > 0.95
@@ -93,10 +93,13 @@ def test_a_kernel_that_is_wrong_only_above_2_gb_is_still_picked_below(workspace,
     table = large()
     drop(workspace, "a.csv", fast(table, 2 * table["m"] * table["n"] > 2**31))
     catch_up(workspace)
-    asked = NEW * [16, 16, 1]
-    size = 2 * asked["m"] * asked["n"]
+    new_problems = NEW * [16, 16, 1]
+    size = 2 * new_problems["m"] * new_problems["n"]
     assert (size > 2**31).sum() > 5
-    for picks in (Selector.load().rank_many(asked)["kernel"], header_picks(tmp_path, asked)):
+    for picks in (
+        Selector.load().rank_many(new_problems)["kernel"],
+        header_picks(tmp_path, new_problems),
+    ):
         assert BAD not in set(picks[size > 2**31])
         assert (picks[size < 2**30] == BAD).mean() > 0.9
     assert any("or where m * n <=" in note for note in model_status()["notes"])
@@ -114,9 +117,11 @@ RULES = {
 def test_a_simple_rule_is_found_and_holds_on_new_problems(tmp_path, rule):
     table = large()
     suspects = find_suspects(data_of(tmp_path, fast(table, RULES[rule](table))), 1.4)
-    asked = timings(300, seed=9)[list("mnk")].drop_duplicates() * [16, 16, 1]
-    barred = is_unsafe(suspects.safe_where[BAD], {name: asked[name].to_numpy() for name in "mnk"})
-    wrong = RULES[rule](asked).to_numpy()
+    new_problems = timings(300, seed=9)[list("mnk")].drop_duplicates() * [16, 16, 1]
+    barred = is_unsafe(
+        suspects.safe_where[BAD], {name: new_problems[name].to_numpy() for name in "mnk"}
+    )
+    wrong = RULES[rule](new_problems).to_numpy()
     assert barred[wrong].all()
     assert barred[~wrong].mean() < 0.15
 
@@ -125,8 +130,8 @@ def test_one_failure_is_enough_for_a_threshold_only_at_an_overflow(tmp_path):
     table = large()
     size = table["m"] * table["n"]
     over = table[(size < 2**30) | (size == size.max())]
-    found = find_suspects(data_of(tmp_path, fast(over, size[over.index] == size.max())), 1.4)
-    assert found.safe_where[BAD]
+    suspects = find_suspects(data_of(tmp_path, fast(over, size[over.index] == size.max())), 1.4)
+    assert suspects.safe_where[BAD]
     small = timings(40)
     size = small["m"] * small["n"]
     assert find_suspects(data_of(tmp_path, fast(small, size == size.max())), 1.4).safe_where == {
@@ -162,7 +167,7 @@ def test_with_no_kernel_left_there_is_no_model(workspace):
 
 
 def test_a_split_whose_every_row_is_wrong_is_barred_for_any_kernel(workspace, tmp_path):
-    """It is a table of winners, so each kernel has only a row or two."""
+    """In a table of winners, each kernel has only a row or two."""
     rows = ["gfx,cu_num,M,N,K,kernelId,splitK,us,kernelName,tflops,bw,errRatio"]
     names = [f"a8w8_rowwise_256x{16 * 2**n}x64x128_intrawave_v3" for n in range(5)]
     for place, (m, n, k) in enumerate(NEW.head(30).to_numpy()):
@@ -183,16 +188,20 @@ def test_no_pick_from_aiters_own_table_is_split(workspace, shared_data, tmp_path
     drop_file = workspace.inbox / "tuned.csv"
     drop_file.write_bytes((folder / "a8w8_tuned_gemm.csv").read_bytes())
     catch_up(workspace)
-    asked = ["--problems", folder / "a8w8_untuned_gemm.csv", "--output", "-"]
-    table = call("export", "--format", "aiter", "--model", "fp8.mi355x", *asked).table
+    flags = ["--problems", folder / "a8w8_untuned_gemm.csv", "--output", "-"]
+    table = call("export", "--format", "aiter", "--model", "fp8.mi355x", *flags).table
     assert len(table) > 20
     assert not table["splitK"].any()
 
 
-@pytest.mark.parametrize("how", ["pinned", "quarantined"])
-def test_a_wrong_result_binds_the_served_version_whatever_the_gate_says(workspace, tmp_path, how):
+def train_on_checked_rows(workspace):
     drop(workspace, "a.csv", timings().assign(correct=True))
     catch_up(workspace)
+
+
+@pytest.mark.parametrize("how", ["pinned", "quarantined"])
+def test_a_wrong_result_binds_the_served_version_whatever_the_gate_says(stored, how):
+    workspace = stored(train_on_checked_rows)
     assert proposed(Selector.load()).all()
     later = timings(night=1)
     later["correct"] = (later["kernel"] != BAD) | ~at_random(later, 2)
@@ -227,7 +236,7 @@ def test_a_correction_clears_a_wrong_result_only_by_a_check(workspace, how):
     )
     drop(workspace, "2/a.csv", table if how == "column deleted" else table.assign(correct=True))
     catch_up(workspace)
-    assert [each.name for each in Selector.load().record.drops] == ["mi300x/2/a.csv"]
+    assert [ref.name for ref in Selector.load().record.drops] == ["mi300x/2/a.csv"]
     assert proposed(Selector.load()).any() == (how == "checked again")
 
 
@@ -241,12 +250,16 @@ def test_the_only_kernel_that_splits_k_may_lead(tmp_path):
     assert not find_suspects(data_of(tmp_path, table), 1.4)
 
 
-@pytest.mark.parametrize("how", ["released", "checked"])
-def test_a_lead_in_a_first_drop_counts_once_it_is_released_or_checked(workspace, how):
+def run_on_a_lead(workspace):
     drop(workspace, "a.csv", fast(timings()))
-    said = call("run", "--no-validate").err
-    assert f"not proposed: {BAD}" in said
-    assert "release mi300x/a.csv" in said
+    stderr = call("run", "--no-validate").err
+    assert f"not proposed: {BAD}" in stderr
+    assert "release mi300x/a.csv" in stderr
+
+
+@pytest.mark.parametrize("how", ["released", "checked"])
+def test_a_lead_in_a_first_drop_counts_once_it_is_released_or_checked(stored, how):
+    workspace = stored(run_on_a_lead)
     assert not proposed(Selector.load()).any()
     assert true_efficiency(timings()) > 0.97
     if how == "released":

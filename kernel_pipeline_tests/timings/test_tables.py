@@ -116,9 +116,9 @@ def test_a_huge_quoted_cell_loads_and_the_hosts_csv_limit_stays(tmp_path):
 def test_chunk_boundaries_change_nothing(tmp_path, monkeypatch, size):
     text = "\r\n".join(HABITS["repeated header"](CLEAN.splitlines())).encode("utf-16")
     expected = normalize(tmp_path, text).rows
-    whole = streams.utf8_chunks
+    utf8_chunks = streams.utf8_chunks
     monkeypatch.setattr(
-        streams, "utf8_chunks", lambda path, *given: whole(path, *(given or [size]))
+        streams, "utf8_chunks", lambda path, *sizes: utf8_chunks(path, *(sizes or [size]))
     )
     pd.testing.assert_frame_equal(normalize(tmp_path, text).rows, expected)
 
@@ -177,7 +177,7 @@ def test_a_pattern_types_its_groups_and_without_one_the_name_is_guessed_at(tmp_p
 
 
 @pytest.mark.parametrize(
-    ("source", "said", "outcome"),
+    ("source", "device_cells", "outcome"),
     [
         ({"arch": "gfx942"}, "", "mi300a"),
         ({}, "gfx942:sramecc+:xnack-,304", "mi300x"),
@@ -188,10 +188,10 @@ def test_a_pattern_types_its_groups_and_without_one_the_name_is_guessed_at(tmp_p
         ({"device": "mi999"}, "", r"assets_config/devices.yaml"),
     ],
 )
-def test_the_device(tmp_path, source, said, outcome):
+def test_the_device(tmp_path, source, device_cells, outcome):
     text = "kernel,m,n,k,latency_ms\na,8,8,8,1.5\n"
-    if said:
-        text = f"kernel,m,n,k,latency_ms,arch,num_cus\na,8,8,8,1.5,{said}\n"
+    if device_cells:
+        text = f"kernel,m,n,k,latency_ms,arch,num_cus\na,8,8,8,1.5,{device_cells}\n"
     if outcome.isalnum():
         table = normalize(tmp_path, text, **{"device": None} | source)
         assert table.rows["device"][0] == outcome
@@ -257,6 +257,6 @@ def test_an_infinite_field_is_a_word_however_the_table_is_stored(tmp_path, suffi
     table = pd.DataFrame(rows, columns=["kernel", "size", "cap", "latency_ms"])
     getattr(table, f"to_{suffix}")(tmp_path / f"a.{suffix}", index=False)
     with pytest.warns(UserWarning, match="no known grammar"):
-        found = kernel_pipeline.read(tmp_path / f"a.{suffix}", device="h100")
-    assert found["is_valid"].all()
-    assert (found["cap"] == "inf").sum() == 4
+        rows = kernel_pipeline.read(tmp_path / f"a.{suffix}", device="h100")
+    assert rows["is_valid"].all()
+    assert (rows["cap"] == "inf").sum() == 4

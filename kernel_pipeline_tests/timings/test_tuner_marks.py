@@ -121,8 +121,8 @@ def test_each_aiter_tuner_has_its_own_limit(tmp_path):
 def test_a_row_of_another_aiter_version_is_read_if_its_meaning_is_clear(
     tmp_path, header, tail, settings
 ):
-    whole = "0," * header.count("flat") * 2 + "2.5,30.5,"
-    text = f"{MOE},{header}\n" + moe_row(1, whole) + moe_row(2, tail) + moe_row(4, whole)
+    full_tail = "0," * header.count("flat") * 2 + "2.5,30.5,"
+    text = f"{MOE},{header}\n" + moe_row(1, full_tail) + moe_row(2, tail) + moe_row(4, full_tail)
     table = normalize(tmp_path, text)
     assert table.rows["token"].tolist() == [1, 2, 4]
     assert outcomes(table) == ["valid", "unreadable" if settings is None else "valid", "valid"]

@@ -28,8 +28,8 @@ def test_a_sheet_among_notes_and_under_a_title_reads_as_its_csv(tmp_path):
     TABLE.to_csv(tmp_path / "t.csv", index=False)
     titled = [["Night of 3 March"], [], *([None, *row] for row in ROWS)]
     path = workbook(tmp_path / "t.xlsx", Notes=[["ask before you edit"]], Times=titled)
-    found, clean = (read(each, device="h200")[COLUMNS] for each in (path, tmp_path / "t.csv"))
-    pd.testing.assert_frame_equal(found, clean)
+    from_sheet, clean = (read(file, device="h200")[COLUMNS] for file in (path, tmp_path / "t.csv"))
+    pd.testing.assert_frame_equal(from_sheet, clean)
 
 
 def test_of_several_sheets_one_must_be_named(tmp_path):
@@ -53,7 +53,7 @@ def test_a_workbook_is_a_drop_and_a_list_of_problems(workspace, tmp_path):
     folder = drop(workspace, "other.csv", timings(2, seed=1)).parent
     workbook(folder / "t.xlsx", Times=ROWS)
     workbook(folder / "~$t.xlsx", Lock=[])
-    assert [each.status for each in ingest(workspace)] == ["ingested"] * 2
+    assert [result.status for result in ingest(workspace)] == ["ingested"] * 2
     path = workbook(tmp_path / "p.xlsx", Shapes=[["M", "N", "K", "calls"], [8, 32000, 64, 1200]])
     assert call("workload", path).table[["n", "count"]].to_numpy().tolist() == [[32000, 1200]]
 
@@ -81,9 +81,9 @@ def test_a_cell_means_what_the_sheet_shows(tmp_path):
     book["Times"]["E2"], book["Times"]["F3"] = "1,5", 0.4
     book["Times"]["F3"].number_format = "0.0%"
     book.save(tmp_path / "t.xlsx")
-    found = read(tmp_path / "t.xlsx", device="h200")
-    assert found["error"][1].startswith("wrong result")
-    assert found["latency_ms"][2:].tolist() == [1.125] * (len(TABLE) - 2)
+    rows = read(tmp_path / "t.xlsx", device="h200")
+    assert rows["error"][1].startswith("wrong result")
+    assert rows["latency_ms"][2:].tolist() == [1.125] * (len(TABLE) - 2)
 
 
 def test_a_formula_that_was_never_calculated_is_no_empty_cell(tmp_path):

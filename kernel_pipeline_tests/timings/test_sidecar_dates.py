@@ -18,10 +18,10 @@ def test_a_date_that_starts_with_its_year_is_read(tmp_path, day):
 
 
 @pytest.mark.parametrize(
-    "given", [202603041830, "20260304183000", "20260304_1830", "20260304T18:30"]
+    "written", [202603041830, "20260304183000", "20260304_1830", "20260304T18:30"]
 )
-def test_a_time_in_digits_alone_is_that_time(given):
-    assert Sidecar(measured_at=given).measured_at.isoformat() == "2026-03-04T18:30:00"
+def test_a_time_in_digits_alone_is_that_time(written):
+    assert Sidecar(measured_at=written).measured_at.isoformat() == "2026-03-04T18:30:00"
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_a_time_in_digits_alone_is_that_time(given):
         ("1999-01-02T00:00:00Z", "1999-01-02T00:00:00+00:00"),
     ],
 )
-def test_a_date_that_was_stored_as_seconds_is_mended_and_keeps_its_id(tmp_path, stored, meant):
+def test_a_date_that_was_stored_as_seconds_is_repaired_and_keeps_its_id(tmp_path, stored, meant):
     assert Sidecar(measured_at=stored).given() == {"measured_at": stored}
     table = normalize(tmp_path, "kernel,n,latency_ms\na,1,1\n", measured_at=stored)
     assert table.measured_at.isoformat() == meant

@@ -25,6 +25,7 @@ from kernel_pipeline_tests.support import (
     normalize,
     scrambled,
     timings,
+    train_versions,
     true_efficiency,
 )
 
@@ -39,7 +40,7 @@ def slower(table, factor=2, where=True):
 
 
 def merged_over(folder, truth, *nights):
-    """Gives each pair's merged time over its time in `truth`."""
+    """Returns each pair's merged time over its time in `truth`."""
     keyed = [next(normalize(folder, night.to_csv(index=False)).by_key()) for night in nights]
     data = merge(keyed[0][0], DEVICE, [rows for _, rows in keyed])
     rows = data.problems.iloc[data.problem][list("mnk")].astype(int)
@@ -111,9 +112,8 @@ def test_a_spike_that_comes_twice_is_a_slowdown(tmp_path):
     assert merged_over(tmp_path, truth, *nights, truth) == pytest.approx(1, abs=0.03)
 
 
-def test_a_winner_that_slows_is_dropped_and_may_come_back(workspace):
-    drop(workspace, "1.csv", FIRST)
-    catch_up(workspace)
+def test_a_winner_that_slows_is_dropped_and_may_come_back(stored):
+    workspace = stored(train_versions)
     assert true_efficiency(slower(AGAIN)) < 0.9
     drop(workspace, "2.csv", slower(AGAIN).head(20 * 18))
     assert [decision.action for decision in catch_up(workspace)] == ["promoted"]
@@ -126,7 +126,7 @@ def test_a_winner_that_slows_is_dropped_and_may_come_back(workspace):
 
 def counted(workspace):
     ingest(workspace)
-    return [each.name for each in all_inputs(workspace)[KEY].drops]
+    return [ref.name for ref in all_inputs(workspace)[KEY].drops]
 
 
 def test_a_file_with_one_cell_corrected_replaces_the_false_one_and_can_be_undone(
@@ -139,21 +139,20 @@ def test_a_file_with_one_cell_corrected_replaces_the_false_one_and_can_be_undone
     for table, stamp, is_false in ((false, 3e8, True), (FIRST, 2e8, False), (false, 1e8, True)):
         table.to_csv(path, index=False)
         os.utime(path, (stamp, stamp))  # the order of the calls counts, not that of the files
-        done = call("run", path, "--device", "mi300x", "--no-validate")
-        assert (done.code, "both count" in done.err) == (0, False)
+        result = call("run", path, "--device", "mi300x", "--no-validate")
+        assert (result.code, "both count" in result.err) == (0, False)
         assert (Selector.load().best(problem).kernel == KERNELS[0]) == is_false
-    assert "night.csv corrects" in done.out
+    assert "night.csv corrects" in result.out
     assert len(list(workspace.inbox.rglob("night.csv"))) == 2
 
 
 @pytest.mark.parametrize("checked", [False, True])
-def test_a_correction_that_only_makes_a_kernel_jump_needs_a_check(workspace, checked):
-    drop(workspace, "a/night.csv", FIRST)
-    catch_up(workspace)
+def test_a_correction_that_only_makes_a_kernel_jump_needs_a_check(stored, checked):
+    workspace = stored(train_versions)
     jumped = slower(FIRST, 1 / 1.6)
-    drop(workspace, "b/night.csv", jumped.assign(correct=True) if checked else jumped)
+    drop(workspace, "b/night1.csv", jumped.assign(correct=True) if checked else jumped)
     catch_up(workspace)
-    assert counted(workspace) == [f"mi300x/{'b' if checked else 'a'}/night.csv"]
+    assert counted(workspace) == ["mi300x/b/night1.csv" if checked else "mi300x/night1.csv"]
 
 
 def test_a_correction_of_mixed_up_rows_is_followed(workspace):
@@ -175,12 +174,12 @@ NAMESAKES = {
 
 @pytest.mark.parametrize("how", NAMESAKES)
 def test_only_a_namesake_with_mostly_the_same_rows_is_a_correction(workspace, how):
-    table, said, count = NAMESAKES[how]
+    table, settings, count = NAMESAKES[how]
     earlier = FIRST.head(800) if how == "with rows added" else FIRST
     drop(workspace, "z/night.csv", earlier, toolchain="rocm 7.0")
-    later = drop(workspace, "a/night.csv", table, **said)
+    later = drop(workspace, "a/night.csv", table, **settings)
     assert counted(workspace) == ["mi300x/z/night.csv", "mi300x/a/night.csv"][-count:]
-    reasons = [each.reason for each in read_status(workspace).drops]
+    reasons = [file.reason for file in read_status(workspace).drops]
     assert ("mi300x/a/night.csv corrects it" in reasons) == (count == 1)
     later.unlink()
     assert counted(workspace) == ["mi300x/z/night.csv"]
@@ -190,25 +189,25 @@ def test_only_a_namesake_with_mostly_the_same_rows_is_a_correction(workspace, ho
 def test_builds_are_never_ordered_by_their_files_times(workspace, together):
     """The old build's log is copied last."""
     new, old = (timings(30, night=n, kernels=[str(100 * n + k) for k in range(18)]) for n in (2, 1))
-    said = {"op_type": "gemm_universal", "family": "blas"}
-    drop(workspace, "new.csv", new, toolchain="blas 9f3a1c2", **said)
+    settings = {"op_type": "gemm_universal", "family": "blas"}
+    drop(workspace, "new.csv", new, toolchain="blas 9f3a1c2", **settings)
     if not together:
         catch_up(workspace)
-    drop(workspace, "old.csv", old, toolchain="blas 1b2c3d4", **said)
+    drop(workspace, "old.csv", old, toolchain="blas 1b2c3d4", **settings)
     (refusal,) = catch_up(workspace)
     assert "--measured-at" in refusal.reason
     assert together or set(Selector.load().kernels) == set(new["kernel"])
-    drop(workspace, "new.csv", new, toolchain="blas 9f3a1c2", measured_at="2026-03-04", **said)
-    drop(workspace, "old.csv", old, toolchain="blas 1b2c3d4", measured_at="2026-01-02", **said)
+    drop(workspace, "new.csv", new, toolchain="blas 9f3a1c2", measured_at="2026-03-04", **settings)
+    drop(workspace, "old.csv", old, toolchain="blas 1b2c3d4", measured_at="2026-01-02", **settings)
     catch_up(workspace)
     assert set(Selector.load().kernels) == set(new["kernel"])
-    assert {each.status for each in read_status(workspace).drops} == {"ingested"}
+    assert {file.status for file in read_status(workspace).drops} == {"ingested"}
     drop(
         workspace,
         "more.csv",
         timings(9, 4, kernels=new["kernel"][:18]),
         toolchain="blas 9f3a1c2",
-        **said,
+        **settings,
     )
     assert [decision.action for decision in catch_up(workspace)] == ["promoted"]
 
