@@ -26,7 +26,7 @@ KEY = attention.keys
 
 
 def fresh_kernel() -> Any:
-    """Gives the kernel with nothing compiled in memory, as a new process has it."""
+    """Returns the kernel with nothing compiled in memory, as a new process has it."""
     return triton.jit(attention.base_fn, do_not_specialize=SIZES)
 
 
@@ -86,7 +86,7 @@ def compare(count: int) -> None:
             {n: triton.testing.do_bench(c, 2, 20, return_mode="median") for n, c in calls.items()}
             for _ in range(5)
         ]
-        ms = {name: statistics.median(each[name] for each in rounds) for name in tuners}
+        ms = {name: statistics.median(config[name] for config in rounds) for name in tuners}
         for name in tuners:
             speeds[name].append(ms["triton"] / ms[name])
         shown = (f"{n} {waits[n][-1]:.3f} s {speeds[n][-1]:.3f}" for n in tuners)
@@ -102,13 +102,15 @@ def compare(count: int) -> None:
             f" none on {counts.count(0)} of {count} shapes, and all on {counts.count(len(CONFIGS))}"
         )
     for name in tuners:
-        sooner = [theirs / own for theirs, own in zip(waits["triton"], waits[name], strict=True)]
+        sooner = [
+            stock / learned for stock, learned in zip(waits["triton"], waits[name], strict=True)
+        ]
         print(
             f"{name}: speed {statistics.mean(speeds[name]):.3f} (lowest {min(speeds[name]):.3f});"
             f" first shape {waits[name][0]:.3f} s; a new shape {statistics.median(waits[name]):.4f} s,"
             f" {statistics.median(sooner):.0f} times sooner (least {min(sooner):.0f}, all together"
             f" {sum(waits['triton']) / sum(waits[name]):.0f}); a repeated call"
-            f" {1e6 * statistics.median(each[name] for each in rounds[1:]):.1f} µs"
+            f" {1e6 * statistics.median(config[name] for config in rounds[1:]):.1f} µs"
         )
 
 

@@ -45,7 +45,7 @@ def replayed() -> None:
 
 
 class RecordedKernel:
-    """Takes the place of a jitted function. A launch gives the recorded time."""
+    """Stands in for a jitted function. A launch returns the recorded time."""
 
     fn = staticmethod(replayed)
 
@@ -81,7 +81,7 @@ def _config(values: dict[str, int]) -> triton.Config:
 class Outcome:
     efficiency: np.ndarray
     timings: np.ndarray
-    """For each shape. One that failed to launch counts too."""
+    """Number of timings per shape, including those that failed to launch."""
 
 
 def tune(kernel: RecordedKernel, root: Path, shapes: Sequence[tuple[int, ...]]) -> Outcome:
@@ -105,7 +105,7 @@ def replay(kernel: RecordedKernel, seed: int, stages: Sequence[int]) -> Iterator
         workspace = Workspace.open(Path(folder, "workspace"))
         for start, end in zip((0, *stages), stages, strict=False):
             spent += int(tune(kernel, workspace.root, shapes[start:end]).timings.sum())
-            decisions = [each for made in run_until(workspace, TRAIN) for each in made]
+            decisions = [decision for batch in run_until(workspace, TRAIN) for decision in batch]
             figures = kernel_pipeline.Selector.load(workspace=workspace.root).record.figures
             # In a copy, so that what is timed on the held-back shapes teaches nothing.
             copy = shutil.copytree(workspace.root, Path(folder, f"after_{end}"))
@@ -119,7 +119,7 @@ def replay(kernel: RecordedKernel, seed: int, stages: Sequence[int]) -> Iterator
                 "median": float(np.median(scored.timings)),
                 "spent": spent,
                 "scored": figures.problems if figures else 0,
-                "gate": " ".join(each.action for each in decisions) or "no new data",
+                "gate": " ".join(decision.action for decision in decisions) or "no new data",
             }
 
 

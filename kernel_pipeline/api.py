@@ -1,4 +1,4 @@
-"""What `import kernel_pipeline` gives a program: `Selector`, and a few functions.
+"""The public Python API: `Selector`, `read`, `train`, `evaluate` and `autotune`.
 
 pandas, pydantic and XGBoost are imported only by the calls that need them, so a program that
 loads a model file and picks pays for numpy alone.
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 class Selector(runtime.Selector):
-    """One version of one model. It holds no file open, and threads may share it."""
+    """The runtime's selector, with workspace loading and DataFrame results."""
 
     _workspace: "Workspace | None" = None
 
@@ -49,7 +49,7 @@ class Selector(runtime.Selector):
     ) -> "Selector":
         """Loads a workspace's model, by any unambiguous part of its key.
 
-        By default it is the version in service.
+        The default is the served version.
         """
         from kernel_pipeline.workspace.models import read_model_file
         from kernel_pipeline.workspace.registry import one_key
@@ -64,7 +64,7 @@ class Selector(runtime.Selector):
 
     @cached_property
     def record(self) -> "Version":
-        """Gives the version's whole record: its drops, settings, figures and notes."""
+        """The version's full record: its drops, settings, figures and notes."""
         from kernel_pipeline.workspace.version_record import Version
 
         return Version.from_info(self.file.version)
@@ -74,8 +74,8 @@ class Selector(runtime.Selector):
     ) -> "pd.DataFrame":
         """Ranks the problems of a DataFrame, or of anything that makes one, in one call.
 
-        It gives the column `problem`, a position, and those of Pick but for its parameters. A
-        problem that nothing fits has no row.
+        The result has the column `problem`, a position, and the fields of Pick except `parameters`.
+        A problem that nothing fits has no row.
         """
         import pandas as pd
 
@@ -114,11 +114,11 @@ def train(
     from kernel_pipeline.pipeline import tables
 
     settings = _settings()
-    given = _path_or_frame(table)
-    if isinstance(given, Path):
-        rows = tables.read_file(given, _source(source), settings, warn_caller)
+    timings = _path_or_frame(table)
+    if isinstance(timings, Path):
+        rows = tables.read_file(timings, _source(source), settings, warn_caller)
     else:
-        rows = tables.read_frame(given, _source(source), settings, warn_caller)
+        rows = tables.read_frame(timings, _source(source), settings, warn_caller)
     return Selector(tables.train_table(rows, model, settings, warn_caller))
 
 
@@ -131,7 +131,7 @@ class Evaluation(dict[str, Any]):
 
     @property
     def table(self) -> "pd.DataFrame":
-        """Gives each problem's picks and times: NaN if untimed, and infinite if it fails."""
+        """Returns each problem's picks and times: NaN if untimed, and infinite if it fails."""
         return self._scored.table
 
     def plot(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -170,14 +170,14 @@ def evaluate(
             raise WrongCall("weight has another index than the table")
         timings, weight = timings.assign(weight_of_row=weight), "weight_of_row"
     selectors = selector if isinstance(selector, Sequence) else [selector]
-    if len({each.key for each in selectors}) != 1:
+    if len({entry.key for entry in selectors}) != 1:
         raise WrongCall("evaluate takes one selector, or several of one model key")
     contestants: dict[str, Contestant] = {}
-    for place, each in enumerate(selectors, 1):
-        name = f"version {each.version}"
+    for place, entry in enumerate(selectors, 1):
+        name = f"version {entry.version}"
         name += f" ({place})" if name in contestants else ""
-        contestants[name] = _contestant(each, candidates)
-    versions = {each.selector.version: each.trained_on for each in contestants.values()}
+        contestants[name] = _contestant(entry, candidates)
+    versions = {entry.selector.version: entry.trained_on for entry in contestants.values()}
     shipped: Any = baseline
     if hasattr(baseline, "rank_fields"):
         shipped = _contestant(shipped, None)
@@ -223,12 +223,12 @@ def autotune(
     return decorator((configs, key, *args), kwargs, top=top, name=name, source=source)
 
 
-def _path_or_frame(given: Any) -> "Path | pd.DataFrame":
+def _path_or_frame(table: Any) -> "Path | pd.DataFrame":
     import pandas as pd
 
-    if isinstance(given, str | os.PathLike):
-        return Path(given).expanduser()
-    return given if isinstance(given, pd.DataFrame) else pd.DataFrame(given)
+    if isinstance(table, str | os.PathLike):
+        return Path(table).expanduser()
+    return table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
 
 
 def _contestant(selector: runtime.Selector, candidates: Sequence[str] | None) -> "Contestant":
@@ -243,15 +243,15 @@ def _contestant(selector: runtime.Selector, candidates: Sequence[str] | None) ->
     return Contestant(selector, chosen, trained_on if len(trained_on) else None)
 
 
-def _source(given: dict[str, Any]) -> "Sidecar":
+def _source(keys: dict[str, Any]) -> "Sidecar":
     from kernel_pipeline.common.config import checked
     from kernel_pipeline.timings.sidecar import Sidecar
 
-    return checked(Sidecar, given, "the arguments")
+    return checked(Sidecar, keys, "the arguments")
 
 
 def _settings() -> "Settings":
-    """Gives the shipped settings, under those of the default workspace if there is one."""
+    """Returns the shipped settings, under those of the default workspace if there is one."""
     from kernel_pipeline.workspace.workspace import Workspace
 
     return Workspace.at().settings

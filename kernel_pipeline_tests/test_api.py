@@ -31,9 +31,9 @@ def test_they_need_no_workspace_and_no_dagster(tmp_path):
         "kp.train(kp.read('a.csv', device='mi300x')).save('a.kpmodel');"
         "assert 'dagster' not in sys.modules"
     )
-    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
-    assert done.returncode == 0, done.stderr
-    assert b"too little data" in done.stderr
+    process = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert process.returncode == 0, process.stderr
+    assert b"too little data" in process.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "a.kpmodel"]
 
 
@@ -41,11 +41,11 @@ def test_they_need_no_workspace_and_no_dagster(tmp_path):
 def test_read_gives_the_table_that_convert_writes(tmp_path, name):
     (tmp_path / "a").write_text(FORMATS[name][0])
     call("convert", "--input", tmp_path / "a", "--output", tmp_path / "b", "--device", "mi300x")
-    found = read(tmp_path / "a", device="mi300x")
+    table = read(tmp_path / "a", device="mi300x")
     pd.testing.assert_frame_equal(
-        found.convert_dtypes(), pd.read_parquet(tmp_path / "b").convert_dtypes(), check_dtype=False
+        table.convert_dtypes(), pd.read_parquet(tmp_path / "b").convert_dtypes(), check_dtype=False
     )
-    assert not {"int32", "Int32", "category"} & set(map(str, found.dtypes))
+    assert not {"int32", "Int32", "category"} & set(map(str, table.dtypes))
 
 
 def test_a_table_may_be_filtered_joined_and_changed(workspace):

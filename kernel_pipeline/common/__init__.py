@@ -1,1 +1,1 @@
-"""Settings, device profiles, atomic files, decoding and progress."""
+"""What all layers share: settings, device profiles, files, text, progress and cores."""

@@ -1,4 +1,4 @@
-"""`as_gemm`, by which a sidecar or a family tells how the work is tiled."""
+"""The `as_gemm` setting of a sidecar or a family, which describes how the work is tiled."""
 
 from collections.abc import Collection, Mapping
 from typing import Annotated
@@ -47,27 +47,27 @@ def in_columns(text: str, numbers: Collection[str], texts: Collection[str] = ())
 
 
 def complete_tiling(
-    told: Mapping[str, str], numbers: Collection[str], texts: Collection[str] = ()
+    declared: Mapping[str, str], numbers: Collection[str], texts: Collection[str] = ()
 ) -> dict[str, str]:
     """Fills in what `as_gemm` leaves out. Raises ValueError, naming the key that is wrong.
 
-    An axis is then the field of its name, or 1. A tile is the parameter of a usual name, or else
-    its whole axis.
+    A missing axis is the field of its name, or 1. A missing tile is the parameter of a usual name,
+    or else spans its axis.
     """
-    found = {}
-    for part, text in told.items():
+    formulas = {}
+    for part, text in declared.items():
         try:
             expression = in_columns(text, numbers, texts)
             if words := [name for name in expression.names if name in texts]:
                 raise ValueError(f"{words[0]} is text, and only numbers can be used here")
-            found[part] = expression.text
+            formulas[part] = expression.text
         except ValueError as error:
             raise ValueError(f"as_gemm.{part}: {error}") from None
-    axes = {axis: found.get(axis, axis if axis in numbers else "1") for axis in AXES}
+    axes = {axis: formulas.get(axis, axis if axis in numbers else "1") for axis in AXES}
     usual = zip("mnk", tile_parameters(numbers), strict=True)
-    used = {name for text in found.values() for name in parsed(text).names}
+    used = {name for text in formulas.values() for name in parsed(text).names}
     tiles = {f"tile_{a}": name if name and name not in used else axes[a] for a, name in usual}
-    return axes | {part: found.get(part, text) for part, text in tiles.items()}
+    return axes | {part: formulas.get(part, text) for part, text in tiles.items()}
 
 
 # FORWARDS (temporary, written by rf)

@@ -1,4 +1,4 @@
-"""Reads assets_config: the shipped files, with a workspace's own laid over them key by key."""
+"""Reads assets_config: the shipped files, overridden key by key by a workspace's."""
 
 import json
 import re
@@ -58,7 +58,7 @@ def read_mapping(path: Path, *, keep_text: bool = False) -> dict[str, Any]:
 
 @lru_cache(maxsize=64)
 def _parsed(text: bytes, keep_text: bool) -> Any:
-    """Each step and each sensor's tick reads the same few files, so the result is kept."""
+    """Cached, because each step and each sensor tick reads the same few files."""
     loader = yaml.BaseLoader if keep_text else getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     return yaml.load(text, loader)
 

@@ -37,15 +37,15 @@ def usable_cores() -> int:
 
 def core_count() -> int:
     """Counts the cores to train on: all that are usable, unless the environment gives a number."""
-    if not (given := os.environ.get(CORES_VARIABLE)):
+    if not (setting := os.environ.get(CORES_VARIABLE)):
         return usable_cores()
-    if not (given.isascii() and given.isdigit() and int(given)):
-        raise PipelineError(f"{CORES_VARIABLE} must be a whole number from 1, not {given!r}")
-    return int(given)
+    if not (setting.isascii() and setting.isdigit() and int(setting)):
+        raise PipelineError(f"{CORES_VARIABLE} must be a whole number from 1, not {setting!r}")
+    return int(setting)
 
 
 def can_start_workers() -> bool:
-    """Tells whether other processes would help. A worker of a `multiprocessing` pool has none."""
+    """Returns whether other processes would help. A worker of a `multiprocessing` pool has none."""
     return core_count() > 1 and not multiprocessing.current_process().daemon
 
 
@@ -77,7 +77,7 @@ def on_threads(
 
 def in_worker(function: Callable[..., Result], *arguments: Any) -> Result:
     """Calls a function in one of the processes that all threads share, and waits for it."""
-    with _naming_a_kill():
+    with _reporting_killed_workers():
         with _pool_lock:
             pool = loky.get_reusable_executor(
                 core_count(),
@@ -113,17 +113,19 @@ class Workers:
         observer: Observer,
     ) -> Iterator[tuple[Item, Result]]:
         """Yields each item with its result, as soon as that is done. Any error stops the rest."""
-        told = Observer(partial(_tell_parent, "warn"), partial(_tell_parent, "progress"))
+        forwarding = Observer(
+            partial(_send_to_parent, "warn"), partial(_send_to_parent, "progress")
+        )
         try:
-            with _naming_a_kill():
-                left = {self._pool.submit(function, item, told): item for item in items}
-                while left:
-                    done, _ = wait(left, _POLL_SECONDS)
+            with _reporting_killed_workers():
+                pending = {self._pool.submit(function, item, forwarding): item for item in items}
+                while pending:
+                    finished, _ = wait(pending, _POLL_SECONDS)
                     while not self._messages.empty():
                         name, arguments = self._messages.get()
                         getattr(observer, name)(*arguments)
-                    for future in done:
-                        yield left.pop(future), future.result()
+                    for future in finished:
+                        yield pending.pop(future), future.result()
         except BaseException:
             self._pool.shutdown(kill_workers=True)
             raise
@@ -133,7 +135,7 @@ class Workers:
 
 
 @contextmanager
-def _naming_a_kill() -> Iterator[None]:
+def _reporting_killed_workers() -> Iterator[None]:
     try:
         yield
     except loky.process_executor.TerminatedWorkerError:
@@ -143,7 +145,7 @@ def _naming_a_kill() -> Iterator[None]:
         ) from None
 
 
-def _tell_parent(name: str, *arguments: object) -> None:
+def _send_to_parent(name: str, *arguments: object) -> None:
     _to_parent.put((name, arguments))
 
 

@@ -83,12 +83,12 @@ class Device(Strict):
         return self.name.startswith(HOST_PREFIX)
 
     def fits(self, arch: str | None, cus: int | None = None) -> bool:
-        """Tells whether a report of this arch and CU count can come from this part."""
+        """Returns whether a report of this arch and CU count can come from this part."""
         same_arch = arch is None or bare_arch(arch) in (self.arch, *self.other_arch_names)
         return same_arch and (cus is None or cus in (self.num_cus, self.num_wgps))
 
     def is_twin_of(self, other: "Device") -> bool:
-        """Tells whether both would report the same arch and count."""
+        """Returns whether both would report the same arch and count."""
         return any(self.fits(other.arch, cus) for cus in (other.num_cus, other.num_wgps) if cus)
 
     def peak(self, dtype: str | None) -> float | None:
@@ -98,7 +98,7 @@ class Device(Strict):
         return self.peak_tflops.get("fp8" if dtype in ("bf8", "fp8_bf8", "bf8_fp8") else str(dtype))
 
     def properties(self, dtype: str | None) -> DeviceProperties:
-        """Gives what a model of this dtype keeps of the profile."""
+        """Returns what a model of this dtype keeps of the profile."""
         return DeviceProperties(
             name=self.name,
             arch=self.arch,
@@ -115,11 +115,11 @@ class Device(Strict):
         return {f"hw_{name}": getattr(self, name) for name in _HW_FIELDS}
 
     def figures(self) -> dict[str, Any]:
-        """Gives the profile, less what only helps to recognise a card."""
+        """Returns the profile, less the fields that only help to recognise a GPU."""
         return self.model_dump(exclude={"assumed_last", "is_users", "memory_gb", "chip_ids"})
 
     def partition(self, cus: int | None) -> "Device | None":
-        """Gives the profile of an equal share of its XCDs, if one has this many CUs."""
+        """Returns the profile of an equal share of its XCDs, if one has this many CUs."""
         if not cus or cus >= self.num_cus or self.num_cus % cus:
             return None
         ways = self.num_cus // cus
@@ -139,7 +139,7 @@ class Device(Strict):
         return self.model_copy(update=share)
 
     def as_reported(self, arch: str | None, cus: int | None) -> "Device | None":
-        """Gives the part, or that partition of it, that reports this arch and CU count."""
+        """Returns the part, or that partition of it, that reports this arch and CU count."""
         if self.fits(arch, cus):
             return self
         return self.partition(cus) if self.fits(arch) else None
@@ -151,7 +151,7 @@ def likeliest(parts: list[Device]) -> Device:
 
 
 def record_detected(settings: Settings, device: Device) -> None:
-    """Keeps a profile that was made from a driver's report, for the hosts that lack the card."""
+    """Stores a profile that was made from a driver's report, for hosts that lack the GPU."""
     if settings.overrides and device.name not in Catalog.load(settings).root:
         entry = device.model_dump(mode="json", exclude={"name"}, exclude_defaults=True)
         path = settings.overrides / _DETECTED / f"{device.name}.yaml"
@@ -165,29 +165,31 @@ def _plain(name: str) -> str:
 def _with_users_entries(listed: dict[str, Any], entries: dict[Any, Any]) -> dict[str, Any]:
     """Lays a user's devices.yaml over the shipped one.
 
-    A whole profile replaces a rarer part of its name, which may have been listed after it was
-    written.
+    A complete profile replaces a rarer part of its name, which may have been listed after the
+    profile was written.
     """
-    whole = {
+    complete = {
         _plain(str(name))
         for name, entry in entries.items()
         if isinstance(entry, dict) and {"arch", "num_cus"} <= entry.keys()
     }
-    kept = {
+    retained = {
         name: entry
         for name, entry in listed.items()
-        if not (_plain(str(name)) in whole and entry.get("assumed_last"))
+        if not (_plain(str(name)) in complete and entry.get("assumed_last"))
     }
-    marked = {
-        name: {**entry, "is_users": True} if isinstance(entry, dict) and name not in kept else entry
+    user_entries = {
+        name: {**entry, "is_users": True}
+        if isinstance(entry, dict) and name not in retained
+        else entry
         for name, entry in entries.items()
     }
-    return overlay(kept, marked)
+    return overlay(retained, user_entries)
 
 
 class Catalog(RootModel[dict[str, Device]]):
     needs_no_clue: ClassVar[bool] = False
-    """Whether `assume` may be asked for a device with neither an arch nor a CU count."""
+    """Whether `assume` accepts a call with neither an arch nor a CU count."""
 
     @model_validator(mode="before")
     @classmethod
@@ -212,8 +214,10 @@ class Catalog(RootModel[dict[str, Device]]):
 
     def with_users_twins(self, parts: list[Device]) -> list[Device]:
         """Adds the user's own profiles that may stand for any of these parts."""
-        own = [each for each in self.root.values() if each.is_users and each not in parts]
-        return [*parts, *(each for each in own if any(map(each.is_twin_of, parts)))]
+        profiles = [
+            profile for profile in self.root.values() if profile.is_users and profile not in parts
+        ]
+        return [*parts, *(profile for profile in profiles if any(map(profile.is_twin_of, parts)))]
 
     def find(self, name: str) -> Device | None:
         name = name.lower()
@@ -246,30 +250,31 @@ class Catalog(RootModel[dict[str, Device]]):
         return [device for device in self.root.values() if device.fits(arch, cus)]
 
     def assume(self, arch: str | None, cus: int | None, warn: Warn) -> Device:
-        """Gives the part that an arch, a CU count or both point to."""
-        arch = arch and bare_arch(arch)
+        """Returns the part that an arch, a CU count or both point to."""
+        if arch:
+            arch = bare_arch(arch)
         parts = self.with_arch(arch, cus)
-        given = " with ".join(filter(None, [arch, f"{cus} CUs" if cus else None]))
+        clues = " with ".join(filter(None, [arch, f"{cus} CUs" if cus else None]))
         if not parts:
-            raise self._unknown(f"device ({given})", "my_gpu", arch, cus)
+            raise self._unknown(f"device ({clues})", "my_gpu", arch, cus)
         first = [part for part in parts if not part.assumed_last] or parts
         if len({part.arch for part in first}) > 1:
             names = ", ".join(part.name for part in parts)
-            raise PipelineError(f"{given} fits several devices ({names}): name one with --device")
+            raise PipelineError(f"{clues} fits several devices ({names}): name one with --device")
         chosen = likeliest(first) if cus else max(first, key=lambda part: part.default_for_arch)
         if len(parts) > 1 or cus is None:
             others = ", ".join(part.name for part in parts if part is not chosen)
             warn(
-                f"assuming {chosen.name} ({chosen.num_cus} CUs) for {given}; "
+                f"assuming {chosen.name} ({chosen.num_cus} CUs) for {clues}; "
                 f"name the part with --device{f' if it is another ({others})' if others else ''}"
             )
         return chosen
 
     def in_product(self, product: str) -> list[Device]:
-        """Gives the parts that a name such as "AMD Instinct MI250X / MI250" holds."""
-        if whole := self.find(product):
-            return [whole]
-        found = []
+        """Returns the parts that a name such as "AMD Instinct MI250X / MI250" holds."""
+        if exact := self.find(product):
+            return [exact]
+        parts = []
         for alternative in product.lower().split("/"):
             words = re.findall(r"[a-z0-9]+", alternative)
             runs = {"".join(words[i : i + n]) for n in (1, 2, 3) for i in range(len(words))}
@@ -278,21 +283,23 @@ class Catalog(RootModel[dict[str, Device]]):
                 for part in self.root.values()
                 if _plain(part.name) in runs or runs.issuperset(part.name.split("-"))
             ]
-            found += sorted(held, key=lambda part: -len(part.name))[:1]
-        return found
+            parts += sorted(held, key=lambda part: -len(part.name))[:1]
+        return parts
 
     def _described_by(self, name: str) -> Device | None:
-        """Gives the profile that a name such as mi300x-38cu or gfx1100-84cu spells out."""
+        """Returns the profile that a name such as mi300x-38cu or gfx1100-84cu spells out."""
         if match := _BY_ARCH.fullmatch(name):
             return Device(name=name, arch=match["arch"], num_cus=int(match["cus"]))
-        if (match := _PARTITION.fullmatch(name)) and (whole := self.find(match["part"])):
-            return whole.partition(int(match["cus"]))
+        if (match := _PARTITION.fullmatch(name)) and (device := self.find(match["part"])):
+            return device.partition(int(match["cus"]))
         return None
 
     def _unknown(
         self, what: str, name: str, arch: str | None = None, cus: int | None = None, hint: str = ""
     ) -> PipelineError:
-        partitions = [each.name for part in self.with_arch(arch) if (each := part.partition(cus))]
+        partitions = [
+            partition.name for part in self.with_arch(arch) if (partition := part.partition(cus))
+        ]
         count = str(cus or "COUNT")
         remark = ""
         if arch and cus and is_rdna(arch):

@@ -1,4 +1,7 @@
-"""What every part of one GPU arch has in common."""
+"""Facts about GPU archs and the host's processor, which need no device profile.
+
+The measuring workers import this module, so it uses the standard library only.
+"""
 
 import platform
 import re
@@ -43,13 +46,15 @@ def is_amd(arch: str) -> bool:
 
 
 def is_rdna(arch: str) -> bool:
-    """Tells whether its CUs come in pairs, the WGPs, which are what HIP counts."""
+    """Returns whether the arch's CUs come in pairs, the WGPs, which are what HIP counts."""
     return bool(re.fullmatch(_RDNA_ARCHS, arch))
 
 
 def arch_defaults(arch: str) -> dict[str, Any]:
-    """Gives the fields of a device profile that follow from its arch."""
-    return next((dict(each) for form, each in _DEFAULTS.items() if re.fullmatch(form, arch)), {})
+    """Returns the fields of a device profile that follow from its arch."""
+    return next(
+        (dict(defaults) for form, defaults in _DEFAULTS.items() if re.fullmatch(form, arch)), {}
+    )
 
 
 @cache

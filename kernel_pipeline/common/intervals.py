@@ -11,7 +11,7 @@ _CELLS_AT_ONCE = 100_000
 def interval_of_mean(
     efficiency: np.ndarray, redrawn: np.ndarray | None = None, poor: float = 1.0
 ) -> tuple[float, float]:
-    """Gives the range that holds the mean over all problems like these, 95 times in 100.
+    """Returns the range that holds the mean over all problems like these, 95 times in 100.
 
     It is a Bayesian bootstrap over the problems. Losses are rare and large, so a small sample
     often lacks them, and a plain bootstrap is then far too narrow. The lower end therefore allows
@@ -39,13 +39,13 @@ def interval_of_mean(
 
 
 def interval_of_ratio(above: np.ndarray, below: np.ndarray, noise: float) -> tuple[float, float]:
-    """Gives the 95% range of one total over another, by a Bayesian bootstrap over the problems.
+    """Returns the 95% range of one total over another, by a Bayesian bootstrap over the problems.
 
     `noise` is that of one problem's ratio, as a share.
     """
     from scipy.special import ndtri, stdtrit  # `status` and `select` do without it
 
-    each = np.log(above / below)
+    log_ratios = np.log(above / below)
     if len(above) > _MOST_GROUPS:  # sums over groups scatter as those over their members do
         groups = np.arange(len(above)) % _MOST_GROUPS
         above, below = np.bincount(groups, above), np.bincount(groups, below)
@@ -57,6 +57,6 @@ def interval_of_ratio(above: np.ndarray, below: np.ndarray, noise: float) -> tup
     middle = np.log(above.sum() / below.sum())
     spread = widening * (np.quantile(ratios, [0.025, 0.975]) - middle)
     # No choice among such problems lies beyond the most extreme of them.
-    reach = np.abs(np.clip(middle + spread, each.min(), each.max()) - middle)
+    reach = np.abs(np.clip(middle + spread, log_ratios.min(), log_ratios.max()) - middle)
     below_by, above_by = np.hypot(reach, 2 * noise / np.sqrt(count))
     return float(np.exp(middle - below_by)), float(np.exp(middle + above_by))

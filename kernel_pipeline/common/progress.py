@@ -1,4 +1,4 @@
-"""How long work tells of its progress and its warnings."""
+"""Progress and warning callbacks."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,23 +13,25 @@ Item = TypeVar("Item")
 
 
 class Work(NamedTuple):
+    """A task that reports its progress."""
+
     doing: str
     unit: str = ""
-    """What its steps are, such as `problem`. Work that cannot be counted has none."""
+    """The name of a step, such as `problem`. Empty for work that cannot be counted."""
     is_even: bool = True
-    """Its steps take about as long as each other, so the time that remains can be estimated."""
+    """Whether the steps take about equally long, so that the remaining time can be estimated."""
 
-    def describe(self, done: int, total: int) -> str:
-        return f"{self.doing}: {out_of(done, total, self.unit)}" if self.unit else self.doing
+    def describe(self, completed: int, total: int) -> str:
+        return f"{self.doing}: {out_of(completed, total, self.unit)}" if self.unit else self.doing
 
 
 @dataclass(frozen=True)
 class Observer:
-    """Where long work tells of itself."""
+    """The callbacks through which long work reports warnings and progress."""
 
     warn: Warn = lambda _: None
     progress: Callable[[Work, int, int], None] = lambda *_: None
-    """It is told how many steps are done, of how many. The work ends when all are."""
+    """Takes the work, its completed steps and its total. The work ends when the two are equal."""
 
     @contextmanager
     def counting(self, work: Work) -> Iterator[Callable[[int, int], None]]:
@@ -42,7 +44,7 @@ class Observer:
 
     @contextmanager
     def doing(self, text: str) -> Iterator[None]:
-        """Tells of work that has no steps to count, for as long as the block lasts."""
+        """Reports work that has no steps to count, for as long as the block lasts."""
         with self.counting(Work(text)) as count:
             count(0, 1)
             yield
@@ -52,9 +54,9 @@ class Observer:
         """Yields the items, and counts each as a step once the caller has dealt with it."""
         with self.counting(work) as count:
             count(0, total)
-            for done, item in enumerate(items, 1):
+            for completed, item in enumerate(items, 1):
                 yield item
-                count(done, total)
+                count(completed, total)
 
 
 SILENT = Observer()

@@ -1,4 +1,4 @@
-"""Keeps users' text as text, wherever it is written."""
+"""Escapes text for terminals and spreadsheets, and formats numbers for messages."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ _ONLY_NUMBERS = re.compile(r"[+-]([0-9.,; -]*([eE][+-]?[0-9]+)?|inf)")
 
 def for_terminal(text: str) -> str:
     """Escapes control characters, which would move the cursor or recolour the screen."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def as_one_line(name: str) -> str:
@@ -59,7 +59,7 @@ def csv_lines(rows: Iterable[Sequence[object]], *, guarded: bool = True) -> str:
 
 
 def is_numbered(text: str) -> bool:
-    """Tells a name such as `#1` from a comment."""
+    """Returns whether the text is a name such as `#1`, and no comment."""
     return text.startswith("#") and text[1:2].isdigit()
 
 
@@ -68,7 +68,7 @@ def percent(share: float | None) -> str:
 
 
 def efficiency_text(share: float | None, at_most: bool) -> str:
-    """Formats an efficiency. One that is only an upper bound, as a partial figure is, says so."""
+    """Formats an efficiency, with "at most" if it is only an upper bound."""
     return f"at most {percent(share)}" if at_most and share is not None else percent(share)
 
 
@@ -78,17 +78,17 @@ def exact_percent(share: float) -> str:
 
 
 def counted(number: float, noun: str, verb: str = "") -> str:
-    """Gives a number with its noun and verb, such as `1 drop` or `1,200 drops are`."""
+    """Returns a number with its noun and verb, such as `1 drop` or `1,200 drops are`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'} {agreeing(number, verb)}".rstrip()
 
 
-def out_of(part: int, whole: int, noun: str, verb: str = "") -> str:
-    """Gives a share with its noun and verb, such as `1 of 3 drops is`."""
-    return f"{part:,} of {counted(whole, noun)} {agreeing(part, verb)}".rstrip()
+def out_of(part: int, total: int, noun: str, verb: str = "") -> str:
+    """Returns a share with its noun and verb, such as `1 of 3 drops is`."""
+    return f"{part:,} of {counted(total, noun)} {agreeing(part, verb)}".rstrip()
 
 
 def agreeing(number: float, verb: str) -> str:
-    """Gives the form of a verb that suits the number. `verb` is the singular, such as `has`."""
+    """Returns the form of a verb that suits the number. `verb` is the singular, such as `has`."""
     return verb if number == 1 else _PLURAL_VERBS.get(verb, verb.removesuffix("s"))
 
 
@@ -104,5 +104,5 @@ def milliseconds(value: float) -> str:
 
 
 def is_figure(column: Iterable[str]) -> bool:
-    """Tells whether a table's column is of figures, and so is set to the right."""
+    """Returns whether a table's column is of figures, and so is set to the right."""
     return all(re.fullmatch(r"(at most )?[-+–0-9.,%e×*]*", cell) for cell in column)

@@ -1,4 +1,4 @@
-"""The workspace as the source of kernels under `autotune`: it has their models, and takes drops.
+"""Connects `autotune` to a workspace: loads its models, and writes timings to its inbox.
 
 This runs inside a user's program, so it imports no pandas and never waits for the pipeline.
 """
@@ -31,7 +31,7 @@ from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.runtime.values import value_text
-from kernel_pipeline.workspace.kernel_names import drop_folder, own_op_type
+from kernel_pipeline.workspace.kernel_names import claim_op_type, drop_folder
 from kernel_pipeline.workspace.models import load_selector
 from kernel_pipeline.workspace.registry import matching_keys, read_entry, read_registry
 from kernel_pipeline.workspace.versions import chosen_version
@@ -45,7 +45,7 @@ class WorkspaceModelSource(ModelSource):
         super().__init__(model)
         self._root = workspace
         self._names: dict[Gpu, list[str]] = {}
-        self._by_place: dict[KernelTarget, bool] = {}
+        self._unnamed_keys: dict[KernelTarget, bool] = {}
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -54,7 +54,7 @@ class WorkspaceModelSource(ModelSource):
     def stored(self, words: str | None, target: KernelTarget) -> Iterator[Selector]:
         devices = self.device_names(target.gpu)
         if words is None:
-            keys = [self._own_key(target, devices)]
+            keys = [self._served_key(target, devices)]
         else:
             keys = matching_keys(self.workspace, words)
             keys.sort(key=lambda key: not set(devices) & set(key.split(".")))
@@ -72,12 +72,14 @@ class WorkspaceModelSource(ModelSource):
         if not self.keeps_timings:
             return target
         keys = [_key(target, device) for device in self.device_names(target.gpu)]
-        return replace(target, op_type=own_op_type(self.workspace, keys, origin, is_named=is_named))
+        return replace(
+            target, op_type=claim_op_type(self.workspace, keys, origin, is_named=is_named)
+        )
 
     @property
     def keeps_timings(self) -> bool:
         # A program that brings its own model has not asked for a workspace.
-        is_self_contained = not any(each is None or each is False for each in self.given)
+        is_self_contained = not any(model is None or model is False for model in self.choices)
         return not is_self_contained or bool(self._root) or self.workspace.inbox.exists()
 
     def keep(self, tuned: TuningResult) -> None:
@@ -89,9 +91,9 @@ class WorkspaceModelSource(ModelSource):
         folder = drop_folder(Workspace.open(self.workspace.root), key)
         path = folder / f"{now:%Y%m%d_%H%M%S}_{uuid.uuid4().hex[:12]}.csv"
         sidecar = key.parts() | {"toolchain": tuned.toolchain, "measured_at": now.isoformat()}
-        problem = tuned.by_place if self._goes_by_place(tuned.target) else tuned.problem
-        said = sidecar | {"problem_columns": list(problem), "absent": tuned.absent}
-        write_text(path.with_name(f"{path.name}.source.yaml"), json.dumps(said, indent=1) + "\n")
+        problem = tuned.by_position if self._has_unnamed_keys(tuned.target) else tuned.problem
+        content = sidecar | {"problem_columns": list(problem), "absent": tuned.absent}
+        write_text(path.with_name(f"{path.name}.source.yaml"), json.dumps(content, indent=1) + "\n")
         fields = [value_text(value) for value in problem.values()]
         rows = (
             [name, *fields, *((f"{ms:.6g}", "") if math.isfinite(ms) else (0, _FAILURE))]
@@ -99,17 +101,17 @@ class WorkspaceModelSource(ModelSource):
         )
         write_text(path, csv_text(["kernel", *problem, "latency_ms", "error"], rows))
 
-    def _goes_by_place(self, target: KernelTarget) -> bool:
-        """Tells whether the model began with a cache that has no names. New drops must join it."""
-        if target not in self._by_place:
-            self._by_place[target] = False
+    def _has_unnamed_keys(self, target: KernelTarget) -> bool:
+        """Returns whether the model began with a cache that has no names. New drops must match."""
+        if target not in self._unnamed_keys:
+            self._unnamed_keys[target] = False
             with suppress(PipelineError):
                 fields = next(self.stored(None, target)).features.problem_columns
-                self._by_place[target] = any(map(is_unnamed_key, fields))
-        return self._by_place[target]
+                self._unnamed_keys[target] = any(map(is_unnamed_key, fields))
+        return self._unnamed_keys[target]
 
-    def _own_key(self, target: KernelTarget, devices: list[str]) -> str:
-        """Finds the model that this kernel's own drops train. Raises if none is in service."""
+    def _served_key(self, target: KernelTarget, devices: list[str]) -> str:
+        """Finds the model that this kernel's drops train. Raises if it has no served version."""
         for key in (str(_key(target, device)) for device in devices):
             entry = read_entry(self.workspace, key)
             entry.check_is_whole(self.workspace)
@@ -131,7 +133,7 @@ def _key(target: KernelTarget, device: str) -> ModelKey:
 
 
 def _parts(gpu: Gpu, catalog: Catalog) -> list[str]:
-    """Names the parts that a gpu may be, the likeliest first."""
+    """Names the parts that a GPU may be, the likeliest first."""
     if gpu.is_host:
         return [catalog.named("cpu").name]
     if not gpu.cus:

@@ -9,16 +9,16 @@ Answer = TypeVar("Answer")
 
 
 class cached_property(Generic[Answer]):
-    """As in functools from Python 3.12. Before, that took a lock, which a fork may copy."""
+    """Python 3.12's `functools.cached_property`. Older ones take a lock, which a fork may copy."""
 
-    def __init__(self, work_out: Callable[[Any], Answer]) -> None:
-        self._work_out = work_out
-        self.__doc__ = work_out.__doc__
+    def __init__(self, compute: Callable[[Any], Answer]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> Answer:
         if instance is None:
             return self  # type: ignore[return-value]
-        return vars(instance).setdefault(self._work_out.__name__, self._work_out(instance))
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 class BoundedCache(Generic[Answer]):

@@ -1,4 +1,4 @@
-"""Reads a caller's kernel names against a model's own kernels."""
+"""Resolves a caller's kernel names against a model's kernels."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
@@ -21,24 +21,24 @@ RETIRED = "retired"
 @dataclass(frozen=True)
 class Candidates:
     block: KernelBlock
-    """The model's own kernels, then the candidates that it never measured."""
+    """The model's kernels, then the candidates that it never measured."""
     names: list[str]
-    """As the caller spells them, sorted."""
+    """The names in the caller's spelling, sorted."""
     positions: np.ndarray
-    """Of each name in `block`."""
+    """Position of each name in `block`."""
     listed: bool
     passed_over: dict[str, list[str]]
     """Names that cannot be ranked, by the reason."""
     _parameters: dict[str, dict[str, Value]] = field(default_factory=dict, repr=False)
 
     def parameters(self, name: str) -> dict[str, Value]:
-        """Gives a candidate's parameters. The dict is shared, so copy it before a change."""
+        """Returns a candidate's parameters. The dict is shared, so copy it before a change."""
         if name not in self._parameters:
             self._parameters[name] = self.block.table.parameters(self.position_of[name])
         return self._parameters[name]
 
     def only(self, names: list[str]) -> "Candidates":
-        """Keeps these few, which come in the order that they have here."""
+        """Keeps the named candidates. `names` must be in the order that they have here."""
         positions = np.array([self.position_of[name] for name in names], np.int64)
         return replace(self, names=names, positions=positions)
 
@@ -55,17 +55,17 @@ class CandidateReader:
     def __init__(self, model: Model, retired: Collection[str], matcher: Matcher) -> None:
         self._model = model
         self._matcher = matcher
-        self._own = model.features.kernels(model.kernels)
+        self._model_block = model.features.kernels(model.kernels)
         self._by_name = {name: place for place, name in enumerate(model.kernels.names)}
         self._retired = {parse_name(name).identity for name in retired}
 
     def read(self, names: Iterable[str] | None) -> Candidates:
         """Finds each name among the model's kernels, or else reads its parameters from it."""
-        own = self._model.kernels
+        table = self._model.kernels
         chosen: dict[str, int] = {}
-        fresh: dict[str, dict[str, Value]] = {}
+        unmeasured: dict[str, dict[str, Value]] = {}
         passed_over: dict[str, list[str]] = {}
-        for name in sorted(set(own.names if names is None else names)):
+        for name in sorted(set(table.names if names is None else names)):
             if self._retired and parse_name(name).identity in self._retired:
                 passed_over.setdefault(RETIRED, []).append(name)
             elif (position := self.position(name)) is not None:
@@ -73,15 +73,19 @@ class CandidateReader:
             elif objection := self._objection(parsed := self._parse(name)):
                 passed_over.setdefault(objection, []).append(name)
             else:
-                chosen[name] = len(own) + len(fresh)
-                pads = {n: v for n, v in parsed.parameters.items() if f"built_{n}" in own.columns}
-                fresh[name] = {f"built_{n}": v for n, v in pads.items()} | parsed.parameters
-        block = self._model.features.kernels(own.extended(fresh)) if fresh else self._own
+                chosen[name] = len(table) + len(unmeasured)
+                pads = {n: v for n, v in parsed.parameters.items() if f"built_{n}" in table.columns}
+                unmeasured[name] = {f"built_{n}": v for n, v in pads.items()} | parsed.parameters
+        block = (
+            self._model.features.kernels(table.extended(unmeasured))
+            if unmeasured
+            else self._model_block
+        )
         positions = np.array(list(chosen.values()), np.int64)
         return Candidates(block, list(chosen), positions, names is not None, passed_over)
 
     def position(self, name: str) -> int | None:
-        """Finds one of the model's own kernels, under any of its spellings."""
+        """Finds one of the model's kernels, under any of its spellings."""
         if name in self._by_name:
             return self._by_name[name]
         return self._by_identity.get(parse_name(name).identity)
@@ -97,10 +101,12 @@ class CandidateReader:
             return parsed
         patterns = self._model.kernel_patterns
         readings = (parse_by_pattern(name, pattern, self._matcher) for pattern in patterns)
-        parsed = next((each for each in readings if not each.guessed), None) or parse_name(name)
-        if parsed.guessed and (library := PREBUILT_FAMILIES.get(features.key.family)):
-            parsed = library.read(name)
-            usual = {n: v for n, v in library.usual.items() if n in self._model.kernels.columns}
+        parsed = next((reading for reading in readings if not reading.guessed), None) or parse_name(
+            name
+        )
+        if parsed.guessed and (prebuilt := PREBUILT_FAMILIES.get(features.key.family)):
+            parsed = prebuilt.read(name)
+            usual = {n: v for n, v in prebuilt.usual.items() if n in self._model.kernels.columns}
             return replace(parsed, parameters=usual | parsed.parameters)
         return parsed
 
@@ -110,20 +116,20 @@ class CandidateReader:
             return "never measured, and the name gives no parameters"
         if parsed.series:
             return (
-                None if parsed.series in self._own_series else "of another kind than this model's"
+                None if parsed.series in self._model_series else "of another kind than this model's"
             )
         for part in KEY_PARTS:
-            said = parsed.key.get(part)
-            if said and (part, _spelling(part, said)) not in self._own_key_parts:
+            word = parsed.key.get(part)
+            if word and (part, _spelling(part, word)) not in self._model_key_parts:
                 return f"of another {part.removesuffix('_type')} than this model's"
         return None
 
     @cached_property
-    def _own_series(self) -> set[str]:
+    def _model_series(self) -> set[str]:
         return {self._parse(name).series for name in self._by_name}
 
     @cached_property
-    def _own_key_parts(self) -> set[tuple[str, str]]:
+    def _model_key_parts(self) -> set[tuple[str, str]]:
         """Collects the key's parts, and those in its kernels' names: a flag may have differed."""
         keys = [self._parse(name).key for name in self._by_name]
         keys.append(self._model.features.key.parts())

@@ -1,4 +1,8 @@
-"""The part of a toolchain's name that stands for a user's own source code."""
+"""Hashes of a user's kernel source, by which an edit or a second kernel of one name is detected.
+
+A toolchain's name carries the hash. Triton's cache key is no substitute: it includes the kernel's
+line number, so a new comment above the kernel would outdate a model.
+"""
 
 import ast
 import inspect
@@ -28,13 +32,13 @@ def code_hash(kind: str, *contents: object) -> str:
 
 
 def code_hash_in(toolchain: str | None) -> str | None:
-    """Finds the stamp of the source alone."""
+    """Finds the code hash in a toolchain's name."""
     match = _CODE_HASH.search(toolchain or "")
     return match[0] if match else None
 
 
 def revision_in(toolchain: str | None) -> str | None:
-    """Finds what timings must share to be of one kernel.
+    """Finds what timings must share to be of one kernel: the code hash, and maybe more.
 
     Under `autotune` that includes Triton's release: a shape that is not timed again would keep its
     old winner for good.
@@ -51,7 +55,7 @@ def triton_release(toolchain: str | None) -> str | None:
 
 
 def newest_revision(toolchains: list[str]) -> str | None:
-    """Finds the stamp of the last of these toolchains that has one."""
+    """Finds the revision of the last toolchain that has one."""
     return next(filter(None, map(revision_in, reversed(toolchains))), None)
 
 
@@ -61,60 +65,61 @@ class KernelOrigin:
 
     file: str
     module: str
-    """By the file's place in its package, so it is the same for a script and for an import."""
+    """Dotted path of the file in its package, the same for a script and for an import."""
     qualname: str
     code: str
     """A digest of the function alone."""
     variant: str
     """A digest of the key and the captured values, in which one factory's kernels differ."""
     stamp: str
+    """The `kernel_hash`."""
 
     @classmethod
     def of(cls, kernel: Any, key: Sequence[str]) -> "KernelOrigin":
-        function, tree = _parsed(kernel)
+        function, tree = _parse_kernel(kernel)
         file = Path(function.__code__.co_filename).resolve()
         packages = takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents)
         return cls(
             file=str(file),
             module=".".join([*reversed([folder.name for folder in packages]), file.stem]),
             qualname=function.__qualname__,
-            code=digest(_spelling(tree)),
+            code=digest(_tree_text(tree)),
             variant=digest(list(key), _captured(kernel)),
             stamp=kernel_hash(kernel, key),
         )
 
     def exists(self) -> bool:
-        """Tells whether its file still defines this very function."""
+        """Returns whether the file still defines this very function."""
         try:
             module = ast.parse(Path(self.file).read_bytes())
         except (OSError, SyntaxError, ValueError):
             return False
         return any(
-            qualname == self.qualname and digest(_spelling(_bare(tree))) == self.code
+            qualname == self.qualname and digest(_tree_text(_undecorated(tree))) == self.code
             for qualname, tree in _functions(module)
         )
 
 
 def kernel_hash(kernel: Any, key: Sequence[str]) -> str:
-    """Covers the kernel, the Triton functions and constants that it uses, and its key."""
+    """Hashes the kernel, the Triton functions and constants that it uses, and its key."""
     parts: dict[int, str] = {}
-    _add(kernel, parts)
+    _add_sources(kernel, parts)
     return code_hash(TRITON_KERNEL, list(parts.values()), list(key))
 
 
-def _add(kernel: Any, parts: dict[int, str]) -> None:
+def _add_sources(kernel: Any, parts: dict[int, str]) -> None:
     function = _layers(kernel)[-1]
     if id(function) in parts or (function.__module__ or "").startswith("triton."):
         return
-    _, tree = _parsed(kernel)
-    parts[id(function)] = _spelling(tree)
+    _, tree = _parse_kernel(kernel)
+    parts[id(function)] = _tree_text(tree)
     scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
     for node in ast.walk(tree):
-        used = _looked_up(node, scope)
+        used = _resolve(node, scope)
         if type(used).__name__ == "constexpr":
             parts[id(function)] += f" {plain_value(used)}"
         elif _is_jitted(used):
-            _add(used, parts)
+            _add_sources(used, parts)
 
 
 def _captured(kernel: Any, callers: tuple[Any, ...] = ()) -> list[Any]:
@@ -122,11 +127,14 @@ def _captured(kernel: Any, callers: tuple[Any, ...] = ()) -> list[Any]:
     *wrappers, function = _layers(kernel)
     if function in callers:
         return []
-    heuristics = (rule for each in wrappers for rule in getattr(each, "values", {}).values())
+    heuristics = (rule for wrapper in wrappers for rule in getattr(wrapper, "values", {}).values())
     values = [
         value
-        for each in (function, *filter(inspect.isfunction, heuristics))
-        for value in (*inspect.getclosurevars(each).nonlocals.values(), *(each.__defaults__ or ()))
+        for callee in (function, *filter(inspect.isfunction, heuristics))
+        for value in (
+            *inspect.getclosurevars(callee).nonlocals.values(),
+            *(callee.__defaults__ or ()),
+        )
     ]
     return [
         [kernel_hash(value, ()), _captured(value, (*callers, function))]
@@ -153,14 +161,14 @@ def _layers(kernel: Any) -> list[Any]:
     return [kernel] if inspect.isfunction(kernel) else [kernel, *_layers(kernel.fn)]
 
 
-def _parsed(kernel: Any) -> tuple[Any, ast.FunctionDef]:
+def _parse_kernel(kernel: Any) -> tuple[Any, ast.FunctionDef]:
     *wrappers, function = _layers(kernel)
     source = getattr(wrappers[-1], "src", None) if wrappers else None  # as it was when decorated
     tree: Any = ast.parse(textwrap.dedent(source or inspect.getsource(function))).body[0]
-    return function, _bare(tree)
+    return function, _undecorated(tree)
 
 
-def _bare(tree: ast.FunctionDef) -> ast.FunctionDef:
+def _undecorated(tree: ast.FunctionDef) -> ast.FunctionDef:
     tree.decorator_list = []
     if ast.get_docstring(tree) is not None:
         del tree.body[0]
@@ -180,21 +188,21 @@ def _functions(node: ast.AST, scope: str = "") -> Iterator[tuple[str, ast.Functi
             yield from _functions(child, scope)
 
 
-def _spelling(tree: ast.AST) -> str:
+def _tree_text(tree: ast.AST) -> str:
     # Pythons differ in where they print brackets around a tuple, but not in the nodes.
-    return " ".join(map(_word, ast.walk(tree)))
+    return " ".join(map(_node_text, ast.walk(tree)))
 
 
-def _word(node: ast.AST) -> str:
-    """Spells a node with its own values, and with how many children each of its parts has."""
+def _node_text(node: ast.AST) -> str:
+    """Spells a node with its scalar values, and the number of children in each of its lists."""
     values = (value for _, value in ast.iter_fields(node) if value is not None and value != [])
-    own = (len(v) if isinstance(v, list) else v for v in values if not isinstance(v, ast.AST))
-    return type(node).__name__ + "".join(f",{each!r}" for each in own)
+    leaves = (len(v) if isinstance(v, list) else v for v in values if not isinstance(v, ast.AST))
+    return type(node).__name__ + "".join(f",{leaf!r}" for leaf in leaves)
 
 
-def _looked_up(node: ast.AST, scope: dict[str, Any]) -> Any:
+def _resolve(node: ast.AST, scope: dict[str, Any]) -> Any:
     if isinstance(node, ast.Name):
         return scope.get(node.id)
-    if isinstance(node, ast.Attribute) and inspect.ismodule(owner := _looked_up(node.value, scope)):
+    if isinstance(node, ast.Attribute) and inspect.ismodule(owner := _resolve(node.value, scope)):
         return vars(owner).get(node.attr)
     return None

@@ -57,7 +57,7 @@ _TELEMETRY = re.compile(
     r"|fan(_(speed|rpm|pct|percent))?"
 )
 VerdictKind = Literal["right", "wrong", "ran", "failed"]
-"""What a yes in a column says: of the kernel's output, or only of how its run ended."""
+"""What a true cell means: for the kernel's output, or only for how its run ended."""
 # The words of which the name of a verdict is made.
 _RIGHT = {"correct", "correctness", "passed", "validation", "validated", "verification", "verdict"}
 _RIGHT |= {"disposition", "allclose", "isclose", "close", "matched", "accurate"}
@@ -130,16 +130,16 @@ def _spaced(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def error_measure(name: str, *, maybe: bool = False) -> ErrorMeasure | None:
-    """Tells what a column of this name measures, if it is the error of a kernel's output.
+    """Returns what a column of this name measures, if it is the error of a kernel's output.
 
-    `maybe` takes in the names that a problem's field could have as well.
+    `maybe` includes the names that a problem's field could have as well.
     """
     words = _spaced(name)
-    marks = [_ERROR, _SIMILARITY, _DECIBELS, *[_MAYBE_ERROR, _MAYBE_SIMILARITY] * maybe]
-    if not any(mark.search(words) for mark in marks) or _OTHER_ERROR.search(words):
+    patterns = [_ERROR, _SIMILARITY, _DECIBELS, *[_MAYBE_ERROR, _MAYBE_SIMILARITY] * maybe]
+    if not any(pattern.search(words) for pattern in patterns) or _OTHER_ERROR.search(words):
         return None
     measure: ErrorMeasure = next(
-        (kind for kind, own in _MEASURES if re.search(own, words)), "unknown"
+        (kind for kind, form in _MEASURES if re.search(form, words)), "unknown"
     )
     if error_form(name) != "error":
         return "share" if measure == "share" else "relative"
@@ -159,10 +159,10 @@ def error_form(name: str) -> ErrorForm:
 
 @lru_cache(maxsize=4096)
 def verdict(name: str, *, maybe: bool = False) -> VerdictKind | None:
-    """Tells what a yes says in a column of this name, if the name is that of a verdict.
+    """Returns what a true cell means in a column of this name, if the name is that of a verdict.
 
     All its words must speak of checking: `nan_check` does, and `bounds_check` does not. `maybe`
-    takes in the names that a field could have as well, such as `pass` or `matches_torch`.
+    includes the names that a field could have as well, such as `pass` or `matches_torch`.
     """
     words = set(_spaced(name).split())
     may_have_others = (
@@ -184,7 +184,7 @@ def verdict(name: str, *, maybe: bool = False) -> VerdictKind | None:
 
 
 def is_reserved(name: str) -> bool:
-    """Tells whether a drop or its normalized table has a column of its own under this name."""
+    """Returns whether this name has a fixed meaning in a drop or its normalized table."""
     others = ("kernel", "measured_tflops", "is_retiming", "n_regs", "n_spills")
     return name in KNOWN or name in others or name.startswith(("hw_", "reported_"))
 
@@ -198,13 +198,13 @@ def is_telemetry(name: str) -> bool:
 
 
 def holds_sizes(name: str, values: Iterable[float]) -> bool:
-    """Tells a matrix's `rank`, such as 16, from a process's or a pick's, which counts up."""
+    """Returns whether a `rank` column holds matrix ranks, such as 16, and no counter."""
     ranks = {value for value in values if value == value} if plain(name) == "rank" else set()
     return max(ranks, default=0) >= 8 and all(r in (1, 2) or (r and r % 4 == 0) for r in ranks)
 
 
 def is_not_problem(name: str) -> bool:
-    """Tells whether a column holds a note, a counter, a result, a verdict or telemetry."""
+    """Returns whether a column holds a note, a counter, a result, a verdict or telemetry."""
     kinds = (_NOTE, _BOOKKEEPING, _RESULT, _TELEMETRY)
     is_check = bool(verdict(name) or error_measure(name))
     return is_check or any(words.fullmatch(plain(name)) for words in kinds)

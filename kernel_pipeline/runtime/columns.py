@@ -1,4 +1,4 @@
-"""Turns the columns of problems and of kernels into numbers."""
+"""Tables as mappings of numpy columns: selecting, chunking, and encoding as numbers."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -23,14 +23,14 @@ def row_count(columns: Columns) -> int:
 
 
 def scalars_if_single(columns: Columns) -> Mapping[str, Any]:
-    """Gives a lone row as scalars, whose arithmetic is ten times as quick. Others stay columns."""
+    """Returns a single row as scalars, whose arithmetic is ten times as fast, or else columns."""
     if columns and row_count(columns) == 1:
         return {name: values[0] for name, values in columns.items()}
     return columns
 
 
 def distinct(values: np.ndarray, end: int) -> tuple[np.ndarray, np.ndarray]:
-    """Gives the sorted distinct ones of whole numbers below `end`, and each one's place there."""
+    """Does `np.unique(values, return_inverse=True)`, but faster, for integers below `end`."""
     if end == 1:
         return values[:1], values
     if end > _SPARSE * len(values):
@@ -55,7 +55,7 @@ class Encoding:
     levels: dict[str, list[str]]
 
     def names(self) -> list[str]:
-        """Lists the keys that `apply` gives, in order."""
+        """Lists the keys of the result of `apply`, in order."""
         flags = [f"{name}={level}" for name, levels in self.levels.items() for level in levels]
         return [*self.numbers, *(f"no {name}" for name in self.gappy), *flags]
 
@@ -86,7 +86,7 @@ def name_parts(names: Sequence[str]) -> dict[str, np.ndarray]:
 
 
 def as_matrix(features: Mapping[str, Any], names: Sequence[str], rows: int) -> np.ndarray:
-    """Gives the named features as columns, in single precision."""
+    """Returns the named features as columns, in single precision."""
     columns = np.empty((len(names), rows))
     for place, name in enumerate(names):
         columns[place] = features[name]

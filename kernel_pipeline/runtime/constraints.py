@@ -1,4 +1,4 @@
-"""What cannot run: the known rules, and what a model's measurements add or waive."""
+"""Which pairs are barred: by known rules, by a model's measurements, and for wrong results."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +11,7 @@ from .columns import scalars_if_single, take
 from .dtypes import element_bytes
 from .expressions import parsed
 from .features import Pairs
+from .geometry import TILES
 from .kernels import KernelTable
 from .model_key import DeviceProperties, ModelKey
 from .names import FAMILIES, REQUIREMENT_PARAMETERS, REQUIREMENTS, family_named, parse_name
@@ -19,34 +20,33 @@ from .rules import RULED_OUT, TILES_TOO_LARGE, UNTRIED_AND_LARGE, Parameters, Ru
 from .values import Value, value_text
 
 _CHUNK_ROWS = 250_000
-_TILE = ("tile_m", "tile_n", "tile_k")
-RULE_PARAMETERS = frozenset(_TILE).union(
+RULE_PARAMETERS = frozenset(TILES).union(
     REQUIREMENT_PARAMETERS,
     *(op.rule_parameters for op in OPS.values()),
     *(family.rule_parameters for family in FAMILIES.values()),
 )
 """The kernel parameters that the known rules read."""
 Groups = dict[tuple[str, ...], np.ndarray]
-"""By the conditions under which they are safe, a mask of the kernels."""
+"""Maps conditions to a mask of the kernels that are safe under them."""
 
 
 def known_rules(
     key: ModelKey, device: DeviceProperties, problem: Fields, kernel: Parameters
 ) -> dict[Rule, Any]:
-    """Gives, for each rule of the op, device, family and library, a mask of the pairs it bars."""
+    """Returns, for each rule of the op, device, family and library, a mask of the pairs it bars."""
     op = OPS.get(key.op_type, GENERIC)
     rules = op.rules(problem, kernel)
     size = element_bytes(key.dtype)
-    if op.stages_tiles and size and device.lds_capacity and all(name in kernel for name in _TILE):
+    if op.stages_tiles and size and device.lds_capacity and all(name in kernel for name in TILES):
         # One stage is the least that any pipeline needs.
         stage = (kernel["tile_m"] + kernel["tile_n"]) * kernel["tile_k"] * size
         rules[TILES_TOO_LARGE] = stage > device.lds_capacity
     rules |= family_named(key.family).rules(key, problem, kernel)
-    for library in REQUIREMENTS:
-        names = library.parameter_names
-        if needs := {own: kernel[name] for name, own in names.items() if name in kernel}:
+    for requirements in REQUIREMENTS:
+        names = requirements.parameter_names
+        if needs := {need: kernel[name] for name, need in names.items() if name in kernel}:
             shape = op_by_columns(key.op_type, list(problem))
-            for rule, mask in library.rules(key, shape, problem, needs).items():
+            for rule, mask in requirements.rules(key, shape, problem, needs).items():
                 rules[rule] = rules[rule] | mask if rule in rules else mask
     return rules
 
@@ -80,9 +80,9 @@ class Restriction:
     field: str
     kernels: list[int]
     only: list[str]
-    """Of a text field: the values that they were seen to work with."""
+    """The values of a text field that the kernels were seen to work with."""
     never: list[float]
-    """Of a numeric field: the other values. One that was never seen may be a size, so it passes."""
+    """The barred values of a numeric field. An unseen value may be a size, so it passes."""
 
     @property
     def rule(self) -> Rule:
@@ -95,10 +95,10 @@ class Restriction:
 
 @dataclass(frozen=True)
 class Constraints:
-    """What the measurements say of the rules. Kernels are given by position."""
+    """What the measurements add to the rules, or waive. Kernels are identified by position."""
 
     waived: dict[str, list[int]] = field(default_factory=dict)
-    """By rule id: the kernels that ran against it, and never failed where it applied."""
+    """Maps a rule id to the kernels that ran against it, and never failed where it applied."""
     tried: list[int] = field(default_factory=list)
     most_shared_bytes: float | None = None
     """Compilers differ in how many stages they keep, so a kernel that works may raise this."""
@@ -106,10 +106,10 @@ class Constraints:
     never_worked: list[int] = field(default_factory=list)
     """The kernels that failed each time, on problems that others ran."""
     lists_all_that_apply: bool = False
-    """The library has its own test of what applies, and the data lists all that passed it."""
+    """Whether the library tests what applies, and the data lists all that passed the test."""
 
     def by_rule(self, pairs: Pairs) -> dict[Rule, np.ndarray]:
-        """Gives, for each known rule, a mask of the pairs that it bars."""
+        """Returns, for each known rule, a mask of the pairs that it bars."""
         masks: dict[Rule, np.ndarray] = {}
         for rows, rule, mask in rules_by_chunk(pairs):
             if rule.id in self.waived:
@@ -122,12 +122,12 @@ class Constraints:
         return masks
 
     def by_restriction(self, pairs: Pairs) -> dict[Rule, np.ndarray]:
-        """Gives, for each restricted field, a mask of the pairs that it bars."""
+        """Returns, for each restricted field, a mask of the pairs that it bars."""
         masks: dict[Rule, np.ndarray] = {}
-        for each in self.restrictions:
-            rows = np.flatnonzero(np.isin(pairs.k, each.kernels))
-            mask = masks.setdefault(each.rule, np.zeros(len(pairs), bool))
-            mask[rows] = each.bars(pairs.problems.fields[each.field][pairs.p[rows]])
+        for restriction in self.restrictions:
+            rows = np.flatnonzero(np.isin(pairs.k, restriction.kernels))
+            mask = masks.setdefault(restriction.rule, np.zeros(len(pairs), bool))
+            mask[rows] = restriction.bars(pairs.problems.fields[restriction.field][pairs.p[rows]])
         return masks
 
 
@@ -153,15 +153,18 @@ class WrongValues:
 
 @dataclass(frozen=True, eq=False)
 class Suspects:
-    """Kernels go by name, so that today's evidence also binds an older version."""
+    """Kernels whose results cannot be trusted, and where each may still be proposed.
+
+    Kernels go by name, so that today's evidence also binds an older version.
+    """
 
     safe_where: dict[str, list[str]] = field(default_factory=dict)
-    """By kernel, the conditions that a problem must all meet. With none, no problem is safe."""
+    """Maps a kernel to the conditions that a problem must all meet. With none, none is safe."""
     checked: dict[str, list[int]] = field(default_factory=dict)
-    """By kernel, the ids of further problems, on which its output was checked and right."""
+    """Maps a kernel to the ids of further problems, on which its output was checked and right."""
     wrong_values: list[WrongValues] = field(default_factory=list)
     unchecked_leads: list[str] = field(default_factory=list)
-    """Those that gave no wrong result, but are far ahead of their neighbours with no check."""
+    """Kernels with no wrong result, but far ahead of their neighbours with no check."""
 
     def __bool__(self) -> bool:
         return bool(self.safe_where or self.wrong_values)
@@ -171,8 +174,8 @@ class Suspects:
         safe_where = self.safe_where | other.safe_where
         checked = self.checked | other.checked
         for name in self.safe_where.keys() & other.safe_where.keys():
-            ours, theirs = self.safe_where[name], other.safe_where[name]
-            safe_where[name] = list(dict.fromkeys(ours + theirs)) if ours and theirs else []
+            left, right = self.safe_where[name], other.safe_where[name]
+            safe_where[name] = list(dict.fromkeys(left + right)) if left and right else []
             checked[name] = sorted({*self.checked.get(name, ())} & {*other.checked.get(name, ())})
         more = [values for values in other.wrong_values if values not in self.wrong_values]
         leads = sorted({*self.unchecked_leads, *other.unchecked_leads})
@@ -212,6 +215,6 @@ def barred_pairs(
     barred = np.zeros(len(p), bool)
     for conditions, kernels in groups.items():
         rows = np.flatnonzero(kernels[k])
-        own = {name: values[p[rows]] for name, values in problems.items()}
-        barred[rows] |= is_unsafe(conditions, own)
+        fields = {name: values[p[rows]] for name, values in problems.items()}
+        barred[rows] |= is_unsafe(conditions, fields)
     return barred

@@ -34,20 +34,20 @@ def canonical_dtype(name: str) -> str:
 
 
 def element_bytes(dtype: str | None) -> float | None:
-    """Gives the size of an input element. A mixed pair such as fp8_bf8 goes by its first type."""
+    """Returns the size of an input element. A mixed pair such as fp8_bf8 goes by its first type."""
     stored = "fp32" if dtype == "tf32" else dtype or ""
     return BYTES.get(stored) or BYTES.get(stored.split("_")[0])
 
 
 def output_dtype(dtype: str) -> str:
-    """Gives the type that CK writes for this input type."""
+    """Returns the type that CK writes for this input type."""
     if dtype == "int8":
         return "int32"
     return "fp16" if (element_bytes(dtype) or 2) < 2 else dtype
 
 
 def usual_dtypes(dtype: str) -> dict[str, str]:
-    """Gives the types of A, B, C and the accumulator that CK takes for this input type."""
+    """Returns the types of A, B, C and the accumulator that CK takes for this input type."""
     a, b = dtype.split("_") if dtype in ("fp8_bf8", "bf8_fp8") else (dtype, dtype)
     accumulator = "int32" if dtype == "int8" else "fp32"
     return {"dtype_a": a, "dtype_b": b, "dtype_c": output_dtype(dtype), "dtype_acc": accumulator}

@@ -1,4 +1,4 @@
-"""Errors that a user can mend. The command line prints them without a traceback."""
+"""Errors that a user can fix, and warnings. The command line prints them without a traceback."""
 
 import errno
 import sys
@@ -32,12 +32,12 @@ class Unreadable(PipelineError):
 
 
 def is_full_disk(error: BaseException) -> bool:
-    """Tells whether a write met a full disk, a quota or a limit on the size of files."""
+    """Returns whether a write met a full disk, a quota or a limit on the size of files."""
     return isinstance(error, OSError) and error.errno in FULL_DISK
 
 
 def cause_of(error: Exception) -> str:
-    """Words an error for a message: its file, its cause, and the way out where one is known."""
+    """Describes an error for a message: its file, its cause, and the remedy where one is known."""
     if not isinstance(error, OSError) or not error.strerror:
         return str(error)
     if is_full_disk(error):
@@ -62,5 +62,7 @@ def warn_caller(text: str) -> None:
     """Warns at the line of the program that called into this package."""
     package = __name__.rsplit(".", 2)[0] + "."
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    ours = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith(package), frames)
-    warnings.warn(text, stacklevel=len(list(ours)) + 1)
+    internal = takewhile(
+        lambda frame: frame.f_globals.get("__name__", "").startswith(package), frames
+    )
+    warnings.warn(text, stacklevel=len(list(internal)) + 1)

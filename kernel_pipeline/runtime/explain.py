@@ -1,4 +1,4 @@
-"""Says why one kernel is ranked above another, in a kernel engineer's terms."""
+"""Explains why one kernel is ranked above another, in a kernel engineer's terms."""
 
 from collections.abc import Container
 
@@ -23,10 +23,10 @@ def explanations(
     measured: Container[int] = (),
     error: float | None = None,
 ) -> list[str]:
-    """Says, for each row that `rank_fields` gave, why it beat the next one of its problem.
+    """Explains, for each row from `rank_fields`, why it beat the next one of its problem.
 
-    `measured` has the problems whose first pick is a measured winner. `error` is the usual one
-    of the model's predicted times, as a share, or None if no held-out timings have shown it.
+    `measured` has the problems whose first pick is a measured winner. `error` is the typical
+    relative error of the predicted times, or None if no held-out timings have shown it.
     """
     problems = model.features.problems(fields)
     problem, kernel, ms = (list(ranked[name]) for name in ("problem", "kernel", "predicted_ms"))
@@ -64,36 +64,41 @@ def _claim(other: str, gain: float, error: float | None, in_range: bool) -> str:
     return f"Predicted {gain:.0%} faster than {other}."
 
 
-def _trade_offs(g: Geometry) -> list[str]:
+def _trade_offs(geometry: Geometry) -> list[str]:
     """Lists each measure of the two kernels under the side that it favours."""
-    reuse = 2 * g.tile.m * g.tile.n * g.tile.k / g.step_bytes
+    reuse = 2 * geometry.tile.m * geometry.tile.n * geometry.tile.k / geometry.step_bytes
     measures = [
-        ("tile waste", 1 - np.prod(g.useful, axis=0), "{:.0%}", -1),
-        (f"last round's fill of {g.device.num_cus} CUs", g.per_cu - g.rounds + 1, "{:.0%}", 1),
-        ("rounds of workgroups", g.rounds, "{:,.0f}", -1),
-        ("shared memory", g.shared_bytes / 1024, "{:.0f} KiB", -1),
-        ("workgroups that fit on a CU", g.resident, "{:.0f}", 1),
+        ("tile waste", 1 - np.prod(geometry.useful, axis=0), "{:.0%}", -1),
+        (
+            f"last round's fill of {geometry.device.num_cus} CUs",
+            geometry.per_cu - geometry.rounds + 1,
+            "{:.0%}",
+            1,
+        ),
+        ("rounds of workgroups", geometry.rounds, "{:,.0f}", -1),
+        ("shared memory", geometry.shared_bytes / 1024, "{:.0f} KiB", -1),
+        ("workgroups that fit on a CU", geometry.resident, "{:.0f}", 1),
         ("FLOPs for each byte loaded", reuse, "{:.0f}", 1),
-        ("steps over K", g.steps, "{:,.0f}", -1),
+        ("steps over K", geometry.steps, "{:,.0f}", -1),
     ]
     sides: dict[str, list[str]] = {"For it": [], "Against it": [], "Equal": []}
-    for label, (own, other), form, better in measures:
-        if form.format(own) != form.format(other):
-            sides["For it" if better * (own - other) > 0 else "Against it"].append(
-                f"{label} {form.format(own)} against {form.format(other)}"
+    for label, (first, second), form, better in measures:
+        if form.format(first) != form.format(second):
+            sides["For it" if better * (first - second) > 0 else "Against it"].append(
+                f"{label} {form.format(first)} against {form.format(second)}"
             )
         elif label.startswith(("tile", "last", "shared")):
-            sides["Equal"].append(f"{label} {form.format(own)}")
-    return [f"{side}: {'; '.join(found)}." for side, found in sides.items() if found]
+            sides["Equal"].append(f"{label} {form.format(first)}")
+    return [f"{side}: {'; '.join(points)}." for side, points in sides.items() if points]
 
 
 def _differences(candidates: Candidates, k: np.ndarray) -> str:
     parameters = candidates.block.parameters
-    found = []
+    differences = []
     for name in distinct_parameters(parameters):
-        own, other = map(value_text, parameters[name][k])
-        if own != other:
-            found.append(f"{name} {own} against {other}")
-    if not found:
+        first, second = map(value_text, parameters[name][k])
+        if first != second:
+            differences.append(f"{name} {first} against {second}")
+    if not differences:
         return "No parameter tells them apart: the order comes from timings of similar problems."
-    return f"They differ in {', '.join(found)}."
+    return f"They differ in {', '.join(differences)}."

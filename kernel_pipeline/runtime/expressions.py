@@ -61,7 +61,7 @@ class Expression:
     def words(self) -> list[str]:
         """Lists the texts that it compares with."""
         constants = (node.value for node in ast.walk(self._tree) if isinstance(node, ast.Constant))
-        return [each for each in constants if isinstance(each, str)]
+        return [constant for constant in constants if isinstance(constant, str)]
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         with np.errstate(all="ignore"):
@@ -71,7 +71,7 @@ class Expression:
         """Splits `a and b` into its conditions."""
         tree = self._tree
         if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And):
-            parts = (parsed(ast.unparse(each)) for each in tree.values)
+            parts = (parsed(ast.unparse(operand)) for operand in tree.values)
             return [conjunct for part in parts for conjunct in part.conjuncts()]
         return [self]
 
@@ -98,7 +98,7 @@ def parsed(text: str) -> Expression:
 
 
 def is_name(text: str) -> bool:
-    """Tells whether an expression can speak of a column of this name."""
+    """Returns whether an expression can speak of a column of this name."""
     return text.isascii() and text.isidentifier() and not keyword.iskeyword(text)
 
 
@@ -109,7 +109,7 @@ def _names_in(node: ast.expr) -> list[str]:
 
 
 def _operands(node: ast.expr) -> list[ast.expr]:
-    """Gives what a node works on. Raises ValueError for a node that is not allowed."""
+    """Returns what a node works on. Raises ValueError for a node that is not allowed."""
     match node:
         case ast.Name() | ast.Constant(str() | float()):
             return []
@@ -121,7 +121,9 @@ def _operands(node: ast.expr) -> list[ast.expr]:
             return [operand]
         case ast.BoolOp(_, operands):
             return operands
-        case ast.Compare(left, signs, rest) if all(type(each) in _COMPARISONS for each in signs):
+        case ast.Compare(left, signs, rest) if all(
+            type(comparison) in _COMPARISONS for comparison in signs
+        ):
             return [left, *rest]
         case ast.Call(ast.Name("cdiv"), [_, _] as both, []):
             return both
@@ -131,10 +133,10 @@ def _operands(node: ast.expr) -> list[ast.expr]:
 
 
 def _check_numeric(node: ast.expr, texts: Collection[str]) -> None:
-    def is_text(each: ast.expr) -> bool:
-        if isinstance(each, ast.Constant):
-            return isinstance(each.value, str)
-        return isinstance(each, ast.Name) and each.id in texts
+    def is_text(term: ast.expr) -> bool:
+        if isinstance(term, ast.Constant):
+            return isinstance(term.value, str)
+        return isinstance(term, ast.Name) and term.id in texts
 
     if is_text(node):
         raise ValueError(f"{ast.unparse(node)} is text, which can only be compared with text")
@@ -147,9 +149,9 @@ def _check_numeric(node: ast.expr, texts: Collection[str]) -> None:
 
 def _value(node: ast.expr, values: Mapping[str, Any]) -> Any:
     if isinstance(node, ast.Name | ast.Constant):
-        found = values[node.id] if isinstance(node, ast.Name) else node.value
-        return float(found) if isinstance(found, int) else found
-    operands = [_value(each, values) for each in _operands(node)]
+        value = values[node.id] if isinstance(node, ast.Name) else node.value
+        return float(value) if isinstance(value, int) else value
+    operands = [_value(operand, values) for operand in _operands(node)]
     match node:
         case ast.BinOp(op=sign):
             return _ARITHMETIC[type(sign)](*operands)

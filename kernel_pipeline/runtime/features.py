@@ -59,16 +59,16 @@ class Features:
     kernel_text_columns: list[str]
     kernel_encoding: Encoding
     reads_names: bool
-    """The parameters do not tell the kernels apart, so their names must."""
+    """Whether names are features too, because the parameters do not distinguish the kernels."""
     own_tiles: list[list[float]]
     cost_model: CostModel
     names: FeatureNames
     tiling: Tiling | None = None
-    """It stands in for the op's own view as a GEMM, and for the tile's usual names."""
+    """Replaces the op's view as a GEMM, and the usual names of the tile's parameters."""
     conditions: list[str] = field(default_factory=list)
     """What the family's `where` asks of a pair."""
     reads_divisors: bool = False
-    """The kernels hide their tiles, so a model must learn which sizes each of them divides."""
+    """Whether the kernels hide their tiles, so that a model must learn which sizes they divide."""
 
     @cached_property
     def op(self) -> Op:
@@ -81,33 +81,33 @@ class Features:
     @cached_property
     def told_names(self) -> list[str]:
         """Lists the fields and parameters that the tiling and the conditions read."""
-        asked = (name for text in self.conditions for name in parsed(text).names)
-        return list(dict.fromkeys([*(self.tiling.typical if self.tiling else ()), *asked]))
+        in_conditions = (name for text in self.conditions for name in parsed(text).names)
+        return list(dict.fromkeys([*(self.tiling.typical if self.tiling else ()), *in_conditions]))
 
     def is_ruled_out(self, values: Fields) -> Any:
         """Marks the pairs that break a condition. `values` has each pair's `told_names`."""
         return reduce(np.logical_or, (parsed(text)(values) == 0 for text in self.conditions))
 
     def tiled_view(self, problem: Fields) -> GemmView | None:
-        """Gives the problem as a GEMM, with the axes as this family's tiles see them."""
+        """Returns the problem as a GEMM, with the axes as this family's tiles see them."""
         if self.tiling:
             return self.tiling.view(problem)
         return family_named(self.key.family).tiled_view(self.key, self.op, problem)
 
     def counted_as(self, problem: Fields) -> tuple[Op, Fields]:
-        """Gives the op and the fields by which a problem's FLOPs and bytes are counted."""
+        """Returns the op and the fields by which a problem's FLOPs and bytes are counted."""
         if self.tiling is None or self.op.required:
             return self.op, problem
         batch, m, n, k = self.tiling.view(problem)
         return GEMM, {"batch_count": batch, "m": m, "n": n, "k": k}
 
     def tiles(self, parameters: Columns, count: int) -> Tiles | None:
-        """Gives the tiles of `count` kernels, if their parameters tell."""
+        """Returns the tiles of `count` kernels, or None if their parameters name none."""
         if self.tiling is None:
             return tiles_of(parameters)
         # A split that the tiling itself speaks of must not count twice.
-        told = [name for name in self.tiling.typical if name.lower() in SPLITS]
-        rest = {name: values for name, values in parameters.items() if name not in told}
+        splits = [name for name in self.tiling.typical if name.lower() in SPLITS]
+        rest = {name: values for name, values in parameters.items() if name not in splits}
         return self.tiling.tiles(parameters, usual_tiles(rest, count))
 
     def geometry(self, view: GemmView, tiles: Tiles, values: Fields) -> Geometry:
@@ -118,7 +118,7 @@ class Features:
         return Geometry(view, Footprint(tiles, self.device, self.element_bytes))
 
     def kernels(self, table: KernelTable) -> KernelBlock:
-        """Works out the features of kernels."""
+        """Computes the features of kernels."""
         parameters = parameter_columns(table, self.kernel_columns, self.kernel_text_columns)
         encoding = self.kernel_encoding
         columns = dict(parameters)
@@ -139,37 +139,37 @@ class Features:
                 outputs_a_thread=tiles.m * tiles.n / threads,
                 loads_a_thread=step / threads,
             )
-        for library in REQUIREMENTS:
-            parameters |= library.columns(table.names, parameters, self.key)
+        for requirements in REQUIREMENTS:
+            parameters |= requirements.columns(table.names, parameters, self.key)
         return KernelBlock(
             table, parameters, tiles, features, self.names.kernel, self.told_names, self.own_tiles
         )
 
     def problems(self, fields: Columns) -> ProblemBlock:
-        """Works out the features of problems."""
+        """Computes the features of problems."""
         count = row_count(fields)
         features = self.problem_encoding.apply(fields)
-        plain = fields if self.tiling else scalars_if_single(fields)
-        view = self.tiled_view(plain)
+        values = fields if self.tiling else scalars_if_single(fields)
+        view = self.tiled_view(values)
         if view is None:
             sizes = [np.nan_to_num(features[name]) for name in self.problem_encoding.numbers]
             features["size"] = sum(sizes, np.zeros(count))
             features |= self._divisors({n: fields[n] for n in self.problem_encoding.numbers})
             prior = np.zeros(count)
             return ProblemBlock(count, fields, None, features, self.names.problem, None, prior)
-        op, own = self.counted_as(plain)
-        flops = op.flops(own)
-        moved = sum(op.elements(own, self.key.variant) or ())
+        op, counted = self.counted_as(values)
+        flops = op.flops(counted)
+        moved = sum(op.elements(counted, self.key.variant) or ())
         features |= _logs(flops=flops, bytes=moved, intensity=flops / moved)
         features |= _logs(outputs=view.batch * view.m * view.n, aspect=view.m / view.n)
         if "m" not in fields or self.tiling:
             features |= _logs(gemm_m=view.m, gemm_n=view.n, gemm_k=view.k)
-        extents = op.contiguous(own, self.key.variant, self.key.layout)
+        extents = op.contiguous(counted, self.key.variant, self.key.layout)
         by_name = dict(zip("abc", extents, strict=True))
         if op is not self.op:  # nothing says which of its fields is contiguous
             by_name = {f"of_{name}": fields[name] for name in self.problem_encoding.numbers}
         features |= _alignments("alignment", by_name, _WIDEST_LOAD)
-        features |= _logs(**op.telling_sizes(own, self.key.variant))
+        features |= _logs(**op.extra_sizes(counted, self.key.variant))
         zeros = np.zeros(count)
         view = GemmView(*(zeros + extent for extent in view))
         features |= self._divisors({"gemm_m": view.m, "gemm_n": view.n, "gemm_k": view.k})
@@ -193,12 +193,12 @@ class Features:
         step = max(1, _GRID_CELLS // len(self.own_tiles))
         for start in range(0, len(view.m), step):
             part = GemmView(*(extent[start : start + step, None] for extent in view))
-            geometry = Geometry(part, self.own_footprint)
+            geometry = Geometry(part, self.model_footprint)
             least.append(np.min(list(self.cost_model.costs(geometry).values()), axis=2))
         return np.hstack(least)
 
     @cached_property
-    def own_footprint(self) -> Footprint:
+    def model_footprint(self) -> Footprint:
         tiles = Tiles(*np.array(self.own_tiles).T.copy())
         return Footprint(tiles, self.device, self.element_bytes)
 
@@ -211,12 +211,12 @@ class Joint(NamedTuple):
     """An analytic guess at the log time."""
     p: np.ndarray
     row: np.ndarray
-    """Of each pair, in the three above."""
+    """Each pair's row in `matrix`, `prior` and `p`."""
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Problem p[i] with kernel k[i], for each i. The kernels start with the model's own."""
+    """Problem p[i] with kernel k[i], for each i. The model's kernels come first in the block."""
 
     features: Features
     problems: ProblemBlock
@@ -224,13 +224,13 @@ class Pairs:
     p: np.ndarray
     k: np.ndarray
     scores: dict[int, Any] = field(default_factory=dict)
-    """What a predictor worked out, by its id, for others that build on it."""
+    """Each predictor's scores, by its id, for other predictors that build on it."""
 
     def __len__(self) -> int:
         return len(self.p)
 
     def others(self, p: np.ndarray, k: np.ndarray) -> "Pairs":
-        """Gives other pairs of the same problems and kernels."""
+        """Returns other pairs of the same problems and kernels."""
         return Pairs(self.features, self.problems, self.kernels, p, k)
 
     def chunks(self, size: int) -> list["Pairs"]:
@@ -249,7 +249,7 @@ class Pairs:
         return self.features.geometry(view, self.kernels.tiles.take(self.k), values)
 
     def values(self, names: Iterable[str]) -> dict[str, np.ndarray]:
-        """Gives these problem fields and kernel parameters, for each pair."""
+        """Returns these problem fields and kernel parameters, for each pair."""
         fields = self.problems.fields
         return {
             name: fields[name][self.p] if name in fields else self.kernels.parameters[name][self.k]
@@ -257,12 +257,12 @@ class Pairs:
         }
 
     def matrix(self) -> tuple[np.ndarray, np.ndarray]:
-        """Gives a row of features for each pair, and an analytic guess at its log time."""
+        """Returns a row of features for each pair, and an analytic guess at its log time."""
         joint = self.joint()
         return self.rows(joint, slice(None)), joint.prior[joint.row]
 
     def rows(self, joint: Joint, which: Any) -> np.ndarray:
-        """Gives all the features of some of the pairs."""
+        """Returns all the features of some of the pairs."""
         parts = [
             self.problems.matrix.take(self.p[which], axis=0),
             self.kernels.matrix.take(self.k[which], axis=0),
@@ -271,26 +271,35 @@ class Pairs:
         return np.concatenate(parts, axis=1)
 
     def joint(self) -> Joint:
-        """Works out the features that depend on both the problem and the kernel."""
-        own_tile = self.kernels.own_tile
+        """Computes the features that depend on both the problem and the kernel."""
+        model_tile_index = self.kernels.model_tile_index
         view = self.problems.view
-        if self.problems.count == 1 and view and own_tile is not None and not self.features.tiling:
+        if (
+            self.problems.count == 1
+            and view
+            and model_tile_index is not None
+            and not self.features.tiling
+        ):
             # The least costs need all the model's tiles anyway, and what they take is known.
-            row = own_tile[self.k]
+            row = model_tile_index[self.k]
             p = np.zeros(len(self.features.own_tiles), int)
-            lone = GemmView(*(extent[0] for extent in view))
-            found = self._joint_features(Geometry(lone, self.features.own_footprint), p, None)
+            single = GemmView(*(extent[0] for extent in view))
+            features = self._joint_features(
+                Geometry(single, self.features.model_footprint), p, None
+            )
         else:
-            few, row = self.distinct(self.p, self.kernels.tiled_alike[self.k])
-            p = few.p
-            found = few.joint_features()
+            unique, row = self.distinct(self.p, self.kernels.tiled_alike[self.k])
+            p = unique.p
+            features = unique.joint_features()
         prior = self.problems.prior[p]
-        if found:
-            prior = np.where(np.isnan(found["total_cost"]), prior, found["total_cost"] * np.log(2))
-        return Joint(as_matrix(found, self.features.names.pair, len(p)), prior, p, row)
+        if features:
+            prior = np.where(
+                np.isnan(features["total_cost"]), prior, features["total_cost"] * np.log(2)
+            )
+        return Joint(as_matrix(features, self.features.names.pair, len(p)), prior, p, row)
 
     def distinct(self, p: np.ndarray, k: np.ndarray) -> tuple["Pairs", np.ndarray]:
-        """Gives other pairs, sorted and each once, and the place of each given one among them."""
+        """Returns other pairs, sorted and each once, and the place of each given one among them."""
         width = len(self.kernels.table)
         if self.problems.count == 1:
             k, place = distinct(k, width)
@@ -299,36 +308,39 @@ class Pairs:
         return self.others(*np.divmod(cells, width)), place
 
     def joint_features(self) -> dict[str, Any]:
-        """Gives each pair's joint features, by name."""
+        """Returns each pair's joint features, by name."""
         g = self.geometry()
         if g is None or self.problems.least_costs is None:
             return {}
         return self._joint_features(g, self.p, self.problems.least_costs.take(self.p, axis=1))
 
     def _joint_features(
-        self, g: Geometry, p: np.ndarray, least: np.ndarray | None
+        self, geometry: Geometry, p: np.ndarray, least: np.ndarray | None
     ) -> dict[str, Any]:
-        """With no `least` costs, they are the least of these."""
-        useful_m, useful_n, useful_k = g.useful
-        found = _logs(
-            tiles_m=g.tiles_m,
-            tiles_n=g.tiles_n,
-            k_steps=g.steps,
-            workgroups_a_cu=g.per_cu,
-            resident=g.resident,
+        """Computes the joint features. `least` costs default to the minimum over these pairs."""
+        useful_m, useful_n, useful_k = geometry.useful
+        joint = _logs(
+            tiles_m=geometry.tiles_m,
+            tiles_n=geometry.tiles_n,
+            k_steps=geometry.steps,
+            workgroups_a_cu=geometry.per_cu,
+            resident=geometry.resident,
             useful_m=useful_m,
             useful_n=useful_n,
             useful_k=useful_k,
             useful=useful_m * useful_n * useful_k,
-            last_round_fill=g.per_cu / g.rounds,
-            resident_round_fill=g.per_cu / (g.resident * g.resident_rounds),
-            rounds=g.rounds,
-            waves_a_cu=np.minimum(g.rounds, g.resident) * g.tile.waves,
-            steps_a_stage=g.steps / g.tile.stages,
+            last_round_fill=geometry.per_cu / geometry.rounds,
+            resident_round_fill=geometry.per_cu / (geometry.resident * geometry.resident_rounds),
+            rounds=geometry.rounds,
+            waves_a_cu=np.minimum(geometry.rounds, geometry.resident) * geometry.tile.waves,
+            steps_a_stage=geometry.steps / geometry.tile.stages,
         )
         # The estimate of resident workgroups is rough, so the model may learn another.
-        found |= _logs(
-            **{f"fill_if_{n}_resident": g.rounds / (n * np.ceil(g.rounds / n)) for n in (2, 3, 4)}
+        joint |= _logs(
+            **{
+                f"fill_if_{n}_resident": geometry.rounds / (n * np.ceil(geometry.rounds / n))
+                for n in (2, 3, 4)
+            }
         )
         features = self.features
         channels = features.op.channels_a_tap(
@@ -336,21 +348,25 @@ class Pairs:
         )
         if channels is not None:
             channels = np.atleast_1d(channels)[p].round()
-            turns = np.ceil(channels / g.tile.k)
-            found |= _logs(useful_channels=channels / (turns * g.tile.k), channel_steps=turns)
-        costs = features.cost_model.costs(g)
-        own = np.array(list(costs.values()))
-        over_least = np.log2(own / (own.min(axis=1, keepdims=True) if least is None else least))
-        for name, cost, over in zip(costs, np.log2(own), over_least, strict=True):
-            found[f"{name}_cost"] = cost
-            found[f"{name}_cost_over_least"] = over
-        return found
+            turns = np.ceil(channels / geometry.tile.k)
+            joint |= _logs(
+                useful_channels=channels / (turns * geometry.tile.k), channel_steps=turns
+            )
+        costs = features.cost_model.costs(geometry)
+        cost_matrix = np.array(list(costs.values()))
+        over_least = np.log2(
+            cost_matrix / (cost_matrix.min(axis=1, keepdims=True) if least is None else least)
+        )
+        for name, cost, over in zip(costs, np.log2(cost_matrix), over_least, strict=True):
+            joint[f"{name}_cost"] = cost
+            joint[f"{name}_cost_over_least"] = over
+        return joint
 
 
 def parameter_columns(
     table: KernelTable, names: Sequence[str], text: Sequence[str]
 ) -> dict[str, np.ndarray]:
-    """Gives these parameters as columns. In a column of numbers, a word is a gap."""
+    """Returns these parameters as columns. In a column of numbers, a word is a gap."""
     columns = {}
     for name in names:
         values = table.columns.get(name) or [None] * len(table)
@@ -366,10 +382,10 @@ def _number(value: Value | None) -> float:
 
 
 def _alignments(prefix: str, sizes: Fields, most: int) -> dict[str, Any]:
-    """Gives the logarithm of the largest power of two, up to `most`, that divides each size."""
+    """Returns the logarithm of the largest power of two, up to `most`, that divides each size."""
     sides = np.array(list(sizes.values()), float)
-    whole = np.where(np.isfinite(sides), sides, 0).astype(np.int64)
-    logs = np.log2(np.gcd(whole, most))
+    integers = np.where(np.isfinite(sides), sides, 0).astype(np.int64)
+    logs = np.log2(np.gcd(integers, most))
     return {f"{prefix}_{name}": log for name, log in zip(sizes, logs, strict=True)}
 
 

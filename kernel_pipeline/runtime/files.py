@@ -1,4 +1,4 @@
-"""Writes files whole or not at all, and never over what cannot be made again."""
+"""Writes files atomically, and never over a file that cannot be made again."""
 
 import errno
 import os
@@ -20,21 +20,21 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 class FileKind(NamedTuple):
-    """What one output is."""
+    """A kind of output file."""
 
     name: str
-    is_own: Callable[[Path], bool]
-    """Tells an earlier output, to which nobody has added a time, from any other file."""
+    is_output: Callable[[Path], bool]
+    """Returns whether a file is an earlier output, to which nobody has added a time."""
 
     def recognises(self, path: Path) -> bool:
         with suppress(PipelineError, OSError, ValueError):
-            return self.is_own(path)
+            return self.is_output(path)
         return False
 
 
 @dataclass(frozen=True)
 class Guard:
-    """Every file that goes to a place of the user's choosing passes through here."""
+    """Checks every write to a path of the user's choosing."""
 
     inputs: Sequence[str | os.PathLike[str] | None] = ()
     """The files and folders that the command reads. Anything else among them is passed over."""
@@ -45,7 +45,7 @@ class Guard:
         """Raises if writing there would lose something. With no `kind`, it looks only at inputs."""
         if self.force or not (path.is_file() or path.is_dir()):
             return
-        if any(_is_within(path, each) for each in self.inputs if each):
+        if any(_is_within(path, source) for source in self.inputs if source):
             loss = "is an input of this command"
         elif kind and path.is_file() and path.stat().st_size and not kind.recognises(path):
             loss = f"holds measured or typed-in times, or is no {kind.name} of kernel-pipeline's"
@@ -75,7 +75,7 @@ class Guard:
 
 @contextmanager
 def atomic(target: Path, *, private: bool = False) -> Iterator[Path]:
-    """Yields a path to fill, as a file or a folder. It becomes `target` whole, or not at all.
+    """Yields a path to fill, as a file or a folder, which then replaces `target` atomically.
 
     A file keeps the mode of the one that it replaces, unless it is `private` to its owner.
     """
@@ -123,11 +123,11 @@ def draft_beside(target: Path) -> Iterator[Path]:
 def remove_abandoned_drafts(folder: Path) -> None:
     """Removes what killed processes were writing there: of another host, only after a day."""
     for path in folder.glob(".kernel-pipeline-*.tmp"):
-        if made := _DRAFT.fullmatch(path.name):
-            is_local = made["host"] == _host() and Path("/proc/self").exists()
+        if writer := _DRAFT.fullmatch(path.name):
+            is_local = writer["host"] == _host() and Path("/proc/self").exists()
             with suppress(OSError):
                 is_old = time.time() - path.stat().st_mtime > _ABANDONED_SECONDS
-                if is_old or (is_local and not Path("/proc", made["process"]).exists()):
+                if is_old or (is_local and not Path("/proc", writer["process"]).exists()):
                     _remove(path)
 
 
@@ -135,9 +135,9 @@ def _host() -> str:
     return digest(platform.node())[:8]
 
 
-def _is_within(path: Path, given: str | os.PathLike[str]) -> bool:
+def _is_within(path: Path, source: str | os.PathLike[str]) -> bool:
     with suppress(OSError, ValueError):  # it may be a kernel's name, of any length
-        return path.samefile(given) or path.resolve().is_relative_to(Path(given).resolve(True))
+        return path.samefile(source) or path.resolve().is_relative_to(Path(source).resolve(True))
     return False
 
 

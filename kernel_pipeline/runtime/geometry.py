@@ -1,4 +1,7 @@
-"""How a kernel's tiles cover a problem and fill a device. All arrays broadcast."""
+"""How a kernel's tiles cover a problem and fill a device, and what that costs.
+
+All arrays broadcast.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -12,12 +15,12 @@ from .model_key import DeviceProperties
 from .ops import GemmView
 
 _REGISTER_BYTES = {32: 256 * 1024, 64: 512 * 1024}  # a CU's register file, by wave size
-_SPELLINGS = ("tile_{}", "block_{}", "block_size_{}", "tile_{}0", "b{}", "{}_per_block")
+_TILE_SPELLINGS = ("tile_{}", "block_{}", "block_size_{}", "tile_{}0", "b{}", "{}_per_block")
 SPLITS = ("split_k_factor", "split_k", "splitk", "ksplit")
 _DOUBLE_BUFFERED = ("compv4", "compv6", "comp_async", "preshufflev1", "preshufflev2")
 AXES = GemmView._fields
 TILES = ("tile_m", "tile_n", "tile_k")
-_LARGEST = 2.0**40
+_LARGEST_EXTENT = 2.0**40
 
 
 class Tiles(NamedTuple):
@@ -35,8 +38,8 @@ class Tiles(NamedTuple):
 def tile_parameters(names: Collection[str]) -> list[str | None]:
     """Finds the parameters that give the tile's m, n and k, under any of their usual names."""
     lower = {name.lower(): name for name in names}
-    spellings = ([form.format(axis) for form in _SPELLINGS] for axis in "mnk")
-    return [next((lower[name] for name in each if name in lower), None) for each in spellings]
+    spellings = ([form.format(axis) for form in _TILE_SPELLINGS] for axis in "mnk")
+    return [next((lower[name] for name in forms if name in lower), None) for forms in spellings]
 
 
 def tiles_of(parameters: Mapping[str, np.ndarray]) -> Tiles | None:
@@ -46,7 +49,7 @@ def tiles_of(parameters: Mapping[str, np.ndarray]) -> Tiles | None:
 
 
 def usual_tiles(parameters: Mapping[str, np.ndarray], count: int) -> Tiles:
-    """Reads what the usual parameter names tell of `count` kernels."""
+    """Reads the tiles of `count` kernels from parameters of the usual names, with defaults."""
     lower = {name.lower(): v for name, v in parameters.items() if v.dtype != object}
 
     def first(*names: str) -> Any:
@@ -98,6 +101,8 @@ class Footprint:
 
 
 class Geometry:
+    """Tiles laid over problems."""
+
     def __init__(self, view: GemmView, footprint: Footprint) -> None:
         self.view = view
         self.tile = tile = footprint.tile
@@ -118,7 +123,7 @@ class Geometry:
 
     @property
     def useful(self) -> tuple[Any, Any, Any]:
-        """Gives, on each axis, the share of the tiles that is not padding."""
+        """Returns, on each axis, the share of the tiles that is not padding."""
         view = self.view
         tile = self.tile
         return (
@@ -130,37 +135,43 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Tiling:
+    """How the kernels of any op tile its work, expressed as a batched GEMM."""
+
     expressions: dict[str, str]
-    """One for each of AXES and TILES, over problem fields and kernel parameters."""
+    """An expression for each of AXES and TILES, over problem fields and kernel parameters."""
     typical: dict[str, float]
     """A usual value of each name in them, for a problem or a kernel that is looked at alone."""
     is_inferred: bool = False
-    """It was found from the timings, so it explains them but need not be the kernel's own."""
+    """Whether it was fitted to the timings, and so need not be the kernel's real tiling."""
 
     def view(self, values: Mapping[str, Any]) -> GemmView:
         return GemmView(*(self._extent(axis, values) for axis in AXES))
 
     def tiles(self, values: Mapping[str, Any], usual: Tiles) -> Tiles:
-        """Gives `usual` with these tile sizes in place of its own."""
+        """Returns `usual` with its tile sizes replaced by this tiling's."""
         m, n, k = (self._extent(tile, values) + 0 * usual.waves for tile in TILES)
         return usual._replace(m=m, n=n, k=k)
 
     def __str__(self) -> str:
-        """Spells it as a sidecar's `as_gemm`."""
-        told = (f"{part}: {text}" for part, text in self.expressions.items() if text != "1")
-        return "{" + ", ".join(told) + "}"
+        """Formats the tiling as a sidecar's `as_gemm`."""
+        entries = (f"{part}: {text}" for part, text in self.expressions.items() if text != "1")
+        return "{" + ", ".join(entries) + "}"
 
     def _extent(self, part: str, values: Mapping[str, Any]) -> Any:
         # An extent is at least 1, also where a formula gives 0 or nothing at all.
         return np.minimum(
-            np.fmax(parsed(self.expressions[part])({**self.typical, **values}), 1), _LARGEST
+            np.fmax(parsed(self.expressions[part])({**self.typical, **values}), 1), _LARGEST_EXTENT
         )
 
 
 @dataclass(frozen=True)
 class CostModel:
+    """Crude analytic times, in microseconds. A model learns its corrections to them.
+
+    Rates are per microsecond.
+    """
+
     flops_a_cu: float
-    """In a microsecond, as are the next two."""
     memory_bytes: float
     load_bytes_a_cu: float
     cache_gain: float
@@ -172,23 +183,28 @@ class CostModel:
     """How often the operands cross the memory bus, whatever the tiles are."""
 
     def roofline(self, device: DeviceProperties, flops: Any, moved_bytes: Any) -> Any:
-        """Gives the time of a kernel that wastes nothing."""
+        """Returns the time of a kernel that wastes nothing."""
         computing = flops / (self.flops_a_cu * device.num_cus)
         return computing + moved_bytes / self.memory_bytes + self.launch
 
-    def costs(self, g: Geometry) -> dict[str, Any]:
-        """Gives one time for each thing that may bound a tiled kernel."""
-        tile = g.tile
-        turns = g.rounds * g.steps
+    def costs(self, geometry: Geometry) -> dict[str, Any]:
+        """Returns one time for each thing that may bound a tiled kernel."""
+        tile = geometry.tile
+        turns = geometry.rounds * geometry.steps
         compute = turns * (tile.m * tile.n * tile.k * 2 / self.flops_a_cu)
-        loads = turns * g.step_bytes / self.load_bytes_a_cu
-        traffic = g.workgroups * g.steps * g.step_bytes / (self.cache_gain * self.memory_bytes)
-        waiting = g.steps * self.step_latency / tile.stages + self.round_latency
-        latency = g.resident_rounds * waiting
+        loads = turns * geometry.step_bytes / self.load_bytes_a_cu
+        traffic = (
+            geometry.workgroups
+            * geometry.steps
+            * geometry.step_bytes
+            / (self.cache_gain * self.memory_bytes)
+        )
+        waiting = geometry.steps * self.step_latency / tile.stages + self.round_latency
+        latency = geometry.resident_rounds * waiting
         total = compute + loads + latency + self.launch
         if self.memory_passes:
-            batch, m, n, k = g.view
-            moved = batch * ((m + n) * k + m * n) * g.element_bytes
+            batch, m, n, k = geometry.view
+            moved = batch * ((m + n) * k + m * n) * geometry.element_bytes
             total = total + self.memory_passes * moved / self.memory_bytes
         return {
             "compute": compute,

@@ -1,4 +1,4 @@
-"""Kernels with their parameters."""
+"""Kernels with their parameters, and the features that depend on no problem."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -23,46 +23,57 @@ class KernelTable:
         return len(self.names)
 
     def head(self, count: int) -> "KernelTable":
-        """Gives the first few kernels."""
+        """Returns the first few kernels."""
         columns = {name: values[:count] for name, values in self.columns.items()}
         return KernelTable(self.names[:count], columns)
 
     def extended(self, more: Mapping[str, Mapping[str, Value]]) -> "KernelTable":
         """Adds kernels at the end. `more` has their parameters, by kernel name."""
-        names = dict.fromkeys([*self.columns, *(name for own in more.values() for name in own)])
+        names = dict.fromkeys(
+            [*self.columns, *(name for parameters in more.values() for name in parameters)]
+        )
         gaps: list[Value | None] = [None] * len(self)
         columns = {
-            name: [*self.columns.get(name, gaps), *(own.get(name) for own in more.values())]
+            name: [
+                *self.columns.get(name, gaps),
+                *(parameters.get(name) for parameters in more.values()),
+            ]
             for name in names
         }
         return KernelTable([*self.names, *more], columns)
 
     @cached_property
     def parameter_names(self) -> dict[str, str]:
-        """Maps each parameter, under the user's name, to the column that says how it is built."""
+        """Maps each parameter, under the user's name, to the column of its value as built."""
         unbuilt = {name: name.removeprefix("built_") for name in distinct_parameters(self.columns)}
-        return {own if own in self.columns else name: name for name, own in unbuilt.items()}
+        return {
+            user_name if user_name in self.columns else name: name
+            for name, user_name in unbuilt.items()
+        }
 
     def parameters(self, position: int) -> dict[str, Value]:
-        """Gives the parameters that a kernel has."""
-        values = {own: self.columns[name][position] for own, name in self.parameter_names.items()}
+        """Returns the parameters that a kernel has."""
+        values = {
+            user_name: self.columns[name][position]
+            for user_name, name in self.parameter_names.items()
+        }
         return {name: value for name, value in values.items() if value is not None}
 
 
 @dataclass(frozen=True)
 class KernelBlock:
-    """Some kernels, with all that depends on no problem worked out."""
+    """Some kernels, with all that depends on no problem precomputed."""
 
     table: KernelTable
     parameters: Columns
     tiles: Tiles | None
     features: dict[str, np.ndarray]
     used: list[str]
-    told: list[str]
+    formula_names: list[str]
     """The names that the tiling and the conditions read."""
-    own_tiles: list[list[float]]
+    model_tiles: list[list[float]]
     derived: dict[Any, Any] = field(default_factory=dict)
-    """What the parts of a predictor worked out for these kernels, each under itself."""
+    """What the parts of a predictor computed for these kernels, keyed by the part."""
 
     @cached_property
     def matrix(self) -> np.ndarray:
@@ -70,20 +81,20 @@ class KernelBlock:
 
     @cached_property
     def tiled_alike(self) -> np.ndarray:
-        """Gives, for each kernel, the first that has the same features with every problem."""
-        told = (self.parameters[name] for name in self.told if name in self.parameters)
-        columns = [np.zeros(len(self.table)), *(self.tiles or ()), *told]
+        """Returns, for each kernel, the first that has the same features with every problem."""
+        inputs = (self.parameters[name] for name in self.formula_names if name in self.parameters)
+        columns = [np.zeros(len(self.table)), *(self.tiles or ()), *inputs]
         first: dict[str, int] = {}
         rows = map(repr, zip(*(values.tolist() for values in columns), strict=True))
         return np.array([first.setdefault(row, place) for place, row in enumerate(rows)], int)
 
     @cached_property
-    def own_tile(self) -> np.ndarray | None:
-        """Gives each kernel's place among the model's own tiles. None unless all have one."""
-        places = {tuple(tile): place for place, tile in enumerate(self.own_tiles)}
+    def model_tile_index(self) -> np.ndarray | None:
+        """Returns each kernel's position in `model_tiles`, or None unless all have one."""
+        places = {tuple(tile): place for place, tile in enumerate(self.model_tiles)}
         rows = np.column_stack(self.tiles).tolist() if self.tiles else [[]]
-        found = np.array([places.get(tuple(row), -1) for row in rows], int)
-        return found if (found >= 0).all() else None
+        indices = np.array([places.get(tuple(row), -1) for row in rows], int)
+        return indices if (indices >= 0).all() else None
 
     @cached_property
     def shared_bytes(self) -> np.ndarray:

@@ -17,62 +17,79 @@ from .rules import EXPECTED_TO_FAIL, FAILED_BEFORE, NOT_LISTED, WRONG_RESULTS, R
 from .spellings import KEY_SPELLINGS
 from .values import is_missing
 
-_KERNELS = 3
+_PROBED_KERNELS = 3
 Problem = dict[str, float | str | None]
 
 
+def _no_rows() -> np.ndarray:
+    return np.empty(0, np.int64)
+
+
+class Assessment(NamedTuple):
+    log_ms: np.ndarray
+    """Predicted log times. Kernels are ranked by them, and ties go by name."""
+    objections: dict[Rule, np.ndarray]
+    """A mask of the barred pairs for each rule."""
+
+    @property
+    def excluded(self) -> np.ndarray:
+        return np.logical_or.reduce([np.zeros(len(self.log_ms), bool), *self.objections.values()])
+
+
 @dataclass(frozen=True)
-class FeatureProbe:
-    problem: Problem
-    values: np.ndarray
-    """For that problem with the model's first few kernels: the features, and last the prior."""
+class MeasuredPairs:
+    """Pairs whose measurement overrules the rules and the predictor, sorted by problem id."""
+
+    problem_id: np.ndarray = field(default_factory=_no_rows)
+    kernel: np.ndarray = field(default_factory=_no_rows)
+    works: np.ndarray = field(default_factory=_no_rows)
+    absent: np.ndarray = field(default_factory=_no_rows)
+    """Whether the pair counts as failing only because a complete table lacks it."""
 
     @classmethod
-    def of(cls, features: Features, fields: Columns, kernels: KernelTable) -> "FeatureProbe":
-        """Samples the first of these problems."""
-        first = {name: values[:1].tolist()[0] for name, values in fields.items()}
-        problem = {name: None if is_missing(value) else value for name, value in first.items()}
-        return cls(problem, _computed(features, problem, kernels))
+    def sorted(cls, problem_id: np.ndarray, *columns: np.ndarray) -> "MeasuredPairs":
+        """Makes the table from columns in any order of rows."""
+        order = np.argsort(problem_id, kind="stable")
+        return cls(problem_id[order], *(column[order] for column in columns))
 
-    def mismatch(self, features: Features, kernels: KernelTable) -> str | None:
-        """Says how this release's features differ from those that the model learned from."""
-        try:
-            today = _computed(features, self.problem, kernels)
-        except KeyError as name:
-            return f"this release lacks its feature {name}, so upgrade kernel-pipeline"
-        differs = ~np.isclose(today, self.values, 1e-4, 1e-4) & np.isfinite(self.values)
-        if not differs.any():
+    def of(self, problem_id: int) -> dict[int, Rule | None]:
+        """Returns, by kernel, why it cannot run this problem, or None if it was measured to."""
+        start = self.problem_id.searchsorted(problem_id, "left")
+        end = self.problem_id.searchsorted(problem_id, "right")
+        return {int(self.kernel[row]): self._reason(row) for row in range(start, end)}
+
+    def _reason(self, row: int) -> Rule | None:
+        if self.works[row]:
             return None
-        feature = [*features.names.all(), "prior"][differs.any(axis=0).argmax()]
-        return f"this release computes {feature} otherwise than the one that trained it"
+        return NOT_LISTED if self.absent[row] else FAILED_BEFORE
 
 
 class Winner(NamedTuple):
+    """A candidate that was measured to beat the model's pick."""
+
     column: int
-    """Among the candidates."""
+    """Position among the candidates."""
     log_ms: float
     pick_log_ms: float
-    """Of the pick that it beats. If that was not timed, it is an estimate."""
-
-
-def no_rows() -> np.ndarray:
-    return np.empty(0, np.int64)
+    """Log time of the model's pick: an estimate if it was not timed."""
 
 
 @dataclass(frozen=True)
 class MeasuredTimes:
-    problem_id: np.ndarray = field(default_factory=no_rows)
-    """Every training problem, sorted. It is empty in a model of an earlier release."""
-    starts: np.ndarray = field(default_factory=no_rows)
+    """The timings of the training problems. On those, a clear winner outranks the prediction."""
+
+    problem_id: np.ndarray = field(default_factory=_no_rows)
+    """Every training problem, sorted. Empty if the model file stores no timings."""
+    starts: np.ndarray = field(default_factory=_no_rows)
     """Where each problem's rows of `kernel` and `ms` begin, and where the last one's end."""
-    noise: np.ndarray = field(default_factory=no_rows)
-    """For each problem, in log time: a smaller lead than this may be chance."""
-    rest_is_slower: np.ndarray = field(default_factory=no_rows)
-    """For each problem, whether a kernel with no timing counts as slower than the winner."""
-    later_kernels: np.ndarray = field(default_factory=no_rows)
-    """These came after the drops that say so, and are not among that rest."""
-    kernel: np.ndarray = field(default_factory=no_rows)
-    ms: np.ndarray = field(default_factory=no_rows)
+    noise: np.ndarray = field(default_factory=_no_rows)
+    """Each problem's noise, in log time: a smaller lead may be chance."""
+    rest_is_slower: np.ndarray = field(default_factory=_no_rows)
+    """Whether, on each problem, a kernel with no timing counts as slower than the winner."""
+    later_kernels: np.ndarray = field(default_factory=_no_rows)
+    """Kernels newer than the drops behind `rest_is_slower`, to which it does not apply."""
+    kernel: np.ndarray = field(default_factory=_no_rows)
+    ms: np.ndarray = field(default_factory=_no_rows)
 
     def find(self, problem_ids: np.ndarray) -> np.ndarray:
         """Finds each problem's position, or -1."""
@@ -94,14 +111,14 @@ class MeasuredTimes:
         `predicted` has a row of log times for each problem, infinite where a candidate cannot run,
         and `kernels` the position of each column. `picks` are columns: by default the least.
         """
-        found = {}
+        winners = {}
         for row, place in enumerate(self.find(problem_ids).tolist()):
             if place < 0 or not len(kernels):
                 continue
             pick = int(predicted[row].argmin() if picks is None else picks[row])
             if winner := self._winner(place, kernels, predicted[row], pick):
-                found[row] = winner
-        return found
+                winners[row] = winner
+        return winners
 
     def _winner(
         self, problem: int, kernels: np.ndarray, predicted: np.ndarray, pick: int
@@ -125,43 +142,32 @@ class MeasuredTimes:
         return Winner(best, measured[best], picked) if picked > to_beat else None
 
 
-class Assessment(NamedTuple):
-    log_ms: np.ndarray
-    """Kernels are ranked by this, and ties go by name."""
-    objections: dict[Rule, np.ndarray]
-    """For each reason why a pair cannot run, a mask."""
-
-    @property
-    def excluded(self) -> np.ndarray:
-        return np.logical_or.reduce([np.zeros(len(self.log_ms), bool), *self.objections.values()])
-
-
 @dataclass(frozen=True)
-class MeasuredPairs:
-    """Pairs whose measurement overrules the rules and the predictor, sorted by problem id."""
+class FeatureProbe:
+    """A sample of a model's features, by which a later release checks that it computes the same."""
 
-    problem_id: np.ndarray = field(default_factory=no_rows)
-    kernel: np.ndarray = field(default_factory=no_rows)
-    works: np.ndarray = field(default_factory=no_rows)
-    absent: np.ndarray = field(default_factory=no_rows)
-    """It is known not to work only because a complete table lacks it."""
+    problem: Problem
+    values: np.ndarray
+    """The features, and last the prior, of that problem with the model's first few kernels."""
 
     @classmethod
-    def sorted(cls, problem_id: np.ndarray, *columns: np.ndarray) -> "MeasuredPairs":
-        """Makes the table from columns in any order of rows."""
-        order = np.argsort(problem_id, kind="stable")
-        return cls(problem_id[order], *(column[order] for column in columns))
+    def of(cls, features: Features, fields: Columns, kernels: KernelTable) -> "FeatureProbe":
+        """Samples the first of these problems."""
+        first = {name: values[:1].tolist()[0] for name, values in fields.items()}
+        problem = {name: None if is_missing(value) else value for name, value in first.items()}
+        return cls(problem, _probe_values(features, problem, kernels))
 
-    def of(self, problem_id: int) -> dict[int, Rule | None]:
-        """Gives, by kernel, why it cannot run this problem, or None if it was measured to."""
-        start = self.problem_id.searchsorted(problem_id, "left")
-        end = self.problem_id.searchsorted(problem_id, "right")
-        return {int(self.kernel[row]): self._reason(row) for row in range(start, end)}
-
-    def _reason(self, row: int) -> Rule | None:
-        if self.works[row]:
+    def mismatch(self, features: Features, kernels: KernelTable) -> str | None:
+        """Describes how this release's features differ from those that the model learned from."""
+        try:
+            today = _probe_values(features, self.problem, kernels)
+        except KeyError as name:
+            return f"this release lacks its feature {name}, so upgrade kernel-pipeline"
+        differs = ~np.isclose(today, self.values, 1e-4, 1e-4) & np.isfinite(self.values)
+        if not differs.any():
             return None
-        return NOT_LISTED if self.absent[row] else FAILED_BEFORE
+        feature = [*features.names.all(), "prior"][differs.any(axis=0).argmax()]
+        return f"this release computes {feature} otherwise than the one that trained it"
 
 
 @dataclass(frozen=True)
@@ -181,13 +187,13 @@ class Model:
     suspects: Suspects = field(default_factory=Suspects)
 
     def reader(self) -> ProblemReader:
-        """Makes the reader of its problems."""
+        """Returns a reader of this model's problems."""
         key = {part: getattr(self.features.key, part) for part in KEY_SPELLINGS}
         blas = is_hipblaslt(self.features.key)
         return ProblemReader(self.domain, self.features.op, key, only_known=True, is_blas=blas)
 
     def assess(self, pairs: Pairs, *, listed: bool = False) -> Assessment:
-        """Scores each pair, and says why any cannot run. `listed`: the caller named the kernels."""
+        """Scores each pair, and finds why any cannot run. `listed`: the caller chose them."""
         # Such a library has its own test of what applies, and its list outranks our guess.
         vouched = listed and self.constraints.lists_all_that_apply
         log_ms, failure = self.predictor.predict(pairs, all_run=vouched)
@@ -202,14 +208,14 @@ class Model:
     def _objections(
         self, pairs: Pairs, failure: np.ndarray, *, vouched: bool
     ) -> dict[Rule, np.ndarray]:
-        found = self.constraints.by_rule(pairs)
+        objections = self.constraints.by_rule(pairs)
         if not vouched:
-            found |= self.constraints.by_restriction(pairs)
-        found[EXPECTED_TO_FAIL] = failure > 0.5
+            objections |= self.constraints.by_restriction(pairs)
+        objections[EXPECTED_TO_FAIL] = failure > 0.5
         if self.constraints.never_worked:
-            found[EXPECTED_TO_FAIL] |= np.isin(pairs.k, self.constraints.never_worked)
-        found[WRONG_RESULTS] = self._is_suspect(pairs)
-        return found
+            objections[EXPECTED_TO_FAIL] |= np.isin(pairs.k, self.constraints.never_worked)
+        objections[WRONG_RESULTS] = self._is_suspect(pairs)
+        return objections
 
     def _is_suspect(self, pairs: Pairs) -> np.ndarray:
         if not self.suspects:
@@ -220,12 +226,12 @@ class Model:
         return barred_pairs(derived[self.suspects], pairs.problems.fields, pairs.p, pairs.k)
 
 
-def _computed(features: Features, problem: Problem, kernels: KernelTable) -> np.ndarray:
+def _probe_values(features: Features, problem: Problem, kernels: KernelTable) -> np.ndarray:
     fields = {
         name: np.array([value], object if name in features.text_columns else float)
         for name, value in problem.items()
     }
-    block = features.kernels(kernels.head(_KERNELS))
+    block = features.kernels(kernels.head(_PROBED_KERNELS))
     k = np.arange(len(block.table))
     pairs = Pairs(features, features.problems(fields), block, np.zeros_like(k), k)
     return np.column_stack(pairs.matrix())

@@ -1,4 +1,4 @@
-"""A model as one file: a zip of `model.json` and numpy arrays, which ends in its own checksum.
+"""A model as one file: a zip of `model.json` and numpy arrays, which ends in its checksum.
 
 Loading one runs no code from it.
 """
@@ -25,22 +25,29 @@ from .predictors import PREDICTORS, Predictor
 FORMAT = 2
 """Raise this when a field is added that an older release must not pass over."""
 SUFFIX = ".kpmodel"
+# A field is stored under its name, but for these. To rename a field, add it here.
+_STORED_KEYS = {
+    "flops_per_cu": "flops_a_cu",
+    "load_bytes_per_cu": "load_bytes_a_cu",
+    "model_tiles": "own_tiles",
+    "from_scratch": "own",
+}
 _INDEX = "model.json"
-_SEAL = re.compile(rb"kernel-pipeline model, format ([0-9]+), sha256 ([0-9a-f]{64})\Z")
-_DIGITS = 64
+_TRAILER = re.compile(rb"kernel-pipeline model, format ([0-9]+), sha256 ([0-9a-f]{64})\Z")
+_CHECKSUM_DIGITS = 64
 _OPENING_BYTES = 30 + len(_INDEX)  # a zip's first header, and its first member's name
 
 
 @dataclass(frozen=True)
 class VersionInfo:
-    """What a selector tells of the version that it serves."""
+    """What a model file stores about its version."""
 
     key: str
     number: int
     shortlist_size: int
     caveat: str | None
     record: dict[str, Any]
-    """The version's whole record, as JSON."""
+    """The version's full record, as JSON."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +60,10 @@ class ModelFile:
     failed: list[tuple[int, str]] = field(default_factory=list)
     """The problem id and kernel of each pair that failed since the model was trained."""
     candidates: list[str] | None = None
-    """Those to choose among where a caller names none. By default, the model's own kernels."""
+    """The candidates where a caller names none. By default, the model's kernels."""
 
     def to_bytes(self) -> bytes:
-        """Gives the file's content, which is the same each time."""
+        """Returns the file's content, which is the same each time."""
         arrays: dict[str, np.ndarray] = {}
         index = json.dumps(_to_json(self, arrays, "arrays"), separators=(",", ":"))
         content = io.BytesIO()
@@ -66,37 +73,37 @@ class ModelFile:
             for name, array in arrays.items():
                 with archive.open(name, "w") as member:
                     np.save(member, array, allow_pickle=False)
-            seal = f"kernel-pipeline model, format {FORMAT}, sha256 "
-            archive.comment = seal.encode() + b"0" * _DIGITS
-        sealed = content.getvalue()[:-_DIGITS]
-        return sealed + hashlib.sha256(sealed).hexdigest().encode()
+            trailer = f"kernel-pipeline model, format {FORMAT}, sha256 "
+            archive.comment = trailer.encode() + b"0" * _CHECKSUM_DIGITS
+        body = content.getvalue()[:-_CHECKSUM_DIGITS]
+        return body + hashlib.sha256(body).hexdigest().encode()
 
     @classmethod
     def from_bytes(cls, content: bytes, origin: object) -> "ModelFile":
-        """Reads a file's content. Raises Damaged, naming `origin`, unless it is a whole model."""
-        seal = _SEAL.search(content[-200:])
-        if seal is None:
+        """Reads a file's content. Raises Damaged, naming `origin`, unless it is an intact model."""
+        trailer = _TRAILER.search(content[-200:])
+        if trailer is None:
             raise Damaged(f"{origin} is cut short, or is no file of `export --format model`")
-        if hashlib.sha256(content[:-_DIGITS]).hexdigest().encode() != seal[2]:
+        if hashlib.sha256(content[:-_CHECKSUM_DIGITS]).hexdigest().encode() != trailer[2]:
             raise Damaged(f"{origin} is damaged: its checksum does not match")
-        if int(seal[1]) > FORMAT:
+        if int(trailer[1]) > FORMAT:
             raise Damaged(
-                f"{origin} has model format {int(seal[1])}, and this release reads up to format"
+                f"{origin} has model format {int(trailer[1])}, and this release reads up to format"
                 f" {FORMAT}: upgrade kernel-pipeline"
             )
         try:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                found: ModelFile = _from_json(cls, json.loads(archive.read(_INDEX)), archive)
-            fault = found.model.probe.mismatch(found.model.features, found.model.kernels)
+                file: ModelFile = _from_json(cls, json.loads(archive.read(_INDEX)), archive)
+            fault = file.model.probe.mismatch(file.model.features, file.model.kernels)
         except MemoryError:
             raise
-        except Exception as error:  # a sealed file may still hold anything
+        except Exception as error:  # a file with a valid checksum may still hold anything
             raise Damaged(
                 f"{origin} holds what this release cannot read ({error}): upgrade kernel-pipeline"
             ) from None
         if fault:
             raise Damaged(f"{origin}: {fault}")
-        return found
+        return file
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "ModelFile":
@@ -125,7 +132,7 @@ MODEL_KIND = FileKind("model file", _is_model)
 
 
 def _to_json(value: Any, arrays: dict[str, np.ndarray], place: str) -> Any:
-    """Turns dataclasses into mappings, less the fields that have no repr.
+    """Turns dataclasses into mappings.
 
     Each array goes into `arrays`, and leaves its name.
     """
@@ -133,14 +140,14 @@ def _to_json(value: Any, arrays: dict[str, np.ndarray], place: str) -> Any:
         arrays[f"{place}.npy"] = value
         return f"{place}.npy"
     if is_dataclass(value):
-        own = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
+        members = {key: getattr(value, name) for key, name in _stored_fields(type(value)).items()}
         if isinstance(value, Predictor):
-            own["kind"] = next(name for name, kind in PREDICTORS.items() if kind is type(value))
-        return _to_json(own, arrays, place)
+            members["kind"] = next(name for name, kind in PREDICTORS.items() if kind is type(value))
+        return _to_json(members, arrays, place)
     if isinstance(value, dict):
-        return {name: _to_json(each, arrays, f"{place}/{name}") for name, each in value.items()}
+        return {name: _to_json(item, arrays, f"{place}/{name}") for name, item in value.items()}
     if isinstance(value, list) and value and is_dataclass(value[0]):
-        return [_to_json(each, arrays, f"{place}/{number}") for number, each in enumerate(value)]
+        return [_to_json(item, arrays, f"{place}/{number}") for number, item in enumerate(value)]
     return value
 
 
@@ -155,17 +162,26 @@ def _from_json(hint: Any, value: Any, archive: zipfile.ZipFile) -> Any:
     if origin is tuple:
         return tuple(value)
     if origin is list:
-        return [_from_json(inner[0], each, archive) for each in value]
+        return [_from_json(inner[0], element, archive) for element in value]
     if origin is dict:
-        return {name: _from_json(inner[1], each, archive) for name, each in value.items()}
+        return {name: _from_json(inner[1], element, archive) for name, element in value.items()}
     if hint is np.ndarray:
         return np.load(io.BytesIO(archive.read(value)), allow_pickle=False)
     kind: Any = PREDICTORS[value.pop("kind")] if issubclass(hint, Predictor) else hint
     hints = _field_types(kind)
-    return kind(**{name: _from_json(hints[name], each, archive) for name, each in value.items()})
+    names = _stored_fields(kind)
+    members = {names[key]: item for key, item in value.items()}
+    return kind(**{name: _from_json(hints[name], item, archive) for name, item in members.items()})
 
 
 _field_types = cache(get_type_hints)
+
+
+@cache
+def _stored_fields(kind: Any) -> dict[str, str]:
+    """Maps the keys of a stored dataclass to its fields. A field with no repr is not stored."""
+    names = (member.name for member in fields(kind) if member.repr)
+    return {_STORED_KEYS.get(name, name): name for name in names}
 
 
 def _is_json(hint: Any) -> bool:

@@ -1,4 +1,7 @@
-"""The model key: measurements with different keys never share an oracle."""
+"""What a model is for: its key, and its device's properties.
+
+Measurements with different keys never share an oracle.
+"""
 
 import re
 from dataclasses import dataclass
@@ -24,17 +27,17 @@ class ModelKey:
         return ".".join(map(safe_name, self.parts().values()))
 
     def parts(self) -> dict[str, str]:
-        """Gives the parts that are set, by name."""
+        """Returns the parts that are set, by name."""
         return {name: part for name in KEY_COLUMNS if (part := getattr(self, name))}
 
 
 def device_in(key: str) -> str:
-    """Gives the device of a key that is spelt out. Only the family comes after it."""
+    """Returns the device of a key in text form. Only the family comes after it."""
     return key.split(".")[-2]
 
 
 def op_and_family(key: str) -> tuple[str, str]:
-    """Gives the first and last parts of a key that is spelt out. Related models share them."""
+    """Returns the first and last parts of a key in text form. Related models share them."""
     return key.partition(".")[0], key.rpartition(".")[2]
 
 
@@ -49,6 +52,8 @@ def safe_name(text: str, length: int = 40) -> str:
 
 @dataclass(frozen=True)
 class DeviceProperties:
+    """What a model stores of its device."""
+
     name: str
     arch: str
     is_host: bool
@@ -58,4 +63,4 @@ class DeviceProperties:
     max_waves_per_cu: int | None
     memory_gb_s: int | None
     peak_tflops: float | None
-    """For the model's dtype."""
+    """Peak speed for the model's dtype."""

@@ -1,4 +1,7 @@
-"""The identity of a problem: the same in every file, process and release."""
+"""Problems: their ids, their text, their features, and the range that a model was trained on.
+
+A problem's id is the same in every file, process and release.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,7 +28,7 @@ def problem_id(problem: Mapping[str, object], op: Op) -> int:
 
 
 def ids_of(fields: Mapping[str, np.ndarray], op: Op) -> np.ndarray:
-    """Gives the `problem_id` of each problem in these columns."""
+    """Returns the `problem_id` of each problem in these columns."""
     columns = []
     for name in _in_order(tuple(fields)):
         values = fields[name].tolist()
@@ -61,7 +64,7 @@ def describe(problem: Mapping[str, object], op: Op) -> str:
 
 
 def plain_fields(problem: Mapping[str, Any]) -> dict[str, Any]:
-    """Gives a table's row as plain values, with whole numbers as integers and without its gaps."""
+    """Returns a table's row as plain values, with integers as `int` and without its gaps."""
     values = {n: v.item() if isinstance(v, np.generic) else v for n, v in problem.items()}
     return {
         name: int(value) if isinstance(value, float) and value.is_integer() else value
@@ -71,14 +74,14 @@ def plain_fields(problem: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def plain_rows(fields: Mapping[str, np.ndarray]) -> Iterator[dict[str, Any]]:
-    """Gives the `plain_fields` of each problem in these columns."""
+    """Returns the `plain_fields` of each problem in these columns."""
     rows = zip(*(values.tolist() for values in fields.values()), strict=True)
     return (plain_fields(dict(zip(fields, row, strict=True))) for row in rows)
 
 
 @dataclass(frozen=True)
 class ProblemBlock:
-    """Some problems, with all that depends on no kernel worked out."""
+    """Some problems, with all that depends on no kernel precomputed."""
 
     count: int
     fields: Columns
@@ -96,19 +99,21 @@ class ProblemBlock:
 
     @cached_property
     def least_costs(self) -> np.ndarray | None:
-        """Gives each analytic cost at its best over the model's own kernels, whichever compete."""
+        """Returns each analytic cost's minimum over the model's kernels, whichever compete."""
         return self.find_least_costs() if self.find_least_costs else None
 
 
 @dataclass(frozen=True)
 class Domain:
+    """What a model was trained on: the range and the values of each field."""
+
     bounds: dict[str, tuple[float, float]]
     levels: dict[str, list[str]]
     optional: list[str]
     """Fields that some training problems lack."""
     flops: tuple[float, float] | None
     alignment: dict[str, int] = field(default_factory=dict)
-    """By field, what every training problem was a multiple of."""
+    """Maps a field to the number that every training problem was a multiple of."""
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
     """The problems that have each value of a text field, or of a number with few values."""
 
@@ -173,7 +178,7 @@ class Domain:
 
     @cached_property
     def _constant_flags(self) -> dict[str, float]:
-        """Gives the value that each such flag never had."""
+        """Returns the value that each such flag never had."""
         sizes = {name for op in OPS.values() for name in op.fields}
         return {
             name: 1 - low
@@ -182,7 +187,7 @@ class Domain:
         }
 
     def usual(self, name: str, op: Op) -> float | str | None:
-        """Gives a field's value where the caller leaves it out. None if it must be given."""
+        """Returns a field's value where the caller leaves it out. None if it must be given."""
         if name in op.fields:
             return op.defaults.get(name)
         if name in self.optional:
@@ -191,7 +196,7 @@ class Domain:
         return values[0] if len(values) == 1 else None
 
     def level(self, name: str, value: Any) -> str:
-        """Gives a text field's value as the training data spells it."""
+        """Returns a text field's value as the training data spells it."""
         text = "" if is_missing(value) else value_text(value).strip()
         if text in self.levels[name]:
             return text
@@ -201,4 +206,4 @@ class Domain:
 
 
 ANY_VALUES = Domain(bounds={}, levels={}, optional=[], flops=None)
-"""For reading an op's own fields where there is no model."""
+"""The domain in which to read an op's fields where there is no model."""

@@ -15,7 +15,7 @@ from .errors import NothingFits, PipelineError, some_of
 from .names.hipblaslt import BINDING_FIELDS, CALL_FIELDS, is_call_column, question_columns
 from .ops import DIRECTIONS, OPS, Op, canonical_direction
 from .problems import Domain
-from .spellings import Matched, changes_computation, match_columns
+from .spellings import ColumnMatch, changes_computation, match_columns
 from .values import is_missing, parse_number, value_text
 
 MAX_EXTENT = 2**40
@@ -24,25 +24,27 @@ _OTHER_OP = re.compile(r"softmax|\w*norm|(fused_)?moe|\w*pool\w*|reduce|elementw
 _OUTPUT_TYPES = ("out_dtype", "outdtype")
 
 
-class _Lacking(PipelineError):
-    """No column gives one of the model's fields."""
+class _MissingFields(PipelineError):
+    """No column holds one of the model's fields."""
 
 
 @dataclass(frozen=True)
 class Question:
+    """Problems as read for one model."""
+
     fields: dict[str, np.ndarray]
-    """Typed, for the sound problems alone."""
+    """Typed columns of the valid problems."""
     rows: np.ndarray
-    """The position of each sound problem among those given."""
+    """The position of each valid problem in the input."""
     faults: dict[int, str]
-    """By position, why each other problem cannot be read."""
+    """Maps the position of each other problem to why it cannot be read."""
     notes: list[str]
     """What the caller should know of how the columns were read."""
     foreign: Collection[int] = ()
-    """Those of the faults that are well formed, but of a computation that the model never saw."""
+    """Positions of the faults that are well formed, but of an unseen computation."""
 
     def whole(self, places: Sequence[str] = ("",)) -> dict[str, np.ndarray]:
-        """Gives the fields, or raises for the first problem that has a fault."""
+        """Returns the fields, or raises for the first problem that has a fault."""
         self.check_is_readable(places)
         if self.faults:
             row = min(self.faults)
@@ -64,10 +66,10 @@ class ProblemReader:
         only_known: bool = False,
         is_blas: bool = False,
     ) -> None:
-        """Makes a reader. `key` has the parts of the model key that no question may contradict.
+        """`key` has the parts of the model key that no question may contradict.
 
-        A model answers `only_known` computations, whereas a sweep may time any. One that
-        `is_blas` is asked about hipBLASLt's calls, in which a field that is left out is off.
+        A model answers `only_known` computations, whereas a sweep may time any. With `is_blas`, the
+        problems are hipBLASLt's calls, in which a field that is left out is off.
         """
         self._only_known = only_known
         self.is_blas = is_blas
@@ -90,21 +92,21 @@ class ProblemReader:
         """Lists the fields that have no default."""
         return [n for n in self.domain.names(self.op) if self._usual(n) is None]
 
-    def read(self, given: Mapping[str, Sequence[Any]], count: int) -> Question:
+    def read(self, columns: Mapping[str, Sequence[Any]], count: int) -> Question:
         """Reads `count` problems from columns of numbers or text.
 
         A fault in the columns raises. A fault in a problem costs only that problem.
         """
         if self.is_blas:
-            given = self._as_calls(given, count)
-        matched, notes = self._match(tuple(given))
+            columns = self._as_calls(columns, count)
+        matched, notes = self._match(tuple(columns))
         if matched.spare:
-            given = self._with_gaps_filled(given, matched)
+            columns = self._with_gaps_filled(columns, matched)
         faults: dict[int, str] = {}
         for column, part in matched.key_parts.items():
-            self._check_key(part, given[column], faults)
+            self._check_key(part, columns[column], faults)
         fields = {
-            name: self._field(name, matched, given, count, faults)
+            name: self._field(name, matched, columns, count, faults)
             for name in self.domain.names(self.op)
         }
         if matched.shared:
@@ -113,7 +115,7 @@ class ProblemReader:
         for wrong, reason in self.op.faults(scalars_if_single(fields)):
             for row in () if wrong is np.False_ else np.flatnonzero(wrong).tolist():
                 faults.setdefault(row, reason)
-        foreign = self._other_computations(fields, {n: given[n] for n in matched.unused})
+        foreign = self._other_computations(fields, {n: columns[n] for n in matched.unused})
         if not faults and not foreign:
             return Question(fields, np.arange(count), faults, notes)
         rows = np.delete(np.arange(count), list(foreign | faults))
@@ -160,12 +162,14 @@ class ProblemReader:
         off = "" if name in self.domain.levels else 0.0
         return off if name in BINDING_FIELDS or usual is None else usual
 
-    def _as_calls(self, given: Mapping[str, Sequence[Any]], count: int) -> dict[str, Sequence[Any]]:
+    def _as_calls(
+        self, columns: Mapping[str, Sequence[Any]], count: int
+    ) -> dict[str, Sequence[Any]]:
         """Turns the columns that describe a hipBLASLt call into its fields."""
-        own = self._call_columns(given)
-        texts = {name: [_text(cell) for cell in given[name]] for name in own}
+        call_columns = self._call_columns(columns)
+        texts = {name: [_text(cell) for cell in columns[name]] for name in call_columns}
         fields = question_columns(texts, count, self.key.get("dtype", ""), self.domain)
-        return {name: cells for name, cells in given.items() if name not in own} | fields
+        return {name: cells for name, cells in columns.items() if name not in call_columns} | fields
 
     def _call_columns(self, columns: Collection[str]) -> list[str]:
         # A table of the user's own may have made a field of one of the library's columns.
@@ -173,30 +177,34 @@ class ProblemReader:
         return [name for name in columns if is_call_column(name) and name not in taken]
 
     def _with_gaps_filled(
-        self, given: Mapping[str, Sequence[Any]], matched: Matched
+        self, columns: Mapping[str, Sequence[Any]], matched: ColumnMatch
     ) -> dict[str, list[Any]]:
         """Puts a cell such as `stride` into an empty `stride_h`, as where lists were joined."""
-        filled = {column: list(cells) for column, cells in given.items()}
+        filled = {column: list(cells) for column, cells in columns.items()}
         for column, names in matched.spare.items():
             for back, name in enumerate(reversed(names)):
-                own = filled.get(matched.fields.get(name, ""), [])
-                for row in (row for row, cell in enumerate(own) if not _text(cell)):
-                    cell = given[column][row]
+                target = filled.get(matched.fields.get(name, ""), [])
+                for row in (row for row, cell in enumerate(target) if not _text(cell)):
+                    cell = columns[column][row]
                     filled[column][row] = "" if column in matched.unused else cell
-                    own[row] = _on_axis(cell, back) if len(names) > 1 and self.op.has_axes else cell
+                    target[row] = (
+                        _on_axis(cell, back) if len(names) > 1 and self.op.has_axes else cell
+                    )
         return filled
 
     def can_read(self, columns: Sequence[str], parts: Mapping[str, str]) -> bool:
-        """Tells whether problems with these columns and parts of a key are for its model."""
-        if any(_contradicts(p, parts[p], own) for p, own in self.key.items() if parts.get(p)):
+        """Returns whether problems with these columns and parts of a key are for its model."""
+        if any(
+            _contradicts(p, parts[p], expected) for p, expected in self.key.items() if parts.get(p)
+        ):
             return False
         try:
             self._match(tuple(columns))
-        except _Lacking:
+        except _MissingFields:
             return False
         return True
 
-    def _matched(self, columns: tuple[str, ...]) -> tuple[Matched, list[str]]:
+    def _matched(self, columns: tuple[str, ...]) -> tuple[ColumnMatch, list[str]]:
         names = self.domain.names(self.op)
         # `swizzle_b` is no slip of the keys for `swizzle_a`.
         others = [n for n in self._call_columns(columns) if n not in names] if self.is_blas else []
@@ -207,7 +215,7 @@ class ProblemReader:
         usual = {name: self._usual(name) for name in names}
         needed = self.needed
         if missing := [name for name in needed if name not in matched.fields]:
-            raise _Lacking(
+            raise _MissingFields(
                 f"the problem lacks {some_of(missing, 20)}; this model needs {some_of(needed, 30)}"
             )
         if not ignored:
@@ -223,19 +231,19 @@ class ProblemReader:
     def _field(
         self,
         name: str,
-        matched: Matched,
-        given: Mapping[str, Sequence[Any]],
+        matched: ColumnMatch,
+        columns: Mapping[str, Sequence[Any]],
         count: int,
         faults: dict[int, str],
     ) -> np.ndarray:
         column = matched.fields.get(name)
         usual = self._usual(name)
         if name in self.domain.levels:
-            texts = [""] * count if column is None else given[column]
+            texts = [""] * count if column is None else columns[column]
             return np.array([self._level(name, text) or usual or "" for text in texts], object)
         if column is None:
             return np.array([usual], np.float64).repeat(count)
-        values = given[column]
+        values = columns[column]
         if column in matched.shared and self.op.has_axes:
             back = matched.shared[column][::-1].index(name)
             values = [_on_axis(value, back) for value in values]
@@ -257,15 +265,15 @@ class ProblemReader:
     def _other_computations(
         self, fields: Mapping[str, np.ndarray], unused: Mapping[str, Sequence[Any]]
     ) -> dict[int, str]:
-        """Says, by position, why a problem is of a computation that the model never saw."""
-        found: dict[int, str] = {}
+        """Maps the position of each problem of an unseen computation to the reason."""
+        reasons: dict[int, str] = {}
         if not self._only_known:
-            return found
+            return reasons
 
         def note(name: str, values: Any, rows: Any, known: str) -> None:
             for row in np.flatnonzero(rows).tolist():
-                asked = value_text(values[row])[:40] or "empty"
-                found.setdefault(row, f"its {name} is {asked}, but the model {known}")
+                shown = value_text(values[row])[:40] or "empty"
+                reasons.setdefault(row, f"its {name} is {shown}, but the model {known}")
 
         for name, levels in self.domain.levels.items():
             seen = {*levels, ""} if name in self.domain.optional else set(levels)
@@ -280,30 +288,37 @@ class ProblemReader:
             if self.is_blas and name in BINDING_FIELDS and name not in _OUTPUT_TYPES:
                 other = set(texts) - {""}
             note(name, texts, [text in other for text in texts], f"was trained on no such {name}")
-        return found
+        return reasons
 
     def _check_key(self, part: str, values: Sequence[Any], faults: dict[int, str]) -> None:
-        own = self.key[part]
+        expected = self.key[part]
         texts = [_text(value) for value in values]
-        wrong = {text for text in set(texts) if text and _contradicts(part, text, own)}
+        wrong = {text for text in set(texts) if text and _contradicts(part, text, expected)}
         for row, text in enumerate(texts):
             if text in wrong:
-                faults.setdefault(row, f"its {part} is {text[:40]}, but this model's is {own}")
+                faults.setdefault(row, f"its {part} is {text[:40]}, but this model's is {expected}")
 
 
-def _contradicts(part: str, said: str, own: str) -> bool:
-    said = said.lower()
+def _contradicts(part: str, word: str, expected: str) -> bool:
+    word = word.lower()
     if part == "dtype":
         # rocBLAS writes f16_r. Of a mixed pair such as fp8_bf8, the first is A's.
-        return canonical_dtype(said.removesuffix("_r")) not in (own, own.partition("_")[0])
+        return canonical_dtype(word.removesuffix("_r")) not in (
+            expected,
+            expected.partition("_")[0],
+        )
     if part == "layout":
         # NHWC is NHWGC with one group, and a convolution's other two layouts follow from it.
-        return said.partition("_")[0].replace("g", "") != own.partition("_")[0].replace("g", "")
+        return word.partition("_")[0].replace("g", "") != expected.partition("_")[0].replace(
+            "g", ""
+        )
     # These columns often mean something else, so only a word that we know can contradict.
     if part == "variant":
-        return own in DIRECTIONS and canonical_direction(said) in set(DIRECTIONS) - {own}
-    is_other = OPS.get(said, OPS.get(own)) is not OPS.get(own) or _OTHER_OP.fullmatch(said)
-    return own in OPS and bool(is_other)
+        return expected in DIRECTIONS and canonical_direction(word) in set(DIRECTIONS) - {expected}
+    is_other = OPS.get(word, OPS.get(expected)) is not OPS.get(expected) or _OTHER_OP.fullmatch(
+        word
+    )
+    return expected in OPS and bool(is_other)
 
 
 def _as_column(values: Any) -> Any:
@@ -327,28 +342,28 @@ def _on_axis(value: Any, back: int) -> Any:
 
 
 def _numbers(
-    name: str, given: Sequence[Any], usual: Any, whole: bool, faults: dict[int, str]
+    name: str, cells: Sequence[Any], usual: Any, integers_only: bool, faults: dict[int, str]
 ) -> np.ndarray:
     """Reads a column of numbers. A bad cell goes into `faults`, and reads as 1."""
-    if len(given) == 1 and type(only := next(iter(given))) is int and abs(only) < MAX_EXTENT:
+    if len(cells) == 1 and type(only := next(iter(cells))) is int and abs(only) < MAX_EXTENT:
         return np.array([only], np.float64)  # the usual question, which needs none of the checks
     try:
-        values = np.array(given, np.float64).reshape(len(given))
+        values = np.array(cells, np.float64).reshape(len(cells))
     except (TypeError, ValueError, OverflowError):
-        values = np.array([_number(_text(value)) for value in given], np.float64)
-    bad = np.isinf(values)
-    gaps = np.isnan(values) & ~bad
+        values = np.array([_number(_text(value)) for value in cells], np.float64)
+    invalid = np.isinf(values)
+    gaps = np.isnan(values) & ~invalid
     values = np.where(gaps, usual or 0, values)
-    bad = bad | (gaps & (usual is None))
-    if whole:
-        bad |= (values != np.floor(values)) | (np.abs(values) >= MAX_EXTENT)
-    for row in np.flatnonzero(bad).tolist():
-        cell = _text(given[row])[:40]
-        kind = "a whole number below 2^40" if whole else "a number"
+    invalid = invalid | (gaps & (usual is None))
+    if integers_only:
+        invalid |= (values != np.floor(values)) | (np.abs(values) >= MAX_EXTENT)
+    for row in np.flatnonzero(invalid).tolist():
+        cell = _text(cells[row])[:40]
+        kind = "a whole number below 2^40" if integers_only else "a number"
         faults.setdefault(
             row, f"{name} must be {kind}, not {cell!r}" if cell else f"{name} is empty"
         )
-    return np.where(bad, 1, values)
+    return np.where(invalid, 1, values)
 
 
 @lru_cache(maxsize=4096)

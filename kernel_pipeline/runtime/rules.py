@@ -22,7 +22,7 @@ class Rule(str):
 
 
 class HardRule(Rule):
-    """One whose breach stops a program. A timing excuses its own pair, and no other."""
+    """A rule whose breach stops a program. A timing excuses only the pair that was timed."""
 
 
 OTHER_DIMENSIONS = Rule("ndim", "a 2-D kernel cannot run a 3-D problem, nor the reverse")

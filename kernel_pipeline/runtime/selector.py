@@ -48,14 +48,14 @@ class Pick:
     in_range: bool
     """Whether the problem lies within what the model was trained on."""
     parameters: dict[str, Value] = field(default_factory=dict, repr=False, compare=False)
-    """The kernel's parameters, typed. Each pick has a dict of its own."""
+    """The kernel's parameters, typed. No two picks share the dict."""
 
     def __str__(self) -> str:
         return self.kernel
 
 
 class PredictionGrid(NamedTuple):
-    """One row a problem, and one column a candidate."""
+    """Predictions with a row for each problem, and a column for each candidate."""
 
     problems: ProblemBlock
     log_ms: np.ndarray
@@ -68,11 +68,11 @@ class _Answer(NamedTuple):
     picks: list[tuple[Any, dict[str, Value]]]
     """Each pick's columns, and its parameters."""
     notes: list[str]
-    why_none: str
+    why_no_pick: str
 
 
 class Selector:
-    """One version of one model. It holds no file open, and threads may share it."""
+    """A model version, ready to answer. It holds no file open, and threads may share it."""
 
     def __init__(self, file: ModelFile, matcher: Matcher = re.match) -> None:
         """`matcher` applies the model's kernel patterns to candidates that it never measured."""
@@ -122,18 +122,18 @@ class Selector:
 
     @property
     def figures(self) -> dict[str, Any] | None:
-        """Gives the held-out figures, as `status --json` does. None with too little data."""
+        """Returns the held-out figures, as `status --json` does. None with too little data."""
         figures = self.file.version.record["figures"]
-        return figures and dict(figures)
+        return None if figures is None else dict(figures)
 
     @property
     def caveat(self) -> str | None:
-        """Says so if the model learned from winners only, or its figures are partial."""
+        """A sentence if the model learned from winners only, or its figures are partial."""
         return self.file.version.caveat
 
     @property
     def kernels(self) -> list[str]:
-        """Lists the kernels that it chooses among where a caller names none."""
+        """The candidates where a caller names none."""
         return list(self.choose(None).names)
 
     @property
@@ -143,9 +143,9 @@ class Selector:
 
     @property
     def shortlist_size(self) -> int:
-        """Says how many kernels to time so that 9 problems in 10 reach 99% of the oracle.
+        """How many kernels to time so that 9 problems in 10 reach 99% of the oracle.
 
-        It is all of them where the data is too little or too sparse to promise that.
+        That is all of them where the data is too little or too sparse to promise it.
         """
         return self.file.version.shortlist_size
 
@@ -153,7 +153,7 @@ class Selector:
         """Picks the fastest kernel. Raises NothingFits if no candidate can run the problem."""
         answer = self._answer(problem, candidates, 1)
         if not answer.picks:
-            raise NothingFits(answer.why_none)
+            raise NothingFits(answer.why_no_pick)
         return _as_picks(answer)[0]
 
     def rank(self, problem: Problem, candidates: Iterable[str] | None = None) -> list[Pick]:
@@ -161,7 +161,7 @@ class Selector:
         return _as_picks(self._answer(problem, candidates, None))
 
     def shortlist(self, problem: Problem, candidates: Iterable[str] | None = None) -> list[Pick]:
-        """Gives the first `shortlist_size` of the ranking: the few that are worth timing."""
+        """Returns the first `shortlist_size` of the ranking: the few that are worth timing."""
         return _as_picks(self._answer(problem, candidates, self.shortlist_size))
 
     def rank_many(
@@ -169,8 +169,8 @@ class Selector:
     ) -> Any:
         """Ranks a list of problems, or columns of them, in one call.
 
-        It gives the columns `problem`, a position, and PICK_COLUMNS. A problem that nothing fits
-        has no row.
+        The result has the columns `problem`, a position, and PICK_COLUMNS. A problem that nothing
+        fits has no row.
         """
         question = self._read_many(problems)
         question.check_is_readable(_places(question))
@@ -217,12 +217,12 @@ class Selector:
         p = np.arange(shape[0]).repeat(shape[1])
         k = candidates.positions[None].repeat(shape[0], axis=0).ravel()
         pairs = Pairs(self.features, problems, candidates.block, p, k)
-        found = self.model.assess(pairs, listed=candidates.listed)
-        objections = {rule: mask.reshape(shape) for rule, mask in found.objections.items()}
+        assessment = self.model.assess(pairs, listed=candidates.listed)
+        objections = {rule: mask.reshape(shape) for rule, mask in assessment.objections.items()}
         if self._failed or self._checked or len(self.model.measured.kernel):
             self._overrule(ids, candidates, objections)
         excluded = np.logical_or.reduce(list(objections.values()))
-        log_ms = np.where(excluded, np.inf, found.log_ms.reshape(shape))
+        log_ms = np.where(excluded, np.inf, assessment.log_ms.reshape(shape))
         return PredictionGrid(problems, log_ms, objections, ids)
 
     def why_nothing_fits(self, fields: Columns, candidates: Candidates) -> str:
@@ -247,7 +247,7 @@ class Selector:
         except (AttributeError, TypeError):  # not a mapping, or one with a list in it
             answer = None
         if answer is None:
-            answer = self._work_out(problem, self.choose(names), top)
+            answer = self._compute(problem, self.choose(names), top)
             # A tensor is hashed by its identity, and could change under the cached answer.
             if all(_is_plain(value) for _, value in question[0]):
                 size = len(question[0]) + len(names or ()) + len(answer.picks)
@@ -255,19 +255,19 @@ class Selector:
         _warn(answer.notes)
         return answer
 
-    def _work_out(self, problem: Problem, candidates: Candidates, top: int | None) -> _Answer:
+    def _compute(self, problem: Problem, candidates: Candidates, top: int | None) -> _Answer:
         question = self.reader.read_one(problem)
         question.check_is_readable()
         if question.faults:
             return _Answer([], [], question.faults[0])
         fields, notes = question.fields, question.notes
-        found = {n: values.tolist() for n, values in self._ranked(fields, candidates, top).items()}
+        ranked = {n: values.tolist() for n, values in self._ranked(fields, candidates, top).items()}
         if not self.model.counts_flops:
-            found["predicted_tflops"] = [None] * len(found["kernel"])
-        rows = zip(*(found[name] for name in PICK_COLUMNS), strict=True)
+            ranked["predicted_tflops"] = [None] * len(ranked["kernel"])
+        rows = zip(*(ranked[name] for name in PICK_COLUMNS), strict=True)
         picks = [(row, candidates.parameters(row[0])) for row in rows]
-        why_none = "" if picks else self.why_nothing_fits(fields, candidates)
-        return _Answer(picks, [*notes, *_passed_over(candidates)], why_none)
+        why_no_pick = "" if picks else self.why_nothing_fits(fields, candidates)
+        return _Answer(picks, [*notes, *_passed_over(candidates)], why_no_pick)
 
     def _read_many(self, table: Any) -> Question:
         question = self.reader.read_many(table)
@@ -313,20 +313,20 @@ class Selector:
         # A timing shows that a kernel runs. Only a check of its output clears a suspect.
         suspect = objections[WRONG_RESULTS]
         guesses = [mask for mask in objections.values() if mask is not suspect]
-        found = {rule: np.zeros_like(suspect) for rule in (FAILED_BEFORE, NOT_LISTED)}
+        failures = {rule: np.zeros_like(suspect) for rule in (FAILED_BEFORE, NOT_LISTED)}
         for row, identity in enumerate(ids.tolist()):
             checked = self._checked.get(identity, ())
             measured = self.model.measured.of(identity) | dict.fromkeys(checked)
             for kernel, rule in (measured | self._failed.get(identity, {})).items():
-                own = candidates.positions == kernel
+                columns = candidates.positions == kernel
                 if rule:
-                    found[rule][row, own] = True
+                    failures[rule][row, columns] = True
                 else:
                     for mask in [*guesses, suspect] if kernel in checked else guesses:
-                        mask[row, own] = False
+                        mask[row, columns] = False
         if candidates.listed and self.model.constraints.lists_all_that_apply:
-            del found[NOT_LISTED]
-        objections |= found
+            del failures[NOT_LISTED]
+        objections |= failures
 
 
 # TEMPORARY
@@ -356,7 +356,7 @@ def _as_names(candidates: Iterable[str]) -> tuple[str, ...]:
 
 
 def _is_plain(value: object) -> bool:
-    """Tells whether a value cannot change, and reads as any value that equals it does."""
+    """Returns whether a value cannot change, and reads as any value that equals it does."""
     if isinstance(value, tuple):
         return all(map(_is_plain, value))
     return type(value) in _PLAIN or isinstance(value, np.generic | Enum)

@@ -48,13 +48,13 @@ _OFF = MISSING | {"0", "0.0", "false", "no", "n", "off", "identity", "linear", "
 
 
 @dataclass
-class Matched:
+class ColumnMatch:
     fields: dict[str, str] = field(default_factory=dict)
     """The column that gives each field. One column, such as `stride`, may give several."""
     shared: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """For such a column, all the fields that it stands for."""
+    """Maps a column that holds several fields to all of them."""
     key_parts: dict[str, str] = field(default_factory=dict)
-    """The part of the model key that each such column repeats."""
+    """Maps a column to the part of the model key that it repeats."""
     unused: list[str] = field(default_factory=list)
     spare: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The columns that name fields which another column gives, and so fill that one's gaps."""
@@ -62,56 +62,56 @@ class Matched:
 
 def match_columns(
     columns: Sequence[str], names: Sequence[str], op: Op, key_parts: Sequence[str]
-) -> Matched:
+) -> ColumnMatch:
     """Decides what each column means to a model with the fields `names`.
 
     Raises if two columns give one field, or if one is nearly the name of a field that none gives:
     that field would silently take its default.
     """
-    found = Matched({name: name for name in names if name in columns})
+    matched = ColumnMatch({name: name for name in names if name in columns})
     # The field's own name in any letter case, then a name for it alone, then one for several.
     for spellings in (
-        {plain(name): (name,) for name in reversed(names) if name not in found.fields},
+        {plain(name): (name,) for name in reversed(names) if name not in matched.fields},
         {word: fields for word, fields in op.spellings.items() if len(fields) == 1},
         {word: fields for word, fields in op.spellings.items() if len(fields) > 1},
     ):
-        settled = dict(found.fields)
-        for column in (each for each in columns if each not in settled.values()):
+        settled = dict(matched.fields)
+        for column in (header for header in columns if header not in settled.values()):
             fields = spellings.get(plain(column), ())
             for name in (name for name in fields if name not in settled):
-                if found.fields.setdefault(name, column) != column:
+                if matched.fields.setdefault(name, column) != column:
                     raise PipelineError(
-                        f"{found.fields[name]} and {column} both give {name}: keep one"
+                        f"{matched.fields[name]} and {column} both give {name}: keep one"
                     )
                 if len(fields) > 1:
-                    found.shared[column] = fields
+                    matched.shared[column] = fields
     parts = {word: part for part in key_parts for word in KEY_SPELLINGS[part]}
-    open_words = {plain(name): name for name in names if name not in found.fields}
+    open_words = {plain(name): name for name in names if name not in matched.fields}
     open_words |= {
         word: word
         for word, fields in op.spellings.items()
-        if not found.fields.keys() >= set(fields) and word not in AMBIGUOUS_BATCH_NAMES
+        if not matched.fields.keys() >= set(fields) and word not in AMBIGUOUS_BATCH_NAMES
     }
     open_words |= {part: part for part in key_parts if part in ("dtype", "layout")}
-    for column in (each for each in columns if each not in found.fields.values()):
+    for column in (header for header in columns if header not in matched.fields.values()):
         if part := parts.get(plain(column)):
-            found.key_parts[column] = part
+            matched.key_parts[column] = part
         elif meant := _nearly(column, open_words):
             raise PipelineError(
                 f"this model has no field {column}. Did you mean {meant}? If not, give the column"
                 f" another name. The fields are {some_of(names, 40)}"
             )
         else:
-            found.unused.append(column)
+            matched.unused.append(column)
     for column in columns:
         named = op.spellings.get(plain(column), ())
-        if any(found.fields.get(name, column) != column for name in named):
-            found.spare[column] = named
-    return found
+        if any(matched.fields.get(name, column) != column for name in named):
+            matched.spare[column] = named
+    return matched
 
 
 def changes_computation(column: str, value: str, key: Mapping[str, str]) -> bool:
-    """Tells whether a cell, in a column that is no field of the model, asks for other work.
+    """Returns whether a cell, in a column that is no field of the model, asks for other work.
 
     Any other such cell is only a label, like the name of a layer.
     """
@@ -126,20 +126,20 @@ def changes_computation(column: str, value: str, key: Mapping[str, str]) -> bool
         return word not in ("1", "1.0")
     if word == ON and name in CALL_FIELDS:
         return CALL_FIELDS[name].is_other_work
-    own, asked = key.get("dtype"), blas_dtype(word)
-    if not _TYPE_NAME.fullmatch(asked):
+    model_dtype, dtype = key.get("dtype"), blas_dtype(word)
+    if not _TYPE_NAME.fullmatch(dtype):
         if not (_FUSED.fullmatch(name) or (_STAGE.fullmatch(name) and _OTHER_WORK.search(word))):
             return False
         # The key may say what every timing had, as `gelu` or `bpreshuffle` in its variant.
-        said = set("_".join(filter(None, key.values())).lower().split("_"))
-        return said.isdisjoint([name, word.rpartition(".")[2]])
+        key_words = set("_".join(filter(None, key.values())).lower().split("_"))
+        return key_words.isdisjoint([name, word.rpartition(".")[2]])
     is_operand = _OPERAND_TYPE.fullmatch(name) or "quant" in name
-    if not (own and is_operand) or _OTHER_TYPE.search(name):
+    if not (model_dtype and is_operand) or _OTHER_TYPE.search(name):
         return False
-    asked = "fp8" if re.fullmatch(r"(fp8_)?e4m3\w*", asked) else asked
+    dtype = "fp8" if re.fullmatch(r"(fp8_)?e4m3\w*", dtype) else dtype
     # Narrow inputs give a wider output, whose type a key does not say.
-    is_widened = _OUTPUT_TYPE.fullmatch(name) and (element_bytes(own) or 2) < 2
-    return not is_widened and asked != own and asked not in own.split("_")
+    is_widened = _OUTPUT_TYPE.fullmatch(name) and (element_bytes(model_dtype) or 2) < 2
+    return not is_widened and dtype != model_dtype and dtype not in model_dtype.split("_")
 
 
 def _nearly(column: str, words: dict[str, str]) -> str | None:

@@ -1,4 +1,4 @@
-"""Reads single values, and gives each one spelling."""
+"""Parses single values, formats each in one way, and digests them."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ _GROUPED = re.compile(rf"[+-]?[1-9][0-9]{{0,2}}({_SEPARATOR}[0-9]{{3}})+(\.[0-9]
 
 
 def typed(text: str) -> Value:
-    """Gives the integer, decimal or flag that the text spells, or else the text."""
+    """Returns the integer, decimal or flag that the text spells, or else the text."""
     if re.fullmatch(r"[+-]?[0-9]{1,18}", text):
         return int(text)
     if re.fullmatch(r"[+-]?[0-9]+\.[0-9]+", text):
@@ -27,7 +27,7 @@ def typed(text: str) -> Value:
 
 
 def typed_setting(text: str) -> Value:
-    """Does as `typed`, and also reads 1e-05, which in a kernel's name need not be a number."""
+    """Extends `typed` to 1e-05, which in a kernel's name need not be a number."""
     is_scientific = re.fullmatch(r"[+-]?[0-9]+(\.[0-9]*)?[eE][+-][0-9]{1,2}", text)
     return float(text) if is_scientific else typed(text)
 
@@ -41,7 +41,7 @@ def parse_number(text: str) -> float:
 
 
 def is_missing(value: object) -> bool:
-    """Tells whether a value is None, NaN, or one of pandas' marks for a gap."""
+    """Returns whether a value is None, NaN, or one of pandas' marks for a gap."""
     if isinstance(value, _FLOATS):
         return bool(value != value)
     return value is None or type(value).__name__ in ("NAType", "NaTType")
@@ -59,7 +59,7 @@ def value_text(value: object) -> str:
 
 
 def digest(*parts: object) -> str:
-    """Gives a short, stable name for JSON-like values."""
+    """Returns a short, stable name for JSON-like values."""
     text = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -73,7 +73,7 @@ def plain_value(value: Any) -> Value | None:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple):
-        return "x".join(str(plain_value(each)) for each in value)
+        return "x".join(str(plain_value(item)) for item in value)
     if hasattr(value, "shape"):
         return plain_value(tuple(value.shape))
     return str(getattr(value, "__name__", value))

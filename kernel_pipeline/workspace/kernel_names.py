@@ -8,7 +8,7 @@ the plain name, since a model of other source code is of no use to it.
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -25,51 +25,52 @@ from kernel_pipeline.workspace.workspace import Workspace
 _LOCK_SECONDS = 30
 
 
-class Claim(BaseModel):
+class NameClaim(BaseModel):
     op_type: str
     origin: KernelOrigin
 
 
-class Claims(BaseModel):
-    """Those of one function name, dtype and device. Copies of a checkout share an `op_type`."""
+class NameClaims(BaseModel):
+    """The claims to one function name, dtype and device. Copies of a checkout share a name."""
 
-    claims: list[Claim] = []
+    claims: list[NameClaim] = []
 
 
 def drop_folder(workspace: Workspace, key: ModelKey) -> Path:
     return workspace.inbox / key.device / key.family / safe_name(key.op_type)
 
 
-def own_op_type(
+def claim_op_type(
     workspace: Workspace, keys: Sequence[ModelKey], origin: KernelOrigin, *, is_named: bool
 ) -> str:
-    """Gives the kernel's name in model keys, and records its claim to it.
+    """Returns the kernel's name in model keys, and records its claim to it.
 
     `keys` have the plain name, one for each part that the device may be. A name that the user
     chose (`is_named`) is never changed.
     """
     path = workspace.root / "autotune" / f"{keys[0]}.json"
 
-    def decide() -> tuple[Claim, list[Claim]]:
-        claims = (sound_record(Claims, path) or Claims()).claims if path.is_file() else []
+    def decide() -> tuple[NameClaim, list[NameClaim]]:
+        claims = (sound_record(NameClaims, path) or NameClaims()).claims if path.is_file() else []
         op_type = keys[0].op_type if is_named else _claimed(origin, claims)
-        op_type = op_type or _unclaimed(workspace, keys, origin, claims)
-        return Claim(op_type=op_type, origin=origin), claims
+        if not op_type:
+            op_type = _unclaimed(workspace, keys, origin, claims)
+        return NameClaim(op_type=op_type, origin=origin), claims
 
-    own, claims = decide()
-    if own not in claims:
+    new_claim, claims = decide()
+    if new_claim not in claims:
         # A workspace that is read-only serves all the same.
         with (
             suppress(OSError, PipelineError),
             Workspace.open(workspace.root).lock("autotune").acquire(_LOCK_SECONDS),
         ):
-            own, claims = decide()
-            kept = [claim for claim in claims if not _replaces(own, claim)]
-            write_record(path, Claims(claims=[*kept, own]))
-    return own.op_type
+            new_claim, claims = decide()
+            others = [claim for claim in claims if not _replaces(new_claim, claim)]
+            write_record(path, NameClaims(claims=[*others, new_claim]))
+    return new_claim.op_type
 
 
-def _claimed(origin: KernelOrigin, claims: list[Claim]) -> str | None:
+def _claimed(origin: KernelOrigin, claims: list[NameClaim]) -> str | None:
     """Finds the name that this kernel had before, wherever it lay and whatever its code was."""
     same_code = [
         claim
@@ -86,48 +87,51 @@ def _claimed(origin: KernelOrigin, claims: list[Claim]) -> str | None:
     for claim in claims:
         if _is_edit(claim.origin, origin):
             # A copy that was not edited goes on using the old timings.
-            copies = (each for each in claims if each.op_type == claim.op_type and each != claim)
-            if not any(each.origin.exists() for each in copies):
+            copies = (
+                other for other in claims if other.op_type == claim.op_type and other != claim
+            )
+            if not any(other.origin.exists() for other in copies):
                 return claim.op_type
     return None
 
 
 def _is_edit(old: KernelOrigin, new: KernelOrigin) -> bool:
-    """Tells an edit, of the function or of what it calls, from a second definition in its file."""
+    """Returns whether the function or a callee was edited, and not defined a second time."""
     is_in_place = (old.file, old.qualname, old.variant) == (new.file, new.qualname, new.variant)
     return is_in_place and (old.code == new.code or not old.exists())
 
 
-def _replaces(own: Claim, other: Claim) -> bool:
-    is_moved = other.op_type == own.op_type and not other.origin.exists()
-    return is_moved or _is_edit(other.origin, own.origin)
+def _replaces(claim: NameClaim, other: NameClaim) -> bool:
+    is_moved = other.op_type == claim.op_type and not other.origin.exists()
+    return is_moved or _is_edit(other.origin, claim.origin)
 
 
 def _unclaimed(
-    workspace: Workspace, keys: Sequence[ModelKey], origin: KernelOrigin, claims: list[Claim]
+    workspace: Workspace, keys: Sequence[ModelKey], origin: KernelOrigin, claims: list[NameClaim]
 ) -> str:
     taken = {claim.op_type for claim in claims}
     plain = keys[0].op_type
     if plain not in taken:
         # Timings may be older than any claim, or come from another workspace.
-        stamps = {stamp for key in keys for stamp in _stored_stamps(workspace, key) if stamp}
-        if not stamps or origin.stamp in stamps:
+        stored = (_stored_code_hashes(workspace, key) for key in keys)
+        hashes = set(filter(None, chain.from_iterable(stored)))
+        if not hashes or origin.stamp in hashes:
             return plain
     identity = (origin.module, origin.qualname, origin.variant, origin.stamp)
     names = (f"{plain}-{digest(identity, attempt)[:6]}" for attempt in count())
     return next(name for name in names if name not in taken)
 
 
-def _stored_stamps(workspace: Workspace, key: ModelKey) -> list[str | None]:
-    """Gives the source stamps of a key's version in service, and of its newest drop."""
-    stamps = []
+def _stored_code_hashes(workspace: Workspace, key: ModelKey) -> list[str | None]:
+    """Returns the code hashes of a key's served version, and of its newest drop."""
+    hashes = []
     with suppress(PipelineError, OSError):
         if number := read_entry(workspace, str(key)).champion:
             toolchains = read_version(workspace, str(key), number).toolchains
-            stamps.append(code_hash_in(newest_revision(toolchains)))
+            hashes.append(code_hash_in(newest_revision(toolchains)))
     for path in sorted(drop_folder(workspace, key).glob("*.csv.source.yaml"), reverse=True):
         with suppress(OSError, ValueError):  # a person may have rewritten it
             sidecar = json.loads(path.read_bytes())
             if sidecar.get("dtype") == key.dtype:
-                return [*stamps, code_hash_in(sidecar.get("toolchain"))]
-    return stamps
+                return [*hashes, code_hash_in(sidecar.get("toolchain"))]
+    return hashes

@@ -1,19 +1,28 @@
 """What the tests of `autotune` share."""
 
 import linecache
+from pathlib import Path
 
+from kernel_pipeline_tests.autotune import kernels
 from kernel_pipeline_tests.autotune.kernels import CONFIGS
 from kernel_pipeline_tests.stand_ins.triton_driver import Tensor, made_up_ms
 
+SOURCE = Path(kernels.__file__).read_text()
+
 
 def defined(path, source, module=None):
-    """Writes a source file, and gives its globals as a new process has them."""
+    """Writes a source file, and returns its globals as a new process has them."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(source)
     linecache.clearcache()
     scope = {"__name__": module or path.stem}
     exec(compile(source, path, "exec"), scope)
     return scope
+
+
+def edited(tmp_path, old="", new=""):
+    assert old in SOURCE
+    return defined(tmp_path / "edited.py", SOURCE.replace(old, new))["count"]
 
 
 def efficiency(launch):

@@ -95,7 +95,7 @@ def test_more_doubt_never_means_fewer_timings():
     random = np.random.default_rng(0)
     for _ in range(300):
         loss = np.sort(random.uniform(0, 1, 4) ** 6)[::-1]
-        scored, shortlist = (int(each) for each in random.integers(1, 200, 2))
+        scored, shortlist = (int(number) for number in random.integers(1, 200, 2))
         counts = [
             configs_to_time(record(problems, 1 - scale * loss, 0.5, shortlist), distance, 150)
             for problems, scale, distance in [
@@ -131,8 +131,8 @@ def test_tiny_and_huge_shapes_earn_no_trust_between_them_or_far_beyond(gpu, work
     huge = [(60000 + 200 * n, 8000 + n) for n in range(20)]
     selector = kernel_pipeline.train(table(tiny + huge), problem_columns=KEY, **SOURCE)
     assert selector.figures["mean"] > 0.999
-    asked = [(61001, 8005), (40, 45), (50000, 256), (40, 20000), (24, 40)]
-    within, small, between, far, outside = timings_spent(gpu, tuner(gpu, model=selector), asked)
+    calls = [(61001, 8005), (40, 45), (50000, 256), (40, 20000), (24, 40)]
+    within, small, between, far, outside = timings_spent(gpu, tuner(gpu, model=selector), calls)
     assert (within, small, between, far) == (0, 0, ALL, ALL)
     assert outside >= 10
 
@@ -152,7 +152,7 @@ def test_a_middling_model_gains_whole_shapes_and_its_shortlists_are_in_no_figure
     assert set(timings_spent(gpu, tuner(gpu, model=still_middling), new)) == {0}
 
 
-def test_earlier_releases_shortlists_and_a_changed_list_leave_the_figure_whole(gpu, workspace):
+def test_unmarked_shortlists_and_a_changed_list_do_not_make_the_figure_partial(gpu, workspace):
     drop(workspace, "2020-01-01", table(SPANNING[:40], CONFIGS[1:]))
     drop(workspace, "2020-01-02", table(shapes(5, seed=1), CONFIGS[:8]))
     drop(workspace, "2020-01-03", table(SPANNING[40:45], CONFIGS[:-1]))
@@ -192,8 +192,8 @@ def test_another_computation_is_timed_in_full_and_saved_with_no_warning(
     gpu, workspace, of_one_mode
 ):
     tuned = with_modes(gpu, model=with_figures(of_one_mode))
-    asked = [(*SPANNING[2], *rest) for rest in (("silu", 0), ("gelu", 0), ("silu", 1), (None, 0))]
-    assert timings_spent(gpu, tuned, asked) == [0, ALL, ALL, ALL]
+    calls = [(*SPANNING[2], *rest) for rest in (("silu", 0), ("gelu", 0), ("silu", 1), (None, 0))]
+    assert timings_spent(gpu, tuned, calls) == [0, ALL, ALL, ALL]
     assert len(list(workspace.inbox.rglob("*.csv"))) == 3
 
 
@@ -203,16 +203,16 @@ def test_a_configuration_that_gave_wrong_results_runs_only_if_no_other_does(gpu,
     file = with_figures(of_one_mode).file
     selector = Selector(replace(file, model=replace(file.model, suspects=wrong)))
     with_modes(gpu, model=selector, top=5, cache_results=True)[(1,)](Tensor(), *call, 0)
-    launched = {(each["BLOCK"], each["num_warps"]) for each in gpu.launches}
+    launched = {(entry["BLOCK"], entry["num_warps"]) for entry in gpu.launches}
     assert launched == {(64, 1), (64, 2)}
 
-    def refuse_the_right_ones(given):
-        if given["BLOCK"] == 64:
+    def refuse_the_right_ones(arguments):
+        if arguments["BLOCK"] == 64:
             raise triton.OutOfResources(2, 1, "shared memory")
 
     configs = [
-        triton.Config(each.kwargs, each.num_warps, pre_hook=refuse_the_right_ones)
-        for each in CONFIGS
+        triton.Config(entry.kwargs, entry.num_warps, pre_hook=refuse_the_right_ones)
+        for entry in CONFIGS
     ]
     tuned = with_modes(gpu, configs, model=selector)
     with pytest.warns(UserWarning, match="launches a barred configuration"):
@@ -226,8 +226,28 @@ def test_a_value_that_few_shapes_had_is_not_covered_by_the_figure(gpu, workspace
     rows.loc[30 * ALL :, "flag"] = 128
     selector = kernel_pipeline.train(rows, problem_columns=[*KEY, "mode", "flag"], **SOURCE)
     tuned = with_modes(gpu, model=with_figures(selector))
-    asked = [(500, 500, *rest) for rest in (("silu", 128), ("gelu", 64), ("silu", 96))]
-    usual, rare_text, new_number = timings_spent(gpu, tuned, asked)
+    calls = [(500, 500, *rest) for rest in (("silu", 128), ("gelu", 64), ("silu", 96))]
+    usual, rare_text, new_number = timings_spent(gpu, tuned, calls)
     assert (usual, rare_text) == (0, ALL)
     assert new_number >= 10
     assert timings_spent(gpu, tuned, [(*SPANNING[0], "gelu", 64)]) == [0]
+
+
+def test_odd_keys_neither_stop_the_pipeline_nor_mislead_the_model(gpu, workspace):
+    def advisor():
+        result = autotune(CONFIGS, KEY)(triton.jit(count.fn)).advisor
+        result.key = ["M", "N", "K", "cap"]
+        return result
+
+    def arguments(m, cap=30.0):
+        return {"k": Tensor(), "M": m, "N": 64, "K": 64, "cap": cap, "SPLIT_K": 4}
+
+    writer = advisor()
+    for m, cap in [(0, 1.0), (99, np.inf), *((64 * n, 30.0) for n in range(1, 9))]:
+        timings = {c: made_up_ms(m, 64, c.kwargs["BLOCK"], c.num_warps) for c in CONFIGS}
+        writer.record(arguments(m, cap), timings)
+    catch_up(workspace)
+    assert Selector.load().record.problems == 9
+    counts = [advisor().advise(arguments(*key), CONFIGS).count for key in ((99, np.inf), (200,))]
+    assert counts == [1, len(CONFIGS)]
+    assert advisor().advise(arguments(0), CONFIGS).count == len(CONFIGS)

@@ -21,18 +21,16 @@ import triton
 
 import kernel_pipeline
 from kernel_pipeline import Selector, autotune
-from kernel_pipeline.runtime.code_hash import kernel_hash
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests import stand_ins
 from kernel_pipeline_tests.autotune import kernels
-from kernel_pipeline_tests.autotune.helpers import defined, efficiency
+from kernel_pipeline_tests.autotune.helpers import edited, efficiency
 from kernel_pipeline_tests.autotune.kernels import CONFIGS, KEY, count, shapes, with_mode
 from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor, made_up_ms
 from kernel_pipeline_tests.support import call, catch_up, configure, model_status
 
 MODEL = "count.fp16.h100.autotune"
-SOURCE = Path(kernels.__file__).read_text()
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning")]
 
 
 @contextmanager
@@ -56,7 +54,7 @@ def gpu(cache):
 
 
 def fresh(kernel=count):
-    """Gives the kernel as a new process has it."""
+    """Returns the kernel as a new process has it."""
     return triton.jit(kernel.fn, do_not_specialize=KEY)
 
 
@@ -80,11 +78,6 @@ def drops(workspace):
     return sorted(workspace.inbox.rglob("*.csv"))
 
 
-def edited(tmp_path, old="", new=""):
-    assert old in SOURCE
-    return defined(tmp_path / "edited.py", SOURCE.replace(old, new))["count"]
-
-
 def program(cache, *arguments, **environment):
     folders = [Path(stand_ins.__file__).parent, *environment.pop("paths", ())]
     paths = os.pathsep.join([*map(str, folders), os.environ.get("PYTHONPATH", "")])
@@ -100,14 +93,16 @@ def test_with_no_model_it_tunes_as_triton_does_and_keeps_every_timing(gpu, works
     gpu.most_threads = 128
     stock = triton.autotune(CONFIGS, KEY)(fresh())
     stock[(1,)](Tensor(), 100, cols=3000)
-    theirs = list(gpu.launches)
+    stock_launches = list(gpu.launches)
     tuned = autotune(CONFIGS, KEY)(fresh())
-    with pytest.warns(UserWarning, match=f"has no model {MODEL}") as told:
+    with pytest.warns(UserWarning, match=f"has no model {MODEL}") as caught:
         for rows in (100, 100, 200):
             tuned[(1,)](Tensor(), rows, cols=3000)
-    assert len(told) == 1
-    own = gpu.launches[len(theirs) : 2 * len(theirs)]
-    assert [each | {"out": 0} for each in own] == [each | {"out": 0} for each in theirs]
+    assert len(caught) == 1
+    launches = gpu.launches[len(stock_launches) : 2 * len(stock_launches)]
+    assert [launch | {"out": 0} for launch in launches] == [
+        launch | {"out": 0} for launch in stock_launches
+    ]
     assert stock.cache.items() <= tuned.cache.items()
     table = pd.concat(map(kernel_pipeline.read, drops(workspace)))
     assert len(table) == 2 * len(CONFIGS)
@@ -161,7 +156,7 @@ def test_a_pick_that_cannot_launch_or_compile_gives_way_to_the_next(gpu, served,
     gpu.most_threads = 32
     autotune(CONFIGS, KEY, top=top)(fresh())[(1,)](Tensor(), 5000, 5000)
     usable = [pick.parameters["BLOCK"] for pick in ranked if pick.parameters["num_warps"] == 1]
-    assert {each["BLOCK"] for each in gpu.launches} == set(usable[:top])
+    assert {launch["BLOCK"] for launch in gpu.launches} == set(usable[:top])
 
 
 @pytest.mark.parametrize("top", [1, 2])
@@ -202,26 +197,6 @@ def test_threads_store_their_timings_under_their_own_shapes(gpu, workspace):
     assert list(table["latency_ms"]) == pytest.approx(expected, 1e-5)
 
 
-def test_odd_keys_neither_stop_the_pipeline_nor_mislead_the_model(gpu, workspace):
-    def advisor():
-        made = autotune(CONFIGS, KEY)(fresh()).advisor
-        made.key = ["M", "N", "K", "cap"]
-        return made
-
-    def arguments(m, cap=30.0):
-        return {"k": Tensor(), "M": m, "N": 64, "K": 64, "cap": cap, "SPLIT_K": 4}
-
-    writer = advisor()
-    for m, cap in [(0, 1.0), (99, np.inf), *((64 * n, 30.0) for n in range(1, 9))]:
-        timings = {c: made_up_ms(m, 64, c.kwargs["BLOCK"], c.num_warps) for c in CONFIGS}
-        writer.record(arguments(m, cap), timings)
-    assert call("run", "--no-validate").code == 0
-    assert model_status()["problems"] == 9
-    counts = [advisor().advise(arguments(*each), CONFIGS).count for each in ((99, np.inf), (200,))]
-    assert counts == [1, len(CONFIGS)]
-    assert advisor().advise(arguments(0), CONFIGS).count == len(CONFIGS)
-
-
 def test_the_first_model_that_fits_is_used_and_each_dtype_has_its_warning(gpu, served):
     tuned = autotune(CONFIGS[:2], KEY, model=["no/such.kpmodel", "nothing", "count"])(fresh())
     tuned[(1,)](Tensor(), 500, 500)
@@ -251,10 +226,10 @@ def test_a_model_that_cannot_serve_means_one_warning_and_plain_tuning(gpu, serve
     tuned = autotune(CONFIGS[:3], KEY, model=model)(kernel)
     cause = {"missing": "No such file", "source": "outdated", "words": "no model matches"}
     cause["damaged"] = "is cut short"
-    with pytest.warns(UserWarning, match=cause.get(fault, fault)) as told:
+    with pytest.warns(UserWarning, match=cause.get(fault, fault)) as caught:
         for rows in (100, 200):
             tuned[(1,)](tensor, rows, 100)
-    assert (len(told), gpu.timed) == (1, 6)
+    assert (len(caught), gpu.timed) == (1, 6)
 
 
 def test_another_triton_release_times_until_a_model_has_learned_from_it(
@@ -286,38 +261,30 @@ def test_no_trouble_of_ours_reaches_a_program_that_makes_errors_of_warnings(gpu,
     assert "keeps no timings" in capsys.readouterr().err
 
 
-def test_only_code_that_the_kernel_runs_outdates_its_model(tmp_path):
-    def stamp(old, new):
-        return kernel_hash(edited(tmp_path, old, new), KEY)
-
-    body = "    tl.store(out + tl.arange(0, 1), rows + cols + BLOCK)\n"
-    assert stamp(body, f'    """Words."""\n    # More.\n{body}') == kernel_hash(count, KEY)
-    assert stamp("CONFIGS = [", "\n\n\nCONFIGS = [") == kernel_hash(count, KEY)
-    helper = "    tl.store(out, more(rows))\n\nSTEP = tl.constexpr({})\n@triton.jit\ndef more(x):\n    return x {} STEP\n"
-    stamps = {stamp(body, helper.format(*each)) for each in ((1, "+"), (2, "+"), (1, "*"))}
-    assert len({*stamps, kernel_hash(count, KEY), kernel_hash(count, KEY[:1])}) == 5
-
-
 @pytest.mark.parametrize("top", [1, 3])
 @pytest.mark.parametrize("option", ["reset_to_zero", "restore_value"])
 def test_a_buffer_ends_as_it_would_under_triton(gpu, served, top, option):
-    found = []
+    values = []
     for decorate in (triton.autotune, lambda *a, **k: autotune(*a, top=top, **k)):
         tuned = decorate(CONFIGS, KEY, **{option: ["out"]})(fresh())
         out = Tensor(10)
         for _ in range(2):
             tuned[(1,)](out, 500, 500)
-        found.append(out.value)
-    assert found == 2 * [2 if option == "reset_to_zero" else 12]
+        values.append(out.value)
+    assert values == 2 * [2 if option == "reset_to_zero" else 12]
 
 
 def test_hooks_pruning_and_heuristics_keep_their_meaning(gpu, served):
     seen = []
     configs = [
-        triton.Config(c.kwargs, c.num_warps, pre_hook=lambda given: seen.append(given["BLOCK"]))
+        triton.Config(
+            c.kwargs, c.num_warps, pre_hook=lambda arguments: seen.append(arguments["BLOCK"])
+        )
         for c in CONFIGS
     ]
-    kernel = triton.heuristics({"cols": lambda given: given["cols"] + given["BLOCK"]})(fresh())
+    kernel = triton.heuristics({"cols": lambda arguments: arguments["cols"] + arguments["BLOCK"]})(
+        fresh()
+    )
     tuned = autotune(
         configs,
         KEY,
@@ -329,7 +296,7 @@ def test_hooks_pruning_and_heuristics_keep_their_meaning(gpu, served):
     for _ in range(2):
         tuned[(1,)](Tensor(), 5000, cols=5000)
     assert seen == [*4 * [256, "before", "after"], "reset", 256, 256]
-    assert {each["cols"] for each in gpu.launches} == {5256}
+    assert {launch["cols"] for launch in gpu.launches} == {5256}
 
 
 def test_a_model_of_a_users_own_table_serves_by_its_parameters(gpu, tmp_path):
@@ -368,8 +335,8 @@ def test_tritons_own_cache_trains_a_model_that_the_decorator_uses(
     def fresh():
         return edited(tmp_path)
 
-    own = shutil.copytree(cache, workspace.root.parent / "cache")
-    with attached(own, Driver()) as gpu:
+    folder = shutil.copytree(cache, workspace.root.parent / "cache")
+    with attached(folder, Driver()) as gpu:
         gpu.most_threads = 128
         stock = triton.autotune(CONFIGS, KEY, cache_results=True)(fresh())
         for rows, cols in shapes(12, 0):
@@ -377,12 +344,12 @@ def test_tritons_own_cache_trains_a_model_that_the_decorator_uses(
         autotune(CONFIGS, KEY, model=False)(fresh())[(1,)](Tensor(), 77, 77)
         known = 13 if how == "named" else 12  # with no names, that drop cannot join them
         if how == "named":
-            (own / "source.yaml").write_text("problem_columns: [rows, cols]")
-            done = call("run", own, "--device", "h100", "--no-validate")
-            assert (done.code, "earlier" in done.err) == (0, False)
-            assert len(kernel_pipeline.read(own, device="h100")) == 12 * len(CONFIGS)
+            (folder / "source.yaml").write_text("problem_columns: [rows, cols]")
+            result = call("run", folder, "--device", "h100", "--no-validate")
+            assert (result.code, "earlier" in result.err) == (0, False)
+            assert len(kernel_pipeline.read(folder, device="h100")) == 12 * len(CONFIGS)
         else:
-            shutil.copytree(own, workspace.inbox / "h100" / "cache")
+            shutil.copytree(folder, workspace.inbox / "h100" / "cache")
             assert "13 of 13 drops" in call("run", "--no-validate").out + call("status").out
         assert (model_status()["key"], model_status()["problems"]) == (MODEL, known)
         gpu.launches.clear()

@@ -9,8 +9,9 @@ pytest.importorskip("triton", reason="Triton comes with the gpu extra")
 import triton
 
 from kernel_pipeline import Selector, autotune
-from kernel_pipeline_tests.autotune.helpers import defined, timings_spent
-from kernel_pipeline_tests.autotune.kernels import CONFIGS, KEY
+from kernel_pipeline.runtime.code_hash import kernel_hash
+from kernel_pipeline_tests.autotune.helpers import defined, edited, timings_spent
+from kernel_pipeline_tests.autotune.kernels import CONFIGS, KEY, count
 from kernel_pipeline_tests.stand_ins.triton_driver import Driver, Tensor
 from kernel_pipeline_tests.support import catch_up
 
@@ -65,7 +66,7 @@ def gpu():
 
 @pytest.fixture
 def name_of(gpu, workspace):
-    """Gives the name under which a new process saves a kernel's timings."""
+    """Returns the name under which a new process saves a kernel's timings."""
 
     def name_of(kernel, key=KEY, **options):
         before = set(workspace.inbox.rglob("*.csv"))
@@ -78,9 +79,9 @@ def name_of(gpu, workspace):
 
 
 def namesakes(folder):
-    made = defined(folder / "factories.py", FACTORIES)
+    factories = defined(folder / "factories.py", FACTORIES)
     tl = triton.language
-    helpers = [made["closing"](tl.constexpr(n)) for n in (3, 4)]
+    helpers = [factories["closing"](tl.constexpr(n)) for n in (3, 4)]
     values = [tl.constexpr(1), tl.constexpr(2), tl.float16, tl.float32, *helpers]
     kernels = [
         defined(folder / "a.py", PLAIN)["kernel"],
@@ -88,28 +89,30 @@ def namesakes(folder):
         defined(folder / "same_as_a.py", PLAIN)["kernel"],
         defined(folder / "x" / "main.py", PLAIN, "__main__")["kernel"],
         defined(folder / "y" / "main.py", OTHER, "__main__")["kernel"],
-        made["one"](),
-        made["one"](adds=False),
-        made["twin"](),
-        *map(made["closing"], values),
-        *(made[factory](value) for factory in ("defaulting", "guessing") for value in (1, 2)),
+        factories["one"](),
+        factories["one"](adds=False),
+        factories["twin"](),
+        *map(factories["closing"], values),
+        *(factories[factory](value) for factory in ("defaulting", "guessing") for value in (1, 2)),
     ]
-    return [*((kernel, KEY) for kernel in kernels), (made["one"](), KEY[:1])]
+    return [*((kernel, KEY) for kernel in kernels), (factories["one"](), KEY[:1])]
 
 
 def test_each_namesake_has_its_own_name_in_any_order_and_after_a_move(name_of, tmp_path):
-    names = [name_of(*each) for each in namesakes(tmp_path / "checkout")]
+    names = [name_of(*namesake) for namesake in namesakes(tmp_path / "checkout")]
     assert (names[0], len(set(names))) == ("kernel", len(names))
-    assert [name_of(*each) for each in namesakes(tmp_path / "checkout")[::-1]] == names[::-1]
-    assert [name_of(*each) for each in namesakes(tmp_path / "copy")[::-1]] == names[::-1]
+    assert [name_of(*namesake) for namesake in namesakes(tmp_path / "checkout")[::-1]] == names[
+        ::-1
+    ]
+    assert [name_of(*namesake) for namesake in namesakes(tmp_path / "copy")[::-1]] == names[::-1]
     shutil.rmtree(tmp_path / "checkout")
     shutil.rmtree(tmp_path / "copy")
-    assert [name_of(*each) for each in namesakes(tmp_path / "moved")[::-1]] == names[::-1]
+    assert [name_of(*namesake) for namesake in namesakes(tmp_path / "moved")[::-1]] == names[::-1]
 
 
 def test_namesakes_that_start_at_once_get_different_names(gpu, workspace, tmp_path):
-    def save(each):
-        advisor = autotune(CONFIGS, each[1])(each[0]).advisor
+    def save(namesake):
+        advisor = autotune(CONFIGS, namesake[1])(namesake[0]).advisor
         advisor.record({"out": Tensor(), "rows": 9, "cols": 9}, dict.fromkeys(CONFIGS, 1.0))
 
     kernels = namesakes(tmp_path)
@@ -141,7 +144,7 @@ def test_a_name_that_the_user_gives_is_kept_whatever_the_code(name_of, tmp_path)
     assert name_of(first, name="kernel") == "kernel" != name_of(second)
 
 
-def test_a_namesake_discards_nothing_even_in_an_earlier_releases_workspace_but_an_edit_does(
+def test_a_namesake_discards_nothing_even_where_no_claim_is_recorded_but_an_edit_does(
     gpu, workspace, tmp_path
 ):
     def spent(file, source, *shapes):
@@ -154,7 +157,7 @@ def test_a_namesake_discards_nothing_even_in_an_earlier_releases_workspace_but_a
 
     spent("a.py", PLAIN, (32, 32), (900, 900))
     assert problems() == 2
-    shutil.rmtree(workspace.root / "autotune")  # an earlier release recorded no claims
+    shutil.rmtree(workspace.root / "autotune")
     assert spent("b.py", OTHER, (32, 32)) == [16]
     assert problems() == 2
     assert spent("b.py", OTHER, (32, 32), (900, 900)) == [0, 16]
@@ -164,3 +167,17 @@ def test_a_namesake_discards_nothing_even_in_an_earlier_releases_workspace_but_a
         assert spent("a.py", PLAIN.replace("+", "-"), (32, 32)) == [16]
     assert problems() == 1
     assert spent("a.py", PLAIN.replace("+", "-"), (32, 32)) == [0]
+
+
+def test_only_code_that_the_kernel_runs_outdates_its_model(tmp_path):
+    def hash_after(old, new):
+        return kernel_hash(edited(tmp_path, old, new), KEY)
+
+    body = "    tl.store(out + tl.arange(0, 1), rows + cols + BLOCK)\n"
+    assert hash_after(body, f'    """Words."""\n    # More.\n{body}') == kernel_hash(count, KEY)
+    assert hash_after("CONFIGS = [", "\n\n\nCONFIGS = [") == kernel_hash(count, KEY)
+    helper = "    tl.store(out, more(rows))\n\nSTEP = tl.constexpr({})\n@triton.jit\ndef more(x):\n    return x {} STEP\n"
+    hashes = {
+        hash_after(body, helper.format(*variant)) for variant in ((1, "+"), (2, "+"), (1, "*"))
+    }
+    assert len({*hashes, kernel_hash(count, KEY), kernel_hash(count, KEY[:1])}) == 5

@@ -59,13 +59,13 @@ def card(product, arch, cus, gib=0, chip=0):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_card_is_told_apart_and_its_name_works_on_any_host(reported, name):
-    found = identify(reported, SHIPPED)
-    assert found.device.name == name
-    assert found.remark() is None
+    identity = identify(reported, SHIPPED)
+    assert identity.device.name == name
+    assert identity.remark() is None
     elsewhere = SHIPPED.named(name)
     assert elsewhere.fits(reported.arch, reported.cus)
     assert elsewhere.wavefront_size == reported.wave_size
-    assert elsewhere.peak_tflops == found.device.peak_tflops
+    assert elsewhere.peak_tflops == identity.device.peak_tflops
 
 
 @pytest.mark.parametrize(
@@ -79,9 +79,9 @@ def test_a_card_is_told_apart_and_its_name_works_on_any_host(reported, name):
     ],
 )
 def test_a_card_that_nothing_tells_apart_matches_all_that_fit_and_says_so(reported, names):
-    found = identify(reported, SHIPPED)
-    assert found.names == names
-    assert found.taken_as(names[-1]).remark().endswith(f"it is taken as {names[-1]}")
+    identity = identify(reported, SHIPPED)
+    assert identity.names == names
+    assert identity.taken_as(names[-1]).remark().endswith(f"it is taken as {names[-1]}")
 
 
 def test_every_shipped_part_is_found_by_what_it_would_report():
@@ -91,12 +91,12 @@ def test_every_shipped_part_is_found_by_what_it_would_report():
 
 
 def test_a_partition_has_its_share_and_the_whole_last_level_cache():
-    whole = SHIPPED.named("mi300x")
+    full = SHIPPED.named("mi300x")
     eighth = SHIPPED.named("MI300X-38CU")
-    assert eighth.peak("fp16") == whole.peak("fp16") / 8
+    assert eighth.peak("fp16") == full.peak("fp16") / 8
     assert eighth.num_xcd == 1
     assert eighth.l2_cache_kb == 4096
-    assert eighth.l3_cache_kb == whole.l3_cache_kb == SHIPPED.named("gfx942-64cu").l3_cache_kb
+    assert eighth.l3_cache_kb == full.l3_cache_kb == SHIPPED.named("gfx942-64cu").l3_cache_kb
     assert not any(map(SHIPPED.find, ["mi300x-228cu", "mi300x-19cu", "mi100-60cu", "x-1cu"]))
 
 
@@ -118,7 +118,7 @@ def test_a_users_own_profile_keeps_its_card_and_files_from_a_part_that_is_now_li
 
 
 @pytest.mark.parametrize(
-    ("said", "given", "name"),
+    ("cells", "flag", "name"),
     [
         ("AMD Instinct MI250X / MI250,104", None, "mi250"),
         ("AMD Instinct MI250X / MI250,104", "mi210", "mi210"),
@@ -128,9 +128,9 @@ def test_a_users_own_profile_keeps_its_card_and_files_from_a_part_that_is_now_li
         ("AMD Radeon RX 7900 XT,42", "gfx1100-84cu", "gfx1100-84cu"),
     ],
 )
-def test_the_part_that_a_file_names(tmp_path, said, given, name):
-    text = f"kernel,m,n,k,latency_ms,device,num_cus\na,8,8,8,1.5,{said}\n"
-    assert normalize(tmp_path, text, device=given).rows["device"][0] == name
+def test_the_part_that_a_file_names(tmp_path, cells, flag, name):
+    text = f"kernel,m,n,k,latency_ms,device,num_cus\na,8,8,8,1.5,{cells}\n"
+    assert normalize(tmp_path, text, device=flag).rows["device"][0] == name
 
 
 def test_a_hint_holds_no_figure_that_was_not_given():
@@ -162,11 +162,11 @@ def test_each_device_that_a_hint_names_fits_the_file(arch, cus):
 def test_a_users_own_profile_is_not_captured_by_a_shipped_one(workspace, name, entry, product):
     configure(workspace, devices={name: entry})
     catalog = Catalog.load(workspace.settings)
-    own = catalog.named(name)
-    assert own.name == name
-    assert own.peak_tflops == {}
-    assert identify(card(product, own.arch, own.num_cus, gib=20), catalog).device == own
-    timings(1).assign(device=product, arch=own.arch, num_cus=own.num_cus).to_csv(
+    profile = catalog.named(name)
+    assert profile.name == name
+    assert profile.peak_tflops == {}
+    assert identify(card(product, profile.arch, profile.num_cus, gib=20), catalog).device == profile
+    timings(1).assign(device=product, arch=profile.arch, num_cus=profile.num_cus).to_csv(
         workspace.inbox / "a.csv", index=False
     )
     (outcome,) = ingest(workspace)

@@ -35,9 +35,9 @@ def _short_limit(monkeypatch):
     ],
 )
 def test_a_pattern_means_what_it_means_to_re(pattern, name):
-    ours = match_pattern(pattern, name)
-    theirs = re.match(pattern, name)
-    assert (ours and ours.groupdict()) == (theirs and theirs.groupdict())
+    actual = match_pattern(pattern, name)
+    expected = re.match(pattern, name)
+    assert (actual and actual.groupdict()) == (expected and expected.groupdict())
 
 
 def test_an_endless_pattern_costs_only_its_file(workspace):
@@ -65,8 +65,8 @@ def test_a_pattern_that_is_a_little_slow_on_every_name_is_stopped_too(
     monkeypatch, seconds, matched
 ):
     monkeypatch.setattr(patterns.time, "thread_time", count(step=seconds).__next__)
-    done = 0
+    completed = 0
     with suppress(PipelineError):
-        while done < 20_000 and match_pattern("k", f"k{done}"):
-            done += 1
-    assert done == matched
+        while completed < 20_000 and match_pattern("k", f"k{completed}"):
+            completed += 1
+    assert completed == matched

@@ -48,7 +48,7 @@ NAMES = [ck_gemm(f"{m}x{n}x{k}") for m, n, k in TILES]
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    """Its first six kernels were measured to work against CK's padding rule."""
+    """A selector whose first six kernels were measured to work against CK's padding rule."""
     workspace = configure(Workspace.open(tmp_path_factory.mktemp("saved")))
     table = timings(40, kernels=NAMES)
     ragged = table["kernel"].isin(NAMES[:6]) & (table.index // 18 % 8 == 0)
@@ -112,7 +112,9 @@ def test_a_model_that_needs_an_unknown_feature_is_refused(saved, monkeypatch):
     monkeypatch.setattr(
         features.Pairs,
         "_joint_features",
-        lambda *given: {name: each for name, each in joint(*given).items() if name != "rounds"},
+        lambda *arguments: {
+            name: values for name, values in joint(*arguments).items() if name != "rounds"
+        },
     )
     with pytest.raises(PipelineError, match="lacks its feature 'rounds'"):
         Selector.from_file(saved[1])
@@ -180,21 +182,21 @@ def test_a_pick_has_its_parameters_as_the_kernel_is_built(saved):
 def test_parameters_keep_the_users_names_and_types(workspace):
     table = timings(12)
     place = table.index % 18
-    own = {
+    columns = {
         "BLOCK_M": np.array(TILES)[place, 0],
         "Use TMA": place % 2 == 0,
         "ratio": place / 4,
         "Rank": np.where(place < 9, "auto", "2"),
         "mode": "=cmd",
     }
-    table = table.assign(**own, kernel=[f"k{each}" for each in place])
-    source = {"device": "mi300x", "op_type": "gemm", "kernel_parameters": list(own)}
+    table = table.assign(**columns, kernel=[f"k{number}" for number in place])
+    source = {"device": "mi300x", "op_type": "gemm", "kernel_parameters": list(columns)}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        found = train(table, **source).best(PROBLEM, ["k9"]).parameters
+        parameters = train(table, **source).best(PROBLEM, ["k9"]).parameters
     expected = {"BLOCK_M": 64, "Use TMA": False, "ratio": 2.25, "Rank": 2, "mode": "=cmd"}
-    assert found == expected
-    assert list(map(type, found.values())) == [int, bool, float, int, str]
+    assert parameters == expected
+    assert list(map(type, parameters.values())) == [int, bool, float, int, str]
 
     drop(workspace, "a.csv", table, **source)
     catch_up(workspace)
@@ -240,7 +242,7 @@ def test_a_warning_points_at_the_callers_line(saved):
     with pytest.warns(UserWarning, match="layer") as caught:
         saved[0].rank_many([PROBLEM | {"layer": "q"}])
         saved[0].best(PROBLEM | {"layer": "q"})
-    assert [each.filename for each in caught] == [__file__] * 2
+    assert [warning.filename for warning in caught] == [__file__] * 2
 
 
 @pytest.mark.parametrize("m", ["64", 64, [64]])

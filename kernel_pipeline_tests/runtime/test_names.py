@@ -46,12 +46,12 @@ def test_every_gemm_spelling_is_one_kernel(
             x(warp),
         ]
     )
-    found = [
+    readings = [
         parse_name(prefix + body)
         for prefix in ("", "gemm_", "gemm_universal_", "benchmark_gemm_universal_")
     ]
-    assert len({each.identity for each in found}) == 1
-    parsed = found[0]
+    assert len({reading.identity for reading in readings}) == 1
+    parsed = readings[0]
     assert parsed.key["dtype"] == dtype
     assert parsed.key["layout"] == layout
     assert parsed.parameters["pipeline"] == pipeline
@@ -82,7 +82,7 @@ def test_every_gemm_spelling_is_one_kernel(
     st.sets(pick(["_gm4", "_dsb", "_si", "_2stage"])),
 )
 def test_every_conv_spelling_is_one_kernel(direction, ndim, pipeline, scheduler, chosen):
-    options = "".join(each for each in ("_gm4", "_dsb", "_si", "_2stage") if each in chosen)
+    options = "".join(option for option in ("_gm4", "_dsb", "_si", "_2stage") if option in chosen)
     tiles = "64x128x64_2x2x1_32x32x16"
     names = [
         f"grouped_conv_{direction[0]}_bf16_{ndim}d_64x128x64_{pipeline}_{scheduler}{options}",
@@ -112,7 +112,7 @@ def test_attention_names(family, pipeline, tag, mask, lse):
     parsed = parse_name(name)
     assert parsed.key["variant"] == family
     assert parsed.key["dtype"] == "fp8bf16"
-    wanted = {
+    expected = {
         "pipeline": pipeline,
         "for_mask": mask,
         "for_lse": lse,
@@ -121,7 +121,7 @@ def test_attention_names(family, pipeline, tag, mask, lse):
         "max_hdim_v": 128,
         "option_ps": 16,
     }
-    assert wanted.items() <= parsed.parameters.items()
+    assert expected.items() <= parsed.parameters.items()
 
 
 @seeded

@@ -53,15 +53,15 @@ def test_it_is_an_error_for_that_row_alone(root, tmp_path, other, same):
     table = pd.DataFrame([PROBLEM | other, PROBLEM | same | {"m": 640}])
     assert list(selector.rank_many(table)["problem"]) == [1]
     table.to_csv(tmp_path / "p.csv", index=False)
-    asked = ["--workspace", root, "--problems", tmp_path / "p.csv"]
-    selected = call("select", *asked)
+    flags = ["--workspace", root, "--problems", tmp_path / "p.csv"]
+    selected = call("select", *flags)
     assert (selected.code, list(selected.table["m"])) == (1, [640])
     assert "line 2" in selected.err
     if column == "q_dtype_w":  # AITER's lists mix types, of which a file of picks takes its own
         table.head(1).to_csv(tmp_path / "p.csv", index=False)
-        assert call("export", "--format", "json", *asked, "--output", "-").code == 1
+        assert call("export", "--format", "json", *flags, "--output", "-").code == 1
         return
-    exported = call("export", "--format", "json", *asked, "--output", "-")
+    exported = call("export", "--format", "json", *flags, "--output", "-")
     assert (exported.code, '"m": 512' in exported.out, '"m": 640' in exported.out) == (
         1,
         False,
@@ -95,14 +95,14 @@ def test_an_alignment_that_was_never_seen_is_out_of_range(root):
 
 def test_a_programs_other_calls_are_left_out(root, tmp_path):
     (tmp_path / "w.csv").write_text("m,n,k,activation,calls\n512,512,512,relu,3\n640,512,512,,4\n")
-    done = call("select", "--workspace", root, "--problems", tmp_path / "w.csv")
-    assert (done.code, list(done.table["m"])) == (0, [640])
-    assert "left out 1 problem with no model" in done.err
+    result = call("select", "--workspace", root, "--problems", tmp_path / "w.csv")
+    assert (result.code, list(result.table["m"])) == (0, [640])
+    assert "left out 1 problem with no model" in result.err
 
 
 def test_the_header_gives_no_pick_either(root, tmp_path):
-    asked = ["--workspace", root, "--namespace", "s", "--output", tmp_path / "s.hpp"]
-    assert call("export", "--format", "cpp", *asked).code == 0
+    flags = ["--workspace", root, "--namespace", "s", "--output", tmp_path / "s.hpp"]
+    assert call("export", "--format", "cpp", *flags).code == 0
     changes = ["", 'p.act_type = "ActivationType.Gelu";', "p.causal = 1;", "p.batch_count = 16;"]
     body = "".join(
         f'{{ s::Problem p{{512, 1024, 2048}}; {change} std::printf("%d", !!s::select(p)); }}'

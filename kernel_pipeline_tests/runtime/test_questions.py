@@ -32,27 +32,30 @@ def read(problem, op=CONV):
 
 
 def three_ways(root, tmp_path, problem):
-    """What each way of asking says: its answer or None, and its messages."""
+    """Returns, for each way of asking, its answer or None, and its messages."""
     pd.DataFrame([problem]).to_csv(tmp_path / "p.csv", index=False)
     text = ",".join(f"{name}={value}" for name, value in problem.items())
-    found = []
+    answers = []
     for flags in (["--problem", text], ["--problems", tmp_path / "p.csv"]):
-        done = call("select", "--workspace", root, *flags)
-        found.append(
-            (None if done.code else tuple(done.table.loc[0, ["kernel", "in_range"]]), done.err)
+        result = call("select", "--workspace", root, *flags)
+        answers.append(
+            (
+                None if result.code else tuple(result.table.loc[0, ["kernel", "in_range"]]),
+                result.err,
+            )
         )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             pick = Selector.load(workspace=root).best(problem)
-            found.append(((pick.kernel, pick.in_range), " ".join(str(w.message) for w in caught)))
+            answers.append(((pick.kernel, pick.in_range), " ".join(str(w.message) for w in caught)))
         except PipelineError as error:
-            found.append((None, str(error)))
-    return found
+            answers.append((None, str(error)))
+    return answers
 
 
 @pytest.mark.parametrize(
-    ("given", "meant"),
+    ("spelling", "meant"),
     [
         (
             {"stride": 2, "padding": 1, "groups": 32},
@@ -70,8 +73,8 @@ def three_ways(root, tmp_path, problem):
         ({"layout": "NHWC", "direction": "fwd"}, {}),
     ],
 )
-def test_the_usual_spellings_of_a_convolution(given, meant):
-    assert read(IMAGE | given) == read(IMAGE | meant)
+def test_the_usual_spellings_of_a_convolution(spelling, meant):
+    assert read(IMAGE | spelling) == read(IMAGE | meant)
 
 
 def test_a_layer_as_pytorch_names_it():
@@ -91,7 +94,7 @@ def test_a_layer_as_pytorch_names_it():
 
 
 @pytest.mark.parametrize(
-    ("given", "cause"),
+    ("fields", "cause"),
     [
         ({"strdie": 2}, "Did you mean stride"),
         ({"dilatoin": 2}, "Did you mean dilation"),
@@ -103,13 +106,13 @@ def test_a_layer_as_pytorch_names_it():
         ({"direction": "wrw"}, "its variant is wrw"),
     ],
 )
-def test_what_would_be_misread_is_refused(given, cause):
+def test_what_would_be_misread_is_refused(fields, cause):
     with pytest.raises(PipelineError, match=cause):
-        read(IMAGE | given)
+        read(IMAGE | fields)
 
 
 @pytest.mark.parametrize(
-    ("more", "answered", "said"),
+    ("more", "answered", "phrase"),
     [
         ({"dtype": "torch.float16", "layout": "RCR"}, True, None),
         (
@@ -125,11 +128,11 @@ def test_what_would_be_misread_is_refused(given, cause):
         ({"dtyp": "fp8"}, False, "Did you mean dtype"),
     ],
 )
-def test_every_way_of_asking_agrees(trained, tmp_path, more, answered, said):
+def test_every_way_of_asking_agrees(trained, tmp_path, more, answered, phrase):
     plain = three_ways(trained, tmp_path, GEMM)[0][0]
     for answer, messages in three_ways(trained, tmp_path, GEMM | more):
         assert answer == (plain if answered else None)
-        assert said in messages if said else not messages
+        assert phrase in messages if phrase else not messages
 
 
 def test_a_batch_is_not_taken_for_one_gemm(trained, tmp_path):
@@ -142,9 +145,9 @@ def test_a_bad_row_costs_only_itself(trained, tmp_path):
     (tmp_path / "p.csv").write_text(
         "layer,m,n,k,dtype\na,64,64,64,fp16\nb,n/a,64,64,fp16\nc,64,64\nd,64,64,64,fp8\ne,0,64,64,\nf,128,64,64,\nTotal,384,320,256,\n"
     )
-    done = call("select", "--workspace", trained, "--problems", tmp_path / "p.csv", "--explain")
-    assert done.code == 1
-    assert done.table["layer"].tolist() == ["a", "f"]
+    result = call("select", "--workspace", trained, "--problems", tmp_path / "p.csv", "--explain")
+    assert result.code == 1
+    assert result.table["layer"].tolist() == ["a", "f"]
     for cause in (
         "line 3: m must be a whole number below 2^40, not 'n/a'",
         "line 4 has 3 cells",
@@ -152,7 +155,7 @@ def test_a_bad_row_costs_only_itself(trained, tmp_path):
         "line 6: m must be at least 1",
         "line 8 is a total",
     ):
-        assert cause in done.err
+        assert cause in result.err
     pairs = call(
         "export",
         "--workspace",
@@ -170,17 +173,17 @@ def test_a_bad_row_costs_only_itself(trained, tmp_path):
 
 def test_a_file_of_bad_rows_gives_a_header_and_every_cause(trained, tmp_path):
     (tmp_path / "p.csv").write_text("m,n,k\n" + "x,1,1\n" * 25)
-    done = call("select", "--workspace", trained, "--problems", tmp_path / "p.csv", "--explain")
-    assert done.code == 1
-    assert done.table.empty
-    assert "and 5 more" in done.err
+    result = call("select", "--workspace", trained, "--problems", tmp_path / "p.csv", "--explain")
+    assert result.code == 1
+    assert result.table.empty
+    assert "and 5 more" in result.err
 
 
 def test_each_repeated_problem_flag_is_answered(trained):
-    done = call(
+    result = call(
         "select", "--workspace", trained, "--problem", "m=1,n=8,k=8", "--problem", "m=2,n=8,k=8"
     )
-    assert done.table["m"].tolist() == [1, 2]
+    assert result.table["m"].tolist() == [1, 2]
 
 
 def test_a_problem_that_is_no_mapping_gets_an_example(trained):
@@ -190,8 +193,8 @@ def test_a_problem_that_is_no_mapping_gets_an_example(trained):
 
 def test_a_sweep_reads_its_problems_the_same_way(workspace, tmp_path):
     (tmp_path / "p.csv").write_text("N,C,K,H,W,kernel_size,stride,groups\n1,8,8,9,9,3,2,2\n")
-    done = call(
+    result = call(
         "sweep", "--family", "cpu", "--op", "conv", "--limit", 1, "--problems", tmp_path / "p.csv"
     )
-    row = pd.read_csv(done.out.strip()).iloc[0]
+    row = pd.read_csv(result.out.strip()).iloc[0]
     assert row[["stride_h", "stride_w", "G", "Y"]].tolist() == [2, 2, 2, 3]

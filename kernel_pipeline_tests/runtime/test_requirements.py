@@ -48,7 +48,7 @@ def universal(padding, layout="RCR", vectors="8x8", pipeline="v1", tile=128):
 def broken_rules(name, problem, **key):
     key = ModelKey(dtype="fp16", device="mi300x", family="mine", **key)
     device = Catalog.load(Settings()).named("mi300x").properties("fp16")
-    needs = {n: v for each in REQUIREMENTS for n, v in each.columns([name], {}, key).items()}
+    needs = {n: v for library in REQUIREMENTS for n, v in library.columns([name], {}, key).items()}
     fields = {field: np.array([value], float) for field, value in problem.items()}
     return {rule.id for rule, mask in known_rules(key, device, fields, needs).items() if mask.any()}
 
@@ -80,8 +80,8 @@ def broken_rules(name, problem, **key):
     ],
 )
 def test_a_gemm_instance_needs_what_its_template_tests(name, sizes, expected):
-    found = broken_rules(name, dict(zip("mnk", sizes, strict=True)), op_type="gemm", layout="rcr")
-    assert found == {f"ck_{rule}" for rule in expected.split()}
+    broken = broken_rules(name, dict(zip("mnk", sizes, strict=True)), op_type="gemm", layout="rcr")
+    assert broken == {f"ck_{rule}" for rule in expected.split()}
 
 
 @pytest.mark.parametrize(
@@ -107,8 +107,8 @@ def test_a_gemm_instance_needs_what_its_template_tests(name, sizes, expected):
 )
 def test_a_convolution_kernel_needs_what_its_library_tests(name, variant, changes, expected):
     problem = {"N": 2, "C": 32, "K": 32, "Hi": 8, "Wi": 8, "Y": 1, "X": 1} | changes
-    found = broken_rules(name, problem, op_type="grouped_conv", variant=variant)
-    assert found == {f"ck_vector_{rule}" if len(rule) == 1 else rule for rule in expected.split()}
+    broken = broken_rules(name, problem, op_type="grouped_conv", variant=variant)
+    assert broken == {f"ck_vector_{rule}" if len(rule) == 1 else rule for rule in expected.split()}
 
 
 def fitted(path, **source):
@@ -188,7 +188,7 @@ def convolutions(seed, count):
 
 
 def applying(p):
-    """Gives the relative time of each solver that applies. No rule knows the first one's test."""
+    """Returns the relative time of each solver that applies. No rule knows the first one's test."""
     times = {"ConvChoosy": 1} if p.N * p.Hi * p.Wi % 32 == 0 else {}
     return times | ({"GemmFwd1x1_0_1": 2} if p.Y == 1 else {}) | {"ConvDirectNaiveConvFwd": 9}
 
@@ -207,12 +207,12 @@ def test_a_solver_is_picked_only_where_it_divides_the_problem(tmp_path):
     path.write_text("\n".join(lines))
     selector, data = fitted(path)
     selector.save(tmp_path / "model.kpmodel")
-    asked = convolutions(1, 200)
+    unseen = convolutions(1, 200)
     loaded = Selector.from_file(tmp_path / "model.kpmodel")
-    picks = loaded.rank_many(asked)["kernel"].tolist()
-    times = [(applying(p), pick) for p, pick in zip(asked.itertuples(), picks, strict=True)]
-    assert all(pick in own for own, pick in times)
-    assert np.mean([min(own.values()) / own[pick] for own, pick in times]) > 0.95
-    assert loaded.best(asked.iloc[0].to_dict()).kernel == picks[0]
-    in_header = picks_of_header(selector, data, asked, tmp_path)
-    assert "GemmFwd1x1_0_1" not in np.array(in_header)[asked["Y"] == 3]
+    picks = loaded.rank_many(unseen)["kernel"].tolist()
+    times = [(applying(p), pick) for p, pick in zip(unseen.itertuples(), picks, strict=True)]
+    assert all(pick in by_solver for by_solver, pick in times)
+    assert np.mean([min(by_solver.values()) / by_solver[pick] for by_solver, pick in times]) > 0.95
+    assert loaded.best(unseen.iloc[0].to_dict()).kernel == picks[0]
+    in_header = picks_of_header(selector, data, unseen, tmp_path)
+    assert "GemmFwd1x1_0_1" not in np.array(in_header)[unseen["Y"] == 3]

@@ -23,6 +23,7 @@ from kernel_pipeline_tests.support import (
     configure,
     drop,
     timings,
+    train_versions,
 )
 
 PROBLEM = {"m": 1000, "n": 2048, "k": 512}
@@ -45,7 +46,7 @@ def selector(trained):
 def test_it_beats_both_baselines_and_predicts_speed(selector):
     figures = selector.record.figures
     baselines = selector.record.baselines
-    assert figures.mean > max(0.97, *(each.mean for each in baselines.values()))
+    assert figures.mean > max(0.97, *(baseline.mean for baseline in baselines.values()))
     assert figures.problems == 80
     assert figures.candidates == 18
     assert sum(s.problems for s in figures.slices) == 80
@@ -75,13 +76,13 @@ def test_noise_scores_as_noise_so_nothing_held_out_leaks(workspace):
 def test_a_kernels_score_depends_on_no_company(selector, m, n, k, shuffled, count):
     problem = {"m": m, "n": n, "k": k}
     some = shuffled[:count]
-    whole = [(p.kernel, p.predicted_tflops) for p in selector.rank(problem)]
+    ranking = [(p.kernel, p.predicted_tflops) for p in selector.rank(problem)]
     assert [(p.kernel, p.predicted_tflops) for p in selector.rank(problem, some)] == [
-        each for each in whole if each[0] in some
+        pick for pick in ranking if pick[0] in some
     ]
-    assert [speed for _, speed in whole] == sorted((speed for _, speed in whole), reverse=True)
+    assert [speed for _, speed in ranking] == sorted((speed for _, speed in ranking), reverse=True)
     batch = selector.rank_many([PROBLEM, problem], top=None)
-    assert batch[batch["problem"] == 1]["kernel"].tolist() == [name for name, _ in whole]
+    assert batch[batch["problem"] == 1]["kernel"].tolist() == [name for name, _ in ranking]
 
 
 def test_the_same_data_in_any_order_gives_the_same_model_in_another_process(selector, workspace):
@@ -142,7 +143,7 @@ def test_failures_are_learned(workspace):
         {p.kernel for p in selector.rank({"m": 4000, "n": 4000, "k": k}) if "_128x" in p.kernel}
         for k in (200, 3000)
     ]
-    assert [len(each) for each in offered] == [0, 6]
+    assert [len(kernels) for kernels in offered] == [0, 6]
     failed = table[fails].groupby(list("mnk"))["kernel"].agg(set)
     assert not any(
         names & {p.kernel for p in selector.rank(dict(zip("mnk", size, strict=True)))}
@@ -170,9 +171,8 @@ def test_cks_rules_bar_a_kernel_until_it_is_measured_to_work(workspace):
         selector.best({"m": 256, "n": 1, "k": 256})
 
 
-def test_retired_kernels_leave_picks_at_once_and_oracles_at_the_next_training(workspace):
-    drop(workspace, "a.csv", timings())
-    catch_up(workspace)
+def test_retired_kernels_leave_picks_at_once_and_oracles_at_the_next_training(stored):
+    workspace = stored(train_versions)
     best = Selector.load().best(PROBLEM).kernel
     (workspace.root / "retired_kernels.txt").write_text("# none of this model's\nother\n")
     assert catch_up(workspace) == []
@@ -272,6 +272,6 @@ def test_select_prints_the_columns_as_given_and_explains(trained, tmp_path):
     ],
 )
 def test_select_names_each_mistake(trained, arguments, code, cause):
-    done = call("select", "--workspace", trained.root, *arguments)
-    assert done.code == code
-    assert cause in done.err
+    result = call("select", "--workspace", trained.root, *arguments)
+    assert result.code == code
+    assert cause in result.err

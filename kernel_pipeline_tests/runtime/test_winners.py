@@ -75,9 +75,9 @@ def test_the_pick_changes_only_for_a_lead_beyond_noise_among_any_candidates(work
     table["latency_ms"] *= np.random.default_rng(0).lognormal(0, 0.02, len(table))
     selector = train(table, device="mi300x")
     for candidates in (KERNELS, KERNELS[3::4]):
-        own = table[table["kernel"].isin(candidates)]
-        best = own.groupby(FIELDS)["latency_ms"].min().to_numpy()
-        before, after = (picked(s, own, candidates) for s in (unaided(selector), selector))
+        rows = table[table["kernel"].isin(candidates)]
+        best = rows.groupby(FIELDS)["latency_ms"].min().to_numpy()
+        before, after = (picked(s, rows, candidates) for s in (unaided(selector), selector))
         beaten = before["latency_ms"] > 1.015 * best
         assert beaten.any()
         assert (after["latency_ms"] == np.where(beaten, best, before["latency_ms"])).all()

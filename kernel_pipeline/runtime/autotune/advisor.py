@@ -1,4 +1,4 @@
-"""Ranks a kernel's configurations by its model, and hands on what was timed. It never raises."""
+"""Ranks a kernel's configurations by its model, and records what was timed. Never raises."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -39,18 +39,25 @@ _PLAIN_TUNING = "is tuned as Triton does"
 @dataclass(frozen=True)
 class Advice:
     configs: list[Config]
-    """Those that may be timed, best first."""
+    """The configurations that may be timed, best first."""
     count: int
     """How many are worth timing. With 1, none is timed."""
     barred: list[Config] = field(default_factory=list)
-    """The others. One is launched only if none of `configs` runs."""
+    """The other configurations. One is launched only if none of `configs` runs."""
 
 
 class KernelCall(NamedTuple):
     target: KernelTarget
     problem: dict[str, Value]
-    by_place: dict[str, Value]
+    by_position: dict[str, Value]
     dtypes: list[str]
+
+
+class _Timed(NamedTuple):
+    """What a model's training data holds of one problem."""
+
+    kernels: set[str]
+    rest_is_slower: bool
 
 
 @dataclass
@@ -58,7 +65,7 @@ class Advisor:
     kernel: Any
     name: str
     is_named: bool
-    """The caller chose the name."""
+    """Whether the caller chose the name."""
     key: Sequence[str]
     top: int
     source: ModelSource
@@ -72,12 +79,12 @@ class Advisor:
         self._warned: set[tuple[str, KernelTarget | None]] = set()
 
     def advise(self, arguments: Arguments, configs: Sequence[Config]) -> Advice | None:
-        """Gives None where Triton should time them all."""
-        with self._at_most_a_warning(_PLAIN_TUNING):
+        """Returns None where Triton should time them all."""
+        with self._errors_as_warnings(_PLAIN_TUNING):
             call = self._call(arguments)
             if self.wants_model and call.target not in self._models:
                 self._models[call.target] = None
-                with self._at_most_a_warning(_PLAIN_TUNING, call.target):
+                with self._errors_as_warnings(_PLAIN_TUNING, call.target):
                     self._models[call.target] = self._model_for(call)
             if selector := self._models.get(call.target):
                 return self._advice(selector, call, arguments, configs)
@@ -86,8 +93,8 @@ class Advisor:
     def record(
         self, arguments: Arguments, timings: Mapping[Config, float], absent: str | None = None
     ) -> None:
-        with self._at_most_a_warning("keeps no timings"):
-            target, problem, by_place, _ = self._call(arguments)
+        with self._errors_as_warnings("keeps no timings"):
+            target, problem, by_position, _ = self._call(arguments)
             named: dict[str, float] = {}
             for config, ms in timings.items():
                 name = custom_name(target.op_type, triton_config.parameters_of(vars(config)))
@@ -96,7 +103,9 @@ class Advisor:
                 problem
             ):
                 toolchain = f"triton {self.triton_version}, {self._origin.stamp}"
-                self.source.keep(TuningResult(target, toolchain, problem, by_place, named, absent))
+                self.source.keep(
+                    TuningResult(target, toolchain, problem, by_position, named, absent)
+                )
 
     @cached_property
     def _origin(self) -> KernelOrigin:
@@ -104,9 +113,9 @@ class Advisor:
 
     def _call(self, arguments: Arguments) -> KernelCall:
         tensors = (v for v in arguments.values() if hasattr(v, "dtype") and not np.isscalar(v))
-        dtypes = triton_config.dtypes_of(each.dtype for each in tensors)
+        dtypes = triton_config.dtypes_of(tensor.dtype for tensor in tensors)
         key = {name: arguments[name] for name in self.key if name in arguments}
-        by_place = {
+        by_position = {
             triton_config.unnamed_key(place): value for place, value in enumerate(key.values())
         }
         target = KernelTarget(self.name.lower(), triton_config.main_dtype(dtypes), self.find_gpu())
@@ -118,14 +127,14 @@ class Advisor:
         return KernelCall(
             target,
             triton_config.problem_of(key, dtypes),
-            triton_config.problem_of(by_place, dtypes),
+            triton_config.problem_of(by_position, dtypes),
             dtypes,
         )
 
     def _model_for(self, call: KernelCall) -> Selector:
         objections = []
         of_other_releases = []
-        for model in self.source.given:
+        for model in self.source.choices:
             try:
                 for selector in self.source.models(model, call.target):
                     if objection := self._objection(selector, call.target, call.dtypes):
@@ -135,7 +144,7 @@ class Advisor:
                     else:
                         return selector
             except Exception as error:
-                objections.append(_in_words(error))
+                objections.append(_describe(error))
         if of_other_releases:  # it saves no timing, but what it bars stays barred
             selector = of_other_releases[0]
             cause = (
@@ -156,18 +165,20 @@ class Advisor:
         if dtype and dtypes and dtype not in dtypes:
             return f"is for another dtype than {target.dtype}"
         # Only the decorator's own timings tell which source they are of.
-        stamp = code_hash_in(newest_revision(selector.file.version.record["toolchains"])) or ""
-        if stamp.startswith(TRITON_KERNEL) and stamp != self._origin.stamp:
+        trained_hash = (
+            code_hash_in(newest_revision(selector.file.version.record["toolchains"])) or ""
+        )
+        if trained_hash.startswith(TRITON_KERNEL) and trained_hash != self._origin.stamp:
             return "is outdated: it was trained on other source code, or another key"
         return None
 
     def _other_release(self, selector: Selector) -> str | None:
         """Names the Triton release of a model's newest timings, unless it is the running one."""
         toolchains = reversed(selector.file.version.record["toolchains"])
-        theirs = next(filter(None, map(triton_release, toolchains)), None)
-        ours = triton_release(f"triton {self.triton_version}")
+        trained = next(filter(None, map(triton_release, toolchains)), None)
+        running = triton_release(f"triton {self.triton_version}")
         # A person may have written 3.6 for 3.6.0.
-        return theirs if theirs and not f"{ours}.".startswith(f"{theirs}.") else None
+        return trained if trained and not f"{running}.".startswith(f"{trained}.") else None
 
     def _advice(
         self, selector: Selector, call: KernelCall, arguments: Arguments, configs: Sequence[Config]
@@ -198,7 +209,7 @@ class Advisor:
         candidates: Candidates,
         allowed: list[str],
     ) -> tuple[list[str], int]:
-        """Gives the kernel names to try first, and how many of them to time."""
+        """Returns the kernel names to try first, and how many of them to time."""
         model = selector.model
         picks = selector.rank_fields(fields, candidates, None)
         if not (ranked := list(picks["kernel"])):
@@ -220,14 +231,14 @@ class Advisor:
         return unproven + ranked, len(unproven) + max(count, self.top)
 
     @contextmanager
-    def _at_most_a_warning(
+    def _errors_as_warnings(
         self, outcome: str, target: KernelTarget | None = None
     ) -> Iterator[None]:
-        """Keeps any trouble of ours from the user's program, and tells of each outcome once."""
+        """Keeps our errors out of the user's program, and warns once for each outcome."""
         try:
             yield
         except Exception as error:
-            self.warn_once(outcome, _in_words(error), target)
+            self.warn_once(outcome, _describe(error), target)
 
     def warn_once(self, outcome: str, cause: str, target: KernelTarget | None = None) -> None:
         if (outcome, target) not in self._warned:
@@ -239,7 +250,7 @@ class Advisor:
                 print(f"warning: {text}", file=sys.stderr)
 
 
-def _in_words(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     is_worded = isinstance(error, OSError) or type(error).__module__.endswith(".errors")
     return cause_of(error) if is_worded else repr(error)
 
@@ -247,14 +258,14 @@ def _in_words(error: Exception) -> str:
 def _fields(selector: Selector, call: KernelCall, arguments: Arguments) -> Columns | None:
     """Reads the call as the model's problem. None if it is of a kind that the model never saw."""
     # A model of a table or a family may know arguments that are not in the key, or fewer.
-    is_own = selector.features.key.family == AUTOTUNE_FAMILY
-    question, is_whole = _question(selector, call, {} if is_own else arguments)
-    if is_own and not is_whole:
+    is_autotuned = selector.features.key.family == AUTOTUNE_FAMILY
+    question, matches_key = _question(selector, call, {} if is_autotuned else arguments)
+    if is_autotuned and not matches_key:
         return None
     try:
         return selector.read_problem(question)
     except PipelineError as error:
-        if is_own or isinstance(error, NothingFits):
+        if is_autotuned or isinstance(error, NothingFits):
             return None
         raise
 
@@ -271,14 +282,13 @@ def _barred(selector: Selector, fields: Columns | None, candidates: Candidates) 
     return barred.union(candidates.passed_over.get(RETIRED, ()))
 
 
-def _timed_on(model: Model, problem_id: int) -> tuple[set[str], bool]:
-    """Names the kernels that were timed on a problem, and tells whether the rest were ruled out."""
+def _timed_on(model: Model, problem_id: int) -> _Timed:
     timings = model.timings
     (place,) = timings.find(np.array([problem_id]))
     if place < 0:
-        return set(), False
+        return _Timed(set(), False)
     kernels = timings.kernel[timings.starts[place] : timings.starts[place + 1]]
-    return {model.kernels.names[k] for k in kernels}, bool(timings.rest_is_slower[place])
+    return _Timed({model.kernels.names[k] for k in kernels}, bool(timings.rest_is_slower[place]))
 
 
 def _unproven(selector: Selector, allowed: list[str], ranked: list[str]) -> list[str]:
@@ -294,22 +304,28 @@ def _unproven(selector: Selector, allowed: list[str], ranked: list[str]) -> list
 
 
 def _question(
-    selector: Selector, call: KernelCall, others: Arguments
+    selector: Selector, call: KernelCall, arguments: Arguments
 ) -> tuple[dict[str, Any], bool]:
-    """Gives the model's fields, and tells whether they are just those of the call's key."""
+    """Returns the model's fields, and whether they are exactly those of the call's key."""
     domain = selector.model.domain
     op = selector.features.op
-    wanted = domain.names(op)
-    problem = call.by_place if any(map(triton_config.is_unnamed_key, wanted)) else call.problem
+    field_names = domain.names(op)
+    problem = (
+        call.by_position if any(map(triton_config.is_unnamed_key, field_names)) else call.problem
+    )
     problem = problem | dict.fromkeys(triton_config.impossible_fields(problem), 1)
-    found: dict[str, Any] = {}
-    for offered in (others, problem):
+    values: dict[str, Any] = {}
+    for offered in (arguments, problem):
         by_lower = {name.lower(): value for name, value in offered.items()}
-        found |= {n: offered.get(n, by_lower[n.lower()]) for n in wanted if n.lower() in by_lower}
-    given = {name.lower() for name, v in problem.items() if value_text(v).lower() not in MISSING}
-    needed = {name.lower() for name in wanted if name not in (*domain.optional, *op.defaults)}
-    is_whole = needed <= set(map(str.lower, problem)) and given <= set(map(str.lower, wanted))
-    return {name: plain_value(value) for name, value in found.items()}, is_whole
+        values |= {
+            n: offered.get(n, by_lower[n.lower()]) for n in field_names if n.lower() in by_lower
+        }
+    present = {name.lower() for name, v in problem.items() if value_text(v).lower() not in MISSING}
+    needed = {name.lower() for name in field_names if name not in (*domain.optional, *op.defaults)}
+    matches_key = needed <= set(map(str.lower, problem)) and present <= set(
+        map(str.lower, field_names)
+    )
+    return {name: plain_value(value) for name, value in values.items()}, matches_key
 
 
 def _kernel_names(selector: Selector, configs: Sequence[Config]) -> list[str]:
@@ -317,15 +333,15 @@ def _kernel_names(selector: Selector, configs: Sequence[Config]) -> list[str]:
     table = selector.model.kernels
     op_type = selector.features.key.op_type
     settings = [triton_config.parameters_of(vars(config)) for config in configs]
-    shared = [name for name in table.columns if any(name in each for each in settings)]
+    shared = [name for name in table.columns if any(name in setting for setting in settings)]
     if not any(len(set(table.columns[name])) > 1 for name in shared) and len(table) > 1:
         raise PipelineError(f"model {selector.key} knows none of the parameters that it tunes")
-    own = [custom_name(op_type, each) for each in settings]
-    if not set(own).isdisjoint(table.names):
-        return own
+    names = [custom_name(op_type, setting) for setting in settings]
+    if not set(names).isdisjoint(table.names):
+        return names
     rows = zip(*(table.columns[name] for name in shared), strict=True)
     by_values = {
         tuple(map(value_text, row)): name for row, name in zip(rows, table.names, strict=False)
     }
-    values = (tuple(value_text(each.get(name)) for name in shared) for each in settings)
-    return [by_values.get(each, name) for each, name in zip(values, own, strict=True)]
+    values = (tuple(value_text(setting.get(name)) for name in shared) for setting in settings)
+    return [by_values.get(row, name) for row, name in zip(values, names, strict=True)]

@@ -23,7 +23,7 @@ _RARE = 0.1
 
 
 class Distance(Enum):
-    """Of a shape, from those that the model learned from."""
+    """How far a shape lies from those that the model learned from."""
 
     WITHIN = auto()
     OUTSIDE = auto()
@@ -31,9 +31,9 @@ class Distance(Enum):
 
 
 def configs_to_time(record: Mapping[str, Any], distance: Distance, total: int) -> int:
-    """Says how many of the first picks to time, of `total`. With 1, none is timed.
+    """Returns how many of the first picks to time, of `total`. With 1, none is timed.
 
-    `record` is the model version's, of any release.
+    `record` is the model version's, as its model file stores it.
     """
     figures = record["figures"]
     is_partial = _is_upper_bound(record)
@@ -55,13 +55,13 @@ def configs_to_time(record: Mapping[str, Any], distance: Distance, total: int) -
 
 def _is_upper_bound(record: Mapping[str, Any]) -> bool:
     # What `autotune`'s own drops lack was pruned, and so cannot be its pick.
-    is_own = op_and_family(record["key"])[1] == AUTOTUNE_FAMILY
-    assumes_times = "cut_picks" in record.get("note_ids", ()) and not is_own
+    is_autotuned = op_and_family(record["key"])[1] == AUTOTUNE_FAMILY
+    assumes_times = "cut_picks" in record.get("note_ids", ()) and not is_autotuned
     return bool(record.get("partial") or record.get("winners_only") or assumes_times)
 
 
 def is_sampled(problem_id: int, count: int, total: int) -> bool:
-    """Tells whether to time everything on a shape that needs `count` timings.
+    """Returns whether to time everything on a shape that needs `count` timings.
 
     Only such shapes can improve a figure, since a shortlist's best is no oracle. They cost as much
     as the shortlists do. The id is a hash, so the sample is fair, and the same in every process.

@@ -1,4 +1,4 @@
-"""Where a decorated kernel's models come from, and where its timings go."""
+"""Where a decorated kernel's models come from and its timings go, by GPU and dtype."""
 
 import os
 import re
@@ -20,9 +20,11 @@ _PART = re.compile(r"(mi|rtx|rx|gh|gb|[abhlvw])[0-9]{2,5}[a-z]*")
 
 @dataclass(frozen=True)
 class Gpu:
+    """The device that Triton launches on."""
+
     arch: str
     cus: int = 0
-    """As the driver counts them. 0 where it does not tell, as the product may be empty."""
+    """The driver's count of compute units, or 0 if it reports none."""
     product: str = ""
 
     @property
@@ -33,7 +35,7 @@ class Gpu:
         return "the CPU" if self.is_host else self.product or self.arch
 
     def may_be(self, device: DeviceProperties) -> bool:
-        """Tells whether nothing that the driver reports speaks against this part."""
+        """Returns whether the driver's report is consistent with this part."""
         # On RDNA, HIP counts pairs of CUs.
         if device.arch != self.arch or self.cus not in (0, device.num_cus, device.num_cus / 2):
             return False
@@ -44,6 +46,68 @@ class Gpu:
 
 
 HOST = Gpu("cpu")
+
+
+@dataclass(frozen=True)
+class KernelTarget:
+    """A kernel on one device and dtype. Each target has a separate model."""
+
+    op_type: str
+    dtype: str | None
+    gpu: Gpu
+
+
+@dataclass(frozen=True)
+class TuningResult:
+    """What was timed on one problem."""
+
+    target: KernelTarget
+    toolchain: str
+    problem: dict[str, Value]
+    by_position: dict[str, Value]
+    """The problem with unnamed keys, as in Triton's cache."""
+    latency_ms: dict[str, float]
+    """Time by kernel name, infinite for a failure."""
+    absent: str | None
+    """The sidecar's `absent`: what it means that a configuration was not timed."""
+
+
+class ModelSource:
+    """The models that the caller passed. With no workspace, timings are not stored."""
+
+    def __init__(self, model: Any) -> None:
+        self.choices = list(model) if isinstance(model, list | tuple) else [model]
+
+    def models(self, model: Any, target: KernelTarget) -> Iterator[Selector]:
+        """Yields the selectors for one of `choices`, likeliest first. Raises if unreadable."""
+        if isinstance(model, ModuleType):
+            yield model.selector
+        elif hasattr(model, "rank"):  # it may be of an exported package's own class
+            yield model
+        elif is_file(model):
+            yield Selector.from_file(model)
+        else:
+            yield from self.stored(model, target)
+
+    def stored(self, words: str | None, target: KernelTarget) -> Iterator[Selector]:
+        raise PipelineError(f"there is no model file {words}")
+
+    def device_names(self, gpu: Gpu) -> list[str]:
+        """Names the parts that the GPU is known to be."""
+        return []
+
+    def unique_target(
+        self, target: KernelTarget, origin: KernelOrigin, *, is_named: bool
+    ) -> KernelTarget:
+        """Renames the target if another kernel has its name, unless the caller chose it."""
+        return target
+
+    @property
+    def keeps_timings(self) -> bool:
+        return False
+
+    def keep(self, tuned: TuningResult) -> None:
+        """Stores timings, if there is a place for them."""
 
 
 def gpu_of(driver: Any) -> Gpu:
@@ -64,69 +128,7 @@ def gpu_of(driver: Any) -> Gpu:
     return Gpu(arch, int(cus), str(product))
 
 
-@dataclass(frozen=True)
-class KernelTarget:
-    """A kernel on one device and dtype. Each has a model of its own."""
-
-    op_type: str
-    dtype: str | None
-    gpu: Gpu
-
-
-@dataclass(frozen=True)
-class TuningResult:
-    """What was timed on one problem."""
-
-    target: KernelTarget
-    toolchain: str
-    problem: dict[str, Value]
-    by_place: dict[str, Value]
-    """The same problem, as a cache of Triton's with no names has it."""
-    latency_ms: dict[str, float]
-    """By kernel name. Infinite for a failure."""
-    absent: str | None
-    """What it means that a configuration was not timed, as a sidecar says it."""
-
-
-class ModelSource:
-    """The models that the caller gave. With no workspace, timings go nowhere."""
-
-    def __init__(self, model: Any) -> None:
-        self.given = list(model) if isinstance(model, list | tuple) else [model]
-
-    def models(self, model: Any, target: KernelTarget) -> Iterator[Selector]:
-        """Yields what one of the given stands for, likeliest first. Raises if it cannot be read."""
-        if isinstance(model, ModuleType):
-            yield model.selector
-        elif hasattr(model, "rank"):  # it may be of an exported package's own class
-            yield model
-        elif is_file(model):
-            yield Selector.from_file(model)
-        else:
-            yield from self.stored(model, target)
-
-    def stored(self, words: str | None, target: KernelTarget) -> Iterator[Selector]:
-        raise PipelineError(f"there is no model file {words}")
-
-    def device_names(self, gpu: Gpu) -> list[str]:
-        """Names the parts that the gpu is known to be."""
-        return []
-
-    def unique_target(
-        self, target: KernelTarget, origin: KernelOrigin, *, is_named: bool
-    ) -> KernelTarget:
-        """Renames the target if another kernel has its name, unless the caller chose it."""
-        return target
-
-    @property
-    def keeps_timings(self) -> bool:
-        return False
-
-    def keep(self, tuned: TuningResult) -> None:
-        """Stores timings, if there is a place for them."""
-
-
 def is_file(model: object) -> bool:
-    """Tells a path from the words of a model key."""
+    """Returns whether `model` is a path, and not words of a model key."""
     is_text = isinstance(model, str) and (model.endswith(SUFFIX) or os.sep in model)
     return is_text or isinstance(model, os.PathLike)

@@ -14,28 +14,28 @@ NOT_LAUNCHED = "it could not be compiled or launched"
 
 
 def parameters_of(config: Mapping[str, Any]) -> dict[str, Value]:
-    """Gives the parameters in the attributes of a `triton.Config`, less those that are not set."""
-    given = {**config, **config["kwargs"]}
-    if given.get("num_ctas") == 1:
-        del given["num_ctas"]
-    return _named({n: v for n, v in given.items() if n not in ("kwargs", "pre_hook")})
+    """Returns the parameters that are set in the attributes of a `triton.Config`."""
+    attributes = {**config, **config["kwargs"]}
+    if attributes.get("num_ctas") == 1:
+        del attributes["num_ctas"]
+    return _named({n: v for n, v in attributes.items() if n not in ("kwargs", "pre_hook")})
 
 
 def problem_of(key: Mapping[str, Any], dtypes: Sequence[str]) -> dict[str, Value]:
-    """Gives the problem of a call. A model is for one dtype, so any mix of them is a field."""
+    """Returns the problem of a call. A model is for one dtype, so any mix of them is a field."""
     fields = _named(key)
     if len(set(dtypes)) > 1 or not fields:
         fields[MIXED_DTYPES] = "-".join(dtypes) or "absent"
     return fields
 
 
-def dtypes_of(spelt: Iterable[object]) -> list[str]:
-    return [canonical_dtype(str(each)) for each in spelt]
+def dtypes_of(dtypes: Iterable[object]) -> list[str]:
+    return [canonical_dtype(str(dtype)) for dtype in dtypes]
 
 
 def main_dtype(dtypes: Sequence[str]) -> str | None:
     """Names a call's dtype: that of its first floating-point tensor, or else of its first."""
-    floating = (each for each in dtypes if not each.startswith(("int", "uint", "bool")))
+    floating = (dtype for dtype in dtypes if not dtype.startswith(("int", "uint", "bool")))
     return next(floating, dtypes[0] if dtypes else None)
 
 
@@ -52,10 +52,10 @@ def impossible_fields(problem: Mapping[str, Value]) -> list[str]:
     """Finds the sizes that no drop may hold, such as the M of 0 in an empty batch."""
     names = {name.lower(): name for name in problem}
     op = op_by_columns("", names)
-    given = ((field, problem[names[field]]) for field in op.fields if field in names)
+    sizes = ((field, problem[names[field]]) for field in op.fields if field in names)
     return [
         names[field]
-        for field, value in given
+        for field, value in sizes
         if isinstance(value, int | float) and value < op.least(field)
     ]
 

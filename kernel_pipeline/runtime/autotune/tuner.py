@@ -1,4 +1,4 @@
-"""Triton's own autotuner, with a model in front of its benchmark."""
+"""Triton's autotuner, with a model in front of its benchmark."""
 
 import math
 import os
@@ -26,7 +26,7 @@ def decorator(
     source: Any = None,
     home: Any = None,  # TEMPORARY: then `source: ModelSource`
 ) -> Callable[[Any], Any]:
-    """Gives the decorator that `triton.autotune` would for these arguments, with a model added."""
+    """Returns `triton.autotune`'s decorator for these arguments, with a model added."""
     if not isinstance(top, int) or top < 1:
         raise ValueError(f"top must be a whole number from 1 up, not {top!r}")
     source = source or home  # TEMPORARY
@@ -46,7 +46,7 @@ def decorator(
             list(tuner.keys),
             top,
             source,
-            wants_model=source.given != [False],
+            wants_model=source.choices != [False],
             triton_version=triton.__version__,
             find_gpu=_current_gpu,
         )
@@ -69,22 +69,24 @@ class LearnedAutotuner(Autotuner):
     def run(self, *args: Any, **kwargs: Any) -> Any:
         if len(self.configs) == 1:
             return super().run(*args, **kwargs)
-        given = dict(zip(self.arg_names, args, strict=False))
+        arguments = dict(zip(self.arg_names, args, strict=False))
         for name in kwargs:
             if name in self.known_names:
-                given[name] = kwargs[name]
+                arguments[name] = kwargs[name]
         # As Triton spells it, so that `cache` means what it does there.
         key = (
-            *[given[name] for name in self.keys if name in given],
-            *[str(value.dtype) for value in given.values() if hasattr(value, "dtype")],
+            *[arguments[name] for name in self.keys if name in arguments],
+            *[str(value.dtype) for value in arguments.values() if hasattr(value, "dtype")],
         )
         config = self.cache.get(key)
         if config is None:
             with self.first_calls.setdefault(os.getpid(), threading.RLock()):
                 if (config := self.cache.get(key)) is None:
-                    in_order = {name: given[name] for name in self.arg_names if name in given}
+                    in_order = {
+                        name: arguments[name] for name in self.arg_names if name in arguments
+                    }
                     return self._first_call(key, in_order, args, kwargs)
-        return self._launch(config, given, args, kwargs)
+        return self._launch(config, arguments, args, kwargs)
 
     def prune_configs(self, kwargs: Any) -> Any:
         return self.pruned or super().prune_configs(kwargs)
@@ -93,19 +95,19 @@ class LearnedAutotuner(Autotuner):
         self.timed[config] = super()._bench(*args, config=config, **meta)
         return self.timed[config]
 
-    def _launch(self, config: Config, given: dict[str, Any], args: Any, kwargs: Any) -> Any:
+    def _launch(self, config: Config, arguments: dict[str, Any], args: Any, kwargs: Any) -> Any:
         self.best_config = config
         if config.pre_hook is not None:
-            config.pre_hook({**given, **kwargs, **config.all_kwargs()})
+            config.pre_hook({**arguments, **kwargs, **config.all_kwargs()})
         return self.fn.run(*args, **kwargs, **config.all_kwargs())
 
-    def _first_call(self, key: Any, given: dict[str, Any], args: Any, kwargs: Any) -> Any:
+    def _first_call(self, key: Any, arguments: dict[str, Any], args: Any, kwargs: Any) -> Any:
         self.nargs: Any = dict(zip(self.arg_names, args, strict=False))
         self.timed = {}
         configs = self.prune_configs(kwargs)
         # Triton has its own ways with a lone configuration, and with a clash of arguments.
         is_choice = len(configs) > 1 and all(kwargs.keys().isdisjoint(c.kwargs) for c in configs)
-        advice = self.advisor.advise(given, configs) if is_choice else None
+        advice = self.advisor.advise(arguments, configs) if is_choice else None
         absent = None
         if len(configs) < len(self.configs):
             absent = "slow" if self.perf_model else "unsupported"
@@ -117,17 +119,17 @@ class LearnedAutotuner(Autotuner):
             finally:
                 self.pruned = None
             self.cache[key] = self.best_config
-            self.advisor.record(given, self._medians(), absent)
+            self.advisor.record(arguments, self._medians(), absent)
             return result
         order = self._by_timing(advice, args, kwargs) if advice.count > 1 else advice.configs
         errors = []
         for config in [*order, *advice.barred]:
             # Triton does this after tuning. A result must not depend on whether there is a model.
-            self.pre_hook({**given, **kwargs, **config.all_kwargs()}, reset_only=True)
+            self.pre_hook({**arguments, **kwargs, **config.all_kwargs()}, reset_only=True)
             try:
-                result = self._launch(config, given, args, kwargs)
+                result = self._launch(config, arguments, args, kwargs)
             except Exception as error:
-                if not _blames_the_config(error):
+                if not _is_config_failure(error):
                     raise
                 errors.append(error)
                 continue
@@ -140,8 +142,8 @@ class LearnedAutotuner(Autotuner):
             if triton.knobs.autotuning.print:
                 print(f"{self.advisor.name}, with key {key}: the model's choice is {config}")
             if self.timed:
-                is_whole = all(each in self.timed for each in advice.configs)
-                self.advisor.record(given, self._medians(), absent if is_whole else "unlikely")
+                timed_all = all(advised in self.timed for advised in advice.configs)
+                self.advisor.record(arguments, self._medians(), absent if timed_all else "unlikely")
             return result
         raise errors[0]
 
@@ -152,25 +154,25 @@ class LearnedAutotuner(Autotuner):
             try:
                 self._bench(*args, config=config, **kwargs)
             except Exception as error:
-                if not _blames_the_config(error):
+                if not _is_config_failure(error):
                     raise
                 self.timed[config] = _FAILED
-            ran = {each: ms for each, ms in self._medians().items() if math.isfinite(ms)}
+            ran = {other: ms for other, ms in self._medians().items() if math.isfinite(ms)}
             if len(ran) == advice.count:
                 break
         self.bench_time = time.time() - start
         self.configs_timings = self.timed
-        rest = [each for each in advice.configs if each not in self.timed]
+        rest = [other for other in advice.configs if other not in self.timed]
         # If none ran, to launch the first gives the user its error.
         return [*sorted(ran, key=ran.__getitem__), *rest] or advice.configs[:1]
 
     def _medians(self) -> dict[Config, Any]:
-        """Reads the timings. A caller's own `do_bench` may give one number for the quantiles."""
+        """Reads the timings. A caller's `do_bench` may return one number in place of quantiles."""
         return {c: t[0] if hasattr(t, "__len__") else t for c, t in self.timed.items()}
 
 
-def _blames_the_config(error: Exception) -> bool:
-    """Tells a failure to compile or launch from the caller's mistake, or a lack of memory."""
+def _is_config_failure(error: Exception) -> bool:
+    """Returns whether compiling or launching failed, and not the caller or the memory."""
     # The compiler's passes and the driver raise a plain RuntimeError, and PyTorch its subclasses.
     is_plain = type(error) is RuntimeError and "out of memory" not in str(error)
     return is_plain or isinstance(error, TritonError)

@@ -1,4 +1,8 @@
-"""Reads a kernel's name: by the user's pattern, by a family's grammar, or by a guess."""
+"""Parses kernel names: by the user's pattern, by a family's grammar, or by a guess.
+
+Each library has a module here, named as its folder in `libraries/`, with its grammar and its
+rules. To add a family, add a `KernelFamily` there and a row to `FAMILIES`.
+"""
 
 import re
 from collections.abc import Callable, Collection
@@ -79,7 +83,7 @@ def without_guesses(parsed: ParsedName) -> ParsedName:
 
 
 def is_bare_index(name: str) -> bool:
-    """Tells whether the name is only a place in one build's list of kernels."""
+    """Returns whether the name is only a place in one build's list of kernels."""
     return bool(_BARE_INDEX.fullmatch(name))
 
 
@@ -99,16 +103,16 @@ def _guess(name: str) -> ParsedName:
         key["dtype"] = dtype[1]
     if pipeline := re.search(r"_(async|mem|compv[0-9]+)", name):
         parameters["pipeline"] = pipeline[1]
-    if library := next(
-        (each for each in PREBUILT_FAMILIES.values() if each.marks.search(name)), None
+    if prebuilt := next(
+        (family for family in PREBUILT_FAMILIES.values() if family.signature.search(name)), None
     ):
-        read = library.read(name)
-        return replace(read, key=key, parameters=parameters | read.parameters, guessed=True)
+        parsed = prebuilt.read(name)
+        return replace(parsed, key=key, parameters=parameters | parsed.parameters, guessed=True)
     return ParsedName(name, key, parameters, guessed=True)
 
 
 def family_named(name: str) -> KernelFamily:
-    """Gives the family of this name. Of a user's own, nothing is known."""
+    """Returns the family of this name, or the base family for a user's."""
     return FAMILIES.get(name, _UNKNOWN)
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..geometry import TILES
 from ..model_key import ModelKey
 from ..ops import GEMM, Fields, Op
 from ..rules import HardRule, Parameters, Rule
 from ..values import Value
-from .base import NUMBER, TILE, PrebuiltFamily, Requirements, as_count, named_sizes, split_settings
+from .base import NUMBER, PrebuiltFamily, Requirements, as_count, named_sizes, split_settings
 from .hipblaslt import HipBlasLt
 
 STAGE_JOINT = "+"
@@ -47,53 +48,36 @@ _NEUTRAL = {
 }
 
 
-def _of_one(name: str) -> dict[str, Value]:
-    """Reads the tile, which is the first run of sizes that is no scale block or row of flags."""
-    runs = [
-        run
-        for run in _SIZES.findall(name)
-        if run.count("x") < 4
-        and "0" not in run.split("x")
-        and not _SCALE_BLOCK_SIZES.fullmatch(run)
-    ]
-    if not runs:
-        return {}
-    found = named_sizes(("block_size", *TILE) if runs[0].count("x") == 3 else TILE, runs[0])
-    if threads := as_count(found.get("block_size")):
-        found["num_waves"] = max(threads // 64, 1)
-    for place, run in enumerate(runs[1:3]):  # the waves' tile and their layout, in either order
-        found |= named_sizes((f"wave{place}_{axis}" for axis in "mn"), run)
-    for word in _WORDS.finditer(name):
-        found |= {key: text for key, text in word.groupdict().items() if text}
-    found["backend"] = next((word for mark, word in _BACKENDS.items() if mark in name), "ck")
-    return found
-
-
 class AiterRequirements(Requirements):
+    """The tests of AITER's GEMM launchers, and its tuners' where those are stricter.
+
+    AITER launches what its table names, with no fallback, so these rules are hard.
+    """
+
     prefix = "aiter_"
     neutral = _NEUTRAL
 
     def claims(self, name: str) -> bool:
-        return bool(Aiter.marks.search(name)) or "libtype=skinny" in name
+        return bool(Aiter.signature.search(name)) or "libtype=skinny" in name
 
     def read(self, name: str, key: ModelKey) -> Needs:
-        own, settings = split_settings(name)
+        base, settings = split_settings(name)
         if settings.get("libtype") == "skinny":
             return {"skinny": 1, "k_unit": 8, "unshuffled": 1}
-        found = Aiter().parameters(own, settings)
-        m, n, k = (as_count(found.get(f"tile_{axis}")) or 1 for axis in "mnk")
+        parameters = Aiter().parameters(base, settings)
+        m, n, k = (as_count(parameters.get(f"tile_{axis}")) or 1 for axis in "mnk")
         split = as_count(settings.get("splitK"))
         tile = {"tile_m": m, "tile_n": n}
-        if _ASM_BF16.fullmatch(own):
-            return tile | _of_asm_bf16(own, n, split)
-        if match := _FLYDSL_BF16.fullmatch(own):
-            return tile | _of_flydsl_bf16(match, n, k)
-        if _ASM_8_BITS.fullmatch(own):
-            block = _SCALE_BLOCK if "blockscale" in own else 1
+        if _ASM_BF16.fullmatch(base):
+            return tile | _asm_bf16_needs(base, n, split)
+        if match := _FLYDSL_BF16.fullmatch(base):
+            return tile | _flydsl_bf16_needs(match, n, k)
+        if _ASM_8_BITS.fullmatch(base):
+            block = _SCALE_BLOCK if "blockscale" in base else 1
             return {"n_unit": block, "k_unit": block, "even_split": split or 1}
-        if _ASM_FP4.fullmatch(own):  # its split is an exponent
+        if _ASM_FP4.fullmatch(base):  # its split is an exponent
             return {"k_unit": 2 ** min(split, 20)}
-        return _of_other_tiles(own, m, n, k)
+        return _other_tiled_needs(base, m, n, k)
 
     def rules(self, key: ModelKey, op: Op, problem: Fields, needs: Parameters) -> dict[Rule, Any]:
         if op is not GEMM:
@@ -104,13 +88,13 @@ class AiterRequirements(Requirements):
         part = np.ceil(k / needs["even_split"] / _SCALE_BLOCK) * _SCALE_BLOCK
         most_skinny_k = np.where(m <= 4, 9216, np.where(m <= 8, 5120, 256 * (m <= 16)))
         has_bias, is_shuffled = (problem.get(name, 0) == 1 for name in ("bias", "bpreshuffle"))
-        found: dict[Rule, Any] = {
+        rules: dict[Rule, Any] = {
             HardRule(f"aiter_{axis}", f"its tiles do not divide {axis.upper()}"): (
                 problem[axis] % needs[f"{axis}_unit"] > 0
             )
             for axis in "mnk"
         }
-        found |= {
+        rules |= {
             HardRule("aiter_least_k", "K is too short for its stages or its split"): (
                 (k < needs["least_k"]) | (np.ceil(k / part) != needs["even_split"])
             ),
@@ -125,51 +109,79 @@ class AiterRequirements(Requirements):
         }
         if "bpreshuffle" in problem:
             barred = np.where(is_shuffled, needs["unshuffled"], needs["shuffled"]) == 1
-            found[HardRule("aiter_shuffle", "it is built for weights in another order")] = barred
-        return found
+            rules[HardRule("aiter_shuffle", "it is built for weights in another order")] = barred
+        return rules
 
 
 class Aiter(PrebuiltFamily):
     name = "aiter"
     requirements = AiterRequirements()
     usual = PrebuiltFamily.usual | {"splitK": 0, "ksplit": 0}
-    marks = re.compile(
+    signature = re.compile(
         r"^(_ZN5aiter|(a[48]w[48]|bf16_batched|moe_ck2stages|moe_cktile2stages|flydsl|opus)_)"
         r".*[0-9]x[0-9]"
     )
 
     def parameters(self, name: str, settings: dict[str, Value]) -> dict[str, Value]:
-        if HipBlasLt.marks.search(name):
+        if HipBlasLt.signature.search(name):
             return HipBlasLt().parameters(name, {})
         first, _, second = name.partition(STAGE_JOINT)
-        found = _of_one(first) | {f"stage2_{key}": value for key, value in _of_one(second).items()}
+        parameters = _stage_parameters(first) | {
+            f"stage2_{key}": value for key, value in _stage_parameters(second).items()
+        }
         split = as_count(settings.get("splitK"))
-        if split and found.get("backend") in ("ck", "cktile"):  # these take it as an exponent
+        if split and parameters.get("backend") in ("ck", "cktile"):  # these take it as an exponent
             split = 2 ** min(split, _MAX_EXPONENT)
         if split := split or as_count(settings.get("ksplit")):
-            found["split_k_factor"] = split
-        return found
+            parameters["split_k_factor"] = split
+        return parameters
 
 
 def has_complete_rules(name: str) -> bool:
-    """Tells whether a kernel runs every problem that the rules allow it."""
+    """Returns whether a kernel runs every problem that the rules allow it."""
     return bool(_COMPLETE_RULES.fullmatch(name))
 
 
 def fit_periods(name: str) -> tuple[int, int] | None:
-    """Gives the steps of N and K that keep a problem's fit to a kernel's tiles and scales.
+    """Returns the steps of N and K that keep a problem's fit to a kernel's tiles and scales.
 
     None for a kernel that may need anything.
     """
-    found = Aiter().read(name).parameters
-    if not (_TILED.fullmatch(name) and as_count(found.get("tile_n"))):
+    parameters = Aiter().read(name).parameters
+    if not (_TILED.fullmatch(name) and as_count(parameters.get("tile_n"))):
         return None
-    depth = (as_count(found.get("tile_k")) or 256) * (as_count(found.get("split_k_factor")) or 1)
+    depth = (as_count(parameters.get("tile_k")) or 256) * (
+        as_count(parameters.get("split_k_factor")) or 1
+    )
     block = _SCALE_BLOCK if "blockscale" in name else 1
-    return math.lcm(as_count(found["tile_n"]), block), math.lcm(depth, block)
+    return math.lcm(as_count(parameters["tile_n"]), block), math.lcm(depth, block)
 
 
-def _of_asm_bf16(name: str, tile_n: int, split: int) -> Needs:
+def _stage_parameters(name: str) -> dict[str, Value]:
+    """Reads the tile, which is the first run of sizes that is no scale block or row of flags."""
+    runs = [
+        run
+        for run in _SIZES.findall(name)
+        if run.count("x") < 4
+        and "0" not in run.split("x")
+        and not _SCALE_BLOCK_SIZES.fullmatch(run)
+    ]
+    if not runs:
+        return {}
+    parameters = named_sizes(("block_size", *TILES) if runs[0].count("x") == 3 else TILES, runs[0])
+    if threads := as_count(parameters.get("block_size")):
+        parameters["num_waves"] = max(threads // 64, 1)
+    for place, run in enumerate(runs[1:3]):  # the waves' tile and their layout, in either order
+        parameters |= named_sizes((f"wave{place}_{axis}" for axis in "mn"), run)
+    for word in _WORDS.finditer(name):
+        parameters |= {key: text for key, text in word.groupdict().items() if text}
+    parameters["backend"] = next(
+        (word for marker, word in _BACKENDS.items() if marker in name), "ck"
+    )
+    return parameters
+
+
+def _asm_bf16_needs(name: str, tile_n: int, split: int) -> Needs:
     needs: Needs = {"n_unit": tile_n, "k_unit": 64, "no_bias": "bf16gemm_bf16_" in name}
     needs["shuffled" if "shuffle" in name else "unshuffled"] = 1
     if split > 1:
@@ -177,7 +189,7 @@ def _of_asm_bf16(name: str, tile_n: int, split: int) -> Needs:
     return needs
 
 
-def _of_flydsl_bf16(match: re.Match[str], tile_n: int, tile_k: int) -> Needs:
+def _flydsl_bf16_needs(match: re.Match[str], tile_n: int, tile_k: int) -> Needs:
     name, split = match[0], int(match["split"]) or 1
     needs: Needs = {"n_unit": tile_n, "k_unit": split * tile_k}
     needs["shuffled" if "b_preshuffleTrue" in name else "unshuffled"] = 1
@@ -187,7 +199,7 @@ def _of_flydsl_bf16(match: re.Match[str], tile_n: int, tile_k: int) -> Needs:
     return needs | ({"most_tiles": _MOST_TILES["flydsl"]} if split > 1 else {})
 
 
-def _of_other_tiles(name: str, m: int, n: int, k: int) -> Needs:
+def _other_tiled_needs(name: str, m: int, n: int, k: int) -> Needs:
     if match := _FLYDSL_WMMA.fullmatch(name):
         depth = k * (int(match["split"]) or 1)
         least = depth * int(match["stages"])

@@ -1,4 +1,4 @@
-"""The interface of a family, and the parts that its grammar is made of."""
+"""The interfaces of a family and of its requirements, and helpers for their grammars."""
 
 import re
 from abc import ABC, abstractmethod
@@ -17,71 +17,29 @@ from ..rules import Parameters, Rule
 from ..values import Value, typed
 
 NUMBER = "[0-9]{1,9}"
-TILE = ("tile_m", "tile_n", "tile_k")
 
 
 @dataclass(frozen=True)
 class ParsedName:
-    """What a kernel's name says."""
+    """What a kernel's name holds."""
 
     identity: str
-    """The same for every spelling of one kernel."""
+    """A key that all spellings of one kernel share."""
     key: dict[str, str] = field(default_factory=dict)
     """The parts of the model key that the name holds."""
     parameters: dict[str, Value] = field(default_factory=dict)
     guessed: bool = False
-    """The key is a guess. So are the parameters, unless there is a `series`."""
+    """Whether the key is a guess. So are the parameters then, unless there is a `series`."""
     series: str = ""
-    """For a library's kernel: the library, and what the name says of the problems it solves."""
-
-
-class Requirements(ABC):
-    """What one library's kernels need of a problem, as numbers that are read from their names.
-
-    No model stores these numbers or learns from them, so a new rule reaches every stored model.
-    """
-
-    prefix: ClassVar[str]
-    """Sets its numbers apart from a kernel's own parameters."""
-    neutral: ClassVar[Mapping[str, float]]
-    """Each number, at the value that bars nothing."""
-
-    @abstractmethod
-    def claims(self, name: str) -> bool:
-        """Tells whether the name is one of the library's."""
-
-    @abstractmethod
-    def read(self, name: str, key: ModelKey) -> dict[str, float]:
-        """Gives the numbers that the name tells."""
-
-    @abstractmethod
-    def rules(self, key: ModelKey, op: Op, problem: Fields, needs: Parameters) -> dict[Rule, Any]:
-        """Gives each rule's mask of barred pairs. `needs` lacks the numbers that no name told."""
-
-    @cached_property
-    def parameter_names(self) -> dict[str, str]:
-        """Maps each number's name among a kernel's parameters to its own."""
-        return {self.prefix + name: name for name in self.neutral}
-
-    def columns(
-        self, names: Sequence[str], parameters: Columns, key: ModelKey
-    ) -> dict[str, np.ndarray]:
-        """Gives the numbers of these kernels, to go beside their `parameters`."""
-        found: dict[str, np.ndarray] = {}
-        for place, name in enumerate(names):
-            for need, value in self.read(name, key).items() if self.claims(name) else ():
-                if self.prefix + need not in found:
-                    found[self.prefix + need] = np.full(len(names), self.neutral[need], float)
-                found[self.prefix + need][place] = value
-        return found
+    """A prebuilt kernel's library, and the problem type that its name holds."""
 
 
 class KernelFamily:
-    """Kernels that one builder makes. This base is a family of which nothing is known."""
+    """The name grammar and the rules of one family. The base class knows neither."""
 
     rule_parameters: ClassVar[frozenset[str]] = frozenset()
     """The kernel parameters that `rules` reads."""
-    requirements: ClassVar[Requirements | None] = None
+    requirements: ClassVar["Requirements | None"] = None
 
     def parse(self, name: str) -> ParsedName | None:
         """Reads a name that follows the family's grammar."""
@@ -96,32 +54,35 @@ class KernelFamily:
         return ()
 
     def rules(self, key: ModelKey, problem: Fields, kernel: Parameters) -> dict[Rule, Any]:
-        """Gives, for each of the family's own rules, a mask of the pairs that it bars."""
+        """Returns, for each of the family's rules, a mask of the pairs that it bars."""
         return {}
 
     def tiled_view(self, key: ModelKey, op: Op, problem: Fields) -> GemmView | None:
-        """Gives the problem as a GEMM, with the axes as the family's tiles see them."""
+        """Returns the problem as a GEMM, with the axes as the family's tiles see them."""
         return op.as_gemm(problem, key.variant)
 
 
 class PrebuiltFamily(KernelFamily, ABC):
-    """Kernels whose names give their parameters, but no part of the model key."""
+    """A library's kernels, which we do not build. Their names hold no part of the model key.
+
+    Run-time settings follow the library's name for a kernel after a bar, as in `name|splitK=2`.
+    """
 
     name: ClassVar[str]
-    marks: ClassVar[re.Pattern[str]]
-    """Tells the library's names from all others."""
+    signature: ClassVar[re.Pattern[str]]
+    """A pattern that only this library's names match."""
     usual: ClassVar[dict[str, Value]] = {"split_k_factor": 1}
-    """The run-time choices of a name that gives none."""
+    """The run-time settings of a name that has none."""
 
     def read(self, name: str) -> ParsedName:
         """Reads as much as it can of a name that is known to be the library's."""
-        own, settings = split_settings(name)
-        parameters = settings | self.parameters(own, settings)
-        return ParsedName(self.identity(name), {}, parameters, series=self.series(own))
+        base, settings = split_settings(name)
+        parameters = settings | self.parameters(base, settings)
+        return ParsedName(self.identity(name), {}, parameters, series=self.series(base))
 
     @abstractmethod
     def parameters(self, name: str, settings: dict[str, Value]) -> dict[str, Value]:
-        """Reads the library's own part of a name, with the run-time choices that follow it."""
+        """Reads the library's part of a name, with the run-time settings that follow it."""
 
     def identity(self, name: str) -> str:
         return name
@@ -130,8 +91,52 @@ class PrebuiltFamily(KernelFamily, ABC):
         return self.name
 
 
+class Requirements(ABC):
+    """What one library's kernels need of a problem, as numbers that are read from their names.
+
+    They apply to any name of the library's, whatever family its table was filed under. No model
+    stores these numbers or learns from them, so a new rule reaches every stored model.
+    """
+
+    prefix: ClassVar[str]
+    """The prefix that sets these numbers apart from a kernel's parameters."""
+    neutral: ClassVar[Mapping[str, float]]
+    """Each number, at the value that bars nothing."""
+
+    @abstractmethod
+    def claims(self, name: str) -> bool:
+        """Returns whether the name is one of the library's."""
+
+    @abstractmethod
+    def read(self, name: str, key: ModelKey) -> dict[str, float]:
+        """Returns the numbers that the name holds."""
+
+    @abstractmethod
+    def rules(self, key: ModelKey, op: Op, problem: Fields, needs: Parameters) -> dict[Rule, Any]:
+        """Returns each rule's mask of barred pairs. `needs` lacks the numbers that no name held."""
+
+    @cached_property
+    def parameter_names(self) -> dict[str, str]:
+        """Maps each number's prefixed name to its plain name."""
+        return {self.prefix + name: name for name in self.neutral}
+
+    def columns(
+        self, names: Sequence[str], parameters: Columns, key: ModelKey
+    ) -> dict[str, np.ndarray]:
+        """Returns the numbers of these kernels, to go beside their `parameters`."""
+        columns: dict[str, np.ndarray] = {}
+        for place, name in enumerate(names):
+            if not self.claims(name):
+                continue
+            for need, value in self.read(name, key).items():
+                if self.prefix + need not in columns:
+                    columns[self.prefix + need] = np.full(len(names), self.neutral[need], float)
+                columns[self.prefix + need][place] = value
+        return columns
+
+
 def triple_pattern(prefix: str) -> str:
-    """Gives a pattern for 128x64x32, whose groups are PREFIX_m, PREFIX_n and PREFIX_k."""
+    """Returns a pattern for 128x64x32, whose groups are PREFIX_m, PREFIX_n and PREFIX_k."""
     return "x".join(rf"(?P<{prefix}_{axis}>[0-9]{{1,9}})" for axis in "mnk")
 
 
@@ -143,11 +148,11 @@ def split_groups(match: re.Match[str]) -> tuple[dict[str, str], dict[str, Value]
 
 
 def split_settings(name: str) -> tuple[str, dict[str, Value]]:
-    """Splits a kernel's name into the library's own and the run-time choices."""
+    """Splits a kernel's name into the library's part and the run-time settings."""
     first, *rest = name.split("|")
     pairs = (piece.split("=", 1) for piece in rest if "=" in piece)
-    own = "|".join([first, *(piece for piece in rest if "=" not in piece)])
-    return own, {key: typed(text) for key, text in pairs}
+    base = "|".join([first, *(piece for piece in rest if "=" not in piece)])
+    return base, {key: typed(text) for key, text in pairs}
 
 
 def named_sizes(names: Iterable[str], text: str) -> dict[str, Value]:
@@ -156,7 +161,7 @@ def named_sizes(names: Iterable[str], text: str) -> dict[str, Value]:
 
 
 def as_count(value: Value | None) -> int:
-    """Gives a setting that should be a count, or 0."""
+    """Returns a setting that is a positive integer, or else 0."""
     return value if isinstance(value, int) and value > 0 else 0
 
 

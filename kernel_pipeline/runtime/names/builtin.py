@@ -1,4 +1,8 @@
-"""The product's own Triton and C kernels."""
+"""The names that kernel-pipeline itself makes: of its Triton and C kernels, and of a user's.
+
+A custom name spells out the op and each parameter, as in `blur:BLOCK=16:UNROLL=2`. Any other
+sign in a word is escaped as in a URL.
+"""
 
 import re
 from collections.abc import Mapping
@@ -63,8 +67,10 @@ def parse_custom(name: str) -> ParsedName | None:
 
 
 def _joined(op_type: str, words: Mapping[str, str]) -> str:
-    given = (f"{_escaped(name)}={_escaped(words[name])}" for name in sorted(words) if words[name])
-    return ":".join([op_type, *given])
+    settings = (
+        f"{_escaped(name)}={_escaped(words[name])}" for name in sorted(words) if words[name]
+    )
+    return ":".join([op_type, *settings])
 
 
 def _escaped(text: str) -> str:

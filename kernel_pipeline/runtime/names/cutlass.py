@@ -2,17 +2,18 @@
 
 import re
 
+from ..geometry import TILES
 from ..values import Value
-from .base import NUMBER, TILE, PrebuiltFamily, as_count, named_sizes
+from .base import NUMBER, PrebuiltFamily, as_count, named_sizes
 
 _THREE = rf"{NUMBER}x{NUMBER}x{NUMBER}"
 _FORMS = {
     re.compile(rf"_{_THREE}_{_THREE}(_{NUMBER}(?=_))?"): (
-        *TILE,
+        *TILES,
         *("cluster_m", "cluster_n", "cluster_k", "stages"),
     ),
-    re.compile(rf"_{NUMBER}x{NUMBER}_{NUMBER}(x{NUMBER})?(?=_)"): (*TILE, "stages"),
-    re.compile(rf"_{_THREE}(?=_|$)"): TILE,
+    re.compile(rf"_{NUMBER}x{NUMBER}_{NUMBER}(x{NUMBER})?(?=_)"): (*TILES, "stages"),
+    re.compile(rf"_{_THREE}(?=_|$)"): TILES,
 }
 _LAYOUT = re.compile(r"_([tnhc]{2,3}|nd?hwc)(?=_|$)")
 _TAIL = re.compile(rf"_align(?P<alignment>{NUMBER})(?:_(?P<schedule>\w+))?")
@@ -22,22 +23,22 @@ _OP_CLASS = re.compile(r"simt|wmma_tensorop|sptensorop|tensorop")
 class Cutlass(PrebuiltFamily):
     name = "cutlass"
     usual = PrebuiltFamily.usual | {"split_k_slices": 1, "swizzle_size": 1}
-    marks = re.compile(r"^cutlass(3x)?_.*[0-9]x[0-9]")
+    signature = re.compile(r"^cutlass(3x)?_.*[0-9]x[0-9]")
 
     def parameters(self, name: str, settings: dict[str, Value]) -> dict[str, Value]:
         readings = (
             named_sizes(keys, hit[0]) for form, keys in _FORMS.items() if (hit := form.search(name))
         )
-        found = next(readings, {})
+        parameters = next(readings, {})
         if op_class := _OP_CLASS.search(name):
-            found["op_class"] = op_class[0]
+            parameters["op_class"] = op_class[0]
         if tail := _TAIL.search(name):
-            found["alignment"] = int(tail["alignment"])
+            parameters["alignment"] = int(tail["alignment"])
             if tail["schedule"]:
-                found["schedule"] = tail["schedule"]
+                parameters["schedule"] = tail["schedule"]
         if split := as_count(settings.get("split_k_slices")):
-            found["split_k_factor"] = split
-        return found
+            parameters["split_k_factor"] = split
+        return parameters
 
     def series(self, name: str) -> str:
         layout = _LAYOUT.search(name)

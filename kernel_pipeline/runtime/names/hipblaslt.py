@@ -1,4 +1,8 @@
-"""Tensile's kernels, as its own tuner and as hipBLASLt list them."""
+"""hipBLASLt and Tensile: their kernel names, and the fields of a call beyond its sizes.
+
+Timings, workloads and questions all read a call's fields here. In a call, A and B are the
+library's, although a problem's m and n are row-major.
+"""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -7,12 +11,13 @@ from typing import Any, NamedTuple
 
 from ..column_names import letters
 from ..dtypes import blas_dtype
+from ..geometry import TILES
 from ..model_key import ModelKey
 from ..ops import GEMM, OPS, Fields, Op
 from ..problems import Domain
 from ..rules import Parameters, Rule
 from ..values import MISSING, Value, parse_number, value_text
-from .base import NUMBER, TILE, PrebuiltFamily, Requirements, as_count, named_sizes, split_settings
+from .base import NUMBER, PrebuiltFamily, Requirements, as_count, named_sizes, split_settings
 
 PROBLEM_TYPE = re.compile(r"C[a-z]+_A(?P<a>[a-z]+)C?_B(?P<b>[a-z]+)C?_(?P<types>[A-Za-z0-9]+)")
 # GRVW2, MI16x16x4x1, WG32_8_1 or WGMn1. One letter, as in K1, is too short to name anything.
@@ -20,7 +25,7 @@ _SETTING = re.compile(
     rf"(?<=_)(?P<name>1?[A-Z]{{2,}})(?P<minus>[nm])?(?P<values>{NUMBER}(?:[x_]{NUMBER})*)(?=_|$)"
 )
 _WAVE_SIZE = 64
-_LEAST_K_A_SPLIT = 32
+_MIN_K_PER_SPLIT = 32
 # The library's first size is our n.
 _MULTIPLES = {
     "n": r"_AF0?EM([0-9]+)",
@@ -38,54 +43,58 @@ class HipBlasLtRequirements(Requirements):
     )
 
     def claims(self, name: str) -> bool:
-        return bool(HipBlasLt.marks.search(name))
+        return bool(HipBlasLt.signature.search(name))
 
     def read(self, name: str, key: ModelKey) -> dict[str, float]:
-        own, settings = split_settings(name)
-        multiples = {axis: re.search(mark, own) for axis, mark in _MULTIPLES.items()}
-        needs = {f"multiple_{axis}": int(told[1]) for axis, told in multiples.items() if told}
-        parameters = Tensile().parameters(own, settings)
+        base, settings = split_settings(name)
+        multiples = {axis: re.search(marker, base) for axis, marker in _MULTIPLES.items()}
+        needs = {f"multiple_{axis}": int(match[1]) for axis, match in multiples.items() if match}
+        parameters = Tensile().parameters(base, settings)
         if (split := as_count(parameters.get("split_k_factor"))) > 1:
-            needs["least_k"] = split * _LEAST_K_A_SPLIT
+            needs["least_k"] = split * _MIN_K_PER_SPLIT
         # A load along a free size must fit into it.
-        for axis, mark, width in (("n", "_Ailk", "grvwa"), ("m", "_Bjlk", "grvwb")):
-            needs[f"least_{axis}"] = as_count(parameters.get(width)) if mark in own else 1
+        for axis, marker, width in (("n", "_Ailk", "grvwa"), ("m", "_Bjlk", "grvwb")):
+            needs[f"least_{axis}"] = as_count(parameters.get(width)) if marker in base else 1
         return {need: value for need, value in needs.items() if value > 1}
 
     def rules(self, key: ModelKey, op: Op, problem: Fields, needs: Parameters) -> dict[Rule, Any]:
-        found = {}
-        for axis in "mnk" if op is GEMM else "":
+        if op is not GEMM:
+            return {}
+        rules = {}
+        for axis in "mnk":
             if (unit := needs.get(f"multiple_{axis}")) is not None:
                 message = f"{axis} is not the multiple that its name asserts"
-                found[Rule(f"hipblaslt_multiple_{axis}", message)] = problem[axis] % unit > 0
+                rules[Rule(f"hipblaslt_multiple_{axis}", message)] = problem[axis] % unit > 0
             if (least := needs.get(f"least_{axis}")) is not None:
                 message = f"{axis} is too small for its split or its loads"
-                found[Rule(f"hipblaslt_least_{axis}", message)] = problem[axis] < least
-        return found
+                rules[Rule(f"hipblaslt_least_{axis}", message)] = problem[axis] < least
+        return rules
 
 
 class Tensile(PrebuiltFamily):
     name = "tensile"
-    marks = re.compile(rf"^(Custom_)?{PROBLEM_TYPE.pattern}.*_MT[0-9]+x")
+    signature = re.compile(rf"^(Custom_)?{PROBLEM_TYPE.pattern}.*_MT[0-9]+x")
 
     def parameters(self, name: str, settings: dict[str, Value]) -> dict[str, Value]:
         # Before the macro tile stands the problem's type, which has letters and digits too.
         _, _, tail = name.partition("_MT")
-        found: dict[str, Value] = {}
+        parameters: dict[str, Value] = {}
         for setting in _SETTING.finditer("_MT" + tail):
             word = setting["name"].lower().replace("1", "one_")
             values = [int(value) for value in re.findall(NUMBER, setting["values"])]
             if word == "mt":
-                found |= named_sizes(TILE, setting["values"])
+                parameters |= named_sizes(TILES, setting["values"])
             elif len(values) > 1:
-                found |= {f"{word}{place}": value for place, value in enumerate(values)}
+                parameters |= {f"{word}{place}": value for place, value in enumerate(values)}
             else:
-                found[word] = -values[0] if setting["minus"] else values[0]
-        if threads := prod(as_count(found.get(f"wg{place}")) for place in range(3)):
-            found["num_waves"] = max(threads // (as_count(found.get("ws")) or _WAVE_SIZE), 1)
-        if split := as_count(settings.get("splitK")) or as_count(found.get("gsu")):
-            found["split_k_factor"] = split
-        return found
+                parameters[word] = -values[0] if setting["minus"] else values[0]
+        if threads := prod(as_count(parameters.get(f"wg{place}")) for place in range(3)):
+            parameters["num_waves"] = max(
+                threads // (as_count(parameters.get("ws")) or _WAVE_SIZE), 1
+            )
+        if split := as_count(settings.get("splitK")) or as_count(parameters.get("gsu")):
+            parameters["split_k_factor"] = split
+        return parameters
 
     def series(self, name: str) -> str:
         problem = PROBLEM_TYPE.search(name)
@@ -97,18 +106,18 @@ class HipBlasLt(Tensile):
 
     name = "hipblaslt"
     requirements = HipBlasLtRequirements()
-    marks = re.compile(r"^-?[0-9]+\|(Custom_)?C[a-z]+_A")
+    signature = re.compile(r"^-?[0-9]+\|(Custom_)?C[a-z]+_A")
 
     def parameters(self, name: str, settings: dict[str, Value]) -> dict[str, Value]:
-        found = super().parameters(name, settings)
+        parameters = super().parameters(name, settings)
         # Its calls are column-major and our problems row-major, so m and n change places.
-        if "tile_n" in found:
-            found["tile_m"], found["tile_n"] = found["tile_n"], found["tile_m"]
-        return found
+        if "tile_n" in parameters:
+            parameters["tile_m"], parameters["tile_n"] = parameters["tile_n"], parameters["tile_m"]
+        return parameters
 
     def identity(self, name: str) -> str:
-        own, _ = split_settings(name)
-        return name.replace(own, own.partition("|")[0], 1)
+        base, _ = split_settings(name)
+        return name.replace(base, base.partition("|")[0], 1)
 
 
 ON = "on"
@@ -144,9 +153,9 @@ def _compute_type(word: str) -> str:
     return _word(word).removeprefix("c_").replace("_fast", "")
 
 
-def _scales(own: str, *modes: str) -> str:
-    if own or not any(modes):
-        return "unscaled" if own in _OFF - {""} else own
+def _scales(scales: str, *modes: str) -> str:
+    if scales or not any(modes):
+        return "unscaled" if scales in _OFF - {""} else scales
     a, b = (
         "unscaled" if mode in _OFF else _SCALES.get(mode, "mode" * mode.isdigit() + mode)
         for mode in modes
@@ -160,13 +169,13 @@ def _scales(own: str, *modes: str) -> str:
 
 class CallField(NamedTuple):
     read: Callable[..., str]
-    """Gives the value from the cells of `columns`. A plain call's is empty."""
+    """Returns the value from the cells of `columns`. A plain call's is empty."""
     columns: str
-    """Its own name and the library's, as `letters` spells them."""
+    """Our name for the field, then the library's, as `letters` spells them."""
     binds: bool = True
-    """It decides which solutions apply. Any other field only changes their speed."""
+    """Whether the field decides which solutions apply, and not only their speed."""
     is_other_work: bool = True
-    """Another library's plain GEMM kernel cannot stand in for a call that has it."""
+    """Whether a call that has the field is beyond another library's plain GEMM kernel."""
 
 
 CALL_FIELDS = {
@@ -201,7 +210,7 @@ _COLUMNS = frozenset(column for field in CALL_FIELDS.values() for column in fiel
 
 
 def is_hipblaslt(key: ModelKey) -> bool:
-    """Tells whether a model's kernels are hipBLASLt's solutions."""
+    """Returns whether a model's kernels are hipBLASLt's solutions."""
     return "hipblaslt" in key.family and OPS.get(key.op_type) is GEMM
 
 
@@ -216,7 +225,7 @@ def operand_types(dtype: str) -> tuple[str, str]:
 
 
 def default_values(dtype: str) -> dict[str, str]:
-    """Gives the values that a call of this type has, where its fields are empty."""
+    """Returns the values that a call of this type has, where its fields are empty."""
     b, a = operand_types(dtype)
     return {
         "out_dtype": a,
@@ -228,59 +237,62 @@ def default_values(dtype: str) -> dict[str, str]:
     }
 
 
-def call_fields(given: Mapping[str, str], dtype: str) -> dict[str, str]:
+def call_fields(call: Mapping[str, str], dtype: str) -> dict[str, str]:
     """Reads the fields in which a call differs from a plain one. They read back as themselves.
 
     Narrow inputs have no plain output or scales, so these are kept wherever the call names them.
     """
-    cells = {_spelling(name): _cell(text) for name, text in given.items()}
-    found = {
+    cells = {_spelling(name): _cell(text) for name, text in call.items()}
+    fields = {
         name: field.read(*(cells.get(column, "") for column in field.columns.split()))
         for name, field in CALL_FIELDS.items()
     }
     # The library prints these whether or not the call has such a tensor.
     for name, needs in (("bias_type", "bias"), ("bias_source", "bias"), ("aux_type", "use_e")):
-        found[name] = found[needs] and found[name]
-    usual = default_values(dtype) | {"c_dtype": found["out_dtype"]}
+        if not fields[needs]:
+            fields[name] = ""
+    usual = default_values(dtype) | {"c_dtype": fields["out_dtype"]}
     stated = _open_fields(dtype)
-    return {n: v for n, v in found.items() if v and (n in stated or v != usual.get(n))}
+    return {n: v for n, v in fields.items() if v and (n in stated or v != usual.get(n))}
 
 
-def timed_fields(given: Mapping[str, str], dtype: str) -> dict[str, str]:
+def timed_fields(call: Mapping[str, str], dtype: str) -> dict[str, str]:
     """Reads a call as timings hold it: without usual scales, which no question need name."""
-    found = call_fields(given, dtype)
-    return {n: v for n, v in found.items() if (n, v) != ("scales", default_values(dtype)["scales"])}
+    fields = call_fields(call, dtype)
+    return {
+        n: v for n, v in fields.items() if (n, v) != ("scales", default_values(dtype)["scales"])
+    }
 
 
-def question_fields(given: Mapping[str, str], dtype: str, domain: Domain) -> dict[str, str]:
-    """Reads a call as a question, spelt as the model's timings spell it."""
-    found, usual = call_fields(given, dtype), default_values(dtype)
+def question_fields(call: Mapping[str, str], dtype: str, domain: Domain) -> dict[str, str]:
+    """Reads a call as a question, in the spelling of the model's timings."""
+    fields, usual = call_fields(call, dtype), default_values(dtype)
     for name in _open_fields(dtype):
-        if name not in found and len(domain.levels.get(name, ())) == 1:
-            found[name] = "" if name in domain.optional else domain.levels[name][0]
+        if name not in fields and len(domain.levels.get(name, ())) == 1:
+            fields[name] = "" if name in domain.optional else domain.levels[name][0]
     types = domain.levels.get("bias_type", [])
     if not types:  # timings that name no type do not tell
-        found.pop("bias_type", None)
-    elif "bias" in found:
-        out = found.get("out_dtype") or usual["out_dtype"]
-        found.setdefault("bias_type", types[0] if len(types) == 1 else out)
+        fields.pop("bias_type", None)
+    elif "bias" in fields:
+        out = fields.get("out_dtype") or usual["out_dtype"]
+        fields.setdefault("bias_type", types[0] if len(types) == 1 else out)
     for name, value in usual.items():
-        if found.get(name, value) == value:
-            found[name] = value if value in domain.levels.get(name, ()) else ""
+        if fields.get(name, value) == value:
+            fields[name] = value if value in domain.levels.get(name, ()) else ""
     known = {*domain.levels, *domain.bounds, *BINDING_FIELDS}
-    return {name: value for name, value in found.items() if value and name in known}
+    return {name: value for name, value in fields.items() if value and name in known}
 
 
 def dense_leading(m: int, n: int, k: int, transposes: str) -> tuple[int, int, int]:
-    """Gives the leading dimensions of A, B and D in a column-major call with no padding."""
+    """Returns the leading dimensions of A, B and D in a column-major call with no padding."""
     a, b = list(transposes.upper())
     return (m if a == "N" else k), (k if b == "N" else n), m
 
 
-def paddings(given: Mapping[str, str]) -> dict[str, str]:
-    """Gives, from a column-major call's columns, how far each leading dimension is above dense."""
-    sizes = {name: int(text) for name, text in given.items() if re.fullmatch("[0-9]{1,18}", text)}
-    transposes = given.get("transa", "") + given.get("transb", "")
+def paddings(call: Mapping[str, str]) -> dict[str, str]:
+    """Returns how far each leading dimension of a column-major call is above dense."""
+    sizes = {name: int(text) for name, text in call.items() if re.fullmatch("[0-9]{1,18}", text)}
+    transposes = call.get("transa", "") + call.get("transb", "")
     if len(transposes) != 2 or not sizes.keys() >= {*"mnk"}:
         return {}
     sizes.setdefault("ldd", sizes.get("ldc", 0))
@@ -293,12 +305,12 @@ def paddings(given: Mapping[str, str]) -> dict[str, str]:
 
 
 def question_columns(
-    given: Mapping[str, Sequence[str]], count: int, dtype: str, domain: Domain
+    calls: Mapping[str, Sequence[str]], count: int, dtype: str, domain: Domain
 ) -> dict[str, list[str]]:
-    """Does as `question_fields`, for `count` calls in columns."""
-    rows = list(zip(*given.values(), strict=True)) if given else [()] * count
+    """Applies `question_fields` to `count` calls in columns."""
+    rows = list(zip(*calls.values(), strict=True)) if calls else [()] * count
     read = {
-        row: question_fields(dict(zip(given, row, strict=True)), dtype, domain) for row in {*rows}
+        row: question_fields(dict(zip(calls, row, strict=True)), dtype, domain) for row in {*rows}
     }
     names = [name for name in CALL_FIELDS if any(name in fields for fields in read.values())]
     return {name: [read[row].get(name, "") for row in rows] for name in names}

@@ -112,8 +112,10 @@ class RocMlir(KernelFamily):
 def parse_perf_config(name: str, arch: str = "", dtype: str = "") -> ParsedName | None:
     """Reads a PerfConfig. The chip and the type decide what some fields mean, not the identity."""
     match = _FORM.fullmatch(name)
-    fields = match and _fields(match["kind"] or "", int(match["version"] or 1), match["fields"])
-    if not match or not fields:
+    if match is None:
+        return None
+    fields = _fields(match["kind"] or "", int(match["version"] or 1), match["fields"])
+    if not fields:
         return None
     # -1 leaves a knob to the compiler, as an older string that lacks the knob does.
     chosen = [f"{key}={value}" for key, value in sorted(fields.items()) if value != -1]
@@ -135,40 +137,40 @@ def _fields(kind: str, version: int, text: str) -> dict[str, int] | None:
     layout = _LAYOUTS.get((kind, version, len(parts)))
     if layout is None or "=" in text:
         return None
-    given = {
+    fields = {
         key: int(value) for key, (_, _, value) in zip(layout, parts, strict=True) if key != "_"
     }
-    return (_TRITON_DEFAULTS if "num_ctas" in given else _DEFAULTS) | given
+    return (_TRITON_DEFAULTS if "num_ctas" in fields else _DEFAULTS) | fields
 
 
-def _derived(f: dict[str, int], arch: str, dtype: str) -> dict[str, int]:
+def _derived(fields: dict[str, int], arch: str, dtype: str) -> dict[str, int]:
     radeon = bool(re.fullmatch(r"gfx1[0-9]{3}", arch))
-    if "num_waves" in f:
+    if "num_waves" in fields:
         return {}
-    if "threads" in f:
-        return {"kpack": 1, "num_waves": max(1, f["threads"] // (32 if radeon else 64))}
-    m = f["m_per_wave"]
-    n = f.get("n_per_wave", 0)
-    edge = f.get("mn_per_xdl", 16)
+    if "threads" in fields:
+        return {"kpack": 1, "num_waves": max(1, fields["threads"] // (32 if radeon else 64))}
+    m = fields["m_per_wave"]
+    n = fields.get("n_per_wave", 0)
+    edge = fields.get("mn_per_xdl", 16)
     # Strings from 2023 held the wave's width here on MFMA too. No instruction is wider than 32.
-    if "fifth" in f and ((radeon and dtype != "fp32") or f["fifth"] > 32):
-        n = f["fifth"]
-    elif "fifth" in f:  # the compiler fits four waves at most
-        edge = f["fifth"]
-        across = min(max(f["tile_m"] // max(m, 1), 1), 4)
-        m = f["tile_m"] // across
-        n = max(f["tile_n"] // (4 // across), edge)
+    if "fifth" in fields and ((radeon and dtype != "fp32") or fields["fifth"] > 32):
+        n = fields["fifth"]
+    elif "fifth" in fields:  # the compiler fits four waves at most
+        edge = fields["fifth"]
+        across = min(max(fields["tile_m"] // max(m, 1), 1), 4)
+        m = fields["tile_m"] // across
+        n = max(fields["tile_n"] // (4 // across), edge)
     return {
-        "tile_k": f["kpack_per_block"] * f["kpack"],
+        "tile_k": fields["kpack_per_block"] * fields["kpack"],
         "m_per_wave": m,
         "n_per_wave": n,
         "mn_per_xdl": edge,
-        "num_waves": max(f["tile_m"] // max(m, 1), 1) * max(f["tile_n"] // max(n, 1), 1),
+        "num_waves": max(fields["tile_m"] // max(m, 1), 1) * max(fields["tile_n"] // max(n, 1), 1),
     }
 
 
 def _first_phase(problem: Fields, axis: str, size: Any, taps: Any, out: Any) -> tuple[Any, Any]:
-    """Gives the positions and taps, on one axis, of a strided backward pass's first phase.
+    """Returns the positions and taps, on one axis, of a strided backward pass's first phase.
 
     rocMLIR splits such a pass into phases, and tunes for the first, the longest.
     """

@@ -1,4 +1,7 @@
-"""The ops: problem fields, FLOPs, bytes and the view as a GEMM. A new op is one file and a row."""
+"""The ops: problem fields, FLOPs, bytes and the view as a GEMM, all computed on columns.
+
+To add an op, add an `Op` and a row to `OPS`.
+"""
 
 from collections.abc import Collection
 from typing import Any
@@ -39,7 +42,7 @@ class Op:
     spellings: ClassVar[dict[str, tuple[str, ...]]] = {}
     """The fields that other usual names stand for, in a question."""
     has_axes: ClassVar[bool] = False
-    """A name for several fields may give a value for each, as `stride=2x1` does."""
+    """Whether a name for several fields may hold a value for each, as `stride=2x1` does."""
     sizes: ClassVar[tuple[str, ...]] = ()
     """The fields to scale, to make new problems from known ones."""
     aligned: ClassVar[tuple[str, ...]] = ()
@@ -47,7 +50,7 @@ class Op:
     tensors: ClassVar[tuple[str, ...]] = ()
     """Each tensor's number of elements, as an expression."""
     stages_tiles: ClassVar[bool] = False
-    """Its kernels keep a tile of each input in shared memory."""
+    """Whether the op's kernels keep a tile of each input in shared memory."""
     rule_parameters: ClassVar[frozenset[str]] = frozenset()
     """The kernel parameters that `rules` reads."""
 
@@ -64,23 +67,23 @@ class Op:
         return None
 
     def as_gemm(self, problem: Fields, variant: str | None) -> GemmView | None:
-        """Gives the problem as a GEMM, if it tiles like one."""
+        """Returns the problem as a GEMM, if it tiles like one."""
         return None
 
     def contiguous(self, problem: Fields, variant: str | None, layout: str | None) -> list[Any]:
-        """Gives the extent that is contiguous in memory, for both inputs and the output."""
+        """Returns the extent that is contiguous in memory, for both inputs and the output."""
         return []
 
-    def telling_sizes(self, problem: Fields, variant: str | None) -> dict[str, Any]:
-        """Gives further sizes that decide a kernel's speed. A model sees their logarithms."""
+    def extra_sizes(self, problem: Fields, variant: str | None) -> dict[str, Any]:
+        """Returns further sizes that decide a kernel's speed. A model sees their logarithms."""
         return {}
 
     def channels_a_tap(self, problem: Fields, variant: str | None) -> Any:
-        """Gives the run of K that a kernel may pad to whole tiles, or None if that is all of K."""
+        """Returns the run of K that a kernel may pad to whole tiles, or None if that is all of K."""
         return None
 
     def rules(self, problem: Fields, kernel: Parameters) -> dict[Rule, Any]:
-        """Gives, for each rule that holds in every family, a mask of the pairs that it bars."""
+        """Returns, for each rule that holds in every family, a mask of the pairs that it bars."""
         return {}
 
     def narrowed(self, problem: Fields, shared: Collection[str]) -> dict[str, Any]:
@@ -88,7 +91,7 @@ class Op:
         return {}
 
     def faults(self, problem: Fields) -> list[tuple[Any, str]]:
-        """Gives masks of the problems that cannot exist, each with the reason."""
+        """Returns masks of the problems that cannot exist, each with the reason."""
         filled = self.filled(problem)
         return [(filled[name] < least, reason) for name, least, reason in self._limits]
 
@@ -110,13 +113,15 @@ AMBIGUOUS_BATCH_NAMES = ("g", "l", "groups", "num_groups", "group_count")
 
 
 def contiguous_axes(layout: str | None) -> str:
-    """Gives the contiguous axis of A, B and C. Layout letters are r(ow) or c(olumn)-major."""
+    """Returns the contiguous axis of A, B and C. Layout letters are r(ow) or c(olumn)-major."""
     known = layout and len(layout) >= 3 and set(layout) <= {"r", "c"}
     a, b, c = list(layout[:3] if layout and known else "rcr")
     return ("k" if a == "r" else "m") + ("n" if b == "r" else "k") + ("n" if c == "r" else "m")
 
 
 class Gemm(Op):
+    """GEMM, plain or batched."""
+
     required = ("m", "n", "k")
     defaults: ClassVar[dict[str, int]] = {"split_k": 1, "batch_count": 1}
     spellings = _spellings(
@@ -162,7 +167,7 @@ def canonical_direction(name: str) -> str:
 
 
 def output_sizes(problem: Fields) -> list[Any]:
-    """Works out Do, Ho and Wo."""
+    """Computes Do, Ho and Wo."""
     p = {**Conv.defaults, **problem}
     return [
         (p[size] + 2 * p[f"pad_{axis}"] - (p[taps] - 1) * p[f"dilation_{axis}"] - 1)
@@ -186,6 +191,8 @@ class _Volumes(NamedTuple):
 
 
 class Conv(Op):
+    """Grouped convolution, 2-D and 3-D, in all three directions. C and K count all groups."""
+
     required = ("N", "C", "K", "Hi", "Wi", "Y", "X")
     defaults: ClassVar[dict[str, int]] = {
         "G": 1,
@@ -258,7 +265,7 @@ class Conv(Op):
             return [v.channels_out, v.channels_in, v.channels_in]
         return [v.channels_in, v.channels_in, v.channels_out]
 
-    def telling_sizes(self, problem: Fields, variant: str | None) -> dict[str, Any]:
+    def extra_sizes(self, problem: Fields, variant: str | None) -> dict[str, Any]:
         p = self.filled(problem)
         return {
             "taps": p["Z"] * p["Y"] * p["X"],
@@ -305,6 +312,8 @@ class Conv(Op):
 
 
 class Attention(Op):
+    """Fused multi-head attention."""
+
     required = ("batch", "seqlen_q", "seqlen_k", "nhead_q", "nhead_k", "hdim_q", "hdim_v")
     tensors = (
         "batch*nhead_q*seqlen_q*hdim_q",
@@ -340,7 +349,7 @@ class Attention(Op):
         return queries * p["hdim_q"] + keys * (p["hdim_q"] + p["hdim_v"]), queries * p["hdim_v"]
 
     def as_gemm(self, problem: Fields, variant: str | None) -> GemmView:
-        """Gives the first product, Q·Kᵀ."""
+        """Returns the first product, Q·Kᵀ."""
         p = problem
         return GemmView(p["batch"] * p["nhead_q"], p["seqlen_q"], p["seqlen_k"], p["hdim_q"])
 
@@ -380,7 +389,7 @@ def op_for(op_type: str, columns: Collection[str]) -> Op:
 
 
 def op_by_columns(op_type: str, columns: Collection[str]) -> Op:
-    """Finds the op that gives the problem's shape. An unknown op with m, n and k is a GEMM."""
+    """Finds the op that defines the problem's shape. An unknown op with m, n and k is a GEMM."""
     op = op_for(op_type, columns)
     return OPS.get(op_type_of(columns) or "", GENERIC) if op is GENERIC else op
 

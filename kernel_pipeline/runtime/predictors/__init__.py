@@ -1,4 +1,4 @@
-"""The kinds of predictor that a model file may hold. A new one is one file and one row."""
+"""The kinds of predictor that a model file may hold, by their stored names."""
 
 from .base import Predictor
 from .baselines import FixedFirst, FixedRanking, NearestFirst

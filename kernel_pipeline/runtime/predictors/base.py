@@ -18,29 +18,29 @@ class Predictor(ABC):
     """Predicts each pair's time. To be saved, it is a dataclass of plain values and arrays."""
 
     remark: ClassVar[str] = ""
-    """What an explanation should say of how it ranks."""
+    """A sentence for explanations, on how this predictor ranks."""
 
     @abstractmethod
     def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
-        """Predicts for pairs that are sorted by problem. `all_run` says that none can fail."""
+        """Predicts for pairs that are sorted by problem. With `all_run`, none can fail."""
 
     def failure(self, pairs: Pairs) -> np.ndarray:
-        """Gives the chance of failure alone, which may be much cheaper."""
+        """Returns the chance of failure alone, which may be much cheaper."""
         return self.predict(pairs).failure
 
     def for_times(self) -> "Predictor":
-        """Gives the predictor to ask for true times, where this one only ranks."""
+        """Returns the predictor to ask for true times, where this one only ranks."""
         return self
 
     def unaided(self) -> "Predictor":
-        """Gives the predictor of times that learned from the model's own timings alone."""
+        """Returns the predictor of times that learned without a related model."""
         times = self.for_times()
         return self if times is self else times.unaided()
 
     def importance(self) -> np.ndarray | None:
-        """Gives a weight for each feature, if the predictor has such a thing."""
+        """Returns a weight for each feature, if the predictor has such a thing."""
         return None
 
     def native_files(self) -> dict[str, bytes]:
-        """Gives, by name, files that load in the library which fitted it. They are for people."""
+        """Returns, by name, files that load in the library which fitted it. They are for people."""
         return {}

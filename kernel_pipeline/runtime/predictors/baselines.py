@@ -1,4 +1,4 @@
-"""One ranking of the kernels for every problem."""
+"""Predictors that serve a simple baseline, where it beats the model on held-out problems."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -16,18 +16,20 @@ _LEAD = 0.005  # in log time
 
 @dataclass(frozen=True)
 class FixedRanking(Predictor):
+    """One ranking of the kernels for every problem."""
+
     mean_efficiency: np.ndarray
-    """Of each of the model's kernels, over the training problems."""
+    """Each kernel's mean efficiency over the training problems."""
     ensemble: Ensemble
-    """It gives the best time, the failures, and the times of kernels that were never measured."""
+    """Predicts the best time, the failures, and the times of kernels that were never measured."""
 
     remark = "One fixed ranking is served, and it is faster on average."
 
     def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
         log_ms, failure, best, _ = self.ensemble.score(pairs)
-        is_own = pairs.k < len(self.mean_efficiency)
-        shares = np.maximum(self.mean_efficiency, 1e-6)[pairs.k * is_own]
-        log_ms = np.where(is_own, best - np.log(shares), log_ms)
+        is_measured = pairs.k < len(self.mean_efficiency)
+        shares = np.maximum(self.mean_efficiency, 1e-6)[pairs.k * is_measured]
+        log_ms = np.where(is_measured, best - np.log(shares), log_ms)
         return Prediction(log_ms, np.zeros(len(pairs)) if all_run else failure)
 
     def failure(self, pairs: Pairs) -> np.ndarray:
@@ -39,21 +41,25 @@ class FixedRanking(Predictor):
 
 @dataclass(frozen=True)
 class BaselineFirst(Predictor):
+    """A baseline makes the first pick, and a model orders the rest."""
+
     model: Predictor
 
     @abstractmethod
     def leaders(self, pairs: Pairs, problems: np.ndarray) -> np.ndarray:
-        """Gives the position of the kernel that comes first on each of these problems."""
+        """Returns the position of the kernel that comes first on each of these problems."""
 
     def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
         log_ms, failure = self.model.predict(pairs, all_run=all_run)
-        asked, which = distinct(pairs.p, pairs.problems.count)
-        leaders = self.leaders(pairs, asked)
-        first = self.model.predict(pairs.others(asked, leaders), all_run=True).log_ms[which]
+        problems, problem_of_pair = distinct(pairs.p, pairs.problems.count)
+        leaders = self.leaders(pairs, problems)
+        first = self.model.predict(pairs.others(problems, leaders), all_run=True).log_ms[
+            problem_of_pair
+        ]
         # What the model puts ahead of the leader goes just behind it, in the same order.
         ahead = first + _LEAD - log_ms
         log_ms = np.where(ahead > 0, first + _LEAD / (1 + np.abs(ahead)), log_ms)
-        return Prediction(np.where(pairs.k == leaders[which], first, log_ms), failure)
+        return Prediction(np.where(pairs.k == leaders[problem_of_pair], first, log_ms), failure)
 
     def failure(self, pairs: Pairs) -> np.ndarray:
         return self.model.failure(pairs)
@@ -78,17 +84,17 @@ class FixedFirst(BaselineFirst):
 @dataclass(frozen=True)
 class NearestFirst(BaselineFirst):
     points: np.ndarray
-    """The training problems, as `problem_points` gives them, but one a column."""
+    """The `problem_points` of the training problems, transposed."""
     winners: np.ndarray
 
     remark = "The winner of the nearest measured problem comes first."
 
     def leaders(self, pairs: Pairs, problems: np.ndarray) -> np.ndarray:
-        asked = problem_points(pairs, problems)
-        nearest = np.empty(len(asked), int)
-        for rows in chunks(len(asked), len(self.winners)):
+        queries = problem_points(pairs, problems)
+        nearest = np.empty(len(queries), int)
+        for rows in chunks(len(queries), len(self.winners)):
             # This falls as the distance grows. Unlike BLAS, einsum treats every row alike.
-            closeness = np.einsum("ij,jk->ik", asked[rows], self.points) - self._half_norms
+            closeness = np.einsum("ij,jk->ik", queries[rows], self.points) - self._half_norms
             nearest[rows] = closeness.argmax(axis=1)
         return self.winners[nearest]
 

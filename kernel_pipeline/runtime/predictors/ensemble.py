@@ -18,7 +18,10 @@ _ROWS_IN_CACHE = 64
 
 @dataclass(frozen=True)
 class Forest:
-    """The nodes of all trees, end to end."""
+    """The trees of an XGBoost model, end to end, run with numpy.
+
+    XGBoost's call costs half a millisecond before its first row, and a second to import.
+    """
 
     roots: np.ndarray
     left: np.ndarray
@@ -28,7 +31,7 @@ class Forest:
     threshold: np.ndarray
     value: np.ndarray
     gain: np.ndarray
-    """By feature."""
+    """Each feature's total gain."""
     base: float
     is_logistic: bool
     depth: int
@@ -79,11 +82,11 @@ class Forest:
         )
 
     def predict(self, matrix: np.ndarray) -> np.ndarray:
-        """Gives what XGBoost would, for each row of features."""
+        """Returns what XGBoost would, for each row of features."""
         return self.predict_outputs(matrix)[:, 0]
 
     def predict_outputs(self, matrix: np.ndarray) -> np.ndarray:
-        """Gives a column for each output."""
+        """Returns a column for each output."""
         both = np.empty((*matrix.shape, 2), matrix.dtype)
         np.fmax(matrix, -np.inf, out=both[..., 0])
         np.fmin(matrix, np.inf, out=both[..., 1])
@@ -113,26 +116,36 @@ class Blend:
     """Below this, on the trees' scale, only the networks order the kernels."""
     tree_share: float
     far_behind: float
-    """In log time. The trees are not asked about a kernel that is so far behind."""
+    """A lag in log time. The trees skip a kernel that is so far behind."""
     least_discounted: float = 1
-    """From this chance of failure on, a pair's time is raised by it."""
+    """The least chance of failure that raises a pair's time."""
     few_kernels: int = 0
     """Only older models set it. See `Ensemble.timed`."""
     caution: float = 0
-    """In log time, for each unit of the chance of failure. It replaces `least_discounted`."""
+    """Log time added per unit of the chance of failure. It replaces `least_discounted`."""
 
 
-class Scores(NamedTuple):
+class PairScores(NamedTuple):
     log_ms: np.ndarray
     failure: np.ndarray
     best_log_ms: np.ndarray
-    """Of the pair's problem."""
+    """The best log time on the pair's problem."""
     lead_failure: np.ndarray
-    """That of the anchor which comes first on the pair's problem, with `caution` counted."""
+    """The chance of failure of the problem's first anchor, with `caution` counted."""
+
+
+class _Anchored(NamedTuple):
+    """Some pairs, with the anchors of their problems added."""
+
+    pairs: Pairs
+    rows: np.ndarray
+    """Positions of the original pairs in `pairs`."""
+    anchor_rows: np.ndarray
+    """Positions of the anchors in `pairs`, with a row for each problem."""
 
 
 class _Prepared(NamedTuple):
-    """What is worked out once for some kernels."""
+    """What is computed once for a block of kernels."""
 
     networks: Networks
     may_fail: np.ndarray
@@ -152,14 +165,14 @@ class Ensemble(Predictor):
     """Positions of the kernels that were tried often and never failed."""
     blend: Blend
     timed: np.ndarray | None = None
-    """In an older model, `far_behind` holds only for these, and only among over `few_kernels`."""
+    """If set, `far_behind` holds only for these kernels, and only among over `few_kernels`."""
     failures_by_kernel: Forest | None = None
-    """In place of `failures`: it reads the problem alone, and has an output for each kernel."""
+    """Replaces `failures`. It reads the problem alone, and has an output for each kernel."""
 
     def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
         return self.discounted(self.score(pairs), all_run=all_run)
 
-    def discounted(self, scores: Scores, *, all_run: bool) -> Prediction:
+    def discounted(self, scores: PairScores, *, all_run: bool) -> Prediction:
         """Raises the time of each pair that may fail."""
         log_ms, failure, _, lead_failure = scores
         if all_run:
@@ -185,44 +198,43 @@ class Ensemble(Predictor):
         }
         return {name: forest.source for name, forest in forests.items() if forest}
 
-    def score(self, pairs: Pairs) -> Scores:
-        """Scores each pair, with no discount for failures. No score depends on another pair."""
+    def score(self, pairs: Pairs) -> PairScores:
+        """PairScores each pair, with no discount for failures. No score depends on another pair."""
         if id(self) not in pairs.scores:
             size = len(pairs) if pairs.problems.count == 1 else _CHUNK_ROWS
             first, *more = map(self._score, pairs.chunks(size))
             joined = map(np.concatenate, zip(first, *more, strict=True))
-            pairs.scores[id(self)] = Scores(*joined) if more else first
+            pairs.scores[id(self)] = PairScores(*joined) if more else first
         return pairs.scores[id(self)]
 
-    def _score(self, pairs: Pairs) -> Scores:
-        asked, which = distinct(pairs.p, pairs.problems.count)
-        wanted, rows, at_anchors = self._with_anchors(pairs, asked)
-        joint = wanted.joint()
-        log_ms = joint.prior[joint.row] + self._prepared(pairs).networks.predict(wanted, joint)
-        failure = self._failure(wanted, joint)
+    def _score(self, pairs: Pairs) -> PairScores:
+        problems, problem_of_pair = distinct(pairs.p, pairs.problems.count)
+        anchored, rows, at_anchors = self._with_anchors(pairs, problems)
+        joint = anchored.joint()
+        log_ms = joint.prior[joint.row] + self._prepared(pairs).networks.predict(anchored, joint)
+        failure = self._failure(anchored, joint)
 
         of_anchors = log_ms[at_anchors]
         risks = failure[at_anchors]
         doubtful = risks > 0.5
         if np.count_nonzero(doubtful):
             of_anchors[doubtful & ~doubtful.all(axis=1, keepdims=True)] = np.inf
-        best = of_anchors.min(axis=1)[which]
+        best = of_anchors.min(axis=1)[problem_of_pair]
         behind = self._blended(log_ms[rows] - best, pairs, joint._replace(row=joint.row[rows]))
         lead = (of_anchors + self.blend.caution * risks).argmin(axis=1)
-        return Scores(best + behind, failure[rows], best, risks[which, lead[which]])
-
-    def _with_anchors(
-        self, pairs: Pairs, asked: np.ndarray
-    ) -> tuple[Pairs, np.ndarray, np.ndarray]:
-        """Adds the asked problems' anchors. Also gives where the pairs are, and the anchors."""
-        if pairs.problems.count == 1 and pairs.k.tobytes() == self._prepared(pairs).every_kernel:
-            return pairs, pairs.k, self.anchors[None]
-        wanted, place = pairs.distinct(
-            np.concatenate([pairs.p, asked.repeat(len(self.anchors))]),
-            np.concatenate([pairs.k, self.anchors[None].repeat(len(asked), axis=0).ravel()]),
+        return PairScores(
+            best + behind, failure[rows], best, risks[problem_of_pair, lead[problem_of_pair]]
         )
-        at_anchors = place[len(pairs) :].reshape(len(asked), len(self.anchors))
-        return wanted, place[: len(pairs)], at_anchors
+
+    def _with_anchors(self, pairs: Pairs, problems: np.ndarray) -> _Anchored:
+        if pairs.problems.count == 1 and pairs.k.tobytes() == self._prepared(pairs).every_kernel:
+            return _Anchored(pairs, pairs.k, self.anchors[None])
+        anchored, place = pairs.distinct(
+            np.concatenate([pairs.p, problems.repeat(len(self.anchors))]),
+            np.concatenate([pairs.k, self.anchors[None].repeat(len(problems), axis=0).ravel()]),
+        )
+        at_anchors = place[len(pairs) :].reshape(len(problems), len(self.anchors))
+        return _Anchored(anchored, place[: len(pairs)], at_anchors)
 
     def _prepared(self, pairs: Pairs) -> _Prepared:
         if self not in pairs.kernels.derived:
@@ -240,32 +252,34 @@ class Ensemble(Predictor):
         if self.failures is None:
             return self._failure_by_kernel(pairs)
         chance = np.zeros(len(pairs))
-        asked = self._prepared(pairs).may_fail[pairs.k].nonzero()[0]
-        if len(asked):
-            chance[asked] = self.failures.predict(pairs.rows(joint, asked))
+        rows = self._prepared(pairs).may_fail[pairs.k].nonzero()[0]
+        if len(rows):
+            chance[rows] = self.failures.predict(pairs.rows(joint, rows))
         return chance
 
     def _failure_by_kernel(self, pairs: Pairs) -> np.ndarray:
         forest = self.failures_by_kernel
         if forest is None:
             return np.zeros(len(pairs))
-        asked, which = distinct(pairs.p, pairs.problems.count)
-        chances = forest.predict_outputs(pairs.problems.matrix[asked])
-        is_own = pairs.k < forest.outputs
-        return np.where(is_own, chances[which, pairs.k * is_own], _UNKNOWN_KERNEL_FAILURE)
+        problems, problem_of_pair = distinct(pairs.p, pairs.problems.count)
+        chances = forest.predict_outputs(pairs.problems.matrix[problems])
+        is_measured = pairs.k < forest.outputs
+        return np.where(
+            is_measured, chances[problem_of_pair, pairs.k * is_measured], _UNKNOWN_KERNEL_FAILURE
+        )
 
     def _blended(self, behind: np.ndarray, pairs: Pairs, joint: Joint) -> np.ndarray:
         """Corrects, by the trees, how far the networks put each pair behind the best."""
         blend = self.blend
         # Trees are the slow part, and could not lift a kernel that is far behind to the top.
-        asked = (behind < self._prepared(pairs).far_behind[pairs.k]).nonzero()[0]
-        if self.trees is None or not len(asked):
+        close = (behind < self._prepared(pairs).far_behind[pairs.k]).nonzero()[0]
+        if self.trees is None or not len(close):
             return behind
-        by_networks = np.exp(-blend.power * np.maximum(behind[asked], -0.25))
-        by_trees = self.trees.predict(pairs.rows(joint, asked))
+        by_networks = np.exp(-blend.power * np.maximum(behind[close], -0.25))
+        by_trees = self.trees.predict(pairs.rows(joint, close))
         # Among slow kernels the trees' error exceeds their signal, so the networks order those.
         by_trees = np.where(
             by_trees < blend.contender, np.minimum(by_networks, blend.contender), by_trees
         )
-        behind[asked] -= np.log(1 + blend.tree_share * (by_trees / by_networks - 1)) / blend.power
+        behind[close] -= np.log(1 + blend.tree_share * (by_trees / by_networks - 1)) / blend.power
         return behind

@@ -36,14 +36,14 @@ GATES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "ramp": ramp,
     "step": lambda values: values > 0,
 }
-"""A hidden unit gives its sum times a gate of it: SiLU, a hard swish, or ReLU."""
+"""A hidden unit outputs its sum times a gate of that sum: SiLU, a hard swish, or ReLU."""
 
 
 @dataclass(frozen=True)
 class Network:
     arrays: dict[str, np.ndarray]
     gate: str = "sigmoid"
-    """One of GATES. A stored network that names none has this one."""
+    """A key of GATES. A stored network that names none has the default."""
 
 
 class _Part:
@@ -93,11 +93,11 @@ class Networks:
         self._gate = GATES[networks[0].gate]
 
     def predict(self, pairs: Pairs, joint: Joint) -> np.ndarray:
-        """Gives each pair's log time, less the prior."""
-        asked, which = distinct(joint.p, pairs.problems.count)
-        of_problem = self._problem.sums(pairs.problems.matrix.take(asked, axis=0))
+        """Returns each pair's log time, less the prior."""
+        problems, problem_of_row = distinct(joint.p, pairs.problems.count)
+        of_problem = self._problem.sums(pairs.problems.matrix.take(problems, axis=0))
         of_row = self._pair.sums(joint.matrix)
-        of_row += of_problem.take(which, axis=0) if len(asked) > 1 else of_problem
+        of_row += of_problem.take(problem_of_row, axis=0) if len(problems) > 1 else of_problem
         total = np.empty(len(pairs))
         for start in range(0, len(pairs), _ROWS_IN_CACHE):
             rows = slice(start, start + _ROWS_IN_CACHE)

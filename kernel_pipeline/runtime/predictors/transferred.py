@@ -13,7 +13,7 @@ from ..kernels import KernelTable
 from ..names import distinct_parameters
 from ..values import Value
 from .base import Prediction, Predictor
-from .ensemble import Ensemble, Scores
+from .ensemble import Ensemble, PairScores
 
 _CHUNK_ROWS = 2048
 
@@ -22,66 +22,70 @@ class _Translation(NamedTuple):
     block: KernelBlock
     """The source's kernels, then those that it lacks."""
     positions: np.ndarray
-    """Of each of the target's kernels in `block`."""
+    """Position of each of the target's kernels in `block`."""
 
 
 @dataclass(frozen=True, eq=False)
 class RelatedModel:
-    """As much of a related model as predicts times. It sees its own device and data type."""
+    """The part of a related model that predicts times. It keeps its device and dtype."""
 
     features: Features
     kernels: KernelTable
     ensemble: Ensemble
 
-    def score(self, pairs: Pairs) -> Scores:
-        """Scores another model's pairs."""
+    def score(self, pairs: Pairs) -> PairScores:
+        """PairScores another model's pairs."""
         return self.ensemble.score(self.translated(pairs))
 
     def translated(self, pairs: Pairs) -> Pairs:
-        """Gives another model's pairs with this one's features."""
+        """Returns another model's pairs with this one's features."""
         if self not in pairs.kernels.derived:
             pairs.kernels.derived[self] = self._translate(pairs.kernels.table)
         block, positions = pairs.kernels.derived[self]
-        asked, p = distinct(pairs.p, pairs.problems.count)
-        fields = {name: values[asked] for name, values in pairs.problems.fields.items()}
+        positions_used, p = distinct(pairs.p, pairs.problems.count)
+        fields = {name: values[positions_used] for name, values in pairs.problems.fields.items()}
         problems = self.features.problems(self.own_fields(fields))
         return Pairs(self.features, problems, block, p, positions[pairs.k])
 
     def own_fields(self, fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Gives the source's fields. One that the target lacks is at its default, or a gap."""
+        """Returns the source's fields. One that the target lacks is at its default, or a gap."""
         features = self.features
         count = row_count(fields)
-        own = {}
+        translated = {}
         for name in features.problem_columns:
             is_text = name in features.text_columns
             if name in fields and (fields[name].dtype == object) == is_text:
-                own[name] = fields[name]
+                translated[name] = fields[name]
             elif is_text:
-                own[name] = np.full(count, "", object)
+                translated[name] = np.full(count, "", object)
             else:
-                own[name] = np.full(count, features.op.defaults.get(name, np.nan), float)
-        return own
+                translated[name] = np.full(count, features.op.defaults.get(name, np.nan), float)
+        return translated
 
     def _translate(self, table: KernelTable) -> _Translation:
         """Finds each kernel by its name, or else its parameters: a name may hold the dtype."""
-        own = self.kernels
-        names = [name for name in distinct_parameters(own.columns) if name in table.columns]
-        by_name = {name: place for place, name in enumerate(own.names)}
+        kernels = self.kernels
+        names = [name for name in distinct_parameters(kernels.columns) if name in table.columns]
+        by_name = {name: place for place, name in enumerate(kernels.names)}
         by_parameters: dict[tuple[Value | None, ...], list[int]] = {}
-        for place in range(len(own)) if names else ():
-            by_parameters.setdefault(tuple(own.columns[n][place] for n in names), []).append(place)
+        for place in range(len(kernels)) if names else ():
+            by_parameters.setdefault(tuple(kernels.columns[n][place] for n in names), []).append(
+                place
+            )
         positions = []
-        fresh: dict[str, dict[str, Value]] = {}
+        unknown: dict[str, dict[str, Value]] = {}
         for place, name in enumerate(table.names):
             alike = by_parameters.get(tuple(table.columns[n][place] for n in names), [])
             if name in by_name or len(alike) == 1:
                 positions.append(by_name[name] if name in by_name else alike[0])
             else:
-                positions.append(len(own) + len(fresh))
-                fresh[name] = {
+                positions.append(len(kernels) + len(unknown))
+                unknown[name] = {
                     n: v for n, values in table.columns.items() if (v := values[place]) is not None
                 }
-        return _Translation(self.features.kernels(own.extended(fresh)), np.array(positions, int))
+        return _Translation(
+            self.features.kernels(kernels.extended(unknown)), np.array(positions, int)
+        )
 
 
 @dataclass(frozen=True)
@@ -93,11 +97,11 @@ class Points:
     points: np.ndarray
 
     def likeness(self, features: np.ndarray) -> np.ndarray:
-        """Gives, for each row of features, how like each point it is: 1 for the same."""
+        """Returns, for each row of features, how like each point it is: 1 for the same."""
         distance = np.zeros((len(features), len(self.points)))
         scaled = np.nan_to_num((features - self.mean) * self.scale, posinf=0, neginf=0)
-        for own, theirs in zip(scaled.T, self.points.T, strict=True):
-            distance += (own[:, None] - theirs) ** 2
+        for values, reference in zip(scaled.T, self.points.T, strict=True):
+            distance += (values[:, None] - reference) ** 2
         return np.exp(-distance / 2)
 
 
@@ -111,24 +115,26 @@ class Correction:
     problems: Points
     kernels: Points
     positions: np.ndarray
-    """Of `kernels`, among the model's."""
+    """Positions of `kernels` among the model's."""
     of_like_kernels: np.ndarray
     of_same_kernel: np.ndarray
     of_any_kernel: np.ndarray
     slope: float
-    """On how far the source puts a pair behind its problem's best."""
+    """The weight of how far the source puts a pair behind its problem's best."""
 
-    def apply(self, pairs: Pairs, source: Scores) -> np.ndarray:
-        """Gives the corrected log times."""
+    def apply(self, pairs: Pairs, source: PairScores) -> np.ndarray:
+        """Returns the corrected log times."""
         if self not in pairs.kernels.derived:
             pairs.kernels.derived[self] = self._by_kernel(pairs.kernels)
         weights = pairs.kernels.derived[self]
         parts = []
         for chunk in pairs.chunks(_CHUNK_ROWS):
-            asked, which = distinct(chunk.p, pairs.problems.count)
-            likeness = self.problems.likeness(pairs.problems.matrix[asked])[which]
-            own = weights[chunk.k]
-            parts.append(np.einsum("ij,ij->i", likeness, own[:, :-1]) + own[:, -1])
+            problems, problem_of_pair = distinct(chunk.p, pairs.problems.count)
+            likeness = self.problems.likeness(pairs.problems.matrix[problems])[problem_of_pair]
+            pair_weights = weights[chunk.k]
+            parts.append(
+                np.einsum("ij,ij->i", likeness, pair_weights[:, :-1]) + pair_weights[:, -1]
+            )
         behind = source.log_ms - source.best_log_ms
         return source.log_ms + self.slope * behind + np.concatenate(parts)
 
@@ -146,24 +152,24 @@ class Transferred(Predictor):
     tuned: Ensemble
     """The source's networks, tuned on the timings. They and the correction err differently."""
     share: float
-    """Their mean's part of each log time."""
+    """The weight, in each log time, of the mean of the corrected and the tuned source."""
     own: Ensemble
-    """It gives the rest, and alone says what fails."""
+    """The ensemble of the timings alone. It has the remaining weight, and predicts failures."""
 
     remark = "The model started from a related one."
 
     def predict(self, pairs: Pairs, *, all_run: bool = False) -> Prediction:
         return self.own.discounted(self.score(pairs), all_run=all_run)
 
-    def score(self, pairs: Pairs) -> Scores:
-        """Scores each pair, as `Ensemble.score` does."""
+    def score(self, pairs: Pairs) -> PairScores:
+        """PairScores each pair, as `Ensemble.score` does."""
         if id(self) not in pairs.scores:
-            own = self.own.score(pairs)
-            theirs = self.source.translated(pairs)
-            corrected = self.correction.apply(pairs, self.source.ensemble.score(theirs))
-            carried = (corrected + self.tuned.score(theirs).log_ms) / 2
-            log_ms = own.log_ms + self.share * (carried - own.log_ms)
-            pairs.scores[id(self)] = own._replace(log_ms=log_ms)
+            direct = self.own.score(pairs)
+            translated = self.source.translated(pairs)
+            corrected = self.correction.apply(pairs, self.source.ensemble.score(translated))
+            carried = (corrected + self.tuned.score(translated).log_ms) / 2
+            log_ms = direct.log_ms + self.share * (carried - direct.log_ms)
+            pairs.scores[id(self)] = direct._replace(log_ms=log_ms)
         return pairs.scores[id(self)]
 
     def failure(self, pairs: Pairs) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Composable Kernel: its three grammars, and its rules, some of which classic instances share."""
+"""Composable Kernel's family, and its rules, some of which ckProfiler's instances share."""
 
 from collections.abc import Collection
 from typing import Any
@@ -70,9 +70,9 @@ def padding_rule(problem: Fields, axis: str, tile: Any, is_padded: Any) -> dict[
     return {Rule(f"ck_pad_{axis}", message): _is_ragged(problem[axis], tile) & (is_padded == 0)}
 
 
-def split_of(problem: Fields, own_split: Any) -> Any:
-    """Gives the number of parts of K, which the problem or the kernel may set."""
-    return np.fmax(problem.get("split_k", 1), own_split)
+def split_of(problem: Fields, kernel_split: Any) -> Any:
+    """Returns the number of parts of K, which the problem or the kernel may set."""
+    return np.fmax(problem.get("split_k", 1), kernel_split)
 
 
 def split_rule(problem: Fields, tile_k: Any, split: Any) -> dict[Rule, Any]:
@@ -87,7 +87,7 @@ def vector_rule(operand: str, label: str, extent: Any, width: Any) -> dict[Rule,
 
 
 def widest_vector(dtype: str | None) -> float:
-    """Gives the most elements that CK moves at once. A size that suits it suits any width."""
+    """Returns the most elements that CK moves at once. A size that suits it suits any width."""
     return _WIDEST_BYTES // (element_bytes(dtype) or 2)
 
 

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from ...columns import Columns
-from ...geometry import SPLITS
+from ...geometry import SPLITS, TILES
 from ...model_key import ModelKey
 from ...ops import CONV, GEMM, Fields, Op, contiguous_axes, is_3d
 from ...rules import Parameters, Rule
 from ...values import Value, typed
 from ..base import (
     NUMBER,
-    TILE,
     PrebuiltFamily,
     Requirements,
     as_count,
@@ -34,7 +33,7 @@ _SPLIT_K = re.compile(
 )
 _LABELS = {
     "BlkSize": ("block_size",),
-    "BlkTile": TILE,
+    "BlkTile": TILES,
     "WaveTile": ("warp_tile_m", "warp_tile_n"),
     "WaveMap": ("repeat_m", "repeat_n"),
     "VmemReadVec": ("vec_a", "vec_b"),
@@ -49,7 +48,7 @@ _WORDS = {
 # These print K0 and, after the other sizes, K1. Their product is the tile's depth.
 _K0_BY_K1 = re.compile(r"Device(Batched)?Gemm(Xdl|Dl)|DeviceGroupedConvBwdWeight_(Xdl_CShuffle|Dl)")
 # The numbers that a CK Tile convolution's name begins with.
-_OF_TILE_CONVOLUTION = (
+_TILE_CONV_ARGUMENTS = (
     *("ndim_spatial", "vec_a", "vec_b", "vec_c", "num_groups_to_merge", "has_si", "explicit_gemm"),
     *(f"{part}_{axis}" for part in ("tile", "warp", "warp_tile") for axis in "mnk"),
     *("has_dsb", "wave_groups"),
@@ -83,48 +82,63 @@ _SPLITS = (*SPLITS, "kbatch", "k_batch")
 _WIDTHS = (2, 4, 8, 16)
 _ASSUMED = {f"assumed_{operand}": 1 for operand in "abc"}
 _STATED = {f"vec_{operand}": 1 for operand in "abc"}
-_OF_GEMM = {
+_GEMM_NEEDS = {
     **{f"{kind}_{axis}": 1 for kind in ("tile", "pad") for axis in "mnk"},
     **{f"along_{operand}": 0 for operand in "abc"},
     **{"split": 1, "read_k": 0, "least_steps": 0, "steps_a_turn": 1},
 }
-_OF_CONV = {"filter": 0, "merged_groups": 1}
+_CONV_NEEDS = {"filter": 0, "merged_groups": 1}
 
 
 class CkInstanceRequirements(Requirements):
+    """What CK's classic instances need of a problem, as their `IsSupportedArgument` tests it.
+
+    Each template prints other arguments in its `GetTypeString`. What it leaves out is taken at its
+    most demanding, until a timing shows otherwise.
+    """
+
     prefix = "ck_instance_"
-    neutral = _ASSUMED | _STATED | _OF_GEMM | _OF_CONV
+    neutral = _ASSUMED | _STATED | _GEMM_NEEDS | _CONV_NEEDS
 
     def claims(self, name: str) -> bool:
-        return bool(CkProfiler.marks.search(name))
+        return bool(CkProfiler.signature.search(name))
 
     def columns(
         self, names: Sequence[str], parameters: Columns, key: ModelKey
     ) -> dict[str, np.ndarray]:
-        found = super().columns(names, parameters, key)
+        columns = super().columns(names, parameters, key)
+        if not columns:
+            return columns
         # A user's table may give the split in a column of its own.
-        for name, values in parameters.items() if found else ():
+        for name, values in parameters.items():
             if name.lower() in _SPLITS and values.dtype != object:
-                found[f"{self.prefix}split"] = np.fmax(found.get(f"{self.prefix}split", 1), values)
-        return found
+                columns[f"{self.prefix}split"] = np.fmax(
+                    columns.get(f"{self.prefix}split", 1), values
+                )
+        return columns
 
     def read(self, name: str, key: ModelKey) -> dict[str, float]:
-        found = CkProfiler().read(name).parameters
-        if not all(as_count(found.get(size)) for size in TILE):
+        parameters = CkProfiler().read(name).parameters
+        if not all(as_count(parameters.get(size)) for size in TILES):
             return {}
         # What CK Tile's widths need where it merges groups is not known.
-        widths = {} if as_count(found.get("num_groups_to_merge")) > 1 else _widths(name, found)
-        if "Conv" in str(found.get("instance")):
+        widths = (
+            {} if as_count(parameters.get("num_groups_to_merge")) > 1 else _widths(name, parameters)
+        )
+        if "Conv" in str(parameters.get("instance")):
             filters = [place for place, word in enumerate(_FILTERS, 1) if word in name]
-            own = {"filter": max(filters, default=0), "merged_groups": widths.pop("merged", 1)}
-            return own | _vectors(widths, widest_vector(key.dtype) if widths else 1)
-        needs = _vectors(widths, widest_vector(key.dtype)) | _of_gemm(name, key, found)
+            conv_needs = {
+                "filter": max(filters, default=0),
+                "merged_groups": widths.pop("merged", 1),
+            }
+            return conv_needs | _vectors(widths, widest_vector(key.dtype) if widths else 1)
+        needs = _vectors(widths, widest_vector(key.dtype)) | _gemm_needs(name, key, parameters)
         if "BlkTile" in name:
             needs["assumed_c"] = min(needs.get("assumed_c", 1), _WIDEST_UNIVERSAL_STORE)
         return needs
 
     def rules(self, key: ModelKey, op: Op, problem: Fields, needs: Parameters) -> dict[Rule, Any]:
-        needs = {**_STATED, **_OF_GEMM, **_OF_CONV, **needs}
+        needs = {**_STATED, **_GEMM_NEEDS, **_CONV_NEEDS, **needs}
         if op is GEMM:
             return _gemm_rules(problem, needs)
         return _conv_rules(key, CONV.filled(problem), needs) if op is CONV else {}
@@ -133,63 +147,67 @@ class CkInstanceRequirements(Requirements):
 class CkProfiler(PrebuiltFamily):
     name = "ckprofiler"
     requirements = CkInstanceRequirements()
-    marks = re.compile(r"^Device\w*(Gemm|Conv)\w*\s*<|^GemmXdlSplitK|^GroupedConvolution\w+<")
+    signature = re.compile(r"^Device\w*(Gemm|Conv)\w*\s*<|^GemmXdlSplitK|^GroupedConvolution\w+<")
 
     def parameters(self, name: str, settings: dict[str, Value]) -> dict[str, Value]:
-        found = _of_split_k(name) or _of_template(name)
+        parameters = _split_k_parameters(name) or _template_parameters(name)
         for label, text in _LABELLED.findall(name):
             if label in _LABELS:
-                found |= named_sizes(_LABELS[label], text)
+                parameters |= named_sizes(_LABELS[label], text)
             elif label in _WORDS:
-                found[_WORDS[label]] = text.lower()
-        if threads := as_count(found.get("block_size")):
-            found["num_waves"] = max(threads // 64, 1)
+                parameters[_WORDS[label]] = text.lower()
+        if threads := as_count(parameters.get("block_size")):
+            parameters["num_waves"] = max(threads // 64, 1)
         if split := as_count(settings.get("KBatch")):
-            found["split_k_factor"] = split
-        return found
+            parameters["split_k_factor"] = split
+        return parameters
 
 
-def _of_split_k(name: str) -> dict[str, Value]:
+def _split_k_parameters(name: str) -> dict[str, Value]:
     if not (match := _SPLIT_K.match(name)):
         return {}
     m, n, k0, k1 = map(int, match["tile"].split("x"))
-    found: dict[str, Value] = {key: match[key] for key in ("instance", "specialization")}
-    found |= {"block_size": int(match["block"]), "tile_m": m, "tile_n": n, "tile_k": k0 * k1}
-    return found | named_sizes(("vec_a", "vec_b", "vec_c"), match["vectors"])
+    parameters: dict[str, Value] = {key: match[key] for key in ("instance", "specialization")}
+    parameters |= {"block_size": int(match["block"]), "tile_m": m, "tile_n": n, "tile_k": k0 * k1}
+    return parameters | named_sizes(("vec_a", "vec_b", "vec_c"), match["vectors"])
 
 
-def _of_template(name: str) -> dict[str, Value]:
+def _template_parameters(name: str) -> dict[str, Value]:
     """Reads a list of template arguments, whose numbers begin with the block and the tile."""
     if not (match := _INSTANCE.match(name)):
         return {}
     arguments = [typed(text.strip()) for text in match["arguments"].split(",") if ":" not in text]
-    numbers = [each for each in arguments if type(each) is int]
-    words = [each for each in arguments if isinstance(each, str)]
-    found: dict[str, Value] = {"instance": match["instance"]}
+    numbers = [argument for argument in arguments if type(argument) is int]
+    words = [argument for argument in arguments if isinstance(argument, str)]
+    parameters: dict[str, Value] = {"instance": match["instance"]}
     if words and words[0]:
-        found["specialization"] = words[0]
+        parameters["specialization"] = words[0]
     if match["instance"].startswith("GroupedConvolution"):
-        found |= dict(zip(_OF_TILE_CONVOLUTION, numbers, strict=False))
+        parameters |= dict(zip(_TILE_CONV_ARGUMENTS, numbers, strict=False))
         if named := _PIPELINE.search(name.lower()):
-            found |= named.groupdict()
+            parameters |= named.groupdict()
     elif len(numbers) >= 4:
-        found |= dict(zip(("block_size", *TILE), numbers, strict=False))
-        found |= {f"argument{place}": value for place, value in enumerate(numbers) if place >= 4}
+        parameters |= dict(zip(("block_size", *TILES), numbers, strict=False))
+        parameters |= {
+            f"argument{place}": value for place, value in enumerate(numbers) if place >= 4
+        }
         if len(numbers) > 4 and _K0_BY_K1.fullmatch(match["instance"]):
-            found["tile_k"] = numbers[3] * numbers[4]
-    return found
+            parameters["tile_k"] = numbers[3] * numbers[4]
+    return parameters
 
 
-def _widths(name: str, found: Mapping[str, Value]) -> dict[str, int]:
-    """Gives the vector widths that the name states, by operand, and the merged groups."""
-    instance = str(found.get("instance"))
-    places = next((own for form, own in _PLACES.items() if re.fullmatch(form, instance)), ())
-    if "ConvFwd" in instance and "argument12" not in found:  # older names give no width for C
+def _widths(name: str, parameters: Mapping[str, Value]) -> dict[str, int]:
+    """Returns the vector widths that the name states, by operand, and the merged groups."""
+    instance = str(parameters.get("instance"))
+    places = next(
+        (positions for form, positions in _PLACES.items() if re.fullmatch(form, instance)), ()
+    )
+    if "ConvFwd" in instance and "argument12" not in parameters:  # older names give no width for C
         places = places[:2]
-    stated = {operand: as_count(found.get(f"vec_{operand}")) for operand in "abc"}
+    stated = {operand: as_count(parameters.get(f"vec_{operand}")) for operand in "abc"}
     stated |= {operand.lower(): int(width) for operand, width in _LABELLED_WIDTH.findall(name)}
     for operand, place in zip(("a", "b", "c", "merged"), places, strict=False):
-        stated[operand] = as_count(found.get(f"argument{place}"))
+        stated[operand] = as_count(parameters.get(f"argument{place}"))
     # An instance that loads single elements is there for odd sizes, and stores them singly too.
     if _SCALAR_STORES.fullmatch(instance) or stated["a"] == stated["b"] == 1:
         stated["c"] = stated["c"] or 1
@@ -201,25 +219,25 @@ def _vectors(widths: Mapping[str, int], widest: float) -> dict[str, float]:
     return stated | {f"assumed_{operand}": widest for operand in "abc" if operand not in widths}
 
 
-def _of_gemm(name: str, key: ModelKey, found: Mapping[str, Value]) -> dict[str, float]:
-    instance = str(found.get("instance"))
+def _gemm_needs(name: str, key: ModelKey, parameters: Mapping[str, Value]) -> dict[str, float]:
+    instance = str(parameters.get("instance"))
     layout = _LAYOUT.search(name)
     axes = contiguous_axes(layout[1].lower() if layout else key.layout)
     padded = "".join(_PADDING.findall(name)).lower()
-    needs: dict[str, float] = {size: as_count(found[size]) for size in TILE}
+    needs: dict[str, float] = {size: as_count(parameters[size]) for size in TILES}
     if _K0_ALONE.fullmatch(instance):
-        needs["tile_k"] *= as_count(found.get("argument4")) or 1
+        needs["tile_k"] *= as_count(parameters.get("argument4")) or 1
     if "BlkTile" in name:
         # The universal GEMM needs no padding of an M or N that its inputs are not contiguous in.
         padded += "".join(axis for axis in "mn" if axis not in axes[:2])
         needs["read_k"] = widest_vector(key.dtype)
-        if found.get("pipeline", "v1") != "v1":  # each of the others prefetches two or more
-            needs["least_steps"] = (as_count(found.get("prefetch_stages")) or 2) + 1
+        if parameters.get("pipeline", "v1") != "v1":  # each of the others prefetches two or more
+            needs["least_steps"] = (as_count(parameters.get("prefetch_stages")) or 2) + 1
     elif instance == "DeviceGemm_Xdl_CShuffleV2":
         needs["least_steps"] = 4
     elif _TWO_STEPS_A_TURN.search(name):
         needs["steps_a_turn"] = 2
-    needs["split"] = max([1, *(as_count(v) for n, v in found.items() if n.lower() in _SPLITS)])
+    needs["split"] = max([1, *(as_count(v) for n, v in parameters.items() if n.lower() in _SPLITS)])
     needs |= {f"pad_{axis}": axis in padded for axis in "mnk"}
     return needs | {f"along_{o}": "mnk".index(axis) for o, axis in zip("abc", axes, strict=True)}
 
@@ -269,8 +287,10 @@ def _vector_rules(label: str, extents: list[Any], needs: Parameters) -> dict[Rul
     rules: dict[Rule, Any] = {}
     for operand, extent in zip("abc", extents, strict=True):
         rules |= vector_rule(operand, label, extent, needs[f"vec_{operand}"])
+        if f"assumed_{operand}" not in needs:
+            continue
         # A rule for each width, so that a timing at an even size says nothing of odd ones.
-        for width in _WIDTHS if f"assumed_{operand}" in needs else ():
+        for width in _WIDTHS:
             message = f"{label} is not a multiple of {width}, which {operand.upper()} may need"
             rule = Rule(f"ck_assumed_{operand}_{width}", message)
             rules[rule] = (extent % width == width // 2) & (needs[f"assumed_{operand}"] >= width)

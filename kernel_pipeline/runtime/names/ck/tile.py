@@ -1,4 +1,7 @@
-"""Composable Kernel's GEMM names: tile_engine's and the dispatcher's."""
+"""CK Tile's names for GEMM, convolution and attention kernels.
+
+They differ between tile_engine, the dispatcher, benchmark files, headers and libraries.
+"""
 
 import re
 
@@ -47,6 +50,76 @@ BUDGET = "budget_pct"
 """The share of its workgroups that a Stream-K kernel is launched with. It is no part of a build."""
 FULL_BUDGET = 100
 _WITH_BUDGET = re.compile(rf"(.*_streamk\w*)\|{BUDGET}=([0-9]{{1,3}})")
+
+
+def split_budget(name: str) -> tuple[str, int]:
+    """Returns the name of the kernel that is built, and the budget that it is launched with."""
+    match = _WITH_BUDGET.fullmatch(name)
+    return (match[1], int(match[2])) if match else (name, FULL_BUDGET)
+
+
+def parse_gemm(name: str) -> ParsedName | None:
+    name, budget = split_budget(name)
+    match = _GEMM_NAME.fullmatch(name)
+    if match is None:
+        return None
+    key, groups = split_groups(match)
+    op_type = _OP_BY_PREFIX[str(groups.pop("prefix", "gemm"))]
+    suffix = str(groups.pop("suffix", ""))
+    parameters = {**groups}
+    for optional, absent in (("persistent", False), ("vec_a", 0), ("vec_b", 0), ("vec_c", 0)):
+        parameters.setdefault(optional, absent)
+    for axis in "mnk":
+        parameters[f"built_pad_{axis}"] = groups[f"pad_{axis}"] or "vec_a" in groups
+
+    for marker, marked_op in _OP_BY_SUFFIX.items():
+        if marker in suffix:
+            op_type = marked_op
+            suffix = suffix.replace(marker, "")
+    for option in _SCHEDULING.finditer(suffix):
+        if option["split"]:
+            parameters["split_k_factor"] = int(option["split"])
+        else:
+            parameters["stream_k"] = option["reduction"] or "atomic"
+    if "_permuteN" in suffix:
+        parameters["permute_n"] = True
+    if fused := _SCHEDULING.sub("", suffix).replace("_permuteN", "").strip("_"):
+        key["variant"] = fused
+        if op_type == "gemm_universal" and re.search(r"(^|_)d[0-9]+$", fused):
+            op_type = "gemm_multi_d"
+
+    key |= {"op_type": op_type, "family": "ck"}
+    identity = ",".join(f"{k}={v}" for k, v in sorted({**key, **parameters}.items()))
+    if "stream_k" in parameters:
+        parameters[BUDGET] = budget
+        if budget != FULL_BUDGET:
+            identity += f",{BUDGET}={budget}"
+    return ParsedName(identity, key, parameters)
+
+
+def dispatcher_name(name: str) -> str:
+    """Spells a name as CK's dispatcher does: tile_engine's gemm_universal_X is gemm_X there."""
+    match = _GEMM_NAME.fullmatch(name)
+    if match is None or (match["prefix"] or "gemm") not in _SUFFIX_BY_PREFIX:
+        return name
+    return f"gemm_{match['dtype']}_{match['layout']}_{_algorithm(match)}{_suffix(match)}"
+
+
+def _algorithm(match: re.Match[str]) -> str:
+    """Returns the part from the pipeline to the vector widths, always with four flags."""
+    traits = [match[part] for part in ("pipeline", "epilogue", "scheduler")]
+    flags = [(match[part] or "False").title() for part in ("pad_m", "pad_n", "pad_k", "persistent")]
+    shapes = match.string[match.start("tile_m") :].removesuffix(match["suffix"] or "")
+    return "_".join([*traits, *flags, shapes])
+
+
+def _suffix(match: re.Match[str]) -> str:
+    """Returns the name's suffix, with the variant that tile_engine puts in the prefix."""
+    suffix = match["suffix"] or ""
+    variant = _SUFFIX_BY_PREFIX.get(match["prefix"], "")
+    return suffix if variant in suffix else variant + suffix
+
+
 _DIRECTION = r"(?P<variant>forward|fwd|bwd_data|bwd_weight|bwdd|bwdw)"
 _DTYPE = r"(?P<dtype>(?:pk_)?[a-z]+[0-9]+)"
 _NDIM = r"(?P<ndim_spatial>[123])d"
@@ -87,6 +160,67 @@ _WAVES_BY_TILE = {
 }
 STOCK_TILES = tuple(_WAVES_BY_TILE)
 CK_ALIASES = ("block_size", "gemm_m_per_block", "gemm_n_per_block", "wave_mode")
+
+
+def stock_waves(tile: tuple[int, ...]) -> dict[str, int]:
+    names = [f"{prefix}_{axis}" for prefix in ("warp", "warp_tile") for axis in "mnk"]
+    m, n, k = tile
+    return dict(zip(names, _WAVES_BY_TILE.get((m, n, k), (2, 2, 1, 32, 32, 16)), strict=True))
+
+
+def parse_conv(name: str) -> ParsedName | None:
+    match = next(filter(None, (form.fullmatch(name) for form in _CONV_NAMES)), None)
+    if match is None:
+        return None
+    key, groups = split_groups(match)
+    key |= {"op_type": "grouped_conv", "family": "ck"}
+    key["variant"] = canonical_direction(key["variant"])
+    if key.get("layout") in ("nhwgc", "ndhwgc"):
+        del key["layout"]  # the only layout that benchmark names can mean, so they leave it out
+    tile = tuple(int(groups[f"tile_{axis}"]) for axis in "mnk")
+    parameters: dict[str, Value] = {
+        **stock_waves(tile),
+        "scheduler": "intrawave",
+        "epilogue": "cshuffle",
+        "num_groups_to_merge": 1,
+        **groups,
+        **{flag: int(flag in groups) for flag in ("has_dsb", "has_si", "two_stage")},
+    }
+    identity = ",".join(f"{k}={v}" for k, v in sorted({**key, **parameters}.items()))
+    # CK's parquet gives the tile and the scheduler these names. block_size is no thread count.
+    parameters |= dict(zip(CK_ALIASES, (*tile, parameters["scheduler"]), strict=True))
+    return ParsedName(identity, key, parameters)
+
+
+def registered_names(name: str) -> list[str]:
+    """Returns the header-style names under which CK's generated code may register a kernel."""
+    parsed = parse_conv(name)
+    if parsed is None:
+        return []
+    key = parsed.key
+    parameters = parsed.parameters
+    shapes = [
+        "x".join(str(parameters[f"{part}_{axis}"]) for axis in "mnk")
+        for part in ("tile", "warp", "warp_tile")
+    ]
+    parts = [
+        f"{parameters['ndim_spatial']}d",
+        parameters["pipeline"],
+        parameters["epilogue"],
+        parameters["scheduler"],
+    ]
+    parts += shapes
+    if "vec_a" in parameters:
+        parts.append("vec{vec_a}_{vec_b}_{vec_c}".format(**parameters))
+    if parameters["num_groups_to_merge"] != 1:
+        parts.append(f"gm{parameters['num_groups_to_merge']}")
+    parts += [word for flag, word in _HEADER_OPTIONS.items() if parameters[flag]]
+    start = f"grouped_conv_{key['variant'].replace('forward', 'fwd')}_{key['dtype']}"
+    end = "_".join(map(str, parts)) + str(parameters.get("other_options", ""))
+    usual = ["nhwgc", "ndhwgc"] if parameters["ndim_spatial"] == 3 else ["nhwgc"]
+    return [f"{start}_{layout}_{end}" for layout in ([key["layout"]] if "layout" in key else usual)]
+
+
 FMHA_FEATURES: dict[str, Value] = {
     "mode": "batch",
     "mask": "no",
@@ -117,127 +251,6 @@ _FMHA_NAME = re.compile(
     + r"(?P<options>_mask=[\w=-]+)_bpc=(?P<blocks_per_cu>-?[0-9]{1,9})"
 )
 _OPTION = re.compile(r"_([a-z]+)=([\w-]+?)(?=_[a-z]+=|$)")
-
-
-def split_budget(name: str) -> tuple[str, int]:
-    """Gives the name of the kernel that is built, and the budget that it is launched with."""
-    match = _WITH_BUDGET.fullmatch(name)
-    return (match[1], int(match[2])) if match else (name, FULL_BUDGET)
-
-
-def parse_gemm(name: str) -> ParsedName | None:
-    name, budget = split_budget(name)
-    match = _GEMM_NAME.fullmatch(name)
-    if match is None:
-        return None
-    key, found = split_groups(match)
-    op_type = _OP_BY_PREFIX[str(found.pop("prefix", "gemm"))]
-    suffix = str(found.pop("suffix", ""))
-    parameters = {**found}
-    for optional, absent in (("persistent", False), ("vec_a", 0), ("vec_b", 0), ("vec_c", 0)):
-        parameters.setdefault(optional, absent)
-    for axis in "mnk":
-        parameters[f"built_pad_{axis}"] = found[f"pad_{axis}"] or "vec_a" in found
-
-    for marker, marked_op in _OP_BY_SUFFIX.items():
-        if marker in suffix:
-            op_type = marked_op
-            suffix = suffix.replace(marker, "")
-    for option in _SCHEDULING.finditer(suffix):
-        if option["split"]:
-            parameters["split_k_factor"] = int(option["split"])
-        else:
-            parameters["stream_k"] = option["reduction"] or "atomic"
-    if "_permuteN" in suffix:
-        parameters["permute_n"] = True
-    if fused := _SCHEDULING.sub("", suffix).replace("_permuteN", "").strip("_"):
-        key["variant"] = fused
-        if op_type == "gemm_universal" and re.search(r"(^|_)d[0-9]+$", fused):
-            op_type = "gemm_multi_d"
-
-    key |= {"op_type": op_type, "family": "ck"}
-    identity = ",".join(f"{k}={v}" for k, v in sorted({**key, **parameters}.items()))
-    if "stream_k" in parameters:
-        parameters[BUDGET] = budget
-        identity += f",{BUDGET}={budget}" * (budget != FULL_BUDGET)
-    return ParsedName(identity, key, parameters)
-
-
-def dispatcher_name(name: str) -> str:
-    """Spells a name as CK's dispatcher does: tile_engine's gemm_universal_X is gemm_X there."""
-    match = _GEMM_NAME.fullmatch(name)
-    if match is None or (match["prefix"] or "gemm") not in _SUFFIX_BY_PREFIX:
-        return name
-    return f"gemm_{match['dtype']}_{match['layout']}_{_algorithm(match)}{_suffix(match)}"
-
-
-def _algorithm(match: re.Match[str]) -> str:
-    """Gives the part from the pipeline to the vector widths, always with four flags."""
-    traits = [match[part] for part in ("pipeline", "epilogue", "scheduler")]
-    flags = [(match[part] or "False").title() for part in ("pad_m", "pad_n", "pad_k", "persistent")]
-    shapes = match.string[match.start("tile_m") :].removesuffix(match["suffix"] or "")
-    return "_".join([*traits, *flags, shapes])
-
-
-def _suffix(match: re.Match[str]) -> str:
-    """Gives the name's suffix, with the variant that tile_engine puts in the prefix."""
-    suffix = match["suffix"] or ""
-    variant = _SUFFIX_BY_PREFIX.get(match["prefix"], "")
-    return suffix if variant in suffix else variant + suffix
-
-
-def stock_waves(tile: tuple[int, ...]) -> dict[str, int]:
-    names = [f"{prefix}_{axis}" for prefix in ("warp", "warp_tile") for axis in "mnk"]
-    m, n, k = tile
-    return dict(zip(names, _WAVES_BY_TILE.get((m, n, k), (2, 2, 1, 32, 32, 16)), strict=True))
-
-
-def parse_conv(name: str) -> ParsedName | None:
-    match = next(filter(None, (form.fullmatch(name) for form in _CONV_NAMES)), None)
-    if match is None:
-        return None
-    key, found = split_groups(match)
-    key |= {"op_type": "grouped_conv", "family": "ck"}
-    key["variant"] = canonical_direction(key["variant"])
-    if key.get("layout") in ("nhwgc", "ndhwgc"):
-        del key["layout"]  # the only layout that benchmark names can mean, so they leave it out
-    tile = tuple(int(found[f"tile_{axis}"]) for axis in "mnk")
-    parameters: dict[str, Value] = {
-        **stock_waves(tile),
-        "scheduler": "intrawave",
-        "epilogue": "cshuffle",
-        "num_groups_to_merge": 1,
-        **found,
-        **{flag: int(flag in found) for flag in ("has_dsb", "has_si", "two_stage")},
-    }
-    identity = ",".join(f"{k}={v}" for k, v in sorted({**key, **parameters}.items()))
-    # CK's parquet gives the tile and the scheduler these names. block_size is no thread count.
-    parameters |= dict(zip(CK_ALIASES, (*tile, parameters["scheduler"]), strict=True))
-    return ParsedName(identity, key, parameters)
-
-
-def registered_names(name: str) -> list[str]:
-    """Gives the names that CK's generated code may register a kernel under: those of its header."""
-    parsed = parse_conv(name)
-    if parsed is None:
-        return []
-    key = parsed.key
-    given = parsed.parameters
-    shapes = [
-        "x".join(str(given[f"{part}_{axis}"]) for axis in "mnk")
-        for part in ("tile", "warp", "warp_tile")
-    ]
-    parts = [f"{given['ndim_spatial']}d", given["pipeline"], given["epilogue"], given["scheduler"]]
-    parts += shapes
-    if "vec_a" in given:
-        parts.append("vec{vec_a}_{vec_b}_{vec_c}".format(**given))
-    if given["num_groups_to_merge"] != 1:
-        parts.append(f"gm{given['num_groups_to_merge']}")
-    parts += [word for flag, word in _HEADER_OPTIONS.items() if given[flag]]
-    start = f"grouped_conv_{key['variant'].replace('forward', 'fwd')}_{key['dtype']}"
-    end = "_".join(map(str, parts)) + str(given.get("other_options", ""))
-    usual = ["nhwgc", "ndhwgc"] if given["ndim_spatial"] == 3 else ["nhwgc"]
-    return [f"{start}_{layout}_{end}" for layout in ([key["layout"]] if "layout" in key else usual)]
 
 
 def parse_fmha(name: str) -> ParsedName | None:
