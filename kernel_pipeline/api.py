@@ -161,8 +161,6 @@ def evaluate(
     from kernel_pipeline.pipeline.evaluation.timings import read_table
 
     timings = _path_or_frame(table)
-    if isinstance(weight, pd.DataFrame) and workload is None:
-        weight, workload = None, weight
     if weight is not None and not isinstance(weight, str):
         if isinstance(timings, Path) or np.shape(weight) != (len(timings),):
             raise WrongCall("weight names a column, or has a number for each row of a DataFrame")

@@ -15,7 +15,7 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.runtime.errors import PipelineError, Unreadable
 from kernel_pipeline.runtime.files import atomic
 
-Schema = TypeVar("Model", bound=BaseModel)
+Schema = TypeVar("Schema", bound=BaseModel)
 SUFFIXES = (".yaml", ".yml", ".json")
 
 

@@ -177,7 +177,6 @@ def _from_json(hint: Any, value: Any, archive: zipfile.ZipFile) -> Any:
 _field_types = cache(get_type_hints)
 
 
-@cache
 def _stored_fields(kind: Any) -> dict[str, str]:
     """Maps the keys of a stored dataclass to its fields. A field with no repr is not stored."""
     names = (member.name for member in fields(kind) if member.repr)
