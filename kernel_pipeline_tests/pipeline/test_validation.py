@@ -5,14 +5,15 @@ import shutil
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
-from kernel_pipeline.pipeline.health import drifted_timings, failed_on_hardware
 from kernel_pipeline.pipeline.validation.dispatch import unvalidated
 from kernel_pipeline_tests.pipeline.validating import (
     check,
     cpu_versions,
+    finding_ids,
     night,
     problem_of,
     ship,
+    ship_rule,
     slow_down,
     slow_picks,
     without_header,
@@ -78,7 +79,7 @@ def test_a_true_record_takes_a_few_rivals_and_no_fresh_sample(stored, device):
     assert validation.sample == "held_out"
     assert all(5 <= result.rivals <= 7 for result in validation.results)
     assert model_status()["ship"]["answer"] == "Yes"
-    assert failed_on_hardware(workspace).all_well
+    assert not finding_ids(workspace, "hardware_verdict")
 
 
 def test_a_slower_machine_passes_but_no_sample_earns_a_yes_until_the_record_agrees(stored, device):
@@ -88,8 +89,8 @@ def test_a_slower_machine_passes_but_no_sample_earns_a_yes_until_the_record_agre
         validation = check(workspace, sample=sample)
         assert (validation.status, validation.sample) == ("passed", "fresh")
         assert ship(workspace) == "Not yet"
-    assert "disagree with the hardware" in failed_on_hardware(workspace).warnings[0]
-    assert drifted_timings(workspace).warnings
+    assert finding_ids(workspace, "hardware_verdict") == ["drifted"]
+    assert finding_ids(workspace, "timings_current") == ["drifted"]
     device.special = lambda *_: None
     check(workspace)
     assert ship(workspace) == "Yes"
@@ -99,7 +100,7 @@ def test_unchecked_outputs_earn_no_yes(stored, device):
     workspace = stored(cpu_versions, 1)
     device.checks_outputs = False
     assert check(workspace).status == "passed"
-    assert "ship? Not yet. No output was checked" in call("status").out
+    assert (ship(workspace), ship_rule(workspace)) == ("Not yet", "outputs_unchecked")
 
 
 def test_only_a_gpus_drift_is_called_stale_for_certain(stored, device, monkeypatch):

@@ -14,6 +14,7 @@ from kernel_pipeline.pipeline.stages import VALIDATE, run_stage
 from kernel_pipeline_tests.pipeline.validating import (
     check,
     cpu_versions,
+    finding_ids,
     ship,
     slow_picks,
     without_header,
@@ -107,11 +108,11 @@ def test_an_old_verdict_is_due_at_night_and_the_newest_drift_counts(stored, devi
     with monkeypatch.context() as away:
         away.setattr(CpuFamily, "missing", lambda *_: ["no C compiler"])
         assert not VALIDATE.due(workspace)
-    assert "stale" not in "".join(model_status()["notes"])
+    assert not finding_ids(workspace, "timings_current")
     run_stage(workspace, VALIDATE)
     assert not VALIDATE.due(workspace)
     assert model_status()["validation"]["problems"] == 40
-    assert "stale" in "".join(model_status()["notes"])
+    assert finding_ids(workspace, "timings_current") == ["drifted"]
 
 
 def test_a_failure_under_a_higher_pass_mark_is_judged_again(stored, device):

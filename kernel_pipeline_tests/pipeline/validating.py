@@ -3,10 +3,12 @@
 from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.problems.files import parse_problems
+from kernel_pipeline.report.findings import run_check
+from kernel_pipeline.report.status import ship_answer
 from kernel_pipeline.workspace.registry import read_registry
-from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline_tests.stand_ins.device import table, true_ms
 from kernel_pipeline_tests.support import (
     catch_up,
@@ -32,8 +34,17 @@ def check(workspace, **options):
 
 
 def ship(workspace):
-    (model,) = read_status(workspace).models
-    return model.ship.answer
+    (model,) = read_snapshot(workspace).models
+    return ship_answer(model).answer
+
+
+def ship_rule(workspace):
+    (model,) = read_snapshot(workspace).models
+    return ship_answer(model).rule
+
+
+def finding_ids(workspace, check_name):
+    return [finding.id for finding in run_check(read_snapshot(workspace), check_name).findings]
 
 
 def problem_of(result):
