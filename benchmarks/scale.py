@@ -13,9 +13,9 @@ import pandas as pd
 from common import CLI, cost_of, options
 
 from kernel_pipeline.pipeline.stages import INGEST, STAGES, run_until
+from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.problems.synthetic import synthetic_problems
-from kernel_pipeline.runtime.ops.gemm import LAYOUTS
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.runtime.ops import LAYOUTS
 from kernel_pipeline.workspace.workspace import Workspace
 
 
@@ -53,14 +53,14 @@ def drops(workspace: Workspace) -> None:
             )
         start = time.perf_counter()
         try:
-            while len(read_status(workspace).models) < 20 or any(
+            while len(read_snapshot(workspace).models) < 20 or any(
                 stage.due(workspace) for stage in STAGES.values()
             ):
                 time.sleep(10)
         finally:
             ui.send_signal(signal.SIGTERM)
         seconds = time.perf_counter() - start
-    trained = {model.latest_version for model in read_status(workspace).models}
+    trained = {model.state.latest for model in read_snapshot(workspace).models}
     print(
         f"500 drops for 20 keys, by the daemon, to exports and report: {seconds:.0f} s; trainings a key: {trained}",
         flush=True,

@@ -11,7 +11,6 @@ from kernel_pipeline.cli import (
     evaluate,
     export,
     kernels,
-    report,
     run,
     select,
     status,
@@ -20,20 +19,18 @@ from kernel_pipeline.cli import (
     worker,
     workload,
 )
-from kernel_pipeline.cli import demo as examples
-from kernel_pipeline.cli import run as ui
 
 # By job: each command, and its examples. The tests run them all through the parser.
 JOBS: dict[str, dict[Callable[..., None], list[str]]] = {
     "Get started": {
         demo.demo: ["demo"],
-        examples.examples: ["examples"],
+        demo.examples: ["examples"],
         doctor.doctor: ["doctor"],
     },
     "Train a model": {
         run.run: ["run timings.csv --device mi300x", "run timings.csv --device mi355x --replace"],
         status.status: ["status", "status --json"],
-        ui.ui: ["ui --port 3000"],
+        run.ui: ["ui --port 3000"],
     },
     "Ask it, and ship it": {
         select.select: [
@@ -49,7 +46,7 @@ JOBS: dict[str, dict[Callable[..., None], list[str]]] = {
     "Judge it": {
         evaluate.evaluate: ["evaluate test.csv --baseline todays_picks.csv"],
         validate.validate: ["validate --model mi300x --fresh 50"],
-        report.report: ["report --output report.html"],
+        status.report: ["report --output report.html"],
     },
     "Measure kernels": {
         sweep.sweep: [

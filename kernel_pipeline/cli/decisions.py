@@ -12,7 +12,7 @@ from kernel_pipeline.cli.terminal import show, warn
 from kernel_pipeline.pipeline import NO_REASON
 
 if TYPE_CHECKING:
-    from kernel_pipeline.workspace.registry import Decision
+    from kernel_pipeline.workspace.state import Decision
 
 VersionArgument = Annotated[
     str | None, typer.Argument(metavar="[VERSION]", help="The same as --version.")
@@ -81,9 +81,9 @@ def _change_served_version(
     reason: str,
     pin: bool,
 ) -> None:
-    from kernel_pipeline.pipeline.promotion import change_champion
+    from kernel_pipeline.pipeline.promotion import change_served_version
     from kernel_pipeline.workspace.exports import exports_folder
-    from kernel_pipeline.workspace.registry import one_key
+    from kernel_pipeline.workspace.keys import one_key
     from kernel_pipeline.workspace.workspace import Workspace
 
     def announce(decision: "Decision") -> None:
@@ -93,6 +93,6 @@ def _change_served_version(
     key = one_key(workspace, model)
     options = {"number": o.version_number(version), "reason": reason, "pin": pin}
     with observing("bringing the exports in step"):
-        published = change_champion(workspace, key, decide, announce, warn, **options)
+        published = change_served_version(workspace, key, decide, announce, warn, **options)
     if published and published.files:
         show(f"{exports_folder(workspace, key)} now holds version {published.version}")

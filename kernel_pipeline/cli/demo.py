@@ -24,7 +24,7 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.runtime.errors import some_of
 
 if TYPE_CHECKING:
-    from kernel_pipeline.workspace.status import ModelStatus
+    from kernel_pipeline.workspace.snapshot import ModelSnapshot
 
 _FOLDER_HELP = "Where to put them. By default, ./examples."
 _STORY = """\
@@ -42,7 +42,7 @@ def demo(workspace: o.WorkspaceOption = None) -> None:
     """Train on bundled GPU timings, and on a live sweep of this machine."""
     from kernel_pipeline.cli.views import show_decisions, show_failures, show_refusals
     from kernel_pipeline.pipeline.demo import add_examples, keys_fed_by, sweep_this_machine
-    from kernel_pipeline.workspace.reports import report_path
+    from kernel_pipeline.pipeline.status import report_path
     from kernel_pipeline.workspace.workspace import Workspace
 
     opened = Workspace.open(workspace)
@@ -57,22 +57,22 @@ def demo(workspace: o.WorkspaceOption = None) -> None:
     keys = keys_fed_by(opened, result.added)
     width = min(width_of(sys.stdout) or USUAL_WIDTH, USUAL_WIDTH)
     show_as_it_is(wrapped(_STORY, width, hanging=""))
-    show_table([_row(model) for model in result.status.models if model.key in keys], width)
+    show_table([_row(model) for model in result.snapshot.models if model.key in keys], width)
     show_as_it_is(wrapped(_LEGEND, width, hanging=""))
     show_as_it_is("\n".join(_next_steps(workspace, report_path(opened))))
     raise typer.Exit(0 if result.succeeded else 1)
 
 
-def _row(model: "ModelStatus") -> dict[str, str]:
-    from kernel_pipeline.report.tables import held_out_mean, on_hardware
+def _row(model: "ModelSnapshot") -> dict[str, str]:
+    from kernel_pipeline.report import status, tables
 
     return {
         "model": model.key,
-        "problems": f"{model.problems:,}",
-        "kernels": f"{model.candidates:,}",
-        "held out": held_out_mean(model),
-        "timed here": on_hardware(model.validation),
-        "ship?": model.ship.answer,
+        "problems": f"{status.scored_problems(model):,}",
+        "kernels": f"{status.candidate_count(model):,}",
+        "held out": status.held_out_mean(model),
+        "timed here": tables.on_hardware(model.verdict),
+        "ship?": status.ship_answer(model).answer,
     }
 
 

@@ -82,7 +82,7 @@ def run(
                 )
 
     result = catch_up(opened, added, on_ingested, validate=not no_validate, replace=replace)
-    show_run(result, result.status)
+    show_run(result, result.snapshot)
     for finding in workload_findings(opened):
         warn(finding)
     raise typer.Exit(0 if result.succeeded and not errors else 1)

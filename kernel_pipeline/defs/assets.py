@@ -12,17 +12,14 @@ from pydantic import Field
 from kernel_pipeline.common.config import Strict
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import KeptFormat, Namespace
-from kernel_pipeline.defs import views
-from kernel_pipeline.defs.metadata import bullets, images, table
-from kernel_pipeline.defs.overview import of_all_models
+from kernel_pipeline.defs import metadata
+from kernel_pipeline.defs.metadata import Metadata, empty_view, bullets, images, table
 from kernel_pipeline.defs.project import LATEST
 from kernel_pipeline.defs.steps import Step, asset
-from kernel_pipeline.defs.workload_assets import of_baseline, of_workload
 from kernel_pipeline.pipeline import ingestion, stages
 from kernel_pipeline.pipeline.inputs import TRAINING_VERSION, all_inputs
-from kernel_pipeline.pipeline.inputs import training_set as merged
 from kernel_pipeline.pipeline.stages import EXPORT, INGEST, TRAIN, VALIDATE
-from kernel_pipeline.report import tables
+from kernel_pipeline.pipeline.status import update_report
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.workspace.drop_index import read_drop_index, read_summary
@@ -30,6 +27,7 @@ from kernel_pipeline.workspace.export_settings import CLEARED
 from kernel_pipeline.workspace.exports import EXPORTS_VERSION
 
 _DETAILED_FILES = 20
+_PLOTS = ("roofline.png", "Occupancy_vs_perfconfig_params.png")
 
 
 class IngestOptions(Strict):
@@ -103,7 +101,7 @@ def inbox(step: Step) -> dg.MaterializeResult:
     """
     step.project.add_partitions(step.context.instance, INGEST, [LATEST])
     waiting = list(ingestion.waiting(step.workspace))
-    return dg.MaterializeResult(metadata=views.inbox_metadata(step.workspace, waiting))
+    return dg.MaterializeResult(metadata=metadata.inbox_metadata(step.workspace, waiting))
 
 
 @asset("ingest", {"file"}, INGEST, deps=["inbox"], options=IngestOptions)
@@ -151,9 +149,9 @@ def normalized(step: Step) -> dg.MaterializeResult:
     return _new_batch(step, _batch_metadata(summaries, refused))
 
 
-def _new_batch(step: Step, metadata: views.Metadata) -> dg.MaterializeResult:
+def _new_batch(step: Step, entries: Metadata) -> dg.MaterializeResult:
     version = dg.DataVersion(step.context.run.run_id)
-    return dg.MaterializeResult(metadata=metadata, data_version=version)
+    return dg.MaterializeResult(metadata=entries, data_version=version)
 
 
 def _last_batch(step: Step) -> dg.MaterializeResult | None:
@@ -161,12 +159,12 @@ def _last_batch(step: Step) -> dg.MaterializeResult | None:
     events = dg.AssetRecordsFilter(step.context.asset_key, asset_partitions=[step.partition])
     for record in step.context.instance.fetch_materializations(events, limit=1).records:
         if last := record.asset_materialization:
-            version = dg.DataVersion((last.tags or {}).get(views.DATA_VERSION, "none"))
+            version = dg.DataVersion((last.tags or {}).get(metadata.DATA_VERSION, "none"))
             return dg.MaterializeResult(metadata=last.metadata, data_version=version)
     return None
 
 
-def _batch_metadata(summaries: Mapping[str, Summary], refused: list[str]) -> views.Metadata:
+def _batch_metadata(summaries: Mapping[str, Summary], refused: list[str]) -> Metadata:
     warnings = [
         f"{name}: {warning}" for name, summary in summaries.items() for warning in summary.warnings
     ]
@@ -200,7 +198,7 @@ def _batch_metadata(summaries: Mapping[str, Summary], refused: list[str]) -> vie
 @asset("train", {"file"})
 def workload(step: Step) -> dg.MaterializeResult:
     """The problems that you run, from workload.yaml. They weight the gate, exports and report."""
-    return of_workload(step.workspace).result()
+    return metadata.workload_view(step.snapshot).result()
 
 
 @asset("train", {"pandas", "parquet"}, TRAIN, deps_on_all=["normalized"])
@@ -209,7 +207,7 @@ def training_set(step: Step) -> dg.MaterializeResult:
     from kernel_pipeline.pipeline.train import admit_drops
 
     inputs = admit_drops(step.workspace, step.partition)
-    return views.of_training_set(step.workspace, inputs).result()
+    return metadata.training_set_view(step.workspace, inputs).result()
 
 
 @asset(
@@ -228,33 +226,26 @@ def model(step: Step) -> dg.MaterializeResult:
     for decision in decisions:
         step.context.log.info(decision.describe())
     if any(decision.action == "refused" for decision in decisions):  # it may quarantine a drop
-        remaining = views.of_training_set(workspace, all_inputs(workspace).get(key))
+        remaining = metadata.training_set_view(workspace, all_inputs(workspace).get(key))
         step.context.log_event(remaining.event(step.project.key("training_set"), key))
-    view = views.of_model(step.project, key) or views.nothing("nothing was trained", views.UNFED)
-    return view.result()
+    view = metadata.model_view(step.project, step.snapshot.model(key))
+    return (view or empty_view("nothing was trained", metadata.UNFED)).result()
 
 
 @asset("train", {"pandas", "matplotlib"}, TRAIN, deps=["training_set"])
 def analysis(step: Step) -> dg.MaterializeResult:
     """Arithmetic intensity, occupancy and work imbalance of each problem's best kernel."""
-    from kernel_pipeline.pipeline.model_analysis import analyse_model
+    from kernel_pipeline.report.analysis_metrics import best_rows, correlation_rows
 
-    workspace = step.workspace
-    inputs = all_inputs(workspace).get(step.partition)
-    data = merged(workspace, inputs) if inputs else None
-    if not inputs or not data or not data.works.any():
+    analyzed = stages.analyze_model(step.workspace, step.partition)
+    if analyzed is None:
         return dg.MaterializeResult(metadata={"nothing to analyze": "there is no valid timing"})
-    found, path = analyse_model(workspace, data, inputs.data_fingerprint)
-    plots = [path / "roofline.png", path / "Occupancy_vs_perfconfig_params.png"]
-    shown = {plot.name: plot.read_bytes() for plot in plots if plot.exists()}
-    return dg.MaterializeResult(
-        metadata={
-            "path": dg.MetadataValue.path(path),
-            "best kernels": table(tables.best_rows(found, 20)),
-            **({"correlations": table(tables.correlation_rows(found))} if found.parameters else {}),
-            **images("plots", shown),
-        }
-    )
+    result, folder = analyzed
+    entries: Metadata = {"path": dg.MetadataValue.path(folder), "best kernels": table(best_rows(result, 20))}
+    if result.parameters:
+        entries["correlations"] = table(correlation_rows(result))
+    plots = {name: (folder / name).read_bytes() for name in _PLOTS if (folder / name).exists()}
+    return dg.MaterializeResult(metadata=entries | images("plots", plots))
 
 
 @asset("validate", {"gpu"}, VALIDATE, deps=["model"], options=ValidationOptions)
@@ -268,16 +259,17 @@ def hardware_validation(step: Step) -> dg.MaterializeResult:
         options["only_if_missing"] = True
     validated = stages.validate_version(step.workspace, step.partition, step.observer, **options)
     if validated is None:
-        return views.nothing("nothing to validate", views.UNSERVED).result()
+        return empty_view("nothing to validate", metadata.UNSERVED).result()
     outcome = f"; {validated.decision.describe()}" if validated.decision else ""
     step.context.log.info(validated.validation.summary() + outcome)
-    return views.of_validation(step.project, validated.validation).result()
+    validated_model = step.snapshot.model(step.partition)
+    return metadata.validation_view(validated_model, validated.validation).result()
 
 
 @asset("ship", {"json"})
 def kernel_sets(step: Step) -> dg.MaterializeResult:
     """The sets in assets_config/kernel_sets, which give candidates to select, export and sweep."""
-    return views.of_kernel_sets(step.workspace).result()
+    return metadata.kernel_sets_view(step.snapshot).result()
 
 
 @asset(
@@ -293,8 +285,8 @@ def exports(step: Step) -> dg.MaterializeResult:
     settings = step.options.model_dump(exclude_none=True)
     to_log = Observer(step.context.log.warning)
     stages.export_model(step.workspace, step.partition, to_log, **settings)
-    view = views.of_exports(step.project, step.partition)
-    return (view or views.nothing("nothing to export", views.UNSERVED)).result()
+    view = metadata.exports_view(step.snapshot.model(step.partition))
+    return (view or empty_view("nothing to export", metadata.UNSERVED)).result()
 
 
 @asset("ship", {"pandas"}, deps_on_all=["hardware_validation"])
@@ -303,14 +295,14 @@ def baseline(step: Step) -> dg.MaterializeResult:
     from kernel_pipeline.pipeline.evaluation.comparisons import update_comparisons
 
     update_comparisons(step.workspace)
-    return of_baseline(step.workspace).result()
+    return metadata.baseline_view(step.snapshot).result()
 
 
 @asset("ship", {"html"}, deps=["baseline"], deps_on_all=["hardware_validation", "exports"])
 def report(step: Step) -> dg.MaterializeResult:
     """All models in one table, and the report: can I ship them?"""
-    stages.write_report(step.workspace)
-    return of_all_models(step.project).result()
+    update_report(step.workspace)
+    return metadata.report_view(step.project, step.snapshot).result()
 
 
 ASSETS = [

@@ -16,13 +16,14 @@ from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.defs.launcher import JobLauncher
 from kernel_pipeline.defs.project import UPDATE_ALL, Project, plain_failures
-from kernel_pipeline.defs.reconcile import reconcile
 from kernel_pipeline.defs.steps import config_schema, read_options
+from kernel_pipeline.defs.sync import reconcile
 from kernel_pipeline.pipeline import NO_REASON, promotion
 from kernel_pipeline.pipeline.sweeps.request import SweepRequest
 from kernel_pipeline.problems.synthetic import KINDS
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.workspace.registry import Decision, one_key
+from kernel_pipeline.workspace.keys import one_key
+from kernel_pipeline.workspace.state import Decision
 
 _PROGRESS_LINES = 10
 
@@ -119,7 +120,7 @@ def _change_served_version(
 ) -> None:
     workspace = context.project.workspace
     key = one_key(workspace, options.model)
-    promotion.change_champion(
+    promotion.change_served_version(
         workspace,
         key,
         decide,

@@ -10,11 +10,12 @@ import dagster as dg
 
 from kernel_pipeline.common.cores import Workers, can_start_workers, core_count
 from kernel_pipeline.common.progress import SILENT, Observer
-from kernel_pipeline.defs import views
 from kernel_pipeline.defs.history import end_dead_runs, open_history, report_failure
+from kernel_pipeline.defs.metadata import inbox_metadata, validation_view
 from kernel_pipeline.defs.project import LATEST, PARTITION_TAG, Project
-from kernel_pipeline.defs.reconcile import reconcile, reconcile_checks
+from kernel_pipeline.defs.sync import reconcile, reconcile_checks
 from kernel_pipeline.pipeline.stages import STAGES, VALIDATE, Stage, StageTask
+from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.pipeline.validation.dispatch import Validated, has_worker, validate_on_request
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
 from kernel_pipeline.workspace.validation_record import Validation
@@ -62,7 +63,7 @@ class JobLauncher:
         else:
             partition = LATEST
             options["files"] = list(task)
-            metadata = views.inbox_metadata(project.workspace, task)
+            metadata = inbox_metadata(project.workspace, task)
             self.instance.report_runless_asset_event(
                 dg.AssetMaterialization(project.key("inbox"), metadata=metadata)
             )
@@ -155,7 +156,7 @@ def _show_validation(
 ) -> None:
     """Shows a validation that was made outside any run, just as the asset would."""
     project.add_partitions(instance, VALIDATE, [validation.key])
-    view = views.of_validation(project, validation)
+    view = validation_view(read_snapshot(project.workspace).model(validation.key), validation)
     instance.report_runless_asset_event(
         view.event(project.key("hardware_validation"), validation.key)
     )

@@ -11,7 +11,10 @@ from pydantic.fields import FieldInfo
 
 from kernel_pipeline.common.config import checked
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.defs.checks import CHECKS, is_shown_by_a_check
+from kernel_pipeline.defs.checks import CHECKS, is_blocked
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline.workspace.snapshot import Snapshot
+from functools import cached_property
 from kernel_pipeline.defs.metadata import plain
 from kernel_pipeline.defs.project import Project, plain_failures
 from kernel_pipeline.pipeline.stages import INGEST, Stage
@@ -74,6 +77,11 @@ class Step:
     def partition(self) -> str:
         return self.context.partition_key
 
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        """The workspace for the step's metadata and checks. Use it only after the step's work."""
+        return read_snapshot(self.workspace)
+
     @property
     def is_in_backfill(self) -> bool:
         return "dagster/backfill" in self.context.run.tags
@@ -126,14 +134,14 @@ class asset:
             can_subset=True,
         )
         def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
-            workspace = getattr(context.resources, folder)
             with plain_failures():
+                step = self._step(project, context, getattr(context.resources, folder))
                 if key in context.selected_asset_keys:
-                    yield self._result(compute, self._step(project, context, workspace))
+                    yield self._result(compute, step)
                 for check in checks:
                     if dg.AssetCheckKey(key, check.name) not in context.selected_asset_check_keys:
                         continue
-                    if (result := check.evaluate(workspace)) is not None:
+                    if (result := check.result(step.snapshot)) is not None:
                         yield result
 
         return materialize
@@ -175,7 +183,9 @@ class asset:
                 raise PipelineError(f"there is no model {key}: one comes from a file in the inbox")
             return compute(step)
         except PipelineError as error:
-            if step.is_in_backfill and (not is_known or is_shown_by_a_check(workspace, error)):
-                step.context.log.error(str(error))
-                return dg.MaterializeResult(metadata={"nothing was done": plain(str(error))})
-            raise
+            if not step.is_in_backfill:
+                raise
+            if is_known and not is_blocked(step.snapshot, compute.__name__, key):
+                raise
+            step.context.log.error(str(error))
+            return dg.MaterializeResult(metadata={"nothing was done": plain(str(error))})

@@ -17,7 +17,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kernel_pipeline.defs.server import TOKEN_VARIABLE, current_token
-from kernel_pipeline.workspace.reports import REPORT_ADDRESS, report_path
+from kernel_pipeline.pipeline.status import REPORT_ADDRESS, report_path
 from kernel_pipeline.workspace.workspace import Workspace
 
 HOSTS_VARIABLE = "KERNEL_PIPELINE_UI_HOSTS"

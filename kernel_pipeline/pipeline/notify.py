@@ -15,7 +15,7 @@ from pydantic import BaseModel, HttpUrl
 from kernel_pipeline.common.settings import Event
 from kernel_pipeline.runtime.errors import cause_of
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.workspace.records import sound_record, write_record
+from kernel_pipeline.workspace.records import read_if_intact, write_record
 from kernel_pipeline.workspace.workspace import Workspace
 
 _TIMEOUT_SECONDS = 10
@@ -105,7 +105,7 @@ def _read_queue(queue: Path) -> dict[Path, Notice]:
     """Reads the notices, oldest first, and gives up those that are damaged or too old."""
     notices = {}
     for path in queue.glob("[!.]*"):
-        notice = sound_record(Notice, path)
+        notice = read_if_intact(Notice, path)
         if notice and time.time() - notice.made_at < _EXPIRY_DAYS * 24 * 3600:
             notices[path] = notice
         else:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import SILENT, Observer, Warn
 from kernel_pipeline.common.text import as_one_line
+from kernel_pipeline.libraries.benchmark_files import companion_of, files_of
 from kernel_pipeline.pipeline.ingestion import InboxScan
 from kernel_pipeline.pipeline.notify import send_queued
 from kernel_pipeline.pipeline.pruning import prune
@@ -27,21 +28,17 @@ from kernel_pipeline.pipeline.stages import (
     run_stage,
     settled_files,
 )
+from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
-from kernel_pipeline.timings.companions import companion_of
-from kernel_pipeline.timings.folders import files_of
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.sidecars import is_sidecar
 from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.workspace.drop_index import (
-    DropIndex,
-    changing_drop_index,
-    read_drop_index,
-    read_summary,
-)
-from kernel_pipeline.workspace.registry import Decision, read_registry
-from kernel_pipeline.workspace.status import Status, read_status
+from kernel_pipeline.workspace.drop_index import changing_drop_index, read_drop_index, read_summary
+from kernel_pipeline.workspace.ledger import Ledger
+from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.snapshot import Snapshot
+from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.validations import standing_validation
 from kernel_pipeline.workspace.workspace import Workspace
@@ -67,10 +64,13 @@ class RunResult:
     files: list[FileResult] = field(default_factory=list)
     verdicts: list[Validation] = field(default_factory=list)
     decisions: list[tuple[str, Decision]] = field(default_factory=list)
-    quarantined: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
-    status: Status = field(init=False)
+    snapshot: Snapshot = field(init=False)
     """The workspace after the last stage."""
+
+    @property
+    def quarantined(self) -> list[str]:
+        return [drop.path for drop in self.snapshot.drops if drop.status == "quarantined"]
 
     @property
     def succeeded(self) -> bool:
@@ -165,12 +165,11 @@ def bring_up_to_date(
 
     for key, entry in read_registry(workspace).items():
         result.decisions += [(key, decision) for decision in entry.decisions[decided.get(key, 0) :]]
-    result.status = read_status(workspace)
-    result.quarantined = [drop.path for drop in result.status.drops if drop.status == "quarantined"]
+    result.snapshot = read_snapshot(workspace)
     return result
 
 
-def _note_arrival(workspace: Workspace, names: list[str]) -> DropIndex:
+def _note_arrival(workspace: Workspace, names: list[str]) -> Ledger:
     """Makes each named file the latest of its versions, even if it was here before."""
     index = read_drop_index(workspace)
     named = {index.files[name].drop for name in names if name in index.files}
@@ -187,7 +186,7 @@ def _note_arrival(workspace: Workspace, names: list[str]) -> DropIndex:
 
 
 def _file_result(
-    workspace: Workspace, index: DropIndex, name: str, corrections: dict[str, str]
+    workspace: Workspace, index: Ledger, name: str, corrections: dict[str, str]
 ) -> FileResult:
     if unread := index.unread.get(name):
         # One that is tried again is reported with the job that it failed.

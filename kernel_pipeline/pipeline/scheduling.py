@@ -8,7 +8,8 @@ from typing import Any
 
 from kernel_pipeline.common.settings import AUTOMATIC, TrainingSettings
 from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.pipeline.validation.readiness import (
+from kernel_pipeline.pipeline.status import read_snapshot, report_entry, report_path
+from kernel_pipeline.pipeline.validation.dispatch import (
     can_run_now,
     due_again,
     due_for_age,
@@ -17,8 +18,8 @@ from kernel_pipeline.pipeline.validation.readiness import (
 from kernel_pipeline.runtime.model_key import op_and_family
 from kernel_pipeline.workspace.drop_index import drop_index_path, read_drop_index
 from kernel_pipeline.workspace.exports import is_current, wanted_stamp
-from kernel_pipeline.workspace.registry import keys_with, read_registry
-from kernel_pipeline.workspace.reports import has_stamp, report_path, report_stamp
+from kernel_pipeline.workspace.keys import keys_with
+from kernel_pipeline.workspace.registry import read_registry
 from kernel_pipeline.workspace.workspace import Workspace
 
 # With more timings than this, a related model adds less than its training costs.
@@ -57,8 +58,8 @@ def stale_report(workspace: Workspace) -> dict[str, str]:
     """Returns the report's inputs digest under the key "", if the report is out of date."""
     if not (report_path(workspace).exists() or drop_index_path(workspace).exists()):
         return {}  # an unused workspace needs no report
-    inputs_digest = report_stamp(workspace)
-    return {} if has_stamp(workspace, inputs_digest) else {"": inputs_digest}
+    report = report_entry(read_snapshot(workspace))
+    return {} if report.is_current() else {"": report.inputs_digest}
 
 
 def training_waves(workspace: Workspace, due: Due) -> list[list[str]]:

@@ -7,10 +7,11 @@ Sensors import this module, so heavy libraries are imported only by the function
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernel_pipeline.common.progress import SILENT, Observer, Work
 from kernel_pipeline.pipeline import ingestion
+from kernel_pipeline.pipeline.inputs import all_inputs, training_set
 from kernel_pipeline.pipeline.scheduling import (
     Due,
     due_validations,
@@ -21,11 +22,18 @@ from kernel_pipeline.pipeline.scheduling import (
     validation_waves,
     waves,
 )
-from kernel_pipeline.pipeline.validation.dispatch import Validated, validate_model
-from kernel_pipeline.pipeline.validation.readiness import unvalidated  # noqa: F401  # TEMPORARY
-from kernel_pipeline.workspace.registry import Decision, read_entry
-from kernel_pipeline.workspace.reports import has_stamp, report_path, report_stamp
+from kernel_pipeline.pipeline.status import update_analysis, update_report
+from kernel_pipeline.pipeline.validation.dispatch import (
+    Validated,
+    unvalidated,  # noqa: F401  # TEMPORARY
+    validate_model,
+)
+from kernel_pipeline.workspace.registry import read_entry
+from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from kernel_pipeline.report.analysis_metrics import Analysis
 
 StageTask = str | tuple[str, ...]
 """One run's share of a stage: a model key, a batch of inbox names, or "" for the report."""
@@ -68,6 +76,17 @@ def train_model(
     return update_model(workspace, key, observer, again=again)
 
 
+def analyze_model(workspace: Workspace, key: str) -> tuple["Analysis", Path] | None:
+    """Analyzes a model's training set. Returns None if that has no valid timing.
+
+    Only the job `train` does this, since no other stage reads the result.
+    """
+    inputs = all_inputs(workspace).get(key)
+    if inputs is None or not (data := training_set(workspace, inputs)).works.any():
+        return None
+    return update_analysis(workspace, data, inputs.data_fingerprint)
+
+
 def validate_version(
     workspace: Workspace,
     key: str,
@@ -87,14 +106,6 @@ def export_model(workspace: Workspace, key: str, observer: Observer, **settings:
     from kernel_pipeline.pipeline.publish import publish
 
     return publish(workspace, key, observer.warn, **settings)
-
-
-def write_report(workspace: Workspace) -> Path:
-    from kernel_pipeline.pipeline.outputs import update_report
-
-    if has_stamp(workspace, report_stamp(workspace)):
-        return report_path(workspace)
-    return update_report(workspace)
 
 
 INGEST = Stage(
@@ -120,7 +131,7 @@ REPORT = Stage(
     Work("writing the report"),
     due=stale_report,
     waves=lambda *_: [[""]],
-    do=lambda workspace, *_: write_report(workspace),
+    do=lambda workspace, *_: update_report(workspace),
 )
 STAGES = {stage.name: stage for stage in (INGEST, TRAIN, VALIDATE, EXPORT, REPORT)}
 

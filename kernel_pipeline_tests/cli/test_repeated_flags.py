@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from kernel_pipeline.runtime.domain import ANY_VALUES
 from kernel_pipeline.runtime.ops import CONV
+from kernel_pipeline.runtime.problems import ANY_VALUES
 from kernel_pipeline.runtime.questions import ProblemReader
 from kernel_pipeline_tests.support import KERNELS, call, timings
 

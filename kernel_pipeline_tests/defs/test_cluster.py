@@ -11,8 +11,8 @@ import dagster as dg
 import pytest
 
 from kernel_pipeline import PipelineError
-from kernel_pipeline.workspace.leases import hold_lease, is_served
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot
+from kernel_pipeline.workspace.leases import has_worker_for, hold_lease
 from kernel_pipeline_tests.support import call, configure, drop, free_port, timings, wait_for
 
 CLI = [sys.executable, "-m", "kernel_pipeline"]
@@ -91,7 +91,7 @@ def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
     measurer = start(*CLI, "worker", "--devices-only")
     monkeypatch.setenv("STAND_IN_CARDS", "0")
     doomed = start(*CLI, "worker", "--cpu-only")
-    wait_for(lambda: is_served(cluster, "mi300x") and is_served(cluster, None))
+    wait_for(lambda: has_worker_for(cluster, "mi300x") and has_worker_for(cluster, None))
 
     (tmp_path / "p.csv").write_text("m,n,k\n" + "".join(f"{m},24,40\n" for m in range(1, 9)))
     flags = ["--family", "triton", "--op", "gemm", "--device", "mi300x", "--limit", 1]
@@ -116,7 +116,7 @@ def test_steps_go_to_the_right_worker_and_outlive_a_killed_one(
         trainer = start(*CLI, "worker", "--cpu-only")
     assert run.wait(300) == 0
 
-    assert [model.validation.status for model in read_status(cluster).models] == [
+    assert [model.verdict.status for model in read_snapshot(cluster).models] == [
         "not_run",
         "passed",
     ]

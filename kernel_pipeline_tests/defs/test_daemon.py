@@ -13,8 +13,8 @@ import pytest
 
 from kernel_pipeline.defs.server import current_token
 from kernel_pipeline.pipeline.scheduling import stale_report
-from kernel_pipeline.workspace.reports import report_path
-from kernel_pipeline.workspace.status import read_status
+from kernel_pipeline.pipeline.status import read_snapshot, report_path
+from kernel_pipeline.report.status import scored_problems
 from kernel_pipeline.workspace.validations import read_validations
 from kernel_pipeline_tests.support import (
     KEY,
@@ -53,7 +53,7 @@ def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(wo
     try:
         wait_for(
             lambda: (
-                any(m.validation.problems for m in read_status(workspace).models)
+                any(m.verdict and m.verdict.problems for m in read_snapshot(workspace).models)
                 and not stale_report(workspace)
             )
         )
@@ -65,9 +65,10 @@ def test_dropped_files_become_a_validated_model_with_nobody_pressing_anything(wo
     finally:
         ui.send_signal(signal.SIGTERM)
         assert ui.wait(60) == 0
-    status = read_status(workspace)
+    status = read_snapshot(workspace)
     assert [
-        (model.version, model.problems, model.validation.problems) for model in status.models
+        (model.served_number, scored_problems(model), model.verdict.problems)
+        for model in status.models
     ] == [(1, 80, 4)]
     assert [file.status for file in status.drops] == ["ingested", "ingested", "refused"]
     assert (workspace.inbox / "cpu" / "broken.csv").exists()
@@ -88,7 +89,7 @@ def test_real_schedule_ticks_train_and_validate_again_and_the_link_opens_the_rep
     configure(workspace, validation={"problems": 2, "good": 0.01}, exports={"formats": ["model"]})
     assert call("sweep", "--family", "cpu", "--op", "gemm", "--limit", 5).code == 0
     assert call("run").code == 0
-    (on_host,) = read_status(workspace).models
+    (on_host,) = read_snapshot(workspace).models
     drop(workspace, "a.csv", timings(10))
     ingest(workspace)
     night = {"train_only_at_night": True, "revalidate_after_days": 1e-6}

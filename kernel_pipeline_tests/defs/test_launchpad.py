@@ -5,10 +5,10 @@ from contextlib import suppress
 import dagster as dg
 
 from kernel_pipeline import Selector
-from kernel_pipeline.common.checksums import checksums
+from kernel_pipeline.common.files import checksums
 from kernel_pipeline.definitions import build_definitions
+from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.workspace.exports import exports_folder
-from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline_tests.defs.ui import open_ui
 from kernel_pipeline_tests.support import (
     KEY,
@@ -129,7 +129,7 @@ def test_decisions_and_sweeps_start_from_the_launchpad_and_show(served, ui, devi
     drop(served, "bad.csv", scrambled(timings(seed=2)))
     catch_up(served)
     assert ui.launch("release", drop="bad.csv") == "SUCCESS"
-    assert {file.status for file in read_status(served).drops} == {"ingested"}
+    assert {file.status for file in read_snapshot(served).drops} == {"ingested"}
 
     (served.root / "mine.csv").write_text("m,n,k\n8,16,32\n")
     assert ui.launch("sweep", family="cpu", op="gemm", limit=2, problems="mine.csv") == "SUCCESS"

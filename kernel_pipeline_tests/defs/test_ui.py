@@ -8,9 +8,8 @@ import pytest
 
 from kernel_pipeline import Selector
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.pipeline.status import read_snapshot, report_path
 from kernel_pipeline.workspace.exports import exports_folder
-from kernel_pipeline.workspace.reports import report_path
-from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline_tests.defs.ui import NO_HEADER, open_ui
 from kernel_pipeline_tests.stand_ins.device import table
 from kernel_pipeline_tests.support import (
@@ -45,7 +44,7 @@ def test_a_check_is_red_while_a_refused_file_or_a_quarantined_drop_remains(serve
 
     overview = ui.shown("report")
     assert overview["open the report"] == "/report.html"
-    figure = f"{model_of(served)['efficiency_mean']:.1%}"
+    figure = f"{read_snapshot(served).model(KEY).served.figures.mean:.1%}"
     assert f"{KEY} version 2. Held out: {figure}. On hardware: not run." in overview["models"]
     assert "mi325x" in overview["models"]
     assert "mi300x/bad.csv: quarantined" in overview["refused and in quarantine"]
@@ -59,10 +58,6 @@ def test_a_check_is_red_while_a_refused_file_or_a_quarantined_drop_remains(serve
     assert ui.sensors() == {"ingest", "publish_report"}
     assert ui.check("normalized", "drops_accepted")[0] == "green"
     assert ui.check("model", "promotion")[0] == "green"
-
-
-def model_of(workspace):
-    return next(m for m in read_status(workspace).model_dump()["models"] if m["key"] == KEY)
 
 
 def test_a_failed_model_stays_red_whichever_is_validated_last(served, ui, device):

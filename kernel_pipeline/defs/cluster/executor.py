@@ -19,8 +19,8 @@ from kernel_pipeline.workspace.drop_index import read_drop_index
 from kernel_pipeline.workspace.leases import (
     clear_leases,
     count_leases,
+    has_worker_for,
     hold_lease,
-    is_served,
     queue_for,
 )
 from kernel_pipeline.workspace.workspace import Workspace
@@ -70,7 +70,7 @@ class RetriedTask:
         if dead:
             clear_leases(self._workspace, self._result.id)
             self._send()
-        elif alive or is_served(self._workspace, self._device):
+        elif alive or has_worker_for(self._workspace, self._device):
             self._served_at = time.monotonic()
         elif self._device:
             self._cancel()
@@ -101,7 +101,7 @@ class RetriedTask:
             self._error = f"its worker was lost {counted(self._attempts - 1, 'time')}"
             return
         self._device = (
-            self._wanted_device if is_served(self._workspace, self._wanted_device) else None
+            self._wanted_device if has_worker_for(self._workspace, self._wanted_device) else None
         )
         self._result = self._submit(queue_for(self._workspace, self._device))
 
