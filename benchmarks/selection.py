@@ -187,12 +187,10 @@ def speed(shared: Path) -> None:
     for name in TILED[:2]:
         (data,) = training_sets(shared, name)
         boosters = []
-        recipe_seconds = seconds(
-            lambda: boosters.append(ck_recipe.fit(data, np.flatnonzero(data.works)))
-        )
-        our_seconds = seconds(lambda: Trainer(data, SETTINGS).fit(), 3)
+        recipe_s = seconds(lambda: boosters.append(ck_recipe.fit(data, np.flatnonzero(data.works))))
+        our_s = seconds(lambda: Trainer(data, SETTINGS).fit(), 3)
         print(
-            f"{name}, one fit: {our_seconds:.1f} s against {recipe_seconds:.1f} s, {recipe_seconds / our_seconds:.1f} times"
+            f"{name}, one fit: {our_s:.1f} s against {recipe_s:.1f} s, {recipe_s / our_s:.1f} times"
             " faster"
         )
         with tempfile.TemporaryDirectory() as folder:
@@ -200,11 +198,11 @@ def speed(shared: Path) -> None:
         # Each is asked once, since a repeated one comes from the cache.
         problems = iter(data.problems.to_dict("records"))
         rows = np.flatnonzero(data.problem == 7)
-        recipe_seconds = seconds(lambda: boosters[0].predict(ck_recipe.features(data, rows)), 50)
-        our_seconds = seconds(lambda: selector.best(next(problems)), len(data.problems))
+        recipe_s = seconds(lambda: boosters[0].predict(ck_recipe.features(data, rows)), 50)
+        our_s = seconds(lambda: selector.best(next(problems)), len(data.problems))
         print(
-            f"{name}, best of {len(rows)}: {1e3 * our_seconds:.2f} ms against {1e3 * recipe_seconds:.1f} ms,"
-            f" {recipe_seconds / our_seconds:.1f} times faster"
+            f"{name}, best of {len(rows)}: {1e3 * our_s:.2f} ms against {1e3 * recipe_s:.1f} ms,"
+            f" {recipe_s / our_s:.1f} times faster"
         )
         many = synthetic_problems(data.about.key.op_type, on_host=False, count=10_000)
         print(

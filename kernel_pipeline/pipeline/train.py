@@ -107,7 +107,7 @@ def _passed_screening(screening: Screening) -> CacheEntry:
     """Names the cache entry, with no files, which says that this screening found nothing."""
     workspace, inputs, served = screening.workspace, screening.inputs, screening.served
     key = str(inputs.key)
-    depends_on = {
+    depends_on: dict[str, object] = {
         "data": inputs.data_fingerprint,
         "drops": [drop.model_dump(mode="json") for drop in inputs.drops],
         "corrected": {new: [drop.id for drop in old] for new, old in inputs.corrected.items()},

@@ -14,7 +14,7 @@ from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.evaluation_record import (
     BASELINE,
     ORACLE,
-    Evaluation,
+    EvaluationRecord,
     Regression,
     Result,
     Scores,
@@ -61,7 +61,7 @@ class Scorer:
             columns |= {entrant.name: entrant.kernels, f"{entrant.name} ms": ms}
         return pd.DataFrame(columns, self.rows)
 
-    def evaluation(self) -> Evaluation:
+    def evaluation(self) -> EvaluationRecord:
         table = self.table
         masks = [entrant.trained_on for entrant in self.entrants if entrant.trained_on is not None]
         is_known = bool(masks) and all(
@@ -72,7 +72,7 @@ class Scorer:
         unseen = None
         if is_known and not seen.all():
             unseen = self._scores(table, ~seen) if seen.any() else overall
-        return Evaluation(
+        return EvaluationRecord(
             **dict(overall),
             model=str(self.data.about.key),
             in_training=int(seen.sum()) if is_known else None,

@@ -94,7 +94,7 @@ class Scores(BaseModel):
         return next((result for result in self.results if result.name == name), None)
 
 
-class Evaluation(Scores):
+class EvaluationRecord(Scores):
     model: str
     in_training: int | None
     """The problems that any of the versions was trained on. None if that is not known."""
@@ -109,9 +109,9 @@ class Comparison(BaseModel):
     """A model's versions on the workspace's workload, and against its baseline."""
 
     stamp: str
-    held_out: Evaluation | None = None
+    held_out: EvaluationRecord | None = None
     """Each pick comes from a model that never saw the problem."""
-    served: Evaluation | None = None
+    served: EvaluationRecord | None = None
     """The scores of what `select` gives, measured winners included. None without a workload."""
     problems: int = 0
     """The number of the workload's problems that are for this model."""
@@ -122,7 +122,7 @@ class Comparison(BaseModel):
     error: str | None = None
 
     @property
-    def main(self) -> Evaluation | None:
+    def main(self) -> EvaluationRecord | None:
         """A workload's own shapes are what will run. Without one, only new problems tell."""
         return self.served or self.held_out
 
@@ -132,7 +132,7 @@ class Comparison(BaseModel):
     def of_one_version(self, number: int) -> "Comparison":
         """Leaves the other versions out."""
 
-        def narrowed(evaluation: Evaluation | None) -> Evaluation | None:
+        def narrowed(evaluation: EvaluationRecord | None) -> EvaluationRecord | None:
             if evaluation is None:
                 return None
             results = [
@@ -145,3 +145,17 @@ class Comparison(BaseModel):
         return self.model_copy(
             update={"held_out": narrowed(self.held_out), "served": narrowed(self.served)}
         )
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'Evaluation': ('kernel_pipeline.training.evaluation_record', 'EvaluationRecord')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.training.evaluation_record import EvaluationRecord as Evaluation  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -56,7 +56,7 @@ def served_version(workspace: Workspace, entry: RegistryEntry) -> Version | None
     return None
 
 
-class Prediction(NamedTuple):
+class PairPredictions(NamedTuple):
     """What a model expects of each pair of a training set."""
 
     log_ms: np.ndarray
@@ -65,13 +65,13 @@ class Prediction(NamedTuple):
     """Whether the pair's problem is within the model's range."""
 
 
-def predict(model: Model, data: TrainingSet) -> Prediction:
+def predict(model: Model, data: TrainingSet) -> PairPredictions:
     features = model.features
     log_ms = np.full(len(data.pairs), np.nan)
     table = data.problems.reindex(columns=features.problem_columns).fillna(features.op.defaults)
     fields = columns_of(table, features.text_columns)
     if any((v.dtype == object) != (name in features.text_columns) for name, v in fields.items()):
-        return Prediction(log_ms, np.zeros(len(data.pairs), bool))
+        return PairPredictions(log_ms, np.zeros(len(data.pairs), bool))
     in_model = np.full(len(data.kernels) + 1, UNKNOWN)
     in_model[data.find_kernels(model.kernels.names)] = np.arange(len(model.kernels))
     problems = features.problems(fields)
@@ -80,7 +80,7 @@ def predict(model: Model, data: TrainingSet) -> Prediction:
         pairs = Pairs(features, problems, kernels, data.problem[rows], in_model[data.kernel[rows]])
         assessment = model.assess(pairs)
         log_ms[rows] = np.where(assessment.excluded, np.inf, assessment.log_ms)
-    return Prediction(log_ms, model.domain.contains(fields, features.op)[data.problem])
+    return PairPredictions(log_ms, model.domain.contains(fields, features.op)[data.problem])
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from kernel_pipeline.common.text import agreeing, counted
 from kernel_pipeline.pipeline.gate.contest import (
     ENOUGH_TO_TRUST,
     LEAST_PROBLEMS,
-    Prediction,
+    PairPredictions,
     is_renumbered,
     predict,
 )
@@ -99,7 +99,7 @@ class History:
             fastest[known] = np.fmin(fastest[known], times[:, 1])
         return Expected(newest, fastest, *self._predicted(timings, np.isnan(newest)))
 
-    def _predicted(self, timings: TrainingSet, wanted: np.ndarray) -> Prediction:
+    def _predicted(self, timings: TrainingSet, wanted: np.ndarray) -> PairPredictions:
         log_ms = np.full(len(timings.pairs), np.nan)
         in_range = np.zeros(len(timings.pairs), bool)
         problems = np.unique(timings.problem[wanted & timings.works])[:_MOST_PROBLEMS_PREDICTED]
@@ -107,7 +107,7 @@ class History:
         if self.model and wanted.any():
             model = replace(self.model, predictor=self.model.predictor.for_times())
             log_ms[wanted], in_range[wanted] = predict(model, timings.with_pairs(wanted))
-        return Prediction(np.where(np.isfinite(log_ms), log_ms, np.nan), in_range)
+        return PairPredictions(np.where(np.isfinite(log_ms), log_ms, np.nan), in_range)
 
     @cached_property
     def usual_jump_rate(self) -> np.ndarray:
