@@ -13,7 +13,7 @@ from kernel_pipeline.common.config import Strict
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import KeptFormat, Namespace
 from kernel_pipeline.defs import metadata
-from kernel_pipeline.defs.metadata import Metadata, empty_view, bullets, images, table
+from kernel_pipeline.defs.metadata import Metadata, bullets, empty_view, images, table
 from kernel_pipeline.defs.project import LATEST
 from kernel_pipeline.defs.steps import Step, asset
 from kernel_pipeline.pipeline import ingestion, stages
@@ -241,7 +241,10 @@ def analysis(step: Step) -> dg.MaterializeResult:
     if analyzed is None:
         return dg.MaterializeResult(metadata={"nothing to analyze": "there is no valid timing"})
     result, folder = analyzed
-    entries: Metadata = {"path": dg.MetadataValue.path(folder), "best kernels": table(best_rows(result, 20))}
+    entries: Metadata = {
+        "path": dg.MetadataValue.path(folder),
+        "best kernels": table(best_rows(result, 20)),
+    }
     if result.parameters:
         entries["correlations"] = table(correlation_rows(result))
     plots = {name: (folder / name).read_bytes() for name in _PLOTS if (folder / name).exists()}

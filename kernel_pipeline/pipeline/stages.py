@@ -25,7 +25,6 @@ from kernel_pipeline.pipeline.scheduling import (
 from kernel_pipeline.pipeline.status import update_analysis, update_report
 from kernel_pipeline.pipeline.validation.dispatch import (
     Validated,
-    unvalidated,  # noqa: F401  # TEMPORARY
     validate_model,
 )
 from kernel_pipeline.workspace.registry import read_entry
@@ -48,9 +47,6 @@ class Stage:
     """Splits the due work into groups of tasks. The tasks of a group may run side by side."""
     do: Callable[[Workspace, Any, Observer], Any]
     """Does one task, in this process."""
-
-    def all_due(self, workspace: Workspace) -> Due:  # TEMPORARY
-        return self.due(workspace)
 
 
 def settled_files(
