@@ -53,7 +53,7 @@ def evaluate(
         raise WrongCall("give either --weight or --workload")
     if str(output) == "-":
         raise WrongCall("the figures go to standard output, so --output names a file")
-    from kernel_pipeline.pipeline.evaluation.evaluate import evaluate_in_workspace
+    from kernel_pipeline.pipeline.evaluate import evaluate_in_workspace
     from kernel_pipeline.pipeline.output_kinds import SCORES
     from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.workspace.workspace import Workspace
@@ -91,7 +91,7 @@ def evaluate(
 
 
 def _show(evaluation: "Evaluation") -> None:
-    from kernel_pipeline.report import evaluations as views
+    from kernel_pipeline.report import tables as views
     from kernel_pipeline.training.evaluation_record import ORACLE
 
     problems = counted(evaluation.problems, "problem")

@@ -63,38 +63,40 @@ def select(
     if shortlist and top:
         raise WrongCall("give either --top or --shortlist")
     most_bytes = None if max_workspace is None else _bytes_in(max_workspace)
-    from kernel_pipeline.pipeline import questions
+    from kernel_pipeline.libraries.workloads import read_problem_sets
     from kernel_pipeline.pipeline import select as use_case
     from kernel_pipeline.pipeline.output_kinds import PICKS
-    from kernel_pipeline.pipeline.served import models_to_ask
+    from kernel_pipeline.problems.routing import split_by_model
+    from kernel_pipeline.problems.tables import read_problem_flags
+    from kernel_pipeline.report.tables import cautions
     from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.workspace.models import record_of
-    from kernel_pipeline.workspace.status import cautions
     from kernel_pipeline.workspace.workspace import Workspace
 
     opened = Workspace.at(workspace)
-    selectors = models_to_ask(opened, model, o.version_number(version), warn, only_one=not problems)
+    selectors = use_case.load_models(
+        opened, model, o.version_number(version), warn, only_one=not problems
+    )
     readers = {key: selector.reader for key, selector in selectors.items()}
     if problems:
-        lists = questions.lists_in(problems, questions.words_of(readers))
-        by_model, errors = questions.share_out(readers, lists, warn, every_row=True)
+        sets = read_problem_sets(problems, readers.values())
+        by_model, errors = split_by_model(readers, sets, warn, every_row=True)
     else:
         ((key, reader),) = readers.items()
-        by_model, errors = {key: questions.read_problem_flags(reader, problem or [], warn)}, []
+        by_model, errors = {key: read_problem_flags(reader, problem or [], warn)}, []
     answers = {}
     unanswered = len(errors)
-    for key, asked in by_model.items():
+    for key, model_problems in by_model.items():
         selector = selectors[key]
-        record = record_of(selector)
-        for warning in cautions(record, shortlist=shortlist):
+        for warning in cautions(record_of(selector), shortlist=shortlist):
             warn(f"{key}: {warning}" if len(selectors) > 1 else warning)
-        chosen = questions.read_candidates(selector, candidates or (), opened, warn)
+        chosen = use_case.read_candidates(selector, candidates or (), opened, warn)
         count = selector.shortlist_size if shortlist else top or 1
         scratch = use_case.scratch_for(opened, selector, warn, is_needed=most_bytes is not None)
         with observing(f"asking {key}"):
             answers[key] = use_case.select(
                 selector,
-                asked,
+                model_problems,
                 chosen,
                 count,
                 explain=explain,

@@ -1,1 +1,1 @@
-"""Lists of problems: built in, or from a file that says how often each is called."""
+"""Sets of problems: read from a file, routed to their models, or drawn at random."""

@@ -1,5 +1,6 @@
-"""A workload: distinct problems, each with a count of calls."""
+"""Building blocks of the libraries' workload readers: calls, GEMMs, convolutions and flags."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,115 +8,116 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.problems.problem_list import Details, ProblemList
-from kernel_pipeline.runtime.blas_calls import FIELDS, call_fields
+from kernel_pipeline.problems.kinds import BATCHED, CALL_COLUMNS, Kind
+from kernel_pipeline.problems.problem_set import Cell, Details, ProblemSet, as_cell
+from kernel_pipeline.runtime.names.hipblaslt import call_fields
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.ops import CONV, OPS
-from kernel_pipeline.runtime.ops.conv import AXES
-from kernel_pipeline.runtime.ops.dtypes import pair_type
+from kernel_pipeline.runtime.ops import CONV_AXES
+from kernel_pipeline.runtime.dtypes import pair_type
 from kernel_pipeline.runtime.questions import MAX_EXTENT
-from kernel_pipeline.runtime.values import Value, typed, value_text
+from kernel_pipeline.runtime.values import Value, typed
 
-COUNT = "count"
-BATCHED = "batched_gemm"
-CALL_COLUMNS = {name: name for name in FIELDS} | {"bias": "bias_vector"}
-"""The column of each field of a BLAS call. A user's `bias` would ask any model for a fused one."""
-Lines = Iterator[tuple[int, str]]
-"""A file's lines, each with its number."""
-
-
-class Kind(NamedTuple):
-    """The parts of a model key that a problem decides. One that is not known is empty."""
-
-    op_type: str = ""
-    variant: str = ""
-    dtype: str = ""
-    layout: str = ""
-
-    def __str__(self) -> str:
-        return " ".join(filter(None, self)) or "other"
+_FLAG = re.compile(r"(?<!\S)(--[A-Za-z]\w*|-[^\s0-9.-])(?:(?:=|\s+)(?!--|-[^\s0-9.])(\S+)|(?!\S))")
 
 
 class Problem(NamedTuple):
     kind: Kind
     fields: tuple[tuple[str, Value], ...]
 
+    def __str__(self) -> str:
+        defaults = OPS[self.kind.op_type].defaults if self.kind.op_type in OPS else {}
+        fields = (f"{name}={value}" for name, value in self.fields if value != defaults.get(name))
+        return f"{self.kind} {','.join(fields)}"
 
-class Call(NamedTuple):
+
+class LoggedCall(NamedTuple):
     problem: Problem
     times: float = 1
     pick: str = ""
     details: Details | None = None
 
 
-class NotRead(Exception):
-    """A sound call of something that is no problem of ours. The message names it."""
+class UnsupportedCall(Exception):
+    """A well-formed call of an op that we do not model. The message names the op."""
 
 
 @dataclass
-class Workload:
-    counts: dict[Problem, float] = field(default_factory=dict)
-    picks: dict[Problem, str] = field(default_factory=dict)
-    """The kernel that the file names first for a problem."""
-    details: dict[Problem, list[Details]] = field(default_factory=dict)
-    broken: list[str] = field(default_factory=list)
+class ProblemSetBuilder:
+    """Adds up calls as a reader meets them."""
+
+    errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    not_read: Counter[str] = field(default_factory=Counter)
+    _counts: dict[Problem, float] = field(default_factory=dict)
+    _picks: dict[Problem, str] = field(default_factory=dict)
+    _details: dict[Problem, list[Details]] = field(default_factory=dict)
+    _unsupported: Counter[str] = field(default_factory=Counter)
 
     def add(
         self, problem: Problem, count: float = 1, pick: str = "", details: Details | None = None
     ) -> None:
-        self.counts[problem] = self.counts.get(problem, 0) + count
+        """Counts calls of a problem. The first pick that is named for a problem stands."""
+        self._counts[problem] = self._counts.get(problem, 0) + count
         if pick:
-            self.picks.setdefault(problem, pick)
-        if details and details not in self.details.setdefault(problem, []):
-            self.details[problem].append(details)
+            self._picks.setdefault(problem, pick)
+        if details and details not in self._details.setdefault(problem, []):
+            self._details[problem].append(details)
 
     @contextmanager
     def reading(self, place: str, calls: int = 1) -> Iterator[None]:
-        """Lets an entry that cannot be read cost only itself."""
+        """Records an invalid or unsupported entry, so that the rest of the file is still read."""
         try:
             yield
-        except NotRead as other:
-            self.not_read[str(other)] += calls
+        except UnsupportedCall as call:
+            self._unsupported[str(call)] += calls
         except ValueError as error:
-            self.broken.append(f"{place}: {error}")
+            self.errors.append(f"{place}: {error}")
 
-    def as_list(self) -> ProblemList:
-        """Gives the table that `workload` writes, in the order of first appearance."""
-        rows = [dict(problem.fields) for problem in self.counts]
-        columns = {
-            part: [problem.kind[place] for problem in self.counts]
-            for place, part in enumerate(Kind._fields)
+    def build(self) -> ProblemSet:
+        """Returns the distinct problems, in the order of first appearance."""
+        problems = list(self._counts)
+        columns: dict[str, list[Cell]] = {
+            part: [getattr(problem.kind, part) for problem in problems] for part in Kind._fields
         }
+        rows = [dict(problem.fields) for problem in problems]
         for name in dict.fromkeys(name for row in rows for name in row):
-            columns[name] = [value_text(row.get(name, "")) for row in rows]
-        # An op that we do not know may have a field of that name.
-        count_column = f"call_{COUNT}" if COUNT in columns else COUNT
-        columns[count_column] = [value_text(count) for count in self.counts.values()]
+            columns[name] = [as_cell(row.get(name)) for row in rows]
         notes = list(self.notes)
-        if self.not_read:
-            calls = (f"{counted(n, 'call')} of {what}" for what, n in self.not_read.most_common())
+        if self._unsupported:
+            calls = (f"{counted(n, 'call')} of {op}" for op, n in self._unsupported.most_common())
             notes.append(f"not read: {some_of(calls, 8)}")
-        places = [f"{_in_short(problem)}: " for problem in self.counts]
-        picks = [self.picks.get(problem, "") for problem in self.counts] if self.picks else []
-        details = [self.details.get(problem, []) for problem in self.counts if self.details]
-        return ProblemList(
+        return ProblemSet(
             columns,
-            places,
-            self.broken,
-            notes,
-            count_column,
-            picks,
+            [f"{problem}: " for problem in problems],
+            errors=self.errors,
+            notes=notes,
+            picks=[self._picks.get(problem, "") for problem in problems if self._picks],
+            details=[self._details.get(problem, []) for problem in problems if self._details],
             is_table=False,
-            details=details,
-        )
+        ).with_counts(self._counts.values())
+
+
+def flags_of(command: str) -> dict[str, str]:
+    """Returns each flag's last value. A comment, a pipe or a redirection ends the command."""
+    arguments = re.split(r"\s(?:#|[0-9&]?[|>;&])", command, maxsplit=1)[0]
+    return {flag: value.strip("\"',;") for flag, value in _FLAG.findall(arguments)}
+
+
+def integer_in(values: Mapping[str, str], name: str, default: int | None = None) -> int:
+    """Reads an integer. Raises ValueError if it is invalid, or is missing and has no default."""
+    if name not in values:
+        if default is None:
+            raise ValueError(f"it does not give {name}")
+        return default
+    if not re.fullmatch(r"[+-]?[0-9]{1,18}(\.0*)?", values[name]):
+        raise ValueError(f"{name} must be a whole number, not {values[name][:40]!r}")
+    return int(values[name].partition(".")[0])
 
 
 def gemm(m: int, n: int, k: int, batch: int, dtype: str, layout: str) -> Problem:
-    """Makes a row-major GEMM. Raises ValueError if there can be none such."""
+    """Makes a row-major GEMM. Raises ValueError if its sizes are impossible."""
     if 0 in (m, n, k, batch):
-        raise NotRead("an empty GEMM")
+        raise UnsupportedCall("an empty GEMM")
     fields = {"m": m, "n": n, "k": k, "batch_count": batch}
     _check("gemm", fields)
     kind = Kind(BATCHED if batch > 1 else "gemm_universal", "", dtype, layout)
@@ -130,15 +132,15 @@ def column_major_gemm(
     return gemm(n, m, k, batch, pair_type(types[1], types[0]), f"{b}{a}r")
 
 
-def as_called(problem: Problem, given: Mapping[str, str]) -> Problem:
-    """Adds to a GEMM what else its call says, under hipblaslt-bench's names."""
-    fields = call_fields(given, problem.kind.dtype)
-    more = ((CALL_COLUMNS[name], typed(text)) for name, text in fields.items())
-    return problem._replace(fields=(*problem.fields, *more))
+def as_called(problem: Problem, options: Mapping[str, str]) -> Problem:
+    """Adds a BLAS call's options to its GEMM. `options` uses hipblaslt-bench's names."""
+    fields = call_fields(options, problem.kind.dtype)
+    added = ((CALL_COLUMNS[name], typed(text)) for name, text in fields.items())
+    return problem._replace(fields=(*problem.fields, *added))
 
 
 def layout_of_strides(a: Sequence[int], b: Sequence[int]) -> str:
-    """Tells a GEMM's layout. Where an axis of one element leaves it open, it is a linear layer's.
+    """Infers a GEMM's layout. An axis of one element leaves it open, and rcr is then assumed.
 
     An operand with no contiguous axis is copied first, and is then row-major.
     """
@@ -146,32 +148,33 @@ def layout_of_strides(a: Sequence[int], b: Sequence[int]) -> str:
 
 
 def convolution(
-    variant: str, dtype: str, layout: str, given: Mapping[str, int], **more: Value
+    variant: str, dtype: str, layout: str, sizes: Mapping[str, int], **extra_fields: Value
 ) -> Problem:
-    """Makes a convolution. Raises ValueError if there can be none such."""
-    if given["N"] == 0:
-        raise NotRead("an empty convolution")
-    filled = CONV.filled(given)
+    """Makes a convolution. Raises ValueError if its sizes are impossible."""
+    if sizes["N"] == 0:
+        raise UnsupportedCall("an empty convolution")
+    filled = CONV.filled(sizes)
     _check("grouped_conv", filled)
     fields: dict[str, Value] = {name: filled[name] for name in CONV.fields}
-    return Problem(Kind("grouped_conv", variant, dtype, layout), tuple((fields | more).items()))
+    fields |= extra_fields
+    return Problem(Kind("grouped_conv", variant, dtype, layout), tuple(fields.items()))
 
 
 def transposed_convolution(
-    variant: str, dtype: str, layout: str, given: Mapping[str, int], extra: Mapping[str, int]
+    variant: str, dtype: str, layout: str, sizes: Mapping[str, int], output_pads: Mapping[str, int]
 ) -> Problem:
-    """Gives the plain convolution that does this one's work: forward and data change places.
+    """Returns the equivalent plain convolution: forward and backward data change places.
 
-    `given` has the transposed one's input, and `extra` its output padding by axis.
+    `sizes` describes the transposed convolution's input. `output_pads` is keyed by axis.
     """
-    fields = dict(CONV.filled(given))
-    for size, taps, axis in AXES:
-        reach = fields[f"dilation_{axis}"] * (fields[taps] - 1) + 1 + extra.get(axis, 0)
+    fields = dict(CONV.filled(sizes))
+    for size, taps, axis in CONV_AXES:
+        reach = fields[f"dilation_{axis}"] * (fields[taps] - 1) + 1 + output_pads.get(axis, 0)
         fields[size] = (fields[size] - 1) * fields[f"stride_{axis}"] + reach
         fields[size] -= 2 * fields[f"pad_{axis}"]
     fields["C"], fields["K"] = fields["K"], fields["C"]
-    other = {"forward": "bwd_data", "bwd_data": "forward"}
-    return convolution(other.get(variant, variant), dtype, layout, fields)
+    opposite = {"forward": "bwd_data", "bwd_data": "forward"}
+    return convolution(opposite.get(variant, variant), dtype, layout, fields)
 
 
 def _check(op_type: str, fields: Mapping[str, int]) -> None:
@@ -182,7 +185,15 @@ def _check(op_type: str, fields: Mapping[str, int]) -> None:
             raise ValueError(reason)
 
 
-def _in_short(problem: Problem) -> str:
-    defaults = OPS[problem.kind.op_type].defaults if problem.kind.op_type in OPS else {}
-    fields = (f"{name}={value}" for name, value in problem.fields if value != defaults.get(name))
-    return f"{problem.kind} {','.join(fields)}"
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'Kind': ('kernel_pipeline.problems.kinds', 'Kind')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.problems.kinds import Kind as Kind  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

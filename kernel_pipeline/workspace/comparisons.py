@@ -1,83 +1,74 @@
-"""The workspace's workload and baseline, and each model's figures on them."""
+"""The files that workload.yaml names, and the cache entry of each model's comparison on them."""
 
 import os
 from pathlib import Path
+from typing import Literal
 
-from kernel_pipeline.common.files import mark_of
+from kernel_pipeline.common.files import stat_key
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.training.evaluation_record import Comparison
 from kernel_pipeline.workspace.damage import damage_of
 from kernel_pipeline.workspace.feedback import feedback_files
-from kernel_pipeline.workspace.records import sound_record
-from kernel_pipeline.workspace.registry import RegistryEntry, read_registry
-from kernel_pipeline.workspace.retired import retired_kernels
+from kernel_pipeline.workspace.kernel_lists import retired_kernels
+from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.versions import version_numbers
 from kernel_pipeline.workspace.workspace import Workspace
+from kernel_pipeline.workspace.cache import CacheEntry
 
-# Raise this when the figures change: they are then worked out again.
-_COMPARISONS_VERSION = 1
+PICTURE_FILE = "comparison.png"
 
 
-def setting_path(workspace: Workspace, given: str) -> Path:
+def setting_path(workspace: Workspace, name: str) -> Path:
+    """Resolves a path that a settings file names."""
     # Unlike Path's, this one takes a name such as ~nobody.csv as it is.
-    return workspace.root / "assets_config" / os.path.expanduser(given)  # noqa: PTH111
+    return workspace.root / "assets_config" / os.path.expanduser(name)  # noqa: PTH111
 
 
-def stamp_of(workspace: Workspace, setting: str) -> str:
-    """Digests `files` or `baseline`, with the state of what it names. Empty if it is not set."""
+def setting_digest(workspace: Workspace, setting: Literal["files", "baseline"]) -> str:
+    """Digests a setting of workload.yaml and the state of its files. Empty if it is not set."""
     try:
         entries = getattr(workspace.settings.workload, setting)
-    except PipelineError as error:  # whatever reads the setting will tell of it
+    except PipelineError as error:  # whatever reads the setting will report it
         return digest(str(error))
-    marks = [mark_of(setting_path(workspace, each)) for each in entries]
-    return digest(entries, marks) if entries else ""
+    stat_keys = [stat_key(setting_path(workspace, entry)) for entry in entries]
+    return digest(entries, stat_keys) if entries else ""
 
 
-def settings_stamps(workspace: Workspace) -> list[str]:
-    return [stamp_of(workspace, "files"), stamp_of(workspace, "baseline")]
+def comparison_entry(workspace: Workspace, state: ModelState) -> CacheEntry | None:
+    """Returns None if the model has no served version, or there is nothing to compare it on."""
+    settings = [setting_digest(workspace, "files"), setting_digest(workspace, "baseline")]
+    if not (state.champion and any(settings)):
+        return None
+    feedback = [path.name for path in feedback_files(workspace, state.key)]
+    numbers = version_numbers(workspace, state.key)
+    damaged = [number for number in numbers if damage_of(workspace, state.key, number)]
+    versions = [state.champion, state.latest, *damaged]
+    inputs = [settings, versions, retired_kernels(workspace), feedback]
+    return workspace.cache.entry(f"comparisons/{state.key}", inputs)
 
 
-def comparison_stamp(workspace: Workspace, entry: RegistryEntry) -> str:
-    """Digests all that a model's comparison depends on. Empty if it is to have none."""
-    settings = settings_stamps(workspace)
-    if not (entry.champion and any(settings)):
-        return ""
-    failures = [path.name for path in feedback_files(workspace, entry.key)]
-    numbers = version_numbers(workspace, entry.key)
-    damaged = [number for number in numbers if damage_of(workspace, entry.key, number)]
-    versions = [entry.champion, entry.latest, *damaged]
-    return digest(settings, versions, retired_kernels(workspace), failures, _COMPARISONS_VERSION)
+def comparison_picture(workspace: Workspace, state: ModelState) -> bytes | None:
+    """Returns the PNG of a model's current comparison, if it has figures."""
+    entry = comparison_entry(workspace, state)
+    if entry and entry.is_current() and (entry.folder / PICTURE_FILE).exists():
+        return (entry.folder / PICTURE_FILE).read_bytes()
+    return None
 
 
-def comparison_path(workspace: Workspace, key: str, suffix: str = ".json") -> Path:
-    return workspace.root / "cache" / "comparisons" / f"{key}{suffix}"
+def comparison_path(workspace: Workspace, key: str, suffix: str) -> Path:  # TEMPORARY
+    return workspace.root / "cache" / "comparisons" / key / f"comparison{suffix}"
 
 
-def read_comparison(workspace: Workspace, entry: RegistryEntry) -> Comparison | None:
-    """Reads a model's comparison, if it is current."""
-    stamp = comparison_stamp(workspace, entry)
-    found = sound_record(Comparison, comparison_path(workspace, entry.key)) if stamp else None
-    return found if found and found.stamp == stamp else None
-
-
-def read_comparisons(workspace: Workspace) -> dict[str, Comparison | None]:
-    """Gives `read_comparison` of every model, by key."""
-    return {key: read_comparison(workspace, e) for key, e in read_registry(workspace).items()}
-
-
-def baseline_findings(workspace: Workspace) -> list[str]:
-    """Tells of each entry of the baseline that applies to no model, once all have been compared."""
-    if not stamp_of(workspace, "baseline"):
-        return []
-    entries = [entry for entry in read_registry(workspace).values() if entry.champion]
-    found = [each for entry in entries if (each := read_comparison(workspace, entry))]
-    if not entries or len(found) < len(entries) or any(each.error for each in found):
-        return []
-    used = {name for each in found for name in each.baselines}
-    return [
-        f"workload.yaml: the baseline {name!r} is no kernel of any model, and no file with a pick"
-        " for one"
-        for name in workspace.settings.workload.baseline
-        if name not in used
-    ]
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'read_comparison': ('kernel_pipeline.pipeline.comparisons', 'read_comparison'), 'stamp_of': ('kernel_pipeline.workspace.comparisons', 'setting_digest')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.pipeline.comparisons import read_comparison as read_comparison  # noqa: F401, F811
+    from kernel_pipeline.workspace.comparisons import setting_digest as stamp_of  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import PipelineError, Selector, evaluate, read
-from kernel_pipeline.common.checksums import checksums
+from kernel_pipeline.common.files import checksums
 from kernel_pipeline.common.intervals import interval_of_ratio
 from kernel_pipeline.pipeline.stages import EXPORT, run_until
 from kernel_pipeline.workspace.workspace import Workspace

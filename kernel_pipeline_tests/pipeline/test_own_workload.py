@@ -13,7 +13,7 @@ from kernel_pipeline import Selector
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.pipeline import health, train
-from kernel_pipeline.pipeline.gate.on_workload import is_worse_in_time
+from kernel_pipeline.pipeline.gate.contest import is_worse_in_time
 from kernel_pipeline.pipeline.stages import (
     REPORT,
     run_until,

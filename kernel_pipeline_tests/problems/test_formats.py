@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.libraries.pytorch import trace_events
+from kernel_pipeline.libraries.pytorch import workload
 from kernel_pipeline.problems.workload import column_major_gemm
 from kernel_pipeline_tests.problems.samples import (
     BIASED,
@@ -156,7 +156,7 @@ def test_events_are_read_across_the_ends_of_chunks(tmp_path, monkeypatch):
     whole = streams.utf8_chunks
     for size in (7, 64, 311):
         monkeypatch.setattr(streams, "utf8_chunks", lambda path, size=size: whole(path, size))
-        assert list(trace_events.events_in(path)) == events
+        assert list(workload.events_in(path)) == events
 
 
 def test_a_mixed_log_keeps_what_it_can_and_names_the_rest(listed):

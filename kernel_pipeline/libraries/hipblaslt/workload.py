@@ -1,24 +1,33 @@
-"""hipBLASLt and rocBLAS: bench commands, profile logs, and tables such as a tuning file."""
+"""Calls of hipBLASLt and rocBLAS: bench commands, profile logs, tuning files and TunableOp lists.
+
+TunableOp writes one list of untuned problems, and one of results, which also names kernels.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
 from math import isnan
 
-from kernel_pipeline.problems.commands import flags_of, whole
-from kernel_pipeline.problems.problem_list import COUNT_NAMES, count_in
-from kernel_pipeline.problems.workload import (
-    Call,
+from kernel_pipeline.problems.files import (
     Lines,
-    NotRead,
-    Workload,
+    LogEntryReader,
+    LogSectionReader,
+    WorkloadReaders,
+)
+from kernel_pipeline.problems.problem_set import COUNT_NAMES, count_in
+from kernel_pipeline.problems.workload import (
+    LoggedCall,
+    ProblemSetBuilder,
+    UnsupportedCall,
     as_called,
     column_major_gemm,
+    flags_of,
+    integer_in,
 )
-from kernel_pipeline.runtime.blas_calls import is_call_column, paddings
-from kernel_pipeline.runtime.ops.dtypes import blas_dtype
+from kernel_pipeline.runtime.dtypes import blas_dtype, canonical_dtype
+from kernel_pipeline.runtime.names.hipblaslt import is_call_column, paddings
 
-COMMAND = r"(?:hipblaslt|rocblas)-bench(?:\.exe)?\s+-"
-PROFILE = r"-\s+\{?\s*[\"']?(?:rocblas_)?function[\"']?\s*:|-\s+\{?(?=.*\btransA\s*:)"
+_COMMAND = r"(?:hipblaslt|rocblas)-bench(?:\.exe)?\s+-"
+_PROFILE = r"-\s+\{?\s*[\"']?(?:rocblas_)?function[\"']?\s*:|-\s+\{?(?=.*\btransA\s*:)"
 _PAIR = re.compile(r"(\w+)[\"']?\s*:\s*[\"']?([^\s,{}\"']*)")
 _SPELLINGS = {"transposea": "transa", "transposeb": "transb", "trans_a": "transa"}
 _SPELLINGS |= {"trans_b": "transb", "sizem": "m", "sizen": "n", "sizek": "k"}
@@ -28,9 +37,20 @@ _SPELLINGS |= dict.fromkeys(COUNT_NAMES, "call_count")
 _GEMM = re.compile(
     r"(?:rocblas_([hsdcz]?))?gemm(?:_strided)?(?:_batched)?(?:_ex3?)?(?:_64)?|matmul"
 )
+_TUNABLEOP_ENTRY = r"\b\w*TunableOp_\w+[\"\s]*[,;\t]"
+_TUNABLEOP_NAME = re.compile(
+    r"(?P<scaled>Scaled)?Gemm(?:AndBias|StridedBatched)?TunableOp_(?P<types>\w+)_[NT]{2}"
+)
+_TUNABLEOP_SIZES = re.compile(
+    r"(?P<transa>[nt])(?P<transb>[nt])_(?P<m>[0-9]+)_(?P<n>[0-9]+)_(?P<k>[0-9]+)"
+    r"(?:_B_(?P<batch>[0-9]+))?(?:_ld_(?P<lda>[0-9]+)_(?P<ldb>[0-9]+)_(?P<ldc>[0-9]+))?"
+    r"(?:_rw_(?P<rowwise>[01]))?(?:_bias_(?P<bias_type>\w+)|_\w+)?"
+)
+# A type's name may hold an underscore, as Float8_e4m3fn does.
+_TUNABLEOP_TYPE = re.compile(r"[A-Za-z0-9]+(?:_e[0-9]m[0-9][a-z]*(?:_x2)?)?")
 
 
-def from_command(command: str) -> list[Call]:
+def _from_command(command: str) -> list[LoggedCall]:
     flags = flags_of(command).items()
     given = _named(
         (flag.lstrip("-"), value or "1" * is_call_column(flag)) for flag, value in flags
@@ -39,17 +59,17 @@ def from_command(command: str) -> list[Call]:
     return [_call(defaults | {"transa": "N", "transb": "N"} | given)]
 
 
-def from_profile(entry: str) -> list[Call]:
+def _from_profile(entry: str) -> list[LoggedCall]:
     if entry.count("{") > entry.count("}"):
         raise ValueError("it is cut off")
     return [_call(_named(_PAIR.findall(entry)))]
 
 
-def has_table(head: str) -> bool:
+def _has_table(head: str) -> bool:
     return any(map(_is_header, head.split("\n")))
 
 
-def take_tables(lines: Lines, workload: Workload) -> Lines:
+def _take_tables(lines: Lines, builder: ProblemSetBuilder) -> Lines:
     """Adds each row, by the header above it, and yields the other lines.
 
     A tuning file has a header before every row.
@@ -59,10 +79,10 @@ def take_tables(lines: Lines, workload: Workload) -> Lines:
         if _is_header(line):
             header = line
         elif header and {"N", "T", "C"} & {*_cells(line.upper())}:
-            with workload.reading(f"line {number}"):
+            with builder.reading(f"line {number}"):
                 if len(_cells(line)) != len(_cells(header)):
                     raise ValueError("it has not as many cells as its header")
-                workload.add(*_call(_row(header, line)))
+                builder.add(*_call(_row(header, line)))
         else:
             yield number, line
 
@@ -88,22 +108,57 @@ def _named(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {_SPELLINGS.get(name.lower(), name.lower()): value for name, value in pairs}
 
 
-def _call(given: Mapping[str, str]) -> Call:
+def _call(given: Mapping[str, str]) -> LoggedCall:
     function = given.get("function", "matmul")
     if not (gemm := _GEMM.fullmatch(function)):
-        raise NotRead(function[:40])
+        raise UnsupportedCall(function[:40])
     if given.get("grouped_gemm", "0").lower() not in ("0", "false"):
-        raise NotRead("a grouped GEMM")
+        raise UnsupportedCall("a grouped GEMM")
     transposes = given.get("transa", "?") + given.get("transb", "?")
     if not re.fullmatch("(?i)[NTC]{2}", transposes):
         raise ValueError("transA and transB must each be N or T")
     usual = gemm[1] or given.get("precision") or given.get("dtype", "")
     a, b = (blas_dtype(given.get(name) or usual) for name in ("a_type", "b_type"))
-    m, n, k = (whole(given, name) for name in "mnk")
-    problem = column_major_gemm(m, n, k, whole(given, "batch_count", 1), (a, b), transposes)
+    m, n, k = (integer_in(given, name) for name in "mnk")
+    problem = column_major_gemm(m, n, k, integer_in(given, "batch_count", 1), (a, b), transposes)
     if isnan(count := count_in(given.get("call_count", "1"))):
         raise ValueError(f"call_count must be a number from 0, not {given['call_count'][:40]!r}")
     index = given.get("solution_index", "")
     # 0 and -1 stand for the library's own choice.
     pick = given.get("kernel_name") or ("" if index in ("0", "-1") else index)
-    return Call(as_called(problem, {**given, **paddings(given)}), count, pick)
+    return LoggedCall(as_called(problem, {**given, **paddings(given)}), count, pick)
+
+
+def _from_tunableop(line: str) -> list[LoggedCall]:
+    name, params, pick, *_ = (cell.strip(' "') for cell in re.split("[,;\t]", line + ",,"))
+    if not (op := _TUNABLEOP_NAME.fullmatch(name)):
+        raise UnsupportedCall(name[:60])
+    if not (sizes := _TUNABLEOP_SIZES.fullmatch(params)):
+        raise ValueError(f"{params[:60]!r} is not of the form tn_M_N_K_ld_…")
+    is_tf32 = op["types"] == "tf32"
+    types = [
+        canonical_dtype(word)
+        for word in _TUNABLEOP_TYPE.findall("float" if is_tf32 else op["types"])
+    ]
+    a, b, *_ = 2 * types
+    m, n, k, batch = (int(sizes[name] or 1) for name in ("m", "n", "k", "batch"))
+    problem = column_major_gemm(m, n, k, batch, (a, b), sizes["transa"] + sizes["transb"])
+    bias = types[-1] if "AndBias" in name else sizes["bias_type"] or ""
+    given = {"d_type": types[-1], "bias": bias, "bias_type": bias}
+    given["compute_type"] = "xf32_r" if is_tf32 else ""
+    if op["scaled"]:
+        given["scales"] = "vector" if sizes["rowwise"] == "1" else "scalar"
+    problem = as_called(problem, given | paddings(sizes.groupdict("")))
+    pick = "" if pick.startswith("BLAS_PARAMS") else pick
+    return [LoggedCall(problem, 1, pick, {"signature": f"{name},{params}"})]
+
+
+READERS = WorkloadReaders(
+    sections=(LogSectionReader(_has_table, _take_tables),),
+    entries=(
+        LogEntryReader(_COMMAND, _from_command),
+        LogEntryReader(_PROFILE, _from_profile),
+        LogEntryReader(_TUNABLEOP_ENTRY, _from_tunableop),
+    ),
+    ignored_lines=(r"Validator\b", "Git Version"),
+)

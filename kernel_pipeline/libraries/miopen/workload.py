@@ -4,22 +4,27 @@ import re
 from collections.abc import Mapping
 
 from kernel_pipeline.libraries.miopen.timings import KEY, one_layout, problems_of_keys
-from kernel_pipeline.problems.commands import flags_of, whole
-from kernel_pipeline.problems.workload import (
-    Call,
+from kernel_pipeline.problems.files import (
     Lines,
-    NotRead,
-    Workload,
+    LogEntryReader,
+    LogSectionReader,
+    WorkloadReaders,
+)
+from kernel_pipeline.problems.workload import (
+    LoggedCall,
+    ProblemSetBuilder,
+    UnsupportedCall,
     convolution,
+    flags_of,
+    integer_in,
     transposed_convolution,
 )
-from kernel_pipeline.runtime.ops import CONV
-from kernel_pipeline.runtime.ops.conv import AXES, DIRECTIONS
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype
+from kernel_pipeline.runtime.dtypes import canonical_dtype
+from kernel_pipeline.runtime.ops import CONV, CONV_AXES, DIRECTIONS
 from kernel_pipeline.runtime.problems import plain_fields
 
-COMMAND = r"MIOpenDriver(?:\.exe)?\s+\w+\s+-"
-SEARCH = "[LogCmdFindConvolution]"
+_COMMAND = r"MIOpenDriver(?:\.exe)?\s+\w+\s+-"
+_SEARCH = "[LogCmdFindConvolution]"
 """Comes before a command that MIOpen logs as it looks for a solver, which is no call."""
 # Our field, the driver's long and short flag, and its default.
 _FLAGS = (
@@ -53,29 +58,31 @@ _DRIVERS = {"fp32": "conv", "fp16": "convfp16", "bf16": "convbfp16", "int8": "co
 _KEY_LINE = re.compile(rf"(?m)^[ \t\"]*{KEY}[ \t\"]*(=|$)")
 
 
-def from_command(command: str) -> list[Call]:
+def from_command(command: str) -> list[LoggedCall]:
     """Gives a call for each direction that the command runs."""
     what = command.split()[1]
     if not what.startswith("conv"):
-        raise NotRead(f"MIOpenDriver {what[:40]}")
+        raise UnsupportedCall(f"MIOpenDriver {what[:40]}")
     flags = ((flag.lstrip("-"), value) for flag, value in flags_of(command).items())
     given = {_LONG.get(name, name): value for name, value in flags}
-    axes = whole(given, "spatial_dim", 2)
-    mask = whole(given, "forw", 0) or 7
+    axes = integer_in(given, "spatial_dim", 2)
+    mask = integer_in(given, "forw", 0) or 7
     if axes not in (2, 3) or not 0 < mask <= 7:
         raise ValueError("spatial_dim must be 2 or 3, and forw from 0 to 7")
     used = (*_FLAGS, *_DEPTH_FLAGS) if axes == 3 else _FLAGS
-    fields = {name: whole(given, long, default) for name, long, _, default in used}
+    fields = {name: integer_in(given, long, default) for name, long, _, default in used}
     usual = "nchw" if axes == 2 else "ncdhw"
     layouts = (given.get(f"{tensor}_layout") or usual for tensor in ("in", "fil", "out"))
     layout = one_layout("-".join(layouts).lower())
     dtype = canonical_dtype(what.removeprefix("conv") or "fp32")
     directions = [name for bit, name in enumerate(DIRECTIONS) if mask >> bit & 1]
     if given.get("mode") == "trans":
-        extra = {axis: whole(given, f"trans_output_pad_{axis}", 0) for axis in "dhw"[-axes:]}
-        return [Call(transposed_convolution(d, dtype, layout, fields, extra)) for d in directions]
+        extra = {axis: integer_in(given, f"trans_output_pad_{axis}", 0) for axis in "dhw"[-axes:]}
+        return [
+            LoggedCall(transposed_convolution(d, dtype, layout, fields, extra)) for d in directions
+        ]
     fields |= _padding(fields, given.get("pad_mode"))
-    return [Call(convolution(each, dtype, layout, fields)) for each in directions]
+    return [LoggedCall(convolution(each, dtype, layout, fields)) for each in directions]
 
 
 def as_command(fields: Mapping[str, int], variant: str, dtype: str, layout: str) -> str | None:
@@ -91,11 +98,11 @@ def as_command(fields: Mapping[str, int], variant: str, dtype: str, layout: str)
     return " ".join(["MIOpenDriver", _DRIVERS[dtype], *words])
 
 
-def has_keys(head: str) -> bool:
+def _has_keys(head: str) -> bool:
     return bool(_KEY_LINE.search(head))
 
 
-def take_keys(lines: Lines, workload: Workload) -> Lines:
+def _take_keys(lines: Lines, builder: ProblemSetBuilder) -> Lines:
     """Adds the keys of a find-db, or keys alone, and yields the other lines.
 
     A key counts once, however often it stands there.
@@ -105,20 +112,20 @@ def take_keys(lines: Lines, workload: Workload) -> Lines:
         if _KEY_LINE.match(line):
             keys.setdefault(line.partition("=")[0].strip(' \t"'), number)
         elif re.match(r"\s*([0-9]+-){3}[0-9]", line):
-            workload.broken.append(f"line {number} has no find-db key")
+            builder.errors.append(f"line {number} has no find-db key")
         else:
             yield number, line
     table = problems_of_keys(list(keys)).to_dict("records")
     for number, row in zip(keys.values(), map(plain_fields, table), strict=True):
         variant, dtype, layout = (row.pop(name).lower() for name in ("variant", "dtype", "layout"))
         fields = {name: row.pop(name) for name in CONV.fields if name in row}
-        with workload.reading(f"line {number}"):
-            workload.add(convolution(variant, canonical_dtype(dtype), layout, fields, **row))
+        with builder.reading(f"line {number}"):
+            builder.add(convolution(variant, canonical_dtype(dtype), layout, fields, **row))
 
 
 def _padding(fields: Mapping[str, int], mode: str | None) -> dict[str, int]:
     """Gives the pads that `--pad_mode same` or `valid` puts in place of those given."""
-    axes = [each for each in AXES if each[0] in fields]
+    axes = [each for each in CONV_AXES if each[0] in fields]
     if mode not in ("same", "valid") or any(fields[f"dilation_{a}"] != 1 for _, _, a in axes):
         return {}
     pads = {}
@@ -127,3 +134,9 @@ def _padding(fields: Mapping[str, int], mode: str | None) -> dict[str, int]:
         total = max(fields[taps] - (fields[size] % stride or stride), 0)
         pads[f"pad_{axis}"] = total // 2 if mode == "same" else 0
     return pads
+
+
+READERS = WorkloadReaders(
+    sections=(LogSectionReader(_has_keys, _take_keys),),
+    entries=(LogEntryReader(_COMMAND, from_command, _SEARCH),),
+)

@@ -1,9 +1,10 @@
-"""A PyTorch profiler trace, recorded with `record_shapes=True`."""
+"""A PyTorch profiler trace, recorded with `record_shapes=True`, and TraceLens' summary of one."""
 
+import json
 import re
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 from math import nan, prod
 from pathlib import Path
@@ -11,20 +12,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernel_pipeline.libraries.pytorch.trace_events import events_in
+from kernel_pipeline.common import limits, streams
+from kernel_pipeline.problems import tables
+from kernel_pipeline.problems.files import (
+    WholeFileReader,
+    WorkloadReaders,
+)
+from kernel_pipeline.problems.problem_set import ProblemSet
 from kernel_pipeline.problems.workload import (
-    NotRead,
     Problem,
-    Workload,
+    ProblemSetBuilder,
+    UnsupportedCall,
     as_called,
     convolution,
     gemm,
+    integer_in,
     layout_of_strides,
     transposed_convolution,
 )
+from kernel_pipeline.runtime.column_names import plain
+from kernel_pipeline.runtime.dtypes import canonical_dtype, pair_type
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.ops.conv import AXES
-from kernel_pipeline.runtime.ops.dtypes import canonical_dtype, pair_type
+from kernel_pipeline.runtime.ops import CONV_AXES
+from kernel_pipeline.timings.delimited import Header, find_header
 
 # The place of A among an op's inputs. B follows it.
 _GEMMS = {"mm": 0, "bmm": 0, "_scaled_mm": 0, "_int_mm": 0, "addmm": 1, "addmm_": 1}
@@ -36,6 +46,10 @@ _WANTED = {f"aten::{name}" for name in (*_GEMMS, *_CONVOLUTIONS, *_ALSO_HEAVY)}
 _ARGUMENTS = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
 _TYPES = {"signed char": "int8", "char": "int8", "int": "int32", "long int": "int64"}
 _SCALAR_TYPES = {"5": "fp16", "6": "fp32", "15": "bf16"}  # as a trace numbers a dtype argument
+_OPENING = re.compile(r'"traceEvents"\s*:\s*\[')
+_GAP = re.compile(r"[\s,]*")
+_LONGEST_WORD = 16
+_TRACELENS_COLUMNS = {"param_m", "param_n", "param_k", "name_count"}
 
 
 class _Op(NamedTuple):
@@ -46,27 +60,70 @@ class _Op(NamedTuple):
     values: Any
 
 
-def recognises(head: str) -> bool:
+def _is_trace(head: str) -> bool:
     marks = r'"(traceEvents|schemaVersion|deviceProperties|ph)"\s*:'
     return head.lstrip().startswith(("{", "[")) and bool(re.search(marks, head))
 
 
-def read(path: Path) -> Workload:
-    workload = Workload()
+def _read_trace(path: Path) -> ProblemSet:
+    builder = ProblemSetBuilder()
     ops = _count_calls(path)
     if ops and not any(op.dims for op, _ in ops):
         raise PipelineError("the trace has no shapes: profile again with record_shapes=True")
+    lacks_layouts = False
     for op, count in ops:
-        with workload.reading(f"aten::{op.name} of {str(op.dims)[:80]}", count):
+        with builder.reading(f"aten::{op.name} of {str(op.dims)[:80]}", count):
             try:
                 problems = _problems(op)
             except (LookupError, TypeError, AttributeError):
                 raise ValueError("its inputs are not those of this op") from None
             for problem in problems:
-                workload.add(problem, count)
-    if not all(problem.kind.layout for problem in workload.counts):
-        workload.notes.append("the trace has no strides, so the layouts are not known")
-    return workload
+                builder.add(problem, count)
+                lacks_layouts |= not problem.kind.layout
+    if lacks_layouts:
+        builder.notes.append("the trace has no strides, so the layouts are not known")
+    return builder.build()
+
+
+def events_in(path: Path) -> Iterator[Any]:
+    """Streams the events of a Chrome trace, which may be far larger than memory."""
+    chunks = (chunk.decode() for chunk in streams.utf8_chunks(path))
+    text = next(chunks)
+    line = 1
+    opening = re.match(r"\s*\[", text)
+    while not (opening := opening or _OPENING.search(text)):
+        if (more := next(chunks, None)) is None:
+            raise PipelineError("the trace has no traceEvents")
+        line += text[:-100].count("\n")
+        text = text[-100:] + more
+    position = opening.end()
+    # PyTorch writes control characters in a name as they are.
+    decode = json.JSONDecoder(strict=False).raw_decode
+    while True:
+        position = _GAP.match(text, position).end()  # type: ignore[union-attr]
+        if text.startswith("]", position):
+            return
+        try:
+            event, position = decode(text, position)
+        except RecursionError:
+            raise PipelineError("not valid JSON: it is nested too deep") from None
+        except ValueError as error:
+            here = line + text.count("\n", 0, position)
+            if not isinstance(error, json.JSONDecodeError):
+                raise PipelineError(f"line {here}: a number has thousands of digits") from None
+            # Only at the end of what was read may an event be merely unfinished.
+            is_open = error.msg.startswith("Unterminated") or len(text) - error.pos < _LONGEST_WORD
+            if is_open and len(text) - position > limits.MAX_EVENT_BYTES:
+                most = limits.MAX_EVENT_BYTES // limits.MIB
+                raise PipelineError(f"line {here}: an event is longer than {most} MiB") from None
+            if (more := next(chunks, None) if is_open else None) is None:
+                cause = "the file is cut off" if is_open else error.msg
+                raise PipelineError(
+                    f"line {line + error.lineno - 1}: not valid JSON: {cause}"
+                ) from None
+            line, text, position = here, text[position:] + more, 0
+        else:
+            yield event
 
 
 def _count_calls(path: Path) -> list[tuple[_Op, int]]:
@@ -121,9 +178,9 @@ def _without_nested(spans: np.ndarray, names: Sequence[str]) -> Counter[int]:
 
 def _problems(op: _Op) -> list[Problem]:
     if op.name in _ALSO_HEAVY:
-        raise NotRead(f"aten::{op.name}")
+        raise UnsupportedCall(f"aten::{op.name}")
     if not op.dims:
-        raise NotRead(f"aten::{op.name} with no shapes")
+        raise UnsupportedCall(f"aten::{op.name} with no shapes")
     return [_gemm(op, _GEMMS[op.name])] if op.name in _GEMMS else _convolutions(op)
 
 
@@ -182,7 +239,7 @@ def _convolutions(op: _Op) -> list[Problem]:
     fields = {"N": batch, "C": channels, "K": second * groups if is_transposed else first}
     fields |= {"G": groups, "Hi": 1, "Y": 1}
     stride, pad, dilation, extra = (_by_axis(values[place], len(sizes)) for place in (0, 1, 2, 4))
-    for (size, tap, axis), extent, count in zip(AXES[-len(sizes) :], sizes, taps, strict=True):
+    for (size, tap, axis), extent, count in zip(CONV_AXES[-len(sizes) :], sizes, taps, strict=True):
         fields |= {size: extent, tap: count, f"stride_{axis}": stride[axis]}
         fields |= {f"pad_{axis}": pad[axis], f"dilation_{axis}": dilation[axis]}
     directions = ["forward"]
@@ -222,3 +279,37 @@ def _strides(op: _Op, place: int) -> list[int]:
 def _dtype(op: _Op, place: int) -> str:
     word = op.types[place].removeprefix("c10::") if op.types else ""
     return _TYPES.get(word) or canonical_dtype(word)
+
+
+def _tracelens_header(head: str) -> Header | None:
+    return find_header(head + "\n", lambda names: set(map(plain, names)) >= _TRACELENS_COLUMNS)
+
+
+def _is_tracelens(head: str) -> bool:
+    return _tracelens_header(head) is not None
+
+
+def _read_tracelens(path: Path) -> ProblemSet:
+    """Reads TraceLens' GEMM.csv."""
+    header = _tracelens_header(streams.head(path))
+    assert header
+    table = tables.from_text(streams.read_text(path), header)
+    columns = {plain(n).removeprefix("param_"): cells for n, cells in table.text_columns.items()}
+    builder = ProblemSetBuilder(list(table.errors), list(table.notes))
+    for index, place in enumerate(table.places):
+        row = {name: cells[index] for name, cells in columns.items()}
+        with builder.reading(place.removesuffix(": ")):
+            types = re.findall(r"'(?:c10::)?([^']+)'", row.get("dtype_a_b", "")) or ["", ""]
+            a, b = ([*map(int, re.findall("[0-9]+", row.get(f"stride_{x}", "")))] for x in "ab")
+            m, n, k = (integer_in(row, name) for name in "mnk")
+            dtype = pair_type(canonical_dtype(types[0]), canonical_dtype(types[-1]))
+            layout = layout_of_strides(a, b) if len(a) > 1 < len(b) else ""
+            problem = gemm(m, n, k, integer_in(row, "b", 1), dtype, layout)
+            bias = {"bias": row.get("bias", ""), "bias_type": types[0]}
+            builder.add(as_called(problem, bias), integer_in(row, "name_count"))
+    return builder.build()
+
+
+READERS = WorkloadReaders(
+    files=(WholeFileReader(_is_trace, _read_trace), WholeFileReader(_is_tracelens, _read_tracelens))
+)
