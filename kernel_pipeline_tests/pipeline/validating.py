@@ -5,7 +5,7 @@ from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.measure.messages import Failure
 from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.pipeline.validation.validate import validate
-from kernel_pipeline.problems.files import parse_problems
+from kernel_pipeline.problems.tables import parse_problems
 from kernel_pipeline.report.findings import run_check
 from kernel_pipeline.report.status import ship_answer
 from kernel_pipeline.workspace.registry import read_registry

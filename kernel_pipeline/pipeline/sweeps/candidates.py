@@ -10,12 +10,12 @@ from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.files import errors_naming
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import agreeing, counted
+from kernel_pipeline.libraries.workloads import read_problem_files
 from kernel_pipeline.measure.families.user.family import DEFAULT_KERNELS, UserFamily
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.kernels import context_of, read_kernels
-from kernel_pipeline.pipeline.questions import read_problem_files
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
 from kernel_pipeline.problems.synthetic import DRAWN_OPS, KINDS, synthetic_problems
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of

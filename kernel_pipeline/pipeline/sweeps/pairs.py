@@ -12,6 +12,7 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import csv_text
 from kernel_pipeline.libraries.ck.pairs import pairs_text
+from kernel_pipeline.libraries.workloads import read_workload
 from kernel_pipeline.measure.families.user.family import UserFamily
 from kernel_pipeline.measure.families.user.file import BUILT_IN, family_paths
 from kernel_pipeline.measure.messages import ProblemSpec
@@ -28,7 +29,7 @@ from kernel_pipeline.pipeline.sweeps.candidates import (
 )
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
 from kernel_pipeline.pipeline.sweeps.strategies import STRATEGIES
-from kernel_pipeline.problems.merging import read_workload
+from kernel_pipeline.problems.merging import problem_fields
 from kernel_pipeline.problems.synthetic import DRAWN_OPS, synthetic_problems
 from kernel_pipeline.runtime.code_hash import revision_in
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
@@ -175,10 +176,10 @@ def _problems(known: TrainingSet, name: str, warn: Warn) -> list[dict[str, Any]]
         domain = ANY_VALUES
     else:  # nothing but the file says what the fields are
         workload = read_workload([path])
-        if workload.broken:
-            raise PipelineError(some_of(workload.broken))
+        if workload.errors:
+            raise PipelineError(some_of(workload.errors))
         for note in workload.notes:
             warn(note)
-        return [dict(problem.fields) for problem in workload.counts]
+        return problem_fields(workload)
     parts = {part: getattr(key, part) for part in KEY_SPELLINGS}
     return problems_in(ProblemReader(domain, op, parts), path, warn)

@@ -10,22 +10,23 @@ import pandas as pd
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import counted
+from kernel_pipeline.libraries.workloads import read_problem_sets
 from kernel_pipeline.measure.local_devices import find_matching
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.ops import MEASURABLE_OPS
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
-from kernel_pipeline.pipeline.own_workload import own_baseline, own_workload
-from kernel_pipeline.pipeline.questions import lists_in, read_candidates, share_out, words_of
-from kernel_pipeline.pipeline.served import models_to_ask
+from kernel_pipeline.pipeline.select import load_models, read_candidates
 from kernel_pipeline.pipeline.sweeps.candidates import is_built_in_kind, problems_for
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest, shortlist_key
 from kernel_pipeline.pipeline.targets import kernel_of, target_of
-from kernel_pipeline.problems.calls import Calls
-from kernel_pipeline.problems.files import from_frame
+from kernel_pipeline.pipeline.workload import workspace_baseline, workspace_workload
+from kernel_pipeline.problems.problem_set import ProblemSet
+from kernel_pipeline.problems.routing import split_by_model
+from kernel_pipeline.problems.tables import from_frame
 from kernel_pipeline.report.tables import cautions
 from kernel_pipeline.runtime.code_hash import newest_revision, revision_in
-from kernel_pipeline.runtime.columns import Columns, row_count
+from kernel_pipeline.runtime.columns import Columns
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.workspace.models import record_of
@@ -51,7 +52,7 @@ def plan_served_models(workspace: Workspace, request: SweepRequest, warn: Warn) 
 
 def _selectors(workspace: Workspace, request: SweepRequest, warn: Warn) -> dict[str, Selector]:
     parts = request.key_parts(workspace)
-    served = models_to_ask(workspace, request.model, None, warn, only_one=False)
+    served = load_models(workspace, request.model, None, warn, only_one=False)
     selectors = {key: selector for key, selector in served.items() if _has_parts(selector, parts)}
     if not selectors:
         raise PipelineError(
@@ -86,16 +87,16 @@ def _problems(
     """Returns each model's problems: of `--problems`, else of the workload, else drawn ones."""
     readers = {key: selector.reader for key, selector in selectors.items()}
     kinds = list(filter(is_built_in_kind, names))
-    lists = [*lists_in([Path(name) for name in names if name not in kinds], words_of(readers))]
-    if not names and (workload := own_workload(workspace)):
-        lists.append(("workload.yaml: ", workload))
-    if kinds or not lists:
+    sets = read_problem_sets([Path(name) for name in names if name not in kinds], readers.values())
+    if not names and (workload := workspace_workload(workspace)) is not None:
+        sets.append(workload)
+    if kinds or not sets:
         if len(selectors) > 1:
             raise WrongCall(f"give --problems, or name one with --model: {some_of(selectors, 20)}")
         (selector,) = selectors.values()
         drawn = problems_for(target_of(workspace, selector.features.key), kinds, warn)
-        lists.append(("", from_frame(pd.DataFrame([problem.fields for problem in drawn]))))
-    by_model, errors = share_out(readers, lists, warn)
+        sets.append(from_frame(pd.DataFrame([problem.fields for problem in drawn])))
+    by_model, errors = split_by_model(readers, sets, warn)
     # A sweep takes long, so one bad row is an error.
     if errors := [*errors, *(error for problems in by_model.values() for error in problems.errors)]:
         raise PipelineError(some_of(errors))
@@ -107,11 +108,11 @@ def _shortlists(
 ) -> list[_Shortlist]:
     for caution in cautions(record_of(selector), shortlist=not request.limit):
         warn(f"{selector.key}: {caution}")
-    calls = Calls.of(dict(fields), [1] * row_count(fields), selector.features.op)
+    problems = ProblemSet.of_fields(fields, selector.features.op).distinct()
     candidates = read_candidates(selector, request.config, workspace, warn)
     size = min(selector.shortlist_size, request.limit or selector.shortlist_size)
-    ranked = selector.rank_fields(calls.fields, candidates, size)
-    shortlists = [_Shortlist(problem, []) for problem in calls.problems()]
+    ranked = selector.rank_fields(problems.fields, candidates, size)
+    shortlists = [_Shortlist(row, []) for row in problems.field_rows()]
     for row, name in zip(ranked["problem"], ranked["kernel"], strict=True):
         shortlists[row].kernels.append(name)
     runnable = [shortlist for shortlist in shortlists if shortlist.kernels]
@@ -120,8 +121,8 @@ def _shortlists(
     if unfit := len(shortlists) - len(runnable):
         warn(f"{selector.key}: no kernel can run {counted(unfit, 'problem')}")
     # Without the baseline's time on these problems, no saving could be shown.
-    baseline, _ = own_baseline(workspace, selector, warn)
-    shipped = baseline.picks(calls.ids, selector.model.kernels.names)
+    baseline, _ = workspace_baseline(workspace, selector, warn)
+    shipped = baseline.picks(problems.ids, selector.model.kernels.names)
     known = selector.choose(set(filter(None, shipped))).names
     for (_, kernels), name in zip(shortlists, shipped, strict=True):
         if kernels and name in known and Kernel.named(name).identity not in _identities(kernels):

@@ -14,7 +14,7 @@ from kernel_pipeline.measure.comparison import PickTrial
 from kernel_pipeline.measure.runner import Kernel
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.targets import kernel_of
-from kernel_pipeline.problems.calls import Calls
+from kernel_pipeline.problems.problem_set import ProblemSet
 from kernel_pipeline.problems.synthetic import synthetic_problems, varied
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.problems import plain_fields, problem_id
@@ -111,7 +111,7 @@ def workload_trials(
     selector: Selector,
     out_of_fold: OutOfFold,
     target: BenchmarkTarget,
-    calls: Calls,
+    workload: ProblemSet,
     count: int,
     *,
     sample: Sample,
@@ -121,13 +121,13 @@ def workload_trials(
 
     One with no recorded oracle is set against all the model's kernels.
     """
-    ranked = selector.rank_fields(calls.fields, selector.choose(None), 1)
-    total_ms = np.zeros(len(calls))
+    ranked = selector.rank_fields(workload.fields, selector.choose(None), 1)
+    total_ms = np.zeros(len(workload))
     total_ms[np.asarray(ranked["problem"])] = ranked["predicted_ms"]
-    problems = list(calls.problems())
+    problems = list(workload.field_rows())
     trials: dict[int, PickTrial] = {}
-    for row in np.argsort(-total_ms * calls.counts, kind="stable")[: np.count_nonzero(total_ms)]:
-        identity, fields = int(calls.ids[row]), problems[row]
+    for row in np.argsort(-total_ms * workload.counts, kind="stable")[: np.count_nonzero(total_ms)]:
+        identity, fields = int(workload.ids[row]), problems[row]
         is_seen = identity in out_of_fold.problems.index
         if len(trials) == count:
             break

@@ -26,7 +26,6 @@ from kernel_pipeline.measure.results import (
 from kernel_pipeline.measure.runner import Kernel, Runner, map_on_runners
 from kernel_pipeline.measure.target import BenchmarkTarget
 from kernel_pipeline.pipeline.notify import notify
-from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.pipeline.promotion import apply_verdict
 from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.pipeline.validation.follow_up import failed_pairs
@@ -36,6 +35,7 @@ from kernel_pipeline.pipeline.validation.sampling import (
     recorded_trials,
     workload_trials,
 )
+from kernel_pipeline.pipeline.workload import workload_for
 from kernel_pipeline.runtime.code_hash import newest_revision, revision_in
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.selector import Selector
@@ -240,12 +240,12 @@ class _ValidationSession:
         size = self.fixed_size or self._settings.problems
         from_workload: dict[int, PickTrial] = {}
         # Half at most, since the version must also serve the shapes that the workload lacks.
-        if calls := own_calls(self.workspace, self.selector.reader):
+        if workload := workload_for(self.workspace, self.selector.reader):
             from_workload = workload_trials(
                 self.selector,
                 self.out_of_fold,
                 self.target,
-                calls,
+                workload,
                 size // 2,
                 sample=sample,
                 failed=self._known_bad,
