@@ -102,6 +102,7 @@ def _compare(workspace: Workspace, state: ModelState, comparison: Comparison) ->
 
     Every version is scored on the served version's timings, so that their figures compare.
     """
+    from kernel_pipeline.report.charts import evaluation_image  # sensors do without it
 
     assert state.champion
     version = read_version(workspace, state.key, state.champion)
