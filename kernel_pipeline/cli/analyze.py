@@ -62,7 +62,7 @@ def analyze(
 ) -> None:
     """Show the intensity, occupancy and imbalance of the best kernels."""
     from kernel_pipeline.pipeline.analyze import analyze_files, write_analyses
-    from kernel_pipeline.report.tables import best_rows, correlation_rows
+    from kernel_pipeline.report.analysis_metrics import best_rows, correlation_rows
     from kernel_pipeline.runtime.files import Guard
     from kernel_pipeline.workspace.workspace import Workspace
 

@@ -14,7 +14,7 @@ from kernel_pipeline.libraries.benchmark_files import normalize_file
 from kernel_pipeline.measure.local_devices import identify
 from kernel_pipeline.pipeline.kernels import attached_amd_gpu
 from kernel_pipeline.pipeline.output_kinds import METRICS_TABLE, PICTURE
-from kernel_pipeline.report.analysis.metrics import METRICS, Analyses, analyze, metrics_text
+from kernel_pipeline.report.analysis_metrics import METRICS, Analyses, analyze, metrics_text
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import Guard
 from kernel_pipeline.runtime.model_key import safe_name
@@ -85,7 +85,7 @@ def analyze_files(
 
 def write_analyses(analyses: Analyses, plot: str, folder: Path, guard: Guard) -> None:
     """Writes the plots and metrics.csv. Of several files or keys, each gets a folder of plots."""
-    from kernel_pipeline.report.analysis.plots import draw_plots  # matplotlib is slow to import
+    from kernel_pipeline.report.analysis_plots import draw_plots  # matplotlib is slow to import
 
     stems = {file: Path(file).name.partition(".")[0] for file, _ in analyses}
     uses = Counter(stems.values())

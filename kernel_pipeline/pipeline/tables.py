@@ -13,7 +13,7 @@ from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.libraries.benchmark_files import files_of, normalize_file, normalize_frame
 from kernel_pipeline.measure.families.user.space import family_size
-from kernel_pipeline.pipeline.family_hints import as_told
+from kernel_pipeline.pipeline.family_hints import with_family_hints
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.model_key import ModelKey
@@ -130,7 +130,7 @@ def train_table(table: Normalized, part: str | None, settings: Settings, warn: W
     if data.about.suspects.unchecked_leads:
         warn(leads_in_words(data.about.suspects, "say so in a column `correct`"))
     note_anomalies(data)
-    trained = train(as_told(data, settings), settings.training)
+    trained = train(with_family_hints(data, settings), settings.training)
     version = trained.version(data, settings.training, [])
     version.space = family_size(settings, version.key)
     for warning in filter(None, [version.caveat(), *version.notes_of(TOO_LITTLE_DATA)]):
