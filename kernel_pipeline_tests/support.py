@@ -20,8 +20,8 @@ import yaml
 from kernel_pipeline import Selector
 from kernel_pipeline.cli.main import main
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.libraries.benchmark_files import normalize_file
 from kernel_pipeline.pipeline.stages import INGEST, TRAIN, run_until
-from kernel_pipeline.timings.normalize import normalize_file
 from kernel_pipeline.timings.sidecar import Sidecar
 
 KEY = "gemm_universal.fp16.rcr.mi300x.triton"

@@ -65,11 +65,11 @@ def content_checksum(path: Path) -> object:
 
 
 def first_damaged(folder: Path, expected: Mapping[str, str]) -> str | None:
-    """Names a file that is missing or has changed. An empty checksum asks only that it exists."""
+    """Names a file that is missing or has changed."""
     for name, checksum in expected.items():
         path = folder / name
         try:
-            if checksum not in (_checksum(path), ""):
+            if checksum != _checksum(path):
                 return f"{path} is cut short or has changed"
         except FileNotFoundError:
             return f"{path} is missing"

@@ -11,13 +11,11 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import SILENT, Observer, Work
-from kernel_pipeline.common.settings import IngestSettings, Settings
-from kernel_pipeline.common.streams import content_hash
+from kernel_pipeline.common.settings import IngestSettings
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.pipeline.notices import notify
+from kernel_pipeline.pipeline.notify import notify
 from kernel_pipeline.pipeline.promotion import free_dated_builds, withdraw_relabelled
 from kernel_pipeline.runtime.errors import (
     PipelineError,
@@ -27,22 +25,14 @@ from kernel_pipeline.runtime.errors import (
     some_of,
 )
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.workspace import copies, inbox, normalized
+from kernel_pipeline.workspace import inbox
 from kernel_pipeline.workspace.corrections import note_repeats
-from kernel_pipeline.workspace.ledger import Ledger
-from kernel_pipeline.workspace.ledger import InboxFile
-from kernel_pipeline.workspace.ledger import IngestResult
-from kernel_pipeline.workspace.ledger import UnreadFile
-from kernel_pipeline.workspace.drop_index import changing_drop_index
-from kernel_pipeline.workspace.drop_index import checkpoints
-from kernel_pipeline.workspace.drop_index import drop_folder
-from kernel_pipeline.workspace.drop_index import mended_drop_index
-from kernel_pipeline.workspace.records import read_if_intact
-from kernel_pipeline.workspace.records import write_record
+from kernel_pipeline.workspace.drops import Drops
+from kernel_pipeline.workspace.ledger import InboxFile, IngestResult, Ledger, UnreadFile
+from kernel_pipeline.workspace.records import read_if_intact, write_record
 from kernel_pipeline.workspace.workspace import Workspace
 
-# Raise this when the same file would normalize differently: every drop is then read again.
-NORMALIZATION_VERSION = 4
+NORMALIZATION_VERSION = 4  # TEMPORARY
 _STILL_SECONDS = 0.5
 Scan = dict[str, inbox.ScannedFile]
 
@@ -52,35 +42,26 @@ class Batch(BaseModel):
     """Paths in the inbox: new, changed, gone, or ingested under other settings."""
 
 
-def hash_settings(settings: Settings) -> str:
-    """Digests all that decides how a file is normalized."""
-    chosen = settings.ingest.model_dump(exclude={"settle_seconds", "batch_wait_seconds"})
-    return digest(NORMALIZATION_VERSION, chosen, Catalog.load(settings).model_dump())
-
-
 def waiting(workspace: Workspace) -> dict[str, str]:
-    """Finds the inbox paths that need work, each with a mark that holds still once it does."""
-    drop_index = mended_drop_index(workspace)
+    """Finds the inbox paths that need work, each with a value that changes while the file does."""
+    drops = workspace.drops
+    ledger = drops.repaired_ledger()
     in_inbox = inbox.scan(workspace)
-    settings_hash = hash_settings(workspace.settings)
-    outdated = {drop for drop, result in drop_index.drops.items() if result.recipe != settings_hash}
-    disturbed = {
-        drop
-        for drop, result in drop_index.active().items()
-        if result.status == "ingested"
-        and result.stored_mark != normalized.stored_mark(workspace, drop, result)
+
+    def needs_work(name: str, file: inbox.ScannedFile) -> bool:
+        if unread := ledger.unread.get(name):
+            return unread.try_again or unread.stat_key != file.stat_key
+        known = ledger.files.get(name)
+        if known is None or known.stat_key != file.stat_key:
+            return True
+        return not drops.is_up_to_date(known.drop, ledger.drops[known.drop])
+
+    changed = {
+        name: file.stat_key + drops.settings_digest
+        for name, file in in_inbox.items()
+        if needs_work(name, file)
     }
-    found = {}
-    for name, file in in_inbox.items():
-        known = drop_index.files.get(name)
-        if unread := drop_index.unread.get(name):
-            if unread.try_again or unread.mark != file.mark:
-                found[name] = file.mark + settings_hash
-        elif known is None or known.mark != file.mark or known.drop in outdated:
-            found[name] = file.mark + settings_hash
-        elif known.drop in disturbed:
-            found[name] = "lost"
-    return found | dict.fromkeys(_gone(workspace, drop_index, in_inbox), "gone")
+    return changed | dict.fromkeys(_gone(workspace, ledger, in_inbox), "gone")
 
 
 def _gone(workspace: Workspace, drop_index: Ledger, in_inbox: Scan) -> set[str]:
@@ -177,18 +158,18 @@ def receive(
     """Keeps a copy of each file, and notes which drop it is."""
     if isinstance(names, str):  # TEMPORARY
         names = batch_files(workspace, names)
-    catalog = Catalog.load(workspace.settings)
+    drops = workspace.drops
     received = []
-    with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
+    with workspace.lock("intake"), drops.changing_ledger() as drop_index:
         in_inbox = inbox.scan(workspace)
         gone = _gone(workspace, drop_index, in_inbox)
         # Of two versions of a file that come together, the one written last is the correction.
         in_order = sorted(names, key=lambda n: (in_inbox[n].written if n in in_inbox else 0, n))
         for name in observer.following(Work("copying", "file"), in_order, len(names)):
             if name in in_inbox:
-                received.append(_take(workspace, drop_index, name, in_inbox[name], catalog))
+                received.append(_take(drops, drop_index, name, in_inbox[name]))
             elif name in gone:
-                received.append(_forget(workspace, drop_index, name))
+                received.append(_forget(drop_index, name))
         _rename_after_moves(drop_index)
         drop_index.received = sorted({*drop_index.received, *names})
     return sorted(received, key=lambda file: file.name)
@@ -203,8 +184,8 @@ def ingest(
     """
     if isinstance(names, str):  # TEMPORARY
         names = batch_files(workspace, names)
-    settings_hash = hash_settings(workspace.settings)
-    with workspace.lock("intake"), changing_drop_index(workspace) as drop_index:
+    drops = workspace.drops
+    with workspace.lock("intake"), drops.changing_ledger() as drop_index:
         names = sorted(drop_index.received if names is None else names)
         by_drop: dict[str, list[str]] = {}
         for name in names:
@@ -213,24 +194,24 @@ def ingest(
                 by_drop.setdefault(drop_index.files[name].drop, []).append(name)
         reading = Work("reading", "file", is_even=False)
         drop_index.uncompared = sorted({*drop_index.uncompared, *by_drop})
-        with checkpoints(workspace, drop_index) as checkpoint:
+        with drops.checkpoints(drop_index) as checkpoint:
             for drop, its_names in observer.following(reading, by_drop.items(), len(by_drop)):
                 checkpoint()
                 try:
-                    _bring_up_to_date(workspace, drop_index, drop, settings_hash)
+                    drops.update(drop, drop_index)
                 except Exception as error:
                     reason = _why_it_failed(workspace, drop, error)
                     for name in its_names:
-                        mark = drop_index.files[name].mark
+                        mark = drop_index.files[name].stat_key
                         drop_index.unread[name] = UnreadFile(
-                            mark=mark, reason=reason, try_again=True
+                            stat_key=mark, reason=reason, try_again=True
                         )
         note_repeats(workspace, drop_index, set(drop_index.uncompared))
         drop_index.uncompared = []
         drop_index.received = sorted({*drop_index.received} - {*names})
-    drops = {drop: drop_index.drops[drop] for drop in by_drop}
-    refused = {drop: result for drop, result in drops.items() if result.status == "refused"}
-    done = IngestedBatch(drops, [(result.name, result.reason) for result in refused.values()], [])
+    results = {drop: drop_index.drops[drop] for drop in by_drop}
+    refused = {drop: result for drop, result in results.items() if result.status == "refused"}
+    done = IngestedBatch(results, [(result.name, result.reason) for result in refused.values()], [])
     for name in names:
         if unread := drop_index.unread.get(name):
             (done.failed if unread.try_again else done.refused).append((name, unread.reason))
@@ -242,27 +223,28 @@ def ingest(
 
 
 def _take(
-    workspace: Workspace,
+    drops: Drops,
     drop_index: Ledger,
     name: str,
     file: inbox.ScannedFile,
-    catalog: Catalog,
 ) -> ReceivedFile:
     if file.fault:
-        drop_index.unread[name] = UnreadFile(mark=file.mark, reason=file.fault, try_again=False)
+        drop_index.unread[name] = UnreadFile(
+            stat_key=file.stat_key, reason=file.fault, try_again=False
+        )
         return ReceivedFile(name, "", "refused")
     try:
-        original = copies.identify(workspace, Path(file.path), catalog)
-        copies.keep(workspace, original)
+        original = drops.identify(Path(file.path))
+        drops.store(original, drop_index)
     except Exception as error:
         if isinstance(error, Unreadable) or not isinstance(error, PipelineError):
-            reason = _why_it_failed(workspace, digest(name), error)
-            drop_index.unread[name] = UnreadFile(mark="", reason=reason, try_again=True)
+            reason = _why_it_failed(drops.workspace, digest(name), error)
+            drop_index.unread[name] = UnreadFile(stat_key="", reason=reason, try_again=True)
             return ReceivedFile(name, "", "failed")
         drop = digest(name)
         news = "refused"
         refusal = IngestResult(name=name, status="refused", reason=as_one_line(str(error)))
-        refusal.recipe = hash_settings(workspace.settings)
+        refusal.settings_digest = drops.settings_digest
         drop_index.drops[drop] = refusal
     else:
         drop = original.drop.id
@@ -276,44 +258,23 @@ def _take(
     drop_index.unread.pop(name, None)
     known = drop_index.files.get(name)
     is_replaced = bool(known and known.drop == drop and known.is_replaced)
-    drop_index.files[name] = InboxFile(mark=file.mark, drop=drop, is_replaced=is_replaced)
+    drop_index.files[name] = InboxFile(stat_key=file.stat_key, drop=drop, is_replaced=is_replaced)
     return ReceivedFile(name, drop, news)
 
 
-def _forget(workspace: Workspace, drop_index: Ledger, name: str) -> ReceivedFile:
+def _forget(drop_index: Ledger, name: str) -> ReceivedFile:
     drop_index.unread.pop(name, None)
     if name not in drop_index.files:
         return ReceivedFile(name, "", "removed")
-    drop = drop_index.files.pop(name).drop
-    copy = drop_folder(workspace, drop) / copies.CONTENT
-    # An older index lacks the hash by which a moved file is known again.
-    if not drop_index.drops[drop].file_hash and copy.is_file():
-        drop_index.drops[drop].file_hash = content_hash(copy)
-    return ReceivedFile(name, drop, "removed")
+    return ReceivedFile(name, drop_index.files.pop(name).drop, "removed")
 
 
 def _was_received(drop_index: Ledger, name: str) -> bool:
     """Tells whether the file's drop is what it holds now, and not what it held before."""
     return (
-        name not in drop_index.unread or drop_index.unread[name].mark == drop_index.files[name].mark
+        name not in drop_index.unread
+        or drop_index.unread[name].stat_key == drop_index.files[name].stat_key
     )
-
-
-def _bring_up_to_date(
-    workspace: Workspace, drop_index: Ledger, drop: str, settings_hash: str
-) -> None:
-    before = drop_index.drops[drop]
-    is_current = before.recipe == settings_hash
-    if before.status == "refused" and is_current:
-        return
-    if is_current and before.stored_mark == normalized.stored_mark(workspace, drop, before):
-        return
-    record = copies.checked_drop(workspace, drop, drop_index)
-    if is_current and normalized.is_intact(workspace, drop, before):
-        normalized.note_stored_files(workspace, drop, before)
-    else:
-        drop_index.drops[drop] = normalized.normalize_drop(workspace, record, drop_index)
-        drop_index.drops[drop].recipe = settings_hash
 
 
 def _why_it_failed(workspace: Workspace, drop: str, error: Exception) -> str:

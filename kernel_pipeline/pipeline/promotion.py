@@ -5,17 +5,11 @@ from typing import Any
 
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
-from kernel_pipeline.workspace.damage import damage_of
-from kernel_pipeline.workspace.drop_index import read_drop_index
 from kernel_pipeline.workspace.export_record import Published
 from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.state import ModelState
-from kernel_pipeline.workspace.registry import changing_entry
-from kernel_pipeline.workspace.registry import read_registry
 from kernel_pipeline.workspace.validation_record import Validation
-from kernel_pipeline.workspace.validations import condemnation, standing_validation
 from kernel_pipeline.workspace.version import Version
-from kernel_pipeline.workspace.versions import chosen_version, read_version
 from kernel_pipeline.workspace.workspace import Workspace
 
 
@@ -23,7 +17,7 @@ def promote(
     workspace: Workspace, key: str, number: int | None, reason: str, *, pin: bool
 ) -> Decision:
     """Puts a version in service, by default the newest. That vouches for its drops."""
-    with changing_entry(workspace, key) as entry:
+    with workspace.model(key).changing_state() as entry:
         version = version_to_promote(workspace, entry, number)
         freed = [drop.id for drop in version.drops if drop.id in entry.quarantined]
         _release(entry, freed)
@@ -37,7 +31,7 @@ def roll_back(
     workspace: Workspace, key: str, number: int | None, reason: str, *, pin: bool
 ) -> Decision:
     """Puts an earlier version back in service, by default the one that served before."""
-    with changing_entry(workspace, key) as entry:
+    with workspace.model(key).changing_state() as entry:
         version = version_to_restore(workspace, entry, number)
         _pin(entry, version.number, pin)
         return entry.roll_back(version.number, "person", reason)
@@ -78,7 +72,7 @@ def release(workspace: Workspace, name: str, reason: str) -> list[str]:
     drop, path = quarantined_drop(workspace, name)
     keys = [key for key, held in _held_back(workspace).items() if drop in held]
     for key in keys:
-        with changing_entry(workspace, key) as entry:
+        with workspace.model(key).changing_state() as entry:
             _release(entry, [drop])
             entry.trained_on = ""
             entry.record("released", None, "person", f"{path}: {reason}")
@@ -87,7 +81,7 @@ def release(workspace: Workspace, name: str, reason: str) -> list[str]:
 
 def quarantined_drop(workspace: Workspace, name: str) -> tuple[str, str]:
     """Finds the one quarantined drop with this name or id. Gives its id and its path."""
-    results = read_drop_index(workspace).active()
+    results = workspace.drops.ledger().active()
     quarantined = (drop for held in _held_back(workspace).values() for drop in held)
     held = {drop: results[drop].name for drop in quarantined if drop in results}
     drops = [drop for drop, path in held.items() if name in (drop, path)]
@@ -103,10 +97,10 @@ def quarantined_drop(workspace: Workspace, name: str) -> tuple[str, str]:
 
 def _held_back(workspace: Workspace) -> dict[str, list[str]]:
     """Lists, by key, the drops in quarantine, or all of them while a kernel's lead is in doubt."""
-    fed = read_drop_index(workspace).feeding()
+    fed = workspace.drops.ledger().feeding()
     return {
         key: [*entry.quarantined, *(fed.get(key, ()) if entry.suspects.unchecked_leads else ())]
-        for key, entry in read_registry(workspace).items()
+        for key, entry in workspace.model_states().items()
     }
 
 
@@ -118,10 +112,10 @@ def apply_verdict(workspace: Workspace, validation: Validation) -> Decision | No
     key = validation.key
     number = validation.version
     summary = validation.summary()
-    with changing_entry(workspace, key) as entry:
+    with workspace.model(key).changing_state() as entry:
         if validation.is_fatal or not validation.reduced:
             entry.validated = sorted({*entry.validated, number})
-        standing = standing_validation(workspace, key, number) or validation
+        standing = workspace.model(key).validations(number).standing() or validation
         if not validation.is_conclusive or standing.condemns != validation.condemns:
             return None
         if entry.awaiting_validation == number:
@@ -140,12 +134,15 @@ def apply_verdict(workspace: Workspace, validation: Validation) -> Decision | No
 
 
 def _can_serve(workspace: Workspace, key: str, number: int) -> bool:
-    return not damage_of(workspace, key, number) and not condemnation(workspace, key, number)
+    return (
+        not workspace.model(key).damage(number)
+        and not workspace.model(key).validations(number).failure()
+    )
 
 
 def _whole_version(workspace: Workspace, key: str, number: int | None) -> Version:
-    version = chosen_version(workspace, key, number)
-    if damage := damage_of(workspace, key, version.number):
+    version = workspace.model(key).choose_version(number)
+    if damage := workspace.model(key).damage(version.number):
         raise Damaged(damage)
     return version
 
@@ -155,22 +152,21 @@ def withdraw_relabelled(workspace: Workspace) -> None:
 
     That was a mislabelling. One whose files were only taken out of the inbox keeps serving.
     """
-    drop_index = read_drop_index(workspace)
+    drop_index = workspace.drops.ledger()
     fed = drop_index.feeding()
-    for key, before in read_registry(workspace).items():
+    for key, before in workspace.model_states().items():
         if key in fed or not before.champion or before.pinned:
             continue
         try:
-            version = read_version(workspace, key, before.champion)
+            version = workspace.model(key).version(before.champion)
         except Damaged:
             continue
         drops = [drop for drop in version.drops if not drop.is_feedback]
-        # It is today's reader, and no person, that files an older release's drops elsewhere.
-        if version.rules == 1 and all(drop.id in drop_index.active() for drop in drops):
+        if not version.follows_drops and all(drop.id in drop_index.active() for drop in drops):
             continue
         successors = [drop_index.successors(drop.id, drop.name) for drop in drops]
         if all(any(r.valid_rows and key not in r.valid_rows for r in each) for each in successors):
-            with changing_entry(workspace, key) as entry:
+            with workspace.model(key).changing_state() as entry:
                 reason = "its files now feed another model"
                 entry.record("withdrawn", entry.champion, "gate", reason)
                 entry.served = []
@@ -180,10 +176,10 @@ def withdraw_relabelled(workspace: Workspace) -> None:
 
 def free_dated_builds(workspace: Workspace) -> None:
     """Lets the gate judge again each drop that waited for a file which is now dated, or gone."""
-    active = read_drop_index(workspace).active()
-    for key, before in read_registry(workspace).items():
+    active = workspace.drops.ledger().active()
+    for key, before in workspace.model_states().items():
         if due := [drop for drop, undated in before.awaiting_date.items() if undated not in active]:
-            with changing_entry(workspace, key) as entry:
+            with workspace.model(key).changing_state() as entry:
                 for drop in due:
                     entry.awaiting_date.pop(drop, None)
                     entry.quarantined.pop(drop, None)

@@ -4,12 +4,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_pipeline.pipeline.ingestion import Batch
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.files import draft_beside, remove_abandoned_drafts
-from kernel_pipeline.workspace.records import read_if_intact
-from kernel_pipeline.workspace.registry import mend_record, read_entry, read_registry
-from kernel_pipeline.workspace.versions import read_version, version_folder, version_numbers
 from kernel_pipeline.workspace.workspace import Workspace
 
 _DAY = 24 * 3600
@@ -18,32 +14,29 @@ _DAY = 24 * 3600
 def _prune_versions(workspace: Workspace, key: str) -> None:
     """Removes the models of old versions. Their records and figures stay."""
     with workspace.lock(f"service-{key}"):
-        entry = read_entry(workspace, key)
+        entry = workspace.model(key).state()
         safe = {entry.champion, entry.fallback, entry.awaiting_validation, *entry.kept}
-        mend_record(workspace, entry)
+        workspace.model(key).repair_state(entry)
         if entry.is_lost:  # which versions were pinned or exported is not known
             return
         for number in {entry.champion, entry.awaiting_validation}:
             with suppress(Damaged):
                 if number:
-                    version = read_version(workspace, key, number)
+                    version = workspace.model(key).version(number)
                     safe.add(version.behind)
                     if version.source and version.source.key == key:  # the next starts there too
                         safe.add(version.source.version)
-        older = version_numbers(workspace, key)[: -workspace.settings.upkeep.keep_versions]
+        older = workspace.model(key).version_numbers()[: -workspace.settings.upkeep.keep_versions]
         for number in (each for each in older if each not in safe):
-            _remove(version_folder(workspace, key, number) / "model")
-            for plot in (workspace.root / "cache" / "plots" / key).glob(f"v{number}-*"):
-                _remove(plot)
+            _remove(workspace.model(key).version_folder(number) / "model")
+            workspace.cache.discard(f"plots/{key}/v{number}")
 
 
 def prune(workspace: Workspace) -> None:
-    for key in read_registry(workspace):
+    for key in workspace.model_states():
         _prune_versions(workspace, key)
     builds = [path for path in workspace.build_cache.glob("*/*") if path.suffix != ".json"]
     _remove_older(builds, workspace.settings.upkeep.keep_builds_days)
-    batches = workspace.root.glob("batches/*.json")
-    _remove_older([path for path in batches if read_if_intact(Batch, path)], days=7)
     folders = {workspace.root}
     for path in workspace.root.iterdir():
         if path.is_dir() and not path.name.startswith("dagster"):

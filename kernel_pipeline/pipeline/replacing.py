@@ -11,9 +11,7 @@ from kernel_pipeline.common.files import file_hash
 from kernel_pipeline.pipeline.promotion import withdraw_relabelled
 from kernel_pipeline.workspace import inbox
 from kernel_pipeline.workspace.corrections import timings_of
-from kernel_pipeline.workspace.drop_index import changing_drop_index, drop_folder, read_drop_index
 from kernel_pipeline.workspace.ledger import Ledger
-from kernel_pipeline.workspace.registry import changing_entry, read_registry
 from kernel_pipeline.workspace.workspace import Workspace
 
 
@@ -34,7 +32,7 @@ def namesakes(workspace: Workspace, added: Collection[Path]) -> dict[Path, list[
     if not added:
         return {}
     new = set(added)
-    drop_index = read_drop_index(workspace)
+    drop_index = workspace.drops.ledger()
     earlier: dict[str, list[Path]] = {path.name: [] for path in added}
     for name, file in inbox.scan(workspace).items():
         path = Path(file.path)
@@ -77,7 +75,7 @@ def replace_namesakes(
 def _replace(workspace: Workspace, new: Path, earlier: list[Path]) -> Replacement:
     """Takes out the earlier files if `new` was ingested."""
     done = Replacement(new)
-    with workspace.lock("inbox"), changing_drop_index(workspace) as drop_index:
+    with workspace.lock("inbox"), workspace.drops.changing_ledger() as drop_index:
         drop = _ingested_drop(workspace, drop_index, new)
         for path in filter(Path.exists, earlier):
             name = inbox.name_of(workspace, path)
@@ -86,11 +84,11 @@ def _replace(workspace: Workspace, new: Path, earlier: list[Path]) -> Replacemen
                 done.kept[name] = "its replacement was not ingested"
             elif old is None or name in drop_index.unread:
                 done.kept[name] = "it could not be read, so there is no copy of it"
-            elif not drop_folder(workspace, old.drop).exists():
+            elif not workspace.drops.folder(old.drop).exists():
                 done.kept[name] = "its settings are refused, so there is no copy of it"
             else:
                 if inbox.take_out(workspace, drop_index, path):
-                    done.removed[name] = drop_folder(workspace, old.drop)
+                    done.removed[name] = workspace.drops.folder(old.drop)
                 else:
                     done.linked.append(name)
                 if old.drop != drop:
@@ -130,7 +128,7 @@ def _move_up(workspace: Workspace, drop_index: Ledger, path: Path) -> Path:
 
 def _judge_afresh(workspace: Workspace, drop: str) -> None:
     """Lifts a quarantine that the replaced files may have caused. The gate then looks again."""
-    for key, before in read_registry(workspace).items():
+    for key, before in workspace.model_states().items():
         if drop in before.quarantined:
-            with changing_entry(workspace, key) as entry:
+            with workspace.model(key).changing_state() as entry:
                 entry.quarantined.pop(drop, None)

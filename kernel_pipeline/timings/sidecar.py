@@ -26,6 +26,7 @@ _DIGITS_ONLY = re.compile(
 )
 _YEARS = range(2000, 2100)
 BatchMeaning = Literal["count", "in_m"]
+Writer = Literal["sweep", "validation", "autotune"]
 Absent = Literal["untried", "slow", "unsupported", "unlikely"]
 
 
@@ -86,6 +87,11 @@ class Sidecar(Strict):
     ignore: tuple[str, ...] | None = None
     decimal: Literal[".", ","] | None = None
 
+    written_by: Writer | None = None
+    """The part of kernel-pipeline that wrote the file, if one did."""
+    barred_kernels: tuple[str, ...] | None = None
+    """The kernels that failed so often that none of their earlier timings count."""
+
     @field_validator("measured_at", mode="wrap")
     @classmethod
     def _is_a_time(cls, given: Any, read: ValidatorFunctionWrapHandler) -> datetime | None:
@@ -111,7 +117,7 @@ class Sidecar(Strict):
         unit = r"[_ (]+(s|ms|us|ns|(?i:[gt]flops))\)?$"
         return {str(name): re.sub(unit, "", str(name)) for name in columns}
 
-    @field_validator("kernel_parameters", "problem_columns", "ignore", mode="before")
+    @field_validator("kernel_parameters", "problem_columns", "ignore", "barred_kernels", mode="before")
     @classmethod
     def _one_is_a_list(cls, columns: Any) -> Any:
         return [columns] if isinstance(columns, str) else columns
@@ -133,9 +139,9 @@ class Sidecar(Strict):
 
     @property
     def measurement_time(self) -> datetime | None:
-        """Gives `measured_at`, mended where an earlier release took 20260304 for seconds.
+        """Returns `measured_at`. A time in 1970 is a date such as 20260304, taken for seconds.
 
-        The field itself stays as it was stored, since a drop's id is made from it.
+        The field itself stays as it was written, since a drop's id is made from it.
         """
         stored = self.measured_at
         if stored is None or stored.tzinfo is None or stored.year in _YEARS:
@@ -158,6 +164,11 @@ class Sidecar(Strict):
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
+
+    def identity(self) -> dict[str, Any]:
+        """Returns the settings that are part of a drop's id: all but the writer's remarks."""
+        remarks = {"written_by", "barred_kernels"}
+        return self.model_dump(mode="json", exclude_none=True, exclude=remarks)
 
     def over(self, weaker: "Sidecar") -> "Sidecar":
         """Fills the gaps in these settings from `weaker`."""

@@ -4,6 +4,7 @@ An entry is some files and a manifest of their checksums and of the inputs that 
 from. Missing, stale and damaged all mean "build again". A failed build stores nothing.
 """
 
+import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,11 @@ class Cache:
     def get(self, name: str, inputs: object, build: Callable[[Path], object]) -> Path:
         return self.entry(name, inputs).get(build)
 
+    def discard(self, name: str) -> None:
+        """Removes an entry that lies in `cache/NAME`."""
+        (self.workspace.root / manifest_name(name)).unlink(missing_ok=True)
+        shutil.rmtree(self.workspace.root / "cache" / name, ignore_errors=True)
+
 
 @dataclass(frozen=True)
 class CacheEntry:
@@ -64,8 +70,15 @@ class CacheEntry:
         if not self.is_current():
             with self.workspace.lock(f"cache-{digest(self.name)}"):
                 if not self.is_current():
-                    self._rebuild(build)
+                    self.rebuild(build)
         return self.folder
+
+    def has_intact(self, name: str) -> bool:
+        """Whether the last build wrote this file, whatever its inputs were, and it is unchanged."""
+        manifest = self.manifest()
+        if manifest is None or name not in manifest.files:
+            return False
+        return first_damaged(self.folder, {name: manifest.files[name]}) is None
 
     def manifest(self) -> Manifest | None:
         """Reads the manifest of the last build, whatever its inputs were."""
@@ -78,18 +91,29 @@ class CacheEntry:
 
     @property
     def manifest_path(self) -> Path:
-        return self.workspace.root / "cache" / "manifests" / f"{self.name}.json"
+        return self.workspace.root / manifest_name(self.name)
 
-    def _rebuild(self, build: Callable[[Path], object]) -> None:
-        """Replaces the files one by one, and the manifest last, so that a killed build repeats."""
+    def rebuild(self, build: Callable[[Path], object], *, keep_other_files: bool = False) -> None:
+        """Replaces the files one by one, and the manifest last, so that a killed build repeats.
+
+        The caller holds a lock. Files of the last build that this one lacks are removed, or kept.
+        """
         previous = self.manifest()
         with draft_beside(self.manifest_path) as draft:
             draft.mkdir()
             build(draft)
-            names = list(checksums(draft))
+            names = [p.relative_to(draft).as_posix() for p in draft.rglob("*") if p.is_file()]
             for name in names:
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 move_over(draft / name, self.folder / name)
         for name in previous.files.keys() - names if previous else ():
-            (self.folder / name).unlink(missing_ok=True)
-        self.record(names)
+            if not keep_other_files:
+                (self.folder / name).unlink(missing_ok=True)
+            elif self.has_intact(name):
+                names.append(name)
+        self.record(sorted(names))
+
+
+def manifest_name(entry_name: str) -> str:
+    """Returns the path of an entry's manifest within the workspace."""
+    return f"cache/manifests/{entry_name}.json"

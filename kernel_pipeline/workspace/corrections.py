@@ -12,22 +12,21 @@ import pandas as pd
 from scipy import sparse
 
 from kernel_pipeline.timings.measurements import Normalized
-from kernel_pipeline.workspace.drop_index import normalized_path
 from kernel_pipeline.workspace.ledger import Ledger
 from kernel_pipeline.workspace.workspace import Workspace
 
 
-def note_repeats(workspace: Workspace, drop_index: Ledger, new: Collection[str]) -> None:
+def note_repeats(workspace: Workspace, ledger: Ledger, new: Collection[str]) -> None:
     """Records which of the `new` drops and their namesakes repeat most of another's rows."""
     namesakes: dict[str, list[str]] = {}
-    for drop, result in drop_index.active().items():
+    for drop, result in ledger.active().items():
         if result.status == "ingested":
             namesakes.setdefault(PurePosixPath(result.name).name, []).append(drop)
     for drops in namesakes.values():
         fresh = [place for place, drop in enumerate(drops) if drop in new]
         if len(drops) < 2 or not fresh:
             continue
-        hashes = [_row_hashes(workspace, drop_index, drop) for drop in drops]
+        hashes = [_row_hashes(workspace, ledger, drop) for drop in drops]
         sizes = np.array([len(own) for own in hashes])
         codes, distinct = pd.factorize(np.concatenate(hashes))
         starts = np.append(0, np.cumsum(sizes))
@@ -37,29 +36,29 @@ def note_repeats(workspace: Workspace, drop_index: Ledger, new: Collection[str])
             np.array(fresh)[shared.row], shared.col, shared.data, strict=True
         ):
             for own, other in ((first, second), (second, first)):
-                result = drop_index.drops[drops[own]]
+                result = ledger.drops[drops[own]]
                 if own != other and 2 * count > sizes[other]:
                     result.repeats = sorted({*result.repeats, drops[other]})
 
 
-def timings_of(workspace: Workspace, drop_index: Ledger, drop: str) -> np.ndarray:
+def timings_of(workspace: Workspace, ledger: Ledger, drop: str) -> np.ndarray:
     """Gives a drop's valid timings alone, which stay the same under any label."""
-    tables = _valid_rows(workspace, drop_index, drop)
+    tables = _valid_rows(workspace, ledger, drop)
     return np.concatenate([np.empty(0, np.float32), *(rows["latency_ms"] for rows in tables)])
 
 
-def _row_hashes(workspace: Workspace, drop_index: Ledger, drop: str) -> np.ndarray:
+def _row_hashes(workspace: Workspace, ledger: Ledger, drop: str) -> np.ndarray:
     """Hashes each timing with its model key, kernel and problem."""
-    tables = _valid_rows(workspace, drop_index, drop)
+    tables = _valid_rows(workspace, ledger, drop)
     hashes = (pd.util.hash_pandas_object(rows, index=False) for rows in tables)
     return np.unique(np.concatenate([np.empty(0, np.uint64), *hashes]))
 
 
-def _valid_rows(workspace: Workspace, drop_index: Ledger, drop: str) -> Iterator[pd.DataFrame]:
-    for key in drop_index.drops[drop].valid_rows:
+def _valid_rows(workspace: Workspace, ledger: Ledger, drop: str) -> Iterator[pd.DataFrame]:
+    for key in ledger.drops[drop].valid_rows:
         names = ("kernel_name", "is_valid", "latency_ms", "tflops")
         try:
-            table = Normalized.read(normalized_path(workspace, key, drop), names)
+            table = Normalized.read(workspace.drops.table_path(key, drop), names)
         except (OSError, ValueError):  # it is made again, and is then compared as a new one
             continue
         valid = table.rows[table.rows["is_valid"].to_numpy(bool)]

@@ -1,85 +1,118 @@
-"""The drops by which a validation tells the pipeline of pairs that failed on the device."""
+"""Feedback drops: the pairs that failed in a validation, written to the inbox.
+
+They count from the moment that they are written, before any training, until they are deleted.
+"""
 
 import csv
 import io
-import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from kernel_pipeline.common.config import read_mapping
 from kernel_pipeline.common.text import csv_text, from_spreadsheet
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.ops import op_by_columns
 from kernel_pipeline.runtime.problems import problem_id
-from kernel_pipeline.runtime.suspects import Suspects
+from kernel_pipeline.runtime.constraints import Suspects
 from kernel_pipeline.runtime.values import digest, value_text
-from kernel_pipeline.timings.drop_ref import FEEDBACK_PREFIX, NOT_ONE_PAIR
+from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
 from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.workspace.workspace import Workspace
+from kernel_pipeline.workspace.drop_writer import sidecar_of, write_drop
 
-_RESULT = ("kernel", "latency_ms", "is_valid", "error")
-FailedPair = tuple[Mapping[str, object], str, str]
-"""A problem's fields, a kernel, and what went wrong."""
+if TYPE_CHECKING:
+    from kernel_pipeline.workspace.workspace import Workspace
+
+_RESULT_COLUMNS = ("kernel", "latency_ms", "is_valid", "error")
+
+
+class FailedPair(NamedTuple):
+    problem: Mapping[str, object]
+    kernel: str
+    error: str
+    """As `kind: detail`."""
+
+
+@dataclass(frozen=True)
+class Feedback:
+    key: ModelKey
+    pairs: list[FailedPair]
+    barred_kernels: set[str]
+    """The kernels that failed on so many problems that they are barred from all."""
+
+    def failed_ids(self) -> set[tuple[int, str]]:
+        """Returns the problem id and kernel of each pair."""
+        return {
+            (problem_id(problem, op_by_columns(self.key.op_type, list(problem))), kernel)
+            for problem, kernel, _ in self.pairs
+        }
+
+    def suspects(self) -> Suspects:
+        """Bars the kernels that gave a wrong result, until a training finds where they are safe."""
+        wrong = (pair for pair in self.pairs if pair.error.partition(":")[0] == "wrong result")
+        return Suspects({pair.kernel: [] for pair in wrong})
 
 
 def write_feedback(
-    workspace: Workspace, key: ModelKey, failed: Sequence[FailedPair], toolchain: str | None = None
+    workspace: "Workspace", key: ModelKey, pairs: Sequence[Any], toolchain: str | None = None
 ) -> Path:
     """Puts the failures in the inbox. With no toolchain, they hold for any."""
-    from kernel_pipeline.workspace import (
-        inbox,  # it loads pandas, which `Selector.load` does without
-    )
-
-    fields = list(dict.fromkeys(name for problem, _, _ in failed for name in problem))
+    fields = list(dict.fromkeys(name for problem, _, _ in pairs for name in problem))
+    barred_kernels = {kernel for _, kernel, error in pairs if error.endswith(NOT_ONE_PAIR)}
     now = datetime.now(UTC)
-    said = {"problem_columns": fields, "measured_at": now, "toolchain": toolchain}
-    source = Sidecar.model_validate(key.parts() | said)
-    with tempfile.TemporaryDirectory(prefix="kernel-pipeline-") as folder:
-        path = Path(folder) / f"{_prefix(key)}{now:%Y%m%d_%H%M%S_%f}.csv"
-        rows = (
-            [*(value_text(problem.get(name, "")) for name in fields), kernel, 0, False, error]
-            for problem, kernel, error in failed
-        )
-        path.write_text(csv_text([*fields, *_RESULT], rows), "utf-8")
-        return inbox.add(workspace, path, source)
+    sidecar = Sidecar(
+        **key.parts(),  # type: ignore[arg-type]
+        problem_columns=tuple(fields),
+        measured_at=now,
+        toolchain=toolchain,
+        written_by="validation",
+        barred_kernels=tuple(sorted(barred_kernels)) or None,
+    )
+    rows = (
+        [*(value_text(problem.get(name, "")) for name in fields), kernel, 0, False, error]
+        for problem, kernel, error in pairs
+    )
+    path = workspace.inbox / key.device / f"{_prefix(key)}{now:%Y%m%d_%H%M%S_%f}.csv"
+    write_drop(path, csv_text([*fields, *_RESULT_COLUMNS], rows), sidecar)
+    return path
 
 
-def feedback_files(workspace: Workspace, key: ModelKey | str) -> list[Path]:
+def feedback_files(workspace: "Workspace", key: ModelKey | str) -> list[Path]:
     return sorted(workspace.inbox.glob(f"*/{_prefix(key)}*.csv"))
 
 
-def failed_on_device(
-    workspace: Workspace, key: ModelKey, without: Collection[str] = ()
-) -> set[tuple[int, str]]:
-    """Gives the problem id and kernel of each pair that failed, but for the drops in `without`."""
-    return {
-        (problem_id(problem, shape_for(key.op_type, list(problem))), kernel)
-        for problem, kernel, _ in feedback_rows(workspace, key, without)
-    }
-
-
-def broken_on_device(workspace: Workspace, key: ModelKey, without: Collection[str]) -> set[str]:
-    """Gives the kernels that failed on so many problems that they are barred from all."""
-    rows = feedback_rows(workspace, key, without)
-    return {kernel for _, kernel, error in rows if error.endswith(NOT_ONE_PAIR)}
-
-
-def wrong_on_device(workspace: Workspace, key: ModelKey, without: Collection[str]) -> Suspects:
-    """Bars the kernels that gave a wrong result, until a training finds where they are safe."""
-    rows = feedback_rows(workspace, key, without)
-    return Suspects({kernel: [] for _, kernel, error in rows if error.startswith("wrong result")})
-
-
-def feedback_rows(
-    workspace: Workspace, key: ModelKey, without: Collection[str] = ()
-) -> Iterator[FailedPair]:
+def read_feedback(workspace: "Workspace", key: ModelKey, without: Collection[str] = ()) -> Feedback:
+    """Reads a model's feedback drops, except those whose inbox names are in `without`."""
+    feedback = Feedback(key, [], set())
     for path in feedback_files(workspace, key):
-        if path.relative_to(workspace.inbox).as_posix() not in without:
-            for cells in csv.DictReader(io.StringIO(path.read_text("utf-8-sig", "replace"))):
-                row = {name: from_spreadsheet(cell or "") for name, cell in cells.items() if name}
-                problem = {name: cell for name, cell in row.items() if name not in _RESULT}
-                yield problem, row.get("kernel") or "", row.get("error") or ""
+        if path.relative_to(workspace.inbox).as_posix() in without:
+            continue
+        for cells in csv.DictReader(io.StringIO(path.read_text("utf-8-sig", "replace"))):
+            row = {name: from_spreadsheet(cell or "") for name, cell in cells.items() if name}
+            problem = {name: cell for name, cell in row.items() if name not in _RESULT_COLUMNS}
+            feedback.pairs.append(FailedPair(problem, row.get("kernel", ""), row.get("error", "")))
+        if sidecar_of(path).exists():
+            sidecar = read_mapping(sidecar_of(path), keep_text=True)
+            feedback.barred_kernels.update(sidecar.get("barred_kernels", ()))
+    return feedback
 
 
 def _prefix(key: ModelKey | str) -> str:
-    return f"{FEEDBACK_PREFIX}{digest(str(key))[:8]}_"
+    return f"validation_failures_{digest(str(key))[:8]}_"
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'failed_on_device': ('kernel_pipeline.workspace.adapters', 'failed_on_device'), 'feedback_rows': ('kernel_pipeline.workspace.adapters', 'feedback_rows')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.workspace.adapters import failed_on_device as failed_on_device  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import feedback_rows as feedback_rows  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -2,24 +2,24 @@
 
 import errno
 import os
-import re
 import shutil
 import stat
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
-
 from kernel_pipeline.common.devices import Catalog
-from kernel_pipeline.common.files import file_hash, write_text
+from kernel_pipeline.common.files import file_hash
 from kernel_pipeline.common.text import as_one_line
-from kernel_pipeline.libraries.triton.timings import is_compiled_code
+from kernel_pipeline.libraries.benchmark_files import (
+    companion_names,
+    companion_of,
+    is_cache_artifact,
+    is_passed_over,
+)
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.timings.companions import companion_names, companion_of
-from kernel_pipeline.timings.device_resolution import source_beside, with_folders
-from kernel_pipeline.timings.folders import is_passed_over
+from kernel_pipeline.timings.device_resolution import sidecar_for, with_device_of_folders
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.sidecars import (
     FOLDER_SIDECAR,
@@ -28,18 +28,17 @@ from kernel_pipeline.timings.sidecars import (
     read_sidecars,
     sidecar_names,
 )
-from kernel_pipeline.workspace.drop_index import changing_drop_index, mended_drop_index
+from kernel_pipeline.workspace.drop_writer import write_sidecar
 from kernel_pipeline.workspace.ledger import Ledger
 from kernel_pipeline.workspace.workspace import INBOX_MARKER, Workspace
 
 # File systems allow 255 bytes, and the sidecar's name must fit too.
 _LONGEST_NAME = 255 - len(SIDECAR_SUFFIX)
-_COMMENT = re.compile(rb"(?m)(?:^|(?<= ))#.*")
 
 
 class ScannedFile(NamedTuple):
     path: str
-    mark: str
+    stat_key: str
     """It changes when the file or a sidecar does."""
     fault: str | None = None
     """Why it cannot be read. Only then may it be a folder."""
@@ -65,10 +64,10 @@ def is_mounted(workspace: Workspace) -> bool:
     return (workspace.inbox / INBOX_MARKER).exists()
 
 
-def source_of(workspace: Workspace, path: Path, catalog: Catalog) -> Sidecar:
+def sidecar_in_inbox(workspace: Workspace, path: Path, catalog: Catalog) -> Sidecar:
     """Reads the sidecars' settings, and failing those the device that a folder is named after."""
     source = read_sidecars(path, top=workspace.inbox)
-    return with_folders(source, path.relative_to(workspace.inbox).parts[:-1], catalog)
+    return with_device_of_folders(source, path.relative_to(workspace.inbox).parts[:-1], catalog)
 
 
 def add(
@@ -89,7 +88,7 @@ def add(
     location = path.parent.resolve() / path.name
     if location.is_relative_to(inside):
         return _amend(workspace, location.relative_to(inside), flags)
-    source = source_beside(path, flags, catalog)
+    source = sidecar_for(path, flags, catalog)
     device = source.device and catalog.find(source.device)
     folder = workspace.inbox / device.name if device else workspace.inbox
     name = _usable_name(name or path.name)
@@ -102,7 +101,7 @@ def add(
             _has_content(target, content) and (overwrite or _has_extras(target, source, companion))
         ):
             target = target.parent / folder_apart(content) / name
-        _write_sidecar(target, source)
+        write_sidecar(target, source)
         if companion:
             which = companion_names(path.name).index(companion.name)
             copy(companion, target.with_name(companion_names(name)[which]))
@@ -146,13 +145,13 @@ def _has_extras(path: Path, source: Sidecar, companion: Path | None) -> bool:
 
 def _drop_refused_copies(workspace: Workspace, mended: Path, content: str) -> None:
     """Takes out earlier copies of the file that were refused for their flags."""
-    drop_index = mended_drop_index(workspace)
+    drop_index = workspace.drops.repaired_ledger()
     ending = f"/{as_one_line(mended.name)}"
     for name, file in drop_index.files.items():
         if f"/{name}".endswith(ending) and drop_index.drops[file.drop].status == "refused":
             path = (workspace.inbox / name).with_name(mended.name)
             if path != mended and _has_content(path, content):
-                with changing_drop_index(workspace) as changing:
+                with workspace.drops.changing_ledger() as changing:
                     take_out(workspace, changing, path)
 
 
@@ -201,20 +200,8 @@ def _amend(workspace: Workspace, relative: Path, flags: Sidecar) -> Path:
     if flags.given():
         if len(os.fsencode(path.name)) > _LONGEST_NAME:
             raise PipelineError("its name leaves no room for that of a sidecar: shorten it")
-        _write_sidecar(path, flags.over(read_sidecars(path)))
+        write_sidecar(path, flags.over(read_sidecars(path)))
     return path
-
-
-def _write_sidecar(path: Path, source: Sidecar) -> None:
-    """Makes a sidecar say just this. The comments in one that is there stay."""
-    sidecar = path.with_name(path.name + SIDECAR_SUFFIX)
-    if not (given := source.given()):
-        return
-    text = yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
-    before = sidecar.read_bytes() if sidecar.exists() else b""
-    comments = b"".join(comment + b"\n" for comment in _COMMENT.findall(before))
-    if before != comments + text.encode():
-        write_text(sidecar, comments.decode(errors="replace") + text)
 
 
 def _scan_folder(
@@ -231,8 +218,8 @@ def _scan_folder(
     except (FileNotFoundError, NotADirectoryError):
         return
     here = os.path.basename(folder)  # noqa: PTH119
-    files, folders = _sort_out([item for item in items if not is_compiled_code(here, item.name)])
-    marks = {name: file.mark for name, file in files.items()}
+    files, folders = _sort_out([item for item in items if not is_cache_artifact(here, item.name)])
+    marks = {name: file.stat_key for name, file in files.items()}
     inherited += marks.get(FOLDER_SIDECAR, "")
     companions = {other for name in files for other in companion_names(name)}
     for name, file in files.items():
@@ -240,8 +227,8 @@ def _scan_folder(
             found[prefix + as_one_line(name)] = file
         elif not is_sidecar(name) and name not in companions:
             beside = [marks.get(other) for other in (*sidecar_names(name), *companion_names(name))]
-            mark = digest(file.mark, inherited, beside)
-            found[prefix + as_one_line(name)] = file._replace(mark=mark)
+            mark = digest(file.stat_key, inherited, beside)
+            found[prefix + as_one_line(name)] = file._replace(stat_key=mark)
     for item in sorted(folders, key=lambda item: item.name):
         name = prefix + as_one_line(item.name)
         try:
@@ -281,4 +268,4 @@ def _sort_out(
 
 
 def _faulty(item: os.DirEntry[str], fault: str) -> ScannedFile:
-    return ScannedFile(item.path, mark=fault, fault=fault)
+    return ScannedFile(item.path, stat_key=fault, fault=fault)

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernel_pipeline.common import streams
 from kernel_pipeline.common.config import SUFFIXES, override_files, shipped
 from kernel_pipeline.common.files import content_checksum, errors_naming
 from kernel_pipeline.common.text import from_spreadsheet, is_numbered
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from kernel_pipeline.workspace.workspace import Workspace
 
 RETIRED_FILE = "retired_kernels.txt"
 
 
-def retired_kernels(workspace: Workspace) -> list[str]:
+def retired_kernels(workspace: "Workspace") -> list[str]:
     path = workspace.root / RETIRED_FILE
     return read_names(path) if path.exists() else []
 
@@ -26,7 +29,7 @@ def read_names(path: Path) -> list[str]:
     return list(dict.fromkeys(filter(None, map(from_spreadsheet, names))))
 
 
-def named_sets(workspace: Workspace) -> dict[str, Path]:
+def named_sets(workspace: "Workspace") -> dict[str, Path]:
     """Lists the kernel sets by name. A workspace's set replaces a shipped one."""
     folders = (shipped("assets_config"), workspace.root / "assets_config")
     return {
@@ -37,7 +40,7 @@ def named_sets(workspace: Workspace) -> dict[str, Path]:
     }
 
 
-def kernel_sets_digest(workspace: Workspace, paths: Iterable[Path] | None = None) -> str:
+def kernel_sets_digest(workspace: "Workspace", paths: Iterable[Path] | None = None) -> str:
     """Digests some lists of kernels, by default the named sets, and the rules that sift them."""
     paths = named_sets(workspace).values() if paths is None else paths
     rules = override_files("ck_rules", workspace.settings.overrides)

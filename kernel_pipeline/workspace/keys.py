@@ -1,14 +1,13 @@
-"""TODO."""
+"""Finds the model keys that a user's words name."""
 
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import op_and_family
-from kernel_pipeline.workspace.registry import read_registry
 from kernel_pipeline.workspace.workspace import Workspace
 
 
 def matching_keys(workspace: Workspace, part: str | None) -> list[str]:
     """Finds the keys that hold `part`, or all its words. Whole words win over parts of words."""
-    registry = read_registry(workspace)
+    registry = workspace.model_states()
     if not registry:
         raise PipelineError(
             f"{workspace.root} has no model yet: add timings with `kernel-pipeline run FILE`"

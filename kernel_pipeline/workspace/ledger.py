@@ -1,4 +1,4 @@
-"""TODO."""
+"""The ledger: which inbox file is which drop, and what came of ingesting each drop."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -7,15 +7,15 @@ from typing import Literal
 from pydantic import BaseModel
 
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.sidecar import Sidecar, Writer
 
 
 class Drop(BaseModel):
-    """One benchmark file, known by its content and its settings. This record never changes."""
+    """One benchmark file, known by its content and its settings."""
 
     id: str
     name: str
-    source: Sidecar
+    sidecar: Sidecar
     received_at: datetime
     modified_at: datetime
 
@@ -26,21 +26,19 @@ class IngestResult(BaseModel):
     name: str
     status: Literal["received", "ingested", "refused"]
     reason: str | None = None
-    recipe: str = ""
-    """A digest of the settings that it was ingested under."""
-    content: str = ""
-    """A digest of the normalized rows."""
+    settings_digest: str = ""
+    """Digests the settings that it was ingested under."""
+    tables_digest: str = ""
     time: datetime | None = None
     toolchain: str | None = None
     """From the drop's settings, or else that of most of its rows."""
     valid_rows: dict[str, int] = {}
     """By model key."""
-    hashes: dict[str, str] = {}
-    """Of the normalized tables, by model key."""
-    stored_mark: str = ""
-    """The mark of its copy, tables and summary when they were last found whole."""
+    stat_key: str = ""
+    """The state of its copy, tables and summary when they were last found intact."""
+    written_by: Writer | None = None
     file_hash: str = ""
-    """Of the file alone, so the same under any settings."""
+    """Hashes the file alone, and so is the same under any settings."""
     replaced_by: str | None = None
     """The drop that `run --replace` put in its place."""
     is_dated: bool = True
@@ -50,9 +48,13 @@ class IngestResult(BaseModel):
     repeats: list[str] = []
     """The drops of the same name and device, most of whose rows it has too."""
 
+    @property
+    def stored_mark(self) -> str:  # TEMPORARY
+        return self.stat_key
+
 
 class InboxFile(BaseModel):
-    mark: str
+    stat_key: str
     drop: str
     is_replaced: bool = False
     """It no longer counts, but lies behind a link, and so is not ours to delete."""
@@ -61,7 +63,7 @@ class InboxFile(BaseModel):
 class UnreadFile(BaseModel):
     """Why something in the inbox could not be read. What it held before still counts."""
 
-    mark: str
+    stat_key: str
     reason: str
     try_again: bool
     """The cause is not in the file, so it may pass although the file stays the same."""

@@ -1,111 +1,261 @@
-"""A version's model and out-of-fold picks, as they lie in its folder.
+"""One model key's files: its state, its versions and its verdicts.
 
-Loading a selector imports no pandas, unless the version is of workspace format 1.
+Loading a selector through this module imports no pandas.
 """
 
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
+from filelock import FileLock
 
-from kernel_pipeline.common.files import checksums
+from kernel_pipeline.common.files import checksums, first_damaged
 from kernel_pipeline.common.patterns import match_pattern
+from kernel_pipeline.measure.families.user.space import family_size
+from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile
-from kernel_pipeline.runtime.selector import Selector, file_of, selector_of
-from kernel_pipeline.workspace.damage import reading
-from kernel_pipeline.workspace.feedback import broken_on_device, failed_on_device, wrong_on_device
+from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.workspace.feedback import read_feedback
 from kernel_pipeline.workspace.kernel_lists import retired_kernels
-from kernel_pipeline.workspace.records import write_record
-from kernel_pipeline.workspace.registry import read_entry
+from kernel_pipeline.workspace.records import read_if_intact, read_record, write_record
+from kernel_pipeline.workspace.state import ModelState
+from kernel_pipeline.workspace.validations import Validations
 from kernel_pipeline.workspace.version import Version
-from kernel_pipeline.workspace.versions import version_folder
-from kernel_pipeline.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kernel_pipeline.timings.out_of_fold import OutOfFold
+    from kernel_pipeline.timings.scoring import OutOfFold
     from kernel_pipeline.timings.training_set import Quality
+    from kernel_pipeline.workspace.workspace import Workspace
 
-MODEL_FILE = f"model{SUFFIX}"
-_SHORTLISTED = "shortlisted.parquet"
-
-
-class StoredSelector(Selector):
-    """A selector that stops a kernel pattern which takes too long on a candidate's name."""
-
-    _match = staticmethod(match_pattern)
+MODEL_FILE = f"model/model{SUFFIX}"
+_SHORTLISTED = "model/shortlisted.parquet"
 
 
-def write_version(
-    workspace: Workspace, version: Version, model: Model, held_out: "OutOfFold", quality: "Quality"
-) -> None:
-    """Writes a version's folder, and notes the checksums of its files in its record."""
-    workspace.upgrade()
-    with atomic(version_folder(workspace, version.key, version.number)) as draft:
-        folder = draft / "model"
-        folder.mkdir(parents=True)
-        (folder / MODEL_FILE).write_bytes(ModelFile(model, version.info()).to_bytes())
-        for name, content in model.predictor.for_times().native_files().items():
-            (folder / name).write_bytes(content)
-        held_out.picks.to_parquet(folder / "held_out.parquet")
-        if len(held_out.shortlisted):
-            held_out.shortlisted.to_parquet(folder / _SHORTLISTED)
-        held_out.problems.to_parquet(folder / "problems.parquet")
-        newest = held_out.newest.to_frame(index=False, name="problem_id")
-        newest.to_parquet(folder / "newest.parquet")
-        write_record(draft / "quality.json", quality)
-        version.files = checksums(draft)
-        write_record(draft / "version.json", version)
+@dataclass(frozen=True)
+class ModelStore:
+    workspace: "Workspace"
+    key: str
 
+    @property
+    def folder(self) -> Path:
+        return self.workspace.root / "models" / self.key
 
-def read_model(workspace: Workspace, version: Version) -> Model:
-    """Reads a version's model. Raises Damaged if its files are not whole."""
-    with reading(workspace, version) as folder:
-        if f"model/{MODEL_FILE}" in version.files:
-            return ModelFile.read(folder / MODEL_FILE).model
-        from kernel_pipeline.workspace.migrations import format1_model
+    def lock(self, work: str) -> FileLock:
+        """Returns this model's lock for one kind of work, such as `train`."""
+        return self.workspace.lock(f"{work}-{self.key}")
 
-        return format1_model.read_model(folder)
+    # The state. Decisions cannot be worked out again, so its record has a copy.
 
+    def state(self) -> ModelState:
+        """Reads the state's record, or else its copy."""
+        record, copy = self._state_paths
+        if state := read_if_intact(ModelState, record) or read_if_intact(ModelState, copy):
+            return state
+        latest = max(self.numbers_on_disk(), default=0)
+        unknown = ModelState(key=self.key, latest=latest, is_lost=bool(latest))
+        # Another process may have begun the record, and stored a version, since the first look.
+        return read_if_intact(ModelState, copy) or unknown
 
-def read_model_file(workspace: Workspace, version: Version) -> ModelFile:
-    """Gives a version's model, with the kernels that were retired or found faulty since."""
-    model = read_model(workspace, version)
-    key = model.features.key
-    known = [drop.name for drop in version.drops]
-    suspects = model.suspects | read_entry(workspace, version.key).suspects
-    model = replace(model, suspects=suspects | wrong_on_device(workspace, key, known))
-    retired = [*retired_kernels(workspace), *sorted(broken_on_device(workspace, key, known))]
-    return ModelFile(
-        model, version.info(), retired, sorted(failed_on_device(workspace, key, known))
-    )
+    @contextmanager
+    def changing_state(self) -> Iterator[ModelState]:
+        with self.lock("service"):
+            state = self.state()
+            self.repair_state(state)  # first, so that no version ever lies there without one
+            yield state
+            self._write_state(state)
 
+    def repair_state(self, state: ModelState) -> None:
+        """Writes the record and its copy again if either is missing or damaged. Hold the lock."""
+        if not all(read_if_intact(ModelState, path) for path in self._state_paths):
+            self._write_state(state)
 
-def load_selector(workspace: Workspace, version: Version) -> Selector:
-    """Gives the selector that `select` uses for this version."""
-    return selector_of(read_model_file(workspace, version), StoredSelector)
+    def state_damage(self) -> str | None:
+        """Says so if the state's record is damaged, and its copy stands in for it."""
+        record, copy = self._state_paths
+        if _is_damaged(record) and read_if_intact(ModelState, copy):
+            return f"{record} is damaged, so its copy is used. `kernel-pipeline run` mends it"
+        return None
+
+    def require_state(self, state: ModelState) -> None:
+        """Raises Damaged if the state was lost."""
+        if state.is_lost:
+            raise Damaged(
+                f"{self._state_paths[0]} and its copy are missing or damaged, so it is not known"
+                f" which of the versions up to {state.latest} should serve. Restore it, or say"
+                f" which: `kernel-pipeline promote --model {self.key} --version N`"
+            )
+
+    @property
+    def _state_paths(self) -> tuple[Path, Path]:
+        return self.folder / "service.json", self.folder / "service.copy.json"
+
+    def _write_state(self, state: ModelState) -> None:
+        if state.is_lost:
+            return
+        record, copy = self._state_paths
+        if _is_damaged(record):
+            record.replace(self.folder / "service.damaged.json")
+        write_record(copy, state)
+        write_record(record, state)
+
+    # The versions. None changes once it is decided on.
+
+    def version_folder(self, number: int) -> Path:
+        return self.folder / f"v{number}"
+
+    def numbers_on_disk(self) -> list[int]:
+        """Lists the versions that have a folder, whatever the state says."""
+        suffixes = (path.name[1:] for path in self.folder.glob("v*"))
+        return sorted(int(digits) for digits in suffixes if digits.isascii() and digits.isdigit())
+
+    def version_numbers(self) -> list[int]:
+        """Lists the versions that still have their model. Pruning leaves only the record."""
+        decided = range(1, self.state().latest + 1)
+        return [number for number in decided if (self.version_folder(number) / "model").exists()]
+
+    def version(self, number: int) -> Version:
+        """Reads a version's record, or raises Damaged."""
+        path = self.version_folder(number) / "version.json"
+        try:
+            version = read_record(Version, path)
+        except FileNotFoundError:
+            raise self._unusable(number, f"{path} is missing") from None
+        except Damaged as error:
+            raise self._unusable(number, str(error)) from None
+        # A family may grow after a training, and the version's oracles are then partial too.
+        version.space = family_size(self.workspace.settings, self.key) or version.space
+        return version
+
+    def choose_version(self, number: int | None = None) -> Version:
+        """Reads the named version, or else the served one, unless that failed on hardware."""
+        state = self.state()
+        if number is None:
+            number = state.served_version
+            if number is None:
+                self.require_state(state)
+                why = f": {state.decisions[-1].reason}" if state.decisions else ""
+                raise PipelineError(f"{self.key} has no version in service{why}")
+            if failure := self.validations(number).failure():
+                raise PipelineError(
+                    f"version {number} of {self.key} does not answer, as it {failure.summary()}."
+                    f" {failure.remedy()}. To use it all the same, name it: --version {number}, or"
+                    f" version={number} in Python"
+                )
+        if number not in (stored := self.version_numbers()) and number != state.served_version:
+            raise PipelineError(
+                f"{self.key} has no version {number}; it has {some_of(reversed(stored), 10)}"
+            )
+        return self.version(number)
+
+    def damage(self, number: int) -> str | None:
+        """Says what is wrong with a version's files, and the way out. None if they are intact."""
+        try:
+            self._intact_folder(self.version(number))
+        except Damaged as error:
+            return str(error)
+        return None
+
+    def write_version(
+        self, version: Version, model: Model, held_out: "OutOfFold", quality: "Quality"
+    ) -> None:
+        """Writes a version's folder, and notes the checksums of its files in its record."""
+        with atomic(self.version_folder(version.number)) as draft:
+            folder = draft / "model"
+            folder.mkdir(parents=True)
+            (draft / MODEL_FILE).write_bytes(ModelFile(model, version.info()).to_bytes())
+            for name, content in model.predictor.for_times().native_files().items():
+                (folder / name).write_bytes(content)
+            held_out.picks.to_parquet(folder / "held_out.parquet")
+            if len(held_out.shortlisted):
+                held_out.shortlisted.to_parquet(draft / _SHORTLISTED)
+            held_out.problems.to_parquet(folder / "problems.parquet")
+            newest = held_out.newest.to_frame(index=False, name="problem_id")
+            newest.to_parquet(folder / "newest.parquet")
+            write_record(draft / "quality.json", quality)
+            version.files = checksums(draft)
+            write_record(draft / "version.json", version)
+
+    def read_model(self, version: Version) -> Model:
+        """Reads a version's model, or raises Damaged."""
+        path = self._intact_folder(version) / MODEL_FILE
+        try:
+            return ModelFile.read(path).model
+        except Damaged as error:
+            raise self._unusable(version.number, str(error)) from None
+
+    def model_file(self, version: Version) -> ModelFile:
+        """Returns a version's model, with the kernels that were retired or found faulty since."""
+        model = self.read_model(version)
+        trained_on = [drop.name for drop in version.drops]
+        feedback = read_feedback(self.workspace, model.features.key, without=trained_on)
+        suspects = model.suspects | self.state().suspects | feedback.suspects()
+        retired = [*retired_kernels(self.workspace), *sorted(feedback.barred_kernels)]
+        failed = sorted(feedback.failed_ids())
+        return ModelFile(replace(model, suspects=suspects), version.info(), retired, failed)
+
+    def selector(self, version: Version) -> Selector:
+        """Returns the selector that `select` uses for this version."""
+        return Selector(self.model_file(version), match_pattern)
+
+    def out_of_fold(self, version: Version) -> "OutOfFold":
+        """Reads a version's held-out picks, or raises Damaged."""
+        import pandas as pd
+
+        from kernel_pipeline.timings.scoring import OutOfFold
+
+        folder = self._intact_folder(version)
+        picks, problems, newest = (
+            pd.read_parquet(folder / "model" / f"{name}.parquet")
+            for name in ("held_out", "problems", "newest")
+        )
+        shortlisted = pd.DataFrame()
+        if _SHORTLISTED in version.files:
+            shortlisted = pd.read_parquet(folder / _SHORTLISTED)
+        return OutOfFold(picks, problems, pd.Index(newest["problem_id"]), shortlisted)
+
+    def validations(self, number: int) -> Validations:
+        return Validations(self.workspace, self.key, number)
+
+    def _intact_folder(self, version: Version) -> Path:
+        folder = self.version_folder(version.number)
+        if damage := first_damaged(folder, version.files):
+            raise self._unusable(version.number, damage)
+        return folder
+
+    def _unusable(self, number: int, damage: str) -> Damaged:
+        return Damaged(
+            f"version {number} of {self.key} cannot be used: {damage}. Restore the file, or serve"
+            " another version: `kernel-pipeline run` trains one, and `promote` puts it in service"
+            " if it is held"
+        )
 
 
 def record_of(selector: Selector) -> Version:
-    return Version.from_info(file_of(selector).version)
+    return Version.from_info(selector.file.version)
 
 
-def training_problems(workspace: Workspace, version: Version) -> np.ndarray:
-    """Gives the ids of the problems that a version was trained on."""
-    return read_out_of_fold(workspace, version).problems.index.to_numpy()
+def _is_damaged(state_path: Path) -> bool:
+    return state_path.exists() and not read_if_intact(ModelState, state_path)
 
 
-def read_out_of_fold(workspace: Workspace, version: Version) -> "OutOfFold":
-    """Reads a version's held-out picks. Raises Damaged if its files are not whole."""
-    import pandas as pd
-
-    from kernel_pipeline.timings.out_of_fold import OutOfFold
-
-    with reading(workspace, version) as folder:
-        picks = pd.read_parquet(folder / "held_out.parquet")
-        problems = pd.read_parquet(folder / "problems.parquet")
-        newest = pd.read_parquet(folder / "newest.parquet")
-        has_more = f"model/{_SHORTLISTED}" in version.files
-        shortlisted = pd.read_parquet(folder / _SHORTLISTED) if has_more else pd.DataFrame()
-    return OutOfFold(picks, problems, pd.Index(newest["problem_id"]), shortlisted)
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'load_selector': ('kernel_pipeline.workspace.adapters', 'load_selector'), 'read_model': ('kernel_pipeline.workspace.adapters', 'read_model'), 'read_model_file': ('kernel_pipeline.workspace.adapters', 'read_model_file'), 'read_out_of_fold': ('kernel_pipeline.workspace.adapters', 'read_out_of_fold'), 'training_problems': ('kernel_pipeline.workspace.adapters', 'training_problems'), 'write_version': ('kernel_pipeline.workspace.adapters', 'write_version')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.workspace.adapters import load_selector as load_selector  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import read_model as read_model  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import read_model_file as read_model_file  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import read_out_of_fold as read_out_of_fold  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import training_problems as training_problems  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import write_version as write_version  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

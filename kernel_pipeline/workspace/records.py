@@ -1,4 +1,4 @@
-"""Records as JSON files. Each carries a checksum, so that any damage shows."""
+"""Records: JSON files with a checksum, for all that cannot be rebuilt. Any damage shows."""
 
 import hashlib
 import re
@@ -12,7 +12,7 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.runtime.errors import Damaged
 
 Record = TypeVar("Record", bound=BaseModel)
-_SEAL = re.compile(rb'\{\n "checksum": "([^"]*)",')
+_CHECKSUM_LINE = re.compile(rb'\{\n "checksum": "([^"]*)",')
 
 
 def write_record(path: Path, record: BaseModel) -> None:
@@ -21,27 +21,27 @@ def write_record(path: Path, record: BaseModel) -> None:
     write_text(path, f'{{\n "checksum": "{_checksum(rest.encode())}",{rest}')
 
 
-def read_record(model: type[Record], path: Path) -> Record:
-    """Reads a record, or raises Damaged. One of workspace format 1 or 2 may have no checksum."""
-    text = path.read_bytes()
-    seal = _SEAL.match(text)
-    if seal and seal[1] != _checksum(text[seal.end() :]).encode():
+def read_record(record_type: type[Record], path: Path) -> Record:
+    """Reads a record, or raises Damaged."""
+    content = path.read_bytes()
+    line = _CHECKSUM_LINE.match(content)
+    if line is None or line[1] != _checksum(content[line.end() :]).encode():
         raise Damaged(f"{path} is damaged: its checksum does not match")
     try:
-        return model.model_validate_json(text)
+        return record_type.model_validate_json(content)
     except ValidationError as error:
         raise Damaged(f"{path} is damaged: {error.errors()[0]['msg']}") from None
 
 
-def read_if_intact(model: type[Record], path: Path) -> Record | None:
-    """Reads a record, or gives None if it is missing or damaged."""
+def read_if_intact(record_type: type[Record], path: Path) -> Record | None:
+    """Reads a record, or returns None if it is missing or damaged."""
     with suppress(FileNotFoundError, Damaged):
-        return read_record(model, path)
+        return read_record(record_type, path)
     return None
 
 
-def _checksum(text: bytes) -> str:
-    return hashlib.sha256(text).hexdigest()[:16]
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 # FORWARDS (temporary, written by rf)

@@ -1,13 +1,11 @@
-"""TODO."""
+"""The decisions about one model: which version serves, which drops are held back, and why."""
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from kernel_pipeline.runtime.errors import Damaged
-from kernel_pipeline.runtime.suspects import Suspects
-from kernel_pipeline.workspace.workspace import Workspace
+from kernel_pipeline.runtime.constraints import Suspects
 
 Action = Literal["promoted", "refused", "held", "rolled back", "released", "withdrawn"]
 Decider = Literal["gate", "validation", "person"]
@@ -49,7 +47,9 @@ class ModelState(BaseModel):
     """By version, of those that had passed on hardware."""
     latest: int = 0
     trained_on: str = ""
-    """The fingerprint of the data and settings that need no more training."""
+    """The digest of the data and settings that need no more training."""
+    needs_retraining: bool = False
+    """Another version is to be trained, although the data and settings are the same."""
     quarantined: dict[str, str] = {}
     """The reason, by drop."""
     awaiting_date: dict[str, str] = {}
@@ -61,22 +61,26 @@ class ModelState(BaseModel):
     """Versions that were pinned or exported, or whose failure held another back. Never pruned."""
     decisions: list[Decision] = []
     retrained_instead_of: int | None = None
-    """The damaged or outdated version in whose place another was trained."""
+    """The damaged version in whose place another was trained."""
     export_options: dict[str, str | float | None] = {}
-    """From before such settings had a file. The next export moves them there."""
+    """TEMPORARY"""
     has_own_namespace: bool = False
-    """Its header's default namespace is its key. An older model keeps the one that all shared."""
+    """TEMPORARY"""
     is_lost: bool = False
     """The record was lost, and nobody has said since which version should serve."""
 
     @property
-    def champion(self) -> int | None:
+    def champion(self) -> int | None:  # TEMPORARY
+        return self.served_version
+
+    @property
+    def served_version(self) -> int | None:
         return self.served[-1] if self.served else None
 
     @property
     def to_validate(self) -> int | None:
-        """The version that validation is about: the one that waits for it, or else the champion."""
-        return self.awaiting_validation or self.champion
+        """The version that waits for validation, or else the served one."""
+        return self.awaiting_validation or self.served_version
 
     @property
     def fallback(self) -> int | None:
@@ -84,20 +88,12 @@ class ModelState(BaseModel):
 
     @property
     def last_move(self) -> Decision | None:
-        """Finds the decision that put the champion in service."""
-        moves = [each for each in self.decisions if each.action in ("promoted", "rolled back")]
+        """Finds the decision that put the served version in service."""
+        moves = [move for move in self.decisions if move.action in ("promoted", "rolled back")]
         return moves[-1] if moves else None
 
-    def check_is_whole(self, workspace: Workspace) -> None:
-        if self.is_lost:
-            from kernel_pipeline.workspace.registry import _RECORD, model_folder
-
-            raise Damaged(
-                f"{model_folder(workspace, self.key) / _RECORD} and its copy are missing or"
-                f" damaged, so it is not known which of the versions up to {self.latest} should"
-                " serve. Restore it, or say which:"
-                f" `kernel-pipeline promote --model {self.key} --version N`"
-            )
+    def check_is_whole(self, workspace: Any) -> None:  # TEMPORARY
+        workspace.model(self.key).require_state(self)
 
     def record(
         self, action: Action, version: int | None, by: Decider, reason: str, rule: str = ""
@@ -112,6 +108,8 @@ class ModelState(BaseModel):
         self.served = [*(other for other in self.served if other != version), version]
         self.awaiting_validation = None
         self.is_lost = False
+        if by == "person":  # a retraining must not undo their choice
+            self.needs_retraining = False
         return self.record("promoted", version, by, reason, rule)
 
     def roll_back(self, version: int, by: Decider, reason: str) -> Decision:
@@ -120,6 +118,7 @@ class ModelState(BaseModel):
         self.served = [*self.served[:position], version]
         self.awaiting_validation = None
         self.is_lost = False
+        self.needs_retraining = False
         return self.record("rolled back", version, by, reason)
 
     def keep(self, version: int) -> None:

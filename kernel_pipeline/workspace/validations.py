@@ -1,62 +1,98 @@
-"""Hardware verdicts. Each is kept, and none is changed."""
+"""A version's hardware verdicts, and which of them stands. Each is kept, and none is changed."""
 
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernel_pipeline.workspace.records import read_if_intact, write_record
-from kernel_pipeline.workspace.registry import read_registry
 from kernel_pipeline.workspace.state import ModelState
-from kernel_pipeline.workspace.validation_record import RULES, Validation
-from kernel_pipeline.workspace.workspace import Workspace
+from kernel_pipeline.workspace.validation_record import Validation
+
+if TYPE_CHECKING:
+    from kernel_pipeline.workspace.workspace import Workspace
 
 _COPY = ".copy"
 
 
-def write_validation(workspace: Workspace, validation: Validation) -> Path:
-    folder = _folder(workspace, validation.key, validation.version)
-    path = folder / f"{validation.time:%Y%m%dT%H%M%S.%f}.json"
-    if validation.status == "failed":  # to lose it would put the version back in service
-        write_record(path.with_suffix(_COPY), validation)
-    write_record(path, validation)
-    return path
+class History(NamedTuple):
+    validations: list[Validation]
+    """Oldest first."""
+    damaged: list[Path]
 
 
-def read_validations(
-    workspace: Workspace, key: str, version: int
-) -> tuple[list[Validation], list[Path]]:
-    """Gives a version's validations, oldest first, and the files that are damaged.
+@dataclass(frozen=True)
+class Validations:
+    workspace: "Workspace"
+    key: str
+    number: int
 
-    A damaged one may have overturned an earlier pass, so such a pass is left out.
-    """
-    found: list[Validation] = []
-    damaged = []
-    for path in sorted(_folder(workspace, key, version).glob("*.json")):
-        if not (validation := read_if_intact(Validation, path)):
-            damaged.append(path)
-            found = [each for each in found if each.status == "failed"]
-            validation = read_if_intact(Validation, path.with_suffix(_COPY))
-        found += filter(None, [validation])
-    return found, damaged
+    @property
+    def folder(self) -> Path:
+        return self.workspace.root / "validations" / self.key / f"v{self.number}"
 
+    def add(self, validation: Validation) -> Path:
+        path = self.folder / f"{validation.time:%Y%m%dT%H%M%S.%f}.json"
+        if validation.status == "failed":  # to lose it would put the version back in service
+            write_record(path.with_suffix(_COPY), validation)
+        write_record(path, validation)
+        return path
 
-def standing_validation(workspace: Workspace, key: str, version: int) -> Validation | None:
-    """Gives the verdict that counts. A later one replaces it only with as much evidence.
+    def history(self) -> History:
+        """Reads them all. A damaged one may have overturned a pass, so earlier passes are left out."""
+        validations: list[Validation] = []
+        damaged = []
+        for path in sorted(self.folder.glob("*.json")):
+            if not (validation := read_if_intact(Validation, path)):
+                damaged.append(path)
+                validations = [earlier for earlier in validations if earlier.status == "failed"]
+                validation = read_if_intact(Validation, path.with_suffix(_COPY))
+            if validation:
+                validations.append(validation)
+        return History(validations, damaged)
 
-    Its drift is the newest that a full validation found, since that tells of the device today.
-    """
-    standing: Validation | None = None
-    for validation in read_validations(workspace, key, version)[0]:
-        # To delete a failure's drop is to say that the device was at fault.
-        drop = standing and standing.feedback
-        disowned = drop and validation.is_conclusive and not (workspace.root / drop).exists()
-        if standing is None or disowned or _replaces(validation, standing):
-            validation.drift = validation.drift or (standing.drift if standing else None)
-            standing = validation
-        elif (drift := validation.drift) and (
-            not validation.reduced or (drift.stale and validation.is_conclusive)
-        ):
-            standing.drift = drift
-    return standing
+    def standing(self) -> Validation | None:
+        """Returns the verdict that counts. A later one replaces it only with as much evidence.
+
+        Its drift is the newest that a full validation found, since that describes the device today.
+        """
+        standing: Validation | None = None
+        for later in self.history().validations:
+            if standing is None:
+                standing = later
+            elif (later.is_conclusive and self._is_disowned(standing)) or _replaces(later, standing):
+                later.drift = later.drift or standing.drift
+                standing = later
+            elif later.drift and (not later.reduced or (later.drift.stale and later.is_conclusive)):
+                standing.drift = later.drift
+        return standing
+
+    def failure(self) -> Validation | None:
+        """Returns the standing verdict if it is a conclusive failure."""
+        standing = self.standing()
+        return standing if standing and standing.condemns else None
+
+    def last_full(self) -> Validation | None:
+        """Returns the newest validation that ran on the usual sample."""
+        newest_first = reversed(self.history().validations)
+        return next((v for v in newest_first if v.status != "not_run" and not v.reduced), None)
+
+    def evidence_since_pass(self, state: ModelState) -> str | None:
+        """Says what has put the version below the pass mark since its last full pass, if anything."""
+        pass_mark = self.workspace.settings.validation.good
+        validations = self.history().validations
+        passes = [v.time for v in validations if v.is_conclusive and not (v.reduced or v.condemns)]
+        evidence = [
+            (v.time, f"A small sample put it at {v.efficiency_mean:.1%} on the hardware")
+            for v in validations
+            if v.status == "failed" and v.interval and v.interval[1] < pass_mark
+        ]
+        if newer := state.contradicted.get(self.number):
+            evidence.append((newer.time, f"By newer timings its picks reach {newer.efficiency:.1%}"))
+        return next((why for time, why in evidence if not passes or max(passes) < time), None)
+
+    def _is_disowned(self, verdict: Validation) -> bool:
+        """Whether its feedback drop was deleted, which says that the device was at fault."""
+        return bool(verdict.feedback and not (self.workspace.root / verdict.feedback).exists())
 
 
 def _replaces(later: Validation, earlier: Validation) -> bool:
@@ -79,78 +115,22 @@ def _evidence(validation: Validation) -> tuple[bool, bool, bool, int]:
     return conclusive, is_earned, conclusive and not validation.partial, validation.problems
 
 
-def condemnation(workspace: Workspace, key: str, version: int) -> Validation | None:
-    """Gives the standing verdict if it is a conclusive failure."""
-    standing = standing_validation(workspace, key, version)
-    return standing if standing and standing.condemns else None
-
-
-def evidence_since(workspace: Workspace, entry: ModelState, version: int) -> str | None:
-    """Says what has put a version below the pass mark since its last full pass, if anything has."""
-    good = workspace.settings.validation.good
-    validations, _ = read_validations(workspace, entry.key, version)
-    passes = [v.time for v in validations if v.is_conclusive and not (v.reduced or v.condemns)]
-    against = [
-        (each.time, f"A small sample put it at {each.efficiency_mean:.1%} on the hardware")
-        for each in validations
-        if each.status == "failed" and each.interval and each.interval[1] < good
-    ]
-    if found := entry.contradicted.get(version):
-        against.append((found.time, f"By newer timings its picks reach {found.efficiency:.1%}"))
-    return next((why for time, why in against if all(each < time for each in passes)), None)
-
-
-def not_run(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, a version that waits or serves, and was tried but has no verdict.
-
-    A pass under earlier rules is none, as it lacks the rivals or the look at the record.
-    """
-    return {
-        key: number
-        for key, entry in read_registry(workspace).items()
-        if (number := entry.to_validate)
-        and number in entry.validated
-        and all(
-            each.status == "not_run"
-            or (each.reduced and not each.is_fatal)
-            or (each.rules < RULES and not each.condemns)
-            for each in read_validations(workspace, key, number)[0]
-        )
-    }
-
-
-def failed_a_higher_mark(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, a version that waits or serves, and whose failure would pass today."""
-    found = {}
-    for key, entry in read_registry(workspace).items():
-        failed = entry.to_validate and condemnation(workspace, key, entry.to_validate)
-        if failed and failed.would_pass(good := workspace.settings.validation.good):
-            last = _last_full(workspace, key, failed.version)
-            if not last or last.pass_mark != good:
-                found[key] = failed.version
-    return found
-
-
-def validated_long_ago(workspace: Workspace) -> dict[str, int]:
-    """Finds, by key, a version in service whose last validation is older than settings allow."""
-    if not (days := workspace.settings.schedule.revalidate_after_days):
-        return {}
-    # Last night's validation ended a little after this hour, and must not cost another day.
-    limit = timedelta(days=days) - min(timedelta(hours=2), timedelta(days=days / 10))
-    return {
-        key: entry.champion
-        for key, entry in read_registry(workspace).items()
-        if entry.champion
-        and (last := _last_full(workspace, key, entry.champion))
-        and datetime.now(UTC) - last.time > limit
-    }
-
-
-def _last_full(workspace: Workspace, key: str, version: int) -> Validation | None:
-    validations, _ = read_validations(workspace, key, version)
-    full = [each for each in validations if each.status != "not_run" and not each.reduced]
-    return full[-1] if full else None
-
-
-def _folder(workspace: Workspace, key: str, version: int) -> Path:
-    return workspace.root / "validations" / key / f"v{version}"
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'condemnation': ('kernel_pipeline.workspace.adapters', 'condemnation'), 'evidence_since': ('kernel_pipeline.workspace.adapters', 'evidence_since'), 'failed_a_higher_mark': ('kernel_pipeline.workspace.adapters', 'failed_a_higher_mark'), 'not_run': ('kernel_pipeline.workspace.adapters', 'not_run'), 'read_validations': ('kernel_pipeline.workspace.adapters', 'read_validations'), 'standing_validation': ('kernel_pipeline.workspace.adapters', 'standing_validation'), 'validated_long_ago': ('kernel_pipeline.workspace.adapters', 'validated_long_ago'), 'write_validation': ('kernel_pipeline.workspace.adapters', 'write_validation')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.workspace.adapters import condemnation as condemnation  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import evidence_since as evidence_since  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import failed_a_higher_mark as failed_a_higher_mark  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import not_run as not_run  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import read_validations as read_validations  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import standing_validation as standing_validation  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import validated_long_ago as validated_long_ago  # noqa: F401, F811
+    from kernel_pipeline.workspace.adapters import write_validation as write_validation  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

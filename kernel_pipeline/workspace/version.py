@@ -1,5 +1,6 @@
 """The record of a model version. It never changes once it is decided on."""
 
+from kernel_pipeline.timings.figures import has_figure, is_partial
 from datetime import datetime
 from typing import Any, Self
 
@@ -18,14 +19,7 @@ from kernel_pipeline.timings.figures import (
 )
 
 RULES = 3
-"""Under rules 1, a held-out pick was chosen only among the kernels timed on its problem, a timing
-outranked a newer failure, and toolchains were ordered by all their digits. Under rules 2, a wrong
-result barred only its own pair, and the faster of two nights' timings counted."""
-_ALWAYS_STORED = (
-    *(f"{name}.json" for name in ("features", "terms", "scope")),
-    *(f"{name}.npy" for name in ("anchors", "reliable", "timed")),
-    *(f"{name}.parquet" for name in ("kernels", "exceptions", "held_out", "problems", "newest")),
-)
+"""TEMPORARY"""
 
 
 class ParentModel(BaseModel, frozen=True):
@@ -59,8 +53,12 @@ class Version(BaseModel):
     predictor: str = ""
     """The name of the one that is served."""
     source: ParentModel | None = None
-    rules: int = 1
-    """How its data was merged and its picks were judged. See RULES."""
+    is_comparable: bool = True
+    """Its held-out picks were chosen as `select` chooses, so the gate can compare them."""
+    settles_roles: bool = True
+    """Its drops were merged with one role for each column, and not each with its own fields."""
+    follows_drops: bool = True
+    """It leaves service when its drops feed another key, even if no person changed them."""
     picks_timed: float | None = None
     """The share of the held-out picks that were measured on their problem."""
     partial: bool = False
@@ -71,7 +69,7 @@ class Version(BaseModel):
     behind: int | None = None
     """The best earlier version, if this one did not reach it. The gate keeps that one in view."""
     has_own_namespace: bool = False
-    """As in the model's record, which may be lost."""
+    """TEMPORARY"""
     files: dict[str, str] = {}
     """The checksum of each file in the version's folder."""
     scored: int = 0
@@ -80,43 +78,26 @@ class Version(BaseModel):
     """How many kernels its family has, or 0 if that is not known. A family's file tells anew."""
 
     @model_validator(mode="after")
-    def _qualify_rules_1(self) -> Self:
-        """Marks the figures of rules 1 as partial, unless the data was dense."""
-        if self.rules == 1:
-            self.partial = self.pairs < NEARLY_COMPLETE * self.problems * self.kernels
-            self.winners_only = self.kernels > 1 and self.pairs < 1.1 * self.problems
-            self.picks_timed = 1.0 if self.figures and not self.partial else None
-            if self.figures and self.partial:
-                self.figures.shortlist = None
-        return self
-
-    @model_validator(mode="after")
-    def _fill_in_format_1(self) -> Self:
-        """Works out what a record of workspace format 1 does not say."""
-        self.predictor = self.predictor or ("fixed" if self.serves_fixed_ranking else "model")
-        if not self.note_ids:
-            self.note_ids = [
-                TOO_LITTLE_DATA if text.startswith("too little data") else "" for text in self.notes
-            ]
-        return self
-
-    @model_validator(mode="after")
     def _withhold_thin_figures(self) -> Self:
         if self.figures:
             self.scored = self.figures.problems
-        if self.scored < LEAST_SCORED:
+        if not has_figure(self.scored):
             self.figures = None
         self.baselines = {
             name: each
             for name, each in self.baselines.items()
-            if self.figures and each.problems >= LEAST_SCORED
+            if self.figures and has_figure(each.problems)
         }
         return self
 
     @property
+    def rules(self) -> int:  # TEMPORARY
+        return 3 if self.is_comparable else 1
+
+    @property
     def lacks_kernels(self) -> bool:
         """Tells whether it knows only a part of its family, so that no oracle of its is true."""
-        return self.kernels + len(self.retired) < NEARLY_COMPLETE * self.space
+        return is_partial(self.space - self.kernels - len(self.retired), self.space)
 
     @property
     def has_partial_oracles(self) -> bool:
@@ -146,17 +127,6 @@ class Version(BaseModel):
     def newest_toolchain(self) -> str | None:
         named = self.toolchains or [drop.toolchain for drop in self.drops if drop.toolchain]
         return named[-1] if named else None
-
-    def expected_files(self) -> dict[str, str]:
-        """Gives each file's checksum. Rules 1 kept none, so the record must tell what exists."""
-        if self.files:
-            return self.files
-        one_network = self.problems >= 2500 and self.kernels <= 24
-        networks = range(1 if one_network else self.settings["networks"])
-        names = [*_ALWAYS_STORED, *(f"network_{number}.npz" for number in networks)]
-        if self.scored:
-            names.append("trees.json")
-        return dict.fromkeys(["quality.json", *(f"model/{name}" for name in names)], "")
 
     def caveat(self) -> str | None:
         """Gives what must be said wherever this version's figures are shown, if anything."""

@@ -1,58 +1,86 @@
 """The folder that holds a user's state."""
 
+import errno
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
-from pydantic import BaseModel
 
 from kernel_pipeline.common.config import read_mapping, shipped
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.workspace import migrations
 from kernel_pipeline.workspace.cache import Cache
-from kernel_pipeline.workspace.records import read_record
+from kernel_pipeline.workspace.models import ModelStore
+from kernel_pipeline.workspace.state import ModelState
 
-FORMAT = 2
-"""In format 1, a version's model was many files. store/format1.py reads those."""
+if TYPE_CHECKING:
+    from kernel_pipeline.workspace.drops import Drops
+
 ENVIRONMENT_VARIABLE = "KERNEL_PIPELINE_WORKSPACE"
-_DATABASE_VARIABLE = "KERNEL_PIPELINE_DATABASE_URL"
 INBOX_MARKER = ".kernel-pipeline-inbox"
+_DATABASE_VARIABLE = "KERNEL_PIPELINE_DATABASE_URL"
+_MARKER_TEXT = (
+    "While this file is here, removing a file from the inbox takes its timings out of the models.\n"
+    "Without it the inbox counts as unmounted, and nothing is taken out.\n"
+)
 
 
 @dataclass(frozen=True)
 class Workspace:
-    root: Path
+    location: Path
+    """The folder that the user named."""
+    overlay: TemporaryDirectory[str] | None = field(default=None, repr=False)
+    """Stands in for a read-only folder that needs a migration. It lasts as long as this object."""
 
     @classmethod
-    def at(cls, given: str | os.PathLike[str] | None = None) -> "Workspace":
-        """Finds the workspace, whether or not it has been made."""
-        chosen = given or os.environ.get(ENVIRONMENT_VARIABLE) or "workspace"
-        workspace = cls(Path(chosen).expanduser().resolve())
-        if workspace._stamp.is_file():
-            workspace._check_format()
-        return workspace
+    def at(cls, path: str | os.PathLike[str] | None = None) -> "Workspace":
+        """Finds the workspace, whether or not it has been made, and brings its format up."""
+        location = locate(path)
+        return cls(location, migrations.upgrade(location))
 
     @classmethod
-    def open(cls, given: str | os.PathLike[str] | None = None) -> "Workspace":
+    def open(cls, path: str | os.PathLike[str] | None = None) -> "Workspace":
         """Opens the workspace, and makes it if this is its first use."""
-        workspace = cls.at(given)
+        workspace = cls.at(path)
         try:
-            if not workspace._stamp.exists():
+            if not (workspace.root / migrations.FORMAT_FILE).exists():
                 write_text(workspace.inbox / INBOX_MARKER, _MARKER_TEXT)
-                workspace.upgrade()
+                migrations.write_format(workspace.root)
         except OSError as error:
             raise PipelineError(
                 f"cannot make a workspace at {workspace.root}: {error.strerror}"
             ) from None
         return workspace
 
-    def upgrade(self) -> None:
-        """Marks the workspace as of today's format, before something of that format is stored."""
-        if not self._stamp.exists() or read_record(_Stamp, self._stamp).format < FORMAT:
-            write_text(self._stamp, json.dumps({"format": FORMAT}) + "\n")
+    @property
+    def root(self) -> Path:
+        """The folder from which its files are read."""
+        return Path(self.overlay.name) if self.overlay else self.location
+
+    @property
+    def is_writable(self) -> bool:
+        return not self.overlay and os.access(self.root, os.W_OK)
+
+    @property
+    def drops(self) -> "Drops":
+        from kernel_pipeline.workspace.drops import Drops  # a selector's load needs no pandas
+
+        return Drops(self)
+
+    def model(self, key: str) -> ModelStore:
+        return ModelStore(self, key)
+
+    def model_states(self) -> dict[str, ModelState]:
+        """Reads the state of each model that anything was decided about, by key."""
+        keys = sorted(path.name for path in (self.root / "models").glob("[!.]*") if path.is_dir())
+        states = {key: self.model(key).state() for key in keys}
+        return {key: state for key, state in states.items() if state.decisions or state.is_lost}
 
     @property
     def inbox(self) -> Path:
@@ -93,30 +121,15 @@ class Workspace:
 
     def lock(self, name: str) -> FileLock:
         """Gives a named lock. It is re-entrant within a thread, and dies with its holder."""
+        if self.overlay:  # every change takes a lock, and one to the overlay would be lost
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(self.location))
         (self.root / "locks").mkdir(exist_ok=True)
         # A soft lock, which filelock falls back to where there is no flock, outlives its holder.
         return FileLock(
             self.root / "locks" / f"{name}.lock", is_singleton=True, fallback_to_soft=False
         )
 
-    @property
-    def _stamp(self) -> Path:
-        return self.root / "workspace.json"
 
-    def _check_format(self) -> None:
-        found = read_record(_Stamp, self._stamp).format
-        if found > FORMAT:
-            raise PipelineError(
-                f"{self.root} has workspace format {found}, and this release reads up to "
-                f"format {FORMAT}: upgrade kernel-pipeline"
-            )
-
-
-class _Stamp(BaseModel):
-    format: int
-
-
-_MARKER_TEXT = (
-    "While this file is here, removing a file from the inbox takes its timings out of the models.\n"
-    "Without it the inbox counts as unmounted, and nothing is taken out.\n"
-)
+def locate(path: str | os.PathLike[str] | None = None) -> Path:
+    """Returns the folder that is named, or else the default one."""
+    return Path(path or os.environ.get(ENVIRONMENT_VARIABLE) or "workspace").expanduser().resolve()

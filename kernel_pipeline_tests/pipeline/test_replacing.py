@@ -11,8 +11,6 @@ from kernel_pipeline.pipeline.run import add_files, bring_up_to_date
 from kernel_pipeline.pipeline.stages import INGEST
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.workspace.drop_index import read_drop_index
-from kernel_pipeline.workspace.registry import changing_entry, read_entry
 from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline.workspace.workspace import INBOX_MARKER
 from kernel_pipeline_tests.support import KERNELS, KEY, call, catch_up, drop, ingest, timings
@@ -61,9 +59,9 @@ def test_a_namesake_is_added_with_a_warning_and_replaces_on_request(workspace, t
     added = run(path, "--device", "mi300x")
     assert f"kept the earlier t.csv, at {old}" in added.err
     assert "--replace" in added.err
-    with changing_entry(workspace, KEY) as entry:  # whatever the gate made of the two
+    with workspace.model(KEY).changing_state() as entry:  # whatever the gate made of the two
         (new,) = [
-            f.drop for name, f in read_drop_index(workspace).files.items() if name.count("/") > 1
+            f.drop for name, f in workspace.drops.ledger().files.items() if name.count("/") > 1
         ]
         entry.quarantined[new] = "it contradicts the others"
 
@@ -73,7 +71,7 @@ def test_a_namesake_is_added_with_a_warning_and_replaces_on_request(workspace, t
     assert contents(workspace) == ["mi300x", "mi300x/t.csv", "mi300x/t.csv.source.yaml"]
     assert old.read_bytes() == path.read_bytes()
     assert Selector.load().best(problem).kernel != KERNELS[0]
-    assert not read_entry(workspace, KEY).released
+    assert not workspace.model(KEY).state().released
 
 
 def test_replace_needs_a_file():
@@ -137,12 +135,12 @@ def test_a_refused_replacement_leaves_the_old_file_as_it_was(workspace, tmp_path
     path = write(tmp_path / "t.csv", timings(2))
     inbox.add(workspace, path, Sidecar(device="mi300x"))
     ingest(workspace)
-    before = read_drop_index(workspace).feeding()[KEY].keys()
+    before = workspace.drops.ledger().feeding()[KEY].keys()
     if mistake == "content":
         path.write_text("")
     replace(workspace, path, device="mi300x", arch="gfx950" if mistake == "flags" else None)
     assert "kept the earlier mi300x/t.csv: its replacement" in capsys.readouterr().err
-    assert read_drop_index(workspace).feeding()[KEY].keys() == before
+    assert workspace.drops.ledger().feeding()[KEY].keys() == before
     replace(workspace, write(path, timings(3)), device="mi300x")
     assert contents(workspace) == ["mi300x", "mi300x/t.csv", "mi300x/t.csv.source.yaml"]
 
@@ -151,14 +149,14 @@ def test_a_replaced_file_stops_counting_also_without_the_inboxs_marker(workspace
     write(workspace.inbox / "mi250x" / "t.csv", timings(2))
     (workspace.inbox / INBOX_MARKER).unlink()
     replace(workspace, write(tmp_path / "t.csv", timings(2)), device="mi300x")
-    assert list(read_drop_index(workspace).feeding()) == [KEY]
+    assert list(workspace.drops.ledger().feeding()) == [KEY]
 
 
 def test_files_of_one_call_do_not_replace_each_other(workspace, tmp_path):
     drop(workspace, "t.csv", timings(2))
     paths = [write(tmp_path / str(seed) / "t.csv", timings(3, seed=seed)) for seed in (1, 2)]
     replace(workspace, *paths, device="mi300x")
-    rows = [outcome.valid_rows[KEY] for outcome in read_drop_index(workspace).active().values()]
+    rows = [outcome.valid_rows[KEY] for outcome in workspace.drops.ledger().active().values()]
     assert rows == [3 * len(KERNELS)] * 2
 
 

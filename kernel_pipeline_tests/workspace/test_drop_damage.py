@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -11,14 +10,6 @@ import pytest
 from kernel_pipeline import PipelineError
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.inputs import all_inputs
-from kernel_pipeline.workspace.drop_index import (
-    drop_index_path,
-    normalized_path,
-    read_drop_index,
-    read_summary,
-)
-from kernel_pipeline.workspace.normalized import read_normalized, summary_of
-from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KERNELS, KEY, call, catch_up, drop, ingest, timings
 
 
@@ -40,7 +31,7 @@ DAMAGE = [cut, change_a_digit, Path.unlink]
 
 
 def latencies(workspace, drop_id):
-    return read_normalized(workspace, KEY, drop_id, ("latency_ms",)).rows["latency_ms"].tolist()
+    return workspace.drops.read_table(KEY, drop_id, ("latency_ms",)).rows["latency_ms"].tolist()
 
 
 def fingerprint(workspace):
@@ -51,7 +42,7 @@ def fingerprint(workspace):
 def drop_id(workspace):
     drop(workspace, "a.csv", timings(6))
     ingest(workspace)
-    return read_drop_index(workspace).files["mi300x/a.csv"].drop
+    return workspace.drops.ledger().files["mi300x/a.csv"].drop
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -75,13 +66,13 @@ def test_the_next_ingest_makes_a_damaged_file_again(workspace, drop_id, pattern,
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_table_is_never_read_although_its_copy_is_cut_too(workspace, drop_id, damage):
     before = latencies(workspace, drop_id)
-    damage(normalized_path(workspace, KEY, drop_id))
+    damage(workspace.drops.table_path(KEY, drop_id))
     cut(workspace.root / "drops" / drop_id / "content")
     assert latencies(workspace, drop_id) == before
 
 
 def test_training_and_retiring_read_checked_tables(workspace, drop_id):
-    path = normalized_path(workspace, KEY, drop_id)
+    path = workspace.drops.table_path(KEY, drop_id)
     cut(path)
     (workspace.root / "retired_kernels.txt").write_text(KERNELS[0])
     assert all_inputs(workspace)[KEY].retired == [KERNELS[0]]
@@ -97,13 +88,13 @@ def test_training_and_retiring_read_checked_tables(workspace, drop_id):
 def test_a_drop_that_left_the_inbox_is_made_again_without_the_ledger(workspace, drop_id):
     before = latencies(workspace, drop_id)
     (workspace.inbox / "mi300x" / "a.csv").unlink()
-    drop_index_path(workspace).unlink()
+    workspace.drops.ledger_path.unlink()
     ingest(workspace)
     shutil.rmtree(workspace.root / "normalized")
     assert latencies(workspace, drop_id) == before
     cut(workspace.root / "summaries" / f"{drop_id}.json")
-    assert summary_of(workspace, drop_id).rows == len(before)
-    assert not read_drop_index(workspace).active()
+    assert workspace.drops.summary(drop_id).rows == len(before)
+    assert not workspace.drops.ledger().active()
 
 
 @pytest.mark.parametrize("name", ["content", "drop.json"])
@@ -111,7 +102,7 @@ def test_what_cannot_be_made_again_is_named_with_the_way_out(workspace, drop_id,
     before = latencies(workspace, drop_id)
     drop(workspace, "a.csv", timings(6, seed=1))
     cut(workspace.root / "drops" / drop_id / name)
-    normalized_path(workspace, KEY, drop_id).unlink()
+    workspace.drops.table_path(KEY, drop_id).unlink()
     with pytest.raises(PipelineError, match=f"{drop_id}/{name} is damaged.*add that file again"):
         latencies(workspace, drop_id)
     drop(workspace, "a.csv", timings(6))
@@ -121,7 +112,7 @@ def test_what_cannot_be_made_again_is_named_with_the_way_out(workspace, drop_id,
 @pytest.mark.parametrize("damage", [*DAMAGE, lambda path: path.write_text("{}")])
 def test_a_damaged_ledger_is_named_and_made_again_with_nothing_to_train(workspace, drop_id, damage):
     before = fingerprint(workspace)
-    damage(drop_index_path(workspace))
+    damage(workspace.drops.ledger_path)
     status = call("status")
     assert status.code == 1
     assert "ledger.json is damaged or missing: `kernel-pipeline run`" in status.err
@@ -129,35 +120,24 @@ def test_a_damaged_ledger_is_named_and_made_again_with_nothing_to_train(workspac
     assert fingerprint(workspace) == before
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_batch_stands_for_what_is_waiting(workspace, damage):
-    drop(workspace, "night_1234567890123456789012345.csv", timings(3))
-    batch = ingestion.open_batch(workspace, list(ingestion.waiting(workspace)))
-    ingestion.receive(workspace, batch)
-    damage(workspace.root / "batches" / f"{batch}.json")
-    assert [outcome.status for outcome in ingestion.ingest(workspace, batch).drops.values()] == [
-        "ingested"
-    ]
+def test_what_was_received_is_normalized_later_without_being_named(workspace):
+    drop(workspace, "a.csv", timings(3))
+    ingestion.receive(workspace, list(ingestion.waiting(workspace)))
+    assert [result.status for result in ingestion.ingest(workspace).drops.values()] == ["ingested"]
+    assert ingestion.ingest(workspace).drops == {}
+
+
+def test_a_deleted_cache_is_rebuilt_with_nothing_to_train(workspace, drop_id):
+    before = fingerprint(workspace)
+    shutil.rmtree(workspace.root / "cache")
+    assert [result.status for result in ingest(workspace)] == ["ingested"]
+    assert fingerprint(workspace) == before
 
 
 def test_looking_at_an_unchanged_inbox_hashes_nothing(workspace, drop_id, monkeypatch):
     monkeypatch.delattr("hashlib.file_digest")
     monkeypatch.delattr("kernel_pipeline.common.streams.decompressed")
     assert not ingestion.waiting(workspace)
-
-
-def test_the_tables_of_a_format_1_workspace_are_checked_too(tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "workspace_format_1.tar.xz") as stored:
-        stored.extractall(tmp_path, filter="data")
-    workspace = Workspace.open()
-    drop_id = read_drop_index(workspace).files["mi300x/a.csv"].drop
-    before = latencies(workspace, drop_id)
-    path = normalized_path(workspace, KEY, drop_id)
-    content = bytearray(path.read_bytes())
-    content[1000:5000] = bytes(4000)
-    path.write_bytes(content)
-    assert latencies(workspace, drop_id) == before
-    assert read_summary(workspace, drop_id).rows == len(before)
 
 
 def test_a_toolchain_that_the_file_gives_is_the_drops(workspace):

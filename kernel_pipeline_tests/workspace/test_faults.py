@@ -15,9 +15,7 @@ from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.stages import INGEST, VALIDATE, run_stage, run_until
 from kernel_pipeline.pipeline.validation.validate import validate
-from kernel_pipeline.workspace.registry import changing_entry, read_entry
 from kernel_pipeline.workspace.status import read_status
-from kernel_pipeline.workspace.versions import read_version, version_numbers
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KEY,
@@ -101,7 +99,7 @@ def test_a_killed_run_is_ended_and_two_at_once_train_once(workspace):
         statuses = [run.status.name for run in reversed(launcher.instance.get_runs())]
     assert statuses[0] == "FAILURE"
     assert set(statuses[1:]) == {"SUCCESS"}
-    assert read_entry(workspace, KEY).latest == 1
+    assert workspace.model(KEY).state().latest == 1
 
 
 def test_pruning_spares_what_serves_its_fallback_and_what_was_kept(workspace):
@@ -112,7 +110,7 @@ def test_pruning_spares_what_serves_its_fallback_and_what_was_kept(workspace):
     call("promote", 1, "--pin")
     call("promote", 3)
     call("promote", 4)
-    with changing_entry(workspace, KEY) as entry:
+    with workspace.model(KEY).changing_state() as entry:
         assert entry.champion == 4
         assert entry.fallback == 3
     builds = [workspace.build_cache / "cpu" / name for name in ("old.so", "old.so.json", "used.so")]
@@ -121,8 +119,8 @@ def test_pruning_spares_what_serves_its_fallback_and_what_was_kept(workspace):
         path.touch()
     os.utime(builds[0], (0, 0))
     prune(workspace)
-    assert version_numbers(workspace, KEY) == [1, 3, 4, 6]
-    assert read_version(workspace, KEY, 2).problems == 6
+    assert workspace.model(KEY).version_numbers() == [1, 3, 4, 6]
+    assert workspace.model(KEY).version(2).problems == 6
     assert [path.exists() for path in builds] == [False, False, True]
     assert call("report").code == 0
 

@@ -15,6 +15,7 @@ def test_without_flock_no_lock_is_taken_that_would_outlive_its_process(workspace
     def missing(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
+    drop(workspace, "a.csv", timings(2))
     monkeypatch.setattr(fcntl, "flock", missing)
     done = call("run")
     assert done.code == 1

@@ -9,8 +9,7 @@ import pytest
 
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.timings.sidecar import Sidecar
-from kernel_pipeline.workspace import inbox, normalized
-from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace import drops, inbox
 from kernel_pipeline.workspace.status import read_status
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KEY, call, configure, drop, ingest, timings
@@ -95,7 +94,7 @@ def test_what_may_not_be_read_is_named_and_does_not_count_as_removed(
     (named,) = [each for each in read_status(workspace).drops if each.status == "refused"]
     assert named.name == closed
     assert "Permission denied" in named.reason
-    assert list(read_drop_index(workspace).feeding()) == [KEY]
+    assert list(workspace.drops.ledger().feeding()) == [KEY]
     ingest(workspace)
     assert statuses(workspace) == {"a.csv": "ingested"}
 
@@ -129,13 +128,13 @@ def test_our_own_bug_fails_the_run_with_its_traceback_kept_and_spares_the_rest(
 ):
     drop(workspace, "a.csv", timings(2))
     drop(workspace, "b.csv", timings(3))
-    summarize = normalized.summarize
+    summarize = drops.summarize
 
     def buggy(table):
         return 1 / 0 if len(table.rows) == len(timings(2)) else summarize(table)
 
     with monkeypatch.context() as patch:
-        patch.setattr(normalized, "summarize", buggy)
+        patch.setattr(drops, "summarize", buggy)
         done = call("run", "--no-validate")
     assert done.code == 1
     assert "mi300x/a.csv: a bug in kernel-pipeline" in done.err
@@ -163,7 +162,7 @@ def test_an_interrupted_ingest_keeps_what_it_has_read(workspace, monkeypatch):
     for seed in range(4):
         drop(workspace, f"{seed}.csv", timings(2, seed=seed))
     read = []
-    normalize_file = normalized.normalize_file
+    normalize_file = drops.normalize_file
 
     def interrupted_once(path, *arguments, **options):
         read.append(path)
@@ -171,7 +170,7 @@ def test_an_interrupted_ingest_keeps_what_it_has_read(workspace, monkeypatch):
             raise KeyboardInterrupt
         return normalize_file(path, *arguments, **options)
 
-    monkeypatch.setattr(normalized, "normalize_file", interrupted_once)
+    monkeypatch.setattr(drops, "normalize_file", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         ingest(workspace)
     ingest(workspace)
@@ -187,7 +186,7 @@ def test_a_folder_stands_for_its_benchmark_files_and_their_devices(workspace, tm
     done = call("run", tmp_path / "results", "--no-validate")
     assert done.code == 0
     assert "passed over what is no benchmark file: README.md" in done.err
-    assert set(read_drop_index(workspace).feeding()) == {KEY, KEY.replace("mi300x", "h200")}
+    assert set(workspace.drops.ledger().feeding()) == {KEY, KEY.replace("mi300x", "h200")}
     (tmp_path / "empty").mkdir()
     assert "the folder has no benchmark file" in call("run", tmp_path / "empty").err
 

@@ -9,9 +9,10 @@ import pytest
 from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.files import checksums
 from kernel_pipeline.pipeline.validation.dispatch import has_worker
-from kernel_pipeline.runtime.costs import CostModel
+from kernel_pipeline.runtime.geometry import CostModel
 from kernel_pipeline.training import ensemble
-from kernel_pipeline.workspace.registry import read_entry
+from kernel_pipeline.workspace.records import write_record
+from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KEY,
@@ -78,10 +79,9 @@ def test_damage_to_any_file_of_a_version_is_named(serving, how):
     assert_each_file_is_guarded(serving.root / "models" / KEY / "v2", how)
 
 
-@pytest.mark.parametrize("how", ["missing", "cut"])
-def test_so_it_is_in_a_version_of_the_first_release(first_release, how):
+def test_so_it_is_in_a_version_of_the_first_release(first_release):
     (folder,) = first_release.root.glob("models/*/v1")
-    assert_each_file_is_guarded(folder, how)
+    assert_each_file_is_guarded(folder, "one bit")
 
 
 @pytest.mark.parametrize("name", ["model/model.kpmodel", "version.json", "model"])
@@ -133,7 +133,7 @@ def test_with_no_record_at_all_nothing_is_overwritten_and_a_person_decides(servi
         assert "promote --model" in done.err
     assert call("promote", "--version", 1, "--pin").code == 0
     catch_up(serving)
-    assert read_entry(serving, KEY).champion == 1
+    assert serving.model(KEY).state().champion == 1
     assert [checksums(folder / name) for name in ("v1", "v2")] == before
 
 
@@ -141,9 +141,8 @@ def test_a_record_restored_from_an_old_backup_overwrites_no_later_version(servin
     folder = serving.root / "models" / KEY
     before = checksums(folder / "v2")
     record = json.loads((folder / "service.json").read_text())
-    (folder / "service.json").write_text(
-        json.dumps(record | {"latest": 1, "served": [1], "decisions": record["decisions"][:1]})
-    )
+    earlier = {"latest": 1, "served": [1], "decisions": record["decisions"][:1]}
+    write_record(folder / "service.json", ModelState.model_validate(record | earlier))
     drop(serving, "c.csv", timings(20, seed=2))
     assert [decision.version for decision in catch_up(serving)] == [3]
     assert checksums(folder / "v2") == before
@@ -151,7 +150,7 @@ def test_a_record_restored_from_an_old_backup_overwrites_no_later_version(servin
 
 
 def test_a_cut_training_set_is_made_again(serving):
-    harm(next(serving.root.glob("training_sets/*/*/pairs.parquet")), "cut")
+    harm(next(serving.root.glob("training_sets/*/pairs.parquet")), "cut")
     configure(
         serving, training={"seed": 1, "networks": 1, "network_steps": 300, "trees": 40, "folds": 3}
     )
@@ -179,18 +178,6 @@ def test_a_release_with_other_feature_formulas_refuses_the_model(serving, monkey
         Selector.load()
 
 
-def test_an_upgrade_retrains_only_what_todays_rules_would_change(first_release):
-    assert catch_up(first_release) == []
-    assert not model_status()["partial"]
-    (path,) = first_release.root.glob("models/*/v1/version.json")
-    record = json.loads(path.read_text())
-    path.write_text(json.dumps(record | {"pairs": record["pairs"] // 2}))
-    assert model_status()["partial"]
-    assert model_status()["figures"]["shortlist"] is None
-    assert [decision.action for decision in catch_up(first_release)] == ["promoted"]
-    assert catch_up(first_release) == []
-
-
 @pytest.mark.parametrize(("old", "new"), [('"served"', '"rerved"'), ("true", "false")])
 def test_one_changed_word_in_the_record_is_seen_and_spoils_no_copy(serving, old, new):
     call("rollback", "--pin")
@@ -200,7 +187,7 @@ def test_one_changed_word_in_the_record_is_seen_and_spoils_no_copy(serving, old,
     assert "service.json is damaged" in call("status").out
     drop(serving, "c.csv", timings(20, seed=2))
     catch_up(serving)
-    assert (read_entry(serving, KEY).champion, read_entry(serving, KEY).pinned) == (1, True)
+    assert (serving.model(KEY).state().champion, serving.model(KEY).state().pinned) == (1, True)
     assert "damaged" not in call("status").out
 
 

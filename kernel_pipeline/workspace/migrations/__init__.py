@@ -1,1 +1,132 @@
-"""TODO."""
+"""Brings a workspace of an older format up to today's. No other code knows those formats.
+
+A migration only reads the workspace, and writes each file that changes to a draft. Renaming the
+draft commits it, and its files are then moved into place, so a kill at any point loses nothing. A
+workspace that cannot be written to gets a temporary overlay instead: the draft, with links to the
+rest.
+
+To add a format, raise FORMAT, give `_write_draft` its steps, and add a fixture to the tests.
+"""
+
+import json
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from kernel_pipeline.common.files import stat_key, write_text
+from kernel_pipeline.runtime.errors import Damaged, PipelineError
+from kernel_pipeline.runtime.files import atomic, move_over, remove_abandoned_drafts
+
+FORMAT = 3
+FORMAT_FILE = "workspace.json"
+_COMMITTED = ".migration"
+
+
+class _FormatFile(BaseModel):
+    """It has no checksum, so that every release can read it."""
+
+    format: int
+    unconverted: dict[str, str] = {}
+    """The stat key of each file that was damaged or missing. One that is restored is converted."""
+
+
+def upgrade(root: Path) -> TemporaryDirectory[str] | None:
+    """Migrates the workspace if it needs that. Returns an overlay if it cannot be written to."""
+    if not _needs_migration(root):
+        return None
+    with suppress(OSError):
+        _migrate_in_place(root)
+        return None
+    overlay = TemporaryDirectory(prefix="kernel-pipeline-")
+    folder = Path(overlay.name)
+    if (root / _COMMITTED).exists():
+        shutil.copytree(root / _COMMITTED, folder, dirs_exist_ok=True)
+    else:
+        _write_draft(root, folder)
+    # Paths in the settings are relative to their real folder.
+    shutil.rmtree(folder / "assets_config", ignore_errors=True)
+    _link_missing(root, folder)
+    return overlay
+
+
+def write_format(root: Path, unconverted: dict[str, str] | None = None) -> None:
+    content = _FormatFile(format=FORMAT, unconverted=unconverted or {})
+    write_text(root / FORMAT_FILE, json.dumps(content.model_dump(exclude_defaults=True)) + "\n")
+
+
+def _needs_migration(root: Path) -> bool:
+    path = root / FORMAT_FILE
+    if not path.is_file():
+        return (root / "drops").is_dir() and (root / "inbox").is_dir()
+    try:
+        stored = _FormatFile.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise Damaged(f"{path} is damaged: {error.errors()[0]['msg']}. Delete it") from None
+    if stored.format > FORMAT:
+        raise PipelineError(
+            f"{root} has workspace format {stored.format}, and this release reads up to format"
+            f" {FORMAT}: upgrade kernel-pipeline"
+        )
+    is_restored = any(stat_key(root / name) != key for name, key in stored.unconverted.items())
+    return stored.format < FORMAT or is_restored
+
+
+def _write_draft(root: Path, draft: Path) -> None:
+    from kernel_pipeline.workspace.migrations.to_format3 import Migration
+
+    unconverted = Migration(root, draft).run()
+    write_format(draft, {name: stat_key(root / name) for name in unconverted})
+
+
+def _migrate_in_place(root: Path) -> None:
+    from kernel_pipeline.workspace.migrations.to_format3 import remove_outdated_caches
+
+    committed = root / _COMMITTED
+    (root / "locks").mkdir(exist_ok=True)
+    with FileLock(root / "locks" / "migration.lock", fallback_to_soft=False):
+        if not _needs_migration(root):
+            return
+        if not (committed / FORMAT_FILE).exists():
+            remove_abandoned_drafts(root)
+            shutil.rmtree(committed, ignore_errors=True)
+            with atomic(committed) as draft:
+                draft.mkdir()
+                _write_draft(root, draft)
+                _require_writable(root, draft)
+        for path in sorted(committed.rglob("*")):
+            target = root / path.relative_to(committed)
+            if path.is_dir():
+                target.mkdir(exist_ok=True)
+            elif path != committed / FORMAT_FILE:
+                _install(path, target)
+        remove_outdated_caches(root)
+        _install(committed / FORMAT_FILE, root / FORMAT_FILE)
+        shutil.rmtree(committed)
+
+
+def _install(path: Path, target: Path) -> None:
+    """Copies, since a linked folder may lie on another file system. A link is written through."""
+    with atomic(target.resolve()) as draft:
+        shutil.copyfile(path, draft)
+
+
+def _require_writable(root: Path, draft: Path) -> None:
+    """Raises before anything is changed, if the migration could not be finished."""
+    for path in draft.rglob("*/"):
+        folder = root / path.relative_to(draft)
+        if folder.exists() and not os.access(folder, os.W_OK):
+            raise PermissionError(folder)
+
+
+def _link_missing(source: Path, overlay: Path) -> None:
+    for path in source.iterdir():
+        target = overlay / path.name
+        if not target.exists():
+            target.symlink_to(path)
+        elif target.is_dir() and path.is_dir():
+            _link_missing(path, target)

@@ -6,6 +6,7 @@ in this file may follow today's training.
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,19 +15,17 @@ import numpy as np
 import pandas as pd
 
 from kernel_pipeline.common.devices import Device
+from kernel_pipeline.runtime.columns import Columns, Encoding
 from kernel_pipeline.runtime.constraints import Constraints, Restriction
-from kernel_pipeline.runtime.costs import CostModel
-from kernel_pipeline.runtime.domain import Domain
-from kernel_pipeline.runtime.encoding import Columns, Encoding
 from kernel_pipeline.runtime.features import FeatureNames, Features
+from kernel_pipeline.runtime.geometry import CostModel
 from kernel_pipeline.runtime.kernels import KernelTable
-from kernel_pipeline.runtime.model import MeasuredPairs, Model
+from kernel_pipeline.runtime.model import FeatureProbe, MeasuredPairs, Model
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.predictors import Ensemble, FixedRanking
-from kernel_pipeline.runtime.predictors.ensemble import Blend
+from kernel_pipeline.runtime.predictors.ensemble import Blend, Forest
 from kernel_pipeline.runtime.predictors.mlp import Network
-from kernel_pipeline.runtime.predictors.trees import Forest
-from kernel_pipeline.runtime.probe import Probe
+from kernel_pipeline.runtime.problems import Domain
 from kernel_pipeline.timings.frames import columns_of, kernel_table
 
 _BLEND = Blend(
@@ -45,6 +44,17 @@ _OF_PAIR = (
     " latency_cost latency_cost_over_least bound_cost bound_cost_over_least total_cost"
     " total_cost_over_least"
 )
+_ALWAYS_STORED = (
+    *(f"{name}.json" for name in ("features", "terms", "scope")),
+    *(f"{name}.npy" for name in ("anchors", "reliable", "timed")),
+    *(f"{name}.parquet" for name in ("kernels", "exceptions", "held_out", "problems", "newest")),
+)
+_PARSERS: dict[str, Callable[[Path], object]] = {
+    ".json": lambda path: json.loads(path.read_bytes()),
+    ".npy": np.load,
+    ".npz": lambda path: dict(np.load(path)),
+    ".parquet": pd.read_parquet,
+}
 # A waiver is stored under its rule's message.
 _RULE_IDS = {
     r"a 2-D kernel .*": "ndim",
@@ -55,6 +65,23 @@ _RULE_IDS = {
     r".* split_k": "ck_split_k",
     r".* vector width for (\w)": r"ck_vector_\1",
 }
+
+
+def unreadable_files(folder: Path, version: dict[str, Any]) -> list[str]:
+    """Names a version's files that are missing or cut short. With no checksums, each is parsed."""
+    has_one_network = version["problems"] >= 2500 and version["kernels"] <= 24
+    networks = range(1 if has_one_network else version["settings"]["networks"])
+    expected = [*_ALWAYS_STORED, *(f"network_{number}.npz" for number in networks)]
+    if version["figures"]:
+        expected.append("trees.json")
+    present = (path.name for path in (folder / "model").iterdir() if path.suffix in _PARSERS)
+    unreadable = []
+    for name in sorted({"quality.json", *(f"model/{name}" for name in (*expected, *present))}):
+        try:
+            _PARSERS[Path(name).suffix](folder / name)
+        except Exception:  # each library has its own way to say "damaged"
+            unreadable.append(name)
+    return unreadable
 
 
 def read_model(folder: Path) -> Model:
@@ -85,7 +112,7 @@ def read_model(folder: Path) -> Model:
         kernel_patterns=scope["kernel_patterns"],
         counts_flops=scope["counts_flops"],
         proven=np.flatnonzero(ranking).tolist(),
-        probe=Probe.of(features, fields, kernels),
+        probe=FeatureProbe.of(features, fields, kernels),
         measured=_measured(pd.read_parquet(folder / "exceptions.parquet")),
     )
 
