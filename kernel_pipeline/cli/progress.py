@@ -23,7 +23,7 @@ _MAX_LOG_SECONDS = 30  # between a log's lines, once the work has taken minutes
 @dataclass
 class _Task:
     work: Work
-    done: int = 0
+    completed: int = 0
     total: int = 1
     started: float = field(default_factory=time.monotonic)
     last_step: float = 0
@@ -32,14 +32,14 @@ class _Task:
     def describe(self) -> str:
         elapsed = time.monotonic() - self.started
         remaining = 0.0
-        if self.done and self.work.is_even:
-            remaining = (self.last_step - self.started) * self.total / self.done - elapsed
+        if self.completed and self.work.is_even:
+            remaining = (self.last_step - self.started) * self.total / self.completed - elapsed
         when = (
             f"about {_duration(remaining)} remaining"
             if remaining >= 1
             else f"{_duration(elapsed)} so far"
         )
-        return f"{self.work.describe(self.done, self.total)}, {when}"
+        return f"{self.work.describe(self.completed, self.total)}, {when}"
 
 
 class _Display:
@@ -51,16 +51,16 @@ class _Display:
         self._live: Live | None = None
         self._started = self._logged = time.monotonic()
 
-    def advance(self, work: Work, done: int, total: int) -> None:
+    def advance(self, work: Work, completed: int, total: int) -> None:
         with screen_lock:
             task = self._tasks.setdefault(work, _Task(work))
-            task.done, task.total, task.last_step = done, total, time.monotonic()
-            if done >= total:
+            task.completed, task.total, task.last_step = completed, total, time.monotonic()
+            if completed >= total:
                 del self._tasks[work]
                 self.clear()
                 is_worth_a_line = total > 1 or (total == 1 and task.is_logged)
                 if work.unit and is_worth_a_line and not self._is_terminal:
-                    tell(work.describe(done, total))
+                    tell(work.describe(completed, total))
 
     def refresh_until(self, ended: threading.Event) -> None:
         while not ended.wait(_TICK_SECONDS):

@@ -82,7 +82,7 @@ def test_a_batch_counts_its_files_as_they_are_read(workspace):
     observer = Observer(progress=lambda work, *step: reports.append(work.describe(*step)))
     run_stage(workspace, INGEST, observer=observer)
     reading = [line for line in reports if line.startswith("reading")]
-    assert reading == [f"reading: {done} of 3 files" for done in range(4)]
+    assert reading == [f"reading: {count} of 3 files" for count in range(4)]
 
 
 def test_a_silent_step_is_still_reported_with_what_is_left(monkeypatch):
