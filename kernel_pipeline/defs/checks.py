@@ -5,11 +5,8 @@ from dataclasses import dataclass
 import dagster as dg
 
 from kernel_pipeline.defs.metadata import as_markdown, bullets
-from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.report.findings import all_findings, run_check
-from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.workspace.snapshot import Snapshot
-from kernel_pipeline.workspace.workspace import Workspace
 
 _MAX_LINES = 20
 
@@ -40,9 +37,6 @@ class WorkspaceCheck:
             description="\n\n".join(map(as_markdown, [*lines[:_MAX_LINES], *more])),
             metadata={"why": bullets("finding", lines)},
         )
-
-    def evaluate(self, workspace: Workspace) -> dg.AssetCheckResult | None:  # TEMPORARY
-        return self.result(read_snapshot(workspace))
 
 
 CHECKS = [
@@ -126,8 +120,3 @@ def is_blocked(snapshot: Snapshot, asset: str, key: str) -> bool:
         ):
             return True
     return False
-
-
-def is_shown_by_a_check(workspace: Workspace, error: PipelineError) -> bool:  # TEMPORARY
-    findings = all_findings(read_snapshot(workspace))
-    return any(finding.severity == "error" and str(error) in finding.text for finding in findings)

@@ -10,9 +10,9 @@ import dagster as dg
 
 from kernel_pipeline.common.text import counted, efficiency_text, exact_percent, percent
 from kernel_pipeline.defs.project import Project
-from kernel_pipeline.pipeline.evaluation.findings import own_shares
 from kernel_pipeline.pipeline.inputs import TrainingInputs, training_set
 from kernel_pipeline.pipeline.status import REPORT_ADDRESS, cached_charts, report_entry, report_path
+from kernel_pipeline.pipeline.workload import workload_shares
 from kernel_pipeline.report import status, tables
 from kernel_pipeline.report.findings import kernel_set_findings
 from kernel_pipeline.runtime.errors import PipelineError, some_of
@@ -236,13 +236,14 @@ def workload_view(snapshot: Snapshot) -> View:
 
     def metadata() -> Metadata:
         try:
-            workload, shares = snapshot.workload, own_shares(snapshot.workspace)
+            workload, shares = snapshot.workload, workload_shares(snapshot.workspace)
         except PipelineError as error:
             return {"it cannot be read": plain(str(error))}
+        assert workload is not None
         return {
             "files": ", ".join(snapshot.settings.workload.files),
             "problems": sum(len(share.rows) for share in shares),
-            "calls": sum(workload.counts if workload else ()),
+            "calls": workload.counts.sum().item(),
             "kinds": table(
                 {
                     "kind": str(share.kind),
@@ -251,7 +252,7 @@ def workload_view(snapshot: Snapshot) -> View:
                 }
                 for share in shares
             ),
-            "remarks": bullets("remark", [*workload.broken, *workload.notes] if workload else []),
+            "remarks": bullets("remark", [*workload.errors, *workload.notes]),
         }
 
     served = {model.key: model.served_number for model in snapshot.all_models}
@@ -285,7 +286,9 @@ def baseline_view(snapshot: Snapshot) -> View:
         }
 
     comparisons = [
-        model.comparison.model_dump() for model in snapshot.all_models if model.comparison
+        (model.comparison.stamp, model.comparison.error)
+        for model in snapshot.all_models
+        if model.comparison
     ]
     return View(digest(snapshot.baseline_digest, comparisons), metadata)
 

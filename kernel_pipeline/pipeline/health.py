@@ -15,6 +15,4 @@ def _run(name: str, workspace: Workspace) -> SimpleNamespace:
     return SimpleNamespace(all_well=success, errors=errors, warnings=warnings)
 
 
-failed_on_hardware = partial(_run, "hardware_verdict")
-drifted_timings = partial(_run, "timings_current")
 unused_baseline = partial(_run, "baseline_applies")

@@ -3,12 +3,11 @@
 Sensors import this module, so matplotlib is imported only where something is drawn.
 """
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernel_pipeline.pipeline.evaluation.findings import workload_findings
-from kernel_pipeline.pipeline.own_workload import own_workload
+from kernel_pipeline.pipeline.comparisons import read_comparison, update_comparisons
+from kernel_pipeline.pipeline.workload import workload_findings, workspace_workload
 from kernel_pipeline.report.status import Backlog, status_fields
 from kernel_pipeline.runtime.errors import PipelineError, cause_of
 from kernel_pipeline.workspace.cache import CacheEntry
@@ -25,7 +24,7 @@ REPORT_ADDRESS = "/report.html"
 
 
 def read_snapshot(workspace: Workspace) -> Snapshot:
-    return Snapshot(workspace, own_workload)
+    return Snapshot(workspace, workspace_workload, read_comparison)
 
 
 def read_backlog(workspace: Workspace) -> Backlog:
@@ -62,10 +61,7 @@ def report_entry(snapshot: Snapshot) -> CacheEntry:
 
 def update_report(workspace: Workspace) -> Path:
     """Brings the comparisons and the report up to date, and returns the report's path."""
-    from kernel_pipeline.pipeline.evaluation.comparisons import update_comparisons
-
-    if os.access(workspace.root, os.W_OK):
-        update_comparisons(workspace)
+    update_comparisons(workspace)
     snapshot = read_snapshot(workspace)
 
     def write(folder: Path) -> None:

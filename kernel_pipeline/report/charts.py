@@ -20,7 +20,7 @@ from kernel_pipeline.common.text import counted, figure
 from kernel_pipeline.report.tables import METHODS
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.timings.frames import columns_of
-from kernel_pipeline.training.evaluation_record import BASELINE, ORACLE, Evaluation
+from kernel_pipeline.training.evaluation_record import BASELINE, ORACLE, EvaluationRecord
 from kernel_pipeline.workspace.version import Version
 
 if TYPE_CHECKING:
@@ -179,7 +179,7 @@ def history_image(versions: list[Version]) -> bytes | None:
     return png(page)
 
 
-def evaluation_image(evaluation: Evaluation, table: pd.DataFrame) -> bytes:
+def evaluation_image(evaluation: EvaluationRecord, table: pd.DataFrame) -> bytes:
     """Draws the total times, and where each problem gains or loses. `table` has a row a problem."""
     page = new_figure(9.6, 3.6)
     totals, problems = page.subplots(1, 2, width_ratios=[2, 3])

@@ -187,8 +187,8 @@ def _workload_readable(snapshot: Snapshot) -> CheckOutcome:
     workload = snapshot.workload
     if workload is None:
         return CheckOutcome([])
-    findings = [Finding("warning", "unreadable_line", text) for text in workload.broken]
-    return CheckOutcome(findings, f"{counted(len(workload.places), 'problem')} read")
+    findings = [Finding("warning", "unreadable_line", text) for text in workload.errors]
+    return CheckOutcome(findings, f"{counted(len(workload), 'problem')} read")
 
 
 def _baseline_applies(snapshot: Snapshot) -> CheckOutcome:

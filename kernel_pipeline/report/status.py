@@ -244,7 +244,7 @@ def _note_texts(model: ModelSnapshot) -> Iterator[tuple[str, str | None]]:
             yield "validation_remark", remark
         yield "pass_mark_raised", _raised_pass_mark(model.snapshot, verdict)
     if model.current_number:
-        for path in model.validations_of(model.current_number).damaged_files:
+        for path in model.validations_of(model.current_number).damaged:
             text = f"{path} is damaged, so no earlier pass counts: `validate` again, and delete it"
             yield "validation_damaged", text
     if model.current_exports:

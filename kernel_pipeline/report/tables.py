@@ -8,14 +8,12 @@ from kernel_pipeline.common.hardware import HOST_PREFIX
 from kernel_pipeline.common.text import counted, efficiency_text, figure, milliseconds, out_of
 from kernel_pipeline.export.figures import CurvePoint
 from kernel_pipeline.runtime.values import value_text
-from kernel_pipeline.training.evaluation_record import (
-    BASELINE,
-    ORACLE,
-    Comparison,
-    Evaluation,
-    Result,
-    Scores,
-)
+from kernel_pipeline.training.evaluation_record import BASELINE
+from kernel_pipeline.training.evaluation_record import ORACLE
+from kernel_pipeline.training.evaluation_record import Comparison
+from kernel_pipeline.training.evaluation_record import EvaluationRecord
+from kernel_pipeline.training.evaluation_record import Result
+from kernel_pipeline.training.evaluation_record import Scores
 from kernel_pipeline.measure.results import ProblemResult
 from kernel_pipeline.measure.results import Timed
 from kernel_pipeline.workspace.validation_record import Validation
@@ -313,7 +311,7 @@ def time_saved(result: Result) -> str | None:
     )
 
 
-def caveats(evaluation: Evaluation) -> list[str]:
+def caveats(evaluation: EvaluationRecord) -> list[str]:
     """Returns what must be said beside an evaluation's figures."""
     lines = list(evaluation.notes)
     omissions = [

@@ -1,17 +1,3 @@
-"""TEMPORARY: use `pipeline.status.report_entry(read_snapshot(workspace))`."""
-
-from kernel_pipeline.pipeline.status import read_snapshot, report_entry
-from kernel_pipeline.workspace.workspace import Workspace
-
-
-def report_stamp(workspace: Workspace) -> str:
-    return report_entry(read_snapshot(workspace)).inputs_digest
-
-
-def has_stamp(workspace: Workspace, stamp: str) -> bool:
-    return report_entry(read_snapshot(workspace)).is_current()
-
-
 # FORWARDS (temporary, written by rf)
 # fmt: off
 # ruff: noqa: E402, E501, I001, RUF100

@@ -17,29 +17,19 @@ from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.training.evaluation_record import Comparison
 from kernel_pipeline.workspace import comparisons, exports
-from kernel_pipeline.workspace.damage import damage_of
-from kernel_pipeline.workspace.drop_index import read_drop_index, read_summary
 from kernel_pipeline.workspace.export_record import Published
 from kernel_pipeline.workspace.export_settings import settings_files
 from kernel_pipeline.workspace.kernel_lists import kernel_sets_digest, named_sets
 from kernel_pipeline.workspace.ledger import Ledger
-from kernel_pipeline.workspace.models import read_model, read_out_of_fold
-from kernel_pipeline.workspace.normalized import summary_of
 from kernel_pipeline.workspace.records import read_record
-from kernel_pipeline.workspace.registry import read_entry, read_registry, record_damage
 from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.validation_record import Validation
-from kernel_pipeline.workspace.validations import (
-    evidence_since,
-    read_validations,
-    standing_validation,
-)
+from kernel_pipeline.workspace.validations import History
 from kernel_pipeline.workspace.version import Version
-from kernel_pipeline.workspace.versions import read_version, version_folder, version_numbers
 from kernel_pipeline.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kernel_pipeline.problems.problem_list import ProblemList
+    from kernel_pipeline.problems.problem_set import ProblemSet
     from kernel_pipeline.runtime.model import Model
     from kernel_pipeline.timings.scoring import OutOfFold
     from kernel_pipeline.timings.training_set import Quality
@@ -89,32 +79,30 @@ class KernelSetStatus(NamedTuple):
     """Why the set does not load."""
 
 
-class ValidationHistory(NamedTuple):
-    validations: list[Validation]
-    """Oldest first."""
-    damaged_files: list[Path]
-
-
 class HeldOutPicks(NamedTuple):
     model: "Model"
     out_of_fold: "OutOfFold"
 
 
 class Snapshot:
-    """A whole workspace. `pipeline.status.read_snapshot` makes one."""
+    """A whole workspace. `pipeline.status.read_snapshot` makes one, with that layer's readers."""
 
     def __init__(
-        self, workspace: Workspace, read_workload: Callable[[Workspace], "ProblemList | None"]
+        self,
+        workspace: Workspace,
+        read_workload: Callable[[Workspace], "ProblemSet | None"],
+        read_comparison: Callable[[Workspace, ModelState], Comparison | None],
     ) -> None:
         self.workspace = workspace
         self.settings = workspace.settings
         self._read_workload = read_workload
+        self.read_comparison = read_comparison
         self._models: dict[str, ModelSnapshot] = {}
 
     def model(self, key: str) -> "ModelSnapshot":
         """Returns one model, which may have no record yet, and reads none of the others."""
         if key not in self._models:
-            self._models[key] = ModelSnapshot(self, read_entry(self.workspace, key))
+            self._models[key] = ModelSnapshot(self, self.workspace.model(key).state())
         return self._models[key]
 
     @cached_property
@@ -122,7 +110,7 @@ class Snapshot:
         """Every model that has a record, sorted by key."""
         return [
             self._models.setdefault(key, ModelSnapshot(self, state))
-            for key, state in read_registry(self.workspace).items()
+            for key, state in self.workspace.model_states().items()
         ]
 
     @cached_property
@@ -136,31 +124,31 @@ class Snapshot:
         ]
 
     @cached_property
-    def drop_index(self) -> Ledger:
-        return read_drop_index(self.workspace)
+    def ledger(self) -> Ledger:
+        return self.workspace.drops.ledger()
 
     @cached_property
     def fed_keys(self) -> set[str]:
         """The model keys for which a file in the inbox has a valid row."""
-        return set(self.drop_index.feeding())
+        return set(self.ledger.feeding())
 
     @cached_property
     def drops(self) -> list[DropStatus]:
         """The files in the inbox that were read or refused, sorted by path."""
-        return _drop_statuses(self.drop_index, [model.state for model in self.all_models])
+        return _drop_statuses(self.ledger, [model.state for model in self.all_models])
 
     @cached_property
     def row_counts(self) -> dict[str, RowCounts]:
         """The rows of each ingested file, by its path in the inbox."""
         return {
             result.name: counts
-            for drop, result in self.drop_index.active().items()
+            for drop, result in self.ledger.active().items()
             if result.status == "ingested"
             and (counts := _row_counts(self.workspace, drop, result.stored_mark))
         }
 
     def read_drop_summary(self, drop: str) -> Summary | None:
-        return summary_of(self.workspace, drop)
+        return self.workspace.drops.summary(drop)
 
     @cached_property
     def training_set_qualities(self) -> dict[str, "Quality"]:
@@ -198,19 +186,19 @@ class Snapshot:
         return _kernel_set_statuses(self.workspace, self.kernel_sets_digest)
 
     @cached_property
-    def workload(self) -> "ProblemList | None":
+    def workload(self) -> "ProblemSet | None":
         """The problems of the files in workload.yaml, or None if it names none."""
         return self._read_workload(self.workspace)
 
     @cached_property
     def workload_digest(self) -> str:
         """A digest of the workload's files. Empty if none is named."""
-        return comparisons.stamp_of(self.workspace, "files")
+        return comparisons.setting_digest(self.workspace, "files")
 
     @cached_property
     def baseline_digest(self) -> str:
         """A digest of the baseline's entries and files. Empty if none is named."""
-        return comparisons.stamp_of(self.workspace, "baseline")
+        return comparisons.setting_digest(self.workspace, "baseline")
 
 
 class ModelSnapshot:
@@ -220,12 +208,13 @@ class ModelSnapshot:
         self.snapshot = snapshot
         self.state = state
         self.key = state.key
-        self.served_number = state.champion
-        self.current_number = state.champion or state.awaiting_validation
+        self.served_number = state.served_version
+        self.current_number = state.served_version or state.awaiting_validation
         """The served version, or else the first one, which waits for its validation."""
         self._workspace = snapshot.workspace
+        self._store = snapshot.workspace.model(self.key)
         self.version_record = cache(self._read_version)
-        self.damage_of = cache(partial(damage_of, self._workspace, self.key))
+        self.damage_of = cache(self._store.damage)
         self.verdict_on = cache(self._read_verdict)
         self.validations_of = cache(self._read_validations)
 
@@ -238,7 +227,7 @@ class ModelSnapshot:
     def damage(self) -> str | None:
         """Why the model cannot answer: its decisions are lost, or its served version is damaged."""
         try:
-            self.state.check_is_whole(self._workspace)
+            self._store.require_state(self.state)
         except Damaged as error:
             return str(error)
         return self.damage_of(self.served_number) if self.served_number else None
@@ -246,12 +235,12 @@ class ModelSnapshot:
     @cached_property
     def state_damage(self) -> str | None:
         """A message if the record of decisions is damaged, and its copy is used."""
-        return record_damage(self._workspace, self.key)
+        return self._store.state_damage()
 
     @cached_property
     def stored_numbers(self) -> list[int]:
         """The versions that have not been pruned."""
-        return version_numbers(self._workspace, self.key)
+        return self._store.version_numbers()
 
     @cached_property
     def quality(self) -> "Quality":
@@ -259,14 +248,12 @@ class ModelSnapshot:
         from kernel_pipeline.timings.training_set import Quality
 
         assert self.served_number
-        folder = version_folder(self._workspace, self.key, self.served_number)
+        folder = self._store.version_folder(self.served_number)
         return read_record(Quality, folder / "quality.json")
 
     def read_held_out_picks(self, version: Version) -> HeldOutPicks:
         """Reads a version's model and picks, which are too large to keep for every model."""
-        return HeldOutPicks(
-            read_model(self._workspace, version), read_out_of_fold(self._workspace, version)
-        )
+        return HeldOutPicks(self._store.read_model(version), self._store.out_of_fold(version))
 
     @property
     def verdict(self) -> Validation | None:
@@ -291,7 +278,7 @@ class ModelSnapshot:
         """What has put the served version below the pass mark since it last passed, if anything."""
         if not self.served_number:
             return None
-        return evidence_since(self._workspace, self.state, self.served_number)
+        return self._store.validations(self.served_number).evidence_since_pass(self.state)
 
     @property
     def exports_folder(self) -> Path:
@@ -316,7 +303,7 @@ class ModelSnapshot:
     @cached_property
     def comparison(self) -> Comparison | None:
         """Every version's figures on the workload and against the baseline, if they are current."""
-        return comparisons.read_comparison(self._workspace, self.state)
+        return self.snapshot.read_comparison(self._workspace, self.state)
 
     @property
     def comparison_error(self) -> str | None:
@@ -334,35 +321,33 @@ class ModelSnapshot:
         return comparison
 
     def read_comparison_image(self) -> bytes | None:
-        with suppress(FileNotFoundError):
-            return comparisons.comparison_path(self._workspace, self.key, ".png").read_bytes()
-        return None
+        return comparisons.comparison_picture(self._workspace, self.state)
 
     def _read_version(self, number: int) -> Version | None:
         with suppress(Damaged):
-            return read_version(self._workspace, self.key, number)
+            return self._store.version(number)
         return None
 
     def _read_verdict(self, number: int) -> Validation | None:
-        verdict = standing_validation(self._workspace, self.key, number)
+        verdict = self._store.validations(number).standing()
         # A family may have grown since the validation, whose oracles are then partial too.
         if verdict and (version := self.version_record(number)) and version.lacks_kernels:
             verdict.mark_partial()
         return verdict
 
-    def _read_validations(self, number: int) -> ValidationHistory:
-        return ValidationHistory(*read_validations(self._workspace, self.key, number))
+    def _read_validations(self, number: int) -> History:
+        return self._store.validations(number).history()
 
 
-def _drop_statuses(drop_index: Ledger, states: list[ModelState]) -> list[DropStatus]:
+def _drop_statuses(ledger: Ledger, states: list[ModelState]) -> list[DropStatus]:
     quarantines = {state.key: state.quarantined for state in states}
-    corrections = drop_index.corrections({drop for state in states for drop in state.quarantined})
+    corrections = ledger.corrections({drop for state in states for drop in state.quarantined})
     statuses = []
 
     def add(path: str, status: str, reason: str | None, drop: str, models: list[str]) -> None:
         statuses.append(DropStatus(path.rpartition("/")[2], status, reason, drop, path, models))
 
-    for drop, result in drop_index.active().items():
+    for drop, result in ledger.active().items():
         if result.status == "received":
             continue
         keys = list(result.valid_rows)
@@ -370,13 +355,13 @@ def _drop_statuses(drop_index: Ledger, states: list[ModelState]) -> list[DropSta
             f"{key}: {quarantines[key][drop]}" for key in keys if drop in quarantines.get(key, ())
         ]
         if drop in corrections:
-            correction = drop_index.drops[corrections[drop]].name
+            correction = ledger.drops[corrections[drop]].name
             add(result.name, result.status, f"{correction} corrects it", drop, keys)
         elif objections:
             add(result.name, "quarantined", "; ".join(objections), drop, keys)
         else:
             add(result.name, result.status, result.reason, drop, keys)
-    for path, unread in drop_index.unread.items():
+    for path, unread in ledger.unread.items():
         add(path, "failed" if unread.try_again else "refused", unread.reason, digest(path), [])
     return sorted(statuses, key=lambda status: status.path)
 
@@ -387,7 +372,7 @@ def _drop_statuses(drop_index: Ledger, states: list[ModelState]) -> list[DropSta
 
 @lru_cache(maxsize=16384)
 def _row_counts(workspace: Workspace, drop: str, stat_key: str) -> RowCounts | None:
-    if summary := read_summary(workspace, drop):
+    if summary := workspace.drops.stored_summary(drop):
         return RowCounts(summary.valid_rows, summary.unreadable_rows, summary.unreadable_examples)
     return None
 

@@ -13,7 +13,9 @@ from kernel_pipeline.pipeline.validation.dispatch import validate_model
 from kernel_pipeline.report import charts
 from kernel_pipeline.report.findings import all_findings, run_check
 from kernel_pipeline.report.status import model_notes, ship_answer, status_fields
-from kernel_pipeline.workspace import snapshot as snapshot_module
+from kernel_pipeline.workspace.drops import Drops
+from kernel_pipeline.workspace.validations import Validations
+from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KEY,
     call,
@@ -46,9 +48,9 @@ def test_a_healthy_workspace_has_no_finding(served):
 
 def test_the_status_and_all_checks_read_a_record_once(served, monkeypatch):
     readers = {}
-    for name in ("read_registry", "read_version", "standing_validation"):
-        readers[name] = mock.Mock(wraps=getattr(snapshot_module, name))
-        monkeypatch.setattr(snapshot_module, name, readers[name])
+    for owner, name in ((Workspace, "model_states"), (Drops, "ledger"), (Validations, "standing")):
+        readers[name] = mock.create_autospec(getattr(owner, name), side_effect=getattr(owner, name))
+        monkeypatch.setattr(owner, name, readers[name])
     snapshot = read_snapshot(served)
     status_fields(snapshot)
     all_findings(snapshot)

@@ -1,1 +1,0 @@
-"""Arithmetic intensity, occupancy and work imbalance of measured kernels."""
