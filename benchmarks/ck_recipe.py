@@ -9,7 +9,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.runtime.ops.conv import output_sizes
+from kernel_pipeline.runtime.ops import output_sizes
 from kernel_pipeline.timings.training_set import TrainingSet
 
 TREES = 2000

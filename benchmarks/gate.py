@@ -23,7 +23,7 @@ from kernel_pipeline import Selector
 from kernel_pipeline.pipeline.stages import TRAIN, run_until
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.workspace.registry import Decision
+from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.workspace import Workspace
 
 TABLES = ["h200 GEMM", "h200 conv", "CK conv", "bundled GEMM"]

@@ -10,8 +10,8 @@ from common import options
 
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.settings import Settings
+from kernel_pipeline.libraries.benchmark_files import normalize_file
 from kernel_pipeline.timings.merge import merge
-from kernel_pipeline.timings.normalize import normalize_file
 from kernel_pipeline.timings.scoring import folds_of
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.training_set import TrainingSet

@@ -25,10 +25,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from kernel_pipeline.common.settings import Settings
-    from kernel_pipeline.pipeline.evaluation.evaluate import Scored
-    from kernel_pipeline.pipeline.evaluation.picks import Contestant
+    from kernel_pipeline.pipeline.evaluate import EvaluatedModel, ScoredTable
     from kernel_pipeline.timings.sidecar import Sidecar
-    from kernel_pipeline.workspace.version_record import Version
+    from kernel_pipeline.workspace.version import Version
     from kernel_pipeline.workspace.workspace import Workspace
 
 
@@ -51,21 +50,19 @@ class Selector(runtime.Selector):
 
         The default is the served version.
         """
-        from kernel_pipeline.workspace.models import read_model_file
-        from kernel_pipeline.workspace.registry import one_key
-        from kernel_pipeline.workspace.versions import chosen_version
+        from kernel_pipeline.workspace.keys import one_key
         from kernel_pipeline.workspace.workspace import Workspace
 
         opened = Workspace.at(workspace)
-        record = chosen_version(opened, one_key(opened, model), version)
-        selector = cls(read_model_file(opened, record))
+        record = opened.model(one_key(opened, model)).choose_version(version)
+        selector = cls(opened.model(record.key).model_file(record))
         selector._workspace = opened
         return selector
 
     @cached_property
     def record(self) -> "Version":
         """The version's full record: its drops, settings, figures and notes."""
-        from kernel_pipeline.workspace.version_record import Version
+        from kernel_pipeline.workspace.version import Version
 
         return Version.from_info(self.file.version)
 
@@ -125,7 +122,7 @@ def train(
 class Evaluation(dict[str, Any]):
     """What `evaluate --json` prints, with each problem's picks and a picture."""
 
-    def __init__(self, scored: "Scored") -> None:
+    def __init__(self, scored: "ScoredTable") -> None:
         super().__init__(scored.evaluation.model_dump(mode="json"))
         self._scored = scored
 
@@ -157,8 +154,8 @@ def evaluate(
     """
     import pandas as pd
 
-    from kernel_pipeline.pipeline.evaluation import evaluate as use_case
-    from kernel_pipeline.pipeline.evaluation.timings import read_table
+    from kernel_pipeline.pipeline import evaluate as use_case
+    from kernel_pipeline.pipeline.evaluate import read_table
 
     timings = _path_or_frame(table)
     if weight is not None and not isinstance(weight, str):
@@ -170,7 +167,7 @@ def evaluate(
     selectors = selector if isinstance(selector, Sequence) else [selector]
     if len({entry.key for entry in selectors}) != 1:
         raise WrongCall("evaluate takes one selector, or several of one model key")
-    contestants: dict[str, Contestant] = {}
+    contestants: dict[str, EvaluatedModel] = {}
     for place, entry in enumerate(selectors, 1):
         name = f"version {entry.version}"
         name += f" ({place})" if name in contestants else ""
@@ -181,7 +178,7 @@ def evaluate(
         shipped = _contestant(shipped, None)
     elif baseline is not None and not isinstance(baseline, str):
         shipped = _path_or_frame(baseline)
-    request = use_case.Request(
+    request = use_case.EvaluationRequest(
         contestants,
         [] if shipped is None else [shipped],
         weight or "",
@@ -229,16 +226,19 @@ def _path_or_frame(table: Any) -> "Path | pd.DataFrame":
     return table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
 
 
-def _contestant(selector: runtime.Selector, candidates: Sequence[str] | None) -> "Contestant":
-    from kernel_pipeline.pipeline.evaluation.picks import Contestant
-    from kernel_pipeline.workspace.models import training_problems
+def _contestant(selector: runtime.Selector, candidates: Sequence[str] | None) -> "EvaluatedModel":
+    from kernel_pipeline.pipeline.evaluate import EvaluatedModel
 
     trained_on = selector.model.timings.problem_id
     # A model of an earlier release does not hold them, but its workspace does.
     if not len(trained_on) and isinstance(selector, Selector) and selector._workspace:
-        trained_on = training_problems(selector._workspace, selector.record)
+        trained_on = (
+            selector._workspace.model(selector.record.key)
+            .out_of_fold(selector.record)
+            .problems.index.to_numpy()
+        )
     chosen = selector.choose(candidates)
-    return Contestant(selector, chosen, trained_on if len(trained_on) else None)
+    return EvaluatedModel(selector, chosen, trained_on if len(trained_on) else None)
 
 
 def _source(keys: dict[str, Any]) -> "Sidecar":

@@ -7,8 +7,7 @@ from pydantic import AfterValidator
 
 from kernel_pipeline.common.config import Strict
 from kernel_pipeline.runtime.expressions import Expression, parsed
-from kernel_pipeline.runtime.geometry import tile_parameters
-from kernel_pipeline.runtime.geometry import AXES
+from kernel_pipeline.runtime.geometry import AXES, tile_parameters
 
 
 def _formula(text: str) -> str:

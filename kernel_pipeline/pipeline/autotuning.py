@@ -16,7 +16,7 @@ from typing import Any
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.text import csv_text
-from kernel_pipeline.measure.identity import identify
+from kernel_pipeline.measure.local_devices import identify
 from kernel_pipeline.measure.messages import DeviceInfo
 from kernel_pipeline.runtime.autotune.model_source import (
     Gpu,
@@ -32,9 +32,7 @@ from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.workspace.kernel_names import claim_op_type, drop_folder
-from kernel_pipeline.workspace.models import load_selector
-from kernel_pipeline.workspace.registry import matching_keys, read_entry, read_registry
-from kernel_pipeline.workspace.versions import chosen_version
+from kernel_pipeline.workspace.keys import matching_keys
 from kernel_pipeline.workspace.workspace import Workspace
 
 _FAILURE = f"failed: {NOT_LAUNCHED}"
@@ -59,7 +57,9 @@ class WorkspaceModelSource(ModelSource):
             keys = matching_keys(self.workspace, words)
             keys.sort(key=lambda key: not set(devices) & set(key.split(".")))
         for key in keys:
-            yield load_selector(self.workspace, chosen_version(self.workspace, key, None))
+            yield self.workspace.model(self.workspace.model(key).choose_version().key).selector(
+                self.workspace.model(key).choose_version()
+            )
 
     def device_names(self, gpu: Gpu) -> list[str]:
         if gpu not in self._names:
@@ -113,12 +113,12 @@ class WorkspaceModelSource(ModelSource):
     def _served_key(self, target: KernelTarget, devices: list[str]) -> str:
         """Finds the model that this kernel's drops train. Raises if it has no served version."""
         for key in (str(_key(target, device)) for device in devices):
-            entry = read_entry(self.workspace, key)
+            entry = self.workspace.model(key).state()
             entry.check_is_whole(self.workspace)
             if entry.champion:
                 return key
         start = f"{safe_name(target.op_type)}."
-        others = [key for key in read_registry(self.workspace) if key.startswith(start)]
+        others = [key for key in self.workspace.model_states() if key.startswith(start)]
         beside = f", only {some_of(others)}" if others else ""
         raise PipelineError(
             f"{self.workspace.root} has no model {_key(target, devices[0])} in service yet{beside}."

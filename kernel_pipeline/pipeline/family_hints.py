@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.measure.families.own.file import (
+from kernel_pipeline.measure.families.user.file import (
     BUILT_IN,
     FamilyFile,
     family_paths,

@@ -6,25 +6,30 @@ from functools import cache, lru_cache, partial
 from kernel_pipeline.common.devices import Catalog, Device
 from kernel_pipeline.common.settings import Settings, TrainingSettings
 from kernel_pipeline.measure.families.user.file import FamilyFile
-from kernel_pipeline.pipeline.family_hints import with_family_hints
-from kernel_pipeline.pipeline.family_hints import family_file
-from kernel_pipeline.pipeline.family_hints import removed_kernels
-from kernel_pipeline.pipeline.family_hints import hints_of
+from kernel_pipeline.pipeline.family_hints import (
+    family_file,
+    hints_of,
+    removed_kernels,
+    with_family_hints,
+)
+from kernel_pipeline.runtime.code_hash import revision_in
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
-from kernel_pipeline.runtime.code_hash import revision_in
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.timings.suspects import note_anomalies
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.faults import WRONG_RESULT, kinds
-from kernel_pipeline.timings.suspects import find_suspects, without_suspects
+from kernel_pipeline.timings.suspects import (
+    find_suspects,
+    note_anomalies,
+    suspects_by_results,
+    without_cleared,
+    without_suspects,
+)
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.timings.suspects import suspects_by_results
-from kernel_pipeline.timings.suspects import without_cleared
+from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.ledger import IngestResult
 from kernel_pipeline.workspace.state import ModelState
-from kernel_pipeline.workspace.kernel_lists import retired_kernels
 from kernel_pipeline.workspace.training_sets import gather, stored_training_set
 from kernel_pipeline.workspace.workspace import Workspace
 

@@ -6,8 +6,7 @@ from typing import Any
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, some_of
 from kernel_pipeline.workspace.export_record import Published
-from kernel_pipeline.workspace.state import Decision
-from kernel_pipeline.workspace.state import ModelState
+from kernel_pipeline.workspace.state import Decision, ModelState
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace

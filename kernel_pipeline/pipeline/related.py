@@ -5,20 +5,17 @@ from contextlib import suppress
 from functools import partial
 
 from kernel_pipeline.common.settings import AUTOMATIC, TrainingSettings
-from kernel_pipeline.pipeline.inputs import Inputs
-from kernel_pipeline.pipeline.ordering import is_worth_trying
+from kernel_pipeline.pipeline.inputs import TrainingInputs
+from kernel_pipeline.pipeline.scheduling import is_worth_trying
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey, op_and_family
 from kernel_pipeline.timings.figures import Note
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.fit import can_judge
 from kernel_pipeline.training.warm_start import RelatedVersion
-from kernel_pipeline.workspace.models import read_model
-from kernel_pipeline.workspace.registry import keys_with, matching_keys, read_registry
+from kernel_pipeline.workspace.keys import keys_with, matching_keys
 from kernel_pipeline.workspace.training_sets import timings_of_version
-from kernel_pipeline.workspace.validations import condemnation
-from kernel_pipeline.workspace.version_record import Version
-from kernel_pipeline.workspace.versions import chosen_version, read_version
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
 _MOST_TRIED = 3
@@ -42,7 +39,7 @@ def related_models(
     related: list[RelatedVersion] = []
     for version in versions:
         with suppress(PipelineError):  # the status of that model reports the damage
-            model = read_model(workspace, version)
+            model = workspace.model(version.key).read_model(version)
             read_data = partial(timings_of_version, workspace, version, model)
             related.append(RelatedVersion(version.key, version.number, model, read_data))
         if len(related) == _MOST_TRIED:
@@ -50,11 +47,11 @@ def related_models(
     return related
 
 
-def unmatched_setting(workspace: Workspace, inputs: Inputs) -> list[Note]:
+def unmatched_setting(workspace: Workspace, inputs: TrainingInputs) -> list[Note]:
     """Returns a warning if `start_from` names no model at all."""
     named = inputs.settings.start_from
     if named in (AUTOMATIC, None) or keys_with(
-        str(named), [*read_registry(workspace), str(inputs.key)]
+        str(named), [*workspace.model_states(), str(inputs.key)]
     ):
         return []
     return [Note("unknown_source", f"start_from in training.yaml names no model: {named!r}")]
@@ -70,22 +67,24 @@ def named_model(workspace: Workspace, part: str, key: ModelKey) -> RelatedVersio
         )
     if len(related) > 1:
         raise WrongCall(f"--from {part!r} matches several models: {some_of(related, 20)}")
-    version = chosen_version(workspace, related[0], None)
-    return RelatedVersion(version.key, version.number, read_model(workspace, version))
+    version = workspace.model(related[0]).choose_version()
+    return RelatedVersion(
+        version.key, version.number, workspace.model(version.key).read_model(version)
+    )
 
 
 def _served_relatives(workspace: Workspace, data: TrainingSet) -> Iterator[Version]:
     new_key = str(data.about.key)
-    for key, entry in read_registry(workspace).items():
+    for key, entry in workspace.model_states().items():
         if op_and_family(key) != op_and_family(new_key) or not entry.champion:
             continue
         with suppress(PipelineError):
-            version = read_version(workspace, key, entry.champion)
+            version = workspace.model(key).version(entry.champion)
             if key == new_key and version.source and version.source.key == new_key:
-                version = read_version(workspace, key, version.source.version)
+                version = workspace.model(key).version(version.source.version)
             # The model's earlier version adds nothing while the data still has its timings.
             is_known = key == new_key and (version.newest_toolchain or "") in _toolchains(data)
-            if not is_known and not condemnation(workspace, key, version.number):
+            if not is_known and not workspace.model(key).validations(version.number).failure():
                 yield version
 
 

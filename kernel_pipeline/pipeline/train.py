@@ -16,10 +16,10 @@ from kernel_pipeline.pipeline.gate.contest import (
 )
 from kernel_pipeline.pipeline.gate.drop_rules import Screening
 from kernel_pipeline.pipeline.gate.version_rules import GateVerdict, repeated_failures
-from kernel_pipeline.pipeline.inputs import Inputs, all_inputs, training_set
-from kernel_pipeline.pipeline.notices import notify
-from kernel_pipeline.pipeline.own_workload import own_workload
+from kernel_pipeline.pipeline.inputs import TrainingInputs, all_inputs, training_set
+from kernel_pipeline.pipeline.notify import notify
 from kernel_pipeline.pipeline.related import related_models, unmatched_setting
+from kernel_pipeline.pipeline.workload import workspace_workload
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.timings.figures import Note
 from kernel_pipeline.timings.scoring import OutOfFold
@@ -27,25 +27,12 @@ from kernel_pipeline.timings.suspects import leads_in_words
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.train import Trained, train
 from kernel_pipeline.workspace.cache import CacheEntry
-from kernel_pipeline.workspace.copies import stated_space
-from kernel_pipeline.workspace.damage import damage_of
-from kernel_pipeline.workspace.models import read_out_of_fold, write_version
-from kernel_pipeline.workspace.registry import (
-    NOTHING_VALID,
-    Contradiction,
-    Decision,
-    RegistryEntry,
-    changing_entry,
-    numbers_on_disk,
-    read_entry,
-)
-from kernel_pipeline.workspace.validations import standing_validation
-from kernel_pipeline.workspace.version_record import RULES, ParentModel, Version
-from kernel_pipeline.workspace.versions import read_version, version_numbers
+from kernel_pipeline.workspace.state import NOTHING_VALID, Contradiction, Decision, ModelState
+from kernel_pipeline.workspace.version import RULES, ParentModel, Version
 from kernel_pipeline.workspace.workspace import Workspace
 
 
-def admit_drops(workspace: Workspace, key: str) -> Inputs | None:
+def admit_drops(workspace: Workspace, key: str) -> TrainingInputs | None:
     """Quarantines the new drops that fail the screen, and returns the inputs that are left."""
     with workspace.lock(f"train-{key}"):
         while (inputs := all_inputs(workspace).get(key)) and inputs.stale:
@@ -78,12 +65,12 @@ def update_model(
 
 
 def _quarantine_unfit_drops(
-    workspace: Workspace, inputs: Inputs, data: TrainingSet
+    workspace: Workspace, inputs: TrainingInputs, data: TrainingSet
 ) -> Decision | None:
     """Screens the new drops, and returns the refusal if any is unfit."""
     if data.about.suspects or inputs.entry.suspects:
         # They bind the served version too, whatever becomes of the next one.
-        with changing_entry(workspace, str(inputs.key)) as entry:
+        with workspace.model(str(inputs.key)).changing_state() as entry:
             entry.suspects = data.about.suspects
     screening = Screening(workspace, inputs, data, served_version(workspace, inputs.entry))
     passed = _passed_screening(screening)
@@ -92,7 +79,7 @@ def _quarantine_unfit_drops(
     if not (objections := screen(screening)):
         passed.record([])
         return None
-    with changing_entry(workspace, str(inputs.key)) as entry:
+    with workspace.model(str(inputs.key)).changing_state() as entry:
         for drop, objection in objections.items():
             entry.quarantined[drop.id] = objection.reason
         for drop, builds in screening.unordered.items():
@@ -118,12 +105,12 @@ def _passed_screening(screening: Screening) -> CacheEntry:
     }
     if served:
         depends_on["served"] = served.model_dump(mode="json", include={"number", "drops"})
-        depends_on["served_is_intact"] = not damage_of(workspace, key, served.number)
+        depends_on["served_is_intact"] = not workspace.model(key).damage(served.number)
     return workspace.cache.entry(f"screenings/{key}", depends_on)
 
 
-def _refuse_empty_data(workspace: Workspace, inputs: Inputs) -> Decision:
-    with changing_entry(workspace, str(inputs.key)) as entry:
+def _refuse_empty_data(workspace: Workspace, inputs: TrainingInputs) -> Decision:
+    with workspace.model(str(inputs.key)).changing_state() as entry:
         inputs.mark_done(entry)
         decision = entry.record("refused", None, "gate", NOTHING_VALID, rule="nothing_valid")
     return _notify_if_refused(workspace, entry.key, decision)
@@ -136,17 +123,17 @@ def _notify_if_refused(workspace: Workspace, key: str, decision: Decision) -> De
 
 
 def _train_and_judge(
-    workspace: Workspace, inputs: Inputs, data: TrainingSet, observer: Observer
+    workspace: Workspace, inputs: TrainingInputs, data: TrainingSet, observer: Observer
 ) -> Decision:
     """Trains a version, puts it before the gate, and stores it with the decision."""
     key = str(inputs.key)
     if inputs.entry.champion:
-        own_workload(workspace)  # the gate needs it, so a mistake is best found now
+        workspace_workload(workspace)  # the gate needs it, so a mistake is best found now
     related = related_models(workspace, data, inputs.settings)
     with observer.counting(Work(f"training {key}", "fit")) as progress:
         trained = train(data, inputs.settings, progress, related)
     while True:
-        before = read_entry(workspace, key)
+        before = workspace.model(key).state()
         served = served_version(workspace, before)
         contest = Contest(
             workspace, inputs, before, data, trained.model, trained.held_out, trained.shortlisted
@@ -159,13 +146,13 @@ def _train_and_judge(
             *_unused_drops(inputs, data, served),
             *unmatched_setting(workspace, inputs),
         ]
-        with changing_entry(workspace, key) as entry:
+        with workspace.model(key).changing_state() as entry:
             if (entry.champion, entry.pinned) != (before.champion, before.pinned):
                 continue  # a person or a validation moved it meanwhile, so the verdict is void
             version = version_record(trained, data, inputs.settings, warnings)
             version.fingerprint = inputs.fingerprint
             version.drops = inputs.drops
-            version.space = stated_space(workspace, [drop.id for drop in inputs.drops])
+            version.space = workspace.drops.stated_space([drop.id for drop in inputs.drops])
             version.retired = inputs.retired
             version.behind = verdict.behind
             entry.has_own_namespace |= served.has_own_namespace if served else not entry.latest
@@ -183,7 +170,7 @@ def _train_and_judge(
         return _notify_if_refused(workspace, key, decision)
 
 
-def _apply_verdict(entry: RegistryEntry, number: int, verdict: GateVerdict) -> Decision:
+def _apply_verdict(entry: ModelState, number: int, verdict: GateVerdict) -> Decision:
     if verdict.action == "promoted":
         return entry.promote(number, "gate", verdict.reason, rule=verdict.rule)
     entry.quarantined |= verdict.quarantine
@@ -228,35 +215,35 @@ def version_record(
 
 def _store(
     workspace: Workspace,
-    entry: RegistryEntry,
+    entry: ModelState,
     version: Version,
     data: TrainingSet,
     trained: Trained,
     served: Version | None,
 ) -> int:
     """Writes the version under a number that no folder has, and returns that number."""
-    last = max(entry.latest, *numbers_on_disk(workspace, version.key), 0)
+    last = max(entry.latest, *workspace.model(version.key).numbers_on_disk(), 0)
     if last > entry.latest and _is_stored_as(workspace, version, last):
         return last  # a run stored it, and was killed before its decision
     newest = data.problems.index[:0]
     with suppress(Damaged):
         if served:
-            known = read_out_of_fold(workspace, served).problems.index
+            known = workspace.model(served.key).out_of_fold(served).problems.index
             newest = data.problems.index.difference(known)
     version.number = last + 1
     held_out = OutOfFold(trained.held_out, data.problems, newest, trained.shortlisted)
-    write_version(workspace, version, trained.model, held_out, data.about.quality)
+    workspace.model(version.key).write_version(version, trained.model, held_out, data.about.quality)
     return version.number
 
 
 def _is_stored_as(workspace: Workspace, version: Version, number: int) -> bool:
     return (
-        not damage_of(workspace, version.key, number)
-        and read_version(workspace, version.key, number).fingerprint == version.fingerprint
+        not workspace.model(version.key).damage(number)
+        and workspace.model(version.key).version(number).fingerprint == version.fingerprint
     )
 
 
-def _unchecked_leads(inputs: Inputs, data: TrainingSet) -> list[Note]:
+def _unchecked_leads(inputs: TrainingInputs, data: TrainingSet) -> list[Note]:
     """Names the kernels that are withheld for their lead, and the file to release if it is real."""
     suspects = data.about.suspects
     if not suspects.unchecked_leads:
@@ -267,7 +254,7 @@ def _unchecked_leads(inputs: Inputs, data: TrainingSet) -> list[Note]:
     return [Note("unchecked_lead", leads_in_words(suspects, remedy))]
 
 
-def _unused_drops(inputs: Inputs, data: TrainingSet, served: Version | None) -> list[Note]:
+def _unused_drops(inputs: TrainingInputs, data: TrainingSet, served: Version | None) -> list[Note]:
     """Names the new drops of which an earlier drop's newer toolchain leaves nothing."""
     known = {drop.id for drop in served.drops} if served else set()
     quality = data.about.quality
@@ -287,15 +274,15 @@ def _unused_drops(inputs: Inputs, data: TrainingSet, served: Version | None) -> 
 
 
 def _contradicted_passes(
-    workspace: Workspace, entry: RegistryEntry, data: TrainingSet
+    workspace: Workspace, entry: ModelState, data: TrainingSet
 ) -> dict[int, Contradiction]:
     """Finds the versions that passed on hardware, and that today's timings put below the pass mark.
 
     Any of them may serve again, so all are scored.
     """
     contradicted = {}
-    for number in version_numbers(workspace, entry.key):
-        validation = standing_validation(workspace, entry.key, number)
+    for number in workspace.model(entry.key).version_numbers():
+        validation = workspace.model(entry.key).validations(number).standing()
         if validation and validation.status == "passed":
             with suppress(Damaged):
                 passed = EarlierVersion.read(workspace, number, data)

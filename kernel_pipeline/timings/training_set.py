@@ -10,12 +10,12 @@ from pydantic import BaseModel
 
 from kernel_pipeline.common.devices import Device
 from kernel_pipeline.common.text import agreeing, counted
+from kernel_pipeline.runtime.constraints import Suspects
 from kernel_pipeline.runtime.errors import some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
-from kernel_pipeline.runtime.ops import shape_for
+from kernel_pipeline.runtime.ops import op_by_columns
 from kernel_pipeline.runtime.problems import describe
-from kernel_pipeline.runtime.suspects import Suspects
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.sidecar import Absent
 
@@ -188,7 +188,7 @@ class TrainingSet:
     def describe(self, problem: int) -> str:
         """Spells the problem at a position as `select --problem` takes it."""
         (fields,) = self.problems.iloc[[problem]].to_dict("records")
-        return describe(fields, shape_for(self.about.key.op_type, list(fields)))
+        return describe(fields, op_by_columns(self.about.key.op_type, list(fields)))
 
     def replaced(self, drops: Sequence[DropRef]) -> list[DropRef]:
         """Returns those of the merged drops of which newer toolchains leave nothing."""

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernel_pipeline.runtime.blas_calls import BINDING, is_blas
+from kernel_pipeline.runtime.columns import Columns
 from kernel_pipeline.runtime.constraints import Constraints, Restriction, rules_by_chunk
-from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.features import Pairs
-from kernel_pipeline.runtime.ops.base import Op
+from kernel_pipeline.runtime.names.hipblaslt import BINDING_FIELDS, is_hipblaslt
+from kernel_pipeline.runtime.ops import Op
 from kernel_pipeline.runtime.rules import HardRule
 from kernel_pipeline.timings.training_set import TrainingSet
 
@@ -32,7 +32,7 @@ def learn_constraints(data: TrainingSet, pairs: Pairs) -> Constraints:
     most_shared_bytes = (
         _most_shared_bytes(capacity, sizes, successes, tries) if capacity else capacity
     )
-    binding = BINDING if is_blas(pairs.features.key) else ()
+    binding = BINDING_FIELDS if is_hipblaslt(pairs.features.key) else ()
     return Constraints(
         waived=_waived(pairs, data.works),
         tried=np.flatnonzero(tries).tolist(),

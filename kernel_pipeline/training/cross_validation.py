@@ -9,8 +9,8 @@ from sklearn.neighbors import NearestNeighbors
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Assessment, Model
 from kernel_pipeline.runtime.predictors import FixedRanking
-from kernel_pipeline.runtime.predictors.led import problem_points
-from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
+from kernel_pipeline.runtime.predictors.baselines import problem_points
+from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
 from kernel_pipeline.timings.scoring import TOP
 from kernel_pipeline.timings.training_set import NEARLY_ALL, TrainingSet
 from kernel_pipeline.training.fit import Trainer

@@ -12,9 +12,8 @@ import xgboost
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.predictors import Ensemble
-from kernel_pipeline.runtime.predictors.ensemble import Blend
+from kernel_pipeline.runtime.predictors.ensemble import Blend, Forest
 from kernel_pipeline.runtime.predictors.mlp import Network
-from kernel_pipeline.runtime.predictors.trees import Forest
 from kernel_pipeline.timings.training_set import CUT_SLOWDOWN, TrainingSet
 from kernel_pipeline.training.mlp import NetworkShape, fit_networks
 

@@ -6,15 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernel_pipeline.common.as_gemm import in_columns, whole_tiling
-from kernel_pipeline.runtime.costs import CostModel
-from kernel_pipeline.runtime.device import DeviceProperties
-from kernel_pipeline.runtime.encoding import Columns, Encoding, name_parts, take
+from kernel_pipeline.common.as_gemm import complete_tiling, in_columns
+from kernel_pipeline.runtime.columns import Columns, Encoding, name_parts, take
 from kernel_pipeline.runtime.expressions import parsed
-from kernel_pipeline.runtime.families import distinct_parameters
 from kernel_pipeline.runtime.features import FeatureNames, Features
-from kernel_pipeline.runtime.geometry import tiles_of
-from kernel_pipeline.runtime.tiling import Tiling
+from kernel_pipeline.runtime.geometry import CostModel, Tiling, tiles_of
+from kernel_pipeline.runtime.model_key import DeviceProperties
+from kernel_pipeline.runtime.names import distinct_parameters
 from kernel_pipeline.timings.frames import columns_of, kernel_table
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.tiling_search import search_tiling
@@ -80,7 +78,7 @@ def has_opaque_kernels(data: TrainingSet) -> bool:
 def declared_tiling(data: TrainingSet) -> dict[str, str] | None:
     """Completes the data's `as_gemm`. Raises ValueError if it does not fit the columns."""
     declared = data.about.as_gemm
-    return whole_tiling(declared, *_numbers_and_texts(data)) if declared else None
+    return complete_tiling(declared, *_numbers_and_texts(data)) if declared else None
 
 
 def _tiling(data: TrainingSet, features: Features, columns: Columns) -> Tiling | None:

@@ -9,16 +9,15 @@ import numpy as np
 
 from kernel_pipeline.common.cores import Item, Result, core_count, on_threads, one_blas_thread
 from kernel_pipeline.common.settings import TrainingSettings
-from kernel_pipeline.runtime.blocks import KernelBlock, ProblemBlock
-from kernel_pipeline.runtime.domain import Domain
-from kernel_pipeline.runtime.encoding import take
+from kernel_pipeline.runtime.columns import take
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.features import Features, Pairs
-from kernel_pipeline.runtime.model import Model
+from kernel_pipeline.runtime.kernels import KernelBlock
+from kernel_pipeline.runtime.model import FeatureProbe, Model
 from kernel_pipeline.runtime.ops import GENERIC, op_for
 from kernel_pipeline.runtime.predictors import Ensemble, FixedRanking, Predictor, Transferred
-from kernel_pipeline.runtime.predictors.led import FixedFirst, NearestFirst, problem_points
-from kernel_pipeline.runtime.probe import Probe
+from kernel_pipeline.runtime.predictors.baselines import FixedFirst, NearestFirst, problem_points
+from kernel_pipeline.runtime.problems import Domain, ProblemBlock
 from kernel_pipeline.timings.frames import columns_of, kernel_table
 from kernel_pipeline.timings.scoring import folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
@@ -111,7 +110,7 @@ class Trainer:
         op = self.features.op
         constraints = learn_constraints(data, pairs)
         domain = Domain.of(take(self.problems.fields, data.timed_count > 0), op)
-        probe = Probe.of(self.features, self.problems.fields, self.kernels.table)
+        probe = FeatureProbe.of(self.features, self.problems.fields, self.kernels.table)
         return {
             name: Model(
                 features=self.features,

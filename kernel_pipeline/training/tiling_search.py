@@ -11,12 +11,11 @@ from itertools import combinations_with_replacement, product
 import numpy as np
 
 from kernel_pipeline.common.cores import one_blas_thread
-from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.columns import Columns
 from kernel_pipeline.runtime.expressions import is_name
 from kernel_pipeline.runtime.features import Features
-from kernel_pipeline.runtime.geometry import Footprint, Geometry, usual_tiles
-from kernel_pipeline.runtime.ops.base import GemmView
-from kernel_pipeline.runtime.tiling import AXES
+from kernel_pipeline.runtime.geometry import AXES, Footprint, Geometry, usual_tiles
+from kernel_pipeline.runtime.ops import GemmView
 from kernel_pipeline.timings.frames import columns_of
 from kernel_pipeline.timings.training_set import TrainingSet
 

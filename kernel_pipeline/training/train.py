@@ -11,8 +11,7 @@ import pandas as pd
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.common.text import counted, efficiency_text, out_of
 from kernel_pipeline.runtime.expressions import parsed
-from kernel_pipeline.runtime.model import MeasuredPairs, Model
-from kernel_pipeline.runtime.timings import Timings
+from kernel_pipeline.runtime.model import MeasuredPairs, MeasuredTimes, Model
 from kernel_pipeline.timings.figures import (
     BARRED_ORACLES,
     CUT_PICKS,
@@ -294,7 +293,7 @@ def _notes(
     return notes + [Note("data_quality", text) for text in data.about.quality.remarks()]
 
 
-def timings_of(data: TrainingSet) -> Timings:
+def timings_of(data: TrainingSet) -> MeasuredTimes:
     """Returns the timings that a model keeps, fastest first. A huge table keeps only the best."""
     latency = np.fmin(data.pairs["latency_ms"], data.pairs.get("checked_ms", np.inf))
     latency = latency.mask(data.pairs["estimated"], np.inf)
@@ -313,7 +312,7 @@ def timings_of(data: TrainingSet) -> Timings:
     rest_is_slower = (counts > most) | data.absent_means("slow") | data.absent_means("unlikely")
     if data.is_winners_only:
         rest_is_slower |= (counts == 1) | data.has_only_winners
-    return Timings(
+    return MeasuredTimes(
         problem_id=data.problems.index.to_numpy(),
         starts=np.append(0, np.cumsum(np.minimum(counts, most))),
         noise=np.log1p(_noise(timed)).astype(np.float32),

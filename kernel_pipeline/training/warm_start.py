@@ -13,7 +13,7 @@ from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.predictors import Ensemble
-from kernel_pipeline.runtime.predictors.transferred import Correction, Points, SourceModel
+from kernel_pipeline.runtime.predictors.transferred import Correction, Points, RelatedModel
 from kernel_pipeline.timings.frames import columns_of, kernel_table
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.ensemble import TrainingSample, feature_matrix, fit_ensemble
@@ -43,26 +43,26 @@ class RelatedVersion:
         """Whether the problems have its op's fields. Two tables may only share a name."""
         return set(self.model.features.op.required) <= set(data.problems)
 
-    def source(self) -> SourceModel:
+    def source(self) -> RelatedModel:
         """Returns what the model learned from its timings alone."""
         ensemble = self.model.predictor.unaided()
         assert isinstance(ensemble, Ensemble)
-        return SourceModel(self.model.features, self.model.kernels, ensemble)
+        return RelatedModel(self.model.features, self.model.kernels, ensemble)
 
 
 @dataclass
 class BlindSources:
     """Refits a source without a fold's problems, so that the fold's figures are fair."""
 
-    full: SourceModel
+    full: RelatedModel
     data: TrainingSet | None
     """The source's training set."""
     target_problems: pd.Index
     settings: TrainingSettings
-    _fitted: dict[bytes, SourceModel] = field(default_factory=dict)
+    _fitted: dict[bytes, RelatedModel] = field(default_factory=dict)
     _locks: dict[bytes, threading.Lock] = field(default_factory=dict)
 
-    def without(self, held_out: pd.Index) -> SourceModel:
+    def without(self, held_out: pd.Index) -> RelatedModel:
         if (data := self.data) is None:
             return self.full
         hidden = data.problems.index.isin(held_out)
@@ -78,16 +78,16 @@ class BlindSources:
                 self._fitted[name] = self._fit(data.with_pairs(keep))
         return self._fitted[name]
 
-    def _fit(self, data: TrainingSet) -> SourceModel:
+    def _fit(self, data: TrainingSet) -> RelatedModel:
         features = self.full.features
         problems = features.problems(self.full.own_fields(columns_of(data.problems)))
         kernels = features.kernels(kernel_table(data.kernels))
         pairs = Pairs(features, problems, kernels, data.problem, data.kernel)
         ensemble = fit_ensemble(TrainingSample.of(data, pairs, self.settings))
-        return SourceModel(features, kernels.table, ensemble)
+        return RelatedModel(features, kernels.table, ensemble)
 
 
-def tuned_networks(source: SourceModel, pairs: Pairs, log_ms: np.ndarray) -> Ensemble:
+def tuned_networks(source: RelatedModel, pairs: Pairs, log_ms: np.ndarray) -> Ensemble:
     """Returns the source's networks alone, tuned on these pairs' measured log times."""
     rows = slice(_MOST_TUNED)
     matrix, prior = feature_matrix(source.translated(pairs.others(pairs.p[rows], pairs.k[rows])))
@@ -107,7 +107,7 @@ class WarmStart:
     share: float
 
 
-def fit_correction(pairs: Pairs, source: SourceModel, log_ms: np.ndarray) -> Correction:
+def fit_correction(pairs: Pairs, source: RelatedModel, log_ms: np.ndarray) -> Correction:
     """Fits a Gaussian process to how measured log times differ from the source's.
 
     The pairs are sorted by problem. The covariance is a sum of parts, each a likeness of problems

@@ -17,9 +17,7 @@ from kernel_pipeline.runtime.code_hash import KernelOrigin, code_hash_in, newest
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey, safe_name
 from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.workspace.records import sound_record, write_record
-from kernel_pipeline.workspace.registry import read_entry
-from kernel_pipeline.workspace.versions import read_version
+from kernel_pipeline.workspace.records import read_if_intact, write_record
 from kernel_pipeline.workspace.workspace import Workspace
 
 _LOCK_SECONDS = 30
@@ -51,7 +49,7 @@ def claim_op_type(
     path = workspace.root / "autotune" / f"{keys[0]}.json"
 
     def decide() -> tuple[NameClaim, list[NameClaim]]:
-        claims = (sound_record(NameClaims, path) or NameClaims()).claims if path.is_file() else []
+        claims = (read_if_intact(NameClaims, path) or NameClaims()).claims if path.is_file() else []
         op_type = keys[0].op_type if is_named else _claimed(origin, claims)
         if not op_type:
             op_type = _unclaimed(workspace, keys, origin, claims)
@@ -126,8 +124,8 @@ def _stored_code_hashes(workspace: Workspace, key: ModelKey) -> list[str | None]
     """Returns the code hashes of a key's served version, and of its newest drop."""
     hashes = []
     with suppress(PipelineError, OSError):
-        if number := read_entry(workspace, str(key)).champion:
-            toolchains = read_version(workspace, str(key), number).toolchains
+        if number := workspace.model(str(key)).state().champion:
+            toolchains = workspace.model(str(key)).version(number).toolchains
             hashes.append(code_hash_in(newest_revision(toolchains)))
     for path in sorted(drop_folder(workspace, key).glob("*.csv.source.yaml"), reverse=True):
         with suppress(OSError, ValueError):  # a person may have rewritten it

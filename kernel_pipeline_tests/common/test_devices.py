@@ -8,7 +8,7 @@ from kernel_pipeline import PipelineError
 from kernel_pipeline.common.devices import Catalog, Device, record_detected
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.measure import local_devices
-from kernel_pipeline.measure.identity import identify
+from kernel_pipeline.measure.local_devices import identify
 from kernel_pipeline.measure.messages import DeviceInfo
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline_tests.support import configure, ingest, normalize, timings

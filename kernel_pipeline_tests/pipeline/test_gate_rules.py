@@ -12,10 +12,9 @@ from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.pipeline import train
 from kernel_pipeline.pipeline.gate import DROP_RULES, GATE_RULES
 from kernel_pipeline.pipeline.gate.contest import EarlierVersion, Paired
-from kernel_pipeline.pipeline.promotion import heed_validation, roll_back
+from kernel_pipeline.pipeline.promotion import apply_verdict, roll_back
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.training.train import Trained
-from kernel_pipeline.workspace.registry import read_entry
 from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline_tests.support import (
     KERNELS,
@@ -102,7 +101,7 @@ def test_the_tolerated_loss_has_a_cap_and_failures_a_count(problems, losses, wor
 def test_a_worse_version_gets_its_new_drop_quarantined(serving):
     train.train.poor_picks = 6
     assert another_night(serving, 1) == [("refused", "worse")]
-    entry = read_entry(serving, KEY)
+    entry = serving.model(KEY).state()
     assert (entry.champion, entry.latest, len(entry.quarantined)) == (1, 2, 1)
 
 
@@ -115,7 +114,7 @@ def test_a_drop_on_which_no_version_picks_well_is_quarantined(serving):
     configure(serving, promotion={"lone_jump": 1000, "unexplained_loss": 0.15})
     drop(serving, "odd.csv", table)
     assert outcomes(serving) == [("refused", "unexplained_drops")]
-    assert len(read_entry(serving, KEY).quarantined) == 1
+    assert len(serving.model(KEY).state().quarantined) == 1
 
 
 def test_small_losses_do_not_add_up_over_nights(serving):
@@ -137,7 +136,7 @@ def test_a_rollback_during_the_comparison_is_not_overruled_by_it(serving, monkey
     judge = train.judge
 
     def interrupted(contest):
-        if read_entry(serving, KEY).champion == 2:
+        if serving.model(KEY).state().champion == 2:
             roll_back(serving, KEY, None, "slow in production", pin=False)
         return judge(contest)
 
@@ -153,7 +152,7 @@ def test_promote_pin_and_rollback(serving):
     assert Selector.load().version == 1
     assert call("promote", "--version", "9").code == 1
     assert call("promote", "v3", "--reason", "fixed").code == 0
-    entry = read_entry(serving, KEY)
+    entry = serving.model(KEY).state()
     assert entry.champion == 3
     assert not entry.pinned
     reasons = [decision.reason for decision in entry.decisions if decision.by == "person"]
@@ -178,7 +177,7 @@ def served_after(workspace, version, status):
         device="mi300x",
         status=status,
     )
-    heed_validation(workspace, validation)
+    apply_verdict(workspace, validation)
     return Selector.load().version
 
 

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.workspace.registry import read_entry
 from kernel_pipeline_tests.pipeline.test_gate import PROMOTED, outcomes, train_first_night
 from kernel_pipeline_tests.support import (
     KERNELS,
@@ -87,7 +86,7 @@ def test_a_bad_night_is_stopped_before_any_training(serving, night):
     (decision,) = catch_up(serving)
     assert (decision.action, decision.rule) == ("refused", rule)
     assert NAMED.get(night, "") in decision.reason
-    entry = read_entry(serving, KEY)
+    entry = serving.model(KEY).state()
     assert entry.latest == 1
     assert len(entry.quarantined) == 1
 

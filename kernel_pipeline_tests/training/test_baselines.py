@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kernel_pipeline import Selector
-from kernel_pipeline.runtime.predictors.led import FixedFirst
+from kernel_pipeline.runtime.predictors.baselines import FixedFirst
 from kernel_pipeline.training.cross_validation import method_to_serve
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import KERNELS, call, catch_up, configure, drop, timings

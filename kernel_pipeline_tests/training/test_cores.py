@@ -9,7 +9,7 @@ from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.common.cores import CORES_VARIABLE, core_count, in_worker
 from kernel_pipeline.common.progress import Observer, Work
 from kernel_pipeline.defs.launcher import open_launcher
-from kernel_pipeline.pipeline.ordering import awaited_sources, waves
+from kernel_pipeline.pipeline.scheduling import awaited_sources, waves
 from kernel_pipeline.pipeline.stages import TRAIN, run_stage
 from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
 from kernel_pipeline.training.mlp import fit_networks

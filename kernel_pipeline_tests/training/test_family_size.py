@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from kernel_pipeline import Selector
-from kernel_pipeline.measure.families.own.configurations import count_configurations
-from kernel_pipeline.measure.families.own.file import read_family
+from kernel_pipeline.measure.families.user.file import read_family
+from kernel_pipeline.measure.families.user.space import count_configurations
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import inbox
 from kernel_pipeline_tests.support import call, catch_up, model_status

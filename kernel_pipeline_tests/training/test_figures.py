@@ -10,9 +10,9 @@ import pytest
 from kernel_pipeline import NothingFits, Selector
 from kernel_pipeline.defs import views
 from kernel_pipeline.defs.project import Project
+from kernel_pipeline.pipeline.status import report_path
 from kernel_pipeline.runtime.ops import GENERIC
 from kernel_pipeline.training.constraints import learn_restrictions
-from kernel_pipeline.workspace.reports import report_path
 from kernel_pipeline_tests.support import (
     KERNELS,
     best_of,

@@ -15,8 +15,8 @@ from kernel_pipeline import PipelineError, Selector
 from kernel_pipeline.export.cpp.writer import Distillation
 from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.runtime.expressions import Expression
-from kernel_pipeline.runtime.families.own import own_name
 from kernel_pipeline.runtime.names import parse_name
+from kernel_pipeline.runtime.names.builtin import custom_name
 from kernel_pipeline_tests.support import call, catch_up, drop, normalize
 
 PARAMETERS = ["LINES", "CHUNK"]
@@ -106,9 +106,9 @@ def test_anything_but_arithmetic_is_refused(text):
     )
 )
 def test_a_name_gives_its_parameters_back(parameters):
-    name = own_name("my op", parameters)
+    name = custom_name("my op", parameters)
     assert parse_name(name).parameters == parameters
-    assert name == own_name("my op", dict(reversed(parameters.items())))
+    assert name == custom_name("my op", dict(reversed(parameters.items())))
 
 
 def test_the_tiling_is_found_from_the_timings(workspace):

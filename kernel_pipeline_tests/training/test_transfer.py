@@ -14,7 +14,6 @@ from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.stages import stale_models
 from kernel_pipeline.pipeline.train import update_model
-from kernel_pipeline.workspace.models import read_out_of_fold
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KERNELS,
@@ -73,7 +72,7 @@ def test_a_few_timings_start_from_a_related_model_and_a_setting_turns_that_off(c
     started = Selector.load(NEW)
     assert (started.record.source.key, started.record.source.version) == (KEY, 1)
     assert started.record.pairs == len(FEW)
-    assert len(read_out_of_fold(copy, started.record).picks) == 14
+    assert len(copy.model(started.record.key).out_of_fold(started.record).picks) == 14
     status = {model["key"]: model for model in json.loads(call("status", "--json").out)["models"]}
     assert status[NEW]["source"]["key"] == KEY
     assert status[KEY]["source"] is None

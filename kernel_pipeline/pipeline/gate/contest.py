@@ -10,17 +10,17 @@ import pandas as pd
 
 from kernel_pipeline.common.settings import AUTOMATIC, PromotionSettings
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.pipeline.evaluation.picks import served_kernels
-from kernel_pipeline.pipeline.inputs import Inputs
-from kernel_pipeline.pipeline.own_workload import own_calls
+from kernel_pipeline.pipeline.evaluate import served_kernels
+from kernel_pipeline.pipeline.inputs import TrainingInputs
 from kernel_pipeline.pipeline.related import related_models
+from kernel_pipeline.pipeline.workload import workload_for
+from kernel_pipeline.runtime.code_hash import newest_revision
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.features import Pairs
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.model_file import ModelFile
 from kernel_pipeline.runtime.names import is_bare_index
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.runtime.sources import newest_stamp
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.figures import is_rough
 from kernel_pipeline.timings.frames import chunks, columns_of
@@ -36,10 +36,8 @@ from kernel_pipeline.timings.scoring import (
 from kernel_pipeline.timings.training_set import TrainingSet
 from kernel_pipeline.training.cross_validation import cross_validate, method_to_serve
 from kernel_pipeline.training.fit import Trainer, warm_started
-from kernel_pipeline.workspace.models import load_selector, read_model, read_out_of_fold
-from kernel_pipeline.workspace.registry import RegistryEntry
-from kernel_pipeline.workspace.version_record import Version
-from kernel_pipeline.workspace.versions import read_version
+from kernel_pipeline.workspace.state import ModelState
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
 LEAST_PROBLEMS = 8
@@ -49,10 +47,10 @@ ENOUGH_TO_TRUST = 20
 PICK_COLUMNS = [f"pick_{place + 1}" for place in range(TOP)]
 
 
-def served_version(workspace: Workspace, entry: RegistryEntry) -> Version | None:
+def served_version(workspace: Workspace, entry: ModelState) -> Version | None:
     """Reads the served version's record. None if there is none, or it is damaged."""
     with suppress(Damaged):
-        return read_version(workspace, entry.key, entry.champion) if entry.champion else None
+        return workspace.model(entry.key).version(entry.champion) if entry.champion else None
     return None
 
 
@@ -97,9 +95,9 @@ class EarlierVersion:
 
     @classmethod
     def read(cls, workspace: Workspace, number: int, data: TrainingSet) -> Self:
-        version = read_version(workspace, str(data.about.key), number)
-        model = read_model(workspace, version)
-        return cls(version, model, read_out_of_fold(workspace, version), data)
+        version = workspace.model(str(data.about.key)).version(number)
+        model = workspace.model(version.key).read_model(version)
+        return cls(version, model, workspace.model(version.key).out_of_fold(version), data)
 
     def first_picks(self) -> np.ndarray:
         """Scores its first held-out picks."""
@@ -203,8 +201,8 @@ class Contest:
     """A new version, and all that the rules ask about it. Each fact is worked out on demand."""
 
     workspace: Workspace
-    inputs: Inputs
-    entry: RegistryEntry
+    inputs: TrainingInputs
+    entry: ModelState
     """The model's decisions as they stand after the training."""
     data: TrainingSet
     model: Model
@@ -247,8 +245,8 @@ class Contest:
     @cached_property
     def is_edited(self) -> bool:
         """Whether the kernels' source has changed since the served version."""
-        before = newest_stamp(self.served.version.toolchains)
-        return before is not None and before != newest_stamp(self.data.about.quality.toolchains)
+        before = newest_revision(self.served.version.toolchains)
+        return before is not None and before != newest_revision(self.data.about.quality.toolchains)
 
     @cached_property
     def is_renumbered(self) -> bool:
@@ -286,7 +284,7 @@ class Contest:
     def on_workload(self) -> WorkloadOutcome | None:
         """The comparison on the workspace's workload. None if none of its problems can tell."""
         data = self.data
-        workload = own_calls(self.workspace, self.model.reader())
+        workload = workload_for(self.workspace, self.model.reader())
         if workload is None:
             return None
         calls = workload.counts_of(data.problems.index.to_numpy()) * (data.timed_count > 0)
@@ -305,7 +303,9 @@ class Contest:
 
         # The new version has no record yet, and a pick needs none.
         new = efficiency(Selector(ModelFile(self.model, self.served.version.info())))
-        old = efficiency(load_selector(self.workspace, self.served.version))
+        old = efficiency(
+            self.workspace.model(self.served.version.key).selector(self.served.version)
+        )
         ran = (old > 0) & np.isfinite(new)
         if broken := int((new[ran] == 0).sum()):
             return WorkloadOutcome(True, f"{counted(broken, 'problem')} would no longer run")

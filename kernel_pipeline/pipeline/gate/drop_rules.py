@@ -20,7 +20,7 @@ from kernel_pipeline.pipeline.gate.contest import (
     is_renumbered,
     predict,
 )
-from kernel_pipeline.pipeline.inputs import Inputs
+from kernel_pipeline.pipeline.inputs import TrainingInputs
 from kernel_pipeline.runtime.errors import Damaged, some_of
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.names import is_bare_index
@@ -28,9 +28,8 @@ from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.scoring import first_pick_efficiency
 from kernel_pipeline.timings.toolchains import differ_in_version
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.workspace.models import read_model
 from kernel_pipeline.workspace.training_sets import gather
-from kernel_pipeline.workspace.version_record import Version
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
 
 _DROPS_REMEMBERED = 8
@@ -132,7 +131,7 @@ class Screening:
     """One model's drops before a training, and all that the rules ask about them."""
 
     workspace: Workspace
-    inputs: Inputs
+    inputs: TrainingInputs
     data: TrainingSet
     """The merge of all the drops."""
     served: Version | None
@@ -182,7 +181,7 @@ class Screening:
         if withdrawn or self.data.absent_means("slow").any():
             return None
         with suppress(Damaged):
-            model = read_model(self.workspace, served)
+            model = self.workspace.model(served.key).read_model(served)
             return None if is_renumbered(served, model, self.data) else model
         return None
 

@@ -19,18 +19,14 @@ from kernel_pipeline.pipeline.gate.contest import (
     served_version,
     standard_error,
 )
+from kernel_pipeline.runtime.code_hash import AUTOTUNE_FAMILY
 from kernel_pipeline.runtime.errors import Damaged
-from kernel_pipeline.runtime.sources import AUTOTUNE_FAMILY
 from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.figures import is_rough
 from kernel_pipeline.timings.scoring import UNKNOWN, first_pick_efficiency
 from kernel_pipeline.timings.suspects import without_suspects
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.workspace.damage import damage_of
-from kernel_pipeline.workspace.models import read_model
 from kernel_pipeline.workspace.training_sets import gather
-from kernel_pipeline.workspace.validations import standing_validation
-from kernel_pipeline.workspace.versions import read_version
 
 _OVERRULE = "`promote` overrules this"
 _MOSTLY = 0.5
@@ -63,7 +59,7 @@ def undoes_rollback(contest: Contest) -> GateVerdict | None:
     if not (move and move.action == "rolled back" and move.by == "person"):
         return None
     try:
-        last = read_version(contest.workspace, entry.key, entry.latest)
+        last = contest.workspace.model(entry.key).version(entry.latest)
     except Damaged:
         return None
     if (
@@ -84,7 +80,7 @@ def served_is_damaged(contest: Contest) -> GateVerdict | None:
     """Replaces a damaged version, unless that could undo a rollback."""
     workspace, entry = contest.workspace, contest.entry
     served = served_version(workspace, entry)
-    if served and not damage_of(workspace, entry.key, served.number):
+    if served and not workspace.model(entry.key).damage(served.number):
         return None
     if entry.last_move and entry.last_move.action == "rolled back":
         return GateVerdict(
@@ -345,7 +341,7 @@ def repeated_failures(contest: Contest) -> list[int]:
     discredited = np.zeros(len(data.pairs), bool)
     trusted = None
     for number in range(entry.latest, 0, -1):
-        validation = standing_validation(workspace, entry.key, number)
+        validation = workspace.model(entry.key).validations(number).standing()
         if not (validation and validation.condemns):
             if trusted is None and (number in chosen or (validation and validation.is_conclusive)):
                 trusted = number
@@ -364,7 +360,7 @@ def repeated_failures(contest: Contest) -> list[int]:
 def _adds_no_drop(contest: Contest) -> bool:
     """Whether the latest version had all of the new one's drops, or its record cannot tell."""
     with suppress(Damaged):
-        latest = read_version(contest.workspace, contest.entry.key, contest.entry.latest)
+        latest = contest.workspace.model(contest.entry.key).version(contest.entry.latest)
         known = {drop.id for drop in latest.drops}
         return all(drop.is_feedback or drop.id in known for drop in contest.inputs.drops)
     return True
@@ -374,7 +370,7 @@ def _pairs_known_to(contest: Contest, number: int) -> np.ndarray:
     """Marks the pairs whose timing a version was trained on: all, if its record cannot tell."""
     data = contest.data
     try:
-        version = read_version(contest.workspace, contest.entry.key, number)
+        version = contest.workspace.model(contest.entry.key).version(number)
     except Damaged:
         return np.ones(len(data.pairs), bool)
     ids = {drop.id for drop in version.drops}
@@ -382,7 +378,7 @@ def _pairs_known_to(contest: Contest, number: int) -> np.ndarray:
     known = is_known_drop[data.pairs["drop"].to_numpy()]
     # A file that is copied or added to is another drop, with the very same times.
     with suppress(Damaged):
-        model = read_model(contest.workspace, version)
+        model = contest.workspace.model(version.key).read_model(version)
         old = model.timings
         problem = data.problems.index.get_indexer(np.repeat(old.problem_id, np.diff(old.starts)))
         rows = data.find_pairs(problem, data.find_kernels(model.kernels.names)[old.kernel])

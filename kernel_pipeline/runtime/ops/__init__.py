@@ -3,14 +3,14 @@
 To add an op, add an `Op` and a row to `OPS`.
 """
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
 from math import prod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
+
 import numpy as np
-from ..rules import OTHER_DIMENSIONS, Parameters, Rule
-from collections.abc import Mapping
+
 from ..cache import cached_property
+from ..rules import OTHER_DIMENSIONS, Parameters, Rule
 
 Fields = Mapping[str, Any]
 """Problem fields by name: float arrays of one length, or plain numbers."""

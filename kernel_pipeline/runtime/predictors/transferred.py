@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels import KernelBlock
-from ..columns import distinct
-from ..columns import row_count
+from ..columns import distinct, row_count
 from ..features import Features, Pairs
-from ..kernels import KernelTable
+from ..kernels import KernelBlock, KernelTable
 from ..names import distinct_parameters
 from ..values import Value
 from .base import Prediction, Predictor
