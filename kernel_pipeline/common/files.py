@@ -1,4 +1,4 @@
-"""Files' digests and marks, and errors that name their file."""
+"""Checksums and stat keys of files, and errors that name their file."""
 
 import hashlib
 import os
@@ -31,7 +31,7 @@ def file_hash(path: Path) -> str:
 
 
 def stat_key(path: Path | str) -> str:
-    """Gives a mark that changes when the file does, and is empty if it is out of reach."""
+    """Returns a value that changes when the file does, and is empty if it is out of reach."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError:
@@ -40,14 +40,14 @@ def stat_key(path: Path | str) -> str:
 
 
 def require_file(path: Path) -> Path:
-    """Gives the path back if it is a file, and refuses it otherwise."""
+    """Returns the path back if it is a file, and refuses it otherwise."""
     if not path.is_file():
         raise PipelineError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
     return path
 
 
 def checksums(folder: Path) -> dict[str, str]:
-    """Gives the checksum of each file, by its path within the folder."""
+    """Returns the checksum of each file, by its path within the folder."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): _checksum(path) for path in paths}
 
@@ -57,7 +57,7 @@ def checksums_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
 
 
 def content_checksum(path: Path) -> object:
-    """Gives a value that changes with a file's or folder's content, or None if it is unreadable."""
+    """Returns a value that changes with a file's or folder's content, or None if it is unreadable."""
     try:
         return checksums(path) if path.is_dir() else _checksum(path)
     except OSError:
@@ -84,8 +84,8 @@ def _checksum(path: Path) -> str:
 
 
 @lru_cache(maxsize=8192)
-def _hashed(path: Path, mark: tuple[int, ...]) -> str:
-    """Hashes a file. Sensors ask every few seconds, so the result is kept while `mark` holds."""
+def _hashed(path: Path, stat: tuple[int, ...]) -> str:
+    """Hashes a file. Sensors ask every few seconds, so the result is kept while `stat` holds."""
     return file_hash(path)[:32]
 
 

@@ -2,14 +2,11 @@
 
 import time
 import traceback
-import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel
 
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import SILENT, Observer, Work
@@ -29,17 +26,11 @@ from kernel_pipeline.workspace import inbox
 from kernel_pipeline.workspace.corrections import note_repeats
 from kernel_pipeline.workspace.drops import Drops
 from kernel_pipeline.workspace.ledger import InboxFile, IngestResult, Ledger, UnreadFile
-from kernel_pipeline.workspace.records import read_if_intact, write_record
 from kernel_pipeline.workspace.workspace import Workspace
 
 NORMALIZATION_VERSION = 4  # TEMPORARY
 _STILL_SECONDS = 0.5
 Scan = dict[str, inbox.ScannedFile]
-
-
-class Batch(BaseModel):
-    files: list[str]
-    """Paths in the inbox: new, changed, gone, or ingested under other settings."""
 
 
 def waiting(workspace: Workspace) -> dict[str, str]:
@@ -64,12 +55,12 @@ def waiting(workspace: Workspace) -> dict[str, str]:
     return changed | dict.fromkeys(_gone(workspace, ledger, in_inbox), "gone")
 
 
-def _gone(workspace: Workspace, drop_index: Ledger, in_inbox: Scan) -> set[str]:
+def _gone(workspace: Workspace, ledger: Ledger, in_inbox: Scan) -> set[str]:
     """Finds the paths that were removed. One that is only out of reach is not among them."""
-    missing = drop_index.unread.keys() - in_inbox.keys()
+    missing = ledger.unread.keys() - in_inbox.keys()
     is_mounted = inbox.is_mounted(workspace)
-    for name in drop_index.files.keys() - in_inbox.keys():
-        if is_mounted or drop_index.drops[drop_index.files[name].drop].replaced_by:
+    for name in ledger.files.keys() - in_inbox.keys():
+        if is_mounted or ledger.drops[ledger.files[name].drop].replaced_by:
             missing.add(name)
     closed = tuple(f"{name}/" for name, file in in_inbox.items() if file.fault)
     return {name for name in missing if not name.startswith(closed)}
@@ -87,7 +78,7 @@ def scan_inbox(workspace: Workspace) -> InboxScan:
 
 
 def wait_until_still(workspace: Workspace, before: InboxScan) -> dict[str, str]:
-    """Gives what is waiting once it holds still, less what still grows when patience runs out."""
+    """Returns what is waiting once it holds still, less what still grows when patience runs out."""
     deadline = time.monotonic() + workspace.settings.ingest.batch_wait_seconds
     while before.marks:
         time.sleep(max(0, before.time + _STILL_SECONDS - time.monotonic()))
@@ -101,16 +92,16 @@ def wait_until_still(workspace: Workspace, before: InboxScan) -> dict[str, str]:
 def debounce(
     marks: dict[str, str], seen: dict[str, tuple[str, float]], now: float, settings: IngestSettings
 ) -> list[str]:
-    """Gives the files that are ready. Still ones wait for the rest, so all go in one batch.
+    """Returns the files that are ready. Still ones wait for the rest, so all go in one batch.
 
-    It keeps in `seen`, by file, its mark and when that was first seen.
+    It keeps in `seen`, by file, its stat key and when that was first seen.
     """
     for name in seen.keys() - marks.keys():
         del seen[name]
-    for name, mark in marks.items():
-        if name not in seen or seen[name][0] != mark:
-            seen[name] = (mark, now)
-    # Two looks are needed in any case: one says nothing of growth.
+    for name, stat_key in marks.items():
+        if name not in seen or seen[name][0] != stat_key:
+            seen[name] = (stat_key, now)
+    # Two scans are needed in any case: one says nothing of growth.
     still = {
         name: now - since
         for name, (_, since) in seen.items()
@@ -118,22 +109,6 @@ def debounce(
     }
     out_of_patience = max(still.values(), default=0) >= settings.batch_wait_seconds
     return sorted(still) if len(still) == len(seen) or out_of_patience else []
-
-
-def open_batch(workspace: Workspace, files: Iterable[str]) -> str:
-    name = f"{datetime.now(UTC):%Y-%m-%d_%H.%M.%S}_{uuid.uuid4().hex[:4]}"
-    write_record(workspace.root / "batches" / f"{name}.json", Batch(files=sorted(files)))
-    return name
-
-
-def batch_files(workspace: Workspace, batch: str) -> list[str]:
-    path = workspace.root / "batches" / f"{Path(batch).name}.json"
-    record = read_if_intact(Batch, path)
-    # One that is damaged, or that nobody opened, stands for whatever is waiting.
-    if record is None:
-        record = Batch(files=sorted(wait_until_still(workspace, scan_inbox(workspace))))
-        write_record(path, record)
-    return record.files
 
 
 @dataclass(frozen=True)
@@ -156,22 +131,20 @@ def receive(
     workspace: Workspace, names: Collection[str], observer: Observer = SILENT
 ) -> list[ReceivedFile]:
     """Keeps a copy of each file, and notes which drop it is."""
-    if isinstance(names, str):  # TEMPORARY
-        names = batch_files(workspace, names)
     drops = workspace.drops
     received = []
-    with workspace.lock("intake"), drops.changing_ledger() as drop_index:
+    with workspace.lock("intake"), drops.changing_ledger() as ledger:
         in_inbox = inbox.scan(workspace)
-        gone = _gone(workspace, drop_index, in_inbox)
+        gone = _gone(workspace, ledger, in_inbox)
         # Of two versions of a file that come together, the one written last is the correction.
         in_order = sorted(names, key=lambda n: (in_inbox[n].written if n in in_inbox else 0, n))
         for name in observer.following(Work("copying", "file"), in_order, len(names)):
             if name in in_inbox:
-                received.append(_take(drops, drop_index, name, in_inbox[name]))
+                received.append(_take(drops, ledger, name, in_inbox[name]))
             elif name in gone:
-                received.append(_forget(drop_index, name))
-        _rename_after_moves(drop_index)
-        drop_index.received = sorted({*drop_index.received, *names})
+                received.append(_forget(ledger, name))
+        _rename_after_moves(ledger)
+        ledger.received = sorted({*ledger.received, *names})
     return sorted(received, key=lambda file: file.name)
 
 
@@ -182,99 +155,94 @@ def ingest(
 
     A drop that is refused, or that fails, holds up no other.
     """
-    if isinstance(names, str):  # TEMPORARY
-        names = batch_files(workspace, names)
     drops = workspace.drops
-    with workspace.lock("intake"), drops.changing_ledger() as drop_index:
-        names = sorted(drop_index.received if names is None else names)
+    with workspace.lock("intake"), drops.changing_ledger() as ledger:
+        names = sorted(ledger.received if names is None else names)
         by_drop: dict[str, list[str]] = {}
         for name in names:
-            if name in drop_index.files and _was_received(drop_index, name):
-                drop_index.unread.pop(name, None)
-                by_drop.setdefault(drop_index.files[name].drop, []).append(name)
+            if name in ledger.files and _was_received(ledger, name):
+                ledger.unread.pop(name, None)
+                by_drop.setdefault(ledger.files[name].drop, []).append(name)
         reading = Work("reading", "file", is_even=False)
-        drop_index.uncompared = sorted({*drop_index.uncompared, *by_drop})
-        with drops.checkpoints(drop_index) as checkpoint:
-            for drop, its_names in observer.following(reading, by_drop.items(), len(by_drop)):
+        ledger.uncompared = sorted({*ledger.uncompared, *by_drop})
+        with drops.checkpoints(ledger) as checkpoint:
+            for drop, file_names in observer.following(reading, by_drop.items(), len(by_drop)):
                 checkpoint()
                 try:
-                    drops.update(drop, drop_index)
+                    drops.update(drop, ledger)
                 except Exception as error:
                     reason = _why_it_failed(workspace, drop, error)
-                    for name in its_names:
-                        mark = drop_index.files[name].stat_key
-                        drop_index.unread[name] = UnreadFile(
-                            stat_key=mark, reason=reason, try_again=True
+                    for name in file_names:
+                        stat_key = ledger.files[name].stat_key
+                        ledger.unread[name] = UnreadFile(
+                            stat_key=stat_key, reason=reason, try_again=True
                         )
-        note_repeats(workspace, drop_index, set(drop_index.uncompared))
-        drop_index.uncompared = []
-        drop_index.received = sorted({*drop_index.received} - {*names})
-    results = {drop: drop_index.drops[drop] for drop in by_drop}
+        note_repeats(workspace, ledger, set(ledger.uncompared))
+        ledger.uncompared = []
+        ledger.received = sorted({*ledger.received} - {*names})
+    results = {drop: ledger.drops[drop] for drop in by_drop}
     refused = {drop: result for drop, result in results.items() if result.status == "refused"}
-    done = IngestedBatch(results, [(result.name, result.reason) for result in refused.values()], [])
+    batch = IngestedBatch(
+        results, [(result.name, result.reason) for result in refused.values()], []
+    )
     for name in names:
-        if unread := drop_index.unread.get(name):
-            (done.failed if unread.try_again else done.refused).append((name, unread.reason))
-    if lines := [f"{name} is refused: {reason}" for name, reason in done.refused]:
+        if unread := ledger.unread.get(name):
+            (batch.failed if unread.try_again else batch.refused).append((name, unread.reason))
+    if lines := [f"{name} is refused: {reason}" for name, reason in batch.refused]:
         notify(workspace, "drop_refused", some_of(lines, 20), occasion=list(refused))
     withdraw_relabelled(workspace)
     free_dated_builds(workspace)
-    return done
+    return batch
 
 
 def _take(
     drops: Drops,
-    drop_index: Ledger,
+    ledger: Ledger,
     name: str,
     file: inbox.ScannedFile,
 ) -> ReceivedFile:
     if file.fault:
-        drop_index.unread[name] = UnreadFile(
-            stat_key=file.stat_key, reason=file.fault, try_again=False
-        )
+        ledger.unread[name] = UnreadFile(stat_key=file.stat_key, reason=file.fault, try_again=False)
         return ReceivedFile(name, "", "refused")
     try:
         original = drops.identify(Path(file.path))
-        drops.store(original, drop_index)
+        drops.store(original)
     except Exception as error:
         if isinstance(error, Unreadable) or not isinstance(error, PipelineError):
             reason = _why_it_failed(drops.workspace, digest(name), error)
-            drop_index.unread[name] = UnreadFile(stat_key="", reason=reason, try_again=True)
+            ledger.unread[name] = UnreadFile(stat_key="", reason=reason, try_again=True)
             return ReceivedFile(name, "", "failed")
         drop = digest(name)
         news = "refused"
         refusal = IngestResult(name=name, status="refused", reason=as_one_line(str(error)))
         refusal.settings_digest = drops.settings_digest
-        drop_index.drops[drop] = refusal
+        ledger.drops[drop] = refusal
     else:
         drop = original.drop.id
-        first = drop_index.drops.get(drop)
+        first = ledger.drops.get(drop)
         news = "new" if first is None else f"the same drop as {first.name}"
         if first and first.name == name:
             news = "read again"
-        result = drop_index.drops.setdefault(drop, IngestResult(name=name, status="received"))
+        result = ledger.drops.setdefault(drop, IngestResult(name=name, status="received"))
         result.file_hash = original.file_hash
         result.replaced_by = None
-    drop_index.unread.pop(name, None)
-    known = drop_index.files.get(name)
+    ledger.unread.pop(name, None)
+    known = ledger.files.get(name)
     is_replaced = bool(known and known.drop == drop and known.is_replaced)
-    drop_index.files[name] = InboxFile(stat_key=file.stat_key, drop=drop, is_replaced=is_replaced)
+    ledger.files[name] = InboxFile(stat_key=file.stat_key, drop=drop, is_replaced=is_replaced)
     return ReceivedFile(name, drop, news)
 
 
-def _forget(drop_index: Ledger, name: str) -> ReceivedFile:
-    drop_index.unread.pop(name, None)
-    if name not in drop_index.files:
+def _forget(ledger: Ledger, name: str) -> ReceivedFile:
+    ledger.unread.pop(name, None)
+    if name not in ledger.files:
         return ReceivedFile(name, "", "removed")
-    return ReceivedFile(name, drop_index.files.pop(name).drop, "removed")
+    return ReceivedFile(name, ledger.files.pop(name).drop, "removed")
 
 
-def _was_received(drop_index: Ledger, name: str) -> bool:
-    """Tells whether the file's drop is what it holds now, and not what it held before."""
-    return (
-        name not in drop_index.unread
-        or drop_index.unread[name].stat_key == drop_index.files[name].stat_key
-    )
+def _was_received(ledger: Ledger, name: str) -> bool:
+    """Whether the file's drop is what it holds now, and not what it held before."""
+    return name not in ledger.unread or ledger.unread[name].stat_key == ledger.files[name].stat_key
 
 
 def _why_it_failed(workspace: Workspace, drop: str, error: Exception) -> str:
@@ -293,11 +261,11 @@ def _why_it_failed(workspace: Workspace, drop: str, error: Exception) -> str:
     return as_one_line(f"{cause}. It will be tried again")
 
 
-def _rename_after_moves(drop_index: Ledger) -> None:
+def _rename_after_moves(ledger: Ledger) -> None:
     """Names each drop after a file that is still in the inbox."""
-    for name, file in drop_index.files.items():
-        result = drop_index.drops[file.drop]
-        if result.name not in drop_index.files or drop_index.files[result.name].drop != file.drop:
+    for name, file in ledger.files.items():
+        result = ledger.drops[file.drop]
+        if result.name not in ledger.files or ledger.files[result.name].drop != file.drop:
             result.name = name
 
 

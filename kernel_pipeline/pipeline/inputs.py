@@ -1,5 +1,6 @@
 """What each model should be trained on today. A sensor can afford to ask every few seconds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
@@ -76,76 +77,91 @@ class TrainingInputs:
         entry.trained_on = self.fingerprint
         entry.needs_retraining = False
         if self.is_damaged:
-            entry.retrained_instead_of = self.entry.champion
+            entry.retrained_instead_of = self.entry.served_version
 
 
 def all_inputs(workspace: Workspace) -> dict[str, TrainingInputs]:
-    """Gives the inputs of each model key that has a valid row outside quarantine."""
-    drop_index = workspace.drops.ledger()
-    registry = workspace.model_states()
-    settings = workspace.settings
-    catalog = Catalog.load(settings)
-    retired = retired_kernels(workspace)
-    family_of = cache(partial(_family, settings))  # many keys may share one file
-    found = {}
-    for key, results in drop_index.feeding().items():
-        entry = registry.get(key) or ModelState(key=key)
-        corrections = drop_index.corrections(entry.quarantined)
-        left_out = {*corrections, *entry.quarantined}
-        every = _in_order(key, results)
-        drops = _usable_drops([drop for drop in every if drop.id not in left_out])
-        device = catalog.find(drop_index.keys[key].device)
+    """Returns the inputs of each model key that has a valid row outside quarantine."""
+    reader = _InputsReader(workspace)
+    inputs = {key: reader.read(key) for key in reader.feeding}
+    return {key: model_inputs for key, model_inputs in inputs.items() if model_inputs}
+
+
+def inputs_of(workspace: Workspace, key: str) -> TrainingInputs | None:
+    """Returns one model key's inputs, if it has a valid row outside quarantine."""
+    reader = _InputsReader(workspace)
+    return reader.read(key) if key in reader.feeding else None
+
+
+class _InputsReader:
+    """Reads once what all model keys share."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.settings = workspace.settings
+        self.ledger = workspace.drops.ledger()
+        self.feeding = self.ledger.feeding()
+        self.catalog = Catalog.load(self.settings)
+        self.retired = retired_kernels(workspace)
+        self.family = cache(partial(_family, self.settings))  # many keys may share one file
+
+    def read(self, key: str) -> TrainingInputs | None:
+        results = self.feeding[key]
+        model_key = self.ledger.keys[key]
+        state = self.workspace.model(key).state()
+        corrections = self.ledger.corrections(state.quarantined)
+        left_out_ids = {*corrections, *state.quarantined}
+        all_drops = _in_order(key, results)
+        drops = _usable_drops([drop for drop in all_drops if drop.id not in left_out_ids])
+        device = self.catalog.find(model_key.device)
         if device is None or not any(drop.valid_rows for drop in drops):
-            continue
-        contents = [results[drop.id].tables_digest for drop in drops]
-        measured = (
-            _kernels_in(workspace, key, drop.id, results[drop.id].tables_digest) for drop in drops
-        )
-        identities = frozenset[str]().union(*measured) if retired else frozenset()
-        withdrawn = sorted(name for name in retired if parse_name(name).identity in identities)
-        file, told = family_of(drop_index.keys[key].family, drop_index.keys[key].op_type)
-        if file:
-            swept = (drop.id for drop in drops if revision_in(drop.toolchain))
-            names = (
-                _kernels_in(workspace, key, drop, results[drop].tables_digest) for drop in swept
+            return None
+
+        def kernels_in(some_drops: Iterable[DropRef]) -> frozenset[str]:
+            tables = ((drop.id, results[drop.id].tables_digest) for drop in some_drops)
+            return frozenset().union(
+                *(_kernels_in(self.workspace, key, *table) for table in tables)
             )
-            withdrawn = sorted({*withdrawn, *removed_kernels(file, frozenset[str]().union(*names))})
-        ids = [drop.id for drop in drops]
-        held = [drop for drop in every if drop.id in left_out]
-        witnesses = [
-            d for d in held if _has_wrong_results(workspace, key, d.id, results[d.id].tables_digest)
-        ]
+
+        measured = kernels_in(drops if self.retired else ())
+        retired = {name for name in self.retired if parse_name(name).identity in measured}
+        family_file, hints = self.family(model_key.family, model_key.op_type)
+        if family_file:
+            swept = kernels_in(drop for drop in drops if revision_in(drop.toolchain))
+            retired.update(removed_kernels(family_file, swept))
+
+        witnesses = []
         corrected: dict[str, list[DropRef]] = {}
-        for earlier in (drop for drop in held if drop.id not in entry.quarantined):
-            corrected.setdefault(corrections[earlier.id], []).append(earlier)
-        released = [drop for drop in ids if drop in entry.released]
-        vouched = (
-            _kernels_in(workspace, key, drop, results[drop].tables_digest) for drop in released
+        for drop in (drop for drop in all_drops if drop.id in left_out_ids):
+            if _has_wrong_results(self.workspace, key, drop.id, results[drop.id].tables_digest):
+                witnesses.append(drop)
+            if drop.id not in state.quarantined:
+                corrected.setdefault(corrections[drop.id], []).append(drop)
+
+        ids = [drop.id for drop in drops]
+        tables = [results[drop_id].tables_digest for drop_id in ids]
+        extras = filter(None, [hints, [drop.id for drop in witnesses]])
+        return TrainingInputs(
+            key=model_key,
+            device=device,
+            drops=drops,
+            retired=sorted(retired),
+            witnesses=witnesses,
+            corrected=corrected,
+            vouched=kernels_in(drop for drop in drops if drop.id in state.released),
+            undated=frozenset(drop_id for drop_id in ids if not results[drop_id].is_dated),
+            settings=self.settings.training,
+            data_fingerprint=digest(ids, tables, sorted(retired), device.figures(), *extras),
+            entry=state,
+            is_damaged=_is_damaged(self.workspace, state),
         )
-        more = filter(None, [told, [drop.id for drop in witnesses]])
-        fingerprint = digest(ids, contents, withdrawn, device.figures(), *more)
-        found[key] = TrainingInputs(
-            drop_index.keys[key],
-            device,
-            drops,
-            withdrawn,
-            witnesses,
-            corrected,
-            frozenset[str]().union(*vouched),
-            frozenset(drop for drop in ids if not results[drop].is_dated),
-            settings.training,
-            fingerprint,
-            entry,
-            _is_damaged(workspace, entry),
-        )
-    return found
 
 
 def _family(settings: Settings, name: str, op_type: str) -> tuple[FamilyFile | None, object]:
-    """Gives a family's file if it has one, and what that adds to a fingerprint."""
+    """Returns a family's file if it has one, and what that adds to the inputs digest."""
     try:
         file = family_file(name, op_type, settings)
-    except PipelineError as error:  # its own training will tell of it, and the others go on
+    except PipelineError as error:  # its own training reports it, and the others go on
         return None, str(error)
     return file, hints_of(file)
 
@@ -161,14 +177,15 @@ def _in_order(key: str, results: dict[str, IngestResult]) -> list[DropRef]:
     drops = [
         DropRef(
             id=drop,
-            name=r.name,
-            time=r.time,
-            toolchain=r.toolchain,
-            valid_rows=r.valid_rows[key],
-            is_feedback=r.written_by == "validation" and not r.valid_rows[key],
+            name=result.name,
+            time=result.time,
+            toolchain=result.toolchain,
+            valid_rows=result.valid_rows[key],
+            is_feedback=result.written_by == "validation" and not result.valid_rows[key],
+            barred_kernels=result.barred_kernels,
         )
-        for drop, r in results.items()
-        if r.time
+        for drop, result in results.items()
+        if result.time
     ]
     return sorted(drops, key=lambda drop: (drop.time, drop.name))
 
@@ -185,31 +202,31 @@ def _usable_drops(drops: list[DropRef]) -> list[DropRef]:
 
 
 @lru_cache(maxsize=16384)
-def _kernels_in(workspace: Workspace, key: str, drop: str, content: str) -> frozenset[str]:
-    """Gives the identities of the kernels in a drop's table. `content` keys the cache."""
+def _kernels_in(workspace: Workspace, key: str, drop: str, tables_digest: str) -> frozenset[str]:
+    """Returns the identities of the kernels in a drop's table. `tables_digest` keys the cache."""
     names = workspace.drops.read_table(key, drop, ("kernel_name",)).rows["kernel_name"]
     return frozenset(parse_name(name).identity for name in names.dropna().unique())
 
 
 @lru_cache(maxsize=16384)
-def _has_wrong_results(workspace: Workspace, key: str, drop: str, content: str) -> bool:
-    """Tells whether a drop's table reports a wrong result. `content` keys the cache."""
+def _has_wrong_results(workspace: Workspace, key: str, drop: str, tables_digest: str) -> bool:
+    """Whether a drop's table reports a wrong result. `tables_digest` keys the cache."""
     errors = workspace.drops.read_table(key, drop, ("error",)).rows["error"]
     return bool((kinds(errors) == WRONG_RESULT).any())
 
 
 def training_set(workspace: Workspace, inputs: TrainingInputs) -> TrainingSet:
-    """Gives today's training set, without its suspects, and with its anomalies noted."""
+    """Returns today's training set, without its suspects, and with its anomalies noted."""
     lone_jump = workspace.settings.promotion.lone_jump
 
     def build() -> TrainingSet:
         data = gather(workspace, inputs.key, inputs.device, inputs.drops, inputs.retired)
         suspects = find_suspects(data, lone_jump, inputs.vouched)
         for drop in inputs.witnesses:
-            own = gather(workspace, inputs.key, inputs.device, [drop], inputs.retired)
+            witness = gather(workspace, inputs.key, inputs.device, [drop], inputs.retired)
             if drop.id not in inputs.entry.quarantined and len(data.pairs):
-                own = without_cleared(own, data)
-            suspects |= suspects_by_results(own)
+                witness = without_cleared(witness, data)
+            suspects |= suspects_by_results(witness)
         data = without_suspects(data, suspects)
         if data.works.any():
             note_anomalies(data)

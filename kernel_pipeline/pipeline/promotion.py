@@ -1,5 +1,6 @@
 """Decisions that come from outside the gate: from a person, or from the hardware."""
 
+from kernel_pipeline.workspace.models import ModelStore
 from collections.abc import Callable
 from typing import Any
 
@@ -16,36 +17,36 @@ def promote(
     workspace: Workspace, key: str, number: int | None, reason: str, *, pin: bool
 ) -> Decision:
     """Puts a version in service, by default the newest. That vouches for its drops."""
-    with workspace.model(key).changing_state() as entry:
-        version = version_to_promote(workspace, entry, number)
-        freed = [drop.id for drop in version.drops if drop.id in entry.quarantined]
-        _release(entry, freed)
+    with workspace.model(key).changing_state() as state:
+        version = version_to_promote(workspace, state, number)
+        freed = [drop.id for drop in version.drops if drop.id in state.quarantined]
+        _release(state, freed)
         if freed:
-            entry.trained_on = version.fingerprint
-        _pin(entry, version.number, pin)
-        return entry.promote(version.number, "person", reason)
+            state.trained_on = version.fingerprint
+        _pin(state, version.number, pin)
+        return state.promote(version.number, "person", reason)
 
 
 def roll_back(
     workspace: Workspace, key: str, number: int | None, reason: str, *, pin: bool
 ) -> Decision:
     """Puts an earlier version back in service, by default the one that served before."""
-    with workspace.model(key).changing_state() as entry:
-        version = version_to_restore(workspace, entry, number)
-        _pin(entry, version.number, pin)
-        return entry.roll_back(version.number, "person", reason)
+    with workspace.model(key).changing_state() as state:
+        version = version_to_restore(workspace, state, number)
+        _pin(state, version.number, pin)
+        return state.roll_back(version.number, "person", reason)
 
 
-def version_to_promote(workspace: Workspace, entry: ModelState, number: int | None) -> Version:
-    return _whole_version(workspace, entry.key, entry.latest if number is None else number)
+def version_to_promote(workspace: Workspace, state: ModelState, number: int | None) -> Version:
+    return _intact_version(workspace, state.key, state.latest if number is None else number)
 
 
-def version_to_restore(workspace: Workspace, entry: ModelState, number: int | None) -> Version:
-    if number is None and entry.fallback is None:
+def version_to_restore(workspace: Workspace, state: ModelState, number: int | None) -> Version:
+    if number is None and state.fallback is None:
         raise PipelineError(
-            f"no version of {entry.key} served before this one: name one with --version"
+            f"no version of {state.key} served before this one: name one with --version"
         )
-    return _whole_version(workspace, entry.key, entry.fallback if number is None else number)
+    return _intact_version(workspace, state.key, state.fallback if number is None else number)
 
 
 def change_served_version(
@@ -54,7 +55,7 @@ def change_served_version(
     move: Callable[..., Decision],
     announce: Callable[[Decision], None],
     warn: Warn,
-    **how: Any,
+    **arguments: Any,
 ) -> Published | None:
     """Makes a person's `move`, and leaves no export of the version that left service.
 
@@ -62,7 +63,7 @@ def change_served_version(
     """
     from kernel_pipeline.pipeline.publish import follow_champion
 
-    announce(move(workspace, key, **how))
+    announce(move(workspace, key, **arguments))
     return follow_champion(workspace, key, warn)
 
 
@@ -71,15 +72,15 @@ def release(workspace: Workspace, name: str, reason: str) -> list[str]:
     drop, path = quarantined_drop(workspace, name)
     keys = [key for key, held in _held_back(workspace).items() if drop in held]
     for key in keys:
-        with workspace.model(key).changing_state() as entry:
-            _release(entry, [drop])
-            entry.trained_on = ""
-            entry.record("released", None, "person", f"{path}: {reason}")
+        with workspace.model(key).changing_state() as state:
+            _release(state, [drop])
+            state.trained_on = ""
+            state.record("released", None, "person", f"{path}: {reason}")
     return keys
 
 
 def quarantined_drop(workspace: Workspace, name: str) -> tuple[str, str]:
-    """Finds the one quarantined drop with this name or id. Gives its id and its path."""
+    """Finds the one quarantined drop with this name or id. Returns its id and its path."""
     results = workspace.drops.ledger().active()
     quarantined = (drop for held in _held_back(workspace).values() for drop in held)
     held = {drop: results[drop].name for drop in quarantined if drop in results}
@@ -98,8 +99,8 @@ def _held_back(workspace: Workspace) -> dict[str, list[str]]:
     """Lists, by key, the drops in quarantine, or all of them while a kernel's lead is in doubt."""
     fed = workspace.drops.ledger().feeding()
     return {
-        key: [*entry.quarantined, *(fed.get(key, ()) if entry.suspects.unchecked_leads else ())]
-        for key, entry in workspace.model_states().items()
+        key: [*state.quarantined, *(fed.get(key, ()) if state.suspects.unchecked_leads else ())]
+        for key, state in workspace.model_states().items()
     }
 
 
@@ -108,38 +109,35 @@ def apply_verdict(workspace: Workspace, validation: Validation) -> Decision | No
 
     Only a conclusive verdict acts, and only if no weightier one stands against it.
     """
-    key = validation.key
+    model = workspace.model(validation.key)
     number = validation.version
     summary = validation.summary()
-    with workspace.model(key).changing_state() as entry:
+    with model.changing_state() as state:
         if validation.is_fatal or not validation.reduced:
-            entry.validated = sorted({*entry.validated, number})
-        standing = workspace.model(key).validations(number).standing() or validation
+            state.validated = sorted({*state.validated, number})
+        standing = model.validations(number).standing() or validation
         if not validation.is_conclusive or standing.condemns != validation.condemns:
             return None
-        if entry.awaiting_validation == number:
-            entry.awaiting_validation = None
+        if state.awaiting_validation == number:
+            state.awaiting_validation = None
             if validation.condemns:
-                return entry.record("refused", number, "validation", summary)
-            return entry.promote(number, "validation", summary)
-        if validation.condemns and entry.champion == number and not entry.pinned:
-            sound = (n for n in reversed(entry.served[:-1]) if _can_serve(workspace, key, n))
-            if fallback := next(sound, None):
-                waiting = entry.awaiting_validation
-                decision = entry.roll_back(fallback, "validation", f"version {number}: {summary}")
-                entry.awaiting_validation = waiting
+                return state.record("refused", number, "validation", summary)
+            return state.promote(number, "validation", summary)
+        if validation.condemns and state.served_version == number and not state.pinned:
+            usable = (n for n in reversed(state.served[:-1]) if _can_serve(model, n))
+            if fallback := next(usable, None):
+                waiting = state.awaiting_validation
+                decision = state.roll_back(fallback, "validation", f"version {number}: {summary}")
+                state.awaiting_validation = waiting
                 return decision
     return None
 
 
-def _can_serve(workspace: Workspace, key: str, number: int) -> bool:
-    return (
-        not workspace.model(key).damage(number)
-        and not workspace.model(key).validations(number).failure()
-    )
+def _can_serve(model: ModelStore, number: int) -> bool:
+    return not model.damage(number) and not model.validations(number).failure()
 
 
-def _whole_version(workspace: Workspace, key: str, number: int | None) -> Version:
+def _intact_version(workspace: Workspace, key: str, number: int | None) -> Version:
     version = workspace.model(key).choose_version(number)
     if damage := workspace.model(key).damage(version.number):
         raise Damaged(damage)
@@ -151,26 +149,28 @@ def withdraw_relabelled(workspace: Workspace) -> None:
 
     That was a mislabelling. One whose files were only taken out of the inbox keeps serving.
     """
-    drop_index = workspace.drops.ledger()
-    fed = drop_index.feeding()
+    ledger = workspace.drops.ledger()
+    fed = ledger.feeding()
     for key, before in workspace.model_states().items():
-        if key in fed or not before.champion or before.pinned:
+        if key in fed or not before.served_version or before.pinned:
             continue
         try:
-            version = workspace.model(key).version(before.champion)
+            version = workspace.model(key).version(before.served_version)
         except Damaged:
             continue
         drops = [drop for drop in version.drops if not drop.is_feedback]
-        if not version.follows_drops and all(drop.id in drop_index.active() for drop in drops):
+        if not version.follows_drops and all(drop.id in ledger.active() for drop in drops):
             continue
-        successors = [drop_index.successors(drop.id, drop.name) for drop in drops]
-        if all(any(r.valid_rows and key not in r.valid_rows for r in each) for each in successors):
-            with workspace.model(key).changing_state() as entry:
+        successors = [ledger.successors(drop.id, drop.name) for drop in drops]
+        if all(
+            any(r.valid_rows and key not in r.valid_rows for r in results) for results in successors
+        ):
+            with workspace.model(key).changing_state() as state:
                 reason = "its files now feed another model"
-                entry.record("withdrawn", entry.champion, "gate", reason)
-                entry.served = []
-                entry.trained_on = ""
-                entry.awaiting_validation = None
+                state.record("withdrawn", state.served_version, "gate", reason)
+                state.served = []
+                state.trained_on = ""
+                state.awaiting_validation = None
 
 
 def free_dated_builds(workspace: Workspace) -> None:
@@ -178,21 +178,21 @@ def free_dated_builds(workspace: Workspace) -> None:
     active = workspace.drops.ledger().active()
     for key, before in workspace.model_states().items():
         if due := [drop for drop, undated in before.awaiting_date.items() if undated not in active]:
-            with workspace.model(key).changing_state() as entry:
+            with workspace.model(key).changing_state() as state:
                 for drop in due:
-                    entry.awaiting_date.pop(drop, None)
-                    entry.quarantined.pop(drop, None)
+                    state.awaiting_date.pop(drop, None)
+                    state.quarantined.pop(drop, None)
 
 
-def _release(entry: ModelState, drops: list[str]) -> None:
-    entry.quarantined = {d: why for d, why in entry.quarantined.items() if d not in drops}
-    entry.released = sorted({*entry.released, *drops})
+def _release(state: ModelState, drops: list[str]) -> None:
+    state.quarantined = {d: why for d, why in state.quarantined.items() if d not in drops}
+    state.released = sorted({*state.released, *drops})
 
 
-def _pin(entry: ModelState, number: int, pin: bool) -> None:
-    entry.pinned = pin
+def _pin(state: ModelState, number: int, pin: bool) -> None:
+    state.pinned = pin
     if pin:
-        entry.keep(number)
+        state.keep(number)
 
 
 # FORWARDS (temporary, written by rf)

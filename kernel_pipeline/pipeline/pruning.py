@@ -6,35 +6,36 @@ from pathlib import Path
 
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.runtime.files import draft_beside, remove_abandoned_drafts
+from kernel_pipeline.workspace.models import ModelStore
 from kernel_pipeline.workspace.workspace import Workspace
 
 _DAY = 24 * 3600
 
 
-def _prune_versions(workspace: Workspace, key: str) -> None:
+def _prune_versions(model: ModelStore) -> None:
     """Removes the models of old versions. Their records and figures stay."""
-    with workspace.lock(f"service-{key}"):
-        entry = workspace.model(key).state()
-        safe = {entry.champion, entry.fallback, entry.awaiting_validation, *entry.kept}
-        workspace.model(key).repair_state(entry)
-        if entry.is_lost:  # which versions were pinned or exported is not known
+    with model.lock("service"):
+        state = model.state()
+        model.repair_state(state)
+        if state.is_lost:  # which versions were pinned or exported is not known
             return
-        for number in {entry.champion, entry.awaiting_validation}:
+        in_use = {state.served_version, state.awaiting_validation}
+        spared = {*in_use, state.fallback, *state.kept}
+        for number in filter(None, in_use):
             with suppress(Damaged):
-                if number:
-                    version = workspace.model(key).version(number)
-                    safe.add(version.behind)
-                    if version.source and version.source.key == key:  # the next starts there too
-                        safe.add(version.source.version)
-        older = workspace.model(key).version_numbers()[: -workspace.settings.upkeep.keep_versions]
-        for number in (each for each in older if each not in safe):
-            _remove(workspace.model(key).version_folder(number) / "model")
-            workspace.cache.discard(f"plots/{key}/v{number}")
+                version = model.version(number)
+                spared.add(version.behind)
+                if version.source and version.source.key == model.key:  # the next starts there too
+                    spared.add(version.source.version)
+        for number in model.version_numbers()[: -model.workspace.settings.upkeep.keep_versions]:
+            if number not in spared:
+                _remove(model.version_folder(number) / "model")
+                model.workspace.cache.discard(f"plots/{model.key}/v{number}")
 
 
 def prune(workspace: Workspace) -> None:
     for key in workspace.model_states():
-        _prune_versions(workspace, key)
+        _prune_versions(workspace.model(key))
     builds = [path for path in workspace.build_cache.glob("*/*") if path.suffix != ".json"]
     _remove_older(builds, workspace.settings.upkeep.keep_builds_days)
     folders = {workspace.root}

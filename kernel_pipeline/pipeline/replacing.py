@@ -32,97 +32,101 @@ def namesakes(workspace: Workspace, added: Collection[Path]) -> dict[Path, list[
     if not added:
         return {}
     new = set(added)
-    drop_index = workspace.drops.ledger()
+    ledger = workspace.drops.ledger()
     earlier: dict[str, list[Path]] = {path.name: [] for path in added}
     for name, file in inbox.scan(workspace).items():
         path = Path(file.path)
-        is_replaced = name in drop_index.files and drop_index.files[name].is_replaced
+        is_replaced = name in ledger.files and ledger.files[name].is_replaced
         if path.name in earlier and path not in new and not file.fault and not is_replaced:
             earlier[path.name].append(path)
-    found = {
-        path: [old for old in earlier[path.name] if _may_correct(workspace, drop_index, path, old)]
+    by_path = {
+        path: [old for old in earlier[path.name] if _may_correct(workspace, ledger, path, old)]
         for path in added
     }
-    return {path: own for path, own in found.items() if own}
+    return {path: paths for path, paths in by_path.items() if paths}
 
 
-def _may_correct(workspace: Workspace, drop_index: Ledger, new: Path, old: Path) -> bool:
-    """Tells a correction from a namesake of another device or model, with timings of its own."""
-    drop, earlier = (_ingested_drop(workspace, drop_index, path) for path in (new, old))
+def _may_correct(workspace: Workspace, ledger: Ledger, new: Path, old: Path) -> bool:
+    """Whether `new` may correct `old`, which is otherwise a namesake with other timings."""
+    drop, earlier = (_ingested_drop(workspace, ledger, path) for path in (new, old))
     if not drop or not earlier:  # one of them feeds no model
         return True
-    keys, its_keys = (drop_index.drops[each].valid_rows.keys() for each in (drop, earlier))
-    devices, its_devices = ({drop_index.keys[k].device for k in own} for own in (keys, its_keys))
-    if keys & its_keys and its_devices <= devices:
+    keys, earlier_keys = (ledger.drops[drop_id].valid_rows.keys() for drop_id in (drop, earlier))
+    devices, earlier_devices = (
+        {ledger.keys[k].device for k in model_keys} for model_keys in (keys, earlier_keys)
+    )
+    if keys & earlier_keys and earlier_devices <= devices:
         return True
-    times, its_times = (timings_of(workspace, drop_index, each) for each in (drop, earlier))
-    is_same_file = drop_index.drops[drop].file_hash == drop_index.drops[earlier].file_hash
-    return is_same_file or 2 * np.isin(its_times, times).sum() >= len(its_times)
+    times, earlier_times = (timings_of(workspace, ledger, drop_id) for drop_id in (drop, earlier))
+    is_same_file = ledger.drops[drop].file_hash == ledger.drops[earlier].file_hash
+    return is_same_file or 2 * np.isin(earlier_times, times).sum() >= len(earlier_times)
 
 
 def replace_namesakes(
     workspace: Workspace, added: list[Path]
 ) -> tuple[list[Path], list[Replacement]]:
-    """Replaces the earlier files with those added, once ingested. Gives where these lie now."""
-    done: dict[Path, Replacement] = {}
+    """Replaces the earlier files with those added, once ingested. Returns where these lie now."""
+    replacements: dict[Path, Replacement] = {}
     for path, earlier in namesakes(workspace, added).items():
         # Another file of this call may have moved into an earlier one's place.
-        taken = {each.path for each in done.values()}
-        done[path] = _replace(workspace, path, [each for each in earlier if each not in taken])
-    return [done[path].path if path in done else path for path in added], list(done.values())
+        taken = {replacement.path for replacement in replacements.values()}
+        replacements[path] = _replace(workspace, path, [old for old in earlier if old not in taken])
+    return [replacements[path].path if path in replacements else path for path in added], list(
+        replacements.values()
+    )
 
 
 def _replace(workspace: Workspace, new: Path, earlier: list[Path]) -> Replacement:
     """Takes out the earlier files if `new` was ingested."""
-    done = Replacement(new)
-    with workspace.lock("inbox"), workspace.drops.changing_ledger() as drop_index:
-        drop = _ingested_drop(workspace, drop_index, new)
+    replacement = Replacement(new)
+    with workspace.lock("inbox"), workspace.drops.changing_ledger() as ledger:
+        drop = _ingested_drop(workspace, ledger, new)
         for path in filter(Path.exists, earlier):
             name = inbox.name_of(workspace, path)
-            old = drop_index.files.get(name)
+            old = ledger.files.get(name)
             if drop is None:
-                done.kept[name] = "its replacement was not ingested"
-            elif old is None or name in drop_index.unread:
-                done.kept[name] = "it could not be read, so there is no copy of it"
+                replacement.kept[name] = "its replacement was not ingested"
+            elif old is None or name in ledger.unread:
+                replacement.kept[name] = "it could not be read, so there is no copy of it"
             elif not workspace.drops.folder(old.drop).exists():
-                done.kept[name] = "its settings are refused, so there is no copy of it"
+                replacement.kept[name] = "its settings are refused, so there is no copy of it"
             else:
-                if inbox.take_out(workspace, drop_index, path):
-                    done.removed[name] = workspace.drops.folder(old.drop)
+                if inbox.take_out(workspace, ledger, path):
+                    replacement.removed[name] = workspace.drops.folder(old.drop)
                 else:
-                    done.linked.append(name)
+                    replacement.linked.append(name)
                 if old.drop != drop:
-                    drop_index.drops[old.drop].replaced_by = drop
-        if done.removed:
-            done.path = _move_up(workspace, drop_index, new)
-    if drop and (done.removed or done.linked):
+                    ledger.drops[old.drop].replaced_by = drop
+        if replacement.removed:
+            replacement.path = _move_up(workspace, ledger, new)
+    if drop and (replacement.removed or replacement.linked):
         _judge_afresh(workspace, drop)
-    if done.linked:  # no file went, so no ingest follows
+    if replacement.linked:  # no file went, so no ingest follows
         withdraw_relabelled(workspace)
-    return done
+    return replacement
 
 
-def _ingested_drop(workspace: Workspace, drop_index: Ledger, path: Path) -> str | None:
+def _ingested_drop(workspace: Workspace, ledger: Ledger, path: Path) -> str | None:
     name = inbox.name_of(workspace, path)
-    if name not in drop_index.files or name in drop_index.unread:
+    if name not in ledger.files or name in ledger.unread:
         return None
-    drop = drop_index.files[name].drop
-    return drop if drop_index.drops[drop].status == "ingested" else None
+    drop = ledger.files[name].drop
+    return drop if ledger.drops[drop].status == "ingested" else None
 
 
-def _move_up(workspace: Workspace, drop_index: Ledger, path: Path) -> Path:
+def _move_up(workspace: Workspace, ledger: Ledger, path: Path) -> Path:
     """Moves a file that was set apart from its namesake to the place that is now free."""
     folder = path.parent
-    made_for_it = inbox.folder_apart(file_hash(path))
-    while folder.name == made_for_it and folder != workspace.inbox:
+    folder_name = inbox.folder_apart(file_hash(path))
+    while folder.name == folder_name and folder != workspace.inbox:
         folder = folder.parent
     target = folder / path.name
     # An extra that is left there belongs to a neighbour, and would change what the file means.
     if any(os.path.lexists(folder / name) for name in (path.name, *inbox.extra_names(path.name))):
         return path
-    for file in [*inbox.own_extras(path), path]:
+    for file in [*inbox.unshared_extras(path), path]:
         inbox.copy(file, folder / file.name)
-    inbox.take_out(workspace, drop_index, path)
+    inbox.take_out(workspace, ledger, path)
     return target
 
 
@@ -130,5 +134,5 @@ def _judge_afresh(workspace: Workspace, drop: str) -> None:
     """Lifts a quarantine that the replaced files may have caused. The gate then looks again."""
     for key, before in workspace.model_states().items():
         if drop in before.quarantined:
-            with workspace.model(key).changing_state() as entry:
-                entry.quarantined.pop(drop, None)
+            with workspace.model(key).changing_state() as state:
+                state.quarantined.pop(drop, None)

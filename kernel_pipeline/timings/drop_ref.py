@@ -16,3 +16,5 @@ class DropRef(BaseModel, frozen=True):
     valid_rows: int
     is_feedback: bool = False
     """A validation wrote it, to list the pairs that failed on the device."""
+    barred_kernels: tuple[str, ...] = ()
+    """The kernels that failed so often that none of their earlier timings count."""

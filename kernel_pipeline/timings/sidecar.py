@@ -94,10 +94,10 @@ class Sidecar(Strict):
 
     @field_validator("measured_at", mode="wrap")
     @classmethod
-    def _is_a_time(cls, given: Any, read: ValidatorFunctionWrapHandler) -> datetime | None:
-        text = given
-        if isinstance(given, str) and (day := _YEAR_FIRST.match(given)):
-            text = f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}{given[day.end() :]}"
+    def _is_a_time(cls, value: Any, read: ValidatorFunctionWrapHandler) -> datetime | None:
+        text = value
+        if isinstance(value, str) and (day := _YEAR_FIRST.match(value)):
+            text = f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}{value[day.end() :]}"
         try:
             if spelt := _from_digits(str(text).strip()):
                 return spelt
@@ -106,7 +106,7 @@ class Sidecar(Strict):
             return read(text)
         except ValueError:
             raise ValueError(
-                f"{given!r} is not a date such as 2026-03-04, or 2026-03-04 18:30"
+                f"{value!r} is not a date such as 2026-03-04, or 2026-03-04 18:30"
             ) from None
 
     @field_validator("time_columns", mode="before")
@@ -117,7 +117,9 @@ class Sidecar(Strict):
         unit = r"[_ (]+(s|ms|us|ns|(?i:[gt]flops))\)?$"
         return {str(name): re.sub(unit, "", str(name)) for name in columns}
 
-    @field_validator("kernel_parameters", "problem_columns", "ignore", "barred_kernels", mode="before")
+    @field_validator(
+        "kernel_parameters", "problem_columns", "ignore", "barred_kernels", mode="before"
+    )
     @classmethod
     def _one_is_a_list(cls, columns: Any) -> Any:
         return [columns] if isinstance(columns, str) else columns
@@ -131,11 +133,11 @@ class Sidecar(Strict):
 
     @field_validator("wrong_result", mode="before")
     @classmethod
-    def _read_each_rule(cls, given: Any) -> Any:
+    def _read_each_rule(cls, rules: Any) -> Any:
         """Reads them here, so that an error tells of the rule and not of both of its forms."""
-        if isinstance(given, list | tuple):
-            return tuple(map(WrongResult.model_validate, given))
-        return None if given is None else WrongResult.model_validate(given)
+        if isinstance(rules, list | tuple):
+            return tuple(map(WrongResult.model_validate, rules))
+        return None if rules is None else WrongResult.model_validate(rules)
 
     @property
     def measurement_time(self) -> datetime | None:
@@ -191,9 +193,9 @@ def _from_digits(text: str) -> datetime | None:
         return None
 
 
-def _is_number(given: Any) -> bool:
+def _is_number(value: Any) -> bool:
     try:
-        float(given)
+        float(value)
     except (TypeError, ValueError):
         return False
     return True

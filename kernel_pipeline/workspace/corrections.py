@@ -9,7 +9,6 @@ from pathlib import PurePosixPath
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from kernel_pipeline.timings.measurements import Normalized
 from kernel_pipeline.workspace.ledger import Ledger
@@ -26,23 +25,27 @@ def note_repeats(workspace: Workspace, ledger: Ledger, new: Collection[str]) -> 
         fresh = [place for place, drop in enumerate(drops) if drop in new]
         if len(drops) < 2 or not fresh:
             continue
+        from scipy import sparse  # a slow import, which most ingests do without
+
         hashes = [_row_hashes(workspace, ledger, drop) for drop in drops]
-        sizes = np.array([len(own) for own in hashes])
+        sizes = np.array([len(rows) for rows in hashes])
         codes, distinct = pd.factorize(np.concatenate(hashes))
         starts = np.append(0, np.cumsum(sizes))
-        has = sparse.csr_array((np.ones(len(codes)), codes, starts), (len(drops), len(distinct)))
-        shared = (has[fresh] @ has.T).tocoo()
+        incidence = sparse.csr_array(
+            (np.ones(len(codes)), codes, starts), (len(drops), len(distinct))
+        )
+        shared = (incidence[fresh] @ incidence.T).tocoo()
         for first, second, count in zip(
             np.array(fresh)[shared.row], shared.col, shared.data, strict=True
         ):
-            for own, other in ((first, second), (second, first)):
-                result = ledger.drops[drops[own]]
-                if own != other and 2 * count > sizes[other]:
-                    result.repeats = sorted({*result.repeats, drops[other]})
+            for later, earlier in ((first, second), (second, first)):
+                result = ledger.drops[drops[later]]
+                if later != earlier and 2 * count > sizes[earlier]:
+                    result.repeats = sorted({*result.repeats, drops[earlier]})
 
 
 def timings_of(workspace: Workspace, ledger: Ledger, drop: str) -> np.ndarray:
-    """Gives a drop's valid timings alone, which stay the same under any label."""
+    """Returns a drop's valid timings alone, which stay the same under any label."""
     tables = _valid_rows(workspace, ledger, drop)
     return np.concatenate([np.empty(0, np.float32), *(rows["latency_ms"] for rows in tables)])
 

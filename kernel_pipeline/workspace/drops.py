@@ -145,23 +145,18 @@ class Drops:
         )
         return Original(drop, files, hashes[0])
 
-    def store(self, original: Original, ledger: Ledger) -> None:
+    def store(self, original: Original) -> None:
         """Copies the file to drops/, unless its drop is there already."""
-        drop = original.drop
-        folder = self.folder(drop.id)
-        if not folder.exists():
-            with atomic(folder) as draft:
-                draft.mkdir()
-                for name, file in original.files.items():
-                    shutil.copyfile(file, draft / name)
-                if not _holds(draft, drop):
-                    raise PipelineError("it changed while it was read, and will be read again")
-                write_record(draft / _RECORD, drop)
-        elif (stored := self._stored_record(drop.id)) and stored.sidecar != drop.sidecar:
-            # Only keys that are no part of the id can differ.
-            write_record(folder / _RECORD, stored.model_copy(update={"sidecar": drop.sidecar}))
-            if drop.id in ledger.drops:
-                ledger.drops[drop.id].settings_digest = ""
+        folder = self.folder(original.drop.id)
+        if folder.exists():
+            return
+        with atomic(folder) as draft:
+            draft.mkdir()
+            for name, file in original.files.items():
+                shutil.copyfile(file, draft / name)
+            if not _holds(draft, original.drop):
+                raise PipelineError("it changed while it was read, and will be read again")
+            write_record(draft / _RECORD, original.drop)
 
     def intact_record(self, drop_id: str, ledger: Ledger) -> Drop:
         """Returns a drop's record once its copy is intact. A damaged one is restored."""
@@ -271,6 +266,7 @@ class Drops:
             arrived_at=before.arrived_at or drop.received_at,
             repeats=before.repeats,
             written_by=drop.sidecar.written_by,
+            barred_kernels=drop.sidecar.barred_kernels or (),
         )
         try:
             devices = {ledger.keys[key].device for key in before.valid_rows}

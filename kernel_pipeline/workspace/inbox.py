@@ -47,16 +47,16 @@ class ScannedFile(NamedTuple):
 
 def scan(workspace: Workspace) -> dict[str, ScannedFile]:
     """Lists the inbox's files, by the names that `name_of` gives."""
-    found: dict[str, ScannedFile] = {}
+    files: dict[str, ScannedFile] = {}
     try:
-        _scan_folder(workspace.inbox, "", "", found, set())
+        _scan_folder(workspace.inbox, "", "", files, set())
     except OSError as error:  # to go on would take every file for removed
         raise PipelineError(f"{workspace.inbox} cannot be listed: {error.strerror}") from None
-    return found
+    return files
 
 
 def name_of(workspace: Workspace, path: Path) -> str:
-    """Gives a file's path in the inbox, as text that can be stored and printed."""
+    """Returns a file's path in the inbox, as text that can be stored and printed."""
     return as_one_line(path.relative_to(workspace.inbox).as_posix())
 
 
@@ -66,8 +66,8 @@ def is_mounted(workspace: Workspace) -> bool:
 
 def sidecar_in_inbox(workspace: Workspace, path: Path, catalog: Catalog) -> Sidecar:
     """Reads the sidecars' settings, and failing those the device that a folder is named after."""
-    source = read_sidecars(path, top=workspace.inbox)
-    return with_device_of_folders(source, path.relative_to(workspace.inbox).parts[:-1], catalog)
+    sidecar = read_sidecars(path, top=workspace.inbox)
+    return with_device_of_folders(sidecar, path.relative_to(workspace.inbox).parts[:-1], catalog)
 
 
 def add(
@@ -78,7 +78,7 @@ def add(
     *,
     overwrite: bool = True,
 ) -> Path:
-    """Copies a file into the inbox, with a sidecar for its settings, and gives where it lies.
+    """Copies a file into the inbox, with a sidecar for its settings, and returns where it lies.
 
     Where the same content is there already, `overwrite` gives it these settings. Without it, an
     earlier file stays exactly as it is.
@@ -88,8 +88,8 @@ def add(
     location = path.parent.resolve() / path.name
     if location.is_relative_to(inside):
         return _amend(workspace, location.relative_to(inside), flags)
-    source = sidecar_for(path, flags, catalog)
-    device = source.device and catalog.find(source.device)
+    sidecar = sidecar_for(path, flags, catalog)
+    device = sidecar.device and catalog.find(sidecar.device)
     folder = workspace.inbox / device.name if device else workspace.inbox
     name = _usable_name(name or path.name)
     content = file_hash(path)
@@ -98,10 +98,10 @@ def add(
         target = folder / name
         # Another night's file of the same name is more data. Only its rows can tell otherwise.
         while os.path.lexists(target) and not (
-            _has_content(target, content) and (overwrite or _has_extras(target, source, companion))
+            _has_content(target, content) and (overwrite or _has_extras(target, sidecar, companion))
         ):
             target = target.parent / folder_apart(content) / name
-        write_sidecar(target, source)
+        write_sidecar(target, sidecar)
         if companion:
             which = companion_names(path.name).index(companion.name)
             copy(companion, target.with_name(companion_names(name)[which]))
@@ -130,54 +130,54 @@ def _has_content(path: Path, content: str) -> bool:
     return os.access(path, os.R_OK) and path.is_file() and file_hash(path) == content
 
 
-def _has_extras(path: Path, source: Sidecar, companion: Path | None) -> bool:
-    """Tells whether a file in the inbox has just these settings and this companion."""
+def _has_extras(path: Path, sidecar: Sidecar, companion: Path | None) -> bool:
+    """Whether a file in the inbox has just these settings and this companion."""
     try:
-        if read_sidecars(path) != source:
+        if read_sidecars(path) != sidecar:
             return False
     except PipelineError:
         return False
-    own = companion_of(path)
-    if own and companion:
-        return _has_content(own, file_hash(companion))
-    return own is None and companion is None
+    present = companion_of(path)
+    if present and companion:
+        return _has_content(present, file_hash(companion))
+    return present is None and companion is None
 
 
-def _drop_refused_copies(workspace: Workspace, mended: Path, content: str) -> None:
+def _drop_refused_copies(workspace: Workspace, corrected: Path, content: str) -> None:
     """Takes out earlier copies of the file that were refused for their flags."""
-    drop_index = workspace.drops.repaired_ledger()
-    ending = f"/{as_one_line(mended.name)}"
-    for name, file in drop_index.files.items():
-        if f"/{name}".endswith(ending) and drop_index.drops[file.drop].status == "refused":
-            path = (workspace.inbox / name).with_name(mended.name)
-            if path != mended and _has_content(path, content):
+    ledger = workspace.drops.repaired_ledger()
+    ending = f"/{as_one_line(corrected.name)}"
+    for name, file in ledger.files.items():
+        if f"/{name}".endswith(ending) and ledger.drops[file.drop].status == "refused":
+            path = (workspace.inbox / name).with_name(corrected.name)
+            if path != corrected and _has_content(path, content):
                 with workspace.drops.changing_ledger() as changing:
                     take_out(workspace, changing, path)
 
 
-def take_out(workspace: Workspace, drop_index: Ledger, path: Path) -> bool:
+def take_out(workspace: Workspace, ledger: Ledger, path: Path) -> bool:
     """Makes a file count no more, and tells whether it is gone. Behind a link it is the user's."""
     if path.resolve() != workspace.inbox.resolve() / path.relative_to(workspace.inbox):
-        if file := drop_index.files.get(name_of(workspace, path)):
+        if file := ledger.files.get(name_of(workspace, path)):
             file.is_replaced = True
         return False
     folder = path.parent
-    made_for_it = folder_apart(file_hash(path))
-    for each in [path, *own_extras(path)]:
+    folder_name = folder_apart(file_hash(path))
+    for each in [path, *unshared_extras(path)]:
         each.unlink()
-    while folder.name == made_for_it and folder != workspace.inbox and not any(folder.iterdir()):
+    while folder.name == folder_name and folder != workspace.inbox and not any(folder.iterdir()):
         folder.rmdir()
         folder = folder.parent
     return True
 
 
-def own_extras(path: Path) -> list[Path]:
+def unshared_extras(path: Path) -> list[Path]:
     """Lists a file's sidecars and companions, less those that a neighbour reads too."""
-    own = extra_names(path.name)
+    names = extra_names(path.name)
     for neighbour in path.parent.iterdir():
-        if neighbour != path and neighbour.name not in own:
-            own -= extra_names(neighbour.name)
-    return [extra for extra in map(path.with_name, own) if os.path.lexists(extra)]
+        if neighbour != path and neighbour.name not in names:
+            names -= extra_names(neighbour.name)
+    return [extra for extra in map(path.with_name, names) if os.path.lexists(extra)]
 
 
 def extra_names(name: str) -> set[str]:
@@ -208,7 +208,7 @@ def _scan_folder(
     folder: Path | str,
     prefix: str,
     inherited: str,
-    found: dict[str, ScannedFile],
+    scanned: dict[str, ScannedFile],
     visited: set[tuple[int, int]],
 ) -> None:
     try:
@@ -218,29 +218,33 @@ def _scan_folder(
     except (FileNotFoundError, NotADirectoryError):
         return
     here = os.path.basename(folder)  # noqa: PTH119
-    files, folders = _sort_out([item for item in items if not is_cache_artifact(here, item.name)])
-    marks = {name: file.stat_key for name, file in files.items()}
-    inherited += marks.get(FOLDER_SIDECAR, "")
+    files, folders = _files_and_folders(
+        [item for item in items if not is_cache_artifact(here, item.name)]
+    )
+    stat_keys = {name: file.stat_key for name, file in files.items()}
+    inherited += stat_keys.get(FOLDER_SIDECAR, "")
     companions = {other for name in files for other in companion_names(name)}
     for name, file in files.items():
         if file.fault:
-            found[prefix + as_one_line(name)] = file
+            scanned[prefix + as_one_line(name)] = file
         elif not is_sidecar(name) and name not in companions:
-            beside = [marks.get(other) for other in (*sidecar_names(name), *companion_names(name))]
-            mark = digest(file.stat_key, inherited, beside)
-            found[prefix + as_one_line(name)] = file._replace(stat_key=mark)
+            beside = [
+                stat_keys.get(other) for other in (*sidecar_names(name), *companion_names(name))
+            ]
+            stat_key = digest(file.stat_key, inherited, beside)
+            scanned[prefix + as_one_line(name)] = file._replace(stat_key=stat_key)
     for item in sorted(folders, key=lambda item: item.name):
         name = prefix + as_one_line(item.name)
         try:
-            _scan_folder(item.path, f"{name}/", inherited, found, visited)
+            _scan_folder(item.path, f"{name}/", inherited, scanned, visited)
         except OSError as error:
-            found[name] = _faulty(item, f"the folder cannot be listed: {error.strerror}")
+            scanned[name] = _faulty(item, f"the folder cannot be listed: {error.strerror}")
 
 
-def _sort_out(
+def _files_and_folders(
     items: list[os.DirEntry[str]],
 ) -> tuple[dict[str, ScannedFile], list[os.DirEntry[str]]]:
-    """Parts a folder's entries into its folders and the rest, each with a mark of its own."""
+    """Parts a folder's entries into its folders and the rest, each with its stat key."""
     files = {}
     folders = []
     for item in items:
@@ -262,8 +266,8 @@ def _sort_out(
         elif not os.access(item.path, os.R_OK):
             files[item.name] = _faulty(item, f"it cannot be read: {os.strerror(errno.EACCES)}")
         else:
-            mark = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-            files[item.name] = ScannedFile(item.path, mark, written=status.st_mtime_ns)
+            stat_key = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+            files[item.name] = ScannedFile(item.path, stat_key, written=status.st_mtime_ns)
     return files, folders
 
 

@@ -7,27 +7,27 @@ from kernel_pipeline.workspace.workspace import Workspace
 
 def matching_keys(workspace: Workspace, part: str | None) -> list[str]:
     """Finds the keys that hold `part`, or all its words. Whole words win over parts of words."""
-    registry = workspace.model_states()
-    if not registry:
+    states = workspace.model_states()
+    if not states:
         raise PipelineError(
             f"{workspace.root} has no model yet: add timings with `kernel-pipeline run FILE`"
         )
-    live = [key for key, entry in registry.items() if entry.served or entry.awaiting_validation]
-    live = live or list(registry)
+    live = [key for key, state in states.items() if state.served or state.awaiting_validation]
+    live = live or list(states)
     if part is None:
         return live
-    if part in registry:
+    if part in states:
         return [part]
-    if found := keys_with(part, live) or keys_with(part, list(registry)):
-        return found
+    if matches := keys_with(part, live) or keys_with(part, list(states)):
+        return matches
     raise PipelineError(f"no model matches {part!r}. {_others(workspace, part, live)}")
 
 
 def keys_with(part: str, keys: list[str]) -> list[str]:
     """Keeps the keys that have all the words of `part`: whole, or else within their own words."""
     words = _words(part)
-    whole = [key for key in keys if set(words) <= set(key.lower().split("."))]
-    return whole or [key for key in keys if all(word in key.lower() for word in words)]
+    exact = [key for key in keys if set(words) <= set(key.lower().split("."))]
+    return exact or [key for key in keys if all(word in key.lower() for word in words)]
 
 
 def _words(part: str) -> list[str]:
@@ -40,12 +40,12 @@ def _others(workspace: Workspace, part: str, keys: list[str]) -> str:
 
     catalog = Catalog.load(workspace.settings)
     known = {word for key in keys for word in _words(key)}
-    said = [word for word in _words(part) if word]
-    of_kind = {word.lower() for key in keys for word in op_and_family(key)}.intersection(said)
+    query = [word for word in _words(part) if word]
+    of_kind = {word.lower() for key in keys for word in op_and_family(key)}.intersection(query)
     related = [key for key in keys if of_kind <= set(_words(key))]
     # A word that no key has may be a new device. The other words then narrow the list.
-    alike = [key for key in related if known.intersection(said) <= set(_words(key))] or related
-    if not alike or not (of_kind or any(map(catalog.find, said))):
+    alike = [key for key in related if known.intersection(query) <= set(_words(key))] or related
+    if not alike or not (of_kind or any(map(catalog.find, query))):
         return f"There are: {some_of(keys, 20)}"
     return (
         f"Related models: {some_of(alike, 20)}. `sweep --budget 300 --from KEY` starts a new model"

@@ -37,6 +37,7 @@ class IngestResult(BaseModel):
     stat_key: str = ""
     """The state of its copy, tables and summary when they were last found intact."""
     written_by: Writer | None = None
+    barred_kernels: tuple[str, ...] = ()
     file_hash: str = ""
     """Hashes the file alone, and so is the same under any settings."""
     replaced_by: str | None = None
@@ -80,7 +81,7 @@ class Ledger(BaseModel):
     """The drops of an ingest that was interrupted, which may yet correct their namesakes."""
 
     def active(self) -> dict[str, IngestResult]:
-        """Gives the drops that have a file in the inbox."""
+        """Returns the drops that have a file in the inbox."""
         counting = (file for file in self.files.values() if not file.is_replaced)
         return {file.drop: self.drops[file.drop] for file in counting}
 
@@ -98,13 +99,15 @@ class Ledger(BaseModel):
         while drop in self.drops and drop not in seen:
             seen.add(drop)
             content = self.drops[drop].file_hash
-            if moved := [each for each in active.values() if content and each.file_hash == content]:
+            if moved := [
+                result for result in active.values() if content and result.file_hash == content
+            ]:
                 return moved
             drop = self.drops[drop].replaced_by or ""
         return []
 
     def corrections(self, distrusted: Collection[str] = ()) -> dict[str, str]:
-        """Gives, by drop, the later file that corrects it. One in `distrusted` corrects nothing."""
+        """Returns by drop, the later file that corrects it. One in `distrusted` corrects nothing."""
         active = self.active()
         corrected = {}
         for drop, later in active.items():
@@ -116,7 +119,7 @@ class Ledger(BaseModel):
         return corrected
 
     def feeding(self) -> dict[str, dict[str, IngestResult]]:
-        """Gives the active drops of each model key that has a valid row."""
+        """Returns the active drops of each model key that has a valid row."""
         fed: dict[str, dict[str, IngestResult]] = {}
         for drop, result in sorted(self.active().items()):
             for key in result.valid_rows:

@@ -82,7 +82,7 @@ def timings_of_version(workspace: Workspace, version: Version, model: Model) -> 
 
 
 def scratch_of_version(workspace: Workspace, version: Version, key: ModelKey) -> Scratch | None:
-    """Gives the workspace sizes of a convolution model's solvers, if its drops record them."""
+    """Returns the workspace sizes of a convolution model's solvers, if its drops record them."""
     if OPS.get(key.op_type) is not CONV:
         return None
     also = ("kernel_name", SCRATCH_COLUMN)

@@ -1,6 +1,5 @@
 """The record of a model version. It never changes once it is decided on."""
 
-from kernel_pipeline.timings.figures import has_figure, is_partial
 from datetime import datetime
 from typing import Any, Self
 
@@ -12,10 +11,9 @@ from kernel_pipeline.timings.drop_ref import DropRef
 from kernel_pipeline.timings.figures import (
     BARRED_ORACLES,
     CUT_PICKS,
-    LEAST_SCORED,
-    NEARLY_COMPLETE,
-    TOO_LITTLE_DATA,
     Metrics,
+    has_figure,
+    is_partial,
 )
 
 RULES = 3
@@ -84,9 +82,9 @@ class Version(BaseModel):
         if not has_figure(self.scored):
             self.figures = None
         self.baselines = {
-            name: each
-            for name, each in self.baselines.items()
-            if self.figures and has_figure(each.problems)
+            name: figures
+            for name, figures in self.baselines.items()
+            if self.figures and has_figure(figures.problems)
         }
         return self
 
@@ -96,7 +94,7 @@ class Version(BaseModel):
 
     @property
     def lacks_kernels(self) -> bool:
-        """Tells whether it knows only a part of its family, so that no oracle of its is true."""
+        """Whether it knows only a part of its family, so that no oracle of its is true."""
         return is_partial(self.space - self.kernels - len(self.retired), self.space)
 
     @property
@@ -105,20 +103,22 @@ class Version(BaseModel):
 
     @property
     def at_most(self) -> bool:
-        """Tells whether its figures are upper bounds: by their oracles, or by assumed times."""
+        """Whether its figures are upper bounds: by their oracles, or by assumed times."""
         return self.has_partial_oracles or not {CUT_PICKS, BARRED_ORACLES}.isdisjoint(self.note_ids)
 
     def notes_of(self, note_id: str) -> list[str]:
-        """Gives the texts of the notes with this id."""
-        return [text for own, text in zip(self.note_ids, self.notes, strict=True) if own == note_id]
+        """Returns the texts of the notes with this id."""
+        return [
+            text for kind, text in zip(self.note_ids, self.notes, strict=True) if kind == note_id
+        ]
 
     @classmethod
     def from_info(cls, info: VersionInfo) -> Self:
-        """Gives back the record that a selector carries."""
+        """Returns the record that a selector carries."""
         return cls.model_validate(info.record)
 
     def info(self) -> VersionInfo:
-        """Gives what a selector tells of this version."""
+        """Returns what a selector tells of this version."""
         shortlist = (self.figures and self.figures.shortlist) or self.kernels
         record = self.model_dump(mode="json")
         return VersionInfo(self.key, self.number, shortlist, self.caveat(), record)
@@ -129,7 +129,7 @@ class Version(BaseModel):
         return named[-1] if named else None
 
     def caveat(self) -> str | None:
-        """Gives what must be said wherever this version's figures are shown, if anything."""
+        """Returns what must be said wherever this version's figures are shown, if anything."""
         if self.winners_only:
             return (
                 "winners only: nearly every problem has one timed kernel, so the data cannot show"
@@ -152,5 +152,5 @@ class Version(BaseModel):
         return text
 
     def by_method(self) -> dict[str, Metrics]:
-        """Gives the figures of what is served, and then those of the baselines."""
+        """Returns the figures of what is served, and then those of the baselines."""
         return ({self.predictor: self.figures} if self.figures else {}) | self.baselines

@@ -99,7 +99,7 @@ class Workspace:
         return Settings(self.root / "assets_config")
 
     def dagster_home(self) -> Path:
-        """Gives the folder of Dagster's instance, and writes its dagster.yaml if need be."""
+        """Returns the folder of Dagster's instance, and writes its dagster.yaml if need be."""
         home = self.root / "dagster"
         if not (home / "dagster.yaml").exists():
             write_text(home / "dagster.yaml", shipped("dagster.yaml").read_text())
@@ -120,7 +120,7 @@ class Workspace:
         return path.parent
 
     def lock(self, name: str) -> FileLock:
-        """Gives a named lock. It is re-entrant within a thread, and dies with its holder."""
+        """Returns a named lock. It is re-entrant within a thread, and dies with its holder."""
         if self.overlay:  # every change takes a lock, and one to the overlay would be lost
             raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(self.location))
         (self.root / "locks").mkdir(exist_ok=True)

@@ -28,7 +28,7 @@ _COMMITTED = ".migration"
 
 
 class _FormatFile(BaseModel):
-    """It has no checksum, so that every release can read it."""
+    """The one record with no checksum, so that every release can read it."""
 
     format: int
     unconverted: dict[str, str] = {}

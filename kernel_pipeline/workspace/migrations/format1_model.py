@@ -101,10 +101,10 @@ def read_model(folder: Path) -> Model:
         kernels=kernels,
         predictor=FixedRanking(ranking, ensemble) if terms["fixed"] else ensemble,
         constraints=Constraints(
-            waived={_rule_id(message): own for message, own in barriers["waived"].items()},
+            waived={_rule_id(message): kernels for message, kernels in barriers["waived"].items()},
             tried=barriers["tried"],
             most_shared_bytes=barriers["most_shared_bytes"],
-            restrictions=[Restriction(**each) for each in terms.get("restrictions", [])],
+            restrictions=[Restriction(**stored) for stored in terms.get("restrictions", [])],
             never_worked=terms.get("never_worked", []),
             lists_all_that_apply=terms["lists_all_that_apply"],
         ),

@@ -12,9 +12,7 @@ Old records name the rules of their day:
 3. Today's.
 """
 
-from kernel_pipeline.common.streams import content_hash
 import csv
-import hashlib
 import io
 import json
 import shutil
@@ -30,6 +28,7 @@ from pydantic import RootModel
 from kernel_pipeline.common.config import override_files, read_mapping, set_keys, shipped
 from kernel_pipeline.common.files import checksums, checksums_of, file_hash, first_damaged
 from kernel_pipeline.common.intervals import interval_of_mean
+from kernel_pipeline.common.streams import content_hash
 from kernel_pipeline.common.text import from_spreadsheet
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_file import ModelFile
@@ -120,8 +119,8 @@ class Migration:
     def _drop(self, path: Path, drop: Json) -> None:
         if "source" in drop:
             drop["sidecar"] = drop.pop("source")
-            if _is_feedback(drop["name"]) and (content := path.with_name("content")).exists():
-                drop["sidecar"] |= _feedback_keys(content)
+            if _is_feedback(drop["name"]):
+                drop["sidecar"] |= _feedback_keys(path.with_name("content"))
 
     def _feedback_sidecar(self, path: Path) -> None:
         sidecar = path.with_name(f"{path.name}.source.yaml")
@@ -141,7 +140,7 @@ class Migration:
                 result.pop(name, None)
             result["tables_digest"] = result.pop("content")
             if _is_feedback(result["name"]):
-                result["written_by"] = "validation"
+                result |= _feedback_keys(self.root / "drops" / drop_id / "content")
             if not result.get("file_hash"):
                 with suppress(PipelineError, OSError):  # it is set when the file is next read
                     result["file_hash"] = content_hash(self.root / "drops" / drop_id / "content")
@@ -184,9 +183,13 @@ class Migration:
     def _state(self, state: Json, versions: dict[str, Json | None]) -> None:
         served = versions.get(f"v{state['served'][-1]}") if state["served"] else None
         waiting = versions.get(f"v{state.get('awaiting_validation')}")
-        moves = [move for move in state["decisions"] if move["action"] in ("promoted", "rolled back")]
+        moves = [
+            move for move in state["decisions"] if move["action"] in ("promoted", "rolled back")
+        ]
         # An upgrade must not undo a rollback, or a person's choice.
-        is_chosen = bool(moves) and (moves[-1]["action"] != "promoted" or moves[-1]["by"] == "person")
+        is_chosen = bool(moves) and (
+            moves[-1]["action"] != "promoted" or moves[-1]["by"] == "person"
+        )
         was_retrained = served and state.get("retrained_instead_of") == served["number"]
         state["needs_retraining"] = not (is_chosen or was_retrained) and any(
             self._is_outdated(version) for version in (served, waiting) if version
@@ -235,6 +238,10 @@ class Migration:
     def _version(self, path: Path, version: Json) -> None:
         if "is_comparable" not in version:
             _update_version(version)
+            for drop in version["drops"]:
+                if _is_feedback(drop["name"]) and not drop["valid_rows"]:
+                    keys = _feedback_keys(self.root / "drops" / drop["id"] / "content")
+                    drop |= {"is_feedback": True, "barred_kernels": keys.get("barred_kernels", [])}
         folder = path.parent
         quality = folder / "quality.json"
         is_format1 = "model/model.kpmodel" not in version["files"]
@@ -311,8 +318,6 @@ def _update_version(version: Json) -> None:
             "too_little_data" if text.startswith("too little data") else ""
             for text in version["notes"]
         ]
-    for drop in version["drops"]:
-        drop["is_feedback"] = _is_feedback(drop["name"]) and not drop["valid_rows"]
     version["settings"].setdefault("start_from", "auto")
     version.setdefault("files", {})
     version.pop("has_own_namespace", None)
@@ -356,7 +361,8 @@ def _is_feedback(inbox_name: str) -> bool:
 
 def _feedback_keys(path: Path) -> Json:
     """Returns the sidecar keys for what a feedback drop used to say by its name and wording."""
-    rows = csv.DictReader(io.StringIO(path.read_text("utf-8-sig", "replace")))
+    text = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+    rows = csv.DictReader(io.StringIO(text))
     barred = {
         from_spreadsheet(row.get("kernel") or "")
         for row in rows
