@@ -23,7 +23,7 @@ from kernel_pipeline.runtime.errors import (
 )
 from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.workspace.corrections import note_repeats
+from kernel_pipeline.pipeline.corrections import note_repeats
 from kernel_pipeline.workspace.drops import Drops
 from kernel_pipeline.workspace.ledger import InboxFile, IngestResult, Ledger, UnreadFile
 from kernel_pipeline.workspace.workspace import Workspace

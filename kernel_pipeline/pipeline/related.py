@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import partial
 
 from kernel_pipeline.common.settings import AUTOMATIC, TrainingSettings
-from kernel_pipeline.pipeline.inputs import TrainingInputs
 from kernel_pipeline.pipeline.scheduling import is_worth_trying
+from kernel_pipeline.pipeline.training_inputs import TrainingInputs
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
 from kernel_pipeline.runtime.model_key import ModelKey, op_and_family
 from kernel_pipeline.timings.figures import Note

@@ -16,9 +16,9 @@ from kernel_pipeline.pipeline.gate.contest import (
 )
 from kernel_pipeline.pipeline.gate.drop_rules import Screening
 from kernel_pipeline.pipeline.gate.version_rules import GateVerdict, repeated_failures
-from kernel_pipeline.pipeline.inputs import TrainingInputs, all_inputs, training_set
 from kernel_pipeline.pipeline.notify import notify
 from kernel_pipeline.pipeline.related import related_models, unmatched_setting
+from kernel_pipeline.pipeline.training_inputs import TrainingInputs, all_inputs, training_set
 from kernel_pipeline.pipeline.workload import workspace_workload
 from kernel_pipeline.runtime.errors import Damaged
 from kernel_pipeline.timings.figures import Note

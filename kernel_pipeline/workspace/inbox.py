@@ -163,8 +163,8 @@ def take_out(workspace: Workspace, ledger: Ledger, path: Path) -> bool:
         return False
     folder = path.parent
     folder_name = folder_apart(file_hash(path))
-    for each in [path, *unshared_extras(path)]:
-        each.unlink()
+    for owned in [path, *unshared_extras(path)]:
+        owned.unlink()
     while folder.name == folder_name and folder != workspace.inbox and not any(folder.iterdir()):
         folder.rmdir()
         folder = folder.parent

@@ -107,7 +107,7 @@ class Ledger(BaseModel):
         return []
 
     def corrections(self, distrusted: Collection[str] = ()) -> dict[str, str]:
-        """Returns by drop, the later file that corrects it. One in `distrusted` corrects nothing."""
+        """Maps each drop to the later one that corrects it. A distrusted one corrects nothing."""
         active = self.active()
         corrected = {}
         for drop, later in active.items():

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from kernel_pipeline import Selector
 from kernel_pipeline.definitions import build_definitions
-from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.pruning import prune
 from kernel_pipeline.pipeline.stages import stale_models
 from kernel_pipeline.pipeline.train import update_model
+from kernel_pipeline.pipeline.training_inputs import all_inputs
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.support import (
     KERNELS,

@@ -9,7 +9,7 @@ import pytest
 
 from kernel_pipeline import PipelineError
 from kernel_pipeline.pipeline import ingestion
-from kernel_pipeline.pipeline.inputs import all_inputs
+from kernel_pipeline.pipeline.training_inputs import all_inputs
 from kernel_pipeline_tests.support import KERNELS, KEY, call, catch_up, drop, ingest, timings
 
 

@@ -11,8 +11,8 @@ import pandas as pd
 from kernel_pipeline.common.settings import AUTOMATIC, PromotionSettings
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.pipeline.evaluate import served_kernels
-from kernel_pipeline.pipeline.inputs import TrainingInputs
 from kernel_pipeline.pipeline.related import related_models
+from kernel_pipeline.pipeline.training_inputs import TrainingInputs
 from kernel_pipeline.pipeline.workload import workload_for
 from kernel_pipeline.runtime.code_hash import newest_revision
 from kernel_pipeline.runtime.errors import Damaged

@@ -20,7 +20,7 @@ from kernel_pipeline.pipeline.gate.contest import (
     is_renumbered,
     predict,
 )
-from kernel_pipeline.pipeline.inputs import TrainingInputs
+from kernel_pipeline.pipeline.training_inputs import TrainingInputs
 from kernel_pipeline.runtime.errors import Damaged, some_of
 from kernel_pipeline.runtime.model import Model
 from kernel_pipeline.runtime.names import is_bare_index

@@ -20,7 +20,7 @@ from pydantic import BaseModel, ValidationError
 
 from kernel_pipeline.common.files import stat_key, write_text
 from kernel_pipeline.runtime.errors import Damaged, PipelineError
-from kernel_pipeline.runtime.files import atomic, move_over, remove_abandoned_drafts
+from kernel_pipeline.runtime.files import atomic, remove_abandoned_drafts
 
 FORMAT = 3
 FORMAT_FILE = "workspace.json"
