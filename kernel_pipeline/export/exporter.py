@@ -9,9 +9,8 @@ from typing import Any
 
 from kernel_pipeline.common.settings import TrainingSettings
 from kernel_pipeline.export import FORMATS, USUAL_NAMESPACE, USUAL_SHARE
-from kernel_pipeline.export.few_kernels import Choice, Efficiencies
-from kernel_pipeline.export.figures import CurvePoint, HeaderFigure
-from kernel_pipeline.export.workload_kernels import workload_table
+from kernel_pipeline.export.few_kernels import Choice, Efficiencies, workload_table
+from kernel_pipeline.export.results import Export
 from kernel_pipeline.problems.calls import Calls
 from kernel_pipeline.problems.problem_list import ProblemList
 from kernel_pipeline.runtime.candidates import Candidates
@@ -42,22 +41,6 @@ class Options:
     """The one that a file of picks goes to."""
     workload: Calls | None = None
     """What the few kernels are for. By default, every scored problem alike."""
-
-
-@dataclass
-class Export:
-    content: str | bytes | dict[str, str] | Callable[[Path], str | None]
-    """A file's; or texts by the only names that a library finds them under; or a function that
-    writes a folder, and may add to the summary."""
-    summary: str
-    warnings: list[str] = field(default_factory=list)
-    refusal: str | None = None
-    """Why it must not be written, unless the user insists."""
-    beside: dict[str, str] = field(default_factory=dict)
-    """By name, further files that belong in the same folder."""
-    curve: list[CurvePoint] = field(default_factory=list)
-    header: HeaderFigure | None = None
-    scored_kernels: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,53 +1,13 @@
-"""The figures of a header, and of the few kernels worth compiling."""
-
-from pydantic import BaseModel
-
-from kernel_pipeline.common.text import counted, efficiency_text
-
-
-class CurvePoint(BaseModel):
-    """With this many kernels, chosen without the problem: the best of them against its oracle."""
-
-    kernels: int
-    mean: float
-    p10: float
-    worst: float
-
-
-class HeaderFigure(BaseModel):
-    """How a header picks on problems that it was not distilled from."""
-
-    problems: int
-    efficiency_mean: float | None = None
-    """By the recorded timings. None where too few of its picks have one."""
-    full_model: float | None = None
-    """On the same problems."""
-    predicted_share: float | None = None
-    """Its picks' speed over that of the full model's, both as the full model predicts them."""
-    partial: bool = False
-
-    @property
-    def gap(self) -> float | None:
-        if self.efficiency_mean is not None and self.full_model is not None:
-            return self.full_model - self.efficiency_mean
-        return None if self.predicted_share is None else 1 - self.predicted_share
-
-    def describe(self) -> str:
-        where = f"on {counted(self.problems, 'problem')} that it did not learn from"
-        if self.efficiency_mean is not None and self.full_model is not None:
-            text = (
-                f"{efficiency_text(self.efficiency_mean, self.partial)} of the oracle {where},"
-                f" against {efficiency_text(self.full_model, self.partial)} for the full model"
-            )
-            if round(self.efficiency_mean, 3) > round(self.full_model, 3):
-                text += (
-                    ". The model that it copies had seen them, so expect the lower figure on new"
-                    " problems"
-                )
-            return text
-        if self.predicted_share is None:
-            return "not known, as no problem could be kept back to score it"
-        return (
-            f"too few of its picks have a timing; {where}, they are predicted to reach"
-            f" {self.predicted_share:.1%} of the speed of the full model's"
-        )
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'CurvePoint': ('kernel_pipeline.export.results', 'CurvePoint'), 'HeaderFigure': ('kernel_pipeline.export.results', 'HeaderFigure')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.export.results import CurvePoint as CurvePoint  # noqa: F401, F811
+    from kernel_pipeline.export.results import HeaderFigure as HeaderFigure  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from kernel_pipeline import runtime
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.export.exporter import Export, Exporter
+from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.export.results import Export
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.files import atomic, remove_abandoned_drafts
 from kernel_pipeline.runtime.model_file import SUFFIX, ModelFile

@@ -8,13 +8,8 @@ from pathlib import Path
 from kernel_pipeline.common.cpp_names import check_namespace
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.export import FORMATS
-from kernel_pipeline.export.exporter import (
-    Export,
-    Exporter,
-    Options,
-    export_together,
-    kernels_lacked,
-)
+from kernel_pipeline.export.exporter import Exporter, Options, export_together, kernels_lacked
+from kernel_pipeline.export.results import Export
 from kernel_pipeline.pipeline.output_kinds import export_kind
 from kernel_pipeline.pipeline.own_workload import own_calls
 from kernel_pipeline.pipeline.questions import (

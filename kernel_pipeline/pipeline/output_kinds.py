@@ -170,7 +170,7 @@ def export_kind(form: str, new: str | bytes = "") -> FileKind | None:
 
     def is_own(path: Path) -> bool:
         if isinstance(new, str) and form in ("aiter", "miopen"):
-            from kernel_pipeline.libraries.miopen.tuning import SCRIPT_OPENING
+            from kernel_pipeline.libraries.miopen.picks import SCRIPT_OPENING
             from kernel_pipeline.timings.predicted import MARK
 
             old = streams.read_text(path)

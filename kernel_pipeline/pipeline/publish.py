@@ -1,37 +1,43 @@
 """Keeps the workspace's exports/ folder in step with the version in service."""
 
-from collections.abc import Container
-from contextlib import ExitStack
+from collections.abc import Collection, Container, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kernel_pipeline.common.checksums import checksums, first_fault
 from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.common.settings import ExportSettings
+from kernel_pipeline.common.settings import ExportSettings, KeptFormat
 from kernel_pipeline.export import FORMATS, USUAL_NAMESPACE, USUAL_SHARE
-from kernel_pipeline.export.exporter import Export, Exporter, Options
-from kernel_pipeline.pipeline.export_folder import export_names, put_in_place, withdraw
-from kernel_pipeline.pipeline.kept_picks import kept_picks
-from kernel_pipeline.pipeline.own_workload import own_calls
-from kernel_pipeline.pipeline.questions import read_candidates
+from kernel_pipeline.export.exporter import Exporter, Options, export_together, kernels_lacked
+from kernel_pipeline.export.package import package_files
+from kernel_pipeline.export.results import Export
+from kernel_pipeline.libraries.ck.kernel_sets.declarations import identifier
+from kernel_pipeline.libraries.ck.kernel_sets.folder import exported_kernels
+from kernel_pipeline.pipeline.output_kinds import export_kind
+from kernel_pipeline.pipeline.own_workload import own_calls, own_workload
+from kernel_pipeline.pipeline.questions import own_part, read_candidates
+from kernel_pipeline.problems.files import read_problems
 from kernel_pipeline.runtime.errors import Damaged, PipelineError, Unreadable
-from kernel_pipeline.runtime.files import atomic, draft_beside
-from kernel_pipeline.workspace.export_record import Published
-from kernel_pipeline.workspace.export_settings import (
+from kernel_pipeline.runtime.files import atomic, draft_beside, move_over
+from kernel_pipeline.runtime.model_file import SUFFIX
+from kernel_pipeline.workspace.comparisons import setting_path
+from kernel_pipeline.workspace.exports import (
+    HEADER,
+    RECORD,
+    Published,
     as_setting,
     as_settings,
     candidates_path,
-    own_settings,
-    read_settings,
-    save_settings,
-)
-from kernel_pipeline.workspace.exports import (
-    RECORD,
     exports_folder,
     is_current,
     note_failure,
+    own_settings,
     read_published,
+    read_settings,
+    save_settings,
     wanted_stamp,
 )
 from kernel_pipeline.workspace.models import load_selector
@@ -231,3 +237,103 @@ def _write(draft: Path, key: str, made: dict[str, Export], record: Published) ->
         name: checksum for name, checksum in checksums(draft).items() if "__pycache__" not in name
     }
     write_record(draft / RECORD, record)
+
+
+def export_names(key: str) -> dict[str, str]:
+    """Names each format's file. A package goes by its key, so that several can be imported."""
+    return {
+        "cpp": HEADER,
+        "kernel-set": "kernel_set.json",
+        "decl": "kernel_set.inc",
+        "tile-engine": "tile_engine",
+        "model": f"selector{SUFFIX}",
+        "python": identifier(key),
+        **{name: form.kept_as for name, form in FORMATS.items() if form.kept_as},
+    }
+
+
+def put_in_place(draft: Path, folder: Path, before: Published | None) -> dict[Path, Path]:
+    """Moves a finished set into the folder, and removes what is left of the earlier one.
+
+    A program may read the folder at any time, so it is never away. A file that is the same keeps
+    its time, and so causes no rebuild. The record goes last, so a killed run repeats. Gives the
+    files that were in the way, each with its new name.
+    """
+    held, new = checksums(folder), checksums(draft)
+    own = _own_files(folder, held, before)
+    moved = {}
+    for name, checksum in new.items():
+        path = folder / name
+        if name == RECORD or held.get(name) == checksum:
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if name in held and path not in own and path.stat().st_size:
+            moved[path] = path.rename(path.with_name(f"{path.name}.kept-{held[name][:8]}"))
+        move_over(draft / name, path)
+    _remove(folder, own - {folder / name for name in new})
+    folder.mkdir(exist_ok=True)
+    move_over(draft / RECORD, folder / RECORD)
+    return moved
+
+
+def withdraw(folder: Path, before: Published | None) -> None:
+    """Removes the exports, and the folder too unless it holds something else."""
+    _remove(folder, _own_files(folder, checksums(folder), before))
+    (folder / RECORD).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _own_files(folder: Path, held: Mapping[str, str], before: Published | None) -> set[Path]:
+    """Finds the files that an export wrote, less those to which a library has added timings."""
+    listed = before.checksums if before else {}
+    own = {folder / name for name in listed if held.get(name) == listed[name]}
+    for form, name in export_names(folder.name).items():
+        place = folder / name
+        if not (kind := export_kind(form)):
+            own |= {*(package_files(place) if form == "python" else exported_kernels(place))}
+            continue
+        # In a library's folder, what the record does not list is the user's.
+        inside = (p for p in place.glob("*") if not before or f"{name}/{p.name}" in listed)
+        paths = [place] if place.is_file() else inside
+        own |= {path for path in paths if path in own or kind.recognises(path)}
+    return own
+
+
+def _remove(folder: Path, paths: Collection[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
+    for parent in sorted({parent for path in paths for parent in path.parents}, reverse=True):
+        if folder in parent.parents and parent.is_dir() and not any(parent.iterdir()):
+            parent.rmdir()
+
+
+def kept_picks(
+    exporter: Exporter, settings: ExportSettings, form: KeptFormat, warn: Warn
+) -> Export | None:
+    """Gives None if the model is of another library, or none of the problems is its own."""
+    workspace, selector = exporter.workspace, exporter.selector
+    if kernels_lacked(form, selector):
+        return None
+    named = settings.problems and setting_path(workspace, settings.problems)
+    given = read_problems(named, selector.reader.words) if named else own_workload(workspace)
+    if given is None:
+        raise PipelineError(f"{form} needs problems: set `problems`, or the files of workload.yaml")
+    origin = f"{settings.problems or 'workload.yaml'}: "
+    if (asked := own_part(selector.reader, given, origin, lambda _: None)) is None:
+        return None
+    like = settings.like_for(form) if "like" in FORMATS[form].takes else None
+    likes = [setting_path(workspace, like)] if like else []
+    options = replace(exporter.options, problems=asked.fields, listed=asked.given, likes=likes)
+    if "." not in FORMATS[form].kept_as:  # the library may have tuned into it since
+        options = replace(
+            options, folder=exports_folder(workspace, selector.key) / FORMATS[form].kept_as
+        )
+    made = export_together(form, [replace(exporter, options=options)])
+    for warning in [*(origin + each for each in given.broken), *asked.errors, *made.warnings][:20]:
+        warn(f"{selector.key}, {form}: {warning}")
+    if isinstance(made.content, str) and "." not in FORMATS[form].kept_as:
+        made.content = {"unnamed.txt": made.content}  # a warning has said what to call it
+    if isinstance(made.content, dict):
+        made.content |= made.beside
+    return made

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pandas as pd
 import pytest
 
-from kernel_pipeline.export.cpp.ck_adapter import spellings
+from kernel_pipeline.libraries.ck.header import spellings
 from kernel_pipeline.runtime.families.ck_conv import registered_names
 from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name
 from kernel_pipeline.runtime.ops import GEMM

@@ -5,7 +5,7 @@ import pandas as pd
 
 from kernel_pipeline.export.cpp.student import Student
 from kernel_pipeline.export.exporter import Exporter
-from kernel_pipeline.export.figures import HeaderFigure
+from kernel_pipeline.export.results import HeaderFigure
 from kernel_pipeline.timings.figures import LEAST_SCORED
 from kernel_pipeline.timings.training_set import TrainingSet
 

@@ -10,10 +10,9 @@ from kernel_pipeline.common.text import counted
 from kernel_pipeline.export.cpp.distill import distill, sizes_to_vary, without_failed_pairs
 from kernel_pipeline.export.cpp.header import header_text
 from kernel_pipeline.export.cpp.scoring import header_figure
-from kernel_pipeline.export.cpp.student import Student
-from kernel_pipeline.export.cpp.winners import MOST_WINNERS, with_winners
-from kernel_pipeline.export.exporter import Export, Exporter
-from kernel_pipeline.export.figures import HeaderFigure
+from kernel_pipeline.export.cpp.student import MOST_WINNERS, Student, with_winners
+from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.export.results import Export, HeaderFigure
 from kernel_pipeline.runtime.encoding import Columns
 from kernel_pipeline.runtime.problems import problem_id
 from kernel_pipeline.runtime.questions import Question

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kernel_pipeline.export.exporter import Exporter
-from kernel_pipeline.export.ranking import IsOwn, Ranked, Tally, Wanted, wanted_of
+from kernel_pipeline.libraries.picks import IsOwn, Ranked, Tally, Wanted, wanted_of
 from kernel_pipeline.runtime.blas_calls import (
     BINDING,
     call_fields,

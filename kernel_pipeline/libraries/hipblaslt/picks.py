@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from kernel_pipeline.export.exporter import Export, Exporter
-from kernel_pipeline.export.ranking import Ranked, Tally
-from kernel_pipeline.export.target_build import Like, check_build, device_of, like_of
+from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries.hipblaslt.calls import BlasCall, calls_of, solution_index
 from kernel_pipeline.libraries.hipblaslt.timings import BUILD, VERSION_LINE
+from kernel_pipeline.libraries.picks import Ranked, Tally
+from kernel_pipeline.libraries.target_build import Like, check_build, device_of, like_of
 from kernel_pipeline.runtime.blas_calls import usual_values
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey

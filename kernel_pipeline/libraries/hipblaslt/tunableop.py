@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from kernel_pipeline.export.exporter import Export, Exporter
-from kernel_pipeline.export.ranking import Ranked, Tally
-from kernel_pipeline.export.target_build import check_build, device_of, like_of
+from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries.hipblaslt.calls import BlasCall, calls_of, solution_index
+from kernel_pipeline.libraries.picks import Ranked, Tally
+from kernel_pipeline.libraries.target_build import check_build, device_of, like_of
 from kernel_pipeline.runtime.blas_calls import BINDING
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.library import whole

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from kernel_pipeline.export.exporter import Export, Exporter
-from kernel_pipeline.export.ranking import Tally, Wanted, wanted_of
-from kernel_pipeline.export.target_build import Like, device_of, like_of
+from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.export.results import Export
+from kernel_pipeline.libraries.picks import Tally, Wanted, wanted_of
 from kernel_pipeline.libraries.rocmlir.timings import ATTENTION_FIELDS, USUAL_LAYOUTS
 from kernel_pipeline.libraries.rocmlir.tuning_db import CONV_DIRECTIONS, CONV_FLAGS
+from kernel_pipeline.libraries.target_build import Like, device_of, like_of
 from kernel_pipeline.runtime.column_names import letters
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.families.rocmlir import parse_perf_config

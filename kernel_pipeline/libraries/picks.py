@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernel_pipeline.common.text import counted, efficiency_text
-from kernel_pipeline.export.exporter import Export, Exporter
+from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.export.results import Export
 from kernel_pipeline.problems.kinds import by_kind
 from kernel_pipeline.problems.workload import Kind
 from kernel_pipeline.runtime.candidates import Candidates

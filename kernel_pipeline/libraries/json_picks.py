@@ -3,8 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from kernel_pipeline.export.exporter import Export, Exporter
-from kernel_pipeline.export.ranking import Tally, wanted_of
+from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.export.results import Export
+from kernel_pipeline.libraries.picks import Tally, wanted_of
 from kernel_pipeline.runtime.values import digest
 
 
