@@ -39,11 +39,11 @@ memory = megabytes() - before
 first = time.perf_counter()
 for problem in problems:
     selector.best(problem)
-asked = time.perf_counter()
+picked = time.perf_counter()
 for problem in problems * 100:
     selector.best(problem)
-repeated = (time.perf_counter() - asked) / 100 / len(problems)
-print(json.dumps([with_numpy - start, loaded - with_numpy, memory, (asked - first) / len(problems), repeated]))
+repeated = (time.perf_counter() - picked) / 100 / len(problems)
+print(json.dumps([with_numpy - start, loaded - with_numpy, memory, (picked - first) / len(problems), repeated]))
 """
 
 
@@ -54,14 +54,14 @@ def measure(shared: Path, name: str, folder: Path) -> None:
     export = ["export", "--format", "python", "--output", "picker", "--workspace", "workspace"]
     subprocess.run([*CLI, *export], cwd=folder, check=True)
     problems = json.dumps(synthetic_problems(TABLES[name], on_host=False, count=100))
-    found: dict[str, list[list[float]]] = {way: [] for way in WAYS}
+    costs: dict[str, list[list[float]]] = {way: [] for way in WAYS}
     for _ in range(ROUNDS):
         for way, load in WAYS.items():
             command = [sys.executable, "-c", PROGRAM.replace("LOAD", load), problems]
-            found[way].append(json.loads(subprocess.check_output(command, cwd=folder)))
+            costs[way].append(json.loads(subprocess.check_output(command, cwd=folder)))
     size = (folder / "m.kpmodel").stat().st_size
     print(f"{name}: {len(selector.kernels)} kernels, a file of {size / 1e6:.2f} MB")
-    for way, runs in found.items():
+    for way, runs in costs.items():
         numpy, load, memory, new, repeated = map(median, zip(*runs, strict=True))
         print(
             f"  {way}: import and load {load:.3f} s ({load / numpy:.2f} of numpy's import),"
@@ -72,7 +72,7 @@ def measure(shared: Path, name: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    asked = options(__doc__, list(TABLES))
-    for name in asked.only:
+    arguments = options(__doc__, list(TABLES))
+    for name in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:
-            measure(asked.shared, name, Path(scratch))
+            measure(arguments.shared, name, Path(scratch))

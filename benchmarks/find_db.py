@@ -19,12 +19,12 @@ Record = dict[str, tuple[float, int]]
 
 
 def records(lines: list[str]) -> dict[str, Record]:
-    found = {}
+    by_key = {}
     for key, _, entries in (line.partition("=") for line in lines):
         listed = (entry.replace(":", ",").split(",") for entry in entries.split(";"))
         solvers = {solver: (float(ms), int(size)) for solver, ms, size, _ in listed}
-        found[key] = dict(sorted(solvers.items(), key=lambda entry: entry[1]))
-    return found
+        by_key[key] = dict(sorted(solvers.items(), key=lambda entry: entry[1]))
+    return by_key
 
 
 def exported(folder: Path, name: str, known: list[str], others: list[str]) -> dict[str, Record]:
@@ -37,16 +37,16 @@ def exported(folder: Path, name: str, known: list[str], others: list[str]) -> di
     return records((folder / "out" / name).read_text().splitlines())
 
 
-def score(ours: dict[str, Record], truth: dict[str, Record]) -> str:
+def score(written: dict[str, Record], truth: dict[str, Record]) -> str:
     """Takes the first solver that the real record has too, as MIOpen skips one that cannot run."""
     shares, firsts, sizes = [], [], []
-    for key in truth.keys() & ours.keys():
+    for key in truth.keys() & written.keys():
         real = truth[key]
         best = min(real.values())[0]
-        taken = next((solver for solver in ours[key] if solver in real), None)
+        taken = next((solver for solver in written[key] if solver in real), None)
         shares.append(best / real[taken][0] if taken else 0)
-        firsts.append(shares[-1] * (taken == next(iter(ours[key]))))
-        sizes += [(size, real[name][1]) for name, (_, size) in ours[key].items() if name in real]
+        firsts.append(shares[-1] * (taken == next(iter(written[key]))))
+        sizes += [(size, real[name][1]) for name, (_, size) in written[key].items() if name in real]
     return (
         f"{len(shares)} of {len(truth)} keys written; {mean(shares):.1%} of the oracle;"
         f" {mean(firsts):.1%} if a first solver that the record lacks counts 0; workspace exact"
@@ -55,15 +55,15 @@ def score(ours: dict[str, Record], truth: dict[str, Record]) -> str:
 
 
 def main() -> None:
-    given = options(__doc__, list(FILES))
-    for part in given.only:
+    settings = options(__doc__, list(FILES))
+    for part in settings.only:
         for seed in SEEDS:
-            lines = (given.shared / FOLDER / FILES[part]).read_text().splitlines()
+            lines = (settings.shared / FOLDER / FILES[part]).read_text().splitlines()
             random.Random(seed).shuffle(lines)
             known, others = lines[::2], lines[1::2]
             with tempfile.TemporaryDirectory() as folder:
-                ours = exported(Path(folder), FILES[part], known, others)
-            print(f"{part}, split {seed}: {score(ours, records(others))}", flush=True)
+                written = exported(Path(folder), FILES[part], known, others)
+            print(f"{part}, split {seed}: {score(written, records(others))}", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,13 +13,13 @@ from common import options, training_sets
 
 from kernel_pipeline import Selector
 from kernel_pipeline.common.settings import Settings
-from kernel_pipeline.export.cpp.distill import distill
+from kernel_pipeline.export.cpp.distillation import distill
 from kernel_pipeline.export.cpp.header import header_text
-from kernel_pipeline.runtime.model_file import VersionInfo
-from kernel_pipeline.training.cross_validation import folds_of
+from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
+from kernel_pipeline.timings.scoring import folds_of
 from kernel_pipeline.training.fit import Trainer
+from kernel_pipeline.training.student import fit_student
 from kernel_pipeline.training.train import with_measured_pairs
-from kernel_pipeline.workspace.version_record import Version
 
 MAIN = """
 #include <chrono>
@@ -43,7 +43,7 @@ def judge(shared: Path, name: str, folder: Path) -> None:
     (data,) = training_sets(shared, name)
     settings = Settings().training
     folds = folds_of(data, settings.folds)
-    record = Version.model_construct(key=name, number=1)
+    version = VersionInfo(name, 1, 1, None, {})
     efficiency = np.append(data.efficiency(), 0)
     (folder / "main.cpp").write_text(
         MAIN.replace("FIELDS", " >> ".join(f"p.{field}" for field in data.problems))
@@ -54,14 +54,18 @@ def judge(shared: Path, name: str, folder: Path) -> None:
         known = folds != fold
         held = np.flatnonzero(folds == fold)
         seen = Trainer(data.with_pairs(known[data.problem]), settings)
-        selector = Selector(
-            with_measured_pairs(seen, seen.fit()["model"]), VersionInfo(name, 1, 1, None, {})
-        )
-        withheld = np.arange(known.sum()) % 2 == 1  # as an export keeps back for its own figure
+        selector = Selector(ModelFile(with_measured_pairs(seen, seen.fit()["model"]), version))
+        withheld = (
+            np.arange(known.sum()) % 2 == 1
+        )  # as an export keeps back for the header's figure
         student = distill(
-            selector, selector.read_problems(data.problems[known]), selector.choose(None), withheld
+            selector,
+            selector.read_problems(data.problems[known]),
+            selector.choose(None),
+            fit_student,
+            withheld,
         )
-        (folder / "selector.hpp").write_text(header_text(student, record, "ns"))
+        (folder / "selector.hpp").write_text(header_text(student, version, "ns"))
         start = time.perf_counter()
         subprocess.run(
             ["c++", "-std=c++17", "-O2", "-Wall", "-Werror", "main.cpp", "-o", "main"],
@@ -87,7 +91,7 @@ def judge(shared: Path, name: str, folder: Path) -> None:
             scores[title] += efficiency[data.find_pairs(held, data.find_kernels(names))].tolist()
     print(
         f"{name}, {len(folds)} problems: "
-        + ", ".join(f"{title} {np.mean(each):.4f}" for title, each in scores.items()),
+        + ", ".join(f"{title} {np.mean(values):.4f}" for title, values in scores.items()),
         "at most {:.1f} µs a pick, {:.0f} kB, {:.1f} s to compile, {:.0f} kernels scored".format(
             *np.max(costs, axis=0)
         ),
@@ -97,7 +101,7 @@ def judge(shared: Path, name: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    asked = options(__doc__, ["h200 GEMM", "h200 conv", "CK conv"])
-    for name in asked.only:
+    arguments = options(__doc__, ["h200 GEMM", "h200 conv", "CK conv"])
+    for name in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:
-            judge(asked.shared, name, Path(scratch))
+            judge(arguments.shared, name, Path(scratch))

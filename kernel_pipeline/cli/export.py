@@ -11,18 +11,19 @@ from kernel_pipeline.cli import options as o
 from kernel_pipeline.cli.progress import observing
 from kernel_pipeline.cli.select import tell_errors
 from kernel_pipeline.cli.terminal import print_result, show_table, tell, warn
-from kernel_pipeline.export import FORMATS, USUAL_NAMESPACE, USUAL_SHARE
+from kernel_pipeline.export import DEFAULT_WITHIN, SHORT_NAMESPACE
+from kernel_pipeline.libraries import FORMATS
 from kernel_pipeline.runtime.errors import WrongCall
 
 FormatName = StrEnum("FormatName", {name: name for name in FORMATS})  # type: ignore[misc]
 
 
 def _taking(option: str) -> str:
-    return ", ".join(name for name, form in FORMATS.items() if option in form.takes)
+    return ", ".join(name for name, form in FORMATS.items() if option in form.options)
 
 
 def export(
-    form: Annotated[
+    name: Annotated[
         FormatName,
         typer.Option("--format", metavar="FORMAT", help="One of those listed above."),
     ],
@@ -37,7 +38,7 @@ def export(
     model: o.ModelOption = None,
     version: o.VersionOption = None,
     candidates: o.CandidatesOption = None,
-    namespace: Annotated[str, typer.Option(help="For cpp.")] = USUAL_NAMESPACE,
+    namespace: Annotated[str, typer.Option(help="For cpp.")] = SHORT_NAMESPACE,
     top: Annotated[
         int | None,
         typer.Option(
@@ -54,7 +55,7 @@ def export(
         typer.Option(
             metavar="SHARE",
             help=f"For {_taking('within')}: the fewest that keep every problem within this share"
-            f" of its oracle.  [default: {USUAL_SHARE}]",
+            f" of its oracle.  [default: {DEFAULT_WITHIN}]",
         ),
     ] = None,
     problems: Annotated[
@@ -83,7 +84,8 @@ def export(
 
     A version that was exported is never pruned.
     """
-    takes = FORMATS[form].takes
+    form = FORMATS[name]
+    takes = form.options
     if ("problems" in takes) != bool(problems):
         raise WrongCall(f"--problems and --format {_taking('problems')} go only together")
     if like and "like" not in takes:
@@ -92,41 +94,40 @@ def export(
         raise WrongCall(
             f"--within takes a share such as 0.95, for {_taking('within')}, without --top"
         )
-    if str(output) == "-" and not FORMATS[form].is_text:
-        raise WrongCall(f"--format {form} is not text, so --output names a file or a folder")
+    if str(output) == "-" and not form.is_text:
+        raise WrongCall(f"--format {name} is not text, so --output names a file or a folder")
     if top and "top" not in takes:
         raise WrongCall(
             "to confine a selector to N kernels, export those and pass them as --candidates"
         )
     from kernel_pipeline.api import Selector
-    from kernel_pipeline.export.exporter import Options
     from kernel_pipeline.pipeline import export as use_case
-    from kernel_pipeline.pipeline.served import model_for, models_to_ask
+    from kernel_pipeline.pipeline.select import load_models, narrow_model
     from kernel_pipeline.report.tables import curve_rows
     from kernel_pipeline.workspace.models import record_of
     from kernel_pipeline.workspace.workspace import Workspace
 
     opened = Workspace.at(workspace)
     number = o.version_number(version)
-    options = Options(namespace, top, within or USUAL_SHARE, likes=like or ())
+    options = use_case.FormatOptions(namespace, top, within or DEFAULT_WITHIN, like or ())
     request = use_case.ExportRequest(form, output, options, candidates or (), problems or (), force)
-    with observing(f"exporting as {form}"):
-        if FORMATS[form].kept_as:
-            selectors = models_to_ask(opened, model, number, warn, only_one=False)
-            made, used, errors = use_case.export_picks(
-                opened, selectors, request, print_result, warn
-            )
+    with observing(f"exporting as {name}"):
+        if form.input == "picks":
+            selectors = load_models(opened, model, number, warn, only_one=False)
+            outcome = use_case.export_picks(opened, selectors, request, print_result, warn)
         else:
             if problems:
-                model = model_for(opened, model, problems)
-            used = [Selector.load(model, workspace, number)]
-            made, errors = use_case.export(opened, used[0], request, print_result, warn)
-    origins = "; ".join(f"{each.key}, version {each.version}" for each in used)
-    tell(f"wrote {output} from {origins}: {made.summary}")
-    if (curve := curve_rows(made.curve, record_of(used[0]))) and str(output) != "-":
+                model = narrow_model(opened, model, problems)
+            selector = Selector.load(model, workspace, number)
+            outcome = use_case.export(opened, selector, request, print_result, warn)
+    origins = "; ".join(f"{used.key}, version {used.version}" for used in outcome.selectors)
+    tell(f"wrote {output} from {origins}: {outcome.export.summary}")
+    choice = outcome.export.few_kernels
+    curve = curve_rows(choice.curve, record_of(outcome.selectors[0])) if choice else []
+    if curve and str(output) != "-":
         show_table(curve)
-    tell_errors(errors)
-    raise typer.Exit(1 if errors else 0)
+    tell_errors(outcome.errors)
+    raise typer.Exit(1 if outcome.errors else 0)
 
 
 # The backspace keeps the list from being wrapped as a paragraph.

@@ -27,3 +27,9 @@ def is_namespace(namespace: str) -> bool:
 def check_namespace(namespace: str) -> None:
     if not is_namespace(namespace):
         raise WrongCall(f"--namespace: {namespace!r} cannot name a C++ namespace")
+
+
+def identifier(text: str) -> str:
+    """Turns any text, such as a model key, into a name that C++ and Python accept."""
+    word = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
+    return word if word[:1].isalpha() else f"set_{word}"

@@ -1,26 +1,23 @@
-"""The shape of each settings file. The values, and what they mean, are in assets_config."""
+"""The shape of each settings file. The values, and what they mean, are in assets_config.
+
+The export settings name formats, and so are in `workspace.exports`.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
+from typing import Annotated, Literal
 from pydantic import (
-    AfterValidator,
     Field,
     HttpUrl,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    SerializerFunctionWrapHandler,
     field_validator,
-    model_serializer,
 )
-
-from kernel_pipeline.common.config import Model, Strict, load, with_overrides
-from kernel_pipeline.common.cpp_names import is_namespace
+from kernel_pipeline.common.config import Schema, Strict, load
 
 Share = Annotated[float, Field(gt=0, le=1)]
 AUTOMATIC = "auto"
@@ -49,17 +46,12 @@ class TrainingSettings(Strict):
 
     @field_validator("start_from", mode="before")
     @classmethod
-    def _on_or_off(cls, given: object) -> object:
+    def _on_or_off(cls, value: object) -> object:
         """Reads `on` and `off`, which YAML may have made booleans of, and their like."""
-        word = str(given).strip().lower()
+        word = str(value).strip().lower()
         if word in ("none", "off", "no", "false", ""):
             return None
-        return AUTOMATIC if word in (AUTOMATIC, "on", "true") else given
-
-    @model_serializer(mode="wrap")
-    def _without_usual_start(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Leaves out the default `start_from`, so that models from before it are not stale."""
-        return {n: v for n, v in dump(self).items() if (n, v) != ("start_from", AUTOMATIC)}
+        return AUTOMATIC if word in (AUTOMATIC, "on", "true") else value
 
 
 class PromotionSettings(Strict):
@@ -93,51 +85,16 @@ class ValidationSettings(Strict):
     run_seconds: PositiveFloat
 
 
-def _namespace(text: str) -> str:
-    if not is_namespace(text):
-        raise ValueError(f"{text!r} cannot name a C++ namespace")
-    return text
-
-
-Namespace = Annotated[str, AfterValidator(_namespace)]
-KeptFormat = Literal[
-    "cpp",
-    "kernel-set",
-    "decl",
-    "tile-engine",
-    "model",
-    "python",
-    "json",
-    "miopen",
-    "aiter",
-    "vllm",
-    "hipblaslt",
-    "tunableop",
-    "rocmlir",
-]
-
-
-class ExportSettings(Strict):
-    formats: list[KeptFormat] = Field(min_length=1)
-    namespace: Namespace | None
-    candidates: str | None
-    within: Share
-    largest_header_gap: Share
-    problems: str | None
-    like: str | dict[KeptFormat, str] | None
-
-    def like_for(self, form: KeptFormat) -> str | None:
-        return self.like.get(form) if isinstance(self.like, dict) else self.like
-
-
 class WorkloadSettings(Strict):
     files: list[str]
     baseline: list[str]
 
     @field_validator("files", "baseline", mode="before")
     @classmethod
-    def _one_is_a_list(cls, given: object) -> object:
-        return [] if given is None else given if isinstance(given, list) else [given]
+    def _one_is_a_list(cls, value: object) -> object:
+        if value is None:
+            return []
+        return value if isinstance(value, list) else [value]
 
 
 class CkSettings(Strict):
@@ -184,7 +141,7 @@ class ScheduleSettings(Strict):
     retry_wait_seconds: NonNegativeFloat
 
 
-def _read_once(model: type[Model], name: str) -> cached_property[Model]:
+def _read_once(model: type[Schema], name: str) -> cached_property[Schema]:
     return cached_property(lambda settings: load(model, name, settings.overrides))
 
 
@@ -198,16 +155,11 @@ class Settings:
     training = _read_once(TrainingSettings, "training")
     promotion = _read_once(PromotionSettings, "promotion")
     validation = _read_once(ValidationSettings, "validation")
-    exports = _read_once(ExportSettings, "exports")
     workload = _read_once(WorkloadSettings, "workload")
     ck = _read_once(CkSettings, "ck")
     upkeep = _read_once(UpkeepSettings, "upkeep")
     cluster = _read_once(ClusterSettings, "cluster")
     schedule = _read_once(ScheduleSettings, "schedule")
-
-    def exports_of(self, key: str) -> ExportSettings:
-        """Gives one model's export settings: its own file, laid over those of all models."""
-        return with_overrides(self.exports, f"exports/{key}", self.overrides)
 
     @classmethod
     def names(cls) -> list[str]:
@@ -218,3 +170,18 @@ class Settings:
         """Reads every file now."""
         for name in self.names():
             getattr(self, name)
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'KeptFormat': ('kernel_pipeline.workspace.exports', 'PublishedFormat'), 'Namespace': ('kernel_pipeline.workspace.exports', 'Namespace')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.workspace.exports import PublishedFormat as KeptFormat  # noqa: F401, F811
+    from kernel_pipeline.workspace.exports import Namespace as Namespace  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

@@ -1,77 +1,83 @@
-"""The few kernels worth compiling into a library, by their measured timings."""
+"""Chooses the few kernels worth compiling into a library, and lists them as a kernel set."""
 
+import json
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import optimize, sparse
 
-from kernel_pipeline.common.settings import TrainingSettings
+from kernel_pipeline.common import streams
+from kernel_pipeline.common.cpp_names import identifier
+from kernel_pipeline.common.settings import Settings, TrainingSettings
 from kernel_pipeline.common.text import counted, exact_percent
-from kernel_pipeline.export.results import CurvePoint
-from kernel_pipeline.problems.calls import Calls
+from kernel_pipeline.export.results import CurvePoint, Export, FolderWriter, KernelChoice
 from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.encoding import chunks, take
+from kernel_pipeline.runtime.columns import Columns, chunks, take
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.runtime.problems import ids_of
 from kernel_pipeline.runtime.selector import Selector
-from kernel_pipeline.timings.figures import LEAST_SCORED
+from kernel_pipeline.timings.figures import LEAST_NOISE, has_figure
+from kernel_pipeline.timings.scoring import PairGrid, folds_of
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.training.cross_validation import Grid, folds_of
-from kernel_pipeline.training.timings import LEAST_NOISE
 
-SIZES_SHOWN = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64)
+_CURVE_SIZES = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64)
 _SEARCH_NODES = 500
 _EXACT_UP_TO = 200_000
 _MOST_CELLS = 2_000_000
 # A kernel that cannot run a problem counts as this many times slower than the best.
 _CANNOT_RUN = 1000
+_KERNEL_SET_MARKER = re.compile(r'\{\s*"kernel_set_name": ".*",\s*"_model":')
+
+
+class _Trial(NamedTuple):
+    """An order of kernels, with the efficiencies of problems that had no part in that order."""
+
+    order: list[int]
+    held_out: sparse.csr_array
 
 
 @dataclass(frozen=True)
-class Choice:
-    names: list[str]
-    curve: list[CurvePoint]
-    basis: str
-    """What they were chosen by."""
-    warnings: list[str]
-
-
-@dataclass(frozen=True)
-class Efficiencies:
+class EfficiencyTable:
     efficiency: sparse.csr_array
-    """One row a scored problem, and one column a kernel. Untried counts 0."""
+    """One row a problem, and one column a kernel. An untried pair counts 0."""
     names: list[str]
     folds: np.ndarray
     ids: np.ndarray
 
     @classmethod
-    def of(
-        cls, data: TrainingSet, allowed: list[str], settings: TrainingSettings
-    ) -> "Efficiencies":
+    def measured(cls, data: TrainingSet, allowed: list[str], settings: TrainingSettings) -> Self:
+        """Tabulates the timings of the `allowed` kernels on the problems that can be scored."""
         scored = data.scorable(settings.min_candidates)
+        if not scored.any():
+            scored = data.timed_count > 0
         columns = np.unique(data.find_kernels(allowed))
-        scored = scored if scored.any() else data.timed_count > 0
         columns = columns[columns >= 0]
         if not len(columns):
             raise PipelineError("none of these kernels was measured")
-        whole = sparse.csr_array(
+        all_pairs = sparse.csr_array(
             (data.efficiency(), (data.problem, data.kernel)),
             (len(data.problems), len(data.kernels)),
         )
         return cls(
-            whole[scored][:, columns],
+            all_pairs[scored][:, columns],
             list(data.kernels.index[columns]),
             folds_of(data, settings.folds)[scored],
             data.problems.index[scored].to_numpy(),
         )
 
-    def choose(self, count: int | None, share: float) -> Choice:
+    def choose(self, count: int | None, share: float) -> KernelChoice:
         """Chooses the best `count` kernels, or else the fewest for `share`."""
         if count:
-            names = [self.names[k] for k in greedy_cover(self.efficiency, count)]
+            names = [self.names[column] for column in greedy_cover(self.efficiency, count)]
             warnings: list[str] = []
         else:
             names, warnings = self.fewest(share)
-        return Choice(names, self.curve(len(names)), counted(len(self.ids), "problem"), warnings)
+        curve = _curve(self._trials(max(len(names), *_CURVE_SIZES)), len(names))
+        return KernelChoice(names, curve, counted(len(self.ids), "problem"), warnings)
 
     def fewest(self, share: float) -> tuple[list[str], list[str]]:
         """Finds the fewest that keep every problem within `share`, and warns of those none can."""
@@ -98,35 +104,125 @@ class Efficiencies:
         missed = covers.shape[0] - covered.shape[0]
         warning = f"no candidate comes within {exact_percent(share)} of the oracle on"
         warnings = [f"{warning} {counted(missed, 'problem')}"] if missed else []
-        return [self.names[chosen[k]] for k in ordered], warnings
+        return [self.names[chosen[place]] for place in ordered], warnings
 
-    def curve(self, also: int) -> list[CurvePoint]:
-        """Scores sets of several sizes, `also` among them, on problems that did not choose them."""
-        tests = []
-        for fold in np.unique(self.folds) if len(set(self.folds)) > 1 else ():
-            order = greedy_cover(self.efficiency[self.folds != fold], max(also, *SIZES_SHOWN))
-            tests.append((order, self.efficiency[self.folds == fold]))
-        return curve_of(tests, also)
+    def _trials(self, count: int) -> list[_Trial]:
+        """Orders `count` kernels without each fold in turn."""
+        folds = np.unique(self.folds)
+        if len(folds) < 2:
+            return []
+        return [
+            _Trial(
+                greedy_cover(self.efficiency[self.folds != fold], count),
+                self.efficiency[self.folds == fold],
+            )
+            for fold in folds
+        ]
 
 
-def curve_of(tests: list[tuple[list[int], sparse.csr_array]], also: int) -> list[CurvePoint]:
-    """Scores the first few of each order of kernels on the problems that are given with it."""
-    if sum(held.shape[0] for _, held in tests) < LEAST_SCORED:
+@dataclass(frozen=True)
+class WorkloadEfficiencies:
+    """The kernels' efficiency on a workload: as measured, and elsewhere as predicted."""
+
+    table: EfficiencyTable
+    measured: EfficiencyTable
+    """The same kernels on the training problems."""
+    best_ms: np.ndarray
+    """The least time that all the calls of each problem can take."""
+    predicted: int
+    """How many problems have no timing at all."""
+    warnings: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        selector: Selector,
+        candidates: Candidates,
+        data: TrainingSet,
+        measured: EfficiencyTable,
+        fields: Columns,
+        calls: np.ndarray,
+    ) -> Self:
+        """Tabulates a workload of distinct problems, which has the most called first."""
+        count = min(len(calls), max(1, _MOST_CELLS // len(data.kernels)))
+        ids = ids_of(fields, selector.features.op)[:count]
+        positions = data.find_kernels(candidates.names)
+        ms = np.full((count, len(data.kernels)), np.inf)
+        for part in chunks(count, len(positions)):
+            log_ms = selector.grid(take(fields, part), candidates).log_ms
+            ms[part, positions[positions >= 0]] = np.exp(log_ms[:, positions >= 0])
+        rows = data.problems.index.get_indexer(ids)
+        timed = np.flatnonzero((rows >= 0) & (data.timed_count[rows] > 0))
+        ms[timed] = _with_timings(ms[timed], PairGrid(data, rows[timed]).recorded_ms())
+        best = ms.min(axis=1)
+        if not (runs := np.isfinite(best)).any():
+            raise PipelineError("none of these kernels can run any of the workload's problems")
+        efficiency = best[runs, None] / ms[runs][:, data.kernels.index.get_indexer(measured.names)]
+        ids = ids[runs]
+        warnings = []
+        if not runs.all():
+            warnings.append(f"no candidate can run {(~runs).sum():,} of the workload's problems")
+        if count < len(calls):
+            warnings.append(
+                f"only the workload's {count:,} most called problems choose the kernels"
+            )
+        return cls(
+            EfficiencyTable(sparse.csr_array(efficiency), measured.names, np.zeros(len(ids)), ids),
+            measured,
+            (best * calls[:count])[runs],
+            len(ids) - len(timed),
+            warnings,
+        )
+
+    def choose(self, count: int | None, share: float) -> KernelChoice:
+        """Chooses the `count` that take least time in all, or else the fewest for `share`.
+
+        The curve shows how they do on the measured problems outside the workload.
+        """
+        table = self.table
+        slowdown = 1 / np.maximum(table.efficiency.toarray(), 1 / _CANNOT_RUN)
+        saved_ms = sparse.csr_array(self.best_ms[:, None] * (_CANNOT_RUN - slowdown))
+        order = greedy_cover(saved_ms, max(count or 0, *_CURVE_SIZES))
+        names = [table.names[column] for column in order[:count]]
+        warnings: list[str] = []
+        if not count:
+            names, warnings = table.fewest(share)
+            order = list(dict.fromkeys([*map(table.names.index, names), *order]))
+        outside = self.measured.efficiency[~np.isin(self.measured.ids, table.ids)]
+        curve = _curve([_Trial(order, outside)], len(names))
+        basis = f"the workload's {counted(len(table.ids), 'problem')}"
+        if self.predicted:
+            basis += f", {self.predicted:,} of them with only predicted times"
+        return KernelChoice(names, curve, basis, [*self.warnings, *warnings])
+
+
+def _with_timings(predicted: np.ndarray, recorded: np.ndarray) -> np.ndarray:
+    """Takes each timing. An untimed kernel is as far behind the winner as it is predicted to be."""
+    winner = np.fmin.reduce(recorded, axis=1, keepdims=True, initial=np.inf)
+    with np.errstate(invalid="ignore"):
+        behind = predicted / predicted.min(axis=1, keepdims=True)
+    behind[np.isinf(predicted)] = np.inf
+    return np.where(np.isnan(recorded), winner * behind * (1 + LEAST_NOISE), recorded)
+
+
+def _curve(trials: list[_Trial], chosen_size: int) -> list[CurvePoint]:
+    """Scores the first few kernels of each trial, for the usual sizes and the chosen one."""
+    if not has_figure(sum(trial.held_out.shape[0] for trial in trials)):
         return []
     points = []
-    for size in sorted({*SIZES_SHOWN, also}):
-        if size <= len(tests[0][0]):
-            parts = [held[:, order[:size]].max(axis=1).toarray().ravel() for order, held in tests]
-            best = np.concatenate(parts)
+    for size in sorted({*_CURVE_SIZES, chosen_size}):
+        if size <= len(trials[0].order):
+            tables = (trial.held_out[:, trial.order[:size]] for trial in trials)
+            best = np.concatenate([table.max(axis=1).toarray().ravel() for table in tables])
             p10 = np.quantile(best, 0.1)
             points.append(CurvePoint(kernels=size, mean=best.mean(), p10=p10, worst=best.min()))
     return points
 
 
 def greedy_cover(worth: sparse.csr_array, count: int, least_gain: float = -1) -> list[int]:
-    """Takes, in turn, the kernel that adds most, while that is over `least_gain` in all.
+    """Takes, in turn, the column that adds most, while that is over `least_gain` in all.
 
-    Ties go to the better kernel on its own.
+    Ties go to the column that is worth more alone.
     """
     cells = worth.tocoo()
     chosen = list[int]()
@@ -138,78 +234,44 @@ def greedy_cover(worth: sparse.csr_array, count: int, least_gain: float = -1) ->
         if gains.max() <= least_gain:
             break
         chosen.append(int(np.lexsort((-alone, -gains))[0]))
-        own = cells.col == chosen[-1]
-        best[cells.row[own]] = np.maximum(best[cells.row[own]], cells.data[own])
+        added = cells.col == chosen[-1]
+        best[cells.row[added]] = np.maximum(best[cells.row[added]], cells.data[added])
     return chosen
 
 
 @dataclass(frozen=True)
-class WorkloadTable:
-    table: Efficiencies
-    """One row for each of the workload's problems."""
-    best_ms: np.ndarray
-    """Of all its calls."""
-    predicted: int
-    """The problems that have no timing at all."""
-    warnings: list[str]
+class FewKernels:
+    """The input of a format that names the few kernels."""
 
-    def choose(self, count: int | None, share: float, measured: Efficiencies) -> Choice:
-        """Chooses the `count` that take least time in all, or else the fewest for `share`.
+    selector: Selector
+    choice: KernelChoice
+    settings: Settings
 
-        The curve shows how they do on the `measured` problems outside the workload.
-        """
-        own = self.table
-        slowdown = 1 / np.maximum(own.efficiency.toarray(), 1 / _CANNOT_RUN)
-        saved = sparse.csr_array(self.best_ms[:, None] * (_CANNOT_RUN - slowdown))
-        order = greedy_cover(saved, max(count or 0, *SIZES_SHOWN))
-        names = [own.names[k] for k in order[:count]]
-        warnings: list[str] = []
-        if not count:
-            names, warnings = own.fewest(share)
-            order = list(dict.fromkeys([*map(own.names.index, names), *order]))
-        others = measured.efficiency[~np.isin(measured.ids, own.ids)]
-        curve = curve_of([(order, others)] if others.shape[0] else [], len(names))
-        basis = f"the workload's {counted(len(own.ids), 'problem')}"
-        if self.predicted:
-            basis += f", {self.predicted:,} of them with only predicted times"
-        return Choice(names, curve, basis, [*self.warnings, *warnings])
+    @property
+    def arch(self) -> str:
+        return self.selector.features.device.arch
+
+    @property
+    def origin(self) -> dict[str, object]:
+        """The keys by which a JSON file names the version that it came from."""
+        return {"_model": self.selector.key, "_version": self.selector.version}
+
+    def export(self, content: str | FolderWriter, warnings: Sequence[str] = ()) -> Export:
+        choice = self.choice
+        summary = f"{counted(len(choice.names), 'kernel')}, chosen for {choice.basis}"
+        return Export(content, summary, [*choice.warnings, *warnings], few_kernels=choice)
 
 
-def workload_table(
-    selector: Selector, candidates: Candidates, data: TrainingSet, calls: Calls, names: list[str]
-) -> WorkloadTable:
-    """Gives the efficiency of the kernels in `names`: as measured, and elsewhere as predicted."""
-    kept = min(len(calls), max(1, _MOST_CELLS // len(data.kernels)))
-    positions = data.find_kernels(candidates.names)
-    ms = np.full((kept, len(data.kernels)), np.inf)
-    for part in chunks(kept, len(positions)):
-        log_ms = selector.grid(take(calls.fields, part), candidates).log_ms
-        ms[part, positions[positions >= 0]] = np.exp(log_ms[:, positions >= 0])
-    rows = data.problems.index.get_indexer(calls.ids[:kept])
-    known = np.flatnonzero((rows >= 0) & (data.timed_count[rows] > 0))
-    ms[known] = _as_measured(ms[known], Grid(data, rows[known]).recorded_ms())
-    best = ms.min(axis=1)
-    if not (runs := np.isfinite(best)).any():
-        raise PipelineError("none of these kernels can run any of the workload's problems")
-    efficiency = best[runs, None] / ms[runs][:, data.kernels.index.get_indexer(names)]
-    ids = calls.ids[:kept][runs]
-    warnings = []
-    if not runs.all():
-        warnings.append(f"no candidate can run {(~runs).sum():,} of the workload's problems")
-    if kept < len(calls):
-        warnings.append(f"only the workload's {kept:,} most called problems choose the kernels")
-    return WorkloadTable(
-        Efficiencies(sparse.csr_array(efficiency), names, np.zeros(len(ids)), ids),
-        (best * calls.counts[:kept])[runs],
-        len(ids) - len(known),
-        warnings,
-    )
+def write(kernels: FewKernels) -> Export:
+    """Writes a kernel set that lists the kernels by name."""
+    content = {
+        "kernel_set_name": identifier(kernels.selector.key),
+        **kernels.origin,
+        "gpu_targets": [kernels.arch],
+        "kernels": kernels.choice.names,
+    }
+    return kernels.export(json.dumps(content, indent=1) + "\n")
 
 
-def _as_measured(predicted: np.ndarray, recorded: np.ndarray) -> np.ndarray:
-    """Takes each timing. An untimed kernel is as far behind the winner as it is predicted to be."""
-    winner = np.fmin.reduce(recorded, axis=1, keepdims=True, initial=np.inf)
-    with np.errstate(invalid="ignore"):
-        behind = predicted / predicted.min(axis=1, keepdims=True)
-    behind[np.isinf(predicted)] = np.inf
-    return np.where(np.isnan(recorded), winner * behind * (1 + LEAST_NOISE), recorded)
+def is_replaceable(path: Path, _content: str) -> bool:
+    return bool(_KERNEL_SET_MARKER.match(streams.head(path)))

@@ -1,4 +1,4 @@
-"""The figures of a header, and of the few kernels worth compiling."""
+"""What a format's writer returns, and the figures that go with an export."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,9 +8,12 @@ from pydantic import BaseModel
 
 from kernel_pipeline.common.text import counted, efficiency_text
 
+FolderWriter = Callable[[Path], str | None]
+"""Fills a folder, and may return a remark for the summary."""
+
 
 class CurvePoint(BaseModel):
-    """With this many kernels, chosen without the problem: the best of them against its oracle."""
+    """The efficiency of the best of some kernels, on problems that had no part in choosing them."""
 
     kernels: int
     mean: float
@@ -18,16 +21,27 @@ class CurvePoint(BaseModel):
     worst: float
 
 
+@dataclass(frozen=True)
+class KernelChoice:
+    """The few kernels worth compiling."""
+
+    names: list[str]
+    curve: list[CurvePoint]
+    basis: str
+    """The problems that they were chosen for, in words."""
+    warnings: list[str]
+
+
 class HeaderFigure(BaseModel):
     """How a header picks on problems that it was not distilled from."""
 
     problems: int
     efficiency_mean: float | None = None
-    """By the recorded timings. None where too few of its picks have one."""
+    """The mean by the recorded timings. None where too few picks have one."""
     full_model: float | None = None
-    """On the same problems."""
+    """The full model's mean on the same problems."""
     predicted_share: float | None = None
-    """Its picks' speed over that of the full model's, both as the full model predicts them."""
+    """The speed of the header's picks over the full model's, as the full model predicts both."""
     partial: bool = False
 
     @property
@@ -59,15 +73,15 @@ class HeaderFigure(BaseModel):
 
 @dataclass
 class Export:
-    content: str | bytes | dict[str, str] | Callable[[Path], str | None]
-    """A file's; or texts by the only names that a library finds them under; or a function that
-    writes a folder, and may add to the summary."""
+    content: str | bytes | dict[str, str] | FolderWriter
+    """One file, a folder, or texts by the only file names that a library finds them under."""
     summary: str
     warnings: list[str] = field(default_factory=list)
     refusal: str | None = None
     """Why it must not be written, unless the user insists."""
     beside: dict[str, str] = field(default_factory=dict)
-    """By name, further files that belong in the same folder."""
-    curve: list[CurvePoint] = field(default_factory=list)
+    """Further texts that belong in the same folder, by file name."""
+    few_kernels: KernelChoice | None = None
     header: HeaderFigure | None = None
     scored_kernels: int = 0
+    """How many kernels the header's network scores."""

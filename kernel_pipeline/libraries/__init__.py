@@ -1,32 +1,204 @@
 """One folder for each GPU library: all that we know of its files and tools.
 
-To add a library, add its folder and a row to `LIBRARIES`. A folder's modules are imported only
-when they are used.
+To add a library, add its folder and a row to `LIBRARIES`. To add an export format, add its writer
+and a `Format` to its library's row, or to `GENERIC_FORMATS`. A folder's modules are imported only
+when they are used, so `--help` can list the formats at no cost.
 """
 
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-Part = Literal["timings", "workload"]
+Part = Literal["timings", "workload", "header"]
+WriterInput = Literal["model", "header", "few kernels", "problems", "picks"]
+"""What a writer is called with. Every writer returns an `Export`.
+
+model        the `Selector` and its `Candidates`
+header       a `HeaderRequest`
+few kernels  `FewKernels`
+problems     a `PicksRequest` with one model
+picks        a `PicksRequest` with every model that the problems need
+"""
+
+
+class Format(NamedTuple):
+    """One export format."""
+
+    name: str
+    about: str
+    module: str
+    """The module, within kernel_pipeline, that has the functions named below."""
+    input: WriterInput
+    options: tuple[str, ...] = ()
+    """Which of `top`, `within`, `like` and `problems` it takes. `problems` is then required."""
+    published_as: str = ""
+    """Its name in exports/KEY/, if it can go there. A name with no suffix is a folder's."""
+    is_text: bool = True
+    writer: str = "write"
+    replace_check: str = "is_replaceable"
+    """Takes a user's file and the new content, and returns whether nothing would be lost.
+
+    Empty for a writer of a folder, which knows its earlier files itself.
+    """
+    kernels: str = ""
+    """The only kernels that the file can name, in words. The module's `can_name` tests for them."""
+    expected_for: tuple[str, ...] | None = None
+    """The families for which it is a fault if exports/ cannot have it. None means all."""
+
+    def function(self, name: str) -> Callable[..., Any]:
+        return getattr(import_module(f"kernel_pipeline.{self.module}"), name)
 
 
 class Library(NamedTuple):
     parts: tuple[Part, ...] = ()
-    """The modules of its folder that read benchmark files and workloads."""
+    """The modules of its folder that read benchmark files, read workloads or extend a header."""
+    formats: tuple[Format, ...] = ()
 
+
+def _picks(name: str, about: str, module: str, published_as: str, kernels: str) -> Format:
+    """Describes the file from which a library loads its picks."""
+    options = ("problems", "like")
+    return Format(
+        name, about, f"libraries.{module}", "picks", options, published_as, kernels=kernels
+    )
+
+
+_FEW = ("top", "within")
+GENERIC_FORMATS = (
+    Format("cpp", "a header that selects", "export.cpp.header", "header", (), "selector.hpp"),
+    Format(
+        "python",
+        "a package that needs only numpy",
+        "export.package",
+        "model",
+        published_as="{key}",  # so that several models' packages can be imported
+        is_text=False,
+        writer="package",
+        replace_check="",
+    ),
+    Format(
+        "model",
+        "one file for Selector.from_file",
+        "export.package",
+        "model",
+        published_as="selector.kpmodel",
+        is_text=False,
+        writer="model_file",
+        replace_check="is_model_file",
+    ),
+    Format(
+        "json",
+        "each problem's pick",
+        "libraries.picks",
+        "picks",
+        ("top", "problems"),
+        "picks.json",
+        writer="write_json",
+        replace_check="is_picks_json",
+    ),
+    Format(
+        "kernel-set",
+        "the few kernels worth compiling, as a list of names, which CK does not read",
+        "export.few_kernels",
+        "few kernels",
+        _FEW,
+        "kernel_set.json",
+    ),
+)
+_CK_FORMATS = (
+    Format(
+        "tile-engine",
+        "the same, for CK to build",
+        "libraries.ck.exports",
+        "few kernels",
+        _FEW,
+        "tile_engine",
+        is_text=False,
+        writer="tile_engine",
+        replace_check="",
+        expected_for=("ck",),
+    ),
+    Format(
+        "decl",
+        "the same as CK declarations",
+        "libraries.ck.exports",
+        "few kernels",
+        _FEW,
+        "kernel_set.inc",
+        writer="declarations",
+        replace_check="is_declarations",
+        expected_for=(),  # not all of CK's kernels can be declared
+    ),
+    Format(
+        "pairs",
+        "for CK's GEMM driver",
+        "libraries.ck.exports",
+        "problems",
+        ("top", "problems"),
+        writer="pairs",
+        replace_check="is_pairs",
+    ),
+)
+_ROCMLIR = _picks(
+    "rocmlir",
+    "a tuning database",
+    "rocmlir.picks",
+    "rocmlir_tuning.tsv",
+    "rocMLIR's own PerfConfigs",
+)
+_MIOPEN = _picks(
+    "miopen",
+    "a user find-db",
+    "miopen.picks",
+    "miopen",
+    "MIOpen's own solvers, as a find-db lists them",
+)
+_AITER = _picks(
+    "aiter",
+    "a tuned GEMM table",
+    "aiter.picks",
+    "aiter_gemm.csv",
+    "AITER's own GEMM kernels with their kernelId or solidx, but for the MX batched ones",
+)
+_HIPBLASLT = _picks(
+    "hipblaslt",
+    "an override file",
+    "hipblaslt.picks",
+    "hipblaslt_override.txt",
+    "hipBLASLt's own solutions, by their index, with the family hipblaslt",
+)
+_TUNABLEOP = _picks(
+    "tunableop",
+    "PyTorch's results file",
+    "hipblaslt.tunableop",
+    "tunableop_results0.csv",
+    "hipBLASLt's own solutions, or on kernels under TunableOp's names",
+)
+_VLLM = _picks(
+    "vllm",
+    "fused-MoE configurations",
+    "vllm.picks",
+    "vllm",
+    "vLLM's own Triton kernel, with the parameters BLOCK_SIZE_M, _N and _K",
+)
 
 # Readers are tried in this order.
 LIBRARIES = {
     "triton": Library(("timings",)),
-    "ck": Library(("timings",)),
-    "rocmlir": Library(("timings", "workload")),
-    "miopen": Library(("timings", "workload")),
-    "aiter": Library(("timings",)),
-    "hipblaslt": Library(("timings", "workload")),
+    "ck": Library(("timings", "header"), _CK_FORMATS),
+    "rocmlir": Library(("timings", "workload"), (_ROCMLIR,)),
+    "miopen": Library(("timings", "workload"), (_MIOPEN,)),
+    "aiter": Library(("timings",), (_AITER,)),
+    "hipblaslt": Library(("timings", "workload"), (_HIPBLASLT, _TUNABLEOP)),
     "cutlass": Library(("timings",)),
-    "pytorch": Library(("workload",)),
-    "vllm": Library(),
+    "pytorch": Library(("timings", "workload")),
+    "vllm": Library(("timings",), (_VLLM,)),
+}
+FORMATS = {
+    form.name: form
+    for formats in (GENERIC_FORMATS, *(library.formats for library in LIBRARIES.values()))
+    for form in formats
 }
 
 

@@ -1,92 +1,192 @@
-"""Ranks a workload's problems for the writers, and sums up what they wrote."""
+"""What all files of picks share: the ranking of a workload's problems, and the summary.
 
+The JSON file, which is no library's, is written here too.
+"""
+
+import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernel_pipeline.common import streams
+from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.common.text import counted, efficiency_text
-from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.export.results import Export
-from kernel_pipeline.problems.kinds import by_kind
-from kernel_pipeline.problems.workload import Kind
+from kernel_pipeline.libraries.benchmark_files import read_raw
+from kernel_pipeline.libraries.miopen.scratch import Scratch
+from kernel_pipeline.problems.kinds import Kind, by_kind
+from kernel_pipeline.problems.problem_set import ProblemSet
 from kernel_pipeline.runtime.candidates import Candidates
-from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.columns import Columns
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.problems import ids_of, plain_rows
-from kernel_pipeline.runtime.values import Value
+from kernel_pipeline.runtime.problems import ids_of
+from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.runtime.values import Value, digest
 from kernel_pipeline.timings.columns import locate
-from kernel_pipeline.timings.figures import FEW_PROBLEMS
+from kernel_pipeline.timings.figures import is_rough
+from kernel_pipeline.timings.predicted_time_marker import MARK, are_predicted
+from kernel_pipeline.timings.raw import ReadRequest
+from kernel_pipeline.timings.sidecar import Sidecar
+from kernel_pipeline.timings.training_set import TrainingSet
 
-IsOwn = Callable[[ModelKey, str, Mapping[str, Value]], bool]
+KernelTest = Callable[[ModelKey, str, Mapping[str, Value]], bool]
+"""Whether a library's file can name a kernel. It takes the model key, the name and parameters."""
+_JSON_MARKER = re.compile(r'\{\s*"made_by": "kernel-pipeline"')
 
 
-class Ranked(NamedTuple):
+class HeldOutFigure(NamedTuple):
+    problems: int
+    efficiency: float | None
+    at_most: bool
+
+
+@dataclass(frozen=True)
+class ModelProblems:
+    """One version of a model, with the problems that it is to answer."""
+
+    selector: Selector
+    candidates: Candidates
+    problems: ProblemSet
+    toolchain: str
+    """The newest that it was timed under, or ""."""
+    held_out: HeldOutFigure
+    companion_files: Sequence[Path]
+    """The files that came with its drops, such as MIOpen's perf-dbs, the oldest first."""
+    load_timings: Callable[[], TrainingSet]
+    load_scratch: Callable[[], Scratch | None]
+
+    @cached_property
+    def timings(self) -> TrainingSet:
+        return self.load_timings()
+
+    def candidates_for(self, can_name: KernelTest | None) -> Candidates:
+        """Narrows the candidates to those that the library's file can name."""
+        candidates, key = self.candidates, self.selector.features.key
+        if can_name is None:
+            return candidates
+        names = [n for n in candidates.names if can_name(key, n, candidates.parameters(n))]
+        return candidates if len(names) == len(candidates.names) else candidates.only(names)
+
+    def rank(
+        self, fields: Columns, candidates: Candidates, top: int | None
+    ) -> dict[int, "Ranking"]:
+        """Ranks the kernels on each problem that one of them can run, by the problem's row."""
+        table = self.selector.rank_fields(fields, candidates, top)
+        rows, kernels, ms, in_range = (
+            table[name].tolist() for name in ("problem", "kernel", "predicted_ms", "in_range")
+        )
+        is_in_range = dict(zip(rows, in_range, strict=True))
+        measured = self._measured_ms(fields)
+        return {
+            row: Ranking(
+                [RankedKernel(name, time, candidates.parameters(name)) for _, name, time in picks],
+                is_in_range[row],
+                measured[row],
+            )
+            for row, picks in groupby(zip(rows, kernels, ms, strict=True), lambda pick: pick[0])
+        }
+
+    def _measured_ms(self, fields: Columns) -> list[dict[int, float]]:
+        timings = self.selector.model.timings
+        places = timings.find(ids_of(fields, self.selector.features.op))
+        spans = (slice(*timings.starts[at : at + 2]) if at >= 0 else slice(0) for at in places)
+        return [
+            dict(zip(timings.kernel[rows].tolist(), timings.ms[rows].tolist(), strict=True))
+            for rows in spans
+        ]
+
+
+@dataclass(frozen=True)
+class PicksRequest:
+    """The input of a format that answers a list of problems."""
+
+    models: Sequence[ModelProblems]
+    settings: Settings
+    top: int | None = None
+    likes: Sequence[Path] = ()
+    """Files that the target's build wrote."""
+    folder: Path | None = None
+    """The folder that the file goes to."""
+    unanswered: int = 0
+    """How many of the listed problems are in no model's share."""
+
+
+class RankedKernel(NamedTuple):
     kernel: str
     ms: float
     parameters: dict[str, Value]
 
 
+class Ranking(NamedTuple):
+    kernels: list[RankedKernel]
+    in_range: bool
+    measured_ms: Mapping[int, float]
+    """The time of each kernel that was timed on the problem, by its position in the model."""
+
+
 @dataclass(frozen=True)
-class Wanted:
+class RankedProblem:
     """One problem of the workload, with its model's ranking."""
 
-    exporter: Exporter
+    model: ModelProblems
     row: int
-    """Its position in the exporter's problems."""
+    """Its position in the model's problems."""
     kind: Kind
-    """The model's, and the list's where the model's key has a gap."""
+    """The model's kind, filled in from the list where the model's key has a gap."""
     fields: dict[str, Any]
-    ranked: list[Ranked]
+    ranked: list[RankedKernel]
     in_range: bool
-    timed: Mapping[int, float]
-    """By position, the time of each kernel that was timed on this problem."""
+    measured_ms: Mapping[int, float]
 
     @property
     def is_measured(self) -> bool:
-        """Tells whether its first kernel was timed on this very problem."""
+        """Whether its first kernel was timed on this very problem."""
         return self.was_timed(self.ranked[0].kernel)
 
     def was_timed(self, kernel: str) -> bool:
-        return self.exporter.candidates.position_of[kernel] in self.timed
+        return self.model.candidates.position_of[kernel] in self.measured_ms
 
-    def with_own_times(self) -> "Wanted":
+    def with_measured_times(self) -> "RankedProblem":
         """Puts each measured time in the place of its prediction."""
-        positions = self.exporter.candidates.position_of
-        times = (self.timed.get(positions[pick.kernel], pick.ms) for pick in self.ranked)
+        positions = self.model.candidates.position_of
+        times = (self.measured_ms.get(positions[pick.kernel], pick.ms) for pick in self.ranked)
         picks = [pick._replace(ms=ms) for pick, ms in zip(self.ranked, times, strict=True)]
         return replace(self, ranked=picks)
 
     @property
     def place(self) -> str:
-        return self.exporter.options.listed.places[self.row]
+        return self.model.problems.places[self.row]
 
     @property
     def calls(self) -> float:
-        return self.exporter.options.listed.counts[self.row]
+        return float(self.model.problems.counts[self.row])
 
-    def given(self, *names: str) -> str:
-        """Gives the list's own cell under the first of these names, field or not."""
-        columns = self.exporter.options.listed.columns
-        found = (columns[column][self.row] for name in names if (column := locate(name, columns)))
-        return next(filter(None, found), "")
+    def cell(self, *names: str) -> str:
+        """Returns the list's first filled cell under these names, whether it is a field or not."""
+        columns = self.model.problems.text_columns
+        cells = (columns[column][self.row] for name in names if (column := locate(name, columns)))
+        return next(filter(None, cells), "")
 
 
 @dataclass
 class Tally:
     """What went into a file, and what did not."""
 
-    written: list[Wanted] = field(default_factory=list)
+    unanswered: int
+    written: list[RankedProblem] = field(default_factory=list)
     left_out: dict[str, dict[str, None]] = field(default_factory=dict)
-    """The problems' places, by the cause."""
+    """The places of the problems that were left out, by the cause."""
     warnings: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
-    """For the summary: what else the file holds."""
+    """What else the file holds, for the summary."""
     refusal: str | None = None
-    unread: int = 0
 
     def leave_out(self, place: str, cause: str) -> None:
         self.left_out.setdefault(cause, {})[place.removesuffix(": ")] = None
@@ -103,95 +203,111 @@ class Tally:
 
     def _summary(self) -> str:
         """Counts the picks by what speaks for them, and gives a figure for those that it covers."""
-        predicted = [each for each in self.written if not each.is_measured]
-        proven = [each for each in predicted if each.exporter.version.scored >= FEW_PROBLEMS]
-        covered = [each.exporter.version for each in proven if each.in_range]
-        doubts = {
+        predicted = [problem for problem in self.written if not problem.is_measured]
+        proven = [problem for problem in predicted if not is_rough(problem.model.held_out.problems)]
+        covered = [problem.model for problem in proven if problem.in_range]
+        doubtful = {
             "by an unproven model": len(predicted) - len(proven),
             "out of range": len(proven) - len(covered),
         }
-        said = ", ".join(f"{count:,} {how}" for how, count in doubts.items() if count)
-        left = self.unread + sum(map(len, self.left_out.values()))
+        doubts = ", ".join(f"{count:,} {how}" for how, count in doubtful.items() if count)
+        left = self.unanswered + sum(map(len, self.left_out.values()))
         parts = [
             f"{counted(len(self.written), 'pick')}, {len(self.written) - len(predicted):,} measured"
-            f" and {len(predicted):,} predicted" + f" ({said})" * bool(said),
+            f" and {len(predicted):,} predicted{f' ({doubts})' if doubts else ''}",
             f"{counted(left, 'problem')} left to the library",
             *self.remarks,
         ]
         if covered:
-            mean = np.mean([each.figures.mean for each in covered if each.figures])
-            figure = efficiency_text(float(mean), any(each.at_most for each in covered))
-            scored = counted(sum({each.key: each.scored for each in covered}.values()), "problem")
-            picks = f"picks like {'the other' if said else 'those'} {len(covered):,} predicted"
-            parts.append(f"held out, {picks} reached {figure} of the oracle on {scored}")
+            figures = [model.held_out for model in covered]
+            mean = np.mean([f.efficiency for f in figures if f.efficiency is not None])
+            efficiency = efficiency_text(float(mean), any(figure.at_most for figure in figures))
+            scored = {model.selector.key: model.held_out.problems for model in covered}
+            picks = f"picks like {'the other' if doubts else 'those'} {len(covered):,} predicted"
+            parts.append(
+                f"held out, {picks} reached {efficiency} of the oracle on"
+                f" {counted(sum(scored.values()), 'problem')}"
+            )
         return "; ".join(parts)
 
 
-def wanted_of(
-    exporters: Sequence[Exporter], tally: Tally, is_own: IsOwn | None, top: int | None = 1
-) -> Iterator[Wanted]:
-    """Yields each problem that one of the library's own kernels can run.
+def ranked_problems(
+    request: PicksRequest, tally: Tally, can_name: KernelTest | None, top: int | None = 1
+) -> Iterator[RankedProblem]:
+    """Yields each problem that a kernel of the library can run, and tallies the others.
 
     A library has a default that works, so it keeps the problems outside the model's range.
     """
-    for exporter in exporters:
-        selector, options = exporter.selector, exporter.options
-        fields = options.problems
-        tally.unread = options.unread
-        rankings, in_range = rank(exporter, fields, own_candidates(exporter, is_own), top)
-        ids = ids_of(fields, selector.features.op)
-        timed = timed_on(exporter, fields)
-        firsts: dict[int, str] = {}
-        own = selector.reader.key
+    for model in request.models:
+        problems, reader = model.problems, model.selector.reader
+        rankings = model.rank(problems.fields, model.candidates_for(can_name), top)
+        key_parts = {part: reader.key[part] for part in Kind._fields if reader.key.get(part)}
         kinds = {
-            row: kind._replace(**{part: own[part] for part in Kind._fields if own.get(part)})
-            for kind, rows, _ in by_kind(options.listed)
-            if selector.reader.can_read(list(fields), {"dtype": kind.dtype})
+            row: kind._replace(**key_parts)
+            for kind, rows, _ in by_kind(problems)
+            if reader.can_read(list(problems.fields), {"dtype": kind.dtype})
             for row in rows
         }
-        for row, problem in enumerate(plain_rows(fields)):
-            place = firsts.setdefault(ids[row], options.listed.places[row])
+        first_places: dict[int, str] = {}
+        for row, fields in enumerate(problems.field_rows()):
+            place = first_places.setdefault(problems.ids[row], problems.places[row])
             if row not in kinds:
-                tally.leave_out(options.listed.places[row], "no model is for its type")
-            elif row not in rankings:
+                tally.leave_out(problems.places[row], "no model is for its type")
+            elif (ranking := rankings.get(row)) is None:
                 tally.leave_out(place, "no kernel can run it")
-            elif is_own and not (in_range[row] or timed[row]):
+            elif can_name and not (ranking.in_range or ranking.measured_ms):
                 tally.leave_out(place, "out of the model's range")
             else:
-                yield Wanted(
-                    exporter, row, kinds[row], problem, rankings[row], in_range[row], timed[row]
-                )
+                yield RankedProblem(model, row, kinds[row], fields, *ranking)
 
 
-def timed_on(exporter: Exporter, fields: Columns) -> list[dict[int, float]]:
-    """Gives each problem's measured times, by the kernel's position."""
-    timings = exporter.selector.model.timings
-    places = timings.find(ids_of(fields, exporter.selector.features.op))
-    spans = (slice(*timings.starts[at : at + 2]) if at >= 0 else slice(0) for at in places)
-    return [
-        dict(zip(timings.kernel[rows].tolist(), timings.ms[rows].tolist(), strict=True))
-        for rows in spans
-    ]
+def loses_only_predictions(path: Path, content: str) -> bool:
+    """Returns whether `content` carries over each line of a file that has no predicted time."""
+    lost = set(streams.read_text(path).splitlines()) - set(content.splitlines())
+    return all(MARK in line for line in lost)
 
 
-def own_candidates(exporter: Exporter, is_own: IsOwn | None) -> Candidates:
-    """Narrows the candidates to those that the library's file can name."""
-    chosen = exporter.candidates
-    key = exporter.selector.features.key
-    own = [n for n in chosen.names if is_own is None or is_own(key, n, chosen.parameters(n))]
-    return chosen if len(own) == len(chosen.names) else chosen.only(own)
+def holds_only_predictions(path: Path, library: str) -> bool:
+    """Returns whether a file is a table of that library's, to which it has added no timing."""
+    # Not normalized, since that would refuse the timings of a device that is not listed.
+    reader_name, tables = read_raw(ReadRequest(path, path.name, Sidecar(), lambda _: None))
+    times = (table.rows["latency_ms"].to_numpy(float) for table in tables)
+    return library in reader_name.lower() and all(are_predicted(ms).all() for ms in times)
 
 
-def rank(
-    exporter: Exporter, fields: Columns, candidates: Candidates, top: int | None
-) -> tuple[dict[int, list[Ranked]], dict[int, bool]]:
-    """Gives, by position, each problem's kernels and whether it is in the model's range."""
-    found = exporter.selector.rank_fields(fields, candidates, top)
-    rows = zip(
-        *(found[name].tolist() for name in ("problem", "kernel", "predicted_ms")), strict=True
-    )
-    rankings = {
-        row: [Ranked(kernel, ms, candidates.parameters(kernel)) for _, kernel, ms in picks]
-        for row, picks in groupby(rows, key=lambda pick: pick[0])
+def has_only_lines(path: Path, pattern: str) -> bool:
+    lines = streams.read_text(path).splitlines()
+    return all(re.fullmatch(pattern, line) for line in lines if line)
+
+
+def write_json(request: PicksRequest) -> Export:
+    """Lists each distinct problem with its pick, or with `top`, once for each of its first few."""
+    tally = Tally(request.unanswered)
+    entries: dict[str, list[dict[str, object]]] = {}
+    for problem in ranked_problems(request, tally, None, request.top or 1):
+        key = problem.model.selector.key
+        if (identity := digest(key, problem.fields)) in entries:
+            continue
+        tally.written.append(problem)
+        kind = {part: word for part, word in problem.kind._asdict().items() if word}
+        for rank, pick in enumerate(problem.ranked, 1):
+            answer = {
+                "rank": rank,
+                "kernel": pick.kernel,
+                "parameters": pick.parameters,
+                "predicted_ms": float(f"{pick.ms:.6g}"),
+                "in_range": problem.in_range,
+                "model": key,
+            }
+            fields = {f"given_{n}" if n in answer else n: v for n, v in problem.fields.items()}
+            entries.setdefault(identity, []).append(kind | fields | answer)
+    document = {
+        "made_by": "kernel-pipeline",
+        "versions": {model.selector.key: model.selector.version for model in request.models},
+        "problems": [entry for ranked in entries.values() for entry in ranked],
     }
-    return rankings, dict(zip(found["problem"].tolist(), found["in_range"].tolist(), strict=True))
+    return tally.export(json.dumps(document, indent=1) + "\n")
+
+
+def is_picks_json(path: Path, _content: str) -> bool:
+    return bool(_JSON_MARKER.match(streams.head(path)))

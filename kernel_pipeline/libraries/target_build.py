@@ -1,23 +1,28 @@
-"""What `--like` tells of the target's build, and whether the models were timed on such a one."""
+"""The target: the build of a library that will load the picks, as its files show it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.common.archs import bare_arch
-from kernel_pipeline.common.files import errors_name, existing_file
-from kernel_pipeline.export.exporter import Exporter
-from kernel_pipeline.runtime.device import DeviceProperties
+from kernel_pipeline.common.files import errors_naming, require_file
+from kernel_pipeline.common.hardware import bare_arch
+from kernel_pipeline.libraries.picks import (
+    ModelProblems,
+    PicksRequest,
+)
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall, some_of
+from kernel_pipeline.runtime.model_key import DeviceProperties
 from kernel_pipeline.timings.toolchains import is_same_build
 
 
 @dataclass(frozen=True)
-class Like:
+class TargetFile:
+    """A file that the target's build wrote, as `--like` names it."""
+
     path: Path
     text: str
 
@@ -27,32 +32,32 @@ class Like:
         lines = (line.strip(" ,;\t") for line in self.text.split("\n"))
         return [[cell.strip(' "') for cell in re.split("[,;\t]", line)] for line in lines if line]
 
-    def fault(self, cause: str) -> PipelineError:
+    def error(self, cause: str) -> PipelineError:
         return PipelineError(f"--like {self.path}: {cause}")
 
     def check_arch(self, arch: str, device: DeviceProperties) -> None:
         if bare_arch(arch) != device.arch:
-            raise self.fault(f"it is of {arch}, but the model is of {device.name} ({device.arch})")
+            raise self.error(f"it is of {arch}, but the model is of {device.name} ({device.arch})")
 
 
-def like_of(exporters: Sequence[Exporter]) -> Like | None:
-    if len(paths := exporters[0].options.likes) > 1:
+def like_of(request: PicksRequest) -> TargetFile | None:
+    if len(paths := request.likes) > 1:
         raise WrongCall("this format takes one --like, which names the target's build")
     return _read(paths[0]) if paths else None
 
 
 def shipped_files(
-    exporters: Sequence[Exporter],
+    request: PicksRequest,
     installed: str,
     is_wanted: Callable[[str], bool],
     beside: str = "",
-) -> list[Like]:
+) -> list[TargetFile]:
     """Reads the tuned files that an export would hide from its library.
 
     They are those of `--like`, or else of the folder `installed` in a package of this Python's.
     `is_wanted` chooses by name among a folder's. The library also reads the folder `beside` a file.
     """
-    paths = exporters[0].options.likes
+    paths = request.likes
     package, _, inside = installed.partition("/")
     if not paths and (spec := find_spec(package)):
         places = (Path(root, inside) for root in spec.submodule_search_locations or ())
@@ -64,16 +69,15 @@ def shipped_files(
     return [_read(file) for file in dict.fromkeys(files)]
 
 
-def _read(path: Path) -> Like:
-    with errors_name(f"--like {existing_file(path)}"):
-        return Like(path, streams.read_text(path))
+def _read(path: Path) -> TargetFile:
+    with errors_naming(f"--like {require_file(path)}"):
+        return TargetFile(path, streams.read_text(path))
 
 
-def device_of(exporters: Sequence[Exporter]) -> DeviceProperties:
-    """Gives the one device of a file that cannot tell several apart."""
-    devices = {
-        each.selector.features.device.name: each.selector.features.device for each in exporters
-    }
+def device_of(request: PicksRequest) -> DeviceProperties:
+    """Returns the one device of a file that cannot tell several apart."""
+    all_devices = (model.selector.features.device for model in request.models)
+    devices = {device.name: device for device in all_devices}
     if len(devices) > 1:
         raise PipelineError(
             f"one file serves one device: name one of {some_of(devices)} with --model"
@@ -81,19 +85,18 @@ def device_of(exporters: Sequence[Exporter]) -> DeviceProperties:
     return next(iter(devices.values()))
 
 
-def check_build(exporters: Sequence[Exporter], build: str, library: str) -> str | None:
-    """Raises if a model's indices are of another build. Gives a refusal if that is not known."""
+def check_build(models: Iterable[ModelProblems], build: str, library: str) -> str | None:
+    """Raises if a model's indices are of another build. Returns a refusal if that is not known."""
     refusal = None
-    for exporter in exporters:
-        own = exporter.version.newest_toolchain or ""
-        is_same = is_same_build(own, build)
-        if is_same or re.search(rf"(?<![\w.]){re.escape(build)}(?![\w.])", own):
+    for model in models:
+        key, timed_on = model.selector.key, model.toolchain
+        is_same = is_same_build(timed_on, build)
+        if is_same or re.search(rf"(?<![\w.]){re.escape(build)}(?![\w.])", timed_on):
             continue
-        key = exporter.selector.key
-        if is_same is False or own.lower().startswith(library.lower()):
+        if is_same is False or timed_on.lower().startswith(library.lower()):
             raise PipelineError(
-                f"{key} was timed on {own}, but the target has {library} {build}. An index means"
-                " another kernel in each build, so time the kernels again on the target's"
+                f"{key} was timed on {timed_on}, but the target has {library} {build}. An index"
+                " means another kernel in each build, so time the kernels again on the target's"
             )
         refusal = (
             f"an index holds for one build only, and the timings of {key} do not say that theirs"

@@ -1,71 +1,209 @@
-"""Exports a version of a model to a place that the user names."""
+"""Hands a stored version's data to a format's writer, and exports to a place that a user names."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernel_pipeline.common.cpp_names import check_namespace
 from kernel_pipeline.common.progress import Warn
-from kernel_pipeline.export import FORMATS
-from kernel_pipeline.export.exporter import Exporter, Options, export_together, kernels_lacked
+from kernel_pipeline.common.settings import TrainingSettings
+from kernel_pipeline.export import DEFAULT_WITHIN, SHORT_NAMESPACE
+from kernel_pipeline.export.few_kernels import EfficiencyTable, FewKernels, WorkloadEfficiencies
 from kernel_pipeline.export.results import Export
-from kernel_pipeline.pipeline.output_kinds import export_kind
-from kernel_pipeline.pipeline.own_workload import own_calls
-from kernel_pipeline.pipeline.questions import (
-    lists_in,
-    read_candidates,
-    read_problem_files,
-    share_out,
-    words_of,
-)
+from kernel_pipeline.libraries import Format, modules_for
+from kernel_pipeline.libraries.picks import HeldOutFigure, ModelProblems, PicksRequest
+from kernel_pipeline.libraries.workloads import read_problem_files, read_problem_sets
+from kernel_pipeline.pipeline.select import read_candidates
+from kernel_pipeline.pipeline.workload import workload_for
+from kernel_pipeline.problems.problem_set import ProblemSet
+from kernel_pipeline.problems.routing import split_by_model
+from kernel_pipeline.runtime.candidates import Candidates
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.runtime.files import Guard
+from kernel_pipeline.runtime.files import FileKind, Guard
 from kernel_pipeline.runtime.selector import Selector
+from kernel_pipeline.timings.training_set import TrainingSet
+from kernel_pipeline.workspace.copies import COMPANION
+from kernel_pipeline.workspace.drop_index import drop_folder
+from kernel_pipeline.workspace.exports import export_settings
+from kernel_pipeline.workspace.feedback import feedback_rows
+from kernel_pipeline.workspace.models import read_out_of_fold, record_of
 from kernel_pipeline.workspace.registry import changing_entry
+from kernel_pipeline.workspace.training_sets import scratch_of_version, timings_of_version
+from kernel_pipeline.workspace.version import Version
 from kernel_pipeline.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from kernel_pipeline.export.cpp.distillation import Distillation
+    from kernel_pipeline.export.cpp.header import HeaderRequest
 
 Print = Callable[[str], None]
 
 
 @dataclass(frozen=True)
+class FormatOptions:
+    namespace: str | None = SHORT_NAMESPACE
+    """None names the header's namespace after the model key."""
+    top: int | None = None
+    within: float = DEFAULT_WITHIN
+    likes: Sequence[Path] = ()
+    """Files that the target's build wrote."""
+    workload: ProblemSet | None = None
+    """The distinct problems that the few kernels are for. By default, all that can be scored."""
+
+
+@dataclass(frozen=True)
+class Exporter:
+    """One stored version, with the candidates to export. It reads only what a writer needs."""
+
+    workspace: Workspace
+    selector: Selector
+    candidates: Candidates
+    options: FormatOptions = field(default_factory=FormatOptions)
+
+    def export(
+        self, form: Format, problems: ProblemSet | None = None, folder: Path | None = None
+    ) -> Export:
+        """Calls the format's writer. One that takes `problems` may look into its `folder`."""
+        write = form.function(form.writer)
+        if problems is not None:
+            top, likes = self.options.top, self.options.likes
+            models = [self.answering(problems)]
+            return write(PicksRequest(models, self.workspace.settings, top, likes, folder))
+        if form.input == "header":
+            return write(self._header_request())
+        if form.input == "few kernels":
+            return write(self.few_kernels)
+        return write(self.selector, self.candidates)
+
+    @cached_property
+    def version(self) -> Version:
+        return record_of(self.selector)
+
+    @cached_property
+    def timings(self) -> TrainingSet:
+        return timings_of_version(self.workspace, self.version, self.selector.model)
+
+    @cached_property
+    def few_kernels(self) -> FewKernels:
+        """The best `top` kernels, or else the fewest that keep each problem `within`."""
+        options = self.options
+        settings = TrainingSettings.model_construct(**self.version.settings)
+        measured = EfficiencyTable.measured(self.timings, self.candidates.names, settings)
+        table: EfficiencyTable | WorkloadEfficiencies = measured
+        if workload := options.workload:
+            table = WorkloadEfficiencies.of(
+                self.selector,
+                self.candidates,
+                self.timings,
+                measured,
+                workload.fields,
+                workload.counts,
+            )
+        choice = table.choose(options.top, options.within)
+        return FewKernels(self.selector, choice, self.workspace.settings)
+
+    @cached_property
+    def distillation(self) -> "Distillation":
+        from kernel_pipeline.export.cpp.distillation import Distillation
+        from kernel_pipeline.training.student import fit_student
+
+        trained_on = [drop.name for drop in self.version.drops]
+        failures = feedback_rows(self.workspace, self.selector.features.key, trained_on)
+        return Distillation(
+            self.selector,
+            self.candidates,
+            self.timings,
+            read_out_of_fold(self.workspace, self.version),
+            self.version.at_most,
+            [(problem, kernel) for problem, kernel, _ in failures],
+            fit_student,
+        )
+
+    def _header_request(self) -> "HeaderRequest":
+        from kernel_pipeline.export.cpp.header import HeaderRequest
+
+        features, names = self.selector.features, self.distillation.student.all_names
+        adapters = (
+            module.header_adapter(features.key.family, features.op, names)
+            for module in modules_for("header")
+        )
+        return HeaderRequest(
+            self.distillation,
+            self.options.namespace,
+            export_settings(self.workspace, self.selector.key).largest_header_gap,
+            next(filter(None, adapters), None),
+        )
+
+    def answering(self, problems: ProblemSet) -> ModelProblems:
+        workspace, version = self.workspace, self.version
+        efficiency = version.figures.mean if version.figures else None
+        companions = (drop_folder(workspace, drop.id) / COMPANION for drop in version.drops)
+        return ModelProblems(
+            self.selector,
+            self.candidates,
+            problems,
+            version.newest_toolchain or "",
+            HeldOutFigure(version.scored, efficiency, version.at_most),
+            list(filter(Path.is_file, companions)),
+            load_timings=lambda: self.timings,
+            load_scratch=partial(
+                scratch_of_version, workspace, version, self.selector.features.key
+            ),
+        )
+
+
+def has_kernels_for(form: Format, selector: Selector) -> bool:
+    """Returns whether the format's library can run any of the model's kernels."""
+    if not form.kernels:
+        return True
+    can_name, kernels = form.function("can_name"), selector.model.kernels
+    key = selector.features.key
+    return any(can_name(key, name, kernels.parameters(at)) for at, name in enumerate(kernels.names))
+
+
+@dataclass(frozen=True)
 class ExportRequest:
-    format: str
+    format: Format
     output: Path
-    options: Options
+    options: FormatOptions
     candidates: Sequence[str] = ()
     problems: Sequence[Path] = ()
     force: bool = False
 
 
+class ExportOutcome(NamedTuple):
+    export: Export
+    selectors: list[Selector]
+    """The models that it came from."""
+    errors: list[str]
+    """One message for each problem that could not be read."""
+
+
 def export(
-    workspace: Workspace,
-    selector: Selector,
-    request: ExportRequest,
-    to_stdout: Print,
-    warn: Warn,
-) -> tuple[Export, list[str]]:
-    """Writes the export, and keeps its version from pruning. Also gives the problems' errors."""
-    options = request.options
+    workspace: Workspace, selector: Selector, request: ExportRequest, to_stdout: Print, warn: Warn
+) -> ExportOutcome:
+    """Writes one model's export, and keeps its version from pruning."""
+    form, options = request.format, request.options
     if options.namespace is not None:
         check_namespace(options.namespace)
     candidates = read_candidates(selector, request.candidates, workspace, warn)
-    if "within" in FORMATS[request.format].takes:
-        options = replace(options, workload=own_calls(workspace, selector.reader))
-    errors: list[str] = []
+    if form.input == "few kernels":
+        options = replace(options, workload=workload_for(workspace, selector.reader))
+    exporter = Exporter(workspace, selector, candidates, options)
     if request.problems:
-        asked = read_problem_files(selector.reader, request.problems, warn)
-        errors = asked.errors
-        options = replace(options, problems=asked.fields, listed=asked.given)
-    try:
-        made = Exporter(workspace, selector, candidates, options).export(request.format)
-    except PipelineError as error:
-        if request.problems:
+        problems = read_problem_files(selector.reader, request.problems, warn)
+        try:
+            outcome = ExportOutcome(exporter.export(form, problems), [selector], problems.errors)
+        except PipelineError as error:
             files = some_of(map(str, request.problems))
-            raise PipelineError("; ".join([f"{files}: {error}", *errors[:5]])) from None
-        raise
-    _deliver(workspace, [selector], made, request, to_stdout, warn)
-    return made, errors
+            raise PipelineError("; ".join([f"{files}: {error}", *problems.errors[:5]])) from None
+    else:
+        outcome = ExportOutcome(exporter.export(form), [selector], [])
+    _deliver(workspace, outcome, request, to_stdout, warn)
+    return outcome
 
 
 def export_picks(
@@ -74,87 +212,95 @@ def export_picks(
     request: ExportRequest,
     to_stdout: Print,
     warn: Warn,
-) -> tuple[Export, list[Selector], list[str]]:
+) -> ExportOutcome:
     """Writes a file of picks, from those of the models that suit its library and its problems."""
-    lacked = {key: kernels_lacked(request.format, each) for key, each in selectors.items()}
-    readers = {key: selectors[key].reader for key, kernels in lacked.items() if not kernels}
+    form, options = request.format, request.options
+    readers = {
+        key: model.reader for key, model in selectors.items() if has_kernels_for(form, model)
+    }
     if not readers:
         raise PipelineError(
-            f"--format {request.format} needs a model trained on {some_of(set(lacked.values()))},"
-            f" unlike {some_of(lacked, 3)}"
+            f"--format {form.name} needs a model trained on {form.kernels},"
+            f" unlike {some_of(selectors, 3)}"
         )
-    lists = lists_in(request.problems, words_of(readers))
-    by_model, errors = share_out(readers, lists, warn)
-    answered = sum(len(asked.rows) for asked in by_model.values())
-    unread = sum(len(listed.places) for _, listed in lists) - answered
-    exporters = []
-    for key, asked in by_model.items():
+    sets = read_problem_sets(request.problems, readers.values())
+    by_model, errors = split_by_model(readers, sets, warn)
+    models = []
+    for key, problems in by_model.items():
         candidates = read_candidates(selectors[key], request.candidates, workspace, warn)
-        options = replace(request.options, problems=asked.fields, listed=asked.given)
-        options = replace(options, unread=unread, folder=_folder(request.output))
-        exporters.append(Exporter(workspace, selectors[key], candidates, options))
-        errors += asked.errors
-    if not answered:
+        models.append(Exporter(workspace, selectors[key], candidates).answering(problems))
+        errors += problems.errors
+    if not (answered := sum(map(len, by_model.values()))):
         cause = some_of(errors) or "each is a computation that no model was trained on"
         raise PipelineError(f"no problem has a pick: {cause}")
-    made = export_together(request.format, exporters)
-    used = [each.selector for each in exporters]
-    _deliver(workspace, used, made, request, to_stdout, warn)
-    return made, used, errors
+    unanswered = sum(map(len, sets)) - answered
+    picks = PicksRequest(
+        models, workspace.settings, options.top, options.likes, _folder(request.output), unanswered
+    )
+    used = [model.selector for model in models]
+    outcome = ExportOutcome(form.function(form.writer)(picks), used, errors)
+    _deliver(workspace, outcome, request, to_stdout, warn)
+    return outcome
 
 
 def _deliver(
     workspace: Workspace,
-    selectors: list[Selector],
-    made: Export,
+    outcome: ExportOutcome,
     request: ExportRequest,
     to_stdout: Print,
     warn: Warn,
 ) -> None:
-    if made.refusal and not request.force:
-        raise PipelineError(made.refusal)
+    """Writes the export's files, once it is known that none of them would lose anything."""
+    result, selectors, _ = outcome
+    if result.refusal and not request.force:
+        raise PipelineError(result.refusal)
     inputs: list[str | Path] = [*request.candidates, *request.problems, *request.options.likes]
     guard = Guard([*inputs, workspace.root / "models"], request.force)
-    files = _files(made, request.output)
-    kinds = {path: export_kind(request.format, content) for path, content in files.items()}
+    files = _placed_files(result, request.output)
+    kinds = {path: _file_kind(request.format, content) for path, content in files.items()}
     for path in files or [request.output]:
         guard.check(path, kinds.get(path))
-    # What cannot be written to is not pruned from here either.
+    # A workspace that cannot be written to is not pruned from here either.
     for selector in selectors if os.access(workspace.root, os.W_OK) else ():
-        with changing_entry(workspace, selector.key) as entry:
-            entry.keep(selector.version)
+        with changing_entry(workspace, selector.key) as state:
+            state.keep(selector.version)
     for path, content in files.items():
         if str(path) == "-" and isinstance(content, str):
             to_stdout(content)
-        elif kind := kinds[path]:
-            guard.write(path, content, kind)
-    if callable(made.content) and (remark := made.content(request.output)):
-        made.summary += f"; {remark}"
+        else:
+            Guard(force=True).write(path, content, kinds[path])  # checked above
+    if callable(result.content) and (remark := result.content(request.output)):
+        result.summary += f"; {remark}"
     caveats = (selector.caveat for selector in selectors)
-    for warning in dict.fromkeys(filter(None, [*made.warnings, *caveats])):
+    for warning in dict.fromkeys(filter(None, [*result.warnings, *caveats])):
         warn(warning)
 
 
+def _file_kind(form: Format, content: str | bytes) -> FileKind:
+    is_replaceable = form.function(form.replace_check)
+    return FileKind(f"{form.name} export", lambda path: is_replaceable(path, content))
+
+
 def _folder(output: Path) -> Path | None:
-    """Gives the folder that `output` names, or else the one that it lies in."""
+    """Returns the folder that `output` names, or else the one that it lies in."""
     if str(output) == "-":
         return None
     is_new_folder = output.suffix in ("", ".d") and not output.exists()
     return output if output.is_dir() or is_new_folder else output.parent
 
 
-def _files(made: Export, output: Path) -> dict[Path, str | bytes]:
-    """Gives each file its place. Those that a library finds by name go into a folder, if given."""
-    if callable(files := made.content):
+def _placed_files(result: Export, output: Path) -> dict[Path, str | bytes]:
+    """Places each file. Those that a library finds by name go into `output`, if it is a folder."""
+    if callable(files := result.content):
         return {}
     folder = _folder(output) if isinstance(files, dict) else output.parent
-    if made.beside and str(output) == "-":
-        raise PipelineError(f"{some_of(made.beside)} must go beside these picks: name a folder")
-    beside = {Path(folder or "", name): text for name, text in made.beside.items()}
+    if result.beside and str(output) == "-":
+        raise PipelineError(f"{some_of(result.beside)} must go beside these picks: name a folder")
+    beside = {Path(folder or "", name): text for name, text in result.beside.items()}
     if not isinstance(files, dict):
         return {output: files, **beside}
     if folder == output:
-        made.summary += f"; in {some_of(files)}"
+        result.summary += f"; in {some_of(files)}"
         return {**{output / name: text for name, text in files.items()}, **beside}
     if len(files) > 1:
         raise PipelineError(
@@ -162,5 +308,5 @@ def _files(made: Export, output: Path) -> dict[Path, str | bytes]:
         )
     ((name, text),) = files.items()
     if output.name != name:
-        made.warnings.append(f"the library finds this file only under the name {name}")
+        result.warnings.append(f"the library finds this file only under the name {name}")
     return {output: text, **beside}

@@ -1,10 +1,10 @@
 # FORWARDS (temporary, written by rf)
 # fmt: off
 # ruff: noqa: E402, E501, I001, RUF100
-_FORWARDS = {'Published': ('kernel_pipeline.workspace.exports', 'Published')}
+_FORWARDS = {'Published': ('kernel_pipeline.workspace.exports', 'ExportRecord')}
 import typing as _typing
 if _typing.TYPE_CHECKING:
-    from kernel_pipeline.workspace.exports import Published as Published  # noqa: F401, F811
+    from kernel_pipeline.workspace.exports import ExportRecord as Published  # noqa: F401, F811
 else:
     def __getattr__(name: str) -> object:
         if name not in _FORWARDS:

@@ -1,45 +1,86 @@
-"""The exports, and whether they are current."""
+"""A model's folder in exports/: its settings, its record, and whether it is current.
+
+The cache says whether the folder is current. The folder's record, exports.json, lists the files
+that are ours, because users keep files there too and may delete the cache at any time.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
-from kernel_pipeline.common.checksums import first_fault
-from kernel_pipeline.common.config import SUFFIXES, checked, override_files, read_mapping, set_keys
-from kernel_pipeline.common.files import mark_of
-from kernel_pipeline.common.settings import ExportSettings
+from kernel_pipeline.common.config import (
+    SUFFIXES,
+    Strict,
+    checked,
+    load,
+    override_files,
+    read_mapping,
+    set_keys,
+    with_overrides,
+)
+from kernel_pipeline.common.cpp_names import is_namespace
+from kernel_pipeline.common.files import stat_key
+from kernel_pipeline.common.settings import Settings, Share
 from kernel_pipeline.export.results import CurvePoint, HeaderFigure
+from kernel_pipeline.libraries import FORMATS
 from kernel_pipeline.runtime.errors import PipelineError, some_of
-from kernel_pipeline.runtime.values import digest
-from kernel_pipeline.workspace.comparisons import setting_path, stamp_of
+from kernel_pipeline.workspace.cache import CACHE_VERSION, CacheEntry
+from kernel_pipeline.workspace.comparisons import setting_path
+from kernel_pipeline.workspace.comparisons import setting_digest
 from kernel_pipeline.workspace.feedback import feedback_files
-from kernel_pipeline.workspace.named_sets import named_sets, sets_stamp
-from kernel_pipeline.workspace.records import sound_record, write_record
-from kernel_pipeline.workspace.registry import RegistryEntry
-from kernel_pipeline.workspace.retired import retired_kernels
+from kernel_pipeline.workspace.kernel_lists import kernel_sets_digest, named_sets, retired_kernels
+from kernel_pipeline.workspace.records import read_if_intact, write_record
+from kernel_pipeline.workspace.state import ModelState
 from kernel_pipeline.workspace.validations import condemnation
 from kernel_pipeline.workspace.workspace import Workspace
 
-# Raise this when the folder should hold other files: every model is then exported again.
-EXPORTS_VERSION = 4
+EXPORTS_VERSION = CACHE_VERSION  # TEMPORARY
 RECORD = "exports.json"
-HEADER = "selector.hpp"
 CLEARED = "none"
-"""In the launchpad, where an empty setting keeps its saved value, this takes it away."""
+"""The launchpad's word for taking a saved setting away. There, an empty one keeps its value."""
+
+if TYPE_CHECKING:
+    PublishedFormat = str
+else:
+    PublishedFormat = Literal[tuple(name for name, form in FORMATS.items() if form.published_as)]
 
 
-class Published(BaseModel):
+def _checked_namespace(text: str) -> str:
+    if not is_namespace(text):
+        raise ValueError(f"{text!r} cannot name a C++ namespace")
+    return text
+
+
+Namespace = Annotated[str, AfterValidator(_checked_namespace)]
+
+
+class ExportSettings(Strict):
+    """The shape of exports.yaml, and of each model's file in assets_config/exports/."""
+
+    formats: list[PublishedFormat] = Field(min_length=1)
+    namespace: Namespace | None
+    candidates: str | None
+    within: Share
+    largest_header_gap: Share
+    problems: str | None
+    like: str | dict[PublishedFormat, str] | None
+
+    def like_for(self, form: str) -> str | None:
+        return self.like.get(form) if isinstance(self.like, dict) else self.like
+
+
+class ExportRecord(BaseModel):
     version: int
-    stamp: str
+    inputs_digest: str = ""
     options: dict[str, str | float | None] = {}
-    formats: list[str] | None = None
-    """Those that the folder holds. An earlier release did not note them."""
     files: list[str] = []
+    """The name of each format's file or folder."""
     checksums: dict[str, str] = {}
+    """The checksum of every file that the export wrote, by its path within the folder."""
     header: HeaderFigure | None = None
     shortlist: int = 0
     kernels: list[str] = []
@@ -48,103 +89,74 @@ class Published(BaseModel):
     problem: str | None = None
     """Why the header, or everything, was not exported."""
     is_behind: bool = False
-    """No complete set could take this one's place, so it is not what `stamp` calls for."""
+    """No complete set could take this one's place, so its files are of earlier inputs."""
+
+    @property
+    def stamp(self) -> str:  # TEMPORARY
+        return self.inputs_digest
 
 
 class FailedExport(BaseModel):
-    stamp: str
-    """Of the exports that were wanted."""
+    """The last failure, for `status` to show. It never stands in for an export."""
+
+    inputs_digest: str
     cause: str
 
 
-def exports_folder(workspace: Workspace, key: str) -> Path:
-    return workspace.root / "exports" / key
+def shared_export_settings(settings: Settings) -> ExportSettings:
+    return load(ExportSettings, "exports", settings.overrides)
 
 
-def read_published(workspace: Workspace, key: str) -> Published | None:
-    """Reads the exports' record. If it is missing or damaged, they are due again."""
-    return sound_record(Published, exports_folder(workspace, key) / RECORD)
+def export_settings(workspace: Workspace, key: str) -> ExportSettings:
+    """Returns one model's settings: its file, laid over the settings of all models."""
+    shared = shared_export_settings(workspace.settings)
+    return with_overrides(shared, f"exports/{key}", workspace.settings.overrides)
 
 
-def wanted_stamp(
-    workspace: Workspace, entry: RegistryEntry, settings: ExportSettings | None = None
-) -> str:
-    """Digests all that the exports depend on: under `settings`, or else the model's own."""
-    try:
-        settings = settings or workspace.settings.exports_of(entry.key)
-    except PipelineError as error:  # the export will tell of it, and other work goes on
-        return digest(str(error))
-    listed = settings.candidates and [candidates_path(workspace, settings.candidates)]
-    named = [settings.problems, *map(settings.like_for, settings.formats)]
-    failed = entry.champion and condemnation(workspace, entry.key, entry.champion)
-    return digest(
-        entry.champion,
-        entry.served,
-        retired_kernels(workspace),
-        bool(failed),
-        [path.name for path in feedback_files(workspace, entry.key)],
-        # Left out where not set, so that an earlier release's exports stay current.
-        settings.model_dump(exclude={n for n in ("problems", "like") if not getattr(settings, n)}),
-        listed and sets_stamp(workspace, listed),
-        EXPORTS_VERSION,
-        *filter(None, [stamp_of(workspace, "files"), entry.suspects and asdict(entry.suspects)]),
-        *(mark_of(setting_path(workspace, each)) for each in named if each),
-    )
+def checked_settings(workspace: Workspace, key: str, **changes: Any) -> ExportSettings:
+    """Returns a model's settings with `changes`. Raises if its candidates are not there."""
+    values = export_settings(workspace, key).model_dump() | changes
+    settings = checked(ExportSettings, values, "the export's settings")
+    if settings.candidates:
+        _check_candidates(workspace, settings.candidates)
+    return settings
 
 
-def is_current(workspace: Workspace, entry: RegistryEntry) -> bool:
-    """Tells whether the folder holds just what the champion calls for, undamaged."""
-    folder = exports_folder(workspace, entry.key)
-    found = read_published(workspace, entry.key)
-    if not entry.served:
-        return entry.is_lost or not any((folder / name).exists() for name in (RECORD, HEADER))
-    return bool(
-        found
-        and found.stamp == wanted_stamp(workspace, entry)
-        and not first_fault(folder, found.checksums)
-    )
-
-
-def note_failure(workspace: Workspace, entry: RegistryEntry, cause: str) -> None:
-    with suppress(OSError):
-        failure = FailedExport(stamp=wanted_stamp(workspace, entry), cause=cause)
-        write_record(_failure_path(workspace, entry.key), failure)
-
-
-def why_not_exported(workspace: Workspace, entry: RegistryEntry) -> str | None:
-    """Says so if a wrong setting or a failure keeps the exports from being brought up to date."""
-    if not entry.champion:
-        return None
-    try:
-        read_settings(workspace, entry.key)
-    except PipelineError as error:
-        return f"it cannot be exported: {error}"
-    failure = sound_record(FailedExport, _failure_path(workspace, entry.key))
-    is_recent = failure and failure.stamp == wanted_stamp(workspace, entry)
-    if failure and is_recent and not is_current(workspace, entry):
-        return f"it cannot be exported: {failure.cause}"
-    return None
-
-
-def _failure_path(workspace: Workspace, key: str) -> Path:
-    return workspace.root / "logs" / f"export-{key}.json"
-
-
-def settings_files(workspace: Workspace) -> list[Path]:
+def model_settings_files(workspace: Workspace) -> list[Path]:
     folder = workspace.root / "assets_config" / "exports"
     return sorted(path for path in folder.glob("[!.]*") if path.suffix in SUFFIXES)
 
 
-def read_settings(workspace: Workspace, key: str, **changes: Any) -> ExportSettings:
-    """Gives a model's export settings with `changes`. Raises if its candidates are not there."""
-    own = workspace.settings.exports_of(key).model_dump()
-    settings = checked(ExportSettings, own | changes, "the export's settings")
-    if settings.candidates:
-        check_candidates(workspace, settings.candidates)
-    return settings
+def save_settings(workspace: Workspace, key: str, values: Mapping[str, Any]) -> None:
+    """Writes the values into the model's settings file, unless it has them."""
+    paths = override_files(f"exports/{key}", workspace.settings.overrides)
+    saved = {name: value for path in paths for name, value in read_mapping(path).items()}
+    if saved | dict(values) != saved:
+        new_file = workspace.root / "assets_config" / "exports" / f"{key}.yaml"
+        set_keys(paths[-1] if paths else new_file, values)
 
 
-def check_candidates(workspace: Workspace, candidates: str) -> None:
+def as_settings(workspace: Workspace, launchpad: Mapping[str, Any]) -> dict[str, Any]:
+    """Spells the launchpad's values as a file keeps them. Raises if one names a missing file."""
+    values: dict[str, Any] = {
+        name: None if value == CLEARED else value for name, value in launchpad.items()
+    }
+    for name in filter(values.get, ("candidates", "problems", "like")):
+        if Path(values[name]).exists() and not candidates_path(workspace, values[name]).exists():
+            values[name] = str(Path(values[name]).resolve())  # it is from the working directory
+        if name == "candidates":
+            _check_candidates(workspace, values[name])
+        elif not (path := setting_path(workspace, values[name])).is_file():
+            raise PipelineError(f"{name}: no such file as {path}")
+    return values
+
+
+def candidates_path(workspace: Workspace, candidates: str) -> Path:
+    """Finds what the `candidates` setting names, whatever the working directory."""
+    return named_sets(workspace).get(candidates, workspace.root / "assets_config" / candidates)
+
+
+def _check_candidates(workspace: Workspace, candidates: str) -> None:
     if not (path := candidates_path(workspace, candidates)).exists():
         known = some_of(named_sets(workspace), 20)
         raise PipelineError(
@@ -152,38 +164,92 @@ def check_candidates(workspace: Workspace, candidates: str) -> None:
         )
 
 
-def own_settings(workspace: Workspace, key: str) -> dict[str, Any]:
-    """Reads what is set for this model alone."""
-    paths = override_files(f"exports/{key}", workspace.settings.overrides)
-    return {name: value for path in paths for name, value in read_mapping(path).items()}
+def exports_folder(workspace: Workspace, key: str) -> Path:
+    return workspace.root / "exports" / key
 
 
-def save_settings(workspace: Workspace, key: str, values: Mapping[str, Any]) -> None:
-    """Writes the values into the model's own file, unless it has them."""
-    if own_settings(workspace, key) | dict(values) != own_settings(workspace, key):
-        paths = override_files(f"exports/{key}", workspace.settings.overrides)
-        new = workspace.root / "assets_config" / "exports" / f"{key}.yaml"
-        set_keys(paths[-1] if paths else new, values)
+def read_export_record(workspace: Workspace, key: str) -> ExportRecord | None:
+    """Reads the folder's record. If it is missing or damaged, the exports are due again."""
+    return read_if_intact(ExportRecord, exports_folder(workspace, key) / RECORD)
 
 
-def candidates_path(workspace: Workspace, candidates: str) -> Path:
-    """Finds what the `candidates` setting names, whatever the working directory."""
-    return named_sets(workspace).get(candidates) or workspace.root / "assets_config" / candidates
+def exports_entry(
+    workspace: Workspace, state: ModelState, settings: ExportSettings | None = None
+) -> CacheEntry:
+    """Returns the cache's entry for the exports under `settings`, or else the saved settings."""
+    inputs = _inputs(workspace, state, settings) if state.champion else None
+    folder = exports_folder(workspace, state.key)
+    return workspace.cache.entry(f"exports/{state.key}", inputs, folder)
 
 
-def as_settings(workspace: Workspace, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Spells the launchpad's values as a file keeps them. Raises if one names a missing file."""
-    found: dict[str, Any] = {n: None if each == CLEARED else each for n, each in given.items()}
-    for name in filter(found.get, ("candidates", "problems", "like")):
-        found[name] = as_setting(workspace, found[name])
-        if name == "candidates":
-            check_candidates(workspace, found[name])
-        elif not (path := setting_path(workspace, found[name])).is_file():
-            raise PipelineError(f"{name}: no such file as {path}")
-    return found
+def _inputs(workspace: Workspace, state: ModelState, settings: ExportSettings | None) -> object:
+    try:
+        settings = settings or export_settings(workspace, state.key)
+    except PipelineError as error:  # the export will report it, and other work goes on
+        return str(error)
+    candidates = [candidates_path(workspace, settings.candidates)] if settings.candidates else []
+    files = filter(None, [settings.problems, *map(settings.like_for, settings.formats)])
+    return {
+        "served": state.served,
+        "has failed": bool(condemnation(workspace, state.key, state.served[-1])),
+        "suspects": asdict(state.suspects),
+        "retired": retired_kernels(workspace),
+        "feedback": [path.name for path in feedback_files(workspace, state.key)],
+        "settings": settings.model_dump(),
+        "candidates": kernel_sets_digest(workspace, candidates) if candidates else None,
+        "workload": setting_digest(workspace, "files"),
+        "files": [stat_key(setting_path(workspace, name)) for name in files],
+    }
 
 
-def as_setting(workspace: Workspace, candidates: str) -> str:
-    """Turns a path from the working directory into one that holds anywhere."""
-    is_local = Path(candidates).exists() and not candidates_path(workspace, candidates).exists()
-    return str(Path(candidates).resolve()) if is_local else candidates
+def exports_digest(workspace: Workspace, state: ModelState) -> str:
+    return exports_entry(workspace, state).inputs_digest
+
+
+def are_exports_current(workspace: Workspace, state: ModelState) -> bool:
+    """Returns whether the folder holds the served version's exports, or with none served, none."""
+    entry = exports_entry(workspace, state)
+    if state.champion:
+        return entry.is_current()
+    return state.is_lost or not ((entry.folder / RECORD).exists() or entry.manifest())
+
+
+def note_failure(workspace: Workspace, state: ModelState, cause: str) -> None:
+    with suppress(OSError):
+        failure = FailedExport(inputs_digest=exports_digest(workspace, state), cause=cause)
+        write_record(_failure_path(workspace, state.key), failure)
+
+
+def why_not_exported(workspace: Workspace, state: ModelState) -> str | None:
+    """Names the wrong setting or the failure that keeps the exports from being current, if any."""
+    if not state.champion:
+        return None
+    try:
+        settings = checked_settings(workspace, state.key)
+    except PipelineError as error:
+        return f"it cannot be exported: {error}"
+    if failure := read_if_intact(FailedExport, _failure_path(workspace, state.key)):
+        entry = exports_entry(workspace, state, settings)
+        if failure.inputs_digest == entry.inputs_digest and not entry.is_current():
+            return f"it cannot be exported: {failure.cause}"
+    return None
+
+
+def _failure_path(workspace: Workspace, key: str) -> Path:
+    return workspace.root / "logs" / f"export-{key}.json"
+
+
+# FORWARDS (temporary, written by rf)
+# fmt: off
+# ruff: noqa: E402, E501, I001, RUF100
+_FORWARDS = {'is_current': ('kernel_pipeline.workspace.exports', 'are_exports_current'), 'read_published': ('kernel_pipeline.workspace.exports', 'read_export_record'), 'wanted_stamp': ('kernel_pipeline.workspace.exports', 'exports_digest')}
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from kernel_pipeline.workspace.exports import are_exports_current as is_current  # noqa: F401, F811
+    from kernel_pipeline.workspace.exports import read_export_record as read_published  # noqa: F401, F811
+    from kernel_pipeline.workspace.exports import exports_digest as wanted_stamp  # noqa: F401, F811
+else:
+    def __getattr__(name: str) -> object:
+        if name not in _FORWARDS:
+            raise AttributeError(name)
+        return getattr(__import__('importlib').import_module(_FORWARDS[name][0]), _FORWARDS[name][1])

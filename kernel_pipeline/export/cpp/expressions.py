@@ -34,49 +34,51 @@ _FORMS = {name: f"{{}} {sign} {{}}" for name, sign in _INFIX.items()} | {
 }
 
 
-class Value(NDArrayOperatorsMixin):
+class CppValue(NDArrayOperatorsMixin):
     """A double in the generated code. Flags are 0 or 1."""
 
     def __init__(self, form: str, *operands: Any) -> None:
         self.form = form
         self.operands = operands
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **_: Any) -> "Value":
-        return Value(_FORMS[ufunc.__name__], *operands)
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **_: Any) -> "CppValue":
+        return CppValue(_FORMS[ufunc.__name__], *operands)
 
-    def __array_function__(self, function: Callable, types: Any, operands: Any, _: Any) -> "Value":
-        return Value(_FORMS[function.__name__], *operands)
+    def __array_function__(
+        self, function: Callable, types: Any, operands: Any, _: Any
+    ) -> "CppValue":
+        return CppValue(_FORMS[function.__name__], *operands)
 
     def __bool__(self) -> bool:
         raise TypeError("a value in generated code cannot decide a Python branch")
 
 
-class Text:
-    """A text, which generated code holds as its place among `levels`. It can only be compared."""
+class CppText:
+    """A text, which generated code holds as its place among `levels`. Only == and != work."""
 
     def __init__(self, place: Any, levels: list[str]) -> None:
         self._place = place
         self._levels = levels
 
     def __eq__(self, other: object) -> Any:
-        if isinstance(other, Text):
-            return sum((1.0 * (self == each) * (other == each) for each in self._levels), 0.0)
+        if isinstance(other, CppText):
+            return sum((1.0 * (self == level) * (other == level) for level in self._levels), 0.0)
         return self._place == self._levels.index(other) if other in self._levels else 0.0
 
     def __ne__(self, other: object) -> Any:
         return 1.0 - (self == other)
 
 
-class Block:
+class CppBlock:
     """Statements that compute some values, each distinct step once."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._by_text: dict[str, str] = {}
-        self._by_value: dict[int, tuple[Value, str]] = {}
+        self._by_value: dict[int, tuple[CppValue, str]] = {}
 
     def name(self, value: Any) -> str:
-        if not isinstance(value, Value):
+        if not isinstance(value, CppValue):
             return literal(value)
         if id(value) not in self._by_value:
             text = value.form.format(*map(self.name, value.operands))

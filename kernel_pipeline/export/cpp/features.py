@@ -1,4 +1,4 @@
-"""What a header's model sees. It all runs on numpy arrays, and equally on generated C++ values."""
+"""What a header's model sees. The same code runs on numpy arrays and on generated C++ values."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,21 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from kernel_pipeline.export.cpp.expressions import Text
-from kernel_pipeline.runtime.blocks import KernelBlock
-from kernel_pipeline.runtime.constraints import RULE_PARAMETERS, Restriction, known_rules
-from kernel_pipeline.runtime.domain import Domain
-from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.export.cpp.expressions import CppText
+from kernel_pipeline.runtime.columns import Columns
+from kernel_pipeline.runtime.constraints import (
+    RULE_PARAMETERS,
+    Groups,
+    Restriction,
+    is_unsafe,
+    known_rules,
+)
 from kernel_pipeline.runtime.expressions import parsed
 from kernel_pipeline.runtime.features import Features
 from kernel_pipeline.runtime.geometry import Tiles
+from kernel_pipeline.runtime.kernels import KernelBlock
+from kernel_pipeline.runtime.problems import Domain
 from kernel_pipeline.runtime.rules import FAILED_BEFORE, RULED_OUT, WRONG_RESULTS, Rule
-from kernel_pipeline.runtime.suspects import Groups, is_unsafe
 
 Numbers = Mapping[str, Any]
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64)
 _DIVISORS = (*_ALIGNMENTS, 128, 256)
-_TOLD = "told:"
+_DECLARED = "declared:"
 _TILE = tuple(f"geometry_{name}" for name in Tiles._fields)
 
 
@@ -43,7 +48,7 @@ class HeaderEncoder:
         return {name: self._codes(name, fields[name]) for name in self.fields}
 
     def describe(self, kernels: KernelBlock) -> dict[str, np.ndarray]:
-        """Gives all that is needed of each kernel, as numbers."""
+        """Returns all that is needed of each kernel, as numbers."""
         columns = (
             dict(zip(_TILE, map(np.nan_to_num, kernels.tiles), strict=True))
             if kernels.tiles
@@ -58,13 +63,13 @@ class HeaderEncoder:
         for name in (name for name in self.features.told_names if name in kernels.parameters):
             values = kernels.parameters[name]
             if values.dtype == object:
-                values = np.array([self._words.get(each, -1) for each in values], np.float64)
-            columns[_TOLD + name] = values
+                values = np.array([self._words.get(word, -1) for word in values], np.float64)
+            columns[_DECLARED + name] = values
         columns["position"] = np.arange(len(kernels.table), dtype=np.float64)
-        for place, each in enumerate(self.restrictions):
-            columns[f"restriction_{place}"] = np.isin(columns["position"], each.kernels).astype(
-                float
-            )
+        for place, restriction in enumerate(self.restrictions):
+            columns[f"restriction_{place}"] = np.isin(
+                columns["position"], restriction.kernels
+            ).astype(float)
         for place, kernels_of_group in enumerate(self.suspects.values()):
             columns[f"suspect_{place}"] = kernels_of_group.astype(float)
         return columns
@@ -72,87 +77,87 @@ class HeaderEncoder:
     def of_problem(self, problem: Numbers) -> list[Any]:
         key = self.features.key
         encoding = self.features.problem_encoding
-        found: list[Any] = [
+        inputs: list[Any] = [
             np.where(np.isnan(problem[name]), 0.0, np.arcsinh(problem[name]))
             for name in encoding.numbers
         ]
-        found += [np.isnan(problem[name]) for name in encoding.gappy]
+        inputs += [np.isnan(problem[name]) for name in encoding.gappy]
         for name, levels in encoding.levels.items():
-            found += [
-                problem[name] == self.domain.levels[name].index(each)
-                for each in levels
-                if each in self.domain.levels[name]
+            inputs += [
+                problem[name] == self.domain.levels[name].index(level)
+                for level in levels
+                if level in self.domain.levels[name]
             ]
         if view := self.features.tiled_view(problem):
-            op, own = self.features.counted_as(problem)
-            flops = op.flops(own)
-            moved = sum(op.elements(own, key.variant) or ())
-            found += map(
+            op, counted_fields = self.features.counted_as(problem)
+            flops = op.flops(counted_fields)
+            moved = sum(op.elements(counted_fields, key.variant) or ())
+            inputs += map(
                 np.log2,
                 (flops, flops / moved, view.batch * view.m * view.n, view.m, view.n, view.k),
             )
-            extents = op.contiguous(own, key.variant, key.layout)
+            extents = op.contiguous(counted_fields, key.variant, key.layout)
             if op is not self.features.op:
                 extents = [problem[name] for name in encoding.numbers]
-            for extent in {id(each): each for each in extents}.values():
-                found += [extent % alignment == 0 for alignment in _ALIGNMENTS]
+            for extent in {id(value): value for value in extents}.values():
+                inputs += [extent % alignment == 0 for alignment in _ALIGNMENTS]
             for extent in view[1:] if self.features.reads_divisors else ():
-                found.append(sum(1.0 * (extent % divisor == 0) for divisor in _DIVISORS))
-        return found or [problem[self.fields[0]] == 0]
+                inputs.append(sum(1.0 * (extent % divisor == 0) for divisor in _DIVISORS))
+        return inputs or [problem[self.fields[0]] == 0]
 
     def of_pair(self, problem: Numbers, kernel: Numbers) -> tuple[list[Any], Any]:
-        """Gives the pair's own inputs, and the analytic log time that the model corrects."""
+        """Returns the inputs of the pair, and the analytic log time that the model corrects."""
         features = self.features
         view = features.tiled_view(problem)
         if view is None or _TILE[0] not in kernel:
             return [], 0.0
         tiles = Tiles(*(kernel[name] for name in _TILE))
-        g = features.geometry(view, tiles, self._told(problem, kernel))
+        geometry = features.geometry(view, tiles, self._declared_values(problem, kernel))
         fills = [
-            g.per_cu / g.rounds,
-            g.per_cu / (g.resident * g.resident_rounds),
-            g.rounds / (2 * np.ceil(g.rounds / 2)),
-            g.rounds / (3 * np.ceil(g.rounds / 3)),
+            geometry.per_cu / geometry.rounds,
+            geometry.per_cu / (geometry.resident * geometry.resident_rounds),
+            geometry.rounds / (2 * np.ceil(geometry.rounds / 2)),
+            geometry.rounds / (3 * np.ceil(geometry.rounds / 3)),
         ]
-        prior = np.log2(features.cost_model.costs(g)["total"])
-        found = [
-            *g.useful,
+        prior = np.log2(features.cost_model.costs(geometry)["total"])
+        inputs = [
+            *geometry.useful,
             *fills,
-            np.log2(g.rounds),
-            np.log2(g.per_cu),
-            np.log2(g.steps),
-            np.log2(g.useful[0] * g.useful[1] * g.useful[2]),
+            np.log2(geometry.rounds),
+            np.log2(geometry.per_cu),
+            np.log2(geometry.steps),
+            np.log2(geometry.useful[0] * geometry.useful[1] * geometry.useful[2]),
             prior,
         ]
         if (channels := features.op.channels_a_tap(problem, features.key.variant)) is not None:
-            found.append(channels / (np.ceil(channels / g.tile.k) * g.tile.k))
-        return found, prior * float(np.log(2))
+            inputs.append(channels / (np.ceil(channels / geometry.tile.k) * geometry.tile.k))
+        return inputs, prior * float(np.log(2))
 
     def rules(self, problem: Numbers, kernel: Numbers) -> dict[Rule, Any]:
-        """Tells, for each rule, whether it bars the pair."""
-        found = known_rules(self.features.key, self.features.device, problem, kernel)
+        """Returns, for each rule, whether it bars the pair."""
+        barred = known_rules(self.features.key, self.features.device, problem, kernel)
         if self.features.conditions:
-            found[RULED_OUT] = self.features.is_ruled_out(self._told(problem, kernel))
-        for place, each in enumerate(self.restrictions):
+            barred[RULED_OUT] = self.features.is_ruled_out(self._declared_values(problem, kernel))
+        for place, restriction in enumerate(self.restrictions):
             bars = (kernel[f"restriction_{place}"] == 1) & self._is_restricted(
-                each, problem[each.field]
+                restriction, problem[restriction.field]
             )
-            found[each.rule] = found.get(each.rule, False) | bars
+            barred[restriction.rule] = barred.get(restriction.rule, False) | bars
         for place, conditions in enumerate(self.suspects):
             is_barred = is_unsafe(conditions, self._with_texts(problem))
             bars = (kernel[f"suspect_{place}"] == 1) & is_barred
-            found[WRONG_RESULTS] = found.get(WRONG_RESULTS, False) | bars
+            barred[WRONG_RESULTS] = barred.get(WRONG_RESULTS, False) | bars
         for position, failed in self.failed_pairs:
             same = reduce(
                 np.bitwise_and, (_equals(problem[name], failed[name]) for name in self.fields)
             )
-            found[FAILED_BEFORE] = found.get(FAILED_BEFORE, False) | (
+            barred[FAILED_BEFORE] = barred.get(FAILED_BEFORE, False) | (
                 same & (kernel["position"] == position)
             )
-        return found
+        return barred
 
     def is_impossible(self, problem: Numbers) -> Any:
-        """Tells whether a problem cannot exist, or is of a computation that was never seen."""
+        """Returns whether a problem cannot exist, or is of a computation that was never seen."""
         domain = self.domain
         faults = [wrong for wrong, _ in self.features.op.faults(problem)]
         faults += domain.unseen_switches(problem).values()
@@ -176,17 +181,18 @@ class HeaderEncoder:
             outside += [op.flops(problem) < domain.flops[0], op.flops(problem) > domain.flops[1]]
         return reduce(np.logical_or, outside)
 
-    def _told(self, problem: Numbers, kernel: Numbers) -> dict[str, Any]:
-        found = self._with_texts(problem)
+    def _declared_values(self, problem: Numbers, kernel: Numbers) -> dict[str, Any]:
+        """Returns the fields and parameters that a family's conditions may name."""
+        values = self._with_texts(problem)
         for name in (name for name in self.features.told_names if name not in problem):
-            found[name] = kernel[_TOLD + name]
+            values[name] = kernel[_DECLARED + name]
             if name in self.features.kernel_text_columns:
-                found[name] = Text(found[name], list(self._words))
-        return found
+                values[name] = CppText(values[name], list(self._words))
+        return values
 
     def _with_texts(self, problem: Numbers) -> dict[str, Any]:
         levels = self.domain.levels
-        return {n: Text(v, levels[n]) if n in levels else v for n, v in problem.items()}
+        return {n: CppText(v, levels[n]) if n in levels else v for n, v in problem.items()}
 
     @cached_property
     def _words(self) -> dict[str, int]:
@@ -200,7 +206,7 @@ class HeaderEncoder:
         listed = restriction.never or self._codes(
             restriction.field, np.array(restriction.only, object)
         )
-        is_listed = reduce(np.logical_or, (_equals(value, each) for each in listed))
+        is_listed = reduce(np.logical_or, (_equals(value, code) for code in listed))
         return is_listed if restriction.never else is_listed == 0
 
     def _codes(self, name: str, values: np.ndarray) -> np.ndarray:

@@ -1,22 +1,26 @@
 """hipBLASLt's override file: the library's revision, and then a header before every row."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from pathlib import Path
 
-from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.export.results import Export
 from kernel_pipeline.libraries.hipblaslt.calls import BlasCall, calls_of, solution_index
 from kernel_pipeline.libraries.hipblaslt.timings import BUILD, VERSION_LINE
-from kernel_pipeline.libraries.picks import Ranked, Tally
-from kernel_pipeline.libraries.target_build import Like, check_build, device_of, like_of
-from kernel_pipeline.runtime.blas_calls import usual_values
+from kernel_pipeline.libraries.picks import (
+    PicksRequest,
+    RankedKernel,
+    Tally,
+    holds_only_predictions,
+)
+from kernel_pipeline.libraries.target_build import TargetFile, check_build, device_of, like_of
+from kernel_pipeline.runtime.dtypes import blas_dtype
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.ops.dtypes import blas_dtype
+from kernel_pipeline.runtime.names.hipblaslt import default_values
 from kernel_pipeline.runtime.values import Value
-from kernel_pipeline.timings.predicted import predicted_text
+from kernel_pipeline.timings.predicted_time_marker import predicted_text
 
-OWN_KERNELS = "hipBLASLt's own solutions, by their index, with the family hipblaslt"
 _KEY = "transA,transB,batch_count,m,n,k,a_type,b_type,c_type,compute_type"
 # Older loaders take only rows of just these 37 columns. Newer ones go by the names.
 _HEADER = (
@@ -34,16 +38,16 @@ _UNCHECKED_SCALES = re.compile("block|mode1001")
 _NAMES = ("kernel_name", "solution_name")
 
 
-def is_own(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
+def can_name(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
     return bool(solution_index(key, kernel, parameters))  # the loader skips index 0
 
 
-def write(exporters: Sequence[Exporter]) -> Export:
-    tally = Tally()
-    device = device_of(exporters)
-    like = like_of(exporters)
-    revision = _revision(exporters, like)
-    tally.refusal = check_build(exporters, revision, BUILD.strip())
+def write(request: PicksRequest) -> Export:
+    tally = Tally(request.unanswered)
+    device = device_of(request)
+    like = like_of(request)
+    revision = _revision(request, like)
+    tally.refusal = check_build(request.models, revision, BUILD.strip())
     header, sample = _columns(like) if like else (_HEADER.split(","), {})
     if like and "gcnArchName" in sample:
         like.check_arch(sample["gcnArchName"], device)
@@ -55,33 +59,37 @@ def write(exporters: Sequence[Exporter]) -> Export:
     usual |= {name: sample[name] for name in ("gcnArchName", "CUs") if name in sample}
     words = _type_words(like, device.arch)
     rows: dict[tuple[object, ...], dict[str, str]] = {}
-    calls = calls_of(exporters, tally, is_own)
+    calls = calls_of(request, tally, can_name)
     # Calls of several kinds may share a key. The loader takes its first row that supports the
     # call, and some releases try only the first, so the most costly call leads.
-    for call in sorted(calls, key=lambda call: -call.time_with(call.wanted.ranked[0])):
+    for call in sorted(calls, key=lambda call: -call.time_with(call.problem.ranked[0])):
         if "grouped_gemm" in call.fields:
-            tally.leave_out(call.wanted.place, "a grouped GEMM does not use the file")
+            tally.leave_out(call.problem.place, "a grouped GEMM does not use the file")
         elif _UNCHECKED_SCALES.search(call.fields.get("scales", "")):
-            tally.leave_out(call.wanted.place, "the loader cannot tell the order of block scales")
+            tally.leave_out(call.problem.place, "the loader cannot tell the order of block scales")
         else:
             row = usual | _row(call, words)
             earlier = rows.setdefault(tuple(row[name] for name in _KEY.split(",")), {})
-            picks = {pick.kernel: pick for pick in call.wanted.ranked}
-            pick = next((picks[name] for name in earlier if name in picks), call.wanted.ranked[0])
+            picks = {pick.kernel: pick for pick in call.problem.ranked}
+            pick = next((picks[name] for name in earlier if name in picks), call.problem.ranked[0])
             row |= _pick_cells(call, pick)
             earlier.setdefault(pick.kernel, ",".join(str(row.get(name, 0)) for name in header))
             tally.written.append(call.served_by(pick))
-    lines = (line for own in rows.values() for line in own.values())
+    lines = (line for by_kernel in rows.values() for line in by_kernel.values())
     blocks = (f"    {','.join(header)}\n    {line}\n" for line in lines)
     return tally.export(f"Git Version: {revision}\n{''.join(blocks)}")
 
 
-def _revision(exporters: Sequence[Exporter], like: Like | None) -> str:
+def is_replaceable(path: Path, _content: str) -> bool:
+    return holds_only_predictions(path, "hipblaslt")
+
+
+def _revision(request: PicksRequest, like: TargetFile | None) -> str:
     if like:
         if line := VERSION_LINE.search(like.text):
             return line[1]
-        raise like.fault("it has no line `Git Version: …`, as hipblaslt-bench writes one")
-    if match := re.fullmatch(rf"{BUILD}([\w.+-]+)", exporters[0].version.newest_toolchain or ""):
+        raise like.error("it has no line `Git Version: …`, as hipblaslt-bench writes one")
+    if match := re.fullmatch(rf"{BUILD}([\w.+-]+)", request.models[0].toolchain):
         return match[1]
     raise PipelineError(
         "hipBLASLt ignores a file that does not name its git revision, and the timings give none:"
@@ -89,24 +97,24 @@ def _revision(exporters: Sequence[Exporter], like: Like | None) -> str:
     )
 
 
-def _columns(like: Like) -> tuple[list[str], dict[str, str]]:
-    """Gives the header of the target's tuning file with its first row, or else the usual header."""
+def _columns(like: TargetFile) -> tuple[list[str], dict[str, str]]:
+    """Returns the header and first row of the target's tuning file, or else the usual header."""
     rows = like.rows
     for header, values in zip(rows, [*rows[1:], []], strict=True):
         if {*_KEY.split(",")} <= {*header} and {"solution_index", "soulution_index"} & {*header}:
             sample = dict(zip(header, values, strict=False))
             # A row of the tuning cache counts only with a name, but the cache reads usual rows too.
             is_cache = "schema_version" in header
-            own = _HEADER.split(",") if is_cache else header
-            return [name for name in own if name not in _NAMES], sample
+            names = _HEADER.split(",") if is_cache else header
+            return [name for name in names if name not in _NAMES], sample
     arch = re.search(r"gfx[0-9a-f]+[\w:+-]*", like.text)
     return _HEADER.split(","), {"gcnArchName": arch[0]} if arch else {}
 
 
-def _type_words(like: Like | None, arch: str) -> dict[str, str]:
-    """Gives the target's words for types. Those of a call log will not do: it calls FNUZ `f8_r`.
+def _type_words(like: TargetFile | None, arch: str) -> dict[str, str]:
+    """Returns the target's words for types. Those of a call log will not do: it calls FNUZ `f8_r`.
 
-    So did the builds that had no other 8-bit float, whose own tables then show it.
+    So did the builds that had no other 8-bit float, whose tables then show it.
     """
     fnuz = {"fp8": "f8_fnuz_r", "bf8": "bf8_fnuz_r"} if arch.startswith("gfx94") else {}
     cells = {cell for row in (like.rows if like else ()) for cell in row}
@@ -116,10 +124,11 @@ def _type_words(like: Like | None, arch: str) -> dict[str, str]:
 
 def _row(call: BlasCall, words: Mapping[str, str]) -> dict[str, object]:
     def spelt(dtype: str) -> str:
-        return words.get(dtype) or _TYPES.get(dtype, dtype) + "_r" * (not dtype.endswith("_c"))
+        suffix = "" if dtype.endswith("_c") else "_r"
+        return words.get(dtype, _TYPES.get(dtype, dtype) + suffix)
 
     a, b, out = call.types
-    fields = usual_values(call.wanted.kind.dtype) | call.fields
+    fields = default_values(call.problem.kind.dtype) | call.fields
     lda, ldb, ldd = call.leading
     types = {"a": a, "b": b, "c": fields.get("c_dtype", out), "d": out}
     types |= {name: fields.get(f"{name}_type", "fp32") for name in ("bias", "aux")}
@@ -146,10 +155,10 @@ def _row(call: BlasCall, words: Mapping[str, str]) -> dict[str, object]:
     }
 
 
-def _pick_cells(call: BlasCall, pick: Ranked) -> dict[str, object]:
-    key = call.wanted.exporter.selector.features.key
+def _pick_cells(call: BlasCall, pick: RankedKernel) -> dict[str, object]:
+    key = call.problem.model.selector.features.key
     index = solution_index(key, pick.kernel, pick.parameters)
-    (pick,) = call.served_by(pick).with_own_times().ranked
+    (pick,) = call.served_by(pick).with_measured_times().ranked
     return {
         "hipblaslt-Gflops": f"{2 * call.batch * call.m * call.n * call.k / pick.ms / 1e6:.6g}",
         "us": predicted_text(pick.ms * 1e3),

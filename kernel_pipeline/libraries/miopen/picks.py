@@ -1,68 +1,83 @@
-"""MIOpen's user find-db: for each problem, its solvers in the order to try them."""
+"""MIOpen's user find-db: for each problem, its solvers in the order to try them.
+
+A perf-db shows which times were tuned ones. On a problem that it lacks, a solver runs untuned.
+"""
 
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from kernel_pipeline.common import streams
-from kernel_pipeline.common.archs import is_rdna
-from kernel_pipeline.common.files import errors_name
-from kernel_pipeline.export.exporter import Exporter, Options
+from kernel_pipeline.common.files import errors_naming
+from kernel_pipeline.common.hardware import is_rdna
 from kernel_pipeline.export.results import Export
+from kernel_pipeline.libraries.benchmark_files import companion_names, companion_of
 from kernel_pipeline.libraries.miopen.scratch import Scratch
 from kernel_pipeline.libraries.miopen.timings import device_in_name, toolchain_in_name
 from kernel_pipeline.libraries.miopen.workload import as_command
-from kernel_pipeline.libraries.picks import Tally, Wanted, wanted_of
+from kernel_pipeline.libraries.picks import (
+    ModelProblems,
+    PicksRequest,
+    RankedProblem,
+    Tally,
+    holds_only_predictions,
+    loses_only_predictions,
+    ranked_problems,
+)
 from kernel_pipeline.libraries.target_build import device_of, like_of
-from kernel_pipeline.runtime.encoding import take
+from kernel_pipeline.runtime.columns import take
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.ops import CONV, OPS
-from kernel_pipeline.runtime.ops.conv import AXES, output_sizes
+from kernel_pipeline.runtime.ops import CONV, CONV_AXES, OPS, output_sizes
 from kernel_pipeline.runtime.values import Value
-from kernel_pipeline.timings.companions import companion_names, companion_of
-from kernel_pipeline.timings.predicted import predicted_size, predicted_text
-from kernel_pipeline.workspace.copies import COMPANION
-from kernel_pipeline.workspace.drop_index import drop_folder
-from kernel_pipeline.workspace.training_sets import scratch_of_version
+from kernel_pipeline.timings.predicted_time_marker import predicted_size, predicted_text
 
-OWN_KERNELS = "MIOpen's own solvers, as a find-db lists them"
 _SOLVER = re.compile(r"(Conv[A-Z]|Gemm(Fwd|Bwd|Wrw)|Transposed|fft|gemm$)[\w<>-]*")
-# The key's letter, the algorithm's word, and the solver that runs anything with no workspace.
-_DIRECTIONS = {
-    "forward": ("F", "Fwd", "ConvDirectNaiveConvFwd"),
-    "bwd_data": ("B", "BwdData", "ConvDirectNaiveConvBwd"),
-    "bwd_weight": ("W", "BwdWeights", "ConvDirectNaiveConvWrw"),
-}
 _ALGORITHMS = {"wino": "Winograd", "implicitgemm": "ImplicitGEMM", "igemm": "ImplicitGEMM"}
 _ALGORITHMS |= {"gemm": "GEMM", "fft": "FFT"}
 _TOOLCHAIN = re.compile(r"MIOpen ([0-9]+)\.([0-9]+)\.([0-9]+)\+?([\w+-]*)")
 _FALLBACK_SLOWDOWN = 10
-SCRIPT = "tune.sh"
-SCRIPT_OPENING = "#!/bin/sh\n# Written by kernel-pipeline."
-_RECORD = re.compile(r"(?m)^((?:[0-9]+x){21}\w+)=(.*)")
+_SCRIPT = "tune.sh"
+_SCRIPT_MARKER = "#!/bin/sh\n# Written by kernel-pipeline."
+_PERF_RECORD = re.compile(r"(?m)^((?:[0-9]+x){21}\w+)=(.*)")
+
+
+class _Direction(NamedTuple):
+    key_letter: str
+    algorithm_word: str
+    naive_solver: str
+    """The solver that runs anything, with no workspace."""
+
+
+_DIRECTIONS = {
+    "forward": _Direction("F", "Fwd", "ConvDirectNaiveConvFwd"),
+    "bwd_data": _Direction("B", "BwdData", "ConvDirectNaiveConvBwd"),
+    "bwd_weight": _Direction("W", "BwdWeights", "ConvDirectNaiveConvWrw"),
+}
 
 
 @dataclass
 class PerfDb:
     records: dict[str, str] = field(default_factory=dict)
-    """By problem, each solver's parameters."""
+    """Each solver's parameters, by problem."""
 
     @classmethod
-    def read(cls, paths: Iterable[Path]) -> "PerfDb":
-        found = cls()
-        for path in paths:
-            with errors_name(path):
+    def read(cls, paths: Sequence[Path]) -> "PerfDb":
+        """Merges files in order. A repeated one is read once, in its last place."""
+        perf_db = cls()
+        for path in reversed(dict.fromkeys(reversed(paths))):
+            with errors_naming(path):
                 for chunk in streams.line_chunks(path):
-                    found.add(_RECORD.findall(chunk.decode()))
-        return found
+                    perf_db.add(_PERF_RECORD.findall(chunk.decode()))
+        return perf_db
 
     def add(self, records: Iterable[tuple[str, str]]) -> None:
-        """Takes in records. A solver's later parameters count, and other solvers keep theirs."""
+        """Takes in records. A solver's later parameters count, and other solvers' stay."""
         for key, record in records:
             entries = filter(None, [*self.records.get(key, "").split(";"), *record.split(";")])
             self.records[key] = ";".join({e.partition(":")[0]: e for e in entries}.values())
@@ -70,131 +85,92 @@ class PerfDb:
     def solvers(self, key: str | None = None) -> set[str]:
         """Names the solvers that were tuned on one problem, or on any."""
         records = self.records.values() if key is None else [self.records.get(key, "")]
-        return {entry.partition(":")[0] for own in records for entry in own.split(";") if entry}
+        entries = (entry for record in records for entry in record.split(";"))
+        return {entry.partition(":")[0] for entry in entries if entry}
 
 
-def perf_db_of_timings(exporter: Exporter) -> PerfDb:
-    """Reads the perf-dbs that lay beside a model's find-dbs."""
-    paths = (
-        drop_folder(exporter.workspace, drop.id) / COMPANION for drop in exporter.version.drops
-    )
-    return PerfDb.read(filter(Path.is_file, paths))
-
-
-def perf_db_of_target(options: Options, name: str | None) -> PerfDb:
-    """Reads the perf-dbs beside `--like`, and in the folder that the export goes to."""
-    find_dbs = [*options.likes, *([options.folder / name] if options.folder and name else [])]
-    return PerfDb.read(filter(None, map(companion_of, find_dbs)))
-
-
-def perf_key(wanted: Wanted, find_key: str) -> str:
-    """Spells a problem as the perf-db does. Like the find-db, it calls a backward input "in"."""
-    p, is_3d = wanted.fields, "d" in wanted.kind.layout
-    depth, *result = map(int, output_sizes(p))
-    is_forward = wanted.kind.variant == "forward"
-    image = [p["C"], p["Hi"], p["Wi"], p["Di"]] if is_forward else [p["K"], *result, depth]
-    sizes = [2 + is_3d, *image, p["Y"], p["X"], p["Z"], p["K" if is_forward else "C"], p["N"]]
-    for step in ("pad", "stride", "dilation"):
-        sizes += [p[f"{step}_h"], p[f"{step}_w"], p[f"{step}_d"] if is_3d else 0]
-    *_, types, tail = find_key.split("-")
-    layout = wanted.kind.layout.upper().partition("-")[0]
-    return "x".join(map(str, [*sizes, wanted.given("bias") or 0, p["G"], layout, types, tail[0]]))
-
-
-def has_script(folder: Path | None) -> bool:
-    """Tells whether an earlier export left its commands there."""
-    path = folder and folder / SCRIPT
-    return bool(path and path.is_file() and streams.head(path).startswith(SCRIPT_OPENING))
-
-
-def tuning_script(untuned: Mapping[str, tuple[Wanted, str]]) -> str:
-    """Gives the commands that tune one solver for each of these find-db keys."""
-    lines = [
-        f"{SCRIPT_OPENING} Each line tunes one solver on one problem. MIOpen adds",
-        "# the results to the perf-db and the find-db in this folder.",
-        'MIOPEN_USER_DB_PATH=$(cd "$(dirname "$0")" && pwd)',
-        "export MIOPEN_USER_DB_PATH MIOPEN_FIND_MODE=NORMAL MIOPEN_FIND_ENFORCE=SEARCH",
-    ]
-    for key, (wanted, solver) in untuned.items():
-        kind = wanted.kind
-        command = as_command(wanted.fields, kind.variant, kind.dtype, kind.layout)
-        only = f"MIOPEN_DEBUG_FIND_ONLY_SOLVER={shlex.quote(solver)}"
-        if command and not wanted.given("options", "bias").strip("0"):
-            lines.append(f"{only} {command} --search 1 --verify 0 --iter 1")
-        else:
-            lines.append(f"# MIOpenDriver cannot be given {key}: run your program with {only}")
-    return "\n".join(lines) + "\n"
-
-
-def is_own(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
+def can_name(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
     return OPS.get(key.op_type) is CONV and bool(_SOLVER.fullmatch(_solver(kernel, parameters)))
 
 
-def write(exporters: Sequence[Exporter]) -> Export:
-    tally = Tally()
-    name = _file_name(exporters, tally)
-    scratches = {each.selector.key: _scratch(each) for each in exporters}
-    timed_with = {each.selector.key: perf_db_of_timings(each) for each in exporters}
-    tunable = {solver for own in timed_with.values() for solver in own.solvers()}
-    target = perf_db_of_target(exporters[0].options, name)
-    perf_db = PerfDb()
-    for known in (*timed_with.values(), target):
-        perf_db.add(known.records.items())
+def write(request: PicksRequest) -> Export:
+    tally = Tally(request.unanswered)
+    name = _file_name(request, tally)
+    scratches = {model.selector.key: _scratch(model) for model in request.models}
+    perf_db = PerfDb.read([path for model in request.models for path in model.companion_files])
+    tunable = perf_db.solvers()
+    tuned = _target_perf_db(request, name).records
+    perf_db.add(tuned.items())
     lines: dict[str, str] = {}
-    tuned = dict(target.records)
-    untuned: dict[str, tuple[Wanted, str]] = {}
-    for wanted in wanted_of(exporters, tally, is_own, top=None):
-        kind = wanted.kind
+    untuned: dict[str, RankedProblem] = {}
+    for problem in ranked_problems(request, tally, can_name, top=None):
+        kind = problem.kind
         if not (kind.variant in _DIRECTIONS and kind.dtype and kind.layout):
-            tally.leave_out(wanted.place, "its direction, type or layout is not known")
-        elif (key := _key(wanted)) not in lines and key not in untuned:
-            solver = _solver(wanted.ranked[0].kernel, wanted.ranked[0].parameters)
-            own = perf_key(wanted, key)
-            if solver in tunable and not wanted.is_measured and solver not in perf_db.solvers(own):
-                untuned[key] = wanted, solver
-                tally.leave_out(wanted.place, "its solver was timed tuned, and would run untuned")
+            tally.leave_out(problem.place, "its direction, type or layout is not known")
+        elif (key := _find_key(problem)) not in lines and key not in untuned:
+            solver, perf_key = _first_solver(problem), _perf_key(problem, key)
+            is_tuned = problem.is_measured or solver in perf_db.solvers(perf_key)
+            if solver in tunable and not is_tuned:
+                untuned[key] = problem
+                tally.leave_out(problem.place, "its solver was timed tuned, and would run untuned")
                 continue
-            lines[key] = _entries(wanted, scratches[wanted.exporter.selector.key])
-            tuned |= {own: perf_db.records[own]} if own in perf_db.records else {}
-            tally.written.append(wanted)
+            lines[key] = _entries(problem, scratches[problem.model.selector.key])
+            if perf_key in perf_db.records:
+                tuned[perf_key] = perf_db.records[perf_key]
+            tally.written.append(problem)
     beside = {}
-    if untuned or has_script(exporters[0].options.folder):
-        beside[SCRIPT] = tuning_script(untuned)
+    if untuned or (request.folder and _is_script(request.folder / _SCRIPT)):
+        beside[_SCRIPT] = _tuning_script(untuned)
     if untuned:
-        tally.remarks.append(f"`sh {SCRIPT}` tunes just the picked solver of {len(untuned):,}")
+        tally.remarks.append(f"`sh {_SCRIPT}` tunes just the picked solver of {len(untuned):,}")
     if tuned and name:  # a measured time holds only with the parameters that it was measured with
-        beside[companion_names(name)[0]] = "".join(f"{k}={own}\n" for k, own in tuned.items())
-    text = "".join(f"{key}={entries}\n" for key, entries in lines.items())
-    return tally.export({name: text} if name else text, beside)
+        beside[companion_names(name)[0]] = _db_text(tuned)
+    return tally.export({name: _db_text(lines)} if name else _db_text(lines), beside)
+
+
+def is_replaceable(path: Path, content: str) -> bool:
+    return (
+        _is_script(path)
+        or loses_only_predictions(path, content)
+        or holds_only_predictions(path, "miopen")
+    )
+
+
+def _db_text(records: Mapping[str, str]) -> str:
+    return "".join(f"{key}={record}\n" for key, record in records.items())
+
+
+def _first_solver(problem: RankedProblem) -> str:
+    return _solver(problem.ranked[0].kernel, problem.ranked[0].parameters)
 
 
 def _solver(kernel: str, parameters: Mapping[str, Value]) -> str:
     return str(parameters.get("solver", kernel))
 
 
-def _scratch(exporter: Exporter) -> Scratch:
-    key = exporter.selector.features.key
-    if found := scratch_of_version(exporter.workspace, exporter.version, key):
-        return found
+def _scratch(model: ModelProblems) -> Scratch:
+    key = model.selector.features.key
+    if scratch := model.load_scratch():
+        return scratch
     raise PipelineError(
         f"MIOpen allocates the workspace that a find-db names, and the timings of {key} record"
         " none: train on a find-db, or add a column workspace_bytes"
     )
 
 
-def _file_name(exporters: Sequence[Exporter], tally: Tally) -> str | None:
-    """Gives the name that the target's build reads. It is MIOpen's only check of the version."""
-    device = device_of(exporters)
+def _file_name(request: PicksRequest, tally: Tally) -> str | None:
+    """Returns the name that the target's build reads. It is MIOpen's only check of the version."""
+    device = device_of(request)
     count = device.num_cus // 2 if is_rdna(device.arch) else device.num_cus
-    timed_on = {each.version.newest_toolchain or "" for each in exporters}
-    if like := like_of(exporters):
+    timed_on = {model.toolchain for model in request.models}
+    if like := like_of(request):
         name = re.sub(r"\.u(f?)db\.txt.*", ".ufdb.txt", like.path.name)
-        said, build = device_in_name(name), toolchain_in_name(name)
-        if not (said and build and name.endswith(".ufdb.txt")):
-            raise like.fault("a user find-db is named as in gfx942130.HIP.3_5_1_a668483b.ufdb.txt")
-        like.check_arch(str(said["arch"]), device)
-        if said.get("num_cus") not in (count, device.num_cus):
-            raise like.fault(f"it is of a part with other CUs than {device.name}'s {count}")
+        named, build = device_in_name(name), toolchain_in_name(name)
+        if not (named and build and name.endswith(".ufdb.txt")):
+            raise like.error("a user find-db is named as in gfx942130.HIP.3_5_1_a668483b.ufdb.txt")
+        like.check_arch(str(named["arch"]), device)
+        if named.get("num_cus") not in (count, device.num_cus):
+            raise like.error(f"it is of a part with other CUs than {device.name}'s {count}")
         if timed_on - {build}:
             tally.warnings.append(f"not all solvers were timed on {build}, and may differ there")
         return name
@@ -208,9 +184,9 @@ def _file_name(exporters: Sequence[Exporter], tally: Tally) -> str | None:
     return None
 
 
-def _key(wanted: Wanted) -> str:
-    kind, p = wanted.kind, wanted.fields
-    axes = AXES if "d" in kind.layout or p["Di"] > 1 or p["Z"] > 1 else AXES[1:]
+def _find_key(problem: RankedProblem) -> str:
+    kind, p = problem.kind, problem.fields
+    axes = CONV_AXES if "d" in kind.layout or p["Di"] > 1 or p["Z"] > 1 else CONV_AXES[1:]
     image = [p["C"], *(p[size] for size, _, _ in axes)]
     result = [p["K"], *map(int, output_sizes(p)[-len(axes) :])]
     # Backward keys call the forward pass's output "in".
@@ -223,25 +199,26 @@ def _key(wanted: Wanted) -> str:
     if "-" not in layout and layout not in ("NCHW", "NCDHW"):
         layout = "-".join([layout] * 3)
     a, _, b = kind.dtype.partition("_")
-    out = wanted.given("out_dtype") or p.get("out_dtype") or a
+    out = problem.cell("out_dtype") or p.get("out_dtype") or a
     types = (a if not b and out == a else f"{a}{b or a}{out}").upper()
-    tail = [_DIRECTIONS[kind.variant][0], f"g{p['G']}" * (p["G"] > 1), wanted.given("options")]
-    parts = [*first, taps, *second, p["N"], *steps, wanted.given("bias") or 0, layout, types]
+    groups = f"g{p['G']}" if p["G"] > 1 else ""
+    tail = [_DIRECTIONS[kind.variant].key_letter, groups, problem.cell("options")]
+    parts = [*first, taps, *second, p["N"], *steps, problem.cell("bias") or 0, layout, types]
     key = "-".join(map(str, [*parts, "_".join(filter(None, tail))]))
     if not re.fullmatch(r"[\w-]+", key, re.ASCII):
-        raise PipelineError(f"{wanted.place}{key!r} is no key of a find-db")
+        raise PipelineError(f"{problem.place}{key!r} is no key of a find-db")
     return key
 
 
-def _entries(wanted: Wanted, scratch: Scratch) -> str:
+def _entries(problem: RankedProblem, scratch: Scratch) -> str:
     """Lists the solvers by rising time. MIOpen takes the first that applies and fits."""
-    _, direction, fallback = _DIRECTIONS[wanted.kind.variant]
-    solvers = [_solver(pick.kernel, pick.parameters) for pick in wanted.ranked]
-    problem = take(wanted.exporter.options.problems, [wanted.row])
-    sizes = scratch.sizes(problem, np.zeros(len(solvers), int), [p.kernel for p in wanted.ranked])
+    _, direction, fallback = _DIRECTIONS[problem.kind.variant]
+    solvers = [_solver(pick.kernel, pick.parameters) for pick in problem.ranked]
+    fields = take(problem.model.problems.fields, [problem.row])
+    sizes = scratch.sizes(fields, np.zeros(len(solvers), int), [p.kernel for p in problem.ranked])
     entries: dict[str, tuple[float, int]] = {}
     ms = 0.0
-    for solver, pick, size in zip(solvers, wanted.ranked, sizes.tolist(), strict=True):
+    for solver, pick, size in zip(solvers, problem.ranked, sizes.tolist(), strict=True):
         ms = max(pick.ms, ms * 1.001)  # it sorts by time, so rounding must leave no tie
         if not np.isnan(size):
             entries.setdefault(solver, (ms, int(size)))
@@ -255,3 +232,46 @@ def _entries(wanted: Wanted, scratch: Scratch) -> str:
 
 def _algorithm(solver: str) -> str:
     return next((name for word, name in _ALGORITHMS.items() if word in solver.lower()), "Direct")
+
+
+def _target_perf_db(request: PicksRequest, name: str | None) -> PerfDb:
+    """Reads the perf-dbs beside `--like`, and in the folder that the export goes to."""
+    find_dbs = [*request.likes, *([request.folder / name] if request.folder and name else [])]
+    return PerfDb.read(list(filter(None, map(companion_of, find_dbs))))
+
+
+def _perf_key(problem: RankedProblem, find_key: str) -> str:
+    """Spells a problem as the perf-db does, which also calls a backward input "in"."""
+    p, is_3d = problem.fields, "d" in problem.kind.layout
+    depth, *result = map(int, output_sizes(p))
+    is_forward = problem.kind.variant == "forward"
+    image = [p["C"], p["Hi"], p["Wi"], p["Di"]] if is_forward else [p["K"], *result, depth]
+    sizes = [2 + is_3d, *image, p["Y"], p["X"], p["Z"], p["K" if is_forward else "C"], p["N"]]
+    for step in ("pad", "stride", "dilation"):
+        sizes += [p[f"{step}_h"], p[f"{step}_w"], p[f"{step}_d"] if is_3d else 0]
+    *_, types, tail = find_key.split("-")
+    layout = problem.kind.layout.upper().partition("-")[0]
+    return "x".join(map(str, [*sizes, problem.cell("bias") or 0, p["G"], layout, types, tail[0]]))
+
+
+def _tuning_script(untuned: Mapping[str, RankedProblem]) -> str:
+    """Returns the commands that tune one solver for each of these find-db keys."""
+    lines = [
+        f"{_SCRIPT_MARKER} Each line tunes one solver on one problem. MIOpen adds",
+        "# the results to the perf-db and the find-db in this folder.",
+        'MIOPEN_USER_DB_PATH=$(cd "$(dirname "$0")" && pwd)',
+        "export MIOPEN_USER_DB_PATH MIOPEN_FIND_MODE=NORMAL MIOPEN_FIND_ENFORCE=SEARCH",
+    ]
+    for key, problem in untuned.items():
+        kind = problem.kind
+        command = as_command(problem.fields, kind.variant, kind.dtype, kind.layout)
+        only = f"MIOPEN_DEBUG_FIND_ONLY_SOLVER={shlex.quote(_first_solver(problem))}"
+        if command and not problem.cell("options", "bias").strip("0"):
+            lines.append(f"{only} {command} --search 1 --verify 0 --iter 1")
+        else:
+            lines.append(f"# MIOpenDriver cannot be given {key}: run your program with {only}")
+    return "\n".join(lines) + "\n"
+
+
+def _is_script(path: Path) -> bool:
+    return path.is_file() and streams.head(path).startswith(_SCRIPT_MARKER)

@@ -8,27 +8,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from kernel_pipeline.runtime.encoding import Columns
+from kernel_pipeline.runtime.columns import Columns
+from kernel_pipeline.runtime.dtypes import element_bytes
 from kernel_pipeline.runtime.model_key import ModelKey
-from kernel_pipeline.runtime.ops import CONV
-from kernel_pipeline.runtime.ops.conv import output_sizes
-from kernel_pipeline.runtime.ops.dtypes import element_bytes
+from kernel_pipeline.runtime.ops import CONV, output_sizes
 from kernel_pipeline.runtime.problems import ids_of
 
 SCRATCH_COLUMN = "workspace_bytes"
 _ALIGNMENT = 256
 
 
+class _Formula(NamedTuple):
+    which: int
+    factor: float
+    """What lifts the formula over all recorded sizes."""
+
+
 @dataclass(frozen=True)
 class Scratch:
     key: ModelKey
     recorded: dict[tuple[int, str], float]
-    """By the problem's shape and the solver."""
-    formulas: dict[str, tuple[int, float]]
-    """For each solver: which formula, and the factor that lifts it over all recorded sizes."""
+    """The recorded bytes, by problem id and solver."""
+    formulas: dict[str, _Formula]
+    """Each solver's formula."""
 
     @classmethod
     def of(cls, key: ModelKey, rows: Columns) -> "Scratch":
@@ -45,30 +51,30 @@ class Scratch:
         return cls(key, dict(zip(pairs, sizes.tolist(), strict=True)), formulas)
 
     def sizes(self, fields: Columns, problem: np.ndarray, solvers: Sequence[str]) -> np.ndarray:
-        """Gives the bytes for pairs of a position in `fields` and a solver. NaN if not known."""
+        """Returns the bytes for pairs of a position in `fields` and a solver. NaN if not known."""
         shapes = {name: fields[name] for name in CONV.fields}
         ids = ids_of(shapes, CONV).tolist()
         by_formula = _by_formula(self.key, shapes)
 
         def size(row: int, solver: str) -> float:
-            which, factor = self.formulas.get(solver, (0, np.nan))
+            which, factor = self.formulas.get(solver, _Formula(0, np.nan))
             return self.recorded.get((ids[row], solver), by_formula[which, row] * factor)
 
         return np.ceil([size(*pair) for pair in zip(problem.tolist(), solvers, strict=True)])
 
 
-def _fit(by_formula: np.ndarray, sizes: np.ndarray) -> tuple[int, float]:
+def _fit(by_formula: np.ndarray, sizes: np.ndarray) -> _Formula:
     """Chooses the formula that asks for the least too much, once it never asks for too little."""
     with np.errstate(divide="ignore", invalid="ignore"):
         factors = np.maximum(np.nan_to_num(sizes / by_formula, posinf=np.inf).max(axis=1), 0)
         excess = np.log((by_formula * factors[:, None] + 1) / (sizes + 1)).mean(axis=1)
     # Of those that fit alike, one that needs no factor is the solver's own.
     best = int(np.argmin(np.nan_to_num(excess, nan=np.inf) + 1e-9 * (factors != 1)))
-    return best, float(factors[best]) if sizes.any() else 0.0
+    return _Formula(best, float(factors[best]) if sizes.any() else 0.0)
 
 
 def _by_formula(key: ModelKey, fields: Columns) -> np.ndarray:
-    """Gives the bytes by each formula, one row a formula."""
+    """Returns the bytes by each formula, one row a formula."""
     size = element_bytes(key.dtype) or 4
     batch, c, k, group_c = fields["N"], fields["C"], fields["K"], fields["C"] / fields["G"]
     pixels, outputs = fields["Di"] * fields["Hi"] * fields["Wi"], prod(output_sizes(fields))

@@ -1,44 +1,61 @@
 """rocMLIR's tuning database, in the three fields that every release of its runner reads."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from pathlib import Path
 
-from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.common import streams
 from kernel_pipeline.export.results import Export
-from kernel_pipeline.libraries.picks import Tally, Wanted, wanted_of
-from kernel_pipeline.libraries.rocmlir.timings import ATTENTION_FIELDS, USUAL_LAYOUTS
-from kernel_pipeline.libraries.rocmlir.tuning_db import CONV_DIRECTIONS, CONV_FLAGS
-from kernel_pipeline.libraries.target_build import Like, device_of, like_of
+from kernel_pipeline.libraries.picks import (
+    PicksRequest,
+    RankedProblem,
+    Tally,
+    has_only_lines,
+    ranked_problems,
+)
+from kernel_pipeline.libraries.rocmlir.timings import (
+    ATTENTION_FIELDS,
+    CONV_DIRECTIONS,
+    CONV_FLAGS,
+    USUAL_LAYOUTS,
+)
+from kernel_pipeline.libraries.target_build import TargetFile, device_of, like_of
 from kernel_pipeline.runtime.column_names import letters
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.runtime.families.rocmlir import parse_perf_config
 from kernel_pipeline.runtime.model_key import ModelKey
+from kernel_pipeline.runtime.names.rocmlir import parse_perf_config
 from kernel_pipeline.runtime.values import Value, value_text
 
-OWN_KERNELS = "rocMLIR's own PerfConfigs"
 _TYPES = {"fp32": "f32", "fp16": "f16", "int8": "i8", "int32": "i32"}
 _CONVOLUTIONS = {"fp32": "conv", "bf16": "convbfp16"}
 _GEMM = "-t f16 -out_datatype f16 -transA false -transB false -g 1 -m 1 -n 1 -k 1"
-_IN_FULL = {short: whole for whole, short in USUAL_LAYOUTS.items()}
+_IN_FULL = {short: full for full, short in USUAL_LAYOUTS.items()}
 # The flag that tells an op's test vector; the first match wins.
-_MARKS = {"-transQ": "attention", "-F": "grouped_conv", "-f": "conv_gemm", "-transC": "gemm_gemm"}
-_MARKS |= {"-transA": "gemm_universal"}
+_OP_FLAGS = {
+    "-transQ": "attention",
+    "-F": "grouped_conv",
+    "-f": "conv_gemm",
+    "-transC": "gemm_gemm",
+}
+_OP_FLAGS |= {"-transA": "gemm_universal"}
 # What a release that has no such flag computes. Any other is off.
 _IMPLIED = {"splitkv": 1, "numheadsq": 1, "numheadskv": 1}
 _OPTIONAL = re.compile(rf"trans\w+|withattn\w+|causal|returnlse|sliding\w+|{'|'.join(_IMPLIED)}")
+_MARKER = "# Written by kernel-pipeline"
+_ROW = r"[^\t]+\t[^\t]+\t(\w+:)?(v[0-9]+:)?[0-9,-]+"
 _FLAG = re.compile(r"(-[\w-]+) ([^\s-]\S*)")
 
 
-def is_own(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
+def can_name(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
     return parse_perf_config(_perf_config(kernel, parameters)) is not None
 
 
-def write(exporters: Sequence[Exporter]) -> Export:
-    tally = Tally()
-    device = device_of(exporters)
+def write(request: PicksRequest) -> Export:
+    tally = Tally(request.unanswered)
+    device = device_of(request)
     arch = device.arch
     samples: dict[str, str] = {}
-    if like := like_of(exporters):
+    if like := like_of(request):
         arch, samples = _read(like)
         like.check_arch(arch, device)
     else:
@@ -47,58 +64,63 @@ def write(exporters: Sequence[Exporter]) -> Export:
             f" this file says {arch}: pass a tuning database that the target wrote as --like"
         )
     rows: dict[str, str] = {}
-    for wanted in wanted_of(exporters, tally, is_own):
-        kind = wanted.kind
-        sample = samples.get(kind.op_type) or (
-            _GEMM if "m" in wanted.fields and len(kind.layout) == 3 else ""
-        )
+    for problem in ranked_problems(request, tally, can_name):
+        kind = problem.kind
+        is_gemm = "m" in problem.fields and len(kind.layout) == 3
+        sample = samples.get(kind.op_type, _GEMM if is_gemm else "")
         if not (kind.dtype and kind.layout):
-            tally.leave_out(wanted.place, "its type or layout is not known")
+            tally.leave_out(problem.place, "its type or layout is not known")
         elif kind.op_type == "grouped_conv":
-            _add(rows, _convolution(wanted, samples.get(kind.op_type, "")), wanted, tally)
+            _add(rows, _convolution(problem, samples.get(kind.op_type, "")), problem, tally)
         elif not sample or kind.op_type == "conv_gemm":
-            tally.leave_out(wanted.place, f"--like has no test vector of {kind.op_type} to follow")
-        elif lacked := _lacked_flag(sample, known := _flag_values(wanted)):
+            tally.leave_out(problem.place, f"--like has no test vector of {kind.op_type} to follow")
+        elif lacked := _lacked_flag(sample, known := _flag_values(problem)):
             # Its row would have the key of another problem.
-            tally.leave_out(wanted.place, f"the target's test vectors have no flag for {lacked}")
+            tally.leave_out(problem.place, f"the target's test vectors have no flag for {lacked}")
         else:
-            _add(rows, _in_the_form_of(sample, known, tally), wanted, tally)
-    return tally.export("".join(f"{arch}\t{vector}\t{pick}\n" for vector, pick in rows.items()))
+            _add(rows, _in_the_form_of(sample, known, tally), problem, tally)
+    lines = (f"{arch}\t{vector}\t{pick}\n" for vector, pick in rows.items())
+    return tally.export(f"{_MARKER}\n{''.join(lines)}")
+
+
+def is_replaceable(path: Path, _content: str) -> bool:
+    """Also looks at the rows, since a tuner may have appended some that end in their TFLOPS."""
+    return streams.head(path).startswith(_MARKER) and has_only_lines(path, f"{_MARKER}|{_ROW}")
 
 
 def _perf_config(kernel: str, parameters: Mapping[str, Value]) -> str:
     return str(parameters.get("perf_config", kernel))
 
 
-def _add(rows: dict[str, str], vector: str, wanted: Wanted, tally: Tally) -> None:
+def _add(rows: dict[str, str], vector: str, problem: RankedProblem, tally: Tally) -> None:
     if not vector.isprintable():
-        raise PipelineError(f"{wanted.place}{vector!r} is no test vector")
+        raise PipelineError(f"{problem.place}{vector!r} is no test vector")
     if vector not in rows:
-        pick = wanted.ranked[0]
+        pick = problem.ranked[0]
         rows[vector] = "".join(_perf_config(pick.kernel, pick.parameters).split())
-        tally.written.append(wanted)
+        tally.written.append(problem)
 
 
-def _read(like: Like) -> tuple[str, dict[str, str]]:
-    """Gives the target's whole arch, and a test vector for each op."""
+def _read(like: TargetFile) -> tuple[str, dict[str, str]]:
+    """Returns the target's full arch string, and a test vector for each op."""
     rows = [line.strip().split("\t") for line in like.text.split("\n")]
     rows = [row for row in rows if len(row) >= 3 and re.search(r"^[^#]*gfx[0-9]", row[0])]
     if not rows:
-        raise like.fault("it has no line of an arch, a test vector and a PerfConfig, between tabs")
+        raise like.error("it has no line of an arch, a test vector and a PerfConfig, between tabs")
     samples: dict[str, str] = {}
     for vector in (cell for row in rows for cell in row if " -" in cell):
-        op_type = next((op for mark, op in _MARKS.items() if mark in vector.split()), "")
+        op_type = next((op for flag, op in _OP_FLAGS.items() if flag in vector.split()), "")
         if "-scaledGemm" not in vector:
             samples.setdefault(op_type, vector)
     return rows[0][0], samples
 
 
-def _flag_values(wanted: Wanted) -> dict[str, Value | None]:
-    """Gives the problem by the `letters` of rocMLIR's flags."""
-    kind, fields = wanted.kind, wanted.fields
+def _flag_values(problem: RankedProblem) -> dict[str, Value | None]:
+    """Returns the problem by the `letters` of rocMLIR's flags."""
+    kind, fields = problem.kind, problem.fields
     known = {letters(name): value for name, value in fields.items()}
     known |= {
-        letters(theirs): fields[ours] for theirs, ours in ATTENTION_FIELDS.items() if ours in fields
+        letters(flag): fields[name] for flag, name in ATTENTION_FIELDS.items() if name in fields
     }
     known.setdefault("g", fields.get("batch_count", 1))
     known["gemmo"] = known.get("o", known.get("gemmo"))
@@ -132,11 +154,11 @@ def _in_the_form_of(sample: str, known: Mapping[str, Value | None], tally: Tally
     return _FLAG.sub(fill, sample) + " -scaledGemm" * bool(known.get("scaledgemm"))
 
 
-def _convolution(wanted: Wanted, sample: str) -> str:
-    kind, fields = wanted.kind, wanted.fields
+def _convolution(problem: RankedProblem, sample: str) -> str:
+    kind, fields = problem.kind, problem.fields
     layouts = _IN_FULL.get(kind.layout, kind.layout).upper().split("-")
     if len(layouts) != 3 or kind.variant not in CONV_DIRECTIONS:
-        raise PipelineError(f"{wanted.place}rocMLIR has no test vector for {kind}")
+        raise PipelineError(f"{problem.place}rocMLIR has no test vector for {kind}")
     # Older releases write NCHW, and newer ones NGC01.
     if not re.search(r"-I [NCHW]{4}\b", sample):
         with_groups = (

@@ -4,24 +4,29 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
-from kernel_pipeline.common.archs import is_amd
+from kernel_pipeline.common import streams
 from kernel_pipeline.common.devices import Catalog
+from kernel_pipeline.common.hardware import is_amd
 from kernel_pipeline.common.text import counted
-from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.export.results import Export
-from kernel_pipeline.libraries.picks import Tally, Wanted, own_candidates, rank, timed_on, wanted_of
-from kernel_pipeline.libraries.target_build import Like, device_of, shipped_files
-from kernel_pipeline.runtime.encoding import take
+from kernel_pipeline.libraries.picks import (
+    PicksRequest,
+    RankedProblem,
+    Tally,
+    ranked_problems,
+)
+from kernel_pipeline.libraries.target_build import TargetFile, device_of, shipped_files
+from kernel_pipeline.runtime.columns import take
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline.runtime.values import Value, value_text
 from kernel_pipeline.timings.columns import locate, locate_first
 
-OWN_KERNELS = "vLLM's own Triton kernel, with the parameters BLOCK_SIZE_M, _N and _K"
 _TILE = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K")
 _FLAGS = ("COMPACT_SCALE_LOAD", "USE_TMA")
 _KNOBS = (
@@ -59,17 +64,18 @@ class MoeLayer:
     device: str
     dtype: str
     block: tuple[int, ...]
-    """Of its scales: none, or along N and K. Groups along K alone are (0, size)."""
+    """The block of its scales: none, or along N and K. Groups along K alone are (0, size)."""
     is_down: bool
     is_amd: bool
 
     @property
     def file_name(self) -> str:
         name = f"E={self.experts},N={self.width},device_name={self.device}"
-        name += f",dtype={self.dtype}" * bool(self.dtype)
+        if self.dtype:
+            name += f",dtype={self.dtype}"
         if self.block and all(self.block):
             name += f",block_shape=[{self.block[0]},{self.block[1]}]"
-        return name + "_down" * self.is_down + ".json"
+        return f"{name}_down.json" if self.is_down else f"{name}.json"
 
     @property
     def edges(self) -> list[int]:
@@ -83,9 +89,9 @@ class MoeLayer:
         return {"USE_TMA": True} | config if self.is_down else config
 
     def fallback(self, m: int, shipped: Mapping[int, Config]) -> Config:
-        """Gives what vLLM would run with no export. Empty where that is not known."""
+        """Returns what vLLM would run with no export. Empty where that is not known."""
         if shipped:
-            return shipped[min(shipped, key=lambda own: abs(own - m))]
+            return shipped[min(shipped, key=lambda size: abs(size - m))]
         if self.is_down or self.dtype == _FP4:
             return {"USE_TMA": False} if self.is_down else {}
         if self.dtype == "int4_w4a16" or (self.dtype == "int8_w8a16" and self.block):
@@ -107,121 +113,116 @@ class MoeLayer:
 
 
 class VllmTarget:
-    """The vLLM that will load the files, as far as its own files tell."""
+    """The vLLM that will load the files, as far as its files show it."""
 
-    def __init__(self, exporters: Sequence[Exporter]) -> None:
-        self._own = device_of(exporters)
+    def __init__(self, request: PicksRequest) -> None:
+        self._properties = device_of(request)
         likes = shipped_files(
-            exporters,
+            request,
             "vllm/model_executor/layers/fused_moe/configs",
             lambda name: bool(_NAME.fullmatch(name)),
         )
         self._files = {like.path.name: _body(like) for like in likes}
-        # A folder has every device's and layer's, so only a file that is named tells of ours.
-        named = [like for like in likes if like.path in exporters[0].options.likes]
-        self._said = [_said_by(like) for like in named]
-        self._device = self._device_name(exporters, named)
+        # A folder has every device's and layer's, so only a file that is named describes ours.
+        named = [like for like in likes if like.path in request.likes]
+        self._name_parts = [_name_parts(like) for like in named]
+        self._device = self._device_name(request, named)
         bodies = (self._files[like.path.name] for like in named)
         self.version = {n: v for body in bodies for n, v in body.items() if n == "triton_version"}
-        self.knobs = {n for name in self._files for own in self.entries(name).values() for n in own}
+        self.knobs = {
+            knob
+            for name in self._files
+            for config in self.entries(name).values()
+            for knob in config
+        }
 
-    def tells_of(self, name: str) -> bool:
-        """Tells whether it is known what vLLM ships under a name."""
-        return name in self._files or len(self._files) > len(self._said)
+    def knows_file(self, name: str) -> bool:
+        """Returns whether it is known what vLLM ships under a name."""
+        return name in self._files or len(self._files) > len(self._name_parts)
 
     def entries(self, name: str) -> dict[int, Config]:
         body = self._files.get(name, {})
-        return {int(m): own for m, own in body.items() if m.isdigit() and isinstance(own, dict)}
+        return {
+            int(m): entry for m, entry in body.items() if m.isdigit() and isinstance(entry, dict)
+        }
 
-    def layer_of(self, wanted: Wanted) -> MoeLayer:
+    def layer_of(self, problem: RankedProblem) -> MoeLayer:
         def value(*names: str) -> str:
-            own = locate_first(names, wanted.fields)
-            return value_text(wanted.fields[own]) if own else wanted.given(*names)
+            field = locate_first(names, problem.fields)
+            return value_text(problem.fields[field]) if field else problem.cell(*names)
 
-        first = self._said[0] if self._said else {}
+        first = self._name_parts[0] if self._name_parts else {}
         sizes = [value(*names) or first.get(part, "") for part, names in _SIZES.items()]
         if not all(size.isdigit() for size in sizes):
             raise PipelineError(
-                f"{wanted.place}the file's name needs the experts and the intermediate size: give"
+                f"{problem.place}the file's name needs the experts and the intermediate size: give"
                 " the problems the columns E and N, or pass that layer's file as --like"
             )
-        if (dtype := _WORDS.get(wanted.kind.dtype)) is None:
+        if (dtype := _WORDS.get(problem.kind.dtype)) is None:
             raise PipelineError(
-                f"vLLM names a file by its scheme, which the type {wanted.kind.dtype} does not"
+                f"vLLM names a file by its scheme, which the type {problem.kind.dtype} does not"
                 f" tell: give the timings one of {some_of(filter(None, _WORDS), 20)}"
             )
-        alike = (s for s in self._said if [s["E"], s["N"], s["dtype"]] == [*sizes, dtype])
-        said = next(alike, {})
+        alike = (p for p in self._name_parts if [p["E"], p["N"], p["dtype"]] == [*sizes, dtype])
+        like_parts = next(alike, {})
         block = value("block_shape") or f"{value('block_n')} {value('block_k')}".strip()
-        shape = tuple(map(int, re.findall("[0-9]+", block or said.get("block", ""))))
+        shape = tuple(map(int, re.findall("[0-9]+", block or like_parts.get("block", ""))))
         if any(shape) and len(shape) != 2:
-            raise PipelineError(f"{wanted.place}a block_shape has two sizes, not {block!r}")
+            raise PipelineError(f"{problem.place}a block_shape has two sizes, not {block!r}")
         shape = shape if any(shape) and dtype != _FP4 else ()
-        is_down = bool(said.get("down")) or wanted.kind.variant == "down"
+        is_down = bool(like_parts.get("down")) or problem.kind.variant == "down"
         if is_down and (dtype, shape) != ("fp8_w8a8", (128, 128)):
             raise PipelineError("vLLM reads a _down file only for fp8_w8a8 in blocks of 128 by 128")
         experts, width = map(int, sizes)
-        return MoeLayer(experts, width, self._device, dtype, shape, is_down, is_amd(self._own.arch))
+        return MoeLayer(
+            experts, width, self._device, dtype, shape, is_down, is_amd(self._properties.arch)
+        )
 
-    def _device_name(self, exporters: Sequence[Exporter], named: list[Like]) -> str:
-        own = self._own.name
-        catalog = Catalog.load(exporters[0].workspace.settings)
-        for like, said in zip(named, self._said, strict=True):
-            parts = catalog.in_product(said["device"])
-            if parts and own not in [part.name for part in parts]:
-                raise like.fault(f"it is of {said['device']}, but the model is of {own}")
-        name = self._said[0]["device"] if named else _DEVICES.get(own, own.upper())
+    def _device_name(self, request: PicksRequest, named: list[TargetFile]) -> str:
+        device = self._properties.name
+        catalog = Catalog.load(request.settings)
+        for like, name_parts in zip(named, self._name_parts, strict=True):
+            parts = catalog.in_product(name_parts["device"])
+            if parts and device not in [part.name for part in parts]:
+                raise like.error(f"it is of {name_parts['device']}, but the model is of {device}")
+        name = self._name_parts[0]["device"] if named else _DEVICES.get(device, device.upper())
         if "H200" in re.split("[_-]", name):  # vLLM gives the whole family one name
             return "NVIDIA_H200"
-        if not named and own not in _DEVICES:
+        if not named and device not in _DEVICES:
             raise PipelineError(
-                f"the file's name holds the driver's name for {own}, which differs between systems:"
-                " pass a configuration that vLLM wrote there as --like"
+                f"the file's name holds the driver's name for {device}, which differs between"
+                " systems: pass a configuration that vLLM wrote there as --like"
             )
         return name
 
 
-def _said_by(like: Like) -> dict[str, str]:
-    if not (name := _NAME.fullmatch(like.path.name)):
-        raise like.fault("vLLM's files are named as in E=8,N=1792,device_name=NVIDIA_H200.json")
-    return name.groupdict("")
-
-
-def _body(like: Like) -> dict[str, object]:
-    try:
-        body = json.loads(like.text.strip() or "{}")
-    except (ValueError, RecursionError) as error:
-        raise like.fault(f"not valid JSON: {error}") from None
-    if not isinstance(body, dict):
-        raise like.fault("it has no entries by batch size")
-    return body
-
-
-def is_own(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
+def can_name(key: ModelKey, kernel: str, parameters: Mapping[str, Value]) -> bool:
     split = locate("SPLIT_K", parameters)  # vLLM sets it to 1, whatever the file says
     return all(locate(name, parameters) for name in _TILE) and (not split or parameters[split] == 1)
 
 
-def write(exporters: Sequence[Exporter]) -> Export:
-    tally = Tally()
-    target = VllmTarget(exporters)
-    layers: dict[str, tuple[MoeLayer, dict[int, Wanted]]] = {}
+def write(request: PicksRequest) -> Export:
+    tally = Tally(request.unanswered)
+    target = VllmTarget(request)
+    layers: dict[str, tuple[MoeLayer, dict[int, RankedProblem]]] = {}
     # The hidden size and top-k are in no key, so the most called of such problems decides.
-    for wanted in sorted(wanted_of(exporters, tally, is_own), key=lambda each: -each.calls):
-        layer = target.layer_of(wanted)
-        asked = layers.setdefault(layer.file_name, (layer, {}))[1]
-        first = asked.setdefault(wanted.fields[_tokens(wanted)], wanted)
-        if first.ranked[0].kernel != wanted.ranked[0].kernel:
-            tally.leave_out(wanted.place, "vLLM cannot tell it from one that is called more")
+    for problem in sorted(
+        ranked_problems(request, tally, can_name), key=lambda problem: -problem.calls
+    ):
+        layer = target.layer_of(problem)
+        by_size = layers.setdefault(layer.file_name, (layer, {}))[1]
+        first = by_size.setdefault(problem.fields[_tokens(problem)], problem)
+        if first.ranked[0].kernel != problem.ranked[0].kernel:
+            tally.leave_out(problem.place, "vLLM cannot tell it from one that is called more")
     texts = {}
     others = 0
-    for name, (layer, asked) in layers.items():
+    for name, (layer, by_size) in layers.items():
         shipped = target.entries(name)
-        picks = _picks(asked, layer, shipped)
-        for m in (m for m in asked if m in shipped and not asked[m].is_measured):
-            tally.leave_out(asked[m].place, "vLLM has a tuned entry for it")
+        picks = _picks(by_size, layer, shipped)
+        for m in (m for m in by_size if m in shipped and not by_size[m].is_measured):
+            tally.leave_out(by_size[m].place, "vLLM has a tuned entry for it")
             del picks[m]
-        if not target.tells_of(name):
+        if not target.knows_file(name):
             tally.warnings.append(
                 "an export hides any file of its name that vLLM ships: pass the target's folder"
                 " fused_moe/configs as --like, to keep those entries"
@@ -230,25 +231,35 @@ def write(exporters: Sequence[Exporter]) -> Export:
             m: layer.entry(_config(pick, target, tally)) if pick else layer.fallback(m, shipped)
             for m, pick in picks.items()
         }
-        sizes = _telling({m: entry for m, entry in entries.items() if entry}, [*asked, *shipped])
+        sizes = _without_repeats(
+            {m: entry for m, entry in entries.items() if entry}, [*by_size, *shipped]
+        )
         written = list(filter(None, map(picks.get, sizes)))
         tally.written += written
         others += len(sizes) - len(written)
         # Of two keys that are as near, vLLM takes the earlier.
-        texts[name] = laid_out(target.version | {str(m): entries[m] for m in sizes})
+        texts[name] = _laid_out(target.version | {str(m): entries[m] for m in sizes})
     if others:
         tally.remarks.append(f"vLLM's own choice for {counted(others, 'other batch size')}")
     return tally.export(texts)
 
 
-def laid_out(body: Mapping[str, object]) -> str:
-    """Gives each M one line, where vLLM's tuner gives each parameter one."""
+def is_replaceable(path: Path, _content: str) -> bool:
+    """Goes by the file's layout. vLLM reads every other key as a size, so there is no marker."""
+    text = streams.read_text(path)
+    body = json.loads(text)
+    is_by_size = isinstance(body, dict) and any(map(str.isdigit, body))
+    return is_by_size and text.splitlines() == _laid_out(body).splitlines()
+
+
+def _laid_out(body: Mapping[str, object]) -> str:
+    """Returns each M one line, where vLLM's tuner gives each parameter one."""
     lines = (f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in body.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def _tokens(wanted: Wanted) -> str:
-    if name := locate_first(_TOKENS, wanted.fields):
+def _tokens(problem: RankedProblem) -> str:
+    if name := locate_first(_TOKENS, problem.fields):
         return name
     raise PipelineError(
         f"the model has no field for the count of tokens, such as {some_of(_TOKENS)}"
@@ -256,57 +267,57 @@ def _tokens(wanted: Wanted) -> str:
 
 
 def _picks(
-    asked: dict[int, Wanted], layer: MoeLayer, shipped: Mapping[int, Config]
-) -> dict[int, Wanted | None]:
+    by_size: dict[int, RankedProblem], layer: MoeLayer, shipped: Mapping[int, Config]
+) -> dict[int, RankedProblem | None]:
     """Picks for every batch size, since vLLM takes the nearest entry at any distance.
 
     None marks a size outside the model's range.
     """
-    lead = next(iter(asked.values()))
-    exporter, name = lead.exporter, _tokens(lead)
-    least, most = map(int, exporter.selector.model.domain.bounds[name])
-    edges = (each + step for each in (least - 1, most, *layer.edges) for step in (0, 1))
+    lead = next(iter(by_size.values()))
+    model, name = lead.model, _tokens(lead)
+    least, most = map(int, model.selector.model.domain.bounds[name])
+    edges = (edge + step for edge in (least - 1, most, *layer.edges) for step in (0, 1))
     sizes = [
         m
-        for m in sorted({*_STEPS, *edges} - {0, *asked})
-        if not any(own / _NEAR < m < own * _NEAR for own in shipped)
+        for m in sorted({*_STEPS, *edges} - {0, *by_size})
+        if not any(size / _NEAR < m < size * _NEAR for size in shipped)
     ]
-    fields = take(exporter.options.problems, [lead.row] * len(sizes))
+    fields = take(model.problems.fields, [lead.row] * len(sizes))
     fields |= {name: np.array(sizes, float)}
-    rankings, in_range = rank(exporter, fields, own_candidates(exporter, is_own), _RUNNERS_UP)
-    timed = timed_on(exporter, fields)
-    found: dict[int, Wanted | None] = dict.fromkeys(sizes)
-    used = {each.ranked[0].kernel for each in asked.values()}
-    for at, m in enumerate(sizes):
-        if in_range.get(at):
+    rankings = model.rank(fields, model.candidates_for(can_name), _RUNNERS_UP)
+    picks: dict[int, RankedProblem | None] = dict.fromkeys(sizes)
+    used = {problem.ranked[0].kernel for problem in by_size.values()}
+    for row, (kernels, in_range, measured_ms) in rankings.items():
+        if in_range:
             # A server compiles each further kernel, so one that it has will do in a tie.
-            tied = [pick for pick in rankings[at] if pick.ms <= rankings[at][0].ms * _TIE]
+            tied = [pick for pick in kernels if pick.ms <= kernels[0].ms * _TIE]
             pick = next((pick for pick in tied if pick.kernel in used), tied[0])
             used.add(pick.kernel)
-            found[m] = replace(lead, ranked=[pick], timed=timed[at])
-    return found | asked
+            picks[sizes[row]] = replace(lead, ranked=[pick], measured_ms=measured_ms)
+    return picks | by_size
 
 
-def _telling(entries: Mapping[int, Config], kept: Sequence[int]) -> list[int]:
+def _without_repeats(entries: Mapping[int, Config], required: Sequence[int]) -> list[int]:
     """Leaves out each size whose neighbours have the same entry."""
     sizes = sorted(entries)
     return [
         m
         for at, m in enumerate(sizes)
-        if m in kept or any(entries[near] != entries[m] for near in sizes[max(at - 1, 0) : at + 2])
+        if m in required
+        or any(entries[near] != entries[m] for near in sizes[max(at - 1, 0) : at + 2])
     ]
 
 
-def _config(wanted: Wanted, target: VllmTarget, tally: Tally) -> Config:
-    """Gives every parameter of the pick. vLLM hands them all to the kernel's launch."""
-    kernel, _, given = wanted.ranked[0]
+def _config(problem: RankedProblem, target: VllmTarget, tally: Tally) -> Config:
+    """Returns every parameter of the pick. vLLM hands them all to the kernel's launch."""
+    kernel, _, parameters = problem.ranked[0]
     parsed = parse_name(kernel)
-    columns = wanted.exporter.selector.model.kernels.columns
+    columns = problem.model.selector.model.kernels.columns
     config: Config = {}
-    for own, value in given.items():
-        name = locate(own, _KNOBS) or own
-        is_label = isinstance(value, str) and len(set(columns[own])) == 1
-        if name not in _KNOBS and (is_label or (parsed.guessed and own in parsed.parameters)):
+    for parameter, value in parameters.items():
+        name = locate(parameter, _KNOBS) or parameter
+        is_label = isinstance(value, str) and len(set(columns[parameter])) == 1
+        if name not in _KNOBS and (is_label or (parsed.guessed and parameter in parsed.parameters)):
             continue
         if name not in (*_KNOBS, *target.knobs):
             tally.refusal = (
@@ -321,3 +332,19 @@ def _config(wanted: Wanted, target: VllmTarget, tally: Tally) -> Config:
     if "GROUP_SIZE_M" not in config:
         tally.warnings.append("the timings give no GROUP_SIZE_M, which vLLM needs: it is set to 1")
     return config | {"GROUP_SIZE_M": config.get("GROUP_SIZE_M", 1)}
+
+
+def _name_parts(like: TargetFile) -> dict[str, str]:
+    if not (name := _NAME.fullmatch(like.path.name)):
+        raise like.error("vLLM's files are named as in E=8,N=1792,device_name=NVIDIA_H200.json")
+    return name.groupdict("")
+
+
+def _body(like: TargetFile) -> dict[str, object]:
+    try:
+        body = json.loads(like.text.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise like.error(f"not valid JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise like.error("it has no entries by batch size")
+    return body
