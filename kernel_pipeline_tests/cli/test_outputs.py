@@ -41,7 +41,7 @@ def _inputs(beside_a_workspace):
 def test_a_command_replaces_only_its_own_output_and_keeps_the_mode(command):
     words = command.split()
     output = Path(words[-1])
-    for foreign in (Path("t.csv").read_bytes(), b"my notes\n", b"\x89PNG\0\1\2"):
+    for foreign in (Path("t.csv").read_bytes(), b"my notes\n", b"\x89PNG\0\1Software\0Matplotlib"):
         output.write_bytes(foreign)
         refused = call(*words)
         assert (refused.code, output.read_bytes()) == (1, foreign)
@@ -104,6 +104,17 @@ def test_what_was_added_to_a_sidecar_or_a_package_is_kept():
         with Path("picker/_runtime/mine.py").open("a") as file:
             file.write("x")
     assert Path("picker/_runtime/mine.py").read_text() == "xx"
+
+
+def test_an_export_looks_at_an_earlier_output_once(monkeypatch):
+    looked_at = []
+    monkeypatch.setattr(
+        "kernel_pipeline.export.few_kernels.is_replaceable",
+        lambda path, _: looked_at.append(path) or True,
+    )
+    Path("out.json").write_text("earlier")
+    assert call(*COMMANDS["export kernel-set"].split()).code == 0
+    assert looked_at == [Path("out.json")]
 
 
 def test_python_saves_by_the_same_rule():

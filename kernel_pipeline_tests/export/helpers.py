@@ -1,8 +1,9 @@
-"""What the tests of files of picks share."""
+"""What the tests of exports share."""
 
 import re
 
-from kernel_pipeline_tests.support import call, catch_up, normalize
+from kernel_pipeline.pipeline.publish import publish
+from kernel_pipeline_tests.support import KEY, call, catch_up, drop, normalize, timings
 
 SHAPES = [{"m": 48, "n": 1024, "k": 512}, {"m": 4096, "n": 4096, "k": 256}]
 
@@ -11,6 +12,13 @@ def train(workspace, text, name="timings.txt"):
     (workspace.inbox / "mi300x").mkdir(exist_ok=True)
     (workspace.inbox / "mi300x" / name).write_text(text)
     catch_up(workspace)
+
+
+def publish_two_versions(workspace):
+    for seed in (0, 1):
+        drop(workspace, f"{seed}.csv", timings(40, seed=seed))
+        catch_up(workspace)
+    publish(workspace, KEY, print)
 
 
 def export(form, *more, problems="shapes.csv", output="out.txt"):

@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 from kernel_pipeline.libraries.ck.header import spellings
-from kernel_pipeline.runtime.families.ck_conv import registered_names
-from kernel_pipeline.runtime.families.ck_gemm import dispatcher_name
+from kernel_pipeline.runtime.names.ck.tile import dispatcher_name, registered_names
 from kernel_pipeline.runtime.ops import GEMM
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.stand_ins import CK_HEADER
@@ -66,10 +65,10 @@ void try_conv() {
     for (long n : {1, 64}) for (long c : {128, 4096}) for (long k : {128, 4096}) {
         conv::Problem p;
         p.N = n, p.C = c, p.K = k, p.Di = 2, p.Hi = 4, p.Wi = 8, p.Y = 1, p.X = 1;
-        const GroupedConvProblem given{n, c, k, 1, {2, 4, 8}, {1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}};
+        const GroupedConvProblem ck_problem{n, c, k, 1, {2, 4, 8}, {1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}};
         for (const char* name : conv::ranked(p)) say("conv/ranked", name);
-        for (Text name : heuristic(given)) say("conv/offered", name);
-        say("conv/ran", heuristic(given)[0], dispatcher.select_kernel(given)->name());
+        for (Text name : heuristic(ck_problem)) say("conv/offered", name);
+        say("conv/ran", heuristic(ck_problem)[0], dispatcher.select_kernel(ck_problem)->name());
     }
     for (Text name : heuristic.missing()) say("conv/missing", name);
     for (Text name : heuristic.ambiguous()) say("conv/ambiguous", name);
@@ -86,8 +85,8 @@ int main() {
 
 
 @pytest.fixture(scope="module")
-def said(tmp_path_factory):
-    """By its first word, the rest of each line that the program prints."""
+def printed(tmp_path_factory):
+    """The rest of each line that the program prints, by its first word."""
     folder = tmp_path_factory.mktemp("adapter")
     workspace = configure(Workspace.open(folder / "workspace"))
     drop(workspace, "gemm.csv", TABLE.replace({"kernel": RENAMED}))
@@ -118,8 +117,8 @@ def share_that_ran(pairs):
 
 
 @pytest.mark.parametrize("registration", ["every_field", "generated", "by_name"])
-def test_with_heuristic_for_the_dispatcher_runs_every_pick(said, registration):
-    assert share_that_ran(said[f"{registration}/heuristic_for"]) == 1
+def test_with_heuristic_for_the_dispatcher_runs_every_pick(printed, registration):
+    assert share_that_ran(printed[f"{registration}/heuristic_for"]) == 1
 
 
 def test_a_stream_k_budget_is_never_taken_for_the_registered_kernel():
@@ -130,21 +129,21 @@ def test_a_stream_k_budget_is_never_taken_for_the_registered_kernel():
     ]
 
 
-def test_missing_kernels_are_named_and_the_rest_offered_after_the_registry_is_gone(said):
-    assert sorted(said["missing"]) == sorted(GEMMS[:2])
-    names = said["offered"][::2]
-    keys = said["offered"][1::2]
+def test_missing_kernels_are_named_and_the_rest_offered_after_the_registry_is_gone(printed):
+    assert sorted(printed["missing"]) == sorted(GEMMS[:2])
+    names = printed["offered"][::2]
+    keys = printed["offered"][1::2]
     assert sorted(names) == sorted(name.replace("_universal", "") for name in GEMMS[2:])
     assert keys == [name[5:].replace("False_False_False", "True_True_True", 1) for name in names]
 
 
-def test_a_convolution_is_found_under_the_name_of_its_generated_header(said):
-    (missing,) = said["conv/missing"]
+def test_a_convolution_is_found_under_the_name_of_its_generated_header(printed):
+    (missing,) = printed["conv/missing"]
     assert "32x128x64" in missing
-    ranked = [name.split("_")[6] for name in said["conv/ranked"] if name != missing]
-    assert [name.split("_")[10] for name in said["conv/offered"]] == ranked
-    assert {first == ran for first, ran in said["conv/ran"]} == {True}
-    assert [name.split("_")[6] for name in said["conv/ambiguous"]] == ["32x32x32"]
+    ranked = [name.split("_")[6] for name in printed["conv/ranked"] if name != missing]
+    assert [name.split("_")[10] for name in printed["conv/offered"]] == ranked
+    assert {first == ran for first, ran in printed["conv/ran"]} == {True}
+    assert [name.split("_")[6] for name in printed["conv/ambiguous"]] == ["32x32x32"]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ assert not any(map(importlib.util.find_spec, ["kernel_pipeline", "pandas", "xgbo
 sys.path.insert(0, sys.argv[1])
 import conv_picker, gemm_picker
 
-asked = json.load(sys.stdin)
+problems = json.load(sys.stdin)
 gemm, conv = gemm_picker.selector, conv_picker.selector
 assert isinstance(gemm, gemm_picker.Selector)
 try:
@@ -32,10 +32,10 @@ try:
 except gemm_picker.PipelineError as error:
     refusal = str(error)
 print(json.dumps({
-    "gemm": [pick.kernel for problem in asked["gemm"] for pick in gemm.rank(problem)[:3]],
-    "batched": gemm.rank_many(asked["gemm"], top=3)["kernel"].tolist(),
-    "conv": [conv.best(problem).kernel for problem in asked["conv"]],
-    "unmeasured": gemm.rank_many(asked["gemm"], asked["new"])["kernel"].tolist(),
+    "gemm": [pick.kernel for problem in problems["gemm"] for pick in gemm.rank(problem)[:3]],
+    "batched": gemm.rank_many(problems["gemm"], top=3)["kernel"].tolist(),
+    "conv": [conv.best(problem).kernel for problem in problems["conv"]],
+    "unmeasured": gemm.rank_many(problems["gemm"], problems["new"])["kernel"].tolist(),
     "refusal": refusal,
 }))
 """
@@ -44,8 +44,8 @@ import os, sys, time
 import numpy
 
 def others():
-    own = str(os.getpid())
-    tasks = [task for task in os.listdir("/proc/self/task") if task != own]
+    main = str(os.getpid())
+    tasks = [task for task in os.listdir("/proc/self/task") if task != main]
     return {task: open(f"/proc/self/task/{task}/status").read().split("voluntary")[1] for task in tasks}
 
 def at_rest():
@@ -99,25 +99,25 @@ def test_two_packages_pick_as_select_does_with_numpy_alone(trained, tmp_path):
     gemms = pd.concat([timings(), timings(seed=1)])[list("mnk")].drop_duplicates()
     conv = {"C": 128, "K": 256, "Di": 2, "Hi": 4, "Wi": 8, "Y": 1, "X": 1}
     convs = pd.DataFrame([conv | {"N": n} for n in (1, 8, 64)])
-    asked = {
+    problems = {
         "gemm": gemms.to_dict("records"),
         "conv": convs.to_dict("records"),
         "new": [f"triton_gemm_fp16_rcr_{m}x96x32_w4_s2" for m in (48, 96)],
     }
     python = python_with_only_numpy(tmp_path / "env")
     command = [python, "-I", "-W", "error", "-c", PROGRAM, tmp_path]
-    found = json.loads(subprocess.check_output(command, input=json.dumps(asked), text=True))
+    answers = json.loads(subprocess.check_output(command, input=json.dumps(problems), text=True))
 
-    def select(model, problems, top):
-        problems.to_csv(tmp_path / "p.csv", index=False)
+    def select(model, table, top):
+        table.to_csv(tmp_path / "p.csv", index=False)
         flags = ["--problems", tmp_path / "p.csv", "--top", top, "--workspace", trained]
         return call("select", "--model", model, *flags).table["kernel"].tolist()
 
-    assert found["gemm"] == found["batched"] == select("gemm", gemms, 3)
-    assert found["conv"] == select("conv", convs, 1)
-    here = Selector.load("gemm", trained).rank_many(gemms, asked["new"])
-    assert found["unmeasured"] == here["kernel"].tolist() != []
-    assert "lacks n, k" in found["refusal"]
+    assert answers["gemm"] == answers["batched"] == select("gemm", gemms, 3)
+    assert answers["conv"] == select("conv", convs, 1)
+    here = Selector.load("gemm", trained).rank_many(gemms, problems["new"])
+    assert answers["unmeasured"] == here["kernel"].tolist() != []
+    assert "lacks n, k" in answers["refusal"]
 
 
 def test_the_runtime_imports_numpy_and_the_standard_library_only():

@@ -19,14 +19,14 @@ class Table:
         usual = dict.fromkeys(("bias", "scaleAB", "bpreshuffle"), False)
         usual |= dict.fromkeys(("dtype", "outdtype"), "torch.bfloat16")
         for padded in (m, ceil(m / step) * step, 8192 if m > 8192 and n > 4096 else power):
-            asked = usual | call | {"gfx": gfx, "cu_num": cus, "M": padded, "N": n, "K": k}
-            if row := self.rows.get(tuple(asked[name] for name in self.key)):
+            lookup = usual | call | {"gfx": gfx, "cu_num": cus, "M": padded, "N": n, "K": k}
+            if row := self.rows.get(tuple(lookup[name] for name in self.key)):
                 return row | {"M": padded}
         return None
 
 
 def launches(row, m, n, k, bias=False):
-    """Tells whether AITER runs the row's kernel on a call, where it would else raise or abort."""
+    """Whether AITER runs the row's kernel on a call, where it would else raise or abort."""
     name, split = str(row["kernelName"]), int(row["splitK"])
     if row.get("libtype") in ("torch", "triton"):
         return True

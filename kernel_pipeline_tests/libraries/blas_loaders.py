@@ -60,11 +60,11 @@ class Solution(NamedTuple):
 
 
 def hipblaslt(path, revision):
-    """Gives each key's indices. Another revision, or a row with no header, gives nothing."""
+    """Returns each key's indices. Another revision, or a row with no header, gives nothing."""
     first, *lines = path.read_bytes().decode().split("\n")
     if first.rpartition(" ")[2] != revision:
         return {}
-    found = {}
+    indices = {}
     for header, values in pairwise(lines):
         if "transA" in header:
             row = dict(zip(header.lstrip().split(","), values.lstrip().split(","), strict=True))
@@ -74,8 +74,8 @@ def hipblaslt(path, revision):
                 continue
             assert [n for n in row if n in (*KEY, "solution_index")] == [*KEY, "solution_index"]
             if (index := int(row["solution_index"])) > 0:
-                found.setdefault(",".join(row[name] for name in KEY), []).append(index)
-    return found
+                indices.setdefault(",".join(row[name] for name in KEY), []).append(index)
+    return indices
 
 
 def hipblaslt_key(call):
@@ -84,7 +84,7 @@ def hipblaslt_key(call):
 
 
 def hipblaslt_runs(rows, call, library):
-    """Gives the first index of the call's key that supports it. With none, the heuristic picks."""
+    """Returns the first index of the call's key that supports it. Else the heuristic picks."""
     return next((i for i in rows.get(hipblaslt_key(call), ()) if library[i].supports(call)), None)
 
 
@@ -96,7 +96,7 @@ def tunableop(path, validators):
 
 
 def tunableop_key(call):
-    """Gives PyTorch's signature, which has no activation. None if PyTorch makes no such call."""
+    """Returns PyTorch's signature, which has no activation. None if PyTorch makes no such call."""
     dtype, out = TORCH_TYPES[call.dtype], TORCH_TYPES[call.out]
     sizes = f"{call.transposes.lower()}_{call.m}_{call.n}_{call.k}"
     leading = "_ld_" + "_".join(map(str, call.leading))
@@ -128,7 +128,7 @@ def rocmlir(path):
 
 def rocmlir_vector(dtype, out, transposes, g, m, n, k, *, has_trans_o):
     """Spells a GEMM as the runner does for its look-up. None if that release has no such GEMM."""
-    a, b, o = (str(each).lower() for each in transposes)
+    a, b, o = (str(flag).lower() for flag in transposes)
     if o == "true" and not has_trans_o:
         return None
     flags = f"-transA {a} -transB {b}" + f" -transO {o}" * has_trans_o

@@ -11,13 +11,13 @@ DEVICES = {"gfx942": "AMD Instinct MI300X", "gfx950": "AMD Instinct MI355X"}
 
 
 def build(kinds):
-    """Gives the solutions by index. One that can do less is faster, so that a wrong pick tempts."""
+    """Returns the solutions by index. One that can do less is faster, so a wrong pick tempts."""
     abilities = [{}, {"swizzle": True}, {"amax": True}, {"m_multiple": 64}, {"k_multiple": 128}]
     abilities += [{"split": 8}, {"biases": ("f32_r",)}, {"biases": ("bf16_r",)}]
     abilities += [{"biases": ("bf16_r", "f32_r"), "has_activation": True}]
     solutions = [
-        Solution(kind, scales, **each)
-        for kind, each in product(kinds, abilities)
+        Solution(kind, scales, **ability)
+        for kind, ability in product(kinds, abilities)
         for scales in ((1, 2) if "8" in kind[1] else (0,))
     ]
     return dict(enumerate(solutions, 1))

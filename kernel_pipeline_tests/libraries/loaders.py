@@ -7,15 +7,15 @@ LAUNCH_ARGUMENTS |= {"COMPACT_SCALE_LOAD", "USE_TMA", "num_warps", "num_stages",
 
 
 def miopen(path, key, workspace=float("inf")):
-    """Gives the solver that MIOpen would take, with its workspace. None if it has no record."""
+    """Returns the solver that MIOpen would take, with its workspace. None if it has no record."""
     records = dict(line.split("=") for line in path.read_text().splitlines())
     if key not in records:
         return None
     entries = [entry.replace(":", ",").split(",") for entry in records[key].split(";")]
     word = {"F": "Fwd", "B": "BwdData", "W": "BwdWeights"}[key.split("-")[-1][0]]
-    assert all(each[3].startswith(f"miopenConvolution{word}Algo") for each in entries)
-    ranked = sorted(entries, key=lambda each: (float(each[1]) < 0, abs(float(each[1]))))
-    usable = (each for each in ranked if int(each[2]) <= workspace and applies(each[0], key))
+    assert all(entry[3].startswith(f"miopenConvolution{word}Algo") for entry in entries)
+    ranked = sorted(entries, key=lambda entry: (float(entry[1]) < 0, abs(float(entry[1]))))
+    usable = (entry for entry in ranked if int(entry[2]) <= workspace and applies(entry[0], key))
     return next((name, int(size)) for name, _, size, _ in usable)
 
 
@@ -31,7 +31,7 @@ def applies(solver, key):
 def vllm(
     folder, m, experts, width, device, quantised=None, block=None, is_float=False, is_down=False
 ):
-    """Gives the entry that vLLM launches its kernel with, or None if it finds no file."""
+    """Returns the entry that vLLM launches its kernel with, or None if it finds no file."""
     has_word = quantised in ("fp8_w8a8", "fp8_w8a16", "int8_w8a16", "int4_w4a16")
     dtype = quantised if has_word else "float32" if is_float else None
     name = f"E={experts},N={width},device_name={device}" + (f",dtype={dtype}" if dtype else "")

@@ -67,7 +67,7 @@ def shapes(count, seed):
 
 
 def tuned(name, problems):
-    """Gives a tuner's file of all results, which has no row for a kernel that does not fit."""
+    """Returns a tuner's file of all results, which has no row for a kernel that does not fit."""
     rows = []
     for m, n, k in problems:
         for place, (library, split, kernel) in enumerate(TABLES[name]):
@@ -83,17 +83,17 @@ def tuned(name, problems):
 
 
 def ask(problems):
-    pd.DataFrame(problems, columns=[*"MNK"]).to_csv("asked.csv", index=False)
-    return {"problems": "asked.csv"}
+    pd.DataFrame(problems, columns=[*"MNK"]).to_csv("listed.csv", index=False)
+    return {"problems": "listed.csv"}
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_every_row_is_found_and_runs_each_call_that_it_serves(workspace, name):
+def test_every_row_is_found_and_runs_each_call_that_it_serves(stored, name):
     timed = shapes(70, 0)
-    train(workspace, tuned(name, timed).to_csv(index=False), f"{name}_tuned_gemm.csv")
-    asked = [*shapes(150, 1), *((m + 7, n, k) for m, n, k in timed), (8192, 8192, 768)]
-    done = export("aiter", **ask(asked))
-    assert done.code == 0, done.err
+    stored(train, tuned(name, timed).to_csv(index=False), f"{name}_tuned_gemm.csv")
+    listed = [*shapes(150, 1), *((m + 7, n, k) for m, n, k in timed), (8192, 8192, 768)]
+    called = export("aiter", **ask(listed))
+    assert called.code == 0, called.err
     table, written = Table("out.txt"), pd.read_csv("out.txt")
     assert len(written) > 100 and written["kernelName"].nunique() > 1
     for m, n, k in written[[*"MNK"]].to_numpy().tolist():
@@ -104,8 +104,8 @@ def test_every_row_is_found_and_runs_each_call_that_it_serves(workspace, name):
             assert not row or "opus" not in row["kernelName"] or served <= 8192
 
 
-def test_select_obeys_the_same_rules(workspace):
-    train(workspace, tuned("bf16", shapes(70, 0)).to_csv(index=False))
+def test_select_obeys_the_same_rules(stored):
+    stored(train, tuned("bf16", shapes(70, 0)).to_csv(index=False), "bf16_tuned_gemm.csv")
     selector = Selector.load()
     for m, n, k in shapes(40, 2):
         for pick in selector.rank({"m": m, "n": n, "k": k}):
@@ -115,28 +115,28 @@ def test_select_obeys_the_same_rules(workspace):
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
-def test_so_does_the_header(workspace):
-    train(workspace, tuned("bf16", shapes(70, 0)).to_csv(index=False))
+def test_so_does_the_header(stored):
+    stored(train, tuned("bf16", shapes(70, 0)).to_csv(index=False), "bf16_tuned_gemm.csv")
     assert call("export", "--format", "cpp", "--force", "--output", "picks.hpp").code == 0
-    selector, asked = Selector.load(), shapes(60, 3)
-    fields = selector.read_problems(pd.DataFrame(asked, columns=[*"mnk"]))
+    selector, listed = Selector.load(), shapes(60, 3)
+    fields = selector.read_problems(pd.DataFrame(listed, columns=[*"mnk"]))
     picks, _ = header_picks(Path("picks.hpp"), fields, selector.features.op)
-    for (m, n, k), pick in zip(asked, picks, strict=True):
-        assert pick in [each.kernel for each in selector.rank({"m": m, "n": n, "k": k})]
+    for (m, n, k), pick in zip(listed, picks, strict=True):
+        assert pick in [ranked.kernel for ranked in selector.rank({"m": m, "n": n, "k": k})]
 
 
-def test_a_problem_out_of_range_is_left_to_the_library_and_counted(workspace):
-    train(workspace, tuned("bf16", shapes(70, 0)).to_csv(index=False))
-    said = export("aiter", **ask([(1, 64, 64), (100, 640, 640), *[(20000, 64, 64)] * 2])).err
-    assert "2 picks, 1 measured and 1 predicted" in said
-    assert "1 problem left to the library" in said
+def test_a_problem_out_of_range_is_left_to_the_library_and_counted(stored):
+    stored(train, tuned("bf16", shapes(70, 0)).to_csv(index=False), "bf16_tuned_gemm.csv")
+    stderr = export("aiter", **ask([(1, 64, 64), (100, 640, 640), *[(20000, 64, 64)] * 2])).err
+    assert "2 picks, 1 measured and 1 predicted" in stderr
+    assert "1 problem left to the library" in stderr
     assert Table("out.txt").find(20000, 64, 64) is None
     assert "no pick to write" in export("aiter", **ask([(20000, 64, 64)])).err
 
 
 @pytest.mark.parametrize("how", ["files", "folder", "installed"])
-def test_the_rows_that_aiter_ships_stay(workspace, monkeypatch, tmp_path, how):
-    train(workspace, tuned("bf16", shapes(30, 0)).to_csv(index=False))
+def test_the_rows_that_aiter_ships_stay(stored, monkeypatch, tmp_path, how):
+    stored(train, tuned("bf16", shapes(30, 0)).to_csv(index=False))
     (models := Path("aiter/configs/model_configs")).mkdir(parents=True)
     files = [Path("aiter/configs/bf16_tuned_gemm.csv"), models / "a_bf16_tuned_gemm.csv"]
     tuned("bf16", [(100, 640, 640), (1, 64, 64)]).query("libtype == 'torch'").to_csv(
@@ -149,25 +149,25 @@ def test_the_rows_that_aiter_ships_stay(workspace, monkeypatch, tmp_path, how):
     if how == "installed":
         Path("aiter/__init__.py").write_text("raise SystemExit")
         monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    asked = ask([(100, 640, 640), (1, 64, 64), (64, 1280, 640)])
+    listed = ask([(100, 640, 640), (1, 64, 64), (64, 1280, 640)])
     for _ in "12":  # the second time, over a file with measured rows
-        done = export("aiter", *flags.get(how, ()), **asked)
-        assert done.code == 0 and "2 rows kept" in done.err
+        called = export("aiter", *flags.get(how, ()), **listed)
+        assert called.code == 0 and "2 rows kept" in called.err
     table = Table("out.txt")
     assert table.find(7, 77, 777)["us"] == older["us"].item()
     assert table.find(100, 640, 640)["libtype"] == "torch"  # its timing outranks a prediction
     assert table.find(1, 64, 64)["libtype"] == "skinny"
     assert table.find(64, 1280, 640)
     if how != "installed":
-        assert "would be lost" in export("aiter", **asked).err
-        assert "hides all the rows that AITER ships" in export("aiter", output="new", **asked).err
+        assert "would be lost" in export("aiter", **listed).err
+        assert "hides all the rows that AITER ships" in export("aiter", output="new", **listed).err
 
 
 def test_only_a_faster_timing_outranks_a_row_that_serves_the_problem(workspace):
     timed = [(64, 640, 640), (64, 1280, 640), (64, 1920, 640)]
     train(workspace, tuned("bf16", [*shapes(30, 0), *timed]).to_csv(index=False))
-    theirs = tuned("bf16", [*timed[:2], (128, 640, 1280)]).query("libtype == 'torch'")
-    theirs.assign(us=[1.5, 900.5, 900.5]).to_csv("like.csv", index=False)
+    shipped = tuned("bf16", [*timed[:2], (128, 640, 1280)]).query("libtype == 'torch'")
+    shipped.assign(us=[1.5, 900.5, 900.5]).to_csv("like.csv", index=False)
     export("aiter", "--like", "like.csv", **ask([*timed, (100, 640, 1280)]))
     rows = [Table("out.txt").find(*shape) for shape in (*timed, (100, 640, 1280))]
     assert [row["libtype"] == "torch" for row in rows] == [True, False, False, True]
@@ -238,15 +238,15 @@ def test_aiter_gives_a_call_only_a_kernel_that_ran_with_its_weights_and_output(w
         )
     ]
     train(workspace, f"{header},libtype,solidx,splitK,us,kernelName\n" + "".join(timed))
-    asked = [
+    listed = [
         (3, False, "float32", False),
         (3, False, "bfloat16", False),
         (4, False, "bfloat16", False),
     ]
-    asked += [(4, False, "bfloat16", True), (4, True, "bfloat16", False)]
-    (tmp_path / "untuned.csv").write_text("\n".join([header, *(problem(*each) for each in asked)]))
-    said = export("aiter", problems="untuned.csv").err
-    assert "line 6: its bias is True" in said and "2 measured" in said
+    listed += [(4, False, "bfloat16", True), (4, True, "bfloat16", False)]
+    (tmp_path / "untuned.csv").write_text("\n".join([header, *(problem(*row) for row in listed)]))
+    stderr = export("aiter", problems="untuned.csv").err
+    assert "line 6: its bias is True" in stderr and "2 measured" in stderr
     table = pd.read_csv("out.txt")
     assert table["solidx"].tolist() == [3, 2, 2, 1]
     assert table[header.split(",")].equals(pd.read_csv("untuned.csv")[:4])

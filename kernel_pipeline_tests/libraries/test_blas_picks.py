@@ -1,4 +1,4 @@
-"""Picks for hipBLASLt, TunableOp and rocMLIR, each read by a loader that follows the library's."""
+"""Picks for hipBLASLt and TunableOp, each read by a loader that follows the library's."""
 
 import random
 from pathlib import Path
@@ -12,11 +12,11 @@ from kernel_pipeline.pipeline.stages import EXPORT, run_until
 from kernel_pipeline.workspace.workspace import Workspace
 from kernel_pipeline_tests.export.helpers import assert_is_no_measurement, export, train
 from kernel_pipeline_tests.libraries import blas_loaders as loaders
-from kernel_pipeline_tests.libraries import blas_samples as made
+from kernel_pipeline_tests.libraries import blas_samples as build_samples
 from kernel_pipeline_tests.libraries import library_samples as samples
 from kernel_pipeline_tests.libraries.blas_loaders import Gemm
 from kernel_pipeline_tests.problems.samples import event, trace
-from kernel_pipeline_tests.support import TILES, call, catch_up, configure, normalize, timings
+from kernel_pipeline_tests.support import call, catch_up, configure, normalize, timings
 
 SHAPES = [{"m": 1000, "n": 1024, "k": 512}, {"m": 2048, "n": 2048, "k": 1024}]
 VALIDATORS = {
@@ -32,8 +32,8 @@ def _in_a_folder_with_problems(tmp_path, monkeypatch):
     pd.DataFrame(SHAPES * 2).to_csv("shapes.csv", index=False)
 
 
-def validators(given=VALIDATORS):
-    return "".join(f"Validator,{name},{value}\r\n" for name, value in given.items())
+def validators(values=VALIDATORS):
+    return "".join(f"Validator,{name},{value}\r\n" for name, value in values.items())
 
 
 def index_of(problem):
@@ -71,8 +71,8 @@ def test_hipblaslt_and_tunableop_get_column_major_keys_of_their_own_build(worksp
     )
     call("workload", "untuned.csv", "--output", "listed.csv")
     for problems in ("untuned.csv", "trace.json", "listed.csv"):
-        said = export("tunableop", "--like", like, problems=problems).err
-        assert ("its bias is 1" in said) == (problems != "trace.json")
+        stderr = export("tunableop", "--like", like, problems=problems).err
+        assert ("its bias is 1" in stderr) == (problems != "trace.json")
         assert loaders.tunableop(path, VALIDATORS) == {
             sliced: f"Gemm_Hipblaslt_{index_of(SHAPES[0])}"
         }
@@ -82,8 +82,8 @@ def test_hipblaslt_and_tunableop_get_column_major_keys_of_their_own_build(worksp
 
 def timed(*groups, arch="gfx942"):
     """Prints some shapes for each group: its kind of call, and a time for each index."""
-    return made.opening(arch) + "".join(
-        made.block(Gemm(m, 512, 512, **kind), index, us * m / 512)
+    return build_samples.opening(arch) + "".join(
+        build_samples.block(Gemm(m, 512, 512, **kind), index, us * m / 512)
         for kind, times in groups
         for m in (256, 512, 1024)
         for index, us in times.items()
@@ -96,8 +96,10 @@ def problems_in(folder, text):
 
 
 def rows_for(form, *calls, like=None):
-    Path("app.log").write_text(made.log(calls))
-    Path("like.txt").write_text(like or (validators() if form == "tunableop" else made.opening()))
+    Path("app.log").write_text(build_samples.log(calls))
+    Path("like.txt").write_text(
+        like or (validators() if form == "tunableop" else build_samples.opening())
+    )
     Path("out.txt").unlink(missing_ok=True)
     if export(form, "--like", "like.txt", problems="app.log").code:
         return {}
@@ -134,10 +136,10 @@ def test_a_model_of_one_kind_of_call_has_no_pick_for_a_plain_one(workspace, kind
 def test_a_solutions_name_tells_what_the_benchmark_has_no_column_for(tmp_path):
     marks = ("", "_STA", "_AuxH", "_GradH")
     blocks = (
-        made.block(Gemm(8, 8, 8), n, 1, f"Cijk_Alik_Bljk_HHS{x}_MT8x8x8")
+        build_samples.block(Gemm(8, 8, 8), n, 1, f"Cijk_Alik_Bljk_HHS{x}_MT8x8x8")
         for n, x in enumerate(marks)
     )
-    text = made.opening() + "".join(blocks).replace("swizzle_a", "unknown")
+    text = build_samples.opening() + "".join(blocks).replace("swizzle_a", "unknown")
     assert problems_in(tmp_path, text) == len(marks)
 
 
@@ -149,11 +151,16 @@ def test_fp8_is_spelt_as_the_loader_reads_it_and_a_tuning_cache_gets_usual_rows(
     header = f"schema_version,{','.join(loaders.KEY)},gcnArchName,CUs,solution_index,kernel_name"
     row = f"1,{loaders.hipblaslt_key(gemm)},gfx942,304,7,x"
     cache = f"Git Version: {samples.REVISION}\n{header}\n{row}\n"
-    for like in (made.opening(), made.opening() + made.log([gemm]), timed((kind, {1: 1})), cache):
+    for like in (
+        build_samples.opening(),
+        build_samples.opening() + build_samples.log([gemm]),
+        timed((kind, {1: 1})),
+        cache,
+    ):
         assert rows_for("hipblaslt", gemm, like=like) == {loaders.hipblaslt_key(gemm): [501]}
         assert Path("out.txt").read_text().count(",") == 2 * 36
     before_ocp = gemm._replace(dtype="f8_r")
-    like = made.opening() + made.block(before_ocp, 1, 1)
+    like = build_samples.opening() + build_samples.block(before_ocp, 1, 1)
     assert rows_for("hipblaslt", gemm, like=like) == {loaders.hipblaslt_key(before_ocp): [501]}
     for scales in (0, 2, 3):
         assert rows_for("hipblaslt", gemm._replace(scales=scales)) == {}
@@ -171,10 +178,12 @@ def test_block_scales_whose_order_the_loader_cannot_tell_get_no_row(workspace):
 def test_a_solution_that_is_wrong_with_a_bias_is_not_written_under_the_key_that_it_shares(
     workspace,
 ):
-    text = made.opening()
+    text = build_samples.opening()
     for m in (256, 512, 1024):
         for index, bias in ((1, ""), (2, ""), (1, "bf16_r"), (2, "bf16_r")):
-            header, row, *about = made.block(Gemm(m, 512, 512, bias=bias), index, index).split("\n")
+            header, row, *about = build_samples.block(
+                Gemm(m, 512, 512, bias=bias), index, index
+            ).split("\n")
             error = 0.9 if bias and index == 1 else 0.001
             text += "\n".join([f"{header},norm_error", f"{row},{error}", *about])
     train(workspace, text)
@@ -185,10 +194,10 @@ def test_a_solution_that_is_wrong_with_a_bias_is_not_written_under_the_key_that_
 def test_another_librarys_model_still_serves_a_programs_biased_calls(workspace):
     train(workspace, timings(20).assign(dtype="bf16", layout="rcr").to_csv(index=False), "a.csv")
     kinds = ({"bias": "bf16_r", "pad": 8}, {"swizzle": True}, {"activation": "gelu"})
-    Path("app.log").write_text(made.log(Gemm(512, 512, 512, **kind) for kind in kinds))
-    done = call("select", "--problems", "app.log")
-    assert done.table["bias_vector"].tolist() == [1]
-    assert "left out 2 problems" in done.err
+    Path("app.log").write_text(build_samples.log(Gemm(512, 512, 512, **kind) for kind in kinds))
+    called = call("select", "--problems", "app.log")
+    assert called.table["bias_vector"].tolist() == [1]
+    assert "left out 2 problems" in called.err
 
 
 def random_call(rng, kind, sizes):
@@ -205,7 +214,7 @@ def random_call(rng, kind, sizes):
 def test_every_blas_row_is_found_by_a_call_and_can_run(workspace, tmp_path, arch, fp8):
     rng = random.Random(arch)
     kinds = [("TN", fp8, "bf16_r"), (rng.choice(["NN", "NT", "TT"]), "bf16_r", "bf16_r")]
-    library = made.build(kinds)
+    library = build_samples.build(kinds)
 
     def calls(count, kinds_a_shape):
         shapes = ([8 * rng.choice([8, 16, 25, 64, 100, 256]) for _ in "mnk"] for _ in range(count))
@@ -213,13 +222,13 @@ def test_every_blas_row_is_found_by_a_call_and_can_run(workspace, tmp_path, arch
         return [random_call(rng, *pair) for pair in pairs for _ in range(kinds_a_shape)]
 
     measured = calls(90, 1)
-    (workspace.inbox / "bench.log").write_text(made.bench(measured, library, arch))
+    (workspace.inbox / "bench.log").write_text(build_samples.bench(measured, library, arch))
     catch_up(workspace)
     built = VALIDATORS | {"GCN_ARCH_NAME": arch}
     Path("like.csv").write_text(validators(built))
     for is_listed in (False, True):
         program = rng.sample(measured, 15) + calls(30, 4)
-        Path("app.log").write_text(made.log(program))
+        Path("app.log").write_text(build_samples.log(program))
         problems = "listed.csv" if is_listed else "app.log"
         call("workload", "app.log", "--output", "listed.csv")
 
@@ -228,67 +237,21 @@ def test_every_blas_row_is_found_by_a_call_and_can_run(workspace, tmp_path, arch
         ran = {
             (loaders.hipblaslt_key(c), loaders.hipblaslt_runs(rows, c, library)) for c in program
         }
-        assert {(key, index) for key, own in rows.items() for index in own} <= ran
-        assert all(loaders.hipblaslt_runs(rows, each, library) for each in program[:15])
+        assert {(key, index) for key, indices in rows.items() for index in indices} <= ran
+        assert all(loaders.hipblaslt_runs(rows, gemm, library) for gemm in program[:15])
         assert len(rows) > 30 and any(fp8 in key for key in rows)
 
-        own = [(key, each) for each in program if (key := loaders.tunableop_key(each))]
-        Path("untuned.csv").write_text("".join(f"{key}\n" for key, _ in own))
+        keyed = [(key, gemm) for gemm in program if (key := loaders.tunableop_key(gemm))]
+        Path("untuned.csv").write_text("".join(f"{key}\n" for key, _ in keyed))
         for source in (problems, "untuned.csv"):
             assert (
                 export("tunableop", "--like", "like.csv", problems=source, output="t.csv").code == 0
             )
             rows = loaders.tunableop(tmp_path / "t.csv", built)
-            assert len(rows) > 10 and rows.keys() <= dict(own).keys()
+            assert len(rows) > 10 and rows.keys() <= dict(keyed).keys()
             assert any("Scaled" in key for key in rows) == (source == "untuned.csv")
-            for key, each in own:
-                assert key not in rows or loaders.tunableop_can_run(rows[key], each, library), key
-
-
-def test_every_rocmlir_row_is_found_by_a_problem_and_can_run(workspace, tmp_path):
-    rng = random.Random(0)
-    kinds = [("f16", "f32", (False, True, False)), ("f16", "f32", (False, True, True))]
-    kinds += [("i8", "i32", (True, False, False)), ("fp8", "f32", (False, False, False))]
-    configs = [
-        f"v3:64,64,{packs},32,32,4,{split},1,2,1,1" for packs in (2, 8, 16) for split in (1, 2)
-    ]
-
-    def problems(count):
-        sizes = [
-            (rng.choice([1, 3]), *(64 * rng.randint(1, 9) for _ in "mnk")) for _ in range(count)
-        ]
-        return [(*rng.choice(kinds), *each) for each in sizes]
-
-    header = "DataType OutDataType Chip TransA TransB TransO G M N K PerfConfig TFlops"
-    lines = [header.split()] + [
-        [
-            dtype,
-            out,
-            "gfx942",
-            *transposes,
-            *sizes,
-            config,
-            (9 - place + rng.random()) if runs else "",
-        ]
-        for dtype, out, transposes, *sizes in problems(48)
-        for place, config in enumerate(configs)
-        for runs in [loaders.rocmlir_can_run(config, dtype, out)]
-    ]
-    train(workspace, "".join("\t".join(map(str, line)) + "\n" for line in lines))
-    arch, program = "gfx942:sramecc+:xnack-", problems(60)
-    vectors = (loaders.rocmlir_vector(*each, has_trans_o=True) for each in program)
-    Path("vectors.txt").write_text("\n".join(vectors))
-    for has_trans_o in (True, False):
-        sample = loaders.rocmlir_vector(
-            "f32", "f32", [True, True, has_trans_o], 1, 1, 1, 1, has_trans_o=has_trans_o
-        )
-        Path("like.tsv").write_text(f"{arch}\t{sample}\tv3:1\n")
-        assert export("rocmlir", "--like", "like.tsv", problems="vectors.txt").code == 0
-        asked = {loaders.rocmlir_vector(*each, has_trans_o=has_trans_o): each for each in program}
-        rows = loaders.rocmlir(tmp_path / "out.txt")
-        assert len(rows) > 15
-        for (target, vector), config in rows.items():
-            assert target == arch and loaders.rocmlir_can_run(config, *asked[vector][:2])
+            for key, gemm in keyed:
+                assert key not in rows or loaders.tunableop_can_run(rows[key], gemm, library), key
 
 
 def test_a_librarys_file_is_a_baseline_only_in_its_own_build(workspace, tmp_path):
@@ -310,70 +273,6 @@ def test_indices_of_an_unknown_build_need_force(workspace, tmp_path):
     assert export("hipblaslt", "--like", "like.txt", "--force").code == 0
 
 
-def test_rocmlir_gets_the_whole_arch_and_the_targets_own_flags(workspace, tmp_path):
-    table = timings(kernels=[f"v3:{m},{n},{k // 8},32,32,8,1,1,2,1,1" for m, n, k in TILES])
-    gemm = pd.DataFrame({"DataType": "f16", "OutDataType": "f32", "Chip": "gfx942"}, table.index)
-    gemm = gemm.assign(TransA=False, TransB=True, G=1, M=table.m, K=table.k, N=table.n)
-    speed = table.m * table.n * table.k / table.latency_ms / 5e8
-    gemm = gemm.assign(PerfConfig=table.kernel, TFlops=speed)
-    conv = (
-        gemm[:36].drop(columns=["OutDataType", "TransA", "TransB", "G"]).rename(columns={"M": "C"})
-    )
-    conv = conv.assign(
-        Direction="fwd", FilterLayout="gk01c", InputLayout="n01gc", OutputLayout="n01gk"
-    )
-    conv = conv.assign(**dict.fromkeys(["StrideH", "StrideW", "DilationH", "DilationW"], 1))
-    conv = conv.assign(H=7, W=9, Y=3, X=3, PaddingH=1, PaddingW=1)
-    conv = conv[[*conv.columns.drop("TFlops"), "TFlops"]]
-    train(workspace, "".join(each.to_csv(sep="\t", index=False) for each in (gemm, conv)))
-    arch = "gfx942:sramecc+:xnack-"
-    assert "--like" in export("rocmlir").err
-    for flag in ("", " -transO false"):
-        vector = f"-t f16 -out_datatype f32 -transA false -transB true{flag}"
-        vector += " -g 1 -m {m} -n {n} -k {k}"
-        sample = vector.format(m=1, n=2, k=3).replace("f32", "f16").replace("true", "false")
-        (tmp_path / "like.tsv").write_text(f"# arch\tnumCUs\n{arch}\t304\t8\t{sample}\tv3:1\t2.5\n")
-        assert export("rocmlir", "--like", "like.tsv").code == 0
-        selector = Selector.load("gemm")
-        wanted = {(arch, vector.format(**s)): selector.best(s).kernel for s in SHAPES}
-        assert loaders.rocmlir(tmp_path / "out.txt") == wanted
-    n, c, k = conv.loc[0, ["N", "C", "K"]]
-    (tmp_path / "conv.csv").write_text(f"N,C,K,Hi,Wi,Y,X,pad\n{n},{c},{k},7,9,3,3,1\n")
-    export("rocmlir", "--like", "like.tsv", problems="conv.csv")
-    assert [vector for _, vector in loaders.rocmlir(tmp_path / "out.txt")] == [
-        f"convfp16 -F 1 -f GN01C -I N01GC -O N01GC -n {n} -c {c} -H 7 -W 9 -k {k} -y 3 -x 3 -p 1"
-        " -q 1 -u 1 -v 1 -l 1 -j 1 -m conv -g 1 -t 1"
-    ]
-    both = loaders.rocmlir(tmp_path / "out.txt") | wanted
-    (tmp_path / "db.tsv").write_text("".join(f"{a}\t304\t{vector}\tv3:1\n" for a, vector in both))
-    export("rocmlir", "--like", "db.tsv", problems="db.tsv")
-    assert loaders.rocmlir(tmp_path / "out.txt") == both
-
-
-def test_rocmlir_attention_follows_the_targets_vector(workspace, tmp_path):
-    flags = "TransQ TransK TransV TransO Causal WithAttnScale"
-    header = f"DataType Chip {flags} G SeqLenQ SeqLenK HeadDimQK HeadDimV PerfConfig TFlops"
-    rows = [
-        f"f16 gfx942 False True False False {causal} False 2 {length} 64 32 16 attn:v2:{tile}"
-        f",128,32,8,32,16,4,2,1,2,1 {tile / 64}"
-        for causal in (False, True)
-        for length in (64, 128)
-        for tile in (32, 64)
-    ]
-    train(workspace, "\n".join([header, *rows, ""]).replace(" ", "\t"))
-    vector = "-t f16 -transQ false -transK {} -transV false -transO false -causal {} -g {}"
-    vector += " -seq_len_q {} -seq_len_k 64 -head_dim_qk 32 -head_dim_v 16 -with-attn-scale false"
-    (tmp_path / "like.tsv").write_text(f"gfx942\t{vector.format('false', 'false', 1, 9)}\tv3:1\n")
-    (tmp_path / "q.csv").write_text(
-        "batch,seqlen_q,seqlen_k,nhead_q,nhead_k,hdim_q,hdim_v,Causal\n2,128,64,1,1,32,16,1\n"
-    )
-    assert "no test vector of attention" in export("rocmlir", problems="q.csv").err
-    assert export("rocmlir", "--like", "like.tsv", problems="q.csv").code == 0
-    assert loaders.rocmlir(tmp_path / "out.txt") == {
-        ("gfx942", vector.format("true", "true", 2, 128)): "attn:v2:64,128,32,8,32,16,4,2,1,2,1"
-    }
-
-
 def test_the_exports_folder_follows_the_workload_and_the_target(workspace, tmp_path):
     train(workspace, samples.hipblaslt(20))
     like = workspace.root / "assets_config" / "results.csv"
@@ -383,21 +282,21 @@ def test_the_exports_folder_follows_the_workload_and_the_target(workspace, tmp_p
     key = Selector.load().key
     path = workspace.root / "exports" / key / "tunableop_results0.csv"
 
-    def kept(wanted):
+    def published(wanted):
         run_until(Workspace.open(workspace.root), EXPORT)
         return loaders.tunableop(path, wanted)
 
-    assert len(kept(VALIDATORS)) == 2
-    assert sorted(each.name for each in path.parent.iterdir()) == [
+    assert len(published(VALIDATORS)) == 2
+    assert sorted(file.name for file in path.parent.iterdir()) == [
         "exports.json",
         "picks.json",
         path.name,
     ]
     newer = VALIDATORS | {"PT_VERSION": "2.10.0"}
     like.write_text(validators(newer))
-    assert len(kept(newer)) == 2
+    assert len(published(newer)) == 2
     pd.DataFrame(SHAPES[:1]).to_csv("shapes.csv", index=False)
-    assert len(kept(newer)) == 1
+    assert len(published(newer)) == 1
     like.write_text(validators(VALIDATORS | {"HIPBLASLT_VERSION": "1-fedcba98"}))
     record = publish(Workspace.open(workspace.root), key, print)
     assert record.is_behind and "another kernel in each build" in record.problem

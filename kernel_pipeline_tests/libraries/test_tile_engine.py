@@ -7,14 +7,14 @@ import pytest
 from kernel_pipeline import PipelineError
 from kernel_pipeline.common.settings import Settings
 from kernel_pipeline.libraries.ck.kernel_sets.folder import write_folder
-from kernel_pipeline.libraries.ck.kernel_sets.tables import Tables
+from kernel_pipeline.libraries.ck.kernel_sets.rules import RuleTables
 from kernel_pipeline.libraries.ck.kernel_sets.tile_engine import configurations
 from kernel_pipeline.runtime.names import parse_name
 from kernel_pipeline_tests.stand_ins.ck.loaders import expand_conv, expand_gemm
 from kernel_pipeline_tests.support import KERNELS, call, catch_up, ck_gemm, drop
 from kernel_pipeline_tests.timings.samples import NAMES, TABLE
 
-TABLES = Tables.load(Settings())
+TABLES = RuleTables.load(Settings())
 GEMM = ck_gemm().replace("_universal", "")
 PADDED = ck_gemm(padded=True).replace("_universal", "")
 CONV = "grouped_conv_bwd_weight_bf16_3d_32x64x64_mem_interwave_gm2_dsb_2stage"
@@ -22,9 +22,9 @@ ODD_CONV = "grouped_conv_fwd_fp16_nhwgc_2d_mem_cshuffle_intrawave_64x64x32_2x2x1
 
 
 def export(folder, *names):
-    found = configurations(list(names), "gfx942", TABLES)
-    write_folder(folder, found.by_kernel)
-    return found.warnings
+    configs = configurations(list(names), "gfx942", TABLES)
+    write_folder(folder, configs.by_kernel)
+    return configs.warnings
 
 
 @pytest.mark.parametrize(
@@ -44,12 +44,12 @@ def export(folder, *names):
 )
 def test_each_file_reads_back_as_just_its_kernel(tmp_path, name, warning):
     warnings = export(tmp_path / "out", name)
-    assert [warning in each for each in warnings] == ([True] if warning else [])
+    assert [warning in text for text in warnings] == ([True] if warning else [])
     (path,) = (tmp_path / "out").iterdir()
-    done = call("kernels", "--config", path, "--arch", "gfx942", "--json")
-    (read,) = json.loads(done.out)["kernels"]
+    called = call("kernels", "--config", path, "--arch", "gfx942", "--json")
+    (read,) = json.loads(called.out)["kernels"]
     assert parse_name(read).identity == parse_name(name).identity
-    assert done.err == ""
+    assert called.err == ""
 
 
 def test_the_files_fit_cks_loaders(tmp_path):
@@ -85,22 +85,22 @@ def test_a_name_is_never_a_path(tmp_path):
 
 def test_a_users_file_is_neither_removed_nor_replaced(tmp_path):
     export(tmp_path, GEMM)
-    own = {
+    users_files = {
         "copy.json": (tmp_path / f"{GEMM}.json").read_text(),
         "broken.json": "{",
         f"{PADDED}.json": "[]",
     }
-    for name, text in own.items():
+    for name, text in users_files.items():
         (tmp_path / name).write_text(text)
     with pytest.raises(PipelineError, match="no export wrote"):
         export(tmp_path, PADDED)
     export(tmp_path, CONV)
     left = {path.name: path.read_text() for path in tmp_path.iterdir()}
     assert left.pop(f"{CONV}.json")
-    assert left == own
+    assert left == users_files
 
 
-def test_a_full_disk_leaves_the_earlier_export_whole(tmp_path, monkeypatch):
+def test_a_full_disk_leaves_the_earlier_export_intact(tmp_path, monkeypatch):
     export(tmp_path, GEMM)
     write = Path.write_text
 
@@ -132,7 +132,7 @@ def test_the_command_exports_the_few_kernels_and_the_folder_names_candidates(wor
     assert set(picks.table["kernel"]) == set(NAMES[:2])
     assert "no file of" in call("select", "--problem", "m=8,n=8,k=8", "--candidates", tmp_path).err
     assert call("export", "--format", "tile-engine", "--output", "-").code == 2
-    done = call("export", "--format", "tile-engine", "--output", tmp_path / "two.txt")
-    assert done.code == 1
-    assert "not a folder" in done.err
+    called = call("export", "--format", "tile-engine", "--output", tmp_path / "two.txt")
+    assert called.code == 1
+    assert "not a folder" in called.err
     assert "CK does not read" in " ".join(call("export", "--help").out.replace("│", "").split())

@@ -55,9 +55,9 @@ def test_every_batch_size_runs_fast_whichever_were_asked_for(workspace):
     train(workspace)
     for seed in range(3):
         random = np.random.default_rng(seed)
-        asked = random.choice(np.arange(4, 4 * 32**seed + 9), 2).tolist()
-        assert exported(tokens=asked).code == 0
-        for m in asked:
+        sizes = random.choice(np.arange(4, 4 * 32**seed + 9), 2).tolist()
+        assert exported(tokens=sizes).code == 0
+        for m in sizes:
             assert (
                 config(m)["BLOCK_SIZE_M"]
                 == Selector.load().best({"M": m, "N": 1792}).parameters[TILE[0]]
@@ -69,8 +69,8 @@ def test_every_batch_size_runs_fast_whichever_were_asked_for(workspace):
 
 def test_a_size_out_of_range_runs_what_it_would_with_no_export(workspace):
     train(workspace, tokens=TOKENS[:4])
-    said = exported(tokens=[8, 4096]).err
-    assert "1 problem left to the library; vLLM's own choice for" in said
+    stderr = exported(tokens=[8, 4096]).err
+    assert "1 problem left to the library; vLLM's own choice for" in stderr
     wanted = {1: (16, 64, 128), 33: (32, 64, 128), 96: (32, 128, 64), 513: (128, 128, 64)}
     assert {m: tuple(config(m)[name] for name in TILE) for m in wanted} == wanted
     assert [config(m)["GROUP_SIZE_M"] for m in (1031, 1032, 10**7)] == [1, 16, 16]
@@ -128,7 +128,7 @@ def test_a_parameter_that_would_stop_the_launch_is_refused(workspace):
 
 def test_vllm_gets_its_file_name_and_only_the_keys_that_it_can_convert(workspace, tmp_path):
     table = timings(kernels=range(18)).rename(columns={"m": "M", "n": "N", "k": "hidden"})
-    tiles = pd.DataFrame([TILES[each] for each in table.pop("kernel")], columns=[*"MNK"])
+    tiles = pd.DataFrame([TILES[name] for name in table.pop("kernel")], columns=[*"MNK"])
     table = table.join(tiles.add_prefix("BLOCK_SIZE_")).assign(num_warps=4, E=8)
     knobs = ["BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "num_warps"]
     drop(workspace, "a.csv", table, op_type="fused_moe", dtype="bf16", kernel_parameters=knobs)
@@ -150,7 +150,7 @@ def test_vllm_gets_its_file_name_and_only_the_keys_that_it_can_convert(workspace
     assert "vLLM's fused MoE" in call("workload", next((tmp_path / "new").iterdir())).err
     assert body["triton_version"] == "3.4.0" and {"128", "4096"} <= set(body)
 
-    assert export("vllm", problems="moe.csv", output="configs").code == 0  # over its own
+    assert export("vllm", problems="moe.csv", output="configs").code == 0  # over the earlier export
     tuned = min((tmp_path / "configs").iterdir())
     for text in (json.dumps(body, indent=4) + "\n", json.dumps(body), "[]", '{"1": '):
         tuned.write_text(text)

@@ -1,26 +1,22 @@
-"""The header's own figure, and the exports/ folder."""
+"""The exports/ folder."""
 
 import errno
 import json
 import os
-import re
 import shutil
 import subprocess
-from dataclasses import replace
 
-import numpy as np
-import pandas as pd
 import pytest
 
 from kernel_pipeline import PipelineError, Selector
-from kernel_pipeline.common.checksums import checksums
-from kernel_pipeline.export.cpp import distill
-from kernel_pipeline.export.cpp.writer import Distillation
-from kernel_pipeline.export.exporter import Exporter
+from kernel_pipeline.common.files import checksums
+from kernel_pipeline.pipeline.export import Exporter
 from kernel_pipeline.pipeline.publish import publish
-from kernel_pipeline.pipeline.stages import unpublished
-from kernel_pipeline.workspace.exports import exports_folder
+from kernel_pipeline.pipeline.scheduling import unpublished
+from kernel_pipeline.pipeline.stages import EXPORT, run_until
+from kernel_pipeline.workspace.exports import exports_folder, shared_export_settings
 from kernel_pipeline.workspace.workspace import Workspace
+from kernel_pipeline_tests.export.helpers import publish_two_versions
 from kernel_pipeline_tests.support import (
     KERNELS,
     KEY,
@@ -31,100 +27,24 @@ from kernel_pipeline_tests.support import (
     model_status,
     timings,
 )
-from kernel_pipeline_tests.surface import unpack_workspace
 
 PACKAGE = KEY.replace(".", "_")
 
 
-@pytest.fixture(scope="module")
-def two_versions(tmp_path_factory):
-    workspace = configure(Workspace.open(tmp_path_factory.mktemp("two")))
-    for seed in (0, 1):
-        drop(workspace, f"{seed}.csv", timings(40, seed=seed))
-        catch_up(workspace)
-    publish(workspace, KEY, print)
-    return workspace.root
-
-
 @pytest.fixture
-def exported(two_versions, tmp_path):
-    return Workspace.open(shutil.copytree(two_versions, tmp_path / "workspace"))
+def exported(stored):
+    return stored(publish_two_versions)
+
+
+def promote_a_third_version(workspace):
+    """Leaves the exports of version 2 in place."""
+    publish_two_versions(workspace)
+    drop(workspace, "2.csv", timings(40, seed=2))
+    catch_up(workspace)
 
 
 def header(workspace):
     return (exports_folder(workspace, KEY) / "selector.hpp").read_text()
-
-
-def test_the_header_is_scored_on_problems_that_it_was_not_distilled_from(exported, monkeypatch):
-    taught = []
-    opinions = distill._teacher_times
-    monkeypatch.setattr(
-        distill, "_teacher_times", lambda *given: taught.append(given[1]) or opinions(*given)
-    )
-    selector = Selector.load()
-    exporter = Exporter(exported, selector, selector.choose(None))
-    table = pd.concat([timings(40), timings(40, seed=1)])
-    problems = table[list("mnk")].drop_duplicates()
-    student = replace(Distillation(exporter).student, winners={})  # the figure leaves them out
-    picks = problems.assign(kernel=student.picks(selector.read_problems(problems)))
-    (lessons,) = taught
-    unseen = picks[
-        ~picks.set_index(list("mnk")).index.isin(pd.DataFrame(lessons).set_index(list("mnk")).index)
-    ]
-    table["efficiency"] = (
-        table.groupby(list("mnk"))["latency_ms"].transform("min") / table["latency_ms"]
-    )
-
-    stored = model_status()["header"]
-    assert stored["problems"] == len(unseen) == 40
-    assert stored["efficiency_mean"] == pytest.approx(table.merge(unseen)["efficiency"].mean())
-    figure = f"{stored['efficiency_mean']:.1%} of the oracle on 40 problems"
-    assert figure in header(exported)
-    assert figure in call("status").out
-    assert figure in call("report", "--output", "-").out
-
-
-def test_a_header_that_cannot_follow_the_model_is_refused(workspace, tmp_path):
-    """Each of 40 kernels has a size of its own, and a header scores at most 24."""
-    rows = [
-        (f"for_{own}", size, depth, 1.0 if own == size else 3.0)
-        for size in range(1, 41)
-        for depth in range(1, 11)
-        for own in range(1, 41)
-    ]
-    table = pd.DataFrame(rows, columns=["kernel", "size", "depth", "latency_ms"])
-    drop(
-        workspace,
-        "a.csv",
-        table[(table["latency_ms"] < 2) | (table.index % 3 == 0)]
-        .astype({"size": str})
-        .assign(size=lambda t: "s" + t["size"]),
-        op_type="lookup",
-        absent="unsupported",
-    )
-    catch_up(workspace)
-    export = ["export", "--format", "cpp", "--output", tmp_path / "s.hpp"]
-    done = call(*export)
-    assert done.code == 1
-    assert "picks much worse" in done.err
-    assert not (tmp_path / "s.hpp").exists()
-    files = publish(workspace, Selector.load().key, print).files
-    assert files == ["kernel_set.json", "selector.kpmodel", "lookup_mi300x_custom"]
-    assert any("header is refused" in note for note in model_status()["notes"])
-
-
-def test_the_header_picks_no_pair_that_was_measured_to_fail(workspace):
-    table = timings()
-    best = table.groupby(list("mnk"))["latency_ms"].transform("min") == table["latency_ms"]
-    failed = table[best & (table.index // 18 % 6 == 0)]
-    drop(workspace, "a.csv", table.assign(is_valid=~table.index.isin(failed.index)))
-    catch_up(workspace)
-    selector = Selector.load()
-    picks = Distillation(Exporter(workspace, selector, selector.choose(None))).student.picks(
-        selector.read_problems(failed[list("mnk")])
-    )
-    assert all(picks)
-    assert not (np.array(picks) == failed["kernel"]).any()
 
 
 def test_a_rollback_leaves_no_header_of_the_withdrawn_version(exported):
@@ -139,9 +59,9 @@ def test_the_full_model_can_be_loaded_all_through_a_rollback(exported, monkeypat
     seen = []
     export = Exporter.export
 
-    def watched(exporter, name):
+    def watched(exporter, form):
         seen.append(Selector.from_file(exports_folder(exported, KEY) / "selector.kpmodel").version)
-        return export(exporter, name)
+        return export(exporter, form)
 
     monkeypatch.setattr(Exporter, "export", watched)
     assert call("rollback").code == 0
@@ -160,46 +80,46 @@ def test_a_withdrawn_version_is_gone_even_if_the_next_one_cannot_be_made(exporte
 @pytest.mark.parametrize("how", ["deleted", "cut"])
 def test_a_damaged_export_is_made_again(exported, name, how):
     path = exports_folder(exported, KEY) / name
-    whole = path.read_bytes()
+    intact = path.read_bytes()
     assert not unpublished(exported)
     if how == "deleted":
         path.unlink()
     else:
-        path.write_bytes(whole[:50])
+        path.write_bytes(intact[:50])
     assert KEY in unpublished(exported)
     publish(exported, KEY, print)
-    assert path.read_bytes() == whole
+    assert path.read_bytes() == intact
 
 
 def test_a_withdrawn_models_exports_are_removed(exported):
     for seed in (0, 1):
         drop(exported, f"{seed}.csv", timings(40, seed=seed), device="mi325x")
-    assert call("run", "--no-validate").code == 0
+    run_until(exported, EXPORT)
     assert not exports_folder(exported, KEY).exists()
 
 
-def own_file(workspace):
+def settings_file(workspace):
     path = workspace.root / "assets_config" / "exports" / f"{KEY}.yaml"
     path.parent.mkdir(exist_ok=True)
     return path
 
 
 def shipped_files(workspace):
-    found = checksums(exports_folder(workspace, KEY))
-    del found["exports.json"]
-    return found
+    files = checksums(exports_folder(workspace, KEY))
+    del files["exports.json"]
+    return files
 
 
-def test_what_was_set_for_an_export_lasts_in_the_models_own_file(exported):
-    own_file(exported).write_text("# ours\nformats: [cpp, kernel-set]  # no Python here\n")
+def test_what_was_set_for_an_export_lasts_in_the_models_settings_file(exported):
+    settings_file(exported).write_text("# ours\nformats: [cpp, kernel-set]  # no Python here\n")
     publish(exported, KEY, print, namespace="on", within=0.8)
-    assert own_file(exported).read_text() == (
+    assert settings_file(exported).read_text() == (
         "# ours\nformats: [cpp, kernel-set]  # no Python here\nnamespace: 'on'\nwithin: 0.8\n"
     )
     assert set(shipped_files(exported)) == {"selector.hpp", "kernel_set.json"}
     assert not unpublished(exported)
     shutil.rmtree(exports_folder(exported, KEY))
-    assert call("run", "--no-validate").code == 0
+    run_until(exported, EXPORT)
     assert "namespace on {" in header(exported)
     assert "kernel_selector" not in header(exported)
 
@@ -210,24 +130,31 @@ def test_what_was_set_for_an_export_lasts_in_the_models_own_file(exported):
         ({"namespace": "my-kernels"}, "cannot name a C"),
         ({"candidates": "no_such_set"}, "no such file"),
         ({"formats": ["cp"]}, "formats.0"),
+        ({"formats": ["pairs"]}, "formats.0"),
         ({"formats": []}, "at least 1 item"),
         ({"formats": ["tile-engine"]}, "only for CK"),
         ({"withn": 0.9}, "withn: unknown key"),
     ],
 )
-def test_a_mistake_costs_no_file_even_after_a_promotion(exported, setting, cause):
+def test_a_mistake_costs_no_file_even_after_a_promotion(stored, setting, cause):
+    exported = stored(promote_a_third_version)
     before = shipped_files(exported)
     with pytest.raises(PipelineError, match=cause):
         publish(exported, KEY, print, **setting)
-    assert not own_file(exported).exists()
-    own_file(exported).write_text(json.dumps(setting))
-    drop(exported, "2.csv", timings(40, seed=2))
-    catch_up(exported)
+    assert not settings_file(exported).exists()
+    settings_file(exported).write_text(json.dumps(setting))
     with pytest.raises(PipelineError, match=cause):
         publish(exported, KEY, print)
     assert model_status()["version"] == 3
     assert "cannot be exported" in model_status()["notes"][-1]
     assert shipped_files(exported) == before
+
+
+@pytest.mark.parametrize("setting", [{"formats": ["mopen"]}, {"like": {"mopen": "a.txt"}}])
+def test_an_unknown_format_in_exports_yaml_is_refused_with_the_known_ones(workspace, setting):
+    configure(workspace, exports=setting)
+    with pytest.raises(PipelineError, match=r"exports\.yaml: (formats|like).*'miopen'"):
+        shared_export_settings(workspace.settings)
 
 
 def test_a_lost_record_costs_neither_the_files_nor_the_namespace(exported):
@@ -240,7 +167,7 @@ def test_a_lost_record_costs_neither_the_files_nor_the_namespace(exported):
     catch_up(exported)  # version 3 is held
     record = exports_folder(exported, KEY) / "exports.json"
     record.unlink()
-    own_file(exported).write_text("namespace: my-kernels")
+    settings_file(exported).write_text("namespace: my-kernels")
     with pytest.raises(PipelineError, match="cannot name"):
         publish(exported, KEY, print)
     assert checksums(record.parent) == before
@@ -251,27 +178,27 @@ def test_settings_that_come_before_any_version_serves_last(workspace):
     drop(workspace, "a.csv", timings(40))
     catch_up(workspace)
     assert publish(workspace, KEY, print, namespace="acme") is None
-    assert own_file(workspace).read_text() == "namespace: acme\n"
+    assert settings_file(workspace).read_text() == "namespace: acme\n"
 
 
-def test_a_set_that_lacks_its_header_replaces_nothing(exported, monkeypatch):
+def test_a_set_that_lacks_its_header_replaces_nothing(stored, monkeypatch):
+    exported = stored(promote_a_third_version)
+
     def no_header(_):
         raise PipelineError("it cannot be distilled")
 
     before = shipped_files(exported)
-    monkeypatch.setattr("kernel_pipeline.export.cpp.writer.header", no_header)
-    drop(exported, "2.csv", timings(40, seed=2))
-    catch_up(exported)
+    monkeypatch.setattr("kernel_pipeline.export.cpp.header.write", no_header)
     assert publish(exported, KEY, print).is_behind
     assert shipped_files(exported) == before
     assert not unpublished(exported)
     assert "keeps its set of version 2" in "".join(model_status()["notes"])
-    own_file(exported).write_text("formats: [model]")
+    settings_file(exported).write_text("formats: [model]")
     assert publish(exported, KEY, print).version == 3
     assert list(shipped_files(exported)) == ["selector.kpmodel"]
 
 
-def test_a_full_disk_leaves_the_earlier_set_whole(exported, monkeypatch):
+def test_a_full_disk_leaves_the_earlier_set_intact(exported, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -284,7 +211,7 @@ def test_a_full_disk_leaves_the_earlier_set_whole(exported, monkeypatch):
 
 def test_the_exports_follow_their_list_of_candidates(exported):
     listed = exported.root / "assets_config" / "built.txt"
-    own_file(exported).write_text("candidates: built.txt\nformats: [model]")
+    settings_file(exported).write_text("candidates: built.txt\nformats: [model]")
     for names in (KERNELS[:3], KERNELS[5:7]):
         listed.write_text("\n".join(names))
         assert KEY in unpublished(exported)
@@ -309,26 +236,6 @@ def test_two_headers_share_a_source_file_and_one_keeps_the_short_name(exported):
         subprocess.run([*command, "-xc++", "-"], input="\n".join(source), text=True, check=True)
 
 
-@pytest.mark.parametrize("chosen", [None, "acme"])
-def test_a_model_of_the_first_release_keeps_its_namespace(tmp_path, chosen):
-    workspace = Workspace.open(unpack_workspace(1, tmp_path))
-    (key,) = unpublished(workspace)
-    folder = exports_folder(workspace, key)
-    if chosen:
-        folder.mkdir(parents=True)
-        options = {"namespace": chosen, "within": 0.95, "candidates": None}
-        record = {"version": 1, "stamp": "", "options": options}
-        (folder / "exports.json").write_text(json.dumps(record))
-    for seed in (2, 3):
-        publish(workspace, key, print)
-        opened = re.findall(r"^namespace (\w+)", (folder / "selector.hpp").read_text(), re.M)
-        assert opened == [chosen or "kernel_selector", "detail"]
-        if seed == 2:
-            shutil.rmtree(folder)
-            drop(workspace, "more.csv", timings(10, seed=seed))
-            catch_up(workspace)
-
-
 def test_a_workspace_that_cannot_be_written_to_still_exports(exported, tmp_path, monkeypatch):
     def refuse(*_):
         raise PermissionError(13, "Permission denied")
@@ -340,17 +247,40 @@ def test_a_workspace_that_cannot_be_written_to_still_exports(exported, tmp_path,
 
 def test_a_users_files_among_the_exports_outlive_every_change(exported):
     folder = exports_folder(exported, KEY)
-    own = [folder / "CMakeLists.txt", folder / PACKAGE / "README.md"]
-    for path in own:
+    users_files = [folder / "CMakeLists.txt", folder / PACKAGE / "README.md"]
+    for path in users_files:
         path.write_text("mine")
     (folder / "kernel_set.json").write_text("mine too")
     call("rollback")
     assert [path.read_text() for path in folder.glob("kernel_set.json.kept-*")] == ["mine too"]
     inbox = exported.inbox
     (inbox / "mi300x").rename(inbox / "mi250x")
-    assert call("run", "--no-validate").code == 0
+    run_until(exported, EXPORT)
     left = {path for path in folder.rglob("*") if path.is_file()}
-    assert left == {*own, *folder.glob("*.kept-*")}
+    assert left == {*users_files, *folder.glob("*.kept-*")}
+
+
+@pytest.mark.parametrize("lost", ["cache", f"exports/{KEY}/exports.json"])
+def test_either_the_record_or_the_cache_says_which_files_are_ours(exported, lost):
+    path = exported.root / lost
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+    assert call("rollback").code == 0
+    assert "model_version = 1" in header(exported)
+    assert not list(exports_folder(exported, KEY).rglob("*.kept-*"))
+
+
+def test_an_export_that_a_user_edited_is_neither_lost_nor_left_in_service(exported):
+    folder = exports_folder(exported, KEY)
+    edited = header(exported) + "// tuned by hand\n"
+    (folder / "selector.hpp").write_text(edited)
+    settings_file(exported).write_text("formats: [model]")
+    assert call("rollback").code == 0
+    (set_aside,) = folder.glob("selector.hpp*")
+    assert (".kept-" in set_aside.name, set_aside.read_text()) == (True, edited)
+    assert not (folder / PACKAGE).exists()
 
 
 @pytest.mark.parametrize("setting", ["problems", "like", "candidates"])

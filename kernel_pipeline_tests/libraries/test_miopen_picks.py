@@ -1,6 +1,5 @@
-"""Files of picks, each read by a loader that follows its library's."""
+"""MIOpen's find-db and perf-db, read as MIOpen reads them."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -9,11 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kernel_pipeline import Selector
+from kernel_pipeline.common import streams
+from kernel_pipeline.libraries.miopen.picks import PerfDb
 from kernel_pipeline_tests.export.helpers import SHAPES, assert_is_no_measurement, export, train
 from kernel_pipeline_tests.libraries import library_samples as samples
 from kernel_pipeline_tests.libraries import loaders
-from kernel_pipeline_tests.support import call, catch_up, drop, timings
+from kernel_pipeline_tests.support import call, catch_up
 
 NEW_KEY = "600-30-30-3x3-64-30-30-8-1x1-1x1-1x1-0-NHWC-NHWC-NHWC-FP16-F"
 NEW_CONV = "N=8,C=600,K=64,Hi=30,Wi=30,Y=3,X=3,pad=1"
@@ -26,25 +26,6 @@ IM2COL = 600 * 9 * 30 * 30 * 2
 def _in_a_folder_with_problems(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pd.DataFrame(SHAPES * 2).to_csv("shapes.csv", index=False)
-
-
-def test_json_has_each_problem_once_and_no_library_takes_another_ones_kernels(workspace, tmp_path):
-    drop(workspace, "a.csv", timings())
-    catch_up(workspace)
-    assert export("json", "--top", 2).code == 0
-    entries = json.loads((tmp_path / "out.txt").read_text())["problems"]
-    wanted = [pick for shape in SHAPES for pick in Selector.load().rank(shape)[:2]]
-    assert [(e["kernel"], e["parameters"]) for e in entries] == [
-        (p.kernel, p.parameters) for p in wanted
-    ]
-    assert (
-        "predicted and not measured"
-        in call("convert", "--input", "out.txt", "--output", "x.parquet").err
-    )
-    for form in ("miopen", "aiter", "vllm", "hipblaslt", "tunableop", "rocmlir"):
-        refused = export(form, "--force", output="other.txt")
-        assert refused.code == 1 and "needs a model trained on" in refused.err
-    assert not (tmp_path / "other.txt").exists()
 
 
 def test_miopen_gets_its_name_real_workspaces_and_a_fallback(workspace, tmp_path):
@@ -119,13 +100,13 @@ def miopen_files(folder, *, tuned=None):
 def test_every_record_is_found_and_opens_with_a_solver_that_applies(workspace, tmp_path):
     miopen_files(workspace.inbox / "mi300x")
     catch_up(workspace)
-    asked = list(convolutions(120, 1))
+    listed = list(convolutions(120, 1))
     huge = "MIOpenDriver convfp16 -n 8 -c 8 -k 8 -H 999 -W 999 -F 1"
-    (tmp_path / "calls.txt").write_text("\n".join([huge, *(each[0] for each in asked)]))
+    (tmp_path / "calls.txt").write_text("\n".join([huge, *(conv[0] for conv in listed)]))
     assert "out of the model's range" in export("miopen", problems="calls.txt", output="db").err
     (path,) = (tmp_path / "db").iterdir()
     records = dict(line.split("=") for line in path.read_text().splitlines())
-    assert len(records) > 100 and set(records) <= {each[1] for each in asked}
+    assert len(records) > 100 and set(records) <= {conv[1] for conv in listed}
     for key, record in records.items():
         assert loaders.miopen(path, key)[0] == record.partition(":")[0]
 
@@ -133,13 +114,13 @@ def test_every_record_is_found_and_opens_with_a_solver_that_applies(workspace, t
 def test_a_tuned_time_is_not_promised_for_an_untuned_problem(workspace, tmp_path):
     assert call("run", miopen_files(tmp_path / "old", tuned=WINOGRAD), "--no-validate").code == 0
     known, new = list(convolutions(10, 0)), list(convolutions(20, 1))
-    (tmp_path / "calls.txt").write_text("\n".join(each[0] for each in known + new))
+    (tmp_path / "calls.txt").write_text("\n".join(conv[0] for conv in known + new))
     assert "`sh tune.sh` tunes just" in export("miopen", problems="calls.txt", output="db").err
     path, perf_db = tmp_path / "db" / samples.FIND_DB, tmp_path / "db" / PERF_DB
-    taken = {each: (loaders.miopen(path, each[1]) or [None])[0] for each in known + new}
-    assert all(taken[each] for each in known)
-    tuned = [each for each in taken if taken[each] == WINOGRAD]
-    assert tuned and all(f"{each[2]}={WINOGRAD}:304" in perf_db.read_text() for each in tuned)
+    taken = {conv: (loaders.miopen(path, conv[1]) or [None])[0] for conv in known + new}
+    assert all(taken[conv] for conv in known)
+    tuned = [conv for conv in taken if taken[conv] == WINOGRAD]
+    assert tuned and all(f"{conv[2]}={WINOGRAD}:304" in perf_db.read_text() for conv in tuned)
 
     (tmp_path / "bin").mkdir()
     driver = tmp_path / "bin" / "MIOpenDriver"
@@ -148,14 +129,14 @@ def test_a_tuned_time_is_not_promised_for_an_untuned_problem(workspace, tmp_path
     environment = {"PATH": f"{driver.parent}:{os.environ['PATH']}"}
     ran = subprocess.check_output(["sh", "db/tune.sh"], env=environment, text=True)
     assert {tuple(line.split()[:2]) for line in ran.splitlines()} == {(str(path.parent), WINOGRAD)}
-    left = [each for each in new if not taken[each]]
+    left = [conv for conv in new if not taken[conv]]
     (tmp_path / "ran.txt").write_text(ran)
-    (tmp_path / "left.txt").write_text("\n".join(each[0] for each in left))
+    (tmp_path / "left.txt").write_text("\n".join(conv[0] for conv in left))
     commanded, wanted = (call("workload", name).table for name in ("ran.txt", "left.txt"))
     assert len(commanded.merge(wanted)) == len(commanded) > 3
 
     with perf_db.open("a") as file:
-        file.writelines(f"{each[2]}={WINOGRAD}:64\n" for each in left)
+        file.writelines(f"{conv[2]}={WINOGRAD}:64\n" for conv in left)
     assert "tune.sh" not in export("miopen", problems="calls.txt", output="db").err
     assert perf_db.read_text().count(":64") == len(left)
     assert "MIOpenDriver" not in (tmp_path / "db" / "tune.sh").read_text()
@@ -163,6 +144,19 @@ def test_a_tuned_time_is_not_promised_for_an_untuned_problem(workspace, tmp_path
     (tmp_path / "old" / PERF_DB).write_text(f"{tuned[0][2]}=ConvOther:1\n")
     export("miopen", "--like", f"old/{samples.FIND_DB}", problems="calls.txt", output="new")
     assert f"{tuned[0][2]}={WINOGRAD}:304;ConvOther:1" in (tmp_path / "new" / PERF_DB).read_text()
+
+
+def test_a_perf_db_that_several_models_share_is_read_once(tmp_path, monkeypatch):
+    (key,) = (convolution[2] for convolution in convolutions(1, 0))
+    old, new = tmp_path / "old", tmp_path / "new"
+    old.write_text(f"{key}=B:1;A:1\n")
+    new.write_text(f"{key}=C:2;B:2\n")
+    read = []
+    line_chunks = streams.line_chunks
+    monkeypatch.setattr(streams, "line_chunks", lambda path: read.append(path) or line_chunks(path))
+    assert PerfDb.read([old, new, old, new]).records == {key: "B:2;A:1;C:2"}
+    assert read == [old, new]
+    assert PerfDb.read([new, old, new]).records == {key: "B:2;A:1;C:2"}
 
 
 def test_select_shows_each_solvers_workspace_and_takes_a_limit(workspace):
