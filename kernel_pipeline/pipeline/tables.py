@@ -111,7 +111,9 @@ def merged(key: ModelKey, table: Normalized, settings: Settings, subject: str) -
 
 def train_table(table: Normalized, part: str | None, settings: Settings, warn: Warn) -> ModelFile:
     """Trains the table's one model key, or the one that has all the words of `part`."""
-    from kernel_pipeline.training.train import train  # reading needs no XGBoost
+    # Reading a table needs no XGBoost.
+    from kernel_pipeline.pipeline.train import version_record
+    from kernel_pipeline.training.train import train
 
     tables = timed_by_key(table, "the table")
     words = set(part.lower().split(".")) if part else set()
@@ -131,7 +133,7 @@ def train_table(table: Normalized, part: str | None, settings: Settings, warn: W
         warn(leads_in_words(data.about.suspects, "say so in a column `correct`"))
     note_anomalies(data)
     trained = train(with_family_hints(data, settings), settings.training)
-    version = trained.version(data, settings.training, [])
+    version = version_record(trained, data, settings.training, [])
     version.space = family_size(settings, version.key)
     for warning in filter(None, [version.caveat(), *version.notes_of(TOO_LITTLE_DATA)]):
         warn(warning)

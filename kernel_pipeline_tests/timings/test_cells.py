@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from kernel_pipeline import PipelineError
 from kernel_pipeline.common.text import csv_text, for_spreadsheet, from_spreadsheet
-from kernel_pipeline.problems.files import read_problems
+from kernel_pipeline.libraries.workloads import read_problems
 from kernel_pipeline_tests.support import call, catch_up, drop, normalize, timings
 
 SEEDED = settings(
