@@ -10,8 +10,8 @@ import dagster as dg
 
 from kernel_pipeline.common.text import counted, efficiency_text, exact_percent, percent
 from kernel_pipeline.defs.project import Project
-from kernel_pipeline.pipeline.inputs import TrainingInputs, training_set
 from kernel_pipeline.pipeline.status import REPORT_ADDRESS, cached_charts, report_entry, report_path
+from kernel_pipeline.pipeline.training_inputs import TrainingInputs, training_set
 from kernel_pipeline.pipeline.workload import workload_shares
 from kernel_pipeline.report import status, tables
 from kernel_pipeline.report.findings import kernel_set_findings
@@ -208,7 +208,7 @@ def exports_view(model: ModelSnapshot) -> View | None:
                 entries["caveat"] = plain(caveat)
         return entries
 
-    return View(exports.stamp, metadata)
+    return View(exports.inputs_digest, metadata)
 
 
 def kernel_sets_view(snapshot: Snapshot) -> View:

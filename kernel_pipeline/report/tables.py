@@ -6,7 +6,7 @@ from typing import Literal
 
 from kernel_pipeline.common.hardware import HOST_PREFIX
 from kernel_pipeline.common.text import counted, efficiency_text, figure, milliseconds, out_of
-from kernel_pipeline.export.figures import CurvePoint
+from kernel_pipeline.export.results import CurvePoint
 from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.training.evaluation_record import BASELINE
 from kernel_pipeline.training.evaluation_record import ORACLE

@@ -17,8 +17,7 @@ from kernel_pipeline.runtime.values import digest
 from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.training.evaluation_record import Comparison
 from kernel_pipeline.workspace import comparisons, exports
-from kernel_pipeline.workspace.export_record import Published
-from kernel_pipeline.workspace.export_settings import settings_files
+from kernel_pipeline.workspace.exports import ExportRecord
 from kernel_pipeline.workspace.kernel_lists import kernel_sets_digest, named_sets
 from kernel_pipeline.workspace.ledger import Ledger
 from kernel_pipeline.workspace.records import read_record
@@ -164,6 +163,7 @@ class Snapshot:
         settings = self.settings
         readers: list[Callable[[], object]] = [partial(Catalog.load, settings)]
         readers += [partial(getattr, settings, name) for name in settings.names()]
+        readers.append(partial(exports.shared_export_settings, settings))
         readers += [partial(read_family, path) for path in family_paths(settings).values()]
         mistakes = []
         for read in readers:
@@ -175,7 +175,7 @@ class Snapshot:
 
     @cached_property
     def export_settings_files(self) -> list[Path]:
-        return list(settings_files(self.workspace))
+        return exports.model_settings_files(self.workspace)
 
     @cached_property
     def kernel_sets_digest(self) -> str:
@@ -285,13 +285,13 @@ class ModelSnapshot:
         return exports.exports_folder(self._workspace, self.key)
 
     @cached_property
-    def exports(self) -> Published | None:
+    def exports(self) -> ExportRecord | None:
         """The record of the exports, which may be out of date."""
-        return exports.read_published(self._workspace, self.key)
+        return exports.read_export_record(self._workspace, self.key)
 
     @cached_property
-    def current_exports(self) -> Published | None:
-        if self.exports and exports.is_current(self._workspace, self.state):
+    def current_exports(self) -> ExportRecord | None:
+        if self.exports and exports.are_exports_current(self._workspace, self.state):
             return self.exports
         return None
 

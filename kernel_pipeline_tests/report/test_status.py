@@ -75,6 +75,11 @@ def test_a_mistake_in_the_pass_mark_hides_no_model_that_has_a_verdict(served):
     assert is_blocked(snapshot, "hardware_validation", KEY)
 
 
+def test_a_mistake_in_the_export_settings_shows_before_any_model_is_served(workspace):
+    configure(workspace, exports={"namespace": "my-kernels"})
+    assert finding_ids(workspace) == {("settings_valid", "settings_mistake")}
+
+
 def test_damage_blocks_only_its_model(served):
     (served.root / "models" / KEY / "v1" / "quality.json").unlink()
     snapshot = read_snapshot(served)
