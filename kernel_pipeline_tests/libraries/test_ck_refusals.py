@@ -13,7 +13,7 @@ from kernel_pipeline.measure.runner import Kernel, NotPrepared
 from kernel_pipeline.pipeline.targets import choose_target
 from kernel_pipeline.pipeline.validation.sampling import fresh_trials
 from kernel_pipeline.pipeline.validation.validate import validate
-from kernel_pipeline.workspace.models import read_out_of_fold
+from kernel_pipeline.workspace.adapters import read_out_of_fold
 from kernel_pipeline_tests.stand_ins import make_ck_checkout
 from kernel_pipeline_tests.support import call, catch_up, ck_gemm, configure, drop
 from kernel_pipeline_tests.timings.samples import CK, FORMATS, driver_rows

@@ -5,9 +5,8 @@ import shutil
 import pytest
 
 from kernel_pipeline import Selector
-from kernel_pipeline.export.cpp.writer import Distillation
-from kernel_pipeline.export.exporter import Exporter
 from kernel_pipeline.measure.messages import Failure
+from kernel_pipeline.pipeline.export import Exporter
 from kernel_pipeline.pipeline.publish import publish
 from kernel_pipeline.pipeline.scheduling import unpublished
 from kernel_pipeline.timings.drop_ref import NOT_ONE_PAIR
@@ -41,7 +40,7 @@ def test_a_failed_pick_stops_a_first_version_and_is_never_proposed_again(
 
     selector = Selector.load(version=1)
     assert kernel not in [pick.kernel for pick in selector.rank(problem)]
-    student = Distillation(Exporter(workspace, selector, selector.choose(None))).student
+    student = Exporter(workspace, selector, selector.choose(None)).distillation.student
     assert student.picks(selector.read_problem(problem)) != [kernel]
     assert check(workspace).status == "passed"  # the pair is not tried again
     assert ship(workspace) == "No"

@@ -8,7 +8,7 @@ from kernel_pipeline.pipeline.validation.validate import validate
 from kernel_pipeline.problems.tables import parse_problems
 from kernel_pipeline.report.findings import run_check
 from kernel_pipeline.report.status import ship_answer
-from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.adapters import read_registry
 from kernel_pipeline_tests.stand_ins.device import table, true_ms
 from kernel_pipeline_tests.support import (
     catch_up,

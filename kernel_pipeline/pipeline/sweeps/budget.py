@@ -14,11 +14,11 @@ from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.family_hints import with_family_hints
-from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.related import named_model
 from kernel_pipeline.pipeline.sweeps.candidates import DROP_PREFIX
 from kernel_pipeline.pipeline.sweeps.journal import Results
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan
+from kernel_pipeline.pipeline.training_inputs import all_inputs
 from kernel_pipeline.runtime.errors import WrongCall
 from kernel_pipeline.runtime.model_key import ModelKey
 from kernel_pipeline.runtime.problems import problem_id

@@ -11,13 +11,12 @@ import yaml
 from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import Warn
 from kernel_pipeline.common.text import csv_text
-from kernel_pipeline.libraries.ck.pairs import pairs_text
+from kernel_pipeline.libraries.ck.exports import pairs_text
 from kernel_pipeline.libraries.workloads import read_workload
 from kernel_pipeline.measure.families.user.family import UserFamily
 from kernel_pipeline.measure.families.user.file import BUILT_IN, family_paths
 from kernel_pipeline.measure.messages import ProblemSpec
 from kernel_pipeline.measure.runner import Kernel, Task
-from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.kernels import context_of, read_kernels
 from kernel_pipeline.pipeline.sweeps.budget import recorded
 from kernel_pipeline.pipeline.sweeps.candidates import (
@@ -29,6 +28,7 @@ from kernel_pipeline.pipeline.sweeps.candidates import (
 )
 from kernel_pipeline.pipeline.sweeps.request import SweepPlan, SweepRequest
 from kernel_pipeline.pipeline.sweeps.strategies import STRATEGIES
+from kernel_pipeline.pipeline.training_inputs import all_inputs
 from kernel_pipeline.problems.merging import problem_fields
 from kernel_pipeline.problems.synthetic import DRAWN_OPS, synthetic_problems
 from kernel_pipeline.runtime.code_hash import revision_in
@@ -42,7 +42,7 @@ from kernel_pipeline.runtime.values import value_text
 from kernel_pipeline.timings.frames import columns_of, kernel_table
 from kernel_pipeline.timings.toolchains import oldest_first
 from kernel_pipeline.timings.training_set import TrainingSet
-from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.adapters import read_drop_index
 from kernel_pipeline.workspace.workspace import Workspace
 
 

@@ -12,19 +12,20 @@ from kernel_pipeline.measure.local_devices import find_gpus, find_host
 from kernel_pipeline.pipeline.targets import target_of
 from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.model_key import ModelKey, device_in
-from kernel_pipeline.workspace.drop_index import read_drop_index
-from kernel_pipeline.workspace.leases import has_worker_for
-from kernel_pipeline.workspace.registry import read_entry, read_registry
-from kernel_pipeline.workspace.state import Decision
-from kernel_pipeline.workspace.validation_record import Validation
-from kernel_pipeline.workspace.validations import (
+from kernel_pipeline.workspace.adapters import (
+    chosen_version,
     failed_a_higher_mark,
     not_run,
+    read_drop_index,
+    read_entry,
+    read_registry,
     read_validations,
     standing_validation,
     validated_long_ago,
 )
-from kernel_pipeline.workspace.versions import chosen_version
+from kernel_pipeline.workspace.leases import has_worker_for
+from kernel_pipeline.workspace.state import Decision
+from kernel_pipeline.workspace.validation_record import Validation
 from kernel_pipeline.workspace.workspace import Workspace
 
 _LONGEST_WAIT = timedelta(days=1)
@@ -147,14 +148,14 @@ def validate_on_request(
 
     With `run_job`, which takes the options and returns its failure if any, another host does it.
     """
-    from kernel_pipeline.pipeline.publish import follow_champion
+    from kernel_pipeline.pipeline.publish import follow_served_version
 
     if run_job:
         validated = _validate_by_job(workspace, key, run_job, options)
     else:
         validated = validate_model(workspace, key, observer, **options)
     announce(validated)
-    follow_champion(workspace, key, observer.warn)
+    follow_served_version(workspace, key, observer.warn)
     return validated.validation
 
 

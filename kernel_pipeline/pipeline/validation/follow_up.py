@@ -61,7 +61,7 @@ def failed_pairs(
         return dict(comparisons)[identity].trial.fields
 
     return [
-        (fields_of(identity), kernel.name, _error(failure, by_problem))
+        FailedPair(fields_of(identity), kernel.name, _error(failure, by_problem))
         for kernel, by_problem in failures.items()
         for identity, failure in by_problem.items()
     ]

@@ -40,13 +40,18 @@ from kernel_pipeline.runtime.code_hash import newest_revision, revision_in
 from kernel_pipeline.runtime.errors import PipelineError, WrongCall
 from kernel_pipeline.runtime.selector import Selector
 from kernel_pipeline.timings.scoring import OutOfFold
-from kernel_pipeline.workspace.feedback import FailedPair, failed_on_device, write_feedback
-from kernel_pipeline.workspace.models import load_selector, read_out_of_fold
-from kernel_pipeline.workspace.registry import read_entry
+from kernel_pipeline.workspace.adapters import (
+    chosen_version,
+    condemnation,
+    failed_on_device,
+    load_selector,
+    read_entry,
+    read_out_of_fold,
+    write_validation,
+)
+from kernel_pipeline.workspace.feedback import FailedPair, write_feedback
 from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.validation_record import RULES, Sample, Validation
-from kernel_pipeline.workspace.validations import condemnation, write_validation
-from kernel_pipeline.workspace.versions import chosen_version
 from kernel_pipeline.workspace.workspace import Workspace
 
 _POOR_PICKS = 0.02  # a tail that twenty problems mostly miss, and that still moves the mean

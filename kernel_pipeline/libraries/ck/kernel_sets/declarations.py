@@ -1,6 +1,5 @@
 """Declares a kernel set in C++, in the form that keeps every parameter that CK can declare."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kernel_pipeline.common.cpp_names import identifier
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.libraries.ck.kernel_sets.kernel_set import (
     CONV_DEFAULTS,
@@ -80,11 +80,6 @@ def declare(
             lines += [*(f"    {NAME_COMMENT}{name}" for name in dict.fromkeys(names)), call]
         lines.append(");")
     return Declarations("\n".join(lines) + "\n", warnings)
-
-
-def identifier(text: str) -> str:
-    word = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
-    return word if word[:1].isalpha() else f"set_{word}"
 
 
 def _lost(product: KernelProduct, kernel: Mapping[str, Any]) -> set[str]:
