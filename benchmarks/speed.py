@@ -24,7 +24,7 @@ from header import MAIN
 from kernel_pipeline import Selector
 from kernel_pipeline.common.cores import CORES_VARIABLE, core_count
 from kernel_pipeline.runtime.model_file import ModelFile, VersionInfo
-from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.adapters import read_registry
 from kernel_pipeline.workspace.workspace import Workspace
 
 RELEASE = "a18de0d"

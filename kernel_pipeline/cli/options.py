@@ -20,7 +20,7 @@ REPEATS = "Repeat it for more."
 
 # The two completion functions hide errors, since a shell's Tab key must never show one.
 def model_keys(context: Context) -> list[str]:
-    from kernel_pipeline.workspace.registry import read_registry
+    from kernel_pipeline.workspace.adapters import read_registry
 
     with suppress(PipelineError, OSError):
         return list(read_registry(_workspace(context)))

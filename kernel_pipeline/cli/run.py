@@ -49,9 +49,9 @@ def run(
     The files are copied into the workspace. With no file, it does whatever is still due there.
     """
     from kernel_pipeline.cli.views import show_ingested, show_run
-    from kernel_pipeline.pipeline.evaluation.findings import workload_findings
-    from kernel_pipeline.pipeline.replacing import namesakes
+    from kernel_pipeline.pipeline.corrections import namesakes
     from kernel_pipeline.pipeline.run import add_files
+    from kernel_pipeline.pipeline.workload import workload_findings
     from kernel_pipeline.workspace.inbox import name_of
     from kernel_pipeline.workspace.workspace import Workspace
 

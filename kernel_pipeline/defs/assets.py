@@ -11,20 +11,19 @@ from pydantic import Field
 
 from kernel_pipeline.common.config import Strict
 from kernel_pipeline.common.progress import Observer
-from kernel_pipeline.common.settings import KeptFormat, Namespace
 from kernel_pipeline.defs import metadata
 from kernel_pipeline.defs.metadata import Metadata, bullets, empty_view, images, table
 from kernel_pipeline.defs.project import LATEST
 from kernel_pipeline.defs.steps import Step, asset
 from kernel_pipeline.pipeline import ingestion, stages
-from kernel_pipeline.pipeline.inputs import TRAINING_VERSION, all_inputs
 from kernel_pipeline.pipeline.stages import EXPORT, INGEST, TRAIN, VALIDATE
 from kernel_pipeline.pipeline.status import update_report
+from kernel_pipeline.pipeline.training_inputs import TRAINING_VERSION, all_inputs
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.timings.summary import Summary
-from kernel_pipeline.workspace.drop_index import read_drop_index, read_summary
-from kernel_pipeline.workspace.export_settings import CLEARED
-from kernel_pipeline.workspace.exports import EXPORTS_VERSION
+from kernel_pipeline.workspace.adapters import read_drop_index, read_summary
+from kernel_pipeline.workspace.cache import CACHE_VERSION
+from kernel_pipeline.workspace.exports import CLEARED, Namespace, PublishedFormat
 
 _DETAILED_FILES = 20
 _PLOTS = ("roofline.png", "Occupancy_vs_perfconfig_params.png")
@@ -64,10 +63,10 @@ _OR_CLEARED = f"{_IS_SAVED} `{CLEARED}` takes it away."
 
 
 class ExportOptions(Strict):
-    formats: list[KeptFormat] | None = Field(
+    formats: list[PublishedFormat] | None = Field(
         None,
         min_length=1,
-        description=f"A list of some of {', '.join(get_args(KeptFormat))}.{_IS_SAVED}",
+        description=f"A list of some of {', '.join(get_args(PublishedFormat))}.{_IS_SAVED}",
     )
     namespace: Namespace | None = Field(None, description=f"The header's C++ namespace.{_IS_SAVED}")
     within: float | None = Field(
@@ -281,7 +280,7 @@ def kernel_sets(step: Step) -> dg.MaterializeResult:
     EXPORT,
     deps=["model", "hardware_validation", "kernel_sets"],
     options=ExportOptions,
-    code_version=EXPORTS_VERSION,
+    code_version=CACHE_VERSION,
 )
 def exports(step: Step) -> dg.MaterializeResult:
     """The served version as a header, a package or a library's picks; the kernels to build."""
@@ -295,7 +294,7 @@ def exports(step: Step) -> dg.MaterializeResult:
 @asset("ship", {"pandas"}, deps_on_all=["hardware_validation"])
 def baseline(step: Step) -> dg.MaterializeResult:
     """What you ship today, from workload.yaml, and the time that each version saves against it."""
-    from kernel_pipeline.pipeline.evaluation.comparisons import update_comparisons
+    from kernel_pipeline.pipeline.comparisons import update_comparisons
 
     update_comparisons(step.workspace)
     return metadata.baseline_view(step.snapshot).result()

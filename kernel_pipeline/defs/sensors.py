@@ -21,8 +21,8 @@ from kernel_pipeline.pipeline.stages import EXPORT, INGEST, REPORT, STAGES, TRAI
 from kernel_pipeline.pipeline.validation.dispatch import due_again, unvalidated
 from kernel_pipeline.runtime.errors import PipelineError, some_of
 from kernel_pipeline.runtime.values import digest
+from kernel_pipeline.workspace.adapters import read_registry
 from kernel_pipeline.workspace.inbox import is_mounted
-from kernel_pipeline.workspace.registry import read_registry
 from kernel_pipeline.workspace.workspace import Workspace
 
 _WORK_TAG = "kernel_pipeline/work"

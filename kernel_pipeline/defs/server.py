@@ -27,6 +27,7 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.defs.history import check_history
 from kernel_pipeline.defs.project import UPDATE_ALL
 from kernel_pipeline.runtime.errors import PipelineError
+from kernel_pipeline.workspace.exports import shared_export_settings
 from kernel_pipeline.workspace.workspace import ENVIRONMENT_VARIABLE, Workspace
 
 _HOST = "127.0.0.1"
@@ -76,6 +77,7 @@ def _is_listening(port: int) -> bool:
 def _check_before_starting(workspace: Workspace, port: int) -> None:
     """Checks the settings, the port and the history. Dagster's log would bury a mistake."""
     workspace.settings.check()
+    shared_export_settings(workspace.settings)
     Catalog.load(workspace.settings)
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

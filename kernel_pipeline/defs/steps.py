@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import dagster as dg
@@ -12,15 +13,13 @@ from pydantic.fields import FieldInfo
 from kernel_pipeline.common.config import checked
 from kernel_pipeline.common.progress import Observer
 from kernel_pipeline.defs.checks import CHECKS, is_blocked
-from kernel_pipeline.pipeline.status import read_snapshot
-from kernel_pipeline.workspace.snapshot import Snapshot
-from functools import cached_property
 from kernel_pipeline.defs.metadata import plain
 from kernel_pipeline.defs.project import Project, plain_failures
 from kernel_pipeline.pipeline.stages import INGEST, Stage
+from kernel_pipeline.pipeline.status import read_snapshot
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.workspace.drop_index import read_drop_index
-from kernel_pipeline.workspace.registry import read_registry
+from kernel_pipeline.workspace.adapters import read_drop_index, read_registry
+from kernel_pipeline.workspace.snapshot import Snapshot
 from kernel_pipeline.workspace.workspace import Workspace
 
 # The launchpad hides a setting whose default is null, so this stands for "not set".

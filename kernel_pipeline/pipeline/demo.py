@@ -20,7 +20,7 @@ from kernel_pipeline.runtime.errors import PipelineError
 from kernel_pipeline.runtime.files import atomic
 from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.adapters import read_drop_index
 from kernel_pipeline.workspace.workspace import Workspace
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -12,10 +12,10 @@ from kernel_pipeline.common.devices import Catalog
 from kernel_pipeline.common.progress import SILENT, Observer, Warn
 from kernel_pipeline.common.text import as_one_line
 from kernel_pipeline.libraries.benchmark_files import companion_of, files_of
+from kernel_pipeline.pipeline.corrections import Replacement, replace_namesakes
 from kernel_pipeline.pipeline.ingestion import InboxScan
 from kernel_pipeline.pipeline.notify import send_queued
 from kernel_pipeline.pipeline.pruning import prune
-from kernel_pipeline.pipeline.replacing import Replacement, replace_namesakes
 from kernel_pipeline.pipeline.scheduling import Due
 from kernel_pipeline.pipeline.stages import (
     EXPORT,
@@ -34,13 +34,17 @@ from kernel_pipeline.timings.sidecar import Sidecar
 from kernel_pipeline.timings.sidecars import is_sidecar
 from kernel_pipeline.timings.summary import Summary
 from kernel_pipeline.workspace import inbox
-from kernel_pipeline.workspace.drop_index import changing_drop_index, read_drop_index, read_summary
+from kernel_pipeline.workspace.adapters import (
+    changing_drop_index,
+    read_drop_index,
+    read_registry,
+    read_summary,
+    standing_validation,
+)
 from kernel_pipeline.workspace.ledger import Ledger
-from kernel_pipeline.workspace.registry import read_registry
 from kernel_pipeline.workspace.snapshot import Snapshot
 from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.validation_record import Validation
-from kernel_pipeline.workspace.validations import standing_validation
 from kernel_pipeline.workspace.workspace import Workspace
 
 

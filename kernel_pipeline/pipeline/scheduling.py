@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from kernel_pipeline.common.settings import AUTOMATIC, TrainingSettings
-from kernel_pipeline.pipeline.inputs import all_inputs
 from kernel_pipeline.pipeline.status import read_snapshot, report_entry, report_path
+from kernel_pipeline.pipeline.training_inputs import all_inputs
 from kernel_pipeline.pipeline.validation.dispatch import (
     can_run_now,
     due_again,
@@ -16,10 +16,9 @@ from kernel_pipeline.pipeline.validation.dispatch import (
     unvalidated,
 )
 from kernel_pipeline.runtime.model_key import op_and_family
-from kernel_pipeline.workspace.drop_index import drop_index_path, read_drop_index
-from kernel_pipeline.workspace.exports import is_current, wanted_stamp
+from kernel_pipeline.workspace.adapters import drop_index_path, read_drop_index, read_registry
+from kernel_pipeline.workspace.exports import are_exports_current, exports_digest
 from kernel_pipeline.workspace.keys import keys_with
-from kernel_pipeline.workspace.registry import read_registry
 from kernel_pipeline.workspace.workspace import Workspace
 
 # With more timings than this, a related model adds less than its training costs.
@@ -48,9 +47,9 @@ def due_validations(workspace: Workspace) -> dict[str, int]:
 def unpublished(workspace: Workspace) -> dict[str, str]:
     """Finds the keys whose exports are out of date, each with the digest of their inputs."""
     return {
-        key: wanted_stamp(workspace, entry)
+        key: exports_digest(workspace, entry)
         for key, entry in read_registry(workspace).items()
-        if not is_current(workspace, entry)
+        if not are_exports_current(workspace, entry)
     }
 
 

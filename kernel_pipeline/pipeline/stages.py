@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernel_pipeline.common.progress import SILENT, Observer, Work
 from kernel_pipeline.pipeline import ingestion
-from kernel_pipeline.pipeline.inputs import all_inputs, training_set
 from kernel_pipeline.pipeline.scheduling import (
     Due,
     due_validations,
@@ -23,11 +22,12 @@ from kernel_pipeline.pipeline.scheduling import (
     waves,
 )
 from kernel_pipeline.pipeline.status import update_analysis, update_report
+from kernel_pipeline.pipeline.training_inputs import all_inputs, training_set
 from kernel_pipeline.pipeline.validation.dispatch import (
     Validated,
     validate_model,
 )
-from kernel_pipeline.workspace.registry import read_entry
+from kernel_pipeline.workspace.adapters import read_entry
 from kernel_pipeline.workspace.state import Decision
 from kernel_pipeline.workspace.workspace import Workspace
 

@@ -14,8 +14,8 @@ from kernel_pipeline.definitions import build_definitions
 from kernel_pipeline.defs.launcher import open_launcher
 from kernel_pipeline.pipeline import ingestion
 from kernel_pipeline.pipeline.ingestion import debounce
-from kernel_pipeline.pipeline.inputs import TRAINING_VERSION
 from kernel_pipeline.pipeline.stages import INGEST, REPORT, TRAIN, VALIDATE, run_stage, run_until
+from kernel_pipeline.pipeline.training_inputs import TRAINING_VERSION
 from kernel_pipeline.pipeline.validation.dispatch import validate_on_request
 from kernel_pipeline_tests.support import (
     KEY,

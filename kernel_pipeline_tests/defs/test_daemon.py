@@ -15,7 +15,7 @@ from kernel_pipeline.defs.server import current_token
 from kernel_pipeline.pipeline.scheduling import stale_report
 from kernel_pipeline.pipeline.status import read_snapshot, report_path
 from kernel_pipeline.report.status import scored_problems
-from kernel_pipeline.workspace.validations import read_validations
+from kernel_pipeline.workspace.adapters import read_validations
 from kernel_pipeline_tests.support import (
     KEY,
     call,

@@ -15,7 +15,7 @@ from kernel_pipeline.common.files import write_text
 from kernel_pipeline.common.text import counted
 from kernel_pipeline.defs.project import PARTITION_TAG, plain_failures
 from kernel_pipeline.runtime.errors import PipelineError
-from kernel_pipeline.workspace.drop_index import read_drop_index
+from kernel_pipeline.workspace.adapters import read_drop_index
 from kernel_pipeline.workspace.leases import (
     clear_leases,
     count_leases,
